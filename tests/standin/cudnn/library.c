@@ -1,0 +1,86 @@
+/* Versions, error texts and handles. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cudnn/model.h"
+
+#define LIBRARY_VERSION 91002
+#define RUNTIME_VERSION 12090
+
+#define STATUS_CASE(status)                                                                        \
+    case status:                                                                                   \
+        return #status
+
+size_t cudnnGetVersion(void)
+{
+    return LIBRARY_VERSION;
+}
+
+size_t cudnnGetCudartVersion(void)
+{
+    return RUNTIME_VERSION;
+}
+
+const char *cudnnGetErrorString(cudnnStatus_t status)
+{
+    switch (status) {
+        STATUS_CASE(CUDNN_STATUS_SUCCESS);
+        STATUS_CASE(CUDNN_STATUS_NOT_INITIALIZED);
+        STATUS_CASE(CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH);
+        STATUS_CASE(CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED);
+        STATUS_CASE(CUDNN_STATUS_BAD_PARAM);
+        STATUS_CASE(CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+        STATUS_CASE(CUDNN_STATUS_NOT_SUPPORTED);
+        STATUS_CASE(CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH);
+        STATUS_CASE(CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
+        STATUS_CASE(CUDNN_STATUS_INTERNAL_ERROR);
+        STATUS_CASE(CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
+        STATUS_CASE(CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+        STATUS_CASE(CUDNN_STATUS_EXECUTION_FAILED);
+        STATUS_CASE(CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER);
+        STATUS_CASE(CUDNN_STATUS_EXECUTION_FAILED_CUBLAS);
+        STATUS_CASE(CUDNN_STATUS_EXECUTION_FAILED_CUDART);
+    default:
+        return "an unknown status";
+    }
+}
+
+/* Reading the message clears it. */
+void cudnnGetLastErrorString(char *message, size_t max_size)
+{
+    bool ours = strncmp(sim_last_message, "cudnn", strlen("cudnn")) == 0;
+    if (message)
+        snprintf(message, max_size, "%s", ours ? sim_last_message : "");
+    sim_last_message[0] = '\0';
+}
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
+{
+    SIM_ENTER(DNN, SIM_NEEDS_CONTEXT);
+    DNN_REQUIRE(handle, "the result pointer is null");
+    *handle = sim_handle(sim_create(SIM_CUDNN_HANDLE, sizeof(struct handle), 1));
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
+{
+    SIM_ENTER_TO_DESTROY(DNN, SIM_NEEDS_CONTEXT);
+    struct handle *dnn = sim_find(SIM_CUDNN_HANDLE, handle);
+    if (!dnn)
+        return CUDNN_STATUS_BAD_PARAM;
+    sim_finish_all(); /* documented to synchronise the device */
+    sim_destroy(dnn);
+    return admission;
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId)
+{
+    SIM_ENTER(DNN, SIM_NEEDS_CONTEXT);
+    struct handle *dnn = sim_find(SIM_CUDNN_HANDLE, handle);
+    if (!dnn)
+        return CUDNN_STATUS_BAD_PARAM;
+    if (sim_find_stream(streamId) < 0)
+        return CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH;
+    dnn->stream = streamId;
+    return CUDNN_STATUS_SUCCESS;
+}

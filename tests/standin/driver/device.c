@@ -1,0 +1,180 @@
+/* Start-up, error names, the one device and its primary context. */
+#include <stdio.h>
+
+#include "driver/driver.h"
+
+#define DRIVER_VERSION 12090
+#define MULTIPROCESSORS 4
+
+#define NAMED(code) code, #code
+
+static const struct {
+    CUresult code;
+    const char *name, *meaning;
+} errors[] = {
+    {NAMED(CUDA_SUCCESS), "success"},
+    {NAMED(CUDA_ERROR_INVALID_VALUE), "an argument is invalid"},
+    {NAMED(CUDA_ERROR_OUT_OF_MEMORY), "out of memory"},
+    {NAMED(CUDA_ERROR_NOT_INITIALIZED), "the driver has not been started"},
+    {NAMED(CUDA_ERROR_DEINITIALIZED), "the driver is stopping"},
+    {NAMED(CUDA_ERROR_STUB_LIBRARY), "the driver is only a stub"},
+    {NAMED(CUDA_ERROR_DEVICE_UNAVAILABLE), "the device is busy"},
+    {NAMED(CUDA_ERROR_NO_DEVICE), "there is no device"},
+    {NAMED(CUDA_ERROR_INVALID_DEVICE), "there is no such device"},
+    {NAMED(CUDA_ERROR_INVALID_IMAGE), "the kernel image is invalid"},
+    {NAMED(CUDA_ERROR_INVALID_CONTEXT), "the context is invalid"},
+    {NAMED(CUDA_ERROR_NO_BINARY_FOR_GPU), "the image has no code for this device"},
+    {NAMED(CUDA_ERROR_ECC_UNCORRECTABLE), "device memory is corrupt"},
+    {NAMED(CUDA_ERROR_INVALID_PTX), "the PTX does not compile"},
+    {NAMED(CUDA_ERROR_UNSUPPORTED_PTX_VERSION), "the PTX is newer than the driver"},
+    {NAMED(CUDA_ERROR_OPERATING_SYSTEM), "a system call failed"},
+    {NAMED(CUDA_ERROR_INVALID_HANDLE), "a handle is invalid"},
+    {NAMED(CUDA_ERROR_NOT_FOUND), "the name was not found"},
+    {NAMED(CUDA_ERROR_NOT_READY), "the work has not finished"},
+    {NAMED(CUDA_ERROR_ILLEGAL_ADDRESS), "the device used an illegal address"},
+    {NAMED(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES), "the launch needs too much"},
+    {NAMED(CUDA_ERROR_LAUNCH_TIMEOUT), "a kernel ran too long"},
+    {NAMED(CUDA_ERROR_CONTEXT_IS_DESTROYED), "the context no longer exists"},
+    {NAMED(CUDA_ERROR_ASSERT), "a kernel's assertion failed"},
+    {NAMED(CUDA_ERROR_HARDWARE_STACK_ERROR), "a kernel's stack is corrupt"},
+    {NAMED(CUDA_ERROR_ILLEGAL_INSTRUCTION), "the device met an illegal instruction"},
+    {NAMED(CUDA_ERROR_MISALIGNED_ADDRESS), "the device used a misaligned address"},
+    {NAMED(CUDA_ERROR_INVALID_ADDRESS_SPACE), "the device used the wrong address space"},
+    {NAMED(CUDA_ERROR_INVALID_PC), "a kernel jumped astray"},
+    {NAMED(CUDA_ERROR_LAUNCH_FAILED), "a kernel failed"},
+    {NAMED(CUDA_ERROR_NOT_SUPPORTED), "the operation is not supported"},
+    {NAMED(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH), "the driver and its kernel module differ"},
+    {NAMED(CUDA_ERROR_UNKNOWN), "the cause is unknown"},
+};
+
+static char primary_context;
+
+static CUresult describe_error(CUresult code, bool by_name, const char **text)
+{
+    if (!text)
+        return CUDA_ERROR_INVALID_VALUE;
+    *text = NULL;
+    for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
+        if (errors[i].code == code)
+            *text = by_name ? errors[i].name : errors[i].meaning;
+    return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **pStr)
+{
+    return describe_error(error, true, pStr);
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr)
+{
+    return describe_error(error, false, pStr);
+}
+
+CUresult cuInit(unsigned int Flags)
+{
+    SIM_LOCK();
+    sim.call = __func__;
+    sim_read_settings(false);
+    int admission = sim_admit(__func__, DRIVER, SIM_NEEDS_NOTHING);
+    if (admission)
+        return admission;
+    SIM_REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+    sim.initialised = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_NOTHING);
+    SIM_REQUIRE(driverVersion, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    *driverVersion = DRIVER_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(count, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    *count = 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(device, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    if (ordinal != 0)
+        return CUDA_ERROR_INVALID_DEVICE; /* a fair question, so no violation */
+    *device = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(name && len > 0, CUDA_ERROR_INVALID_VALUE, "there is no room for the name");
+    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    snprintf(name, len, "recurd stand-in (not a GPU)");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(pi, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *pi = 8;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        *pi = 0;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        *pi = MULTIPROCESSORS;
+        return CUDA_SUCCESS;
+    default:
+        sim_unmodelled("attribute %d", (int)attrib);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(pctx, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    if (sim.sticky_error)
+        return sim.sticky_error;
+    sim.context_retains++;
+    *pctx = (CUcontext)&primary_context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
+{
+    SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    SIM_REQUIRE(sim.context_retains > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+    if (--sim.context_retains == 0) {
+        sim_finish_all();
+        sim.context_generation++;
+    }
+    return admission;
+}
+
+CUresult cuCtxSetCurrent(CUcontext ctx)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(!ctx || (ctx == (CUcontext)&primary_context && sim.context_retains > 0),
+                CUDA_ERROR_INVALID_CONTEXT, "%p is not a retained context", (void *)ctx);
+    sim_context_is_current = ctx != NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    sim_finish_all();
+    return sim.sticky_error;
+}

@@ -1,0 +1,43 @@
+/* The calls of standin.h, which no real driver has. */
+#include "core/sim.h"
+#include "standin.h"
+
+int standin_violations(void)
+{
+    SIM_LOCK();
+    return sim.violations;
+}
+
+const char *standin_last_violation(void)
+{
+    return sim.last_violation;
+}
+
+int standin_live_objects(void)
+{
+    SIM_LOCK();
+    return sim_count_objects();
+}
+
+int standin_overlapped_copies(void)
+{
+    SIM_LOCK();
+    return sim.overlapped_copies;
+}
+
+int standin_injected_faults(void)
+{
+    SIM_LOCK();
+    return sim.injected_faults;
+}
+
+void standin_reset(void)
+{
+    SIM_LOCK();
+    sim.call = __func__;
+    sim.violations = sim.overlapped_copies = sim.injected_faults = 0;
+    sim.last_violation[0] = '\0';
+    sim.sticky_error = CUDA_SUCCESS;
+    sim_destroy_orphans();
+    sim_read_settings(true);
+}

@@ -1,0 +1,119 @@
+/* Modules and launches. A function's handle is its module's, plus one, plus the kernel's index. */
+#include <string.h>
+
+#include "driver/driver.h"
+#include "driver/host_kernels.h"
+
+#define FATBIN_MAGIC UINT32_C(0xba55ed50)
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    SIM_REQUIRE(module && image, CUDA_ERROR_INVALID_VALUE, "a pointer is null");
+    uint32_t magic;
+    memcpy(&magic, image, sizeof magic);
+    SIM_REQUIRE(magic == FATBIN_MAGIC, CUDA_ERROR_INVALID_IMAGE, "the image is not a fatbin");
+    *module =
+        sim_handle(sim_create(SIM_MODULE, sizeof(struct sim_object), 1 + host_kernel_count()));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule hmod)
+{
+    SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_CONTEXT);
+    struct sim_object *module = sim_find(SIM_MODULE, hmod);
+    if (!module)
+        return CUDA_ERROR_INVALID_HANDLE;
+    sim_destroy(module);
+    return admission;
+}
+
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    SIM_REQUIRE(hfunc && name, CUDA_ERROR_INVALID_VALUE, "a pointer is null");
+    const struct sim_object *module = sim_find(SIM_MODULE, hmod);
+    if (!module)
+        return CUDA_ERROR_INVALID_HANDLE;
+    for (int kernel = 0; kernel < host_kernel_count(); kernel++) {
+        if (strcmp(name, host_kernel_name(kernel)) == 0) {
+            *hfunc = (CUfunction)(uintptr_t)(module->address + 1 + kernel);
+            return CUDA_SUCCESS;
+        }
+    }
+    sim_violation("there is no kernel \"%s\"", name);
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+static void run_launch(void *job)
+{
+    if (host_kernel_run(job))
+        return;
+    sim_violation("the kernel went outside its allocations");
+    sim_ruin_context(CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+/* A launch does not say how long its tensors are, so only the first element is checked here. */
+static CUresult bind_tensor(struct launch *launch, struct sim_work *work, int index,
+                            CUdeviceptr buffer)
+{
+    static const char *const names[KERNEL_TENSORS] = {
+        "tensor 0", "tensor 1", "tensor 2", "tensor 3", "tensor 4", "tensor 5", "tensor 6"};
+    CUdeviceptr address = buffer + launch->args.offsets[index];
+    char *bytes = sim_use(work, names[index], address, sizeof(float), SIM_TOUCHES);
+    if (!bytes)
+        return CUDA_ERROR_ILLEGAL_ADDRESS;
+    SIM_REQUIRE(sim_find_spanning(SIM_DEVICE_MEMORY, buffer) ==
+                    sim_find_spanning(SIM_DEVICE_MEMORY, address),
+                CUDA_ERROR_ILLEGAL_ADDRESS, "the offset of %s leaves its buffer", names[index]);
+    SIM_REQUIRE(address % sizeof(float) == 0, CUDA_ERROR_MISALIGNED_ADDRESS,
+                "%s is not aligned to 4 bytes", names[index]);
+    launch->buffers[index] = bytes - launch->args.offsets[index];
+    return CUDA_SUCCESS;
+}
+
+static CUresult submit_launch(int stream, struct launch launch, void **parameters)
+{
+    for (int i = 0; i <= KERNEL_TENSORS; i++)
+        SIM_REQUIRE(parameters && parameters[i] && !sim_is_device_address(parameters[i]),
+                    CUDA_ERROR_INVALID_VALUE, "parameter %d is not given by a host pointer", i);
+    struct sim_work work = {.run = run_launch, .computes = true};
+    memcpy(&launch.args, parameters[0], sizeof launch.args);
+    for (int i = 0; i < KERNEL_TENSORS; i++) {
+        CUdeviceptr buffer;
+        memcpy(&buffer, parameters[1 + i], sizeof buffer);
+        CUresult error = buffer ? bind_tensor(&launch, &work, i, buffer) : CUDA_SUCCESS;
+        if (error) {
+            sim_ruin_context(error);
+            return error;
+        }
+    }
+    sim_submit(stream, &work, memcpy(sim_calloc(sizeof launch), &launch, sizeof launch));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
+                        unsigned int gridDimZ, unsigned int blockDimX, unsigned int blockDimY,
+                        unsigned int blockDimZ, unsigned int sharedMemBytes, CUstream hStream,
+                        void **kernelParams, void **extra)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    const struct sim_object *module = sim_find_spanning(SIM_MODULE, (uintptr_t)f);
+    SIM_REQUIRE(module && (uintptr_t)f != module->address, CUDA_ERROR_INVALID_HANDLE,
+                "%p is not a function of a loaded module", (void *)f);
+    struct launch launch = {.kernel = (int)((uintptr_t)f - module->address - 1),
+                            .groups = gridDimX};
+    sim.call = host_kernel_name(launch.kernel);
+    int stream = sim_find_stream(hStream);
+    if (stream < 0)
+        return CUDA_ERROR_INVALID_HANDLE;
+    SIM_REQUIRE(gridDimX >= 1 && gridDimX <= INT32_MAX && gridDimY == 1 && gridDimZ == 1,
+                CUDA_ERROR_INVALID_VALUE, "the grid is %u x %u x %u, not a row of groups", gridDimX,
+                gridDimY, gridDimZ);
+    SIM_REQUIRE(blockDimX == GROUP_LANES && blockDimY == 1 && blockDimZ == 1,
+                CUDA_ERROR_INVALID_VALUE, "the block is %u x %u x %u, not %d x 1 x 1", blockDimX,
+                blockDimY, blockDimZ, GROUP_LANES);
+    SIM_MODELS(sharedMemBytes == 0, CUDA_ERROR_NOT_SUPPORTED, "dynamic shared memory");
+    SIM_MODELS(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters passed in `extra`");
+    return submit_launch(stream, launch, kernelParams);
+}

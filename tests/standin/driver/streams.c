@@ -1,0 +1,109 @@
+/* Streams and events. */
+#include "driver/driver.h"
+
+struct event {
+    struct sim_object object;
+    struct sim_clock clock; /* zero until recorded, so waiting for it orders nothing */
+    bool was_polled;
+};
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    SIM_REQUIRE(phStream, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    SIM_REQUIRE(Flags == CU_STREAM_DEFAULT || Flags == CU_STREAM_NON_BLOCKING,
+                CUDA_ERROR_INVALID_VALUE, "unknown flags %#x", Flags);
+    int stream = sim_open_stream(Flags == CU_STREAM_DEFAULT, phStream);
+    return stream < 0 ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_CONTEXT);
+    struct sim_stream *stream = sim_find(SIM_STREAM, hStream);
+    if (!stream)
+        return CUDA_ERROR_INVALID_HANDLE;
+    sim_destroy(stream);
+    return admission;
+}
+
+CUresult cuStreamSynchronize(CUstream hStream)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    int stream = sim_find_stream(hStream);
+    if (stream < 0)
+        return CUDA_ERROR_INVALID_HANDLE;
+    struct sim_clock clock = sim_stream_clock(stream);
+    sim_finish(&clock);
+    return sim.sticky_error;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    int stream = sim_find_stream(hStream);
+    const struct event *event = stream < 0 ? NULL : sim_find(SIM_EVENT, hEvent);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
+    SIM_REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0 outside a capture");
+    sim_stream_wait(stream, &event->clock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    const unsigned known = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
+    SIM_REQUIRE(phEvent, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    SIM_REQUIRE(!(Flags & ~known), CUDA_ERROR_INVALID_VALUE, "unknown flags %#x", Flags);
+    SIM_MODELS(!(Flags & CU_EVENT_INTERPROCESS), CUDA_ERROR_NOT_SUPPORTED, "interprocess events");
+    *phEvent = sim_handle(sim_create(SIM_EVENT, sizeof(struct event), 1));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_CONTEXT);
+    struct event *event = sim_find(SIM_EVENT, hEvent);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
+    sim_destroy(event);
+    return admission;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    int stream = sim_find_stream(hStream);
+    struct event *event = stream < 0 ? NULL : sim_find(SIM_EVENT, hEvent);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
+    event->clock = sim_stream_clock(stream);
+    event->was_polled = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent hEvent)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    const struct event *event = sim_find(SIM_EVENT, hEvent);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
+    sim_finish(&event->clock);
+    return sim.sticky_error;
+}
+
+/* Not ready at the first asking and ready at the second: both paths run, and polling ends. */
+CUresult cuEventQuery(CUevent hEvent)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    struct event *event = sim_find(SIM_EVENT, hEvent);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!event->was_polled && !sim_has_reached(&event->clock)) {
+        event->was_polled = true;
+        return CUDA_ERROR_NOT_READY;
+    }
+    sim_finish(&event->clock);
+    return sim.sticky_error;
+}

@@ -1,0 +1,24 @@
+/* What a test may ask the stand-in. Exported by its libcuda.so.1; safe from any thread. */
+#ifndef RECURD_STANDIN_H
+#define RECURD_STANDIN_H
+
+/* Some violations show only when the work runs, so synchronise before asking. */
+int standin_violations(void);
+
+/* "" if there has been none. The next violation overwrites the text. */
+const char *standin_last_violation(void);
+
+/* Allocations, streams, events, modules, handles and descriptors that were never destroyed. */
+int standin_live_objects(void);
+
+/* Uploads from pinned memory that were free to run beside unfinished compute on another stream. */
+int standin_overlapped_copies(void);
+
+/* Calls that RECURD_STANDIN_FAULT has made fail. A sweep ends when a run leaves this at 0. */
+int standin_injected_faults(void);
+
+/* Forgets counts, faults, a sticky error and whatever released contexts leaked, and reads the
+ * environment again. */
+void standin_reset(void);
+
+#endif
