@@ -1,0 +1,73 @@
+# shellcheck shell=bash disable=SC2154 # toolchain.sh sets $toolchain
+# Runs CMake with the pinned toolchain and nothing of the machine's own.
+
+triple=$(uname -m)-conda-linux-gnu
+
+# in_core COMMAND...: runs it with the core tools first on PATH, and without the settings of the
+# caller's own compilers or conda environment.
+in_core() {
+    env -u CONDA_PREFIX -u CC -u CFLAGS -u CPPFLAGS -u LDFLAGS -u CPATH -u LIBRARY_PATH \
+        -u LD_LIBRARY_PATH -u PKG_CONFIG_PATH -u CMAKE_PREFIX_PATH -u NVCC_PREPEND_FLAGS \
+        PATH="$toolchain/core/bin:$PATH" "$@"
+}
+
+# configure DIRECTORY CUDA [CMAKE_OPTION...], where CUDA is ON or OFF.
+configure() {
+    local directory=$1 cuda=$2 core=$toolchain/core protobuf_c=$toolchain/protobuf-c
+    shift 2
+    need_conda core
+    need_conda protobuf-c
+    local options=(
+        -G Ninja --no-warn-unused-cli --log-level=WARNING
+        -DCMAKE_C_COMPILER="$core/bin/$triple-gcc"
+        -DCMAKE_PREFIX_PATH="$core;$protobuf_c"
+        -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib"
+        -DRECURD_WERROR=ON -DRECURD_TESTS=OFF -DRECURD_CUDA="$cuda"
+    )
+    if [[ $cuda == ON ]]; then
+        need_conda nvcc
+        need_conda cuda-headers --no-deps
+        local target
+        target=targets/$(uname -m | sed s/aarch64/sbsa/)-linux
+        options+=(
+            -DNVCC="$toolchain/nvcc/bin/nvcc"
+            -DRECURD_NVCC_HOST_COMPILER="$core/bin/$triple-g++"
+            -DCUDA_INCLUDE_DIR="$toolchain/nvcc/$target/include"
+            -DCUBLAS_INCLUDE_DIR="$toolchain/cuda-headers/$target/include"
+            -DCUDNN_INCLUDE_DIR="$toolchain/cuda-headers/include"
+        )
+    fi
+
+    # CMake remembers what it found, and a package's files keep their old dates, so a build made
+    # with other packages has to start again.
+    local made_with
+    made_with="$toolchain $(entries "$tools"/conda/{core,protobuf-c,nvcc,cuda-headers}.txt)"
+    if [[ ! -f $directory/.toolchain || $(<"$directory/.toolchain") != "$made_with" ]]; then
+        rm -rf "$directory"/{CMakeCache.txt,CMakeFiles,.ninja_log,.ninja_deps}
+    fi
+    in_core cmake -S . -B "$directory" "${options[@]}" "$@" >/dev/null
+    printf '%s\n' "$made_with" >"$directory/.toolchain"
+}
+
+# compile DIRECTORY [TARGET...]
+compile() {
+    local directory=$1
+    shift
+    in_core ninja -C "$directory" -j "$(nproc)" "$@"
+}
+
+# The daemon alone, with CUDA only where it can be used.
+build_for_this_machine() {
+    if has_nvidia_gpu; then
+        need_cuda_libraries
+        configure build ON
+    else
+        configure build OFF
+    fi
+    compile build
+}
+
+build_with_tests() {
+    configure build ON -DRECURD_TESTS=ON
+    compile build
+}

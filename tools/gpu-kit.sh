@@ -1,0 +1,48 @@
+# shellcheck shell=bash disable=SC2154 # toolchain.sh and build.sh set the variables
+# Packs a finished build into a folder that runs on a GPU machine with no toolchain or network.
+
+kit_limit_mib=50
+
+# copy_elf FILE DIRECTORY RPATH. An RPATH, unlike a RUNPATH, outranks the machine's LD_LIBRARY_PATH.
+copy_elf() {
+    local copy=$2/${1##*/}
+    in_core "$triple-strip" --strip-unneeded -o "$copy" "$1"
+    in_core patchelf --force-rpath --set-rpath "$3" "$copy"
+}
+
+# The libraries that these programs load from the toolchain: all but glibc's.
+toolchain_libraries() {
+    local path
+    in_core ldd "$@" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | sort -u | while read -r path; do
+        [[ $path != "$toolchain"/* ]] || echo "$path"
+    done
+}
+
+pack_programs() {
+    local kit=$1 file
+    shift
+    mkdir -p "$kit"/{bin,lib}
+    for file; do
+        copy_elf "$file" "$kit/bin" "\$ORIGIN/../lib"
+    done
+    toolchain_libraries "$@" | while read -r file; do
+        copy_elf "$file" "$kit/lib" "\$ORIGIN"
+    done
+}
+
+# pack_gpu_kit DIRECTORY PYTHON, where PYTHON has Keras.
+pack_gpu_kit() {
+    local kit=$1.partial python=$2 size_mib
+    rm -rf "$1" "$kit"
+    pack_programs "$kit" build/recurd build/tests/engine/test_backends
+    # The repository's layout is kept, so that the tests find what they expect around them.
+    tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
+        clients/python/recurd tests/python examples bench pytest.ini | tar -x -C "$kit"
+    cp tools/gpu-kit/{run,first_steps.py} "$kit"
+    "$python" tests/python/keras_oracle.py "$kit/keras-reference.npz"
+
+    size_mib=$(du -sm --apparent-size "$kit" | cut -f 1)
+    ((size_mib < kit_limit_mib)) || die "$kit is $size_mib MiB; it must be under $kit_limit_mib"
+    mv "$kit" "$1"
+    say "$1 is ready ($size_mib MiB): copy it to the GPU machine and start its ./run"
+}

@@ -1,0 +1,68 @@
+# shellcheck shell=bash disable=SC2154 # toolchain.sh and build.sh set the variables
+# The checks of ./dev lint, and the two commands that mend what they find.
+
+linters=$toolchain/lint/bin
+python_linters=$toolchain/python-lint/bin
+
+need_linters() {
+    need_conda lint
+    need_python lint client lint
+}
+
+c_files() {
+    find src tests -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
+}
+
+generate_python_messages() {
+    "$linters/protoc" -I proto --python_out "$1" --pyi_out "$1" proto/recurd/v1/*.proto
+}
+
+check_clang-format() {
+    c_files | xargs -0 "$linters/clang-format" --dry-run --Werror
+}
+
+check_ruff() {
+    "$python_linters/ruff" check --quiet
+    "$python_linters/ruff" format --quiet --diff
+}
+
+check_mypy() {
+    "$python_linters/mypy"
+}
+
+check_shellcheck() {
+    "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run
+}
+
+check_buf() {
+    "$linters/buf" lint proto
+}
+
+check_generated() {
+    local fresh=build/python-messages file
+    rm -rf "$fresh"
+    mkdir -p "$fresh"
+    generate_python_messages "$fresh"
+    for file in {"$fresh",clients/python}/recurd/v1/*_pb2.py{,i}; do
+        file=recurd/v1/${file##*/}
+        cmp -s {"$fresh",clients/python}/"$file" ||
+            die "clients/python/$file does not match proto/; run ./dev proto"
+    done
+}
+
+check_clang-tidy() {
+    configure build ON -DRECURD_TESTS=ON
+    compile build recurd_proto
+    local sysroot
+    sysroot=$("$toolchain/core/bin/$triple-gcc" -print-sysroot)
+    # The compiler's warnings are gcc's to give; clang has another opinion of the same flags.
+    find src tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
+        "$linters/clang-tidy" -p build --quiet --extra-arg=-w --extra-arg=--sysroot="$sysroot" \
+        --extra-arg=-fno-caret-diagnostics
+}
+
+format_sources() {
+    c_files | xargs -0 "$linters/clang-format" -i
+    "$python_linters/ruff" check --quiet --select I --fix
+    "$python_linters/ruff" format --quiet
+}
