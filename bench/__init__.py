@@ -1,0 +1,1 @@
+"""Times recurd beside the frameworks it replaces. docs/performance.md gives the method."""
