@@ -1,0 +1,52 @@
+"""Checks of users' arguments. None is ever ignored."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from typing import TypeVar
+
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+_Choice = TypeVar("_Choice")
+
+
+def refuse_unsupported(owner: str, given: Mapping[str, object], **defaults: object) -> None:
+    """Refuses every argument in `given`, except one that spells out its value in `defaults`."""
+    for name, value in given.items():
+        if name not in defaults:
+            raise UnsupportedError(f"{owner} does not support the argument `{name}`", "Remove it.")
+        default = defaults[name]
+        is_plain = value is None or isinstance(value, (str, numbers.Real))
+        if not (is_plain and value == default):
+            raise UnsupportedError(
+                f"{owner} supports only `{name}={default!r}`", "Remove the argument."
+            )
+
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InvalidArgumentError(
+            f"`{name}` is {value!r}", f"Give a whole number, {minimum} or more."
+        )
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a number above 0.")
+    return float(value)
+
+
+def fraction(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a number from 0 to below 1.")
+    return float(value)
+
+
+def choose(what: str, name: object, choices: Mapping[str, _Choice]) -> _Choice:
+    if not isinstance(name, str) or name not in choices:
+        raise UnsupportedError(
+            f"The {what} {name!r} is not supported", f"Use one of: {', '.join(choices)}."
+        )
+    return choices[name]

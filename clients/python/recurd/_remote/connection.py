@@ -1,0 +1,118 @@
+"""A connection to one daemon."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import warnings
+import weakref
+
+from recurd._remote.leases import LeaseKeeper
+from recurd._remote.private import PrivateDaemon
+from recurd._remote.rpc import Transport
+from recurd.errors import DeviceWarning, FailedPreconditionError, UnavailableError
+from recurd.v1 import service_pb2, status_pb2
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+class Connection:
+    """Made by `recurd.connect`. It lasts as long as its models do, or until `close`."""
+
+    def __init__(
+        self, address: str, token: str | None, timeout: float, private: PrivateDaemon | None = None
+    ) -> None:
+        self.address = address
+        self._timeout = timeout
+        self._private = private
+        self._pid = os.getpid()
+        self._shown_warnings: set[str] = set()
+        self._transport = Transport(address, token)
+        self.leases = LeaseKeeper(self._transport)
+        self._release = weakref.finalize(self, self.leases.stop)
+        self._release.atexit = False
+        _connections.add(self)
+        try:
+            self._wait_for_daemon()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<recurd.Connection to {self.address}>"
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the daemon was started for this process."""
+        return self._private is not None
+
+    @property
+    def usable(self) -> bool:
+        """False once it is closed, or its private daemon has ended."""
+        return self._release.alive and (self._private is None or self._private.running)
+
+    def status(self) -> service_pb2.GetStatusResponse:
+        """The daemon's version, devices and memory ledger."""
+        return self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
+
+    def close(self) -> None:
+        """Deletes the models made on this connection, and stops its private daemon."""
+        if os.getpid() != self._pid:
+            return
+        self._release()
+        self.leases.join()
+        if self._private:
+            self._private.stop()
+
+    def transport(self) -> Transport:
+        """The service's methods. After a lost connection this waits for the daemon to return."""
+        if not self._release.alive:
+            raise FailedPreconditionError(
+                f"The connection to {self.address} was closed, and its models deleted",
+                "Connect again, and build a new model.",
+            )
+        if os.getpid() != self._pid:
+            raise FailedPreconditionError(
+                "A connection cannot be used after a fork",
+                'Start processes with multiprocessing\'s "spawn" method.',
+            )
+        if self._transport.unreachable:
+            self._wait_for_daemon()
+        return self._transport
+
+    def show_warnings(self, device: status_pb2.Device) -> None:
+        for text in device.warnings:
+            if text not in self._shown_warnings:
+                self._shown_warnings.add(text)
+                warnings.warn(text, DeviceWarning, stacklevel=2)
+
+    def _wait_for_daemon(self) -> None:
+        if not self.usable:
+            raise UnavailableError(
+                "The private daemon has ended, and its models with it", "Build the model again."
+            )
+        try:
+            status = self._transport.get_status(
+                service_pb2.GetStatusRequest(), timeout=self._timeout, wait_for_ready=True
+            )
+        except UnavailableError:
+            raise UnavailableError(
+                f"No daemon answered at {self.address} within {self._timeout:g} s",
+                "Check the address, or start one there with `recurd serve --listen`.",
+            ) from None
+        self._transport.unreachable = False
+        for device in status.devices:
+            self.show_warnings(device)
+
+
+@atexit.register
+def _close_connections() -> None:
+    # Otherwise the daemon would keep every finished script's models until --retention.
+    for connection in list(_connections):
+        connection.close()

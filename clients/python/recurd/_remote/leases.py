@@ -1,0 +1,102 @@
+"""The thread that keeps a connection's workspaces alive, and deletes those that are dropped."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from functools import partial
+from typing import Callable
+
+from recurd._remote.rpc import Transport
+from recurd.errors import Error, UnavailableError
+from recurd.v1 import service_pb2
+
+_CALL_TIMEOUT_SECONDS = 5.0
+_RENEWALS_PER_LEASE = 3
+
+
+class LeaseKeeper:
+    """`drop` and `stop` only post a task, so finalizers may call them at any point."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        # The thread alone touches these three.
+        self._held: set[str] = set()
+        self._dropped: list[str] = []
+        self._renewal_seconds = 60.0
+        self._thread = threading.Thread(target=self._run, name="recurd-leases", daemon=True)
+        self._thread.start()
+
+    def hold(self, workspace: service_pb2.Workspace) -> None:
+        self._tasks.put(partial(self._hold, workspace))
+
+    def drop(self, workspace_id: str) -> None:
+        self._tasks.put(partial(self._drop, workspace_id))
+
+    def wait_for_deletions(self) -> None:
+        done = threading.Event()
+        self._tasks.put(done.set)
+        done.wait(_CALL_TIMEOUT_SECONDS)
+
+    def stop(self) -> None:
+        """Has the thread delete every workspace and close the channel."""
+        self._tasks.put(None)
+
+    def join(self) -> None:
+        self._thread.join(2 * _CALL_TIMEOUT_SECONDS)
+
+    def _run(self) -> None:
+        renewed_at = time.monotonic()
+        while True:
+            remaining = renewed_at + self._renewal_seconds - time.monotonic()
+            if remaining <= 0:
+                renewed_at = time.monotonic()
+                self._renew_held()
+                self._delete_dropped()
+            try:
+                task = self._tasks.get(timeout=max(remaining, 0))
+            except queue.Empty:
+                continue
+            if task is None:
+                break
+            task()
+        self._dropped += self._held
+        self._delete_dropped()
+        self._transport.channel.close()
+
+    def _hold(self, workspace: service_pb2.Workspace) -> None:
+        self._held.add(workspace.id)
+        self._follow_terms(workspace)
+
+    def _drop(self, workspace_id: str) -> None:
+        self._held.discard(workspace_id)
+        self._dropped.append(workspace_id)
+        self._delete_dropped()
+
+    def _follow_terms(self, workspace: service_pb2.Workspace) -> None:
+        self._renewal_seconds = workspace.lease_seconds / _RENEWALS_PER_LEASE
+
+    def _renew_held(self) -> None:
+        # A missed renewal only parks a model, and its next call reports any lasting trouble.
+        for workspace_id in self._held:
+            request = service_pb2.RenewLeaseRequest(workspace_id=workspace_id)
+            try:
+                reply = self._transport.renew_lease(request, timeout=_CALL_TIMEOUT_SECONDS)
+            except UnavailableError:
+                return
+            except Error:
+                continue
+            self._follow_terms(reply.workspace)
+
+    def _delete_dropped(self) -> None:
+        while self._dropped:
+            request = service_pb2.DeleteWorkspaceRequest(workspace_id=self._dropped[-1])
+            with contextlib.suppress(Error):
+                try:
+                    self._transport.delete_workspace(request, timeout=_CALL_TIMEOUT_SECONDS)
+                except UnavailableError:
+                    return  # Tried again with the next renewals.
+            self._dropped.pop()

@@ -1,0 +1,82 @@
+"""A daemon that belongs to this process and ends with it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+
+from recurd.errors import UnavailableError
+
+_MAX_SOCKET_DIRECTORY_BYTES = 64  # A socket's whole path must fit in 107.
+_EXIT_SECONDS = 10.0
+
+
+def _find_binary() -> str:
+    named = os.environ.get("RECURD_BINARY")
+    binary = shutil.which(named or "recurd")
+    if binary:
+        return binary
+    if named:
+        raise UnavailableError(
+            f"RECURD_BINARY names {named}, which is not a program", "Correct it, or unset it."
+        )
+    raise UnavailableError(
+        "No daemon is running on this machine, and there is no `recurd` on PATH to start",
+        "Set RECURD_BINARY to the program, or RECURD_ADDRESS to a running daemon.",
+    )
+
+
+class PrivateDaemon:
+    """It watches its standard input, which closes however this process ends."""
+
+    def __init__(self) -> None:
+        binary = _find_binary()
+        parent = tempfile.gettempdir()
+        if len(os.fsencode(parent)) > _MAX_SOCKET_DIRECTORY_BYTES:
+            parent = "/tmp"
+        self._directory = tempfile.mkdtemp(prefix="recurd-private-", dir=parent)
+        self.address = f"unix:{self._directory}/recurd.sock"
+        command = [binary, "serve", "--private", "--listen", self.address]
+        command += ["--state-dir", self._directory]
+        with tempfile.TemporaryFile() as log:
+            try:
+                # In its own session, Ctrl-C interrupts the fit and not the daemon.
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            except OSError as failure:
+                os.rmdir(self._directory)
+                raise UnavailableError(
+                    f"{binary} cannot be run: {failure.strerror}", "Set RECURD_BINARY to recurd."
+                ) from None
+            assert self._process.stdout
+            if not self._process.stdout.readline().startswith(b"listening on "):
+                self.stop()
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip() or "it gave no reason"
+                raise UnavailableError(
+                    f"The private daemon, {binary}, did not start: {said}",
+                    "Or set RECURD_ADDRESS to a running daemon.",
+                )
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        if self._process.stdin and self._process.stdin.closed:
+            return
+        # Closes its input and waits. A forked child may still hold the pipe open, hence the signal.
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_EXIT_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._directory, ignore_errors=True)

@@ -1,0 +1,188 @@
+"""A model's variables and graphs on the daemon. Nothing is sent until it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Callable
+
+import numpy as np
+
+from recurd._remote.connection import Connection
+from recurd._remote.discovery import current_connection
+from recurd._remote.stream import ArrayFiller, Stream
+from recurd._types import FLOAT32, Array, TensorType
+from recurd.errors import NotFoundError
+from recurd.v1 import graph_pb2, service_pb2
+from recurd.v1.stream_pb2 import Command, VariableNames
+
+InitialValue = Callable[[], Array]
+
+
+class Workspace:
+    """It refers to no layer or model, so dropping those deletes it without waiting for a cycle."""
+
+    def __init__(self) -> None:
+        self.id = ""
+        self.device_name = ""
+        self._connection: Connection | None = None
+        self._lock = threading.RLock()
+        self._types: dict[str, TensorType] = {}
+        self._undeclared: list[str] = []
+        self._unwritten: dict[str, InitialValue] = {}
+        self._graphs: dict[Hashable, int] = {}
+        self._stale_graphs: list[int] = []
+        # Resets wait for the next stream: a loop of fit and reset_states makes one call a turn.
+        self._unsent_resets: set[str] = set()
+        self._unconfirmed_resets: set[str] = set()
+        self._applied = 0
+        self._position_known = True
+
+    def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
+        """Adds a variable, or starts an existing one afresh. With no `initial` it holds zeros."""
+        with self._lock:
+            if name in self._types:
+                assert self._types[name] == kind
+                self._unsent_resets.add(name)
+            else:
+                self._types[name] = kind
+                self._undeclared.append(name)
+            if initial:
+                self._unwritten[name] = initial
+
+    def reset(self, names: Iterable[str]) -> None:
+        with self._lock:
+            self._unsent_resets.update(names)
+
+    def read(self, names: Iterable[str]) -> list[Array]:
+        arrays = []
+        with self.stream() as stream:
+            # A command each, so that the daemon stages one variable at a time.
+            for name in names:
+                array = np.empty(self._types[name].shape, self._types[name].dtype)
+                stream.expect(array.nbytes, ArrayFiller(array))
+                stream.send(Command(read_variables=VariableNames(names=[name])))
+                arrays.append(array)
+        return arrays
+
+    def write(self, values: Mapping[str, Array]) -> None:
+        """Sets all the variables or none."""
+        with self.stream(overwriting=values) as stream:
+            self._send_values(stream, values)
+
+    def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
+        """The daemon's number for the graph known by `key`, which `build` makes the first time."""
+        with self._lock:
+            if key not in self._graphs:
+                graph = build()
+                transport = self._declare().transport()
+                while self._stale_graphs:
+                    stale = service_pb2.DeleteGraphRequest(
+                        workspace_id=self.id, graph_id=self._stale_graphs.pop()
+                    )
+                    with contextlib.suppress(NotFoundError):
+                        transport.delete_graph(stale)
+                request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
+                self._graphs[key] = transport.create_graph(request).graph_id
+            return self._graphs[key]
+
+    def forget_graphs(self) -> None:
+        with self._lock:
+            self._stale_graphs += self._graphs.values()
+            self._graphs.clear()
+
+    @property
+    def settled(self) -> bool:
+        """Whether no command is waiting or in doubt, so that a unary call cannot overtake one."""
+        return self._position_known and not (self._unsent_resets or self._unwritten)
+
+    def predict(self, graph_id: int, batch: Array) -> bytes:
+        """Runs one small batch in a single round trip. The workspace must be settled."""
+        kind = TensorType(FLOAT32, batch.shape).message()
+        with self._lock:
+            transport = self._declare().transport()
+            request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
+            request.inputs.append(graph_pb2.Tensor(type=kind, data=batch.tobytes()))
+            return transport.predict(request).outputs[0].data
+
+    @contextlib.contextmanager
+    def stream(self, overwriting: Iterable[str] = ()) -> Iterator[Stream]:
+        """A stream that is up to date. Leaving the block waits for all its commands."""
+        with self._lock:
+            connection = self._declare()
+            if not self._position_known:
+                self._relearn_position(connection)
+            if self._unwritten.keys() - overwriting:
+                with self._numbered_stream(connection) as stream:
+                    for name, initial in self._unwritten.items():
+                        self._send_values(stream, {name: initial()})
+                self._unwritten.clear()
+            with self._numbered_stream(connection) as stream:
+                yield stream
+            self._unwritten.clear()
+
+    @contextlib.contextmanager
+    def _numbered_stream(self, connection: Connection) -> Iterator[Stream]:
+        with self._open(connection) as stream:
+            # Stays false however the block is left early: an error, a lost connection, Ctrl-C.
+            self._position_known = False
+            self._unconfirmed_resets, self._unsent_resets = self._unsent_resets, set()
+            if self._unconfirmed_resets:
+                names = VariableNames(names=sorted(self._unconfirmed_resets))
+                stream.send(Command(reset_variables=names))
+            yield stream
+            stream.finish()
+            self._unconfirmed_resets = set()
+            self._applied, self.device_name = stream.last_sequence, stream.device_name
+            self._position_known = True
+
+    def _relearn_position(self, connection: Connection) -> None:
+        with self._open(connection) as stream:
+            stream.finish()
+        # The resets were the failed stream's first command.
+        if stream.applied <= self._applied:
+            self._unsent_resets |= self._unconfirmed_resets
+        self._unconfirmed_resets = set()
+        self._applied = stream.applied
+        self._position_known = True
+
+    @contextlib.contextmanager
+    def _open(self, connection: Connection) -> Iterator[Stream]:
+        stream = Stream(connection, self.id, self._applied)
+        try:
+            yield stream
+        finally:
+            stream.close()
+            if stream.applied < self._applied:
+                # The snapshot it went back to may predate the graphs.
+                self._applied = stream.applied
+                self._graphs.clear()
+                self._stale_graphs.clear()
+
+    def _declare(self) -> Connection:
+        """Comes before any initial value is computed, so a model too large is refused at once."""
+        connection = self._connection or self._create()
+        if self._undeclared:
+            request = service_pb2.CreateVariablesRequest(workspace_id=self.id)
+            for name in self._undeclared:
+                request.variables.add(name=name, type=self._types[name].message())
+            connection.transport().create_variables(request)
+            self._undeclared.clear()
+        return connection
+
+    def _create(self) -> Connection:
+        connection = current_connection()
+        transport = connection.transport()
+        # The memory of a model dropped a moment ago may be needed for this one.
+        connection.leases.wait_for_deletions()
+        workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace
+        connection.leases.hold(workspace)
+        weakref.finalize(self, connection.leases.drop, workspace.id).atexit = False
+        self.id, self._connection = workspace.id, connection
+        return connection
+
+    def _send_values(self, stream: Stream, values: Mapping[str, Array]) -> None:
+        arrays = (np.ascontiguousarray(values[name], self._types[name].dtype) for name in values)
+        stream.send(Command(write_variables=VariableNames(names=list(values))), arrays)

@@ -1,0 +1,127 @@
+from recurd.v1 import graph_pb2 as _graph_pb2
+from recurd.v1 import status_pb2 as _status_pb2
+from recurd.v1 import stream_pb2 as _stream_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CreateGraphRequest(_message.Message):
+    __slots__ = ["graph", "workspace_id"]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    graph: _graph_pb2.Graph
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ...) -> None: ...
+
+class CreateGraphResponse(_message.Message):
+    __slots__ = ["graph_id"]
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    graph_id: int
+    def __init__(self, graph_id: _Optional[int] = ...) -> None: ...
+
+class CreateVariablesRequest(_message.Message):
+    __slots__ = ["variables", "workspace_id"]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    variables: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Declaration]
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ..., variables: _Optional[_Iterable[_Union[_graph_pb2.Declaration, _Mapping]]] = ...) -> None: ...
+
+class CreateVariablesResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class CreateWorkspaceRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class CreateWorkspaceResponse(_message.Message):
+    __slots__ = ["workspace"]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    workspace: Workspace
+    def __init__(self, workspace: _Optional[_Union[Workspace, _Mapping]] = ...) -> None: ...
+
+class DeleteGraphRequest(_message.Message):
+    __slots__ = ["graph_id", "workspace_id"]
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    graph_id: int
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ...) -> None: ...
+
+class DeleteGraphResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DeleteWorkspaceRequest(_message.Message):
+    __slots__ = ["workspace_id"]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ...) -> None: ...
+
+class DeleteWorkspaceResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ["devices", "host_memory", "pid", "streams", "version", "workspaces"]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACES_FIELD_NUMBER: _ClassVar[int]
+    devices: _containers.RepeatedCompositeFieldContainer[_status_pb2.Device]
+    host_memory: _status_pb2.Memory
+    pid: int
+    streams: int
+    version: str
+    workspaces: int
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ...) -> None: ...
+
+class PredictRequest(_message.Message):
+    __slots__ = ["graph_id", "inputs", "workspace_id"]
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    graph_id: int
+    inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+
+class PredictResponse(_message.Message):
+    __slots__ = ["outputs"]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+
+class RenewLeaseRequest(_message.Message):
+    __slots__ = ["workspace_id"]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ...) -> None: ...
+
+class RenewLeaseResponse(_message.Message):
+    __slots__ = ["workspace"]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    workspace: Workspace
+    def __init__(self, workspace: _Optional[_Union[Workspace, _Mapping]] = ...) -> None: ...
+
+class Workspace(_message.Message):
+    __slots__ = ["id", "lease_seconds", "owner", "retention_seconds"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    lease_seconds: float
+    owner: str
+    retention_seconds: float
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
