@@ -1,0 +1,119 @@
+#include "memory/arena.h"
+
+#include "base/text.h"
+#include "base/util.h"
+
+#include <assert.h>
+#include <string.h>
+
+static size_t padded_bytes(const struct block *block)
+{
+    return ROUND_UP(block->bytes, ARENA_ALIGNMENT);
+}
+
+static size_t within_one_buffer(size_t address, size_t bytes, size_t buffer_bytes)
+{
+    return address % buffer_bytes + bytes > buffer_bytes ? ROUND_UP(address, buffer_bytes)
+                                                         : address;
+}
+
+/* First fit among the living blocks, which are listed by address. */
+static void place(struct block **alive, struct block *block, size_t buffer_bytes)
+{
+    size_t bytes = padded_bytes(block), address = 0;
+    struct block **link = alive;
+    while (*link) {
+        struct block *other = *link;
+        if (other->last < block->first) {
+            *link = other->next_alive;
+            continue;
+        }
+        if (address + bytes <= other->address)
+            break;
+        address = within_one_buffer(other->address + padded_bytes(other), bytes, buffer_bytes);
+        link = &other->next_alive;
+    }
+    block->address = address;
+    block->next_alive = *link;
+    *link = block;
+}
+
+bool arena_plan(struct block *const *blocks, size_t count, const struct device_memory *memory,
+                size_t *arena_bytes, struct error *error)
+{
+    static const char hint[] = "Use a smaller batch, shorter sequences or a smaller model.";
+    struct block *alive = NULL;
+    *arena_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (blocks[i]->bytes > memory->max_buffer_bytes)
+            return FAIL(error, ERROR_EXHAUSTED, hint,
+                        "One tensor needs %s, but the device's largest buffer is %s",
+                        text_bytes(blocks[i]->bytes).text,
+                        text_bytes(memory->max_buffer_bytes).text);
+        place(&alive, blocks[i], memory->max_buffer_bytes);
+        *arena_bytes = GREATER(*arena_bytes, blocks[i]->address + padded_bytes(blocks[i]));
+        if (*arena_bytes > ARENA_MAX_BUFFERS * memory->max_buffer_bytes)
+            return FAIL(error, ERROR_EXHAUSTED, hint, "The tensors need more than %d buffers of %s",
+                        ARENA_MAX_BUFFERS, text_bytes(memory->max_buffer_bytes).text);
+    }
+    return true;
+}
+
+struct arena arena_empty(struct device_memory *memory, struct budget *budget, enum memory_use use)
+{
+    return (struct arena){.memory = memory, .budget = budget, .use = use};
+}
+
+static struct charge charge_for(const struct arena *arena, size_t bytes)
+{
+    return (struct charge){arena->use, arena->memory->is_host ? bytes : 0, bytes};
+}
+
+static size_t buffer_length(const struct arena *arena, size_t index)
+{
+    size_t most = arena->memory->max_buffer_bytes;
+    return LESSER(most, arena->bytes - index * most);
+}
+
+static void release_buffers(struct arena *arena)
+{
+    for (size_t i = 0; i < ARENA_MAX_BUFFERS && arena->buffers[i]; i++)
+        arena->memory->release(arena->memory, arena->buffers[i], buffer_length(arena, i));
+    memset((void *)arena->buffers, 0, sizeof arena->buffers);
+}
+
+bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
+{
+    if (bytes <= arena->bytes)
+        return true;
+    size_t count = DIVIDE_UP(bytes, arena->memory->max_buffer_bytes);
+    assert(count <= ARENA_MAX_BUFFERS);
+    if (!arena->budget->reserve(arena->budget, charge_for(arena, bytes - arena->bytes), error))
+        return false;
+    release_buffers(arena);
+    arena->bytes = bytes;
+    for (size_t i = 0; i < count; i++) {
+        arena->buffers[i] = arena->memory->allocate(arena->memory, buffer_length(arena, i), error);
+        if (!arena->buffers[i]) {
+            arena_release(arena);
+            return false;
+        }
+    }
+    return true;
+}
+
+void arena_release(struct arena *arena)
+{
+    if (arena->bytes == 0)
+        return;
+    release_buffers(arena);
+    arena->budget->release(arena->budget, charge_for(arena, arena->bytes));
+    arena->bytes = 0;
+}
+
+struct span arena_span(const struct arena *arena, size_t address)
+{
+    assert(address < arena->bytes);
+    size_t most = arena->memory->max_buffer_bytes;
+    return (struct span){arena->buffers[address / most], address % most};
+}

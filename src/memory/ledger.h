@@ -1,0 +1,58 @@
+/* The one account of the daemon's memory. Bytes are reserved here before they are allocated. */
+#ifndef RECURD_MEMORY_LEDGER_H
+#define RECURD_MEMORY_LEDGER_H
+
+#include "base/error.h"
+
+enum memory_use {
+    USE_PROCESSES,   /* code, stacks and libraries of the server and workers */
+    USE_CALLS,       /* gRPC's buffers and unpacked messages */
+    USE_SLOTS,       /* streams' shared memory */
+    USE_STAGING,     /* batches and results on their way to and from a device */
+    USE_GRAPHS,      /* graphs, plans and other bookkeeping */
+    USE_VARIABLES,   /* weights, optimizer slots and recurrent state */
+    USE_ACTIVATIONS, /* arenas */
+    USE_COUNT,
+};
+
+/* A CPU device's bytes are host bytes too, and count as both. */
+struct charge {
+    enum memory_use use;
+    uint64_t host_bytes, device_bytes;
+};
+
+struct account {
+    uint64_t host_bytes[USE_COUNT], device_bytes[USE_COUNT];
+};
+
+struct ledger {
+    uint64_t host_limit, device_limit;
+    struct account total;
+};
+
+/* `account` is the holder's share of the total. */
+bool ledger_reserve(struct ledger *ledger, struct account *account, struct charge charge,
+                    struct error *error);
+void ledger_release(struct ledger *ledger, struct account *account, struct charge charge);
+void ledger_release_all(struct ledger *ledger, struct account *account);
+
+uint64_t account_host_bytes(const struct account *account);
+uint64_t account_device_bytes(const struct account *account);
+const char *memory_use_name(enum memory_use use);
+
+/* A holder's way to a ledger, which may be in another process. */
+struct budget {
+    bool (*reserve)(struct budget *budget, struct charge charge, struct error *error);
+    void (*release)(struct budget *budget, struct charge charge);
+};
+
+/* A budget on a ledger in this process. */
+struct local_budget {
+    struct budget budget;
+    struct ledger *ledger;
+    struct account account;
+};
+
+struct local_budget local_budget(struct ledger *ledger);
+
+#endif

@@ -1,0 +1,23 @@
+/* Small objects that share one lifetime, under a limit. They are freed all at once. */
+#ifndef RECURD_MEMORY_POOL_H
+#define RECURD_MEMORY_POOL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct pool {
+    size_t limit_bytes;
+    size_t held_bytes;
+    bool refused; /* an allocation has failed */
+    struct pool_block *blocks;
+};
+
+/* Each returns NULL beyond the limit. Only pool_take leaves the memory uncleared. */
+void *pool_take(struct pool *pool, size_t bytes);
+void *pool_array(struct pool *pool, size_t count, size_t item_bytes);
+char *pool_string(struct pool *pool, const char *text);
+
+/* The pool stays usable, with the same limit. */
+void pool_clear(struct pool *pool);
+
+#endif
