@@ -1,0 +1,55 @@
+/* What a device must provide. One thread calls it. Work is queued, and runs in order. */
+#ifndef RECURD_ENGINE_BACKEND_H
+#define RECURD_ENGINE_BACKEND_H
+
+#include "engine/instruction.h"
+
+#define MAX_STEPS_IN_FLIGHT 4
+
+/* The routes through a back end that the self-check tests one by one. */
+enum path {
+    PATH_BASIC, /* everything else; a device without it is unusable */
+    PATH_LSTM,
+    PATH_GRU,
+    PATH_COUNT,
+};
+
+struct backend {
+    struct device_memory memory; /* first, so that its functions can find the back end */
+    char name[16];               /* "cpu", "cuda:0" */
+    char description[160];
+    uint64_t usable_bytes; /* of the device's own memory; 0 for the host */
+    int steps_in_flight;   /* how many steps are worth queueing ahead */
+    struct error switched_off[PATH_COUNT];
+
+    void (*close)(struct backend *backend);
+
+    /* Host memory that the device can copy from while it computes. */
+    void *(*allocate_pinned)(struct backend *backend, size_t bytes, struct error *error);
+    void (*release_pinned)(struct backend *backend, void *memory, size_t bytes);
+
+    /* May overtake work queued earlier, so that work must not use `to`; later work waits for it.
+     * `from` must last until a later fence has passed. */
+    bool (*upload)(struct backend *backend, struct span to, const void *from, size_t bytes,
+                   struct error *error);
+    /* `to` is ready when a later fence has passed. */
+    bool (*download)(struct backend *backend, void *to, struct span from, size_t bytes,
+                     struct error *error);
+    bool (*clear)(struct backend *backend, struct span span, size_t bytes, struct error *error);
+
+    /* A fence is a point in the queue. Waiting for NULL waits for all of it. */
+    bool (*create_fence)(struct backend *backend, void **fence, struct error *error);
+    void (*destroy_fence)(struct backend *backend, void *fence);
+    bool (*place_fence)(struct backend *backend, void *fence, struct error *error);
+    bool (*wait)(struct backend *backend, void *fence, struct error *error);
+
+    /* Sets the instruction's scratch size, and the size of its FORWARD_SAVED output.
+     * `unprepare` follows if it has set `prepared`, even when it fails. */
+    bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
+    void (*unprepare)(struct backend *backend, struct instruction *instruction);
+    /* Allocates nothing. */
+    bool (*execute)(struct backend *backend, const struct instruction *instruction,
+                    const struct span *operands, struct span scratch, struct error *error);
+};
+
+#endif

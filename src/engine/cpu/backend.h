@@ -1,0 +1,17 @@
+/* The CPU back end. */
+#ifndef RECURD_ENGINE_CPU_BACKEND_H
+#define RECURD_ENGINE_CPU_BACKEND_H
+
+#include "engine/backend.h"
+
+#define MAX_THREADS 64
+
+struct cpu_options {
+    int threads;   /* 0 for one on each core that the process may use, up to 16 */
+    bool portable; /* use no instruction that the baseline of the architecture lacks */
+};
+
+/* Its results do not depend on the number of threads. */
+struct backend *cpu_open(struct cpu_options options, struct error *error);
+
+#endif

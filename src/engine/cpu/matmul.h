@@ -1,0 +1,49 @@
+/* Matrix products. Each element is summed in order of depth, however the work is divided. */
+#ifndef RECURD_ENGINE_CPU_MATMUL_H
+#define RECURD_ENGINE_CPU_MATMUL_H
+
+#include "base/util.h"
+#include "engine/cpu/isa.h"
+#include "engine/cpu/vector.h"
+
+#define pack_panels FOR_ISA(pack_panels)
+#define multiply_packed FOR_ISA(multiply_packed)
+#define multiply_scratch_floats FOR_ISA(multiply_scratch_floats)
+#define multiply FOR_ISA(multiply)
+#define sum_rows FOR_ISA(sum_rows)
+
+#define PANEL_WIDTH (2 * LANES)
+
+struct matrix {
+    const float *data;
+    ptrdiff_t row_stride, column_stride; /* one of them is 1 */
+};
+
+/* out = left right + start. `start` may be absent (no data), one row for all (row stride 0), or
+ * `out` itself. */
+struct product {
+    ptrdiff_t rows, columns, depth;
+    struct matrix left, right, start;
+    float *out;
+    ptrdiff_t out_stride;
+};
+
+static inline size_t packed_floats(ptrdiff_t depth, ptrdiff_t columns)
+{
+    return (size_t)(depth * ROUND_UP(columns, PANEL_WIDTH));
+}
+
+/* Cuts `right` into panels [depth][PANEL_WIDTH], the last padded with zeros. */
+void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns);
+/* On the calling thread, with `right.data` already packed. */
+void multiply_packed(const struct product *product);
+
+/* Enough for any product that is no larger on any side. */
+size_t multiply_scratch_floats(const struct team *team, ptrdiff_t rows, ptrdiff_t columns,
+                               ptrdiff_t depth);
+void multiply(struct team *team, const struct product *product, float *scratch);
+
+/* out[column] = the sum of that column of a row-major matrix. */
+void sum_rows(struct team *team, float *out, struct matrix x, ptrdiff_t rows, ptrdiff_t columns);
+
+#endif

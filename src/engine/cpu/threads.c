@@ -1,0 +1,139 @@
+#include "engine/cpu/threads.h"
+
+#include "base/util.h"
+#include "engine/cpu/backend.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+/* Waking a thread takes tens of microseconds, which is about this much arithmetic. */
+#define OPERATIONS_PER_SHARE 1e6
+#define SPIN_MICROSECONDS 200
+#define STACK_BYTES (256 * KIB)
+
+/* A counter that one thread waits on. */
+struct signal {
+    alignas(64) atomic_uint count;
+    atomic_bool sleeping;
+};
+
+struct member {
+    struct signal started, finished;
+    struct team *team;
+    struct share share;
+    pthread_t thread;
+};
+
+struct team {
+    int size;
+    void (*work)(const void *context, struct share share); /* NULL ends the members */
+    const void *context;
+    struct member members[MAX_THREADS]; /* the first is the leader's, and unused */
+};
+
+static void raise_signal(struct signal *signal)
+{
+    atomic_fetch_add(&signal->count, 1);
+    if (atomic_load(&signal->sleeping))
+        syscall(SYS_futex, &signal->count, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static void await_count(struct signal *signal, unsigned count)
+{
+    uint64_t deadline = monotonic_microseconds() + SPIN_MICROSECONDS;
+    while (atomic_load(&signal->count) != count) {
+        if (monotonic_microseconds() < deadline)
+            continue;
+        atomic_store(&signal->sleeping, true);
+        syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, count - 1, NULL, NULL, 0);
+        atomic_store(&signal->sleeping, false);
+    }
+}
+
+/* Vanishing gradients and Adam's moments are often denormal, and many times slower as such. */
+static void flush_denormals(void)
+{
+#ifdef __x86_64__
+    const unsigned flush_results = 0x8000, flush_operands = 0x0040;
+    _mm_setcsr(_mm_getcsr() | flush_results | flush_operands);
+#endif
+}
+
+static void *serve(void *argument)
+{
+    struct member *member = argument;
+    flush_denormals();
+    for (unsigned task = 1;; task++) {
+        await_count(&member->started, task);
+        if (!member->team->work)
+            return NULL;
+        member->team->work(member->team->context, member->share);
+        raise_signal(&member->finished);
+    }
+}
+
+struct team *team_create(int size, struct error *error)
+{
+    struct team *team = aligned_alloc(alignof(struct team), sizeof *team);
+    if (!team) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    memset(team, 0, sizeof *team);
+    flush_denormals();
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int failure = 0;
+    for (team->size = 1; team->size < size && !failure; team->size += !failure) {
+        struct member *member = &team->members[team->size];
+        member->team = team;
+        failure = pthread_create(&member->thread, &attributes, serve, member);
+    }
+    pthread_attr_destroy(&attributes);
+    if (!failure)
+        return team;
+    error_set(error, ERROR_EXHAUSTED, "Ask for fewer with --threads.",
+              "Cannot start %d threads: %s", size, strerror(failure));
+    team_destroy(team);
+    return NULL;
+}
+
+void team_destroy(struct team *team)
+{
+    team->work = NULL;
+    for (int i = 1; i < team->size; i++) {
+        raise_signal(&team->members[i].started);
+        pthread_join(team->members[i].thread, NULL);
+    }
+    free(team);
+}
+
+int team_shares(const struct team *team, int64_t items, double operations)
+{
+    double worthwhile = LESSER(operations / OPERATIONS_PER_SHARE, (double)items);
+    return worthwhile >= team->size ? team->size : GREATER(1, (int)worthwhile);
+}
+
+void team_run(struct team *team, int shares, int64_t items,
+              void (*work)(const void *context, struct share share), const void *context)
+{
+    team->work = work;
+    team->context = context;
+    for (int i = 1; i < shares; i++) {
+        team->members[i].share = (struct share){i, items * i / shares, items * (i + 1) / shares};
+        raise_signal(&team->members[i].started);
+    }
+    work(context, (struct share){0, 0, items / shares});
+    for (int i = 1; i < shares; i++)
+        await_count(&team->members[i].finished, atomic_load(&team->members[i].started.count));
+}

@@ -1,0 +1,68 @@
+/* What the files of the CUDA back end share. */
+#ifndef RECURD_ENGINE_CUDA_DEVICE_H
+#define RECURD_ENGINE_CUDA_DEVICE_H
+
+#include "engine/cuda/backend.h"
+#include "engine/cuda/libraries.h"
+
+#define KERNEL_ENUMERATOR(name) KERNEL_##name,
+enum kernel {
+    KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
+};
+
+struct cuda {
+    struct backend backend;
+    struct budget *budget; /* set once the libraries' allowance is reserved */
+    struct nvidia api;
+    CUdevice device;
+    CUcontext context;
+    CUstream compute, transfer; /* uploads have a stream of their own, to overlap arithmetic */
+    CUevent uploaded;
+    CUmodule module;
+    CUfunction kernels[KERNEL_COUNT];
+    cublasHandle_t cublas;
+    CUdeviceptr cublas_workspace;
+    cudnnHandle_t cudnn;
+    cudnnDropoutDescriptor_t no_dropout;
+};
+
+/* Each calls a library function, and turns its failure into an error that names it. */
+#define DRIVER(cuda, error, function, ...)                                                         \
+    driver_succeeded(cuda, (cuda)->api.function(__VA_ARGS__), #function, error)
+#define CUBLAS(cuda, error, function, ...)                                                         \
+    cublas_succeeded(cuda, (cuda)->api.function(__VA_ARGS__), #function, error)
+#define CUDNN(cuda, error, function, ...)                                                          \
+    cudnn_succeeded(cuda, (cuda)->api.function(__VA_ARGS__), #function, error)
+
+bool driver_succeeded(struct cuda *cuda, CUresult result, const char *call, struct error *error);
+bool cublas_succeeded(struct cuda *cuda, cublasStatus_t status, const char *call,
+                      struct error *error);
+bool cudnn_succeeded(struct cuda *cuda, cudnnStatus_t status, const char *call,
+                     struct error *error);
+
+/* A buffer is its device address. An absent tensor gives NULL. */
+static inline void *device_pointer(struct span span)
+{
+    return span.buffer ? (char *)span.buffer + span.offset : NULL;
+}
+
+static inline CUdeviceptr device_address(struct span span)
+{
+    return (CUdeviceptr)device_pointer(span);
+}
+
+/* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
+bool cuda_launch(struct cuda *cuda, enum kernel kernel, struct kernel_args args, int64_t groups,
+                 const struct span *tensors, int tensor_count, struct error *error);
+bool cuda_execute(struct backend *backend, const struct instruction *instruction,
+                  const struct span *operands, struct span scratch, struct error *error);
+
+bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction,
+                            struct error *error);
+void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instruction);
+bool cuda_recurrent_forward(struct cuda *cuda, const struct instruction *instruction,
+                            const struct span *operands, struct span scratch, struct error *error);
+bool cuda_recurrent_backward(struct cuda *cuda, const struct instruction *instruction,
+                             const struct span *operands, struct span scratch, struct error *error);
+
+#endif

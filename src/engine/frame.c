@@ -1,0 +1,214 @@
+#include "engine/frame.h"
+
+#include "base/util.h"
+#include "engine/kernels/scalar.h"
+
+#include <string.h>
+
+size_t program_input_bytes(const struct program *program)
+{
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < program->input_count; i++)
+        bytes += program->inputs[i].value->block.bytes;
+    return bytes;
+}
+
+size_t program_output_bytes(const struct program *program, enum extent extent)
+{
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < program->output_count; i++)
+        if (extent_has_output(extent, program->outputs[i]))
+            bytes += shape_bytes(program->outputs[i]->shape);
+    return bytes;
+}
+
+struct frame frame_empty(struct backend *backend, struct budget *budget)
+{
+    return (struct frame){.backend = backend,
+                          .budget = budget,
+                          .device_inputs = arena_empty(&backend->memory, budget, USE_STAGING)};
+}
+
+static void release_host_memory(struct frame *frame)
+{
+    if (!frame->memory)
+        return;
+    frame->backend->release_pinned(frame->backend, frame->memory, frame->bytes);
+    frame->budget->release(frame->budget, (struct charge){USE_STAGING, frame->bytes, 0});
+    frame->memory = NULL;
+    frame->bytes = 0;
+}
+
+bool frame_fit(struct frame *frame, const struct program *program, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    size_t outputs_at = ARENA_ALIGNMENT + program->input_block_bytes;
+    size_t bytes = outputs_at + program_output_bytes(program, EXTENT_WHOLE);
+    if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
+        return false;
+    if (bytes > frame->bytes) {
+        release_host_memory(frame);
+        struct charge charge = {USE_STAGING, bytes, 0};
+        if (!frame->budget->reserve(frame->budget, charge, error))
+            return false;
+        frame->memory = backend->allocate_pinned(backend, bytes, error);
+        if (!frame->memory) {
+            frame->budget->release(frame->budget, charge);
+            return false;
+        }
+        frame->bytes = bytes;
+    }
+    frame->halted = (int32_t *)frame->memory;
+    frame->inputs = frame->memory + ARENA_ALIGNMENT;
+    frame->outputs = frame->memory + outputs_at;
+    return backend->memory.is_host ||
+           arena_ensure(&frame->device_inputs, program->input_block_bytes, error);
+}
+
+void frame_release(struct frame *frame)
+{
+    arena_release(&frame->device_inputs);
+    release_host_memory(frame);
+    if (frame->fence)
+        frame->backend->destroy_fence(frame->backend, frame->fence);
+    frame->fence = NULL;
+}
+
+void frame_fill(struct frame *frame, const struct program *program, size_t offset,
+                const uint8_t *data, size_t bytes)
+{
+    for (uint32_t i = 0; bytes > 0; i++) {
+        const struct block *block = &program->inputs[i].value->block;
+        if (offset >= block->bytes) {
+            offset -= block->bytes;
+            continue;
+        }
+        size_t part = LESSER(bytes, block->bytes - offset);
+        memcpy(frame->inputs + block->address + offset, data, part);
+        data += part;
+        bytes -= part;
+        offset = 0;
+    }
+}
+
+static struct short_text position_text(struct shape shape, int32_t element)
+{
+    struct short_text result = {"["};
+    for (int axis = 0; axis < shape.rank; axis++)
+        text_append(result.text, sizeof result.text, "%s%d", axis > 0 ? ", " : "",
+                    element / shape_product(shape, axis + 1, shape.rank) % shape.dims[axis]);
+    text_append(result.text, sizeof result.text, "]");
+    return result;
+}
+
+/* Both kinds of check come down to comparing some bits with a limit. */
+static int32_t first_beyond(const uint32_t *words, int32_t count, uint32_t mask, uint32_t limit)
+{
+    uint32_t any = 0;
+    for (int32_t i = 0; i < count; i++)
+        any |= (words[i] & mask) >= limit;
+    for (int32_t i = 0; any && i < count; i++)
+        if ((words[i] & mask) >= limit)
+            return i;
+    return -1;
+}
+
+bool frame_check_inputs(const struct frame *frame, const struct program *program,
+                        struct error *error)
+{
+    for (uint32_t i = 0; i < program->input_count; i++) {
+        const struct value *input = program->inputs[i].value;
+        const uint32_t *words = (const uint32_t *)(frame->inputs + input->block.address);
+        int32_t count = shape_elements(input->shape), at = -1;
+        if (input->shape.dtype == DTYPE_FLOAT32)
+            at = first_beyond(words, count, FLOAT_EXPONENT, FLOAT_EXPONENT);
+        else if (input->id_limit > 0)
+            at = first_beyond(words, count, UINT32_MAX, (uint32_t)input->id_limit);
+        if (at < 0)
+            continue;
+        if (input->shape.dtype == DTYPE_FLOAT32)
+            return FAIL(error, ERROR_INVALID, "Remove or fill missing values before training.",
+                        "Input \"%s\" holds %s at %s", program->inputs[i].name,
+                        words[at] << 9 ? "NaN" : "infinity", position_text(input->shape, at).text);
+        return FAIL(error, ERROR_INVALID, "Number the classes from 0, with one output for each.",
+                    "Input \"%s\" holds the id %d at %s, but ids run from 0 to %d",
+                    program->inputs[i].name, (int32_t)words[at],
+                    position_text(input->shape, at).text, input->id_limit - 1);
+    }
+    return true;
+}
+
+static struct span locate(struct value *value, const struct arena *arena, struct span inputs)
+{
+    if (!value)
+        return (struct span){0};
+    value = value_storage(value);
+    if (value->home == HOME_INPUT)
+        return (struct span){inputs.buffer, inputs.offset + value->block.address};
+    return value->home == HOME_FIXED ? value->span : arena_span(arena, value->block.address);
+}
+
+static bool execute(const struct program *program, enum extent extent, const struct arena *arena,
+                    struct span inputs, struct error *error)
+{
+    const struct instruction *at =
+        extent == EXTENT_REMAINDER ? program->after_forward : program->first;
+    const struct instruction *end = extent == EXTENT_FORWARD ? program->after_forward : NULL;
+    for (; at && at != end; at = at->next) {
+        struct span operands[MAX_OPERANDS], scratch = {0};
+        for (int i = 0; i < at->operand_count; i++)
+            operands[i] = locate(at->operands[i], arena, inputs);
+        if (at->scratch.bytes > 0)
+            scratch = arena_span(arena, at->scratch.address);
+        if (!program->backend->execute(program->backend, at, operands, scratch, error))
+            return false;
+    }
+    return true;
+}
+
+static bool queue_step(struct frame *frame, const struct program *program, enum extent extent,
+                       const struct arena *arena, const struct arena *inputs, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    struct span block = {frame->inputs, 0};
+    if (program->input_block_bytes > 0 && (inputs || !backend->memory.is_host)) {
+        block = arena_span(inputs ? inputs : &frame->device_inputs, 0);
+        if (extent != EXTENT_REMAINDER &&
+            !backend->upload(backend, block, frame->inputs, program->input_block_bytes, error))
+            return false;
+    }
+    if (!execute(program, extent, arena, block, error))
+        return false;
+    uint8_t *to = frame->outputs;
+    for (uint32_t i = 0; i < program->output_count; i++) {
+        struct value *output = program->outputs[i];
+        size_t bytes = extent_has_output(extent, output) ? shape_bytes(output->shape) : 0;
+        if (bytes > 0 &&
+            !backend->download(backend, to, locate(output, arena, block), bytes, error))
+            return false;
+        to += bytes;
+    }
+    return true;
+}
+
+bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
+                  const struct arena *arena, const struct arena *inputs, struct span halt_flag,
+                  struct error *error)
+{
+    struct backend *backend = frame->backend;
+    *frame->halted = 0;
+    if (queue_step(frame, program, extent, arena, inputs, error) &&
+        (!program->after_forward ||
+         backend->download(backend, frame->halted, halt_flag, ELEMENT_BYTES, error)) &&
+        backend->place_fence(backend, frame->fence, error))
+        return true;
+    /* What was queued still uses the frame. */
+    struct error ignored;
+    backend->wait(backend, NULL, &ignored);
+    return false;
+}
+
+bool frame_wait(struct frame *frame, struct error *error)
+{
+    return frame->backend->wait(frame->backend, frame->fence, error);
+}

@@ -1,0 +1,56 @@
+/* One step's data on its way through a device. Several frames let the copies of one step overlap
+ * the arithmetic of another. */
+#ifndef RECURD_ENGINE_FRAME_H
+#define RECURD_ENGINE_FRAME_H
+
+#include "engine/program.h"
+
+struct frame {
+    struct backend *backend;
+    struct budget *budget;
+    void *fence;
+    uint8_t *memory; /* pinned: the three parts below */
+    size_t bytes;
+    int32_t *halted;
+    uint8_t *inputs;  /* laid out as the program's input block */
+    uint8_t *outputs; /* without padding */
+    struct arena device_inputs;
+};
+
+/* Which instructions a step runs, and so which outputs it has. */
+enum extent {
+    EXTENT_WHOLE,
+    EXTENT_FORWARD,
+    EXTENT_REMAINDER, /* after EXTENT_FORWARD; it has every output */
+};
+
+static inline bool extent_has_output(enum extent extent, const struct value *output)
+{
+    return extent != EXTENT_FORWARD || !output->after_gradient;
+}
+
+/* As a client sends and receives them: without padding. */
+size_t program_input_bytes(const struct program *program);
+size_t program_output_bytes(const struct program *program, enum extent extent);
+
+struct frame frame_empty(struct backend *backend, struct budget *budget);
+/* The frame must be idle for these. Fitting discards its contents. */
+bool frame_fit(struct frame *frame, const struct program *program, struct error *error);
+void frame_release(struct frame *frame);
+/* Stores part of a step's inputs; `offset` counts from the first, without padding. */
+void frame_fill(struct frame *frame, const struct program *program, size_t offset,
+                const uint8_t *data, size_t bytes);
+
+/* Refuses floats that are not finite and class ids that are out of range. */
+bool frame_check_inputs(const struct frame *frame, const struct program *program,
+                        struct error *error);
+
+/* Queues a step and the return of its outputs. It allocates nothing. The inputs go to `inputs`,
+ * or to the frame's own device memory if that is NULL. */
+bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
+                  const struct arena *arena, const struct arena *inputs, struct span halt_flag,
+                  struct error *error);
+/* Afterwards `outputs` and `halted` can be read, and the frame is idle. */
+bool frame_wait(struct frame *frame, struct error *error);
+
+#endif

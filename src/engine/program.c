@@ -1,0 +1,104 @@
+/* Lowers a graph to instructions; schedule.c orders them and plans their memory. */
+#include "engine/program.h"
+
+#include "base/util.h"
+#include "engine/ops/operation.h"
+#include "engine/schedule.h"
+
+#define PROGRAM_POOL_BYTES (8 * MIB)
+
+static struct value *lower_input(struct builder *builder, struct program *program, uint32_t index,
+                                 struct shape shape)
+{
+    const struct node *node = builder->node;
+    if (!shape_matches(node->input_shape, shape))
+        return BUILD_FAIL(builder, "Reshape the data, or build the model for its shape.",
+                          "Input \"%s\" takes shape %s, but was given shape %s", node->name,
+                          shape_text(node->input_shape).text, shape_text(shape).text);
+    struct value *value = build_value(builder, shape);
+    char *name = build_allocate(builder, MAX_NAME_BYTES + 1, 1);
+    if (!name)
+        return value;
+    text_copy(name, MAX_NAME_BYTES + 1, node->name);
+    value->home = HOME_INPUT;
+    value->block.address = program->input_block_bytes;
+    program->input_block_bytes += ROUND_UP(value->block.bytes, ARENA_ALIGNMENT);
+    program->inputs[index] = (struct program_input){name, value};
+    if (program->input_block_bytes > program->backend->memory.max_buffer_bytes)
+        return BUILD_FAIL(builder, "Use a smaller batch.",
+                          "One step's inputs exceed the device's largest buffer, %s",
+                          text_bytes(program->backend->memory.max_buffer_bytes).text);
+    return value;
+}
+
+static void lower_operation(struct builder *builder, struct value **const *results,
+                            struct value **own_results)
+{
+    const struct node *node = builder->node;
+    /* Optional inputs that the node leaves out are NULL. */
+    struct value *inputs[MAX_NODE_INPUTS] = {0};
+    for (uint32_t i = 0; i < node->input_count; i++)
+        inputs[i] = results[node->inputs[i].node][node->inputs[i].result];
+    node->operation->lower(builder, inputs, own_results);
+    if (builder->failed)
+        error_prefix(builder->error, "Node \"%s\" (%s)", node->name, node->operation->name);
+}
+
+static bool lower_graph(struct builder *builder, struct program *program, const struct graph *graph,
+                        const struct shape *shapes)
+{
+    struct value ***results =
+        (struct value ***)build_allocate(builder, graph->node_count, sizeof *results);
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+        uint32_t index = builder->node_index = graph->order[i];
+        builder->node = &graph->nodes[index];
+        results[index] =
+            (struct value **)build_allocate(builder, builder->node->result_count, sizeof **results);
+        if (builder->failed)
+            return false;
+        if (index < graph->input_count)
+            results[index][0] = lower_input(builder, program, index, shapes[index]);
+        else
+            lower_operation(builder, results, results[index]);
+    }
+    builder->node = NULL;
+    for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
+        program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
+    return !builder->failed;
+}
+
+struct program *program_compile(const struct graph *graph, const struct shape *shapes,
+                                const struct variables *variables, struct error *error)
+{
+    struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
+    struct builder builder = {.pool = &pool, .variables = variables, .error = error};
+    struct program *program = build_allocate(&builder, 1, sizeof *program);
+    if (!program)
+        return NULL;
+    *program = (struct program){.pool = pool,
+                                .backend = variables->backend,
+                                .input_count = graph->input_count,
+                                .output_count = graph->output_count};
+    builder.pool = &program->pool;
+    program->inputs = build_allocate(&builder, graph->input_count, sizeof *program->inputs);
+    program->outputs =
+        (struct value **)build_allocate(&builder, graph->output_count, sizeof *program->outputs);
+    builder.halt_flag = build_value(&builder, (struct shape){.dtype = DTYPE_INT32});
+    builder.halt_flag->home = HOME_FIXED;
+    builder.halt_flag->span = variables->halt_flag;
+    if (lower_graph(&builder, program, graph, shapes) && schedule_program(&builder, program))
+        return program;
+    program_destroy(program);
+    return NULL;
+}
+
+void program_destroy(struct program *program)
+{
+    if (!program)
+        return;
+    for (struct instruction *at = program->first; at; at = at->next)
+        if (at->prepared)
+            program->backend->unprepare(program->backend, at);
+    struct pool pool = program->pool;
+    pool_clear(&pool);
+}

@@ -1,0 +1,40 @@
+/* A graph compiled for one set of input shapes and one workspace's variables. */
+#ifndef RECURD_ENGINE_PROGRAM_H
+#define RECURD_ENGINE_PROGRAM_H
+
+#include "engine/variables.h"
+
+struct program_input {
+    const char *name;
+    struct value *value;
+};
+
+/* Instructions run in this order: the forward pass, whatever depends on a gradient, the checks for
+ * non-finite values, and the updates. So every read sees a variable as the step found it. */
+struct program {
+    struct pool pool; /* owns the program and all it points to */
+    struct backend *backend;
+    struct instruction *first;
+    struct instruction *after_forward; /* NULL if nothing follows the forward pass */
+    uint32_t input_count, output_count;
+    struct program_input *inputs;
+    struct value **outputs;
+    size_t arena_bytes;
+    size_t input_block_bytes; /* the inputs, each aligned */
+    bool trains;              /* it holds an optimizer's update */
+    bool updates;             /* it writes any variable */
+};
+
+/* Checks shapes, differentiates, drops what nothing reads and plans the arena. It allocates no
+ * device memory. There is one shape for each of the graph's inputs. */
+struct program *program_compile(const struct graph *graph, const struct shape *shapes,
+                                const struct variables *variables, struct error *error);
+void program_destroy(struct program *program);
+
+/* The value that owns a view's bytes. */
+static inline struct value *value_storage(struct value *value)
+{
+    return value->home == HOME_VIEW ? value->viewed : value;
+}
+
+#endif

@@ -1,0 +1,163 @@
+#include "engine/schedule.h"
+
+#include "engine/ops/operation.h"
+
+/* An update or an output must see a variable as the step found it, even if an earlier update has
+ * written it by then: such a read takes a copy made beforehand. */
+static void protect_reads(struct builder *builder, struct program *program)
+{
+    for (struct instruction *at = builder->first_update; at; at = at->next) {
+        if (at->kind == INSTRUCTION_CHECK_FINITE)
+            continue;
+        for (int i = 0; i < at->operand_count; i++) {
+            struct value *storage = value_storage(at->operands[i]);
+            if (i >= at->output_count && storage->written)
+                at->operands[i] = build_copy(builder, at->operands[i]);
+            else if (i < at->output_count && storage->written)
+                (void)BUILD_FAIL(builder, "Update each variable in one node.",
+                                 "Node \"%s\": The variable \"%s\" is updated twice in one step",
+                                 at->node_name, storage->variable->name);
+            else if (i < at->output_count)
+                storage->written = true;
+        }
+        program->updates = true;
+        program->trains |= at->kind == INSTRUCTION_ADAM;
+    }
+    for (uint32_t i = 0; i < program->output_count; i++)
+        if (value_storage(program->outputs[i])->written)
+            program->outputs[i] = build_copy(builder, program->outputs[i]);
+}
+
+static void need_inputs(struct instruction *instruction)
+{
+    for (int i = instruction->output_count; i < instruction->operand_count; i++)
+        if (instruction->operands[i] && !(instruction->weak_operands >> i & 1))
+            instruction->operands[i]->needed = true;
+}
+
+/* Leaves an instruction only the outputs that something reads; false if there are none. */
+static bool trim_outputs(struct instruction *instruction)
+{
+    bool any = false;
+    for (int i = 0; i < instruction->output_count; i++) {
+        if (instruction->operands[i] && !instruction->operands[i]->needed)
+            instruction->operands[i] = NULL;
+        any |= instruction->operands[i] != NULL;
+    }
+    return any;
+}
+
+static void drop_unneeded(struct builder *builder, struct program *program)
+{
+    for (uint32_t i = 0; i < program->output_count; i++)
+        program->outputs[i]->needed = true;
+    for (struct instruction *at = builder->first_update; at; at = at->next)
+        need_inputs(at);
+    for (struct instruction *at = builder->last; at; at = at->previous)
+        if (trim_outputs(at))
+            need_inputs(at);
+    for (struct instruction *at = builder->first; at; at = at->next)
+        for (int i = at->output_count; i < at->operand_count; i++)
+            if (at->operands[i] && !at->operands[i]->needed)
+                at->operands[i] = NULL;
+}
+
+enum phase {
+    PHASE_FORWARD,
+    PHASE_BACKWARD,
+    PHASE_CHECKS,
+    PHASE_UPDATES,
+    PHASE_COUNT, /* for an instruction that does not run */
+};
+
+static enum phase phase_of(const struct instruction *instruction)
+{
+    if (instruction->kind == INSTRUCTION_CHECK_FINITE)
+        return PHASE_CHECKS;
+    for (int i = 0; i < instruction->output_count && instruction->kind != INSTRUCTION_VIEW; i++) {
+        const struct value *output = instruction->operands[i];
+        if (output && output->home == HOME_FIXED)
+            return PHASE_UPDATES;
+        if (output)
+            return output->after_gradient ? PHASE_BACKWARD : PHASE_FORWARD;
+    }
+    return PHASE_COUNT;
+}
+
+/* Links the instructions that run, phase by phase, and returns how many there are. */
+static size_t order_by_phase(struct builder *builder, struct program *program)
+{
+    struct instruction *heads[PHASE_COUNT + 1] = {0};
+    struct instruction *ends[] = {builder->last_update, builder->last};
+    for (int list = 0; list < 2; list++) {
+        for (struct instruction *at = ends[list]; at; at = at->previous) {
+            enum phase phase = phase_of(at);
+            at->next = heads[phase];
+            heads[phase] = at;
+        }
+    }
+    size_t count = 0;
+    struct instruction **link = &program->first;
+    for (enum phase phase = 0; phase < PHASE_COUNT; phase++) {
+        if (phase != PHASE_FORWARD && !program->after_forward)
+            program->after_forward = heads[phase];
+        for (*link = heads[phase]; *link; link = &(*link)->next)
+            count++;
+    }
+    return count;
+}
+
+static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
+{
+    enum path path = PATH_BASIC;
+    if (instruction->kind == INSTRUCTION_RECURRENT)
+        path = instruction->params.recurrent.cell == CELL_LSTM ? PATH_LSTM : PATH_GRU;
+    if (backend->switched_off[path].code != ERROR_NONE)
+        *error = backend->switched_off[path];
+    else if (backend->prepare(backend, instruction, error))
+        return true;
+    error_prefix(error, "Node \"%s\"", instruction->node_name);
+    return false;
+}
+
+/* Lists the blocks in order of birth, each with its last reader. */
+static size_t find_lifetimes(struct program *program, struct block **blocks)
+{
+    size_t count = 0;
+    uint32_t position = 0;
+    for (struct instruction *at = program->first; at; at = at->next, position++) {
+        for (int i = 0; i < at->operand_count; i++) {
+            struct value *storage = at->operands[i] ? value_storage(at->operands[i]) : NULL;
+            if (!storage || storage->home != HOME_ARENA)
+                continue;
+            storage->block.last = position;
+            if (i < at->output_count) {
+                storage->block.first = position;
+                blocks[count++] = &storage->block;
+            }
+        }
+        at->scratch.first = at->scratch.last = position;
+        if (at->scratch.bytes > 0)
+            blocks[count++] = &at->scratch;
+    }
+    for (uint32_t i = 0; i < program->output_count; i++)
+        value_storage(program->outputs[i])->block.last = position;
+    return count;
+}
+
+bool schedule_program(struct builder *builder, struct program *program)
+{
+    protect_reads(builder, program);
+    if (builder->failed)
+        return false;
+    drop_unneeded(builder, program);
+    size_t instructions = order_by_phase(builder, program), most_blocks = instructions;
+    for (struct instruction *at = program->first; at; at = at->next) {
+        if (!prepare(program->backend, at, builder->error))
+            return false;
+        most_blocks += (size_t)at->output_count;
+    }
+    struct block **blocks = (struct block **)build_allocate(builder, most_blocks, sizeof *blocks);
+    return blocks && arena_plan(blocks, find_lifetimes(program, blocks), &program->backend->memory,
+                                &program->arena_bytes, builder->error);
+}

@@ -1,0 +1,91 @@
+#include "engine/self_check.h"
+
+#include "engine/cpu/backend.h"
+#include "engine/trial.h"
+
+/* Far above rounding, and far below any mistake of layout or ordering. */
+#define TOLERANCE 1e-3f
+/* The later steps show what the earlier ones' updates did. */
+#define STEPS 3
+
+static bool compare(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
+                    struct error *error)
+{
+    struct trial trial, expected;
+    bool ok = trial_open(&trial, backend, spec, error);
+    ok = trial_open(&expected, cpu, spec, error) && ok;
+    for (int step = 0; ok && step < STEPS; step++) {
+        ok = trial_step(&trial, error) && trial_step(&expected, error);
+        float difference = ok ? trial_difference(&trial, &expected) : 0;
+        if (difference > TOLERANCE)
+            ok = FAIL(error, ERROR_PRECONDITION, NULL,
+                      "its results differ from the CPU's by %.2g%%", 100 * difference);
+    }
+    trial_close(&trial);
+    trial_close(&expected);
+    return ok;
+}
+
+static bool check_basic(struct backend *backend, struct backend *cpu, struct error *error)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
+         NODES(VARIABLE("bias"), VARIABLE("mean"), VARIABLE("variance"), VARIABLE("count"),
+               VARIABLE("kept"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.1))},
+               NODE("dense", "dense", "x", "kernel", "bias"), NODE("tanh", "tanh", "dense"),
+               {"logits", "dropout", NAMES("tanh", "count"),
+                WITH(NUMBER_ATTRIBUTE("rate", 0.25), NUMBER_ATTRIBUTE("seed", 7))},
+               NODE("losses", "sparse_softmax_crossentropy", "logits", "labels"),
+               NODE("loss", "mean", "losses"), NODE("shares", "softmax", "logits"),
+               NODE("best", "argmax", "dense"),
+               {"choice", "cast", NAMES("best"), WITH(TEXT_ATTRIBUTE("dtype", "float32"))},
+               NODE("d", "gradient", "loss", "bias", "kernel", "x"),
+               NODE("adam", "adam", "bias", "mean", "variance", "d", "rate", "count"),
+               NODE("counted", "increment", "count"), NODE("keep", "assign", "kept", "loss")),
+         NAMES("dense", "shares", "choice", "loss", "d", "d:1", "d:2", "bias", "kept")},
+        INPUTS({"bias", SHAPE(11)}, {"mean", SHAPE(11)}, {"variance", SHAPE(11)},
+               {"count", COUNTER}, {"kept", SCALAR_SHAPE})};
+    return compare(backend, cpu, &spec, error);
+}
+
+/* One layer that trains from a given state, and one that only runs forward. */
+static bool check_recurrent(struct backend *backend, struct backend *cpu, enum path path,
+                            struct error *error)
+{
+    const char *cell = path == PATH_LSTM ? "lstm" : "gru";
+    int32_t width = path == PATH_LSTM ? 4 * 12 : 3 * 12;
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)}, {"recurrent", SHAPE(12, width)},
+                {"bias", path == PATH_LSTM ? SHAPE(width) : SHAPE(2, width)},
+                {"state", SHAPE(3, 12)}),
+         NODES(NODE("trained", cell, "x", "kernel", "recurrent", "bias", "state"),
+               NODE("inferred", cell, "x", "kernel", "recurrent", "bias"),
+               NODE("squares", "square", "trained"), NODE("all", "sum", "squares"),
+               NODE("last", "sum", "trained:1"), NODE("loss", "add", "all", "last"),
+               NODE("d", "gradient", "loss", "x", "kernel", "recurrent", "bias", "state")),
+         NAMES("trained", "inferred:1", "d", "d:1", "d:2", "d:3", "d:4")},
+        NONE};
+    return compare(backend, cpu, &spec, error);
+}
+
+bool self_check(struct backend *backend, struct error *error)
+{
+    static const char *const names[] = {"The basic arithmetic", "LSTM", "GRU"};
+    struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
+    if (!cpu)
+        return false;
+    for (enum path path = 0; path < PATH_COUNT; path++) {
+        struct error found;
+        if (path == PATH_BASIC ? check_basic(backend, cpu, &found)
+                               : check_recurrent(backend, cpu, path, &found))
+            continue;
+        error_set(&backend->switched_off[path], ERROR_PRECONDITION,
+                  "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
+                  "%s failed the self-check on %s and is switched off: %s", names[path],
+                  backend->name, found.statement);
+    }
+    cpu->close(cpu);
+    *error = backend->switched_off[PATH_BASIC];
+    /* A fault that outlasts its own check has ruined the device for the rest too. */
+    return error->code == ERROR_NONE && backend->wait(backend, NULL, error);
+}

@@ -1,0 +1,44 @@
+/* A workspace's named tensors: weights, optimizer slots, recurrent state and hyperparameters.
+ * They are kept in Keras's layout; whatever a back end derives from them lasts one step. */
+#ifndef RECURD_ENGINE_VARIABLES_H
+#define RECURD_ENGINE_VARIABLES_H
+
+#include "engine/backend.h"
+#include "engine/graph.h"
+
+#define MAX_VARIABLES 4096
+
+struct variable {
+    char name[MAX_NAME_BYTES + 1];
+    struct shape shape;
+    struct span span;
+};
+
+/* Variables declared together share an arena. They never move. */
+struct variable_group {
+    struct variable_group *next;
+    struct arena arena;
+    size_t count;
+    struct variable variables[];
+};
+
+struct variables {
+    struct backend *backend;
+    struct budget *budget;
+    struct variable_group *groups; /* oldest first */
+    size_t count;
+    struct span halt_flag; /* an int32 that suppresses updates while it is set */
+    struct arena flag_arena;
+};
+
+bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
+                    struct error *error);
+void variables_close(struct variables *variables);
+
+/* Adds all of them, filled with zeros, or none. */
+bool variables_declare(struct variables *variables, const struct input_spec *specs, size_t count,
+                       struct error *error);
+const struct variable *variables_find(const struct variables *variables, const char *name,
+                                      struct error *error);
+
+#endif
