@@ -1,0 +1,291 @@
+#include "server/server.h"
+
+#include <assert.h>
+#include <grpc/byte_buffer.h>
+#include <grpc/byte_buffer_reader.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What gRPC may buffer unread, one message being received, and one being sent or forwarded. */
+#define CALL_CHARGE ((struct charge){USE_CALLS, LOOKAHEAD_BYTES + 2 * MAX_MESSAGE_BYTES, 0})
+#define MIN_STALL_MILLISECONDS 2000
+
+void call_release(struct call *call)
+{
+    if (--call->references > 0)
+        return;
+    struct server *server = call->server;
+    if (call->method && call->method->destroy)
+        call->method->destroy(call);
+    if (call->handle)
+        grpc_call_unref(call->handle);
+    grpc_call_details_destroy(&call->details);
+    grpc_metadata_array_destroy(&call->metadata);
+    ledger_release_all(&server->ledger, &call->account);
+    struct call **link = &server->calls;
+    while (*link != call)
+        link = &(*link)->next;
+    *link = call->next;
+    server->call_count--;
+    free(call);
+}
+
+static void start_batch(struct call *call, const grpc_op *operations, size_t count,
+                        struct event *event, void (*handle)(void *call, bool ok))
+{
+    *event = (struct event){.handle = handle, .owner = call};
+    call->references++;
+    grpc_call_error result = grpc_call_start_batch(call->handle, operations, count, event, NULL);
+    assert(result == GRPC_CALL_OK);
+}
+
+/* Headers go with whatever is sent first. */
+static void start_sending(struct call *call, grpc_op operation, struct event *event,
+                          void (*handle)(void *call, bool ok))
+{
+    grpc_op operations[] = {operation, {.op = GRPC_OP_SEND_INITIAL_METADATA}};
+    start_batch(call, operations, call->headers_sent ? 1 : 2, event, handle);
+    call->headers_sent = true;
+}
+
+static void message_sent(void *owner, bool ok)
+{
+    (void)ok;
+    struct call *call = owner;
+    grpc_byte_buffer_destroy(call->outgoing);
+    call->outgoing = NULL;
+    call->active_at = uv_now(&call->server->loop);
+    if (call->method->sent)
+        call->method->sent(call);
+    call_release(call);
+}
+
+static void send_slice(struct call *call, grpc_slice slice)
+{
+    if (!call->finished) {
+        call->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
+        grpc_op send = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
+        start_sending(call, send, &call->sent, message_sent);
+    }
+    grpc_slice_unref(slice);
+}
+
+static grpc_slice pack_slice(const void *message)
+{
+    grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
+    protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));
+    return slice;
+}
+
+void call_send(struct call *call, const uint8_t *packed, size_t bytes)
+{
+    send_slice(call, grpc_slice_from_copied_buffer((const char *)packed, bytes));
+}
+
+void call_send_message(struct call *call, const void *message)
+{
+    send_slice(call, pack_slice(message));
+}
+
+static void status_sent(void *owner, bool ok)
+{
+    (void)ok;
+    struct call *call = owner;
+    grpc_slice_unref(call->trailer.value);
+    grpc_slice_unref(call->status_text);
+    call_release(call);
+}
+
+static void describe_failure(struct call *call, struct error error)
+{
+    Recurd__V1__ErrorDetail detail = RECURD__V1__ERROR_DETAIL__INIT;
+    detail.statement = error.statement;
+    detail.hint = error.hint;
+    detail.needed_bytes = error.needed_bytes;
+    detail.available_bytes = error.available_bytes;
+    detail.step = error.step;
+    call->trailer.key = grpc_slice_from_static_string("recurd-error-bin");
+    call->trailer.value = pack_slice(&detail);
+    char text[sizeof error.statement + sizeof error.hint + 2];
+    snprintf(text, sizeof text, "%s.%s%s", error.statement, error.hint[0] ? " " : "", error.hint);
+    call->status_text = grpc_slice_from_copied_string(text);
+}
+
+void call_finish(struct call *call, const struct error *error)
+{
+    if (call->finished)
+        return;
+    call->finished = true;
+    if (error)
+        describe_failure(call, *error);
+    grpc_op status = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+                      .data.send_status_from_server = {
+                          .trailing_metadata_count = error ? 1 : 0,
+                          .trailing_metadata = &call->trailer,
+                          .status = error ? (grpc_status_code)error->code : GRPC_STATUS_OK,
+                          .status_details = &call->status_text}};
+    start_sending(call, status, &call->status_sent, status_sent);
+}
+
+void call_respond(struct call *call, const void *message)
+{
+    call_send_message(call, message);
+    call_finish(call, NULL);
+}
+
+bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
+                     const void *payload)
+{
+    struct error error;
+    call->errand.owner = call;
+    if (!supervisor_ask(&call->server->supervisor, &call->errand, lease, packet, payload, &error)) {
+        call_finish(call, &error);
+        return false;
+    }
+    call->references++;
+    return true;
+}
+
+size_t flatten_message(grpc_byte_buffer *message, uint8_t *to)
+{
+    grpc_byte_buffer_reader reader;
+    size_t bytes = 0;
+    if (!grpc_byte_buffer_reader_init(&reader, message))
+        return 0;
+    for (grpc_slice *slice; grpc_byte_buffer_reader_peek(&reader, &slice);) {
+        size_t length = LESSER(GRPC_SLICE_LENGTH(*slice), MAX_MESSAGE_BYTES - bytes);
+        if (length > 0)
+            memcpy(to + bytes, GRPC_SLICE_START_PTR(*slice), length);
+        bytes += length;
+    }
+    grpc_byte_buffer_reader_destroy(&reader);
+    return bytes;
+}
+
+static void start_method(struct call *call, grpc_byte_buffer *message)
+{
+    struct error error;
+    struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
+    uint8_t *packed = call->server->message;
+    size_t bytes = message ? flatten_message(message, packed) : 0;
+    void *request = NULL;
+    if (message)
+        request = message_unpack(call->method->request_type, packed, bytes, &pool, &error);
+    else
+        error_set(&error, ERROR_INVALID, "Send one message of at most 512 KiB.",
+                  "The call ended before its first message");
+    call->started = true;
+    if (request)
+        call->method->start(call, request, packed, bytes);
+    else
+        call_finish(call, &error);
+    pool_clear(&pool);
+}
+
+static void message_received(void *owner, bool ok)
+{
+    struct call *call = owner;
+    grpc_byte_buffer *message = call->incoming;
+    call->incoming = NULL;
+    call->active_at = uv_now(&call->server->loop);
+    if (ok && !call->finished && !call->started)
+        start_method(call, message);
+    else if (ok && !call->finished)
+        call->method->received(call, message);
+    grpc_byte_buffer_destroy(message);
+    call_release(call);
+}
+
+void call_receive(struct call *call)
+{
+    grpc_op receive = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+    start_batch(call, &receive, 1, &call->received, message_received);
+}
+
+static void call_closed(void *owner, bool ok)
+{
+    (void)ok;
+    struct call *call = owner;
+    call->finished = true;
+    if (call->method && call->method->cancelled)
+        call->method->cancelled(call);
+    call_release(call);
+}
+
+static const struct method *find_method(grpc_slice path)
+{
+    static const struct method *const tables[] = {service_methods, train_methods, health_methods};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const struct method *method = tables[i]; method->path; method++)
+            if (grpc_slice_str_cmp(path, method->path) == 0)
+                return method;
+    return NULL;
+}
+
+static bool admit(struct call *call, struct error *error)
+{
+    struct server *server = call->server;
+    grpc_slice path = call->details.method;
+    if (!call->method)
+        return FAIL(error, ERROR_UNIMPLEMENTED, "Check the name, or upgrade the daemon.",
+                    "recurd " RECURD_VERSION " has no method %.*s",
+                    (int)LESSER(GRPC_SLICE_LENGTH(path), 128), GRPC_SLICE_START_PTR(path));
+    if (server->call_count > MAX_CALLS)
+        return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
+                    "The daemon is serving %d calls, which is the limit", MAX_CALLS);
+    return call->method->is_reserved ||
+           ledger_reserve(&server->ledger, &call->account, CALL_CHARGE, error);
+}
+
+static void call_arrived(void *owner, bool ok)
+{
+    struct call *call = owner;
+    if (ok) {
+        call_accept(call->server);
+        call->active_at = uv_now(&call->server->loop);
+        call->method = find_method(call->details.method);
+        call->waits_by_design = false;
+        grpc_op close = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                         .data.recv_close_on_server = {&call->was_cancelled}};
+        start_batch(call, &close, 1, &call->closed, call_closed);
+        struct error error;
+        if (admit(call, &error))
+            call_receive(call);
+        else
+            call_finish(call, &error);
+    }
+    call_release(call);
+}
+
+void call_accept(struct server *server)
+{
+    struct call *call = server->stopping ? NULL : malloc(sizeof *call);
+    server->needs_accept = !call;
+    if (!call)
+        return;
+    *call = (struct call){.server = server,
+                          .accepted = {.handle = call_arrived, .owner = call},
+                          .trailer.value = grpc_empty_slice(),
+                          .status_text = grpc_empty_slice(),
+                          .references = 1,
+                          .waits_by_design = true,
+                          .next = server->calls};
+    server->calls = call;
+    server->call_count++;
+    grpc_call_details_init(&call->details);
+    grpc_metadata_array_init(&call->metadata);
+    grpc_call_error result = grpc_server_request_call(
+        server->listener.server, &call->handle, &call->details, &call->metadata,
+        server->events.queue, server->events.queue, &call->accepted);
+    assert(result == GRPC_CALL_OK);
+}
+
+void calls_cancel_stalled(struct server *server)
+{
+    uint64_t patience = GREATER(server->settings.lease_milliseconds, MIN_STALL_MILLISECONDS);
+    for (struct call *call = server->calls; call; call = call->next)
+        if (!call->waits_by_design && !call->errand.lease &&
+            uv_now(&server->loop) - call->active_at >= patience)
+            grpc_call_cancel_with_status(call->handle, GRPC_STATUS_ABORTED,
+                                         "The call was stalled for longer than a lease.", NULL);
+}

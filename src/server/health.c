@@ -1,0 +1,84 @@
+/* gRPC's standard health service. */
+#include "server/server.h"
+
+#include "grpc/health/v1/health.pb-c.h"
+
+#include <string.h>
+
+#define SERVICE "/grpc.health.v1.Health/"
+#define STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
+
+/* The empty name is the daemon as a whole. */
+static char *const services[] = {"", "recurd.v1.RecurdService"};
+
+static Grpc__Health__V1__HealthCheckResponse health_of(const struct server *server,
+                                                       const char *name)
+{
+    Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
+    response.status = STATUS(SERVICE_UNKNOWN);
+    for (size_t i = 0; i < COUNT_OF(services); i++)
+        if (strcmp(name, services[i]) == 0)
+            response.status = server->stopping ? STATUS(NOT_SERVING) : STATUS(SERVING);
+    return response;
+}
+
+static void check(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+{
+    (void)packed, (void)bytes;
+    const char *name = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
+    Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, name);
+    struct error error;
+    error_set(&error, ERROR_NOT_FOUND, "Ask about \"\" or \"recurd.v1.RecurdService\".",
+              "The daemon has no service \"%.128s\"", name);
+    if (response.status == STATUS(SERVICE_UNKNOWN))
+        call_finish(call, &error);
+    else
+        call_respond(call, &response);
+}
+
+static void list(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+{
+    (void)request, (void)packed, (void)bytes;
+    Grpc__Health__V1__HealthCheckResponse health = health_of(call->server, "");
+    Grpc__Health__V1__HealthListResponse__StatusesEntry entries[COUNT_OF(services)];
+    Grpc__Health__V1__HealthListResponse__StatusesEntry *pointers[COUNT_OF(services)];
+    for (size_t i = 0; i < COUNT_OF(services); i++) {
+        pointers[i] = &entries[i];
+        grpc__health__v1__health_list_response__statuses_entry__init(pointers[i]);
+        entries[i].key = services[i];
+        entries[i].value = &health;
+    }
+    Grpc__Health__V1__HealthListResponse response = GRPC__HEALTH__V1__HEALTH_LIST_RESPONSE__INIT;
+    response.n_statuses = COUNT_OF(services);
+    response.statuses = pointers;
+    call_respond(call, &response);
+}
+
+/* The status changes only once: when the daemon stops. */
+static void end_watch_if_stopping(struct call *call)
+{
+    struct error reason;
+    if (!call->started || call->outgoing || server_is_serving(call->server, &reason))
+        return;
+    Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, "");
+    call_send_message(call, &response);
+    call_finish(call, &reason);
+}
+
+static void watch(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+{
+    (void)packed, (void)bytes;
+    const char *name = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
+    Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, name);
+    call->waits_by_design = true;
+    call_send_message(call, &response);
+}
+
+const struct method health_methods[] = {
+    {SERVICE "Check", &grpc__health__v1__health_check_request__descriptor, check,
+     .is_reserved = true},
+    {SERVICE "List", &grpc__health__v1__health_list_request__descriptor, list, .is_reserved = true},
+    {SERVICE "Watch", &grpc__health__v1__health_check_request__descriptor, watch,
+     .is_reserved = true, .sent = end_watch_if_stopping, .server_stopping = end_watch_if_stopping},
+    {0},
+};

@@ -1,0 +1,172 @@
+#include "base/log.h"
+#include "server/server.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct charge lease_charge = {USE_GRAPHS, sizeof(struct lease), 0};
+
+struct lease *lease_find(struct server *server, struct workspace_id id)
+{
+    struct lease *lease = server->leases;
+    while (lease && strcmp(lease->id.text, id.text) != 0)
+        lease = lease->next;
+    return lease;
+}
+
+void lease_renew(struct server *server, struct lease *lease)
+{
+    lease->renewed_at = uv_now(&server->loop);
+}
+
+static struct lease *add_lease(struct server *server, struct workspace_id id, struct error *error)
+{
+    if (server->lease_count == MAX_WORKSPACES) {
+        error_set(error, ERROR_EXHAUSTED, "Drop models that you no longer need.",
+                  "The daemon has %d workspaces in memory, which is the limit", MAX_WORKSPACES);
+        return NULL;
+    }
+    if (!ledger_reserve(&server->ledger, &server->account, lease_charge, error))
+        return NULL;
+    struct lease *lease = malloc(sizeof *lease);
+    if (!lease) {
+        ledger_release(&server->ledger, &server->account, lease_charge);
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    *lease = (struct lease){.id = id, .renewed_at = uv_now(&server->loop), .next = server->leases};
+    server->leases = lease;
+    server->lease_count++;
+    return lease;
+}
+
+static void remove_lease(struct server *server, struct lease *lease)
+{
+    struct lease **link = &server->leases;
+    while (*link != lease)
+        link = &(*link)->next;
+    *link = lease->next;
+    server->lease_count--;
+    ledger_release(&server->ledger, &server->account, lease_charge);
+    free(lease);
+}
+
+static void remove_if_over(struct server *server, struct lease *lease)
+{
+    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0 &&
+        lease->loss.code == ERROR_NONE)
+        remove_lease(server, lease);
+}
+
+void lease_end_errand(struct server *server, struct lease *lease)
+{
+    lease->errands--;
+    remove_if_over(server, lease);
+}
+
+struct lease *lease_create(struct server *server, struct error *error)
+{
+    uint8_t random[WORKSPACE_ID_DIGITS / 2];
+    int status = uv_random(NULL, NULL, random, sizeof random, 0, NULL);
+    if (status != 0) {
+        error_set(error, ERROR_INTERNAL, NULL, "Cannot draw a random id: %s", uv_strerror(status));
+        return NULL;
+    }
+    struct workspace_id id = {""};
+    for (size_t i = 0; i < sizeof random; i++)
+        text_append(id.text, sizeof id.text, "%02x", random[i]);
+    return add_lease(server, id, error);
+}
+
+/* Sets `*lease` to NULL if the workspace is parked. */
+static bool renew(struct server *server, const char *text, struct workspace_id *id,
+                  struct lease **lease, struct error *error)
+{
+    bool well_formed = workspace_id_parse(id, text, "");
+    *lease = well_formed ? lease_find(server, *id) : NULL;
+    if (*lease)
+        lease_renew(server, *lease);
+    return *lease || (well_formed && store_touch(&server->store, *id)) ||
+           FAIL(error, ERROR_NOT_FOUND,
+                "It was deleted, outlived --retention, or was lost before any snapshot. Build the "
+                "model again.",
+                "The daemon has no workspace \"%.40s\"", text);
+}
+
+bool lease_extend(struct server *server, const char *id_text, struct error *error)
+{
+    struct workspace_id id;
+    struct lease *lease;
+    return renew(server, id_text, &id, &lease, error);
+}
+
+struct lease *lease_take(struct server *server, const char *id_text, bool for_deletion,
+                         struct error *error)
+{
+    struct workspace_id id;
+    struct lease *lease;
+    if (!renew(server, id_text, &id, &lease, error))
+        return NULL;
+    if (!lease)
+        return add_lease(server, id, error);
+    struct error loss = lease->loss;
+    lease->loss.code = ERROR_NONE;
+    if (loss.code == ERROR_NONE || for_deletion)
+        return lease;
+    *error = loss;
+    remove_if_over(server, lease);
+    return NULL;
+}
+
+/* A workspace that cannot be written stays in memory, and is tried again a lease later. */
+static void parking_ended(void *owner, const struct error *error, const uint8_t *response,
+                          size_t bytes)
+{
+    (void)owner, (void)response, (void)bytes;
+    if (error)
+        log_error(LOG_ERROR, error);
+}
+
+void leases_park_lapsed(struct server *server)
+{
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        uint64_t unused_for = uv_now(&server->loop) - lease->renewed_at;
+        if (lease->loss.code != ERROR_NONE) {
+            if (unused_for >= server->settings.retention_milliseconds)
+                remove_lease(server, lease);
+        } else if (unused_for >= server->settings.lease_milliseconds && !lease->parking.lease) {
+            struct error ignored;
+            lease->parking.on_end = parking_ended;
+            supervisor_ask(&server->supervisor, &lease->parking, lease,
+                           (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL, &ignored);
+        }
+    }
+}
+
+static bool is_leased(void *server, struct workspace_id id)
+{
+    return lease_find(server, id) != NULL;
+}
+
+void leases_expire_snapshots(struct server *server)
+{
+    store_expire(&server->store, is_leased, server);
+}
+
+void leases_lose_worker(struct server *server, const struct error *cause)
+{
+    for (struct lease *lease = server->leases; lease; lease = lease->next) {
+        /* A client whose call is under way hears of it from that call. */
+        bool is_told = lease->errands > (lease->parking.lease != NULL);
+        if (!is_told && account_host_bytes(&lease->account) > 0)
+            lease->loss = *cause;
+        ledger_release_all(&server->ledger, &lease->account);
+    }
+}
+
+void leases_close(struct server *server)
+{
+    while (server->leases)
+        remove_lease(server, server->leases);
+}

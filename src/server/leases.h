@@ -1,0 +1,39 @@
+/* The workspaces that a worker holds, or is about to. A parked one has no lease: only its file. */
+#ifndef RECURD_SERVER_LEASES_H
+#define RECURD_SERVER_LEASES_H
+
+#include "server/supervisor.h"
+
+#define MAX_WORKSPACES 4096
+
+/* It ends when it has no errand, the worker holds nothing for it, and there is no loss to report.
+ */
+struct lease {
+    struct workspace_id id;
+    struct account account;
+    uint64_t renewed_at; /* the loop's milliseconds */
+    int errands;
+    struct errand parking;
+    struct error loss; /* the worker died with it, and its owner has not been told */
+    struct lease *next;
+};
+
+/* Pass the lease from either of these to supervisor_ask at once. */
+struct lease *lease_create(struct server *server, struct error *error);
+/* Unless the workspace is about to be deleted, this is where a loss is reported. */
+struct lease *lease_take(struct server *server, const char *id_text, bool for_deletion,
+                         struct error *error);
+
+/* Renews a lease, or the retention of a parked workspace. */
+bool lease_extend(struct server *server, const char *id_text, struct error *error);
+
+struct lease *lease_find(struct server *server, struct workspace_id id);
+void lease_renew(struct server *server, struct lease *lease);
+void lease_end_errand(struct server *server, struct lease *lease);
+
+void leases_park_lapsed(struct server *server);
+void leases_expire_snapshots(struct server *server);
+void leases_lose_worker(struct server *server, const struct error *cause);
+void leases_close(struct server *server);
+
+#endif

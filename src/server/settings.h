@@ -1,0 +1,22 @@
+/* The flags of `recurd serve`. */
+#ifndef RECURD_SERVER_SETTINGS_H
+#define RECURD_SERVER_SETTINGS_H
+
+#include "wire/channel.h"
+
+#include <stdio.h>
+
+struct settings {
+    const char *listen, *state_directory; /* NULL for the default */
+    const char *device;                   /* as given */
+    uint64_t host_memory, device_memory;  /* 0 for the default */
+    uint64_t lease_milliseconds, retention_milliseconds;
+    bool without_auth, is_private, wants_help;
+    struct worker_settings worker;
+};
+
+/* The settings point into the arguments. */
+bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error);
+void settings_print_help(FILE *to);
+
+#endif

@@ -1,0 +1,142 @@
+#include "server/store.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool workspace_id_parse(struct workspace_id *id, const char *text, const char *suffix)
+{
+    if (strspn(text, "0123456789abcdef") != WORKSPACE_ID_DIGITS ||
+        strcmp(text + WORKSPACE_ID_DIGITS, suffix) != 0)
+        return false;
+    text_copy(id->text, sizeof id->text, text);
+    return true;
+}
+
+bool make_directories(const char *path, struct error *error)
+{
+    char part[PATH_MAX];
+    for (size_t length = 1; length <= strlen(path) && length < sizeof part; length++) {
+        if (path[length] != '/' && path[length] != '\0')
+            continue;
+        text_copy(part, length + 1, path);
+        if (mkdir(part, 0700) != 0 && errno != EEXIST)
+            return FAIL(error, ERROR_PRECONDITION, "Choose a place that you can write to.",
+                        "Cannot create the directory %s: %s", part, strerror(errno));
+    }
+    return true;
+}
+
+static bool choose_directory(struct store *store, struct error *error)
+{
+    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    const char *base = store->settings->state_directory, *below = "";
+    if (!base && state && *state) {
+        base = state;
+        below = "/recurd";
+    } else if (!base && home && *home) {
+        base = home;
+        below = "/.local/state/recurd";
+    }
+    return (base && text_append(store->directory, sizeof store->directory, "%s%s", base, below)) ||
+           FAIL(error, ERROR_PRECONDITION, "Name one with --state-dir.", "%s",
+                base ? "The state directory's path is too long"
+                     : "There is no state directory, because HOME is not set");
+}
+
+static void lock_path(const struct store *store, char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/lock", store->directory);
+}
+
+static bool take_lock(struct store *store, struct error *error)
+{
+    char path[PATH_MAX];
+    lock_path(store, path);
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) {
+        store->lock = lock;
+        return true;
+    }
+    error_set(error, ERROR_PRECONDITION, "Give this daemon another with --state-dir.",
+              "Cannot lock the state directory %s: %s", store->directory,
+              errno == EWOULDBLOCK ? "another recurd is using it" : strerror(errno));
+    if (lock >= 0)
+        close(lock);
+    return false;
+}
+
+/* Only files that are named as ours are ever deleted. */
+static void remove_files(const struct store *store, const char *suffix, double least_age_seconds,
+                         bool (*is_in_use)(void *context, struct workspace_id id), void *context)
+{
+    DIR *directory = opendir(store->settings->worker.snapshot_directory);
+    if (!directory)
+        return;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    for (struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
+        struct workspace_id id;
+        struct stat status;
+        if (!workspace_id_parse(&id, entry->d_name, suffix) ||
+            (is_in_use && is_in_use(context, id)) ||
+            fstatat(dirfd(directory), entry->d_name, &status, 0) != 0)
+            continue;
+        double age = (double)(now.tv_sec - status.st_mtim.tv_sec) +
+                     (double)(now.tv_nsec - status.st_mtim.tv_nsec) / 1e9;
+        if (least_age_seconds == 0 || age >= least_age_seconds)
+            unlinkat(dirfd(directory), entry->d_name, 0);
+    }
+    closedir(directory);
+}
+
+bool store_open(struct store *store, struct settings *settings, struct error *error)
+{
+    *store = (struct store){.settings = settings, .lock = -1};
+    char *snapshots = settings->worker.snapshot_directory;
+    if (!choose_directory(store, error))
+        return false;
+    snprintf(snapshots, sizeof settings->worker.snapshot_directory, "%s/workspaces",
+             store->directory);
+    if (settings->is_private && access(snapshots, F_OK) == 0)
+        return FAIL(error, ERROR_PRECONDITION, "Give it a new, empty directory.",
+                    "%s already holds a daemon's state, which --private would remove",
+                    store->directory);
+    if (!make_directories(snapshots, error) || !take_lock(store, error))
+        return false;
+    remove_files(store, SNAPSHOT_SUFFIX ".partial", 0, NULL, NULL);
+    return true;
+}
+
+void store_close(struct store *store)
+{
+    if (store->lock < 0)
+        return;
+    if (store->settings->is_private) {
+        char path[PATH_MAX];
+        lock_path(store, path);
+        remove_files(store, SNAPSHOT_SUFFIX, 0, NULL, NULL);
+        remove_files(store, SNAPSHOT_SUFFIX ".partial", 0, NULL, NULL);
+        rmdir(store->settings->worker.snapshot_directory);
+        unlink(path);
+        rmdir(store->directory);
+    }
+    close(store->lock);
+}
+
+bool store_touch(const struct store *store, struct workspace_id id)
+{
+    return utimensat(AT_FDCWD, snapshot_path(&store->settings->worker, id).text, NULL, 0) == 0;
+}
+
+void store_expire(const struct store *store,
+                  bool (*is_in_use)(void *context, struct workspace_id id), void *context)
+{
+    remove_files(store, SNAPSHOT_SUFFIX, (double)store->settings->retention_milliseconds / 1000,
+                 is_in_use, context);
+}

@@ -1,0 +1,143 @@
+/* Train: moves messages between gRPC and the stream's slots. Only the first is unpacked here. */
+#include "server/server.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A stream takes more than the fewest slots only while they are this small a part of what is free.
+ */
+#define SHARE_OF_FREE_MEMORY 8
+
+static void tell_worker(struct call *call, struct packet packet)
+{
+    if (call->errand.lease)
+        supervisor_tell(&call->server->supervisor, &call->errand, packet);
+}
+
+static void send_next(struct call *call)
+{
+    struct relay *relay = &call->relay;
+    if (call->outgoing)
+        return;
+    if (relay->replies_sent < relay->replies_filled)
+        call_send(call, slots_reply(&relay->slots, relay->replies_sent),
+                  relay->reply_bytes[relay->replies_sent % REPLY_SLOTS]);
+    else if (relay->worker_done)
+        call_finish(call, relay->outcome.code == ERROR_NONE ? NULL : &relay->outcome);
+}
+
+static void reply_filled(void *owner, const struct packet *packet)
+{
+    struct call *call = owner;
+    call->relay.taken = packet->requests_taken;
+    call->relay.reply_bytes[call->relay.replies_filled++ % REPLY_SLOTS] = packet->slot_bytes;
+    send_next(call);
+}
+
+static void reply_sent(struct call *call)
+{
+    call->relay.replies_sent++;
+    tell_worker(call, (struct packet){.kind = PACKET_SLOT_FREED});
+    send_next(call);
+}
+
+static void worker_done(void *owner, const struct error *error, const uint8_t *response,
+                        size_t bytes)
+{
+    (void)response, (void)bytes;
+    struct call *call = owner;
+    call->relay.worker_done = true;
+    if (error && call->relay.outcome.code == ERROR_NONE)
+        call->relay.outcome = *error;
+    send_next(call);
+    call_release(call);
+}
+
+static void cancel(struct call *call)
+{
+    tell_worker(call, (struct packet){.kind = PACKET_CANCEL_STREAM});
+}
+
+static void slot_filled(struct call *call, size_t bytes)
+{
+    call->relay.received++;
+    lease_renew(call->server, call->errand.lease);
+    tell_worker(call, (struct packet){PACKET_SLOT_FILLED, .slot_bytes = (uint32_t)bytes});
+    call_receive(call);
+}
+
+static void request_received(struct call *call, grpc_byte_buffer *message)
+{
+    struct relay *relay = &call->relay;
+    if (relay->worker_done)
+        return;
+    uint64_t credit = relay->taken + relay->slots.request_slots;
+    if (!message) {
+        tell_worker(call, (struct packet){.kind = PACKET_END_STREAM});
+    } else if (relay->received < credit) {
+        slot_filled(call, flatten_message(message, slots_request(&relay->slots, relay->received)));
+    } else {
+        error_set(&relay->outcome, ERROR_EXHAUSTED, "Wait for TrainResponse.credit to rise.",
+                  "The client sent message %" PRIu64 " with credit for %" PRIu64,
+                  relay->received + 1, credit);
+        cancel(call);
+    }
+}
+
+static bool take_slots(struct call *call, struct error *error)
+{
+    struct server *server = call->server;
+    struct supervisor *supervisor = &server->supervisor;
+    uint32_t lane = 0, count = MAX_REQUEST_SLOTS;
+    while (lane < MAX_STREAMS && supervisor->lane_taken[lane])
+        lane++;
+    if (lane == MAX_STREAMS)
+        return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
+                    "The daemon has %d streams open, which is the limit", MAX_STREAMS);
+    uint64_t free_bytes = server->ledger.host_limit - account_host_bytes(&server->ledger.total);
+    while (count > MIN_REQUEST_SLOTS && slots_bytes(count) > free_bytes / SHARE_OF_FREE_MEMORY)
+        count--;
+    if (!ledger_reserve(&server->ledger, &call->account,
+                        (struct charge){USE_SLOTS, slots_bytes(count), 0}, error) ||
+        !slots_map(&call->relay.slots, supervisor->slots_file, lane, count, error))
+        return false;
+    return supervisor->lane_taken[lane] = true;
+}
+
+static void return_slots(struct call *call)
+{
+    struct slots *slots = &call->relay.slots;
+    if (!slots->memory)
+        return;
+    slots_unmap(slots);
+    slots_discard(call->server->supervisor.slots_file, slots->lane);
+    call->server->supervisor.lane_taken[slots->lane] = false;
+}
+
+static void open_stream(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+{
+    const char *id = ((const Recurd__V1__TrainRequest *)request)->workspace_id;
+    const struct slots *slots = &call->relay.slots;
+    struct error error;
+    struct lease *lease =
+        take_slots(call, &error) ? lease_take(call->server, id, false, &error) : NULL;
+    if (!lease) {
+        call_finish(call, &error);
+        return;
+    }
+    call->errand.on_slot_filled = reply_filled;
+    call->errand.on_end = worker_done;
+    struct packet open = {PACKET_OPEN_STREAM, .lane = slots->lane,
+                          .request_slots = slots->request_slots};
+    if (call_ask_worker(call, lease, open, NULL)) {
+        memcpy(slots_request(slots, 0), packed, bytes);
+        slot_filled(call, bytes);
+    }
+}
+
+const struct method train_methods[] = {
+    {"/recurd.v1.RecurdService/Train", &recurd__v1__train_request__descriptor, open_stream,
+     .received = request_received, .sent = reply_sent, .cancelled = cancel,
+     .destroy = return_slots},
+    {0},
+};

@@ -1,0 +1,96 @@
+/* What the server and a worker say to each other. They are the same binary, so plain structures
+ * serve. A worker is started as `recurd worker` with these descriptors open. */
+#ifndef RECURD_WIRE_CHANNEL_H
+#define RECURD_WIRE_CHANNEL_H
+
+#include "engine/backend.h"
+#include "memory/slots.h"
+
+#include <limits.h>
+
+#define CONTROL_DESCRIPTOR 3 /* packets in both directions */
+#define LEDGER_DESCRIPTOR 4  /* the worker's reservations, each answered at once */
+#define SLOTS_DESCRIPTOR 5
+#define LOCK_DESCRIPTOR 6 /* of the state directory; only held */
+
+#define WORKSPACE_ID_DIGITS 32
+#define SNAPSHOT_SUFFIX ".safetensors"
+
+struct workspace_id {
+    char text[WORKSPACE_ID_DIGITS + 1];
+};
+
+enum packet_kind {
+    /* To the worker, which takes them in order. A workspace that is not in its memory is read from
+     * its snapshot. Each of the first group is answered by one PACKET_REPLY or PACKET_FAILURE; the
+     * payload is the client's request. */
+    PACKET_CREATE_WORKSPACE,
+    PACKET_DELETE_WORKSPACE,
+    PACKET_PARK_WORKSPACE,
+    PACKET_CREATE_VARIABLES,
+    PACKET_CREATE_GRAPH,
+    PACKET_DELETE_GRAPH,
+    PACKET_PREDICT,
+    PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
+
+    PACKET_START,         /* first of all; payload: worker_settings */
+    PACKET_STOP,          /* park every workspace, or drop it if `discard`, and exit */
+    PACKET_SLOT_FILLED,   /* both ways: the next slot holds a message of `slot_bytes` */
+    PACKET_SLOT_FREED,    /* the oldest reply has been sent */
+    PACKET_END_STREAM,    /* the client has sent its last message */
+    PACKET_CANCEL_STREAM, /* nobody is listening any more */
+
+    /* To the server. A worker that cannot start sends PACKET_FAILURE for call 0. */
+    PACKET_READY,   /* payload: device_report */
+    PACKET_REPLY,   /* payload: the response, if the call has one */
+    PACKET_FAILURE, /* payload: error */
+
+    /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own. */
+    PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
+    PACKET_RELEASE,
+};
+
+struct packet {
+    enum packet_kind kind;
+    uint32_t payload_bytes; /* at most MAX_MESSAGE_BYTES; they follow */
+    uint64_t call;
+    uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
+    uint32_t slot_bytes, lane, request_slots;
+    bool discard;
+    struct workspace_id workspace;
+};
+
+enum device_kind {
+    DEVICE_AUTO,
+    DEVICE_CPU,
+    DEVICE_CUDA,
+};
+
+struct worker_settings {
+    enum device_kind device;
+    int ordinal, threads;
+    char snapshot_directory[PATH_MAX - 64];
+};
+
+struct device_report {
+    char name[sizeof((struct backend *)0)->name];
+    char description[sizeof((struct backend *)0)->description];
+    uint64_t usable_bytes; /* 0 if the device's memory is the host's */
+    uint32_t warning_count;
+    char warnings[PATH_COUNT][1024];
+};
+
+struct snapshot_path {
+    char text[PATH_MAX];
+};
+
+static inline struct snapshot_path snapshot_path(const struct worker_settings *settings,
+                                                 struct workspace_id id)
+{
+    struct snapshot_path path = {""};
+    text_append(path.text, sizeof path.text, "%s/%s" SNAPSHOT_SUFFIX, settings->snapshot_directory,
+                id.text);
+    return path;
+}
+
+#endif

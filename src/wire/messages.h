@@ -1,0 +1,26 @@
+/* Protocol messages, as the server and the workers both read and write them. */
+#ifndef RECURD_WIRE_MESSAGES_H
+#define RECURD_WIRE_MESSAGES_H
+
+#include "memory/pool.h"
+#include "wire/channel.h"
+
+#include "recurd/v1/service.pb-c.h"
+
+/* What unpacking one message may take: a few bytes on the wire can ask for a hundred. */
+#define UNPACKED_CALL_BYTES (6 * MIB)
+#define UNPACKED_STREAM_BYTES (MAX_MESSAGE_BYTES + 768 * KIB)
+
+/* The message lives in `pool`, whose limit bounds it. */
+void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t bytes,
+                     struct pool *pool, struct error *error);
+
+/* Points into itself and into the report. */
+struct device_message {
+    Recurd__V1__Device device;
+    char *warnings[PATH_COUNT];
+};
+
+void device_message_fill(struct device_message *message, struct device_report *report);
+
+#endif

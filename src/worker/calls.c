@@ -1,0 +1,214 @@
+/* The calls that take one request and give one response. Each runs to its end between two steps. */
+#include "worker/decode.h"
+#include "worker/stream.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Room in a response for each output's type and framing. */
+#define OUTPUT_OVERHEAD_BYTES 64
+
+struct call {
+    struct worker *worker;
+    struct resident *resident;
+    struct pool pool;
+    size_t response_bytes;
+    struct error error;
+};
+
+static bool respond(struct call *call, const void *message)
+{
+    call->response_bytes = protobuf_c_message_pack(message, call->worker->response);
+    return true;
+}
+
+static bool create_variables(struct call *call, const void *message)
+{
+    const Recurd__V1__CreateVariablesRequest *request = message;
+    struct input_spec *specs = decode_declarations(request->variables, request->n_variables, false,
+                                                   &call->pool, &call->error);
+    return specs && variables_declare(&call->resident->workspace->variables, specs,
+                                      request->n_variables, &call->error);
+}
+
+static bool check_fixed_shapes(struct workspace *workspace, const struct graph *graph, uint32_t id,
+                               struct error *error)
+{
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        shapes[i] = graph->nodes[i].input_shape;
+        for (int axis = 0; axis < shapes[i].rank; axis++)
+            if (shapes[i].dims[axis] == FREE_AXIS)
+                return true;
+    }
+    struct plan *plan = workspace_take_plan(workspace, id, shapes, graph->input_count, error);
+    workspace_return_plan(workspace, plan);
+    return plan != NULL;
+}
+
+static bool create_graph(struct call *call, const void *message)
+{
+    const Recurd__V1__Graph *given = ((const Recurd__V1__CreateGraphRequest *)message)->graph;
+    struct workspace *workspace = call->resident->workspace;
+    size_t bytes = given ? recurd__v1__graph__get_packed_size(given) : 0;
+    if (!given || bytes > MAX_MESSAGE_BYTES)
+        return FAIL(&call->error, ERROR_INVALID, "Set CreateGraphRequest.graph.",
+                    "The request holds no graph of at most %s", text_bytes(MAX_MESSAGE_BYTES).text);
+    /* The packed form is what snapshots keep, so it is also what is decoded. */
+    uint8_t *source = call->worker->response;
+    recurd__v1__graph__pack(given, source);
+    pool_clear(&call->pool);
+    Recurd__V1__CreateGraphResponse response = RECURD__V1__CREATE_GRAPH_RESPONSE__INIT;
+    uint32_t id = response.graph_id = workspace->last_graph_id + 1;
+    struct graph *graph = decode_graph(source, bytes, &call->error);
+    if (!graph || !workspace_add_graph(workspace, id, graph, source, bytes, &call->error))
+        return false;
+    if (check_fixed_shapes(workspace, graph, id, &call->error))
+        return respond(call, &response);
+    workspace_delete_graph(workspace, id, &call->error);
+    return false;
+}
+
+static bool delete_graph(struct call *call, const void *message)
+{
+    const Recurd__V1__DeleteGraphRequest *request = message;
+    return workspace_delete_graph(call->resident->workspace, request->graph_id, &call->error);
+}
+
+static bool respond_with_outputs(struct call *call, const struct program *program)
+{
+    struct output {
+        Recurd__V1__Tensor tensor;
+        struct type_message type;
+    } *outputs = decode_array(&call->pool, program->output_count, sizeof *outputs, &call->error);
+    if (!outputs)
+        return false;
+    Recurd__V1__Tensor *tensors[MAX_GRAPH_OUTPUTS];
+    uint8_t *data = call->resident->predict_frame.outputs;
+    for (uint32_t i = 0; i < program->output_count; i++) {
+        tensors[i] = &outputs[i].tensor;
+        recurd__v1__tensor__init(tensors[i]);
+        tensors[i]->type = encode_shape(&outputs[i].type, program->outputs[i]->shape);
+        tensors[i]->data = (ProtobufCBinaryData){shape_bytes(program->outputs[i]->shape), data};
+        data += tensors[i]->data.len;
+    }
+    Recurd__V1__PredictResponse response = RECURD__V1__PREDICT_RESPONSE__INIT;
+    response.n_outputs = program->output_count;
+    response.outputs = tensors;
+    return respond(call, &response);
+}
+
+static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *request,
+                           const struct plan *plan)
+{
+    const struct program *program = plan->program;
+    struct workspace *workspace = call->resident->workspace;
+    struct frame *frame = &call->resident->predict_frame;
+    size_t bytes = program_output_bytes(program, EXTENT_WHOLE);
+    if (program->trains)
+        return FAIL(&call->error, ERROR_INVALID, "Run it with \"train\" on the stream.",
+                    "Predict cannot run a graph that holds an optimizer");
+    if (bytes + (size_t)program->output_count * OUTPUT_OVERHEAD_BYTES > MAX_MESSAGE_BYTES)
+        return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
+                    "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
+                    text_bytes(MAX_MESSAGE_BYTES).text);
+    if (!frame_fit(frame, program, &call->error))
+        return false;
+    for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
+        frame_fill(frame, program, offset, request->inputs[i]->data.data,
+                   request->inputs[i]->data.len);
+    /* Steps in flight could set the halt flag under it. */
+    if (call->resident->stream)
+        stream_settle(call->resident->stream);
+    if (!workspace_submit(workspace, plan, frame, &call->error) || !frame_wait(frame, &call->error))
+        return false;
+    if (*frame->halted)
+        return workspace_clear_halt(workspace, &call->error) &&
+               FAIL(&call->error, ERROR_NOT_FINITE, "Scale the inputs.",
+                    "A loss or a gradient is not finite");
+    return respond_with_outputs(call, program);
+}
+
+static bool predict(struct call *call, const void *message)
+{
+    const Recurd__V1__PredictRequest *request = message;
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    for (size_t i = 0; i < LESSER(request->n_inputs, MAX_GRAPH_INPUTS); i++) {
+        const Recurd__V1__Tensor *input = request->inputs[i];
+        if (!decode_shape(input->type, false, &shapes[i], &call->error))
+            return false;
+        if (input->data.len != shape_bytes(shapes[i]))
+            return FAIL(&call->error, ERROR_INVALID, "Send 4 bytes for each element.",
+                        "Input %zu is %s: shape %s takes %zu bytes, but it has %zu", i,
+                        input->data.len < shape_bytes(shapes[i]) ? "truncated" : "too long",
+                        shape_text(shapes[i]).text, shape_bytes(shapes[i]), input->data.len);
+    }
+    struct workspace *workspace = call->resident->workspace;
+    struct plan *plan =
+        workspace_take_plan(workspace, request->graph_id, shapes, request->n_inputs, &call->error);
+    bool ok = plan && run_prediction(call, request, plan);
+    workspace_return_plan(workspace, plan);
+    return ok;
+}
+
+static bool delete_workspace(struct call *call, struct workspace_id id)
+{
+    struct error reason;
+    error_set(&reason, ERROR_ABORTED, NULL, "The workspace was deleted");
+    struct resident *resident = resident_find(call->worker, id);
+    if (resident)
+        resident_drop(call->worker, resident, &reason);
+    struct snapshot_path path = snapshot_path(&call->worker->settings, id);
+    return unlink(path.text) == 0 || errno == ENOENT ||
+           FAIL(&call->error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
+                "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
+}
+
+static bool park_workspace(struct call *call, struct workspace_id id)
+{
+    struct error reason;
+    error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
+              "The workspace's lease lapsed, and it was parked");
+    struct resident *resident = resident_find(call->worker, id);
+    return !resident || resident_park(call->worker, resident, &reason, &call->error);
+}
+
+static bool dispatch(struct call *call, const struct packet *packet)
+{
+    static const struct {
+        const ProtobufCMessageDescriptor *type;
+        bool (*handle)(struct call *call, const void *request);
+    } handlers[] = {
+        [PACKET_CREATE_VARIABLES] = {&recurd__v1__create_variables_request__descriptor,
+                                     create_variables},
+        [PACKET_CREATE_GRAPH] = {&recurd__v1__create_graph_request__descriptor, create_graph},
+        [PACKET_DELETE_GRAPH] = {&recurd__v1__delete_graph_request__descriptor, delete_graph},
+        [PACKET_PREDICT] = {&recurd__v1__predict_request__descriptor, predict},
+    };
+    if (packet->kind == PACKET_CREATE_WORKSPACE)
+        return resident_create(call->worker, packet->workspace, &call->error) != NULL;
+    if (packet->kind == PACKET_DELETE_WORKSPACE)
+        return delete_workspace(call, packet->workspace);
+    if (packet->kind == PACKET_PARK_WORKSPACE)
+        return park_workspace(call, packet->workspace);
+    call->resident = resident_fetch(call->worker, packet->workspace, &call->error);
+    if (!call->resident)
+        return false;
+    void *request = message_unpack(handlers[packet->kind].type, call->worker->request,
+                                   packet->payload_bytes, &call->pool, &call->error);
+    return request && handlers[packet->kind].handle(call, request);
+}
+
+void answer_call(struct worker *worker, const struct packet *packet)
+{
+    struct call call = {.worker = worker, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
+    bool ok = dispatch(&call, packet);
+    pool_clear(&call.pool);
+    if (ok)
+        send_packet(
+            (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},
+            worker->response);
+    else
+        send_failure(packet->call, &call.error);
+}

@@ -1,0 +1,65 @@
+/* Applies a stream's commands to its workspace. Every command is a number of steps, each of which
+ * takes so many bytes and gives so many; several steps may be in flight on the device. */
+#ifndef RECURD_WORKER_COMMANDS_H
+#define RECURD_WORKER_COMMANDS_H
+
+#include "worker/replies.h"
+#include "worker/worker.h"
+
+/* A step that has been started, and whose outputs have not all gone into replies. */
+struct flight {
+    struct frame frame;
+    uint64_t sequence;
+    uint64_t result_sequence; /* its command's first step that was not skipped */
+    enum extent extent;
+    bool trains;
+    bool announced; /* its command's first Result has been begun */
+    size_t output_bytes, emitted_bytes;
+};
+
+struct command {
+    Recurd__V1__Command__ActionCase action;
+    uint64_t sequence; /* of its next step */
+    uint64_t result_sequence, held;
+    uint32_t steps, steps_left;
+    size_t input_bytes, filled_bytes; /* of one step */
+    bool drop;
+};
+
+struct runner {
+    struct worker *worker;
+    struct resident *resident;
+    struct command command;
+    uint64_t next_sequence; /* the first that is neither applied nor in flight */
+    struct plan *plan;      /* of every step in flight */
+    /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
+     */
+    uint64_t submitted, settled, emitted;
+    struct flight flights[MAX_STEPS_IN_FLIGHT];
+    /* The variables that the command names, and their contents. */
+    size_t variable_count, transfer_bytes;
+    const struct variable **variables;
+    uint8_t *contents;
+    struct error failure; /* once set, nothing more is applied */
+};
+
+enum progress {
+    PROGRESS_MADE,
+    PROGRESS_STEP,       /* a step was started: let another stream have its turn */
+    PROGRESS_NEEDS_DATA, /* or a command */
+    PROGRESS_NEEDS_ROOM, /* for results: send the replies */
+};
+
+void runner_open(struct runner *runner, struct worker *worker, struct resident *resident);
+void runner_close(struct runner *runner);
+
+/* Does one piece of work on `message`, of which it clears the action and advances the data as it
+ * takes them. With no message, it finishes what it can. */
+enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message,
+                             struct replies *replies);
+/* Waits for the steps in flight. */
+void runner_settle(struct runner *runner);
+/* Fails unless the last command was given all its data. */
+void runner_expect_complete(struct runner *runner);
+
+#endif

@@ -1,0 +1,64 @@
+/* The worker's end of the channel. It blocks: the server always reads, and answers at once. */
+#include "base/io.h"
+#include "worker/worker.h"
+
+#include <poll.h>
+
+static bool write_packet(int descriptor, const struct packet *packet, const void *payload)
+{
+    return write_all(descriptor, packet, sizeof *packet) &&
+           write_all(descriptor, payload, packet->payload_bytes);
+}
+
+void send_packet(struct packet packet, const void *payload)
+{
+    write_packet(CONTROL_DESCRIPTOR, &packet, payload);
+}
+
+void send_failure(uint64_t call, const struct error *error)
+{
+    send_packet((struct packet){PACKET_FAILURE, sizeof *error, .call = call}, error);
+}
+
+bool packet_is_waiting(void)
+{
+    return poll(&(struct pollfd){.fd = CONTROL_DESCRIPTOR, .events = POLLIN}, 1, 0) > 0;
+}
+
+bool receive_packet(struct packet *packet, uint8_t *payload)
+{
+    return read_all(CONTROL_DESCRIPTOR, packet, sizeof *packet) &&
+           packet->payload_bytes <= MAX_MESSAGE_BYTES &&
+           read_all(CONTROL_DESCRIPTOR, payload, packet->payload_bytes);
+}
+
+/* Releases are answered too, so that the ledger is up to date before any reply is sent. */
+static bool ask_ledger(struct budget *budget, enum packet_kind kind, struct charge charge,
+                       struct error *answer)
+{
+    struct packet packet = {kind, sizeof charge, .workspace = ((struct remote_budget *)budget)->id};
+    if (!write_packet(LEDGER_DESCRIPTOR, &packet, &charge) ||
+        !read_all(LEDGER_DESCRIPTOR, answer, sizeof *answer))
+        return FAIL(answer, ERROR_UNAVAILABLE, NULL, "The server has gone");
+    return answer->code == ERROR_NONE;
+}
+
+static bool reserve(struct budget *budget, struct charge charge, struct error *error)
+{
+    struct error answer;
+    if (ask_ledger(budget, PACKET_RESERVE, charge, &answer))
+        return true;
+    *error = answer;
+    return false;
+}
+
+static void release(struct budget *budget, struct charge charge)
+{
+    struct error answer;
+    ask_ledger(budget, PACKET_RELEASE, charge, &answer);
+}
+
+struct remote_budget remote_budget(struct workspace_id id)
+{
+    return (struct remote_budget){{reserve, release}, id};
+}

@@ -1,0 +1,86 @@
+/* Workspaces coming into memory and leaving it. */
+#include "engine/snapshot.h"
+#include "worker/decode.h"
+#include "worker/stream.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct resident *resident_create(struct worker *worker, struct workspace_id id, struct error *error)
+{
+    struct resident *resident = calloc(1, sizeof *resident);
+    if (!resident) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    resident->budget = remote_budget(id);
+    resident->predict_frame = frame_empty(worker->backend, &resident->budget.budget);
+    resident->workspace = workspace_create(worker->backend, &resident->budget.budget, error);
+    if (!resident->workspace) {
+        free(resident);
+        return NULL;
+    }
+    resident->next = worker->residents;
+    worker->residents = resident;
+    return resident;
+}
+
+struct resident *resident_find(struct worker *worker, struct workspace_id id)
+{
+    struct resident *resident = worker->residents;
+    while (resident && strcmp(resident->budget.id.text, id.text) != 0)
+        resident = resident->next;
+    return resident;
+}
+
+struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error)
+{
+    struct resident *resident = resident_find(worker, id);
+    if (resident)
+        return resident;
+    resident = resident_create(worker, id, error);
+    if (!resident)
+        return NULL;
+    if (!snapshot_read(resident->workspace, snapshot_path(&worker->settings, id).text, decode_graph,
+                       error)) {
+        resident_drop(worker, resident, error);
+        return NULL;
+    }
+    resident->durable = resident->workspace->applied;
+    return resident;
+}
+
+bool resident_save(struct worker *worker, struct resident *resident, struct error *error)
+{
+    if (!snapshot_write(resident->workspace,
+                        snapshot_path(&worker->settings, resident->budget.id).text, error))
+        return false;
+    resident->durable = resident->workspace->applied;
+    return true;
+}
+
+bool resident_park(struct worker *worker, struct resident *resident, const struct error *reason,
+                   struct error *error)
+{
+    if (resident->stream)
+        stream_abort(resident->stream, reason);
+    if (!resident_save(worker, resident, error))
+        return false;
+    resident_drop(worker, resident, reason);
+    return true;
+}
+
+void resident_drop(struct worker *worker, struct resident *resident, const struct error *reason)
+{
+    if (resident->stream)
+        stream_abort(resident->stream, reason);
+    workspace_destroy(resident->workspace);
+    frame_release(&resident->predict_frame);
+    struct resident **link = &worker->residents;
+    while (*link != resident)
+        link = &(*link)->next;
+    *link = resident->next;
+    free(resident);
+    malloc_trim(0);
+}

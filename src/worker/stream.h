@@ -1,0 +1,20 @@
+/* A Train stream inside the worker: messages in, commands applied one step at a time, replies out.
+ */
+#ifndef RECURD_WORKER_STREAM_H
+#define RECURD_WORKER_STREAM_H
+
+#include "worker/worker.h"
+
+/* Takes PACKET_OPEN_STREAM and the packets about an open stream. */
+void stream_receive(struct worker *worker, const struct packet *packet);
+
+/* Lets each stream run at most one step. False if all of them are waiting for the server. */
+bool streams_take_turns(struct worker *worker);
+
+/* Waits for its steps in flight, and counts them as applied. */
+void stream_settle(struct stream *stream);
+
+/* Settles it, ends it with `reason` and frees it. Results not yet sent are lost. */
+void stream_abort(struct stream *stream, const struct error *reason);
+
+#endif
