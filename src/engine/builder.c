@@ -90,7 +90,7 @@ struct instruction *build_update(struct builder *builder, enum instruction_kind 
     return append(builder, &builder->first_update, &builder->last_update, model, operands);
 }
 
-bool expect_float(struct builder *builder, const char *role, const struct value *value)
+bool require_float(struct builder *builder, const char *role, const struct value *value)
 {
     if (value->shape.dtype != DTYPE_FLOAT32)
         (void)BUILD_FAIL(builder, "Cast it to float32.", "The %s is %s, not float32", role,
@@ -98,8 +98,8 @@ bool expect_float(struct builder *builder, const char *role, const struct value 
     return !builder->failed;
 }
 
-bool expect_shape(struct builder *builder, const char *role, const struct value *value,
-                  struct shape shape)
+bool require_shape(struct builder *builder, const char *role, const struct value *value,
+                   struct shape shape)
 {
     if (!shape_matches(shape, value->shape))
         (void)BUILD_FAIL(builder, "Check the shapes of the data and of the model.",

@@ -42,9 +42,9 @@ struct instruction *build_update(struct builder *builder, enum instruction_kind 
                                  struct value *const *operands, int operand_count);
 
 /* Each fails the build unless it holds. `role` names the value in the message. */
-bool expect_float(struct builder *builder, const char *role, const struct value *value);
-bool expect_shape(struct builder *builder, const char *role, const struct value *value,
-                  struct shape shape);
+bool require_float(struct builder *builder, const char *role, const struct value *value);
+bool require_shape(struct builder *builder, const char *role, const struct value *value,
+                   struct shape shape);
 
 /* Sets gradients[i] to the gradient of the scalar `loss` with respect to sources[i]. */
 void build_gradients(struct builder *builder, struct value *loss, struct value *const *sources,

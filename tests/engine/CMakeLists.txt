@@ -1,0 +1,36 @@
+function(engine_test name)
+  add_executable(${name} ${name}.c ${ARGN})
+  target_link_libraries(${name} PRIVATE recurd_warnings recurd_engine PkgConfig::CMOCKA)
+endfunction()
+
+engine_test(test_base)
+engine_test(test_memory)
+engine_test(test_graph)
+engine_test(test_workspace)
+engine_test(test_snapshot)
+engine_test(test_backends cases.c reference.c updates.c)
+foreach(name base memory graph workspace snapshot)
+  add_test(NAME ${name} COMMAND test_${name})
+endforeach()
+add_test(NAME backends_cpu COMMAND test_backends cpu)
+target_link_options(test_workspace PRIVATE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
+
+if(NOT TARGET standin)
+  return()
+endif()
+
+set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH=")
+if(STANDIN_REAL_CUDNN)
+  list(APPEND on_standin "RECURD_STANDIN_REAL_CUDNN=${STANDIN_REAL_CUDNN}")
+endif()
+add_dependencies(test_backends standin)
+add_test(NAME backends_cuda_standin COMMAND test_backends cuda)
+set_tests_properties(backends_cuda_standin PROPERTIES
+  ENVIRONMENT "${on_standin}" FAIL_REGULAR_EXPRESSION "stand-in: ")
+
+engine_test(test_cuda)
+target_link_libraries(test_cuda PRIVATE cuda_headers standin_cuda)
+add_dependencies(test_cuda standin)
+add_test(NAME cuda_standin COMMAND test_cuda)
+set_tests_properties(cuda_standin PROPERTIES ENVIRONMENT "${on_standin}")

@@ -110,8 +110,8 @@ struct value *build_binary(struct builder *builder, enum binary_function functio
                            struct value *left, struct value *right)
 {
     struct shape shape;
-    expect_float(builder, "first input", left);
-    expect_float(builder, "second input", right);
+    require_float(builder, "first input", left);
+    require_float(builder, "second input", right);
     if (!broadcast_shapes(left->shape, right->shape, &shape))
         return BUILD_FAIL(builder, "Counted from the last, axes must be equal or have length 1.",
                           "Shapes %s and %s do not broadcast together",

@@ -1,14 +1,14 @@
 /* Losses. Each takes predictions and then targets, and leaves out their last axis. */
 #include "engine/ops/operation.h"
 
-static bool expect_targets(struct builder *builder, struct value **inputs, struct shape wanted)
+static bool require_targets(struct builder *builder, struct value **inputs, struct shape wanted)
 {
     if (!shape_equal(inputs[1]->shape, wanted))
         (void)BUILD_FAIL(builder, "Give targets that match the model's output.",
                          "Predictions of shape %s need targets of shape %s, not %s",
                          shape_text(inputs[0]->shape).text, shape_text(wanted).text,
                          shape_text(inputs[1]->shape).text);
-    return expect_float(builder, "prediction", inputs[0]);
+    return require_float(builder, "prediction", inputs[0]);
 }
 
 static struct value *mean_of_last_axis(struct builder *builder, struct value *x)
@@ -19,14 +19,14 @@ static struct value *mean_of_last_axis(struct builder *builder, struct value *x)
 
 static void lower_mse(struct builder *builder, struct value **inputs, struct value **results)
 {
-    expect_targets(builder, inputs, inputs[0]->shape);
+    require_targets(builder, inputs, inputs[0]->shape);
     struct value *errors = build_binary(builder, BINARY_subtract, inputs[0], inputs[1]);
     results[0] = mean_of_last_axis(builder, build_unary(builder, UNARY_square, errors));
 }
 
 static void lower_sigmoid(struct builder *builder, struct value **inputs, struct value **results)
 {
-    expect_targets(builder, inputs, inputs[0]->shape);
+    require_targets(builder, inputs, inputs[0]->shape);
     results[0] = mean_of_last_axis(
         builder, build_binary(builder, BINARY_sigmoid_crossentropy, inputs[0], inputs[1]));
 }
@@ -54,7 +54,7 @@ static void lower_softmax(struct builder *builder, struct value **inputs, struct
     bool sparse = builder->node->operation->variant;
     struct shape logits = inputs[0]->shape, rows = shape_without_last(logits), labels = rows;
     labels.dtype = DTYPE_INT32;
-    if (!expect_targets(builder, inputs, sparse ? labels : logits))
+    if (!require_targets(builder, inputs, sparse ? labels : logits))
         return;
     /* Labels that come straight from a client are checked before they reach the device. */
     struct value *source = value_storage(inputs[1]);

@@ -37,9 +37,9 @@ static void lower_dense(struct builder *builder, struct value **inputs, struct v
     if (x->shape.rank == 0)
         (void)BUILD_FAIL(builder, "Give it an axis of features.", "The input is a scalar");
     int32_t depth = shape_width(x->shape), columns = shape_width(kernel->shape);
-    if (!expect_float(builder, "input", x) ||
-        !expect_shape(builder, "kernel", kernel, SHAPE(depth, columns)) ||
-        (bias && !expect_shape(builder, "bias", bias, SHAPE(columns))))
+    if (!require_float(builder, "input", x) ||
+        !require_shape(builder, "kernel", kernel, SHAPE(depth, columns)) ||
+        (bias && !require_shape(builder, "bias", bias, SHAPE(columns))))
         return;
     struct shape shape = x->shape;
     shape.dims[shape.rank - 1] = columns;

@@ -51,7 +51,7 @@ static void differentiate_recurrent(struct builder *builder, struct instruction 
 
 static bool check_inputs(struct builder *builder, struct value **inputs, struct recurrent_params *p)
 {
-    if (!expect_shape(builder, "input", inputs[0], SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
+    if (!require_shape(builder, "input", inputs[0], SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
         return false;
     p->batch = inputs[0]->shape.dims[0];
     p->steps = inputs[0]->shape.dims[1];
@@ -63,12 +63,12 @@ static bool check_inputs(struct builder *builder, struct value **inputs, struct 
                          MAX_SEQUENCE_STEPS);
     int32_t width = shape_width(inputs[2]->shape) / p->gates * p->gates;
     struct shape state = SHAPE(p->batch, p->units);
-    return expect_shape(builder, "recurrent kernel", inputs[2], SHAPE(p->units, width)) &&
-           expect_shape(builder, "kernel", inputs[1], SHAPE(p->inputs, width)) &&
-           expect_shape(builder, "bias", inputs[3],
-                        p->cell == CELL_LSTM ? SHAPE(width) : SHAPE(2, width)) &&
-           (!inputs[4] || expect_shape(builder, "initial hidden state", inputs[4], state)) &&
-           (!inputs[5] || expect_shape(builder, "initial cell state", inputs[5], state));
+    return require_shape(builder, "recurrent kernel", inputs[2], SHAPE(p->units, width)) &&
+           require_shape(builder, "kernel", inputs[1], SHAPE(p->inputs, width)) &&
+           require_shape(builder, "bias", inputs[3],
+                         p->cell == CELL_LSTM ? SHAPE(width) : SHAPE(2, width)) &&
+           (!inputs[4] || require_shape(builder, "initial hidden state", inputs[4], state)) &&
+           (!inputs[5] || require_shape(builder, "initial cell state", inputs[5], state));
 }
 
 static void lower_recurrent(struct builder *builder, struct value **inputs, struct value **results)

@@ -58,7 +58,7 @@ static void lower_reduce(struct builder *builder, struct value **inputs, struct 
         else
             axes |= 1u << (axis < 0 ? axis + from.rank : axis);
     }
-    expect_float(builder, "input", inputs[0]);
+    require_float(builder, "input", inputs[0]);
     struct value *out = build_reduce(builder, inputs[0], axes, builder->node->operation->variant);
     for (int axis = 0; axis < from.rank; axis++)
         if (!(axes >> axis & 1))
@@ -70,7 +70,7 @@ static void lower_reduce(struct builder *builder, struct value **inputs, struct 
 static struct instruction *build_by_row(struct builder *builder, enum instruction_kind kind,
                                         struct value *out, struct value *x)
 {
-    expect_float(builder, "input", x);
+    require_float(builder, "input", x);
     struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x));
     instruction->params.kernel.row = (struct row_params){
         .rows = shape_elements(shape_without_last(x->shape)), .width = shape_width(x->shape)};

@@ -13,7 +13,7 @@ static void differentiate_unary(struct builder *builder, struct instruction *una
 static struct value *build_function(struct builder *builder, struct unary_params params,
                                     struct value *x)
 {
-    expect_float(builder, "input", x);
+    require_float(builder, "input", x);
     struct value *y = build_value(builder, x->shape);
     struct instruction *unary = build(builder, INSTRUCTION_UNARY, 1, OPERANDS(y, x));
     unary->params.kernel.unary = params;
@@ -64,8 +64,8 @@ static void lower_dropout(struct builder *builder, struct value **inputs, struct
     if (rate < 0 || (float)rate >= 1 || seed < 0 || seed > UINT32_MAX || seed != floor(seed))
         (void)BUILD_FAIL(builder, "Use a rate in [0, 1) and a whole seed below 2^32.",
                          "The rate is %g and the seed %g", rate, seed);
-    if (!expect_float(builder, "input", inputs[0]) ||
-        !expect_shape(builder, "step counter", inputs[1], (struct shape){.dtype = DTYPE_INT32}))
+    if (!require_float(builder, "input", inputs[0]) ||
+        !require_shape(builder, "step counter", inputs[1], (struct shape){.dtype = DTYPE_INT32}))
         return;
     struct dropout_params params = {(float)rate, (uint32_t)seed, builder->node_index};
     results[0] = build_dropout(builder, params, inputs[0], inputs[1]);

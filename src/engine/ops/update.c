@@ -10,16 +10,16 @@ static void halt_unless_finite(struct builder *builder, struct value *x)
 static void lower_gradient(struct builder *builder, struct value **inputs, struct value **results)
 {
     uint32_t sources = builder->node->result_count;
-    expect_shape(builder, "loss", inputs[0], SCALAR_SHAPE);
+    require_shape(builder, "loss", inputs[0], SCALAR_SHAPE);
     for (uint32_t i = 1; i <= sources; i++)
-        expect_float(builder, "source", inputs[i]);
+        require_float(builder, "source", inputs[i]);
     if (builder->failed)
         return;
     halt_unless_finite(builder, inputs[0]);
     build_gradients(builder, inputs[0], inputs + 1, sources, results);
 }
 
-static bool expect_variable(struct builder *builder, const char *role, const struct value *value)
+static bool require_variable(struct builder *builder, const char *role, const struct value *value)
 {
     if (!value->variable)
         (void)BUILD_FAIL(builder, "Pass a \"variable\" node.", "The %s is not a variable", role);
@@ -31,13 +31,13 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
     (void)results;
     static const char *const roles[] = {"weight", "mean", "variance", "gradient"};
     struct value *gradient = inputs[3], *rate = inputs[4], *iterations = inputs[5];
-    expect_float(builder, roles[0], inputs[0]);
+    require_float(builder, roles[0], inputs[0]);
     for (int i = 0; i < 3; i++) {
-        expect_variable(builder, roles[i], inputs[i]);
-        expect_shape(builder, roles[i + 1], inputs[i + 1], inputs[0]->shape);
+        require_variable(builder, roles[i], inputs[i]);
+        require_shape(builder, roles[i + 1], inputs[i + 1], inputs[0]->shape);
     }
-    expect_shape(builder, "learning rate", rate, SCALAR_SHAPE);
-    expect_shape(builder, "iteration count", iterations, (struct shape){.dtype = DTYPE_INT32});
+    require_shape(builder, "learning rate", rate, SCALAR_SHAPE);
+    require_shape(builder, "iteration count", iterations, (struct shape){.dtype = DTYPE_INT32});
     double beta_1 = node_number(builder->node, "beta_1", 0.9);
     double beta_2 = node_number(builder->node, "beta_2", 0.999);
     double epsilon = node_number(builder->node, "epsilon", 1e-7);
@@ -56,8 +56,8 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
 static void lower_assign(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    expect_variable(builder, "target", inputs[0]);
-    expect_shape(builder, "new value", inputs[1], inputs[0]->shape);
+    require_variable(builder, "target", inputs[0]);
+    require_shape(builder, "new value", inputs[1], inputs[0]->shape);
     build_update(builder, INSTRUCTION_ASSIGN, 1,
                  OPERANDS(inputs[0], builder->halt_flag, inputs[1]));
 }
@@ -65,8 +65,8 @@ static void lower_assign(struct builder *builder, struct value **inputs, struct 
 static void lower_increment(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    expect_variable(builder, "counter", inputs[0]);
-    expect_shape(builder, "counter", inputs[0], (struct shape){.dtype = DTYPE_INT32});
+    require_variable(builder, "counter", inputs[0]);
+    require_shape(builder, "counter", inputs[0], (struct shape){.dtype = DTYPE_INT32});
     build_update(builder, INSTRUCTION_INCREMENT, 1, OPERANDS(inputs[0], builder->halt_flag));
 }
 

@@ -1,0 +1,34 @@
+/* The one list of cases that every back end is held to. */
+#ifndef RECURD_TESTS_CASES_H
+#define RECURD_TESTS_CASES_H
+
+#include "engine/trial.h"
+
+#define MAX_CASE_INPUTS 6
+
+struct op_case {
+    const char *operation;
+    int input_count;
+    struct shape shapes[MAX_CASE_INPUTS];
+    struct attribute attributes[2];
+    float spread, centre;  /* of the float inputs; a spread of 0 means 1 */
+    bool whole_numbers;    /* round them */
+    bool is_flat;          /* its gradient is zero by definition */
+    uint32_t fixed_inputs; /* bits: inputs whose gradient is not asked for */
+    uint32_t unused;       /* bits: results that nothing reads */
+};
+
+#define MAX_CASES 256
+
+/* Returns how many it wrote. */
+size_t list_cases(struct op_case cases[MAX_CASES]);
+
+/* updates.c: cmocka tests of the operations that have a state or are random. Their state is the
+ * back end. */
+void adam_follows_its_formula(void **state);
+void updates_see_the_variables_as_the_step_found_them(void **state);
+void a_non_finite_step_changes_nothing_until_cleared(void **state);
+void dropout_repeats_and_has_the_right_rate(void **state);
+void a_held_step_equals_a_whole_one(void **state);
+
+#endif

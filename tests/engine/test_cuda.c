@@ -1,0 +1,245 @@
+/* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
+ * show that a back end which made them would not pass. */
+#include "engine/cuda/device.h"
+#include "engine/self_check.h"
+#include "engine/snapshot.h"
+#include "fixtures.h"
+#include "standin.h"
+
+#include <math.h>
+#include <unistd.h>
+
+static struct ledger ledger = {.host_limit = UINT64_MAX};
+static struct local_budget budget;
+static struct nvidia honest;
+
+static int open_cuda(void **state)
+{
+    struct error error;
+    standin_reset();
+    budget = local_budget(&ledger);
+    struct cuda *cuda = *state = cuda_open(0, &budget.budget, &error);
+    assert_succeeds(cuda);
+    honest = cuda->api;
+    return 0;
+}
+
+static int close_cuda(void **state)
+{
+    struct cuda *cuda = *state;
+    cuda->api = honest;
+    standin_reset();
+    close_backend(state);
+    assert_int_equal(standin_live_objects(), 0);
+    assert_int_equal(account_host_bytes(&ledger.total), 0);
+    return 0;
+}
+
+/* Whether the self-check's comparison with the CPU objects to the path. */
+static bool is_switched_off(struct cuda *cuda, enum path path)
+{
+    struct error error;
+    self_check(&cuda->backend, &error);
+    return cuda->backend.switched_off[path].code != ERROR_NONE;
+}
+
+static void assert_violation(const char *text)
+{
+    assert_true(standin_violations() > 0);
+    if (!strstr(standin_last_violation(), text))
+        FAIL_TEST("expected \"%s\" in: %s", text, standin_last_violation());
+}
+
+TEST(without_a_mistake_nothing_is_caught)
+{
+    struct cuda *cuda = *state;
+    assert_false(is_switched_off(cuda, PATH_BASIC));
+    assert_int_equal(cuda->backend.switched_off[PATH_LSTM].code, ERROR_NONE);
+    assert_int_equal(cuda->backend.switched_off[PATH_GRU].code, ERROR_NONE);
+    assert_int_equal(standin_violations(), 0);
+}
+
+static CUresult skip_waiting_for_stream(CUstream stream, CUevent event, unsigned flags)
+{
+    (void)stream, (void)event, (void)flags;
+    return CUDA_SUCCESS;
+}
+
+TEST(arithmetic_that_does_not_wait_for_its_upload_is_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cuStreamWaitEvent = skip_waiting_for_stream;
+    assert_true(is_switched_off(cuda, PATH_BASIC));
+    assert_true(standin_violations() > 0);
+}
+
+static CUresult skip_waiting_for_host(CUevent event)
+{
+    (void)event;
+    return CUDA_SUCCESS;
+}
+
+TEST(a_host_that_does_not_wait_for_its_results_is_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cuEventSynchronize = skip_waiting_for_host;
+    assert_true(is_switched_off(cuda, PATH_BASIC));
+}
+
+static cudnnStatus_t understate_workspace(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
+                                          cudnnForwardMode_t mode, cudnnRNNDataDescriptor_t x,
+                                          size_t *workspace, size_t *reserve)
+{
+    cudnnStatus_t status =
+        honest.cudnnGetRNNTempSpaceSizes(handle, rnn, mode, x, workspace, reserve);
+    *workspace -= sizeof(float);
+    return status;
+}
+
+TEST(a_short_workspace_is_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cudnnGetRNNTempSpaceSizes = understate_workspace;
+    assert_true(is_switched_off(cuda, PATH_LSTM));
+    assert_violation("work");
+}
+
+static cublasStatus_t multiply_from_host(cublasHandle_t handle, cublasOperation_t transpose_a,
+                                         cublasOperation_t transpose_b, int m, int n, int k,
+                                         const float *alpha, const float *a, int lda,
+                                         const float *b, int ldb, const float *beta, float *c,
+                                         int ldc)
+{
+    (void)a;
+    static const float on_host[4096];
+    return honest.cublasSgemm(handle, transpose_a, transpose_b, m, n, k, alpha, on_host, lda, b,
+                              ldb, beta, c, ldc);
+}
+
+TEST(a_host_pointer_is_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cublasSgemm = multiply_from_host;
+    assert_true(is_switched_off(cuda, PATH_BASIC));
+    assert_violation("device");
+}
+
+/* As if a GRU's gates were in Keras's order. */
+static cudnnStatus_t swap_gates(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn, int32_t layer,
+                                size_t bytes, const void *space, int32_t id,
+                                cudnnTensorDescriptor_t matrix, void **matrix_address,
+                                cudnnTensorDescriptor_t bias, void **bias_address)
+{
+    static const int32_t swapped[] = {1, 0, 2, 4, 3, 5, 6, 7};
+    return honest.cudnnGetRNNWeightParams(handle, rnn, layer, bytes, space, swapped[id], matrix,
+                                          matrix_address, bias, bias_address);
+}
+
+TEST(swapped_gates_are_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cudnnGetRNNWeightParams = swap_gates;
+    assert_true(is_switched_off(cuda, PATH_GRU));
+    assert_non_null(strstr(cuda->backend.switched_off[PATH_GRU].statement, "differ from the CPU"));
+    assert_int_equal(cuda->backend.switched_off[PATH_BASIC].code, ERROR_NONE);
+}
+
+static bool backward_has_begun;
+
+/* The data pass comes just before the weight gradient is cleared. */
+static bool note_backward(struct backend *backend, const struct instruction *instruction,
+                          const struct span *operands, struct span scratch, struct error *error)
+{
+    backward_has_begun = instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
+    return cuda_execute(backend, instruction, operands, scratch, error);
+}
+
+static CUresult clear_except_in_backward(CUdeviceptr to, unsigned value, size_t count,
+                                         CUstream stream)
+{
+    return backward_has_begun ? CUDA_SUCCESS : honest.cuMemsetD32Async(to, value, count, stream);
+}
+
+TEST(an_unzeroed_weight_gradient_is_caught)
+{
+    struct cuda *cuda = *state;
+    cuda->backend.execute = note_backward;
+    cuda->api.cuMemsetD32Async = clear_except_in_backward;
+    assert_true(is_switched_off(cuda, PATH_LSTM));
+    assert_non_null(strstr(cuda->backend.switched_off[PATH_LSTM].statement, "differ from the CPU"));
+    assert_int_equal(cuda->backend.switched_off[PATH_BASIC].code, ERROR_NONE);
+    /* And a path that is off refuses work, rather than computing it wrongly. */
+    struct trial trial;
+    struct error error;
+    assert_fails(trial_open(&trial, *state, &TRAINING_SPEC, &error), ERROR_PRECONDITION,
+                 "LSTM failed the self-check on cuda:0");
+    trial_close(&trial);
+}
+
+TEST(the_next_batch_is_copied_while_a_step_computes)
+{
+    struct trial queued, one_by_one;
+    struct error error;
+    assert_succeeds(trial_open(&queued, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(trial_open(&one_by_one, *state, &TRAINING_SPEC, &error));
+    const struct program *program = queued.plan->program;
+    struct frame frames[MAX_STEPS_IN_FLIGHT];
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
+        assert_succeeds(trial_step(&one_by_one, &error));
+        frames[i] = frame_empty(*state, &queued.budget.budget);
+        assert_succeeds(frame_fit(&frames[i], program, &error));
+        memcpy(frames[i].inputs, queued.frame.inputs, program->input_block_bytes);
+    }
+    size_t before = standin_overlapped_copies();
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        assert_succeeds(workspace_submit(queued.workspace, queued.plan, &frames[i], &error));
+    assert_int_equal(standin_overlapped_copies() - before, MAX_STEPS_IN_FLIGHT - 1);
+    assert_true(same_contents(queued.workspace, contents_of(one_by_one.workspace)));
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        frame_release(&frames[i]);
+    trial_close(&queued);
+    trial_close(&one_by_one);
+    assert_int_equal(standin_violations(), 0);
+}
+
+static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, struct error *error)
+{
+    (void)source, (void)bytes;
+    return graph_create(&TRAINING_SPEC.graph, error);
+}
+
+TEST(a_snapshot_moves_to_the_cpu)
+{
+    struct trial trial;
+    struct error error;
+    void *cpu;
+    assert_int_equal(open_cpu(&cpu), 0);
+    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                    trial_step(&trial, &error));
+    struct workspace *moved = workspace_create(cpu, &trial.budget.budget, &error);
+    assert_succeeds(snapshot_write(trial.workspace, "moved.safetensors", &error) &&
+                    snapshot_read(moved, "moved.safetensors", decode_training_graph, &error));
+    unlink("moved.safetensors");
+    assert_true(same_contents(moved, contents_of(trial.workspace)));
+    workspace_destroy(moved);
+    trial_close(&trial);
+    close_backend(&cpu);
+}
+
+#define ON_CUDA(test) cmocka_unit_test_setup_teardown(test, open_cuda, close_cuda)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_CUDA(without_a_mistake_nothing_is_caught),
+        ON_CUDA(arithmetic_that_does_not_wait_for_its_upload_is_caught),
+        ON_CUDA(a_host_that_does_not_wait_for_its_results_is_caught),
+        ON_CUDA(a_short_workspace_is_caught),
+        ON_CUDA(a_host_pointer_is_caught),
+        ON_CUDA(swapped_gates_are_caught),
+        ON_CUDA(an_unzeroed_weight_gradient_is_caught),
+        ON_CUDA(the_next_batch_is_copied_while_a_step_computes),
+        ON_CUDA(a_snapshot_moves_to_the_cpu),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

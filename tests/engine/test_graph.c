@@ -1,0 +1,188 @@
+/* Wrong graphs are refused with their cause, and no graph does any harm. */
+#include "engine/ops/operation.h"
+#include "fixtures.h"
+
+#include <stdio.h>
+
+static void expect_refusal(struct backend *backend, const char *text, size_t count,
+                           const struct node_spec *nodes)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)}, {"b", SHAPE(8)},
+                {"ids", IDS(2)}, {"long", SHAPE(1, 65536, 3)}, {"tall", SHAPE(65536, 1, 1, 1)}),
+         count, nodes, NONE},
+        INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
+    struct trial trial;
+    struct error error;
+    assert_fails(trial_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_true(error.hint[0] != '\0');
+    trial_close(&trial);
+    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+}
+
+#define REFUSED(text, ...) expect_refusal(*state, text, NODES(__VA_ARGS__))
+
+TEST(a_wrong_structure_is_refused)
+{
+    REFUSED("Node \"n\": Unknown operation \"lstn\"", NODE("n", "lstn", "x"));
+    REFUSED("cycle", NODE("p", "tanh", "q"), NODE("q", "add", "x", "p"));
+    REFUSED("cycle", NODE("p", "tanh", "p"));
+    REFUSED("\"y\" is neither", NODE("n", "tanh", "y"));
+    REFUSED("\"x:one\" is neither", NODE("n", "tanh", "x:one"));
+    REFUSED("has 1 results", NODE("n", "tanh", "x:1"));
+    REFUSED("Two nodes are named \"x\"", NODE("x", "tanh", "b"));
+    REFUSED("cannot name", NODE("a\nb", "tanh", "x"));
+    REFUSED("takes 2 to 3 inputs, not 1", NODE("n", "dense", "x"));
+    REFUSED("needs the attribute \"slope\"", NODE("n", "leaky_relu", "x"));
+    REFUSED("no attribute \"axis\"", {"n", "sum", NAMES("x"), WITH(NUMBER_ATTRIBUTE("axis", 1))});
+    REFUSED("must be a list", {"n", "sum", NAMES("x"), WITH(NUMBER_ATTRIBUTE("axes", 1))});
+    REFUSED("given twice", {"n", "elu", NAMES("x"),
+                            WITH(NUMBER_ATTRIBUTE("alpha", 1), NUMBER_ATTRIBUTE("alpha", 2))});
+    REFUSED("no variable \"z\"", VARIABLE("z"));
+}
+
+TEST(a_wrong_shape_is_refused)
+{
+    REFUSED("Node \"n\" (dense): The kernel has shape (2, 8), but must have shape (3, 8)",
+            NODE("n", "dense", "x", "r"));
+    REFUSED("(2, 5, 3) and (8,) do not broadcast", NODE("n", "add", "x", "b"));
+    REFUSED("int32 (2,), not float32", NODE("n", "tanh", "ids"));
+    REFUSED("need targets of shape (3, 8), not (2, 8)", NODE("n", "mse", "k", "r"));
+    REFUSED("of shape int32 (3,), not int32 (2,)",
+            NODE("n", "sparse_softmax_crossentropy", "k", "ids"));
+    REFUSED("must have shape (None, None, None)", NODE("n", "lstm", "k", "k", "r", "b"));
+    REFUSED("The recurrent kernel has shape (2, 8)", NODE("n", "gru", "x", "k", "r", "b"));
+    REFUSED("initial hidden state has shape (8,)", NODE("n", "lstm", "x", "k", "r", "b", "b"));
+    REFUSED("65536 steps", NODE("n", "lstm", "long", "k", "r", "b"));
+    REFUSED("12884901888 elements", NODE("n", "add", "long", "tall"));
+    REFUSED("cannot become (None, 4)",
+            {"n", "reshape", NAMES("x"),
+             WITH({.name = "shape", .kind = ATTRIBUTE_INTEGERS, .count = 2, .integers = {-1, 4}})});
+}
+
+TEST(a_wrong_gradient_or_update_is_refused)
+{
+    REFUSED("The loss has shape (8,)", NODE("d", "gradient", "b", "b"));
+    REFUSED("not a variable", NODE("n", "assign", "b", "b"));
+    REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("p", "assign", "w", "b"),
+            NODE("q", "assign", "w", "b"));
+    REFUSED("Two gradients pass through \"n\"", NODE("n", "lstm", "x", "k", "r", "b"),
+            NODE("l", "sum", "n"), NODE("d", "gradient", "l", "k"),
+            NODE("e", "gradient", "l", "r"));
+    REFUSED("\"d\" cannot be differentiated", NODE("t", "tanh", "b"), NODE("l", "sum", "t"),
+            NODE("d", "gradient", "l", "b"), NODE("s", "sum", "d"),
+            NODE("e", "gradient", "s", "b"));
+}
+
+TEST(a_chain_as_long_as_the_limit_runs)
+{
+    static char names[MAX_NODES + 2][8];
+    static const char *links[MAX_NODES + 2];
+    static struct node_spec nodes[MAX_NODES + 1];
+    for (int i = 0; i < MAX_NODES + 2; i++) {
+        snprintf(names[i], sizeof names[i], "%d", i);
+        links[i] = names[i];
+    }
+    /* Each reads the next, which makes the search as deep as it can be. */
+    for (int i = 0; i <= MAX_NODES; i++)
+        nodes[i] = (struct node_spec){names[i], "negative", 1, &links[i + 1], NONE};
+    struct trial_spec spec = {{INPUTS({names[MAX_NODES], SHAPE(3)}), MAX_NODES, nodes, NAMES("0")},
+                              NONE};
+    struct trial trial;
+    struct error error;
+    int32_t count;
+    assert_succeeds(trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error));
+    assert_memory_equal(trial.frame.outputs, trial_input(&trial, 0, &count), 3 * sizeof(float));
+    assert_int_equal(trial.plan->program->arena_bytes, 2 * ARENA_ALIGNMENT);
+    trial_close(&trial);
+    spec.graph.node_count++;
+    assert_fails(graph_create(&spec.graph, &error), ERROR_INVALID, "4097 nodes");
+}
+
+#define RANDOM_NODES 10
+#define FIXED_NAMES 14
+
+static uint32_t draws;
+
+static size_t draw(size_t limit)
+{
+    return (size_t)(random_uniform(1, 2, 3, draws++) * (float)limit);
+}
+
+struct random_graph {
+    struct node_spec nodes[4 + RANDOM_NODES];
+    const char *inputs[RANDOM_NODES][6];
+    struct attribute attributes[RANDOM_NODES][MAX_ATTRIBUTES];
+};
+
+static const char *const names[] = {"x",  "k",  "r",  "b",  "ids", "s",  "h",  "one",
+                                    "gk", "gr", "w",  "m",  "v",   "n",  "n0", "n1",
+                                    "n2", "n3", "n4", "n5", "n6",  "n7", "n8", "n9"};
+
+static void draw_node(struct random_graph *graph, size_t index, size_t operations)
+{
+    const struct operation *operation = operation_at(draw(operations));
+    struct node_spec *node = &graph->nodes[4 + index];
+    size_t most = LESSER(operation->max_inputs, 6);
+    *node = (struct node_spec){names[FIXED_NAMES + index],
+                               operation->name,
+                               operation->min_inputs + draw(most - operation->min_inputs + 1),
+                               graph->inputs[index],
+                               0,
+                               graph->attributes[index]};
+    for (size_t i = 0; i < node->input_count; i++)
+        graph->inputs[index][i] =
+            names[draw(2) && index > 0 ? FIXED_NAMES + draw(index) : draw(FIXED_NAMES)];
+    for (int i = 0; i < MAX_ATTRIBUTES && operation->attributes[i].name; i++) {
+        struct attribute_rule rule = operation->attributes[i];
+        if (rule.required || draw(2))
+            graph->attributes[index][node->attribute_count++] = (struct attribute){
+                rule.name,           rule.kind,
+                (double)draw(3) / 2, (const char *[]){"w", "int32", "float32"}[draw(3)],
+                (int)draw(3),        {(int64_t)draw(5) - 2, (int64_t)draw(5) - 2}};
+    }
+}
+
+/* Nodes are drawn until the graph accepts them. The sanitizers watch what is refused or run. */
+TEST(random_graphs_run_or_are_refused)
+{
+    size_t operations = 0, accepted = 0, refused = 0;
+    while (operation_at(operations))
+        operations++;
+    for (int round = 0; round < 400; round++) {
+        struct random_graph graph = {
+            {VARIABLE("w"), VARIABLE("m"), VARIABLE("v"), VARIABLE("n")}, {{0}}, {{{0}}}};
+        for (size_t index = 0; index < RANDOM_NODES;) {
+            draw_node(&graph, index, operations);
+            struct trial_spec spec = {
+                {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)},
+                        {"b", SHAPE(8)}, {"ids", IDS(2)}, {"s", SCALAR_SHAPE}, {"h", SHAPE(2, 2)},
+                        {"one", SHAPE(1, 1)}, {"gk", SHAPE(3, 1)}, {"gr", SHAPE(1, 3)}),
+                 5 + index, graph.nodes, 1, &names[FIXED_NAMES + index]},
+                INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)}, {"v", SHAPE(8)}, {"n", COUNTER})};
+            spec.graph.output_count = operation_find(graph.nodes[4 + index].operation)->results > 0;
+            struct trial trial;
+            struct error error;
+            bool ok = trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error);
+            trial_close(&trial);
+            assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+            assert_true(ok || (error.code == ERROR_INVALID && error.hint[0]));
+            index += ok;
+            accepted += ok;
+            refused += !ok;
+        }
+    }
+    assert_true(refused > accepted / 10);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_wrong_structure_is_refused),
+        cmocka_unit_test(a_wrong_shape_is_refused),
+        cmocka_unit_test(a_wrong_gradient_or_update_is_refused),
+        cmocka_unit_test(a_chain_as_long_as_the_limit_runs),
+        cmocka_unit_test(random_graphs_run_or_are_refused),
+    };
+    return cmocka_run_group_tests(tests, open_cpu, close_backend);
+}

@@ -1,0 +1,121 @@
+#include "base/io.h"
+#include "engine/snapshot.h"
+#include "fixtures.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static char directory[] = "snapshot-XXXXXX", path[64];
+
+static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, struct error *error)
+{
+    assert_true(bytes == 0 || (bytes == 5 && memcmp(source, "again", 5) == 0));
+    return graph_create(&TRAINING_SPEC.graph, error);
+}
+
+static void train_and_save(struct trial *trial, struct backend *backend)
+{
+    struct error error;
+    assert_succeeds(trial_open(trial, backend, &TRAINING_SPEC, &error));
+    assert_succeeds(workspace_add_graph(trial->workspace, 7, decode_training_graph(NULL, 0, &error),
+                                        (const uint8_t *)"again", 5, &error));
+    for (int step = 0; step < 3; step++)
+        assert_succeeds(trial_step(trial, &error));
+    trial->workspace->applied = (struct position){UINT64_C(1) << 40, 3};
+    assert_succeeds(snapshot_write(trial->workspace, path, &error));
+}
+
+static struct workspace *restore(struct trial *beside, struct error *error)
+{
+    struct workspace *workspace =
+        workspace_create(beside->workspace->backend, &beside->budget.budget, error);
+    if (snapshot_read(workspace, path, decode_training_graph, error))
+        return workspace;
+    workspace_destroy(workspace);
+    return NULL;
+}
+
+TEST(a_restored_run_equals_an_uninterrupted_one)
+{
+    struct trial trial;
+    struct error error;
+    train_and_save(&trial, *state);
+    struct workspace *restored = restore(&trial, &error);
+    assert_succeeds(restored);
+    assert_memory_equal(&restored->applied, &trial.workspace->applied, sizeof restored->applied);
+    assert_int_equal(restored->last_graph_id, 7);
+    struct plan *plan =
+        workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);
+    assert_succeeds(plan);
+    for (int step = 0; step < 3; step++)
+        assert_succeeds(trial_step(&trial, &error) &&
+                        workspace_submit(restored, plan, &trial.frame, &error));
+    assert_true(same_contents(restored, contents_of(trial.workspace)));
+    workspace_destroy(restored);
+    trial_close(&trial);
+}
+
+TEST(damage_anywhere_is_noticed)
+{
+    struct trial trial;
+    struct error error;
+    train_and_save(&trial, *state);
+    int file = open(path, O_RDWR);
+    assert_succeeds(file >= 0);
+    off_t size = lseek(file, 0, SEEK_END);
+    for (off_t at = 0; at < size; at += at < 64 ? 1 : 37) {
+        uint8_t original = 0;
+        assert_int_equal(pread(file, &original, 1, at), 1);
+        assert_int_equal(pwrite(file, &(uint8_t){original ^ 0x10}, 1, at), 1);
+        assert_fails(restore(&trial, &error), ERROR_DATA_LOSS, "damaged");
+        assert_int_equal(pwrite(file, &original, 1, at), 1);
+    }
+    for (off_t kept = size - 1; kept > 0; kept /= 3) {
+        assert_int_equal(ftruncate(file, kept), 0);
+        assert_fails(restore(&trial, &error), ERROR_DATA_LOSS, "damaged");
+    }
+    close(file);
+    unlink(path);
+    assert_fails(restore(&trial, &error), ERROR_NOT_FOUND, "Cannot open");
+    trial_close(&trial);
+    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+}
+
+TEST(a_failed_write_keeps_the_snapshot_before_it)
+{
+    struct trial trial;
+    struct error error;
+    struct rlimit usual;
+    train_and_save(&trial, *state);
+    struct contents saved = contents_of(trial.workspace);
+    assert_succeeds(trial_step(&trial, &error));
+    signal(SIGXFSZ, SIG_IGN);
+    getrlimit(RLIMIT_FSIZE, &usual);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){2000, usual.rlim_max});
+    bool written = snapshot_write(trial.workspace, path, &error);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    assert_fails(written, ERROR_INTERNAL, "Cannot write the snapshot");
+    struct workspace *restored = restore(&trial, &error);
+    assert_succeeds(restored);
+    assert_true(same_contents(restored, saved));
+    workspace_destroy(restored);
+    trial_close(&trial);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_restored_run_equals_an_uninterrupted_one),
+        cmocka_unit_test(damage_anywhere_is_noticed),
+        cmocka_unit_test(a_failed_write_keeps_the_snapshot_before_it),
+    };
+    if (!mkdtemp(directory))
+        return 1;
+    text_append(path, sizeof path, "%s/model.safetensors", directory);
+    int failures = cmocka_run_group_tests(tests, open_cpu, close_backend);
+    unlink(path);
+    /* This also fails if a partial file was left behind. */
+    return failures + (rmdir(directory) != 0);
+}

@@ -1,0 +1,154 @@
+/* Plan, admit, allocate, seal. The linker sends the engine's allocations through this file. */
+#include "fixtures.h"
+
+#include <math.h>
+#include <sys/mman.h>
+
+static long allocations, failing_allocation = -1;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define WRAP(name, refusal, parameters, arguments)                                                 \
+    void *__real_##name parameters;                                                                \
+    void *__wrap_##name parameters;                                                                \
+    void *__wrap_##name parameters                                                                 \
+    {                                                                                              \
+        return allocations++ == failing_allocation ? (refusal) : __real_##name arguments;          \
+    }
+WRAP(malloc, NULL, (size_t bytes), (bytes))
+WRAP(calloc, NULL, (size_t count, size_t bytes), (count, bytes))
+WRAP(aligned_alloc, NULL, (size_t alignment, size_t bytes), (alignment, bytes))
+WRAP(mmap, MAP_FAILED, (void *at, size_t bytes, int access, int flags, int file, off_t offset),
+     (at, bytes, access, flags, file, offset))
+// NOLINTEND(bugprone-reserved-identifier)
+
+TEST(after_the_first_step_a_step_allocates_nothing)
+{
+    struct trial trial;
+    struct error error;
+    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                    trial_step(&trial, &error));
+    long before = allocations;
+    struct account admitted = trial.ledger.total;
+    float first_loss = *(float *)trial.frame.outputs;
+    for (int step = 0; step < 50; step++)
+        assert_succeeds(frame_fit(&trial.frame, trial.plan->program, &error) &&
+                        trial_step(&trial, &error));
+    assert_true(before > 0);
+    assert_int_equal(allocations, before);
+    assert_memory_equal(&admitted, &trial.ledger.total, sizeof admitted);
+    assert_true(*(float *)trial.frame.outputs < first_loss / 2);
+    trial_close(&trial);
+}
+
+TEST(any_allocation_may_fail)
+{
+    long failures = 0;
+    for (bool ok = false; !ok; failures += !ok) {
+        struct trial trial;
+        struct error error;
+        failing_allocation = allocations + failures;
+        ok = trial_open(&trial, *state, &TRAINING_SPEC, &error) && trial_step(&trial, &error);
+        assert_true(ok ? allocations <= failing_allocation : error.code == ERROR_EXHAUSTED);
+        failing_allocation = -1;
+        trial_close(&trial);
+        assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    }
+    assert_true(failures > 10);
+}
+
+static bool run_batch(struct trial *trial, int32_t rows, struct error *error)
+{
+    struct plan *plan = workspace_take_plan(trial->workspace, 2, &SHAPE(rows, 64), 1, error);
+    bool ok = plan && frame_fit(&trial->frame, plan->program, error);
+    if (ok)
+        memset(trial->frame.inputs, 0, plan->program->input_block_bytes);
+    ok = ok && workspace_submit(trial->workspace, plan, &trial->frame, error);
+    workspace_return_plan(trial->workspace, plan);
+    return ok;
+}
+
+TEST(a_free_axis_asks_the_ledger_again)
+{
+    struct trial trial;
+    struct error error;
+    struct graph_spec spec = {INPUTS({"x", SHAPE(FREE_AXIS, 64)}),
+                              NODES(NODE("a", "exp", "x"), NODE("b", "exp", "a"),
+                                    NODE("c", "add", "a", "b"), NODE("d", "mean", "c")),
+                              NAMES("d")};
+    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(workspace_add_graph(trial.workspace, 2, graph_create(&spec, &error),
+                                        (const uint8_t *)"", 0, &error));
+    trial.ledger.device_limit = MIB;
+    assert_succeeds(run_batch(&trial, 1000, &error));
+    assert_fails(run_batch(&trial, 2000, &error), ERROR_EXHAUSTED, "One step needs");
+    /* Ever more shapes replace old plans, but never one that is in use. */
+    uint64_t held = 0;
+    for (int32_t rows = 1; rows <= 4 * MAX_PLANS; rows++) {
+        assert_succeeds(run_batch(&trial, rows, &error));
+        assert_true(fabs(*(float *)trial.frame.outputs - (1 + M_E)) < 1e-5);
+        held = rows == MAX_PLANS ? account_host_bytes(&trial.ledger.total) : held;
+    }
+    assert_int_equal(account_host_bytes(&trial.ledger.total), held);
+    assert_succeeds(workspace_delete_graph(trial.workspace, 1, &error));
+    assert_succeeds(frame_fit(&trial.frame, trial.plan->program, &error) &&
+                    trial_step(&trial, &error));
+    assert_fails(workspace_take_plan(trial.workspace, 2, &SHAPE(4, 63), 1, &error), ERROR_INVALID,
+                 "Input \"x\" takes shape (None, 64), but was given shape (4, 63)");
+    trial_close(&trial);
+    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+}
+
+TEST(an_arena_that_spans_buffers_gives_the_same_result)
+{
+    struct backend *backend = *state;
+    struct trial trials[2];
+    struct error error;
+    size_t usual = backend->memory.max_buffer_bytes;
+    struct contents contents[2];
+    for (int i = 0; i < 2; i++) {
+        backend->memory.max_buffer_bytes = i == 0 ? usual : 7 * KIB;
+        assert_succeeds(trial_open(&trials[i], backend, &TRAINING_SPEC, &error));
+        for (int step = 0; step < 3; step++)
+            assert_succeeds(trial_step(&trials[i], &error));
+        assert_int_equal(trials[i].workspace->arena.buffers[1] != NULL, i);
+        contents[i] = contents_of(trials[i].workspace);
+        trial_close(&trials[i]);
+    }
+    backend->memory.max_buffer_bytes = usual;
+    assert_memory_equal(&contents[0], &contents[1], sizeof contents[0]);
+}
+
+TEST(bad_data_is_refused_with_its_position)
+{
+    struct trial_spec spec = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"y", IDS(2, 3)}),
+                               NODES(NODE("loss", "sparse_softmax_crossentropy", "x", "y")),
+                               NAMES("loss")},
+                              NONE};
+    struct trial trial;
+    struct error error;
+    int32_t count;
+    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    int32_t *labels = (int32_t *)trial_input(&trial, 1, &count);
+    labels[4] = 4;
+    assert_fails(trial_step(&trial, &error), ERROR_INVALID,
+                 "id 4 at [1, 1], but ids run from 0 to 3");
+    labels[2] = -1;
+    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "id -1 at [0, 2]");
+    trial_input(&trial, 0, &count)[23] = -INFINITY;
+    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "\"x\" holds infinity at [1, 2, 3]");
+    trial_input(&trial, 0, &count)[6] = NAN;
+    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "\"x\" holds NaN at [0, 1, 2]");
+    trial_close(&trial);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(after_the_first_step_a_step_allocates_nothing),
+        cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(a_free_axis_asks_the_ledger_again),
+        cmocka_unit_test(an_arena_that_spans_buffers_gives_the_same_result),
+        cmocka_unit_test(bad_data_is_refused_with_its_position),
+    };
+    return cmocka_run_group_tests(tests, open_cpu, close_backend);
+}
