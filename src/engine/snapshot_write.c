@@ -125,8 +125,10 @@ static bool sync_directory_of(const char *path)
     text_copy(copy, sizeof copy, path);
     int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool ok = directory >= 0 && fsync(directory) == 0;
+    int cause = ok ? 0 : errno;
     if (directory >= 0)
         close(directory);
+    errno = cause;
     return ok;
 }
 
@@ -134,7 +136,7 @@ static bool commit(struct output *output, const char *partial)
 {
     char digits[SNAPSHOT_CHECKSUM_DIGITS + 1];
     snprintf(digits, sizeof digits, "%08x", (unsigned)output->checksum);
-    return lseek(output->file, SNAPSHOT_CHECKSUM_AT, SEEK_SET) >= 0 &&
+    return lseek(output->file, SNAPSHOT_CHECKSUM_AT, SEEK_SET) != -1 &&
            write_all(output->file, digits, SNAPSHOT_CHECKSUM_DIGITS) && fsync(output->file) == 0 &&
            rename(partial, output->path) == 0 && sync_directory_of(output->path);
 }

@@ -75,7 +75,8 @@ static bool take_lock(struct store *store, struct error *error)
 static void remove_files(const struct store *store, const char *suffix, double least_age_seconds,
                          bool (*is_in_use)(void *context, struct workspace_id id), void *context)
 {
-    DIR *directory = opendir(store->settings->worker.snapshot_directory);
+    const char *snapshots = store->settings->worker.snapshot_directory;
+    DIR *directory = opendir(snapshots);
     if (!directory)
         return;
     struct timespec now;
@@ -83,14 +84,15 @@ static void remove_files(const struct store *store, const char *suffix, double l
     for (struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
         struct workspace_id id;
         struct stat status;
+        char path[PATH_MAX] = "";
+        text_append(path, sizeof path, "%s/%s", snapshots, entry->d_name);
         if (!workspace_id_parse(&id, entry->d_name, suffix) ||
-            (is_in_use && is_in_use(context, id)) ||
-            fstatat(dirfd(directory), entry->d_name, &status, 0) != 0)
+            (is_in_use && is_in_use(context, id)) || stat(path, &status) != 0)
             continue;
         double age = (double)(now.tv_sec - status.st_mtim.tv_sec) +
                      (double)(now.tv_nsec - status.st_mtim.tv_nsec) / 1e9;
         if (least_age_seconds == 0 || age >= least_age_seconds)
-            unlinkat(dirfd(directory), entry->d_name, 0);
+            unlink(path);
     }
     closedir(directory);
 }

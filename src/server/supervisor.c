@@ -25,7 +25,7 @@ static void write_parts(struct process *process, struct reader *to, const void *
     struct outgoing *outgoing = malloc(sizeof *outgoing + head_bytes + tail_bytes);
     if (outgoing) {
         memcpy(outgoing->bytes, head, head_bytes);
-        if (tail_bytes > 0)
+        if (tail)
             memcpy(outgoing->bytes + head_bytes, tail, tail_bytes);
         uv_buf_t buffer = uv_buf_init(outgoing->bytes, (unsigned)(head_bytes + tail_bytes));
         if (uv_write(&outgoing->request, (uv_stream_t *)&to->pipe, &buffer, 1, free_outgoing) == 0)
@@ -203,6 +203,7 @@ static void bytes_arrived(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buff
 
 static int spawn(struct process *process, uv_loop_t *loop)
 {
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): libuv's flags combine
     const uv_stdio_flags duplex = UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_PIPE;
     uv_stdio_container_t descriptors[] = {
         [STDIN_FILENO] = {.flags = UV_IGNORE},

@@ -2,6 +2,7 @@
 #include "worker/decode.h"
 #include "worker/stream.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -192,6 +193,7 @@ static bool dispatch(struct call *call, const struct packet *packet)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)
         return park_workspace(call, packet->workspace);
+    assert(handlers[packet->kind].handle);
     call->resident = resident_fetch(call->worker, packet->workspace, &call->error);
     if (!call->resident)
         return false;

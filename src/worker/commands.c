@@ -192,26 +192,18 @@ static void switch_plan(struct runner *runner, struct plan *plan)
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
 {
     struct command *command = &runner->command;
-    switch (message->action_case) {
-    case ACTION(TRAIN):
-    case ACTION(EVALUATE):
-    case ACTION(HOLD):
+    if (runner->plan) {
         command->steps = message->train->steps;
         command->input_bytes = program_input_bytes(runner->plan->program);
         check_batches(command, runner->plan->program, &runner->failure);
-        break;
-    case ACTION(RESUME):
+    } else if (command->action == ACTION(RESUME)) {
         command->held = message->resume->held;
         command->drop = message->resume->drop;
-        break;
-    case ACTION(SNAPSHOT):
-        break;
-    default: {
+    } else if (command->action != ACTION(SNAPSHOT)) {
         /* The three actions that name variables share this member. */
         size_t bytes = 0;
         begin_transfer(runner, message->write_variables, &bytes);
         command->input_bytes = command->action == ACTION(WRITE_VARIABLES) ? bytes : 0;
-    }
     }
 }
 

@@ -6,6 +6,7 @@
 
 #define MAX_CASE_INPUTS 6
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the list reads best
 struct op_case {
     const char *operation;
     int input_count;

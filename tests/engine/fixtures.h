@@ -68,7 +68,8 @@ static inline int open_cpu(void **state)
 {
     struct error error;
     *state = cpu_open((struct cpu_options){.threads = 2}, &error);
-    return *state == NULL;
+    assert_succeeds(*state);
+    return 0;
 }
 
 static inline int close_backend(void **state)

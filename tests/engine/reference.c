@@ -137,7 +137,6 @@ static struct tensor reduce(const struct node_spec *node, struct tensor x)
     return out;
 }
 
-/* Row `row` of x times column `column` of w. */
 static double dot(const double *x, struct tensor w, int column)
 {
     double sum = 0;

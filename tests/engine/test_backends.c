@@ -62,7 +62,8 @@ static void add_loss(struct experiment *e)
         const char **link = e->links[i];
         e->inputs[graph->input_count] = tensor_zeros(e->results[i].shape);
         e->input_specs[graph->input_count++] = (struct input_spec){name[0], e->results[i].shape};
-        memcpy((void *)link, (const char *[]){result_names[i], name[0], name[1], name[2], loss},
+        memcpy((void *)link,
+               (void *)(const char *[]){result_names[i], name[0], name[1], name[2], loss},
                sizeof e->links[i]);
         e->nodes[graph->node_count++] = (struct node_spec){name[1], "multiply", 2, link, NONE};
         e->nodes[graph->node_count++] = (struct node_spec){name[2], "sum", 1, link + 2, NONE};

@@ -110,10 +110,10 @@ static bool try_environment(struct search *search, const char *bin)
 static bool try_each(struct search *search, const char *list,
                      bool (*try_one)(struct search *search, const char *entry))
 {
-    for (size_t length; list && *list; list += length + (list[length] == ':')) {
+    for (const char *end; list && *list; list = end + (*end == ':')) {
         char entry[PATH_MAX] = "";
-        length = strcspn(list, ":");
-        if (length > 0 && text_append(entry, sizeof entry, "%.*s", (int)length, list) &&
+        end = strchrnul(list, ':');
+        if (end > list && text_append(entry, sizeof entry, "%.*s", (int)(end - list), list) &&
             try_one(search, entry))
             return true;
     }

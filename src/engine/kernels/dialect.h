@@ -25,6 +25,7 @@
 #define LOCAL
 /* Whoever runs kernels on the host defines GROUP_ID and GROUP_COUNT. */
 #define BARRIER() ((void)0)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_EACH_LANE(lane) for (int lane = 0; (lane) < GROUP_LANES; (lane)++)
 #endif
 

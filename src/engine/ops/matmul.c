@@ -34,14 +34,16 @@ static void differentiate_dense(struct builder *builder, struct instruction *den
 static void lower_dense(struct builder *builder, struct value **inputs, struct value **results)
 {
     struct value *x = inputs[0], *kernel = inputs[1], *bias = inputs[2];
-    if (x->shape.rank == 0)
+    struct shape shape = x->shape;
+    if (shape.rank < 1) {
         (void)BUILD_FAIL(builder, "Give it an axis of features.", "The input is a scalar");
+        return;
+    }
     int32_t depth = shape_width(x->shape), columns = shape_width(kernel->shape);
     if (!require_float(builder, "input", x) ||
         !require_shape(builder, "kernel", kernel, SHAPE(depth, columns)) ||
         (bias && !require_shape(builder, "bias", bias, SHAPE(columns))))
         return;
-    struct shape shape = x->shape;
     shape.dims[shape.rank - 1] = columns;
     results[0] = build_value(builder, shape);
     struct matmul_params params = {shape_elements(x->shape) / depth, columns, depth, false, false};

@@ -15,6 +15,7 @@ struct attribute_rule {
     bool required;
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the tables read best
 struct operation {
     const char *name;
     uint32_t min_inputs, max_inputs, results;
