@@ -65,7 +65,9 @@ class Connection:
         """Deletes the models made on this connection, and stops its private daemon."""
         if os.getpid() != self._pid:
             return
-        self._release()
+        # Not by calling the finalizer, which does nothing once the interpreter is exiting.
+        if self._release.detach():
+            self.leases.stop()
         self.leases.join()
         if self._private:
             self._private.stop()

@@ -56,6 +56,10 @@ class Transport:
             # gRPC's own back-off grows to two minutes, long after a daemon is back.
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
+            # Without pings, a fit would wait for ever on a machine that has lost power.
+            ("grpc.keepalive_time_ms", 30_000),
+            ("grpc.keepalive_timeout_ms", 20_000),
+            ("grpc.http2.max_pings_without_data", 0),
         ]
         self.address = address
         self.channel = grpc.insecure_channel(address, options)
@@ -80,6 +84,8 @@ class Transport:
         return self._train(requests, metadata=self.metadata)
 
     def translate(self, failure: grpc.RpcError) -> errors.Error:
+        # Its traceback makes a cycle through the callers' frames, which would keep a model alive.
+        failure.__traceback__ = None
         kind = _ERRORS.get(failure.code(), errors.InternalError)
         if kind is errors.UnavailableError:
             self.unreachable = True
