@@ -1,0 +1,105 @@
+"""The fixtures, and the environment that they read.
+
+RECURD_BINARY           the daemon to test
+RECURD_TEST_DEVICES     some of cpu, standin and cuda (a real card); by default cpu,standin
+RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
+RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "small_models", "wire")
+
+import recurd  # noqa: E402
+from harness import Daemon, short_directory  # noqa: E402
+from recurd._remote import discovery  # noqa: E402
+from wire import Wire  # noqa: E402
+
+DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin").split(",")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
+    )
+    config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        marks = {"cpu": (), "cuda": (), "standin": pytest.mark.dev_only}
+        metafunc.parametrize("device", [pytest.param(each, marks=marks[each]) for each in DEVICES])
+
+
+def pytest_collection_modifyitems(config, items):
+    if "standin" not in DEVICES:
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("standin")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("standin")]
+
+
+@pytest.fixture(autouse=True)
+def runtime_dir(monkeypatch):
+    """Hides this machine's own daemon from the test, and seeds it."""
+    directory = short_directory()
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(directory))
+    monkeypatch.setenv("PYTHONPATH", str(Path(recurd.__file__).parent.parent), os.pathsep)
+    monkeypatch.delenv("RECURD_ADDRESS", raising=False)
+    monkeypatch.delenv("RECURD_TOKEN", raising=False)
+    recurd.utils.set_random_seed(0)
+    yield directory
+    if discovery._current:
+        discovery._current.close()
+    shutil.rmtree(directory)
+
+
+@pytest.fixture
+def make_daemon(request):
+    """Makes daemons for one test. They are not yet started."""
+
+    def make(*flags, **options):
+        daemon = Daemon(*flags, **options)
+        request.addfinalizer(daemon.dispose)
+        return daemon
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shared_daemon(request):
+    """Gives one daemon a device, for the tests that leave it as they found it."""
+    daemons = {}
+
+    def get(device):
+        if device not in daemons:
+            daemon = Daemon(device=device)
+            request.addfinalizer(daemon.dispose)
+            daemons[device] = daemon.start()
+        return daemons[device]
+
+    return get
+
+
+@pytest.fixture
+def daemon(request, shared_daemon):
+    """The shared daemon of the test's `device`, or of the CPU if the test takes none."""
+    device = request.getfixturevalue("device") if "device" in request.fixturenames else "cpu"
+    yield shared_daemon(device)
+    shared_daemon(device).finish_test()
+
+
+@pytest.fixture
+def connection(daemon):
+    return daemon.connect()
+
+
+@pytest.fixture
+def wire(daemon):
+    with Wire(daemon.address) as client:
+        yield client
+        client.delete_workspaces()

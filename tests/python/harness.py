@@ -1,0 +1,190 @@
+"""Starts daemons for the tests, each with its own socket and state directory."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import recurd
+
+# Only ever a bound on how long a broken test may hang.
+PATIENCE_SECONDS = 30
+
+
+def binary():
+    assert "RECURD_BINARY" in os.environ, "RECURD_BINARY must name the daemon to test"
+    return os.environ["RECURD_BINARY"]
+
+
+def short_directory():
+    """pytest's own directories can be too long for a socket's path."""
+    return Path(tempfile.mkdtemp(prefix="recurd-test-"))
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def start_python(source, *arguments, **environment):
+    """Runs a client in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-c", source, *arguments],
+        env=os.environ | environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+class Daemon:
+    """`device` is "cpu", "cuda", or "standin" for the CUDA back end on the stand-in."""
+
+    def __init__(self, *flags, device="cpu", listen=None, environment=None):
+        self.directory = short_directory()
+        self.state_dir = self.directory / "state"
+        self.socket = self.directory / "recurd.sock"
+        self.address = self.process = None
+        self.environment = os.environ | (environment or {})
+        if device == "standin":
+            self.environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
+            self.environment.pop("RECURD_CUDA_PATH", None)
+        self.command = [binary(), "serve", "--state-dir", str(self.state_dir)]
+        if listen != "default":
+            self.command += ["--listen", listen or f"unix:{self.socket}"]
+        if "--device" not in flags:
+            self.command += ["--device", "cpu" if device == "cpu" else "cuda"]
+        self.command += flags
+        self._log = self.directory / "log"
+        self._checked_lines = 0
+        self._connections = []
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace") if self._log.exists() else ""
+
+    def try_start(self):
+        """False if it exited without serving."""
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        assert select.select([self.process.stdout], [], [], PATIENCE_SECONDS)[0], self.log
+        line = self.process.stdout.readline()
+        if not line:
+            self.wait()
+            return False
+        assert line.startswith("listening on "), line
+        self.address = line.removeprefix("listening on ").strip()
+        return True
+
+    def start(self):
+        assert self.try_start(), self.log
+        return self
+
+    def refusal(self):
+        """What it says as it declines to start."""
+        assert not self.try_start(), "the daemon started"
+        assert self.process.returncode > 0
+        return self.log
+
+    def connect(self):
+        self._connections.append(recurd.connect(self.address))
+        return self._connections[-1]
+
+    def wait(self):
+        later_output, _ = self.process.communicate(timeout=PATIENCE_SECONDS)
+        assert later_output == ""
+        return self.process.returncode
+
+    def stop(self):
+        self.process.terminate()
+        assert self.wait() == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.wait()
+
+    def crash(self):
+        """Kills the worker too, which would otherwise park its workspaces."""
+        with recurd.Connection(self.address, None, PATIENCE_SECONDS) as connection:
+            worker = connection.status().devices[0].worker_pid
+        assert worker
+        os.kill(worker, signal.SIGKILL)
+        wait_until(lambda: not Path(f"/proc/{worker}").exists(), "the worker is gone")
+        self.kill()
+
+    def finish_test(self):
+        while self._connections:
+            self._connections.pop().close()
+        self._check_log()
+
+    def dispose(self):
+        try:
+            self.finish_test()
+            if self.process and self.process.returncode is None:
+                self.stop()
+            self._check_log()
+        finally:
+            if self.process:
+                self.process.kill()
+            print(self.log, file=sys.stderr)
+            shutil.rmtree(self.directory)
+
+    def _check_log(self):
+        lines = self.log.splitlines()[self._checked_lines :]
+        self._checked_lines += len(lines)
+        assert [line for line in lines if line.startswith("stand-in: ")] == []
+
+
+def ledger(connection):
+    """Every line of the ledger, and the counts of workspaces and streams."""
+    status = connection.status()
+    sides = {"host": status.host_memory, "device": status.devices[0].memory}
+    lines = {(side, use.name): use.bytes for side in sides for use in sides[side].uses}
+    return lines | {"workspaces": status.workspaces, "streams": status.streams}
+
+
+def idle_ledger(connection):
+    """The ledger with nothing held but the worker, which starts with the first model."""
+    model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
+    model.get_weights()
+    del model
+    connection.leases.wait_for_deletions()
+
+    def is_idle():
+        held = [ledger(connection).get(key, 0) for key in _HELD_FOR_CLIENTS]
+        return not any(held)
+
+    wait_until(is_idle, "the first model is gone")
+    return ledger(connection)
+
+
+_HELD_FOR_CLIENTS = ("workspaces", "streams", ("host", "slots"), ("host", "variables"))
+
+
+def wait_for_ledger(connection, expected):
+    try:
+        wait_until(lambda: ledger(connection) == expected, "the ledger is idle")
+    except AssertionError:
+        assert ledger(connection) == expected

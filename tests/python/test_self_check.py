@@ -1,0 +1,48 @@
+"""A GPU path that disagrees with the CPU is switched off, loudly."""
+
+import warnings
+
+import pytest
+
+import recurd
+from recurd.layers import GRU, Dense
+from small_models import assert_trains, small_data, small_model, train
+
+pytestmark = [pytest.mark.standin, pytest.mark.dev_only]
+
+
+def test_a_sound_device_gives_no_warning(make_daemon):
+    connection = make_daemon(device="standin").start().connect()
+    assert_trains()
+    [device] = connection.status().devices
+    assert (device.name, list(device.warnings)) == ("cuda:0", [])
+
+
+def test_a_wrong_lstm_is_switched_off_and_gru_still_trains(make_daemon):
+    daemon = make_daemon(device="standin", environment={"RECURD_STANDIN_WRONG": "lstm"}).start()
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        daemon.connect()
+        with pytest.raises(recurd.FailedPreconditionError, match=r"(?i)lstm.*switched off"):
+            train(small_model())
+        model = recurd.Sequential([recurd.Input((5, 3)), GRU(6), Dense(1)])
+        model.compile("adam", "mse")
+        first, *_, last = train(model, epochs=5)
+    assert last < first
+    [warning] = [each for each in shown if each.category is recurd.DeviceWarning]
+    assert "lstm" in str(warning.message).lower()
+    assert str(warning.message) in daemon.log
+
+
+def test_cuda_refuses_to_start_with_a_wrong_product(make_daemon):
+    daemon = make_daemon(device="standin", environment={"RECURD_STANDIN_WRONG": "sgemm"})
+    assert "CPU" in daemon.refusal()
+
+
+def test_auto_warns_and_uses_the_cpu_with_a_wrong_product(make_daemon, capsys):
+    wrong = {"RECURD_STANDIN_WRONG": "sgemm"}
+    daemon = make_daemon("--device", "auto", device="standin", environment=wrong).start()
+    with pytest.warns(recurd.DeviceWarning, match="CPU"):
+        daemon.connect()
+        small_model().fit(*small_data())
+    assert "/step on cpu" in capsys.readouterr().out

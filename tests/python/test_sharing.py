@@ -1,0 +1,71 @@
+"""Several clients, and several threads, on one device."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import recurd
+from harness import wait_until
+from recurd.layers import GRU, LSTM, Dense
+from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
+from wire import Adder, Learner, Wire, floats
+
+STEPS_IN_ONE_MESSAGE = 100_000
+
+
+def test_two_fits_and_a_prediction_interleave_step_by_step(device, daemon, wire):
+    with Wire(daemon.address) as first_client, Wire(daemon.address) as second_client:
+        first, second = Learner(first_client, units=32), Learner(second_client, units=32)
+        adder = Adder(wire)
+        # Each fit is a single command in a single message, so only a step can end its turn.
+        for client, learner in ((first_client, first), (second_client, second)):
+            client.stream(learner.id).send(learner.learn(np.ones(STEPS_IN_ONE_MESSAGE)))
+        wait_until(lambda: first.count(wire) and second.count(wire), "both fits are under way")
+
+        def counts():
+            """The second's count, and the first's just before and just after."""
+            return first.count(wire), second.count(wire), first.count(wire)
+
+        outer_start, start, inner_start = counts()
+        for expected in range(1, 11):
+            reply = wire.predict(adder.id, adder.graph_id, floats([1]))
+            assert reply.outputs[0].data == floats([expected])
+        wait_until(lambda: first.count(wire) > inner_start + 50, "the first fit advances")
+        inner_end, end, outer_end = counts()
+
+        assert inner_end - inner_start - 1 <= end - start <= outer_end - outer_start + 1
+        assert max(outer_end, end) < STEPS_IN_ONE_MESSAGE
+        first_client.delete_workspaces()
+        second_client.delete_workspaces()
+
+
+def test_clients_that_share_a_device_get_the_results_they_would_alone(device, daemon):
+    def models():
+        for seed in range(3):
+            daemon.connect()
+            model = model_with_all_kinds_of_state(seed)
+            model.get_weights()  # Its first use ties it to the newest connection.
+            yield model
+
+    def predict(model):
+        return [model.predict(small_data(4)[0], verbose=0).tolist() for _ in range(50)]
+
+    jobs = [lambda model: train(model, 40), lambda model: train(model, 40), predict]
+    alone = [job(model) for job, model in zip(jobs, models(), strict=True)]
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(lambda job, model: job(model), jobs, list(models())))
+    assert together == alone
+
+
+def test_the_number_of_threads_does_not_change_the_result(make_daemon):
+    def run(threads):
+        make_daemon("--threads", threads).start().connect()
+        recurd.utils.set_random_seed(0)
+        # Large enough that the work is worth splitting.
+        layers = [LSTM(100, return_sequences=True), GRU(130), Dense(300, "relu"), Dense(1)]
+        model = recurd.Sequential([recurd.Input((20, 30)), *layers])
+        model.compile("adam", "mse")
+        losses = model.fit(*small_data(150, (20, 30)), 64, epochs=2, verbose=0).history["loss"]
+        return [np.float32(losses), *model.get_weights()]
+
+    assert_same_bits(run("1"), run("2"))

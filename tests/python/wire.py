@@ -1,0 +1,223 @@
+"""Speaks the protocol with none of the client's logic, so that tests can break its rules."""
+
+import contextlib
+import queue
+
+import grpc
+import numpy as np
+import pytest
+
+from harness import PATIENCE_SECONDS
+from recurd.v1 import service_pb2
+from recurd.v1.graph_pb2 import Attribute, Declaration, Graph, Integers, Node, Tensor, TensorType
+from recurd.v1.status_pb2 import ErrorDetail
+from recurd.v1.stream_pb2 import Batches, Command, TrainRequest, TrainResponse, VariableNames
+
+SERVICE = "/recurd.v1.RecurdService/"
+MAX_MESSAGE_BYTES = 512 * 1024
+Code = grpc.StatusCode
+
+
+def floats(values):
+    return np.asarray(values, "<f4").tobytes()
+
+
+def declaration(name, shape=(), dtype="DATA_TYPE_FLOAT32"):
+    return Declaration(name=name, type=TensorType(dtype=dtype, shape=shape))
+
+
+def _attribute(name, value):
+    if isinstance(value, list):
+        return Attribute(name=name, integers=Integers(values=value))
+    return Attribute(name=name, **{"text" if isinstance(value, str) else "number": value})
+
+
+def node(node_name, operation, *inputs, **attributes):
+    settings = [_attribute(*each) for each in attributes.items()]
+    return Node(name=node_name, operation=operation, inputs=inputs, attributes=settings)
+
+
+def variable(name):
+    return node(name, "variable", name=name)
+
+
+def steps(action, graph_id, count, data=b"", *, shapes=((1,),), sequence=0):
+    types = [each if isinstance(each, TensorType) else TensorType(shape=each) for each in shapes]
+    batches = Batches(graph_id=graph_id, steps=count, inputs=types)
+    return Command(sequence=sequence, data=data, **{action: batches})
+
+
+def write(name, data=b"", sequence=0):
+    return Command(sequence=sequence, data=data, write_variables=VariableNames(names=[name]))
+
+
+def read(name, sequence=0):
+    return Command(sequence=sequence, read_variables=VariableNames(names=[name]))
+
+
+def outputs(responses, dtype="<f4"):
+    data = b"".join(result.data for response in responses for result in response.results)
+    return np.frombuffer(data, dtype).tolist()
+
+
+@contextlib.contextmanager
+def refused(code, *phrases):
+    """Expects the daemon's own error: a statement with these phrases, and a hint."""
+    with pytest.raises(grpc.RpcError) as caught:
+        yield
+    assert caught.value.code() == code, caught.value.details()
+    detail = ErrorDetail.FromString(dict(caught.value.trailing_metadata())["recurd-error-bin"])
+    assert detail.statement and detail.statement in caught.value.details()
+    assert detail.hint and detail.hint in caught.value.details()
+    for phrase in phrases:
+        assert phrase in detail.statement
+
+
+class Stream:
+    def __init__(self, channel, workspace_id):
+        self.responses = []
+        self.sent = 0
+        self._workspace_id = workspace_id
+        self._outbox = queue.SimpleQueue()
+        method = channel.stream_stream(SERVICE + "Train", None, TrainResponse.FromString)
+        self._call = method(iter(self._outbox.get, None), timeout=PATIENCE_SECONDS)
+
+    def send_bytes(self, message):
+        self._outbox.put(message)
+        self.sent += 1
+
+    def send_regardless(self, *commands):
+        request = TrainRequest(workspace_id=self._workspace_id, commands=commands)
+        self.send_bytes(request.SerializeToString())
+
+    def send(self, *commands):
+        if self.sent:
+            self.receive_until(lambda response: response.credit > self.sent)
+        self.send_regardless(*commands)
+
+    def receive_until(self, condition):
+        while not (self.responses and condition(self.responses[-1])):
+            self.responses.append(next(self._call))
+        return self.responses[-1]
+
+    def finish(self):
+        self._outbox.put(None)
+        for response in self._call:
+            self.responses.append(response)
+        return self.responses
+
+    def cancel(self):
+        self._call.cancel()
+        self._outbox.put(None)
+
+
+class Wire:
+    """A client with a connection of its own."""
+
+    def __init__(self, address):
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        self.channel = grpc.insecure_channel(address, options)
+        self._workspaces = []
+        self._streams = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for stream in self._streams:
+            stream.cancel()
+        self.channel.close()
+
+    def call_with_bytes(self, method, message):
+        return self.channel.unary_unary(SERVICE + method)(message, timeout=PATIENCE_SECONDS)
+
+    def call(self, method, **fields):
+        request = getattr(service_pb2, f"{method}Request")(**fields)
+        reply = self.call_with_bytes(method, request.SerializeToString())
+        return getattr(service_pb2, f"{method}Response").FromString(reply)
+
+    def workspace(self, *variables):
+        workspace_id = self.call("CreateWorkspace").workspace.id
+        self._workspaces.append(workspace_id)
+        self.call("CreateVariables", workspace_id=workspace_id, variables=variables)
+        return workspace_id
+
+    def delete_workspaces(self):
+        while self._workspaces:
+            self.call("DeleteWorkspace", workspace_id=self._workspaces.pop())
+
+    def graph(self, workspace_id, inputs, nodes, graph_outputs):
+        graph = Graph(inputs=inputs, nodes=nodes, outputs=graph_outputs)
+        return self.call("CreateGraph", workspace_id=workspace_id, graph=graph).graph_id
+
+    def predict(self, workspace_id, graph_id, data, shape=(1,)):
+        tensor = Tensor(type=TensorType(shape=shape), data=data)
+        return self.call("Predict", workspace_id=workspace_id, graph_id=graph_id, inputs=[tensor])
+
+    def stream(self, workspace_id):
+        self._streams.append(Stream(self.channel, workspace_id))
+        return self._streams[-1]
+
+    def run(self, workspace_id, *commands):
+        """One message on a stream of its own. Returns the responses."""
+        stream = self.stream(workspace_id)
+        stream.send(*commands)
+        return stream.finish()
+
+
+class Adder:
+    """A workspace whose step adds its input to `total`, and returns the sum."""
+
+    def __init__(self, wire):
+        self.id = wire.workspace(declaration("total", [1]))
+        nodes = [
+            variable("total"),
+            node("sum", "add", "total", "x"),
+            node("keep", "assign", "total", "sum"),
+        ]
+        self.graph_id = wire.graph(self.id, [declaration("x", [1])], nodes, ["sum"])
+
+    def add(self, values, sequence=0):
+        return steps("evaluate", self.graph_id, len(values), floats(values), sequence=sequence)
+
+
+class Learner:
+    """A workspace whose step moves a weight to make its loss smaller, and counts itself.
+
+    With `units` the loss comes from a long LSTM, so that four bytes of data make much work.
+    """
+
+    def __init__(self, wire, units=0):
+        shape = [units, 4 * units] if units else [1]
+        shapes = {"weight": shape, "mean": shape, "variance": shape}
+        if units:
+            shapes |= {"series": [8, 32, 1], "kernel": [1, 4 * units], "bias": [4 * units]}
+            model = [
+                node("shifted", "add", "series", "x"),
+                node("y", "lstm", "shifted", "kernel", "weight", "bias"),
+            ]
+        else:
+            model = [node("y", "subtract", "weight", "x")]
+        counter = declaration("count", dtype="DATA_TYPE_INT32")
+        self.id = wire.workspace(counter, *(declaration(*each) for each in shapes.items()))
+        nodes = [
+            *(variable(name) for name in ["count", *shapes]),
+            *model,
+            node("squares", "square", "y"),
+            node("loss", "mean", "squares"),
+            node("slope", "gradient", "loss", "weight"),
+            node("rate", "constant", value=0.5),
+            node("update", "adam", "weight", "mean", "variance", "slope", "rate", "count"),
+            node("tick", "increment", "count"),
+        ]
+        x = [declaration("x", [1])]
+        self.graph_id = wire.graph(self.id, x, nodes, ["loss"])
+        self._count_graph_id = wire.graph(self.id, x, [variable("count")], ["count"])
+
+    def learn(self, values, sequence=0, action="train"):
+        return steps(action, self.graph_id, len(values), floats(values), sequence=sequence)
+
+    def count(self, wire):
+        """The steps taken so far, asked for beside the stream."""
+        reply = wire.predict(self.id, self._count_graph_id, floats([0]))
+        return int.from_bytes(reply.outputs[0].data, "little")
