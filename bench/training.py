@@ -59,13 +59,14 @@ def _race(name: str, entrants: list[tuple[Contender, Result]], repeats: int) -> 
             elif ours is not None:
                 result.difference = difference(ours, outcome)
             contender.time_fit()
-    for repeat in range(repeats):
-        print(f"{name}: round {repeat + 1} of {repeats}", file=sys.stderr)
+    for _ in range(repeats):
         for contender, result in entrants:
             if result.error is None:
                 time.sleep(SETTLE_SECONDS)
                 with _noting_failure(result):
-                    result.step_seconds.append(contender.time_fit() / workload.steps)
+                    seconds = contender.time_fit() / workload.steps
+                    result.step_seconds.append(seconds)
+                    print(f"{name}: {result.framework}: {seconds * 1e3:.3f} ms", file=sys.stderr)
 
 
 def compare(

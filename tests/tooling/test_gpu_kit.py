@@ -1,0 +1,60 @@
+"""The kit is packed from the current build, moved, and used where it lands."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+GLIBC = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util)\.so")
+
+
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("kit")
+    # `true` takes Python's place: Keras's reference values are slow to make, and not used here.
+    script = """set -euo pipefail
+        for part in toolchain build gpu-kit; do source tools/$part.sh; done
+        pack_gpu_kit "$0" true"""
+    subprocess.run(["bash", "-c", script, directory / "packed"], cwd=ROOT, check=True)
+    return (directory / "packed").rename(directory / "moved")
+
+
+def test_its_programs_need_nothing_from_outside_but_glibc(kit):
+    for program in (kit / "bin").iterdir():
+        listing = subprocess.check_output([shutil.which("ldd"), program], env={}, text=True)
+        for name, path in re.findall(r"(\S+) => (\S+)", listing):
+            assert path.startswith(str(kit)) or GLIBC.match(name), f"{name} => {path}"
+
+
+def test_it_holds_no_links_and_nothing_of_the_stand_in(kit):
+    assert not [path for path in kit.rglob("*") if path.is_symlink()]
+    assert not [*kit.rglob("libcu*"), *kit.rglob("libstandin*")]
+
+
+def test_its_run_carries_on_after_failures_and_ends_in_a_table(kit, tmp_path):
+    kit = shutil.copytree(kit, tmp_path / "kit")
+    shutil.rmtree(kit / "tests/python")
+    (kit / "bin/test_backends").unlink()
+    (kit / "bench/__main__.py").write_text("print('reached')")
+    result = subprocess.run(
+        [kit / "run", "--device", "cpu", "--out", "logs"],
+        cwd=tmp_path,
+        env={"PATH": os.defpath, "PYTHON": sys.executable, "HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    summary = (tmp_path / "logs/summary.md").read_text()
+    assert summary in result.stdout
+    assert dict(re.findall(r"^\| ([a-z]+) \| (\w+)", summary, re.MULTILINE)) == {
+        "machine": "passed",
+        "daemon": "passed",
+        "backends": "FAILED",
+        "tests": "FAILED",
+        "bench": "passed",
+    }
