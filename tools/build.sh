@@ -18,7 +18,7 @@ configure() {
     need_conda core
     need_conda protobuf-c
     local options=(
-        -G Ninja --no-warn-unused-cli --log-level=WARNING
+        -G Ninja --log-level=WARNING
         -DCMAKE_C_COMPILER="$core/bin/$triple-gcc"
         -DCMAKE_PREFIX_PATH="$core;$protobuf_c"
         -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib"
