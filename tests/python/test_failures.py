@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import idle_ledger, start_python, wait_for_ledger
+from harness import PATIENCE_SECONDS, idle_ledger, start_python, wait_for_ledger
 from recurd import Input, Sequential
 from recurd.layers import LSTM, Dense
 from recurd.models._progress import ProgressBar
@@ -34,6 +34,31 @@ except KeyboardInterrupt:
     before = int(model.optimizer.iterations)
     model.fit(x[:24], y[:24], batch_size=8, verbose=0)
     print("further steps:", int(model.optimizer.iterations) - before)
+"""
+
+
+INTERRUPTED_AT_RANDOM = """
+import random, signal, numpy as np, recurd
+recurd.connect()
+signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+x, y = np.ones((20, 5, 1)), np.ones((20, 2))
+for attempt in range(400):
+    if attempt % 4 == 0:
+        layer = recurd.layers.GRU(2, batch_input_shape=(1, 5, 1), stateful=True)
+        model = recurd.Sequential([layer])
+        model.compile("adam", "mse")
+    try:
+        # Python drops an interrupt that lands in a destructor, so it is repeated as a user would.
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0001, 0.005), 1)
+        while True:
+            model.reset_states()
+            model.fit(x, y, verbose=0)
+            model.predict(x[:1], verbose=0)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    before = int(model.optimizer.iterations)
+    model.fit(x[:3], y[:3], verbose=0)
+    assert int(model.optimizer.iterations) == before + 3
 """
 
 
@@ -112,6 +137,15 @@ def test_ctrl_c_leaves_the_model_usable(device, daemon):
     output, errors = client.communicate()
     assert (client.returncode, errors) == (0, "")
     assert output.endswith("further steps: 3\n")
+
+
+def test_ctrl_c_at_any_moment_leaves_the_model_usable(daemon):
+    client = start_python(INTERRUPTED_AT_RANDOM, RECURD_ADDRESS=daemon.address)
+    try:
+        _, errors = client.communicate(timeout=2 * PATIENCE_SECONDS)
+    finally:
+        client.kill()
+    assert client.returncode == 0, errors
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(device, connection):

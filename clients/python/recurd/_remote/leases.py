@@ -37,9 +37,11 @@ class LeaseKeeper:
         self._tasks.put(partial(self._drop, workspace_id))
 
     def wait_for_deletions(self) -> None:
-        done = threading.Event()
-        self._tasks.put(done.set)
-        done.wait(_CALL_TIMEOUT_SECONDS)
+        # Not an Event, whose lock Ctrl-C can leave held.
+        done: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._tasks.put(partial(done.put, None))
+        with contextlib.suppress(queue.Empty):
+            done.get(timeout=_CALL_TIMEOUT_SECONDS)
 
     def stop(self) -> None:
         """Has the thread delete every workspace and close the channel."""

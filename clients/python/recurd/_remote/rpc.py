@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -10,15 +11,21 @@ import grpc
 from google.protobuf.message import Message
 
 from recurd import errors
+from recurd._remote.interrupts import interrupt_deferred
 from recurd.v1 import service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
+
+
+class AlreadyExistsError(errors.InvalidArgumentError):
+    """A variable of that name exists."""
+
 
 _SERVICE = "/recurd.v1.RecurdService/"
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     _Code.INVALID_ARGUMENT: errors.InvalidArgumentError,
-    _Code.ALREADY_EXISTS: errors.InvalidArgumentError,
+    _Code.ALREADY_EXISTS: AlreadyExistsError,
     _Code.NOT_FOUND: errors.NotFoundError,
     _Code.RESOURCE_EXHAUSTED: errors.ResourceExhaustedError,
     _Code.FAILED_PRECONDITION: errors.FailedPreconditionError,
@@ -114,15 +121,17 @@ class Method(Generic[_Response]):
     def __call__(
         self, request: Message, *, timeout: float | None = None, wait_for_ready: bool = False
     ) -> _Response:
-        try:
-            response: _Response = self._call(
-                request,
-                timeout=timeout,
-                metadata=self._transport.metadata,
-                wait_for_ready=wait_for_ready,
-            )
-        except grpc.RpcError as failure:
-            raise self._transport.translate(failure) from None
+        # A blocking call cannot be cancelled, so one that is meant to wait takes its chance.
+        with contextlib.nullcontext() if wait_for_ready else interrupt_deferred():
+            try:
+                response: _Response = self._call(
+                    request,
+                    timeout=timeout,
+                    metadata=self._transport.metadata,
+                    wait_for_ready=wait_for_ready,
+                )
+            except grpc.RpcError as failure:
+                raise self._transport.translate(failure) from None
         return response
 
 

@@ -6,12 +6,13 @@ import queue
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Callable
+from typing import Any, Callable
 
 import grpc
 import numpy as np
 
 from recurd._remote.connection import Connection
+from recurd._remote.interrupts import interrupt_deferred
 from recurd._remote.rpc import MAX_MESSAGE_BYTES
 from recurd._types import Array
 from recurd.errors import AbortedError, InternalError
@@ -66,7 +67,7 @@ class Stream:
         self._credit = 1
         self._awaited: deque[_Awaited] = deque()
         self._outbox: queue.SimpleQueue[stream_pb2.TrainRequest | None] = queue.SimpleQueue()
-        self._call = self._transport.train(iter(self._outbox.get, None))
+        self._call: Any = None
 
     def expect(self, output_bytes: int, receiver: Receiver) -> None:
         """Says where the outputs of the next command go."""
@@ -92,8 +93,12 @@ class Stream:
 
     def close(self) -> None:
         """Abandons whatever the daemon has not yet applied."""
-        self._call.cancel()
-        self._outbox.put(None)
+        with interrupt_deferred():
+            if self._call:
+                self._call.cancel()
+            # Its destructor runs here, where it cannot swallow an interrupt.
+            self._call = None
+            self._outbox.put(None)
 
     def _append(self, command: stream_pb2.Command) -> None:
         size = command.ByteSize() + _FRAMING_BYTES
@@ -121,15 +126,19 @@ class Stream:
             if not self._receive():
                 raise self._ended_early()
         self._outbox.put(self._message)
+        if not self._call:
+            with interrupt_deferred():
+                self._call = self._transport.train(iter(self._outbox.get, None))
         self._sent += 1
         self._message = stream_pb2.TrainRequest()
         self._room = PAYLOAD_BYTES
 
     def _receive(self) -> bool:
-        try:
-            response: stream_pb2.TrainResponse | None = next(self._call, None)
-        except grpc.RpcError as failure:
-            raise self._transport.translate(failure) from None
+        with interrupt_deferred(self._call.cancel):
+            try:
+                response: stream_pb2.TrainResponse | None = next(self._call, None)
+            except grpc.RpcError as failure:
+                raise self._transport.translate(failure) from None
         if response is None:
             return False
         self._credit = response.credit

@@ -12,6 +12,7 @@ import numpy as np
 
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
+from recurd._remote.rpc import AlreadyExistsError
 from recurd._remote.stream import ArrayFiller, Stream
 from recurd._types import FLOAT32, Array, TensorType
 from recurd.errors import NotFoundError
@@ -31,6 +32,7 @@ class Workspace:
         self._lock = threading.RLock()
         self._types: dict[str, TensorType] = {}
         self._undeclared: list[str] = []
+        self._declaring: list[str] = []
         self._unwritten: dict[str, InitialValue] = {}
         self._graphs: dict[Hashable, int] = {}
         self._stale_graphs: list[int] = []
@@ -150,12 +152,13 @@ class Workspace:
 
     @contextlib.contextmanager
     def _open(self, connection: Connection) -> Iterator[Stream]:
-        stream = Stream(connection, self.id, self._applied)
+        start = self._applied
+        stream = Stream(connection, self.id, start)
         try:
             yield stream
         finally:
             stream.close()
-            if stream.applied < self._applied:
+            if stream.applied < start:
                 # The snapshot it went back to may predate the graphs.
                 self._applied = stream.applied
                 self._graphs.clear()
@@ -164,12 +167,16 @@ class Workspace:
     def _declare(self) -> Connection:
         """Comes before any initial value is computed, so a model too large is refused at once."""
         connection = self._connection or self._create()
-        if self._undeclared:
+        while self._declaring or self._undeclared:
+            if not self._declaring:
+                self._declaring, self._undeclared = self._undeclared, []
             request = service_pb2.CreateVariablesRequest(workspace_id=self.id)
-            for name in self._undeclared:
+            for name in self._declaring:
                 request.variables.add(name=name, type=self._types[name].message())
-            connection.transport().create_variables(request)
-            self._undeclared.clear()
+            # They exist if this same request was sent before, and only its reply was lost.
+            with contextlib.suppress(AlreadyExistsError):
+                connection.transport().create_variables(request)
+            self._declaring = []
         return connection
 
     def _create(self) -> Connection:
