@@ -28,7 +28,7 @@ def hardware(device: str) -> str:
 
 
 def _cards() -> str:
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
     try:
         return "; ".join(subprocess.check_output(query, text=True, timeout=30).splitlines())
     except (OSError, subprocess.SubprocessError):
