@@ -55,8 +55,8 @@ endif()
 add_executable(recurd main.c wire/messages.c
   server/call.c server/events.c server/health.c server/leases.c server/listener.c server/server.c
   server/service.c server/settings.c server/store.c server/supervisor.c server/train.c
-  worker/calls.c worker/commands.c worker/decode.c worker/device.c worker/link.c worker/main.c
-  worker/replies.c worker/residents.c worker/stream.c)
+  worker/admission.c worker/calls.c worker/commands.c worker/decode.c worker/device.c
+  worker/link.c worker/main.c worker/replies.c worker/residents.c worker/stream.c)
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE
   recurd_warnings recurd_engine recurd_proto grpc_core PkgConfig::UV)

@@ -28,6 +28,8 @@ struct error {
     char statement[512];
     char hint[256];
     uint64_t needed_bytes, available_bytes; /* ERROR_EXHAUSTED */
+    bool fits_later;                        /* ERROR_EXHAUSTED: once other work has ended */
+    uint32_t largest_batch;                 /* ERROR_EXHAUSTED: that would fit, or 0 */
     uint64_t step;                          /* ERROR_NOT_FINITE */
 };
 

@@ -22,6 +22,14 @@ size_t program_output_bytes(const struct program *program, enum extent extent)
     return bytes;
 }
 
+struct charge frame_charge(const struct program *program)
+{
+    size_t inputs = program->input_block_bytes;
+    return (struct charge){USE_STAGING,
+                           ARENA_ALIGNMENT + inputs + program_output_bytes(program, EXTENT_WHOLE),
+                           program->backend->memory.is_host ? 0 : inputs};
+}
+
 struct frame frame_empty(struct backend *backend, struct budget *budget)
 {
     return (struct frame){.backend = backend,
@@ -42,8 +50,8 @@ static void release_host_memory(struct frame *frame)
 bool frame_fit(struct frame *frame, const struct program *program, struct error *error)
 {
     struct backend *backend = frame->backend;
-    size_t outputs_at = ARENA_ALIGNMENT + program->input_block_bytes;
-    size_t bytes = outputs_at + program_output_bytes(program, EXTENT_WHOLE);
+    struct charge need = frame_charge(program);
+    size_t bytes = need.host_bytes;
     if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
         return false;
     if (bytes > frame->bytes) {
@@ -60,9 +68,8 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
     }
     frame->halted = (int32_t *)frame->memory;
     frame->inputs = frame->memory + ARENA_ALIGNMENT;
-    frame->outputs = frame->memory + outputs_at;
-    return backend->memory.is_host ||
-           arena_ensure(&frame->device_inputs, program->input_block_bytes, error);
+    frame->outputs = frame->inputs + program->input_block_bytes;
+    return arena_ensure(&frame->device_inputs, need.device_bytes, error);
 }
 
 void frame_release(struct frame *frame)

@@ -33,6 +33,9 @@ static inline bool extent_has_output(enum extent extent, const struct value *out
 size_t program_input_bytes(const struct program *program);
 size_t program_output_bytes(const struct program *program, enum extent extent);
 
+/* What one frame takes for this program. */
+struct charge frame_charge(const struct program *program);
+
 struct frame frame_empty(struct backend *backend, struct budget *budget);
 /* The frame must be idle for these. Fitting discards its contents. */
 bool frame_fit(struct frame *frame, const struct program *program, struct error *error);

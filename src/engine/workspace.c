@@ -129,6 +129,13 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     return true;
 }
 
+struct program *workspace_compile(struct workspace *workspace, uint32_t graph_id,
+                                  const struct shape *shapes, struct error *error)
+{
+    struct stored_graph *stored = find_graph(workspace, graph_id, error);
+    return stored ? program_compile(stored->graph, shapes, &workspace->variables, error) : NULL;
+}
+
 static bool plan_serves(const struct plan *plan, uint32_t graph_id, const struct shape *shapes)
 {
     bool same = plan->program && plan->graph_id == graph_id;
@@ -163,8 +170,7 @@ struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
     while (plan < end && !plan_serves(plan, graph_id, shapes))
         plan++;
     if (plan == end) {
-        struct program *program =
-            program_compile(stored->graph, shapes, &workspace->variables, error);
+        struct program *program = workspace_compile(workspace, graph_id, shapes, error);
         if (!program || !admit(workspace->budget, program->pool.held_bytes, error)) {
             program_destroy(program);
             return NULL;

@@ -57,6 +57,10 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
                          const uint8_t *source, size_t source_bytes, struct error *error);
 bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct error *error);
 
+/* A program that the caller owns and nothing has admitted: to learn what some shapes would take. */
+struct program *workspace_compile(struct workspace *workspace, uint32_t graph_id,
+                                  const struct shape *shapes, struct error *error);
+
 /* Finds or compiles the plan for these shapes. It stays until workspace_return_plan. */
 struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
                                  const struct shape *shapes, size_t count, struct error *error);

@@ -104,6 +104,8 @@ static void describe_failure(struct call *call, struct error error)
     detail.needed_bytes = error.needed_bytes;
     detail.available_bytes = error.available_bytes;
     detail.step = error.step;
+    detail.fits_later = error.fits_later;
+    detail.largest_batch = error.largest_batch;
     call->trailer.key = grpc_slice_from_static_string("recurd-error-bin");
     call->trailer.value = pack_slice(&detail);
     char text[sizeof error.statement + sizeof error.hint + 2];

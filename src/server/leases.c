@@ -51,7 +51,7 @@ static void remove_lease(struct server *server, struct lease *lease)
     free(lease);
 }
 
-static void remove_if_over(struct server *server, struct lease *lease)
+void lease_end_if_over(struct server *server, struct lease *lease)
 {
     if (lease->errands == 0 && account_host_bytes(&lease->account) == 0 &&
         lease->loss.code == ERROR_NONE)
@@ -61,7 +61,7 @@ static void remove_if_over(struct server *server, struct lease *lease)
 void lease_end_errand(struct server *server, struct lease *lease)
 {
     lease->errands--;
-    remove_if_over(server, lease);
+    lease_end_if_over(server, lease);
 }
 
 struct lease *lease_create(struct server *server, struct error *error)
@@ -114,7 +114,7 @@ struct lease *lease_take(struct server *server, const char *id_text, bool for_de
     if (loss.code == ERROR_NONE || for_deletion)
         return lease;
     *error = loss;
-    remove_if_over(server, lease);
+    lease_end_if_over(server, lease);
     return NULL;
 }
 
@@ -127,6 +127,15 @@ static void parking_ended(void *owner, const struct error *error, const uint8_t 
         log_error(LOG_ERROR, error);
 }
 
+static void park(struct server *server, struct lease *lease)
+{
+    struct error ignored;
+    lease->parked_at = uv_now(&server->loop);
+    lease->parking.on_end = parking_ended;
+    supervisor_ask(&server->supervisor, &lease->parking, lease,
+                   (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL, &ignored);
+}
+
 void leases_park_lapsed(struct server *server)
 {
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
@@ -136,12 +145,35 @@ void leases_park_lapsed(struct server *server)
             if (unused_for >= server->settings.retention_milliseconds)
                 remove_lease(server, lease);
         } else if (unused_for >= server->settings.lease_milliseconds && !lease->parking.lease) {
-            struct error ignored;
-            lease->parking.on_end = parking_ended;
-            supervisor_ask(&server->supervisor, &lease->parking, lease,
-                           (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL, &ignored);
+            park(server, lease);
         }
     }
+}
+
+size_t leases_park_idle(struct server *server, uint64_t patience)
+{
+    size_t held = 0;
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->loss.code != ERROR_NONE)
+            continue;
+        held++;
+        if (lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience)
+            park(server, lease);
+    }
+    return held;
+}
+
+bool lease_fits_alone(const struct server *server, const struct lease *lease, struct charge charge,
+                      struct error *error)
+{
+    struct ledger alone = server->ledger;
+    for (const struct lease *other = server->leases; other; other = other->next) {
+        struct account share = other->account;
+        if (other != lease)
+            ledger_release_all(&alone, &share);
+    }
+    return ledger_reserve(&alone, &(struct account){0}, charge, error);
 }
 
 static bool is_leased(void *server, struct workspace_id id)

@@ -11,7 +11,7 @@
 struct lease {
     struct workspace_id id;
     struct account account;
-    uint64_t renewed_at; /* the loop's milliseconds */
+    uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int errands;
     struct errand parking;
     struct error loss; /* the worker died with it, and its owner has not been told */
@@ -30,8 +30,16 @@ bool lease_extend(struct server *server, const char *id_text, struct error *erro
 struct lease *lease_find(struct server *server, struct workspace_id id);
 void lease_renew(struct server *server, struct lease *lease);
 void lease_end_errand(struct server *server, struct lease *lease);
+void lease_end_if_over(struct server *server, struct lease *lease);
+
+/* Whether the charge would fit if no workspace but this one, which may be NULL, were in memory.
+ * The error is touched only if not. */
+bool lease_fits_alone(const struct server *server, const struct lease *lease, struct charge charge,
+                      struct error *error);
 
 void leases_park_lapsed(struct server *server);
+/* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
+size_t leases_park_idle(struct server *server, uint64_t patience);
 void leases_expire_snapshots(struct server *server);
 void leases_lose_worker(struct server *server, const struct error *cause);
 void leases_close(struct server *server);

@@ -84,6 +84,7 @@ static void tick(uv_timer_t *timer)
     if (server->needs_accept)
         call_accept(server);
     leases_park_lapsed(server);
+    supervisor_release_if_idle(&server->supervisor);
     calls_cancel_stalled(server);
     uint64_t now = uv_now(&server->loop);
     if (now - server->expired_at >=
@@ -165,7 +166,9 @@ static bool start_serving(struct server *server, struct error *error)
     if (!listener_open(&server->listener, &server->settings, server->events.queue, error))
         return false;
     call_accept(server);
-    uint64_t period = LESSER(server->settings.lease_milliseconds / 4, MAX_TICK_MILLISECONDS);
+    uint64_t shortest =
+        LESSER(server->settings.lease_milliseconds, server->settings.idle_milliseconds);
+    uint64_t period = LESSER(shortest / 4, MAX_TICK_MILLISECONDS);
     uv_timer_start(&server->tick, tick, 0, period);
     log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory.",
              server->listener.address, text_bytes(server->ledger.host_limit).text);

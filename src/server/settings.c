@@ -71,6 +71,14 @@ static bool set_retention(struct settings *settings, const char *value)
            settings->retention_milliseconds >= MIN_MILLISECONDS;
 }
 
+static bool set_idle_release(struct settings *settings, const char *value)
+{
+    settings->idle_milliseconds = UINT64_MAX;
+    return strcmp(value, "never") == 0 ||
+           (text_parse_milliseconds(value, &settings->idle_milliseconds) &&
+            settings->idle_milliseconds >= MIN_MILLISECONDS);
+}
+
 static bool set_auth(struct settings *settings, const char *value)
 {
     return settings->without_auth = strcmp(value, "none") == 0;
@@ -110,6 +118,8 @@ static const struct flag {
      set_state_directory},
     {"--threads", "a number from 1 to 64",
      "Threads of the CPU device. Default: the cores, up to 16.", set_threads},
+    {"--idle-release", "never, or a time of 100ms or more, such as 5m",
+     "How long an unused device is kept before its worker exits. Default: 5m.", set_idle_release},
     {"--lease", "a time of 100ms or more, such as 60s",
      "How long an unused workspace stays in memory. Default: 60s.", set_lease},
     {"--retention", "a time of 100ms or more, such as 7d",
@@ -142,6 +152,7 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
 {
     static const char hint[] = "See recurd serve --help.";
     *settings = (struct settings){.device = "auto",
+                                  .idle_milliseconds = UINT64_C(5) * 60 * 1000,
                                   .lease_milliseconds = UINT64_C(60) * 1000,
                                   .retention_milliseconds = UINT64_C(7) * 24 * 3600 * 1000};
     for (int i = 0; i < count; i++) {

@@ -10,7 +10,7 @@ struct settings {
     const char *listen, *state_directory; /* NULL for the default */
     const char *device;                   /* as given */
     uint64_t host_memory, device_memory;  /* 0 for the default */
-    uint64_t lease_milliseconds, retention_milliseconds;
+    uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds;
     bool without_auth, is_private, wants_help;
     struct worker_settings worker;
 };

@@ -8,6 +8,8 @@
 
 struct outgoing {
     uv_write_t request;
+    struct outgoing *next;
+    size_t length;
     char bytes[];
 };
 
@@ -19,25 +21,55 @@ static void free_outgoing(uv_write_t *request, int status)
 
 /* A packet cannot be skipped, so a worker that cannot be written to is ended. What waits here is
  * bounded by the calls that the ledger has admitted. */
-static void write_parts(struct process *process, struct reader *to, const void *head,
-                        size_t head_bytes, const void *tail, size_t tail_bytes)
+static void write_outgoing(struct process *process, struct reader *to, struct outgoing *outgoing)
 {
-    struct outgoing *outgoing = malloc(sizeof *outgoing + head_bytes + tail_bytes);
     if (outgoing) {
-        memcpy(outgoing->bytes, head, head_bytes);
-        if (tail)
-            memcpy(outgoing->bytes + head_bytes, tail, tail_bytes);
-        uv_buf_t buffer = uv_buf_init(outgoing->bytes, (unsigned)(head_bytes + tail_bytes));
+        uv_buf_t buffer = uv_buf_init(outgoing->bytes, (unsigned)outgoing->length);
         if (uv_write(&outgoing->request, (uv_stream_t *)&to->pipe, &buffer, 1, free_outgoing) == 0)
             return;
     }
     free(outgoing);
+    process->retiring = false;
     supervisor_kill(process->supervisor);
+}
+
+static struct outgoing *join_parts(const void *head, size_t head_bytes, const void *tail,
+                                   size_t tail_bytes)
+{
+    struct outgoing *outgoing = malloc(sizeof *outgoing + head_bytes + tail_bytes);
+    if (!outgoing)
+        return NULL;
+    *outgoing = (struct outgoing){.length = head_bytes + tail_bytes};
+    memcpy(outgoing->bytes, head, head_bytes);
+    if (tail)
+        memcpy(outgoing->bytes + head_bytes, tail, tail_bytes);
+    return outgoing;
 }
 
 static void write_packet(struct process *process, struct packet packet, const void *payload)
 {
-    write_parts(process, &process->control, &packet, sizeof packet, payload, packet.payload_bytes);
+    struct outgoing *outgoing = join_parts(&packet, sizeof packet, payload, packet.payload_bytes);
+    if (!process->retiring || !outgoing) {
+        write_outgoing(process, &process->control, outgoing);
+        return;
+    }
+    struct outgoing **end = &process->supervisor->held_back;
+    while (*end)
+        end = &(*end)->next;
+    *end = outgoing;
+}
+
+/* With no worker to take them, they are dropped. */
+static void flush_held_back(struct supervisor *supervisor)
+{
+    while (supervisor->held_back) {
+        struct outgoing *outgoing = supervisor->held_back;
+        supervisor->held_back = outgoing->next;
+        if (supervisor->process)
+            write_outgoing(supervisor->process, &supervisor->process->control, outgoing);
+        else
+            free(outgoing);
+    }
 }
 
 static void end_errand(struct supervisor *supervisor, struct errand **link,
@@ -47,6 +79,8 @@ static void end_errand(struct supervisor *supervisor, struct errand **link,
     struct lease *lease = errand->lease;
     *link = errand->next;
     errand->lease = NULL;
+    if (errand != &lease->parking)
+        supervisor->used_at = uv_now(&supervisor->server->loop);
     errand->on_end(errand->owner, error, response, bytes);
     lease_end_errand(supervisor->server, lease);
 }
@@ -56,6 +90,7 @@ static void become_ready(struct process *process, const struct device_report *re
     struct server *server = process->supervisor->server;
     process->supervisor->report = *report;
     process->ready = true;
+    process->supervisor->used_at = uv_now(&server->loop);
     uint64_t usable = report->usable_bytes ? report->usable_bytes : server->ledger.host_limit;
     uint64_t asked = server->settings.device_memory;
     server->ledger.device_limit = asked ? LESSER(asked, usable) : usable;
@@ -92,11 +127,16 @@ static void take_ledger_packet(struct process *process, const struct packet *pac
     struct account *account = lease ? &lease->account : &process->supervisor->account;
     struct charge charge = *(const struct charge *)payload;
     struct error answer = {.code = ERROR_NONE};
-    if (packet->kind == PACKET_RESERVE)
-        ledger_reserve(&server->ledger, account, charge, &answer);
-    else
+    if (packet->kind == PACKET_RELEASE)
         ledger_release(&server->ledger, account, charge);
-    write_parts(process, &process->ledger, &answer, sizeof answer, NULL, 0);
+    else if (packet->kind == PACKET_PROBE)
+        lease_fits_alone(server, lease, charge, &answer);
+    else if (!ledger_reserve(&server->ledger, account, charge, &answer))
+        answer.fits_later = lease_fits_alone(server, lease, charge, &answer);
+    write_outgoing(process, &process->ledger, join_parts(&answer, sizeof answer, NULL, 0));
+    /* The worker may have parked it to make room. */
+    if (lease)
+        lease_end_if_over(server, lease);
 }
 
 static void handle_closed(uv_handle_t *handle)
@@ -119,13 +159,15 @@ static void close_process(struct process *process)
 static struct error explain_exit(const struct process *process)
 {
     struct error cause = process->failure;
-    char how[96];
-    if (process->signal)
+    char how[sizeof cause.statement + 64];
+    if (cause.code != ERROR_NONE)
+        snprintf(how, sizeof how, "was ended by a fault of its device: %s", cause.statement);
+    else if (process->signal)
         snprintf(how, sizeof how, "was killed by signal %d (%s)", process->signal,
                  strsignal(process->signal));
     else
         snprintf(how, sizeof how, "exited with status %d", (int)process->exit_status);
-    if (cause.code != ERROR_NONE)
+    if (cause.code != ERROR_NONE && !process->ready)
         cause.code = ERROR_PRECONDITION;
     else
         error_set(&cause, ERROR_ABORTED,
@@ -135,6 +177,17 @@ static struct error explain_exit(const struct process *process)
     return cause;
 }
 
+static void report_exit(const struct process *process, struct error *cause)
+{
+    struct supervisor *supervisor = process->supervisor;
+    if (supervisor->server->stopping && !process->signal && !process->exit_status) {
+        server_is_serving(supervisor->server, cause);
+        return;
+    }
+    log_error(LOG_ERROR, cause);
+    supervisor->stopped_badly = supervisor->server->stopping;
+}
+
 /* Once it has exited and its last packets have been read. */
 static void bury_if_ended(struct process *process)
 {
@@ -142,14 +195,20 @@ static void bury_if_ended(struct process *process)
         return;
     struct supervisor *supervisor = process->supervisor;
     struct error cause = explain_exit(process);
-    bool as_asked = supervisor->server->stopping && !process->signal && !process->exit_status;
-    if (as_asked) {
-        server_is_serving(supervisor->server, &cause);
+    if (process->retiring) {
+        close_process(process);
+        log_line(LOG_INFO, "Released %s, which was idle.", supervisor->report.name);
+        /* Calls that came meanwhile go to a new worker. */
+        if (!supervisor->errands || (server_is_serving(supervisor->server, &cause) &&
+                                     supervisor_start(supervisor, &cause))) {
+            flush_held_back(supervisor);
+            return;
+        }
     } else {
-        log_error(LOG_ERROR, &cause);
-        supervisor->stopped_badly = supervisor->server->stopping;
+        report_exit(process, &cause);
+        close_process(process);
     }
-    close_process(process);
+    flush_held_back(supervisor);
     leases_lose_worker(supervisor->server, &cause);
     while (supervisor->errands)
         end_errand(supervisor, &supervisor->errands, &cause, NULL, 0);
@@ -278,6 +337,21 @@ void supervisor_tell(struct supervisor *supervisor, const struct errand *errand,
     packet.call = errand->call;
     if (supervisor->process)
         write_packet(supervisor->process, packet, NULL);
+}
+
+void supervisor_release_if_idle(struct supervisor *supervisor)
+{
+    struct server *server = supervisor->server;
+    struct process *process = supervisor->process;
+    uint64_t patience = server->settings.idle_milliseconds;
+    if (!process || !process->ready || process->retiring || supervisor->errands ||
+        uv_now(&server->loop) - supervisor->used_at < patience)
+        return;
+    /* A workspace that cannot be parked keeps the worker, and is tried again as late. */
+    if (leases_park_idle(server, patience) > 0)
+        return;
+    supervisor_stop(supervisor, false);
+    process->retiring = true;
 }
 
 void supervisor_stop(struct supervisor *supervisor, bool discard)

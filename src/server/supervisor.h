@@ -34,6 +34,7 @@ struct process {
     struct reader control, ledger;
     int open_handles;
     bool exited, control_closed, ready;
+    bool retiring; /* it holds nothing, and has been told to exit */
     int64_t exit_status;
     int signal;
     struct error failure; /* why it could not start */
@@ -46,6 +47,8 @@ struct supervisor {
     struct account account; /* the worker's own allowance */
     struct errand *errands;
     uint64_t last_call;
+    uint64_t used_at;           /* when a client's errand last ended, in the loop's milliseconds */
+    struct outgoing *held_back; /* packets for the worker that will follow a retiring one */
     int slots_file;
     bool lane_taken[MAX_STREAMS];
     bool stopped_badly; /* the worker was told to stop, and could not park everything */
@@ -61,6 +64,8 @@ bool supervisor_ask(struct supervisor *supervisor, struct errand *errand, struct
 void supervisor_tell(struct supervisor *supervisor, const struct errand *errand,
                      struct packet packet);
 
+/* After --idle-release without a call, parks every workspace and then lets the worker exit. */
+void supervisor_release_if_idle(struct supervisor *supervisor);
 void supervisor_stop(struct supervisor *supervisor, bool discard);
 void supervisor_kill(struct supervisor *supervisor);
 

@@ -48,6 +48,7 @@ enum packet_kind {
     /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
+    PACKET_PROBE, /* would it fit if no other workspace were in memory? */
 };
 
 struct packet {

@@ -114,7 +114,7 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);
-    if (!frame_fit(frame, program, &call->error))
+    if (!admit_plan(call->resident, plan, &frame, 1, &call->error))
         return false;
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
         frame_fill(frame, program, offset, request->inputs[i]->data.data,
@@ -157,9 +157,10 @@ static bool delete_workspace(struct call *call, struct workspace_id id)
 {
     struct error reason;
     error_set(&reason, ERROR_ABORTED, NULL, "The workspace was deleted");
+    streams_abort(call->worker, &id, &reason);
     struct resident *resident = resident_find(call->worker, id);
     if (resident)
-        resident_drop(call->worker, resident, &reason);
+        resident_drop(call->worker, resident);
     struct snapshot_path path = snapshot_path(&call->worker->settings, id);
     return unlink(path.text) == 0 || errno == ENOENT ||
            FAIL(&call->error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
@@ -171,8 +172,9 @@ static bool park_workspace(struct call *call, struct workspace_id id)
     struct error reason;
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
               "The workspace's lease lapsed, and it was parked");
+    streams_abort(call->worker, &id, &reason);
     struct resident *resident = resident_find(call->worker, id);
-    return !resident || resident_park(call->worker, resident, &reason, &call->error);
+    return !resident || resident_park(call->worker, resident, &call->error);
 }
 
 static bool dispatch(struct call *call, const struct packet *packet)
@@ -212,5 +214,5 @@ void answer_call(struct worker *worker, const struct packet *packet)
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},
             worker->response);
     else
-        send_failure(packet->call, &call.error);
+        fail_call(worker, packet->call, &call.error);
 }

@@ -189,13 +189,22 @@ static void switch_plan(struct runner *runner, struct plan *plan)
     release_transfer(runner);
 }
 
+static bool admit_batches(struct runner *runner)
+{
+    struct frame *frames[MAX_STEPS_IN_FLIGHT];
+    for (uint64_t i = 0; i < depth(runner); i++)
+        frames[i] = &runner->flights[i].frame;
+    return admit_plan(runner->resident, runner->plan, frames, (int)depth(runner), &runner->failure);
+}
+
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
 {
     struct command *command = &runner->command;
     if (runner->plan) {
         command->steps = message->train->steps;
         command->input_bytes = program_input_bytes(runner->plan->program);
-        check_batches(command, runner->plan->program, &runner->failure);
+        if (check_batches(command, runner->plan->program, &runner->failure))
+            admit_batches(runner);
     } else if (command->action == ACTION(RESUME)) {
         command->held = message->resume->held;
         command->drop = message->resume->drop;
@@ -233,6 +242,8 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
                   sequence, runner->next_sequence);
     else
         set_up(runner, message);
+    if (has_failed(runner))
+        return PROGRESS_MADE;
     runner->command.steps_left = runner->command.steps;
     message->action_case = NO_ACTION;
     return PROGRESS_MADE;
@@ -348,8 +359,6 @@ static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
     struct command *command = &runner->command;
     struct frame *frame = &flight_number(runner, runner->submitted)->frame;
     bool skips = command->sequence < runner->next_sequence;
-    if (!skips && runner->plan && !frame_fit(frame, runner->plan->program, &runner->failure))
-        return PROGRESS_MADE;
     size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
     if (bytes > 0) {
         if (!skips && runner->plan)
@@ -366,8 +375,11 @@ static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
         command->steps_left = 0;
         return PROGRESS_MADE;
     }
-    if (!skips && !apply_step(runner, frame, &runner->failure))
+    if (!skips && !apply_step(runner, frame, &runner->failure)) {
+        /* Its data has been taken, so it cannot be started again. */
+        runner->failure.fits_later = false;
         return PROGRESS_MADE;
+    }
     runner->next_sequence += !skips;
     command->sequence++;
     command->steps_left--;

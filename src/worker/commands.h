@@ -50,6 +50,8 @@ enum progress {
     PROGRESS_NEEDS_ROOM, /* for results: send the replies */
 };
 
+/* If a command fails with `fits_later`, none of it has been taken, and a new runner can start on
+ * it. */
 void runner_open(struct runner *runner, struct worker *worker, struct resident *resident);
 void runner_close(struct runner *runner);
 

@@ -5,6 +5,8 @@
 #include "engine/self_check.h"
 #include "worker/worker.h"
 
+#include <stdlib.h>
+
 static void warn(struct device_report *report, const char *lead, const struct error *error)
 {
     char *text = report->warnings[report->warning_count++];
@@ -45,4 +47,16 @@ bool open_device(struct worker *worker, struct error *error)
     report->usable_bytes = backend->usable_bytes;
     worker->backend = backend;
     return true;
+}
+
+/* After a sticky error every later call fails, and only a new process can use the card again.
+ * Nothing can be read back from it, so there is nothing to park. */
+void fail_call(struct worker *worker, uint64_t call, const struct error *error)
+{
+    struct error again;
+    bool ruined =
+        error->code == ERROR_INTERNAL && !worker->backend->wait(worker->backend, NULL, &again);
+    send_failure(ruined ? 0 : call, error);
+    if (ruined)
+        _Exit(EXIT_FAILURE);
 }

@@ -33,32 +33,12 @@ bool receive_packet(struct packet *packet, uint8_t *payload)
 }
 
 /* Releases are answered too, so that the ledger is up to date before any reply is sent. */
-static bool ask_ledger(struct budget *budget, enum packet_kind kind, struct charge charge,
-                       struct error *answer)
+bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
+                struct error *answer)
 {
-    struct packet packet = {kind, sizeof charge, .workspace = ((struct remote_budget *)budget)->id};
+    struct packet packet = {kind, sizeof charge, .workspace = id};
     if (!write_packet(LEDGER_DESCRIPTOR, &packet, &charge) ||
         !read_all(LEDGER_DESCRIPTOR, answer, sizeof *answer))
         return FAIL(answer, ERROR_UNAVAILABLE, NULL, "The server has gone");
     return answer->code == ERROR_NONE;
-}
-
-static bool reserve(struct budget *budget, struct charge charge, struct error *error)
-{
-    struct error answer;
-    if (ask_ledger(budget, PACKET_RESERVE, charge, &answer))
-        return true;
-    *error = answer;
-    return false;
-}
-
-static void release(struct budget *budget, struct charge charge)
-{
-    struct error answer;
-    ask_ledger(budget, PACKET_RELEASE, charge, &answer);
-}
-
-struct remote_budget remote_budget(struct workspace_id id)
-{
-    return (struct remote_budget){{reserve, release}, id};
 }

@@ -57,14 +57,15 @@ static bool park_everything(struct worker *worker, bool discard)
     struct error reason, error;
     error_set(&reason, ERROR_UNAVAILABLE, "Try again when it has been started again.",
               "The daemon is shutting down");
+    streams_abort(worker, NULL, &reason);
     bool all_saved = true;
     while (worker->residents) {
-        if (!discard && resident_park(worker, worker->residents, &reason, &error))
+        if (!discard && resident_park(worker, worker->residents, &error))
             continue;
         if (!discard)
             log_error(LOG_ERROR, &error);
         all_saved &= discard;
-        resident_drop(worker, worker->residents, &reason);
+        resident_drop(worker, worker->residents);
     }
     return all_saved;
 }
@@ -76,7 +77,7 @@ int worker_main(void)
     signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     prctl(PR_SET_NAME, "recurd-worker");
-    struct worker worker = {.budget = remote_budget((struct workspace_id){""}),
+    struct worker worker = {.budget = remote_budget(&worker, (struct workspace_id){""}),
                             .request = malloc(MAX_MESSAGE_BYTES),
                             .response = malloc(MAX_MESSAGE_BYTES)};
     bool ok = start(&worker);

@@ -1,7 +1,7 @@
 /* Workspaces coming into memory and leaving it. */
 #include "engine/snapshot.h"
 #include "worker/decode.h"
-#include "worker/stream.h"
+#include "worker/worker.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -14,13 +14,14 @@ struct resident *resident_create(struct worker *worker, struct workspace_id id, 
         (void)FAIL_OUT_OF_MEMORY(error);
         return NULL;
     }
-    resident->budget = remote_budget(id);
+    resident->budget = remote_budget(worker, id);
     resident->predict_frame = frame_empty(worker->backend, &resident->budget.budget);
     resident->workspace = workspace_create(worker->backend, &resident->budget.budget, error);
     if (!resident->workspace) {
         free(resident);
         return NULL;
     }
+    resident->used_at = ++worker->uses;
     resident->next = worker->residents;
     worker->residents = resident;
     return resident;
@@ -37,14 +38,16 @@ struct resident *resident_find(struct worker *worker, struct workspace_id id)
 struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error)
 {
     struct resident *resident = resident_find(worker, id);
-    if (resident)
+    if (resident) {
+        resident->used_at = ++worker->uses;
         return resident;
+    }
     resident = resident_create(worker, id, error);
     if (!resident)
         return NULL;
     if (!snapshot_read(resident->workspace, snapshot_path(&worker->settings, id).text, decode_graph,
                        error)) {
-        resident_drop(worker, resident, error);
+        resident_drop(worker, resident);
         return NULL;
     }
     resident->durable = resident->workspace->applied;
@@ -60,21 +63,16 @@ bool resident_save(struct worker *worker, struct resident *resident, struct erro
     return true;
 }
 
-bool resident_park(struct worker *worker, struct resident *resident, const struct error *reason,
-                   struct error *error)
+bool resident_park(struct worker *worker, struct resident *resident, struct error *error)
 {
-    if (resident->stream)
-        stream_abort(resident->stream, reason);
     if (!resident_save(worker, resident, error))
         return false;
-    resident_drop(worker, resident, reason);
+    resident_drop(worker, resident);
     return true;
 }
 
-void resident_drop(struct worker *worker, struct resident *resident, const struct error *reason)
+void resident_drop(struct worker *worker, struct resident *resident)
 {
-    if (resident->stream)
-        stream_abort(resident->stream, reason);
     workspace_destroy(resident->workspace);
     frame_release(&resident->predict_frame);
     struct resident **link = &worker->residents;

@@ -2,13 +2,17 @@
 
 #include "worker/commands.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_COMMANDS 1024
 /* Results are held back for this long at most while steps keep coming. */
 #define REPLY_INTERVAL_MICROSECONDS 50000
 
+/* While it waits for memory a stream has no runner, and its workspace can be parked. */
 struct stream {
+    struct remote_budget budget;
     uint64_t call;
     struct slots slots;
     uint64_t received, taken; /* messages */
@@ -18,6 +22,9 @@ struct stream {
     Recurd__V1__TrainRequest *message;
     size_t next_command;
     uint64_t reported_taken, reported_sequence;
+    bool running;
+    struct error why_waiting; /* until the client has been told */
+    uint64_t tried_at;        /* the worker's count of ended streams */
     struct runner runner;
     struct replies replies;
     struct stream *next;
@@ -26,21 +33,31 @@ struct stream {
 static const struct charge stream_charge = {USE_STAGING,
                                             sizeof(struct stream) + UNPACKED_STREAM_BYTES, 0};
 
+static void stop_running(struct stream *stream)
+{
+    if (!stream->running)
+        return;
+    runner_close(&stream->runner);
+    stream->runner.resident->stream = NULL;
+    stream->runner.resident->used_at = ++stream->budget.worker->uses;
+    stream->running = false;
+}
+
 /* Memory goes back before the server hears of the end. `error` is NULL for success. */
 static void finish(struct stream *stream, const struct error *error)
 {
-    struct resident *resident = stream->runner.resident;
-    struct stream **link = &stream->runner.worker->streams;
+    struct worker *worker = stream->budget.worker;
+    struct stream **link = &worker->streams;
     while (*link != stream)
         link = &(*link)->next;
     *link = stream->next;
-    resident->stream = NULL;
-    runner_close(&stream->runner);
+    worker->streams_ended++;
+    stop_running(stream);
     pool_clear(&stream->pool);
     slots_unmap(&stream->slots);
-    resident->budget.budget.release(&resident->budget.budget, stream_charge);
+    stream->budget.budget.release(&stream->budget.budget, stream_charge);
     if (error)
-        send_failure(stream->call, error);
+        fail_call(worker, stream->call, error);
     else
         send_packet((struct packet){PACKET_REPLY, .call = stream->call}, NULL);
     free(stream);
@@ -51,36 +68,38 @@ void stream_settle(struct stream *stream)
     runner_settle(&stream->runner);
 }
 
-void stream_abort(struct stream *stream, const struct error *reason)
+void streams_abort(struct worker *worker, const struct workspace_id *id, const struct error *reason)
 {
-    finish(stream, reason);
+    for (struct stream *stream = worker->streams, *next; stream; stream = next) {
+        next = stream->next;
+        if (!id || strcmp(stream->budget.id.text, id->text) == 0)
+            finish(stream, reason);
+    }
 }
 
 static bool open_stream(struct worker *worker, const struct packet *packet, struct error *error)
 {
-    struct resident *resident = resident_fetch(worker, packet->workspace, error);
-    if (!resident)
-        return false;
-    if (resident->stream) {
-        error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
-                  "Another stream has taken over the workspace");
-        stream_abort(resident->stream, error);
-    }
-    struct budget *budget = &resident->budget.budget;
-    if (!budget->reserve(budget, stream_charge, error))
+    error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
+              "Another stream has taken over the workspace");
+    streams_abort(worker, &packet->workspace, error);
+    struct remote_budget budget = remote_budget(worker, packet->workspace);
+    if (!budget.budget.reserve(&budget.budget, stream_charge, error))
         return false;
     struct stream *stream = calloc(1, sizeof *stream);
     if (!(stream || FAIL_OUT_OF_MEMORY(error)) ||
         !slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->lane, packet->request_slots, error)) {
         free(stream);
-        budget->release(budget, stream_charge);
+        budget.budget.release(&budget.budget, stream_charge);
         return false;
     }
+    stream->budget = budget;
     stream->call = packet->call;
     stream->pool.limit_bytes = UNPACKED_STREAM_BYTES;
-    runner_open(&stream->runner, worker, resident);
-    stream->next = worker->streams;
-    worker->streams = resident->stream = stream;
+    stream->tried_at = UINT64_MAX;
+    struct stream **end = &worker->streams;
+    while (*end)
+        end = &(*end)->next;
+    *end = stream;
     return true;
 }
 
@@ -127,21 +146,25 @@ static bool send_reply(struct stream *stream)
 {
     if (!replies_can_send(&stream->replies))
         return false;
-    const struct resident *resident = stream->runner.resident;
-    Recurd__V1__Position applied = position_message(resident->workspace->applied);
-    Recurd__V1__Position durable = position_message(resident->durable);
     Recurd__V1__TrainResponse response = RECURD__V1__TRAIN_RESPONSE__INIT;
+    Recurd__V1__Position applied, durable;
     response.credit = stream->taken + stream->slots.request_slots;
-    response.applied = &applied;
-    response.durable = &durable;
+    if (stream->running) {
+        applied = position_message(stream->runner.resident->workspace->applied);
+        durable = position_message(stream->runner.resident->durable);
+        response.applied = &applied;
+        response.durable = &durable;
+        stream->reported_sequence = applied.sequence;
+    } else {
+        response.waiting = stream->why_waiting.statement;
+    }
     struct device_message device;
     if (stream->replies.sent == 0) {
-        device_message_fill(&device, &stream->runner.worker->report);
+        device_message_fill(&device, &stream->budget.worker->report);
         response.device = &device.device;
     }
     size_t bytes = replies_pack(&stream->replies, &response, &stream->slots);
     stream->reported_taken = stream->taken;
-    stream->reported_sequence = applied.sequence;
     send_packet((struct packet){PACKET_SLOT_FILLED, .call = stream->call,
                                 .requests_taken = stream->taken, .slot_bytes = (uint32_t)bytes},
                 NULL);
@@ -189,6 +212,50 @@ static Recurd__V1__Command *current_command(struct stream *stream)
     return NULL;
 }
 
+static bool any_is_running(const struct worker *worker)
+{
+    for (const struct stream *stream = worker->streams; stream; stream = stream->next)
+        if (stream->running)
+            return true;
+    return false;
+}
+
+/* Waits if the failure allows it, and otherwise ends the stream. */
+static void give_up(struct stream *stream, struct error failure)
+{
+    if (failure.code == ERROR_INTERNAL && stream->running)
+        error_prefix(&failure, "After training step %" PRIu64,
+                     stream->runner.resident->workspace->applied.step);
+    if (!failure.fits_later) {
+        finish(stream, &failure);
+        return;
+    }
+    stop_running(stream);
+    stream->why_waiting = failure;
+    stream->tried_at = stream->budget.worker->streams_ended;
+}
+
+/* A waiting stream tries again once another has ended, or when none is running. False if
+ * it did not try. */
+static bool try_to_run(struct stream *stream)
+{
+    struct worker *worker = stream->budget.worker;
+    if (stream->why_waiting.code != ERROR_NONE && send_reply(stream))
+        stream->why_waiting.code = ERROR_NONE;
+    if (stream->tried_at == worker->streams_ended && any_is_running(worker))
+        return false;
+    struct error error;
+    struct resident *resident = resident_fetch(worker, stream->budget.id, &error);
+    if (!resident) {
+        give_up(stream, error);
+        return true;
+    }
+    runner_open(&stream->runner, worker, resident);
+    resident->stream = stream;
+    stream->running = true;
+    return true;
+}
+
 /* False if it can do nothing until the server sends a packet. It may free the stream. */
 static bool take_turn(struct stream *stream)
 {
@@ -211,9 +278,14 @@ static bool take_turn(struct stream *stream)
                 return false;
             if (stream->ended)
                 runner_expect_complete(runner);
-            if (stream->ended || runner->failure.code != ERROR_NONE)
-                finish(stream, runner->failure.code != ERROR_NONE ? &runner->failure : NULL);
-            return false;
+            if (runner->failure.code != ERROR_NONE)
+                give_up(stream, runner->failure);
+            else if (stream->ended)
+                finish(stream, NULL);
+            else
+                return false;
+            /* Those that wait may now run, or have to be told. */
+            return true;
         }
     }
 }
@@ -223,7 +295,7 @@ bool streams_take_turns(struct worker *worker)
     bool busy = false;
     for (struct stream *stream = worker->streams, *next; stream; stream = next) {
         next = stream->next;
-        busy |= take_turn(stream);
+        busy |= stream->running ? take_turn(stream) : try_to_run(stream);
     }
     return busy;
 }

@@ -14,7 +14,9 @@ bool streams_take_turns(struct worker *worker);
 /* Waits for its steps in flight, and counts them as applied. */
 void stream_settle(struct stream *stream);
 
-/* Settles it, ends it with `reason` and frees it. Results not yet sent are lost. */
-void stream_abort(struct stream *stream, const struct error *reason);
+/* Ends the workspace's stream with `reason`, or every stream if `id` is NULL. Steps in flight are
+ * applied; results not yet sent are lost. */
+void streams_abort(struct worker *worker, const struct workspace_id *id,
+                   const struct error *reason);
 
 #endif

@@ -8,6 +8,7 @@
 /* The server's ledger, as one workspace sees it. */
 struct remote_budget {
     struct budget budget;
+    struct worker *worker;
     struct workspace_id id;
 };
 
@@ -17,7 +18,8 @@ struct resident {
     struct workspace *workspace;
     struct position durable;
     struct frame predict_frame;
-    struct stream *stream; /* at most one */
+    struct stream *stream; /* the one that is running on it */
+    uint64_t used_at;      /* by the worker's count of uses */
     struct resident *next;
 };
 
@@ -27,12 +29,15 @@ struct worker {
     struct backend *backend;
     struct device_report report;
     struct resident *residents;
-    struct stream *streams;
+    struct stream *streams; /* oldest first */
+    uint64_t uses, streams_ended;
     uint8_t *request, *response; /* MAX_MESSAGE_BYTES each */
 };
 
 /* link.c. If the server has gone, sending does nothing and receiving fails. */
-struct remote_budget remote_budget(struct workspace_id id);
+/* The answer's code is ERROR_NONE if this returns true. */
+bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
+                struct error *answer);
 void send_packet(struct packet packet, const void *payload);
 void send_failure(uint64_t call, const struct error *error);
 bool packet_is_waiting(void);
@@ -41,6 +46,15 @@ bool receive_packet(struct packet *packet, uint8_t *payload);
 /* device.c: opens the back end that the settings ask for, and fills the report. */
 bool open_device(struct worker *worker, struct error *error);
 
+/* Fails the call. If the failure has ruined the device, the process ends instead. */
+void fail_call(struct worker *worker, uint64_t call, const struct error *error);
+
+/* admission.c. A reservation that does not fit first parks idle workspaces. */
+struct remote_budget remote_budget(struct worker *worker, struct workspace_id id);
+/* Takes all the memory that steps of the plan need, on these frames. */
+bool admit_plan(struct resident *resident, const struct plan *plan, struct frame *const *frames,
+                int frame_count, struct error *error);
+
 /* residents.c */
 struct resident *resident_create(struct worker *worker, struct workspace_id id,
                                  struct error *error);
@@ -48,10 +62,9 @@ struct resident *resident_find(struct worker *worker, struct workspace_id id);
 /* Finds it, or reads it from its snapshot. */
 struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error);
 bool resident_save(struct worker *worker, struct resident *resident, struct error *error);
-/* Each ends the workspace's stream with `reason`. If parking fails, the workspace stays. */
-bool resident_park(struct worker *worker, struct resident *resident, const struct error *reason,
-                   struct error *error);
-void resident_drop(struct worker *worker, struct resident *resident, const struct error *reason);
+/* No stream may be running on it for these. If parking fails, the workspace stays. */
+bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
+void resident_drop(struct worker *worker, struct resident *resident);
 
 /* calls.c: answers any packet of the first group but PACKET_OPEN_STREAM. */
 void answer_call(struct worker *worker, const struct packet *packet);
