@@ -20,33 +20,37 @@ function(add_standin_library target)
 endfunction()
 
 add_standin_library(standin_core
-    core/arithmetic.c core/calls.c core/memory.c core/objects.c core/queue.c core/settings.c)
+    core/arithmetic.c core/calls.c core/cards.c core/memory.c core/objects.c core/queue.c
+    core/settings.c)
 add_standin_library(standin_cuda
     driver/allocation.c driver/copies.c driver/device.c driver/host_kernels.c driver/inspect.c
-    driver/modules.c driver/streams.c)
+    driver/modules.c driver/streams.c driver/virtual.c)
 add_standin_library(standin_cublas cublas/cublas.c)
 add_standin_library(standin_cudnn
     cudnn/cells.c cudnn/descriptors.c cudnn/library.c cudnn/passes.c cudnn/real.c cudnn/rnn.c
     cudnn/spaces.c)
+add_standin_library(standin_nvml nvml/nvml.c)
 target_link_libraries(standin_cudnn PRIVATE ${CMAKE_DL_LIBS})
 
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 12)
 set_target_properties(standin_cudnn PROPERTIES OUTPUT_NAME cudnn SOVERSION 9)
+set_target_properties(standin_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 
 # For tests that load the libraries at run time: add_dependencies(their_test standin).
 add_custom_target(standin)
-add_dependencies(standin standin_cuda standin_cublas standin_cudnn)
+add_dependencies(standin standin_cuda standin_cublas standin_cudnn standin_nvml)
 
 # End-to-end tests spend their time here, on ranges that were checked when the work was queued.
 set_source_files_properties(core/arithmetic.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 add_executable(test_standin
     test/fixture.c test/main.c test/rig.c test/test_cublas.c test/test_driver.c test/test_faults.c
-    test/test_ordering.c test/test_rnn_numbers.c test/test_rnn_rules.c)
+    test/test_ordering.c test/test_rnn_numbers.c test/test_rnn_rules.c test/test_setups.c
+    test/test_virtual.c)
 target_include_directories(test_standin PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_standin PRIVATE _GNU_SOURCE)
-target_link_libraries(test_standin PRIVATE standin_cuda standin_cublas standin_cudnn
+target_link_libraries(test_standin PRIVATE standin_cuda standin_cublas standin_cudnn standin_nvml
     cuda_headers recurd_warnings PkgConfig::CMOCKA Threads::Threads m)
 
 # Ahead of any real driver that the caller's own LD_LIBRARY_PATH names.

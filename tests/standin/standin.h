@@ -8,7 +8,8 @@ int standin_violations(void);
 /* "" if there has been none. The next violation overwrites the text. */
 const char *standin_last_violation(void);
 
-/* Allocations, streams, events, modules, handles and descriptors that were never destroyed. */
+/* Allocations, reservations, pages, streams, events, modules, handles and descriptors that were
+ * never destroyed, and starts of NVML that were never shut down. */
 int standin_live_objects(void);
 
 /* Uploads from pinned memory that were free to run beside unfinished compute on another stream. */

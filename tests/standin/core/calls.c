@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/sim.h"
 
@@ -72,9 +73,19 @@ static int worded(int library_code, CUresult driver_code)
     return library_code ? library_code : (int)driver_code;
 }
 
+/* Without the lock, so that other threads can still ask what happened. */
+static _Noreturn void hang(void)
+{
+    pthread_mutex_unlock(&lock);
+    for (;;)
+        pause();
+}
+
 static int inject(const struct sim_library *library, int code)
 {
     sim.injected_faults++;
+    if (code == SIM_HANG)
+        hang();
     snprintf(sim_last_message, SIM_MESSAGE_BYTES, "%s: injected fault %d", sim.call, code);
     if (!is_sticky(code))
         return code;

@@ -12,6 +12,8 @@
 static const char *const kind_names[SIM_KINDS] = {
     [SIM_DEVICE_MEMORY] = "device allocation",
     [SIM_PINNED_MEMORY] = "pinned allocation",
+    [SIM_RESERVATION] = "address reservation",
+    [SIM_PAGES] = "memory handle",
     [SIM_STREAM] = "stream",
     [SIM_EVENT] = "event",
     [SIM_MODULE] = "module",

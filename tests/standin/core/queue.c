@@ -87,7 +87,7 @@ void *sim_use(struct sim_work *work, const char *name, uint64_t address, size_t 
 {
     if (work->has_bad_pointer)
         return NULL;
-    const struct sim_allocation *allocation = sim_find_spanning(SIM_DEVICE_MEMORY, address);
+    const struct sim_allocation *allocation = sim_find_memory(address);
     work->has_bad_pointer = true;
     SIM_REQUIRE(allocation, NULL, "%s (%#" PRIx64 ") is %s", name, address,
                 sim_is_device_address((void *)(uintptr_t)address)
@@ -97,6 +97,11 @@ void *sim_use(struct sim_work *work, const char *name, uint64_t address, size_t 
     SIM_REQUIRE(bytes <= allocation->object.span - offset, NULL,
                 "%s overruns its allocation: %zu bytes at offset %" PRIu64 " of %" PRIu64, name,
                 bytes, offset, allocation->object.span);
+    for (size_t i = offset / SIM_GRANULE_BYTES;
+         allocation->granules && i * SIM_GRANULE_BYTES < offset + bytes; i++)
+        SIM_REQUIRE(allocation->granules[i].accessible, NULL, "%s reaches memory that %s", name,
+                    allocation->granules[i].pages ? "cuMemSetAccess has not opened"
+                                                  : "is not mapped");
     work->has_bad_pointer = false;
     work->accesses[work->access_count++] = (struct sim_access){name, address, bytes, mode};
     return allocation->bytes + offset;
@@ -225,16 +230,17 @@ void sim_finish(const struct sim_clock *clock)
     sim.call = caller;
 }
 
-void sim_finish_users(const struct sim_allocation *allocation)
+bool sim_finish_users(uint64_t address, uint64_t bytes)
 {
-    struct sim_access whole = {.address = allocation->object.address,
-                               .bytes = allocation->object.span};
+    struct sim_access whole = {.address = address, .bytes = bytes};
     struct sim_clock clock = {0};
     for (const struct sim_work *work = sim_next_pending(NULL); work; work = sim_next_pending(work))
         for (int i = 0; i < work->access_count; i++)
             if (sim_overlap(&work->accesses[i], &whole))
                 merge(&clock, &work->clock);
+    bool were_any = !sim_has_reached(&clock);
     sim_finish(&clock);
+    return were_any;
 }
 
 void sim_finish_all(void)

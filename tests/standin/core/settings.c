@@ -1,12 +1,12 @@
-/* The variables that size the device and make it misbehave. README.md gives their syntax. */
+/* The variables that make the device misbehave. README.md gives their syntax. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/sim.h"
 
-#define DEFAULT_MEMORY_BYTES ((size_t)4 << 30)
 #define MAX_FAULTS 8
 #define WRONG_FACTOR 1.01f
 
@@ -28,6 +28,26 @@ static const char *setting(const char *name)
     return value ? value : "";
 }
 
+size_t sim_number_setting(const char *name, size_t usual)
+{
+    const char *text = setting(name);
+    SIM_REQUIRE(strspn(text, "0123456789") == strlen(text), usual, "%s must be a number", name);
+    return *text ? strtoull(text, NULL, 10) : usual;
+}
+
+bool sim_read_named_file(const char *name, char *text, int room)
+{
+    const char *path = setting(name);
+    FILE *file = *path ? fopen(path, "re") : NULL;
+    if (!file)
+        return false;
+    bool has_line = fgets(text, room, file) != NULL;
+    fclose(file);
+    if (has_line)
+        text[strcspn(text, "\n")] = '\0';
+    return has_line;
+}
+
 /* Gives the text after one "function:nth[+]:code", or NULL if it is malformed. */
 static const char *parse_fault(const char *text, struct fault *fault)
 {
@@ -43,19 +63,20 @@ static const char *parse_fault(const char *text, struct fault *fault)
     end += fault->lasting;
     if (fault->nth < 1 || *end != ':')
         return NULL;
-    long code = strtol(end + 1, &end, 10);
-    if (code < 1 || code > INT_MAX || (*end && *end != ','))
+    bool hangs = strncmp(end + 1, "hang", strlen("hang")) == 0;
+    long code = SIM_HANG;
+    if (hangs)
+        end += strlen(":hang");
+    else
+        code = strtol(end + 1, &end, 10);
+    if ((code < 1 && !hangs) || code > INT_MAX || (*end && *end != ','))
         return NULL;
     fault->code = (int)code;
     return *end ? end + 1 : end;
 }
 
-static void read_faults(bool restart)
+static void parse_faults(const char *text)
 {
-    const char *text = setting("RECURD_STANDIN_FAULT");
-    if (!restart && strcmp(text, fault_text) == 0)
-        return;
-    snprintf(fault_text, sizeof fault_text, "%s", text);
     for (fault_count = 0; *text; fault_count++) {
         text = fault_count < MAX_FAULTS ? parse_fault(text, &faults[fault_count]) : NULL;
         if (!text) {
@@ -66,14 +87,24 @@ static void read_faults(bool restart)
     }
 }
 
-static void read_memory(void)
+static void read_faults(bool restart)
 {
-    const char *text = setting("RECURD_STANDIN_MEMORY");
-    sim.memory_bytes = DEFAULT_MEMORY_BYTES;
-    if (strspn(text, "0123456789") != strlen(text))
-        sim_violation("RECURD_STANDIN_MEMORY must be a number of bytes");
-    else if (*text)
-        sim.memory_bytes = strtoull(text, NULL, 10);
+    const char *text = setting("RECURD_STANDIN_FAULT");
+    if (!restart && strcmp(text, fault_text) == 0)
+        return;
+    snprintf(fault_text, sizeof fault_text, "%s", text);
+    parse_faults(text);
+}
+
+/* An empty file is still being written. Of several processes, the one that deletes it obeys it. */
+void sim_look_for_faults(const char *call)
+{
+    SIM_LOCK();
+    const char *name = "RECURD_STANDIN_FAULT_FILE";
+    char text[sizeof fault_text];
+    sim.call = call;
+    if (sim_read_named_file(name, text, sizeof text) && unlink(setting(name)) == 0)
+        parse_faults(text);
 }
 
 static void read_wrong_routine(void)
@@ -88,8 +119,15 @@ static void read_wrong_routine(void)
 void sim_read_settings(bool restart)
 {
     read_faults(restart);
-    read_memory();
+    sim_read_cards();
     read_wrong_routine();
+}
+
+void sim_prepare(const char *call)
+{
+    SIM_LOCK();
+    sim.call = call;
+    sim_read_settings(false);
 }
 
 /* A function may be named with or without its "_v2" or "_v8". */

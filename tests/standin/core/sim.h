@@ -1,4 +1,4 @@
-/* The simulated device that the three libraries share. Everything here needs the lock, which an
+/* The simulated device that the libraries share. Everything here needs the lock, which an
  * entry point holds from SIM_ENTER until it returns. */
 #ifndef RECURD_STANDIN_SIM_H
 #define RECURD_STANDIN_SIM_H
@@ -11,6 +11,7 @@
 
 #define SIM_PRINTF __attribute__((format(printf, 1, 2)))
 #define SIM_MESSAGE_BYTES 512
+#define SIM_MAX_CARDS 16
 
 /* calls.c: entering a call, reporting on it, and making it fail. */
 
@@ -25,12 +26,23 @@ struct sim_library {
     int no_context, ruined_context;
 };
 
+struct sim_card {
+    int major, minor;
+    unsigned bus;
+    size_t memory_bytes;
+};
+
 struct sim_state {
-    bool initialised;
+    struct sim_card cards[SIM_MAX_CARDS];
+    const struct sim_card *devices[SIM_MAX_CARDS]; /* the visible cards, by ordinal */
+    const struct sim_card *open_card;              /* the context's */
+    int card_count, device_count;
+    CUresult start_error; /* what cuInit makes of them */
+    bool initialised, has_virtual_memory;
+    int nvml_starts;
     int context_retains;
     uint64_t context_generation; /* rises with each last release */
     CUresult sticky_error;
-    size_t memory_bytes;
     const char *call; /* the entry point, or the one that queued the work now running */
     int violations, overlapped_copies, injected_faults;
     char last_violation[SIM_MESSAGE_BYTES];
@@ -77,18 +89,43 @@ void *sim_calloc(size_t bytes) __attribute__((returns_nonnull));
 
 /* settings.c: the environment. */
 
+#define SIM_HANG (-1)
+
 /* Calls are counted afresh if `restart` is set or the list of faults has changed. */
 void sim_read_settings(bool restart);
-/* Counts the call, and gives the code it must fail with, or 0. */
+/* These two take the lock themselves, so that they can precede SIM_ENTER. The first reads the
+ * settings; the second takes the faults from RECURD_STANDIN_FAULT_FILE if it has appeared. */
+void sim_prepare(const char *call);
+void sim_look_for_faults(const char *call);
+size_t sim_number_setting(const char *name, size_t usual);
+/* Reads the first line of the file that a variable names. False if there is none, or it is empty.
+ */
+bool sim_read_named_file(const char *name, char *text, int room);
+/* Counts the call, and gives the code it must fail with, SIM_HANG or 0. */
 int sim_fault_due(const char *call);
 /* The factor on a routine's results: 1 unless RECURD_STANDIN_WRONG names it. */
 float sim_error_factor(const char *routine);
+
+/* cards.c: the cards and their memory. */
+
+/* What must be free to create these beside another process. Neither goes on to use it. */
+#define SIM_CONTEXT_BYTES ((size_t)32 << 20)
+#define SIM_HANDLE_BYTES ((size_t)8 << 20)
+
+void sim_read_cards(void);
+/* What another process is using on every card. */
+size_t sim_occupied_bytes(void);
+size_t sim_free_bytes(void);
+/* Whether there is another process, and less than `bytes` free on the open card. */
+bool sim_is_crowded_out(size_t bytes);
 
 /* objects.c: everything that is created and destroyed. */
 
 enum sim_kind {
     SIM_DEVICE_MEMORY,
     SIM_PINNED_MEMORY,
+    SIM_RESERVATION,
+    SIM_PAGES,
     SIM_STREAM,
     SIM_EVENT,
     SIM_MODULE,
@@ -124,15 +161,30 @@ bool sim_is_device_address(const void *pointer);
 
 /* memory.c: what stands behind an allocation. */
 
+#define SIM_GRANULE_BYTES ((size_t)2 << 20)
+
+struct sim_granule {
+    struct sim_pages *pages; /* NULL unless mapped */
+    bool accessible;
+};
+
+/* Device memory, pinned memory or a reservation. */
 struct sim_allocation {
     struct sim_object object;
     char *bytes;
     char *pages; /* the mapping between the guards, of which `bytes` is part */
     size_t pages_bytes;
+    struct sim_granule *granules; /* a reservation's */
 };
 
-/* NULL if the host cannot map it. */
+/* NULL if the host cannot map them. */
 struct sim_allocation *sim_allocate(enum sim_kind kind, size_t bytes);
+struct sim_allocation *sim_reserve(size_t bytes, size_t alignment);
+/* These make part of a reservation usable and poisoned, and make it fault again. */
+bool sim_open_pages(char *pages, size_t bytes);
+void sim_close_pages(char *pages, size_t bytes);
+/* The device allocation or reservation that spans the address, or NULL. */
+const struct sim_allocation *sim_find_memory(uint64_t address);
 bool sim_margins_are_intact(const struct sim_allocation *allocation);
 /* Every float becomes a NaN and every integer -1. */
 void sim_poison(void *memory, size_t bytes);
@@ -183,7 +235,7 @@ int sim_open_stream(bool blocking, CUstream *handle);
 int sim_find_stream(CUstream handle);
 
 /* Notes that `work` uses device memory and gives the bytes behind it. If it is not all within
- * one live allocation: a violation, `has_bad_pointer` and NULL. */
+ * one live allocation, or accessible mappings: a violation, `has_bad_pointer` and NULL. */
 void *sim_use(struct sim_work *work, const char *name, uint64_t address, size_t bytes,
               enum sim_mode mode);
 bool sim_overlap(const struct sim_access *a, const struct sim_access *b);
@@ -199,7 +251,7 @@ bool sim_has_unordered_compute(int stream);
 
 /* These run the work in question, what it waits for, and nothing else. */
 void sim_finish(const struct sim_clock *clock);
-void sim_finish_users(const struct sim_allocation *allocation);
+bool sim_finish_users(uint64_t address, uint64_t bytes); /* false if there were none */
 void sim_finish_all(void);
 void sim_abandon_all(void);
 

@@ -74,6 +74,8 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
     SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(handle, CUBLAS_STATUS_INVALID_VALUE, "the result pointer is null");
+    if (sim_is_crowded_out(SIM_HANDLE_BYTES))
+        return CUBLAS_STATUS_ALLOC_FAILED;
     *handle = sim_handle(sim_create(SIM_CUBLAS_HANDLE, sizeof(struct handle), 1));
     return CUBLAS_STATUS_SUCCESS;
 }

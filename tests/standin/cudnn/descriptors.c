@@ -6,6 +6,12 @@
 
 #define MAX_STEPS 65535
 
+/* The real library loads libcudnn_adv at the first call that needs it. */
+#define ENTER_SUBLIBRARY()                                                                         \
+    SIM_ENTER(DNN, SIM_NEEDS_NOTHING);                                                             \
+    if (sim_number_setting("RECURD_STANDIN_NO_SUBLIBRARY", 0))                                     \
+    return CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE
+
 static cudnnStatus_t destroy(enum sim_kind kind, const void *handle, int admission)
 {
     if (!handle)
@@ -117,7 +123,7 @@ cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc, cu
 
 cudnnStatus_t cudnnCreateRNNDescriptor(cudnnRNNDescriptor_t *rnnDesc)
 {
-    SIM_ENTER(DNN, SIM_NEEDS_NOTHING);
+    ENTER_SUBLIBRARY();
     DNN_REQUIRE(rnnDesc, "the result pointer is null");
     *rnnDesc = sim_handle(sim_create(SIM_RNN_DESCRIPTOR, sizeof(struct rnn_descriptor), 1));
     return CUDNN_STATUS_SUCCESS;
@@ -160,7 +166,7 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnnDesc, cudnnRNNAlg
                                        int32_t hiddenSize, int32_t projSize, int32_t numLayers,
                                        cudnnDropoutDescriptor_t dropoutDesc, uint32_t auxFlags)
 {
-    SIM_ENTER(DNN, SIM_NEEDS_NOTHING);
+    ENTER_SUBLIBRARY();
     struct rnn_descriptor *rnn = sim_find(SIM_RNN_DESCRIPTOR, rnnDesc);
     if (!rnn || (dropoutDesc && !sim_find(SIM_DROPOUT_DESCRIPTOR, dropoutDesc)))
         return CUDNN_STATUS_BAD_PARAM;
@@ -198,7 +204,7 @@ static void release_data(void *object)
 
 cudnnStatus_t cudnnCreateRNNDataDescriptor(cudnnRNNDataDescriptor_t *rnnDataDesc)
 {
-    SIM_ENTER(DNN, SIM_NEEDS_NOTHING);
+    ENTER_SUBLIBRARY();
     DNN_REQUIRE(rnnDataDesc, "the result pointer is null");
     struct data_descriptor *data = sim_create(SIM_DATA_DESCRIPTOR, sizeof *data, 1);
     data->object.release = release_data;
@@ -217,7 +223,7 @@ cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t rnnDataDesc,
                                         int maxSeqLength, int batchSize, int vectorSize,
                                         const int seqLengthArray[], void *paddingFill)
 {
-    SIM_ENTER(DNN, SIM_NEEDS_NOTHING);
+    ENTER_SUBLIBRARY();
     struct data_descriptor *data = sim_find(SIM_DATA_DESCRIPTOR, rnnDataDesc);
     if (!data)
         return CUDNN_STATUS_BAD_PARAM;

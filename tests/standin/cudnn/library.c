@@ -13,12 +13,16 @@
 
 size_t cudnnGetVersion(void)
 {
-    return LIBRARY_VERSION;
+    SIM_LOCK();
+    sim.call = __func__;
+    return sim_number_setting("RECURD_STANDIN_CUDNN", LIBRARY_VERSION);
 }
 
 size_t cudnnGetCudartVersion(void)
 {
-    return RUNTIME_VERSION;
+    SIM_LOCK();
+    sim.call = __func__;
+    return sim_number_setting("RECURD_STANDIN_CUDNN_CUDA", RUNTIME_VERSION);
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t status)
@@ -58,6 +62,8 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     SIM_ENTER(DNN, SIM_NEEDS_CONTEXT);
     DNN_REQUIRE(handle, "the result pointer is null");
+    if (sim_is_crowded_out(SIM_HANDLE_BYTES))
+        return CUDNN_STATUS_INTERNAL_ERROR;
     *handle = sim_handle(sim_create(SIM_CUDNN_HANDLE, sizeof(struct handle), 1));
     return CUDNN_STATUS_SUCCESS;
 }

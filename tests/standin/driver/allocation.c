@@ -1,18 +1,12 @@
 /* Allocating and freeing device and pinned memory. */
 #include "driver/driver.h"
 
-static size_t free_bytes(void)
-{
-    uint64_t used = sim_total_span(SIM_DEVICE_MEMORY);
-    return used < sim.memory_bytes ? sim.memory_bytes - used : 0;
-}
-
 CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(free && total, CUDA_ERROR_INVALID_VALUE, "a result pointer is null");
-    *free = free_bytes();
-    *total = sim.memory_bytes;
+    *free = sim_free_bytes();
+    *total = sim.open_card->memory_bytes;
     return CUDA_SUCCESS;
 }
 
@@ -22,7 +16,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
     SIM_REQUIRE(dptr, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
     SIM_REQUIRE(bytesize > 0, CUDA_ERROR_INVALID_VALUE, "the size is 0");
     const struct sim_allocation *allocation =
-        bytesize <= free_bytes() ? sim_allocate(SIM_DEVICE_MEMORY, bytesize) : NULL;
+        bytesize <= sim_free_bytes() ? sim_allocate(SIM_DEVICE_MEMORY, bytesize) : NULL;
     if (!allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *dptr = allocation->object.address;
@@ -53,7 +47,7 @@ static CUresult free_allocation(enum sim_kind kind, const void *address, int adm
     struct sim_allocation *allocation = sim_find(kind, address);
     if (!allocation)
         return CUDA_ERROR_INVALID_VALUE;
-    sim_finish_users(allocation);
+    sim_finish_users(allocation->object.address, allocation->object.span);
     if (!sim_margins_are_intact(allocation))
         sim_violation("something wrote just outside the allocation at %p", address);
     sim_destroy(allocation);

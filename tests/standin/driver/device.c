@@ -1,10 +1,14 @@
-/* Start-up, error names, the one device and its primary context. */
+/* Start-up, error names, the devices and the primary context. */
 #include <stdio.h>
 
 #include "driver/driver.h"
 
 #define DRIVER_VERSION 12090
 #define MULTIPROCESSORS 4
+
+#define REQUIRE_DEVICE(dev)                                                                        \
+    SIM_REQUIRE((dev) >= 0 && (dev) < sim.device_count, CUDA_ERROR_INVALID_DEVICE,                 \
+                "there is no device %d", dev)
 
 #define NAMED(code) code, #code
 
@@ -72,13 +76,11 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
 
 CUresult cuInit(unsigned int Flags)
 {
-    SIM_LOCK();
-    sim.call = __func__;
-    sim_read_settings(false);
-    int admission = sim_admit(__func__, DRIVER, SIM_NEEDS_NOTHING);
-    if (admission)
-        return admission;
+    sim_prepare(__func__);
+    SIM_ENTER(DRIVER, SIM_NEEDS_NOTHING);
     SIM_REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+    if (sim.start_error)
+        return sim.start_error;
     sim.initialised = true;
     return CUDA_SUCCESS;
 }
@@ -87,7 +89,7 @@ CUresult cuDriverGetVersion(int *driverVersion)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_NOTHING);
     SIM_REQUIRE(driverVersion, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
-    *driverVersion = DRIVER_VERSION;
+    *driverVersion = (int)sim_number_setting("RECURD_STANDIN_DRIVER", DRIVER_VERSION);
     return CUDA_SUCCESS;
 }
 
@@ -95,7 +97,7 @@ CUresult cuDeviceGetCount(int *count)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(count, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
-    *count = 1;
+    *count = sim.device_count;
     return CUDA_SUCCESS;
 }
 
@@ -103,9 +105,9 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(device, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
-    if (ordinal != 0)
+    if (ordinal < 0 || ordinal >= sim.device_count)
         return CUDA_ERROR_INVALID_DEVICE; /* a fair question, so no violation */
-    *device = 0;
+    *device = ordinal;
     return CUDA_SUCCESS;
 }
 
@@ -113,8 +115,31 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(name && len > 0, CUDA_ERROR_INVALID_VALUE, "there is no room for the name");
-    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
-    snprintf(name, len, "recurd stand-in (not a GPU)");
+    REQUIRE_DEVICE(dev);
+    int index = (int)(sim.devices[dev] - sim.cards);
+    if (index == 0)
+        snprintf(name, len, "recurd stand-in (not a GPU)");
+    else
+        snprintf(name, len, "recurd stand-in %d (not a GPU)", index);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(bytes, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    REQUIRE_DEVICE(dev);
+    *bytes = sim.devices[dev]->memory_bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    SIM_REQUIRE(pciBusId && len >= (int)sizeof "0000:00:00.0", CUDA_ERROR_INVALID_VALUE,
+                "there is no room for the bus id");
+    REQUIRE_DEVICE(dev);
+    snprintf(pciBusId, len, "0000:%02X:00.0", sim.devices[dev]->bus);
     return CUDA_SUCCESS;
 }
 
@@ -122,16 +147,19 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(pi, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
-    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    REQUIRE_DEVICE(dev);
     switch (attrib) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        *pi = 8;
+        *pi = sim.devices[dev]->major;
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-        *pi = 0;
+        *pi = sim.devices[dev]->minor;
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         *pi = MULTIPROCESSORS;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+        *pi = sim.has_virtual_memory;
         return CUDA_SUCCESS;
     default:
         sim_unmodelled("attribute %d", (int)attrib);
@@ -143,9 +171,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(pctx, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
-    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
+    REQUIRE_DEVICE(dev);
     if (sim.sticky_error)
         return sim.sticky_error;
+    SIM_MODELS(sim.context_retains == 0 || sim.open_card == sim.devices[dev],
+               CUDA_ERROR_NOT_SUPPORTED, "contexts on two cards at once");
+    sim.open_card = sim.devices[dev];
+    if (sim.context_retains == 0 && sim_is_crowded_out(SIM_CONTEXT_BYTES))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     sim.context_retains++;
     *pctx = (CUcontext)&primary_context;
     return CUDA_SUCCESS;
@@ -154,8 +187,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
     SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_INIT);
-    SIM_REQUIRE(dev == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", dev);
-    SIM_REQUIRE(sim.context_retains > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+    REQUIRE_DEVICE(dev);
+    SIM_REQUIRE(sim.context_retains > 0 && sim.open_card == sim.devices[dev],
+                CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
     if (--sim.context_retains == 0) {
         sim_finish_all();
         sim.context_generation++;

@@ -16,7 +16,7 @@ const char *standin_last_violation(void)
 int standin_live_objects(void)
 {
     SIM_LOCK();
-    return sim_count_objects();
+    return sim_count_objects() + sim.nvml_starts;
 }
 
 int standin_overlapped_copies(void)

@@ -63,9 +63,8 @@ static CUresult bind_tensor(struct launch *launch, struct sim_work *work, int in
     char *bytes = sim_use(work, names[index], address, sizeof(float), SIM_TOUCHES);
     if (!bytes)
         return CUDA_ERROR_ILLEGAL_ADDRESS;
-    SIM_REQUIRE(sim_find_spanning(SIM_DEVICE_MEMORY, buffer) ==
-                    sim_find_spanning(SIM_DEVICE_MEMORY, address),
-                CUDA_ERROR_ILLEGAL_ADDRESS, "the offset of %s leaves its buffer", names[index]);
+    SIM_REQUIRE(sim_find_memory(buffer) == sim_find_memory(address), CUDA_ERROR_ILLEGAL_ADDRESS,
+                "the offset of %s leaves its buffer", names[index]);
     SIM_REQUIRE(address % sizeof(float) == 0, CUDA_ERROR_MISALIGNED_ADDRESS,
                 "%s is not aligned to 4 bytes", names[index]);
     launch->buffers[index] = bytes - launch->args.offsets[index];

@@ -73,6 +73,7 @@ CUresult cuEventDestroy(CUevent hEvent)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
+    sim_look_for_faults(__func__);
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     int stream = sim_find_stream(hStream);
     struct event *event = stream < 0 ? NULL : sim_find(SIM_EVENT, hEvent);
@@ -85,6 +86,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 
 CUresult cuEventSynchronize(CUevent hEvent)
 {
+    sim_look_for_faults(__func__);
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     const struct event *event = sim_find(SIM_EVENT, hEvent);
     if (!event)

@@ -28,9 +28,7 @@ int open_device(void **state)
 int close_device(void **state)
 {
     (void)state;
-    unsetenv("RECURD_STANDIN_FAULT");
-    unsetenv("RECURD_STANDIN_MEMORY");
-    unsetenv("RECURD_STANDIN_WRONG");
+    clear_variables();
     recover();
     while (device_buffer_count)
         OK(cuMemFree(device_buffers[--device_buffer_count]));
@@ -68,6 +66,18 @@ void recover(void)
     assert_int_equal(standin_violations(), claimed_violations);
     standin_reset();
     claimed_violations = 0;
+}
+
+void clear_variables(void)
+{
+    static const char *const names[] = {
+        "CUDA_VISIBLE_DEVICES",      "RECURD_STANDIN_CARDS",    "RECURD_STANDIN_CUDNN",
+        "RECURD_STANDIN_CUDNN_CUDA", "RECURD_STANDIN_DRIVER",   "RECURD_STANDIN_FAULT",
+        "RECURD_STANDIN_FAULT_FILE", "RECURD_STANDIN_MEMORY",   "RECURD_STANDIN_NO_SUBLIBRARY",
+        "RECURD_STANDIN_NO_VMM",     "RECURD_STANDIN_OCCUPIED", "RECURD_STANDIN_WRONG",
+    };
+    for (size_t i = 0; i < COUNT(names); i++)
+        unsetenv(names[i]);
 }
 
 void set_variable(const char *name, const char *value)

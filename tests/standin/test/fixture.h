@@ -41,6 +41,7 @@ bool claim_violation(const char *words);
 bool is_near(double actual, double expected, double tolerance);
 /* Clears a sticky error and reads the environment again. */
 void recover(void);
+void clear_variables(void);
 void set_variable(const char *name, const char *value);
 
 /* Freed when the test ends. `values` may be NULL. */
@@ -59,6 +60,8 @@ CUresult launch_fill(CUstream on, CUdeviceptr buffer, uint64_t offset, int64_t c
 int run_driver_tests(void);
 int run_ordering_tests(void);
 int run_fault_tests(void);
+int run_setup_tests(void);
+int run_virtual_tests(void);
 int run_cublas_tests(void);
 int run_rnn_number_tests(void);
 int run_rnn_rule_tests(void);
