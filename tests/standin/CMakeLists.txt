@@ -20,11 +20,11 @@ function(add_standin_library target)
 endfunction()
 
 add_standin_library(standin_core
-    core/arithmetic.c core/calls.c core/cards.c core/memory.c core/objects.c core/queue.c
-    core/settings.c)
+    core/arithmetic.c core/calls.c core/capture.c core/cards.c core/memory.c core/objects.c
+    core/queue.c core/settings.c)
 add_standin_library(standin_cuda
-    driver/allocation.c driver/copies.c driver/device.c driver/host_kernels.c driver/inspect.c
-    driver/modules.c driver/streams.c driver/virtual.c)
+    driver/allocation.c driver/copies.c driver/device.c driver/graphs.c driver/host_kernels.c
+    driver/inspect.c driver/modules.c driver/streams.c driver/virtual.c)
 add_standin_library(standin_cublas cublas/cublas.c)
 add_standin_library(standin_cudnn
     cudnn/cells.c cudnn/descriptors.c cudnn/library.c cudnn/passes.c cudnn/real.c cudnn/rnn.c
@@ -46,8 +46,8 @@ set_source_files_properties(core/arithmetic.c PROPERTIES COMPILE_OPTIONS "-O3;-f
 
 add_executable(test_standin
     test/fixture.c test/main.c test/rig.c test/test_cublas.c test/test_driver.c test/test_faults.c
-    test/test_ordering.c test/test_rnn_numbers.c test/test_rnn_rules.c test/test_setups.c
-    test/test_virtual.c)
+    test/test_graphs.c test/test_ordering.c test/test_persistent.c test/test_rnn_numbers.c
+    test/test_rnn_rules.c test/test_setups.c test/test_virtual.c)
 target_include_directories(test_standin PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_standin PRIVATE _GNU_SOURCE)
 target_link_libraries(test_standin PRIVATE standin_cuda standin_cublas standin_cudnn standin_nvml

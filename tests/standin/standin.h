@@ -8,8 +8,8 @@ int standin_violations(void);
 /* "" if there has been none. The next violation overwrites the text. */
 const char *standin_last_violation(void);
 
-/* Allocations, reservations, pages, streams, events, modules, handles and descriptors that were
- * never destroyed, and starts of NVML that were never shut down. */
+/* Allocations, reservations, pages, streams, events, modules, graphs, handles and descriptors
+ * that were never destroyed, and starts of NVML that were never shut down. */
 int standin_live_objects(void);
 
 /* Uploads from pinned memory that were free to run beside unfinished compute on another stream. */
@@ -17,6 +17,14 @@ int standin_overlapped_copies(void);
 
 /* Calls that RECURD_STANDIN_FAULT has made fail. A sweep ends when a run leaves this at 0. */
 int standin_injected_faults(void);
+
+/* Kernels launched directly: neither capturing one nor replaying it counts. */
+int standin_kernel_launches(void);
+
+int standin_graph_launches(void);
+
+/* RNN passes queued with the persistent algorithm, directly or by a graph. */
+int standin_persistent_passes(void);
 
 /* Forgets counts, faults, a sticky error and whatever released contexts leaked, and reads the
  * environment again. */

@@ -5,8 +5,6 @@
 
 #include "core/sim.h"
 
-#define DEFAULT_STREAM 0
-
 struct queue {
     bool open;
     bool blocking; /* takes turns with the default stream */
@@ -14,7 +12,7 @@ struct queue {
     struct sim_clock clock; /* what the next work will come after */
 };
 
-static struct queue queues[SIM_MAX_STREAMS] = {[DEFAULT_STREAM] = {.open = true}};
+static struct queue queues[SIM_MAX_STREAMS] = {[SIM_DEFAULT_STREAM] = {.open = true}};
 static int queues_used = 1;
 /* One numbering for all streams, so an old clock says nothing about a reused queue's work. */
 static uint64_t last_sequence;
@@ -39,7 +37,9 @@ static void merge(struct sim_clock *into, const struct sim_clock *from)
 /* A destroyed stream's work stays queued, as it would stay running. */
 static void close_stream(void *object)
 {
-    queues[((struct sim_stream *)object)->index].open = false;
+    int stream = ((struct sim_stream *)object)->index;
+    queues[stream].open = false;
+    sim_discard_capture(stream);
 }
 
 int sim_open_stream(bool blocking, CUstream *handle)
@@ -61,17 +61,22 @@ int sim_open_stream(bool blocking, CUstream *handle)
 int sim_find_stream(CUstream handle)
 {
     if (!handle || handle == CU_STREAM_LEGACY)
-        return DEFAULT_STREAM;
+        return SIM_DEFAULT_STREAM;
     const struct sim_stream *stream = sim_find(SIM_STREAM, handle);
     return stream ? stream->index : -1;
+}
+
+bool sim_is_blocking(int stream)
+{
+    return queues[stream].blocking;
 }
 
 struct sim_clock sim_stream_clock(int stream)
 {
     struct sim_clock clock = queues[stream].clock;
     if (queues[stream].blocking)
-        merge(&clock, &queues[DEFAULT_STREAM].clock);
-    for (int other = 0; stream == DEFAULT_STREAM && other < queues_used; other++)
+        merge(&clock, &queues[SIM_DEFAULT_STREAM].clock);
+    for (int other = 0; stream == SIM_DEFAULT_STREAM && other < queues_used; other++)
         if (queues[other].blocking)
             merge(&clock, &queues[other].clock);
     return clock;
@@ -148,15 +153,17 @@ bool sim_has_unordered_compute(int stream)
     return false;
 }
 
-void sim_submit(int stream, const struct sim_work *work, void *job)
+void sim_enqueue(int stream, const struct sim_work *work, void *job)
 {
+    if (work->on_queuing)
+        work->on_queuing(job, stream);
     struct queue *queue = &queues[stream];
     queue->clock = sim_stream_clock(stream);
     queue->clock.after[stream] = ++last_sequence;
 
     struct sim_work *queued = sim_calloc(sizeof *queued);
     *queued = *work;
-    queued->call = sim.call;
+    queued->next = NULL;
     queued->job = job;
     queued->stream = stream;
     queued->clock = queue->clock;

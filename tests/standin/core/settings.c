@@ -20,7 +20,7 @@ struct fault {
 static struct fault faults[MAX_FAULTS];
 static int fault_count;
 static char fault_text[1024];
-static char wrong_routine[8];
+static char wrong_routine[16];
 
 static const char *setting(const char *name)
 {
@@ -111,9 +111,11 @@ static void read_wrong_routine(void)
 {
     const char *text = setting("RECURD_STANDIN_WRONG");
     snprintf(wrong_routine, sizeof wrong_routine, "%s", text);
-    if (*text && strcmp(text, "lstm") != 0 && strcmp(text, "gru") != 0 &&
-        strcmp(text, "sgemm") != 0)
-        sim_violation("RECURD_STANDIN_WRONG must be lstm, gru or sgemm");
+    static const char *const known[] = {"", "lstm", "gru", "sgemm", "persistent", "graph"};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (strcmp(text, known[i]) == 0)
+            return;
+    sim_violation("RECURD_STANDIN_WRONG must be lstm, gru, sgemm, persistent or graph");
 }
 
 void sim_read_settings(bool restart)
@@ -151,7 +153,12 @@ int sim_fault_due(const char *call)
     return code;
 }
 
+bool sim_is_wrong(const char *routine)
+{
+    return strcmp(routine, wrong_routine) == 0;
+}
+
 float sim_error_factor(const char *routine)
 {
-    return strcmp(routine, wrong_routine) == 0 ? WRONG_FACTOR : 1.0f;
+    return sim_is_wrong(routine) ? WRONG_FACTOR : 1.0f;
 }

@@ -45,6 +45,7 @@ struct sim_state {
     CUresult sticky_error;
     const char *call; /* the entry point, or the one that queued the work now running */
     int violations, overlapped_copies, injected_faults;
+    int kernel_launches, graph_launches, persistent_passes;
     char last_violation[SIM_MESSAGE_BYTES];
 };
 
@@ -103,6 +104,7 @@ size_t sim_number_setting(const char *name, size_t usual);
 bool sim_read_named_file(const char *name, char *text, int room);
 /* Counts the call, and gives the code it must fail with, SIM_HANG or 0. */
 int sim_fault_due(const char *call);
+bool sim_is_wrong(const char *routine);
 /* The factor on a routine's results: 1 unless RECURD_STANDIN_WRONG names it. */
 float sim_error_factor(const char *routine);
 
@@ -129,6 +131,8 @@ enum sim_kind {
     SIM_STREAM,
     SIM_EVENT,
     SIM_MODULE,
+    SIM_GRAPH,
+    SIM_EXECUTABLE_GRAPH,
     SIM_CUBLAS_HANDLE,
     SIM_CUDNN_HANDLE,
     SIM_TENSOR_DESCRIPTOR, /* this and the rest belong to no context */
@@ -191,6 +195,7 @@ void sim_poison(void *memory, size_t bytes);
 
 /* queue.c: streams, and the work waiting on them. */
 
+#define SIM_DEFAULT_STREAM 0
 #define SIM_MAX_STREAMS 64
 #define SIM_MAX_ACCESSES 16
 
@@ -213,14 +218,17 @@ struct sim_access {
 
 struct sim_work {
     void (*run)(void *job);
+    void (*on_queuing)(void *job, int stream); /* optional; for a graph, at every launch */
+    uint64_t module;                           /* a kernel's, or 0 */
     bool computes;
     bool has_bad_pointer;
     int access_count;
     struct sim_access accesses[SIM_MAX_ACCESSES];
-    /* Set by sim_submit. */
+    /* Set by sim_submit and sim_enqueue. */
     struct sim_work *previous, *next;
     const char *call;
     void *job;
+    size_t job_bytes;
     int stream;
     struct sim_clock clock;
 };
@@ -233,6 +241,7 @@ struct sim_stream {
 /* Both give a stream's index, or -1. NULL is the legacy default stream. */
 int sim_open_stream(bool blocking, CUstream *handle);
 int sim_find_stream(CUstream handle);
+bool sim_is_blocking(int stream);
 
 /* Notes that `work` uses device memory and gives the bytes behind it. If it is not all within
  * one live allocation, or accessible mappings: a violation, `has_bad_pointer` and NULL. */
@@ -240,7 +249,7 @@ void *sim_use(struct sim_work *work, const char *name, uint64_t address, size_t 
               enum sim_mode mode);
 bool sim_overlap(const struct sim_access *a, const struct sim_access *b);
 /* Queues a copy of `work`, which takes over `job`: it is freed once run or abandoned. */
-void sim_submit(int stream, const struct sim_work *work, void *job);
+void sim_enqueue(int stream, const struct sim_work *work, void *job);
 /* Visits all unfinished work, starting from NULL. */
 const struct sim_work *sim_next_pending(const struct sim_work *work);
 
@@ -254,6 +263,31 @@ void sim_finish(const struct sim_clock *clock);
 bool sim_finish_users(uint64_t address, uint64_t bytes); /* false if there were none */
 void sim_finish_all(void);
 void sim_abandon_all(void);
+
+/* capture.c: work set aside for a graph. */
+
+#define SIM_EVERY_STREAM (-1)
+
+struct sim_recording {
+    struct sim_work *first, *last;
+};
+
+/* Queues `work`, or captures it. Takes over `job` even on failure. */
+CUresult sim_submit(int stream, struct sim_work *work, void *job, size_t job_bytes);
+void *sim_copy_job(const struct sim_work *work);
+/* Appends a copy of `work`, which takes over `job`. */
+void sim_record(struct sim_recording *recording, const struct sim_work *work, void *job);
+void sim_erase(struct sim_recording *recording);
+
+bool sim_is_capturing(int stream);
+CUresult sim_begin_capture(int stream, CUstreamCaptureMode mode);
+/* The caller owns what was recorded, even on failure. */
+CUresult sim_end_capture(int stream, struct sim_recording *recording);
+void sim_discard_capture(int stream);
+/* Each gives an error, with a violation, if it has invalidated a capture. The first does so in any
+ * mode; the second is for what NVIDIA calls potentially unsafe, which depends on the mode. */
+CUresult sim_forbid_in_capture(int stream, const char *deed);
+CUresult sim_forbid_unsafe_call(void);
 
 /* arithmetic.c: the inner loops. `tf32` rounds both factors as a tensor core would. */
 

@@ -74,6 +74,8 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
     SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(handle, CUBLAS_STATUS_INVALID_VALUE, "the result pointer is null");
+    if (sim_forbid_unsafe_call())
+        return CUBLAS_STATUS_NOT_INITIALIZED;
     if (sim_is_crowded_out(SIM_HANDLE_BYTES))
         return CUBLAS_STATUS_ALLOC_FAILED;
     *handle = sim_handle(sim_create(SIM_CUBLAS_HANDLE, sizeof(struct handle), 1));
@@ -86,6 +88,7 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle)
     struct handle *blas = sim_find(SIM_CUBLAS_HANDLE, handle);
     if (!blas)
         return CUBLAS_STATUS_NOT_INITIALIZED;
+    sim_forbid_in_capture(SIM_EVERY_STREAM, "destroying a handle");
     sim_finish_all(); /* documented to synchronise the device */
     sim_destroy(blas);
     return admission;
@@ -225,9 +228,11 @@ static cublasStatus_t submit_product(const struct handle *blas, struct product *
     if (blas->lost_workspace)
         sim_violation("cublasSetStream discarded the workspace, and none was set again");
 
-    struct product *job = sim_calloc(sizeof *job + (p->depth + p->c.rows) * sizeof(float));
+    size_t job_bytes = sizeof *p + (p->depth + p->c.rows) * sizeof(float);
+    struct product *job = sim_calloc(job_bytes);
     *job = *p;
-    sim_submit(stream, &work, job);
+    if (sim_submit(stream, &work, job, job_bytes))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
     return CUBLAS_STATUS_SUCCESS;
 }
 

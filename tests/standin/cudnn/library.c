@@ -62,7 +62,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     SIM_ENTER(DNN, SIM_NEEDS_CONTEXT);
     DNN_REQUIRE(handle, "the result pointer is null");
-    if (sim_is_crowded_out(SIM_HANDLE_BYTES))
+    if (sim_forbid_unsafe_call() || sim_is_crowded_out(SIM_HANDLE_BYTES))
         return CUDNN_STATUS_INTERNAL_ERROR;
     *handle = sim_handle(sim_create(SIM_CUDNN_HANDLE, sizeof(struct handle), 1));
     return CUDNN_STATUS_SUCCESS;
@@ -74,6 +74,7 @@ cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
     struct handle *dnn = sim_find(SIM_CUDNN_HANDLE, handle);
     if (!dnn)
         return CUDNN_STATUS_BAD_PARAM;
+    sim_forbid_in_capture(SIM_EVERY_STREAM, "destroying a handle");
     sim_finish_all(); /* documented to synchronise the device */
     sim_destroy(dnn);
     return admission;

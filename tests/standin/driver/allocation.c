@@ -15,6 +15,8 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(dptr, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
     SIM_REQUIRE(bytesize > 0, CUDA_ERROR_INVALID_VALUE, "the size is 0");
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     const struct sim_allocation *allocation =
         bytesize <= sim_free_bytes() ? sim_allocate(SIM_DEVICE_MEMORY, bytesize) : NULL;
     if (!allocation)
@@ -32,6 +34,8 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     SIM_REQUIRE(!(Flags & ~known), CUDA_ERROR_INVALID_VALUE, "unknown flags %#x", Flags);
     SIM_MODELS(!(Flags & CU_MEMHOSTALLOC_DEVICEMAP), CUDA_ERROR_NOT_SUPPORTED, "mapped memory");
     SIM_MODELS(bytesize > 0, CUDA_ERROR_NOT_SUPPORTED, "a size of 0");
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     const struct sim_allocation *allocation = sim_allocate(SIM_PINNED_MEMORY, bytesize);
     if (!allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -47,6 +51,8 @@ static CUresult free_allocation(enum sim_kind kind, const void *address, int adm
     struct sim_allocation *allocation = sim_find(kind, address);
     if (!allocation)
         return CUDA_ERROR_INVALID_VALUE;
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     sim_finish_users(allocation->object.address, allocation->object.span);
     if (!sim_margins_are_intact(allocation))
         sim_violation("something wrote just outside the allocation at %p", address);

@@ -47,6 +47,20 @@ static void poison_target(const struct copy *download)
         sim_poison(download->to, download->bytes);
 }
 
+static void queue_pinned_upload(void *job, int stream)
+{
+    struct copy *copy = job;
+    copy->watches_source = !is_pending(host_range(copy->from, copy->bytes, SIM_WRITES));
+    copy->source_fingerprint = sim_fingerprint(copy->from, copy->bytes);
+    sim.overlapped_copies += sim_has_unordered_compute(stream);
+}
+
+static void queue_download(void *job, int stream)
+{
+    (void)stream;
+    poison_target(job);
+}
+
 static void run_upload(void *job)
 {
     const struct copy *copy = job;
@@ -94,18 +108,18 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     void *to = sim_use(&work, "the destination", dstDevice, ByteCount, SIM_WRITES);
     if (!to || use_host(&work, host_range(srcHost, ByteCount, SIM_READS), &pinned))
         return CUDA_ERROR_INVALID_VALUE;
+    CUresult error = pinned ? CUDA_SUCCESS : sim_forbid_in_capture(stream, "a pageable copy");
+    if (error)
+        return error;
 
-    struct copy *copy = sim_calloc(sizeof *copy + (pinned ? 0 : ByteCount));
+    size_t job_bytes = sizeof(struct copy) + (pinned ? 0 : ByteCount);
+    struct copy *copy = sim_calloc(job_bytes);
     *copy = (struct copy){.to = to, .from = srcHost, .bytes = ByteCount};
-    if (pinned) {
-        copy->watches_source = !is_pending(host_range(srcHost, ByteCount, SIM_WRITES));
-        copy->source_fingerprint = sim_fingerprint(srcHost, ByteCount);
-        sim.overlapped_copies += sim_has_unordered_compute(stream);
-    } else {
+    if (pinned)
+        work.on_queuing = queue_pinned_upload;
+    else
         copy->from = memcpy(copy->staged, srcHost, ByteCount);
-    }
-    sim_submit(stream, &work, copy);
-    return CUDA_SUCCESS;
+    return sim_submit(stream, &work, copy, job_bytes);
 }
 
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
@@ -116,21 +130,23 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCoun
         return CUDA_ERROR_INVALID_HANDLE;
     if (ByteCount == 0)
         return CUDA_SUCCESS;
-    struct sim_work work = {.run = run_download};
+    struct sim_work work = {.run = run_download, .on_queuing = queue_download};
     bool pinned;
     const void *from = sim_use(&work, "the source", srcDevice, ByteCount, SIM_READS);
     if (!from || use_host(&work, host_range(dstHost, ByteCount, SIM_WRITES), &pinned))
         return CUDA_ERROR_INVALID_VALUE;
+    CUresult error = pinned ? CUDA_SUCCESS : sim_forbid_in_capture(stream, "a pageable copy");
+    if (error)
+        return error;
 
     struct copy *copy = sim_calloc(sizeof *copy);
     *copy = (struct copy){.to = dstHost, .from = from, .bytes = ByteCount};
-    poison_target(copy);
-    sim_submit(stream, &work, copy);
+    error = sim_submit(stream, &work, copy, sizeof *copy);
     if (!pinned) {
         struct sim_clock clock = sim_stream_clock(stream);
         sim_finish(&clock);
     }
-    return sim.sticky_error;
+    return error ? error : sim.sticky_error;
 }
 
 static void run_fill(void *job)
@@ -157,6 +173,5 @@ CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned int ui, size_t N, CUst
         return CUDA_ERROR_INVALID_VALUE;
     struct fill *fill = sim_calloc(sizeof *fill);
     *fill = (struct fill){to, ui, N};
-    sim_submit(stream, &work, fill);
-    return CUDA_SUCCESS;
+    return sim_submit(stream, &work, fill, sizeof *fill);
 }

@@ -33,6 +33,7 @@ static const struct {
     {NAMED(CUDA_ERROR_UNSUPPORTED_PTX_VERSION), "the PTX is newer than the driver"},
     {NAMED(CUDA_ERROR_OPERATING_SYSTEM), "a system call failed"},
     {NAMED(CUDA_ERROR_INVALID_HANDLE), "a handle is invalid"},
+    {NAMED(CUDA_ERROR_ILLEGAL_STATE), "the object is in the wrong state"},
     {NAMED(CUDA_ERROR_NOT_FOUND), "the name was not found"},
     {NAMED(CUDA_ERROR_NOT_READY), "the work has not finished"},
     {NAMED(CUDA_ERROR_ILLEGAL_ADDRESS), "the device used an illegal address"},
@@ -48,6 +49,11 @@ static const struct {
     {NAMED(CUDA_ERROR_LAUNCH_FAILED), "a kernel failed"},
     {NAMED(CUDA_ERROR_NOT_SUPPORTED), "the operation is not supported"},
     {NAMED(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH), "the driver and its kernel module differ"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED), "a capture forbids the operation"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED), "an earlier error spoiled the capture"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_ISOLATION), "a dependency would leave the capture"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT), "the legacy stream would join a capture"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD), "another thread began the capture"},
     {NAMED(CUDA_ERROR_UNKNOWN), "the cause is unknown"},
 };
 
@@ -209,6 +215,8 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
 CUresult cuCtxSynchronize(void)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    if (sim_forbid_in_capture(SIM_EVERY_STREAM, "synchronising"))
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     sim_finish_all();
     return sim.sticky_error;
 }

@@ -31,11 +31,30 @@ int standin_injected_faults(void)
     return sim.injected_faults;
 }
 
+int standin_kernel_launches(void)
+{
+    SIM_LOCK();
+    return sim.kernel_launches;
+}
+
+int standin_graph_launches(void)
+{
+    SIM_LOCK();
+    return sim.graph_launches;
+}
+
+int standin_persistent_passes(void)
+{
+    SIM_LOCK();
+    return sim.persistent_passes;
+}
+
 void standin_reset(void)
 {
     SIM_LOCK();
     sim.call = __func__;
     sim.violations = sim.overlapped_copies = sim.injected_faults = 0;
+    sim.kernel_launches = sim.graph_launches = sim.persistent_passes = 0;
     sim.last_violation[0] = '\0';
     sim.sticky_error = CUDA_SUCCESS;
     sim_destroy_orphans();

@@ -71,12 +71,12 @@ static CUresult bind_tensor(struct launch *launch, struct sim_work *work, int in
     return CUDA_SUCCESS;
 }
 
-static CUresult submit_launch(int stream, struct launch launch, void **parameters)
+static CUresult submit_launch(int stream, uint64_t module, struct launch launch, void **parameters)
 {
     for (int i = 0; i <= KERNEL_TENSORS; i++)
         SIM_REQUIRE(parameters && parameters[i] && !sim_is_device_address(parameters[i]),
                     CUDA_ERROR_INVALID_VALUE, "parameter %d is not given by a host pointer", i);
-    struct sim_work work = {.run = run_launch, .computes = true};
+    struct sim_work work = {.run = run_launch, .module = module, .computes = true};
     memcpy(&launch.args, parameters[0], sizeof launch.args);
     for (int i = 0; i < KERNEL_TENSORS; i++) {
         CUdeviceptr buffer;
@@ -87,8 +87,9 @@ static CUresult submit_launch(int stream, struct launch launch, void **parameter
             return error;
         }
     }
-    sim_submit(stream, &work, memcpy(sim_calloc(sizeof launch), &launch, sizeof launch));
-    return CUDA_SUCCESS;
+    sim.kernel_launches += !sim_is_capturing(stream);
+    void *job = memcpy(sim_calloc(sizeof launch), &launch, sizeof launch);
+    return sim_submit(stream, &work, job, sizeof launch);
 }
 
 CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDimY,
@@ -114,5 +115,5 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
                 blockDimY, blockDimZ, GROUP_LANES);
     SIM_MODELS(sharedMemBytes == 0, CUDA_ERROR_NOT_SUPPORTED, "dynamic shared memory");
     SIM_MODELS(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters passed in `extra`");
-    return submit_launch(stream, launch, kernelParams);
+    return submit_launch(stream, module->address, launch, kernelParams);
 }

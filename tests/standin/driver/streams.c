@@ -33,6 +33,11 @@ CUresult cuStreamSynchronize(CUstream hStream)
     int stream = sim_find_stream(hStream);
     if (stream < 0)
         return CUDA_ERROR_INVALID_HANDLE;
+    CUresult error = sim_forbid_in_capture(stream, "synchronising");
+    if (!error)
+        error = sim_forbid_unsafe_call();
+    if (error)
+        return error;
     struct sim_clock clock = sim_stream_clock(stream);
     sim_finish(&clock);
     return sim.sticky_error;
@@ -46,6 +51,8 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
     SIM_REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0 outside a capture");
+    if (sim_forbid_in_capture(stream, "waiting for an event from outside"))
+        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     sim_stream_wait(stream, &event->clock);
     return CUDA_SUCCESS;
 }
@@ -79,6 +86,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
     struct event *event = stream < 0 ? NULL : sim_find(SIM_EVENT, hEvent);
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
+    SIM_MODELS(!sim_is_capturing(stream), CUDA_ERROR_NOT_SUPPORTED, "events in a capture");
     event->clock = sim_stream_clock(stream);
     event->was_polled = false;
     return CUDA_SUCCESS;
@@ -91,6 +99,8 @@ CUresult cuEventSynchronize(CUevent hEvent)
     const struct event *event = sim_find(SIM_EVENT, hEvent);
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     sim_finish(&event->clock);
     return sim.sticky_error;
 }
@@ -102,6 +112,8 @@ CUresult cuEventQuery(CUevent hEvent)
     struct event *event = sim_find(SIM_EVENT, hEvent);
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (!event->was_polled && !sim_has_reached(&event->clock)) {
         event->was_polled = true;
         return CUDA_ERROR_NOT_READY;

@@ -106,6 +106,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     CUresult error = check_properties(prop);
     if (error)
         return error;
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (size > sim_free_bytes())
         return CUDA_ERROR_OUT_OF_MEMORY;
     *handle = (uintptr_t)sim_handle(sim_create(SIM_PAGES, sizeof(struct sim_pages), size));
@@ -206,6 +208,8 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
     struct range range;
     if (find_mappings(ptr, size, &range))
         return CUDA_ERROR_INVALID_VALUE;
+    if (sim_forbid_unsafe_call())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (sim_finish_users(ptr, size))
         sim_violation("unfinished work still uses the range");
     sim_close_pages(range.bytes, size);
