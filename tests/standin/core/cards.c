@@ -1,10 +1,10 @@
 /* The machine's cards, which of them this process sees, and how much memory is left on them. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/sim.h"
 
+#define DIGITS "0123456789"
 #define DEFAULT_CARDS "8.0"
 #define DEFAULT_MEMORY_BYTES ((size_t)4 << 30)
 
@@ -13,10 +13,10 @@ static const char *parse_card(const char *text, struct sim_card *card)
 {
     char *end;
     card->major = (int)strtol(text, &end, 10);
-    if (card->major < 1 || *end != '.' || !isdigit((unsigned char)end[1]))
+    if (card->major < 1 || *end != '.' || !strspn(end + 1, DIGITS))
         return NULL;
     card->minor = (int)strtol(end + 1, &end, 10);
-    if (*end == ':' && isdigit((unsigned char)end[1]))
+    if (*end == ':' && strspn(end + 1, DIGITS))
         card->memory_bytes = strtoull(end + 1, &end, 10);
     if (*end && *end != ',')
         return NULL;
@@ -44,17 +44,17 @@ static void read_installed(void)
 static CUresult read_visible(void)
 {
     const char *text = getenv("CUDA_VISIBLE_DEVICES");
-    bool listed[SIM_MAX_CARDS] = {false};
+    unsigned listed = 0;
     for (sim.device_count = 0; !text && sim.device_count < sim.card_count; sim.device_count++)
         sim.devices[sim.device_count] = &sim.cards[sim.device_count];
     while (text) {
         char *end;
         long index = strtol(text, &end, 10);
-        if (end == text || index < 0 || index >= sim.card_count)
+        if (end == text || index < 0 || index >= SIM_MAX_CARDS || index >= sim.card_count)
             break;
-        if (listed[index])
+        if (listed & 1u << index)
             return CUDA_ERROR_INVALID_DEVICE;
-        listed[index] = true;
+        listed |= 1u << index;
         sim.devices[sim.device_count++] = &sim.cards[index];
         text = *end == ',' ? end + 1 : NULL;
     }
@@ -73,7 +73,7 @@ size_t sim_occupied_bytes(void)
     char text[32];
     if (!sim_read_named_file("RECURD_STANDIN_OCCUPIED", text, sizeof text))
         return 0;
-    SIM_REQUIRE(strspn(text, "0123456789") == strlen(text), 0,
+    SIM_REQUIRE(strspn(text, DIGITS) == strlen(text), 0,
                 "the file in RECURD_STANDIN_OCCUPIED must hold a number of bytes");
     return strtoull(text, NULL, 10);
 }

@@ -43,8 +43,9 @@ bool sim_read_named_file(const char *name, char *text, int room)
         return false;
     bool has_line = fgets(text, room, file) != NULL;
     fclose(file);
-    if (has_line)
-        text[strcspn(text, "\n")] = '\0';
+    char *newline = has_line ? strchr(text, '\n') : NULL;
+    if (newline)
+        *newline = '\0';
     return has_line;
 }
 
