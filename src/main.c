@@ -1,4 +1,5 @@
 #include "worker/main.h"
+#include "cli/doctor.h"
 #include "server/server.h"
 
 #include <signal.h>
@@ -7,6 +8,7 @@
 
 static const char usage[] =
     "Usage: recurd serve [FLAGS]   run the daemon; see recurd serve --help\n"
+    "       recurd doctor [--json] check the GPU, its libraries and the memory limit\n"
     "       recurd --version\n";
 
 int main(int argc, char **argv)
@@ -15,6 +17,8 @@ int main(int argc, char **argv)
     const char *command = argc > 1 ? argv[1] : "";
     if (strcmp(command, "serve") == 0)
         return server_main(argc - 2, argv + 2);
+    if (strcmp(command, "doctor") == 0)
+        return doctor_main(argc - 2, argv + 2);
     if (strcmp(command, "worker") == 0)
         return worker_main();
     if (strcmp(command, "--version") == 0)

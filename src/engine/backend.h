@@ -2,6 +2,7 @@
 #ifndef RECURD_ENGINE_BACKEND_H
 #define RECURD_ENGINE_BACKEND_H
 
+#include "base/diagnosis.h"
 #include "engine/instruction.h"
 
 #define MAX_STEPS_IN_FLIGHT 4
@@ -18,11 +19,14 @@ struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
     char name[16];               /* "cpu", "cuda:0" */
     char description[160];
-    uint64_t usable_bytes; /* of the device's own memory; 0 for the host */
-    int steps_in_flight;   /* how many steps are worth queueing ahead */
+
+    int steps_in_flight; /* how many steps are worth queueing ahead */
     struct error switched_off[PATH_COUNT];
 
     void (*close)(struct backend *backend);
+    /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
+    bool (*usable_bytes)(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
+                         struct error *error);
 
     /* Host memory that the device can copy from while it computes. */
     void *(*allocate_pinned)(struct backend *backend, size_t bytes, struct error *error);

@@ -26,7 +26,7 @@ struct charge frame_charge(const struct program *program)
 {
     size_t inputs = program->input_block_bytes;
     return (struct charge){USE_STAGING,
-                           ARENA_ALIGNMENT + inputs + program_output_bytes(program, EXTENT_WHOLE),
+                           MEMORY_ALIGNMENT + inputs + program_output_bytes(program, EXTENT_WHOLE),
                            program->backend->memory.is_host ? 0 : inputs};
 }
 
@@ -67,7 +67,7 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
         frame->bytes = bytes;
     }
     frame->halted = (int32_t *)frame->memory;
-    frame->inputs = frame->memory + ARENA_ALIGNMENT;
+    frame->inputs = frame->memory + MEMORY_ALIGNMENT;
     frame->outputs = frame->inputs + program->input_block_bytes;
     return arena_ensure(&frame->device_inputs, need.device_bytes, error);
 }

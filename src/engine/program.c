@@ -22,7 +22,7 @@ static struct value *lower_input(struct builder *builder, struct program *progra
     text_copy(name, MAX_NAME_BYTES + 1, node->name);
     value->home = HOME_INPUT;
     value->block.address = program->input_block_bytes;
-    program->input_block_bytes += ROUND_UP(value->block.bytes, ARENA_ALIGNMENT);
+    program->input_block_bytes += ROUND_UP(value->block.bytes, MEMORY_ALIGNMENT);
     program->inputs[index] = (struct program_input){name, value};
     if (program->input_block_bytes > program->backend->memory.max_buffer_bytes)
         return BUILD_FAIL(builder, "Use a smaller batch.",

@@ -68,9 +68,14 @@ static bool check_recurrent(struct backend *backend, struct backend *cpu, enum p
     return compare(backend, cpu, &spec, error);
 }
 
-bool self_check(struct backend *backend, struct error *error)
+const char *path_name(enum path path)
 {
     static const char *const names[] = {"The basic arithmetic", "LSTM", "GRU"};
+    return names[path];
+}
+
+bool self_check(struct backend *backend, struct error *error)
+{
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
     if (!cpu)
         return false;
@@ -79,9 +84,14 @@ bool self_check(struct backend *backend, struct error *error)
         if (path == PATH_BASIC ? check_basic(backend, cpu, &found)
                                : check_recurrent(backend, cpu, path, &found))
             continue;
+        /* A full card is not a wrong one. */
+        if (found.code == ERROR_EXHAUSTED) {
+            backend->switched_off[PATH_BASIC] = found;
+            break;
+        }
         error_set(&backend->switched_off[path], ERROR_PRECONDITION,
                   "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
-                  "%s failed the self-check on %s and is switched off: %s", names[path],
+                  "%s failed the self-check on %s and is switched off: %s", path_name(path),
                   backend->name, found.statement);
     }
     cpu->close(cpu);

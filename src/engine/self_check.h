@@ -7,4 +7,6 @@
  * those that fail or disagree. Fails if that leaves the device unusable. */
 bool self_check(struct backend *backend, struct error *error);
 
+const char *path_name(enum path path);
+
 #endif

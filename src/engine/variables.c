@@ -13,7 +13,7 @@ bool variables_open(struct variables *variables, struct backend *backend, struct
         .budget = budget,
         .flag_arena = arena_empty(&backend->memory, budget, USE_VARIABLES),
     };
-    if (!arena_ensure(&variables->flag_arena, ARENA_ALIGNMENT, error))
+    if (!arena_ensure(&variables->flag_arena, MEMORY_ALIGNMENT, error))
         return false;
     variables->halt_flag = arena_span(&variables->flag_arena, 0);
     return backend->clear(backend, variables->halt_flag, ELEMENT_BYTES, error);

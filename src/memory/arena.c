@@ -8,7 +8,7 @@
 
 static size_t padded_bytes(const struct block *block)
 {
-    return ROUND_UP(block->bytes, ARENA_ALIGNMENT);
+    return ROUND_UP(block->bytes, MEMORY_ALIGNMENT);
 }
 
 static size_t within_one_buffer(size_t address, size_t bytes, size_t buffer_bytes)
@@ -66,7 +66,7 @@ struct arena arena_empty(struct device_memory *memory, struct budget *budget, en
 
 static struct charge charge_for(const struct arena *arena, size_t bytes)
 {
-    return (struct charge){arena->use, arena->memory->is_host ? bytes : 0, bytes};
+    return (struct charge){arena->use, growth_takes_host_memory(arena->memory) ? bytes : 0, bytes};
 }
 
 static size_t buffer_length(const struct arena *arena, size_t index)
@@ -77,9 +77,9 @@ static size_t buffer_length(const struct arena *arena, size_t index)
 
 static void release_buffers(struct arena *arena)
 {
-    for (size_t i = 0; i < ARENA_MAX_BUFFERS && arena->buffers[i]; i++)
-        arena->memory->release(arena->memory, arena->buffers[i], buffer_length(arena, i));
-    memset((void *)arena->buffers, 0, sizeof arena->buffers);
+    for (size_t i = 0; i < ARENA_MAX_BUFFERS && arena->parts[i].buffer; i++)
+        growth_give_back(arena->memory, arena->parts[i], buffer_length(arena, i));
+    memset(arena->parts, 0, sizeof arena->parts);
 }
 
 bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
@@ -93,8 +93,7 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
     release_buffers(arena);
     arena->bytes = bytes;
     for (size_t i = 0; i < count; i++) {
-        arena->buffers[i] = arena->memory->allocate(arena->memory, buffer_length(arena, i), error);
-        if (!arena->buffers[i]) {
+        if (!growth_take(arena->memory, buffer_length(arena, i), &arena->parts[i], error)) {
             arena_release(arena);
             return false;
         }
@@ -115,5 +114,6 @@ struct span arena_span(const struct arena *arena, size_t address)
 {
     assert(address < arena->bytes);
     size_t most = arena->memory->max_buffer_bytes;
-    return (struct span){arena->buffers[address / most], address % most};
+    struct span part = arena->parts[address / most];
+    return (struct span){part.buffer, part.offset + address % most};
 }

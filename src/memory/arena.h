@@ -3,27 +3,10 @@
 #ifndef RECURD_MEMORY_ARENA_H
 #define RECURD_MEMORY_ARENA_H
 
+#include "memory/growth.h"
 #include "memory/ledger.h"
 
-#include <stddef.h>
-
-#define ARENA_ALIGNMENT ((size_t)256)
 #define ARENA_MAX_BUFFERS 16
-
-/* Where a tensor is. Only its back end knows what a buffer is; NULL means "no tensor". */
-struct span {
-    void *buffer;
-    size_t offset;
-};
-
-/* The part of a back end that hands out memory. */
-struct device_memory {
-    bool is_host;            /* buffers are plain host pointers */
-    size_t max_buffer_bytes; /* a multiple of ARENA_ALIGNMENT */
-    void *(*allocate)(struct device_memory *memory, size_t bytes, struct error *error);
-    /* Waits for queued work that may use the buffer. */
-    void (*release)(struct device_memory *memory, void *buffer, size_t bytes);
-};
 
 /* One tensor's claim: it is alive from instruction `first` through `last`. */
 struct block {
@@ -43,7 +26,7 @@ struct arena {
     struct budget *budget;
     enum memory_use use;
     size_t bytes;
-    void *buffers[ARENA_MAX_BUFFERS];
+    struct span parts[ARENA_MAX_BUFFERS];
 };
 
 struct arena arena_empty(struct device_memory *memory, struct budget *budget, enum memory_use use);

@@ -55,15 +55,21 @@ static bool fits(const char *side, enum memory_use use, uint64_t needed, uint64_
     return false;
 }
 
+static struct ledger *host_side(struct ledger *ledger)
+{
+    return ledger->host ? ledger->host : ledger;
+}
+
 bool ledger_reserve(struct ledger *ledger, struct account *account, struct charge charge,
                     struct error *error)
 {
-    if (!fits("host", charge.use, charge.host_bytes, account_host_bytes(&ledger->total),
-              ledger->host_limit, error) ||
+    struct ledger *host = host_side(ledger);
+    if (!fits("host", charge.use, charge.host_bytes, account_host_bytes(&host->total),
+              host->host_limit, error) ||
         !fits("device", charge.use, charge.device_bytes, account_device_bytes(&ledger->total),
               ledger->device_limit, error))
         return false;
-    ledger->total.host_bytes[charge.use] += charge.host_bytes;
+    host->total.host_bytes[charge.use] += charge.host_bytes;
     ledger->total.device_bytes[charge.use] += charge.device_bytes;
     account->host_bytes[charge.use] += charge.host_bytes;
     account->device_bytes[charge.use] += charge.device_bytes;
@@ -74,7 +80,7 @@ void ledger_release(struct ledger *ledger, struct account *account, struct charg
 {
     assert(charge.host_bytes <= account->host_bytes[charge.use]);
     assert(charge.device_bytes <= account->device_bytes[charge.use]);
-    ledger->total.host_bytes[charge.use] -= charge.host_bytes;
+    host_side(ledger)->total.host_bytes[charge.use] -= charge.host_bytes;
     ledger->total.device_bytes[charge.use] -= charge.device_bytes;
     account->host_bytes[charge.use] -= charge.host_bytes;
     account->device_bytes[charge.use] -= charge.device_bytes;

@@ -26,6 +26,8 @@ struct account {
 };
 
 struct ledger {
+    /* With several devices each has a ledger, and all keep their host side in this one. */
+    struct ledger *host;
     uint64_t host_limit, device_limit;
     struct account total;
 };

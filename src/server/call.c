@@ -140,7 +140,7 @@ bool call_ask_worker(struct call *call, struct lease *lease, struct packet packe
 {
     struct error error;
     call->errand.owner = call;
-    if (!supervisor_ask(&call->server->supervisor, &call->errand, lease, packet, payload, &error)) {
+    if (!supervisor_ask(&call->errand, lease, packet, payload, &error)) {
         call_finish(call, &error);
         return false;
     }

@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "server/server.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,7 +35,10 @@ static struct lease *add_lease(struct server *server, struct workspace_id id, st
         (void)FAIL_OUT_OF_MEMORY(error);
         return NULL;
     }
-    *lease = (struct lease){.id = id, .renewed_at = uv_now(&server->loop), .next = server->leases};
+    *lease = (struct lease){.id = id,
+                            .supervisor = devices_place(server),
+                            .renewed_at = uv_now(&server->loop),
+                            .next = server->leases};
     server->leases = lease;
     server->lease_count++;
     return lease;
@@ -132,8 +136,8 @@ static void park(struct server *server, struct lease *lease)
     struct error ignored;
     lease->parked_at = uv_now(&server->loop);
     lease->parking.on_end = parking_ended;
-    supervisor_ask(&server->supervisor, &lease->parking, lease,
-                   (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL, &ignored);
+    supervisor_ask(&lease->parking, lease, (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL,
+                   &ignored);
 }
 
 void leases_park_lapsed(struct server *server)
@@ -150,12 +154,13 @@ void leases_park_lapsed(struct server *server)
     }
 }
 
-size_t leases_park_idle(struct server *server, uint64_t patience)
+size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
 {
+    struct server *server = supervisor->server;
     size_t held = 0;
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
-        if (lease->loss.code != ERROR_NONE)
+        if (lease->supervisor != supervisor || lease->loss.code != ERROR_NONE)
             continue;
         held++;
         if (lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience)
@@ -164,13 +169,14 @@ size_t leases_park_idle(struct server *server, uint64_t patience)
     return held;
 }
 
-bool lease_fits_alone(const struct server *server, const struct lease *lease, struct charge charge,
-                      struct error *error)
+bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *lease,
+                      struct charge charge, struct error *error)
 {
-    struct ledger alone = server->ledger;
-    for (const struct lease *other = server->leases; other; other = other->next) {
+    struct ledger host = supervisor->server->ledger, alone = supervisor->ledger;
+    alone.host = &host;
+    for (const struct lease *other = supervisor->server->leases; other; other = other->next) {
         struct account share = other->account;
-        if (other != lease)
+        if (other != lease && other->supervisor == supervisor)
             ledger_release_all(&alone, &share);
     }
     return ledger_reserve(&alone, &(struct account){0}, charge, error);
@@ -186,14 +192,31 @@ void leases_expire_snapshots(struct server *server)
     store_expire(&server->store, is_leased, server);
 }
 
-void leases_lose_worker(struct server *server, const struct error *cause)
+struct error lease_explain_loss(const struct lease *lease, const struct error *cause)
 {
-    for (struct lease *lease = server->leases; lease; lease = lease->next) {
+    struct error loss = *cause;
+    if (cause->code != ERROR_ABORTED)
+        return loss;
+    if (lease->has_snapshot)
+        error_set(&loss, ERROR_ABORTED, cause->hint,
+                  "%.430s; the workspace is back at its snapshot of training step %" PRIu64,
+                  cause->statement, lease->snapshot_step);
+    else
+        error_set(&loss, ERROR_ABORTED, cause->hint,
+                  "%.430s; the workspace had no snapshot yet, and is gone", cause->statement);
+    return loss;
+}
+
+void leases_lose_worker(struct supervisor *supervisor, const struct error *cause)
+{
+    for (struct lease *lease = supervisor->server->leases; lease; lease = lease->next) {
+        if (lease->supervisor != supervisor)
+            continue;
         /* A client whose call is under way hears of it from that call. */
         bool is_told = lease->errands > (lease->parking.lease != NULL);
         if (!is_told && account_host_bytes(&lease->account) > 0)
-            lease->loss = *cause;
-        ledger_release_all(&server->ledger, &lease->account);
+            lease->loss = lease_explain_loss(lease, cause);
+        ledger_release_all(&supervisor->ledger, &lease->account);
     }
 }
 

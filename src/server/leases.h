@@ -10,7 +10,10 @@
  */
 struct lease {
     struct workspace_id id;
+    struct supervisor *supervisor;
     struct account account;
+    bool has_snapshot;
+    uint64_t snapshot_step;
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int errands;
     struct errand parking;
@@ -32,16 +35,18 @@ void lease_renew(struct server *server, struct lease *lease);
 void lease_end_errand(struct server *server, struct lease *lease);
 void lease_end_if_over(struct server *server, struct lease *lease);
 
-/* Whether the charge would fit if no workspace but this one, which may be NULL, were in memory.
+/* Whether the charge would fit if no workspace but this one, which may be NULL, were on the device.
  * The error is touched only if not. */
-bool lease_fits_alone(const struct server *server, const struct lease *lease, struct charge charge,
-                      struct error *error);
+bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *lease,
+                      struct charge charge, struct error *error);
 
 void leases_park_lapsed(struct server *server);
 /* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
-size_t leases_park_idle(struct server *server, uint64_t patience);
+size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience);
 void leases_expire_snapshots(struct server *server);
-void leases_lose_worker(struct server *server, const struct error *cause);
+void leases_lose_worker(struct supervisor *supervisor, const struct error *cause);
+/* Adds what has become of the workspace to the cause of its worker's end. */
+struct error lease_explain_loss(const struct lease *lease, const struct error *cause);
 void leases_close(struct server *server);
 
 #endif

@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/host_limit.h"
 
 #include <malloc.h>
 #include <pwd.h>
@@ -32,7 +33,7 @@ static void grpc_has_stopped(void *owner, bool ok)
 static void tick_while_stopping(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    if (server->supervisor.process)
+    if (devices_have_workers(server))
         server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
     else if (uv_now(&server->loop) >= server->cancel_at && !server->grpc_stopped)
         grpc_server_cancel_all_calls(server->listener.server);
@@ -45,7 +46,8 @@ static void begin_stopping(struct server *server)
     server->stopping = true;
     if (server->listener.server)
         log_line(LOG_INFO, "Shutting down.");
-    supervisor_stop(&server->supervisor, server->settings.is_private);
+    for (size_t i = 0; i < server->device_count; i++)
+        supervisor_stop(&server->devices[i], server->settings.is_private);
     for (struct call *call = server->calls; call; call = call->next)
         if (call->method && call->method->server_stopping)
             call->method->server_stopping(call);
@@ -63,8 +65,9 @@ static void signalled(uv_signal_t *handle, int number)
 {
     (void)number;
     struct server *server = handle->data;
-    if (server->stopping)
-        supervisor_kill(&server->supervisor);
+    for (size_t i = 0; server->stopping && i < server->device_count; i++)
+        if (server->devices[i].process)
+            process_kill(server->devices[i].process);
     begin_stopping(server);
 }
 
@@ -84,7 +87,8 @@ static void tick(uv_timer_t *timer)
     if (server->needs_accept)
         call_accept(server);
     leases_park_lapsed(server);
-    supervisor_release_if_idle(&server->supervisor);
+    for (size_t i = 0; i < server->device_count; i++)
+        supervisor_tick(&server->devices[i]);
     calls_cancel_stalled(server);
     uint64_t now = uv_now(&server->loop);
     if (now - server->expired_at >=
@@ -99,17 +103,12 @@ static void tick(uv_timer_t *timer)
 
 static bool open_ledger(struct server *server, struct error *error)
 {
-    uint64_t limit = server->settings.host_memory, allowed = uv_get_constrained_memory();
-    limit = limit ? limit : uv_get_total_memory() / 2;
-    limit = allowed ? LESSER(limit, allowed) : limit;
+    uint64_t limit = host_limit(server->settings.host_memory, &server->diagnosis);
     if (limit < MIN_HOST_BYTES)
         return FAIL(error, ERROR_PRECONDITION, "Raise --host-memory, or the cgroup's limit.",
                     "The host-memory budget is %s, and recurd needs at least %s",
                     text_bytes(limit).text, text_bytes(MIN_HOST_BYTES).text);
     server->ledger.host_limit = limit;
-    /* Until the worker says what the device has. */
-    server->ledger.device_limit =
-        server->settings.device_memory ? server->settings.device_memory : limit;
     return ledger_reserve(&server->ledger, &server->account,
                           (struct charge){USE_PROCESSES, SERVER_ALLOWANCE_BYTES, 0}, error);
 }
@@ -142,34 +141,47 @@ static bool watch_for_stop(struct server *server, struct error *error)
     return true;
 }
 
-/* A GPU that was asked for by name must work before the daemon says that it is serving. */
-static bool await_named_gpu(struct server *server, struct error *error)
+/* A GPU that was asked for by name must work, and memory to be reserved must be had, before the
+ * daemon says that it is serving. */
+static bool await_first_worker(struct server *server, struct error *error)
 {
-    struct supervisor *supervisor = &server->supervisor;
-    if (server->settings.worker.device != DEVICE_CUDA)
+    struct supervisor *first = server->devices;
+    if (first->request.kind != DEVICE_CUDA && first->request.growth != GROWTH_RESERVE)
         return true;
-    if (!supervisor_start(supervisor, error))
+    if (!supervisor_start(first, error))
         return false;
-    while (supervisor->process && !supervisor->process->ready)
+    while (first->state == WORKER_STARTING)
         uv_run(&server->loop, UV_RUN_ONCE);
-    return supervisor->process || server->stopping ||
-           FAIL(error, ERROR_PRECONDITION, "With --device auto it would use the CPU instead.",
+    /* A card that fails here is passed over later, as when it starts on demand. */
+    for (size_t i = 1;
+         first->request.growth == GROWTH_RESERVE && !server->stopping && i < server->device_count;
+         i++)
+        supervisor_start(&server->devices[i], error);
+    return first->process || server->stopping ||
+           FAIL(error, ERROR_PRECONDITION, "The lines above, or \"recurd doctor\", say why.",
                 "recurd cannot start on %s", server->settings.device);
+}
+
+static uint64_t tick_milliseconds(const struct settings *settings)
+{
+    uint64_t times[] = {settings->lease_milliseconds, settings->idle_milliseconds,
+                        settings->hang_milliseconds, settings->worker.snapshot_milliseconds};
+    uint64_t period = MAX_TICK_MILLISECONDS;
+    for (size_t i = 0; i < COUNT_OF(times); i++)
+        period = LESSER(period, times[i] / 4);
+    return period;
 }
 
 static bool start_serving(struct server *server, struct error *error)
 {
-    if (!watch_for_stop(server, error) || !await_named_gpu(server, error))
+    uv_timer_start(&server->tick, tick, 0, tick_milliseconds(&server->settings));
+    if (!watch_for_stop(server, error) || !await_first_worker(server, error))
         return false;
     if (server->stopping)
         return true;
     if (!listener_open(&server->listener, &server->settings, server->events.queue, error))
         return false;
     call_accept(server);
-    uint64_t shortest =
-        LESSER(server->settings.lease_milliseconds, server->settings.idle_milliseconds);
-    uint64_t period = LESSER(shortest / 4, MAX_TICK_MILLISECONDS);
-    uv_timer_start(&server->tick, tick, 0, period);
     log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory.",
              server->listener.address, text_bytes(server->ledger.host_limit).text);
     printf("listening on %s\n", server->listener.address);
@@ -198,7 +210,7 @@ static bool serve(struct server *server, struct error *error)
     bool ok = start_serving(server, error);
     if (!ok)
         begin_stopping(server);
-    while (!server->grpc_stopped || server->supervisor.process || server->calls)
+    while (!server->grpc_stopped || devices_have_workers(server) || server->calls)
         uv_run(&server->loop, UV_RUN_ONCE);
     if (server->listener.server)
         grpc_server_destroy(server->listener.server);
@@ -214,19 +226,22 @@ static bool serve(struct server *server, struct error *error)
 static int run(struct server *server)
 {
     struct error error;
-    struct supervisor *supervisor = &server->supervisor;
-    *supervisor = (struct supervisor){.server = server, .slots_file = slots_create_file(&error)};
-    text_copy(supervisor->report.name, sizeof supervisor->report.name, server->settings.device);
+    server->slots_file = slots_create_file(&error);
     server->store.lock = -1;
     find_user(server);
-    bool ok = supervisor->slots_file >= 0 && open_ledger(server, &error) &&
-              store_open(&server->store, &server->settings, &error) && serve(server, &error);
+    bool ok = server->slots_file >= 0 && open_ledger(server, &error) &&
+              store_open(&server->store, &server->settings, &error);
+    supervisor_init(&server->devices[server->device_count++], server,
+                    server->settings.worker.device, server->settings.device);
+    ok = ok && serve(server, &error);
     if (!ok)
         log_error(LOG_ERROR, &error);
     store_close(&server->store);
-    if (supervisor->slots_file >= 0)
-        close(supervisor->slots_file);
-    return ok && !supervisor->stopped_badly ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (server->slots_file >= 0)
+        close(server->slots_file);
+    for (size_t i = 0; i < server->device_count; i++)
+        ok &= !server->devices[i].stopped_badly;
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int server_main(int count, char **arguments)

@@ -4,11 +4,10 @@
 #define RECURD_SERVER_SERVER_H
 
 #include "server/call.h"
+#include "server/devices.h"
 #include "server/leases.h"
 #include "server/listener.h"
 #include "server/store.h"
-
-#define EXIT_USAGE 2
 
 /* Each covers a process's code, stacks and libraries, and what one request takes while it is read
  * or compiled. */
@@ -24,8 +23,13 @@ struct server {
     uv_loop_t loop;
     struct events events;
     struct listener listener;
-    struct supervisor supervisor;
-    struct call *calls; /* including the one that is awaited */
+    struct supervisor devices[MAX_CARDS];
+    size_t device_count;
+    uint64_t last_errand;
+    int slots_file;
+    bool lane_taken[MAX_STREAMS];
+    struct diagnosis diagnosis; /* of the host */
+    struct call *calls;         /* including the one that is awaited */
     struct lease *leases;
     size_t call_count, lease_count;
     bool needs_accept; /* no call is awaited, for lack of memory */

@@ -2,6 +2,7 @@
  * to its worker as they came. */
 #include "server/server.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #define SERVICE "/recurd.v1.RecurdService/"
@@ -26,6 +27,10 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
         Recurd__V1__CreateWorkspaceResponse response = RECURD__V1__CREATE_WORKSPACE_RESPONSE__INIT;
         response.workspace = &workspace;
         call_send_message(call, &response);
+    } else if (!error && call->method->packet == PACKET_DIAGNOSE) {
+        uint8_t *both = call->server->message;
+        memcpy(both, packed, bytes);
+        call_send(call, both, bytes + pack_diagnosis(&call->server->diagnosis, both + bytes));
     } else if (!error) {
         call_send(call, packed, bytes);
     }
@@ -33,8 +38,9 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
     call_release(call);
 }
 
-static void create_workspace(struct call *call, const void *request, const uint8_t *packed,
-                             size_t bytes)
+/* Diagnose has a lease too, as every errand does; the worker holds nothing for it, so it ends. */
+static void ask_with_new_lease(struct call *call, const void *request, const uint8_t *packed,
+                               size_t bytes)
 {
     (void)request, (void)packed, (void)bytes;
     struct error error;
@@ -43,9 +49,11 @@ static void create_workspace(struct call *call, const void *request, const uint8
         call_finish(call, &error);
         return;
     }
+    if (call->method->packet == PACKET_DIAGNOSE)
+        lease->supervisor = call->server->devices;
     call->created = lease->id;
     call->errand.on_end = worker_answered;
-    call_ask_worker(call, lease, (struct packet){.kind = PACKET_CREATE_WORKSPACE}, NULL);
+    call_ask_worker(call, lease, (struct packet){.kind = call->method->packet}, NULL);
 }
 
 static void pass_to_worker(struct call *call, const void *request, const uint8_t *packed,
@@ -110,31 +118,36 @@ static void get_status(struct call *call, const void *request, const uint8_t *pa
 {
     (void)request, (void)packed, (void)bytes;
     struct server *server = call->server;
-    struct supervisor *supervisor = &server->supervisor;
-    const struct ledger *ledger = &server->ledger;
-    struct memory_message host_memory, device_memory;
-    struct device_message device;
-    device_message_fill(&device, &supervisor->report);
-    device.device.worker_pid = supervisor->process ? (uint32_t)supervisor->process->handle.pid : 0;
-    device.device.memory =
-        fill_memory(&device_memory, ledger->device_limit, ledger->total.device_bytes);
+    struct memory_message host_memory, memories[MAX_CARDS];
+    struct device_message devices[MAX_CARDS];
+    Recurd__V1__Device *pointers[MAX_CARDS];
+    for (size_t i = 0; i < server->device_count; i++) {
+        struct supervisor *supervisor = &server->devices[i];
+        device_message_fill(&devices[i], &supervisor->report);
+        pointers[i] = &devices[i].device;
+        pointers[i]->worker_pid =
+            supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
+        pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,
+                                          supervisor->ledger.total.device_bytes);
+    }
     Recurd__V1__GetStatusResponse response = RECURD__V1__GET_STATUS_RESPONSE__INIT;
     response.version = RECURD_VERSION;
     response.pid = (uint32_t)getpid();
-    response.host_memory = fill_memory(&host_memory, ledger->host_limit, ledger->total.host_bytes);
-    response.n_devices = 1;
-    response.devices = (Recurd__V1__Device *[]){&device.device};
+    response.host_memory =
+        fill_memory(&host_memory, server->ledger.host_limit, server->ledger.total.host_bytes);
+    response.n_devices = server->device_count;
+    response.devices = pointers;
     for (const struct lease *lease = server->leases; lease; lease = lease->next)
         response.workspaces += lease->loss.code == ERROR_NONE;
     for (size_t lane = 0; lane < MAX_STREAMS; lane++)
-        response.streams += supervisor->lane_taken[lane];
+        response.streams += server->lane_taken[lane];
     call_respond(call, &response);
 }
 
 #define REQUEST(name) &recurd__v1__##name##_request__descriptor
 
 const struct method service_methods[] = {
-    {SERVICE "CreateWorkspace", REQUEST(create_workspace), create_workspace,
+    {SERVICE "CreateWorkspace", REQUEST(create_workspace), ask_with_new_lease,
      .packet = PACKET_CREATE_WORKSPACE},
     {SERVICE "RenewLease", REQUEST(renew_lease), renew_lease, .is_reserved = true},
     {SERVICE "DeleteWorkspace", REQUEST(delete_workspace), pass_to_worker,
@@ -145,5 +158,6 @@ const struct method service_methods[] = {
     {SERVICE "DeleteGraph", REQUEST(delete_graph), pass_to_worker, .packet = PACKET_DELETE_GRAPH},
     {SERVICE "Predict", REQUEST(predict), pass_to_worker, .packet = PACKET_PREDICT},
     {SERVICE "GetStatus", REQUEST(get_status), get_status, .is_reserved = true},
+    {SERVICE "Diagnose", REQUEST(diagnose), ask_with_new_lease, .packet = PACKET_DIAGNOSE},
     {0},
 };

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define MIN_MILLISECONDS 100
+#define MINUTE_MILLISECONDS (UINT64_C(60) * 1000)
+#define NEVER UINT64_MAX
 
 static bool set_listen(struct settings *settings, const char *value)
 {
@@ -21,16 +23,16 @@ static bool set_device(struct settings *settings, const char *value)
     uint64_t ordinal = 0;
     settings->device = value;
     if (strcmp(value, "auto") == 0)
-        settings->worker.device = DEVICE_AUTO;
+        settings->worker.device.kind = DEVICE_AUTO;
     else if (strcmp(value, "cpu") == 0)
-        settings->worker.device = DEVICE_CPU;
+        settings->worker.device.kind = DEVICE_CPU;
     else if (strcmp(value, "cuda") == 0 ||
              (strncmp(value, "cuda:", 5) == 0 && text_parse_count(value + 5, &ordinal) &&
               ordinal < 1000))
-        settings->worker.device = DEVICE_CUDA;
+        settings->worker.device.kind = DEVICE_CUDA;
     else
         return false;
-    settings->worker.ordinal = (int)ordinal;
+    settings->worker.device.ordinal = strchr(value, ':') ? (int)ordinal : ANY_CARD;
     return true;
 }
 
@@ -41,7 +43,8 @@ static bool set_host_memory(struct settings *settings, const char *value)
 
 static bool set_device_memory(struct settings *settings, const char *value)
 {
-    return text_parse_bytes(value, &settings->device_memory) && settings->device_memory > 0;
+    return text_parse_bytes(value, &settings->worker.device.cap_bytes) &&
+           settings->worker.device.cap_bytes > 0;
 }
 
 static bool set_state_directory(struct settings *settings, const char *value)
@@ -55,28 +58,48 @@ static bool set_threads(struct settings *settings, const char *value)
     uint64_t threads;
     if (!text_parse_count(value, &threads) || threads < 1 || threads > MAX_THREADS)
         return false;
-    settings->worker.threads = (int)threads;
+    settings->worker.device.threads = (int)threads;
     return true;
+}
+
+static bool set_growth(struct settings *settings, const char *value)
+{
+    bool reserves = strcmp(value, "reserve") == 0;
+    settings->worker.device.growth = reserves ? GROWTH_RESERVE : GROWTH_GROW;
+    return reserves || strcmp(value, "grow") == 0;
+}
+
+static bool parse_time(const char *value, uint64_t *milliseconds)
+{
+    *milliseconds = NEVER;
+    return strcmp(value, "never") == 0 ||
+           (text_parse_milliseconds(value, milliseconds) && *milliseconds >= MIN_MILLISECONDS);
 }
 
 static bool set_lease(struct settings *settings, const char *value)
 {
-    return text_parse_milliseconds(value, &settings->lease_milliseconds) &&
-           settings->lease_milliseconds >= MIN_MILLISECONDS;
+    return parse_time(value, &settings->lease_milliseconds) &&
+           settings->lease_milliseconds != NEVER;
 }
 
 static bool set_retention(struct settings *settings, const char *value)
 {
-    return text_parse_milliseconds(value, &settings->retention_milliseconds) &&
-           settings->retention_milliseconds >= MIN_MILLISECONDS;
+    return parse_time(value, &settings->retention_milliseconds);
 }
 
 static bool set_idle_release(struct settings *settings, const char *value)
 {
-    settings->idle_milliseconds = UINT64_MAX;
-    return strcmp(value, "never") == 0 ||
-           (text_parse_milliseconds(value, &settings->idle_milliseconds) &&
-            settings->idle_milliseconds >= MIN_MILLISECONDS);
+    return parse_time(value, &settings->idle_milliseconds);
+}
+
+static bool set_hang_timeout(struct settings *settings, const char *value)
+{
+    return parse_time(value, &settings->hang_milliseconds);
+}
+
+static bool set_snapshot_interval(struct settings *settings, const char *value)
+{
+    return parse_time(value, &settings->worker.snapshot_milliseconds);
 }
 
 static bool set_auth(struct settings *settings, const char *value)
@@ -106,7 +129,7 @@ static const struct flag {
      "Where to serve. Default: a socket in the runtime directory that only you can open.",
      set_listen},
     {"--device", "auto, cpu, cuda or cuda:N",
-     "What to compute on. Default: auto, which is the first GPU if it works, or else the CPU.",
+     "What to compute on. Default: auto, which is every GPU that works, or else the CPU.",
      set_device},
     {"--host-memory", "a size such as 512M or 2G",
      "The host-memory budget. Default: half of the machine, or the cgroup's limit if lower.",
@@ -118,8 +141,17 @@ static const struct flag {
      set_state_directory},
     {"--threads", "a number from 1 to 64",
      "Threads of the CPU device. Default: the cores, up to 16.", set_threads},
+    {"--memory-growth", "grow or reserve",
+     "Take device memory as it is needed, or all of --device-memory at once. Default: grow.",
+     set_growth},
+    {"--hang-timeout", "never, or a time of 100ms or more, such as 10m",
+     "How long a worker may be silent before it is replaced. Default: 10m.", set_hang_timeout},
+    {"--snapshot-interval", "never, or a time of 100ms or more, such as 60s",
+     "How often a changed workspace is saved, to survive a fault. Default: 60s.",
+     set_snapshot_interval},
     {"--idle-release", "never, or a time of 100ms or more, such as 5m",
-     "How long an unused device is kept before its worker exits. Default: 5m.", set_idle_release},
+     "How long an unused device is kept before its worker exits. Default: 5m; with reserve, never.",
+     set_idle_release},
     {"--lease", "a time of 100ms or more, such as 60s",
      "How long an unused workspace stays in memory. Default: 60s.", set_lease},
     {"--retention", "a time of 100ms or more, such as 7d",
@@ -135,8 +167,8 @@ void settings_print_help(FILE *to)
 {
     fputs("Usage: recurd serve [FLAGS]\n\n", to);
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
-        fprintf(to, "%-16s %s%s%s\n", flag->name, flag->form ? flag->form : "",
-                flag->form ? "\n                 " : "", flag->help);
+        fprintf(to, "%-20s %s%s%s\n", flag->name, flag->form ? flag->form : "",
+                flag->form ? "\n                     " : "", flag->help);
 }
 
 static const struct flag *find_flag(const char *argument)
@@ -151,10 +183,12 @@ static const struct flag *find_flag(const char *argument)
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
 {
     static const char hint[] = "See recurd serve --help.";
-    *settings = (struct settings){.device = "auto",
-                                  .idle_milliseconds = UINT64_C(5) * 60 * 1000,
-                                  .lease_milliseconds = UINT64_C(60) * 1000,
-                                  .retention_milliseconds = UINT64_C(7) * 24 * 3600 * 1000};
+    *settings = (struct settings){
+        .device = "auto",
+        .lease_milliseconds = MINUTE_MILLISECONDS,
+        .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
+        .hang_milliseconds = 10 * MINUTE_MILLISECONDS,
+        .worker = {.device.ordinal = ANY_CARD, .snapshot_milliseconds = MINUTE_MILLISECONDS}};
     for (int i = 0; i < count; i++) {
         const struct flag *flag = find_flag(arguments[i]);
         if (!flag)
@@ -166,6 +200,9 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
             return FAIL(error, ERROR_INVALID, hint, "%s takes %s, not \"%s\"", flag->name,
                         flag->form ? flag->form : "no value", value);
     }
+    if (settings->idle_milliseconds == 0)
+        settings->idle_milliseconds =
+            settings->worker.device.growth == GROWTH_RESERVE ? NEVER : 5 * MINUTE_MILLISECONDS;
     if (settings->listen && strncmp(settings->listen, "unix:", 5) != 0 && !settings->without_auth)
         return FAIL(error, ERROR_INVALID, "Add --auth none to accept that, or use a unix socket.",
                     "Whoever can reach %s could use the daemon", settings->listen);

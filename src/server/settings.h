@@ -6,11 +6,13 @@
 
 #include <stdio.h>
 
+#define EXIT_USAGE 2
+
 struct settings {
     const char *listen, *state_directory; /* NULL for the default */
     const char *device;                   /* as given */
-    uint64_t host_memory, device_memory;  /* 0 for the default */
-    uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds;
+    uint64_t host_memory;                 /* 0 for the default */
+    uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
     bool without_auth, is_private, wants_help;
     struct worker_settings worker;
 };

@@ -1,72 +1,50 @@
 #include "base/log.h"
 #include "server/server.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-struct outgoing {
-    uv_write_t request;
-    struct outgoing *next;
-    size_t length;
-    char bytes[];
-};
+#define AVOID_MILLISECONDS 60000
 
-static void free_outgoing(uv_write_t *request, int status)
+static uint64_t now(const struct supervisor *supervisor)
 {
-    (void)status;
-    free(request);
+    return uv_now(&supervisor->server->loop);
 }
 
-/* A packet cannot be skipped, so a worker that cannot be written to is ended. What waits here is
- * bounded by the calls that the ledger has admitted. */
-static void write_outgoing(struct process *process, struct reader *to, struct outgoing *outgoing)
+void supervisor_init(struct supervisor *supervisor, struct server *server,
+                     struct device_request request, const char *name)
 {
-    if (outgoing) {
-        uv_buf_t buffer = uv_buf_init(outgoing->bytes, (unsigned)outgoing->length);
-        if (uv_write(&outgoing->request, (uv_stream_t *)&to->pipe, &buffer, 1, free_outgoing) == 0)
-            return;
-    }
-    free(outgoing);
-    process->retiring = false;
-    supervisor_kill(process->supervisor);
+    *supervisor = (struct supervisor){.server = server, .request = request};
+    text_copy(supervisor->report.name, sizeof supervisor->report.name, name);
+    supervisor->ledger.host = &server->ledger;
+    /* Until the worker says what the device has. */
+    supervisor->ledger.device_limit =
+        request.cap_bytes ? request.cap_bytes : server->ledger.host_limit;
 }
 
-static struct outgoing *join_parts(const void *head, size_t head_bytes, const void *tail,
-                                   size_t tail_bytes)
+static void send_outgoing(struct supervisor *supervisor, struct outgoing *outgoing)
 {
-    struct outgoing *outgoing = malloc(sizeof *outgoing + head_bytes + tail_bytes);
-    if (!outgoing)
-        return NULL;
-    *outgoing = (struct outgoing){.length = head_bytes + tail_bytes};
-    memcpy(outgoing->bytes, head, head_bytes);
-    if (tail)
-        memcpy(outgoing->bytes + head_bytes, tail, tail_bytes);
-    return outgoing;
-}
-
-static void write_packet(struct process *process, struct packet packet, const void *payload)
-{
-    struct outgoing *outgoing = join_parts(&packet, sizeof packet, payload, packet.payload_bytes);
-    if (!process->retiring || !outgoing) {
-        write_outgoing(process, &process->control, outgoing);
+    if (supervisor->state == WORKER_READY || !outgoing) {
+        process_write(supervisor->process, outgoing);
         return;
     }
-    struct outgoing **end = &process->supervisor->held_back;
+    struct outgoing **end = &supervisor->held_back;
     while (*end)
         end = &(*end)->next;
+    outgoing->next = NULL;
     *end = outgoing;
 }
 
-/* With no worker to take them, they are dropped. */
-static void flush_held_back(struct supervisor *supervisor)
+/* Passes them to `to`, or drops them if that is NULL. */
+static void flush_held_back(struct supervisor *supervisor, struct supervisor *to)
 {
-    while (supervisor->held_back) {
-        struct outgoing *outgoing = supervisor->held_back;
-        supervisor->held_back = outgoing->next;
-        if (supervisor->process)
-            write_outgoing(supervisor->process, &supervisor->process->control, outgoing);
+    struct outgoing *next = supervisor->held_back;
+    supervisor->held_back = NULL;
+    while (next) {
+        struct outgoing *outgoing = next;
+        next = outgoing->next;
+        if (to)
+            send_outgoing(to, outgoing);
         else
             free(outgoing);
     }
@@ -80,33 +58,34 @@ static void end_errand(struct supervisor *supervisor, struct errand **link,
     *link = errand->next;
     errand->lease = NULL;
     if (errand != &lease->parking)
-        supervisor->used_at = uv_now(&supervisor->server->loop);
+        supervisor->used_at = now(supervisor);
     errand->on_end(errand->owner, error, response, bytes);
     lease_end_errand(supervisor->server, lease);
 }
 
-static void become_ready(struct process *process, const struct device_report *report)
+static void become_ready(struct supervisor *supervisor, const struct device_report *report)
 {
-    struct server *server = process->supervisor->server;
-    process->supervisor->report = *report;
-    process->ready = true;
-    process->supervisor->used_at = uv_now(&server->loop);
-    uint64_t usable = report->usable_bytes ? report->usable_bytes : server->ledger.host_limit;
-    uint64_t asked = server->settings.device_memory;
-    server->ledger.device_limit = asked ? LESSER(asked, usable) : usable;
-    log_line(LOG_INFO, "Worker %d runs %s: %s.", process->handle.pid, report->name,
-             report->description);
+    struct server *server = supervisor->server;
+    supervisor->report = *report;
+    supervisor->state = WORKER_READY;
+    supervisor->used_at = now(supervisor);
+    supervisor->ledger.device_limit =
+        report->cap_bytes ? report->cap_bytes : server->ledger.host_limit;
+    log_line(LOG_INFO, "Worker %d runs %s.", process_id(supervisor->process), report->name);
+    devices_learn(server, supervisor);
+    flush_held_back(supervisor, supervisor);
 }
 
-static void take_control_packet(struct process *process, const struct packet *packet,
-                                const uint8_t *payload)
+static void take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
-    struct supervisor *supervisor = process->supervisor;
+    struct supervisor *supervisor = owner;
     const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
     if (packet->kind == PACKET_READY)
-        become_ready(process, (const void *)payload);
+        become_ready(supervisor, (const void *)payload);
     else if (error && packet->call == 0)
-        process->failure = *error;
+        supervisor->failure = *error;
+    if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
+        supervisor->pinged_at = 0;
     struct errand **link = &supervisor->errands;
     while (*link && (*link)->call != packet->call)
         link = &(*link)->next;
@@ -119,249 +98,187 @@ static void take_control_packet(struct process *process, const struct packet *pa
         end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
 }
 
-static void take_ledger_packet(struct process *process, const struct packet *packet,
-                               const uint8_t *payload)
+static void take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
+                               struct error *answer)
 {
-    struct server *server = process->supervisor->server;
-    struct lease *lease = lease_find(server, packet->workspace);
-    struct account *account = lease ? &lease->account : &process->supervisor->account;
-    struct charge charge = *(const struct charge *)payload;
-    struct error answer = {.code = ERROR_NONE};
+    struct supervisor *supervisor = owner;
+    struct lease *lease = lease_find(supervisor->server, packet->workspace);
+    struct account *account = lease ? &lease->account : &supervisor->account;
+    const struct charge *charge = (const void *)payload;
     if (packet->kind == PACKET_RELEASE)
-        ledger_release(&server->ledger, account, charge);
+        ledger_release(&supervisor->ledger, account, *charge);
     else if (packet->kind == PACKET_PROBE)
-        lease_fits_alone(server, lease, charge, &answer);
-    else if (!ledger_reserve(&server->ledger, account, charge, &answer))
-        answer.fits_later = lease_fits_alone(server, lease, charge, &answer);
-    write_outgoing(process, &process->ledger, join_parts(&answer, sizeof answer, NULL, 0));
+        lease_fits_alone(supervisor, lease, *charge, answer);
+    else if (packet->kind == PACKET_RESERVE &&
+             !ledger_reserve(&supervisor->ledger, account, *charge, answer))
+        answer->fits_later = lease_fits_alone(supervisor, lease, *charge, answer);
+    if (!lease)
+        return;
+    if (packet->kind == PACKET_DURABLE) {
+        lease->has_snapshot = true;
+        lease->snapshot_step = packet->step;
+    }
     /* The worker may have parked it to make room. */
-    if (lease)
-        lease_end_if_over(server, lease);
+    lease_end_if_over(supervisor->server, lease);
 }
 
-static void handle_closed(uv_handle_t *handle)
+static struct error explain_exit(const struct supervisor *supervisor, int exit_status, int signal)
 {
-    struct process *process = handle->data;
-    if (--process->open_handles == 0)
-        free(process);
-}
-
-static void close_process(struct process *process)
-{
-    struct supervisor *supervisor = process->supervisor;
-    uv_close((uv_handle_t *)&process->handle, handle_closed);
-    uv_close((uv_handle_t *)&process->control.pipe, handle_closed);
-    uv_close((uv_handle_t *)&process->ledger.pipe, handle_closed);
-    ledger_release_all(&supervisor->server->ledger, &supervisor->account);
-    supervisor->process = NULL;
-}
-
-static struct error explain_exit(const struct process *process)
-{
-    struct error cause = process->failure;
-    char how[sizeof cause.statement + 64];
-    if (cause.code != ERROR_NONE)
-        snprintf(how, sizeof how, "was ended by a fault of its device: %s", cause.statement);
-    else if (process->signal)
-        snprintf(how, sizeof how, "was killed by signal %d (%s)", process->signal,
-                 strsignal(process->signal));
-    else
-        snprintf(how, sizeof how, "exited with status %d", (int)process->exit_status);
-    if (cause.code != ERROR_NONE && !process->ready)
+    struct error cause = supervisor->failure;
+    const char *name = supervisor->report.name, *hint = "The daemon's log may say more.";
+    if (cause.code != ERROR_NONE && supervisor->state == WORKER_STARTING)
         cause.code = ERROR_PRECONDITION;
+    else if (cause.code != ERROR_NONE)
+        error_set(&cause, ERROR_ABORTED, cause.hint, "The worker for %s was ended: %s", name,
+                  cause.statement);
+    else if (signal)
+        error_set(&cause, ERROR_ABORTED, hint, "The worker for %s was killed by signal %d (%s)",
+                  name, signal, strsignal(signal));
     else
-        error_set(&cause, ERROR_ABORTED,
-                  "The workspace is back at its last snapshot, or gone if it had none. The "
-                  "daemon's log may say more.",
-                  "The worker for %s %s", process->supervisor->report.name, how);
+        error_set(&cause, ERROR_ABORTED, hint, "The worker for %s exited with status %d", name,
+                  exit_status);
     return cause;
 }
 
-static void report_exit(const struct process *process, struct error *cause)
+/* Calls that no worker has seen go to a new one: this device's after it retired, and the first
+ * device's after another card failed to start. */
+static bool hand_over(struct supervisor *from, struct supervisor *to, struct error *error)
 {
-    struct supervisor *supervisor = process->supervisor;
-    if (supervisor->server->stopping && !process->signal && !process->exit_status) {
-        server_is_serving(supervisor->server, cause);
-        return;
+    if (!server_is_serving(from->server, error) || (!to->process && !supervisor_start(to, error)))
+        return false;
+    flush_held_back(from, to);
+    while (from != to && from->errands) {
+        struct errand *errand = from->errands;
+        from->errands = errand->next;
+        errand->lease->supervisor = to;
+        errand->next = to->errands;
+        to->errands = errand;
     }
-    log_error(LOG_ERROR, cause);
-    supervisor->stopped_badly = supervisor->server->stopping;
+    return true;
 }
 
-/* Once it has exited and its last packets have been read. */
-static void bury_if_ended(struct process *process)
+static void worker_ended(void *owner, int exit_status, int signal)
 {
-    if (!process->exited || !process->control_closed)
-        return;
-    struct supervisor *supervisor = process->supervisor;
-    struct error cause = explain_exit(process);
-    if (process->retiring) {
-        close_process(process);
+    struct supervisor *supervisor = owner;
+    struct server *server = supervisor->server;
+    struct error cause = explain_exit(supervisor, exit_status, signal);
+    enum worker_state was = supervisor->state;
+    supervisor->state = WORKER_ABSENT;
+    supervisor->process = NULL;
+    ledger_release_all(&supervisor->ledger, &supervisor->account);
+    if (was == WORKER_RETIRING) {
         log_line(LOG_INFO, "Released %s, which was idle.", supervisor->report.name);
-        /* Calls that came meanwhile go to a new worker. */
-        if (!supervisor->errands || (server_is_serving(supervisor->server, &cause) &&
-                                     supervisor_start(supervisor, &cause))) {
-            flush_held_back(supervisor);
-            return;
-        }
+    } else if (server->stopping && !signal && !exit_status) {
+        server_is_serving(server, &cause);
     } else {
-        report_exit(process, &cause);
-        close_process(process);
+        log_error(LOG_ERROR, &cause);
+        supervisor->stopped_badly = server->stopping;
     }
-    flush_held_back(supervisor);
-    leases_lose_worker(supervisor->server, &cause);
-    while (supervisor->errands)
-        end_errand(supervisor, &supervisor->errands, &cause, NULL, 0);
-}
-
-static void process_exited(uv_process_t *handle, int64_t exit_status, int signal)
-{
-    struct process *process = handle->data;
-    process->exited = true;
-    process->exit_status = exit_status;
-    process->signal = signal;
-    bury_if_ended(process);
-}
-
-/* Offers exactly the rest of the header, and then exactly the rest of the payload. */
-static void offer_space(uv_handle_t *pipe, size_t suggested, uv_buf_t *buffer)
-{
-    (void)suggested;
-    struct reader *reader = (struct reader *)pipe;
-    size_t header = sizeof reader->packet, filled = reader->filled;
-    if (filled < header)
-        *buffer = uv_buf_init((char *)&reader->packet + filled, (unsigned)(header - filled));
-    else
-        *buffer = uv_buf_init((char *)reader->payload + (filled - header),
-                              (unsigned)(header + reader->packet.payload_bytes - filled));
-}
-
-static void bytes_arrived(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buffer)
-{
-    (void)buffer;
-    struct reader *reader = (struct reader *)pipe;
-    struct process *process = pipe->data;
-    reader->filled += count > 0 ? (size_t)count : 0;
-    bool has_header = reader->filled >= sizeof reader->packet;
-    bool garbled = has_header && reader->packet.payload_bytes > MAX_MESSAGE_BYTES;
-    if (garbled)
-        supervisor_kill(process->supervisor);
-    if (count < 0 || garbled) {
-        uv_read_stop(pipe);
-        process->control_closed |= reader == &process->control;
-        bury_if_ended(process);
-    } else if (has_header &&
-               reader->filled == sizeof reader->packet + reader->packet.payload_bytes) {
-        reader->filled = 0;
-        if (reader == &process->control)
-            take_control_packet(process, &reader->packet, reader->payload);
-        else
-            take_ledger_packet(process, &reader->packet, reader->payload);
+    bool never_started = was == WORKER_STARTING && supervisor != server->devices;
+    if (never_started)
+        supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
+    bool has_heir = was == WORKER_RETIRING || never_started;
+    if (has_heir && supervisor->errands &&
+        hand_over(supervisor, never_started ? server->devices : supervisor, &cause))
+        return;
+    flush_held_back(supervisor, NULL);
+    leases_lose_worker(supervisor, &cause);
+    while (supervisor->errands) {
+        struct error told =
+            was == WORKER_READY ? lease_explain_loss(supervisor->errands->lease, &cause) : cause;
+        end_errand(supervisor, &supervisor->errands, &told, NULL, 0);
     }
-}
-
-static int spawn(struct process *process, uv_loop_t *loop)
-{
-    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): libuv's flags combine
-    const uv_stdio_flags duplex = UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_PIPE;
-    uv_stdio_container_t descriptors[] = {
-        [STDIN_FILENO] = {.flags = UV_IGNORE},
-        [STDOUT_FILENO] = {UV_INHERIT_FD, .data.fd = STDERR_FILENO},
-        [STDERR_FILENO] = {UV_INHERIT_FD, .data.fd = STDERR_FILENO},
-        [CONTROL_DESCRIPTOR] = {duplex, .data.stream = (uv_stream_t *)&process->control.pipe},
-        [LEDGER_DESCRIPTOR] = {duplex, .data.stream = (uv_stream_t *)&process->ledger.pipe},
-        [SLOTS_DESCRIPTOR] = {UV_INHERIT_FD, .data.fd = process->supervisor->slots_file},
-        /* Sharing the lock keeps a new daemon out while an orphaned worker is still parking. */
-        [LOCK_DESCRIPTOR] = {UV_INHERIT_FD, .data.fd = process->supervisor->server->store.lock},
-    };
-    uv_pipe_init(loop, &process->control.pipe, false);
-    uv_pipe_init(loop, &process->ledger.pipe, false);
-    process->handle.data = process->control.pipe.data = process->ledger.pipe.data = process;
-    process->open_handles = 3;
-    /* This very binary, even if the file has been replaced since. */
-    uv_process_options_t options = {.exit_cb = process_exited,
-                                    .file = "/proc/self/exe",
-                                    .args = (char *[]){"recurd", "worker", NULL},
-                                    .stdio_count = COUNT_OF(descriptors),
-                                    .stdio = descriptors};
-    return uv_spawn(loop, &process->handle, &options);
 }
 
 bool supervisor_start(struct supervisor *supervisor, struct error *error)
 {
+    static const struct process_events events = {take_control_packet, take_ledger_packet,
+                                                 worker_ended};
     struct server *server = supervisor->server;
     struct charge allowance = {USE_PROCESSES, WORKER_ALLOWANCE_BYTES, 0};
-    if (!ledger_reserve(&server->ledger, &supervisor->account, allowance, error))
+    if (!ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
         return false;
-    struct process *process = supervisor->process = calloc(1, sizeof *process);
-    if (!process) {
-        ledger_release_all(&server->ledger, &supervisor->account);
-        return FAIL_OUT_OF_MEMORY(error);
+    supervisor->process = process_start(&server->loop, server->slots_file, server->store.lock,
+                                        &events, supervisor, error);
+    if (!supervisor->process) {
+        ledger_release_all(&supervisor->ledger, &supervisor->account);
+        return false;
     }
-    process->supervisor = supervisor;
-    int status = spawn(process, &server->loop);
-    if (status != 0) {
-        close_process(process);
-        return FAIL(error, ERROR_EXHAUSTED, "Check the limits with ulimit -a.",
-                    "Cannot start a worker: %s", uv_strerror(status));
-    }
-    uv_read_start((uv_stream_t *)&process->control.pipe, offer_space, bytes_arrived);
-    uv_read_start((uv_stream_t *)&process->ledger.pipe, offer_space, bytes_arrived);
-    write_packet(process,
-                 (struct packet){PACKET_START, .payload_bytes = sizeof server->settings.worker},
-                 &server->settings.worker);
+    supervisor->state = WORKER_STARTING;
+    supervisor->failure.code = ERROR_NONE;
+    supervisor->pinged_at = now(supervisor);
+    struct worker_settings settings = server->settings.worker;
+    settings.device = supervisor->request;
+    process_write(supervisor->process,
+                  outgoing_packet((struct packet){PACKET_START, .payload_bytes = sizeof settings},
+                                  &settings));
     return true;
 }
 
-bool supervisor_ask(struct supervisor *supervisor, struct errand *errand, struct lease *lease,
-                    struct packet packet, const void *payload, struct error *error)
+bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet packet,
+                    const void *payload, struct error *error)
 {
+    struct supervisor *supervisor = lease->supervisor;
+    struct server *server = supervisor->server;
     lease->errands++;
-    if (!server_is_serving(supervisor->server, error) ||
+    /* Another card may be short only of the host memory for its worker. */
+    if (!supervisor->process && supervisor != server->devices && server_is_serving(server, error) &&
+        !supervisor_start(supervisor, error)) {
+        supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
+        supervisor = lease->supervisor = server->devices;
+    }
+    if (!server_is_serving(server, error) ||
         (!supervisor->process && !supervisor_start(supervisor, error))) {
-        lease_end_errand(supervisor->server, lease);
+        lease_end_errand(server, lease);
         return false;
     }
-    errand->call = packet.call = ++supervisor->last_call;
+    errand->call = packet.call = ++server->last_errand;
     errand->lease = lease;
     errand->next = supervisor->errands;
     supervisor->errands = errand;
     packet.workspace = lease->id;
-    write_packet(supervisor->process, packet, payload);
+    send_outgoing(supervisor, outgoing_packet(packet, payload));
     return true;
 }
 
-void supervisor_tell(struct supervisor *supervisor, const struct errand *errand,
-                     struct packet packet)
+void supervisor_tell(const struct errand *errand, struct packet packet)
 {
     packet.call = errand->call;
-    if (supervisor->process)
-        write_packet(supervisor->process, packet, NULL);
+    if (errand->lease->supervisor->process)
+        send_outgoing(errand->lease->supervisor, outgoing_packet(packet, NULL));
 }
 
-void supervisor_release_if_idle(struct supervisor *supervisor)
+void supervisor_tick(struct supervisor *supervisor)
 {
-    struct server *server = supervisor->server;
-    struct process *process = supervisor->process;
-    uint64_t patience = server->settings.idle_milliseconds;
-    if (!process || !process->ready || process->retiring || supervisor->errands ||
-        uv_now(&server->loop) - supervisor->used_at < patience)
+    const struct settings *settings = &supervisor->server->settings;
+    if (!supervisor->process)
         return;
-    /* A workspace that cannot be parked keeps the worker, and is tried again as late. */
-    if (leases_park_idle(server, patience) > 0)
+    if (supervisor->pinged_at &&
+        now(supervisor) - supervisor->pinged_at >= settings->hang_milliseconds) {
+        error_set(&supervisor->failure, ERROR_ABORTED,
+                  "Check the device. If one step really takes so long, raise --hang-timeout.",
+                  "It hung, giving no sign of life for %g s",
+                  (double)settings->hang_milliseconds / 1000);
+        process_kill(supervisor->process);
+    }
+    if (supervisor->state != WORKER_READY)
         return;
-    supervisor_stop(supervisor, false);
-    process->retiring = true;
+    bool idle = !supervisor->errands &&
+                now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
+    /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
+    if (idle && leases_park_idle(supervisor, settings->idle_milliseconds) == 0) {
+        supervisor_stop(supervisor, false);
+        supervisor->state = WORKER_RETIRING;
+        supervisor->pinged_at = now(supervisor);
+    } else if (!supervisor->pinged_at) {
+        send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_PING}, NULL));
+        supervisor->pinged_at = now(supervisor);
+    }
 }
 
 void supervisor_stop(struct supervisor *supervisor, bool discard)
 {
     if (supervisor->process)
-        write_packet(supervisor->process, (struct packet){PACKET_STOP, .discard = discard}, NULL);
-}
-
-void supervisor_kill(struct supervisor *supervisor)
-{
-    if (supervisor->process && !supervisor->process->exited)
-        uv_process_kill(&supervisor->process->handle, SIGKILL);
+        send_outgoing(supervisor,
+                      outgoing_packet((struct packet){PACKET_STOP, .discard = discard}, NULL));
 }

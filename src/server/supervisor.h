@@ -3,9 +3,7 @@
 #ifndef RECURD_SERVER_SUPERVISOR_H
 #define RECURD_SERVER_SUPERVISOR_H
 
-#include "wire/channel.h"
-
-#include <uv.h>
+#include "server/process.h"
 
 struct server;
 
@@ -20,53 +18,45 @@ struct errand {
     struct errand *next;
 };
 
-struct reader {
-    uv_pipe_t pipe;
-    size_t filled;
-    struct packet packet;
-    _Alignas(uint64_t) uint8_t payload[MAX_MESSAGE_BYTES];
+enum worker_state {
+    WORKER_ABSENT,
+    WORKER_STARTING,
+    WORKER_READY,
+    WORKER_RETIRING, /* it holds nothing, and has been told to exit */
 };
 
-/* Lives from the start of a process until libuv has closed its three handles. */
-struct process {
-    struct supervisor *supervisor;
-    uv_process_t handle;
-    struct reader control, ledger;
-    int open_handles;
-    bool exited, control_closed, ready;
-    bool retiring; /* it holds nothing, and has been told to exit */
-    int64_t exit_status;
-    int signal;
-    struct error failure; /* why it could not start */
-};
-
+/* Times are the loop's milliseconds. */
 struct supervisor {
     struct server *server;
-    struct process *process; /* NULL while there is no worker */
+    struct device_request request;
     struct device_report report;
+    struct ledger ledger;   /* its host side is the server's */
     struct account account; /* the worker's own allowance */
+    enum worker_state state;
+    struct process *process;
+    struct error failure; /* why the worker is ending, if that is known */
     struct errand *errands;
-    uint64_t last_call;
-    uint64_t used_at;           /* when a client's errand last ended, in the loop's milliseconds */
-    struct outgoing *held_back; /* packets for the worker that will follow a retiring one */
-    int slots_file;
-    bool lane_taken[MAX_STREAMS];
-    bool stopped_badly; /* the worker was told to stop, and could not park everything */
+    struct outgoing *held_back; /* packets that wait for a worker to be ready */
+    uint64_t used_at;           /* when a client's errand last ended */
+    uint64_t pinged_at;         /* 0 unless an answer is owed */
+    uint64_t avoid_until;       /* it failed to start, so new work goes elsewhere */
+    bool stopped_badly;         /* it was told to stop, and could not park everything */
 };
 
+void supervisor_init(struct supervisor *supervisor, struct server *server,
+                     struct device_request request, const char *name);
 bool supervisor_start(struct supervisor *supervisor, struct error *error);
 
-/* Sends a packet about the lease's workspace, starting the worker if need be. If this fails,
+/* Sends a packet about the lease's workspace, starting its worker if need be. If this fails,
  * `on_end` is not called. */
-bool supervisor_ask(struct supervisor *supervisor, struct errand *errand, struct lease *lease,
-                    struct packet packet, const void *payload, struct error *error);
+bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet packet,
+                    const void *payload, struct error *error);
 /* Sends a further packet about an errand that has not ended. */
-void supervisor_tell(struct supervisor *supervisor, const struct errand *errand,
-                     struct packet packet);
+void supervisor_tell(const struct errand *errand, struct packet packet);
 
-/* After --idle-release without a call, parks every workspace and then lets the worker exit. */
-void supervisor_release_if_idle(struct supervisor *supervisor);
+/* Kills a worker that has hung. After --idle-release without a call, parks every workspace and
+ * then lets the worker exit. */
+void supervisor_tick(struct supervisor *supervisor);
 void supervisor_stop(struct supervisor *supervisor, bool discard);
-void supervisor_kill(struct supervisor *supervisor);
 
 #endif

@@ -11,7 +11,7 @@
 static void tell_worker(struct call *call, struct packet packet)
 {
     if (call->errand.lease)
-        supervisor_tell(&call->server->supervisor, &call->errand, packet);
+        supervisor_tell(&call->errand, packet);
 }
 
 static void send_next(struct call *call)
@@ -87,9 +87,8 @@ static void request_received(struct call *call, grpc_byte_buffer *message)
 static bool take_slots(struct call *call, struct error *error)
 {
     struct server *server = call->server;
-    struct supervisor *supervisor = &server->supervisor;
     uint32_t lane = 0, count = MAX_REQUEST_SLOTS;
-    while (lane < MAX_STREAMS && supervisor->lane_taken[lane])
+    while (lane < MAX_STREAMS && server->lane_taken[lane])
         lane++;
     if (lane == MAX_STREAMS)
         return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
@@ -99,9 +98,9 @@ static bool take_slots(struct call *call, struct error *error)
         count--;
     if (!ledger_reserve(&server->ledger, &call->account,
                         (struct charge){USE_SLOTS, slots_bytes(count), 0}, error) ||
-        !slots_map(&call->relay.slots, supervisor->slots_file, lane, count, error))
+        !slots_map(&call->relay.slots, server->slots_file, lane, count, error))
         return false;
-    return supervisor->lane_taken[lane] = true;
+    return server->lane_taken[lane] = true;
 }
 
 static void return_slots(struct call *call)
@@ -110,8 +109,8 @@ static void return_slots(struct call *call)
     if (!slots->memory)
         return;
     slots_unmap(slots);
-    slots_discard(call->server->supervisor.slots_file, slots->lane);
-    call->server->supervisor.lane_taken[slots->lane] = false;
+    slots_discard(call->server->slots_file, slots->lane);
+    call->server->lane_taken[slots->lane] = false;
 }
 
 static void open_stream(struct call *call, const void *request, const uint8_t *packed, size_t bytes)

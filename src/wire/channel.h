@@ -3,7 +3,7 @@
 #ifndef RECURD_WIRE_CHANNEL_H
 #define RECURD_WIRE_CHANNEL_H
 
-#include "engine/backend.h"
+#include "engine/choice.h"
 #include "memory/slots.h"
 
 #include <limits.h>
@@ -31,16 +31,18 @@ enum packet_kind {
     PACKET_CREATE_GRAPH,
     PACKET_DELETE_GRAPH,
     PACKET_PREDICT,
+    PACKET_DIAGNOSE,
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
     PACKET_START,         /* first of all; payload: worker_settings */
     PACKET_STOP,          /* park every workspace, or drop it if `discard`, and exit */
+    PACKET_PING,          /* both ways: the worker answers between steps, and takes its snapshots */
     PACKET_SLOT_FILLED,   /* both ways: the next slot holds a message of `slot_bytes` */
     PACKET_SLOT_FREED,    /* the oldest reply has been sent */
     PACKET_END_STREAM,    /* the client has sent its last message */
     PACKET_CANCEL_STREAM, /* nobody is listening any more */
 
-    /* To the server. A worker that cannot start sends PACKET_FAILURE for call 0. */
+    /* To the server. A worker that cannot start or go on sends PACKET_FAILURE for call 0. */
     PACKET_READY,   /* payload: device_report */
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
@@ -48,7 +50,8 @@ enum packet_kind {
     /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
-    PACKET_PROBE, /* would it fit if no other workspace were in memory? */
+    PACKET_DURABLE, /* the workspace has a snapshot at `step` */
+    PACKET_PROBE,   /* would it fit if no other workspace were in memory? */
 };
 
 struct packet {
@@ -56,29 +59,28 @@ struct packet {
     uint32_t payload_bytes; /* at most MAX_MESSAGE_BYTES; they follow */
     uint64_t call;
     uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
+    uint64_t step;
     uint32_t slot_bytes, lane, request_slots;
     bool discard;
     struct workspace_id workspace;
 };
 
-enum device_kind {
-    DEVICE_AUTO,
-    DEVICE_CPU,
-    DEVICE_CUDA,
-};
-
 struct worker_settings {
-    enum device_kind device;
-    int ordinal, threads;
+    struct device_request device;
+    uint64_t snapshot_milliseconds;
     char snapshot_directory[PATH_MAX - 64];
 };
+
+#define MAX_WARNINGS 4
 
 struct device_report {
     char name[sizeof((struct backend *)0)->name];
     char description[sizeof((struct backend *)0)->description];
-    uint64_t usable_bytes; /* 0 if the device's memory is the host's */
+    int ordinal;        /* ANY_CARD for the CPU */
+    uint64_t cap_bytes; /* 0 if only the host's budget limits it */
+    struct later_cards later;
     uint32_t warning_count;
-    char warnings[PATH_COUNT][1024];
+    char warnings[MAX_WARNINGS][1024];
 };
 
 struct snapshot_path {

@@ -35,3 +35,21 @@ void device_message_fill(struct device_message *message, struct device_report *r
     for (uint32_t i = 0; i < report->warning_count; i++)
         message->warnings[i] = report->warnings[i];
 }
+
+size_t pack_diagnosis(struct diagnosis *diagnosis, uint8_t *to)
+{
+    Recurd__V1__Finding findings[MAX_FINDINGS], *pointers[MAX_FINDINGS];
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        struct finding *finding = &diagnosis->findings[i];
+        pointers[i] = &findings[i];
+        recurd__v1__finding__init(&findings[i]);
+        findings[i].topic = (char *)finding->topic;
+        findings[i].is_problem = finding->is_problem;
+        findings[i].statement = finding->text.statement;
+        findings[i].remedy = finding->text.hint;
+    }
+    Recurd__V1__DiagnoseResponse response = RECURD__V1__DIAGNOSE_RESPONSE__INIT;
+    response.n_findings = diagnosis->count;
+    response.findings = pointers;
+    return recurd__v1__diagnose_response__pack(&response, to);
+}

@@ -18,9 +18,13 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data
 /* Points into itself and into the report. */
 struct device_message {
     Recurd__V1__Device device;
-    char *warnings[PATH_COUNT];
+    char *warnings[MAX_WARNINGS];
 };
 
 void device_message_fill(struct device_message *message, struct device_report *report);
+
+/* Packs a DiagnoseResponse, which takes less than MAX_MESSAGE_BYTES / 4, and returns its size.
+ * Two of them, one after the other, are one with the findings of both. */
+size_t pack_diagnosis(struct diagnosis *diagnosis, uint8_t *to);
 
 #endif

@@ -191,6 +191,10 @@ static bool dispatch(struct call *call, const struct packet *packet)
     };
     if (packet->kind == PACKET_CREATE_WORKSPACE)
         return resident_create(call->worker, packet->workspace, &call->error) != NULL;
+    if (packet->kind == PACKET_DIAGNOSE) {
+        call->response_bytes = diagnose(call->worker, call->worker->response);
+        return true;
+    }
     if (packet->kind == PACKET_DELETE_WORKSPACE)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)

@@ -203,7 +203,9 @@ static void set_up(struct runner *runner, const Recurd__V1__Command *message)
     if (runner->plan) {
         command->steps = message->train->steps;
         command->input_bytes = program_input_bytes(runner->plan->program);
-        if (check_batches(command, runner->plan->program, &runner->failure))
+        /* Steps that join others in flight have their memory already. */
+        if (check_batches(command, runner->plan->program, &runner->failure) &&
+            runner->emitted == runner->submitted)
             admit_batches(runner);
     } else if (command->action == ACTION(RESUME)) {
         command->held = message->resume->held;

@@ -1,52 +1,55 @@
-/* Chooses the back end. Whatever it passes over or switches off, it says so. */
+/* The worker's device: opening it, describing it, and giving it up after a fault. */
 #include "base/log.h"
-#include "engine/cpu/backend.h"
-#include "engine/cuda/backend.h"
-#include "engine/self_check.h"
 #include "worker/worker.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static void warn(struct device_report *report, const char *lead, const struct error *error)
+static void tell_of(struct device_report *report, const struct finding *finding, bool fell_back)
 {
-    char *text = report->warnings[report->warning_count++];
-    text_append(text, sizeof report->warnings[0], "%s%s. %s", lead, error->statement, error->hint);
-    log_line(LOG_WARNING, "%s", text);
-}
-
-static struct backend *open_checked_gpu(struct worker *worker, struct error *error)
-{
-    struct backend *backend = cuda_open(worker->settings.ordinal, &worker->budget.budget, error);
-    if (!backend)
-        return NULL;
-    if (!self_check(backend, error)) {
-        backend->close(backend);
-        return NULL;
+    if (!finding->is_problem) {
+        log_line(LOG_INFO, "%s: %s.", finding->topic, finding->text.statement);
+        return;
     }
-    for (enum path path = 0; path < PATH_COUNT; path++)
-        if (backend->switched_off[path].code != ERROR_NONE)
-            warn(&worker->report, "", &backend->switched_off[path]);
-    return backend;
+    log_error(LOG_WARNING, &finding->text);
+    if (report->warning_count < MAX_WARNINGS)
+        text_append(report->warnings[report->warning_count++], sizeof report->warnings[0],
+                    "%s%s. %s", fell_back ? "Using the CPU, because " : "", finding->text.statement,
+                    finding->text.hint);
 }
 
 bool open_device(struct worker *worker, struct error *error)
 {
-    enum device_kind asked = worker->settings.device;
-    struct backend *backend = asked == DEVICE_CPU ? NULL : open_checked_gpu(worker, error);
-    if (!backend && asked == DEVICE_AUTO && error->code == ERROR_NOT_FOUND)
-        log_line(LOG_INFO, "Using the CPU. %s.", error->statement);
-    else if (!backend && asked == DEVICE_AUTO)
-        warn(&worker->report, "Using the CPU, because the GPU cannot be used. ", error);
-    if (!backend && asked != DEVICE_CUDA)
-        backend = cpu_open((struct cpu_options){.threads = worker->settings.threads}, error);
-    if (!backend)
-        return false;
+    struct choice *choice = &worker->choice;
     struct device_report *report = &worker->report;
-    text_copy(report->name, sizeof report->name, backend->name);
-    text_copy(report->description, sizeof report->description, backend->description);
-    report->usable_bytes = backend->usable_bytes;
-    worker->backend = backend;
+    bool opened = choice_open(choice, worker->settings.device, &worker->budget.budget, error);
+    for (size_t i = 0; i < choice->diagnosis.count; i++)
+        tell_of(report, &choice->diagnosis.findings[i], choice->ordinal == ANY_CARD);
+    if (!opened)
+        return false;
+    worker->backend = choice->backend;
+    text_copy(report->name, sizeof report->name, choice->backend->name);
+    text_copy(report->description, sizeof report->description, choice->backend->description);
+    report->ordinal = choice->ordinal;
+    report->cap_bytes = choice->cap_bytes;
+    report->later = choice->later;
     return true;
+}
+
+size_t diagnose(struct worker *worker, uint8_t *to)
+{
+    static struct diagnosis now;
+    const struct diagnosis *at_start = &worker->choice.diagnosis;
+    struct backend *backend = worker->backend;
+    now.count = 0;
+    for (size_t i = 0; i < at_start->count; i++)
+        if (strcmp(at_start->findings[i].topic, "device memory") != 0)
+            now.findings[now.count++] = at_start->findings[i];
+    uint64_t bytes;
+    struct error error;
+    if (backend->usable_bytes && !backend->usable_bytes(backend, &bytes, &now, &error))
+        diagnosis_problem(&now, "device memory", &error);
+    return pack_diagnosis(&now, to);
 }
 
 /* After a sticky error every later call fails, and only a new process can use the card again.

@@ -42,3 +42,11 @@ bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge cha
         return FAIL(answer, ERROR_UNAVAILABLE, NULL, "The server has gone");
     return answer->code == ERROR_NONE;
 }
+
+void report_durable(struct workspace_id id, uint64_t step)
+{
+    struct error answer;
+    if (write_packet(LEDGER_DESCRIPTOR,
+                     &(struct packet){PACKET_DURABLE, .step = step, .workspace = id}, NULL))
+        read_all(LEDGER_DESCRIPTOR, &answer, sizeof answer);
+}

@@ -31,6 +31,12 @@ static bool start(struct worker *worker)
     return true;
 }
 
+static void answer_ping(struct worker *worker)
+{
+    residents_save_if_due(worker);
+    send_packet((struct packet){.kind = PACKET_PING}, NULL);
+}
+
 /* Returns the packet that ended it. Losing the server counts as an ordinary stop. */
 static struct packet serve(struct worker *worker)
 {
@@ -44,6 +50,8 @@ static struct packet serve(struct worker *worker)
                 return packet;
             if (packet.kind < PACKET_OPEN_STREAM)
                 answer_call(worker, &packet);
+            else if (packet.kind == PACKET_PING)
+                answer_ping(worker);
             else
                 stream_receive(worker, &packet);
             busy = true;
@@ -83,7 +91,7 @@ int worker_main(void)
     bool ok = start(&worker);
     if (ok) {
         ok = park_everything(&worker, serve(&worker).discard);
-        worker.backend->close(worker.backend);
+        choice_close(&worker.choice);
     }
     free(worker.request);
     free(worker.response);

@@ -1,7 +1,8 @@
 /* Workspaces coming into memory and leaving it. */
+#include "base/log.h"
 #include "engine/snapshot.h"
 #include "worker/decode.h"
-#include "worker/worker.h"
+#include "worker/stream.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -22,6 +23,7 @@ struct resident *resident_create(struct worker *worker, struct workspace_id id, 
         return NULL;
     }
     resident->used_at = ++worker->uses;
+    resident->saved_microseconds = monotonic_microseconds();
     resident->next = worker->residents;
     worker->residents = resident;
     return resident;
@@ -33,6 +35,14 @@ struct resident *resident_find(struct worker *worker, struct workspace_id id)
     while (resident && strcmp(resident->budget.id.text, id.text) != 0)
         resident = resident->next;
     return resident;
+}
+
+static void note_durable(struct resident *resident)
+{
+    resident->durable = resident->workspace->applied;
+    resident->saved_version = resident->workspace->version;
+    resident->saved_microseconds = monotonic_microseconds();
+    report_durable(resident->budget.id, resident->durable.step);
 }
 
 struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error)
@@ -50,7 +60,7 @@ struct resident *resident_fetch(struct worker *worker, struct workspace_id id, s
         resident_drop(worker, resident);
         return NULL;
     }
-    resident->durable = resident->workspace->applied;
+    note_durable(resident);
     return resident;
 }
 
@@ -59,8 +69,24 @@ bool resident_save(struct worker *worker, struct resident *resident, struct erro
     if (!snapshot_write(resident->workspace,
                         snapshot_path(&worker->settings, resident->budget.id).text, error))
         return false;
-    resident->durable = resident->workspace->applied;
+    note_durable(resident);
     return true;
+}
+
+void residents_save_if_due(struct worker *worker)
+{
+    for (struct resident *at = worker->residents; at; at = at->next) {
+        uint64_t age = (monotonic_microseconds() - at->saved_microseconds) / 1000;
+        if (at->workspace->version == at->saved_version ||
+            age < worker->settings.snapshot_milliseconds)
+            continue;
+        if (at->stream)
+            stream_settle(at->stream);
+        struct error error;
+        if (!resident_save(worker, at, &error))
+            log_error(LOG_ERROR, &error);
+        at->saved_microseconds = monotonic_microseconds();
+    }
 }
 
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error)

@@ -17,6 +17,7 @@ struct resident {
     struct remote_budget budget;
     struct workspace *workspace;
     struct position durable;
+    uint64_t saved_version, saved_microseconds; /* of its last snapshot, or its arrival */
     struct frame predict_frame;
     struct stream *stream; /* the one that is running on it */
     uint64_t used_at;      /* by the worker's count of uses */
@@ -26,7 +27,8 @@ struct resident {
 struct worker {
     struct worker_settings settings;
     struct remote_budget budget;
-    struct backend *backend;
+    struct choice choice;
+    struct backend *backend; /* the choice's */
     struct device_report report;
     struct resident *residents;
     struct stream *streams; /* oldest first */
@@ -38,6 +40,7 @@ struct worker {
 /* The answer's code is ERROR_NONE if this returns true. */
 bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
                 struct error *answer);
+void report_durable(struct workspace_id id, uint64_t step);
 void send_packet(struct packet packet, const void *payload);
 void send_failure(uint64_t call, const struct error *error);
 bool packet_is_waiting(void);
@@ -48,6 +51,9 @@ bool open_device(struct worker *worker, struct error *error);
 
 /* Fails the call. If the failure has ruined the device, the process ends instead. */
 void fail_call(struct worker *worker, uint64_t call, const struct error *error);
+
+/* Packs a DiagnoseResponse, with the card's memory as it is now. */
+size_t diagnose(struct worker *worker, uint8_t *to);
 
 /* admission.c. A reservation that does not fit first parks idle workspaces. */
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id);
@@ -62,6 +68,8 @@ struct resident *resident_find(struct worker *worker, struct workspace_id id);
 /* Finds it, or reads it from its snapshot. */
 struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error);
 bool resident_save(struct worker *worker, struct resident *resident, struct error *error);
+/* Snapshots each workspace that has changed, once in --snapshot-interval. */
+void residents_save_if_due(struct worker *worker);
 /* No stream may be running on it for these. If parking fails, the workspace stays. */
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
 void resident_drop(struct worker *worker, struct resident *resident);

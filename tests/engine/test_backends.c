@@ -321,7 +321,8 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], "cuda") == 0) {
         struct ledger ledger = {.host_limit = UINT64_MAX};
         struct local_budget budget = local_budget(&ledger);
-        return test_backend(cuda_open(0, &budget.budget, &error), &error);
+        return test_backend(cuda_open((struct cuda_options){.budget = &budget.budget}, &error),
+                            &error);
     }
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
         fputs("Usage: test_backends cpu|cuda\n", stderr);

@@ -18,7 +18,7 @@ static int open_cuda(void **state)
     struct error error;
     standin_reset();
     budget = local_budget(&ledger);
-    struct cuda *cuda = *state = cuda_open(0, &budget.budget, &error);
+    struct cuda *cuda = *state = cuda_open((struct cuda_options){.budget = &budget.budget}, &error);
     assert_succeeds(cuda);
     honest = cuda->api;
     return 0;

@@ -93,7 +93,7 @@ TEST(a_chain_as_long_as_the_limit_runs)
     int32_t count;
     assert_succeeds(trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error));
     assert_memory_equal(trial.frame.outputs, trial_input(&trial, 0, &count), 3 * sizeof(float));
-    assert_int_equal(trial.plan->program->arena_bytes, 2 * ARENA_ALIGNMENT);
+    assert_int_equal(trial.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
     trial_close(&trial);
     spec.graph.node_count++;
     assert_fails(graph_create(&spec.graph, &error), ERROR_INVALID, "4097 nodes");

@@ -68,7 +68,7 @@ TEST(living_blocks_never_share_bytes_or_cross_buffers)
         assert_succeeds(arena_plan(order, COUNT, &memory, &bytes, &error));
         assert_true(bytes < unshared / 2);
         for (struct block *a = blocks; a < blocks + COUNT; a++) {
-            assert_true(a->address % ARENA_ALIGNMENT == 0 && a->address + a->bytes <= bytes);
+            assert_true(a->address % MEMORY_ALIGNMENT == 0 && a->address + a->bytes <= bytes);
             assert_true(a->address % (16 * KIB) + a->bytes <= 16 * KIB);
             for (struct block *b = blocks; b < a; b++)
                 assert_true(b->last < a->first || a->address + a->bytes <= b->address ||

@@ -110,7 +110,7 @@ TEST(an_arena_that_spans_buffers_gives_the_same_result)
         assert_succeeds(trial_open(&trials[i], backend, &TRAINING_SPEC, &error));
         for (int step = 0; step < 3; step++)
             assert_succeeds(trial_step(&trials[i], &error));
-        assert_int_equal(trials[i].workspace->arena.buffers[1] != NULL, i);
+        assert_int_equal(trials[i].workspace->arena.parts[1].buffer != NULL, i);
         contents[i] = contents_of(trials[i].workspace);
         trial_close(&trials[i]);
     }

@@ -24,7 +24,7 @@ static void *allocate(struct device_memory *memory, size_t bytes, struct error *
     (void)memory;
     void *buffer =
         bytes < MAPPED_BYTES
-            ? aligned_alloc(ARENA_ALIGNMENT, ROUND_UP(bytes, ARENA_ALIGNMENT))
+            ? aligned_alloc(MEMORY_ALIGNMENT, ROUND_UP(bytes, MEMORY_ALIGNMENT))
             : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!buffer || buffer == MAP_FAILED) {
         (void)FAIL_OUT_OF_MEMORY(error);
@@ -150,7 +150,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
     }
     cpu->isa = options.portable ? &isa_portable : best_isa();
     cpu->backend = (struct backend){
-        .memory = {true, (size_t)1 << 46, allocate, release},
+        .memory = {true, (size_t)1 << 46, allocate, .release = release},
         .name = "cpu",
         .steps_in_flight = 1,
         .close = close_cpu,

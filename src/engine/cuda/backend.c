@@ -1,4 +1,4 @@
-/* The card, its memory and its queues. */
+/* Opening the card, and its queues. */
 #include "base/util.h"
 #include "engine/cuda/device.h"
 
@@ -7,46 +7,10 @@
 
 /* Host memory that the context, cuBLAS and cuDNN take for themselves: a cautious estimate. */
 #define LIBRARY_ALLOWANCE ((struct charge){USE_PROCESSES, 384 * MIB, 0})
-/* Left free on the card, for cuDNN's own allocations and for other programs. */
-#define HEADROOM_BYTES (512 * MIB)
 /* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
 
 extern const unsigned char recurd_fatbin[];
-
-static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
-{
-    struct cuda *cuda = (struct cuda *)memory;
-    CUdeviceptr address;
-    if (DRIVER(cuda, error, cuMemAlloc, &address, bytes))
-        return (void *)address; // NOLINT(performance-no-int-to-ptr)
-    error_prefix(error, "Cannot take %s on the card", text_bytes(bytes).text);
-    return NULL;
-}
-
-static void release(struct device_memory *memory, void *buffer, size_t bytes)
-{
-    (void)bytes;
-    struct cuda *cuda = (struct cuda *)memory;
-    cuda->api.cuStreamSynchronize(cuda->compute);
-    cuda->api.cuMemFree((CUdeviceptr)buffer);
-}
-
-static void *allocate_pinned(struct backend *backend, size_t bytes, struct error *error)
-{
-    struct cuda *cuda = (struct cuda *)backend;
-    void *memory;
-    if (DRIVER(cuda, error, cuMemHostAlloc, &memory, bytes, 0))
-        return memory;
-    error_prefix(error, "Cannot pin %s of host memory", text_bytes(bytes).text);
-    return NULL;
-}
-
-static void release_pinned(struct backend *backend, void *memory, size_t bytes)
-{
-    (void)bytes;
-    ((struct cuda *)backend)->api.cuMemFreeHost(memory);
-}
 
 static bool upload(struct backend *backend, struct span to, const void *from, size_t bytes,
                    struct error *error)
@@ -139,17 +103,97 @@ static void close_cuda(struct backend *backend)
     free(cuda);
 }
 
-static bool find_card(struct cuda *cuda, int ordinal, struct error *error)
+struct card {
+    CUdevice device;
+    char name[80];
+    int capability;
+    size_t bytes;
+};
+
+static bool read_card(struct cuda *cuda, int ordinal, struct card *card, struct error *error)
 {
-    int count = 0;
+    int major, minor;
+    if (!DRIVER(cuda, error, cuDeviceGet, &card->device, ordinal) ||
+        !DRIVER(cuda, error, cuDeviceGetName, card->name, sizeof card->name, card->device) ||
+        !DRIVER(cuda, error, cuDeviceTotalMem, &card->bytes, card->device) ||
+        !DRIVER(cuda, error, cuDeviceGetAttribute, &major,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->device) ||
+        !DRIVER(cuda, error, cuDeviceGetAttribute, &minor,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card->device))
+        return false;
+    card->capability = 10 * major + minor;
+    return true;
+}
+
+static void note_card(struct diagnosis *diagnosis, int ordinal, const struct card *card)
+{
+    diagnosis_note(diagnosis, "card", "cuda:%d is %s, compute capability %d.%d, with %s", ordinal,
+                   card->name, card->capability / 10, card->capability % 10,
+                   text_bytes(card->bytes).text);
+}
+
+static bool count_cards(struct cuda *cuda, int ordinal, int *count, struct error *error)
+{
+    *count = 0;
     CUresult started = cuda->api.cuInit(0);
     if (started != CUDA_ERROR_NO_DEVICE && (!driver_succeeded(cuda, started, "cuInit", error) ||
-                                            !DRIVER(cuda, error, cuDeviceGetCount, &count)))
+                                            !DRIVER(cuda, error, cuDeviceGetCount, count)))
         return false;
-    if (ordinal >= count)
-        return FAIL(error, ERROR_NOT_FOUND, "Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
-                    "There is no %s: the driver shows %d cards", cuda->backend.name, count);
-    return DRIVER(cuda, error, cuDeviceGet, &cuda->device, ordinal);
+    return ordinal < *count ||
+           FAIL(error, ERROR_NOT_FOUND, "Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
+                "There is no %s: the driver shows %d cards", cuda->backend.name, *count);
+}
+
+static bool list_later_cards(struct cuda *cuda, struct cuda_options options, int count,
+                             struct error *error)
+{
+    struct later_cards *later = options.later;
+    later->count = 0;
+    for (int ordinal = options.ordinal + 1; ordinal < LESSER(count, MAX_CARDS); ordinal++) {
+        struct card card;
+        struct error unsuited;
+        if (!read_card(cuda, ordinal, &card, error))
+            return false;
+        note_card(options.diagnosis, ordinal, &card);
+        if (cudnn_suits_card(&cuda->api, card.capability, &unsuited)) {
+            later->cards[later->count].ordinal = ordinal;
+            later->cards[later->count++].bytes = card.bytes;
+        } else {
+            error_prefix(&unsuited, "cuda:%d cannot be used", ordinal);
+            diagnosis_problem(options.diagnosis, "card", &unsuited);
+        }
+    }
+    return true;
+}
+
+/* Everything that can be learnt without taking any of the card's memory. */
+static bool survey(struct cuda *cuda, struct cuda_options options, struct error *error)
+{
+    int driver, count;
+    struct card card;
+    if (!load_driver(&cuda->api, &driver, options.diagnosis, error) ||
+        !count_cards(cuda, options.ordinal, &count, error) ||
+        !read_card(cuda, options.ordinal, &card, error) ||
+        !DRIVER(cuda, error, cuDeviceGetPCIBusId, cuda->bus_id, sizeof cuda->bus_id, card.device))
+        return false;
+    note_card(options.diagnosis, options.ordinal, &card);
+    if (card.capability < OLDEST_CAPABILITY)
+        return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
+                    "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
+                    card.name, card.capability / 10, card.capability % 10);
+    if (!options.budget->reserve(options.budget, LIBRARY_ALLOWANCE, error))
+        return false;
+    cuda->budget = options.budget;
+    cuda->device = card.device;
+    if (!load_libraries(&cuda->api, driver, card.capability, options.diagnosis, error))
+        return false;
+    size_t cudnn = cuda->api.cudnnGetVersion();
+    text_append(cuda->backend.description, sizeof cuda->backend.description,
+                "%s, driver for CUDA %d.%d, cuDNN %zu.%zu, cuBLAS %zu", card.name, driver / 1000,
+                driver % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100,
+                cuda->api.cudnnGetCudartVersion() / 1000);
+    text_make_printable(cuda->backend.description);
+    return !options.later || list_later_cards(cuda, options, count, error);
 }
 
 static bool open_queues(struct cuda *cuda, struct error *error)
@@ -185,34 +229,7 @@ static bool open_handles(struct cuda *cuda, struct error *error)
                  0);
 }
 
-static bool describe(struct cuda *cuda, int driver_version, struct error *error)
-{
-    char card[80];
-    size_t free_bytes, total_bytes, cudnn = cuda->api.cudnnGetVersion();
-    if (!DRIVER(cuda, error, cuDeviceGetName, card, sizeof card, cuda->device) ||
-        !DRIVER(cuda, error, cuMemGetInfo, &free_bytes, &total_bytes))
-        return false;
-    text_append(cuda->backend.description, sizeof cuda->backend.description,
-                "%s, driver for CUDA %d.%d, cuDNN %zu.%zu, cuBLAS %zu", card, driver_version / 1000,
-                driver_version % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100,
-                cuda->api.cudnnGetCudartVersion() / 1000);
-    text_make_printable(cuda->backend.description);
-    cuda->backend.usable_bytes = free_bytes - LESSER(free_bytes / 2, HEADROOM_BYTES);
-    return true;
-}
-
-static bool start(struct cuda *cuda, int ordinal, struct budget *budget, struct error *error)
-{
-    int version;
-    if (!load_driver(&cuda->api, error) || !budget->reserve(budget, LIBRARY_ALLOWANCE, error))
-        return false;
-    cuda->budget = budget;
-    return find_card(cuda, ordinal, error) && DRIVER(cuda, error, cuDriverGetVersion, &version) &&
-           load_libraries(&cuda->api, version, error) && open_queues(cuda, error) &&
-           open_handles(cuda, error) && describe(cuda, version, error);
-}
-
-struct backend *cuda_open(int ordinal, struct budget *budget, struct error *error)
+struct backend *cuda_open(struct cuda_options options, struct error *error)
 {
     struct cuda *cuda = calloc(1, sizeof *cuda);
     if (!cuda) {
@@ -220,11 +237,10 @@ struct backend *cuda_open(int ordinal, struct budget *budget, struct error *erro
         return NULL;
     }
     cuda->backend = (struct backend){
-        .memory = {false, (size_t)1 << 46, allocate, release},
+
         .steps_in_flight = MAX_STEPS_IN_FLIGHT,
         .close = close_cuda,
-        .allocate_pinned = allocate_pinned,
-        .release_pinned = release_pinned,
+
         .upload = upload,
         .download = download,
         .clear = clear,
@@ -236,8 +252,9 @@ struct backend *cuda_open(int ordinal, struct budget *budget, struct error *erro
         .unprepare = cuda_unprepare_recurrent,
         .execute = cuda_execute,
     };
-    snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", ordinal);
-    if (start(cuda, ordinal, budget, error))
+    snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
+    if (survey(cuda, options, error) && open_queues(cuda, error) && open_handles(cuda, error) &&
+        cuda_open_memory(cuda, error))
         return &cuda->backend;
     close_cuda(&cuda->backend);
     return NULL;

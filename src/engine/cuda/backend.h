@@ -4,8 +4,26 @@
 
 #include "engine/backend.h"
 
-/* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no card. The libraries' own host
- * memory is charged to `budget` until the back end is closed. Run the self-check before use. */
-struct backend *cuda_open(int ordinal, struct budget *budget, struct error *error);
+#define MAX_CARDS 16
+
+/* The cards after the one that was opened which the same libraries can drive. */
+struct later_cards {
+    int count;
+    struct {
+        int ordinal;
+        uint64_t bytes;
+    } cards[MAX_CARDS];
+};
+
+struct cuda_options {
+    int ordinal;
+    struct budget *budget;       /* is charged the libraries' host memory until it is closed */
+    struct diagnosis *diagnosis; /* optional; a failure is left for the caller to add */
+    struct later_cards *later;   /* optional */
+};
+
+/* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such card. Run the self-check
+ * before use. */
+struct backend *cuda_open(struct cuda_options options, struct error *error);
 
 #endif

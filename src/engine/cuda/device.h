@@ -15,6 +15,8 @@ struct cuda {
     struct budget *budget; /* set once the libraries' allowance is reserved */
     struct nvidia api;
     CUdevice device;
+    char bus_id[32];
+    size_t headroom_bytes;
     CUcontext context;
     CUstream compute, transfer; /* uploads have a stream of their own, to overlap arithmetic */
     CUevent uploaded;
@@ -34,11 +36,19 @@ struct cuda {
 #define CUDNN(cuda, error, function, ...)                                                          \
     cudnn_succeeded(cuda, (cuda)->api.function(__VA_ARGS__), #function, error)
 
+/* Makes the error one of exhaustion, and adds who holds the card's memory. */
+void blame_full_card(struct cuda *cuda, struct error *error);
 bool driver_succeeded(struct cuda *cuda, CUresult result, const char *call, struct error *error);
 bool cublas_succeeded(struct cuda *cuda, cublasStatus_t status, const char *call,
                       struct error *error);
 bool cudnn_succeeded(struct cuda *cuda, cudnnStatus_t status, const char *call,
                      struct error *error);
+
+/* memory.c: fills in the back end's memory. */
+bool cuda_open_memory(struct cuda *cuda, struct error *error);
+
+/* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
+void describe_holders(const char *bus_id, char *text, size_t capacity);
 
 /* A buffer is its device address. An absent tensor gives NULL. */
 static inline void *device_pointer(struct span span)

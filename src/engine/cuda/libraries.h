@@ -3,7 +3,7 @@
 #ifndef RECURD_ENGINE_CUDA_LIBRARIES_H
 #define RECURD_ENGINE_CUDA_LIBRARIES_H
 
-#include "base/error.h"
+#include "base/diagnosis.h"
 
 #include <cublas_v2.h>
 #include <cuda.h>
@@ -15,6 +15,9 @@
     X(cuGetErrorName)                                                                              \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceTotalMem)                                                                            \
+    X(cuDeviceGetPCIBusId)                                                                         \
     X(cuDeviceGetName)                                                                             \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDevicePrimaryCtxRelease)                                                                   \
@@ -22,6 +25,14 @@
     X(cuMemGetInfo)                                                                                \
     X(cuMemAlloc)                                                                                  \
     X(cuMemFree)                                                                                   \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemRelease)                                                                                \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemSetAccess)                                                                              \
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
@@ -45,6 +56,7 @@
     X(cublasDestroy)                                                                               \
     X(cublasSetStream)                                                                             \
     X(cublasSetWorkspace)                                                                          \
+    X(cublasGetProperty)                                                                           \
     X(cublasSetMathMode)                                                                           \
     X(cublasGetStatusString)                                                                       \
     X(cublasSgemm)
@@ -76,6 +88,8 @@
     X(cudnnRNNBackwardData_v8)                                                                     \
     X(cudnnRNNBackwardWeights_v8)
 
+#define OLDEST_CAPABILITY 50
+
 #define FUNCTION_POINTER(name) __typeof__(name) *(name);
 
 struct nvidia {
@@ -84,10 +98,17 @@ struct nvidia {
     CUDNN_FUNCTIONS(FUNCTION_POINTER)
 };
 
-bool load_driver(struct nvidia *api, struct error *error);
+/* Versions are as the libraries give them: 12090 for CUDA 12.9, 91002 for cuDNN 9.10.2. A compute
+ * capability is 61 for 6.1. */
+bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis,
+                 struct error *error);
 
-/* Takes the first cuDNN 9 that this driver can run, with the cuBLAS of the same CUDA release. It
- * looks in RECURD_CUDA_PATH, then on the system, then in the Python environments on PATH. */
-bool load_libraries(struct nvidia *api, int driver_version, struct error *error);
+/* Takes the first cuDNN 9 that suits the driver and the card, with the cuBLAS of the same CUDA
+ * release. If RECURD_CUDA_PATH is set it looks only there. */
+bool load_libraries(struct nvidia *api, int driver_version, int capability,
+                    struct diagnosis *diagnosis, struct error *error);
+
+/* Whether the cuDNN that is loaded can drive such a card. */
+bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *error);
 
 #endif

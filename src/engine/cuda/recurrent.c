@@ -121,7 +121,7 @@ bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction, 
             offset = 0;
         }
         layer->offsets[part] = offset;
-        offset += ROUND_UP(bytes[part], ARENA_ALIGNMENT);
+        offset += ROUND_UP(bytes[part], MEMORY_ALIGNMENT);
     }
     instruction->scratch.bytes = offset;
     return true;

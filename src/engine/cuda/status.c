@@ -1,14 +1,25 @@
 /* The libraries' status codes as errors. */
 #include "engine/cuda/device.h"
 
+void blame_full_card(struct cuda *cuda, struct error *error)
+{
+    char holders[256];
+    describe_holders(cuda->bus_id, holders, sizeof holders);
+    error_set(error, ERROR_EXHAUSTED,
+              "Wait for the other programs on the card or end them (see nvidia-smi), or use a "
+              "smaller batch.",
+              "%s%s%s", error->statement, holders[0] ? "; " : "", holders);
+}
+
 static bool failed(struct cuda *cuda, bool out_of_memory, const char *call, const char *reason,
                    const char *detail, struct error *error)
 {
-    return FAIL(error, out_of_memory ? ERROR_EXHAUSTED : ERROR_INTERNAL,
-                out_of_memory ? "Another program may be holding the card's memory: see nvidia-smi."
-                              : "Check the card with nvidia-smi, and restart the daemon.",
-                "%s failed on %s with %s%s%s", call, cuda->backend.name, reason,
-                detail[0] ? ": " : "", detail);
+    error_set(error, ERROR_INTERNAL, "Run \"recurd doctor\", and check the card with nvidia-smi.",
+              "%s failed on %s with %s%s%s", call, cuda->backend.name, reason,
+              detail[0] ? ": " : "", detail);
+    if (out_of_memory)
+        blame_full_card(cuda, error);
+    return false;
 }
 
 bool driver_succeeded(struct cuda *cuda, CUresult result, const char *call, struct error *error)

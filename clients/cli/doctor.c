@@ -1,0 +1,77 @@
+/* Sets up a device as a worker would, and prints what it found. It needs no daemon. */
+#include "cli/doctor.h"
+
+#include "server/host_limit.h"
+#include "server/settings.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void print_text(const struct diagnosis *diagnosis)
+{
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        const struct finding *finding = &diagnosis->findings[i];
+        printf("%-8s %-14s %s.\n", finding->is_problem ? "PROBLEM" : "ok", finding->topic,
+               finding->text.statement);
+        if (finding->is_problem)
+            printf("%-23s %s\n", "", finding->text.hint);
+    }
+}
+
+static bool print_json(const struct diagnosis *diagnosis)
+{
+    json_t *findings = json_array();
+    bool ok = true;
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        const struct finding *finding = &diagnosis->findings[i];
+        json_t *entry = json_pack("{s:s,s:b,s:s,s:s}", "topic", finding->topic, "is_problem",
+                                  finding->is_problem, "statement", finding->text.statement,
+                                  "remedy", finding->text.hint);
+        ok &= json_array_append_new(findings, entry) == 0;
+    }
+    json_t *report = json_pack("{s:o}", "findings", findings);
+    ok = ok && json_dumpf(report, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0;
+    json_decref(report);
+    return ok;
+}
+
+int doctor_main(int count, char **arguments)
+{
+    bool as_json = false;
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        if (strcmp(arguments[i], "--json") == 0)
+            as_json = true;
+        else
+            arguments[kept++] = arguments[i];
+    }
+    static struct settings settings;
+    static struct choice choice;
+    struct error error;
+    if (!settings_parse(&settings, kept, arguments, &error)) {
+        fprintf(stderr, "%s. %s\n", error.statement, error.hint);
+        return EXIT_USAGE;
+    }
+    if (settings.wants_help)
+        return puts("Usage: recurd doctor [--json] [FLAGS]\n\nSays what recurd serve would find "
+                    "with "
+                    "the same flags, such as --device and --host-memory.") < 0;
+    /* Looking must not take a card's memory from those who are using it. */
+    settings.worker.device.growth = GROWTH_GROW;
+    struct ledger ledger = {.host_limit = host_limit(settings.host_memory, NULL)};
+    struct local_budget budget = local_budget(&ledger);
+    if (choice_open(&choice, settings.worker.device, &budget.budget, &error))
+        choice_close(&choice);
+    else
+        diagnosis_problem(&choice.diagnosis, "device", &error);
+    host_limit(settings.host_memory, &choice.diagnosis);
+    bool ok = true;
+    if (as_json)
+        ok = print_json(&choice.diagnosis);
+    else
+        print_text(&choice.diagnosis);
+    for (size_t i = 0; i < choice.diagnosis.count; i++)
+        ok &= !choice.diagnosis.findings[i].is_problem;
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

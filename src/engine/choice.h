@@ -1,0 +1,36 @@
+/* Chooses and opens a back end. Whatever it passes over or switches off, it says so. */
+#ifndef RECURD_ENGINE_CHOICE_H
+#define RECURD_ENGINE_CHOICE_H
+
+#include "engine/cuda/backend.h"
+
+#define ANY_CARD (-1)
+
+enum device_kind {
+    DEVICE_AUTO, /* a card, or else the CPU */
+    DEVICE_CPU,
+    DEVICE_CUDA,
+};
+
+struct device_request {
+    enum device_kind kind;
+    int ordinal; /* or ANY_CARD for the first that works */
+    int threads;
+    enum growth growth;
+    uint64_t cap_bytes; /* 0 for all that is usable */
+};
+
+struct choice {
+    struct backend *backend;
+    int ordinal;              /* ANY_CARD for the CPU */
+    uint64_t cap_bytes;       /* 0 if only the host's budget limits it */
+    struct later_cards later; /* if any card was asked for */
+    struct diagnosis diagnosis;
+};
+
+/* The diagnosis is filled even if this fails. */
+bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
+                 struct error *error);
+void choice_close(struct choice *choice);
+
+#endif

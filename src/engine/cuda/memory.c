@@ -1,0 +1,165 @@
+/* The card's memory, and pinned host memory. */
+#include "base/util.h"
+#include "engine/cuda/device.h"
+
+/* Left free on the card, for cuDNN's own allocations and for other programs. A small card keeps a
+ * quarter instead. */
+#define HEADROOM_BYTES (512 * MIB)
+
+static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)memory;
+    CUdeviceptr address;
+    if (DRIVER(cuda, error, cuMemAlloc, &address, bytes))
+        return (void *)address; // NOLINT(performance-no-int-to-ptr)
+    error_prefix(error, "Cannot take %s on the card", text_bytes(bytes).text);
+    return NULL;
+}
+
+static void release(struct device_memory *memory, void *buffer, size_t bytes)
+{
+    (void)bytes;
+    struct cuda *cuda = (struct cuda *)memory;
+    cuda->api.cuMemFree((CUdeviceptr)buffer);
+}
+
+static void *allocate_pinned(struct backend *backend, size_t bytes, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    void *memory;
+    if (DRIVER(cuda, error, cuMemHostAlloc, &memory, bytes, 0))
+        return memory;
+    error_prefix(error, "Cannot pin %s of host memory", text_bytes(bytes).text);
+    return NULL;
+}
+
+static void release_pinned(struct backend *backend, void *memory, size_t bytes)
+{
+    (void)bytes;
+    ((struct cuda *)backend)->api.cuMemFreeHost(memory);
+}
+
+static void quiesce(struct device_memory *memory)
+{
+    struct cuda *cuda = (struct cuda *)memory;
+    cuda->api.cuStreamSynchronize(cuda->compute);
+}
+
+/* Fails, naming the card's other users, unless `needed` is free beyond the headroom. */
+static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struct error *error)
+{
+    size_t free_bytes, total_bytes;
+    if (!DRIVER(cuda, error, cuMemGetInfo, &free_bytes, &total_bytes))
+        return false;
+    *room = free_bytes - LESSER(free_bytes, cuda->headroom_bytes);
+    if (needed <= *room)
+        return true;
+    error_set(
+        error, ERROR_EXHAUSTED, NULL,
+        "%s is full: %s more is needed, but only %s of %s is free, and %s is left as headroom",
+        cuda->backend.name, text_bytes(needed).text, text_bytes(free_bytes).text,
+        text_bytes(total_bytes).text, text_bytes(cuda->headroom_bytes).text);
+    blame_full_card(cuda, error);
+    error->needed_bytes = needed;
+    error->available_bytes = *room;
+    return false;
+}
+
+static bool check_room(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    uint64_t room;
+    return measure_room((struct cuda *)memory, bytes, &room, error);
+}
+
+static bool usable_bytes(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
+                         struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (!measure_room(cuda, 2 * MIB, bytes, error))
+        return false;
+    char holders[256];
+    describe_holders(cuda->bus_id, holders, sizeof holders);
+    diagnosis_note(diagnosis, "device memory", "%s can be taken on %s, beyond %s of headroom; %s",
+                   text_bytes(*bytes).text, backend->name, text_bytes(cuda->headroom_bytes).text,
+                   holders[0] ? holders : "no other process is known to hold any");
+    return true;
+}
+
+static CUmemAllocationProp page_properties(const struct cuda *cuda)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = cuda->device}};
+}
+
+static void *reserve_range(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    CUdeviceptr range;
+    if (!DRIVER((struct cuda *)memory, error, cuMemAddressReserve, &range, bytes,
+                memory->page_bytes, 0, 0))
+        return NULL;
+    return (void *)range;
+}
+
+static void free_range(struct device_memory *memory, void *range, size_t bytes)
+{
+    ((struct cuda *)memory)->api.cuMemAddressFree((CUdeviceptr)range, bytes);
+}
+
+static bool create_page(struct device_memory *memory, uint64_t *page, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)memory;
+    CUmemAllocationProp properties = page_properties(cuda);
+    CUmemGenericAllocationHandle handle;
+    if (!DRIVER(cuda, error, cuMemCreate, &handle, memory->page_bytes, &properties, 0))
+        return false;
+    *page = handle;
+    return true;
+}
+
+static void destroy_page(struct device_memory *memory, uint64_t page)
+{
+    ((struct cuda *)memory)->api.cuMemRelease(page);
+}
+
+static void unmap_page(struct device_memory *memory, struct span at)
+{
+    ((struct cuda *)memory)->api.cuMemUnmap(device_address(at), memory->page_bytes);
+}
+
+static bool map_page(struct device_memory *memory, struct span at, uint64_t page,
+                     struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)memory;
+    CUmemAccessDesc access = {page_properties(cuda).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (!DRIVER(cuda, error, cuMemMap, device_address(at), memory->page_bytes, 0, page, 0))
+        return false;
+    if (DRIVER(cuda, error, cuMemSetAccess, device_address(at), memory->page_bytes, &access, 1))
+        return true;
+    unmap_page(memory, at);
+    return false;
+}
+
+bool cuda_open_memory(struct cuda *cuda, struct error *error)
+{
+    static const struct paging paging = {reserve_range, free_range, create_page,
+                                         destroy_page,  map_page,   unmap_page};
+    struct backend *backend = &cuda->backend;
+    backend->memory = (struct device_memory){false,   (size_t)1 << 46, allocate,
+                                             release, quiesce,         .check_room = check_room};
+    backend->usable_bytes = usable_bytes;
+    backend->allocate_pinned = allocate_pinned;
+    backend->release_pinned = release_pinned;
+    size_t total_bytes;
+    int has_paging;
+    if (!DRIVER(cuda, error, cuDeviceTotalMem, &total_bytes, cuda->device) ||
+        !DRIVER(cuda, error, cuDeviceGetAttribute, &has_paging,
+                CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, cuda->device))
+        return false;
+    cuda->headroom_bytes = LESSER(HEADROOM_BYTES, total_bytes / 4);
+    backend->memory.paging = has_paging ? &paging : NULL;
+    CUmemAllocationProp properties = page_properties(cuda);
+    return !has_paging ||
+           DRIVER(cuda, error, cuMemGetAllocationGranularity, &backend->memory.page_bytes,
+                  &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+}

@@ -1,0 +1,208 @@
+/* One range of addresses, shared out first fit. With paging, a page is mapped while anything lies
+ * on it, so gaps cost addresses but no memory; without, the range is one plain allocation. */
+#include "memory/growth.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+struct extent {
+    size_t offset, bytes;
+    struct extent *next;
+};
+
+struct page {
+    uint64_t handle;
+    uint32_t users;
+};
+
+struct heap {
+    enum growth growth;
+    void *range;
+    size_t range_bytes;
+    struct extent *extents; /* in order of offset */
+    struct page *pages;     /* one for each place in the range; NULL without paging */
+    uint64_t *spares;       /* reserved pages that are not mapped */
+    size_t spare_count;
+};
+
+static bool has_room(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    return bytes == 0 || !memory->check_room || memory->check_room(memory, bytes, error);
+}
+
+static void retire_page(struct device_memory *memory, uint64_t handle)
+{
+    if (memory->heap->growth == GROWTH_RESERVE)
+        memory->heap->spares[memory->heap->spare_count++] = handle;
+    else
+        memory->paging->destroy_page(memory, handle);
+}
+
+static struct span page_span(const struct device_memory *memory, size_t index)
+{
+    return (struct span){memory->heap->range, index * memory->page_bytes};
+}
+
+static void leave_pages(struct device_memory *memory, size_t first, size_t end)
+{
+    for (size_t index = first; index < end; index++) {
+        struct page *page = &memory->heap->pages[index];
+        if (--page->users > 0)
+            continue;
+        memory->paging->unmap_page(memory, page_span(memory, index));
+        retire_page(memory, page->handle);
+    }
+}
+
+static bool enter_page(struct device_memory *memory, size_t index, struct error *error)
+{
+    struct heap *heap = memory->heap;
+    struct page *page = &heap->pages[index];
+    if (page->users == 0) {
+        if (heap->spare_count > 0)
+            page->handle = heap->spares[--heap->spare_count];
+        else if (!memory->paging->create_page(memory, &page->handle, error))
+            return false;
+        if (!memory->paging->map_page(memory, page_span(memory, index), page->handle, error)) {
+            retire_page(memory, page->handle);
+            return false;
+        }
+    }
+    page->users++;
+    return true;
+}
+
+static bool enter_pages(struct device_memory *memory, struct extent extent, struct error *error)
+{
+    size_t first = extent.offset / memory->page_bytes, unmapped = 0;
+    size_t end = DIVIDE_UP(extent.offset + extent.bytes, memory->page_bytes);
+    for (size_t index = first; index < end; index++)
+        unmapped += memory->heap->pages[index].users == 0;
+    size_t to_create = unmapped - LESSER(unmapped, memory->heap->spare_count);
+    if (!has_room(memory, to_create * memory->page_bytes, error))
+        return false;
+    for (size_t index = first; index < end; index++) {
+        if (!enter_page(memory, index, error)) {
+            leave_pages(memory, first, index);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, struct error *error)
+{
+    struct heap *heap = memory->heap;
+    struct extent wanted = {.bytes = ROUND_UP(bytes, MEMORY_ALIGNMENT)};
+    struct extent **link = heap ? &heap->extents : NULL;
+    for (; link && *link && (*link)->offset < wanted.offset + wanted.bytes; link = &(*link)->next)
+        wanted.offset = (*link)->offset + (*link)->bytes;
+    /* What the ledger has admitted is not refused merely because the range has no gap for it. */
+    if (!heap || wanted.offset + wanted.bytes > heap->range_bytes) {
+        void *buffer =
+            has_room(memory, bytes, error) ? memory->allocate(memory, bytes, error) : NULL;
+        *span = (struct span){buffer, 0};
+        return buffer != NULL;
+    }
+    struct extent *extent = malloc(sizeof *extent);
+    if (!(extent || FAIL_OUT_OF_MEMORY(error)) ||
+        (heap->pages && !enter_pages(memory, wanted, error))) {
+        free(extent);
+        return false;
+    }
+    wanted.next = *link;
+    *extent = wanted;
+    *link = extent;
+    *span = (struct span){heap->range, wanted.offset};
+    return true;
+}
+
+void growth_give_back(struct device_memory *memory, struct span span, size_t bytes)
+{
+    struct heap *heap = memory->heap;
+    if (memory->quiesce)
+        memory->quiesce(memory);
+    if (!heap || span.buffer != heap->range) {
+        memory->release(memory, span.buffer, bytes);
+        return;
+    }
+    struct extent **link = &heap->extents;
+    while ((*link)->offset != span.offset)
+        link = &(*link)->next;
+    struct extent *extent = *link;
+    if (heap->pages)
+        leave_pages(memory, extent->offset / memory->page_bytes,
+                    DIVIDE_UP(extent->offset + extent->bytes, memory->page_bytes));
+    *link = extent->next;
+    free(extent);
+}
+
+bool growth_takes_host_memory(const struct device_memory *memory)
+{
+    return memory->is_host && !(memory->heap && memory->heap->growth == GROWTH_RESERVE);
+}
+
+static bool start_paging(struct device_memory *memory, size_t cap_bytes, struct error *error)
+{
+    struct heap *heap = memory->heap;
+    size_t cap_pages = DIVIDE_UP(cap_bytes, memory->page_bytes), places = 3 * cap_pages;
+    heap->range_bytes = places * memory->page_bytes;
+    heap->pages = calloc(places, sizeof *heap->pages);
+    heap->spares = calloc(places, sizeof *heap->spares);
+    if (!heap->pages || !heap->spares)
+        return FAIL_OUT_OF_MEMORY(error);
+    heap->range = memory->paging->reserve_range(memory, heap->range_bytes, error);
+    while (heap->range && heap->growth == GROWTH_RESERVE && heap->spare_count < cap_pages) {
+        if (!memory->paging->create_page(memory, &heap->spares[heap->spare_count], error))
+            return false;
+        heap->spare_count++;
+    }
+    return heap->range != NULL;
+}
+
+static bool start_in_one_block(struct device_memory *memory, size_t cap_bytes, struct error *error)
+{
+    struct heap *heap = memory->heap;
+    heap->range_bytes = LESSER(ROUND_UP(cap_bytes, MEMORY_ALIGNMENT), memory->max_buffer_bytes);
+    heap->range = memory->allocate(memory, heap->range_bytes, error);
+    /* The system gives host memory only as it is written. */
+    for (size_t at = 0; heap->range && memory->is_host && at < heap->range_bytes; at += 4 * KIB)
+        ((volatile char *)heap->range)[at] = 0;
+    return heap->range != NULL;
+}
+
+bool growth_start(struct device_memory *memory, enum growth growth, size_t cap_bytes,
+                  struct error *error)
+{
+    if (growth == GROWTH_GROW && !memory->paging)
+        return true;
+    memory->heap = calloc(1, sizeof *memory->heap);
+    if (!memory->heap)
+        return FAIL_OUT_OF_MEMORY(error);
+    memory->heap->growth = growth;
+    if (memory->paging ? start_paging(memory, cap_bytes, error)
+                       : start_in_one_block(memory, cap_bytes, error))
+        return true;
+    growth_stop(memory);
+    return false;
+}
+
+void growth_stop(struct device_memory *memory)
+{
+    struct heap *heap = memory->heap;
+    if (!heap)
+        return;
+    if (memory->paging) {
+        for (size_t i = 0; i < heap->spare_count; i++)
+            memory->paging->destroy_page(memory, heap->spares[i]);
+        if (heap->range)
+            memory->paging->free_range(memory, heap->range, heap->range_bytes);
+    } else if (heap->range) {
+        memory->release(memory, heap->range, heap->range_bytes);
+    }
+    free(heap->pages);
+    free(heap->spares);
+    free(heap);
+    memory->heap = NULL;
+}
