@@ -1,17 +1,10 @@
 #include "engine/frame.h"
 
 #include "base/util.h"
-#include "engine/kernels/scalar.h"
 
 #include <string.h>
 
-size_t program_input_bytes(const struct program *program)
-{
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < program->input_count; i++)
-        bytes += program->inputs[i].value->block.bytes;
-    return bytes;
-}
+#define FLOAT_EXPONENT 0x7f800000u
 
 size_t program_output_bytes(const struct program *program, enum extent extent)
 {

@@ -29,8 +29,7 @@ static inline bool extent_has_output(enum extent extent, const struct value *out
     return extent != EXTENT_FORWARD || !output->after_gradient;
 }
 
-/* As a client sends and receives them: without padding. */
-size_t program_input_bytes(const struct program *program);
+/* As a client receives them: without padding. */
 size_t program_output_bytes(const struct program *program, enum extent extent);
 
 /* What one frame takes for this program. */

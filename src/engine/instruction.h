@@ -100,6 +100,7 @@ struct value {
 
     /* Used while compiling. */
     int32_t id_limit;       /* every element must be below this, if it is not 0 */
+    float checked_below;    /* its magnitude is checked against this, if it is not 0 */
     bool after_gradient;    /* computed from a gradient */
     bool needed;            /* something that runs reads it */
     bool written;           /* an update has been scheduled for it */
@@ -128,6 +129,7 @@ struct instruction {
     /* Set by the back end's `prepare`. */
     struct block scratch;
     void *prepared;
+    size_t prepared_bytes; /* host memory behind `prepared` that grows with the shape */
 
     struct instruction *previous, *next;
 };

@@ -40,6 +40,11 @@ static void lower_operation(struct builder *builder, struct value **const *resul
     for (uint32_t i = 0; i < node->input_count; i++)
         inputs[i] = results[node->inputs[i].node][node->inputs[i].result];
     node->operation->lower(builder, inputs, own_results);
+    /* An operation with nothing to do hands on its input, but a gradient must tell the two apart.
+     */
+    if (node->result_count > 0 && node->input_count > 0 && own_results[0] == inputs[0] &&
+        !builder->failed)
+        own_results[0] = build_alias(builder, inputs[0]);
     if (builder->failed)
         error_prefix(builder->error, "Node \"%s\" (%s)", node->name, node->operation->name);
 }

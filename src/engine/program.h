@@ -19,6 +19,7 @@ struct program {
     uint32_t input_count, output_count;
     struct program_input *inputs;
     struct value **outputs;
+    size_t host_bytes; /* that the program itself takes */
     size_t arena_bytes;
     size_t input_block_bytes; /* the inputs, each aligned */
     bool trains;              /* it holds an optimizer's update */

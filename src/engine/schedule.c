@@ -156,8 +156,10 @@ bool schedule_program(struct builder *builder, struct program *program)
         if (!prepare(program->backend, at, builder->error))
             return false;
         most_blocks += (size_t)at->output_count;
+        program->host_bytes += at->prepared_bytes;
     }
     struct block **blocks = (struct block **)build_allocate(builder, most_blocks, sizeof *blocks);
+    program->host_bytes += program->pool.held_bytes;
     return blocks && arena_plan(blocks, find_lifetimes(program, blocks), &program->backend->memory,
                                 &program->arena_bytes, builder->error);
 }

@@ -72,19 +72,17 @@ static json_t *read_header(struct input *input)
 
 static bool read_metadata(struct input *input, json_t *header, struct workspace *workspace)
 {
-    const char *format = "", *sequence, *step, *last_graph;
-    uint64_t last_graph_id;
+    const char *format = "", *sequence, *step;
     json_unpack(header, "{s:{s:s}}", "__metadata__", "format", &format);
     if (strcmp(format, SNAPSHOT_FORMAT) != 0)
         return FAIL(input->error, ERROR_PRECONDITION, "Use the release of recurd that wrote it.",
                     "The snapshot %s has the unknown format \"%.40s\"", input->path, format);
-    if (json_unpack(header, "{s:{s:s,s:s,s:s}}", "__metadata__", "sequence", &sequence, "step",
-                    &step, "last_graph", &last_graph) != 0 ||
+    if (json_unpack(header, "{s:{s:s,s:s}}", "__metadata__", "sequence", &sequence, "step",
+                    &step) != 0 ||
         !text_parse_count(sequence, &workspace->applied.sequence) ||
-        !text_parse_count(step, &workspace->applied.step) ||
-        !text_parse_count(last_graph, &last_graph_id))
+        !text_parse_count(step, &workspace->applied.step))
         return damaged(input, "it gives no position");
-    workspace->last_graph_id = (uint32_t)last_graph_id;
+
     return true;
 }
 

@@ -55,11 +55,10 @@ static bool describe_variable(json_t *header, const struct variable *variable, s
 
 static char *encode_header(const struct workspace *workspace)
 {
-    json_t *header = json_pack("{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000",
+    json_t *header = json_pack("{s:{s:s,s:s,s:o,s:o}}", "__metadata__", "crc32", "00000000",
                                "format", SNAPSHOT_FORMAT, "sequence",
                                json_sprintf("%" PRIu64, workspace->applied.sequence), "step",
-                               json_sprintf("%" PRIu64, workspace->applied.step), "last_graph",
-                               json_sprintf("%u", workspace->last_graph_id));
+                               json_sprintf("%" PRIu64, workspace->applied.step));
     bool ok = header != NULL;
     size_t offset = 0;
     for (struct variable_group *group = workspace->variables.groups; group; group = group->next)

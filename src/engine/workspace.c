@@ -38,7 +38,7 @@ static void destroy_plan(struct workspace *workspace, struct plan *plan)
 {
     if (!plan->program)
         return;
-    size_t bytes = plan->program->pool.held_bytes;
+    size_t bytes = plan->program->host_bytes;
     program_destroy(plan->program);
     give_back(workspace->budget, bytes);
     *plan = (struct plan){0};
@@ -84,11 +84,13 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
                          const uint8_t *source, size_t source_bytes, struct error *error)
 {
     struct stored_graph *stored = entry_with_id(workspace, 0);
-    if (!stored || id == 0)
+    bool is_free = stored && !entry_with_id(workspace, id);
+    if (stored && !is_free)
+        error_set(error, ERROR_EXISTS, "Try again.", "The graph id %u is in use", id);
+    if (!stored)
         error_set(error, ERROR_EXHAUSTED, "Delete those that you no longer need.",
                   "The workspace already holds %d graphs, which is the limit", MAX_GRAPHS);
-    if (!stored || id == 0 ||
-        !admit(workspace->budget, graph->pool.held_bytes + source_bytes, error)) {
+    if (!is_free || !admit(workspace->budget, graph->pool.held_bytes + source_bytes, error)) {
         graph_destroy(graph);
         return false;
     }
@@ -98,8 +100,7 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
         return FAIL_OUT_OF_MEMORY(error);
     }
     memcpy(stored->source, source, source_bytes);
-    if (id > workspace->last_graph_id)
-        workspace->last_graph_id = id;
+
     return true;
 }
 
@@ -171,7 +172,7 @@ struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
         plan++;
     if (plan == end) {
         struct program *program = workspace_compile(workspace, graph_id, shapes, error);
-        if (!program || !admit(workspace->budget, program->pool.held_bytes, error)) {
+        if (!program || !admit(workspace->budget, program->host_bytes, error)) {
             program_destroy(program);
             return NULL;
         }

@@ -41,7 +41,7 @@ struct workspace {
     struct arena arena; /* shared by its plans, and as large as the largest has needed */
     struct position applied;
     uint64_t version; /* rises whenever a variable is written */
-    uint32_t last_graph_id;
+
     uint64_t plans_taken;
     struct stored_graph graphs[MAX_GRAPHS];
     struct plan plans[MAX_PLANS];
@@ -52,7 +52,7 @@ struct workspace *workspace_create(struct backend *backend, struct budget *budge
                                    struct error *error);
 void workspace_destroy(struct workspace *workspace);
 
-/* Owns the graph even if it fails. `id` is above every id used before. */
+/* Owns the graph even if it fails. `id` is not 0, and not in use. */
 bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph *graph,
                          const uint8_t *source, size_t source_bytes, struct error *error);
 bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct error *error);

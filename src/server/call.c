@@ -208,7 +208,7 @@ static void call_closed(void *owner, bool ok)
 {
     (void)ok;
     struct call *call = owner;
-    call->finished = true;
+    call->finished = call->errand.is_unheard = true;
     if (call->method && call->method->cancelled)
         call->method->cancelled(call);
     call_release(call);
@@ -232,7 +232,8 @@ static bool admit(struct call *call, struct error *error)
         return FAIL(error, ERROR_UNIMPLEMENTED, "Check the name, or upgrade the daemon.",
                     "recurd " RECURD_VERSION " has no method %.*s",
                     (int)LESSER(GRPC_SLICE_LENGTH(path), 128), GRPC_SLICE_START_PTR(path));
-    if (server->call_count > MAX_CALLS)
+    /* The count includes the next call, which is awaited. */
+    if (server->call_count > MAX_CALLS + 1)
         return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
                     "The daemon is serving %d calls, which is the limit", MAX_CALLS);
     return call->method->is_reserved ||

@@ -51,14 +51,14 @@ static void remove_lease(struct server *server, struct lease *lease)
         link = &(*link)->next;
     *link = lease->next;
     server->lease_count--;
+    store_touch(&server->store, lease->id);
     ledger_release(&server->ledger, &server->account, lease_charge);
     free(lease);
 }
 
 void lease_end_if_over(struct server *server, struct lease *lease)
 {
-    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0 &&
-        lease->loss.code == ERROR_NONE)
+    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0)
         remove_lease(server, lease);
 }
 
@@ -111,15 +111,9 @@ struct lease *lease_take(struct server *server, const char *id_text, bool for_de
     struct lease *lease;
     if (!renew(server, id_text, &id, &lease, error))
         return NULL;
-    if (!lease)
-        return add_lease(server, id, error);
-    struct error loss = lease->loss;
-    lease->loss.code = ERROR_NONE;
-    if (loss.code == ERROR_NONE || for_deletion)
-        return lease;
-    *error = loss;
-    lease_end_if_over(server, lease);
-    return NULL;
+    if (!lease && store_take_loss(&server->store, id, error) && !for_deletion)
+        return NULL;
+    return lease ? lease : add_lease(server, id, error);
 }
 
 /* A workspace that cannot be written stays in memory, and is tried again a lease later. */
@@ -135,7 +129,7 @@ static void park(struct server *server, struct lease *lease)
 {
     struct error ignored;
     lease->parked_at = uv_now(&server->loop);
-    lease->parking.on_end = parking_ended;
+    lease->parking = (struct errand){.on_end = parking_ended, .is_unheard = true};
     supervisor_ask(&lease->parking, lease, (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL,
                    &ignored);
 }
@@ -145,12 +139,8 @@ void leases_park_lapsed(struct server *server)
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
         uint64_t unused_for = uv_now(&server->loop) - lease->renewed_at;
-        if (lease->loss.code != ERROR_NONE) {
-            if (unused_for >= server->settings.retention_milliseconds)
-                remove_lease(server, lease);
-        } else if (unused_for >= server->settings.lease_milliseconds && !lease->parking.lease) {
+        if (unused_for >= server->settings.lease_milliseconds && !lease->parking.lease)
             park(server, lease);
-        }
     }
 }
 
@@ -160,7 +150,7 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
     size_t held = 0;
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
-        if (lease->supervisor != supervisor || lease->loss.code != ERROR_NONE)
+        if (lease->supervisor != supervisor)
             continue;
         held++;
         if (lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience)
@@ -182,14 +172,12 @@ bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *l
     return ledger_reserve(&alone, &(struct account){0}, charge, error);
 }
 
-static bool is_leased(void *server, struct workspace_id id)
-{
-    return lease_find(server, id) != NULL;
-}
-
+/* A snapshot's age counts from the last time that its workspace was in use, even after a crash. */
 void leases_expire_snapshots(struct server *server)
 {
-    store_expire(&server->store, is_leased, server);
+    for (const struct lease *lease = server->leases; lease; lease = lease->next)
+        store_touch(&server->store, lease->id);
+    store_expire(&server->store);
 }
 
 struct error lease_explain_loss(const struct lease *lease, const struct error *cause)
@@ -207,21 +195,25 @@ struct error lease_explain_loss(const struct lease *lease, const struct error *c
     return loss;
 }
 
-void leases_lose_worker(struct supervisor *supervisor, const struct error *cause)
+static bool has_listener(const struct lease *lease)
 {
-    for (struct lease *lease = supervisor->server->leases; lease; lease = lease->next) {
-        if (lease->supervisor != supervisor)
-            continue;
-        /* A client whose call is under way hears of it from that call. */
-        bool is_told = lease->errands > (lease->parking.lease != NULL);
-        if (!is_told && account_host_bytes(&lease->account) > 0)
-            lease->loss = lease_explain_loss(lease, cause);
-        ledger_release_all(&supervisor->ledger, &lease->account);
-    }
+    for (const struct errand *errand = lease->supervisor->errands; errand; errand = errand->next)
+        if (errand->lease == lease && !errand->is_unheard)
+            return true;
+    return false;
 }
 
-void leases_close(struct server *server)
+void leases_lose_worker(struct supervisor *supervisor, const struct error *cause)
 {
-    while (server->leases)
-        remove_lease(server, server->leases);
+    struct server *server = supervisor->server;
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->supervisor != supervisor)
+            continue;
+        struct error loss = lease_explain_loss(lease, cause);
+        if (account_host_bytes(&lease->account) > 0 && !has_listener(lease))
+            store_note_loss(&server->store, lease->id, &loss);
+        ledger_release_all(&supervisor->ledger, &lease->account);
+        lease_end_if_over(server, lease);
+    }
 }

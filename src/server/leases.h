@@ -6,8 +6,7 @@
 
 #define MAX_WORKSPACES 4096
 
-/* It ends when it has no errand, the worker holds nothing for it, and there is no loss to report.
- */
+/* It ends when it has no errand, and the worker holds nothing for it. */
 struct lease {
     struct workspace_id id;
     struct supervisor *supervisor;
@@ -17,7 +16,7 @@ struct lease {
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int errands;
     struct errand parking;
-    struct error loss; /* the worker died with it, and its owner has not been told */
+
     struct lease *next;
 };
 
@@ -47,6 +46,5 @@ void leases_expire_snapshots(struct server *server);
 void leases_lose_worker(struct supervisor *supervisor, const struct error *cause);
 /* Adds what has become of the workspace to the cause of its worker's end. */
 struct error lease_explain_loss(const struct lease *lease, const struct error *cause);
-void leases_close(struct server *server);
 
 #endif

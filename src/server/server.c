@@ -47,7 +47,7 @@ static void begin_stopping(struct server *server)
     if (server->listener.server)
         log_line(LOG_INFO, "Shutting down.");
     for (size_t i = 0; i < server->device_count; i++)
-        supervisor_stop(&server->devices[i], server->settings.is_private);
+        supervisor_stop(&server->devices[i]);
     for (struct call *call = server->calls; call; call = call->next)
         if (call->method && call->method->server_stopping)
             call->method->server_stopping(call);
@@ -131,7 +131,7 @@ static bool watch_for_stop(struct server *server, struct error *error)
         server->signals[i].data = server;
         uv_signal_start(&server->signals[i], signalled, numbers[i]);
     }
-    if (!server->settings.is_private)
+    if (!server->settings.worker.is_private)
         return true;
     if (uv_poll_init(&server->loop, &server->input, STDIN_FILENO) != 0)
         return FAIL(error, ERROR_PRECONDITION, "Give it a pipe, and close that to stop it.",
@@ -216,7 +216,7 @@ static bool serve(struct server *server, struct error *error)
         grpc_server_destroy(server->listener.server);
     events_stop(&server->events);
     grpc_shutdown();
-    leases_close(server);
+
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);

@@ -137,8 +137,7 @@ static void get_status(struct call *call, const void *request, const uint8_t *pa
         fill_memory(&host_memory, server->ledger.host_limit, server->ledger.total.host_bytes);
     response.n_devices = server->device_count;
     response.devices = pointers;
-    for (const struct lease *lease = server->leases; lease; lease = lease->next)
-        response.workspaces += lease->loss.code == ERROR_NONE;
+    response.workspaces = (uint32_t)server->lease_count;
     for (size_t lane = 0; lane < MAX_STREAMS; lane++)
         response.streams += server->lane_taken[lane];
     call_respond(call, &response);

@@ -110,7 +110,7 @@ static bool set_auth(struct settings *settings, const char *value)
 static bool set_private(struct settings *settings, const char *value)
 {
     (void)value;
-    return settings->is_private = true;
+    return settings->worker.is_private = true;
 }
 
 static bool set_help(struct settings *settings, const char *value)
@@ -206,7 +206,7 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
     if (settings->listen && strncmp(settings->listen, "unix:", 5) != 0 && !settings->without_auth)
         return FAIL(error, ERROR_INVALID, "Add --auth none to accept that, or use a unix socket.",
                     "Whoever can reach %s could use the daemon", settings->listen);
-    if (settings->is_private && !settings->state_directory)
+    if (settings->worker.is_private && !settings->state_directory)
         return FAIL(error, ERROR_INVALID, "Give it a directory of its own.",
                     "--private needs --state-dir, because it removes that directory");
     return true;

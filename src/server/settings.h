@@ -13,7 +13,7 @@ struct settings {
     const char *device;                   /* as given */
     uint64_t host_memory;                 /* 0 for the default */
     uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
-    bool without_auth, is_private, wants_help;
+    bool without_auth, wants_help;
     struct worker_settings worker;
 };
 

@@ -1,5 +1,8 @@
 #include "server/store.h"
 
+#include "base/io.h"
+#include "base/log.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +11,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define LOSS_SUFFIX ".lost"
 
 bool workspace_id_parse(struct workspace_id *id, const char *text, const char *suffix)
 {
@@ -72,8 +77,7 @@ static bool take_lock(struct store *store, struct error *error)
 }
 
 /* Only files that are named as ours are ever deleted. */
-static void remove_files(const struct store *store, const char *suffix, double least_age_seconds,
-                         bool (*is_in_use)(void *context, struct workspace_id id), void *context)
+static void remove_files(const struct store *store, const char *suffix, double least_age_seconds)
 {
     const char *snapshots = store->settings->worker.snapshot_directory;
     DIR *directory = opendir(snapshots);
@@ -86,8 +90,7 @@ static void remove_files(const struct store *store, const char *suffix, double l
         struct stat status;
         char path[PATH_MAX] = "";
         text_append(path, sizeof path, "%s/%s", snapshots, entry->d_name);
-        if (!workspace_id_parse(&id, entry->d_name, suffix) ||
-            (is_in_use && is_in_use(context, id)) || stat(path, &status) != 0)
+        if (!workspace_id_parse(&id, entry->d_name, suffix) || stat(path, &status) != 0)
             continue;
         double age = (double)(now.tv_sec - status.st_mtim.tv_sec) +
                      (double)(now.tv_nsec - status.st_mtim.tv_nsec) / 1e9;
@@ -105,13 +108,13 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
         return false;
     snprintf(snapshots, sizeof settings->worker.snapshot_directory, "%s/workspaces",
              store->directory);
-    if (settings->is_private && access(snapshots, F_OK) == 0)
+    if (settings->worker.is_private && access(snapshots, F_OK) == 0)
         return FAIL(error, ERROR_PRECONDITION, "Give it a new, empty directory.",
                     "%s already holds a daemon's state, which --private would remove",
                     store->directory);
     if (!make_directories(snapshots, error) || !take_lock(store, error))
         return false;
-    remove_files(store, SNAPSHOT_SUFFIX ".partial", 0, NULL, NULL);
+    remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
     return true;
 }
 
@@ -119,11 +122,12 @@ void store_close(struct store *store)
 {
     if (store->lock < 0)
         return;
-    if (store->settings->is_private) {
+    if (store->settings->worker.is_private) {
         char path[PATH_MAX];
         lock_path(store, path);
-        remove_files(store, SNAPSHOT_SUFFIX, 0, NULL, NULL);
-        remove_files(store, SNAPSHOT_SUFFIX ".partial", 0, NULL, NULL);
+        remove_files(store, SNAPSHOT_SUFFIX, 0);
+        remove_files(store, LOSS_SUFFIX, 0);
+        remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
         rmdir(store->settings->worker.snapshot_directory);
         unlink(path);
         rmdir(store->directory);
@@ -131,14 +135,49 @@ void store_close(struct store *store)
     close(store->lock);
 }
 
-bool store_touch(const struct store *store, struct workspace_id id)
+static struct snapshot_path loss_path(const struct store *store, struct workspace_id id)
 {
-    return utimensat(AT_FDCWD, snapshot_path(&store->settings->worker, id).text, NULL, 0) == 0;
+    struct snapshot_path path = {""};
+    text_append(path.text, sizeof path.text, "%s/%s" LOSS_SUFFIX,
+                store->settings->worker.snapshot_directory, id.text);
+    return path;
 }
 
-void store_expire(const struct store *store,
-                  bool (*is_in_use)(void *context, struct workspace_id id), void *context)
+bool store_touch(const struct store *store, struct workspace_id id)
 {
-    remove_files(store, SNAPSHOT_SUFFIX, (double)store->settings->retention_milliseconds / 1000,
-                 is_in_use, context);
+    bool is_lost = utimensat(AT_FDCWD, loss_path(store, id).text, NULL, 0) == 0;
+    return utimensat(AT_FDCWD, snapshot_path(&store->settings->worker, id).text, NULL, 0) == 0 ||
+           is_lost;
+}
+
+void store_expire(const struct store *store)
+{
+    double seconds = (double)store->settings->retention_milliseconds / 1000;
+    remove_files(store, SNAPSHOT_SUFFIX, seconds);
+    remove_files(store, LOSS_SUFFIX, seconds);
+}
+
+void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss)
+{
+    int file = open(loss_path(store, id).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file < 0 || !write_all(file, loss->statement, strlen(loss->statement)))
+        log_line(LOG_ERROR, "Cannot record the loss of a workspace: %s.", strerror(errno));
+    if (file >= 0)
+        close(file);
+}
+
+bool store_take_loss(const struct store *store, struct workspace_id id, struct error *loss)
+{
+    struct snapshot_path path = loss_path(store, id);
+    char statement[sizeof loss->statement] = "";
+    int file = open(path.text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    bool has_text = read(file, statement, sizeof statement - 1) > 0;
+    close(file);
+    unlink(path.text);
+    error_set(loss, ERROR_ABORTED, "The daemon's log may say more.", "%s",
+              has_text ? statement
+                       : "The workspace's worker died, and it is back at its last snapshot");
+    return true;
 }

@@ -15,11 +15,16 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
 /* A private daemon's store is removed. */
 void store_close(struct store *store);
 
-/* Restarts the retention of a workspace's snapshot. False if it has none. */
+/* Restarts the retention of a workspace's files. False if it has none. */
 bool store_touch(const struct store *store, struct workspace_id id);
-/* Deletes the snapshots whose retention is over, except those that `is_in_use`. */
-void store_expire(const struct store *store,
-                  bool (*is_in_use)(void *context, struct workspace_id id), void *context);
+/* Deletes the files whose retention is over. */
+void store_expire(const struct store *store);
+
+/* Keeps word that a worker died with the workspace, until its owner is told. So it does not go back
+ * to its snapshot unnoticed, and it holds no memory meanwhile. */
+void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss);
+/* True, once, if there is such word. */
+bool store_take_loss(const struct store *store, struct workspace_id id, struct error *loss);
 
 /* Makes a directory and its parents, for their owner alone. */
 bool make_directories(const char *path, struct error *error);

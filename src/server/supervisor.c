@@ -267,7 +267,7 @@ void supervisor_tick(struct supervisor *supervisor)
                 now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
     /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
     if (idle && leases_park_idle(supervisor, settings->idle_milliseconds) == 0) {
-        supervisor_stop(supervisor, false);
+        supervisor_stop(supervisor);
         supervisor->state = WORKER_RETIRING;
         supervisor->pinged_at = now(supervisor);
     } else if (!supervisor->pinged_at) {
@@ -276,9 +276,8 @@ void supervisor_tick(struct supervisor *supervisor)
     }
 }
 
-void supervisor_stop(struct supervisor *supervisor, bool discard)
+void supervisor_stop(struct supervisor *supervisor)
 {
     if (supervisor->process)
-        send_outgoing(supervisor,
-                      outgoing_packet((struct packet){PACKET_STOP, .discard = discard}, NULL));
+        send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_STOP}, NULL));
 }

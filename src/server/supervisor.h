@@ -13,6 +13,7 @@ struct errand {
     void (*on_slot_filled)(void *owner, const struct packet *packet);
     /* `error` is NULL for success. Neither it nor the response outlives the call. */
     void (*on_end)(void *owner, const struct error *error, const uint8_t *response, size_t bytes);
+    bool is_unheard; /* no client will learn how it ends */
     uint64_t call;
     struct lease *lease;
     struct errand *next;
@@ -57,6 +58,6 @@ void supervisor_tell(const struct errand *errand, struct packet packet);
 /* Kills a worker that has hung. After --idle-release without a call, parks every workspace and
  * then lets the worker exit. */
 void supervisor_tick(struct supervisor *supervisor);
-void supervisor_stop(struct supervisor *supervisor, bool discard);
+void supervisor_stop(struct supervisor *supervisor);
 
 #endif

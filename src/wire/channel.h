@@ -35,7 +35,7 @@ enum packet_kind {
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
     PACKET_START,         /* first of all; payload: worker_settings */
-    PACKET_STOP,          /* park every workspace, or drop it if `discard`, and exit */
+    PACKET_STOP,          /* park every workspace, and exit */
     PACKET_PING,          /* both ways: the worker answers between steps, and takes its snapshots */
     PACKET_SLOT_FILLED,   /* both ways: the next slot holds a message of `slot_bytes` */
     PACKET_SLOT_FREED,    /* the oldest reply has been sent */
@@ -61,13 +61,14 @@ struct packet {
     uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
     uint64_t step;
     uint32_t slot_bytes, lane, request_slots;
-    bool discard;
+
     struct workspace_id workspace;
 };
 
 struct worker_settings {
     struct device_request device;
     uint64_t snapshot_milliseconds;
+    bool is_private; /* it keeps nothing when it stops */
     char snapshot_directory[PATH_MAX - 64];
 };
 

@@ -85,7 +85,7 @@ static bool batch_fits(struct resident *resident, const struct plan *plan, int32
         return false;
     struct charge need = frame_charge(program);
     need.host_bytes =
-        need.host_bytes * frame_count + program->pool.held_bytes +
+        need.host_bytes * frame_count + program->host_bytes +
         (growth_takes_host_memory(&program->backend->memory) ? program->arena_bytes : 0);
     need.device_bytes = need.device_bytes * frame_count + program->arena_bytes;
     program_destroy(program);

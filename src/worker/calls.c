@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 /* Room in a response for each output's type and framing. */
@@ -61,7 +62,13 @@ static bool create_graph(struct call *call, const void *message)
     recurd__v1__graph__pack(given, source);
     pool_clear(&call->pool);
     Recurd__V1__CreateGraphResponse response = RECURD__V1__CREATE_GRAPH_RESPONSE__INIT;
-    uint32_t id = response.graph_id = workspace->last_graph_id + 1;
+    /* A counter would give an old id out again after the workspace went back to a snapshot. */
+    uint32_t id = 0;
+    while (id == 0)
+        if (getrandom(&id, sizeof id, 0) < 0)
+            return FAIL(&call->error, ERROR_INTERNAL, NULL, "Cannot draw a random id: %s",
+                        strerror(errno));
+    response.graph_id = id;
     struct graph *graph = decode_graph(source, bytes, &call->error);
     if (!graph || !workspace_add_graph(workspace, id, graph, source, bytes, &call->error))
         return false;

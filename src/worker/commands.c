@@ -69,7 +69,7 @@ static void settle_oldest(struct runner *runner)
         error_set(&error, ERROR_NOT_FINITE,
                   "The weights are as they were before it. Lower the learning rate, or scale the "
                   "inputs and targets.",
-                  "The loss or a gradient is not finite at step %" PRIu64,
+                  "The loss or a gradient is not finite, or too large to square, at step %" PRIu64,
                   workspace->applied.step + 1);
         error.step = workspace->applied.step + 1;
     }
@@ -119,14 +119,26 @@ static enum progress retire(struct runner *runner, struct replies *replies)
     return PROGRESS_MADE;
 }
 
-static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Command *message)
+static bool runs_graph(Recurd__V1__Command__ActionCase action)
+{
+    return action == ACTION(TRAIN) || action == ACTION(EVALUATE) || action == ACTION(HOLD);
+}
+
+/* Steps that have all been applied get no plan: their graph may be gone. */
+static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Command *message,
+                                 size_t *input_bytes)
 {
     /* The three actions that run a graph share this member. */
     const Recurd__V1__Batches *batches = message->train;
     struct shape shapes[MAX_GRAPH_INPUTS];
-    for (size_t i = 0; i < LESSER(batches->n_inputs, MAX_GRAPH_INPUTS); i++)
+    for (size_t i = 0; i < LESSER(batches->n_inputs, MAX_GRAPH_INPUTS); i++) {
         if (!decode_shape(batches->inputs[i], false, &shapes[i], &runner->failure))
             return NULL;
+        *input_bytes += shape_bytes(shapes[i]);
+    }
+    if (message->sequence > 0 && message->sequence < runner->next_sequence &&
+        batches->steps <= runner->next_sequence - message->sequence)
+        return NULL;
     return workspace_take_plan(runner->resident->workspace, batches->graph_id, shapes,
                                batches->n_inputs, &runner->failure);
 }
@@ -200,11 +212,10 @@ static bool admit_batches(struct runner *runner)
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
 {
     struct command *command = &runner->command;
-    if (runner->plan) {
+    if (runs_graph(command->action)) {
         command->steps = message->train->steps;
-        command->input_bytes = program_input_bytes(runner->plan->program);
         /* Steps that join others in flight have their memory already. */
-        if (check_batches(command, runner->plan->program, &runner->failure) &&
+        if (runner->plan && check_batches(command, runner->plan->program, &runner->failure) &&
             runner->emitted == runner->submitted)
             admit_batches(runner);
     } else if (command->action == ACTION(RESUME)) {
@@ -222,9 +233,8 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
                            struct replies *replies)
 {
     Recurd__V1__Command__ActionCase action = message->action_case;
-    bool runs_graph =
-        action == ACTION(TRAIN) || action == ACTION(EVALUATE) || action == ACTION(HOLD);
-    struct plan *plan = runs_graph ? plan_batches(runner, message) : NULL;
+    size_t input_bytes = 0;
+    struct plan *plan = runs_graph(action) ? plan_batches(runner, message, &input_bytes) : NULL;
     if (has_failed(runner))
         return PROGRESS_MADE;
     /* Only more steps of the same plan can join those in flight. */
@@ -235,7 +245,8 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
     }
     switch_plan(runner, plan);
     uint64_t sequence = message->sequence ? message->sequence : runner->next_sequence;
-    runner->command = (struct command){.action = action, .sequence = sequence, .steps = 1};
+    runner->command = (struct command){
+        .action = action, .sequence = sequence, .steps = 1, .input_bytes = input_bytes};
     if (sequence > runner->next_sequence)
         error_set(&runner->failure, ERROR_PRECONDITION,
                   "Send the missing commands first. If the daemon lost them, the workspace is at "

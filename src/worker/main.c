@@ -37,17 +37,15 @@ static void answer_ping(struct worker *worker)
     send_packet((struct packet){.kind = PACKET_PING}, NULL);
 }
 
-/* Returns the packet that ended it. Losing the server counts as an ordinary stop. */
-static struct packet serve(struct worker *worker)
+/* Losing the server counts as an ordinary stop. */
+static void serve(struct worker *worker)
 {
     bool busy = false;
     for (;;) {
         for (int i = 0; i < MAX_PACKETS_BETWEEN_STEPS && (!busy || packet_is_waiting()); i++) {
             struct packet packet;
-            if (!receive_packet(&packet, worker->request))
-                return (struct packet){.kind = PACKET_STOP};
-            if (packet.kind == PACKET_STOP)
-                return packet;
+            if (!receive_packet(&packet, worker->request) || packet.kind == PACKET_STOP)
+                return;
             if (packet.kind < PACKET_OPEN_STREAM)
                 answer_call(worker, &packet);
             else if (packet.kind == PACKET_PING)
@@ -90,7 +88,8 @@ int worker_main(void)
                             .response = malloc(MAX_MESSAGE_BYTES)};
     bool ok = start(&worker);
     if (ok) {
-        ok = park_everything(&worker, serve(&worker).discard);
+        serve(&worker);
+        ok = park_everything(&worker, worker.settings.is_private);
         choice_close(&worker.choice);
     }
     free(worker.request);

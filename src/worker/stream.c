@@ -68,15 +68,6 @@ void stream_settle(struct stream *stream)
     runner_settle(&stream->runner);
 }
 
-void streams_abort(struct worker *worker, const struct workspace_id *id, const struct error *reason)
-{
-    for (struct stream *stream = worker->streams, *next; stream; stream = next) {
-        next = stream->next;
-        if (!id || strcmp(stream->budget.id.text, id->text) == 0)
-            finish(stream, reason);
-    }
-}
-
 static bool open_stream(struct worker *worker, const struct packet *packet, struct error *error)
 {
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
@@ -171,6 +162,29 @@ static bool send_reply(struct stream *stream)
     return true;
 }
 
+/* As many as the reply slots can take, since there is no waiting for the client now. */
+static void send_last_results(struct stream *stream, const struct error *reason)
+{
+    stream->runner.failure = *reason;
+    for (;;) {
+        enum progress progress = runner_advance(&stream->runner, NULL, &stream->replies);
+        if (progress != PROGRESS_MADE && (!has_news(stream) || !send_reply(stream)))
+            return;
+    }
+}
+
+void streams_abort(struct worker *worker, const struct workspace_id *id, const struct error *reason)
+{
+    for (struct stream *stream = worker->streams, *next; stream; stream = next) {
+        next = stream->next;
+        if (id && strcmp(stream->budget.id.text, id->text) != 0)
+            continue;
+        if (stream->running)
+            send_last_results(stream, reason);
+        finish(stream, reason);
+    }
+}
+
 /* Unpacking copies the message, which frees its slot. */
 static void take_message(struct stream *stream)
 {
@@ -189,6 +203,17 @@ static void take_message(struct stream *stream)
     send_reply(stream);
 }
 
+/* Ignoring what a later release adds to a command would change its meaning. */
+static const ProtobufCMessageUnknownField *find_unknown_field(const Recurd__V1__Command *command)
+{
+    /* Every action is a message, and they share one member. */
+    const ProtobufCMessage *parts[] = {&command->base, (const ProtobufCMessage *)command->train};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i] && parts[i]->n_unknown_fields > 0)
+            return parts[i]->unknown_fields;
+    return NULL;
+}
+
 /* The next command with anything left in it, or NULL until more arrive. */
 static Recurd__V1__Command *current_command(struct stream *stream)
 {
@@ -200,10 +225,10 @@ static Recurd__V1__Command *current_command(struct stream *stream)
             continue;
         }
         Recurd__V1__Command *command = stream->message->commands[stream->next_command];
-        if (command->base.n_unknown_fields > 0)
+        const ProtobufCMessageUnknownField *unknown = find_unknown_field(command);
+        if (unknown)
             error_set(&stream->runner.failure, ERROR_UNIMPLEMENTED, "Upgrade the daemon.",
-                      "A command has field %u, which this release does not know",
-                      command->base.unknown_fields[0].tag);
+                      "A command has field %u, which this release does not know", unknown->tag);
         else if (command->action_case != RECURD__V1__COMMAND__ACTION__NOT_SET ||
                  command->data.len > 0)
             return command;

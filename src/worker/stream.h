@@ -15,7 +15,7 @@ bool streams_take_turns(struct worker *worker);
 void stream_settle(struct stream *stream);
 
 /* Ends the workspace's stream with `reason`, or every stream if `id` is NULL. Steps in flight are
- * applied; results not yet sent are lost. */
+ * applied, and their results sent unless the client has stopped reading. */
 void streams_abort(struct worker *worker, const struct workspace_id *id,
                    const struct error *reason);
 

@@ -30,6 +30,8 @@ void adam_follows_its_formula(void **state);
 void updates_see_the_variables_as_the_step_found_them(void **state);
 void a_non_finite_step_changes_nothing_until_cleared(void **state);
 void dropout_repeats_and_has_the_right_rate(void **state);
+void adam_halts_before_its_variance_overflows(void **state);
+void awkward_graphs_give_the_right_numbers(void **state);
 void a_held_step_equals_a_whole_one(void **state);
 
 #endif

@@ -297,6 +297,8 @@ static int test_backend(struct backend *backend, const struct error *error)
         cmocka_unit_test_prestate(updates_see_the_variables_as_the_step_found_them, backend),
         cmocka_unit_test_prestate(a_non_finite_step_changes_nothing_until_cleared, backend),
         cmocka_unit_test_prestate(dropout_repeats_and_has_the_right_rate, backend),
+        cmocka_unit_test_prestate(adam_halts_before_its_variance_overflows, backend),
+        cmocka_unit_test_prestate(awkward_graphs_give_the_right_numbers, backend),
         cmocka_unit_test_prestate(a_held_step_equals_a_whole_one, backend),
         cmocka_unit_test_prestate(the_self_check_passes, backend),
     };

@@ -45,7 +45,7 @@ TEST(a_restored_run_equals_an_uninterrupted_one)
     struct workspace *restored = restore(&trial, &error);
     assert_succeeds(restored);
     assert_memory_equal(&restored->applied, &trial.workspace->applied, sizeof restored->applied);
-    assert_int_equal(restored->last_graph_id, 7);
+
     struct plan *plan =
         workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);
     assert_succeeds(plan);

@@ -152,3 +152,47 @@ void a_held_step_equals_a_whole_one(void **state)
     trial_close(&held);
     assert_int_equal(account_device_bytes(&held.ledger.total), 0);
 }
+
+void adam_halts_before_its_variance_overflows(void **state)
+{
+    struct trial_spec spec = {{INPUTS({"gradient", SHAPE(3)}, {"rate", SCALAR_SHAPE}),
+                               NODES(VARIABLE("count"), ADAM("w", "gradient")), NONE},
+                              INPUTS(SLOTS("w", 3), {"count", COUNTER})};
+    for (uint32_t input = 0; input < 2; input++) {
+        struct trial trial;
+        struct error error;
+        int32_t count;
+        assert_succeeds(trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error));
+        struct contents good = contents_of(trial.workspace);
+        *trial_input(&trial, input, &count) = -2e19f;
+        assert_succeeds(trial_step(&trial, &error));
+        assert_int_equal(*trial.frame.halted, 1);
+        assert_true(same_contents(trial.workspace, good));
+        trial_close(&trial);
+    }
+}
+
+void awkward_graphs_give_the_right_numbers(void **state)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(1, 2)}, {"label", IDS(1)}),
+         NODES({"y", "sum", NAMES("x"),
+                WITH({.name = "axes", .kind = ATTRIBUTE_INTEGERS, .count = 1},
+                     NUMBER_ATTRIBUTE("keepdims", 1))},
+               NODE("squares", "square", "x"), NODE("both", "add", "y", "squares"),
+               NODE("loss", "sum", "both"), NODE("dy", "gradient", "loss", "y"),
+               NODE("masked", "log", "x"),
+               NODE("surprise", "sparse_softmax_crossentropy", "masked", "label")),
+         NAMES("dy", "surprise")},
+        NONE};
+    struct trial trial;
+    struct error error;
+    int32_t count;
+    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    memcpy(trial_input(&trial, 0, &count), (float[]){3, 0}, 2 * sizeof(float));
+    assert_succeeds(trial_step(&trial, &error));
+    /* A sum with nothing to add has a gradient of its own; a masked class adds no loss. */
+    const float expected[] = {1, 1, 0};
+    assert_memory_equal(trial.frame.outputs, expected, sizeof expected);
+    trial_close(&trial);
+}

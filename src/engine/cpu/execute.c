@@ -179,7 +179,7 @@ static float crossentropy_row(struct row_params p, float *slopes, const float *x
     }
     targets += row * p.width;
     for (int32_t i = 0; i < p.width; i++) {
-        loss += targets[i] * (log_sum - (x[i] - largest));
+        loss += crossentropy_term(targets[i], log_sum - (x[i] - largest));
         total += targets[i];
     }
     for (int32_t i = 0; slopes && i < p.width; i++)
@@ -230,11 +230,11 @@ static void matmul(struct team *team, struct matmul_params p, float *const *o, f
     multiply(team, &product, scratch);
 }
 
-static void check_finite(int32_t *halt, const uint32_t *bits, int64_t count)
+static void check_finite(int32_t *halt, const float *x, int64_t count, float limit)
 {
     int32_t found = 0;
     for (int64_t i = 0; i < count; i++)
-        found |= !is_finite_bits(bits[i]);
+        found |= !(fabsf(x[i]) < limit);
     *halt |= found;
 }
 
@@ -278,7 +278,8 @@ static void execute(struct team *team, const struct instruction *instruction, fl
         recurrent_backward(team, instruction->params.recurrent, o, scratch);
         break;
     case INSTRUCTION_CHECK_FINITE:
-        check_finite((int32_t *)o[0], (uint32_t *)o[1], instruction->count);
+        check_finite((int32_t *)o[0], o[1], instruction->count,
+                     instruction->params.kernel.magnitude_limit);
         break;
     case INSTRUCTION_ADAM:
         if (!is_set(o[3]))

@@ -97,6 +97,8 @@ bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction, 
     struct value *saved = operands[forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
     size_t *bytes = layer->bytes;
     layer->trains = saved != NULL;
+    /* Both data descriptors keep a length for each row. */
+    instruction->prepared_bytes = sizeof *layer + 2 * sizeof(int) * (size_t)p.batch;
     if (!describe(cuda, layer, p, error) ||
         !CUDNN(cuda, error, cudnnGetRNNWeightSpaceSize, cuda->cudnn, layer->rnn, &bytes[WEIGHTS]) ||
         !CUDNN(cuda, error, cudnnGetRNNTempSpaceSizes, cuda->cudnn, layer->rnn, mode_of(layer),

@@ -69,6 +69,7 @@ struct weight_layout {
 union kernel_params {
     uint32_t fill_bits;
     int32_t cast_to_float;
+    float magnitude_limit;
     struct unary_params unary;
     struct binary_params binary;
     struct dropout_params dropout;

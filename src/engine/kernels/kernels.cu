@@ -172,7 +172,8 @@ KERNEL(crossentropy)
         FOR_EACH_LANE(lane) {
             partial[lane] = 0.0f;
             for (int64_t i = lane; i < p.width; i += GROUP_LANES)
-                partial[lane] += target_share(p, targets, row, i) * (logf(sum) - (x[i] - largest));
+                partial[lane] += crossentropy_term(target_share(p, targets, row, i),
+                                                   logf(sum) - (x[i] - largest));
         }
         float loss = combine_lanes(partial, 0);
         FOR_EACH_LANE(lane) {
@@ -194,9 +195,9 @@ KERNEL(crossentropy)
 /* Lanes that race here all write the same value. */
 KERNEL(check_finite)
 {
-    GLOBAL uint32_t *bits = TENSOR(uint32_t, 1);
+    GLOBAL float *x = TENSOR(float, 1);
     FOR_EACH_ITEM(i, args.count)
-        if (!is_finite_bits(bits[i]))
+        if (!(fabsf(x[i]) < args.params.magnitude_limit))
             *TENSOR(int32_t, 0) = 1;
 }
 

@@ -5,7 +5,6 @@
 #include "engine/kernels/abi.h"
 #include "engine/kernels/dialect.h"
 
-#define FLOAT_EXPONENT 0x7f800000u
 #define SELU_SCALE 1.05070098f
 #define SELU_ALPHA 1.67326324f
 #define INVERSE_SQRT_2 0.70710678f
@@ -112,11 +111,6 @@ INLINE int32_t truncate_to_int(float x)
     return fabsf(x) < 2147483648.0f ? (int32_t)x : 0;
 }
 
-INLINE int is_finite_bits(uint32_t bits)
-{
-    return (bits & FLOAT_EXPONENT) != FLOAT_EXPONENT;
-}
-
 /* Uniform in [0, 1): Philox 4x32-10, keyed by seed and operation, counted by step and element. */
 INLINE float random_uniform(uint32_t seed, uint32_t stream, uint32_t step, uint32_t element)
 {
@@ -138,6 +132,12 @@ INLINE float dropout_value(struct dropout_params p, uint32_t step, uint32_t elem
     return random_uniform(p.seed, p.stream, step, element) < p.rate ? 0.0f : x / (1.0f - p.rate);
 }
 
+/* A class that is masked with a logit of minus infinity adds nothing unless it is a target. */
+INLINE float crossentropy_term(float target, float surprise)
+{
+    return target == 0.0f ? 0.0f : target * surprise;
+}
+
 INLINE int32_t largest_position(const GLOBAL float *row, int32_t width)
 {
     int32_t best = 0;
@@ -149,7 +149,7 @@ INLINE int32_t largest_position(const GLOBAL float *row, int32_t width)
 /* `iterations` counts the updates already made. */
 INLINE float adam_step_size(struct adam_params p, float rate, int32_t iterations)
 {
-    float step = (float)iterations + 1.0f;
+    float step = (float)(uint32_t)iterations + 1.0f;
     return rate * sqrtf(1.0f - powf(p.beta_2, step)) / (1.0f - powf(p.beta_1, step));
 }
 

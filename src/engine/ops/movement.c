@@ -38,6 +38,11 @@ static struct value *build_view(struct builder *builder, struct value *x, struct
     return out;
 }
 
+struct value *build_alias(struct builder *builder, struct value *x)
+{
+    return build_view(builder, x, x->shape, true);
+}
+
 struct value *build_reshape(struct builder *builder, struct value *x, struct shape shape)
 {
     return shape_equal(x->shape, shape) ? x : build_view(builder, x, shape, true);

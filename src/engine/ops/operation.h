@@ -37,6 +37,8 @@ const struct operation *operation_at(size_t index);
 /* What the families offer one another. */
 struct value *build_constant(struct builder *builder, struct shape shape, float number);
 struct value *build_copy(struct builder *builder, struct value *x);
+/* The same bytes as another value, with a gradient of its own. */
+struct value *build_alias(struct builder *builder, struct value *x);
 struct value *build_reshape(struct builder *builder, struct value *x, struct shape shape);
 struct value *build_unary(struct builder *builder, enum unary_function function, struct value *x);
 struct value *build_binary(struct builder *builder, enum binary_function function,

@@ -3,6 +3,8 @@
 
 /* cuDNN's limit, kept on every device so that a model that runs on one runs on all. */
 #define MAX_SEQUENCE_STEPS 65535
+/* cuDNN's descriptors take memory for each row while a plan is made, before it is admitted. */
+#define MAX_SEQUENCES (1 << 18)
 
 static struct value *gradient_for(struct builder *builder, const struct value *input)
 {
@@ -61,6 +63,9 @@ static bool check_inputs(struct builder *builder, struct value **inputs, struct 
         (void)BUILD_FAIL(builder, "Cut it into shorter ones, and carry the state between them.",
                          "A sequence has %d steps, and the limit is %d", p->steps,
                          MAX_SEQUENCE_STEPS);
+    if (p->batch > MAX_SEQUENCES)
+        (void)BUILD_FAIL(builder, "Use a smaller batch.",
+                         "A batch has %d sequences, and the limit is %d", p->batch, MAX_SEQUENCES);
     int32_t width = shape_width(inputs[2]->shape) / p->gates * p->gates;
     struct shape state = SHAPE(p->batch, p->units);
     return require_shape(builder, "recurrent kernel", inputs[2], SHAPE(p->units, width)) &&

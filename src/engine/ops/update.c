@@ -1,10 +1,18 @@
 /* Taking gradients, and writing variables. */
 #include "engine/ops/operation.h"
 
-static void halt_unless_finite(struct builder *builder, struct value *x)
+/* Adam squares its gradient, and an infinite variance would turn the weight to NaN a step later. */
+#define SQUARE_IS_FINITE_BELOW 1e19f
+
+static void halt_unless_below(struct builder *builder, struct value *x, float limit)
 {
-    build_update(builder, INSTRUCTION_CHECK_FINITE, 1, OPERANDS(builder->halt_flag, x))->count =
-        shape_elements(x->shape);
+    if (x->checked_below != 0 && x->checked_below <= limit)
+        return;
+    x->checked_below = limit;
+    struct instruction *check =
+        build_update(builder, INSTRUCTION_CHECK_FINITE, 1, OPERANDS(builder->halt_flag, x));
+    check->count = shape_elements(x->shape);
+    check->params.kernel.magnitude_limit = limit;
 }
 
 static void lower_gradient(struct builder *builder, struct value **inputs, struct value **results)
@@ -15,7 +23,7 @@ static void lower_gradient(struct builder *builder, struct value **inputs, struc
         require_float(builder, "source", inputs[i]);
     if (builder->failed)
         return;
-    halt_unless_finite(builder, inputs[0]);
+    halt_unless_below(builder, inputs[0], INFINITY);
     build_gradients(builder, inputs[0], inputs + 1, sources, results);
 }
 
@@ -45,7 +53,8 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
         !isnormal((float)epsilon) || epsilon < 0)
         (void)BUILD_FAIL(builder, "Use betas in [0, 1) and a positive epsilon.",
                          "beta_1 is %g, beta_2 is %g and epsilon is %g", beta_1, beta_2, epsilon);
-    halt_unless_finite(builder, gradient);
+    halt_unless_below(builder, gradient, SQUARE_IS_FINITE_BELOW);
+    halt_unless_below(builder, rate, SQUARE_IS_FINITE_BELOW);
     struct instruction *adam = build_update(
         builder, INSTRUCTION_ADAM, 3,
         OPERANDS(inputs[0], inputs[1], inputs[2], builder->halt_flag, gradient, rate, iterations));
