@@ -44,7 +44,7 @@ endif()
 if(TARGET cuda_headers)
   target_sources(recurd_engine PRIVATE
     engine/cuda/backend.c engine/cuda/execute.c engine/cuda/fatbin.c engine/cuda/holders.c
-    engine/cuda/libraries.c engine/cuda/memory.c engine/cuda/recurrent.c engine/cuda/status.c)
+    engine/cuda/libraries.c engine/cuda/memory.c engine/cuda/recording.c engine/cuda/recurrent.c engine/cuda/status.c)
   set_source_files_properties(engine/cuda/fatbin.c PROPERTIES
     COMPILE_DEFINITIONS RECURD_FATBIN="${RECURD_FATBIN}" OBJECT_DEPENDS ${RECURD_FATBIN})
   add_dependencies(recurd_engine fatbin)

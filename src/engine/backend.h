@@ -12,8 +12,18 @@ enum path {
     PATH_BASIC, /* everything else; a device without it is unusable */
     PATH_LSTM,
     PATH_GRU,
+    /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
+    PATH_FUSED_OPTIMIZER,
+    PATH_PERSISTENT,
+    PATH_REPLAY,
+    PATH_TF32,
     PATH_COUNT,
 };
+
+/* The most for which cuDNN's persistent algorithm also runs backward. */
+#define MAX_PERSISTENT_UNITS 128
+#define FIRST_SPEEDUP PATH_FUSED_OPTIMIZER
+#define DEFAULT_SPEEDUPS (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT | 1u << PATH_REPLAY)
 
 struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
@@ -22,6 +32,7 @@ struct backend {
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
     struct error switched_off[PATH_COUNT];
+    uint32_t speedups_wanted, speedups; /* a bit for each path */
 
     void (*close)(struct backend *backend);
     /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
@@ -47,6 +58,13 @@ struct backend {
     bool (*place_fence)(struct backend *backend, void *fence, struct error *error);
     bool (*wait)(struct backend *backend, void *fence, struct error *error);
 
+    /* For PATH_REPLAY. Work that is queued while recording does not run until it is replayed.
+     * `end_recording` follows every successful start. */
+    bool (*start_recording)(struct backend *backend, struct error *error);
+    bool (*end_recording)(struct backend *backend, void **recording, struct error *error);
+    bool (*replay)(struct backend *backend, void *recording, struct error *error);
+    void (*destroy_recording)(struct backend *backend, void *recording);
+
     /* Sets the instruction's scratch size, and the size of its FORWARD_SAVED output.
      * `unprepare` follows if it has set `prepared`, even when it fails. */
     bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
@@ -55,5 +73,10 @@ struct backend {
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);
 };
+
+static inline bool uses_speedup(const struct backend *backend, enum path path)
+{
+    return backend->speedups >> path & 1;
+}
 
 #endif

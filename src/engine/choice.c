@@ -63,8 +63,8 @@ static bool open_card(struct choice *choice, struct device_request request, int 
 {
     struct diagnosis *diagnosis = &choice->diagnosis;
     struct later_cards *later = request.ordinal == ANY_CARD ? &choice->later : NULL;
-    struct backend *backend =
-        cuda_open((struct cuda_options){ordinal, budget, diagnosis, later}, error);
+    struct backend *backend = cuda_open(
+        (struct cuda_options){ordinal, budget, diagnosis, later, request.speedups}, error);
     if (!backend)
         return false;
     uint64_t cap = 0;
@@ -77,7 +77,7 @@ static bool open_card(struct choice *choice, struct device_request request, int 
     for (enum path path = 0; path < PATH_COUNT; path++) {
         if (backend->switched_off[path].code != ERROR_NONE)
             diagnosis_problem(diagnosis, "self-check", &backend->switched_off[path]);
-        else
+        else if (path < FIRST_SPEEDUP || uses_speedup(backend, path))
             diagnosis_note(diagnosis, "self-check", "%s agrees with the CPU", path_name(path));
     }
     choice->backend = backend;

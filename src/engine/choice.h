@@ -16,6 +16,7 @@ struct device_request {
     enum device_kind kind;
     int ordinal; /* or ANY_CARD for the first that works */
     int threads;
+    uint32_t speedups; /* a bit for each path */
     enum growth growth;
     uint64_t cap_bytes; /* 0 for all that is usable */
 };

@@ -30,8 +30,17 @@ struct frame frame_empty(struct backend *backend, struct budget *budget)
                           .device_inputs = arena_empty(&backend->memory, budget, USE_STAGING)};
 }
 
+static void forget_recording(struct frame *frame)
+{
+    if (frame->recording)
+        frame->backend->destroy_recording(frame->backend, frame->recording);
+    frame->recording = NULL;
+    frame->last_program = 0;
+}
+
 static void release_host_memory(struct frame *frame)
 {
+    forget_recording(frame);
     if (!frame->memory)
         return;
     frame->backend->release_pinned(frame->backend, frame->memory, frame->bytes);
@@ -47,6 +56,8 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
     size_t bytes = need.host_bytes;
     if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
         return false;
+    if (frame->last_program != program->serial)
+        forget_recording(frame);
     if (bytes > frame->bytes) {
         release_host_memory(frame);
         struct charge charge = {USE_STAGING, bytes, 0};
@@ -166,17 +177,11 @@ static bool execute(const struct program *program, enum extent extent, const str
     return true;
 }
 
-static bool queue_step(struct frame *frame, const struct program *program, enum extent extent,
-                       const struct arena *arena, const struct arena *inputs, struct error *error)
+/* The arithmetic, and the return of the outputs and the halt flag. */
+static bool queue_work(struct frame *frame, const struct program *program, enum extent extent,
+                       const struct arena *arena, struct span block, struct error *error)
 {
     struct backend *backend = frame->backend;
-    struct span block = {frame->inputs, 0};
-    if (program->input_block_bytes > 0 && (inputs || !backend->memory.is_host)) {
-        block = arena_span(inputs ? inputs : &frame->device_inputs, 0);
-        if (extent != EXTENT_REMAINDER &&
-            !backend->upload(backend, block, frame->inputs, program->input_block_bytes, error))
-            return false;
-    }
     if (!execute(program, extent, arena, block, error))
         return false;
     uint8_t *to = frame->outputs;
@@ -188,18 +193,57 @@ static bool queue_step(struct frame *frame, const struct program *program, enum 
             return false;
         to += bytes;
     }
-    return true;
+    return !program->after_forward ||
+           backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
+}
+
+/* A step's first run is never recorded: libraries load and allocate in it. */
+static bool replay_work(struct frame *frame, const struct program *program,
+                        const struct arena *arena, struct span block, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    if (frame->last_program != program->serial || frame->last_allocation != arena->allocations) {
+        forget_recording(frame);
+        frame->last_program = program->serial;
+        frame->last_allocation = arena->allocations;
+        return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
+    }
+    if (!frame->recording) {
+        if (!backend->start_recording(backend, error))
+            return false;
+        struct error later;
+        bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
+        if (!backend->end_recording(backend, &frame->recording, queued ? error : &later) ||
+            !queued) {
+            forget_recording(frame);
+            return false;
+        }
+    }
+    return backend->replay(backend, frame->recording, error);
+}
+
+static bool queue_step(struct frame *frame, const struct program *program, enum extent extent,
+                       const struct arena *arena, const struct arena *inputs, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    struct span block = {frame->inputs, 0};
+    if (program->input_block_bytes > 0 && (inputs || !backend->memory.is_host)) {
+        block = arena_span(inputs ? inputs : &frame->device_inputs, 0);
+        if (extent != EXTENT_REMAINDER &&
+            !backend->upload(backend, block, frame->inputs, program->input_block_bytes, error))
+            return false;
+    }
+    if (extent == EXTENT_WHOLE && uses_speedup(backend, PATH_REPLAY))
+        return replay_work(frame, program, arena, block, error);
+    return queue_work(frame, program, extent, arena, block, error);
 }
 
 bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
-                  const struct arena *arena, const struct arena *inputs, struct span halt_flag,
-                  struct error *error)
+                  const struct arena *arena, const struct arena *inputs, struct error *error)
 {
     struct backend *backend = frame->backend;
     *frame->halted = 0;
     if (queue_step(frame, program, extent, arena, inputs, error) &&
-        (!program->after_forward ||
-         backend->download(backend, frame->halted, halt_flag, ELEMENT_BYTES, error)) &&
         backend->place_fence(backend, frame->fence, error))
         return true;
     /* What was queued still uses the frame. */

@@ -15,6 +15,10 @@ struct frame {
     uint8_t *inputs;  /* laid out as the program's input block */
     uint8_t *outputs; /* without padding */
     struct arena device_inputs;
+    /* The last whole step, and its recording if the same step has come twice. A recording holds
+     * addresses, so it is good only for this program on this allocation of the arena. */
+    uint64_t last_program, last_allocation;
+    void *recording;
 };
 
 /* Which instructions a step runs, and so which outputs it has. */
@@ -50,8 +54,7 @@ bool frame_check_inputs(const struct frame *frame, const struct program *program
 /* Queues a step and the return of its outputs. It allocates nothing. The inputs go to `inputs`,
  * or to the frame's own device memory if that is NULL. */
 bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
-                  const struct arena *arena, const struct arena *inputs, struct span halt_flag,
-                  struct error *error);
+                  const struct arena *arena, const struct arena *inputs, struct error *error);
 /* Afterwards `outputs` and `halted` can be read, and the frame is idle. */
 bool frame_wait(struct frame *frame, struct error *error);
 

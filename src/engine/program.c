@@ -75,6 +75,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error)
 {
+    static uint64_t last_serial;
     struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
     struct builder builder = {.pool = &pool, .variables = variables, .error = error};
     struct program *program = build_allocate(&builder, 1, sizeof *program);
@@ -82,6 +83,7 @@ struct program *program_compile(const struct graph *graph, const struct shape *s
         return NULL;
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
+                                .serial = ++last_serial,
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;
@@ -90,7 +92,7 @@ struct program *program_compile(const struct graph *graph, const struct shape *s
         (struct value **)build_allocate(&builder, graph->output_count, sizeof *program->outputs);
     builder.halt_flag = build_value(&builder, (struct shape){.dtype = DTYPE_INT32});
     builder.halt_flag->home = HOME_FIXED;
-    builder.halt_flag->span = variables->halt_flag;
+    builder.halt_flag->span = program->halt_flag = variables->halt_flag;
     if (lower_graph(&builder, program, graph, shapes) && schedule_program(&builder, program))
         return program;
     program_destroy(program);

@@ -14,11 +14,13 @@ struct program_input {
 struct program {
     struct pool pool; /* owns the program and all it points to */
     struct backend *backend;
+    uint64_t serial; /* no other program of this process has it */
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
     uint32_t input_count, output_count;
     struct program_input *inputs;
     struct value **outputs;
+    struct span halt_flag;
     size_t host_bytes; /* that the program itself takes */
     size_t arena_bytes;
     size_t input_block_bytes; /* the inputs, each aligned */

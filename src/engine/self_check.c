@@ -5,7 +5,8 @@
 
 /* Far above rounding, and far below any mistake of layout or ordering. */
 #define TOLERANCE 1e-3f
-/* The later steps show what the earlier ones' updates did. */
+#define TF32_TOLERANCE 3e-2f
+/* The later steps show what the earlier ones' updates did, the second's being replayed. */
 #define STEPS 3
 
 static bool compare(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
@@ -17,7 +18,7 @@ static bool compare(struct backend *backend, struct backend *cpu, const struct t
     for (int step = 0; ok && step < STEPS; step++) {
         ok = trial_step(&trial, error) && trial_step(&expected, error);
         float difference = ok ? trial_difference(&trial, &expected) : 0;
-        if (difference > TOLERANCE)
+        if (difference > (uses_speedup(backend, PATH_TF32) ? TF32_TOLERANCE : TOLERANCE))
             ok = FAIL(error, ERROR_PRECONDITION, NULL,
                       "its results differ from the CPU's by %.2g%%", 100 * difference);
     }
@@ -31,7 +32,9 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
     struct trial_spec spec = {
         {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
          NODES(VARIABLE("bias"), VARIABLE("mean"), VARIABLE("variance"), VARIABLE("count"),
-               VARIABLE("kept"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.1))},
+               VARIABLE("kept"), VARIABLE("scale"), VARIABLE("scale mean"),
+               VARIABLE("scale variance"),
+               {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.1))},
                NODE("dense", "dense", "x", "kernel", "bias"), NODE("tanh", "tanh", "dense"),
                {"logits", "dropout", NAMES("tanh", "count"),
                 WITH(NUMBER_ATTRIBUTE("rate", 0.25), NUMBER_ATTRIBUTE("seed", 7))},
@@ -41,23 +44,27 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
                {"choice", "cast", NAMES("best"), WITH(TEXT_ATTRIBUTE("dtype", "float32"))},
                NODE("d", "gradient", "loss", "bias", "kernel", "x"),
                NODE("adam", "adam", "bias", "mean", "variance", "d", "rate", "count"),
+               NODE("other adam", "adam", "scale", "scale mean", "scale variance", "loss", "rate",
+                    "count"),
                NODE("counted", "increment", "count"), NODE("keep", "assign", "kept", "loss")),
-         NAMES("dense", "shares", "choice", "loss", "d", "d:1", "d:2", "bias", "kept")},
+         NAMES("dense", "shares", "choice", "loss", "d", "d:1", "d:2", "bias", "kept", "scale")},
         INPUTS({"bias", SHAPE(11)}, {"mean", SHAPE(11)}, {"variance", SHAPE(11)},
-               {"count", COUNTER}, {"kept", SCALAR_SHAPE})};
+               {"count", COUNTER}, {"kept", SCALAR_SHAPE}, {"scale", SCALAR_SHAPE},
+               {"scale mean", SCALAR_SHAPE}, {"scale variance", SCALAR_SHAPE})};
     return compare(backend, cpu, &spec, error);
 }
 
 /* One layer that trains from a given state, and one that only runs forward. */
 static bool check_recurrent(struct backend *backend, struct backend *cpu, enum path path,
-                            struct error *error)
+                            int32_t units, struct error *error)
 {
     const char *cell = path == PATH_LSTM ? "lstm" : "gru";
-    int32_t width = path == PATH_LSTM ? 4 * 12 : 3 * 12;
+    int32_t width = (path == PATH_LSTM ? 4 : 3) * units;
     struct trial_spec spec = {
-        {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)}, {"recurrent", SHAPE(12, width)},
+        {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)},
+                {"recurrent", SHAPE(units, width)},
                 {"bias", path == PATH_LSTM ? SHAPE(width) : SHAPE(2, width)},
-                {"state", SHAPE(3, 12)}),
+                {"state", SHAPE(3, units)}),
          NODES(NODE("trained", cell, "x", "kernel", "recurrent", "bias", "state"),
                NODE("inferred", cell, "x", "kernel", "recurrent", "bias"),
                NODE("squares", "square", "trained"), NODE("all", "sum", "squares"),
@@ -70,8 +77,30 @@ static bool check_recurrent(struct backend *backend, struct backend *cpu, enum p
 
 const char *path_name(enum path path)
 {
-    static const char *const names[] = {"The basic arithmetic", "LSTM", "GRU"};
+    static const char *const names[] = {
+        "The basic arithmetic",     "LSTM",         "GRU", "The fused optimizer",
+        "The persistent algorithm", "Graph replay", "TF32"};
     return names[path];
+}
+
+/* A speed-up is checked on each path that it changes and that is still on. */
+static bool check_path(struct backend *backend, struct backend *cpu, enum path path,
+                       struct error *error)
+{
+    bool everywhere = path == PATH_REPLAY || path == PATH_TF32;
+    if ((everywhere || path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER) &&
+        !check_basic(backend, cpu, error))
+        return false;
+    for (enum path cell = PATH_LSTM; cell <= PATH_GRU; cell++) {
+        if (backend->switched_off[cell].code != ERROR_NONE ||
+            !(everywhere || path == cell || path == PATH_PERSISTENT))
+            continue;
+        if (!check_recurrent(backend, cpu, cell, 12, error) ||
+            (path == PATH_PERSISTENT &&
+             !check_recurrent(backend, cpu, cell, MAX_PERSISTENT_UNITS, error)))
+            return false;
+    }
+    return true;
 }
 
 bool self_check(struct backend *backend, struct error *error)
@@ -79,23 +108,28 @@ bool self_check(struct backend *backend, struct error *error)
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
     if (!cpu)
         return false;
-    for (enum path path = 0; path < PATH_COUNT; path++) {
+    struct error *fatal = &backend->switched_off[PATH_BASIC];
+    backend->speedups = 0;
+    for (enum path path = 0; path < PATH_COUNT && fatal->code == ERROR_NONE; path++) {
+        uint32_t bit = backend->speedups_wanted & 1u << path;
+        backend->speedups |= bit;
         struct error found;
-        if (path == PATH_BASIC ? check_basic(backend, cpu, &found)
-                               : check_recurrent(backend, cpu, path, &found))
+        if ((path >= FIRST_SPEEDUP && !bit) || check_path(backend, cpu, path, &found))
             continue;
+        backend->speedups &= ~bit;
         /* A full card is not a wrong one. */
-        if (found.code == ERROR_EXHAUSTED) {
-            backend->switched_off[PATH_BASIC] = found;
-            break;
-        }
-        error_set(&backend->switched_off[path], ERROR_PRECONDITION,
-                  "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
-                  "%s failed the self-check on %s and is switched off: %s", path_name(path),
-                  backend->name, found.statement);
+        if (found.code == ERROR_EXHAUSTED)
+            *fatal = found;
+        else
+            error_set(
+                &backend->switched_off[path], ERROR_PRECONDITION,
+                bit ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
+                    : "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
+                "%s failed the self-check on %s and is switched off: %s", path_name(path),
+                backend->name, found.statement);
     }
     cpu->close(cpu);
-    *error = backend->switched_off[PATH_BASIC];
+    *error = *fatal;
     /* A fault that outlasts its own check has ruined the device for the rest too. */
     return error->code == ERROR_NONE && backend->wait(backend, NULL, error);
 }

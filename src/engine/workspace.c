@@ -199,8 +199,7 @@ bool workspace_submit(struct workspace *workspace, const struct plan *plan, stru
         !arena_ensure(&workspace->arena, program->arena_bytes, error))
         return false;
     workspace->version += program->updates;
-    return frame_submit(frame, program, EXTENT_WHOLE, &workspace->arena, NULL,
-                        workspace->variables.halt_flag, error);
+    return frame_submit(frame, program, EXTENT_WHOLE, &workspace->arena, NULL, error);
 }
 
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
@@ -220,8 +219,7 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
     if (frame_check_inputs(frame, program, error) &&
         arena_ensure(&hold->inputs, program->input_block_bytes, error) &&
         arena_ensure(&hold->arena, program->arena_bytes, error) &&
-        frame_submit(frame, program, EXTENT_FORWARD, &hold->arena, &hold->inputs,
-                     workspace->variables.halt_flag, error))
+        frame_submit(frame, program, EXTENT_FORWARD, &hold->arena, &hold->inputs, error))
         return true;
     workspace_drop_hold(workspace, hold);
     return false;
@@ -235,7 +233,7 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold, stru
                     "Variables have been written since step %" PRIu64 " was held", hold->handle);
     workspace->version += hold->plan->program->updates;
     return frame_submit(frame, hold->plan->program, EXTENT_REMAINDER, &hold->arena, &hold->inputs,
-                        workspace->variables.halt_flag, error);
+                        error);
 }
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)

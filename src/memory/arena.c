@@ -92,6 +92,7 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
         return false;
     release_buffers(arena);
     arena->bytes = bytes;
+    arena->allocations++;
     for (size_t i = 0; i < count; i++) {
         if (!growth_take(arena->memory, buffer_length(arena, i), &arena->parts[i], error)) {
             arena_release(arena);

@@ -26,6 +26,7 @@ struct arena {
     struct budget *budget;
     enum memory_use use;
     size_t bytes;
+    uint64_t allocations; /* how often it has been given new memory */
     struct span parts[ARENA_MAX_BUFFERS];
 };
 

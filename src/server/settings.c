@@ -69,6 +69,25 @@ static bool set_growth(struct settings *settings, const char *value)
     return reserves || strcmp(value, "grow") == 0;
 }
 
+static bool set_without(struct settings *settings, const char *value)
+{
+    static const char *const names[] = {"fused-optimizer", "persistent", "replay"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(value, names[i]) == 0) {
+            settings->worker.device.speedups &= ~(1u << (FIRST_SPEEDUP + i));
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_tf32(struct settings *settings, const char *value)
+{
+    (void)value;
+    settings->worker.device.speedups |= 1u << PATH_TF32;
+    return true;
+}
+
 static bool parse_time(const char *value, uint64_t *milliseconds)
 {
     *milliseconds = NEVER;
@@ -144,6 +163,9 @@ static const struct flag {
     {"--memory-growth", "grow or reserve",
      "Take device memory as it is needed, or all of --device-memory at once. Default: grow.",
      set_growth},
+    {"--without", "fused-optimizer, persistent or replay",
+     "Switch off one of the GPU's speed-ups. It may be repeated.", set_without},
+    {"--tf32", NULL, "Let a GPU round the factors of products to 10 bits, for speed.", set_tf32},
     {"--hang-timeout", "never, or a time of 100ms or more, such as 10m",
      "How long a worker may be silent before it is replaced. Default: 10m.", set_hang_timeout},
     {"--snapshot-interval", "never, or a time of 100ms or more, such as 60s",
@@ -183,12 +205,13 @@ static const struct flag *find_flag(const char *argument)
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
 {
     static const char hint[] = "See recurd serve --help.";
-    *settings = (struct settings){
-        .device = "auto",
-        .lease_milliseconds = MINUTE_MILLISECONDS,
-        .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
-        .hang_milliseconds = 10 * MINUTE_MILLISECONDS,
-        .worker = {.device.ordinal = ANY_CARD, .snapshot_milliseconds = MINUTE_MILLISECONDS}};
+    *settings =
+        (struct settings){.device = "auto",
+                          .lease_milliseconds = MINUTE_MILLISECONDS,
+                          .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
+                          .hang_milliseconds = 10 * MINUTE_MILLISECONDS,
+                          .worker = {.device = {.ordinal = ANY_CARD, .speedups = DEFAULT_SPEEDUPS},
+                                     .snapshot_milliseconds = MINUTE_MILLISECONDS}};
     for (int i = 0; i < count; i++) {
         const struct flag *flag = find_flag(arguments[i]);
         if (!flag)

@@ -104,6 +104,8 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     Recurd__V1__PredictResponse response = RECURD__V1__PREDICT_RESPONSE__INIT;
     response.n_outputs = program->output_count;
     response.outputs = tensors;
+    Recurd__V1__Position applied = encode_position(call->resident->workspace->applied);
+    response.applied = &applied;
     return respond(call, &response);
 }
 
@@ -117,7 +119,7 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
     if (program->trains)
         return FAIL(&call->error, ERROR_INVALID, "Run it with \"train\" on the stream.",
                     "Predict cannot run a graph that holds an optimizer");
-    if (bytes + (size_t)program->output_count * OUTPUT_OVERHEAD_BYTES > MAX_MESSAGE_BYTES)
+    if (bytes + ((size_t)program->output_count + 1) * OUTPUT_OVERHEAD_BYTES > MAX_MESSAGE_BYTES)
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);

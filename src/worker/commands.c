@@ -348,7 +348,8 @@ static bool apply_step(struct runner *runner, struct frame *frame, struct error 
     case ACTION(TRAIN):
     case ACTION(EVALUATE):
         if (!workspace_submit(workspace, runner->plan, frame, error)) {
-            error_prefix(error, "Batch %u", command->steps - command->steps_left);
+            error_prefix(error, "Batch %u of %u", command->steps - command->steps_left + 1,
+                         command->steps);
             return false;
         }
         launch_graph(runner, EXTENT_WHOLE);

@@ -120,3 +120,11 @@ struct graph *decode_graph(const uint8_t *source, size_t bytes, struct error *er
     pool_clear(&pool);
     return graph;
 }
+
+Recurd__V1__Position encode_position(struct position position)
+{
+    Recurd__V1__Position message = RECURD__V1__POSITION__INIT;
+    message.sequence = position.sequence;
+    message.step = position.step;
+    return message;
+}

@@ -2,7 +2,7 @@
 #ifndef RECURD_WORKER_DECODE_H
 #define RECURD_WORKER_DECODE_H
 
-#include "engine/graph.h"
+#include "engine/workspace.h"
 #include "wire/messages.h"
 
 /* An absent type is a float32 scalar. */
@@ -21,6 +21,8 @@ struct type_message {
 };
 
 Recurd__V1__TensorType *encode_shape(struct type_message *message, struct shape shape);
+
+Recurd__V1__Position encode_position(struct position position);
 
 /* pool_array, with an error. */
 void *decode_array(struct pool *pool, size_t count, size_t item_bytes, struct error *error);

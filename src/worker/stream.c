@@ -124,14 +124,6 @@ static bool has_news(const struct stream *stream)
            stream->runner.resident->workspace->applied.sequence != stream->reported_sequence;
 }
 
-static Recurd__V1__Position position_message(struct position position)
-{
-    Recurd__V1__Position message = RECURD__V1__POSITION__INIT;
-    message.sequence = position.sequence;
-    message.step = position.step;
-    return message;
-}
-
 /* False if both reply slots are still waiting for the client to read. */
 static bool send_reply(struct stream *stream)
 {
@@ -141,8 +133,8 @@ static bool send_reply(struct stream *stream)
     Recurd__V1__Position applied, durable;
     response.credit = stream->taken + stream->slots.request_slots;
     if (stream->running) {
-        applied = position_message(stream->runner.resident->workspace->applied);
-        durable = position_message(stream->runner.resident->durable);
+        applied = encode_position(stream->runner.resident->workspace->applied);
+        durable = encode_position(stream->runner.resident->durable);
         response.applied = &applied;
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;

@@ -20,7 +20,8 @@ if(NOT TARGET standin)
   return()
 endif()
 
-set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH=")
+set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH="
+               "CUDA_VISIBLE_DEVICES=0")
 if(STANDIN_REAL_CUDNN)
   list(APPEND on_standin "RECURD_STANDIN_REAL_CUDNN=${STANDIN_REAL_CUDNN}")
 endif()

@@ -290,6 +290,8 @@ static int test_backend(struct backend *backend, const struct error *error)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_operation_has_a_case),
+        /* This switches on the speed-ups that are wanted, for the tests after it. */
+        cmocka_unit_test_prestate(the_self_check_passes, backend),
         cmocka_unit_test_prestate(results_match_the_reference, backend),
         cmocka_unit_test_prestate(gradients_match_finite_differences, backend),
         cmocka_unit_test_prestate(a_second_run_gives_the_same_bits, backend),
@@ -300,7 +302,7 @@ static int test_backend(struct backend *backend, const struct error *error)
         cmocka_unit_test_prestate(adam_halts_before_its_variance_overflows, backend),
         cmocka_unit_test_prestate(awkward_graphs_give_the_right_numbers, backend),
         cmocka_unit_test_prestate(a_held_step_equals_a_whole_one, backend),
-        cmocka_unit_test_prestate(the_self_check_passes, backend),
+
     };
     printf("%zu cases on %s: %s\n", case_count, backend->name, backend->description);
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
@@ -323,8 +325,10 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], "cuda") == 0) {
         struct ledger ledger = {.host_limit = UINT64_MAX};
         struct local_budget budget = local_budget(&ledger);
-        return test_backend(cuda_open((struct cuda_options){.budget = &budget.budget}, &error),
-                            &error);
+        struct cuda_options options = {.budget = &budget.budget};
+        int failures = test_backend(cuda_open(options, &error), &error);
+        options.speedups = DEFAULT_SPEEDUPS;
+        return failures + test_backend(cuda_open(options, &error), &error);
     }
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
         fputs("Usage: test_backends cpu|cuda\n", stderr);

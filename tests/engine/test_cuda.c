@@ -1,5 +1,6 @@
 /* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
+#include "engine/choice.h"
 #include "engine/cuda/device.h"
 #include "engine/self_check.h"
 #include "engine/snapshot.h"
@@ -7,6 +8,7 @@
 #include "standin.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static struct ledger ledger = {.host_limit = UINT64_MAX};
@@ -226,6 +228,138 @@ TEST(a_snapshot_moves_to_the_cpu)
     close_backend(&cpu);
 }
 
+static struct choice choice;
+
+static bool choose_card(enum growth growth, uint32_t speedups, struct error *error)
+{
+    budget = local_budget(&ledger);
+    struct device_request request = {DEVICE_CUDA, .speedups = speedups, .growth = growth,
+                                     .cap_bytes = 8 * MIB};
+    return choice_open(&choice, request, &budget.budget, error);
+}
+
+static size_t free_on_card(void)
+{
+    size_t free_bytes = 0, total_bytes;
+    assert_int_equal(((struct cuda *)choice.backend)->api.cuMemGetInfo(&free_bytes, &total_bytes),
+                     CUDA_SUCCESS);
+    return free_bytes;
+}
+
+static void check_growth(enum growth growth, bool has_paging)
+{
+    struct error error;
+    setenv("RECURD_STANDIN_NO_VMM", has_paging ? "0" : "1", true);
+    standin_reset();
+    assert_succeeds(choose_card(growth, 0, &error));
+    assert_int_equal(choice.backend->memory.paging != NULL, has_paging);
+    size_t at_start = free_on_card();
+    struct span spans[3];
+    for (int i = 0; i < 3; i++)
+        assert_succeeds(growth_take(&choice.backend->memory, 2 * MIB, &spans[i], &error) &&
+                        choice.backend->clear(choice.backend, spans[i], 2 * MIB, &error));
+    assert_int_equal(at_start - free_on_card(), growth == GROWTH_GROW ? 6 * MIB : 0);
+    /* Neither gap is large enough: with paging that costs no memory. */
+    growth_give_back(&choice.backend->memory, spans[1], 2 * MIB);
+    assert_succeeds(growth_take(&choice.backend->memory, 4 * MIB, &spans[1], &error) &&
+                    choice.backend->clear(choice.backend, spans[1], 4 * MIB, &error));
+    assert_int_equal(at_start - free_on_card(),
+                     growth == GROWTH_GROW ? 8 * MIB : (has_paging ? 0 : 4 * MIB));
+    for (int i = 0; i < 3; i++)
+        growth_give_back(&choice.backend->memory, spans[i], i == 1 ? 4 * MIB : 2 * MIB);
+    assert_int_equal(free_on_card(), at_start);
+    choice_close(&choice);
+    unsetenv("RECURD_STANDIN_NO_VMM");
+    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(standin_live_objects(), 0);
+}
+
+TEST(memory_follows_the_growth_policy)
+{
+    for (int has_paging = 0; has_paging < 2; has_paging++) {
+        check_growth(GROWTH_GROW, has_paging);
+        check_growth(GROWTH_RESERVE, has_paging);
+    }
+}
+
+/* Returns the kernels that its last step launched one by one. */
+static size_t train_with(uint32_t speedups, struct contents *contents)
+{
+    struct trial trial;
+    struct error error;
+    size_t launches = 0;
+    standin_reset();
+    assert_succeeds(choose_card(GROWTH_GROW, speedups, &error));
+    assert_int_equal(choice.backend->speedups, speedups);
+    assert_succeeds(trial_open(&trial, choice.backend, &TRAINING_SPEC, &error));
+    for (int step = 0; step < 4; step++) {
+        launches = standin_kernel_launches();
+        assert_succeeds(trial_step(&trial, &error));
+    }
+    launches = standin_kernel_launches() - launches;
+    *contents = contents_of(trial.workspace);
+    trial_close(&trial);
+    choice_close(&choice);
+    assert_int_equal(standin_violations(), 0);
+    return launches;
+}
+
+TEST(speedups_save_launches_and_change_no_result)
+{
+    struct contents plain, fast;
+    size_t launches = train_with(0, &plain);
+    assert_int_equal(standin_persistent_passes() + standin_graph_launches(), 0);
+    assert_int_equal(train_with(1u << PATH_FUSED_OPTIMIZER, &fast), launches - 2);
+    assert_memory_equal(&plain, &fast, sizeof plain);
+    assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 0);
+    assert_true(standin_persistent_passes() > 0 && standin_graph_launches() > 0);
+    assert_memory_equal(&plain, &fast, sizeof plain);
+    train_with(1u << PATH_TF32, &fast);
+    assert_memory_not_equal(&plain, &fast, sizeof plain);
+}
+
+static void train_once(bool starts_cleanly, const char *fault)
+{
+    struct trial trial;
+    struct error error;
+    setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
+    standin_reset();
+    if (!choose_card(GROWTH_GROW, starts_cleanly ? 0 : 1u << PATH_FUSED_OPTIMIZER, &error))
+        return;
+    choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
+    if (starts_cleanly) {
+        setenv("RECURD_STANDIN_FAULT", fault, true);
+        standin_reset();
+    }
+    bool ok = trial_open(&trial, choice.backend, &TRAINING_SPEC, &error);
+    for (int step = 0; ok && step < 3; step++)
+        ok = trial_step(&trial, &error);
+    assert_true(ok || (error.statement[0] && error.hint[0]));
+    trial_close(&trial);
+    assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
+    choice_close(&choice);
+}
+
+/* From the first call of start-up, and again over a run with every speed-up; with a fault that
+ * passes (2, out of memory) and with one that sticks (700). */
+TEST(any_call_may_fail)
+{
+    for (int variant = 0; variant < 4; variant++) {
+        int calls = 0;
+        do {
+            char fault[32];
+            snprintf(fault, sizeof fault, "*:%d:%d", ++calls, variant % 2 ? 700 : 2);
+            train_once(variant / 2, fault);
+            if (standin_live_objects() != 0)
+                FAIL_TEST("%s leaked %zu objects", fault, (size_t)standin_live_objects());
+            assert_int_equal(account_host_bytes(&ledger.total), 0);
+        } while (standin_injected_faults() > 0);
+        assert_true(calls > 100);
+        print_message("%d calls failed in turn\n", calls - 1);
+    }
+    unsetenv("RECURD_STANDIN_FAULT");
+}
+
 #define ON_CUDA(test) cmocka_unit_test_setup_teardown(test, open_cuda, close_cuda)
 
 int main(void)
@@ -240,6 +374,9 @@ int main(void)
         ON_CUDA(an_unzeroed_weight_gradient_is_caught),
         ON_CUDA(the_next_batch_is_copied_while_a_step_computes),
         ON_CUDA(a_snapshot_moves_to_the_cpu),
+        cmocka_unit_test(memory_follows_the_growth_policy),
+        cmocka_unit_test(speedups_save_launches_and_change_no_result),
+        cmocka_unit_test(any_call_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,6 +27,7 @@ def pytest_configure(config):
         "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
     )
     config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
+    config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
 
 
 def pytest_generate_tests(metafunc):
@@ -36,11 +37,11 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if "standin" not in DEVICES:
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("standin")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("standin")]
+    for marker, device in [("standin", "standin"), ("real_card", "cuda")]:
+        if device not in DEVICES:
+            left_out = [item for item in items if item.get_closest_marker(marker)]
+            config.hook.pytest_deselected(items=left_out)
+            items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

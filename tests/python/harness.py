@@ -60,10 +60,12 @@ class Daemon:
         self.state_dir = self.directory / "state"
         self.socket = self.directory / "recurd.sock"
         self.address = self.process = None
-        self.environment = os.environ | (environment or {})
+        self.environment = dict(os.environ)
         if device == "standin":
             self.environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
             self.environment.pop("RECURD_CUDA_PATH", None)
+            self.environment.pop("CUDA_VISIBLE_DEVICES", None)
+        self.environment |= environment or {}
         self.command = [binary(), "serve", "--state-dir", str(self.state_dir)]
         if listen != "default":
             self.command += ["--listen", listen or f"unix:{self.socket}"]
@@ -130,8 +132,10 @@ class Daemon:
         with recurd.Connection(self.address, None, PATIENCE_SECONDS) as connection:
             worker = connection.status().devices[0].worker_pid
         assert worker
+        # As in a power cut, neither sees the other go.
+        self.process.send_signal(signal.SIGSTOP)
         os.kill(worker, signal.SIGKILL)
-        wait_until(lambda: not Path(f"/proc/{worker}").exists(), "the worker is gone")
+        wait_until(lambda: not is_running(worker), "the worker is gone")
         self.kill()
 
     def finish_test(self):

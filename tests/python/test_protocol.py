@@ -163,7 +163,7 @@ def test_a_new_stream_takes_over(wire, daemon):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_value_that_is_not_finite_is_refused_with_its_step(bad, device, wire):
     adder = Adder(wire)
-    with refused(Code.INVALID_ARGUMENT, "Batch 2", '"x"', "[0]"):
+    with refused(Code.INVALID_ARGUMENT, "Batch 3 of 4", '"x"', "[0]"):
         wire.run(adder.id, adder.add([1, 1, bad, 1]))
     assert outputs(wire.run(adder.id, read("total"))) == [2]
 

@@ -52,6 +52,8 @@ class ResourceExhaustedError(Error):
 
     needed_bytes = 0
     available_bytes = 0
+    largest_batch = 0  # That would fit, where a step is too large and a smaller one is not.
+    fits_later = False
 
 
 class NonFiniteError(Error, ArithmeticError):

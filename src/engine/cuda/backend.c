@@ -185,6 +185,9 @@ static bool survey(struct cuda *cuda, struct cuda_options options, struct error 
         return false;
     cuda->budget = options.budget;
     cuda->device = card.device;
+    /* The persistent algorithm needs Pascal. */
+    cuda->backend.speedups_wanted =
+        options.speedups & ~((uint32_t)(card.capability < 60) << PATH_PERSISTENT);
     if (!load_libraries(&cuda->api, driver, card.capability, options.diagnosis, error))
         return false;
     size_t cudnn = cuda->api.cudnnGetVersion();
@@ -212,10 +215,13 @@ static bool open_queues(struct cuda *cuda, struct error *error)
 }
 
 /* Setting cuBLAS's stream resets its workspace, so that comes second. Its default mathematics is
- * true float32. */
+ * true float32. The room is checked first, because on a full card cuDNN says only INTERNAL_ERROR.
+ */
 static bool open_handles(struct cuda *cuda, struct error *error)
 {
-    return CUBLAS(cuda, error, cublasCreate, &cuda->cublas) &&
+    struct device_memory *memory = &cuda->backend.memory;
+    return memory->check_room(memory, CUBLAS_WORKSPACE_BYTES, error) &&
+           CUBLAS(cuda, error, cublasCreate, &cuda->cublas) &&
            CUBLAS(cuda, error, cublasSetStream, cuda->cublas, cuda->compute) &&
            CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas, CUBLAS_DEFAULT_MATH) &&
            DRIVER(cuda, error, cuMemAlloc, &cuda->cublas_workspace, CUBLAS_WORKSPACE_BYTES) &&
@@ -252,9 +258,10 @@ struct backend *cuda_open(struct cuda_options options, struct error *error)
         .unprepare = cuda_unprepare_recurrent,
         .execute = cuda_execute,
     };
+    cuda_offer_recording(&cuda->backend);
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
-    if (survey(cuda, options, error) && open_queues(cuda, error) && open_handles(cuda, error) &&
-        cuda_open_memory(cuda, error))
+    if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
+        open_handles(cuda, error))
         return &cuda->backend;
     close_cuda(&cuda->backend);
     return NULL;

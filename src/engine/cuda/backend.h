@@ -20,6 +20,7 @@ struct cuda_options {
     struct budget *budget;       /* is charged the libraries' host memory until it is closed */
     struct diagnosis *diagnosis; /* optional; a failure is left for the caller to add */
     struct later_cards *later;   /* optional */
+    uint32_t speedups;           /* for the self-check to try: a bit for each path */
 };
 
 /* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such card. Run the self-check

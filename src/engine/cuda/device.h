@@ -10,8 +10,17 @@ enum kernel {
     KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
 };
 
+/* Adam updates that have been gathered for one launch. */
+struct pending_updates {
+    int count;
+    struct kernel_args args;
+    struct span first[KERNEL_TENSORS];
+};
+
 struct cuda {
     struct backend backend;
+    struct pending_updates updates;
+    bool cublas_uses_tf32;
     struct budget *budget; /* set once the libraries' allowance is reserved */
     struct nvidia api;
     CUdevice device;
@@ -46,6 +55,9 @@ bool cudnn_succeeded(struct cuda *cuda, cudnnStatus_t status, const char *call,
 
 /* memory.c: fills in the back end's memory. */
 bool cuda_open_memory(struct cuda *cuda, struct error *error);
+
+/* recording.c: fills in the back end's recording, which is CUDA's graphs. */
+void cuda_offer_recording(struct backend *backend);
 
 /* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
 void describe_holders(const char *bus_id, char *text, size_t capacity);

@@ -19,7 +19,7 @@ static void describe_holder(const nvmlProcessInfo_t *holder, char *text, size_t 
     snprintf(path, sizeof path, "/proc/%u/comm", holder->pid);
     FILE *file = fopen(path, "re");
     if (file && fgets(name, sizeof name, file))
-        name[strcspn(name, "\n")] = '\0';
+        *strchrnul(name, '\n') = '\0';
     if (file)
         fclose(file);
     bool known = holder->usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;

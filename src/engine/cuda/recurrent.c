@@ -65,13 +65,16 @@ static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descr
 static bool describe(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
                      struct error *error)
 {
+    bool persistent =
+        uses_speedup(&cuda->backend, PATH_PERSISTENT) && p.units <= MAX_PERSISTENT_UNITS;
     int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
     return CUDNN(cuda, error, cudnnCreateRNNDescriptor, &layer->rnn) &&
-           CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn, CUDNN_RNN_ALGO_STANDARD,
+           CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn,
+                 persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD,
                  p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                 CUDNN_FMA_MATH, p.inputs, p.units, p.units, 1, cuda->no_dropout,
-                 CUDNN_RNN_PADDED_IO_ENABLED) &&
+                 uses_speedup(&cuda->backend, PATH_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
+                 p.inputs, p.units, p.units, 1, cuda->no_dropout, CUDNN_RNN_PADDED_IO_ENABLED) &&
            describe_sequence(cuda, &layer->x, p, p.inputs, error) &&
            describe_sequence(cuda, &layer->y, p, p.units, error) &&
            CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->state) &&

@@ -3,8 +3,9 @@
 
 void blame_full_card(struct cuda *cuda, struct error *error)
 {
-    char holders[256];
-    describe_holders(cuda->bus_id, holders, sizeof holders);
+    char holders[256] = "";
+    if (cuda->bus_id[0])
+        describe_holders(cuda->bus_id, holders, sizeof holders);
     error_set(error, ERROR_EXHAUSTED,
               "Wait for the other programs on the card or end them (see nvidia-smi), or use a "
               "smaller batch.",

@@ -23,6 +23,7 @@
     X(crossentropy)                                                                                \
     X(check_finite)                                                                                \
     X(adam)                                                                                        \
+    X(adam_group)                                                                                  \
     X(assign)                                                                                      \
     X(increment)                                                                                   \
     X(recurrent_weights)
@@ -79,10 +80,20 @@ union kernel_params {
     struct weight_layout layout;
 };
 
+#define MAX_GROUPED_TENSORS 24
+
+/* Tensors that one launch updates. They are numbered end to end, and each has its weight, mean,
+ * variance and gradient so many floats away from the first one's. */
+struct tensor_group {
+    int32_t ends[MAX_GROUPED_TENSORS];
+    int32_t shifts[MAX_GROUPED_TENSORS][4];
+};
+
 struct kernel_args {
     uint64_t offsets[KERNEL_TENSORS]; /* bytes from the start of each buffer */
     int64_t count;                    /* elements, for kernels that visit each one */
     union kernel_params params;
+    struct tensor_group group; /* adam_group */
 };
 
 #define KERNEL(name)                                                                               \

@@ -212,6 +212,24 @@ KERNEL(adam)
         adam_element(args.params.adam, step_size, gradient[i], weight + i, mean + i, variance + i);
 }
 
+KERNEL(adam_group)
+{
+    if (*TENSOR(int32_t, 3))
+        return;
+    float step_size = adam_step_size(args.params.adam, *TENSOR(float, 5), *TENSOR(int32_t, 6));
+    FOR_EACH_ITEM(i, args.count) {
+        int which = 0;
+        while (i >= args.group.ends[which])
+            which++;
+        int64_t at = i - (which > 0 ? args.group.ends[which - 1] : 0);
+        adam_element(args.params.adam, step_size,
+                     TENSOR(float, 4)[at + args.group.shifts[which][3]],
+                     TENSOR(float, 0) + at + args.group.shifts[which][0],
+                     TENSOR(float, 1) + at + args.group.shifts[which][1],
+                     TENSOR(float, 2) + at + args.group.shifts[which][2]);
+    }
+}
+
 /* Also the plain copy, which has no halt flag. */
 KERNEL(assign)
 {

@@ -61,6 +61,10 @@ class Connection:
         """The daemon's version, devices and memory ledger."""
         return self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
 
+    def doctor(self) -> list[status_pb2.Finding]:
+        """What `recurd doctor` says, about the daemon's machine."""
+        return list(self.transport().diagnose(service_pb2.DiagnoseRequest()).findings)
+
     def close(self) -> None:
         """Deletes the models made on this connection, and stops its private daemon."""
         if os.getpid() != self._pid:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 
 from recurd.errors import UnavailableError
@@ -41,11 +42,15 @@ class PrivateDaemon:
         self.address = f"unix:{self._directory}/recurd.sock"
         command = [binary, "serve", "--private", "--listen", self.address]
         command += ["--state-dir", self._directory]
+        # The daemon looks for NVIDIA's wheels in the environments on PATH, and a notebook's own
+        # environment is often not there.
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         with tempfile.TemporaryFile() as log:
             try:
                 # In its own session, Ctrl-C interrupts the fit and not the daemon.
                 self._process = subprocess.Popen(
                     command,
+                    env={**os.environ, "PATH": path},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
+import sys
+import time
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +23,7 @@ class AlreadyExistsError(errors.InvalidArgumentError):
     """A variable of that name exists."""
 
 
+_RETRY_SECONDS = 0.1
 _SERVICE = "/recurd.v1.RecurdService/"
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
@@ -40,6 +43,10 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
 }
 
 _Response = TypeVar("_Response", bound=Message)
+
+
+def say_waiting(reason: str) -> None:
+    print(f"recurd: waiting for other work to end. {reason}.", file=sys.stderr, flush=True)
 
 
 def is_local(address: str) -> bool:
@@ -81,6 +88,7 @@ class Transport:
         self.create_graph = Method(self, "CreateGraph", pb.CreateGraphResponse)
         self.delete_graph = Method(self, "DeleteGraph", pb.DeleteGraphResponse)
         self.predict = Method(self, "Predict", pb.PredictResponse)
+        self.diagnose = Method(self, "Diagnose", pb.DiagnoseResponse)
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
         self._train = self.channel.stream_stream(
             _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
@@ -121,6 +129,20 @@ class Method(Generic[_Response]):
     def __call__(
         self, request: Message, *, timeout: float | None = None, wait_for_ready: bool = False
     ) -> _Response:
+        """If the memory that the call needs is held by other work, it waits for that to end."""
+        told = False
+        while True:
+            try:
+                return self._attempt(request, timeout, wait_for_ready)
+            except errors.ResourceExhaustedError as refusal:
+                if not refusal.fits_later:
+                    raise
+                if not told:
+                    say_waiting(refusal.cause)
+                told = True
+            time.sleep(_RETRY_SECONDS)
+
+    def _attempt(self, request: Message, timeout: float | None, wait_for_ready: bool) -> _Response:
         # A blocking call cannot be cancelled, so one that is meant to wait takes its chance.
         with contextlib.nullcontext() if wait_for_ready else interrupt_deferred():
             try:
@@ -144,6 +166,8 @@ def _from_detail(kind: type[errors.Error], detail: status_pb2.ErrorDetail) -> er
     if isinstance(error, errors.ResourceExhaustedError):
         error.needed_bytes = detail.needed_bytes
         error.available_bytes = detail.available_bytes
+        error.largest_batch = detail.largest_batch
+        error.fits_later = detail.fits_later
     if isinstance(error, errors.NonFiniteError):
         error.step = detail.step
     return error

@@ -13,7 +13,7 @@ import numpy as np
 
 from recurd._remote.connection import Connection
 from recurd._remote.interrupts import interrupt_deferred
-from recurd._remote.rpc import MAX_MESSAGE_BYTES
+from recurd._remote.rpc import MAX_MESSAGE_BYTES, say_waiting
 from recurd._types import Array
 from recurd.errors import AbortedError, InternalError
 from recurd.v1 import stream_pb2
@@ -30,6 +30,15 @@ Receiver = Callable[[bytes], None]
 def bytes_of(array: Array) -> memoryview:
     """A contiguous array's memory."""
     return array.reshape(-1).view(np.uint8).data
+
+
+def check_position(applied: stream_pb2.Position, known_sequence: int) -> None:
+    if applied.sequence < known_sequence:
+        raise AbortedError(
+            "The daemon or its worker crashed, and the model went back to its last snapshot, "
+            f"taken at training step {applied.step}",
+            "Train on from there, or set the weights again.",
+        )
 
 
 class ArrayFiller:
@@ -64,6 +73,7 @@ class Stream:
         self._message = stream_pb2.TrainRequest(workspace_id=workspace_id)
         self._room = PAYLOAD_BYTES
         self._sent = 0
+        self._waiting = False
         self._credit = 1
         self._awaited: deque[_Awaited] = deque()
         self._outbox: queue.SimpleQueue[stream_pb2.TrainRequest | None] = queue.SimpleQueue()
@@ -142,13 +152,13 @@ class Stream:
         if response is None:
             return False
         self._credit = response.credit
-        known, self.applied = self.applied, response.applied.sequence
-        if self.applied < known:
-            raise AbortedError(
-                "The daemon or its worker crashed, and the model went back to its last snapshot, "
-                f"taken at training step {response.applied.step}",
-                "Train on from there, or set the weights again.",
-            )
+        if response.waiting:
+            if not self._waiting:
+                say_waiting(response.waiting)
+        else:
+            known, self.applied = self.applied, response.applied.sequence
+            check_position(response.applied, known)
+        self._waiting = bool(response.waiting)
         if response.HasField("device"):
             self.device_name = response.device.name
             self._connection.show_warnings(response.device)

@@ -13,9 +13,9 @@ import numpy as np
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.rpc import AlreadyExistsError
-from recurd._remote.stream import ArrayFiller, Stream
+from recurd._remote.stream import ArrayFiller, Stream, check_position
 from recurd._types import FLOAT32, Array, TensorType
-from recurd.errors import NotFoundError
+from recurd.errors import AbortedError, NotFoundError
 from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Command, VariableNames
 
@@ -76,7 +76,7 @@ class Workspace:
 
     def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
         """The daemon's number for the graph known by `key`, which `build` makes the first time."""
-        with self._lock:
+        with self._lock, self._accepting_rollback():
             if key not in self._graphs:
                 graph = build()
                 transport = self._declare().transport()
@@ -103,16 +103,29 @@ class Workspace:
     def predict(self, graph_id: int, batch: Array) -> bytes:
         """Runs one small batch in a single round trip. The workspace must be settled."""
         kind = TensorType(FLOAT32, batch.shape).message()
-        with self._lock:
+        with self._lock, self._accepting_rollback():
             transport = self._declare().transport()
             request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
             request.inputs.append(graph_pb2.Tensor(type=kind, data=batch.tobytes()))
-            return transport.predict(request).outputs[0].data
+            response = transport.predict(request)
+            check_position(response.applied, self._applied)
+            return response.outputs[0].data
+
+    @contextlib.contextmanager
+    def _accepting_rollback(self) -> Iterator[None]:
+        """Once the user has been told of a crash, any position is taken without a second error."""
+        try:
+            yield
+        except AbortedError:
+            self._applied, self._position_known = 0, False
+            # The snapshot that it went back to may predate the graphs.
+            self.forget_graphs()
+            raise
 
     @contextlib.contextmanager
     def stream(self, overwriting: Iterable[str] = ()) -> Iterator[Stream]:
         """A stream that is up to date. Leaving the block waits for all its commands."""
-        with self._lock:
+        with self._lock, self._accepting_rollback():
             connection = self._declare()
             if not self._position_known:
                 self._relearn_position(connection)
@@ -150,19 +163,8 @@ class Workspace:
         self._applied = stream.applied
         self._position_known = True
 
-    @contextlib.contextmanager
-    def _open(self, connection: Connection) -> Iterator[Stream]:
-        start = self._applied
-        stream = Stream(connection, self.id, start)
-        try:
-            yield stream
-        finally:
-            stream.close()
-            if stream.applied < start:
-                # The snapshot it went back to may predate the graphs.
-                self._applied = stream.applied
-                self._graphs.clear()
-                self._stale_graphs.clear()
+    def _open(self, connection: Connection) -> contextlib.closing[Stream]:
+        return contextlib.closing(Stream(connection, self.id, self._applied))
 
     def _declare(self) -> Connection:
         """Comes before any initial value is computed, so a model too large is refused at once."""

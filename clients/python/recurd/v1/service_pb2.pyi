@@ -66,6 +66,16 @@ class DeleteWorkspaceResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
+class DiagnoseRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DiagnoseResponse(_message.Message):
+    __slots__ = ["findings"]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    findings: _containers.RepeatedCompositeFieldContainer[_status_pb2.Finding]
+    def __init__(self, findings: _Optional[_Iterable[_Union[_status_pb2.Finding, _Mapping]]] = ...) -> None: ...
+
 class GetStatusRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -97,10 +107,12 @@ class PredictRequest(_message.Message):
     def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
-    __slots__ = ["outputs"]
+    __slots__ = ["applied", "outputs"]
+    APPLIED_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    applied: _stream_pb2.Position
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., applied: _Optional[_Union[_stream_pb2.Position, _Mapping]] = ...) -> None: ...
 
 class RenewLeaseRequest(_message.Message):
     __slots__ = ["workspace_id"]

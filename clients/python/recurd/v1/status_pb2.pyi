@@ -20,18 +20,34 @@ class Device(_message.Message):
     def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., worker_pid: _Optional[int] = ..., memory: _Optional[_Union[Memory, _Mapping]] = ...) -> None: ...
 
 class ErrorDetail(_message.Message):
-    __slots__ = ["available_bytes", "hint", "needed_bytes", "statement", "step"]
+    __slots__ = ["available_bytes", "fits_later", "hint", "largest_batch", "needed_bytes", "statement", "step"]
     AVAILABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FITS_LATER_FIELD_NUMBER: _ClassVar[int]
     HINT_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_BATCH_FIELD_NUMBER: _ClassVar[int]
     NEEDED_BYTES_FIELD_NUMBER: _ClassVar[int]
     STATEMENT_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     available_bytes: int
+    fits_later: bool
     hint: str
+    largest_batch: int
     needed_bytes: int
     statement: str
     step: int
-    def __init__(self, statement: _Optional[str] = ..., hint: _Optional[str] = ..., needed_bytes: _Optional[int] = ..., available_bytes: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+    def __init__(self, statement: _Optional[str] = ..., hint: _Optional[str] = ..., needed_bytes: _Optional[int] = ..., available_bytes: _Optional[int] = ..., step: _Optional[int] = ..., fits_later: bool = ..., largest_batch: _Optional[int] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ["is_problem", "remedy", "statement", "topic"]
+    IS_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    STATEMENT_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    is_problem: bool
+    remedy: str
+    statement: str
+    topic: str
+    def __init__(self, topic: _Optional[str] = ..., is_problem: bool = ..., statement: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
 
 class Memory(_message.Message):
     __slots__ = ["limit_bytes", "used_bytes", "uses"]

@@ -80,18 +80,20 @@ class TrainRequest(_message.Message):
     def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
 
 class TrainResponse(_message.Message):
-    __slots__ = ["applied", "credit", "device", "durable", "results"]
+    __slots__ = ["applied", "credit", "device", "durable", "results", "waiting"]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     applied: Position
     credit: int
     device: _status_pb2.Device
     durable: Position
     results: _containers.RepeatedCompositeFieldContainer[Result]
-    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ...) -> None: ...
+    waiting: str
+    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ..., waiting: _Optional[str] = ...) -> None: ...
 
 class VariableNames(_message.Message):
     __slots__ = ["names"]

@@ -1,0 +1,146 @@
+"""More work than fits, and a device that is given back."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import recurd
+from harness import is_running, wait_until
+from recurd.layers import LSTM, Dense
+from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
+from wire import Adder, Wire, declaration, floats, outputs, read, write
+
+MIB = 2**20
+
+
+def large_model(seed):
+    """With Adam's slots its variables take 6 MiB."""
+    recurd.utils.set_random_seed(seed)
+    model = recurd.Sequential([recurd.Input((5, 3)), LSTM(8), Dense(720), Dense(720), Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+
+def train_five_in_turn(connection):
+    """Returns their weights, and the most that were in memory at once."""
+    models = [large_model(seed) for seed in range(5)]
+    most = 0
+    for _ in range(2):
+        for model in models:
+            model.fit(*small_data(8), batch_size=4, shuffle=False, verbose=0)
+            most = max(most, connection.status().workspaces)
+    return [weight for model in models for weight in model.get_weights()], most
+
+
+@pytest.mark.parametrize("growth", ["grow", "reserve"])
+def test_five_models_of_three_times_the_cap_all_train(make_daemon, daemon, device, growth):
+    expected, most = train_five_in_turn(daemon.connect())
+    assert most >= 5
+    assert 3 * sum(weight.nbytes for weight in expected) > 3 * 10 * MIB
+    # What cuDNN asks for on a real card is not known in advance.
+    cap = 10 * MIB + (scratch_bytes(daemon) if device == "cuda" else 0)
+    capped = make_daemon("--device-memory", str(cap), "--memory-growth", growth, device=device)
+    weights, most = train_five_in_turn(capped.start().connect())
+    assert most < 5
+    assert_same_bits(weights, expected)
+
+
+def scratch_bytes(daemon):
+    connection = daemon.connect()
+    model = large_model(0)
+    model.fit(*small_data(8), batch_size=4, verbose=0)
+    uses = connection.status().devices[0].memory.uses
+    return next(use.bytes for use in uses if use.name == "activations")
+
+
+def test_a_step_that_can_never_fit_names_a_batch_that_does(make_daemon, device):
+    make_daemon("--device-memory", "64M", device=device).start().connect()
+    bystander = large_model(0)
+    before = bystander.predict(small_data()[0], verbose=0)
+    model = recurd.Sequential([recurd.Input((3,)), Dense(4096, "tanh"), Dense(1)])
+    model.compile("adam", "mse")
+    x, y = small_data(4096, (3,))
+    with pytest.raises(
+        recurd.ResourceExhaustedError, match="the largest batch that fits"
+    ) as caught:
+        model.fit(x, y, batch_size=4096, verbose=0)
+    error = caught.value
+    assert error.needed_bytes > 64 * MIB > error.available_bytes > 60 * MIB
+    largest = error.largest_batch
+    assert f"fits is {largest}." in str(error)
+    model.fit(x[:largest], y[:largest], batch_size=largest, verbose=0)
+    with pytest.raises(recurd.ResourceExhaustedError):
+        model.fit(x[: largest + 1], y[: largest + 1], batch_size=largest + 1, verbose=0)
+    np.testing.assert_array_equal(bystander.predict(small_data()[0], verbose=0), before)
+
+
+def test_streams_that_fit_only_later_wait_and_are_told_why(make_daemon, device):
+    daemon = make_daemon("--device-memory", "10M", device=device).start()
+    with Wire(daemon.address) as wire:
+        ids = [
+            wire.workspace(declaration("big", [6 * MIB // 4]), declaration("n")) for _ in range(3)
+        ]
+        streams = [wire.stream(each) for each in ids]
+        for number, stream in enumerate(streams):
+            stream.send(write("n", floats([number])), read("n"))
+            response = stream.receive_until(lambda each: each.waiting or each.results)
+            assert bool(response.waiting) == (number > 0)
+        assert "needs 6.0 MiB of device memory" in response.waiting
+        for number, stream in enumerate(streams):
+            assert outputs(stream.finish()) == [number]
+
+
+def test_a_fit_waits_for_another_to_end(make_daemon, device, capsys):
+    daemon = make_daemon("--device-memory", "64M", device=device).start()
+    daemon.connect()
+    losses = []
+    with Wire(daemon.address) as wire:
+        hog = wire.stream(wire.workspace(declaration("big", [60 * MIB // 4])))
+        hog.send()
+        hog.receive_until(lambda response: True)
+        fit = threading.Thread(target=lambda: losses.extend(train(large_model(0))))
+        fit.start()
+        wait_until(lambda: "waiting for other work" in capsys.readouterr().err, "it is told")
+        assert not losses
+        hog.finish()
+        fit.join()
+    assert len(losses) == 2
+
+
+def test_an_idle_device_is_released_and_its_models_stay_usable(make_daemon, daemon, device):
+    daemon.connect()
+    uninterrupted = model_with_all_kinds_of_state()
+    train(uninterrupted, 4)
+    connection = make_daemon("--idle-release", "300ms", device=device).start().connect()
+    model = model_with_all_kinds_of_state()
+    for _ in range(2):
+        train(model)
+        worker = connection.status().devices[0].worker_pid
+        wait_until(lambda: not connection.status().devices[0].worker_pid, "the worker has gone")
+        assert not is_running(worker)
+        status = connection.status()
+        assert (status.devices[0].memory.used_bytes, status.workspaces) == (0, 0)
+    assert_same_bits(model.get_weights(), uninterrupted.get_weights())
+
+
+def test_a_call_that_meets_a_worker_on_its_way_out_goes_to_the_next(make_daemon):
+    daemon = make_daemon("--idle-release", "2s").start()
+    connection = daemon.connect()
+    with Wire(daemon.address) as wire:
+        adder = Adder(wire)
+        wire.run(adder.id, adder.add([1]))
+        worker = connection.status().devices[0].worker_pid
+        wait_until(lambda: connection.status().workspaces == 0, "it is parked")
+        # It is told to exit half a second later, and cannot while it is stopped.
+        os.kill(worker, signal.SIGSTOP)
+        time.sleep(1.5)
+        stream = wire.stream(adder.id)
+        stream.send(adder.add([1]))
+        wait_until(lambda: connection.status().streams == 1, "the call has arrived")
+        os.kill(worker, signal.SIGCONT)
+        assert outputs(stream.finish()) == [2]
+    assert connection.status().devices[0].worker_pid != worker
