@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 import rattler
@@ -30,6 +31,8 @@ def main() -> None:
     parser.add_argument("specs", nargs="+")
     options = parser.parse_args()
     asyncio.run(create(options.prefix, options.specs, options.cache, no_deps=options.no_deps))
+    # rattler's threads outlive the work, and sometimes crash an interpreter that is shutting down.
+    os._exit(0)
 
 
 if __name__ == "__main__":
