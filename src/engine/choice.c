@@ -149,7 +149,7 @@ bool choice_open(struct choice *choice, struct device_request request, struct bu
         if (request.kind == DEVICE_AUTO && error->code == ERROR_NOT_FOUND)
             diagnosis_note(&choice->diagnosis, "card", "%s", error->statement);
         if (request.kind == DEVICE_AUTO)
-            reason = error->code == ERROR_NOT_FOUND ? "there is no GPU" : "no GPU can be used";
+            reason = error->code == ERROR_NOT_FOUND ? "no GPU was found" : "no GPU can be used";
         if (!open_cpu(choice, request, budget, error))
             return false;
     }

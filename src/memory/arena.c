@@ -82,6 +82,16 @@ static void release_buffers(struct arena *arena)
     memset(arena->parts, 0, sizeof arena->parts);
 }
 
+static bool take_part(struct arena *arena, size_t index, struct error *error)
+{
+    struct budget *budget = arena->budget;
+    while (!growth_take(arena->memory, buffer_length(arena, index), &arena->parts[index], error))
+        if (error->code != ERROR_EXHAUSTED || !budget->make_room ||
+            !budget->make_room(budget, error))
+            return false;
+    return true;
+}
+
 bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
 {
     if (bytes <= arena->bytes)
@@ -94,7 +104,7 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
     arena->bytes = bytes;
     arena->allocations++;
     for (size_t i = 0; i < count; i++) {
-        if (!growth_take(arena->memory, buffer_length(arena, i), &arena->parts[i], error)) {
+        if (!take_part(arena, i, error)) {
             arena_release(arena);
             return false;
         }

@@ -107,5 +107,6 @@ static void release_locally(struct budget *budget, struct charge charge)
 
 struct local_budget local_budget(struct ledger *ledger)
 {
-    return (struct local_budget){.budget = {reserve_locally, release_locally}, .ledger = ledger};
+    return (struct local_budget){.budget = {reserve_locally, release_locally, NULL},
+                                 .ledger = ledger};
 }

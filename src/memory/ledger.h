@@ -46,6 +46,9 @@ const char *memory_use_name(enum memory_use use);
 struct budget {
     bool (*reserve)(struct budget *budget, struct charge charge, struct error *error);
     void (*release)(struct budget *budget, struct charge charge);
+    /* Optional. The device is out of memory although the ledger was not: frees something and
+     * returns true, or amends the error. */
+    bool (*make_room)(struct budget *budget, struct error *error);
 };
 
 /* A budget on a ledger in this process. */

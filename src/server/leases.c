@@ -58,7 +58,8 @@ static void remove_lease(struct server *server, struct lease *lease)
 
 void lease_end_if_over(struct server *server, struct lease *lease)
 {
-    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0)
+    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0 &&
+        account_device_bytes(&lease->account) == 0)
         remove_lease(server, lease);
 }
 
@@ -189,6 +190,9 @@ struct error lease_explain_loss(const struct lease *lease, const struct error *c
         error_set(&loss, ERROR_ABORTED, cause->hint,
                   "%.430s; the workspace is back at its snapshot of training step %" PRIu64,
                   cause->statement, lease->snapshot_step);
+    else if (store_touch(&lease->supervisor->server->store, lease->id))
+        error_set(&loss, ERROR_ABORTED, cause->hint, "%.430s; the workspace is as it was parked",
+                  cause->statement);
     else
         error_set(&loss, ERROR_ABORTED, cause->hint,
                   "%.430s; the workspace had no snapshot yet, and is gone", cause->statement);

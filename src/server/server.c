@@ -33,6 +33,8 @@ static void grpc_has_stopped(void *owner, bool ok)
 static void tick_while_stopping(uv_timer_t *timer)
 {
     struct server *server = timer->data;
+    for (size_t i = 0; i < server->device_count; i++)
+        supervisor_tick(&server->devices[i]);
     if (devices_have_workers(server))
         server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
     else if (uv_now(&server->loop) >= server->cancel_at && !server->grpc_stopped)

@@ -76,6 +76,11 @@ static void become_ready(struct supervisor *supervisor, const struct device_repo
     flush_held_back(supervisor, supervisor);
 }
 
+static void note_sign_of_life(struct supervisor *supervisor)
+{
+    supervisor->silent_since = now(supervisor);
+}
+
 static void take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
     struct supervisor *supervisor = owner;
@@ -84,8 +89,9 @@ static void take_control_packet(void *owner, const struct packet *packet, const 
         become_ready(supervisor, (const void *)payload);
     else if (error && packet->call == 0)
         supervisor->failure = *error;
+    note_sign_of_life(supervisor);
     if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
-        supervisor->pinged_at = 0;
+        supervisor->owes_ping = false;
     struct errand **link = &supervisor->errands;
     while (*link && (*link)->call != packet->call)
         link = &(*link)->next;
@@ -105,6 +111,7 @@ static void take_ledger_packet(void *owner, const struct packet *packet, const u
     struct lease *lease = lease_find(supervisor->server, packet->workspace);
     struct account *account = lease ? &lease->account : &supervisor->account;
     const struct charge *charge = (const void *)payload;
+    note_sign_of_life(supervisor);
     if (packet->kind == PACKET_RELEASE)
         ledger_release(&supervisor->ledger, account, *charge);
     else if (packet->kind == PACKET_PROBE)
@@ -206,7 +213,7 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     }
     supervisor->state = WORKER_STARTING;
     supervisor->failure.code = ERROR_NONE;
-    supervisor->pinged_at = now(supervisor);
+    note_sign_of_life(supervisor);
     struct worker_settings settings = server->settings.worker;
     settings.device = supervisor->request;
     process_write(supervisor->process,
@@ -253,15 +260,16 @@ void supervisor_tick(struct supervisor *supervisor)
     const struct settings *settings = &supervisor->server->settings;
     if (!supervisor->process)
         return;
-    if (supervisor->pinged_at &&
-        now(supervisor) - supervisor->pinged_at >= settings->hang_milliseconds) {
+    bool is_awaited =
+        supervisor->owes_ping || supervisor->state != WORKER_READY || supervisor->server->stopping;
+    if (is_awaited && now(supervisor) - supervisor->silent_since >= settings->hang_milliseconds) {
         error_set(&supervisor->failure, ERROR_ABORTED,
                   "Check the device. If one step really takes so long, raise --hang-timeout.",
                   "It hung, giving no sign of life for %g s",
                   (double)settings->hang_milliseconds / 1000);
         process_kill(supervisor->process);
     }
-    if (supervisor->state != WORKER_READY)
+    if (supervisor->state != WORKER_READY || supervisor->server->stopping)
         return;
     bool idle = !supervisor->errands &&
                 now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
@@ -269,15 +277,17 @@ void supervisor_tick(struct supervisor *supervisor)
     if (idle && leases_park_idle(supervisor, settings->idle_milliseconds) == 0) {
         supervisor_stop(supervisor);
         supervisor->state = WORKER_RETIRING;
-        supervisor->pinged_at = now(supervisor);
-    } else if (!supervisor->pinged_at) {
+    } else if (!supervisor->owes_ping) {
         send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_PING}, NULL));
-        supervisor->pinged_at = now(supervisor);
+        supervisor->owes_ping = true;
+        supervisor->silent_since = now(supervisor);
     }
 }
 
 void supervisor_stop(struct supervisor *supervisor)
 {
+    if (!supervisor->owes_ping)
+        supervisor->silent_since = now(supervisor);
     if (supervisor->process)
         send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_STOP}, NULL));
 }

@@ -39,9 +39,10 @@ struct supervisor {
     struct errand *errands;
     struct outgoing *held_back; /* packets that wait for a worker to be ready */
     uint64_t used_at;           /* when a client's errand last ended */
-    uint64_t pinged_at;         /* 0 unless an answer is owed */
-    uint64_t avoid_until;       /* it failed to start, so new work goes elsewhere */
-    bool stopped_badly;         /* it was told to stop, and could not park everything */
+    uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
+    bool owes_ping;
+    uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
+    bool stopped_badly;   /* it was told to stop, and could not park everything */
 };
 
 void supervisor_init(struct supervisor *supervisor, struct server *server,

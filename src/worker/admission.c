@@ -43,17 +43,24 @@ static bool others_are_running(const struct remote_budget *asking)
 
 /* Waiting is offered only while a stream is running, whose end will free something. So work never
  * waits for work that is itself waiting. */
-static bool reserve(struct budget *budget, struct charge charge, struct error *error)
+static bool make_room(struct budget *budget, struct error *error)
 {
     const struct remote_budget *remote = (struct remote_budget *)budget;
+    if (park_least_recent(remote))
+        return true;
+    error->fits_later = others_are_running(remote);
+    if (error->fits_later)
+        text_copy(error->hint, sizeof error->hint, "It may fit when other work has ended.");
+    return false;
+}
+
+static bool reserve(struct budget *budget, struct charge charge, struct error *error)
+{
     struct error answer;
     do {
-        if (ask_ledger(PACKET_RESERVE, remote->id, charge, &answer))
+        if (ask_ledger(PACKET_RESERVE, ((struct remote_budget *)budget)->id, charge, &answer))
             return true;
-    } while (answer.fits_later && park_least_recent(remote));
-    answer.fits_later &= others_are_running(remote);
-    if (answer.fits_later)
-        text_copy(answer.hint, sizeof answer.hint, "It will fit when other work has ended.");
+    } while (answer.fits_later && make_room(budget, &answer));
     *error = answer;
     return false;
 }
@@ -66,7 +73,7 @@ static void release(struct budget *budget, struct charge charge)
 
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id)
 {
-    return (struct remote_budget){{reserve, release}, worker, id};
+    return (struct remote_budget){{reserve, release, make_room}, worker, id};
 }
 
 static bool batch_fits(struct resident *resident, const struct plan *plan, int32_t batch,
@@ -101,6 +108,10 @@ static void suggest_batch(struct resident *resident, const struct plan *plan, in
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
+    /* Then it was the card that refused, or a held step that is in the way; the ledger cannot say.
+     */
+    if (batch_fits(resident, plan, too_large, frame_count))
+        return;
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
         *(batch_fits(resident, plan, middle, frame_count) ? &fits : &too_large) = middle;
@@ -123,7 +134,9 @@ bool admit_plan(struct resident *resident, const struct plan *plan, struct frame
             ok = frame_fit(frames[i], plan->program, error);
         if (ok || error->needed_bytes == 0)
             return ok;
-        arena_release(arena);
+        /* A prediction must leave what its workspace's stream has been admitted. */
+        if (!resident->stream || frames[0] != &resident->predict_frame)
+            arena_release(arena);
         frame_release(&resident->predict_frame);
         for (int i = 0; i < frame_count; i++)
             frame_release(frames[i]);

@@ -30,6 +30,7 @@ static bool create_variables(struct call *call, const void *message)
     const Recurd__V1__CreateVariablesRequest *request = message;
     struct input_spec *specs = decode_declarations(request->variables, request->n_variables, false,
                                                    &call->pool, &call->error);
+    call->resident->workspace->version++;
     return specs && variables_declare(&call->resident->workspace->variables, specs,
                                       request->n_variables, &call->error);
 }

@@ -197,6 +197,7 @@ static bool begin_transfer(struct runner *runner, const Recurd__V1__VariableName
 static void switch_plan(struct runner *runner, struct plan *plan)
 {
     workspace_return_plan(runner->resident->workspace, runner->plan);
+    runner->admitted &= plan == runner->plan;
     runner->plan = plan;
     release_transfer(runner);
 }
@@ -217,7 +218,7 @@ static void set_up(struct runner *runner, const Recurd__V1__Command *message)
         /* Steps that join others in flight have their memory already. */
         if (runner->plan && check_batches(command, runner->plan->program, &runner->failure) &&
             runner->emitted == runner->submitted)
-            admit_batches(runner);
+            runner->admitted = admit_batches(runner);
     } else if (command->action == ACTION(RESUME)) {
         command->held = message->resume->held;
         command->drop = message->resume->drop;
@@ -238,7 +239,7 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
     if (has_failed(runner))
         return PROGRESS_MADE;
     /* Only more steps of the same plan can join those in flight. */
-    bool joins = plan && plan == runner->plan && action != ACTION(HOLD);
+    bool joins = plan && plan == runner->plan && runner->admitted && action != ACTION(HOLD);
     if (runner->emitted < runner->submitted && !joins) {
         workspace_return_plan(runner->resident->workspace, plan);
         return retire(runner, replies);

@@ -31,6 +31,7 @@ struct runner {
     struct resident *resident;
     struct command command;
     uint64_t next_sequence; /* the first that is neither applied nor in flight */
+    bool admitted;          /* every frame is fitted to the plan */
     struct plan *plan;      /* of every step in flight */
     /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
      */

@@ -99,8 +99,8 @@ bool resident_park(struct worker *worker, struct resident *resident, struct erro
 
 void resident_drop(struct worker *worker, struct resident *resident)
 {
-    workspace_destroy(resident->workspace);
     frame_release(&resident->predict_frame);
+    workspace_destroy(resident->workspace);
     struct resident **link = &worker->residents;
     while (*link != resident)
         link = &(*link)->next;

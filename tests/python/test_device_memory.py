@@ -12,7 +12,20 @@ import recurd
 from harness import is_running, wait_until
 from recurd.layers import LSTM, Dense
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
-from wire import Adder, Wire, declaration, floats, outputs, read, write
+from wire import (
+    Adder,
+    Code,
+    Wire,
+    declaration,
+    floats,
+    node,
+    outputs,
+    read,
+    refused,
+    steps,
+    variable,
+    write,
+)
 
 MIB = 2**20
 
@@ -144,3 +157,35 @@ def test_a_call_that_meets_a_worker_on_its_way_out_goes_to_the_next(make_daemon)
         os.kill(worker, signal.SIGCONT)
         assert outputs(stream.finish()) == [2]
     assert connection.status().devices[0].worker_pid != worker
+
+
+@pytest.mark.standin
+@pytest.mark.dev_only
+def test_idle_workspaces_make_room_when_the_card_fills_before_the_ledger(make_daemon, tmp_path):
+    held = tmp_path / "held"
+    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
+    daemon = make_daemon(device="standin", environment=environment).start()
+    held.write_text(str(80 * MIB))
+    with Wire(daemon.address) as wire:
+        variables = [declaration("big", [20 * MIB // 4]), declaration("n")]
+        ids = []
+        for number in range(6):
+            ids.append(wire.workspace(*variables))
+            wire.run(ids[-1], write("n", floats([number])))
+        assert wire.call("GetStatus").workspaces < 6
+        assert [outputs(wire.run(each, read("n"))) for each in ids] == [[n] for n in range(6)]
+
+
+def test_a_refused_prediction_leaves_a_stream_its_memory(make_daemon, device):
+    daemon = make_daemon("--device-memory", "8M", device=device).start()
+    with Wire(daemon.address) as wire:
+        workspace = wire.workspace(declaration("row", [1, 4096]))
+        nodes = [variable("row"), node("all", "add", "x", "row"), node("sum", "sum", "all")]
+        graph = wire.graph(workspace, [declaration("x", [-1, 1])], nodes, ["sum"])
+        stream = wire.stream(workspace)
+        stream.send(steps("evaluate", graph, 2, floats([1] * 64), shapes=[(64, 1)]))
+        stream.receive_until(lambda response: response.results)
+        admitted = wire.call("GetStatus").devices[0].memory.used_bytes
+        with refused(Code.RESOURCE_EXHAUSTED, "largest batch"):
+            wire.predict(workspace, graph, floats([1] * 1024), (1024, 1))
+        assert wire.call("GetStatus").devices[0].memory.used_bytes == admitted

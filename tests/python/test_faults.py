@@ -9,10 +9,17 @@ import pytest
 
 import recurd
 from harness import wait_until
-from recurd.layers import Dense
+from recurd.layers import LSTM, Dense
 from recurd.v1.service_pb2 import PredictRequest
-from recurd.v1.stream_pb2 import Command, Snapshot
-from small_models import assert_same_bits, assert_trains, small_data, small_model, train
+from recurd.v1.stream_pb2 import Command, Resume, Snapshot
+from small_models import (
+    assert_same_bits,
+    assert_trains,
+    model_with_all_kinds_of_state,
+    small_data,
+    small_model,
+    train,
+)
 from wire import SERVICE, Adder, Code, Learner, Wire, floats, outputs, refused
 
 SNAPSHOT = Command(snapshot=Snapshot())
@@ -187,6 +194,67 @@ def test_a_prediction_notices_a_crash_of_the_whole_daemon(make_daemon):
         wait_until(lambda: succeeds(lambda: model.predict(x, verbose=0)), "it has reconnected")
     np.testing.assert_array_equal(model.predict(x, verbose=0), before)
     assert_trains()
+
+
+def kill_worker(connection):
+    os.kill(worker_of(connection), signal.SIGKILL)
+    wait_until(lambda: not worker_of(connection), "the worker has gone")
+
+
+def restart(daemon, connection):
+    """Leaves every workspace with a snapshot."""
+    daemon.stop()
+    daemon.start()
+    wait_until(lambda: succeeds(connection.status), "it has reconnected")
+
+
+def test_a_model_goes_on_from_a_snapshot_that_predates_its_optimizer(make_daemon):
+    daemon = make_daemon("--snapshot-interval", "never").start()
+    connection = daemon.connect()
+    models = []
+    for _ in range(2):
+        recurd.utils.set_random_seed(0)
+        models.append(recurd.Sequential([recurd.Input((5, 3)), LSTM(6), Dense(1)]))
+        models[-1].get_weights()
+    restart(daemon, connection)
+    for model in models:
+        model.compile(recurd.optimizers.Adam(0.03), "mse")
+    train(models[0])
+    kill_worker(connection)
+    with pytest.raises(recurd.AbortedError, match="training step 0"):
+        train(models[0])
+    assert train(models[0]) == train(models[1])
+
+
+def test_a_reset_outlasts_the_error_that_reports_a_loss(make_daemon):
+    daemon = make_daemon("--snapshot-interval", "never").start()
+    connection = daemon.connect()
+    model, x = model_with_all_kinds_of_state(), small_data(4)[0]
+    fresh = model.predict(x, verbose=0)
+    restart(daemon, connection)
+    assert not np.array_equal(model.predict(x, verbose=0), fresh)
+    kill_worker(connection)
+    model.reset_states()
+    with pytest.raises(recurd.AbortedError):
+        model.predict(x, verbose=0)
+    np.testing.assert_array_equal(model.predict(x, verbose=0), fresh)
+
+
+def test_shutdown_does_not_wait_for_a_hung_worker(make_daemon):
+    daemon = make_daemon("--hang-timeout", "2s").start()
+    with Wire(daemon.address) as wire:
+        Adder(wire)
+        os.kill(wire.call("GetStatus").devices[0].worker_pid, signal.SIGSTOP)
+    daemon.process.terminate()
+    assert daemon.wait() == 1
+    assert "It hung" in daemon.log
+
+
+def test_steps_can_follow_a_resumed_one_on_a_new_stream(wire, device):
+    learner = Learner(wire)
+    wire.run(learner.id, learner.learn([1], action="hold"))
+    responses = wire.run(learner.id, Command(resume=Resume(held=1)), learner.learn([1] * 5))
+    assert len(outputs(responses)) == responses[-1].applied.step == 6
 
 
 def succeeds(call):

@@ -113,7 +113,26 @@ def test_a_card_that_is_full_before_the_start(make_daemon, capsys, tmp_path, fre
     assert_explained(make_daemon, capsys, cause, remedy, device="standin", environment=environment)
 
 
-@pytest.mark.dev_only
+@pytest.mark.real_card
+def test_a_real_card_without_cudnn(make_daemon, capsys, tmp_path):
+    environment = {"RECURD_CUDA_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    cause, remedy = "libcudnn.so.9 was not found", "pip install"
+    assert_explained(make_daemon, capsys, cause, remedy, device="cuda", environment=environment)
+
+
+@pytest.mark.real_card
+def test_a_real_card_that_pytorch_has_filled_before_the_start(make_daemon):
+    import torch
+
+    free, _ = torch.cuda.mem_get_info()
+    held = torch.empty(free - 64 * 2**20, dtype=torch.uint8, device="cuda")
+    try:
+        assert "other programs" in make_daemon("--device", "cuda:0", device="cuda").refusal()
+    finally:
+        del held
+        torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize(
     ("vendor", "cause", "remedy"),
     [(NVIDIA, "No NVIDIA driver was found", "Install NVIDIA's driver"), (AMD, "AMD", "--device")],
@@ -133,7 +152,7 @@ def test_having_no_gpu_is_said_but_is_no_problem(make_daemon, tmp_path):
     connection = daemon.connect()
     assert_trains()
     assert not connection.status().devices[0].warnings
-    assert "because there is no GPU" in daemon.log
+    assert "because no GPU was found" in daemon.log
 
 
 @on_standin

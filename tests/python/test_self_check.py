@@ -18,8 +18,10 @@ def test_a_sound_device_gives_no_warning(make_daemon):
     assert (device.name, list(device.warnings)) == ("cuda:0", [])
 
 
-def test_a_wrong_lstm_is_switched_off_and_gru_still_trains(make_daemon):
-    daemon = make_daemon(device="standin", environment={"RECURD_STANDIN_WRONG": "lstm"}).start()
+@pytest.mark.parametrize("asked", ["cuda", "auto"])
+def test_a_wrong_lstm_is_switched_off_and_gru_still_trains(make_daemon, asked):
+    wrong = {"RECURD_STANDIN_WRONG": "lstm"}
+    daemon = make_daemon("--device", asked, device="standin", environment=wrong).start()
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         daemon.connect()

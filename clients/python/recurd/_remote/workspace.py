@@ -32,13 +32,18 @@ class Workspace:
         self._lock = threading.RLock()
         self._types: dict[str, TensorType] = {}
         self._undeclared: list[str] = []
-        self._declaring: list[str] = []
+        self._declaring: list[list[str]] = []
+        # What was declared after the first variables, and may be missing from a snapshot.
+        self._added: list[list[str]] = []
+        self._added_values: dict[str, InitialValue] = {}
+        self._has_variables = False
         self._unwritten: dict[str, InitialValue] = {}
         self._graphs: dict[Hashable, int] = {}
         self._stale_graphs: list[int] = []
         # Resets wait for the next stream: a loop of fit and reset_states makes one call a turn.
         self._unsent_resets: set[str] = set()
         self._unconfirmed_resets: set[str] = set()
+        self._resets_sequence = 0
         self._applied = 0
         self._position_known = True
 
@@ -53,6 +58,8 @@ class Workspace:
                 self._undeclared.append(name)
             if initial:
                 self._unwritten[name] = initial
+                if self._has_variables:
+                    self._added_values[name] = initial
 
     def reset(self, names: Iterable[str]) -> None:
         with self._lock:
@@ -118,8 +125,9 @@ class Workspace:
             yield
         except AbortedError:
             self._applied, self._position_known = 0, False
-            # The snapshot that it went back to may predate the graphs.
+            # The snapshot that it went back to may predate the graphs, and some variables.
             self.forget_graphs()
+            self._declaring += self._added
             raise
 
     @contextlib.contextmanager
@@ -143,6 +151,7 @@ class Workspace:
         with self._open(connection) as stream:
             # Stays false however the block is left early: an error, a lost connection, Ctrl-C.
             self._position_known = False
+            self._resets_sequence = stream.last_sequence + 1
             self._unconfirmed_resets, self._unsent_resets = self._unsent_resets, set()
             if self._unconfirmed_resets:
                 names = VariableNames(names=sorted(self._unconfirmed_resets))
@@ -156,8 +165,7 @@ class Workspace:
     def _relearn_position(self, connection: Connection) -> None:
         with self._open(connection) as stream:
             stream.finish()
-        # The resets were the failed stream's first command.
-        if stream.applied <= self._applied:
+        if stream.applied < self._resets_sequence:
             self._unsent_resets |= self._unconfirmed_resets
         self._unconfirmed_resets = set()
         self._applied = stream.applied
@@ -169,16 +177,22 @@ class Workspace:
     def _declare(self) -> Connection:
         """Comes before any initial value is computed, so a model too large is refused at once."""
         connection = self._connection or self._create()
-        while self._declaring or self._undeclared:
-            if not self._declaring:
-                self._declaring, self._undeclared = self._undeclared, []
+        if self._undeclared:
+            if self._has_variables:
+                self._added.append(self._undeclared)
+            self._declaring.append(self._undeclared)
+            self._undeclared, self._has_variables = [], True
+        while self._declaring:
+            names = self._declaring[0]
             request = service_pb2.CreateVariablesRequest(workspace_id=self.id)
-            for name in self._declaring:
+            for name in names:
                 request.variables.add(name=name, type=self._types[name].message())
-            # They exist if this same request was sent before, and only its reply was lost.
+            # They exist if only the reply was lost, or if the snapshot had them after all.
             with contextlib.suppress(AlreadyExistsError):
                 connection.transport().create_variables(request)
-            self._declaring = []
+                for name in self._added_values.keys() & names:
+                    self._unwritten.setdefault(name, self._added_values[name])
+            del self._declaring[0]
         return connection
 
     def _create(self) -> Connection:
