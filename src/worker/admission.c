@@ -43,10 +43,9 @@ static bool others_are_running(const struct remote_budget *asking)
 
 /* Waiting is offered only while a stream is running, whose end will free something. So work never
  * waits for work that is itself waiting. */
-static bool make_room(struct budget *budget, struct error *error)
+static bool park_or_wait(const struct remote_budget *remote, bool may_park, struct error *error)
 {
-    const struct remote_budget *remote = (struct remote_budget *)budget;
-    if (park_least_recent(remote))
+    if (may_park && park_least_recent(remote))
         return true;
     error->fits_later = others_are_running(remote);
     if (error->fits_later)
@@ -54,26 +53,42 @@ static bool make_room(struct budget *budget, struct error *error)
     return false;
 }
 
+/* Nothing is parked in vain: on a card that another program has filled it could not come back. */
+static bool make_room(struct budget *budget, struct error *error)
+{
+    const struct remote_budget *remote = (struct remote_budget *)budget;
+    uint64_t within_reach = error->available_bytes;
+    for (const struct resident *at = remote->worker->residents; at; at = at->next)
+        if (is_other(remote, at) && is_idle(at))
+            within_reach += at->budget.device_bytes;
+    return park_or_wait(remote, error->needed_bytes <= within_reach, error);
+}
+
 static bool reserve(struct budget *budget, struct charge charge, struct error *error)
 {
+    struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
-    do {
-        if (ask_ledger(PACKET_RESERVE, ((struct remote_budget *)budget)->id, charge, &answer))
-            return true;
-    } while (answer.fits_later && make_room(budget, &answer));
-    *error = answer;
-    return false;
+    while (!ask_ledger(PACKET_RESERVE, remote->id, charge, &answer)) {
+        if (!answer.fits_later || !park_or_wait(remote, true, &answer)) {
+            *error = answer;
+            return false;
+        }
+    }
+    remote->device_bytes += charge.device_bytes;
+    return true;
 }
 
 static void release(struct budget *budget, struct charge charge)
 {
+    struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
-    ask_ledger(PACKET_RELEASE, ((struct remote_budget *)budget)->id, charge, &answer);
+    ask_ledger(PACKET_RELEASE, remote->id, charge, &answer);
+    remote->device_bytes -= charge.device_bytes;
 }
 
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id)
 {
-    return (struct remote_budget){{reserve, release, make_room}, worker, id};
+    return (struct remote_budget){{reserve, release, make_room}, worker, id, 0};
 }
 
 static bool batch_fits(struct resident *resident, const struct plan *plan, int32_t batch,

@@ -10,6 +10,7 @@ struct remote_budget {
     struct budget budget;
     struct worker *worker;
     struct workspace_id id;
+    uint64_t device_bytes; /* that it holds */
 };
 
 /* A workspace that is in memory. */

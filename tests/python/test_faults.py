@@ -106,10 +106,10 @@ def test_a_card_that_fills_in_mid_run_fails_one_request(make_daemon, tmp_path):
     environment = {"RECURD_STANDIN_OCCUPIED": str(held)}
     daemon = make_daemon("--device", "auto", device="standin", environment=environment).start()
     message = assert_full_card_fails_one_request(
-        daemon.connect(), lambda: held.write_text(str(3500 * 2**20)), held.unlink
+        daemon.connect(), lambda: held.write_text(str(3700 * 2**20)), held.unlink
     )
     assert "process 4242" in message
-    assert "holds 3.4 GiB" in message
+    assert "holds 3.6 GiB" in message
 
 
 @pytest.mark.real_card

@@ -60,8 +60,8 @@ static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struc
         cuda->backend.name, text_bytes(needed).text, text_bytes(free_bytes).text,
         text_bytes(total_bytes).text, text_bytes(cuda->headroom_bytes).text);
     blame_full_card(cuda, error);
-    error->needed_bytes = needed;
-    error->available_bytes = *room;
+    error->needed_bytes = needed + cuda->headroom_bytes;
+    error->available_bytes = free_bytes;
     return false;
 }
 
