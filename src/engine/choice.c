@@ -97,14 +97,14 @@ static bool open_some_card(struct choice *choice, struct device_request request,
         if (open_card(choice, request, ordinal, budget, &failure))
             return true;
         choice->later.count = 0;
-        if (ordinal == first && failure.code == ERROR_NOT_FOUND)
-            explain_absence(&failure);
-        else if (failure.code == ERROR_NOT_FOUND ||
-                 (ordinal > first && strcmp(failure.statement, error->statement) == 0))
-            break;
-        if (ordinal == first)
+        if (ordinal == first) {
+            if (failure.code == ERROR_NOT_FOUND)
+                explain_absence(&failure);
             *error = failure;
-        if (failure.code == ERROR_NOT_FOUND)
+        }
+        /* The first card's failure again is the machine's, and the rest would share it. */
+        bool repeats = ordinal > first && strcmp(failure.statement, error->statement) == 0;
+        if (failure.code == ERROR_NOT_FOUND || repeats)
             break;
         error_prefix(&failure, "cuda:%d cannot be used", ordinal);
         diagnosis_problem(&choice->diagnosis, "card", &failure);

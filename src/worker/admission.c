@@ -123,13 +123,15 @@ static void suggest_batch(struct resident *resident, const struct plan *plan, in
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
-    /* Then it was the card that refused, or a held step that is in the way; the ledger cannot say.
-     */
+    /* If the ledger would take it, the card refused or a held step is in the way. */
     if (batch_fits(resident, plan, too_large, frame_count))
         return;
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
-        *(batch_fits(resident, plan, middle, frame_count) ? &fits : &too_large) = middle;
+        if (batch_fits(resident, plan, middle, frame_count))
+            fits = middle;
+        else
+            too_large = middle;
     }
     error->largest_batch = (uint32_t)fits;
     if (fits > 0)
@@ -141,8 +143,7 @@ bool admit_plan(struct resident *resident, const struct plan *plan, struct frame
                 int frame_count, struct error *error)
 {
     struct arena *arena = &resident->workspace->arena;
-    /* What is held for other shapes may be all that stands in the way, so it goes before a retry.
-     */
+    /* What is held for other shapes may be all that is in the way, so it goes before a retry. */
     for (int attempt = 0; attempt < 2; attempt++) {
         bool ok = arena_ensure(arena, plan->program->arena_bytes, error);
         for (int i = 0; ok && i < frame_count; i++)
