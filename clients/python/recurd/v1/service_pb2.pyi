@@ -1,3 +1,4 @@
+from recurd.v1 import dataset_pb2 as _dataset_pb2
 from recurd.v1 import graph_pb2 as _graph_pb2
 from recurd.v1 import status_pb2 as _status_pb2
 from recurd.v1 import stream_pb2 as _stream_pb2
@@ -76,25 +77,59 @@ class DiagnoseResponse(_message.Message):
     findings: _containers.RepeatedCompositeFieldContainer[_status_pb2.Finding]
     def __init__(self, findings: _Optional[_Iterable[_Union[_status_pb2.Finding, _Mapping]]] = ...) -> None: ...
 
+class EstimateMemoryRequest(_message.Message):
+    __slots__ = ["graph", "inputs", "variables"]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    graph: _graph_pb2.Graph
+    inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.TensorType]
+    variables: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Declaration]
+    def __init__(self, variables: _Optional[_Iterable[_Union[_graph_pb2.Declaration, _Mapping]]] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ...) -> None: ...
+
+class EstimateMemoryResponse(_message.Message):
+    __slots__ = ["device", "device_memory", "host_memory", "parts"]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    device_memory: _status_pb2.Memory
+    host_memory: _status_pb2.Memory
+    parts: int
+    def __init__(self, device: _Optional[str] = ..., device_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., parts: _Optional[int] = ...) -> None: ...
+
 class GetStatusRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["devices", "host_memory", "pid", "streams", "version", "workspaces"]
+    __slots__ = ["dataset_bytes", "dataset_quota_bytes", "devices", "host_limit_source", "host_memory", "max_connections", "pid", "shortage", "streams", "version", "waiting_calls", "workspaces"]
+    DATASET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DATASET_QUOTA_BYTES_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
+    HOST_LIMIT_SOURCE_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    SHORTAGE_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    WAITING_CALLS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACES_FIELD_NUMBER: _ClassVar[int]
+    dataset_bytes: int
+    dataset_quota_bytes: int
     devices: _containers.RepeatedCompositeFieldContainer[_status_pb2.Device]
+    host_limit_source: str
     host_memory: _status_pb2.Memory
+    max_connections: int
     pid: int
+    shortage: str
     streams: int
     version: str
+    waiting_calls: int
     workspaces: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., max_connections: _Optional[int] = ..., host_limit_source: _Optional[str] = ..., shortage: _Optional[str] = ..., dataset_bytes: _Optional[int] = ..., dataset_quota_bytes: _Optional[int] = ...) -> None: ...
 
 class PredictRequest(_message.Message):
     __slots__ = ["graph_id", "inputs", "workspace_id"]

@@ -1,3 +1,4 @@
+from recurd.v1 import dataset_pb2 as _dataset_pb2
 from recurd.v1 import graph_pb2 as _graph_pb2
 from recurd.v1 import status_pb2 as _status_pb2
 from google.protobuf.internal import containers as _containers
@@ -8,14 +9,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batches(_message.Message):
-    __slots__ = ["graph_id", "inputs", "steps"]
+    __slots__ = ["graph_id", "inputs", "samples", "steps", "sum_outputs"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    SUM_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     graph_id: int
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.TensorType]
+    samples: _dataset_pb2.Samples
     steps: int
-    def __init__(self, graph_id: _Optional[int] = ..., steps: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ...) -> None: ...
+    sum_outputs: bool
+    def __init__(self, graph_id: _Optional[int] = ..., steps: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., samples: _Optional[_Union[_dataset_pb2.Samples, _Mapping]] = ..., sum_outputs: bool = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ["data", "evaluate", "hold", "read_variables", "reset_variables", "resume", "sequence", "snapshot", "train", "write_variables"]
@@ -50,14 +55,16 @@ class Position(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["data", "outputs", "sequence"]
+    __slots__ = ["data", "outputs", "sequence", "summed_steps"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SUMMED_STEPS_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.TensorType]
     sequence: int
-    def __init__(self, sequence: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    summed_steps: int
+    def __init__(self, sequence: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., data: _Optional[bytes] = ..., summed_steps: _Optional[int] = ...) -> None: ...
 
 class Resume(_message.Message):
     __slots__ = ["drop", "held"]
@@ -72,12 +79,14 @@ class Snapshot(_message.Message):
     def __init__(self) -> None: ...
 
 class TrainRequest(_message.Message):
-    __slots__ = ["commands", "workspace_id"]
+    __slots__ = ["commands", "dataset_ids", "workspace_id"]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    DATASET_IDS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     commands: _containers.RepeatedCompositeFieldContainer[Command]
+    dataset_ids: _containers.RepeatedScalarFieldContainer[str]
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., dataset_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TrainResponse(_message.Message):
     __slots__ = ["applied", "credit", "device", "durable", "results", "waiting"]

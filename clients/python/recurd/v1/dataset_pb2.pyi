@@ -1,0 +1,75 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+ELEMENT_TYPE_FLOAT32: ElementType
+ELEMENT_TYPE_INT16: ElementType
+ELEMENT_TYPE_INT32: ElementType
+ELEMENT_TYPE_INT8: ElementType
+ELEMENT_TYPE_UINT16: ElementType
+ELEMENT_TYPE_UINT8: ElementType
+ELEMENT_TYPE_UNSPECIFIED: ElementType
+
+class Column(_message.Message):
+    __slots__ = ["dataset_id", "dilation", "element_type", "first_row", "one_hot", "row_elements", "stride", "window"]
+    DATASET_ID_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    ELEMENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ROW_FIELD_NUMBER: _ClassVar[int]
+    ONE_HOT_FIELD_NUMBER: _ClassVar[int]
+    ROW_ELEMENTS_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    dataset_id: str
+    dilation: int
+    element_type: ElementType
+    first_row: int
+    one_hot: int
+    row_elements: int
+    stride: int
+    window: int
+    def __init__(self, dataset_id: _Optional[str] = ..., element_type: _Optional[_Union[ElementType, str]] = ..., row_elements: _Optional[int] = ..., first_row: _Optional[int] = ..., stride: _Optional[int] = ..., window: _Optional[int] = ..., dilation: _Optional[int] = ..., one_hot: _Optional[int] = ...) -> None: ...
+
+class DeleteDatasetRequest(_message.Message):
+    __slots__ = ["dataset_id"]
+    DATASET_ID_FIELD_NUMBER: _ClassVar[int]
+    dataset_id: str
+    def __init__(self, dataset_id: _Optional[str] = ...) -> None: ...
+
+class DeleteDatasetResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Samples(_message.Message):
+    __slots__ = ["columns", "count", "first", "shuffle_seed"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_SEED_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    count: int
+    first: int
+    shuffle_seed: int
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., count: _Optional[int] = ..., shuffle_seed: _Optional[int] = ..., first: _Optional[int] = ...) -> None: ...
+
+class UploadDatasetRequest(_message.Message):
+    __slots__ = ["data", "dataset_id", "size_bytes"]
+    DATASET_ID_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    dataset_id: str
+    size_bytes: int
+    def __init__(self, dataset_id: _Optional[str] = ..., size_bytes: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class UploadDatasetResponse(_message.Message):
+    __slots__ = ["stored_bytes"]
+    STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    stored_bytes: int
+    def __init__(self, stored_bytes: _Optional[int] = ...) -> None: ...
+
+class ElementType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
