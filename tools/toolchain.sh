@@ -108,6 +108,39 @@ need_python() {
         venv_create "$toolchain/$name" "${packages[@]}"
 }
 
+# debian_unpack PREFIX PACKAGE...: needs no root, and changes nothing of the system's.
+debian_unpack() (
+    local prefix=$1 scratch=$1/.apt archive
+    shift
+    if ! type -P apt-get >/dev/null; then
+        die "this needs the files of Debian's $*, and apt-get to fetch them: use Debian or" \
+            "Ubuntu, or a container of either"
+    fi
+    local own_lists=(-o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch/cache") apt
+    apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)")
+    mkdir -p "$scratch"/{lists/partial,cache} && cd "$scratch" || return
+    # The system's lists may be missing or stale. One broken source need not stop the rest.
+    if ! "${apt[@]}" download "$@" 2>/dev/null; then
+        "${apt[@]}" "${own_lists[@]}" update || true
+        "${apt[@]}" "${own_lists[@]}" download "$@" || return
+    fi
+    for archive in *.deb; do
+        dpkg-deb --extract "$archive" "$prefix" || return
+    done
+    rm -rf "$scratch"
+)
+
+# need_debian NAME PACKAGE...: $toolchain/NAME holds the files of those Debian packages, without
+# their dependencies, as they would lie under /.
+need_debian() {
+    provide "$1" "${*:2}" debian_unpack "$toolchain/$1" "${@:2}"
+}
+
+need_example_data() {
+    need_debian example-data dataset-fashion-mnist fortunes openttd-openmsx
+    export EXAMPLE_DATA=$toolchain/example-data
+}
+
 has_nvidia_gpu() {
     [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]
 }
