@@ -87,12 +87,7 @@ def split_for_validation(samples: Samples, validation_split: float) -> tuple[Sam
     return samples.split(cut)
 
 
-def check_stateful_batches(what: str, count: int, batch_size: int, state_rows: int) -> None:
-    if batch_size != state_rows:
-        raise InvalidArgumentError(
-            f"The model is stateful with batches of {state_rows}, but batch_size is {batch_size}",
-            f"Use batch_size={state_rows}, or build the model for {batch_size}.",
-        )
+def check_stateful_batches(what: str, count: int, batch_size: int) -> None:
     if count % batch_size == 0:
         return
     fewer = count - count % batch_size

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from recurd._types import ELEMENT_BYTES, Shape
-from recurd.layers import Layer
+from recurd._types import ELEMENT_BYTES
+from recurd.models._interface import SummaryRow
 
 
 def _size(parameters: int) -> str:
@@ -15,16 +15,13 @@ def _size(parameters: int) -> str:
     return f"{parameters:,} ({size:.2f} {units[0]})"
 
 
-def summary_lines(name: str, layers: Sequence[Layer], shape: Shape, trainable: int) -> list[str]:
+def summary_lines(name: str, layers: Sequence[SummaryRow], trainable: int) -> list[str]:
     rows = [("Layer (type)", "Output Shape", "Param #")]
-    for layer in layers:
-        shape = layer.compute_output_shape(shape)
-        title = f"{layer.name} ({type(layer).__name__})"
-        rows.append((title, str(shape), f"{layer.count_params():,}"))
+    rows += [(each.title, str(each.output_shape), f"{each.parameters:,}") for each in layers]
     widths = [max(map(len, column)) for column in zip(*rows)]
     header, *body = (f"{a:{widths[0]}}   {b:{widths[1]}}   {c:>{widths[2]}}" for a, b, c in rows)
     rule = "-" * len(header)
-    total = sum(layer.count_params() for layer in layers)
+    total = sum(layer.parameters for layer in layers)
     return [
         f'Model: "{name}"',
         header,

@@ -1,0 +1,95 @@
+"""What a model's structure, its step graphs and its trainer know of one another."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+
+from recurd._graph import GraphBuilder, Symbol
+from recurd._remote.workspace import Workspace
+from recurd._types import Array, Shape
+from recurd._variable import Variable
+from recurd.v1 import graph_pb2
+
+
+class Spec(NamedTuple):
+    """One of a graph's inputs, batch axis first. With `ids`, it takes whole numbers below that."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    ids: int | None = None
+
+
+class Totals(NamedTuple):
+    """A graph's outputs over some steps, in float64. `means` weights each step by its rows."""
+
+    sums: Sequence[Array]
+    means: Sequence[Array]
+    rows: int
+
+
+class Step(NamedTuple):
+    """A graph, which is built only if the workspace has none under `key`."""
+
+    key: Hashable
+    build: Callable[[], graph_pb2.Graph]
+    logs: Callable[[Totals], dict[str, float]]
+
+
+class SummaryRow(NamedTuple):
+    """A layer, as `summary` shows it. `sources` is empty in a plain stack."""
+
+    title: str
+    output_shape: object
+    parameters: int
+    sources: Sequence[str] = ()
+
+
+class Network:
+    """An arrangement of layers. Its inputs and outputs are in flat lists here."""
+
+    name: str
+    built: bool
+
+    if TYPE_CHECKING:
+
+        @property
+        def _workspace(self) -> Workspace: ...
+
+        @property
+        def weights(self) -> list[Variable]: ...
+
+        @property
+        def trainable_weights(self) -> list[Variable]: ...
+
+    def _build_for(self, input_shapes: Any) -> None:
+        """Builds it for data: a shape, or a list or dict of them, batch axis first."""
+        raise NotImplementedError
+
+    def _input_specs(self) -> list[Spec]:
+        raise NotImplementedError
+
+    def _output_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def _output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
+        raise NotImplementedError
+
+    def _pack_outputs(self, outputs: Sequence[Any]) -> Any:
+        """Arranges them as the user did: alone, in a list or in a dict."""
+        raise NotImplementedError
+
+    def _lower_outputs(self, graph: GraphBuilder, inputs: Sequence[Symbol]) -> list[Symbol]:
+        raise NotImplementedError
+
+    def _state_rows(self) -> int | None:
+        """The batch size of the recurrent state, if any is carried from batch to batch."""
+        raise NotImplementedError
+
+    def _resize_states(self, rows: int) -> None:
+        """Changes that batch size, or says why it cannot."""
+        raise NotImplementedError
+
+    def _summary_rows(self) -> list[SummaryRow]:
+        raise NotImplementedError
