@@ -12,6 +12,7 @@ struct builder {
     bool failed;
     const struct node *node; /* being lowered */
     uint32_t node_index;
+    int32_t first_row; /* of the whole batch, if this is a part: random draws count from it */
     bool differentiating;
     struct instruction *first, *last;
     struct instruction *first_update, *last_update;

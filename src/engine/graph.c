@@ -151,6 +151,16 @@ static bool resolve(const struct graph *graph, const struct named *index, const 
     return true;
 }
 
+/* An operation that takes any number of inputs has no optional ones. */
+static bool leave_out(struct node *node, uint32_t input, struct error *error)
+{
+    const struct operation *operation = node->operation;
+    node->inputs[input].node = NO_NODE;
+    return (input >= operation->min_inputs && operation->max_inputs < MAX_NODE_INPUTS) ||
+           FAIL(error, ERROR_INVALID, catalogue_hint, "Input %u of %s cannot be left out", input,
+                operation->name);
+}
+
 static bool connect_nodes(struct graph *graph, const struct graph_spec *spec, struct named *index,
                           struct error *error)
 {
@@ -165,7 +175,8 @@ static bool connect_nodes(struct graph *graph, const struct graph_spec *spec, st
         struct node *node = &graph->nodes[i];
         const char *const *inputs = spec->nodes[i - graph->input_count].inputs;
         for (uint32_t k = 0; k < node->input_count; k++) {
-            if (!resolve(graph, index, inputs[k], &node->inputs[k], error)) {
+            if (!(inputs[k][0] ? resolve(graph, index, inputs[k], &node->inputs[k], error)
+                               : leave_out(node, k, error))) {
                 error_prefix(error, "Node \"%s\"", node->name);
                 return false;
             }
@@ -201,6 +212,8 @@ static bool order_nodes(struct graph *graph, struct visit *visits, struct error 
                 continue;
             }
             uint32_t input = node->inputs[visit->next_input++].node;
+            if (input == NO_NODE)
+                continue;
             if (visits[input].entered && !visits[input].finished)
                 return FAIL(error, ERROR_INVALID,
                             "Carry values between steps in a variable, with assign.",

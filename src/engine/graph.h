@@ -9,7 +9,7 @@
 #define MAX_NODE_INPUTS 1024
 #define MAX_GRAPH_INPUTS 32
 #define MAX_GRAPH_OUTPUTS 256
-#define MAX_ATTRIBUTES 4
+#define MAX_ATTRIBUTES 10
 #define MAX_NAME_BYTES 128
 
 enum attribute_kind {
@@ -31,7 +31,7 @@ struct attribute {
 struct node_spec {
     const char *name, *operation;
     size_t input_count;
-    const char *const *inputs; /* "node", or "node:1" for its second result */
+    const char *const *inputs; /* "node", "node:1" for its second result, or "" for none */
     size_t attribute_count;
     const struct attribute *attributes;
 };
@@ -50,8 +50,10 @@ struct graph_spec {
     const char *const *outputs;
 };
 
+#define NO_NODE UINT32_MAX
+
 struct reference {
-    uint32_t node, result;
+    uint32_t node, result; /* NO_NODE for an optional input that is left out */
 };
 
 struct node {

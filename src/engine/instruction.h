@@ -2,10 +2,11 @@
 #ifndef RECURD_ENGINE_INSTRUCTION_H
 #define RECURD_ENGINE_INSTRUCTION_H
 
+#include "engine/recurrent.h"
 #include "engine/shape.h"
 #include "memory/arena.h"
 
-#define MAX_OPERANDS 17
+#define MAX_OPERANDS 24
 
 /* Operands are listed outputs first; `?` marks one that may be absent. No output overlaps an input.
  * An update writes variables, and does nothing while its `halt` flag is set. */
@@ -30,57 +31,11 @@ enum instruction_kind {
     INSTRUCTION_VIEW,               /* never reaches a back end */
 };
 
-/* Sequences are [batch, steps, width] and states [batch, units]. Every output may be absent; an
- * absent state is zeros. SAVED is present when a gradient follows, and is the back end's own. */
-enum recurrent_operand {
-    FORWARD_SEQUENCE,
-    FORWARD_HIDDEN,
-    FORWARD_CELL,
-    FORWARD_SAVED,
-    FORWARD_X,
-    FORWARD_KERNEL,
-    FORWARD_RECURRENT_KERNEL,
-    FORWARD_BIAS,
-    FORWARD_FIRST_HIDDEN,
-    FORWARD_FIRST_CELL,
-};
-
-/* Every output may be absent, and an absent gradient is zeros. SEQUENCE is present only if the
- * forward pass wrote it. SAVED is overwritten. */
-enum recurrent_gradient_operand {
-    BACKWARD_DX,
-    BACKWARD_DKERNEL,
-    BACKWARD_DRECURRENT_KERNEL,
-    BACKWARD_DBIAS,
-    BACKWARD_DFIRST_HIDDEN,
-    BACKWARD_DFIRST_CELL,
-    BACKWARD_X,
-    BACKWARD_KERNEL,
-    BACKWARD_RECURRENT_KERNEL,
-    BACKWARD_FIRST_HIDDEN,
-    BACKWARD_FIRST_CELL,
-    BACKWARD_SEQUENCE,
-    BACKWARD_SAVED,
-    BACKWARD_DSEQUENCE,
-    BACKWARD_DHIDDEN,
-    BACKWARD_DCELL,
-};
-
 /* out[rows, columns] = left[rows, depth] right[depth, columns]; a transposed operand is stored
  * with its two axes exchanged. */
 struct matmul_params {
     int32_t rows, columns, depth;
     bool transpose_left, transpose_right;
-};
-
-enum cell {
-    CELL_LSTM,
-    CELL_GRU,
-};
-
-struct recurrent_params {
-    enum cell cell;
-    int32_t batch, steps, inputs, units, gates;
 };
 
 enum value_home {

@@ -38,7 +38,8 @@ static void lower_operation(struct builder *builder, struct value **const *resul
     /* Optional inputs that the node leaves out are NULL. */
     struct value *inputs[MAX_NODE_INPUTS] = {0};
     for (uint32_t i = 0; i < node->input_count; i++)
-        inputs[i] = results[node->inputs[i].node][node->inputs[i].result];
+        if (node->inputs[i].node != NO_NODE)
+            inputs[i] = results[node->inputs[i].node][node->inputs[i].result];
     node->operation->lower(builder, inputs, own_results);
     /* An operation with nothing to do hands on its input, but a gradient must tell the two apart.
      */

@@ -3,12 +3,20 @@ function(engine_test name)
   target_link_libraries(${name} PRIVATE recurd_warnings recurd_engine PkgConfig::CMOCKA)
 endfunction()
 
+set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH="
+               "CUDA_VISIBLE_DEVICES=0")
+if(STANDIN_REAL_CUDNN)
+  list(APPEND on_standin "RECURD_STANDIN_REAL_CUDNN=${STANDIN_REAL_CUDNN}")
+endif()
+
+include(recurrent.cmake)
+
 engine_test(test_base)
 engine_test(test_memory)
 engine_test(test_graph)
 engine_test(test_workspace)
 engine_test(test_snapshot)
-engine_test(test_backends cases.c reference.c updates.c)
+engine_test(test_backends cases.c reference.c updates.c ${recurrent_cases})
 foreach(name base memory graph workspace snapshot)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
@@ -20,11 +28,6 @@ if(NOT TARGET standin)
   return()
 endif()
 
-set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH="
-               "CUDA_VISIBLE_DEVICES=0")
-if(STANDIN_REAL_CUDNN)
-  list(APPEND on_standin "RECURD_STANDIN_REAL_CUDNN=${STANDIN_REAL_CUDNN}")
-endif()
 add_dependencies(test_backends standin)
 add_test(NAME backends_cuda_standin COMMAND test_backends cuda)
 set_tests_properties(backends_cuda_standin PROPERTIES

@@ -14,7 +14,6 @@
             __VA_ARGS__                                                                            \
         }                                                                                          \
     }
-#define ADD(...) (*end++ = (struct op_case){__VA_ARGS__})
 
 static struct op_case *add_elementwise(struct op_case *end)
 {
@@ -87,32 +86,9 @@ static struct op_case *add_products(struct op_case *end)
     return end;
 }
 
-static struct op_case *add_recurrent(struct op_case *end)
-{
-    static const struct {
-        int batch, steps, inputs, units, states;
-        uint32_t unused, fixed;
-    } sizes[] = {
-        {1, 1, 1, 1, 0, 0, 0},    {1, 20, 1, 80, 2, 1, 1}, {2, 5, 3, 16, 1, 0, 0},
-        {7, 4, 9, 13, 2, 6, 0},   {3, 6, 2, 8, 0, 5, 0},   {3, 6, 2, 8, 2, 0, 14},
-        {23, 12, 5, 37, 2, 0, 0}, {2, 3, 4, 5, 2, 0, 10},
-    };
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        int batch = sizes[i].batch, inputs = sizes[i].inputs, units = sizes[i].units;
-        struct shape x = SHAPE(batch, sizes[i].steps, inputs), state = SHAPE(batch, units);
-        ADD("lstm", 4 + sizes[i].states,
-            {x, SHAPE(inputs, 4 * units), SHAPE(units, 4 * units), SHAPE(4 * units), state, state},
-            .fixed_inputs = sizes[i].fixed, .unused = sizes[i].unused);
-        ADD("gru", 4 + (sizes[i].states > 0),
-            {x, SHAPE(inputs, 3 * units), SHAPE(units, 3 * units), SHAPE(2, 3 * units), state},
-            .fixed_inputs = sizes[i].fixed, .unused = sizes[i].unused);
-    }
-    return end;
-}
-
 size_t list_cases(struct op_case cases[MAX_CASES])
 {
     struct op_case *end =
-        add_recurrent(add_products(add_rows_and_movement(add_elementwise(cases))));
+        add_recurrent_cases(add_products(add_rows_and_movement(add_elementwise(cases))));
     return (size_t)(end - cases);
 }

@@ -19,10 +19,12 @@ struct op_case {
     uint32_t unused;       /* bits: results that nothing reads */
 };
 
-#define MAX_CASES 256
+#define MAX_CASES 512
+#define ADD(...) (*end++ = (struct op_case){__VA_ARGS__})
 
 /* Returns how many it wrote. */
 size_t list_cases(struct op_case cases[MAX_CASES]);
+struct op_case *add_recurrent_cases(struct op_case *end);
 
 /* updates.c: cmocka tests of the operations that have a state or are random. Their state is the
  * back end. */

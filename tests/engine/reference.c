@@ -194,43 +194,6 @@ static struct tensor by_row(const struct node_spec *node, const struct tensor *i
     return out;
 }
 
-/* The new hidden state of one unit. `c` is NULL for a GRU. */
-static double cell(const struct tensor *in, const double *x, const double *h, double *c, int unit)
-{
-    int units = in[2].shape.dims[0];
-    double outer[4] = {0}, inner[4] = {0};
-    for (int gate = 0; gate < (c ? 4 : 3); gate++) {
-        int column = gate * units + unit;
-        outer[gate] = dot(x, in[1], column) + in[3].data[column];
-        inner[gate] = dot(h, in[2], column) + (c ? 0 : in[3].data[3 * units + column]);
-    }
-    double first = sigmoid(outer[0] + inner[0]), second = sigmoid(outer[1] + inner[1]);
-    if (!c)
-        return first * h[unit] + (1 - first) * tanh(outer[2] + second * inner[2]);
-    c[unit] = second * c[unit] + first * tanh(outer[2] + inner[2]);
-    return sigmoid(outer[3] + inner[3]) * tanh(c[unit]);
-}
-
-static int recurrent(const struct node_spec *node, const struct tensor *in, struct tensor *out)
-{
-    int batch = in[0].shape.dims[0], steps = in[0].shape.dims[1], units = in[2].shape.dims[0];
-    int states = IS("lstm") ? 2 : 1;
-    out[0] = tensor_zeros(SHAPE(batch, steps, units));
-    for (int i = 0; i < states; i++) {
-        out[1 + i] = tensor_zeros(SHAPE(batch, units));
-        if ((int)node->input_count > 4 + i)
-            memcpy(out[1 + i].data, in[4 + i].data, sizeof(double) * batch * units);
-    }
-    for (ptrdiff_t row = 0; row < (ptrdiff_t)batch * steps; row++) {
-        double *h = out[1].data + row / steps * units, *y = out[0].data + row * units;
-        double *c = states == 2 ? out[2].data + row / steps * units : NULL;
-        for (int unit = 0; unit < units; unit++)
-            y[unit] = cell(in, in[0].data + row * in[0].shape.dims[2], h, c, unit);
-        memcpy(h, y, sizeof(double) * units);
-    }
-    return 1 + states;
-}
-
 static struct shape elementwise_shape(const struct node_spec *node, struct shape from)
 {
     struct attribute target = attribute(node, "shape");
@@ -251,8 +214,8 @@ static struct shape elementwise_shape(const struct node_spec *node, struct shape
 int reference_run(const struct node_spec *node, const struct tensor *inputs,
                   struct tensor results[MAX_RESULTS])
 {
-    if (IS("lstm") || IS("gru"))
-        return recurrent(node, inputs, results);
+    if (IS("lstm") || IS("gru") || IS("simple_rnn"))
+        return reference_recurrent(node, inputs, results);
     if (IS("constant")) {
         results[0] = tensor_zeros(SCALAR_SHAPE);
         results[0].data[0] = attribute(node, "value").number;

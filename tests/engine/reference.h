@@ -17,5 +17,7 @@ struct tensor tensor_zeros(struct shape shape);
 /* Returns the number of results, whose data the caller frees. */
 int reference_run(const struct node_spec *node, const struct tensor *inputs,
                   struct tensor results[MAX_RESULTS]);
+/* Its part for the recurrent operations: the sequence and the states. */
+int reference_recurrent(const struct node_spec *node, const struct tensor *in, struct tensor *out);
 
 #endif

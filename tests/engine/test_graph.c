@@ -34,6 +34,8 @@ TEST(a_wrong_structure_is_refused)
     REFUSED("Two nodes are named \"x\"", NODE("x", "tanh", "b"));
     REFUSED("cannot name", NODE("a\nb", "tanh", "x"));
     REFUSED("takes 2 to 3 inputs, not 1", NODE("n", "dense", "x"));
+    REFUSED("Input 1 of dense cannot be left out", NODE("n", "dense", "x", "", "b"));
+    REFUSED("Input 2 of gradient cannot be left out", NODE("n", "gradient", "b", "b", ""));
     REFUSED("needs the attribute \"slope\"", NODE("n", "leaky_relu", "x"));
     REFUSED("no attribute \"axis\"", {"n", "sum", NAMES("x"), WITH(NUMBER_ATTRIBUTE("axis", 1))});
     REFUSED("must be a list", {"n", "sum", NAMES("x"), WITH(NUMBER_ATTRIBUTE("axes", 1))});

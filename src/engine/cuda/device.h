@@ -76,6 +76,8 @@ static inline CUdeviceptr device_address(struct span span)
 /* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
 bool cuda_launch(struct cuda *cuda, enum kernel kernel, struct kernel_args args, int64_t groups,
                  const struct span *tensors, int tensor_count, struct error *error);
+/* Before each cuBLAS product: TF32 if that speed-up is on. */
+bool cuda_choose_math(struct cuda *cuda, struct error *error);
 bool cuda_execute(struct backend *backend, const struct instruction *instruction,
                   const struct span *operands, struct span scratch, struct error *error);
 

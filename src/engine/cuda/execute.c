@@ -25,6 +25,17 @@ bool cuda_launch(struct cuda *cuda, enum kernel kernel, struct kernel_args args,
                   parameters, NULL);
 }
 
+bool cuda_choose_math(struct cuda *cuda, struct error *error)
+{
+    bool tf32 = uses_speedup(&cuda->backend, PATH_TF32);
+    if (tf32 != cuda->cublas_uses_tf32 &&
+        !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas,
+                tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH))
+        return false;
+    cuda->cublas_uses_tf32 = tf32;
+    return true;
+}
+
 /* cuBLAS is column-major, so it is asked for the transposed product: right first. */
 static bool matmul(struct cuda *cuda, struct matmul_params p, const struct span *operands,
                    struct error *error)
@@ -36,12 +47,8 @@ static bool matmul(struct cuda *cuda, struct matmul_params p, const struct span 
     if (bias.buffer && !cuda_launch(cuda, KERNEL_binary, repeat_bias, 0,
                                     (struct span[]){out, bias, bias}, 3, error))
         return false;
-    bool tf32 = uses_speedup(&cuda->backend, PATH_TF32);
-    if (tf32 != cuda->cublas_uses_tf32 &&
-        !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas,
-                tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH))
+    if (!cuda_choose_math(cuda, error))
         return false;
-    cuda->cublas_uses_tf32 = tf32;
     const float one = 1, keep = bias.buffer ? 1 : 0;
     return CUBLAS(cuda, error, cublasSgemm, cuda->cublas,
                   p.transpose_right ? CUBLAS_OP_T : CUBLAS_OP_N,

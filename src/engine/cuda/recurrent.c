@@ -181,8 +181,8 @@ static bool move_weights(struct cuda *cuda, struct layer *layer, struct recurren
     if (!layer->layout_known && !learn_layout(cuda, layer, p, device_pointer(space), error))
         return false;
     struct kernel_args args = {.count = ((int64_t)p.inputs + p.units + 2) * p.gates * p.units,
-                               .params.layout = layer->layout};
-    args.params.layout.to_keras = to_keras;
+                               .params.recurrent.layout = layer->layout};
+    args.params.recurrent.layout.to_keras = to_keras;
     return cuda_launch(cuda, KERNEL_recurrent_weights, args, 0,
                        (struct span[]){space, keras[0], keras[1], keras[2]}, 4, error);
 }

@@ -3,12 +3,13 @@
 #ifndef RECURD_KERNELS_ABI_H
 #define RECURD_KERNELS_ABI_H
 
+#include "engine/kernels/recurrent_abi.h"
+
 #include <stdint.h>
 
 #define GROUP_LANES 256
 #define KERNEL_TENSORS 7
 #define MAX_RANK 6
-#define MAX_GATES 4
 
 #define KERNEL_LIST(X)                                                                             \
     X(fill)                                                                                        \
@@ -26,7 +27,7 @@
     X(adam_group)                                                                                  \
     X(assign)                                                                                      \
     X(increment)                                                                                   \
-    X(recurrent_weights)
+    RECURRENT_KERNEL_LIST(X)
 
 struct unary_params {
     int32_t function;
@@ -60,13 +61,6 @@ struct adam_params {
     float beta_1, beta_2, one_minus_beta_1, one_minus_beta_2, epsilon;
 };
 
-/* Where each of Keras's gate blocks lies in a library's weight space, in floats. The first index
- * is 0 for the input side and 1 for the recurrent side. A bias offset of -1 is not transferred. */
-struct weight_layout {
-    int32_t inputs, units, gates, to_keras;
-    int32_t matrix[2][MAX_GATES], bias[2][MAX_GATES];
-};
-
 union kernel_params {
     uint32_t fill_bits;
     int32_t cast_to_float;
@@ -77,7 +71,7 @@ union kernel_params {
     struct reduce_params reduce;
     struct row_params row;
     struct adam_params adam;
-    struct weight_layout layout;
+    union recurrent_kernel_params recurrent;
 };
 
 #define MAX_GROUPED_TENSORS 24
