@@ -38,22 +38,24 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
     call_release(call);
 }
 
-/* Diagnose has a lease too, as every errand does; the worker holds nothing for it, so it ends. */
+/* A question has a lease too, as every errand does; the worker holds nothing for it, so it ends. */
 static void ask_with_new_lease(struct call *call, const void *request, const uint8_t *packed,
                                size_t bytes)
 {
-    (void)request, (void)packed, (void)bytes;
+    (void)request;
     struct error error;
     struct lease *lease = lease_create(call->server, &error);
     if (!lease) {
         call_finish(call, &error);
         return;
     }
-    if (call->method->packet == PACKET_DIAGNOSE)
+    if (call->method->packet != PACKET_CREATE_WORKSPACE)
         lease->supervisor = call->server->devices;
     call->created = lease->id;
     call->errand.on_end = worker_answered;
-    call_ask_worker(call, lease, (struct packet){.kind = call->method->packet}, NULL);
+    call_ask_worker(call, lease,
+                    (struct packet){call->method->packet, .payload_bytes = (uint32_t)bytes},
+                    packed);
 }
 
 static void pass_to_worker(struct call *call, const void *request, const uint8_t *packed,
@@ -158,5 +160,7 @@ const struct method service_methods[] = {
     {SERVICE "Predict", REQUEST(predict), pass_to_worker, .packet = PACKET_PREDICT},
     {SERVICE "GetStatus", REQUEST(get_status), get_status, .is_reserved = true},
     {SERVICE "Diagnose", REQUEST(diagnose), ask_with_new_lease, .packet = PACKET_DIAGNOSE},
+    {SERVICE "EstimateMemory", REQUEST(estimate_memory), ask_with_new_lease,
+     .packet = PACKET_ESTIMATE},
     {0},
 };

@@ -112,7 +112,10 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
         return FAIL(error, ERROR_PRECONDITION, "Give it a new, empty directory.",
                     "%s already holds a daemon's state, which --private would remove",
                     store->directory);
-    if (!make_directories(snapshots, error) || !take_lock(store, error))
+    char *datasets = settings->worker.dataset_directory;
+    snprintf(datasets, sizeof settings->worker.dataset_directory, "%s/datasets", store->directory);
+    if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
+        !take_lock(store, error))
         return false;
     remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
     return true;
@@ -129,6 +132,7 @@ void store_close(struct store *store)
         remove_files(store, LOSS_SUFFIX, 0);
         remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
         rmdir(store->settings->worker.snapshot_directory);
+        rmdir(store->settings->worker.dataset_directory);
         unlink(path);
         rmdir(store->directory);
     }

@@ -15,6 +15,9 @@
 
 #define WORKSPACE_ID_DIGITS 32
 #define SNAPSHOT_SUFFIX ".safetensors"
+#define DATASET_ID_DIGITS 64
+/* What a worker may hold for a stream beside its slots. The server enters it on the ledger. */
+#define STREAM_BUFFER_BYTES (2560 * KIB)
 
 struct workspace_id {
     char text[WORKSPACE_ID_DIGITS + 1];
@@ -32,6 +35,7 @@ enum packet_kind {
     PACKET_DELETE_GRAPH,
     PACKET_PREDICT,
     PACKET_DIAGNOSE,
+    PACKET_ESTIMATE,
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
     PACKET_START,         /* first of all; payload: worker_settings */
@@ -70,6 +74,7 @@ struct worker_settings {
     uint64_t snapshot_milliseconds;
     bool is_private; /* it keeps nothing when it stops */
     char snapshot_directory[PATH_MAX - 64];
+    char dataset_directory[PATH_MAX - 80]; /* a complete data set is a file named by its id */
 };
 
 #define MAX_WARNINGS 4
