@@ -131,8 +131,9 @@ static bool parse_cgroup_mount(char *line, int version, struct mount *mount)
         (version == 1 && !list_has(strsep(&tail, "\n"), "memory")))
         return false;
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (!(words[i] = strsep(&line, " ")))
-            return false;
+        words[i] = strsep(&line, " ");
+    if (!words[4])
+        return false;
     *mount = (struct mount){plain_path(words[3]), plain_path(words[4])};
     return true;
 }
