@@ -19,7 +19,7 @@ recurd_library(recurd_base base)
 recurd_library(recurd_memory memory)
 target_link_libraries(recurd_memory PUBLIC recurd_base)
 
-recurd_library(recurd_engine engine engine/ops)
+recurd_library(recurd_engine engine engine/gpu engine/ops)
 set(cpu_common engine/cpu/backend.c engine/cpu/threads.c)
 target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine
