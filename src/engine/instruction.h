@@ -28,7 +28,9 @@ enum instruction_kind {
     INSTRUCTION_ADAM,               /* weight, mean, variance | halt, gradient, rate, iterations */
     INSTRUCTION_ASSIGN,             /* to | halt?, from */
     INSTRUCTION_INCREMENT,          /* counter | halt */
-    INSTRUCTION_VIEW,               /* never reaches a back end */
+    INSTRUCTION_ACCUMULATE, /* totals[2, count] | halt, x: sums, then what each sum holds too much
+                             */
+    INSTRUCTION_VIEW,       /* never reaches a back end */
 };
 
 /* out[rows, columns] = left[rows, depth] right[depth, columns]; a transposed operand is stored
@@ -71,6 +73,7 @@ struct instruction {
     struct value *operands[MAX_OPERANDS];
     uint32_t weak_operands; /* bits: inputs that are passed only if something else needs them */
     int64_t count;          /* elements visited, for instructions that visit each */
+    bool trains;            /* it is an optimizer's update */
     union {
         union kernel_params kernel;
         struct matmul_params matmul;

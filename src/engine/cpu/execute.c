@@ -292,6 +292,10 @@ static void execute(struct team *team, const struct instruction *instruction, fl
     case INSTRUCTION_INCREMENT:
         *(uint32_t *)o[0] += !is_set(o[1]);
         break;
+    case INSTRUCTION_ACCUMULATE:
+        for (int64_t i = 0; !is_set(o[1]) && i < instruction->count; i++)
+            add_compensated(o[0] + i, o[0] + instruction->count + i, o[2][i]);
+        break;
     case INSTRUCTION_VIEW:
         break;
     }

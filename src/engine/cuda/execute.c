@@ -125,6 +125,7 @@ bool cuda_execute(struct backend *backend, const struct instruction *instruction
         [INSTRUCTION_ADAM] = KERNEL_adam,
         [INSTRUCTION_ASSIGN] = KERNEL_assign,
         [INSTRUCTION_INCREMENT] = KERNEL_increment,
+        [INSTRUCTION_ACCUMULATE] = KERNEL_accumulate,
     };
     struct cuda *cuda = (struct cuda *)backend;
     struct kernel_args args = {.count = instruction->count, .params = instruction->params.kernel};

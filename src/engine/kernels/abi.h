@@ -27,6 +27,7 @@
     X(adam_group)                                                                                  \
     X(assign)                                                                                      \
     X(increment)                                                                                   \
+    X(accumulate)                                                                                  \
     RECURRENT_KERNEL_LIST(X)
 
 struct unary_params {
@@ -42,7 +43,7 @@ struct binary_params {
 
 struct dropout_params {
     float rate;
-    uint32_t seed, stream;
+    uint32_t seed, stream, first_element;
 };
 
 /* [outer, length, inner] -> [outer, inner], times `scale`. */

@@ -247,3 +247,12 @@ KERNEL(increment)
     FOR_EACH_ITEM(i, args.count)
         TENSOR(uint32_t, 0)[i] += *TENSOR(int32_t, 1) ? 0u : 1u;
 }
+
+KERNEL(accumulate)
+{
+    if (*TENSOR(int32_t, 1))
+        return;
+    GLOBAL float *totals = TENSOR(float, 0), *x = TENSOR(float, 2);
+    FOR_EACH_ITEM(i, args.count)
+        add_compensated(totals + i, totals + args.count + i, x[i]);
+}

@@ -129,7 +129,9 @@ INLINE float random_uniform(uint32_t seed, uint32_t stream, uint32_t step, uint3
 
 INLINE float dropout_value(struct dropout_params p, uint32_t step, uint32_t element, float x)
 {
-    return random_uniform(p.seed, p.stream, step, element) < p.rate ? 0.0f : x / (1.0f - p.rate);
+    return random_uniform(p.seed, p.stream, step, p.first_element + element) < p.rate
+               ? 0.0f
+               : x / (1.0f - p.rate);
 }
 
 /* A class that is masked with a logit of minus infinity adds nothing unless it is a target. */
@@ -144,6 +146,14 @@ INLINE int32_t largest_position(const GLOBAL float *row, int32_t width)
     for (int32_t i = 1; i < width; i++)
         best = row[i] > row[best] ? i : best;
     return best;
+}
+
+/* Kahan's sum: the total is `sum` less `excess`. An infinite sum stays infinite. */
+INLINE void add_compensated(GLOBAL float *sum, GLOBAL float *excess, float x)
+{
+    float term = x - *excess, next = *sum + term;
+    *excess = fabsf(next) < INFINITY ? (next - *sum) - term : 0.0f;
+    *sum = next;
 }
 
 /* `iterations` counts the updates already made. */

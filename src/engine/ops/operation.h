@@ -48,5 +48,7 @@ struct value *build_broadcast(struct builder *builder, struct value *x, struct s
 struct value *build_reduce(struct builder *builder, struct value *x, uint32_t axes, bool mean);
 /* Undoes a broadcast from `shape`. */
 struct value *build_sum_to(struct builder *builder, struct value *x, struct shape shape);
+/* An update that adds x to `totals`, which is fixed and has twice its elements. */
+void build_accumulate(struct builder *builder, struct value *totals, struct value *x);
 
 #endif

@@ -67,7 +67,9 @@ static void lower_dropout(struct builder *builder, struct value **inputs, struct
     if (!require_float(builder, "input", inputs[0]) ||
         !require_shape(builder, "step counter", inputs[1], (struct shape){.dtype = DTYPE_INT32}))
         return;
-    struct dropout_params params = {(float)rate, (uint32_t)seed, builder->node_index};
+    uint32_t row_elements = (uint32_t)shape_product(inputs[0]->shape, 1, inputs[0]->shape.rank);
+    struct dropout_params params = {(float)rate, (uint32_t)seed, builder->node_index,
+                                    (uint32_t)builder->first_row * row_elements};
     results[0] = build_dropout(builder, params, inputs[0], inputs[1]);
 }
 

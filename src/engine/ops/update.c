@@ -58,6 +58,7 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
     struct instruction *adam = build_update(
         builder, INSTRUCTION_ADAM, 3,
         OPERANDS(inputs[0], inputs[1], inputs[2], builder->halt_flag, gradient, rate, iterations));
+    adam->trains = true;
     adam->params.kernel.adam = (struct adam_params){
         (float)beta_1, (float)beta_2, (float)(1 - beta_1), (float)(1 - beta_2), (float)epsilon};
 }
@@ -77,6 +78,13 @@ static void lower_increment(struct builder *builder, struct value **inputs, stru
     require_variable(builder, "counter", inputs[0]);
     require_shape(builder, "counter", inputs[0], (struct shape){.dtype = DTYPE_INT32});
     build_update(builder, INSTRUCTION_INCREMENT, 1, OPERANDS(inputs[0], builder->halt_flag));
+}
+
+void build_accumulate(struct builder *builder, struct value *totals, struct value *x)
+{
+    require_float(builder, "output that is summed", x);
+    build_update(builder, INSTRUCTION_ACCUMULATE, 1, OPERANDS(totals, builder->halt_flag, x))
+        ->count = shape_elements(x->shape);
 }
 
 const struct operation update_operations[] = {
