@@ -52,6 +52,16 @@ def start_python(source, *arguments, **environment):
     )
 
 
+def device_environment(device):
+    """Ours, changed so that a process finds the stand-in if that is its device."""
+    environment = dict(os.environ)
+    if device == "standin":
+        environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
+        environment.pop("RECURD_CUDA_PATH", None)
+        environment.pop("CUDA_VISIBLE_DEVICES", None)
+    return environment
+
+
 class Daemon:
     """`device` is "cpu", "cuda", or "standin" for the CUDA back end on the stand-in."""
 
@@ -60,12 +70,7 @@ class Daemon:
         self.state_dir = self.directory / "state"
         self.socket = self.directory / "recurd.sock"
         self.address = self.process = None
-        self.environment = dict(os.environ)
-        if device == "standin":
-            self.environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
-            self.environment.pop("RECURD_CUDA_PATH", None)
-            self.environment.pop("CUDA_VISIBLE_DEVICES", None)
-        self.environment |= environment or {}
+        self.environment = device_environment(device) | (environment or {})
         self.command = [binary(), "serve", "--state-dir", str(self.state_dir)]
         if listen != "default":
             self.command += ["--listen", listen or f"unix:{self.socket}"]

@@ -84,52 +84,6 @@ def test_a_killed_or_stopped_worker_is_replaced(make_daemon, device, number, cau
     assert_goes_on_from_its_snapshot(model)
 
 
-def assert_full_card_fails_one_request(connection, fill, empty):
-    small = small_model()
-    train(small)
-    worker = worker_of(connection)
-    large = recurd.Sequential([recurd.Input((3,)), Dense(4096), Dense(4096)])
-    fill()
-    with pytest.raises(recurd.ResourceExhaustedError, match="is full") as caught:
-        large.predict(np.zeros((1, 3)), verbose=0)
-    train(small)
-    empty()
-    assert large.predict(np.zeros((1, 3)), verbose=0).shape == (1, 4096)
-    assert worker_of(connection) == worker
-    return str(caught.value)
-
-
-@pytest.mark.standin
-@pytest.mark.dev_only
-def test_a_card_that_fills_in_mid_run_fails_one_request(make_daemon, tmp_path):
-    held = tmp_path / "held"
-    environment = {"RECURD_STANDIN_OCCUPIED": str(held)}
-    daemon = make_daemon("--device", "auto", device="standin", environment=environment).start()
-    message = assert_full_card_fails_one_request(
-        daemon.connect(), lambda: held.write_text(str(3700 * 2**20)), held.unlink
-    )
-    assert "process 4242" in message
-    assert "holds 3.6 GiB" in message
-
-
-@pytest.mark.real_card
-def test_a_real_card_that_pytorch_fills_fails_one_request(make_daemon):
-    import torch
-
-    held = []
-
-    def fill():
-        free, _ = torch.cuda.mem_get_info()
-        held.append(torch.empty(free - 540 * 2**20, dtype=torch.uint8, device="cuda"))
-
-    def empty():
-        held.clear()
-        torch.cuda.empty_cache()
-
-    daemon = make_daemon("--device", "cuda:0", device="cuda").start()
-    assert_full_card_fails_one_request(daemon.connect(), fill, empty)
-
-
 def test_a_loss_that_nobody_heard_of_is_reported_later(make_daemon):
     daemon = make_daemon().start()
     connection = daemon.connect()

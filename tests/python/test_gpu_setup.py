@@ -120,19 +120,6 @@ def test_a_real_card_without_cudnn(make_daemon, capsys, tmp_path):
     assert_explained(make_daemon, capsys, cause, remedy, device="cuda", environment=environment)
 
 
-@pytest.mark.real_card
-def test_a_real_card_that_pytorch_has_filled_before_the_start(make_daemon):
-    import torch
-
-    free, _ = torch.cuda.mem_get_info()
-    held = torch.empty(free - 64 * 2**20, dtype=torch.uint8, device="cuda")
-    try:
-        assert "other programs" in make_daemon("--device", "cuda:0", device="cuda").refusal()
-    finally:
-        del held
-        torch.cuda.empty_cache()
-
-
 @pytest.mark.parametrize(
     ("vendor", "cause", "remedy"),
     [(NVIDIA, "No NVIDIA driver was found", "Install NVIDIA's driver"), (AMD, "AMD", "--device")],

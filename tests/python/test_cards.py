@@ -1,0 +1,124 @@
+"""Cards that other programs use, and several cards: the same tests on hardware and the stand-in."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import recurd
+from harness import device_environment
+from recurd.layers import Dense
+from small_models import small_model, train
+from wire import Code, Learner, Wire, outputs, refused
+
+MIB = 2**20
+CARD_USER = [sys.executable, Path(__file__).with_name("card_user.py")]
+
+
+class Machine:
+    """A real one's first two cards, or a stand-in with two."""
+
+    def __init__(self, device, make_daemon, directory):
+        self.device = device
+        self._make_daemon = make_daemon
+        self._held = directory / "held"
+        self._environment = device_environment(device) | {"RECURD_STANDIN_CARDS": "8.0,8.6"}
+        self.cards = self._environment.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[:2]
+
+    def require_two_cards(self):
+        if int(subprocess.check_output([*CARD_USER, "count"], env=self._environment)) < 2:
+            assert self.device == "cuda"
+            pytest.skip("this machine has one card")
+
+    def daemon(self, *cards):
+        environment = self._environment | {
+            "CUDA_VISIBLE_DEVICES": ",".join(cards),
+            "RECURD_STANDIN_OCCUPIED": str(self._held),
+        }
+        return self._make_daemon(device=self.device, environment=environment)
+
+    @contextlib.contextmanager
+    def first_card_filled(self, left_bytes):
+        with subprocess.Popen(
+            [*CARD_USER, "leave", str(left_bytes)],
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as user:
+            # Each process has a stand-in of its own, so the daemon's has to be told.
+            self._held.write_text(str(int(user.stdout.readline())))
+            yield
+        self._held.unlink()
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("standin", marks=[pytest.mark.standin, pytest.mark.dev_only]),
+        pytest.param("cuda", marks=pytest.mark.real_card),
+    ]
+)
+def machine(request, make_daemon, tmp_path):
+    return Machine(request.param, make_daemon, tmp_path)
+
+
+def test_a_card_that_is_filled_before_the_start_is_refused(machine):
+    with machine.first_card_filled(left_bytes=40 * MIB):
+        assert "other programs" in machine.daemon(machine.cards[0]).refusal()
+    machine.daemon(machine.cards[0]).start()
+
+
+def test_a_card_that_is_filled_in_mid_run_fails_one_request(machine):
+    connection = machine.daemon(machine.cards[0]).start().connect()
+    small = small_model()
+    train(small)
+    worker = connection.status().devices[0].worker_pid
+    large = recurd.Sequential([recurd.Input((3,)), Dense(4096), Dense(4096)])
+    with machine.first_card_filled(left_bytes=540 * MIB):
+        with pytest.raises(recurd.ResourceExhaustedError, match="is full") as caught:
+            large.predict(np.zeros((1, 3)), verbose=0)
+        train(small)
+    assert large.predict(np.zeros((1, 3)), verbose=0).shape == (1, 4096)
+    assert connection.status().devices[0].worker_pid == worker
+    # In a container, a real driver may not list the card's processes.
+    if machine.device == "standin":
+        assert "process 4242 holds 3.5 GiB" in str(caught.value)
+
+
+def test_two_cards_work_side_by_side_and_fail_apart(machine):
+    machine.require_two_cards()
+    with Wire(machine.daemon(*machine.cards).start().address) as wire:
+        running = []
+        for _ in machine.cards:
+            learner = Learner(wire)
+            stream = wire.stream(learner.id)
+            stream.send(learner.learn([3] * 4))
+            stream.receive_until(lambda response: response.applied.step == 4)
+            running.append((learner, stream))
+        (_, first), (learner, second) = running
+        assert [each.responses[0].device.name for each in (first, second)] == ["cuda:0", "cuda:1"]
+        losses = outputs(first.responses)
+        assert losses[0] == 9 > losses[-1]
+        np.testing.assert_allclose(outputs(second.responses), losses, rtol=1e-5)
+
+        os.kill(wire.call("GetStatus").devices[0].worker_pid, signal.SIGKILL)
+        with refused(Code.ABORTED, "signal 9"):
+            first.finish()
+        second.send(learner.learn([3]))
+        assert second.finish()[-1].applied.step == 5
+
+
+def test_a_card_that_is_not_visible_is_left_alone(machine):
+    machine.require_two_cards()
+    # On hardware the hidden card is full, so that using it would fail.
+    filled = machine.first_card_filled(40 * MIB) if machine.device == "cuda" else None
+    with filled or contextlib.nullcontext():
+        connection = machine.daemon(machine.cards[1]).start().connect()
+        first, *_, last = train(small_model(), epochs=5)
+    assert last < first
+    [device] = connection.status().devices
+    assert machine.device == "cuda" or "stand-in 1" in device.description
