@@ -39,7 +39,7 @@ UNSUPPORTED = {
     "kernel_regularizer": lambda: Dense(4, kernel_regularizer="l2"),
     "dtype": lambda: Dense(4, dtype="float16"),
     "mish": lambda: Dense(4, "mish"),
-    "he_normal": lambda: Dense(4, kernel_initializer="he_normal"),
+    "stft": lambda: Dense(4, kernel_initializer="stft"),
     "noise_shape": lambda: Dropout(0.1, noise_shape=(1, 4)),
     "sparse": lambda: Input((3,), sparse=True),
     "label_smoothing": lambda: CategoricalCrossentropy(label_smoothing=0.1),
