@@ -22,6 +22,7 @@ struct cuda {
     struct pending_updates updates;
     bool cublas_uses_tf32;
     struct budget *budget; /* set once the libraries' allowance is reserved */
+    uint64_t allowance_bytes;
     struct nvidia api;
     CUdevice device;
     char bus_id[32];
