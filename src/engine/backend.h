@@ -16,6 +16,7 @@ enum path {
     PATH_FUSED_OPTIMIZER,
     PATH_PERSISTENT,
     PATH_REPLAY,
+    PATH_DEVICE_METRICS,
     PATH_TF32,
     PATH_COUNT,
 };
@@ -23,7 +24,9 @@ enum path {
 /* The most for which cuDNN's persistent algorithm also runs backward. */
 #define MAX_PERSISTENT_UNITS 128
 #define FIRST_SPEEDUP PATH_FUSED_OPTIMIZER
-#define DEFAULT_SPEEDUPS (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT | 1u << PATH_REPLAY)
+#define DEFAULT_SPEEDUPS                                                                           \
+    (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT | 1u << PATH_REPLAY |                      \
+     1u << PATH_DEVICE_METRICS)
 
 struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */

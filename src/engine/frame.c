@@ -6,15 +6,6 @@
 
 #define FLOAT_EXPONENT 0x7f800000u
 
-size_t program_output_bytes(const struct program *program, enum extent extent)
-{
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < program->output_count; i++)
-        if (extent_has_output(extent, program->outputs[i]))
-            bytes += shape_bytes(program->outputs[i]->shape);
-    return bytes;
-}
-
 struct charge frame_charge(const struct program *program)
 {
     size_t inputs = program->input_block_bytes;
@@ -70,6 +61,7 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
         }
         frame->bytes = bytes;
     }
+    frame->summing = (struct summing){0};
     frame->halted = (int32_t *)frame->memory;
     frame->inputs = frame->memory + MEMORY_ALIGNMENT;
     frame->outputs = frame->inputs + program->input_block_bytes;
@@ -184,14 +176,19 @@ static bool queue_work(struct frame *frame, const struct program *program, enum 
     struct backend *backend = frame->backend;
     if (!execute(program, extent, arena, block, error))
         return false;
-    uint8_t *to = frame->outputs;
-    for (uint32_t i = 0; i < program->output_count; i++) {
+    const struct totals *totals = frame->summing.totals;
+    for (size_t i = 0, offset = 0; i < program->output_count; i++) {
         struct value *output = program->outputs[i];
-        size_t bytes = extent_has_output(extent, output) ? shape_bytes(output->shape) : 0;
-        if (bytes > 0 &&
-            !backend->download(backend, to, locate(output, arena, block), bytes, error))
+        if (!extent_has_output(extent, output))
+            continue;
+        struct span from = locate(output, arena, block);
+        size_t bytes = shape_bytes(output->shape);
+        if (totals_are_on_device(totals)
+                ? !totals_queue_add(totals, offset / ELEMENT_BYTES, shape_elements(output->shape),
+                                    from, error)
+                : !backend->download(backend, frame->outputs + offset, from, bytes, error))
             return false;
-        to += bytes;
+        offset += bytes;
     }
     return !program->after_forward ||
            backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
@@ -202,8 +199,12 @@ static bool replay_work(struct frame *frame, const struct program *program,
                         const struct arena *arena, struct span block, struct error *error)
 {
     struct backend *backend = frame->backend;
-    if (frame->last_program != program->serial || frame->last_allocation != arena->allocations) {
+    const struct totals *totals = frame->summing.totals;
+    uint64_t totals_allocation = totals ? totals->device.allocations : 0;
+    if (frame->last_program != program->serial || frame->last_allocation != arena->allocations ||
+        frame->last_totals != totals_allocation) {
         forget_recording(frame);
+        frame->last_totals = totals_allocation;
         frame->last_program = program->serial;
         frame->last_allocation = arena->allocations;
         return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
@@ -243,7 +244,11 @@ bool frame_submit(struct frame *frame, const struct program *program, enum exten
 {
     struct backend *backend = frame->backend;
     *frame->halted = 0;
-    if (queue_step(frame, program, extent, arena, inputs, error) &&
+    struct summing summing = frame->summing;
+    bool on_device = totals_are_on_device(summing.totals);
+    if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
+        queue_step(frame, program, extent, arena, inputs, error) &&
+        (!(on_device && summing.reports) || totals_read(summing.totals, frame->outputs, error)) &&
         backend->place_fence(backend, frame->fence, error))
         return true;
     /* What was queued still uses the frame. */
@@ -254,5 +259,11 @@ bool frame_submit(struct frame *frame, const struct program *program, enum exten
 
 bool frame_wait(struct frame *frame, struct error *error)
 {
-    return frame->backend->wait(frame->backend, frame->fence, error);
+    struct summing summing = frame->summing;
+    if (!frame->backend->wait(frame->backend, frame->fence, error))
+        return false;
+    if (!summing.totals || totals_are_on_device(summing.totals) || *frame->halted)
+        return true;
+    totals_add(summing.totals, (const float *)frame->outputs, summing.starts);
+    return !summing.reports || totals_read(summing.totals, frame->outputs, error);
 }

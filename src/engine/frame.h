@@ -3,7 +3,14 @@
 #ifndef RECURD_ENGINE_FRAME_H
 #define RECURD_ENGINE_FRAME_H
 
-#include "engine/program.h"
+#include "engine/totals.h"
+
+/* A step's part in running totals. Its frame gets no outputs, or else the totals in their place. */
+struct summing {
+    struct totals *totals; /* NULL if it has none */
+    bool starts;           /* they go back to zero before it */
+    bool reports;
+};
 
 struct frame {
     struct backend *backend;
@@ -15,26 +22,13 @@ struct frame {
     uint8_t *inputs;  /* laid out as the program's input block */
     uint8_t *outputs; /* without padding */
     struct arena device_inputs;
+    struct summing summing; /* set before each step; fitting clears it */
     /* The last whole step, and its recording if the same step has come twice. A recording holds
-     * addresses, so it is good only for this program on this allocation of the arena. */
-    uint64_t last_program, last_allocation;
+     * addresses, so it is good only for this program on these allocations of the arena and totals.
+     */
+    uint64_t last_program, last_allocation, last_totals;
     void *recording;
 };
-
-/* Which instructions a step runs, and so which outputs it has. */
-enum extent {
-    EXTENT_WHOLE,
-    EXTENT_FORWARD,
-    EXTENT_REMAINDER, /* after EXTENT_FORWARD; it has every output */
-};
-
-static inline bool extent_has_output(enum extent extent, const struct value *output)
-{
-    return extent != EXTENT_FORWARD || !output->after_gradient;
-}
-
-/* As a client receives them: without padding. */
-size_t program_output_bytes(const struct program *program, enum extent extent);
 
 /* What one frame takes for this program. */
 struct charge frame_charge(const struct program *program);
@@ -55,7 +49,7 @@ bool frame_check_inputs(const struct frame *frame, const struct program *program
  * or to the frame's own device memory if that is NULL. */
 bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
                   const struct arena *arena, const struct arena *inputs, struct error *error);
-/* Afterwards `outputs` and `halted` can be read, and the frame is idle. */
+/* Once for each step. Afterwards `outputs` and `halted` can be read, and the frame is idle. */
 bool frame_wait(struct frame *frame, struct error *error);
 
 #endif

@@ -85,6 +85,7 @@ struct program *program_compile(const struct graph *graph, const struct shape *s
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
                                 .serial = ++last_serial,
+                                .parts = 1,
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;
@@ -109,4 +110,13 @@ void program_destroy(struct program *program)
             program->backend->unprepare(program->backend, at);
     struct pool pool = program->pool;
     pool_clear(&pool);
+}
+
+size_t program_output_bytes(const struct program *program, enum extent extent)
+{
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < program->output_count; i++)
+        if (extent_has_output(extent, program->outputs[i]))
+            bytes += shape_bytes(program->outputs[i]->shape);
+    return bytes;
 }

@@ -18,6 +18,7 @@ struct program {
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
     uint32_t input_count, output_count;
+    uint32_t parts; /* that the batch is split into */
     struct program_input *inputs;
     struct value **outputs;
     struct span halt_flag;
@@ -33,6 +34,21 @@ struct program {
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error);
 void program_destroy(struct program *program);
+
+/* Which instructions a step runs, and so which outputs it has. */
+enum extent {
+    EXTENT_WHOLE,
+    EXTENT_FORWARD,
+    EXTENT_REMAINDER, /* after EXTENT_FORWARD; it has every output */
+};
+
+static inline bool extent_has_output(enum extent extent, const struct value *output)
+{
+    return extent != EXTENT_FORWARD || !output->after_gradient;
+}
+
+/* As a client receives them: without padding. */
+size_t program_output_bytes(const struct program *program, enum extent extent);
 
 /* The value that owns a view's bytes. */
 static inline struct value *value_storage(struct value *value)

@@ -9,19 +9,24 @@
 /* The later steps show what the earlier ones' updates did, the second's being replayed. */
 #define STEPS 3
 
+static bool agrees(const struct trial *trial, const struct trial *expected, struct error *error)
+{
+    float difference = trial_difference(trial, expected);
+    bool rounds = uses_speedup(trial->workspace->backend, PATH_TF32);
+    return difference <= (rounds ? TF32_TOLERANCE : TOLERANCE) ||
+           FAIL(error, ERROR_PRECONDITION, NULL, "its results differ from the CPU's by %.2g%%",
+                100 * difference);
+}
+
 static bool compare(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
                     struct error *error)
 {
     struct trial trial, expected;
     bool ok = trial_open(&trial, backend, spec, error);
     ok = trial_open(&expected, cpu, spec, error) && ok;
-    for (int step = 0; ok && step < STEPS; step++) {
-        ok = trial_step(&trial, error) && trial_step(&expected, error);
-        float difference = ok ? trial_difference(&trial, &expected) : 0;
-        if (difference > (uses_speedup(backend, PATH_TF32) ? TF32_TOLERANCE : TOLERANCE))
-            ok = FAIL(error, ERROR_PRECONDITION, NULL,
-                      "its results differ from the CPU's by %.2g%%", 100 * difference);
-    }
+    for (int step = 0; ok && step < STEPS; step++)
+        ok = trial_step(&trial, error) && trial_step(&expected, error) &&
+             agrees(&trial, &expected, error);
     trial_close(&trial);
     trial_close(&expected);
     return ok;
@@ -75,11 +80,52 @@ static bool check_recurrent(struct backend *backend, struct backend *cpu, enum p
     return compare(backend, cpu, &spec, error);
 }
 
+/* The second step starts the totals again, so they must forget the first. */
+static bool sum_steps(struct trial *trial, struct totals *totals, struct error *error)
+{
+    bool ok = totals_fit(totals, trial->plan->program, error);
+    for (int step = 0; ok && step < STEPS; step++) {
+        trial->frame.summing = (struct summing){totals, step < 2, step == STEPS - 1};
+        ok = trial_step(trial, error);
+    }
+    return ok;
+}
+
+static bool check_totals(struct backend *backend, struct backend *cpu, struct error *error)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(300)}),
+         NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
+               NODE("keep", "assign", "kept", "next"), NODE("squares", "square", "next"),
+               NODE("all", "sum", "squares")),
+         NAMES("all", "next", "x")},
+        INPUTS({"kept", SHAPE(300)})};
+    struct trial trials[2];
+    bool ok = true;
+    for (int i = 0; i < 2; i++) {
+        struct backend *on = i == 0 ? backend : cpu;
+        struct error later;
+        ok = trial_open(&trials[i], on, &spec, ok ? error : &later) && ok;
+        struct totals totals = totals_empty(on, &trials[i].budget.budget);
+        ok = ok && sum_steps(&trials[i], &totals, error);
+        totals_release(&totals);
+    }
+    ok = ok && agrees(&trials[0], &trials[1], error);
+    trial_close(&trials[0]);
+    trial_close(&trials[1]);
+    return ok;
+}
+
 const char *path_name(enum path path)
 {
-    static const char *const names[] = {
-        "The basic arithmetic",     "LSTM",         "GRU", "The fused optimizer",
-        "The persistent algorithm", "Graph replay", "TF32"};
+    static const char *const names[] = {"The basic arithmetic",
+                                        "LSTM",
+                                        "GRU",
+                                        "The fused optimizer",
+                                        "The persistent algorithm",
+                                        "Graph replay",
+                                        "Summing metrics on the device",
+                                        "TF32"};
     return names[path];
 }
 
@@ -87,6 +133,8 @@ const char *path_name(enum path path)
 static bool check_path(struct backend *backend, struct backend *cpu, enum path path,
                        struct error *error)
 {
+    if (path == PATH_DEVICE_METRICS)
+        return check_totals(backend, cpu, error);
     bool everywhere = path == PATH_REPLAY || path == PATH_TF32;
     if ((everywhere || path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER) &&
         !check_basic(backend, cpu, error))

@@ -6,13 +6,16 @@
 #include <string.h>
 
 bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    struct error *error)
+                    bool is_sketch, struct error *error)
 {
     *variables = (struct variables){
         .backend = backend,
         .budget = budget,
         .flag_arena = arena_empty(&backend->memory, budget, USE_VARIABLES),
+        .is_sketch = is_sketch,
     };
+    if (is_sketch)
+        return true;
     if (!arena_ensure(&variables->flag_arena, MEMORY_ALIGNMENT, error))
         return false;
     variables->halt_flag = arena_span(&variables->flag_arena, 0);
@@ -84,9 +87,10 @@ static bool check_names(const struct variables *variables, const struct input_sp
     return true;
 }
 
-static bool allocate_group(struct backend *backend, struct variable_group *group,
+static bool allocate_group(const struct variables *variables, struct variable_group *group,
                            struct error *error)
 {
+    struct backend *backend = variables->backend;
     struct pool scratch = {.limit_bytes = MIB};
     struct block *blocks = pool_array(&scratch, group->count, sizeof *blocks);
     struct block **order = (struct block **)pool_array(&scratch, group->count, sizeof *order);
@@ -95,10 +99,9 @@ static bool allocate_group(struct backend *backend, struct variable_group *group
         blocks[i].bytes = shape_bytes(group->variables[i].shape);
         order[i] = &blocks[i];
     }
-    size_t bytes;
-    ok = ok && arena_plan(order, group->count, &backend->memory, &bytes, error) &&
-         arena_ensure(&group->arena, bytes, error);
-    for (size_t i = 0; ok && i < group->count; i++) {
+    ok = ok && arena_plan(order, group->count, &backend->memory, &group->bytes, error) &&
+         (variables->is_sketch || arena_ensure(&group->arena, group->bytes, error));
+    for (size_t i = 0; ok && !variables->is_sketch && i < group->count; i++) {
         group->variables[i].span = arena_span(&group->arena, blocks[i].address);
         ok = backend->clear(backend, group->variables[i].span, blocks[i].bytes, error);
     }
@@ -126,7 +129,7 @@ bool variables_declare(struct variables *variables, const struct input_spec *spe
         text_copy(group->variables[i].name, sizeof group->variables[i].name, specs[i].name);
         group->variables[i].shape = specs[i].shape;
     }
-    if (!allocate_group(variables->backend, group, error)) {
+    if (!allocate_group(variables, group, error)) {
         destroy_group(variables, group);
         return false;
     }
@@ -136,4 +139,22 @@ bool variables_declare(struct variables *variables, const struct input_spec *spe
     *end = group;
     variables->count += count;
     return true;
+}
+
+/* Others see a variable as constant, but it lives in a group, which is not. */
+void variable_note_write(const struct variable *variable, uint64_t version)
+{
+    ((struct variable *)variable)->written_at = version;
+}
+
+void variables_count_bytes(const struct variables *variables, struct account *account)
+{
+    uint64_t bytes = MEMORY_ALIGNMENT;
+    for (const struct variable_group *group = variables->groups; group; group = group->next) {
+        account->host_bytes[USE_GRAPHS] += group_charge(group->count).host_bytes;
+        bytes += group->bytes;
+    }
+    account->device_bytes[USE_VARIABLES] += bytes;
+    if (growth_takes_host_memory(&variables->backend->memory))
+        account->host_bytes[USE_VARIABLES] += bytes;
 }

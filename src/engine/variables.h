@@ -12,13 +12,14 @@ struct variable {
     char name[MAX_NAME_BYTES + 1];
     struct shape shape;
     struct span span;
+    uint64_t written_at; /* its workspace's version; kept up only while a step is held */
 };
 
 /* Variables declared together share an arena. They never move. */
 struct variable_group {
     struct variable_group *next;
     struct arena arena;
-    size_t count;
+    size_t bytes, count;
     struct variable variables[];
 };
 
@@ -29,10 +30,11 @@ struct variables {
     size_t count;
     struct span halt_flag; /* an int32 that suppresses updates while it is set */
     struct arena flag_arena;
+    bool is_sketch; /* they have shapes but no memory: to learn what a model would take */
 };
 
 bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    struct error *error);
+                    bool is_sketch, struct error *error);
 void variables_close(struct variables *variables);
 
 /* Adds all of them, filled with zeros, or none. */
@@ -40,5 +42,10 @@ bool variables_declare(struct variables *variables, const struct input_spec *spe
                        struct error *error);
 const struct variable *variables_find(const struct variables *variables, const char *name,
                                       struct error *error);
+
+void variable_note_write(const struct variable *variable, uint64_t version);
+
+/* Adds what they hold on the ledger, or would. */
+void variables_count_bytes(const struct variables *variables, struct account *account);
 
 #endif

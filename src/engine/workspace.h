@@ -34,11 +34,26 @@ struct hold {
     struct arena inputs, arena;
 };
 
+/* The most that one workspace can have on the ledger. It does not depend on passing load. */
+struct ceiling {
+    uint64_t host_bytes, device_bytes;
+};
+
+/* Steps of one graph on one set of shapes. */
+struct step_request {
+    uint32_t graph_id;
+    const struct shape *shapes;
+    size_t shape_count;
+    bool sums; /* they keep totals */
+};
+
 struct workspace {
     struct backend *backend;
     struct budget *budget;
     struct variables variables;
-    struct arena arena; /* shared by its plans, and as large as the largest has needed */
+    struct arena arena;        /* shared by its plans, and as large as the largest has needed */
+    struct arena spare_inputs; /* for the next step that is held */
+    struct ceiling ceiling;    /* as it was when a plan was last made to fit it */
     struct position applied;
     uint64_t version; /* rises whenever a variable is written */
 
@@ -50,6 +65,9 @@ struct workspace {
 
 struct workspace *workspace_create(struct backend *backend, struct budget *budget,
                                    struct error *error);
+/* One that can be given variables, graphs and plans, but has no device memory and runs nothing. */
+struct workspace *workspace_sketch(struct backend *backend, struct budget *budget,
+                                   struct error *error);
 void workspace_destroy(struct workspace *workspace);
 
 /* Owns the graph even if it fails. `id` is not 0, and not in use. */
@@ -57,27 +75,42 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
                          const uint8_t *source, size_t source_bytes, struct error *error);
 bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct error *error);
 
+struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t id,
+                                          struct error *error);
+
+/* plans.c. What the workspace takes while it runs steps of the program, and nothing else. */
+struct account workspace_footprint(const struct workspace *workspace, const struct program *program,
+                                   bool sums);
+bool workspace_fits(const struct workspace *workspace, const struct program *program, bool sums);
+
 /* A program that the caller owns and nothing has admitted: to learn what some shapes would take. */
-struct program *workspace_compile(struct workspace *workspace, uint32_t graph_id,
-                                  const struct shape *shapes, struct error *error);
+struct program *workspace_compile(struct workspace *workspace, struct step_request request,
+                                  struct error *error);
 
 /* Finds or compiles the plan for these shapes. It stays until workspace_return_plan. */
 struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
                                  const struct shape *shapes, size_t count, struct error *error);
 void workspace_return_plan(struct workspace *workspace, struct plan *plan);
+/* Frees the plans that are not in use: all of them for id 0, or else one graph's. */
+void workspace_drop_plans(struct workspace *workspace, uint32_t graph_id);
 
-/* Each queues a step on a frame that is fitted and, but for resume, filled. Only a plan's first
+/* Queues a step on a frame that is fitted and filled. Only a plan's first
  * step can allocate. If the frame comes back halted, call workspace_clear_halt. */
 bool workspace_submit(struct workspace *workspace, const struct plan *plan, struct frame *frame,
                       struct error *error);
+bool workspace_clear_halt(struct workspace *workspace, struct error *error);
+
+/* holds.c. A held step takes the shared arena with it, and gives it back when it is dropped. It can
+ * be resumed until a variable that its forward pass read is written. */
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
                     struct frame *frame, struct error *error);
 bool workspace_resume(struct workspace *workspace, const struct hold *hold, struct frame *frame,
                       struct error *error);
-bool workspace_clear_halt(struct workspace *workspace, struct error *error);
-
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error);
 void workspace_drop_hold(struct workspace *workspace, struct hold *hold);
+bool workspace_has_holds(const struct workspace *workspace);
+/* Before a step that runs the program's updates. */
+void workspace_note_updates(struct workspace *workspace, const struct program *program);
 
 /* Each follows all queued work, and is done with `data` on return. Writing NULL writes zeros. */
 bool workspace_write(struct workspace *workspace, const struct variable *variable, size_t offset,

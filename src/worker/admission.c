@@ -1,28 +1,23 @@
 /* What happens when memory is short: idle workspaces make room, and work that can never fit learns
  * what would. */
+#include "worker/admission.h"
+
 #include "base/log.h"
-#include "worker/worker.h"
 
 #include <string.h>
-
-static bool is_idle(const struct resident *resident)
-{
-    for (int i = 0; i < MAX_HOLDS; i++)
-        if (resident->workspace->holds[i].plan)
-            return false;
-    return !resident->stream;
-}
 
 static bool is_other(const struct remote_budget *asking, const struct resident *resident)
 {
     return strcmp(resident->budget.id.text, asking->id.text) != 0;
 }
 
-static bool park_least_recent(const struct remote_budget *asking)
+static bool park_least_recent(const struct remote_budget *asking, bool with_holds)
 {
     struct resident *oldest = NULL;
     for (struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_other(asking, at) && is_idle(at) && (!oldest || at->used_at < oldest->used_at))
+        if (is_other(asking, at) && !at->stream &&
+            workspace_has_holds(at->workspace) == with_holds &&
+            (!oldest || at->used_at < oldest->used_at))
             oldest = at;
     struct error error;
     if (!oldest)
@@ -42,12 +37,15 @@ static bool others_are_running(const struct remote_budget *asking)
 }
 
 /* Waiting is offered only while a stream is running, whose end will free something. So work never
- * waits for work that is itself waiting. */
+ * waits for work that is itself waiting. Parking loses held steps, so it comes last for those who
+ * have any: without that, a step that its client has forgotten would keep others out for good. */
 static bool park_or_wait(const struct remote_budget *remote, bool may_park, struct error *error)
 {
-    if (may_park && park_least_recent(remote))
+    if (may_park && park_least_recent(remote, false))
         return true;
     error->fits_later = others_are_running(remote);
+    if (may_park && !error->fits_later && park_least_recent(remote, true))
+        return true;
     if (error->fits_later)
         text_copy(error->hint, sizeof error->hint, "It may fit when other work has ended.");
     return false;
@@ -59,7 +57,7 @@ static bool make_room(struct budget *budget, struct error *error)
     const struct remote_budget *remote = (struct remote_budget *)budget;
     uint64_t within_reach = error->available_bytes;
     for (const struct resident *at = remote->worker->residents; at; at = at->next)
-        if (is_other(remote, at) && is_idle(at))
+        if (is_other(remote, at) && !at->stream)
             within_reach += at->budget.device_bytes;
     return park_or_wait(remote, error->needed_bytes <= within_reach, error);
 }
@@ -91,44 +89,79 @@ struct remote_budget remote_budget(struct worker *worker, struct workspace_id id
     return (struct remote_budget){{reserve, release, make_room}, worker, id, 0};
 }
 
-static bool batch_fits(struct resident *resident, const struct plan *plan, int32_t batch,
-                       int frame_count)
+/* The ledger says what is free when it refuses. With no workspace named, it leaves them all out. */
+static uint64_t most_for_one(struct charge too_much)
+{
+    struct error answer = {0};
+    ask_ledger(PACKET_PROBE, (struct workspace_id){""}, too_much, &answer);
+    return answer.available_bytes;
+}
+
+struct ceiling measure_ceiling(void)
+{
+    return (struct ceiling){most_for_one((struct charge){USE_ACTIVATIONS, INT64_MAX, 0}),
+                            most_for_one((struct charge){USE_ACTIVATIONS, 0, INT64_MAX})};
+}
+
+/* A step that was refused, whose memory has all been given back. */
+struct refusal {
+    struct resident *resident;
+    const struct plan *plan;
+    const struct step_memory *memory;
+    bool by_card; /* the ledger would take it, but another program has filled the card */
+};
+
+static bool would_fit(const struct refusal *refusal, const struct program *program)
+{
+    const struct step_memory *memory = refusal->memory;
+    struct device_memory *device = &program->backend->memory;
+    struct charge need = frame_charge(program);
+    struct charge totals = memory->totals ? totals_charge(program) : (struct charge){0};
+    size_t arena =
+        program->arena_bytes + (memory->kind == STEP_TO_HOLD ? program->input_block_bytes : 0);
+    need.host_bytes = need.host_bytes * memory->frame_count + totals.host_bytes +
+                      (program == refusal->plan->program ? 0 : program->host_bytes) +
+                      (growth_takes_host_memory(device) ? arena : 0);
+    need.device_bytes = need.device_bytes * memory->frame_count + totals.device_bytes + arena;
+    struct error error;
+    /* The arena, and the frames together, may each start and end within a page. */
+    return ask_ledger(PACKET_PROBE, refusal->resident->budget.id, need, &error) &&
+           (!refusal->by_card ||
+            device->check_room(device, need.device_bytes + 4 * device->page_bytes, &error));
+}
+
+static bool batch_fits(const struct refusal *refusal, int32_t batch)
 {
     struct shape shapes[MAX_GRAPH_INPUTS];
-    const struct program *asked = plan->program;
+    const struct program *asked = refusal->plan->program;
     for (uint32_t i = 0; i < asked->input_count; i++) {
         shapes[i] = asked->inputs[i].value->shape;
-        shapes[i].dims[0] = batch;
+        if (shapes[i].dims[0] == asked->inputs[0].value->shape.dims[0])
+            shapes[i].dims[0] = batch;
     }
     struct error error;
-    struct program *program =
-        workspace_compile(resident->workspace, plan->graph_id, shapes, &error);
-    if (!program)
-        return false;
-    struct charge need = frame_charge(program);
-    need.host_bytes =
-        need.host_bytes * frame_count + program->host_bytes +
-        (growth_takes_host_memory(&program->backend->memory) ? program->arena_bytes : 0);
-    need.device_bytes = need.device_bytes * frame_count + program->arena_bytes;
+    struct step_request request = {refusal->plan->graph_id, shapes, asked->input_count,
+                                   refusal->memory->totals != NULL};
+    struct program *program = workspace_compile(refusal->resident->workspace, request, &error);
+    bool fits = program && would_fit(refusal, program);
     program_destroy(program);
-    return ask_ledger(PACKET_PROBE, resident->budget.id, need, &error);
+    return fits;
 }
 
 /* By bisection, so where a library's scratch does not rise with the batch a larger one may fit too.
  * The one named always does. */
-static void suggest_batch(struct resident *resident, const struct plan *plan, int frame_count,
-                          struct error *error)
+static void suggest_batch(struct refusal refusal, struct error *error)
 {
-    const struct program *program = plan->program;
+    const struct program *program = refusal.plan->program;
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
-    int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
-    /* If the ledger would take it, the card refused or a held step is in the way. */
-    if (batch_fits(resident, plan, too_large, frame_count))
+    refusal.by_card = would_fit(&refusal, program);
+    if (refusal.by_card && !program->backend->memory.check_room)
         return;
+    int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
-        if (batch_fits(resident, plan, middle, frame_count))
+        if (batch_fits(&refusal, middle))
             fits = middle;
         else
             too_large = middle;
@@ -139,26 +172,48 @@ static void suggest_batch(struct resident *resident, const struct plan *plan, in
                     "; the largest batch that fits is %d", fits);
 }
 
-bool admit_plan(struct resident *resident, const struct plan *plan, struct frame *const *frames,
-                int frame_count, struct error *error)
+static bool take_memory(struct workspace *workspace, const struct program *program,
+                        const struct step_memory *memory, struct error *error)
 {
-    struct arena *arena = &resident->workspace->arena;
+    bool ok = arena_ensure(&workspace->arena, program->arena_bytes, error) &&
+              (memory->kind != STEP_TO_HOLD ||
+               arena_ensure(&workspace->spare_inputs, program->input_block_bytes, error));
+    for (int i = 0; ok && i < memory->frame_count; i++)
+        ok = frame_fit(memory->frames[i], program, error);
+    return ok && (!memory->totals || totals_fit(memory->totals, program, error));
+}
+
+static void give_memory_back(struct resident *resident, const struct step_memory *memory)
+{
+    /* A prediction must leave what its workspace's stream has been admitted. */
+    if (memory->kind != STEP_OF_PREDICT || !resident->stream) {
+        arena_release(&resident->workspace->arena);
+        arena_release(&resident->workspace->spare_inputs);
+    }
+    workspace_drop_plans(resident->workspace, 0);
+    frame_release(&resident->predict_frame);
+    for (int i = 0; i < memory->frame_count; i++)
+        frame_release(memory->frames[i]);
+    if (memory->totals)
+        totals_release(memory->totals);
+}
+
+bool admit_steps(struct resident *resident, const struct plan *plan,
+                 const struct step_memory *memory, struct error *error)
+{
     /* What is held for other shapes may be all that is in the way, so it goes before a retry. */
     for (int attempt = 0; attempt < 2; attempt++) {
-        bool ok = arena_ensure(arena, plan->program->arena_bytes, error);
-        for (int i = 0; ok && i < frame_count; i++)
-            ok = frame_fit(frames[i], plan->program, error);
-        if (ok || error->needed_bytes == 0)
-            return ok;
-        /* A prediction must leave what its workspace's stream has been admitted. */
-        if (!resident->stream || frames[0] != &resident->predict_frame)
-            arena_release(arena);
-        frame_release(&resident->predict_frame);
-        for (int i = 0; i < frame_count; i++)
-            frame_release(frames[i]);
+        if (take_memory(resident->workspace, plan->program, memory, error))
+            return true;
+        if (error->needed_bytes == 0)
+            return false;
+        give_memory_back(resident, memory);
         if (error->fits_later)
             return false;
     }
-    suggest_batch(resident, plan, frame_count, error);
+    if (workspace_has_holds(resident->workspace))
+        text_copy(error->hint, sizeof error->hint,
+                  "Resume or drop the steps that the workspace holds, or use a smaller batch.");
+    suggest_batch((struct refusal){resident, plan, memory, false}, error);
     return false;
 }

@@ -1,5 +1,7 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
+#include "worker/admission.h"
 #include "worker/decode.h"
+#include "worker/estimate.h"
 #include "worker/stream.h"
 
 #include <assert.h>
@@ -35,7 +37,7 @@ static bool create_variables(struct call *call, const void *message)
                                       request->n_variables, &call->error);
 }
 
-static bool check_fixed_shapes(struct workspace *workspace, const struct graph *graph, uint32_t id,
+static bool check_fixed_shapes(struct workspace *workspace, const struct graph *graph,
                                struct error *error)
 {
     struct shape shapes[MAX_GRAPH_INPUTS];
@@ -45,22 +47,21 @@ static bool check_fixed_shapes(struct workspace *workspace, const struct graph *
             if (shapes[i].dims[axis] == FREE_AXIS)
                 return true;
     }
-    struct plan *plan = workspace_take_plan(workspace, id, shapes, graph->input_count, error);
-    workspace_return_plan(workspace, plan);
-    return plan != NULL;
+    struct program *program = program_compile(graph, shapes, &workspace->variables, error);
+    bool valid = program != NULL;
+    program_destroy(program);
+    return valid;
 }
 
 static bool create_graph(struct call *call, const void *message)
 {
     const Recurd__V1__Graph *given = ((const Recurd__V1__CreateGraphRequest *)message)->graph;
     struct workspace *workspace = call->resident->workspace;
-    size_t bytes = given ? recurd__v1__graph__get_packed_size(given) : 0;
-    if (!given || bytes > MAX_MESSAGE_BYTES)
-        return FAIL(&call->error, ERROR_INVALID, "Set CreateGraphRequest.graph.",
-                    "The request holds no graph of at most %s", text_bytes(MAX_MESSAGE_BYTES).text);
+    size_t bytes;
     /* The packed form is what snapshots keep, so it is also what is decoded. */
     uint8_t *source = call->worker->response;
-    recurd__v1__graph__pack(given, source);
+    if (!pack_graph(given, source, &bytes, &call->error))
+        return false;
     pool_clear(&call->pool);
     Recurd__V1__CreateGraphResponse response = RECURD__V1__CREATE_GRAPH_RESPONSE__INIT;
     /* A counter would give an old id out again after the workspace went back to a snapshot. */
@@ -73,7 +74,7 @@ static bool create_graph(struct call *call, const void *message)
     struct graph *graph = decode_graph(source, bytes, &call->error);
     if (!graph || !workspace_add_graph(workspace, id, graph, source, bytes, &call->error))
         return false;
-    if (check_fixed_shapes(workspace, graph, id, &call->error))
+    if (check_fixed_shapes(workspace, graph, &call->error))
         return respond(call, &response);
     workspace_delete_graph(workspace, id, &call->error);
     return false;
@@ -124,7 +125,8 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);
-    if (!admit_plan(call->resident, plan, &frame, 1, &call->error))
+    struct step_memory memory = {STEP_OF_PREDICT, 1, {frame}, NULL};
+    if (!admit_steps(call->resident, plan, &memory, &call->error))
         return false;
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
         frame_fill(frame, program, offset, request->inputs[i]->data.data,
@@ -205,6 +207,9 @@ static bool dispatch(struct call *call, const struct packet *packet)
         call->response_bytes = diagnose(call->worker, call->worker->response);
         return true;
     }
+    if (packet->kind == PACKET_ESTIMATE)
+        return estimate_memory(call->worker, packet->payload_bytes, &call->response_bytes,
+                               &call->error);
     if (packet->kind == PACKET_DELETE_WORKSPACE)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)

@@ -4,6 +4,7 @@
 #define RECURD_WORKER_COMMANDS_H
 
 #include "worker/replies.h"
+#include "worker/samples.h"
 #include "worker/worker.h"
 
 /* A step that has been started, and whose outputs have not all gone into replies. */
@@ -13,7 +14,8 @@ struct flight {
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
     bool trains;
-    bool announced; /* its command's first Result has been begun */
+    bool begun;            /* its Result, if it has one of its own */
+    uint32_t summed_steps; /* that its command's totals cover with it; 0 without totals */
     size_t output_bytes, emitted_bytes;
 };
 
@@ -23,20 +25,30 @@ struct command {
     uint64_t result_sequence, held;
     uint32_t steps, steps_left;
     size_t input_bytes, filled_bytes; /* of one step */
-    bool drop;
+    bool drop, sums, reads_samples;
+    uint64_t reported_microseconds; /* when its totals were last asked for */
 };
 
 struct runner {
     struct worker *worker;
     struct resident *resident;
+    const struct held_datasets *datasets;
     struct command command;
+    struct samples samples; /* if the command reads them */
     uint64_t next_sequence; /* the first that is neither applied nor in flight */
-    bool admitted;          /* every frame is fitted to the plan */
-    struct plan *plan;      /* of every step in flight */
+    bool admitted;     /* every frame is fitted to the plan, and so are the totals if it sums */
+    struct plan *plan; /* of every step in flight */
     /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
      */
     uint64_t submitted, settled, emitted;
     struct flight flights[MAX_STEPS_IN_FLIGHT];
+    struct totals totals;
+    /* The last step to be retired, if no totals that include it have gone into the replies. */
+    struct unreported {
+        uint64_t result_sequence;
+        uint32_t summed_steps;
+    } unreported;
+    uint64_t announced_sequence; /* of the last Result that was begun */
     /* The variables that the command names, and their contents. */
     size_t variable_count, transfer_bytes;
     const struct variable **variables;
@@ -53,7 +65,8 @@ enum progress {
 
 /* If a command fails with `fits_later`, none of it has been taken, and a new runner can start on
  * it. */
-void runner_open(struct runner *runner, struct worker *worker, struct resident *resident);
+void runner_open(struct runner *runner, struct worker *worker, struct resident *resident,
+                 const struct held_datasets *datasets);
 void runner_close(struct runner *runner);
 
 /* Does one piece of work on `message`, of which it clears the action and advances the data as it
@@ -63,6 +76,6 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
 /* Waits for the steps in flight. */
 void runner_settle(struct runner *runner);
 /* Fails unless the last command was given all its data. */
-void runner_expect_complete(struct runner *runner);
+bool runner_expect_complete(struct runner *runner);
 
 #endif

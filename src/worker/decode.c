@@ -102,6 +102,15 @@ static struct node_spec *decode_nodes(const Recurd__V1__Graph *graph, struct poo
     return specs;
 }
 
+bool pack_graph(const Recurd__V1__Graph *graph, uint8_t *to, size_t *bytes, struct error *error)
+{
+    if (!graph || recurd__v1__graph__get_packed_size(graph) > MAX_MESSAGE_BYTES)
+        return FAIL(error, ERROR_INVALID, "Set its field \"graph\".",
+                    "The request holds no graph of at most %s", text_bytes(MAX_MESSAGE_BYTES).text);
+    *bytes = recurd__v1__graph__pack(graph, to);
+    return true;
+}
+
 struct graph *decode_graph(const uint8_t *source, size_t bytes, struct error *error)
 {
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};

@@ -11,6 +11,8 @@ bool decode_shape(const Recurd__V1__TensorType *type, bool allow_free, struct sh
 /* The result is in `pool`, and points into the declarations. */
 struct input_spec *decode_declarations(Recurd__V1__Declaration *const *declarations, size_t count,
                                        bool allow_free, struct pool *pool, struct error *error);
+/* `to` has MAX_MESSAGE_BYTES. An absent graph is an error. */
+bool pack_graph(const Recurd__V1__Graph *graph, uint8_t *to, size_t *bytes, struct error *error);
 /* From a packed recurd.v1.Graph. */
 struct graph *decode_graph(const uint8_t *source, size_t bytes, struct error *error);
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The most that each takes on the wire, apart from its data. */
-#define RESULT_FRAMING_BYTES 24
+#define RESULT_FRAMING_BYTES 32
 #define TYPE_FRAMING_BYTES 40
 
 static size_t room(const struct replies *replies)
@@ -12,19 +12,19 @@ static size_t room(const struct replies *replies)
     return MAX_MESSAGE_BYTES - REPLY_OVERHEAD_BYTES - replies->data_bytes - replies->framing_bytes;
 }
 
-bool replies_begin(struct replies *replies, uint64_t sequence, size_t type_count)
+Recurd__V1__Result *replies_begin(struct replies *replies, uint64_t sequence, size_t type_count)
 {
     size_t framing = RESULT_FRAMING_BYTES + type_count * TYPE_FRAMING_BYTES;
     if (replies->result_count == MAX_RESULTS ||
         type_count > MAX_RESULT_TYPES - replies->type_count || framing > room(replies))
-        return false;
+        return NULL;
     replies->framing_bytes += framing;
     Recurd__V1__Result *result = &replies->results[replies->result_count++];
     recurd__v1__result__init(result);
     result->sequence = sequence;
     result->outputs = replies->type_pointers + replies->type_count;
     result->data.data = replies->data + replies->data_bytes;
-    return true;
+    return result;
 }
 
 void replies_add_type(struct replies *replies, struct shape shape)

@@ -20,9 +20,9 @@ struct replies {
     uint8_t data[MAX_MESSAGE_BYTES];
 };
 
-/* Starts a command's first Result; `type_count` calls of replies_add_type follow. False if the
+/* Starts a Result; `type_count` calls of replies_add_type follow. NULL if the
  * response has no room until it is sent. */
-bool replies_begin(struct replies *replies, uint64_t sequence, size_t type_count);
+Recurd__V1__Result *replies_begin(struct replies *replies, uint64_t sequence, size_t type_count);
 void replies_add_type(struct replies *replies, struct shape shape);
 /* Returns how many of the bytes it had room for. */
 size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t *data,

@@ -3,6 +3,7 @@
 #include "worker/commands.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +13,8 @@
 
 /* While it waits for memory a stream has no runner, and its workspace can be parked. */
 struct stream {
-    struct remote_budget budget;
+    struct worker *worker;
+    struct workspace_id id;
     uint64_t call;
     struct slots slots;
     uint64_t received, taken; /* messages */
@@ -25,13 +27,14 @@ struct stream {
     bool running;
     struct error why_waiting; /* until the client has been told */
     uint64_t tried_at;        /* the worker's count of ended streams */
+    struct held_datasets datasets;
     struct runner runner;
     struct replies replies;
     struct stream *next;
 };
 
-static const struct charge stream_charge = {USE_STAGING,
-                                            sizeof(struct stream) + UNPACKED_STREAM_BYTES, 0};
+_Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BYTES,
+               "the server enters this much on the ledger for a stream");
 
 static void stop_running(struct stream *stream)
 {
@@ -39,14 +42,14 @@ static void stop_running(struct stream *stream)
         return;
     runner_close(&stream->runner);
     stream->runner.resident->stream = NULL;
-    stream->runner.resident->used_at = ++stream->budget.worker->uses;
+    stream->runner.resident->used_at = ++stream->worker->uses;
     stream->running = false;
 }
 
 /* Memory goes back before the server hears of the end. `error` is NULL for success. */
 static void finish(struct stream *stream, const struct error *error)
 {
-    struct worker *worker = stream->budget.worker;
+    struct worker *worker = stream->worker;
     struct stream **link = &worker->streams;
     while (*link != stream)
         link = &(*link)->next;
@@ -55,12 +58,13 @@ static void finish(struct stream *stream, const struct error *error)
     stop_running(stream);
     pool_clear(&stream->pool);
     slots_unmap(&stream->slots);
-    stream->budget.budget.release(&stream->budget.budget, stream_charge);
+    datasets_let_go(&stream->datasets);
     if (error)
         fail_call(worker, stream->call, error);
     else
         send_packet((struct packet){PACKET_REPLY, .call = stream->call}, NULL);
     free(stream);
+    malloc_trim(0);
 }
 
 void stream_settle(struct stream *stream)
@@ -73,17 +77,14 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
               "Another stream has taken over the workspace");
     streams_abort(worker, &packet->workspace, error);
-    struct remote_budget budget = remote_budget(worker, packet->workspace);
-    if (!budget.budget.reserve(&budget.budget, stream_charge, error))
-        return false;
     struct stream *stream = calloc(1, sizeof *stream);
     if (!(stream || FAIL_OUT_OF_MEMORY(error)) ||
         !slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->lane, packet->request_slots, error)) {
         free(stream);
-        budget.budget.release(&budget.budget, stream_charge);
         return false;
     }
-    stream->budget = budget;
+    stream->worker = worker;
+    stream->id = packet->workspace;
     stream->call = packet->call;
     stream->pool.limit_bytes = UNPACKED_STREAM_BYTES;
     stream->tried_at = UINT64_MAX;
@@ -92,6 +93,26 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
         end = &(*end)->next;
     *end = stream;
     return true;
+}
+
+/* They are held from the start, even if the stream then has to wait. */
+static bool hold_datasets(struct stream *stream, struct error *error)
+{
+    const Recurd__V1__TrainRequest *first =
+        message_unpack(&recurd__v1__train_request__descriptor, slots_request(&stream->slots, 0),
+                       stream->message_bytes[0], &stream->pool, error);
+    bool ok = first && datasets_hold(&stream->datasets, stream->worker->settings.dataset_directory,
+                                     first->dataset_ids, first->n_dataset_ids, error);
+    pool_clear(&stream->pool);
+    return ok;
+}
+
+static void note_message(struct stream *stream, uint32_t bytes)
+{
+    struct error error;
+    stream->message_bytes[stream->received++ % MAX_REQUEST_SLOTS] = bytes;
+    if (stream->received == 1 && !hold_datasets(stream, &error))
+        finish(stream, &error);
 }
 
 void stream_receive(struct worker *worker, const struct packet *packet)
@@ -109,7 +130,7 @@ void stream_receive(struct worker *worker, const struct packet *packet)
     if (!stream)
         return;
     if (packet->kind == PACKET_SLOT_FILLED)
-        stream->message_bytes[stream->received++ % MAX_REQUEST_SLOTS] = packet->slot_bytes;
+        note_message(stream, packet->slot_bytes);
     else if (packet->kind == PACKET_SLOT_FREED)
         stream->replies.freed++;
     else if (packet->kind == PACKET_END_STREAM)
@@ -143,7 +164,7 @@ static bool send_reply(struct stream *stream)
     }
     struct device_message device;
     if (stream->replies.sent == 0) {
-        device_message_fill(&device, &stream->budget.worker->report);
+        device_message_fill(&device, &stream->worker->report);
         response.device = &device.device;
     }
     size_t bytes = replies_pack(&stream->replies, &response, &stream->slots);
@@ -169,7 +190,7 @@ void streams_abort(struct worker *worker, const struct workspace_id *id, const s
 {
     for (struct stream *stream = worker->streams, *next; stream; stream = next) {
         next = stream->next;
-        if (id && strcmp(stream->budget.id.text, id->text) != 0)
+        if (id && strcmp(stream->id.text, id->text) != 0)
             continue;
         if (stream->running)
             send_last_results(stream, reason);
@@ -195,15 +216,26 @@ static void take_message(struct stream *stream)
     send_reply(stream);
 }
 
+static const ProtobufCMessageUnknownField *unknown_field_of(const void *part)
+{
+    const ProtobufCMessage *message = part;
+    return message && message->n_unknown_fields > 0 ? message->unknown_fields : NULL;
+}
+
 /* Ignoring what a later release adds to a command would change its meaning. */
 static const ProtobufCMessageUnknownField *find_unknown_field(const Recurd__V1__Command *command)
 {
     /* Every action is a message, and they share one member. */
-    const ProtobufCMessage *parts[] = {&command->base, (const ProtobufCMessage *)command->train};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (parts[i] && parts[i]->n_unknown_fields > 0)
-            return parts[i]->unknown_fields;
-    return NULL;
+    const Recurd__V1__Batches *action = command->train;
+    bool has_batches = action && action->base.descriptor == &recurd__v1__batches__descriptor;
+    const Recurd__V1__Samples *samples = has_batches ? action->samples : NULL;
+    const void *parts[] = {command, action, samples};
+    const ProtobufCMessageUnknownField *unknown = NULL;
+    for (size_t i = 0; !unknown && i < COUNT_OF(parts); i++)
+        unknown = unknown_field_of(parts[i]);
+    for (size_t i = 0; !unknown && samples && i < samples->n_columns; i++)
+        unknown = unknown_field_of(samples->columns[i]);
+    return unknown;
 }
 
 /* The next command with anything left in it, or NULL until more arrive. */
@@ -249,25 +281,26 @@ static void give_up(struct stream *stream, struct error failure)
     }
     stop_running(stream);
     stream->why_waiting = failure;
-    stream->tried_at = stream->budget.worker->streams_ended;
+    stream->tried_at = stream->worker->streams_ended;
 }
 
 /* A waiting stream tries again once another has ended, or when none is running. False if
  * it did not try. */
 static bool try_to_run(struct stream *stream)
 {
-    struct worker *worker = stream->budget.worker;
+    struct worker *worker = stream->worker;
     if (stream->why_waiting.code != ERROR_NONE && send_reply(stream))
         stream->why_waiting.code = ERROR_NONE;
-    if (stream->tried_at == worker->streams_ended && any_is_running(worker))
+    if (stream->received == 0 ||
+        (stream->tried_at == worker->streams_ended && any_is_running(worker)))
         return false;
     struct error error;
-    struct resident *resident = resident_fetch(worker, stream->budget.id, &error);
+    struct resident *resident = resident_fetch(worker, stream->id, &error);
     if (!resident) {
         give_up(stream, error);
         return true;
     }
-    runner_open(&stream->runner, worker, resident);
+    runner_open(&stream->runner, worker, resident, &stream->datasets);
     resident->stream = stream;
     stream->running = true;
     return true;
@@ -291,10 +324,12 @@ static bool take_turn(struct stream *stream)
                 return false;
             break;
         case PROGRESS_NEEDS_DATA:
+            /* The steps before data that ends early may have totals to send. */
+            if (stream->ended && runner->failure.code == ERROR_NONE &&
+                !runner_expect_complete(runner))
+                break;
             if (has_news(stream) && !send_reply(stream))
                 return false;
-            if (stream->ended)
-                runner_expect_complete(runner);
             if (runner->failure.code != ERROR_NONE)
                 give_up(stream, runner->failure);
             else if (stream->ended)

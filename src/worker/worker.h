@@ -58,9 +58,6 @@ size_t diagnose(struct worker *worker, uint8_t *to);
 
 /* admission.c. A reservation that does not fit first parks idle workspaces. */
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id);
-/* Takes all the memory that steps of the plan need, on these frames. */
-bool admit_plan(struct resident *resident, const struct plan *plan, struct frame *const *frames,
-                int frame_count, struct error *error);
 
 /* residents.c */
 struct resident *resident_create(struct worker *worker, struct workspace_id id,

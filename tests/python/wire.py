@@ -1,6 +1,7 @@
 """Speaks the protocol with none of the client's logic, so that tests can break its rules."""
 
 import contextlib
+import hashlib
 import queue
 
 import grpc
@@ -41,9 +42,9 @@ def variable(name):
     return node(name, "variable", name=name)
 
 
-def steps(action, graph_id, count, data=b"", *, shapes=((1,),), sequence=0):
+def steps(action, graph_id, count, data=b"", *, shapes=((1,),), sequence=0, **fields):
     types = [each if isinstance(each, TensorType) else TensorType(shape=each) for each in shapes]
-    batches = Batches(graph_id=graph_id, steps=count, inputs=types)
+    batches = Batches(graph_id=graph_id, steps=count, inputs=types, **fields)
     return Command(sequence=sequence, data=data, **{action: batches})
 
 
@@ -60,6 +61,29 @@ def outputs(responses, dtype="<f4"):
     return np.frombuffer(data, dtype).tolist()
 
 
+def totals(responses):
+    """Each set of running totals, as (the command's number, steps covered, values)."""
+    sets = []
+    for result in (result for response in responses for result in response.results):
+        if result.summed_steps:
+            sets.append((result.sequence, result.summed_steps, bytearray()))
+        if sets and sets[-1][0] == result.sequence:
+            sets[-1][2].extend(result.data)
+    return [(number, count, np.frombuffer(data, "<f4").tolist()) for number, count, data in sets]
+
+
+def last_totals(responses):
+    """By the command's number."""
+    return {number: (count, values) for number, count, values in totals(responses)}
+
+
+def store_dataset(daemon, array):
+    """Returns its id."""
+    dataset_id = hashlib.sha256(array.tobytes()).hexdigest()
+    (daemon.state_dir / "datasets" / dataset_id).write_bytes(array.tobytes())
+    return dataset_id
+
+
 @contextlib.contextmanager
 def refused(code, *phrases):
     """Expects the daemon's own error: a statement with these phrases, and a hint."""
@@ -74,10 +98,10 @@ def refused(code, *phrases):
 
 
 class Stream:
-    def __init__(self, channel, workspace_id):
+    def __init__(self, channel, workspace_id, dataset_ids=()):
         self.responses = []
         self.sent = 0
-        self._workspace_id = workspace_id
+        self._ids = {"workspace_id": workspace_id, "dataset_ids": dataset_ids}
         self._outbox = queue.SimpleQueue()
         method = channel.stream_stream(SERVICE + "Train", None, TrainResponse.FromString)
         self._call = method(iter(self._outbox.get, None), timeout=PATIENCE_SECONDS)
@@ -87,7 +111,7 @@ class Stream:
         self.sent += 1
 
     def send_regardless(self, *commands):
-        request = TrainRequest(workspace_id=self._workspace_id, commands=commands)
+        request = TrainRequest(commands=commands, **self._ids)
         self.send_bytes(request.SerializeToString())
 
     def send(self, *commands):
@@ -154,13 +178,13 @@ class Wire:
         tensor = Tensor(type=TensorType(shape=shape), data=data)
         return self.call("Predict", workspace_id=workspace_id, graph_id=graph_id, inputs=[tensor])
 
-    def stream(self, workspace_id):
-        self._streams.append(Stream(self.channel, workspace_id))
+    def stream(self, workspace_id, dataset_ids=()):
+        self._streams.append(Stream(self.channel, workspace_id, dataset_ids))
         return self._streams[-1]
 
-    def run(self, workspace_id, *commands):
+    def run(self, workspace_id, *commands, dataset_ids=()):
         """One message on a stream of its own. Returns the responses."""
-        stream = self.stream(workspace_id)
+        stream = self.stream(workspace_id, dataset_ids)
         stream.send(*commands)
         return stream.finish()
 
@@ -177,8 +201,9 @@ class Adder:
         ]
         self.graph_id = wire.graph(self.id, [declaration("x", [1])], nodes, ["sum"])
 
-    def add(self, values, sequence=0):
-        return steps("evaluate", self.graph_id, len(values), floats(values), sequence=sequence)
+    def add(self, values, sequence=0, **fields):
+        data = floats(values)
+        return steps("evaluate", self.graph_id, len(values), data, sequence=sequence, **fields)
 
 
 class Learner:
@@ -214,8 +239,9 @@ class Learner:
         self.graph_id = wire.graph(self.id, x, nodes, ["loss"])
         self._count_graph_id = wire.graph(self.id, x, [variable("count")], ["count"])
 
-    def learn(self, values, sequence=0, action="train"):
-        return steps(action, self.graph_id, len(values), floats(values), sequence=sequence)
+    def learn(self, values, sequence=0, action="train", **fields):
+        data = floats(values)
+        return steps(action, self.graph_id, len(values), data, sequence=sequence, **fields)
 
     def count(self, wire):
         """The steps taken so far, asked for beside the stream."""
