@@ -71,7 +71,7 @@ static bool set_growth(struct settings *settings, const char *value)
 
 static bool set_without(struct settings *settings, const char *value)
 {
-    static const char *const names[] = {"fused-optimizer", "persistent", "replay"};
+    static const char *const names[] = {"fused-optimizer", "persistent", "replay", "device-metrics"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcmp(value, names[i]) == 0) {
             settings->worker.device.speedups &= ~(1u << (FIRST_SPEEDUP + i));
@@ -163,7 +163,7 @@ static const struct flag {
     {"--memory-growth", "grow or reserve",
      "Take device memory as it is needed, or all of --device-memory at once. Default: grow.",
      set_growth},
-    {"--without", "fused-optimizer, persistent or replay",
+    {"--without", "fused-optimizer, persistent, replay or device-metrics",
      "Switch off one of the GPU's speed-ups. It may be repeated.", set_without},
     {"--tf32", NULL, "Let a GPU round the factors of products to 10 bits, for speed.", set_tf32},
     {"--hang-timeout", "never, or a time of 100ms or more, such as 10m",
