@@ -1,5 +1,6 @@
 #include "worker/main.h"
 #include "cli/doctor.h"
+#include "cli/status.h"
 #include "server/server.h"
 
 #include <signal.h>
@@ -9,6 +10,7 @@
 static const char usage[] =
     "Usage: recurd serve [FLAGS]   run the daemon; see recurd serve --help\n"
     "       recurd doctor [--json] check the GPU, its libraries and the memory limit\n"
+    "       recurd status [--json] show where a running daemon's memory is\n"
     "       recurd --version\n";
 
 int main(int argc, char **argv)
@@ -19,6 +21,8 @@ int main(int argc, char **argv)
         return server_main(argc - 2, argv + 2);
     if (strcmp(command, "doctor") == 0)
         return doctor_main(argc - 2, argv + 2);
+    if (strcmp(command, "status") == 0)
+        return status_main(argc - 2, argv + 2);
     if (strcmp(command, "worker") == 0)
         return worker_main();
     if (strcmp(command, "--version") == 0)

@@ -1,7 +1,7 @@
 /* Sets up a device as a worker would, and prints what it found. It needs no daemon. */
 #include "cli/doctor.h"
 
-#include "server/host_limit.h"
+#include "server/budget.h"
 #include "server/settings.h"
 
 #include <jansson.h>
@@ -59,13 +59,15 @@ int doctor_main(int count, char **arguments)
                     "the same flags, such as --device and --host-memory.") < 0;
     /* Looking must not take a card's memory from those who are using it. */
     settings.worker.device.growth = GROWTH_GROW;
-    struct ledger ledger = {.host_limit = host_limit(settings.host_memory, NULL)};
+    static struct host_budget host;
+    budget_find(&host, settings.host_memory, NULL);
+    struct ledger ledger = {.host_limit = host.bound.bytes};
     struct local_budget budget = local_budget(&ledger);
     if (choice_open(&choice, settings.worker.device, &budget.budget, &error))
         choice_close(&choice);
     else
         diagnosis_problem(&choice.diagnosis, "device", &error);
-    host_limit(settings.host_memory, &choice.diagnosis);
+    budget_find(&host, settings.host_memory, &choice.diagnosis);
     bool ok = true;
     if (as_json)
         ok = print_json(&choice.diagnosis);

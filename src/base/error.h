@@ -41,6 +41,10 @@ __attribute__((format(printf, 4, 5))) void error_set(struct error *error, enum e
 __attribute__((format(printf, 2, 3))) void error_prefix(struct error *error, const char *format,
                                                         ...);
 
+/* ERROR_EXHAUSTED with `fits_later`: nothing was done, and the same call can be made again. */
+#define FAIL_FOR_NOW(error, ...)                                                                   \
+    (error_set(error, ERROR_EXHAUSTED, __VA_ARGS__), (error)->fits_later = true, false)
+
 /* `return FAIL(error, code, hint, format, ...)`; the hint may be NULL. */
 #define FAIL(...) (error_set(__VA_ARGS__), false)
 #define FAIL_OUT_OF_MEMORY(error)                                                                  \

@@ -8,8 +8,12 @@ static const struct {
     const char *name, *subject, *remedy;
 } uses[USE_COUNT] = {
     [USE_PROCESSES] = {"processes", "Starting the daemon's processes", "Choose another --device"},
-    [USE_CALLS] = {"calls", "Taking another call", "Try again when other work has ended"},
-    [USE_SLOTS] = {"slots", "Opening a stream", "Try again when other work has ended"},
+    [USE_CONNECTIONS] = {"connections", "Another connection", "Try again later"},
+    [USE_CALLS] = {"calls", "Another call", "Try again later"},
+    [USE_STREAMS] = {"streams", "Another stream", "Try again later"},
+    [USE_SPARE] = {"spare", "Serving clients", "Try again later"},
+    [USE_FILES] = {"files", "Keeping a file in a state directory that is in memory",
+                   "Put --state-dir on a disk"},
     [USE_STAGING] = {"staging", "Holding one step's data", "Use a smaller batch"},
     [USE_GRAPHS] = {"graphs", "Keeping the graph", "Drop models that you no longer need"},
     [USE_VARIABLES] = {"variables", "Holding the model's variables", "Use a smaller model"},
@@ -91,6 +95,27 @@ void ledger_release_all(struct ledger *ledger, struct account *account)
     for (enum memory_use use = 0; use < USE_COUNT; use++)
         ledger_release(ledger, account,
                        (struct charge){use, account->host_bytes[use], account->device_bytes[use]});
+}
+
+void ledger_set(struct ledger *ledger, struct account *account, enum memory_use use,
+                uint64_t host_bytes)
+{
+    host_side(ledger)->total.host_bytes[use] += host_bytes - account->host_bytes[use];
+    account->host_bytes[use] = host_bytes;
+}
+
+void ledger_move(struct ledger *ledger, struct account *account, enum memory_use from,
+                 enum memory_use to, uint64_t host_bytes)
+{
+    ledger_release(ledger, account, (struct charge){from, host_bytes, 0});
+    ledger_set(ledger, account, to, account->host_bytes[to] + host_bytes);
+}
+
+uint64_t ledger_free_bytes(const struct ledger *ledger)
+{
+    const struct ledger *host = ledger->host ? ledger->host : ledger;
+    uint64_t used = account_host_bytes(&host->total);
+    return used < host->host_limit ? host->host_limit - used : 0;
 }
 
 static bool reserve_locally(struct budget *budget, struct charge charge, struct error *error)

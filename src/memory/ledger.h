@@ -6,8 +6,11 @@
 
 enum memory_use {
     USE_PROCESSES,   /* code, stacks and libraries of the server and workers */
-    USE_CALLS,       /* gRPC's buffers and unpacked messages */
-    USE_SLOTS,       /* streams' shared memory */
+    USE_CONNECTIONS, /* sockets, and what gRPC reads from them before it is asked to */
+    USE_CALLS,       /* a request and its response */
+    USE_STREAMS,     /* slots, buffers, and the dirty pages of uploads */
+    USE_SPARE,       /* set aside for those three */
+    USE_FILES,       /* the state directory, if it is in memory */
     USE_STAGING,     /* batches and results on their way to and from a device */
     USE_GRAPHS,      /* graphs, plans and other bookkeeping */
     USE_VARIABLES,   /* weights, optimizer slots and recurrent state */
@@ -37,6 +40,14 @@ bool ledger_reserve(struct ledger *ledger, struct account *account, struct charg
                     struct error *error);
 void ledger_release(struct ledger *ledger, struct account *account, struct charge charge);
 void ledger_release_all(struct ledger *ledger, struct account *account);
+/* Enters host bytes that the account already holds under another use. */
+void ledger_move(struct ledger *ledger, struct account *account, enum memory_use from,
+                 enum memory_use to, uint64_t host_bytes);
+/* For host bytes that exist whether they fit or not: sets the account's line for `use`. */
+void ledger_set(struct ledger *ledger, struct account *account, enum memory_use use,
+                uint64_t host_bytes);
+/* What is left of the host's limit. */
+uint64_t ledger_free_bytes(const struct ledger *ledger);
 
 uint64_t account_host_bytes(const struct account *account);
 uint64_t account_device_bytes(const struct account *account);

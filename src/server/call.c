@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What gRPC may buffer unread, one message being received, and one being sent or forwarded. */
-#define CALL_CHARGE ((struct charge){USE_CALLS, LOOKAHEAD_BYTES + 2 * MAX_MESSAGE_BYTES, 0})
-#define MIN_STALL_MILLISECONDS 2000
-
 void call_release(struct call *call)
 {
     if (--call->references > 0)
@@ -21,13 +17,18 @@ void call_release(struct call *call)
         grpc_call_unref(call->handle);
     grpc_call_details_destroy(&call->details);
     grpc_metadata_array_destroy(&call->metadata);
-    ledger_release_all(&server->ledger, &call->account);
+    /* Having finished, it is dropped from the queue. */
+    gate_leave(call);
     struct call **link = &server->calls;
     while (*link != call)
         link = &(*link)->next;
     *link = call->next;
-    server->call_count--;
+    struct connection *connection = call->connection;
+    connection->calls -= call->has_arrived;
+    connection->active_at = uv_now(&server->loop);
+    server->has_freed |= call->method && call->method->stream_bytes;
     free(call);
+    connection_release(connection);
 }
 
 static void start_batch(struct call *call, const grpc_op *operations, size_t count,
@@ -63,6 +64,7 @@ static void message_sent(void *owner, bool ok)
 static void send_slice(struct call *call, grpc_slice slice)
 {
     if (!call->finished) {
+        call->active_at = uv_now(&call->server->loop);
         call->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
         grpc_op send = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
         start_sending(call, send, &call->sent, message_sent);
@@ -70,7 +72,7 @@ static void send_slice(struct call *call, grpc_slice slice)
     grpc_slice_unref(slice);
 }
 
-static grpc_slice pack_slice(const void *message)
+grpc_slice pack_slice(const void *message)
 {
     grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
     protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));
@@ -118,6 +120,7 @@ void call_finish(struct call *call, const struct error *error)
     if (call->finished)
         return;
     call->finished = true;
+    call->active_at = uv_now(&call->server->loop);
     if (error)
         describe_failure(call, *error);
     grpc_op status = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
@@ -195,6 +198,8 @@ static void message_received(void *owner, bool ok)
     else if (ok && !call->finished)
         call->method->received(call, message);
     grpc_byte_buffer_destroy(message);
+    if (call->holds_reserved)
+        gate_leave(call);
     call_release(call);
 }
 
@@ -216,7 +221,8 @@ static void call_closed(void *owner, bool ok)
 
 static const struct method *find_method(grpc_slice path)
 {
-    static const struct method *const tables[] = {service_methods, train_methods, health_methods};
+    static const struct method *const tables[] = {service_methods, status_methods, train_methods,
+                                                  upload_methods, health_methods};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct method *method = tables[i]; method->path; method++)
             if (grpc_slice_str_cmp(path, method->path) == 0)
@@ -224,71 +230,56 @@ static const struct method *find_method(grpc_slice path)
     return NULL;
 }
 
-static bool admit(struct call *call, struct error *error)
+static void refuse_unknown(struct call *call)
 {
-    struct server *server = call->server;
+    struct error error;
     grpc_slice path = call->details.method;
-    if (!call->method)
-        return FAIL(error, ERROR_UNIMPLEMENTED, "Check the name, or upgrade the daemon.",
-                    "recurd " RECURD_VERSION " has no method %.*s",
-                    (int)LESSER(GRPC_SLICE_LENGTH(path), 128), GRPC_SLICE_START_PTR(path));
-    /* The count includes the next call, which is awaited. */
-    if (server->call_count > MAX_CALLS + 1)
-        return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
-                    "The daemon is serving %d calls, which is the limit", MAX_CALLS);
-    return call->method->is_reserved ||
-           ledger_reserve(&server->ledger, &call->account, CALL_CHARGE, error);
+    error_set(&error, ERROR_UNIMPLEMENTED, "Check the name, or upgrade the daemon.",
+              "recurd " RECURD_VERSION " has no method %.*s",
+              (int)LESSER(GRPC_SLICE_LENGTH(path), 128), GRPC_SLICE_START_PTR(path));
+    call_finish(call, &error);
 }
 
 static void call_arrived(void *owner, bool ok)
 {
     struct call *call = owner;
     if (ok) {
-        call_accept(call->server);
+        call_accept(call->connection);
+        call->has_arrived = true;
+        call->connection->calls++;
         call->active_at = uv_now(&call->server->loop);
         call->method = find_method(call->details.method);
-        call->waits_by_design = false;
         grpc_op close = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                          .data.recv_close_on_server = {&call->was_cancelled}};
         start_batch(call, &close, 1, &call->closed, call_closed);
-        struct error error;
-        if (admit(call, &error))
-            call_receive(call);
+        if (call->method)
+            gate_enter(call);
         else
-            call_finish(call, &error);
+            refuse_unknown(call);
     }
     call_release(call);
 }
 
-void call_accept(struct server *server)
+void call_accept(struct connection *connection)
 {
-    struct call *call = server->stopping ? NULL : malloc(sizeof *call);
-    server->needs_accept = !call;
+    struct server *server = connection->server;
+    struct call *call = connection->is_shut_down ? NULL : malloc(sizeof *call);
+    connection->needs_accept = !call;
     if (!call)
         return;
     *call = (struct call){.server = server,
+                          .connection = connection,
                           .accepted = {.handle = call_arrived, .owner = call},
                           .trailer.value = grpc_empty_slice(),
                           .status_text = grpc_empty_slice(),
                           .references = 1,
-                          .waits_by_design = true,
                           .next = server->calls};
     server->calls = call;
-    server->call_count++;
+    connection->references++;
     grpc_call_details_init(&call->details);
     grpc_metadata_array_init(&call->metadata);
-    grpc_call_error result = grpc_server_request_call(
-        server->listener.server, &call->handle, &call->details, &call->metadata,
-        server->events.queue, server->events.queue, &call->accepted);
+    grpc_call_error result =
+        grpc_server_request_call(connection->served, &call->handle, &call->details, &call->metadata,
+                                 server->events.queue, server->events.queue, &call->accepted);
     assert(result == GRPC_CALL_OK);
-}
-
-void calls_cancel_stalled(struct server *server)
-{
-    uint64_t patience = GREATER(server->settings.lease_milliseconds, MIN_STALL_MILLISECONDS);
-    for (struct call *call = server->calls; call; call = call->next)
-        if (!call->waits_by_design && !call->errand.lease &&
-            uv_now(&server->loop) - call->active_at >= patience)
-            grpc_call_cancel_with_status(call->handle, GRPC_STATUS_ABORTED,
-                                         "The call was stalled for longer than a lease.", NULL);
 }

@@ -6,9 +6,8 @@
 #include "server/supervisor.h"
 #include "wire/messages.h"
 
-#define MAX_CALLS 1024
-
 struct call;
+struct connection;
 
 struct method {
     const char *path;
@@ -16,9 +15,9 @@ struct method {
     /* The first message, unpacked and packed; neither outlives the callback. */
     void (*start)(struct call *call, const void *request, const uint8_t *packed, size_t bytes);
     enum packet_kind packet; /* for methods that share `start` */
-    /* Small enough to be served from the server's allowance, so it works when the ledger is full.
-     */
+    /* It is served from its connection's own room, so it works when all else is full. */
     bool is_reserved;
+    size_t stream_bytes; /* what a stream holds beside a request and a response */
     /* The rest are optional. A later message, or NULL after the last. */
     void (*received)(struct call *call, grpc_byte_buffer *message);
     void (*sent)(struct call *call);
@@ -38,6 +37,7 @@ struct relay {
 
 struct call {
     struct server *server;
+    struct connection *connection;
     const struct method *method;
     grpc_call *handle;
     grpc_call_details details;
@@ -48,20 +48,24 @@ struct call {
     grpc_slice status_text;
     int was_cancelled;
     int references; /* each outstanding operation, and the errand */
-    bool started, headers_sent, finished;
-    bool waits_by_design; /* it is not stalled, however long it is silent */
-    uint64_t active_at;   /* the loop's milliseconds */
-    struct account account;
+    bool has_arrived, started, headers_sent, finished;
+    bool stays_open;    /* it is not stalled, however long it is silent */
+    bool is_working;    /* on another thread */
+    uint64_t active_at; /* the loop's milliseconds */
+    /* The gate's. */
+    bool is_waiting, holds_reserved;
+    uint64_t charged_bytes;
+    struct call *next_waiting;
+
     struct errand errand;
     struct workspace_id created; /* by CreateWorkspace */
     struct relay relay;
+    struct upload *upload;
     struct call *next;
 };
 
-/* Waits for one more call. */
-void call_accept(struct server *server);
-/* Cancels calls that hold memory for a client that has stopped sending or reading. */
-void calls_cancel_stalled(struct server *server);
+/* Waits for one more call on the connection. */
+void call_accept(struct connection *connection);
 
 void call_receive(struct call *call);
 /* Only when `outgoing` is NULL. The bytes are copied. */
@@ -78,10 +82,15 @@ bool call_ask_worker(struct call *call, struct lease *lease, struct packet packe
                      const void *payload);
 void call_release(struct call *call);
 
+grpc_slice pack_slice(const void *message);
 /* Copies a message to a buffer of MAX_MESSAGE_BYTES, and returns its size. */
 size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 
+#define RECURD_METHOD(name) "/recurd.v1.RecurdService/" name
+#define REQUEST_TYPE(name) &recurd__v1__##name##_request__descriptor
+
 /* Each table ends with a method that has no path. */
-extern const struct method service_methods[], train_methods[], health_methods[];
+extern const struct method service_methods[], status_methods[], train_methods[], upload_methods[],
+    health_methods[];
 
 #endif

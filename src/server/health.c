@@ -70,7 +70,7 @@ static void watch(struct call *call, const void *request, const uint8_t *packed,
     (void)packed, (void)bytes;
     const char *name = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
     Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, name);
-    call->waits_by_design = true;
+    call->stays_open = true;
     call_send_message(call, &response);
 }
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct charge lease_charge = {USE_GRAPHS, sizeof(struct lease), 0};
+/* After a failure to park one that nobody is using. */
+#define RETRY_MILLISECONDS 10000
 
 struct lease *lease_find(struct server *server, struct workspace_id id)
 {
@@ -27,11 +28,8 @@ static struct lease *add_lease(struct server *server, struct workspace_id id, st
                   "The daemon has %d workspaces in memory, which is the limit", MAX_WORKSPACES);
         return NULL;
     }
-    if (!ledger_reserve(&server->ledger, &server->account, lease_charge, error))
-        return NULL;
     struct lease *lease = malloc(sizeof *lease);
     if (!lease) {
-        ledger_release(&server->ledger, &server->account, lease_charge);
         (void)FAIL_OUT_OF_MEMORY(error);
         return NULL;
     }
@@ -52,8 +50,8 @@ static void remove_lease(struct server *server, struct lease *lease)
     *link = lease->next;
     server->lease_count--;
     store_touch(&server->store, lease->id);
-    ledger_release(&server->ledger, &server->account, lease_charge);
     free(lease);
+    files_recount(server);
 }
 
 void lease_end_if_over(struct server *server, struct lease *lease)
@@ -83,9 +81,8 @@ struct lease *lease_create(struct server *server, struct error *error)
     return add_lease(server, id, error);
 }
 
-/* Sets `*lease` to NULL if the workspace is parked. */
-static bool renew(struct server *server, const char *text, struct workspace_id *id,
-                  struct lease **lease, struct error *error)
+bool lease_look_up(struct server *server, const char *text, struct workspace_id *id,
+                   struct lease **lease, struct error *error)
 {
     bool well_formed = workspace_id_parse(id, text, "");
     *lease = well_formed ? lease_find(server, *id) : NULL;
@@ -98,21 +95,12 @@ static bool renew(struct server *server, const char *text, struct workspace_id *
                 "The daemon has no workspace \"%.40s\"", text);
 }
 
-bool lease_extend(struct server *server, const char *id_text, struct error *error)
+struct lease *lease_take(struct server *server, const char *id_text, struct error *error)
 {
     struct workspace_id id;
     struct lease *lease;
-    return renew(server, id_text, &id, &lease, error);
-}
-
-struct lease *lease_take(struct server *server, const char *id_text, bool for_deletion,
-                         struct error *error)
-{
-    struct workspace_id id;
-    struct lease *lease;
-    if (!renew(server, id_text, &id, &lease, error))
-        return NULL;
-    if (!lease && store_take_loss(&server->store, id, error) && !for_deletion)
+    if (!lease_look_up(server, id_text, &id, &lease, error) ||
+        (!lease && store_take_loss(&server->store, id, error)))
         return NULL;
     return lease ? lease : add_lease(server, id, error);
 }
@@ -145,6 +133,21 @@ void leases_park_lapsed(struct server *server)
     }
 }
 
+static bool may_try_parking(const struct server *server, const struct lease *lease,
+                            uint64_t patience)
+{
+    return lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience;
+}
+
+void leases_park_unused(struct server *server)
+{
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->errands == 0 && may_try_parking(server, lease, RETRY_MILLISECONDS))
+            park(server, lease);
+    }
+}
+
 size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
 {
     struct server *server = supervisor->server;
@@ -154,7 +157,7 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
         if (lease->supervisor != supervisor)
             continue;
         held++;
-        if (lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience)
+        if (may_try_parking(server, lease, patience))
             park(server, lease);
     }
     return held;
@@ -179,6 +182,8 @@ void leases_expire_snapshots(struct server *server)
     for (const struct lease *lease = server->leases; lease; lease = lease->next)
         store_touch(&server->store, lease->id);
     store_expire(&server->store);
+    datasets_expire(&server->datasets);
+    files_recount(server);
 }
 
 struct error lease_explain_loss(const struct lease *lease, const struct error *cause)

@@ -4,6 +4,7 @@
 
 #include "server/supervisor.h"
 
+/* The server's allowance covers this many. */
 #define MAX_WORKSPACES 4096
 
 /* It ends when it has no errand, and the worker holds nothing for it. */
@@ -22,12 +23,12 @@ struct lease {
 
 /* Pass the lease from either of these to supervisor_ask at once. */
 struct lease *lease_create(struct server *server, struct error *error);
-/* Unless the workspace is about to be deleted, this is where a loss is reported. */
-struct lease *lease_take(struct server *server, const char *id_text, bool for_deletion,
-                         struct error *error);
+/* This is where a loss is reported. */
+struct lease *lease_take(struct server *server, const char *id_text, struct error *error);
 
-/* Renews a lease, or the retention of a parked workspace. */
-bool lease_extend(struct server *server, const char *id_text, struct error *error);
+/* Renews a lease, or the retention of a parked workspace, for which `*lease` is NULL. */
+bool lease_look_up(struct server *server, const char *id_text, struct workspace_id *id,
+                   struct lease **lease, struct error *error);
 
 struct lease *lease_find(struct server *server, struct workspace_id id);
 void lease_renew(struct server *server, struct lease *lease);
@@ -40,6 +41,8 @@ bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *l
                       struct charge charge, struct error *error);
 
 void leases_park_lapsed(struct server *server);
+/* Parks each that no call is using. */
+void leases_park_unused(struct server *server);
 /* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
 size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience);
 void leases_expire_snapshots(struct server *server);

@@ -2,11 +2,10 @@
 
 #include "server/store.h"
 
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#else
-#include <grpc/grpc_security.h>
-#endif
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -14,36 +13,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define UNIX_PREFIX "unix:"
-
-static const struct {
-    const char *name;
-    int value;
-} channel_settings[] = {
-    /* With window probing on, an unread stream buffers without bound. */
-    {"grpc.http2.bdp_probe", 0},
-    {"grpc.http2.lookahead_bytes", LOOKAHEAD_BYTES},
-    {"grpc.max_receive_message_length", MAX_MESSAGE_BYTES},
-    {"grpc.max_metadata_size", 8 * KIB},
-    {"grpc.absolute_max_metadata_size", 16 * KIB},
-    {"grpc.max_concurrent_streams", 16},
-    {"grpc.max_allowed_incoming_connections", MAX_CONNECTIONS},
-    /* Identity only: a small compressed message can inflate a thousandfold. */
-    {"grpc.compression_enabled_algorithms_bitset", 1},
-    {"grpc.per_message_decompression", 0},
-    /* Pings find dead peers, and clients may send their own. */
-    {"grpc.keepalive_time_ms", 30000},
-    {"grpc.keepalive_timeout_ms", 20000},
-    {"grpc.keepalive_permit_without_calls", 1},
-    {"grpc.http2.max_pings_without_data", 0},
-    {"grpc.http2.min_ping_interval_without_data_ms", 5000},
-    /* A second daemon must not silently share the port. */
-    {"grpc.so_reuseport", 0},
-    {"grpc.enable_channelz", 0},
-};
+#define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+/* The kernel would otherwise hold megabytes for a client that does not read. */
+#define MAX_UNSENT_BYTES (128 * 1024)
 
 /* In a directory that others can write to, the socket could be replaced. */
-static bool default_address(char *address, size_t capacity, struct error *error)
+bool listener_default_address(char *address, size_t capacity, struct error *error)
 {
     char directory[PATH_MAX] = "";
     const char *runtime = getenv("XDG_RUNTIME_DIR");
@@ -56,68 +31,171 @@ static bool default_address(char *address, size_t capacity, struct error *error)
         return false;
     if (lstat(directory, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
         (status.st_mode & (S_IWGRP | S_IWOTH)))
-        return FAIL(error, ERROR_PRECONDITION, "Remove it, or choose a socket with --listen.",
+        return FAIL(error, ERROR_PRECONDITION, "Remove it, or name another socket.",
                     "%s is not a directory that only you can write to", directory);
+    address[0] = '\0';
     text_append(address, capacity, UNIX_PREFIX "%s/recurd.sock", directory);
     return true;
 }
 
-/* gRPC would unlink whatever socket is there, even that of a running daemon. */
-static bool check_socket_is_free(const char *path, struct error *error)
+static void set_option(int socket, int level, int name, int value)
+{
+    setsockopt(socket, level, name, &value, sizeof value);
+}
+
+/* On failure errno says why. */
+static bool add_socket(struct listener *listener, const struct sockaddr *name, socklen_t length)
+{
+    int listening = socket(name->sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    if (listening < 0)
+        return false;
+    if (name->sa_family != AF_UNIX)
+        set_option(listening, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (name->sa_family == AF_INET6)
+        set_option(listening, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(listening, name, length) == 0 && listen(listening, SOMAXCONN) == 0) {
+        listener->sockets[listener->count++] = listening;
+        return true;
+    }
+    int cause = errno;
+    close(listening);
+    errno = cause;
+    return false;
+}
+
+/* Only a socket that nobody answers on is removed. */
+static bool remove_stale_socket(const struct sockaddr_un *name, struct error *error)
+{
+    struct stat status;
+    if (lstat(name->sun_path, &status) != 0 || !S_ISSOCK(status.st_mode))
+        return true;
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+    if (probe < 0)
+        return true;
+    bool answers =
+        connect(probe, (const struct sockaddr *)name, sizeof *name) == 0 || errno == EAGAIN;
+    if (!answers && errno == ECONNREFUSED)
+        unlink(name->sun_path);
+    close(probe);
+    return !answers || FAIL(error, ERROR_PRECONDITION, "Stop it, or choose another --listen.",
+                            "Another daemon is already listening on %s", name->sun_path);
+}
+
+static bool listen_on_path(struct listener *listener, const char *path, struct error *error)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     if (!text_copy(name.sun_path, sizeof name.sun_path, path))
         return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
                     "A socket's path has at most %zu bytes, and this has %zu: %s",
                     sizeof name.sun_path - 1, strlen(path), path);
-    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (probe < 0)
-        return true;
-    bool answers = connect(probe, (struct sockaddr *)&name, sizeof name) == 0;
-    close(probe);
-    return !answers || FAIL(error, ERROR_PRECONDITION, "Stop it, or choose another --listen.",
-                            "Another daemon is already listening on %s", path);
-}
-
-static grpc_server *create_server(void)
-{
-    grpc_arg arguments[COUNT_OF(channel_settings)];
-    for (size_t i = 0; i < COUNT_OF(channel_settings); i++)
-        arguments[i] = (grpc_arg){GRPC_ARG_INTEGER, (char *)channel_settings[i].name,
-                                  .value.integer = channel_settings[i].value};
-    return grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
-}
-
-bool listener_open(struct listener *listener, const struct settings *settings,
-                   grpc_completion_queue *queue, struct error *error)
-{
-    char *address = listener->address;
-    text_copy(address, sizeof listener->address, settings->listen ? settings->listen : "");
-    if (!settings->listen && !default_address(address, sizeof listener->address, error))
+    if (!remove_stale_socket(&name, error))
         return false;
-    bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
-    if (is_unix && !check_socket_is_free(address + strlen(UNIX_PREFIX), error))
-        return false;
-    grpc_server *server = create_server();
-    grpc_server_register_completion_queue(server, queue, NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
     /* The socket is born with mode 0600, so there is no moment at which others can open it. */
     mode_t usual = umask(0177);
-    int port = grpc_server_add_http2_port(server, address, credentials);
+    bool added = add_socket(listener, (struct sockaddr *)&name, sizeof name);
     umask(usual);
-    grpc_server_credentials_release(credentials);
-    if (port == 0) {
-        grpc_server_destroy(server);
-        return FAIL(error, ERROR_PRECONDITION,
-                    is_unix ? "Check that its directory exists and that you can write to it."
-                            : "Check that the host is this machine and that the port is free.",
-                    "Cannot listen on %s", address);
+    return added || FAIL(error, ERROR_PRECONDITION,
+                         "Check that you can write to its directory, and that no file is there.",
+                         "Cannot listen on %s: %s", listener->address, strerror(errno));
+}
+
+/* The port is at the same place for both families. */
+static in_port_t *port_of(void *name)
+{
+    return &((struct sockaddr_in *)name)->sin_port;
+}
+
+/* Addresses that the machine lacks are passed over, as is ::1 without IPv6; a port that is taken on
+ * any of them fails all. Every one gets the port of the first. */
+static bool add_addresses(struct listener *listener, struct addrinfo *found, in_port_t *port)
+{
+    *port = *port_of(found->ai_addr);
+    for (struct addrinfo *at = found; at && listener->count < MAX_LISTENING_SOCKETS;
+         at = at->ai_next) {
+        bool repeats = false;
+        *port_of(at->ai_addr) = *port;
+        for (const struct addrinfo *other = found; other != at; other = other->ai_next)
+            repeats |= other->ai_addrlen == at->ai_addrlen &&
+                       memcmp(other->ai_addr, at->ai_addr, at->ai_addrlen) == 0;
+        if (repeats)
+            continue;
+        if (add_socket(listener, at->ai_addr, at->ai_addrlen))
+            getsockname(listener->sockets[listener->count - 1], at->ai_addr, &at->ai_addrlen);
+        else if (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT)
+            return false;
+        *port = *port_of(at->ai_addr);
     }
-    if (!is_unix) {
-        strrchr(address, ':')[1] = '\0';
-        text_append(address, sizeof listener->address, "%d", port);
-    }
-    grpc_server_start(server);
-    listener->server = server;
+    return listener->count > 0;
+}
+
+static bool listen_on_port(struct listener *listener, struct error *error)
+{
+    static const char hint[] = "Check that the host is this machine and that the port is free.";
+    char *colon = strrchr(listener->address, ':'), host[NI_MAXHOST] = "";
+    int brackets = listener->address[0] == '[' && colon[-1] == ']';
+    text_append(host, sizeof host, "%.*s", (int)(colon - listener->address) - 2 * brackets,
+                listener->address + brackets);
+    struct addrinfo *found, wanted = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    int status = getaddrinfo(host, colon + 1, &wanted, &found);
+    if (status != 0)
+        return FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
+                    gai_strerror(status));
+    in_port_t port;
+    bool ok = add_addresses(listener, found, &port) ||
+              FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
+                   strerror(errno));
+    freeaddrinfo(found);
+    while (!ok && listener->count > 0)
+        close(listener->sockets[--listener->count]);
+    colon[1] = '\0';
+    text_append(listener->address, sizeof listener->address, "%d", ntohs(port));
+    return ok;
+}
+
+bool listener_open(struct listener *listener, const char *address, uv_loop_t *loop,
+                   struct error *error)
+{
+    if (address)
+        text_copy(listener->address, sizeof listener->address, address);
+    else if (!listener_default_address(listener->address, sizeof listener->address, error))
+        return false;
+    listener->is_unix = strncmp(listener->address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    if (listener->is_unix
+            ? !listen_on_path(listener, listener->address + strlen(UNIX_PREFIX), error)
+            : !listen_on_port(listener, error))
+        return false;
+    for (size_t i = 0; i < listener->count; i++)
+        uv_poll_init_socket(loop, &listener->polls[i], listener->sockets[i]);
     return true;
+}
+
+void listener_watch(struct listener *listener, uv_poll_cb on_arrival, void *owner)
+{
+    for (uv_poll_t *poll = listener->polls; poll < listener->polls + listener->count; poll++) {
+        poll->data = owner;
+        if (!on_arrival)
+            uv_poll_stop(poll);
+        else if (!uv_is_active((uv_handle_t *)poll))
+            uv_poll_start(poll, UV_READABLE, on_arrival);
+    }
+}
+
+int listener_accept(const struct listener *listener, const uv_poll_t *poll)
+{
+    int connected = accept4(listener->sockets[poll - listener->polls], NULL, NULL, SOCKET_FLAGS);
+    if (connected >= 0 && !listener->is_unix) {
+        set_option(connected, IPPROTO_TCP, TCP_NODELAY, 1);
+        set_option(connected, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES);
+    }
+    return connected;
+}
+
+void listener_close(struct listener *listener)
+{
+    if (listener->count > 0 && listener->is_unix)
+        unlink(listener->address + strlen(UNIX_PREFIX));
+    while (listener->count > 0) {
+        uv_close((uv_handle_t *)&listener->polls[--listener->count], NULL);
+        close(listener->sockets[listener->count]);
+    }
 }

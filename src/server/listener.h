@@ -1,23 +1,33 @@
-/* The gRPC server, with the settings that bound its memory, on its address. */
+/* The sockets that the daemon listens on. gRPC is given only connections that have a seat. */
 #ifndef RECURD_SERVER_LISTENER_H
 #define RECURD_SERVER_LISTENER_H
 
 #include "server/settings.h"
 
-#include <grpc/grpc.h>
+#include <uv.h>
 
-/* What a client may send on one call before the server reads. It also caps a distant client's
- * rate: this much for each round trip. */
-#define LOOKAHEAD_BYTES MIB
-#define MAX_CONNECTIONS 256
+#define UNIX_PREFIX "unix:"
+/* A host's name may stand for several addresses. */
+#define MAX_LISTENING_SOCKETS 4
 
 struct listener {
-    grpc_server *server;
     char address[PATH_MAX]; /* as a client would give it, with the port that was chosen */
+    bool is_unix;
+    size_t count;
+    int sockets[MAX_LISTENING_SOCKETS];
+    uv_poll_t polls[MAX_LISTENING_SOCKETS];
 };
 
-/* Starts serving. On failure there is nothing to close. */
-bool listener_open(struct listener *listener, const struct settings *settings,
-                   grpc_completion_queue *queue, struct error *error);
+/* The socket of this user's daemon when --listen is not given. Its directory is made if need be. */
+bool listener_default_address(char *address, size_t capacity, struct error *error);
+
+/* `address` may be NULL for the default. On failure there is nothing to close. */
+bool listener_open(struct listener *listener, const char *address, uv_loop_t *loop,
+                   struct error *error);
+/* Calls `on_arrival`, with `owner` as the handle's data, while a connection waits; NULL pauses. */
+void listener_watch(struct listener *listener, uv_poll_cb on_arrival, void *owner);
+/* A connected socket, or -1 with errno set. */
+int listener_accept(const struct listener *listener, const uv_poll_t *poll);
+void listener_close(struct listener *listener);
 
 #endif

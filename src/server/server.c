@@ -2,16 +2,19 @@
 #include "server/server.h"
 
 #include "base/log.h"
-#include "server/host_limit.h"
 
 #include <malloc.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-/* Both processes, and room for one stream and a small model. */
-#define MIN_HOST_BYTES (SERVER_ALLOWANCE_BYTES + WORKER_ALLOWANCE_BYTES + 16 * MIB)
+#define WATCH_MILLISECONDS 200
+/* After a connection has been turned away. */
+#define CROWDED_MILLISECONDS 2000
+/* The door, two for each seat, and the files of uploads. */
+#define WANTED_DESCRIPTORS 4096
 #define MAX_TICK_MILLISECONDS 5000
 #define MAX_EXPIRY_MILLISECONDS (UINT64_C(3600) * 1000)
 /* For last results and statuses to reach clients once the worker has gone. */
@@ -24,10 +27,33 @@ bool server_is_serving(const struct server *server, struct error *error)
                 "The daemon is shutting down");
 }
 
-static void grpc_has_stopped(void *owner, bool ok)
+bool server_is_crowded(const struct server *server)
 {
-    (void)ok;
-    ((struct server *)owner)->grpc_stopped = true;
+    uint64_t turned_away_at = server->connections.turned_away_at;
+    return server->waiting ||
+           (turned_away_at && uv_now(&server->loop) - turned_away_at < CROWDED_MILLISECONDS);
+}
+
+static void watch(uv_timer_t *timer)
+{
+    struct server *server = timer->data;
+    budget_watch(server);
+    gate_watch(server);
+    connections_watch(server);
+    /* gRPC's freed buffers otherwise stay with the process. */
+    if (server->has_freed)
+        malloc_trim(0);
+    server->has_freed = false;
+    if (!server->connections.first && !devices_have_workers(server))
+        uv_timer_stop(timer);
+}
+
+void server_start_watching(struct server *server)
+{
+    if (server->stopping || uv_is_active((uv_handle_t *)&server->watch))
+        return;
+    uv_timer_start(&server->watch, watch, WATCH_MILLISECONDS, WATCH_MILLISECONDS);
+    budget_watch(server);
 }
 
 static void tick_while_stopping(uv_timer_t *timer)
@@ -37,8 +63,8 @@ static void tick_while_stopping(uv_timer_t *timer)
         supervisor_tick(&server->devices[i]);
     if (devices_have_workers(server))
         server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
-    else if (uv_now(&server->loop) >= server->cancel_at && !server->grpc_stopped)
-        grpc_server_cancel_all_calls(server->listener.server);
+    else if (uv_now(&server->loop) >= server->cancel_at)
+        connections_cut(server);
 }
 
 static void begin_stopping(struct server *server)
@@ -46,18 +72,20 @@ static void begin_stopping(struct server *server)
     if (server->stopping)
         return;
     server->stopping = true;
-    if (server->listener.server)
+    uv_timer_stop(&server->watch);
+    if (server->listener.count > 0)
         log_line(LOG_INFO, "Shutting down.");
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_stop(&server->devices[i]);
-    for (struct call *call = server->calls; call; call = call->next)
-        if (call->method && call->method->server_stopping)
+    struct error reason;
+    server_is_serving(server, &reason);
+    for (struct call *call = server->calls; call; call = call->next) {
+        if (call->is_waiting)
+            call_finish(call, &reason);
+        else if (call->method && call->method->server_stopping)
             call->method->server_stopping(call);
-    server->grpc_stopped = !server->listener.server;
-    server->shutdown = (struct event){.handle = grpc_has_stopped, .owner = server};
-    if (server->listener.server)
-        grpc_server_shutdown_and_notify(server->listener.server, server->events.queue,
-                                        &server->shutdown);
+    }
+    connections_shut_down(server);
     server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
     uv_timer_start(&server->tick, tick_while_stopping, 50, 50);
 }
@@ -86,33 +114,25 @@ static void input_readable(uv_poll_t *handle, int status, int events)
 static void tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    if (server->needs_accept)
-        call_accept(server);
     leases_park_lapsed(server);
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_tick(&server->devices[i]);
-    calls_cancel_stalled(server);
     uint64_t now = uv_now(&server->loop);
     if (now - server->expired_at >=
         LESSER(server->settings.retention_milliseconds / 4, MAX_EXPIRY_MILLISECONDS)) {
         server->expired_at = now;
         leases_expire_snapshots(server);
     }
-    /* gRPC's freed buffers otherwise stay with the process. */
-    if (server->call_count <= 1)
-        malloc_trim(0);
+    malloc_trim(0);
 }
 
-static bool open_ledger(struct server *server, struct error *error)
+static void raise_descriptor_limit(void)
 {
-    uint64_t limit = host_limit(server->settings.host_memory, &server->diagnosis);
-    if (limit < MIN_HOST_BYTES)
-        return FAIL(error, ERROR_PRECONDITION, "Raise --host-memory, or the cgroup's limit.",
-                    "The host-memory budget is %s, and recurd needs at least %s",
-                    text_bytes(limit).text, text_bytes(MIN_HOST_BYTES).text);
-    server->ledger.host_limit = limit;
-    return ledger_reserve(&server->ledger, &server->account,
-                          (struct charge){USE_PROCESSES, SERVER_ALLOWANCE_BYTES, 0}, error);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= WANTED_DESCRIPTORS)
+        return;
+    limit.rlim_cur = LESSER(limit.rlim_max, WANTED_DESCRIPTORS);
+    setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 static void find_user(struct server *server)
@@ -181,12 +201,16 @@ static bool start_serving(struct server *server, struct error *error)
         return false;
     if (server->stopping)
         return true;
-    if (!listener_open(&server->listener, &server->settings, server->events.queue, error))
+    if (!listener_open(&server->listener, server->settings.listen, &server->loop, error))
         return false;
-    call_accept(server);
-    log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory.",
-             server->listener.address, text_bytes(server->ledger.host_limit).text);
-    printf("listening on %s\n", server->listener.address);
+    connections_start(server);
+    restart_arm(SERVER_ALLOWANCE_BYTES + budget_transport_bytes(&server->budget), &server->settings,
+                server->listener.address);
+    log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory: %s.",
+             server->listener.address, text_bytes(server->ledger.host_limit).text,
+             server->budget.bound.source);
+    if (!server->settings.is_restarted)
+        printf("listening on %s\n", server->listener.address);
     fflush(stdout);
     return true;
 }
@@ -208,14 +232,13 @@ static bool serve(struct server *server, struct error *error)
     if (!events_start(&server->events, &server->loop, error))
         return false;
     uv_timer_init(&server->loop, &server->tick);
-    server->tick.data = server;
+    uv_timer_init(&server->loop, &server->watch);
+    server->tick.data = server->watch.data = server;
     bool ok = start_serving(server, error);
     if (!ok)
         begin_stopping(server);
-    while (!server->grpc_stopped || devices_have_workers(server) || server->calls)
+    while (!server->stopping || devices_have_workers(server) || server->connections.first)
         uv_run(&server->loop, UV_RUN_ONCE);
-    if (server->listener.server)
-        grpc_server_destroy(server->listener.server);
     events_stop(&server->events);
     grpc_shutdown();
 
@@ -228,16 +251,26 @@ static bool serve(struct server *server, struct error *error)
 static int run(struct server *server)
 {
     struct error error;
+    restart_prepare(&server->settings);
+    raise_descriptor_limit();
     server->slots_file = slots_create_file(&error);
     server->store.lock = -1;
     find_user(server);
-    bool ok = server->slots_file >= 0 && open_ledger(server, &error) &&
+    bool ok = server->slots_file >= 0 && budget_open(server, &error) &&
               store_open(&server->store, &server->settings, &error);
+    /* In memory, data sets get half of what is left for work. */
+    if (ok)
+        datasets_open(&server->datasets, &server->store,
+                      (ledger_free_bytes(&server->ledger) - WORKER_ALLOWANCE_BYTES) / 2);
+    if (ok)
+        files_recount(server);
     supervisor_init(&server->devices[server->device_count++], server,
                     server->settings.worker.device, server->settings.device);
     ok = ok && serve(server, &error);
     if (!ok)
         log_error(LOG_ERROR, &error);
+    if (server->datasets.store && server->settings.worker.is_private)
+        datasets_clear(&server->datasets);
     store_close(&server->store);
     if (server->slots_file >= 0)
         close(server->slots_file);

@@ -3,9 +3,6 @@
 #include "server/server.h"
 
 #include <string.h>
-#include <unistd.h>
-
-#define SERVICE "/recurd.v1.RecurdService/"
 
 static Recurd__V1__Workspace workspace_message(struct server *server, char *id)
 {
@@ -65,25 +62,48 @@ static void pass_to_worker(struct call *call, const void *request, const uint8_t
         protobuf_c_message_descriptor_get_field_by_name(call->method->request_type, "workspace_id")
             ->offset;
     const char *id = *(char *const *)((const char *)request + offset);
-    enum packet_kind kind = call->method->packet;
-    bool deletes = kind == PACKET_DELETE_WORKSPACE;
     struct error error;
-    struct lease *lease = lease_take(call->server, id, deletes, &error);
+    struct lease *lease = lease_take(call->server, id, &error);
     call->errand.on_end = worker_answered;
     if (lease)
         call_ask_worker(call, lease,
-                        (struct packet){kind, .payload_bytes = deletes ? 0 : (uint32_t)bytes},
+                        (struct packet){call->method->packet, .payload_bytes = (uint32_t)bytes},
                         packed);
     else
         call_finish(call, &error);
+}
+
+/* A parked workspace is only files, so deleting it takes no worker and no memory. */
+static void delete_workspace(struct call *call, const void *request, const uint8_t *packed,
+                             size_t bytes)
+{
+    (void)packed, (void)bytes;
+    struct server *server = call->server;
+    const char *text = ((const Recurd__V1__DeleteWorkspaceRequest *)request)->workspace_id;
+    struct workspace_id id;
+    struct lease *lease;
+    struct error error;
+    call->errand.on_end = worker_answered;
+    if (!lease_look_up(server, text, &id, &lease, &error) ||
+        (!lease && !store_delete(&server->store, id, &error))) {
+        call_finish(call, &error);
+    } else if (lease) {
+        call_ask_worker(call, lease, (struct packet){.kind = PACKET_DELETE_WORKSPACE}, NULL);
+    } else {
+        files_recount(server);
+        call_send(call, NULL, 0);
+        call_finish(call, NULL);
+    }
 }
 
 static void renew_lease(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
 {
     (void)packed, (void)bytes;
     char *id = ((const Recurd__V1__RenewLeaseRequest *)request)->workspace_id;
+    struct workspace_id parsed;
+    struct lease *lease;
     struct error error;
-    if (!lease_extend(call->server, id, &error)) {
+    if (!lease_look_up(call->server, id, &parsed, &lease, &error)) {
         call_finish(call, &error);
         return;
     }
@@ -93,74 +113,22 @@ static void renew_lease(struct call *call, const void *request, const uint8_t *p
     call_respond(call, &response);
 }
 
-/* Points into itself. */
-struct memory_message {
-    Recurd__V1__Memory memory;
-    Recurd__V1__MemoryUse uses[USE_COUNT], *pointers[USE_COUNT];
-};
-
-static Recurd__V1__Memory *fill_memory(struct memory_message *message, uint64_t limit,
-                                       const uint64_t bytes[USE_COUNT])
-{
-    recurd__v1__memory__init(&message->memory);
-    message->memory.limit_bytes = limit;
-    message->memory.n_uses = USE_COUNT;
-    message->memory.uses = message->pointers;
-    for (enum memory_use use = 0; use < USE_COUNT; use++) {
-        Recurd__V1__MemoryUse *line = message->pointers[use] = &message->uses[use];
-        recurd__v1__memory_use__init(line);
-        line->name = (char *)memory_use_name(use);
-        line->bytes = bytes[use];
-        message->memory.used_bytes += bytes[use];
-    }
-    return &message->memory;
-}
-
-static void get_status(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
-{
-    (void)request, (void)packed, (void)bytes;
-    struct server *server = call->server;
-    struct memory_message host_memory, memories[MAX_CARDS];
-    struct device_message devices[MAX_CARDS];
-    Recurd__V1__Device *pointers[MAX_CARDS];
-    for (size_t i = 0; i < server->device_count; i++) {
-        struct supervisor *supervisor = &server->devices[i];
-        device_message_fill(&devices[i], &supervisor->report);
-        pointers[i] = &devices[i].device;
-        pointers[i]->worker_pid =
-            supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
-        pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,
-                                          supervisor->ledger.total.device_bytes);
-    }
-    Recurd__V1__GetStatusResponse response = RECURD__V1__GET_STATUS_RESPONSE__INIT;
-    response.version = RECURD_VERSION;
-    response.pid = (uint32_t)getpid();
-    response.host_memory =
-        fill_memory(&host_memory, server->ledger.host_limit, server->ledger.total.host_bytes);
-    response.n_devices = server->device_count;
-    response.devices = pointers;
-    response.workspaces = (uint32_t)server->lease_count;
-    for (size_t lane = 0; lane < MAX_STREAMS; lane++)
-        response.streams += server->lane_taken[lane];
-    call_respond(call, &response);
-}
-
-#define REQUEST(name) &recurd__v1__##name##_request__descriptor
-
 const struct method service_methods[] = {
-    {SERVICE "CreateWorkspace", REQUEST(create_workspace), ask_with_new_lease,
+    {RECURD_METHOD("CreateWorkspace"), REQUEST_TYPE(create_workspace), ask_with_new_lease,
      .packet = PACKET_CREATE_WORKSPACE},
-    {SERVICE "RenewLease", REQUEST(renew_lease), renew_lease, .is_reserved = true},
-    {SERVICE "DeleteWorkspace", REQUEST(delete_workspace), pass_to_worker,
+    {RECURD_METHOD("RenewLease"), REQUEST_TYPE(renew_lease), renew_lease, .is_reserved = true},
+    {RECURD_METHOD("DeleteWorkspace"), REQUEST_TYPE(delete_workspace), delete_workspace,
      .packet = PACKET_DELETE_WORKSPACE, .is_reserved = true},
-    {SERVICE "CreateVariables", REQUEST(create_variables), pass_to_worker,
+    {RECURD_METHOD("CreateVariables"), REQUEST_TYPE(create_variables), pass_to_worker,
      .packet = PACKET_CREATE_VARIABLES},
-    {SERVICE "CreateGraph", REQUEST(create_graph), pass_to_worker, .packet = PACKET_CREATE_GRAPH},
-    {SERVICE "DeleteGraph", REQUEST(delete_graph), pass_to_worker, .packet = PACKET_DELETE_GRAPH},
-    {SERVICE "Predict", REQUEST(predict), pass_to_worker, .packet = PACKET_PREDICT},
-    {SERVICE "GetStatus", REQUEST(get_status), get_status, .is_reserved = true},
-    {SERVICE "Diagnose", REQUEST(diagnose), ask_with_new_lease, .packet = PACKET_DIAGNOSE},
-    {SERVICE "EstimateMemory", REQUEST(estimate_memory), ask_with_new_lease,
+    {RECURD_METHOD("CreateGraph"), REQUEST_TYPE(create_graph), pass_to_worker,
+     .packet = PACKET_CREATE_GRAPH},
+    {RECURD_METHOD("DeleteGraph"), REQUEST_TYPE(delete_graph), pass_to_worker,
+     .packet = PACKET_DELETE_GRAPH},
+    {RECURD_METHOD("Predict"), REQUEST_TYPE(predict), pass_to_worker, .packet = PACKET_PREDICT},
+    {RECURD_METHOD("Diagnose"), REQUEST_TYPE(diagnose), ask_with_new_lease,
+     .packet = PACKET_DIAGNOSE},
+    {RECURD_METHOD("EstimateMemory"), REQUEST_TYPE(estimate_memory), ask_with_new_lease,
      .packet = PACKET_ESTIMATE},
     {0},
 };

@@ -41,6 +41,11 @@ static bool set_host_memory(struct settings *settings, const char *value)
     return text_parse_bytes(value, &settings->host_memory) && settings->host_memory > 0;
 }
 
+static bool set_disk_quota(struct settings *settings, const char *value)
+{
+    return text_parse_bytes(value, &settings->disk_quota) && settings->disk_quota > 0;
+}
+
 static bool set_device_memory(struct settings *settings, const char *value)
 {
     return text_parse_bytes(value, &settings->worker.device.cap_bytes) &&
@@ -156,8 +161,11 @@ static const struct flag {
     {"--device-memory", "a size such as 512M or 2G",
      "The most to take of the device's memory. Default: what is free, less 512M.",
      set_device_memory},
-    {"--state-dir", "a directory", "Where parked workspaces go. Default: ~/.local/state/recurd.",
+    {"--state-dir", "a directory",
+     "Where parked workspaces and data sets go. Default: ~/.local/state/recurd.",
      set_state_directory},
+    {"--disk-quota", "a size such as 50G",
+     "The most that uploaded data sets may take. Default: half of the free disk.", set_disk_quota},
     {"--threads", "a number from 1 to 64",
      "Threads of the CPU device. Default: the cores, up to 16.", set_threads},
     {"--memory-growth", "grow or reserve",
@@ -177,7 +185,7 @@ static const struct flag {
     {"--lease", "a time of 100ms or more, such as 60s",
      "How long an unused workspace stays in memory. Default: 60s.", set_lease},
     {"--retention", "a time of 100ms or more, such as 7d",
-     "How long an unused workspace stays on the disk. Default: 7d.", set_retention},
+     "How long an unused workspace or data set stays on the disk. Default: 7d.", set_retention},
     {"--auth", "none", "Needed with HOST:PORT: whoever reaches the port may use the daemon.",
      set_auth},
     {"--private", NULL, "Exit when standard input closes, keep nothing, and remove --state-dir.",
@@ -206,7 +214,9 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
 {
     static const char hint[] = "See recurd serve --help.";
     *settings =
-        (struct settings){.device = "auto",
+        (struct settings){.argument_count = count,
+                          .arguments = arguments,
+                          .device = "auto",
                           .lease_milliseconds = MINUTE_MILLISECONDS,
                           .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
                           .hang_milliseconds = 10 * MINUTE_MILLISECONDS,

@@ -9,11 +9,13 @@
 #define EXIT_USAGE 2
 
 struct settings {
+    int argument_count;
+    char **arguments;
     const char *listen, *state_directory; /* NULL for the default */
     const char *device;                   /* as given */
-    uint64_t host_memory;                 /* 0 for the default */
+    uint64_t host_memory, disk_quota;     /* 0 for the default */
     uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
-    bool without_auth, wants_help;
+    bool without_auth, wants_help, is_restarted;
     struct worker_settings worker;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "memory/limits.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -76,28 +77,52 @@ static bool take_lock(struct store *store, struct error *error)
     return false;
 }
 
-/* Only files that are named as ours are ever deleted. */
-static void remove_files(const struct store *store, const char *suffix, double least_age_seconds)
+void visit_files(const char *directory,
+                 void (*visit)(void *owner, const char *name, const char *path,
+                               const struct stat *status),
+                 void *owner)
 {
-    const char *snapshots = store->settings->worker.snapshot_directory;
-    DIR *directory = opendir(snapshots);
-    if (!directory)
+    DIR *entries = opendir(directory);
+    if (!entries)
         return;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    for (struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
-        struct workspace_id id;
+    for (struct dirent *entry = readdir(entries); entry; entry = readdir(entries)) {
         struct stat status;
         char path[PATH_MAX] = "";
-        text_append(path, sizeof path, "%s/%s", snapshots, entry->d_name);
-        if (!workspace_id_parse(&id, entry->d_name, suffix) || stat(path, &status) != 0)
-            continue;
-        double age = (double)(now.tv_sec - status.st_mtim.tv_sec) +
-                     (double)(now.tv_nsec - status.st_mtim.tv_nsec) / 1e9;
-        if (least_age_seconds == 0 || age >= least_age_seconds)
-            unlink(path);
+        text_append(path, sizeof path, "%s/%s", directory, entry->d_name);
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+            visit(owner, entry->d_name, path, &status);
     }
-    closedir(directory);
+    closedir(entries);
+}
+
+double file_age_seconds(const struct stat *status)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)(now.tv_sec - status->st_mtim.tv_sec) +
+           (double)(now.tv_nsec - status->st_mtim.tv_nsec) / 1e9;
+}
+
+struct removal {
+    const char *suffix;
+    double least_age_seconds;
+};
+
+/* Only files that are named as ours are ever deleted. */
+static void remove_if_due(void *owner, const char *name, const char *path,
+                          const struct stat *status)
+{
+    const struct removal *removal = owner;
+    struct workspace_id id;
+    if (workspace_id_parse(&id, name, removal->suffix) &&
+        (removal->least_age_seconds == 0 || file_age_seconds(status) >= removal->least_age_seconds))
+        unlink(path);
+}
+
+static void remove_files(const struct store *store, const char *suffix, double least_age_seconds)
+{
+    visit_files(store->settings->worker.snapshot_directory, remove_if_due,
+                &(struct removal){suffix, least_age_seconds});
 }
 
 bool store_open(struct store *store, struct settings *settings, struct error *error)
@@ -108,7 +133,7 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
         return false;
     snprintf(snapshots, sizeof settings->worker.snapshot_directory, "%s/workspaces",
              store->directory);
-    if (settings->worker.is_private && access(snapshots, F_OK) == 0)
+    if (settings->worker.is_private && !settings->is_restarted && access(snapshots, F_OK) == 0)
         return FAIL(error, ERROR_PRECONDITION, "Give it a new, empty directory.",
                     "%s already holds a daemon's state, which --private would remove",
                     store->directory);
@@ -118,6 +143,12 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
         !take_lock(store, error))
         return false;
     remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
+    store->is_in_memory = limits_path_is_in_memory(store->directory);
+    if (store->is_in_memory)
+        log_line(LOG_WARNING,
+                 "The state directory %s is in memory, so snapshots and data sets count against "
+                 "the budget. Put --state-dir on a disk to avoid that.",
+                 store->directory);
     return true;
 }
 
@@ -159,6 +190,38 @@ void store_expire(const struct store *store)
     double seconds = (double)store->settings->retention_milliseconds / 1000;
     remove_files(store, SNAPSHOT_SUFFIX, seconds);
     remove_files(store, LOSS_SUFFIX, seconds);
+}
+
+bool store_delete(const struct store *store, struct workspace_id id, struct error *error)
+{
+    unlink(loss_path(store, id).text);
+    struct snapshot_path path = snapshot_path(&store->settings->worker, id);
+    return unlink(path.text) == 0 || errno == ENOENT ||
+           FAIL(error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
+                "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
+}
+
+struct tally {
+    bool (*skips)(void *owner, struct workspace_id id);
+    void *owner;
+    uint64_t bytes;
+};
+
+static void add_snapshot(void *owner, const char *name, const char *path, const struct stat *status)
+{
+    (void)path;
+    struct tally *tally = owner;
+    struct workspace_id id;
+    if (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !tally->skips(tally->owner, id))
+        tally->bytes += ROUND_UP((uint64_t)status->st_size, 4 * KIB);
+}
+
+uint64_t store_snapshot_bytes(const struct store *store,
+                              bool (*skips)(void *owner, struct workspace_id id), void *owner)
+{
+    struct tally tally = {skips, owner, 0};
+    visit_files(store->settings->worker.snapshot_directory, add_snapshot, &tally);
+    return tally.bytes;
 }
 
 void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss)

@@ -4,13 +4,16 @@
 
 #include "server/settings.h"
 
+#include <sys/stat.h>
+
 struct store {
     const struct settings *settings;
     char directory[PATH_MAX - 96];
     int lock; /* -1 until it is held */
+    bool is_in_memory;
 };
 
-/* Also sets the workers' snapshot directory. */
+/* Also sets the workers' directories. */
 bool store_open(struct store *store, struct settings *settings, struct error *error);
 /* A private daemon's store is removed. */
 void store_close(struct store *store);
@@ -19,6 +22,11 @@ void store_close(struct store *store);
 bool store_touch(const struct store *store, struct workspace_id id);
 /* Deletes the files whose retention is over. */
 void store_expire(const struct store *store);
+/* The files of a workspace that no worker has. */
+bool store_delete(const struct store *store, struct workspace_id id, struct error *error);
+/* What the snapshots take, but for those that `skips`. */
+uint64_t store_snapshot_bytes(const struct store *store,
+                              bool (*skips)(void *owner, struct workspace_id id), void *owner);
 
 /* Keeps word that a worker died with the workspace, until its owner is told. So it does not go back
  * to its snapshot unnoticed, and it holds no memory meanwhile. */
@@ -26,6 +34,13 @@ void store_note_loss(const struct store *store, struct workspace_id id, const st
 /* True, once, if there is such word. */
 bool store_take_loss(const struct store *store, struct workspace_id id, struct error *loss);
 
+/* Calls `visit` with the name, path and status of each plain file in the directory. */
+void visit_files(const char *directory,
+                 void (*visit)(void *owner, const char *name, const char *path,
+                               const struct stat *status),
+                 void *owner);
+/* Since it was last written or touched. */
+double file_age_seconds(const struct stat *status);
 /* Makes a directory and its parents, for their owner alone. */
 bool make_directories(const char *path, struct error *error);
 /* False unless the text starts with an id, followed by exactly `suffix`. */

@@ -4,9 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A stream takes more than the fewest slots only while they are this small a part of what is free.
- */
-#define SHARE_OF_FREE_MEMORY 8
+#define STREAM_BYTES ((REPLY_SLOTS + MIN_REQUEST_SLOTS) * MAX_MESSAGE_BYTES + STREAM_BUFFER_BYTES)
 
 static void tell_worker(struct call *call, struct packet packet)
 {
@@ -87,18 +85,15 @@ static void request_received(struct call *call, grpc_byte_buffer *message)
 static bool take_slots(struct call *call, struct error *error)
 {
     struct server *server = call->server;
-    uint32_t lane = 0, count = MAX_REQUEST_SLOTS;
+    uint32_t lane = 0;
     while (lane < MAX_STREAMS && server->lane_taken[lane])
         lane++;
     if (lane == MAX_STREAMS)
-        return FAIL(error, ERROR_EXHAUSTED, "Try again when other work has ended.",
-                    "The daemon has %d streams open, which is the limit", MAX_STREAMS);
-    uint64_t free_bytes = server->ledger.host_limit - account_host_bytes(&server->ledger.total);
-    while (count > MIN_REQUEST_SLOTS && slots_bytes(count) > free_bytes / SHARE_OF_FREE_MEMORY)
-        count--;
-    if (!ledger_reserve(&server->ledger, &call->account,
-                        (struct charge){USE_SLOTS, slots_bytes(count), 0}, error) ||
-        !slots_map(&call->relay.slots, server->slots_file, lane, count, error))
+        return FAIL_FOR_NOW(error, "Try again when other work has ended.",
+                            "The daemon has %d streams open, which is the limit", MAX_STREAMS);
+    uint32_t count = MIN_REQUEST_SLOTS + gate_take_extra(call, MAX_MESSAGE_BYTES,
+                                                         MAX_REQUEST_SLOTS - MIN_REQUEST_SLOTS);
+    if (!slots_map(&call->relay.slots, server->slots_file, lane, count, error))
         return false;
     return server->lane_taken[lane] = true;
 }
@@ -118,8 +113,7 @@ static void open_stream(struct call *call, const void *request, const uint8_t *p
     const char *id = ((const Recurd__V1__TrainRequest *)request)->workspace_id;
     const struct slots *slots = &call->relay.slots;
     struct error error;
-    struct lease *lease =
-        take_slots(call, &error) ? lease_take(call->server, id, false, &error) : NULL;
+    struct lease *lease = take_slots(call, &error) ? lease_take(call->server, id, &error) : NULL;
     if (!lease) {
         call_finish(call, &error);
         return;
@@ -135,7 +129,7 @@ static void open_stream(struct call *call, const void *request, const uint8_t *p
 }
 
 const struct method train_methods[] = {
-    {"/recurd.v1.RecurdService/Train", &recurd__v1__train_request__descriptor, open_stream,
+    {RECURD_METHOD("Train"), REQUEST_TYPE(train), open_stream, .stream_bytes = STREAM_BYTES,
      .received = request_received, .sent = reply_sent, .cancelled = cancel,
      .destroy = return_slots},
     {0},

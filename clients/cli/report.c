@@ -1,0 +1,64 @@
+#include "cli/report.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+static json_t *object_of(const ProtobufCMessage *message);
+
+/* The value at `index` among those that start at `values`. No message contains itself, so the
+ * recursion is as deep as the proto files are. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static json_t *value_of(const ProtobufCFieldDescriptor *field, const void *values, size_t index)
+{
+    switch (field->type) {
+    case PROTOBUF_C_TYPE_UINT32:
+        return json_integer(((const uint32_t *)values)[index]);
+    case PROTOBUF_C_TYPE_UINT64:
+        return json_integer((json_int_t)((const uint64_t *)values)[index]);
+    case PROTOBUF_C_TYPE_STRING:
+        return json_string(((char *const *)values)[index]);
+    case PROTOBUF_C_TYPE_MESSAGE:
+        return object_of(((const ProtobufCMessage *const *)values)[index]);
+    default:
+        return NULL;
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static json_t *list_of(const ProtobufCFieldDescriptor *field, const char *message)
+{
+    json_t *list = json_array();
+    const void *values = *(const void *const *)(message + field->offset);
+    for (size_t i = 0; list && i < *(const size_t *)(message + field->quantifier_offset); i++) {
+        if (json_array_append_new(list, value_of(field, values, i)) != 0) {
+            json_decref(list);
+            list = NULL;
+        }
+    }
+    return list;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static json_t *object_of(const ProtobufCMessage *message)
+{
+    json_t *object = message ? json_object() : json_null();
+    for (unsigned i = 0; message && object && i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        json_t *value = field->label == PROTOBUF_C_LABEL_REPEATED
+                            ? list_of(field, (const char *)message)
+                            : value_of(field, (const char *)message + field->offset, 0);
+        if (json_object_set_new(object, field->name, value) != 0) {
+            json_decref(object);
+            object = NULL;
+        }
+    }
+    return object;
+}
+
+bool report_print_json(const ProtobufCMessage *message)
+{
+    json_t *report = object_of(message);
+    bool ok = report && json_dumpf(report, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0;
+    json_decref(report);
+    return ok;
+}

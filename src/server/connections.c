@@ -1,0 +1,213 @@
+#include "server/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MAX_SILENCE_MILLISECONDS 10000
+/* How long a client that has been told to go may stay without a call. A client that does not
+ * listen between calls needs the longer time; cutting it off might fail its next one. */
+#define OVERSTAY_MILLISECONDS 30000
+#define CROWDED_OVERSTAY_MILLISECONDS 2000
+#define LOBBY_OVERSTAY_MILLISECONDS 500
+
+static void arrived(uv_poll_t *poll, int status, int events);
+static void seat_those_waiting(struct server *server);
+
+static bool is_closing(const struct connection *connection)
+{
+    return uv_is_closing((const uv_handle_t *)&connection->poll);
+}
+
+void connection_release(struct connection *connection)
+{
+    if (--connection->references > 0)
+        return;
+    struct server *server = connection->server;
+    struct connection **link = &server->connections.first;
+    while (*link != connection)
+        link = &(*link)->next;
+    *link = connection->next;
+    if (connection->served) {
+        grpc_server_destroy(connection->served);
+        share_give_back(server, connection->seat.share, seat_bytes(connection->seat));
+        server->has_freed = true;
+    }
+    close(connection->socket);
+    free(connection);
+    seat_those_waiting(server);
+}
+
+static void shutdown_ended(void *owner, bool ok)
+{
+    (void)ok;
+    connection_release(owner);
+}
+
+static void poll_closed(uv_handle_t *poll)
+{
+    connection_release(poll->data);
+}
+
+static void shut_down(struct connection *connection)
+{
+    if (connection->is_shut_down)
+        return;
+    connection->is_shut_down = true;
+    connection->references++;
+    connection->shutdown = (struct event){.handle = shutdown_ended, .owner = connection};
+    grpc_server_shutdown_and_notify(connection->served, connection->server->events.queue,
+                                    &connection->shutdown);
+}
+
+static void cut(struct connection *connection)
+{
+    if (is_closing(connection))
+        return;
+    uv_close((uv_handle_t *)&connection->poll, poll_closed);
+    if (!connection->served) {
+        connection->server->connections.at_the_door--;
+        return;
+    }
+    shut_down(connection);
+    grpc_server_cancel_all_calls(connection->served);
+    /* gRPC would wait for a write that a client which does not read never lets finish. */
+    shutdown(connection->socket, SHUT_RDWR);
+}
+
+static void socket_changed(uv_poll_t *poll, int status, int events)
+{
+    struct connection *connection = poll->data;
+    if (status != 0 || (events & UV_DISCONNECT)) {
+        cut(connection);
+        return;
+    }
+    connection->has_spoken = true;
+    uv_poll_start(poll, UV_DISCONNECT, socket_changed);
+    seat_those_waiting(connection->server);
+}
+
+static bool seat(struct connection *connection)
+{
+    struct server *server = connection->server;
+    bool taken = seat_take(server, &connection->seat);
+    if (!taken || connection->seat.share == SHARE_LOBBY)
+        server->connections.turned_away_at = uv_now(&server->loop);
+    if (!taken)
+        return false;
+    int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
+    if (duplicate < 0) {
+        share_give_back(server, connection->seat.share, seat_bytes(connection->seat));
+        cut(connection);
+        return true;
+    }
+    server->connections.at_the_door--;
+    connection->seated_at = connection->active_at = uv_now(&server->loop);
+    connection->served = seat_serve(connection->seat, duplicate, server->events.queue);
+    call_accept(connection);
+    return true;
+}
+
+static void seat_those_waiting(struct server *server)
+{
+    if (server->stopping)
+        return;
+    for (struct connection *at = server->connections.first; at; at = at->next)
+        if (at->has_spoken && !at->served && !is_closing(at) && !seat(at))
+            break;
+    if (server->connections.at_the_door < MAX_AT_THE_DOOR)
+        listener_watch(&server->listener, arrived, server);
+}
+
+static void let_in(struct server *server, int socket)
+{
+    struct connection *connection = malloc(sizeof *connection);
+    if (connection)
+        *connection = (struct connection){server, socket, .references = 1,
+                                          .active_at = uv_now(&server->loop)};
+    if (!connection || uv_poll_init_socket(&server->loop, &connection->poll, socket) != 0) {
+        free(connection);
+        close(socket);
+        return;
+    }
+    connection->poll.data = connection;
+    uv_poll_start(&connection->poll, UV_READABLE | UV_DISCONNECT, socket_changed);
+    struct connection **end = &server->connections.first;
+    while (*end)
+        end = &(*end)->next;
+    *end = connection;
+    server->connections.at_the_door++;
+    server_start_watching(server);
+}
+
+/* Listening starts again when a connection has gone, or at the next look. */
+static void make_way(struct server *server)
+{
+    struct connection *silent = server->connections.first;
+    while (silent && (silent->has_spoken || is_closing(silent)))
+        silent = silent->next;
+    if (silent)
+        cut(silent);
+    listener_watch(&server->listener, NULL, server);
+    server_start_watching(server);
+}
+
+static void arrived(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    struct server *server = poll->data;
+    bool has_room = server->connections.at_the_door < MAX_AT_THE_DOOR;
+    int socket = has_room ? listener_accept(&server->listener, poll) : -1;
+    if (socket >= 0)
+        let_in(server, socket);
+    else if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
+        make_way(server);
+}
+
+void connections_start(struct server *server)
+{
+    listener_watch(&server->listener, arrived, server);
+}
+
+static bool has_outstayed(const struct connection *connection, uint64_t now, bool crowded)
+{
+    if (!connection->served)
+        return !connection->has_spoken && now - connection->active_at >= MAX_SILENCE_MILLISECONDS;
+    uint64_t overstay = OVERSTAY_MILLISECONDS;
+    if (crowded)
+        overstay = connection->seat.share == SHARE_LOBBY ? LOBBY_OVERSTAY_MILLISECONDS
+                                                         : CROWDED_OVERSTAY_MILLISECONDS;
+    uint64_t told_at = connection->seated_at + connection->seat.age_milliseconds;
+    return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
+}
+
+void connections_watch(struct server *server)
+{
+    bool crowded = server_is_crowded(server);
+    for (struct connection *at = server->connections.first; at; at = at->next) {
+        if (has_outstayed(at, uv_now(&server->loop), crowded))
+            cut(at);
+        else if (at->needs_accept)
+            call_accept(at);
+    }
+    seat_those_waiting(server);
+}
+
+void connections_shut_down(struct server *server)
+{
+    listener_close(&server->listener);
+    for (struct connection *at = server->connections.first; at; at = at->next) {
+        if (at->served)
+            shut_down(at);
+        else
+            cut(at);
+    }
+}
+
+void connections_cut(struct server *server)
+{
+    for (struct connection *at = server->connections.first; at; at = at->next)
+        cut(at);
+}

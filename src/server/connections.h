@@ -1,0 +1,46 @@
+/* Clients' connections. Each waits at the door, unread, until it has spoken and a seat is free.
+ * It then gets a gRPC server of its own, which is the only way to give it terms of its own and to
+ * know which connection a call came on. */
+#ifndef RECURD_SERVER_CONNECTIONS_H
+#define RECURD_SERVER_CONNECTIONS_H
+
+#include "server/events.h"
+#include "server/seat.h"
+
+/* More stay in the kernel's backlog. */
+#define MAX_AT_THE_DOOR 1024
+
+/* Freed when libuv, gRPC and every call have let go of it. */
+struct connection {
+    struct server *server;
+    int socket; /* gRPC has a duplicate */
+    uv_poll_t poll;
+    bool has_spoken;
+    struct seat seat;
+    grpc_server *served; /* NULL at the door */
+    bool is_shut_down;   /* gRPC has been told to take no more calls */
+    struct event shutdown;
+    int references;
+    int calls;                     /* that have arrived */
+    bool needs_accept;             /* no call is awaited, for lack of memory */
+    bool receives_reserved;        /* the room for a reserved call's request is taken */
+    uint64_t seated_at, active_at; /* the loop's milliseconds */
+    struct connection *next;
+};
+
+struct connections {
+    struct connection *first; /* the oldest */
+    size_t at_the_door;
+    uint64_t turned_away_at; /* when one last found no seat but the lobby's, or none */
+};
+
+void connections_start(struct server *server);
+/* Closes those that have outstayed their seats, or never spoke. */
+void connections_watch(struct server *server);
+/* Takes no more connections or calls. Calls under way go on until connections_cut. */
+void connections_shut_down(struct server *server);
+void connections_cut(struct server *server);
+
+void connection_release(struct connection *connection);
+
+#endif

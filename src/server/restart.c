@@ -1,0 +1,141 @@
+#include "server/restart.h"
+
+#include "base/io.h"
+#include "base/log.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#define RESTARTED_ON "RECURD_RESTARTED_ON"
+/* The limit counts a stack's whole size, and gRPC starts threads as it sees fit. */
+#define THREAD_STACK_BYTES (512 * KIB)
+#define MALLOC_ARENAS 2
+/* A process that cannot have this much has run out. */
+#define PROBE_BYTES (8 * MIB)
+
+/* Made beforehand: the handler cannot allocate. */
+static struct {
+    struct rlimit original;
+    char **arguments, **environment;
+    char address[sizeof RESTARTED_ON + PATH_MAX];
+} restart;
+
+void restart_prepare(struct settings *settings)
+{
+    getrlimit(RLIMIT_DATA, &restart.original);
+    mallopt(M_ARENA_MAX, MALLOC_ARENAS);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
+
+    const char *address = getenv(RESTARTED_ON);
+    if (!address)
+        return;
+    static char kept[PATH_MAX];
+    text_copy(kept, sizeof kept, address);
+    unsetenv(RESTARTED_ON);
+    settings->listen = kept;
+    settings->is_restarted = true;
+    prctl(PR_SET_NAME, "recurd");
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    while (wait(NULL) > 0)
+        continue;
+}
+
+/* Any other crash takes its usual course. */
+static void crashed(int number)
+{
+    static const char line[] =
+        "The server has run out of the memory that its budget allows, and is starting again.\n";
+    if (mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+        MAP_FAILED) {
+        write_all(STDERR_FILENO, line, sizeof line - 1);
+        setrlimit(RLIMIT_DATA, &restart.original);
+        execve("/proc/self/exe", restart.arguments, restart.environment);
+    }
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+/* What RLIMIT_DATA counts, and the main stack; 0 if it cannot be read. */
+static uint64_t data_bytes(void)
+{
+    char text[256] = "", *at = text;
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (!file)
+        return 0;
+    bool was_read = fgets(text, sizeof text, file) != NULL;
+    fclose(file);
+    uint64_t pages = 0;
+    for (int field = 0; was_read && field < 6; field++)
+        pages = strtoull(at, &at, 10);
+    return pages * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static char **joined(char *const *head, size_t head_count, char *const *tail, size_t tail_count)
+{
+    char **list = (char **)calloc(head_count + tail_count + 1, sizeof *list);
+    for (size_t i = 0; list && i < head_count + tail_count; i++)
+        list[i] = i < head_count ? head[i] : tail[i - head_count];
+    return list;
+}
+
+static void do_nothing(uv_work_t *request)
+{
+    (void)request;
+}
+
+/* libuv gives its threads large stacks, which must be counted before the limit is set. */
+static void start_thread_pool(void)
+{
+    uv_loop_t loop;
+    uv_work_t request;
+    if (uv_loop_init(&loop) != 0)
+        return;
+    uv_queue_work(&loop, &request, do_nothing, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+}
+
+void restart_arm(uint64_t bytes, const struct settings *settings, const char *address)
+{
+#ifdef __SANITIZE_ADDRESS__
+    bytes = UINT64_MAX / 2; /* it keeps freed memory */
+#endif
+    size_t variables = 0;
+    while (environ[variables])
+        variables++;
+    text_append(restart.address, sizeof restart.address, RESTARTED_ON "=%s", address);
+    restart.arguments = joined((char *[]){"recurd", "serve"}, 2, settings->arguments,
+                               (size_t)settings->argument_count);
+    restart.environment = joined((char *[]){restart.address}, 1, environ, variables);
+    start_thread_pool();
+    uint64_t now = data_bytes();
+    struct rlimit limit = restart.original;
+    limit.rlim_cur = LESSER(limit.rlim_cur, now + bytes);
+    if (!restart.arguments || !restart.environment || now == 0 ||
+        setrlimit(RLIMIT_DATA, &limit) != 0) {
+        log_line(LOG_WARNING, "The server cannot put a limit on its own memory.");
+        return;
+    }
+    signal(SIGABRT, crashed);
+    signal(SIGSEGV, crashed);
+}
+
+void restart_exempt(int process)
+{
+    prlimit(process, RLIMIT_DATA, &restart.original, NULL);
+}

@@ -1,0 +1,85 @@
+#include "server/server.h"
+
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#else
+#include <grpc/grpc_security.h>
+#endif
+#include <grpc/grpc_posix.h>
+
+#define MAX_METADATA_BYTES (16 * KIB)
+/* gRPC's objects for a connection, and for a call with its metadata. */
+#define CONNECTION_OVERHEAD_BYTES (96 * KIB)
+#define CALL_OVERHEAD_BYTES (16 * KIB + MAX_METADATA_BYTES)
+#define CROWDED_AGE_MILLISECONDS 2000
+
+static const struct seat lobby = {SHARE_LOBBY, 2, 16 * KIB, 8 * KIB, 200};
+static const struct seat usual = {SHARE_CONNECTIONS, 16, 64 * KIB, MAX_MESSAGE_BYTES, 60000};
+static const struct seat wide = {SHARE_CONNECTIONS, 16, MIB, MAX_MESSAGE_BYTES, 60000};
+
+/* Beside its calls, a connection has one reserved call's request, and the buffers that the kernel
+ * and gRPC keep for it. Those grow to the largest burst, which is a message and the lookahead. */
+uint64_t seat_bytes(struct seat seat)
+{
+    uint64_t burst = (uint64_t)seat.max_message_bytes + seat.lookahead_bytes;
+    return CONNECTION_OVERHEAD_BYTES +
+           seat.max_calls * (CALL_OVERHEAD_BYTES + seat.lookahead_bytes) + seat.max_message_bytes +
+           burst + burst / 2;
+}
+
+uint32_t seat_count(const struct server *server)
+{
+    return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] / seat_bytes(usual));
+}
+
+bool seat_take(struct server *server, struct seat *seat)
+{
+    uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
+    bool crowded = free_bytes <= server->budget.share_limit[SHARE_CONNECTIONS] / 2;
+    bool may_be_distant = !server->listener.is_unix;
+    *seat = may_be_distant && !crowded && seat_bytes(wide) <= free_bytes / 4 ? wide : usual;
+    if (crowded)
+        seat->age_milliseconds = CROWDED_AGE_MILLISECONDS;
+    if (server->budget.shortage.code != ERROR_NONE || seat_bytes(*seat) > free_bytes)
+        *seat = lobby;
+    return share_take(server, seat->share, seat_bytes(*seat));
+}
+
+grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue)
+{
+    const struct {
+        const char *name;
+        int value;
+    } settings[] = {
+        {"grpc.max_concurrent_streams", seat.max_calls},
+        {"grpc.http2.lookahead_bytes", seat.lookahead_bytes},
+        {"grpc.max_receive_message_length", seat.max_message_bytes},
+        {"grpc.max_connection_age_ms", seat.age_milliseconds},
+        /* With window probing on, an unread stream buffers without bound. */
+        {"grpc.http2.bdp_probe", 0},
+        {"grpc.max_metadata_size", MAX_METADATA_BYTES / 2},
+        {"grpc.absolute_max_metadata_size", MAX_METADATA_BYTES},
+        /* Identity only: a small compressed message can inflate a thousandfold. */
+        {"grpc.compression_enabled_algorithms_bitset", 1},
+        {"grpc.per_message_decompression", 0},
+        /* Pings find dead peers, and clients may send their own. */
+        {"grpc.keepalive_time_ms", 30000},
+        {"grpc.keepalive_timeout_ms", 20000},
+        {"grpc.keepalive_permit_without_calls", 1},
+        {"grpc.http2.max_pings_without_data", 0},
+        {"grpc.http2.min_ping_interval_without_data_ms", 5000},
+        {"grpc.enable_channelz", 0},
+    };
+    grpc_arg arguments[COUNT_OF(settings)];
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        arguments[i] = (grpc_arg){GRPC_ARG_INTEGER, (char *)settings[i].name,
+                                  .value.integer = settings[i].value};
+    grpc_server *served =
+        grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
+    grpc_server_register_completion_queue(served, queue, NULL);
+    grpc_server_start(served);
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    grpc_server_add_channel_from_fd(served, socket, credentials);
+    grpc_server_credentials_release(credentials);
+    return served;
+}

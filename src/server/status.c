@@ -1,0 +1,69 @@
+/* GetStatus: the devices, and where the bytes are. */
+#include "server/server.h"
+
+#include <unistd.h>
+
+/* Points into itself. */
+struct memory_message {
+    Recurd__V1__Memory memory;
+    Recurd__V1__MemoryUse uses[USE_COUNT], *pointers[USE_COUNT];
+};
+
+static Recurd__V1__Memory *fill_memory(struct memory_message *message, uint64_t limit,
+                                       const uint64_t bytes[USE_COUNT])
+{
+    recurd__v1__memory__init(&message->memory);
+    message->memory.limit_bytes = limit;
+    message->memory.n_uses = USE_COUNT;
+    message->memory.uses = message->pointers;
+    for (enum memory_use use = 0; use < USE_COUNT; use++) {
+        Recurd__V1__MemoryUse *line = message->pointers[use] = &message->uses[use];
+        recurd__v1__memory_use__init(line);
+        line->name = (char *)memory_use_name(use);
+        line->bytes = bytes[use];
+        message->memory.used_bytes += bytes[use];
+    }
+    return &message->memory;
+}
+
+static void get_status(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+{
+    (void)request, (void)packed, (void)bytes;
+    struct server *server = call->server;
+    struct memory_message host_memory, memories[MAX_CARDS];
+    struct device_message devices[MAX_CARDS];
+    Recurd__V1__Device *pointers[MAX_CARDS];
+    for (size_t i = 0; i < server->device_count; i++) {
+        struct supervisor *supervisor = &server->devices[i];
+        device_message_fill(&devices[i], &supervisor->report);
+        pointers[i] = &devices[i].device;
+        pointers[i]->worker_pid =
+            supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
+        pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,
+                                          supervisor->ledger.total.device_bytes);
+    }
+    Recurd__V1__GetStatusResponse response = RECURD__V1__GET_STATUS_RESPONSE__INIT;
+    response.version = RECURD_VERSION;
+    response.pid = (uint32_t)getpid();
+    response.host_memory =
+        fill_memory(&host_memory, server->ledger.host_limit, server->ledger.total.host_bytes);
+    response.n_devices = server->device_count;
+    response.devices = pointers;
+    response.workspaces = (uint32_t)server->lease_count;
+    for (size_t lane = 0; lane < MAX_STREAMS; lane++)
+        response.streams += server->lane_taken[lane];
+    for (const struct call *waiting = server->waiting; waiting; waiting = waiting->next_waiting)
+        response.waiting_calls += !waiting->finished && !waiting->method->is_reserved;
+    response.max_connections = seat_count(server);
+    response.host_limit_source = server->budget.bound.source;
+    if (server->budget.shortage.code != ERROR_NONE)
+        response.shortage = server->budget.shortage.statement;
+    response.dataset_bytes = server->datasets.bytes;
+    response.dataset_quota_bytes = server->datasets.quota_bytes;
+    call_respond(call, &response);
+}
+
+const struct method status_methods[] = {
+    {RECURD_METHOD("GetStatus"), REQUEST_TYPE(get_status), get_status, .is_reserved = true},
+    {0},
+};
