@@ -68,7 +68,8 @@ static bool open_card(struct choice *choice, struct device_request request, int 
     if (!backend)
         return false;
     uint64_t cap = 0;
-    bool ok = self_check(backend, error) && backend->usable_bytes(backend, &cap, diagnosis, error);
+    bool ok = self_check(backend, error) && cuda_measure_libraries(backend, diagnosis, error) &&
+              backend->usable_bytes(backend, &cap, diagnosis, error);
     cap = request.cap_bytes ? LESSER(cap, request.cap_bytes) : cap;
     if (!ok || !growth_start(&backend->memory, request.growth, cap, error)) {
         backend->close(backend);

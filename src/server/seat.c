@@ -35,7 +35,8 @@ uint32_t seat_count(const struct server *server)
 bool seat_take(struct server *server, struct seat *seat)
 {
     uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
-    bool crowded = free_bytes <= server->budget.share_limit[SHARE_CONNECTIONS] / 2;
+    bool crowded =
+        free_bytes < seat_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
     bool may_be_distant = !server->listener.is_unix;
     *seat = may_be_distant && !crowded && seat_bytes(wide) <= free_bytes / 4 ? wide : usual;
     if (crowded)

@@ -12,7 +12,7 @@ TEST(the_ledger_refuses_with_figures_and_changes_nothing)
     struct account first = {0}, second = {0};
     struct error error;
     assert_succeeds(
-        ledger_reserve(&ledger, &first, (struct charge){USE_SLOTS, 7 * MIB, 0}, &error));
+        ledger_reserve(&ledger, &first, (struct charge){USE_STREAMS, 7 * MIB, 0}, &error));
     assert_fails(
         ledger_reserve(&ledger, &second, (struct charge){USE_VARIABLES, 3 * MIB + 1, 0}, &error),
         ERROR_EXHAUSTED, "only 3.0 MiB of 10.0 MiB is free");

@@ -167,10 +167,11 @@ class Daemon:
 
 
 def ledger(connection):
-    """Every line of the ledger, and the counts of workspaces and streams."""
+    """The ledger's lines, and the counts of workspaces and streams. Connections come and go."""
     status = connection.status()
     sides = {"host": status.host_memory, "device": status.devices[0].memory}
     lines = {(side, use.name): use.bytes for side in sides for use in sides[side].uses}
+    del lines["host", "connections"], lines["host", "spare"]
     return lines | {"workspaces": status.workspaces, "streams": status.streams}
 
 
@@ -189,7 +190,7 @@ def idle_ledger(connection):
     return ledger(connection)
 
 
-_HELD_FOR_CLIENTS = ("workspaces", "streams", ("host", "slots"), ("host", "variables"))
+_HELD_FOR_CLIENTS = ("workspaces", "streams", ("host", "streams"), ("host", "variables"))
 
 
 def wait_for_ledger(connection, expected):

@@ -100,7 +100,8 @@ def test_a_loss_that_nobody_heard_of_is_reported_later(make_daemon):
         os.kill(worker, signal.SIGKILL)
         wait_until(lambda: not worker_of(connection), "the worker has gone")
         status = connection.status()
-        assert [use.name for use in status.host_memory.uses if use.bytes] == ["processes"]
+        held = [use.name for use in status.host_memory.uses if use.bytes]
+        assert held == ["processes", "connections", "spare"]
         with refused(Code.ABORTED, "signal 9", "back at its snapshot"):
             wire.predict(adder.id, adder.graph_id, floats([0]))
         assert outputs(wire.run(adder.id, adder.add([0]))) == [1]

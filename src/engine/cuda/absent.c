@@ -8,3 +8,10 @@ struct backend *cuda_open(struct cuda_options options, struct error *error)
               "This recurd was built without its CUDA back end");
     return NULL;
 }
+
+bool cuda_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                            struct error *error)
+{
+    (void)backend, (void)diagnosis, (void)error;
+    return true;
+}

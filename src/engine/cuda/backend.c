@@ -1,12 +1,16 @@
 /* Opening the card, and its queues. */
 #include "base/util.h"
 #include "engine/cuda/device.h"
+#include "memory/limits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Host memory that the context, cuBLAS and cuDNN take for themselves: a cautious estimate. */
-#define LIBRARY_ALLOWANCE ((struct charge){USE_PROCESSES, 384 * MIB, 0})
+#define FIRST_ALLOWANCE_BYTES (384 * MIB)
+/* Beside a quarter of what was measured: the libraries load kernels as they are first used. */
+#define LATER_GROWTH_BYTES (64 * MIB)
 /* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
 
@@ -74,6 +78,36 @@ static bool prepare(struct backend *backend, struct instruction *instruction, st
     return !recurrent || cuda_prepare_recurrent((struct cuda *)backend, instruction, error);
 }
 
+static bool set_allowance(struct cuda *cuda, uint64_t bytes, struct error *error)
+{
+    uint64_t held = cuda->allowance_bytes;
+    struct charge change = {USE_PROCESSES, GREATER(bytes, held) - LESSER(bytes, held), 0};
+    if (bytes < held)
+        cuda->budget->release(cuda->budget, change);
+    else if (bytes > held && !cuda->budget->reserve(cuda->budget, change, error))
+        return false;
+    cuda->allowance_bytes = bytes;
+    return true;
+}
+
+bool cuda_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                            struct error *error)
+{
+    struct footprint footprint;
+    if (!limits_footprint(getpid(), &footprint))
+        return true;
+    uint64_t bytes = ROUND_UP(footprint.pss_bytes / 4 * 5 + LATER_GROWTH_BYTES, MIB);
+    if (!set_allowance((struct cuda *)backend, bytes, error)) {
+        error_prefix(error, "NVIDIA's libraries have taken %s",
+                     text_bytes(footprint.pss_bytes).text);
+        return false;
+    }
+    diagnosis_note(diagnosis, "worker",
+                   "The worker for %s takes %s of host memory, and is allowed %s more than a CPU's",
+                   backend->name, text_bytes(footprint.pss_bytes).text, text_bytes(bytes).text);
+    return true;
+}
+
 static void close_cuda(struct backend *backend)
 {
     struct cuda *cuda = (struct cuda *)backend;
@@ -98,8 +132,7 @@ static void close_cuda(struct backend *backend)
         api->cuStreamDestroy(cuda->compute);
     if (cuda->context)
         api->cuDevicePrimaryCtxRelease(cuda->device);
-    if (cuda->budget)
-        cuda->budget->release(cuda->budget, LIBRARY_ALLOWANCE);
+    set_allowance(cuda, 0, NULL);
     free(cuda);
 }
 
@@ -181,9 +214,9 @@ static bool survey(struct cuda *cuda, struct cuda_options options, struct error 
         return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
                     "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
                     card.name, card.capability / 10, card.capability % 10);
-    if (!options.budget->reserve(options.budget, LIBRARY_ALLOWANCE, error))
-        return false;
     cuda->budget = options.budget;
+    if (!set_allowance(cuda, FIRST_ALLOWANCE_BYTES, error))
+        return false;
     cuda->device = card.device;
     /* The persistent algorithm needs Pascal. */
     cuda->backend.speedups_wanted =

@@ -26,5 +26,9 @@ struct cuda_options {
 /* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such card. Run the self-check
  * before use. */
 struct backend *cuda_open(struct cuda_options options, struct error *error);
+/* Once the libraries are warm: replaces the cautious allowance for their host memory by one that
+ * follows from what the process has taken. */
+bool cuda_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                            struct error *error);
 
 #endif

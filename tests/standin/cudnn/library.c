@@ -1,5 +1,6 @@
 /* Versions, error texts and handles. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cudnn/model.h"
@@ -58,12 +59,25 @@ void cudnnGetLastErrorString(char *message, size_t max_size)
     sim_last_message[0] = '\0';
 }
 
+/* As the real libraries do, it keeps this until the process ends. */
+static void take_host_memory(void)
+{
+    static volatile char *taken;
+    size_t bytes = sim_number_setting("RECURD_STANDIN_HOST_MEMORY", 0);
+    if (taken || bytes == 0)
+        return;
+    taken = malloc(bytes);
+    for (size_t at = 0; taken && at < bytes; at += 4096)
+        taken[at] = 1;
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     SIM_ENTER(DNN, SIM_NEEDS_CONTEXT);
     DNN_REQUIRE(handle, "the result pointer is null");
     if (sim_forbid_unsafe_call() || sim_is_crowded_out(SIM_HANDLE_BYTES))
         return CUDNN_STATUS_INTERNAL_ERROR;
+    take_host_memory();
     *handle = sim_handle(sim_create(SIM_CUDNN_HANDLE, sizeof(struct handle), 1));
     return CUDNN_STATUS_SUCCESS;
 }
