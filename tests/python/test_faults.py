@@ -38,6 +38,8 @@ def saved_model(daemon):
         return any(b'"step":"12"' in each.read_bytes() for each in daemon.state_dir.glob("*/*s"))
 
     wait_until(is_saved, "there is a snapshot")
+    # A round trip through the worker, which has then told the server of it.
+    daemon.connect().doctor()
     return model
 
 
