@@ -76,7 +76,8 @@ static bool set_growth(struct settings *settings, const char *value)
 
 static bool set_without(struct settings *settings, const char *value)
 {
-    static const char *const names[] = {"fused-optimizer", "persistent", "replay", "device-metrics"};
+    static const char *const names[] = {"fused-optimizer", "persistent", "replay",
+                                        "device-metrics"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcmp(value, names[i]) == 0) {
             settings->worker.device.speedups &= ~(1u << (FIRST_SPEEDUP + i));

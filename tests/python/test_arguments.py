@@ -52,11 +52,6 @@ UNSUPPORTED = {
     "auc": lambda: Sequential().compile("adam", "mse", metrics=["auc"]),
     "loss_weights": lambda: Sequential().compile("adam", "mse", loss_weights=[1]),
     "callbacks": lambda: fit(callbacks=[object()]),
-    "sample_weight": lambda: fit(sample_weight=np.ones(24)),
-    "steps_per_epoch": lambda: fit(steps_per_epoch=2),
-    "validation_data": lambda: fit(validation_data=(*small_data(), np.ones(24))),
-    "generator": lambda: small_model().fit(each for each in small_data()),
-    "steps": lambda: small_model().predict(small_data()[0], steps=1),
     "Functional": lambda: recurd.Model(inputs=Input((3,)), outputs=None),
 }
 

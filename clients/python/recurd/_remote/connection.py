@@ -8,9 +8,11 @@ import warnings
 import weakref
 
 from recurd._remote.leases import LeaseKeeper
+from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
 from recurd._remote.rpc import Transport
-from recurd.errors import DeviceWarning, FailedPreconditionError, UnavailableError
+from recurd._remote.uploads import Uploads
+from recurd.errors import DeviceWarning, FailedPreconditionError
 from recurd.v1 import service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -23,11 +25,13 @@ class Connection:
         self, address: str, token: str | None, timeout: float, private: PrivateDaemon | None = None
     ) -> None:
         self.address = address
+        self.uploads = Uploads()
         self._timeout = timeout
         self._private = private
         self._pid = os.getpid()
         self._shown_warnings: set[str] = set()
-        self._transport = Transport(address, token)
+        self._topics_said: set[str] = set()
+        self._transport = Transport(address, token, timeout, private.has_ended if private else bool)
         self.leases = LeaseKeeper(self._transport)
         self._release = weakref.finalize(self, self.leases.stop)
         self._release.atexit = False
@@ -55,7 +59,7 @@ class Connection:
     @property
     def usable(self) -> bool:
         """False once it is closed, or its private daemon has ended."""
-        return self._release.alive and (self._private is None or self._private.running)
+        return self._release.alive and not (self._private and self._private.has_ended())
 
     def status(self) -> service_pb2.GetStatusResponse:
         """The daemon's version, devices and memory ledger."""
@@ -92,6 +96,11 @@ class Connection:
             self._wait_for_daemon()
         return self._transport
 
+    def say_once(self, topic: str, news: str) -> None:
+        if topic not in self._topics_said:
+            self._topics_said.add(topic)
+            say(news)
+
     def show_warnings(self, device: status_pb2.Device) -> None:
         for text in device.warnings:
             if text not in self._shown_warnings:
@@ -99,21 +108,7 @@ class Connection:
                 warnings.warn(text, DeviceWarning, stacklevel=2)
 
     def _wait_for_daemon(self) -> None:
-        if not self.usable:
-            raise UnavailableError(
-                "The private daemon has ended, and its models with it", "Build the model again."
-            )
-        try:
-            status = self._transport.get_status(
-                service_pb2.GetStatusRequest(), timeout=self._timeout, wait_for_ready=True
-            )
-        except UnavailableError:
-            raise UnavailableError(
-                f"No daemon answered at {self.address} within {self._timeout:g} s",
-                "Check the address, or start one there with `recurd serve --listen`.",
-            ) from None
-        self._transport.unreachable = False
-        for device in status.devices:
+        for device in self._transport.wait_for_daemon().devices:
             self.show_warnings(device)
 
 

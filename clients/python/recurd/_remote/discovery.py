@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import socket
 import stat
-import sys
 import threading
 
 from recurd._remote.connection import Connection
+from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
 from recurd.errors import AccessError, InvalidArgumentError
 
@@ -17,12 +17,17 @@ _current: Connection | None = None
 
 
 def connect(
-    address: str | None = None, token: str | None = None, *, timeout: float = 10.0
+    address: str | None = None,
+    token: str | None = None,
+    *,
+    timeout: float = 10.0,
+    upload: bool = True,
 ) -> Connection:
     """Chooses the daemon for models that have not yet been used.
 
     `address` is "HOST:PORT" or "unix:PATH", by default RECURD_ADDRESS; it has `timeout` seconds to
-    answer. With neither, this uses the machine's daemon, or else starts a private one.
+    answer. With neither, this uses the machine's daemon, or else starts a private one. Unless
+    `upload` is false, arrays that would be sent more than once are stored on the daemon's disk.
     """
     global _current
     address = address or os.environ.get("RECURD_ADDRESS")
@@ -36,6 +41,7 @@ def connect(
             _current = Connection(_checked(address), token, timeout)
         else:
             _current = _connect_locally(token, timeout)
+        _current.uploads.automatic = upload
         return _current
 
 
@@ -62,7 +68,7 @@ def _connect_locally(token: str | None, timeout: float) -> Connection:
         daemon = PrivateDaemon()
         connection = Connection(daemon.address, None, timeout, daemon)
         news = "no daemon is running, so a private one was started; it ends with this program"
-    print(f"recurd: {news}", file=sys.stderr)
+    say(news)
     return connection
 
 

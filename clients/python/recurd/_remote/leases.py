@@ -9,8 +9,9 @@ import time
 from functools import partial
 from typing import Callable
 
+from recurd._remote.patience import Presence, pauses, presence_at
 from recurd._remote.rpc import Transport
-from recurd.errors import Error, UnavailableError
+from recurd.errors import Error, ResourceExhaustedError, UnavailableError
 from recurd.v1 import service_pb2
 
 _CALL_TIMEOUT_SECONDS = 5.0
@@ -86,7 +87,7 @@ class LeaseKeeper:
         for workspace_id in self._held:
             request = service_pb2.RenewLeaseRequest(workspace_id=workspace_id)
             try:
-                reply = self._transport.renew_lease(request, timeout=_CALL_TIMEOUT_SECONDS)
+                reply = self._transport.renew_lease.once(request, _CALL_TIMEOUT_SECONDS)
             except UnavailableError:
                 return
             except Error:
@@ -94,11 +95,21 @@ class LeaseKeeper:
             self._follow_terms(reply.workspace)
 
     def _delete_dropped(self) -> None:
+        deadline, waits = time.monotonic() + _CALL_TIMEOUT_SECONDS, pauses()
+        address = self._transport.address
         while self._dropped:
-            request = service_pb2.DeleteWorkspaceRequest(workspace_id=self._dropped[-1])
-            with contextlib.suppress(Error):
-                try:
-                    self._transport.delete_workspace(request, timeout=_CALL_TIMEOUT_SECONDS)
-                except UnavailableError:
-                    return  # Tried again with the next renewals.
-            self._dropped.pop()
+            if self._delete(self._dropped[-1]):
+                self._dropped.pop()
+            elif time.monotonic() < deadline and presence_at(address) is Presence.ANSWERING:
+                time.sleep(next(waits))
+            else:
+                return  # Tried again with the next renewals.
+
+    def _delete(self, workspace_id: str) -> bool:
+        """False if it is worth trying again."""
+        request = service_pb2.DeleteWorkspaceRequest(workspace_id=workspace_id)
+        try:
+            self._transport.delete_workspace.once(request, _CALL_TIMEOUT_SECONDS)
+        except Error as failure:
+            return not isinstance(failure, (UnavailableError, ResourceExhaustedError))
+        return True

@@ -30,15 +30,36 @@ def _find_binary() -> str:
     )
 
 
+def _is_in_memory(directory: str) -> bool:
+    """Whether its files are on tmpfs or ramfs."""
+    device = os.stat(directory).st_dev
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for line in mounts:
+            if line.split()[2] == number:
+                return line.partition(" - ")[2].split()[0] in ("tmpfs", "ramfs")
+    return False
+
+
+def _state_parent() -> str:
+    """Data sets and parked models go there, and on tmpfs they would take memory."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    usable = [
+        directory
+        for directory in (tempfile.gettempdir(), "/var/tmp", cache, "/tmp")
+        if len(os.fsencode(directory)) <= _MAX_SOCKET_DIRECTORY_BYTES
+        and os.path.isdir(directory)
+        and os.access(directory, os.W_OK | os.X_OK)
+    ]
+    return min(usable, key=_is_in_memory, default="/tmp")
+
+
 class PrivateDaemon:
     """It watches its standard input, which closes however this process ends."""
 
     def __init__(self) -> None:
         binary = _find_binary()
-        parent = tempfile.gettempdir()
-        if len(os.fsencode(parent)) > _MAX_SOCKET_DIRECTORY_BYTES:
-            parent = "/tmp"
-        self._directory = tempfile.mkdtemp(prefix="recurd-private-", dir=parent)
+        self._directory = tempfile.mkdtemp(prefix="recurd-private-", dir=_state_parent())
         self.address = f"unix:{self._directory}/recurd.sock"
         command = [binary, "serve", "--private", "--listen", self.address]
         command += ["--state-dir", self._directory]
@@ -71,9 +92,8 @@ class PrivateDaemon:
                     "Or set RECURD_ADDRESS to a running daemon.",
                 )
 
-    @property
-    def running(self) -> bool:
-        return self._process.poll() is None
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def stop(self) -> None:
         if self._process.stdin and self._process.stdin.closed:

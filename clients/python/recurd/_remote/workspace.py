@@ -5,21 +5,33 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Callable
 
 import numpy as np
 
+from recurd._data.arrays import converted_blocks
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
+from recurd._remote.results import ArrayReceiver, type_of
 from recurd._remote.rpc import AlreadyExistsError
-from recurd._remote.stream import ArrayFiller, Stream, check_position
-from recurd._types import FLOAT32, Array, TensorType
-from recurd.errors import AbortedError, NotFoundError
+from recurd._remote.session import Session
+from recurd._remote.stream import PAYLOAD_BYTES, Stream, check_position
+from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
+from recurd.errors import AbortedError, NotFoundError, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
-from recurd.v1.stream_pb2 import Command, VariableNames
+from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 
 InitialValue = Callable[[], Array]
+
+_MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
+_TENSOR_FRAMING_BYTES = 128
+
+
+def fits_a_message(types: Sequence[TensorType]) -> bool:
+    return sum(ELEMENT_BYTES * kind.size + _TENSOR_FRAMING_BYTES for kind in types) <= PAYLOAD_BYTES
 
 
 class Workspace:
@@ -28,8 +40,10 @@ class Workspace:
     def __init__(self) -> None:
         self.id = ""
         self.device_name = ""
+        self.lock = threading.RLock()
+        # The session whose stream is open.
+        self.holder: Session | None = None
         self._connection: Connection | None = None
-        self._lock = threading.RLock()
         self._types: dict[str, TensorType] = {}
         self._undeclared: list[str] = []
         self._declaring: list[list[str]] = []
@@ -38,145 +52,219 @@ class Workspace:
         self._added_values: dict[str, InitialValue] = {}
         self._has_variables = False
         self._unwritten: dict[str, InitialValue] = {}
+        # The least recently used comes first.
         self._graphs: dict[Hashable, int] = {}
         self._stale_graphs: list[int] = []
-        # Resets wait for the next stream: a loop of fit and reset_states makes one call a turn.
+        # Resets wait for the next command: a loop of fit and reset_states makes one call a turn.
         self._unsent_resets: set[str] = set()
-        self._unconfirmed_resets: set[str] = set()
-        self._resets_sequence = 0
+        self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
         self._applied = 0
         self._position_known = True
 
     def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
         """Adds a variable, or starts an existing one afresh. With no `initial` it holds zeros."""
-        with self._lock:
-            if name in self._types:
-                assert self._types[name] == kind
-                self._unsent_resets.add(name)
-            else:
+        with self.lock:
+            if name not in self._types:
                 self._types[name] = kind
                 self._undeclared.append(name)
+            elif not initial:
+                self._unwritten.pop(name, None)
+                self._added_values.pop(name, None)
+                self._unsent_resets.add(name)
+            assert self._types[name] == kind
             if initial:
+                self._unsent_resets.discard(name)
                 self._unwritten[name] = initial
                 if self._has_variables:
                     self._added_values[name] = initial
 
     def reset(self, names: Iterable[str]) -> None:
-        with self._lock:
+        with self.lock:
             self._unsent_resets.update(names)
 
     def read(self, names: Iterable[str]) -> list[Array]:
-        arrays = []
-        with self.stream() as stream:
+        receivers = []
+        with self._session() as session:
             # A command each, so that the daemon stages one variable at a time.
             for name in names:
-                array = np.empty(self._types[name].shape, self._types[name].dtype)
-                stream.expect(array.nbytes, ArrayFiller(array))
-                stream.send(Command(read_variables=VariableNames(names=[name])))
-                arrays.append(array)
-        return arrays
+                receivers.append(ArrayReceiver())
+                session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
+        return [receiver.arrays()[0] for receiver in receivers]
 
     def write(self, values: Mapping[str, Array]) -> None:
         """Sets all the variables or none."""
-        with self.stream(overwriting=values) as stream:
-            self._send_values(stream, values)
+        with self._session() as session:
+            session.send(*self._writing(values))
+            session.finish()
+            for name in values:
+                self._unwritten.pop(name, None)
 
     def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
         """The daemon's number for the graph known by `key`, which `build` makes the first time."""
-        with self._lock, self._accepting_rollback():
-            if key not in self._graphs:
-                graph = build()
-                transport = self._declare().transport()
-                while self._stale_graphs:
-                    stale = service_pb2.DeleteGraphRequest(
-                        workspace_id=self.id, graph_id=self._stale_graphs.pop()
-                    )
-                    with contextlib.suppress(NotFoundError):
-                        transport.delete_graph(stale)
-                request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
-                self._graphs[key] = transport.create_graph(request).graph_id
+        with self.lock:
+            self._graphs[key] = self._graphs.pop(key, 0) or self._create_graph(build())
             return self._graphs[key]
 
     def forget_graphs(self) -> None:
-        with self._lock:
+        with self.lock:
             self._stale_graphs += self._graphs.values()
             self._graphs.clear()
 
+    def run(
+        self,
+        graph_id: int,
+        inputs: Sequence[Array],
+        *,
+        trains: bool = False,
+        repeatable: bool = False,
+    ) -> list[Array]:
+        """One step of a graph; in a single round trip, if it is small and does not train.
+
+        If it is `repeatable`, running it twice does no harm.
+        """
+        types = [TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs]
+        with self.lock:
+            self._make_way()
+            in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
+            if not trains and not in_doubt and fits_a_message(types):
+                # It is refused, before it runs, if the outputs do not fit in a message.
+                with contextlib.suppress(UnsupportedError):
+                    return self._predict(graph_id, types, inputs, repeatable)
+            batches = Batches(graph_id=graph_id, steps=1, inputs=[kind.message() for kind in types])
+            data = map(converted_blocks, inputs, (kind.dtype for kind in types))
+            command = Command(train=batches) if trains else Command(evaluate=batches)
+            receiver = ArrayReceiver()
+            with self._session() as session:
+                session.send(command, chain.from_iterable(data), receiver)
+            return receiver.arrays()
+
+    def connection(self) -> Connection:
+        with self.lock:
+            return self._connection or self._create()
+
+    def renew(self) -> None:
+        """Fails if the daemon no longer has the workspace."""
+        transport = self.connection().transport()
+        transport.renew_lease(service_pb2.RenewLeaseRequest(workspace_id=self.id))
+
+    # What follows is for sessions, which hold the lock.
+
     @property
-    def settled(self) -> bool:
-        """Whether no command is waiting or in doubt, so that a unary call cannot overtake one."""
-        return self._position_known and not (self._unsent_resets or self._unwritten)
+    def has_unsent_variables(self) -> bool:
+        return bool(self._undeclared or self._declaring or self._unwritten)
 
-    def predict(self, graph_id: int, batch: Array) -> bytes:
-        """Runs one small batch in a single round trip. The workspace must be settled."""
-        kind = TensorType(FLOAT32, batch.shape).message()
-        with self._lock, self._accepting_rollback():
-            transport = self._declare().transport()
-            request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
-            request.inputs.append(graph_pb2.Tensor(type=kind, data=batch.tobytes()))
-            response = transport.predict(request)
-            check_position(response.applied, self._applied)
-            return response.outputs[0].data
+    @property
+    def has_unsent_resets(self) -> bool:
+        return bool(self._unsent_resets)
 
-    @contextlib.contextmanager
-    def _accepting_rollback(self) -> Iterator[None]:
+    def open_stream(
+        self, holder: Session, datasets: Sequence[str], overwriting: Iterable[str]
+    ) -> Stream:
+        """A stream to variables that are up to date, but for resets and those in `overwriting`."""
+        self._make_way()
+        connection = self._declare()
+        if not self._position_known:
+            self._relearn_position(connection)
+        if self._unwritten.keys() - overwriting:
+            with contextlib.closing(self._stream(connection)) as stream:
+                for name, initial in self._unwritten.items():
+                    stream.send(*self._writing({name: initial()}))
+                stream.finish()
+            self._unwritten.clear()
+            self.note_finished(stream)
+        self.holder = holder
+        return self._stream(connection, datasets)
+
+    def send_resets(self, stream: Stream) -> None:
+        if not self._unsent_resets:
+            return
+        self._confirm_resets(stream.applied)
+        names = self._unsent_resets
+        self._unconfirmed_resets.append((stream.last_sequence + 1, names))
+        self._unsent_resets = set()
+        stream.send(Command(reset_variables=VariableNames(names=sorted(names))))
+
+    def note_finished(self, stream: Stream) -> None:
+        self._confirm_resets(stream.applied)
+        self._applied, self.device_name = stream.applied, stream.device_name
+        self._position_known = True
+
+    def note_failure(self, failure: BaseException) -> None:
         """Once the user has been told of a crash, any position is taken without a second error."""
-        try:
-            yield
-        except AbortedError:
+        if isinstance(failure, AbortedError):
             self._applied, self._position_known = 0, False
             # The snapshot that it went back to may predate the graphs, and some variables.
             self.forget_graphs()
             self._declaring += self._added
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except AbortedError as failure:
+            self.note_failure(failure)
             raise
 
     @contextlib.contextmanager
-    def stream(self, overwriting: Iterable[str] = ()) -> Iterator[Stream]:
-        """A stream that is up to date. Leaving the block waits for all its commands."""
-        with self._lock, self._accepting_rollback():
-            connection = self._declare()
-            if not self._position_known:
-                self._relearn_position(connection)
-            if self._unwritten.keys() - overwriting:
-                with self._numbered_stream(connection) as stream:
-                    for name, initial in self._unwritten.items():
-                        self._send_values(stream, {name: initial()})
-                self._unwritten.clear()
-            with self._numbered_stream(connection) as stream:
-                yield stream
-            self._unwritten.clear()
+    def _session(self) -> Iterator[Session]:
+        with self.lock, Session() as session:
+            session.use(self)
+            yield session
 
-    @contextlib.contextmanager
-    def _numbered_stream(self, connection: Connection) -> Iterator[Stream]:
-        with self._open(connection) as stream:
-            # Stays false however the block is left early: an error, a lost connection, Ctrl-C.
-            self._position_known = False
-            self._resets_sequence = stream.last_sequence + 1
-            self._unconfirmed_resets, self._unsent_resets = self._unsent_resets, set()
-            if self._unconfirmed_resets:
-                names = VariableNames(names=sorted(self._unconfirmed_resets))
-                stream.send(Command(reset_variables=names))
-            yield stream
-            stream.finish()
-            self._unconfirmed_resets = set()
-            self._applied, self.device_name = stream.last_sequence, stream.device_name
-            self._position_known = True
+    def _make_way(self) -> None:
+        if self.holder:
+            self.holder.rest()
+
+    def _stream(self, connection: Connection, datasets: Sequence[str] = ()) -> Stream:
+        stream = Stream(connection, self.id, self._applied, datasets)
+        # Stays false however the stream ends early: an error, a lost connection, Ctrl-C.
+        self._position_known = False
+        return stream
+
+    def _confirm_resets(self, applied: int) -> None:
+        while self._unconfirmed_resets and self._unconfirmed_resets[0][0] <= applied:
+            self._unconfirmed_resets.popleft()
 
     def _relearn_position(self, connection: Connection) -> None:
-        with self._open(connection) as stream:
+        with contextlib.closing(self._stream(connection)) as stream:
             stream.finish()
-        if stream.applied < self._resets_sequence:
-            self._unsent_resets |= self._unconfirmed_resets
-        self._unconfirmed_resets = set()
-        self._applied = stream.applied
-        self._position_known = True
+        self._confirm_resets(stream.applied)
+        for _, names in self._unconfirmed_resets:
+            self._unsent_resets |= names - self._unwritten.keys()
+        self._unconfirmed_resets.clear()
+        self.note_finished(stream)
 
-    def _open(self, connection: Connection) -> contextlib.closing[Stream]:
-        return contextlib.closing(Stream(connection, self.id, self._applied))
+    def _create_graph(self, graph: graph_pb2.Graph) -> int:
+        self._make_way()
+        if len(self._graphs) >= _MAX_GRAPHS:
+            self._stale_graphs.append(self._graphs.pop(next(iter(self._graphs))))
+        with self._noting_failure():
+            transport = self._declare().transport()
+            while self._stale_graphs:
+                stale = service_pb2.DeleteGraphRequest(
+                    workspace_id=self.id, graph_id=self._stale_graphs.pop()
+                )
+                with contextlib.suppress(NotFoundError):
+                    transport.delete_graph(stale)
+            request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
+            return transport.create_graph(request).graph_id
+
+    def _predict(
+        self, graph_id: int, types: Sequence[TensorType], inputs: Sequence[Array], repeatable: bool
+    ) -> list[Array]:
+        request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
+        for kind, array in zip(types, inputs):
+            data = array.astype(kind.dtype, copy=False).tobytes()
+            request.inputs.add(type=kind.message(), data=data)
+        with self._noting_failure():
+            response = self.connection().transport().predict(request, repeatable=repeatable)
+            check_position(response.applied, self._applied)
+        outputs = ((type_of(each.type), bytearray(each.data)) for each in response.outputs)
+        return [np.frombuffer(data, kind.dtype).reshape(kind.shape) for kind, data in outputs]
 
     def _declare(self) -> Connection:
         """Comes before any initial value is computed, so a model too large is refused at once."""
-        connection = self._connection or self._create()
+        connection = self.connection()
         if self._undeclared:
             if self._has_variables:
                 self._added.append(self._undeclared)
@@ -206,6 +294,7 @@ class Workspace:
         self.id, self._connection = workspace.id, connection
         return connection
 
-    def _send_values(self, stream: Stream, values: Mapping[str, Array]) -> None:
-        arrays = (np.ascontiguousarray(values[name], self._types[name].dtype) for name in values)
-        stream.send(Command(write_variables=VariableNames(names=list(values))), arrays)
+    def _writing(self, values: Mapping[str, Array]) -> tuple[Command, Iterator[Array]]:
+        blocks = (converted_blocks(values[name], self._types[name].dtype) for name in values)
+        command = Command(write_variables=VariableNames(names=list(values)))
+        return command, chain.from_iterable(blocks)

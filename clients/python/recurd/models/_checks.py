@@ -3,76 +3,101 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from recurd._arguments import fraction
-from recurd._data import Column, Samples, as_array, describe_first
-from recurd._types import FLOAT32, INT32, Array, Shape, TensorType
+from recurd._data.samples import Column, Rule, Samples
+from recurd._data.views import View
+from recurd._types import FLOAT32, INT32, Shape, TensorType
 from recurd.errors import InvalidArgumentError
+from recurd.models._interface import Spec
+
+_ANY_INT32 = Rule(range(-(2**31), 2**31), "but the input takes int32", "Give whole numbers.")
 
 
-def sample_array(name: str, values: Any) -> Array:
-    if values is None:
-        raise InvalidArgumentError(f"{name} is missing", "Give an array with a row per sample.")
-    array = as_array(name, values)
-    if array.ndim == 0 or array.size == 0:
-        raise InvalidArgumentError(
-            f"{name} has shape {array.shape}, so it holds no samples",
-            "Give an array with a row per sample.",
-        )
-    return array
-
-
-def feature_column(name: str, x: Array, input_shape: Shape) -> Column:
-    row, wanted = x.shape[1:], input_shape[1:]
-    # Keras adds or drops a last axis of length 1.
+def _reconciled(row: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+    """Keras adds or drops a last axis of length 1."""
     if len(row) == len(wanted) - 1 and wanted[-1] == 1:
         row = (*row, 1)
     elif len(row) == len(wanted) + 1 and row[-1] == 1:
         row = row[:-1]
-    if len(row) != len(wanted) or any(b not in (a, None) for a, b in zip(row, wanted)):
+    fits = len(row) == len(wanted) and all(b in (a, None) for a, b in zip(row, wanted))
+    return row if fits else None
+
+
+def _column(name: str, view: View, row: TensorType, rule: Rule | None = None) -> Column:
+    if view.classes:
+        rule = Rule.of_classes(view.classes)
+    # Positions are those in the array that the user made.
+    if view.shape != view.table.shape or view.classes:
+        name += ".source"
+    return Column(name, view.trimmed(), row, rule or (_ANY_INT32 if row.dtype == INT32 else Rule()))
+
+
+def feature_column(name: str, x: View, spec: Spec) -> Column:
+    row = _reconciled(x.shape[1:], spec.shape[1:])
+    if row is None:
         raise InvalidArgumentError(
-            f"The model takes inputs of shape {(None, *wanted)}, but {name} has shape {x.shape}",
+            f"The model takes inputs of shape {(None, *spec.shape[1:])}, "
+            f"but {name} has shape {x.shape}",
             "Reshape the data, or build the model for its shape.",
         )
-    return Column(name, x, TensorType(FLOAT32, row))
-
-
-def target_column(name: str, y: Array, output_shape: tuple[int, ...], class_ids: bool) -> Column:
-    """`output_shape` is that of the predictions for all the samples."""
-    if len(y) != output_shape[0]:
-        raise InvalidArgumentError(
-            f"There are {output_shape[0]} samples, but {name} has {len(y)}",
-            "Give one target for each sample.",
+    rule = None
+    if spec.ids:
+        rule = Rule(
+            range(spec.ids),
+            f"but the Embedding has {spec.ids} rows",
+            f"Use whole numbers from 0 to {spec.ids - 1}, or raise input_dim. "
+            "Pad with 0, and set mask_zero=True to skip the padding.",
         )
-    wanted = output_shape[:-1] if class_ids else output_shape
-    if y.shape not in (wanted, (*wanted, 1)) and (*y.shape, 1) != wanted:
+    return _column(name, x, TensorType(spec.dtype, row), rule)
+
+
+def target_column(name: str, y: View, spec: Spec, output_shape: Shape) -> Column:
+    row = _reconciled(y.shape[1:], spec.shape[1:]) if spec.shape else y.shape[1:]
+    if row is None:
         remedy = "Change the last layer's units or return_sequences, or reshape the targets."
-        if class_ids and y.shape == output_shape:
+        if spec.ids and y.shape[1:] == output_shape[1:]:
             remedy = "For one-hot targets use categorical_crossentropy."
-        elif not class_ids and y.shape == output_shape[:-1] and y.dtype.kind in "iu":
+        elif not spec.ids and _reconciled(y.shape[1:], output_shape[1:-1]) is not None:
             remedy += " For class numbers use sparse_categorical_crossentropy."
         raise InvalidArgumentError(
-            f"Predictions of shape {output_shape} need targets of shape {wanted}, "
-            f"but {name} has shape {y.shape}",
+            f"Predictions of shape {(y.length, *output_shape[1:])} need targets of shape "
+            f"{(y.length, *spec.shape[1:])}, but {name} has shape {y.shape}",
             remedy,
         )
-    if class_ids:
-        _check_class_ids(name, y, output_shape[-1])
-    return Column(name, y, TensorType(INT32 if class_ids else FLOAT32, wanted[1:]))
+    rule = None
+    if spec.ids:
+        rule = Rule(
+            range(spec.ids),
+            f"but the model has {spec.ids} classes",
+            f"Use whole numbers from 0 to {spec.ids - 1}, or widen the last layer.",
+            spec.ignored,
+        )
+    return _column(name, y, TensorType(spec.dtype, row), rule)
 
 
-def _check_class_ids(name: str, y: Array, classes: int) -> None:
-    # The daemon checks the range too, but the cast to int32 would hide 1.5 or 2**32 from it.
-    def is_bad(ids: Array) -> Array:
-        good: Array = (ids >= 0) & (ids < classes)
-        return ~(good & (ids == ids.round()) if ids.dtype.kind == "f" else good)
-
-    flaw = describe_first(name, y, is_bad)
-    if flaw:
+def weight_column(name: str, weights: View, output_shape: Shape) -> Column:
+    """A weight is for a sample, or for one of its positions."""
+    given = weights.shape[1:]
+    positions = output_shape[1:-1]
+    row = _reconciled(given, positions[: len(given)])
+    if row is None:
+        row = _reconciled(given, ())
+    if row is None:
+        shapes = {(weights.length, *positions[:rank]): 0 for rank in range(len(positions) + 1)}
         raise InvalidArgumentError(
-            f"{flaw}, but the model has {classes} classes",
-            f"Use whole numbers from 0 to {classes - 1}, or widen the last layer.",
+            f"Predictions of shape {(weights.length, *output_shape[1:])} take weights of shape "
+            f"{' or '.join(map(str, shapes))}, but {name} has shape {weights.shape}",
+            "Give a weight for each sample, or for each of its steps.",
+        )
+    return _column(name, weights, TensorType(FLOAT32, row))
+
+
+def check_count(name: str, view: View, count: int) -> None:
+    if view.length != count:
+        raise InvalidArgumentError(
+            f"There are {count} samples, but {name} has {view.length}",
+            "Give every array a row for each sample.",
         )
 
 
@@ -84,7 +109,7 @@ def split_for_validation(samples: Samples, validation_split: float) -> tuple[Sam
             f"{cut} to train on and {samples.count - cut} to validate on",
             "Give more data, or another split.",
         )
-    return samples.split(cut)
+    return samples.select(range(cut)), samples.select(range(cut, samples.count))
 
 
 def check_stateful_batches(what: str, count: int, batch_size: int) -> None:

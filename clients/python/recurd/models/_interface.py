@@ -13,12 +13,18 @@ from recurd.v1 import graph_pb2
 
 
 class Spec(NamedTuple):
-    """One of a graph's inputs, batch axis first. With `ids`, it takes whole numbers below that."""
+    """One of a graph's inputs, batch axis first.
+
+    With `ids`, it takes whole numbers below that, and `ignored`. `encode` turns the user's data,
+    such as text, into numbers. Targets that may have any shape have `()` here.
+    """
 
     name: str
     dtype: str
     shape: Shape
     ids: int | None = None
+    ignored: int | None = None
+    encode: Callable[[Any], Array] | None = None
 
 
 class Totals(NamedTuple):
@@ -51,6 +57,8 @@ class Network:
 
     name: str
     built: bool
+    # Tells a list of samples from a list of inputs, before it is built.
+    _takes_one_input = False
 
     if TYPE_CHECKING:
 
@@ -63,8 +71,8 @@ class Network:
         @property
         def trainable_weights(self) -> list[Variable]: ...
 
-    def _build_for(self, input_shapes: Any) -> None:
-        """Builds it for data: a shape, or a list or dict of them, batch axis first."""
+    def _build_for(self, input_shapes: Any, dtypes: Any = None) -> None:
+        """Builds it for data: a shape, batch axis first, and a type, or lists or dicts of them."""
         raise NotImplementedError
 
     def _input_specs(self) -> list[Spec]:

@@ -19,6 +19,7 @@ class Model(Trainer, Layer):
     """The base of `Sequential`. A subclass supplies `build`, `compute_output_shape` and `lower`."""
 
     _workspace: Workspace
+    _takes_one_input = True
 
     def __init__(self, *inputs_and_outputs: object, **options: Any) -> None:
         if type(self).lower is Layer.lower or inputs_and_outputs:
@@ -60,7 +61,7 @@ class Model(Trainer, Layer):
     def _all_states(self) -> list[Variable]:
         return [state for layer in self._layers for state in layer.states]
 
-    def _build_for(self, input_shapes: Any) -> None:
+    def _build_for(self, input_shapes: Any, dtypes: Any = None) -> None:
         stateful = any(getattr(layer, "stateful", False) for layer in self._layers)
         self.build(input_shapes if stateful else (None, *input_shapes[1:]))
 

@@ -1,203 +1,147 @@
-"""Passes over the samples: what fit, evaluate and predict send, and what they make of replies."""
+"""Sends a feed's batches through a graph."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Callable
+from collections.abc import Iterable, Sequence
+from typing import Callable, NamedTuple, Protocol
 
-import numpy as np
-
-from recurd._data import Run, Samples
-from recurd._random import draw_seed
-from recurd._remote.stream import PAYLOAD_BYTES, ArrayFiller, Receiver, Stream, bytes_of
+from recurd._data.placement import Placement
+from recurd._data.samples import Run, Samples
+from recurd._remote.results import Receiver, TotalReceiver
+from recurd._remote.session import Session
 from recurd._remote.workspace import Workspace
-from recurd._types import ELEMENT_BYTES, FLOAT32, Array
-from recurd.callbacks import History
-from recurd.errors import InvalidArgumentError
-from recurd.models._progress import ProgressBar
+from recurd._types import TensorType
+from recurd.errors import NotFoundError
+from recurd.models._feeds import ArrayFeed, Feed
+from recurd.models._interface import Network, Step
 from recurd.v1.stream_pb2 import Batches, Command
 
+# Bounds the rounding of the daemon's float32 sums.
+_LONGEST_RUN = 256
+_MAX_UPLOADS_AGAIN = 2
 
-@dataclass(frozen=True)
+
+def place(network: Network, step: Step, types: Sequence[TensorType]) -> tuple[Workspace, int]:
+    """Readies the daemon for batches of these types. Gives the workspace, and the graph's id."""
+    state_rows, rows = network._state_rows(), types[0].shape[0]
+    if state_rows and state_rows != rows:
+        network._resize_states(rows)
+    workspace = network._workspace
+    return workspace, workspace.graph_id(step.key, step.build)
+
+
+class Sink(Protocol):
+    def receiver_for(self, step: Step, run: Run) -> Receiver: ...
+
+
+class BatchHooks(NamedTuple):
+    """Called around each batch, with its number. `end` returns true to stop."""
+
+    begin: Callable[[int], None]
+    end: Callable[[int], bool]
+
+
 class Pass:
-    """One graph run over all the samples, batch by batch."""
+    """A feed, and the step for its batches, which depends on the ranks of their weights."""
 
-    graph_id: int
-    samples: Samples
-    batch_size: int
-    trains: bool = False
-
-    @property
-    def steps(self) -> int:
-        return -(-self.samples.count // self.batch_size)
-
-    def send(
-        self,
-        stream: Stream,
-        receiver_for: Callable[[Run], tuple[int, Receiver]],
-        order: Array | None = None,
+    def __init__(
+        self, feed: Feed, make_step: Callable[[tuple[int, ...]], Step], trains: bool = False
     ) -> None:
-        """`receiver_for` gives the bytes of a run's outputs, and where they go."""
-        for run in self.samples.runs(self.batch_size):
-            types = [kind.message() for kind in self.samples.batch_types(run.batch_size)]
-            batches = Batches(graph_id=self.graph_id, steps=run.steps, inputs=types)
-            command = Command(train=batches) if self.trains else Command(evaluate=batches)
-            stream.expect(*receiver_for(run))
-            stream.send(command, self.samples.chunks(run, order))
+        self.feed = feed
+        self.trains = trains
+        self._make_step = make_step
+        self._steps: dict[tuple[int, ...], Step] = {}
+
+    def step_for(self, samples: Samples) -> Step:
+        ranks = samples.weight_ranks
+        if ranks not in self._steps:
+            self._steps[ranks] = self._make_step(ranks)
+        return self._steps[ranks]
+
+    def refresh(self) -> None:
+        """A callback may have compiled the model again, or frozen a layer."""
+        self._steps.clear()
 
 
-class _Scores:
-    """The means of a pass's loss and metrics, with each batch weighted by its rows."""
+class Sender:
+    """Use its block as a `Session`'s. `runs_user_code` says that it may be left waiting."""
 
-    def __init__(self, names: Sequence[str], on_steps: Callable[[_Scores], None]) -> None:
-        self.steps = 0
-        self._names = names
-        self._on_steps = on_steps
-        self._step_bytes = len(names) * ELEMENT_BYTES
-        self._sums = np.zeros(len(names))
-        self._rows = 0
-        self._unfinished_step = b""
+    def __init__(self, network: Network, runs_user_code: bool) -> None:
+        self.session = Session(watched=runs_user_code)
+        self._network = network
+        self._placement: Placement | None = None
+        # The last command that had one step and its data with it.
+        self._last: tuple[object, Receiver] | None = None
 
-    def receiver_for(self, run: Run) -> tuple[int, Receiver]:
-        return run.steps * self._step_bytes, partial(self._receive, run.batch_size)
+    def __enter__(self) -> Sender:
+        return self
 
-    def means(self) -> dict[str, float]:
-        return dict(zip(self._names, (self._sums / self._rows).tolist()))
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._last = None
+        # The batches before a bad one are all applied, rather than as many as had been sent.
+        self.session.__exit__(None if kind and issubclass(kind, Exception) else kind)
 
-    def _receive(self, batch_size: int, data: bytes) -> None:
-        data = self._unfinished_step + data
-        steps = len(data) // self._step_bytes
-        self._unfinished_step = data[steps * self._step_bytes :]
-        if steps:
-            values = np.frombuffer(data, FLOAT32, steps * len(self._names)).reshape(steps, -1)
-            self._sums += batch_size * values.sum(axis=0, dtype=np.float64)
-            self._rows += steps * batch_size
-            self.steps += steps
-            self._on_steps(self)
+    def prepare(self, passes: Iterable[tuple[Pass, int]], recurring: bool = False) -> None:
+        """Makes the graphs and uploads the arrays of passes, given how often each will be run."""
+        uses, workspace = {}, None
+        for each, times in passes:
+            if isinstance(each.feed, ArrayFeed) and times:
+                run = each.feed.first_run()
+                workspace, _ = place(self._network, each.step_for(run.samples), run.types())
+                uses[run.samples] = each.feed.rows * times
+        if workspace:
+            self._placement = Placement(workspace.connection(), uses, recurring)
 
+    def send_epoch(self, what: Pass, sink: Sink, hooks: BatchHooks | None = None) -> int:
+        """Returns the number of steps."""
+        steps = 0
+        for run in what.feed.epoch(1 if hooks else _LONGEST_RUN):
+            if hooks:
+                hooks.begin(steps)
+            self.send(what, run, sink)
+            steps += run.steps
+            if hooks:
+                self.session.wait()
+                if hooks.end(steps - 1):
+                    break
+        return steps
 
-@contextlib.contextmanager
-def _locating_bad_values(*passes: Pass | None) -> Iterator[None]:
-    """The daemon finds a NaN at no extra cost, but only we know its place in the user's array."""
-    try:
-        yield
-    except InvalidArgumentError:
-        for each in filter(None, passes):
-            flaw = each.samples.describe_non_finite()
-            if flaw:
-                raise InvalidArgumentError(
-                    f"{flaw}, which is not a finite float32, so its batch was refused",
-                    "Remove or fill in such values.",
-                ) from None
-        raise
+    def send(self, what: Pass, run: Run, sink: Sink) -> None:
+        step, types = what.step_for(run.samples), run.types()
+        workspace, graph_id = place(self._network, step, types)
+        for attempt in range(_MAX_UPLOADS_AGAIN + 2):
+            placement = self._placement
+            if placement and placement.connection is not workspace.connection():
+                placement = self._placement = None
+            self.session.use(workspace, placement.dataset_ids if placement else ())
+            try:
+                self._send(what, run, sink, graph_id, types)
+                return
+            except NotFoundError as loss:
+                if not placement or not placement.dataset_ids or "data set" not in loss.cause:
+                    raise
+                # The daemon deleted it to make room, while we had no stream to hold it.
+                if attempt < _MAX_UPLOADS_AGAIN:
+                    placement.upload()
+                else:
+                    placement.give_up(loss.cause)
 
-
-@dataclass
-class Fit:
-    """All of a fit's epochs on one stream. Sending runs ahead, and epochs end as results come."""
-
-    training: Pass
-    validation: Pass | None
-    score_names: Sequence[str]
-    epochs: range
-    shuffle: bool
-    verbose: int
-    history: History
-
-    def run(self, workspace: Workspace) -> None:
-        shuffler = np.random.default_rng(draw_seed()) if self.shuffle else None
-        validation_names = [f"val_{name}" for name in self.score_names]
-        with _locating_bad_values(self.training, self.validation), workspace.stream() as stream:
-            report = _FitReport(self, stream)
-            for _ in self.epochs:
-                order = shuffler.permutation(self.training.samples.count) if shuffler else None
-                scores = _Scores(self.score_names, report.on_training)
-                self.training.send(stream, scores.receiver_for, order)
-                if self.validation:
-                    scores = _Scores(validation_names, report.on_validation)
-                    self.validation.send(stream, scores.receiver_for)
-
-
-class _FitReport:
-    """Turns a fit's scores, which arrive in order, into its history and progress bar."""
-
-    def __init__(self, fit: Fit, stream: Stream) -> None:
-        self._fit = fit
-        self._stream = stream
-        self._bar = ProgressBar(fit.training.steps, fit.verbose)
-        self._logs: dict[str, float] = {}
-        self._begin_epoch(fit.epochs.start)
-
-    def on_training(self, scores: _Scores) -> None:
-        self._logs = scores.means()
-        if scores.steps == self._fit.training.steps and not self._fit.validation:
-            self._end_epoch()
-        else:
-            self._bar.update(scores.steps, self._stream.device_name, self._logs)
-
-    def on_validation(self, scores: _Scores) -> None:
-        assert self._fit.validation
-        if scores.steps == self._fit.validation.steps:
-            self._logs.update(scores.means())
-            self._end_epoch()
-
-    def _begin_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-        if epoch in self._fit.epochs and self._fit.epochs.stop > 1:
-            self._bar.announce(f"Epoch {epoch + 1}/{self._fit.epochs.stop}")
-
-    def _end_epoch(self) -> None:
-        self._fit.history.on_epoch_end(self._epoch, self._logs)
-        self._bar.finish(self._stream.device_name, self._logs)
-        self._begin_epoch(self._epoch + 1)
-
-
-def evaluate(
-    workspace: Workspace, test: Pass, score_names: Sequence[str], verbose: int
-) -> dict[str, float]:
-    with _locating_bad_values(test), workspace.stream() as stream:
-        bar = ProgressBar(test.steps, verbose)
-        scores = _Scores(
-            score_names, lambda so_far: bar.update(so_far.steps, stream.device_name, so_far.means())
+    def _send(
+        self, what: Pass, run: Run, sink: Sink, graph_id: int, types: Sequence[TensorType]
+    ) -> None:
+        source = self._placement.source_of(run) if self._placement else None
+        likeness = (sink, graph_id, types) if run.steps == 1 and source is None else None
+        last = self._last
+        if last and last[0] == likeness and self.session.extend(last[1], run.chunks()):
+            return
+        receiver = sink.receiver_for(what.step_for(run.samples), run)
+        batches = Batches(
+            graph_id=graph_id,
+            steps=run.steps,
+            inputs=[kind.message() for kind in types],
+            samples=source,
+            sum_outputs=isinstance(receiver, TotalReceiver),
         )
-        test.send(stream, scores.receiver_for)
-    bar.finish(stream.device_name, scores.means())
-    return scores.means()
-
-
-def predict(
-    workspace: Workspace, inference: Pass, output_shape: tuple[int, ...], verbose: int
-) -> Array:
-    outputs = np.empty(output_shape, FLOAT32)
-    bar = ProgressBar(inference.steps, verbose)
-    samples = inference.samples
-    [inputs] = samples.batch_types(samples.count)
-    fits_a_message = max(inputs.size * ELEMENT_BYTES, outputs.nbytes) <= PAYLOAD_BYTES
-    with _locating_bad_values(inference):
-        if inference.steps == 1 and fits_a_message and workspace.settled:
-            [batch] = samples.chunks(Run(0, 1, samples.count))
-            bytes_of(outputs)[:] = workspace.predict(
-                inference.graph_id, batch.reshape(inputs.shape)
-            )
-        else:
-            _predict_on_stream(workspace, inference, outputs, bar)
-    bar.finish(workspace.device_name, {})
-    return outputs
-
-
-def _predict_on_stream(
-    workspace: Workspace, inference: Pass, outputs: Array, bar: ProgressBar
-) -> None:
-    filler = ArrayFiller(outputs)
-    row_bytes = outputs.nbytes // len(outputs)
-
-    def receive(data: bytes) -> None:
-        filler(data)
-        steps = filler.filled_bytes // (row_bytes * inference.batch_size)
-        bar.update(steps, stream.device_name, {})
-
-    with workspace.stream() as stream:
-        inference.send(stream, lambda run: (run.steps * run.batch_size * row_bytes, receive))
+        command = Command(train=batches) if what.trains else Command(evaluate=batches)
+        self.session.send(command, run.chunks() if source is None else (), receiver)
+        self._last = (likeness, receiver) if likeness else None

@@ -2,24 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Container, Iterator
+from typing import Any
 
 from recurd._arguments import refuse_unsupported, whole_number
-from recurd._data import Samples
-from recurd._types import Array
-from recurd.callbacks import History
-from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
-from recurd.models import _checks, _passes, _steps
+from recurd._data.datasets import accept_loader_options
+from recurd._data.samples import Run
+from recurd.callbacks import CallbackList, History
+from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.models import _checks, _fitting, _predicting, _steps
+from recurd.models._binding import ARGUMENT_NAMES, Binder
+from recurd.models._feeds import (
+    ArrayFeed,
+    Feed,
+    array_feed,
+    holds_batches,
+    open_feed,
+    optional_count,
+    shuffling_seed,
+)
 from recurd.models._interface import Network, Step
-from recurd.models._passes import Pass
+from recurd.models._old_spellings import OldSpellings
+from recurd.models._passes import Pass, Sender
 from recurd.models._progress import verbosity
+from recurd.models._scores import Scores
 from recurd.models._summary import summary_lines
 
-_DEFAULT_BATCH_SIZE = 32
+_VALIDATION_NAMES = ("validation_data[0]", "validation_data[1]", "validation_data[2]")
 
 
-class Trainer(Network):
+def _accept_old_options(method: str, options: dict[str, object]) -> None:
+    if options:
+        accept_loader_options(
+            options.pop("workers", 1),
+            options.pop("use_multiprocessing", False),
+            options.pop("max_queue_size", 10),
+        )
+        refuse_unsupported(method, options)
+
+
+def _checked_frequency(given: object) -> int | Container[int]:
+    if isinstance(given, (list, tuple, set, range)):
+        return {whole_number("validation_freq", epoch) for epoch in given}
+    return whole_number("validation_freq", given)
+
+
+class Trainer(Network, OldSpellings):
+    # A callback sets one of these to end the work after the current batch or epoch.
+    stop_training = stop_evaluating = stop_predicting = False
+
     def __init__(self) -> None:
         self.history: History | None = None
         self._objective: _steps.Objective | None = None
@@ -65,57 +96,70 @@ class Trainer(Network):
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
-        *,
+        callbacks: Any = None,
         validation_split: float = 0.0,
-        validation_data: Sequence[Any] | None = None,
+        validation_data: Any = None,
         shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
         initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
-        **unsupported: object,
+        validation_freq: Any = 1,
+        **old_options: Any,
     ) -> History:
         """Trains from epoch `initial_epoch` up to `epochs`.
 
         After an error or Ctrl-C the model keeps the steps it took, and `history` the whole epochs.
         """
-        refuse_unsupported(
-            "fit",
-            unsupported,
-            callbacks=None,
-            class_weight=None,
-            sample_weight=None,
-            steps_per_epoch=None,
-            validation_steps=None,
-            validation_freq=1,
-        )
+        if "nb_epoch" in old_options and epochs == 1:
+            epochs = old_options.pop("nb_epoch")
+        _accept_old_options("fit", old_options)
         if shuffle not in (True, False):
             raise InvalidArgumentError(f"`shuffle` is {shuffle!r}", "Give True or False.")
-        span = range(
-            whole_number("initial_epoch", initial_epoch, 0), whole_number("epochs", epochs, 0)
+        first, last = (
+            whole_number("initial_epoch", initial_epoch, 0),
+            whole_number("epochs", epochs, 0),
         )
-        level = verbosity(verbose)
-        samples, held_out = self._labelled("x", x, "y", y, batch_size), None
-        if validation_data is not None:
-            held_out = self._validation_samples(validation_data)
-        elif validation_split:
-            samples, held_out = _checks.split_for_validation(samples, validation_split)
-        batch_size = self._batch_size(batch_size, samples, "training samples")
-        validation = None
-        if held_out:
-            size = batch_size if validation_batch_size is None else validation_batch_size
-            size = self._batch_size(size, held_out, "validation samples")
-            validation = Pass(
-                self._graph_id(_steps.test_step(self, self._compiled(), (0,))), held_out, size
+        level, frequency = verbosity(verbose), _checked_frequency(validation_freq)
+        callbacks = CallbackList(callbacks, model=self)
+        batch_size = optional_count("batch_size", batch_size)
+        limit = optional_count("steps_per_epoch", steps_per_epoch)
+        test_size = optional_count("validation_batch_size", validation_batch_size)
+        test_limit = optional_count("validation_steps", validation_steps)
+        binder = Binder(self, self._compiled(), batch_size, class_weight)
+        data, validation = (x, y, sample_weight), None
+        if validation_data is None and validation_split:
+            training, validation = self._split(
+                binder,
+                data,
+                validation_split,
+                shuffle,
+                (batch_size, limit),
+                (test_size, test_limit),
             )
-        training = Pass(
-            self._graph_id(_steps.train_step(self, self._compiled(), (0,))),
-            samples,
-            batch_size,
-            trains=True,
-        )
-        history = History({"verbose": verbose, "epochs": epochs, "steps": training.steps})
-        self.history = history
-        fit = _passes.Fit(training, validation, self.metrics_names, span, shuffle, level, history)
-        fit.run(self._workspace)
+        else:
+            training = open_feed(
+                binder, data, ARGUMENT_NAMES, batch_size, limit, shuffle, "training samples"
+            )
+        if validation_data is not None:
+            validation = self._validation_feed(validation_data, test_size or batch_size, test_limit)
+        self._check_before_training(training, validation)
+        history = self.history = History()
+        for each in (callbacks, history):
+            each.set_model(self)
+            each.set_params({"verbose": verbose, "epochs": epochs, "steps": training.steps})
+        _fitting.Fit(
+            self,
+            Pass(training, self._train_step, trains=True),
+            Pass(validation, self._test_step) if validation else None,
+            frequency,
+            range(first, last),
+            level,
+            callbacks,
+            history,
+        ).run()
         return history
 
     def evaluate(
@@ -124,37 +168,68 @@ class Trainer(Network):
         y: Any = None,
         batch_size: int | None = None,
         verbose: int | str = "auto",
-        *,
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
         return_dict: bool = False,
-        **unsupported: object,
+        **old_options: Any,
     ) -> Any:
         """The loss; with metrics, a list of the loss and then each metric."""
-        refuse_unsupported("evaluate", unsupported, sample_weight=None, steps=None, callbacks=None)
-        level = verbosity(verbose)
-        samples = self._labelled("x", x, "y", y, batch_size)
-        batch_size = self._batch_size(batch_size, samples, "samples")
-        test = Pass(
-            self._graph_id(_steps.test_step(self, self._compiled(), (0,))), samples, batch_size
-        )
-        scores = _passes.evaluate(self._workspace, test, self.metrics_names, level)
-        if return_dict:
-            return scores
-        return list(scores.values()) if len(scores) > 1 else scores["loss"]
+        _accept_old_options("evaluate", old_options)
+        level, size = verbosity(verbose), optional_count("batch_size", batch_size)
+        binder, limit = Binder(self, self._compiled(), size), optional_count("steps", steps)
+        feed = open_feed(binder, (x, y, sample_weight), ARGUMENT_NAMES, size, limit)
+        if feed.samples:
+            feed.samples.check()
+        callbacks = CallbackList(callbacks, model=self, verbose=verbose, epochs=1, steps=feed.steps)
+        logs = _fitting.evaluate(self, Pass(feed, self._test_step), callbacks, level)
+        return _as_keras_returns(logs, return_dict)
 
     def predict(
         self,
         x: Any,
         batch_size: int | None = None,
         verbose: int | str = "auto",
-        **unsupported: object,
-    ) -> Array:
-        refuse_unsupported("predict", unsupported, steps=None, callbacks=None)
-        level = verbosity(verbose)
-        samples = self._unlabelled("x", x, batch_size)
-        batch_size = self._batch_size(batch_size, samples, "samples")
-        graph_id = self._graph_id(_steps.predict_step(self))
-        inference = Pass(graph_id, samples, batch_size)
-        return _passes.predict(self._workspace, inference, self._predicted_shape(samples), level)
+        steps: int | None = None,
+        callbacks: Any = None,
+        *,
+        out: Any = None,
+        **old_options: Any,
+    ) -> Any:
+        """`out` is an array or memory map to fill, or several, arranged as the outputs are."""
+        _accept_old_options("predict", old_options)
+        level, inference = verbosity(verbose), self._inference(x, batch_size, steps)
+        steps = inference.feed.steps
+        callbacks = CallbackList(callbacks, model=self, verbose=verbose, epochs=1, steps=steps)
+        return self._pack_outputs(_predicting.predict(self, inference, callbacks, level, out))
+
+    def predict_batches(
+        self, x: Any, batch_size: int | None = None, steps: int | None = None
+    ) -> Iterator[Any]:
+        """Gives the predictions a batch at a time, so that they need not fit in memory."""
+        return _predicting.predict_batches(self, self._inference(x, batch_size, steps))
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """One step. It returns that batch's scores, from before the update."""
+        feed = self._one_batch(self._compiled(), x, y, sample_weight, class_weight)
+        return self._score_once(Pass(feed, self._train_step, trains=True), return_dict)
+
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        feed = self._one_batch(self._compiled(), x, y, sample_weight)
+        return self._score_once(Pass(feed, self._test_step), return_dict)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        inference = Pass(self._one_batch(None, x), self._predict_step)
+        return self._pack_outputs(_predicting.predict(self, inference, CallbackList(), verbose=0))
 
     def summary(self, *, print_fn: Any = print, **unsupported: object) -> None:
         """Prints the layers, their output shapes and their sizes. It needs no daemon."""
@@ -165,13 +240,6 @@ class Trainer(Network):
         for line in summary_lines(self.name, self._summary_rows(), trainable):
             (print_fn or print)(line)
 
-    def _call_on_arrays(self, x: Any, training: bool | None = None) -> Any:
-        refuse_unsupported(self.name, {"training": bool(training)}, training=False)
-        return self.predict(x, batch_size=len(x), verbose=0)
-
-    def _graph_id(self, step: Step) -> int:
-        return self._workspace.graph_id(step.key, step.build)
-
     def _compiled(self) -> _steps.Objective:
         if not self._objective:
             raise FailedPreconditionError(
@@ -179,42 +247,104 @@ class Trainer(Network):
             )
         return self._objective
 
-    def _unlabelled(self, name: str, x: Any, batch_size: int | None) -> Samples:
-        array = _checks.sample_array(name, x)
-        if not self.built:
-            self._build_for((batch_size, *array.shape[1:]))
-        return Samples(_checks.feature_column(name, array, self._input_specs()[0].shape))
+    def _score_rises(self, name: str) -> bool | None:
+        """Whether a higher value of the score is better, if its metric says."""
+        rises = getattr(self._objective, "rises", None)
+        return rises(self, name) if rises else None
 
-    def _labelled(
-        self, x_name: str, x: Any, y_name: str, y: Any, batch_size: int | None = None
-    ) -> Samples:
-        objective = self._compiled()
-        features = self._unlabelled(x_name, x, batch_size)
-        [spec] = objective.target_specs(self, [self._predicted_shape(features)])
-        targets = _checks.target_column(
-            y_name,
-            _checks.sample_array(y_name, y),
-            self._predicted_shape(features),
-            bool(spec and spec.ids),
-        )
-        return Samples(*features.columns, targets)
+    def _train_step(self, weight_ranks: tuple[int, ...]) -> Step:
+        return _steps.train_step(self, self._compiled(), weight_ranks)
 
-    def _validation_samples(self, pair: object) -> Samples:
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise UnsupportedError(
-                "`validation_data` is supported only as a pair", "Give (inputs, targets)."
+    def _test_step(self, weight_ranks: tuple[int, ...]) -> Step:
+        return _steps.test_step(self, self._compiled(), weight_ranks)
+
+    def _predict_step(self, weight_ranks: tuple[int, ...]) -> Step:
+        return _steps.predict_step(self)
+
+    def _split(
+        self,
+        binder: Binder,
+        data: tuple[Any, Any, Any],
+        fraction: float,
+        shuffle: bool,
+        sizes: tuple[int | None, int | None],
+        test_sizes: tuple[int | None, int | None],
+    ) -> tuple[Feed, Feed]:
+        """The sizes are those of a batch and of an epoch."""
+        if holds_batches(data[0]):
+            raise InvalidArgumentError(
+                f"`validation_split` needs arrays, but x is a {type(data[0]).__name__}",
+                "Give `validation_data`.",
             )
-        return self._labelled("validation_data[0]", pair[0], "validation_data[1]", pair[1])
+        samples = binder(*data, names=ARGUMENT_NAMES)
+        head, tail = _checks.split_for_validation(samples, fraction)
+        seeds = shuffling_seed if shuffle else int
+        training = array_feed(self, head, *sizes, "training samples", seeds)
+        size = test_sizes[0] or sizes[0] or (self._state_rows() and training.batch_size)
+        tail = binder.without_class_weights(tail)
+        return training, array_feed(self, tail, size, test_sizes[1], "validation samples")
 
-    def _predicted_shape(self, samples: Samples) -> tuple[int, ...]:
-        [shape] = self._output_shapes([samples.batch_types(samples.count)[0].shape])
-        return cast("tuple[int, ...]", shape)
+    def _validation_feed(self, given: Any, batch_size: int | None, limit: int | None) -> Feed:
+        data, names = (given, None, None), ("validation_data", "", "")
+        if not holds_batches(given):
+            if not isinstance(given, (tuple, list)) or not 1 <= len(given) <= 3:
+                raise InvalidArgumentError(
+                    f"`validation_data` is a {type(given).__name__} that cannot be unpacked",
+                    "Give (inputs, targets), (inputs, targets, sample_weight) or batches of them.",
+                )
+            padded = (*given, None, None)
+            data, names = (padded[0], padded[1], padded[2]), _VALIDATION_NAMES
+        binder = Binder(self, self._compiled())
+        return open_feed(binder, data, names, batch_size, limit, what="validation samples")
 
-    def _batch_size(self, asked: int | None, samples: Samples, what: str) -> int:
-        default = self._state_rows() or self._input_specs()[0].shape[0] or _DEFAULT_BATCH_SIZE
-        size = default if asked is None else whole_number("batch_size", asked)
-        if self._state_rows():
-            if size != default:
-                self._resize_states(size)
-            _checks.check_stateful_batches(what, samples.count, size)
-        return size
+    def _check_before_training(self, training: Feed, validation: Feed | None) -> None:
+        if (
+            self._state_rows()
+            and isinstance(training, ArrayFeed)
+            and isinstance(validation, ArrayFeed)
+            and validation.batch_size != training.batch_size
+        ):
+            count = validation.samples.count
+            _checks.check_stateful_batches("validation samples", count, training.batch_size)
+            raise InvalidArgumentError(
+                f"The model is stateful with batches of {training.batch_size}, "
+                f"but validation has batches of {validation.batch_size}",
+                "Use one size for both.",
+            )
+        for feed in (training, validation):
+            if feed and feed.samples:
+                feed.samples.check()
+
+    def _inference(self, x: Any, batch_size: int | None, steps: int | None) -> Pass:
+        size, limit = optional_count("batch_size", batch_size), optional_count("steps", steps)
+        feed = open_feed(Binder(self, None, size), (x, None, None), ARGUMENT_NAMES, size, limit)
+        # Otherwise each batch is checked as it is read, since a refusal then spoils nothing.
+        if feed.samples and self._state_rows():
+            feed.samples.check()
+        return Pass(feed, self._predict_step)
+
+    def _one_batch(
+        self,
+        objective: _steps.Objective | None,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        class_weight: Any = None,
+    ) -> ArrayFeed:
+        binder = Binder(self, objective, class_weight=class_weight, whole_batches=True)
+        samples = binder(x, y, weights, names=ARGUMENT_NAMES)
+        return ArrayFeed(samples, samples.count, int, None)
+
+    def _score_once(self, what: Pass, return_dict: bool) -> Any:
+        assert what.feed.samples
+        what.feed.samples.check()
+        scores = Scores()
+        with Sender(self, runs_user_code=False) as sender:
+            sender.send(what, Run.whole(what.feed.samples), scores)
+        return _as_keras_returns(scores.logs(), return_dict)
+
+
+def _as_keras_returns(logs: dict[str, float], return_dict: bool) -> Any:
+    if return_dict:
+        return logs
+    return list(logs.values()) if len(logs) > 1 else logs["loss"]

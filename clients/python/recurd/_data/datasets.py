@@ -1,0 +1,93 @@
+"""Sources of whole batches."""
+
+from __future__ import annotations
+
+import random
+import warnings
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from recurd._arguments import whole_number
+from recurd._data.order import Order
+from recurd._data.views import LazyArray
+from recurd._random import draw_seed
+
+
+def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:
+    """Keras's ways of making batches ahead of time."""
+    whole_number("max_queue_size", queue)
+    if whole_number("workers", workers, 0) > 1 or use_multiprocessing:
+        warnings.warn(
+            "`workers` and `use_multiprocessing` have no effect: batches are made in the calling "
+            "thread, while the daemon trains on the ones before.",
+            stacklevel=3,
+        )
+
+
+class PyDataset:
+    """A subclass gives batch number `index` in `__getitem__`, and how many there are in `__len__`.
+
+    Without `__len__` it has no end.
+    """
+
+    def __init__(
+        self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
+    ) -> None:
+        accept_loader_options(workers, use_multiprocessing, max_queue_size)
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = self.num_batches
+        return (self[index] for index in (count() if batches is None else range(batches)))
+
+    @property
+    def num_batches(self) -> int | None:
+        length = getattr(self, "__len__", None)
+        return length() if length else None
+
+    def on_epoch_begin(self) -> None:
+        """Called before each epoch's first batch is asked for."""
+
+    def on_epoch_end(self) -> None:
+        """Called after each epoch's last batch has been given."""
+
+
+class ArrayBatches:
+    """Lazy arrays in batches. `fit` reads the arrays themselves, so they can be uploaded."""
+
+    def __init__(
+        self,
+        x: LazyArray,
+        y: LazyArray | None,
+        batch_size: int | None,
+        shuffle: bool,
+        seed: int | None,
+    ) -> None:
+        self.x, self.y, self.batch_size = x, y, batch_size
+        self._seeds = random.Random(draw_seed() if seed is None else seed) if shuffle else None
+
+    def __len__(self) -> int:
+        return -(-len(self.x) // (self.batch_size or 1))
+
+    def __iter__(self) -> Iterator[Any]:
+        order, size = Order(len(self.x), self.next_seed()), self.batch_size or 1
+        for first in range(0, len(self.x), size):
+            rows = order.rows(first, min(size, len(self.x) - first))
+            batch = [np.asarray(each[rows]) for each in (self.x, self.y) if each is not None]
+            parts = tuple(batch if self.batch_size else (each[0] for each in batch))
+            yield parts[0] if self.y is None else parts
+
+    def next_seed(self) -> int:
+        """Of the next pass's order."""
+        return self._seeds.getrandbits(32) + 1 if self._seeds else 0
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        return iter(self)
+
+    def take(self, count: int) -> Iterator[Any]:
+        return (batch for _, batch in zip(range(count), self))

@@ -1,0 +1,169 @@
+"""Decides which samples go to the daemon's disk instead of over the stream, and puts them there."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from recurd._data.samples import Run, Samples
+from recurd._data.tables import ArrayTable, Table
+from recurd._remote.connection import Connection
+from recurd._remote.results import bytes_of
+from recurd._remote.stream import PAYLOAD_BYTES
+from recurd._remote.uploads import Contents, upload
+from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array
+from recurd.errors import InternalError, ResourceExhaustedError, UnsupportedError
+from recurd.v1 import dataset_pb2
+
+# Narrowest first.
+_INTEGER_TYPES = {
+    "u1": dataset_pb2.ELEMENT_TYPE_UINT8,
+    "i1": dataset_pb2.ELEMENT_TYPE_INT8,
+    "<u2": dataset_pb2.ELEMENT_TYPE_UINT16,
+    "<i2": dataset_pb2.ELEMENT_TYPE_INT16,
+    INT32: dataset_pb2.ELEMENT_TYPE_INT32,
+}
+_MAX_DATASETS = 64
+
+
+def narrowest_type(table: Table, holds_ids: bool) -> str:
+    """The smallest from which the daemon makes the same batches as we would."""
+    whole, negative_zero = table.integrality()
+    if whole and (holds_ids or not negative_zero):
+        low, high = table.bounds()
+        for dtype in _INTEGER_TYPES:
+            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+                return dtype
+    return FLOAT32
+
+
+def contents_of(table: Table, dtype: str) -> Contents:
+    if dtype not in table.digests:
+        digest = hashlib.sha256()
+        for block in _encoded(table, dtype, 0):
+            digest.update(bytes_of(block))
+        table.digests[dtype] = digest.hexdigest()
+    size = table.shape[0] * table.row_size * np.dtype(dtype).itemsize
+    return Contents(table.digests[dtype], size, partial(_encoded, table, dtype))
+
+
+def _encoded(table: Table, dtype: str, offset_bytes: int) -> Iterator[Array]:
+    start, skipped = divmod(offset_bytes, table.row_size * np.dtype(dtype).itemsize)
+    for block in table.blocks(start):
+        yield np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8)[skipped:]
+        skipped = 0
+
+
+def _join_overlapping(tables: Iterable[Table]) -> dict[Table, tuple[Table, int]]:
+    """Each one's place in a table to upload, so that ids[:-1] and ids[1:] travel as one."""
+    homes: dict[Table, tuple[Table, int]] = {}
+    for table in dict.fromkeys(tables):
+        homes[table] = table, 0
+        for earlier in dict.fromkeys(home for home, _ in homes.values() if home is not table):
+            for head, tail in ((earlier, table), (table, earlier)):
+                joined = head.joined_with(tail) if isinstance(head, ArrayTable) else None
+                if joined and not head.is_uploaded and not tail.is_uploaded:
+                    shifts = {head: 0, tail: joined[1]}
+                    for each, (home, row) in homes.items():
+                        if home in shifts:
+                            homes[each] = joined[0], row + shifts[home]
+                    break
+            if homes[table][0] is not table:
+                break
+    return homes
+
+
+class Placement:
+    """`uses` says how many rows will be read of each set of samples.
+
+    If it is `recurring`, what was read of the same data in earlier calls counts too.
+    """
+
+    def __init__(
+        self, connection: Connection, uses: Mapping[Samples, int], recurring: bool
+    ) -> None:
+        self.connection = connection
+        self._contents: dict[str, Contents] = {}
+        self._columns: dict[Samples, list[dataset_pb2.Column]] = {}
+        chosen = [each for each, rows in uses.items() if self._is_worth_it(each, rows, recurring)]
+        tables = [column.view.table for each in chosen for column in each.columns]
+        if not 0 < len(tables) <= _MAX_DATASETS:
+            return
+        # The validation split of an array that goes anyway is free.
+        chosen = [each for each in uses if all(c.view.table in tables for c in each.columns)]
+        self._describe(chosen, _join_overlapping(tables))
+        self.upload()
+
+    @property
+    def dataset_ids(self) -> tuple[str, ...]:
+        return tuple(self._contents)
+
+    def source_of(self, run: Run) -> dataset_pb2.Samples | None:
+        if run.samples not in self._columns:
+            return None
+        return dataset_pb2.Samples(
+            columns=self._columns[run.samples],
+            count=run.samples.count,
+            shuffle_seed=run.order.seed,
+            first=run.first,
+        )
+
+    def upload(self) -> None:
+        try:
+            for contents in self._contents.values():
+                upload(self.connection.transport(), contents)
+        except (ResourceExhaustedError, InternalError, UnsupportedError) as refusal:
+            self.give_up(refusal.cause)
+
+    def give_up(self, cause: str) -> None:
+        self._contents, self._columns = {}, {}
+        self.connection.say_once(
+            "streaming", f"the data is sent batch by batch, instead of once. {cause.rstrip('.')}."
+        )
+
+    def _is_worth_it(self, samples: Samples, rows: int, recurring: bool) -> bool:
+        """Once streaming would have sent it twice over, as with renting and buying."""
+        views = [column.view for column in samples.columns]
+        if any(column.view.classes and column.row.dtype == INT32 for column in samples.columns):
+            return False
+        uploads, uploaded = self.connection.uploads, [view.table.is_uploaded for view in views]
+        if all(uploaded) or not uploads.automatic:
+            return all(uploaded)
+        streamed = rows * samples.row_size
+        if streamed * ELEMENT_BYTES <= PAYLOAD_BYTES:
+            return False
+        if recurring:
+            identity = tuple((view.table.fingerprint(), view.first) for view in views)
+            streamed = uploads.count_use(identity, streamed)
+        new = (view for view in views if not view.table.is_uploaded)
+        return streamed >= 2 * sum(view.table_rows * view.table.row_size for view in new) or (
+            any(uploaded) and rows >= samples.count
+        )
+
+    def _describe(self, chosen: list[Samples], homes: Mapping[Table, tuple[Table, int]]) -> None:
+        for samples in chosen:
+            samples.check()
+            self._columns[samples] = []
+            for column in samples.columns:
+                view, holds_ids = column.view, column.rule.allowed is not None
+                table, row = homes[view.table]
+                dtype = narrowest_type(table, holds_ids)
+                if holds_ids and dtype == FLOAT32:
+                    # The rows that it was joined with are not whole numbers.
+                    table, row, dtype = view.table, 0, narrowest_type(view.table, holds_ids)
+                contents = contents_of(table, dtype)
+                self._contents[contents.id] = contents
+                message = dataset_pb2.Column(
+                    dataset_id=contents.id,
+                    element_type=_INTEGER_TYPES.get(dtype, dataset_pb2.ELEMENT_TYPE_FLOAT32),
+                    row_elements=table.row_size,
+                    first_row=row + view.first,
+                    stride=view.stride,
+                    window=view.window,
+                    dilation=view.dilation,
+                    one_hot=view.classes,
+                )
+                self._columns[samples].append(message)

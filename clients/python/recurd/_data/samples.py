@@ -1,0 +1,152 @@
+"""The samples for a graph's inputs, and their batches as the stream carries them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from recurd._data.arrays import is_not_finite
+from recurd._data.mapped import Rows
+from recurd._data.order import Order
+from recurd._data.views import View
+from recurd._remote.stream import PAYLOAD_BYTES
+from recurd._types import ELEMENT_BYTES, FLOAT32, Array, TensorType
+from recurd.errors import InvalidArgumentError
+
+# Leaves room for a command in the same message.
+_CHUNK_ELEMENTS = (PAYLOAD_BYTES - 1024) // ELEMENT_BYTES
+_LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
+
+
+class Rule(NamedTuple):
+    """What a column may hold: finite floats, or the whole numbers in `allowed`."""
+
+    allowed: range | None = None
+    objection: str = "which is not a finite float32"
+    remedy: str = "Remove or fill in such values."
+    also_allowed: int | None = None
+
+    @staticmethod
+    def of_classes(classes: int) -> Rule:
+        return Rule(
+            range(classes),
+            f"but there are {classes} classes",
+            f"Use whole numbers from 0 to {classes - 1}.",
+        )
+
+    def is_bad(self, values: Array) -> Array:
+        if self.allowed is None:
+            return is_not_finite(values)
+        # In float32, the limit itself could be rounded.
+        wide = values.astype(np.float64)
+        good = (wide >= self.allowed.start) & (wide < self.allowed.stop) & (wide == np.rint(wide))
+        bad: Array = ~good if self.also_allowed is None else ~good & (wide != self.also_allowed)
+        return bad
+
+
+@dataclass
+class Column:
+    """One of a graph's inputs. `row` is one sample as the graph takes it."""
+
+    name: str
+    view: View
+    row: TensorType
+    rule: Rule
+    checked: bool = False
+
+    def check(self) -> None:
+        """Refuses a bad value anywhere. Most of the work is one minimum and one maximum."""
+        table, allowed = self.view.table, self.rule.allowed
+        if allowed is not None:
+            low, high = table.bounds()
+            good = allowed.start <= low and high < allowed.stop and table.integrality()[0]
+        else:
+            good = table.dtype.kind != "f" or all(
+                abs(bound) <= _LARGEST_FLOAT32 for bound in table.bounds()
+            )
+        flaw = None if good else table.describe_first(self.name, self.rule.is_bad)
+        if flaw:
+            raise InvalidArgumentError(f"{flaw}, {self.rule.objection}", self.rule.remedy)
+        self.checked = True
+
+    def read(self, samples: Rows) -> Array:
+        elements = self.view.read_elements(samples)
+        if not self.checked and self.rule.is_bad(elements).any():
+            self.check()
+        return self.view.expand(elements)
+
+
+class Samples:
+    """`weight_ranks` has, for each of the model's outputs, the rank of its weights or 0."""
+
+    def __init__(self, columns: Sequence[Column], weight_ranks: tuple[int, ...] = ()) -> None:
+        self.columns = columns
+        self.weight_ranks = weight_ranks
+        self.count = columns[0].view.length
+        self.row_size = sum(column.row.size for column in columns)
+
+    def check(self) -> None:
+        for column in self.columns:
+            if not column.checked:
+                column.check()
+
+    def select(self, samples: range) -> Samples:
+        columns = [replace(column, view=column.view.select(samples)) for column in self.columns]
+        return Samples(columns, self.weight_ranks)
+
+
+class Run(NamedTuple):
+    """Consecutive batches of one size, from place `first` in an order."""
+
+    samples: Samples
+    order: Order
+    first: int
+    steps: int
+    batch_size: int
+
+    @staticmethod
+    def whole(samples: Samples) -> Run:
+        return Run(samples, Order(samples.count), 0, 1, samples.count)
+
+    def types(self) -> list[TensorType]:
+        rows = (column.row for column in self.samples.columns)
+        return [TensorType(row.dtype, (self.batch_size, *row.shape)) for row in rows]
+
+    def first_batch(self) -> list[Array]:
+        rows = self.order.rows(self.first, self.batch_size)
+        return [
+            np.asarray(column.read(rows), kind.dtype).reshape(kind.shape)
+            for column, kind in zip(self.samples.columns, self.types())
+        ]
+
+    def chunks(self) -> Iterator[Array]:
+        """Contiguous pieces of about a message, or of one sample if that is larger."""
+        steps_per_chunk = _CHUNK_ELEMENTS // (self.batch_size * self.samples.row_size)
+        for step in range(0, self.steps, steps_per_chunk or 1):
+            first = self.first + step * self.batch_size
+            if steps_per_chunk:
+                yield self._interleaved(first, min(steps_per_chunk, self.steps - step))
+            else:
+                yield from self._pieces_of_step(first)
+
+    def _interleaved(self, first: int, steps: int) -> Array:
+        rows = self.order.rows(first, steps * self.batch_size)
+        chunk, offset = np.empty((steps, self.batch_size * self.samples.row_size), FLOAT32), 0
+        for column in self.samples.columns:
+            values, width = column.read(rows), self.batch_size * column.row.size
+            # Both reshapes only split an axis, which makes a view whatever the strides.
+            shape = (steps, self.batch_size, *values.shape[1:])
+            target = chunk[:, offset : offset + width].view(column.row.dtype).reshape(shape)
+            target[...] = values.reshape(shape)
+            offset += width
+        return chunk
+
+    def _pieces_of_step(self, first: int) -> Iterator[Array]:
+        for column in self.samples.columns:
+            length = max(1, _CHUNK_ELEMENTS // column.row.size)
+            for start in range(0, self.batch_size, length):
+                rows = self.order.rows(first + start, min(length, self.batch_size - start))
+                yield np.ascontiguousarray(column.read(rows), column.row.dtype)

@@ -1,0 +1,156 @@
+"""Receivers: each puts one command's results, whose parts may end anywhere, together again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Callable
+
+import numpy as np
+
+from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
+from recurd.errors import InternalError
+from recurd.v1 import graph_pb2, stream_pb2
+
+
+def bytes_of(array: Array) -> memoryview:
+    """A contiguous array's memory."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def type_of(message: graph_pb2.TensorType) -> TensorType:
+    dtype = INT32 if message.dtype == graph_pb2.DATA_TYPE_INT32 else FLOAT32
+    return TensorType(dtype, tuple(message.shape))
+
+
+def unasked_results() -> InternalError:
+    return InternalError(
+        "The daemon sent results that were not asked for", "Please report this as a bug."
+    )
+
+
+class Receiver:
+    """Expects the outputs of `steps` steps."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self.steps_done = 0
+        self.types: Sequence[TensorType] = ()
+        self._step_bytes = 0
+        self._unread = bytearray()
+
+    def receive(self, result: stream_pb2.Result) -> None:
+        if result.outputs:
+            self.types = [type_of(each) for each in result.outputs]
+            self._step_bytes = ELEMENT_BYTES * sum(each.size for each in self.types)
+        if not self._step_bytes:
+            raise unasked_results()
+        self._unread += result.data
+        self._consume()
+        if self.steps_done > self.steps:
+            raise unasked_results()
+
+    def _consume(self) -> None:
+        raise NotImplementedError
+
+    def _take(self, size: int, dtype: str = FLOAT32) -> Array:
+        taken = np.frombuffer(self._unread[:size], dtype)
+        del self._unread[:size]
+        return taken
+
+
+class RowReceiver(Receiver):
+    """Hands `on_rows` the number of an output and its next rows, so that no step is held whole."""
+
+    def __init__(self, steps: int, on_rows: Callable[[int, Array], None]) -> None:
+        super().__init__(steps)
+        self._on_rows = on_rows
+        self._output = self._row = 0
+
+    def _consume(self) -> None:
+        while self._consume_steps() or self._consume_rows():
+            pass
+
+    def _consume_steps(self) -> bool:
+        steps = len(self._unread) // self._step_bytes
+        if not steps or self._output or self._row:
+            return False
+        table, start = self._take(steps * self._step_bytes).reshape(steps, -1), 0
+        self.steps_done += steps
+        for output, kind in enumerate(self.types):
+            part = table[:, start : start + kind.size].view(kind.dtype)
+            self._on_rows(output, part.reshape(-1, *kind.shape[1:]))
+            start += kind.size
+        return True
+
+    def _consume_rows(self) -> bool:
+        output, kind = self._output, self.types[self._output]
+        length, *row = kind.shape or (1,)
+        row_bytes = ELEMENT_BYTES * math.prod(row)
+        rows = min(len(self._unread) // row_bytes, length - self._row)
+        if not rows:
+            return False
+        self._row = (self._row + rows) % length
+        if not self._row:
+            self._output = (output + 1) % len(self.types)
+            self.steps_done += not self._output
+        self._on_rows(output, self._take(rows * row_bytes, kind.dtype).reshape(rows, *row))
+        return True
+
+
+class ArrayReceiver(Receiver):
+    """Keeps the outputs of one step."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._memory = np.empty(0, np.uint8)
+        self._filled = 0
+
+    def arrays(self) -> list[Array]:
+        ends = np.cumsum([ELEMENT_BYTES * kind.size for kind in self.types])
+        parts = np.split(self._memory, ends[:-1])
+        return [part.view(kind.dtype).reshape(kind.shape) for part, kind in zip(parts, self.types)]
+
+    def _consume(self) -> None:
+        if not self._filled:
+            self._memory = np.empty(self._step_bytes, np.uint8)
+        start, self._filled = self._filled, self._filled + len(self._unread)
+        if self._filled > self._step_bytes:
+            raise unasked_results()
+        self._memory.data[start : self._filled] = self._unread
+        self._unread.clear()
+        self.steps_done = self._filled // self._step_bytes
+
+
+class StepReceiver(Receiver):
+    """Hands `on_steps` the outputs' types, and a row of all their elements for each step."""
+
+    def __init__(self, steps: int, on_steps: Callable[[Sequence[TensorType], Array], None]) -> None:
+        super().__init__(steps)
+        self._on_steps = on_steps
+
+    def _consume(self) -> None:
+        steps = len(self._unread) // self._step_bytes
+        if steps:
+            self.steps_done += steps
+            self._on_steps(self.types, self._take(steps * self._step_bytes).reshape(steps, -1))
+
+
+class TotalReceiver(Receiver):
+    """For summed outputs. Hands `on_totals` their types, their elements and the steps so far."""
+
+    def __init__(
+        self, steps: int, on_totals: Callable[[Sequence[TensorType], Array, int], None]
+    ) -> None:
+        super().__init__(steps)
+        self._on_totals = on_totals
+        self._summed_steps = 0
+
+    def receive(self, result: stream_pb2.Result) -> None:
+        self._summed_steps = result.summed_steps or self._summed_steps
+        super().receive(result)
+
+    def _consume(self) -> None:
+        if len(self._unread) >= self._step_bytes:
+            self.steps_done = self._summed_steps
+            self._on_totals(self.types, self._take(self._step_bytes), self.steps_done)

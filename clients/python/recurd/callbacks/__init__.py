@@ -1,0 +1,23 @@
+"""Keras's callbacks."""
+
+from recurd.callbacks._base import Callback, CallbackList, History, LambdaCallback
+from recurd.callbacks._files import CSVLogger, ModelCheckpoint
+from recurd.callbacks._steering import (
+    EarlyStopping,
+    LearningRateScheduler,
+    ReduceLROnPlateau,
+    TerminateOnNaN,
+)
+
+__all__ = [
+    "CSVLogger",
+    "Callback",
+    "CallbackList",
+    "EarlyStopping",
+    "History",
+    "LambdaCallback",
+    "LearningRateScheduler",
+    "ModelCheckpoint",
+    "ReduceLROnPlateau",
+    "TerminateOnNaN",
+]

@@ -1,0 +1,171 @@
+"""The loops of `fit` and `evaluate`."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from recurd._remote.session import Session
+from recurd.callbacks import CallbackList, History, TerminateOnNaN
+from recurd.errors import NonFiniteError
+from recurd.models._passes import BatchHooks, Pass, Sender
+from recurd.models._progress import ProgressBar
+from recurd.models._scores import Scores
+
+if TYPE_CHECKING:
+    from recurd.models._trainer import Trainer
+
+Logs = dict[str, float]
+
+
+def _runs_user_code(callbacks: CallbackList, *passes: Pass | None) -> bool:
+    return bool(callbacks.callbacks) or any(each and not each.feed.samples for each in passes)
+
+
+def _scores_shown_on(bar: ProgressBar, session: Session) -> Scores:
+    return Scores(lambda scores: bar.update(scores.steps, session.device_name, scores.logs))
+
+
+def _send_test(
+    model: Trainer, sender: Sender, test: Pass, scores: Scores, callbacks: CallbackList
+) -> int:
+    def end_batch(number: int) -> bool:
+        callbacks.on_test_batch_end(number, scores.logs())
+        return model.stop_evaluating
+
+    hooks = BatchHooks(callbacks.on_test_batch_begin, end_batch)
+    model.stop_evaluating = False
+    if callbacks.listens_to("on_test_begin"):
+        sender.session.wait()
+        callbacks.on_test_begin()
+    test.feed.rewind()
+    steps = sender.send_epoch(test, scores, hooks if callbacks.needs_batches("test") else None)
+    if callbacks.listens_to("on_test_end"):
+        sender.session.wait()
+        callbacks.on_test_end(scores.logs())
+    return steps
+
+
+def evaluate(model: Trainer, test: Pass, callbacks: CallbackList, verbose: int) -> Logs:
+    with Sender(model, _runs_user_code(callbacks, test)) as sender:
+        sender.prepare([(test, 1)])
+        bar = ProgressBar(test.feed.steps, verbose)
+        scores = _scores_shown_on(bar, sender.session)
+        _send_test(model, sender, test, scores, callbacks)
+    logs = scores.logs()
+    bar.finish(scores.steps, sender.session.device_name, logs)
+    return logs
+
+
+@dataclass
+class Fit:
+    """Sending runs ahead of the results, and stops for them only where a callback needs them."""
+
+    model: Trainer
+    training: Pass
+    validation: Pass | None
+    # Every so many epochs, or those with these numbers, counted from 1.
+    validation_freq: int | Container[int]
+    epochs: range
+    verbose: int
+    callbacks: CallbackList
+    history: History
+
+    def run(self) -> None:
+        passes = [(self.training, len(self.epochs))]
+        if self.validation:
+            every = self.validation_freq
+            times = len(self.epochs) // every if isinstance(every, int) else 1
+            passes.append((self.validation, max(times, bool(self.epochs))))
+        runs_user_code = _runs_user_code(self.callbacks, self.training, self.validation)
+        self.model.stop_training = False
+        self._logs: Logs = {}
+        with Sender(self.model, runs_user_code) as sender:
+            sender.prepare(passes, recurring=True)
+            self.callbacks.on_train_begin()
+            for epoch in self.epochs:
+                if not self._run_epoch(sender, epoch) or self.model.stop_training:
+                    break
+        self.callbacks.on_train_end(self._logs)
+
+    def _run_epoch(self, sender: Sender, epoch: int) -> bool:
+        """False if there can be no more."""
+        session, has_callbacks = sender.session, bool(self.callbacks.callbacks)
+        if has_callbacks:
+            self.callbacks.on_epoch_begin(epoch)
+            self.training.refresh()
+        bar = ProgressBar(self.training.feed.steps, self.verbose)
+        title = f"Epoch {epoch + 1}/{self.epochs.stop}" if self.epochs.stop > 1 else ""
+        session.then(partial(bar.announce, title))
+        scores, validation_scores = _scores_shown_on(bar, session), Scores()
+        try:
+            if not sender.send_epoch(self.training, scores, self._hooks(scores)):
+                _warn_of_spent_data("x", f"training stops before epoch {epoch + 1}")
+                return False
+            if self.validation and self._validates_after(epoch):
+                self.validation.refresh()
+                if not _send_test(
+                    self.model, sender, self.validation, validation_scores, self.callbacks
+                ):
+                    _warn_of_spent_data("validation_data", "there are no more validation scores")
+            if has_callbacks:
+                session.wait()
+        except NonFiniteError as divergence:
+            self._terminate(divergence)
+            names = self.model.metrics_names
+            names += [f"val_{name}" for name in names] if self._validates_after(epoch) else []
+            self._end_epoch(session, epoch, bar, scores.steps, dict.fromkeys(names, math.nan))
+            return False
+
+        def end() -> None:
+            validation = {f"val_{name}": each for name, each in validation_scores.logs().items()}
+            self._end_epoch(session, epoch, bar, scores.steps, scores.logs() | validation)
+
+        if has_callbacks:
+            end()
+        else:
+            session.then(end)
+        return True
+
+    def _hooks(self, scores: Scores) -> BatchHooks | None:
+        def end(number: int) -> bool:
+            self.callbacks.on_train_batch_end(number, scores.logs())
+            return self.model.stop_training
+
+        needed = self.callbacks.needs_batches("train")
+        return BatchHooks(self.callbacks.on_train_batch_begin, end) if needed else None
+
+    def _validates_after(self, epoch: int) -> bool:
+        every = self.validation_freq
+        is_due = (epoch + 1) % every == 0 if isinstance(every, int) else epoch + 1 in every
+        return is_due and self.validation is not None
+
+    def _terminate(self, divergence: NonFiniteError) -> None:
+        for callback in self.callbacks.callbacks:
+            if isinstance(callback, TerminateOnNaN):
+                return callback.on_divergence(divergence)
+        raise divergence
+
+    def _end_epoch(
+        self, session: Session, epoch: int, bar: ProgressBar, steps: int, logs: Logs
+    ) -> None:
+        bar.pause()
+        try:
+            self.callbacks.on_epoch_end(epoch, logs)
+        finally:
+            # Last, since callbacks may add to the logs.
+            self.history.on_epoch_end(epoch, logs)
+        self._logs = logs
+        bar.finish(steps, session.device_name, logs)
+
+
+def _warn_of_spent_data(name: str, consequence: str) -> None:
+    warnings.warn(
+        f"{name} has run out and cannot start again, so {consequence}. "
+        "Give a generator that repeats and a number of steps, or a PyDataset.",
+        stacklevel=5,
+    )
