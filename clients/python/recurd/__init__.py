@@ -1,6 +1,16 @@
 """Trains recurrent networks on a recurd daemon: `import recurd as keras`."""
 
-from recurd import activations, callbacks, initializers, layers, losses, models, optimizers, utils
+from recurd import (
+    activations,
+    callbacks,
+    data,
+    initializers,
+    layers,
+    losses,
+    models,
+    optimizers,
+    utils,
+)
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
 from recurd._variable import Variable
@@ -44,6 +54,7 @@ __all__ = [
     "activations",
     "callbacks",
     "connect",
+    "data",
     "initializers",
     "layers",
     "losses",
