@@ -9,8 +9,9 @@
 
 /* The routes through a back end that the self-check tests one by one. */
 enum path {
-    PATH_BASIC, /* everything else; a device without it is unusable */
-    PATH_LSTM,
+    PATH_BASIC,     /* everything else; a device without it is unusable */
+    PATH_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
+    PATH_LSTM,      /* cuDNN's; our kernels take over from one that fails */
     PATH_GRU,
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     PATH_FUSED_OPTIMIZER,

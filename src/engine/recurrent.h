@@ -1,26 +1,37 @@
-/* The operands and parameters of the two recurrent instructions. */
+/* The operands of the two recurrent instructions, and how their gates divide into products. */
 #ifndef RECURD_ENGINE_RECURRENT_H
 #define RECURD_ENGINE_RECURRENT_H
 
 #include "engine/kernels/recurrent_abi.h"
 
-/* Sequences are [batch, steps, width] and states [batch, units]. Every output may be absent; an
- * absent state is zeros. SAVED is present when a gradient follows, and is the back end's own. */
+#include <stdbool.h>
+
+/* Sequences are [batch, steps, width], states [batch, units] and the mask [batch, steps].
+ * Every output may be absent, and so may the inputs from the bias on: a bias or a state is then
+ * zeros, and the others ones. */
 enum recurrent_operand {
     FORWARD_SEQUENCE,
     FORWARD_HIDDEN,
     FORWARD_CELL,
-    FORWARD_SAVED,
+    FORWARD_LAST,  /* only with a mask: what the sequence has for the step computed last */
+    FORWARD_SAVED, /* present when a gradient follows, and the back end's own */
     FORWARD_X,
     FORWARD_KERNEL,
     FORWARD_RECURRENT_KERNEL,
     FORWARD_BIAS,
     FORWARD_FIRST_HIDDEN,
     FORWARD_FIRST_CELL,
+    FORWARD_MASK,
+    /* Dropout: what each gate multiplies its inputs by, at every step. The first needs the second.
+     */
+    FORWARD_INPUT_FACTORS,  /* [batch, gates, inputs] */
+    FORWARD_HIDDEN_FACTORS, /* [batch, gates, units] */
+    FORWARD_OPERANDS,
 };
 
-/* Every output may be absent, and an absent gradient is zeros. SEQUENCE is present only if the
- * forward pass wrote it. SAVED is overwritten. */
+/* Every output may be absent, and an absent gradient is zeros. The inputs from X to HIDDEN_FACTORS
+ * are the forward pass's. SEQUENCE and CELL are present only if that wrote them. SAVED is
+ * overwritten. */
 enum recurrent_gradient_operand {
     BACKWARD_DX,
     BACKWARD_DKERNEL,
@@ -31,23 +42,43 @@ enum recurrent_gradient_operand {
     BACKWARD_X,
     BACKWARD_KERNEL,
     BACKWARD_RECURRENT_KERNEL,
+    BACKWARD_BIAS,
     BACKWARD_FIRST_HIDDEN,
     BACKWARD_FIRST_CELL,
+    BACKWARD_MASK,
+    BACKWARD_INPUT_FACTORS,
+    BACKWARD_HIDDEN_FACTORS,
     BACKWARD_SEQUENCE,
+    BACKWARD_CELL,
     BACKWARD_SAVED,
     BACKWARD_DSEQUENCE,
     BACKWARD_DHIDDEN,
     BACKWARD_DCELL,
+    BACKWARD_DLAST,
+    BACKWARD_OPERANDS,
 };
 
-enum cell {
-    CELL_LSTM,
-    CELL_GRU,
+struct instruction;
+
+/* What a back end must know of either instruction to plan it. */
+struct recurrent_form {
+    bool forward, masked, thins_inputs, thins_hidden, has_sequence, has_cell;
+    bool has_dx, has_dsequence; /* the gradient's alone */
+    struct value *saved;        /* NULL if no gradient follows */
 };
 
-struct recurrent_params {
-    enum cell cell;
-    int32_t batch, steps, inputs, units, gates;
+struct recurrent_form recurrent_form(const struct instruction *instruction);
+
+/* Gates whose recurrent product is one, since they multiply the same thing. `block` and `source`
+ * are blocks of a record: see kernels/recurrent_record.h. */
+struct gate_run {
+    int first, count;
+    int block;  /* where the product goes, and later its gradient */
+    int source; /* what is multiplied */
 };
+
+/* Returns how many runs there are. */
+int find_gate_runs(struct recurrent_params params, bool thins_hidden,
+                   struct gate_run runs[MAX_GATES]);
 
 #endif

@@ -109,11 +109,8 @@ static size_t order_by_phase(struct builder *builder, struct program *program)
 
 static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
-    enum path path = PATH_BASIC;
-    if (instruction->kind == INSTRUCTION_RECURRENT)
-        path = instruction->params.recurrent.cell == CELL_LSTM ? PATH_LSTM : PATH_GRU;
-    if (backend->switched_off[path].code != ERROR_NONE)
-        *error = backend->switched_off[path];
+    if (backend->switched_off[PATH_BASIC].code != ERROR_NONE)
+        *error = backend->switched_off[PATH_BASIC];
     else if (backend->prepare(backend, instruction, error))
         return true;
     error_prefix(error, "Node \"%s\"", instruction->node_name);

@@ -1,7 +1,7 @@
 #include "engine/self_check.h"
 
 #include "engine/cpu/backend.h"
-#include "engine/trial.h"
+#include "engine/recurrent_check.h"
 
 /* Far above rounding, and far below any mistake of layout or ordering. */
 #define TOLERANCE 1e-3f
@@ -59,27 +59,6 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
     return compare(backend, cpu, &spec, error);
 }
 
-/* One layer that trains from a given state, and one that only runs forward. */
-static bool check_recurrent(struct backend *backend, struct backend *cpu, enum path path,
-                            int32_t units, struct error *error)
-{
-    const char *cell = path == PATH_LSTM ? "lstm" : "gru";
-    int32_t width = (path == PATH_LSTM ? 4 : 3) * units;
-    struct trial_spec spec = {
-        {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)},
-                {"recurrent", SHAPE(units, width)},
-                {"bias", path == PATH_LSTM ? SHAPE(width) : SHAPE(2, width)},
-                {"state", SHAPE(3, units)}),
-         NODES(NODE("trained", cell, "x", "kernel", "recurrent", "bias", "state"),
-               NODE("inferred", cell, "x", "kernel", "recurrent", "bias"),
-               NODE("squares", "square", "trained"), NODE("all", "sum", "squares"),
-               NODE("last", "sum", "trained:1"), NODE("loss", "add", "all", "last"),
-               NODE("d", "gradient", "loss", "x", "kernel", "recurrent", "bias", "state")),
-         NAMES("trained", "inferred:1", "d", "d:1", "d:2", "d:3", "d:4")},
-        NONE};
-    return compare(backend, cpu, &spec, error);
-}
-
 /* The second step starts the totals again, so they must forget the first. */
 static bool sum_steps(struct trial *trial, struct totals *totals, struct error *error)
 {
@@ -118,14 +97,10 @@ static bool check_totals(struct backend *backend, struct backend *cpu, struct er
 
 const char *path_name(enum path path)
 {
-    static const char *const names[] = {"The basic arithmetic",
-                                        "LSTM",
-                                        "GRU",
-                                        "The fused optimizer",
-                                        "The persistent algorithm",
-                                        "Graph replay",
-                                        "Summing metrics on the device",
-                                        "TF32"};
+    static const char *const names[] = {
+        "The basic arithmetic", "The recurrent kernel set",      "cuDNN's LSTM",
+        "cuDNN's GRU",          "The fused optimizer",           "The persistent algorithm",
+        "Graph replay",         "Summing metrics on the device", "TF32"};
     return names[path];
 }
 
@@ -139,16 +114,7 @@ static bool check_path(struct backend *backend, struct backend *cpu, enum path p
     if ((everywhere || path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER) &&
         !check_basic(backend, cpu, error))
         return false;
-    for (enum path cell = PATH_LSTM; cell <= PATH_GRU; cell++) {
-        if (backend->switched_off[cell].code != ERROR_NONE ||
-            !(everywhere || path == cell || path == PATH_PERSISTENT))
-            continue;
-        if (!check_recurrent(backend, cpu, cell, 12, error) ||
-            (path == PATH_PERSISTENT &&
-             !check_recurrent(backend, cpu, cell, MAX_PERSISTENT_UNITS, error)))
-            return false;
-    }
-    return true;
+    return check_recurrent(backend, cpu, compare, path, error);
 }
 
 bool self_check(struct backend *backend, struct error *error)
@@ -171,7 +137,8 @@ bool self_check(struct backend *backend, struct error *error)
         else
             error_set(
                 &backend->switched_off[path], ERROR_PRECONDITION,
-                bit ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
+                path >= PATH_LSTM
+                    ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
                     : "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
                 "%s failed the self-check on %s and is switched off: %s", path_name(path),
                 backend->name, found.statement);

@@ -170,11 +170,33 @@ TEST(an_unzeroed_weight_gradient_is_caught)
     assert_true(is_switched_off(cuda, PATH_LSTM));
     assert_non_null(strstr(cuda->backend.switched_off[PATH_LSTM].statement, "differ from the CPU"));
     assert_int_equal(cuda->backend.switched_off[PATH_BASIC].code, ERROR_NONE);
-    /* And a path that is off refuses work, rather than computing it wrongly. */
+}
+
+/* Only the recurrent kernels' products have rows that lie apart. */
+static cublasStatus_t ignore_stride(cublasHandle_t handle, cublasOperation_t transpose_a,
+                                    cublasOperation_t transpose_b, int m, int n, int k,
+                                    const float *alpha, const float *a, int lda, const float *b,
+                                    int ldb, const float *beta, float *c, int ldc)
+{
+    (void)ldc;
+    return honest.cublasSgemm(handle, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb,
+                              beta, c, m);
+}
+
+TEST(wrong_recurrent_kernels_refuse_the_layers_that_need_them)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cublasSgemm = ignore_stride;
+    assert_true(is_switched_off(cuda, PATH_RECURRENT));
     struct trial trial;
     struct error error;
-    assert_fails(trial_open(&trial, *state, &TRAINING_SPEC, &error), ERROR_PRECONDITION,
-                 "LSTM failed the self-check on cuda:0");
+    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
+    trial_close(&trial);
+    struct trial_spec simple = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"w", SHAPE(4, 4)}),
+                                 NODES(NODE("n", "simple_rnn", "x", "w", "w")), NAMES("n")},
+                                NONE};
+    assert_fails(trial_open(&trial, *state, &simple, &error), ERROR_PRECONDITION,
+                 "failed the self-check on cuda:0");
     trial_close(&trial);
 }
 
@@ -372,6 +394,7 @@ int main(void)
         ON_CUDA(a_host_pointer_is_caught),
         ON_CUDA(swapped_gates_are_caught),
         ON_CUDA(an_unzeroed_weight_gradient_is_caught),
+        ON_CUDA(wrong_recurrent_kernels_refuse_the_layers_that_need_them),
         ON_CUDA(the_next_batch_is_copied_while_a_step_computes),
         ON_CUDA(a_snapshot_moves_to_the_cpu),
         cmocka_unit_test(memory_follows_the_growth_policy),

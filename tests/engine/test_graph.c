@@ -70,9 +70,6 @@ TEST(a_wrong_gradient_or_update_is_refused)
     REFUSED("not a variable", NODE("n", "assign", "b", "b"));
     REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("p", "assign", "w", "b"),
             NODE("q", "assign", "w", "b"));
-    REFUSED("Two gradients pass through \"n\"", NODE("n", "lstm", "x", "k", "r", "b"),
-            NODE("l", "sum", "n"), NODE("d", "gradient", "l", "k"),
-            NODE("e", "gradient", "l", "r"));
     REFUSED("\"d\" cannot be differentiated", NODE("t", "tanh", "b"), NODE("l", "sum", "t"),
             NODE("d", "gradient", "l", "b"), NODE("s", "sum", "d"),
             NODE("e", "gradient", "s", "b"));

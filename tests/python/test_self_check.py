@@ -5,7 +5,6 @@ import warnings
 import pytest
 
 import recurd
-from recurd.layers import GRU, Dense
 from small_models import assert_trains, small_data, small_model, train
 
 pytestmark = [pytest.mark.standin, pytest.mark.dev_only]
@@ -19,17 +18,13 @@ def test_a_sound_device_gives_no_warning(make_daemon):
 
 
 @pytest.mark.parametrize("asked", ["cuda", "auto"])
-def test_a_wrong_lstm_is_switched_off_and_gru_still_trains(make_daemon, asked):
+def test_a_wrong_lstm_is_switched_off_and_our_kernels_take_over(make_daemon, asked):
     wrong = {"RECURD_STANDIN_WRONG": "lstm"}
     daemon = make_daemon("--device", asked, device="standin", environment=wrong).start()
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         daemon.connect()
-        with pytest.raises(recurd.FailedPreconditionError, match=r"(?i)lstm.*switched off"):
-            train(small_model())
-        model = recurd.Sequential([recurd.Input((5, 3)), GRU(6), Dense(1)])
-        model.compile("adam", "mse")
-        first, *_, last = train(model, epochs=5)
+        first, *_, last = train(small_model(), epochs=5)
     assert last < first
     [warning] = [each for each in shown if each.category is recurd.DeviceWarning]
     assert "lstm" in str(warning.message).lower()

@@ -1,257 +1,321 @@
 #include "engine/cpu/recurrent.h"
 
-#include "engine/cpu/cells.h"
-#include "engine/cpu/matmul.h"
+#include "engine/cpu/recurrent_pass.h"
 
-struct sizes {
-    enum cell cell;
-    ptrdiff_t batch, steps, inputs, units;
-    ptrdiff_t width;  /* of all the gates */
-    ptrdiff_t rows;   /* records */
-    ptrdiff_t record; /* floats in each; without a gradient to follow, only the gates */
+/* A pass, and what only the products outside its time loop use. */
+struct job {
+    struct pass pass;
+    struct team *team;
+    const float *mask, *x, *input_factors;
+    float *bias;     /* of the projection */
+    float *gathered; /* a row for each record */
+    float *products; /* their scratch space */
 };
 
 /* Where each part of the scratch space starts, in floats. */
 struct layout {
-    size_t panels, recurrent, hidden, cell, products, records, end;
+    size_t panels, order, hidden, cell, thinned, bias, gathered, products, records, end;
 };
 
-struct pass {
-    struct sizes n;
-    bool saves;
-    const float *panels, *recurrent_bias;
-    float *records, *recurrent, *hidden, *cell;
-    float *sequence; /* or its gradient */
-};
-
-static struct sizes sizes_of(struct recurrent_params p, bool saves)
+static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_hidden)
 {
-    ptrdiff_t units = p.units, width = p.gates * units;
-    return (struct sizes){p.cell,
-                          p.batch,
-                          p.steps,
-                          p.inputs,
-                          units,
-                          width,
-                          (ptrdiff_t)p.batch * p.steps,
-                          saves ? width + 2 * units : width};
+    struct pass pass = {.p = p, .forward = forward, .saves = saves};
+    pass.width = (ptrdiff_t)p.gates * p.units;
+    bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
+    pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
+    pass.run_count = find_gate_runs(p, thins_hidden, pass.runs);
+    return pass;
 }
 
-static size_t aligned(ptrdiff_t floats)
+static size_t aligned(size_t floats)
 {
-    return ROUND_UP((size_t)floats, 16);
+    return ROUND_UP(floats, 16);
 }
 
-static struct layout layout_of(const struct team *team, struct sizes n, bool forward, bool saves)
+static struct layout layout_of(const struct team *team, const struct pass *pass, bool thins_hidden)
 {
-    size_t products = multiply_scratch_floats(team, n.rows, n.width, n.inputs);
-    if (!forward) {
-        size_t for_x = multiply_scratch_floats(team, n.rows, n.inputs, n.width);
-        size_t for_weights =
-            multiply_scratch_floats(team, GREATER(n.inputs, n.units), n.width, n.rows);
+    struct recurrent_params p = pass->p;
+    ptrdiff_t rows = (ptrdiff_t)p.batch * p.steps, widest = GREATER(p.inputs, p.units);
+    size_t products = multiply_scratch_floats(team, rows, pass->width, p.inputs);
+    if (!pass->forward) {
+        size_t for_x = multiply_scratch_floats(team, rows, p.inputs, pass->width);
+        size_t for_weights = multiply_scratch_floats(team, widest, pass->width, rows);
         products = GREATER(for_x, for_weights);
     }
+    size_t state = aligned((size_t)p.batch * p.units);
     struct layout at = {0};
-    at.recurrent = forward ? packed_floats(n.units, n.width) : packed_floats(n.width, n.units);
-    at.hidden = at.recurrent + aligned(n.batch * n.width);
-    at.cell = at.hidden + aligned(n.batch * n.units);
-    at.products = at.cell + aligned(n.batch * n.units);
-    at.records = at.products + products;
-    at.end = at.records + (saves ? 0 : (size_t)(n.rows * n.record));
+    at.order = aligned(panel_floats(pass));
+    at.hidden = at.order + aligned(order_words(p));
+    at.cell = at.hidden + state;
+    at.thinned = at.cell + state;
+    at.bias = at.thinned + (thins_hidden || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
+    at.gathered = at.bias + (p.cell == CELL_GRU ? aligned(pass->width) : 0);
+    at.products =
+        at.gathered + aligned(rows * (thins_hidden && !pass->forward ? widest : p.inputs));
+    at.records = at.products + aligned(products);
+    at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
     return at;
 }
 
 void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
-    bool forward = instruction->kind == INSTRUCTION_RECURRENT;
-    struct value *saved = instruction->operands[forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
-    struct sizes n = sizes_of(instruction->params.recurrent, saved);
-    if (saved)
-        saved->block.bytes = (size_t)(n.rows * n.record) * sizeof(float);
-    instruction->scratch.bytes = layout_of(team, n, forward, saved).end * sizeof(float);
+    struct recurrent_params p = instruction->params.recurrent;
+    struct recurrent_form form = recurrent_form(instruction);
+    struct pass pass = plan_pass(p, form.forward, form.saved, form.thins_hidden);
+    if (form.saved)
+        form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
+    instruction->scratch.bytes = layout_of(team, &pass, form.thins_hidden).end * sizeof(float);
 }
 
-static struct pass begin_pass(struct sizes n, struct layout at, float *scratch, float *saved)
+/* `inputs` are the operands from FORWARD_X on, which both instructions have. */
+static struct job begin_job(struct team *team, struct recurrent_params p, bool forward,
+                            float *const *inputs, float *saved, float *scratch)
 {
-    return (struct pass){.n = n,
-                         .saves = saved != NULL,
-                         .panels = scratch + at.panels,
-                         .records = saved ? saved : scratch + at.records,
-                         .recurrent = scratch + at.recurrent,
-                         .hidden = scratch + at.hidden,
-                         .cell = scratch + at.cell};
+    const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
+    struct job job = {.pass = plan_pass(p, forward, saved, hidden_factors),
+                      .team = team,
+                      .x = inputs[0],
+                      .mask = inputs[FORWARD_MASK - FORWARD_X],
+                      .input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X]};
+    struct layout at = layout_of(team, &job.pass, hidden_factors);
+    job.pass.order = order_steps(p, job.mask, (int32_t *)(scratch + at.order));
+    job.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
+    job.pass.hidden_factors = hidden_factors;
+    job.pass.records = saved ? saved : scratch + at.records;
+    job.pass.panels = scratch + at.panels;
+    job.pass.hidden = scratch + at.hidden;
+    job.pass.cell = scratch + at.cell;
+    job.pass.thinned = scratch + at.thinned;
+    job.bias = scratch + at.bias;
+    job.gathered = scratch + at.gathered;
+    job.products = scratch + at.products;
+    return job;
 }
 
-/* Either may be absent: no source means zeros. */
-static void copy_state(struct sizes n, float *to, const float *from)
+static void clear(float *to, ptrdiff_t count)
 {
-    size_t bytes = (size_t)(n.batch * n.units) * sizeof(float);
-    if (to && from)
-        memcpy(to, from, bytes);
-    else if (to)
-        memset(to, 0, bytes);
+    if (to)
+        memset(to, 0, (size_t)count * sizeof(float));
 }
 
-static struct cell_row row_of(const struct pass *pass, ptrdiff_t sample, ptrdiff_t step)
+/* From the order of samples to that of slots. No source means zeros. */
+static void load_state(const struct pass *pass, float *to, const float *from)
 {
-    const struct sizes *n = &pass->n;
-    return (struct cell_row){n->units, pass->records + (sample * n->steps + step) * n->record,
-                             pass->recurrent + sample * n->width, pass->hidden + sample * n->units,
-                             pass->cell + sample * n->units};
+    ptrdiff_t units = pass->p.units;
+    if (!from)
+        clear(to, pass->p.batch * units);
+    for (ptrdiff_t slot = 0; from && slot < pass->p.batch; slot++)
+        scale_row(to + slot * units, from + pass->order.samples[slot] * units, NULL, false, units);
 }
 
-static void run_time_loop(struct team *team, const struct pass *pass,
-                          void (*loop)(const void *context, struct share share))
+static void store_state(const struct pass *pass, float *to, const float *from)
 {
-    struct sizes n = pass->n;
-    double operations = (double)n.rows * (double)n.width * (2.0 * (double)n.units + 100);
-    team_run(team, team_shares(team, n.batch, operations), n.batch, loop, pass);
+    ptrdiff_t units = pass->p.units;
+    for (ptrdiff_t slot = 0; to && slot < pass->p.batch; slot++)
+        scale_row(to + pass->order.samples[slot] * units, from + slot * units, NULL, false, units);
 }
 
-static void forward_loop(const void *context, struct share share)
+/* Whether a slot's last output is its final hidden state, rather than zeros. */
+static bool ends_with_output(const struct job *job, ptrdiff_t slot)
 {
-    const struct pass *pass = context;
-    struct sizes n = pass->n;
-    struct cell_row first = row_of(pass, share.first, 0);
-    struct product recurrent = {.rows = share.end - share.first,
-                                .columns = n.width,
-                                .depth = n.units,
-                                .left = {first.hidden, n.units, 1},
-                                .right = {.data = pass->panels},
-                                .start = {pass->recurrent_bias, 0, 1},
-                                .out = first.recurrent,
-                                .out_stride = n.width};
-    for (ptrdiff_t step = 0; step < n.steps; step++) {
-        multiply_packed(&recurrent);
-        for (ptrdiff_t sample = share.first; sample < share.end; sample++) {
-            struct cell_row row = row_of(pass, sample, step);
-            if (n.cell == CELL_LSTM)
-                ALONG_ROW(n.units, lstm_forward, row, pass->saves);
-            else
-                ALONG_ROW(n.units, gru_forward, row, pass->saves);
-            if (pass->sequence)
-                memcpy(pass->sequence + (sample * n.steps + step) * n.units, row.hidden,
-                       (size_t)n.units * sizeof(float));
-        }
+    struct recurrent_params p = job->pass.p;
+    if (!p.zeros_where_masked)
+        return job->pass.order.lengths[slot] > 0;
+    return job->mask[job->pass.order.samples[slot] * p.steps + input_step(p, p.steps - 1)] != 0;
+}
+
+/* Moves rows into `gathered` or out of it, times one gate's dropout factors if there are any. */
+struct move {
+    const struct job *job;
+    enum {
+        GATHER_INPUTS,
+        GATHER_BLOCK,
+        SCATTER,
+        SCATTER_AND_ADD
+    } kind;
+    int gate, block;
+    float *dx;
+};
+
+static void move_share(const void *context, struct share share)
+{
+    const struct move *move = context;
+    const struct job *job = move->job;
+    const struct pass *pass = &job->pass;
+    ptrdiff_t width = move->kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
+    for (ptrdiff_t row = share.first; row < share.end; row++) {
+        struct visit visit = pass->order.visits[row];
+        float *gathered = job->gathered + row * width;
+        const float *factors =
+            factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : job->input_factors,
+                       pass->p, visit.sample, move->gate, width);
+        if (move->kind == GATHER_INPUTS)
+            scale_row(gathered, job->x + visit.input_row * width, factors, false, width);
+        else if (move->kind == GATHER_BLOCK)
+            scale_row(gathered, pass->records + row * pass->record + move->block * width, factors,
+                      false, width);
+        else
+            scale_row(move->dx + visit.input_row * width, gathered, factors,
+                      move->kind == SCATTER_AND_ADD, width);
     }
 }
 
-void recurrent_forward(struct team *team, struct recurrent_params params, float *const *operands,
+static void move_rows(struct move move)
+{
+    const struct pass *pass = &move.job->pass;
+    double width = move.kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
+    int shares =
+        team_shares(move.job->team, pass->order.rows, 16 * (double)pass->order.rows * (width + 8));
+    team_run(move.job->team, shares, pass->order.rows, move_share, &move);
+}
+
+/* How many gates see the same inputs. */
+static int gates_together(const struct job *job)
+{
+    return job->input_factors ? 1 : job->pass.p.gates;
+}
+
+/* A GRU's second bias joins the first, but for the part that the reset gate scales. */
+static void project_inputs(struct job *job, const float *kernel, const float *bias)
+{
+    struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
+    if (bias && pass->p.cell == CELL_GRU) {
+        scale_row(job->bias, bias, NULL, false, pass->width);
+        scale_row(job->bias, bias + pass->width, NULL, true, CANDIDATE * units);
+        pass->term_bias = bias + pass->width + CANDIDATE * units;
+        bias = job->bias;
+    }
+    for (int gate = 0; gate < pass->p.gates; gate += gates_together(job)) {
+        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+        struct product product = {.rows = pass->order.rows,
+                                  .columns = gates_together(job) * units,
+                                  .depth = inputs,
+                                  .left = {job->gathered, inputs, 1},
+                                  .right = {kernel + gate * units, pass->width, 1},
+                                  .start = {bias ? bias + gate * units : NULL, 0, 1},
+                                  .out = pass->records + gate * units,
+                                  .out_stride = pass->record};
+        multiply(job->team, &product, job->products);
+    }
+}
+
+void recurrent_forward(struct team *team, struct recurrent_params p, float *const *o,
                        float *scratch)
 {
-    float *saved = operands[FORWARD_SAVED], *bias = operands[FORWARD_BIAS];
-    struct sizes n = sizes_of(params, saved);
-    struct layout at = layout_of(team, n, true, saved);
-    struct pass pass = begin_pass(n, at, scratch, saved);
-    pass.recurrent_bias = n.cell == CELL_GRU ? bias + n.width : NULL;
-    pass.sequence = operands[FORWARD_SEQUENCE];
-    struct product projection = {.rows = n.rows,
-                                 .columns = n.width,
-                                 .depth = n.inputs,
-                                 .left = {operands[FORWARD_X], n.inputs, 1},
-                                 .right = {operands[FORWARD_KERNEL], n.width, 1},
-                                 .start = {bias, 0, 1},
-                                 .out = pass.records,
-                                 .out_stride = n.record};
-    multiply(team, &projection, scratch + at.products);
-    pack_panels(scratch + at.panels,
-                (struct matrix){operands[FORWARD_RECURRENT_KERNEL], n.width, 1}, n.units, n.width);
-    copy_state(n, pass.hidden, operands[FORWARD_FIRST_HIDDEN]);
-    copy_state(n, pass.cell, operands[FORWARD_FIRST_CELL]);
-    run_time_loop(team, &pass, forward_loop);
-    copy_state(n, operands[FORWARD_HIDDEN], pass.hidden);
-    copy_state(n, operands[FORWARD_CELL], pass.cell);
+    struct job job = begin_job(team, p, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
+    struct pass *pass = &job.pass;
+    ptrdiff_t units = p.units;
+    pass->sequence = o[FORWARD_SEQUENCE];
+    if (job.mask)
+        clear(pass->sequence, units * p.batch * p.steps);
+    if (pass->order.rows > 0)
+        project_inputs(&job, o[FORWARD_KERNEL], o[FORWARD_BIAS]);
+    load_state(pass, pass->hidden, o[FORWARD_FIRST_HIDDEN]);
+    load_state(pass, pass->cell, o[FORWARD_FIRST_CELL]);
+    run_time_loop(team, pass);
+    store_state(pass, o[FORWARD_HIDDEN], pass->hidden);
+    store_state(pass, o[FORWARD_CELL], pass->cell);
+    store_state(pass, o[FORWARD_LAST], pass->hidden);
+    for (ptrdiff_t slot = 0; o[FORWARD_LAST] && slot < p.batch; slot++)
+        if (!ends_with_output(&job, slot))
+            clear(o[FORWARD_LAST] + pass->order.samples[slot] * units, units);
 }
 
-static void backward_loop(const void *context, struct share share)
+/* Some gates' part of a weight gradient: `sources` transposed, times their blocks of the records.
+ */
+static void weight_gradient(const struct job *job, float *out, struct matrix sources,
+                            ptrdiff_t source_width, struct gate_run run)
 {
-    const struct pass *pass = context;
-    struct sizes n = pass->n;
-    struct cell_row first = row_of(pass, share.first, 0);
-    struct product recurrent = {.rows = share.end - share.first,
-                                .columns = n.units,
-                                .depth = n.width,
-                                .left = {first.recurrent, n.width, 1},
-                                .right = {.data = pass->panels},
-                                .start = {first.hidden, n.units, 1},
-                                .out = first.hidden,
-                                .out_stride = n.units};
-    for (ptrdiff_t step = n.steps - 1; step >= 0; step--) {
-        for (ptrdiff_t sample = share.first; sample < share.end; sample++) {
-            struct cell_row row = row_of(pass, sample, step);
-            for (ptrdiff_t unit = 0; pass->sequence && unit < n.units; unit++)
-                row.hidden[unit] += pass->sequence[(sample * n.steps + step) * n.units + unit];
-            if (n.cell == CELL_LSTM)
-                ALONG_ROW(n.units, lstm_backward, row);
-            else
-                ALONG_ROW(n.units, gru_backward, row);
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    struct product product = {.rows = source_width,
+                              .columns = run.count * units,
+                              .depth = pass->order.rows,
+                              .left = {sources.data, 1, sources.row_stride},
+                              .right = {pass->records + run.block * units, pass->record, 1},
+                              .out = out + run.first * units,
+                              .out_stride = pass->width};
+    multiply(job->team, &product, job->products);
+}
+
+static void recurrent_kernel_gradient(const struct job *job, float *out)
+{
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    for (int i = 0; i < pass->run_count; i++) {
+        struct gate_run run = pass->runs[i];
+        struct matrix sources = {pass->records + run.source * units, pass->record, 1};
+        if (pass->hidden_factors) {
+            move_rows((struct move){job, GATHER_BLOCK, .gate = run.first, .block = run.source});
+            sources = (struct matrix){job->gathered, units, 1};
         }
-        multiply_packed(&recurrent);
+        weight_gradient(job, out, sources, units, run);
     }
 }
 
-/* Some gates' part of a weight gradient: `inputs` transposed, times those blocks of the records. */
-static void weight_gradient(struct team *team, const struct pass *pass, float *out,
-                            struct matrix inputs, ptrdiff_t input_width, int block, int blocks,
-                            float *scratch)
+static void bias_gradient(const struct job *job, float *out)
 {
-    struct sizes n = pass->n;
-    struct product product = {.rows = input_width,
-                              .columns = blocks * n.units,
-                              .depth = n.rows,
-                              .left = {inputs.data, 1, inputs.row_stride},
-                              .right = {pass->records + block * n.units, n.record, 1},
-                              .out = out,
-                              .out_stride = n.width};
-    multiply(team, &product, scratch);
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    struct matrix gradients = {pass->records, pass->record, 1};
+    sum_rows(job->team, out, gradients, pass->order.rows, pass->width);
+    if (pass->p.cell != CELL_GRU)
+        return;
+    scale_row(out + pass->width, out, NULL, false, CANDIDATE * units);
+    gradients.data += GRU_TERM * units;
+    sum_rows(job->team, out + pass->width + CANDIDATE * units, gradients, pass->order.rows, units);
 }
 
-static void parameter_gradients(struct team *team, const struct pass *pass, int gates,
-                                float *const *operands, float *scratch)
+static void input_gradients(const struct job *job, const float *kernel, float *dkernel, float *dx)
 {
-    struct sizes n = pass->n;
-    float *dkernel = operands[BACKWARD_DKERNEL], *dbias = operands[BACKWARD_DBIAS];
-    float *drecurrent = operands[BACKWARD_DRECURRENT_KERNEL];
-    struct matrix x = {operands[BACKWARD_X], n.inputs, 1};
-    struct matrix previous = {pass->records + n.record - n.units, n.record, 1};
-    bool gru = n.cell == CELL_GRU;
-    if (dkernel)
-        weight_gradient(team, pass, dkernel, x, n.inputs, 0, gates, scratch);
-    if (drecurrent)
-        weight_gradient(team, pass, drecurrent, previous, n.units, 0, gru ? 2 : gates, scratch);
-    if (drecurrent && gru)
-        weight_gradient(team, pass, drecurrent + 2 * n.units, previous, n.units, 3, 1, scratch);
-    if (dbias)
-        sum_rows(team, dbias, (struct matrix){pass->records, n.record, 1}, n.rows, n.width);
-    if (dbias && gru) {
-        memcpy(dbias + n.width, dbias, (size_t)(2 * n.units) * sizeof(float));
-        sum_rows(team, dbias + n.width + 2 * n.units,
-                 (struct matrix){pass->records + 3 * n.units, n.record, 1}, n.rows, n.units);
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
+    int count = gates_together(job);
+    for (int gate = 0; dkernel && gate < pass->p.gates; gate += count) {
+        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+        weight_gradient(job, dkernel, (struct matrix){job->gathered, inputs, 1}, inputs,
+                        (struct gate_run){gate, count, .block = gate});
+    }
+    for (int gate = 0; dx && gate < pass->p.gates; gate += count) {
+        struct product product = {.rows = pass->order.rows,
+                                  .columns = inputs,
+                                  .depth = count * units,
+                                  .left = {pass->records + gate * units, pass->record, 1},
+                                  .right = {kernel + gate * units, 1, pass->width},
+                                  .out = job->gathered,
+                                  .out_stride = inputs};
+        multiply(job->team, &product, job->products);
+        move_rows((struct move){job, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
     }
 }
 
-void recurrent_backward(struct team *team, struct recurrent_params params, float *const *operands,
+void recurrent_backward(struct team *team, struct recurrent_params p, float *const *o,
                         float *scratch)
 {
-    struct sizes n = sizes_of(params, true);
-    struct layout at = layout_of(team, n, false, true);
-    struct pass pass = begin_pass(n, at, scratch, operands[BACKWARD_SAVED]);
-    pass.sequence = operands[BACKWARD_DSEQUENCE];
-    pack_panels(scratch + at.panels,
-                (struct matrix){operands[BACKWARD_RECURRENT_KERNEL], 1, n.width}, n.width, n.units);
-    copy_state(n, pass.hidden, operands[BACKWARD_DHIDDEN]);
-    copy_state(n, pass.cell, operands[BACKWARD_DCELL]);
-    run_time_loop(team, &pass, backward_loop);
-    copy_state(n, operands[BACKWARD_DFIRST_HIDDEN], pass.hidden);
-    copy_state(n, operands[BACKWARD_DFIRST_CELL], pass.cell);
-    parameter_gradients(team, &pass, params.gates, operands, scratch + at.products);
-    struct product dx = {.rows = n.rows,
-                         .columns = n.inputs,
-                         .depth = n.width,
-                         .left = {pass.records, n.record, 1},
-                         .right = {operands[BACKWARD_KERNEL], 1, n.width},
-                         .out = operands[BACKWARD_DX],
-                         .out_stride = n.inputs};
-    if (dx.out)
-        multiply(team, &dx, scratch + at.products);
+    struct job job = begin_job(team, p, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
+    struct pass *pass = &job.pass;
+    ptrdiff_t units = p.units;
+    pass->sequence = o[BACKWARD_DSEQUENCE];
+    load_state(pass, pass->hidden, o[BACKWARD_DHIDDEN]);
+    load_state(pass, pass->cell, o[BACKWARD_DCELL]);
+    for (ptrdiff_t slot = 0; o[BACKWARD_DLAST] && slot < p.batch; slot++)
+        if (ends_with_output(&job, slot))
+            scale_row(pass->hidden + slot * units,
+                      o[BACKWARD_DLAST] + pass->order.samples[slot] * units, NULL, true, units);
+    run_time_loop(team, pass);
+    store_state(pass, o[BACKWARD_DFIRST_HIDDEN], pass->hidden);
+    store_state(pass, o[BACKWARD_DFIRST_CELL], pass->cell);
+    if (job.mask)
+        clear(o[BACKWARD_DX], (ptrdiff_t)p.batch * p.steps * p.inputs);
+    if (o[BACKWARD_DBIAS])
+        bias_gradient(&job, o[BACKWARD_DBIAS]);
+    if (pass->order.rows == 0) {
+        clear(o[BACKWARD_DKERNEL], p.inputs * pass->width);
+        clear(o[BACKWARD_DRECURRENT_KERNEL], units * pass->width);
+        return;
+    }
+    if (o[BACKWARD_DRECURRENT_KERNEL])
+        recurrent_kernel_gradient(&job, o[BACKWARD_DRECURRENT_KERNEL]);
+    input_gradients(&job, o[BACKWARD_KERNEL], o[BACKWARD_DKERNEL], o[BACKWARD_DX]);
 }

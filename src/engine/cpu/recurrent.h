@@ -1,5 +1,5 @@
-/* LSTM and GRU. Input projections and weight gradients are single products outside the time loop;
- * inside it each thread takes some of the batch's rows, so threads never wait for one another. */
+/* Recurrent layers. Input projections and weight gradients are products outside the time loop, and
+ * masked steps take part in neither. */
 #ifndef RECURD_ENGINE_CPU_RECURRENT_H
 #define RECURD_ENGINE_CPU_RECURRENT_H
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #ifdef __AVX2__
+#include <immintrin.h>
 #define LANES ((ptrdiff_t)8)
 #define ISA_NAME "AVX2 with FMA"
 #else
@@ -19,15 +20,55 @@
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t vector_bits __attribute__((vector_size(LANES * sizeof(float))));
 
-/* `count` is LANES, or fewer at the end of a row; missing lanes read as 0. */
+#ifdef __AVX2__
+ALWAYS_INLINE __m256i first_lanes(ptrdiff_t count)
+{
+    return (__m256i)((vector_bits){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+}
+
+ALWAYS_INLINE vector load_part(const float *from, ptrdiff_t count)
+{
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+/* A masked store is very slow on some processors. */
+ALWAYS_INLINE void store_part(float *to, vector value, ptrdiff_t count)
+{
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(value, 1);
+    }
+    if (count & 2) {
+        memcpy(to + (count & 4), &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1)
+        to[count - 1] = rest[0];
+}
+#else
+ALWAYS_INLINE vector load_part(const float *from, ptrdiff_t count)
+{
+    return (vector){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+ALWAYS_INLINE void store_part(float *to, vector value, ptrdiff_t count)
+{
+    to[0] = value[0];
+    if (count > 1)
+        to[1] = value[1];
+    if (count > 2)
+        to[2] = value[2];
+}
+#endif
+
+/* `count` is LANES, or fewer (but not 0) at the end of a row; missing lanes read as 0. */
 ALWAYS_INLINE vector load(const float *from, ptrdiff_t count)
 {
-    vector value = {0};
-    if (count == LANES)
-        memcpy(&value, from, sizeof value);
-    else
-        for (ptrdiff_t i = 0; i < count; i++)
-            value[i] = from[i];
+    if (count != LANES)
+        return load_part(from, count);
+    vector value;
+    memcpy(&value, from, sizeof value);
     return value;
 }
 
@@ -36,8 +77,7 @@ ALWAYS_INLINE void store(float *to, vector value, ptrdiff_t count)
     if (count == LANES)
         memcpy(to, &value, sizeof value);
     else
-        for (ptrdiff_t i = 0; i < count; i++)
-            to[i] = value[i];
+        store_part(to, value, count);
 }
 
 /* Calls `function(..., at, count)` along a row, so that the whole vectors compile on their own. */

@@ -1,245 +1,97 @@
-/* LSTM and GRU on cuDNN. Its weight space is a copy, made from Keras's layout at every step. */
-#include "base/util.h"
-#include "engine/cuda/device.h"
+/* Gives a recurrent layer to cuDNN if that can run it, and otherwise to our own kernels. */
+#include "engine/cuda/recurrent_cudnn.h"
 
-#include <stdlib.h>
-
-/* The parts of a step's memory. With a gradient to follow, those before WORKSPACE are the SAVED
- * value; everything else is scratch. A part that an operand already provides is empty. */
-enum part {
-    WEIGHTS,
-    RESERVE,
-    SEQUENCE,
-    WORKSPACE,
-    DWEIGHTS,
-    DX,
-    DSEQUENCE,
-    PART_COUNT,
+struct cuda_queue {
+    struct gpu_queue queue; /* first, so that its functions can find the rest */
+    struct cuda *cuda;
+    struct error *error;
 };
 
-struct layer {
-    cudnnRNNDescriptor_t rnn;
-    cudnnRNNDataDescriptor_t x, y;
-    cudnnTensorDescriptor_t state, matrix, bias;
-    bool trains;
-    size_t bytes[PART_COUNT], offsets[PART_COUNT];
-    bool layout_known;
-    struct weight_layout layout;
-};
+#define KERNEL_OF(name) KERNEL_##name,
 
-void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instruction)
+static bool launch(struct gpu_queue *queue, enum gpu_kernel kernel, struct kernel_args args,
+                   int64_t groups, const struct span *tensors, int tensor_count)
 {
-    const struct nvidia *api = &((struct cuda *)backend)->api;
-    struct layer *layer = instruction->prepared;
-    if (layer->rnn)
-        api->cudnnDestroyRNNDescriptor(layer->rnn);
-    cudnnRNNDataDescriptor_t sequences[] = {layer->x, layer->y};
-    for (int i = 0; i < 2; i++)
-        if (sequences[i])
-            api->cudnnDestroyRNNDataDescriptor(sequences[i]);
-    cudnnTensorDescriptor_t tensors[] = {layer->state, layer->matrix, layer->bias};
-    for (int i = 0; i < 3; i++)
-        if (tensors[i])
-            api->cudnnDestroyTensorDescriptor(tensors[i]);
-    free(layer);
+    static const enum kernel kernels[] = {RECURRENT_KERNEL_LIST(KERNEL_OF)};
+    struct cuda_queue *own = (struct cuda_queue *)queue;
+    return cuda_launch(own->cuda, kernels[kernel], args, groups, tensors, tensor_count, own->error);
 }
 
-static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descriptor,
-                              struct recurrent_params p, int width, struct error *error)
+/* cuBLAS is column-major, so it is asked for the transposed product: right first. */
+static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 {
-    int *lengths = malloc((size_t)p.batch * sizeof *lengths);
-    if (!lengths)
-        return FAIL_OUT_OF_MEMORY(error);
-    for (int i = 0; i < p.batch; i++)
-        lengths[i] = p.steps;
-    float padding = 0;
-    bool ok = CUDNN(cuda, error, cudnnCreateRNNDataDescriptor, descriptor) &&
-              CUDNN(cuda, error, cudnnSetRNNDataDescriptor, *descriptor, CUDNN_DATA_FLOAT,
-                    CUDNN_RNN_DATA_LAYOUT_BATCH_MAJOR_UNPACKED, p.steps, p.batch, width, lengths,
-                    &padding);
-    free(lengths);
-    return ok;
+    struct cuda_queue *own = (struct cuda_queue *)queue;
+    const float one = 1, zero = 0;
+    return cuda_choose_math(own->cuda, own->error) &&
+           CUBLAS(own->cuda, own->error, cublasSgemm, own->cuda->cublas,
+                  p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                  p.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, p.columns, p.rows, p.depth, &one,
+                  device_pointer(p.right.span), p.right.stride, device_pointer(p.left.span),
+                  p.left.stride, &zero, device_pointer(p.out.span), p.out.stride);
 }
 
-/* CUDNN_FMA_MATH is true float32; the default would round to TF32 from Ampere on. */
-static bool describe(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
-                     struct error *error)
+/* cuDNN takes lengths from the host only, so it runs a masked row on to the end. Packing finds the
+ * final hidden state among the outputs, but the final cell state is lost. */
+static bool suits_cudnn(const struct backend *backend, const struct recurrent_call *call)
 {
-    bool persistent =
-        uses_speedup(&cuda->backend, PATH_PERSISTENT) && p.units <= MAX_PERSISTENT_UNITS;
-    int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
-    return CUDNN(cuda, error, cudnnCreateRNNDescriptor, &layer->rnn) &&
-           CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn,
-                 persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD,
-                 p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
-                 CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                 uses_speedup(&cuda->backend, PATH_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
-                 p.inputs, p.units, p.units, 1, cuda->no_dropout, CUDNN_RNN_PADDED_IO_ENABLED) &&
-           describe_sequence(cuda, &layer->x, p, p.inputs, error) &&
-           describe_sequence(cuda, &layer->y, p, p.units, error) &&
-           CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->state) &&
-           CUDNN(cuda, error, cudnnSetTensorNdDescriptor, layer->state, CUDNN_DATA_FLOAT, 3, dims,
-                 strides) &&
-           CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->matrix) &&
-           CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->bias);
-}
-
-static cudnnForwardMode_t mode_of(const struct layer *layer)
-{
-    return layer->trains ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
+    struct recurrent_params p = call->p;
+    return (p.cell == CELL_LSTM || p.cell == CELL_GRU) && p.activation == ACTIVATION_tanh &&
+           p.gate_activation == ACTIVATION_sigmoid && !call->form.thins_hidden &&
+           !(call->form.masked && call->form.has_cell) &&
+           backend->switched_off[p.cell == CELL_LSTM ? PATH_LSTM : PATH_GRU].code == ERROR_NONE;
 }
 
 bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction, struct error *error)
 {
-    struct layer *layer = instruction->prepared = calloc(1, sizeof *layer);
-    if (!layer)
-        return FAIL_OUT_OF_MEMORY(error);
-    struct recurrent_params p = instruction->params.recurrent;
-    struct value *const *operands = instruction->operands;
-    bool forward = instruction->kind == INSTRUCTION_RECURRENT;
-    struct value *saved = operands[forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
-    size_t *bytes = layer->bytes;
-    layer->trains = saved != NULL;
-    /* Both data descriptors keep a length for each row. */
-    instruction->prepared_bytes = sizeof *layer + 2 * sizeof(int) * (size_t)p.batch;
-    if (!describe(cuda, layer, p, error) ||
-        !CUDNN(cuda, error, cudnnGetRNNWeightSpaceSize, cuda->cudnn, layer->rnn, &bytes[WEIGHTS]) ||
-        !CUDNN(cuda, error, cudnnGetRNNTempSpaceSizes, cuda->cudnn, layer->rnn, mode_of(layer),
-               layer->x, &bytes[WORKSPACE], &bytes[RESERVE]))
+    struct recurrent_call call = recurrent_call(instruction, NULL, (struct span){0});
+    bool on_cudnn = suits_cudnn(&cuda->backend, &call);
+    const struct error *refusal = &cuda->backend.switched_off[PATH_RECURRENT];
+    if (refusal->code != ERROR_NONE && (!on_cudnn || needs_packing(&call))) {
+        *error = *refusal;
         return false;
-    if (bytes[WEIGHTS] / ELEMENT_BYTES > MAX_ELEMENTS)
-        return FAIL(error, ERROR_INVALID, "Use fewer units.",
-                    "The layer has more than %d weights, which is the limit", MAX_ELEMENTS);
-    size_t sequence_bytes = shape_bytes(SHAPE(p.batch, p.steps, p.units));
-    bytes[RESERVE] = layer->trains ? bytes[RESERVE] : 0;
-    bytes[SEQUENCE] =
-        operands[forward ? FORWARD_SEQUENCE : (int)BACKWARD_SEQUENCE] ? 0 : sequence_bytes;
-    if (!forward) {
-        bytes[DWEIGHTS] = bytes[WEIGHTS];
-        bytes[DX] = operands[BACKWARD_DX] ? 0 : shape_bytes(operands[BACKWARD_X]->shape);
-        bytes[DSEQUENCE] = operands[BACKWARD_DSEQUENCE] ? 0 : sequence_bytes;
     }
-    size_t offset = 0;
-    for (enum part part = 0; part < PART_COUNT; part++) {
-        if (part == WORKSPACE && saved) {
-            saved->block.bytes = offset;
-            offset = 0;
-        }
-        layer->offsets[part] = offset;
-        offset += ROUND_UP(bytes[part], MEMORY_ALIGNMENT);
-    }
-    instruction->scratch.bytes = offset;
+    plan_packing(&call);
+    if (!on_cudnn)
+        plan_cells(&call);
+    else if (!cudnn_prepare(cuda, instruction, &call, error))
+        return false;
+    if (call.form.saved)
+        call.form.saved->block.bytes = call.kept.offset;
+    instruction->scratch.bytes = call.scratch.offset;
     return true;
 }
 
-static void locate_parts(const struct layer *layer, struct span saved, struct span scratch,
-                         struct span parts[PART_COUNT])
+void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instruction)
 {
-    for (enum part part = 0; part < PART_COUNT; part++) {
-        struct span home = layer->trains && part < WORKSPACE ? saved : scratch;
-        parts[part] = layer->bytes[part] > 0
-                          ? (struct span){home.buffer, home.offset + layer->offsets[part]}
-                          : (struct span){0};
-    }
+    cudnn_release((struct cuda *)backend, instruction->prepared);
 }
 
-static struct span either(struct span operand, struct span part)
+static bool run(struct cuda *cuda, const struct instruction *instruction,
+                const struct span *operands, struct span scratch, struct error *error)
 {
-    return operand.buffer ? operand : part;
-}
-
-/* cuDNN answers with addresses, so this waits for the first step, when there is a weight space. */
-static bool learn_layout(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
-                         float *space, struct error *error)
-{
-    /* Keras orders a GRU's gates update, reset, candidate; cuDNN puts reset first. */
-    static const int cudnn_gate[][MAX_GATES] = {[CELL_LSTM] = {0, 1, 2, 3}, [CELL_GRU] = {1, 0, 2}};
-    layer->layout = (struct weight_layout){.inputs = p.inputs, .units = p.units, .gates = p.gates};
-    for (int side = 0; side < 2; side++) {
-        for (int gate = 0; gate < p.gates; gate++) {
-            void *matrix, *bias;
-            if (!CUDNN(cuda, error, cudnnGetRNNWeightParams, cuda->cudnn, layer->rnn, 0,
-                       layer->bytes[WEIGHTS], space, side * p.gates + cudnn_gate[p.cell][gate],
-                       layer->matrix, &matrix, layer->bias, &bias))
-                return false;
-            /* Keras's LSTM has one bias and cuDNN's two. The input side's stays zero, and its
-             * gradient, which equals the other's, is left behind. */
-            bool unused = p.cell == CELL_LSTM && side == 0;
-            layer->layout.matrix[side][gate] = (int32_t)((float *)matrix - space);
-            layer->layout.bias[side][gate] = unused ? -1 : (int32_t)((float *)bias - space);
-        }
-    }
-    layer->layout_known = true;
-    return true;
-}
-
-/* `keras` is a kernel, a recurrent kernel and a bias; any may be absent. */
-static bool move_weights(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
-                         struct span space, const struct span *keras, bool to_keras,
-                         struct error *error)
-{
-    if (!layer->layout_known && !learn_layout(cuda, layer, p, device_pointer(space), error))
+    struct cuda_queue own = {{launch, multiply}, cuda, error};
+    const struct recurrent_call whole = recurrent_call(instruction, operands, scratch);
+    struct recurrent_call packed;
+    if (!queue_packing(&own.queue, &whole, &packed))
         return false;
-    struct kernel_args args = {.count = ((int64_t)p.inputs + p.units + 2) * p.gates * p.units,
-                               .params.recurrent.layout = layer->layout};
-    args.params.recurrent.layout.to_keras = to_keras;
-    return cuda_launch(cuda, KERNEL_recurrent_weights, args, 0,
-                       (struct span[]){space, keras[0], keras[1], keras[2]}, 4, error);
+    bool queued;
+    if (!instruction->prepared)
+        queued = queue_cells(&own.queue, &packed);
+    else if (whole.form.forward)
+        queued = cudnn_forward(cuda, instruction->prepared, &packed, error);
+    else
+        queued = cudnn_backward(cuda, instruction->prepared, &packed, error);
+    return queued && queue_unpacking(&own.queue, &whole);
 }
 
 bool cuda_recurrent_forward(struct cuda *cuda, const struct instruction *instruction,
                             const struct span *operands, struct span scratch, struct error *error)
 {
-    struct layer *layer = instruction->prepared;
-    const size_t *bytes = layer->bytes;
-    struct span parts[PART_COUNT];
-    locate_parts(layer, operands[FORWARD_SAVED], scratch, parts);
-    struct span y = either(operands[FORWARD_SEQUENCE], parts[SEQUENCE]);
-    return cuda->backend.clear(&cuda->backend, parts[WEIGHTS], bytes[WEIGHTS], error) &&
-           move_weights(cuda, layer, instruction->params.recurrent, parts[WEIGHTS],
-                        &operands[FORWARD_KERNEL], false, error) &&
-           CUDNN(cuda, error, cudnnRNNForward, cuda->cudnn, layer->rnn, mode_of(layer), NULL,
-                 layer->x, device_pointer(operands[FORWARD_X]), layer->y, device_pointer(y),
-                 layer->state, device_pointer(operands[FORWARD_FIRST_HIDDEN]),
-                 device_pointer(operands[FORWARD_HIDDEN]), layer->state,
-                 device_pointer(operands[FORWARD_FIRST_CELL]),
-                 device_pointer(operands[FORWARD_CELL]), bytes[WEIGHTS],
-                 device_pointer(parts[WEIGHTS]), bytes[WORKSPACE], device_pointer(parts[WORKSPACE]),
-                 bytes[RESERVE], device_pointer(parts[RESERVE]));
+    return run(cuda, instruction, operands, scratch, error);
 }
 
-/* cuDNN needs the pass for the data even when only the weights' gradient is wanted, and it adds
- * that gradient to whatever the space holds. */
 bool cuda_recurrent_backward(struct cuda *cuda, const struct instruction *instruction,
                              const struct span *operands, struct span scratch, struct error *error)
 {
-    struct layer *layer = instruction->prepared;
-    struct backend *backend = &cuda->backend;
-    const size_t *bytes = layer->bytes;
-    struct span parts[PART_COUNT];
-    locate_parts(layer, operands[BACKWARD_SAVED], scratch, parts);
-    void *y = device_pointer(either(operands[BACKWARD_SEQUENCE], parts[SEQUENCE]));
-    void *dy = device_pointer(either(operands[BACKWARD_DSEQUENCE], parts[DSEQUENCE]));
-    void *dx = device_pointer(either(operands[BACKWARD_DX], parts[DX]));
-    void *hx = device_pointer(operands[BACKWARD_FIRST_HIDDEN]);
-    void *workspace = device_pointer(parts[WORKSPACE]), *reserve = device_pointer(parts[RESERVE]);
-    if ((bytes[DSEQUENCE] && !backend->clear(backend, parts[DSEQUENCE], bytes[DSEQUENCE], error)) ||
-        !CUDNN(
-            cuda, error, cudnnRNNBackwardData_v8, cuda->cudnn, layer->rnn, NULL, layer->y, y, dy,
-            layer->x, dx, layer->state, hx, device_pointer(operands[BACKWARD_DHIDDEN]),
-            device_pointer(operands[BACKWARD_DFIRST_HIDDEN]), layer->state,
-            device_pointer(operands[BACKWARD_FIRST_CELL]), device_pointer(operands[BACKWARD_DCELL]),
-            device_pointer(operands[BACKWARD_DFIRST_CELL]), bytes[WEIGHTS],
-            device_pointer(parts[WEIGHTS]), bytes[WORKSPACE], workspace, bytes[RESERVE], reserve))
-        return false;
-    const struct span *wanted = &operands[BACKWARD_DKERNEL];
-    if (!wanted[0].buffer && !wanted[1].buffer && !wanted[2].buffer)
-        return true;
-    return backend->clear(backend, parts[DWEIGHTS], bytes[DWEIGHTS], error) &&
-           CUDNN(cuda, error, cudnnRNNBackwardWeights_v8, cuda->cudnn, layer->rnn,
-                 CUDNN_WGRAD_MODE_ADD, NULL, layer->x, device_pointer(operands[BACKWARD_X]),
-                 layer->state, hx, layer->y, y, bytes[DWEIGHTS], device_pointer(parts[DWEIGHTS]),
-                 bytes[WORKSPACE], workspace, bytes[RESERVE], reserve) &&
-           move_weights(cuda, layer, instruction->params.recurrent, parts[DWEIGHTS], wanted, true,
-                        error);
+    return run(cuda, instruction, operands, scratch, error);
 }

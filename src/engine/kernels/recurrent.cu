@@ -1,5 +1,8 @@
 /* The kernels of the recurrent layers; a part of kernels.cu. */
-#include "engine/kernels/scalar.h"
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "engine/kernels/recurrent_cells.cu"
+#include "engine/kernels/recurrent_packing.cu"
+// NOLINTEND(bugprone-suspicious-include)
 
 /* Moves weights between Keras's layout and a weight space, whose matrices are Keras's gate blocks
  * transposed. Tensors: weight space, kernel, recurrent kernel, bias. The items are the elements of

@@ -1,64 +1,127 @@
-/* LSTM and GRU over a whole sequence, with Keras's weights and its default activations. */
+/* LSTM, GRU and the simple cell over a whole sequence, as docs/recurrent.md defines them. */
 #include "engine/ops/operation.h"
+
+#include "base/util.h"
+
+#include <string.h>
 
 /* cuDNN's limit, kept on every device so that a model that runs on one runs on all. */
 #define MAX_SEQUENCE_STEPS 65535
 /* cuDNN's descriptors take memory for each row while a plan is made, before it is admitted. */
 #define MAX_SEQUENCES (1 << 18)
 
-static struct value *gradient_for(struct builder *builder, const struct value *input)
-{
-    return input && input->varies ? build_value(builder, input->shape) : NULL;
-}
-
 static struct value *gradient_of(const struct value *output)
 {
     return output ? output->gradient : NULL;
 }
 
-static void refuse_second_gradient(struct builder *builder, struct instruction *forward)
+/* `pass` is the run of `forward` whose saved activations this gradient uses up. */
+static void build_backward(struct builder *builder, const struct instruction *forward,
+                           const struct instruction *pass)
 {
-    (void)BUILD_FAIL(builder, "Add the losses, and take one gradient.",
-                     "Two gradients pass through \"%s\", which keeps its activations for one",
-                     forward->node_name);
+    struct value *const *f = forward->operands;
+    struct value *operands[BACKWARD_OPERANDS] = {
+        [BACKWARD_SEQUENCE] = pass->operands[FORWARD_SEQUENCE],
+        [BACKWARD_CELL] = pass->operands[FORWARD_CELL],
+        [BACKWARD_SAVED] = pass->operands[FORWARD_SAVED],
+        [BACKWARD_DSEQUENCE] = gradient_of(f[FORWARD_SEQUENCE]),
+        [BACKWARD_DHIDDEN] = gradient_of(f[FORWARD_HIDDEN]),
+        [BACKWARD_DCELL] = gradient_of(f[FORWARD_CELL]),
+        [BACKWARD_DLAST] = gradient_of(f[FORWARD_LAST]),
+    };
+    /* The outputs here, and then the inputs, are in the order of the inputs there. */
+    for (int i = 0; i < FORWARD_OPERANDS - FORWARD_X; i++) {
+        struct value *input = operands[BACKWARD_X + i] = f[FORWARD_X + i];
+        if (i < BACKWARD_X && input && input->varies)
+            operands[i] = build_value(builder, input->shape);
+    }
+    struct instruction *backward =
+        build(builder, INSTRUCTION_RECURRENT_GRADIENT, BACKWARD_X, operands, BACKWARD_OPERANDS);
+    backward->params = forward->params;
+    /* A back end may choose its method by whether the final cell state matters. */
+    backward->weak_operands =
+        1u << BACKWARD_SEQUENCE | (operands[BACKWARD_DCELL] ? 0 : 1u << BACKWARD_CELL);
+    for (int i = 0; i < BACKWARD_X; i++)
+        if (operands[i])
+            add_gradient(builder, f[FORWARD_X + i], operands[i]);
+}
+
+/* The first gradient has overwritten the activations, so each later one computes them anew. */
+static void differentiate_again(struct builder *builder, struct instruction *forward)
+{
+    struct value *operands[FORWARD_OPERANDS] = {[FORWARD_SAVED] =
+                                                    build_value(builder, SCALAR_SHAPE)};
+    if (forward->operands[FORWARD_CELL])
+        operands[FORWARD_CELL] = build_value(builder, forward->operands[FORWARD_CELL]->shape);
+    for (int i = FORWARD_X; i < FORWARD_OPERANDS; i++)
+        operands[i] = forward->operands[i];
+    struct instruction *repeat =
+        build(builder, INSTRUCTION_RECURRENT, FORWARD_X, operands, FORWARD_OPERANDS);
+    repeat->params = forward->params;
+    build_backward(builder, forward, repeat);
 }
 
 static void differentiate_recurrent(struct builder *builder, struct instruction *forward)
 {
-    struct value *const *f = forward->operands;
-    struct value *operands[] = {
-        [BACKWARD_X] = f[FORWARD_X],
-        [BACKWARD_KERNEL] = f[FORWARD_KERNEL],
-        [BACKWARD_RECURRENT_KERNEL] = f[FORWARD_RECURRENT_KERNEL],
-        [BACKWARD_FIRST_HIDDEN] = f[FORWARD_FIRST_HIDDEN],
-        [BACKWARD_FIRST_CELL] = f[FORWARD_FIRST_CELL],
-        [BACKWARD_SEQUENCE] = f[FORWARD_SEQUENCE],
-        [BACKWARD_SAVED] = f[FORWARD_SAVED],
-        [BACKWARD_DSEQUENCE] = gradient_of(f[FORWARD_SEQUENCE]),
-        [BACKWARD_DHIDDEN] = gradient_of(f[FORWARD_HIDDEN]),
-        [BACKWARD_DCELL] = gradient_of(f[FORWARD_CELL]),
-    };
-    /* The outputs here are in the order of the inputs there. */
-    for (int i = 0; i < BACKWARD_X; i++)
-        operands[i] = gradient_for(builder, f[FORWARD_X + i]);
-    struct instruction *backward =
-        build(builder, INSTRUCTION_RECURRENT_GRADIENT, BACKWARD_X, operands, BACKWARD_DCELL + 1);
-    backward->params = forward->params;
-    backward->weak_operands = 1u << BACKWARD_SEQUENCE;
-    for (int i = 0; i < BACKWARD_X; i++)
-        if (operands[i])
-            add_gradient(builder, f[FORWARD_X + i], operands[i]);
-    forward->differentiate = refuse_second_gradient;
+    build_backward(builder, forward, forward);
+    forward->differentiate = differentiate_again;
 }
 
-static bool check_inputs(struct builder *builder, struct value **inputs, struct recurrent_params *p)
+/* The position of a text attribute among `names`. */
+static int32_t choose(struct builder *builder, const char *key, const char *const *names,
+                      size_t count, int32_t fallback)
 {
-    if (!require_shape(builder, "input", inputs[0], SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
+    const struct attribute *attribute = node_attribute(builder->node, key);
+    if (!attribute)
+        return fallback;
+    char hint[200] = "Use one of";
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(attribute->text, names[i]) == 0)
+            return (int32_t)i;
+        text_append(hint, sizeof hint, " %s%s", names[i], i + 1 < count ? "," : ".");
+    }
+    (void)BUILD_FAIL(builder, hint, "The %s cannot be \"%.64s\"", key, attribute->text);
+    return fallback;
+}
+
+#define ACTIVATION_NAME(name, function, a) #name,
+
+static struct recurrent_params read_attributes(struct builder *builder)
+{
+    static const char *const activations[] = {CELL_ACTIVATIONS(ACTIVATION_NAME)};
+    static const char *const directions[] = {"forward", "backward", "backward_aligned"};
+    static const int32_t gates[] = {[CELL_LSTM] = 4, [CELL_GRU] = 3, [CELL_SIMPLE] = 1};
+    const struct node *node = builder->node;
+    struct recurrent_params p = {
+        .cell = node_number(node, "reset_after", 1) != 0 ? node->operation->variant
+                                                         : CELL_GRU_RESET_BEFORE,
+        .gates = gates[node->operation->variant],
+        .zeros_where_masked = node_number(node, "zero_output_for_mask", 0) != 0};
+    p.direction = choose(builder, "direction", directions, COUNT_OF(directions), DIRECTION_FORWARD);
+    p.activation =
+        choose(builder, "activation", activations, COUNT_OF(activations), ACTIVATION_tanh);
+    p.gate_activation = choose(builder, "recurrent_activation", activations, COUNT_OF(activations),
+                               ACTIVATION_sigmoid);
+    return p;
+}
+
+static bool allow_shape(struct builder *builder, const char *role, const struct value *value,
+                        struct shape shape)
+{
+    return !value || require_shape(builder, role, value, shape);
+}
+
+/* Sets the sizes. */
+static bool check_inputs(struct builder *builder, struct value *const *o,
+                         struct recurrent_params *p)
+{
+    if (!require_shape(builder, "input", o[FORWARD_X], SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
         return false;
-    p->batch = inputs[0]->shape.dims[0];
-    p->steps = inputs[0]->shape.dims[1];
-    p->inputs = inputs[0]->shape.dims[2];
-    p->units = (shape_width(inputs[2]->shape) - 1) / p->gates + 1;
+    int32_t given_width = shape_width(o[FORWARD_RECURRENT_KERNEL]->shape);
+    p->batch = o[FORWARD_X]->shape.dims[0];
+    p->steps = o[FORWARD_X]->shape.dims[1];
+    p->inputs = o[FORWARD_X]->shape.dims[2];
+    p->units = (given_width - 1) / p->gates + 1;
     if (p->steps > MAX_SEQUENCE_STEPS)
         (void)BUILD_FAIL(builder, "Cut it into shorter ones, and carry the state between them.",
                          "A sequence has %d steps, and the limit is %d", p->steps,
@@ -66,39 +129,109 @@ static bool check_inputs(struct builder *builder, struct value **inputs, struct 
     if (p->batch > MAX_SEQUENCES)
         (void)BUILD_FAIL(builder, "Use a smaller batch.",
                          "A batch has %d sequences, and the limit is %d", p->batch, MAX_SEQUENCES);
-    int32_t width = shape_width(inputs[2]->shape) / p->gates * p->gates;
+    int32_t width = given_width / p->gates * p->gates;
     struct shape state = SHAPE(p->batch, p->units);
-    return require_shape(builder, "recurrent kernel", inputs[2], SHAPE(p->units, width)) &&
-           require_shape(builder, "kernel", inputs[1], SHAPE(p->inputs, width)) &&
-           require_shape(builder, "bias", inputs[3],
-                         p->cell == CELL_LSTM ? SHAPE(width) : SHAPE(2, width)) &&
-           (!inputs[4] || require_shape(builder, "initial hidden state", inputs[4], state)) &&
-           (!inputs[5] || require_shape(builder, "initial cell state", inputs[5], state));
+    if (!require_shape(builder, "recurrent kernel", o[FORWARD_RECURRENT_KERNEL],
+                       SHAPE(p->units, width)) ||
+        !require_shape(builder, "kernel", o[FORWARD_KERNEL], SHAPE(p->inputs, width)) ||
+        !allow_shape(builder, "bias", o[FORWARD_BIAS],
+                     p->cell == CELL_GRU ? SHAPE(2, width) : SHAPE(width)) ||
+        !allow_shape(builder, "initial hidden state", o[FORWARD_FIRST_HIDDEN], state) ||
+        !allow_shape(builder, "initial cell state", o[FORWARD_FIRST_CELL], state) ||
+        !allow_shape(builder, "mask", o[FORWARD_MASK], SHAPE(p->batch, p->steps)))
+        return false;
+    /* Back ends index every gate of every step with 32 bits. */
+    builder->failed =
+        !shape_check_size(SHAPE(p->batch, p->steps, p->gates, p->units), builder->error);
+    return !builder->failed;
+}
+
+/* Elements are 0 or 1 / (1 - rate). `draw` tells a node's masks apart. */
+static struct value *build_dropout_mask(struct builder *builder, struct shape shape, double rate,
+                                        int draw, struct value *step)
+{
+    double seed = node_number(builder->node, "seed", 0);
+    if (rate < 0 || (float)rate >= 1 || seed < 0 || seed > UINT32_MAX || seed != floor(seed))
+        (void)BUILD_FAIL(builder, "Use a rate in [0, 1) and a whole seed below 2^32.",
+                         "The rate is %g and the seed %g", rate, seed);
+    if (!require_shape(builder, "step counter", step, (struct shape){.dtype = DTYPE_INT32}))
+        return &builder->placeholder;
+    struct value *ones = build_constant(builder, shape, 1), *mask = build_value(builder, shape);
+    build(builder, INSTRUCTION_DROPOUT, 1, OPERANDS(mask, ones, step))->params.kernel.dropout =
+        (struct dropout_params){
+            (float)rate, (uint32_t)seed, builder->node_index + (uint32_t)draw * MAX_NODES * 2,
+            (uint32_t)builder->first_row * (uint32_t)shape.dims[1] * (uint32_t)shape.dims[2]};
+    return mask;
+}
+
+/* As in Keras, the gates share one mask of the inputs unless there is recurrent dropout too. */
+static void add_dropout(struct builder *builder, struct recurrent_params p, struct value **operands,
+                        struct value *step)
+{
+    double rate = node_number(builder->node, "dropout", 0);
+    double recurrent_rate = node_number(builder->node, "recurrent_dropout", 0);
+    if (rate == 0 && recurrent_rate == 0)
+        return;
+    if (!step) {
+        (void)BUILD_FAIL(builder, "Pass an int32 scalar that counts the steps as its last input.",
+                         "Dropout needs a step counter");
+        return;
+    }
+    int32_t masks = recurrent_rate != 0 ? p.gates : 1;
+    if (recurrent_rate != 0)
+        operands[FORWARD_HIDDEN_FACTORS] =
+            build_dropout_mask(builder, SHAPE(p.batch, masks, p.units), recurrent_rate, 1, step);
+    if (rate == 0)
+        return;
+    struct value *factors =
+        build_dropout_mask(builder, SHAPE(p.batch, masks, p.inputs), rate, 0, step);
+    if (masks > 1)
+        operands[FORWARD_INPUT_FACTORS] = factors;
+    else
+        operands[FORWARD_X] = build_binary(builder, BINARY_multiply, operands[FORWARD_X], factors);
 }
 
 static void lower_recurrent(struct builder *builder, struct value **inputs, struct value **results)
 {
-    enum cell cell = builder->node->operation->variant;
-    struct recurrent_params p = {.cell = cell, .gates = cell == CELL_LSTM ? 4 : 3};
-    if (!check_inputs(builder, inputs, &p))
+    struct recurrent_params p = read_attributes(builder);
+    bool has_cell = p.cell == CELL_LSTM;
+    struct value *operands[FORWARD_OPERANDS] = {0};
+    for (int i = FORWARD_X; i <= FORWARD_MASK; i++)
+        if (i != FORWARD_FIRST_CELL || has_cell)
+            operands[i] = *inputs++;
+    if (!check_inputs(builder, operands, &p))
         return;
-    /* Back ends index every gate of every step with 32 bits. */
-    builder->failed = !shape_check_size(SHAPE(p.batch, p.steps, p.gates, p.units), builder->error);
-    results[0] = build_value(builder, SHAPE(p.batch, p.steps, p.units));
-    results[1] = build_value(builder, SHAPE(p.batch, p.units));
-    struct value *cell_state = NULL;
-    if (cell == CELL_LSTM)
-        cell_state = results[2] = build_value(builder, SHAPE(p.batch, p.units));
+    add_dropout(builder, p, operands, *inputs);
+    struct shape state = SHAPE(p.batch, p.units);
+    operands[FORWARD_SEQUENCE] = *results++ =
+        build_value(builder, SHAPE(p.batch, p.steps, p.units));
+    operands[FORWARD_HIDDEN] = *results++ = build_value(builder, state);
+    if (has_cell)
+        operands[FORWARD_CELL] = *results++ = build_value(builder, state);
+    if (operands[FORWARD_MASK])
+        operands[FORWARD_LAST] = *results = build_value(builder, state);
+    operands[FORWARD_SAVED] = build_value(builder, SCALAR_SHAPE);
     struct instruction *forward =
-        build(builder, INSTRUCTION_RECURRENT, FORWARD_X,
-              OPERANDS(results[0], results[1], cell_state, build_value(builder, SCALAR_SHAPE),
-                       inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], inputs[5]));
+        build(builder, INSTRUCTION_RECURRENT, FORWARD_X, operands, FORWARD_OPERANDS);
     forward->params.recurrent = p;
     forward->differentiate = differentiate_recurrent;
+    if (!operands[FORWARD_MASK])
+        *results = build_alias(builder, operands[FORWARD_HIDDEN]);
 }
 
+#define OPTION(name, kind) {name, ATTRIBUTE_##kind, false}
+#define COMMON_OPTIONS                                                                             \
+    OPTION("activation", TEXT), OPTION("direction", TEXT), OPTION("zero_output_for_mask", NUMBER), \
+        OPTION("dropout", NUMBER), OPTION("recurrent_dropout", NUMBER), OPTION("seed", NUMBER),    \
+        OPTION("stream", NUMBER)
+
 const struct operation recurrent_operations[] = {
-    {"lstm", 4, 6, 3, lower_recurrent, .variant = CELL_LSTM},
-    {"gru", 4, 5, 2, lower_recurrent, .variant = CELL_GRU},
+    {"lstm", 3, 8, 4, lower_recurrent, .variant = CELL_LSTM,
+     .attributes = {COMMON_OPTIONS, OPTION("recurrent_activation", TEXT)}},
+    {"gru", 3, 7, 3, lower_recurrent, .variant = CELL_GRU,
+     .attributes = {COMMON_OPTIONS, OPTION("recurrent_activation", TEXT),
+                    OPTION("reset_after", NUMBER)}},
+    {"simple_rnn", 3, 7, 3, lower_recurrent, .variant = CELL_SIMPLE,
+     .attributes = {COMMON_OPTIONS}},
     {0},
 };

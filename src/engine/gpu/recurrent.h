@@ -1,0 +1,75 @@
+/* Recurrent layers on our own GPU kernels, for any back end that can launch them and multiply.
+ *
+ * Packing deals with masks and directions: it moves each row's valid steps to its front, in the
+ * order in which they are computed, and afterwards puts the results in their places. Between the
+ * two, the cells (or a library's) only ever run forward in time. The host waits for nothing, and
+ * queues the same work whatever the mask holds. */
+#ifndef RECURD_ENGINE_GPU_RECURRENT_H
+#define RECURD_ENGINE_GPU_RECURRENT_H
+
+#include "base/util.h"
+#include "engine/instruction.h"
+
+#define GPU_KERNEL_ENUMERATOR(name) GPU_##name,
+enum gpu_kernel {
+    RECURRENT_KERNEL_LIST(GPU_KERNEL_ENUMERATOR)
+};
+
+/* Row-major as stored, with `stride` floats from one row to the next. */
+struct gpu_matrix {
+    struct span span;
+    int32_t stride;
+    bool transposed;
+};
+
+/* out[rows, columns] = left[rows, depth] right[depth, columns] */
+struct gpu_product {
+    int32_t rows, columns, depth;
+    struct gpu_matrix left, right, out;
+};
+
+/* Work runs in the order queued. After a failure, the queue's owner has the error. */
+struct gpu_queue {
+    /* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
+    bool (*launch)(struct gpu_queue *queue, enum gpu_kernel kernel, struct kernel_args args,
+                   int64_t groups, const struct span *tensors, int tensor_count);
+    bool (*multiply)(struct gpu_queue *queue, struct gpu_product product);
+};
+
+#define LAUNCH(queue, kernel, args, groups, ...)                                                   \
+    (queue)->launch(queue, GPU_##kernel, args, groups, (struct span[]){__VA_ARGS__},               \
+                    (int)COUNT_OF(((struct span[]){__VA_ARGS__})))
+
+/* Either instruction, with the memory that has not yet been shared out. Planning takes from spans
+ * that start at 0, which leaves their offsets as the sizes. */
+struct recurrent_call {
+    struct recurrent_params p;
+    struct recurrent_form form;
+    struct span operands[BACKWARD_OPERANDS];
+    struct span kept, scratch;
+    struct span lengths; /* of the packed rows; absent if all are whole */
+};
+
+/* `operands` is NULL for planning. */
+struct recurrent_call recurrent_call(const struct instruction *instruction,
+                                     const struct span *operands, struct span scratch);
+struct span take_scratch(struct recurrent_call *call, size_t floats);
+/* Memory that lasts until the gradient, if one follows. Both instructions must take the same. */
+struct span take_kept(struct recurrent_call *call, size_t floats);
+
+bool needs_packing(const struct recurrent_call *call);
+/* Turns the call into the one that the cells get. */
+void plan_packing(struct recurrent_call *call);
+bool queue_packing(struct gpu_queue *queue, const struct recurrent_call *whole,
+                   struct recurrent_call *packed);
+bool queue_unpacking(struct gpu_queue *queue, const struct recurrent_call *whole);
+
+/* The largest layer whose whole time loop is one launch. Each row's group reads the recurrent
+ * kernel at every step, so many rows are better served by a product. */
+#define MAX_LOOPED_UNITS 128
+#define MAX_LOOPED_BATCH 256
+
+void plan_cells(struct recurrent_call *call);
+bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call);
+
+#endif

@@ -1,0 +1,291 @@
+/* Holds a back end's recurrent layers to the plain reference, over random forms of them.
+ * Usage: test_recurrent cpu|cuda */
+#include "check.h"
+#include "engine/cpu/backend.h"
+#include "engine/cuda/backend.h"
+#include "engine/gpu/recurrent.h"
+#include "engine/self_check.h"
+#include "recurrent_experiment.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#define CASES 500
+#define BIT(index) (1u << (index))
+#define WEIGHTS (BIT(IN_X) | BIT(IN_KERNEL) | BIT(IN_RECURRENT_KERNEL))
+#define ONE_OF(names) (names)[draw(seed, COUNT_OF(names))]
+#define ACTIVATION_NAME(name, function, a) #name,
+
+/* Mostly small; some that threads share, and some beyond each limit of the GPU's single launch. */
+static void draw_sizes(uint32_t *seed, struct plain_layer *l)
+{
+    static const struct {
+        uint32_t batch, batch_range, steps, units, units_range;
+    } sizes[] = {{1, 9, 7, 1, 20},
+                 {1, 1, 12, 1, 70},
+                 {20, 14, 9, 25, 24},
+                 {1, 3, 4, MAX_LOOPED_UNITS - 1, 6},
+                 {MAX_LOOPED_BATCH + 1, 5, 5, 1, 4}};
+    uint32_t kind = draw(seed, 20);
+    kind = kind < 13 ? 0 : (kind - 11) / 2;
+    l->batch = sizes[kind].batch + draw(seed, sizes[kind].batch_range);
+    l->steps = 1 + draw(seed, sizes[kind].steps);
+    l->inputs = 1 + draw(seed, 19);
+    l->units = sizes[kind].units + draw(seed, sizes[kind].units_range);
+}
+
+static struct recurrent_case draw_case(uint32_t index)
+{
+    static const char *const operations[] = {"lstm", "lstm", "gru", "gru", "gru", "simple_rnn"};
+    static const char *const directions[] = {"forward", "backward", "backward_aligned"};
+    static const char *const activations[] = {CELL_ACTIVATIONS(ACTIVATION_NAME)};
+    uint32_t *seed = &index;
+    struct recurrent_case c = {.seed = index};
+    struct plain_layer *l = &c.layer;
+    l->operation = ONE_OF(operations);
+    l->direction = ONE_OF(directions);
+    l->activation = draw(seed, 4) ? "tanh" : ONE_OF(activations);
+    l->gate_activation = draw(seed, 4) ? "sigmoid" : ONE_OF(activations);
+    l->reset_after = draw(seed, 3);
+    l->zero_output_for_mask = draw(seed, 2);
+    draw_sizes(seed, l);
+    /* Gates without a bound, and exponentials, soon overflow. */
+    if (strcmp(l->activation, "exp") == 0)
+        l->gate_activation = "sigmoid";
+    if (strcmp(l->activation, "exp") == 0 || strcmp(l->gate_activation, "exp") == 0)
+        l->steps = 1;
+    else if (!strstr(l->gate_activation, "sigmoid"))
+        l->steps = LESSER(l->steps, 3);
+    bool has_cell = plain_gates(l) == 4;
+    c.given = (WEIGHTS | draw(seed, BIT(PLAIN_INPUTS))) & ~(has_cell ? 0 : BIT(IN_CELL));
+    c.given |= draw(seed, 2) ? BIT(IN_BIAS) : 0;
+    while (c.sources == 0)
+        c.sources =
+            (draw(seed, 2) ? UINT32_MAX : draw(seed, BIT(IN_MASK))) & c.given & ~BIT(IN_MASK);
+    while (c.read == 0)
+        c.read = draw(seed, BIT(PLAIN_RESULTS)) & ~(has_cell ? 0 : BIT(OUT_CELL));
+    c.gradients = (int)(draw(seed, 6) + 3) / 4;
+    c.dropout = draw(seed, 3) ? 0 : 0.25;
+    c.recurrent_dropout = draw(seed, 3) ? 0 : 0.375;
+    return c;
+}
+
+static bool is_gpu(const struct backend *backend)
+{
+    return !backend->memory.is_host;
+}
+
+/* The table in docs/recurrent.md. */
+static bool belongs_to_cudnn(const struct recurrent_case *c)
+{
+    const struct plain_layer *l = &c->layer;
+    return (plain_gates(l) == 4 || (plain_gates(l) == 3 && l->reset_after)) &&
+           strcmp(l->activation, "tanh") == 0 && strcmp(l->gate_activation, "sigmoid") == 0 &&
+           c->recurrent_dropout == 0 && !(c->given & BIT(IN_MASK) && c->read & BIT(OUT_CELL));
+}
+
+/* The step that is checked is the third: a replay where there are any, and with a third mask. */
+static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms)
+{
+    for (uint32_t index = 0; index < CASES; index++) {
+        struct recurrent_case c = draw_case(index);
+        if (only_cudnn_forms && !belongs_to_cudnn(&c))
+            continue;
+        struct experiment e;
+        experiment_open(&e, &c, backend);
+        for (int step = 0; step < 3; step++)
+            experiment_step(&e, 7, step == 0);
+        assert_int_equal(e.has_library_plan, has_cudnn && belongs_to_cudnn(&c));
+        experiment_check(&e);
+        experiment_close(&e);
+    }
+}
+
+TEST(random_layers_match_the_reference)
+{
+    sweep(*state, is_gpu(*state), false);
+}
+
+TEST(our_kernels_take_over_from_a_failed_cudnn)
+{
+    struct backend *backend = *state;
+    for (enum path path = PATH_LSTM; path <= PATH_GRU; path++)
+        backend->switched_off[path].code = ERROR_PRECONDITION;
+    sweep(backend, false, true);
+    for (enum path path = PATH_LSTM; path <= PATH_GRU; path++)
+        backend->switched_off[path].code = ERROR_NONE;
+}
+
+static bool portable;
+
+TEST(the_number_of_threads_changes_no_bit)
+{
+    struct error error;
+    struct backend *backends[] = {*state, cpu_open((struct cpu_options){1, portable}, &error)};
+    assert_succeeds(backends[1]);
+    for (uint32_t index = 0; index < CASES; index++) {
+        struct recurrent_case c = draw_case(index);
+        struct experiment e[2];
+        for (int k = 0; k < 2; k++) {
+            experiment_open(&e[k], &c, backends[k]);
+            experiment_step(&e[k], 0, false);
+        }
+        for (uint32_t output = 0; output < e[0].graph.output_count; output++) {
+            int32_t count;
+            const float *shared = trial_output(&e[0].trial, output, &count);
+            assert_memory_equal(shared, trial_output(&e[1].trial, output, &count),
+                                count * sizeof(float));
+        }
+        for (int k = 0; k < 2; k++)
+            experiment_close(&e[k]);
+    }
+    backends[1]->close(backends[1]);
+}
+
+/* Within five standard deviations. */
+static void assert_share(long hits, long count, double chance)
+{
+    double share = (double)hits / (double)count;
+    if (!(fabs(share - chance) <= 5 * sqrt(chance * (1 - chance) / (double)count)))
+        FAIL_TEST("a share of %g, where the chance is %g", share, chance);
+}
+
+static void assert_rate(const double *factors, long count, double rate)
+{
+    long dropped = 0;
+    for (long i = 0; i < count; i++) {
+        dropped += factors[i] == 0;
+        assert_true(factors[i] == 0 || fabs(factors[i] * (1 - rate) - 1) < 1e-6);
+    }
+    assert_share(dropped, count, rate);
+}
+
+/* The chance that two masks drop the same element. */
+static void assert_overlap(const double *a, const double *b, long count, double chance)
+{
+    long both = 0;
+    for (long i = 0; i < count; i++)
+        both += a[i] == 0 && b[i] == 0;
+    assert_share(both, count, chance);
+}
+
+/* The sweep shows that the layer is the one that these factors define, at all of its steps. */
+TEST(dropout_draws_the_masks_that_keras_does)
+{
+    const long batch = 64, size = 32, count = batch * 4 * size;
+    struct recurrent_case c = {
+        {"lstm", "tanh", "sigmoid", "forward", true, false, batch, 2, size, .units = size},
+        WEIGHTS,
+        .read = BIT(OUT_HIDDEN),
+        .dropout = 0.25,
+        .recurrent_dropout = 0.5};
+    struct experiment e[4];
+    for (int k = 0; k < 4; k++) {
+        c.seed = k == 2;
+        c.recurrent_dropout = k == 3 ? 0 : c.recurrent_dropout;
+        experiment_open(&e[k], &c, *state);
+        experiment_step(&e[k], k == 1, true);
+    }
+    const double *input = e[0].c.layer.input_factors, *hidden = e[0].c.layer.hidden_factors;
+    assert_rate(input, count, 0.25);
+    assert_rate(hidden, count, 0.5);
+    assert_overlap(input, hidden, count, 0.25 * 0.5);
+    /* The next gate, and the next sample. */
+    for (long shift = size; shift <= 4 * size; shift *= 4) {
+        assert_overlap(input, input + shift, count - shift, 0.25 * 0.25);
+        assert_overlap(hidden, hidden + shift, count - shift, 0.5 * 0.5);
+    }
+    /* Another step, and another seed. */
+    for (int k = 1; k <= 2; k++) {
+        assert_overlap(input, e[k].c.layer.input_factors, count, 0.25 * 0.25);
+        assert_overlap(hidden, e[k].c.layer.hidden_factors, count, 0.5 * 0.5);
+    }
+    /* Without recurrent dropout, one mask serves all four gates. */
+    double *shared = e[3].c.layer.input_factors;
+    for (long i = 0; i < count; i++)
+        assert_true(shared[i] == shared[i / (4 * size) * 4 * size + i % size]);
+    for (long i = 0; i < batch * size; i++)
+        shared[i] = shared[i / size * 4 * size + i % size];
+    assert_rate(shared, batch * size, 0.25);
+    for (int k = 0; k < 4; k++)
+        experiment_close(&e[k]);
+}
+
+static void expect_refusal(struct backend *backend, const char *text, struct node_spec node)
+{
+    struct trial_spec spec = {{INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 6)}, {"r", SHAPE(2, 6)},
+                                      {"b", SHAPE(6)}, {"ids", IDS(2, 5)}, {"step", COUNTER}),
+                               1, &node, NONE},
+                              NONE};
+    struct trial trial;
+    struct error error;
+    assert_fails(trial_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_true(error.hint[0] != '\0');
+    trial_close(&trial);
+}
+
+#define REFUSED(text, ...) expect_refusal(*state, text, (struct node_spec){"n", __VA_ARGS__})
+
+TEST(a_wrong_layer_is_refused)
+{
+    REFUSED("The activation cannot be \"softmax\"", "gru", NAMES("x", "k", "r"),
+            WITH(TEXT_ATTRIBUTE("activation", "softmax")));
+    REFUSED("The direction cannot be \"up\"", "gru", NAMES("x", "k", "r"),
+            WITH(TEXT_ATTRIBUTE("direction", "up")));
+    REFUSED("no attribute \"reset_after\"", "lstm", NAMES("x", "k", "r"),
+            WITH(NUMBER_ATTRIBUTE("reset_after", 0)));
+    REFUSED("must have shape (2, 6)", "gru", NAMES("x", "k", "r", "b"), NONE);
+    REFUSED("must have shape (6,)", "gru", NAMES("x", "k", "r", "r"),
+            WITH(NUMBER_ATTRIBUTE("reset_after", 0)));
+    REFUSED("must have shape (6, 6)", "simple_rnn", NAMES("x", "k", "r"), NONE);
+    REFUSED("The mask has shape int32 (2, 5)", "gru", NAMES("x", "k", "r", "", "", "ids"), NONE);
+    REFUSED("Input 1 of gru cannot be left out", "gru", NAMES("x", "", "r"), NONE);
+    REFUSED("Dropout needs a step counter", "gru", NAMES("x", "k", "r"),
+            WITH(NUMBER_ATTRIBUTE("dropout", 0.5)));
+    REFUSED("step counter has shape", "gru", NAMES("x", "k", "r", "", "", "", "b"),
+            WITH(NUMBER_ATTRIBUTE("dropout", 0.5)));
+    REFUSED("rate is 1", "gru", NAMES("x", "k", "r", "", "", "", "step"),
+            WITH(NUMBER_ATTRIBUTE("recurrent_dropout", 1)));
+    REFUSED("rate is -1", "gru", NAMES("x", "k", "r", "", "", "", "step"),
+            WITH(NUMBER_ATTRIBUTE("dropout", -1)));
+}
+
+static int test_backend(struct backend *backend, struct error *error)
+{
+    if (!backend || !self_check(backend, error)) {
+        fprintf(stderr, "%s. %s\n", error->statement, error->hint);
+        return 1;
+    }
+    const struct CMUnitTest on_gpu =
+        cmocka_unit_test_prestate(our_kernels_take_over_from_a_failed_cudnn, backend);
+    const struct CMUnitTest on_cpu =
+        cmocka_unit_test_prestate(the_number_of_threads_changes_no_bit, backend);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(a_wrong_layer_is_refused, backend),
+        cmocka_unit_test_prestate(random_layers_match_the_reference, backend),
+        cmocka_unit_test_prestate(dropout_draws_the_masks_that_keras_does, backend),
+        is_gpu(backend) ? on_gpu : on_cpu,
+    };
+    printf("%d cases on %s: %s\n", CASES, backend->name, backend->description);
+    int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
+    backend->close(backend);
+    return failures;
+}
+
+int main(int argc, char **argv)
+{
+    struct error error;
+    if (argc == 2 && strcmp(argv[1], "cuda") == 0) {
+        struct ledger ledger = {.host_limit = UINT64_MAX};
+        struct local_budget budget = local_budget(&ledger);
+        struct cuda_options options = {.budget = &budget.budget, .speedups = DEFAULT_SPEEDUPS};
+        return test_backend(cuda_open(options, &error), &error);
+    }
+    if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
+        fputs("Usage: test_recurrent cpu|cuda\n", stderr);
+        return 2;
+    }
+    int failures = test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
+    portable = true;
+    return failures + test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
+}
