@@ -11,13 +11,14 @@ struct builder {
     struct error *error;
     bool failed;
     const struct node *node; /* being lowered */
-    uint32_t node_index;
+
     int32_t first_row; /* of the whole batch, if this is a part: random draws count from it */
     bool differentiating;
     struct instruction *first, *last;
     struct instruction *first_update, *last_update;
     struct value *halt_flag;
     struct variable_use *variables_used;
+    const struct id_rule *id_rules;
     struct value placeholder;
     struct instruction spare;
 };

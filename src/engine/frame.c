@@ -1,6 +1,7 @@
 #include "engine/frame.h"
 
 #include "base/util.h"
+#include "engine/ids.h"
 
 #include <string.h>
 
@@ -94,24 +95,13 @@ void frame_fill(struct frame *frame, const struct program *program, size_t offse
     }
 }
 
-static struct short_text position_text(struct shape shape, int32_t element)
-{
-    struct short_text result = {"["};
-    for (int axis = 0; axis < shape.rank; axis++)
-        text_append(result.text, sizeof result.text, "%s%d", axis > 0 ? ", " : "",
-                    element / shape_product(shape, axis + 1, shape.rank) % shape.dims[axis]);
-    text_append(result.text, sizeof result.text, "]");
-    return result;
-}
-
-/* Both kinds of check come down to comparing some bits with a limit. */
-static int32_t first_beyond(const uint32_t *words, int32_t count, uint32_t mask, uint32_t limit)
+static int32_t first_not_finite(const uint32_t *words, int32_t count)
 {
     uint32_t any = 0;
     for (int32_t i = 0; i < count; i++)
-        any |= (words[i] & mask) >= limit;
+        any |= (words[i] & FLOAT_EXPONENT) == FLOAT_EXPONENT;
     for (int32_t i = 0; any && i < count; i++)
-        if ((words[i] & mask) >= limit)
+        if ((words[i] & FLOAT_EXPONENT) == FLOAT_EXPONENT)
             return i;
     return -1;
 }
@@ -122,23 +112,16 @@ bool frame_check_inputs(const struct frame *frame, const struct program *program
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
         const uint32_t *words = (const uint32_t *)(frame->inputs + input->block.address);
-        int32_t count = shape_elements(input->shape), at = -1;
-        if (input->shape.dtype == DTYPE_FLOAT32)
-            at = first_beyond(words, count, FLOAT_EXPONENT, FLOAT_EXPONENT);
-        else if (input->id_limit > 0)
-            at = first_beyond(words, count, UINT32_MAX, (uint32_t)input->id_limit);
-        if (at < 0)
-            continue;
-        if (input->shape.dtype == DTYPE_FLOAT32)
+        int32_t at = input->shape.dtype == DTYPE_FLOAT32
+                         ? first_not_finite(words, shape_elements(input->shape))
+                         : -1;
+        if (at >= 0)
             return FAIL(error, ERROR_INVALID, "Remove or fill missing values before training.",
                         "Input \"%s\" holds %s at %s", program->inputs[i].name,
-                        words[at] << 9 ? "NaN" : "infinity", position_text(input->shape, at).text);
-        return FAIL(error, ERROR_INVALID, "Number the classes from 0, with one output for each.",
-                    "Input \"%s\" holds the id %d at %s, but ids run from 0 to %d",
-                    program->inputs[i].name, (int32_t)words[at],
-                    position_text(input->shape, at).text, input->id_limit - 1);
+                        words[at] << 9 ? "NaN" : "infinity",
+                        shape_position_text(input->shape, at).text);
     }
-    return true;
+    return ids_check(program, frame->inputs, error);
 }
 
 static struct span locate(struct value *value, const struct arena *arena, struct span inputs)

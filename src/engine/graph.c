@@ -9,8 +9,6 @@
 
 #define GRAPH_POOL_BYTES (4 * MIB)
 
-static const char catalogue_hint[] = "docs/protocol.md lists each operation and what it takes.";
-
 bool name_check(const char *what, const char *name, struct error *error)
 {
     size_t length = strlen(name);
@@ -50,12 +48,12 @@ static bool add_attribute(struct graph *graph, struct node *node, struct attribu
     while (rule < end && !(rule->name && strcmp(rule->name, attribute.name) == 0))
         rule++;
     if (rule == end)
-        return FAIL(error, ERROR_INVALID, catalogue_hint, "%s has no attribute \"%.128s\"",
+        return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "%s has no attribute \"%.128s\"",
                     node->operation->name, attribute.name);
     if (node_attribute(node, rule->name))
         return FAIL(error, ERROR_INVALID, "Give it once.", "\"%s\" is given twice", rule->name);
     if (attribute.kind != rule->kind || isnan(attribute.number))
-        return FAIL(error, ERROR_INVALID, catalogue_hint, "\"%s\" must be %s", rule->name,
+        return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "\"%s\" must be %s", rule->name,
                     kinds[rule->kind]);
     attribute.name = rule->name;
     attribute.text = pool_string(&graph->pool, attribute.text ? attribute.text : "");
@@ -68,10 +66,10 @@ static bool define_node(struct graph *graph, struct node *node, const struct nod
 {
     const struct operation *operation = node->operation = operation_find(spec->operation);
     if (!operation)
-        return FAIL(error, ERROR_INVALID, catalogue_hint, "Unknown operation \"%.128s\"",
+        return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "Unknown operation \"%.128s\"",
                     spec->operation);
     if (spec->input_count < operation->min_inputs || spec->input_count > operation->max_inputs)
-        return FAIL(error, ERROR_INVALID, catalogue_hint, "%s takes %u to %u inputs, not %zu",
+        return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "%s takes %u to %u inputs, not %zu",
                     operation->name, operation->min_inputs, operation->max_inputs,
                     spec->input_count);
     node->input_count = (uint32_t)spec->input_count;
@@ -88,7 +86,7 @@ static bool define_node(struct graph *graph, struct node *node, const struct nod
     for (int i = 0; i < MAX_ATTRIBUTES; i++)
         if (operation->attributes[i].required &&
             !node_attribute(node, operation->attributes[i].name))
-            return FAIL(error, ERROR_INVALID, catalogue_hint, "%s needs the attribute \"%s\"",
+            return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "%s needs the attribute \"%s\"",
                         operation->name, operation->attributes[i].name);
     return true;
 }
@@ -144,7 +142,7 @@ static bool resolve(const struct graph *graph, const struct named *index, const 
                     "Refer to \"name\", or to \"name:1\" for a second result.",
                     "\"%.150s\" is neither an input nor a node of the graph", text);
     if (result >= graph->nodes[found->node].result_count)
-        return FAIL(error, ERROR_INVALID, catalogue_hint,
+        return FAIL(error, ERROR_INVALID, OPERATIONS_HINT,
                     "\"%s\" does not exist: that node has %u results", text,
                     graph->nodes[found->node].result_count);
     *reference = (struct reference){found->node, (uint32_t)result};
@@ -157,7 +155,7 @@ static bool leave_out(struct node *node, uint32_t input, struct error *error)
     const struct operation *operation = node->operation;
     node->inputs[input].node = NO_NODE;
     return (input >= operation->min_inputs && operation->max_inputs < MAX_NODE_INPUTS) ||
-           FAIL(error, ERROR_INVALID, catalogue_hint, "Input %u of %s cannot be left out", input,
+           FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "Input %u of %s cannot be left out", input,
                 operation->name);
 }
 

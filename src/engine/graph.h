@@ -12,6 +12,8 @@
 #define MAX_ATTRIBUTES 10
 #define MAX_NAME_BYTES 128
 
+#define OPERATIONS_HINT "docs/operations.md lists each operation and what it takes."
+
 enum attribute_kind {
     ATTRIBUTE_NUMBER,
     ATTRIBUTE_INTEGERS,

@@ -16,21 +16,30 @@ enum instruction_kind {
     INSTRUCTION_UNARY,              /* y | x */
     INSTRUCTION_UNARY_GRADIENT,     /* dx | x, y, dy */
     INSTRUCTION_BINARY,             /* out | left, right */
-    INSTRUCTION_DROPOUT,            /* y | x, step */
+    INSTRUCTION_WHERE,              /* out | condition, if it holds, otherwise */
+    INSTRUCTION_RANDOM,             /* y | x?, step */
+    INSTRUCTION_REARRANGE,          /* out | x: a transposition or a broadcast */
+    INSTRUCTION_WINDOWS,            /* windows | x: also a slice, or padding */
+    INSTRUCTION_FOLD,               /* dx | dwindows */
+    INSTRUCTION_CONCATENATE,        /* out | parts... */
+    INSTRUCTION_GATHER,             /* out | x, ids */
+    INSTRUCTION_SCATTER,            /* dx | dout, ids */
     INSTRUCTION_REDUCE,             /* out | x */
-    INSTRUCTION_ARGMAX,             /* positions | x */
+    INSTRUCTION_SCAN,               /* out | x */
+    INSTRUCTION_EXTREME_POSITION,   /* positions | x */
+    INSTRUCTION_TOP_K,              /* positions | x */
+    INSTRUCTION_SUM_ABOVE,          /* sums | x, weights, thresholds */
     INSTRUCTION_SOFTMAX,            /* y | x */
     INSTRUCTION_CROSSENTROPY,       /* losses?, slopes? | logits, targets */
     INSTRUCTION_MATMUL,             /* out | left, right, bias? */
     INSTRUCTION_RECURRENT,          /* enum recurrent_operand */
     INSTRUCTION_RECURRENT_GRADIENT, /* enum recurrent_gradient_operand */
     INSTRUCTION_CHECK_FINITE,       /* halt | x */
-    INSTRUCTION_ADAM,               /* weight, mean, variance | halt, gradient, rate, iterations */
+    INSTRUCTION_OPTIMIZE,           /* enum optimizer_operand */
     INSTRUCTION_ASSIGN,             /* to | halt?, from */
     INSTRUCTION_INCREMENT,          /* counter | halt */
-    INSTRUCTION_ACCUMULATE, /* totals[2, count] | halt, x: sums, then what each sum holds too much
-                             */
-    INSTRUCTION_VIEW,       /* never reaches a back end */
+    INSTRUCTION_ACCUMULATE,         /* totals[2, count] | halt, x: see add_compensated */
+    INSTRUCTION_VIEW,               /* never reaches a back end */
 };
 
 /* out[rows, columns] = left[rows, depth] right[depth, columns]; a transposed operand is stored
@@ -38,6 +47,7 @@ enum instruction_kind {
 struct matmul_params {
     int32_t rows, columns, depth;
     bool transpose_left, transpose_right;
+    int32_t batches; /* products, each with three matrices of its own; several have no bias */
 };
 
 enum value_home {
@@ -56,13 +66,15 @@ struct value {
     struct value *viewed;            /* HOME_VIEW; never itself a view */
 
     /* Used while compiling. */
-    int32_t id_limit;       /* every element must be below this, if it is not 0 */
-    float checked_below;    /* its magnitude is checked against this, if it is not 0 */
-    bool after_gradient;    /* computed from a gradient */
-    bool needed;            /* something that runs reads it */
-    bool written;           /* an update has been scheduled for it */
-    bool varies;            /* depends on a source of the gradient being taken */
-    struct value *gradient; /* of that loss, so far */
+    const struct origin *origin; /* see ids.h */
+    bool is_length;              /* an int32 scalar that is known already */
+    int32_t length;              /* its value */
+    float checked_below;         /* its magnitude is checked against this, if it is not 0 */
+    bool after_gradient;         /* computed from a gradient */
+    bool needed;                 /* something that runs reads it */
+    bool written;                /* an update has been scheduled for it */
+    bool varies;                 /* depends on a source of the gradient being taken */
+    struct value *gradient;      /* of that loss, so far */
 };
 
 struct builder;
@@ -91,5 +103,12 @@ struct instruction {
 
     struct instruction *previous, *next;
 };
+
+/* How many elements of each of a concatenation's rows come from operand `part`. */
+static inline int32_t part_width(const struct instruction *concatenate, int part)
+{
+    return shape_elements(concatenate->operands[part]->shape) /
+           (int32_t)(concatenate->count / concatenate->params.kernel.place.row_width);
+}
 
 #endif

@@ -56,7 +56,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
     struct value ***results =
         (struct value ***)build_allocate(builder, graph->node_count, sizeof *results);
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
-        uint32_t index = builder->node_index = graph->order[i];
+        uint32_t index = graph->order[i];
         builder->node = &graph->nodes[index];
         results[index] =
             (struct value **)build_allocate(builder, builder->node->result_count, sizeof **results);
@@ -68,6 +68,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
             lower_operation(builder, results, results[index]);
     }
     builder->node = NULL;
+    program->id_rules = builder->id_rules;
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
         program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
     return !builder->failed;

@@ -21,6 +21,7 @@ struct program {
     uint32_t parts; /* that the batch is split into */
     struct program_input *inputs;
     struct value **outputs;
+    const struct id_rule *id_rules; /* see ids.h */
     struct span halt_flag;
     size_t host_bytes; /* that the program itself takes */
     size_t arena_bytes;

@@ -10,6 +10,8 @@ static void protect_reads(struct builder *builder, struct program *program)
         if (at->kind == INSTRUCTION_CHECK_FINITE)
             continue;
         for (int i = 0; i < at->operand_count; i++) {
+            if (!at->operands[i])
+                continue;
             struct value *storage = value_storage(at->operands[i]);
             if (i >= at->output_count && storage->written)
                 at->operands[i] = build_copy(builder, at->operands[i]);
@@ -21,7 +23,7 @@ static void protect_reads(struct builder *builder, struct program *program)
                 storage->written = true;
         }
         program->updates = true;
-        program->trains |= at->kind == INSTRUCTION_ADAM;
+        program->trains |= at->trains;
     }
     for (uint32_t i = 0; i < program->output_count; i++)
         if (value_storage(program->outputs[i])->written)

@@ -89,3 +89,13 @@ struct short_text shape_text(struct shape shape)
     text_append(result.text, sizeof result.text, "%s)", shape.rank == 1 ? "," : "");
     return result;
 }
+
+struct short_text shape_position_text(struct shape shape, int32_t element)
+{
+    struct short_text result = {"["};
+    for (int axis = 0; axis < shape.rank; axis++)
+        text_append(result.text, sizeof result.text, "%s%d", axis > 0 ? ", " : "",
+                    element / shape_product(shape, axis + 1, shape.rank) % shape.dims[axis]);
+    text_append(result.text, sizeof result.text, "]");
+    return result;
+}

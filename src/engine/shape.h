@@ -44,5 +44,7 @@ bool shape_matches(struct shape pattern, struct shape shape);
 
 /* "(32, 10)", "(None, 3)", "int32 (4,)" */
 struct short_text shape_text(struct shape shape);
+/* "[2, 0, 7]" */
+struct short_text shape_position_text(struct shape shape, int32_t element);
 
 #endif

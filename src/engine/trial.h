@@ -18,6 +18,13 @@
 #define NODE(name, operation, ...) {name, operation, NAMES(__VA_ARGS__), NONE}
 #define NUMBER_ATTRIBUTE(key, value) {.name = (key), .kind = ATTRIBUTE_NUMBER, .number = (value)}
 #define TEXT_ATTRIBUTE(key, value) {.name = (key), .kind = ATTRIBUTE_TEXT, .text = (value)}
+#define INTEGERS_ATTRIBUTE(key, ...)                                                               \
+    {                                                                                              \
+        .name = (key), .kind = ATTRIBUTE_INTEGERS,                                                 \
+        .count = sizeof((int[]){__VA_ARGS__}) / sizeof(int), .integers = {                         \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
 #define VARIABLE(name) {name, "variable", NONE, WITH(TEXT_ATTRIBUTE("name", name))}
 #define IDS(...) ((struct shape){DTYPE_INT32, SHAPE(__VA_ARGS__).rank, {__VA_ARGS__}})
 #define COUNTER ((struct shape){.dtype = DTYPE_INT32})

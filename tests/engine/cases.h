@@ -11,9 +11,10 @@ struct op_case {
     const char *operation;
     int input_count;
     struct shape shapes[MAX_CASE_INPUTS];
-    struct attribute attributes[2];
+    struct attribute attributes[4];
     float spread, centre;  /* of the float inputs; a spread of 0 means 1 */
     bool whole_numbers;    /* round them */
+    int32_t ids[2];        /* the least and the greatest int32 input; 0, 1, 2, 0, ... if equal */
     bool is_flat;          /* its gradient is zero by definition */
     uint32_t fixed_inputs; /* bits: inputs whose gradient is not asked for */
     uint32_t unused;       /* bits: results that nothing reads */
@@ -26,14 +27,28 @@ struct op_case {
 size_t list_cases(struct op_case cases[MAX_CASES]);
 struct op_case *add_recurrent_cases(struct op_case *end);
 
-/* updates.c: cmocka tests of the operations that have a state or are random. Their state is the
- * back end. */
-void adam_follows_its_formula(void **state);
+/* cmocka tests whose state is the back end. updates.c: operations that have a state or are random.
+ */
+void optimizers_follow_their_formulas(void **state);
+void a_written_optimizer_trains_and_halts(void **state);
+void totals_keep_what_rounding_would_lose(void **state);
 void updates_see_the_variables_as_the_step_found_them(void **state);
 void a_non_finite_step_changes_nothing_until_cleared(void **state);
 void dropout_repeats_and_has_the_right_rate(void **state);
 void adam_halts_before_its_variance_overflows(void **state);
 void awkward_graphs_give_the_right_numbers(void **state);
 void a_held_step_equals_a_whole_one(void **state);
+
+/* corners.c: what finite differences and finite inputs cannot show. */
+void lengths_give_shapes(void **state);
+void ties_and_corners_have_their_gradients(void **state);
+void special_numbers_come_through(void **state);
+void sent_ids_are_checked_where_they_lie(void **state);
+void computed_ids_stay_inside_their_table(void **state);
+void many_parts_are_joined_in_order(void **state);
+void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state);
+
+/* compositions.c */
+void random_compositions_match_the_reference(void **state);
 
 #endif

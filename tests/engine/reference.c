@@ -1,10 +1,5 @@
-#include "reference.h"
-
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define IS(name) (strcmp(node->operation, name) == 0)
+/* Sources, random numbers, products and windows, and the way to the other parts. */
+#include "reference_parts.h"
 
 struct tensor tensor_zeros(struct shape shape)
 {
@@ -14,126 +9,65 @@ struct tensor tensor_zeros(struct shape shape)
     return (struct tensor){shape, data};
 }
 
-static struct attribute attribute(const struct node_spec *node, const char *name)
+static struct tensor source(const struct node_spec *node, const struct tensor *in)
 {
-    for (size_t i = 0; i < node->attribute_count; i++)
-        if (strcmp(node->attributes[i].name, name) == 0)
-            return node->attributes[i];
-    return (struct attribute){.text = ""};
-}
-
-static double sigmoid(double x)
-{
-    return 1 / (1 + exp(-x));
-}
-
-static double activation(const struct node_spec *node, double x)
-{
-    if (IS("relu"))
-        return fmax(x, 0);
-    if (IS("leaky_relu"))
-        return x > 0 ? x : attribute(node, "slope").number * x;
-    if (IS("elu"))
-        return x > 0 ? x : attribute(node, "alpha").number * (exp(x) - 1);
-    if (IS("selu"))
-        return 1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * (exp(x) - 1));
-    if (IS("gelu"))
-        return x * (1 + erf(x / sqrt(2))) / 2;
-    if (IS("silu"))
-        return x * sigmoid(x);
-    if (IS("sigmoid"))
-        return sigmoid(x);
-    if (IS("hard_sigmoid"))
-        return fmin(fmax(x + 3, 0), 6) / 6;
-    if (IS("softplus"))
-        return log(1 + exp(x));
-    if (IS("softsign"))
-        return x / (1 + fabs(x));
-    return IS("tanh") ? tanh(x) : NAN;
-}
-
-static double of_one(const struct node_spec *node, double x)
-{
-    if (IS("reshape") || IS("stop_gradient"))
-        return x;
-    if (IS("cast"))
-        return trunc(x);
-    if (IS("negative"))
-        return -x;
-    if (IS("abs"))
-        return fabs(x);
-    if (IS("square"))
-        return x * x;
-    if (IS("sqrt"))
-        return sqrt(x);
-    if (IS("exp"))
-        return exp(x);
-    if (IS("log"))
-        return log(x);
-    if (IS("clip"))
-        return fmin(fmax(x, attribute(node, "min").number), attribute(node, "max").number);
-    return activation(node, x);
-}
-
-static double of_two(const struct node_spec *node, double x, double y)
-{
-    if (IS("add"))
-        return x + y;
-    if (IS("subtract"))
-        return x - y;
-    if (IS("multiply"))
-        return x * y;
-    if (IS("divide"))
-        return x / y;
-    if (IS("equal"))
-        return x == y;
-    return IS("greater") ? (double)(x > y) : NAN;
-}
-
-/* Where an element of `whole` falls in `part`, which broadcasts to it. */
-static int broadcast_position(struct shape whole, struct shape part, int element)
-{
-    int position = 0, stride = 1;
-    for (int back = 1; back <= part.rank; back++) {
-        int length = part.dims[part.rank - back];
-        position += element % whole.dims[whole.rank - back] % length * stride;
-        element /= whole.dims[whole.rank - back];
-        stride *= length;
-    }
-    return position;
-}
-
-static struct tensor binary(const struct node_spec *node, struct tensor a, struct tensor b)
-{
-    struct shape shape = a.shape.rank > b.shape.rank ? a.shape : b.shape;
-    struct shape other = a.shape.rank > b.shape.rank ? b.shape : a.shape;
-    for (int back = 1; back <= other.rank; back++)
-        if (shape.dims[shape.rank - back] == 1)
-            shape.dims[shape.rank - back] = other.dims[other.rank - back];
+    bool is_int = IS("length") || IS("arange") || attribute(node, "dtype").text[0] == 'i';
+    struct shape shape =
+        IS("arange") ? SHAPE(whole(node, "count", 0)) : shape_of(node, DTYPE_FLOAT32);
+    shape.dtype = is_int ? DTYPE_INT32 : DTYPE_FLOAT32;
     struct tensor out = tensor_zeros(shape);
-    for (int i = 0; i < shape_elements(shape); i++)
-        out.data[i] = of_two(node, a.data[broadcast_position(shape, a.shape, i)],
-                             b.data[broadcast_position(shape, b.shape, i)]);
+    FOR_EACH_PLACE(i, out)
+        out.data[i] = IS("arange") ? i : attribute(node, "value").number;
+    if (IS("length"))
+        out.data[0] = in[0].shape.dims[axis_of(node, in[0].shape)];
     return out;
 }
 
-static struct tensor reduce(const struct node_spec *node, struct tensor x)
+void reference_philox(uint32_t counter[4], uint32_t key_0, uint32_t key_1)
 {
-    struct attribute axes = attribute(node, "axes");
-    struct shape kept = x.shape, squeezed = SCALAR_SHAPE;
-    for (int axis = 0; axis < x.shape.rank; axis++) {
-        bool chosen = !axes.name;
-        for (int i = 0; i < axes.count; i++)
-            chosen |= axes.integers[i] == axis || axes.integers[i] == axis - x.shape.rank;
-        if (chosen)
-            kept.dims[axis] = 1;
-        else
-            squeezed.dims[squeezed.rank++] = x.shape.dims[axis];
+    for (uint32_t turn = 0; turn < 10; turn++) {
+        uint64_t even = 0xd2511f53ull * counter[0], odd = 0xcd9e8d57ull * counter[2];
+        uint32_t next[] = {
+            (uint32_t)(odd >> 32) ^ counter[1] ^ (key_0 + turn * 0x9e3779b9u), (uint32_t)odd,
+            (uint32_t)(even >> 32) ^ counter[3] ^ (key_1 + turn * 0xbb67ae85u), (uint32_t)even};
+        memcpy(counter, next, sizeof next);
     }
-    struct tensor out = tensor_zeros(attribute(node, "keepdims").number == 1 ? kept : squeezed);
-    double scale = IS("mean") ? (double)shape_elements(kept) / shape_elements(x.shape) : 1;
-    for (int i = 0; i < shape_elements(x.shape); i++)
-        out.data[broadcast_position(x.shape, kept, i)] += x.data[i] * scale;
+}
+
+static double uniform(const struct node_spec *node, double step, int element)
+{
+    uint32_t counter[4] = {(uint32_t)element / 4, (uint32_t)step};
+    reference_philox(counter, (uint32_t)attribute(node, "seed").number,
+                     (uint32_t)attribute(node, "stream").number);
+    return ldexp(counter[element % 4] >> 8, -24);
+}
+
+static struct tensor draw(const struct node_spec *node, double step)
+{
+    struct tensor out = tensor_zeros(shape_of(node, DTYPE_FLOAT32));
+    FOR_EACH_PLACE(i, out) {
+        double radius = sqrt(-2 * log(1 - uniform(node, step, i - i % 2)));
+        double angle = 2 * M_PI * uniform(node, step, i - i % 2 + 1);
+        out.data[i] = IS("random_uniform") ? uniform(node, step, i)
+                                           : radius * (i % 2 ? sin(angle) : cos(angle));
+    }
+    return out;
+}
+
+static struct tensor dropout(const struct node_spec *node, struct tensor x, double step)
+{
+    struct attribute noise = attribute(node, "noise_shape");
+    struct shape shared = x.shape;
+    for (int back = 1; noise.name && back <= shared.rank; back++)
+        if (back > noise.count || noise.integers[noise.count - back] == 1)
+            shared.dims[shared.rank - back] = 1;
+    struct tensor mask = tensor_zeros(shared), out = tensor_zeros(x.shape);
+    double rate = (float)attribute(node, "rate").number;
+    FOR_EACH_PLACE(i, mask)
+        mask.data[i] = (uniform(node, step, i) >= rate) / (1 - rate);
+    FOR_EACH_PLACE(i, out)
+        out.data[i] = x.data[i] * *element_at(mask, x.shape.rank, place_of(x.shape, i));
+    free(mask.data);
     return out;
 }
 
@@ -158,57 +92,92 @@ static struct tensor dense(const struct node_spec *node, const struct tensor *in
     return out;
 }
 
-static double loss_term(const struct node_spec *node, double x, double share, double target,
-                        int width)
+static struct tensor matmul(const struct node_spec *node, struct tensor a, struct tensor b)
 {
-    if (IS("mse"))
-        return (x - target) * (x - target) / width;
-    if (IS("sigmoid_crossentropy"))
-        return -(target * log(sigmoid(x)) + (1 - target) * log(sigmoid(-x))) / width;
-    return -target * log(share);
-}
-
-static struct tensor by_row(const struct node_spec *node, const struct tensor *in)
-{
-    int width = shape_width(in[0].shape);
-    struct shape rows = shape_without_last(in[0].shape);
-    rows.dtype = IS("argmax") ? DTYPE_INT32 : DTYPE_FLOAT32;
-    struct tensor out = tensor_zeros(IS("softmax") ? in[0].shape : rows);
-    for (ptrdiff_t row = 0; row < shape_elements(rows); row++) {
-        const double *x = in[0].data + row * width;
-        double sum = 0;
-        for (int i = 0; i < width; i++)
-            sum += exp(x[i]);
-        for (int i = 0; i < width; i++) {
-            if (IS("softmax"))
-                out.data[row * width + i] = exp(x[i]) / sum;
-            else if (IS("argmax"))
-                out.data[row] = x[i] > x[(int)out.data[row]] ? i : out.data[row];
-            else if (IS("sparse_softmax_crossentropy"))
-                out.data[row] -= in[1].data[row] == i ? log(exp(x[i]) / sum) : 0;
-            else
-                out.data[row] +=
-                    loss_term(node, x[i], exp(x[i]) / sum, in[1].data[row * width + i], width);
-        }
+    int turn_a = whole(node, "transpose_a", 0), turn_b = whole(node, "transpose_b", 0);
+    struct shape left = a.shape, right = b.shape;
+    int depth = left.dims[left.rank - 1 - turn_a];
+    left.dims[left.rank - 2] = a.shape.dims[left.rank - 2 + turn_a];
+    right.dims[right.rank - 1] = b.shape.dims[right.rank - 1 - turn_b];
+    left.dims[left.rank - 1] = right.dims[right.rank - 2] = 1;
+    struct tensor out = tensor_zeros(broadcast_shape(left, right));
+    int rank = out.shape.rank;
+    FOR_EACH_PLACE(i, out) {
+        struct place place = place_of(out.shape, i), in_a = place, in_b = place;
+        in_a.at[rank - 2 + turn_a] = place.at[rank - 2];
+        in_b.at[rank - 1 - turn_b] = place.at[rank - 1];
+        in_a.at[rank - 1 - turn_a] = in_b.at[rank - 2 + turn_b] = 0;
+        const double *row = element_at(a, rank, in_a), *column = element_at(b, rank, in_b);
+        ptrdiff_t along_a = turn_a ? shape_width(a.shape) : 1,
+                  along_b = turn_b ? 1 : shape_width(b.shape);
+        for (ptrdiff_t k = 0; k < depth; k++)
+            out.data[i] += row[k * along_a] * column[k * along_b];
     }
     return out;
 }
 
-static struct shape elementwise_shape(const struct node_spec *node, struct shape from)
+/* A convolution or a pooling: the sequence is padded, and a window starts at every stride. */
+static struct tensor slide(const struct node_spec *node, const struct tensor *in)
 {
-    struct attribute target = attribute(node, "shape");
-    struct shape shape = from;
-    if (IS("cast"))
-        shape.dtype = attribute(node, "dtype").text[0] == 'i' ? DTYPE_INT32 : DTYPE_FLOAT32;
-    if (!IS("reshape"))
-        return shape;
-    shape.rank = target.count;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = target.integers[axis] ? (int)target.integers[axis] : from.dims[axis];
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.dims[axis] < 0)
-            shape.dims[axis] = shape_elements(from) / -shape_elements(shape);
-    return shape;
+    bool convolves = IS("conv1d"), averages = IS("average_pool1d");
+    int steps = in[0].shape.dims[1], features = in[0].shape.dims[2];
+    int width = convolves ? in[1].shape.dims[0] : whole(node, "size", 0);
+    int stride = whole(node, "stride", convolves ? 1 : width),
+        dilation = whole(node, "dilation", 1);
+    int span = (width - 1) * dilation + 1, before = 0, after = 0;
+    if (strcmp(attribute(node, "padding").text, "causal") == 0)
+        before = span - 1;
+    if (strcmp(attribute(node, "padding").text, "same") == 0) {
+        int total = (int)fmax(span - (steps % stride ? steps % stride : stride), 0);
+        before = total / 2;
+        after = total - before;
+    }
+    struct tensor out =
+        tensor_zeros(SHAPE(in[0].shape.dims[0], (before + steps + after - span) / stride + 1,
+                           convolves ? in[1].shape.dims[2] : features));
+    FOR_EACH_PLACE(i, out) {
+        struct place place = place_of(out.shape, i);
+        int column = place.at[2], seen = 0;
+        double sum = node->input_count > 2 ? in[2].data[column] : 0, largest = -INFINITY;
+        for (int k = 0; k < width; k++) {
+            int step = place.at[1] * stride + k * dilation - before;
+            if (step < 0 || step >= steps)
+                continue;
+            const double *x = element_at(in[0], 3, (struct place){{place.at[0], step, 0}});
+            for (int feature = 0; convolves && feature < features; feature++)
+                sum +=
+                    x[feature] * in[1].data[(k * features + feature) * out.shape.dims[2] + column];
+            if (!convolves) {
+                sum += x[column];
+                largest = fmax(largest, x[column]);
+            }
+            seen++;
+        }
+        out.data[i] = convolves ? sum : (averages ? sum / seen : largest);
+    }
+    return out;
+}
+
+static struct tensor only_result(const struct node_spec *node, const struct tensor *in)
+{
+    if (IS("constant") || IS("fill") || IS("length") || IS("arange"))
+        return source(node, in);
+    if (IS("random_uniform") || IS("random_normal"))
+        return draw(node, in[0].data[0]);
+    if (IS("dropout"))
+        return dropout(node, in[0], in[1].data[0]);
+    if (IS("dense"))
+        return dense(node, in);
+    if (IS("matmul"))
+        return matmul(node, in[0], in[1]);
+    if (IS("conv1d") || IS("max_pool1d") || IS("average_pool1d"))
+        return slide(node, in);
+    struct tensor out = reference_elementwise(node, in);
+    out = out.data ? out : reference_movement(node, in);
+    out = out.data ? out : reference_along_axes(node, in);
+    if (!out.data)
+        abort();
+    return out;
 }
 
 int reference_run(const struct node_spec *node, const struct tensor *inputs,
@@ -216,21 +185,10 @@ int reference_run(const struct node_spec *node, const struct tensor *inputs,
 {
     if (IS("lstm") || IS("gru") || IS("simple_rnn"))
         return reference_recurrent(node, inputs, results);
-    if (IS("constant")) {
-        results[0] = tensor_zeros(SCALAR_SHAPE);
-        results[0].data[0] = attribute(node, "value").number;
-    } else if (IS("dense")) {
-        results[0] = dense(node, inputs);
-    } else if (IS("sum") || IS("mean")) {
-        results[0] = reduce(node, inputs[0]);
-    } else if (IS("softmax") || IS("argmax") || IS("mse") || strstr(node->operation, "entropy")) {
-        results[0] = by_row(node, inputs);
-    } else if (node->input_count == 2) {
-        results[0] = binary(node, inputs[0], inputs[1]);
-    } else {
-        results[0] = tensor_zeros(elementwise_shape(node, inputs[0].shape));
-        for (int i = 0; i < shape_elements(inputs[0].shape); i++)
-            results[0].data[i] = of_one(node, inputs[0].data[i]);
+    if (IS("top_k")) {
+        reference_top_k(node, inputs[0], results);
+        return 2;
     }
+    results[0] = only_result(node, inputs);
     return 1;
 }

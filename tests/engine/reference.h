@@ -20,4 +20,7 @@ int reference_run(const struct node_spec *node, const struct tensor *inputs,
 /* Its part for the recurrent operations: the sequence and the states. */
 int reference_recurrent(const struct node_spec *node, const struct tensor *in, struct tensor *out);
 
+/* Philox 4x32-10, in place. */
+void reference_philox(uint32_t counter[4], uint32_t key_0, uint32_t key_1);
+
 #endif

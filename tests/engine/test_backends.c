@@ -81,7 +81,9 @@ static void free_tensors(struct tensor *tensors, size_t count)
 
 static void design(struct experiment *e, const struct op_case *op, bool with_gradients)
 {
-    size_t attributes = (op->attributes[0].name != NULL) + (op->attributes[1].name != NULL);
+    size_t attributes = 0;
+    while (attributes < COUNT_OF(op->attributes) && op->attributes[attributes].name)
+        attributes++;
     *e = (struct experiment){.op = op};
     e->nodes[0] = e->node = (struct node_spec){"op",        op->operation, (size_t)op->input_count,
                                                input_names, attributes,    op->attributes};
@@ -123,6 +125,11 @@ static void run(struct experiment *e, struct trial *trial, struct backend *backe
                 data[i] = data[i] * (e->op->spread != 0 ? e->op->spread : 1) + e->op->centre;
                 data[i] = e->op->whole_numbers ? roundf(data[i]) : data[i];
             }
+            int32_t choices = e->op->ids[1] - e->op->ids[0] + 1;
+            if (dtype == DTYPE_INT32 && choices > 1)
+                ((int32_t *)data)[i] =
+                    e->op->ids[0] +
+                    (int32_t)(random_uniform(1, input, 0, (uint32_t)i) * (float)choices);
             e->inputs[input].data[i] = element(data, dtype, i);
         }
     }
@@ -270,7 +277,7 @@ TEST(the_self_check_passes)
 
 TEST(every_operation_has_a_case)
 {
-    const char *elsewhere = " gradient variable adam assign increment dropout ";
+    const char *elsewhere = " gradient variable adam rmsprop sgd update assign increment ";
     for (size_t index = 0; operation_at(index); index++) {
         char word[64];
         snprintf(word, sizeof word, " %s ", operation_at(index)->name);
@@ -282,6 +289,15 @@ TEST(every_operation_has_a_case)
     }
 }
 
+/* A known answer from the test vectors that Philox's authors publish with Random123. */
+TEST(the_reference_generator_is_philox)
+{
+    uint32_t counter[] = {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344};
+    const uint32_t expected[] = {0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1};
+    reference_philox(counter, 0xa4093822, 0x299f31d0);
+    assert_memory_equal(counter, expected, sizeof expected);
+}
+
 static int test_backend(struct backend *backend, const struct error *error)
 {
     if (!backend) {
@@ -290,19 +306,29 @@ static int test_backend(struct backend *backend, const struct error *error)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_operation_has_a_case),
+        cmocka_unit_test(the_reference_generator_is_philox),
         /* This switches on the speed-ups that are wanted, for the tests after it. */
         cmocka_unit_test_prestate(the_self_check_passes, backend),
         cmocka_unit_test_prestate(results_match_the_reference, backend),
         cmocka_unit_test_prestate(gradients_match_finite_differences, backend),
         cmocka_unit_test_prestate(a_second_run_gives_the_same_bits, backend),
-        cmocka_unit_test_prestate(adam_follows_its_formula, backend),
+        cmocka_unit_test_prestate(random_compositions_match_the_reference, backend),
+        cmocka_unit_test_prestate(lengths_give_shapes, backend),
+        cmocka_unit_test_prestate(ties_and_corners_have_their_gradients, backend),
+        cmocka_unit_test_prestate(special_numbers_come_through, backend),
+        cmocka_unit_test_prestate(sent_ids_are_checked_where_they_lie, backend),
+        cmocka_unit_test_prestate(computed_ids_stay_inside_their_table, backend),
+        cmocka_unit_test_prestate(many_parts_are_joined_in_order, backend),
+        cmocka_unit_test_prestate(a_part_of_a_batch_draws_the_numbers_of_the_whole, backend),
+        cmocka_unit_test_prestate(optimizers_follow_their_formulas, backend),
+        cmocka_unit_test_prestate(a_written_optimizer_trains_and_halts, backend),
+        cmocka_unit_test_prestate(totals_keep_what_rounding_would_lose, backend),
         cmocka_unit_test_prestate(updates_see_the_variables_as_the_step_found_them, backend),
         cmocka_unit_test_prestate(a_non_finite_step_changes_nothing_until_cleared, backend),
         cmocka_unit_test_prestate(dropout_repeats_and_has_the_right_rate, backend),
         cmocka_unit_test_prestate(adam_halts_before_its_variance_overflows, backend),
         cmocka_unit_test_prestate(awkward_graphs_give_the_right_numbers, backend),
         cmocka_unit_test_prestate(a_held_step_equals_a_whole_one, backend),
-
     };
     printf("%zu cases on %s: %s\n", case_count, backend->name, backend->description);
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);

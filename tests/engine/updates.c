@@ -3,39 +3,167 @@
 
 #include <math.h>
 
-void adam_follows_its_formula(void **state)
+#define RATE 0.01
+#define WEIGHTS 300
+
+struct optimizer_case {
+    const char *operation;
+    double momentum, rho, decay; /* Adam's betas are the first two */
+    bool variant;                /* AMSGrad, centred RMSprop or Nesterov's momentum */
+};
+
+/* `s` is the weight and then its three slots. Epsilon is large, so that its place matters. */
+static void follow_formula(struct optimizer_case c, double s[4], double g, int step)
 {
-    enum {
-        COUNT = 300
-    };
+    s[0] -= s[0] * c.decay * RATE;
+    s[2] = c.rho * s[2] + (1 - c.rho) * g * g;
+    if (strcmp(c.operation, "adam") == 0) {
+        s[1] = c.momentum * s[1] + (1 - c.momentum) * g;
+        s[3] = c.variant ? fmax(s[3], s[2]) : s[2];
+        s[0] -= RATE * sqrt(1 - pow(c.rho, step)) / (1 - pow(c.momentum, step)) * s[1] /
+                (sqrt(s[3]) + 0.01);
+    } else if (strcmp(c.operation, "rmsprop") == 0) {
+        s[3] = c.variant ? c.rho * s[3] + (1 - c.rho) * g : 0;
+        s[1] = c.momentum * s[1] + RATE * g / sqrt(s[2] - s[3] * s[3] + 0.01);
+        s[0] -= s[1];
+    } else {
+        s[1] = c.momentum * s[1] - RATE * g;
+        s[0] += c.variant ? c.momentum * s[1] - RATE * g : s[1];
+    }
+}
+
+struct optimizer_node {
+    const char *inputs[7];
+    struct attribute attributes[4];
+};
+
+/* `v` names the weight and its slots. */
+static struct node_spec optimizer_node(struct optimizer_node *room, struct optimizer_case c,
+                                       const char *name, const char *const v[4])
+{
+    const char *first = c.momentum > 0 ? v[1] : "", *third = c.variant ? v[3] : "";
+    struct attribute decay = NUMBER_ATTRIBUTE("weight_decay", c.decay),
+                     epsilon = NUMBER_ATTRIBUTE("epsilon", 0.01),
+                     momentum = NUMBER_ATTRIBUTE("momentum", c.momentum);
+    if (strcmp(c.operation, "adam") == 0)
+        *room = (struct optimizer_node){{v[0], v[1], v[2], "g", "rate", "count", third},
+                                        {decay, epsilon, NUMBER_ATTRIBUTE("beta_1", c.momentum),
+                                         NUMBER_ATTRIBUTE("beta_2", c.rho)}};
+    else if (strcmp(c.operation, "rmsprop") == 0)
+        *room = (struct optimizer_node){{v[0], v[2], "g", "rate", first, third},
+                                        {decay, epsilon, momentum, NUMBER_ATTRIBUTE("rho", c.rho)}};
+    else
+        *room = (struct optimizer_node){{v[0], "g", "rate", first},
+                                        {decay, momentum, NUMBER_ATTRIBUTE("nesterov", c.variant)}};
+    size_t inputs = room->inputs[6] ? 7 : (room->inputs[5] ? 6 : 4);
+    return (struct node_spec){name,
+                              c.operation,
+                              inputs,
+                              room->inputs,
+                              room->attributes[3].name ? 4 : 3,
+                              room->attributes};
+}
+
+/* Two weights, which a fused launch takes together if their settings are the same. */
+static void check_optimizers(struct backend *backend, const struct optimizer_case c[2])
+{
+    struct optimizer_node room[2];
     struct trial_spec spec = {
-        {INPUTS({"gradient", SHAPE(COUNT)}),
-         NODES(VARIABLE("w"), VARIABLE("m"), VARIABLE("v"), VARIABLE("count"),
-               {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.01))},
+        {INPUTS({"g", SHAPE(WEIGHTS)}),
+         NODES(VARIABLE("a"), VARIABLE("a1"), VARIABLE("a2"), VARIABLE("a3"), VARIABLE("b"),
+               VARIABLE("b1"), VARIABLE("b2"), VARIABLE("b3"), VARIABLE("count"),
+               {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", RATE))},
                NODE("counted", "increment", "count"),
-               {"adam", "adam", NAMES("w", "m", "v", "gradient", "rate", "count"),
-                WITH(NUMBER_ATTRIBUTE("beta_1", 0.8), NUMBER_ATTRIBUTE("beta_2", 0.95),
-                     NUMBER_ATTRIBUTE("epsilon", 0.01))}),
-         NAMES("w")},
-        INPUTS({"w", SHAPE(COUNT)}, {"m", SHAPE(COUNT)}, {"v", SHAPE(COUNT)}, {"count", COUNTER})};
+               optimizer_node(&room[0], c[0], "first", (const char *[]){"a", "a1", "a2", "a3"}),
+               optimizer_node(&room[1], c[1], "second", (const char *[]){"b", "b1", "b2", "b3"})),
+         NAMES("a", "b")},
+        INPUTS({"a", SHAPE(WEIGHTS)}, {"a1", SHAPE(WEIGHTS)}, {"a2", SHAPE(WEIGHTS)},
+               {"a3", SHAPE(WEIGHTS)}, {"b3", SHAPE(WEIGHTS)}, {"b", SHAPE(WEIGHTS)},
+               {"b2", SHAPE(WEIGHTS)}, {"b1", SHAPE(WEIGHTS)}, {"count", COUNTER})};
     struct trial trial;
     struct error error;
-    double w[COUNT] = {0}, m[COUNT] = {0}, v[COUNT] = {0};
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    double states[2][WEIGHTS][4] = {0};
+    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    assert_true(trial.plan->program->trains);
     for (int step = 1; step <= 6; step++) {
         int32_t count;
         float *gradient = trial_input(&trial, 0, &count);
-        for (int i = 0; i < COUNT; i++)
+        for (int i = 0; i < WEIGHTS; i++)
             gradient[i] = sinf((float)(i * step));
         assert_succeeds(trial_step(&trial, &error));
-        for (int i = 0; i < COUNT; i++) {
-            assert_true(fabs(trial_output(&trial, 0, &count)[i] - w[i]) < 1e-7);
-            m[i] = 0.8 * m[i] + 0.2 * gradient[i];
-            v[i] = 0.95 * v[i] + 0.05 * gradient[i] * gradient[i];
-            w[i] -= 0.01 * sqrt(1 - pow(0.95, step)) / (1 - pow(0.8, step)) * m[i] /
-                    (sqrt(v[i]) + 0.01);
+        for (uint32_t k = 0; k < 2; k++) {
+            for (int i = 0; i < WEIGHTS; i++) {
+                assert_true(fabs(trial_output(&trial, k, &count)[i] - states[k][i][0]) < 1e-7);
+                follow_formula(c[k], states[k][i], gradient[i], step);
+            }
         }
     }
+    trial_close(&trial);
+}
+
+void optimizers_follow_their_formulas(void **state)
+{
+    static const struct optimizer_case cases[] = {
+        {"adam", 0.8, 0.95, 0, false},  {"adam", 0.8, 0.95, 3, false},
+        {"adam", 0.8, 0.5, 0, true},    {"rmsprop", 0, 0.8, 0, false},
+        {"rmsprop", 0, 0.8, 0, true},   {"rmsprop", 0.5, 0.8, 3, false},
+        {"rmsprop", 0.5, 0.8, 0, true}, {"sgd", 0, 0, 3, true},
+        {"sgd", 0.5, 0, 0, false},      {"sgd", 0.5, 0, 0, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        for (size_t other = i; other <= i + 1 && other < COUNT_OF(cases); other++)
+            check_optimizers(*state, (struct optimizer_case[]){cases[i], cases[other]});
+}
+
+void a_written_optimizer_trains_and_halts(void **state)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(3)}),
+         NODES(VARIABLE("w"), VARIABLE("count"), NODE("new", "exp", "x"),
+               NODE("write", "update", "w", "new"), NODE("counted", "increment", "count")),
+         NONE},
+        INPUTS({"w", SHAPE(3)}, {"count", COUNTER})};
+    struct trial trial;
+    struct error error;
+    int32_t count;
+    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    assert_true(trial.plan->program->trains);
+    memset(trial_input(&trial, 0, &count), 0, 3 * sizeof(float));
+    assert_succeeds(trial_step(&trial, &error));
+    struct contents good = contents_of(trial.workspace);
+    assert_memory_equal(good.bytes, ((float[]){1, 1, 1}), 3 * sizeof(float));
+    trial_input(&trial, 0, &count)[2] = 100;
+    assert_succeeds(trial_step(&trial, &error));
+    assert_int_equal(*trial.frame.halted, 1);
+    assert_true(same_contents(trial.workspace, good));
+    trial_close(&trial);
+}
+
+/* No operation lowers to this instruction, so it is given to the back end directly. */
+void totals_keep_what_rounding_would_lose(void **state)
+{
+    struct trial_spec spec = {{NONE, NONE, NONE},
+                              INPUTS({"totals", SHAPE(2, 2)}, {"halt", COUNTER}, {"x", SHAPE(2)})};
+    struct backend *backend = *state;
+    struct trial trial;
+    struct error error;
+    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    const struct variable *v = trial.workspace->variables.groups->variables;
+    const struct span spans[] = {v[0].span, v[1].span, v[2].span};
+    const struct instruction add = {.kind = INSTRUCTION_ACCUMULATE, .operand_count = 3, .count = 2};
+    float totals[4] = {0x1p24f, INFINITY};
+    assert_succeeds(
+        workspace_write(trial.workspace, &v[0], 0, totals, sizeof totals, &error) &&
+        workspace_write(trial.workspace, &v[2], 0, (float[]){0.5f, 1}, 2 * sizeof(float), &error));
+    for (int step = 0; step < 12; step++) {
+        int32_t halted = step > 8;
+        assert_succeeds(
+            workspace_write(trial.workspace, &v[1], 0, &halted, sizeof halted, &error) &&
+            backend->execute(backend, &add, spans, (struct span){0}, &error));
+    }
+    assert_succeeds(workspace_read(trial.workspace, &v[0], 0, totals, sizeof totals, &error));
+    assert_true((double)totals[0] - totals[2] == 0x1p24 + 4.5);
+    assert_true(totals[1] - totals[3] == INFINITY);
     trial_close(&trial);
 }
 
@@ -87,11 +215,12 @@ void dropout_repeats_and_has_the_right_rate(void **state)
     enum {
         COUNT = 20000
     };
-    struct attribute settings[] = {NUMBER_ATTRIBUTE("rate", 0.25), NUMBER_ATTRIBUTE("seed", 3)};
+    struct attribute settings[] = {NUMBER_ATTRIBUTE("rate", 0.25), NUMBER_ATTRIBUTE("seed", 3),
+                                   NUMBER_ATTRIBUTE("stream", 1)};
     struct trial_spec spec = {
         {INPUTS({"x", SHAPE(COUNT)}),
          NODES(VARIABLE("count"), {"y", "dropout", NAMES("x", "count"), 2, settings},
-               {"other", "dropout", NAMES("x", "count"), 2, settings}, NODE("loss", "sum", "y"),
+               {"other", "dropout", NAMES("x", "count"), 3, settings}, NODE("loss", "sum", "y"),
                NODE("d", "gradient", "loss", "x"), NODE("counted", "increment", "count")),
          NAMES("y", "d", "other")},
         INPUTS({"count", COUNTER})};

@@ -120,6 +120,8 @@ void team_destroy(struct team *team)
 
 int team_shares(const struct team *team, int64_t items, double operations)
 {
+    if (!team)
+        return 1;
     double worthwhile = LESSER(operations / OPERATIONS_PER_SHARE, (double)items);
     return worthwhile >= team->size ? team->size : GREATER(1, (int)worthwhile);
 }
@@ -127,6 +129,10 @@ int team_shares(const struct team *team, int64_t items, double operations)
 void team_run(struct team *team, int shares, int64_t items,
               void (*work)(const void *context, struct share share), const void *context)
 {
+    if (shares == 1) {
+        work(context, (struct share){0, 0, items});
+        return;
+    }
     team->work = work;
     team->context = context;
     for (int i = 1; i < shares; i++) {

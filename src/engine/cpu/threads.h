@@ -10,7 +10,8 @@ struct team;
 struct team *team_create(int size, struct error *error);
 void team_destroy(struct team *team);
 
-/* How many shares are worth making of `items` that take about `operations` in all. */
+/* How many shares are worth making of `items` that take about `operations` in all. Here and
+ * below, a NULL team is the calling thread alone. */
 int team_shares(const struct team *team, int64_t items, double operations);
 
 struct share {

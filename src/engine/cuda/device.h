@@ -10,7 +10,7 @@ enum kernel {
     KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
 };
 
-/* Adam updates that have been gathered for one launch. */
+/* Optimizer updates that have been gathered for one launch. */
 struct pending_updates {
     int count;
     struct kernel_args args;

@@ -65,7 +65,8 @@
     X(cublasGetProperty)                                                                           \
     X(cublasSetMathMode)                                                                           \
     X(cublasGetStatusString)                                                                       \
-    X(cublasSgemm)
+    X(cublasSgemm)                                                                                 \
+    X(cublasSgemmStridedBatched)
 
 #define CUDNN_FUNCTIONS(X)                                                                         \
     X(cudnnGetVersion)                                                                             \

@@ -4,11 +4,17 @@
 
 #include "engine/kernels/abi.h"
 #include "engine/kernels/dialect.h"
+#include "engine/kernels/random.h"
 
 #define SELU_SCALE 1.05070098f
 #define SELU_ALPHA 1.67326324f
 #define INVERSE_SQRT_2 0.70710678f
 #define INVERSE_SQRT_2_PI 0.39894228f
+#define TWO_OVER_SQRT_PI 1.12837917f
+#define GELU_CUBIC 0.044715f
+#define GELU_SCALE 1.59576912f /* 2 sqrt(2 / pi) */
+#define BITS_OF_ONE 0x3f800000
+#define BITS_OF_NAN 0x7fc00000u
 
 /* X(name, value, slope): `x` is the argument, `y` the value, `a` and `b` the parameters.
  * Comparisons are ordered so that a NaN comes through. */
@@ -28,22 +34,79 @@
     X(gelu, (normal_below(x) * x), normal_below(x) + x * INVERSE_SQRT_2_PI * expf(-0.5f * x * x))  \
     X(silu, (logistic(x) * x), logistic(x) * (1.0f + x - y))                                       \
     X(sigmoid, logistic(x), (1.0f - y) * y)                                                        \
-    X(hard_sigmoid, x < -3.0f ? 0.0f : (x > 3.0f ? 1.0f : x / 6.0f + 0.5f),                        \
-      fabsf(x) < 3.0f ? 1.0f / 6.0f : 0.0f)                                                        \
+    X(hard_sigmoid, hard_logistic(x), fabsf(x) < 3.0f ? 1.0f / 6.0f : 0.0f)                        \
     X(softplus, soft_ramp(x), logistic(x))                                                         \
     X(softsign, x / (1.0f + fabsf(x)), 1.0f / ((1.0f + fabsf(x)) * (1.0f + fabsf(x))))             \
-    X(tanh, tanhf(x), 1.0f - y * y)
+    X(tanh, tanhf(x), 1.0f - y * y)                                                                \
+    X(rsqrt, 1.0f / sqrtf(x), -0.5f * y * y * y)                                                   \
+    X(reciprocal, 1.0f / x, -(y * y))                                                              \
+    X(expm1, expm1f(x), expf(x))                                                                   \
+    X(log1p, log1pf(x), 1.0f / (1.0f + x))                                                         \
+    X(erf, erff(x), (TWO_OVER_SQRT_PI * expf(-x * x)))                                             \
+    X(sin, sinf(x), cosf(x))                                                                       \
+    X(cos, cosf(x), -sinf(x))                                                                      \
+    X(tan, tanf(x), 1.0f + y * y)                                                                  \
+    X(arcsin, asinf(x), 1.0f / sqrtf((1.0f - x) * (1.0f + x)))                                     \
+    X(arccos, acosf(x), -1.0f / sqrtf((1.0f - x) * (1.0f + x)))                                    \
+    X(arctan, atanf(x), 1.0f / (1.0f + x * x))                                                     \
+    X(sinh, sinhf(x), coshf(x))                                                                    \
+    X(cosh, coshf(x), sinhf(x))                                                                    \
+    X(relu6, x < 0.0f ? 0.0f : (x > 6.0f ? 6.0f : x), x > 0.0f && x < 6.0f ? 1.0f : 0.0f)          \
+    X(gelu_tanh, (gelu_gate(x) * x), gelu_tanh_slope(x))                                           \
+    X(hard_silu, (hard_logistic(x) * x), hard_logistic(x) + (fabsf(x) < 3.0f ? x / 6.0f : 0.0f))   \
+    X(mish, (tanhf(soft_ramp(x)) * x), mish_slope(x))                                              \
+    X(log_sigmoid, -soft_ramp(-x), logistic(-x))                                                   \
+    /* From here on they are flat. */                                                              \
+    X(sign, x > 0.0f ? 1.0f : (x < 0.0f ? -1.0f : x), 0.0f)                                        \
+    X(floor, floorf(x), 0.0f)                                                                      \
+    X(ceil, ceilf(x), 0.0f)                                                                        \
+    X(round, rintf(x), 0.0f)                                                                       \
+    X(logical_not, truth(x == 0.0f), 0.0f)                                                         \
+    X(isnan, truth(x != x), 0.0f)                                                                  \
+    X(isinf, truth(fabsf(x) == INFINITY), 0.0f)                                                    \
+    X(isfinite, truth(fabsf(x) < INFINITY), 0.0f)
+#define FIRST_FLAT_UNARY UNARY_sign
+
+#define COMPARISONS(X, result)                                                                     \
+    X(equal, result(x == y))                                                                       \
+    X(not_equal, result(x != y))                                                                   \
+    X(greater, result(x > y))                                                                      \
+    X(greater_equal, result(x >= y))                                                               \
+    X(less, result(x < y))                                                                         \
+    X(less_equal, result(x <= y))
 
 /* X(name, value) of `x` and `y`. Their gradients are graphs: see ops/binary.c. */
 #define BINARY_FUNCTIONS(X)                                                                        \
-    X(first, x)                                                                                    \
     X(add, x + y)                                                                                  \
     X(subtract, x - y)                                                                             \
     X(multiply, (x * y))                                                                           \
     X(divide, x / y)                                                                               \
-    X(equal, x == y ? 1.0f : 0.0f)                                                                 \
-    X(greater, x > y ? 1.0f : 0.0f)                                                                \
-    X(sigmoid_crossentropy, (x < 0.0f ? 0.0f : x) - x * y + log1pf(expf(-fabsf(x))))
+    X(divide_no_nan, y == 0.0f ? 0.0f : x / y)                                                     \
+    X(mod, floored_remainder(x, y))                                                                \
+    X(power, y == 2.0f ? x * x : powf(x, y))                                                       \
+    X(maximum, larger(x, y))                                                                       \
+    X(minimum, smaller(x, y))                                                                      \
+    X(arctan2, atan2f(x, y))                                                                       \
+    X(sigmoid_crossentropy, (x < 0.0f ? 0.0f : x) - x * y + log1pf(expf(-fabsf(x))))               \
+    /* From here on they are flat, and after this one they give 0 or 1. */                         \
+    X(floor_divide, floorf(x / y))                                                                 \
+    X(logical_and, truth(x != 0.0f && y != 0.0f))                                                  \
+    X(logical_or, truth(x != 0.0f || y != 0.0f))                                                   \
+    X(logical_xor, truth((x != 0.0f) != (y != 0.0f)))                                              \
+    COMPARISONS(X, truth)
+#define FIRST_FLAT_BINARY BINARY_floor_divide
+#define FIRST_COMPARISON BINARY_equal
+
+/* Those of them that have a form for int32. A comparison gives the bits of a float. */
+#define INTEGER_FUNCTIONS(X)                                                                       \
+    X(add, (int32_t)((uint32_t)x + (uint32_t)y))                                                   \
+    X(subtract, (int32_t)((uint32_t)x - (uint32_t)y))                                              \
+    X(multiply, (int32_t)((uint32_t)x * (uint32_t)y))                                              \
+    X(floor_divide, (int32_t)floored_quotient(x, y))                                               \
+    X(mod, y == 0 ? 0 : (int32_t)(x - floored_quotient(x, y) * y))                                 \
+    X(maximum, x > y ? x : y)                                                                      \
+    X(minimum, x < y ? x : y)                                                                      \
+    COMPARISONS(X, truth_bits)
 
 #define UNARY_ENUMERATOR(name, value, slope) UNARY_##name,
 #define BINARY_ENUMERATOR(name, value) BINARY_##name,
@@ -53,6 +116,44 @@ enum unary_function {
 enum binary_function {
     BINARY_FUNCTIONS(BINARY_ENUMERATOR)
 };
+
+INLINE float truth(int holds)
+{
+    return holds ? 1.0f : 0.0f;
+}
+
+INLINE int32_t truth_bits(int holds)
+{
+    return holds ? BITS_OF_ONE : 0;
+}
+
+/* Unlike fmaxf and fminf, these let a NaN through. */
+INLINE float larger(float x, float y)
+{
+    return x >= y || x != x ? x : y;
+}
+
+INLINE float smaller(float x, float y)
+{
+    return x <= y || x != x ? x : y;
+}
+
+INLINE float floored_remainder(float x, float y)
+{
+    float rest = fmodf(x, y);
+    return rest != 0.0f && (rest < 0.0f) != (y < 0.0f) ? rest + y : rest;
+}
+
+/* In 64 bits, where the least int32 can be divided by -1. */
+INLINE int64_t floored_quotient(int64_t x, int64_t y)
+{
+    return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+INLINE float hard_logistic(float x)
+{
+    return x < -3.0f ? 0.0f : (x > 3.0f ? 1.0f : x / 6.0f + 0.5f);
+}
 
 INLINE float logistic(float x)
 {
@@ -67,6 +168,24 @@ INLINE float soft_ramp(float x)
 INLINE float normal_below(float x)
 {
     return 0.5f * erfcf(-x * INVERSE_SQRT_2);
+}
+
+/* (1 + tanh(u)) / 2 is the logistic function of 2 u. */
+INLINE float gelu_gate(float x)
+{
+    return logistic(GELU_SCALE * (x + GELU_CUBIC * x * x * x));
+}
+
+INLINE float gelu_tanh_slope(float x)
+{
+    float gate = gelu_gate(x), weight = gate * (1.0f - gate) * x;
+    return gate + GELU_SCALE * (weight + 3.0f * GELU_CUBIC * weight * x * x);
+}
+
+INLINE float mish_slope(float x)
+{
+    float gate = tanhf(soft_ramp(x));
+    return gate + x * (1.0f - gate * gate) * logistic(x);
 }
 
 #define UNARY_VALUE_CASE(name, value, slope)                                                       \
@@ -105,33 +224,19 @@ INLINE float binary_value(int function, float x, float y)
     }
 }
 
+INLINE int32_t integer_value(int function, int32_t x, int32_t y)
+{
+    switch (function) {
+        INTEGER_FUNCTIONS(BINARY_VALUE_CASE)
+    default:
+        return 0;
+    }
+}
+
 /* Values that int32 cannot hold, NaN among them, become 0. */
 INLINE int32_t truncate_to_int(float x)
 {
     return fabsf(x) < 2147483648.0f ? (int32_t)x : 0;
-}
-
-/* Uniform in [0, 1): Philox 4x32-10, keyed by seed and operation, counted by step and element. */
-INLINE float random_uniform(uint32_t seed, uint32_t stream, uint32_t step, uint32_t element)
-{
-    uint32_t c0 = element, c1 = step, c2 = 0, c3 = 0;
-    for (int round = 0; round < 10; round++) {
-        uint64_t first = (uint64_t)0xd2511f53u * c0, second = (uint64_t)0xcd9e8d57u * c2;
-        c0 = (uint32_t)(second >> 32) ^ c1 ^ seed;
-        c1 = (uint32_t)second;
-        c2 = (uint32_t)(first >> 32) ^ c3 ^ stream;
-        c3 = (uint32_t)first;
-        seed += 0x9e3779b9u;
-        stream += 0xbb67ae85u;
-    }
-    return (float)(c0 >> 8) * (1.0f / 16777216.0f);
-}
-
-INLINE float dropout_value(struct dropout_params p, uint32_t step, uint32_t element, float x)
-{
-    return random_uniform(p.seed, p.stream, step, p.first_element + element) < p.rate
-               ? 0.0f
-               : x / (1.0f - p.rate);
 }
 
 /* A class that is masked with a logit of minus infinity adds nothing unless it is a target. */
@@ -140,38 +245,12 @@ INLINE float crossentropy_term(float target, float surprise)
     return target == 0.0f ? 0.0f : target * surprise;
 }
 
-INLINE int32_t largest_position(const GLOBAL float *row, int32_t width)
-{
-    int32_t best = 0;
-    for (int32_t i = 1; i < width; i++)
-        best = row[i] > row[best] ? i : best;
-    return best;
-}
-
 /* Kahan's sum: the total is `sum` less `excess`. An infinite sum stays infinite. */
 INLINE void add_compensated(GLOBAL float *sum, GLOBAL float *excess, float x)
 {
     float term = x - *excess, next = *sum + term;
     *excess = fabsf(next) < INFINITY ? (next - *sum) - term : 0.0f;
     *sum = next;
-}
-
-/* `iterations` counts the updates already made. */
-INLINE float adam_step_size(struct adam_params p, float rate, int32_t iterations)
-{
-    float step = (float)(uint32_t)iterations + 1.0f;
-    return rate * sqrtf(1.0f - powf(p.beta_2, step)) / (1.0f - powf(p.beta_1, step));
-}
-
-/* Keras adds epsilon to the root before its bias is corrected. */
-INLINE void adam_element(struct adam_params p, float step_size, float gradient,
-                         GLOBAL float *weight, GLOBAL float *mean, GLOBAL float *variance)
-{
-    float m = *mean + (gradient - *mean) * p.one_minus_beta_1;
-    float v = *variance + (gradient * gradient - *variance) * p.one_minus_beta_2;
-    *mean = m;
-    *variance = v;
-    *weight -= m * step_size / (sqrtf(v) + p.epsilon);
 }
 
 #endif

@@ -1,56 +1,51 @@
-/* Functions of two elements, with NumPy's broadcasting. */
+/* Functions of two or three elements, with NumPy's broadcasting. */
 #include "engine/ops/operation.h"
 
-#include "base/util.h"
-
-/* The length of the axis that is `from_end` before the last, as broadcasting sees it. */
-static int32_t axis_from_end(struct shape shape, int from_end)
+static struct value *scalar(struct builder *builder, float number)
 {
-    return from_end < shape.rank ? shape.dims[shape.rank - 1 - from_end] : 1;
+    return build_constant(builder, SCALAR_SHAPE, number);
 }
 
-static bool broadcast_shapes(struct shape left, struct shape right, struct shape *out)
+static struct value *times(struct builder *builder, struct value *a, struct value *b)
 {
-    *out = (struct shape){.rank = GREATER(left.rank, right.rank)};
-    for (int i = 0; i < out->rank; i++) {
-        int32_t a = axis_from_end(left, i), b = axis_from_end(right, i);
-        if (a != b && a != 1 && b != 1)
-            return false;
-        out->dims[out->rank - 1 - i] = GREATER(a, b);
-    }
-    return true;
+    return build_binary(builder, BINARY_multiply, a, b);
 }
 
-/* Merges neighbouring axes that broadcast alike, so that back ends see few, long ones. */
-static struct binary_params find_strides(enum binary_function function, struct shape out,
-                                         struct shape left, struct shape right)
+static struct value *minus(struct builder *builder, struct value *x)
 {
-    struct binary_params params = {.function = function};
-    for (int axis = 0; axis < out.rank; axis++) {
-        if (out.dims[axis] == 1)
-            continue;
-        int32_t in_left = axis_from_end(left, out.rank - 1 - axis) != 1;
-        int32_t in_right = axis_from_end(right, out.rank - 1 - axis) != 1;
-        int last = params.rank - 1;
-        if (last < 0 || params.left_strides[last] != in_left ||
-            params.right_strides[last] != in_right) {
-            last = params.rank++;
-            params.dims[last] = 1;
-            params.left_strides[last] = in_left;
-            params.right_strides[last] = in_right;
-        }
-        params.dims[last] *= out.dims[axis];
+    return build_unary(builder, UNARY_negative, x);
+}
+
+/* x where the condition is as `wanted`, and 0 elsewhere. */
+static struct value *only_where(struct builder *builder, struct value *condition, bool wanted,
+                                struct value *x)
+{
+    struct value *zero = scalar(builder, 0);
+    return build_where(builder, condition, wanted ? x : zero, wanted ? zero : x);
+}
+
+/* A power of 0 is flat in its base, and a base that is not positive has no slope in the exponent.
+ */
+static struct value *power_slope(struct builder *builder, struct value *out, struct value *base,
+                                 struct value *exponent, bool for_base)
+{
+    if (for_base) {
+        struct value *less = build_binary(builder, BINARY_subtract, exponent, scalar(builder, 1));
+        return only_where(
+            builder, exponent, true,
+            times(builder, exponent, build_binary(builder, BINARY_power, base, less)));
     }
-    if (params.rank == 0)
-        params.dims[params.rank++] = 1;
-    int32_t left_run = 1, right_run = 1;
-    for (int axis = params.rank - 1; axis >= 0; axis--) {
-        params.left_strides[axis] *= left_run;
-        params.right_strides[axis] *= right_run;
-        left_run *= params.left_strides[axis] ? params.dims[axis] : 1;
-        right_run *= params.right_strides[axis] ? params.dims[axis] : 1;
-    }
-    return params;
+    struct value *positive = build_binary(builder, BINARY_greater, base, scalar(builder, 0));
+    return only_where(builder, positive, true,
+                      times(builder, out, build_unary(builder, UNARY_log, base)));
+}
+
+static struct value *arctan2_slope(struct builder *builder, struct value *y, struct value *x,
+                                   bool for_y)
+{
+    struct value *squares =
+        build_binary(builder, BINARY_add, times(builder, y, y), times(builder, x, x));
+    return build_binary(builder, BINARY_divide, for_y ? x : minus(builder, y), squares);
 }
 
 /* The gradient for one side, before the broadcast is undone. */
@@ -59,23 +54,33 @@ static struct value *side_gradient(struct builder *builder, const struct instruc
 {
     struct value *out = binary->operands[0], *left = binary->operands[1];
     struct value *right = binary->operands[2], *d = out->gradient;
-    switch (binary->params.kernel.binary.function) {
+    enum binary_function function = binary->params.kernel.strided.function;
+    switch (function) {
     case BINARY_subtract:
-        return for_left ? d : build_unary(builder, UNARY_negative, d);
+        return for_left ? d : minus(builder, d);
     case BINARY_multiply:
-        return build_binary(builder, BINARY_multiply, d, for_left ? right : left);
+        return times(builder, d, for_left ? right : left);
     case BINARY_divide:
-        d = build_binary(builder, BINARY_divide, d, right);
-        return for_left ? d
-                        : build_binary(builder, BINARY_multiply, d,
-                                       build_unary(builder, UNARY_negative, out));
-    case BINARY_sigmoid_crossentropy: {
-        struct value *slope = for_left
-                                  ? build_binary(builder, BINARY_subtract,
-                                                 build_unary(builder, UNARY_sigmoid, left), right)
-                                  : build_unary(builder, UNARY_negative, left);
-        return build_binary(builder, BINARY_multiply, d, slope);
-    }
+    case BINARY_divide_no_nan:
+        d = build_binary(builder, function, d, right);
+        return for_left ? d : times(builder, d, minus(builder, out));
+    case BINARY_mod:
+        return for_left
+                   ? d
+                   : times(builder, d,
+                           minus(builder, build_binary(builder, BINARY_floor_divide, left, right)));
+    case BINARY_power:
+        return times(builder, d, power_slope(builder, out, left, right, for_left));
+    case BINARY_maximum:
+    case BINARY_minimum:
+        return only_where(builder, build_binary(builder, BINARY_equal, out, left), for_left, d);
+    case BINARY_arctan2:
+        return times(builder, d, arctan2_slope(builder, left, right, for_left));
+    case BINARY_sigmoid_crossentropy:
+        return times(builder, d,
+                     for_left ? build_binary(builder, BINARY_subtract,
+                                             build_unary(builder, UNARY_sigmoid, left), right)
+                              : minus(builder, left));
     default:
         return d;
     }
@@ -83,8 +88,7 @@ static struct value *side_gradient(struct builder *builder, const struct instruc
 
 static void differentiate_binary(struct builder *builder, struct instruction *binary)
 {
-    int sides = binary->params.kernel.binary.function == BINARY_first ? 1 : 2;
-    for (int side = 0; side < sides; side++) {
+    for (int side = 0; side < 2; side++) {
         struct value *x = binary->operands[1 + side];
         if (x->varies)
             add_gradient(
@@ -93,37 +97,64 @@ static void differentiate_binary(struct builder *builder, struct instruction *bi
     }
 }
 
-static struct value *build_over(struct builder *builder, enum binary_function function,
-                                struct shape shape, struct value *left, struct value *right)
+#define BINARY_BIT(name, value) | 1u << BINARY_##name
+
+static bool both_int32(const struct value *a, const struct value *b)
 {
-    struct value *out = build_value(builder, shape);
-    if (builder->failed)
-        return out;
-    struct instruction *binary = build(builder, INSTRUCTION_BINARY, 1, OPERANDS(out, left, right));
-    binary->params.kernel.binary = find_strides(function, shape, left->shape, right->shape);
-    bool compares = function == BINARY_equal || function == BINARY_greater;
-    binary->differentiate = compares ? differentiate_nothing : differentiate_binary;
-    return out;
+    return a->shape.dtype == DTYPE_INT32 && b->shape.dtype == DTYPE_INT32;
 }
 
 struct value *build_binary(struct builder *builder, enum binary_function function,
                            struct value *left, struct value *right)
 {
-    struct shape shape;
-    require_float(builder, "first input", left);
-    require_float(builder, "second input", right);
-    if (!broadcast_shapes(left->shape, right->shape, &shape))
-        return BUILD_FAIL(builder, "Counted from the last, axes must be equal or have length 1.",
-                          "Shapes %s and %s do not broadcast together",
-                          shape_text(left->shape).text, shape_text(right->shape).text);
-    return build_over(builder, function, shape, left, right);
+    bool on_integers = both_int32(left, right) && (0 INTEGER_FUNCTIONS(BINARY_BIT)) >> function & 1;
+    struct shape shape = broadcast_together(builder, left->shape, right->shape);
+    shape.dtype = on_integers && function < FIRST_COMPARISON ? DTYPE_INT32 : DTYPE_FLOAT32;
+    if (shape.dtype == DTYPE_INT32 && left->is_length && right->is_length)
+        return build_length(builder, integer_value(function, left->length, right->length));
+    if (!on_integers) {
+        left = build_cast(builder, left, DTYPE_FLOAT32);
+        right = build_cast(builder, right, DTYPE_FLOAT32);
+    }
+    struct value *out = build_value(builder, shape);
+    struct instruction *binary = build(builder, INSTRUCTION_BINARY, 1, OPERANDS(out, left, right));
+    binary->params.kernel.strided = broadcast_strides(shape, OPERANDS(left, right));
+    binary->params.kernel.strided.function = function;
+    binary->params.kernel.strided.on_integers = on_integers;
+    binary->differentiate =
+        function < FIRST_FLAT_BINARY ? differentiate_binary : differentiate_nothing;
+    return out;
 }
 
-struct value *build_broadcast(struct builder *builder, struct value *x, struct shape shape)
+static void differentiate_where(struct builder *builder, struct instruction *where)
 {
-    if (shape_elements(x->shape) == shape_elements(shape))
-        return build_reshape(builder, x, shape);
-    return build_over(builder, BINARY_first, shape, x, x);
+    struct value *d = where->operands[0]->gradient, *condition = where->operands[1];
+    for (int side = 0; side < 2; side++) {
+        struct value *x = where->operands[2 + side];
+        if (x->varies)
+            add_gradient(
+                builder, x,
+                build_sum_to(builder, only_where(builder, condition, side == 0, d), x->shape));
+    }
+}
+
+struct value *build_where(struct builder *builder, struct value *condition, struct value *a,
+                          struct value *b)
+{
+    condition = build_cast(builder, condition, DTYPE_FLOAT32);
+    if (!both_int32(a, b)) {
+        a = build_cast(builder, a, DTYPE_FLOAT32);
+        b = build_cast(builder, b, DTYPE_FLOAT32);
+    }
+    struct shape shape = broadcast_together(
+        builder, broadcast_together(builder, a->shape, b->shape), condition->shape);
+    struct value *out = build_value(builder, shape);
+    struct instruction *where =
+        build(builder, INSTRUCTION_WHERE, 1, OPERANDS(out, condition, a, b));
+    where->params.kernel.strided = broadcast_strides(shape, OPERANDS(condition, a, b));
+    where->differentiate =
+        shape.dtype == DTYPE_FLOAT32 ? differentiate_where : differentiate_nothing;
+    return out;
 }
 
 static void lower_binary(struct builder *builder, struct value **inputs, struct value **results)
@@ -131,9 +162,34 @@ static void lower_binary(struct builder *builder, struct value **inputs, struct 
     results[0] = build_binary(builder, builder->node->operation->variant, inputs[0], inputs[1]);
 }
 
+static void lower_where(struct builder *builder, struct value **inputs, struct value **results)
+{
+    results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
+}
+
 #define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name}
 
 const struct operation binary_operations[] = {
-    BINARY(add), BINARY(subtract), BINARY(multiply), BINARY(divide), BINARY(equal), BINARY(greater),
+    BINARY(add),
+    BINARY(subtract),
+    BINARY(multiply),
+    BINARY(floor_divide),
+    BINARY(mod),
+    BINARY(maximum),
+    BINARY(minimum),
+    BINARY(divide),
+    BINARY(divide_no_nan),
+    BINARY(power),
+    BINARY(arctan2),
+    BINARY(equal),
+    BINARY(not_equal),
+    BINARY(greater),
+    BINARY(greater_equal),
+    BINARY(less),
+    BINARY(less_equal),
+    BINARY(logical_and),
+    BINARY(logical_or),
+    BINARY(logical_xor),
+    {"where", 3, 3, 1, .lower = lower_where},
     {0},
 };

@@ -1,4 +1,5 @@
 /* Losses. Each takes predictions and then targets, and leaves out their last axis. */
+#include "engine/ids.h"
 #include "engine/ops/operation.h"
 
 static bool require_targets(struct builder *builder, struct value **inputs, struct shape wanted)
@@ -56,16 +57,14 @@ static void lower_softmax(struct builder *builder, struct value **inputs, struct
     labels.dtype = DTYPE_INT32;
     if (!require_targets(builder, inputs, sparse ? labels : logits))
         return;
-    /* Labels that come straight from a client are checked before they reach the device. */
-    struct value *source = value_storage(inputs[1]);
-    if (sparse && (source->id_limit == 0 || source->id_limit > shape_width(logits)))
-        source->id_limit = shape_width(logits);
+    if (sparse)
+        require_ids(builder, inputs[1], shape_width(logits), IDS_OF_CLASSES);
     results[0] = build_value(builder, rows);
     struct instruction *crossentropy =
         build(builder, INSTRUCTION_CROSSENTROPY, 2,
               OPERANDS(results[0], build_value(builder, logits), inputs[0], inputs[1]));
     crossentropy->params.kernel.row =
-        (struct row_params){shape_elements(rows), shape_width(logits), sparse};
+        (struct row_params){shape_elements(rows), shape_width(logits), .sparse = sparse};
     crossentropy->differentiate = differentiate_crossentropy;
 }
 

@@ -5,8 +5,10 @@
 #include <string.h>
 
 static const struct operation *const families[] = {
-    movement_operations, unary_operations, binary_operations,    reduce_operations,
-    matmul_operations,   loss_operations,  recurrent_operations, update_operations,
+    source_operations, view_operations,   rearrange_operations, window_operations,
+    lookup_operations, unary_operations,  binary_operations,    random_operations,
+    reduce_operations, matmul_operations, loss_operations,      recurrent_operations,
+    update_operations,
 };
 
 const struct operation *operation_at(size_t index)

@@ -146,24 +146,6 @@ static bool check_inputs(struct builder *builder, struct value *const *o,
     return !builder->failed;
 }
 
-/* Elements are 0 or 1 / (1 - rate). `draw` tells a node's masks apart. */
-static struct value *build_dropout_mask(struct builder *builder, struct shape shape, double rate,
-                                        int draw, struct value *step)
-{
-    double seed = node_number(builder->node, "seed", 0);
-    if (rate < 0 || (float)rate >= 1 || seed < 0 || seed > UINT32_MAX || seed != floor(seed))
-        (void)BUILD_FAIL(builder, "Use a rate in [0, 1) and a whole seed below 2^32.",
-                         "The rate is %g and the seed %g", rate, seed);
-    if (!require_shape(builder, "step counter", step, (struct shape){.dtype = DTYPE_INT32}))
-        return &builder->placeholder;
-    struct value *ones = build_constant(builder, shape, 1), *mask = build_value(builder, shape);
-    build(builder, INSTRUCTION_DROPOUT, 1, OPERANDS(mask, ones, step))->params.kernel.dropout =
-        (struct dropout_params){
-            (float)rate, (uint32_t)seed, builder->node_index + (uint32_t)draw * MAX_NODES * 2,
-            (uint32_t)builder->first_row * (uint32_t)shape.dims[1] * (uint32_t)shape.dims[2]};
-    return mask;
-}
-
 /* As in Keras, the gates share one mask of the inputs unless there is recurrent dropout too. */
 static void add_dropout(struct builder *builder, struct recurrent_params p, struct value **operands,
                         struct value *step)

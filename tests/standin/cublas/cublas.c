@@ -26,6 +26,7 @@ struct matrix {
     const char *name;
     uint64_t address;
     int64_t rows, columns, stride;
+    int64_t batch_stride, batches;
     float *values;
 };
 
@@ -141,9 +142,9 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static void multiply_column(struct product *p, int64_t column)
+static void multiply_column(const struct product *p, float *scratch, int64_t column)
 {
-    float *factors = p->scratch, *sums = p->scratch + p->depth;
+    float *factors = scratch, *sums = scratch + p->depth;
     for (int64_t i = 0; i < p->depth; i++)
         factors[i] = p->transpose_b ? p->b.values[i * p->b.stride + column]
                                     : p->b.values[column * p->b.stride + i];
@@ -169,14 +170,25 @@ static void run_product(void *job)
         sim_poison(p->workspace, end);
         sim_poison(p->workspace + p->workspace_bytes - end, end);
     }
-    for (int64_t column = 0; column < p->c.columns; column++)
-        multiply_column(p, column);
+    struct product one = *p;
+    for (int64_t batch = 0; batch < p->c.batches; batch++) {
+        one.c.values = p->c.values + batch * p->c.batch_stride;
+        if (p->depth > 0) {
+            one.a.values = p->a.values + batch * p->a.batch_stride;
+            one.b.values = p->b.values + batch * p->b.batch_stride;
+        }
+        for (int64_t column = 0; column < p->c.columns; column++)
+            multiply_column(&one, p->scratch, column);
+    }
 }
 
+/* From the first batch through the last. */
 static struct sim_access columns_of(const struct matrix *m, int64_t first, int64_t count)
 {
-    return (struct sim_access){.address = m->address + first * m->stride * sizeof(float),
-                               .bytes = ((count - 1) * m->stride + m->rows) * sizeof(float)};
+    return (struct sim_access){
+        .address = m->address + first * m->stride * sizeof(float),
+        .bytes = ((m->batches - 1) * m->batch_stride + (count - 1) * m->stride + m->rows) *
+                 sizeof(float)};
 }
 
 /* Column by column, since blocks of one larger matrix interleave without sharing anything. */
@@ -237,19 +249,24 @@ static cublasStatus_t submit_product(const struct handle *blas, struct product *
 }
 
 static struct matrix stored(const char *name, const float *address, bool transposed, int rows,
-                            int columns, int stride)
+                            int columns, int stride, int64_t batch_stride, int batches)
 {
-    return (struct matrix){
-        name, (uintptr_t)address, transposed ? columns : rows, transposed ? rows : columns, stride,
-        NULL};
+    return (struct matrix){name,
+                           (uintptr_t)address,
+                           transposed ? columns : rows,
+                           transposed ? rows : columns,
+                           stride,
+                           batch_stride,
+                           batches,
+                           NULL};
 }
 
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa,
-                           cublasOperation_t transb, int m, int n, int k, const float *alpha,
-                           const float *A, int lda, const float *B, int ldb, const float *beta,
-                           float *C, int ldc)
+static cublasStatus_t multiply(cublasHandle_t handle, cublasOperation_t transa,
+                               cublasOperation_t transb, int m, int n, int k, const float *alpha,
+                               const float *A, int lda, int64_t strideA, const float *B, int ldb,
+                               int64_t strideB, const float *beta, float *C, int ldc,
+                               int64_t strideC, int batchCount)
 {
-    SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
     const cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE;
     const struct handle *blas = sim_find(SIM_CUBLAS_HANDLE, handle);
     if (!blas)
@@ -257,12 +274,16 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa,
     SIM_REQUIRE((unsigned)transa <= CUBLAS_OP_C && (unsigned)transb <= CUBLAS_OP_C, invalid,
                 "an operation is unknown");
     SIM_REQUIRE(m >= 0 && n >= 0 && k >= 0, invalid, "a size is negative: %d, %d, %d", m, n, k);
+    SIM_REQUIRE(batchCount >= 0, invalid, "the number of batches is negative");
+    SIM_MODELS(strideA >= 0 && strideB >= 0, CUBLAS_STATUS_NOT_SUPPORTED, "negative strides");
+    SIM_REQUIRE(batchCount <= 1 || strideC >= (int64_t)(n - 1) * ldc + m, invalid,
+                "the batches of C overlap");
     SIM_REQUIRE(alpha && beta && !sim_is_device_address(alpha) && !sim_is_device_address(beta),
                 invalid, "alpha and beta must be on the host");
     struct product product = {
-        .a = stored("A", A, transa != CUBLAS_OP_N, m, k, lda),
-        .b = stored("B", B, transb != CUBLAS_OP_N, k, n, ldb),
-        .c = stored("C", C, false, m, n, ldc),
+        .a = stored("A", A, transa != CUBLAS_OP_N, m, k, lda, strideA, batchCount),
+        .b = stored("B", B, transb != CUBLAS_OP_N, k, n, ldb, strideB, batchCount),
+        .c = stored("C", C, false, m, n, ldc, strideC, batchCount),
         .transpose_a = transa != CUBLAS_OP_N,
         .transpose_b = transb != CUBLAS_OP_N,
         .tf32 = blas->tf32,
@@ -279,5 +300,28 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa,
         SIM_REQUIRE(matrix->address % sizeof(float) == 0, invalid, "%s is not aligned to 4 bytes",
                     matrix->name);
     }
-    return m == 0 || n == 0 ? CUBLAS_STATUS_SUCCESS : submit_product(blas, &product);
+    return m == 0 || n == 0 || batchCount == 0 ? CUBLAS_STATUS_SUCCESS
+                                               : submit_product(blas, &product);
+}
+
+cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa,
+                           cublasOperation_t transb, int m, int n, int k, const float *alpha,
+                           const float *A, int lda, const float *B, int ldb, const float *beta,
+                           float *C, int ldc)
+{
+    SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
+    return multiply(handle, transa, transb, m, n, k, alpha, A, lda, 0, B, ldb, 0, beta, C, ldc, 0,
+                    1);
+}
+
+cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t transa,
+                                         cublasOperation_t transb, int m, int n, int k,
+                                         const float *alpha, const float *A, int lda,
+                                         long long strideA, const float *B, int ldb,
+                                         long long strideB, const float *beta, float *C, int ldc,
+                                         long long strideC, int batchCount)
+{
+    SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
+    return multiply(handle, transa, transb, m, n, k, alpha, A, lda, strideA, B, ldb, strideB, beta,
+                    C, ldc, strideC, batchCount);
 }

@@ -18,7 +18,7 @@ static int64_t group_id, group_count;
 
 static const struct {
     const char *name;
-    void (*run)(struct kernel_args, char *, char *, char *, char *, char *, char *, char *);
+    void (*run)(struct kernel_args, char *, char *, char *, char *, char *, char *, char *, char *);
 } kernels[] = {KERNEL_LIST(KERNEL_ENTRY)};
 
 static _Thread_local sigjmp_buf *escape;
@@ -48,7 +48,7 @@ static void run_groups(const struct launch *launch)
     char *const *b = launch->buffers;
     group_count = launch->groups;
     for (group_id = group_count - 1; group_id >= 0; group_id--)
-        kernels[launch->kernel].run(launch->args, b[0], b[1], b[2], b[3], b[4], b[5], b[6]);
+        kernels[launch->kernel].run(launch->args, b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]);
 }
 
 bool host_kernel_run(const struct launch *launch)

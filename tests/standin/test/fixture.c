@@ -141,7 +141,8 @@ CUresult launch_fill(CUstream on, CUdeviceptr buffer, uint64_t offset, int64_t c
 {
     CUfunction fill;
     OK(cuModuleGetFunction(&fill, module, "recurd_fill"));
-    struct kernel_args args = {.offsets = {offset}, .count = count, .params.fill_bits = 0x3f800000};
+    struct kernel_args args = {
+        .offsets = {offset}, .count = count, .params.fill.first = 0x3f800000};
     CUdeviceptr none = 0;
     void *parameters[1 + KERNEL_TENSORS] = {&args, &buffer};
     for (size_t i = 2; i < COUNT(parameters); i++)

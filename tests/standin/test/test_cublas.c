@@ -53,6 +53,27 @@ TEST(products_are_column_major)
     }
 }
 
+static cublasStatus_t scale_pairs(CUdeviceptr a, CUdeviceptr b, CUdeviceptr c, int stride,
+                                  int count)
+{
+    return cublasSgemmStridedBatched(blas, CUBLAS_OP_N, CUBLAS_OP_N, 2, 1, 1, &one, as_pointer(a),
+                                     2, 0, as_pointer(b), 1, 1, &zero, as_pointer(c), 2, stride,
+                                     count);
+}
+
+TEST(batches_follow_their_strides)
+{
+    float result[] = {-1, -1, -1, -1, -1};
+    CUdeviceptr a = device_floats((float[]){1, 2}, 2), b = device_floats((float[]){3, 4, 5}, 3);
+    CUdeviceptr c = device_floats(result, 5);
+    OK(scale_pairs(a, b, c, 3, 2));
+    download(result, c, 5);
+    const float expected[] = {3, 6, -1, 4, 8};
+    assert_memory_equal(result, expected, sizeof expected);
+    assert_refused(scale_pairs(a, b, c, 1, 2), CUBLAS_STATUS_INVALID_VALUE, "batches of C overlap");
+    assert_refused(scale_pairs(a, b, c, 2, 3), CUBLAS_STATUS_EXECUTION_FAILED, "C overruns");
+}
+
 TEST(only_tf32_mode_rounds)
 {
     const float nearly_one = 1 + 0x1p-12f;
@@ -97,6 +118,7 @@ int run_cublas_tests(void)
 {
     const struct CMUnitTest cublas[] = {
         BLAS_CASE(products_are_column_major),
+        BLAS_CASE(batches_follow_their_strides),
         BLAS_CASE(only_tf32_mode_rounds),
         BLAS_CASE(products_can_be_made_wrong),
         BLAS_CASE(operands_are_checked),

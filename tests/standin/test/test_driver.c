@@ -115,7 +115,7 @@ TEST(modules_are_checked)
     assert_refused(cuModuleLoadData(&module, "not a fatbin"), CUDA_ERROR_INVALID_IMAGE, "fatbin");
     OK(cuModuleLoadData(&module, fatbin));
     assert_refused(cuModuleGetFunction(&function, module, "fill"), CUDA_ERROR_NOT_FOUND, "fill");
-    OK(cuModuleGetFunction(&function, module, "recurd_adam"));
+    OK(cuModuleGetFunction(&function, module, "recurd_optimize"));
     OK(cuModuleUnload(module));
     assert_refused(cuLaunchKernel(function, 1, 1, 1, GROUP_LANES, 1, 1, 0, stream, NULL, NULL),
                    CUDA_ERROR_INVALID_HANDLE, "loaded module");

@@ -1,0 +1,25 @@
+/* Ids that a client sends are checked on the host, before their step runs. While a graph is
+ * lowered, a value whose elements are only moved from the inputs keeps the way back to them: its
+ * origin. */
+#ifndef RECURD_ENGINE_IDS_H
+#define RECURD_ENGINE_IDS_H
+
+#include "engine/builder.h"
+
+enum id_use {
+    IDS_OF_CLASSES,
+    IDS_OF_WORDS,
+    IDS_OF_POSITIONS, /* these may be negative */
+};
+
+/* NULL if the value is computed. A view or a cast shares its input's. */
+const struct origin *origin_of(struct builder *builder, struct value *value);
+/* Gives an origin to the output of a rearrangement, of windows or of a concatenation. */
+void follow_origins(struct builder *builder, struct instruction *movement);
+
+/* Adds a rule, if any of the ids come from the inputs, that they name one of `limit` things. */
+void require_ids(struct builder *builder, struct value *ids, int32_t limit, enum id_use use);
+/* Holds one step's block of inputs to the program's rules. */
+bool ids_check(const struct program *program, const void *inputs, struct error *error);
+
+#endif

@@ -1,0 +1,270 @@
+/* Small graphs whose right answers are written out. */
+#include "cases.h"
+#include "check.h"
+#include "engine/ops/operation.h"
+
+#define N NUMBER_ATTRIBUTE
+#define FLOATS(...) LIST_OF(float, __VA_ARGS__)
+#define ALONG(name, operation, axis, ...)                                                          \
+    {name, operation, NAMES(__VA_ARGS__), WITH(N("axis", axis))}
+#define CONSTANT(name, value) {name, "constant", NONE, WITH(N("value", value))}
+#define WHOLE(name, value)                                                                         \
+    {name, "constant", NONE, WITH(N("value", value), TEXT_ATTRIBUTE("dtype", "int32"))}
+
+static void give(struct trial *trial, uint32_t input, size_t count, const float *numbers)
+{
+    int32_t elements;
+    float *data = trial_input(trial, input, &elements);
+    assert_int_equal(elements, count);
+    for (size_t i = 0; i < count; i++) {
+        if (trial->plan->program->inputs[input].value->shape.dtype == DTYPE_INT32)
+            ((int32_t *)data)[i] = (int32_t)numbers[i];
+        else
+            data[i] = numbers[i];
+    }
+}
+
+static void expect(const struct trial *trial, uint32_t output, size_t count, const float *wanted)
+{
+    int32_t elements;
+    const float *data = trial_output(trial, output, &elements);
+    bool is_int = trial->plan->program->outputs[output]->shape.dtype == DTYPE_INT32;
+    assert_int_equal(elements, count);
+    for (size_t i = 0; i < count; i++) {
+        float got = is_int ? (float)((const int32_t *)data)[i] : data[i];
+        if (got != wanted[i] && !(isnan(got) && isnan(wanted[i])))
+            FAIL_TEST("output %u[%zu] is %g, not %g", output, i, got, wanted[i]);
+    }
+}
+
+static void run_with(struct trial *trial, struct backend *backend, struct graph_spec graph,
+                     size_t count, const float *first_input)
+{
+    struct error error;
+    assert_succeeds(trial_open(trial, backend, &(struct trial_spec){graph, NONE}, &error));
+    give(trial, 0, count, first_input);
+    assert_succeeds(trial_step(trial, &error));
+}
+
+void lengths_give_shapes(void **state)
+{
+    struct graph_spec graph = {
+        INPUTS({"x", SHAPE(2, 3)}),
+        NODES(ALONG("rows", "length", 0, "x"), ALONG("steps", "length", -1, "x"), WHOLE("one", 1),
+              WHOLE("rest", -1), NODE("same", "identity", "steps"),
+              NODE("fewer", "subtract", "same", "one"), NODE("all", "multiply", "rows", "steps"),
+              NODE("turned", "reshape", "x", "steps", "rest"),
+              ALONG("head", "slice", 0, "turned", "", "fewer"),
+              ALONG("tail", "slice", 1, "x", "fewer"), NODE("numbers", "arange", "all"),
+              {"sevens", "fill", NAMES("rows", "one"), WITH(N("value", 7))},
+              ALONG("padded", "pad", 1, "sevens", "one", "fewer"),
+              ALONG("tiled", "tile", 0, "tail", "rows"),
+              NODE("wide", "broadcast", "tail", "rows", "steps"),
+              NODE("shares", "divide", "x", "rows")),
+        NAMES("head", "numbers", "padded", "tiled", "wide", "shares", "all")};
+    struct trial trial;
+    run_with(&trial, *state, graph, FLOATS(1, 2, 3, 4, 5, 6));
+    expect(&trial, 0, FLOATS(1, 2, 3, 4));
+    expect(&trial, 1, FLOATS(0, 1, 2, 3, 4, 5));
+    expect(&trial, 2, FLOATS(0, 7, 0, 0, 0, 7, 0, 0));
+    expect(&trial, 3, FLOATS(3, 6, 3, 6));
+    expect(&trial, 4, FLOATS(3, 3, 3, 6, 6, 6));
+    expect(&trial, 5, FLOATS(0.5f, 1, 1.5f, 2, 2.5f, 3));
+    expect(&trial, 6, FLOATS(6));
+    trial_close(&trial);
+}
+
+/* The gradient of the sum of node "y", which may read x (2, 2, 2) and the constants. */
+static void expect_gradient(struct backend *backend, struct node_spec y, size_t count,
+                            const float *wanted)
+{
+    struct graph_spec graph = {INPUTS({"x", SHAPE(2, 2, 2)}),
+                               NODES(CONSTANT("0", 0), CONSTANT("2", 2), y,
+                                     NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
+                               NAMES("d")};
+    struct trial trial;
+    run_with(&trial, backend, graph, FLOATS(2, 2, 0, 1, 2, 2, 2, -1));
+    expect(&trial, 0, count, wanted);
+    trial_close(&trial);
+}
+
+#define GRADIENT(y, ...) expect_gradient(*state, (struct node_spec)y, FLOATS(__VA_ARGS__))
+#define WITH_ONE(operation, attribute) {"y", operation, NAMES("x"), WITH(attribute)}
+
+/* These are TensorFlow's. */
+void ties_and_corners_have_their_gradients(void **state)
+{
+    GRADIENT(NODE("y", "max", "x"), 0.2f, 0.2f, 0, 0, 0.2f, 0.2f, 0.2f, 0);
+    GRADIENT(WITH_ONE("max", INTEGERS_ATTRIBUTE("axes", 0, 1)), 1 / 3.0f, 0.5f, 0, 0, 1 / 3.0f,
+             0.5f, 1 / 3.0f, 0);
+    GRADIENT(WITH_ONE("max_pool1d", N("size", 2)), 1, 1, 0, 0, 1, 1, 0, 0);
+    GRADIENT(NODE("y", "maximum", "x", "2"), 1, 1, 0, 0, 1, 1, 1, 0);
+    GRADIENT(NODE("y", "minimum", "2", "x"), 0, 0, 1, 1, 0, 0, 0, 1);
+    GRADIENT(NODE("y", "power", "x", "2"), 4, 4, 0, 2, 4, 4, 4, -2);
+    GRADIENT(NODE("y", "power", "x", "0"), 0, 0, 0, 0, 0, 0, 0, 0);
+    GRADIENT(NODE("y", "divide_no_nan", "2", "x"), -0.5f, -0.5f, 0, -2, -0.5f, -0.5f, -0.5f, -2);
+    GRADIENT(NODE("y", "where", "x", "2", "0"), 0, 0, 0, 0, 0, 0, 0, 0);
+
+    /* Ties on axes that are not neighbours: three in the first set, and one in the second. */
+    struct graph_spec apart = {
+        INPUTS({"x", SHAPE(2, 2, 2)}),
+        NODES({"y", "min", NAMES("x"), WITH(INTEGERS_ATTRIBUTE("axes", 0, 2))},
+              NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
+        NAMES("d")};
+    struct trial trial;
+    run_with(&trial, *state, apart, FLOATS(1, 1, 5, 4, 1, 2, 6, 7));
+    expect(&trial, 0, FLOATS(1 / 3.0f, 1 / 3.0f, 0, 1, 1 / 3.0f, 0, 0, 0));
+    trial_close(&trial);
+}
+
+void special_numbers_come_through(void **state)
+{
+    struct graph_spec graph = {
+        INPUTS({"x", SHAPE(1, 4, 1)}),
+        NODES(NODE("odd", "log", "x"), NODE("nan", "isnan", "odd"), NODE("inf", "isinf", "odd"),
+              NODE("finite", "isfinite", "odd"), NODE("largest", "max", "odd"),
+              NODE("least", "minimum", "x", "odd"), NODE("safe", "where", "finite", "odd", "x"),
+              {"pooled", "max_pool1d", NAMES("odd"), WITH(N("size", 2))},
+              {"row", "reshape", NAMES("odd"), WITH(INTEGERS_ATTRIBUTE("shape", 4))},
+              {"top", "top_k", NAMES("row"), WITH(N("k", 4))},
+              {"masked", "slice", NAMES("row"), WITH(N("axis", 0), N("start", -2))},
+              NODE("shares", "softmax", "masked"), CONSTANT("half", 0.5),
+              NODE("halves", "add", "x", "half"), NODE("even", "round", "halves"),
+              WHOLE("lowest", INT32_MIN), WHOLE("-1", -1),
+              NODE("wraps", "floor_divide", "lowest", "-1")),
+        NAMES("nan", "inf", "largest", "least", "safe", "pooled", "top:1", "shares", "even",
+              "wraps")};
+    struct trial trial;
+    run_with(&trial, *state, graph, FLOATS(1, -1, 0, 1));
+    expect(&trial, 0, FLOATS(0, 1, 0, 0));
+    expect(&trial, 1, FLOATS(0, 0, 1, 0));
+    expect(&trial, 2, FLOATS(NAN));
+    expect(&trial, 3, FLOATS(0, NAN, -INFINITY, 0));
+    expect(&trial, 4, FLOATS(0, -1, 0, 0));
+    expect(&trial, 5, FLOATS(NAN, 0));
+    expect(&trial, 6, FLOATS(1, 0, 3, 2));
+    expect(&trial, 7, FLOATS(0, 1));
+    expect(&trial, 8, FLOATS(2, 0, 0, 2));
+    expect(&trial, 9, FLOATS(-0x1p31f));
+    trial_close(&trial);
+}
+
+/* The first column of x is ids, and so are all of `more`; the padding is not the client's. */
+void sent_ids_are_checked_where_they_lie(void **state)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(3, 2)}, {"more", IDS(2, 1)}, {"table", SHAPE(4, 2)},
+                {"positions", IDS(2)}),
+         NODES(NODE("turned", "transpose", "x"),
+               {"column", "slice", NAMES("turned"), WITH(N("axis", 0), N("stop", 1))},
+               {"whole", "cast", NAMES("column"), WITH(TEXT_ATTRIBUTE("dtype", "int32"))},
+               NODE("row", "transpose", "more"), ALONG("joined", "concatenate", 1, "row", "whole"),
+               {"ids", "pad", NAMES("joined"), WITH(N("axis", 1), N("before", 2))},
+               NODE("vectors", "embedding", "table", "ids"),
+               ALONG("taken", "take", 0, "table", "positions")),
+         NAMES("vectors", "taken")},
+        NONE};
+    struct trial trial;
+    struct error error;
+    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    const struct program *program = trial.plan->program;
+    give(&trial, 0, FLOATS(0, -50, 3.5f, 50, -0.5f, 4));
+    give(&trial, 3, FLOATS(-4, 3));
+    assert_succeeds(frame_check_inputs(&trial.frame, program, &error));
+    give(&trial, 3, FLOATS(3, -5));
+    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+                 "\"positions\" holds the id -5 at [1], but ids run from -4 to 3");
+    give(&trial, 3, FLOATS(0, 0));
+    give(&trial, 0, FLOATS(0, 0, 0, 0, -1, 0));
+    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+                 "\"x\" holds the id -1 at [2, 0], but ids run from 0 to 3");
+    assert_non_null(strstr(error.hint, "mask_zero"));
+    give(&trial, 0, FLOATS(0, 0, 0x1p32f, 0, 0, 0));
+    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+                 "the id 4294967296 at [1, 0]");
+    give(&trial, 1, FLOATS(3, 4));
+    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+                 "\"more\" holds the id 4 at [1, 0]");
+    trial_close(&trial);
+}
+
+/* The tiled ids are enough for the GPU's other way of scattering. */
+void computed_ids_stay_inside_their_table(void **state)
+{
+    struct graph_spec graph = {
+        INPUTS({"sent", IDS(5)}),
+        NODES(WHOLE("0", 0), NODE("ids", "add", "sent", "0"),
+              {"whole", "arange", NONE, WITH(N("count", 2))},
+              {"list", "cast", NAMES("whole"), WITH(TEXT_ATTRIBUTE("dtype", "float32"))},
+              ALONG("table", "expand_dims", 1, "list"),
+              NODE("vectors", "embedding", "table", "ids"),
+              ALONG("taken", "take", 0, "whole", "ids"),
+              ALONG("picked", "take_along_axis", 0, "list", "ids"),
+              {"many", "tile", NAMES("ids"), WITH(N("axis", 0), N("count", 100))},
+              NODE("more", "embedding", "table", "many"), NODE("a", "sum", "more"),
+              NODE("b", "sum", "picked"), NODE("loss", "add", "a", "b"),
+              NODE("d", "gradient", "loss", "list")),
+        NAMES("vectors", "taken", "picked", "d")};
+    struct trial trial;
+    struct error error;
+    run_with(&trial, *state, graph, FLOATS(1, -1, 2, -0x1p31f, 0x1p30f));
+    assert_succeeds(frame_check_inputs(&trial.frame, trial.plan->program, &error));
+    expect(&trial, 0, FLOATS(1, NAN, NAN, NAN, NAN));
+    expect(&trial, 1, FLOATS(1, 1, 0, 0, 0));
+    expect(&trial, 2, FLOATS(1, 1, NAN, NAN, NAN));
+    expect(&trial, 3, FLOATS(0, 102));
+    assert_int_equal(*trial.frame.halted, 1);
+    trial_close(&trial);
+}
+
+void many_parts_are_joined_in_order(void **state)
+{
+    static const char *parts[MAX_NODE_INPUTS];
+    static float wanted[2 * MAX_NODE_INPUTS];
+    float uses = 0;
+    for (int i = 0; i < MAX_NODE_INPUTS; i++) {
+        bool is_x = i % 7 < 3;
+        parts[i] = is_x ? "x" : "minus";
+        wanted[i] = is_x ? 1 : -1;
+        wanted[MAX_NODE_INPUTS + i] = 2 * wanted[i];
+        uses += wanted[i];
+    }
+    struct graph_spec graph = {
+        INPUTS({"x", SHAPE(2, 1)}),
+        NODES(NODE("minus", "negative", "x"),
+              {"y", "concatenate", MAX_NODE_INPUTS, parts, WITH(N("axis", 1))},
+              NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
+        NAMES("y", "d")};
+    struct trial trial;
+    run_with(&trial, *state, graph, FLOATS(1, 2));
+    expect(&trial, 0, COUNT_OF(wanted), wanted);
+    expect(&trial, 1, FLOATS(uses, uses));
+    trial_close(&trial);
+}
+
+/* A part may begin anywhere in one of the generator's blocks of four. */
+void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state)
+{
+    enum {
+        COUNT = 4200
+    };
+    struct trial_spec spec = {{INPUTS({"step", COUNTER}),
+                               NODES({"y", "random_normal", NAMES("step"),
+                                      WITH(N("seed", 5), INTEGERS_ATTRIBUTE("shape", COUNT))}),
+                               NAMES("y")},
+                              NONE};
+    static float whole[COUNT];
+    for (uint32_t first = 0; first < 6; first++) {
+        struct trial trial;
+        struct error error;
+        int32_t count;
+        assert_succeeds(trial_open(&trial, *state, &spec, &error));
+        trial.plan->program->first->params.kernel.random.first_element = first;
+        assert_succeeds(trial_step(&trial, &error));
+        if (first == 0)
+            memcpy(whole, trial_output(&trial, 0, &count), sizeof whole);
+        assert_memory_equal(trial_output(&trial, 0, &count), whole + first,
+                            (COUNT - first) * sizeof(float));
+        trial_close(&trial);
+    }
+}
