@@ -3,14 +3,17 @@
 import argparse
 import sys
 
-from bench import report
+from bench import report, targets
 from bench.contender import FRAMEWORKS, ContenderError
 from bench.daemon import DaemonError
-from bench.streaming import measure_streams
-from bench.training import compare
-from bench.workloads import WORKLOADS
+from bench.peak import measure_peak
+from bench.streaming import measure_streams, slow_link_figures
+from bench.training import add_starts, compare
+from bench.variants import prediction_figures, variant_figures
+from bench.workloads import SWEEP, WORKLOADS
 
 PEERS = [name for name in FRAMEWORKS if name != "recurd"]
+SUITES = ["training", "starts", "sweep", "variants", "predict", "distant"]
 
 
 def parse_options() -> argparse.Namespace:
@@ -22,16 +25,23 @@ def parse_options() -> argparse.Namespace:
         "--peers", nargs="*", choices=PEERS, help="default: all on the CPU, pytorch on CUDA"
     )
     parser.add_argument(
-        "--workloads",
+        "--suites",
         nargs="+",
-        choices=[*WORKLOADS, "relay"],
-        default=[*WORKLOADS, "relay"],
-        help="default: all; relay times the stream to a distant daemon",
+        choices=[*SUITES, "all"],
+        default=["training", "starts"],
+        help="default: training, and with it starts: the first step and the memory",
+    )
+    parser.add_argument(
+        "--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all"
     )
     parser.add_argument("--repeats", type=int, default=5, help="timed fits of each (default: 5)")
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if "all" in options.suites:
+        options.suites = SUITES
+    if "starts" in options.suites and "training" not in options.suites:
+        parser.error("the starts suite is part of training")
     if options.peers is None:
         # ./dev installs JAX and TensorFlow without their GPU parts.
         options.peers = PEERS if options.device == "cpu" else ["pytorch"]
@@ -40,15 +50,37 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    sound = True
-    print(report.hardware(options.device), flush=True)
-    if workloads := [name for name in WORKLOADS if name in options.workloads]:
-        results = compare(options.device, options.peers, workloads, options.repeats)
-        print(f"\n{report.training_table(results)}", flush=True)
-        sound = all(result.sound for each in results.values() for result in each)
-    if "relay" in options.workloads:
-        print(f"\n{report.streaming_table(measure_streams(options.device, options.repeats))}")
-    return 0 if sound else 1
+    device, peers, repeats = options.device, options.peers, options.repeats
+    peak = measure_peak(device)
+    print(report.hardware(device, peak), flush=True)
+    figures, results = [], {}
+    if "training" in options.suites:
+        workloads = {name: WORKLOADS[name] for name in options.workloads}
+        results = compare(device, peers, workloads, repeats)
+        if "starts" in options.suites:
+            add_starts(device, peers, workloads, results)
+        print(f"\n{report.training_table(results, workloads, peak)}", flush=True)
+        shares = {
+            name: share
+            for name, workload in workloads.items()
+            if (share := report.share_of_peak(workload, results[name][0], peak))
+        }
+        figures += targets.training_figures(device, results, shares)
+    if "sweep" in options.suites:
+        swept = compare(device, peers, SWEEP, min(repeats, 3))
+        print(f"\n{report.sweep_table(swept)}", flush=True)
+        figures += targets.sweep_figures(swept)
+        results |= swept
+    if "variants" in options.suites:
+        figures += variant_figures(device, repeats)
+    if "predict" in options.suites:
+        figures += prediction_figures(device, peers, repeats)
+    if "distant" in options.suites:
+        print(f"\n{report.streaming_table(measure_streams(device, repeats))}", flush=True)
+        figures += slow_link_figures(device)
+    if figures:
+        print(f"\n{report.targets_table(figures)}")
+    return 0 if all(result.sound for each in results.values() for result in each) else 1
 
 
 if __name__ == "__main__":

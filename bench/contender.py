@@ -4,9 +4,13 @@ import contextlib
 import importlib
 import multiprocessing
 import os
+import re
+import statistics
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from bench.framework import Framework, Target
@@ -36,6 +40,28 @@ class Outcome:
     prediction: Array
 
 
+@dataclass(frozen=True)
+class Start:
+    """What a framework costs a program that has just begun."""
+
+    seconds: float  # from its import to the end of the first step
+    peak_bytes: int  # of its process and any that it started, after some more steps
+
+
+@dataclass(frozen=True)
+class Fit:
+    seconds: float
+    loss: float
+
+
+def _peak_bytes(process: int) -> int:
+    """Pages that processes share count once for each."""
+    directory = Path(f"/proc/{process}")
+    peak = re.search(r"VmHWM:\s*(\d+) kB", (directory / "status").read_text())
+    children = " ".join(each.read_text() for each in directory.glob("task/*/children")).split()
+    return (int(peak[1]) << 10 if peak else 0) + sum(_peak_bytes(int(each)) for each in children)
+
+
 class _Session:
     """The half of a contender that lives in the framework's process."""
 
@@ -45,17 +71,48 @@ class _Session:
         self._framework = framework
         return framework.version
 
-    def prepare(self, workload: Workload) -> Outcome:
-        self._trainer = self._framework.trainer(workload)
-        self._x, self._y = workload.data()
-        rows = CHECKED_STEPS * workload.batch_size
-        loss = self._trainer.fit(self._x[:rows], self._y[:rows])
-        return Outcome(loss, self._trainer.predict(self._x[: workload.batch_size]))
-
-    def time_fit(self) -> float:
+    def start(self, name: str, target: Target, workload: Workload) -> Start:
+        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data()
         started = time.perf_counter()
-        self._trainer.fit(self._x, self._y)
-        return time.perf_counter() - started
+        self.load(name, target)
+        trainer = self._framework.trainer(workload)
+        trainer.fit(x[: workload.batch_size], y[: workload.batch_size])
+        seconds = time.perf_counter() - started
+        trainer.fit(x, y)
+        return Start(seconds, _peak_bytes(os.getpid()))
+
+    def check(self, workload: Workload) -> Outcome:
+        self.prepare(workload.without_dropout())
+        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data()
+        loss = self._trainer.fit(x, y)
+        self._trainer.reset()
+        return Outcome(loss, self._trainer.predict(x[: workload.batch_size]))
+
+    def prepare(self, workload: Workload) -> None:
+        self._workload, self._fits = workload, 0
+        self._trainer = self._framework.trainer(workload)
+        self._trainer.set_weights(workload.first_weights())
+
+    def time_fit(self) -> Fit:
+        # New data each time, so that nobody has it already.
+        self._fits += 1
+        x, y = self._workload.data(seed=self._fits)
+        started = time.perf_counter()
+        loss = self._trainer.fit(x, y, self._workload.epochs)
+        return Fit(time.perf_counter() - started, loss)
+
+    def time_predictions(self, count: int) -> float:
+        x = replace(self._workload, steps=1).data()[0]
+        return median_seconds(lambda: self._trainer.predict(x), count)
+
+
+def median_seconds(function: Callable[[], object], count: int) -> float:
+    seconds = []
+    for _ in range(count):
+        started = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds)
 
 
 def _serve(pipe: Connection) -> None:
@@ -82,14 +139,27 @@ class Contender:
         """Imports the framework, and returns its name and version."""
         return str(self._call("load", self.name, target))
 
-    def prepare(self, workload: Workload) -> Outcome:
-        """Builds the workload's model and takes its first steps."""
-        outcome: Outcome = self._call("prepare", workload)
+    def start(self, target: Target, workload: Workload) -> Start:
+        """Instead of `load`, and only once."""
+        start: Start = self._call("start", self.name, target, workload)
+        return start
+
+    def check(self, workload: Workload) -> Outcome:
+        """Takes the workload's first steps, without dropout."""
+        outcome: Outcome = self._call("check", workload)
         return outcome
 
-    def time_fit(self) -> float:
-        """The seconds that one more fit of the prepared workload takes."""
-        return float(self._call("time_fit"))
+    def prepare(self, workload: Workload) -> None:
+        """Builds the model that is timed from now on."""
+        self._call("prepare", workload)
+
+    def time_fit(self) -> Fit:
+        fit: Fit = self._call("time_fit")
+        return fit
+
+    def time_predictions(self, count: int) -> float:
+        """The median seconds of so many, each on one batch."""
+        return float(self._call("time_predictions", count))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -9,19 +9,25 @@ from bench.workloads import Array, Workload
 @dataclass(frozen=True)
 class Target:
     device: str  # "cpu" or "cuda"
-    address: str  # of a recurd daemon on that device
+    address: str | None  # of a recurd daemon on that device; None for a private one
 
 
 class Trainer(Protocol):
-    def fit(self, x: Array, y: Array) -> float:
-        """Trains for one epoch, in order, and returns its mean loss once the device is done."""
+    def set_weights(self, weights: list[list[Array]]) -> None:
+        """Each layer's, in Keras's order and layout."""
+
+    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
+        """Trains in order, and returns the last epoch's mean loss once the device is done."""
+
+    def reset(self) -> None:
+        """Clears the recurrent state."""
 
     def predict(self, x: Array) -> Array:
-        """The output for one batch, from a cleared state."""
+        """The output for one batch."""
 
 
 class Framework(Protocol):
     version: str
 
     def trainer(self, workload: Workload) -> Trainer:
-        """A new model that holds the workload's first weights."""
+        """A new model."""

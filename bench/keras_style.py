@@ -6,50 +6,77 @@ from typing import Any
 import numpy as np
 
 from bench.framework import Target
-from bench.workloads import Array, Dense, Recurrent, Workload
+from bench.workloads import Array, Dense, Dropout, Embedding, Layer, Recurrent, Workload
 
 # Keras pays for Python once for this many steps.
 STEPS_PER_EXECUTION = 32
 
 
-def _layer(keras: Any, layer: Dense | Recurrent) -> Any:
-    if isinstance(layer, Dense):
-        return keras.layers.Dense(layer.units)
-    cell = getattr(keras.layers, layer.cell)
-    return cell(layer.units, stateful=layer.stateful, return_sequences=layer.return_sequences)
+def _layer(layers: Any, layer: Layer) -> Any:
+    match layer:
+        case Dense(units, activation):
+            return layers.Dense(units, activation=activation)
+        case Embedding(rows, units, mask_zero):
+            return layers.Embedding(rows, units, mask_zero=mask_zero)
+        case Dropout(rate):
+            return layers.Dropout(rate)
+        case Recurrent(cell, units, stateful, return_sequences, bidirectional, dropout):
+            options = {"stateful": stateful, "return_sequences": return_sequences}
+            made = getattr(layers, cell)(units, recurrent_dropout=dropout, **options)
+            return layers.Bidirectional(made) if bidirectional else made
+    return layers.Flatten()
 
 
-class _Trainer:
+class KerasTrainer:
     def __init__(self, keras: Any, workload: Workload, **compile_options: object) -> None:
         self._batch_size = workload.batch_size
-        first = keras.Input(batch_shape=(workload.batch_size, *workload.sample_shape))
-        self._model = keras.Sequential([first, *(_layer(keras, each) for each in workload.layers)])
-        self._model.compile(optimizer="adam", loss="mse", **compile_options)
-        self._model.set_weights(workload.first_weights())
+        first = keras.Input(
+            batch_shape=(workload.batch_size, *workload.sample_shape),
+            dtype="int32" if workload.takes_ids else "float32",
+        )
+        layers = [_layer(keras.layers, each) for each in workload.layers]
+        self.model = keras.Sequential([first, *layers])
+        sparse = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        loss = sparse if workload.loss == "sparse" else "mse"
+        self.model.compile(optimizer="adam", loss=loss, **compile_options)
 
-    def fit(self, x: Array, y: Array) -> float:
-        history = self._model.fit(x, y, batch_size=self._batch_size, shuffle=False, verbose=0)
-        return float(history.history["loss"][0])
+    def set_weights(self, weights: list[list[Array]]) -> None:
+        self.model.set_weights([array for layer in weights for array in layer])
+
+    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
+        history = self.model.fit(
+            x, y, batch_size=self._batch_size, epochs=epochs, shuffle=False, verbose=0
+        )
+        return float(history.history["loss"][-1])
+
+    def reset(self) -> None:
+        for layer in self.model.layers:
+            if getattr(layer, "stateful", False):
+                layer.reset_states()
 
     def predict(self, x: Array) -> Array:
-        # Keras 3 resets layers, not models.
-        resettable = [self._model] if hasattr(self._model, "reset_states") else self._model.layers
-        for each in resettable:
-            if hasattr(each, "reset_states"):
-                each.reset_states()
-        return np.asarray(self._model.predict(x, batch_size=self._batch_size, verbose=0))
+        return np.asarray(self.model.predict(x, batch_size=self._batch_size, verbose=0))
 
 
 class Recurd:
     def __init__(self, target: Target) -> None:
+        if target.address is None:
+            # The client is to find no daemon, and its own is to find no other device.
+            os.environ.pop("RECURD_ADDRESS", None)
+            os.environ["XDG_RUNTIME_DIR"] = os.devnull
+            if target.device == "cpu":
+                os.environ["CUDA_VISIBLE_DEVICES"] = ""
         import recurd
 
-        recurd.connect(target.address)
+        connection = recurd.connect(target.address)
+        connection.doctor()
+        if not (found := connection.status().devices[0].name).startswith(target.device):
+            raise RuntimeError(f"the daemon runs on {found}")
         self._recurd = recurd
         self.version = f"recurd {recurd.__version__}"
 
-    def trainer(self, workload: Workload) -> _Trainer:
-        return _Trainer(self._recurd, workload)
+    def trainer(self, workload: Workload) -> KerasTrainer:
+        return KerasTrainer(self._recurd, workload)
 
 
 class _Keras:
@@ -58,11 +85,14 @@ class _Keras:
         import keras
 
         self._keras = keras
-        self._options = {"steps_per_execution": STEPS_PER_EXECUTION, "jit_compile": use_xla}
+        self._use_xla = use_xla
         self.version = f"Keras {keras.__version__} on {backend_version}"
 
-    def trainer(self, workload: Workload) -> _Trainer:
-        return _Trainer(self._keras, workload, **self._options)
+    def trainer(self, workload: Workload) -> KerasTrainer:
+        together = STEPS_PER_EXECUTION if workload.steps >= STEPS_PER_EXECUTION else 1
+        return KerasTrainer(
+            self._keras, workload, steps_per_execution=together, jit_compile=self._use_xla
+        )
 
 
 class KerasOnJax(_Keras):

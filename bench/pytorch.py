@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from bench.framework import Target
-from bench.workloads import Array, Dense, Recurrent, Workload
+from bench.workloads import Array, Dense, Dropout, Embedding, Layer, Recurrent, Shape, Workload
+
+_KERAS_EPSILON = 1e-7
 
 
 def _load(parameter: Any, values: Array) -> None:
@@ -15,66 +17,88 @@ def _load(parameter: Any, values: Array) -> None:
         parameter.copy_(torch.from_numpy(np.ascontiguousarray(values)))
 
 
-class _Dense:
-    def __init__(self, kernel: Array, bias: Array) -> None:
-        self.module = torch.nn.Linear(*kernel.shape)
-        _load(self.module.weight, kernel.T)
-        _load(self.module.bias, bias)
+class _Plain:
+    def __init__(self, layer: Layer, sample: Shape) -> None:
+        self._relu = isinstance(layer, Dense) and layer.activation == "relu"
+        match layer:
+            case Dense(units):
+                self.module = torch.nn.Linear(sample[-1], units)
+            case Embedding(rows, units):
+                self.module = torch.nn.Embedding(rows, units)
+            case Dropout(rate):
+                self.module = torch.nn.Dropout(rate)
+            case _:
+                self.module = torch.nn.Flatten()
+
+    def load(self, weights: list[Array]) -> None:
+        if isinstance(self.module, torch.nn.Linear):
+            weights = [weights[0].T, weights[1]]
+        for parameter, values in zip(self.module.parameters(), weights, strict=True):
+            _load(parameter, values)
 
     def __call__(self, x: Any) -> Any:
-        return self.module(x)
+        return self.module(x).relu_() if self._relu else self.module(x)
 
 
 class _Recurrent:
-    def __init__(self, layer: Recurrent, kernel: Array, recurrent: Array, bias: Array) -> None:
+    def __init__(self, layer: Recurrent, sample: Shape) -> None:
         self._layer = layer
+        self._suffixes = ["_l0", "_l0_reverse"][: 1 + layer.bidirectional]
         self.state: Any = None
-        self.module = getattr(torch.nn, layer.cell)(len(kernel), layer.units, batch_first=True)
-        columns = np.arange(kernel.shape[1])
-        if layer.cell == "GRU":
-            # Keras's gates are update, reset, candidate; PyTorch's are reset, update, candidate.
-            columns = columns.reshape(3, -1)[[1, 0, 2]].ravel()
-        else:
-            # Keras's LSTM has one bias. Training both of PyTorch's would move it twice as fast.
-            bias = np.stack([bias, np.zeros_like(bias)])
-            self.module.bias_hh_l0.requires_grad_(False)
-        _load(self.module.weight_ih_l0, kernel[:, columns].T)
-        _load(self.module.weight_hh_l0, recurrent[:, columns].T)
-        _load(self.module.bias_ih_l0, bias[0, columns])
-        _load(self.module.bias_hh_l0, bias[1, columns])
+        self.module = getattr(torch.nn, layer.cell)(
+            sample[-1], layer.units, batch_first=True, bidirectional=layer.bidirectional
+        )
+        # Keras's LSTM has one bias. Training both of PyTorch's would move it twice as fast.
+        for suffix in self._suffixes * (layer.cell == "LSTM"):
+            getattr(self.module, "bias_hh" + suffix).requires_grad_(False)
+
+    def load(self, weights: list[Array]) -> None:
+        for index, suffix in enumerate(self._suffixes):
+            kernel, recurrent, bias = weights[3 * index : 3 * index + 3]
+            columns = np.arange(kernel.shape[1])
+            if self._layer.cell == "GRU":
+                # Keras's first two gates are update and reset; PyTorch has them the other way.
+                columns = columns.reshape(3, -1)[[1, 0, 2]].ravel()
+            else:
+                bias = np.stack([bias, np.zeros_like(bias)])
+            _load(getattr(self.module, "weight_ih" + suffix), kernel[:, columns].T)
+            _load(getattr(self.module, "weight_hh" + suffix), recurrent[:, columns].T)
+            _load(getattr(self.module, "bias_ih" + suffix), bias[0, columns])
+            _load(getattr(self.module, "bias_hh" + suffix), bias[1, columns])
 
     def __call__(self, x: Any) -> Any:
         sequence, state = self.module(x, self.state)
-        if self._layer.cell == "LSTM":
-            last = state[0][0]
-            carried = (state[0].detach(), state[1].detach()) if self._layer.stateful else None
-        else:
-            last = state[0]
-            carried = state.detach() if self._layer.stateful else None
-        self.state = carried
-        return sequence if self._layer.return_sequences else last
+        is_lstm = self._layer.cell == "LSTM"
+        if self._layer.stateful:
+            self.state = (state[0].detach(), state[1].detach()) if is_lstm else state.detach()
+        if self._layer.return_sequences:
+            return sequence
+        hidden = state[0] if is_lstm else state
+        return torch.cat(hidden.unbind(), dim=1) if self._layer.bidirectional else hidden[0]
 
 
 class _Trainer:
     def __init__(self, workload: Workload, device: str) -> None:
         self._batch_size = workload.batch_size
         self._device = device
-        weights = iter(workload.first_weights())
-        self._layers: list[_Dense | _Recurrent] = [
-            _Dense(next(weights), next(weights))
-            if isinstance(layer, Dense)
-            else _Recurrent(layer, next(weights), next(weights), next(weights))
-            for layer in workload.layers
+        self._is_sparse = workload.loss == "sparse"
+        self._layers = [
+            _Recurrent(layer, sample) if isinstance(layer, Recurrent) else _Plain(layer, sample)
+            for layer, sample in zip(workload.layers, workload.shapes(), strict=False)
         ]
-        modules = torch.nn.ModuleList(layer.module for layer in self._layers).to(device)
-        trained = [parameter for parameter in modules.parameters() if parameter.requires_grad]
+        self._modules = torch.nn.ModuleList(layer.module for layer in self._layers).to(device)
+        trained = [each for each in self._modules.parameters() if each.requires_grad]
         self._optimizer = torch.optim.Adam(trained, fused=True)
         self._steps = 0
+
+    def set_weights(self, weights: list[list[Array]]) -> None:
+        for layer, own in zip(self._layers, weights, strict=True):
+            layer.load(own)
 
     def _step(self) -> None:
         # Keras adds its epsilon before the bias correction, and PyTorch after it.
         self._steps += 1
-        self._optimizer.param_groups[0]["eps"] = 1e-7 / math.sqrt(1 - 0.999**self._steps)
+        self._optimizer.param_groups[0]["eps"] = _KERAS_EPSILON / math.sqrt(1 - 0.999**self._steps)
         self._optimizer.step()
 
     def _forward(self, x: Any) -> Any:
@@ -82,21 +106,29 @@ class _Trainer:
             x = layer(x)
         return x
 
-    def fit(self, x: Array, y: Array) -> float:
-        batches = (torch.from_numpy(a).to(self._device).split(self._batch_size) for a in (x, y))
-        losses = []
-        for inputs, targets in zip(*batches, strict=True):
-            self._optimizer.zero_grad()
-            loss = torch.nn.functional.mse_loss(self._forward(inputs), targets)
-            loss.backward()
-            self._step()
-            losses.append(loss.detach())
+    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
+        functions = torch.nn.functional
+        measure = functions.cross_entropy if self._is_sparse else functions.mse_loss
+        arrays = (x, y.astype(np.int64) if self._is_sparse else y)
+        batches = [torch.from_numpy(a).to(self._device).split(self._batch_size) for a in arrays]
+        self._modules.train()
+        for _ in range(epochs):
+            losses = []
+            for inputs, targets in zip(*batches, strict=True):
+                self._optimizer.zero_grad()
+                loss = measure(self._forward(inputs), targets)
+                loss.backward()
+                self._step()
+                losses.append(loss.detach())
         return float(torch.stack(losses).mean())
 
-    def predict(self, x: Array) -> Array:
+    def reset(self) -> None:
         for layer in self._layers:
             if isinstance(layer, _Recurrent):
                 layer.state = None
+
+    def predict(self, x: Array) -> Array:
+        self._modules.eval()
         with torch.no_grad():
             return np.asarray(self._forward(torch.from_numpy(x).to(self._device)).cpu().numpy())
 

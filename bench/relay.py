@@ -1,15 +1,23 @@
 """A loopback TCP relay that delays what passes through it, as distance would."""
 
 import contextlib
+import math
 import queue
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 # Each direction holds at most 8 MiB, and then stops reading, as a full link would.
 CHUNK_BYTES = 64 << 10
 CHUNKS_IN_FLIGHT = 128
+
+
+@dataclass(frozen=True)
+class Link:
+    round_trip_seconds: float
+    bytes_per_second: float = math.inf  # of each connection, in each direction
 
 
 def _start(function: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -32,36 +40,38 @@ def _deliver(line: queue.Queue[tuple[float, bytes]], destination: socket.socket)
             return
 
 
-def _carry(source: socket.socket, destination: socket.socket, delay_seconds: float) -> None:
+def _carry(source: socket.socket, destination: socket.socket, link: Link) -> None:
     destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     line: queue.Queue[tuple[float, bytes]] = queue.Queue(CHUNKS_IN_FLIGHT)
     delivery = _start(_deliver, line, destination)
+    delay_seconds, sent_at = link.round_trip_seconds / 2, 0.0
     with contextlib.suppress(OSError):
         while chunk := source.recv(CHUNK_BYTES):
-            line.put((time.monotonic() + delay_seconds, chunk))
+            sent_at = max(sent_at, time.monotonic()) + len(chunk) / link.bytes_per_second
+            line.put((sent_at + delay_seconds, chunk))
     line.put((time.monotonic() + delay_seconds, b""))
     delivery.join()
 
 
-def _join(near: socket.socket, address: str, delay_seconds: float) -> None:
+def _join(near: socket.socket, address: str, link: Link) -> None:
     host, port = address.rsplit(":", 1)
     with near, socket.create_connection((host, int(port))) as far:
-        outbound = _start(_carry, near, far, delay_seconds)
-        _carry(far, near, delay_seconds)
+        outbound = _start(_carry, near, far, link)
+        _carry(far, near, link)
         outbound.join()
 
 
-def _accept(listener: socket.socket, address: str, delay_seconds: float) -> None:
+def _accept(listener: socket.socket, address: str, link: Link) -> None:
     with contextlib.suppress(OSError):
         while True:
-            _start(_join, listener.accept()[0], address, delay_seconds)
+            _start(_join, listener.accept()[0], address, link)
 
 
 @contextlib.contextmanager
-def running_relay(address: str, round_trip_seconds: float) -> Iterator[str]:
-    """Gives another HOST:PORT for `address`, whose round trip is longer by this much."""
+def running_relay(address: str, link: Link) -> Iterator[str]:
+    """Gives another HOST:PORT for `address`, which is reached over that link."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        acceptor = _start(_accept, listener, address, round_trip_seconds / 2)
+        acceptor = _start(_accept, listener, address, link)
         try:
             yield f"127.0.0.1:{listener.getsockname()[1]}"
         finally:

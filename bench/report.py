@@ -8,10 +8,12 @@ from pathlib import Path
 from statistics import median
 
 from bench.streaming import Stream
+from bench.targets import Figure, speed
 from bench.training import Result
+from bench.workloads import Workload
 
 
-def hardware(device: str) -> str:
+def hardware(device: str, peak: float | None = None) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     vectors = [name.upper() for name in ("avx2", "fma", "avx512f") if name in cpuinfo.split()]
@@ -24,6 +26,8 @@ def hardware(device: str) -> str:
     ]
     if device == "cuda":
         parts.append(_cards())
+    if peak:
+        parts.append(f"a measured peak of {peak / 1e9:.0f} GFLOP/s")
     return f"Device: {device}. Hardware: {', '.join(parts)}."
 
 
@@ -46,24 +50,69 @@ def _median_and_range(values: list[float], scale: float) -> list[str]:
     return [f"{middle:.{decimals}f}", f"{low:.{decimals}f} to {high:.{decimals}f}"]
 
 
-def _training_cells(result: Result, fastest_peer: float | None) -> list[str]:
+def share_of_peak(workload: Workload, result: Result, peak: float | None) -> float | None:
+    if not peak or result.error is not None:
+        return None
+    return workload.operations_per_step() / median(result.step_seconds) / peak
+
+
+def _verdict(result: Result) -> str:
     if result.error is not None:
-        return ["", "", "", f"FAILED: {' '.join(result.error.split())[:200]}"]
-    speed = f"{fastest_peer / median(result.step_seconds):.2f}x" if fastest_peer else ""
+        return f"FAILED: {' '.join(result.error.split())[:200]}"
     difference = "" if result.difference is None else f"{result.difference:.0e}"
-    verdict = "" if result.sound else " DISAGREES"
-    return [*_median_and_range(result.step_seconds, 1e3), speed, difference + verdict]
+    return difference + ("" if result.sound else " DISAGREES")
 
 
-def training_table(results: dict[str, list[Result]]) -> str:
+def _training_cells(result: Result, ratio: float | None, share: float | None) -> list[str]:
+    if result.error is not None:
+        return [""] * 6 + [_verdict(result)]
+    return [
+        *_median_and_range(result.step_seconds, 1e3),
+        f"{ratio:.2f}x" if ratio else "",
+        f"{share:.0%}" if share else "",
+        f"{result.start.seconds:.2f}" if result.start else "",
+        f"{result.start.peak_bytes / 2**20:.0f}" if result.start else "",
+        _verdict(result),
+    ]
+
+
+def training_table(
+    results: dict[str, list[Result]], workloads: dict[str, Workload], peak: float | None
+) -> str:
     rows = []
-    for workload, (ours, *peers) in results.items():
-        times = [median(peer.step_seconds) for peer in peers if peer.error is None]
-        for result in (ours, *peers):
-            cells = _training_cells(result, min(times, default=None))
-            rows.append([f"`{workload}`", result.framework, *cells])
-    header = ["Workload", "Framework", "ms a step", "Range", "Speed over fastest peer"]
-    return _table([*header, "Difference from recurd"], rows)
+    for name, all_results in results.items():
+        for result in all_results:
+            share = share_of_peak(workloads[name], result, peak)
+            cells = _training_cells(result, speed(all_results, result), share)
+            rows.append([f"`{name}`", result.framework, *cells])
+    header = ["Workload", "Framework", "ms a step", "Range", "Speed", "Of peak", "First step, s"]
+    return _table([*header, "Peak MiB", "Difference"], rows)
+
+
+def sweep_table(results: dict[str, list[Result]]) -> str:
+    rows = []
+    for name, all_results in results.items():
+        cells = [
+            _median_and_range(each.step_seconds, 1e3)[0] if each.sound else _verdict(each)
+            for each in all_results
+        ]
+        ratio = speed(all_results, all_results[0])
+        rows.append([name, *cells, f"{ratio:.2f}x" if ratio else ""])
+    frameworks = [each.framework for each in next(iter(results.values()))]
+    return _table(["ms a step", *frameworks, "Speed"], rows)
+
+
+def targets_table(figures: list[Figure]) -> str:
+    rows = [
+        [
+            figure.measure,
+            f"{figure.ratio:.2f}" + (f" ({figure.detail})" if figure.detail else ""),
+            f"at least {figure.least:.3g}" if figure.least else f"at most {figure.most:.3g}",
+            "met" if figure.is_met else "**missed**",
+        ]
+        for figure in figures
+    ]
+    return _table(["Measure", "Ratio", "Target", ""], rows)
 
 
 def streaming_table(streams: list[Stream]) -> str:

@@ -1,20 +1,21 @@
-"""Measures how fast a fit's data reaches a daemon that is near, and one that is far away."""
+"""Measures what it costs that the daemon is far away."""
 
 import contextlib
 import statistics
 import sys
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import grpc
 
-from bench.contender import Contender
+from bench.contender import Contender, median_seconds
 from bench.daemon import running_daemon
 from bench.framework import Target
-from bench.relay import running_relay
-from bench.workloads import STREAMING
+from bench.relay import Link, running_relay
+from bench.targets import Figure
+from bench.workloads import STREAMING, WORKLOADS, Workload
 
-ADDED_ROUND_TRIP_SECONDS = 0.030
+LONG_LINK = Link(round_trip_seconds=0.030)
+SLOW_LINK = Link(round_trip_seconds=0.050, bytes_per_second=20e6 / 8)
 
 
 @dataclass(frozen=True)
@@ -24,35 +25,50 @@ class Stream:
     bytes_per_second: list[float]
 
 
-def _round_trip_seconds(address: str) -> float:
+def round_trip_seconds(address: str, count: int = 11) -> float:
+    """Of a call that carries nothing and does nothing."""
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         check = channel.unary_unary("/grpc.health.v1.Health/Check")
-        seconds = []
-        for _ in range(11):
-            started = time.perf_counter()
-            check(b"", timeout=10)
-            seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds)
+        return median_seconds(lambda: check(b""), count)
 
 
-def _measure(path: str, target: Target, repeats: int) -> Stream:
-    print(f"streaming: {path}", file=sys.stderr)
-    size = sum(array.nbytes for array in STREAMING.data())
+def _fit_seconds(target: Target, workload: Workload, repeats: int) -> list[float]:
     with contextlib.closing(Contender("recurd")) as contender:
         contender.load(target)
-        contender.prepare(STREAMING)
-        rates = [size / contender.time_fit() for _ in range(repeats)]
-    return Stream(path, _round_trip_seconds(target.address), rates)
+        contender.check(replace(workload, steps=1))
+        contender.prepare(workload)
+        return [contender.time_fit().seconds for _ in range(repeats)]
+
+
+def _size(workload: Workload) -> int:
+    return sum(array.nbytes for array in workload.data())
 
 
 def measure_streams(device: str, repeats: int) -> list[Stream]:
-    relayed = f"relay adding {ADDED_ROUND_TRIP_SECONDS * 1e3:.0f} ms"
-    with (
-        running_daemon(device, tcp=True) as near,
-        running_relay(near, ADDED_ROUND_TRIP_SECONDS) as far,
-    ):
-        return [
-            _measure("loopback TCP", Target(device, near), repeats),
-            _measure(relayed, Target(device, far), repeats),
-        ]
+    streams = []
+    with running_daemon(device, tcp=True) as near, running_relay(near, LONG_LINK) as far:
+        relayed = f"relay adding {LONG_LINK.round_trip_seconds * 1e3:.0f} ms"
+        for path, address in [("loopback TCP", near), (relayed, far)]:
+            print(f"streaming: {path}", file=sys.stderr)
+            seconds = _fit_seconds(Target(device, address), STREAMING, repeats)
+            rates = [_size(STREAMING) / each for each in seconds]
+            streams.append(Stream(path, round_trip_seconds(address), rates))
+    return streams
+
+
+def slow_link_figures(device: str) -> list[Figure]:
+    """One fit each, from a new model. A daemon of its own keeps it from knowing the data."""
+    figures = []
+    for name, steps in [("mlp", 256), ("gru", 32)]:
+        print(f"slow link: {name}", file=sys.stderr)
+        workload = replace(WORKLOADS[name], steps=steps, epochs=5)
+        with running_daemon(device, tcp=True) as near:
+            local = statistics.median(_fit_seconds(Target(device, near), workload, 3))
+        with running_daemon(device, tcp=True) as near, running_relay(near, SLOW_LINK) as far:
+            (distant,) = _fit_seconds(Target(device, far), workload, 1)
+        upload = _size(workload) / SLOW_LINK.bytes_per_second
+        measure = f"`{name}` at 50 ms and 20 Mbit/s: time over one upload plus the local time"
+        detail = f"{distant:.1f} s against {upload:.1f} + {local:.1f} s"
+        figures.append(Figure(measure, distant / (upload + local), most=1.1, detail=detail))
+    return figures

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench.contender import Contender, ContenderError, Outcome
+from bench.contender import Contender, ContenderError, Outcome, Start
 from bench.daemon import running_daemon
 from bench.framework import Target
-from bench.workloads import WORKLOADS
+from bench.workloads import Workload
 
 TOLERANCE = 1e-4
+# For the timed fits, where dropout differs and rounding has had time to grow.
+TIMED_LOSS_TOLERANCE = 0.1
 # Thread pools spin for a while after their work, at the next contender's expense.
 SETTLE_SECONDS = 0.2
 
@@ -26,6 +28,7 @@ class Result:
     step_seconds: list[float] = field(default_factory=list)
     difference: float | None = None  # from recurd's numbers
     error: str | None = None
+    start: Start | None = None
 
     @property
     def sound(self) -> bool:
@@ -47,30 +50,44 @@ def _noting_failure(result: Result) -> Iterator[None]:
         result.error = str(error)
 
 
-def _race(name: str, entrants: list[tuple[Contender, Result]], repeats: int) -> None:
-    workload = WORKLOADS[name]
+def _time_once(workload: Workload, contender: Contender, result: Result, ours: list[float]) -> None:
+    """`ours` holds recurd's loss in this round, once it has one."""
+    time.sleep(SETTLE_SECONDS)
+    fit = contender.time_fit()
+    result.step_seconds.append(fit.seconds / workload.steps / workload.epochs)
+    if contender.name == "recurd":
+        ours.append(fit.loss)
+    elif ours and not abs(ours[0] - fit.loss) <= TIMED_LOSS_TOLERANCE * abs(fit.loss):
+        raise ContenderError(f"its timed loss is {fit.loss}, and recurd's is {ours[0]}")
+
+
+def _race(
+    name: str, workload: Workload, entrants: list[tuple[Contender, Result]], repeats: int
+) -> None:
     ours = None
     for contender, result in entrants:
         print(f"{name}: warming up {result.framework}", file=sys.stderr)
         with _noting_failure(result):
-            outcome = contender.prepare(workload)
+            outcome = contender.check(workload)
             if contender.name == "recurd":
                 ours = outcome
             elif ours is not None:
                 result.difference = difference(ours, outcome)
+            if workload != workload.without_dropout():
+                contender.prepare(workload)
             contender.time_fit()
     for _ in range(repeats):
+        losses: list[float] = []
         for contender, result in entrants:
             if result.error is None:
-                time.sleep(SETTLE_SECONDS)
                 with _noting_failure(result):
-                    seconds = contender.time_fit() / workload.steps
-                    result.step_seconds.append(seconds)
-                    print(f"{name}: {result.framework}: {seconds * 1e3:.3f} ms", file=sys.stderr)
+                    _time_once(workload, contender, result, losses)
+                    milliseconds = result.step_seconds[-1] * 1e3
+                    print(f"{name}: {result.framework}: {milliseconds:.3f} ms", file=sys.stderr)
 
 
 def compare(
-    device: str, peers: list[str], workloads: list[str], repeats: int
+    device: str, peers: list[str], workloads: dict[str, Workload], repeats: int
 ) -> dict[str, list[Result]]:
     """Each workload's results, with recurd's first. One framework's failure stops no other."""
     results: dict[str, list[Result]] = {name: [] for name in workloads}
@@ -87,6 +104,18 @@ def compare(
                 results[name].append(result)
                 if result.error is None:
                     entrants[name].append((contender, result))
-        for name in workloads:
-            _race(name, entrants[name], repeats)
+        for name, workload in workloads.items():
+            _race(name, workload, entrants[name], repeats)
     return results
+
+
+def add_starts(
+    device: str, peers: list[str], workloads: dict[str, Workload], results: dict[str, list[Result]]
+) -> None:
+    """Each in a new process; recurd's starts a private daemon."""
+    for name, workload in workloads.items():
+        for framework, result in zip(["recurd", *peers], results[name], strict=True):
+            if result.error is None:
+                print(f"{name}: starting {result.framework} afresh", file=sys.stderr)
+                with contextlib.closing(Contender(framework)) as fresh, _noting_failure(result):
+                    result.start = fresh.start(Target(device, None), workload)

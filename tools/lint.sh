@@ -10,7 +10,7 @@ need_linters() {
 }
 
 c_files() {
-    find src clients/cli tests -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
+    find src clients/cli tests bench -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
 }
 
 generate_python_messages() {

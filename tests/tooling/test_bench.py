@@ -1,14 +1,20 @@
 """The benchmark's checks and arithmetic, and short real runs."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from bench import contender, report
 from bench.contender import Outcome
-from bench.streaming import ADDED_ROUND_TRIP_SECONDS, measure_streams
-from bench.training import Result, compare, difference
+from bench.streaming import LONG_LINK, measure_streams
+from bench.targets import Figure
+from bench.training import Result, add_starts, compare, difference
+from bench.workloads import WORKLOADS
+
+GRU = WORKLOADS["gru"]
+SHORT = replace(WORKLOADS["stateful"], steps=32)
 
 
 @pytest.mark.parametrize(
@@ -20,7 +26,7 @@ def test_other_numbers_are_noticed(loss, prediction, sound):
     theirs = Outcome(1.0, np.array([1, 2.0]))
     result = Result("peer", [1.0], difference(ours, theirs))
     assert result.sound == sound
-    assert ("DISAGREES" not in report.training_table({"w": [result]})) == sound
+    assert ("DISAGREES" not in report.training_table({"w": [result]}, {"w": GRU}, None)) == sound
 
 
 def test_speed_is_against_the_median_of_the_fastest_peer_that_ran():
@@ -30,14 +36,14 @@ def test_speed_is_against_the_median_of_the_fastest_peer_that_ran():
         Result("quick", [0.005, 0.005, 0.005]),
         Result("broken", [0.0001], error="no GPU"),
     ]
-    table = report.training_table({"w": results})
+    table = report.training_table({"w": results}, {"w": GRU}, None)
     assert "| `w` | recurd | 2.00 | 1.00 to 9.00 | 2.50x |" in table
     assert "FAILED: no GPU" in table
 
 
 def test_a_peer_that_cannot_load_stops_nobody_else():
     assert "absent" not in contender.FRAMEWORKS
-    ours, theirs = compare("cpu", ["absent"], ["stateful"], repeats=2)["stateful"]
+    ours, theirs = compare("cpu", ["absent"], {"w": SHORT}, repeats=2)["w"]
     assert ours.sound
     assert len(ours.step_seconds) == 2
     assert not theirs.sound
@@ -45,5 +51,35 @@ def test_a_peer_that_cannot_load_stops_nobody_else():
 
 def test_the_distant_fit_goes_through_the_relay():
     _, far = measure_streams("cpu", repeats=1)
-    assert far.round_trip_seconds >= ADDED_ROUND_TRIP_SECONDS
+    assert far.round_trip_seconds >= LONG_LINK.round_trip_seconds
     assert len(far.bytes_per_second) == 1
+
+
+def test_operations_are_counted_as_by_hand():
+    rows = 64 * 100
+    assert GRU.operations_per_step() == 2 * (rows * 384 * (2 * 32 + 3 * 128) + 3 * 64 * 128)
+    bilstm = 2 * 64 * 22 * 512 * 3 * (100 + 128) + 3 * 64 * 256 * 22
+    assert WORKLOADS["bilstm"].operations_per_step() == 2 * bilstm
+
+
+@pytest.mark.parametrize(
+    ("figure", "is_met"),
+    [
+        (Figure("m", 2.0, least=2), True),
+        (Figure("m", 1.99, least=2), False),
+        (Figure("m", 1.31, most=1.3), False),
+        (Figure("m", math.nan, most=1.3), False),
+        (Figure("m", math.nan, least=2), False),
+    ],
+)
+def test_a_missed_target_is_shown(figure, is_met):
+    assert ("missed" not in report.targets_table([figure])) == is_met
+
+
+def test_a_start_counts_the_private_daemon():
+    results = {"w": [Result("recurd")]}
+    add_starts("cpu", [], {"w": SHORT}, results)
+    assert results["w"][0].error is None
+    assert results["w"][0].start.seconds > 0
+    # Python with NumPy and gRPC, and the two processes of the daemon, each of 10 MiB or more.
+    assert results["w"][0].start.peak_bytes > 60 << 20

@@ -1,5 +1,6 @@
 """The relay has to be an honest stand-in for a long link."""
 
+import math
 import random
 import socket
 import time
@@ -7,16 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bench.relay import running_relay
+from bench.relay import Link, running_relay
 
 ROUND_TRIP_SECONDS = 0.030
 
 
 @pytest.fixture
-def ends():
+def ends(request):
+    link = Link(ROUND_TRIP_SECONDS, getattr(request, "param", math.inf))
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
-        running_relay(f"127.0.0.1:{server.getsockname()[1]}", ROUND_TRIP_SECONDS) as address,
+        running_relay(f"127.0.0.1:{server.getsockname()[1]}", link) as address,
         socket.create_connection(("127.0.0.1", int(address.split(":")[1])), timeout=30) as near,
         server.accept()[0] as far,
     ):
@@ -30,6 +32,17 @@ def test_each_direction_takes_half_the_round_trip(ends):
         sender.sendall(b"x")
         assert receiver.recv(1) == b"x"
         assert time.monotonic() - started >= ROUND_TRIP_SECONDS / 2
+
+
+@pytest.mark.parametrize("ends", [250_000], indirect=True)
+def test_a_slow_link_lets_no_more_through_than_its_rate(ends):
+    near, far = ends
+    started = time.monotonic()
+    near.sendall(bytes(100_000))
+    near.shutdown(socket.SHUT_WR)
+    while far.recv(100_000):
+        pass
+    assert time.monotonic() - started >= 0.4
 
 
 def test_bytes_arrive_whole_and_in_order_and_then_the_end(ends):

@@ -1,0 +1,98 @@
+"""recurd against itself: what dropout, masks and size cost, and what a prediction does."""
+
+import contextlib
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bench.contender import Contender
+from bench.daemon import running_daemon
+from bench.framework import Target
+from bench.streaming import round_trip_seconds
+from bench.targets import Figure
+from bench.workloads import WORKLOADS, Dense, Embedding, Recurrent, Workload
+
+SMALL_MODEL = Workload(1, (10, 4), (Recurrent("LSTM", 32), Dense(1)), steps=1)
+PREDICTIONS = 300
+KERAS_PREDICTIONS = 20
+
+
+@contextlib.contextmanager
+def prepared(framework: str, target: Target, workload: Workload) -> Iterator[Contender]:
+    with contextlib.closing(Contender(framework)) as contender:
+        contender.load(target)
+        contender.prepare(workload)
+        yield contender
+
+
+def _time_ratio(target: Target, changed: Workload, plain: Workload, repeats: int) -> float:
+    with prepared("recurd", target, changed) as first, prepared("recurd", target, plain) as second:
+        rounds = [(first.time_fit().seconds, second.time_fit().seconds) for _ in range(repeats + 1)]
+    above, below = zip(*rounds[1:], strict=True)
+    return float(statistics.median(above) / statistics.median(below))
+
+
+def _with_layer(workload: Workload, kind: type, **changes: object) -> Workload:
+    layers = [
+        replace(layer, **changes) if isinstance(layer, kind) else layer  # type: ignore[arg-type]
+        for layer in workload.layers
+    ]
+    return replace(workload, layers=tuple(layers))
+
+
+def variant_figures(device: str, repeats: int) -> list[Figure]:
+    gru, bilstm, stateful = (WORKLOADS[name] for name in ("gru", "bilstm", "stateful"))
+    mlp, short = replace(WORKLOADS["mlp"], steps=256, epochs=2), replace(gru, steps=8)
+    pairs = {
+        "`gru` with `recurrent_dropout=0.2`": (
+            _with_layer(gru, Recurrent, recurrent_dropout=0.2),
+            gru,
+            1.3,
+        ),
+        "`bilstm` with `recurrent_dropout=0.2`": (
+            _with_layer(bilstm, Recurrent, recurrent_dropout=0.2),
+            bilstm,
+            1.3,
+        ),
+        "`bilstm` with masks": (_with_layer(bilstm, Embedding, mask_zero=True), bilstm, 1.3),
+        "`stateful`, ten times the steps": (replace(stateful, epochs=10), stateful, 11),
+        "`mlp`, ten times the samples": (replace(mlp, steps=10 * mlp.steps), mlp, 11),
+        "`gru`, ten times the length": (replace(short, sample_shape=(1000, 32)), short, 11),
+    }
+    figures = []
+    with running_daemon(device) as address:
+        for name, (changed, plain, most) in pairs.items():
+            print(name, file=sys.stderr)
+            ratio = _time_ratio(Target(device, address), changed, plain, repeats)
+            figures.append(Figure(f"{name}: time over the plain one's", ratio, most=most))
+    return figures
+
+
+def prediction_figures(device: str, peers: list[str], repeats: int) -> list[Figure]:
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(running_daemon(device))
+        recurd, *keras = [
+            stack.enter_context(prepared(name, Target(device, address), SMALL_MODEL))
+            for name in ["recurd", *(peer for peer in peers if peer.startswith("keras"))]
+        ]
+        rounds = [
+            (
+                round_trip_seconds(address, PREDICTIONS),
+                recurd.time_predictions(PREDICTIONS),
+                *(peer.time_predictions(KERAS_PREDICTIONS) for peer in keras),
+            )
+            for _ in range(repeats)
+        ]
+    empty, ours, *theirs = (statistics.median(each) for each in zip(*rounds, strict=True))
+    against = f"{ours * 1e6:.0f} µs against {{:.0f}} µs".format
+    measure = "`predict` on one sample: "
+    figures = [
+        Figure(measure + "time over an empty call's", ours / empty, None, 2, against(empty * 1e6))
+    ]
+    if theirs:
+        best = min(theirs)
+        figures.append(
+            Figure(measure + "speed over Keras's", best / ours, 20, None, against(best * 1e6))
+        )
+    return figures
