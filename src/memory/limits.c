@@ -5,7 +5,9 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,8 +77,9 @@ static bool list_has(char *list, const char *item)
     return false;
 }
 
-/* Lines are "ID:CONTROLLERS:NAME". On a hybrid host memory is with the v1 line that lists it. */
-static int read_membership(const char *proc, char name[PATH_MAX])
+/* Lines are "ID:CONTROLLERS:NAME". On a hybrid host a controller is with a v1 line that lists it.
+ */
+static int read_membership(const char *proc, const char *controller, char name[PATH_MAX])
 {
     FILE *file = open_in(proc, "self/cgroup");
     if (!file)
@@ -89,7 +92,7 @@ static int read_membership(const char *proc, char name[PATH_MAX])
         char *controllers = strsep(&rest, ":");
         if (!rest)
             continue;
-        int here = *controllers ? list_has(controllers, "memory") : 2;
+        int here = *controllers ? list_has(controllers, controller) : 2;
         if (here && text_copy(name, PATH_MAX, strsep(&rest, "\n")))
             version = here;
     }
@@ -119,7 +122,7 @@ struct mount {
 };
 
 /* "ID PARENT DEVICE TOP POINT OPTIONS [TAG...] - TYPE SOURCE CONTROLLERS" */
-static bool parse_cgroup_mount(char *line, int version, struct mount *mount)
+static bool parse_cgroup_mount(char *line, int version, const char *controller, struct mount *mount)
 {
     char *tail = strstr(line, " - "), *words[5];
     if (!tail)
@@ -128,7 +131,7 @@ static bool parse_cgroup_mount(char *line, int version, struct mount *mount)
     const char *type = strsep(&tail, " ");
     strsep(&tail, " ");
     if (strcmp(type, version == 1 ? "cgroup" : "cgroup2") != 0 ||
-        (version == 1 && !list_has(strsep(&tail, "\n"), "memory")))
+        (version == 1 && !list_has(strsep(&tail, "\n"), controller)))
         return false;
     for (size_t i = 0; i < COUNT_OF(words); i++)
         words[i] = strsep(&line, " ");
@@ -156,7 +159,7 @@ static void consider_mount(struct limits *limits, const char *root, struct mount
     limits->mount_length = strlen(directory) - strlen(below);
 }
 
-void limits_locate(struct limits *limits)
+static void locate(struct limits *limits, const char *controller)
 {
     const char *root = getenv("RECURD_SYSTEM_ROOT");
     root = root ? root : "";
@@ -164,17 +167,22 @@ void limits_locate(struct limits *limits)
     text_append(limits->proc, sizeof limits->proc, "%s/proc", root);
 
     char name[PATH_MAX], *line = NULL;
-    int version = read_membership(limits->proc, name);
+    int version = read_membership(limits->proc, controller, name);
     FILE *file = version ? open_in(limits->proc, "self/mountinfo") : NULL;
     if (!file)
         return;
     struct mount mount;
     for (size_t capacity = 0; getline(&line, &capacity, file) > 0;)
-        if (parse_cgroup_mount(line, version, &mount))
+        if (parse_cgroup_mount(line, version, controller, &mount))
             consider_mount(limits, root, mount, name);
     free(line);
     fclose(file);
     limits->cgroup_version = *limits->cgroup ? version : 0;
+}
+
+void limits_locate(struct limits *limits)
+{
+    locate(limits, "memory");
 }
 
 static struct bound machine_bound(const struct limits *limits, const char *key, const char *source)
@@ -270,6 +278,37 @@ struct bound limits_room(const struct limits *limits)
     struct bound machine = machine_bound(limits, "MemAvailable", "the machine's memory");
     struct bound cgroup = least_over_cgroups(limits, true);
     return cgroup.bytes < machine.bytes ? cgroup : machine;
+}
+
+/* Version 2 writes "QUOTA PERIOD" or "max PERIOD"; version 1 has a file for each, and -1. */
+static uint64_t cores_in(const char *directory, int version)
+{
+    uint64_t quota = read_field(directory, version == 1 ? "cpu.cfs_quota_us" : "cpu.max", "");
+    if (quota == LIMITS_NONE)
+        return LIMITS_NONE;
+    char before_period[24] = "";
+    if (version == 2)
+        text_append(before_period, sizeof before_period, "%" PRIu64, quota);
+    uint64_t period =
+        read_field(directory, version == 1 ? "cpu.cfs_period_us" : "cpu.max", before_period);
+    return period == 0 || period == LIMITS_NONE ? LIMITS_NONE : DIVIDE_UP(quota, period);
+}
+
+int limits_cores(void)
+{
+    cpu_set_t allowed;
+    uint64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    struct limits cpu;
+    locate(&cpu, "cpu");
+    while (cpu.cgroup_version) {
+        uint64_t here = cores_in(cpu.cgroup, cpu.cgroup_version);
+        cores = LESSER(cores, here);
+        char *last = strrchr(cpu.cgroup + cpu.mount_length, '/');
+        if (!last)
+            break;
+        *last = '\0';
+    }
+    return (int)GREATER(cores, 1);
 }
 
 /* Before Linux 5.3, and in sandboxes, there are only resident sizes. Those err on the high side. */

@@ -37,6 +37,9 @@ struct bound limits_cgroup(const struct limits *limits);
  * and swap does not count as room. */
 struct bound limits_room(const struct limits *limits);
 
+/* The cores that this process may run on, or the least CPU quota of its cgroups, rounded up. */
+int limits_cores(void);
+
 struct footprint {
     uint64_t pss_bytes;
     uint64_t unreclaimable_bytes; /* the part that is anonymous or shared memory */

@@ -3,6 +3,7 @@
 #include "memory/limits.h"
 
 #include <ftw.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -170,6 +171,29 @@ TEST(room_is_what_the_fullest_ancestor_leaves)
     assert_bound(limits_room, 0, "memory.high of the cgroup /a");
 }
 
+TEST(cores_follow_the_least_quota_rounded_up)
+{
+    cpu_set_t allowed;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    int cores = CPU_COUNT(&allowed);
+    put("proc/self/cgroup", "4:memory:/x\n0::/a/b\n");
+    put("proc/self/mountinfo", V2_MOUNT "31 23 0:27 / /cpu rw - cgroup cgroup rw,cpu,cpuacct\n");
+    put("cg/a/b/cpu.max", "max 100000\n");
+    assert_int_equal(limits_cores(), cores);
+    put("cg/a/b/cpu.max", "110000 100000\n");
+    assert_int_equal(limits_cores(), LESSER(cores, 2));
+    put("cg/a/cpu.max", "200000 400000\n");
+    assert_int_equal(limits_cores(), 1);
+
+    put("proc/self/cgroup", "3:cpuset:/x\n2:cpu,cpuacct:/a/b\n0::/a/b\n");
+    put("cpu/a/b/cpu.cfs_quota_us", "-1\n");
+    put("cpu/a/b/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(limits_cores(), cores);
+    put("cpu/a/cpu.cfs_quota_us", "50000\n");
+    put("cpu/a/cpu.cfs_period_us", "50000\n");
+    assert_int_equal(limits_cores(), 1);
+}
+
 TEST(damaged_files_give_no_limit)
 {
     static const char *const memberships[] = {"", "0", "0:", "0::", "::\n\n", "4:memory:/\n"};
@@ -237,6 +261,7 @@ int main(void)
         ON_A_TREE(a_hybrid_host_keeps_memory_on_version_1),
         ON_A_TREE(version_1_tells_of_ancestors_outside_a_container),
         ON_A_TREE(room_is_what_the_fullest_ancestor_leaves),
+        ON_A_TREE(cores_follow_the_least_quota_rounded_up),
         ON_A_TREE(damaged_files_give_no_limit),
         cmocka_unit_test(the_real_machine_is_read),
         cmocka_unit_test(a_footprint_counts_touched_pages),

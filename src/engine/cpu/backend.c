@@ -2,8 +2,8 @@
 
 #include "base/util.h"
 #include "engine/cpu/isa.h"
+#include "memory/limits.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,8 +135,7 @@ static const struct isa *best_isa(void)
 
 static int default_threads(void)
 {
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int cores = limits_cores();
     return LESSER(cores, DEFAULT_MAX_THREADS);
 }
 
