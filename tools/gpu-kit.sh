@@ -37,7 +37,8 @@ pack_gpu_kit() {
     pack_programs "$kit" build/recurd build/tests/engine/test_backends
     # The repository's layout is kept, so that the tests find what they expect around them.
     tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
-        clients/python/recurd tests/python examples bench pytest.ini | tar -x -C "$kit"
+        clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini |
+        tar -x -C "$kit"
     cp tools/gpu-kit/{run,first_steps.py} "$kit"
     "$python" tests/python/keras_oracle.py "$kit/keras-reference.npz"
 

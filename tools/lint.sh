@@ -31,7 +31,8 @@ check_mypy() {
 }
 
 check_shellcheck() {
-    "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run
+    "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run \
+        tests/memory/*.sh
 }
 
 check_buf() {

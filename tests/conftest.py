@@ -4,6 +4,8 @@ RECURD_BINARY           the daemon to test
 RECURD_TEST_DEVICES     some of cpu, standin and cuda (a real card); by default cpu,standin
 RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
+RECURD_TRIALS           "full" gives the memory trials their full sizes
+RECURD_GUEST_FILES      QEMU, a kernel and busybox, for the full memory trials
 """
 
 import os
@@ -12,11 +14,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "small_models", "wire")
+pytest.register_assert_rewrite("harness", "small_models", "trial", "wire")
 
 import recurd  # noqa: E402
 from harness import Daemon, short_directory  # noqa: E402
 from recurd._remote import discovery  # noqa: E402
+from trial import FULL, Figures  # noqa: E402
 from wire import Wire  # noqa: E402
 
 DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin").split(",")
@@ -28,6 +31,7 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
+    config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
 
 
 def pytest_generate_tests(metafunc):
@@ -37,11 +41,31 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker, device in [("standin", "standin"), ("real_card", "cuda")]:
-        if device not in DEVICES:
+    wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
+    for marker in wanted:
+        if not wanted[marker]:
             left_out = [item for item in items if item.get_closest_marker(marker)]
             config.hook.pytest_deselected(items=left_out)
             items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    rows = [
+        row
+        for report in sorted(reports, key=lambda report: report.start)
+        for name, row in report.user_properties
+        if name == "figure"
+    ]
+    if rows:
+        terminalreporter.write_line("")
+        for row in [["Trial", "Measure", "Figure", "Limit"], ["---"] * 4, *rows]:
+            terminalreporter.write_line(f"| {' | '.join(row)} |")
+
+
+@pytest.fixture
+def figures(record_property):
+    return Figures(record_property)
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,31 @@
+"""Long use leaves neither the daemon nor the client larger."""
+
+import pytest
+
+import users
+from gauge import MIB, Gauge
+from trial import Program, sized
+
+# A leak has less time to show in the quick form, so less is allowed.
+ALLOWED_BYTES = sized(2 * MIB, 5 * MIB)
+KINDS = {
+    "fit_steps": (sized(20_000, 100_000), "steps in `fit`"),
+    "single_steps": (sized(1000, 100_000), "calls of `train_on_batch`"),
+    "predictions": (sized(3000, 100_000), "predictions"),
+    "models": (sized(200, 2000), "models trained and dropped"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nothing_grows(make_daemon, figures, kind):
+    count, what = KINDS[kind]
+    daemon = make_daemon().start()
+    with Program(users.repeat, daemon.address, kind, count) as client:
+        gauges = {"daemon": Gauge(daemon.process.pid), "client": Gauge(client.process.pid)}
+        workspaces = client.reply()
+        warm = {name: gauge.own() for name, gauge in gauges.items()}
+        assert client.advance() == workspaces
+        for name, gauge in gauges.items():
+            assert warm[name] > 0
+            growth = gauge.own() - warm[name]
+            figures.at_most(f"{count:,} {what}", f"the {name}'s growth", growth, ALLOWED_BYTES)

@@ -1,0 +1,153 @@
+"""The budget holds under each overload, and other clients are served all the while."""
+
+import contextlib
+import signal
+
+import pytest
+
+import misuse
+import users
+from gauge import GIB, MIB, Gauge
+from program import BUSY
+from trial import Program, assert_reserved_calls_answer, full_only, result_of, size_text, sized
+from wire import Wire, declaration, floats, outputs, read, write
+
+BUDGET_BYTES = 256 * MIB
+# For NVIDIA's libraries, in the worker.
+CUDA_BYTES = 512 * MIB
+TCP = {"flags": ["--auth", "none"], "listen": "127.0.0.1:0"}
+CROWD = sized(64, 200), sized(6 * MIB, 32 * MIB)
+
+
+class Overload:
+    """A daemon, and what an ordinary job gives on it when it is quiet."""
+
+    def __init__(self, make_daemon, figures, device="cpu", flags=(), listen=None):
+        self._figures = figures
+        self._budget = BUDGET_BYTES + (0 if device == "cpu" else CUDA_BYTES)
+        card = [] if device == "cpu" else ["--device", "cuda:0"]
+        self._daemon = make_daemon(
+            "--host-memory", str(self._budget), *card, *flags, device=device, listen=listen
+        )
+        self.address = self._daemon.start().address
+        self._right_result = result_of(users.ordinary_job, self.address)
+        with Wire(self.address) as wire:
+            self._unwanted = wire.workspace()
+
+    @contextlib.contextmanager
+    def by(self, trial, function, *arguments):
+        """The block starts with the pressure on."""
+        gauge = Gauge(self._daemon.process.pid)
+        with gauge, Program(function, self.address, *arguments) as program:
+            program.reply()
+            yield program
+        self._figures.at_most(trial, "peak PSS", gauge.peak_pss, self._budget)
+        assert self._daemon.process.poll() is None
+        assert gauge.peak_own > 0
+
+    def assert_others_are_served(self):
+        assert_reserved_calls_answer(self.address, self._unwanted)
+        assert result_of(users.ordinary_job, self.address) == self._right_result
+
+
+def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
+    overload = Overload(make_daemon, figures, device)
+    clients, size_bytes = CROWD
+    with Program(users.crowd, overload.address, 1, size_bytes) as alone:
+        alone.reply()
+        [right_loss] = alone.reply()
+    assert isinstance(right_loss, float), right_loss
+    trial = f"{clients} clients sending {size_text(size_bytes)} each, flat out"
+    with overload.by(trial, users.crowd, *CROWD) as crowd:
+        overload.assert_others_are_served()
+        assert crowd.reply() == [right_loss] * clients
+
+
+@pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])
+def test_clients_that_never_read(make_daemon, figures, suspended):
+    overload, clients = Overload(make_daemon, figures, **TCP), sized(60, 100)
+    trial = f"{clients} clients that never read" + (", and are suspended" if suspended else "")
+    with overload.by(trial, misuse.never_read, clients) as program:
+        if suspended:
+            program.process.send_signal(signal.SIGSTOP)
+        overload.assert_others_are_served()
+
+
+TOO_MUCH, INVALID = "RESOURCE_EXHAUSTED", "INVALID_ARGUMENT"
+# The load is beyond the daemon, or else it gets as far as its missing workspace.
+SHED = {TOO_MUCH, "UNAVAILABLE", "NOT_FOUND"}
+GIANT_BYTES = sized(320 * MIB, GIB)
+METADATA_BYTES = sized(30 * MIB, 300 * MIB)
+BURSTING_CLIENTS = sized(40, 100)
+
+# The trial's name, its program and arguments, and how its calls may end.
+LOADS = {
+    "connections": ("1,000 connection attempts", [misuse.many_connections, 1000], SHED),
+    "burst": (
+        f"{BURSTING_CLIENTS * misuse.CALLS_ON_A_CONNECTION:,} large calls at once",
+        [misuse.burst_of_large_calls, BURSTING_CLIENTS],
+        SHED,
+    ),
+    "giant": (
+        f"A {size_text(GIANT_BYTES)} message",
+        [misuse.giant_message, GIANT_BYTES],
+        {TOO_MUCH},
+    ),
+    "bomb": ("A compression bomb of 400 MiB", [misuse.compression_bomb], {"UNIMPLEMENTED"}),
+    "metadata": (
+        f"{size_text(METADATA_BYTES)} of metadata",
+        [misuse.huge_metadata, METADATA_BYTES],
+        {TOO_MUCH},
+    ),
+    "parts": ("A message of a million empty parts", [misuse.empty_parts], {TOO_MUCH, INVALID}),
+    "model": ("A 100 GB model", [users.hundred_gigabyte_model], {TOO_MUCH}),
+}
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_a_load_is_refused(make_daemon, figures, load):
+    trial, program, allowed_outcomes = LOADS[load]
+    overload = Overload(make_daemon, figures, **TCP)
+    with overload.by(trial, *program) as running:
+        overload.assert_others_are_served()
+        outcomes = running.advance()
+    assert outcomes
+    assert set(outcomes) <= allowed_outcomes
+
+
+def test_cancelling_makes_room_in_a_full_budget(make_daemon):
+    daemon = make_daemon("--host-memory", str(BUDGET_BYTES)).start()
+    variables = [declaration("big", [100 * MIB // 4]), declaration("n")]
+    with Wire(daemon.address) as wire:
+        unwanted = wire.workspace()
+        running, waiting = (
+            wire.stream(each) for each in [wire.workspace(*variables) for _ in "ab"]
+        )
+        running.send(read("n"))
+        running.receive_until(lambda response: response.results)
+        waiting.send(write("n", floats([7])), read("n"))
+        waiting.receive_until(lambda response: response.waiting)
+        assert_reserved_calls_answer(daemon.address, unwanted)
+        running.cancel()
+        assert outputs(waiting.finish()) == [7]
+
+
+@full_only
+@pytest.mark.parametrize(
+    ("trial", "program"),
+    [
+        (f"{CROWD[0]} clients flat out", [users.crowd, *CROWD]),
+        ("100 clients that never read", [misuse.never_read, 100]),
+        LOADS["connections"][:2],
+        LOADS["burst"][:2],
+    ],
+    ids=["crowd", "never read", "connections", "burst"],
+)
+def test_it_is_the_budget_that_holds_a_load(make_daemon, figures, trial, program):
+    daemon = make_daemon("--host-memory", "16G", *TCP["flags"], listen=TCP["listen"]).start()
+    function, *arguments = program
+    with Gauge(daemon.process.pid) as gauge, Program(function, daemon.address, *arguments) as load:
+        if load.reply() == BUSY:
+            load.reply()
+    figures.note(f"Control: {trial}, under 16G", "peak PSS", f"{gauge.peak_pss / MIB:.1f} MiB")
+    assert gauge.peak_pss > BUDGET_BYTES
