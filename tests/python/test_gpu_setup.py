@@ -167,7 +167,7 @@ def test_doctor_describes_a_sound_machine(daemon, connection, device):
     assert [finding.statement for finding in findings if finding.is_problem] == []
     topics = {"device", "host memory"}
     if device != "cpu":
-        topics |= {"driver", "card", "cudnn", "cublas", "self-check", "device memory"}
+        topics |= {"driver", "card", "cudnn", "cublas", "self-check", "worker", "device memory"}
     assert {finding.topic for finding in findings} == topics
     flags = ["--device", "cpu" if device == "cpu" else "cuda", "--host-memory", "1G"]
     printed = {each["topic"]: each["statement"] for each in doctor(daemon.environment, *flags)}
