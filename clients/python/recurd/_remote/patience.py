@@ -14,7 +14,7 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 _PROBE_SECONDS = 2.0
 # Waits that follow one another more closely than this are one wait to the user.
-_QUIET_SECONDS = 30.0
+_QUIET_SECONDS = 300.0
 
 
 def pauses() -> Iterator[float]:

@@ -30,7 +30,7 @@ class ConnectionLostError(errors.UnavailableError):
     never_sent = False
 
 
-_IDLE_MILLISECONDS = 2000
+_IDLE_MILLISECONDS = 1000
 # How often one call may lose a connection to a daemon that then answers again.
 _MAX_RECONNECTIONS = 20
 # A tunnel whose far end is dead also accepts connections and closes them.

@@ -1,0 +1,142 @@
+"""A client waits for a daemon that is full, and holds nothing that it does not need."""
+
+import contextlib
+import os
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import recurd
+from harness import PATIENCE_SECONDS, wait_until
+from recurd._remote import patience, workspace
+from recurd.callbacks import LambdaCallback
+from small_models import assert_same_bits, small_data, small_model, train
+from trainer_cases import batches_of
+
+
+class Doorman:
+    """Stands before a daemon's socket. It hangs up on everyone while it is shut."""
+
+    def __init__(self, path, daemon):
+        self.address, self.is_shut, self.turned_away = f"unix:{path}", False, 0
+        self.clients = set()
+        self._daemon_path = str(daemon.socket)
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def hang_up(self):
+        for client in list(self.clients):
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self):
+        with contextlib.suppress(OSError):
+            while client := self._listener.accept()[0]:
+                if self.is_shut:
+                    self.turned_away += 1
+                    client.close()
+                else:
+                    threading.Thread(target=self._relay, args=[client], daemon=True).start()
+
+    def _relay(self, client):
+        self.clients.add(client)
+        with client, socket.socket(socket.AF_UNIX) as daemon, ThreadPoolExecutor(2) as pool:
+            daemon.connect(self._daemon_path)
+            list(pool.map(self._copy, (client, daemon), (daemon, client)))
+        self.clients.remove(client)
+
+    @staticmethod
+    def _copy(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def doorman(runtime_dir, daemon):
+    with contextlib.closing(Doorman(runtime_dir / "door.sock", daemon)) as doorman:
+        yield doorman
+
+
+def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
+    with recurd.connect(doorman.address, timeout=PATIENCE_SECONDS) as connection:
+        model, reference = small_model(), small_model()
+        expected = train(reference, epochs=4)
+        first_half = train(model)
+        connection.transport()._timeout = 0.1
+        doorman.is_shut = True
+        doorman.hang_up()
+        with ThreadPoolExecutor(1) as pool:
+            second_half = pool.submit(train, model)
+            wait_until(lambda: doorman.turned_away > 6 or second_half.done(), "it has tried again")
+            doorman.is_shut = False
+            assert first_half + second_half.result() == expected
+    [line] = capsys.readouterr().err.splitlines()
+    assert "waiting" in line and "takes no more connections" in line
+
+
+def test_an_idle_client_closes_its_connection_and_opens_another(doorman, capsys):
+    with recurd.connect(doorman.address):
+        model = small_model()
+        before = model.get_weights()
+        assert doorman.clients
+        wait_until(lambda: not doorman.clients, "the connection is closed")
+        assert_same_bits(model.get_weights(), before)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("slow", ["callback", "generator"])
+def test_a_fit_lets_go_of_its_stream_while_user_code_is_slow(slow, make_daemon):
+    connection = make_daemon().start().connect()
+    model, reference = small_model(), small_model()
+    # Larger than a message, so that the stream has been opened by the second batch.
+    x, y = small_data(20_000)
+
+    def dawdle(*_):
+        wait_until(lambda: connection.status().streams == 0, "the stream is closed")
+
+    def batches():
+        for batch in batches_of(x, y, 10_000):
+            yield batch
+            if slow == "generator":
+                dawdle()
+
+    callbacks = [LambdaCallback(on_epoch_end=dawdle)] if slow == "callback" else []
+    model.fit(batches(), steps_per_epoch=1, epochs=2, callbacks=callbacks, verbose=0)
+    reference.fit(x, y, 10_000, shuffle=False, verbose=0)
+    assert_same_bits(model.get_weights(), reference.get_weights())
+
+
+def test_many_more_clients_than_there_is_room_for_all_finish(make_daemon, monkeypatch, capsys):
+    clients = int(os.environ.get("RECURD_TEST_CLIENTS", "16"))
+    daemon = make_daemon("--host-memory", "112M").start()
+    with daemon.connect() as first:
+        assert first.status().max_connections < clients / 2
+        expected = train(small_model(), 30)
+    models, own = [small_model() for _ in range(clients)], threading.local()
+    monkeypatch.setattr(workspace, "current_connection", lambda: own.connection)
+
+    def client(model):
+        with recurd.Connection(daemon.address, None, PATIENCE_SECONDS) as own.connection:
+            return train(model, 30)
+
+    with ThreadPoolExecutor(clients) as pool:
+        assert list(pool.map(client, models)) == [expected] * clients
+    assert len(capsys.readouterr().err.splitlines()) <= clients
+
+
+def test_pauses_grow_and_differ_between_clients_with_one_seed():
+    def some():
+        recurd.utils.set_random_seed(0)
+        return [pause for _, pause in zip(range(12), patience.pauses(), strict=False)]
+
+    first, second = some(), some()
+    assert first != second and first[0] < 0.1 < 0.4 < first[-1] < 2
