@@ -36,7 +36,7 @@ WORK = {
         "model_of(200, 1).evaluate(x, x[:, 0], 512, steps=20, verbose=0)"
     ),
     "an upload": "recurd.data.upload(mapped()).delete()",
-    "a generator": f"narrow.fit(((x, y[:16]) for x in np.split(mapped(), {ROWS // 16})), verbose=0)",
+    "a generator": "narrow.fit(((x, y[:16]) for x in np.split(mapped(), 128)), verbose=0)",
     "predictions into a memory map": "wide.predict(y, 64, verbose=0, out=mapped('r+'))",
     "predictions in batches": "sum(map(len, wide.predict_batches(y)))",
     "forty million shuffled samples": (

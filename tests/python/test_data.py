@@ -2,6 +2,7 @@
 
 import hashlib
 import mmap
+import re
 
 import numpy as np
 import pytest
@@ -88,7 +89,10 @@ def as_objects(x, _):
 @pytest.mark.parametrize(
     "convert",
     [
-        *(pytest.param(each, marks=pytest.mark.dev_only) for each in (as_frame, as_hdf5, as_sparse)),
+        *(
+            pytest.param(each, marks=pytest.mark.dev_only)
+            for each in (as_frame, as_hdf5, as_sparse)
+        ),
         as_memory_map,
         as_objects,
         pytest.param(lambda x, _: list(x), id="list of rows"),
@@ -104,7 +108,9 @@ def test_every_container_gives_the_same_result(convert, connection, tmp_path):
     for epochs in (1, 3):  # The first is streamed, and the second uploaded.
         connection.uploads.automatic = epochs > 1
         options = {"epochs": epochs, "validation_split": 0.1}
-        assert outcome(dense_model(), given, y, **options) == outcome(dense_model(), x, y, **options)
+        assert outcome(dense_model(), given, y, **options) == outcome(
+            dense_model(), x, y, **options
+        )
     model = dense_model()
     assert_same_bits([model.predict(given, verbose=0)], [model.predict(x, verbose=0)])
 
@@ -226,19 +232,22 @@ def test_an_upload_goes_on_from_where_it_was_cut(own_daemon):
     assert (own_daemon.state_dir / "datasets" / contents.id).read_bytes() == x.tobytes()
 
 
-def test_a_fit_beyond_the_quota_streams_and_says_so_once(make_daemon, connection, capsys):
-    x, y = numbers(rows=3000), np.ones((3000, 2))
-    uploaded = outcome(dense_model(), x, y, epochs=2)
+@pytest.mark.parametrize("rows", [3000, 22_000])
+def test_a_fit_beyond_the_quota_streams_and_says_so_once(rows, make_daemon, connection, capsys):
+    x, y = numbers(rows=rows), np.ones((rows, 2))
+    uploaded = outcome(dense_model(), x, y, 500, 2)
     make_daemon("--disk-quota", "1M").start().connect()
-    assert [outcome(dense_model(), x, y, epochs=2) for _ in range(2)] == [uploaded] * 2
+    assert [outcome(dense_model(), x, y, 500, 2) for _ in range(2)] == [uploaded] * 2
     [line] = capsys.readouterr().err.splitlines()
-    assert "sent batch by batch" in line and "1.0 MiB" in line
+    assert "sent batch by batch" in line and re.search(r"1\.0+ MiB", line)
     with pytest.raises(recurd.ResourceExhaustedError, match="--disk-quota"):
         data.upload(x)
 
 
 @pytest.mark.parametrize("every_time", [False, True])
-def test_a_data_set_that_the_daemon_drops_is_sent_again(every_time, own_daemon, monkeypatch, capsys):
+def test_a_data_set_that_the_daemon_drops_is_sent_again(
+    every_time, own_daemon, monkeypatch, capsys
+):
     x, y, model = numbers(), np.ones((ROWS, 2)), dense_model()
 
     def drop(*_):

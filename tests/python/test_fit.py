@@ -70,7 +70,7 @@ class Indexed(PyDataset):
 
 def reusing_its_buffers():
     x, y = np.empty((4, 5, 3)), np.empty((4, 1))
-    for x[:], y[:] in cycle(batches_of(X, Y)):  # noqa: B020
+    for x[:], y[:] in cycle(batches_of(X, Y)):
         yield x, y
 
 
@@ -103,6 +103,8 @@ def test_a_spent_generator_ends_training_with_a_warning(connection, capsys):
     assert "6/6" in capsys.readouterr().out
     with pytest.warns(UserWarning, match="ran out after 6 of 9 steps"):
         model.evaluate(iter(batches_of(X, Y)), steps=9)
+    with pytest.warns(UserWarning, match="`batch_size=8` does not apply to x, .* batches of 4"):
+        model.predict(Loader(), batch_size=8)
 
 
 @pytest.mark.parametrize("failure", ["bad value", "exception"])
@@ -214,7 +216,10 @@ def test_old_spellings(connection):
     ("options", "saved"),
     [
         ({"filepath": "{epoch:02d}.h5", "period": 2}, {"02.h5": 12, "04.h5": 24}),
-        ({"filepath": "{epoch}-{batch}.keras", "save_freq": 10}, {"2-4.keras": 10, "4-2.keras": 20}),
+        (
+            {"filepath": "{epoch}-{batch}.keras", "save_freq": 10},
+            {"2-4.keras": 10, "4-2.keras": 20},
+        ),
         (
             {"filepath": "{acc:.1f}.h5", "monitor": "accuracy", "save_best_only": True},
             {"0.2.h5": 12, "0.7.h5": 24},
@@ -279,6 +284,7 @@ class Endless(PyDataset):
 REFUSED = {
     "`y` is given, but x is a Loader": lambda: fit(Loader(), Y),
     "`validation_split` needs arrays": lambda: fit(Loader(), validation_split=0.5),
+    "x has masked elements": lambda: fit(np.ma.masked_less(X, 0), Y),
     "x gave no batches": lambda: fit(iter([])),
     "Batch 0 of x has 4 parts": lambda: fit(iter([(X, Y, Y, Y)])),
     "x has no length": lambda: fit(Endless()),

@@ -206,7 +206,7 @@ def several_inputs_outputs_and_weights(keras):
     history = model.fit(x, y, 4, 2, 0, None, 0, (x, y, weights), False, None, weights)
     named = {"steps": x[0], "extra": x[1]}
     scores = model.test_on_batch(named, y, weights, return_dict=True)
-    predictions = model.predict(iter([(tuple(x),)] * 2), verbose=0, steps=2)
+    predictions = model.predict(((tuple(x),) for _ in range(9)), verbose=0, steps=2)
     return results(model, history) | {
         "scores": [scores[name] for name in sorted(scores)],
         "each": predictions[0],

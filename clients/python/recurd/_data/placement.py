@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from recurd._data.samples import Run, Samples
+from recurd._data.samples import Column, Run, Samples
 from recurd._data.tables import ArrayTable, Table
 from recurd._remote.connection import Connection
 from recurd._remote.results import bytes_of
 from recurd._remote.stream import PAYLOAD_BYTES
 from recurd._remote.uploads import Contents, upload
+from recurd._sizes import size_text
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array
 from recurd.errors import InternalError, ResourceExhaustedError, UnsupportedError
 from recurd.v1 import dataset_pb2
@@ -27,6 +28,7 @@ _INTEGER_TYPES = {
     INT32: dataset_pb2.ELEMENT_TYPE_INT32,
 }
 _MAX_DATASETS = 64
+_LARGE_BYTES = 16 << 20
 
 
 def narrowest_type(table: Table, holds_ids: bool) -> str:
@@ -46,8 +48,12 @@ def contents_of(table: Table, dtype: str) -> Contents:
         for block in _encoded(table, dtype, 0):
             digest.update(bytes_of(block))
         table.digests[dtype] = digest.hexdigest()
-    size = table.shape[0] * table.row_size * np.dtype(dtype).itemsize
-    return Contents(table.digests[dtype], size, partial(_encoded, table, dtype))
+    read = partial(_encoded, table, dtype)
+    return Contents(table.digests[dtype], _size_bytes(table, dtype), read)
+
+
+def _size_bytes(table: Table, dtype: str) -> int:
+    return table.shape[0] * table.row_size * np.dtype(dtype).itemsize
 
 
 def _encoded(table: Table, dtype: str, offset_bytes: int) -> Iterator[Array]:
@@ -94,8 +100,7 @@ class Placement:
             return
         # The validation split of an array that goes anyway is free.
         chosen = [each for each in uses if all(c.view.table in tables for c in each.columns)]
-        self._describe(chosen, _join_overlapping(tables))
-        self.upload()
+        self._store(chosen, _join_overlapping(tables))
 
     @property
     def dataset_ids(self) -> tuple[str, ...]:
@@ -143,18 +148,22 @@ class Placement:
             any(uploaded) and rows >= samples.count
         )
 
-    def _describe(self, chosen: list[Samples], homes: Mapping[Table, tuple[Table, int]]) -> None:
-        for samples in chosen:
-            samples.check()
+    def _store(self, chosen: list[Samples], homes: Mapping[Table, tuple[Table, int]]) -> None:
+        layouts = {each: [_layout(column, homes) for column in each.columns] for each in chosen}
+        wanted = {(table, dtype) for each in layouts.values() for table, _, dtype in each}
+        size = sum(_size_bytes(table, dtype) for table, dtype in wanted)
+        # Hashing a large array takes long enough that it is worth asking first.
+        if size > _LARGE_BYTES:
+            quota = self.connection.status().dataset_quota_bytes
+            if size > quota:
+                self.give_up(
+                    f"It would take {size_text(size)}, and --disk-quota is {size_text(quota)}"
+                )
+                return
+        for samples, layout in layouts.items():
             self._columns[samples] = []
-            for column in samples.columns:
-                view, holds_ids = column.view, column.rule.allowed is not None
-                table, row = homes[view.table]
-                dtype = narrowest_type(table, holds_ids)
-                if holds_ids and dtype == FLOAT32:
-                    # The rows that it was joined with are not whole numbers.
-                    table, row, dtype = view.table, 0, narrowest_type(view.table, holds_ids)
-                contents = contents_of(table, dtype)
+            for column, (table, row, dtype) in zip(samples.columns, layout):
+                view, contents = column.view, contents_of(table, dtype)
                 self._contents[contents.id] = contents
                 message = dataset_pb2.Column(
                     dataset_id=contents.id,
@@ -167,3 +176,16 @@ class Placement:
                     one_hot=view.classes,
                 )
                 self._columns[samples].append(message)
+        self.upload()
+
+
+def _layout(column: Column, homes: Mapping[Table, tuple[Table, int]]) -> tuple[Table, int, str]:
+    """The table to upload for a column, the row at which its own begins, and the element type."""
+    if not column.checked:
+        column.check()
+    holds_ids = column.rule.allowed is not None
+    table, row = homes[column.view.table]
+    if holds_ids and narrowest_type(table, holds_ids) == FLOAT32:
+        # The rows that it was joined with are not ids.
+        table, row = column.view.table, 0
+    return table, row, narrowest_type(table, holds_ids)

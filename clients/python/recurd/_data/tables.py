@@ -185,6 +185,9 @@ def _any_table(name: str, values: Any) -> Table:
     dtype = getattr(values, "dtype", None)
     holds_objects = isinstance(dtype, np.dtype) and dtype.kind == "O"
     if isinstance(values, np.ndarray) and not holds_objects:
+        # A masked array's gaps hold any old values.
+        if hasattr(values, "mask") and np.any(values.mask):
+            raise InvalidArgumentError(f"{name} has masked elements", "Give its filled(value).")
         require_real(name, dtype)
         return ArrayTable(np.asarray(values))
     if hasattr(values, "iloc"):

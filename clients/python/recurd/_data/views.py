@@ -14,6 +14,7 @@ import numpy.typing as npt
 from recurd._data.arrays import block_spans
 from recurd._data.mapped import Rows
 from recurd._data.tables import Table, as_table
+from recurd._sizes import size_text
 from recurd._types import FLOAT32, Array
 from recurd.errors import InvalidArgumentError, ResourceExhaustedError
 
@@ -161,8 +162,8 @@ class LazyArray:
         if self._view.classes:
             remedy += " Or use integer targets, with sparse_categorical_crossentropy."
         refusal = ResourceExhaustedError(
-            f"An array of shape {shape} would take {needed / 2**30:,.1f} GiB, "
-            f"and this machine has {memory / 2**30:,.1f} GiB",
+            f"An array of shape {shape} would take {size_text(needed)}, "
+            f"and this machine has {size_text(memory)}",
             remedy,
         )
         refusal.needed_bytes, refusal.available_bytes = needed, memory

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Callable
 
 from recurd._remote.interrupts import interrupt_deferred
@@ -37,7 +38,8 @@ class Session:
         self._used_at = 0.0
         # What went wrong while someone else was making it rest.
         self._failures: list[Exception] = []
-        self._watch_ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+        # While a watcher runs, what tells it to stop.
+        self._watch_ended: queue.SimpleQueue[None] | None = None
 
     def __enter__(self) -> Session:
         return self
@@ -47,7 +49,9 @@ class Session:
             if kind is None:
                 self.finish()
         finally:
-            self._watch_ended.put(None)
+            if self._watch_ended:
+                self._watch_ended.put(None)
+            self._watch_ended = None
             stream = self._stream
             if stream and self._workspace:
                 # The watcher may be waiting on the call, with the lock.
@@ -134,10 +138,11 @@ class Session:
         if self._datasets:
             # If one is missing, this fails before anything has been queued.
             self._stream.wait()
-        if self._watched:
-            self._watched = False
+        if self._watched and not self._watch_ended:
+            self._watch_ended = queue.SimpleQueue()
+            watch = partial(self._watch, self._watch_ended)
             with interrupt_deferred():
-                threading.Thread(target=self._watch, name="recurd-idle", daemon=True).start()
+                threading.Thread(target=watch, name="recurd-idle", daemon=True).start()
         return self._stream
 
     def _end_call(self) -> None:
@@ -153,10 +158,10 @@ class Session:
         if self._workspace and self._workspace.holder is self:
             self._workspace.holder = None
 
-    def _watch(self) -> None:
+    def _watch(self, ended: queue.SimpleQueue[None]) -> None:
         while True:
             with contextlib.suppress(queue.Empty):
-                return self._watch_ended.get(timeout=_IDLE_SECONDS / 2)
+                return ended.get(timeout=_IDLE_SECONDS / 2)
             workspace = self._workspace
             if workspace and workspace.lock.acquire(blocking=False):
                 try:

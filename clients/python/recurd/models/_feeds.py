@@ -192,12 +192,22 @@ class BatchFeed(Feed):
         return ((index, source[index]) for index in indices)
 
 
+def _warn_if_overruled(name: str, asked: int | None, rows: int) -> None:
+    if asked not in (None, rows):
+        warnings.warn(
+            f"`batch_size={asked}` does not apply to {name}, which comes in batches of {rows}.",
+            stacklevel=2,
+        )
+
+
 def _runs(
     name: str, batches: Iterator[tuple[int, Any]], binder: Binder, may_be_empty: bool
 ) -> Iterator[Run]:
     for index, batch in batches:
         samples = binder.unpack(f"Batch {index} of {name}", batch)
         samples.check()
+        if not may_be_empty:
+            _warn_if_overruled(name, binder.batch_size, samples.count)
         may_be_empty = True
         yield Run.whole(samples)
     if not may_be_empty:
@@ -244,6 +254,7 @@ def open_feed(
                 "Put it in each batch: (inputs, targets, sample_weight).",
             )
     if isinstance(x, ArrayBatches) and x.batch_size:
+        _warn_if_overruled(names[0], binder.batch_size, x.batch_size)
         binder.batch_size = x.batch_size
         samples = binder(x.x, x.y, names=(f"{names[0]}.x", f"{names[0]}.y", ""))
         return array_feed(network, samples, x.batch_size, limit, what, x.next_seed)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from recurd._sizes import size_text
 from recurd._types import ELEMENT_BYTES
 from recurd.models._interface import SummaryRow
 
 
 def _size(parameters: int) -> str:
-    size, units = float(parameters * ELEMENT_BYTES), ["B", "KiB", "MiB", "GiB"]
-    while size >= 1024 and len(units) > 1:
-        size, units = size / 1024, units[1:]
-    return f"{parameters:,} ({size:.2f} {units[0]})"
+    return f"{parameters:,} ({size_text(parameters * ELEMENT_BYTES)})"
 
 
 def summary_lines(name: str, layers: Sequence[SummaryRow], trainable: int) -> list[str]:
