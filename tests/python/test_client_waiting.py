@@ -83,6 +83,23 @@ def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
     assert "waiting" in line and "takes no more connections" in line
 
 
+@pytest.mark.parametrize(
+    ("answer", "is_waited_for"), [(None, True), (b"", True), (b"HTTP/1.1 400 Bad Request", False)]
+)
+def test_only_what_may_be_a_daemon_is_waited_for(answer, is_waited_for, monkeypatch):
+    if answer is None:
+        monkeypatch.setattr(patience, "_PROBE_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        verdict = pool.submit(patience.may_be_busy, address)
+        if answer is not None:
+            with server.accept()[0] as client:
+                client.recv(100)
+                client.sendall(answer)
+        assert verdict.result() == is_waited_for
+    assert not patience.may_be_busy(address)
+
+
 def test_an_idle_client_closes_its_connection_and_opens_another(doorman, capsys):
     with recurd.connect(doorman.address):
         model = small_model()

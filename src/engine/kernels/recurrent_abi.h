@@ -12,8 +12,9 @@
     X(recurrent_gather)                                                                            \
     X(recurrent_spread)                                                                            \
     X(recurrent_collect)                                                                           \
-    X(recurrent_scatter) X(recurrent_thin) X(recurrent_transpose) X(recurrent_begin)               \
-        X(recurrent_end) X(recurrent_stage) X(recurrent_loop)
+    X(recurrent_scatter)                                                                           \
+    X(recurrent_thin) X(recurrent_transpose) X(recurrent_begin) X(recurrent_end)                   \
+        X(recurrent_stage) X(recurrent_loop)
 
 /* X(name, the unary function that it is, that function's parameter) */
 #define CELL_ACTIVATIONS(X)                                                                        \

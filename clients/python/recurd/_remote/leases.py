@@ -9,7 +9,7 @@ import time
 from functools import partial
 from typing import Callable
 
-from recurd._remote.patience import Presence, pauses, presence_at
+from recurd._remote.patience import may_be_busy, pauses
 from recurd._remote.rpc import Transport
 from recurd.errors import Error, ResourceExhaustedError, UnavailableError
 from recurd.v1 import service_pb2
@@ -96,11 +96,10 @@ class LeaseKeeper:
 
     def _delete_dropped(self) -> None:
         deadline, waits = time.monotonic() + _CALL_TIMEOUT_SECONDS, pauses()
-        address = self._transport.address
         while self._dropped:
             if self._delete(self._dropped[-1]):
                 self._dropped.pop()
-            elif time.monotonic() < deadline and presence_at(address) is Presence.ANSWERING:
+            elif time.monotonic() < deadline and may_be_busy(self._transport.address):
                 time.sleep(next(waits))
             else:
                 return  # Tried again with the next renewals.

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from recurd import errors
 from recurd._remote.interrupts import interrupt_deferred
-from recurd._remote.patience import Presence, WaitNotice, pauses, presence_at
+from recurd._remote.patience import WaitNotice, may_be_busy, pauses
 from recurd.v1 import dataset_pb2, service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
@@ -145,7 +145,7 @@ class Transport:
             except ConnectionLostError as loss:
                 reconnections += 1
                 is_safe = (repeatable or loss.never_sent) and reconnections <= _MAX_RECONNECTIONS
-                if not is_safe or presence_at(self.address) is Presence.ABSENT:
+                if not is_safe or not may_be_busy(self.address):
                     raise
             time.sleep(next(waits))
             if self.unreachable:
@@ -166,8 +166,10 @@ class Transport:
             else:
                 self.unreachable = False
                 return status
-            if not reason and presence_at(self.address) is Presence.ANSWERING:
-                reason = f"The daemon at {self.address} takes no more connections for now"
+            if not reason and may_be_busy(self.address):
+                reason = (
+                    f"{self.address} takes no more connections for now, as when its daemon is full"
+                )
             if reason and time.monotonic() - started < _MAX_TURNED_AWAY_SECONDS:
                 self.say_waiting(reason)
                 answered_at = time.monotonic()
