@@ -134,20 +134,43 @@ static struct span locate(struct value *value, const struct arena *arena, struct
     return value->home == HOME_FIXED ? value->span : arena_span(arena, value->block.address);
 }
 
+static bool execute_one(struct backend *backend, const struct instruction *instruction,
+                        uint32_t turn, const struct arena *arena, struct span inputs,
+                        struct error *error)
+{
+    struct repetition repetition = instruction->repetition;
+    struct span operands[MAX_OPERANDS], scratch = {0};
+    for (int i = 0; i < instruction->operand_count; i++) {
+        operands[i] = locate(instruction->operands[i], arena, inputs);
+        if (i == repetition.sliding_operand)
+            operands[i].offset += repetition.first_byte + turn * repetition.step_bytes;
+    }
+    if (instruction->scratch.bytes > 0)
+        scratch = arena_span(arena, instruction->scratch.address);
+    if (!repetition.loop || instruction->kind != INSTRUCTION_RANDOM)
+        return backend->execute(backend, instruction, operands, scratch, error);
+    /* Each part draws the numbers that its rows have in the whole batch. */
+    struct instruction for_part = *instruction;
+    for_part.params.kernel.random.first_element *= turn;
+    return backend->execute(backend, &for_part, operands, scratch, error);
+}
+
 static bool execute(const struct program *program, enum extent extent, const struct arena *arena,
                     struct span inputs, struct error *error)
 {
     const struct instruction *at =
         extent == EXTENT_REMAINDER ? program->after_forward : program->first;
     const struct instruction *end = extent == EXTENT_FORWARD ? program->after_forward : NULL;
-    for (; at && at != end; at = at->next) {
-        struct span operands[MAX_OPERANDS], scratch = {0};
-        for (int i = 0; i < at->operand_count; i++)
-            operands[i] = locate(at->operands[i], arena, inputs);
-        if (at->scratch.bytes > 0)
-            scratch = arena_span(arena, at->scratch.address);
-        if (!program->backend->execute(program->backend, at, operands, scratch, error))
+    const struct instruction *loop_start = at;
+    for (uint32_t turn = 0; at && at != end;) {
+        struct repetition repetition = at->repetition;
+        if (!execute_one(program->backend, at, turn, arena, inputs, error))
             return false;
+        at = at->next;
+        if (repetition.loop && at && at->repetition.loop == repetition.loop)
+            continue;
+        turn = turn + 1 < repetition.turns ? turn + 1 : 0;
+        at = loop_start = turn > 0 ? loop_start : at;
     }
     return true;
 }
@@ -217,7 +240,8 @@ static bool queue_step(struct frame *frame, const struct program *program, enum 
             !backend->upload(backend, block, frame->inputs, program->input_block_bytes, error))
             return false;
     }
-    if (extent == EXTENT_WHOLE && uses_speedup(backend, PATH_REPLAY))
+    /* A recording would grow with the number of parts, and their launches are a small share. */
+    if (extent == EXTENT_WHOLE && program->parts == 1 && uses_speedup(backend, PATH_REPLAY))
         return replay_work(frame, program, arena, block, error);
     return queue_work(frame, program, extent, arena, block, error);
 }

@@ -79,6 +79,13 @@ struct value {
 
 struct builder;
 
+/* An instruction's place in a program that splits its batch; see split.h. */
+struct repetition {
+    uint32_t loop, turns; /* neighbours in the same loop, which is not 0, repeat together */
+    int sliding_operand;  /* starts first_byte + turn * step_bytes into its value */
+    size_t first_byte, step_bytes;
+};
+
 struct instruction {
     enum instruction_kind kind;
     int output_count, operand_count;
@@ -95,6 +102,7 @@ struct instruction {
     /* Emits the gradients of its inputs. NULL if it cannot be differentiated. */
     void (*differentiate)(struct builder *builder, struct instruction *instruction);
     const char *node_name; /* for messages while compiling */
+    struct repetition repetition;
 
     /* Set by the back end's `prepare`. */
     struct block scratch;

@@ -2,8 +2,9 @@
 #include "engine/program.h"
 
 #include "base/util.h"
-#include "engine/ops/operation.h"
+#include "engine/lowering.h"
 #include "engine/schedule.h"
+#include "engine/split.h"
 
 #define PROGRAM_POOL_BYTES (8 * MIB)
 
@@ -31,25 +32,6 @@ static struct value *lower_input(struct builder *builder, struct program *progra
     return value;
 }
 
-static void lower_operation(struct builder *builder, struct value **const *results,
-                            struct value **own_results)
-{
-    const struct node *node = builder->node;
-    /* Optional inputs that the node leaves out are NULL. */
-    struct value *inputs[MAX_NODE_INPUTS] = {0};
-    for (uint32_t i = 0; i < node->input_count; i++)
-        if (node->inputs[i].node != NO_NODE)
-            inputs[i] = results[node->inputs[i].node][node->inputs[i].result];
-    node->operation->lower(builder, inputs, own_results);
-    /* An operation with nothing to do hands on its input, but a gradient must tell the two apart.
-     */
-    if (node->result_count > 0 && node->input_count > 0 && own_results[0] == inputs[0] &&
-        !builder->failed)
-        own_results[0] = build_alias(builder, inputs[0]);
-    if (builder->failed)
-        error_prefix(builder->error, "Node \"%s\" (%s)", node->name, node->operation->name);
-}
-
 static bool lower_graph(struct builder *builder, struct program *program, const struct graph *graph,
                         const struct shape *shapes)
 {
@@ -65,10 +47,12 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
         if (index < graph->input_count)
             results[index][0] = lower_input(builder, program, index, shapes[index]);
         else
-            lower_operation(builder, results, results[index]);
+            lower_from_table(builder, builder->node, results, results[index]);
     }
-    builder->node = NULL;
     program->id_rules = builder->id_rules;
+    if (program->parts > 1 && !builder->failed)
+        results = split_graph(builder, program, graph, results);
+    builder->node = NULL;
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
         program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
     return !builder->failed;
@@ -76,6 +60,13 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
 
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error)
+{
+    return program_compile_in_parts(graph, shapes, variables, 1, error);
+}
+
+struct program *program_compile_in_parts(const struct graph *graph, const struct shape *shapes,
+                                         const struct variables *variables, uint32_t parts,
+                                         struct error *error)
 {
     static uint64_t last_serial;
     struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
@@ -86,7 +77,7 @@ struct program *program_compile(const struct graph *graph, const struct shape *s
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
                                 .serial = ++last_serial,
-                                .parts = 1,
+                                .parts = parts,
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;

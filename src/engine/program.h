@@ -18,7 +18,8 @@ struct program {
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
     uint32_t input_count, output_count;
-    uint32_t parts; /* that the batch is split into */
+    uint32_t parts;                      /* that the batch is split into */
+    char mixes_rows[MAX_NAME_BYTES + 1]; /* if it is split: the first node that is not, or "" */
     struct program_input *inputs;
     struct value **outputs;
     const struct id_rule *id_rules; /* see ids.h */
@@ -34,6 +35,11 @@ struct program {
  * device memory. There is one shape for each of the graph's inputs. */
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error);
+/* The batch is the first axis of the first input. Unless `parts` is 1, it has more than half as
+ * many rows. Parts have the same number of rows, but for the last. */
+struct program *program_compile_in_parts(const struct graph *graph, const struct shape *shapes,
+                                         const struct variables *variables, uint32_t parts,
+                                         struct error *error);
 void program_destroy(struct program *program);
 
 /* Which instructions a step runs, and so which outputs it has. */

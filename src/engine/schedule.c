@@ -1,6 +1,10 @@
 #include "engine/schedule.h"
 
+#include "base/util.h"
 #include "engine/ops/operation.h"
+
+/* It is taken before the program is admitted, so it must fit in the worker's allowance. */
+#define MAX_PREPARED_BYTES (5 * MIB)
 
 /* An update or an output must see a variable as the step found it, even if an earlier update has
  * written it by then: such a read takes a copy made beforehand. */
@@ -119,21 +123,35 @@ static bool prepare(struct backend *backend, struct instruction *instruction, st
     return false;
 }
 
-/* Lists the blocks in order of birth, each with its last reader. */
+static uint32_t loop_length(const struct instruction *first)
+{
+    uint32_t length = 0;
+    for (const struct instruction *at = first; at && at->repetition.loop == first->repetition.loop;
+         at = at->next)
+        length++;
+    return length;
+}
+
+/* Lists the blocks in order of birth, each with its last reader. What a loop uses from before it
+ * must outlast the loop, since another turn may follow. Positions start at 1. */
 static size_t find_lifetimes(struct program *program, struct block **blocks)
 {
     size_t count = 0;
-    uint32_t position = 0;
+    uint32_t position = 1, loop_start = 0, loop_end = 0;
     for (struct instruction *at = program->first; at; at = at->next, position++) {
+        if (position > loop_end) {
+            loop_start = position;
+            loop_end = at->repetition.loop ? position + loop_length(at) - 1 : position;
+        }
         for (int i = 0; i < at->operand_count; i++) {
             struct value *storage = at->operands[i] ? value_storage(at->operands[i]) : NULL;
             if (!storage || storage->home != HOME_ARENA)
                 continue;
-            storage->block.last = position;
-            if (i < at->output_count) {
+            if (i < at->output_count && storage->block.first == 0) {
                 storage->block.first = position;
                 blocks[count++] = &storage->block;
             }
+            storage->block.last = storage->block.first < loop_start ? loop_end : position;
         }
         at->scratch.first = at->scratch.last = position;
         if (at->scratch.bytes > 0)
@@ -156,6 +174,10 @@ bool schedule_program(struct builder *builder, struct program *program)
             return false;
         most_blocks += (size_t)at->output_count;
         program->host_bytes += at->prepared_bytes;
+        if (program->host_bytes > MAX_PREPARED_BYTES)
+            return FAIL(builder->error, ERROR_EXHAUSTED, "Use a smaller batch.",
+                        "The device's libraries would take more than %s to describe the step",
+                        text_bytes(MAX_PREPARED_BYTES).text);
     }
     struct block **blocks = (struct block **)build_allocate(builder, most_blocks, sizeof *blocks);
     program->host_bytes += program->pool.held_bytes;

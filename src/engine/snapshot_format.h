@@ -8,6 +8,8 @@
 #define SNAPSHOT_GRAPH_PREFIX "__graph__/"
 #define SNAPSHOT_MAX_HEADER_BYTES (2 * MIB)
 #define SNAPSHOT_CHUNK_BYTES (512 * KIB)
+/* The most page cache that one snapshot occupies as it is written. */
+#define SNAPSHOT_CACHED_BYTES (4 * MIB)
 
 /* The header starts with this, so the checksum has a fixed place. It is the CRC-32 of the whole
  * file with its own digits as zeros. */

@@ -70,9 +70,31 @@ static json_t *read_header(struct input *input)
     return header;
 }
 
+/* A number, and the separator that follows it. */
+static bool parse_field(const char **text, uint32_t *field)
+{
+    char *end;
+    unsigned long long number = strtoull(*text, &end, 10);
+    bool valid = end != *text && number <= UINT32_MAX;
+    *field = (uint32_t)number;
+    *text = end + (*end != '\0');
+    return valid;
+}
+
+static bool parse_splits(const char *text, struct workspace *workspace)
+{
+    while (*text && workspace->split_count < MAX_SPLITS) {
+        struct split *split = &workspace->splits[workspace->split_count++];
+        if (!parse_field(&text, &split->graph_id) || !parse_field(&text, &split->shapes_checksum) ||
+            !parse_field(&text, &split->parts) || split->parts == 0 || split->parts > MAX_PARTS)
+            return false;
+    }
+    return *text == '\0';
+}
+
 static bool read_metadata(struct input *input, json_t *header, struct workspace *workspace)
 {
-    const char *format = "", *sequence, *step;
+    const char *format = "", *splits = "", *sequence, *step;
     json_unpack(header, "{s:{s:s}}", "__metadata__", "format", &format);
     if (strcmp(format, SNAPSHOT_FORMAT) != 0)
         return FAIL(input->error, ERROR_PRECONDITION, "Use the release of recurd that wrote it.",
@@ -82,8 +104,8 @@ static bool read_metadata(struct input *input, json_t *header, struct workspace 
         !text_parse_count(sequence, &workspace->applied.sequence) ||
         !text_parse_count(step, &workspace->applied.step))
         return damaged(input, "it gives no position");
-
-    return true;
+    json_unpack(header, "{s:{s:s}}", "__metadata__", "splits", &splits);
+    return parse_splits(splits, workspace) || damaged(input, "its splits cannot be read");
 }
 
 static bool parse_shape(json_t *entry, struct shape *shape, struct error *error)
@@ -184,6 +206,7 @@ bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder 
               read_tensors(&input, header, workspace, decode);
     json_decref(header);
     free(input.chunk);
+    posix_fadvise(input.file, 0, 0, POSIX_FADV_DONTNEED);
     close(input.file);
     return ok;
 }

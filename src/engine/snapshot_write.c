@@ -17,17 +17,36 @@ struct output {
     int file;
     uLong checksum;
     const char *path;
+    size_t unsynced_bytes;
 };
 
 static bool disk_failed(const char *path, struct error *error)
 {
-    return FAIL(error, errno == ENOSPC || errno == EDQUOT ? ERROR_EXHAUSTED : ERROR_INTERNAL,
-                "Check the space and permissions of the daemon's --state-dir.",
+    if (errno == ENOSPC || errno == EDQUOT)
+        return FAIL(error, ERROR_EXHAUSTED,
+                    "The model and its last snapshot are intact. Free space in the daemon's "
+                    "--state-dir, or delete data sets.",
+                    "The disk is full, so the snapshot %s cannot be written", path);
+    return FAIL(error, ERROR_INTERNAL,
+                "Check the disk and permissions of the daemon's --state-dir.",
                 "Cannot write the snapshot %s: %s", path, strerror(errno));
+}
+
+/* Dirty pages count against the daemon's cgroup, and cannot be reclaimed until they are written. */
+static bool flush(struct output *output)
+{
+    if (fdatasync(output->file) != 0)
+        return false;
+    posix_fadvise(output->file, 0, 0, POSIX_FADV_DONTNEED);
+    output->unsynced_bytes = 0;
+    return true;
 }
 
 static bool put(struct output *output, const void *data, size_t bytes, struct error *error)
 {
+    if (output->unsynced_bytes + bytes > SNAPSHOT_CACHED_BYTES && !flush(output))
+        return disk_failed(output->path, error);
+    output->unsynced_bytes += bytes;
     output->checksum = crc32_z(output->checksum, data, bytes);
     return write_all(output->file, data, bytes) || disk_failed(output->path, error);
 }
@@ -53,12 +72,22 @@ static bool describe_variable(json_t *header, const struct variable *variable, s
            ok;
 }
 
+static json_t *describe_splits(const struct workspace *workspace)
+{
+    char text[MAX_SPLITS * 32] = "";
+    for (const struct split *split = workspace->splits;
+         split < workspace->splits + workspace->split_count; split++)
+        text_append(text, sizeof text, "%s%u:%u:%u", text[0] ? " " : "", split->graph_id,
+                    split->shapes_checksum, split->parts);
+    return json_string(text);
+}
+
 static char *encode_header(const struct workspace *workspace)
 {
-    json_t *header = json_pack("{s:{s:s,s:s,s:o,s:o}}", "__metadata__", "crc32", "00000000",
-                               "format", SNAPSHOT_FORMAT, "sequence",
-                               json_sprintf("%" PRIu64, workspace->applied.sequence), "step",
-                               json_sprintf("%" PRIu64, workspace->applied.step));
+    json_t *header = json_pack(
+        "{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format", SNAPSHOT_FORMAT,
+        "sequence", json_sprintf("%" PRIu64, workspace->applied.sequence), "step",
+        json_sprintf("%" PRIu64, workspace->applied.step), "splits", describe_splits(workspace));
     bool ok = header != NULL;
     size_t offset = 0;
     for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
@@ -136,7 +165,7 @@ static bool commit(struct output *output, const char *partial)
     char digits[SNAPSHOT_CHECKSUM_DIGITS + 1];
     snprintf(digits, sizeof digits, "%08x", (unsigned)output->checksum);
     return lseek(output->file, SNAPSHOT_CHECKSUM_AT, SEEK_SET) != -1 &&
-           write_all(output->file, digits, SNAPSHOT_CHECKSUM_DIGITS) && fsync(output->file) == 0 &&
+           write_all(output->file, digits, SNAPSHOT_CHECKSUM_DIGITS) && flush(output) &&
            rename(partial, output->path) == 0 && sync_directory_of(output->path);
 }
 
@@ -144,7 +173,8 @@ bool snapshot_write(struct workspace *workspace, const char *path, struct error 
 {
     char partial[PATH_MAX + 16];
     snprintf(partial, sizeof partial, "%s.partial", path);
-    struct output output = {open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), 0, path};
+    struct output output = {open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600),
+                            .path = path};
     if (output.file < 0)
         return disk_failed(path, error);
     bool ok = put_contents(&output, workspace, error) &&

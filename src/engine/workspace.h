@@ -8,6 +8,8 @@
 #define MAX_GRAPHS 64
 #define MAX_PLANS 16
 #define MAX_HOLDS 8
+#define MAX_PARTS 1024
+#define MAX_SPLITS 64
 
 struct position {
     uint64_t sequence, step;
@@ -25,6 +27,13 @@ struct plan {
     uint32_t graph_id;       /* 0 once the graph is deleted */
     int users;               /* a plan in use is not evicted */
     uint64_t last_used;
+    bool nothing_fits; /* neither it nor any split of it is within the ceiling */
+};
+
+/* Sums are rounded differently in each split, so one that was used is kept to, even by a daemon
+ * that later has more memory. */
+struct split {
+    uint32_t graph_id, shapes_checksum, parts;
 };
 
 /* A step stopped after its forward pass, with memory of its own. */
@@ -39,12 +48,17 @@ struct ceiling {
     uint64_t host_bytes, device_bytes;
 };
 
+struct workspace;
+
 /* Steps of one graph on one set of shapes. */
 struct step_request {
     uint32_t graph_id;
     const struct shape *shapes;
     size_t shape_count;
     bool sums; /* they keep totals */
+    bool holds;
+    /* Optional, and asked before compiling. Without it the workspace's ceiling stays as it is. */
+    struct ceiling (*measure_ceiling)(const struct workspace *workspace);
 };
 
 struct workspace {
@@ -61,6 +75,8 @@ struct workspace {
     struct stored_graph graphs[MAX_GRAPHS];
     struct plan plans[MAX_PLANS];
     struct hold holds[MAX_HOLDS];
+    size_t split_count;
+    struct split splits[MAX_SPLITS]; /* oldest first */
 };
 
 struct workspace *workspace_create(struct backend *backend, struct budget *budget,
@@ -78,16 +94,28 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
 struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t id,
                                           struct error *error);
 
-/* plans.c. What the workspace takes while it runs steps of the program, and nothing else. */
+/* fitting.c. What the workspace takes while it runs steps of the program, and nothing else. */
 struct account workspace_footprint(const struct workspace *workspace, const struct program *program,
-                                   bool sums);
-bool workspace_fits(const struct workspace *workspace, const struct program *program, bool sums);
-
-/* A program that the caller owns and nothing has admitted: to learn what some shapes would take. */
+                                   struct step_request request);
+bool workspace_fits(const struct workspace *workspace, const struct program *program,
+                    struct step_request request);
+/* A program that the caller owns and nothing has admitted. Its batch is split into the fewest
+ * parts, a power of two, that are within the ceiling; if none are, it is whole. */
 struct program *workspace_compile(struct workspace *workspace, struct step_request request,
                                   struct error *error);
+/* Appends why splitting did not bring such a program within the ceiling, if there is more to say.
+ */
+void workspace_explain_split(struct workspace *workspace, struct step_request request, char *text,
+                             size_t capacity);
+/* 1 unless these shapes have been split. */
+uint32_t workspace_parts_used(const struct workspace *workspace, struct step_request request);
+void workspace_note_split(struct workspace *workspace, struct step_request request, uint32_t parts);
+const struct graph *workspace_graph_for(struct workspace *workspace, struct step_request request,
+                                        struct error *error);
 
-/* Finds or compiles the plan for these shapes. It stays until workspace_return_plan. */
+/* plans.c. Each finds or compiles a plan, which stays until workspace_return_plan. */
+struct plan *workspace_take_plan_for(struct workspace *workspace, struct step_request request,
+                                     struct error *error);
 struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
                                  const struct shape *shapes, size_t count, struct error *error);
 void workspace_return_plan(struct workspace *workspace, struct plan *plan);

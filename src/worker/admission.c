@@ -6,6 +6,10 @@
 
 #include <string.h>
 
+/* Kept out of a step's reach: for other graphs and plans, which may be made while it runs. */
+#define BOOKKEEPING_BYTES MIB
+#define TOO_MUCH (UINT64_C(1) << 62)
+
 static bool is_other(const struct remote_budget *asking, const struct resident *resident)
 {
     return strcmp(resident->budget.id.text, asking->id.text) != 0;
@@ -86,21 +90,28 @@ static void release(struct budget *budget, struct charge charge)
 
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id)
 {
-    return (struct remote_budget){{reserve, release, make_room}, worker, id, 0};
+    return (struct remote_budget){{reserve, release, make_room}, worker, .id = id};
 }
 
-/* The ledger says what is free when it refuses. With no workspace named, it leaves them all out. */
-static uint64_t most_for_one(struct charge too_much)
+/* The ledger gives its figures when it refuses. With no workspace named, it leaves them all out. */
+static struct error ask_for_too_much(struct charge charge)
 {
     struct error answer = {0};
-    ask_ledger(PACKET_PROBE, (struct workspace_id){""}, too_much, &answer);
-    return answer.available_bytes;
+    ask_ledger(PACKET_PROBE, (struct workspace_id){""}, charge, &answer);
+    return answer;
 }
 
-struct ceiling measure_ceiling(void)
+struct ceiling measure_ceiling(const struct workspace *workspace)
 {
-    return (struct ceiling){most_for_one((struct charge){USE_ACTIVATIONS, INT64_MAX, 0}),
-                            most_for_one((struct charge){USE_ACTIVATIONS, 0, INT64_MAX})};
+    struct account own = {0};
+    variables_count_bytes(&workspace->variables, &own);
+    struct error host =
+        ask_for_too_much((struct charge){USE_VARIABLES, TOO_MUCH, own.device_bytes[USE_VARIABLES]});
+    struct error device = ask_for_too_much((struct charge){USE_ACTIVATIONS, 0, TOO_MUCH});
+    /* Where snapshots are kept in memory, the server adds their bytes to those of variables. */
+    uint64_t set_aside = BOOKKEEPING_BYTES + (GREATER(host.needed_bytes, TOO_MUCH) - TOO_MUCH);
+    return (struct ceiling){host.available_bytes - LESSER(host.available_bytes, set_aside),
+                            device.available_bytes};
 }
 
 /* A step that was refused, whose memory has all been given back. */
@@ -130,18 +141,26 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
             device->check_room(device, need.device_bytes + 4 * device->page_bytes, &error));
 }
 
-static bool batch_fits(const struct refusal *refusal, int32_t batch)
+/* The refused steps, with another number of rows. */
+static struct step_request with_batch(const struct refusal *refusal, int32_t batch,
+                                      struct shape *shapes)
 {
-    struct shape shapes[MAX_GRAPH_INPUTS];
     const struct program *asked = refusal->plan->program;
     for (uint32_t i = 0; i < asked->input_count; i++) {
         shapes[i] = asked->inputs[i].value->shape;
         if (shapes[i].dims[0] == asked->inputs[0].value->shape.dims[0])
             shapes[i].dims[0] = batch;
     }
+    return (struct step_request){refusal->plan->graph_id, shapes, asked->input_count,
+                                 refusal->memory->totals != NULL,
+                                 .holds = refusal->memory->kind == STEP_TO_HOLD};
+}
+
+static bool batch_fits(const struct refusal *refusal, int32_t batch)
+{
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    struct step_request request = with_batch(refusal, batch, shapes);
     struct error error;
-    struct step_request request = {refusal->plan->graph_id, shapes, asked->input_count,
-                                   refusal->memory->totals != NULL};
     struct program *program = workspace_compile(refusal->resident->workspace, request, &error);
     bool fits = program && would_fit(refusal, program);
     program_destroy(program);
@@ -159,6 +178,11 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     if (refusal.by_card && !program->backend->memory.check_room)
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    if (refusal.plan->nothing_fits)
+        workspace_explain_split(refusal.resident->workspace,
+                                with_batch(&refusal, too_large, shapes), error->statement,
+                                sizeof error->statement);
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
         if (batch_fits(&refusal, middle))
@@ -183,10 +207,10 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
     return ok && (!memory->totals || totals_fit(memory->totals, program, error));
 }
 
-static void give_memory_back(struct resident *resident, const struct step_memory *memory)
+void give_memory_back(struct resident *resident, const struct step_memory *memory)
 {
-    /* A prediction must leave what its workspace's stream has been admitted. */
-    if (memory->kind != STEP_OF_PREDICT || !resident->stream) {
+    /* A call must leave what its workspace's stream has been admitted. */
+    if (memory->kind != STEP_OF_CALL || !resident->stream) {
         arena_release(&resident->workspace->arena);
         arena_release(&resident->workspace->spare_inputs);
     }

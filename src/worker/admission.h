@@ -4,12 +4,12 @@
 
 #include "worker/worker.h"
 
-struct ceiling measure_ceiling(void);
+struct ceiling measure_ceiling(const struct workspace *workspace);
 
 enum step_kind {
     STEPS_OF_STREAM,
     STEP_TO_HOLD,
-    STEP_OF_PREDICT, /* it may come between two steps of a stream */
+    STEP_OF_CALL, /* a unary call, which may come between two steps of a stream */
 };
 
 /* What steps run on, beside the workspace's arena. None of it may be in use. */
@@ -23,5 +23,14 @@ struct step_memory {
 /* Takes all the memory that steps of the plan need. */
 bool admit_steps(struct resident *resident, const struct plan *plan,
                  const struct step_memory *memory, struct error *error);
+
+/* Frees `memory`, and the arena and plans that the workspace keeps from earlier steps. They may be
+ * all that is in the way of something that was refused for good. */
+void give_memory_back(struct resident *resident, const struct step_memory *memory);
+
+static inline bool is_refused_for_good(const struct error *error)
+{
+    return error->code == ERROR_EXHAUSTED && error->needed_bytes > 0 && !error->fits_later;
+}
 
 #endif

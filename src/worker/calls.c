@@ -125,7 +125,7 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);
-    struct step_memory memory = {STEP_OF_PREDICT, 1, {frame}, NULL};
+    struct step_memory memory = {STEP_OF_CALL, 1, {frame}, NULL};
     if (!admit_steps(call->resident, plan, &memory, &call->error))
         return false;
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
@@ -158,8 +158,9 @@ static bool predict(struct call *call, const void *message)
                         shape_text(shapes[i]).text, shape_bytes(shapes[i]), input->data.len);
     }
     struct workspace *workspace = call->resident->workspace;
-    struct plan *plan =
-        workspace_take_plan(workspace, request->graph_id, shapes, request->n_inputs, &call->error);
+    struct step_request step = {request->graph_id, shapes, request->n_inputs,
+                                .measure_ceiling = measure_ceiling};
+    struct plan *plan = workspace_take_plan_for(workspace, step, &call->error);
     bool ok = plan && run_prediction(call, request, plan);
     workspace_return_plan(workspace, plan);
     return ok;
@@ -228,6 +229,11 @@ void answer_call(struct worker *worker, const struct packet *packet)
     struct call call = {.worker = worker, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
     bool ok = dispatch(&call, packet);
     pool_clear(&call.pool);
+    if (!ok && call.resident && is_refused_for_good(&call.error)) {
+        give_memory_back(call.resident, &(struct step_memory){.kind = STEP_OF_CALL});
+        ok = dispatch(&call, packet);
+        pool_clear(&call.pool);
+    }
     if (ok)
         send_packet(
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},

@@ -12,6 +12,15 @@ static bool has_failed(const struct runner *runner)
     return runner->failure.code != ERROR_NONE;
 }
 
+/* Taking memory can be refused, make room and then succeed. That leaves `error` set, so it must not
+ * be the runner's own. */
+static bool keep_failure(struct runner *runner, bool succeeded, const struct error *error)
+{
+    if (!succeeded)
+        runner->failure = *error;
+    return succeeded;
+}
+
 void runner_open(struct runner *runner, struct worker *worker, struct resident *resident,
                  const struct held_datasets *datasets)
 {
@@ -54,8 +63,13 @@ static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Comman
     if (message->sequence > 0 && message->sequence < runner->next_sequence &&
         batches->steps <= runner->next_sequence - message->sequence)
         return NULL;
-    return workspace_take_plan(runner->resident->workspace, batches->graph_id, shapes,
-                               batches->n_inputs, &runner->failure);
+    struct step_request request = {batches->graph_id,
+                                   shapes,
+                                   batches->n_inputs,
+                                   batches->sum_outputs,
+                                   message->action_case == ACTION(HOLD),
+                                   measure_ceiling};
+    return workspace_take_plan_for(runner->resident->workspace, request, &runner->failure);
 }
 
 static bool check_batches(const struct command *command, const struct program *program,
@@ -84,15 +98,15 @@ static void switch_plan(struct runner *runner, struct plan *plan)
     transfer_release(runner);
 }
 
-static bool admit_batches(struct runner *runner)
+static struct step_memory memory_of(struct runner *runner, bool with_totals)
 {
     struct step_memory memory = {.kind = runner->command.action == ACTION(HOLD) ? STEP_TO_HOLD
                                                                                 : STEPS_OF_STREAM,
                                  .frame_count = (int)runner_depth(runner),
-                                 .totals = runner->command.sums ? &runner->totals : NULL};
+                                 .totals = with_totals ? &runner->totals : NULL};
     for (int i = 0; i < memory.frame_count; i++)
         memory.frames[i] = &runner->flights[i].frame;
-    return admit_steps(runner->resident, runner->plan, &memory, &runner->failure);
+    return memory;
 }
 
 static void set_up_batches(struct runner *runner, const Recurd__V1__Command *message)
@@ -112,8 +126,11 @@ static void set_up_batches(struct runner *runner, const Recurd__V1__Command *mes
                                                  runner->plan->program, &runner->failure)))
         return;
     /* Steps that join others in flight have their memory already. */
+    struct step_memory memory = memory_of(runner, command->sums);
+    struct error error;
     if (runner->emitted == runner->submitted)
-        runner->admitted = admit_batches(runner);
+        runner->admitted = keep_failure(
+            runner, admit_steps(runner->resident, runner->plan, &memory, &error), &error);
 }
 
 /* Its frame is fitted now, while the command can still wait for memory. */
@@ -130,8 +147,9 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
         return;
     hold->plan->users++;
     switch_plan(runner, hold->plan);
-    frame_fit(&flight_number(runner, runner->submitted)->frame, hold->plan->program,
-              &runner->failure);
+    struct frame *frame = &flight_number(runner, runner->submitted)->frame;
+    struct error error;
+    keep_failure(runner, frame_fit(frame, hold->plan->program, &error), &error);
 }
 
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
@@ -188,6 +206,25 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
         return PROGRESS_MADE;
     count_steps_left(runner);
     message->action_case = NO_ACTION;
+    return PROGRESS_MADE;
+}
+
+/* What earlier commands took may be all that is in this one's way. So after a refusal it begins
+ * once more without that. */
+static enum progress begin_or_make_room(struct runner *runner, Recurd__V1__Command *message,
+                                        struct replies *replies)
+{
+    enum progress progress = begin(runner, message, replies);
+    runner->made_room &= message->action_case != NO_ACTION;
+    if (!is_refused_for_good(&runner->failure) || runner->made_room)
+        return progress;
+    runner->failure.code = ERROR_NONE;
+    if (runner->emitted < runner->submitted)
+        return flight_retire(runner, replies);
+    struct step_memory memory = memory_of(runner, true);
+    switch_plan(runner, NULL);
+    give_memory_back(runner->resident, &memory);
+    runner->made_room = true;
     return PROGRESS_MADE;
 }
 
@@ -302,7 +339,8 @@ static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
         command->steps_left = 0;
         return PROGRESS_MADE;
     }
-    if (!skips && !apply_step(runner, frame, &runner->failure)) {
+    struct error error;
+    if (!skips && !keep_failure(runner, apply_step(runner, frame, &error), &error)) {
         /* Its data has been taken, so it cannot be started again. */
         runner->failure.fits_later = false;
         return PROGRESS_MADE;
@@ -345,5 +383,6 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
         error_set(&runner->failure, ERROR_INVALID, "Send 4 bytes for each element of each step.",
                   "The data is too long: %zu bytes are left over, and a step takes %zu", data->len,
                   command->input_bytes);
-    return runner_expect_complete(runner) ? begin(runner, message, replies) : PROGRESS_MADE;
+    return runner_expect_complete(runner) ? begin_or_make_room(runner, message, replies)
+                                          : PROGRESS_MADE;
 }

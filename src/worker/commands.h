@@ -37,6 +37,7 @@ struct runner {
     struct samples samples; /* if the command reads them */
     uint64_t next_sequence; /* the first that is neither applied nor in flight */
     bool admitted;     /* every frame is fitted to the plan, and so are the totals if it sums */
+    bool made_room;    /* for the command that is about to begin */
     struct plan *plan; /* of every step in flight */
     /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
      */

@@ -31,9 +31,9 @@ static Recurd__V1__Memory *encode_memory(struct memory_message *message,
 }
 
 static size_t respond(struct worker *worker, const struct workspace *sketch,
-                      const struct program *program)
+                      const struct program *program, struct step_request request)
 {
-    struct account need = workspace_footprint(sketch, program, false);
+    struct account need = workspace_footprint(sketch, program, request);
     struct ceiling most = sketch->ceiling;
     if (growth_takes_host_memory(&worker->backend->memory))
         most.device_bytes = LESSER(most.device_bytes, most.host_bytes);
@@ -42,7 +42,7 @@ static size_t respond(struct worker *worker, const struct workspace *sketch,
     response.device = worker->report.name;
     response.host_memory = encode_memory(&host, need.host_bytes, most.host_bytes);
     response.device_memory = encode_memory(&device, need.device_bytes, most.device_bytes);
-    response.parts = workspace_fits(sketch, program, false) ? program->parts : 0;
+    response.parts = workspace_fits(sketch, program, request) ? program->parts : 0;
     return recurd__v1__estimate_memory_response__pack(&response, worker->response);
 }
 
@@ -76,16 +76,13 @@ bool estimate_memory(struct worker *worker, size_t request_bytes, size_t *respon
     struct local_budget budget = local_budget(&unlimited);
     struct workspace *sketch = workspace_sketch(worker->backend, &budget.budget, error);
     struct shape shapes[MAX_GRAPH_INPUTS];
-    struct step_request request = {GRAPH_ID, shapes, 0, false};
+    struct step_request request = {GRAPH_ID, shapes, .measure_ceiling = measure_ceiling};
     struct program *program = NULL;
-    if (sketch &&
-        define_model(worker, request_bytes, sketch, shapes, &request.shape_count, error)) {
-        sketch->ceiling = measure_ceiling();
+    if (sketch && define_model(worker, request_bytes, sketch, shapes, &request.shape_count, error))
         program = workspace_compile(sketch, request, error);
-    }
     bool ok = program != NULL;
     if (ok)
-        *response_bytes = respond(worker, sketch, program);
+        *response_bytes = respond(worker, sketch, program, request);
     program_destroy(program);
     workspace_destroy(sketch);
     return ok;

@@ -24,6 +24,7 @@ endforeach()
 add_test(NAME backends_cpu COMMAND test_backends cpu)
 target_link_options(test_workspace PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
+target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
 
 if(NOT TARGET standin)
   return()

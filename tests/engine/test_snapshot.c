@@ -2,12 +2,43 @@
 #include "engine/snapshot.h"
 #include "fixtures.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 static char directory[] = "snapshot-XXXXXX", path[64];
+
+/* The linker sends the engine's writes through here. The disk fills at one of its calls. */
+static size_t unsynced_bytes, most_unsynced_bytes;
+static long disk_calls, failing_disk_call = -1;
+
+static bool disk_is_full(void)
+{
+    errno = ENOSPC;
+    return disk_calls++ == failing_disk_call;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+ssize_t __real_write(int file, const void *data, size_t bytes);
+ssize_t __wrap_write(int file, const void *data, size_t bytes);
+int __wrap_fdatasync(int file);
+
+ssize_t __wrap_write(int file, const void *data, size_t bytes)
+{
+    unsynced_bytes += bytes;
+    most_unsynced_bytes = GREATER(most_unsynced_bytes, unsynced_bytes);
+    return disk_is_full() ? -1 : __real_write(file, data, bytes);
+}
+
+int __wrap_fdatasync(int file)
+{
+    (void)file;
+    unsynced_bytes = 0;
+    return disk_is_full() ? -1 : 0;
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, struct error *error)
 {
@@ -24,6 +55,11 @@ static void train_and_save(struct trial *trial, struct backend *backend)
     for (int step = 0; step < 3; step++)
         assert_succeeds(trial_step(trial, &error));
     trial->workspace->applied = (struct position){UINT64_C(1) << 40, 3};
+    /* One more than are kept. */
+    for (int32_t i = 0; i <= MAX_SPLITS; i++)
+        workspace_note_split(trial->workspace,
+                             (struct step_request){UINT32_MAX, &SHAPE(i), .shape_count = 1},
+                             MAX_PARTS);
     assert_succeeds(snapshot_write(trial->workspace, path, &error));
 }
 
@@ -45,6 +81,10 @@ TEST(a_restored_run_equals_an_uninterrupted_one)
     struct workspace *restored = restore(&trial, &error);
     assert_succeeds(restored);
     assert_memory_equal(&restored->applied, &trial.workspace->applied, sizeof restored->applied);
+    for (int32_t i = 0; i <= MAX_SPLITS; i++)
+        assert_int_equal(workspace_parts_used(restored, (struct step_request){UINT32_MAX, &SHAPE(i),
+                                                                              .shape_count = 1}),
+                         i > 0 ? MAX_PARTS : 1);
 
     struct plan *plan =
         workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);
@@ -104,12 +144,53 @@ TEST(a_failed_write_keeps_the_snapshot_before_it)
     trial_close(&trial);
 }
 
+TEST(a_large_snapshot_is_synchronised_as_it_is_written)
+{
+    struct trial trial;
+    struct error error;
+    train_and_save(&trial, *state);
+    struct input_spec large = {"large", SHAPE(13 * MIB / ELEMENT_BYTES)};
+    assert_succeeds(variables_declare(&trial.workspace->variables, &large, 1, &error));
+    most_unsynced_bytes = 0;
+    assert_succeeds(snapshot_write(trial.workspace, path, &error));
+    assert_true(most_unsynced_bytes > 3 * MIB && most_unsynced_bytes <= 4 * MIB);
+    assert_int_equal(unsynced_bytes, 0);
+    trial_close(&trial);
+}
+
+TEST(a_disk_that_fills_at_any_point_loses_nothing)
+{
+    struct trial trial;
+    struct error error;
+    train_and_save(&trial, *state);
+    struct contents saved = contents_of(trial.workspace);
+    struct input_spec large = {"large", SHAPE(5 * MIB / ELEMENT_BYTES)};
+    assert_succeeds(variables_declare(&trial.workspace->variables, &large, 1, &error));
+    long failures = 0;
+    for (;; failures++) {
+        failing_disk_call = disk_calls + failures;
+        bool written = snapshot_write(trial.workspace, path, &error);
+        if (written)
+            break;
+        assert_fails(written, ERROR_EXHAUSTED, "The disk is full");
+        struct workspace *restored = restore(&trial, &error);
+        assert_succeeds(restored);
+        assert_true(same_contents(restored, saved));
+        workspace_destroy(restored);
+    }
+    assert_true(failures > 20 && disk_calls <= failing_disk_call);
+    failing_disk_call = -1;
+    trial_close(&trial);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_restored_run_equals_an_uninterrupted_one),
         cmocka_unit_test(damage_anywhere_is_noticed),
         cmocka_unit_test(a_failed_write_keeps_the_snapshot_before_it),
+        cmocka_unit_test(a_large_snapshot_is_synchronised_as_it_is_written),
+        cmocka_unit_test(a_disk_that_fills_at_any_point_loses_nothing),
     };
     if (!mkdtemp(directory))
         return 1;

@@ -1,4 +1,5 @@
 /* Plan, admit, allocate, seal. The linker sends the engine's allocations through this file. */
+#include "engine/self_check.h"
 #include "fixtures.h"
 
 #include <math.h>
@@ -141,6 +142,70 @@ TEST(bad_data_is_refused_with_its_position)
     trial_close(&trial);
 }
 
+static int count_instructions(const struct program *program, enum instruction_kind kind)
+{
+    int count = 0;
+    for (const struct instruction *at = program->first; at; at = at->next)
+        count += at->kind == kind;
+    return count;
+}
+
+static struct program *compile_in_parts(struct trial *trial, uint32_t parts, struct error *error)
+{
+    return program_compile_in_parts(trial->workspace->graphs[0].graph,
+                                    (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
+                                    &trial->workspace->variables, parts, error);
+}
+
+TEST(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail)
+{
+    struct trial trial;
+    struct error error;
+    struct program *split = NULL;
+    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
+    for (long failures = 0; !split; failures++) {
+        failing_allocation = allocations + failures;
+        split = compile_in_parts(&trial, 4, &error);
+        assert_true(split ? allocations <= failing_allocation : error.code == ERROR_EXHAUSTED);
+    }
+    failing_allocation = -1;
+    assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT), 1);
+    assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT_GRADIENT), 1);
+    program_destroy(split);
+    trial_close(&trial);
+}
+
+static bool (*sound_execute)(struct backend *, const struct instruction *, const struct span *,
+                             struct span, struct error *);
+static enum instruction_kind forgotten_kind;
+
+/* Of the instructions that totals queue, which have no values. */
+static bool forgetful_execute(struct backend *backend, const struct instruction *instruction,
+                              const struct span *operands, struct span scratch, struct error *error)
+{
+    return (instruction->kind == forgotten_kind && !instruction->operands[0]) ||
+           sound_execute(backend, instruction, operands, scratch, error);
+}
+
+TEST(the_self_check_switches_off_totals_that_are_wrong)
+{
+    static const enum instruction_kind forgotten[] = {INSTRUCTION_VIEW, INSTRUCTION_ACCUMULATE,
+                                                      INSTRUCTION_ASSIGN};
+    for (size_t i = 0; i < COUNT_OF(forgotten); i++) {
+        struct error error;
+        struct backend *backend = cpu_open((struct cpu_options){.threads = 1}, &error);
+        assert_succeeds(backend);
+        sound_execute = backend->execute;
+        forgotten_kind = forgotten[i];
+        backend->execute = forgetful_execute;
+        backend->speedups_wanted = 1u << PATH_DEVICE_METRICS;
+        assert_succeeds(self_check(backend, &error));
+        assert_int_equal(uses_speedup(backend, PATH_DEVICE_METRICS),
+                         forgotten_kind == INSTRUCTION_VIEW);
+        backend->close(backend);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -149,6 +214,8 @@ int main(void)
         cmocka_unit_test(a_free_axis_asks_the_ledger_again),
         cmocka_unit_test(an_arena_that_spans_buffers_gives_the_same_result),
         cmocka_unit_test(bad_data_is_refused_with_its_position),
+        cmocka_unit_test(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail),
+        cmocka_unit_test(the_self_check_switches_off_totals_that_are_wrong),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_backend);
 }

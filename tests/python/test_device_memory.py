@@ -5,12 +5,13 @@ import signal
 import threading
 import time
 
-import numpy as np
+import grpc
 import pytest
 
 import recurd
 from harness import is_running, wait_until
 from recurd.layers import LSTM, Dense
+from recurd.v1.status_pb2 import ErrorDetail
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
 from wire import (
     Adder,
@@ -70,25 +71,49 @@ def scratch_bytes(daemon):
     return next(use.bytes for use in uses if use.name == "activations")
 
 
+def refusal(call, *arguments):
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*arguments)
+    assert caught.value.code() == Code.RESOURCE_EXHAUSTED
+    return ErrorDetail.FromString(dict(caught.value.trailing_metadata())["recurd-error-bin"])
+
+
+class Widener:
+    """A workspace whose step makes each row 1 MiB wide, and then reduces them all."""
+
+    def __init__(self, wire, reduction):
+        self.wire, self.id = wire, wire.workspace(declaration("row", [1, MIB // 4]))
+        nodes = [variable("row"), node("all", "add", "x", "row"), node("y", reduction, "all")]
+        self.graph_id = wire.graph(self.id, [declaration("x", [-1, 1])], nodes, ["y"])
+
+    def predict(self, rows):
+        return (
+            self.wire.predict(self.id, self.graph_id, floats([1] * rows), (rows, 1)).outputs[0].data
+        )
+
+
 def test_a_step_that_can_never_fit_names_a_batch_that_does(make_daemon, device):
-    make_daemon("--device-memory", "64M", device=device).start().connect()
-    bystander = large_model(0)
-    before = bystander.predict(small_data()[0], verbose=0)
-    model = recurd.Sequential([recurd.Input((3,)), Dense(4096, "tanh"), Dense(1)])
-    model.compile("adam", "mse")
-    x, y = small_data(4096, (3,))
-    with pytest.raises(
-        recurd.ResourceExhaustedError, match="the largest batch that fits"
-    ) as caught:
-        model.fit(x, y, batch_size=4096, verbose=0)
-    error = caught.value
-    assert error.needed_bytes > 64 * MIB > error.available_bytes > 60 * MIB
-    largest = error.largest_batch
-    assert f"fits is {largest}." in str(error)
-    model.fit(x[:largest], y[:largest], batch_size=largest, verbose=0)
-    with pytest.raises(recurd.ResourceExhaustedError):
-        model.fit(x[: largest + 1], y[: largest + 1], batch_size=largest + 1, verbose=0)
-    np.testing.assert_array_equal(bystander.predict(small_data()[0], verbose=0), before)
+    with Wire(make_daemon("--device-memory", "16M", device=device).start().address) as wire:
+        bystander, widener = Adder(wire), Widener(wire, "max")
+        wire.run(bystander.id, bystander.add([3]))
+        error = refusal(widener.predict, 100)
+        assert error.needed_bytes >= 100 * MIB and 16 * MIB > error.available_bytes > 14 * MIB
+        largest = error.largest_batch
+        assert error.statement.endswith(f"the largest batch that fits is {largest}")
+        assert widener.predict(largest) == floats([1])
+        assert refusal(widener.predict, largest + 1).largest_batch == largest
+        assert outputs(wire.run(bystander.id, read("total"))) == [3]
+        assert Widener(wire, "sum").predict(100) == floats([100 * MIB // 4])
+
+
+def test_a_stream_gives_back_what_its_last_command_took_if_that_is_in_the_way(make_daemon, device):
+    with Wire(make_daemon("--device-memory", "8M", device=device).start().address) as wire:
+        widener = Widener(wire, "max")
+        narrow = wire.graph(widener.id, [declaration("x", [-1])], [node("y", "max", "x")], ["y"])
+        stream = wire.stream(widener.id)
+        stream.send(steps("evaluate", widener.graph_id, 1, floats([1] * 6), shapes=[(6, 1)]))
+        stream.send(steps("evaluate", narrow, 1, floats([2] * 100_000), shapes=[(100_000,)]))
+        assert outputs(stream.finish()) == [1, 2]
 
 
 def test_streams_that_fit_only_later_wait_and_are_told_why(make_daemon, device):
@@ -180,7 +205,7 @@ def test_a_refused_prediction_leaves_a_stream_its_memory(make_daemon, device):
     daemon = make_daemon("--device-memory", "8M", device=device).start()
     with Wire(daemon.address) as wire:
         workspace = wire.workspace(declaration("row", [1, 4096]))
-        nodes = [variable("row"), node("all", "add", "x", "row"), node("sum", "sum", "all")]
+        nodes = [variable("row"), node("all", "add", "x", "row"), node("sum", "max", "all")]
         graph = wire.graph(workspace, [declaration("x", [-1, 1])], nodes, ["sum"])
         stream = wire.stream(workspace)
         stream.send(steps("evaluate", graph, 2, floats([1] * 64), shapes=[(64, 1)]))
@@ -189,3 +214,19 @@ def test_a_refused_prediction_leaves_a_stream_its_memory(make_daemon, device):
         with refused(Code.RESOURCE_EXHAUSTED, "largest batch"):
             wire.predict(workspace, graph, floats([1] * 1024), (1024, 1))
         assert wire.call("GetStatus").devices[0].memory.used_bytes == admitted
+
+
+@pytest.mark.standin
+@pytest.mark.dev_only
+def test_a_card_that_another_program_fills_names_a_batch_too(make_daemon, tmp_path):
+    held = tmp_path / "held"
+    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
+    daemon = make_daemon(device="standin", environment=environment).start()
+    with Wire(daemon.address) as wire:
+        widener = Widener(wire, "sum")
+        held.write_text(str(136 * MIB))
+        error = refusal(widener.predict, 100)
+        assert "is full" in error.statement
+        rows = error.largest_batch
+        assert 8 < rows < 24
+        assert widener.predict(rows) == floats([rows * MIB // 4])

@@ -48,19 +48,13 @@ def test_an_estimate_is_what_the_ledger_then_shows(make_daemon, device):
         workspace = wire.workspace(*variables)
         graph_id = wire.call("CreateGraph", workspace_id=workspace, graph=graph).graph_id
         stream = wire.stream(workspace)
-        stream.send()
-        stream.receive_until(lambda _: True)
-        of_the_stream = lines(wire.call("GetStatus").host_memory)[-1]
         stream.send(steps("train", graph_id, 1, floats([0] * 160), shapes=[(8, 20, 1)]))
         stream.receive_until(lambda response: response.results)
         status = wire.call("GetStatus")
 
     assert (expected.device, expected.parts) == (status.devices[0].name, 1)
     assert lines(expected.device_memory) == lines(status.devices[0].memory)
-    graphs, *others, staging = lines(status.host_memory)
-    assert lines(expected.host_memory)[1:] == [*others, staging - of_the_stream]
-    # The server enters the workspace's lease on the same line.
-    assert 0 < graphs - lines(expected.host_memory)[0] < 1024
+    assert lines(expected.host_memory) == lines(status.host_memory)
     for memory in (expected.host_memory, expected.device_memory):
         assert 0 < memory.used_bytes == sum(lines(memory)) < memory.limit_bytes
 

@@ -210,12 +210,12 @@ def test_work_beyond_the_memory_budget_is_refused_with_figures(make_daemon):
     assert caught.value.needed_bytes >= 3 * 4 * huge.count_params()
     assert 0 < caught.value.available_bytes < 256 << 20
 
-    greedy = Sequential([Input((1000, 1)), LSTM(128), Dense(1)])
+    greedy = Sequential([Input((None, 1)), LSTM(256), Dense(1)])
     greedy.compile("adam", "mse")
-    x, y = small_data(256, (1000, 1))
-    with pytest.raises(recurd.ResourceExhaustedError, match="smaller batch"):
-        greedy.fit(x, y, batch_size=256, verbose=0)
-    greedy.fit(x[:2], y[:2], verbose=0)
+    x, y = small_data(4, (60_000, 1))
+    with pytest.raises(recurd.ResourceExhaustedError, match="into 4 parts.*shorter sequences"):
+        greedy.fit(x, y, verbose=0)
+    greedy.fit(x[:, :100], y, verbose=0)
 
     assert np.isfinite(train(bystander)).all()
     del huge, greedy, bystander, caught

@@ -50,11 +50,11 @@ def documented_order(count, seed):
 class Echo:
     """A workspace whose step returns its one input, which is read from `table`."""
 
-    def __init__(self, wire, daemon, table, width, dtype=FLOAT32):
+    def __init__(self, wire, table, width, dtype=FLOAT32):
         self.wire, self.width, self.dtype = wire, width, dtype
         self.id = wire.workspace()
         self.graph_id = wire.graph(self.id, [declaration("x", [-1, width], dtype)], [], ["x"])
-        self.dataset_id = store_dataset(daemon, table)
+        self.dataset_id = store_dataset(wire, table)
         self.column = {
             "dataset_id": self.dataset_id,
             "element_type": f"ELEMENT_TYPE_{table.dtype.name.upper()}",
@@ -74,8 +74,8 @@ class Echo:
 
 
 @pytest.mark.parametrize("count", [1, 2, 64, 65, 1000, 4097])
-def test_the_order_is_the_documented_permutation(count, wire, daemon):
-    echo = Echo(wire, daemon, np.arange(count, dtype="<i4"), 1, INT32)
+def test_the_order_is_the_documented_permutation(count, wire):
+    echo = Echo(wire, np.arange(count, dtype="<i4"), 1, INT32)
     for seed in (0, 1, 2**64 - 1):
         order = echo.run(echo.command(count, count, seed=seed))
         assert order == documented_order(count, seed)
@@ -83,7 +83,7 @@ def test_the_order_is_the_documented_permutation(count, wire, daemon):
     assert count < 64 or abs(np.corrcoef(order, range(count))[0, 1]) < 0.4
 
 
-def test_random_layouts_match_numpy(device, wire, daemon):
+def test_random_layouts_match_numpy(device, wire):
     rng = np.random.default_rng(0)
     for trial in range(36):
         kind = ["<f4", "<i4", "<i2", "<u2", "i1", "u1"][trial % 6]
@@ -95,7 +95,7 @@ def test_random_layouts_match_numpy(device, wire, daemon):
         table = rng.integers(*((0, 7) if one_hot else (-70000, 70000)), (rows, width)).astype(kind)
         dtype = INT32 if kind != "<f4" and rng.integers(2) else FLOAT32
         seed = int(rng.choice([0, trial + 1]))
-        echo = Echo(wire, daemon, table, window * width * max(one_hot, 1), dtype)
+        echo = Echo(wire, table, window * width * max(one_hot, 1), dtype)
         layout = {"first_row": first_row, "stride": stride, "window": window}
         layout |= {"dilation": dilation, "one_hot": one_hot}
 
@@ -111,16 +111,16 @@ def test_random_layouts_match_numpy(device, wire, daemon):
 
 
 @pytest.mark.parametrize("seed", [0, 5])
-def test_a_sample_may_be_larger_than_the_read_buffer(seed, wire, daemon):
+def test_a_sample_may_be_larger_than_the_read_buffer(seed, wire):
     table = np.random.default_rng(0).integers(-999, 999, (4, 300_001)).astype("<i2")
-    echo = Echo(wire, daemon, table, 300_001)
+    echo = Echo(wire, table, 300_001)
     expected = table[documented_order(4, seed)].ravel().tolist()
     assert echo.run(echo.command(4, 2, seed=seed)) == expected
 
 
-def test_columns_stay_in_step_and_can_be_summed(device, wire, daemon):
+def test_columns_stay_in_step_and_can_be_summed(device, wire):
     series = np.arange(101, dtype="<f4") ** 2
-    dataset_id = store_dataset(daemon, series)
+    dataset_id = store_dataset(wire, series)
     workspace = wire.workspace()
     nodes = [node("rises", "subtract", "y", "x"), node("all", "sum", "rises")]
     graph = wire.graph(workspace, [declaration(name, [-1]) for name in "xy"], nodes, ["all"])
@@ -131,8 +131,8 @@ def test_columns_stay_in_step_and_can_be_summed(device, wire, daemon):
     assert last_totals(responses) == {1: (20, [100**2])}
 
 
-def test_steps_sent_again_go_on_where_they_stopped(device, wire, daemon):
-    echo = Echo(wire, daemon, np.arange(12, dtype="<f4"), 1)
+def test_steps_sent_again_go_on_where_they_stopped(device, wire):
+    echo = Echo(wire, np.arange(12, dtype="<f4"), 1)
     begun = echo.run(echo.command(12, 2, n_steps=4, seed=9, sequence=1))
     rest = echo.run(echo.command(12, 2, seed=9, sequence=1))
     assert begun + rest == documented_order(12, 9)
@@ -161,15 +161,15 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("change", "phrase"), REFUSALS)
-def test_a_bad_layout_is_refused_before_the_first_step(change, phrase, wire, daemon):
-    echo = Echo(wire, daemon, np.arange(20, dtype="<i4").reshape(10, 2), 2, INT32)
+def test_a_bad_layout_is_refused_before_the_first_step(change, phrase, wire):
+    echo = Echo(wire, np.arange(20, dtype="<i4").reshape(10, 2), 2, INT32)
     with refused(Code.INVALID_ARGUMENT, phrase):
         echo.run(echo.command(**{"count": 10} | change))
     assert wire.run(echo.id)[-1].applied.sequence == 0
 
 
-def test_every_input_needs_a_column_and_the_batch_axis(wire, daemon):
-    dataset_id = store_dataset(daemon, np.zeros(4, "<f4"))
+def test_every_input_needs_a_column_and_the_batch_axis(wire):
+    dataset_id = store_dataset(wire, np.zeros(4, "<f4"))
     workspace = wire.workspace()
     graph = wire.graph(workspace, [declaration("x", [2]), declaration("rate")], [], ["x"])
     for count, phrase in [(1, "given 1 columns"), (2, "the batch as their first axis")]:
@@ -179,8 +179,8 @@ def test_every_input_needs_a_column_and_the_batch_axis(wire, daemon):
             wire.run(workspace, command, dataset_ids=[dataset_id])
 
 
-def test_a_field_of_a_later_release_is_not_ignored(wire, daemon):
-    echo = Echo(wire, daemon, np.zeros(1, "<f4"), 1)
+def test_a_field_of_a_later_release_is_not_ignored(wire):
+    echo = Echo(wire, np.zeros(1, "<f4"), 1)
     command = echo.command(1)
     command.evaluate.samples.columns[0].MergeFromString(bytes([15 << 3, 1]))
     with refused(Code.UNIMPLEMENTED, "field 15"):
@@ -188,15 +188,15 @@ def test_a_field_of_a_later_release_is_not_ignored(wire, daemon):
 
 
 @pytest.mark.parametrize("bad", [-1, 3, 0.5, np.nan])
-def test_a_bad_class_id_is_refused_with_its_sample(bad, wire, daemon):
-    echo = Echo(wire, daemon, np.array([0, 1, 2, bad], "<f4"), 3)
+def test_a_bad_class_id_is_refused_with_its_sample(bad, wire):
+    echo = Echo(wire, np.array([0, 1, 2, bad], "<f4"), 3)
     with refused(Code.INVALID_ARGUMENT, "Batch 2 of 2", '"x", sample 3', f"id {bad}", "0 to 2"):
         echo.run(echo.command(4, 2, column={"one_hot": 3}))
     assert wire.run(echo.id)[-1].applied.sequence == 1
 
 
-def test_a_stored_value_that_is_not_finite_is_refused(wire, daemon):
-    echo = Echo(wire, daemon, np.array([0, 1, 2, np.inf], "<f4"), 1)
+def test_a_stored_value_that_is_not_finite_is_refused(wire):
+    echo = Echo(wire, np.array([0, 1, 2, np.inf], "<f4"), 1)
     with refused(Code.INVALID_ARGUMENT, "Batch 2 of 2", "infinity at [1, 0]"):
         echo.run(echo.command(4, 2))
 
@@ -216,7 +216,7 @@ def test_a_stream_names_only_data_sets_that_exist(wire):
 
 
 def test_a_stream_keeps_its_data_sets_and_marks_them_as_used(wire, daemon):
-    echo = Echo(wire, daemon, np.array([41, 42], "<f4"), 1)
+    echo = Echo(wire, np.array([41, 42], "<f4"), 1)
     path = daemon.state_dir / "datasets" / echo.dataset_id
     an_hour_ago = path.stat().st_mtime - 3600
     os.utime(path, (an_hour_ago, an_hour_ago))
@@ -234,7 +234,7 @@ def test_a_stream_keeps_its_data_sets_and_marks_them_as_used(wire, daemon):
 def test_a_data_set_that_is_damaged_meanwhile_fails_only_its_stream(make_daemon):
     daemon = make_daemon().start()
     with Wire(daemon.address) as wire:
-        echo = Echo(wire, daemon, np.arange(4, dtype="<f4"), 1)
+        echo = Echo(wire, np.arange(4, dtype="<f4"), 1)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send()
         stream.receive_until(lambda _: True)
@@ -250,7 +250,7 @@ def test_a_long_command_reports_keeps_its_lease_and_lets_others_run(make_daemon)
     with Wire(daemon.address) as wire:
         # A sparse file: hours of steps that take no room.
         count = 2**32 - 1
-        echo = Echo(wire, daemon, np.zeros(1, "u1"), 1)
+        echo = Echo(wire, np.zeros(1, "u1"), 1)
         os.truncate(daemon.state_dir / "datasets" / echo.dataset_id, count)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send(echo.command(count, sum_outputs=True))

@@ -130,3 +130,21 @@ def test_what_cannot_be_summed_is_refused(wire):
         wire.run(learner.id, steps("evaluate", graph, 1, shapes=[], sum_outputs=True))
     with refused(Code.INVALID_ARGUMENT, "held step"):
         wire.run(learner.id, learner.learn([1], action="hold", sum_outputs=True))
+
+
+@pytest.mark.standin
+@pytest.mark.dev_only
+def test_without_device_metrics_the_totals_are_kept_on_the_host(make_daemon, shared_daemon):
+    without = make_daemon("--without", "device-metrics", device="standin").start()
+    staged = []
+    for daemon in (shared_daemon("standin"), without):
+        with Wire(daemon.address) as wire:
+            adder = Adder(wire)
+            stream = wire.stream(adder.id)
+            stream.send(adder.add([1] * 9, sum_outputs=True), adder.add([1, 1], sum_outputs=True))
+            stream.receive_until(lambda response: response.applied.sequence == 11)
+            uses = wire.call("GetStatus").devices[0].memory.uses
+            staged.append(next(use.bytes for use in uses if use.name == "staging"))
+            assert last_totals(stream.finish()) == {1: (9, [45]), 10: (2, [21])}
+            wire.delete_workspaces()
+    assert staged[0] > staged[1]

@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATIENCE_SECONDS
 from recurd.v1 import service_pb2
+from recurd.v1.dataset_pb2 import UploadDatasetRequest
 from recurd.v1.graph_pb2 import Attribute, Declaration, Graph, Integers, Node, Tensor, TensorType
 from recurd.v1.status_pb2 import ErrorDetail
 from recurd.v1.stream_pb2 import Batches, Command, TrainRequest, TrainResponse, VariableNames
@@ -77,10 +78,15 @@ def last_totals(responses):
     return {number: (count, values) for number, count, values in totals(responses)}
 
 
-def store_dataset(daemon, array):
-    """Returns its id."""
-    dataset_id = hashlib.sha256(array.tobytes()).hexdigest()
-    (daemon.state_dir / "datasets" / dataset_id).write_bytes(array.tobytes())
+def store_dataset(wire, array):
+    """Uploads it, and returns its id."""
+    data = array.tobytes()
+    dataset_id = hashlib.sha256(data).hexdigest()
+    pieces = (data[at : at + 500_000] for at in range(0, len(data), 500_000))
+    requests = [UploadDatasetRequest(dataset_id=dataset_id, size_bytes=len(data))]
+    requests += [UploadDatasetRequest(data=piece) for piece in pieces]
+    method = wire.channel.stream_stream(SERVICE + "UploadDataset")
+    list(method((each.SerializeToString() for each in requests), timeout=PATIENCE_SECONDS))
     return dataset_id
 
 
