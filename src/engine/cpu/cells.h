@@ -9,14 +9,12 @@
 
 #include <stdbool.h>
 
-/* With Keras's default functions, `usual` is a constant and a record keeps a gate's value, from
- * which its slope follows. With any others it keeps the gate's sum. */
+/* With sigmoid gates, and tanh or relu, `usual` is a constant and a record keeps a gate's value,
+ * from which its slope follows. With any others it keeps the gate's sum. */
 struct cell_functions {
     bool usual;
     int activation, gate;
 };
-
-#define USUAL_FUNCTIONS ((struct cell_functions){true, ACTIVATION_tanh, ACTIVATION_sigmoid})
 
 struct cell_row {
     ptrdiff_t units;
@@ -30,6 +28,16 @@ struct gate {
     vector value, slope;
 };
 
+ALWAYS_INLINE vector ramp(vector x)
+{
+    return choose(x < 0.0f, (vector){0}, x);
+}
+
+ALWAYS_INLINE vector ramp_slope(vector x)
+{
+    return choose(x > 0.0f, (vector){0} + 1.0f, (vector){0});
+}
+
 __attribute__((noinline)) static vector any_value(int activation, vector x)
 {
     const vector zero = {0};
@@ -41,7 +49,7 @@ __attribute__((noinline)) static vector any_value(int activation, vector x)
     case ACTIVATION_linear:
         return x;
     case ACTIVATION_relu:
-        return choose(x < zero, zero, x);
+        return ramp(x);
     case ACTIVATION_hard_sigmoid:
         return choose(x < -3.0f, zero, choose(x > 3.0f, zero + 1.0f, x / 6.0f + 0.5f));
     default:
@@ -62,7 +70,7 @@ __attribute__((noinline)) static vector any_slope(int activation, vector x, vect
     case ACTIVATION_linear:
         return zero + 1.0f;
     case ACTIVATION_relu:
-        return choose(x > zero, zero + 1.0f, zero);
+        return ramp_slope(x);
     case ACTIVATION_hard_sigmoid:
         return choose((x > -3.0f) & (x < 3.0f), zero + 1.0f / 6.0f, zero);
     default:
@@ -76,15 +84,19 @@ ALWAYS_INLINE vector activate(bool usual, int activation, vector x)
 {
     if (!usual)
         return any_value(activation, x);
-    return activation == ACTIVATION_tanh ? vector_tanh(x) : vector_sigmoid(x);
+    if (activation == ACTIVATION_sigmoid)
+        return vector_sigmoid(x);
+    return activation == ACTIVATION_tanh ? vector_tanh(x) : ramp(x);
 }
 
 /* From what a record keeps. */
 ALWAYS_INLINE struct gate recall(bool usual, int activation, vector kept)
 {
+    if (usual && activation == ACTIVATION_sigmoid)
+        return (struct gate){kept, (1.0f - kept) * kept};
     if (usual)
-        return (struct gate){kept, activation == ACTIVATION_tanh ? 1.0f - kept * kept
-                                                                 : (1.0f - kept) * kept};
+        return (struct gate){kept,
+                             activation == ACTIVATION_tanh ? 1.0f - kept * kept : ramp_slope(kept)};
     vector value = any_value(activation, kept);
     return (struct gate){value, any_slope(activation, kept, value)};
 }
@@ -121,7 +133,8 @@ ALWAYS_INLINE void lstm_backward(CELL_PARAMETERS)
     struct gate candidate = RECALL(f.activation, 2), output = RECALL(f.gate, 3);
     vector previous = GET(row.record, LSTM_PREVIOUS_CELL), dhidden = GET(row.hidden, 0);
     vector cell = forget.value * previous + input.value * candidate.value;
-    struct gate squashed = recall(f.usual, f.activation, f.usual ? vector_tanh(cell) : cell);
+    struct gate squashed =
+        recall(f.usual, f.activation, f.usual ? activate(true, f.activation, cell) : cell);
     vector dcell = GET(row.cell, 0) + dhidden * output.value * squashed.slope;
     PUT(row.record, 0, dcell * candidate.value * input.slope);
     PUT(row.record, 1, dcell * previous * forget.slope);

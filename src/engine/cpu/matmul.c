@@ -1,12 +1,15 @@
 #include "engine/cpu/matmul.h"
 
-/* Six rows of two vectors leave three of sixteen registers for the operands. */
+/* Six rows of two vectors leave three of sixteen registers for the operands. Fewer rows take more
+ * panels, to keep as many sums in flight. */
 #define TILE_ROWS 6
-#define MAX_TILE_PANELS 4
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH ((ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)96)
 #define BLOCK_COLUMNS ((ptrdiff_t)256)
+/* Rows that lie far apart are fetched this many ahead, since the processor does not foresee them.
+ */
+#define ROWS_AHEAD ((ptrdiff_t)8)
 
 static struct matrix from_corner(struct matrix matrix, ptrdiff_t row, ptrdiff_t column)
 {
@@ -15,127 +18,181 @@ static struct matrix from_corner(struct matrix matrix, ptrdiff_t row, ptrdiff_t 
     return matrix;
 }
 
-static void pack_panel(float *panel, struct matrix right, ptrdiff_t depth, ptrdiff_t width)
+/* `width` may be anything up to PANEL_WIDTH; the rest of the line is zeros. */
+ALWAYS_INLINE void load_line(float *line, const float *from, ptrdiff_t width)
 {
-    if (width == PANEL_WIDTH && right.column_stride == 1) {
-        for (ptrdiff_t k = 0; k < depth; k++)
-            memcpy(panel + k * PANEL_WIDTH, right.data + k * right.row_stride,
-                   PANEL_WIDTH * sizeof(float));
-        return;
+    store(line, load(from, LESSER(width, LANES)), LANES);
+    store(line + LANES, width > LANES ? load(from + LANES, width - LANES) : (vector){0}, LANES);
+}
+
+/* A few rows at a time, so that both the reads and the writes come in runs. */
+static void pack_rows(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns)
+{
+    for (ptrdiff_t first = 0; first < depth; first += ROWS_AHEAD) {
+        ptrdiff_t end = LESSER(depth, first + ROWS_AHEAD), j = 0;
+        ptrdiff_t ahead = end + ROWS_AHEAD <= depth ? ROWS_AHEAD * right.row_stride : 0;
+        for (; j + PANEL_WIDTH <= columns; j += PANEL_WIDTH) {
+            for (ptrdiff_t k = first; k < end; k++) {
+                const float *from = right.data + k * right.row_stride + j;
+                __builtin_prefetch(from + ahead);
+                load_line(panels + j * depth + k * PANEL_WIDTH, from, PANEL_WIDTH);
+            }
+        }
+        for (ptrdiff_t k = first; j < columns && k < end; k++)
+            load_line(panels + j * depth + k * PANEL_WIDTH, right.data + k * right.row_stride + j,
+                      columns - j);
     }
+}
+
+typedef float quad
+    __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+#if __has_builtin(__builtin_shufflevector)
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...)                                                                         \
+    __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+/* Four columns' next four elements become four lines' next four. */
+ALWAYS_INLINE void transpose_quads(float *lines, const float *columns, ptrdiff_t column_stride)
+{
+    quad low[2], high[2];
+    for (int i = 0; i < 2; i++, columns += 2 * column_stride) {
+        quad first = *(const quad *)columns, second = *(const quad *)(columns + column_stride);
+        low[i] = SHUFFLE(first, second, 0, 4, 1, 5);
+        high[i] = SHUFFLE(first, second, 2, 6, 3, 7);
+    }
+    *(quad *)lines = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
+    *(quad *)(lines + PANEL_WIDTH) = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
+    *(quad *)(lines + 2 * PANEL_WIDTH) = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
+    *(quad *)(lines + 3 * PANEL_WIDTH) = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
+}
+
+static void pack_columns(float *panel, struct matrix right, ptrdiff_t depth, ptrdiff_t width)
+{
+    ptrdiff_t quad_depth = depth / 4 * 4, quad_width = width / 4 * 4;
     if (width < PANEL_WIDTH)
         memset(panel, 0, (size_t)(depth * PANEL_WIDTH) * sizeof(float));
+    for (ptrdiff_t j = 0; j < quad_width; j += 4)
+        for (ptrdiff_t k = 0; k < quad_depth; k += 4)
+            transpose_quads(panel + k * PANEL_WIDTH + j, right.data + j * right.column_stride + k,
+                            right.column_stride);
     for (ptrdiff_t j = 0; j < width; j++)
-        for (ptrdiff_t k = 0; k < depth; k++)
-            panel[k * PANEL_WIDTH + j] = right.data[k * right.row_stride + j * right.column_stride];
+        for (ptrdiff_t k = j < quad_width ? quad_depth : 0; k < depth; k++)
+            panel[k * PANEL_WIDTH + j] = right.data[j * right.column_stride + k];
 }
 
 void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns)
 {
-    for (ptrdiff_t j = 0; j < columns; j += PANEL_WIDTH)
-        pack_panel(panels + j * depth, from_corner(right, 0, j), depth,
-                   LESSER(PANEL_WIDTH, columns - j));
+    if (right.column_stride == 1)
+        pack_rows(panels, right, depth, columns);
+    for (ptrdiff_t j = 0; right.column_stride != 1 && j < columns; j += PANEL_WIDTH)
+        pack_columns(panels + j * depth, from_corner(right, 0, j), depth,
+                     LESSER(PANEL_WIDTH, columns - j));
 }
 
-/* The register tile: `rows` by `panels` whole panels, both constants, at the corner of `p`. */
+/* The register tile: `rows` by `panels` whole panels, both constants, at the corner of `p`. Here
+ * the right operand's strides are from line to line, and from panel to panel. */
 ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const int panels)
 {
     const int vectors = 2 * panels;
-    vector sums[TILE_ROWS][2 * MAX_TILE_PANELS];
-#pragma GCC unroll 8
+    vector sums[TILE_ROWS][2 * TILE_ROWS];
+#pragma GCC unroll 12
     for (int i = 0; i < rows; i++)
-#pragma GCC unroll 8
+#pragma GCC unroll 12
         for (int v = 0; v < vectors; v++)
             sums[i][v] = p->start.data
                              ? load(p->start.data + i * p->start.row_stride + v * LANES, LANES)
                              : (vector){0};
+    float *out = p->out;
+    const ptrdiff_t out_stride = p->out_stride;
+#pragma GCC unroll 12
+    for (int i = 0; i < rows; i++)
+        __builtin_prefetch(out + i * out_stride + vectors * LANES);
     const float *left = p->left.data, *right = p->right.data;
     const ptrdiff_t depth = p->depth, row_stride = p->left.row_stride;
     const ptrdiff_t column_stride = p->left.column_stride;
-    for (ptrdiff_t k = 0; k < depth; k++, left += column_stride, right += PANEL_WIDTH) {
-#pragma GCC unroll 8
+    const ptrdiff_t line_stride = p->right.row_stride, panel_stride = p->right.column_stride;
+    for (ptrdiff_t k = 0; k < depth; k++, left += column_stride, right += line_stride) {
+#pragma GCC unroll 12
         for (int i = 0; i < rows; i++)
-#pragma GCC unroll 8
+#pragma GCC unroll 12
             for (int v = 0; v < vectors; v++)
                 sums[i][v] += left[i * row_stride] *
-                              load(right + v / 2 * depth * PANEL_WIDTH + v % 2 * LANES, LANES);
+                              load(right + v / 2 * panel_stride + v % 2 * LANES, LANES);
     }
-    float *out = p->out;
-    const ptrdiff_t out_stride = p->out_stride;
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int i = 0; i < rows; i++)
-#pragma GCC unroll 8
+#pragma GCC unroll 12
         for (int v = 0; v < vectors; v++)
             store(out + i * out_stride + v * LANES, sums[i][v], LANES);
 }
 
-static void multiply_whole_panels(const struct product *p)
-{
-    switch (p->columns > PANEL_WIDTH ? -p->rows : p->rows) {
-    case -1:
-        multiply_tile(p, 1, MAX_TILE_PANELS);
-        break;
-    case -2:
-        multiply_tile(p, 2, MAX_TILE_PANELS / 2);
-        break;
-    case 1:
-        multiply_tile(p, 1, 1);
-        break;
-    case 2:
-        multiply_tile(p, 2, 1);
-        break;
-    case 3:
-        multiply_tile(p, 3, 1);
-        break;
-    case 4:
-        multiply_tile(p, 4, 1);
-        break;
-    case 5:
-        multiply_tile(p, 5, 1);
-        break;
-    default:
-        multiply_tile(p, TILE_ROWS, 1);
+#define TILE_SHAPES(X)                                                                             \
+    X(1, 1)                                                                                        \
+    X(1, 2) X(1, 3) X(1, 4) X(1, 5) X(1, 6) X(2, 1) X(2, 2) X(2, 3) X(3, 1) X(4, 1) X(5, 1) X(6, 1)
+#define TILE_FUNCTION(rows, panels)                                                                \
+    static void tile_##rows##_##panels(const struct product *p)                                    \
+    {                                                                                              \
+        multiply_tile(p, rows, panels);                                                            \
     }
-}
+#define TILE_ENTRY(rows, panels) [rows][panels] = tile_##rows##_##panels,
+
+TILE_SHAPES(TILE_FUNCTION)
+
+static void (*const tiles[TILE_ROWS + 1][TILE_ROWS + 1])(const struct product *) = {
+    TILE_SHAPES(TILE_ENTRY)};
 
 /* Goes through a full-width copy, so that the tile needs no edge of its own. */
 static void multiply_partial_panel(const struct product *p)
 {
-    float tile[TILE_ROWS][PANEL_WIDTH] = {0};
-    size_t bytes = (size_t)p->columns * sizeof(float);
-    for (ptrdiff_t i = 0; p->start.data && i < p->rows; i++)
-        memcpy(tile[i], p->start.data + i * p->start.row_stride, bytes);
+    float tile[TILE_ROWS][PANEL_WIDTH];
     struct product whole = *p;
-    whole.start = (struct matrix){tile[0], PANEL_WIDTH, 1};
+    for (ptrdiff_t i = 0; p->start.data && i < p->rows; i++)
+        load_line(tile[i], p->start.data + i * p->start.row_stride, p->columns);
+    whole.start = (struct matrix){p->start.data ? tile[0] : NULL, PANEL_WIDTH, 1};
     whole.out = tile[0];
     whole.out_stride = PANEL_WIDTH;
-    multiply_whole_panels(&whole);
+    tiles[p->rows][1](&whole);
     for (ptrdiff_t i = 0; i < p->rows; i++)
-        memcpy(p->out + i * p->out_stride, tile[i], bytes);
+        for (ptrdiff_t j = 0; j < p->columns; j += LANES)
+            store(p->out + i * p->out_stride + j, load(tile[i] + j, LANES),
+                  LESSER(LANES, p->columns - j));
 }
 
-void multiply_packed(const struct product *p)
+/* Tiles are of nearly equal size, since a small one runs at half speed. */
+static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrdiff_t panel_stride,
+                            bool right_to_left)
 {
-    /* One or two rows take several panels at once, to keep enough sums in flight. */
-    ptrdiff_t widest = p->rows <= 2 ? MAX_TILE_PANELS / p->rows * PANEL_WIDTH : PANEL_WIDTH;
-    /* Tiles of nearly equal height, since a short one runs at half speed. */
-    ptrdiff_t tiles = DIVIDE_UP(p->rows, TILE_ROWS);
-    ptrdiff_t height = p->rows / tiles, taller = p->rows % tiles;
+    ptrdiff_t layers = DIVIDE_UP(p->rows, TILE_ROWS);
+    ptrdiff_t height = p->rows / layers, taller = p->rows % layers;
+    ptrdiff_t panels = p->columns / PANEL_WIDTH, edge = p->columns % PANEL_WIDTH;
+    ptrdiff_t strips = p->rows > 2 ? panels : DIVIDE_UP(panels, TILE_ROWS / p->rows);
+    ptrdiff_t width = strips ? panels / strips : 0, wider = strips ? panels % strips : 0;
     struct product tile = *p;
-    for (ptrdiff_t j = 0; j < p->columns; j += tile.columns) {
-        tile.columns = p->columns - j >= widest ? widest : LESSER(PANEL_WIDTH, p->columns - j);
-        tile.right.data = p->right.data + j * p->depth;
-        for (ptrdiff_t t = 0, i = 0; t < tiles; t++, i += tile.rows) {
+    for (ptrdiff_t turn = 0, turns = strips + (edge > 0); turn < turns; turn++) {
+        ptrdiff_t strip = right_to_left ? turns - 1 - turn : turn;
+        ptrdiff_t panel = strip * width + LESSER(strip, wider), j = panel * PANEL_WIDTH;
+        tile.columns = edge;
+        tile.right =
+            (struct matrix){p->right.data + panel * panel_stride, line_stride, panel_stride};
+        for (ptrdiff_t t = 0, i = 0; t < layers; t++, i += tile.rows) {
             tile.rows = height + (t < taller);
             tile.left.data = p->left.data + i * p->left.row_stride;
             tile.start.data = from_corner(p->start, i, j).data;
             tile.out = p->out + i * p->out_stride + j;
-            if (tile.columns < PANEL_WIDTH)
+            if (strip == strips)
                 multiply_partial_panel(&tile);
             else
-                multiply_whole_panels(&tile);
+                tiles[tile.rows][width + (strip < wider)](&tile);
         }
     }
+}
+
+void multiply_packed(const struct product *p, bool right_to_left)
+{
+    multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left);
 }
 
 /* A transposed left operand is gathered, since its steps in depth may be pages apart. */
@@ -143,14 +200,24 @@ static struct matrix gather_left(float *block, struct matrix left, ptrdiff_t row
 {
     if (left.column_stride == 1)
         return left;
-    for (ptrdiff_t k = 0; k < depth; k++)
+    for (ptrdiff_t k = 0; k < depth; k++) {
+        if (k + ROWS_AHEAD < depth)
+            prefetch_row(left.data + (k + ROWS_AHEAD) * left.column_stride, rows);
         memcpy(block + k * rows, left.data + k * left.column_stride, (size_t)rows * sizeof(float));
+    }
     return (struct matrix){block, 1, rows};
 }
 
 static void multiply_in_blocks(const struct product *p, float *scratch)
 {
-    for (ptrdiff_t j = 0; j < p->columns; j += BLOCK_COLUMNS) {
+
+    struct product in_place = *p;
+    in_place.columns = p->rows <= MAX_UNPACKED_ROWS && p->right.column_stride == 1
+                           ? p->columns / PANEL_WIDTH * PANEL_WIDTH
+                           : 0;
+    if (in_place.columns > 0)
+        multiply_panels(&in_place, p->right.row_stride, PANEL_WIDTH, false);
+    for (ptrdiff_t j = in_place.columns; j < p->columns; j += BLOCK_COLUMNS) {
         for (ptrdiff_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
             struct product block = {.columns = LESSER(BLOCK_COLUMNS, p->columns - j),
                                     .depth = LESSER(BLOCK_DEPTH, p->depth - k),
@@ -165,7 +232,7 @@ static void multiply_in_blocks(const struct product *p, float *scratch)
                 block.out = p->out + i * p->out_stride + j;
                 block.start = k == 0 ? from_corner(p->start, i, j)
                                      : (struct matrix){block.out, p->out_stride, 1};
-                multiply_packed(&block);
+                multiply_packed(&block, false);
             }
         }
     }
@@ -239,9 +306,13 @@ static void sum_rows_share(const void *context, struct share share)
         memset(out, 0, (size_t)width * sizeof(float));
         for (ptrdiff_t first = 0; first < p->rows; first += BLOCK_DEPTH) {
             float run[BLOCK_COLUMNS] = {0};
-            for (ptrdiff_t i = first; i < LESSER(p->rows, first + BLOCK_DEPTH); i++)
+            for (ptrdiff_t i = first; i < LESSER(p->rows, first + BLOCK_DEPTH); i++) {
+                const float *row = p->left.data + i * p->left.row_stride + j;
+                if (i + ROWS_AHEAD < p->rows)
+                    prefetch_row(row + ROWS_AHEAD * p->left.row_stride, width);
                 for (ptrdiff_t c = 0; c < width; c++)
-                    run[c] += p->left.data[i * p->left.row_stride + j + c];
+                    run[c] += row[c];
+            }
             for (ptrdiff_t c = 0; c < width; c++)
                 out[c] += run[c];
         }

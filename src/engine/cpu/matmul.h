@@ -13,6 +13,8 @@
 #define sum_rows FOR_ISA(sum_rows)
 
 #define PANEL_WIDTH (2 * LANES)
+/* For so few rows, `multiply` reads a row-major right operand where it lies. */
+#define MAX_UNPACKED_ROWS 2
 
 struct matrix {
     const float *data;
@@ -35,8 +37,9 @@ static inline size_t packed_floats(ptrdiff_t depth, ptrdiff_t columns)
 
 /* Cuts `right` into panels [depth][PANEL_WIDTH], the last padded with zeros. */
 void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns);
-/* On the calling thread, with `right.data` already packed. */
-void multiply_packed(const struct product *product);
+/* On the calling thread, with `right.data` already packed. Products that share their panels
+ * find more of them in the cache if they take turns to go right to left. */
+void multiply_packed(const struct product *product, bool right_to_left);
 
 /* Enough for any product that is no larger on any side. */
 size_t multiply_scratch_floats(const struct team *team, ptrdiff_t rows, ptrdiff_t columns,

@@ -2,14 +2,15 @@
 
 #include "engine/cpu/recurrent_pass.h"
 
+/* Packing the recurrent kernel takes about as long as this many steps of a small batch. */
+#define MAX_UNPACKED_STEPS 3
+
 /* A pass, and what only the products outside its time loop use. */
 struct job {
     struct pass pass;
-    struct team *team;
     const float *mask, *x, *input_factors;
     float *bias;     /* of the projection */
     float *gathered; /* a row for each record */
-    float *products; /* their scratch space */
 };
 
 /* Where each part of the scratch space starts, in floats. */
@@ -20,6 +21,7 @@ struct layout {
 static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_hidden)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
+    pass.unpacked = forward && p.batch <= MAX_UNPACKED_ROWS && p.steps <= MAX_UNPACKED_STEPS;
     pass.width = (ptrdiff_t)p.gates * p.units;
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
@@ -36,7 +38,8 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
 {
     struct recurrent_params p = pass->p;
     ptrdiff_t rows = (ptrdiff_t)p.batch * p.steps, widest = GREATER(p.inputs, p.units);
-    size_t products = multiply_scratch_floats(team, rows, pass->width, p.inputs);
+    size_t products =
+        multiply_scratch_floats(team, rows, pass->width, pass->unpacked ? widest : p.inputs);
     if (!pass->forward) {
         size_t for_x = multiply_scratch_floats(team, rows, p.inputs, pass->width);
         size_t for_weights = multiply_scratch_floats(team, widest, pass->width, rows);
@@ -73,7 +76,7 @@ static struct job begin_job(struct team *team, struct recurrent_params p, bool f
 {
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
     struct job job = {.pass = plan_pass(p, forward, saved, hidden_factors),
-                      .team = team,
+
                       .x = inputs[0],
                       .mask = inputs[FORWARD_MASK - FORWARD_X],
                       .input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X]};
@@ -88,7 +91,8 @@ static struct job begin_job(struct team *team, struct recurrent_params p, bool f
     job.pass.thinned = scratch + at.thinned;
     job.bias = scratch + at.bias;
     job.gathered = scratch + at.gathered;
-    job.products = scratch + at.products;
+    job.pass.team = team;
+    job.pass.products = scratch + at.products;
     return job;
 }
 
@@ -165,8 +169,8 @@ static void move_rows(struct move move)
     const struct pass *pass = &move.job->pass;
     double width = move.kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
     int shares =
-        team_shares(move.job->team, pass->order.rows, 16 * (double)pass->order.rows * (width + 8));
-    team_run(move.job->team, shares, pass->order.rows, move_share, &move);
+        team_shares(pass->team, pass->order.rows, 16 * (double)pass->order.rows * (width + 8));
+    team_run(pass->team, shares, pass->order.rows, move_share, &move);
 }
 
 /* How many gates see the same inputs. */
@@ -196,7 +200,7 @@ static void project_inputs(struct job *job, const float *kernel, const float *bi
                                   .start = {bias ? bias + gate * units : NULL, 0, 1},
                                   .out = pass->records + gate * units,
                                   .out_stride = pass->record};
-        multiply(job->team, &product, job->products);
+        multiply(pass->team, &product, pass->products);
     }
 }
 
@@ -213,7 +217,7 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
         project_inputs(&job, o[FORWARD_KERNEL], o[FORWARD_BIAS]);
     load_state(pass, pass->hidden, o[FORWARD_FIRST_HIDDEN]);
     load_state(pass, pass->cell, o[FORWARD_FIRST_CELL]);
-    run_time_loop(team, pass);
+    run_time_loop(pass);
     store_state(pass, o[FORWARD_HIDDEN], pass->hidden);
     store_state(pass, o[FORWARD_CELL], pass->cell);
     store_state(pass, o[FORWARD_LAST], pass->hidden);
@@ -236,7 +240,7 @@ static void weight_gradient(const struct job *job, float *out, struct matrix sou
                               .right = {pass->records + run.block * units, pass->record, 1},
                               .out = out + run.first * units,
                               .out_stride = pass->width};
-    multiply(job->team, &product, job->products);
+    multiply(pass->team, &product, pass->products);
 }
 
 static void recurrent_kernel_gradient(const struct job *job, float *out)
@@ -259,12 +263,12 @@ static void bias_gradient(const struct job *job, float *out)
     const struct pass *pass = &job->pass;
     ptrdiff_t units = pass->p.units;
     struct matrix gradients = {pass->records, pass->record, 1};
-    sum_rows(job->team, out, gradients, pass->order.rows, pass->width);
+    sum_rows(pass->team, out, gradients, pass->order.rows, pass->width);
     if (pass->p.cell != CELL_GRU)
         return;
     scale_row(out + pass->width, out, NULL, false, CANDIDATE * units);
     gradients.data += GRU_TERM * units;
-    sum_rows(job->team, out + pass->width + CANDIDATE * units, gradients, pass->order.rows, units);
+    sum_rows(pass->team, out + pass->width + CANDIDATE * units, gradients, pass->order.rows, units);
 }
 
 static void input_gradients(const struct job *job, const float *kernel, float *dkernel, float *dx)
@@ -285,7 +289,7 @@ static void input_gradients(const struct job *job, const float *kernel, float *d
                                   .right = {kernel + gate * units, 1, pass->width},
                                   .out = job->gathered,
                                   .out_stride = inputs};
-        multiply(job->team, &product, job->products);
+        multiply(pass->team, &product, pass->products);
         move_rows((struct move){job, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
     }
 }
@@ -303,7 +307,7 @@ void recurrent_backward(struct team *team, struct recurrent_params p, float *con
         if (ends_with_output(&job, slot))
             scale_row(pass->hidden + slot * units,
                       o[BACKWARD_DLAST] + pass->order.samples[slot] * units, NULL, true, units);
-    run_time_loop(team, pass);
+    run_time_loop(pass);
     store_state(pass, o[BACKWARD_DFIRST_HIDDEN], pass->hidden);
     store_state(pass, o[BACKWARD_DFIRST_CELL], pass->cell);
     if (job.mask)

@@ -8,6 +8,7 @@ struct slice {
     ptrdiff_t count;
     const struct visit *visits;
     float *records, *hidden, *cell, *thinned;
+    bool odd;
 };
 
 #define FOR_EACH_ROW(function)                                                                     \
@@ -18,6 +19,8 @@ struct slice {
                                slice->hidden + i * units,                                          \
                                slice->cell + i * units,                                            \
                                slice->thinned + i * units};                                        \
+        if (i + 1 < slice->count)                                                                  \
+            prefetch_row(row.record + slice->pass->record, slice->pass->record);                   \
         ALONG_ROW(units, function, row, functions);                                                \
     }
 
@@ -53,8 +56,9 @@ ALWAYS_INLINE void run_cells_with(const struct slice *slice, enum cell_stage sta
 static void run_cells(const struct slice *slice, enum cell_stage stage)
 {
     struct recurrent_params p = slice->pass->p;
-    if (p.activation == USUAL_FUNCTIONS.activation && p.gate_activation == USUAL_FUNCTIONS.gate)
-        run_cells_with(slice, stage, USUAL_FUNCTIONS);
+    int usual = p.activation == ACTIVATION_relu ? ACTIVATION_relu : ACTIVATION_tanh;
+    if (p.activation == usual && p.gate_activation == ACTIVATION_sigmoid)
+        run_cells_with(slice, stage, (struct cell_functions){true, usual, ACTIVATION_sigmoid});
     else
         run_cells_with(slice, stage,
                        (struct cell_functions){false, p.activation, p.gate_activation});
@@ -73,7 +77,7 @@ static size_t panels_before(const struct pass *pass, int run)
 
 size_t panel_floats(const struct pass *pass)
 {
-    return panels_before(pass, pass->run_count);
+    return pass->unpacked ? 0 : panels_before(pass, pass->run_count);
 }
 
 static void pack_recurrent_kernel(const struct pass *pass)
@@ -124,7 +128,12 @@ static void multiply_forward(const struct slice *slice, int index)
         thin(slice, run.first, slice->thinned, product.left, false);
         product.left = (struct matrix){slice->thinned, units, 1};
     }
-    multiply_packed(&product);
+    if (pass->unpacked) {
+        product.right = (struct matrix){pass->recurrent_kernel + run.first * units, pass->width, 1};
+        multiply(pass->team, &product, pass->products);
+    } else {
+        multiply_packed(&product, slice->odd);
+    }
 }
 
 static void step_forward(const struct slice *slice)
@@ -154,7 +163,8 @@ static void multiply_backward(const struct slice *slice, int index)
                                       .right = {.data = pass->panels + panels_before(pass, index)},
                                       .start = {direct ? slice->hidden : NULL, units, 1},
                                       .out = direct ? slice->hidden : slice->thinned,
-                                      .out_stride = units});
+                                      .out_stride = units},
+                    slice->odd);
     if (pass->hidden_factors)
         thin(slice, run.first, through_reset ? slice->thinned : slice->hidden,
              (struct matrix){slice->thinned, units, 1}, !through_reset);
@@ -205,7 +215,8 @@ static void run_share(const void *context, struct share share)
                               pass->records + (rows[0] + first) * pass->record,
                               pass->hidden + state,
                               pass->cell + state,
-                              pass->thinned + state};
+                              pass->thinned + state,
+                              i % 2};
         if (pass->forward)
             step_forward(&slice);
         else
@@ -213,11 +224,15 @@ static void run_share(const void *context, struct share share)
     }
 }
 
-void run_time_loop(struct team *team, const struct pass *pass)
+void run_time_loop(const struct pass *pass)
 {
+    if (pass->unpacked) {
+        run_share(&(struct loop){pass, 1}, (struct share){0});
+        return;
+    }
     pack_recurrent_kernel(pass);
     double operations =
         (double)pass->order.rows * (double)pass->width * (2.0 * pass->p.units + 100);
-    struct loop loop = {pass, team_shares(team, pass->p.batch, operations)};
-    team_run(team, loop.shares, loop.shares, run_share, &loop);
+    struct loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};
+    team_run(pass->team, loop.shares, loop.shares, run_share, &loop);
 }

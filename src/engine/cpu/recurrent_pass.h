@@ -32,6 +32,10 @@ struct order order_steps(struct recurrent_params p, const float *mask, int32_t *
 struct pass {
     struct recurrent_params p;
     bool forward, saves;
+    bool unpacked; /* the recurrent kernel is read where it lies, and threads share out its columns
+                    */
+    struct team *team;
+    float *products; /* scratch space for `multiply` */
     struct order order;
     ptrdiff_t width;  /* of all the gates */
     ptrdiff_t record; /* floats from one record to the next */
@@ -45,7 +49,7 @@ struct pass {
 
 size_t panel_floats(const struct pass *pass);
 /* Takes the state, or its gradient, from one end of every sequence to the other. */
-void run_time_loop(struct team *team, const struct pass *pass);
+void run_time_loop(const struct pass *pass);
 
 static inline const float *factors_of(const float *factors, struct recurrent_params p,
                                       ptrdiff_t sample, int gate, ptrdiff_t width)

@@ -19,6 +19,7 @@
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t vector_bits __attribute__((vector_size(LANES * sizeof(float))));
+typedef vector unaligned_vector __attribute__((aligned(sizeof(float)), may_alias));
 
 #ifdef __AVX2__
 ALWAYS_INLINE __m256i first_lanes(ptrdiff_t count)
@@ -67,15 +68,13 @@ ALWAYS_INLINE vector load(const float *from, ptrdiff_t count)
 {
     if (count != LANES)
         return load_part(from, count);
-    vector value;
-    memcpy(&value, from, sizeof value);
-    return value;
+    return *(const unaligned_vector *)from;
 }
 
 ALWAYS_INLINE void store(float *to, vector value, ptrdiff_t count)
 {
     if (count == LANES)
-        memcpy(to, &value, sizeof value);
+        *(unaligned_vector *)to = value;
     else
         store_part(to, value, count);
 }
@@ -90,20 +89,46 @@ ALWAYS_INLINE void store(float *to, vector value, ptrdiff_t count)
             function(__VA_ARGS__, at_, (length) - at_);                                            \
     } while (0)
 
+ALWAYS_INLINE void prefetch_row(const float *row, ptrdiff_t width)
+{
+    const ptrdiff_t cache_line_floats = 16;
+    for (ptrdiff_t j = 0; j < width; j += cache_line_floats)
+        __builtin_prefetch(row + j);
+}
+
 ALWAYS_INLINE vector choose(vector_bits mask, vector if_set, vector otherwise)
 {
     return (vector)((mask & (vector_bits)if_set) | (~mask & (vector_bits)otherwise));
+}
+
+/* A NaN comes through. */
+ALWAYS_INLINE vector clamp_magnitude(vector x, float bound)
+{
+    const vector limit = (vector){0} + bound;
+#ifdef __AVX2__
+    return _mm256_min_ps(limit, _mm256_max_ps(-limit, x));
+#else
+    return choose(x > limit, limit, choose(x < -limit, -limit, x));
+#endif
+}
+
+/* Returns the integer nearest to x, and sets `power` to 2 to that power. */
+ALWAYS_INLINE vector round_exponent(vector x, vector *power)
+{
+    typedef uint32_t words __attribute__((vector_size(sizeof x)));
+    /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits; 127 is the exponent's bias. */
+    const float shift = 12582912.0f + 127;
+    vector shifted = x + shift;
+    *power = (vector)((words)shifted << 23);
+    return shifted - shift;
 }
 
 /* exp(x) = scale (1 + rest), where scale is a power of two. Keeping `rest` apart makes exp(x) - 1
  * accurate near 0. A NaN comes through. */
 ALWAYS_INLINE vector exp_parts(vector x, vector *scale)
 {
-    const vector limit = (vector){0} + 87.0f;
-    x = choose(x > limit, limit, choose(x < -limit, -limit, x));
-    /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
-    vector shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
-    *scale = (vector)((((vector_bits)shifted + 127) & 0xff) << 23);
+    x = clamp_magnitude(x, 87.0f);
+    vector n = round_exponent(x * 1.44269504f, scale);
     vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
     vector series = r * (1.0f / 5040) + 1.0f / 720;
     series = series * r + 1.0f / 120;
@@ -113,17 +138,37 @@ ALWAYS_INLINE vector exp_parts(vector x, vector *scale)
     return series * r * r + r;
 }
 
-ALWAYS_INLINE vector vector_sigmoid(vector x)
+/* exp(rate x) = scale (even + odd) / (even - odd), by Pade's approximant of degree 3. The gate
+ * functions divide anyway, so this division costs them nothing. `rate` is a constant power of two.
+ */
+struct exp_ratio {
+    vector scale, even, odd;
+};
+
+ALWAYS_INLINE struct exp_ratio exp_ratio(vector x, float rate)
 {
-    vector scale, rest = exp_parts(-x, &scale);
-    return 1.0f / (scale * rest + (scale + 1.0f));
+    struct exp_ratio e;
+    x = clamp_magnitude(x, 86.0f / rate);
+    vector r = x - round_exponent(x * (rate * 1.44269504f), &e.scale) * (0.693147181f / rate);
+    vector square = r * r;
+    e.even = square * (rate * rate / 10) + 1.0f;
+    e.odd = (square * (rate * rate * rate / 120) + rate / 2) * r;
+    return e;
 }
 
+ALWAYS_INLINE vector vector_sigmoid(vector x)
+{
+    struct exp_ratio e = exp_ratio(x, 1);
+    vector above = e.scale * (e.even + e.odd);
+    return above / (above + (e.even - e.odd));
+}
+
+/* In this form it is accurate near 0, where the scale is 1. */
 ALWAYS_INLINE vector vector_tanh(vector x)
 {
-    vector scale, rest = exp_parts(x + x, &scale);
-    vector exp_minus_one = scale * rest + (scale - 1.0f);
-    return exp_minus_one / (exp_minus_one + 2.0f);
+    struct exp_ratio e = exp_ratio(x, 2);
+    vector less = e.scale - 1.0f, more = e.scale + 1.0f;
+    return (less * e.even + more * e.odd) / (more * e.even + less * e.odd);
 }
 
 #endif
