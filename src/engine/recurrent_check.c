@@ -2,8 +2,8 @@
 
 #include "engine/gpu/recurrent.h"
 
-/* Two layers that no library runs, and that between them launch every recurrent kernel: a masked
- * LSTM with dropout whose time loop is one launch, and a GRU with too many rows for that. */
+/* Two layers with dropout, which no library runs, and which between them launch all of our kernels:
+ * a masked LSTM whose time loop is one launch, and a GRU with too many rows for that. */
 static bool check_kernels(struct backend *backend, struct backend *cpu, comparison *compare,
                           struct error *error)
 {
@@ -17,8 +17,9 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
                 WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"),
                      TEXT_ATTRIBUTE("activation", "elu"),
                      NUMBER_ATTRIBUTE("recurrent_dropout", 0.25), NUMBER_ATTRIBUTE("seed", 7))},
-               {"gru", "gru", NAMES("rows", "weights", "weights"),
-                WITH(NUMBER_ATTRIBUTE("reset_after", 0))},
+               {"gru", "gru", NAMES("rows", "weights", "weights", "", "", "", "step"),
+                WITH(NUMBER_ATTRIBUTE("reset_after", 0),
+                     NUMBER_ATTRIBUTE("recurrent_dropout", 0.25))},
                NODE("squares", "square", "lstm"), NODE("all", "sum", "squares"),
                NODE("last", "sum", "gru:1"), NODE("loss", "add", "all", "last"),
                NODE("d", "gradient", "loss", "x", "recurrent", "bias", "state", "rows")),

@@ -29,6 +29,12 @@ static double apply(const char *name, double x)
         return x * sigmoid;
     if (SAME(name, "hard_sigmoid"))
         return fmin(fmax(x + 3, 0), 6) / 6;
+    if (SAME(name, "hard_silu"))
+        return x * fmin(fmax(x + 3, 0), 6) / 6;
+    if (SAME(name, "relu6"))
+        return fmin(fmax(x, 0), 6);
+    if (SAME(name, "mish"))
+        return x * tanh(log1p(exp(x)));
     if (SAME(name, "softplus"))
         return log1p(exp(x));
     if (SAME(name, "softsign"))

@@ -21,13 +21,22 @@ static bool launch(struct gpu_queue *queue, enum gpu_kernel kernel, struct kerne
 static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 {
     struct cuda_queue *own = (struct cuda_queue *)queue;
+    struct cuda *cuda = own->cuda;
     const float one = 1, zero = 0;
-    return cuda_choose_math(own->cuda, own->error) &&
-           CUBLAS(own->cuda, own->error, cublasSgemm, own->cuda->cublas,
-                  p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                  p.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, p.columns, p.rows, p.depth, &one,
-                  device_pointer(p.right.span), p.right.stride, device_pointer(p.left.span),
-                  p.left.stride, &zero, device_pointer(p.out.span), p.out.stride);
+    cublasOperation_t on_right = p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    cublasOperation_t on_left = p.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    float *right = device_pointer(p.right.span), *left = device_pointer(p.left.span);
+    float *out = device_pointer(p.out.span);
+    if (!cuda_choose_math(cuda, own->error))
+        return false;
+    if (p.repeats == 0)
+        return CUBLAS(cuda, own->error, cublasSgemm, cuda->cublas, on_right, on_left, p.columns,
+                      p.rows, p.depth, &one, right, p.right.stride, left, p.left.stride, &zero, out,
+                      p.out.stride);
+    return CUBLAS(cuda, own->error, cublasSgemmStridedBatched, cuda->cublas, on_right, on_left,
+                  p.columns, p.rows, p.depth, &one, right, p.right.stride, p.right.shift, left,
+                  p.left.stride, p.left.shift, &zero, out, p.out.stride, p.out.shift,
+                  p.repeats + 1);
 }
 
 /* cuDNN takes lengths from the host only, so it runs a masked row on to the end. Packing finds the

@@ -20,12 +20,14 @@ struct gpu_matrix {
     struct span span;
     int32_t stride;
     bool transposed;
+    int32_t shift; /* floats from one product's to the next's */
 };
 
-/* out[rows, columns] = left[rows, depth] right[depth, columns] */
+/* out[rows, columns] = left[rows, depth] right[depth, columns], and then `repeats` more. */
 struct gpu_product {
     int32_t rows, columns, depth;
     struct gpu_matrix left, right, out;
+    int32_t repeats;
 };
 
 /* Work runs in the order queued. After a failure, the queue's owner has the error. */

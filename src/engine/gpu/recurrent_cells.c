@@ -65,7 +65,8 @@ static struct span shifted(struct span span, int64_t floats)
 static struct gpu_matrix from_block(const struct pass *pass, struct span span, int32_t stride,
                                     int block)
 {
-    return (struct gpu_matrix){shifted(span, (int64_t)block * pass->p.units), stride, false};
+    return (struct gpu_matrix){shifted(span, (int64_t)block * pass->p.units), stride, false,
+                               pass->p.units};
 }
 
 static struct gpu_matrix records_from(const struct pass *pass, int block)
@@ -78,15 +79,26 @@ static struct gpu_matrix gates_from(const struct pass *pass, struct span span, i
     return from_block(pass, span, pass->width, gate);
 }
 
+static struct gpu_matrix state_from(const struct pass *pass, enum state_part part, int gate)
+{
+    bool has_dropout = pass->hidden_factors.buffer;
+    int32_t shift = state_gate_stride(pass->p, has_dropout);
+    return (struct gpu_matrix){
+        shifted(pass->state, state_offset(pass->p, part) + (int64_t)gate * shift),
+        state_row_stride(pass->p, has_dropout), false, shift};
+}
+
 static struct gpu_matrix transposed(struct gpu_matrix matrix)
 {
     matrix.transposed = true;
     return matrix;
 }
 
-static bool multiply(const struct pass *pass, struct gpu_product product)
+static bool multiply(const struct pass *pass, int32_t rows, int32_t columns, int32_t depth,
+                     struct gpu_matrix left, struct gpu_matrix right, struct gpu_matrix out)
 {
-    return pass->queue->multiply(pass->queue, product);
+    return pass->queue->multiply(
+        pass->queue, (struct gpu_product){rows, columns, depth, left, right, .out = out});
 }
 
 /* Stores or adds `from` times a gate's factors. Either of those may be absent, and is then ones. */
@@ -106,7 +118,7 @@ static bool apply_dropout(const struct pass *pass, struct gpu_matrix *matrix, in
     if (!factors.buffer)
         return true;
     struct gpu_matrix whole = *matrix;
-    *matrix = (struct gpu_matrix){pass->thinned, width, false};
+    *matrix = (struct gpu_matrix){pass->thinned, .stride = width};
     return thin(pass, pass->thinned, whole, width, factors, gate, false);
 }
 
@@ -128,36 +140,40 @@ static bool queue_stage(const struct pass *pass, enum cell_stage stage, int32_t 
                   pass->hidden_factors, pass->records, pass->sequence, pass->bias, pass->lengths);
 }
 
+/* With dropout each gate of the run multiplies a feed of its own. */
 static bool queue_run(const struct pass *pass, struct gate_run run, int32_t step)
 {
     struct recurrent_params p = pass->p;
-    int32_t width = run.count * p.units;
-    struct gpu_matrix feed =
-        gates_from(pass, shifted(pass->state, state_offset(p, STATE_FEED)), run.first);
-    struct gpu_matrix out =
-        gates_from(pass, shifted(pass->state, state_offset(p, STATE_PRODUCT)), run.first);
+    int32_t repeats = pass->hidden_factors.buffer ? run.count - 1 : 0;
+    int32_t width = (run.count - repeats) * p.units;
     struct gpu_matrix kernel = gates_from(pass, pass->recurrent_kernel, run.first);
+    struct gpu_product product = {.rows = p.batch,
+                                  .columns = pass->forward ? width : p.units,
+                                  .depth = pass->forward ? p.units : width,
+                                  .left = state_from(pass, STATE_FEED, run.first),
+                                  .right = pass->forward ? kernel : transposed(kernel),
+                                  .out = state_from(pass, STATE_PRODUCT, run.first),
+                                  .repeats = repeats};
     bool resets = run.source != previous_hidden_block(p);
-    if (pass->forward)
-        return (!resets || queue_stage(pass, STAGE_RESET_FORWARD, step)) &&
-               multiply(pass, (struct gpu_product){p.batch, width, p.units, feed, kernel, out});
-    return multiply(pass,
-                    (struct gpu_product){p.batch, p.units, width, feed, transposed(kernel), out}) &&
-           (!resets || queue_stage(pass, STAGE_RESET_BACKWARD, step));
+    return (!resets || !pass->forward || queue_stage(pass, STAGE_RESET_FORWARD, step)) &&
+           pass->queue->multiply(pass->queue, product) &&
+           (!resets || pass->forward || queue_stage(pass, STAGE_RESET_BACKWARD, step));
 }
 
 static bool queue_steps(const struct pass *pass)
 {
+    struct gate_run runs[MAX_GATES];
+    int run_count = find_gate_runs(pass->p, false, runs);
     bool ok = true;
     for (int32_t step = 0; pass->forward && ok && step < pass->p.steps; step++) {
-        for (int i = 0; ok && i < pass->run_count; i++)
-            ok = queue_run(pass, pass->runs[i], step);
+        for (int i = 0; ok && i < run_count; i++)
+            ok = queue_run(pass, runs[i], step);
         ok = ok && queue_stage(pass, STAGE_FORWARD, step);
     }
     for (int32_t step = pass->p.steps - 1; !pass->forward && ok && step >= 0; step--) {
         ok = queue_stage(pass, STAGE_BACKWARD, step);
-        for (int i = pass->run_count - 1; ok && i >= 0; i--)
-            ok = queue_run(pass, pass->runs[i], step);
+        for (int i = run_count - 1; ok && i >= 0; i--)
+            ok = queue_run(pass, runs[i], step);
     }
     return ok;
 }
@@ -195,11 +211,10 @@ static bool project_inputs(const struct pass *pass)
 {
     int32_t inputs = pass->p.inputs, width = gates_together(pass) * pass->p.units;
     for (int gate = 0; gate < pass->p.gates; gate += gates_together(pass)) {
-        struct gpu_matrix x = {pass->x, inputs, false};
+        struct gpu_matrix x = {pass->x, .stride = inputs};
         if (!apply_dropout(pass, &x, inputs, pass->input_factors, gate) ||
-            !multiply(pass, (struct gpu_product){pass->rows, width, inputs, x,
-                                                 gates_from(pass, pass->kernel, gate),
-                                                 records_from(pass, gate)}))
+            !multiply(pass, pass->rows, width, inputs, x, gates_from(pass, pass->kernel, gate),
+                      records_from(pass, gate)))
             return false;
     }
     return true;
@@ -211,16 +226,15 @@ static bool weight_gradient(const struct pass *pass, struct span out, struct gpu
                             int32_t source_width, struct span factors, struct gate_run run)
 {
     return apply_dropout(pass, &sources, source_width, factors, run.first) &&
-           multiply(pass, (struct gpu_product){source_width, run.count * pass->p.units, pass->rows,
-                                               transposed(sources), records_from(pass, run.block),
-                                               gates_from(pass, out, run.first)});
+           multiply(pass, source_width, run.count * pass->p.units, pass->rows, transposed(sources),
+                    records_from(pass, run.block), gates_from(pass, out, run.first));
 }
 
 /* A bias is the weight of an input that is always 1. */
 static bool bias_gradient(const struct pass *pass, struct span out)
 {
     const struct span none = {0};
-    struct gpu_matrix ones = {pass->ones, 1, false};
+    struct gpu_matrix ones = {pass->ones, .stride = 1};
     bool ok = thin(pass, pass->ones, (struct gpu_matrix){0}, 1, none, 0, false) &&
               weight_gradient(pass, out, ones, 1, none, (struct gate_run){.count = pass->p.gates});
     for (int i = 0; ok && pass->p.cell == CELL_GRU && i < pass->run_count; i++)
@@ -231,12 +245,10 @@ static bool bias_gradient(const struct pass *pass, struct span out)
 static bool input_gradient(const struct pass *pass, struct span dx, struct gate_run run)
 {
     int32_t inputs = pass->p.inputs;
-    struct gpu_matrix out = {pass->input_factors.buffer ? pass->thinned : dx, inputs, false};
-    return multiply(pass,
-                    (struct gpu_product){pass->rows, inputs, run.count * pass->p.units,
-                                         records_from(pass, run.first),
-                                         transposed(gates_from(pass, pass->kernel, run.first)),
-                                         out}) &&
+    struct gpu_matrix out = {pass->input_factors.buffer ? pass->thinned : dx, .stride = inputs};
+    return multiply(pass, pass->rows, inputs, run.count * pass->p.units,
+                    records_from(pass, run.first),
+                    transposed(gates_from(pass, pass->kernel, run.first)), out) &&
            (!pass->input_factors.buffer ||
             thin(pass, dx, out, inputs, pass->input_factors, run.first, run.first > 0));
 }
@@ -251,7 +263,7 @@ static bool queue_gradients(const struct pass *pass, const struct span *o)
                              pass->hidden_factors, pass->runs[i]);
     for (int gate = 0; ok && gate < p.gates; gate += gates_together(pass)) {
         struct gate_run run = {gate, gates_together(pass), .block = gate};
-        struct gpu_matrix x = {pass->x, p.inputs, false};
+        struct gpu_matrix x = {pass->x, .stride = p.inputs};
         ok = (!o[BACKWARD_DKERNEL].buffer ||
               weight_gradient(pass, o[BACKWARD_DKERNEL], x, p.inputs, pass->input_factors, run)) &&
              (!o[BACKWARD_DX].buffer || input_gradient(pass, o[BACKWARD_DX], run));

@@ -22,15 +22,11 @@
     X(sigmoid, sigmoid, 0.0f)                                                                      \
     X(linear, leaky_relu, 1.0f)                                                                    \
     X(relu, relu, 0.0f)                                                                            \
+    X(relu6, relu6, 0.0f)                                                                          \
     X(leaky_relu, leaky_relu, 0.2f)                                                                \
-    X(elu, elu, 1.0f)                                                                              \
-    X(selu, selu, 0.0f)                                                                            \
-    X(gelu, gelu, 0.0f)                                                                            \
-    X(silu, silu, 0.0f)                                                                            \
-    X(hard_sigmoid, hard_sigmoid, 0.0f)                                                            \
-    X(softplus, softplus, 0.0f)                                                                    \
-    X(softsign, softsign, 0.0f)                                                                    \
-    X(exp, exp, 0.0f)
+    X(elu, elu, 1.0f) X(selu, selu, 0.0f) X(gelu, gelu, 0.0f) X(silu, silu, 0.0f)                  \
+        X(hard_silu, hard_silu, 0.0f) X(mish, mish, 0.0f) X(hard_sigmoid, hard_sigmoid, 0.0f)      \
+            X(softplus, softplus, 0.0f) X(softsign, softsign, 0.0f) X(exp, exp, 0.0f)
 
 #define ACTIVATION_ENUMERATOR(name, function, a) ACTIVATION_##name,
 enum cell_activation {

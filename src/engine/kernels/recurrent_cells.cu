@@ -2,7 +2,7 @@
  * unit of one row for the whole of a stage, and only a product reads another lane's work. */
 #include "engine/kernels/recurrent_record.h"
 
-/* Everything of one unit of one row. Its blocks are `units` apart. */
+/* Everything of one unit of one row. */
 struct unit {
     struct recurrent_params p;
     GLOBAL float *hidden, *cell, *feed, *product, *factors;
@@ -20,18 +20,19 @@ struct cell_tensors {
     {TENSOR(float, 0), TENSOR(float, 1), TENSOR(float, 2),                                         \
      TENSOR(float, 3), TENSOR(float, 4), TENSOR(int32_t, 5)}
 #define BLOCK(part, index) u.part[(int64_t)(index) * u.p.units]
+#define GATE(part, gate) u.part[(int64_t)(gate) * state_gate_stride(u.p, u.factors != 0)]
 
 INLINE struct unit state_of(struct recurrent_params p, GLOBAL float *state, GLOBAL float *factors,
                             int64_t row, int32_t unit)
 {
-    int64_t single = row * p.units + unit, gated = row * p.gates * p.units + unit;
+    int64_t single = row * p.units + unit, gated = row * state_row_stride(p, factors != 0) + unit;
     struct unit u;
     u.p = p;
     u.hidden = state + state_offset(p, STATE_HIDDEN) + single;
     u.cell = state + state_offset(p, STATE_CELL) + single;
     u.feed = state + state_offset(p, STATE_FEED) + gated;
     u.product = state + state_offset(p, STATE_PRODUCT) + gated;
-    u.factors = factors ? factors + gated : factors;
+    u.factors = factors ? factors + row * p.gates * p.units + unit : factors;
     u.record = u.output = u.bias = 0;
     return u;
 }
@@ -45,7 +46,7 @@ INLINE void feed_gates(struct unit u, float hidden)
 {
     ROLLED
     for (int gate = 0; gate < u.p.gates; gate++)
-        BLOCK(feed, gate) = hidden * factor_of(u, gate);
+        GATE(feed, gate) = hidden * factor_of(u, gate);
 }
 
 INLINE float input_term(struct unit u, int gate)
@@ -56,7 +57,7 @@ INLINE float input_term(struct unit u, int gate)
 INLINE float recurrent_term(struct unit u, int gate)
 {
     int has_bias = u.bias && u.p.cell == CELL_GRU;
-    return BLOCK(product, gate) + (has_bias ? BLOCK(bias, u.p.gates + gate) : 0.0f);
+    return GATE(product, gate) + (has_bias ? BLOCK(bias, u.p.gates + gate) : 0.0f);
 }
 
 INLINE int function_of(struct recurrent_params p, int gate)
@@ -97,7 +98,7 @@ INLINE void reset_forward(struct unit u)
 {
     float reset = activation_value(u.p.gate_activation, input_term(u, 1) + recurrent_term(u, 1));
     BLOCK(record, GRU_TERM) = reset * *u.hidden;
-    BLOCK(feed, CANDIDATE) = reset * *u.hidden * factor_of(u, CANDIDATE);
+    GATE(feed, CANDIDATE) = reset * *u.hidden * factor_of(u, CANDIDATE);
 }
 
 /* With what the later step's products carry back. */
@@ -107,14 +108,14 @@ INLINE float whole_hidden(struct unit u, uint32_t carried)
     ROLLED
     for (int gate = 0; gate < u.p.gates; gate++)
         if (carried >> gate & 1u)
-            sum += BLOCK(product, gate) * factor_of(u, gate);
+            sum += GATE(product, gate) * factor_of(u, gate);
     return sum;
 }
 
 INLINE void set_gradient(struct unit u, int gate, float gradient)
 {
     BLOCK(record, gate) = gradient;
-    BLOCK(feed, gate) = gradient;
+    GATE(feed, gate) = gradient;
 }
 
 INLINE void lstm_backward(struct unit u, const float *value, const float *slope, float dhidden)
@@ -140,7 +141,7 @@ INLINE void gru_backward(struct unit u, const float *value, const float *slope, 
     if (u.p.cell == CELL_GRU) {
         set_gradient(u, 1, dsum * BLOCK(record, GRU_TERM) * slope[1]);
         BLOCK(record, GRU_TERM) = dsum * value[1];
-        BLOCK(feed, CANDIDATE) = dsum * value[1];
+        GATE(feed, CANDIDATE) = dsum * value[1];
     }
 }
 
@@ -165,7 +166,7 @@ INLINE void unit_backward(struct unit u, uint32_t carried)
 INLINE void reset_backward(struct unit u)
 {
     float sum = BLOCK(record, 1), reset = activation_value(u.p.gate_activation, sum);
-    float dterm = BLOCK(product, CANDIDATE) * factor_of(u, CANDIDATE);
+    float dterm = GATE(product, CANDIDATE) * factor_of(u, CANDIDATE);
     set_gradient(u, 1,
                  dterm * BLOCK(record, previous_hidden_block(u.p)) *
                      activation_slope(u.p.gate_activation, sum, reset));
@@ -209,7 +210,7 @@ KERNEL(recurrent_begin)
         feed_gates(u, c.stage == STAGE_FORWARD ? *u.hidden : 0.0f);
         ROLLED
         for (int gate = 0; gate < u.p.gates; gate++)
-            BLOCK(product, gate) = 0.0f;
+            GATE(product, gate) = 0.0f;
     }
 }
 
@@ -237,20 +238,20 @@ KERNEL(recurrent_stage)
 }
 
 /* One row's products for the gates from `first` up to `end`. Lanes read neighbouring weights. */
-INLINE void multiply_gates(struct recurrent_params p, GLOBAL float *state,
+INLINE void multiply_gates(struct recurrent_params p, struct cell_tensors t,
                            const GLOBAL float *matrix, int64_t row, int first, int end)
 {
     int32_t width = p.gates * p.units;
-    GLOBAL float *feed = state + state_offset(p, STATE_FEED) + row * width;
-    GLOBAL float *product = state + state_offset(p, STATE_PRODUCT) + row * width;
     FOR_EACH_LANE(lane) {
         for (int32_t column = first * p.units + lane; column < end * p.units;
              column += GROUP_LANES) {
-            int32_t gate_start = column - column % p.units;
+            struct unit u = state_of(p, t.state, t.factors, row, 0);
+            GLOBAL float *feed = &GATE(feed, column / p.units),
+                         *product = &GATE(product, column / p.units);
             float sum = 0.0f;
             for (int32_t k = 0; k < p.units; k++)
-                sum += feed[gate_start + k] * matrix[k * width + column];
-            product[column] = sum;
+                sum += feed[k] * matrix[k * width + column];
+            product[column % p.units] = sum;
         }
     }
     BARRIER();
@@ -276,13 +277,13 @@ KERNEL(recurrent_loop)
             c.stage = resets ? (forward ? STAGE_RESET_FORWARD : STAGE_RESET_BACKWARD)
                              : (forward ? STAGE_FORWARD : STAGE_BACKWARD);
             if (forward && c.step < length)
-                multiply_gates(p, tensors.state, TENSOR(float, 6), row, first, end);
+                multiply_gates(p, tensors, TENSOR(float, 6), row, first, end);
             FOR_EACH_LANE(lane)
                 for (int32_t unit = lane; unit < p.units; unit += GROUP_LANES)
                     run_stage(c, tensors, row, unit);
             BARRIER();
             if (!forward)
-                multiply_gates(p, tensors.state, TENSOR(float, 6), row, first, end);
+                multiply_gates(p, tensors, TENSOR(float, 6), row, first, end);
         }
     }
 }
@@ -313,3 +314,4 @@ KERNEL(recurrent_thin)
 }
 
 #undef BLOCK
+#undef GATE

@@ -52,6 +52,18 @@ INLINE int64_t state_offset(struct recurrent_params p, int part)
     return (int64_t)p.batch * p.units * blocks;
 }
 
+/* With dropout the gates come first instead, since a library's batch of products may not
+ * interleave. */
+INLINE int32_t state_row_stride(struct recurrent_params p, int has_dropout)
+{
+    return has_dropout ? p.units : p.gates * p.units;
+}
+
+INLINE int32_t state_gate_stride(struct recurrent_params p, int has_dropout)
+{
+    return has_dropout ? p.batch * p.units : p.units;
+}
+
 /* A turn counts steps in the order in which they are computed. */
 INLINE int32_t input_step(struct recurrent_params p, int32_t turn)
 {
