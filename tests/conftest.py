@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "small_models", "trial", "wire")
+pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
 
 import recurd  # noqa: E402
 from harness import Daemon, short_directory  # noqa: E402
@@ -30,6 +30,7 @@ def pytest_configure(config):
         "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
     )
     config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
+    config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
 
@@ -41,6 +42,13 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    spared = {
+        item
+        for item in items
+        if item.get_closest_marker("not_on_standin") and item.callspec.params["device"] == "standin"
+    }
+    config.hook.pytest_deselected(items=list(spared))
+    items[:] = [item for item in items if item not in spared]
     wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
     for marker in wanted:
         if not wanted[marker]:

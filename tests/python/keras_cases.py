@@ -1,9 +1,12 @@
-"""Programs that run unchanged on Keras and on recurd, so that their numbers can be compared."""
+"""Stacks of recurrent and dense layers, taken through `fit`, `evaluate` and `predict`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+
+from keras_programs import TOLERANCE, numbered
 
 STEPS = 20
 BATCHES_PER_EPOCH = 4
@@ -143,9 +146,17 @@ def _reset_states(model):
             layer.reset_states()
 
 
-def exercise(model, case, x, y):
+def _glorot(shape, rng):
+    limit = np.sqrt(6 / sum(shape)) if len(shape) > 1 and shape[0] > 2 else 0.3
+    return rng.uniform(-limit, limit, shape)
+
+
+def exercise(case, keras):
     """Every number that the model gives over 20 single steps, and 20 more taken as epochs."""
-    found = {}
+    model, rng, found = build(keras, case), np.random.default_rng(5), {}
+    x, y = make_data(case, model.output_shape)
+    initial = [_glorot(tuple(each.shape), rng) for each in model.weights]
+    model.set_weights(initial)
     options = {"batch_size": case.batch, "verbose": 0}
 
     losses = []
@@ -157,6 +168,8 @@ def exercise(model, case, x, y):
             _reset_states(model)
     found["score/steps"] = losses
     found.update({f"weight/steps/{i}": each for i, each in enumerate(model.get_weights())})
+
+    assert np.abs(found["weight/steps/0"] - initial[0]).max() > 100 * TOLERANCE
 
     model.optimizer.learning_rate = 0.003
     held_out = slice(case.batch, None)
@@ -176,3 +189,13 @@ def exercise(model, case, x, y):
     _reset_states(model)
     found["output/reset"] = model.predict(x, **options)
     return {name: np.asarray(value) for name, value in found.items()}
+
+
+def initial_weights(name, keras):
+    return numbered("initial", build(keras, CASES[name]).get_weights())
+
+
+PROGRAMS = {name: partial(exercise, case) for name, case in CASES.items()} | {
+    f"initial/{name}": partial(initial_weights, name)
+    for name in ("lstm_stacked_sequences", "gru_stacked_sequences")
+}

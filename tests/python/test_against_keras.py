@@ -1,67 +1,28 @@
 """From equal weights, the same program gives Keras's numbers."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+import keras_cases
 import recurd
-from keras_cases import CASES, build, exercise
+from keras_oracle import STORED, reference, run
+from keras_programs import assert_matches
 
-TOLERANCE = 1e-4
-STORED_REFERENCE = os.environ.get("RECURD_KERAS_REFERENCE")
-
-pytestmark = [] if STORED_REFERENCE else [pytest.mark.dev_only]
-
-
-@pytest.fixture(scope="module")
-def reference(tmp_path_factory):
-    path = STORED_REFERENCE
-    if not path:
-        path = tmp_path_factory.mktemp("keras") / "reference.npz"
-        oracle = Path(__file__).with_name("keras_oracle.py")
-        subprocess.run([sys.executable, oracle, path], check=True)
-    with np.load(path) as stored:
-        return dict(stored)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*does not support masks"),
+    *([] if STORED else [pytest.mark.dev_only]),
+]
 
 
-def values_of(reference, case_name):
-    prefix = f"{case_name}/"
-    return {k.removeprefix(prefix): v for k, v in reference.items() if k.startswith(prefix)}
-
-
-def pop_initial_weights(values):
-    count = sum(key.startswith("initial/") for key in values)
-    return [values.pop(f"initial/{index}") for index in range(count)]
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_every_loss_weight_and_output_matches(name, reference, device, connection):
-    expected = values_of(reference, name)
-    x, y, initial = expected.pop("x"), expected.pop("y"), pop_initial_weights(expected)
-    model = build(recurd, CASES[name])
-    model.set_weights(initial)
-
-    found = exercise(model, CASES[name], x, y)
-
-    assert found.keys() == expected.keys()
-    assert np.abs(expected["weight/steps/0"] - initial[0]).max() > 100 * TOLERANCE
-    for key, value in expected.items():
-        assert found[key].shape == value.shape, key
-        # A small loss would pass an absolute test whatever its value.
-        relative, absolute = (TOLERANCE, 0) if key.startswith("score/") else (0, TOLERANCE)
-        np.testing.assert_allclose(
-            found[key], value, relative, absolute, equal_nan=False, err_msg=key
-        )
+@pytest.mark.parametrize("name", keras_cases.CASES)
+def test_every_loss_weight_and_output_of_a_fit_matches(name, device, connection):
+    assert_matches(run("keras_cases", name, recurd), reference("keras_cases")[name])
 
 
 @pytest.mark.parametrize("name", ["lstm_stacked_sequences", "gru_stacked_sequences"])
-def test_initial_weights_are_drawn_as_keras_draws_them(name, reference, connection):
-    theirs = pop_initial_weights(values_of(reference, name))
-    model = build(recurd, CASES[name])
+def test_initial_weights_are_drawn_as_keras_draws_them(name, connection):
+    theirs = reference("keras_cases")[f"initial/{name}"].values()
+    model = keras_cases.build(recurd, keras_cases.CASES[name])
     for weight, ours, expected in zip(model.weights, model.get_weights(), theirs, strict=True):
         assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
         if weight.name == "bias":

@@ -9,7 +9,6 @@ import pytest
 import recurd
 from recurd import Input, Sequential
 from recurd.layers import GRU, LSTM, Dense, Dropout, InputLayer
-from recurd.losses import CategoricalCrossentropy, MeanSquaredError
 from recurd.optimizers import Adam
 from small_models import small_data, small_model
 
@@ -30,29 +29,20 @@ def compiled(*layers, loss="mse"):
 
 
 UNSUPPORTED = {
-    "recurrent_dropout": lambda: LSTM(4, recurrent_dropout=0.1),
-    "activation": lambda: LSTM(4, "relu"),
-    "go_backwards": lambda: GRU(4, go_backwards=True),
-    "reset_after": lambda: GRU(4, reset_after=False),
-    "return_state": lambda: LSTM(4, return_state=True),
     "return_sequence": lambda: LSTM(4, return_sequence=True),
-    "kernel_regularizer": lambda: Dense(4, kernel_regularizer="l2"),
+    "lora_rank": lambda: Dense(4, lora_rank=2),
+    "time_major": lambda: GRU(4, time_major=True),
+    "data_format": lambda: recurd.layers.Conv1D(4, 2, data_format="channels_first"),
+    "renorm": lambda: recurd.layers.BatchNormalization(renorm=True),
+    "attention_axes": lambda: recurd.layers.MultiHeadAttention(1, 2, attention_axes=(1, 2)),
+    "ConvLSTM2D": lambda: recurd.layers.ConvLSTM2D,
+    "fft": lambda: recurd.ops.fft,
+    "sparsemax": lambda: Dense(4, "sparsemax"),
     "dtype": lambda: Dense(4, dtype="float16"),
-    "mish": lambda: Dense(4, "mish"),
     "stft": lambda: Dense(4, kernel_initializer="stft"),
-    "noise_shape": lambda: Dropout(0.1, noise_shape=(1, 4)),
     "sparse": lambda: Input((3,), sparse=True),
-    "label_smoothing": lambda: CategoricalCrossentropy(label_smoothing=0.1),
-    "reduction": lambda: MeanSquaredError(reduction="sum"),
-    "clipnorm": lambda: Adam(clipnorm=1.0),
-    "lr": lambda: Adam(lr=0.1),
     "learning_rate": lambda: Adam(lambda step: 0.1),
-    "rmsprop": lambda: Sequential().compile(loss="mse"),
-    "huber": lambda: Sequential().compile("adam", "huber"),
-    "auc": lambda: Sequential().compile("adam", "mse", metrics=["auc"]),
-    "loss_weights": lambda: Sequential().compile("adam", "mse", loss_weights=[1]),
     "callbacks": lambda: fit(callbacks=[object()]),
-    "Functional": lambda: recurd.Model(inputs=Input((3,)), outputs=None),
 }
 
 
@@ -81,7 +71,6 @@ INVALID = {
     "needs a fixed batch size": lambda: Sequential([Input((5, 3)), LSTM(2, stateful=True)]),
     "return_sequences=True": lambda: Sequential([Input((5, 3)), LSTM(2), LSTM(2)]),
     "already has a layer named a": lambda: Sequential([Dense(1, name="a"), Dense(1, name="a")]),
-    "already belongs to a model": lambda: Sequential([Input((5, 3)), small_model().layers[0]]),
     "24 samples, but y has 23": lambda: small_model().fit(small_data()[0], np.ones(23)),
     "y is missing": lambda: small_model().fit(small_data()[0]),
     "holds no samples": lambda: small_model().predict(np.ones((0, 5, 3))),
@@ -120,7 +109,6 @@ def test_a_bad_label_is_refused_with_its_position(label):
     [
         (500, {}, "500 training samples do not divide into batches of 16. Use 496 or 512 .* of 10"),
         (40, {"validation_split": 0.2}, "8 validation samples do not divide into batches of 16"),
-        (32, {"batch_size": 8}, "stateful with batches of 16, but batch_size is 8"),
     ],
 )
 def test_a_stateful_fit_must_divide_into_batches(count, options, message):

@@ -2,17 +2,26 @@
 
 from recurd import (
     activations,
+    backend,
     callbacks,
+    constraints,
     data,
     initializers,
     layers,
     losses,
+    metrics,
     models,
+    ops,
     optimizers,
+    preprocessing,
+    random,
+    regularizers,
     utils,
 )
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
+from recurd._symbolic import KerasTensor
+from recurd._tensor import Tensor
 from recurd._variable import Variable
 from recurd._version import __version__
 from recurd.errors import (
@@ -29,7 +38,7 @@ from recurd.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from recurd.layers import Input
+from recurd.layers import Input, Layer
 from recurd.models import Model, Sequential
 
 __all__ = [
@@ -42,23 +51,33 @@ __all__ = [
     "Input",
     "InternalError",
     "InvalidArgumentError",
+    "KerasTensor",
+    "Layer",
     "Model",
     "NonFiniteError",
     "NotFoundError",
     "ResourceExhaustedError",
     "Sequential",
+    "Tensor",
     "UnavailableError",
     "UnsupportedError",
     "Variable",
     "__version__",
     "activations",
+    "backend",
     "callbacks",
     "connect",
+    "constraints",
     "data",
     "initializers",
     "layers",
     "losses",
+    "metrics",
     "models",
+    "ops",
     "optimizers",
+    "preprocessing",
+    "random",
+    "regularizers",
     "utils",
 ]

@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 import numbers
+import sys
+from collections import Counter
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Callable, NoReturn, TypeVar
 
+from recurd._serialization import snake_case
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 _Choice = TypeVar("_Choice")
+
+_name_uses: Counter[str] = Counter()
+
+
+def unique_name(title: str) -> str:
+    """Keras's automatic names: "SimpleRNN" gives simple_rnn, then simple_rnn_1."""
+    stem = snake_case(title)
+    earlier = _name_uses[stem]
+    _name_uses[stem] += 1
+    return f"{stem}_{earlier}" if earlier else stem
+
+
+def restart_names() -> None:
+    _name_uses.clear()
 
 
 def refuse_unsupported(owner: str, given: Mapping[str, object], **defaults: object) -> None:
@@ -44,9 +61,29 @@ def fraction(name: str, value: object) -> float:
     return float(value)
 
 
+def number_in_range(name: str, value: object, maximum: float = sys.float_info.max) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= maximum:
+        wanted = f"from 0 to {maximum}" if maximum < sys.float_info.max else "that is 0 or more"
+        raise InvalidArgumentError(f"`{name}` is {value!r}", f"Give a number {wanted}.")
+    return float(value)
+
+
 def choose(what: str, name: object, choices: Mapping[str, _Choice]) -> _Choice:
     if not isinstance(name, str) or name not in choices:
         raise UnsupportedError(
             f"The {what} {name!r} is not supported", f"Use one of: {', '.join(choices)}."
         )
     return choices[name]
+
+
+class _MissingNameError(UnsupportedError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` works."""
+
+
+def missing_name(module: str, remedy: str) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`, for the names that only Keras has."""
+
+    def refuse(name: str) -> NoReturn:
+        raise _MissingNameError(f"{module} has no `{name}`", remedy)
+
+    return refuse

@@ -14,6 +14,8 @@ Array = npt.NDArray[Any]
 Shape = tuple[Optional[int], ...]
 
 ELEMENT_BYTES = 4
+# Keras's guard against dividing by zero and taking its logarithm.
+EPSILON = 1e-7
 FLOAT32 = "<f4"
 INT32 = "<i4"
 

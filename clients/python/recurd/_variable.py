@@ -2,36 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, Callable
 
 import numpy as np
 import numpy.typing as npt
 
+from recurd._arguments import unique_name, whole_number
+from recurd._context import context, outside_trace, untraceable
 from recurd._data import as_array, describe_non_finite
-from recurd._remote.workspace import InitialValue, Workspace
-from recurd._types import FLOAT32, Array, TensorType
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd._home import Home
+from recurd._operators import Operators
+from recurd._tensor import Node, Tensor, from_array, standard_dtype, storage
+from recurd._types import Array, TensorType
+from recurd.errors import InvalidArgumentError
 
 
-class Variable:
-    """A named tensor. Once it has joined a model's workspace, its value is on the daemon."""
+class Variable(Operators):
+    """A tensor that lasts. It goes to the daemon when a graph that uses it first runs.
+
+    `initializer` is a value, None for zeros, or an initializer or its name, called when needed.
+    """
+
+    shape: tuple[int, ...]
 
     def __init__(
         self,
-        path: str,
-        shape: tuple[int, ...],
-        initial: InitialValue | None = None,
-        dtype: str = FLOAT32,
+        initializer: Any = None,
+        shape: Sequence[int] | None = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
     ) -> None:
-        self.path = path
-        self.name = path.rpartition("/")[2]
-        self.shape = shape
-        self.dtype = np.dtype(dtype).name
-        self._type = TensorType(dtype, shape)
-        self._initial = initial
-        self._workspace: Workspace | None = None
-        self._retired = False
+        self.path = context.scope + (name or unique_name("variable"))
+        self.name = self.path.rpartition("/")[2]
+        value = None
+        if not (initializer is None or isinstance(initializer, str) or callable(initializer)):
+            value = as_array(self.path, initializer)
+            value = value if shape is None else np.broadcast_to(value, shape)
+            shape, dtype = value.shape, dtype or value.dtype
+        self.shape = tuple(whole_number(f"{self.path}'s shape", n) for n in shape or ())
+        self.dtype = standard_dtype(dtype or "float32")
+        self.type = TensorType(storage(self.dtype), self.shape)
+        self.regularizer: Callable[[Any], Tensor] | None = None
+        self.constraint: Callable[[Any], Tensor] | None = None
+        self._trainable = self.made_trainable = bool(trainable)
+        # Its value is given by `initial` until it has a home, and is then under `key` there.
+        self.initial: Callable[[], Array] | None = None
+        self.home: Home | None = None
+        self.key = ""
+        if value is not None:
+            self.initial = _checked(self.path, self.type, value).copy().view
+        elif initializer is not None:
+            self.initial = partial(_initial_value, self.path, self.type, initializer)
+        self.is_zero = self.initial is None
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.dtype}>"
@@ -39,70 +66,140 @@ class Variable:
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
     def __float__(self) -> float:
-        return float(self.numpy())
+        return float(self.numpy().item())
 
     def __int__(self) -> int:
-        return int(self.numpy())
+        return int(self.numpy().item())
+
+    def __format__(self, pattern: str) -> str:
+        return format(self.numpy(), pattern) if pattern else repr(self)
 
     @property
     def size(self) -> int:
-        return self._type.size
+        return self.type.size
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        from recurd._graph import invalidate_graphs  # It imports this module.
+
+        if self._trainable != bool(value):
+            self._trainable = bool(value)
+            invalidate_graphs()
+
+    @property
+    def value(self) -> Tensor:
+        """In a trace, what it holds at this point of the step; otherwise what it holds now."""
+        return context.trace.read(self) if context.trace else from_array(self.numpy())
+
+    def as_found(self) -> Tensor:
+        """What it holds when the step being traced begins."""
+        node = Node("variable")
+        node.variable = self
+        node.symbolic = not (context.trace and context.trace.eager)
+        return Tensor(node, self.shape, self.dtype)
 
     def numpy(self) -> Array:
+        if context.trace:
+            return self.value.numpy()
         return read_variables([self])[0]
 
-    def assign(self, value: npt.ArrayLike) -> None:
-        write_variables([self], [value])
+    def assign(self, value: Any) -> None:
+        if context.trace:
+            context.trace.assign(self, value)
+        else:
+            write_variables([self], [value])
 
-    def join(self, workspace: Workspace) -> None:
-        if self._workspace is not workspace:
-            workspace.add_variable(self.path, self._type, self._initial)
-            self._workspace, self._initial = workspace, None
+    def assign_add(self, value: Any) -> None:
+        self.assign(self + value if context.trace else self.numpy() + np.asarray(value))
 
-    def retire(self) -> None:
-        """Gives up its place in the workspace to a new variable of the same path."""
-        self._workspace, self._retired = None, True
+    def assign_sub(self, value: Any) -> None:
+        self.assign(self - value if context.trace else self.numpy() - np.asarray(value))
 
-    def _home(self) -> Workspace | None:
-        if self._retired:
-            raise FailedPreconditionError(
-                f"{self.path} belongs to an optimizer that a later compile replaced",
-                "Use model.optimizer.",
-            )
-        return self._workspace
+    def reset(self) -> None:
+        reset_variables([self])
+
+    def settle(self, home: Home, key: str) -> None:
+        self.home, self.key, self.initial = home, key, None
 
     def _local_value(self) -> Array:
-        value = self._initial() if self._initial else np.zeros(self.shape)
-        return np.array(value, self._type.dtype)
+        if not self.initial:
+            return np.zeros(self.shape, self.type.dtype)
+        value = self.initial()
+        self.initial = value.view  # The user's own initializer may not give the same again.
+        return value.copy()
 
-    def _checked(self, value: npt.ArrayLike) -> Array:
-        array = as_array(self.path, value)
-        if array.shape != self.shape:
-            raise InvalidArgumentError(
-                f"{self.path} has shape {self.shape}, but was given shape {array.shape}",
-                "Give values in the order and shapes of get_weights().",
-            )
-        flaw = describe_non_finite(self.path, array)
-        if flaw:
-            raise InvalidArgumentError(flaw, "Give finite values.")
-        return array
+
+def _initial_value(path: str, kind: TensorType, initializer: Any) -> Array:
+    from recurd import initializers  # It may import this module.
+
+    function = initializers.get(initializer) if isinstance(initializer, str) else initializer
+    takes_dtype = "dtype" in inspect.signature(function).parameters
+    options = {"dtype": np.dtype(kind.dtype).name} if takes_dtype else {}
+    with outside_trace():
+        return _checked(path, kind, function(kind.shape, **options))
+
+
+def _checked(path: str, kind: TensorType, value: Any) -> Array:
+    array = as_array(path, value)
+    if array.shape != kind.shape:
+        raise InvalidArgumentError(
+            f"{path} has shape {kind.shape}, but was given shape {array.shape}",
+            "Give values in the order and shapes of get_weights().",
+        )
+    flaw = describe_non_finite(path, array)
+    if flaw:
+        raise InvalidArgumentError(flaw, "Give finite values.")
+    return np.asarray(array, kind.dtype)
+
+
+def _by_home(variables: Iterable[Variable]) -> dict[Home | None, list[Variable]]:
+    if context.trace and not context.trace.eager:
+        raise untraceable(
+            "this code is traced once, to run on the daemon, so it cannot fetch or set weights",
+            "Use the variables as tensors, and their assign method.",
+        )
+    groups: dict[Home | None, list[Variable]] = {}
+    for variable in dict.fromkeys(variables):
+        groups.setdefault(variable.home, []).append(variable)
+    return groups
 
 
 def read_variables(variables: Sequence[Variable]) -> list[Array]:
-    """The values of one layer's or model's variables, in a single call."""
-    workspace = variables[0]._home() if variables else None
-    if workspace:
-        return workspace.read(variable.path for variable in variables)
-    return [variable._local_value() for variable in variables]
+    """Their values, in a single call for those of one model."""
+    values: dict[Variable, Array] = {}
+    for home, group in _by_home(variables).items():
+        if home:
+            values.update(zip(group, home.workspace.read([each.key for each in group])))
+        else:
+            values.update((each, each._local_value()) for each in group)
+    return [values[each].astype(each.dtype, copy=False) for each in variables]
 
 
 def write_variables(variables: Sequence[Variable], values: Sequence[Any]) -> None:
-    """Sets all of one layer's or model's variables, or none."""
-    arrays = {each.path: each._checked(value) for each, value in zip(variables, values)}
-    workspace = variables[0]._home() if variables else None
-    if workspace:
-        workspace.write(arrays)
-        return
+    """Sets all of one model's variables, or none."""
+    arrays = {each: _checked(each.path, each.type, value) for each, value in zip(variables, values)}
+    groups = _by_home(variables)
+    for home, group in groups.items():
+        if home:
+            home.workspace.write({each.key: arrays[each] for each in group})
+    for variable in groups.get(None, ()):
+        variable.initial = arrays[variable].copy().view
     for variable in variables:
-        variable._initial = arrays[variable.path].copy().view
+        variable.is_zero = False
+
+
+def reset_variables(variables: Sequence[Variable]) -> None:
+    """Fills them with zeros. The daemon hears of it with the next command."""
+    for home, group in _by_home(variables).items():
+        if home:
+            home.workspace.reset([each.key for each in group])
+    for variable in variables:
+        variable.initial, variable.is_zero = None, True

@@ -1,166 +1,340 @@
-"""What all layers share."""
+"""The class that every layer derives from, recurd's own and its users'."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, Callable, NoReturn
+import functools
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Callable, ClassVar
 
-from recurd._arguments import refuse_unsupported, whole_number
-from recurd._graph import GraphBuilder, Symbol
-from recurd._remote.workspace import Workspace
-from recurd._types import Array, Shape
-from recurd._variable import Variable, read_variables, write_variables
-from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
-from recurd.initializers import Zeros
-
-_default_names: Counter[str] = Counter()
-
-
-def _default_name(layer: Layer) -> str:
-    stem = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
-    earlier = _default_names[stem]
-    _default_names[stem] += 1
-    return f"{stem}_{earlier}" if earlier else stem
+from recurd import _tree, activations, constraints, initializers, ops, regularizers
+from recurd._arguments import refuse_unsupported, unique_name
+from recurd._context import changed, context, outside_trace
+from recurd._serialization import Config, serialize
+from recurd._symbolic import Call, has_keras_tensor, infer
+from recurd._tensor import Tensor, TensorSpec
+from recurd._trace import Trace, evaluate
+from recurd._types import Shape
+from recurd._variable import Variable
+from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.layers import _options
+from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature, takes
+from recurd.layers._state import LayerState
+from recurd.ops._core import may_equal
 
 
-def checked_shape(name: str, shape: object) -> Shape:
-    if not isinstance(shape, (tuple, list)):
-        raise InvalidArgumentError(f"`{name}` is {shape!r}", "Give a tuple, such as (20, 1).")
-    return tuple(
-        None if length is None else whole_number(f"{name}[{axis}]", length)
-        for axis, length in enumerate(shape)
-    )
+def _as_build(method: Callable[..., None]) -> Callable[..., None]:
+    """Has a subclass's `build` run once, on real values, and records what it was given."""
 
-
-def declared_batch_shape(shape: object, batch_size: object, batch_shape: object) -> Shape | None:
-    """The one shape, batch axis first, that Keras's several spellings describe."""
-    if batch_shape is not None:
-        if shape is not None or batch_size is not None:
-            raise InvalidArgumentError(
-                "The input's shape is given twice",
-                "With a shape that includes the batch, give no other shape and no `batch_size`.",
-            )
-        return checked_shape("batch_shape", batch_shape)
-    if shape is None:
-        if batch_size is not None:
-            raise InvalidArgumentError("`batch_size` is given without a shape", "Give both.")
+    @functools.wraps(method)
+    def build(self: Layer, *args: Any, **kwargs: Any) -> None:
+        if self._is_building:
+            return method(self, *args, **kwargs)
+        if self.built:
+            return None
+        self._is_building = True
+        try:
+            with outside_trace(), self._name_scope():
+                method(self, *args, **kwargs)
+        finally:
+            self._is_building = False
+        given = inspect.signature(method).bind(self, *args, **kwargs).arguments
+        self._finish_build(dict(list(given.items())[1:]))
         return None
-    batch = None if batch_size is None else whole_number("batch_size", batch_size)
-    return (batch, *checked_shape("shape", shape))
+
+    return build
 
 
-class Layer:
-    """A layer makes its variables in `build`, and adds its operations to a graph in `lower`."""
+class Layer(LayerState):
+    """Makes its weights in `build`, and computes with `recurd.ops` in `call`."""
 
+    supports_masking = False
+    dtype = compute_dtype = variable_dtype = "float32"
+
+    # The attributes that a built-in layer's configuration holds. None takes those of __init__.
+    _config_names: ClassVar[tuple[str, ...] | None] = None
     # Keras's arguments that are accepted only at their defaults.
-    _fixed_arguments: tuple[tuple[str, object], ...] = ()
+    _fixed_arguments: ClassVar[Mapping[str, object]] = {}
+    # Whether one sample's output depends on the others, or on the batch before.
+    _mixes_samples = False
+
+    _init_arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _is_building = False
+    _build_shapes: dict[str, Any] | None = None
+    _first_call: Call | None = None
+    _first_output_shape: Any = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "build" in vars(cls):
+            cls.build = _as_build(vars(cls)["build"])  # type: ignore[method-assign]
+        if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
+            cls.supports_masking = True
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__new__(cls)
+        if cls._config_names is None:
+            vars(made)["_init_arguments"] = (args, kwargs)
+        return made
 
     def __init__(
         self,
         *,
         name: str | None = None,
         trainable: bool = True,
+        dtype: Any = None,
+        activity_regularizer: Any = None,
+        weights: Sequence[Any] | None = None,
         input_shape: Sequence[int | None] | None = None,
         batch_size: int | None = None,
         batch_input_shape: Sequence[int | None] | None = None,
         **unsupported: object,
     ) -> None:
-        if unsupported.get("dtype") is None:
-            unsupported.pop("dtype", None)
-        fixed = dict(self._fixed_arguments, dtype="float32", activity_regularizer=None)
-        refuse_unsupported(type(self).__name__, unsupported, **fixed)
-        if name is not None and not re.fullmatch(r"[^/:\x00-\x1f]{1,64}", name):
-            raise InvalidArgumentError(
-                f"{name!r} cannot name a layer", "Use 1 to 64 characters, without / or :."
-            )
-        self.name = name or _default_name(self)
-        self.trainable = trainable
-        self.built = False
-        self.declared_shape = declared_batch_shape(input_shape, batch_size, batch_input_shape)
-        self.states: list[Variable] = []
-        self._weights: list[Variable] = []
-        self._workspace: Workspace | None = None
+        kind = type(self).__name__
+        refuse_unsupported(kind, unsupported, autocast=True, **self._fixed_arguments)
+        _options.check_dtype(kind, dtype)
+        self.name = unique_name(kind) if name is None else _options.checked_name(name)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self._trainable = bool(trainable)
+        self._first_weights = weights
+        self._declared_shape = _options.declared_batch_shape(
+            input_shape, batch_size, batch_input_shape
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"
 
-    def __call__(self, *inputs: object, **options: object) -> NoReturn:
-        raise UnsupportedError(
-            f"Calling {self.name} as a function is not supported",
-            "Stack layers in a Sequential, and use its predict.",
-        )
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """In a trace it adds to the step; on KerasTensors it is recorded; on values it runs now."""
+        if "_declared_shape" not in vars(self):
+            raise FailedPreconditionError(
+                f"{type(self).__name__}.__init__ did not call the base class's",
+                "Begin it with super().__init__(**kwargs).",
+            )
+        if context.trace:
+            return self._traced_call(Arguments(self.name, self.call, args, kwargs))
+        if has_keras_tensor((args, kwargs)):
+            return self._recorded_call(Arguments(self.name, self.call, args, kwargs))
+        with self._unbuilt_on_failure(), Trace(eager=True) as trace:
+            outputs = self._traced_call(Arguments(self.name, self.call, args, kwargs))
+        results = [each for each in _tree.flatten(outputs) if isinstance(each, Tensor)]
+        masks = [each.mask for each in results if each.mask is not None]
+        losses = [loss for added in trace.losses.values() for loss in added]
+        evaluate([*results, *masks, *losses], trace.updates())
+        for layer in self._flatten_layers():
+            layer._eager_losses = trace.losses.get(layer, ())
+        return outputs
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the weights. By default, builds the layers inside by calling them."""
+        if not self._is_building and not self.built:
+            self._finish_build({"input_shape": input_shape})
+            self._build_by_calling(input_shape)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define call(inputs)")
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return mask
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return shapes_of(self.compute_output_spec(_tree.map_shapes(TensorSpec, input_shape)))
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and types of the outputs, for inputs given as specs or KerasTensors."""
+        return infer(lambda given: self(*given[0], **given[1]), (args, kwargs))
 
     @property
-    def weights(self) -> list[Variable]:
-        return list(self._weights)
+    def input(self) -> Any:
+        inputs = self._called().inputs
+        return inputs[0] if len(inputs) == 1 else inputs
 
     @property
-    def trainable_weights(self) -> list[Variable]:
-        return self.weights if self.trainable else []
+    def output(self) -> Any:
+        outputs = _tree.flatten(self._called().outputs(self))
+        return outputs[0] if len(outputs) == 1 else outputs
 
-    def count_params(self) -> int:
-        self._require_built()
-        return sum(weight.size for weight in self.weights)
+    @property
+    def input_shape(self) -> Any:
+        return shapes_of(self._called().args[0])
 
-    def get_weights(self) -> list[Array]:
-        return read_variables(self.weights)
+    @property
+    def output_shape(self) -> Any:
+        return shapes_of(self.output)
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        self._require_built()
-        if len(weights) != len(self.weights):
-            raise InvalidArgumentError(
-                f"{self.name} has {len(self.weights)} weights, but was given {len(weights)}",
-                "Give values in the order and shapes of get_weights().",
-            )
-        write_variables(self.weights, weights)
+    def get_config(self) -> Config:
+        config = {"name": self.name, "trainable": self.trainable}
+        config["dtype"] = serialize(_options.FLOAT32_POLICY)
+        if self.activity_regularizer is not None:
+            config["activity_regularizer"] = serialize(self.activity_regularizer)
+        if self._config_names is not None:
+            return config | self._described(self, self._config_names)
+        is_users = not type(self).get_config.__module__.startswith("recurd.")
+        return config if is_users else self._automatic_config(config)
 
-    def build(self, input_shape: Shape) -> None:
-        """Checks the shape of the input, batch axis first, and makes the variables."""
+    @classmethod
+    def from_config(cls, config: Config) -> Any:
+        return cls(**config)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def lower(self, graph: GraphBuilder, x: Symbol) -> Symbol:
-        raise UnsupportedError(
-            f"The user-written layer {type(self).__name__} is not supported",
-            "Use the layers in recurd.layers.",
+    def get_build_config(self) -> Config | None:
+        shapes = self._build_shapes
+        if not shapes:
+            return None
+        return (
+            {"shapes_dict": shapes}
+            if len(shapes) > 1
+            else {"input_shape": next(iter(shapes.values()))}
         )
 
-    def join(self, workspace: Workspace, input_shape: Shape) -> None:
-        """Builds the layer, and puts its variables in a model's workspace."""
-        if self._workspace:
-            raise UnsupportedError(
-                f"The layer {self.name} already belongs to a model",
-                "Make a new layer, and copy the weights with set_weights.",
-            )
-        self._weights, self.states = [], []
-        self.build(input_shape)
-        for variable in self._weights + self.states:
-            variable.join(workspace)
-        self._workspace, self.built = workspace, True
+    def build_from_config(self, config: Config | None) -> None:
+        if not config or self.built:
+            return
+        shapes = config.get("shapes_dict") or {"input_shape": config["input_shape"]}
+        self._build_with({key: _tree.map_shapes(tuple, each) for key, each in shapes.items()})
+        self._build_by_calling(*shapes.values())
 
-    def _add_weight(
-        self, name: str, shape: tuple[int, ...], initializer: Callable[[tuple[int, ...]], Array]
-    ) -> Variable:
-        initial = None if isinstance(initializer, Zeros) else partial(initializer, shape)
-        self._weights.append(Variable(f"{self.name}/{name}", shape, initial))
-        return self._weights[-1]
+    def _called(self) -> Call:
+        if not self._first_call:
+            raise AttributeError(f"{self.name} has not been called on an Input or a layer's output")
+        return self._first_call
 
-    def _feature_count(self, input_shape: Shape) -> int:
-        features = input_shape[-1] if len(input_shape) > 1 else None
-        if features is None:
+    def _traced_call(self, arguments: Arguments) -> Any:
+        assert context.trace
+        if context.trace.losses and not context.in_layer:
+            for layer in self._flatten_layers():
+                context.trace.losses.pop(layer, None)
+        if not self.built:
+            self._build_with(arguments.shapes)
+        training = context.training if arguments.training is None else arguments.training
+        with self._name_scope(), changed(training=training, in_layer=True):
+            outputs = arguments.call(training)
+            if self.activity_regularizer is not None:
+                self._add_activity_loss(outputs)
+            outputs = _tree.pack(outputs, self._masked(_tree.flatten(outputs), arguments))
+        if self._first_output_shape is None:
+            self._first_output_shape = shapes_of(outputs)
+        return outputs
+
+    def _recorded_call(self, arguments: Arguments) -> Any:
+        with self._unbuilt_on_failure():
+            if not self.built:
+                self._build_with(arguments.shapes)
+            results = self.compute_output_spec(*arguments.args, **arguments.kwargs)
+        call = Call(arguments.args, arguments.kwargs, results)
+        if self.supports_masking:
+            masks = _tree.flatten(self.compute_mask(arguments.first, arguments.mask))
+            call.masks = [*masks, *call.masks][: len(call.masks)]
+        self._first_call = self._first_call or call
+        return call.outputs(self)
+
+    def _masked(self, outputs: list[Any], arguments: Arguments) -> list[Any]:
+        unmasked = [isinstance(each, Tensor) and each.mask is None for each in outputs]
+        if not any(unmasked):
+            return outputs
+        if not self.supports_masking:
+            if has_tensor(arguments.mask) and not takes(self.call, "mask") and all(unmasked):
+                warnings.warn(
+                    f"{self.name} does not support masks, so the layers after it will get none.",
+                    stacklevel=2,
+                )
+            return outputs
+        masks = _tree.flatten(self.compute_mask(arguments.first, arguments.mask))
+        for index, mask in enumerate(masks[: len(outputs)]):
+            if unmasked[index] and mask is not None:
+                outputs[index] = outputs[index].with_mask(ops.convert_to_tensor(mask, "bool"))
+        return outputs
+
+    def _add_activity_loss(self, outputs: Any) -> None:
+        for output in _tree.flatten(outputs):
+            if isinstance(output, Tensor):
+                penalty = self.activity_regularizer(output)
+                self.add_loss(penalty / ops.shape(output)[0] if output.ndim else penalty)
+
+    def _build_with(self, shapes: dict[str, Any]) -> None:
+        """`shapes` is keyed by the names of `call`'s arguments, each with `_shape` added."""
+        if type(self).build is Layer.build:
+            self._finish_build(shapes)
+            return
+        names = list(signature(self.build).parameters)
+        if len(names) == 1 or not set(shapes) & set(names):
+            self.build(next(iter(shapes.values())))
+        else:
+            self.build(**{name: shapes[name] for name in names if name in shapes})
+
+    def _finish_build(self, shapes: dict[str, Any]) -> None:
+        self._build_shapes, self.built = shapes, True
+        weights, self._first_weights = self._first_weights, None
+        if weights is not None:
+            with outside_trace():
+                self.set_weights(weights)
+
+    def _build_by_calling(self, *shapes: Any) -> None:
+        if not all(each.built for each in self._flatten_layers()):
+            self.compute_output_spec(*(_tree.map_shapes(TensorSpec, each) for each in shapes))
+
+    def _automatic_config(self, base: Config) -> Config:
+        """The arguments that it was made with, and what of `base` its __init__ takes."""
+        parameters = inspect.signature(self.__init__)  # type: ignore[misc]
+        bound = parameters.bind(*self._init_arguments[0], **self._init_arguments[1])
+        bound.apply_defaults()
+        config: Config = {}
+        for name, value in bound.arguments.items():
+            kind = parameters.parameters[name].kind
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                config |= value | base
+            elif kind is not inspect.Parameter.VAR_POSITIONAL:
+                config[name] = base.get(name, value)
+            elif value:
+                raise NotImplementedError(f"{type(self).__name__} must define get_config()")
+        described: Config = serialize(config)
+        return described
+
+    @staticmethod
+    def _described(source: object, names: Sequence[str]) -> Config:
+        def describe(name: str) -> Any:
+            value = getattr(source, name)
+            return activations.serialize(value) if name.endswith("activation") else serialize(value)
+
+        return {name: describe(name) for name in names}
+
+    def _plan_weight(self, role: str, initializer: Any, regularizer: Any, constraint: Any) -> None:
+        """Sets `ROLE_initializer` and its like, for `_make_weight`."""
+        setattr(self, f"{role}_initializer", initializers.get(initializer))
+        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
+        setattr(self, f"{role}_constraint", constraints.get(constraint))
+
+    def _make_weight(self, role: str, shape: Sequence[int], **options: Any) -> Variable:
+        planned = {kind: getattr(self, f"{role}_{kind}") for kind in _WEIGHT_SETTINGS}
+        return self.add_weight(shape, **{"name": role, **planned, **options})
+
+    def _fixed_length(self, input_shape: Shape, axis: int = -1) -> int:
+        """The length of an axis other than the batch, which a weight's shape depends on."""
+        is_shape = all(each is None or isinstance(each, int) for each in input_shape)
+        if not is_shape:
             raise InvalidArgumentError(
-                f"{self.name} needs a last axis of features, but its input has shape {input_shape}",
+                f"{self.name} takes one tensor, but was given several, of shapes {input_shape}",
+                "Choose one, or join them with Concatenate.",
+            )
+        length = input_shape[axis] if 0 < abs(axis) < len(input_shape) else None
+        if length is None:
+            raise InvalidArgumentError(
+                f"{self.name} needs an axis of features, but its input has shape {input_shape}",
                 "Give the number of features; for one, add an axis of length 1.",
             )
-        return features
+        return length
 
-    def _require_built(self) -> None:
-        if not self.built:
-            raise FailedPreconditionError(
-                f"{self.name} has no weights yet, because the shape of its input is unknown",
-                "Start the model with Input(shape), or call fit first.",
+    def _expect(self, x: Any, *shape: int | None) -> None:
+        if not isinstance(x, Tensor) or not may_equal(x.shape, shape):
+            raise InvalidArgumentError(
+                f"{self.name} takes inputs of shape {shape}, but was given {shapes_of(x)}",
+                "Reshape the data, or change the layer before it.",
             )
+
+
+_WEIGHT_SETTINGS = ("initializer", "regularizer", "constraint")
+
+
+def weight_settings(*roles: str) -> tuple[str, ...]:
+    """The names in a configuration of what `_plan_weight` sets."""
+    return tuple(f"{role}_{kind}" for kind in _WEIGHT_SETTINGS for role in roles)

@@ -1,151 +1,282 @@
-"""LSTM and GRU."""
+"""Layers that step a cell through time."""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+import operator
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-import numpy as np
-
-from recurd import activations, initializers
-from recurd._arguments import refuse_unsupported, whole_number
-from recurd._graph import GraphBuilder, Symbol
-from recurd._types import Array, Shape
-from recurd._variable import Variable
-from recurd.activations import ActivationFunction
+from recurd import _tree, activations, ops
+from recurd._arguments import choose
+from recurd._context import context
+from recurd._graph import invalidate_graphs
+from recurd._serialization import Config, CustomObjects
+from recurd._tensor import Tensor, TensorSpec, apply_many
+from recurd._trace import draw
+from recurd._types import Shape
+from recurd._variable import Variable, reset_variables, write_variables
 from recurd.errors import InvalidArgumentError
-from recurd.initializers import Initializer
 from recurd.layers._base import Layer
+from recurd.layers._cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
+from recurd.layers._options import imply_input_shape
+from recurd.ops._core import fixed_length
 
-
-class _Recurrent(Layer):
-    _operation: str
-    _gates: int
-    _state_names: tuple[str, ...]
-    _fixed_arguments: tuple[tuple[str, object], ...] = (
-        ("use_bias", True),
-        ("kernel_regularizer", None),
-        ("recurrent_regularizer", None),
-        ("bias_regularizer", None),
-        ("kernel_constraint", None),
-        ("recurrent_constraint", None),
-        ("bias_constraint", None),
-        ("dropout", 0.0),
-        ("recurrent_dropout", 0.0),
-        ("seed", None),
-        ("return_state", False),
-        ("go_backwards", False),
-        ("unroll", False),
-        ("use_cudnn", "auto"),
+# What the daemon's recurrent operations have built in. Any other function is stepped from here.
+_FUSED_ACTIVATIONS: dict[Any, str] = {activations.exponential: "exp"} | {
+    getattr(activations, name): name
+    for name in (
+        *("linear", "tanh", "sigmoid", "hard_sigmoid", "relu", "relu6", "leaky_relu", "elu"),
+        *("selu", "gelu", "silu", "hard_silu", "mish", "softplus", "softsign"),
     )
+}
+_SWITCHES = (
+    *("return_sequences", "return_state", "go_backwards", "stateful", "unroll"),
+    "zero_output_for_mask",
+)
+
+
+class RNN(Layer):
+    """Runs a built-in cell as one operation, and any other a step at a time.
+
+    As in Keras 3, a mask that comes with the input reaches the recurrence only if no
+    `initial_state` is given; with one, pass `mask` too.
+    """
+
+    _config_names: ClassVar[tuple[str, ...]] = (*_SWITCHES, "cell")
+    _fixed_arguments: ClassVar[Mapping[str, object]] = {"time_major": False}
+    # A stateful layer's variables. They are not among its weights.
+    states: Any = None
 
     def __init__(
         self,
-        units: int,
-        activation: str | ActivationFunction | None = "tanh",
-        recurrent_activation: str | ActivationFunction | None = "sigmoid",
-        *,
-        kernel_initializer: str | Initializer = "glorot_uniform",
-        recurrent_initializer: str | Initializer = "orthogonal",
-        bias_initializer: str | Initializer = "zeros",
+        cell: Any,
         return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
         stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        *,
+        input_dim: int | None = None,
+        input_length: int | None = None,
         **options: Any,
     ) -> None:
+        if input_dim is not None or input_length is not None:
+            imply_input_shape(options, input_length, input_dim)
         super().__init__(**options)
-        functions = {
-            "activation": activations.get(activation).name,
-            "recurrent_activation": activations.get(recurrent_activation).name,
-        }
-        refuse_unsupported(
-            type(self).__name__, functions, activation="tanh", recurrent_activation="sigmoid"
-        )
-        self.units = whole_number("units", units)
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.recurrent_initializer = initializers.get(recurrent_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.return_sequences = return_sequences
-        self.stateful = stateful
+        for each in _tree.flatten(cell):
+            if not isinstance(each, Layer) or not hasattr(each, "state_size"):
+                raise InvalidArgumentError(
+                    f"{each!r} is not a cell", "Give a layer with a `state_size`, like LSTMCell."
+                )
+        self.cell: Any = StackedRNNCells(cell) if isinstance(cell, (list, tuple)) else cell
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.unroll = go_backwards, unroll
+        self.stateful = self._mixes_samples = stateful
+        self.zero_output_for_mask = zero_output_for_mask
+        sizes = self.cell.state_size
+        self.state_size = list(sizes) if isinstance(sizes, (list, tuple)) else [sizes]
 
-    def build(self, input_shape: Shape) -> None:
-        if len(input_shape) != 3:
+    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+        self._fixed_length(sequences_shape)
+        if len(sequences_shape) < 3 or (len(sequences_shape) > 3 and isinstance(self.cell, Cell)):
             raise InvalidArgumentError(
-                f"{self.name} takes (batch, time, features), but its input has shape {input_shape}",
+                f"{self.name} takes (batch, time, features), "
+                f"but its input has shape {sequences_shape}",
                 "Give a recurrent layer before it return_sequences=True, "
                 "or give the data an axis of features with x[..., None].",
             )
-        features, width = self._feature_count(input_shape), self._gates * self.units
-        self._add_weight("kernel", (features, width), self.kernel_initializer)
-        self._add_weight("recurrent_kernel", (self.units, width), self.recurrent_initializer)
-        self._add_bias(width)
-        if not self.stateful:
-            return
-        if input_shape[0] is None:
+        if self.stateful and sequences_shape[0] is None:
             raise InvalidArgumentError(
                 f"{self.name} is stateful, so it needs a fixed batch size",
                 "Start the model with Input(batch_shape=(batch, time, features)).",
             )
-        shape = (input_shape[0], self.units)
-        self.states = [Variable(f"{self.name}/{name}", shape) for name in self._state_names]
+        if not self.cell.built:
+            self.cell._build_with({"input_shape": (sequences_shape[0], *sequences_shape[2:])})
+        if self.stateful and sequences_shape[0]:
+            self._make_states(sequences_shape[0])
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[: 2 if self.return_sequences else 1], self.units)
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Any = None,
+        mask: Any = None,
+        training: bool = False,
+        *,
+        in_input_order: bool = False,
+    ) -> Any:
+        """`in_input_order` turns the sequence of a layer that goes backwards round again."""
+        assert context.trace
+        carries = self.stateful and not context.trace.shapes_only
+        if carries and sequences.shape[0] is not None:
+            self.resize_states(sequences.shape[0])
+        if initial_state is None and carries:
+            initial_state = _tree.map_leaves(ops.convert_to_tensor, self.states)
+        mask = _tree.flatten(mask)[0]
+        if mask is not None:
+            self._expect(mask, *sequences.shape[:2])
+        run = self._run_fused if self._can_fuse() else self._run_steps
+        output, states = run(sequences, initial_state, mask, training, in_input_order)
+        if carries:
+            for variable, state in zip(_tree.flatten(self.states), _tree.flatten(states)):
+                variable.assign(state)
+        return (output, *states) if self.return_state else output
 
-    def lower(self, graph: GraphBuilder, x: Symbol) -> Symbol:
-        sequence = graph.apply(self._operation, x, *self.weights, *self.states)
-        for index, state in enumerate(self.states, start=1):
-            graph.apply("assign", state, sequence.result(index))
-        return sequence if self.return_sequences else sequence.result(1)
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return _tree.flatten(mask)[0] if self.return_sequences else None
 
-    def reset_states(self) -> None:
-        """Zeroes the state that a stateful layer carries from batch to batch."""
-        if self._workspace:
-            self._workspace.reset(state.path for state in self.states)
+    def get_initial_state(self, batch_size: Any) -> list[Any]:
+        if hasattr(self.cell, "get_initial_state"):
+            states = self.cell.get_initial_state(batch_size=batch_size)
+            return list(states) if isinstance(states, (list, tuple)) else [states]
+        return list(_tree.map_leaves(lambda n: ops.zeros((batch_size, n)), self.state_size))
+
+    def reset_states(self, states: Any = None) -> None:
+        """Zeroes the state that a stateful layer carries from batch to batch, or sets it."""
+        variables = _tree.flatten(self.states or [])
+        if states is None:
+            reset_variables(variables)
+        elif len(variables) == len(_tree.flatten(states)):
+            write_variables(variables, _tree.flatten(states))
+        else:
+            raise InvalidArgumentError(
+                f"{self.name} carries {len(variables)} states", "Give an array for each."
+            )
 
     reset_state = reset_states
 
-    def _add_bias(self, width: int) -> None:
-        raise NotImplementedError
+    @property
+    def state_rows(self) -> int | None:
+        return _tree.flatten(self.states)[0].shape[0] if self.states else None
+
+    def resize_states(self, rows: int) -> None:
+        """Lets it take batches of another size, if it has nothing to remember."""
+        if rows == self.state_rows:
+            return
+        if not all(each.is_zero for each in _tree.flatten(self.states)):
+            raise InvalidArgumentError(
+                f"{self.name} is stateful, and holds the state of batches of {self.state_rows}, "
+                f"but this batch has {rows}",
+                f"Use batch_size={self.state_rows}, or call reset_states() first.",
+            )
+        self._make_states(rows)
+        invalidate_graphs()
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: CustomObjects | None = None) -> Any:
+        from recurd.layers import deserialize  # It imports this module.
+
+        cell = {"cell": deserialize(config["cell"], custom_objects)} if "cell" in config else {}
+        return cls(**config | cell)
+
+    def _make_states(self, rows: int) -> None:
+        with self._name_scope():
+            vars(self)["states"] = _tree.map_leaves(
+                lambda size: Variable(None, (rows, size), trainable=False, name="rnn_state"),
+                self.state_size,
+            )
+
+    def _activations(self) -> dict[str, Any]:
+        names = ("activation", "recurrent_activation")
+        return {name: getattr(self.cell, name) for name in names if hasattr(self.cell, name)}
+
+    def _can_fuse(self) -> bool:
+        is_plain = type(self.cell) in (LSTMCell, GRUCell, SimpleRNNCell)
+        is_plain = is_plain and self.cell.activity_regularizer is None
+        return is_plain and all(each in _FUSED_ACTIVATIONS for each in self._activations().values())
+
+    def _run_fused(
+        self, x: Tensor, states: Any, mask: Tensor | None, training: bool, in_input_order: bool
+    ) -> tuple[Tensor, list[Any]]:
+        cell, count = self.cell, len(self.state_size)
+        self._expect(x, None, None, cell.kernel.shape[0])
+        attributes: dict[str, Any] = {
+            name: _FUSED_ACTIVATIONS[function] for name, function in self._activations().items()
+        }
+        if self.go_backwards:
+            attributes["direction"] = "backward_aligned" if in_input_order else "backward"
+        if mask is not None and self.zero_output_for_mask:
+            attributes["zero_output_for_mask"] = 1
+        if not getattr(cell, "reset_after", True):
+            attributes["reset_after"] = 0
+        step = None
+        if training and (cell.dropout or cell.recurrent_dropout):
+            step, seed = draw(cell.seed_generator)
+            rates = {"dropout": cell.dropout, "recurrent_dropout": cell.recurrent_dropout}
+            attributes.update(rates, seed=seed)
+        first = [None] * count if states is None else cell.checked_states(states)
+        operands = [x, cell.kernel, cell.recurrent_kernel, cell.bias, *first, mask]
+        inputs = [None if each is None else ops.cast(each, "float32") for each in operands]
+        row = TensorSpec((x.shape[0], cell.units))
+        specs = [TensorSpec((*x.shape[:2], cell.units)), *[row] * (count + 1)]
+        sequence, *final, last = apply_many(cell.operation, [*inputs, step], specs, **attributes)
+        if self.return_sequences:
+            return sequence, final
+        return ops.copy(final[0]) if mask is None else last, final
+
+    def _run_steps(
+        self, x: Tensor, states: Any, mask: Tensor | None, training: bool, in_input_order: bool
+    ) -> tuple[Tensor, list[Any]]:
+        assert context.trace
+        for layer in self.cell._flatten_layers():
+            context.trace.memos.pop(layer, None)  # Dropout masks last for one call.
+        if states is None:
+            states = self.get_initial_state(ops.shape(x)[0])
+        states = _tree.pack(self.state_size, _tree.flatten(states))
+        outputs: list[Tensor] = []
+        for time in range(fixed_length(x, 1))[:: -1 if self.go_backwards else 1]:
+            output, new_states = self.cell(x[:, time], states, training=training)
+            new_states = _tree.pack(states, _tree.flatten(new_states))
+            if mask is not None:
+                valid = mask[:, time : time + 1]
+                before = outputs[-1] if outputs and not self.zero_output_for_mask else 0.0
+                output = ops.where(valid, output, before)
+                new_states = _tree.map_leaves(_chooser(valid), new_states, states)
+            outputs.append(output)
+            states = new_states
+        if not self.return_sequences:
+            return outputs[-1], states
+        return ops.stack(outputs[:: -1 if self.go_backwards and in_input_order else 1], 1), states
 
 
-def _bias_with_open_forget_gate(initializer: Initializer, shape: tuple[int, ...]) -> Array:
-    units = shape[0] // 4
-    return np.concatenate([initializer((units,)), np.ones(units), initializer((2 * units,))])
+def _chooser(valid: Tensor) -> Any:
+    return lambda new, old: ops.where(valid, new, old)
 
 
-class LSTM(_Recurrent):
-    """Its weights' column blocks are the input, forget, candidate and output gates."""
+class _BuiltInRNN(RNN):
+    """Takes its cell's arguments with its own. Which kernels run is for the daemon to choose."""
 
-    _operation = "lstm"
-    _gates = 4
-    _state_names = ("hidden_state", "cell_state")
+    _cell_type: ClassVar[type[Cell]]
+    _config_names = (*_SWITCHES, "activity_regularizer")
 
-    def __init__(
-        self,
-        units: int,
-        activation: str | ActivationFunction | None = "tanh",
-        recurrent_activation: str | ActivationFunction | None = "sigmoid",
-        *,
-        unit_forget_bias: bool = True,
-        **options: Any,
-    ) -> None:
-        super().__init__(units, activation, recurrent_activation, **options)
-        self.unit_forget_bias = unit_forget_bias
+    def __init__(self, *args: Any, use_cudnn: bool | str = "auto", **options: Any) -> None:
+        choose("value of `use_cudnn`", str(use_cudnn), dict.fromkeys(["auto", "True", "False"]))
+        names = (*self._cell_type._config_names, "implementation")
+        settings = {name: options.pop(name) for name in names if name in options}
+        cell = self._cell_type(*args, name=f"{self._cell_type.operation}_cell", **settings)
+        super().__init__(cell, **options)
 
-    def _add_bias(self, width: int) -> None:
-        opened = partial(_bias_with_open_forget_gate, self.bias_initializer)
-        self._add_weight(
-            "bias", (width,), opened if self.unit_forget_bias else self.bias_initializer
-        )
+    def get_config(self) -> Config:
+        return super().get_config() | self._described(self.cell, self._cell_type._config_names)
 
 
-class GRU(_Recurrent):
-    """Its weights' column blocks are the update, reset and candidate gates."""
+for _name in {*LSTMCell._config_names, *GRUCell._config_names}:
+    setattr(_BuiltInRNN, _name, property(operator.attrgetter(f"cell.{_name}")))
 
-    _operation = "gru"
-    _gates = 3
-    _state_names = ("hidden_state",)
-    _fixed_arguments = (*_Recurrent._fixed_arguments, ("reset_after", True))
 
-    def _add_bias(self, width: int) -> None:
-        self._add_weight("bias", (2, width), self.bias_initializer)
+class LSTM(_BuiltInRNN):
+    """Takes the arguments of `LSTMCell` and of `RNN`."""
+
+    _cell_type = LSTMCell
+
+
+class GRU(_BuiltInRNN):
+    """Takes the arguments of `GRUCell` and of `RNN`."""
+
+    _cell_type = GRUCell
+
+
+class SimpleRNN(_BuiltInRNN):
+    """Takes the arguments of `SimpleRNNCell` and of `RNN`."""
+
+    _cell_type = SimpleRNNCell

@@ -168,7 +168,7 @@ class Binder:
     def unpack(self, name: str, batch: Any) -> Samples:
         """A batch from an iterable: x, (x, y) or (x, y, sample_weight)."""
         parts = batch if isinstance(batch, (list, tuple)) else (batch,)
-        if not self.objective and self.network.built:
+        if not self.objective and self.network._knows_inputs:
             inputs = len(self.network._input_specs())
             if len(parts) == inputs > 1 and all(map(_is_array, parts)):
                 parts = (parts,)
@@ -185,7 +185,7 @@ class Binder:
 
     def _features(self, name: str, x: Any) -> list[Column]:
         if not self._specs:
-            if not self.network.built:
+            if not self.network._knows_inputs:
                 self.network._build_for(*self._describe(name, x))
             self._specs = self.network._input_specs()
         keys, first = [spec.name for spec in self._specs], self._specs[0]

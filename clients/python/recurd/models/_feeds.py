@@ -130,7 +130,7 @@ class BatchFeed(Feed):
                 f"{name} has no length, so an epoch would never end",
                 "Define __len__, or give the number of steps.",
             )
-        if not binder.network.built:
+        if not binder.network._knows_inputs:
             self._begin()
             runs = self._start()
             self._runs = chain([next(runs)], runs)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
-from recurd._graph import GraphBuilder, Symbol
-from recurd._remote.workspace import Workspace
+from recurd._graph import Graph, GraphCache
+from recurd._tensor import Tensor
 from recurd._types import Array, Shape
 from recurd._variable import Variable
-from recurd.v1 import graph_pb2
 
 
 class Spec(NamedTuple):
@@ -36,10 +35,9 @@ class Totals(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A graph, which is built only if the workspace has none under `key`."""
+    """`graph` gives the graph for a batch whose inputs have these shapes."""
 
-    key: Hashable
-    build: Callable[[], graph_pb2.Graph]
+    graph: Callable[[Sequence[tuple[int, ...]]], Graph]
     logs: Callable[[Totals], dict[str, float]]
 
 
@@ -57,13 +55,17 @@ class Network:
 
     name: str
     built: bool
+    graphs: GraphCache
     # Tells a list of samples from a list of inputs, before it is built.
     _takes_one_input = False
 
     if TYPE_CHECKING:
 
         @property
-        def _workspace(self) -> Workspace: ...
+        def _knows_inputs(self) -> bool: ...
+
+        @property
+        def losses(self) -> list[Tensor]: ...
 
         @property
         def weights(self) -> list[Variable]: ...
@@ -88,7 +90,8 @@ class Network:
         """Arranges them as the user did: alone, in a list or in a dict."""
         raise NotImplementedError
 
-    def _lower_outputs(self, graph: GraphBuilder, inputs: Sequence[Symbol]) -> list[Symbol]:
+    def _forward(self, inputs: Sequence[Tensor], training: bool) -> list[Tensor]:
+        """Adds it to the current trace."""
         raise NotImplementedError
 
     def _state_rows(self) -> int | None:

@@ -1,99 +1,145 @@
-"""What all arrangements of layers share."""
+"""Models: layers that can be trained. `Model(inputs, outputs)` is functional."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
 from typing import Any
 
-from recurd._graph import GraphBuilder, Symbol
-from recurd._remote.workspace import Workspace
-from recurd._types import FLOAT32, Shape
-from recurd._variable import Variable
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd import _tree
+from recurd._context import context
+from recurd._serialization import Config, CustomObjects, serialize
+from recurd._symbolic import KerasTensor, has_keras_tensor
+from recurd._tensor import Tensor
+from recurd.errors import InvalidArgumentError
 from recurd.layers import Layer
-from recurd.models._interface import Spec, SummaryRow
-from recurd.models._trainer import Trainer
+from recurd.layers._calling import has_tensor, shapes_of
+from recurd.models import _wiring_config
+from recurd.models._network import LayerNetwork
+from recurd.models._wiring import Wiring, conformed
 
 
-class Model(Trainer, Layer):
-    """The base of `Sequential`. A subclass supplies `build`, `compute_output_shape` and `lower`."""
+class Model(LayerNetwork):
+    """Give it `inputs` and `outputs`, or write a subclass with a `call`."""
 
-    _workspace: Workspace
-    _takes_one_input = True
+    _is_functional = False
 
-    def __init__(self, *inputs_and_outputs: object, **options: Any) -> None:
-        if type(self).lower is Layer.lower or inputs_and_outputs:
-            raise UnsupportedError(
-                "Functional and subclassed models are not supported", "Use Sequential."
-            )
-        Layer.__init__(self, **options)
-        Trainer.__init__(self)
-        self._workspace = Workspace()
-        self._layers: list[Layer] = []
-        self._input_shape: Shape = ()
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return super().__new__(Functional if cls is Model else cls, *args, **kwargs)
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
+        # Keras 1 named them in the singular.
+        inputs, outputs = options.pop("input", inputs), options.pop("output", outputs)
+        super().__init__(**options)
+        if inputs is not None or outputs is not None or type(self) is Functional:
+            self._wiring, self._is_functional = Wiring(inputs, outputs), True
+            self._adopt(self._wiring.layers)
+            self._finish_build({"input_shape": None})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        encoders = self._encoders()
+        if any(encoders) and args and not context.trace and not has_keras_tensor(args):
+            assert self._wiring
+            given = self._wiring.arranged(self.name, args[0]) if len(encoders) > 1 else args[:1]
+            data = [encoder.encode(x) if encoder else x for encoder, x in zip(encoders, given)]
+            args = (_tree.pack(self._wiring.inputs, data), *args[1:])
+        return super().__call__(*args, **kwargs)
+
+    def call(self, inputs: Any, mask: Any = None) -> Any:
+        if not self._wiring:
+            return super().call(inputs)
+        outputs = self._wiring.run(
+            self._conformed(inputs, mask), lambda source, args, kwargs: source(*args, **kwargs)
+        )
+        return outputs[0] if isinstance(outputs, (list, tuple)) and len(outputs) == 1 else outputs
 
     @property
     def layers(self) -> list[Layer]:
-        return list(self._layers)
+        return self._sublayers()
 
     @property
-    def weights(self) -> list[Variable]:
-        return [weight for layer in self._layers for weight in layer.weights]
+    def inputs(self) -> list[KerasTensor]:
+        return _tree.flatten(self._wired().inputs)
 
     @property
-    def trainable_weights(self) -> list[Variable]:
-        layers = self._layers if self.trainable else []
-        return [weight for layer in layers for weight in layer.trainable_weights]
+    def outputs(self) -> list[KerasTensor]:
+        return _tree.flatten(self._wired().outputs)
 
     @property
-    def input_shape(self) -> Shape:
-        self._require_built()
-        return self._input_shape
+    def input(self) -> Any:
+        return self._wired().inputs
 
     @property
-    def output_shape(self) -> Shape:
-        return self.compute_output_shape(self.input_shape)
+    def output(self) -> Any:
+        return self._wired().outputs
 
-    def reset_states(self) -> None:
-        """Zeroes the state of every stateful layer. Nothing else ever does, as in Keras."""
-        self._workspace.reset(state.path for state in self._all_states())
+    @property
+    def input_shape(self) -> Any:
+        return shapes_of(self.inputs[0] if len(self.inputs) == 1 else self.inputs)
 
-    def _all_states(self) -> list[Variable]:
-        return [state for layer in self._layers for state in layer.states]
+    @property
+    def output_shape(self) -> Any:
+        return shapes_of(self.outputs[0] if len(self.outputs) == 1 else self.outputs)
 
-    def _build_for(self, input_shapes: Any, dtypes: Any = None) -> None:
-        stateful = any(getattr(layer, "stateful", False) for layer in self._layers)
-        self.build(input_shapes if stateful else (None, *input_shapes[1:]))
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self._input_specs()]
 
-    def _input_specs(self) -> list[Spec]:
-        return [Spec("x", FLOAT32, self.input_shape)]
+    @property
+    def output_names(self) -> list[str]:
+        return self._output_names()
 
-    def _output_names(self) -> list[str]:
-        return [layer.name for layer in self._layers[-1:]]
-
-    def _output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [self.compute_output_shape(input_shapes[0])]
-
-    def _pack_outputs(self, outputs: Sequence[Any]) -> Any:
-        return outputs[0]
-
-    def _lower_outputs(self, graph: GraphBuilder, inputs: Sequence[Symbol]) -> list[Symbol]:
-        return [self.lower(graph, inputs[0])]
-
-    def _state_rows(self) -> int | None:
-        return self._input_shape[0] if self._all_states() else None
-
-    def _resize_states(self, rows: int) -> None:
-        built = self._state_rows()
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        layers = self.layers
+        by_name = {each.name: each for each in layers}
+        if name in by_name and index is None:
+            return by_name[name]
+        if name is None and index is not None and -len(layers) <= index < len(layers):
+            return layers[index]
         raise InvalidArgumentError(
-            f"The model is stateful with batches of {built}, but batch_size is {rows}",
-            f"Use batch_size={built}, or build the model for {rows}.",
+            f"{self.name} has no layer {index if name is None else name}",
+            f"Give an index below {len(layers)}, or one of the names: {', '.join(by_name)}.",
         )
 
-    def _summary_rows(self) -> list[SummaryRow]:
-        rows, shape = [], self.input_shape
-        for layer in self._layers:
-            shape = layer.compute_output_shape(shape)
-            title = f"{layer.name} ({type(layer).__name__})"
-            rows.append(SummaryRow(title, shape, layer.count_params()))
-        return rows
+    def get_config(self) -> Config:
+        if type(self) is not Functional:
+            return super().get_config()
+        wiring = _wiring_config.describe(self._wired())
+        return {"name": self.name, "trainable": self.trainable} | wiring
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: CustomObjects | None = None) -> Any:
+        if "input_layers" not in config:
+            return cls(**config)
+        model = cls(*_wiring_config.restore(config, custom_objects), name=config.get("name"))
+        # Its layers may have been thawed one by one since it was frozen.
+        model._trainable = config.get("trainable", True)
+        return model
+
+    def to_json(self, **options: Any) -> str:
+        """Its structure, without its weights, as Keras 3 reads it."""
+        return json.dumps(serialize(self), **options)
+
+    def _wired(self) -> Wiring:
+        if not self._wiring:
+            raise AttributeError(
+                f"{self.name} does not begin with an Input, so it has no such tensor"
+            )
+        return self._wiring
+
+    def _sublayers(self) -> list[Layer]:
+        wired = self._wiring.layers if self._wiring else []
+        return list(dict.fromkeys([*wired, *super()._sublayers()]))
+
+    def _conformed(self, inputs: Any, mask: Any) -> list[Tensor]:
+        given = self._wired().arranged(self.name, inputs)
+        if has_tensor(mask):
+            masks = self._wired().arranged(self.name, mask)
+            given = [x if each is None else x.with_mask(each) for x, each in zip(given, masks)]
+        starts = zip(given, self.inputs, self._encoders())
+        return [x if encoder else conformed(self.name, x, start) for x, start, encoder in starts]
+
+
+class Functional(Model):
+    """What `Model(inputs, outputs)` makes."""
+
+    _config_names = ()

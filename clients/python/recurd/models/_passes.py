@@ -26,8 +26,7 @@ def place(network: Network, step: Step, types: Sequence[TensorType]) -> tuple[Wo
     state_rows, rows = network._state_rows(), types[0].shape[0]
     if state_rows and state_rows != rows:
         network._resize_states(rows)
-    workspace = network._workspace
-    return workspace, workspace.graph_id(step.key, step.build)
+    return step.graph([kind.shape for kind in types]).place()
 
 
 class Sink(Protocol):

@@ -1,113 +1,188 @@
-"""The graphs of one step of training, evaluation and prediction."""
+"""The graphs of one step of training, evaluation and prediction, and the logs that they give."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from recurd import losses, optimizers
-from recurd._arguments import refuse_unsupported
-from recurd._graph import GraphBuilder, Symbol
-from recurd._metrics import Metric
-from recurd._types import FLOAT32, INT32, Shape
+import numpy as np
+
+from recurd import ops
+from recurd._graph import Graph
+from recurd._tensor import Tensor, TensorSpec
+from recurd._trace import Trace, gradients
+from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
-from recurd.models._interface import Network, Spec, Step, Totals
-from recurd.v1 import graph_pb2
+from recurd.metrics._base import Total, trace_update
+from recurd.models._interface import Network, Step, Totals
+from recurd.models._objective import Measure, Objective, Plan
+
+__all__ = ["Objective", "predict_step", "test_step", "train_step"]
 
 
-class Objective:
-    """What `compile` was given."""
+class _Reading(NamedTuple):
+    """Which of a graph's outputs is added to a metric's total. None stands for 1."""
 
-    def __init__(
-        self, optimizer: Any, loss: Any, loss_weights: Any, metrics: Any, weighted_metrics: Any
-    ) -> None:
-        given = {"loss_weights": loss_weights, "weighted_metrics": weighted_metrics}
-        refuse_unsupported("compile", given, loss_weights=None, weighted_metrics=None)
-        if not isinstance(metrics, (list, tuple, type(None))):
-            raise InvalidArgumentError(f"`metrics` is {metrics!r}", "Give a list of names.")
-        self.optimizer, self.loss = optimizers.get(optimizer), losses.get(loss)
-        self.metrics = [Metric(name, self.loss) for name in dict.fromkeys(metrics or ())]
+    total: Total
+    output: int | None
+    per_row: bool
 
-    def attach(self, network: Network, previous: Objective | None) -> None:
-        """Takes the place of the network's previous objective."""
-        self.optimizer.join(network._workspace)
-        if previous and previous.optimizer is not self.optimizer:
-            previous.optimizer.retire()
-        network._workspace.forget_graphs()
 
-    def metrics_names(self, network: Network) -> list[str]:
-        return ["loss", *(metric.name for metric in self.metrics)]
+class _Extra(NamedTuple):
+    """An input after the features: the targets or the sample weights of an output."""
 
-    def target_specs(self, network: Network, output_shapes: Sequence[Shape]) -> list[Spec | None]:
-        """The targets for outputs of these shapes; None for an output that needs none."""
-        [shape] = output_shapes
-        if self.loss.takes_class_ids:
-            return [Spec("y", INT32, shape[:-1], shape[-1])]
-        return [Spec("y", FLOAT32, shape)]
+    role: str
+    output: int
+    dtype: str
 
 
 def train_step(network: Network, objective: Objective, weight_ranks: Sequence[int]) -> Step:
     """Its inputs are the features, the targets, and the sample weights whose rank is not 0."""
-    key = ("train", *(weight.path for weight in network.trainable_weights))
-    logs = partial(_logs, objective.metrics_names(network))
-    return Step(key, partial(_training_graph, network, objective), logs)
+    return _ScoredStep(network, objective, weight_ranks, trains=True).step()
 
 
 def test_step(network: Network, objective: Objective, weight_ranks: Sequence[int]) -> Step:
-    logs = partial(_logs, objective.metrics_names(network))
-    return Step("evaluate", partial(_evaluation_graph, network, objective), logs)
+    return _ScoredStep(network, objective, weight_ranks, trains=False).step()
 
 
 def predict_step(network: Network, training: bool = False) -> Step:
-    return Step("predict", partial(_prediction_graph, network), partial(_logs, ()))
+    def build(specs: Sequence[TensorSpec]) -> Graph:
+        with Trace() as trace:
+            outputs = network._forward([trace.input(spec) for spec in specs], training)
+        return trace.finish(outputs)
+
+    graph = partial(network.graphs.get, ("predict", training), _feature_specs(network), build=build)
+    return Step(graph, lambda totals: {})
 
 
-def _logs(names: Sequence[str], totals: Totals) -> dict[str, float]:
-    return {name: float(mean) for name, mean in zip(names, totals.means)}
+def _feature_specs(network: Network) -> list[TensorSpec]:
+    return [
+        TensorSpec((None, *spec.shape[1:]), np.dtype(spec.dtype).name, spec.name)
+        for spec in network._input_specs()
+    ]
 
 
-def _training_graph(network: Network, objective: Objective) -> graph_pb2.Graph:
+class _ScoredStep:
+    """Its graph's outputs are the losses, and then what it adds to the metrics' totals."""
+
+    def __init__(
+        self, network: Network, objective: Objective, weight_ranks: Sequence[int], trains: bool
+    ) -> None:
+        self._network, self._objective, self._trains = network, objective, trains
+        self._plan = objective.plan(network)
+        self._features = _feature_specs(network)
+        self._output_shapes = network._output_shapes([spec.shape for spec in self._features])
+        targets = objective.target_specs(network, self._output_shapes)
+        self._extras = [
+            *(_Extra("y", i, np.dtype(each.dtype).name) for i, each in enumerate(targets) if each),
+            *(_Extra("weights", i, "float32") for i, rank in enumerate(weight_ranks) if rank),
+        ]
+        self._key: Hashable = (trains and objective.optimizer.graph_key(), *self._extras)
+
+    def step(self) -> Step:
+        return Step(self._graph, self._logs)
+
+    def _graph(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
+        count = len(self._features)
+        forms = tuple(
+            _form(shape, self._output_shapes[extra.output])
+            for extra, shape in zip(self._extras, shapes[count:])
+        )
+        build = partial(self._build, forms)
+        return self._network.graphs.get((self._key, forms), self._features, shapes[:count], build)
+
+    def _build(self, forms: Sequence[Shape], features: Sequence[TensorSpec]) -> Graph:
+        network, optimizer = self._network, self._objective.optimizer
+        with Trace(step=optimizer.iterations if self._trains else None) as trace:
+            outputs = network._forward([trace.input(spec) for spec in features], self._trains)
+            given = {}
+            for (role, index, dtype), form in zip(self._extras, forms):
+                lengths = outputs[index].shape
+                shape = tuple(length or lengths[axis] for axis, length in enumerate(form))
+                name = f"{role}/{self._plan.output_names[index]}" if len(outputs) > 1 else role
+                given[role, index] = trace.input(TensorSpec(shape, dtype, name))
+
+            def arguments(index: int, is_weighted: bool = True) -> tuple[Tensor, Tensor, Any]:
+                weights = given.get(("weights", index)) if is_weighted else None
+                return given["y", index], outputs[index], weights
+
+            with trace.scope("loss"):
+                parts = {
+                    index: ops.convert_to_tensor(loss(*arguments(index)))
+                    for index, loss in enumerate(self._plan.losses)
+                    if loss
+                }
+                total = _total_loss(network, self._plan, parts)
+            scores = [total, *(parts.values() if len(parts) > 1 else ())]
+            readings = []
+            for measure in self._plan.measures:
+                with trace.scope(measure.name):
+                    inputs = arguments(measure.output, measure.is_weighted)
+                    readings.append(_measure(measure, inputs, scores))
+            if self._trains:
+                weights = _trainable_weights(network)
+                optimizer.apply(gradients(total, weights), weights)
+        self._objective.readings[self._key] = readings
+        return trace.finish(scores)
+
+    def _logs(self, totals: Totals) -> dict[str, Any]:
+        logs: dict[str, Any] = dict(zip(self._plan.loss_names, map(float, totals.means)))
+        for measure, readings in zip(self._plan.measures, self._objective.readings[self._key]):
+            measure.metric.reset_state()
+            for total, output, per_row in readings:
+                if output is None:
+                    total.assign_add(totals.rows)
+                elif per_row:
+                    total.assign_add(totals.means[output] * totals.rows)
+                else:
+                    total.assign_add(totals.sums[output])
+            result = measure.metric.result()
+            for name, value in (
+                result if isinstance(result, dict) else {measure.name: result}
+            ).items():
+                array = np.array(value)
+                logs[name] = array if array.ndim else float(array)
+        return logs
+
+
+def _form(shape: tuple[int, ...], output: Shape) -> Shape:
+    """`shape`, left free where the output is. An axis of length 1 may be there to broadcast."""
+    free = {axis for axis, length in enumerate(output) if length is None}
+    rest = (None if axis in free and n > 1 else n for axis, n in enumerate(shape[1:], 1))
+    return (None, *rest)
+
+
+def _total_loss(network: Network, plan: Plan, parts: dict[int, Tensor]) -> Tensor:
+    terms = [
+        part if plan.loss_weights[index] == 1 else part * plan.loss_weights[index]
+        for index, part in parts.items()
+    ]
+    terms += [ops.sum(penalty) if penalty.ndim else penalty for penalty in network.losses]
+    if not terms:
+        raise InvalidArgumentError(f"{network.name} has no loss", "Give compile a `loss`.")
+    return sum(terms[1:], terms[0])
+
+
+def _measure(
+    measure: Measure, inputs: tuple[Tensor, Tensor, Any], scores: list[Tensor]
+) -> list[_Reading]:
+    """Adds the metric's amounts to `scores`, and says where they are."""
+    readings = []
+    for total, amount, per_row in trace_update(measure.metric, *inputs):
+        readings.append(_Reading(total, None if amount is None else len(scores), per_row))
+        scores += [] if amount is None else [amount]
+    if not readings:
+        raise InvalidArgumentError(
+            f"The update_state of the metric {measure.name} adds to none of its variables",
+            "It is traced once, not run for each batch: use add_variable and assign_add.",
+        )
+    return readings
+
+
+def _trainable_weights(network: Network) -> list[Any]:
     if not network.trainable_weights:
         raise InvalidArgumentError(
             f"{network.name} has no trainable weights", "Add a layer that has, or unfreeze one."
         )
-    graph = GraphBuilder(training_step=objective.optimizer.iterations)
-    scores = _lower_scores(network, objective, graph)
-    with graph.scope("optimizer"):
-        objective.optimizer.lower(graph, scores[0], network.trainable_weights)
-    return graph.finish(scores)
-
-
-def _evaluation_graph(network: Network, objective: Objective) -> graph_pb2.Graph:
-    graph = GraphBuilder()
-    return graph.finish(_lower_scores(network, objective, graph))
-
-
-def _prediction_graph(network: Network) -> graph_pb2.Graph:
-    graph = GraphBuilder()
-    return graph.finish(_lower_predictions(network, graph))
-
-
-def _declare(graph: GraphBuilder, spec: Spec) -> Symbol:
-    return graph.input(spec.name, spec.dtype, (None, *spec.shape[1:]))
-
-
-def _lower_predictions(network: Network, graph: GraphBuilder) -> list[Symbol]:
-    return network._lower_outputs(graph, [_declare(graph, spec) for spec in network._input_specs()])
-
-
-def _lower_scores(network: Network, objective: Objective, graph: GraphBuilder) -> list[Symbol]:
-    """One batch's loss and metrics."""
-    [predictions] = _lower_predictions(network, graph)
-    shapes = network._output_shapes([spec.shape for spec in network._input_specs()])
-    [spec] = objective.target_specs(network, shapes)
-    assert spec
-    targets = _declare(graph, spec)
-    with graph.scope("loss"):
-        scores = [graph.apply("mean", objective.loss.lower(graph, targets, predictions))]
-    for metric in objective.metrics:
-        with graph.scope(metric.name):
-            terms = metric.lower(graph, targets, predictions, shapes[0][-1])
-            scores.append(graph.apply("mean", terms))
-    return scores
+    return network.trainable_weights

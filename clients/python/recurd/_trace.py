@@ -1,0 +1,183 @@
+"""Tracing: running Python code once on tensors, to learn the step that it stands for."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recurd._context import changed, context, name_scope, outside_trace
+from recurd._graph import Graph
+from recurd._random import draw_seed
+from recurd._tensor import (
+    Node,
+    Tensor,
+    TensorSpec,
+    apply,
+    apply_many,
+    constant,
+    from_array,
+    in_order,
+    placeholder,
+)
+from recurd._types import INT32
+from recurd._variable import Variable
+from recurd.errors import InvalidArgumentError
+
+_MAX_INPUTS = 32
+_SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
+
+
+class SeedGenerator:
+    """A source of random numbers that differ at every step, and repeat from run to run."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = draw_seed() if seed is None else seed
+        # Outside `fit` there is no optimizer to count steps.
+        self.steps = Variable(dtype="int32", trainable=False, name="seed_generator")
+        self.eager_steps = 0
+
+
+class Trace:
+    """Collects what traced code does besides computing its results.
+
+    `step` counts training steps, for random numbers. In an `eager` trace the inputs are values, so
+    any tensor can be computed on demand. One that is `shapes_only` will never run.
+    """
+
+    def __init__(
+        self, step: Variable | None = None, eager: bool = False, shapes_only: bool = False
+    ) -> None:
+        self.step = step
+        self.eager = eager
+        self.shapes_only = shapes_only
+        # What each layer gave to add_loss.
+        self.losses: dict[object, list[Tensor]] = {}
+        # What layers keep from one of their calls to the next.
+        self.memos: dict[object, Any] = {}
+        # Set if some axis was left free that fixed inputs would have fixed.
+        self.is_vague = False
+        self.seed_uses: Counter[int] = Counter()
+        self._inputs: dict[Node, TensorSpec] = {}
+        self._assigned: dict[Variable, Tensor] = {}
+        self._updates: list[Node] = []
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> Trace:
+        self._exits.enter_context(changed(trace=self, training=None, in_layer=False))
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._exits.close()
+
+    scope = staticmethod(name_scope)
+
+    def input(self, spec: TensorSpec) -> Tensor:
+        tensor = placeholder(spec)
+        self._inputs[tensor.node] = spec
+        return tensor
+
+    def read(self, variable: Variable) -> Tensor:
+        value = self._assigned.get(variable)
+        if value is None:
+            return variable.as_found()
+        return apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
+
+    def assign(self, variable: Variable, value: Any) -> None:
+        from recurd.ops import convert_to_tensor  # It imports this module.
+
+        tensor = convert_to_tensor(value, variable.dtype)
+        lengths = zip(tensor.shape, variable.shape)
+        if tensor.ndim != variable.ndim or any(a not in (b, None) for a, b in lengths):
+            raise InvalidArgumentError(
+                f"{variable.path} has shape {variable.shape}, but was given shape {tensor.shape}",
+                "Give a value of the variable's shape.",
+            )
+        self._assigned[variable] = tensor
+
+    def update(
+        self, operation: str, /, *inputs: Tensor | Variable | None, **attributes: Any
+    ) -> None:
+        """Adds one of the daemon's updates, whose variables are as the step found them."""
+        tensors = [each.as_found() if isinstance(each, Variable) else each for each in inputs]
+        given = {name: value for name, value in attributes.items() if value is not None}
+        self._updates.append(Node(operation, tensors, given))
+
+    def updates(self) -> list[Node]:
+        return [*self._updates, *(_assignment(*each) for each in self._assigned.items())]
+
+    def finish(self, outputs: Iterable[Tensor]) -> Graph:
+        return Graph(self._inputs, list(outputs), self.updates())
+
+
+def current_trace() -> Trace | None:
+    return context.trace
+
+
+def _assignment(variable: Variable, value: Tensor) -> Node:
+    if variable.type == (INT32, ()) and value.node.operation == "add":
+        old, added = value.node.inputs
+        assert old is not None and added is not None
+        if old.node.variable is variable and added.node.is_length and added.known == 1:
+            return Node("increment", [old])
+    return Node("assign", [variable.as_found(), value])
+
+
+def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
+    """The `step` and `seed` for one random operation. A plain number always gives the same."""
+    if source is not None and not isinstance(source, SeedGenerator):
+        return constant(0, "int32"), int(source) % 2**32
+    generator, trace = source or SeedGenerator(), context.trace
+    if not trace or trace.eager:
+        generator.eager_steps += 1
+        step, kind = from_array(np.array(generator.eager_steps, np.int32)), 1
+    elif trace.step is not None:
+        step, kind = trace.step.as_found(), 0
+    else:
+        step, kind = generator.steps.as_found(), 2
+        trace.assign(generator.steps, step + 1)
+    earlier = 0
+    if trace:
+        earlier = trace.seed_uses[generator.seed]
+        trace.seed_uses[generator.seed] += 1
+    return step, (generator.seed + (3 * earlier + kind) * _SEED_STRIDE) % 2**32
+
+
+def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor | None]:
+    """The gradient of a scalar for each source, or None if it does not depend on that one."""
+    reached: set[object] = {loss.node}
+    for node in reversed(list(in_order([loss.node]))):
+        if node in reached and node.operation != "stop_gradient":
+            reached.add(node.variable)
+            inputs = [each for each in node.inputs if each is not None]
+            reached.update(each.node for each in inputs if each.dtype == "float32")
+    tensors = {
+        index: each.as_found() if isinstance(each, Variable) else each
+        for index, each in enumerate(sources)
+        if (each if isinstance(each, Variable) else each.node) in reached
+    }
+    specs = [each.spec for each in tensors.values()]
+    results = dict(zip(tensors, apply_many("gradient", [loss, *tensors.values()], specs)))
+    return [results.get(index) for index in range(len(sources))]
+
+
+def evaluate(tensors: Iterable[Tensor], updates: Sequence[Node] = ()) -> None:
+    """Gives values to tensors that are not symbolic, in one step that also applies `updates`."""
+    wanted = [each for each in dict.fromkeys(tensors) if each.known is None]
+    if not wanted and not updates:
+        return
+    # Arrays travel as inputs, so that the same code on other values is the same graph.
+    nodes = in_order([*(each.node for each in wanted), *updates])
+    leaves = [node for node in nodes if node.operation == "array"][:_MAX_INPUTS]
+    arrays = [node.attributes["value"] for node in leaves]
+    specs = [TensorSpec(each.shape, each.dtype.name, "array") for each in arrays]
+    with outside_trace():
+        values = Graph(dict(zip(leaves, specs)), wanted, updates).run(arrays)
+    for tensor, value in zip(wanted, values):
+        tensor.known, tensor.shape = value, value.shape
+        if not context.trace:
+            # It no longer depends on variables, which may change, and what it held is freed.
+            tensor.node, tensor.index, tensor.logits = from_array(value).node, 0, None

@@ -1,0 +1,96 @@
+"""The arguments of a layer's `call`, and those that Keras fills in for it."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from typing import Any, Callable
+
+from recurd import _tree, ops
+from recurd._tensor import Tensor
+from recurd.errors import InvalidArgumentError
+
+_signatures: weakref.WeakKeyDictionary[Any, inspect.Signature] = weakref.WeakKeyDictionary()
+
+
+def signature(method: Callable[..., Any]) -> inspect.Signature:
+    function = getattr(method, "__func__", method)
+    if function not in _signatures:
+        _signatures[function] = inspect.signature(method)
+    return _signatures[function]
+
+
+def takes(method: Callable[..., Any], name: str) -> bool:
+    return name in signature(method).parameters
+
+
+def mask_of(leaf: Any) -> Tensor | None:
+    return leaf.mask if isinstance(leaf, Tensor) else None
+
+
+def has_tensor(nest: Any) -> bool:
+    return any(isinstance(each, Tensor) for each in _tree.flatten(nest))
+
+
+def shapes_of(nest: Any) -> Any:
+    return _tree.map_leaves(lambda each: getattr(each, "shape", None), nest)
+
+
+def _as_tensor(leaf: Any) -> Any:
+    return ops.convert_to_tensor(leaf) if hasattr(leaf, "__array__") else leaf
+
+
+class Arguments:
+    """What a layer was called with, arrays turned into tensors. `training` is kept apart."""
+
+    def __init__(self, owner: str, call: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        args, kwargs = _tree.map_leaves(_as_tensor, (args, kwargs))
+        if args and isinstance(args[0], (list, int, float)) and not has_tensor(args[0]):
+            args = (ops.convert_to_tensor(args[0]), *args[1:])
+        self.args, self.kwargs = args, kwargs
+        self._call = call
+        named = {key: each for key, each in kwargs.items() if key != "training"}
+        try:
+            self._bound = signature(call).bind(*args, **named)
+        except TypeError as failure:
+            raise InvalidArgumentError(
+                f"{owner} cannot take these arguments: {failure}",
+                f"Its call takes ({', '.join(signature(call).parameters)}).",
+            ) from None
+        given = self._bound.arguments
+        self.training: bool | None = given.get("training", kwargs.get("training"))
+        self.tensors = {name: each for name, each in given.items() if has_tensor(each)}
+        self.first = args[0] if args else next(iter(self.tensors.values()), None)
+        self._fill_in_masks()
+
+    @property
+    def mask(self) -> Any:
+        given = self._bound.arguments.get("mask")
+        return _tree.map_leaves(mask_of, self.first) if given is None else given
+
+    @property
+    def shapes(self) -> dict[str, Any]:
+        """As the arguments of `build` name them."""
+        others = {
+            f"{name}_shape": shapes_of(each)
+            for name, each in self.tensors.items()
+            if name != "mask" and not name.endswith("_mask")
+        }
+        is_named = any(each is self.first for each in self.tensors.values())
+        return others if is_named and others else {"input_shape": shapes_of(self.first)}
+
+    def call(self, training: bool | None) -> Any:
+        if training is not None and takes(self._call, "training"):
+            self._bound.arguments["training"] = training
+        return self._call(*self._bound.args, **self._bound.kwargs)
+
+    def _fill_in_masks(self) -> None:
+        """One tensor argument's mask goes to `mask`; with several, each goes to `NAME_mask`."""
+        for source, tensors in self.tensors.items():
+            name = "mask" if len(self.tensors) == 1 else f"{source}_mask"
+            if takes(self._call, name) and self._bound.arguments.get(name) is None:
+                masks = _tree.map_leaves(mask_of, tensors)
+                if has_tensor(masks):
+                    if name in self.kwargs or name not in self._bound.arguments:
+                        self.kwargs[name] = masks
+                    self._bound.arguments[name] = masks

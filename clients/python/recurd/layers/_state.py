@@ -1,0 +1,191 @@
+"""What a layer holds: other layers, weights, and the losses that they add."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from recurd import constraints, initializers, ops, regularizers
+from recurd._context import context, name_scope
+from recurd._graph import invalidate_graphs
+from recurd._symbolic import KerasTensor
+from recurd._tensor import Tensor, standard_dtype
+from recurd._types import Array
+from recurd._variable import Variable, read_variables, write_variables
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+from recurd.layers._tracking import Trackable, Tracker
+
+if TYPE_CHECKING:
+    from recurd.layers._base import Layer
+
+
+class LayerState(Trackable):
+    """Layers and variables become part of it by being attributes, alone or in lists and dicts."""
+
+    name: str
+    built = False
+    _tracker: Tracker
+    _trainable = True
+    # What its last call on arrays gave to add_loss.
+    _eager_losses: Sequence[Tensor] = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__new__(cls)
+        vars(made)["_tracker"] = Tracker()
+        return made
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        self._adopt(self._tracker.note(name, value))
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._tracker.note(name, None)
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._flatten_layers():
+            if layer._trainable != bool(value):
+                layer._trainable = bool(value)
+                invalidate_graphs()
+            for weight in layer._own_weights():
+                weight.trainable = bool(value) and weight.made_trainable
+
+    @property
+    def weights(self) -> list[Variable]:
+        found = (each for layer in self._flatten_layers() for each in layer._own_weights())
+        return list(dict.fromkeys(found))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        return [each for each in self.weights if self.trainable and each.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        return [each for each in self.weights if not (self.trainable and each.trainable)]
+
+    variables, trainable_variables = weights, trainable_weights
+    non_trainable_variables = non_trainable_weights
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """What the latest call gave to `add_loss`, and then the penalties on the weights."""
+        found: list[Tensor] = []
+        for layer in self._flatten_layers():
+            found += context.trace.losses.get(layer, ()) if context.trace else layer._eager_losses
+        for weight in self.trainable_weights:
+            if weight.regularizer:
+                with name_scope(weight.path):
+                    found.append(ops.convert_to_tensor(weight.regularizer(weight.value)))
+        return found
+
+    def add_loss(self, loss: Any) -> None:
+        if not context.trace or isinstance(loss, KerasTensor):
+            raise UnsupportedError(
+                "`add_loss` is supported only inside a layer's call",
+                "Write a layer that takes the tensors and calls self.add_loss, as in Keras 3.",
+            )
+        added = loss if isinstance(loss, (list, tuple)) else [loss]
+        context.trace.losses.setdefault(self, []).extend(map(ops.convert_to_tensor, added))
+
+    def add_weight(
+        self,
+        shape: Any = None,
+        initializer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        regularizer: Any = None,
+        constraint: Any = None,
+        name: str | None = None,
+    ) -> Variable:
+        if isinstance(shape, str):
+            raise InvalidArgumentError(
+                f"The first argument of add_weight is a shape, not {shape!r}",
+                f"Write add_weight(name={shape!r}, shape=...), as in Keras 3.",
+            )
+        if self.built and context.trace and not context.trace.shapes_only:
+            raise InvalidArgumentError(
+                f"{self.name} makes a weight while it is being called", "Make it in build."
+            )
+        is_float = standard_dtype(dtype or "float32") == "float32"
+        if initializer is None:
+            initializer = "glorot_uniform" if is_float else "zeros"
+        chosen = initializers.get(initializer)
+        initial = None if type(chosen) is initializers.Zeros else chosen
+        with self._name_scope():
+            weight = Variable(initial, shape, dtype, trainable and is_float, name=name)
+        weight.regularizer = regularizers.get(regularizer)
+        weight.constraint = constraints.get(constraint)
+        self._adopt(self._tracker.note(weight, weight))
+        return weight
+
+    def count_params(self) -> int:
+        self._require_built()
+        return sum(weight.size for weight in self.weights)
+
+    def get_weights(self) -> list[Array]:
+        return read_variables(self.weights)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        own = self.weights
+        if len(weights) != len(own):
+            self._require_built()
+            raise InvalidArgumentError(
+                f"{self.name} has {len(own)} weights, but was given {len(weights)}",
+                "Give values in the order and shapes of get_weights().",
+            )
+        write_variables(own, weights)
+
+    def _adopt(self, members: Sequence[Any]) -> None:
+        """What joins a frozen layer is frozen."""
+        if not self._trainable:
+            for each in members:
+                each.trainable = False
+
+    def _own_weights(self) -> list[Variable]:
+        own = [each for each in self._tracker.members() if isinstance(each, Variable)]
+        return sorted(own, key=lambda each: not each.made_trainable)
+
+    def _sublayers(self) -> list[Layer]:
+        return [each for each in self._tracker.members() if not isinstance(each, Variable)]
+
+    def _flatten_layers(self) -> list[Layer]:
+        """Itself and every layer inside it, once each, parents first."""
+        found: dict[Layer, None] = {}
+        waiting: list[Any] = [self]
+        while waiting:
+            layer = waiting.pop()
+            if layer not in found:
+                found[layer] = None
+                waiting += reversed(layer._sublayers())
+        return list(found)
+
+    def _name_scope(self) -> contextlib.AbstractContextManager[None]:
+        is_open = f"/{context.scope}".endswith(f"/{self.name}/")
+        return contextlib.nullcontext() if is_open else name_scope(self.name)
+
+    @contextlib.contextmanager
+    def _unbuilt_on_failure(self) -> Iterator[None]:
+        """Forgets the weights that were made for an input that turned out not to suit."""
+        layers = [each for each in self._flatten_layers() if not each.built]
+        before = [{**vars(each), "_tracker": each._tracker.copy()} for each in layers]
+        try:
+            yield
+        except BaseException:
+            for layer, attributes in zip(layers, before):
+                vars(layer).clear()
+                vars(layer).update(attributes)
+            raise
+
+    def _require_built(self) -> None:
+        if not self.built:
+            raise FailedPreconditionError(
+                f"{self.name} has no weights yet, because the shape of its input is unknown",
+                "Start the model with Input(shape), or call it on some data first.",
+            )

@@ -1,0 +1,214 @@
+"""A metric is a set of running totals, and a function of them.
+
+In `fit`, `update_state` is traced once. What it adds to each total becomes an output of the step,
+which the daemon sums over the steps. The totals themselves, and `result`, are in the client.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import numpy.typing as npt
+
+from recurd import initializers, ops
+from recurd._arguments import refuse_unsupported
+from recurd._serialization import Config, Configurable, snake_case
+from recurd._tensor import Tensor
+from recurd._types import Array
+from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.losses._shapes import aligned
+from recurd.ops._core import as_float
+
+
+class Addition(NamedTuple):
+    """What a step adds to a total: `amount`, and with `per_row` that much for each of its rows."""
+
+    total: Total
+    amount: Tensor | None  # None stands for 1.
+    per_row: bool = False
+
+
+class _Pending(NamedTuple):
+    """`total + amount`, in a trace."""
+
+    total: Total
+    amount: Any
+
+
+_additions: contextvars.ContextVar[list[Addition] | None] = contextvars.ContextVar(
+    "additions", default=None
+)
+
+
+class Total(np.lib.mixins.NDArrayOperatorsMixin):
+    """A metric's variable. It reads as an array, except in a traced `update_state`."""
+
+    def __init__(self, name: str, value: Array) -> None:
+        self.name, self.shape = name, value.shape
+        self.value = value.astype(np.float64)
+
+    def __repr__(self) -> str:
+        return f"<Total name={self.name}, value={self.value}>"
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if _additions.get() is not None:
+            self._refuse("reads")
+        return np.array(self.value, dtype)
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        others = [each for each in inputs if each is not self]
+        if _additions.get() is not None and function is np.add and len(others) == 1:
+            return _Pending(self, others[0])
+        return getattr(function, method)(*map(np.asarray, inputs), **options)
+
+    def __add__(self, other: Any) -> Any:
+        # NumPy's operators would leave a Tensor to do this, and it would read the total.
+        return self.__array_ufunc__(np.add, "__call__", self, other)
+
+    def __iadd__(self, amount: Any) -> Total:
+        self.assign_add(amount)
+        return self
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.numpy()[index]
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def numpy(self) -> Array:
+        return np.asarray(self)
+
+    def assign(self, value: Any) -> None:
+        if isinstance(value, _Pending) and value.total is self:
+            self.assign_add(value.amount)
+        elif _additions.get() is None:
+            self.value = np.broadcast_to(np.asarray(value), self.shape).astype(np.float64)
+        else:
+            self._refuse("overwrites")
+
+    def assign_add(self, amount: Any) -> None:
+        additions = _additions.get()
+        if additions is None:
+            self.assign(self.value + np.asarray(amount))
+        else:
+            additions.append(Addition(self, as_float(amount)))
+
+    def assign_sub(self, amount: Any) -> None:
+        self.assign_add(ops.negative(amount))
+
+    def _refuse(self, verb: str) -> NoReturn:
+        raise UnsupportedError(
+            f"A metric's update_state {verb} its variable {self.name!r}, but in fit and evaluate "
+            "it can only add to it",
+            "Write variable.assign_add(amount), and do the rest in result().",
+        )
+
+
+def add_row_mean(total: Total, count: Total, values: Tensor) -> bool:
+    """In a trace, counts the rows of `values` and sums their means, with a single output."""
+    additions = _additions.get()
+    if additions is None or values.ndim == 0 or values.shape[0] is not None:
+        return False
+    additions += [Addition(total, ops.mean(values), True), Addition(count, None, True)]
+    return True
+
+
+class Metric(Configurable):
+    """A subclass makes variables with `add_variable`, and defines `update_state` and `result`."""
+
+    # Whether more is better: "up" or "down".
+    _direction: str | None = None
+
+    def __init__(self, dtype: str | None = None, name: str | None = None) -> None:
+        refuse_unsupported(type(self).__name__, {"dtype": dtype or "float32"}, dtype="float32")
+        self.name = name or snake_case(type(self).__name__)
+        self.dtype = "float32"
+        self._totals: list[Total] = []
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}>"
+
+    def __call__(self, *values: Any, **options: Any) -> Any:
+        self.update_state(*values, **options)
+        return self.result()
+
+    @property
+    def variables(self) -> list[Total]:
+        return self._totals + [total for part in self._parts() for total in part.variables]
+
+    def add_variable(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "zeros",
+        dtype: str | None = None,
+        name: str | None = None,
+    ) -> Total:
+        """A total. It is kept in float64, which holds whatever `dtype` asks for."""
+        value = np.asarray(initializers.get(initializer or "zeros")(tuple(shape), dtype))
+        self._totals.append(Total(name or f"variable_{len(self._totals)}", value))
+        return self._totals[-1]
+
+    def add_weight(self, *arguments: Any, **options: Any) -> Total:
+        # In Keras 2 the name came first.
+        if arguments and isinstance(arguments[0], str):
+            return self.add_weight(*arguments[1:], name=arguments[0], **options)
+        return self.add_variable(*arguments, **options)
+
+    def update_state(self, *values: Any, **options: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define update_state")
+
+    def result(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define result")
+
+    def reset_state(self) -> None:
+        for total in self.variables:
+            total.assign(0)
+
+    def reset_states(self) -> None:
+        self.reset_state()
+
+    def get_config(self) -> Config:
+        return self._settings("name", "dtype")
+
+    def _parts(self) -> Iterator[Metric]:
+        for value in vars(self).values():
+            members = value.values() if isinstance(value, dict) else value
+            for each in members if isinstance(value, (dict, list, tuple)) else [value]:
+                if isinstance(each, Metric):
+                    yield each
+
+
+def trace_update(metric: Metric, y_true: Tensor, y_pred: Tensor, weights: Any) -> list[Addition]:
+    additions: list[Addition] = []
+    token = _additions.set(additions)
+    try:
+        metric.update_state(y_true, y_pred, sample_weight=weights)
+    finally:
+        _additions.reset(token)
+    return additions
+
+
+def columns(metric: Metric, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor, int]:
+    """Targets, predictions and their width, for a metric that keeps totals for each column."""
+    targets, predictions = aligned(y_true, y_pred)
+    width = predictions.shape[-1] if predictions.ndim == 2 else None
+    if width is None:
+        raise InvalidArgumentError(
+            f"{metric.name} needs predictions of shape (samples, columns), not {predictions.shape}",
+            "Reshape them, or use another metric.",
+        )
+    return targets, predictions, width
+
+
+def ratio(numerator: Any, denominator: Any) -> Array:
+    """The quotient, or 0 where the denominator is 0."""
+    above, below = np.broadcast_arrays(np.asarray(numerator), np.asarray(denominator))
+    quotient: Array = np.divide(above, below, out=np.zeros(above.shape), where=below != 0)
+    return quotient
+
+
+def score(value: Any) -> Tensor:
+    return ops.convert_to_tensor(np.asarray(value, np.float32))

@@ -1,0 +1,161 @@
+"""Functions of single elements, which broadcast as in NumPy."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any, Callable
+
+from recurd._symbolic import operation
+from recurd._tensor import Tensor, apply
+from recurd.ops._core import as_float, broadcast_shapes, cast, convert_to_tensor, promoted
+
+_Unary = Callable[[Any], Tensor]
+_Binary = Callable[[Any, Any], Tensor]
+
+
+def each_element(name: str, x: Any, dtype: str = "float32", **attributes: float) -> Tensor:
+    tensor = as_float(x)
+    return apply(name, tensor, shape=tensor.shape, dtype=dtype, **attributes)
+
+
+def unary(name: str, dtype: str = "float32") -> _Unary:
+    def function(x: Any) -> Tensor:
+        return each_element(name, x, dtype)
+
+    function.__name__ = function.__qualname__ = name
+    return operation(function)
+
+
+def _binary(name: str, at_least: str = "int32", dtype: str | None = None) -> _Binary:
+    """Its operands become `at_least` that type, and its result has their type or `dtype`."""
+
+    def function(x1: Any, x2: Any) -> Tensor:
+        a, b = promoted(x1, x2, at_least=at_least)
+        return apply(name, a, b, shape=broadcast_shapes(a.shape, b.shape), dtype=dtype or a.dtype)
+
+    function.__name__ = function.__qualname__ = name
+    return operation(function)
+
+
+sqrt = unary("sqrt")
+rsqrt = unary("rsqrt")
+reciprocal = unary("reciprocal")
+exp = unary("exp")
+expm1 = unary("expm1")
+log = unary("log")
+log1p = unary("log1p")
+erf = unary("erf")
+sin = unary("sin")
+cos = unary("cos")
+tan = unary("tan")
+arcsin = unary("arcsin")
+arccos = unary("arccos")
+arctan = unary("arctan")
+sinh = unary("sinh")
+cosh = unary("cosh")
+tanh = unary("tanh")
+logical_not = unary("logical_not", "bool")
+isnan = unary("isnan", "bool")
+isinf = unary("isinf", "bool")
+isfinite = unary("isfinite", "bool")
+floor = unary("floor")
+ceil = unary("ceil")
+
+add = _binary("add")
+subtract = _binary("subtract")
+multiply = _binary("multiply")
+floor_divide = _binary("floor_divide")
+mod = _binary("mod")
+maximum = _binary("maximum", "bool")
+minimum = _binary("minimum", "bool")
+divide = _binary("divide", "float32")
+divide_no_nan = _binary("divide_no_nan", "float32")
+arctan2 = _binary("arctan2", "float32")
+equal = _binary("equal", "bool", "bool")
+not_equal = _binary("not_equal", "bool", "bool")
+greater = _binary("greater", "bool", "bool")
+greater_equal = _binary("greater_equal", "bool", "bool")
+less = _binary("less", "bool", "bool")
+less_equal = _binary("less_equal", "bool", "bool")
+logical_and = _binary("logical_and", "bool", "bool")
+logical_or = _binary("logical_or", "bool", "bool")
+logical_xor = _binary("logical_xor", "bool", "bool")
+
+
+@operation
+def negative(x: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    return each_element("negative", tensor) if tensor.dtype == "float32" else 0 - tensor
+
+
+@operation
+def absolute(x: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    return each_element("abs", tensor) if tensor.dtype == "float32" else maximum(tensor, -tensor)
+
+
+@operation
+def square(x: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    return each_element("square", tensor) if tensor.dtype == "float32" else tensor * tensor
+
+
+@operation
+def sign(x: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    return cast(each_element("sign", tensor), tensor.dtype)
+
+
+@operation
+def round(x: Any, decimals: int = 0) -> Tensor:
+    tensor = convert_to_tensor(x)
+    if decimals == 0:
+        return each_element("round", tensor) if tensor.dtype == "float32" else tensor
+    return cast(each_element("round", tensor * 10.0**decimals) / 10.0**decimals, tensor.dtype)
+
+
+@operation
+def power(x1: Any, x2: Any) -> Tensor:
+    if isinstance(x2, int) and x2 == 2:
+        return square(x1)
+    a, b = promoted(x1, x2, at_least="int32")
+    result = apply("power", as_float(a), as_float(b), shape=broadcast_shapes(a.shape, b.shape))
+    return result if a.dtype == "float32" else cast(round(result), "int32")
+
+
+@operation
+def log2(x: Any) -> Tensor:
+    return log(x) / math.log(2)
+
+
+@operation
+def log10(x: Any) -> Tensor:
+    return log(x) / math.log(10)
+
+
+@operation
+def logaddexp(x1: Any, x2: Any) -> Tensor:
+    return add(x2, each_element("softplus", subtract(x1, x2)))
+
+
+@operation
+def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    bounds = [each for each in (x_min, x_max) if isinstance(each, numbers.Real)]
+    if tensor.dtype == "float32" and len(bounds) == 2 and all(map(math.isfinite, bounds)):
+        return each_element("clip", tensor, min=x_min, max=x_max)
+    tensor = tensor if x_min is None else maximum(tensor, x_min)
+    return tensor if x_max is None else minimum(tensor, x_max)
+
+
+@operation
+def where(condition: Any, x1: Any, x2: Any) -> Tensor:
+    chooser, (a, b) = convert_to_tensor(condition), promoted(x1, x2)
+    shape = broadcast_shapes(chooser.shape, a.shape, b.shape)
+    return apply("where", chooser, a, b, shape=shape, dtype=a.dtype)
+
+
+@operation
+def isclose(x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    return absolute(subtract(x1, x2)) <= atol + rtol * absolute(x2)

@@ -1,0 +1,67 @@
+"""TensorFlow's spellings, where they are not Keras's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from recurd._tensor import Tensor
+from recurd.ops._core import convert_to_tensor, shape
+from recurd.ops._creation import arange, full
+from recurd.ops._elementwise import clip, square, subtract
+from recurd.ops._indexing import take
+from recurd.ops._reductions import normalize
+from recurd.ops._shaping import broadcast_to, concatenate, expand_dims, flip
+
+
+def concat(values: Sequence[Any], axis: int) -> Tensor:
+    return concatenate(values, axis)
+
+
+def constant(value: Any, dtype: Any = None, shape: Any = None) -> Tensor:
+    tensor = convert_to_tensor(value, dtype)
+    if shape is None:
+        return tensor
+    if not tensor.ndim:
+        return broadcast_to(tensor, shape)
+    return convert_to_tensor(tensor.numpy().reshape(shape))
+
+
+def fill(dims: Any, value: Any) -> Tensor:
+    return full(dims, value, convert_to_tensor(value).dtype)
+
+
+def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
+    return arange(start, limit, delta, dtype)
+
+
+def gather(params: Any, indices: Any, axis: int = 0) -> Tensor:
+    return take(params, indices, axis)
+
+
+def reverse(tensor: Any, axis: Sequence[int]) -> Tensor:
+    return flip(tensor, axis)
+
+
+def rank(x: Any) -> int:
+    return len(shape(x))
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
+    return clip(t, clip_value_min, clip_value_max)
+
+
+def clip_by_norm(t: Any, clip_norm: float, axes: Sequence[int] | None = None) -> Tensor:
+    return normalize(t, axes, epsilon=clip_norm) * clip_norm
+
+
+def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Tensor:
+    return normalize(x, axis, epsilon=epsilon**0.5)
+
+
+def squared_difference(x: Any, y: Any) -> Tensor:
+    return square(subtract(x, y))
+
+
+def sequence_mask(lengths: Any, maxlen: Any, dtype: Any = "bool") -> Tensor:
+    return convert_to_tensor(arange(maxlen) < expand_dims(lengths, -1), dtype)
