@@ -60,6 +60,7 @@ def _make_disk(packages, tree, image):
     shutil.copy(binary(), tree / "recurd")
     for path in re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", binary()], text=True)):
         shutil.copy(path, tree / ("lib64" if "ld-linux" in path else "lib"))
+    image.touch()
     assert packages.start("sbin/mke2fs", "-q", "-t", "ext4", "-d", tree, image, "8G").wait() == 0
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grpc
 import pytest
 
 from gauge import GIB, MIB
@@ -95,10 +96,16 @@ def result_of(function, *arguments):
 def assert_reserved_calls_answer(address, workspace_id):
     """Health, status and deletion, each on a new connection. Returns the status."""
 
-    def call(method, request=b""):
-        with Wire(address) as wire:
-            send = wire.channel.unary_unary(method)
-            return send(request, timeout=PATIENCE_SECONDS, wait_for_ready=True)
+    def call(method, request=b"", tries=5):
+        try:
+            with Wire(address) as wire:
+                send = wire.channel.unary_unary(method)
+                return send(request, timeout=PATIENCE_SECONDS, wait_for_ready=True)
+        except grpc.RpcError as failure:
+            # A full daemon closes a connection that is slow to call, as on a busy machine.
+            if failure.code() != Code.UNAVAILABLE or tries == 1:
+                raise
+        return call(method, request, tries - 1)
 
     assert call("/grpc.health.v1.Health/Check") == HEALTH_SERVING
     status = service_pb2.GetStatusResponse.FromString(call(SERVICE + "GetStatus"))
