@@ -46,6 +46,7 @@ class Projection(Layer):
 
 
 class Dense(Projection):
+    supports_masking = True
     _config_names = (
         *("units", "activation", "use_bias"),
         *weight_settings("kernel", "bias"),
