@@ -61,6 +61,7 @@ class Graph:
         self._message, self._slots, self._constants = writer.message, writer.slots, writer.constants
         targets = (node.inputs[0] for node in updates)
         self._written = [each.node.variable for each in targets if each is not None]
+        self._trains = any(node.operation not in ("assign", "increment") for node in updates)
         self._keys: list[str] | None = None
         self._digest = b""
 
@@ -80,10 +81,10 @@ class Graph:
         return workspace, graph_id
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """Takes one step of a graph that holds no optimizer."""
+        """Takes one step."""
         workspace, graph_id = self.place()
         stored = [each.astype(spec.storage, copy=False) for each, spec in zip(arrays, self.inputs)]
-        results = workspace.run(graph_id, stored)
+        results = workspace.run(graph_id, stored, trains=self._trains)
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
 
     def _name_variables(self, keys: list[str]) -> None:

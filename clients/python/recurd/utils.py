@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import random
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
-from recurd._arguments import whole_number
-from recurd._data import as_array, describe_first
+from recurd._arguments import missing_name, whole_number
+from recurd._data import as_array
 from recurd._random import restart_seeds
 from recurd._serialization import (
     custom_object_scope,
@@ -16,18 +18,25 @@ from recurd._serialization import (
     register_keras_serializable,
 )
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError
+from recurd.data import PyDataset, one_hot, timeseries_dataset_from_array
 from recurd.preprocessing.sequence import pad_sequences
 
 __all__ = [
+    "PyDataset",
+    "Sequence",
     "custom_object_scope",
     "get_custom_objects",
     "normalize",
     "pad_sequences",
     "register_keras_serializable",
     "set_random_seed",
+    "timeseries_dataset_from_array",
     "to_categorical",
 ]
+
+Sequence = PyDataset
+
+_MAX_ONE_HOT_BYTES = 1 << 30
 
 
 def set_random_seed(seed: int) -> None:
@@ -48,24 +57,16 @@ def normalize(x: npt.ArrayLike, axis: int = -1, order: float = 2) -> Array:
 
 def to_categorical(
     x: npt.ArrayLike, num_classes: int | None = None, dtype: npt.DTypeLike = "float32"
-) -> Array:
-    """One-hot rows for class numbers. A last axis of length 1 is replaced."""
+) -> Any:
+    """One-hot rows for class numbers. Above 1 GiB they are a `LazyArray`, which `fit` takes."""
     ids = as_array("x", x)
-    if ids.ndim > 1 and ids.shape[-1] == 1:
-        ids = ids[..., 0]
-    limit = whole_number("num_classes", num_classes) if num_classes else 2**31
+    if ids.size == 0:
+        return np.zeros((*ids.shape, num_classes or 0), dtype)
+    rows = one_hot(np.atleast_1d(ids), num_classes or None)
+    if math.prod(rows.shape) * np.dtype(dtype).itemsize > _MAX_ONE_HOT_BYTES:
+        return rows
+    return np.asarray(rows if ids.ndim else rows[0], dtype)
 
-    def is_bad(part: Array) -> Array:
-        good: Array = (part >= 0) & (part < limit)
-        return ~(good & (part == part.round()) if part.dtype.kind == "f" else good)
 
-    flaw = describe_first("x", np.atleast_1d(ids), is_bad)
-    if flaw:
-        raise InvalidArgumentError(
-            f"{flaw}, which is not a class number",
-            "Use whole numbers from 0" + (f" to {limit - 1}." if num_classes else "."),
-        )
-    classes = limit if num_classes else int(ids.max(initial=0)) + 1
-    rows = np.zeros((*ids.shape, classes), dtype)
-    np.put_along_axis(rows, ids[..., None].astype(np.intp), 1, -1)
-    return rows
+if not TYPE_CHECKING:
+    __getattr__ = missing_name(__name__, "docs/keras.md lists what there is.")

@@ -57,6 +57,7 @@ from recurd.layers._reshaping import (
     UpSampling1D,
     ZeroPadding1D,
 )
+from recurd.layers._text import TextVectorization
 from recurd.layers._wrappers import Bidirectional, TimeDistributed, Wrapper
 
 CuDNNLSTM = LSTM
@@ -129,7 +130,8 @@ __all__ = [
     "SpatialDropout1D",
     "StackedRNNCells",
     "Subtract",
-    "TimeDistributed",
+    "TextVectorization",
+"TimeDistributed",
     "UnitNormalization",
     "UpSampling1D",
     "Wrapper",

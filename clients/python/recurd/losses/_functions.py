@@ -30,7 +30,8 @@ def _errors(y_true: Any, y_pred: Any) -> Tensor:
 
 
 def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
-    return ops.mean(ops.square(_errors(y_true, y_pred)), axis=-1)
+    targets, predictions = aligned(y_true, y_pred)
+    return _fused("mse", predictions, targets)
 
 
 def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 from recurd._arguments import refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
+from recurd._serialization import Config
 from recurd.callbacks import CallbackList, History
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.models import _checks, _fitting, _predicting, _steps
@@ -22,6 +23,7 @@ from recurd.models._feeds import (
     shuffling_seed,
 )
 from recurd.models._interface import Network, Step
+from recurd.models._objective import compile_arguments
 from recurd.models._old_spellings import OldSpellings
 from recurd.models._passes import Pass, Sender
 from recurd.models._progress import verbosity
@@ -64,6 +66,10 @@ class Trainer(Network, OldSpellings):
         return self._objective and self._objective.loss
 
     @property
+    def metrics(self) -> list[Any]:
+        return self._objective.metrics(self) if self._objective else []
+
+    @property
     def metrics_names(self) -> list[str]:
         return self._objective.metrics_names(self) if self._objective else ["loss"]
 
@@ -88,6 +94,12 @@ class Trainer(Network, OldSpellings):
         objective = _steps.Objective(optimizer, loss, loss_weights, metrics, weighted_metrics)
         objective.attach(self, self._objective)
         self._objective = objective
+
+    def get_compile_config(self) -> Config | None:
+        return self._objective.get_config() if self._objective else None
+
+    def compile_from_config(self, config: Config) -> None:
+        self.compile(**compile_arguments(config))
 
     def fit(
         self,

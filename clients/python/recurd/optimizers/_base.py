@@ -150,7 +150,8 @@ class Optimizer(Configurable):
             return
         with Trace(eager=True) as trace:
             self._trace_step(trace, pairs)
-        evaluate([], trace.updates())
+            count = self.iterations.value
+        evaluate([count], trace.updates())
 
     def get_config(self) -> Config:
         rate = serialize(self._schedule) if self._schedule else float(self._rate)
