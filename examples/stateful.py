@@ -68,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--plot", type=Path, default=Path("stateful.png"), metavar="PATH")
+    parser.add_argument("--plot", type=Path, default=Path("build/stateful.png"), metavar="PATH")
     arguments = parser.parse_args()
     keras.utils.set_random_seed(arguments.seed)
 
