@@ -136,7 +136,9 @@ need_debian() {
     provide "$1" "${*:2}" debian_unpack "$toolchain/$1" "${@:2}"
 }
 
+# Someone without apt can unpack the packages elsewhere, and set EXAMPLE_DATA.
 need_example_data() {
+    [[ -z ${EXAMPLE_DATA:-} ]] || return 0
     need_debian example-data dataset-fashion-mnist fortunes openttd-openmsx
     export EXAMPLE_DATA=$toolchain/example-data
 }
