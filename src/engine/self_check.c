@@ -1,6 +1,7 @@
 #include "engine/self_check.h"
 
 #include "engine/cpu/backend.h"
+#include "engine/operations_check.h"
 #include "engine/recurrent_check.h"
 
 /* Far above rounding, and far below any mistake of layout or ordering. */
@@ -114,7 +115,8 @@ static bool check_path(struct backend *backend, struct backend *cpu, enum path p
     if ((everywhere || path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER) &&
         !check_basic(backend, cpu, error))
         return false;
-    return check_recurrent(backend, cpu, compare, path, error);
+    return check_operations(backend, cpu, compare, path, error) &&
+           check_recurrent(backend, cpu, compare, path, error);
 }
 
 bool self_check(struct backend *backend, struct error *error)

@@ -13,6 +13,9 @@
 /* As a share of the largest magnitude in the tensor. */
 #define TOLERANCE 3e-5
 #define SAMPLES 12
+#define SAMPLES_OF_LARGE_CASES 2
+#define LARGE_CASE_ELEMENTS 10000
+#define STEP 1e-5
 
 static const char *const input_names[] = {"a", "b", "c", "d", "e", "f"};
 static const char *const result_names[] = {"op", "op:1", "op:2"};
@@ -194,27 +197,53 @@ static uint32_t check_results(struct experiment *e, const struct trial *trial)
     return output;
 }
 
+/* The slope of the reference's loss as the elements from `first` up to `end` of an input move
+ * together, each by its share. */
+static double difference_quotient(struct experiment *e, int input, int32_t first, int32_t end,
+                                  double (*share)(int32_t))
+{
+    double *x = e->inputs[input].data, losses[2];
+    for (int side = 0; side < 2; side++) {
+        for (int32_t i = first; i < end; i++)
+            x[i] += (side ? -STEP : STEP) * share(i);
+        losses[side] = reference_loss(e);
+        for (int32_t i = first; i < end; i++)
+            x[i] = (float)(x[i] - (side ? -STEP : STEP) * share(i));
+    }
+    return e->op->is_flat ? 0 : (losses[0] - losses[1]) / (2 * STEP);
+}
+
+static double whole_share(int32_t element)
+{
+    (void)element;
+    return 1;
+}
+
+static double random_share(int32_t element)
+{
+    return random_uniform(2, 0, 0, (uint32_t)element) < 0.5f ? -1 : 1;
+}
+
+/* Some elements one by one, and then all at once along a random direction. */
 static void check_gradient(struct experiment *e, int input, const float *got, int32_t count)
 {
-    const double step = 1e-5;
     /* The floor is the rounding of the difference quotient itself. */
-    double scale = 1e-4;
+    double scale = 1e-4, squares = 0, along = 0;
     for (int32_t i = 0; i < count; i++) {
         assert_true(isfinite(got[i]));
         scale = fmax(scale, fabs((double)got[i]));
+        squares += (double)got[i] * got[i];
+        along += got[i] * random_share(i);
     }
-    int32_t samples = LESSER(SAMPLES, count);
+    bool is_large = shape_elements(e->inputs[0].shape) > LARGE_CASE_ELEMENTS;
+    int32_t samples = LESSER(is_large ? SAMPLES_OF_LARGE_CASES : SAMPLES, count);
     for (int32_t sample = 0; sample < samples; sample++) {
         int32_t at = (int32_t)((int64_t)(count - 1) * sample / GREATER(samples - 1, 1));
-        double *x = &e->inputs[input].data[at], original = *x;
-        *x = original + step;
-        double above = reference_loss(e);
-        *x = original - step;
-        double below = reference_loss(e);
-        *x = original;
         compare(e, input_names[input], at, got[at],
-                e->op->is_flat ? 0 : (above - below) / (2 * step), scale);
+                difference_quotient(e, input, at, at + 1, whole_share), scale);
     }
+    compare(e, "a random direction of input", input, along,
+            difference_quotient(e, input, 0, count, random_share), fmax(scale, sqrt(squares)));
 }
 
 static void check_cases(struct backend *backend, bool with_gradients)

@@ -52,6 +52,15 @@ static void assert_violation(const char *text)
         FAIL_TEST("expected \"%s\" in: %s", text, standin_last_violation());
 }
 
+TEST(the_self_check_runs_every_kernel)
+{
+    struct cuda *cuda = *state;
+    assert_string_not_equal(standin_unused_kernel(), "");
+    cuda->backend.speedups_wanted = DEFAULT_SPEEDUPS;
+    assert_false(is_switched_off(cuda, PATH_BASIC));
+    assert_string_equal(standin_unused_kernel(), "");
+}
+
 TEST(without_a_mistake_nothing_is_caught)
 {
     struct cuda *cuda = *state;
@@ -362,22 +371,26 @@ static void train_once(bool starts_cleanly, const char *fault)
     choice_close(&choice);
 }
 
+#define SWEPT_CALLS 300
+
 /* From the first call of start-up, and again over a run with every speed-up; with a fault that
- * passes (2, out of memory) and with one that sticks (700). */
+ * passes (2, out of memory) and with one that sticks (700). Each try starts from the beginning, so
+ * the self-check's later trials, which repeat the calls of its first and of a run, are sampled. */
 TEST(any_call_may_fail)
 {
     for (int variant = 0; variant < 4; variant++) {
         int calls = 0;
         do {
             char fault[32];
-            snprintf(fault, sizeof fault, "*:%d:%d", ++calls, variant % 2 ? 700 : 2);
+            calls += calls < SWEPT_CALLS ? 1 : 13;
+            snprintf(fault, sizeof fault, "*:%d:%d", calls, variant % 2 ? 700 : 2);
             train_once(variant / 2, fault);
             if (standin_live_objects() != 0)
                 FAIL_TEST("%s leaked %zu objects", fault, (size_t)standin_live_objects());
             assert_int_equal(account_host_bytes(&ledger.total), 0);
         } while (standin_injected_faults() > 0);
         assert_true(calls > 100);
-        print_message("%d calls failed in turn\n", calls - 1);
+        assert_true(variant < 2 || calls < SWEPT_CALLS);
     }
     unsetenv("RECURD_STANDIN_FAULT");
 }
@@ -388,6 +401,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_CUDA(without_a_mistake_nothing_is_caught),
+        ON_CUDA(the_self_check_runs_every_kernel),
         ON_CUDA(arithmetic_that_does_not_wait_for_its_upload_is_caught),
         ON_CUDA(a_host_that_does_not_wait_for_its_results_is_caught),
         ON_CUDA(a_short_workspace_is_caught),

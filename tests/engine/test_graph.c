@@ -64,10 +64,56 @@ TEST(a_wrong_shape_is_refused)
              WITH({.name = "shape", .kind = ATTRIBUTE_INTEGERS, .count = 2, .integers = {-1, 4}})});
 }
 
+#define N NUMBER_ATTRIBUTE
+#define GIVEN(operation, inputs, ...) {"n", operation, inputs, WITH(__VA_ARGS__)}
+#define LIST INTEGERS_ATTRIBUTE
+
+TEST(a_wrong_size_or_axis_is_refused)
+{
+    REFUSED("(2, 5, 3) has no axis -4", GIVEN("cumsum", NAMES("x"), N("axis", -4)));
+    REFUSED("\"axis\" is 0.5, but must be a whole number",
+            GIVEN("argmax", NAMES("x"), N("axis", 0.5)));
+    REFUSED("The shape is not known", NODE("m", "argmax", "b"), NODE("n", "reshape", "b", "m"));
+    REFUSED("\"count\" is both", {"m", "length", NAMES("x"), WITH(N("axis", 0))},
+            GIVEN("arange", NAMES("m"), N("count", 2)));
+    REFUSED("needs a count", GIVEN("tile", NAMES("x"), N("axis", 0)));
+    REFUSED("from 5 to 5 in steps of 1 takes nothing",
+            GIVEN("slice", NAMES("x"), N("axis", 1), N("start", 9)));
+    REFUSED("steps of 0", GIVEN("slice", NAMES("x"), N("axis", 1), N("step", 0)));
+    REFUSED("-1 before", GIVEN("pad", NAMES("x"), N("axis", 1), N("before", -1)));
+    REFUSED("Axis 0 has length 4294967296",
+            GIVEN("repeat", NAMES("tall"), N("axis", 0), N("count", 65536)));
+    REFUSED("Axis 1 of shape (2, 5, 3) has length 5", GIVEN("squeeze", NAMES("x"), N("axis", 1)));
+    REFUSED("not an order", GIVEN("transpose", NAMES("x"), LIST("axes", 0, 2, -1)));
+    REFUSED("(3, 8) cannot be broadcast to (8,)", GIVEN("broadcast", NAMES("k"), LIST("shape", 8)));
+    REFUSED("(3, 8) and (2, 8) cannot be joined along axis 1",
+            GIVEN("concatenate", NAMES("k", "r"), N("axis", 1)));
+    REFUSED("(8,) and int32 (2,) cannot be joined",
+            GIVEN("concatenate", NAMES("b", "ids"), N("axis", 0)));
+    REFUSED("7 axes", {"m", "fill", NONE, WITH(N("value", 0), LIST("shape", 1, 1, 1, 1, 1, 1))},
+            GIVEN("take", NAMES("m", "k"), N("axis", 1)));
+    REFUSED("(3, 8) transposed and (2, 8) cannot be multiplied",
+            GIVEN("matmul", NAMES("k", "r"), N("transpose_a", 1)));
+    REFUSED("spans 6 steps, and a sequence has 5", GIVEN("max_pool1d", NAMES("x"), N("size", 6)));
+    REFUSED("must have shape (None, 3, None)", NODE("n", "conv1d", "x", "x"));
+    REFUSED("Unknown padding \"causal\"",
+            GIVEN("max_pool1d", NAMES("x"), N("size", 2), TEXT_ATTRIBUTE("padding", "causal")));
+    REFUSED("from 1 to 8", GIVEN("top_k", NAMES("b"), N("k", 9)));
+    REFUSED(
+        "noise_shape does not fit", NODE("m", "argmax", "b"),
+        GIVEN("dropout", NAMES("x", "m"), N("rate", 0.5), N("seed", 0), LIST("noise_shape", 2, 3)));
+}
+
 TEST(a_wrong_gradient_or_update_is_refused)
 {
     REFUSED("The loss has shape (8,)", NODE("d", "gradient", "b", "b"));
     REFUSED("not a variable", NODE("n", "assign", "b", "b"));
+    REFUSED("slot is not a variable", VARIABLE("w"), NODE("s", "sum", "b"),
+            NODE("n", "rmsprop", "w", "b", "b", "s"));
+    REFUSED("needs a variable for the velocity", VARIABLE("w"), NODE("s", "sum", "b"),
+            GIVEN("sgd", NAMES("w", "b", "s"), N("momentum", 0.9)));
+    REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("s", "sum", "b"),
+            NODE("n", "sgd", "w", "b", "s", "w"));
     REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("p", "assign", "w", "b"),
             NODE("q", "assign", "w", "b"));
     REFUSED("\"d\" cannot be differentiated", NODE("t", "tanh", "b"), NODE("l", "sum", "t"),
@@ -102,6 +148,7 @@ TEST(a_chain_as_long_as_the_limit_runs)
 
 #define RANDOM_NODES 10
 #define FIXED_NAMES 14
+#define MOST_INPUTS 8
 
 static uint32_t draws;
 
@@ -112,7 +159,7 @@ static size_t draw(size_t limit)
 
 struct random_graph {
     struct node_spec nodes[4 + RANDOM_NODES];
-    const char *inputs[RANDOM_NODES][6];
+    const char *inputs[RANDOM_NODES][MOST_INPUTS];
     struct attribute attributes[RANDOM_NODES][MAX_ATTRIBUTES];
 };
 
@@ -120,11 +167,47 @@ static const char *const names[] = {"x",  "k",  "r",  "b",  "ids", "s",  "h",  "
                                     "gk", "gr", "w",  "m",  "v",   "n",  "n0", "n1",
                                     "n2", "n3", "n4", "n5", "n6",  "n7", "n8", "n9"};
 
+/* Mostly small, so that the node is accepted, but sometimes at the edge of a type. */
+static int64_t draw_integer(void)
+{
+    static const int64_t edges[] = {INT32_MIN, -INT32_MAX,    46341,     65536,
+                                    1 << 30,   INT32_MAX - 1, INT32_MAX, 1LL << 31,
+                                    1LL << 32, INT64_MIN,     INT64_MAX};
+    return draw(5) ? (int64_t)draw(6) - 2 : edges[draw(COUNT_OF(edges))];
+}
+
+static struct attribute draw_attribute(struct attribute_rule rule)
+{
+    static const char *const texts[] = {"w", "int32", "float32", "same", "causal"};
+    static const double fractions[] = {0.5, 1e300, -INFINITY};
+    struct attribute attribute = {rule.name, rule.kind, .count = 0};
+    attribute.number = draw(5) ? (double)draw_integer() : fractions[draw(COUNT_OF(fractions))];
+    attribute.text = texts[draw(COUNT_OF(texts))];
+    for (size_t count = draw(4); count > 0; count--)
+        attribute.integers[attribute.count++] = draw_integer();
+    return attribute;
+}
+
+/* A graph that is well formed may still be too large to try. */
+static bool is_large(const struct trial_spec *spec, const struct variables *variables)
+{
+    struct error error;
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    for (size_t i = 0; i < spec->graph.input_count; i++)
+        shapes[i] = spec->graph.inputs[i].shape;
+    struct graph *graph = graph_create(&spec->graph, &error);
+    struct program *program = graph ? program_compile(graph, shapes, variables, &error) : NULL;
+    bool large = program ? program->arena_bytes > 64 * KIB : error.code == ERROR_EXHAUSTED;
+    program_destroy(program);
+    graph_destroy(graph);
+    return large;
+}
+
 static void draw_node(struct random_graph *graph, size_t index, size_t operations)
 {
     const struct operation *operation = operation_at(draw(operations));
     struct node_spec *node = &graph->nodes[4 + index];
-    size_t most = LESSER(operation->max_inputs, 6);
+    size_t most = LESSER(operation->max_inputs, draw(2) ? operation->min_inputs : MOST_INPUTS);
     *node = (struct node_spec){names[FIXED_NAMES + index],
                                operation->name,
                                operation->min_inputs + draw(most - operation->min_inputs + 1),
@@ -137,10 +220,7 @@ static void draw_node(struct random_graph *graph, size_t index, size_t operation
     for (int i = 0; i < MAX_ATTRIBUTES && operation->attributes[i].name; i++) {
         struct attribute_rule rule = operation->attributes[i];
         if (rule.required || draw(2))
-            graph->attributes[index][node->attribute_count++] = (struct attribute){
-                rule.name,           rule.kind,
-                (double)draw(3) / 2, (const char *[]){"w", "int32", "float32"}[draw(3)],
-                (int)draw(3),        {(int64_t)draw(5) - 2, (int64_t)draw(5) - 2}};
+            graph->attributes[index][node->attribute_count++] = draw_attribute(rule);
     }
 }
 
@@ -150,7 +230,13 @@ TEST(random_graphs_run_or_are_refused)
     size_t operations = 0, accepted = 0, refused = 0;
     while (operation_at(operations))
         operations++;
-    for (int round = 0; round < 400; round++) {
+    struct trial_spec model = {
+        {NONE, NONE, NONE},
+        INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)}, {"v", SHAPE(8)}, {"n", COUNTER})};
+    struct trial empty;
+    struct error error;
+    assert_succeeds(trial_open(&empty, *state, &model, &error));
+    for (int round = 0; round < 1500; round++) {
         struct random_graph graph = {
             {VARIABLE("w"), VARIABLE("m"), VARIABLE("v"), VARIABLE("n")}, {{0}}, {{{0}}}};
         for (size_t index = 0; index < RANDOM_NODES;) {
@@ -160,10 +246,12 @@ TEST(random_graphs_run_or_are_refused)
                         {"b", SHAPE(8)}, {"ids", IDS(2)}, {"s", SCALAR_SHAPE}, {"h", SHAPE(2, 2)},
                         {"one", SHAPE(1, 1)}, {"gk", SHAPE(3, 1)}, {"gr", SHAPE(1, 3)}),
                  5 + index, graph.nodes, 1, &names[FIXED_NAMES + index]},
-                INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)}, {"v", SHAPE(8)}, {"n", COUNTER})};
+                model.variable_count,
+                model.variables};
             spec.graph.output_count = operation_find(graph.nodes[4 + index].operation)->results > 0;
+            if (is_large(&spec, &empty.workspace->variables))
+                continue;
             struct trial trial;
-            struct error error;
             bool ok = trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error);
             trial_close(&trial);
             assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
@@ -173,6 +261,7 @@ TEST(random_graphs_run_or_are_refused)
             refused += !ok;
         }
     }
+    trial_close(&empty);
     assert_true(refused > accepted / 10);
 }
 
@@ -181,6 +270,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_structure_is_refused),
         cmocka_unit_test(a_wrong_shape_is_refused),
+        cmocka_unit_test(a_wrong_size_or_axis_is_refused),
         cmocka_unit_test(a_wrong_gradient_or_update_is_refused),
         cmocka_unit_test(a_chain_as_long_as_the_limit_runs),
         cmocka_unit_test(random_graphs_run_or_are_refused),

@@ -21,6 +21,9 @@ int standin_injected_faults(void);
 /* Kernels launched directly: neither capturing one nor replaying it counts. */
 int standin_kernel_launches(void);
 
+/* The name of a kernel that has been neither launched nor captured; "" if there is none. */
+const char *standin_unused_kernel(void);
+
 int standin_graph_launches(void);
 
 /* RNN passes queued with the persistent algorithm, directly or by a graph. */

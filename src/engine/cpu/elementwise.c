@@ -69,9 +69,14 @@ static void unary_gradient(const struct task *task, int64_t first, int64_t end)
     UNARY_FUNCTIONS(SLOPE_LOOP)
 }
 
+union run {
+    float floats[RUN_LENGTH];
+    int32_t integers[RUN_LENGTH];
+};
+
 /* An input's part of a run: where it lies if it is not broadcast, or else a copy in `room`. */
 static const void *dense_run(const struct task *task, int input, int64_t first, int64_t end,
-                             void *room)
+                             union run *room)
 {
     if (shape_elements(task->instruction->operands[1 + input]->shape) == task->instruction->count)
         return task->operands[1 + input] + first;
@@ -100,9 +105,9 @@ static void combine_integers(int function, int32_t *restrict out, const int32_t 
 static void binary(const struct task *task, int64_t first, int64_t end)
 {
     const struct strided_params *p = &task->params->strided;
-    float room[2][RUN_LENGTH];
-    const void *left = dense_run(task, 0, first, end, room[0]);
-    const void *right = dense_run(task, 1, first, end, room[1]);
+    union run room[2];
+    const void *left = dense_run(task, 0, first, end, &room[0]);
+    const void *right = dense_run(task, 1, first, end, &room[1]);
     if (p->on_integers)
         combine_integers(p->function, (int32_t *)task->operands[0] + first, left, right,
                          end - first);
@@ -112,10 +117,10 @@ static void binary(const struct task *task, int64_t first, int64_t end)
 
 static void where(const struct task *task, int64_t first, int64_t end)
 {
-    float room[3][RUN_LENGTH];
-    const float *condition = dense_run(task, 0, first, end, room[0]);
-    const uint32_t *a = dense_run(task, 1, first, end, room[1]);
-    const uint32_t *b = dense_run(task, 2, first, end, room[2]);
+    union run room[3];
+    const float *condition = dense_run(task, 0, first, end, &room[0]);
+    const uint32_t *a = dense_run(task, 1, first, end, &room[1]);
+    const uint32_t *b = dense_run(task, 2, first, end, &room[2]);
     uint32_t *restrict out = (uint32_t *)task->operands[0] + first;
     for (int64_t i = 0; i < end - first; i++) {
         uint32_t chosen = a[i], otherwise = b[i];

@@ -12,15 +12,6 @@
 
 #include "engine/kernels/scalar.h"
 
-/* Left to copy functions and loop bodies, the GPU's compiler would take minutes. */
-#ifdef __CUDACC__
-#define OUT_OF_LINE static __device__ __noinline__
-#define ROLLED _Pragma("unroll 1")
-#else
-#define OUT_OF_LINE INLINE
-#define ROLLED
-#endif
-
 #define CANDIDATE 2 /* in an LSTM and in a GRU */
 #define GRU_TERM 3
 #define LSTM_PREVIOUS_CELL 4

@@ -46,6 +46,7 @@ struct sim_state {
     const char *call; /* the entry point, or the one that queued the work now running */
     int violations, overlapped_copies, injected_faults;
     int kernel_launches, graph_launches, persistent_passes;
+    uint64_t kernels_used; /* a bit for each */
     char last_violation[SIM_MESSAGE_BYTES];
 };
 

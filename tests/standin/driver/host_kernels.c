@@ -20,6 +20,7 @@ static const struct {
     const char *name;
     void (*run)(struct kernel_args, char *, char *, char *, char *, char *, char *, char *, char *);
 } kernels[] = {KERNEL_LIST(KERNEL_ENTRY)};
+_Static_assert(sizeof kernels / sizeof *kernels <= 64, "sim.kernels_used has a bit for each");
 
 static _Thread_local sigjmp_buf *escape;
 static struct sigaction usual_action;

@@ -1,5 +1,6 @@
 /* The calls of standin.h, which no real driver has. */
 #include "core/sim.h"
+#include "driver/host_kernels.h"
 #include "standin.h"
 
 int standin_violations(void)
@@ -37,6 +38,15 @@ int standin_kernel_launches(void)
     return sim.kernel_launches;
 }
 
+const char *standin_unused_kernel(void)
+{
+    SIM_LOCK();
+    for (int kernel = 0; kernel < host_kernel_count(); kernel++)
+        if (!(sim.kernels_used >> kernel & 1))
+            return host_kernel_name(kernel);
+    return "";
+}
+
 int standin_graph_launches(void)
 {
     SIM_LOCK();
@@ -55,6 +65,7 @@ void standin_reset(void)
     sim.call = __func__;
     sim.violations = sim.overlapped_copies = sim.injected_faults = 0;
     sim.kernel_launches = sim.graph_launches = sim.persistent_passes = 0;
+    sim.kernels_used = 0;
     sim.last_violation[0] = '\0';
     sim.sticky_error = CUDA_SUCCESS;
     sim_destroy_orphans();

@@ -89,6 +89,7 @@ static CUresult submit_launch(int stream, uint64_t module, struct launch launch,
         }
     }
     sim.kernel_launches += !sim_is_capturing(stream);
+    sim.kernels_used |= UINT64_C(1) << launch.kernel;
     void *job = memcpy(sim_calloc(sizeof launch), &launch, sizeof launch);
     return sim_submit(stream, &work, job, sizeof launch);
 }
