@@ -70,6 +70,26 @@ def test_a_setting_changed_after_a_fit_takes_effect(connection):
         np.testing.assert_allclose(model.get_weights()[0], before, atol=1e-8)
 
 
+def test_a_callback_may_change_a_setting_between_epochs(connection):
+    model, losses = fitted(), []
+
+    def freeze(epoch, logs):
+        model.optimizer.clipvalue = 1e-12
+        losses.append(logs["loss"])
+
+    callbacks = [recurd.callbacks.LambdaCallback(on_epoch_end=freeze)]
+    model.fit(X, Y, epochs=3, shuffle=False, verbose=0, callbacks=callbacks)
+    assert losses[0] > losses[1] == pytest.approx(losses[2], rel=1e-6)
+
+
+def test_a_mean_of_plain_numbers_needs_no_daemon(monkeypatch, tmp_path):
+    monkeypatch.setenv("RECURD_BINARY", str(tmp_path / "absent"))
+    mean = metrics.Mean()
+    for values in (1.0, [2, 3], np.array([[4.0, 8.0]])):
+        mean.update_state(values)
+    assert f"{mean.result():.1f}" == "3.0"
+
+
 def test_a_users_schedule_sees_each_step(connection):
     class EveryOtherStep(schedules.LearningRateSchedule):
         def __call__(self, step):
@@ -137,6 +157,8 @@ def test_a_metric_may_give_several_logs_in_keras_2s_style(connection):
 
         def update_state(self, y_true, y_pred, sample_weight=None):
             self.above += ops.sum(ops.cast(y_true > 0, "float32"))
+            self.above -= 1
+            self.above.assign(self.above + 3 - 2)
 
         def result(self):
             return {"above": self.above, "twice": 2 * self.above}

@@ -15,7 +15,7 @@ from recurd.ops._core import as_float
 
 def _fused(operation: str, predictions: Tensor, targets: Tensor) -> Tensor:
     """One of the daemon's own losses, which do not broadcast."""
-    if targets.shape != predictions.shape and 1 in (*targets.shape, *predictions.shape):
+    if targets.shape != predictions.shape:
         targets, predictions = spread(targets, predictions), spread(predictions, targets)
     return apply(operation, predictions, targets, shape=predictions.shape[:-1])
 

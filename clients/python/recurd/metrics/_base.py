@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,7 +19,7 @@ from recurd._arguments import refuse_unsupported
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.losses._shapes import aligned
 from recurd.ops._core import as_float
 
@@ -31,16 +32,27 @@ class Addition(NamedTuple):
     per_row: bool = False
 
 
-class _Pending(NamedTuple):
+@dataclass(frozen=True)
+class _Pending:
     """`total + amount`, in a trace."""
 
     total: Total
     amount: Any
 
+    def __add__(self, more: Any) -> _Pending:
+        return _Pending(self.total, ops.add(self.amount, more))
+
+    def __sub__(self, less: Any) -> _Pending:
+        return _Pending(self.total, ops.subtract(self.amount, less))
+
 
 _additions: contextvars.ContextVar[list[Addition] | None] = contextvars.ContextVar(
     "additions", default=None
 )
+
+
+def is_traced() -> bool:
+    return _additions.get() is not None
 
 
 class Total(np.lib.mixins.NDArrayOperatorsMixin):
@@ -54,22 +66,29 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
         return f"<Total name={self.name}, value={self.value}>"
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if _additions.get() is not None:
+        if is_traced():
             self._refuse("reads")
         return np.array(self.value, dtype)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        others = [each for each in inputs if each is not self]
-        if _additions.get() is not None and function is np.add and len(others) == 1:
-            return _Pending(self, others[0])
-        return getattr(function, method)(*map(np.asarray, inputs), **options)
+        (target,) = options.pop("out", (None,))
+        result = getattr(function, method)(*map(np.asarray, inputs), **options)
+        if isinstance(target, Total):
+            target.assign(result)
+        return target if isinstance(target, Total) else result
 
-    def __add__(self, other: Any) -> Any:
-        # NumPy's operators would leave a Tensor to do this, and it would read the total.
-        return self.__array_ufunc__(np.add, "__call__", self, other)
+    def __add__(self, amount: Any) -> Any:
+        return _Pending(self, amount) if is_traced() else self.numpy() + amount
+
+    def __sub__(self, amount: Any) -> Any:
+        return _Pending(self, ops.negative(amount)) if is_traced() else self.numpy() - amount
 
     def __iadd__(self, amount: Any) -> Total:
         self.assign_add(amount)
+        return self
+
+    def __isub__(self, amount: Any) -> Total:
+        self.assign_sub(amount)
         return self
 
     def __getitem__(self, index: Any) -> Any:
@@ -84,7 +103,7 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
     def assign(self, value: Any) -> None:
         if isinstance(value, _Pending) and value.total is self:
             self.assign_add(value.amount)
-        elif _additions.get() is None:
+        elif not is_traced():
             self.value = np.broadcast_to(np.asarray(value), self.shape).astype(np.float64)
         else:
             self._refuse("overwrites")
@@ -100,7 +119,7 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
         self.assign_add(ops.negative(amount))
 
     def _refuse(self, verb: str) -> NoReturn:
-        raise UnsupportedError(
+        raise FailedPreconditionError(
             f"A metric's update_state {verb} its variable {self.name!r}, but in fit and evaluate "
             "it can only add to it",
             "Write variable.assign_add(amount), and do the rest in result().",

@@ -11,7 +11,7 @@ from recurd._serialization import Config, deserialize
 from recurd._tensor import Tensor
 from recurd.losses._base import name_of
 from recurd.losses._shapes import aligned, mask_for, spread, weights_for
-from recurd.metrics._base import Metric, add_row_mean, ratio, score
+from recurd.metrics._base import Metric, add_row_mean, is_traced, ratio, score
 from recurd.ops._core import as_float
 
 
@@ -48,6 +48,12 @@ class Mean(Metric):
         self.count = self.add_variable(name="count")
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
+        if sample_weight is None and not is_traced():
+            # A loop calls this at every step, so it asks the daemon for nothing more.
+            rows = np.atleast_1d(np.asarray(ops.convert_to_tensor(values), np.float64))
+            self.total.assign_add(rows.mean() * len(rows))
+            self.count.assign_add(len(rows))
+            return
         terms = as_float(values)
         if sample_weight is not None:
             weights = _weights(terms, sample_weight)

@@ -78,7 +78,7 @@ class _ScoredStep:
             *(_Extra("y", i, np.dtype(each.dtype).name) for i, each in enumerate(targets) if each),
             *(_Extra("weights", i, "float32") for i, rank in enumerate(weight_ranks) if rank),
         ]
-        self._key: Hashable = (trains and objective.optimizer.graph_key(), *self._extras)
+        self._key: Hashable = (trains, *self._extras)
 
     def step(self) -> Step:
         return Step(self._graph, self._logs)
@@ -89,8 +89,9 @@ class _ScoredStep:
             _form(shape, self._output_shapes[extra.output])
             for extra, shape in zip(self._extras, shapes[count:])
         )
+        key = (self._key, forms, self._trains and self._objective.optimizer.graph_key())
         build = partial(self._build, forms)
-        return self._network.graphs.get((self._key, forms), self._features, shapes[:count], build)
+        return self._network.graphs.get(key, self._features, shapes[:count], build)
 
     def _build(self, forms: Sequence[Shape], features: Sequence[TensorSpec]) -> Graph:
         network, optimizer = self._network, self._objective.optimizer
