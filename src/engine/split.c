@@ -189,7 +189,7 @@ static void lower_stretch(struct splitter *splitter, struct stretch stretch)
         lower_in_part(splitter, graph->order[i], stretch);
         collect(splitter, graph->order[i], stretch);
     }
-    if (splitter->gradients && !builder->failed)
+    if (splitter->rows.gradient && splitter->gradients && !builder->failed)
         add_gradients_of_part(splitter, stretch);
     if (stretch.first_row > 0)
         return;

@@ -175,7 +175,8 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
     refusal.by_card = would_fit(&refusal, program);
-    if (refusal.by_card && !program->backend->memory.check_room)
+    /* If the card would take it too, the machine was short, and there is no measure of that. */
+    if (refusal.by_card && (!program->backend->memory.check_room || would_fit(&refusal, program)))
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
     struct shape shapes[MAX_GRAPH_INPUTS];

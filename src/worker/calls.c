@@ -6,6 +6,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <malloc.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -234,6 +235,10 @@ void answer_call(struct worker *worker, const struct packet *packet)
         ok = dispatch(&call, packet);
         pool_clear(&call.pool);
     }
+    /* These free megabytes in small pieces, which the allocator would keep. */
+    if (packet->kind == PACKET_ESTIMATE || packet->kind == PACKET_CREATE_GRAPH ||
+        packet->kind == PACKET_DELETE_GRAPH)
+        malloc_trim(0);
     if (ok)
         send_packet(
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},

@@ -1,6 +1,7 @@
 #include "worker/admission.h"
 #include "worker/runner.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -256,6 +257,7 @@ static bool run_batch(struct runner *runner, struct frame *frame, struct error *
     const struct command *command = &runner->command;
     uint32_t step = command->steps - command->steps_left;
     bool holds = command->action == ACTION(HOLD);
+    assert(runner->plan); /* only a command whose steps are all skipped has none */
     frame->summing = next_summing(runner);
     /* No call is being answered, so the buffer for responses is free. */
     bool filled =
