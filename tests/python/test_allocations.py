@@ -1,4 +1,4 @@
-"""Once it has been admitted, a step allocates nothing in the worker, and what is freed goes back."""
+"""An admitted step allocates nothing in the worker, and what is freed goes back."""
 
 import itertools
 from pathlib import Path

@@ -213,7 +213,7 @@ def test_work_beyond_the_memory_budget_is_refused_with_figures(make_daemon):
     greedy = Sequential([Input((None, 1)), LSTM(256), Dense(1)])
     greedy.compile("adam", "mse")
     x, y = small_data(4, (60_000, 1))
-    with pytest.raises(recurd.ResourceExhaustedError, match="into 4 parts.*shorter sequences"):
+    with pytest.raises(recurd.ResourceExhaustedError, match=r"into 4 parts.*shorter sequences"):
         greedy.fit(x, y, verbose=0)
     greedy.fit(x[:, :100], y, verbose=0)
 

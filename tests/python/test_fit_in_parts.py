@@ -1,4 +1,4 @@
-"""fit, evaluate and predict under a cap that their batches exceed give what they give without it."""
+"""fit, evaluate and predict give the same results under a cap that their batches exceed."""
 
 import re
 
@@ -80,7 +80,7 @@ def test_a_fit_in_parts_equals_a_whole_one(program, make_daemon, daemon, capsys)
     assert history == {
         name: pytest.approx(values, rel=1e-4) for name, values in expected_history.items()
     }
-    for array, expected in zip(arrays, expected_arrays):
+    for array, expected in zip(arrays, expected_arrays, strict=True):
         np.testing.assert_allclose(array, expected, atol=2e-5)
 
 

@@ -35,7 +35,7 @@ def op(operation, *inputs, name="y", **attributes):
     return node(name, operation, *inputs, **attributes)
 
 
-# Each makes "y" from "cubes" (N, N, N), "squares" (N, N), "row" (N), "ids" (N, N) and "mask" (N, N),
+# Each makes "y" from "cubes" (N, N, N), "squares" (N, N), "row" (N), "ids" (N, N) and "mask",
 # which come from the batch, and from VARIABLES. "batch" is its length and "step" a counter.
 ROW_BY_ROW = {
     "a variable that every row sees": [op("multiply", "cubes", "square")],
@@ -232,7 +232,7 @@ def assert_split_is_whole(wire, capped, cap, cases, heavy_from):
         for wanted_parts in (4, 8):
             parts, got = Case(capped, nodes, cap * BALLAST[wanted_parts], heavy_from).run()
             assert parts == wanted_parts, name
-            for number, (one, other) in enumerate(zip(got, expected)):
+            for number, (one, other) in enumerate(zip(got, expected, strict=True)):
                 tolerance = 1e-4 * np.abs(other).max()
                 np.testing.assert_allclose(one, other, 0, tolerance, err_msg=f"{name}: {number}")
 
