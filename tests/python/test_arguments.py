@@ -154,6 +154,7 @@ def test_summary(capsys):
         "Total params: 26,321 (102.82 KiB)",
         "Trainable params: 26,240 (102.50 KiB)",
         "Non-trainable params: 81 (324.00 B)",
+        "Training memory: compile the model to see it",
     ]
 
 

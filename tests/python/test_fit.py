@@ -188,6 +188,7 @@ def test_a_small_batch_takes_one_round_trip(connection, round_trips):
         lambda: model.train_on_batch(X, Y),
         lambda: model.test_on_batch(X, Y),
         lambda: model.predict_on_batch(X),
+        lambda: model(X).numpy(),
         lambda: model.predict(X[:1], verbose=0),
     ]
     for call in calls:

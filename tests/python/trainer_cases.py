@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_programs import set_weights
+
 PROGRAMS = {}
 
 
@@ -24,14 +26,8 @@ def program(function):
     return function
 
 
-def with_fixed_weights(model):
-    rng = np.random.default_rng(1)
-    model.set_weights([rng.uniform(-0.5, 0.5, each.shape) for each in model.get_weights()])
-    return model
-
-
 def regression(keras):
-    model = with_fixed_weights(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]))
+    model = set_weights(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]))
     model.compile(keras.optimizers.Adam(0.05), "mse", metrics=["mae"])
     x = np.random.default_rng(0).standard_normal((22, 3), np.float32)
     return model, x, x[:, :1] - x[:, 1:2]
@@ -79,7 +75,10 @@ def steps_of_arrays(keras):
     options = {"validation_data": (x, y), "validation_steps": 2, "validation_batch_size": 3}
     history = model.fit(x, y, 4, 5, 0, shuffle=False, steps_per_epoch=4, **options)
     scores = model.evaluate(x, y, 4, 0, None, 2)
-    return results(model, history) | {"scores": scores, "outputs": model.predict(x, 4, 0, 3)}
+    return results(model, history) | {
+        "scores": np.array(scores),
+        "outputs": model.predict(x, 4, 0, 3),
+    }
 
 
 @program
@@ -182,11 +181,11 @@ def class_weights(keras):
     ids = x.argmax(axis=1)
     for loss, y in [("sparse_categorical", ids), ("categorical", np.eye(3)[ids])]:
         layers = [keras.Input((3,)), keras.layers.Dense(3, "softmax")]
-        model = with_fixed_weights(keras.Sequential(layers))
+        model = set_weights(keras.Sequential(layers))
         model.compile("adam", f"{loss}_crossentropy", weighted_metrics=["accuracy"])
         history = model.fit(x, y, 4, 2, 0, None, 0.25, None, False, {0: 3, 2: 0.5})
         found |= {f"{loss} {name}": each for name, each in results(model, history).items()}
-        found[f"{loss} batch"] = model.train_on_batch(x, y, class_weight={1: 2})
+        found[f"{loss} batch"] = np.array(model.train_on_batch(x, y, class_weight={1: 2}))
     return found
 
 
@@ -196,7 +195,7 @@ def several_inputs_outputs_and_weights(keras):
     sequence = keras.layers.Dense(1, name="each")(steps)
     joined = keras.layers.Concatenate()([keras.layers.Flatten()(sequence), extra])
     outputs = [sequence, keras.layers.Dense(2, name="whole")(joined)]
-    model = with_fixed_weights(keras.Model([steps, extra], outputs))
+    model = set_weights(keras.Model([steps, extra], outputs))
     model.compile("adam", ["mse", "mae"])
     rng = np.random.default_rng(0)
     x, y, weights = (
@@ -208,7 +207,7 @@ def several_inputs_outputs_and_weights(keras):
     scores = model.test_on_batch(named, y, weights, return_dict=True)
     predictions = model.predict(((tuple(x),) for _ in range(9)), verbose=0, steps=2)
     return results(model, history) | {
-        "scores": [scores[name] for name in sorted(scores)],
+        "scores": np.array([scores[name] for name in sorted(scores)]),
         "each": predictions[0],
         "whole": model.predict_on_batch(x)[1],
     }

@@ -105,11 +105,6 @@ class Workspace:
             self._graphs[key] = self._graphs.pop(key, 0) or self._create_graph(build())
             return self._graphs[key]
 
-    def forget_graphs(self) -> None:
-        with self.lock:
-            self._stale_graphs += self._graphs.values()
-            self._graphs.clear()
-
     def run(
         self,
         graph_id: int,
@@ -141,11 +136,6 @@ class Workspace:
     def connection(self) -> Connection:
         with self.lock:
             return self._connection or self._create()
-
-    def renew(self) -> None:
-        """Fails if the daemon no longer has the workspace."""
-        transport = self.connection().transport()
-        transport.renew_lease(service_pb2.RenewLeaseRequest(workspace_id=self.id))
 
     # What follows is for sessions, which hold the lock.
 
@@ -194,7 +184,8 @@ class Workspace:
         if isinstance(failure, AbortedError):
             self._applied, self._position_known = 0, False
             # The snapshot that it went back to may predate the graphs, and some variables.
-            self.forget_graphs()
+            self._stale_graphs += self._graphs.values()
+            self._graphs.clear()
             self._declaring += self._added
 
     @contextlib.contextmanager

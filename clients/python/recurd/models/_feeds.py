@@ -214,9 +214,8 @@ def _runs(
         raise InvalidArgumentError(f"{name} gave no batches", "Give at least one.")
 
 
-def default_batch_size(network: Network, count: int) -> int:
-    size = network._input_specs()[0].shape[0] or network._state_rows() or _DEFAULT_BATCH_SIZE
-    return min(size, count)
+def usual_batch_size(network: Network) -> int:
+    return network._input_specs()[0].shape[0] or network._state_rows() or _DEFAULT_BATCH_SIZE
 
 
 def array_feed(
@@ -227,7 +226,7 @@ def array_feed(
     what: str = "samples",
     next_seed: Callable[[], int] = int,
 ) -> ArrayFeed:
-    size = batch_size or default_batch_size(network, samples.count)
+    size = batch_size or min(usual_batch_size(network), samples.count)
     if network._state_rows() and (not limit or limit * size > samples.count):
         _checks.check_stateful_batches(what, samples.count, size)
     return ArrayFeed(samples, size, next_seed, limit)

@@ -80,6 +80,10 @@ class Network:
     def _input_specs(self) -> list[Spec]:
         raise NotImplementedError
 
+    def _input_nest(self) -> Any:
+        """The inputs' tensor specs, as they were declared or first seen."""
+        raise NotImplementedError
+
     def _output_names(self) -> list[str]:
         raise NotImplementedError
 

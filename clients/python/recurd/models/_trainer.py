@@ -11,7 +11,7 @@ from recurd._data.samples import Run
 from recurd._serialization import Config
 from recurd.callbacks import CallbackList, History
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
-from recurd.models import _checks, _fitting, _predicting, _steps
+from recurd.models import _checks, _fitting, _predicting, _steps, _summary
 from recurd.models._binding import ARGUMENT_NAMES, Binder
 from recurd.models._feeds import (
     ArrayFeed,
@@ -28,7 +28,6 @@ from recurd.models._old_spellings import OldSpellings
 from recurd.models._passes import Pass, Sender
 from recurd.models._progress import verbosity
 from recurd.models._scores import Scores
-from recurd.models._summary import summary_lines
 
 _VALIDATION_NAMES = ("validation_data[0]", "validation_data[1]", "validation_data[2]")
 
@@ -243,13 +242,36 @@ class Trainer(Network, OldSpellings):
         inference = Pass(self._one_batch(None, x), self._predict_step)
         return self._pack_outputs(_predicting.predict(self, inference, CallbackList(), verbose=0))
 
-    def summary(self, *, print_fn: Any = print, **unsupported: object) -> None:
-        """Prints the layers, their output shapes and their sizes. It needs no daemon."""
+    def reset_metrics(self) -> None:
+        """Every call starts them afresh anyway, so only what their `result` gives is changed."""
+        for metric in self._objective.metrics(self) if self._objective else ():
+            metric.reset_state()
+
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: object = None,
+        print_fn: Any = None,
+        *,
+        batch_size: int | None = None,
+        timesteps: int = 100,
+        **unsupported: object,
+    ) -> None:
+        """Prints the layers, and once it is compiled, the memory that training will need.
+
+        That is for batches of `batch_size`, with `timesteps` as the length of every free axis.
+        """
+        defaults = {"expand_nested": False, "show_trainable": False, "layer_range": None}
         refuse_unsupported(
-            "summary", unsupported, line_length=None, expand_nested=False, show_trainable=False
+            "summary", {"positions": positions, **unsupported}, positions=None, **defaults
         )
-        trainable = sum(weight.size for weight in self.trainable_weights)
-        for line in summary_lines(self.name, self._summary_rows(), trainable):
+        size, timesteps = (
+            optional_count("batch_size", batch_size),
+            whole_number("timesteps", timesteps),
+        )
+        for line in _summary.layer_lines(self, optional_count("line_length", line_length) or 0):
+            (print_fn or print)(line)
+        for line in _summary.memory_lines(self, size, timesteps):
             (print_fn or print)(line)
 
     def _compiled(self) -> _steps.Objective:
@@ -261,8 +283,7 @@ class Trainer(Network, OldSpellings):
 
     def _score_rises(self, name: str) -> bool | None:
         """Whether a higher value of the score is better, if its metric says."""
-        rises = getattr(self._objective, "rises", None)
-        return rises(self, name) if rises else None
+        return self._objective.rises(self, name) if self._objective else None
 
     def _train_step(self, weight_ranks: tuple[int, ...]) -> Step:
         return _steps.train_step(self, self._compiled(), weight_ranks)

@@ -1,0 +1,58 @@
+"""summary shows the memory that training will need."""
+
+import re
+
+import numpy as np
+import pytest
+
+import recurd
+from harness import ledger
+from recurd import Input, Sequential
+from recurd._sizes import size_text
+from recurd.callbacks import LambdaCallback
+from recurd.layers import LSTM, Add, Dense
+from small_models import small_model
+
+
+def summary(model, **options):
+    lines = []
+    model.summary(print_fn=lines.append, **options)
+    return "\n".join(lines)
+
+
+def free_length_model():
+    model = Sequential([Input((None, 3)), LSTM(64, return_sequences=True), Dense(5)])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    return model
+
+
+def test_the_estimate_is_what_a_fit_then_takes(device, make_daemon):
+    connection, model, taken = make_daemon(device=device).start().connect(), free_length_model(), {}
+    text = summary(model, batch_size=8, timesteps=30)
+    assert "for batches of 8 with 30 steps" in text and connection.status().workspaces == 0
+    look = LambdaCallback(on_epoch_end=lambda *_: taken.update(ledger(connection)))
+    model.fit(np.ones((8, 30, 3)), np.ones((8, 30)), verbose=0, callbacks=[look])
+    side, name = ("host", "cpu") if device == "cpu" else ("device", "cuda:0")
+    [line] = re.findall(rf".* on {name} \(.*", text)
+    for use in ("variables", "activations"):
+        assert f"{use} {size_text(taken[side, use])}" in line
+
+
+def test_it_says_when_batches_will_be_split(make_daemon):
+    make_daemon("--host-memory", "128M").start().connect()
+    assert "split" not in summary(free_length_model())
+    assert re.search(r"split into \d+ parts", summary(free_length_model(), timesteps=4000))
+
+
+def test_without_a_daemon_the_table_is_still_printed(monkeypatch, tmp_path):
+    monkeypatch.setenv("RECURD_BINARY", str(tmp_path / "absent"))
+    assert re.search(r"Total params.*memory: unknown. RECURD_BINARY", summary(small_model()), re.S)
+
+
+def test_connections_are_shown_unless_it_is_a_plain_stack():
+    start, shared = Input((2,), name="start"), Dense(2, name="shared")
+    text = summary(recurd.Model(start, Add(name="sum")([start, shared(shared(start))])))
+    assert re.search(r"sum \(Add\) .* start, shared\n", text) and "Total params: 6 " in text
+    assert "Connected" not in summary(recurd.Model(start, shared(start)))
+    with pytest.raises(recurd.UnsupportedError, match="expand_nested"):
+        summary(small_model(), expand_nested=True)
