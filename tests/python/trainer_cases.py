@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_programs import set_weights
+from keras_programs import compiled, set_weights
 
 PROGRAMS = {}
 
@@ -28,7 +28,7 @@ def program(function):
 
 def regression(keras):
     model = set_weights(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]))
-    model.compile(keras.optimizers.Adam(0.05), "mse", metrics=["mae"])
+    compiled(keras, model, keras.optimizers.Adam(0.05), loss="mse", metrics=["mae"])
     x = np.random.default_rng(0).standard_normal((22, 3), np.float32)
     return model, x, x[:, :1] - x[:, 1:2]
 
@@ -182,7 +182,7 @@ def class_weights(keras):
     for loss, y in [("sparse_categorical", ids), ("categorical", np.eye(3)[ids])]:
         layers = [keras.Input((3,)), keras.layers.Dense(3, "softmax")]
         model = set_weights(keras.Sequential(layers))
-        model.compile("adam", f"{loss}_crossentropy", weighted_metrics=["accuracy"])
+        compiled(keras, model, loss=f"{loss}_crossentropy", weighted_metrics=["accuracy"])
         history = model.fit(x, y, 4, 2, 0, None, 0.25, None, False, {0: 3, 2: 0.5})
         found |= {f"{loss} {name}": each for name, each in results(model, history).items()}
         found[f"{loss} batch"] = np.array(model.train_on_batch(x, y, class_weight={1: 2}))
@@ -196,7 +196,7 @@ def several_inputs_outputs_and_weights(keras):
     joined = keras.layers.Concatenate()([keras.layers.Flatten()(sequence), extra])
     outputs = [sequence, keras.layers.Dense(2, name="whole")(joined)]
     model = set_weights(keras.Model([steps, extra], outputs))
-    model.compile("adam", ["mse", "mae"])
+    compiled(keras, model, loss=["mse", "mae"])
     rng = np.random.default_rng(0)
     x, y, weights = (
         [rng.random((10, *row), np.float32) for row in rows]
