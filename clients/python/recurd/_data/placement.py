@@ -29,6 +29,7 @@ _INTEGER_TYPES = {
 }
 _MAX_DATASETS = 64
 _LARGE_BYTES = 16 << 20
+_NOTICEABLE_BYTES = 512 << 20
 
 
 def narrowest_type(table: Table, holds_ids: bool) -> str:
@@ -89,9 +90,10 @@ class Placement:
     """
 
     def __init__(
-        self, connection: Connection, uses: Mapping[Samples, int], recurring: bool
+        self, connection: Connection, uses: Mapping[Samples, int], recurring: bool, verbose: bool
     ) -> None:
         self.connection = connection
+        self._verbose = verbose
         self._contents: dict[str, Contents] = {}
         self._columns: dict[Samples, list[dataset_pb2.Column]] = {}
         chosen = [each for each, rows in uses.items() if self._is_worth_it(each, rows, recurring)]
@@ -160,6 +162,9 @@ class Placement:
                     f"It would take {size_text(size)}, and --disk-quota is {size_text(quota)}"
                 )
                 return
+        if size > _NOTICEABLE_BYTES and self._verbose:
+            news = f"storing {size_text(size)} of data on the daemon, unless it is already there"
+            self.connection.say_once("storing", news)
         for samples, layout in layouts.items():
             self._columns[samples] = []
             for column, (table, row, dtype) in zip(samples.columns, layout):

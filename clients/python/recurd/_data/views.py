@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -155,7 +156,7 @@ class LazyArray:
     def _allocate(self, count: int, dtype: np.dtype[Any]) -> Array:
         shape = (count, *self.shape[1:])
         needed = math.prod(shape) * dtype.itemsize
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        memory = _machine_bytes()
         if needed <= memory:
             return np.empty(shape, dtype)
         remedy = "Give it to fit as it is, which makes a batch at a time."
@@ -168,6 +169,12 @@ class LazyArray:
         )
         refusal.needed_bytes, refusal.available_bytes = needed, memory
         raise refusal
+
+
+def _machine_bytes() -> int:
+    if not hasattr(os, "sysconf"):
+        return sys.maxsize
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def as_view(name: str, values: Any) -> View:

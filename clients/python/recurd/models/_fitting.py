@@ -52,7 +52,7 @@ def _send_test(
 
 def evaluate(model: Trainer, test: Pass, callbacks: CallbackList, verbose: int) -> Logs:
     with Sender(model, _runs_user_code(callbacks, test)) as sender:
-        sender.prepare([(test, 1)])
+        sender.prepare([(test, 1)], verbose)
         bar = ProgressBar(test.feed.steps, verbose)
         scores = _scores_shown_on(bar, sender.session)
         _send_test(model, sender, test, scores, callbacks)
@@ -85,7 +85,7 @@ class Fit:
         self.model.stop_training = False
         self._logs: Logs = {}
         with Sender(self.model, runs_user_code) as sender:
-            sender.prepare(passes, recurring=True)
+            sender.prepare(passes, self.verbose, recurring=True)
             self.callbacks.on_train_begin()
             for epoch in self.epochs:
                 if not self._run_epoch(sender, epoch) or self.model.stop_training:

@@ -80,7 +80,9 @@ class Sender:
         # The batches before a bad one are all applied, rather than as many as had been sent.
         self.session.__exit__(None if kind and issubclass(kind, Exception) else kind)
 
-    def prepare(self, passes: Iterable[tuple[Pass, int]], recurring: bool = False) -> None:
+    def prepare(
+        self, passes: Iterable[tuple[Pass, int]], verbose: int = 0, recurring: bool = False
+    ) -> None:
         """Makes the graphs and uploads the arrays of passes, given how often each will be run."""
         uses, workspace = {}, None
         for each, times in passes:
@@ -89,7 +91,7 @@ class Sender:
                 workspace, _ = place(self._network, each.step_for(run.samples), run.types())
                 uses[run.samples] = each.feed.rows * times
         if workspace:
-            self._placement = Placement(workspace.connection(), uses, recurring)
+            self._placement = Placement(workspace.connection(), uses, recurring, bool(verbose))
 
     def send_epoch(self, what: Pass, sink: Sink, hooks: BatchHooks | None = None) -> int:
         """Returns the number of steps."""

@@ -172,7 +172,7 @@ def predict(
     destinations = [] if out is None else _destinations(model, inference, out)
     model.stop_predicting = False
     with Sender(model, bool(callbacks.callbacks) or not count) as sender:
-        sender.prepare([(inference, 1)])
+        sender.prepare([(inference, 1)], verbose)
         sink = _ShownOutputs(count, destinations, bar, sender)
         hooks = _hooks(model, sink, callbacks) if callbacks.needs_batches("predict") else None
         callbacks.on_predict_begin()
