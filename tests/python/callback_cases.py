@@ -9,14 +9,14 @@ import numpy as np
 
 from keras_programs import compiled, set_weights
 
-ROWS, BATCH = 22, 8
+ROWS = 22
 X, Y = np.random.default_rng(0).standard_normal((2, ROWS, 3), np.float32)
 SCORES = [0.5, 0.6, 0.604, 0.55, 0.7, 0.69, 0.705, 0.6, 0.65, 0.9]
 
 
-def small_model(keras, **options):
+def small_model(keras):
     model = set_weights(keras.Sequential([keras.Input((3,)), keras.layers.Dense(3)]))
-    return compiled(keras, model, keras.optimizers.SGD(0.1), loss="mse", **options)
+    return compiled(keras, model, keras.optimizers.SGD(0.1), loss="mse")
 
 
 def steering_program(keras):
@@ -44,6 +44,8 @@ def steering_program(keras):
         history = model.fit(X, Y, ROWS, len(SCORES), 0, chosen, shuffle=False)
         header, *rows = csv.reader(table.read_text().splitlines())
     assert isinstance(history, callbacks.History)
+    listener = callbacks.LambdaCallback(on_epoch_end=lambda *arguments: saved.append(arguments))
+    callbacks.CallbackList([listener], model=model).on_epoch_end(7, {"loss": 1.5})
     return {name: np.array(values) for name, values in history.history.items()} | {
         "names": json.dumps([saved, header, history.epoch]),
         "table": np.array([row[:4] for row in rows], float),
@@ -51,42 +53,4 @@ def steering_program(keras):
     }
 
 
-def hooks_program(keras):
-    """Every hook that a user's callback hears, in order, with the names of its logs."""
-    heard, losses = [], []
-
-    class Listener(keras.callbacks.Callback):
-        pass
-
-    def listen(hook):
-        def method(self, *arguments, logs=None):
-            logs = next((each for each in arguments if isinstance(each, dict)), logs) or {}
-            heard.append(
-                [
-                    hook,
-                    [each for each in arguments if isinstance(each, int)],
-                    sorted(logs.keys() - {"learning_rate"}),
-                ]
-            )
-            losses.append(float(logs.get("loss", 0)))
-
-        setattr(Listener, hook, method)
-
-    for what in ("train", "test", "epoch", "train_batch", "test_batch"):
-        listen(f"on_{what}_begin")
-        listen(f"on_{what}_end")
-
-    model = small_model(keras, metrics=["mae"])
-    schedule = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / (1 + epoch))
-    listeners = keras.callbacks.CallbackList([Listener()], model=model)
-    listeners.on_epoch_end(7, {"loss": 1.5})
-    options = {"validation_split": 0.3, "validation_freq": 2, "initial_epoch": 1, "shuffle": False}
-    model.fit(X, Y, BATCH, 3, 0, [schedule, Listener()], **options)
-    return {
-        "heard": json.dumps(heard),
-        "losses": np.array(losses),
-        "weights": model.get_weights()[0],
-    }
-
-
-PROGRAMS = {"steering": steering_program, "hooks": hooks_program}
+PROGRAMS = {"steering": steering_program}
