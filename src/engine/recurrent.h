@@ -22,8 +22,7 @@ enum recurrent_operand {
     FORWARD_FIRST_HIDDEN,
     FORWARD_FIRST_CELL,
     FORWARD_MASK,
-    /* Dropout: what each gate multiplies its inputs by, at every step. The first needs the second.
-     */
+    /* Dropout: each gate's factors, at every step. The first come only with the second. */
     FORWARD_INPUT_FACTORS,  /* [batch, gates, inputs] */
     FORWARD_HIDDEN_FACTORS, /* [batch, gates, units] */
     FORWARD_OPERANDS,
@@ -59,6 +58,7 @@ enum recurrent_gradient_operand {
 };
 
 struct instruction;
+struct value;
 
 /* What a back end must know of either instruction to plan it. */
 struct recurrent_form {

@@ -123,7 +123,7 @@ static void store_state(const struct pass *pass, float *to, const float *from)
 static bool ends_with_output(const struct job *job, ptrdiff_t slot)
 {
     struct recurrent_params p = job->pass.p;
-    if (!p.zeros_where_masked)
+    if (!job->mask || !p.zeros_where_masked)
         return job->pass.order.lengths[slot] > 0;
     return job->mask[job->pass.order.samples[slot] * p.steps + input_step(p, p.steps - 1)] != 0;
 }
@@ -226,8 +226,7 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
             clear(o[FORWARD_LAST] + pass->order.samples[slot] * units, units);
 }
 
-/* Some gates' part of a weight gradient: `sources` transposed, times their blocks of the records.
- */
+/* A run's part of a weight gradient: `sources` transposed, times its blocks of the records. */
 static void weight_gradient(const struct job *job, float *out, struct matrix sources,
                             ptrdiff_t source_width, struct gate_run run)
 {

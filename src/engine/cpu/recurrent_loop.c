@@ -1,4 +1,5 @@
-/* The time loop. Each thread takes some of the slots, so threads never wait for one another. */
+/* The time loop. With a packed kernel each thread takes some of the slots, and waits for no other.
+ */
 #include "engine/cpu/cells.h"
 #include "engine/cpu/recurrent_pass.h"
 
@@ -8,7 +9,7 @@ struct slice {
     ptrdiff_t count;
     const struct visit *visits;
     float *records, *hidden, *cell, *thinned;
-    bool odd;
+    bool odd; /* every other step reads the panels from right to left */
 };
 
 #define FOR_EACH_ROW(function)                                                                     \

@@ -220,8 +220,7 @@ static bool project_inputs(const struct pass *pass)
     return true;
 }
 
-/* Some gates' part of a weight gradient: `sources` transposed, times their blocks of the records.
- */
+/* A run's part of a weight gradient: `sources` transposed, times its blocks of the records. */
 static bool weight_gradient(const struct pass *pass, struct span out, struct gpu_matrix sources,
                             int32_t source_width, struct span factors, struct gate_run run)
 {
