@@ -85,9 +85,7 @@ bool cuda_execute(struct backend *backend, const struct instruction *instruction
 bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction,
                             struct error *error);
 void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instruction);
-bool cuda_recurrent_forward(struct cuda *cuda, const struct instruction *instruction,
+bool cuda_execute_recurrent(struct cuda *cuda, const struct instruction *instruction,
                             const struct span *operands, struct span scratch, struct error *error);
-bool cuda_recurrent_backward(struct cuda *cuda, const struct instruction *instruction,
-                             const struct span *operands, struct span scratch, struct error *error);
 
 #endif

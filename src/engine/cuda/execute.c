@@ -203,9 +203,8 @@ bool cuda_execute(struct backend *backend, const struct instruction *instruction
     case INSTRUCTION_SCATTER:
         return scatter(cuda, instruction, operands, error);
     case INSTRUCTION_RECURRENT:
-        return cuda_recurrent_forward(cuda, instruction, operands, scratch, error);
     case INSTRUCTION_RECURRENT_GRADIENT:
-        return cuda_recurrent_backward(cuda, instruction, operands, scratch, error);
+        return cuda_execute_recurrent(cuda, instruction, operands, scratch, error);
     default:
         return launch(cuda, instruction, operands, error);
     }

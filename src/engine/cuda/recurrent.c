@@ -75,8 +75,8 @@ void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instr
     cudnn_release((struct cuda *)backend, instruction->prepared);
 }
 
-static bool run(struct cuda *cuda, const struct instruction *instruction,
-                const struct span *operands, struct span scratch, struct error *error)
+bool cuda_execute_recurrent(struct cuda *cuda, const struct instruction *instruction,
+                            const struct span *operands, struct span scratch, struct error *error)
 {
     struct cuda_queue own = {{launch, multiply}, cuda, error};
     const struct recurrent_call whole = recurrent_call(instruction, operands, scratch);
@@ -91,16 +91,4 @@ static bool run(struct cuda *cuda, const struct instruction *instruction,
     else
         queued = cudnn_backward(cuda, instruction->prepared, &packed, error);
     return queued && queue_unpacking(&own.queue, &whole);
-}
-
-bool cuda_recurrent_forward(struct cuda *cuda, const struct instruction *instruction,
-                            const struct span *operands, struct span scratch, struct error *error)
-{
-    return run(cuda, instruction, operands, scratch, error);
-}
-
-bool cuda_recurrent_backward(struct cuda *cuda, const struct instruction *instruction,
-                             const struct span *operands, struct span scratch, struct error *error)
-{
-    return run(cuda, instruction, operands, scratch, error);
 }
