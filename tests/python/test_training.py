@@ -134,6 +134,13 @@ def test_a_samples_weight_covers_all_its_steps(connection):
         assert found == pytest.approx([total / ROWS, total / weights.sum()], rel=1e-5)
 
 
+def test_a_loss_broadcasts_a_scalar_or_a_column(connection):
+    for other in (0.5, Y[:, :1]):
+        expected = ((Y - other) ** 2).mean(axis=-1)
+        for pair in [(Y, other), (other, Y)]:
+            np.testing.assert_allclose(losses.mse(*pair), expected, rtol=1e-5)
+
+
 def test_a_flat_list_of_metrics_serves_every_output_and_the_losses_add_up(connection):
     model = fitted(y=[Y, -Y], model=two_outputs(), metrics=[metrics.RootMeanSquaredError("rmse")])
     logs = model.evaluate(X, [Y, -Y], batch_size=8, verbose=0, return_dict=True)

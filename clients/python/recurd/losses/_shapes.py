@@ -26,7 +26,7 @@ def aligned(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     """Both as floats of one rank, for a comparison element by element."""
     targets, predictions = same_rank(as_float(y_true), as_float(y_pred))
     lengths = [{a, b} - {None, 1} for a, b in zip(targets.shape, predictions.shape)]
-    if targets.ndim not in (0, predictions.ndim) or any(len(each) > 1 for each in lengths):
+    if len({targets.ndim, predictions.ndim} - {0}) > 1 or any(len(each) > 1 for each in lengths):
         raise InvalidArgumentError(
             f"Targets of shape {targets.shape} cannot be compared with predictions of shape "
             f"{predictions.shape}",
