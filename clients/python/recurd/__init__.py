@@ -16,6 +16,7 @@ from recurd import (
     preprocessing,
     random,
     regularizers,
+    saving,
     utils,
 )
 from recurd._remote.connection import Connection
@@ -40,6 +41,7 @@ from recurd.errors import (
 )
 from recurd.layers import Input, Layer
 from recurd.models import Model, Sequential
+from recurd.saving import from_keras
 
 __all__ = [
     "AbortedError",
@@ -69,6 +71,7 @@ __all__ = [
     "connect",
     "constraints",
     "data",
+    "from_keras",
     "initializers",
     "layers",
     "losses",
@@ -79,5 +82,6 @@ __all__ = [
     "preprocessing",
     "random",
     "regularizers",
+    "saving",
     "utils",
 ]

@@ -7,7 +7,7 @@ import contextvars
 import inspect
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,23 @@ _Registered = TypeVar("_Registered", bound=Callable[..., Any])
 
 _registered: dict[str, Any] = {}
 _in_scope: contextvars.ContextVar[CustomObjects] = contextvars.ContextVar("custom_objects")
+
+SHARED_ID = "shared_object_id"
+_KERAS_PACKAGES = ("keras", "tensorflow", "tf_keras")
+
+
+class Whole(NamedTuple):
+    """What is known of a whole model while it is written."""
+
+    # The names to write for anonymous functions, and those that were written.
+    names: Mapping[Any, str]
+    anonymous: set[str]
+    # By id(). It keeps each object alive, so that no id is used twice.
+    objects: dict[int, tuple[int, Any]]
+
+
+_written: contextvars.ContextVar[Whole | None] = contextvars.ContextVar("written", default=None)
+_made: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("made")
 
 
 class Configurable:
@@ -71,6 +88,30 @@ def custom_object_scope(custom_objects: CustomObjects | None) -> Iterator[None]:
         _in_scope.reset(token)
 
 
+def is_custom_object(name: str) -> bool:
+    return name in _registered or name in _in_scope.get({})
+
+
+@contextlib.contextmanager
+def writing_a_whole(names: Mapping[Any, str]) -> Iterator[Whole]:
+    """Numbers each object, so that one that is described twice can be made once."""
+    whole = Whole(names, set(), {})
+    token = _written.set(whole)
+    try:
+        yield whole
+    finally:
+        _written.reset(token)
+
+
+@contextlib.contextmanager
+def reading_a_whole() -> Iterator[None]:
+    token = _made.set({})
+    try:
+        yield
+    finally:
+        _made.reset(token)
+
+
 def serialize(value: Any) -> Any:
     """`value` in the types that json.dumps takes."""
     if isinstance(value, (np.ndarray, np.generic)):
@@ -91,6 +132,10 @@ def serialize(value: Any) -> Any:
         return {key: serialize(each) for key, each in value.items()}
     if inspect.isfunction(value) and value.__name__ != "<lambda>":
         return _entry("builtins", "function", _registered_name(value), "function")
+    if inspect.isfunction(value) and (whole := _written.get()):
+        name = whole.names.get(value, value.__name__)
+        whole.anonymous.add(name)
+        return _entry(None, "function", name, "function")  # With no module, it is never a built-in.
     if inspect.isclass(value) or not hasattr(value, "get_config"):
         raise UnsupportedError(
             f"{value!r} cannot be written in a configuration",
@@ -102,7 +147,9 @@ def serialize(value: Any) -> Any:
 def _serialize_object(value: Any) -> Config:
     kind, config = type(value), serialize(value.get_config())
     package, *path = kind.__module__.split(".")
-    if package == "recurd":
+    if package == "recurd" and kind.__name__ == "Functional":  # Keras does not export it.
+        entry = _entry("keras.src.models.functional", kind.__name__, config, kind.__name__)
+    elif package == "recurd":
         public = [part for part in path if not part.startswith("_")]
         entry = _entry(".".join(["keras", *public]), kind.__name__, config, None)
     else:
@@ -112,6 +159,8 @@ def _serialize_object(value: Any) -> Config:
         extra = getattr(value, f"get_{key}", lambda: None)()
         if extra is not None:
             entry[key] = serialize(extra)
+    if whole := _written.get():
+        entry[SHARED_ID], _ = whole.objects.setdefault(id(value), (len(whole.objects) + 1, value))
     return entry
 
 
@@ -169,10 +218,17 @@ def deserialize(
             )
         if kind == "function":
             return deserialize(str(contents), builtins, what)
+        package = (config.get("module", "keras") or "").partition(".")[0]
+        if package not in _KERAS_PACKAGES:  # A user's Attention is not ours.
+            builtins = {name: each for name, each in builtins.items() if name != kind}
         found = _find([config.get("registered_name") or kind, kind], builtins, what)
         if not hasattr(found, "from_config"):
             return found
-        return found.from_config(deserialize_values(dict(contents)))
+        key = config.get(SHARED_ID)
+        made = {} if key is None else _made.get({})
+        if key not in made:
+            made[key] = found.from_config(deserialize_values(dict(contents)))
+        return made[key]
 
 
 def _find(names: list[str], builtins: Mapping[str, Any], what: str) -> Any:
@@ -195,7 +251,7 @@ def resolve(identifier: Any, builtins: Mapping[str, Any], what: str) -> Any:
         raise InvalidArgumentError(
             f"{identifier!r} cannot be used as a {what}", "Give a name, an object or a function."
         )
-    if type(identifier).__module__.partition(".")[0] in ("keras", "tensorflow", "tf_keras"):
+    if type(identifier).__module__.partition(".")[0] in _KERAS_PACKAGES:
         raise InvalidArgumentError(
             f"The {what} {type(identifier).__name__} is Keras's own", "Import it from recurd."
         )

@@ -52,6 +52,8 @@ class TextVectorization(Encoder):
         "encoding",
     )
     _fixed_arguments: ClassVar = {"sparse": False, "ragged": False}
+    # Keras saves a vocabulary apart, so the model is built before it is read.
+    _saved_size = 0
 
     def __init__(
         self,
@@ -194,7 +196,8 @@ class TextVectorization(Encoder):
 
     @classmethod
     def from_config(cls, config: Config) -> Any:
-        config = {key: value for key, value in config.items() if key != "vocabulary_size"}
+        config = dict(config)
+        size = config.pop("vocabulary_size", 0)
         if isinstance(config.get("vocabulary"), str):
             raise InvalidArgumentError(
                 f"The configuration names the file {config['vocabulary']!r} as a vocabulary",
@@ -203,7 +206,9 @@ class TextVectorization(Encoder):
         for key in ("standardize", "split"):
             if isinstance(config.get(key), dict):
                 config[key] = deserialize(config[key], {}, f"`{key}` function")
-        return cls(**config)
+        layer = cls(**config)
+        layer._saved_size = size if size and size > len(layer._reserved) else 0
+        return layer
 
     def _require_vocabulary(self) -> None:
         if not self._ids:
@@ -214,8 +219,9 @@ class TextVectorization(Encoder):
     def _columns(self) -> int:
         if self.pad_to_max_tokens and self.max_tokens:
             return self.max_tokens
-        self._require_vocabulary()
-        return len(self._ids)
+        if not self._saved_size:
+            self._require_vocabulary()
+        return len(self._ids) or self._saved_size
 
     def _listed(self, vocabulary: Any) -> list[str]:
         if isinstance(vocabulary, (str, os.PathLike)):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Callable
 
 from recurd import _tree, layers
-from recurd._serialization import CustomObjects
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Input, InputLayer, Layer
 from recurd.models._model import Model
@@ -40,8 +38,3 @@ def clone_model(
         lambda source, args, kwargs: clones.get(source, source)(*args, **kwargs),
     )
     return Model(input_tensors, outputs, name=model.name)
-
-
-def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Any:
-    """The model that `to_json` described, here or in Keras 3, with fresh weights."""
-    return layers.deserialize(json.loads(json_string), custom_objects)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from recurd import _tree
 from recurd._context import context
-from recurd._serialization import Config, CustomObjects, serialize
+from recurd._serialization import Config, CustomObjects
 from recurd._symbolic import KerasTensor, has_keras_tensor
 from recurd._tensor import Tensor
 from recurd.errors import InvalidArgumentError
@@ -15,10 +14,11 @@ from recurd.layers import Layer
 from recurd.layers._calling import has_tensor, shapes_of
 from recurd.models import _wiring_config
 from recurd.models._network import LayerNetwork
+from recurd.models._saveable import Saveable
 from recurd.models._wiring import Wiring, conformed
 
 
-class Model(LayerNetwork):
+class Model(Saveable, LayerNetwork):
     """Give it `inputs` and `outputs`, or write a subclass with a `call`."""
 
     _is_functional = False
@@ -114,10 +114,6 @@ class Model(LayerNetwork):
         # Its layers may have been thawed one by one since it was frozen.
         model._trainable = config.get("trainable", True)
         return model
-
-    def to_json(self, **options: Any) -> str:
-        """Its structure, without its weights, as Keras 3 reads it."""
-        return json.dumps(serialize(self), **options)
 
     def _wired(self) -> Wiring:
         if not self._wiring:

@@ -1,0 +1,81 @@
+"""An optimizer's variables, in the orders that each Keras has kept them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from recurd._variable import Variable
+from recurd.optimizers import Nadam, Optimizer
+from recurd.saving._hdf5 import Stored
+from recurd.saving._transfer import Loading, warn
+
+# Keras 2 did not store the rate. Until 2.11 it listed one role for all weights, and then the next.
+Order = Literal["keras 3", "keras 2.11", "keras 2"]
+
+
+def state_of(optimizer: Optimizer, weights: Sequence[Variable] | None) -> list[Variable]:
+    """Keras finds slots by position, for the `weights` that can be trained at present."""
+    if weights is None or not optimizer.built:
+        return optimizer.variables
+    optimizer.build(weights)
+    every = optimizer.variables
+    slots = {slot for roles in optimizer._slots.values() for slot in roles.values()}
+    places = [index for index, each in enumerate(every) if each in slots]
+    if not places:
+        return every
+    wanted = _slots(optimizer, weights, optimizer._roles())
+    return [*every[: places[0]], *wanted, *every[places[-1] + 1 :]]
+
+
+def _slots(
+    optimizer: Optimizer, weights: Sequence[Variable], groups: Sequence[Sequence[str]]
+) -> list[Variable]:
+    return [optimizer._slots[each][role] for roles in groups for each in weights for role in roles]
+
+
+def restore_state(
+    loading: Loading,
+    optimizer: Optimizer,
+    weights: Sequence[Variable] | None,
+    stored: list[Stored],
+    order: Order,
+    is_new: bool,
+) -> None:
+    """As in Keras, state that does not fit is a warning: the weights are of use without it."""
+    has_slots = len(stored) > len(optimizer.variables) - (order != "keras 3")
+    if is_new and weights is not None and has_slots:
+        optimizer.build(weights)
+    if order == "keras 3":
+        variables = state_of(optimizer, weights)
+    else:
+        variables, stored = _as_keras_2(optimizer, weights or [], stored, order)
+    if [each.shape for each in variables] == [each.shape for each in stored]:
+        loading.values.update(zip(variables, stored))
+    elif is_new or optimizer.built:
+        warn(
+            f"The optimizer's state in {loading.source.name} does not fit {optimizer.name}, "
+            "and is not loaded."
+        )
+    else:
+        warn(
+            f"The optimizer's state in {loading.source.name} is not loaded, as {optimizer.name} "
+            "is not built. To resume, call model.optimizer.build(model.trainable_weights) first."
+        )
+
+
+def _as_keras_2(
+    optimizer: Optimizer, weights: Sequence[Variable], stored: list[Stored], order: Order
+) -> tuple[list[Variable], list[Stored]]:
+    if not optimizer.built:
+        return [optimizer.iterations], stored
+    if isinstance(optimizer, Nadam):  # It lacks a variable, or defines it otherwise.
+        return [], stored
+    groups = optimizer._roles()
+    if order == "keras 2":
+        groups = [(role,) for roles in groups for role in roles]
+    # Keras 2.2's RMSprop did not count its steps, and some optimizers kept slots they never used.
+    counter = [optimizer.iterations] if stored[0].shape == () else []
+    variables = [*counter, *_slots(optimizer, weights, groups)]
+    spare = len(stored) - len(variables)
+    return variables, stored[: len(variables)] if spare == len(weights) else stored

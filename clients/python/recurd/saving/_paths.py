@@ -1,0 +1,109 @@
+"""Where a file goes, and replacing it whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO, Union
+
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+FilePath = Union[str, "os.PathLike[str]"]
+
+ARCHIVE = ".keras"
+WEIGHTS = ".weights.h5"
+LEGACY = (".h5", ".hdf5")
+
+
+def local_path(filepath: FilePath) -> str:
+    if not isinstance(filepath, (str, bytes, os.PathLike)):
+        raise InvalidArgumentError(
+            f"`filepath` is a {type(filepath).__name__}", "Give a string or a pathlib.Path."
+        )
+    path = os.fsdecode(filepath)
+    if re.match(r"[A-Za-z][\w+.-]+://", path):
+        raise UnsupportedError(f"{path} is not a local path", "Use a local file, and copy that.")
+    return os.path.expanduser(path)
+
+
+def check_path(filepath: FilePath, weights_only: bool = False) -> str:
+    """The path to save to. Its ending must name a format."""
+    path = local_path(filepath)
+    usual = WEIGHTS if weights_only else ARCHIVE
+    if not path.lower().endswith((usual, *LEGACY)):
+        raise InvalidArgumentError(
+            f"{path!r} does not name a format for {'weights' if weights_only else 'a model'}",
+            f'End it in "{usual}", or in ".h5" for the older format.',
+        )
+    return path
+
+
+@contextlib.contextmanager
+def replacing(path: str, overwrite: bool) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path`, durably, only if the block ends well."""
+    target = os.path.realpath(path)
+    directory, name = os.path.split(target)
+    # A name may be as long as the file system allows, so only its start is used.
+    temporary = os.path.join(directory, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
+    try:
+        old = _replaceable(target, overwrite)
+        if not os.path.lexists(directory):
+            os.makedirs(directory, exist_ok=True)
+        with open(temporary, "x+b") as file:
+            if old:
+                _inherit(file.fileno(), old)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException as failure:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(failure, OSError) and isinstance(failure.errno, int):
+            failure.filename = path
+        raise
+    _sync_directory(directory)
+
+
+def _replaceable(target: str, overwrite: bool) -> os.stat_result | None:
+    """Refuses what writing in place would: a rename heeds only the directory's permissions."""
+    try:
+        old = os.stat(target)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(old.st_mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(old.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file")
+    if not overwrite:
+        raise OSError(errno.EEXIST, "File exists, and `overwrite` is False")
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    return old
+
+
+def _inherit(descriptor: int, old: os.stat_result) -> None:
+    # Only root may give a file away, and some file systems have no owners or modes.
+    for owner in (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, old.st_gid)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+
+
+def _sync_directory(directory: str) -> None:
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as failure:
+        # Not every directory can be opened, or synchronised.
+        if failure.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise

@@ -1,0 +1,234 @@
+"""A whole model's configuration: what goes in a file, and the model that comes of one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from recurd import (
+    activations,
+    constraints,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    optimizers,
+    regularizers,
+)
+from recurd._serialization import (
+    SHARED_ID,
+    Config,
+    CustomObjects,
+    custom_object_scope,
+    deserialize_values,
+    is_custom_object,
+    reading_a_whole,
+    serialize,
+    writing_a_whole,
+)
+from recurd._symbolic import OPERATIONS
+from recurd._trace import SeedGenerator
+from recurd.errors import Error, InvalidArgumentError, UnsupportedError
+from recurd.models._model import Model
+from recurd.saving._old_configs import upgraded
+from recurd.saving._source import Source
+from recurd.saving._training_config import upgraded_compile_config
+from recurd.saving._transfer import warn
+
+_MODULES = {
+    each.__name__.replace("recurd", "keras"): each
+    for each in (
+        constraints,
+        initializers,
+        losses,
+        metrics,
+        optimizers,
+        regularizers,
+        optimizers.schedules,
+    )
+}
+# Keras ignores it. With it, dropout goes on as if training had not stopped.
+_SEEDS = "recurd_seeds"
+
+
+def describe(model: Model) -> Config:
+    """An anonymous function is written as the name of its Lambda layer."""
+    every = model._flatten_layers()
+    names = {each.function: each.name for each in every if isinstance(each, layers.Lambda)}
+    with writing_a_whole(names) as whole:
+        entry: Config = serialize(model)
+    if whole.anonymous:
+        wanted = ", ".join(f"{name!r}: function" for name in sorted(whole.anonymous))
+        warn(f"Code is not saved. Load {model.name} with custom_objects={{{wanted}}}.")
+    objects = dict(whole.objects.values())
+    numbered = [each for each in _entries(entry) if SHARED_ID in each]
+    uses = Counter(each[SHARED_ID] for each in numbered)
+    for each in numbered:
+        described = objects[each[SHARED_ID]]
+        if isinstance(described, layers.TextVectorization):
+            each["config"] |= _learnt(described)
+        if uses[each[SHARED_ID]] == 1:
+            del each[SHARED_ID]
+    return entry
+
+
+def _learnt(layer: layers.TextVectorization) -> Config:
+    """In the configuration, a vocabulary reaches Keras from either format, whatever its tokens."""
+    if not layer.get_vocabulary(include_special_tokens=False):
+        return {}
+    weights = None if layer.idf_weights is None else layer.idf_weights.tolist()
+    return {"vocabulary": layer.get_vocabulary(), "idf_weights": weights}
+
+
+def describe_for_file(model: Model, include_optimizer: bool) -> Config:
+    entry = describe(model)
+    if not include_optimizer:
+        for each in _entries(entry):
+            each.pop("compile_config", None)
+    return entry | {_SEEDS: [each.seed for each in _generators(model)]}
+
+
+def deserialize_keras_object(
+    config: Any, custom_objects: CustomObjects | None = None, safe_mode: bool = True
+) -> Any:
+    """Undoes `serialize_keras_object`. Whatever `safe_mode` says, no code in `config` is run."""
+    if isinstance(config, (list, tuple)):
+        return [deserialize_keras_object(each, custom_objects) for each in config]
+    if not isinstance(config, dict):
+        return config
+    if "class_name" not in config:
+        return {key: deserialize_keras_object(each, custom_objects) for key, each in config.items()}
+    value = deserialize_values(config)
+    if value is not config:
+        return value
+    modules: list[Any] = [_MODULES.get(config.get("module") or "", layers)]
+    if config["class_name"] == "function":
+        modules = [activations, losses, metrics]
+    for module in modules[:-1]:
+        with contextlib.suppress(UnsupportedError):
+            return module.deserialize(config, custom_objects)
+    return modules[-1].deserialize(config, custom_objects)
+
+
+def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Any:
+    """The model that `to_json` described, here or in Keras, with fresh weights."""
+    source = Source("The JSON", len(json_string))
+    entry = source.json_object(json_string)
+    source.note_version(entry.get("keras_version", source.version))
+    return make_model(entry, source, custom_objects)
+
+
+def make_model(entry: Config, source: Source, custom_objects: CustomObjects | None) -> Model:
+    with _blaming(source, "a model"), custom_object_scope(custom_objects), reading_a_whole():
+        entry = upgraded(entry) if source.is_from_keras_2 else entry
+        for each in _entries(entry):
+            _disarm(each)
+            _mark_operation(each)
+        _mark_first_uses(entry)
+        model = layers.deserialize(entry)
+        if not isinstance(model, Model):
+            raise source.damaged(f"it describes a {type(model).__name__}, and not a model")
+        for generator, seed in zip(_generators(model), entry.get(_SEEDS, ())):
+            generator.seed = int(seed)
+    if source.is_from_keras_2:
+        _warn_of_lost_masks(model)
+    source.lacks_structure = False
+    return model
+
+
+def compile_model(
+    model: Model, compiled: Config, source: Source, custom_objects: CustomObjects | None
+) -> None:
+    try:
+        with _blaming(source, "a way to train"), custom_object_scope(custom_objects):
+            is_old = source.is_from_keras_2
+            model.compile_from_config(upgraded_compile_config(compiled) if is_old else compiled)
+    except InvalidArgumentError as failure:
+        remedy = f"{failure.remedy} To load the model without it, give compile=False."
+        raise type(failure)(failure.cause, remedy) from failure.__cause__
+
+
+@contextlib.contextmanager
+def _blaming(source: Source, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as failure:
+        raise InvalidArgumentError(
+            f"{source.name} does not describe {what} that can be made: {failure!r}",
+            "If a class of your own failed, make its from_config take what get_config gives.",
+        ) from failure
+
+
+def _entries(nest: Any) -> Iterator[Config]:
+    """Every object that is described in `nest`, parents first."""
+    if isinstance(nest, dict):
+        if "class_name" in nest:
+            yield nest
+        if nest.get("class_name") not in ("__numpy__", "__tensor__"):
+            yield from _entries(list(nest.values()))
+    elif isinstance(nest, (list, tuple)):
+        for each in nest:
+            if isinstance(each, (dict, list, tuple)):
+                yield from _entries(each)
+
+
+def _warn_of_lost_masks(model: Model) -> None:
+    wirings = [each._wiring for each in model._flatten_layers() if isinstance(each, Model)]
+    for call, layer in (each for wiring in wirings if wiring for each in wiring.calls.items()):
+        ignores_mask = "initial_state" in call.kwargs and "mask" not in call.kwargs
+        if ignores_mask and call.inputs[0].mask is not None:
+            warn(
+                f"In Keras 2, {layer.name} skipped masked steps. Like Keras 3, it now reads them, "
+                "as it has an `initial_state`. To keep them out, build the model again with "
+                "`mask=` in that call, and use load_weights."
+            )
+
+
+def _generators(model: Model) -> list[SeedGenerator]:
+    held = (each for layer in model._flatten_layers() for each in vars(layer).values())
+    return [each for each in held if isinstance(each, SeedGenerator)]
+
+
+def _disarm(entry: Config) -> None:
+    """Puts the user's function in the place of a Lambda layer's code."""
+    kind, config = entry["class_name"], entry.get("config")
+    if kind != "Lambda" or not config:
+        return
+    config.pop("output_shape", None)  # It is worked out from the function.
+    if config["function"]["class_name"] == "__lambda__":
+        config["function"] = {"class_name": "function", "config": config["name"]}
+    name = config["function"]["config"]
+    if config["function"].get("module") is None and not is_custom_object(name):
+        raise UnsupportedError(
+            f"The Lambda layer {config['name']} needs its function: no code in a file is run",
+            f"Give custom_objects={{{name!r}: function}}.",
+        )
+
+
+def _mark_operation(entry: Config) -> None:
+    """In an .h5 file only a lack of `trainable` tells the operation Add from the layer."""
+    is_bare = "inbound_nodes" in entry and "module" not in entry
+    is_layer = entry["class_name"] == "InputLayer" or "trainable" in entry.get("config", ())
+    if is_bare and not is_layer and entry["class_name"] in OPERATIONS:
+        entry["module"] = "keras.src.ops"
+
+
+def _mark_first_uses(whole: Config) -> None:
+    """Keras leaves the number off a shared layer's first entry, if that is in a Sequential."""
+    named = [
+        each
+        for each in _entries(whole)
+        if isinstance(each.get("config"), dict) and "trainable" in each["config"]
+    ]
+    uses = Counter(each.get(SHARED_ID) for each in named)
+    unnumbered: dict[tuple[str, str], Config] = {}
+    for each in named:
+        key = each["class_name"], each["config"].get("name")
+        if SHARED_ID not in each:
+            unnumbered[key] = each
+        elif uses[each[SHARED_ID]] == 1 and key in unnumbered:
+            unnumbered.pop(key)[SHARED_ID] = each[SHARED_ID]

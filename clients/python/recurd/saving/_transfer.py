@@ -1,0 +1,102 @@
+"""Moves values between a file and variables, never many at once in this process."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+from recurd._data import describe_non_finite
+from recurd._home import gather
+from recurd._remote.interrupts import interrupt_deferred
+from recurd._types import ELEMENT_BYTES, Array
+from recurd._variable import Variable, read_variables, reset_variables, write_variables
+from recurd.errors import InvalidArgumentError
+from recurd.saving._hdf5 import Stored
+from recurd.saving._source import Source
+
+# A larger variable is a group of its own.
+GROUP_BYTES = 16 << 20
+
+
+def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
+    groups: list[list[Variable]] = []
+    room = 0
+    for variable in variables:
+        size = variable.size * ELEMENT_BYTES
+        if size > room or not groups:
+            groups.append([])
+            room = GROUP_BYTES
+        groups[-1].append(variable)
+        room -= size
+    return groups
+
+
+def values_of(variables: Sequence[Variable]) -> Iterator[Array]:
+    groups = _groups(variables)
+    if len(groups) > 1:
+        gather(list(dict.fromkeys(variables)))  # One that has no home keeps its value here.
+    for group in groups:
+        yield from read_variables(group)
+
+
+class Loading:
+    """What a file has for a model. Nothing is set until all of it is known to be sound."""
+
+    def __init__(self, source: Source, skip_mismatch: bool = False) -> None:
+        self.source = source
+        self.values: dict[Variable, Stored] = {}
+        self._skip_mismatch = skip_mismatch
+
+    def mismatch(self, detail: str) -> None:
+        """Fails, unless mismatches are to be skipped."""
+        if not self._skip_mismatch:
+            raise InvalidArgumentError(
+                f"{self.source.name} does not fit the model: {detail}",
+                "Build the model as it was saved, or give skip_mismatch=True to load_weights.",
+            )
+        warn(f"Part of {self.source.name} is skipped: {detail}.")
+
+    def counts_agree(self, owner: str, weights: Sequence[Variable], stored: list[Stored]) -> bool:
+        if len(weights) != len(stored):
+            self.mismatch(
+                f"layer {owner} has weights of shapes {[each.shape for each in weights]}, "
+                f"and the file has {[each.shape for each in stored] or 'none'} for it"
+            )
+        return len(weights) == len(stored)
+
+    def add(self, owner: str, values: dict[Variable, Stored]) -> None:
+        """Takes all of these, or none."""
+        for weight, stored in values.items():
+            if weight.shape != stored.shape:
+                self.mismatch(
+                    f"{weight.name} of layer {owner} has shape {weight.shape}, "
+                    f"and the file has shape {stored.shape}"
+                )
+                return
+        self.values.update(values)
+
+    def apply(self, is_new: bool) -> None:
+        """A model that `is_new` has no values worth computing."""
+        for variable, stored in self.values.items():
+            flaw = describe_non_finite(variable.path, stored.read())
+            if flaw:
+                raise InvalidArgumentError(
+                    f"In {self.source.name}, {flaw}", "Load a file from before training diverged."
+                )
+        groups = _groups(self.values)
+        if len(groups) > 1:
+            if is_new:
+                reset_variables(list(self.values))
+            gather(list(self.values))  # One that has no home would keep its value here.
+        with interrupt_deferred():
+            for group in groups:
+                write_variables(group, [self.values[each].read() for each in group])
+
+
+def warn(message: str) -> None:
+    """Points at the line that called recurd."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("recurd."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,394 @@
+"""Saving and loading within recurd: what comes back, where it goes, and when writing fails."""
+
+import errno
+import os
+import signal
+import stat
+import subprocess
+import sys
+import textwrap
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import recurd
+from recurd import layers
+from recurd.saving import _hdf5, _transfer, load_model
+
+pytestmark = [
+    pytest.mark.dev_only,
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("connection"),
+]
+
+WHOLE = ["model.keras", "model.h5"]
+EVERY = [*WHOLE, "model.weights.h5", "weights.hdf5"]
+
+X = np.random.default_rng(0).standard_normal((8, 3, 2), np.float32)
+Y = X.mean(axis=1)
+
+
+def make(optimizer="adam", units=3, dropout=0.0):
+    recurrent = layers.LSTM(units, dropout=dropout, recurrent_dropout=dropout, name="memory")
+    stack = [recurd.Input((3, 2)), recurrent, layers.Dropout(dropout), layers.Dense(2, name="top")]
+    model = recurd.Sequential(stack)
+    model.compile(optimizer, "mse", metrics=["mae"])
+    return model
+
+
+def train(model, **options):
+    return model.fit(X, Y, batch_size=4, epochs=2, shuffle=False, verbose=0, **options).history
+
+
+def save(model, path, **options):
+    (model.save_weights if "weights" in os.path.basename(path) else model.save)(path, **options)
+
+
+def assert_equal(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def assert_holds(path, weights):
+    other = make()
+    other.optimizer.build(other.trainable_weights)
+    other.load_weights(path)
+    assert_equal(other.get_weights(), weights)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+@pytest.mark.parametrize("optimizer", ["adam", "nadam", "rmsprop", "sgd"])
+def test_a_resumed_run_equals_an_uninterrupted_one_even_with_dropout(optimizer, name, tmp_path):
+    model = make(optimizer, dropout=0.3)
+    train(model)
+    model.optimizer.learning_rate = 0.02
+    model.save(tmp_path / name)
+
+    loaded = load_model(tmp_path / name)
+
+    assert train(loaded) == train(model)
+    assert_equal(loaded.get_weights(), model.get_weights())
+    assert_equal(loaded.optimizer.get_weights(), model.optimizer.get_weights())
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_the_optimizer_follows_the_layers_that_can_be_trained_when_it_is_saved(name, tmp_path):
+    model = make()
+    model.get_layer("memory").trainable = False
+    train(model)
+    model.get_layer("memory").trainable = True
+    train(model)
+    model.save(tmp_path / name)
+
+    assert train(load_model(tmp_path / name)) == train(model)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_compiling_can_be_left_out_on_either_side(name, tmp_path):
+    model = make()
+    train(model)
+    model.save(tmp_path / name)
+    recurd.models.save_model(model, tmp_path / f"bare {name}", include_optimizer=False)
+
+    for loaded in load_model(tmp_path / name, compile=False), load_model(tmp_path / f"bare {name}"):
+        assert loaded.optimizer is None
+        assert_equal(loaded.get_weights(), model.get_weights())
+    assert (tmp_path / f"bare {name}").stat().st_size < (tmp_path / name).stat().st_size
+
+
+def test_load_weights_sets_only_an_optimizer_that_is_built(tmp_path):
+    model, path = make(), tmp_path / "model.weights.h5"
+    train(model)
+    model.save_weights(path)
+    other = make(recurd.optimizers.Adam(0.5))
+
+    with pytest.warns(UserWarning, match=r"optimizer\.build"):
+        other.load_weights(path)
+    assert float(other.optimizer.learning_rate) == 0.5
+
+    other.optimizer.build(other.trainable_weights)
+    other.load_weights(path)
+    assert train(other) == train(model)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_model_checkpoint_writes_each_epoch(name, tmp_path):
+    model, seen = make(), []
+    pattern = tmp_path / "new" / f"{{epoch:02d}} {name}"
+    checkpoint = recurd.callbacks.ModelCheckpoint(pattern, save_weights_only="weights" in name)
+    note = recurd.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(model.get_weights()))
+
+    train(model, callbacks=[checkpoint, note])
+
+    assert sorted(os.listdir(tmp_path / "new")) == [f"01 {name}", f"02 {name}"]
+    for epoch, weights in enumerate(seen, 1):
+        assert_holds(str(pattern).format(epoch=epoch), weights)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_layer_shared_by_nested_models_comes_back_shared(name, tmp_path):
+    shared, x = layers.Dense(2), recurd.Input((2,))
+    model = recurd.Model(x, recurd.Sequential([shared])(shared(x)))
+    model.save(tmp_path / name)
+
+    for loaded in load_model(tmp_path / name), recurd.models.model_from_json(model.to_json()):
+        assert loaded.layers[1] is loaded.layers[2].layers[0]
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_an_anonymous_function_is_saved_as_its_layers_name(name, tmp_path):
+    model = recurd.Sequential(
+        [recurd.Input((2,)), layers.Lambda(lambda x: x * x * 2, name="square")]
+    )
+    with pytest.warns(UserWarning, match=r"custom_objects=\{'square': function\}"):
+        model.save(tmp_path / name)
+
+    with pytest.raises(recurd.UnsupportedError, match=r"custom_objects=\{'square': function\}"):
+        load_model(tmp_path / name)
+    loaded = load_model(tmp_path / name, {"square": lambda x: x * x * 2})
+    np.testing.assert_array_equal(loaded.predict_on_batch(Y), Y * Y * 2)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_registered_subclass_needs_no_custom_objects(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(recurd._serialization, "_registered", {})
+
+    @recurd.saving.register_keras_serializable("tests")
+    class Tagger(recurd.Model):
+        def __init__(self, words):
+            super().__init__()
+            self.embedding, self.reader = layers.Embedding(words, 2), layers.GRU(2)
+
+        def call(self, ids):
+            return self.reader(self.embedding(ids))
+
+    model, ids = Tagger(5), np.arange(24).reshape(8, 3) % 5
+    model.compile("adam", "mse")
+    model.train_on_batch(ids, Y)
+    model.save(tmp_path / name)
+
+    loaded = load_model(tmp_path / name)
+
+    assert type(loaded) is Tagger
+    for _ in range(2):
+        assert loaded.train_on_batch(ids[:, :2], Y) == model.train_on_batch(ids[:, :2], Y)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_users_class_is_not_taken_for_ours_of_that_name(name, tmp_path):
+    class Activation(layers.Layer):
+        def call(self, x):
+            return -x
+
+    recurd.Sequential([recurd.Input((2,)), Activation()]).save(tmp_path / name)
+
+    with pytest.raises(recurd.UnsupportedError, match=r"'Activation'.*custom_objects"):
+        load_model(tmp_path / name)
+    loaded = load_model(tmp_path / name, {"Activation": Activation})
+    np.testing.assert_array_equal(loaded.predict_on_batch(Y), -Y)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_vocabulary_may_hold_any_character(name, tmp_path):
+    texts, vectorizer = ["a\nb\r", "é \u2028"], layers.TextVectorization(split="character")
+    vectorizer.adapt(texts)
+    model = recurd.Sequential([vectorizer, layers.Embedding(9, 2)])
+    model.save(tmp_path / name)
+
+    loaded = load_model(tmp_path / name)
+
+    assert loaded.layers[0].get_vocabulary() == vectorizer.get_vocabulary()
+    np.testing.assert_array_equal(loaded.predict_on_batch(texts), model.predict_on_batch(texts))
+
+
+def test_a_long_list_of_layers_is_split_over_attributes(tmp_path, monkeypatch):
+    monkeypatch.setattr(_hdf5, "_NAMES_AN_ATTRIBUTE", 2)
+    model = make()
+    model.save_weights(tmp_path / "weights.h5")
+    assert_holds(tmp_path / "weights.h5", model.get_weights())
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_a_large_model_passes_through_the_client_in_groups(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(_transfer, "GROUP_BYTES", 1 << 20)
+
+    def large():
+        return recurd.Sequential(
+            [recurd.Input((512,)), *(layers.Dense(512, use_bias=False) for _ in range(20))]
+        )
+
+    model, other = large(), large()
+    model_bytes = 4 * model.count_params()
+    make().save(tmp_path / "imports.keras")
+    tracemalloc.start()
+    try:
+        save(model, tmp_path / name)
+        if name in WHOLE:
+            other = load_model(tmp_path / name)
+        else:
+            other.load_weights(tmp_path / name)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert peak_bytes < model_bytes / 3
+    assert_equal(other.get_weights(), model.get_weights())
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize(
+    "stem", ["a b/été 日本/", "x" * 235, os.fsdecode(b"\xe9 "), "-%s{}."], ids=range(4)
+)
+def test_any_path_will_do(stem, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = make()
+    model.optimizer.build(model.trainable_weights)
+    save(model, stem + name)
+
+    assert_holds(tmp_path / (stem + name), model.get_weights())
+    assert len([each for each in tmp_path.rglob("*") if each.is_file()]) == 1
+
+
+def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make().save("~/model.keras")
+    assert os.listdir(tmp_path) == ["model.keras"]
+    assert load_model("~/model.keras").built
+
+
+def test_contents_and_not_names_say_how_to_read(tmp_path):
+    model = make()
+    model.save(tmp_path / "model.h5")
+    (tmp_path / "model.h5").rename(tmp_path / "model.keras")
+    assert_equal(load_model(tmp_path / "model.keras").get_weights(), model.get_weights())
+
+
+def test_permissions_and_links_are_as_if_it_were_written_in_place(tmp_path):
+    path, link = tmp_path / "model.keras", tmp_path / "latest.keras"
+    usual = os.umask(0o027)
+    try:
+        make().save(path)
+    finally:
+        os.umask(usual)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+    path.chmod(0o604)
+    link.symlink_to(path.name)
+    make(units=4).save(link)
+
+    assert link.is_symlink()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o604
+    assert load_model(path).get_layer("memory").units == 4
+
+
+def test_a_place_that_cannot_be_written_is_named(tmp_path):
+    model = make()
+    (tmp_path / "folder.keras").mkdir()
+    model.save(tmp_path / "old.keras")
+    before = (tmp_path / "old.keras").read_bytes()
+    for name, options, kind in [
+        ("folder.keras", {}, IsADirectoryError),
+        ("old.keras/new.keras", {}, NotADirectoryError),
+        ("old.keras", {"overwrite": False}, FileExistsError),
+    ]:
+        with pytest.raises(kind) as failure:
+            make().save(tmp_path / name, **options)
+        assert failure.value.filename == str(tmp_path / name)
+    assert (tmp_path / "old.keras").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "options", "message"),
+    [
+        ("save", "model", {}, r'End it in "\.keras"'),
+        ("save_weights", "model.keras", {}, r'End it in "\.weights\.h5"'),
+        ("save", "gs://bucket/model.keras", {}, "not a local path"),
+        ("save", 3, {}, "`filepath` is a int"),
+        ("save", "model.h5", {"save_format": "tf"}, "save_format"),
+        ("save", "model.keras", {"zipped": False}, "zipped"),
+        ("save_weights", "a.weights.h5", {"max_shard_size": 1}, "max_shard_size"),
+    ],
+)
+def test_what_cannot_be_saved_is_refused(method, name, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(recurd.InvalidArgumentError, match=message):
+        getattr(make(), method)(name, **options)
+    assert not os.listdir()
+
+
+def test_a_model_without_weights_yet(tmp_path):
+    model = recurd.Sequential([layers.Dense(2)])
+    for method in (model.save_weights, model.load_weights):
+        with pytest.raises(recurd.FailedPreconditionError, match="no weights yet"):
+            method(tmp_path / "model.weights.h5")
+    with pytest.warns(UserWarning, match="only its structure"):
+        model.save(tmp_path / "model.keras")
+    assert load_model(tmp_path / "model.keras").predict_on_batch(Y).shape == (8, 2)
+
+
+def test_a_layer_that_stores_itself_is_refused(tmp_path):
+    class Own(layers.Dense):
+        def save_own_variables(self, store):
+            store["extra"] = 1
+
+    with pytest.raises(recurd.UnsupportedError, match="Own defines `save_own_variables`"):
+        recurd.Sequential([recurd.Input((2,)), Own(2)]).save(tmp_path / "model.keras")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("moment", ["write", "fsync"])
+def test_ctrl_c_leaves_the_old_file(moment, name, tmp_path, monkeypatch):
+    save(make(), tmp_path / name)
+    before, real, signals = (tmp_path / name).read_bytes(), getattr(os, moment), [signal.SIGINT]
+
+    def interrupted(*arguments):
+        if signals:
+            signal.raise_signal(signals.pop())
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, moment, interrupted)
+        save(make(), tmp_path / name)
+
+    assert os.listdir(tmp_path) == [name]
+    assert (tmp_path / name).read_bytes() == before
+
+
+def test_a_full_disk_at_any_point_leaves_the_old_file(tmp_path):
+    program = """
+        import os, resource, sys
+        from pathlib import Path
+        from test_saving import EVERY, make, save
+
+        for path in map(Path, EVERY):
+            save(make(), path)
+            before, model = path.read_bytes(), make()
+            for limit in range(0, len(before) - 100, len(before) // 9):
+                resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+                try:
+                    save(model, path)
+                    sys.exit(f"{path} was saved in {limit} bytes")
+                except OSError as failure:
+                    print(failure.errno, failure.filename)
+                resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+                assert path.read_bytes() == before
+    """
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    assert (result.returncode, result.stderr) == (0, "")
+    assert set(result.stdout.splitlines()) == {f"{errno.EFBIG} {name}" for name in EVERY}
+    assert sorted(os.listdir(tmp_path)) == sorted(EVERY)
+
+
+def test_missing_packages_are_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    monkeypatch.setitem(sys.modules, "keras", None)
+    with pytest.raises(recurd.FailedPreconditionError, match="pip install h5py"):
+        make().save(tmp_path / "model.keras")
+    with pytest.raises(recurd.FailedPreconditionError, match="needs Keras 3"):
+        make().to_keras()
+    assert not os.listdir(tmp_path)
