@@ -1,9 +1,15 @@
 """From equal weights, the same program gives Keras's numbers."""
 
+import json
+
 import numpy as np
 import pytest
 
+import custom_cases
 import keras_cases
+import layer_cases
+import ops_cases
+import random_cases
 import recurd
 from keras_oracle import STORED, reference, run
 from keras_programs import assert_matches
@@ -12,6 +18,43 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*does not support masks"),
     *([] if STORED else [pytest.mark.dev_only]),
 ]
+
+# The stand-in is slow, and its kernels are the GPU's, so it gets one program for each kind of them.
+ON_THE_STAND_IN = {
+    *("lstm_masked", "gru", "backwards_masked", "other_activations", "bidirectional_masked"),
+    *("simple_rnn_masked", "regularized", "reshaping", "conv_same", "max_pooling", "activations"),
+    *("average_pooling", "batch_normalization_masked", "Maximum_masked", "multi_head", "stateful"),
+    *("attention_pooling", "whole_numbers_in_a_model", "products_in_a_model"),
+    *("seed_0", "seed_1", "seed_2", "seed_3"),
+}
+
+
+def essence(config):
+    """A configuration, less what Keras works out again when it reads one, and unset options."""
+    if isinstance(config, list):
+        return [essence(each) for each in config]
+    if not isinstance(config, dict):
+        return float(np.float32(config)) if isinstance(config, float) else config
+    if "args" in config:
+        tensors = {key: each for key, each in config["kwargs"].items() if "__" in str(each)}
+        return {"args": config["args"], "kwargs": tensors}
+    unread = {"build_config", "compile_config", "shared_object_id"}
+    unread |= {key for key in ("seed", "input_axes", "output_axes") if config.get(key) is None}
+    if config.get("class_name") in ("Sequential", "Functional"):
+        unread |= {"module", "registered_name"}
+    # Keras's count of these includes the ones inside its Sequential models.
+    unread |= {"name"} if str(config.get("name")).startswith("functional") else set()
+    return {key: essence(each) for key, each in config.items() if key not in unread}
+
+
+def with_essence(results):
+    return results | ({"json": essence(json.loads(results["json"]))} if "json" in results else {})
+
+
+def programs(module):
+    marks = {True: (), False: pytest.mark.not_on_standin}
+    names = [pytest.param(each, marks=marks[each in ON_THE_STAND_IN]) for each in module.PROGRAMS]
+    return pytest.mark.parametrize("name", names)
 
 
 @pytest.mark.parametrize("name", keras_cases.CASES)
@@ -33,3 +76,32 @@ def test_initial_weights_are_drawn_as_keras_draws_them(name, connection):
             limit = np.sqrt(6 / sum(ours.shape))
             for kernel in (ours, expected):
                 assert -limit <= kernel.min() < -0.7 * limit < 0.7 * limit < kernel.max() <= limit
+
+
+@programs(layer_cases)
+def test_a_layer_computes_learns_and_describes_itself_alike(name, device, connection):
+    found, expected = run("layer_cases", name, recurd), reference("layer_cases")[name]
+    assert_matches(with_essence(found), with_essence(expected))
+
+
+@pytest.mark.parametrize("name", [n for n in layer_cases.PROGRAMS if n != "built_by_data"])
+def test_a_configuration_that_keras_wrote_gives_the_same_model(name):
+    expected = reference("layer_cases")[name]
+    model = recurd.models.model_from_json(expected["json"])
+    assert essence(json.loads(model.to_json())) == essence(json.loads(expected["json"]))
+    assert [each.name for each in model.trainable_weights] == expected["trainable"]
+
+
+@programs(random_cases)
+def test_a_model_drawn_at_random_matches(name, device, connection):
+    assert_matches(run("random_cases", name, recurd), reference("random_cases")[name])
+
+
+@programs(ops_cases)
+def test_an_operation_gives_the_same_values_types_and_gradients(name, device, connection):
+    assert_matches(run("ops_cases", name, recurd), reference("ops_cases")[name])
+
+
+@programs(custom_cases)
+def test_a_users_own_code_matches(name, device, connection):
+    assert_matches(run("custom_cases", name, recurd), reference("custom_cases")[name])

@@ -21,7 +21,8 @@ from recurd._trace import Trace
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Two lengths for the free axes of code that cannot do without. What differs with them is free.
-_PROBES = (840, 1680)
+# The short pair comes first, as such code often loops over time.
+_PROBES = ((12, 24), (120, 240))
 # In Keras's configs these are an operation's arguments, and its other parameters are its settings.
 _OPERANDS = {"x", "x1", "x2", "xs", "condition", "indices", "key", "operands", "variable"}
 _OPERANDS |= {"inputs", "kernel"}
@@ -76,13 +77,12 @@ def infer(function: Callable[[Any], Any], arguments: Any) -> Any:
         results, is_vague = _trace_shapes(function, arguments, None)
     except Exception:
         # Code can trip over None in any way. If lengths do not help, the first error stands.
-        with contextlib.suppress(Exception):
-            return _probe(function, arguments)
-        raise
-    if is_vague:
-        with contextlib.suppress(Exception):
-            return _probe(function, arguments)
-    return results
+        results = _probe(function, arguments)
+        if results is None:
+            raise
+        return results
+    probed = _probe(function, arguments) if is_vague else None
+    return results if probed is None else probed
 
 
 def _probe(function: Callable[[Any], Any], arguments: Any) -> Any:
@@ -92,7 +92,11 @@ def _probe(function: Callable[[Any], Any], arguments: Any) -> Any:
         shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape))
         return TensorSpec(shape, first.dtype)
 
-    return _tree.map_leaves(common, *(_trace_shapes(function, arguments, n)[0] for n in _PROBES))
+    for lengths in _PROBES:
+        with contextlib.suppress(Exception):
+            results = [_trace_shapes(function, arguments, length)[0] for length in lengths]
+            return _tree.map_leaves(common, *results)
+    return None
 
 
 def _trace_shapes(

@@ -86,11 +86,13 @@ class Arguments:
 
     def _fill_in_masks(self) -> None:
         """One tensor argument's mask goes to `mask`; with several, each goes to `NAME_mask`."""
+        # Keras records the mask with the call only in this case, and its order of layers shows it.
+        is_plain = len(self.args) == 1 and not self.kwargs and isinstance(self.first, Tensor)
         for source, tensors in self.tensors.items():
             name = "mask" if len(self.tensors) == 1 else f"{source}_mask"
             if takes(self._call, name) and self._bound.arguments.get(name) is None:
                 masks = _tree.map_leaves(mask_of, tensors)
                 if has_tensor(masks):
-                    if name in self.kwargs or name not in self._bound.arguments:
+                    if is_plain:
                         self.kwargs[name] = masks
                     self._bound.arguments[name] = masks

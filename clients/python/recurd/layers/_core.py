@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable, ClassVar
@@ -12,6 +13,7 @@ from recurd._serialization import Config, CustomObjects
 from recurd._tensor import Tensor, apply
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
+from recurd.initializers import VarianceScaling
 from recurd.layers._base import Layer, weight_settings
 from recurd.layers._calling import shapes_of
 from recurd.layers._options import imply_input_shape
@@ -26,6 +28,7 @@ class Projection(Layer):
 
     _fixed_arguments: ClassVar[Mapping[str, object]] = _UNQUANTIZED
     quantization_config = None
+    kernel_initializer: Any
 
     def __init__(
         self,
@@ -111,7 +114,12 @@ class EinsumDense(Projection):
                 f"{self.equation!r} does not suit {self.name}'s input of shape {input_shape}",
                 "Give every axis of the kernel a length, in the input or in `output_shape`.",
             ) from None
-        self.kernel, self.bias = self._make_weight("kernel", kernel_shape), None
+        initializer = copy.copy(self.kernel_initializer)
+        if isinstance(initializer, VarianceScaling) and initializer.input_axes is None:
+            initializer.input_axes = [i for i, each in enumerate(kernel) if each not in result]
+            initializer.output_axes = [i for i, each in enumerate(kernel) if each not in given]
+        self.kernel = self._make_weight("kernel", kernel_shape, initializer=initializer)
+        self.bias = None
         if self.bias_axes:
             shape = [(each in self.bias_axes and lengths[each]) or 1 for each in result[first:]]
             self.bias = self._make_weight("bias", shape)
