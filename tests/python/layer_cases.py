@@ -91,14 +91,17 @@ RECURRENT = {
         k.Bidirectional(k.SimpleRNN(3, **SEQUENCES), "mul"),
         k.Bidirectional(k.LSTM(2), "ave", backward_layer=k.GRU(2, go_backwards=True)),
     ],
-    "cells": lambda k: [k.RNN([k.LSTMCell(3), k.GRUCell(2)], **SEQUENCES), k.RNN(k.GRUCell(2))],
+    "cells": lambda k: [
+        k.RNN(k.StackedRNNCells([k.LSTMCell(3), k.GRUCell(2)]), **SEQUENCES),
+        k.RNN(k.GRUCell(2)),
+    ],
     "stepped_cells": lambda k: [
         k.Bidirectional(k.RNN([k.GRUCell(3, reset_after=False), k.SimpleRNNCell(2)], **SEQUENCES)),
         k.LSTM(2, "log_sigmoid", go_backwards=True),
     ],
 }
 ACTIVATIONS = "elu exponential gelu hard_sigmoid hard_silu leaky_relu log_sigmoid log_softmax mish "
-ACTIVATIONS += "relu relu6 selu sigmoid silu softmax softplus softsign tanh"
+ACTIVATIONS += "linear relu relu6 selu sigmoid silu softmax softplus softsign tanh"
 
 
 def all_activations(keras, x):
@@ -217,7 +220,7 @@ def stateful(keras):
     k = keras.layers
     model = keras.Sequential(
         [
-            keras.Input(batch_shape=(BATCH, STEPS, FEATURES)),
+            k.InputLayer(batch_shape=(BATCH, STEPS, FEATURES)),
             k.Masking(),
             k.Bidirectional(k.SimpleRNN(2, stateful=True, **SEQUENCES)),
             k.RNN([k.GRUCell(2), k.SimpleRNNCell(2)], stateful=True),
@@ -246,7 +249,10 @@ PROGRAMS = {
     ),
     "regularized": on_ids(regularized),
     "dropouts_at_rest": on_steps(
-        lambda k: [k.Dropout(0), k.SpatialDropout1D(0), k.GaussianNoise(0), k.AlphaDropout(0)]
+        lambda k: [
+            *(k.Dropout(0), k.SpatialDropout1D(0), k.AlphaDropout(0)),
+            *(k.GaussianNoise(0), k.GaussianDropout(0)),
+        ]
     ),
     "reshaping": on_steps(
         lambda k: [

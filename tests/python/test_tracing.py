@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,3 +200,13 @@ def test_own_classes_and_functions_come_back_through_custom_objects(connection):
             twin.build(X.shape)
             twin.set_weights(model.get_weights())
             np.testing.assert_array_equal(twin(X), expected)
+
+
+@pytest.mark.dev_only
+def test_the_page_lists_every_operation_and_its_example_runs(connection):
+    page = (Path(__file__).parents[2] / "docs/custom.md").read_text()
+    table = page[page.index("| Kind |") :].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(ops.__all__)
+    scope = {"__name__": "example"}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    assert np.isfinite(scope["model"].history.history["loss"]).all()
