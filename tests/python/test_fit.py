@@ -198,6 +198,36 @@ def test_a_small_batch_takes_one_round_trip(connection, round_trips):
         assert len(round_trips) == 1
 
 
+def test_several_inputs_and_outputs_go_by_order_or_by_name(connection):
+    a, b = recurd.Input((2,), name="a"), recurd.Input((1,), name="b")
+    model = recurd.Model([a, b], {"sum": a + b, "double": 2 * b})
+    first, second = np.arange(10.0).reshape(5, 2), np.arange(5.0)
+    out = {"sum": np.zeros((5, 2)), "double": np.zeros((5, 1))}
+    for found in (
+        model.predict([first, second.tolist()], 2),
+        model.predict({"b": second, "a": first, "unused": first}, 2, out=out) and out,
+        model.predict([first[at : at + 1], second[at : at + 1]] for at in range(5)),
+    ):
+        np.testing.assert_array_equal(found["sum"], first + second[:, None])
+        np.testing.assert_array_equal(found["double"], 2 * second[:, None])
+    for x, message in [
+        (first, "2 inputs, but x holds 1.* 'a', 'b'"),
+        ({"a": first, "c": second}, "the key 'c'"),
+        ([first, second[:4]], r"5 samples, but x\[1\] has 4"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(x)
+
+
+@pytest.mark.parametrize(
+    ("x", "samples"),
+    [([np.ones((7, 3))], 7), ([np.ones((3, 1))], 1), ([np.ones((7, 3, 1))], 7), ([[1, 2, 3]], 1)],
+)
+def test_a_list_of_one_is_an_input_or_a_sample_as_its_shape_says(x, samples, connection):
+    model = recurd.Sequential([recurd.Input((3, 1)), recurd.layers.Flatten()])
+    assert model.predict(x).shape == (samples, 3)
+
+
 def test_old_spellings(connection):
     model, reference = small_model(), small_model()
     with pytest.warns(UserWarning, match="`workers`"):
@@ -286,6 +316,7 @@ REFUSED = {
     "`y` is given, but x is a Loader": lambda: fit(Loader(), Y),
     "`validation_split` needs arrays": lambda: fit(Loader(), validation_split=0.5),
     "x has masked elements": lambda: fit(np.ma.masked_less(X, 0), Y),
+    "y[1] is nan": lambda: fit(X[:2], [1, None]),
     "x gave no batches": lambda: fit(iter([])),
     "Batch 0 of x has 4 parts": lambda: fit(iter([(X, Y, Y, Y)])),
     "x has no length": lambda: fit(Endless()),

@@ -166,6 +166,7 @@ def test_recurrent_dropout(connection, monkeypatch):
     ("count", "options", "message"),
     [
         (500, {}, "500 training samples .* batches of 16. Use 496 or 512 .* batches of 10"),
+        (10, {}, "10 training samples .* batches of 16. Use 16 "),
         (40, {"validation_split": 0.2}, "8 validation samples .* batches of 16. Use 16 "),
         (32, {"validation_data": small_data(20)}, "20 validation samples .* Use 16 or 32 "),
     ],

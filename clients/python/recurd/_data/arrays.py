@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Callable
@@ -34,6 +35,9 @@ def as_array(name: str, values: Any) -> Array:
         ) from None
     if array.dtype.kind == "O":
         refuse_ragged(name, values)
+        # None becomes NaN, which is then refused with its position.
+        with contextlib.suppress(TypeError, ValueError):
+            array = array.astype(np.float64)
     require_real(name, array.dtype)
     return array
 

@@ -43,10 +43,16 @@ def _flatten(name: str, values: Any) -> list[tuple[str, Any]]:
     return [(name, values)]
 
 
+def _may_be_batch(given: tuple[int, ...], wanted: Shape) -> bool:
+    if not given or len(given) >= len(wanted):
+        return bool(given)
+    return _checks.reconciled(given[1:], wanted[1:]) is not None
+
+
 def _distribute(
-    name: str, values: Any, keys: Sequence[str], what: str, rank: int = 0
+    name: str, values: Any, keys: Sequence[str], what: str, shape: Shape = ()
 ) -> list[tuple[str, Any]]:
-    """A value for each key, with its name. `rank` is that of the only one, if there is only one."""
+    """A value for each key, with its name. If there is only one, it should have `shape`."""
     if isinstance(values, Mapping):
         if len(keys) == 1 == len(values) and what == "input":
             keys = list(values)
@@ -62,7 +68,7 @@ def _distribute(
     if len(keys) == 1:
         is_wrapped = is_list and len(values) == 1 and _is_array(values[0])
         # Otherwise it is a list of one sample.
-        if is_wrapped and len(values[0].shape) >= rank:
+        if is_wrapped and _may_be_batch(tuple(values[0].shape), shape):
             return [(f"{name}[0]", values[0])]
         return [(name, values)]
     if values is None:
@@ -153,7 +159,7 @@ class Binder:
         if len(keys) > 1 and _is_array(weights):
             given = [(names[2], weights)] * len(keys)
         else:
-            given = _distribute(names[2], weights, keys, "output", 1)
+            given = _distribute(names[2], weights, keys, "output")
         columns, ranks = [*features, *targets], []
         for (name, values), shape, spec in zip(given, shapes, specs):
             if values is None or spec is None:
@@ -168,6 +174,8 @@ class Binder:
     def unpack(self, name: str, batch: Any) -> Samples:
         """A batch from an iterable: x, (x, y) or (x, y, sample_weight)."""
         parts = batch if isinstance(batch, (list, tuple)) else (batch,)
+        if parts and np.isscalar(parts[0]):
+            parts = (parts,)
         if not self.objective and self.network._knows_inputs:
             inputs = len(self.network._input_specs())
             if len(parts) == inputs > 1 and all(map(_is_array, parts)):
@@ -189,7 +197,7 @@ class Binder:
                 self.network._build_for(*self._describe(name, x))
             self._specs = self.network._input_specs()
         keys, first = [spec.name for spec in self._specs], self._specs[0]
-        given = _distribute(name, x, keys, "input", len(first.shape) - bool(first.encode))
+        given = _distribute(name, x, keys, "input", () if first.encode else first.shape)
         columns: list[Column] = []
         for (name, values), spec in zip(given, self._specs):
             view = as_view(name, spec.encode(values) if spec.encode else values)
@@ -239,8 +247,8 @@ class Binder:
             # The outputs that have no loss may be left out.
             places = wanted
         only = specs[places[0]]
-        rank = max(1, len(only.shape) - (only.shape[-1] == 1)) if only and only.shape else 1
-        given = _distribute(name, y, [keys[place] for place in places], "output", rank)
+        shape = only.shape if only else ()
+        given = _distribute(name, y, [keys[place] for place in places], "output", shape)
         columns = []
         for place, (part_name, values) in zip(places, given):
             if spec := specs[place]:

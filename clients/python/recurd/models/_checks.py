@@ -14,7 +14,7 @@ from recurd.models._interface import Spec
 _ANY_INT32 = Rule(range(-(2**31), 2**31), "but the input takes int32", "Give whole numbers.")
 
 
-def _reconciled(row: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+def reconciled(row: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
     """Keras adds or drops a last axis of length 1."""
     if len(row) == len(wanted) - 1 and wanted[-1] == 1:
         row = (*row, 1)
@@ -34,7 +34,7 @@ def _column(name: str, view: View, row: TensorType, rule: Rule | None = None) ->
 
 
 def feature_column(name: str, x: View, spec: Spec) -> Column:
-    row = _reconciled(x.shape[1:], spec.shape[1:])
+    row = reconciled(x.shape[1:], spec.shape[1:])
     if row is None:
         raise InvalidArgumentError(
             f"The model takes inputs of shape {(None, *spec.shape[1:])}, "
@@ -53,12 +53,12 @@ def feature_column(name: str, x: View, spec: Spec) -> Column:
 
 
 def target_column(name: str, y: View, spec: Spec, output_shape: Shape) -> Column:
-    row = _reconciled(y.shape[1:], spec.shape[1:]) if spec.shape else y.shape[1:]
+    row = reconciled(y.shape[1:], spec.shape[1:]) if spec.shape else y.shape[1:]
     if row is None:
         remedy = "Change the last layer's units or return_sequences, or reshape the targets."
         if spec.ids and y.shape[1:] == output_shape[1:]:
             remedy = "For one-hot targets use categorical_crossentropy."
-        elif not spec.ids and _reconciled(y.shape[1:], output_shape[1:-1]) is not None:
+        elif not spec.ids and reconciled(y.shape[1:], output_shape[1:-1]) is not None:
             remedy += " For class numbers use sparse_categorical_crossentropy."
         raise InvalidArgumentError(
             f"Predictions of shape {(y.length, *output_shape[1:])} need targets of shape "
@@ -80,9 +80,9 @@ def weight_column(name: str, weights: View, output_shape: Shape) -> Column:
     """A weight is for a sample, or for one of its positions."""
     given = weights.shape[1:]
     positions = output_shape[1:-1]
-    row = _reconciled(given, positions[: len(given)])
+    row = reconciled(given, positions[: len(given)])
     if row is None:
-        row = _reconciled(given, ())
+        row = reconciled(given, ())
     if row is None:
         shapes = {(weights.length, *positions[:rank]): 0 for rank in range(len(positions) + 1)}
         raise InvalidArgumentError(

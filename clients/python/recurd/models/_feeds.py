@@ -223,12 +223,15 @@ def array_feed(
     samples: Samples,
     batch_size: int | None,
     limit: int | None,
-    what: str = "samples",
+    role: str = "",
     next_seed: Callable[[], int] = int,
 ) -> ArrayFeed:
-    size = batch_size or min(usual_batch_size(network), samples.count)
+    """`role` is "training" or "validation" in a fit. Elsewhere a few samples make one batch."""
+    size = batch_size or usual_batch_size(network)
+    if not batch_size and not role:
+        size = min(size, samples.count)
     if network._state_rows() and (not limit or limit * size > samples.count):
-        _checks.check_stateful_batches(what, samples.count, size)
+        _checks.check_stateful_batches(f"{role} samples".lstrip(), samples.count, size)
     return ArrayFeed(samples, size, next_seed, limit)
 
 
@@ -239,13 +242,13 @@ def open_feed(
     batch_size: int | None,
     limit: int | None,
     shuffle: bool = False,
-    what: str = "samples",
+    role: str = "",
 ) -> Feed:
     """`data` is the features, the targets and the sample weights."""
     x, network = data[0], binder.network
     if not holds_batches(x):
         seeds = shuffling_seed if shuffle else int
-        return array_feed(network, binder(*data, names=names), batch_size, limit, what, seeds)
+        return array_feed(network, binder(*data, names=names), batch_size, limit, role, seeds)
     for name, value in zip(names[1:], data[1:]):
         if value is not None:
             raise InvalidArgumentError(
@@ -256,7 +259,7 @@ def open_feed(
         _warn_if_overruled(names[0], binder.batch_size, x.batch_size)
         binder.batch_size = x.batch_size
         samples = binder(x.x, x.y, names=(f"{names[0]}.x", f"{names[0]}.y", ""))
-        return array_feed(network, samples, x.batch_size, limit, what, x.next_seed)
+        return array_feed(network, samples, x.batch_size, limit, role, x.next_seed)
     binder.whole_batches = True
     return BatchFeed(names[0], x, binder, shuffle, limit)
 

@@ -152,7 +152,7 @@ class Trainer(Network, OldSpellings):
             )
         else:
             training = open_feed(
-                binder, data, ARGUMENT_NAMES, batch_size, limit, shuffle, "training samples"
+                binder, data, ARGUMENT_NAMES, batch_size, limit, shuffle, "training"
             )
         if validation_data is not None:
             validation = self._validation_feed(validation_data, test_size or batch_size, test_limit)
@@ -312,10 +312,10 @@ class Trainer(Network, OldSpellings):
         samples = binder(*data, names=ARGUMENT_NAMES)
         head, tail = _checks.split_for_validation(samples, fraction)
         seeds = shuffling_seed if shuffle else int
-        training = array_feed(self, head, *sizes, "training samples", seeds)
+        training = array_feed(self, head, *sizes, "training", seeds)
         size = test_sizes[0] or sizes[0] or (self._state_rows() and training.batch_size)
         tail = binder.without_class_weights(tail)
-        return training, array_feed(self, tail, size, test_sizes[1], "validation samples")
+        return training, array_feed(self, tail, size, test_sizes[1], "validation")
 
     def _validation_feed(self, given: Any, batch_size: int | None, limit: int | None) -> Feed:
         data, names = (given, None, None), ("validation_data", "", "")
@@ -328,7 +328,7 @@ class Trainer(Network, OldSpellings):
             padded = (*given, None, None)
             data, names = (padded[0], padded[1], padded[2]), _VALIDATION_NAMES
         binder = Binder(self, self._compiled())
-        return open_feed(binder, data, names, batch_size, limit, what="validation samples")
+        return open_feed(binder, data, names, batch_size, limit, role="validation")
 
     def _check_before_training(self, training: Feed, validation: Feed | None) -> None:
         if (
@@ -337,8 +337,6 @@ class Trainer(Network, OldSpellings):
             and isinstance(validation, ArrayFeed)
             and validation.batch_size != training.batch_size
         ):
-            count = validation.samples.count
-            _checks.check_stateful_batches("validation samples", count, training.batch_size)
             raise InvalidArgumentError(
                 f"The model is stateful with batches of {training.batch_size}, "
                 f"but validation has batches of {validation.batch_size}",
