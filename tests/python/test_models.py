@@ -144,6 +144,13 @@ def test_a_clone_has_the_structure_and_weights_of_its_own(connection):
         np.testing.assert_array_equal(clone(X), model(X))
 
 
+def test_constants_in_the_wiring_survive_its_configuration(connection):
+    start = Input((5, 3))
+    padded = recurd.ops.pad(start * X[0], [(0, 0), (1, 0), (0, 0)], constant_values=2.0)
+    model = Model(start, recurd.activations.mish(padded + recurd.ops.arange(3)))
+    np.testing.assert_array_equal(recurd.models.model_from_json(model.to_json())(X), model(X))
+
+
 def test_a_stack_can_grow_and_shrink_after_it_has_run(connection):
     model = small_model()
     before = model.predict(X, verbose=0)

@@ -168,6 +168,21 @@ def test_tensorflows_spellings(connection):
         np.testing.assert_allclose(np.float32(found), expected, atol=1e-5, err_msg=str(index))
 
 
+def test_a_subclass_may_use_common_names_and_pass_training_on(connection):
+    class Noisy(Sequential):
+        def __init__(self, input_shape):
+            super().__init__([Input(input_shape), layers.Dropout(0.5)])
+            self.input_shape, self.output_names, self.stateful = input_shape, ["y"], False
+
+        def call(self, x, training=True):
+            return super().call(x, training=training)
+
+    model = Noisy((5, 3))
+    assert model.input_shape == (5, 3)
+    assert 0.35 < (model(X).numpy() == 0).mean() < 0.65
+    np.testing.assert_array_equal(model.predict(X, verbose=0), X)
+
+
 class Scaled(layers.Layer):
     def __init__(self, units, factor=2.0, **kwargs):
         super().__init__(**kwargs)

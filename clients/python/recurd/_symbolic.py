@@ -26,6 +26,7 @@ _PROBES = ((12, 24), (120, 240))
 # In Keras's configs these are an operation's arguments, and its other parameters are its settings.
 _OPERANDS = {"x", "x1", "x2", "xs", "condition", "indices", "key", "operands", "variable"}
 _OPERANDS |= {"inputs", "kernel"}
+_NAMED_OPERANDS = {"rtol", "atol", "fill_value", "constant_values", "start_indices", "weights"}
 
 _serials = itertools.count()
 OPERATIONS: dict[str, Callable[..., Any]] = {}
@@ -155,7 +156,7 @@ def operation(function: _Function) -> _Function:
         for name, value in bound.arguments.items():
             if name in _OPERANDS:
                 operands += value if name == "operands" else [value]
-            elif has_keras_tensor(value):
+            elif name in _NAMED_OPERANDS or has_keras_tensor(value):
                 named[name] = value
             else:
                 settings[name] = value

@@ -20,7 +20,7 @@ from recurd._variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.layers import _options
 from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature, takes
-from recurd.layers._state import LayerState
+from recurd.layers._state import LayerState, derived
 from recurd.ops._core import may_equal
 
 
@@ -155,11 +155,11 @@ class Layer(LayerState):
         outputs = _tree.flatten(self._called().outputs(self))
         return outputs[0] if len(outputs) == 1 else outputs
 
-    @property
+    @derived
     def input_shape(self) -> Any:
         return shapes_of(self._called().args[0])
 
-    @property
+    @derived
     def output_shape(self) -> Any:
         return shapes_of(self.output)
 
@@ -206,7 +206,7 @@ class Layer(LayerState):
                 context.trace.losses.pop(layer, None)
         if not self.built:
             self._build_with(arguments.shapes)
-        training = context.training if arguments.training is None else arguments.training
+        training = arguments.training_within(context.training)
         with self._name_scope(), changed(training=training, in_layer=True):
             outputs = arguments.call(training)
             if self.activity_regularizer is not None:

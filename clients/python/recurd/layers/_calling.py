@@ -58,7 +58,7 @@ class Arguments:
                 f"Its call takes ({', '.join(signature(call).parameters)}).",
             ) from None
         given = self._bound.arguments
-        self.training: bool | None = given.get("training", kwargs.get("training"))
+        self._training: bool | None = given.get("training", kwargs.get("training"))
         self.tensors = {name: each for name, each in given.items() if has_tensor(each)}
         self.first = args[0] if args else next(iter(self.tensors.values()), None)
         self._fill_in_masks()
@@ -78,6 +78,12 @@ class Arguments:
         }
         is_named = any(each is self.first for each in self.tensors.values())
         return others if is_named and others else {"input_shape": shapes_of(self.first)}
+
+    def training_within(self, outer: bool | None) -> bool | None:
+        """What it was given, or else what its caller was, or else the default of its `call`."""
+        parameter = signature(self._call).parameters.get("training")
+        default = parameter.default if parameter and isinstance(parameter.default, bool) else None
+        return next((each for each in (self._training, outer) if each is not None), default)
 
     def call(self, training: bool | None) -> Any:
         if training is not None and takes(self._call, "training"):

@@ -11,6 +11,7 @@ from recurd._tensor import Tensor, TensorSpec, standard_dtype
 from recurd._types import Array, Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
+from recurd.layers._state import derived
 
 
 class InputLayer(Layer):
@@ -43,7 +44,7 @@ class InputLayer(Layer):
         self._first_call = Call((), {}, TensorSpec(self.batch_shape, self.dtype))
         self.built = True
 
-    @property
+    @derived
     def input_shape(self) -> Shape:
         return self.batch_shape
 

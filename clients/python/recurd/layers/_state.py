@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, cast
 
 from recurd import constraints, initializers, ops, regularizers
 from recurd._context import context, name_scope
@@ -18,6 +18,18 @@ from recurd.layers._tracking import Trackable, Tracker
 
 if TYPE_CHECKING:
     from recurd.layers._base import Layer
+
+_Value = TypeVar("_Value")
+
+
+class derived(Generic[_Value]):
+    """A property that yields to an attribute, as users' subclasses give theirs the same names."""
+
+    def __init__(self, getter: Callable[[Any], _Value]) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        return cast("_Value", self) if instance is None else self._getter(instance)
 
 
 class LayerState(Trackable):

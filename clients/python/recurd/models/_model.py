@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from recurd import _tree
-from recurd._context import context
+from recurd._context import changed, context
 from recurd._serialization import Config, CustomObjects
 from recurd._symbolic import KerasTensor, has_keras_tensor
 from recurd._tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Layer
 from recurd.layers._calling import has_tensor, shapes_of
+from recurd.layers._state import derived
 from recurd.models import _wiring_config
 from recurd.models._network import LayerNetwork
 from recurd.models._saveable import Saveable
@@ -44,23 +45,24 @@ class Model(Saveable, LayerNetwork):
             args = (_tree.pack(self._wiring.inputs, data), *args[1:])
         return super().__call__(*args, **kwargs)
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if not self._wiring:
             return super().call(inputs)
-        outputs = self._wiring.run(
-            self._conformed(inputs, mask), lambda source, args, kwargs: source(*args, **kwargs)
-        )
+        with changed(training=context.training if training is None else training):
+            outputs = self._wiring.run(
+                self._conformed(inputs, mask), lambda source, args, kwargs: source(*args, **kwargs)
+            )
         return outputs[0] if isinstance(outputs, (list, tuple)) and len(outputs) == 1 else outputs
 
     @property
     def layers(self) -> list[Layer]:
         return self._sublayers()
 
-    @property
+    @derived
     def inputs(self) -> list[KerasTensor]:
         return _tree.flatten(self._wired().inputs)
 
-    @property
+    @derived
     def outputs(self) -> list[KerasTensor]:
         return _tree.flatten(self._wired().outputs)
 
@@ -72,19 +74,19 @@ class Model(Saveable, LayerNetwork):
     def output(self) -> Any:
         return self._wired().outputs
 
-    @property
+    @derived
     def input_shape(self) -> Any:
         return shapes_of(self.inputs[0] if len(self.inputs) == 1 else self.inputs)
 
-    @property
+    @derived
     def output_shape(self) -> Any:
         return shapes_of(self.outputs[0] if len(self.outputs) == 1 else self.outputs)
 
-    @property
+    @derived
     def input_names(self) -> list[str]:
         return [each.name for each in self._input_specs()]
 
-    @property
+    @derived
     def output_names(self) -> list[str]:
         return self._output_names()
 
@@ -131,7 +133,7 @@ class Model(Saveable, LayerNetwork):
         if has_tensor(mask):
             masks = self._wired().arranged(self.name, mask)
             given = [x if each is None else x.with_mask(each) for x, each in zip(given, masks)]
-        starts = zip(given, self.inputs, self._encoders())
+        starts = zip(given, _tree.flatten(self.input), self._encoders())
         return [x if encoder else conformed(self.name, x, start) for x, start, encoder in starts]
 
 

@@ -17,6 +17,7 @@ from recurd.errors import FailedPreconditionError, InvalidArgumentError, Unsuppo
 from recurd.layers import RNN, Layer
 from recurd.layers._calling import shapes_of
 from recurd.layers._input import Encoder
+from recurd.layers._state import derived
 from recurd.models._interface import Spec, SummaryRow
 from recurd.models._trainer import Trainer
 from recurd.models._wiring import Wiring
@@ -40,7 +41,7 @@ class LayerNetwork(Trainer, Layer):
         self.graphs = GraphCache()
         vars(self)["_facts"] = {}
 
-    @property
+    @derived
     def stateful(self) -> bool:
         return bool(self._stateful_layers())
 
@@ -69,7 +70,7 @@ class LayerNetwork(Trainer, Layer):
         return bool(self._wiring) or self._first_data is not None
 
     def _build_for(self, input_shapes: Any, dtypes: Any = None) -> None:
-        is_stateful = self.stateful
+        is_stateful = bool(self._stateful_layers())
         specs = _tree.map_shapes(
             lambda shape: TensorSpec((shape[0] if is_stateful else None, *shape[1:])), input_shapes
         )
@@ -193,7 +194,7 @@ class LayerNetwork(Trainer, Layer):
         for name, spec, ids, encoder in zip(names, specs, self._id_limits(specs), encoders):
             shape = spec.shape
             if self.graphs.learns_shapes:
-                shape = (shape[0] if self.stateful else None, *[None] * (len(shape) - 1))
+                shape = (shape[0] if self._stateful_layers() else None, *[None] * (len(shape) - 1))
             found.append(Spec(name, spec.storage, shape, ids, encode=encoder and encoder.encode))
         return found
 

@@ -85,13 +85,13 @@ class Sequential(Model):
         else:
             self._build_by_calling(input_shape)
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if self._wiring and not self.graphs.learns_shapes:
             [inputs] = self._conformed(inputs, mask)
         elif has_tensor(mask):
             inputs = _tree.map_leaves(lambda x, each: x.with_mask(each), inputs, mask)
         for layer in self._stack:
-            inputs = layer(inputs)
+            inputs = layer(inputs, training=training)
         return inputs
 
     def get_config(self) -> Config:

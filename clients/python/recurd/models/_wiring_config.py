@@ -10,17 +10,19 @@ from recurd import _tree, layers
 from recurd._arguments import refuse_unsupported
 from recurd._serialization import Config, CustomObjects, deserialize_values, serialize
 from recurd._symbolic import OPERATIONS, Call, KerasTensor, Operation
+from recurd._tensor import Tensor
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.layers import InputLayer
 from recurd.models._wiring import Wiring
 
-# Where Keras keeps the classes of its operations, if not in keras.src.ops.numpy.
+# Where under keras.src Keras keeps the classes of its operations, if not in ops.numpy.
 _MODULES = {
-    "core": "Cast StopGradient Slice Unstack",
-    "linalg": "Norm",
-    "math": "Erf Logsumexp Rsqrt TopK",
-    "nn": "AveragePool Conv Elu Gelu HardSigmoid HardSilu LeakyRelu LogSigmoid LogSoftmax MaxPool "
-    "Moments Normalize OneHot Relu Relu6 Selu Sigmoid Silu Softmax Softplus Softsign",
+    "activations.activations": "Mish",
+    "ops.core": "Cast StopGradient Slice Unstack",
+    "ops.linalg": "Norm",
+    "ops.math": "Erf Logsumexp Rsqrt TopK",
+    "ops.nn": "AveragePool Conv Elu Gelu HardSigmoid HardSilu LeakyRelu LogSigmoid LogSoftmax "
+    "MaxPool Moments Normalize OneHot Relu Relu6 Selu Sigmoid Silu Softmax Softplus Softsign",
 }
 # Keras writes `training=False` for many calls that were given no such thing. This marks the others.
 _FIXED = "training_is_fixed"
@@ -38,7 +40,7 @@ def describe(wiring: Wiring) -> Config:
 
     def argument(leaf: Any) -> Any:
         if not isinstance(leaf, KerasTensor):
-            return serialize(leaf)
+            return serialize(leaf.numpy() if isinstance(leaf, Tensor) else leaf)
         config = {"shape": leaf.shape, "dtype": leaf.dtype, "keras_history": history(leaf)}
         return {"class_name": "__keras_tensor__", "config": config}
 
@@ -81,7 +83,7 @@ def _entry(source: Any, name: str) -> Config:
         return entry | {"name": name}
     module = next((key for key, titles in _MODULES.items() if source.title in titles.split()), None)
     return {
-        "module": f"keras.src.ops.{module or 'numpy'}",
+        "module": f"keras.src.{module or 'ops.numpy'}",
         "class_name": source.title,
         "config": serialize(source.get_config() | {"name": name}),
         "registered_name": source.title,
@@ -154,7 +156,7 @@ def _make_calls(source: Any, nodes: list[Any], results: list[list[Any]], argumen
 
 def _source(entry: Config, custom_objects: CustomObjects | None) -> Any:
     title = entry["class_name"]
-    if not (entry.get("module") or "").startswith("keras.src.ops"):
+    if not (entry.get("module") or "").startswith(("keras.src.ops", "keras.src.activations")):
         return layers.deserialize(entry, custom_objects)
     title = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}.get(
         title, title
