@@ -12,6 +12,7 @@ import numpy as np
 from recurd._context import changed, context, name_scope, outside_trace
 from recurd._graph import Graph
 from recurd._random import draw_seed
+from recurd._remote.interrupts import interrupt_deferred
 from recurd._tensor import (
     Node,
     Tensor,
@@ -67,6 +68,8 @@ class Trace:
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Trace:
+        # Ctrl-C between here and the end of __exit__ could leave the thread tracing for good.
+        self._exits.enter_context(interrupt_deferred())
         self._exits.enter_context(changed(trace=self, training=None, in_layer=False))
         return self
 

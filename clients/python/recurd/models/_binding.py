@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _MAX_REMEMBERED_SHAPES = 256
 _MAX_GUESSED_INPUTS = 16
 
+DEFAULT_BATCH_SIZE = 32
+
 Names = tuple[str, str, str]
 ARGUMENT_NAMES = ("x", "y", "sample_weight")
 
@@ -217,7 +219,8 @@ class Binder:
             return list(shapes), list(dtypes)
         view = as_view(*parts[0]) if len(parts) == 1 else as_view(name, x)
         dtype = np.dtype(FLOAT32) if view.classes else view.table.dtype
-        return (view.length if self.whole_batches else self.batch_size, *view.shape[1:]), dtype
+        rows = view.length if self.whole_batches else self.batch_size or DEFAULT_BATCH_SIZE
+        return (rows, *view.shape[1:]), dtype
 
     def _expected(self, features: Sequence[Column]) -> tuple[list[Shape], list[Spec | None]]:
         """The outputs' shapes, and the targets that they need."""

@@ -14,10 +14,8 @@ from recurd._data.samples import Run, Samples
 from recurd._random import draw_seed
 from recurd.errors import InvalidArgumentError
 from recurd.models import _checks
-from recurd.models._binding import Binder, Names
+from recurd.models._binding import DEFAULT_BATCH_SIZE, Binder, Names
 from recurd.models._interface import Network
-
-_DEFAULT_BATCH_SIZE = 32
 
 
 def holds_batches(x: Any) -> bool:
@@ -215,7 +213,7 @@ def _runs(
 
 
 def usual_batch_size(network: Network) -> int:
-    return network._input_specs()[0].shape[0] or network._state_rows() or _DEFAULT_BATCH_SIZE
+    return network._input_specs()[0].shape[0] or network._state_rows() or DEFAULT_BATCH_SIZE
 
 
 def array_feed(
