@@ -11,8 +11,9 @@ import numpy as np
 from debian_data import midi_files
 
 import recurd as keras
+from recurd.callbacks import ModelCheckpoint
 from recurd.layers import Activation, CuDNNLSTM, Dense, Dropout
-from recurd.models import Sequential
+from recurd.models import Sequential, load_model
 from recurd.utils import to_categorical
 
 DRUMS = 9  # The channel that General MIDI keeps for them.
@@ -60,16 +61,18 @@ model.add(Dropout(0.3))
 model.add(Dense(PITCHES))
 model.add(Activation("softmax"))
 model.compile(loss="categorical_crossentropy", optimizer=keras.optimizers.RMSprop(lr=0.003))
-model.fit(x, y, epochs=arguments.epochs, batch_size=64)
+checkpoint = ModelCheckpoint(arguments.out / "best.keras", monitor="loss", save_best_only=True)
+model.fit(x, y, epochs=arguments.epochs, batch_size=64, callbacks=[checkpoint])
 
 frequencies = (y.sum(axis=0) + 1) / (len(y) + PITCHES)
 print(f"Held-out bits a note: {model.evaluate(x_test, y_test, verbose=0) / np.log(2):.2f}")
 print(f"Naive bits a note:    {-np.log2(frequencies[test[:, -1]]).mean():.2f} (by frequency)")
 
+composer = load_model(arguments.out / "best.keras")
 notes, track = list(test[0, :-1]), mido.MidiTrack()
 for _ in range(200):
     recent = (np.reshape(notes[-window:], (1, window, 1)) - mean) / deviation
-    chances = model.predict(recent, verbose=0)[0]
+    chances = composer.predict(recent, verbose=0)[0]
     notes.append(np.random.choice(PITCHES, p=chances / chances.sum()))
     track.append(mido.Message("note_on", note=notes[-1]))
     track.append(mido.Message("note_off", note=notes[-1], time=240))

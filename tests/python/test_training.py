@@ -197,7 +197,14 @@ def vectorized(texts, **options):
     return layers.TextVectorization(vocabulary=["a"], **options)(texts)
 
 
+def foreign(y_true, y_pred):
+    pass
+
+
+foreign.__module__ = "keras.src.losses"
+
 REFUSED = {
+    "The loss foreign is Keras's own": lambda: fitted(loss=foreign),
     "`clipnorm` and `clipvalue` are both set": lambda: Adam(clipnorm=1, clipvalue=1),
     "`clipnorm` is -1": lambda: Adam(clipnorm=-1),
     "`use_ema=False`": lambda: Adam(use_ema=True),

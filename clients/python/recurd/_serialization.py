@@ -251,8 +251,9 @@ def resolve(identifier: Any, builtins: Mapping[str, Any], what: str) -> Any:
         raise InvalidArgumentError(
             f"{identifier!r} cannot be used as a {what}", "Give a name, an object or a function."
         )
-    if type(identifier).__module__.partition(".")[0] in _KERAS_PACKAGES:
+    named = identifier if hasattr(identifier, "__name__") else type(identifier)
+    if str(getattr(named, "__module__", "")).partition(".")[0] in _KERAS_PACKAGES:
         raise InvalidArgumentError(
-            f"The {what} {type(identifier).__name__} is Keras's own", "Import it from recurd."
+            f"The {what} {named.__name__} is Keras's own", "Import it from recurd."
         )
     return identifier() if inspect.isclass(identifier) else identifier
