@@ -9,11 +9,11 @@ from bench.daemon import DaemonError
 from bench.peak import measure_peak
 from bench.streaming import measure_streams, slow_link_figures
 from bench.training import add_starts, compare
-from bench.variants import prediction_figures, variant_figures
+from bench.variants import prediction_figures, tape_figures, variant_figures
 from bench.workloads import SWEEP, WORKLOADS
 
-PEERS = [name for name in FRAMEWORKS if name != "recurd"]
-SUITES = ["training", "starts", "sweep", "variants", "predict", "distant"]
+PEERS = [name for name in FRAMEWORKS if not name.startswith("recurd")]
+SUITES = ["training", "starts", "sweep", "variants", "tape", "predict", "distant"]
 
 
 def parse_options() -> argparse.Namespace:
@@ -73,6 +73,8 @@ def main() -> int:
         results |= swept
     if "variants" in options.suites:
         figures += variant_figures(device, repeats)
+    if "tape" in options.suites:
+        figures += tape_figures(device, repeats)
     if "predict" in options.suites:
         figures += prediction_figures(device, peers, repeats)
     if "distant" in options.suites:

@@ -19,6 +19,7 @@ from bench.workloads import Array, Workload
 # Named, not imported: only a framework's own process loads it.
 FRAMEWORKS = {
     "recurd": ("bench.keras_style", "Recurd"),
+    "recurd-loop": ("bench.keras_style", "RecurdLoop"),
     "pytorch": ("bench.pytorch", "PyTorch"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),
     "keras-tensorflow": ("bench.keras_style", "KerasOnTensorFlow"),

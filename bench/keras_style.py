@@ -79,6 +79,30 @@ class Recurd:
         return KerasTrainer(self._recurd, workload)
 
 
+class _LoopTrainer(KerasTrainer):
+    """A loop of the user's own, which holds its gradients and reads its loss at every step."""
+
+    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
+        from recurd import GradientTape, ops
+
+        model, size = self.model, self._batch_size
+        for _ in range(epochs):
+            losses = []
+            for at in range(0, len(x), size):
+                with GradientTape() as tape:
+                    outputs = model(x[at : at + size], training=True)
+                    loss = ops.mean(ops.square(outputs - y[at : at + size]))
+                gradients = tape.gradient(loss, model.variables)
+                model.optimizer.apply_gradients(zip(gradients, model.variables, strict=True))
+                losses.append(loss.numpy())
+        return float(np.mean(losses))
+
+
+class RecurdLoop(Recurd):
+    def trainer(self, workload: Workload) -> KerasTrainer:
+        return _LoopTrainer(self._recurd, workload)
+
+
 class _Keras:
     def __init__(self, backend: str, backend_version: str, *, use_xla: bool) -> None:
         os.environ["KERAS_BACKEND"] = backend

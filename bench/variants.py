@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bench.contender import Contender
+from bench.contender import Contender, ContenderError
 from bench.daemon import running_daemon
 from bench.framework import Target
 from bench.streaming import round_trip_seconds
 from bench.targets import Figure
+from bench.training import compare
 from bench.workloads import WORKLOADS, Dense, Embedding, Recurrent, Workload
 
 SMALL_MODEL = Workload(1, (10, 4), (Recurrent("LSTM", 32), Dense(1)), steps=1)
@@ -67,6 +68,19 @@ def variant_figures(device: str, repeats: int) -> list[Figure]:
             ratio = _time_ratio(Target(device, address), changed, plain, repeats)
             figures.append(Figure(f"{name}: time over the plain one's", ratio, most=most))
     return figures
+
+
+def tape_figures(device: str, repeats: int) -> list[Figure]:
+    workload = WORKLOADS["bilstm"]
+    results = compare(device, ["recurd-loop"], {"bilstm": workload}, repeats)["bilstm"]
+    for result in results:
+        if not result.sound:
+            raise ContenderError(result.error or "the loop's numbers are not those of fit")
+    fit, loop = (statistics.median(result.step_seconds) for result in results)
+    detail = f"{loop * 1e3:.1f} ms against {fit * 1e3:.1f} ms"
+    return [
+        Figure("`bilstm`: a tape loop's time over that of `fit`", loop / fit, None, 1.15, detail)
+    ]
 
 
 def prediction_figures(device: str, peers: list[str], repeats: int) -> list[Figure]:

@@ -11,6 +11,8 @@ static json_t *object_of(const ProtobufCMessage *message);
 static json_t *value_of(const ProtobufCFieldDescriptor *field, const void *values, size_t index)
 {
     switch (field->type) {
+    case PROTOBUF_C_TYPE_BOOL:
+        return json_boolean(((const protobuf_c_boolean *)values)[index]);
     case PROTOBUF_C_TYPE_UINT32:
         return json_integer(((const uint32_t *)values)[index]);
     case PROTOBUF_C_TYPE_UINT64:

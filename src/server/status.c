@@ -37,6 +37,7 @@ static void get_status(struct call *call, const void *request, const uint8_t *pa
         struct supervisor *supervisor = &server->devices[i];
         device_message_fill(&devices[i], &supervisor->report);
         pointers[i] = &devices[i].device;
+        pointers[i]->reserves_memory = supervisor->request.growth == GROWTH_RESERVE;
         pointers[i]->worker_pid =
             supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
         pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,

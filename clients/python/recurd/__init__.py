@@ -6,6 +6,7 @@ from recurd import (
     callbacks,
     constraints,
     data,
+    datasets,
     initializers,
     layers,
     losses,
@@ -22,6 +23,7 @@ from recurd import (
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
 from recurd._symbolic import KerasTensor
+from recurd._tape import GradientTape
 from recurd._tensor import Tensor
 from recurd._variable import Variable
 from recurd._version import __version__
@@ -50,6 +52,7 @@ __all__ = [
     "DeviceWarning",
     "Error",
     "FailedPreconditionError",
+    "GradientTape",
     "Input",
     "InternalError",
     "InvalidArgumentError",
@@ -71,6 +74,7 @@ __all__ = [
     "connect",
     "constraints",
     "data",
+    "datasets",
     "from_keras",
     "initializers",
     "layers",

@@ -14,11 +14,14 @@ import numpy as np
 from recurd.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from recurd._recording import Recording
     from recurd._trace import Trace
 
 
 class _Context(threading.local):
     trace: Trace | None = None
+    # The step that tapes have recorded. Inside a tape's block it is also the trace.
+    recording: Recording | None = None
     # The names of the layers being called or built, each followed by a slash.
     scope = ""
     training: bool | None = None

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Callable
 
-from recurd._context import changed
+from recurd._context import changed, context
 from recurd._home import daemon_name, gather
 from recurd._remote.workspace import Workspace
 from recurd._tensor import Node, Tensor, TensorSpec, in_order
@@ -72,6 +72,8 @@ class Graph:
 
     def place(self) -> tuple[Workspace, int]:
         """Readies it to run. Its variables may move whenever another graph is placed."""
+        if context.recording:
+            context.recording.make_way(self.variables, self._written)
         workspace = gather(self.variables, self._constants).workspace
         self._name_variables([each.key for each in self._slots])
         graph_id = workspace.graph_id(self._digest, lambda: self._message)

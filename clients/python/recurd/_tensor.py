@@ -20,6 +20,7 @@ from recurd._types import FLOAT32, INT32, Array, Shape
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
+    from recurd._recording import Recording
     from recurd._variable import Variable
 
 MAX_AXES = 6
@@ -72,6 +73,12 @@ class Node:
         sources = [each.node for each in inputs if each is not None]
         self.symbolic: bool = operation == "input" or any(each.symbolic for each in sources)
         self.pending: int = min(1 + sum(each.pending for each in sources), _MAX_PENDING)
+        # Set if it is part of a step that a tape has recorded, and that has not yet run.
+        self.recording: Recording | None = None
+        for source in sources:
+            self.recording = self.recording or source.recording
+        if operation == "variable" and context.recording and context.trace is context.recording:
+            context.recording.note_read(self)
         # Whether the daemon knows its value once the inputs' shapes are known.
         self.is_length: bool = operation == "length" or (
             operation in _LENGTH_ARITHMETIC and all(each.is_length for each in sources)
@@ -91,6 +98,8 @@ class Tensor(Operators):
         # What a softmax or sigmoid was applied to. A crossentropy of that is exact at saturation.
         self.logits: Tensor | None = None
         self.known: Array | None = None
+        if node.recording:
+            node.recording.note_made(self)
 
     __eq__ = operator("equal")  # type: ignore[assignment]
     __ne__ = operator("not_equal")  # type: ignore[assignment]
@@ -111,6 +120,8 @@ class Tensor(Operators):
     def with_mask(self, mask: Tensor | None) -> Tensor:
         twin = copy.copy(self)
         twin.mask = mask
+        if self.node.recording:
+            self.node.recording.note_made(twin)
         return twin
 
     def relabelled(self, dtype: str) -> Tensor:
@@ -210,7 +221,7 @@ def apply_many(
     given = {name: value for name, value in attributes.items() if value is not None}
     node = Node(operation, inputs, given)
     tensors = [Tensor(node, spec.shape, spec.dtype, index) for index, spec in enumerate(results)]
-    if node.pending == _MAX_PENDING and not context.trace and not node.symbolic:
+    if node.pending == _MAX_PENDING and not (context.trace or node.symbolic or node.recording):
         from recurd._trace import evaluate  # It imports this module.
 
         evaluate(tensors)

@@ -85,6 +85,8 @@ class Trace:
 
     def read(self, variable: Variable) -> Tensor:
         value = self._assigned.get(variable)
+        if value is None and self.eager and context.recording:
+            value = context.recording._assigned.get(variable)
         if value is None:
             return variable.as_found()
         return apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
@@ -170,6 +172,19 @@ def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor
 def evaluate(tensors: Iterable[Tensor], updates: Sequence[Node] = ()) -> None:
     """Gives values to tensors that are not symbolic, in one step that also applies `updates`."""
     wanted = [each for each in dict.fromkeys(tensors) if each.known is None]
+    roots = [*(each.node for each in wanted), *updates]
+    recording = next((each.recording for each in roots if each.recording), None)
+    if recording and updates:
+        recording.run(wanted, updates)
+    elif recording:
+        recording.peek(wanted)
+    else:
+        compute(wanted, updates)
+        for tensor in () if context.trace else wanted:
+            become_value(tensor)
+
+
+def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
     if not wanted and not updates:
         return
     # Arrays travel as inputs, so that the same code on other values is the same graph.
@@ -181,6 +196,9 @@ def evaluate(tensors: Iterable[Tensor], updates: Sequence[Node] = ()) -> None:
         values = Graph(dict(zip(leaves, specs)), wanted, updates).run(arrays)
     for tensor, value in zip(wanted, values):
         tensor.known, tensor.shape = value, value.shape
-        if not context.trace:
-            # It no longer depends on variables, which may change, and what it held is freed.
-            tensor.node, tensor.index, tensor.logits = from_array(value).node, 0, None
+
+
+def become_value(tensor: Tensor) -> None:
+    """It no longer depends on variables, which may change, and what it held is freed."""
+    assert tensor.known is not None
+    tensor.node, tensor.index, tensor.logits = from_array(tensor.known).node, 0, None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable
 
@@ -160,12 +160,16 @@ def _checked(path: str, kind: TensorType, value: Any) -> Array:
     return np.asarray(array, kind.dtype)
 
 
-def _by_home(variables: Iterable[Variable]) -> dict[Home | None, list[Variable]]:
+def _by_home(
+    variables: Sequence[Variable], writes: bool = True
+) -> dict[Home | None, list[Variable]]:
     if context.trace and not context.trace.eager:
         raise untraceable(
             "this code is traced once, to run on the daemon, so it cannot fetch or set weights",
             "Use the variables as tensors, and their assign method.",
         )
+    if context.recording:
+        context.recording.make_way(variables, variables if writes else ())
     groups: dict[Home | None, list[Variable]] = {}
     for variable in dict.fromkeys(variables):
         groups.setdefault(variable.home, []).append(variable)
@@ -175,7 +179,7 @@ def _by_home(variables: Iterable[Variable]) -> dict[Home | None, list[Variable]]
 def read_variables(variables: Sequence[Variable]) -> list[Array]:
     """Their values, in a single call for those of one model."""
     values: dict[Variable, Array] = {}
-    for home, group in _by_home(variables).items():
+    for home, group in _by_home(variables, writes=False).items():
         if home:
             values.update(zip(group, home.workspace.read([each.key for each in group])))
         else:

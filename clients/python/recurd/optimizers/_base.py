@@ -145,7 +145,7 @@ class Optimizer(Configurable):
         weights = list(self._slots if trainable_variables is None else trainable_variables)
         pairs = _usable_pairs(grads, weights)
         self.build(weights)
-        if context.trace:
+        if context.trace and context.trace is not context.recording:
             self._trace_step(context.trace, pairs)
             return
         with Trace(eager=True) as trace:

@@ -1,0 +1,142 @@
+"""The step that a thread's tapes have recorded, until it runs.
+
+Its tensors are lazy: they stand for the variables as the step found them. So the step runs before
+any of those is written, and every tensor that the program still holds gets its value then.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+
+from recurd import ops
+from recurd._context import changed
+from recurd._tensor import Node, Tensor, in_order
+from recurd._trace import Trace, become_value, compute
+from recurd._variable import Variable
+
+# Held tensors come back with the step if they are small. The others stay on the device.
+_MAX_FETCHED_ELEMENTS = 1 << 14
+_MAX_FETCHED_TENSORS = 128
+
+
+class Recording(Trace):
+    def __init__(self) -> None:
+        super().__init__(eager=True)
+        # Rises each time a step runs, after which its tensors have no gradients.
+        self.generation = 0
+        self._made: list[weakref.ref[Tensor]] = []
+        self._reads: list[weakref.ref[Node]] = []
+
+    def note_made(self, tensor: Tensor) -> None:
+        self._made.append(weakref.ref(tensor))
+
+    def note_read(self, node: Node) -> None:
+        node.recording = self
+        self._reads.append(weakref.ref(node))
+
+    def make_way(self, read: Iterable[Variable], written: Iterable[Variable | None]) -> None:
+        """Runs the step, if something else is about to use variables that it changes or needs."""
+        if not self._reads and not self._assigned:
+            return
+        needed = {*self._assigned, *(node.variable for ref in self._reads if (node := ref()))}
+        if not needed.isdisjoint(written) or not self._assigned.keys().isdisjoint(read):
+            self.run()
+
+    def peek(self, wanted: Sequence[Tensor]) -> None:
+        """Computes tensors early. The step will draw the same masks again, and write only then."""
+        roots = [each.node for each in wanted]
+        nodes = set(in_order(roots))
+        self._reads += [weakref.ref(each) for each in nodes if each.variable and not each.recording]
+        # Whoever reads one gradient reads the others, and they cost a whole pass.
+        gradients = {each for each in roots if each.operation == "gradient"}
+        beside = [
+            each
+            for each in self._held()
+            if each.known is None and (each.node in gradients or _is_scalar_of(each, nodes))
+        ]
+        with changed(recording=None):
+            compute(list(dict.fromkeys([*wanted, *beside[:_MAX_FETCHED_TENSORS]])), ())
+
+    def run(self, wanted: Sequence[Tensor] = (), updates: Sequence[Node] = ()) -> None:
+        """Runs the step with these further updates, and starts a new one."""
+        overridden = {_target(each) for each in updates if each.operation == "assign"}
+        updates = [*(each for each in self.updates() if _target(each) not in overridden), *updates]
+        weight_shapes = {
+            node.variable.shape for r in self._reads if (node := r()) and node.variable
+        }
+        self.generation += bool(self._made)
+        self._assigned, self._updates, self._reads = {}, [], []
+        self.losses, self.memos = {}, {}
+        self.seed_uses.clear()
+        held = self._held_by_the_program(updates)
+        self._made = []
+        with changed(trace=None, recording=None, scope=""):
+            fetched, keeping = dict.fromkeys(wanted), {}
+            for tensor in held:
+                if tensor.known is not None or tensor in fetched:
+                    continue
+                if _is_small(tensor) and len(fetched) < _MAX_FETCHED_TENSORS:
+                    fetched[tensor] = None
+                else:
+                    keeping[tensor] = _keep(tensor, tensor.shape in weight_shapes)
+            compute(list(fetched), [*updates, *(update for update, _ in keeping.values())])
+            for tensor in {*held, *fetched} - keeping.keys():
+                become_value(tensor)
+            for tensor, (_, kept) in keeping.items():
+                tensor.node, tensor.index = kept.node, kept.index
+        self._made = []
+
+    def _held(self) -> list[Tensor]:
+        return [tensor for ref in self._made if (tensor := ref()) is not None]
+
+    def _held_by_the_program(self, updates: Sequence[Node]) -> list[Tensor]:
+        """Nodes get copies of their inputs. The tensors that are still alive have other owners."""
+        for node in {*updates, *(each.node for each in self._held())}:
+            node.inputs = tuple(map(_private_copy, node.inputs))
+        for tensor in self._held():
+            tensor.logits = None
+        tensor = None  # type: ignore[assignment]
+        return self._held()
+
+
+def _private_copy(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or not tensor.node.recording:
+        return tensor
+    twin = object.__new__(Tensor)
+    vars(twin).update(vars(tensor), mask=None, logits=None)
+    return twin
+
+
+def _target(update: Node) -> Variable | None:
+    assert update.inputs[0] is not None
+    return update.inputs[0].node.variable
+
+
+def _is_scalar_of(tensor: Tensor, nodes: set[Node]) -> bool:
+    return not tensor.ndim and tensor.node in nodes
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return None in tensor.shape or _size(tensor) <= _MAX_FETCHED_ELEMENTS
+
+
+def _size(tensor: Tensor) -> int:
+    return math.prod(length or 1 for length in tensor.shape)
+
+
+def _keep(tensor: Tensor, has_steady_shape: bool) -> tuple[Node, Tensor]:
+    """The update that stores it in a variable of its own, and the tensor that reads that.
+
+    A variable's place is reused only by one of the same shape, so other sizes are rounded up.
+    """
+    size = _size(tensor)
+    shape = tensor.shape if has_steady_shape else (1 << (size - 1).bit_length(),)
+    variable = Variable(None, shape, tensor.dtype, False, name="kept")  # type: ignore[arg-type]
+    kept = variable.as_found()
+    kept.node.symbolic = False
+    if has_steady_shape:
+        return Node("assign", [variable.as_found(), _private_copy(tensor)]), kept
+    stored = ops.pad(ops.ravel(_private_copy(tensor)), [(0, variable.size - size)])
+    return Node("assign", [variable.as_found(), stored]), ops.reshape(kept[:size], tensor.shape)

@@ -1,0 +1,73 @@
+"""TensorFlow's functions that are not merely other names for `recurd.ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable, NamedTuple
+
+from recurd import ops
+from recurd._tensor import Tensor
+from recurd.errors import UnsupportedError
+
+
+class TensorSpec(NamedTuple):
+    shape: Sequence[int | None] | None
+    dtype: Any = "float32"
+    name: str | None = None
+
+
+def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """The function as it is. The daemon already compiles each step once; the options only steer
+    TensorFlow's compiler."""
+    known = {"input_signature", "jit_compile", "reduce_retracing", "autograph"}
+    if unknown := options.keys() - known:
+        raise UnsupportedError(f"tf.function's `{min(unknown)}` is not supported", "Leave it out.")
+    return func or (lambda later: later)
+
+
+def global_norm(t_list: Iterable[Any]) -> Tensor:
+    squares = [ops.sum(ops.square(each)) for each in t_list if each is not None]
+    norm: Tensor = ops.sqrt(sum(squares[1:], squares[0]))
+    return norm
+
+
+def clip_by_global_norm(t_list: Sequence[Any], clip_norm: float) -> tuple[list[Any], Tensor]:
+    norm = global_norm(t_list)
+    # A norm that overflows gives NaN, which stops the step. A factor of 0 would hide it.
+    factor = clip_norm / ops.maximum(norm, clip_norm) + 0.0 * norm
+    return [None if each is None else each * factor for each in t_list], norm
+
+
+def argmax(input: Any, axis: int = 0) -> Tensor:
+    return ops.argmax(input, axis)
+
+
+def argmin(input: Any, axis: int = 0) -> Tensor:
+    return ops.argmin(input, axis)
+
+
+def cumsum(x: Any, axis: int = 0) -> Tensor:
+    return ops.cumsum(x, axis)
+
+
+def transpose(a: Any, perm: Sequence[int] | None = None) -> Tensor:
+    return ops.transpose(a, perm)
+
+
+def one_hot(indices: Any, depth: int) -> Tensor:
+    return ops.one_hot(indices, depth)
+
+
+def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    left = ops.swapaxes(a, -1, -2) if transpose_a else a
+    return ops.matmul(left, ops.swapaxes(b, -1, -2) if transpose_b else b)
+
+
+def split(value: Any, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """TensorFlow's list holds the parts' sizes, where NumPy's holds the cuts."""
+    if isinstance(num_or_size_splits, int):
+        return ops.split(value, num_or_size_splits, axis)
+    sizes = list(num_or_size_splits)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = ops.shape(value)[axis] - sum(sizes) - 1
+    return ops.split(value, [sum(sizes[:end]) for end in range(1, len(sizes))], axis)

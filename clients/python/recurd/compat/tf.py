@@ -1,0 +1,136 @@
+"""Stands in for `tensorflow`. docs/custom.md lists what it has."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import recurd as keras
+from recurd import GradientTape, Tensor, Variable, ops
+from recurd._arguments import missing_name
+from recurd.compat import _checkpoints, _config, _data, _functions, _summary
+from recurd.compat._functions import (
+    TensorSpec,
+    argmax,
+    argmin,
+    clip_by_global_norm,
+    cumsum,
+    function,
+    matmul,
+    one_hot,
+    split,
+    transpose,
+)
+from recurd.compat._modules import ELSEWHERE, namespace
+
+__all__ = [
+    "GradientTape",
+    "Tensor",
+    "TensorSpec",
+    "Variable",
+    "argmax",
+    "argmin",
+    "clip_by_global_norm",
+    "cumsum",
+    "function",
+    "keras",
+    "matmul",
+    "one_hot",
+    "split",
+    "transpose",
+]
+
+__version__ = f"recurd {keras.__version__}"
+
+float32, float64 = np.dtype("float32"), np.dtype("float64")
+int32, int64, uint8, bool = map(np.dtype, ("int32", "int64", "uint8", "bool"))
+newaxis = None
+
+
+def _operations(names: str) -> dict[str, Any]:
+    return {name: getattr(ops, name) for name in names.split()}
+
+
+# These mean the same in recurd.ops.
+_ARITHMETIC = _operations(
+    "abs add cos divide equal exp floor greater greater_equal less less_equal logical_and "
+    "logical_not logical_or maximum minimum multiply negative not_equal pow reduce_all reduce_any "
+    "reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod reduce_sum round sigmoid sign "
+    "sin sqrt square subtract tanh"
+)
+_MOVEMENT = _operations(
+    "broadcast_to cast clip_by_norm clip_by_value concat constant convert_to_tensor einsum "
+    "expand_dims fill gather identity ones ones_like range rank reshape reverse sequence_mask "
+    "shape size squeeze stack stop_gradient tensordot tile unstack where zeros zeros_like"
+)
+globals().update(_ARITHMETIC, **_MOVEMENT)
+
+math = namespace(
+    "tf.math",
+    **_ARITHMETIC,
+    **_operations(
+        "ceil divide_no_nan erf is_finite is_nan l2_normalize log log1p reduce_std reduce_variance "
+        "rsqrt softplus squared_difference"
+    ),
+    argmax=argmax,
+    argmin=argmin,
+    cumsum=cumsum,
+)
+nn = namespace(
+    "tf.nn",
+    **_operations("elu l2_normalize log_softmax relu selu sigmoid silu softmax softplus tanh"),
+)
+linalg = namespace("tf.linalg", global_norm=_functions.global_norm, matmul=matmul)
+random = namespace("tf.random", "Use recurd.random.", set_seed=keras.utils.set_random_seed)
+config = namespace(
+    "tf.config",
+    "The daemon's flags choose its devices: see docs/daemon.md.",
+    list_physical_devices=_config.list_physical_devices,
+    experimental=namespace(
+        "tf.config.experimental",
+        "The daemon's flags set its memory: see docs/daemon.md.",
+        list_physical_devices=_config.list_physical_devices,
+        get_device_details=_config.get_device_details,
+        get_memory_growth=_config.get_memory_growth,
+        set_memory_growth=_config.set_memory_growth,
+    ),
+)
+data = namespace(
+    "tf.data",
+    Dataset=_data.Dataset,
+    AUTOTUNE=_data.AUTOTUNE,
+    experimental=namespace("tf.data.experimental", AUTOTUNE=_data.AUTOTUNE),
+)
+summary = namespace(
+    "tf.summary",
+    "Only scalars can be written.",
+    create_file_writer=_summary.create_file_writer,
+    scalar=_summary.scalar,
+)
+train = namespace(
+    "tf.train",
+    "Optimizers are in tf.keras.optimizers.",
+    Checkpoint=_checkpoints.Checkpoint,
+    CheckpointManager=_checkpoints.CheckpointManager,
+    latest_checkpoint=_checkpoints.latest_checkpoint,
+)
+optimizers, losses, metrics = keras.optimizers, keras.losses, keras.metrics
+initializers = keras.initializers
+
+_REMEDIES = {
+    "device": "The daemon chooses the device: see its --device.",
+    "distribute": "The daemon places work on its cards by itself.",
+    "cond": "Use tf.where.",
+    "while_loop": "Use a Python loop.",
+    "print": "Use Python's print, once the step has run.",
+    "compat": "TensorFlow 1's sessions are not supported. Use tf.keras.",
+    "saved_model": 'Use model.save("NAME.keras"), which Keras opens.',
+}
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
+
+else:
+
+    def __getattr__(name):
+        missing_name("tf", _REMEDIES.get(name, f"Look for it in recurd.ops. {ELSEWHERE}"))(name)

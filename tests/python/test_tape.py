@@ -1,0 +1,154 @@
+"""GradientTape: its numbers, what it sends, and what it must never do twice."""
+
+import gc
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import recurd
+import tape_cases
+from harness import ledger
+from keras_oracle import reference, run
+from keras_programs import assert_matches
+from recurd import layers, ops
+from tape_cases import normal
+
+
+@pytest.mark.parametrize("name", tape_cases.PROGRAMS)
+def test_a_program_matches_tensorflow(name, device, connection):
+    assert_matches(run("tape_cases", name, recurd), reference("tape_cases")[name])
+
+
+def noisy_model():
+    stack = [layers.LSTM(200, recurrent_dropout=0.3), layers.Dropout(0.5), layers.Dense(1)]
+    recurd.utils.set_random_seed(1)
+    return recurd.Sequential([recurd.Input((None, 2)), *stack]), recurd.optimizers.SGD(0.1)
+
+
+def step(model, optimizer, x, scale=1.0, look=lambda *tensors: None):
+    with recurd.GradientTape() as tape:
+        loss = ops.mean(ops.square(model(x, training=True) - 1)) * scale
+    gradients = tape.gradient(loss, model.variables)
+    look(loss, *gradients)
+    optimizer.apply_gradients(zip(gradients, model.variables, strict=True))
+    return loss, gradients
+
+
+@pytest.fixture
+def calls(connection, monkeypatch):
+    """Counts what goes to the daemon from now on."""
+    counts, transport = Counter(), connection.transport()
+    for name in ("train", "predict", "create_graph", "create_variables", "create_workspace"):
+
+        def counted(*arguments, _name=name, _call=getattr(transport, name), **options):  # noqa: B008
+            counts[_name] += 1
+            return _call(*arguments, **options)
+
+        monkeypatch.setattr(transport, name, counted)
+    return counts
+
+
+def test_a_step_that_recurs_costs_one_call(calls):
+    model, optimizer = noisy_model()
+    for index in range(8):
+        if index == 3:
+            calls.clear()
+        loss, gradients = step(model, optimizer, normal(4, 3, 2, seed=index))
+        assert f"{loss:.3f}" == f"{loss.numpy():.3f}"
+        del gradients
+    assert calls == {"train": 5}
+
+
+def test_reading_early_changes_nothing_and_shows_what_is_applied(connection):
+    seen, results = [], []
+    for look in (lambda *tensors: None, lambda *tensors: seen.append(list(map(np.array, tensors)))):
+        model, optimizer = noisy_model()
+        for _ in range(3):
+            before = model.get_weights()
+            loss, gradients = step(model, optimizer, normal(4, 3, 2), look=look)
+        results.append([loss.numpy(), *(each.numpy() for each in gradients), *model.get_weights()])
+    for unseen, looked_at in zip(*results, strict=True):
+        np.testing.assert_array_equal(unseen, looked_at)
+    for old, gradient, new in zip(before, seen[-1][1:], model.get_weights(), strict=True):
+        np.testing.assert_allclose(new, old - 0.1 * gradient, atol=1e-7)
+
+
+def test_each_step_draws_new_masks(connection):
+    model, _ = noisy_model()
+    losses = [step(model, recurd.optimizers.SGD(0.0), normal(4, 3, 2))[0] for _ in range(3)]
+    assert len({float(each) for each in losses}) == 3
+
+
+@pytest.mark.parametrize("rows", [2, 300], ids=["fetched", "kept on the device"])
+@pytest.mark.parametrize("write", ["apply", "set_weights", "fit"])
+def test_a_tensor_keeps_the_value_of_its_time(rows, write, connection):
+    model, x = recurd.Sequential([recurd.Input((3,)), layers.Dense(70)]), normal(rows, 3)
+    model.compile("sgd", "mse")
+    expected = model.predict(x, verbose=0)
+    with recurd.GradientTape() as tape:
+        outputs = model(x)
+    derived = outputs > 0
+    if write == "apply":
+        model.optimizer.apply(tape.gradient(outputs, model.weights), model.weights)
+    elif write == "set_weights":
+        model.set_weights([each + 1 for each in model.get_weights()])
+    else:
+        model.fit(x, np.ones((rows, 70)), verbose=0)
+    assert not np.allclose(model.predict(x, verbose=0), expected)
+    np.testing.assert_allclose(outputs + 0, expected, atol=1e-6)
+    np.testing.assert_array_equal(derived, outputs.numpy() > 0)
+
+
+def test_changing_scalars_and_lengths_grow_nothing(connection):
+    model = recurd.Sequential([recurd.Input((None, 2)), layers.GRU(4, return_sequences=True)])
+    optimizer, sizes = recurd.optimizers.Adam(), []
+    for index in range(240):
+        x = normal(60, 70 + index % 60, 2)
+        with recurd.GradientTape() as tape:
+            outputs = model(x)
+            loss = ops.mean(ops.square(outputs)) * (1 + index / 1000)
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        if index % 120 == 119:
+            gc.collect()
+            held = ledger(connection)
+            sizes.append(
+                (held["host", "graphs"] + held["host", "variables"], len(gc.get_objects()))
+            )
+    assert sizes[1][0] <= sizes[0][0] * 1.05
+    assert sizes[1][1] <= sizes[0][1] + 100
+
+
+def test_a_step_that_diverges_keeps_the_weights_and_the_loop_can_go_on(connection):
+    model, optimizer = noisy_model()
+    before = model.get_weights()
+    with pytest.raises(recurd.NonFiniteError):
+        step(model, optimizer, normal(4, 3, 2), scale=float("inf"))
+    np.testing.assert_equal(model.get_weights(), before)
+    assert np.isfinite(step(model, optimizer, normal(4, 3, 2))[0])
+    assert int(optimizer.iterations) == 1
+
+
+def test_misuse_is_explained(connection):
+    weight = recurd.Variable([1.0, 2.0])
+    with recurd.GradientTape() as tape, recurd.GradientTape() as late:
+        loss = ops.sum(weight * weight)
+    with pytest.raises(recurd.InvalidArgumentError, match="not with NumPy"):
+        recurd.GradientTape().gradient(float(loss), weight)
+    with pytest.raises(recurd.InvalidArgumentError, match="not a ndarray"):
+        tape.watch(np.ones(2))
+    gradient = tape.gradient(loss, weight)
+    with pytest.raises(recurd.FailedPreconditionError, match="persistent=True"):
+        tape.gradient(loss, weight)
+    recurd.optimizers.SGD(0.25).apply([gradient], [weight])
+    with pytest.raises(recurd.FailedPreconditionError, match="already run"):
+        late.gradient(loss, weight)
+    assert weight.numpy().tolist() == [0.5, 1.0]
+
+
+def test_gradients_can_be_applied_inside_the_block(connection):
+    weight, optimizer = recurd.Variable([4.0]), recurd.optimizers.SGD(0.25)
+    for _ in range(2):
+        with recurd.GradientTape() as tape:
+            optimizer.apply([tape.gradient(weight * weight, weight)], [weight])
+    assert weight.numpy().tolist() == [1.0]
