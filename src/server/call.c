@@ -245,7 +245,7 @@ static void call_arrived(void *owner, bool ok)
     struct call *call = owner;
     if (ok) {
         call_accept(call->connection);
-        call->has_arrived = true;
+        call->has_arrived = call->connection->has_called = true;
         call->connection->calls++;
         call->active_at = uv_now(&call->server->loop);
         call->method = find_method(call->details.method);

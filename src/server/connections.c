@@ -11,6 +11,7 @@
  * listen between calls needs the longer time; cutting it off might fail its next one. */
 #define OVERSTAY_MILLISECONDS 30000
 #define CROWDED_OVERSTAY_MILLISECONDS 2000
+/* In the lobby, once it has had a call, and only while others wait for its seat. */
 #define LOBBY_OVERSTAY_MILLISECONDS 500
 
 static void arrived(uv_poll_t *poll, int status, int events);
@@ -95,6 +96,7 @@ static bool seat(struct connection *connection)
     bool taken = seat_take(server, &connection->seat);
     if (!taken || connection->seat.share == SHARE_LOBBY)
         server->connections.turned_away_at = uv_now(&server->loop);
+    server->connections.is_lobby_full = !taken;
     if (!taken)
         return false;
     int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
@@ -175,10 +177,10 @@ static bool has_outstayed(const struct connection *connection, uint64_t now, boo
 {
     if (!connection->served)
         return !connection->has_spoken && now - connection->active_at >= MAX_SILENCE_MILLISECONDS;
-    uint64_t overstay = OVERSTAY_MILLISECONDS;
-    if (crowded)
-        overstay = connection->seat.share == SHARE_LOBBY ? LOBBY_OVERSTAY_MILLISECONDS
-                                                         : CROWDED_OVERSTAY_MILLISECONDS;
+    uint64_t overstay = crowded ? CROWDED_OVERSTAY_MILLISECONDS : OVERSTAY_MILLISECONDS;
+    if (connection->seat.share == SHARE_LOBBY && connection->has_called &&
+        connection->server->connections.is_lobby_full)
+        overstay = LOBBY_OVERSTAY_MILLISECONDS;
     uint64_t told_at = connection->seated_at + connection->seat.age_milliseconds;
     return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
 }

@@ -15,7 +15,7 @@ struct connection {
     struct server *server;
     int socket; /* gRPC has a duplicate */
     uv_poll_t poll;
-    bool has_spoken;
+    bool has_spoken, has_called;
     struct seat seat;
     grpc_server *served; /* NULL at the door */
     bool is_shut_down;   /* gRPC has been told to take no more calls */
@@ -31,6 +31,7 @@ struct connection {
 struct connections {
     struct connection *first; /* the oldest */
     size_t at_the_door;
+    bool is_lobby_full;
     uint64_t turned_away_at; /* when one last found no seat but the lobby's, or none */
 };
 
