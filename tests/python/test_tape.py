@@ -129,6 +129,22 @@ def test_a_step_that_diverges_keeps_the_weights_and_the_loop_can_go_on(connectio
     assert int(optimizer.iterations) == 1
 
 
+def test_a_loop_may_skip_a_step_whose_loss_is_not_finite(connection):
+    weight, steps = recurd.Variable([1.0]), recurd.Variable(0, trainable=False)
+    for divisor in (0.0, 1.0):
+        with recurd.GradientTape() as tape:
+            loss = ops.sum(weight / divisor)
+            steps.assign_add(1)
+        gradient = tape.gradient(loss, weight)
+        if np.isfinite(loss):
+            recurd.optimizers.SGD(0.5).apply([gradient], [weight])
+        else:
+            skipped = gradient
+    assert (weight.numpy(), int(steps)) == ([0.5], 2)
+    with pytest.raises(recurd.FailedPreconditionError, match="its step failed.*not finite"):
+        skipped.numpy()
+
+
 def test_misuse_is_explained(connection):
     weight = recurd.Variable([1.0, 2.0])
     with recurd.GradientTape() as tape, recurd.GradientTape() as late:

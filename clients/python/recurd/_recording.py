@@ -15,6 +15,7 @@ from recurd._context import changed
 from recurd._tensor import Node, Tensor, in_order
 from recurd._trace import Trace, become_value, compute
 from recurd._variable import Variable
+from recurd.errors import FailedPreconditionError, NonFiniteError
 
 # Held tensors come back with the step if they are small. The others stay on the device.
 _MAX_FETCHED_ELEMENTS = 1 << 14
@@ -40,15 +41,29 @@ class Recording(Trace):
         """Runs the step, if something else is about to use variables that it changes or needs."""
         if not self._reads and not self._assigned:
             return
-        needed = {*self._assigned, *(node.variable for ref in self._reads if (node := ref()))}
+        needed = {*self._assigned, *self._variables_read()}
         if not needed.isdisjoint(written) or not self._assigned.keys().isdisjoint(read):
+            self.settle()
+
+    def settle(self) -> None:
+        """Runs the step though nobody has asked. If it fails, whoever reads its tensors is told."""
+        updates = self.updates()
+        try:
             self.run()
+        except NonFiniteError:
+            # A loop may skip a step whose loss is NaN, and its state must advance all the same.
+            with changed(trace=None, recording=None):
+                compute((), updates)
+        except FailedPreconditionError:
+            # Its model is gone with its connection.
+            pass
 
     def peek(self, wanted: Sequence[Tensor]) -> None:
         """Computes tensors early. The step will draw the same masks again, and write only then."""
         roots = [each.node for each in wanted]
         nodes = set(in_order(roots))
-        self._reads += [weakref.ref(each) for each in nodes if each.variable and not each.recording]
+        outside = (each for each in nodes if each.operation == "variable" and not each.recording)
+        self._reads += map(weakref.ref, outside)
         # Whoever reads one gradient reads the others, and they cost a whole pass.
         gradients = {each for each in roots if each.operation == "gradient"}
         beside = [
@@ -63,9 +78,7 @@ class Recording(Trace):
         """Runs the step with these further updates, and starts a new one."""
         overridden = {_target(each) for each in updates if each.operation == "assign"}
         updates = [*(each for each in self.updates() if _target(each) not in overridden), *updates]
-        weight_shapes = {
-            node.variable.shape for r in self._reads if (node := r()) and node.variable
-        }
+        weight_shapes = {each.shape for each in self._variables_read()}
         self.generation += bool(self._made)
         self._assigned, self._updates, self._reads = {}, [], []
         self.losses, self.memos = {}, {}
@@ -81,12 +94,21 @@ class Recording(Trace):
                     fetched[tensor] = None
                 else:
                     keeping[tensor] = _keep(tensor, tensor.shape in weight_shapes)
-            compute(list(fetched), [*updates, *(update for update, _ in keeping.values())])
+            try:
+                compute(list(fetched), [*updates, *(update for update, _ in keeping.values())])
+            except BaseException as failure:
+                _abandon(held, failure)
+                raise
+            finally:
+                self._made = []
             for tensor in {*held, *fetched} - keeping.keys():
                 become_value(tensor)
             for tensor, (_, kept) in keeping.items():
                 tensor.node, tensor.index = kept.node, kept.index
-        self._made = []
+
+    def _variables_read(self) -> list[Variable]:
+        nodes = (node for ref in self._reads if (node := ref()))
+        return [node.variable for node in nodes if node.variable is not None]
 
     def _held(self) -> list[Tensor]:
         return [tensor for ref in self._made if (tensor := ref()) is not None]
@@ -99,6 +121,16 @@ class Recording(Trace):
             tensor.logits = None
         tensor = None  # type: ignore[assignment]
         return self._held()
+
+
+def _abandon(tensors: Iterable[Tensor], failure: BaseException) -> None:
+    """Computed later, they would see other weights."""
+    lost = Node("lost", (), {"cause": getattr(failure, "cause", "it was interrupted")})
+    for tensor in tensors:
+        if tensor.known is None:
+            tensor.node, tensor.index = lost, 0
+        else:
+            become_value(tensor)
 
 
 def _private_copy(tensor: Tensor | None) -> Tensor | None:

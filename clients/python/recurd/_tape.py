@@ -38,7 +38,7 @@ class GradientTape:
         if not context.trace:
             waiting = [each for each in _waiting if each._is_open_in(recording)]
             if not 0 < len(waiting) < _MAX_WAITING_TAPES:
-                recording.run()
+                recording.settle()
             self._exits.enter_context(changed(trace=recording, training=None, in_layer=False))
             self._exits.callback(_hand_back_losses, recording)
         if not self._is_open_in(recording):
@@ -75,7 +75,8 @@ class GradientTape:
         self._spend()
         flat = [_source(each) for each in _tree.flatten(sources)]
         followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
-        found = dict(zip(followed, gradients(_total(target, output_gradients), followed)))
+        with changed(trace=context.trace or context.recording):
+            found = dict(zip(followed, gradients(_total(target, output_gradients), followed)))
         results = [found.get(each) for each in flat]
         if unconnected_gradients == "zero":
             pairs = zip(results, flat)

@@ -26,7 +26,7 @@ from recurd._tensor import (
 )
 from recurd._types import INT32
 from recurd._variable import Variable
-from recurd.errors import InvalidArgumentError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError
 
 _MAX_INPUTS = 32
 _SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
@@ -188,7 +188,13 @@ def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
     if not wanted and not updates:
         return
     # Arrays travel as inputs, so that the same code on other values is the same graph.
-    nodes = in_order([*(each.node for each in wanted), *updates])
+    nodes = list(in_order([*(each.node for each in wanted), *updates]))
+    for node in nodes:
+        if node.operation == "lost":
+            raise FailedPreconditionError(
+                f"The tensor has no value, because its step failed: {node.attributes['cause']}",
+                "Compute it again, or read it before the gradients are applied.",
+            )
     leaves = [node for node in nodes if node.operation == "array"][:_MAX_INPUTS]
     arrays = [node.attributes["value"] for node in leaves]
     specs = [TensorSpec(each.shape, each.dtype.name, "array") for each in arrays]

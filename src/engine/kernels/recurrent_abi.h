@@ -14,8 +14,7 @@
     X(recurrent_collect)                                                                           \
     X(recurrent_scatter)                                                                           \
     X(recurrent_thin)                                                                              \
-    X(recurrent_transpose) X(recurrent_begin) X(recurrent_end) X(recurrent_stage)                  \
-        X(recurrent_loop)
+    X(recurrent_transpose) X(recurrent_begin) X(recurrent_end) X(recurrent_stage) X(recurrent_loop)
 
 /* X(name, the unary function that it is, that function's parameter) */
 #define CELL_ACTIVATIONS(X)                                                                        \
@@ -26,8 +25,9 @@
     X(relu6, relu6, 0.0f)                                                                          \
     X(leaky_relu, leaky_relu, 0.2f)                                                                \
     X(elu, elu, 1.0f)                                                                              \
-    X(selu, selu, 0.0f) X(gelu, gelu, 0.0f) X(silu, silu, 0.0f) X(hard_silu, hard_silu, 0.0f)      \
-        X(mish, mish, 0.0f) X(hard_sigmoid, hard_sigmoid, 0.0f) X(softplus, softplus, 0.0f)        \
+    X(selu, selu, 0.0f)                                                                            \
+    X(gelu, gelu, 0.0f) X(silu, silu, 0.0f) X(hard_silu, hard_silu, 0.0f) X(mish, mish, 0.0f)      \
+        X(hard_sigmoid, hard_sigmoid, 0.0f) X(softplus, softplus, 0.0f)                            \
             X(softsign, softsign, 0.0f) X(exp, exp, 0.0f)
 
 #define ACTIVATION_ENUMERATOR(name, function, a) ACTIVATION_##name,

@@ -14,6 +14,7 @@ from recurd._arguments import missing_name, whole_number
 from recurd._random import draw_seed
 from recurd._tensor import from_array, standard_dtype
 from recurd._types import Array
+from recurd.compat._functions import TensorSpec
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 AUTOTUNE = -1
@@ -40,7 +41,7 @@ def _leaves(element: Any) -> list[Any]:
 
 
 def _typed(kind: Any, value: Any) -> Array:
-    return np.asarray(value, kind.dtype if hasattr(kind, "shape") else kind)
+    return np.asarray(value, kind.dtype if isinstance(kind, TensorSpec) else kind)
 
 
 def _tensor(array: Array) -> Any:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Callable, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Callable
 
 from recurd import ops
 from recurd._tensor import Tensor
 from recurd.errors import UnsupportedError
 
 
-class TensorSpec(NamedTuple):
+@dataclass(frozen=True)
+class TensorSpec:
     shape: Sequence[int | None] | None
     dtype: Any = "float32"
     name: str | None = None
