@@ -21,8 +21,8 @@ def test_a_program_matches_tensorflow(name, device, connection):
 
 
 def noisy_model():
-    stack = [layers.LSTM(200, recurrent_dropout=0.3), layers.Dropout(0.5), layers.Dense(1)]
     recurd.utils.set_random_seed(1)
+    stack = [layers.LSTM(200, recurrent_dropout=0.3), layers.Dropout(0.5), layers.Dense(1)]
     return recurd.Sequential([recurd.Input((None, 2)), *stack]), recurd.optimizers.SGD(0.1)
 
 

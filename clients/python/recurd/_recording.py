@@ -48,6 +48,7 @@ class Recording(Trace):
     def settle(self) -> None:
         """Runs the step though nobody has asked. If it fails, whoever reads its tensors is told."""
         updates = self.updates()
+        _detach(updates)
         try:
             self.run()
         except NonFiniteError:
@@ -115,11 +116,8 @@ class Recording(Trace):
 
     def _held_by_the_program(self, updates: Sequence[Node]) -> list[Tensor]:
         """Nodes get copies of their inputs. The tensors that are still alive have other owners."""
-        for node in {*updates, *(each.node for each in self._held())}:
-            node.inputs = tuple(map(_private_copy, node.inputs))
-        for tensor in self._held():
-            tensor.logits = None
-        tensor = None  # type: ignore[assignment]
+        _detach({*updates, *(each.node for each in self._held())})
+        _forget_logits(self._held())
         return self._held()
 
 
@@ -131,6 +129,16 @@ def _abandon(tensors: Iterable[Tensor], failure: BaseException) -> None:
             tensor.node, tensor.index = lost, 0
         else:
             become_value(tensor)
+
+
+def _detach(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        node.inputs = tuple(map(_private_copy, node.inputs))
+
+
+def _forget_logits(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        tensor.logits = None
 
 
 def _private_copy(tensor: Tensor | None) -> Tensor | None:
