@@ -76,7 +76,7 @@ for epoch in range(arguments.epochs):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(model(tf.identity(x)) - y))
         gradients = tape.gradient(loss, model.variables)
-        optimizer.apply_gradients(zip(gradients, model.variables))
+        optimizer.apply_gradients(zip(gradients, model.variables, strict=True))
         step += 1
         with writer.as_default():
             tf.summary.scalar("loss", loss, step=step)

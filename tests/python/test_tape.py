@@ -141,7 +141,7 @@ def test_a_loop_may_skip_a_step_whose_loss_is_not_finite(connection):
         else:
             skipped = gradient
     assert (weight.numpy(), int(steps)) == ([0.5], 2)
-    with pytest.raises(recurd.FailedPreconditionError, match="its step failed.*not finite"):
+    with pytest.raises(recurd.FailedPreconditionError, match=r"its step failed.*not finite"):
         skipped.numpy()
 
 

@@ -55,6 +55,7 @@ def test_its_run_carries_on_after_failures_and_ends_in_a_table(kit, tmp_path):
         "machine": "passed",
         "daemon": "passed",
         "backends": "FAILED",
+        "recurrent": "passed",
         "flood": "FAILED",
         "tests": "FAILED",
         "bench": "passed",

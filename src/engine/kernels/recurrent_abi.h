@@ -26,9 +26,10 @@
     X(leaky_relu, leaky_relu, 0.2f)                                                                \
     X(elu, elu, 1.0f)                                                                              \
     X(selu, selu, 0.0f)                                                                            \
-    X(gelu, gelu, 0.0f) X(silu, silu, 0.0f) X(hard_silu, hard_silu, 0.0f) X(mish, mish, 0.0f)      \
-        X(hard_sigmoid, hard_sigmoid, 0.0f) X(softplus, softplus, 0.0f)                            \
-            X(softsign, softsign, 0.0f) X(exp, exp, 0.0f)
+    X(gelu, gelu, 0.0f)                                                                            \
+    X(silu, silu, 0.0f)                                                                            \
+    X(hard_silu, hard_silu, 0.0f) X(mish, mish, 0.0f) X(hard_sigmoid, hard_sigmoid, 0.0f)          \
+        X(softplus, softplus, 0.0f) X(softsign, softsign, 0.0f) X(exp, exp, 0.0f)
 
 #define ACTIVATION_ENUMERATOR(name, function, a) ACTIVATION_##name,
 enum cell_activation {

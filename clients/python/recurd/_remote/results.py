@@ -106,6 +106,13 @@ class ArrayReceiver(Receiver):
         self._memory = np.empty(0, np.uint8)
         self._filled = 0
 
+    def receive(self, result: stream_pb2.Result) -> None:
+        if result.outputs or result.data or self.steps_done:
+            super().receive(result)
+        elif not self.types:
+            # A step that only writes variables.
+            self.steps_done = 1
+
     def arrays(self) -> list[Array]:
         ends = np.cumsum([ELEMENT_BYTES * kind.size for kind in self.types])
         parts = np.split(self._memory, ends[:-1])

@@ -77,7 +77,8 @@ def _padded(rows: tuple[Array, ...], shape: Any, fill: Any) -> Array:
         )
     batch = np.full((len(rows), *lengths), fill, rows[0].dtype)
     for index, row in enumerate(rows):
-        batch[(index, *map(slice, row.shape))] = row
+        corner = [slice(index, index + 1), *(slice(length) for length in row.shape)]
+        batch[tuple(corner)] = row
     return batch
 
 

@@ -7,7 +7,6 @@ import os
 import sys
 
 from recurd.errors import UnavailableError
-from recurd.saving._paths import replacing
 
 ORIGIN = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
 _PATIENCE_SECONDS = 60
@@ -28,6 +27,8 @@ def _download(url: str, place: str, sha256: str | None) -> None:
     # They are slow to import, and seldom needed.
     import http.client
     import urllib.request
+
+    from recurd.saving._paths import replacing
 
     print(f"recurd: downloading {url}", file=sys.stderr)
     try:
