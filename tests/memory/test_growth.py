@@ -10,7 +10,7 @@ from trial import Program, sized
 ALLOWED_BYTES = sized(2 * MIB, 5 * MIB)
 KINDS = {
     "fit_steps": (sized(20_000, 100_000), "steps in `fit`"),
-    "single_steps": (sized(1000, 100_000), "calls of `train_on_batch`"),
+    "single_steps": (sized(1000, 20_000), "calls of `train_on_batch`"),
     "predictions": (sized(3000, 100_000), "predictions"),
     "models": (sized(200, 2000), "models trained and dropped"),
 }

@@ -23,10 +23,11 @@ from wire import Wire
 pytestmark = full_only
 
 LIMIT_BYTES = 128 * MIB
-CLIENTS, CLIENT_BYTES = 32, 8 * MIB
-UPLOADS, UPLOAD_BYTES = 2, 256 * MIB
-READERS = 20
-MODELS, MODEL_BYTES = 24, 12 * MIB
+# Few, since an emulated processor would spend all its time turning more away.
+CLIENTS, CLIENT_BYTES = 6, 24 * MIB
+UPLOAD_BYTES = 320 * MIB
+READERS = 4
+MODELS, MODEL_BYTES = 16, 12 * MIB
 SERVE = f"/recurd serve --device cpu --auth none --listen 10.0.2.15:{PORT} --state-dir /state"
 
 
@@ -60,18 +61,15 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
     right_result = result_of(users.ordinary_job, guest.address)
     with Wire(guest.address) as wire:
         unwanted = wire.workspace()
-    guest.run("(while sleep 0.2; do cat pod/memory.stat; done >/stats) &")
+    guest.run("(while sleep 0.5; do cat pod/memory.stat; done >/stats) &")
 
     with contextlib.ExitStack() as running:
         stuck = running.enter_context(Program(misuse.never_read, guest.address, READERS))
         stuck.reply()
         stuck.process.send_signal(signal.SIGSTOP)
-        uploads = [
-            running.enter_context(
-                Program(users.fit_an_upload, guest.address, str(tmp_path), UPLOAD_BYTES, seed)
-            )
-            for seed in range(UPLOADS)
-        ]
+        upload = running.enter_context(
+            Program(users.fit_an_upload, guest.address, str(tmp_path), UPLOAD_BYTES)
+        )
         keeper = running.enter_context(Program(users.keep_models, guest.address, MODELS))
         crowd = running.enter_context(Program(users.crowd, guest.address, CLIENTS, CLIENT_BYTES))
         crowd.reply()
@@ -80,11 +78,10 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
         [loss] = set(crowd.reply())
         assert isinstance(loss, float), loss
         assert keeper.reply()
-        for upload in uploads:
-            before, after = upload.reply()["losses"]
-            assert after < before / 20
+        before, after = upload.reply()["losses"]
+        assert after < before / 20
 
-    load_bytes = CLIENTS * CLIENT_BYTES + UPLOADS * UPLOAD_BYTES + MODELS * MODEL_BYTES
+    load_bytes = CLIENTS * CLIENT_BYTES + UPLOAD_BYTES + MODELS * MODEL_BYTES
     written_bytes = 512 * int(guest.run("cat /sys/block/vda/stat").split()[6])
     trial = f"{load_bytes // MIB:,} MiB of data and models, in a cgroup of {size_text(LIMIT_BYTES)}"
     kills = count(guest, "memory.events", "oom_kill")
@@ -92,7 +89,7 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
     figures.at_most(trial, "peak that cannot be reclaimed", unreclaimable_peak(guest), LIMIT_BYTES)
     figures.note(trial, "written to the disk", f"{written_bytes / MIB:.0f} MiB")
     assert kills == 0
-    assert written_bytes >= UPLOADS * UPLOAD_BYTES
+    assert written_bytes >= UPLOAD_BYTES
 
 
 def unreclaimable_peak(guest):

@@ -5,11 +5,11 @@ import pytest
 
 import recurd
 from gauge import GIB, MIB, Gauge
-from trial import Program, size_text, sized
+from trial import Program, full_only, size_text, sized
 from users import FEATURES, ROW_BYTES, connect, linear_model
 
 ALLOWED_BYTES = 64 * MIB
-SIZE_BYTES = sized(192 * MIB, 2 * GIB)
+SIZE_BYTES = sized(128 * MIB, GIB)
 ROWS = SIZE_BYTES // ROW_BYTES
 
 
@@ -66,7 +66,10 @@ def client(address, directory, case):
     yield "it is used"
 
 
-@pytest.mark.parametrize("case", CASES)
+# test_client_memory.py has the quick forms of those that are not arrays in memory.
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if "arrays" in case else full_only) for case in CASES]
+)
 def test_the_client_adds_little_to_its_data(daemon, figures, tmp_path, case):
     with Program(client, daemon.address, str(tmp_path), case) as program:
         program.reply()

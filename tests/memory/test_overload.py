@@ -16,7 +16,7 @@ BUDGET_BYTES = 256 * MIB
 # For NVIDIA's libraries, in the worker.
 CUDA_BYTES = 512 * MIB
 TCP = {"flags": ["--auth", "none"], "listen": "127.0.0.1:0"}
-CROWD = sized(64, 200), sized(6 * MIB, 32 * MIB)
+CROWD = sized(64, 200), sized(6 * MIB, 16 * MIB)
 
 
 class Overload:

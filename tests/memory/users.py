@@ -39,10 +39,10 @@ def learnable(rows, seed=0):
     return x, x[:, :1].copy()
 
 
-def stored_learnable(directory, size_bytes, seed=0):
+def stored_learnable(directory, size_bytes):
     """The same as a memory map. Its blocks are turns of one block, which is quick to make."""
-    block, targets = learnable(2048, seed)[0], []
-    with Path(directory, f"x{seed}").open("wb") as file:
+    block, targets = learnable(2048)[0], []
+    with Path(directory, "x").open("wb") as file:
         for number in range(size_bytes // block.nbytes):
             turned = np.roll(block, number, axis=1)
             turned.tofile(file)
@@ -82,9 +82,9 @@ def fit_a_generator(address, size_bytes):
     yield {"losses": losses, "bytes": given_bytes}
 
 
-def fit_an_upload(address, directory, size_bytes, seed=0):
+def fit_an_upload(address, directory, size_bytes):
     connection = connect(address)
-    model, (x, y), stored = linear_model(), stored_learnable(directory, size_bytes, seed), []
+    model, (x, y), stored = linear_model(), stored_learnable(directory, size_bytes), []
     watcher = recurd.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: stored.append(connection.status().dataset_bytes)
     )
