@@ -63,8 +63,8 @@ def compression_bomb(address):
 
 
 def huge_metadata(address, size_bytes):
-    value = "m" * 2**20
-    few_large = [(f"large-{i}", value * 15) for i in range(size_bytes // len(value) // 15)]
+    value = "m" * 15 * 2**20
+    few_large = [(f"large-{i}", value) for i in range(size_bytes // len(value))]
     many_small = [(f"small-{i}", "m") for i in range(100_000)]
     yield from _again_and_again(
         lambda: [

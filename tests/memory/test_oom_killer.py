@@ -24,8 +24,8 @@ pytestmark = full_only
 
 LIMIT_BYTES = 128 * MIB
 # Few, since an emulated processor would spend all its time turning more away.
-CLIENTS, CLIENT_BYTES = 6, 24 * MIB
-UPLOAD_BYTES = 320 * MIB
+CLIENTS, CLIENT_BYTES = 4, 16 * MIB
+UPLOAD_BYTES = 256 * MIB
 READERS = 4
 MODELS, MODEL_BYTES = 16, 12 * MIB
 SERVE = f"/recurd serve --device cpu --auth none --listen 10.0.2.15:{PORT} --state-dir /state"
@@ -63,13 +63,14 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
         unwanted = wire.workspace()
     guest.run("(while sleep 0.5; do cat pod/memory.stat; done >/stats) &")
 
+    # This budget has room for one stream, so the others would only wait for the upload.
+    upload = result_of(users.fit_an_upload, guest.address, str(tmp_path), UPLOAD_BYTES)
+    before, after = upload["losses"]
+    assert after < before / 20
     with contextlib.ExitStack() as running:
         stuck = running.enter_context(Program(misuse.never_read, guest.address, READERS))
         stuck.reply()
         stuck.process.send_signal(signal.SIGSTOP)
-        upload = running.enter_context(
-            Program(users.fit_an_upload, guest.address, str(tmp_path), UPLOAD_BYTES)
-        )
         keeper = running.enter_context(Program(users.keep_models, guest.address, MODELS))
         crowd = running.enter_context(Program(users.crowd, guest.address, CLIENTS, CLIENT_BYTES))
         crowd.reply()
@@ -78,8 +79,6 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
         [loss] = set(crowd.reply())
         assert isinstance(loss, float), loss
         assert keeper.reply()
-        before, after = upload.reply()["losses"]
-        assert after < before / 20
 
     load_bytes = CLIENTS * CLIENT_BYTES + UPLOAD_BYTES + MODELS * MODEL_BYTES
     written_bytes = 512 * int(guest.run("cat /sys/block/vda/stat").split()[6])

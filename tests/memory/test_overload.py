@@ -77,7 +77,6 @@ TOO_MUCH, INVALID = "RESOURCE_EXHAUSTED", "INVALID_ARGUMENT"
 # The load is beyond the daemon, or else it gets as far as its missing workspace.
 SHED = {TOO_MUCH, "UNAVAILABLE", "NOT_FOUND"}
 GIANT_BYTES = sized(320 * MIB, GIB)
-METADATA_BYTES = sized(30 * MIB, 300 * MIB)
 BURSTING_CLIENTS = sized(40, 100)
 
 # The trial's name, its program and arguments, and how its calls may end.
@@ -94,11 +93,7 @@ LOADS = {
         {TOO_MUCH},
     ),
     "bomb": ("A compression bomb of 400 MiB", [misuse.compression_bomb], {"UNIMPLEMENTED"}),
-    "metadata": (
-        f"{size_text(METADATA_BYTES)} of metadata",
-        [misuse.huge_metadata, METADATA_BYTES],
-        {TOO_MUCH},
-    ),
+    "metadata": ("15 MiB of metadata", [misuse.huge_metadata, 15 * MIB], {TOO_MUCH}),
     "parts": ("A message of a million empty parts", [misuse.empty_parts], {TOO_MUCH, INVALID}),
     "model": ("A 100 GB model", [users.hundred_gigabyte_model], {TOO_MUCH}),
 }
@@ -113,6 +108,16 @@ def test_a_load_is_refused(make_daemon, figures, load):
         outcomes = running.advance()
     assert outcomes
     assert set(outcomes) <= allowed_outcomes
+
+
+@full_only
+def test_the_last_resort_holds_endless_metadata(make_daemon, figures):
+    """gRPC's read buffer grows with it, so the server may start again and fail other calls."""
+    overload = Overload(make_daemon, figures, **TCP)
+    trial = "300 MiB of metadata, with the job run afterwards"
+    with overload.by(trial, misuse.huge_metadata, 300 * MIB) as program:
+        assert set(program.advance()) <= {TOO_MUCH, "UNAVAILABLE"}
+    overload.assert_others_are_served()
 
 
 def test_cancelling_makes_room_in_a_full_budget(make_daemon):
