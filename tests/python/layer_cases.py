@@ -155,6 +155,13 @@ def frozen_inside(keras, x):
     return outputs
 
 
+def shared_statistics(keras, x):
+    """The order of a layer's calls shows in its moving averages."""
+    k = keras.layers
+    norm = k.BatchNormalization(momentum=0.5)
+    return [norm(k.Dense(FEATURES)(x)), k.Activation("tanh")(norm(x)), norm(k.ELU()(x))]
+
+
 def dots(keras, a, b):
     k = keras.layers
     a, b = k.Dense(3)(a), k.Dense(3)(b)
@@ -335,6 +342,7 @@ PROGRAMS = {
     "masked_decoder": wired(masked_decoder, ids(), ids(1)),
     "nested": wired(nested, padded(), padded(1)),
     "frozen_inside": wired(frozen_inside, reals(STEPS, FEATURES)),
+    "shared_statistics": wired(shared_statistics, reals(FEATURES)),
     "operations": wired(operations, reals(STEPS, FEATURES)),
     "named_inputs": named_inputs,
     "rebuilt_for_inference": rebuilt_for_inference,

@@ -1,6 +1,8 @@
 """Arranging layers into models, and where the weights of models that share layers live."""
 
+import copy
 import gc
+import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +11,13 @@ import recurd
 from harness import ledger, wait_until
 from recurd import Input, Model, Sequential, layers
 from recurd.layers import GRU, LSTM, Bidirectional, Dense, Embedding
-from small_models import assert_same_bits, small_data, small_model, train
+from small_models import (
+    assert_same_bits,
+    model_with_all_kinds_of_state,
+    small_data,
+    small_model,
+    train,
+)
 
 X, Y = small_data()
 
@@ -144,6 +152,16 @@ def test_a_clone_has_the_structure_and_weights_of_its_own(connection):
         np.testing.assert_array_equal(clone(X), model(X))
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_on_as_the_original_does_without_touching_it(duplicate, connection):
+    model = model_with_all_kinds_of_state()
+    model.add(layers.Activation("softsign"))
+    train(model)
+    twin = duplicate(model)
+    assert train(twin) == train(model)
+    assert_same_bits(twin.get_weights(), model.get_weights())
+
+
 def test_constants_in_the_wiring_survive_its_configuration(connection):
     start = Input((5, 3))
     padded = recurd.ops.pad(start * X[0], [(0, 0), (1, 0), (0, 0)], constant_values=2.0)
@@ -239,6 +257,7 @@ MISTAKES = {
     "(5, 3) cannot be reshaped to (4, -1)": lambda: layers.Reshape((4, -1))(Input((5, 3))),
     "needs an axis of features": lambda: Dense(1)(layers.Flatten()(Input((None, 3)))),
     "cannot take these arguments": lambda: Dense(1)(Input((3,)), initial_state=None),
+    "was given several": lambda: GRU(4)([Input((5, 3)), Input((4,))]),
     "is not a recurrent layer": lambda: Bidirectional(Dense(1)),
 }
 

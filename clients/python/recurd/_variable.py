@@ -63,6 +63,11 @@ class Variable(Operators):
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.dtype}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts with this one's value, and no home."""
+        value = self.numpy().astype(self.type.dtype).view
+        return vars(self) | {"initial": value, "home": None, "key": ""}
+
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 

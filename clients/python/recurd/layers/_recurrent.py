@@ -78,7 +78,11 @@ class RNN(Layer):
         self.state_size = list(sizes) if isinstance(sizes, (list, tuple)) else [sizes]
 
     def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
-        self._fixed_length(sequences_shape)
+        if isinstance(sequences_shape[0], (list, tuple)):
+            raise InvalidArgumentError(
+                f"{self.name} takes one tensor, but was given several",
+                "Give states as `initial_state=`, or join inputs with Concatenate.",
+            )
         if len(sequences_shape) < 3 or (len(sequences_shape) > 3 and isinstance(self.cell, Cell)):
             raise InvalidArgumentError(
                 f"{self.name} takes (batch, time, features), "

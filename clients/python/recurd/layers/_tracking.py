@@ -29,6 +29,13 @@ class Tracker:
         self._held: dict[object, Any] = {}
         self._ranks: dict[int, int] = {}
 
+    def __getstate__(self) -> tuple[dict[object, Any], list[Any]]:
+        return self._held, self.members()
+
+    def __setstate__(self, state: tuple[dict[object, Any], list[Any]]) -> None:
+        self._held, members = state
+        self._ranks = {id(each): rank for rank, each in enumerate(members)}
+
     def copy(self) -> Tracker:
         twin = Tracker()
         twin._held, twin._ranks = dict(self._held), dict(self._ranks)

@@ -41,6 +41,12 @@ class LayerNetwork(Trainer, Layer):
         self.graphs = GraphCache()
         vars(self)["_facts"] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has its weights, optimizer and carried state, but no graphs and no history."""
+        graphs = GraphCache()
+        graphs.learns_shapes = self.graphs.learns_shapes
+        return vars(self) | {"graphs": graphs, "_facts": {}, "history": None}
+
     @derived
     def stateful(self) -> bool:
         return bool(self._stateful_layers())

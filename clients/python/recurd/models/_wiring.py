@@ -32,7 +32,7 @@ class Wiring:
         self.inputs = _tree.map_leaves(self.resolved, inputs)
         self.outputs = outputs
         self.calls: dict[Call, Any] = {}
-        self.sources = self._by_depth(self._explore())
+        self.sources = self._sort_by_depth(self._explore())
         self.layers = [each for each in self.sources if isinstance(each, Layer)]
         repeated = [name for name, n in Counter(each.name for each in self.layers).items() if n > 1]
         if repeated:
@@ -95,14 +95,21 @@ class Wiring:
             met.setdefault(start.source, -1)
         return met
 
-    def _by_depth(self, met: dict[Any, int]) -> list[Any]:
-        """Keras's order of layers, and so of weights: the furthest from the outputs first."""
+    def _sort_by_depth(self, met: dict[Any, int]) -> list[Any]:
+        """Puts the furthest from the outputs first, as Keras does, and returns the sources so.
+
+        That is the order of the weights, and of the updates by a layer that is called twice.
+        """
         call_depths: dict[Call, int] = {}
         depths: dict[Any, int] = {}
         for call, source in reversed(self.calls.items()):
-            depths[source] = max(call_depths.get(call, 0), depths.get(source, 0))
+            call_depths[call] = depths[source] = max(
+                call_depths.get(call, 0), depths.get(source, 0)
+            )
             for parent in self.parents(call):
                 call_depths[parent.call] = max(call_depths.get(parent.call, 0), depths[source] + 1)
+        order = sorted(call_depths, key=lambda call: -call_depths[call])
+        self.calls = {call: self.calls[call] for call in order}
         return sorted(depths, key=lambda source: (-depths[source], met[source]))
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from recurd._symbolic import operation
 from recurd._tensor import Tensor, apply
 from recurd.ops._core import as_float, broadcast_shapes, cast, convert_to_tensor, promoted
 
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
 _Unary = Callable[[Any], Tensor]
 _Binary = Callable[[Any, Any], Tensor]
 
@@ -19,12 +20,17 @@ def each_element(name: str, x: Any, dtype: str = "float32", **attributes: float)
     return apply(name, tensor, shape=tensor.shape, dtype=dtype, **attributes)
 
 
+def _named(function: _Function, name: str) -> _Function:
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "recurd.ops"
+    return function
+
+
 def unary(name: str, dtype: str = "float32") -> _Unary:
     def function(x: Any) -> Tensor:
         return each_element(name, x, dtype)
 
-    function.__name__ = function.__qualname__ = name
-    return operation(function)
+    return operation(_named(function, name))
 
 
 def _binary(name: str, at_least: str = "int32", dtype: str | None = None) -> _Binary:
@@ -34,8 +40,7 @@ def _binary(name: str, at_least: str = "int32", dtype: str | None = None) -> _Bi
         a, b = promoted(x1, x2, at_least=at_least)
         return apply(name, a, b, shape=broadcast_shapes(a.shape, b.shape), dtype=dtype or a.dtype)
 
-    function.__name__ = function.__qualname__ = name
-    return operation(function)
+    return operation(_named(function, name))
 
 
 sqrt = unary("sqrt")
