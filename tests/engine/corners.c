@@ -91,7 +91,7 @@ static void expect_gradient(struct backend *backend, struct node_spec y, size_t 
 #define GRADIENT(y, ...) expect_gradient(*state, (struct node_spec)y, FLOATS(__VA_ARGS__))
 #define WITH_ONE(operation, attribute) {"y", operation, NAMES("x"), WITH(attribute)}
 
-/* These are TensorFlow's. */
+/* These are TensorFlow's, except that it gives NaN for 0 to the power 0. */
 void ties_and_corners_have_their_gradients(void **state)
 {
     GRADIENT(NODE("y", "max", "x"), 0.2f, 0.2f, 0, 0, 0.2f, 0.2f, 0.2f, 0);
