@@ -124,6 +124,7 @@ static struct tensor slide(const struct node_spec *node, const struct tensor *in
     int width = convolves ? in[1].shape.dims[0] : whole(node, "size", 0);
     int stride = whole(node, "stride", convolves ? 1 : width),
         dilation = whole(node, "dilation", 1);
+    assert(stride > 0);
     int span = (width - 1) * dilation + 1, before = 0, after = 0;
     if (strcmp(attribute(node, "padding").text, "causal") == 0)
         before = span - 1;

@@ -10,8 +10,10 @@ static struct shape reshaped(const struct node_spec *node, struct shape from)
         return dropping(from, axis_of(node, from));
     if (IS("expand_dims")) {
         shape.rank++;
-        for (int axis = 0, added = axis_of(node, shape); axis < shape.rank; axis++)
-            shape.dims[axis] = axis == added ? 1 : from.dims[axis - (axis > added)];
+        int added = axis_of(node, shape);
+        for (int axis = added; axis < from.rank; axis++)
+            shape.dims[axis + 1] = from.dims[axis];
+        shape.dims[added] = 1;
     }
     if (!IS("reshape"))
         return shape;
@@ -127,6 +129,7 @@ static struct tensor take(struct tensor x, struct tensor ids, int axis)
 {
     struct shape shape = x.shape;
     int added = ids.shape.rank - 1;
+    assert(axis >= 0 && added >= -1);
     shape.rank += added;
     for (int k = axis; k < shape.rank; k++)
         shape.dims[k] = k <= axis + added ? ids.shape.dims[k - axis] : x.shape.dims[k - added];
@@ -156,6 +159,7 @@ static struct tensor take_along_axis(struct tensor x, struct tensor ids, int axi
 
 static struct tensor one_hot(struct tensor ids, int depth)
 {
+    assert(depth > 0);
     struct shape shape = ids.shape;
     shape.dtype = DTYPE_FLOAT32;
     shape.dims[shape.rank++] = depth;

@@ -4,6 +4,7 @@
 
 #include "reference.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@ struct place {
 static inline struct place place_of(struct shape shape, int element)
 {
     struct place place = {{0}};
+    assert(shape.rank >= 0 && shape.rank <= MAX_RANK);
     for (int axis = shape.rank - 1; axis >= 0; element /= shape.dims[axis--])
         place.at[axis] = element % shape.dims[axis];
     return place;
@@ -32,12 +34,15 @@ static inline double *element_at(struct tensor x, int rank, struct place place)
     return &x.data[element];
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares the name
 #define FOR_EACH_PLACE(i, tensor)                                                                  \
     for (int i = 0, count_ = shape_elements((tensor).shape); (i) < count_; (i)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline struct shape broadcast_shape(struct shape a, struct shape b)
 {
     struct shape shape = a.rank > b.rank ? a : b, other = a.rank > b.rank ? b : a;
+    assert(other.rank <= shape.rank && shape.rank <= MAX_RANK);
     for (int back = 1; back <= other.rank; back++)
         if (shape.dims[shape.rank - back] == 1)
             shape.dims[shape.rank - back] = other.dims[other.rank - back];
@@ -61,7 +66,10 @@ static inline int whole(const struct node_spec *node, const char *name, int fall
 
 static inline int axis_of(const struct node_spec *node, struct shape shape)
 {
-    return (whole(node, "axis", -1) + shape.rank) % shape.rank;
+    int axis = whole(node, "axis", -1);
+    axis += axis < 0 ? shape.rank : 0;
+    assert(axis >= 0 && axis < shape.rank);
+    return axis;
 }
 
 static inline struct shape shape_of(const struct node_spec *node, enum dtype dtype)

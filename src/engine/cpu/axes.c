@@ -18,7 +18,7 @@ static double sum_of(const float *x, ptrdiff_t length)
     for (int k = 0; k < CHAINS && length >= CHAINS; k++)
         sum += chains[k];
     for (; i < length; i++)
-        sum += x[i];
+        sum += x[i]; // NOLINT(clang-analyzer-core.uninitialized.Assign): it loses ALONG_ROW
     return sum;
 }
 

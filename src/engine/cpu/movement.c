@@ -3,6 +3,8 @@
 #include "engine/cpu/vector.h"
 #include "engine/kernels/lines.h"
 
+#include <assert.h>
+
 /* The bits of a float or of an int32. */
 typedef uint32_t __attribute__((may_alias)) word;
 
@@ -37,6 +39,7 @@ void read_strided(const struct task *task, int input, int64_t first, int64_t end
     const int32_t *strides = p->strides[input];
     const word *from = (const word *)task->operands[1 + input];
     int last = p->rank - 1;
+    assert(last >= 0 && last < MAX_RANK);
     ptrdiff_t place[MAX_RANK] = {0}, at = 0;
     for (int64_t axis = last, rest = first; axis >= 0; rest /= p->dims[axis--]) {
         place[axis] = rest % p->dims[axis];

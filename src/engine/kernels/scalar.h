@@ -206,7 +206,7 @@ INLINE float unary_value(int function, float x, float a, float b)
 INLINE float unary_slope(int function, float x, float y, float a, float b)
 {
     switch (function) {
-        UNARY_FUNCTIONS(UNARY_SLOPE_CASE)
+        UNARY_FUNCTIONS(UNARY_SLOPE_CASE) // NOLINT(bugprone-branch-clone): the flat ones
     default:
         return NAN;
     }

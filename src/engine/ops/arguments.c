@@ -133,8 +133,9 @@ struct shape with_length(struct builder *builder, struct shape shape, int axis, 
 struct shape with_new_axis(struct builder *builder, struct shape shape, int axis, int64_t length)
 {
     int64_t dims[MAX_RANK + 1];
-    for (int i = 0; i <= shape.rank; i++)
-        dims[i] = i == axis ? length : shape.dims[i - (i > axis)];
+    for (int i = 0; i < shape.rank; i++)
+        dims[i < axis ? i : i + 1] = shape.dims[i];
+    dims[LESSER(axis, shape.rank)] = length;
     return checked_shape(builder, shape.dtype, dims, shape.rank + 1);
 }
 

@@ -89,11 +89,13 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
         turn_b = switch_attribute(builder, "transpose_b");
     struct shape left = a->shape, right = b->shape;
     if (left.rank < 2 || right.rank < 2 ||
-        left.dims[left.rank - 1 - turn_a] != right.dims[right.rank - 2 + turn_b])
+        left.dims[left.rank - 1 - turn_a] != right.dims[right.rank - 2 + turn_b]) {
         (void)BUILD_FAIL(builder, "Multiply (..., M, K) by (..., K, N).",
                          "Shapes %s%s and %s%s cannot be multiplied", shape_text(left).text,
                          turn_a ? " transposed" : "", shape_text(right).text,
                          turn_b ? " transposed" : "");
+        return;
+    }
     struct shape leading = broadcast_together(builder, leading_axes(left), leading_axes(right));
     if (!require_float(builder, "first input", a) || !require_float(builder, "second input", b))
         return;

@@ -4,6 +4,8 @@
 
 #include "base/util.h"
 
+#include <assert.h>
+
 #define MAX_JOINED_PARTS (MAX_OPERANDS - 1)
 
 static struct value *build_strided(struct builder *builder, struct value *x, struct shape shape,
@@ -38,6 +40,7 @@ static void differentiate_transpose(struct builder *builder, struct instruction 
 {
     struct strided_params there = transpose->params.kernel.strided, back = {.rank = there.rank};
     int32_t stride = 1;
+    assert(there.rank >= 1 && there.rank <= MAX_RANK);
     for (int axis = there.rank - 1; axis >= 0; stride *= there.dims[axis--]) {
         int place = 0;
         for (int other = 0; other < there.rank; other++)
