@@ -42,10 +42,9 @@ static inline double *element_at(struct tensor x, int rank, struct place place)
 static inline struct shape broadcast_shape(struct shape a, struct shape b)
 {
     struct shape shape = a.rank > b.rank ? a : b, other = a.rank > b.rank ? b : a;
-    assert(other.rank <= shape.rank && shape.rank <= MAX_RANK);
-    for (int back = 1; back <= other.rank; back++)
-        if (shape.dims[shape.rank - back] == 1)
-            shape.dims[shape.rank - back] = other.dims[other.rank - back];
+    for (int axis = 0, added = shape.rank - other.rank; axis < shape.rank; axis++)
+        if (axis >= added && shape.dims[axis] == 1)
+            shape.dims[axis] = other.dims[axis - added];
     shape.dtype = a.dtype;
     return shape;
 }
