@@ -16,8 +16,8 @@ LENGTH = 64
 BATCH = 32
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=8)
-parser.add_argument("--units", type=int, default=256)
+parser.add_argument("--epochs", type=int, default=6)
+parser.add_argument("--units", type=int, default=128)
 arguments = parser.parse_args()
 keras.utils.set_random_seed(0)
 
