@@ -20,7 +20,7 @@ DRUMS = 9  # The channel that General MIDI keeps for them.
 PITCHES = 128
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=12)
+parser.add_argument("--epochs", type=int, default=6)
 parser.add_argument("--units", type=int, default=128)
 parser.add_argument("--window", type=int, default=24)
 parser.add_argument("--out", type=Path, default=Path("build/music"), metavar="DIRECTORY")

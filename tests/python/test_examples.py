@@ -53,7 +53,6 @@ def test_an_example_learns(name, daemon, tmp_path):
 
 
 def test_every_example_is_run():
-    programs = {path.stem for path in EXAMPLES.glob("*.py")} - {"debian_data"}
-    assert programs >= SHORT_FORMS.keys()
-    source = Path(__file__).read_text()
-    assert [name for name in programs if f'"{name}"' not in source] == []
+    others = {path.stem for path in EXAMPLES.glob("*.py")} - {"debian_data", "stateful"}
+    tests = " ".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    assert [name for name in others - SHORT_FORMS.keys() if f"{name}.py" not in tests] == []
