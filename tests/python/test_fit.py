@@ -266,7 +266,7 @@ def test_checkpoints_are_taken_at_the_right_steps(options, saved, connection, tm
     scorer = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(acc=scores[epoch]))
     checkpoint = ModelCheckpoint(**options | {"filepath": directory + options["filepath"]})
     model.fit(X, Y, 4, 4, 0, [scorer, checkpoint])
-    assert found == saved and (tmp_path / "new").is_dir()
+    assert found == saved
 
 
 def test_a_log_keeps_text_as_text_and_numbers_as_numbers(connection, tmp_path):
@@ -336,7 +336,7 @@ REFUSED = {
     "holds the class TerminateOnNaN": lambda: fit(callbacks=[TerminateOnNaN]),
     "the argument `on_epoch`": lambda: LambdaCallback(on_epoch=print),
     "The mode 'lowest'": lambda: EarlyStopping(mode="lowest"),
-    "names no format": lambda: ModelCheckpoint("model.txt"),
+    "does not name a format": lambda: ModelCheckpoint("model.txt"),
     "asks for `val_loss`": lambda: fit(callbacks=[ModelCheckpoint("{val_loss}.keras")]),
     "The schedule gave None": lambda: fit(callbacks=[LearningRateScheduler(lambda epoch: None)]),
     "whether `mood` should rise or fall": lambda: fit(

@@ -36,8 +36,11 @@ class ModelCheckpoint(MonitorCallback):
         period: int = 1,
     ) -> None:
         """`save_freq` counts batches, and the older `period` counts epochs."""
+        # Saving needs the models, which need the callbacks.
+        from recurd.saving._paths import check_path
+
         super().__init__(monitor, mode)
-        self.filepath = os.fspath(filepath)
+        self.filepath = check_path(filepath, save_weights_only)
         self.verbose = verbose
         self.save_best_only = save_best_only
         self.save_weights_only = save_weights_only
@@ -47,12 +50,6 @@ class ModelCheckpoint(MonitorCallback):
         self._epoch = self._since_saving = 0
         if self.period > 1 and save_freq != "epoch":
             raise InvalidArgumentError("Both `period` and `save_freq` are given", "Give one.")
-        endings = (".h5", ".hdf5") if save_weights_only else (".keras", ".h5", ".hdf5")
-        if not self.filepath.endswith(endings):
-            raise InvalidArgumentError(
-                f"The ending of {self.filepath!r} names no format that ModelCheckpoint writes",
-                "Use .weights.h5." if save_weights_only else "Use .keras or .h5.",
-            )
 
     def listens_to(self, hook: str) -> bool:
         is_ours = type(self).on_train_batch_end is ModelCheckpoint.on_train_batch_end
@@ -84,7 +81,6 @@ class ModelCheckpoint(MonitorCallback):
                 print(f"Epoch {epoch + 1}: {self.monitor} did not improve on {self.best}")
             return
         path = self._path({**logs, "epoch": epoch + 1})
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         if self.verbose:
             reason = "" if current is None else f"{self.monitor} improved to {current:.5f}, so "
