@@ -190,6 +190,16 @@ def test_a_users_class_is_not_taken_for_ours_of_that_name(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", WHOLE)
+def test_a_model_that_its_data_built_still_takes_other_lengths(name, tmp_path):
+    model = recurd.Sequential([recurd.Sequential([layers.GRU(2)]), layers.Dense(1)])
+    model.predict_on_batch(X)
+    model.save(tmp_path / name)
+
+    found = load_model(tmp_path / name).predict_on_batch(X[:, :2])
+    np.testing.assert_array_equal(found, model.predict_on_batch(X[:, :2]))
+
+
+@pytest.mark.parametrize("name", WHOLE)
 def test_a_vocabulary_may_hold_any_character(name, tmp_path):
     texts, vectorizer = ["a\nb\r", "é \u2028"], layers.TextVectorization(split="character")
     vectorizer.adapt(texts)
@@ -382,6 +392,12 @@ def test_a_full_disk_at_any_point_leaves_the_old_file(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert set(result.stdout.splitlines()) == {f"{errno.EFBIG} {name}" for name in EVERY}
     assert sorted(os.listdir(tmp_path)) == sorted(EVERY)
+
+
+def test_from_keras_takes_only_a_keras_model():
+    for wrong in (make(), "model.keras"):
+        with pytest.raises(recurd.InvalidArgumentError, match="not a Keras model"):
+            recurd.from_keras(wrong)
 
 
 def test_missing_packages_are_named(tmp_path, monkeypatch):

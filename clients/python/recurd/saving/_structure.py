@@ -32,6 +32,7 @@ from recurd._symbolic import OPERATIONS
 from recurd._trace import SeedGenerator
 from recurd.errors import Error, InvalidArgumentError, UnsupportedError
 from recurd.models._model import Model
+from recurd.models._sequential import Sequential
 from recurd.saving._old_configs import upgraded
 from recurd.saving._source import Source
 from recurd.saving._training_config import upgraded_compile_config
@@ -49,8 +50,10 @@ _MODULES = {
         optimizers.schedules,
     )
 }
-# Keras ignores it. With it, dropout goes on as if training had not stopped.
+# Keras ignores these. With them, dropout goes on as if training had not stopped, and a Sequential
+# that its first data built still takes other lengths.
 _SEEDS = "recurd_seeds"
+_BUILT_BY_DATA = "recurd_built_by_data"
 
 
 def describe(model: Model) -> Config:
@@ -87,7 +90,10 @@ def describe_for_file(model: Model, include_optimizer: bool) -> Config:
     if not include_optimizer:
         for each in _entries(entry):
             each.pop("compile_config", None)
-    return entry | {_SEEDS: [each.seed for each in _generators(model)]}
+    return entry | {
+        _SEEDS: [each.seed for each in _generators(model)],
+        _BUILT_BY_DATA: [each.graphs.learns_shapes for each in _wired_stacks(model)],
+    }
 
 
 def deserialize_keras_object(
@@ -132,6 +138,9 @@ def make_model(entry: Config, source: Source, custom_objects: CustomObjects | No
             raise source.damaged(f"it describes a {type(model).__name__}, and not a model")
         for generator, seed in zip(_generators(model), entry.get(_SEEDS, ())):
             generator.seed = int(seed)
+        for stack, is_built_by_data in zip(_wired_stacks(model), entry.get(_BUILT_BY_DATA, ())):
+            if is_built_by_data:
+                stack._take_inputs_from(stack.input.spec)
     if source.is_from_keras_2:
         _warn_of_lost_masks(model)
     source.lacks_structure = False
@@ -186,6 +195,12 @@ def _warn_of_lost_masks(model: Model) -> None:
                 "as it has an `initial_state`. To keep them out, build the model again with "
                 "`mask=` in that call, and use load_weights."
             )
+
+
+def _wired_stacks(model: Model) -> list[Sequential]:
+    return [
+        each for each in model._flatten_layers() if isinstance(each, Sequential) and each._wiring
+    ]
 
 
 def _generators(model: Model) -> list[SeedGenerator]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
 from recurd import losses, metrics
 from recurd._serialization import Config, serialize
+from recurd.models._objective import _map
 
 # Their meaning depends on the targets, so they stay names.
 _VAGUE_NAMES = ("accuracy", "acc", "crossentropy", "ce")
@@ -33,14 +34,6 @@ def upgraded_compile_config(compiled: Config) -> Config:
         "optimizer": _map(_upgraded_optimizer, compiled.get("optimizer")),
         "loss": _map(_upgraded_loss, compiled.get("loss")),
     }
-
-
-def _map(function: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, (list, tuple)):
-        return [_map(function, each) for each in nest]
-    if isinstance(nest, dict) and "class_name" not in nest:
-        return {key: _map(function, each) for key, each in nest.items()}
-    return None if nest is None else function(nest)
 
 
 def _spelt_out_loss(loss: Any) -> Any:
