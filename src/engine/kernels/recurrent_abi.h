@@ -17,6 +17,7 @@
     X(recurrent_transpose) X(recurrent_begin) X(recurrent_end) X(recurrent_stage) X(recurrent_loop)
 
 /* X(name, the unary function that it is, that function's parameter) */
+// clang-format off
 #define CELL_ACTIVATIONS(X)                                                                        \
     X(tanh, tanh, 0.0f)                                                                            \
     X(sigmoid, sigmoid, 0.0f)                                                                      \
@@ -28,8 +29,13 @@
     X(selu, selu, 0.0f)                                                                            \
     X(gelu, gelu, 0.0f)                                                                            \
     X(silu, silu, 0.0f)                                                                            \
-    X(hard_silu, hard_silu, 0.0f) X(mish, mish, 0.0f) X(hard_sigmoid, hard_sigmoid, 0.0f)          \
-        X(softplus, softplus, 0.0f) X(softsign, softsign, 0.0f) X(exp, exp, 0.0f)
+    X(hard_silu, hard_silu, 0.0f)                                                                  \
+    X(mish, mish, 0.0f)                                                                            \
+    X(hard_sigmoid, hard_sigmoid, 0.0f)                                                            \
+    X(softplus, softplus, 0.0f)                                                                    \
+    X(softsign, softsign, 0.0f)                                                                    \
+    X(exp, exp, 0.0f)
+// clang-format on
 
 #define ACTIVATION_ENUMERATOR(name, function, a) ACTIVATION_##name,
 enum cell_activation {
