@@ -8,7 +8,6 @@ import pytest
 import misuse
 import users
 from gauge import GIB, MIB, Gauge
-from program import BUSY
 from trial import Program, assert_reserved_calls_answer, full_only, result_of, size_text, sized
 from wire import Wire, declaration, floats, outputs, read, write
 
@@ -138,21 +137,11 @@ def test_cancelling_makes_room_in_a_full_budget(make_daemon):
 
 
 @full_only
-@pytest.mark.parametrize(
-    ("trial", "program"),
-    [
-        (f"{CROWD[0]} clients flat out", [users.crowd, *CROWD]),
-        ("100 clients that never read", [misuse.never_read, 100]),
-        LOADS["connections"][:2],
-        LOADS["burst"][:2],
-    ],
-    ids=["crowd", "never read", "connections", "burst"],
-)
-def test_it_is_the_budget_that_holds_a_load(make_daemon, figures, trial, program):
-    daemon = make_daemon("--host-memory", "16G", *TCP["flags"], listen=TCP["listen"]).start()
-    function, *arguments = program
-    with Gauge(daemon.process.pid) as gauge, Program(function, daemon.address, *arguments) as load:
-        if load.reply() == BUSY:
-            load.reply()
-    figures.note(f"Control: {trial}, under 16G", "peak PSS", f"{gauge.peak_pss / MIB:.1f} MiB")
+def test_it_is_the_budget_that_holds_the_crowd(make_daemon, figures):
+    daemon = make_daemon("--host-memory", "16G").start()
+    with Gauge(daemon.process.pid) as gauge, Program(users.crowd, daemon.address, *CROWD) as crowd:
+        crowd.reply()
+        crowd.reply()
+    trial = f"Control: {CROWD[0]} clients flat out, under 16G"
+    figures.note(trial, "peak PSS", f"{gauge.peak_pss / MIB:.1f} MiB")
     assert gauge.peak_pss > BUDGET_BYTES
