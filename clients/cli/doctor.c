@@ -60,14 +60,15 @@ int doctor_main(int count, char **arguments)
     /* Looking must not take a card's memory from those who are using it. */
     settings.worker.device.growth = GROWTH_GROW;
     static struct host_budget host;
-    budget_find(&host, settings.host_memory, NULL);
+    budget_find(&host, settings.host_memory, NULL, &error);
     struct ledger ledger = {.host_limit = host.bound.bytes};
     struct local_budget budget = local_budget(&ledger);
     if (choice_open(&choice, settings.worker.device, &budget.budget, &error))
         choice_close(&choice);
     else
         diagnosis_problem(&choice.diagnosis, "device", &error);
-    budget_find(&host, settings.host_memory, &choice.diagnosis);
+    if (!budget_find(&host, settings.host_memory, &choice.diagnosis, &error))
+        diagnosis_problem(&choice.diagnosis, "host memory", &error);
     bool ok = true;
     if (as_json)
         ok = print_json(&choice.diagnosis);

@@ -22,7 +22,8 @@ static void lower(struct bound *bound, uint64_t bytes, const char *source)
     text_copy(bound->source, sizeof bound->source, source);
 }
 
-void budget_find(struct host_budget *budget, uint64_t asked, struct diagnosis *diagnosis)
+bool budget_find(struct host_budget *budget, uint64_t asked, struct diagnosis *diagnosis,
+                 struct error *error)
 {
     *budget = (struct host_budget){.bound.bytes = LIMITS_NONE};
     limits_locate(&budget->limits);
@@ -46,6 +47,11 @@ void budget_find(struct host_budget *budget, uint64_t asked, struct diagnosis *d
         lower(&budget->bound, machine / 2, "half of the machine's memory");
     diagnosis_note(diagnosis, "host memory", "The budget is %s, which is %s",
                    text_bytes(budget->bound.bytes).text, budget->bound.source);
+    return budget->bound.bytes >= MIN_BUDGET_BYTES ||
+           FAIL(error, ERROR_PRECONDITION, "Raise --host-memory, or the cgroup's limit.",
+                "The host-memory budget is %s, which is %s, and recurd needs at least %s",
+                text_bytes(budget->bound.bytes).text, budget->bound.source,
+                text_bytes(MIN_BUDGET_BYTES).text);
 }
 
 uint64_t budget_transport_bytes(const struct host_budget *budget)
@@ -57,12 +63,8 @@ uint64_t budget_transport_bytes(const struct host_budget *budget)
 bool budget_open(struct server *server, struct error *error)
 {
     struct host_budget *budget = &server->budget;
-    budget_find(budget, server->settings.host_memory, &server->diagnosis);
-    if (budget->bound.bytes < MIN_BUDGET_BYTES)
-        return FAIL(error, ERROR_PRECONDITION, "Raise --host-memory, or the cgroup's limit.",
-                    "The host-memory budget is %s, which is %s, and recurd needs at least %s",
-                    text_bytes(budget->bound.bytes).text, budget->bound.source,
-                    text_bytes(MIN_BUDGET_BYTES).text);
+    if (!budget_find(budget, server->settings.host_memory, &server->diagnosis, error))
+        return false;
     uint64_t transport = budget_transport_bytes(budget), *limits = budget->share_limit;
     limits[SHARE_LOBBY] = LESSER(transport / 8, MAX_LOBBY_BYTES);
     limits[SHARE_CONNECTIONS] = transport / 8 * 3;
@@ -136,6 +138,8 @@ bool budget_check_room(struct server *server, uint64_t bytes, struct error *erro
                        "The work needs %s more of host memory, but other programs have left only "
                        "%s of %s to spare",
                        text_bytes(bytes).text, text_bytes(available).text, room.source);
+    /* Parking would begin by taking more. */
+    error->fits_later = !server->store.is_in_memory;
     error->needed_bytes = bytes;
     error->available_bytes = available;
     return false;

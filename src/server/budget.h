@@ -33,9 +33,11 @@ struct host_budget {
     struct error shortage; /* ERROR_NONE while there is none */
 };
 
-/* Finds the budget, given --host-memory or 0, and notes where it comes from. */
-void budget_find(struct host_budget *budget, uint64_t asked, struct diagnosis *diagnosis);
-/* Opens the server's ledger, unless the budget is too small to run in. */
+/* Finds the budget, given --host-memory or 0, and notes where it comes from. Fails if it is too
+ * small to run in. */
+bool budget_find(struct host_budget *budget, uint64_t asked, struct diagnosis *diagnosis,
+                 struct error *error);
+/* Finds it, and opens the server's ledger. */
 bool budget_open(struct server *server, struct error *error);
 
 uint64_t budget_transport_bytes(const struct host_budget *budget);

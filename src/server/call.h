@@ -31,7 +31,7 @@ struct relay {
     struct slots slots;
     uint64_t received, taken, replies_filled, replies_sent;
     uint32_t reply_bytes[REPLY_SLOTS];
-    bool worker_done;
+    bool waits, worker_done;
     struct error outcome;
 };
 

@@ -112,13 +112,23 @@ static bool seat(struct connection *connection)
     return true;
 }
 
+/* The oldest and the newest take turns, so that a probe does not wait behind a whole flood. */
+static struct connection *next_to_seat(const struct connections *connections)
+{
+    struct connection *chosen = NULL;
+    for (struct connection *at = connections->first; at; at = at->next)
+        if (at->has_spoken && !at->served && !is_closing(at) &&
+            (!chosen || connections->seats_given % 2))
+            chosen = at;
+    return chosen;
+}
+
 static void seat_those_waiting(struct server *server)
 {
     if (server->stopping)
         return;
-    for (struct connection *at = server->connections.first; at; at = at->next)
-        if (at->has_spoken && !at->served && !is_closing(at) && !seat(at))
-            break;
+    for (struct connection *next; (next = next_to_seat(&server->connections)) && seat(next);)
+        server->connections.seats_given++;
     if (server->connections.at_the_door < MAX_AT_THE_DOOR)
         listener_watch(&server->listener, arrived, server);
 }

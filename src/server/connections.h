@@ -30,7 +30,7 @@ struct connection {
 
 struct connections {
     struct connection *first; /* the oldest */
-    size_t at_the_door;
+    size_t at_the_door, seats_given;
     bool is_lobby_full;
     uint64_t turned_away_at; /* when one last found no seat but the lobby's, or none */
 };

@@ -120,25 +120,32 @@ void datasets_clear(struct datasets *datasets)
 /* The files that nobody is using. */
 struct unused {
     uint64_t bytes;
-    double oldest_seconds;
-    char oldest[PATH_MAX]; /* empty if there is none */
+    size_t count;
+    struct unused_file {
+        double age_seconds;
+        uint64_t bytes;
+        char name[DATASET_ID_DIGITS + 32];
+    } files[MAX_DATASETS];
 };
 
 static void note_if_unused(void *owner, const char *name, const char *path,
                            const struct stat *status)
 {
     struct unused *unused = owner;
-    uint64_t bytes = counted_bytes(name, status);
-    int file = bytes > 0 ? open_alone(path, O_RDWR) : -1;
+    struct unused_file found = {file_age_seconds(status), counted_bytes(name, status), ""};
+    bool is_ours = found.bytes > 0 && text_copy(found.name, sizeof found.name, name);
+    int file = is_ours && unused->count < MAX_DATASETS ? open_alone(path, O_RDWR) : -1;
     if (file < 0)
         return;
     close(file);
-    unused->bytes += bytes;
-    double age = file_age_seconds(status);
-    if (!unused->oldest[0] || age > unused->oldest_seconds) {
-        unused->oldest_seconds = age;
-        text_copy(unused->oldest, sizeof unused->oldest, path);
-    }
+    unused->bytes += found.bytes;
+    unused->files[unused->count++] = found;
+}
+
+static int oldest_first(const void *a, const void *b)
+{
+    const struct unused_file *left = a, *right = b;
+    return (left->age_seconds < right->age_seconds) - (left->age_seconds > right->age_seconds);
 }
 
 /* Whether a new data set would fit if `freed` bytes of others were deleted. */
@@ -168,24 +175,40 @@ static bool fits(const struct datasets *datasets, uint64_t bytes, uint64_t freed
     return false;
 }
 
+static bool has_room(const struct datasets *datasets, uint64_t bytes, uint64_t most_in_memory,
+                     struct error *error)
+{
+    if (datasets->count < MAX_DATASETS)
+        return fits(datasets, bytes, 0, most_in_memory, error);
+    return FAIL_FOR_NOW(error, "Try again when other work has ended.",
+                        "No data set can give way to another: all %zu are in use", datasets->count);
+}
+
 /* Nothing is deleted for a data set that would not fit anyway. */
 static bool make_room(struct datasets *datasets, uint64_t bytes, uint64_t free_memory,
                       struct error *error)
 {
     datasets_recount(datasets);
     uint64_t most = datasets->store->is_in_memory ? datasets->bytes + free_memory : UINT64_MAX;
-    while (datasets->count >= MAX_DATASETS || !fits(datasets, bytes, 0, most, error)) {
-        struct unused unused = {0};
-        visit_files(directory_of(datasets), note_if_unused, &unused);
-        if (!fits(datasets, bytes, unused.bytes, most, error))
-            return false;
-        if (!unused.oldest[0] || !remove_if_unused(unused.oldest))
-            return FAIL_FOR_NOW(error, "Try again when other work has ended.",
-                                "No data set can give way to another: all %zu are in use",
-                                datasets->count);
-        datasets_recount(datasets);
+    if (has_room(datasets, bytes, most, error))
+        return true;
+    struct unused *unused = calloc(1, sizeof *unused);
+    if (!unused)
+        return FAIL_OUT_OF_MEMORY(error);
+    visit_files(directory_of(datasets), note_if_unused, unused);
+    qsort(unused->files, unused->count, sizeof *unused->files, oldest_first);
+    bool can_fit = fits(datasets, bytes, unused->bytes, most, error), made = false;
+    for (size_t i = 0; can_fit && !made && i < unused->count; i++) {
+        char path[PATH_MAX] = "";
+        text_append(path, sizeof path, "%s/%s", directory_of(datasets), unused->files[i].name);
+        if (remove_if_unused(path)) {
+            datasets->bytes -= LESSER(unused->files[i].bytes, datasets->bytes);
+            datasets->count--;
+        }
+        made = has_room(datasets, bytes, most, error);
     }
-    return true;
+    free(unused);
+    return made;
 }
 
 void dataset_explain_failure(const char *path, struct error *error)

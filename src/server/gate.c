@@ -108,12 +108,15 @@ uint32_t gate_take_extra(struct call *call, size_t unit_bytes, uint32_t most)
 
 /* Whether only its client can move the call on. A stream that is open on a worker may be silent for
  * as long as its lease is renewed, but it must read what it is sent. */
-static bool waits_for_client(const struct call *call)
+static bool waits_for_client(const struct call *call, bool crowded)
 {
     if (call->outgoing)
         return true;
+    const struct connection *connection = call->connection;
+    uint64_t age = uv_now(&call->server->loop) - connection->seated_at;
     if (call->stays_open)
-        return call->connection->seat.share == SHARE_LOBBY;
+        return connection->seat.share == SHARE_LOBBY ||
+               (crowded && age >= (uint64_t)connection->seat.age_milliseconds);
     return !call->is_waiting && !call->errand.lease && !call->is_working;
 }
 
@@ -142,7 +145,7 @@ void gate_watch(struct server *server)
         if (call->is_waiting && still_for >= MAX_WAIT_MILLISECONDS) {
             explain_wait(call, &error);
             call_finish(call, &error);
-        } else if (call->has_arrived && still_for >= patience && waits_for_client(call) &&
+        } else if (call->has_arrived && still_for >= patience && waits_for_client(call, crowded) &&
                    (crowded || !call->errand.lease)) {
             end_stalled(call);
         }

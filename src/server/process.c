@@ -1,5 +1,7 @@
 #include "server/process.h"
 
+#include "server/restart.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,8 +40,10 @@ static struct outgoing *join_parts(const void *head, size_t head_bytes, const vo
                                    size_t tail_bytes)
 {
     struct outgoing *outgoing = malloc(sizeof *outgoing + head_bytes + tail_bytes);
-    if (!outgoing)
+    if (!outgoing) {
+        restart_if_exhausted();
         return NULL;
+    }
     *outgoing = (struct outgoing){.length = head_bytes + tail_bytes};
     memcpy(outgoing->bytes, head, head_bytes);
     if (tail)

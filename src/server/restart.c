@@ -55,17 +55,26 @@ void restart_prepare(struct settings *settings)
         continue;
 }
 
-/* Any other crash takes its usual course. */
-static void crashed(int number)
+void restart_if_exhausted(void)
 {
     static const char line[] =
         "The server has run out of the memory that its budget allows, and is starting again.\n";
-    if (mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
-        MAP_FAILED) {
+    void *probe =
+        mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (probe != MAP_FAILED) {
+        munmap(probe, PROBE_BYTES);
+    } else if (restart.arguments && restart.environment) {
         write_all(STDERR_FILENO, line, sizeof line - 1);
         setrlimit(RLIMIT_DATA, &restart.original);
         execve("/proc/self/exe", restart.arguments, restart.environment);
     }
+}
+
+/* Any other crash takes its usual course. */
+static void crashed(int number)
+{
+    // NOLINTNEXTLINE(bugprone-signal-handler): it makes only system calls
+    restart_if_exhausted();
     signal(number, SIG_DFL);
     raise(number);
 }

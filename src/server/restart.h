@@ -12,6 +12,9 @@ void restart_prepare(struct settings *settings);
 /* Once serving: allows `bytes` beyond what the process has now. */
 void restart_arm(uint64_t bytes, const struct settings *settings, const char *address);
 
+/* For an allocation that cannot be done without. Returns only if memory has not run out. */
+void restart_if_exhausted(void);
+
 /* Lifts the limit from a worker, before it is told to start. */
 void restart_exempt(int process);
 

@@ -29,6 +29,9 @@ bool server_is_serving(const struct server *server, struct error *error)
 
 bool server_is_crowded(const struct server *server)
 {
+    for (const struct call *call = server->calls; call; call = call->next)
+        if (call->relay.waits && call->errand.lease)
+            return true;
     uint64_t turned_away_at = server->connections.turned_away_at;
     return server->waiting ||
            (turned_away_at && uv_now(&server->loop) - turned_away_at < CROWDED_MILLISECONDS);
@@ -95,9 +98,10 @@ static void signalled(uv_signal_t *handle, int number)
 {
     (void)number;
     struct server *server = handle->data;
-    for (size_t i = 0; server->stopping && i < server->device_count; i++)
+    for (size_t i = 0; server->was_signalled && i < server->device_count; i++)
         if (server->devices[i].process)
             process_kill(server->devices[i].process);
+    server->was_signalled = true;
     begin_stopping(server);
 }
 

@@ -40,7 +40,7 @@ struct server {
     uint64_t expired_at; /* when old snapshots were last deleted */
     uv_signal_t signals[2];
     uv_poll_t input;
-    bool stopping;
+    bool stopping, was_signalled;
     uint64_t cancel_at;                 /* when calls that outlast the worker are cut off */
     uint8_t message[MAX_MESSAGE_BYTES]; /* the request being started */
 };

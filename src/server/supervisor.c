@@ -128,6 +128,7 @@ static void take_ledger_packet(void *owner, const struct packet *packet, const u
     struct charge charge = {0};
     if (packet->kind != PACKET_DURABLE)
         charge = files_add_snapshots(supervisor->server, *(const struct charge *)payload);
+    bool was_parked = account_host_bytes(account) == 0;
     note_sign_of_life(supervisor);
     if (packet->kind == PACKET_RELEASE)
         ledger_release(&supervisor->ledger, account, charge);
@@ -137,6 +138,8 @@ static void take_ledger_packet(void *owner, const struct packet *packet, const u
         reserve(supervisor, lease, account, charge, answer);
     if (!lease)
         return;
+    if (was_parked != (account_host_bytes(account) == 0))
+        files_recount(supervisor->server);
     if (packet->kind == PACKET_DURABLE) {
         lease->has_snapshot = true;
         lease->snapshot_step = packet->step;

@@ -28,6 +28,7 @@ static void reply_filled(void *owner, const struct packet *packet)
 {
     struct call *call = owner;
     call->relay.taken = packet->requests_taken;
+    call->relay.waits = packet->waits;
     call->relay.reply_bytes[call->relay.replies_filled++ % REPLY_SLOTS] = packet->slot_bytes;
     send_next(call);
 }

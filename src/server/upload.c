@@ -118,8 +118,10 @@ static void work(uv_work_t *request)
     bool ok = (upload->is_allocated || allocate(upload)) &&
               (upload->has_answered ? append(upload) : reread(upload)) &&
               (upload->hashed_bytes < upload->size_bytes || complete(upload));
-    if (!ok)
-        unlink(upload->file.partial_path);
+    if (ok)
+        return;
+    unlink(upload->file.partial_path);
+    upload->synced_bytes = upload->file.stored_bytes;
 }
 
 static void close_file(struct call *call)
@@ -133,11 +135,27 @@ static void close_file(struct call *call)
     files_recount(call->server);
 }
 
-/* The lock goes first: the client's next call may want the file. */
-static void finish(struct call *call, const struct error *error)
+static void start_work(struct call *call, uv_work_cb task);
+
+static void flush_abandoned(uv_work_t *request)
 {
+    struct upload *upload = (struct upload *)request;
+    upload->synced_bytes = upload->file.stored_bytes;
+    if (fdatasync(upload->file.descriptor) != 0)
+        unlink(upload->file.partial_path);
+}
+
+/* Ends it with its `failure`. Its dirty pages are written while they are still on the ledger, and
+ * its lock goes before the status, since the client's next call may want the file. */
+static void give_up(struct call *call)
+{
+    struct upload *upload = call->upload;
+    if (upload->file.descriptor >= 0 && upload->synced_bytes < upload->file.stored_bytes) {
+        start_work(call, flush_abandoned);
+        return;
+    }
     close_file(call);
-    call_finish(call, error);
+    call_finish(call, &upload->failure);
 }
 
 static void answer(struct call *call, uint64_t stored_bytes)
@@ -147,8 +165,6 @@ static void answer(struct call *call, uint64_t stored_bytes)
     call_send_message(call, &response);
 }
 
-static void start_work(struct call *call);
-
 static void work_ended(uv_work_t *request, int status)
 {
     (void)status;
@@ -157,13 +173,13 @@ static void work_ended(uv_work_t *request, int status)
     call->is_working = false;
     call->active_at = uv_now(&call->server->loop);
     if (upload->failure.code != ERROR_NONE || call->finished) {
-        finish(call, &upload->failure);
+        give_up(call);
     } else if (upload->is_complete) {
         close_file(call);
         answer(call, upload->size_bytes);
         call_finish(call, NULL);
     } else if (upload->hashed_bytes < upload->file.stored_bytes) {
-        start_work(call);
+        start_work(call, work);
     } else if (!upload->has_answered) {
         upload->has_answered = true;
         answer(call, upload->file.stored_bytes);
@@ -173,12 +189,12 @@ static void work_ended(uv_work_t *request, int status)
     call_release(call);
 }
 
-static void start_work(struct call *call)
+static void start_work(struct call *call, uv_work_cb task)
 {
     call->is_working = true;
     call->references++;
     call->upload->work.data = call;
-    uv_queue_work(&call->server->loop, &call->upload->work, work, work_ended);
+    uv_queue_work(&call->server->loop, &call->upload->work, task, work_ended);
 }
 
 static void answer_sent(struct call *call)
@@ -212,11 +228,10 @@ static bool take_piece(struct call *call, grpc_byte_buffer *message, struct erro
 
 static void piece_received(struct call *call, grpc_byte_buffer *message)
 {
-    struct error error;
-    if (take_piece(call, message, &error))
-        start_work(call);
+    if (take_piece(call, message, &call->upload->failure))
+        start_work(call, work);
     else
-        finish(call, &error);
+        give_up(call);
 }
 
 static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *request,
@@ -234,15 +249,17 @@ static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *req
     free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
     bool begun = datasets_begin(&server->datasets, request->dataset_id, request->size_bytes,
                                 free_memory, &upload->file, error);
+    upload->synced_bytes = upload->file.stored_bytes;
     files_recount(server);
     if (!begun || upload->file.descriptor < 0)
         return begun;
     if (server->store.is_in_memory &&
-        !budget_check_room(server, request->size_bytes - upload->file.stored_bytes, error))
-        return error->fits_later = false;
+        !budget_check_room(server, request->size_bytes - upload->file.stored_bytes, error)) {
+        unlink(upload->file.partial_path);
+        return false;
+    }
     text_copy(upload->id, sizeof upload->id, request->dataset_id);
     upload->size_bytes = request->size_bytes;
-    upload->synced_bytes = upload->file.stored_bytes;
     upload->most_dirty_bytes =
         (1 + gate_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) * DIRTY_UNIT_BYTES;
     upload->digest = EVP_MD_CTX_new();
@@ -257,7 +274,7 @@ static void open_upload(struct call *call, const void *request, const uint8_t *p
     if (!begin(call, request, &error)) {
         call_finish(call, &error);
     } else if (call->upload->file.descriptor >= 0) {
-        start_work(call);
+        start_work(call, work);
     } else {
         answer(call, call->upload->file.stored_bytes);
         call_finish(call, NULL);
@@ -271,20 +288,10 @@ static void stop_upload(struct call *call)
     call_finish(call, &reason);
 }
 
-/* Dirty pages of an upload that was cut short stay within its charge until they are written. */
-static void flush_abandoned(uv_work_t *request)
-{
-    fdatasync(((struct upload *)request)->file.descriptor);
-}
-
 static void abandon_upload(struct call *call)
 {
-    if (!call->upload || call->upload->file.descriptor < 0 || call->is_working)
-        return;
-    call->is_working = true;
-    call->references++;
-    call->upload->work.data = call;
-    uv_queue_work(&call->server->loop, &call->upload->work, flush_abandoned, work_ended);
+    if (call->upload && !call->is_working)
+        give_up(call);
 }
 
 static void destroy_upload(struct call *call)

@@ -65,6 +65,7 @@ struct packet {
     uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
     uint64_t step;
     uint32_t slot_bytes, lane, request_slots;
+    bool waits; /* from the worker's PACKET_SLOT_FILLED: the stream is waiting for memory */
 
     struct workspace_id workspace;
 };

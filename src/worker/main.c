@@ -8,9 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 /* So that a flood of calls cannot starve the streams. */
 #define MAX_PACKETS_BETWEEN_STEPS 16
+#define HAND_ON_MICROSECONDS 200000
 
 static bool start(struct worker *worker)
 {
@@ -37,15 +39,16 @@ static void answer_ping(struct worker *worker)
     send_packet((struct packet){.kind = PACKET_PING}, NULL);
 }
 
-/* Losing the server counts as an ordinary stop. */
-static void serve(struct worker *worker)
+/* False if the server has gone without a word. */
+static bool serve(struct worker *worker)
 {
     bool busy = false;
     for (;;) {
         for (int i = 0; i < MAX_PACKETS_BETWEEN_STEPS && (!busy || packet_is_waiting()); i++) {
             struct packet packet;
-            if (!receive_packet(&packet, worker->request) || packet.kind == PACKET_STOP)
-                return;
+            bool received = receive_packet(&packet, worker->request);
+            if (!received || packet.kind == PACKET_STOP)
+                return received;
             if (packet.kind < PACKET_OPEN_STREAM)
                 answer_call(worker, &packet);
             else if (packet.kind == PACKET_PING)
@@ -56,6 +59,14 @@ static void serve(struct worker *worker)
         }
         busy = streams_take_turns(worker);
     }
+}
+
+/* A server that starts again keeps its process. One that dies closes its files a moment before its
+ * children are handed on. */
+static bool server_is_restarting(pid_t server)
+{
+    usleep(HAND_ON_MICROSECONDS);
+    return getppid() == server;
 }
 
 static bool park_everything(struct worker *worker, bool discard)
@@ -88,8 +99,10 @@ int worker_main(void)
                             .response = malloc(MAX_MESSAGE_BYTES)};
     bool ok = start(&worker);
     if (ok) {
-        serve(&worker);
-        ok = park_everything(&worker, worker.settings.is_private);
+        pid_t server = getppid();
+        bool was_told = serve(&worker);
+        bool discards = worker.settings.is_private && (was_told || !server_is_restarting(server));
+        ok = park_everything(&worker, discards);
         choice_close(&worker.choice);
     }
     free(worker.request);

@@ -170,7 +170,8 @@ static bool send_reply(struct stream *stream)
     size_t bytes = replies_pack(&stream->replies, &response, &stream->slots);
     stream->reported_taken = stream->taken;
     send_packet((struct packet){PACKET_SLOT_FILLED, .call = stream->call,
-                                .requests_taken = stream->taken, .slot_bytes = (uint32_t)bytes},
+                                .requests_taken = stream->taken, .slot_bytes = (uint32_t)bytes,
+                                .waits = !stream->running},
                 NULL);
     return true;
 }

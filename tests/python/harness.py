@@ -91,7 +91,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 self.command,
                 env=self.environment,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if "--private" in self.command else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,

@@ -100,6 +100,8 @@ def test_a_budget_too_small_to_run_in_is_refused(make_daemon, tmp_path):
     machine = Machine(tmp_path, 4096 * MIB)
     machine.confine(100 * MIB)
     assert "cgroup /pod" in make_daemon(environment=machine.environment).refusal()
+    doctor = [binary(), "doctor", "--device", "cpu", "--host-memory", "95M"]
+    assert subprocess.run(doctor, capture_output=True, check=False).returncode == 1
 
 
 def test_a_stream_beyond_the_budget_waits_for_its_turn(make_daemon):
@@ -148,6 +150,29 @@ def test_silent_connections_take_no_seat(make_daemon):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(daemon.socket))
         with Wire(daemon.address) as wire:
             hold_stream(wire).finish()
+
+
+def test_a_probe_does_not_wait_behind_connections_that_make_no_call(make_daemon):
+    """In their order, the lobby would take two minutes over them."""
+    daemon = make_daemon("--host-memory", "96M").start()
+    with contextlib.ExitStack() as stack:
+        for _ in range(500):
+            idle = stack.enter_context(socket.socket(socket.AF_UNIX))
+            idle.connect(str(daemon.socket))
+            idle.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        assert status_command("--address", daemon.address).returncode == 0
+
+
+def test_health_watchers_do_not_keep_their_seats_from_others(make_daemon):
+    daemon = make_daemon("--host-memory", "96M").start()
+    with Wire(daemon.address) as first, Wire(daemon.address) as second:
+        path = "/grpc.health.v1.Health/Watch"
+        watches = []
+        for watcher in (first, second):
+            watches.append(watcher.channel.unary_stream(path)(b""))
+            next(watches[-1])
+        with Wire(daemon.address) as late:
+            wait_until(lambda: is_admitted(late), "the late client has a seat")
 
 
 def test_a_client_that_does_not_read_gives_way_to_one_that_waits(make_daemon):
@@ -202,8 +227,10 @@ def data_limit(pid):
     return resource.prlimit(pid, resource.RLIMIT_DATA)[0]
 
 
-def test_a_server_that_runs_out_starts_again_and_loses_nothing(make_daemon):
-    daemon = make_daemon("--host-memory", "256M", "--auth", "none", listen="127.0.0.1:0").start()
+@pytest.mark.parametrize("kind", [[], ["--private"]], ids=["shared", "private"])
+def test_a_server_that_runs_out_starts_again_and_loses_nothing(kind, make_daemon):
+    flags = ["--host-memory", "256M", "--auth", "none", *kind]
+    daemon = make_daemon(*flags, listen="127.0.0.1:0").start()
     server = daemon.process.pid
     with Wire(daemon.address) as wire:
         adder = Adder(wire)

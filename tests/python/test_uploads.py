@@ -147,6 +147,15 @@ def test_the_least_recently_used_give_way_under_the_quota(make_daemon):
         under_way.call.cancel()
 
 
+def test_thousands_of_small_data_sets_give_way_to_a_large_one(make_daemon):
+    daemon = make_daemon("--disk-quota", "4M").start()
+    for number in range(4096):
+        (daemon.state_dir / "datasets" / f"{number:064x}").write_bytes(bytes(1024))
+    with Wire(daemon.address) as wire:
+        upload(wire, bytes(3 * MIB))
+    assert len(files(daemon)) == 1024 + 1
+
+
 def test_a_data_set_larger_than_the_disk_is_refused_at_once(make_daemon):
     daemon = make_daemon("--disk-quota", "1000T").start()
     with Wire(daemon.address) as wire, refused(Code.RESOURCE_EXHAUSTED, "too full"):
@@ -187,8 +196,10 @@ def test_a_state_directory_in_memory_is_on_the_ledger(make_daemon):
             # It would fit by itself, but not with its snapshots.
             with refused(Code.RESOURCE_EXHAUSTED, "state directory is in memory"):
                 wire.workspace(declaration("large", [5 * MIB]))
-            wire.workspace(declaration("small", [2 * MIB]))
-            wait_until(lambda: held() > 28 * MIB, "the parked workspace is counted")
+            # It fits with its two snapshots, but would not with a third.
+            small = wire.workspace(declaration("small", [7 * MIB // 2]))
+            wait_until(lambda: held() > 34 * MIB, "the parked workspace is counted")
+            wire.call("CreateVariables", workspace_id=small)
             wire.delete_workspaces()
             delete(wire, bytes(20 * MIB))
             assert held() == 0
