@@ -56,7 +56,7 @@ class Tagger(tf.keras.Model):
         self.reader = tf.keras.layers.Bidirectional(tf.keras.layers.LSTM(128))
         self.marker = tf.keras.layers.Dense(LENGTH)
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         return self.marker(self.reader(self.embedding(inputs)))
 
 

@@ -138,6 +138,50 @@ def sources_of_every_kind(keras):
     }
 
 
+def tapes_in_a_row(keras):
+    """To the second tape, what the first one recorded is a constant."""
+    tf = tensorflow(keras)
+    weight = tf.Variable(initial_value=lambda: [1.0, -2.0], name="w")
+    with tf.GradientTape() as first:
+        early = tf.square(weight)
+    with tf.GradientTape() as second:
+        second.watch(early)
+        twin = tf.identity(weight * 2)
+        late = tf.reduce_sum(tf.tanh(early * weight / 9) + twin * tf.identity(twin))
+    found = [second.gradient(late, [weight, early, twin]), first.gradient(early, weight)]
+    with tf.GradientTape() as tape:
+        original = weight * 3
+        twin = tf.identity(original)
+        total = twin + original * original
+    frozen = tf.Variable(1.0, False)
+    return {
+        **numbered("found", [found, tape.gradient(total, [twin, original])]),
+        "kinds": [frozen.trainable, isinstance(frozen, tf.Variable), int(tf.identity(3))],
+    }
+
+
+def writes_inside_the_block(keras):
+    """A weight is clipped before it is used, and the state is reset before the gradient."""
+    tf, layers = tensorflow(keras), keras.layers
+    stack = [layers.LSTM(3, stateful=True), layers.Dense(1)]
+    model = set_weights(keras.Sequential([keras.Input(batch_shape=(4, 3, 2)), *stack]))
+    optimizer, losses, kernel = adam(tf), [], stack[1].kernel
+    for step in range(STEPS):
+        with tf.GradientTape() as tape:
+            if step % 2:
+                kernel.assign(tf.clip_by_value(kernel, -0.1, 0.1))
+            outputs = model(normal(4, 3, 2, seed=step))
+            if step % 3 == 0:
+                stack[0].reset_states()
+                outputs += model(normal(4, 3, 2))
+            losses.append(tf.reduce_mean(tf.square(outputs - 1)))
+        if step % 4 == 1:
+            stack[0].reset_states()
+        gradients = tape.gradient(losses[-1], model.trainable_variables)
+        optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+    return report(model, losses)
+
+
 def _listed(dataset):
     return [[np.asarray(part).tolist() for part in element] for element in dataset]
 
@@ -148,6 +192,12 @@ def data_sets(keras):
     def rows():
         for length in (2, 4, 1, 3, 5):
             yield tf.identity(np.arange(1, length + 1)), [length / 2]
+
+    def refilled():
+        buffer = np.zeros(1, np.float32)
+        for value in range(4):
+            buffer[0] = value
+            yield buffer
 
     ragged = tf.data.Dataset.from_generator(rows, (tf.int64, tf.float32))
     signature = (tf.TensorSpec([None], tf.int32), tf.TensorSpec([1], tf.float32))
@@ -165,6 +215,12 @@ def data_sets(keras):
         "named": [each["b"].numpy().tolist() for each in named.batch(2)],
         "mapped": _listed(table.batch(4).map(lambda x, y: (y * 2, x + 1)).cache().repeat(2)),
         "filtered": _listed(table.filter(lambda x, y: x[0] > 7).prefetch(tf.data.AUTOTUNE)),
+        "refilled": _listed(tf.data.Dataset.from_generator(refilled, tf.float32).batch(2)),
+        "zipped": _listed(
+            tf.data.Dataset.zip((tf.data.Dataset.range(2, 9, 2), table.map(lambda x, y: x))).batch(
+                3
+            )
+        ),
         "shuffled": [sorted(mixed), mixed == sorted(mixed)],
     }
 
@@ -212,6 +268,23 @@ def functions(keras):
         "split": [tf.split(x, 2, axis=1), tf.split(x, [1, -1, 1], axis=1)],
         "tensordot": tf.tensordot(x, tf.transpose(y), 1),
         "tile": tf.tile(x, (2, 1)),
+        "keywords": [
+            tf.reduce_mean(input_tensor=x, axis=0, name="mean"),
+            tf.reshape(tensor=x, shape=(2, 6)),
+            tf.subtract(y=x, x=y),
+            tf.where(condition=both[0], x=x, y=y),
+            tf.tile(input=x, multiples=(1, 2)),
+            tf.nn.softmax(logits=x, axis=0),
+            tf.nn.relu(features=x),
+            tf.math.divide_no_nan(x=x, y=y),
+            tf.stack(values=[x, y], axis=1),
+            tf.unstack(value=x, axis=1),
+            tf.expand_dims(input=x, axis=0),
+            tf.stop_gradient(input=x),
+            tf.tensordot(a=x, b=y, axes=2),
+            tf.convert_to_tensor(value=[1.0], name="one"),
+            tf.matmul(a=x, b=y, transpose_b=True, name="product"),
+        ],
         "where": tf.where(both[0], x, y),
         "function": tf.function(jit_compile=False)(tf.function(lambda each: each * 2))(x),
     }
@@ -230,6 +303,8 @@ PROGRAMS = {
         two_players,
         accumulated_gradients,
         sources_of_every_kind,
+        tapes_in_a_row,
+        writes_inside_the_block,
         data_sets,
         functions,
     )

@@ -111,6 +111,24 @@ def test_a_new_program_resumes_from_a_checkpoint(connection, tmp_path):
     assert second.checkpoint.save(tmp_path / "own") == str(tmp_path / "own-1")
 
 
+def test_a_part_added_later_is_saved_and_the_latest_is_the_last_written(connection, tmp_path):
+    checkpoint = tf.train.Checkpoint()
+    checkpoint.count = tf.Variable(3)
+    manager = tf.train.CheckpointManager(checkpoint, tmp_path, max_to_keep=None)
+    os.utime(manager.save(checkpoint_number=90) + ".npz", (1, 1))
+    checkpoint.count.assign(4)
+    saved = manager.save(checkpoint_number=7)
+    assert tf.train.latest_checkpoint(tmp_path) == manager.latest_checkpoint == saved
+    count = tf.Variable(0)
+    tf.train.Checkpoint(count=count).restore(saved)
+    assert int(count) == 4
+
+
+def test_an_argument_that_only_tensorflow_has_is_named():
+    with pytest.raises(recurd.UnsupportedError, match=r"tf.cumsum's `exclusive`"):
+        tf.cumsum([1.0], exclusive=True)
+
+
 def test_a_checkpoint_that_does_not_fit_changes_nothing(connection, tmp_path):
     first, other = Run(tmp_path), Run(tmp_path, units=4)
     first.train()
@@ -204,6 +222,7 @@ def test_a_bad_data_set_is_explained():
         ("config.set_visible_devices", "flags"),
         ("keras.datasets.cifar10", "pass the arrays"),
         ("data.Dataset.from_tensor_slices([1]).window", "from_generator"),
+        ("data.Dataset.list_files", "from_generator"),
     ],
 )
 def test_any_other_name_says_what_to_use(name, remedy):

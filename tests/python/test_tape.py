@@ -168,3 +168,13 @@ def test_gradients_can_be_applied_inside_the_block(connection):
         with recurd.GradientTape() as tape:
             optimizer.apply([tape.gradient(weight * weight, weight)], [weight])
     assert weight.numpy().tolist() == [1.0]
+
+
+def test_a_gradient_of_a_gradient_is_refused(connection):
+    weight = recurd.Variable([4.0])
+    with recurd.GradientTape() as outer:
+        with recurd.GradientTape() as inner:
+            loss = weight * weight * weight
+        slope = inner.gradient(loss, weight)
+    with pytest.raises(recurd.UnsupportedError, match="gradient of a gradient"):
+        outer.gradient(slope, weight)

@@ -37,6 +37,18 @@ class Recording(Trace):
         node.recording = self
         self._reads.append(weakref.ref(node))
 
+    def held(self) -> list[Tensor]:
+        return [tensor for ref in self._made if (tensor := ref()) is not None]
+
+    def record_reset(self, variables: Sequence[Variable]) -> bool:
+        """Makes zeroing them part of the step, if it assigns any of them."""
+        if self._assigned.keys().isdisjoint(variables):
+            return False
+        with changed(trace=self):
+            for variable in variables:
+                self.assign(variable, ops.zeros(variable.shape, variable.dtype))
+        return True
+
     def make_way(self, read: Iterable[Variable], written: Iterable[Variable | None]) -> None:
         """Runs the step, if something else is about to use variables that it changes or needs."""
         if not self._reads and not self._assigned:
@@ -69,7 +81,7 @@ class Recording(Trace):
         gradients = {each for each in roots if each.operation == "gradient"}
         beside = [
             each
-            for each in self._held()
+            for each in self.held()
             if each.known is None and (each.node in gradients or _is_scalar_of(each, nodes))
         ]
         with changed(recording=None):
@@ -111,14 +123,11 @@ class Recording(Trace):
         nodes = (node for ref in self._reads if (node := ref()))
         return [node.variable for node in nodes if node.variable is not None]
 
-    def _held(self) -> list[Tensor]:
-        return [tensor for ref in self._made if (tensor := ref()) is not None]
-
     def _held_by_the_program(self, updates: Sequence[Node]) -> list[Tensor]:
         """Nodes get copies of their inputs. The tensors that are still alive have other owners."""
-        _detach({*updates, *(each.node for each in self._held())})
-        _forget_logits(self._held())
-        return self._held()
+        _detach({*updates, *(each.node for each in self.held())})
+        _forget_logits(self.held())
+        return self.held()
 
 
 def _abandon(tensors: Iterable[Tensor], failure: BaseException) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
 from recurd import _tree, ops
 from recurd._context import changed, context
 from recurd._recording import Recording
-from recurd._tensor import Tensor, from_array
+from recurd._tensor import Node, Tensor, from_array, in_order
 from recurd._trace import gradients
 from recurd._variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -28,6 +29,8 @@ class GradientTape:
         self._watched: set[Variable] = set()
         self._recording: Recording | None = None
         self._generation = 0
+        # What other tapes had recorded when this one began.
+        self._earlier: weakref.WeakSet[Node] = weakref.WeakSet()
         self._is_spent = False
         self._exits = contextlib.ExitStack()
 
@@ -43,6 +46,7 @@ class GradientTape:
             self._exits.callback(_hand_back_losses, recording)
         if not self._is_open_in(recording):
             self._recording, self._generation = recording, recording.generation
+            self._earlier = weakref.WeakSet(each.node for each in recording.held())
         _waiting.add(self)
         return self
 
@@ -76,7 +80,9 @@ class GradientTape:
         flat = [_source(each) for each in _tree.flatten(sources)]
         followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
         with changed(trace=context.trace or context.recording):
-            found = dict(zip(followed, gradients(_total(target, output_gradients), followed)))
+            ends: list[Any] = [_total(target, output_gradients), *followed]
+            total, *origins = _cut_off(ends, self._earlier) if self._earlier else ends
+            found = dict(zip(followed, gradients(total, origins)))
         results = [found.get(each) for each in flat]
         if unconnected_gradients == "zero":
             pairs = zip(results, flat)
@@ -140,6 +146,29 @@ def _total(target: Any, weights: Any) -> Tensor:
     sums = [ops.sum(each) if each.ndim else each for each in parts]
     total: Tensor = sum(sums[1:], sums[0])
     return total
+
+
+def _cut_off(ends: Sequence[Any], earlier: Container[Node]) -> list[Any]:
+    """The same tensors, computed as if the earlier nodes' results were constants."""
+    stopped: dict[tuple[Node, int], Tensor] = {}
+    twins: dict[Node, Node] = {}
+
+    def cut(each: Any) -> Any:
+        if not isinstance(each, Tensor):
+            return each
+        if each.node in earlier and each.dtype == "float32":
+            key = (each.node, each.index)
+            if key not in stopped:
+                stopped[key] = ops.stop_gradient(each)
+            return stopped[key]
+        twin = twins.get(each.node)
+        return Tensor(twin, each.shape, each.dtype, each.index) if twin else each
+
+    for node in in_order([ends[0].node]):
+        inputs = node.inputs if node in earlier else [cut(each) for each in node.inputs]
+        if any(new is not old for new, old in zip(inputs, node.inputs)):
+            twins[node] = Node(node.operation, inputs, node.attributes)
+    return [cut(each) for each in ends]
 
 
 def _hand_back_losses(recording: Recording) -> None:

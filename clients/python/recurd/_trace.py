@@ -26,7 +26,7 @@ from recurd._tensor import (
 )
 from recurd._types import INT32
 from recurd._variable import Variable
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
 _MAX_INPUTS = 32
 _SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
@@ -89,7 +89,13 @@ class Trace:
             value = context.recording._assigned.get(variable)
         if value is None:
             return variable.as_found()
-        return apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
+        value = apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
+        if not variable.trainable or variable.dtype != "float32":
+            return value
+        # Adds zero, by way of which the gradient reaches the variable.
+        found = variable.as_found()
+        value += found - apply("stop_gradient", found, shape=variable.shape)
+        return value
 
     def assign(self, variable: Variable, value: Any) -> None:
         from recurd.ops import convert_to_tensor  # It imports this module.
@@ -156,6 +162,11 @@ def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor
     reached: set[object] = {loss.node}
     for node in reversed(list(in_order([loss.node]))):
         if node in reached and node.operation != "stop_gradient":
+            if node.operation == "gradient":
+                raise UnsupportedError(
+                    "A gradient of a gradient is not supported",
+                    "Use ops.stop_gradient on the first, or approximate it by a difference.",
+                )
             reached.add(node.variable)
             inputs = [each for each in node.inputs if each is not None]
             reached.update(each.node for each in inputs if each.dtype == "float32")

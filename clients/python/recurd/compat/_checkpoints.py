@@ -43,10 +43,16 @@ class _Restored:
 
 class Checkpoint:
     def __init__(self, root: Any = None, **parts: Any) -> None:
-        self._parts = parts if root is None else {"root": root, **parts}
-        for name, part in self._parts.items():
-            _variables_of(name, part)
+        self._parts: dict[str, Any] = {}
         self._saves = 0
+        for name, part in (parts if root is None else {"root": root, **parts}).items():
+            self._add(name, part)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_parts", "_saves"):
+            super().__setattr__(name, value)
+        else:
+            self._add(name, value)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -89,6 +95,10 @@ class Checkpoint:
 
     read = restore
 
+    def _add(self, name: str, part: Any) -> None:
+        _variables_of(name, part)
+        self._parts[name] = part
+
     def _variables(self, with_optimizers: bool = True) -> dict[str, Variable]:
         return {
             f"{name}/{index}": variable
@@ -127,13 +137,12 @@ class Checkpoint:
 
 
 def _numbered(directory: str, name: str | None) -> list[tuple[int, str]]:
-    """The checkpoints there, each with its number, the lowest first."""
+    """The checkpoints there, each with its number, in the order in which they were written."""
     pattern = re.compile(rf"{'.+' if name is None else re.escape(name)}-(\d+){re.escape(_SUFFIX)}")
     entries = os.listdir(directory) if os.path.isdir(directory) else []
     found = (match for each in entries if (match := pattern.fullmatch(each)))
-    return sorted(
-        (int(each[1]), os.path.join(directory, each[0][: -len(_SUFFIX)])) for each in found
-    )
+    saved = [(int(each[1]), os.path.join(directory, each[0][: -len(_SUFFIX)])) for each in found]
+    return sorted(saved, key=lambda each: (os.stat(each[1] + _SUFFIX).st_mtime_ns, each))
 
 
 def latest_checkpoint(checkpoint_dir: FilePath) -> str | None:

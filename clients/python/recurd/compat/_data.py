@@ -41,7 +41,8 @@ def _leaves(element: Any) -> list[Any]:
 
 
 def _typed(kind: Any, value: Any) -> Array:
-    return np.asarray(value, kind.dtype if isinstance(kind, TensorSpec) else kind)
+    # A copy, since a generator may fill one buffer again and again.
+    return np.array(value, kind.dtype if isinstance(kind, TensorSpec) else kind)
 
 
 def _tensor(array: Array) -> Any:
@@ -95,7 +96,15 @@ def _called(function: Callable[..., Any], element: Any) -> Any:
     return function(*given) if isinstance(given, tuple) else function(given)
 
 
-class Dataset:
+_missing = missing_name("tf.data.Dataset", "Do that in a generator, and use from_generator.")
+
+
+class _ExplainsMissingNames(type):
+    def __getattr__(cls, name: str) -> Any:
+        _missing(name)
+
+
+class Dataset(metaclass=_ExplainsMissingNames):
     def __init__(self, elements: Callable[[], Iterable[Any]], length: int | None = None) -> None:
         self._elements, self._length = elements, length
 
@@ -132,6 +141,32 @@ class Dataset:
             )
         return Dataset(lambda: (_map(_typed, types, each) for each in generator(*args)))
 
+    @staticmethod
+    def zip(*datasets: Any) -> Dataset:
+        """Takes a tuple or dict of data sets, or several. It ends with the shortest."""
+        nest = datasets[0] if len(datasets) == 1 else datasets
+        members = _leaves(nest)
+        if not all(isinstance(each, Dataset) for each in members):
+            raise InvalidArgumentError(
+                "Dataset.zip was given something that is not a data set",
+                "Give it a tuple of data sets, such as those of from_tensor_slices.",
+            )
+
+        def nested(parts: Iterable[Any]) -> Any:
+            remaining = iter(parts)
+            return _map(lambda _: next(remaining), nest)
+
+        lengths = [each._length for each in members]
+        return Dataset(
+            lambda: map(nested, zip(*(each._elements() for each in members))),
+            None if None in lengths else min(lengths),
+        )
+
+    @staticmethod
+    def range(*limits: int) -> Dataset:
+        numbers = range(*limits)
+        return Dataset(lambda: map(np.asarray, numbers), len(numbers))
+
     def __iter__(self) -> Iterator[Any]:
         return (_map(_tensor, each) for each in self._elements())
 
@@ -144,7 +179,7 @@ class Dataset:
         return True
 
     def __getattr__(self, name: str) -> Any:
-        missing_name("tf.data.Dataset", "Do that in a generator, and use from_generator.")(name)
+        _missing(name)
 
     def as_numpy_iterator(self) -> Iterator[Any]:
         return iter(self._elements())

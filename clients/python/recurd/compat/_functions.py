@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
 
+import recurd
 from recurd import ops
 from recurd._tensor import Tensor
 from recurd.errors import UnsupportedError
@@ -16,6 +17,32 @@ class TensorSpec:
     shape: Sequence[int | None] | None
     dtype: Any = "float32"
     name: str | None = None
+
+
+class _AnyVariable(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A layer's weights are `tf.Variable`s too."""
+        return isinstance(instance, recurd.Variable)
+
+
+class Variable(recurd.Variable, metaclass=_AnyVariable):
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool | None = None,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        constraint: Callable[[Any], Tensor] | None = None,
+        shape: Sequence[int] | None = None,
+    ) -> None:
+        value = initial_value() if callable(initial_value) else initial_value
+        super().__init__(value, shape, dtype, trainable is None or trainable, name=name)
+        self.constraint = constraint
+
+
+def identity(input: Any) -> Tensor:
+    return ops.copy(input)
 
 
 def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from recurd._arguments import missing_name
 
-ELSEWHERE = "docs/custom.md lists TensorFlow's names that recurd has."
+ELSEWHERE = "docs/loops.md lists TensorFlow's names that recurd has."
 
 
 def namespace(name: str, remedy: str = ELSEWHERE, /, **members: Any) -> Any:

@@ -1,43 +1,19 @@
-"""Stands in for `tensorflow`. docs/custom.md lists what it has."""
+"""Stands in for `tensorflow`. docs/loops.md lists what it has."""
 
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import recurd as keras
-from recurd import GradientTape, Tensor, Variable, ops
+from recurd import GradientTape, Tensor, ops
 from recurd._arguments import missing_name
 from recurd.compat import _checkpoints, _config, _data, _functions, _summary
-from recurd.compat._functions import (
-    TensorSpec,
-    argmax,
-    argmin,
-    clip_by_global_norm,
-    cumsum,
-    function,
-    matmul,
-    one_hot,
-    split,
-    transpose,
-)
+from recurd.compat._functions import TensorSpec, Variable, function
 from recurd.compat._modules import ELSEWHERE, namespace
+from recurd.compat._spelling import spelled
 
-__all__ = [
-    "GradientTape",
-    "Tensor",
-    "TensorSpec",
-    "Variable",
-    "argmax",
-    "argmin",
-    "clip_by_global_norm",
-    "cumsum",
-    "function",
-    "keras",
-    "matmul",
-    "one_hot",
-    "split",
-    "transpose",
-]
+__all__ = ["GradientTape", "Tensor", "TensorSpec", "Variable", "function", "keras"]
 
 __version__ = f"recurd {keras.__version__}"
 
@@ -46,8 +22,8 @@ int32, int64, uint8, bool = map(np.dtype, ("int32", "int64", "uint8", "bool"))
 newaxis = None
 
 
-def _operations(names: str) -> dict[str, Any]:
-    return {name: getattr(ops, name) for name in names.split()}
+def _operations(names: str, module: ModuleType = ops) -> dict[str, Any]:
+    return {name: spelled(name, getattr(module, name)) for name in names.split()}
 
 
 # These mean the same in recurd.ops.
@@ -59,10 +35,13 @@ _ARITHMETIC = _operations(
 )
 _MOVEMENT = _operations(
     "broadcast_to cast clip_by_norm clip_by_value concat constant convert_to_tensor einsum "
-    "expand_dims fill gather identity ones ones_like range rank reshape reverse sequence_mask "
+    "expand_dims fill gather ones ones_like range rank reshape reverse sequence_mask "
     "shape size squeeze stack stop_gradient tensordot tile unstack where zeros zeros_like"
 )
-globals().update(_ARITHMETIC, **_MOVEMENT)
+_OWN = _operations(
+    "argmax argmin clip_by_global_norm cumsum identity matmul one_hot split transpose", _functions
+)
+globals().update(_ARITHMETIC, **_MOVEMENT, **_OWN)
 
 math = namespace(
     "tf.math",
@@ -71,15 +50,13 @@ math = namespace(
         "ceil divide_no_nan erf is_finite is_nan l2_normalize log log1p reduce_std reduce_variance "
         "rsqrt softplus squared_difference"
     ),
-    argmax=argmax,
-    argmin=argmin,
-    cumsum=cumsum,
+    **_operations("argmax argmin cumsum", _functions),
 )
 nn = namespace(
     "tf.nn",
     **_operations("elu l2_normalize log_softmax relu selu sigmoid silu softmax softplus tanh"),
 )
-linalg = namespace("tf.linalg", global_norm=_functions.global_norm, matmul=matmul)
+linalg = namespace("tf.linalg", **_operations("global_norm matmul", _functions))
 random = namespace("tf.random", "Use recurd.random.", set_seed=keras.utils.set_random_seed)
 config = namespace(
     "tf.config",

@@ -113,6 +113,9 @@ def cast(x: Any, dtype: Any) -> Tensor:
 @operation
 def copy(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
+    if tensor.node.recording and tensor.dtype == "float32":
+        # A node of its own, so that a tape can tell its gradient from the original's.
+        return apply("multiply", tensor, constant(1, "float32"), shape=tensor.shape)
     return tensor.relabelled(tensor.dtype)
 
 
