@@ -8,6 +8,7 @@ from recurd.callbacks._steering import (
     ReduceLROnPlateau,
     TerminateOnNaN,
 )
+from recurd.callbacks._tensorboard import TensorBoard
 
 __all__ = [
     "CSVLogger",
@@ -19,5 +20,6 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "TensorBoard",
     "TerminateOnNaN",
 ]
