@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Optional
 
 from recurd._context import untraceable
 from recurd._types import Shape
@@ -22,6 +22,23 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
         return result
 
     return method
+
+
+class TensorShape(tuple[Optional[int], ...]):
+    """A tuple that answers to TensorFlow's names too."""
+
+    @property
+    def rank(self) -> int:
+        return len(self)
+
+    ndims = rank
+
+    def as_list(self) -> list[int | None]:
+        return list(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        part = tuple(self)[key]
+        return TensorShape(part) if isinstance(key, slice) else part
 
 
 class Operators:
@@ -53,6 +70,9 @@ class Operators:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def get_shape(self) -> TensorShape:
+        return TensorShape(self.shape)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))

@@ -130,8 +130,9 @@ class Tensor(Operators):
         twin.known = None if self.known is None else self.known.astype(dtype, copy=False)
         return twin
 
-    def numpy(self) -> Array:
-        return self._value("has no value", "Use recurd.ops on it.").copy()
+    def numpy(self) -> Any:
+        """An array, or for a scalar a NumPy number, as in TensorFlow."""
+        return self._value("has no value", "Use recurd.ops on it.").copy()[()]
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         remedy = "Use the function of the same name in recurd.ops, such as ops.mean."
@@ -189,6 +190,7 @@ def placeholder(spec: TensorSpec) -> Tensor:
 
 def from_array(array: Array) -> Tensor:
     """The array must be float32, int32 or bool, and must not change afterwards."""
+    array = np.asarray(array)  # What `numpy` gives for a scalar is not an array.
     tensor = Tensor(Node("array", (), {"value": array}), array.shape, array.dtype.name)
     tensor.known = array
     return tensor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable
@@ -14,7 +15,7 @@ from recurd._arguments import unique_name, whole_number
 from recurd._context import context, outside_trace, untraceable
 from recurd._data import as_array, describe_non_finite
 from recurd._home import Home
-from recurd._operators import Operators
+from recurd._operators import Operators, operator
 from recurd._tensor import Node, Tensor, from_array, standard_dtype, storage
 from recurd._types import Array, TensorType
 from recurd.errors import InvalidArgumentError
@@ -63,9 +64,23 @@ class Variable(Operators):
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.dtype}>"
 
+    def __eq__(self, other: object) -> Any:
+        return operator("equal")(self, other) if _is_value(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return operator("not_equal")(self, other) if _is_value(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Until it has a home, no graph has run with it.
+        if name in ("regularizer", "constraint") and vars(self).get("home"):
+            _invalidate_graphs()
+        super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with this one's value, and no home."""
-        value = self.numpy().astype(self.type.dtype).view
+        value = np.array(self.numpy(), self.type.dtype).view
         return vars(self) | {"initial": value, "home": None, "key": ""}
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -93,11 +108,9 @@ class Variable(Operators):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        from recurd._graph import invalidate_graphs  # It imports this module.
-
         if self._trainable != bool(value):
             self._trainable = bool(value)
-            invalidate_graphs()
+            _invalidate_graphs()
 
     @property
     def value(self) -> Tensor:
@@ -111,10 +124,11 @@ class Variable(Operators):
         node.symbolic = not (context.trace and context.trace.eager)
         return Tensor(node, self.shape, self.dtype)
 
-    def numpy(self) -> Array:
+    def numpy(self) -> Any:
+        """An array, or for a scalar a NumPy number, as in TensorFlow."""
         if context.trace:
             return self.value.numpy()
-        return read_variables([self])[0]
+        return read_variables([self])[0][()]
 
     def assign(self, value: Any) -> None:
         if context.trace:
@@ -140,6 +154,19 @@ class Variable(Operators):
         value = self.initial()
         self.initial = value.view  # The user's own initializer may not give the same again.
         return value.copy()
+
+
+def _invalidate_graphs() -> None:
+    from recurd._graph import invalidate_graphs  # It imports this module.
+
+    invalidate_graphs()
+
+
+def _is_value(other: object) -> bool:
+    """Another variable is not: `weight in weights` has to ask whether it is the same one."""
+    if isinstance(other, (list, tuple)):
+        return bool(other) and all(map(_is_value, other))
+    return isinstance(other, (numbers.Real, np.bool_, np.ndarray, Tensor))
 
 
 def _initial_value(path: str, kind: TensorType, initializer: Any) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from recurd import ops
 from recurd._arguments import missing_name, restart_names
 from recurd._tensor import Tensor
-from recurd._types import EPSILON, Array, Shape
+from recurd._types import EPSILON, Shape
 from recurd._variable import Variable
 from recurd.layers import Dot, RepeatVector
 
@@ -21,7 +21,7 @@ _AS_IN_OPS = (
     "gather", "greater", "greater_equal", "l2_normalize", "less", "less_equal", "log", "logsumexp",
     "max", "maximum", "mean", "min", "minimum", "ndim", "not_equal", "one_hot", "ones", "ones_like",
     "pow", "prod", "relu", "reshape", "round", "shape", "sigmoid", "sign", "sin", "softmax",
-    "softplus", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "sum", "tanh", "tile",
+    "softplus", "square", "squeeze", "stack", "std", "stop_gradient", "sum", "tanh", "tile",
     "transpose", "var", "zeros", "zeros_like",
 )
 # fmt: on
@@ -41,8 +41,8 @@ def floatx() -> str:
     return "float32"
 
 
-def get_value(x: Any) -> Array:
-    return np.asarray(x)
+def get_value(x: Any) -> Any:
+    return np.asarray(x)[()]
 
 
 def set_value(x: Variable, value: Any) -> None:
@@ -51,6 +51,11 @@ def set_value(x: Variable, value: Any) -> None:
 
 def int_shape(x: Tensor) -> Shape:
     return x.shape
+
+
+def sqrt(x: Any) -> Tensor:
+    """0 below 0, unlike `ops.sqrt`."""
+    return ops.sqrt(ops.maximum(x, 0.0))
 
 
 def argmax(x: Any, axis: int = -1) -> Tensor:

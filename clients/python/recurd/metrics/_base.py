@@ -97,8 +97,8 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.numpy())
 
-    def numpy(self) -> Array:
-        return np.asarray(self)
+    def numpy(self) -> Any:
+        return np.asarray(self)[()]
 
     def assign(self, value: Any) -> None:
         if isinstance(value, _Pending) and value.total is self:
@@ -192,6 +192,9 @@ class Metric(Configurable):
     def get_config(self) -> Config:
         return self._settings("name", "dtype")
 
+    def _runs_user_code(self) -> bool:
+        return not type(self).__module__.startswith("recurd.")
+
     def _parts(self) -> Iterator[Metric]:
         for value in vars(self).values():
             members = value.values() if isinstance(value, dict) else value
@@ -200,8 +203,18 @@ class Metric(Configurable):
                     yield each
 
 
+def _like_predictions(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    """Adds or drops a last axis of length 1, lest `y_true - y_pred` pair every row with all."""
+    if y_true.ndim == y_pred.ndim - 1 and y_pred.shape[-1] == 1:
+        return ops.expand_dims(y_true, -1)
+    if y_true.ndim == y_pred.ndim + 1 and y_true.shape[-1] == 1:
+        return ops.squeeze(y_true, -1)
+    return y_true
+
+
 def trace_update(metric: Metric, y_true: Tensor, y_pred: Tensor, weights: Any) -> list[Addition]:
     additions: list[Addition] = []
+    y_true = _like_predictions(y_true, y_pred) if metric._runs_user_code() else y_true
     token = _additions.set(additions)
     try:
         metric.update_state(y_true, y_pred, sample_weight=weights)

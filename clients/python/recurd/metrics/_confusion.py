@@ -86,7 +86,7 @@ class _AtThresholds(_Confusion):
         return super().get_config() | {"thresholds": self._given_thresholds}
 
     def _at_each_threshold(self) -> Array:
-        return self.variables[0].numpy()
+        return np.asarray(self.variables[0])
 
 
 class TruePositives(_AtThresholds):

@@ -112,6 +112,9 @@ class MeanMetricWrapper(FunctionMean):
 
         return cls(**config | {"fn": deserialize(config["fn"], _FUNCTIONS, "metric")})
 
+    def _runs_user_code(self) -> bool:
+        return not getattr(self._function, "__module__", "").startswith("recurd.")
+
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return self._function(as_float(y_true), y_pred, **self._options)
 

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from recurd import _tree, layers
 from recurd._arguments import refuse_unsupported
 from recurd._serialization import Config, CustomObjects, deserialize_values, serialize
@@ -40,7 +42,7 @@ def describe(wiring: Wiring) -> Config:
 
     def argument(leaf: Any) -> Any:
         if not isinstance(leaf, KerasTensor):
-            return serialize(leaf.numpy() if isinstance(leaf, Tensor) else leaf)
+            return serialize(np.asarray(leaf) if isinstance(leaf, Tensor) else leaf)
         config = {"shape": leaf.shape, "dtype": leaf.dtype, "keras_history": history(leaf)}
         return {"class_name": "__keras_tensor__", "config": config}
 

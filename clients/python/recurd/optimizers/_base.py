@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from recurd import ops
+from recurd import _tree, ops
 from recurd._arguments import number_in_range, positive_number, refuse_unsupported
 from recurd._context import context
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
+from recurd._tape import GradientTape
 from recurd._tensor import Tensor
 from recurd._trace import Trace, evaluate
 from recurd._variable import Variable, read_variables, write_variables
@@ -133,6 +134,21 @@ class Optimizer(Configurable):
     ) -> None:
         """Spares those weights, and those in whose name one of the patterns is found."""
         self._undecayed = (frozenset(var_list or ()), tuple(var_names or ()))
+
+    def minimize(self, loss: Any, var_list: Any, tape: GradientTape | None = None) -> None:
+        """Keras 2's step: on a function that gives the loss, or a loss that `tape` recorded."""
+        if callable(loss):
+            with tape or GradientTape() as tape:
+                if not callable(var_list):
+                    tape.watch(var_list)
+                loss = loss()
+        elif tape is None:
+            raise InvalidArgumentError(
+                "`minimize` was given a loss that is already computed, and no `tape`",
+                "Give a function that computes the loss, or the GradientTape that recorded it.",
+            )
+        weights = _tree.flatten(var_list() if callable(var_list) else var_list)
+        self.apply(tape.gradient(loss, weights), weights)
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
         pairs = list(grads_and_vars)
