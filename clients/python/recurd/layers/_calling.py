@@ -40,6 +40,18 @@ def _as_tensor(leaf: Any) -> Any:
     return ops.convert_to_tensor(leaf) if hasattr(leaf, "__array__") else leaf
 
 
+def _bind(wanted: inspect.Signature, args: Any, named: dict[str, Any]) -> inspect.BoundArguments:
+    """`training` and `mask` are filled in later, so they need no default."""
+    absent = {
+        name: None
+        for position, (name, parameter) in enumerate(wanted.parameters.items())
+        if name in ("training", "mask")
+        and parameter.default is parameter.empty
+        and (position >= len(args) or parameter.kind is parameter.KEYWORD_ONLY)
+    }
+    return wanted.bind(*args, **absent | named)
+
+
 class Arguments:
     """What a layer was called with, arrays turned into tensors. `training` is kept apart."""
 
@@ -51,14 +63,15 @@ class Arguments:
         self._call = call
         named = {key: each for key, each in kwargs.items() if key != "training"}
         try:
-            self._bound = signature(call).bind(*args, **named)
+            self._bound = _bind(signature(call), args, named)
         except TypeError as failure:
             raise InvalidArgumentError(
                 f"{owner} cannot take these arguments: {failure}",
                 f"Its call takes ({', '.join(signature(call).parameters)}).",
             ) from None
         given = self._bound.arguments
-        self._training: bool | None = given.get("training", kwargs.get("training"))
+        by_position = given.get("training")
+        self._training: bool | None = kwargs.get("training") if by_position is None else by_position
         self.tensors = {name: each for name, each in given.items() if has_tensor(each)}
         self.first = args[0] if args else next(iter(self.tensors.values()), None)
         self._fill_in_masks()

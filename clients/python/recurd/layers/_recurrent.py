@@ -35,6 +35,42 @@ _SWITCHES = (
 )
 
 
+class _States(list[Any]):
+    """Graphs refer to the variables in it, so an assignment changes only their values."""
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if isinstance(self[index], Variable) and values is not None:
+            self[index].assign(values)
+        else:
+            set_states("That part of `states`", self[index], values)
+
+
+def _new_states(rows: int, sizes: Any) -> Any:
+    if isinstance(sizes, (list, tuple)):
+        return _States(_new_states(rows, each) for each in sizes)
+    return _tree.map_leaves(
+        lambda size: Variable(None, (rows, size), trainable=False, name="rnn_state"), sizes
+    )
+
+
+def set_states(owner: str, states: Any, values: Any) -> None:
+    """None, or None for each, stands for zeros."""
+    variables, given = [] if states is None else _tree.flatten(states), _tree.flatten(values)
+    if all(each is None for each in given):
+        reset_variables(variables)
+    elif not variables:
+        raise InvalidArgumentError(
+            f"{owner} carries no state, because it is not stateful or not yet built",
+            "Call it with `initial_state=`, or give it stateful=True and build it first.",
+        )
+    elif len(variables) == len(given):
+        write_variables(variables, given)
+    else:
+        raise InvalidArgumentError(
+            f"{owner} carries {len(variables)} states", "Give an array for each."
+        )
+
+
 class RNN(Layer):
     """Runs a built-in cell as one operation, and any other a step at a time.
 
@@ -44,8 +80,7 @@ class RNN(Layer):
 
     _config_names: ClassVar[tuple[str, ...]] = (*_SWITCHES, "cell")
     _fixed_arguments: ClassVar[Mapping[str, object]] = {"time_major": False}
-    # A stateful layer's variables. They are not among its weights.
-    states: Any = None
+    _states: Any = None
 
     def __init__(
         self,
@@ -137,17 +172,18 @@ class RNN(Layer):
 
     def reset_states(self, states: Any = None) -> None:
         """Zeroes the state that a stateful layer carries from batch to batch, or sets it."""
-        variables = _tree.flatten(self.states or [])
-        if states is None:
-            reset_variables(variables)
-        elif len(variables) == len(_tree.flatten(states)):
-            write_variables(variables, _tree.flatten(states))
-        else:
-            raise InvalidArgumentError(
-                f"{self.name} carries {len(variables)} states", "Give an array for each."
-            )
+        set_states(self.name, self.states, states)
 
     reset_state = reset_states
+
+    @property
+    def states(self) -> Any:
+        """A stateful layer's variables, which are not weights. Setting it sets their values."""
+        return self._states
+
+    @states.setter
+    def states(self, values: Any) -> None:
+        set_states(self.name, self.states, values)
 
     @property
     def state_rows(self) -> int | None:
@@ -175,10 +211,7 @@ class RNN(Layer):
 
     def _make_states(self, rows: int) -> None:
         with self._name_scope():
-            vars(self)["states"] = _tree.map_leaves(
-                lambda size: Variable(None, (rows, size), trainable=False, name="rnn_state"),
-                self.state_size,
-            )
+            vars(self)["_states"] = _new_states(rows, self.state_size)
 
     def _activations(self) -> dict[str, Any]:
         names = ("activation", "recurrent_activation")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, cast
 
@@ -20,6 +21,34 @@ if TYPE_CHECKING:
     from recurd.layers._base import Layer
 
 _Value = TypeVar("_Value")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+_ABSENT = object()
+# What recurd sets on built layers and models as they are used. No graph depends on it.
+_BOOKKEEPING = {
+    *("history", "stop_training", "stop_evaluating", "stop_predicting", "_objective"),
+    *("_eager_losses", "_first_call", "_first_data", "_first_output_shape", "_first_weights"),
+    "_is_building",
+}
+_KERAS_2_ORDER = ("name", "shape", "dtype", "initializer", "regularizer", "trainable", "constraint")
+
+
+def _is_same_setting(old: object, new: object) -> bool:
+    """Anything but a plain value may have been changed in place, as by `*=`."""
+    is_plain = new is None or isinstance(new, (str, int, float))
+    return is_plain and type(old) is type(new) and old == new
+
+
+def _or_name_first(method: _Method) -> _Method:
+    """Lets `add_weight` take its arguments in Keras 2's order, which starts with the name."""
+
+    @functools.wraps(method)
+    def add_weight(self: LayerState, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], str) and len(args) <= len(_KERAS_2_ORDER):
+            return method(self, **dict(zip(_KERAS_2_ORDER, args)), **kwargs)
+        return method(self, *args, **kwargs)
+
+    return cast(_Method, add_weight)
 
 
 class derived(Generic[_Value]):
@@ -48,12 +77,19 @@ class LayerState(Trackable):
         return made
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(getattr(type(self), name, None), property):
+            # Its setter decides what is kept.
+            super().__setattr__(name, value)
+            return
+        if not _is_same_setting(vars(self).get(name, _ABSENT), value):
+            self._note_change(name)
         super().__setattr__(name, value)
         self._adopt(self._tracker.note(name, value))
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._tracker.note(name, None)
+        self._note_change(name)
 
     @property
     def trainable(self) -> bool:
@@ -105,6 +141,7 @@ class LayerState(Trackable):
         added = loss if isinstance(loss, (list, tuple)) else [loss]
         context.trace.losses.setdefault(self, []).extend(map(ops.convert_to_tensor, added))
 
+    @_or_name_first
     def add_weight(
         self,
         shape: Any = None,
@@ -116,11 +153,6 @@ class LayerState(Trackable):
         constraint: Any = None,
         name: str | None = None,
     ) -> Variable:
-        if isinstance(shape, str):
-            raise InvalidArgumentError(
-                f"The first argument of add_weight is a shape, not {shape!r}",
-                f"Write add_weight(name={shape!r}, shape=...), as in Keras 3.",
-            )
         if self.built and context.trace and not context.trace.shapes_only:
             raise InvalidArgumentError(
                 f"{self.name} makes a weight while it is being called", "Make it in build."
@@ -153,6 +185,11 @@ class LayerState(Trackable):
                 "Give values in the order and shapes of get_weights().",
             )
         write_variables(own, weights)
+
+    def _note_change(self, name: str) -> None:
+        """Traced code may have read the attribute. What that code itself sets is no change."""
+        if self.built and name not in _BOOKKEEPING and not context.in_layer:
+            invalidate_graphs()
 
     def _adopt(self, members: Sequence[Any]) -> None:
         """What joins a frozen layer is frozen."""

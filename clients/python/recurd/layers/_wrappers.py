@@ -13,7 +13,7 @@ from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
 from recurd.layers._calling import takes
 from recurd.layers._core import Dense
-from recurd.layers._recurrent import RNN
+from recurd.layers._recurrent import RNN, set_states
 
 _MERGES: dict[str, Callable[[Tensor, Tensor], list[Tensor]]] = {
     "concat": lambda a, b: [ops.concatenate([a, b], -1)],
@@ -126,6 +126,10 @@ class Bidirectional(Layer):
     def states(self) -> Any:
         halves = (self.forward_layer.states, self.backward_layer.states)
         return (*halves[0], *halves[1]) if all(halves) else None
+
+    @states.setter
+    def states(self, values: Any) -> None:
+        set_states(self.name, self.states, values)
 
     def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
         self.forward_layer.build(sequences_shape)
