@@ -11,7 +11,7 @@ import numpy as np
 
 from recurd._data.mapped import read_rows
 from recurd._types import FLOAT32, Array
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import Error, InvalidArgumentError, UnsupportedError
 
 # Small enough to stay in the processor's cache, and as float32 to fit in a message.
 BLOCK_ELEMENTS = 120_000
@@ -22,16 +22,18 @@ def as_array(name: str, values: Any) -> Array:
     if not is_array_like or isinstance(values, Mapping):
         raise UnsupportedError(
             f"{name} is of type {type(values).__name__}, which is not supported",
-            "Give a NumPy array.",
+            "Give a number, a list of numbers or a NumPy array.",
         )
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":
             array = np.asarray(array.tolist())
+    except Error:
+        raise  # A traced tensor's refusal has its own remedy.
     except ValueError as failure:
         refuse_ragged(name, values)
         raise InvalidArgumentError(
-            f"{name} is not an array: {failure}", "Pad its rows to one length."
+            f"{name} is not an array: {failure}", "Give numbers that np.asarray accepts."
         ) from None
     if array.dtype.kind == "O":
         refuse_ragged(name, values)
@@ -43,10 +45,14 @@ def as_array(name: str, values: Any) -> Array:
 
 
 def require_real(name: str, dtype: Any) -> None:
-    if getattr(dtype, "kind", "O") not in "biuf":
-        raise InvalidArgumentError(
-            f"{name} holds {dtype}, not real numbers", "Convert it with astype('float32')."
-        )
+    kind = getattr(dtype, "kind", "O")
+    if kind not in "biuf":
+        remedy = "Turn each of its values into a number."
+        if kind in "SUT":
+            remedy = "Turn words into ids, as TextVectorization does, or digits with astype(float)."
+        elif kind == "c":
+            remedy = "Give its real and imaginary parts as separate features."
+        raise InvalidArgumentError(f"{name} holds {dtype}, not real numbers", remedy)
 
 
 def _length(value: Any) -> int | None:

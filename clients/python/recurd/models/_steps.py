@@ -183,7 +183,12 @@ def _measure(
 
 def _trainable_weights(network: Network) -> list[Any]:
     if not network.trainable_weights:
-        raise InvalidArgumentError(
-            f"{network.name} has no trainable weights", "Add a layer that has, or unfreeze one."
-        )
+        remedy = "Add a layer that has."
+        if any(each.made_trainable for each in network.weights):
+            remedy = (
+                "They are frozen, and `trainable` counts as it is now, not as it was at compile. "
+                "Set it to True before training this model; for a GAN's discriminator, set it "
+                "to False again before each step of the combined model."
+            )
+        raise InvalidArgumentError(f"{network.name} has no trainable weights", remedy)
     return network.trainable_weights
