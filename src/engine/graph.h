@@ -23,9 +23,9 @@ enum attribute_kind {
 struct attribute {
     const char *name;
     enum attribute_kind kind;
+    int count; /* of the integers */
     double number;
     const char *text;
-    int count;
     int64_t integers[MAX_RANK];
 };
 

@@ -55,6 +55,7 @@ void restart_prepare(struct settings *settings)
         continue;
 }
 
+// NOLINTBEGIN(bugprone-signal-handler): it makes only system calls
 void restart_if_exhausted(void)
 {
     static const char line[] =
@@ -69,11 +70,11 @@ void restart_if_exhausted(void)
         execve("/proc/self/exe", restart.arguments, restart.environment);
     }
 }
+// NOLINTEND(bugprone-signal-handler)
 
 /* Any other crash takes its usual course. */
 static void crashed(int number)
 {
-    // NOLINTNEXTLINE(bugprone-signal-handler): it makes only system calls
     restart_if_exhausted();
     signal(number, SIG_DFL);
     raise(number);

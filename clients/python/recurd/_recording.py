@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 
 from recurd import ops
-from recurd._context import changed
+from recurd._context import changed, context
 from recurd._tensor import Node, Tensor, in_order
 from recurd._trace import Trace, become_value, compute
 from recurd._variable import Variable
@@ -42,7 +42,7 @@ class Recording(Trace):
 
     def record_reset(self, variables: Sequence[Variable]) -> bool:
         """Makes zeroing them part of the step, if it assigns any of them."""
-        if self._assigned.keys().isdisjoint(variables):
+        if context.trace not in (None, self) or self._assigned.keys().isdisjoint(variables):
             return False
         with changed(trace=self):
             for variable in variables:

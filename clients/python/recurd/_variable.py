@@ -234,6 +234,8 @@ def write_variables(variables: Sequence[Variable], values: Sequence[Any]) -> Non
 
 def reset_variables(variables: Sequence[Variable]) -> None:
     """Fills them with zeros. The daemon hears of it with the next command."""
+    if context.recording and context.recording.record_reset(variables):
+        return
     for home, group in _by_home(variables).items():
         if home:
             home.workspace.reset([each.key for each in group])

@@ -164,6 +164,9 @@ class Optimizer(Configurable):
         if context.trace and context.trace is not context.recording:
             self._trace_step(context.trace, pairs)
             return
+        if context.recording:
+            # A step writes a weight once, so one that has assigned a weight runs first.
+            context.recording.make_way(weights, ())
         with Trace(eager=True) as trace:
             self._trace_step(trace, pairs)
             count = self.iterations.value
