@@ -10,6 +10,7 @@ RECURD_GUEST_FILES      QEMU, a kernel and busybox, for the full memory trials
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin").split(",")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line(
         "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
     )

@@ -7,6 +7,8 @@ OUT.npz gets them all, for a machine without Keras: see RECURD_KERAS_REFERENCE.
 """
 
 import argparse
+import contextlib
+import fcntl
 import functools
 import hashlib
 import importlib
@@ -98,7 +100,6 @@ def _refresh(module):
             logging.exception("%s of %s failed on Keras", program, module)
             return
         stored.update(_entries(module, program, results))
-    CACHE.mkdir(parents=True, exist_ok=True)
     for stale in CACHE.glob(f"{module}-*.npz"):
         stale.unlink()
     partial = CACHE / f"partial-{os.getpid()}.npz"
@@ -106,14 +107,25 @@ def _refresh(module):
     partial.replace(cache_path(module))
 
 
+def _share_out(wanted):
+    """Takes the modules that no other process is working on, and then waits for those."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    remaining = list(wanted)
+    for mode in (fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_EX):
+        for module in list(remaining):
+            with open(CACHE / f"{module}.lock", "w") as lock, contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, mode)
+                remaining.remove(module)
+                if not cache_path(module).exists():
+                    _refresh(module)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", metavar="OUT.npz", nargs="?")
     parser.add_argument("--only", metavar="MODULE", nargs="+", default=modules())
     arguments = parser.parse_args()
-    for module in arguments.only:
-        if not cache_path(module).exists():
-            _refresh(module)
+    _share_out(arguments.only)
     if arguments.out:
         everything = {}
         for module in arguments.only:
