@@ -59,7 +59,8 @@ def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
     trial = f"{clients} clients sending {size_text(size_bytes)} each, flat out"
     with overload.by(trial, users.crowd, *CROWD) as crowd:
         overload.assert_others_are_served()
-        assert crowd.reply() == [right_loss] * clients
+        outcomes = crowd.reply()
+        assert outcomes == [right_loss] * clients, "\n".join(map(str, set(outcomes)))
 
 
 @pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])

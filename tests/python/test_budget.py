@@ -163,6 +163,20 @@ def test_a_probe_does_not_wait_behind_connections_that_make_no_call(make_daemon)
         assert status_command("--address", daemon.address).returncode == 0
 
 
+def test_a_client_may_still_write_when_the_daemon_has_ended_its_connection(make_daemon):
+    """A broken pipe would make gRPC's client drop the results that it has yet to read."""
+    acknowledged_settings = bytes([0, 0, 0, 4, 1, 0, 0, 0, 0])
+    daemon = make_daemon().start()
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(PATIENCE_SECONDS)
+        client.connect(str(daemon.socket))
+        # An older protocol is the quickest way to have gRPC end a connection.
+        client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        while client.recv(4096):
+            pass
+        assert client.send(acknowledged_settings) == len(acknowledged_settings)
+
+
 def test_health_watchers_do_not_keep_their_seats_from_others(make_daemon):
     daemon = make_daemon("--host-memory", "96M").start()
     with Wire(daemon.address) as first, Wire(daemon.address) as second:
