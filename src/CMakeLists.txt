@@ -39,9 +39,11 @@ function(recurd_cpu_arithmetic isa)
     -O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math ${ARGN})
   target_sources(recurd_engine PRIVATE $<TARGET_OBJECTS:recurd_cpu_${isa}>)
 endfunction()
-recurd_cpu_arithmetic(portable)
+recurd_cpu_arithmetic(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   recurd_cpu_arithmetic(avx2 -mavx2 -mfma)
+  recurd_cpu_arithmetic(avx512 -mfma -mavx512f -mavx512dq -mavx512vl -mavx512bw
+                        -mprefer-vector-width=512)
 endif()
 
 if(TARGET cuda_headers)

@@ -365,12 +365,12 @@ static int test_backend(struct backend *backend, const struct error *error)
     return failures;
 }
 
-static bool portable;
+static int isas_skipped;
 
 static struct backend *open_one_thread(void)
 {
     struct error error;
-    return cpu_open((struct cpu_options){1, portable}, &error);
+    return cpu_open((struct cpu_options){1, isas_skipped}, &error);
 }
 
 int main(int argc, char **argv)
@@ -390,7 +390,8 @@ int main(int argc, char **argv)
         return 2;
     }
     open_twin = open_one_thread;
-    int failures = test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
-    portable = true;
-    return failures + test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
+    int failures = 0;
+    for (; isas_skipped < cpu_isa_count(); isas_skipped++)
+        failures += test_backend(cpu_open((struct cpu_options){3, isas_skipped}, &error), &error);
+    return failures;
 }

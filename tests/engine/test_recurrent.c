@@ -116,12 +116,12 @@ TEST(our_kernels_take_over_from_a_failed_cudnn)
         backend->switched_off[path].code = ERROR_NONE;
 }
 
-static bool portable;
+static int isas_skipped;
 
 TEST(the_number_of_threads_changes_no_bit)
 {
     struct error error;
-    struct backend *backends[] = {*state, cpu_open((struct cpu_options){1, portable}, &error)};
+    struct backend *backends[] = {*state, cpu_open((struct cpu_options){1, isas_skipped}, &error)};
     assert_succeeds(backends[1]);
     for (uint32_t index = 0; index < CASES; index++) {
         struct recurrent_case c = draw_case(index);
@@ -285,7 +285,8 @@ int main(int argc, char **argv)
         fputs("Usage: test_recurrent cpu|cuda\n", stderr);
         return 2;
     }
-    int failures = test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
-    portable = true;
-    return failures + test_backend(cpu_open((struct cpu_options){3, portable}, &error), &error);
+    int failures = 0;
+    for (; isas_skipped < cpu_isa_count(); isas_skipped++)
+        failures += test_backend(cpu_open((struct cpu_options){3, isas_skipped}, &error), &error);
+    return failures;
 }

@@ -124,14 +124,26 @@ static void close_cpu(struct backend *backend)
     free(backend);
 }
 
-static const struct isa *best_isa(void)
-{
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return &isa_avx2;
-#endif
-    return &isa_portable;
+/* Each needs all that those before it do. */
+static const struct isa *const isas[] = {&isa_baseline, &isa_avx2, &isa_avx512};
+
+int cpu_isa_count(void)
+{
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 1;
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+    return has_avx512 ? 3 : 2;
 }
+#else
+static const struct isa *const isas[] = {&isa_baseline};
+
+int cpu_isa_count(void)
+{
+    return 1;
+}
+#endif
 
 static int default_threads(void)
 {
@@ -147,7 +159,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         (void)FAIL_OUT_OF_MEMORY(error);
         return NULL;
     }
-    cpu->isa = options.portable ? &isa_portable : best_isa();
+    cpu->isa = isas[GREATER(0, cpu_isa_count() - 1 - options.isas_skipped)];
     cpu->backend = (struct backend){
         .memory = {true, (size_t)1 << 46, allocate, .release = release},
         .name = "cpu",

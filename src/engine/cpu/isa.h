@@ -13,7 +13,7 @@ struct isa {
                     float *const *operands, float *scratch);
 };
 
-extern const struct isa isa_portable, isa_avx2;
+extern const struct isa isa_baseline, isa_avx2, isa_avx512;
 
 /* Gives each compilation's functions names of their own. */
 #define ISA_JOIN(name, isa) name##_##isa

@@ -1,8 +1,9 @@
 #include "engine/cpu/matmul.h"
 
-/* Six rows of two vectors leave three of sixteen registers for the operands. Fewer rows take more
- * panels, to keep as many sums in flight. */
-#define TILE_ROWS 6
+/* Six rows of two vectors leave three of sixteen registers for the operands. One row or two take
+ * more panels, to keep as many sums in flight. */
+#define TILE_ROWS (REGISTERS == 16 ? 6 : 8)
+#define TILE_PANELS 6
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH ((ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)96)
@@ -92,24 +93,24 @@ void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t 
                      LESSER(PANEL_WIDTH, columns - j));
 }
 
-/* The register tile: `rows` by `panels` whole panels, both constants, at the corner of `p`. Here
- * the right operand's strides are from line to line, and from panel to panel. */
-ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const int panels)
+/* The register tile: `rows` by `vectors`, both constants, at the corner of `p`. Its last vector may
+ * be partial. Here the right operand's strides are from line to line, and from panel to panel. */
+ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const int vectors)
 {
-    const int vectors = 2 * panels;
-    vector sums[TILE_ROWS][2 * TILE_ROWS];
+    const ptrdiff_t edge = p->columns - (vectors - 1) * LANES;
+    vector sums[TILE_ROWS][2 * TILE_PANELS];
 #pragma GCC unroll 12
     for (int i = 0; i < rows; i++)
 #pragma GCC unroll 12
         for (int v = 0; v < vectors; v++)
-            sums[i][v] = p->start.data
-                             ? load(p->start.data + i * p->start.row_stride + v * LANES, LANES)
-                             : (vector){0};
+            sums[i][v] = p->start.data ? load(p->start.data + i * p->start.row_stride + v * LANES,
+                                              v + 1 < vectors ? LANES : edge)
+                                       : (vector){0};
     float *out = p->out;
     const ptrdiff_t out_stride = p->out_stride;
 #pragma GCC unroll 12
     for (int i = 0; i < rows; i++)
-        __builtin_prefetch(out + i * out_stride + vectors * LANES);
+        prefetch_row(out + i * out_stride + vectors * LANES, PANEL_WIDTH);
     const float *left = p->left.data, *right = p->right.data;
     const ptrdiff_t depth = p->depth, row_stride = p->left.row_stride;
     const ptrdiff_t column_stride = p->left.column_stride;
@@ -126,40 +127,32 @@ ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const 
     for (int i = 0; i < rows; i++)
 #pragma GCC unroll 12
         for (int v = 0; v < vectors; v++)
-            store(out + i * out_stride + v * LANES, sums[i][v], LANES);
+            store(out + i * out_stride + v * LANES, sums[i][v], v + 1 < vectors ? LANES : edge);
 }
 
-#define TILE_SHAPES(X)                                                                             \
-    X(1, 1)                                                                                        \
-    X(1, 2) X(1, 3) X(1, 4) X(1, 5) X(1, 6) X(2, 1) X(2, 2) X(2, 3) X(3, 1) X(4, 1) X(5, 1) X(6, 1)
-#define TILE_FUNCTION(rows, panels)                                                                \
-    static void tile_##rows##_##panels(const struct product *p)                                    \
+/* clang-format off */
+#define ONE_PANEL(X, rows) X(rows, 1) X(rows, 2)
+#define THREE_PANELS(X, rows) ONE_PANEL(X, rows) X(rows, 3) X(rows, 4) X(rows, 5) X(rows, 6)
+#define SMALL_TILES(X) \
+    THREE_PANELS(X, 1) X(1, 7) X(1, 8) X(1, 9) X(1, 10) X(1, 11) X(1, 12) \
+    THREE_PANELS(X, 2) ONE_PANEL(X, 3) ONE_PANEL(X, 4) ONE_PANEL(X, 5) ONE_PANEL(X, 6)
+#if TILE_ROWS == 6
+#define TILE_SHAPES(X) SMALL_TILES(X)
+#else
+#define TILE_SHAPES(X) SMALL_TILES(X) ONE_PANEL(X, 7) ONE_PANEL(X, 8)
+#endif
+/* clang-format on */
+#define TILE_FUNCTION(rows, vectors)                                                               \
+    static void tile_##rows##_##vectors(const struct product *p)                                   \
     {                                                                                              \
-        multiply_tile(p, rows, panels);                                                            \
+        multiply_tile(p, rows, vectors);                                                           \
     }
-#define TILE_ENTRY(rows, panels) [rows][panels] = tile_##rows##_##panels,
+#define TILE_ENTRY(rows, vectors) [rows][vectors] = tile_##rows##_##vectors,
 
 TILE_SHAPES(TILE_FUNCTION)
 
-static void (*const tiles[TILE_ROWS + 1][TILE_ROWS + 1])(const struct product *) = {
+static void (*const tiles[TILE_ROWS + 1][2 * TILE_PANELS + 1])(const struct product *) = {
     TILE_SHAPES(TILE_ENTRY)};
-
-/* Goes through a full-width copy, so that the tile needs no edge of its own. */
-static void multiply_partial_panel(const struct product *p)
-{
-    float tile[TILE_ROWS][PANEL_WIDTH];
-    struct product whole = *p;
-    for (ptrdiff_t i = 0; p->start.data && i < p->rows; i++)
-        load_line(tile[i], p->start.data + i * p->start.row_stride, p->columns);
-    whole.start = (struct matrix){p->start.data ? tile[0] : NULL, PANEL_WIDTH, 1};
-    whole.out = tile[0];
-    whole.out_stride = PANEL_WIDTH;
-    tiles[p->rows][1](&whole);
-    for (ptrdiff_t i = 0; i < p->rows; i++)
-        for (ptrdiff_t j = 0; j < p->columns; j += LANES)
-            store(p->out + i * p->out_stride + j, load(tile[i] + j, LANES),
-                  LESSER(LANES, p->columns - j));
-}
 
 /* Tiles are of nearly equal size, since a small one runs at half speed. */
 static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrdiff_t panel_stride,
@@ -167,14 +160,14 @@ static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrd
 {
     ptrdiff_t layers = DIVIDE_UP(p->rows, TILE_ROWS);
     ptrdiff_t height = p->rows / layers, taller = p->rows % layers;
-    ptrdiff_t panels = p->columns / PANEL_WIDTH, edge = p->columns % PANEL_WIDTH;
-    ptrdiff_t strips = p->rows > 2 ? panels : DIVIDE_UP(panels, TILE_ROWS / p->rows);
-    ptrdiff_t width = strips ? panels / strips : 0, wider = strips ? panels % strips : 0;
+    ptrdiff_t panels = DIVIDE_UP(p->columns, PANEL_WIDTH);
+    ptrdiff_t strips = p->rows > 2 ? panels : DIVIDE_UP(panels, TILE_PANELS / p->rows);
+    ptrdiff_t width = panels / strips, wider = panels % strips;
     struct product tile = *p;
-    for (ptrdiff_t turn = 0, turns = strips + (edge > 0); turn < turns; turn++) {
-        ptrdiff_t strip = right_to_left ? turns - 1 - turn : turn;
+    for (ptrdiff_t turn = 0; turn < strips; turn++) {
+        ptrdiff_t strip = right_to_left ? strips - 1 - turn : turn;
         ptrdiff_t panel = strip * width + LESSER(strip, wider), j = panel * PANEL_WIDTH;
-        tile.columns = edge;
+        tile.columns = LESSER(p->columns - j, (width + (strip < wider)) * PANEL_WIDTH);
         tile.right =
             (struct matrix){p->right.data + panel * panel_stride, line_stride, panel_stride};
         for (ptrdiff_t t = 0, i = 0; t < layers; t++, i += tile.rows) {
@@ -182,10 +175,7 @@ static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrd
             tile.left.data = p->left.data + i * p->left.row_stride;
             tile.start.data = from_corner(p->start, i, j).data;
             tile.out = p->out + i * p->out_stride + j;
-            if (strip == strips)
-                multiply_partial_panel(&tile);
-            else
-                tiles[tile.rows][width + (strip < wider)](&tile);
+            tiles[tile.rows][DIVIDE_UP(tile.columns, LANES)](&tile);
         }
     }
 }
@@ -210,10 +200,9 @@ static struct matrix gather_left(float *block, struct matrix left, ptrdiff_t row
 
 static void multiply_in_blocks(const struct product *p, float *scratch)
 {
-
     struct product in_place = *p;
     in_place.columns = p->rows <= MAX_UNPACKED_ROWS && p->right.column_stride == 1
-                           ? p->columns / PANEL_WIDTH * PANEL_WIDTH
+                           ? p->columns / LANES * LANES
                            : 0;
     if (in_place.columns > 0)
         multiply_panels(&in_place, p->right.row_stride, PANEL_WIDTH, false);

@@ -65,6 +65,11 @@ static void flush_denormals(void)
 #ifdef __x86_64__
     const unsigned flush_results = 0x8000, flush_operands = 0x0040;
     _mm_setcsr(_mm_getcsr() | flush_results | flush_operands);
+#elif defined(__aarch64__)
+    const uint64_t flush_to_zero = 1 << 24;
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0" : : "r"(control | flush_to_zero));
 #endif
 }
 

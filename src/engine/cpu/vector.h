@@ -6,12 +6,24 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES ((ptrdiff_t)16)
+#define REGISTERS 32
+#define ISA_NAME "AVX-512"
+#elif defined(__AVX2__)
 #include <immintrin.h>
 #define LANES ((ptrdiff_t)8)
+#define REGISTERS 16
 #define ISA_NAME "AVX2 with FMA"
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define LANES ((ptrdiff_t)4)
+#define REGISTERS 32
+#define ISA_NAME "NEON"
 #else
 #define LANES ((ptrdiff_t)4)
+#define REGISTERS 16
 #define ISA_NAME "portable code"
 #endif
 
@@ -21,7 +33,17 @@ typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t vector_bits __attribute__((vector_size(LANES * sizeof(float))));
 typedef vector unaligned_vector __attribute__((aligned(sizeof(float)), may_alias));
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+ALWAYS_INLINE vector load_part(const float *from, ptrdiff_t count)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+ALWAYS_INLINE void store_part(float *to, vector value, ptrdiff_t count)
+{
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+}
+#elif defined(__AVX2__)
 ALWAYS_INLINE __m256i first_lanes(ptrdiff_t count)
 {
     return (__m256i)((vector_bits){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
@@ -105,8 +127,12 @@ ALWAYS_INLINE vector choose(vector_bits mask, vector if_set, vector otherwise)
 ALWAYS_INLINE vector clamp_magnitude(vector x, float bound)
 {
     const vector limit = (vector){0} + bound;
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+    return _mm512_min_ps(limit, _mm512_max_ps(-limit, x));
+#elif defined(__AVX2__)
     return _mm256_min_ps(limit, _mm256_max_ps(-limit, x));
+#elif defined(__aarch64__)
+    return vminq_f32(limit, vmaxq_f32(-limit, x));
 #else
     return choose(x > limit, limit, choose(x < -limit, -limit, x));
 #endif
