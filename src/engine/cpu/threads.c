@@ -5,6 +5,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -18,16 +19,23 @@
 /* Waking a thread takes tens of microseconds, which is about this much arithmetic. */
 #define OPERATIONS_PER_SHARE 1e6
 #define SPIN_MICROSECONDS 200
+#define LOOKS_BETWEEN_YIELDS 4000
 #define STACK_BYTES (256 * KIB)
 
-/* A counter that one thread waits on. */
+/* A state that one thread waits on. */
 struct signal {
-    alignas(64) atomic_uint count;
+    alignas(64) atomic_uint state;
     atomic_bool sleeping;
 };
 
+enum {
+    SIGNAL_CLEAR,
+    SIGNAL_RAISED
+};
+
 struct member {
-    struct signal started, finished;
+    /* Whoever clears `offered` does the share, so nobody waits for a thread that has no core. */
+    struct signal offered, finished;
     struct team *team;
     struct share share;
     pthread_t thread;
@@ -42,20 +50,34 @@ struct team {
 
 static void raise_signal(struct signal *signal)
 {
-    atomic_fetch_add(&signal->count, 1);
-    if (atomic_load(&signal->sleeping))
-        syscall(SYS_futex, &signal->count, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    atomic_store(&signal->state, SIGNAL_RAISED);
+    if (atomic_load(&signal->sleeping) && atomic_exchange(&signal->sleeping, false))
+        syscall(SYS_futex, &signal->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
-static void await_count(struct signal *signal, unsigned count)
+static bool take_signal(struct signal *signal)
 {
-    uint64_t deadline = monotonic_microseconds() + SPIN_MICROSECONDS;
-    while (atomic_load(&signal->count) != count) {
-        if (monotonic_microseconds() < deadline)
+    return atomic_load(&signal->state) == SIGNAL_RAISED &&
+           atomic_exchange(&signal->state, SIGNAL_CLEAR) == SIGNAL_RAISED;
+}
+
+/* Yields as it spins, since the client that feeds the work may need this core. */
+static void await_signal(struct signal *signal)
+{
+    for (uint64_t deadline = 0;;) {
+        for (int look = 0; look < LOOKS_BETWEEN_YIELDS; look++)
+            if (take_signal(signal))
+                return;
+        uint64_t now = monotonic_microseconds();
+        deadline = deadline ? deadline : now + SPIN_MICROSECONDS;
+        if (now < deadline) {
+            sched_yield();
             continue;
+        }
         atomic_store(&signal->sleeping, true);
-        syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, count - 1, NULL, NULL, 0);
+        syscall(SYS_futex, &signal->state, FUTEX_WAIT_PRIVATE, SIGNAL_CLEAR, NULL, NULL, 0);
         atomic_store(&signal->sleeping, false);
+        deadline = 0;
     }
 }
 
@@ -77,8 +99,8 @@ static void *serve(void *argument)
 {
     struct member *member = argument;
     flush_denormals();
-    for (unsigned task = 1;; task++) {
-        await_count(&member->started, task);
+    for (;;) {
+        await_signal(&member->offered);
         if (!member->team->work)
             return NULL;
         member->team->work(member->team->context, member->share);
@@ -117,7 +139,7 @@ void team_destroy(struct team *team)
 {
     team->work = NULL;
     for (int i = 1; i < team->size; i++) {
-        raise_signal(&team->members[i].started);
+        raise_signal(&team->members[i].offered);
         pthread_join(team->members[i].thread, NULL);
     }
     free(team);
@@ -142,9 +164,16 @@ void team_run(struct team *team, int shares, int64_t items,
     team->context = context;
     for (int i = 1; i < shares; i++) {
         team->members[i].share = (struct share){i, items * i / shares, items * (i + 1) / shares};
-        raise_signal(&team->members[i].started);
+        raise_signal(&team->members[i].offered);
     }
     work(context, (struct share){0, 0, items / shares});
+    bool is_left[MAX_THREADS];
+    for (int i = 1; i < shares; i++) {
+        is_left[i] = take_signal(&team->members[i].offered);
+        if (is_left[i])
+            work(context, team->members[i].share);
+    }
     for (int i = 1; i < shares; i++)
-        await_count(&team->members[i].finished, atomic_load(&team->members[i].started.count));
+        if (!is_left[i])
+            await_signal(&team->members[i].finished);
 }
