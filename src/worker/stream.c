@@ -29,8 +29,8 @@ struct stream {
     uint64_t tried_at;        /* the worker's count of ended streams */
     struct held_datasets datasets;
     struct runner runner;
-    struct replies replies;
     struct stream *next;
+    struct replies replies; /* last, since its buffers stay untouched until they are needed */
 };
 
 _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BYTES,
@@ -77,9 +77,11 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
               "Another stream has taken over the workspace");
     streams_abort(worker, &packet->workspace, error);
-    struct stream *stream = calloc(1, sizeof *stream);
-    if (!(stream || FAIL_OUT_OF_MEMORY(error)) ||
-        !slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->lane, packet->request_slots, error)) {
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return FAIL_OUT_OF_MEMORY(error);
+    memset(stream, 0, offsetof(struct stream, replies.results));
+    if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->lane, packet->request_slots, error)) {
         free(stream);
         return false;
     }

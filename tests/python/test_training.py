@@ -42,7 +42,8 @@ def test_a_plain_step_has_no_spare_operation(activation, loss, targets, operatio
     model = recurd.Sequential([recurd.Input((FEATURES,)), layers.Dense(WIDTH, activation)])
     model.compile("adam", loss)
     graph = _steps.train_step(model, model._objective, [0]).graph([X.shape, targets.shape])
-    found = [node.operation for node in graph._message.nodes if node.operation != "variable"]
+    nodes = graph.declarations()[0].nodes
+    found = [node.operation for node in nodes if node.operation != "variable"]
     assert found == ["dense", *operations, "mean", "gradient", "adam", "adam", "increment"]
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import math
-from collections import Counter, OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+import struct
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple, Union
 
 from recurd._context import changed, context
 from recurd._home import daemon_name, gather
@@ -21,6 +22,13 @@ from recurd.v1 import graph_pb2
 
 _MAX_NODES = 4096
 _MAX_CACHED_GRAPHS = 64
+
+# Numbers are compared by their bytes, which tell 0 from -0.
+_NUMBER = struct.Struct("d")
+_Attribute = Union[str, tuple[int, ...], bytes]
+_Input = tuple[str, str, Shape]
+# Its name, operation, inputs and attributes.
+_Node = tuple[str, str, tuple[str, ...], tuple[tuple[str, _Attribute], ...]]
 
 _revision = 0
 
@@ -49,34 +57,35 @@ class Graph:
             writer.declare(node, spec)
         for node in in_order([*(each.node for each in outputs), *updates]):
             writer.add(node)
-        writer.message.outputs.extend(map(writer.reference, outputs))
-        if len(writer.message.nodes) > _MAX_NODES:
+        if len(writer.nodes) > _MAX_NODES:
             raise InvalidArgumentError(
-                f"The step takes {len(writer.message.nodes)} operations, of at most {_MAX_NODES}",
+                f"The step takes {len(writer.nodes)} operations, of at most {_MAX_NODES}",
                 "Shorten loops in Python, or use LSTM, GRU or SimpleRNN in their place.",
             )
         self.inputs = list(inputs.values())
         self.outputs = [each.spec for each in outputs]
         self.variables = [each for each in writer.slots if each not in writer.constants]
-        self._message, self._slots, self._constants = writer.message, writer.slots, writer.constants
+        self._slots, self._constants = writer.slots, writer.constants
+        results = tuple(map(writer.reference, outputs))
+        self._outline = _Outline(tuple(writer.inputs), tuple(writer.nodes), results)
+        # A set remembers its hash, and a tuple does not.
+        self._identity = frozenset([self._outline])
         targets = (node.inputs[0] for node in updates)
         self._written = [each.node.variable for each in targets if each is not None]
         self._trains = any(node.operation not in ("assign", "increment") for node in updates)
-        self._keys: list[str] | None = None
-        self._digest = b""
 
     def declarations(self) -> tuple[graph_pb2.Graph, list[tuple[str, TensorType]]]:
         """The graph and its variables under names of their own, for an estimate of its memory."""
-        self._name_variables([f"variable_{index}" for index in range(len(self._slots))])
-        return self._message, list(zip(self._keys or (), (each.type for each in self._slots)))
+        keys = [f"variable_{index}" for index in range(len(self._slots))]
+        return self._outline.message(keys), list(zip(keys, (each.type for each in self._slots)))
 
     def place(self) -> tuple[Workspace, int]:
         """Readies it to run. Its variables may move whenever another graph is placed."""
         if context.recording:
             context.recording.make_way(self.variables, self._written)
         workspace = gather(self.variables, self._constants).workspace
-        self._name_variables([each.key for each in self._slots])
-        graph_id = workspace.graph_id(self._digest, lambda: self._message)
+        keys = tuple(each.key for each in self._slots)
+        graph_id = workspace.graph_id((self._identity, keys), lambda: self._outline.message(keys))
         for variable in self._written:
             assert variable is not None
             variable.is_zero = False
@@ -89,29 +98,54 @@ class Graph:
         results = workspace.run(graph_id, stored, trains=self._trains)
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
 
-    def _name_variables(self, keys: list[str]) -> None:
-        if keys != self._keys:
-            for slot, key in zip(self._slots.values(), keys):
-                slot.text = key
-            self._digest = hashlib.sha256(self._message.SerializeToString()).digest()
-            self._keys = keys
+
+class _Outline(NamedTuple):
+    """A graph in plain values, which take far less time to make and compare than its message."""
+
+    inputs: tuple[_Input, ...]
+    nodes: tuple[_Node, ...]
+    outputs: tuple[str, ...]
+
+    def message(self, variable_names: Iterable[str]) -> graph_pb2.Graph:
+        message, unused_names = graph_pb2.Graph(outputs=self.outputs), iter(variable_names)
+        for name, dtype, shape in self.inputs:
+            message.inputs.add(name=name, type=type_message(dtype, shape))
+        for name, operation, inputs, attributes in self.nodes:
+            node = message.nodes.add(name=name, operation=operation, inputs=inputs)
+            if operation == "variable":
+                node.attributes.add(name="name", text=next(unused_names))
+            for key, value in attributes:
+                if isinstance(value, str):
+                    node.attributes.add(name=key, text=value)
+                elif isinstance(value, tuple):
+                    node.attributes.add(name=key, integers=graph_pb2.Integers(values=value))
+                else:
+                    node.attributes.add(name=key, number=_NUMBER.unpack(value)[0])
+        return message
+
+
+def _plain(attribute: Any) -> _Attribute:
+    if isinstance(attribute, str):
+        return attribute
+    return tuple(attribute) if isinstance(attribute, (list, tuple)) else _NUMBER.pack(attribute)
 
 
 class _Writer:
     """Names nodes and writes them, each after its inputs."""
 
     def __init__(self) -> None:
-        self.message = graph_pb2.Graph()
-        # Where each variable's name goes, once it has a home.
-        self.slots: dict[Variable, graph_pb2.Attribute] = {}
+        self.inputs: list[_Input] = []
+        self.nodes: list[_Node] = []
+        # In the order of their nodes, which get their names once they have a home.
+        self.slots: list[Variable] = []
         self.constants: list[Variable] = []
         self._names: dict[Node, str] = {}
         self._leaves: dict[Hashable, str] = {}
-        self._uses: Counter[str] = Counter()
+        self._uses: dict[str, int] = {}
 
     def declare(self, node: Node, spec: TensorSpec) -> None:
         self._names[node] = name = self._unique(spec.name or "input")
-        self.message.inputs.add(name=name, type=type_message(spec.storage, spec.shape))
+        self.inputs.append((name, spec.storage, tuple(spec.shape)))
 
     def reference(self, tensor: Tensor | None) -> str:
         if tensor is None:
@@ -135,26 +169,26 @@ class _Writer:
             name = self._constant(node.attributes)
         else:
             inputs = [self.reference(each) for each in node.inputs]
-            name = self._write(node.scope, node.operation, inputs, node.attributes).name
+            name = self._write(node.scope, node.operation, inputs, node.attributes)
         self._names[node] = name
 
     def _variable(self, variable: Variable) -> str:
         if variable not in self._leaves:
-            node = self._write(f"{variable.path}/", "variable", [], {"name": ""})
-            self._leaves[variable], self.slots[variable] = node.name, node.attributes[0]
+            self._leaves[variable] = self._write(f"{variable.path}/", "variable", [], {})
+            self.slots.append(variable)
         return self._leaves[variable]
 
     def _constant(self, attributes: Mapping[str, Any]) -> str:
         key, value = repr(attributes), attributes["value"]
         if key not in self._leaves:
             if math.isfinite(value):
-                node = self._write("", "constant", [], attributes)
+                name = self._write("", "constant", [], attributes)
             else:
                 # The daemon takes only finite numbers.
                 above = 0.0 if math.isnan(value) else math.copysign(1, value)
                 parts = [self._constant({"value": each}) for each in (above, 0.0)]
-                node = self._write("", "divide", parts, {})
-            self._leaves[key] = node.name
+                name = self._write("", "divide", parts, {})
+            self._leaves[key] = name
         return self._leaves[key]
 
     def _array(self, array: Array) -> str:
@@ -171,24 +205,18 @@ class _Writer:
 
     def _write(
         self, scope: str, operation: str, inputs: list[str], attributes: Mapping[str, Any]
-    ) -> graph_pb2.Node:
+    ) -> str:
         while inputs and not inputs[-1]:
             inputs.pop()
         name = self._unique(scope + operation)
-        node = self.message.nodes.add(name=name, operation=operation, inputs=inputs)
-        for key, value in attributes.items():
-            if isinstance(value, str):
-                node.attributes.add(name=key, text=value)
-            elif isinstance(value, (list, tuple)):
-                node.attributes.add(name=key, integers=graph_pb2.Integers(values=value))
-            else:
-                node.attributes.add(name=key, number=float(value))
-        return node
+        plain = tuple(zip(attributes, map(_plain, attributes.values()))) if attributes else ()
+        self.nodes.append((name, operation, tuple(inputs), plain))
+        return name
 
     def _unique(self, wanted: str) -> str:
         name = daemon_name(wanted.replace("#", "_"))
-        self._uses[name] += 1
-        return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
+        uses = self._uses[name] = self._uses.get(name, 0) + 1
+        return name if uses == 1 else f"{name}#{uses}"
 
 
 Build = Callable[[list[TensorSpec]], Graph]

@@ -7,6 +7,7 @@ soon as the last of them is dropped.
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ _lock = threading.RLock()
 _scratch: tuple[Connection, Home] | None = None
 
 
+@functools.lru_cache(1024)
 def daemon_name(name: str) -> str:
     """The nearest to `name` that the daemon accepts."""
     plain = "".join(each if each.isprintable() and each != ":" else "_" for each in name)
@@ -48,7 +50,8 @@ class Home:
 
     def admit(self, variable: Variable) -> None:
         name = self._claim(variable)
-        self.workspace.add_variable(name, variable.type, variable.initial)
+        if variable.needs_first_value or not self.workspace.has_variable(name):
+            self.workspace.add_variable(name, variable.type, variable.initial)
         variable.settle(self, name)
 
     def absorb(self, other: Home) -> None:

@@ -183,6 +183,7 @@ def _keep(tensor: Tensor, has_steady_shape: bool) -> tuple[Node, Tensor]:
     size = _size(tensor)
     shape = tensor.shape if has_steady_shape else (1 << (size - 1).bit_length(),)
     variable = Variable(None, shape, tensor.dtype, False, name="kept")  # type: ignore[arg-type]
+    variable.needs_first_value = False
     kept = variable.as_found()
     kept.node.symbolic = False
     if has_steady_shape:

@@ -28,6 +28,8 @@ class Variable(Operators):
     """
 
     shape: tuple[int, ...]
+    # False if the first step that uses it overwrites it.
+    needs_first_value = True
 
     def __init__(
         self,

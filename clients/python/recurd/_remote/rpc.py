@@ -86,6 +86,7 @@ class Transport:
             ("grpc.http2.max_pings_without_data", 0),
             # The daemon has room for only so many connections. The next call makes a new one.
             ("grpc.client_idle_timeout_ms", _IDLE_MILLISECONDS),
+            ("SingleThreadedUnaryStream", 1),
         ]
         self.address = address
         self.channel = grpc.insecure_channel(address, options)
@@ -110,6 +111,9 @@ class Transport:
         self._train = self.channel.stream_stream(
             _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
         )
+        self._train_once = self.channel.unary_stream(
+            _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
+        )
         self._upload = self.channel.stream_stream(
             _SERVICE + "UploadDataset", _serialize, dataset_pb2.UploadDatasetResponse.FromString
         )
@@ -117,6 +121,10 @@ class Transport:
     def train(self, requests: Iterator[stream_pb2.TrainRequest]) -> Any:
         """Opens the stream. The result is gRPC's iterator of responses, which can be cancelled."""
         return self._train(requests, metadata=self.metadata)
+
+    def train_once(self, request: stream_pb2.TrainRequest) -> Any:
+        """The same for a stream of one message, for which gRPC needs no thread."""
+        return self._train_once(request, metadata=self.metadata)
 
     def upload(self, requests: Iterator[dataset_pb2.UploadDatasetRequest]) -> Any:
         return self._upload(requests, metadata=self.metadata)

@@ -184,11 +184,12 @@ class Stream:
             self._hang_up()
             self._outbox = queue.SimpleQueue()
         attempts.append(None)
-        self._outbox.put(self._message)
-        if ending:
-            self._outbox.put(None)
         with interrupt_deferred():
-            self._call = self._transport.train(iter(self._outbox.get, None))
+            if ending:
+                self._call = self._transport.train_once(self._message)
+            else:
+                self._outbox.put(self._message)
+                self._call = self._transport.train(iter(self._outbox.get, None))
         response: stream_pb2.TrainResponse | None = self._transport.next_response(self._call)
         if response is None:
             raise self._ended_early()

@@ -78,6 +78,9 @@ class Workspace:
                 if self._has_variables:
                     self._added_values[name] = initial
 
+    def has_variable(self, name: str) -> bool:
+        return name in self._types
+
     def reset(self, names: Iterable[str]) -> None:
         with self.lock:
             self._unsent_resets.update(names)

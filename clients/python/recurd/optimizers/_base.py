@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import re
 import warnings
@@ -227,7 +228,7 @@ class Optimizer(Configurable):
             rate = ops.cast(self.learning_rate, "float32")
             if self.decay:
                 rate = rate / (1.0 + self.decay * ops.cast(self.iterations, "float32"))
-            coefficients = self._coefficients(trace, rate)
+            coefficients = functools.cache(lambda: self._coefficients(trace, rate))
             gradients = self._clipped([ops.cast(gradient, "float32") for _, gradient in pairs])
             for (weight, _), gradient in zip(pairs, gradients):
                 decay = self._weight_decay_of(weight)
@@ -235,7 +236,7 @@ class Optimizer(Configurable):
                 # A step writes a weight once, so a constraint has to be part of that write.
                 if weight.constraint or not self._fuse(trace, weight, gradient, rate, **decays):
                     slots, value = self._slots[weight], weight.value
-                    change, new_values = self._updated(gradient, slots, coefficients)
+                    change, new_values = self._updated(gradient, slots, coefficients())
                     value = (value - value * (decay * rate) if decay else value) - change
                     constrained = weight.constraint(value) if weight.constraint else value
                     trace.update("update", weight, constrained)
