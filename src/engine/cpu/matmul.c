@@ -5,8 +5,8 @@
 #define TILE_ROWS (REGISTERS == 16 ? 6 : 8)
 #define TILE_PANELS 6
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
-#define BLOCK_DEPTH ((ptrdiff_t)256)
-#define BLOCK_ROWS ((ptrdiff_t)96)
+#define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
+#define BLOCK_ROWS ((ptrdiff_t)144)
 #define BLOCK_COLUMNS ((ptrdiff_t)256)
 /* Rows that lie far apart are fetched this many ahead, since the processor does not foresee them.
  */
@@ -154,15 +154,23 @@ TILE_SHAPES(TILE_FUNCTION)
 static void (*const tiles[TILE_ROWS + 1][2 * TILE_PANELS + 1])(const struct product *) = {
     TILE_SHAPES(TILE_ENTRY)};
 
+static void fetch_rows(struct lookahead *ahead, ptrdiff_t count)
+{
+    for (; count > 0 && ahead->rows > 0; count--, ahead->rows--, ahead->data += ahead->row_stride)
+        for (ptrdiff_t j = 0; j < ahead->width; j += CACHE_LINE_FLOATS)
+            __builtin_prefetch(ahead->data + j, 0, 2);
+}
+
 /* Tiles are of nearly equal size, since a small one runs at half speed. */
 static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrdiff_t panel_stride,
-                            bool right_to_left)
+                            bool right_to_left, struct lookahead ahead)
 {
     ptrdiff_t layers = DIVIDE_UP(p->rows, TILE_ROWS);
     ptrdiff_t height = p->rows / layers, taller = p->rows % layers;
     ptrdiff_t panels = DIVIDE_UP(p->columns, PANEL_WIDTH);
     ptrdiff_t strips = p->rows > 2 ? panels : DIVIDE_UP(panels, TILE_PANELS / p->rows);
     ptrdiff_t width = panels / strips, wider = panels % strips;
+    ptrdiff_t fetched_rows = DIVIDE_UP(ahead.rows, strips * layers);
     struct product tile = *p;
     for (ptrdiff_t turn = 0; turn < strips; turn++) {
         ptrdiff_t strip = right_to_left ? strips - 1 - turn : turn;
@@ -175,14 +183,15 @@ static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrd
             tile.left.data = p->left.data + i * p->left.row_stride;
             tile.start.data = from_corner(p->start, i, j).data;
             tile.out = p->out + i * p->out_stride + j;
+            fetch_rows(&ahead, fetched_rows);
             tiles[tile.rows][DIVIDE_UP(tile.columns, LANES)](&tile);
         }
     }
 }
 
-void multiply_packed(const struct product *p, bool right_to_left)
+void multiply_packed(const struct product *p, bool right_to_left, struct lookahead ahead)
 {
-    multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left);
+    multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
 }
 
 /* A transposed left operand is gathered, since its steps in depth may be pages apart. */
@@ -198,31 +207,77 @@ static struct matrix gather_left(float *block, struct matrix left, ptrdiff_t row
     return (struct matrix){block, 1, rows};
 }
 
-static void multiply_in_blocks(const struct product *p, float *scratch)
+/* Where a block lies in a product's right operand. */
+struct cut {
+    ptrdiff_t column, columns, level, depth;
+};
+
+static struct lookahead right_after(const struct product *p, struct cut cut)
 {
+    ptrdiff_t level = cut.level + cut.depth;
+    if (level == p->depth || p->right.column_stride != 1)
+        return (struct lookahead){0};
+    return (struct lookahead){from_corner(p->right, level, cut.column).data, p->right.row_stride,
+                              LESSER(BLOCK_DEPTH, p->depth - level), cut.columns};
+}
+
+/* `scratch` begins with the block, packed. */
+static void multiply_block(const struct product *p, struct cut cut, float *scratch,
+                           struct lookahead ahead)
+{
+    float *gathered = scratch + packed_floats(cut.depth, cut.columns);
+    struct product block = {.columns = cut.columns,
+                            .depth = cut.depth,
+                            .right = {.data = scratch},
+                            .out_stride = p->out_stride};
+    for (ptrdiff_t i = 0; i < p->rows; i += BLOCK_ROWS) {
+        block.rows = LESSER(BLOCK_ROWS, p->rows - i);
+        block.left =
+            gather_left(gathered, from_corner(p->left, i, cut.level), block.rows, block.depth);
+        block.out = p->out + i * p->out_stride + cut.column;
+        block.start = cut.level == 0 ? from_corner(p->start, i, cut.column)
+                                     : (struct matrix){block.out, p->out_stride, 1};
+        multiply_packed(&block, false, i == 0 ? ahead : (struct lookahead){0});
+    }
+}
+
+/* A block is summed on its own, which keeps long sums accurate. */
+static void add_column_sums(float *sums, const float *panels, struct cut cut)
+{
+    for (ptrdiff_t j = 0; j < cut.columns; j += LANES) {
+        const float *column = panels + j / PANEL_WIDTH * PANEL_WIDTH * cut.depth + j % PANEL_WIDTH;
+        ptrdiff_t count = LESSER(LANES, cut.columns - j), k = 0;
+        vector even = {0}, odd = {0};
+        for (; k + 1 < cut.depth; k += 2) {
+            even += load(column + k * PANEL_WIDTH, LANES);
+            odd += load(column + (k + 1) * PANEL_WIDTH, LANES);
+        }
+        if (k < cut.depth)
+            even += load(column + k * PANEL_WIDTH, LANES);
+        float *to = sums + cut.column + j;
+        store(to, cut.level == 0 ? even + odd : load(to, count) + (even + odd), count);
+    }
+}
+
+static void multiply_in_blocks(const struct product_group *group, float *scratch)
+{
+    const struct product *p = group->products;
+    bool needs_panels = p->rows > MAX_UNPACKED_ROWS || p->right.column_stride != 1 ||
+                        group->count > 1 || group->column_sums;
     struct product in_place = *p;
-    in_place.columns = p->rows <= MAX_UNPACKED_ROWS && p->right.column_stride == 1
-                           ? p->columns / LANES * LANES
-                           : 0;
+    in_place.columns = needs_panels ? 0 : p->columns / LANES * LANES;
     if (in_place.columns > 0)
-        multiply_panels(&in_place, p->right.row_stride, PANEL_WIDTH, false);
+        multiply_panels(&in_place, p->right.row_stride, PANEL_WIDTH, false, (struct lookahead){0});
     for (ptrdiff_t j = in_place.columns; j < p->columns; j += BLOCK_COLUMNS) {
         for (ptrdiff_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
-            struct product block = {.columns = LESSER(BLOCK_COLUMNS, p->columns - j),
-                                    .depth = LESSER(BLOCK_DEPTH, p->depth - k),
-                                    .right = {.data = scratch},
-                                    .out_stride = p->out_stride};
-            pack_panels(scratch, from_corner(p->right, k, j), block.depth, block.columns);
-            float *gathered = scratch + packed_floats(block.depth, block.columns);
-            for (ptrdiff_t i = 0; i < p->rows; i += BLOCK_ROWS) {
-                block.rows = LESSER(BLOCK_ROWS, p->rows - i);
-                block.left =
-                    gather_left(gathered, from_corner(p->left, i, k), block.rows, block.depth);
-                block.out = p->out + i * p->out_stride + j;
-                block.start = k == 0 ? from_corner(p->start, i, j)
-                                     : (struct matrix){block.out, p->out_stride, 1};
-                multiply_packed(&block, false);
-            }
+            struct cut cut = {j, LESSER(BLOCK_COLUMNS, p->columns - j), k,
+                              LESSER(BLOCK_DEPTH, p->depth - k)};
+            pack_panels(scratch, from_corner(p->right, k, j), cut.depth, cut.columns);
+            if (group->column_sums)
+                add_column_sums(group->column_sums, scratch, cut);
+            for (int i = 0; i < group->count; i++)
+                multiply_block(p + i, cut, scratch,
+                               i == 0 ? right_after(p, cut) : (struct lookahead){0});
         }
     }
 }
@@ -232,12 +287,6 @@ static size_t share_floats(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
     depth = LESSER(depth, BLOCK_DEPTH);
     return packed_floats(depth, LESSER(columns, BLOCK_COLUMNS)) +
            packed_floats(depth, LESSER(rows, BLOCK_ROWS));
-}
-
-/* The longer side is divided, in rows or in whole panels. */
-static int64_t items_to_share(ptrdiff_t rows, ptrdiff_t columns)
-{
-    return rows > columns ? rows : DIVIDE_UP(columns, PANEL_WIDTH);
 }
 
 static double count_operations(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
@@ -252,36 +301,52 @@ size_t multiply_scratch_floats(const struct team *team, ptrdiff_t rows, ptrdiff_
     return (size_t)shares * share_floats(rows, columns, depth);
 }
 
-struct shared_product {
-    const struct product *whole;
+struct shared_group {
+    const struct product_group *whole;
+    ptrdiff_t most_rows;
+    bool by_rows;
+    int shares;
     float *scratch;
 };
 
 static void multiply_share(const void *context, struct share share)
 {
-    const struct shared_product *shared = context;
-    struct product p = *shared->whole;
-    float *scratch = shared->scratch + share.index * share_floats(p.rows, p.columns, p.depth);
-    ptrdiff_t row = 0, column = 0;
-    if (p.rows > p.columns) {
-        row = share.first;
-        p.rows = share.end - row;
-    } else {
-        column = share.first * PANEL_WIDTH;
-        p.columns = LESSER(p.columns, share.end * PANEL_WIDTH) - column;
+    const struct shared_group *shared = context;
+    struct product_group group = *shared->whole;
+    size_t floats =
+        share_floats(shared->most_rows, group.products->columns, group.products->depth);
+    ptrdiff_t column = shared->by_rows ? 0 : share.first * PANEL_WIDTH;
+    for (struct product *p = group.products; p < group.products + group.count; p++) {
+        ptrdiff_t row = shared->by_rows ? p->rows * share.index / shared->shares : 0;
+        if (shared->by_rows)
+            p->rows = p->rows * (share.index + 1) / shared->shares - row;
+        else
+            p->columns = LESSER(p->columns, share.end * PANEL_WIDTH) - column;
+        p->left = from_corner(p->left, row, 0);
+        p->right = from_corner(p->right, 0, column);
+        p->start = from_corner(p->start, row, column);
+        p->out += row * p->out_stride + column;
     }
-    p.left = from_corner(p.left, row, 0);
-    p.right = from_corner(p.right, 0, column);
-    p.start = from_corner(p.start, row, column);
-    p.out += row * p.out_stride + column;
-    multiply_in_blocks(&p, scratch);
+    if (group.column_sums)
+        group.column_sums = shared->by_rows && share.index > 0 ? NULL : group.column_sums + column;
+    multiply_in_blocks(&group, shared->scratch + share.index * floats);
 }
 
-void multiply(struct team *team, const struct product *p, float *scratch)
+/* The longer side is divided, in rows or in whole panels. */
+void multiply_group(struct team *team, const struct product_group *group, float *scratch)
 {
-    int64_t items = items_to_share(p->rows, p->columns);
-    team_run(team, team_shares(team, items, count_operations(p->rows, p->columns, p->depth)), items,
-             multiply_share, &(struct shared_product){p, scratch});
+    const struct product *p = group->products;
+    ptrdiff_t rows = GREATER(p->rows, p[group->count - 1].rows);
+    bool by_rows = rows > p->columns;
+    int64_t items = by_rows ? rows : DIVIDE_UP(p->columns, PANEL_WIDTH);
+    int shares = team_shares(team, items, count_operations(rows, p->columns, p->depth));
+    team_run(team, shares, items, multiply_share,
+             &(struct shared_group){group, rows, by_rows, shares, scratch});
+}
+
+void multiply(struct team *team, const struct product *product, float *scratch)
+{
+    multiply_group(team, &(struct product_group){1, {*product}, NULL}, scratch);
 }
 
 /* In runs of rows, which keeps long sums accurate. */

@@ -4,25 +4,33 @@
 
 /* Packing the recurrent kernel takes about as long as this many steps of a small batch. */
 #define MAX_UNPACKED_STEPS 3
+/* A step projects its own inputs if it has rows enough to fill tiles, and both kernels stay in the
+ * second-level cache or the first adds little to the other. */
+#define MIN_PROJECTING_BATCH 8
+#define MAX_CACHED_FLOATS ((ptrdiff_t)128 * 1024)
 
 /* A pass, and what only the products outside its time loop use. */
 struct job {
     struct pass pass;
     const float *mask, *x, *input_factors;
     float *bias;     /* of the projection */
-    float *gathered; /* a row for each record */
+    float *gathered, *gathered_block; /* a row for each record: of inputs, and of units */
 };
 
 /* Where each part of the scratch space starts, in floats. */
 struct layout {
-    size_t panels, order, hidden, cell, thinned, bias, gathered, products, records, end;
+    size_t panels, order, hidden, cell, thinned, bias, gathered, gathered_block, products, records, end;
 };
 
-static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_hidden)
+static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_inputs,
+                             bool thins_hidden)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
     pass.unpacked = forward && p.batch <= MAX_UNPACKED_ROWS && p.steps <= MAX_UNPACKED_STEPS;
     pass.width = (ptrdiff_t)p.gates * p.units;
+    pass.projects = forward && !thins_inputs && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
+                    (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS ||
+                     p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
     pass.run_count = find_gate_runs(p, thins_hidden, pass.runs);
@@ -53,8 +61,8 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     at.thinned = at.cell + state;
     at.bias = at.thinned + (thins_hidden || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
     at.gathered = at.bias + (p.cell == CELL_GRU ? aligned(pass->width) : 0);
-    at.products =
-        at.gathered + aligned(rows * (thins_hidden && !pass->forward ? widest : p.inputs));
+    at.gathered_block = at.gathered + aligned(rows * p.inputs);
+    at.products = at.gathered_block + (thins_hidden && !pass->forward ? aligned(rows * p.units) : 0);
     at.records = at.products + aligned(products);
     at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
     return at;
@@ -64,7 +72,7 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    struct pass pass = plan_pass(p, form.forward, form.saved, form.thins_hidden);
+    struct pass pass = plan_pass(p, form.forward, form.saved, form.thins_inputs, form.thins_hidden);
     if (form.saved)
         form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
     instruction->scratch.bytes = layout_of(team, &pass, form.thins_hidden).end * sizeof(float);
@@ -75,11 +83,11 @@ static struct job begin_job(struct team *team, struct recurrent_params p, bool f
                             float *const *inputs, float *saved, float *scratch)
 {
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
-    struct job job = {.pass = plan_pass(p, forward, saved, hidden_factors),
-
+    const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
+    struct job job = {.pass = plan_pass(p, forward, saved, input_factors, hidden_factors),
                       .x = inputs[0],
                       .mask = inputs[FORWARD_MASK - FORWARD_X],
-                      .input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X]};
+                      .input_factors = input_factors};
     struct layout at = layout_of(team, &job.pass, hidden_factors);
     job.pass.order = order_steps(p, job.mask, (int32_t *)(scratch + at.order));
     job.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
@@ -91,6 +99,7 @@ static struct job begin_job(struct team *team, struct recurrent_params p, bool f
     job.pass.thinned = scratch + at.thinned;
     job.bias = scratch + at.bias;
     job.gathered = scratch + at.gathered;
+    job.gathered_block = scratch + at.gathered_block;
     job.pass.team = team;
     job.pass.products = scratch + at.products;
     return job;
@@ -149,7 +158,8 @@ static void move_share(const void *context, struct share share)
     ptrdiff_t width = move->kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
     for (ptrdiff_t row = share.first; row < share.end; row++) {
         struct visit visit = pass->order.visits[row];
-        float *gathered = job->gathered + row * width;
+        float *gathered =
+ (move->kind == GATHER_BLOCK ? job->gathered_block : job->gathered) + row * width;
         const float *factors =
             factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : job->input_factors,
                        pass->p, visit.sample, move->gate, width);
@@ -180,7 +190,7 @@ static int gates_together(const struct job *job)
 }
 
 /* A GRU's second bias joins the first, but for the part that the reset gate scales. */
-static void project_inputs(struct job *job, const float *kernel, const float *bias)
+static void project_inputs(struct job *job, const float *bias)
 {
     struct pass *pass = &job->pass;
     ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
@@ -190,13 +200,19 @@ static void project_inputs(struct job *job, const float *kernel, const float *bi
         pass->term_bias = bias + pass->width + CANDIDATE * units;
         bias = job->bias;
     }
+    if (pass->projects) {
+        move_rows((struct move){job, .kind = GATHER_INPUTS});
+        pass->inputs = job->gathered;
+        pass->bias = bias;
+        return;
+    }
     for (int gate = 0; gate < pass->p.gates; gate += gates_together(job)) {
         move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
         struct product product = {.rows = pass->order.rows,
                                   .columns = gates_together(job) * units,
                                   .depth = inputs,
                                   .left = {job->gathered, inputs, 1},
-                                  .right = {kernel + gate * units, pass->width, 1},
+                                  .right = {pass->kernel + gate * units, pass->width, 1},
                                   .start = {bias ? bias + gate * units : NULL, 0, 1},
                                   .out = pass->records + gate * units,
                                   .out_stride = pass->record};
@@ -211,10 +227,11 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
     struct pass *pass = &job.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[FORWARD_SEQUENCE];
+    pass->kernel = o[FORWARD_KERNEL];
     if (job.mask)
         clear(pass->sequence, units * p.batch * p.steps);
     if (pass->order.rows > 0)
-        project_inputs(&job, o[FORWARD_KERNEL], o[FORWARD_BIAS]);
+        project_inputs(&job, o[FORWARD_BIAS]);
     load_state(pass, pass->hidden, o[FORWARD_FIRST_HIDDEN]);
     load_state(pass, pass->cell, o[FORWARD_FIRST_CELL]);
     run_time_loop(pass);
@@ -227,60 +244,87 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
 }
 
 /* A run's part of a weight gradient: `sources` transposed, times its blocks of the records. */
-static void weight_gradient(const struct job *job, float *out, struct matrix sources,
-                            ptrdiff_t source_width, struct gate_run run)
+static struct product weight_gradient(const struct pass *pass, float *out, struct matrix sources,
+                                      ptrdiff_t source_width, struct gate_run run)
 {
-    const struct pass *pass = &job->pass;
     ptrdiff_t units = pass->p.units;
-    struct product product = {.rows = source_width,
-                              .columns = run.count * units,
-                              .depth = pass->order.rows,
-                              .left = {sources.data, 1, sources.row_stride},
-                              .right = {pass->records + run.block * units, pass->record, 1},
-                              .out = out + run.first * units,
-                              .out_stride = pass->width};
-    multiply(pass->team, &product, pass->products);
+    return (struct product){.rows = source_width,
+                            .columns = run.count * units,
+                            .depth = pass->order.rows,
+                            .left = {sources.data, 1, sources.row_stride},
+                            .right = {pass->records + run.block * units, pass->record, 1},
+                            .out = out + run.first * units,
+                            .out_stride = pass->width};
 }
 
-static void recurrent_kernel_gradient(const struct job *job, float *out)
+static struct product kernel_gradient(const struct job *job, float *out, int gate, int count)
+{
+    ptrdiff_t inputs = job->pass.p.inputs;
+    return weight_gradient(&job->pass, out, (struct matrix){job->gathered, inputs, 1}, inputs,
+                           (struct gate_run){gate, count, .block = gate});
+}
+
+static struct product recurrent_kernel_gradient(const struct job *job, float *out,
+                                                struct gate_run run)
 {
     const struct pass *pass = &job->pass;
     ptrdiff_t units = pass->p.units;
+    struct matrix sources = {pass->records + run.source * units, pass->record, 1};
+    if (pass->hidden_factors) {
+        move_rows((struct move){job, GATHER_BLOCK, .gate = run.first, .block = run.source});
+        sources = (struct matrix){job->gathered_block, units, 1};
+    }
+    return weight_gradient(pass, out, sources, units, run);
+}
+
+/* Reads `count` blocks of the records once, for the group's products and for a bias. */
+static void read_blocks(const struct pass *pass, struct product_group *group, int block, int count,
+                        float *dbias)
+{
+    ptrdiff_t units = pass->p.units;
+    group->column_sums = dbias;
+    if (group->count > 0)
+        multiply_group(pass->team, group, pass->products);
+    else if (dbias)
+        sum_rows(pass->team, dbias, (struct matrix){pass->records + block * units, pass->record, 1},
+                 pass->order.rows, count * units);
+    group->count = 0;
+}
+
+/* Any of the three may be absent. */
+static void weight_gradients(const struct job *job, float *dkernel, float *drecurrent, float *dbias)
+{
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    if (dkernel && !job->input_factors)
+        move_rows((struct move){job, .kind = GATHER_INPUTS});
     for (int i = 0; i < pass->run_count; i++) {
         struct gate_run run = pass->runs[i];
-        struct matrix sources = {pass->records + run.source * units, pass->record, 1};
-        if (pass->hidden_factors) {
-            move_rows((struct move){job, GATHER_BLOCK, .gate = run.first, .block = run.source});
-            sources = (struct matrix){job->gathered, units, 1};
-        }
-        weight_gradient(job, out, sources, units, run);
+        struct product_group group = {0};
+        float *run_dbias = dbias ? dbias + run.first * units : NULL;
+        if (drecurrent)
+            group.products[group.count++] = recurrent_kernel_gradient(job, drecurrent, run);
+        if (run.block != run.first)
+            read_blocks(pass, &group, run.block, run.count, dbias ? run_dbias + pass->width : NULL);
+        if (dkernel && !job->input_factors)
+            group.products[group.count++] = kernel_gradient(job, dkernel, run.first, run.count);
+        read_blocks(pass, &group, run.first, run.count, run_dbias);
+    }
+    if (dbias && pass->p.cell == CELL_GRU)
+        scale_row(dbias + pass->width, dbias, NULL, false, CANDIDATE * units);
+    for (int gate = 0; dkernel && job->input_factors && gate < pass->p.gates; gate++) {
+        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+        struct product product = kernel_gradient(job, dkernel, gate, 1);
+        multiply(pass->team, &product, pass->products);
     }
 }
 
-static void bias_gradient(const struct job *job, float *out)
-{
-    const struct pass *pass = &job->pass;
-    ptrdiff_t units = pass->p.units;
-    struct matrix gradients = {pass->records, pass->record, 1};
-    sum_rows(pass->team, out, gradients, pass->order.rows, pass->width);
-    if (pass->p.cell != CELL_GRU)
-        return;
-    scale_row(out + pass->width, out, NULL, false, CANDIDATE * units);
-    gradients.data += GRU_TERM * units;
-    sum_rows(pass->team, out + pass->width + CANDIDATE * units, gradients, pass->order.rows, units);
-}
-
-static void input_gradients(const struct job *job, const float *kernel, float *dkernel, float *dx)
+static void input_gradient(const struct job *job, const float *kernel, float *dx)
 {
     const struct pass *pass = &job->pass;
     ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
     int count = gates_together(job);
-    for (int gate = 0; dkernel && gate < pass->p.gates; gate += count) {
-        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
-        weight_gradient(job, dkernel, (struct matrix){job->gathered, inputs, 1}, inputs,
-                        (struct gate_run){gate, count, .block = gate});
-    }
-    for (int gate = 0; dx && gate < pass->p.gates; gate += count) {
+    for (int gate = 0; gate < pass->p.gates; gate += count) {
         struct product product = {.rows = pass->order.rows,
                                   .columns = inputs,
                                   .depth = count * units,
@@ -311,14 +355,13 @@ void recurrent_backward(struct team *team, struct recurrent_params p, float *con
     store_state(pass, o[BACKWARD_DFIRST_CELL], pass->cell);
     if (job.mask)
         clear(o[BACKWARD_DX], (ptrdiff_t)p.batch * p.steps * p.inputs);
-    if (o[BACKWARD_DBIAS])
-        bias_gradient(&job, o[BACKWARD_DBIAS]);
     if (pass->order.rows == 0) {
         clear(o[BACKWARD_DKERNEL], p.inputs * pass->width);
         clear(o[BACKWARD_DRECURRENT_KERNEL], units * pass->width);
+        clear(o[BACKWARD_DBIAS], (p.cell == CELL_GRU ? 2 : 1) * pass->width);
         return;
     }
-    if (o[BACKWARD_DRECURRENT_KERNEL])
-        recurrent_kernel_gradient(&job, o[BACKWARD_DRECURRENT_KERNEL]);
-    input_gradients(&job, o[BACKWARD_KERNEL], o[BACKWARD_DKERNEL], o[BACKWARD_DX]);
+    weight_gradients(&job, o[BACKWARD_DKERNEL], o[BACKWARD_DRECURRENT_KERNEL], o[BACKWARD_DBIAS]);
+    if (o[BACKWARD_DX])
+        input_gradient(&job, o[BACKWARD_KERNEL], o[BACKWARD_DX]);
 }

@@ -9,7 +9,9 @@ struct slice {
     ptrdiff_t count;
     const struct visit *visits;
     float *records, *hidden, *cell, *thinned;
-    bool odd; /* every other step reads the panels from right to left */
+    const float *inputs;
+    bool odd;              /* every other step reads the panels from right to left */
+    struct lookahead next; /* the records of the step that follows */
 };
 
 #define FOR_EACH_ROW(function)                                                                     \
@@ -20,8 +22,6 @@ struct slice {
                                slice->hidden + i * units,                                          \
                                slice->cell + i * units,                                            \
                                slice->thinned + i * units};                                        \
-        if (i + 1 < slice->count)                                                                  \
-            prefetch_row(row.record + slice->pass->record, slice->pass->record);                   \
         ALONG_ROW(units, function, row, functions);                                                \
     }
 
@@ -78,11 +78,17 @@ static size_t panels_before(const struct pass *pass, int run)
 
 size_t panel_floats(const struct pass *pass)
 {
-    return pass->unpacked ? 0 : panels_before(pass, pass->run_count);
+    if (pass->unpacked)
+        return 0;
+    return panels_before(pass, pass->run_count) +
+           (pass->projects ? packed_floats(pass->p.inputs, pass->width) : 0);
 }
 
-static void pack_recurrent_kernel(const struct pass *pass)
+static void pack_kernels(const struct pass *pass)
 {
+    if (pass->projects)
+        pack_panels(pass->panels + panels_before(pass, pass->run_count),
+                    (struct matrix){pass->kernel, pass->width, 1}, pass->p.inputs, pass->width);
     for (int i = 0; i < pass->run_count; i++) {
         ptrdiff_t units = pass->p.units, width = pass->runs[i].count * units;
         const float *corner = pass->recurrent_kernel + pass->runs[i].first * units;
@@ -103,6 +109,31 @@ static void thin(const struct slice *slice, int gate, float *to, struct matrix f
         scale_row(to + i * units, from.data + i * from.row_stride,
                   factors_of(pass->hidden_factors, pass->p, slice->visits[i].sample, gate, units),
                   adds, units);
+}
+
+/* A run's part of what is fetched for the next step, in proportion to its work. */
+static struct lookahead ahead_of(const struct slice *slice, struct gate_run run)
+{
+    struct lookahead ahead = slice->next;
+    ptrdiff_t first = ahead.rows * run.first / slice->pass->p.gates;
+    ahead.rows = ahead.rows * (run.first + run.count) / slice->pass->p.gates - first;
+    ahead.data += first * ahead.row_stride;
+    return ahead;
+}
+
+static void project(const struct slice *slice)
+{
+    const struct pass *pass = slice->pass;
+    const float *panels = pass->panels + panels_before(pass, pass->run_count);
+    multiply_packed(&(struct product){.rows = slice->count,
+                                      .columns = pass->width,
+                                      .depth = pass->p.inputs,
+                                      .left = {slice->inputs, pass->p.inputs, 1},
+                                      .right = {.data = panels},
+                                      .start = {pass->bias, 0, 1},
+                                      .out = slice->records,
+                                      .out_stride = pass->record},
+                    false, (struct lookahead){0});
 }
 
 static void multiply_forward(const struct slice *slice, int index)
@@ -133,7 +164,7 @@ static void multiply_forward(const struct slice *slice, int index)
         product.right = (struct matrix){pass->recurrent_kernel + run.first * units, pass->width, 1};
         multiply(pass->team, &product, pass->products);
     } else {
-        multiply_packed(&product, slice->odd);
+        multiply_packed(&product, slice->odd, ahead_of(slice, run));
     }
 }
 
@@ -141,6 +172,8 @@ static void step_forward(const struct slice *slice)
 {
     const struct pass *pass = slice->pass;
     ptrdiff_t units = pass->p.units;
+    if (pass->projects)
+        project(slice);
     for (int run = 0; run < pass->run_count; run++)
         multiply_forward(slice, run);
     run_cells(slice, STAGE_FORWARD);
@@ -165,7 +198,7 @@ static void multiply_backward(const struct slice *slice, int index)
                                       .start = {direct ? slice->hidden : NULL, units, 1},
                                       .out = direct ? slice->hidden : slice->thinned,
                                       .out_stride = units},
-                    slice->odd);
+                    slice->odd, ahead_of(slice, run));
     if (pass->hidden_factors)
         thin(slice, run.first, through_reset ? slice->thinned : slice->hidden,
              (struct matrix){slice->thinned, units, 1}, !through_reset);
@@ -202,6 +235,15 @@ static ptrdiff_t first_slot(const struct loop *loop, int share)
     return slot;
 }
 
+/* The records of one depth, for the slots from `first` up to `end`, as short rows. */
+static struct lookahead records_at(const struct pass *pass, const int32_t *rows, ptrdiff_t first,
+                                   ptrdiff_t end)
+{
+    ptrdiff_t floats = (LESSER(end, rows[1] - rows[0]) - first) * pass->record;
+    return (struct lookahead){pass->records + (rows[0] + first) * pass->record, CACHE_LINE_FLOATS,
+                              floats / CACHE_LINE_FLOATS, CACHE_LINE_FLOATS};
+}
+
 static void run_share(const void *context, struct share share)
 {
     const struct loop *loop = context;
@@ -217,7 +259,12 @@ static void run_share(const void *context, struct share share)
                               pass->hidden + state,
                               pass->cell + state,
                               pass->thinned + state,
-                              i % 2};
+                              pass->projects ? pass->inputs + (rows[0] + first) * pass->p.inputs
+                                             : NULL,
+                              i % 2,
+                              {.data = pass->records}};
+        if (i + 1 < length && slice.count > MAX_UNPACKED_ROWS)
+            slice.next = records_at(pass, pass->forward ? rows + 1 : rows - 1, first, end);
         if (pass->forward)
             step_forward(&slice);
         else
@@ -231,7 +278,7 @@ void run_time_loop(const struct pass *pass)
         run_share(&(struct loop){pass, 1}, (struct share){0});
         return;
     }
-    pack_recurrent_kernel(pass);
+    pack_kernels(pass);
     double operations =
         (double)pass->order.rows * (double)pass->width * (2.0 * pass->p.units + 100);
     struct loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};

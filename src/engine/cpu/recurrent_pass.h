@@ -34,6 +34,7 @@ struct pass {
     bool forward, saves;
     bool unpacked; /* the recurrent kernel is read where it lies, and threads share out its columns
                     */
+    bool projects; /* each step projects its own inputs, so its records are written only once */
     struct team *team;
     float *products; /* scratch space for `multiply` */
     struct order order;
@@ -41,6 +42,7 @@ struct pass {
     ptrdiff_t record; /* floats from one record to the next */
     int run_count;
     struct gate_run runs[MAX_GATES];
+    const float *inputs, *kernel, *bias; /* if it `projects`; the first has a row for each record */
     const float *recurrent_kernel, *term_bias, *hidden_factors;
     float *records, *panels;
     float *hidden, *cell, *thinned; /* a row for each slot */

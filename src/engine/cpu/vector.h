@@ -27,6 +27,7 @@
 #define ISA_NAME "portable code"
 #endif
 
+#define CACHE_LINE_FLOATS ((ptrdiff_t)16)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
@@ -113,8 +114,7 @@ ALWAYS_INLINE void store(float *to, vector value, ptrdiff_t count)
 
 ALWAYS_INLINE void prefetch_row(const float *row, ptrdiff_t width)
 {
-    const ptrdiff_t cache_line_floats = 16;
-    for (ptrdiff_t j = 0; j < width; j += cache_line_floats)
+    for (ptrdiff_t j = 0; j < width; j += CACHE_LINE_FLOATS)
         __builtin_prefetch(row + j);
 }
 
