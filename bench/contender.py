@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bench.framework import Framework, Target
 from bench.workloads import Array, Workload
 
@@ -26,6 +28,8 @@ FRAMEWORKS = {
 }
 # Training magnifies rounding, so numbers are compared early.
 CHECKED_STEPS = 32
+# One prediction may be near zero by chance, and so no measure for a relative difference.
+CHECKED_SAMPLES = 16
 REPLY_LIMIT_SECONDS = 120
 
 
@@ -84,10 +88,13 @@ class _Session:
 
     def check(self, workload: Workload) -> Outcome:
         self.prepare(workload.without_dropout())
-        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data()
-        loss = self._trainer.fit(x, y)
-        self._trainer.reset()
-        return Outcome(loss, self._trainer.predict(x[: workload.batch_size]))
+        # On TensorFlow, Adam squares each use of an id apart, so repeats would give other numbers.
+        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data(distinct_ids=True)
+        loss, predictions = self._trainer.fit(x, y), []
+        for first in range(0, min(len(x), CHECKED_SAMPLES), workload.batch_size):
+            self._trainer.reset()
+            predictions.append(self._trainer.predict(x[first : first + workload.batch_size]))
+        return Outcome(loss, np.concatenate(predictions))
 
     def prepare(self, workload: Workload) -> None:
         self._workload, self._fits = workload, 0

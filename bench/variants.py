@@ -104,9 +104,7 @@ def prediction_figures(device: str, peers: list[str], repeats: int) -> list[Figu
     figures = [
         Figure(measure + "time over an empty call's", ours / empty, None, 2, against(empty * 1e6))
     ]
-    if theirs:
-        best = min(theirs)
-        figures.append(
-            Figure(measure + "speed over Keras's", best / ours, 20, None, against(best * 1e6))
-        )
+    for peer, seconds in zip(keras, theirs, strict=True):
+        name = f"{measure}speed over `{peer.name}`"
+        figures.append(Figure(name, seconds / ours, 20, None, against(seconds * 1e6)))
     return figures

@@ -96,11 +96,16 @@ class Workload:
             shapes.append(output_shape(layer, shapes[-1]))
         return shapes
 
-    def data(self, seed: int = 0) -> tuple[Array, Array]:
+    def data(self, seed: int = 0, *, distinct_ids: bool = False) -> tuple[Array, Array]:
+        """With `distinct_ids` no batch has an id twice, and so no padding."""
         random = np.random.default_rng(seed)
         rows, first = self.steps * self.batch_size, self.layers[0]
         x: Array
-        if isinstance(first, Embedding):
+        if isinstance(first, Embedding) and distinct_ids:
+            size = (self.batch_size, *self.sample_shape)
+            ids = np.arange(1, first.rows, dtype=np.int32)
+            x = np.concatenate([random.choice(ids, size, False) for _ in range(self.steps)])
+        elif isinstance(first, Embedding):
             x = random.integers(1, first.rows, (rows, *self.sample_shape), dtype=np.int32)
             lengths = random.integers(1, x.shape[1] + 1, (rows, 1))
             x[np.arange(x.shape[1]) >= lengths] = 0

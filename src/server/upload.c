@@ -76,6 +76,12 @@ static bool append(struct upload *upload)
         return false;
     if (!write_all(upload->file.descriptor, upload->piece, upload->piece_bytes))
         return fail_with_errno(upload);
+    /* The disk starts now, so that the next flush has little to wait for. */
+    uint64_t stored = upload->file.stored_bytes;
+    uint64_t ready = (stored + upload->piece_bytes) / DIRTY_UNIT_BYTES * DIRTY_UNIT_BYTES;
+    if (ready > stored)
+        sync_file_range(upload->file.descriptor, (off_t)(ready - DIRTY_UNIT_BYTES),
+                        DIRTY_UNIT_BYTES, SYNC_FILE_RANGE_WRITE);
     hash_piece(upload, upload->piece_bytes);
     upload->file.stored_bytes += upload->piece_bytes;
     return true;

@@ -195,6 +195,9 @@ static struct op_case *add_products(struct op_case *end)
     ADD("dense", SHAPES(SHAPE(9), SHAPE(9, 4), SHAPE(4)), .spread = 1);
     ADD("dense", SHAPES(SHAPE(3, 97, 20), SHAPE(20, 1), SHAPE(1)), .spread = 1);
     ADD("dense", SHAPES(SHAPE(13, 270), SHAPE(270, 531), SHAPE(531)), .spread = 1);
+    ADD("dense", SHAPES(SHAPE(31, 1030), SHAPE(1030, 67), SHAPE(67)), .spread = 1);
+    ADD("dense", SHAPES(SHAPE(1030, 67), SHAPE(67, 31)), .spread = 1);
+    ADD("dense", SHAPES(SHAPE(2, 83), SHAPE(83, 37)), .spread = 1);
     ADD("dense", SHAPES(SHAPE(301, 101), SHAPE(101, 67)), .spread = 1);
     return end;
 }

@@ -11,6 +11,7 @@
 #include <stdio.h>
 
 #define CASES 500
+#define LARGE_CASE 7
 #define BIT(index) (1u << (index))
 #define WEIGHTS (BIT(IN_X) | BIT(IN_KERNEL) | BIT(IN_RECURRENT_KERNEL))
 #define ONE_OF(names) (names)[draw(seed, COUNT_OF(names))]
@@ -49,6 +50,16 @@ static struct recurrent_case draw_case(uint32_t index)
     l->reset_after = draw(seed, 3);
     l->zero_output_for_mask = draw(seed, 2);
     draw_sizes(seed, l);
+    /* So large that the CPU's threads share out each step's product. */
+    if (c.seed == LARGE_CASE)
+        *l = (struct plain_layer){.operation = "lstm",
+                                  .direction = "forward",
+                                  .activation = "tanh",
+                                  .gate_activation = "sigmoid",
+                                  .batch = 2,
+                                  .steps = 4,
+                                  .inputs = 3,
+                                  .units = 515};
     /* Gates without a bound, and exponentials, soon overflow. */
     if (strcmp(l->activation, "exp") == 0)
         l->gate_activation = "sigmoid";
@@ -67,6 +78,10 @@ static struct recurrent_case draw_case(uint32_t index)
     c.gradients = (int)(draw(seed, 6) + 3) / 4;
     c.dropout = draw(seed, 3) ? 0 : 0.25;
     c.recurrent_dropout = draw(seed, 3) ? 0 : 0.375;
+    if (c.seed == LARGE_CASE) {
+        c.gradients = 1;
+        c.recurrent_dropout = 0;
+    }
     return c;
 }
 

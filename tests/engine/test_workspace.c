@@ -107,13 +107,14 @@ TEST(an_arena_that_spans_buffers_gives_the_same_result)
     size_t usual = backend->memory.max_buffer_bytes;
     struct contents contents[2];
     for (int i = 0; i < 2; i++) {
-        backend->memory.max_buffer_bytes = i == 0 ? usual : 7 * KIB;
         assert_succeeds(trial_open(&trials[i], backend, &TRAINING_SPEC, &error));
+        size_t arena_bytes = trials[i].plan->program->arena_bytes;
         for (int step = 0; step < 3; step++)
             assert_succeeds(trial_step(&trials[i], &error));
         assert_int_equal(trials[i].workspace->arena.parts[1].buffer != NULL, i);
         contents[i] = contents_of(trials[i].workspace);
         trial_close(&trials[i]);
+        backend->memory.max_buffer_bytes = arena_bytes - MEMORY_ALIGNMENT;
     }
     backend->memory.max_buffer_bytes = usual;
     assert_memory_equal(&contents[0], &contents[1], sizeof contents[0]);

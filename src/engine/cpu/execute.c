@@ -1,7 +1,7 @@
 /* Runs one instruction: hands it to the file of its family, and divides work among threads. */
-#include "engine/cpu/matmul.h"
 #include "engine/cpu/recurrent.h"
 #include "engine/cpu/task.h"
+#include "engine/cpu/vector.h"
 
 struct divided {
     const struct task *task;
@@ -33,60 +33,6 @@ void for_each_share(const struct task *task, int64_t items, double elements, tas
 {
     team_run(task->team, team_shares(task->team, items, OPERATIONS_PER_ELEMENT * elements), items,
              visit_share, &(struct divided){task, part});
-}
-
-static void multiply_one(const struct task *task, ptrdiff_t batch, struct team *team,
-                         float *scratch)
-{
-    struct matmul_params p = task->instruction->params.matmul;
-    float *const *o = task->operands;
-    struct product product = {
-        .rows = p.rows,
-        .columns = p.columns,
-        .depth = p.depth,
-        .left = {o[1] + batch * p.rows * p.depth, p.transpose_left ? 1 : p.depth,
-                 p.transpose_left ? p.rows : 1},
-        .right = {o[2] + batch * p.depth * p.columns, p.transpose_right ? 1 : p.columns,
-                  p.transpose_right ? p.depth : 1},
-        .start = {o[3], 0, 1},
-        .out = o[0] + batch * p.rows * p.columns,
-        .out_stride = p.columns,
-    };
-    multiply(team, &product, scratch);
-}
-
-static void multiply_batches(const void *context, struct share share)
-{
-    const struct task *task = context;
-    struct matmul_params p = task->instruction->params.matmul;
-    size_t floats = multiply_scratch_floats(NULL, p.rows, p.columns, p.depth);
-    for (ptrdiff_t batch = share.first; batch < share.end; batch++)
-        multiply_one(task, batch, NULL, task->scratch + share.index * floats);
-}
-
-/* How many threads take whole products of a batch; 0 if they do better to share each product. */
-static int batch_shares(const struct team *team, struct matmul_params p)
-{
-    double each = 2.0 * p.rows * p.columns * p.depth;
-    int shares = team_shares(team, p.batches, each * p.batches);
-    return shares > team_shares(team, GREATER(p.rows, p.columns), each) ? shares : 0;
-}
-
-static void matmul(const struct task *task)
-{
-    struct matmul_params p = task->instruction->params.matmul;
-    int shares = batch_shares(task->team, p);
-    if (shares > 0)
-        team_run(task->team, shares, p.batches, multiply_batches, task);
-    for (ptrdiff_t batch = 0; shares == 0 && batch < p.batches; batch++)
-        multiply_one(task, batch, task->team, task->scratch);
-}
-
-static size_t matmul_scratch_floats(const struct team *team, struct matmul_params p)
-{
-    size_t shares = (size_t)batch_shares(team, p);
-    return shares > 0 ? shares * multiply_scratch_floats(NULL, p.rows, p.columns, p.depth)
-                      : multiply_scratch_floats(team, p.rows, p.columns, p.depth);
 }
 
 static void execute(struct team *team, const struct instruction *instruction, float *const *o,
@@ -121,7 +67,7 @@ static void execute(struct team *team, const struct instruction *instruction, fl
         run_along_axis(&task);
         break;
     case INSTRUCTION_MATMUL:
-        matmul(&task);
+        run_product(&task);
         break;
     case INSTRUCTION_RECURRENT:
         recurrent_forward(team, instruction->params.recurrent, o, scratch);
@@ -145,7 +91,7 @@ static void prepare(const struct team *team, struct instruction *instruction)
 {
     if (instruction->kind == INSTRUCTION_MATMUL)
         instruction->scratch.bytes =
-            matmul_scratch_floats(team, instruction->params.matmul) * sizeof(float);
+            product_scratch_floats(team, instruction->params.matmul) * sizeof(float);
     else if (instruction->kind == INSTRUCTION_RECURRENT ||
              instruction->kind == INSTRUCTION_RECURRENT_GRADIENT)
         prepare_recurrent(team, instruction);

@@ -4,6 +4,7 @@
  * more panels, to keep as many sums in flight. */
 #define TILE_ROWS (REGISTERS == 16 ? 6 : 8)
 #define TILE_PANELS 6
+#define COLUMNS_AT_ONCE 4
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)144)
@@ -165,6 +166,12 @@ static void fetch_rows(struct lookahead *ahead, ptrdiff_t count)
 static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrdiff_t panel_stride,
                             bool right_to_left, struct lookahead ahead)
 {
+    if (p->rows == 1 && p->columns <= TILE_PANELS * PANEL_WIDTH) {
+        struct product tile = *p;
+        tile.right = (struct matrix){p->right.data, line_stride, panel_stride};
+        tiles[1][DIVIDE_UP(p->columns, LANES)](&tile);
+        return;
+    }
     ptrdiff_t layers = DIVIDE_UP(p->rows, TILE_ROWS);
     ptrdiff_t height = p->rows / layers, taller = p->rows % layers;
     ptrdiff_t panels = DIVIDE_UP(p->columns, PANEL_WIDTH);
@@ -194,15 +201,20 @@ void multiply_packed(const struct product *p, bool right_to_left, struct lookahe
     multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
 }
 
+ALWAYS_INLINE void copy_lanes(float *to, const float *from, ptrdiff_t at, ptrdiff_t count)
+{
+    store(to + at, load(from + at, count), count);
+}
+
 /* A transposed left operand is gathered, since its steps in depth may be pages apart. */
 static struct matrix gather_left(float *block, struct matrix left, ptrdiff_t rows, ptrdiff_t depth)
 {
-    if (left.column_stride == 1)
+    if (left.column_stride <= 2 * CACHE_LINE_FLOATS)
         return left;
     for (ptrdiff_t k = 0; k < depth; k++) {
         if (k + ROWS_AHEAD < depth)
             prefetch_row(left.data + (k + ROWS_AHEAD) * left.column_stride, rows);
-        memcpy(block + k * rows, left.data + k * left.column_stride, (size_t)rows * sizeof(float));
+        ALONG_ROW(rows, copy_lanes, block + k * rows, left.data + k * left.column_stride);
     }
     return (struct matrix){block, 1, rows};
 }
@@ -259,11 +271,40 @@ static void add_column_sums(float *sums, const float *panels, struct cut cut)
     }
 }
 
-static void multiply_in_blocks(const struct product_group *group, float *scratch)
+ALWAYS_INLINE void add_terms(vector *sums, const float *left, const float *const *columns,
+                             ptrdiff_t at, ptrdiff_t count)
+{
+    for (int j = 0; j < COLUMNS_AT_ONCE; j++)
+        sums[j] += load(left + at, count) * load(columns[j] + at, count);
+}
+
+/* For a transposed right operand where it lies: each element is a sum along two rows in memory. */
+static void multiply_by_columns(const struct product *p)
+{
+    for (ptrdiff_t first = 0; first < p->columns; first += COLUMNS_AT_ONCE) {
+        const float *columns[COLUMNS_AT_ONCE];
+        for (int j = 0; j < COLUMNS_AT_ONCE; j++)
+            columns[j] = from_corner(p->right, 0, LESSER(first + j, p->columns - 1)).data;
+        for (ptrdiff_t i = 0; i < p->rows; i++) {
+            vector sums[COLUMNS_AT_ONCE] = {0};
+            ALONG_ROW(p->depth, add_terms, sums, p->left.data + i * p->left.row_stride, columns);
+            for (ptrdiff_t j = first; j < LESSER(first + COLUMNS_AT_ONCE, p->columns); j++) {
+                float start = p->start.data ? p->start.data[i * p->start.row_stride + j] : 0;
+                p->out[i * p->out_stride + j] = start + sum_of_lanes(sums[j - first]);
+            }
+        }
+    }
+}
+
+/* `is_thin` says that the whole product has too few rows to repay packing. */
+static void multiply_in_blocks(const struct product_group *group, bool is_thin, float *scratch)
 {
     const struct product *p = group->products;
-    bool needs_panels = p->rows > MAX_UNPACKED_ROWS || p->right.column_stride != 1 ||
-                        group->count > 1 || group->column_sums;
+    if (is_thin && p->right.column_stride != 1 && p->left.column_stride == 1) {
+        multiply_by_columns(p);
+        return;
+    }
+    bool needs_panels = !is_thin || p->right.column_stride != 1;
     struct product in_place = *p;
     in_place.columns = needs_panels ? 0 : p->columns / LANES * LANES;
     if (in_place.columns > 0)
@@ -313,8 +354,7 @@ static void multiply_share(const void *context, struct share share)
 {
     const struct shared_group *shared = context;
     struct product_group group = *shared->whole;
-    size_t floats =
-        share_floats(shared->most_rows, group.products->columns, group.products->depth);
+    size_t floats = share_floats(shared->most_rows, group.products->columns, group.products->depth);
     ptrdiff_t column = shared->by_rows ? 0 : share.first * PANEL_WIDTH;
     for (struct product *p = group.products; p < group.products + group.count; p++) {
         ptrdiff_t row = shared->by_rows ? p->rows * share.index / shared->shares : 0;
@@ -329,7 +369,9 @@ static void multiply_share(const void *context, struct share share)
     }
     if (group.column_sums)
         group.column_sums = shared->by_rows && share.index > 0 ? NULL : group.column_sums + column;
-    multiply_in_blocks(&group, shared->scratch + share.index * floats);
+    bool is_thin =
+        shared->most_rows <= MAX_UNPACKED_ROWS && group.count == 1 && !shared->whole->column_sums;
+    multiply_in_blocks(&group, is_thin, shared->scratch + share.index * floats);
 }
 
 /* The longer side is divided, in rows or in whole panels. */

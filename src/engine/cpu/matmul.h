@@ -1,4 +1,4 @@
-/* Matrix products. Each element is summed in order of depth, however the work is divided. */
+/* Matrix products. The order of each sum follows from the shape, however the work is divided. */
 #ifndef RECURD_ENGINE_CPU_MATMUL_H
 #define RECURD_ENGINE_CPU_MATMUL_H
 
@@ -14,7 +14,7 @@
 #define sum_rows FOR_ISA(sum_rows)
 
 #define PANEL_WIDTH (2 * LANES)
-/* For so few rows, `multiply` reads a row-major right operand where it lies. */
+/* For so few rows, `multiply` reads the right operand where it lies. */
 #define MAX_UNPACKED_ROWS 2
 
 struct matrix {

@@ -4,6 +4,8 @@
 
 /* Packing the recurrent kernel takes about as long as this many steps of a small batch. */
 #define MAX_UNPACKED_STEPS 3
+/* A kernel this large is worth sharing out at every step, when there are no rows to share. */
+#define MIN_SHARED_FLOATS ((ptrdiff_t)1024 * 1024)
 /* A step projects its own inputs if it has rows enough to fill tiles, and both kernels stay in the
  * second-level cache or the first adds little to the other. */
 #define MIN_PROJECTING_BATCH 8
@@ -13,24 +15,26 @@
 struct job {
     struct pass pass;
     const float *mask, *x, *input_factors;
-    float *bias;     /* of the projection */
+    float *bias;                      /* of the projection */
     float *gathered, *gathered_block; /* a row for each record: of inputs, and of units */
 };
 
 /* Where each part of the scratch space starts, in floats. */
 struct layout {
-    size_t panels, order, hidden, cell, thinned, bias, gathered, gathered_block, products, records, end;
+    size_t panels, order, hidden, cell, thinned, bias, gathered, gathered_block, products, records,
+        end;
 };
 
 static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_inputs,
                              bool thins_hidden)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
-    pass.unpacked = forward && p.batch <= MAX_UNPACKED_ROWS && p.steps <= MAX_UNPACKED_STEPS;
     pass.width = (ptrdiff_t)p.gates * p.units;
-    pass.projects = forward && !thins_inputs && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
-                    (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS ||
-                     p.inputs <= p.units / 8);
+    pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
+                    (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS);
+    pass.projects =
+        forward && !thins_inputs && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
+        (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
     pass.run_count = find_gate_runs(p, thins_hidden, pass.runs);
@@ -51,7 +55,9 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     if (!pass->forward) {
         size_t for_x = multiply_scratch_floats(team, rows, p.inputs, pass->width);
         size_t for_weights = multiply_scratch_floats(team, widest, pass->width, rows);
-        products = GREATER(for_x, for_weights);
+        size_t for_state =
+            pass->unpacked ? multiply_scratch_floats(team, p.batch, p.units, pass->width) : 0;
+        products = GREATER(GREATER(for_x, for_weights), for_state);
     }
     size_t state = aligned((size_t)p.batch * p.units);
     struct layout at = {0};
@@ -62,7 +68,8 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     at.bias = at.thinned + (thins_hidden || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
     at.gathered = at.bias + (p.cell == CELL_GRU ? aligned(pass->width) : 0);
     at.gathered_block = at.gathered + aligned(rows * p.inputs);
-    at.products = at.gathered_block + (thins_hidden && !pass->forward ? aligned(rows * p.units) : 0);
+    at.products =
+        at.gathered_block + (thins_hidden && !pass->forward ? aligned(rows * p.units) : 0);
     at.records = at.products + aligned(products);
     at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
     return at;
@@ -159,7 +166,7 @@ static void move_share(const void *context, struct share share)
     for (ptrdiff_t row = share.first; row < share.end; row++) {
         struct visit visit = pass->order.visits[row];
         float *gathered =
- (move->kind == GATHER_BLOCK ? job->gathered_block : job->gathered) + row * width;
+            (move->kind == GATHER_BLOCK ? job->gathered_block : job->gathered) + row * width;
         const float *factors =
             factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : job->input_factors,
                        pass->p, visit.sample, move->gate, width);
@@ -228,6 +235,7 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
     ptrdiff_t units = p.units;
     pass->sequence = o[FORWARD_SEQUENCE];
     pass->kernel = o[FORWARD_KERNEL];
+    pass->skips_first = !o[FORWARD_FIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
     if (job.mask)
         clear(pass->sequence, units * p.batch * p.steps);
     if (pass->order.rows > 0)
@@ -344,6 +352,7 @@ void recurrent_backward(struct team *team, struct recurrent_params p, float *con
     struct pass *pass = &job.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[BACKWARD_DSEQUENCE];
+    pass->skips_first = !o[BACKWARD_DFIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
     load_state(pass, pass->hidden, o[BACKWARD_DHIDDEN]);
     load_state(pass, pass->cell, o[BACKWARD_DCELL]);
     for (ptrdiff_t slot = 0; o[BACKWARD_DLAST] && slot < p.batch; slot++)
@@ -361,7 +370,13 @@ void recurrent_backward(struct team *team, struct recurrent_params p, float *con
         clear(o[BACKWARD_DBIAS], (p.cell == CELL_GRU ? 2 : 1) * pass->width);
         return;
     }
-    weight_gradients(&job, o[BACKWARD_DKERNEL], o[BACKWARD_DRECURRENT_KERNEL], o[BACKWARD_DBIAS]);
+    /* One step from a state of zeros never used the recurrent kernel. */
+    float *drecurrent = o[BACKWARD_DRECURRENT_KERNEL];
+    if (p.steps == 1 && !o[BACKWARD_FIRST_HIDDEN]) {
+        clear(drecurrent, units * pass->width);
+        drecurrent = NULL;
+    }
+    weight_gradients(&job, o[BACKWARD_DKERNEL], drecurrent, o[BACKWARD_DBIAS]);
     if (o[BACKWARD_DX])
         input_gradient(&job, o[BACKWARD_KERNEL], o[BACKWARD_DX]);
 }

@@ -10,6 +10,7 @@ struct slice {
     const struct visit *visits;
     float *records, *hidden, *cell, *thinned;
     const float *inputs;
+    bool skips_products;   /* with the recurrent kernel */
     bool odd;              /* every other step reads the panels from right to left */
     struct lookahead next; /* the records of the step that follows */
 };
@@ -84,19 +85,23 @@ size_t panel_floats(const struct pass *pass)
            (pass->projects ? packed_floats(pass->p.inputs, pass->width) : 0);
 }
 
+/* A run's columns of the recurrent kernel, transposed for going backward. */
+static struct matrix kernel_of(const struct pass *pass, int run)
+{
+    const float *corner = pass->recurrent_kernel + (ptrdiff_t)pass->runs[run].first * pass->p.units;
+    return pass->forward ? (struct matrix){corner, pass->width, 1}
+                         : (struct matrix){corner, 1, pass->width};
+}
+
 static void pack_kernels(const struct pass *pass)
 {
     if (pass->projects)
         pack_panels(pass->panels + panels_before(pass, pass->run_count),
                     (struct matrix){pass->kernel, pass->width, 1}, pass->p.inputs, pass->width);
-    for (int i = 0; i < pass->run_count; i++) {
+    for (int i = 0; i < pass->run_count && (pass->p.steps > 1 || !pass->skips_first); i++) {
         ptrdiff_t units = pass->p.units, width = pass->runs[i].count * units;
-        const float *corner = pass->recurrent_kernel + pass->runs[i].first * units;
-        float *panels = pass->panels + panels_before(pass, i);
-        if (pass->forward)
-            pack_panels(panels, (struct matrix){corner, pass->width, 1}, units, width);
-        else
-            pack_panels(panels, (struct matrix){corner, 1, pass->width}, width, units);
+        pack_panels(pass->panels + panels_before(pass, i), kernel_of(pass, i),
+                    pass->forward ? units : width, pass->forward ? width : units);
     }
 }
 
@@ -115,10 +120,25 @@ static void thin(const struct slice *slice, int gate, float *to, struct matrix f
 static struct lookahead ahead_of(const struct slice *slice, struct gate_run run)
 {
     struct lookahead ahead = slice->next;
+    if (ahead.rows == 0)
+        return ahead;
     ptrdiff_t first = ahead.rows * run.first / slice->pass->p.gates;
     ahead.rows = ahead.rows * (run.first + run.count) / slice->pass->p.gates - first;
     ahead.data += first * ahead.row_stride;
     return ahead;
+}
+
+/* Gives the product its right operand. */
+static void multiply_by_kernel(const struct slice *slice, int index, struct product *product)
+{
+    const struct pass *pass = slice->pass;
+    if (pass->unpacked) {
+        product->right = kernel_of(pass, index);
+        multiply(pass->team, product, pass->products);
+    } else {
+        product->right.data = pass->panels + panels_before(pass, index);
+        multiply_packed(product, slice->odd, ahead_of(slice, pass->runs[index]));
+    }
 }
 
 static void project(const struct slice *slice)
@@ -146,7 +166,6 @@ static void multiply_forward(const struct slice *slice, int index)
                               .columns = run.count * units,
                               .depth = units,
                               .left = {slice->hidden, units, 1},
-                              .right = {.data = pass->panels + panels_before(pass, index)},
                               .start = {out, pass->record, 1},
                               .out = out,
                               .out_stride = pass->record};
@@ -160,11 +179,20 @@ static void multiply_forward(const struct slice *slice, int index)
         thin(slice, run.first, slice->thinned, product.left, false);
         product.left = (struct matrix){slice->thinned, units, 1};
     }
-    if (pass->unpacked) {
-        product.right = (struct matrix){pass->recurrent_kernel + run.first * units, pass->width, 1};
-        multiply(pass->team, &product, pass->products);
-    } else {
-        multiply_packed(&product, slice->odd, ahead_of(slice, run));
+    multiply_by_kernel(slice, index, &product);
+}
+
+/* With no product to add to it, a GRU's recurrent term is its bias. */
+static void start_terms(const struct slice *slice)
+{
+    const struct pass *pass = slice->pass;
+    size_t bytes = (size_t)pass->p.units * sizeof(float);
+    for (ptrdiff_t i = 0; i < slice->count; i++) {
+        float *term = slice->records + i * pass->record + (ptrdiff_t)GRU_TERM * pass->p.units;
+        if (pass->term_bias)
+            memcpy(term, pass->term_bias, bytes);
+        else
+            memset(term, 0, bytes);
     }
 }
 
@@ -174,7 +202,9 @@ static void step_forward(const struct slice *slice)
     ptrdiff_t units = pass->p.units;
     if (pass->projects)
         project(slice);
-    for (int run = 0; run < pass->run_count; run++)
+    if (slice->skips_products && pass->p.cell == CELL_GRU)
+        start_terms(slice);
+    for (int run = 0; run < pass->run_count && !slice->skips_products; run++)
         multiply_forward(slice, run);
     run_cells(slice, STAGE_FORWARD);
     for (ptrdiff_t i = 0; pass->sequence && i < slice->count; i++)
@@ -190,15 +220,14 @@ static void multiply_backward(const struct slice *slice, int index)
     ptrdiff_t units = pass->p.units;
     bool through_reset = run.source != previous_hidden_block(pass->p);
     bool direct = !through_reset && !pass->hidden_factors;
-    multiply_packed(&(struct product){.rows = slice->count,
-                                      .columns = units,
-                                      .depth = run.count * units,
-                                      .left = {slice->records + run.block * units, pass->record, 1},
-                                      .right = {.data = pass->panels + panels_before(pass, index)},
-                                      .start = {direct ? slice->hidden : NULL, units, 1},
-                                      .out = direct ? slice->hidden : slice->thinned,
-                                      .out_stride = units},
-                    slice->odd, ahead_of(slice, run));
+    struct product product = {.rows = slice->count,
+                              .columns = units,
+                              .depth = run.count * units,
+                              .left = {slice->records + run.block * units, pass->record, 1},
+                              .start = {direct ? slice->hidden : NULL, units, 1},
+                              .out = direct ? slice->hidden : slice->thinned,
+                              .out_stride = units};
+    multiply_by_kernel(slice, index, &product);
     if (pass->hidden_factors)
         thin(slice, run.first, through_reset ? slice->thinned : slice->hidden,
              (struct matrix){slice->thinned, units, 1}, !through_reset);
@@ -216,7 +245,7 @@ static void step_backward(const struct slice *slice)
                       pass->sequence + (slice->visits[i].output_row + k) * units, NULL, true,
                       units);
     run_cells(slice, STAGE_BACKWARD);
-    for (int run = pass->run_count - 1; run >= 0; run--)
+    for (int run = pass->run_count - 1; run >= 0 && !slice->skips_products; run--)
         multiply_backward(slice, run);
 }
 
@@ -261,6 +290,7 @@ static void run_share(const void *context, struct share share)
                               pass->thinned + state,
                               pass->projects ? pass->inputs + (rows[0] + first) * pass->p.inputs
                                              : NULL,
+                              pass->skips_first && rows == pass->order.first_rows,
                               i % 2,
                               {.data = pass->records}};
         if (i + 1 < length && slice.count > MAX_UNPACKED_ROWS)

@@ -19,18 +19,18 @@
 /* Waking a thread takes tens of microseconds, which is about this much arithmetic. */
 #define OPERATIONS_PER_SHARE 1e6
 #define SPIN_MICROSECONDS 200
-#define LOOKS_BETWEEN_YIELDS 4000
+#define LOOKS_BETWEEN_YIELDS 64
 #define STACK_BYTES (256 * KIB)
 
 /* A state that one thread waits on. */
 struct signal {
     alignas(64) atomic_uint state;
-    atomic_bool sleeping;
 };
 
 enum {
     SIGNAL_CLEAR,
-    SIGNAL_RAISED
+    SIGNAL_RAISED,
+    SIGNAL_SLEPT_ON /* and clear */
 };
 
 struct member {
@@ -50,33 +50,48 @@ struct team {
 
 static void raise_signal(struct signal *signal)
 {
-    atomic_store(&signal->state, SIGNAL_RAISED);
-    if (atomic_load(&signal->sleeping) && atomic_exchange(&signal->sleeping, false))
+    if (atomic_exchange(&signal->state, SIGNAL_RAISED) == SIGNAL_SLEPT_ON)
         syscall(SYS_futex, &signal->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static bool change_signal(struct signal *signal, unsigned from, unsigned to)
+{
+    return atomic_load(&signal->state) == from &&
+           atomic_compare_exchange_strong(&signal->state, &from, to);
 }
 
 static bool take_signal(struct signal *signal)
 {
-    return atomic_load(&signal->state) == SIGNAL_RAISED &&
-           atomic_exchange(&signal->state, SIGNAL_CLEAR) == SIGNAL_RAISED;
+    return change_signal(signal, SIGNAL_RAISED, SIGNAL_CLEAR);
+}
+
+/* Leaves the core's units to its other hardware thread. */
+static void relax(void)
+{
+#ifdef __x86_64__
+    _mm_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
 }
 
 /* Yields as it spins, since the client that feeds the work may need this core. */
 static void await_signal(struct signal *signal)
 {
     for (uint64_t deadline = 0;;) {
-        for (int look = 0; look < LOOKS_BETWEEN_YIELDS; look++)
+        for (int look = 0; look < LOOKS_BETWEEN_YIELDS; look++) {
             if (take_signal(signal))
                 return;
+            relax();
+        }
         uint64_t now = monotonic_microseconds();
         deadline = deadline ? deadline : now + SPIN_MICROSECONDS;
         if (now < deadline) {
             sched_yield();
             continue;
         }
-        atomic_store(&signal->sleeping, true);
-        syscall(SYS_futex, &signal->state, FUTEX_WAIT_PRIVATE, SIGNAL_CLEAR, NULL, NULL, 0);
-        atomic_store(&signal->sleeping, false);
+        change_signal(signal, SIGNAL_CLEAR, SIGNAL_SLEPT_ON);
+        syscall(SYS_futex, &signal->state, FUTEX_WAIT_PRIVATE, SIGNAL_SLEPT_ON, NULL, NULL, 0);
         deadline = 0;
     }
 }

@@ -118,6 +118,18 @@ ALWAYS_INLINE void prefetch_row(const float *row, ptrdiff_t width)
         __builtin_prefetch(row + j);
 }
 
+ALWAYS_INLINE float sum_of_lanes(vector x)
+{
+#ifdef __AVX512F__
+    return _mm512_reduce_add_ps(x);
+#else
+    float sum = (x[0] + x[2]) + (x[1] + x[3]);
+    for (int lane = 4; lane < LANES; lane += 4)
+        sum += (x[lane] + x[lane + 2]) + (x[lane + 1] + x[lane + 3]);
+    return sum;
+#endif
+}
+
 ALWAYS_INLINE vector choose(vector_bits mask, vector if_set, vector otherwise)
 {
     return (vector)((mask & (vector_bits)if_set) | (~mask & (vector_bits)otherwise));

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from recurd._variable import Variable
@@ -44,29 +44,38 @@ class Tracker:
     def note(self, name: object, value: Any) -> list[Any]:
         """Returns what it found in `value`."""
         self._held.pop(name, None)
-        if not isinstance(value, (Trackable, Variable, list, tuple, dict)):
+        if not _may_hold_members(value):
             return []
         self.members()
         self._held[name] = value
-        found = list(_contents(value))
+        found = _contents([value], [])
         for each in found:
             self._ranks.setdefault(id(each), len(self._ranks))
         return found
 
     def members(self) -> list[Any]:
-        found = {id(each): each for value in self._held.values() for each in _contents(value)}
-        appended = [each for key, each in found.items() if key not in self._ranks]
-        for each in sorted(appended, key=lambda each: getattr(each, "_serial", 0)):
-            self._ranks[id(each)] = len(self._ranks)
-        return sorted(found.values(), key=lambda each: self._ranks[id(each)])
+        found = {id(each): each for each in _contents(self._held.values(), [])}
+        if not found.keys() <= self._ranks.keys():
+            appended = [each for key, each in found.items() if key not in self._ranks]
+            for each in sorted(appended, key=lambda each: getattr(each, "_serial", 0)):
+                self._ranks[id(each)] = len(self._ranks)
+        return [found[key] for key in sorted(found, key=self._ranks.__getitem__)]
 
 
-def _contents(value: Any) -> Iterator[Any]:
-    if isinstance(value, (Trackable, Variable)):
-        yield value
-    elif isinstance(value, (list, tuple, dict)):
-        members = value.values() if isinstance(value, dict) else value
-        # A long run of plain values is a vocabulary or the like.
-        if len(members) < 100 or not isinstance(next(iter(members)), (str, int, float)):
-            for each in members:
-                yield from _contents(each)
+def _may_hold_members(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_may_hold_members, value))
+    return isinstance(value, (Trackable, Variable, list, dict))
+
+
+def _contents(values: Iterable[Any], found: list[Any]) -> list[Any]:
+    """Adds to `found`, and returns it."""
+    for value in values:
+        if isinstance(value, (Trackable, Variable)):
+            found.append(value)
+        elif isinstance(value, (list, tuple, dict)) and value:
+            members = value.values() if isinstance(value, dict) else value
+            # A long run of plain values is a vocabulary or the like.
+            if len(members) < 100 or not isinstance(next(iter(members)), (str, int, float)):
+                _contents(members, found)
+    return found
