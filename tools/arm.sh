@@ -1,26 +1,36 @@
 # shellcheck shell=bash disable=SC2154 # toolchain.sh sets $toolchain
 # Runs the engine's tests of the CPU's arithmetic with NEON, in an emulator.
 
+arm_packages=(libcmocka{0,-dev}:arm64 zlib1g{,-dev}:arm64)
+
+arm_unpack() {
+    mkdir -p "$1"
+    echo 'APT::Architectures { "arm64"; };' >"$1/apt.conf"
+    APT_CONFIG=$1/apt.conf debian_unpack "$1" "${arm_packages[@]}"
+}
+
 # arm_compile OUTPUT ARGUMENT...
 arm_compile() {
     in_core "$toolchain/arm/bin/aarch64-conda-linux-gnu-gcc" -std=c11 -O2 -D_GNU_SOURCE -Wall \
-        -Wextra -Werror -Isrc -isystem "$toolchain/arm-libraries/include" -o "$@"
+        -Wextra -Werror -Isrc -isystem "$toolchain/arm-libraries/usr/include" -o "$@"
 }
 
 # arm_test NAME SOURCE...: builds tests/engine/NAME.c with those of its neighbours, and runs it.
 arm_test() {
-    local program=build/arm/$1 libraries=$toolchain/arm-libraries/lib sources=("$@")
+    local program=build/arm/$1 libraries=$toolchain/arm-libraries/usr/lib/aarch64-linux-gnu
+    local sources=("$@")
     sources=("${sources[@]/#/tests/engine/}")
     arm_compile "$program" "${sources[@]/%/.c}" build/arm/*.o -L"$libraries" \
-        -Wl,-rpath,"$libraries" -Wl,--gc-sections -lcmocka -lm -pthread
-    "$toolchain/arm/bin/qemu-aarch64" -L "$toolchain/arm/aarch64-conda-linux-gnu/sysroot" \
+        -Wl,-rpath,"$libraries" -Wl,--gc-sections -lcmocka \
+        "$libraries/libz.a" -lm -pthread
+    "$toolchain/arm/bin/qemu-execve-aarch64" -L "$toolchain/arm/aarch64-conda-linux-gnu/sysroot" \
         "$program" cpu
 }
 
 run_arm_tests() {
     local source options
     need_conda arm
-    CONDA_SUBDIR=linux-aarch64 need_conda arm-libraries --no-deps
+    provide arm-libraries "${arm_packages[*]}" arm_unpack "$toolchain/arm-libraries"
     rm -rf build/arm
     mkdir -p build/arm
     for source in src/{base,memory,engine,engine/{ops,gpu,cpu}}/*.c src/engine/cuda/absent.c; do

@@ -11,11 +11,9 @@ CHANNELS = ["conda-forge"]
 
 
 async def create(prefix: Path, specs: list[str], cache: Path, *, no_deps: bool) -> None:
-    platform = os.environ.get("CONDA_SUBDIR")
     records = await rattler.solve(
         CHANNELS,
         specs,
-        platforms=[platform, "noarch"] if platform else None,  # type: ignore[list-item]
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
