@@ -10,7 +10,7 @@
 
 static void count_visits(const void *context, struct share share)
 {
-    int *visits = *(int *const *)context;
+    int *visits = (int *)context;
     for (int64_t item = share.first; item < share.end; item++)
         visits[item]++;
 }
@@ -24,7 +24,7 @@ TEST(every_item_is_visited_once_whoever_takes_its_share)
     assert_succeeds(team);
     int visits[ITEMS] = {0};
     for (int round = 1; round <= ROUNDS; round++) {
-        team_run(team, 1 + round % THREADS, ITEMS, count_visits, &(int *){visits});
+        team_run(team, 1 + round % THREADS, ITEMS, count_visits, visits);
         for (int item = 0; item < ITEMS; item++)
             assert_int_equal(visits[item], round);
         if (round % 3 == 0)
