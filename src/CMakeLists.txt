@@ -44,6 +44,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   recurd_cpu_arithmetic(avx2 -mavx2 -mfma)
   recurd_cpu_arithmetic(avx512 -mfma -mavx512f -mavx512dq -mavx512vl -mavx512bw
                         -mprefer-vector-width=512)
+  # GCC stores 64 aligned bytes at once into frames that this check has moved and aligned to 32.
+  if(RECURD_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(recurd_cpu_avx512 PRIVATE --param=asan-use-after-return=0)
+  endif()
 endif()
 
 if(TARGET cuda_headers)

@@ -7,7 +7,6 @@ soon as the last of them is dropped.
 
 from __future__ import annotations
 
-import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -31,10 +30,11 @@ _lock = threading.RLock()
 _scratch: tuple[Connection, Home] | None = None
 
 
-@functools.lru_cache(1024)
 def daemon_name(name: str) -> str:
     """The nearest to `name` that the daemon accepts."""
-    plain = "".join(each if each.isprintable() and each != ":" else "_" for each in name)
+    plain = name.replace(":", "_")
+    if not plain.isprintable():
+        plain = "".join(each if each.isprintable() else "_" for each in plain)
     return plain.encode()[-_MAX_NAME_BYTES:].decode(errors="ignore").lstrip("_") or "unnamed"
 
 

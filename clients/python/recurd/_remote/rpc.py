@@ -118,13 +118,14 @@ class Transport:
             _SERVICE + "UploadDataset", _serialize, dataset_pb2.UploadDatasetResponse.FromString
         )
 
-    def train(self, requests: Iterator[stream_pb2.TrainRequest]) -> Any:
-        """Opens the stream. The result is gRPC's iterator of responses, which can be cancelled."""
-        return self._train(requests, metadata=self.metadata)
+    def train(self, requests: Iterator[stream_pb2.TrainRequest] | stream_pb2.TrainRequest) -> Any:
+        """Opens the stream. The result is gRPC's iterator of responses, which can be cancelled.
 
-    def train_once(self, request: stream_pb2.TrainRequest) -> Any:
-        """The same for a stream of one message, for which gRPC needs no thread."""
-        return self._train_once(request, metadata=self.metadata)
+        For a stream of one message gRPC needs no thread.
+        """
+        is_one = isinstance(requests, stream_pb2.TrainRequest)
+        method: Any = self._train_once if is_one else self._train
+        return method(requests, metadata=self.metadata)
 
     def upload(self, requests: Iterator[dataset_pb2.UploadDatasetRequest]) -> Any:
         return self._upload(requests, metadata=self.metadata)

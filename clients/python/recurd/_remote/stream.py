@@ -186,7 +186,7 @@ class Stream:
         attempts.append(None)
         with interrupt_deferred():
             if ending:
-                self._call = self._transport.train_once(self._message)
+                self._call = self._transport.train(self._message)
             else:
                 self._outbox.put(self._message)
                 self._call = self._transport.train(iter(self._outbox.get, None))
