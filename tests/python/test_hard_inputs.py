@@ -82,7 +82,7 @@ def test_a_small_model_built_and_fitted_again_and_again(make_daemon):
         model = compiled(Input((5, 3)), LSTM(16, return_sequences=True), LSTM(16), Dense(1))
         model.fit(*small_data(6), verbose=0, callbacks=[recurd.callbacks.EarlyStopping("loss")])
 
-    assert bytes_kept_by_each(build_and_fit, 10) < 2000
+    assert bytes_kept_by_each(build_and_fit, 60) < 2000
     wait_for_ledger(connection, idle)
 
 
