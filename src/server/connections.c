@@ -150,7 +150,8 @@ static void let_in(struct server *server, int socket)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (connection)
-        *connection = (struct connection){server, socket, .references = 1,
+        *connection = (struct connection){server, socket, .is_unix = server->listener.is_unix,
+                                          .references = 1,
                                           .active_at = uv_now(&server->loop)};
     if (!connection || uv_poll_init_socket(&server->loop, &connection->poll, socket) != 0) {
         free(connection);

@@ -16,6 +16,8 @@ struct connection {
     int socket; /* gRPC has a duplicate */
     uv_poll_t poll;
     bool has_spoken, has_called;
+    bool is_unix;
+    char certified_name[65]; /* the common name of its certificate, under mutual TLS */
     struct seat seat;
     grpc_server *served; /* NULL at the door */
     bool is_shut_down;   /* gRPC has been told to take no more calls */

@@ -220,6 +220,7 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
                           .device = "auto",
                           .lease_milliseconds = MINUTE_MILLISECONDS,
                           .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
+                          .job_retention_milliseconds = 30 * MINUTE_MILLISECONDS * 60 * 24,
                           .hang_milliseconds = 10 * MINUTE_MILLISECONDS,
                           .worker = {.device = {.ordinal = ANY_CARD, .speedups = DEFAULT_SPEEDUPS},
                                      .snapshot_milliseconds = MINUTE_MILLISECONDS}};
@@ -244,4 +245,16 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
         return FAIL(error, ERROR_INVALID, "Give it a directory of its own.",
                     "--private needs --state-dir, because it removes that directory");
     return true;
+}
+
+struct quota settings_quota(const struct settings *settings, const char *user)
+{
+    (void)user;
+    return settings->quota;
+}
+
+bool settings_is_admin(const struct settings *settings, const char *user)
+{
+    (void)settings, (void)user;
+    return false;
 }

@@ -33,15 +33,47 @@ class Column(_message.Message):
     window: int
     def __init__(self, dataset_id: _Optional[str] = ..., element_type: _Optional[_Union[ElementType, str]] = ..., row_elements: _Optional[int] = ..., first_row: _Optional[int] = ..., stride: _Optional[int] = ..., window: _Optional[int] = ..., dilation: _Optional[int] = ..., one_hot: _Optional[int] = ...) -> None: ...
 
+class Dataset(_message.Message):
+    __slots__ = ["id", "is_kept_for_job", "is_partial", "owner", "size_bytes", "used_at"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    IS_KEPT_FOR_JOB_FIELD_NUMBER: _ClassVar[int]
+    IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    USED_AT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    is_kept_for_job: bool
+    is_partial: bool
+    owner: str
+    size_bytes: int
+    used_at: float
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., size_bytes: _Optional[int] = ..., used_at: _Optional[float] = ..., is_partial: bool = ..., is_kept_for_job: bool = ...) -> None: ...
+
 class DeleteDatasetRequest(_message.Message):
-    __slots__ = ["dataset_id"]
+    __slots__ = ["dataset_id", "owner"]
     DATASET_ID_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
     dataset_id: str
-    def __init__(self, dataset_id: _Optional[str] = ...) -> None: ...
+    owner: str
+    def __init__(self, dataset_id: _Optional[str] = ..., owner: _Optional[str] = ...) -> None: ...
 
 class DeleteDatasetResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
+
+class ListDatasetsRequest(_message.Message):
+    __slots__ = ["page"]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    page: int
+    def __init__(self, page: _Optional[int] = ...) -> None: ...
+
+class ListDatasetsResponse(_message.Message):
+    __slots__ = ["datasets", "next_page"]
+    DATASETS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    datasets: _containers.RepeatedCompositeFieldContainer[Dataset]
+    next_page: int
+    def __init__(self, datasets: _Optional[_Iterable[_Union[Dataset, _Mapping]]] = ..., next_page: _Optional[int] = ...) -> None: ...
 
 class Samples(_message.Message):
     __slots__ = ["columns", "count", "first", "shuffle_seed"]

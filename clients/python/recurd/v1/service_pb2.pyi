@@ -1,5 +1,7 @@
+from recurd.v1 import admin_pb2 as _admin_pb2
 from recurd.v1 import dataset_pb2 as _dataset_pb2
 from recurd.v1 import graph_pb2 as _graph_pb2
+from recurd.v1 import job_pb2 as _job_pb2
 from recurd.v1 import status_pb2 as _status_pb2
 from recurd.v1 import stream_pb2 as _stream_pb2
 from google.protobuf.internal import containers as _containers
@@ -104,16 +106,20 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["dataset_bytes", "dataset_quota_bytes", "devices", "host_limit_source", "host_memory", "max_connections", "pid", "shortage", "streams", "version", "waiting_calls", "workspaces"]
+    __slots__ = ["dataset_bytes", "dataset_quota_bytes", "devices", "host_limit_source", "host_memory", "is_admin", "max_connections", "pid", "queued_jobs", "running_jobs", "shortage", "streams", "user", "version", "waiting_calls", "workspaces"]
     DATASET_BYTES_FIELD_NUMBER: _ClassVar[int]
     DATASET_QUOTA_BYTES_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     HOST_LIMIT_SOURCE_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    IS_ADMIN_FIELD_NUMBER: _ClassVar[int]
     MAX_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_JOBS_FIELD_NUMBER: _ClassVar[int]
     SHORTAGE_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WAITING_CALLS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACES_FIELD_NUMBER: _ClassVar[int]
@@ -122,14 +128,18 @@ class GetStatusResponse(_message.Message):
     devices: _containers.RepeatedCompositeFieldContainer[_status_pb2.Device]
     host_limit_source: str
     host_memory: _status_pb2.Memory
+    is_admin: bool
     max_connections: int
     pid: int
+    queued_jobs: int
+    running_jobs: int
     shortage: str
     streams: int
+    user: str
     version: str
     waiting_calls: int
     workspaces: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., max_connections: _Optional[int] = ..., host_limit_source: _Optional[str] = ..., shortage: _Optional[str] = ..., dataset_bytes: _Optional[int] = ..., dataset_quota_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., max_connections: _Optional[int] = ..., host_limit_source: _Optional[str] = ..., shortage: _Optional[str] = ..., dataset_bytes: _Optional[int] = ..., dataset_quota_bytes: _Optional[int] = ..., user: _Optional[str] = ..., is_admin: bool = ..., running_jobs: _Optional[int] = ..., queued_jobs: _Optional[int] = ...) -> None: ...
 
 class PredictRequest(_message.Message):
     __slots__ = ["graph_id", "inputs", "workspace_id"]

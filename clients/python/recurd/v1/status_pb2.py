@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16recurd/v1/status.proto\x12\trecurd.v1\"\x8d\x01\n\x06\x44\x65vice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x12\n\nworker_pid\x18\x04 \x01(\r\x12!\n\x06memory\x18\x05 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\x17\n\x0freserves_memory\x18\x06 \x01(\x08\"U\n\x06Memory\x12\x13\n\x0blimit_bytes\x18\x01 \x01(\x04\x12\x12\n\nused_bytes\x18\x02 \x01(\x04\x12\"\n\x04uses\x18\x03 \x03(\x0b\x32\x14.recurd.v1.MemoryUse\"(\n\tMemoryUse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\"\x96\x01\n\x0b\x45rrorDetail\x12\x11\n\tstatement\x18\x01 \x01(\t\x12\x0c\n\x04hint\x18\x02 \x01(\t\x12\x14\n\x0cneeded_bytes\x18\x03 \x01(\x04\x12\x17\n\x0f\x61vailable_bytes\x18\x04 \x01(\x04\x12\x0c\n\x04step\x18\x05 \x01(\x04\x12\x12\n\nfits_later\x18\x06 \x01(\x08\x12\x15\n\rlargest_batch\x18\x07 \x01(\r\"O\n\x07\x46inding\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x12\n\nis_problem\x18\x02 \x01(\x08\x12\x11\n\tstatement\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16recurd/v1/status.proto\x12\trecurd.v1\"\xb7\x01\n\x06\x44\x65vice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x12\n\nworker_pid\x18\x04 \x01(\r\x12!\n\x06memory\x18\x05 \x01(\x0b\x32\x11.recurd.v1.Memory\x12\x17\n\x0freserves_memory\x18\x06 \x01(\x08\x12\x12\n\nis_drained\x18\x07 \x01(\x08\x12\x14\n\x0c\x62usy_seconds\x18\x08 \x01(\x01\"U\n\x06Memory\x12\x13\n\x0blimit_bytes\x18\x01 \x01(\x04\x12\x12\n\nused_bytes\x18\x02 \x01(\x04\x12\"\n\x04uses\x18\x03 \x03(\x0b\x32\x14.recurd.v1.MemoryUse\"(\n\tMemoryUse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\"\x96\x01\n\x0b\x45rrorDetail\x12\x11\n\tstatement\x18\x01 \x01(\t\x12\x0c\n\x04hint\x18\x02 \x01(\t\x12\x14\n\x0cneeded_bytes\x18\x03 \x01(\x04\x12\x17\n\x0f\x61vailable_bytes\x18\x04 \x01(\x04\x12\x0c\n\x04step\x18\x05 \x01(\x04\x12\x12\n\nfits_later\x18\x06 \x01(\x08\x12\x15\n\rlargest_batch\x18\x07 \x01(\r\"O\n\x07\x46inding\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x12\n\nis_problem\x18\x02 \x01(\x08\x12\x11\n\tstatement\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\tb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'recurd.v1.status_pb2', globals())
@@ -21,13 +21,13 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _DEVICE._serialized_start=38
-  _DEVICE._serialized_end=179
-  _MEMORY._serialized_start=181
-  _MEMORY._serialized_end=266
-  _MEMORYUSE._serialized_start=268
-  _MEMORYUSE._serialized_end=308
-  _ERRORDETAIL._serialized_start=311
-  _ERRORDETAIL._serialized_end=461
-  _FINDING._serialized_start=463
-  _FINDING._serialized_end=542
+  _DEVICE._serialized_end=221
+  _MEMORY._serialized_start=223
+  _MEMORY._serialized_end=308
+  _MEMORYUSE._serialized_start=310
+  _MEMORYUSE._serialized_end=350
+  _ERRORDETAIL._serialized_start=353
+  _ERRORDETAIL._serialized_end=503
+  _FINDING._serialized_start=505
+  _FINDING._serialized_end=584
 # @@protoc_insertion_point(module_scope)

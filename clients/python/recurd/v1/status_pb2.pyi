@@ -6,20 +6,24 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Device(_message.Message):
-    __slots__ = ["description", "memory", "name", "reserves_memory", "warnings", "worker_pid"]
+    __slots__ = ["busy_seconds", "description", "is_drained", "memory", "name", "reserves_memory", "warnings", "worker_pid"]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    IS_DRAINED_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESERVES_MEMORY_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     WORKER_PID_FIELD_NUMBER: _ClassVar[int]
+    busy_seconds: float
     description: str
+    is_drained: bool
     memory: Memory
     name: str
     reserves_memory: bool
     warnings: _containers.RepeatedScalarFieldContainer[str]
     worker_pid: int
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., worker_pid: _Optional[int] = ..., memory: _Optional[_Union[Memory, _Mapping]] = ..., reserves_memory: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., worker_pid: _Optional[int] = ..., memory: _Optional[_Union[Memory, _Mapping]] = ..., reserves_memory: bool = ..., is_drained: bool = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class ErrorDetail(_message.Message):
     __slots__ = ["available_bytes", "fits_later", "hint", "largest_batch", "needed_bytes", "statement", "step"]
