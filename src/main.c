@@ -7,33 +7,49 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char usage[] =
-    "Usage: recurd serve [FLAGS]   run the daemon; see recurd serve --help\n"
-    "       recurd doctor [--json] check the GPU, its libraries and the memory limit\n"
-    "       recurd status [--json] show where a running daemon's memory is\n"
-    "       recurd --version\n";
+static int run_worker(int count, char **arguments)
+{
+    (void)count, (void)arguments;
+    return worker_main();
+}
+
+static const struct {
+    const char *name;
+    int (*run)(int count, char **arguments); /* given what follows the name */
+    const char *summary;                     /* NULL keeps it out of the help */
+} commands[] = {
+    {"serve", server_main, "run the daemon"},
+    {"doctor", doctor_main, "check the GPU, its libraries and the memory limit"},
+    {"worker", run_worker, NULL},
+
+    {"status", status_main, "show the devices and where the memory is"},
+};
+
+static bool print_usage(FILE *stream)
+{
+    fputs("Usage: recurd COMMAND [ARGUMENTS]\n\n", stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (commands[i].summary)
+            fprintf(stream, "  %-12s %s\n", commands[i].name, commands[i].summary);
+    return fputs("\nSee also recurd COMMAND --help, and recurd --version.\n", stream) >= 0;
+}
 
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     const char *command = argc > 1 ? argv[1] : "";
-    if (strcmp(command, "serve") == 0)
-        return server_main(argc - 2, argv + 2);
-    if (strcmp(command, "doctor") == 0)
-        return doctor_main(argc - 2, argv + 2);
-    if (strcmp(command, "status") == 0)
-        return status_main(argc - 2, argv + 2);
-    if (strcmp(command, "worker") == 0)
-        return worker_main();
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(command, commands[i].name) == 0)
+            return commands[i].run(argc - 2, argv + 2);
     if (strcmp(command, "--version") == 0)
         return puts("recurd " RECURD_VERSION) < 0;
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0)
-        return fputs(usage, stdout) < 0;
+        return !print_usage(stdout);
     if (argc > 1) {
         text_make_printable(argv[1]);
         fprintf(stderr, "recurd has no command \"%s\".\n", argv[1]);
     }
-    fputs(usage, stderr);
+    print_usage(stderr);
     return EXIT_USAGE;
 }
