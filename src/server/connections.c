@@ -86,7 +86,8 @@ static void cut(struct connection *connection)
     }
     shut_down(connection);
     grpc_server_cancel_all_calls(connection->served);
-    /* gRPC would wait for a write that a client which does not read never lets finish. */
+    /* gRPC would wait for a write that a client which does not read never lets finish. Each
+     * direction is shut apart, because shutdown() above takes SHUT_RDWR to mean writing only. */
     shutdown(connection->socket, SHUT_RD);
     shutdown(connection->socket, SHUT_WR);
 }
@@ -106,7 +107,7 @@ static void socket_changed(uv_poll_t *poll, int status, int events)
 static bool seat(struct connection *connection)
 {
     struct server *server = connection->server;
-    bool taken = seat_take(server, &connection->seat);
+    bool taken = seat_take(server, !connection->is_unix, &connection->seat);
     if (!taken || connection->seat.share == SHARE_LOBBY)
         server->connections.turned_away_at = uv_now(&server->loop);
     server->connections.is_lobby_full = !taken;
@@ -143,15 +144,14 @@ static void seat_those_waiting(struct server *server)
     for (struct connection *next; (next = next_to_seat(&server->connections)) && seat(next);)
         server->connections.seats_given++;
     if (server->connections.at_the_door < MAX_AT_THE_DOOR)
-        listener_watch(&server->listener, arrived, server);
+        listeners_watch(&server->listeners, arrived, server);
 }
 
-static void let_in(struct server *server, int socket)
+static void let_in(struct server *server, int socket, bool is_unix)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (connection)
-        *connection = (struct connection){server, socket, .is_unix = server->listener.is_unix,
-                                          .references = 1,
+        *connection = (struct connection){server, socket, .is_unix = is_unix, .references = 1,
                                           .active_at = uv_now(&server->loop)};
     if (!connection || uv_poll_init_socket(&server->loop, &connection->poll, socket) != 0) {
         free(connection);
@@ -176,7 +176,7 @@ static void make_way(struct server *server)
         silent = silent->next;
     if (silent)
         cut(silent);
-    listener_watch(&server->listener, NULL, server);
+    listeners_watch(&server->listeners, NULL, server);
     server_start_watching(server);
 }
 
@@ -185,16 +185,17 @@ static void arrived(uv_poll_t *poll, int status, int events)
     (void)status, (void)events;
     struct server *server = poll->data;
     bool has_room = server->connections.at_the_door < MAX_AT_THE_DOOR;
-    int socket = has_room ? listener_accept(&server->listener, poll) : -1;
+    const struct listener *listener = listeners_find(&server->listeners, poll);
+    int socket = has_room ? listener_accept(listener, poll) : -1;
     if (socket >= 0)
-        let_in(server, socket);
+        let_in(server, socket, listener->is_unix);
     else if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
         make_way(server);
 }
 
 void connections_start(struct server *server)
 {
-    listener_watch(&server->listener, arrived, server);
+    listeners_watch(&server->listeners, arrived, server);
 }
 
 static bool has_outstayed(const struct connection *connection, uint64_t now, bool crowded)
@@ -223,7 +224,7 @@ void connections_watch(struct server *server)
 
 void connections_shut_down(struct server *server)
 {
-    listener_close(&server->listener);
+    listeners_close(&server->listeners);
     for (struct connection *at = server->connections.first; at; at = at->next) {
         if (at->served)
             shut_down(at);

@@ -81,8 +81,9 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
                             "Another daemon is already listening on %s", name->sun_path);
 }
 
-static bool listen_on_path(struct listener *listener, const char *path, struct error *error)
+static bool listen_on_path(struct listener *listener, mode_t mode, struct error *error)
 {
+    const char *path = listener->address + strlen(UNIX_PREFIX);
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     if (!text_copy(name.sun_path, sizeof name.sun_path, path))
         return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
@@ -90,12 +91,14 @@ static bool listen_on_path(struct listener *listener, const char *path, struct e
                     sizeof name.sun_path - 1, strlen(path), path);
     if (!remove_stale_socket(&name, error))
         return false;
-    /* The socket is born with mode 0600, so there is no moment at which others can open it. */
-    mode_t usual = umask(0177);
+    /* The socket is born with its mode, so there is no moment at which the wrong user can open it.
+     */
+    mode_t usual = umask(~mode & 0777);
     bool added = add_socket(listener, (struct sockaddr *)&name, sizeof name);
     umask(usual);
     return added || FAIL(error, ERROR_PRECONDITION,
-                         "Check that you can write to its directory, and that no file is there.",
+                         "Check that its directory exists and is yours to write to, and that no "
+                         "file is there.",
                          "Cannot listen on %s: %s", listener->address, strerror(errno));
 }
 
@@ -128,7 +131,39 @@ static bool add_addresses(struct listener *listener, struct addrinfo *found, in_
     return listener->count > 0;
 }
 
-static bool listen_on_port(struct listener *listener, struct error *error)
+static bool is_loopback(const struct sockaddr *name)
+{
+    if (name->sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)name)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)name)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+/* Judges the addresses that the name stands for, before any is bound. */
+static bool check_exposure(const char *address, const struct addrinfo *found,
+                           const struct settings *settings, struct error *error)
+{
+    while (found && is_loopback(found->ai_addr))
+        found = found->ai_next;
+    if (!found)
+        return true;
+    if (!settings->tls.certificate && !settings->without_tls && !settings->without_auth)
+        return FAIL(error, ERROR_INVALID,
+                    "Run recurd certificate and give --tls-cert and --tls-key, or listen on "
+                    "127.0.0.1 behind an SSH tunnel, or accept the risk with --no-tls.",
+                    "%s can be reached from other machines, and without TLS tokens and data would "
+                    "cross the network as plain text",
+                    address);
+    if (!settings->tls.certificate)
+        log_event(LOG_WARNING, "There is no TLS: whatever crosses the network can be read there.",
+                  "address", address, NULL);
+    if (settings->without_auth && !settings->tls.client_authority)
+        log_event(LOG_WARNING, "With --auth none, whoever reaches the port may use the daemon.",
+                  "address", address, NULL);
+    return true;
+}
+
+static bool listen_on_port(struct listener *listener, const struct settings *settings,
+                           struct error *error)
 {
     static const char hint[] = "Check that the host is this machine and that the port is free.";
     char *colon = strrchr(listener->address, ':'), host[NI_MAXHOST] = "";
@@ -140,10 +175,11 @@ static bool listen_on_port(struct listener *listener, struct error *error)
     if (status != 0)
         return FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
                     gai_strerror(status));
-    in_port_t port;
-    bool ok = add_addresses(listener, found, &port) ||
-              FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
-                   strerror(errno));
+    in_port_t port = 0;
+    bool ok = check_exposure(listener->address, found, settings, error) &&
+              (add_addresses(listener, found, &port) ||
+               FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
+                    strerror(errno)));
     freeaddrinfo(found);
     while (!ok && listener->count > 0)
         close(listener->sockets[--listener->count]);
@@ -152,32 +188,71 @@ static bool listen_on_port(struct listener *listener, struct error *error)
     return ok;
 }
 
-bool listener_open(struct listener *listener, const char *address, uv_loop_t *loop,
-                   struct error *error)
+static mode_t socket_mode(const struct settings *settings)
 {
-    if (address)
-        text_copy(listener->address, sizeof listener->address, address);
-    else if (!listener_default_address(listener->address, sizeof listener->address, error))
-        return false;
-    listener->is_unix = strncmp(listener->address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
-    if (listener->is_unix
-            ? !listen_on_path(listener, listener->address + strlen(UNIX_PREFIX), error)
-            : !listen_on_port(listener, error))
+    if (settings->worker.is_private)
+        return 0600;
+    if (settings->socket_mode)
+        return settings->socket_mode;
+    return settings->listen.count > 0 ? 0666 : 0600;
+}
+
+static bool open_one(struct listener *listener, const char *address,
+                     const struct settings *settings, uv_loop_t *loop, struct error *error)
+{
+    text_copy(listener->address, sizeof listener->address, address);
+    listener->is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    /* Room is left for a chosen port. */
+    if (strlen(address) + sizeof "65535" > sizeof listener->address)
+        return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
+                    "The address %s is too long", address);
+    if (listener->is_unix ? !listen_on_path(listener, socket_mode(settings), error)
+                          : !listen_on_port(listener, settings, error))
         return false;
     for (size_t i = 0; i < listener->count; i++)
         uv_poll_init_socket(loop, &listener->polls[i], listener->sockets[i]);
     return true;
 }
 
-void listener_watch(struct listener *listener, uv_poll_cb on_arrival, void *owner)
+bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
+                    struct error *error)
 {
-    for (uv_poll_t *poll = listener->polls; poll < listener->polls + listener->count; poll++) {
-        poll->data = owner;
-        if (!on_arrival)
-            uv_poll_stop(poll);
-        else if (!uv_is_active((uv_handle_t *)poll))
-            uv_poll_start(poll, UV_READABLE, on_arrival);
+    char usual[PATH_MAX];
+    struct addresses addresses = settings->listen;
+    if (addresses.count == 0) {
+        if (!listener_default_address(usual, sizeof usual, error))
+            return false;
+        addresses = (struct addresses){1, {usual}};
     }
+    for (; listeners->count < addresses.count; listeners->count++) {
+        if (!open_one(&listeners->items[listeners->count], addresses.items[listeners->count],
+                      settings, loop, error)) {
+            listeners_close(listeners);
+            return false;
+        }
+    }
+    return true;
+}
+
+void listeners_watch(struct listeners *listeners, uv_poll_cb on_arrival, void *owner)
+{
+    for (struct listener *at = listeners->items; at < listeners->items + listeners->count; at++) {
+        for (uv_poll_t *poll = at->polls; poll < at->polls + at->count; poll++) {
+            poll->data = owner;
+            if (!on_arrival)
+                uv_poll_stop(poll);
+            else if (!uv_is_active((uv_handle_t *)poll))
+                uv_poll_start(poll, UV_READABLE, on_arrival);
+        }
+    }
+}
+
+const struct listener *listeners_find(const struct listeners *listeners, const uv_poll_t *poll)
+{
+    const struct listener *listener = listeners->items;
+    while (poll >= listener->polls + MAX_LISTENING_SOCKETS)
+        listener++;
+    return listener;
 }
 
 int listener_accept(const struct listener *listener, const uv_poll_t *poll)
@@ -190,12 +265,15 @@ int listener_accept(const struct listener *listener, const uv_poll_t *poll)
     return connected;
 }
 
-void listener_close(struct listener *listener)
+void listeners_close(struct listeners *listeners)
 {
-    if (listener->count > 0 && listener->is_unix)
-        unlink(listener->address + strlen(UNIX_PREFIX));
-    while (listener->count > 0) {
-        uv_close((uv_handle_t *)&listener->polls[--listener->count], NULL);
-        close(listener->sockets[listener->count]);
+    while (listeners->count > 0) {
+        struct listener *listener = &listeners->items[--listeners->count];
+        if (listener->is_unix)
+            unlink(listener->address + strlen(UNIX_PREFIX));
+        while (listener->count > 0) {
+            uv_close((uv_handle_t *)&listener->polls[--listener->count], NULL);
+            close(listener->sockets[listener->count]);
+        }
     }
 }

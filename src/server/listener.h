@@ -6,28 +6,34 @@
 
 #include <uv.h>
 
-#define UNIX_PREFIX "unix:"
+#define MAX_ADDRESS_BYTES 320
 /* A host's name may stand for several addresses. */
 #define MAX_LISTENING_SOCKETS 4
 
 struct listener {
-    char address[PATH_MAX]; /* as a client would give it, with the port that was chosen */
+    char address[MAX_ADDRESS_BYTES]; /* as a client would give it, with the port that was chosen */
     bool is_unix;
     size_t count;
     int sockets[MAX_LISTENING_SOCKETS];
     uv_poll_t polls[MAX_LISTENING_SOCKETS];
 };
 
+struct listeners {
+    size_t count;
+    struct listener items[MAX_LISTENERS];
+};
+
 /* The socket of this user's daemon when --listen is not given. Its directory is made if need be. */
 bool listener_default_address(char *address, size_t capacity, struct error *error);
 
-/* `address` may be NULL for the default. On failure there is nothing to close. */
-bool listener_open(struct listener *listener, const char *address, uv_loop_t *loop,
-                   struct error *error);
+/* In the order of --listen. On failure there is nothing to close. */
+bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
+                    struct error *error);
 /* Calls `on_arrival`, with `owner` as the handle's data, while a connection waits; NULL pauses. */
-void listener_watch(struct listener *listener, uv_poll_cb on_arrival, void *owner);
+void listeners_watch(struct listeners *listeners, uv_poll_cb on_arrival, void *owner);
+const struct listener *listeners_find(const struct listeners *listeners, const uv_poll_t *poll);
 /* A connected socket, or -1 with errno set. */
 int listener_accept(const struct listener *listener, const uv_poll_t *poll);
-void listener_close(struct listener *listener);
+void listeners_close(struct listeners *listeners);
 
 #endif

@@ -16,6 +16,8 @@
 #include <uv.h>
 
 #define RESTARTED_ON "RECURD_RESTARTED_ON"
+#define LAST_WORDS                                                                                 \
+    "The server has run out of the memory that its budget allows, and is starting again."
 /* The limit counts a stack's whole size, and gRPC starts threads as it sees fit. */
 #define THREAD_STACK_BYTES (512 * KIB)
 #define MALLOC_ARENAS 2
@@ -26,7 +28,8 @@
 static struct {
     struct rlimit original;
     char **arguments, **environment;
-    char address[sizeof RESTARTED_ON + PATH_MAX];
+    char addresses[sizeof RESTARTED_ON + MAX_LISTENERS * MAX_ADDRESS_BYTES]; /* a line for each */
+    bool logs_json;
 } restart;
 
 void restart_prepare(struct settings *settings)
@@ -39,13 +42,16 @@ void restart_prepare(struct settings *settings)
     pthread_setattr_default_np(&attributes);
     pthread_attr_destroy(&attributes);
 
-    const char *address = getenv(RESTARTED_ON);
-    if (!address)
+    const char *addresses = getenv(RESTARTED_ON);
+    if (!addresses)
         return;
-    static char kept[PATH_MAX];
-    text_copy(kept, sizeof kept, address);
+    /* They have the ports that were chosen. */
+    static char kept[sizeof restart.addresses];
+    text_copy(kept, sizeof kept, addresses);
     unsetenv(RESTARTED_ON);
-    settings->listen = kept;
+    settings->listen.count = 0;
+    for (char *rest = kept; rest && *rest && settings->listen.count < MAX_LISTENERS;)
+        settings->listen.items[settings->listen.count++] = strsep(&rest, "\n");
     settings->is_restarted = true;
     prctl(PR_SET_NAME, "recurd");
     sigset_t none;
@@ -58,14 +64,14 @@ void restart_prepare(struct settings *settings)
 // NOLINTBEGIN(bugprone-signal-handler): it makes only system calls
 void restart_if_exhausted(void)
 {
-    static const char line[] =
-        "The server has run out of the memory that its budget allows, and is starting again.\n";
+    const char *line = restart.logs_json ? "{\"level\":\"error\",\"message\":\"" LAST_WORDS "\"}\n"
+                                         : LAST_WORDS "\n";
     void *probe =
         mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (probe != MAP_FAILED) {
         munmap(probe, PROBE_BYTES);
     } else if (restart.arguments && restart.environment) {
-        write_all(STDERR_FILENO, line, sizeof line - 1);
+        write_all(STDERR_FILENO, line, strlen(line));
         setrlimit(RLIMIT_DATA, &restart.original);
         execve("/proc/self/exe", restart.arguments, restart.environment);
     }
@@ -120,7 +126,7 @@ static void start_thread_pool(void)
     uv_loop_close(&loop);
 }
 
-void restart_arm(uint64_t bytes, const struct settings *settings, const char *address)
+void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners)
 {
 #ifdef __SANITIZE_ADDRESS__
     bytes = UINT64_MAX / 2; /* it keeps freed memory */
@@ -128,10 +134,14 @@ void restart_arm(uint64_t bytes, const struct settings *settings, const char *ad
     size_t variables = 0;
     while (environ[variables])
         variables++;
-    text_append(restart.address, sizeof restart.address, RESTARTED_ON "=%s", address);
+    text_copy(restart.addresses, sizeof restart.addresses, RESTARTED_ON "=");
+    for (size_t i = 0; i < settings->listen.count; i++)
+        text_append(restart.addresses, sizeof restart.addresses, "%s\n",
+                    listeners->items[i].address);
+    restart.logs_json = settings->worker.log.is_json;
     restart.arguments = joined((char *[]){"recurd", "serve"}, 2, settings->arguments,
                                (size_t)settings->argument_count);
-    restart.environment = joined((char *[]){restart.address}, 1, environ, variables);
+    restart.environment = joined((char *[]){restart.addresses}, 1, environ, variables);
     start_thread_pool();
     uint64_t now = data_bytes();
     struct rlimit limit = restart.original;

@@ -4,13 +4,14 @@
 #ifndef RECURD_SERVER_RESTART_H
 #define RECURD_SERVER_RESTART_H
 
-#include "server/settings.h"
+#include "server/listener.h"
 
 /* First of all. After a restart it waits for the old workers, and amends the settings. */
 void restart_prepare(struct settings *settings);
 
 /* Once serving: allows `bytes` beyond what the process has now. */
-void restart_arm(uint64_t bytes, const struct settings *settings, const char *address);
+void restart_arm(uint64_t bytes, const struct settings *settings,
+                 const struct listeners *listeners);
 
 /* For an allocation that cannot be done without. Returns only if memory has not run out. */
 void restart_if_exhausted(void);

@@ -32,12 +32,11 @@ uint32_t seat_count(const struct server *server)
     return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] / seat_bytes(usual));
 }
 
-bool seat_take(struct server *server, struct seat *seat)
+bool seat_take(struct server *server, bool may_be_distant, struct seat *seat)
 {
     uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
     bool crowded =
         free_bytes < seat_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
-    bool may_be_distant = !server->listener.is_unix;
     *seat = may_be_distant && !crowded && seat_bytes(wide) <= free_bytes / 4 ? wide : usual;
     if (crowded)
         seat->age_milliseconds = CROWDED_AGE_MILLISECONDS;

@@ -23,7 +23,7 @@ uint64_t seat_bytes(struct seat seat);
 uint32_t seat_count(const struct server *server);
 
 /* Takes the best seat that is free from its share. False if not even the lobby has one. */
-bool seat_take(struct server *server, struct seat *seat);
+bool seat_take(struct server *server, bool may_be_distant, struct seat *seat);
 
 /* A gRPC server for that one socket, which it owns from now on. */
 grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue);

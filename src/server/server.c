@@ -76,7 +76,7 @@ static void begin_stopping(struct server *server)
         return;
     server->stopping = true;
     uv_timer_stop(&server->watch);
-    if (server->listener.count > 0)
+    if (server->listeners.count > 0)
         log_line(LOG_INFO, "Shutting down.");
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_stop(&server->devices[i]);
@@ -205,16 +205,18 @@ static bool start_serving(struct server *server, struct error *error)
         return false;
     if (server->stopping)
         return true;
-    if (!listener_open(&server->listener, server->settings.listen, &server->loop, error))
+    if (!listeners_open(&server->listeners, &server->settings, &server->loop, error))
         return false;
     connections_start(server);
     restart_arm(SERVER_ALLOWANCE_BYTES + budget_transport_bytes(&server->budget), &server->settings,
-                server->listener.address);
-    log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory: %s.",
-             server->listener.address, text_bytes(server->ledger.host_limit).text,
-             server->budget.bound.source);
-    if (!server->settings.is_restarted)
-        printf("listening on %s\n", server->listener.address);
+                &server->listeners);
+    for (size_t i = 0; i < server->listeners.count; i++) {
+        const char *address = server->listeners.items[i].address;
+        log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory: %s.",
+                 address, text_bytes(server->ledger.host_limit).text, server->budget.bound.source);
+        if (!server->settings.is_restarted)
+            printf("listening on %s\n", address);
+    }
     fflush(stdout);
     return true;
 }
@@ -255,6 +257,7 @@ static bool serve(struct server *server, struct error *error)
 static int run(struct server *server)
 {
     struct error error;
+    log_set_style(server->settings.worker.log);
     restart_prepare(&server->settings);
     raise_descriptor_limit();
     server->slots_file = slots_create_file(&error);

@@ -22,7 +22,7 @@ struct server {
     struct account account;
     uv_loop_t loop;
     struct events events;
-    struct listener listener;
+    struct listeners listeners;
     struct connections connections;
     struct supervisor devices[MAX_CARDS];
     size_t device_count;

@@ -1,260 +1,295 @@
 #include "server/settings.h"
 
-#include "engine/cpu/backend.h"
+#include "server/config.h"
+#include "server/settings_table.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <zlib.h>
 
-#define MIN_MILLISECONDS 100
-#define MINUTE_MILLISECONDS (UINT64_C(60) * 1000)
-#define NEVER UINT64_MAX
+#define USUAL_IDLE_MILLISECONDS (UINT64_C(5) * 60 * 1000)
 
-static bool set_listen(struct settings *settings, const char *value)
-{
-    settings->listen = value;
-    const char *colon = strrchr(value, ':');
-    uint64_t port;
-    if (strncmp(value, "unix:", 5) == 0)
-        return value[5] != '\0';
-    return colon && colon != value && text_parse_count(colon + 1, &port) && port <= UINT16_MAX;
-}
+static const char help_hint[] = "See recurd serve --help.";
 
-static bool set_device(struct settings *settings, const char *value)
-{
-    uint64_t ordinal = 0;
-    settings->device = value;
-    if (strcmp(value, "auto") == 0)
-        settings->worker.device.kind = DEVICE_AUTO;
-    else if (strcmp(value, "cpu") == 0)
-        settings->worker.device.kind = DEVICE_CPU;
-    else if (strcmp(value, "cuda") == 0 ||
-             (strncmp(value, "cuda:", 5) == 0 && text_parse_count(value + 5, &ordinal) &&
-              ordinal < 1000))
-        settings->worker.device.kind = DEVICE_CUDA;
-    else
-        return false;
-    settings->worker.device.ordinal = strchr(value, ':') ? (int)ordinal : ANY_CARD;
-    return true;
-}
-
-static bool set_host_memory(struct settings *settings, const char *value)
-{
-    return text_parse_bytes(value, &settings->host_memory) && settings->host_memory > 0;
-}
-
-static bool set_disk_quota(struct settings *settings, const char *value)
-{
-    return text_parse_bytes(value, &settings->disk_quota) && settings->disk_quota > 0;
-}
-
-static bool set_device_memory(struct settings *settings, const char *value)
-{
-    return text_parse_bytes(value, &settings->worker.device.cap_bytes) &&
-           settings->worker.device.cap_bytes > 0;
-}
-
-static bool set_state_directory(struct settings *settings, const char *value)
-{
-    settings->state_directory = value;
-    return value[0] != '\0';
-}
-
-static bool set_threads(struct settings *settings, const char *value)
-{
-    uint64_t threads;
-    if (!text_parse_count(value, &threads) || threads < 1 || threads > MAX_THREADS)
-        return false;
-    settings->worker.device.threads = (int)threads;
-    return true;
-}
-
-static bool set_growth(struct settings *settings, const char *value)
-{
-    bool reserves = strcmp(value, "reserve") == 0;
-    settings->worker.device.growth = reserves ? GROWTH_RESERVE : GROWTH_GROW;
-    return reserves || strcmp(value, "grow") == 0;
-}
-
-static bool set_without(struct settings *settings, const char *value)
-{
-    static const char *const names[] = {"fused-optimizer", "persistent", "replay",
-                                        "device-metrics"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (strcmp(value, names[i]) == 0) {
-            settings->worker.device.speedups &= ~(1u << (FIRST_SPEEDUP + i));
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool set_tf32(struct settings *settings, const char *value)
-{
-    (void)value;
-    settings->worker.device.speedups |= 1u << PATH_TF32;
-    return true;
-}
-
-static bool parse_time(const char *value, uint64_t *milliseconds)
-{
-    *milliseconds = NEVER;
-    return strcmp(value, "never") == 0 ||
-           (text_parse_milliseconds(value, milliseconds) && *milliseconds >= MIN_MILLISECONDS);
-}
-
-static bool set_lease(struct settings *settings, const char *value)
-{
-    return parse_time(value, &settings->lease_milliseconds) &&
-           settings->lease_milliseconds != NEVER;
-}
-
-static bool set_retention(struct settings *settings, const char *value)
-{
-    return parse_time(value, &settings->retention_milliseconds);
-}
-
-static bool set_idle_release(struct settings *settings, const char *value)
-{
-    return parse_time(value, &settings->idle_milliseconds);
-}
-
-static bool set_hang_timeout(struct settings *settings, const char *value)
-{
-    return parse_time(value, &settings->hang_milliseconds);
-}
-
-static bool set_snapshot_interval(struct settings *settings, const char *value)
-{
-    return parse_time(value, &settings->worker.snapshot_milliseconds);
-}
-
-static bool set_auth(struct settings *settings, const char *value)
-{
-    return settings->without_auth = strcmp(value, "none") == 0;
-}
-
-static bool set_private(struct settings *settings, const char *value)
-{
-    (void)value;
-    return settings->worker.is_private = true;
-}
-
-static bool set_help(struct settings *settings, const char *value)
-{
-    (void)value;
-    return settings->wants_help = true;
-}
-
-static const struct flag {
-    const char *name;
-    const char *form; /* NULL if it takes no value */
-    const char *help;
-    bool (*set)(struct settings *settings, const char *value);
-} flags[] = {
-    {"--listen", "unix:PATH or HOST:PORT",
-     "Where to serve. Default: a socket in the runtime directory that only you can open.",
-     set_listen},
-    {"--device", "auto, cpu, cuda or cuda:N",
-     "What to compute on. Default: auto, which is every GPU that works, or else the CPU.",
-     set_device},
-    {"--host-memory", "a size such as 512M or 2G",
-     "The host-memory budget. Default: half of the machine, or the cgroup's limit if lower.",
-     set_host_memory},
-    {"--device-memory", "a size such as 512M or 2G",
-     "The most to take of the device's memory. Default: what is free, less 512M.",
-     set_device_memory},
-    {"--state-dir", "a directory",
-     "Where parked workspaces and data sets go. Default: ~/.local/state/recurd.",
-     set_state_directory},
-    {"--disk-quota", "a size such as 50G",
-     "The most that uploaded data sets may take. Default: half of the free disk.", set_disk_quota},
-    {"--threads", "a number from 1 to 64",
-     "Threads of the CPU device. Default: the cores, up to 16.", set_threads},
-    {"--memory-growth", "grow or reserve",
-     "Take device memory as it is needed, or all of --device-memory at once. Default: grow.",
-     set_growth},
-    {"--without", "fused-optimizer, persistent, replay or device-metrics",
-     "Switch off one of the GPU's speed-ups. It may be repeated.", set_without},
-    {"--tf32", NULL, "Let a GPU round the factors of products to 10 bits, for speed.", set_tf32},
-    {"--hang-timeout", "never, or a time of 100ms or more, such as 10m",
-     "How long a worker may be silent before it is replaced. Default: 10m.", set_hang_timeout},
-    {"--snapshot-interval", "never, or a time of 100ms or more, such as 60s",
-     "How often a changed workspace is saved, to survive a fault. Default: 60s.",
-     set_snapshot_interval},
-    {"--idle-release", "never, or a time of 100ms or more, such as 5m",
-     "How long an unused device is kept before its worker exits. Default: 5m; with reserve, never.",
-     set_idle_release},
-    {"--lease", "a time of 100ms or more, such as 60s",
-     "How long an unused workspace stays in memory. Default: 60s.", set_lease},
-    {"--retention", "a time of 100ms or more, such as 7d",
-     "How long an unused workspace or data set stays on the disk. Default: 7d.", set_retention},
-    {"--auth", "none", "Needed with HOST:PORT: whoever reaches the port may use the daemon.",
-     set_auth},
-    {"--private", NULL, "Exit when standard input closes, keep nothing, and remove --state-dir.",
-     set_private},
-    {"--help", NULL, "Print this.", set_help},
+/* In the order in which they are read. The first to give a setting decides it. */
+enum source {
+    FROM_NOWHERE,
+    FROM_FLAGS,
+    FROM_ENVIRONMENT,
+    FROM_FILE
 };
 
-void settings_print_help(FILE *to)
+struct parser {
+    struct settings *settings;
+    enum source source, given_by[MAX_SETTINGS];
+    struct user_section *section; /* the one being read */
+    bool is_in_section[MAX_SETTINGS];
+};
+
+static char *keep(struct settings *settings, const char *head, size_t head_bytes, const char *tail,
+                  struct error *error)
 {
-    fputs("Usage: recurd serve [FLAGS]\n\n", to);
-    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
-        fprintf(to, "%-20s %s%s%s\n", flag->name, flag->form ? flag->form : "",
-                flag->form ? "\n                     " : "", flag->help);
+    char *kept = settings->text + settings->text_bytes;
+    size_t room = sizeof settings->text - settings->text_bytes;
+    if (head_bytes + strlen(tail) >= LESSER(room, (size_t)PATH_MAX)) {
+        error_set(error, ERROR_INVALID, "One may have 4095 bytes, and all of them 32 KiB.",
+                  "The settings' values are too long");
+        return NULL;
+    }
+    settings->text_bytes += snprintf(kept, room, "%.*s%s", (int)head_bytes, head, tail) + 1;
+    return kept;
 }
 
-static const struct flag *find_flag(const char *argument)
+/* No shell has expanded ~, and a file's paths must not depend on where the daemon is started. */
+static char *keep_path(const struct parser *parser, const char *path, struct error *error)
 {
-    size_t length = strcspn(argument, "=");
-    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
-        if (strlen(flag->name) == length && strncmp(flag->name, argument, length) == 0)
-            return flag;
+    const char *home = getenv("HOME"), *config = parser->settings->config;
+    if (home && strncmp(path, "~/", 2) == 0)
+        return keep(parser->settings, home, strlen(home), path + 1, error);
+    const char *slash = parser->source == FROM_FILE ? strrchr(config, '/') : NULL;
+    if (slash && path[0] != '/' && path[0] != '\0')
+        return keep(parser->settings, config, (size_t)(slash + 1 - config), path, error);
+    return keep(parser->settings, "", 0, path, error);
+}
+
+/* NULL unless it is a quota. */
+static void *field_in_quota(struct quota *quota, const struct setting *setting)
+{
+    size_t offset = setting->offset - offsetof(struct settings, users.quota);
+    return offset < sizeof *quota ? (char *)quota + offset : NULL;
+}
+
+static void *field_for(struct parser *parser, const struct setting *setting, const char *value)
+{
+    /* A value that is overridden is still checked. */
+    static struct settings overridden;
+    size_t row = (size_t)(setting - setting_table);
+    if (parser->section)
+        return field_in_quota(&parser->section->quota, setting);
+    if (parser->given_by[row] != FROM_NOWHERE && parser->given_by[row] != parser->source) {
+        overridden.listen.count = overridden.users.admin_count = 0;
+        return (char *)&overridden + setting->offset;
+    }
+    parser->given_by[row] = parser->source;
+    uint32_t *checksum = &parser->settings->checksums[row];
+    *checksum = (uint32_t)crc32_z(*checksum, (const Bytef *)value, strlen(value) + 1);
+    return (char *)parser->settings + setting->offset;
+}
+
+/* `spelling` is the setting's name as it was written. */
+static bool apply(struct parser *parser, const struct setting *setting, const char *spelling,
+                  const char *value, struct error *error)
+{
+    const char *kept = setting->kind->is_path ? keep_path(parser, value, error)
+                                              : keep(parser->settings, "", 0, value, error);
+    return kept && (setting->kind->parse(field_for(parser, setting, kept), kept) ||
+                    FAIL(error, ERROR_INVALID, help_hint, "%s takes %s, not \"%s\"", spelling,
+                         setting->kind->form, value));
+}
+
+static bool apply_items(struct parser *parser, const struct setting *setting, const char *spelling,
+                        char *items, struct error *error)
+{
+    while (items) {
+        const char *item = config_next_item(&items, setting->kind->is_list, error);
+        if (!item || !apply(parser, setting, spelling, item, error))
+            return false;
+    }
+    return true;
+}
+
+static const struct setting *find_setting(const char *name, size_t length)
+{
+    for (const struct setting *at = setting_table; at < setting_table + setting_count; at++)
+        if (strlen(at->name) == length && strncmp(at->name, name, length) == 0)
+            return at;
     return NULL;
 }
 
-bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
+static bool read_flags(struct parser *parser, int count, char **arguments, struct error *error)
 {
-    static const char hint[] = "See recurd serve --help.";
-    *settings =
-        (struct settings){.argument_count = count,
-                          .arguments = arguments,
-                          .device = "auto",
-                          .lease_milliseconds = MINUTE_MILLISECONDS,
-                          .retention_milliseconds = 7 * MINUTE_MILLISECONDS * 60 * 24,
-                          .job_retention_milliseconds = 30 * MINUTE_MILLISECONDS * 60 * 24,
-                          .hang_milliseconds = 10 * MINUTE_MILLISECONDS,
-                          .worker = {.device = {.ordinal = ANY_CARD, .speedups = DEFAULT_SPEEDUPS},
-                                     .snapshot_milliseconds = MINUTE_MILLISECONDS}};
+    parser->source = FROM_FLAGS;
     for (int i = 0; i < count; i++) {
-        const struct flag *flag = find_flag(arguments[i]);
-        if (!flag)
-            return FAIL(error, ERROR_INVALID, hint, "Unknown flag \"%s\"", arguments[i]);
-        const char *equals = strchr(arguments[i], '='), *value = equals ? equals + 1 : "";
-        if (flag->form && !equals && i + 1 < count)
+        const char *flag = arguments[i], *equals = strchr(flag, '=');
+        const struct setting *setting =
+            strncmp(flag, "--", 2) == 0 ? find_setting(flag + 2, strcspn(flag + 2, "=")) : NULL;
+        if (!setting)
+            return FAIL(error, ERROR_INVALID, help_hint, "Unknown flag \"%s\"", flag);
+        const char *value = setting->kind->is_switch ? "true" : "";
+        if (equals)
+            value = equals + 1;
+        else if (!setting->kind->is_switch && i + 1 < count)
             value = arguments[++i];
-        if ((equals && !flag->form) || !flag->set(settings, value))
-            return FAIL(error, ERROR_INVALID, hint, "%s takes %s, not \"%s\"", flag->name,
-                        flag->form ? flag->form : "no value", value);
+        char spelling[64] = "--";
+        text_append(spelling, sizeof spelling, "%s", setting->name);
+        if (!apply(parser, setting, spelling, value, error))
+            return false;
     }
-    if (settings->idle_milliseconds == 0)
-        settings->idle_milliseconds =
-            settings->worker.device.growth == GROWTH_RESERVE ? NEVER : 5 * MINUTE_MILLISECONDS;
-    if (settings->listen && strncmp(settings->listen, "unix:", 5) != 0 && !settings->without_auth)
-        return FAIL(error, ERROR_INVALID, "Add --auth none to accept that, or use a unix socket.",
-                    "Whoever can reach %s could use the daemon", settings->listen);
+    return true;
+}
+
+static bool read_environment(struct parser *parser, struct error *error)
+{
+    parser->source = FROM_ENVIRONMENT;
+    for (const struct setting *at = setting_table; at < setting_table + setting_count; at++) {
+        char name[64] = "RECURD_";
+        text_append(name, sizeof name, "%s", at->name);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+        const char *value = at->is_flag_only ? NULL : getenv(name);
+        if (!value || !*value)
+            continue;
+        char *items = keep(parser->settings, "", 0, value, error);
+        if (!items || !apply_items(parser, at, name, items, error))
+            return false;
+    }
+    return true;
+}
+
+static const struct user_section *find_section(const struct users *users, const char *name)
+{
+    for (size_t i = 0; i < users->section_count; i++)
+        if (strcmp(users->sections[i].name, name) == 0)
+            return &users->sections[i];
+    return NULL;
+}
+
+static bool begin_section(void *owner, char *title, struct error *error)
+{
+    struct parser *parser = owner;
+    struct users *users = &parser->settings->users;
+    if (strncasecmp(title, "user", 4) != 0 || !isblank((unsigned char)title[4]))
+        return FAIL(error, ERROR_INVALID, "The only kind is [user NAME].", "Unknown section [%s]",
+                    title);
+    char *rest = title + 4;
+    const char *name = config_next_item(&rest, false, error);
+    if (!name)
+        return false;
+    if (!setting_is_user_name(name))
+        return FAIL(error, ERROR_INVALID, "Give each user a section of their own.",
+                    "\"%s\" is not a user's name", name);
+    if (find_section(users, name))
+        return FAIL(error, ERROR_INVALID, "Join the two.", "%s already has a section", name);
+    if (users->section_count == MAX_USER_SECTIONS)
+        return FAIL(error, ERROR_INVALID, "Set the usual quotas above the first section.",
+                    "There are more than %d sections", MAX_USER_SECTIONS);
+    parser->section = &users->sections[users->section_count++];
+    /* Everyone's quotas are known by now, since they stand above the sections. */
+    parser->section->quota = users->quota;
+    memset(parser->is_in_section, 0, sizeof parser->is_in_section);
+    return text_copy(parser->section->name, sizeof parser->section->name, name);
+}
+
+static bool read_entry(void *owner, char *name, char *value, struct error *error)
+{
+    struct parser *parser = owner;
+    name += strspn(name, "-");
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
+    const struct setting *setting = find_setting(name, strlen(name));
+    if (parser->section && !(setting && field_in_quota(&parser->section->quota, setting)))
+        return FAIL(error, ERROR_INVALID,
+                    "It takes user-host-memory, user-device-memory, user-disk, user-streams and "
+                    "user-jobs. Other settings go above the first section.",
+                    "\"%s\" does not belong in a [user] section", name);
+    if (!setting)
+        return FAIL(error, ERROR_INVALID, help_hint, "Unknown setting \"%s\"", name);
+    if (setting->is_flag_only || setting->offset == offsetof(struct settings, config))
+        return FAIL(error, ERROR_INVALID, "Give it as a flag.", "%s cannot be set in a file", name);
+    bool *was_given = &parser->is_in_section[setting - setting_table];
+    if (*was_given && !setting->kind->is_list)
+        return FAIL(error, ERROR_INVALID, "Remove one of the two.", "%s is set twice", name);
+    *was_given = true;
+    return value ? apply_items(parser, setting, name, value, error)
+                 : apply(parser, setting, name, setting->kind->is_switch ? "true" : "", error);
+}
+
+static bool read_file(struct parser *parser, struct error *error)
+{
+    static const struct config_reader reader = {begin_section, read_entry};
+    parser->source = FROM_FILE;
+    return !parser->settings->config ||
+           config_read(parser->settings->config, &reader, parser, error);
+}
+
+static bool check_together(const struct settings *settings, struct error *error)
+{
+    const struct tls_files *tls = &settings->tls;
+    if (!tls->certificate != !tls->key || (tls->client_authority && !tls->certificate))
+        return FAIL(error, ERROR_INVALID, "recurd certificate makes them.",
+                    "TLS needs both --tls-cert and --tls-key");
+    if (tls->certificate && settings->without_tls)
+        return FAIL(error, ERROR_INVALID, "Remove one of the two.",
+                    "--no-tls contradicts --tls-cert");
     if (settings->worker.is_private && !settings->state_directory)
         return FAIL(error, ERROR_INVALID, "Give it a directory of its own.",
                     "--private needs --state-dir, because it removes that directory");
     return true;
 }
 
+bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
+{
+    memset(settings, 0, sizeof *settings);
+    settings->argument_count = count;
+    settings->arguments = arguments;
+    struct device_request *device = &settings->worker.device;
+    device->speedups = DEFAULT_SPEEDUPS;
+    for (const struct setting *at = setting_table; at < setting_table + setting_count; at++)
+        if (at->usual)
+            at->kind->parse((char *)settings + at->offset, at->usual);
+    struct parser parser = {.settings = settings};
+    if (!read_flags(&parser, count, arguments, error))
+        return false;
+    if (settings->wants_help)
+        return true;
+    if (!read_environment(&parser, error) || !read_file(&parser, error))
+        return false;
+    if (settings->uses_tf32)
+        device->speedups |= 1u << PATH_TF32;
+    if (settings->idle_milliseconds == 0)
+        settings->idle_milliseconds =
+            device->growth == GROWTH_RESERVE ? UINT64_MAX : USUAL_IDLE_MILLISECONDS;
+    return check_together(settings, error);
+}
+
+void settings_adopt(struct settings *settings, const struct settings *fresh)
+{
+    settings->users = fresh->users;
+    for (size_t row = 0; row < setting_count; row++)
+        if (!setting_table[row].reloads && settings->checksums[row] != fresh->checksums[row])
+            log_event(LOG_WARNING, "A setting has changed, but takes effect only after a restart.",
+                      "setting", setting_table[row].name, NULL);
+}
+
+void settings_print_help(FILE *to)
+{
+    fputs("Usage: recurd serve [FLAGS]\n\n"
+          "--host-memory is also RECURD_HOST_MEMORY in the environment and host-memory in the\n"
+          "--config file, and so on. Flags beat the environment, which beats the file.\n\n",
+          to);
+    for (const struct setting *at = setting_table; at < setting_table + setting_count; at++) {
+        fprintf(to, "--%-20s ", at->name);
+        if (!at->kind->is_switch)
+            fprintf(to, "%s\n%23s", at->kind->form, "");
+        fputs(at->help, to);
+        if (at->usual)
+            fprintf(to, " Default: %s.", at->usual);
+        fputs(at->reloads ? " SIGHUP reloads it.\n" : "\n", to);
+    }
+}
+
 struct quota settings_quota(const struct settings *settings, const char *user)
 {
-    (void)user;
-    return settings->quota;
+    const struct user_section *section = find_section(&settings->users, user);
+    return section ? section->quota : settings->users.quota;
 }
 
 bool settings_is_admin(const struct settings *settings, const char *user)
 {
-    (void)settings, (void)user;
+    for (size_t i = 0; i < settings->users.admin_count; i++)
+        if (strcmp(settings->users.admins[i], user) == 0)
+            return true;
     return false;
 }

@@ -3,6 +3,7 @@
 #ifndef RECURD_WIRE_CHANNEL_H
 #define RECURD_WIRE_CHANNEL_H
 
+#include "base/log.h"
 #include "engine/choice.h"
 #include "memory/slots.h"
 
@@ -72,6 +73,7 @@ struct packet {
 
 struct worker_settings {
     struct device_request device;
+    struct log_style log;
     uint64_t snapshot_milliseconds;
     bool is_private; /* it keeps nothing when it stops */
     char snapshot_directory[PATH_MAX - 64];

@@ -23,6 +23,7 @@ static bool start(struct worker *worker)
         return false;
     }
     memcpy(&worker->settings, worker->request, sizeof worker->settings);
+    log_set_style(worker->settings.log);
     struct error error;
     if (!open_device(worker, &error)) {
         send_failure(0, &error);

@@ -103,6 +103,8 @@ class Daemon:
             return False
         assert line.startswith("listening on "), line
         self.address = line.removeprefix("listening on ").strip()
+        others = [self.process.stdout.readline() for _ in range(self.command.count("--listen") - 1)]
+        self.addresses = [text.removeprefix("listening on ").strip() for text in [line, *others]]
         return True
 
     def start(self):

@@ -12,9 +12,9 @@ from small_models import assert_trains
 from wire import Code, Learner, Wire, refused
 
 
-def test_only_its_owner_can_open_the_socket(daemon):
+def test_anyone_can_open_a_named_socket_but_not_the_state(daemon):
     assert daemon.address == f"unix:{daemon.socket}"
-    assert stat.S_IMODE(daemon.socket.stat().st_mode) == 0o600
+    assert stat.S_IMODE(daemon.socket.stat().st_mode) == 0o666
     assert stat.S_IMODE(daemon.state_dir.stat().st_mode) == 0o700
 
 
@@ -66,10 +66,6 @@ def test_a_file_in_the_sockets_place_is_left_alone(make_daemon):
 )
 def test_a_bad_flag_is_named(flags, make_daemon):
     assert flags[0] in make_daemon(*flags).refusal()
-
-
-def test_tcp_needs_authentication_switched_off(make_daemon):
-    assert "--auth none" in make_daemon(listen="127.0.0.1:0").refusal()
 
 
 def test_tcp_on_a_free_port(make_daemon):
