@@ -12,6 +12,7 @@ enum error_code {
     ERROR_INVALID = 3,
     ERROR_NOT_FOUND = 5,
     ERROR_EXISTS = 6,
+    ERROR_PERMISSION = 7,
     ERROR_EXHAUSTED = 8,
     ERROR_PRECONDITION = 9,
     ERROR_ABORTED = 10,
@@ -20,6 +21,7 @@ enum error_code {
     ERROR_INTERNAL = 13,
     ERROR_UNAVAILABLE = 14,
     ERROR_DATA_LOSS = 15,
+    ERROR_UNAUTHENTICATED = 16,
 };
 
 /* Holds no pointer, so it crosses from worker to server as bytes. */
@@ -29,8 +31,9 @@ struct error {
     char hint[256];
     uint64_t needed_bytes, available_bytes; /* ERROR_EXHAUSTED */
     bool fits_later;                        /* ERROR_EXHAUSTED: once other work has ended */
-    uint32_t largest_batch;                 /* ERROR_EXHAUSTED: that would fit, or 0 */
-    uint64_t step;                          /* ERROR_NOT_FINITE */
+    bool is_quota;          /* ERROR_EXHAUSTED: only the same user's work is in the way */
+    uint32_t largest_batch; /* ERROR_EXHAUSTED: that would fit, or 0 */
+    uint64_t step;          /* ERROR_NOT_FINITE */
 };
 
 /* The text may quote a client: control characters and broken UTF-8 are replaced. */

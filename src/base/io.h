@@ -9,4 +9,7 @@
 bool read_all(int descriptor, void *data, size_t bytes);
 bool write_all(int descriptor, const void *data, size_t bytes);
 
+/* Puts the name of a file that was made or renamed on the disk. */
+bool sync_directory_of(const char *path);
+
 #endif

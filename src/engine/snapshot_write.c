@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <libgen.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
@@ -144,19 +143,6 @@ static bool put_contents(struct output *output, struct workspace *workspace, str
     for (int i = 0; ok && i < MAX_GRAPHS; i++)
         if (workspace->graphs[i].graph)
             ok = put(output, workspace->graphs[i].source, workspace->graphs[i].source_bytes, error);
-    return ok;
-}
-
-static bool sync_directory_of(const char *path)
-{
-    char copy[PATH_MAX];
-    text_copy(copy, sizeof copy, path);
-    int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = directory >= 0 && fsync(directory) == 0;
-    int cause = ok ? 0 : errno;
-    if (directory >= 0)
-        close(directory);
-    errno = cause;
     return ok;
 }
 

@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct extent {
     size_t offset, bytes;
@@ -121,9 +122,12 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
 void growth_give_back(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct heap *heap = memory->heap;
-    if (memory->quiesce)
-        memory->quiesce(memory);
-    if (!heap || span.buffer != heap->range) {
+    bool is_in_heap = heap && span.buffer == heap->range;
+    if (memory->wipe)
+        memory->wipe(memory, span, bytes);
+    else if (memory->is_host && is_in_heap)
+        memset((char *)span.buffer + span.offset, 0, bytes);
+    if (!is_in_heap) {
         memory->release(memory, span.buffer, bytes);
         return;
     }

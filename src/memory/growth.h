@@ -32,8 +32,10 @@ struct device_memory {
     void *(*allocate)(struct device_memory *memory, size_t bytes, struct error *error);
     void (*release)(struct device_memory *memory, void *buffer, size_t bytes);
 
-    /* The rest are optional. Waits until no queued work uses any memory. */
-    void (*quiesce)(struct device_memory *memory);
+    /* The rest are optional. Once no queued work uses the span, fills it with zeros, so that its
+     * next owner can learn nothing from it. Host memory needs none: `release` sees to
+     * what it is given, and the rest is written directly. */
+    void (*wipe)(struct device_memory *memory, struct span span, size_t bytes);
     /* Fails if taking so much more from the driver would eat into the headroom. */
     bool (*check_room)(struct device_memory *memory, size_t bytes, struct error *error);
     const struct paging *paging;
@@ -60,7 +62,7 @@ bool growth_takes_host_memory(const struct device_memory *memory);
 
 bool growth_take(struct device_memory *memory, size_t bytes, struct span *span,
                  struct error *error);
-/* Waits for queued work that may use it. */
+/* Waits for queued work that may use it, and wipes it. */
 void growth_give_back(struct device_memory *memory, struct span span, size_t bytes);
 
 #endif

@@ -134,19 +134,35 @@ void call_finish(struct call *call, const struct error *error)
 
 void call_respond(struct call *call, const void *message)
 {
-    call_send_message(call, message);
+    if (message)
+        call_send_message(call, message);
+    else
+        call_send(call, NULL, 0);
     call_finish(call, NULL);
 }
 
-bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
-                     const void *payload)
+void call_interrupt(struct call *call, const struct error *reason)
 {
-    struct error error;
+    if (call->finished)
+        return;
+    call_finish(call, reason);
+    if (call->method->cancelled)
+        call->method->cancelled(call);
+}
+
+void calls_poll(struct server *server)
+{
+    for (struct call *call = server->calls; call; call = call->next)
+        if (call->started && !call->finished && call->method->poll)
+            call->method->poll(call);
+}
+
+bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
+                     const void *payload, struct error *error)
+{
     call->errand.owner = call;
-    if (!supervisor_ask(&call->errand, lease, packet, payload, &error)) {
-        call_finish(call, &error);
+    if (!supervisor_ask(&call->errand, lease, packet, payload, error))
         return false;
-    }
     call->references++;
     return true;
 }
@@ -172,7 +188,7 @@ static void start_method(struct call *call, grpc_byte_buffer *message)
     struct error error;
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
     uint8_t *packed = call->server->message;
-    size_t bytes = message ? flatten_message(message, packed) : 0;
+    size_t bytes = call->server->message_bytes = message ? flatten_message(message, packed) : 0;
     void *request = NULL;
     if (message)
         request = message_unpack(call->method->request_type, packed, bytes, &pool, &error);
@@ -180,9 +196,7 @@ static void start_method(struct call *call, grpc_byte_buffer *message)
         error_set(&error, ERROR_INVALID, "Send one message of at most 512 KiB.",
                   "The call ended before its first message");
     call->started = true;
-    if (request)
-        call->method->start(call, request, packed, bytes);
-    else
+    if (!request || !call->method->start(call, request, &error))
         call_finish(call, &error);
     pool_clear(&pool);
 }
@@ -221,8 +235,9 @@ static void call_closed(void *owner, bool ok)
 
 static const struct method *find_method(grpc_slice path)
 {
-    static const struct method *const tables[] = {service_methods, status_methods, train_methods,
-                                                  upload_methods, health_methods};
+    static const struct method *const tables[] = {
+        service_methods, status_methods,    train_methods, upload_methods,
+        health_methods,  catalogue_methods, token_methods};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct method *method = tables[i]; method->path; method++)
             if (grpc_slice_str_cmp(path, method->path) == 0)
@@ -252,10 +267,13 @@ static void call_arrived(void *owner, bool ok)
         grpc_op close = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                          .data.recv_close_on_server = {&call->was_cancelled}};
         start_batch(call, &close, 1, &call->closed, call_closed);
-        if (call->method)
-            gate_enter(call);
-        else
+        struct error error;
+        if (!call->method)
             refuse_unknown(call);
+        else if (!identify(call, &error))
+            call_finish(call, &error);
+        else
+            gate_enter(call);
     }
     call_release(call);
 }

@@ -4,6 +4,7 @@
 
 #include "server/events.h"
 #include "server/supervisor.h"
+#include "server/users/identity.h"
 #include "wire/messages.h"
 
 struct call;
@@ -12,11 +13,13 @@ struct connection;
 struct method {
     const char *path;
     const ProtobufCMessageDescriptor *request_type;
-    /* The first message, unpacked and packed; neither outlives the callback. */
-    void (*start)(struct call *call, const void *request, const uint8_t *packed, size_t bytes);
+    /* Takes the first message, which is also packed in the server's `message`; neither outlives the
+     * callback. Returning false ends the call with the error. */
+    bool (*start)(struct call *call, const void *request, struct error *error);
     enum packet_kind packet; /* for methods that share `start` */
     /* It is served from its connection's own room, so it works when all else is full. */
     bool is_reserved;
+    bool is_open_to_all; /* it needs no user */
     size_t stream_bytes; /* what a stream holds beside a request and a response */
     /* The rest are optional. A later message, or NULL after the last. */
     void (*received)(struct call *call, grpc_byte_buffer *message);
@@ -24,6 +27,8 @@ struct method {
     void (*cancelled)(struct call *call);
     void (*server_stopping)(struct call *call);
     void (*destroy)(struct call *call);
+    /* From its start to its end: several times a second, and when what it awaits may have come. */
+    void (*poll)(struct call *call);
 };
 
 /* A Train call's slots, and its counts of messages. */
@@ -39,6 +44,7 @@ struct call {
     struct server *server;
     struct connection *connection;
     const struct method *method;
+    struct caller caller;
     grpc_call *handle;
     grpc_call_details details;
     grpc_metadata_array metadata;
@@ -50,7 +56,7 @@ struct call {
     int references; /* each outstanding operation, and the errand */
     bool has_arrived, started, headers_sent, finished;
     bool stays_open;    /* it is not stalled, however long it is silent */
-    bool is_working;    /* on another thread */
+    bool is_working;    /* it awaits the daemon, not its client */
     uint64_t active_at; /* the loop's milliseconds */
     /* The gate's. */
     bool is_waiting, holds_reserved;
@@ -73,13 +79,15 @@ void call_send(struct call *call, const uint8_t *packed, size_t bytes);
 void call_send_message(struct call *call, const void *message);
 /* Sends the status; NULL means success. Later calls do nothing. */
 void call_finish(struct call *call, const struct error *error);
-/* One response, then success. */
+/* One response, then success. NULL is an empty one. */
 void call_respond(struct call *call, const void *message);
+/* Ends a call from outside, and stops its work at once. */
+void call_interrupt(struct call *call, const struct error *reason);
+void calls_poll(struct server *server);
 
-/* Gives the call's errand to the worker, and keeps the call until call_release in its `on_end`.
- * If that fails, so does the call. */
+/* Gives the call's errand to the worker, and keeps the call until call_release in its `on_end`. */
 bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
-                     const void *payload);
+                     const void *payload, struct error *error);
 void call_release(struct call *call);
 
 grpc_slice pack_slice(const void *message);
@@ -91,6 +99,6 @@ size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 
 /* Each table ends with a method that has no path. */
 extern const struct method service_methods[], status_methods[], train_methods[], upload_methods[],
-    health_methods[];
+    health_methods[], catalogue_methods[], token_methods[];
 
 #endif

@@ -10,7 +10,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define PARTIAL_SUFFIX ".partial"
 /* Data sets leave a twentieth of the disk free, up to this, for snapshots and other programs. */
 #define MAX_KEPT_FREE_BYTES (1024 * MIB)
 
@@ -22,12 +21,11 @@ static const char *directory_of(const struct datasets *datasets)
     return datasets->store->settings->worker.dataset_directory;
 }
 
-/* What a file counts as, or 0 if its name is not ours. */
-static uint64_t counted_bytes(const char *name, const struct stat *status)
+uint64_t dataset_counted_bytes(const char *name, const struct stat *status)
 {
-    if (strspn(name, "0123456789abcdef") != DATASET_ID_DIGITS)
+    const char *rest = dataset_name_skip(name);
+    if (!rest)
         return 0;
-    const char *rest = name + DATASET_ID_DIGITS;
     if (*rest != '.')
         return *rest ? 0 : GREATER((uint64_t)status->st_size, 1);
     char *end;
@@ -39,7 +37,7 @@ static void count_file(void *owner, const char *name, const char *path, const st
 {
     (void)path;
     struct datasets *datasets = owner;
-    uint64_t bytes = counted_bytes(name, status);
+    uint64_t bytes = dataset_counted_bytes(name, status);
     datasets->bytes += bytes;
     datasets->count += bytes > 0;
 }
@@ -61,9 +59,10 @@ static uint64_t disk_room(const struct datasets *datasets)
     return available - LESSER(available, kept);
 }
 
-void datasets_open(struct datasets *datasets, const struct store *store, uint64_t memory_bytes)
+void datasets_open(struct datasets *datasets, const struct store *store, struct database *database,
+                   uint64_t memory_bytes)
 {
-    *datasets = (struct datasets){.store = store, .quota_bytes = store->settings->disk_quota};
+    *datasets = (struct datasets){store, database, .quota_bytes = store->settings->disk_quota};
     datasets_recount(datasets);
     if (datasets->quota_bytes == 0)
         datasets->quota_bytes = (disk_room(datasets) + datasets->bytes) / 2;
@@ -83,10 +82,28 @@ static int open_alone(const char *path, int flags)
     return -1;
 }
 
-/* Over NFS an exclusive lock needs a file that is open for writing. */
-static bool remove_if_unused(const char *path)
+/* If the database cannot say, it may. */
+bool datasets_job_needs(const struct datasets *datasets, const char *name)
 {
-    int file = open_alone(path, O_RDWR);
+    int64_t is_needed;
+    struct error ignored;
+    return !database_integer(datasets->database, "SELECT 1 FROM job_datasets WHERE file = ?",
+                             SQL_VALUES(SQL_TEXT(name)), &is_needed, &ignored) ||
+           is_needed;
+}
+
+/* Over NFS an exclusive lock needs a file that is open for writing. */
+static int open_if_unused(const struct datasets *datasets, const char *path)
+{
+    if (!datasets_job_needs(datasets, strrchr(path, '/') + 1))
+        return open_alone(path, O_RDWR);
+    errno = EWOULDBLOCK;
+    return -1;
+}
+
+static bool remove_if_unused(const struct datasets *datasets, const char *path)
+{
+    int file = open_if_unused(datasets, path);
     if (file < 0)
         return false;
     bool removed = unlink(path) == 0;
@@ -94,16 +111,22 @@ static bool remove_if_unused(const char *path)
     return removed;
 }
 
-static void remove_if_older(void *seconds, const char *name, const char *path,
+struct expiry {
+    const struct datasets *datasets;
+    double seconds;
+};
+
+static void remove_if_older(void *owner, const char *name, const char *path,
                             const struct stat *status)
 {
-    if (counted_bytes(name, status) > 0 && file_age_seconds(status) >= *(double *)seconds)
-        remove_if_unused(path);
+    const struct expiry *expiry = owner;
+    if (dataset_counted_bytes(name, status) > 0 && file_age_seconds(status) >= expiry->seconds)
+        remove_if_unused(expiry->datasets, path);
 }
 
 static void remove_older(struct datasets *datasets, double seconds)
 {
-    visit_files(directory_of(datasets), remove_if_older, &seconds);
+    visit_files(directory_of(datasets), remove_if_older, &(struct expiry){datasets, seconds});
     datasets_recount(datasets);
 }
 
@@ -117,14 +140,17 @@ void datasets_clear(struct datasets *datasets)
     remove_older(datasets, -INFINITY);
 }
 
-/* The files that nobody is using. */
+/* The files that nobody is using, in the order in which they give way to an owner. */
 struct unused {
-    uint64_t bytes;
+    const struct datasets *datasets;
+    uint32_t owner;
+    uint64_t bytes, own_bytes;
     size_t count;
     struct unused_file {
+        bool is_own;
         double age_seconds;
         uint64_t bytes;
-        char name[DATASET_ID_DIGITS + 32];
+        char name[sizeof(struct dataset_name) + 32];
     } files[MAX_DATASETS];
 };
 
@@ -132,20 +158,62 @@ static void note_if_unused(void *owner, const char *name, const char *path,
                            const struct stat *status)
 {
     struct unused *unused = owner;
-    struct unused_file found = {file_age_seconds(status), counted_bytes(name, status), ""};
+    struct unused_file found = {owner_of(name) == unused->owner, file_age_seconds(status),
+                                dataset_counted_bytes(name, status), ""};
     bool is_ours = found.bytes > 0 && text_copy(found.name, sizeof found.name, name);
-    int file = is_ours && unused->count < MAX_DATASETS ? open_alone(path, O_RDWR) : -1;
+    int file =
+        is_ours && unused->count < MAX_DATASETS ? open_if_unused(unused->datasets, path) : -1;
     if (file < 0)
         return;
     close(file);
     unused->bytes += found.bytes;
+    unused->own_bytes += found.is_own ? found.bytes : 0;
     unused->files[unused->count++] = found;
 }
 
-static int oldest_first(const void *a, const void *b)
+static int first_to_give_way(const void *a, const void *b)
 {
     const struct unused_file *left = a, *right = b;
+    if (left->is_own != right->is_own)
+        return right->is_own - left->is_own;
     return (left->age_seconds < right->age_seconds) - (left->age_seconds > right->age_seconds);
+}
+
+/* The caller frees it. */
+static struct unused *list_unused(const struct datasets *datasets, uint32_t owner)
+{
+    struct unused *unused = calloc(1, sizeof *unused);
+    if (!unused)
+        return NULL;
+    unused->datasets = datasets;
+    unused->owner = owner;
+    visit_files(directory_of(datasets), note_if_unused, unused);
+    qsort(unused->files, unused->count, sizeof *unused->files, first_to_give_way);
+    return unused;
+}
+
+/* Returns the bytes that it has freed. */
+static uint64_t give_way(struct datasets *datasets, const struct unused_file *file)
+{
+    char path[PATH_MAX] = "";
+    text_append(path, sizeof path, "%s/%s", directory_of(datasets), file->name);
+    if (!remove_if_unused(datasets, path))
+        return 0;
+    datasets->bytes -= LESSER(file->bytes, datasets->bytes);
+    datasets->count--;
+    return file->bytes;
+}
+
+bool datasets_evict(struct datasets *datasets, uint32_t owner, uint64_t bytes)
+{
+    struct unused *unused = list_unused(datasets, owner);
+    uint64_t freed = 0;
+    bool is_worth_it = unused && unused->own_bytes >= bytes;
+    for (size_t i = 0; is_worth_it && freed < bytes && i < unused->count && unused->files[i].is_own;
+         i++)
+        freed += give_way(datasets, &unused->files[i]);
+    free(unused);
+    return freed >= bytes;
 }
 
 /* Whether a new data set would fit if `freed` bytes of others were deleted. */
@@ -185,26 +253,19 @@ static bool has_room(const struct datasets *datasets, uint64_t bytes, uint64_t m
 }
 
 /* Nothing is deleted for a data set that would not fit anyway. */
-static bool make_room(struct datasets *datasets, uint64_t bytes, uint64_t free_memory,
-                      struct error *error)
+bool datasets_make_room(struct datasets *datasets, uint32_t owner, uint64_t bytes,
+                        uint64_t free_memory, struct error *error)
 {
     datasets_recount(datasets);
     uint64_t most = datasets->store->is_in_memory ? datasets->bytes + free_memory : UINT64_MAX;
     if (has_room(datasets, bytes, most, error))
         return true;
-    struct unused *unused = calloc(1, sizeof *unused);
+    struct unused *unused = list_unused(datasets, owner);
     if (!unused)
         return FAIL_OUT_OF_MEMORY(error);
-    visit_files(directory_of(datasets), note_if_unused, unused);
-    qsort(unused->files, unused->count, sizeof *unused->files, oldest_first);
     bool can_fit = fits(datasets, bytes, unused->bytes, most, error), made = false;
     for (size_t i = 0; can_fit && !made && i < unused->count; i++) {
-        char path[PATH_MAX] = "";
-        text_append(path, sizeof path, "%s/%s", directory_of(datasets), unused->files[i].name);
-        if (remove_if_unused(path)) {
-            datasets->bytes -= LESSER(unused->files[i].bytes, datasets->bytes);
-            datasets->count--;
-        }
+        give_way(datasets, &unused->files[i]);
         made = has_room(datasets, bytes, most, error);
     }
     free(unused);
@@ -221,9 +282,10 @@ void dataset_explain_failure(const char *path, struct error *error)
                   path, errno ? strerror(errno) : "it is shorter than it was");
 }
 
-static bool check_id(const char *id, struct error *error)
+bool dataset_name_check(struct dataset_name *name, uint32_t owner, const char *id,
+                        struct error *error)
 {
-    return (strspn(id, "0123456789abcdef") == DATASET_ID_DIGITS && !id[DATASET_ID_DIGITS]) ||
+    return dataset_name_make(name, owner, id) ||
            FAIL(error, ERROR_INVALID, "Give its SHA-256, as 64 lower-case hexadecimal digits.",
                 "\"%.80s\" is not a data set's id", id);
 }
@@ -243,18 +305,26 @@ static bool open_partial(struct dataset_file *file, struct error *error)
     return true;
 }
 
-bool datasets_begin(struct datasets *datasets, const char *id, uint64_t bytes, uint64_t free_memory,
-                    struct dataset_file *file, struct error *error)
+bool datasets_locate(const struct datasets *datasets, struct dataset_name name, uint64_t bytes,
+                     struct dataset_file *file)
 {
     *file = (struct dataset_file){.descriptor = -1};
-    if (!check_id(id, error))
-        return false;
-    if (bytes == 0)
-        return FAIL(error, ERROR_INVALID, "Set size_bytes in the first message.",
-                    "A data set cannot be empty");
-    text_append(file->path, sizeof file->path, "%s/%s", directory_of(datasets), id);
+    text_append(file->path, sizeof file->path, "%s/%s", directory_of(datasets), name.text);
     text_append(file->partial_path, sizeof file->partial_path, "%s.%" PRIu64 PARTIAL_SUFFIX,
                 file->path, bytes);
+    return access(file->path, F_OK) == 0 || access(file->partial_path, F_OK) == 0;
+}
+
+bool datasets_have(const struct datasets *datasets, struct dataset_name name)
+{
+    struct dataset_file file;
+    datasets_locate(datasets, name, 0, &file);
+    return access(file.path, F_OK) == 0;
+}
+
+bool datasets_begin(struct datasets *datasets, uint64_t bytes, struct dataset_file *file,
+                    struct error *error)
+{
     struct stat status;
     if (stat(file->path, &status) == 0) {
         utimensat(AT_FDCWD, file->path, NULL, 0);
@@ -263,43 +333,35 @@ bool datasets_begin(struct datasets *datasets, const char *id, uint64_t bytes, u
                FAIL(error, ERROR_INVALID, "Give the size of the contents that have this SHA-256.",
                     "The data set has %" PRIu64 " bytes, not %" PRIu64, file->stored_bytes, bytes);
     }
-    bool is_counted = access(file->partial_path, F_OK) == 0;
-    bool ok =
-        (is_counted || make_room(datasets, bytes, free_memory, error)) && open_partial(file, error);
+    bool ok = open_partial(file, error);
     datasets_recount(datasets);
     return ok;
 }
 
-struct deletion {
-    const char *id;
-    int found, failure;
+struct deleting {
+    const struct datasets *datasets;
+    struct dataset_deletion outcome;
 };
 
 static void delete_if_named(void *owner, const char *name, const char *path,
                             const struct stat *status)
 {
-    struct deletion *deletion = owner;
-    if (counted_bytes(name, status) == 0 || strncmp(name, deletion->id, DATASET_ID_DIGITS) != 0)
+    struct deleting *deleting = owner;
+    struct dataset_deletion *outcome = &deleting->outcome;
+    if (dataset_counted_bytes(name, status) == 0 ||
+        strncmp(name, outcome->prefix, strlen(outcome->prefix)) != 0)
         return;
-    deletion->found++;
-    if (!remove_if_unused(path))
-        deletion->failure = errno;
+    outcome->found++;
+    if (remove_if_unused(deleting->datasets, path))
+        outcome->deleted++;
+    else
+        outcome->failure = errno;
 }
 
-bool datasets_delete(struct datasets *datasets, const char *id, struct error *error)
+struct dataset_deletion datasets_delete(struct datasets *datasets, const char *prefix)
 {
-    struct deletion deletion = {.id = id};
-    if (!check_id(id, error))
-        return false;
-    visit_files(directory_of(datasets), delete_if_named, &deletion);
+    struct deleting deleting = {datasets, {.prefix = prefix}};
+    visit_files(directory_of(datasets), delete_if_named, &deleting);
     datasets_recount(datasets);
-    if (deletion.found == 0)
-        return FAIL(error, ERROR_NOT_FOUND, "It was deleted, or gave way to a newer one.",
-                    "The daemon has no data set %s", id);
-    if (deletion.failure == EWOULDBLOCK)
-        return FAIL(error, ERROR_PRECONDITION, "Delete it when that call has ended.",
-                    "A call is using the data set %s", id);
-    return deletion.failure == 0 ||
-           FAIL(error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
-                "Cannot delete the data set %s: %s", id, strerror(deletion.failure));
+    return deleting.outcome;
 }

@@ -72,9 +72,12 @@ void gate_enter(struct call *call)
     const struct connection *connection = call->connection;
     bool in_lobby = connection->seat.share == SHARE_LOBBY && !call->method->is_reserved;
     /* gRPC does not count a cancelled call, but a worker may still have it. */
-    if (in_lobby || connection->calls > 2 * connection->seat.max_calls) {
-        struct error error;
+    bool is_one_too_many = in_lobby || connection->calls > 2 * connection->seat.max_calls;
+    struct error error;
+    if (is_one_too_many)
         explain_wait(call, &error);
+    if (is_one_too_many || (call->method->stream_bytes &&
+                            !quotas_admit_stream(call->server, call->caller.user, &error))) {
         call_finish(call, &error);
         return;
     }

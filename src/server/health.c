@@ -22,23 +22,20 @@ static Grpc__Health__V1__HealthCheckResponse health_of(const struct server *serv
     return response;
 }
 
-static void check(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool check(struct call *call, const void *request, struct error *error)
 {
-    (void)packed, (void)bytes;
     const char *name = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
     Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, name);
-    struct error error;
-    error_set(&error, ERROR_NOT_FOUND, "Ask about \"\" or \"recurd.v1.RecurdService\".",
-              "The daemon has no service \"%.128s\"", name);
     if (response.status == STATUS(SERVICE_UNKNOWN))
-        call_finish(call, &error);
-    else
-        call_respond(call, &response);
+        return FAIL(error, ERROR_NOT_FOUND, "Ask about \"\" or \"recurd.v1.RecurdService\".",
+                    "The daemon has no service \"%.128s\"", name);
+    call_respond(call, &response);
+    return true;
 }
 
-static void list(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool list(struct call *call, const void *request, struct error *error)
 {
-    (void)request, (void)packed, (void)bytes;
+    (void)request, (void)error;
     Grpc__Health__V1__HealthCheckResponse health = health_of(call->server, "");
     Grpc__Health__V1__HealthListResponse__StatusesEntry entries[COUNT_OF(services)];
     Grpc__Health__V1__HealthListResponse__StatusesEntry *pointers[COUNT_OF(services)];
@@ -52,6 +49,7 @@ static void list(struct call *call, const void *request, const uint8_t *packed, 
     response.n_statuses = COUNT_OF(services);
     response.statuses = pointers;
     call_respond(call, &response);
+    return true;
 }
 
 /* The status changes only once: when the daemon stops. */
@@ -65,20 +63,23 @@ static void end_watch_if_stopping(struct call *call)
     call_finish(call, &reason);
 }
 
-static void watch(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool watch(struct call *call, const void *request, struct error *error)
 {
-    (void)packed, (void)bytes;
+    (void)error;
     const char *name = ((const Grpc__Health__V1__HealthCheckRequest *)request)->service;
     Grpc__Health__V1__HealthCheckResponse response = health_of(call->server, name);
     call->stays_open = true;
     call_send_message(call, &response);
+    return true;
 }
 
 const struct method health_methods[] = {
     {SERVICE "Check", &grpc__health__v1__health_check_request__descriptor, check,
-     .is_reserved = true},
-    {SERVICE "List", &grpc__health__v1__health_list_request__descriptor, list, .is_reserved = true},
+     .is_reserved = true, .is_open_to_all = true},
+    {SERVICE "List", &grpc__health__v1__health_list_request__descriptor, list, .is_reserved = true,
+     .is_open_to_all = true},
     {SERVICE "Watch", &grpc__health__v1__health_check_request__descriptor, watch,
-     .is_reserved = true, .sent = end_watch_if_stopping, .server_stopping = end_watch_if_stopping},
+     .is_reserved = true, .is_open_to_all = true, .sent = end_watch_if_stopping,
+     .server_stopping = end_watch_if_stopping},
     {0},
 };

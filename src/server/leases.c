@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/random.h"
 #include "server/server.h"
 
 #include <inttypes.h>
@@ -21,7 +22,8 @@ void lease_renew(struct server *server, struct lease *lease)
     lease->renewed_at = uv_now(&server->loop);
 }
 
-static struct lease *add_lease(struct server *server, struct workspace_id id, struct error *error)
+struct lease *lease_add(struct server *server, struct user *owner, struct workspace_id id,
+                        struct error *error)
 {
     if (server->lease_count == MAX_WORKSPACES) {
         error_set(error, ERROR_EXHAUSTED, "Drop models that you no longer need.",
@@ -34,6 +36,7 @@ static struct lease *add_lease(struct server *server, struct workspace_id id, st
         return NULL;
     }
     *lease = (struct lease){.id = id,
+                            .owner = owner,
                             .supervisor = devices_place(server),
                             .renewed_at = uv_now(&server->loop),
                             .next = server->leases};
@@ -67,42 +70,43 @@ void lease_end_errand(struct server *server, struct lease *lease)
     lease_end_if_over(server, lease);
 }
 
-struct lease *lease_create(struct server *server, struct error *error)
+bool workspace_id_draw(struct workspace_id *id, const struct user *owner, struct error *error)
 {
-    uint8_t random[WORKSPACE_ID_DIGITS / 2];
-    int status = uv_random(NULL, NULL, random, sizeof random, 0, NULL);
-    if (status != 0) {
-        error_set(error, ERROR_INTERNAL, NULL, "Cannot draw a random id: %s", uv_strerror(status));
-        return NULL;
-    }
-    struct workspace_id id = {""};
-    for (size_t i = 0; i < sizeof random; i++)
-        text_append(id.text, sizeof id.text, "%02x", random[i]);
-    return add_lease(server, id, error);
+    *id = owner_id(owner->number);
+    return random_digits(id->text + OWNER_DIGITS, WORKSPACE_ID_DIGITS - OWNER_DIGITS, error);
 }
 
-bool lease_look_up(struct server *server, const char *text, struct workspace_id *id,
-                   struct lease **lease, struct error *error)
+struct lease *lease_create(struct server *server, struct user *owner, struct error *error)
 {
-    bool well_formed = workspace_id_parse(id, text, "");
-    *lease = well_formed ? lease_find(server, *id) : NULL;
+    struct workspace_id id;
+    return workspace_id_draw(&id, owner, error) ? lease_add(server, owner, id, error) : NULL;
+}
+
+bool lease_look_up(struct server *server, const struct caller *caller, const char *text,
+                   struct workspace_id *id, struct lease **lease, struct error *error)
+{
+    bool may_exist = workspace_id_parse(id, text, "") && caller_may_touch(caller, owner_of(text));
+    *lease = may_exist ? lease_find(server, *id) : NULL;
+    if (*lease && (*lease)->is_job)
+        *lease = NULL;
     if (*lease)
         lease_renew(server, *lease);
-    return *lease || (well_formed && store_touch(&server->store, *id)) ||
+    return *lease || (may_exist && store_touch(&server->store, *id)) ||
            FAIL(error, ERROR_NOT_FOUND,
                 "It was deleted, outlived --retention, or was lost before any snapshot. Build the "
                 "model again.",
                 "The daemon has no workspace \"%.40s\"", text);
 }
 
-struct lease *lease_take(struct server *server, const char *id_text, struct error *error)
+struct lease *lease_take(struct server *server, const struct caller *caller, const char *id_text,
+                         struct error *error)
 {
     struct workspace_id id;
     struct lease *lease;
-    if (!lease_look_up(server, id_text, &id, &lease, error) ||
+    if (!lease_look_up(server, caller, id_text, &id, &lease, error) ||
         (!lease && store_take_loss(&server->store, id, error)))
         return NULL;
-    return lease ? lease : add_lease(server, id, error);
+    return lease ? lease : lease_add(server, caller_find_owner(server, caller, id.text), id, error);
 }
 
 /* A workspace that cannot be written stays in memory, and is tried again a lease later. */
@@ -117,6 +121,8 @@ static void parking_ended(void *owner, const struct error *error, const uint8_t 
 static void park(struct server *server, struct lease *lease)
 {
     struct error ignored;
+    if (lease->is_job || lease->parking.lease)
+        return;
     lease->parked_at = uv_now(&server->loop);
     lease->parking = (struct errand){.on_end = parking_ended, .is_unheard = true};
     supervisor_ask(&lease->parking, lease, (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL,
@@ -128,7 +134,7 @@ void leases_park_lapsed(struct server *server)
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
         uint64_t unused_for = uv_now(&server->loop) - lease->renewed_at;
-        if (unused_for >= server->settings.lease_milliseconds && !lease->parking.lease)
+        if (unused_for >= server->settings.lease_milliseconds)
             park(server, lease);
     }
 }
@@ -163,19 +169,6 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
     return held;
 }
 
-bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *lease,
-                      struct charge charge, struct error *error)
-{
-    struct ledger host = supervisor->server->ledger, alone = supervisor->ledger;
-    alone.host = &host;
-    for (const struct lease *other = supervisor->server->leases; other; other = other->next) {
-        struct account share = other->account;
-        if (other != lease && other->supervisor == supervisor)
-            ledger_release_all(&alone, &share);
-    }
-    return ledger_reserve(&alone, &(struct account){0}, charge, error);
-}
-
 /* A snapshot's age counts from the last time that its workspace was in use, even after a crash. */
 void leases_expire_snapshots(struct server *server)
 {
@@ -189,7 +182,7 @@ void leases_expire_snapshots(struct server *server)
 struct error lease_explain_loss(const struct lease *lease, const struct error *cause)
 {
     struct error loss = *cause;
-    if (cause->code != ERROR_ABORTED)
+    if (cause->code != ERROR_ABORTED || lease->is_job)
         return loss;
     if (lease->has_snapshot)
         error_set(&loss, ERROR_ABORTED, cause->hint,

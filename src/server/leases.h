@@ -3,6 +3,7 @@
 #define RECURD_SERVER_LEASES_H
 
 #include "server/supervisor.h"
+#include "server/users/identity.h"
 
 /* The server's allowance covers this many. */
 #define MAX_WORKSPACES 4096
@@ -10,6 +11,8 @@
 /* It ends when it has no errand, and the worker holds nothing for it. */
 struct lease {
     struct workspace_id id;
+    struct user *owner;
+    bool is_job; /* no call can name it, and it is never parked */
     struct supervisor *supervisor;
     struct account account;
     bool has_snapshot;
@@ -21,24 +24,25 @@ struct lease {
     struct lease *next;
 };
 
-/* Pass the lease from either of these to supervisor_ask at once. */
-struct lease *lease_create(struct server *server, struct error *error);
-/* This is where a loss is reported. */
-struct lease *lease_take(struct server *server, const char *id_text, struct error *error);
+bool workspace_id_draw(struct workspace_id *id, const struct user *owner, struct error *error);
 
-/* Renews a lease, or the retention of a parked workspace, for which `*lease` is NULL. */
-bool lease_look_up(struct server *server, const char *id_text, struct workspace_id *id,
-                   struct lease **lease, struct error *error);
+/* Pass the lease from any of these to supervisor_ask at once. */
+struct lease *lease_add(struct server *server, struct user *owner, struct workspace_id id,
+                        struct error *error);
+struct lease *lease_create(struct server *server, struct user *owner, struct error *error);
+/* This is where a loss is reported. */
+struct lease *lease_take(struct server *server, const struct caller *caller, const char *id_text,
+                         struct error *error);
+
+/* Renews a lease, or the retention of a parked workspace, for which `*lease` is NULL. Another
+ * user's is not found. */
+bool lease_look_up(struct server *server, const struct caller *caller, const char *id_text,
+                   struct workspace_id *id, struct lease **lease, struct error *error);
 
 struct lease *lease_find(struct server *server, struct workspace_id id);
 void lease_renew(struct server *server, struct lease *lease);
 void lease_end_errand(struct server *server, struct lease *lease);
 void lease_end_if_over(struct server *server, struct lease *lease);
-
-/* Whether the charge would fit if no workspace but this one, which may be NULL, were on the device.
- * The error is touched only if not. */
-bool lease_fits_alone(const struct supervisor *supervisor, const struct lease *lease,
-                      struct charge charge, struct error *error);
 
 void leases_park_lapsed(struct server *server);
 /* Parks each that no call is using. */

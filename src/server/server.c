@@ -2,9 +2,9 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/users/tokens.h"
 
 #include <malloc.h>
-#include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -41,6 +41,8 @@ static void watch(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     budget_watch(server);
+    tokens_end_expired_calls(server);
+    calls_poll(server);
     gate_watch(server);
     connections_watch(server);
     /* gRPC's freed buffers otherwise stay with the process. */
@@ -137,16 +139,6 @@ static void raise_descriptor_limit(void)
         return;
     limit.rlim_cur = LESSER(limit.rlim_max, WANTED_DESCRIPTORS);
     setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-static void find_user(struct server *server)
-{
-    const struct passwd *entry = getpwuid(geteuid());
-    if (entry)
-        text_copy(server->user, sizeof server->user, entry->pw_name);
-    else
-        snprintf(server->user, sizeof server->user, "%u", (unsigned)geteuid());
-    text_make_printable(server->user);
 }
 
 static bool watch_for_stop(struct server *server, struct error *error)
@@ -262,12 +254,13 @@ static int run(struct server *server)
     raise_descriptor_limit();
     server->slots_file = slots_create_file(&error);
     server->store.lock = -1;
-    find_user(server);
     bool ok = server->slots_file >= 0 && budget_open(server, &error) &&
-              store_open(&server->store, &server->settings, &error);
+              store_open(&server->store, &server->settings, &error) &&
+              database_open(&server->database, &server->store, &error) &&
+              roster_open(&server->roster, &server->database, &error);
     /* In memory, data sets get half of what is left for work. */
     if (ok)
-        datasets_open(&server->datasets, &server->store,
+        datasets_open(&server->datasets, &server->store, &server->database,
                       (ledger_free_bytes(&server->ledger) - WORKER_ALLOWANCE_BYTES) / 2);
     if (ok)
         files_recount(server);
@@ -278,6 +271,7 @@ static int run(struct server *server)
         log_error(LOG_ERROR, &error);
     if (server->datasets.store && server->settings.worker.is_private)
         datasets_clear(&server->datasets);
+    database_close(&server->database);
     store_close(&server->store);
     if (server->slots_file >= 0)
         close(server->slots_file);

@@ -11,11 +11,13 @@
 #include "server/leases.h"
 #include "server/listener.h"
 #include "server/restart.h"
+#include "server/users/quotas.h"
 
 struct server {
     struct settings settings;
-    char user[64]; /* the only one who can reach the default socket, so every workspace's owner */
     struct store store;
+    struct database database;
+    struct roster roster;
     struct datasets datasets;
     struct host_budget budget;
     struct ledger ledger;
@@ -43,6 +45,7 @@ struct server {
     bool stopping, was_signalled;
     uint64_t cancel_at;                 /* when calls that outlast the worker are cut off */
     uint8_t message[MAX_MESSAGE_BYTES]; /* the request being started */
+    size_t message_bytes;
 };
 
 /* `recurd serve`, given the arguments that follow. Returns the exit status. */

@@ -26,9 +26,9 @@ static Recurd__V1__Memory *fill_memory(struct memory_message *message, uint64_t 
     return &message->memory;
 }
 
-static void get_status(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool get_status(struct call *call, const void *request, struct error *error)
 {
-    (void)request, (void)packed, (void)bytes;
+    (void)request, (void)error;
     struct server *server = call->server;
     struct memory_message host_memory, memories[MAX_CARDS];
     struct device_message devices[MAX_CARDS];
@@ -61,7 +61,10 @@ static void get_status(struct call *call, const void *request, const uint8_t *pa
         response.shortage = server->budget.shortage.statement;
     response.dataset_bytes = server->datasets.bytes;
     response.dataset_quota_bytes = server->datasets.quota_bytes;
+    response.user = call->caller.user->name;
+    response.is_admin = call->caller.is_admin;
     call_respond(call, &response);
+    return true;
 }
 
 const struct method status_methods[] = {

@@ -15,15 +15,6 @@
 
 #define LOSS_SUFFIX ".lost"
 
-bool workspace_id_parse(struct workspace_id *id, const char *text, const char *suffix)
-{
-    if (strspn(text, "0123456789abcdef") != WORKSPACE_ID_DIGITS ||
-        strcmp(text + WORKSPACE_ID_DIGITS, suffix) != 0)
-        return false;
-    text_copy(id->text, sizeof id->text, text);
-    return true;
-}
-
 bool make_directories(const char *path, struct error *error)
 {
     char part[PATH_MAX];
@@ -97,10 +88,8 @@ void visit_files(const char *directory,
 
 double file_age_seconds(const struct stat *status)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)(now.tv_sec - status->st_mtim.tv_sec) +
-           (double)(now.tv_nsec - status->st_mtim.tv_nsec) / 1e9;
+    return wall_clock_seconds() - (double)status->st_mtim.tv_sec -
+           (double)status->st_mtim.tv_nsec / 1e9;
 }
 
 struct removal {
@@ -139,10 +128,13 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
                     store->directory);
     char *datasets = settings->worker.dataset_directory;
     snprintf(datasets, sizeof settings->worker.dataset_directory, "%s/datasets", store->directory);
+    char *checkpoints = settings->worker.checkpoint_directory;
+    snprintf(checkpoints, sizeof settings->worker.checkpoint_directory, "%s/jobs",
+             store->directory);
     if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
-        !take_lock(store, error))
+        !make_directories(checkpoints, error) || !take_lock(store, error))
         return false;
-    remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
+    remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
     store->is_in_memory = limits_path_is_in_memory(store->directory);
     if (store->is_in_memory)
         log_line(LOG_WARNING,
@@ -161,9 +153,10 @@ void store_close(struct store *store)
         lock_path(store, path);
         remove_files(store, SNAPSHOT_SUFFIX, 0);
         remove_files(store, LOSS_SUFFIX, 0);
-        remove_files(store, SNAPSHOT_SUFFIX ".partial", 0);
+        remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
         rmdir(store->settings->worker.snapshot_directory);
         rmdir(store->settings->worker.dataset_directory);
+        rmdir(store->settings->worker.checkpoint_directory);
         unlink(path);
         rmdir(store->directory);
     }

@@ -8,7 +8,7 @@
 
 struct store {
     const struct settings *settings;
-    char directory[PATH_MAX - 96];
+    char directory[PATH_MAX - 128];
     int lock; /* -1 until it is held */
     bool is_in_memory;
 };
@@ -43,7 +43,5 @@ void visit_files(const char *directory,
 double file_age_seconds(const struct stat *status);
 /* Makes a directory and its parents, for their owner alone. */
 bool make_directories(const char *path, struct error *error);
-/* False unless the text starts with an id, followed by exactly `suffix`. */
-bool workspace_id_parse(struct workspace_id *id, const char *text, const char *suffix);
 
 #endif

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "server/reservations.h"
 #include "server/server.h"
 
 #include <stdlib.h>
@@ -104,48 +105,11 @@ static void take_control_packet(void *owner, const struct packet *packet, const 
         end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
 }
 
-static void reserve(struct supervisor *supervisor, struct lease *lease, struct account *account,
-                    struct charge charge, struct error *answer)
-{
-    if (!ledger_reserve(&supervisor->ledger, account, charge, answer))
-        answer->fits_later = lease_fits_alone(supervisor, lease, charge, answer);
-    else if (!budget_check_room(supervisor->server, charge.host_bytes, answer))
-        ledger_release(&supervisor->ledger, account, charge);
-    uint64_t files = supervisor->server->ledger.total.host_bytes[USE_FILES];
-    if (answer->code != ERROR_NONE && supervisor->server->store.is_in_memory)
-        text_append(answer->statement, sizeof answer->statement,
-                    " (the state directory is in memory, so snapshots count too, and its files "
-                    "hold %s)",
-                    text_bytes(files).text);
-}
-
 static void take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
                                struct error *answer)
 {
-    struct supervisor *supervisor = owner;
-    struct lease *lease = lease_find(supervisor->server, packet->workspace);
-    struct account *account = lease ? &lease->account : &supervisor->account;
-    struct charge charge = {0};
-    if (packet->kind != PACKET_DURABLE)
-        charge = files_add_snapshots(supervisor->server, *(const struct charge *)payload);
-    bool was_parked = account_host_bytes(account) == 0;
-    note_sign_of_life(supervisor);
-    if (packet->kind == PACKET_RELEASE)
-        ledger_release(&supervisor->ledger, account, charge);
-    else if (packet->kind == PACKET_PROBE)
-        lease_fits_alone(supervisor, lease, charge, answer);
-    else if (packet->kind == PACKET_RESERVE)
-        reserve(supervisor, lease, account, charge, answer);
-    if (!lease)
-        return;
-    if (was_parked != (account_host_bytes(account) == 0))
-        files_recount(supervisor->server);
-    if (packet->kind == PACKET_DURABLE) {
-        lease->has_snapshot = true;
-        lease->snapshot_step = packet->step;
-    }
-    /* The worker may have parked it to make room. */
-    lease_end_if_over(supervisor->server, lease);
+    note_sign_of_life(owner);
+    reservations_answer(owner, packet, payload, answer);
 }
 
 static struct error explain_exit(const struct supervisor *supervisor, int exit_status, int signal)

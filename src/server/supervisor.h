@@ -42,7 +42,8 @@ struct supervisor {
     uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
-    bool stopped_badly;   /* it was told to stop, and could not park everything */
+    bool is_drained;
+    bool stopped_badly; /* it was told to stop, and could not park everything */
 };
 
 void supervisor_init(struct supervisor *supervisor, struct server *server,

@@ -109,24 +109,22 @@ static void return_slots(struct call *call)
     call->server->lane_taken[slots->lane] = false;
 }
 
-static void open_stream(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool open_stream(struct call *call, const void *request, struct error *error)
 {
     const char *id = ((const Recurd__V1__TrainRequest *)request)->workspace_id;
+    struct server *server = call->server;
     const struct slots *slots = &call->relay.slots;
-    struct error error;
-    struct lease *lease = take_slots(call, &error) ? lease_take(call->server, id, &error) : NULL;
-    if (!lease) {
-        call_finish(call, &error);
-        return;
-    }
+    struct lease *lease =
+        take_slots(call, error) ? lease_take(server, &call->caller, id, error) : NULL;
     call->errand.on_slot_filled = reply_filled;
     call->errand.on_end = worker_done;
     struct packet open = {PACKET_OPEN_STREAM, .lane = slots->lane,
                           .request_slots = slots->request_slots};
-    if (call_ask_worker(call, lease, open, NULL)) {
-        memcpy(slots_request(slots, 0), packed, bytes);
-        slot_filled(call, bytes);
-    }
+    if (!lease || !call_ask_worker(call, lease, open, NULL, error))
+        return false;
+    memcpy(slots_request(slots, 0), server->message, server->message_bytes);
+    slot_filled(call, server->message_bytes);
+    return true;
 }
 
 const struct method train_methods[] = {

@@ -1,4 +1,4 @@
-/* UploadDataset and DeleteDataset. Hashing and writing happen on libuv's threads, one piece at a
+/* UploadDataset. Hashing and writing happen on libuv's threads, one piece at a
  * time; the next message is not read until the last is written. */
 #include "base/io.h"
 #include "server/server.h"
@@ -85,17 +85,6 @@ static bool append(struct upload *upload)
     hash_piece(upload, upload->piece_bytes);
     upload->file.stored_bytes += upload->piece_bytes;
     return true;
-}
-
-static bool sync_directory_of(const char *path)
-{
-    char directory[PATH_MAX];
-    text_copy(directory, LESSER((size_t)(strrchr(path, '/') - path) + 1, sizeof directory), path);
-    int file = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool synced = file >= 0 && (fsync(file) == 0 || errno == EINVAL);
-    if (file >= 0)
-        close(file);
-    return synced;
 }
 
 static bool complete(struct upload *upload)
@@ -240,6 +229,26 @@ static void piece_received(struct call *call, grpc_byte_buffer *message)
         give_up(call);
 }
 
+static bool find_or_make_room(struct call *call, const Recurd__V1__UploadDatasetRequest *request,
+                              struct error *error)
+{
+    struct server *server = call->server;
+    struct user *user = call->caller.user;
+    struct dataset_name name;
+    if (!dataset_name_check(&name, user->number, request->dataset_id, error))
+        return false;
+    if (request->size_bytes == 0)
+        return FAIL(error, ERROR_INVALID, "Set size_bytes in the first message.",
+                    "A data set cannot be empty");
+    /* The first worker must still be able to start. */
+    uint64_t free_memory = ledger_free_bytes(&server->ledger);
+    free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
+    return datasets_locate(&server->datasets, name, request->size_bytes, &call->upload->file) ||
+           (quotas_admit_disk(server, user, request->size_bytes, "The data set", error) &&
+            datasets_make_room(&server->datasets, user->number, request->size_bytes, free_memory,
+                               error));
+}
+
 static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *request,
                   struct error *error)
 {
@@ -250,11 +259,9 @@ static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *req
     struct upload *upload = call->upload = calloc(1, sizeof *upload);
     if (!upload)
         return FAIL_OUT_OF_MEMORY(error);
-    /* The first worker must still be able to start. */
-    uint64_t free_memory = ledger_free_bytes(&server->ledger);
-    free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
-    bool begun = datasets_begin(&server->datasets, request->dataset_id, request->size_bytes,
-                                free_memory, &upload->file, error);
+    upload->file.descriptor = -1;
+    bool begun = find_or_make_room(call, request, error) &&
+                 datasets_begin(&server->datasets, request->size_bytes, &upload->file, error);
     upload->synced_bytes = upload->file.stored_bytes;
     files_recount(server);
     if (!begun || upload->file.descriptor < 0)
@@ -273,18 +280,17 @@ static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *req
            FAIL(error, ERROR_INTERNAL, "Check the daemon's OpenSSL.", "Cannot compute a SHA-256");
 }
 
-static void open_upload(struct call *call, const void *request, const uint8_t *packed, size_t bytes)
+static bool open_upload(struct call *call, const void *request, struct error *error)
 {
-    (void)packed, (void)bytes;
-    struct error error;
-    if (!begin(call, request, &error)) {
-        call_finish(call, &error);
-    } else if (call->upload->file.descriptor >= 0) {
+    if (!begin(call, request, error))
+        return false;
+    if (call->upload->file.descriptor >= 0) {
         start_work(call, work);
     } else {
         answer(call, call->upload->file.stored_bytes);
         call_finish(call, NULL);
     }
+    return true;
 }
 
 static void stop_upload(struct call *call)
@@ -309,25 +315,9 @@ static void destroy_upload(struct call *call)
     free(call->upload);
 }
 
-static void delete_dataset(struct call *call, const void *request, const uint8_t *packed,
-                           size_t bytes)
-{
-    (void)packed, (void)bytes;
-    struct error error;
-    bool deleted =
-        datasets_delete(&call->server->datasets,
-                        ((const Recurd__V1__DeleteDatasetRequest *)request)->dataset_id, &error);
-    files_recount(call->server);
-    if (deleted)
-        call_send(call, NULL, 0);
-    call_finish(call, deleted ? NULL : &error);
-}
-
 const struct method upload_methods[] = {
     {RECURD_METHOD("UploadDataset"), REQUEST_TYPE(upload_dataset), open_upload,
      .stream_bytes = DIRTY_UNIT_BYTES, .received = piece_received, .sent = answer_sent,
      .cancelled = abandon_upload, .server_stopping = stop_upload, .destroy = destroy_upload},
-    {RECURD_METHOD("DeleteDataset"), REQUEST_TYPE(delete_dataset), delete_dataset,
-     .is_reserved = true},
     {0},
 };

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/choice.h"
 #include "memory/slots.h"
+#include "wire/names.h"
 
 #include <limits.h>
 
@@ -14,15 +15,8 @@
 #define SLOTS_DESCRIPTOR 5
 #define LOCK_DESCRIPTOR 6 /* of the state directory; only held */
 
-#define WORKSPACE_ID_DIGITS 32
-#define SNAPSHOT_SUFFIX ".safetensors"
-#define DATASET_ID_DIGITS 64
 /* What a worker may hold for a stream beside its slots. The server enters it on the ledger. */
 #define STREAM_BUFFER_BYTES (2560 * KIB)
-
-struct workspace_id {
-    char text[WORKSPACE_ID_DIGITS + 1];
-};
 
 enum packet_kind {
     /* To the worker, which takes them in order. A workspace that is not in its memory is read from
@@ -52,7 +46,8 @@ enum packet_kind {
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
 
-    /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own. */
+    /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own,
+     * and for a probe an owner's digits alone mean a workspace that holds nothing. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
     PACKET_DURABLE, /* the workspace has a snapshot at `step` */
@@ -77,7 +72,8 @@ struct worker_settings {
     uint64_t snapshot_milliseconds;
     bool is_private; /* it keeps nothing when it stops */
     char snapshot_directory[PATH_MAX - 64];
-    char dataset_directory[PATH_MAX - 80]; /* a complete data set is a file named by its id */
+    char checkpoint_directory[PATH_MAX - 64];
+    char dataset_directory[PATH_MAX - 112];
 };
 
 #define MAX_WARNINGS 4

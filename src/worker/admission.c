@@ -15,11 +15,20 @@ static bool is_other(const struct remote_budget *asking, const struct resident *
     return strcmp(resident->budget.id.text, asking->id.text) != 0;
 }
 
-static bool park_least_recent(const struct remote_budget *asking, bool with_holds)
+/* Against a quota, only the same user's workspaces are. */
+static bool is_in_the_way(const struct remote_budget *asking, const struct resident *resident,
+                          const struct error *refusal)
+{
+    return is_other(asking, resident) &&
+           (!refusal->is_quota || owner_of(resident->budget.id.text) == owner_of(asking->id.text));
+}
+
+static bool park_least_recent(const struct remote_budget *asking, const struct error *refusal,
+                              bool with_holds)
 {
     struct resident *oldest = NULL;
     for (struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_other(asking, at) && !at->stream &&
+        if (is_in_the_way(asking, at, refusal) && !at->stream &&
             workspace_has_holds(at->workspace) == with_holds &&
             (!oldest || at->used_at < oldest->used_at))
             oldest = at;
@@ -32,10 +41,10 @@ static bool park_least_recent(const struct remote_budget *asking, bool with_hold
     return false;
 }
 
-static bool others_are_running(const struct remote_budget *asking)
+static bool others_are_running(const struct remote_budget *asking, const struct error *refusal)
 {
     for (const struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_other(asking, at) && at->stream)
+        if (is_in_the_way(asking, at, refusal) && at->stream)
             return true;
     return false;
 }
@@ -45,10 +54,10 @@ static bool others_are_running(const struct remote_budget *asking)
  * have any: without that, a step that its client has forgotten would keep others out for good. */
 static bool park_or_wait(const struct remote_budget *remote, bool may_park, struct error *error)
 {
-    if (may_park && park_least_recent(remote, false))
+    if (may_park && park_least_recent(remote, error, false))
         return true;
-    error->fits_later = others_are_running(remote);
-    if (may_park && !error->fits_later && park_least_recent(remote, true))
+    error->fits_later = others_are_running(remote, error);
+    if (may_park && !error->fits_later && park_least_recent(remote, error, true))
         return true;
     if (error->fits_later)
         text_copy(error->hint, sizeof error->hint, "It may fit when other work has ended.");
@@ -94,10 +103,11 @@ struct remote_budget remote_budget(struct worker *worker, struct workspace_id id
 }
 
 /* The ledger gives its figures when it refuses. With no workspace named, it leaves them all out. */
-static struct error ask_for_too_much(struct charge charge)
+static struct error ask_for_too_much(const struct workspace *workspace, struct charge charge)
 {
     struct error answer = {0};
-    ask_ledger(PACKET_PROBE, (struct workspace_id){""}, charge, &answer);
+    uint32_t owner = owner_of(((const struct remote_budget *)workspace->budget)->id.text);
+    ask_ledger(PACKET_PROBE, owner_id(owner), charge, &answer);
     return answer;
 }
 
@@ -105,9 +115,10 @@ struct ceiling measure_ceiling(const struct workspace *workspace)
 {
     struct account own = {0};
     variables_count_bytes(&workspace->variables, &own);
-    struct error host =
-        ask_for_too_much((struct charge){USE_VARIABLES, TOO_MUCH, own.device_bytes[USE_VARIABLES]});
-    struct error device = ask_for_too_much((struct charge){USE_ACTIVATIONS, 0, TOO_MUCH});
+    struct error host = ask_for_too_much(
+        workspace, (struct charge){USE_VARIABLES, TOO_MUCH, own.device_bytes[USE_VARIABLES]});
+    struct error device =
+        ask_for_too_much(workspace, (struct charge){USE_ACTIVATIONS, 0, TOO_MUCH});
     /* Where snapshots are kept in memory, the server adds their bytes to those of variables. */
     uint64_t set_aside = BOOKKEEPING_BYTES + (GREATER(host.needed_bytes, TOO_MUCH) - TOO_MUCH);
     return (struct ceiling){host.available_bytes - LESSER(host.available_bytes, set_aside),

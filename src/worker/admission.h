@@ -4,6 +4,7 @@
 
 #include "worker/worker.h"
 
+/* The workspace's budget is a remote one. */
 struct ceiling measure_ceiling(const struct workspace *workspace);
 
 enum step_kind {

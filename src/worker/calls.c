@@ -210,8 +210,8 @@ static bool dispatch(struct call *call, const struct packet *packet)
         return true;
     }
     if (packet->kind == PACKET_ESTIMATE)
-        return estimate_memory(call->worker, packet->payload_bytes, &call->response_bytes,
-                               &call->error);
+        return estimate_memory(call->worker, packet->workspace, packet->payload_bytes,
+                               &call->response_bytes, &call->error);
     if (packet->kind == PACKET_DELETE_WORKSPACE)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)

@@ -20,15 +20,16 @@ static bool cannot_open(const char *id, int cause, struct error *error)
                 "Cannot open the data set %s: %s", id, strerror(cause));
 }
 
-static bool hold(struct held_datasets *datasets, const char *directory, const char *id,
-                 struct error *error)
+static bool hold(struct held_datasets *datasets, const char *directory, uint32_t owner,
+                 const char *id, struct error *error)
 {
-    if (strspn(id, "0123456789abcdef") != DATASET_ID_DIGITS || id[DATASET_ID_DIGITS] != '\0')
+    struct dataset_name name;
+    if (!dataset_name_make(&name, owner, id))
         return FAIL(error, ERROR_INVALID,
                     "An id is a SHA-256, as 64 lower-case hexadecimal digits.",
                     "\"%.80s\" cannot be the id of a data set", id);
     char path[PATH_MAX] = "";
-    text_append(path, sizeof path, "%s/%s", directory, id);
+    text_append(path, sizeof path, "%s/%s", directory, name.text);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return cannot_open(id, errno, error);
@@ -46,15 +47,16 @@ static bool hold(struct held_datasets *datasets, const char *directory, const ch
     return true;
 }
 
-bool datasets_hold(struct held_datasets *datasets, const char *directory, char *const *ids,
-                   size_t count, struct error *error)
+bool datasets_hold(struct held_datasets *datasets, const char *directory, uint32_t owner,
+                   char *const *ids, size_t count, struct error *error)
 {
     if (count > MAX_STREAM_DATASETS)
         return FAIL(error, ERROR_INVALID, "Put several arrays in one data set.",
                     "The stream names %zu data sets, and the limit is %d", count,
                     MAX_STREAM_DATASETS);
     for (size_t i = 0; i < count; i++)
-        if (!datasets_find_held(datasets, ids[i]) && !hold(datasets, directory, ids[i], error))
+        if (!datasets_find_held(datasets, ids[i]) &&
+            !hold(datasets, directory, owner, ids[i], error))
             return false;
     return true;
 }

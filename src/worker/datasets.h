@@ -19,8 +19,8 @@ struct held_datasets {
 };
 
 /* Let go of them even if this fails. */
-bool datasets_hold(struct held_datasets *datasets, const char *directory, char *const *ids,
-                   size_t count, struct error *error);
+bool datasets_hold(struct held_datasets *datasets, const char *directory, uint32_t owner,
+                   char *const *ids, size_t count, struct error *error);
 void datasets_let_go(struct held_datasets *datasets);
 /* NULL unless it is held. */
 const struct held_dataset *datasets_find_held(const struct held_datasets *datasets, const char *id);

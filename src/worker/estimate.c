@@ -68,12 +68,22 @@ static bool define_model(struct worker *worker, size_t request_bytes, struct wor
     return graph && workspace_add_graph(sketch, GRAPH_ID, graph, worker->response, bytes, error);
 }
 
-bool estimate_memory(struct worker *worker, size_t request_bytes, size_t *response_bytes,
-                     struct error *error)
+/* What a sketch holds is one request's worth, which the worker's allowance covers. */
+static bool reserve_nothing(struct budget *budget, struct charge charge, struct error *error)
 {
-    /* What the sketch holds is one request's worth, which the worker's allowance covers. */
-    struct ledger unlimited = {.host_limit = UINT64_MAX};
-    struct local_budget budget = local_budget(&unlimited);
+    (void)budget, (void)charge, (void)error;
+    return true;
+}
+
+static void release_nothing(struct budget *budget, struct charge charge)
+{
+    (void)budget, (void)charge;
+}
+
+bool estimate_memory(struct worker *worker, struct workspace_id id, size_t request_bytes,
+                     size_t *response_bytes, struct error *error)
+{
+    struct remote_budget budget = {{reserve_nothing, release_nothing, NULL}, worker, .id = id};
     struct workspace *sketch = workspace_sketch(worker->backend, &budget.budget, error);
     struct shape shapes[MAX_GRAPH_INPUTS];
     struct step_request request = {GRAPH_ID, shapes, .measure_ceiling = measure_ceiling};

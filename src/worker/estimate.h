@@ -4,8 +4,8 @@
 
 #include "worker/worker.h"
 
-/* From the worker's request to its response. */
-bool estimate_memory(struct worker *worker, size_t request_bytes, size_t *response_bytes,
-                     struct error *error);
+/* From the worker's request to its response, within the quota of the id's owner. */
+bool estimate_memory(struct worker *worker, struct workspace_id id, size_t request_bytes,
+                     size_t *response_bytes, struct error *error);
 
 #endif

@@ -104,7 +104,8 @@ static bool hold_datasets(struct stream *stream, struct error *error)
         message_unpack(&recurd__v1__train_request__descriptor, slots_request(&stream->slots, 0),
                        stream->message_bytes[0], &stream->pool, error);
     bool ok = first && datasets_hold(&stream->datasets, stream->worker->settings.dataset_directory,
-                                     first->dataset_ids, first->n_dataset_ids, error);
+                                     owner_of(stream->id.text), first->dataset_ids,
+                                     first->n_dataset_ids, error);
     pool_clear(&stream->pool);
     return ok;
 }

@@ -39,10 +39,12 @@ static void *allocate(struct device_memory *memory, size_t bytes, struct error *
 static void release(struct device_memory *memory, void *buffer, size_t bytes)
 {
     (void)memory;
-    if (bytes < MAPPED_BYTES)
-        free(buffer);
-    else
+    if (bytes >= MAPPED_BYTES) {
         munmap(buffer, bytes);
+        return;
+    }
+    explicit_bzero(buffer, bytes);
+    free(buffer);
 }
 
 static void *allocate_pinned(struct backend *backend, size_t bytes, struct error *error)

@@ -39,9 +39,11 @@ static void release_pinned(struct backend *backend, void *memory, size_t bytes)
     ((struct cuda *)backend)->api.cuMemFreeHost(memory);
 }
 
-static void quiesce(struct device_memory *memory)
+/* After a fault these fail, and the worker exits before the memory can be used again. */
+static void wipe(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct cuda *cuda = (struct cuda *)memory;
+    cuda->api.cuMemsetD32Async(device_address(span), 0, bytes / ELEMENT_BYTES, cuda->compute);
     cuda->api.cuStreamSynchronize(cuda->compute);
 }
 
@@ -145,8 +147,8 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
     static const struct paging paging = {reserve_range, free_range, create_page,
                                          destroy_page,  map_page,   unmap_page};
     struct backend *backend = &cuda->backend;
-    backend->memory = (struct device_memory){false,   (size_t)1 << 46, allocate,
-                                             release, quiesce,         .check_room = check_room};
+    backend->memory = (struct device_memory){false, (size_t)1 << 46,         allocate, release,
+                                             wipe,  .check_room = check_room};
     backend->usable_bytes = usable_bytes;
     backend->allocate_pinned = allocate_pinned;
     backend->release_pinned = release_pinned;

@@ -1,0 +1,11 @@
+/* Answers what a worker asks of the ledger, within the budget and its user's quota. */
+#ifndef RECURD_SERVER_RESERVATIONS_H
+#define RECURD_SERVER_RESERVATIONS_H
+
+#include "server/supervisor.h"
+
+/* `answer` is touched only by a refusal. */
+void reservations_answer(struct supervisor *supervisor, const struct packet *packet,
+                         const uint8_t *payload, struct error *answer);
+
+#endif

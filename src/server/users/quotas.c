@@ -1,0 +1,106 @@
+#include "server/server.h"
+
+#include <inttypes.h>
+
+struct quota quota_of(const struct server *server, const struct user *user)
+{
+    return settings_quota(&server->settings, user->name);
+}
+
+struct account quotas_memory_held(const struct server *server, const struct user *user)
+{
+    struct account held = {0};
+    for (const struct lease *lease = server->leases; lease; lease = lease->next) {
+        for (int use = 0; lease->owner == user && use < USE_COUNT; use++) {
+            held.host_bytes[use] += lease->account.host_bytes[use];
+            held.device_bytes[use] += lease->account.device_bytes[use];
+        }
+    }
+    return held;
+}
+
+static bool fits(const char *side, const struct user *user, uint64_t needed, uint64_t held,
+                 uint64_t quota, struct error *error)
+{
+    uint64_t available = quota - LESSER(held, quota);
+    if (quota == 0 || needed <= available)
+        return true;
+    error_set(error, ERROR_EXHAUSTED, NULL,
+              "The work needs %s more of %s memory, but \"%s\" has only %s left of a quota of %s",
+              text_bytes(needed).text, side, user->name, text_bytes(available).text,
+              text_bytes(quota).text);
+    text_append(error->hint, sizeof error->hint,
+                "Use a smaller batch or model, or ask an admin to raise --user-%s-memory.", side);
+    error->needed_bytes = needed;
+    error->available_bytes = available;
+    error->is_quota = true;
+    return false;
+}
+
+bool quotas_admit_memory(const struct server *server, const struct user *user, struct account held,
+                         struct charge charge, struct error *error)
+{
+    struct quota quota = quota_of(server, user);
+    return fits("host", user, charge.host_bytes, account_host_bytes(&held), quota.host_bytes,
+                error) &&
+           fits("device", user, charge.device_bytes, account_device_bytes(&held),
+                quota.device_bytes, error);
+}
+
+uint64_t quotas_streams_held(const struct server *server, const struct user *user)
+{
+    uint64_t streams = 0;
+    for (const struct call *call = server->calls; call; call = call->next)
+        streams += call->caller.user == user && call->method->stream_bytes && !call->finished;
+    return streams;
+}
+
+/* The stream that asks is among those held. */
+bool quotas_admit_stream(const struct server *server, const struct user *user, struct error *error)
+{
+    uint64_t quota = quota_of(server, user).streams;
+    return quota == 0 || quotas_streams_held(server, user) <= quota ||
+           FAIL_FOR_NOW(error, "Wait for one to end, or ask an admin to raise --user-streams.",
+                        "\"%s\" has %" PRIu64 " streams open, which is the quota", user->name,
+                        quota);
+}
+
+static void count_file(void *roster, const char *name, const char *path, const struct stat *status)
+{
+    (void)path;
+    struct user *user = roster_find_number(roster, owner_of(name));
+    uint64_t promised = dataset_counted_bytes(name, status);
+    if (user)
+        user->disk_bytes += promised ? promised : (uint64_t)status->st_size;
+}
+
+void quotas_count_disk(struct server *server)
+{
+    const struct worker_settings *places = &server->settings.worker;
+    for (size_t i = 0; i < server->roster.count; i++)
+        server->roster.users[i].disk_bytes = 0;
+    visit_files(places->dataset_directory, count_file, &server->roster);
+    visit_files(places->snapshot_directory, count_file, &server->roster);
+    visit_files(places->checkpoint_directory, count_file, &server->roster);
+}
+
+bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes, const char *what,
+                       struct error *error)
+{
+    uint64_t quota = quota_of(server, user).disk_bytes;
+    if (quota == 0)
+        return true;
+    quotas_count_disk(server);
+    uint64_t available = quota - LESSER(user->disk_bytes, quota);
+    if (bytes <= quota &&
+        (user->disk_bytes <= quota - bytes ||
+         datasets_evict(&server->datasets, user->number, user->disk_bytes - (quota - bytes))))
+        return true;
+    error_set(error, ERROR_EXHAUSTED, "Delete old jobs, or ask an admin to raise --user-disk.",
+              "%s does not fit in the disk quota of \"%s\": %s of %s is in use, and it needs %s",
+              what, user->name, text_bytes(user->disk_bytes).text, text_bytes(quota).text,
+              text_bytes(bytes).text);
+    error->needed_bytes = bytes;
+    error->available_bytes = available;
+    return false;
+}

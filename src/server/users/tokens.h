@@ -1,0 +1,13 @@
+/* Remote users' tokens. One reads recurd_ID_SECRET; the database holds its id and its SHA-256. */
+#ifndef RECURD_SERVER_USERS_TOKENS_H
+#define RECURD_SERVER_USERS_TOKENS_H
+
+#include "server/users/identity.h"
+
+/* The text is not terminated, and no error quotes it. */
+bool tokens_check(struct server *server, const char *text, size_t length, struct caller *caller,
+                  struct error *error);
+/* Ends the calls whose tokens have run out since they began. */
+void tokens_end_expired_calls(struct server *server);
+
+#endif
