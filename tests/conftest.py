@@ -85,8 +85,9 @@ def runtime_dir(monkeypatch):
     directory = short_directory()
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(directory))
     monkeypatch.setenv("PYTHONPATH", str(Path(recurd.__file__).parent.parent), os.pathsep)
-    monkeypatch.delenv("RECURD_ADDRESS", raising=False)
-    monkeypatch.delenv("RECURD_TOKEN", raising=False)
+    monkeypatch.setenv("RECURD_MACHINE_SOCKET", str(directory / "machine" / "recurd.sock"))
+    for setting in ("ADDRESS", "TOKEN", "CA", "CERT", "KEY"):
+        monkeypatch.delenv(f"RECURD_{setting}", raising=False)
     recurd.utils.set_random_seed(0)
     yield directory
     if discovery._current:

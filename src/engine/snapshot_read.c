@@ -167,6 +167,20 @@ static bool read_graph(struct input *input, struct workspace *workspace, const c
            workspace_add_graph(workspace, (uint32_t)id, graph, input->chunk, bytes, input->error);
 }
 
+static bool read_entry(struct input *input, struct workspace *workspace, const char *name,
+                       size_t bytes, graph_decoder *decode)
+{
+    size_t prefix = strlen(SNAPSHOT_GRAPH_PREFIX);
+    if (strncmp(name, SNAPSHOT_GRAPH_PREFIX, prefix) == 0)
+        return read_graph(input, workspace, name + prefix, bytes, decode);
+    if (strcmp(name, SNAPSHOT_RESULTS) != 0)
+        return read_variable(input, workspace, name, bytes);
+    if (bytes > KEPT_RESULT_BYTES)
+        return damaged(input, "its results are too long");
+    workspace->kept.bytes = bytes;
+    return take(input, workspace->kept.data, bytes);
+}
+
 static bool read_tensors(struct input *input, json_t *header, struct workspace *workspace,
                          graph_decoder *decode)
 {
@@ -180,10 +194,7 @@ static bool read_tensors(struct input *input, json_t *header, struct workspace *
             (uint64_t)begin != input->offset || end < begin)
             return damaged(input, "its tensors are out of order");
         input->offset = (uint64_t)end;
-        size_t bytes = (size_t)(end - begin), prefix = strlen(SNAPSHOT_GRAPH_PREFIX);
-        if (strncmp(name, SNAPSHOT_GRAPH_PREFIX, prefix) == 0
-                ? !read_graph(input, workspace, name + prefix, bytes, decode)
-                : !read_variable(input, workspace, name, bytes))
+        if (!read_entry(input, workspace, name, (size_t)(end - begin), decode))
             return false;
     }
     return true;

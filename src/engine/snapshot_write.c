@@ -81,6 +81,11 @@ static json_t *describe_splits(const struct workspace *workspace)
     return json_string(text);
 }
 
+static size_t kept_bytes(const struct workspace *workspace)
+{
+    return workspace->kept.is_open ? 0 : workspace->kept.bytes;
+}
+
 static char *encode_header(const struct workspace *workspace)
 {
     json_t *header = json_pack(
@@ -100,6 +105,9 @@ static char *encode_header(const struct workspace *workspace)
              describe(header, name, "U8", json_pack("[I]", (json_int_t)stored->source_bytes),
                       stored->source_bytes, &offset);
     }
+    size_t kept = kept_bytes(workspace);
+    ok = ok && (kept == 0 || describe(header, SNAPSHOT_RESULTS, "U8",
+                                      json_pack("[I]", (json_int_t)kept), kept, &offset));
     char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
@@ -143,7 +151,7 @@ static bool put_contents(struct output *output, struct workspace *workspace, str
     for (int i = 0; ok && i < MAX_GRAPHS; i++)
         if (workspace->graphs[i].graph)
             ok = put(output, workspace->graphs[i].source, workspace->graphs[i].source_bytes, error);
-    return ok;
+    return ok && put(output, workspace->kept.data, kept_bytes(workspace), error);
 }
 
 static bool commit(struct output *output, const char *partial)

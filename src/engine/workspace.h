@@ -3,6 +3,7 @@
 #ifndef RECURD_ENGINE_WORKSPACE_H
 #define RECURD_ENGINE_WORKSPACE_H
 
+#include "base/util.h"
 #include "engine/frame.h"
 
 #define MAX_GRAPHS 64
@@ -10,6 +11,7 @@
 #define MAX_HOLDS 8
 #define MAX_PARTS 1024
 #define MAX_SPLITS 64
+#define KEPT_RESULT_BYTES (128 * KIB)
 
 struct position {
     uint64_t sequence, step;
@@ -48,6 +50,14 @@ struct ceiling {
     uint64_t host_bytes, device_bytes;
 };
 
+/* The latest results, in the caller's own encoding. */
+struct kept_results {
+    size_t bytes, totals_bytes; /* the latter are at the end, and the next totals replace them */
+    uint64_t last_sequence;
+    bool is_open; /* they may lag behind the position, so a snapshot leaves them out */
+    uint8_t data[KEPT_RESULT_BYTES];
+};
+
 struct workspace;
 
 /* Steps of one graph on one set of shapes. */
@@ -77,6 +87,7 @@ struct workspace {
     struct hold holds[MAX_HOLDS];
     size_t split_count;
     struct split splits[MAX_SPLITS]; /* oldest first */
+    struct kept_results kept;
 };
 
 struct workspace *workspace_create(struct backend *backend, struct budget *budget,

@@ -2,10 +2,12 @@
 #include "worker/admission.h"
 #include "worker/decode.h"
 #include "worker/estimate.h"
+#include "worker/kept.h"
 #include "worker/stream.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <string.h>
 #include <sys/random.h>
@@ -87,7 +89,28 @@ static bool delete_graph(struct call *call, const void *message)
     return workspace_delete_graph(call->resident->workspace, request->graph_id, &call->error);
 }
 
-static bool respond_with_outputs(struct call *call, const struct program *program)
+/* Counts the step as a command, whose result is all of its outputs. */
+static void number_step(struct call *call, const Recurd__V1__PredictResponse *response,
+                        uint64_t sequence)
+{
+    struct workspace *workspace = call->resident->workspace;
+    Recurd__V1__TensorType *types[MAX_GRAPH_OUTPUTS];
+    Recurd__V1__Result result = RECURD__V1__RESULT__INIT;
+    result.sequence = workspace->applied.sequence = sequence;
+    result.n_outputs = response->n_outputs;
+    result.outputs = types;
+    result.data.data = call->resident->predict_frame.outputs;
+    for (size_t i = 0; i < response->n_outputs; i++) {
+        types[i] = response->outputs[i]->type;
+        result.data.len += response->outputs[i]->data.len;
+    }
+    kept_open(&workspace->kept, sequence);
+    kept_add(&workspace->kept, &result, 1);
+    kept_close(&workspace->kept);
+}
+
+static bool respond_with_outputs(struct call *call, const struct program *program,
+                                 uint64_t sequence)
 {
     struct output {
         Recurd__V1__Tensor tensor;
@@ -107,6 +130,8 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     Recurd__V1__PredictResponse response = RECURD__V1__PREDICT_RESPONSE__INIT;
     response.n_outputs = program->output_count;
     response.outputs = tensors;
+    if (sequence > 0)
+        number_step(call, &response, sequence);
     Recurd__V1__Position applied = encode_position(call->resident->workspace->applied);
     response.applied = &applied;
     return respond(call, &response);
@@ -141,12 +166,17 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return workspace_clear_halt(workspace, &call->error) &&
                FAIL(&call->error, ERROR_NOT_FINITE, "Scale the inputs.",
                     "A loss or a gradient is not finite");
-    return respond_with_outputs(call, program);
+    return respond_with_outputs(call, program, request->sequence);
 }
 
 static bool predict(struct call *call, const void *message)
 {
     const Recurd__V1__PredictRequest *request = message;
+    uint64_t next = call->resident->workspace->applied.sequence + 1;
+    if (request->sequence > 0 && (request->sequence != next || call->resident->stream))
+        return FAIL(&call->error, ERROR_EXISTS, "Run it with \"evaluate\" on the stream.",
+                    "Number %" PRIu64 " is not the workspace's next, or its stream is open",
+                    request->sequence);
     struct shape shapes[MAX_GRAPH_INPUTS];
     for (size_t i = 0; i < LESSER(request->n_inputs, MAX_GRAPH_INPUTS); i++) {
         const Recurd__V1__Tensor *input = request->inputs[i];
@@ -186,6 +216,7 @@ static bool park_workspace(struct call *call, struct workspace_id id)
     struct error reason;
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
               "The workspace's lease lapsed, and it was parked");
+    reason.fits_later = true;
     streams_abort(call->worker, &id, &reason);
     struct resident *resident = resident_find(call->worker, id);
     return !resident || resident_park(call->worker, resident, &call->error);

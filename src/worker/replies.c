@@ -1,5 +1,7 @@
 #include "worker/replies.h"
 
+#include "worker/kept.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -45,6 +47,14 @@ size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t 
     return bytes;
 }
 
+void replies_clear(struct replies *replies)
+{
+    if (replies->kept)
+        kept_add(replies->kept, replies->results, replies->result_count);
+    replies->result_count = replies->type_count = 0;
+    replies->data_bytes = replies->framing_bytes = 0;
+}
+
 bool replies_can_send(const struct replies *replies)
 {
     return replies->sent - replies->freed < REPLY_SLOTS;
@@ -60,9 +70,15 @@ size_t replies_pack(struct replies *replies, Recurd__V1__TrainResponse *response
     whole.n_results = replies->result_count;
     whole.results = results;
     assert(recurd__v1__train_response__get_packed_size(&whole) <= MAX_MESSAGE_BYTES);
-    size_t bytes = recurd__v1__train_response__pack(&whole, slots_reply(slots, replies->sent++));
-    replies->result_count = replies->type_count = 0;
-    replies->data_bytes = replies->framing_bytes = 0;
+    uint8_t *slot = slots_reply(slots, replies->sent++);
+    size_t bytes = recurd__v1__train_response__pack(&whole, slot);
+    const struct kept_results *recovered = replies->recovered;
+    if (recovered && replies->result_count == 0) {
+        memcpy(slot + bytes, recovered->data, recovered->bytes);
+        bytes += recovered->bytes;
+    }
+    replies->recovered = NULL;
+    replies_clear(replies);
     replies->last_sent_microseconds = monotonic_microseconds();
     return bytes;
 }

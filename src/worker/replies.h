@@ -14,6 +14,8 @@ struct replies {
     size_t result_count, type_count;
     size_t data_bytes, framing_bytes;
     uint64_t last_sent_microseconds;
+    struct kept_results *kept;            /* where copies of the results go, or NULL */
+    const struct kept_results *recovered; /* for the next response, or NULL */
     Recurd__V1__Result results[MAX_RESULTS];
     struct type_message types[MAX_RESULT_TYPES];
     Recurd__V1__TensorType *type_pointers[MAX_RESULT_TYPES];
@@ -27,6 +29,9 @@ void replies_add_type(struct replies *replies, struct shape shape);
 /* Returns how many of the bytes it had room for. */
 size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t *data,
                       size_t bytes);
+
+/* Takes the results out, and keeps copies if that was asked for. */
+void replies_clear(struct replies *replies);
 
 bool replies_can_send(const struct replies *replies);
 /* Adds the results to `response`, packs it into the next slot and returns its size. */

@@ -1,6 +1,7 @@
 #include "worker/stream.h"
 
 #include "worker/commands.h"
+#include "worker/kept.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -20,6 +21,8 @@ struct stream {
     uint64_t received, taken; /* messages */
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
+    uint64_t keep_results_from;
+    bool recovers_results;
     struct pool pool; /* holds `message` */
     Recurd__V1__TrainRequest *message;
     size_t next_command;
@@ -36,10 +39,39 @@ struct stream {
 _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BYTES,
                "the server enters this much on the ledger for a stream");
 
+static void start_keeping(struct stream *stream)
+{
+    struct kept_results *kept = &stream->runner.resident->workspace->kept;
+    stream->replies.recovered = stream->recovers_results ? kept : NULL;
+    if (stream->keep_results_from == 0)
+        return;
+    stream->replies.kept = kept;
+    kept_open(kept, stream->keep_results_from);
+}
+
+/* Steps in flight are applied though nobody is listening, so their results are kept too. */
+static void stop_keeping(struct stream *stream)
+{
+    struct replies *replies = &stream->replies;
+    replies->recovered = NULL;
+    if (!replies->kept)
+        return;
+    if (stream->runner.failure.code == ERROR_NONE)
+        stream->runner.failure.code = ERROR_CANCELLED;
+    enum progress progress;
+    do {
+        progress = runner_advance(&stream->runner, NULL, replies);
+        replies_clear(replies);
+    } while (progress != PROGRESS_NEEDS_DATA);
+    kept_close(replies->kept);
+    replies->kept = NULL;
+}
+
 static void stop_running(struct stream *stream)
 {
     if (!stream->running)
         return;
+    stop_keeping(stream);
     runner_close(&stream->runner);
     stream->runner.resident->stream = NULL;
     stream->runner.resident->used_at = ++stream->worker->uses;
@@ -76,6 +108,7 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
 {
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
               "Another stream has taken over the workspace");
+    error->fits_later = true;
     streams_abort(worker, &packet->workspace, error);
     struct stream *stream = malloc(sizeof *stream);
     if (!stream)
@@ -106,6 +139,8 @@ static bool hold_datasets(struct stream *stream, struct error *error)
     bool ok = first && datasets_hold(&stream->datasets, stream->worker->settings.dataset_directory,
                                      owner_of(stream->id.text), first->dataset_ids,
                                      first->n_dataset_ids, error);
+    stream->keep_results_from = ok ? first->keep_results_from : 0;
+    stream->recovers_results = ok && first->recover_results;
     pool_clear(&stream->pool);
     return ok;
 }
@@ -307,6 +342,7 @@ static bool try_to_run(struct stream *stream)
     runner_open(&stream->runner, worker, resident, &stream->datasets);
     resident->stream = stream;
     stream->running = true;
+    start_keeping(stream);
     return true;
 }
 

@@ -117,8 +117,8 @@ class Daemon:
         assert self.process.returncode > 0
         return self.log
 
-    def connect(self):
-        self._connections.append(recurd.connect(self.address))
+    def connect(self, patience=PATIENCE_SECONDS):
+        self._connections.append(recurd.connect(self.address, patience=patience))
         return self._connections[-1]
 
     def wait(self):
@@ -200,11 +200,9 @@ def _in_whole_allowances(lines):
     return lines | {("host", "processes"): lines["host", "processes"] // (32 << 20)}
 
 
-def wait_for_ledger(connection, expected):
-    expected = _in_whole_allowances(expected)
+def wait_for_ledger(connection, expected, *, has_new_gpu_worker=False):
+    seen_as = _in_whole_allowances if has_new_gpu_worker else dict
     try:
-        wait_until(
-            lambda: _in_whole_allowances(ledger(connection)) == expected, "the ledger is idle"
-        )
+        wait_until(lambda: seen_as(ledger(connection)) == seen_as(expected), "the ledger is idle")
     except AssertionError:
-        assert _in_whole_allowances(ledger(connection)) == expected
+        assert seen_as(ledger(connection)) == seen_as(expected)

@@ -10,7 +10,8 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, wait_until
-from recurd._remote import patience, workspace
+from recurd._remote import patience, probes, workspace
+from recurd._remote.routes import Route
 from recurd.callbacks import LambdaCallback
 from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of
@@ -71,7 +72,7 @@ def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
         model, reference = small_model(), small_model()
         expected = train(reference, epochs=4)
         first_half = train(model)
-        connection.transport()._timeout = 0.1
+        connection.transport()._patience = 0.1
         doorman.is_shut = True
         doorman.hang_up()
         with ThreadPoolExecutor(1) as pool:
@@ -87,17 +88,18 @@ def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
     ("answer", "is_waited_for"), [(None, True), (b"", True), (b"HTTP/1.1 400 Bad Request", False)]
 )
 def test_only_what_may_be_a_daemon_is_waited_for(answer, is_waited_for, monkeypatch):
+    monkeypatch.setattr(probes, "_speaks_tls", lambda route: False)
     if answer is None:
-        monkeypatch.setattr(patience, "_PROBE_SECONDS", 0.2)
+        monkeypatch.setattr(probes, "_PROBE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
-        address = f"127.0.0.1:{server.getsockname()[1]}"
-        verdict = pool.submit(patience.may_be_busy, address)
+        route = Route(f"127.0.0.1:{server.getsockname()[1]}")
+        verdict = pool.submit(probes.probe, route)
         if answer is not None:
             with server.accept()[0] as client:
                 client.recv(100)
                 client.sendall(answer)
-        assert verdict.result() == is_waited_for
-    assert not patience.may_be_busy(address)
+        assert verdict.result().may_be_busy == is_waited_for
+    assert not probes.probe(route).may_be_busy
 
 
 def test_an_idle_client_closes_its_connection_and_opens_another(doorman, capsys):

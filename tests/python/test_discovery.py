@@ -11,7 +11,7 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, binary, is_running, start_python, wait_until
-from recurd._remote.rpc import is_local
+from recurd._remote.routes import is_local
 from small_models import assert_trains
 
 HOLDS_A_MODEL = """
@@ -50,11 +50,11 @@ def test_a_client_that_exits_deletes_its_models(make_daemon):
     assert daemon.connect().status().workspaces == 0
 
 
-def test_the_machines_daemon_is_used_if_it_answers(make_daemon, runtime_dir, capsys):
+def test_the_users_own_daemon_is_used_if_it_answers(make_daemon, runtime_dir, capsys):
     daemon = make_daemon(listen="default").start()
     assert daemon.address == f"unix:{runtime_dir}/recurd/recurd.sock"
     assert recurd.connect().status().pid == daemon.process.pid
-    assert f"this machine's daemon at {daemon.address}" in capsys.readouterr().err
+    assert f"your own daemon at {daemon.address}" in capsys.readouterr().err
 
     daemon.kill()  # This leaves its socket behind.
     assert recurd.connect().is_private

@@ -242,4 +242,4 @@ def test_a_killed_worker_is_reported_and_replaced(device, make_daemon):
     assert_trains()
     assert connection.status().devices[0].worker_pid not in (0, worker)
     del resting
-    wait_for_ledger(connection, idle)
+    wait_for_ledger(connection, idle, has_new_gpu_worker=device != "cpu")

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import recurd
-from harness import idle_ledger, start_python, wait_for_ledger, wait_until
+from harness import PATIENCE_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
 from small_models import assert_same_bits, model_with_all_kinds_of_state, train
 from wire import Adder, Code, Wire, outputs, refused
 
@@ -46,7 +46,7 @@ def test_a_sleeping_client_resumes_bit_for_bit(device, make_daemon, monkeypatch,
 
 def test_a_run_resumes_bit_for_bit_after_a_restart(device, make_daemon):
     daemon = make_daemon(device=device).start()
-    connection = daemon.connect()
+    connection = daemon.connect(patience=0.2)
     uninterrupted, resumed = model_with_all_kinds_of_state(), model_with_all_kinds_of_state()
     losses, weights = train(uninterrupted, epochs=4), uninterrupted.get_weights()
     first_half = train(resumed)
@@ -55,6 +55,7 @@ def test_a_run_resumes_bit_for_bit_after_a_restart(device, make_daemon):
     with pytest.raises(recurd.UnavailableError, match="Check that it is running"):
         train(resumed)
     daemon.start()
+    connection._transport._patience = PATIENCE_SECONDS
 
     assert connection.status().workspaces == 0
     assert first_half + train(resumed) == losses

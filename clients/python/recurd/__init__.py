@@ -38,6 +38,7 @@ from recurd.errors import (
     NonFiniteError,
     NotFoundError,
     ResourceExhaustedError,
+    SecurityWarning,
     UnavailableError,
     UnsupportedError,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "NonFiniteError",
     "NotFoundError",
     "ResourceExhaustedError",
+    "SecurityWarning",
     "Sequential",
     "Tensor",
     "UnavailableError",

@@ -72,6 +72,7 @@ class Graph:
         self._identity = frozenset([self._outline])
         targets = (node.inputs[0] for node in updates)
         self._written = [each.node.variable for each in targets if each is not None]
+        self.is_repeatable = not updates
         self._trains = any(node.operation not in ("assign", "increment") for node in updates)
 
     def declarations(self) -> tuple[graph_pb2.Graph, list[tuple[str, TensorType]]]:
@@ -95,7 +96,9 @@ class Graph:
         """Takes one step."""
         workspace, graph_id = self.place()
         stored = [each.astype(spec.storage, copy=False) for each, spec in zip(arrays, self.inputs)]
-        results = workspace.run(graph_id, stored, trains=self._trains)
+        results = workspace.run(
+            graph_id, stored, trains=self._trains, repeatable=self.is_repeatable
+        )
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
 
 

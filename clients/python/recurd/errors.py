@@ -28,7 +28,7 @@ class UnavailableError(Error, ConnectionError):
 
 
 class AccessError(Error):
-    """The daemon refused the token, or its socket cannot be trusted."""
+    """The daemon refused the token or the certificate, or cannot itself be trusted."""
 
 
 class NotFoundError(Error):
@@ -64,3 +64,7 @@ class NonFiniteError(Error, ArithmeticError):
 
 class DeviceWarning(RuntimeWarning):
     """The daemon could not use a device, or switched off one of its paths."""
+
+
+class SecurityWarning(RuntimeWarning):
+    """A token crosses the network without TLS."""

@@ -10,9 +10,12 @@ import weakref
 from recurd._remote.leases import LeaseKeeper
 from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
-from recurd._remote.rpc import Transport
+from recurd._remote.routes import Route, is_local
+from recurd._remote.rpc import PATIENCE_SECONDS, Transport
+from recurd._remote.tls import Tls
+from recurd._remote.tokens import as_pasted, metadata_for
 from recurd._remote.uploads import Uploads
-from recurd.errors import DeviceWarning, FailedPreconditionError
+from recurd.errors import DeviceWarning, FailedPreconditionError, SecurityWarning
 from recurd.v1 import service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -22,8 +25,24 @@ class Connection:
     """Made by `recurd.connect`. It lasts as long as its models do, or until `close`."""
 
     def __init__(
-        self, address: str, token: str | None, timeout: float, private: PrivateDaemon | None = None
+        self,
+        address: str,
+        token: str | None,
+        timeout: float,
+        private: PrivateDaemon | None = None,
+        *,
+        tls: Tls | None = None,
+        patience: float = PATIENCE_SECONDS,
     ) -> None:
+        token = as_pasted(token)
+        route, metadata = Route(address, tls), metadata_for(token)
+        if token and not tls and not is_local(address):
+            warnings.warn(
+                f"The token is sent to {address} without TLS, so others on the network can read "
+                "it. Give the daemon's certificate as `ca`, or use an SSH tunnel.",
+                SecurityWarning,
+                stacklevel=3,
+            )
         self.address = address
         self.uploads = Uploads()
         self._timeout = timeout
@@ -31,7 +50,9 @@ class Connection:
         self._pid = os.getpid()
         self._shown_warnings: set[str] = set()
         self._topics_said: set[str] = set()
-        self._transport = Transport(address, token, timeout, private.has_ended if private else bool)
+        self._transport = Transport(
+            route, metadata, timeout, patience, private.has_ended if private else bool
+        )
         self.leases = LeaseKeeper(self._transport)
         self._release = weakref.finalize(self, self.leases.stop)
         self._release.atexit = False
@@ -41,6 +62,7 @@ class Connection:
         except BaseException:
             self.close()
             raise
+        self._pass_token_on()
 
     def __enter__(self) -> Connection:
         return self
@@ -106,6 +128,14 @@ class Connection:
             if text not in self._shown_warnings:
                 self._shown_warnings.add(text)
                 warnings.warn(text, DeviceWarning, stacklevel=2)
+
+    def _pass_token_on(self) -> None:
+        """Models whose token has been refused would otherwise be out of reach."""
+        own = self._transport
+        for other in [each._transport for each in list(_connections)]:
+            is_alike = other.address == own.address and bool(other.route.tls) == bool(own.route.tls)
+            if is_alike and other.was_denied:
+                other.metadata, other.was_denied = own.metadata, False
 
     def _wait_for_daemon(self) -> None:
         for device in self._transport.wait_for_daemon().devices:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import socket
 import stat
@@ -10,7 +11,13 @@ import threading
 from recurd._remote.connection import Connection
 from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
+from recurd._remote.routes import TLS_SCHEME
+from recurd._remote.rpc import PATIENCE_SECONDS
+from recurd._remote.tls import FileName, Tls
+from recurd._remote.tokens import Secret, as_pasted
 from recurd.errors import AccessError, InvalidArgumentError
+
+_MACHINE_SOCKET = "/run/recurd/recurd.sock"
 
 _lock = threading.RLock()
 _current: Connection | None = None
@@ -20,27 +27,36 @@ def connect(
     address: str | None = None,
     token: str | None = None,
     *,
+    ca: FileName | bytes | None = None,
+    cert: FileName | None = None,
+    key: FileName | None = None,
     timeout: float = 10.0,
+    patience: float = PATIENCE_SECONDS,
     upload: bool = True,
 ) -> Connection:
     """Chooses the daemon for models that have not yet been used.
 
-    `address` is "HOST:PORT" or "unix:PATH", by default RECURD_ADDRESS; it has `timeout` seconds to
-    answer. With neither, this uses the machine's daemon, or else starts a private one. Unless
-    `upload` is false, arrays that would be sent more than once are stored on the daemon's disk.
+    `address` is "HOST:PORT", "tls://HOST:PORT" or "unix:PATH". `ca` is the certificate to trust,
+    as a path or as PEM text, and `cert` and `key` are the paths of the client's own; each turns TLS
+    on. Those four and `token` default to RECURD_ADDRESS, RECURD_CA and so on. With no address, this
+    uses a daemon on this machine, or else starts a private one.
+
+    The daemon has `timeout` seconds to answer, and `patience` seconds to come back if it is lost
+    later. Unless `upload` is false, arrays that would be sent more than once are stored on its disk.
     """
     global _current
-    address = address or os.environ.get("RECURD_ADDRESS")
-    token = token or os.environ.get("RECURD_TOKEN")
-    if token and not (token.isascii() and token.isprintable()):
-        raise InvalidArgumentError(
-            "The token holds a character that no token has", "Copy it again, without a line break."
-        )
+    token = as_pasted(token)
+    for name, seconds in (("timeout", timeout), ("patience", patience)):
+        if not isinstance(seconds, numbers.Real) or not seconds >= 0:
+            raise InvalidArgumentError(f"`{name}` is {seconds!r}", "Give a number of seconds.")
+    address = (address or os.environ.get("RECURD_ADDRESS", "")).strip()
+    tls = _choose_tls(address, ca, cert, key)
     with _lock:
         if address:
-            _current = Connection(_checked(address), token, timeout)
+            token = token or as_pasted(os.environ.get("RECURD_TOKEN"))
+            _current = Connection(address, token, timeout, tls=tls, patience=patience)
         else:
-            _current = _connect_locally(token, timeout)
+            _current = _connect_locally(token, timeout, patience)
         _current.uploads.automatic = upload
         return _current
 
@@ -50,49 +66,74 @@ def current_connection() -> Connection:
         return _current if _current and _current.usable else connect()
 
 
-def _checked(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    if address.startswith("unix:") or (host and "/" not in host and port.isdigit()):
-        return address
-    raise InvalidArgumentError(f"{address!r} is not an address", "Write HOST:PORT or unix:PATH.")
+def _choose_tls(
+    address: str, ca: FileName | bytes | None, cert: FileName | None, key: FileName | None
+) -> Tls | None:
+    if not address or address.startswith("unix:"):
+        if ca or cert or key:
+            raise InvalidArgumentError(
+                "TLS is for an address with a host and a port",
+                "Give HOST:PORT, or leave out `ca`, `cert` and `key`.",
+            )
+        return None
+    ca = os.environ.get("RECURD_CA") if ca is None else ca
+    if cert is None:
+        cert, key = os.environ.get("RECURD_CERT"), key or os.environ.get("RECURD_KEY")
+    elif cert and key is None:
+        key = os.environ.get("RECURD_KEY")
+    return Tls(ca, cert, key) if ca or cert or key or address.startswith(TLS_SCHEME) else None
 
 
-def _connect_locally(token: str | None, timeout: float) -> Connection:
-    path = _default_socket()
-    if _is_listening(path):
-        connection = Connection(f"unix:{path}", token, timeout)
-        news = f"using this machine's daemon at {connection.address}"
-    elif _current and _current.is_private and _current.usable:
+def _connect_locally(token: Secret, timeout: float, patience: float) -> Connection:
+    machines = os.environ.get("RECURD_MACHINE_SOCKET", _MACHINE_SOCKET)
+    for whose, path, owner in (
+        ("your own", _own_socket(), os.getuid()),
+        ("this machine's", machines, None),
+    ):
+        if _is_listening(path, owner):
+            connection = Connection(f"unix:{path}", token, timeout, patience=patience)
+            say(f"using {whose} daemon at {connection.address}")
+            return connection
+    if _current and _current.is_private and _current.usable:
         return _current
-    else:
-        daemon = PrivateDaemon()
-        connection = Connection(daemon.address, None, timeout, daemon)
-        news = "no daemon is running, so a private one was started; it ends with this program"
-    say(news)
+    daemon = PrivateDaemon()
+    connection = Connection(daemon.address, None, timeout, daemon, patience=patience)
+    say("no daemon is running, so a private one was started; it ends with this program")
     return connection
 
 
-def _default_socket() -> str:
+def _own_socket() -> str:
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     directory = os.path.join(runtime, "recurd") if runtime else f"/tmp/recurd-{os.getuid()}"
     return os.path.join(directory, "recurd.sock")
 
 
-def _is_listening(path: str) -> bool:
+def _is_listening(path: str, owner: int | None) -> bool:
     directory = os.path.dirname(path)
     try:
         found = os.lstat(directory)
     except OSError:
         return False
-    # Anyone can make a directory in /tmp, and would then be sent this user's data and token.
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+    # Whoever can put a socket there would be sent this user's data.
+    if (
+        not stat.S_ISDIR(found.st_mode)
+        or owner not in (None, found.st_uid)
+        or found.st_mode & 0o022
+    ):
+        whose = "only its owner" if owner is None else "you own and only you"
         raise AccessError(
-            f"{directory} is not a directory that you own and only you can write to",
-            "Remove it, or name a daemon with RECURD_ADDRESS.",
+            f"{directory} is not a directory that {whose} can write to",
+            "Correct or remove it, or name a daemon with RECURD_ADDRESS.",
         )
     with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
         try:
             probe.connect(path)
+        except BlockingIOError:
+            return True  # Its backlog is full.
+        except PermissionError:
+            say(f"you may not open {path}; ask its admin if you are meant to use that daemon")
+            return False
         except OSError:
             return False
     return True

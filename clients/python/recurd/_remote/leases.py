@@ -9,9 +9,10 @@ import time
 from functools import partial
 from typing import Callable
 
-from recurd._remote.patience import may_be_busy, pauses
+from recurd._remote.patience import pauses, say
+from recurd._remote.probes import probe
 from recurd._remote.rpc import Transport
-from recurd.errors import Error, ResourceExhaustedError, UnavailableError
+from recurd.errors import AccessError, Error, ResourceExhaustedError, UnavailableError
 from recurd.v1 import service_pb2
 
 _CALL_TIMEOUT_SECONDS = 5.0
@@ -24,10 +25,11 @@ class LeaseKeeper:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        # The thread alone touches these three.
+        # The thread alone touches these four.
         self._held: set[str] = set()
         self._dropped: list[str] = []
         self._renewal_seconds = 60.0
+        self._is_denied = False
         self._thread = threading.Thread(target=self._run, name="recurd-leases", daemon=True)
         self._thread.start()
 
@@ -68,7 +70,7 @@ class LeaseKeeper:
             task()
         self._dropped += self._held
         self._delete_dropped()
-        self._transport.channel.close()
+        self._transport.close()
 
     def _hold(self, workspace: service_pb2.Workspace) -> None:
         self._held.add(workspace.id)
@@ -90,16 +92,25 @@ class LeaseKeeper:
                 reply = self._transport.renew_lease.once(request, _CALL_TIMEOUT_SECONDS)
             except UnavailableError:
                 return
+            except AccessError as denial:
+                self._note_denial(denial)
+                return
             except Error:
                 continue
+            self._is_denied = False
             self._follow_terms(reply.workspace)
+
+    def _note_denial(self, denial: AccessError) -> None:
+        if not self._is_denied:
+            say(f"the models at {self._transport.address} cannot be kept in use. {denial}")
+        self._is_denied = True
 
     def _delete_dropped(self) -> None:
         deadline, waits = time.monotonic() + _CALL_TIMEOUT_SECONDS, pauses()
         while self._dropped:
             if self._delete(self._dropped[-1]):
                 self._dropped.pop()
-            elif time.monotonic() < deadline and may_be_busy(self._transport.address):
+            elif time.monotonic() < deadline and probe(self._transport.route).may_be_busy:
                 time.sleep(next(waits))
             else:
                 return  # Tried again with the next renewals.

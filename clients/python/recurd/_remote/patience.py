@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import random
-import socket
 import sys
 import time
 from collections.abc import Iterator
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
-_PROBE_SECONDS = 2.0
-_SETTINGS_FRAME = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _SETTINGS_FRAME
 # Waits that follow one another more closely than this are one wait to the user.
 _QUIET_SECONDS = 300.0
 
@@ -26,38 +22,12 @@ def pauses() -> Iterator[float]:
         seconds = min(2 * seconds, _LONGEST_PAUSE_SECONDS)
 
 
-def may_be_busy(address: str) -> bool:
-    """False if nothing is there, or something that does not speak gRPC.
-
-    A daemon that is full accepts a connection, and then leaves it unread or hangs up.
-    """
-    try:
-        probe = _connected(address)
-    except BlockingIOError:
-        return True  # Its backlog is full.
-    except (OSError, OverflowError):
-        return False
-    with probe:
-        try:
-            probe.sendall(_HTTP2_GREETING)
-            answer = probe.recv(len(_SETTINGS_FRAME))
-        except OSError:
-            return True
-    return not answer or answer[3:4] == _SETTINGS_FRAME[3:4]
-
-
-def _connected(address: str) -> socket.socket:
-    if not address.startswith("unix:"):
-        host, _, port = address.rpartition(":")
-        return socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS)
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(_PROBE_SECONDS)
-        probe.connect(address.removeprefix("unix:"))
-        return probe.dup()
-
-
 def say(news: str) -> None:
     print(f"recurd: {news}", file=sys.stderr, flush=True)
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds / 60:g} minutes" if seconds >= 120 and seconds % 60 == 0 else f"{seconds:g} s"
 
 
 class WaitNotice:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Callable
 
 import numpy as np
@@ -11,6 +12,11 @@ import numpy as np
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
 from recurd.errors import InternalError
 from recurd.v1 import graph_pb2, stream_pb2
+
+# How much of its latest results a workspace keeps, and the most that their framing takes.
+KEPT_BYTES = 128 << 10
+_RESULT_FRAMING_BYTES = 32
+_TYPE_FRAMING_BYTES = 16
 
 
 def bytes_of(array: Array) -> memoryview:
@@ -38,6 +44,39 @@ class Receiver:
         self.types: Sequence[TensorType] = ()
         self._step_bytes = 0
         self._unread = bytearray()
+        self.received_bytes = 0
+        # Its steps change nothing, so those whose results are lost can be run again.
+        self.is_repeatable = False
+        self._repeated_bytes = 0
+        self._expected_outputs = self._expected_bytes = 0
+
+    def expect(self, outputs: int, step_bytes: int) -> None:
+        """An estimate, by which the stream stays within what the daemon keeps."""
+        self._expected_outputs, self._expected_bytes = outputs, step_bytes
+
+    def kept_bytes(self, steps: int | None = None) -> int:
+        """What the daemon keeps for it. 0 if there is no need, or a step could never fit."""
+        each = self._expected_bytes + _RESULT_FRAMING_BYTES
+        types = self._expected_outputs * _TYPE_FRAMING_BYTES
+        if self.is_repeatable or types + each > KEPT_BYTES:
+            return 0
+        return types + each * self._results_in(steps or self.steps)
+
+    def expect_step_again(self) -> None:
+        """The step whose results were cut short will come from its start."""
+        self._repeated_bytes = self.received_bytes - self.steps_done * self._step_bytes
+
+    def recover(self, kept: Sequence[stream_pb2.Result], steps: int) -> bool:
+        """Takes what it lacks of `steps` steps from `kept`, which ends with the last of those."""
+        if self._step_bytes:
+            data = b"".join(result.data for result in kept)
+            missing = steps * self._step_bytes - self.received_bytes
+            if 0 < missing <= len(data):
+                self.receive(stream_pb2.Result(data=data[-missing:]))
+        elif kept and (kept[0].outputs or not kept[0].data):
+            for result in kept:
+                self.receive(result)
+        return self.steps_done == steps
 
     def receive(self, result: stream_pb2.Result) -> None:
         if result.outputs:
@@ -45,10 +84,17 @@ class Receiver:
             self._step_bytes = ELEMENT_BYTES * sum(each.size for each in self.types)
         if not self._step_bytes:
             raise unasked_results()
-        self._unread += result.data
+        data = result.data
+        skipped = min(self._repeated_bytes, len(data))
+        self._repeated_bytes -= skipped
+        self.received_bytes += len(data) - skipped
+        self._unread += data[skipped:]
         self._consume()
         if self.steps_done > self.steps:
             raise unasked_results()
+
+    def _results_in(self, steps: int) -> int:
+        return steps
 
     def _consume(self) -> None:
         raise NotImplementedError
@@ -151,13 +197,34 @@ class TotalReceiver(Receiver):
     ) -> None:
         super().__init__(steps)
         self._on_totals = on_totals
-        self._summed_steps = 0
+        self._sequence = self._summed_steps = 0
+        self._totals: Array = np.zeros(1)
+        # A command that is sent again starts its totals afresh. These are from before that.
+        self._earlier = self.steps_done, self._totals
 
     def receive(self, result: stream_pb2.Result) -> None:
-        self._summed_steps = result.summed_steps or self._summed_steps
+        if result.summed_steps:
+            if result.sequence != self._sequence:
+                self._sequence, self._earlier = result.sequence, (self.steps_done, self._totals)
+            self._summed_steps = result.summed_steps
+            self._unread.clear()
         super().receive(result)
+
+    def recover(self, kept: Sequence[stream_pb2.Result], steps: int) -> bool:
+        current = (result for result in kept if result.sequence >= self._sequence)
+        for result in dropwhile(lambda each: not each.summed_steps, current):
+            if not self._step_bytes and not result.outputs:
+                return False
+            self.receive(result)
+        return self.steps_done == steps
+
+    def _results_in(self, steps: int) -> int:
+        """The first set and the latest."""
+        return 2
 
     def _consume(self) -> None:
         if len(self._unread) >= self._step_bytes:
-            self.steps_done = self._summed_steps
-            self._on_totals(self.types, self._take(self._step_bytes), self.steps_done)
+            steps, totals = self._earlier
+            self.steps_done = steps + self._summed_steps
+            self._totals = totals + self._take(self._step_bytes)
+            self._on_totals(self.types, self._totals, self.steps_done)

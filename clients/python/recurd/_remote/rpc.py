@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ipaddress
 import math
 import time
 from collections.abc import Iterator
@@ -14,10 +12,14 @@ from google.protobuf.message import Message
 
 from recurd import errors
 from recurd._remote.interrupts import interrupt_deferred
-from recurd._remote.patience import WaitNotice, may_be_busy, pauses
+from recurd._remote.patience import WaitNotice, duration_text, pauses, say
+from recurd._remote.probes import Finding, probe
+from recurd._remote.routes import Route
+from recurd._remote.tokens import Metadata
 from recurd.v1 import dataset_pb2, service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
+PATIENCE_SECONDS = 1800.0
 
 
 class AlreadyExistsError(errors.InvalidArgumentError):
@@ -30,11 +32,27 @@ class ConnectionLostError(errors.UnavailableError):
     never_sent = False
 
 
+class ShuttingDownError(ConnectionLostError):
+    """The daemon is stopping, and parks every workspace."""
+
+
+class StreamEndedError(ConnectionLostError):
+    """The workspace was parked or taken over. Nothing was lost, and a new stream can go on."""
+
+
+def is_passing(failure: errors.Error) -> bool:
+    """Whether `Transport.persist` tries again after it."""
+    is_refusal = isinstance(failure, errors.ResourceExhaustedError) and failure.fits_later
+    return is_refusal or isinstance(failure, ConnectionLostError)
+
+
 _IDLE_MILLISECONDS = 1000
-# How often one call may lose a connection to a daemon that then answers again.
+# How often one call may lose a connection to a daemon that then answers again, and get nowhere.
 _MAX_RECONNECTIONS = 20
 # A tunnel whose far end is dead also accepts connections and closes them.
 _MAX_TURNED_AWAY_SECONDS = 900.0
+# Ctrl-C takes effect between attempts to reach a daemon.
+_LONGEST_ATTEMPT_SECONDS = 4.0
 _SERVICE = "/recurd.v1.RecurdService/"
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
@@ -52,30 +70,29 @@ _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     _Code.UNAUTHENTICATED: errors.AccessError,
     _Code.PERMISSION_DENIED: errors.AccessError,
 }
+# What gRPC itself may say of a connection that breaks, or of a call that the daemon drops.
+_BREAKS = (_Code.UNKNOWN, _Code.INTERNAL, _Code.CANCELLED, _Code.ABORTED)
 
 _Response = TypeVar("_Response", bound=Message)
 _Result = TypeVar("_Result")
 
 
-def is_local(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    if address.startswith("unix:") or host == "localhost":
-        return True
-    try:
-        ip = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return ip.is_loopback or ip.is_unspecified
-
-
 class Transport:
-    """One channel to one daemon, which has `timeout` seconds to appear unless it `has_ended`."""
+    """One channel to one daemon.
+
+    Unless it `has_ended`, that has `timeout` seconds to appear, and `patience` to come back.
+    """
 
     def __init__(
-        self, address: str, token: str | None, timeout: float, has_ended: Callable[[], bool] = bool
+        self,
+        route: Route,
+        metadata: Metadata,
+        timeout: float,
+        patience: float,
+        has_ended: Callable[[], bool] = bool,
     ) -> None:
         options = [
-            ("grpc.enable_http_proxy", int(not is_local(address))),
+            *route.proxy_options(),
             ("grpc.use_local_subchannel_pool", 1),
             # gRPC's own back-off grows to two minutes, long after a daemon is back.
             ("grpc.initial_reconnect_backoff_ms", 100),
@@ -88,12 +105,18 @@ class Transport:
             ("grpc.client_idle_timeout_ms", _IDLE_MILLISECONDS),
             ("SingleThreadedUnaryStream", 1),
         ]
-        self.address = address
-        self.channel = grpc.insecure_channel(address, options)
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self.unreachable = False
+        self.route = route
+        self.address = route.address
+        self.channel = (
+            grpc.secure_channel(route.target, route.tls.credentials, options)
+            if route.tls
+            else grpc.insecure_channel(route.target, options)
+        )
+        self.metadata = metadata
+        self.unreachable = self.is_closed = self.was_denied = False
         self.say_waiting = WaitNotice()
-        self._timeout = timeout
+        self._timeout, self._patience = timeout, patience
+        self._was_reached = self._has_said_lost = False
         self._has_ended = has_ended
 
         pb = service_pb2
@@ -138,78 +161,129 @@ class Transport:
             except grpc.RpcError as failure:
                 raise self.translate(failure) from None
 
-    def persist(self, attempt: Callable[[], _Result], *, repeatable: bool = True) -> _Result:
-        """Tries again for as long as the daemon is busy, and after a connection was closed.
+    def close(self) -> None:
+        self.is_closed = True
+        self.channel.close()
+
+    def persist(
+        self,
+        attempt: Callable[[], _Result],
+        *,
+        repeatable: bool = True,
+        progress: Callable[[], object] = bool,
+        is_abandoned: Callable[[], bool] = bool,
+    ) -> _Result:
+        """Tries again for as long as the daemon is busy, and when it is back after being lost.
 
         An attempt that is not `repeatable` is repeated only if it is known to have had no effect.
+        Failures count against the limit only while `progress` stays the same.
         """
-        reconnections, waits = 0, pauses()
+        retries: _Retries | None = None
         while True:
             try:
                 return attempt()
-            except errors.ResourceExhaustedError as refusal:
-                if not refusal.fits_later:
+            except errors.Error as failure:
+                if not is_passing(failure) or is_abandoned():
                     raise
-                self.say_waiting(refusal.cause)
-            except ConnectionLostError as loss:
-                reconnections += 1
-                is_safe = (repeatable or loss.never_sent) and reconnections <= _MAX_RECONNECTIONS
-                if not is_safe or not may_be_busy(self.address):
+                if not retries or retries.progress != progress():
+                    retries = _Retries(progress(), self._patience)
+                if not isinstance(failure, ConnectionLostError):
+                    self.say_waiting(failure.cause)
+                elif not (repeatable or failure.never_sent) or not retries.allow(failure):
                     raise
-            time.sleep(next(waits))
+            time.sleep(next(retries.pauses))
             if self.unreachable:
-                self.wait_for_daemon()
+                self.wait_for_daemon(is_abandoned)
 
-    def wait_for_daemon(self) -> service_pb2.GetStatusResponse:
+    def wait_for_daemon(
+        self, is_abandoned: Callable[[], bool] = bool
+    ) -> service_pb2.GetStatusResponse:
         """The time that a daemon spends turning connections away does not count against it."""
+        limit = self._patience if self._was_reached else self._timeout
         started = answered_at = time.monotonic()
-        patience, waits = 1.0, pauses()
-        while not self._has_ended():
-            seconds = min(patience, max(answered_at + self._timeout - time.monotonic(), 0.1))
+        # A first connection is not waited for, so that what is wrong with it shows at once.
+        seconds, waits, is_patient = 1.0, pauses(), self._was_reached
+        while True:
+            self._check_worth_waiting(is_abandoned)
+            seconds = min(seconds, max(answered_at + limit - time.monotonic(), 0.1))
             try:
-                status = self.get_status.once(service_pb2.GetStatusRequest(), seconds, True)
+                status = self.get_status.once(service_pb2.GetStatusRequest(), seconds, is_patient)
             except errors.ResourceExhaustedError as refusal:
-                reason = refusal.cause
+                finding, reason = Finding(may_be_busy=True), refusal.cause
             except errors.UnavailableError:
-                reason = ""
-            else:
-                self.unreachable = False
-                return status
-            if not reason and may_be_busy(self.address):
+                finding = probe(self.route)
                 reason = (
-                    f"{self.address} takes no more connections for now, as when its daemon is full"
+                    f"{self.route} takes no more connections for now, as when its daemon is full"
                 )
-            if reason and time.monotonic() - started < _MAX_TURNED_AWAY_SECONDS:
-                self.say_waiting(reason)
-                answered_at = time.monotonic()
-                time.sleep(next(waits))
-            elif time.monotonic() - answered_at >= self._timeout:
-                seconds = max(self._timeout, math.floor(answered_at - started))
-                raise errors.UnavailableError(
-                    f"No daemon answered at {self.address} within {seconds:g} s",
-                    "Check the address, or start one there with `recurd serve --listen`.",
-                )
-            patience *= 2
-        raise errors.UnavailableError(
-            "The private daemon has ended, and its models with it", "Build the model again."
+            else:
+                self.unreachable, self._has_said_lost, self._was_reached = False, False, True
+                return status
+            # Later it may be the sign-in page of a network that a laptop has woken up on.
+            if finding.obstacle and not self._was_reached:
+                raise finding.obstacle
+            now = time.monotonic()
+            if finding.may_be_busy and now - started < max(limit, _MAX_TURNED_AWAY_SECONDS):
+                answered_at = now
+                if is_patient:
+                    self.say_waiting(reason)
+            elif finding.may_be_busy or now - answered_at >= limit:
+                raise self._no_answer(finding, max(limit, math.floor(answered_at - started)))
+            elif self._was_reached:
+                self._say_lost(finding)
+            time.sleep(next(waits) if finding.may_be_busy else 0.01)
+            # One that is there may only be slow.
+            seconds = min(2 * seconds, _LONGEST_ATTEMPT_SECONDS) if finding.may_be_busy else 1.0
+            is_patient = True
+
+    def _check_worth_waiting(self, is_abandoned: Callable[[], bool]) -> None:
+        if self._has_ended():
+            raise errors.UnavailableError(
+                "The private daemon has ended, and its models with it", "Build the model again."
+            )
+        if self.is_closed or is_abandoned():
+            raise errors.AbortedError(
+                f"The wait for the daemon at {self.address} was given up", "Start the work again."
+            )
+
+    def _say_lost(self, finding: Finding) -> None:
+        if not self._has_said_lost and not self._has_ended():
+            self._has_said_lost = True
+            why = finding.obstacle.cause if finding.obstacle else finding.absence
+            say(
+                f"the daemon at {self.route} cannot be reached ({why}). Waiting up to "
+                f"{duration_text(self._patience)} for it to come back; Ctrl-C stops waiting."
+            )
+
+    def _no_answer(self, finding: Finding, seconds: float) -> errors.Error:
+        if finding.obstacle:
+            return finding.obstacle
+        remedy = "Check the address, or start one there with `recurd serve --listen`."
+        if self._was_reached:
+            remedy = "Check that it is running, and the network. The next call waits for it again."
+        if self.route.proxy:
+            remedy += f" To go there directly, add {self.route.host} to no_proxy."
+        why = f" ({finding.absence})" if finding.absence else ""
+        return errors.UnavailableError(
+            f"No daemon answered at {self.route} within {duration_text(seconds)}{why}", remedy
         )
 
     def translate(self, failure: grpc.RpcError) -> errors.Error:
         # Its traceback makes a cycle through the callers' frames, which would keep a model alive.
         failure.__traceback__ = None
         kind, details = _ERRORS.get(failure.code(), errors.InternalError), failure.details() or ""
-        if kind is errors.UnavailableError:
-            self.unreachable = True
+        self.unreachable |= kind is errors.UnavailableError
+        self.was_denied |= failure.code() is _Code.UNAUTHENTICATED
         trailers: Any = failure.trailing_metadata() or ()
         for key, value in trailers:
             if key == "recurd-error-bin":
                 return _from_detail(kind, status_pb2.ErrorDetail.FromString(value))
-        if kind is errors.UnavailableError:
+        is_break = failure.code() in _BREAKS and self._was_reached and "Locally" not in details
+        if kind is errors.UnavailableError or is_break:
             loss = ConnectionLostError(
-                f"The connection to the daemon at {self.address} failed ({details})",
+                f"The connection to the daemon at {self.route} failed ({details})",
                 "Check that it is running; its log says why it stopped.",
             )
-            loss.never_sent = "failed to connect" in details
+            loss.never_sent, self.unreachable = "failed to connect" in details, True
             return loss
         if kind is errors.ResourceExhaustedError:
             # We send nothing too large, so this is gRPC refusing for a daemon that is full.
@@ -222,6 +296,22 @@ class Transport:
             f"A call to {self.address} failed with {failure.code().name}: {details}",
             "Check that this is a recurd daemon, and look in its log.",
         )
+
+
+class _Retries:
+    """The attempts at one call since it last got anywhere."""
+
+    def __init__(self, progress: object, patience: float) -> None:
+        self.progress = progress
+        self.pauses = pauses()
+        self._deadline = time.monotonic() + patience
+        self._losses = 0
+
+    def allow(self, loss: ConnectionLostError) -> bool:
+        if isinstance(loss, ShuttingDownError):
+            return time.monotonic() < self._deadline
+        self._losses += 1
+        return self._losses <= _MAX_RECONNECTIONS
 
 
 class Method(Generic[_Response]):
@@ -247,8 +337,7 @@ class Method(Generic[_Response]):
                 f"{MAX_MESSAGE_BYTES:,}",
                 "Use a model with fewer operations.",
             )
-        # A blocking call cannot be cancelled, so one that is meant to wait takes its chance.
-        with contextlib.nullcontext() if wait_for_ready else interrupt_deferred():
+        with interrupt_deferred():
             try:
                 response: _Response = self._call(
                     packed,
@@ -266,6 +355,10 @@ def _serialize(message: Message) -> bytes:
 
 
 def _from_detail(kind: type[errors.Error], detail: status_pb2.ErrorDetail) -> errors.Error:
+    if kind is errors.UnavailableError:
+        kind = ShuttingDownError
+    if kind is errors.AbortedError and detail.fits_later:
+        kind = StreamEndedError
     error = kind(detail.statement, detail.hint)
     if isinstance(error, errors.ResourceExhaustedError):
         error.needed_bytes = detail.needed_bytes

@@ -6,13 +6,13 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Callable
 
 from recurd._remote.interrupts import interrupt_deferred
 from recurd._remote.results import Receiver
-from recurd._remote.stream import Stream
+from recurd._remote.stream import NO_DATASETS, Datasets, Stream
 from recurd._types import Array
 from recurd.v1.stream_pb2 import Command
 
@@ -34,7 +34,7 @@ class Session:
         self._watched = watched
         self._workspace: Workspace | None = None
         self._stream: Stream | None = None
-        self._datasets: Sequence[str] = ()
+        self._datasets = NO_DATASETS
         self._used_at = 0.0
         # What went wrong while someone else was making it rest.
         self._failures: list[Exception] = []
@@ -65,7 +65,7 @@ class Session:
         stream, workspace = self._stream, self._workspace
         return (stream and stream.device_name) or (workspace.device_name if workspace else "")
 
-    def use(self, workspace: Workspace, datasets: Sequence[str] = ()) -> None:
+    def use(self, workspace: Workspace, datasets: Datasets = NO_DATASETS) -> None:
         """Says where the next commands go, and which data sets they may read."""
         if workspace is not self._workspace or datasets != self._datasets:
             self.finish()
@@ -135,7 +135,7 @@ class Session:
     def _open(self, workspace: Workspace, first: Command) -> Stream:
         overwriting = first.write_variables.names
         self._stream = workspace.open_stream(self, self._datasets, overwriting)
-        if self._datasets:
+        if self._datasets.ids:
             # If one is missing, this fails before anything has been queued.
             self._stream.wait()
         if self._watched and not self._watch_ended:

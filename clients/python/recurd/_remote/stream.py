@@ -1,31 +1,22 @@
-"""One Train call: numbers commands, packs them into messages and hands out the results."""
+"""Numbered commands that are applied exactly once, on as many Train calls as that takes."""
 
 from __future__ import annotations
 
-import queue
-import time
-from collections import deque
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any, Callable
+from typing import Callable, NamedTuple
 
+from recurd._remote.backlog import Backlog, Pending
 from recurd._remote.connection import Connection
-from recurd._remote.interrupts import interrupt_deferred
-from recurd._remote.results import Receiver, bytes_of, unasked_results
-from recurd._remote.rpc import MAX_MESSAGE_BYTES
+from recurd._remote.results import Receiver, bytes_of
+from recurd._remote.rpc import ConnectionLostError, is_passing
+from recurd._remote.train_call import PAYLOAD_BYTES as PAYLOAD_BYTES
+from recurd._remote.train_call import TrainCall, ended_early
 from recurd._types import Array
-from recurd.errors import AbortedError, InternalError, UnavailableError
-from recurd.v1 import stream_pb2
-
-# The rest of a message is left for the workspace's id and the commands' framing.
-PAYLOAD_BYTES = MAX_MESSAGE_BYTES - 1024
-_FRAMING_BYTES = 16
-_MAX_COMMANDS = 1024
-# A message that is filling more slowly than this goes as it is, to keep the daemon busy.
-_FILLING_SECONDS = 0.02
+from recurd.errors import AbortedError, Error, FailedPreconditionError, NotFoundError
+from recurd.v1.stream_pb2 import Command, Position, TrainRequest, TrainResponse
 
 
-def check_position(applied: stream_pb2.Position, known_sequence: int) -> None:
+def check_position(applied: Position, known_sequence: int) -> None:
     if applied.sequence < known_sequence:
         raise AbortedError(
             "The daemon or its worker crashed, and the model went back to its last snapshot, "
@@ -34,208 +25,221 @@ def check_position(applied: stream_pb2.Position, known_sequence: int) -> None:
         )
 
 
-class Stream:
-    """Driven by the caller's thread, which reads responses whenever it is out of credit.
+def is_missing_dataset(failure: Error) -> bool:
+    return isinstance(failure, NotFoundError) and "data set" in failure.cause
 
-    So at most the daemon's credit is ever in memory, and receivers run where Ctrl-C arrives.
-    """
+
+class Datasets(NamedTuple):
+    """Those that commands may read. `restore` uploads any that the daemon has deleted."""
+
+    ids: Sequence[str]
+    restore: Callable[[], None]
+
+
+NO_DATASETS = Datasets((), lambda: None)
+
+
+class Stream:
+    """When its call is cut off, it learns what was applied and sends the rest on a new one."""
 
     def __init__(
-        self, connection: Connection, workspace_id: str, applied: int, datasets: Sequence[str] = ()
+        self, connection: Connection, workspace_id: str, applied: int, datasets: Datasets
     ) -> None:
-        self.applied = self.last_sequence = applied
         self.device_name = ""
         self._connection = connection
         self._transport = connection.transport()
-        self._message = stream_pb2.TrainRequest(workspace_id=workspace_id, dataset_ids=datasets)
-        self._room = PAYLOAD_BYTES - self._message.ByteSize()
-        self._flushed_at = time.monotonic()
-        # The last command, while it is in the unsent message and so can be given more steps.
-        self._growing: stream_pb2.Batches | None = None
-        self._sent = self._credit = 0
-        self._waiting = False
-        self._awaited: deque[Receiver | Callable[[], None]] = deque()
-        self._outbox: queue.SimpleQueue[stream_pb2.TrainRequest | None] = queue.SimpleQueue()
-        self._call: Any = None
+        self._workspace_id = workspace_id
+        self._datasets = datasets
+        self._backlog = Backlog(applied)
+        self._is_cancelled = self._is_broken = self._is_waiting = self._has_position = False
+        # The daemon may have applied more than it has said.
+        self._is_in_doubt = False
+        self._restored_at: int | None = None
+        self._call = self._new_call()
+
+    @property
+    def applied(self) -> int:
+        return self._backlog.applied
+
+    @property
+    def last_sequence(self) -> int:
+        return self._backlog.last_sequence
 
     def send(
-        self,
-        command: stream_pb2.Command,
-        data: Iterable[Array] = (),
-        receiver: Receiver | None = None,
+        self, command: Command, data: Iterable[Array] = (), receiver: Receiver | None = None
     ) -> None:
-        """Queues a command, with its data in contiguous arrays that are made as they are needed."""
-        command.sequence = self.last_sequence + 1
-        steps = command.train.steps or command.evaluate.steps
-        size = command.ByteSize() + _FRAMING_BYTES
-        self._make_room(size)
-        self.last_sequence += steps or 1
-        if receiver:
-            self._awaited.append(receiver)
-        self._message.commands.append(command)
-        self._room -= size
-        queued = self._message.commands[-1]
-        self._growing = getattr(queued, str(queued.WhichOneof("action"))) if steps else None
-        self._append(data)
+        """Queues a command, with its data in contiguous arrays that are made as they are needed.
+
+        Those of `write_variables` are not copied, and must stay as they are until it is applied.
+        """
+        if receiver and not self._backlog.has_room(receiver):
+            self._wait_until(lambda: self._backlog.has_room(receiver))
+        pending = self._backlog.add(command, receiver)
+        self._queue(lambda: self._call.add_command(command))
+        self._append(pending, data)
+
+    def take_over(self, command: Command, data: Iterable[Array], receiver: Receiver) -> None:
+        """As `send`, for a first command that a lost call may have applied under its number."""
+        self._backlog.add(command, receiver).data.extend(bytes(bytes_of(each)) for each in data)
+        self._is_broken = self._is_in_doubt = True
 
     def extend(self, receiver: Receiver, data: Iterable[Array]) -> bool:
         """Adds a step to `receiver`'s command, unless that has gone or another has followed it."""
-        if self._growing is None or not self._awaited or self._awaited[-1] is not receiver:
+        growing = self._call.growing
+        pending = self._backlog.add_step(receiver) if growing else None
+        if not growing or not pending:
             return False
-        self._growing.steps += 1
-        receiver.steps += 1
-        self.last_sequence += 1
-        self._append(data)
+        growing.steps += 1
+        self._append(pending, data)
         return True
 
     def then(self, action: Callable[[], None]) -> None:
         """Calls `action` when the results of the commands so far are in."""
-        self._awaited.append(action)
-        self._advance()
+        self._backlog.then(action)
 
     def wait(self) -> None:
         """Waits until every command has been applied."""
-        if self._message.commands or not self._sent:
-            self._flush()
-        while self._awaited or self.applied < self.last_sequence:
-            if not self._receive():
-                raise self._ended_early()
+        self._wait_until(lambda: not self._backlog)
 
     def finish(self) -> None:
         """Waits likewise, and for the call to end."""
-        if not self._sent:
-            self._open(ending=True)
-        elif self._message.commands:
-            self._flush()
-        self._outbox.put(None)
-        while self._receive():
-            pass
-        if self._awaited:
-            raise self._ended_early()
+        self._persist(lambda _: self._call.finish())
+        if self._backlog:
+            raise ended_early()
 
     def cancel(self) -> None:
         """Abandons whatever the daemon has not yet applied. Any thread may call this."""
-        with interrupt_deferred():
-            call = self._call
-            if call:
-                call.cancel()
-            del call
+        self._is_cancelled = True
+        self._call.cancel()
 
     def close(self) -> None:
-        self._hang_up()
-        self._awaited.clear()
+        self._call.close()
+        self._backlog.clear()
 
-    def _hang_up(self) -> None:
-        with interrupt_deferred():
-            self.cancel()
-            # Its destructor runs here, where it cannot swallow an interrupt.
-            self._call = None
-            self._outbox.put(None)
-
-    def _append(self, arrays: Iterable[Array]) -> None:
+    def _append(self, pending: Pending, arrays: Iterable[Array]) -> None:
+        # A generator may fill the same array again.
+        is_lent = pending.command.HasField("write_variables")
         for array in arrays:
-            self._append_data(bytes_of(array))
-        if time.monotonic() - self._flushed_at > _FILLING_SECONDS:
-            self._flush()
+            self._append_piece(pending, bytes_of(array) if is_lent else bytes(bytes_of(array)))
+        if self._call.is_overdue:
+            self._persist(lambda _: self._call.flush())
 
-    def _append_data(self, data: memoryview) -> None:
-        # Keeping a run of whole steps in one message spares the daemon joining a step's parts.
-        if len(data) + _FRAMING_BYTES <= PAYLOAD_BYTES:
-            self._make_room(len(data) + _FRAMING_BYTES)
-        while data:
-            self._make_room(min(len(data), 1024) + _FRAMING_BYTES)
-            length = min(len(data), self._room - _FRAMING_BYTES)
-            self._message.commands.add().data = bytes(data[:length])
-            self._room -= length + _FRAMING_BYTES
-            data = data[length:]
+    def _append_piece(self, pending: Pending, piece: bytes | memoryview) -> None:
+        pending.data.append(piece)
+        self._queue(lambda: self._call.add_data(piece))
 
-    def _make_room(self, size: int) -> None:
-        if size > self._room or len(self._message.commands) == _MAX_COMMANDS:
-            self._flush()
+    def _queue(self, add: Callable[[], None]) -> None:
+        """Gives the call what has just been put in the backlog, unless a new one has it all."""
+        self._persist(lambda is_new: None if is_new else add())
 
-    def _flush(self) -> None:
-        if self._sent:
-            while self._sent >= self._credit:
-                if not self._receive():
-                    raise self._ended_early()
-            self._outbox.put(self._message)
-            self._sent += 1
-        else:
-            self._open(ending=False)
-        self._message, self._growing = stream_pb2.TrainRequest(), None
-        self._room = PAYLOAD_BYTES
-        self._flushed_at = time.monotonic()
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        def wait(_: bool) -> None:
+            self._call.flush()
+            while not condition():
+                self._call.receive()
 
-    def _open(self, ending: bool) -> None:
-        """Sends the first message until it is answered. Its numbers make that safe."""
-        attempts: list[None] = []
-        response = self._transport.persist(partial(self._try_to_open, ending, attempts))
-        self._sent = 1
-        if len(attempts) > 1 and self._awaited and response.applied.sequence > self.applied:
-            raise UnavailableError(
-                f"The connection to the daemon at {self._transport.address} failed, and the "
-                "results of some steps were lost with it",
-                "The model has kept those steps, and can be used again.",
+        self._persist(wait)
+
+    def _persist(self, work: Callable[[bool], None]) -> None:
+        """`work` is told whether the call is a new one."""
+
+        def attempt() -> None:
+            is_new = self._is_broken
+            try:
+                if is_new:
+                    self._start_again()
+                work(is_new)
+            except Error as failure:
+                raise self._note_failure(failure) from None
+
+        self._transport.persist(
+            attempt,
+            progress=lambda: self._backlog.progress,
+            is_abandoned=lambda: self._is_cancelled,
+        )
+
+    def _note_failure(self, failure: Error) -> Error:
+        """Gives the error to raise."""
+        if self._is_cancelled:
+            return AbortedError("The work was abandoned", "Start it again.")
+        if is_missing_dataset(failure) and (self._backlog or self.device_name):
+            return self._restore_datasets(failure)
+        if is_passing(failure):
+            was_refused = not self._call.is_answered and not isinstance(
+                failure, ConnectionLostError
             )
-        self._handle(response)
+            self._is_broken = True
+            self._is_in_doubt |= not was_refused
+        return failure
 
-    def _try_to_open(self, ending: bool, attempts: list[None]) -> stream_pb2.TrainResponse:
-        if attempts:
-            self._hang_up()
-            self._outbox = queue.SimpleQueue()
-        attempts.append(None)
-        with interrupt_deferred():
-            if ending:
-                self._call = self._transport.train(self._message)
-            else:
-                self._outbox.put(self._message)
-                self._call = self._transport.train(iter(self._outbox.get, None))
-        response: stream_pb2.TrainResponse | None = self._transport.next_response(self._call)
-        if response is None:
-            raise self._ended_early()
-        return response
+    def _restore_datasets(self, failure: Error) -> Error:
+        """While there was no call to hold them, the daemon needed their room."""
+        if self._restored_at == self.applied:
+            return FailedPreconditionError(
+                f"The data was deleted while the connection was down. {failure.cause}",
+                "The model has kept its steps so far. Call this again.",
+            )
+        self._restored_at, self._is_broken = self.applied, True
+        self._datasets.restore()
+        return ConnectionLostError(failure.cause, failure.remedy)
 
-    def _receive(self) -> bool:
-        response = self._transport.next_response(self._call)
-        if response is not None:
-            self._handle(response)
-        return response is not None
+    def _start_again(self) -> None:
+        if self._is_in_doubt:
+            self._recover()
+        self._call.close()
+        self._call = self._new_call()
+        self._is_broken = False
+        # Responses take from the backlog while it is being sent.
+        for command, data in [(each.command, list(each.data)) for each in self._backlog.commands()]:
+            self._call.add_command(command)
+            for piece in data:
+                self._call.add_data(piece)
 
-    def _handle(self, response: stream_pb2.TrainResponse) -> None:
-        self._credit = response.credit
-        if response.waiting:
-            if not self._waiting:
-                self._transport.say_waiting(response.waiting)
-        else:
-            known, self.applied = self.applied, response.applied.sequence
+    def _recover(self) -> None:
+        """Ends the call before, if the daemon still has it, and takes the results that were lost."""
+        responses: list[TrainResponse] = []
+        request = TrainRequest(workspace_id=self._workspace_id, recover_results=True)
+        self._call.close()
+        self._call = TrainCall(self._transport, request, responses.append)
+        self._call.finish()
+        for response in responses:
+            self._take_news(response)
+        self._backlog.recover(result for each in responses for result in each.kept_results)
+        self._is_in_doubt = False
+
+    def _new_call(self) -> TrainCall:
+        self._has_position = False
+        first = TrainRequest(
+            workspace_id=self._workspace_id,
+            dataset_ids=self._datasets.ids,
+            keep_results_from=self.applied + 1,
+        )
+        return TrainCall(self._transport, first, self._handle)
+
+    def _handle(self, response: TrainResponse) -> None:
+        if not response.waiting and not self._has_position:
+            if self._backlog and response.applied.sequence > self.applied:
+                raise ConnectionLostError(
+                    "A call that had been given up reached the daemon after all",
+                    "Check that no other program uses this model's workspace.",
+                )
+            self._has_position = True
+        self._take_news(response)
+        if any(result.parts > 1 for result in response.results):
+            self._connection.say_once(
+                "split",
+                f"each batch is split into {max(each.parts for each in response.results)} parts to "
+                "fit in memory, which changes the results only by rounding",
+            )
+        self._backlog.deliver(response.results)
+
+    def _take_news(self, response: TrainResponse) -> None:
+        if not response.waiting:
+            known, self._backlog.applied = self.applied, response.applied.sequence
             check_position(response.applied, known)
-        self._waiting = bool(response.waiting)
+        elif not self._is_waiting:
+            self._transport.say_waiting(response.waiting)
+        self._is_waiting = bool(response.waiting)
         if response.HasField("device"):
             self.device_name = response.device.name
             self._connection.show_warnings(response.device)
-        for result in response.results:
-            if not self._awaited or not isinstance(self._awaited[0], Receiver):
-                raise unasked_results()
-            if result.parts > 1:
-                self._connection.say_once(
-                    "split",
-                    f"each batch is split into {result.parts} parts to fit in memory, "
-                    "which changes the results only by rounding",
-                )
-            self._awaited[0].receive(result)
-            self._advance()
-
-    def _advance(self) -> None:
-        while self._awaited:
-            first = self._awaited[0]
-            if isinstance(first, Receiver) and first.steps_done < first.steps:
-                return
-            self._awaited.popleft()
-            if not isinstance(first, Receiver):
-                first()
-
-    def _ended_early(self) -> InternalError:
-        return InternalError(
-            "The daemon ended the stream without an error, but with results missing",
-            "Check that no other program uses this model's workspace.",
-        )

@@ -44,19 +44,20 @@ class Uploads:
 
 def upload(transport: Transport, contents: Contents) -> None:
     """Sends what the daemon lacks, and after a lost connection goes on from where it was."""
-    transport.persist(partial(_attempt, transport, contents))
+    stored = [0]
+    transport.persist(partial(_attempt, transport, contents, stored), progress=lambda: stored[0])
 
 
-def _attempt(transport: Transport, contents: Contents) -> None:
+def _attempt(transport: Transport, contents: Contents, stored: list[int]) -> None:
     offsets: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     failures: list[Exception] = []
-    call, stored = None, 0
+    call = None
     try:
         with interrupt_deferred():
             call = transport.upload(_requests(contents, offsets, failures))
         while (response := transport.next_response(call)) is not None:
-            stored = response.stored_bytes
-            offsets.put(stored)
+            stored[0] = response.stored_bytes
+            offsets.put(stored[0])
     finally:
         with interrupt_deferred():
             offsets.put(None)
@@ -65,9 +66,9 @@ def _attempt(transport: Transport, contents: Contents) -> None:
             call = None
         if failures:
             raise failures.pop() from None
-    if stored != contents.size_bytes:
+    if stored[0] != contents.size_bytes:
         raise InternalError(
-            f"The daemon ended an upload of {contents.size_bytes:,} bytes after {stored:,}",
+            f"The daemon ended an upload of {contents.size_bytes:,} bytes after {stored[0]:,}",
             "Look in its log.",
         )
 

@@ -16,9 +16,9 @@ from recurd._data.arrays import converted_blocks
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.results import ArrayReceiver, type_of
-from recurd._remote.rpc import AlreadyExistsError
+from recurd._remote.rpc import AlreadyExistsError, ConnectionLostError
 from recurd._remote.session import Session
-from recurd._remote.stream import PAYLOAD_BYTES, Stream, check_position
+from recurd._remote.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
 from recurd.errors import AbortedError, NotFoundError, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
@@ -91,6 +91,7 @@ class Workspace:
             # A command each, so that the daemon stages one variable at a time.
             for name in names:
                 receivers.append(ArrayReceiver())
+                receivers[-1].is_repeatable = True
                 session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
         return [receiver.arrays()[0] for receiver in receivers]
 
@@ -118,22 +119,32 @@ class Workspace:
     ) -> list[Array]:
         """One step of a graph; in a single round trip, if it is small and does not train.
 
-        If it is `repeatable`, running it twice does no harm.
+        If it is `repeatable` it writes no variable, so running it twice does no harm.
         """
         types = [TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs]
         with self.lock:
             self._make_way()
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
+            may_have_run = False
             if not trains and not in_doubt and fits_a_message(types):
-                # It is refused, before it runs, if the outputs do not fit in a message.
-                with contextlib.suppress(UnsupportedError):
+                try:
                     return self._predict(graph_id, types, inputs, repeatable)
+                except UnsupportedError:
+                    pass  # Its outputs do not fit in a message, so it was not run.
+                except (ConnectionLostError, AlreadyExistsError):
+                    if repeatable:
+                        raise
+                    may_have_run = True
             batches = Batches(graph_id=graph_id, steps=1, inputs=[kind.message() for kind in types])
             data = map(converted_blocks, inputs, (kind.dtype for kind in types))
             command = Command(train=batches) if trains else Command(evaluate=batches)
             receiver = ArrayReceiver()
-            with self._session() as session:
-                session.send(command, chain.from_iterable(data), receiver)
+            receiver.is_repeatable = repeatable
+            if may_have_run:
+                self._take_over(command, chain.from_iterable(data), receiver)
+            else:
+                with self._session() as session:
+                    session.send(command, chain.from_iterable(data), receiver)
             return receiver.arrays()
 
     def connection(self) -> Connection:
@@ -151,7 +162,7 @@ class Workspace:
         return bool(self._unsent_resets)
 
     def open_stream(
-        self, holder: Session, datasets: Sequence[str], overwriting: Iterable[str]
+        self, holder: Session, datasets: Datasets, overwriting: Iterable[str]
     ) -> Stream:
         """A stream to variables that are up to date, but for resets and those in `overwriting`."""
         self._make_way()
@@ -184,7 +195,8 @@ class Workspace:
 
     def note_failure(self, failure: BaseException) -> None:
         """Once the user has been told of a crash, any position is taken without a second error."""
-        if isinstance(failure, AbortedError):
+        is_graph_lost = isinstance(failure, NotFoundError) and "no graph" in failure.cause
+        if isinstance(failure, AbortedError) or is_graph_lost:
             self._applied, self._position_known = 0, False
             # The snapshot that it went back to may predate the graphs, and some variables.
             self._stale_graphs += self._graphs.values()
@@ -195,7 +207,7 @@ class Workspace:
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except AbortedError as failure:
+        except (AbortedError, NotFoundError) as failure:
             self.note_failure(failure)
             raise
 
@@ -209,7 +221,7 @@ class Workspace:
         if self.holder:
             self.holder.rest()
 
-    def _stream(self, connection: Connection, datasets: Sequence[str] = ()) -> Stream:
+    def _stream(self, connection: Connection, datasets: Datasets = NO_DATASETS) -> Stream:
         stream = Stream(connection, self.id, self._applied, datasets)
         # Stays false however the stream ends early: an error, a lost connection, Ctrl-C.
         self._position_known = False
@@ -250,11 +262,23 @@ class Workspace:
         for kind, array in zip(types, inputs):
             data = array.astype(kind.dtype, copy=False).tobytes()
             request.inputs.add(type=kind.message(), data=data)
+        transport = self.connection().transport()
+        if not repeatable:
+            request.sequence, self._position_known = self._applied + 1, False
         with self._noting_failure():
-            response = self.connection().transport().predict(request, repeatable=repeatable)
+            response = transport.predict(request, repeatable=repeatable)
             check_position(response.applied, self._applied)
+        if not repeatable:
+            self._applied, self._position_known = response.applied.sequence, True
         outputs = ((type_of(each.type), bytearray(each.data)) for each in response.outputs)
         return [np.frombuffer(data, kind.dtype).reshape(kind.shape) for kind, data in outputs]
+
+    def _take_over(self, command: Command, data: Iterable[Array], receiver: ArrayReceiver) -> None:
+        """Finishes, on a stream, a numbered prediction whose response did not come."""
+        with self._noting_failure(), contextlib.closing(self._stream(self.connection())) as stream:
+            stream.take_over(command, data, receiver)
+            stream.finish()
+        self.note_finished(stream)
 
     def _declare(self) -> Connection:
         """Comes before any initial value is computed, so a model too large is refused at once."""

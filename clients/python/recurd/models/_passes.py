@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple, Protocol
 
 from recurd._data.placement import Placement
 from recurd._data.samples import Run, Samples
-from recurd._remote.results import Receiver, TotalReceiver
+from recurd._graph import Graph
+from recurd._remote.results import KEPT_BYTES, Receiver, RowReceiver, TotalReceiver
 from recurd._remote.session import Session
-from recurd._remote.workspace import Workspace
-from recurd._types import TensorType
+from recurd._remote.stream import NO_DATASETS, Datasets, is_missing_dataset
+from recurd._types import ELEMENT_BYTES, TensorType
 from recurd.errors import NotFoundError
 from recurd.models._feeds import ArrayFeed, Feed
 from recurd.models._interface import Network, Step
@@ -21,16 +23,38 @@ _LONGEST_RUN = 256
 _MAX_UPLOADS_AGAIN = 2
 
 
-def place(network: Network, step: Step, types: Sequence[TensorType]) -> tuple[Workspace, int]:
-    """Readies the daemon for batches of these types. Gives the workspace, and the graph's id."""
+def graph_for(network: Network, step: Step, types: Sequence[TensorType]) -> Graph:
+    """The graph for batches of these types. The model's states are sized for them."""
     state_rows, rows = network._state_rows(), types[0].shape[0]
     if state_rows and state_rows != rows:
         network._resize_states(rows)
-    return step.graph([kind.shape for kind in types]).place()
+    return step.graph([kind.shape for kind in types])
+
+
+def _output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
+    """An estimate for one step, which takes a free axis to be the batch or else time."""
+    rows, length = types[0].shape[0], max(math.prod(kind.shape[1:2]) for kind in types)
+    return ELEMENT_BYTES * sum(
+        math.prod(size or (length if axis else rows) for axis, size in enumerate(output.shape))
+        for output in graph.outputs
+    )
 
 
 class Sink(Protocol):
     def receiver_for(self, step: Step, run: Run) -> Receiver: ...
+
+
+def _receiver(sink: Sink, step: Step, run: Run, graph: Graph) -> Receiver:
+    receiver = sink.receiver_for(step, run)
+    # Totals come too seldom to say which data is no longer needed.
+    receiver.is_repeatable = graph.is_repeatable and isinstance(receiver, RowReceiver)
+    receiver.expect(len(graph.outputs), _output_bytes(graph, run.types()))
+    return receiver
+
+
+def _fits_what_is_kept(sink: Sink, step: Step, run: Run, graph: Graph) -> bool:
+    receiver = _receiver(sink, step, run, graph)
+    return isinstance(receiver, TotalReceiver) or receiver.kept_bytes() <= KEPT_BYTES // 4
 
 
 class BatchHooks(NamedTuple):
@@ -88,7 +112,9 @@ class Sender:
         for each, times in passes:
             if isinstance(each.feed, ArrayFeed) and times:
                 run = each.feed.first_run()
-                workspace, _ = place(self._network, each.step_for(run.samples), run.types())
+                workspace, _ = graph_for(
+                    self._network, each.step_for(run.samples), run.types()
+                ).place()
                 uses[run.samples] = each.feed.rows * times
         if workspace:
             self._placement = Placement(workspace.connection(), uses, recurring, bool(verbose))
@@ -109,17 +135,28 @@ class Sender:
 
     def send(self, what: Pass, run: Run, sink: Sink) -> None:
         step, types = what.step_for(run.samples), run.types()
-        workspace, graph_id = place(self._network, step, types)
+        graph = graph_for(self._network, step, types)
+        # The daemon keeps only so many results for a connection that breaks.
+        if run.steps > 1 and not _fits_what_is_kept(sink, step, run, graph):
+            half = run.steps // 2
+            self.send(what, run._replace(steps=half), sink)
+            rest = run._replace(first=run.first + half * run.batch_size, steps=run.steps - half)
+            self.send(what, rest, sink)
+            return
+        workspace, graph_id = graph.place()
         for attempt in range(_MAX_UPLOADS_AGAIN + 2):
             placement = self._placement
             if placement and placement.connection is not workspace.connection():
                 placement = self._placement = None
-            self.session.use(workspace, placement.dataset_ids if placement else ())
+            datasets = (
+                Datasets(placement.dataset_ids, placement.upload) if placement else NO_DATASETS
+            )
+            self.session.use(workspace, datasets if datasets.ids else NO_DATASETS)
             try:
-                self._send(what, run, sink, graph_id, types)
+                self._send(what, run, sink, graph, graph_id, types)
                 return
             except NotFoundError as loss:
-                if not placement or not placement.dataset_ids or "data set" not in loss.cause:
+                if not placement or not placement.dataset_ids or not is_missing_dataset(loss):
                     raise
                 # The daemon deleted it to make room, while we had no stream to hold it.
                 if attempt < _MAX_UPLOADS_AGAIN:
@@ -128,14 +165,20 @@ class Sender:
                     placement.give_up(loss.cause)
 
     def _send(
-        self, what: Pass, run: Run, sink: Sink, graph_id: int, types: Sequence[TensorType]
+        self,
+        what: Pass,
+        run: Run,
+        sink: Sink,
+        graph: Graph,
+        graph_id: int,
+        types: Sequence[TensorType],
     ) -> None:
         source = self._placement.source_of(run) if self._placement else None
         likeness = (sink, graph_id, types) if run.steps == 1 and source is None else None
         last = self._last
         if last and last[0] == likeness and self.session.extend(last[1], run.chunks()):
             return
-        receiver = sink.receiver_for(what.step_for(run.samples), run)
+        receiver = _receiver(sink, what.step_for(run.samples), run, graph)
         batches = Batches(
             graph_id=graph_id,
             steps=run.steps,

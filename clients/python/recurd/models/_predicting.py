@@ -16,7 +16,7 @@ from recurd.callbacks import CallbackList
 from recurd.errors import InvalidArgumentError
 from recurd.models._feeds import ArrayFeed
 from recurd.models._interface import Network, Step
-from recurd.models._passes import BatchHooks, Pass, Sender, place
+from recurd.models._passes import BatchHooks, Pass, Sender, graph_for
 from recurd.models._progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -154,8 +154,9 @@ def run_once(network: Network, step: Step, run: Run) -> tuple[list[Array], str] 
     if not fits_a_message(types):
         return None
     inputs = run.first_batch()
-    workspace, graph_id = place(network, step, types)
-    outputs = workspace.run(graph_id, inputs, repeatable=not network._state_rows())
+    graph = graph_for(network, step, types)
+    workspace, graph_id = graph.place()
+    outputs = workspace.run(graph_id, inputs, repeatable=graph.is_repeatable)
     return outputs, workspace.device_name
 
 

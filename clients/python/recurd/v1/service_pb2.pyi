@@ -142,14 +142,16 @@ class GetStatusResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., max_connections: _Optional[int] = ..., host_limit_source: _Optional[str] = ..., shortage: _Optional[str] = ..., dataset_bytes: _Optional[int] = ..., dataset_quota_bytes: _Optional[int] = ..., user: _Optional[str] = ..., is_admin: bool = ..., running_jobs: _Optional[int] = ..., queued_jobs: _Optional[int] = ...) -> None: ...
 
 class PredictRequest(_message.Message):
-    __slots__ = ["graph_id", "inputs", "workspace_id"]
+    __slots__ = ["graph_id", "inputs", "sequence", "workspace_id"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     graph_id: int
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
+    sequence: int
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., graph_id: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
     __slots__ = ["applied", "outputs"]

@@ -81,30 +81,36 @@ class Snapshot(_message.Message):
     def __init__(self) -> None: ...
 
 class TrainRequest(_message.Message):
-    __slots__ = ["commands", "dataset_ids", "workspace_id"]
+    __slots__ = ["commands", "dataset_ids", "keep_results_from", "recover_results", "workspace_id"]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     DATASET_IDS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_RESULTS_FROM_FIELD_NUMBER: _ClassVar[int]
+    RECOVER_RESULTS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     commands: _containers.RepeatedCompositeFieldContainer[Command]
     dataset_ids: _containers.RepeatedScalarFieldContainer[str]
+    keep_results_from: int
+    recover_results: bool
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., dataset_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., dataset_ids: _Optional[_Iterable[str]] = ..., keep_results_from: _Optional[int] = ..., recover_results: bool = ...) -> None: ...
 
 class TrainResponse(_message.Message):
-    __slots__ = ["applied", "credit", "device", "durable", "results", "waiting"]
+    __slots__ = ["applied", "credit", "device", "durable", "kept_results", "results", "waiting"]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    KEPT_RESULTS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
     applied: Position
     credit: int
     device: _status_pb2.Device
     durable: Position
+    kept_results: _containers.RepeatedCompositeFieldContainer[Result]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     waiting: str
-    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ..., waiting: _Optional[str] = ...) -> None: ...
+    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ..., waiting: _Optional[str] = ..., kept_results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
 
 class VariableNames(_message.Message):
     __slots__ = ["names"]
