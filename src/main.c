@@ -1,4 +1,5 @@
 #include "worker/main.h"
+#include "cli/certificate.h"
 #include "cli/doctor.h"
 #include "cli/status.h"
 #include "server/server.h"
@@ -20,6 +21,7 @@ static const struct {
 } commands[] = {
     {"serve", server_main, "run the daemon"},
     {"doctor", doctor_main, "check the GPU, its libraries and the memory limit"},
+    {"certificate", certificate_main, "make the files for TLS"},
     {"worker", run_worker, NULL},
 
     {"status", status_main, "show the devices and where the memory is"},

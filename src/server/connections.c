@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #define MAX_SILENCE_MILLISECONDS 10000
+#define HANDSHAKE_MILLISECONDS 10000
+#define CROWDED_HANDSHAKE_MILLISECONDS 2000
 /* How long a client that has been told to go may stay without a call. A client that does not
  * listen between calls needs the longer time; cutting it off might fail its next one. */
 #define OVERSTAY_MILLISECONDS 30000
@@ -42,8 +44,9 @@ void connection_release(struct connection *connection)
     while (*link != connection)
         link = &(*link)->next;
     *link = connection->next;
-    if (connection->served) {
+    if (connection->served)
         grpc_server_destroy(connection->served);
+    if (connection->is_seated) {
         share_give_back(server, connection->seat.share, seat_bytes(connection->seat));
         server->has_freed = true;
     }
@@ -55,8 +58,13 @@ void connection_release(struct connection *connection)
 static void shutdown_ended(void *owner, bool ok)
 {
     (void)ok;
-    cut(owner);
-    connection_release(owner);
+    struct connection *connection = owner;
+    /* What gRPC has written may not have left the relay yet. */
+    if (connection->relay)
+        tls_relay_finish(connection->relay);
+    else
+        cut(connection);
+    connection_release(connection);
 }
 
 static void poll_closed(uv_handle_t *poll)
@@ -80,10 +88,13 @@ static void cut(struct connection *connection)
     if (is_closing(connection))
         return;
     uv_close((uv_handle_t *)&connection->poll, poll_closed);
-    if (!connection->served) {
+    if (connection->relay)
+        tls_relay_close(connection->relay);
+    connection->relay = NULL;
+    if (!connection->is_seated)
         connection->server->connections.at_the_door--;
+    if (!connection->served)
         return;
-    }
     shut_down(connection);
     grpc_server_cancel_all_calls(connection->served);
     /* gRPC would wait for a write that a client which does not read never lets finish. Each
@@ -104,6 +115,39 @@ static void socket_changed(uv_poll_t *poll, int status, int events)
     seat_those_waiting(connection->server);
 }
 
+static void serve(struct connection *connection, int socket)
+{
+    connection->seated_at = connection->active_at = uv_now(&connection->server->loop);
+    connection->served = seat_serve(connection->seat, socket, connection->server->events.queue);
+    call_accept(connection);
+}
+
+static void handshake_ended(void *owner, int plain_socket, const char *certified_name)
+{
+    struct connection *connection = owner;
+    text_copy(connection->certified_name, sizeof connection->certified_name, certified_name);
+    uv_poll_start(&connection->poll, UV_DISCONNECT, socket_changed);
+    serve(connection, plain_socket);
+}
+
+static void relay_ended(void *owner)
+{
+    cut(owner);
+}
+
+static void begin_handshake(struct connection *connection, int socket)
+{
+    static const struct tls_relay_events events = {handshake_ended, relay_ended};
+    struct server *server = connection->server;
+    /* Meanwhile the relay sees a client hang up, after it has read why. */
+    uv_poll_stop(&connection->poll);
+    connection->seated_at = uv_now(&server->loop);
+    connection->relay =
+        tls_relay_start(&server->loop, server->listeners.tls, socket, &events, connection);
+    if (!connection->relay)
+        cut(connection);
+}
+
 static bool seat(struct connection *connection)
 {
     struct server *server = connection->server;
@@ -113,16 +157,15 @@ static bool seat(struct connection *connection)
     server->connections.is_lobby_full = !taken;
     if (!taken)
         return false;
-    int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
-    if (duplicate < 0) {
-        share_give_back(server, connection->seat.share, seat_bytes(connection->seat));
-        cut(connection);
-        return true;
-    }
+    connection->is_seated = true;
     server->connections.at_the_door--;
-    connection->seated_at = connection->active_at = uv_now(&server->loop);
-    connection->served = seat_serve(connection->seat, duplicate, server->events.queue);
-    call_accept(connection);
+    int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
+    if (duplicate < 0)
+        cut(connection);
+    else if (connection->seat.has_tls)
+        begin_handshake(connection, duplicate);
+    else
+        serve(connection, duplicate);
     return true;
 }
 
@@ -131,7 +174,7 @@ static struct connection *next_to_seat(const struct connections *connections)
 {
     struct connection *chosen = NULL;
     for (struct connection *at = connections->first; at; at = at->next)
-        if (at->has_spoken && !at->served && !is_closing(at) &&
+        if (at->has_spoken && !at->is_seated && !is_closing(at) &&
             (!chosen || connections->seats_given % 2))
             chosen = at;
     return chosen;
@@ -200,12 +243,18 @@ void connections_start(struct server *server)
 
 static bool has_outstayed(const struct connection *connection, uint64_t now, bool crowded)
 {
-    if (!connection->served)
+    if (!connection->is_seated)
         return !connection->has_spoken && now - connection->active_at >= MAX_SILENCE_MILLISECONDS;
+    if (!connection->served)
+        return now - connection->seated_at >=
+               (crowded ? CROWDED_HANDSHAKE_MILLISECONDS : HANDSHAKE_MILLISECONDS);
     uint64_t overstay = crowded ? CROWDED_OVERSTAY_MILLISECONDS : OVERSTAY_MILLISECONDS;
     if (connection->seat.share == SHARE_LOBBY && connection->has_called &&
         connection->server->connections.is_lobby_full)
         overstay = LOBBY_OVERSTAY_MILLISECONDS;
+    /* A cut leaves the kernel to send what it holds, but loses what the relay does. */
+    if (connection->relay && tls_relay_has_unsent(connection->relay))
+        overstay = OVERSTAY_MILLISECONDS;
     uint64_t told_at = connection->seated_at + connection->seat.age_milliseconds;
     return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
 }
@@ -214,7 +263,10 @@ void connections_watch(struct server *server)
 {
     bool crowded = server_is_crowded(server);
     for (struct connection *at = server->connections.first; at; at = at->next) {
-        if (has_outstayed(at, uv_now(&server->loop), crowded))
+        bool must_go = has_outstayed(at, uv_now(&server->loop), crowded);
+        if (must_go && at->relay && !at->served)
+            tls_relay_log_timeout(at->relay);
+        if (must_go)
             cut(at);
         else if (at->needs_accept)
             call_accept(at);

@@ -6,6 +6,7 @@
 
 #include "server/events.h"
 #include "server/seat.h"
+#include "server/tls_relay.h"
 
 /* More stay in the kernel's backlog. */
 #define MAX_AT_THE_DOOR 1024
@@ -13,14 +14,15 @@
 /* Freed when libuv, gRPC and every call have let go of it. */
 struct connection {
     struct server *server;
-    int socket; /* gRPC has a duplicate */
+    int socket; /* gRPC or the relay has a duplicate */
     uv_poll_t poll;
-    bool has_spoken, has_called;
+    bool has_spoken, is_seated, has_called;
     bool is_unix;
-    char certified_name[65]; /* the common name of its certificate, under mutual TLS */
+    char certified_name[MAX_CERTIFIED_NAME_BYTES + 1]; /* under mutual TLS; otherwise empty */
     struct seat seat;
-    grpc_server *served; /* NULL at the door */
-    bool is_shut_down;   /* gRPC has been told to take no more calls */
+    struct tls_relay *relay; /* under TLS, from when it is seated until it is cut */
+    grpc_server *served;     /* NULL at the door, and during the handshake */
+    bool is_shut_down;       /* gRPC has been told to take no more calls */
     struct event shutdown;
     int references;
     int calls;                     /* that have arrived */

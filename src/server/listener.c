@@ -1,11 +1,13 @@
 #include "server/listener.h"
 
 #include "server/store.h"
+#include "server/tls.h"
 
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -188,6 +190,11 @@ static bool listen_on_port(struct listener *listener, const struct settings *set
     return ok;
 }
 
+static bool is_unix_address(const char *address)
+{
+    return strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+}
+
 static mode_t socket_mode(const struct settings *settings)
 {
     if (settings->worker.is_private)
@@ -201,7 +208,7 @@ static bool open_one(struct listener *listener, const char *address,
                      const struct settings *settings, uv_loop_t *loop, struct error *error)
 {
     text_copy(listener->address, sizeof listener->address, address);
-    listener->is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    listener->is_unix = is_unix_address(address);
     /* Room is left for a chosen port. */
     if (strlen(address) + sizeof "65535" > sizeof listener->address)
         return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
@@ -214,6 +221,21 @@ static bool open_one(struct listener *listener, const char *address,
     return true;
 }
 
+/* A certificate that has expired does not keep jobs and local users waiting for a new one. */
+static bool open_tls(struct listeners *listeners, const struct settings *settings,
+                     struct error *error)
+{
+    bool has_port = false;
+    for (size_t i = 0; i < settings->listen.count; i++)
+        has_port |= !is_unix_address(settings->listen.items[i]);
+    if (!has_port || !settings->tls.certificate)
+        return true;
+    listeners->tls = tls_load(&settings->tls, error);
+    if (listeners->tls)
+        tls_log_dates(listeners->tls);
+    return listeners->tls != NULL;
+}
+
 bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
                     struct error *error)
 {
@@ -224,6 +246,8 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
             return false;
         addresses = (struct addresses){1, {usual}};
     }
+    if (!open_tls(listeners, settings, error))
+        return false;
     for (; listeners->count < addresses.count; listeners->count++) {
         if (!open_one(&listeners->items[listeners->count], addresses.items[listeners->count],
                       settings, loop, error)) {
@@ -267,6 +291,8 @@ int listener_accept(const struct listener *listener, const uv_poll_t *poll)
 
 void listeners_close(struct listeners *listeners)
 {
+    SSL_CTX_free(listeners->tls);
+    listeners->tls = NULL;
     while (listeners->count > 0) {
         struct listener *listener = &listeners->items[--listeners->count];
         if (listener->is_unix)

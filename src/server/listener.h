@@ -4,6 +4,7 @@
 
 #include "server/settings.h"
 
+#include <openssl/types.h>
 #include <uv.h>
 
 #define MAX_ADDRESS_BYTES 320
@@ -21,6 +22,7 @@ struct listener {
 struct listeners {
     size_t count;
     struct listener items[MAX_LISTENERS];
+    SSL_CTX *tls; /* for every TCP port; NULL if they have none */
 };
 
 /* The socket of this user's daemon when --listen is not given. Its directory is made if need be. */

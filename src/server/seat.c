@@ -13,9 +13,11 @@
 #define CALL_OVERHEAD_BYTES (16 * KIB + MAX_METADATA_BYTES)
 #define CROWDED_AGE_MILLISECONDS 2000
 
-static const struct seat lobby = {SHARE_LOBBY, 2, 16 * KIB, 8 * KIB, 200};
-static const struct seat usual = {SHARE_CONNECTIONS, 16, 64 * KIB, MAX_MESSAGE_BYTES, 60000};
-static const struct seat wide = {SHARE_CONNECTIONS, 16, MIB, MAX_MESSAGE_BYTES, 60000};
+static const struct seat lobby = {SHARE_LOBBY, 2, 16 * KIB, 8 * KIB, .age_milliseconds = 200};
+static const struct seat usual = {SHARE_CONNECTIONS, 16, 64 * KIB, MAX_MESSAGE_BYTES,
+                                  .age_milliseconds = 60000};
+static const struct seat wide = {SHARE_CONNECTIONS, 16, MIB, MAX_MESSAGE_BYTES,
+                                 .age_milliseconds = 60000};
 
 /* Beside its calls, a connection has one reserved call's request, and the buffers that the kernel
  * and gRPC keep for it. Those grow to the largest burst, which is a message and the lookahead. */
@@ -24,24 +26,33 @@ uint64_t seat_bytes(struct seat seat)
     uint64_t burst = (uint64_t)seat.max_message_bytes + seat.lookahead_bytes;
     return CONNECTION_OVERHEAD_BYTES +
            seat.max_calls * (CALL_OVERHEAD_BYTES + seat.lookahead_bytes) + seat.max_message_bytes +
-           burst + burst / 2;
+           burst + burst / 2 + (seat.has_tls ? TLS_RELAY_BYTES : 0);
+}
+
+static struct seat with_tls(struct seat seat, bool has_tls)
+{
+    seat.has_tls = has_tls;
+    return seat;
 }
 
 uint32_t seat_count(const struct server *server)
 {
-    return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] / seat_bytes(usual));
+    return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] /
+                      seat_bytes(with_tls(usual, server->listeners.tls)));
 }
 
-bool seat_take(struct server *server, bool may_be_distant, struct seat *seat)
+bool seat_take(struct server *server, bool is_tcp, struct seat *seat)
 {
+    bool has_tls = is_tcp && server->listeners.tls;
     uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
     bool crowded =
         free_bytes < seat_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
-    *seat = may_be_distant && !crowded && seat_bytes(wide) <= free_bytes / 4 ? wide : usual;
+    bool is_wide = is_tcp && !crowded && seat_bytes(wide) <= free_bytes / 4;
+    *seat = with_tls(is_wide ? wide : usual, has_tls);
     if (crowded)
         seat->age_milliseconds = CROWDED_AGE_MILLISECONDS;
     if (server->budget.shortage.code != ERROR_NONE || seat_bytes(*seat) > free_bytes)
-        *seat = lobby;
+        *seat = with_tls(lobby, has_tls);
     return share_take(server, seat->share, seat_bytes(*seat));
 }
 

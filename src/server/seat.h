@@ -16,6 +16,7 @@ struct seat {
     /* Then the client is told to go, gracefully: calls under way finish, and later ones open a new
      * connection. So idle clients give up their seats, and busy ones take turns. */
     int age_milliseconds;
+    bool has_tls;
 };
 
 uint64_t seat_bytes(struct seat seat);
@@ -23,7 +24,7 @@ uint64_t seat_bytes(struct seat seat);
 uint32_t seat_count(const struct server *server);
 
 /* Takes the best seat that is free from its share. False if not even the lobby has one. */
-bool seat_take(struct server *server, bool may_be_distant, struct seat *seat);
+bool seat_take(struct server *server, bool is_tcp, struct seat *seat);
 
 /* A gRPC server for that one socket, which it owns from now on. */
 grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue);

@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/reload.h"
 #include "server/users/tokens.h"
 
 #include <malloc.h>
@@ -193,6 +194,7 @@ static uint64_t tick_milliseconds(const struct settings *settings)
 static bool start_serving(struct server *server, struct error *error)
 {
     uv_timer_start(&server->tick, tick, 0, tick_milliseconds(&server->settings));
+    reload_on_hangup(server);
     if (!watch_for_stop(server, error) || !await_first_worker(server, error))
         return false;
     if (server->stopping)

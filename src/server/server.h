@@ -40,7 +40,7 @@ struct server {
 
     uv_timer_t tick, watch;
     uint64_t expired_at; /* when old snapshots were last deleted */
-    uv_signal_t signals[2];
+    uv_signal_t signals[2], hangup;
     uv_poll_t input;
     bool stopping, was_signalled;
     uint64_t cancel_at;                 /* when calls that outlast the worker are cut off */

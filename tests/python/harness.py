@@ -130,6 +130,13 @@ class Daemon:
         self.process.terminate()
         assert self.wait() == 0, self.log
 
+    def reload(self):
+        """What it logs in answer to SIGHUP."""
+        start = len(self.log)
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "reloaded" in self.log[start:], "the daemon has answered SIGHUP")
+        return self.log[start:]
+
     def kill(self):
         self.process.kill()
         self.wait()

@@ -1,0 +1,49 @@
+#include "server/reload.h"
+
+#include "server/server.h"
+#include "server/tls.h"
+
+#include <openssl/ssl.h>
+#include <signal.h>
+
+static bool reload_tls(struct server *server, const struct settings *fresh, struct error *error)
+{
+    if (!fresh->tls.certificate != !server->settings.tls.certificate)
+        log_event(LOG_WARNING, "TLS is switched on or off only by a restart.", "setting",
+                  "tls-cert", NULL);
+    if (!fresh->tls.certificate || !server->listeners.tls)
+        return true;
+    SSL_CTX *context = tls_load(&fresh->tls, error);
+    if (!context || !tls_check_dates(context, error)) {
+        SSL_CTX_free(context);
+        return false;
+    }
+    SSL_CTX_free(server->listeners.tls);
+    server->listeners.tls = context;
+    tls_log_dates(context);
+    return true;
+}
+
+static void hung_up(uv_signal_t *handle, int number)
+{
+    (void)number;
+    static struct settings fresh;
+    struct server *server = handle->data;
+    struct settings *settings = &server->settings;
+    struct error error;
+    if (settings_parse(&fresh, settings->argument_count, settings->arguments, &error) &&
+        reload_tls(server, &fresh, &error)) {
+        settings_adopt(settings, &fresh);
+        log_line(LOG_INFO, "The settings have been reloaded.");
+    } else {
+        error_prefix(&error, "Nothing was reloaded");
+        log_error(LOG_ERROR, &error);
+    }
+}
+
+void reload_on_hangup(struct server *server)
+{
+    uv_signal_init(&server->loop, &server->hangup);
+    server->hangup.data = server;
+    uv_signal_start(&server->hangup, hung_up, SIGHUP);
+}
