@@ -16,7 +16,6 @@ from harness import PATIENCE_SECONDS, binary, wait_until
 from wire import Wire, declaration, read, store_dataset, write
 
 
-
 def certificate(directory, *arguments, status=0):
     command = [binary(), "certificate", "--dir", str(directory), *arguments]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -245,7 +244,9 @@ def test_another_certificate_with_the_same_name_is_refused(files, mutual_daemon)
 
 @pytest.mark.dev_only
 def test_a_clients_certificate_cannot_vouch_for_another(files, mutual_daemon):
-    command = "openssl req -x509 -subj /CN=user-b -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    command = (
+        "openssl req -x509 -subj /CN=user-b -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    )
     command += " -CA client-user-a.pem -CAkey client-user-a.key"
     command += " -out client-user-b.pem -keyout client-user-b.key"
     subprocess.run(command.split(), cwd=files, check=True, capture_output=True)

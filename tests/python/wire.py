@@ -144,9 +144,12 @@ class Stream:
 class Wire:
     """A client with a connection of its own."""
 
-    def __init__(self, address):
+    def __init__(self, address, credentials=None):
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(address, options)
+        if credentials:
+            self.channel = grpc.secure_channel(address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
         self._workspaces = []
         self._streams = []
 
