@@ -42,6 +42,7 @@ include(cmake/Grpc.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
+add_subdirectory(clients/c)
 
 if(RECURD_TESTS)
   enable_testing()

@@ -66,7 +66,7 @@ sources(program server server/jobs server/users wire worker ${PROJECT_SOURCE_DIR
 add_executable(recurd main.c ${program})
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE
-  recurd_warnings recurd_engine recurd_proto grpc_core PkgConfig::CRYPTO PkgConfig::JANSSON
+  recurd_warnings recurd_engine recurd_client grpc_core PkgConfig::CRYPTO PkgConfig::JANSSON
   PkgConfig::SQLITE PkgConfig::SSL PkgConfig::UV PkgConfig::ZLIB)
 target_include_directories(recurd PRIVATE ${PROJECT_SOURCE_DIR}/clients)
 set_target_properties(recurd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

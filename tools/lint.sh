@@ -10,7 +10,7 @@ need_linters() {
 }
 
 c_files() {
-    find src clients/cli tests bench -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
+    find src clients/c clients/cli tests bench -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
 }
 
 generate_python_messages() {
@@ -57,7 +57,7 @@ check_clang-tidy() {
     local sysroot
     sysroot=$("$toolchain/core/bin/$triple-gcc" -print-sysroot)
     # The compiler's warnings are gcc's to give; clang has another opinion of the same flags.
-    find src clients/cli tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
+    find src clients/c clients/cli tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
         "$linters/clang-tidy" -p build --quiet --extra-arg=-w --extra-arg=--sysroot="$sysroot" \
         --extra-arg=-fno-caret-diagnostics
 }

@@ -1,99 +1,71 @@
-/* Asks a running daemon where its bytes are. */
-#include "cli/status.h"
+/* `recurd status`: a running daemon's devices, and where its bytes are. */
+#include "cli/commands.h"
+#include "cli/invocation.h"
+#include "cli/show.h"
 
-#include "cli/report.h"
-#include "cli/rpc.h"
-#include "server/call.h"
-#include "server/settings.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-static const char usage[] =
-    "Usage: recurd status [--json] [--address ADDRESS]\n\n"
-    "Shows a running daemon's devices and where its memory is. The address is HOST:PORT or\n"
-    "unix:PATH. Default: RECURD_ADDRESS, or else your daemon on this machine.\n";
-
-/* The text came over the network, and goes to a terminal. */
-static const char *printable(char *text)
+static void print_amount(const char *title, uint64_t used_bytes, uint64_t limit_bytes)
 {
-    if (*text)
-        text_make_printable(text);
-    return text;
+    printf("%-15s %10s of %s\n", title, text_bytes(used_bytes).text, text_bytes(limit_bytes).text);
 }
 
 static void print_memory(const char *title, const Recurd__V1__Memory *memory)
 {
     if (!memory)
         return;
-    printf("%-15s %10s of %s\n", title, text_bytes(memory->used_bytes).text,
-           text_bytes(memory->limit_bytes).text);
+    print_amount(title, memory->used_bytes, memory->limit_bytes);
     for (size_t i = 0; i < memory->n_uses; i++)
         if (memory->uses[i]->bytes > 0)
-            printf("  %-13s %10s\n", printable(memory->uses[i]->name),
-                   text_bytes(memory->uses[i]->bytes).text);
+            show_line(stdout, "  %-13s %10s", memory->uses[i]->name,
+                      text_bytes(memory->uses[i]->bytes).text);
 }
 
 static void print_device(const Recurd__V1__Device *device)
 {
-    printf("\n%s: ", printable(device->name));
+    puts("");
     if (device->worker_pid)
-        printf("%s; worker %u\n", printable(device->description), device->worker_pid);
+        show_line(stdout, "%s: %s; worker %u", device->name, device->description,
+                  device->worker_pid);
     else
-        puts("idle, with no worker");
+        show_line(stdout, "%s: idle, with no worker", device->name);
+    if (device->is_drained)
+        puts("It is drained, and takes no work until \"recurd drain --resume\".");
     for (size_t i = 0; i < device->n_warnings; i++)
-        printf("Warning: %s\n", printable(device->warnings[i]));
+        show_line(stdout, "Warning: %s", device->warnings[i]);
     print_memory("Device memory", device->memory);
 }
 
-static void print_text(const Recurd__V1__GetStatusResponse *status)
+static bool print_status(const struct arguments *arguments, const void *response)
 {
-    printf("recurd %s, process %u\n", printable(status->version), status->pid);
+    (void)arguments;
+    const Recurd__V1__GetStatusResponse *status = response;
+    show_line(stdout, "recurd %s, process %u. You are %s%s.", status->version, status->pid,
+              status->user, status->is_admin ? ", an admin" : "");
+    printf("Jobs running: %u. Jobs queued: %u.\n", status->running_jobs, status->queued_jobs);
     printf("Workspaces in memory: %u. Streams: %u. Calls waiting: %u. Room for %u connections.\n",
            status->workspaces, status->streams, status->waiting_calls, status->max_connections);
-    printf("The budget is %s.\n", printable(status->host_limit_source));
+    show_line(stdout, "The budget is %s.", status->host_limit_source);
     if (*status->shortage)
-        printf("Warning: %s.\n", printable(status->shortage));
+        show_line(stdout, "Warning: %s.", status->shortage);
     puts("");
     print_memory("Host memory", status->host_memory);
-    printf("%-15s %10s of %s\n", "Data sets", text_bytes(status->dataset_bytes).text,
-           text_bytes(status->dataset_quota_bytes).text);
+    print_amount("Data sets", status->dataset_bytes, status->dataset_quota_bytes);
     for (size_t i = 0; i < status->n_devices; i++)
         print_device(status->devices[i]);
+    return true;
+}
+
+static bool run(struct invocation *invocation)
+{
+    Recurd__V1__GetStatusRequest request = RECURD__V1__GET_STATUS_REQUEST__INIT;
+    return present(invocation, ask(invocation, &request.base), print_status);
 }
 
 int status_main(int count, char **arguments)
 {
-    static const char joined_flag[] = "--address=";
-    const char *address = NULL;
-    bool as_json = false;
-    for (int i = 0; i < count; i++) {
-        if (strcmp(arguments[i], "--help") == 0)
-            return fputs(usage, stdout) < 0;
-        if (strcmp(arguments[i], "--json") == 0) {
-            as_json = true;
-        } else if (strcmp(arguments[i], "--address") == 0 && i + 1 < count) {
-            address = arguments[++i];
-        } else if (strncmp(arguments[i], joined_flag, sizeof joined_flag - 1) == 0) {
-            address = arguments[i] + sizeof joined_flag - 1;
-        } else {
-            fprintf(stderr, "Cannot use \"%s\".\n%s", printable(arguments[i]), usage);
-            return EXIT_USAGE;
-        }
-    }
-    struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
-    struct error error;
-    Recurd__V1__GetStatusRequest request = RECURD__V1__GET_STATUS_REQUEST__INIT;
-    const Recurd__V1__GetStatusResponse *status =
-        rpc_call(address, RECURD_METHOD("GetStatus"), &request,
-                 &recurd__v1__get_status_response__descriptor, &pool, &error);
-    bool ok = status != NULL;
-    if (!status)
-        fprintf(stderr, "%s. %s\n", error.statement, error.hint);
-    else if (as_json)
-        ok = report_print_json(&status->base);
-    else
-        print_text(status);
-    pool_clear(&pool);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    static const struct form forms[] = {
+        {NULL, NULL, TAKES(JSON), USUAL_TIMEOUT_SECONDS, run,
+         "Shows the daemon's devices, where its memory is, and whom it takes you for."},
+        {0},
+    };
+    return invoke("status", forms, count, arguments);
 }

@@ -1,0 +1,126 @@
+#include "c/address.h"
+
+#include "base/text.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define SYSTEM_SOCKET "/run/recurd/recurd.sock"
+#define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+#define MAX_PORT 65535
+
+/* What follows the prefix, or NULL. */
+static const char *after(const char *prefix, const char *text)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static bool is_listening(const struct sockaddr_un *name)
+{
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return false;
+    bool answers =
+        connect(probe, (const struct sockaddr *)name, sizeof *name) == 0 || errno == EAGAIN;
+    close(probe);
+    return answers;
+}
+
+static bool find_on_this_machine(struct address *address, struct recurd_error **error)
+{
+    char directory[PATH_MAX] = "";
+    const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
+    if (runtime && *runtime)
+        text_append(directory, sizeof directory, "%s/recurd", runtime);
+    else
+        text_append(directory, sizeof directory, "/tmp/recurd-%u", (unsigned)geteuid());
+    struct stat status;
+    bool exists = lstat(directory, &status) == 0;
+    /* Anyone can make a directory in /tmp, and would then be sent this user's data and token. */
+    if (exists && (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+                   (status.st_mode & (S_IWGRP | S_IWOTH))))
+        return REFUSE(error, RECURD_PERMISSION_DENIED,
+                      "Remove it, or name a daemon with RECURD_ADDRESS.",
+                      "%s is not a directory that only you can write to", directory);
+    struct sockaddr_un own = {.sun_family = AF_UNIX};
+    address->is_last_resort =
+        !exists || !text_append(own.sun_path, sizeof own.sun_path, "%s/recurd.sock", directory) ||
+        !is_listening(&own);
+    text_append(address->text, sizeof address->text, "unix:%s",
+                address->is_last_resort ? SYSTEM_SOCKET : own.sun_path);
+    return true;
+}
+
+/* gRPC reads a target as a URI, in which % ? and # mean something. */
+static bool read_path(struct address *address, const char *path)
+{
+    struct sockaddr_un name;
+    if (!*path || strlen(path) >= sizeof name.sun_path)
+        return false;
+    address->is_unix = address->is_local = true;
+    text_copy(address->target, sizeof address->target, "unix:");
+    while (after("//", path))
+        path++;
+    for (; *path; path++)
+        text_append(address->target, sizeof address->target,
+                    strchr(LETTERS_AND_DIGITS "/._-", *path) ? "%c" : "%%%02X",
+                    (unsigned char)*path);
+    return true;
+}
+
+static bool read_host(struct address *address, char *host)
+{
+    size_t length = strlen(host);
+    if (host[0] == '[' && host[length - 1] == ']') {
+        struct in6_addr ip;
+        host[length - 1] = '\0';
+        if (inet_pton(AF_INET6, host + 1, &ip) != 1)
+            return false;
+        address->is_local = IN6_IS_ADDR_LOOPBACK(&ip) || IN6_IS_ADDR_UNSPECIFIED(&ip) ||
+                            (IN6_IS_ADDR_V4MAPPED(&ip) && ip.s6_addr[12] == IN_LOOPBACKNET);
+        return true;
+    }
+    struct in_addr ip;
+    if (inet_pton(AF_INET, host, &ip) == 1)
+        address->is_local = ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET || ip.s_addr == INADDR_ANY;
+    else
+        address->is_local = strcasecmp(host, "localhost") == 0;
+    return length > 0 && strspn(host, LETTERS_AND_DIGITS "._-") == length;
+}
+
+static bool read_host_and_port(struct address *address, const char *text)
+{
+    const char *secured = after("tls://", text);
+    address->asks_for_tls = secured != NULL;
+    text = secured ? secured : text;
+    const char *colon = strrchr(text, ':');
+    uint64_t port;
+    if (!colon || !text_parse_count(colon + 1, &port) || port == 0 || port > MAX_PORT)
+        return false;
+    char host[MAX_ADDRESS_BYTES] = "";
+    text_append(host, sizeof host, "%.*s", (int)(colon - text), text);
+    text_append(address->target, sizeof address->target, "dns:///%s", text);
+    return read_host(address, host);
+}
+
+bool address_choose(struct address *address, const char *text, struct recurd_error **error)
+{
+    *address = (struct address){0};
+    if (!text && !find_on_this_machine(address, error))
+        return false;
+    bool fits = !text || text_copy(address->text, sizeof address->text, text);
+    const char *path = after("unix:", address->text);
+    if (fits && (path ? read_path(address, path) : read_host_and_port(address, address->text)))
+        return true;
+    return REFUSE(error, RECURD_INVALID_ARGUMENT,
+                  "Write HOST:PORT, tls://HOST:PORT, or unix:PATH with a path of at most 107 bytes.",
+                  "\"%s\" is not an address", address->text);
+}
