@@ -1,7 +1,7 @@
 #include "worker/main.h"
 #include "cli/certificate.h"
+#include "cli/commands.h"
 #include "cli/doctor.h"
-#include "cli/status.h"
 #include "server/server.h"
 
 #include <signal.h>
@@ -25,6 +25,18 @@ static const struct {
     {"worker", run_worker, NULL},
 
     {"status", status_main, "show the devices and where the memory is"},
+    {"top", top_main, "watch the devices, users and jobs"},
+    {"health", health_main, "exit with 0 if the daemon is serving"},
+    {"jobs", jobs_main, "list the jobs, or show one with its history"},
+    {"pause", pause_main, "save a job and free its memory"},
+    {"resume", resume_main, "queue a paused or failed job again"},
+    {"cancel", cancel_main, "end a job, and keep its history and model"},
+    {"delete", delete_main, "end a job and delete it"},
+    {"token", token_main, "create, list or revoke tokens for remote users"},
+    {"usage", usage_main, "show device-hours and holdings, by user"},
+    {"datasets", datasets_main, "list or delete data sets"},
+    {"purge", purge_main, "delete all that a user has stored"},
+    {"drain", drain_main, "take a device out of service, or put it back"},
 };
 
 static bool print_usage(FILE *stream)

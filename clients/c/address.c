@@ -120,7 +120,8 @@ bool address_choose(struct address *address, const char *text, struct recurd_err
     const char *path = after("unix:", address->text);
     if (fits && (path ? read_path(address, path) : read_host_and_port(address, address->text)))
         return true;
-    return REFUSE(error, RECURD_INVALID_ARGUMENT,
-                  "Write HOST:PORT, tls://HOST:PORT, or unix:PATH with a path of at most 107 bytes.",
-                  "\"%s\" is not an address", address->text);
+    return REFUSE(
+        error, RECURD_INVALID_ARGUMENT,
+        "Write HOST:PORT, tls://HOST:PORT, or unix:PATH with a path of at most 107 bytes.",
+        "\"%s\" is not an address", address->text);
 }

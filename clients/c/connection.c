@@ -51,13 +51,13 @@ static bool take_token(struct recurd_connection *connection, const char *token,
 {
     if (!token)
         return true;
-    bool ok =
-        text_append(connection->authorization, sizeof connection->authorization, "Bearer %s", token);
+    bool ok = text_append(connection->authorization, sizeof connection->authorization, "Bearer %s",
+                          token);
     for (; *token; token++)
         ok &= *token > ' ' && *token <= '~';
-    return ok || REFUSE(error, RECURD_INVALID_ARGUMENT,
-                        "Copy it again, without spaces or line breaks.",
-                        "The token is too long, or holds a character that no token has");
+    return ok ||
+           REFUSE(error, RECURD_INVALID_ARGUMENT, "Copy it again, without spaces or line breaks.",
+                  "The token is too long, or holds a character that no token has");
 }
 
 static bool open_channel(struct recurd_connection *connection, const struct recurd_options *options,

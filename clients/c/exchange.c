@@ -51,9 +51,9 @@ void exchange_fail(struct exchange *exchange, struct recurd_error *failure)
 
 void exchange_fail_as_foreign(struct exchange *exchange, const char *what)
 {
-    exchange_fail(exchange, failure_new(RECURD_INTERNAL, "Check that it is a recurd daemon.",
-                                        "The server at %s %s", exchange->connection->address.text,
-                                        what));
+    exchange_fail(exchange,
+                  failure_new(RECURD_INTERNAL, "Check that it is a recurd daemon.",
+                              "The server at %s %s", exchange->connection->address.text, what));
 }
 
 /* NULL to go on, or else why not. */
@@ -175,8 +175,8 @@ static ProtobufCMessage *unpack(struct exchange *exchange, grpc_byte_buffer *buf
     grpc_byte_buffer_reader reader;
     if (grpc_byte_buffer_reader_init(&reader, buffer)) {
         grpc_slice whole = grpc_byte_buffer_reader_readall(&reader);
-        response = protobuf_c_message_unpack(exchange->response_type, NULL, GRPC_SLICE_LENGTH(whole),
-                                             GRPC_SLICE_START_PTR(whole));
+        response = protobuf_c_message_unpack(exchange->response_type, NULL,
+                                             GRPC_SLICE_LENGTH(whole), GRPC_SLICE_START_PTR(whole));
         grpc_slice_unref(whole);
         grpc_byte_buffer_reader_destroy(&reader);
     }

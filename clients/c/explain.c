@@ -34,7 +34,8 @@ static const char *remedy_for_absence(const struct recurd_connection *connection
     if (strstr(details, "Permission denied"))
         return "Ask the daemon's admin for access to its socket.";
     if (connection->address.is_last_resort)
-        return "You have none of your own either. Start one with \"recurd serve\", or name one with "
+        return "You have none of your own either. Start one with \"recurd serve\", or name one "
+               "with "
                "RECURD_ADDRESS.";
     if (connection->address.is_unix || strstr(details, "Connection refused"))
         return "Check the address, or start one there with \"recurd serve\".";
@@ -48,17 +49,24 @@ static const char *remedy_for_absence(const struct recurd_connection *connection
            "RECURD_CA.";
 }
 
+/* gRPC puts each layer's words before those of the one below. */
+static const char *innermost(const char *details)
+{
+    for (const char *colon; (colon = strstr(details, ": ")) && colon[2];)
+        details = colon + 2;
+    return details;
+}
+
 static struct recurd_error *from_status(const struct recurd_connection *connection,
                                         grpc_status_code status, const char *details,
                                         bool *never_sent)
 {
-    const char *address = connection->address.text, *last = strstr(details, "last error: ");
+    const char *address = connection->address.text;
     *never_sent = status == GRPC_STATUS_UNAVAILABLE &&
                   (strstr(details, "failed to connect") || strstr(details, "errors resolving"));
     if (*never_sent)
         return failure_new(RECURD_UNAVAILABLE, remedy_for_absence(connection, details),
-                           "No daemon answers at %s (%s)", address,
-                           last ? last + strlen("last error: ") : details);
+                           "No daemon answers at %s (%s)", address, innermost(details));
     if (status == GRPC_STATUS_UNAVAILABLE)
         return failure_new(RECURD_UNAVAILABLE,
                            "Check that it is running; its log says why it stopped.",

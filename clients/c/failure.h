@@ -8,7 +8,8 @@
 __attribute__((format(printf, 3, 4), returns_nonnull)) struct recurd_error *
 failure_new(enum recurd_code code, const char *remedy, const char *format, ...);
 __attribute__((returns_nonnull)) struct recurd_error *failure_out_of_memory(void);
-__attribute__((returns_nonnull)) struct recurd_error *failure_copy(const struct recurd_error *error);
+__attribute__((returns_nonnull)) struct recurd_error *
+failure_copy(const struct recurd_error *error);
 
 /* Hands `failure` to the caller, or frees it if the caller has an error or wants none. */
 void failure_give(struct recurd_error **error, struct recurd_error *failure);

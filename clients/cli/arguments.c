@@ -27,7 +27,8 @@ static const struct {
     [FLAG_USER] = {"--user", "USER", "whose; naming another user needs an admin"},
     [FLAG_ADMIN] = {"--admin", NULL, "the token makes its holder an admin"},
     [FLAG_LABEL] = {"--label", "TEXT", "a note, such as the machine that it is for"},
-    [FLAG_EXPIRES] = {"--expires", "TIME", "how long it is good for; default: for ever", parse_time},
+    [FLAG_EXPIRES] = {"--expires", "TIME", "how long it is good for; default: for ever",
+                      parse_time},
     [FLAG_RESUME] = {"--resume", NULL, "let work back on instead"},
     [FLAG_DAYS] = {"--days", "N", "count the last N days, in UTC; default: all", parse_count},
     [FLAG_YES] = {"--yes", NULL, "do not ask"},
@@ -79,15 +80,15 @@ static void print_help(const char *command, const struct form *forms)
 
 #define WRONG(...) (show_line(stderr, __VA_ARGS__), false)
 
-/* Moves `at` on to the flag's value, if that is an argument of its own. The value of an unknown flag
- * is not repeated, since it may be a secret. */
+/* Moves `at` on to the flag's value, if that is an argument of its own. The value of an unknown
+ * flag is not repeated, since it may be a secret. */
 static bool read_flag(struct arguments *parsed, char ***at)
 {
     char *text = **at;
     int length = (int)strcspn(text, "=");
     enum flag flag = 0;
-    while (flag < FLAG_COUNT && (strncmp(flags[flag].name, text, length) != 0 ||
-                                 flags[flag].name[length] != '\0'))
+    while (flag < FLAG_COUNT &&
+           (strncmp(flags[flag].name, text, length) != 0 || flags[flag].name[length] != '\0'))
         flag++;
     if (length == sizeof "--token" - 1 && strncmp(text, "--token", length) == 0)
         return WRONG("Other users can read a command line. Use --token-file or RECURD_TOKEN.");

@@ -27,7 +27,8 @@ static bool read_token(const char *path, char token[MAX_TOKEN_FILE_BYTES + 1])
     if (ok && *token && strlen(token) == bytes && bytes < MAX_TOKEN_FILE_BYTES)
         return true;
     if (ok)
-        show_line(stderr, "%s holds no token. Put in it what \"recurd token create\" printed.", path);
+        show_line(stderr, "%s holds no token. Put in it what \"recurd token create\" printed.",
+                  path);
     return false;
 }
 
@@ -114,9 +115,9 @@ void *ask_for_all(struct invocation *invocation, const ProtobufCMessage *request
 bool present(const struct invocation *invocation, void *response,
              bool (*print)(const struct arguments *arguments, const void *response))
 {
-    bool ok = response && (invocation->arguments.flags[FLAG_JSON]
-                               ? report_print(report_of(response))
-                               : print(&invocation->arguments, response));
+    bool ok = response &&
+              (invocation->arguments.flags[FLAG_JSON] ? report_print(report_of(response))
+                                                      : print(&invocation->arguments, response));
     recurd_free(response);
     return ok;
 }

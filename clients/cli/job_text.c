@@ -31,8 +31,8 @@ struct short_text job_state(const Recurd__V1__Job *job)
 
 struct short_text job_epoch(const Recurd__V1__Job *job)
 {
-    bool has_begun =
-        job->state != JOB_STATE(FINISHED) && (job->state == JOB_STATE(RUNNING) || job->epoch_step > 0);
+    bool has_begun = job->state != JOB_STATE(FINISHED) &&
+                     (job->state == JOB_STATE(RUNNING) || job->epoch_step > 0);
     struct short_text result;
     snprintf(result.text, sizeof result.text, "%u/%u", LESSER(job->epoch + has_begun, job->epochs),
              job->epochs);

@@ -74,7 +74,8 @@ static void print_job(const Recurd__V1__Job *job)
         show_line(stdout, "Device     %s, for %s", job->device,
                   show_duration(job->device_seconds).text);
     printf("Epoch      %s (%s)\n", job_epoch(job).text, job_progress(job).text);
-    printf("Steps      %" PRIu64 ", of which %" PRIu64 " are saved\n", job->step, job->durable_step);
+    printf("Steps      %" PRIu64 ", of which %" PRIu64 " are saved\n", job->step,
+           job->durable_step);
     printf("Loss       %s\n", show_score(job->loss).text);
     if (job->best_epoch)
         printf("Best epoch %u\n", job->best_epoch);

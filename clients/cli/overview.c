@@ -35,7 +35,8 @@ static size_t print_heading(FILE *stream, const Recurd__V1__GetStatusResponse *s
         show_line(stream, "Trying again; these figures are old. %s.", terms.trouble);
     else
         show_line(stream, "recurd %s at %s, as %s", status->version, terms.address, status->user);
-    fprintf(stream, "Host memory %s. Jobs: %u running, %u queued. Streams: %u. Calls waiting: %u.\n",
+    fprintf(stream,
+            "Host memory %s. Jobs: %u running, %u queued. Streams: %u. Calls waiting: %u.\n",
             memory_text(status->host_memory).text, status->running_jobs, status->queued_jobs,
             status->streams, status->waiting_calls);
     if (*status->shortage)
@@ -101,12 +102,13 @@ static uint64_t rank_of(const Recurd__V1__Job *job)
 {
     return job->state == JOB_STATE(RUNNING)  ? 0
            : job->state == JOB_STATE(QUEUED) ? UINT64_C(1) + job->queue_place
-                                         : UINT64_MAX;
+                                             : UINT64_MAX;
 }
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const Recurd__V1__Job *a = *(Recurd__V1__Job *const *)left, *b = *(Recurd__V1__Job *const *)right;
+    const Recurd__V1__Job *a = *(Recurd__V1__Job *const *)left,
+                          *b = *(Recurd__V1__Job *const *)right;
     if (rank_of(a) != rank_of(b))
         return rank_of(a) < rank_of(b) ? -1 : 1;
     return (a->submitted_at > b->submitted_at) - (a->submitted_at < b->submitted_at);
@@ -122,7 +124,8 @@ static void add_job(struct table *table, const struct samples *samples, const Re
     table_cell(table, "%s", job_progress(job).text);
     table_cell(table, isnan(rate) ? "-" : rate < 100 ? "%.1f" : "%.0f", rate);
     table_cell(table, "%s", show_score(job->loss).text);
-    table_cell(table, "%s", job->state == JOB_STATE(RUNNING) && !*job_note(job) ? job->device : job_note(job));
+    table_cell(table, "%s",
+               job->state == JOB_STATE(RUNNING) && !*job_note(job) ? job->device : job_note(job));
 }
 
 static void fill_jobs(struct table *table, const struct samples *samples)

@@ -14,7 +14,8 @@ static int compare_users(const void *left, const void *right)
 
 static int compare_jobs(const void *left, const void *right)
 {
-    const Recurd__V1__Job *a = *(Recurd__V1__Job *const *)left, *b = *(Recurd__V1__Job *const *)right;
+    const Recurd__V1__Job *a = *(Recurd__V1__Job *const *)left,
+                          *b = *(Recurd__V1__Job *const *)right;
     int by_owner = strcmp(a->owner, b->owner);
     return by_owner ? by_owner : strcmp(a->name, b->name);
 }

@@ -51,7 +51,8 @@ static bool print_tokens(const struct arguments *arguments, const void *response
         table_cell(&table, "%s", token->is_admin ? "admin" : "user");
         table_cell(&table, "%s", state_of(token));
         table_cell(&table, "%s", show_date(token->created_at).text);
-        table_cell(&table, "%s", token->expires_at > 0 ? show_date(token->expires_at).text : "never");
+        table_cell(&table, "%s",
+                   token->expires_at > 0 ? show_date(token->expires_at).text : "never");
         table_cell(&table, "%s", token->label);
     }
     return table_print(&table);

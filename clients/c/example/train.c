@@ -12,9 +12,17 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-enum { POINTS = 1024, WINDOW = 16, UNITS = 16, GATES = 4 * UNITS, BATCH = 32 };
-enum { SAMPLES = POINTS - WINDOW, STEPS = SAMPLES / BATCH, MAX_EPOCHS = 50 };
-static const float good_loss = 1e-4f;
+enum {
+    POINTS = 1024,
+    WINDOW = 16,
+    SAMPLES = POINTS - WINDOW,
+    BATCH = 32,
+    STEPS = SAMPLES / BATCH,
+    UNITS = 16,
+    GATES = 4 * UNITS,
+    MAX_EPOCHS = 50,
+};
+static const float good_loss = 5e-4f;
 
 /* Messages are trees of pointers. These macros make their parts, which last to the end of the
  * block that they are written in. */
@@ -22,7 +30,7 @@ static const float good_loss = 1e-4f;
     (&(Recurd__V1__##Type){.base = PROTOBUF_C_MESSAGE_INIT(&recurd__v1__##name##__descriptor),     \
                            __VA_ARGS__})
 #define LIST(field, Item, ...)                                                                     \
-    .n_##field = COUNT_OF(((Item[]){__VA_ARGS__})), .field = (Item[]){__VA_ARGS__}
+    .n_##field = COUNT_OF(((Item[]){__VA_ARGS__})), .field = ((Item[]){__VA_ARGS__})
 #define SHAPE(...) NEW(TensorType, tensor_type, LIST(shape, int64_t, __VA_ARGS__))
 #define DECLARE(text, shape) NEW(Declaration, declaration, .name = (text), .type = (shape))
 #define NODE(text, kind, ...)                                                                      \
@@ -45,8 +53,7 @@ static const float good_loss = 1e-4f;
                      .value_case = RECURD__V1__ATTRIBUTE__VALUE_NUMBER, .number = 0.9)))
 #define MODEL                                                                                      \
     VARIABLE("kernel"), VARIABLE("recurrent"), VARIABLE("head"),                                   \
-        NODE("lstm", "lstm", "x", "kernel", "recurrent"),                                          \
-        NODE("guess", "dense", "lstm:1", "head")
+        NODE("lstm", "lstm", "x", "kernel", "recurrent"), NODE("guess", "dense", "lstm:1", "head")
 
 static struct recurd_connection *connection;
 static struct recurd_error *error;
@@ -74,12 +81,12 @@ static float wave(int time)
 
 static void create_variables(void)
 {
-    recurd_free(call(NEW(CreateVariablesRequest, create_variables_request, .workspace_id = workspace,
-                         LIST(variables, Recurd__V1__Declaration *,
-                              DECLARE("rate", NEW(TensorType, tensor_type, .n_shape = 0)),
-                              DECLARE_WEIGHT("kernel", 1, GATES),
-                              DECLARE_WEIGHT("recurrent", UNITS, GATES),
-                              DECLARE_WEIGHT("head", UNITS, 1)))));
+    recurd_free(
+        call(NEW(CreateVariablesRequest, create_variables_request, .workspace_id = workspace,
+                 LIST(variables, Recurd__V1__Declaration *,
+                      DECLARE("rate", NEW(TensorType, tensor_type, .n_shape = 0)),
+                      DECLARE_WEIGHT("kernel", 1, GATES), DECLARE_WEIGHT("recurrent", UNITS, GATES),
+                      DECLARE_WEIGHT("head", UNITS, 1)))));
 }
 
 static uint32_t create_graph(Recurd__V1__Graph *graph)
@@ -93,16 +100,16 @@ static uint32_t create_graph(Recurd__V1__Graph *graph)
 
 static uint32_t create_training_graph(void)
 {
-    return create_graph(NEW(
-        Graph, graph,
-        LIST(inputs, Recurd__V1__Declaration *, DECLARE("x", SHAPE(BATCH, WINDOW, 1)),
-             DECLARE("y", SHAPE(BATCH, 1))),
-        LIST(nodes, Recurd__V1__Node *, MODEL, NODE("errors", "mse", "guess", "y"),
-             NODE("loss", "mean", "errors"),
-             NODE("slopes", "gradient", "loss", "kernel", "recurrent", "head"), VARIABLE("rate"),
-             DESCEND("kernel", "slopes"), DESCEND("recurrent", "slopes:1"),
-             DESCEND("head", "slopes:2")),
-        LIST(outputs, char *, "loss")));
+    return create_graph(
+        NEW(Graph, graph,
+            LIST(inputs, Recurd__V1__Declaration *, DECLARE("x", SHAPE(BATCH, WINDOW, 1)),
+                 DECLARE("y", SHAPE(BATCH, 1))),
+            LIST(nodes, Recurd__V1__Node *, MODEL, NODE("errors", "mse", "guess", "y"),
+                 NODE("loss", "mean", "errors"),
+                 NODE("slopes", "gradient", "loss", "kernel", "recurrent", "head"),
+                 VARIABLE("rate"), DESCEND("kernel", "slopes"), DESCEND("recurrent", "slopes:1"),
+                 DESCEND("head", "slopes:2")),
+            LIST(outputs, char *, "loss")));
 }
 
 static void initialize(struct recurd_train *stream)
@@ -122,11 +129,11 @@ static void initialize(struct recurd_train *stream)
 /* The daemon cuts the uploaded series into windows, and shuffles them. */
 static void send_epoch(struct recurd_train *stream, uint32_t graph, char *dataset, int epoch)
 {
-    Recurd__V1__Samples *samples =
-        NEW(Samples, samples, .count = SAMPLES, .shuffle_seed = epoch,
-            LIST(columns, Recurd__V1__Column *,
-                 NEW(Column, column, .dataset_id = dataset, .row_elements = 1, .window = WINDOW),
-                 NEW(Column, column, .dataset_id = dataset, .row_elements = 1, .first_row = WINDOW)));
+    Recurd__V1__Samples *samples = NEW(
+        Samples, samples, .count = SAMPLES, .shuffle_seed = epoch,
+        LIST(columns, Recurd__V1__Column *,
+             NEW(Column, column, .dataset_id = dataset, .row_elements = 1, .window = WINDOW),
+             NEW(Column, column, .dataset_id = dataset, .row_elements = 1, .first_row = WINDOW)));
     Recurd__V1__Batches *batches =
         NEW(Batches, batches, .graph_id = graph, .steps = STEPS, .samples = samples,
             LIST(inputs, Recurd__V1__TensorType *, SHAPE(BATCH, WINDOW, 1), SHAPE(BATCH, 1)));
@@ -163,11 +170,11 @@ static void train(char *dataset)
 {
     uint32_t graph = create_training_graph();
     struct losses losses = {0};
-    struct recurd_train *stream = recurd_train_open(
-        connection,
-        NEW(TrainRequest, train_request, .workspace_id = workspace,
-            LIST(dataset_ids, char *, dataset)),
-        collect_losses, &losses, &error);
+    struct recurd_train *stream =
+        recurd_train_open(connection,
+                          NEW(TrainRequest, train_request, .workspace_id = workspace,
+                              LIST(dataset_ids, char *, dataset)),
+                          collect_losses, &losses, &error);
     check(stream);
     initialize(stream);
     float loss = INFINITY;
@@ -188,9 +195,9 @@ static void train(char *dataset)
 /* A second graph shares the weights, by naming the same variables. */
 static void predict(void)
 {
-    uint32_t graph = create_graph(
-        NEW(Graph, graph, LIST(inputs, Recurd__V1__Declaration *, DECLARE("x", SHAPE(1, WINDOW, 1))),
-            LIST(nodes, Recurd__V1__Node *, MODEL), LIST(outputs, char *, "guess")));
+    uint32_t graph = create_graph(NEW(
+        Graph, graph, LIST(inputs, Recurd__V1__Declaration *, DECLARE("x", SHAPE(1, WINDOW, 1))),
+        LIST(nodes, Recurd__V1__Node *, MODEL), LIST(outputs, char *, "guess")));
     float window[WINDOW], guess;
     for (int i = 0; i < WINDOW; i++)
         window[i] = wave(POINTS + i);
