@@ -39,6 +39,8 @@ configure_file(recurd.pc.in recurd.pc @ONLY)
 configure_file(recurd-config.cmake.in recurd-config.cmake @ONLY)
 write_basic_package_version_file(recurd-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
+# Libraries that were found outside the system's directories are still needed once installed.
+set_property(TARGET recurd recurd_shared APPEND PROPERTY INSTALL_RPATH ${CMAKE_BUILD_RPATH})
 set_target_properties(recurd recurd_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS recurd recurd_shared recurd_proto)
 install(DIRECTORY include/recurd ${generated}/recurd TYPE INCLUDE FILES_MATCHING PATTERN *.h)
