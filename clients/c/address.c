@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define SYSTEM_SOCKET "/run/recurd/recurd.sock"
+#define MACHINE_SOCKET "/run/recurd/recurd.sock"
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define MAX_PORT 65535
 
@@ -54,8 +54,10 @@ static bool find_on_this_machine(struct address *address, struct recurd_error **
     address->is_last_resort =
         !exists || !text_append(own.sun_path, sizeof own.sun_path, "%s/recurd.sock", directory) ||
         !is_listening(&own);
+    const char *shared = secure_getenv("RECURD_MACHINE_SOCKET");
+    shared = shared && *shared ? shared : MACHINE_SOCKET;
     text_append(address->text, sizeof address->text, "unix:%s",
-                address->is_last_resort ? SYSTEM_SOCKET : own.sun_path);
+                address->is_last_resort ? shared : own.sun_path);
     return true;
 }
 

@@ -17,11 +17,16 @@ const char *recurd_version(void)
     return RECURD_VERSION;
 }
 
+static bool is_set(const char *text)
+{
+    return text && *text;
+}
+
 static void default_to(const char **text, const char *variable)
 {
-    if (!*text || !**text)
+    if (!is_set(*text))
         *text = secure_getenv(variable);
-    if (*text && !**text)
+    if (!is_set(*text))
         *text = NULL;
 }
 
@@ -38,9 +43,6 @@ static bool read_options(struct recurd_options *options, const void *given, size
                           "The program sets an option that librecurd " RECURD_VERSION " lacks");
     default_to(&options->address, "RECURD_ADDRESS");
     default_to(&options->token, "RECURD_TOKEN");
-    default_to(&options->ca_file, "RECURD_CA");
-    default_to(&options->cert_file, "RECURD_CERT");
-    default_to(&options->key_file, "RECURD_KEY");
     return (options->connect_seconds >= 0 && options->timeout_seconds >= 0) ||
            REFUSE(error, RECURD_INVALID_ARGUMENT, "Give 0 or more seconds.",
                   "connect_seconds or timeout_seconds is negative, or not a number");
@@ -60,12 +62,27 @@ static bool take_token(struct recurd_connection *connection, const char *token,
                   "The token is too long, or holds a character that no token has");
 }
 
+static bool choose_tls(struct recurd_connection *connection, struct recurd_options *options,
+                       struct recurd_error **error)
+{
+    const struct address *address = &connection->address;
+    if (!address->is_unix) {
+        default_to(&options->ca_file, "RECURD_CA");
+        default_to(&options->cert_file, "RECURD_CERT");
+        default_to(&options->key_file, "RECURD_KEY");
+    }
+    connection->uses_tls = address->asks_for_tls || is_set(options->ca_file) ||
+                           is_set(options->cert_file) || is_set(options->key_file);
+    return !(connection->uses_tls && address->is_unix) ||
+           REFUSE(error, RECURD_INVALID_ARGUMENT,
+                  "Name a HOST:PORT, or leave the certificates out.",
+                  "%s is a unix socket, which has no TLS", address->text);
+}
+
 static bool open_channel(struct recurd_connection *connection, const struct recurd_options *options,
                          struct recurd_error **error)
 {
     const struct address *address = &connection->address;
-    connection->uses_tls = !address->is_unix && (address->asks_for_tls || options->ca_file ||
-                                                 options->cert_file || options->key_file);
     grpc_channel_credentials *credentials = connection->uses_tls
                                                 ? tls_client_credentials(options, error)
                                                 : grpc_insecure_credentials_create();
@@ -110,7 +127,8 @@ struct recurd_connection *recurd_connect_as(const ProtobufCServiceDescriptor *se
                                              .context = options.context};
     grpc_init();
     if (address_choose(&connection->address, options.address, error) &&
-        take_token(connection, options.token, error) && open_channel(connection, &options, error))
+        take_token(connection, options.token, error) && choose_tls(connection, &options, error) &&
+        open_channel(connection, &options, error))
         return connection;
     recurd_close(connection);
     return NULL;

@@ -67,13 +67,14 @@ void recurd_error_free(struct recurd_error *error);
 /* Start from zeros, which are the defaults. An empty text counts as NULL. Texts are copied. */
 struct recurd_options {
     /* "unix:PATH", "HOST:PORT" or "tls://HOST:PORT". By default RECURD_ADDRESS, or else this user's
-     * own daemon if one is running, or else unix:/run/recurd/recurd.sock. */
+     * own daemon if one is running, or else the socket RECURD_MACHINE_SOCKET, which is by default
+     * /run/recurd/recurd.sock. */
     const char *address;
     /* By default RECURD_TOKEN. A unix socket needs none. */
     const char *token;
     /* PEM files: the certificate to trust in place of the system's roots, and this client's own
      * certificate and key. By default RECURD_CA, RECURD_CERT and RECURD_KEY. Any of them turns TLS
-     * on for HOST:PORT. A unix socket has no TLS, and does not read them. */
+     * on for HOST:PORT. A unix socket has no TLS: it refuses these, and ignores those variables. */
     const char *ca_file, *cert_file, *key_file;
     /* How long a call keeps trying when no daemon is there. */
     double connect_seconds;
