@@ -1,4 +1,5 @@
 #include "worker/main.h"
+#include "cli/backup.h"
 #include "cli/certificate.h"
 #include "cli/commands.h"
 #include "cli/doctor.h"
@@ -22,6 +23,8 @@ static const struct {
     {"serve", server_main, "run the daemon"},
     {"doctor", doctor_main, "check the GPU, its libraries and the memory limit"},
     {"certificate", certificate_main, "make the files for TLS"},
+    {"backup", backup_main, "copy the daemon's state, even while it runs"},
+    {"restore", restore_main, "bring a backup back"},
     {"worker", run_worker, NULL},
 
     {"status", status_main, "show the devices and where the memory is"},

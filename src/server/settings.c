@@ -92,9 +92,16 @@ static bool apply(struct parser *parser, const struct setting *setting, const ch
 static bool apply_items(struct parser *parser, const struct setting *setting, const char *spelling,
                         char *items, struct error *error)
 {
+    bool is_list = setting->kind->is_list;
     while (items) {
-        const char *item = config_next_item(&items, setting->kind->is_list, error);
-        if (!item || !apply(parser, setting, spelling, item, error))
+        char *item = config_next_item(&items, is_list, error);
+        if (!item)
+            return false;
+        /* The quotes may have been around the whole list. */
+        bool ok = is_list && strchr(item, ',')
+                      ? apply_items(parser, setting, spelling, item, error)
+                      : (is_list && !*item) || apply(parser, setting, spelling, item, error);
+        if (!ok)
             return false;
     }
     return true;

@@ -29,7 +29,7 @@ bool make_directories(const char *path, struct error *error)
     return true;
 }
 
-static bool choose_directory(struct store *store, struct error *error)
+bool store_locate(struct store *store, struct error *error)
 {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     const char *base = store->settings->state_directory, *below = "";
@@ -51,7 +51,7 @@ static void lock_path(const struct store *store, char path[PATH_MAX])
     snprintf(path, PATH_MAX, "%s/lock", store->directory);
 }
 
-static bool take_lock(struct store *store, struct error *error)
+bool store_lock(struct store *store, struct error *error)
 {
     char path[PATH_MAX];
     lock_path(store, path);
@@ -118,7 +118,7 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
 {
     *store = (struct store){.settings = settings, .lock = -1};
     char *snapshots = settings->worker.snapshot_directory;
-    if (!choose_directory(store, error))
+    if (!store_locate(store, error))
         return false;
     snprintf(snapshots, sizeof settings->worker.snapshot_directory, "%s/workspaces",
              store->directory);
@@ -132,7 +132,7 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
     snprintf(checkpoints, sizeof settings->worker.checkpoint_directory, "%s/jobs",
              store->directory);
     if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
-        !make_directories(checkpoints, error) || !take_lock(store, error))
+        !make_directories(checkpoints, error) || !store_lock(store, error))
         return false;
     remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
     store->is_in_memory = limits_path_is_in_memory(store->directory);

@@ -13,6 +13,9 @@ struct store {
     bool is_in_memory;
 };
 
+/* The first steps of opening, for those who are not the daemon: finding it, and holding it. */
+bool store_locate(struct store *store, struct error *error);
+bool store_lock(struct store *store, struct error *error);
 /* Also sets the workers' directories. */
 bool store_open(struct store *store, struct settings *settings, struct error *error);
 /* A private daemon's store is removed. */
