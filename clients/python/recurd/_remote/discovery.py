@@ -42,7 +42,7 @@ def connect(
     uses a daemon on this machine, or else starts a private one.
 
     The daemon has `timeout` seconds to answer, and `patience` seconds to come back if it is lost
-    later. Unless `upload` is false, arrays that would be sent more than once are stored on its disk.
+    later. Unless `upload` is false, arrays that would be sent more than once are stored there.
     """
     global _current
     token = as_pasted(token)

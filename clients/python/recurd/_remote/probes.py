@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     obstacle: Error | None = None
 
 
-def probe(route: Route) -> Finding:
+def probe(route: Route, grpc_said: str = "") -> Finding:
     try:
         (_probe_with_tls if route.tls else _probe_plainly)(route)
     except Error as obstacle:
@@ -39,6 +39,10 @@ def probe(route: Route) -> Finding:
         pass  # Its backlog is full.
     except (OSError, UnicodeError) as failure:
         return Finding(absence=getattr(failure, "strerror", None) or str(failure))
+    if "CERTIFICATE_VERIFY_FAILED" in grpc_said or "not in peer certificate" in grpc_said:
+        # The two do not always agree, as where the system's roots are only in a directory.
+        cause = f"gRPC does not trust the certificate of {route}: {grpc_said}"
+        return Finding(obstacle=AccessError(cause, "Give it as `ca` or RECURD_CA."))
     return Finding(may_be_busy=True)
 
 
@@ -145,7 +149,7 @@ def _bad_certificate(route: Route, failure: ssl.SSLCertVerificationError) -> Err
     if failure.verify_code in (_WRONG_HOST, _WRONG_IP):
         return AccessError(
             f"{subject} is not for the name {route.host}",
-            "Use a name that it is for, or ask the admin to add this one with `recurd certificate`.",
+            "Use a name that it is for, or ask the admin to add this with `recurd certificate`.",
         )
     assert route.tls
     roots = "`ca` or RECURD_CA" if route.tls.has_own_roots else "the system's roots"

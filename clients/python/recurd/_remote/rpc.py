@@ -210,8 +210,8 @@ class Transport:
                 status = self.get_status.once(service_pb2.GetStatusRequest(), seconds, is_patient)
             except errors.ResourceExhaustedError as refusal:
                 finding, reason = Finding(may_be_busy=True), refusal.cause
-            except errors.UnavailableError:
-                finding = probe(self.route)
+            except errors.UnavailableError as failure:
+                finding = probe(self.route, failure.cause)
                 reason = (
                     f"{self.route} takes no more connections for now, as when its daemon is full"
                 )

@@ -196,7 +196,7 @@ class Stream:
                 self._call.add_data(piece)
 
     def _recover(self) -> None:
-        """Ends the call before, if the daemon still has it, and takes the results that were lost."""
+        """Ends the call before, if the daemon still has it, and takes the lost results."""
         responses: list[TrainResponse] = []
         request = TrainRequest(workspace_id=self._workspace_id, recover_results=True)
         self._call.close()

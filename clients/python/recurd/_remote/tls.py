@@ -52,6 +52,8 @@ class Tls:
     def _trust_the_system(self) -> str:
         """Empty where Python finds none, and gRPC then uses those that it comes with."""
         self.context.load_default_certs()
+        if bundle := ssl.get_default_verify_paths().cafile:
+            return _read("ca", bundle).decode("ascii", "ignore")
         return "".join(map(ssl.DER_cert_to_PEM_cert, self.context.get_ca_certs(binary_form=True)))
 
     def _present(self, cert: FileName, key: FileName) -> tuple[bytes, bytes]:
