@@ -35,6 +35,7 @@ ABSTRACT = {
     "Regularizer",
     "Wrapper",
 }
+NOT_IN_KERAS = {"ResetStates"}
 
 
 def module_of(path):
@@ -94,5 +95,7 @@ def test_everything_is_compared_with_keras(path):
     module = module_of(path)
     covered = [getattr(module, name) for name in compared(path) & public(path)]
     assert {
-        name for name in public(path) - ABSTRACT if getattr(module, name) not in covered
+        name
+        for name in public(path) - ABSTRACT - NOT_IN_KERAS
+        if getattr(module, name) not in covered
     } == set()

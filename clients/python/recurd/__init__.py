@@ -20,6 +20,8 @@ from recurd import (
     saving,
     utils,
 )
+from recurd._jobs.job import Job, job, jobs
+from recurd._jobs.status import JobStatus
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
 from recurd._symbolic import KerasTensor
@@ -41,6 +43,7 @@ from recurd.errors import (
     SecurityWarning,
     UnavailableError,
     UnsupportedError,
+    WaitTimeoutError,
 )
 from recurd.layers import Input, Layer
 from recurd.models import Model, Sequential
@@ -57,6 +60,8 @@ __all__ = [
     "Input",
     "InternalError",
     "InvalidArgumentError",
+    "Job",
+    "JobStatus",
     "KerasTensor",
     "Layer",
     "Model",
@@ -69,6 +74,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "Variable",
+    "WaitTimeoutError",
     "__version__",
     "activations",
     "backend",
@@ -79,6 +85,8 @@ __all__ = [
     "datasets",
     "from_keras",
     "initializers",
+    "job",
+    "jobs",
     "layers",
     "losses",
     "metrics",

@@ -80,13 +80,16 @@ class Graph:
         keys = [f"variable_{index}" for index in range(len(self._slots))]
         return self._outline.message(keys), list(zip(keys, (each.type for each in self._slots)))
 
+    def labelled(self, label: Callable[[Variable], str]) -> graph_pb2.Graph:
+        """Its message, with what `label` gives in place of each variable's name."""
+        return self._outline.message(map(label, self._slots))
+
     def place(self) -> tuple[Workspace, int]:
         """Readies it to run. Its variables may move whenever another graph is placed."""
         if context.recording:
             context.recording.make_way(self.variables, self._written)
         workspace = gather(self.variables, self._constants).workspace
-        keys = tuple(each.key for each in self._slots)
-        graph_id = workspace.graph_id((self._identity, keys), lambda: self._outline.message(keys))
+        graph_id = self._id_in(workspace)
         for variable in self._written:
             assert variable is not None
             variable.is_zero = False
@@ -100,6 +103,21 @@ class Graph:
             graph_id, stored, trains=self._trains, repeatable=self.is_repeatable
         )
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
+
+    def _id_in(self, workspace: Workspace) -> int:
+        keys = tuple(each.key for each in self._slots)
+        return workspace.graph_id((self._identity, keys), lambda: self._outline.message(keys))
+
+
+def place_together(
+    graphs: Sequence[Graph], variables: Sequence[Variable]
+) -> tuple[Workspace, dict[Graph, int]]:
+    """Puts graphs in one workspace with some variables, for a copy of that workspace to run."""
+    everyone = list(dict.fromkeys([*variables, *(v for each in graphs for v in each._slots)]))
+    if context.recording:
+        context.recording.make_way(everyone, ())
+    workspace = gather(everyone).workspace
+    return workspace, {each: each._id_in(workspace) for each in graphs}
 
 
 class _Outline(NamedTuple):

@@ -36,6 +36,7 @@ class Whole(NamedTuple):
 
 
 _written: contextvars.ContextVar[Whole | None] = contextvars.ContextVar("written", default=None)
+_noted: contextvars.ContextVar[list[tuple[str, Any]]] = contextvars.ContextVar("noted")
 _made: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("made")
 
 
@@ -104,6 +105,16 @@ def writing_a_whole(names: Mapping[Any, str]) -> Iterator[Whole]:
 
 
 @contextlib.contextmanager
+def noting_code() -> Iterator[list[tuple[str, Any]]]:
+    """Gives a list that gains each function and user's class as it is written, with its name."""
+    token = _noted.set([])
+    try:
+        yield _noted.get()
+    finally:
+        _noted.reset(token)
+
+
+@contextlib.contextmanager
 def reading_a_whole() -> Iterator[None]:
     token = _made.set({})
     try:
@@ -135,6 +146,7 @@ def serialize(value: Any) -> Any:
     if inspect.isfunction(value) and (whole := _written.get()):
         name = whole.names.get(value, value.__name__)
         whole.anonymous.add(name)
+        _noted.get([]).append((name, value))
         return _entry(None, "function", name, "function")  # With no module, it is never a built-in.
     if inspect.isclass(value) or not hasattr(value, "get_config"):
         raise UnsupportedError(
@@ -174,7 +186,9 @@ def _entry(module: str | None, kind: str, config: Any, registered_name: str | No
 
 
 def _registered_name(value: Any) -> str:
-    return next((name for name, each in _registered.items() if each is value), value.__name__)
+    found = next((name for name, each in _registered.items() if each is value), value.__name__)
+    _noted.get([]).append((found, value))
+    return found
 
 
 def deserialize_values(config: Any) -> Any:

@@ -62,6 +62,10 @@ class NonFiniteError(Error, ArithmeticError):
     step = 0
 
 
+class WaitTimeoutError(Error, TimeoutError):
+    """A job had not ended in the time given. It goes on."""
+
+
 class DeviceWarning(RuntimeWarning):
     """The daemon could not use a device, or switched off one of its paths."""
 

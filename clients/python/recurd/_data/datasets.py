@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections.abc import Iterator
 from itertools import count
@@ -13,7 +12,7 @@ import numpy as np
 from recurd._arguments import whole_number
 from recurd._data.order import Order
 from recurd._data.views import LazyArray
-from recurd._random import draw_seed
+from recurd._random import draw_seed, shuffling_seeds
 
 
 def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:
@@ -69,7 +68,7 @@ class ArrayBatches:
         seed: int | None,
     ) -> None:
         self.x, self.y, self.batch_size = x, y, batch_size
-        self._seeds = random.Random(draw_seed() if seed is None else seed) if shuffle else None
+        self._seeds = shuffling_seeds(draw_seed() if seed is None else seed) if shuffle else None
 
     def __len__(self) -> int:
         return -(-len(self.x) // (self.batch_size or 1))
@@ -84,7 +83,7 @@ class ArrayBatches:
 
     def next_seed(self) -> int:
         """Of the next pass's order."""
-        return self._seeds.getrandbits(32) + 1 if self._seeds else 0
+        return next(self._seeds) if self._seeds else 0
 
     def as_numpy_iterator(self) -> Iterator[Any]:
         return iter(self)

@@ -102,8 +102,8 @@ class Connection:
         if self._private:
             self._private.stop()
 
-    def transport(self) -> Transport:
-        """The service's methods. After a lost connection this waits for the daemon to return."""
+    def transport(self, *, waits: bool = True) -> Transport:
+        """The service's methods. After a lost connection this `waits` for the daemon to return."""
         if not self._release.alive:
             raise FailedPreconditionError(
                 f"The connection to {self.address} was closed, and its models deleted",
@@ -114,7 +114,7 @@ class Connection:
                 "A connection cannot be used after a fork",
                 'Start processes with multiprocessing\'s "spawn" method.',
             )
-        if self._transport.unreachable:
+        if self._transport.unreachable and waits:
             self._wait_for_daemon()
         return self._transport
 

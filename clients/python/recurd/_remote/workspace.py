@@ -61,6 +61,13 @@ class Workspace:
         self._applied = 0
         self._position_known = True
 
+    @staticmethod
+    def existing(connection: Connection, workspace_id: str) -> Workspace:
+        """One that the daemon made, to be read. The caller deletes it."""
+        found = Workspace()
+        found.id, found._connection, found._position_known = workspace_id, connection, False
+        return found
+
     def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
         """Adds a variable, or starts an existing one afresh. With no `initial` it holds zeros."""
         with self.lock:

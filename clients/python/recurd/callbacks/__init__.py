@@ -6,6 +6,7 @@ from recurd.callbacks._steering import (
     EarlyStopping,
     LearningRateScheduler,
     ReduceLROnPlateau,
+    ResetStates,
     TerminateOnNaN,
 )
 from recurd.callbacks._tensorboard import TensorBoard
@@ -20,6 +21,7 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "ResetStates",
     "TensorBoard",
     "TerminateOnNaN",
 ]

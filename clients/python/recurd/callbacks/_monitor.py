@@ -16,6 +16,11 @@ _FALLING = re.compile(r"loss|error|entropy|divergence|hinge|false_|(^|_)(r?m[as]
 _RISING = re.compile(r"accuracy|precision|recall|score|true_|(^|_)(acc|auc|f1)(_|$)")
 
 
+def other_spelling(name: str) -> str:
+    """The two are one metric, whose name in the logs has changed between releases."""
+    return re.sub(r"acc(uracy)?$", lambda match: "acc" if match[1] else "accuracy", name)
+
+
 class MonitorCallback(Callback):
     def __init__(self, monitor: str, mode: str, min_delta: float = 0) -> None:
         self.monitor = monitor
@@ -26,9 +31,7 @@ class MonitorCallback(Callback):
     def _current(self, logs: Logs) -> float | None:
         """None, with a warning, if the logs lack the score."""
         logs = logs or {}
-        # The two spellings are one metric, whose name in the logs has changed between releases.
-        other = re.sub(r"acc(uracy)?$", lambda m: "acc" if m[1] else "accuracy", self.monitor)
-        value = logs.get(self.monitor, logs.get(other))
+        value = logs.get(self.monitor, logs.get(other_spelling(self.monitor)))
         if value is None:
             warnings.warn(
                 f"{type(self).__name__} monitors `{self.monitor}`, "

@@ -1,4 +1,4 @@
-"""Callbacks that stop training, or change its learning rate."""
+"""Callbacks that stop training, change its learning rate, or reset its state."""
 
 from __future__ import annotations
 
@@ -152,6 +152,23 @@ class TerminateOnNaN(Callback):
             raise error
         print(f"{error.cause.rstrip('.')}. Terminating training.")
         self.model.stop_training = True
+
+
+class ResetStates(Callback):
+    """Zeroes the state of stateful layers before each epoch, and if asked before validation.
+
+    Keras has no such class. Unlike a callback of your own, it also works in a job.
+    """
+
+    def __init__(self, before_validation: bool = False) -> None:
+        self.before_validation = before_validation
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self.model.reset_states()
+
+    def on_test_begin(self, logs: Logs = None) -> None:
+        if self.before_validation:
+            self.model.reset_states()
 
 
 def _log_learning_rate(model: Any, logs: Logs) -> float:

@@ -2,12 +2,13 @@
 
 In `fit`, `update_state` is traced once. What it adds to each total becomes an output of the step,
 which the daemon sums over the steps. The totals themselves, and `result`, are in the client.
+A job has no client, so there `result` is traced too.
 """
 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -49,6 +50,7 @@ class _Pending:
 _additions: contextvars.ContextVar[list[Addition] | None] = contextvars.ContextVar(
     "additions", default=None
 )
+_scoring = contextvars.ContextVar("scoring", default=False)
 
 
 def is_traced() -> bool:
@@ -56,21 +58,28 @@ def is_traced() -> bool:
 
 
 class Total(np.lib.mixins.NDArrayOperatorsMixin):
-    """A metric's variable. It reads as an array, except in a traced `update_state`."""
+    """A metric's variable. It reads as an array, except in traced code."""
+
+    __hash__ = object.__hash__
 
     def __init__(self, name: str, value: Array) -> None:
         self.name, self.shape = name, value.shape
-        self.value = value.astype(np.float64)
+        # An array, or in a traced `result` a tensor.
+        self.value: Any = value.astype(np.float64)
+
+    @property
+    def stand_in(self) -> Tensor | None:
+        return self.value if isinstance(self.value, Tensor) else None
 
     def __repr__(self) -> str:
         return f"<Total name={self.name}, value={self.value}>"
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if is_traced():
-            self._refuse("reads")
-        return np.array(self.value, dtype)
+        return np.array(self.read(), dtype)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if self.stand_in is not None and method == "__call__" and not options:
+            return getattr(ops, function.__name__)(*inputs)
         (target,) = options.pop("out", (None,))
         result = getattr(function, method)(*map(np.asarray, inputs), **options)
         if isinstance(target, Total):
@@ -78,10 +87,10 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
         return target if isinstance(target, Total) else result
 
     def __add__(self, amount: Any) -> Any:
-        return _Pending(self, amount) if is_traced() else self.numpy() + amount
+        return _Pending(self, amount) if is_traced() else self.read() + amount
 
     def __sub__(self, amount: Any) -> Any:
-        return _Pending(self, ops.negative(amount)) if is_traced() else self.numpy() - amount
+        return _Pending(self, ops.negative(amount)) if is_traced() else self.read() - amount
 
     def __iadd__(self, amount: Any) -> Total:
         self.assign_add(amount)
@@ -92,10 +101,16 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
         return self
 
     def __getitem__(self, index: Any) -> Any:
-        return self.numpy()[index]
+        return self.read()[index]
 
     def __float__(self) -> float:
         return float(self.numpy())
+
+    def read(self) -> Any:
+        """An array or a NumPy number; in a traced `result`, a tensor."""
+        if is_traced():
+            self._refuse("reads")
+        return self.value.copy()[()] if self.stand_in is None else self.stand_in
 
     def numpy(self) -> Any:
         return np.asarray(self)[()]
@@ -223,6 +238,26 @@ def trace_update(metric: Metric, y_true: Tensor, y_pred: Tensor, weights: Any) -
     return additions
 
 
+def named_result(metric: Metric, name: str) -> dict[str, Any]:
+    result = metric.result()
+    return result if isinstance(result, dict) else {name: result}
+
+
+def trace_result(metric: Metric, name: str, additions: Mapping[Total, Tensor]) -> dict[str, Tensor]:
+    """What `result` gives once these have been added to fresh totals. The metric is unchanged."""
+    before = {total: total.value for total in (*metric.variables, *additions)}
+    token = _scoring.set(True)
+    try:
+        metric.reset_state()
+        for total in before:
+            total.value = as_float(total.value) + additions.get(total, 0.0)
+        return {key: as_float(each) for key, each in named_result(metric, name).items()}
+    finally:
+        _scoring.reset(token)
+        for total, value in before.items():
+            total.value = value
+
+
 def columns(metric: Metric, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor, int]:
     """Targets, predictions and their width, for a metric that keeps totals for each column."""
     targets, predictions = aligned(y_true, y_pred)
@@ -235,12 +270,22 @@ def columns(metric: Metric, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor, i
     return targets, predictions, width
 
 
-def ratio(numerator: Any, denominator: Any) -> Array:
+def arithmetic() -> Any:
+    """What a built-in `result` computes with. NumPy needs no daemon, and keeps float64."""
+    return ops if _scoring.get() else np
+
+
+def ratio(numerator: Any, denominator: Any) -> Any:
     """The quotient, or 0 where the denominator is 0."""
+    if _scoring.get():
+        return ops.divide_no_nan(numerator, denominator)
     above, below = np.broadcast_arrays(np.asarray(numerator), np.asarray(denominator))
-    quotient: Array = np.divide(above, below, out=np.zeros(above.shape), where=below != 0)
-    return quotient
+    return np.divide(above, below, out=np.zeros(above.shape), where=below != 0)
+
+
+def weighted_mean(values: Any, weights: Any) -> Any:
+    return ratio(arithmetic().sum(values * weights), arithmetic().sum(weights))
 
 
 def score(value: Any) -> Tensor:
-    return ops.convert_to_tensor(np.asarray(value, np.float32))
+    return as_float(value if _scoring.get() else np.asarray(value, np.float32))

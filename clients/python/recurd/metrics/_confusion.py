@@ -11,10 +11,10 @@ from recurd import ops
 from recurd._arguments import choose, number_in_range, positive_number, whole_number
 from recurd._serialization import Config
 from recurd._tensor import Tensor, apply
-from recurd._types import EPSILON, Array
+from recurd._types import EPSILON
 from recurd.errors import InvalidArgumentError
 from recurd.losses._shapes import aligned, spread, weights_for
-from recurd.metrics._base import Metric, Total, columns, ratio, score
+from recurd.metrics._base import Metric, Total, arithmetic, columns, ratio, score, weighted_mean
 from recurd.ops._core import as_float
 
 _Thresholds = Union[float, Sequence[float], None]
@@ -56,10 +56,10 @@ class _Confusion(Metric):
         above = apply("sum_above", scores, weights, thresholds, shape=thresholds.shape)
         return above, ops.sum(weights)
 
-    def _precision(self) -> Array:
+    def _precision(self) -> Any:
         return ratio(self.true_positives, self.true_positives + self.false_positives)
 
-    def _recall(self) -> Array:
+    def _recall(self) -> Any:
         return ratio(self.true_positives, self.true_positives + self.false_negatives)
 
 
@@ -85,8 +85,8 @@ class _AtThresholds(_Confusion):
     def get_config(self) -> Config:
         return super().get_config() | {"thresholds": self._given_thresholds}
 
-    def _at_each_threshold(self) -> Array:
-        return np.asarray(self.variables[0])
+    def _at_each_threshold(self) -> Any:
+        return self.variables[0].read()
 
 
 class TruePositives(_AtThresholds):
@@ -144,14 +144,14 @@ class _Rate(_AtThresholds):
 class Precision(_Rate):
     _cells = ("true_positives", "false_positives")
 
-    def _at_each_threshold(self) -> Array:
+    def _at_each_threshold(self) -> Any:
         return self._precision()
 
 
 class Recall(_Rate):
     _cells = ("true_positives", "false_negatives")
 
-    def _at_each_threshold(self) -> Array:
+    def _at_each_threshold(self) -> Any:
         return self._recall()
 
 
@@ -176,8 +176,8 @@ class AUC(_Confusion):
         super().__init__(dtype, name)
         self.curve, self.summation_method = str(curve).upper(), str(summation_method).lower()
         choose("curve", self.curve, dict.fromkeys(("ROC", "PR")))
-        heights = {"interpolation": np.mean, "minoring": np.min, "majoring": np.max}
-        self._height: Any = choose("summation_method", self.summation_method, heights)
+        heights = {"interpolation": "mean", "minoring": "min", "majoring": "max"}
+        self._height = choose("summation_method", self.summation_method, heights)
         self._given_thresholds = None
         inner = np.linspace(0, 1, whole_number("num_thresholds", num_thresholds, 2))[1:-1].tolist()
         if thresholds is not None:
@@ -213,11 +213,12 @@ class AUC(_Confusion):
         x, y = self._recall(), self._precision()
         if self.curve == "ROC":
             x, y = ratio(self.false_positives, self.false_positives + self.true_negatives), x
-        heights = self._height([y[:-1], y[1:]], axis=0)
+        math = arithmetic()
+        heights = getattr(math, self._height)(math.stack([y[:-1], y[1:]]), axis=0)
         if (self.curve, self.summation_method) == ("PR", "interpolation"):
             heights = self._mean_precisions()
-        areas = ((x[:-1] - x[1:]) * heights).sum(axis=0)
-        return score(np.average(areas, weights=self.label_weights) if self.multi_label else areas)
+        areas = math.sum((x[:-1] - x[1:]) * heights, axis=0)
+        return score(math.average(areas, weights=self.label_weights) if self.multi_label else areas)
 
     def get_config(self) -> Config:
         names = ("num_thresholds", "curve", "summation_method", "multi_label", "num_labels")
@@ -232,16 +233,15 @@ class AUC(_Confusion):
         above = ops.where(is_above, ops.expand_dims(weights, 1), 0.0)
         return ops.sum(above, axis=0), ops.sum(weights, axis=0)
 
-    def _mean_precisions(self) -> Array:
+    def _mean_precisions(self) -> Any:
         """Between two thresholds the hits are linear in the positives; precision is not."""
-        hits = self.true_positives.numpy()
-        positives = hits + self.false_positives.numpy()
+        math, hits = arithmetic(), self.true_positives.read()
+        positives = hits + self.false_positives.read()
         new_hits = hits[:-1] - hits[1:]
         slope = ratio(new_hits, positives[:-1] - positives[1:])
         offset = hits[1:] - slope * positives[1:]
-        growth = np.log(np.maximum(ratio(positives[:-1], positives[1:]), 1))
-        means: Array = slope * (1 + ratio(offset * growth, new_hits))
-        return means
+        growth = math.log(math.maximum(ratio(positives[:-1], positives[1:]), 1))
+        return slope * (1 + ratio(offset * growth, new_hits))
 
 
 class FBetaScore(_Confusion):
@@ -280,13 +280,13 @@ class FBetaScore(_Confusion):
     def result(self) -> Any:
         if not self.variables:
             return score(0)
-        counts = np.array([total.numpy() for total in self.variables])
-        hits, false_alarms, misses = counts.sum(axis=1) if self.average == "micro" else counts
+        math, counts = arithmetic(), [total.read() for total in self.variables]
+        hits, false_alarms, misses = map(math.sum, counts) if self.average == "micro" else counts
         share = self.beta**2 / (1 + self.beta**2)
         scores = ratio(hits, hits + share * misses + (1 - share) * false_alarms)
         if self.average == "weighted":
-            return score(ratio((scores * (hits + misses)).sum(), (hits + misses).sum()))
-        return score(scores.mean() if self.average else scores)
+            return score(weighted_mean(scores, hits + misses))
+        return score(math.mean(scores) if self.average else scores)
 
     def get_config(self) -> Config:
         return super().get_config() | self._settings("average", "beta", "threshold")

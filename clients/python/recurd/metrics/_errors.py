@@ -11,7 +11,7 @@ from recurd._serialization import Config
 from recurd._tensor import Tensor
 from recurd.losses._functions import cosine
 from recurd.losses._shapes import spread, weights_for
-from recurd.metrics._base import Metric, Total, columns, ratio, score
+from recurd.metrics._base import Metric, Total, arithmetic, columns, ratio, score, weighted_mean
 from recurd.metrics._means import FunctionMean
 
 
@@ -164,19 +164,22 @@ class R2Score(Metric):
     def result(self) -> Any:
         if not self._sums:
             return score(0)
-        count, total, squares, residual = (each.numpy() for each in self._sums)
+        count, total, squares, residual = (each.read() for each in self._sums)
         variation = squares - total * ratio(total, count)
-        explained: Any = ratio(variation - residual, variation)
+        explained = ratio(variation - residual, variation)
         if self.class_aggregation == "uniform_average":
-            explained = explained.mean()
+            explained = arithmetic().mean(explained)
         elif self.class_aggregation:
-            explained = ratio((explained * variation).sum(), variation.sum())
-        freedom = float(self.num_samples) - 1
-        if self.num_regressors and self.num_regressors >= freedom:
-            warnings.warn("R2 is not adjusted: there are too few samples.", stacklevel=2)
-        elif self.num_regressors:
-            explained = 1 - (1 - explained) * freedom / (freedom - self.num_regressors)
-        return score(explained)
+            explained = weighted_mean(explained, variation)
+        return score(self._adjusted(explained) if self.num_regressors else explained)
 
     def get_config(self) -> Config:
         return super().get_config() | self._settings("class_aggregation", "num_regressors")
+
+    def _adjusted(self, explained: Any) -> Any:
+        freedom = self.num_samples.read() - 1
+        spare = freedom - self.num_regressors
+        if not ops.is_tensor(spare) and spare <= 0:
+            warnings.warn("R2 is not adjusted: there are too few samples.", stacklevel=3)
+        adjusted = 1 - (1 - explained) * ratio(freedom, spare)
+        return arithmetic().where(spare > 0, adjusted, explained)

@@ -11,7 +11,7 @@ from recurd._serialization import Config, deserialize
 from recurd._tensor import Tensor
 from recurd.losses._base import name_of
 from recurd.losses._shapes import aligned, mask_for, spread, weights_for
-from recurd.metrics._base import Metric, add_row_mean, is_traced, ratio, score
+from recurd.metrics._base import Metric, add_row_mean, arithmetic, is_traced, ratio, score
 from recurd.ops._core import as_float
 
 
@@ -129,4 +129,4 @@ class RootMeanSquaredError(Mean):
         super().update_state(ops.square(predictions - targets), sample_weight)
 
     def result(self) -> Any:
-        return score(np.sqrt(ratio(self.total, self.count)))
+        return score(arithmetic().sqrt(ratio(self.total, self.count)))

@@ -11,7 +11,7 @@ from recurd._arguments import whole_number
 from recurd._data.datasets import ArrayBatches
 from recurd._data.order import Order
 from recurd._data.samples import Run, Samples
-from recurd._random import draw_seed
+from recurd._random import shuffling_seed
 from recurd.errors import InvalidArgumentError
 from recurd.models import _checks
 from recurd.models._binding import DEFAULT_BATCH_SIZE, Binder, Names
@@ -29,10 +29,6 @@ def holds_batches(x: Any) -> bool:
 def _is_indexed(x: Any) -> bool:
     """A PyDataset, ours or Keras's."""
     return hasattr(x, "__getitem__") and hasattr(x, "on_epoch_end")
-
-
-def shuffling_seed() -> int:
-    return draw_seed() + 1
 
 
 class Feed:
@@ -72,7 +68,7 @@ class ArrayFeed(Feed):
         super().__init__(limit)
         self.samples = samples
         self.batch_size = batch_size
-        self._next_seed = next_seed
+        self.next_seed = next_seed
         self._batches = -(-samples.count // batch_size)
         self._order = Order(samples.count)
         self._place = 0
@@ -93,7 +89,7 @@ class ArrayFeed(Feed):
     def epoch(self, longest_run: int) -> Iterator[Run]:
         count, done = self.samples.count, 0
         if self._place in (0, count) or not self.limit:
-            self._order, self._place = Order(count, self._next_seed()), 0
+            self._order, self._place = Order(count, self.next_seed()), 0
         while done < self.steps and self._place < count:
             size = min(self.batch_size, count - self._place)
             steps = min((count - self._place) // size, longest_run, self.steps - done)

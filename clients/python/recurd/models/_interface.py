@@ -29,16 +29,20 @@ class Spec(NamedTuple):
 class Totals(NamedTuple):
     """A graph's outputs over some steps, in float64. `means` weights each step by its rows."""
 
-    sums: Sequence[Array]
-    means: Sequence[Array]
-    rows: int
+    sums: Sequence[Array | Tensor]
+    means: Sequence[Array | Tensor]
+    rows: int | Tensor
 
 
 class Step(NamedTuple):
-    """`graph` gives the graph for a batch whose inputs have these shapes."""
+    """`graph` gives the graph for a batch whose inputs have these shapes.
+
+    `traced_logs` is `logs` for totals that are tensors, and leaves each score a tensor.
+    """
 
     graph: Callable[[Sequence[tuple[int, ...]]], Graph]
     logs: Callable[[Totals], dict[str, float]]
+    traced_logs: Callable[[Totals], dict[str, Tensor]] = lambda totals: {}
 
 
 class SummaryRow(NamedTuple):

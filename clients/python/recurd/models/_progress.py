@@ -56,6 +56,10 @@ class ProgressBar:
         if self._verbose and title:
             print(title, flush=True)
 
+    def set_elapsed(self, seconds: float) -> None:
+        """For a pass that was timed elsewhere."""
+        self._started_at = time.monotonic() - seconds
+
     def update(self, done: int, device: str, logs: Callable[[], Mapping[str, Any]]) -> None:
         if self._live and time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._draw(done, self._steps, device, logs(), end="")
@@ -63,6 +67,9 @@ class ProgressBar:
     def pause(self) -> None:
         """Stops the clock, and clears the line for whatever the callbacks print."""
         self._paused_at = time.monotonic()
+        self.clear()
+
+    def clear(self) -> None:
         if self._drawn_width:
             print("\r" + " " * self._drawn_width, end="\r", flush=True)
         self._drawn_width = 0

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recurd import ops
+from recurd._context import name_scope
 from recurd._graph import Graph
 from recurd._tensor import Tensor, TensorSpec
 from recurd._trace import Trace, gradients
 from recurd._types import Shape
-from recurd.errors import InvalidArgumentError
-from recurd.metrics._base import Total, trace_update
+from recurd.errors import Error, InvalidArgumentError, UnsupportedError
+from recurd.metrics._base import Total, named_result, trace_result, trace_update
 from recurd.models._interface import Network, Step, Totals
 from recurd.models._objective import Measure, Objective, Plan
+from recurd.ops._core import as_float
 
 __all__ = ["Objective", "predict_step", "test_step", "train_step"]
 
@@ -27,6 +29,11 @@ class _Reading(NamedTuple):
     total: Total
     output: int | None
     per_row: bool
+
+    def amount(self, totals: Totals) -> Any:
+        if self.output is None:
+            return totals.rows
+        return totals.means[self.output] * totals.rows if self.per_row else totals.sums[self.output]
 
 
 class _Extra(NamedTuple):
@@ -81,7 +88,7 @@ class _ScoredStep:
         self._key: Hashable = (trains, *self._extras)
 
     def step(self) -> Step:
-        return Step(self._graph, self._logs)
+        return Step(self._graph, self._logs, self._traced_logs)
 
     def _graph(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
         count = len(self._features)
@@ -131,20 +138,33 @@ class _ScoredStep:
         logs: dict[str, Any] = dict(zip(self._plan.loss_names, map(float, totals.means)))
         for measure, readings in zip(self._plan.measures, self._objective.readings[self._key]):
             measure.metric.reset_state()
-            for total, output, per_row in readings:
-                if output is None:
-                    total.assign_add(totals.rows)
-                elif per_row:
-                    total.assign_add(totals.means[output] * totals.rows)
-                else:
-                    total.assign_add(totals.sums[output])
-            result = measure.metric.result()
-            for name, value in (
-                result if isinstance(result, dict) else {measure.name: result}
-            ).items():
+            for reading in readings:
+                reading.total.assign_add(reading.amount(totals))
+            for name, value in named_result(measure.metric, measure.name).items():
                 array = np.array(value)
                 logs[name] = array if array.ndim else float(array)
         return logs
+
+    def _traced_logs(self, totals: Totals) -> dict[str, Tensor]:
+        logs = dict(zip(self._plan.loss_names, map(as_float, totals.means)))
+        for measure, readings in zip(self._plan.measures, self._objective.readings[self._key]):
+            additions: dict[Total, Tensor] = {}
+            for reading in readings:
+                additions[reading.total] = additions.get(reading.total, 0) + reading.amount(totals)
+            logs |= _traced_scores(measure, additions)
+        return logs
+
+
+def _traced_scores(measure: Measure, additions: dict[Total, Tensor]) -> dict[str, Tensor]:
+    try:
+        with name_scope(measure.name):
+            return trace_result(measure.metric, measure.name, additions)
+    except Exception as failure:
+        cause = failure.cause if isinstance(failure, Error) else repr(failure)
+        raise UnsupportedError(
+            f"The metric {measure.name} cannot be computed in a job: {cause}",
+            "Write its `result` with recurd.ops, or compile without it.",
+        ) from failure
 
 
 def _form(shape: tuple[int, ...], output: Shape) -> Shape:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from typing import Any
+import inspect
+from collections.abc import Container, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from recurd._arguments import refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
+from recurd._random import shuffling_seed
 from recurd._serialization import Config
 from recurd.callbacks import CallbackList, History
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
@@ -20,7 +22,6 @@ from recurd.models._feeds import (
     holds_batches,
     open_feed,
     optional_count,
-    shuffling_seed,
 )
 from recurd.models._interface import Network, Step
 from recurd.models._objective import compile_arguments
@@ -29,6 +30,10 @@ from recurd.models._passes import Pass, Sender
 from recurd.models._progress import verbosity
 from recurd.models._scores import Scores
 
+if TYPE_CHECKING:
+    from recurd._jobs.job import Job
+
+_SIZES = ("batch_size", "steps_per_epoch", "validation_batch_size", "validation_steps")
 _VALIDATION_NAMES = ("validation_data[0]", "validation_data[1]", "validation_data[2]")
 
 
@@ -124,54 +129,23 @@ class Trainer(Network, OldSpellings):
 
         After an error or Ctrl-C the model keeps the steps it took, and `history` the whole epochs.
         """
-        if "nb_epoch" in old_options and epochs == 1:
-            epochs = old_options.pop("nb_epoch")
-        _accept_old_options("fit", old_options)
-        if shuffle not in (True, False):
-            raise InvalidArgumentError(f"`shuffle` is {shuffle!r}", "Give True or False.")
-        first, last = (
-            whole_number("initial_epoch", initial_epoch, 0),
-            whole_number("epochs", epochs, 0),
-        )
-        level, frequency = verbosity(verbose), _checked_frequency(validation_freq)
-        callbacks = CallbackList(callbacks, model=self)
-        batch_size = optional_count("batch_size", batch_size)
-        limit = optional_count("steps_per_epoch", steps_per_epoch)
-        test_size = optional_count("validation_batch_size", validation_batch_size)
-        test_limit = optional_count("validation_steps", validation_steps)
-        binder = Binder(self, self._compiled(), batch_size, class_weight)
-        data, validation = (x, y, sample_weight), None
-        if validation_data is None and validation_split:
-            training, validation = self._split(
-                binder,
-                data,
-                validation_split,
-                shuffle,
-                (batch_size, limit),
-                (test_size, test_limit),
-            )
-        else:
-            training = open_feed(
-                binder, data, ARGUMENT_NAMES, batch_size, limit, shuffle, "training"
-            )
-        if validation_data is not None:
-            validation = self._validation_feed(validation_data, test_size or batch_size, test_limit)
-        self._check_before_training(training, validation)
-        history = self.history = History()
-        for each in (callbacks, history):
-            each.set_model(self)
-            each.set_params({"verbose": verbose, "epochs": epochs, "steps": training.steps})
-        _fitting.Fit(
-            self,
-            Pass(training, self._train_step, trains=True),
-            Pass(validation, self._test_step) if validation else None,
-            frequency,
-            range(first, last),
-            level,
-            callbacks,
-            history,
-        ).run()
-        return history
+        fit = self._arrange("fit", dict(locals()))
+        self.history = fit.history
+        fit.run()
+        return fit.history
+
+    def submit(self, x: Any = None, y: Any = None, *args: Any, name: str, **kwargs: Any) -> Job:
+        """Has the daemon run `fit`, with these arguments, on a copy of the model.
+
+        It returns once the job is on the daemon's disk. If you have this very job under `name`
+        already, that is the one returned.
+        """
+        from recurd._jobs import submitting  # It imports the models.
+
+        given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
+        given.apply_defaults()
+        submitting.check_arguments(name, given.arguments)
+        return submitting.submit(self._arrange("submit", given.arguments), name)
 
     def evaluate(
         self,
@@ -293,6 +267,50 @@ class Trainer(Network, OldSpellings):
 
     def _predict_step(self, weight_ranks: tuple[int, ...]) -> Step:
         return _steps.predict_step(self)
+
+    def _arrange(self, method: str, given: Mapping[str, Any]) -> _fitting.Fit:
+        """Checks `fit`'s arguments, which are given by name, and opens its data."""
+        epochs, old_options = given["epochs"], given["old_options"]
+        if "nb_epoch" in old_options and epochs == 1:
+            epochs = old_options.pop("nb_epoch")
+        _accept_old_options(method, old_options)
+        first = whole_number("initial_epoch", given["initial_epoch"], 0)
+        last = whole_number("epochs", epochs, 0)
+        level, frequency = verbosity(given["verbose"]), _checked_frequency(given["validation_freq"])
+        callbacks, history = CallbackList(given["callbacks"], model=self), History()
+        training, validation = self._open_feeds(given)
+        self._check_before_training(training, validation)
+        history.set_model(self)
+        for each in (callbacks, history):
+            each.set_params(
+                {"verbose": given["verbose"], "epochs": epochs, "steps": training.steps}
+            )
+        return _fitting.Fit(
+            self,
+            Pass(training, self._train_step, trains=True),
+            Pass(validation, self._test_step) if validation else None,
+            frequency,
+            range(first, last),
+            level,
+            callbacks,
+            history,
+        )
+
+    def _open_feeds(self, given: Mapping[str, Any]) -> tuple[Feed, Feed | None]:
+        """For training, and for validation."""
+        shuffle, held_out = given["shuffle"], given["validation_data"]
+        if shuffle not in (True, False):
+            raise InvalidArgumentError(f"`shuffle` is {shuffle!r}", "Give True or False.")
+        size, limit, test_size, test_limit = (optional_count(name, given[name]) for name in _SIZES)
+        binder = Binder(self, self._compiled(), size, given["class_weight"])
+        data, fraction = (given["x"], given["y"], given["sample_weight"]), given["validation_split"]
+        if held_out is None and fraction:
+            sizes = (size, limit), (test_size, test_limit)
+            return self._split(binder, data, fraction, shuffle, *sizes)
+        training = open_feed(binder, data, ARGUMENT_NAMES, size, limit, shuffle, "training")
+        if held_out is None:
+            return training, None
+        return training, self._validation_feed(held_out, test_size or size, test_limit)
 
     def _split(
         self,

@@ -57,6 +57,9 @@ def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
 def _from_other(x: Any) -> Tensor:
     if isinstance(x, Variable):
         return x.value
+    # A metric's variable has one while its `result` is traced.
+    if isinstance(stand_in := getattr(x, "stand_in", None), Tensor):
+        return stand_in
     if isinstance(x, (bool, int, float)):
         fits = isinstance(x, int) and x in _INT32_RANGE
         return constant(x, "bool" if isinstance(x, bool) else "int32" if fits else "float32")

@@ -1,0 +1,1 @@
+"""Detached jobs: a whole `fit` that the daemon runs by itself."""

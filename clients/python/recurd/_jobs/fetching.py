@@ -1,0 +1,84 @@
+"""Brings a job's variables into a model."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from recurd._home import gather
+from recurd._jobs.description import Description, Inventory, Place
+from recurd._remote.connection import Connection
+from recurd._remote.jobs import JobCalls
+from recurd._remote.workspace import Workspace
+from recurd._variable import Variable, write_variables
+from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.models import Model
+from recurd.saving._transfer import _groups
+from recurd.v1 import job_pb2
+
+
+class Copy(NamedTuple):
+    """A job's variables at one moment. `weights` are its latest, or its best."""
+
+    title: str
+    description: Description
+    weights: Mapping[str, Place]
+    workspace: Workspace
+
+    def load_into(self, model: Model) -> None:
+        """If the model does not match, it is left as it was."""
+        model._require_built()
+        inventory, described = Inventory.of(model), self.description
+        keys = self._matched("weights", inventory.weights, self.weights)
+        if model.optimizer:
+            keys |= self._matched("optimizer's variables", inventory.optimizer, described.optimizer)
+        if inventory.states and described.states:
+            rows = next(iter(described.states.values())).shape[0]
+            if rows != model._state_rows():
+                model.reset_states()
+                model._resize_states(rows)
+            keys |= self._matched("states", Inventory.of(model).states, described.states)
+        groups = _groups(keys)
+        if len(groups) > 1:
+            gather(list(keys))  # One that has no home would keep its value here.
+        for group in groups:
+            write_variables(group, self.workspace.read([keys[each] for each in group]))
+
+    def _matched(
+        self, what: str, variables: Mapping[str, Variable], places: Mapping[str, Place]
+    ) -> dict[Variable, str]:
+        for path in (*places, *variables):
+            ours, theirs = (
+                each[path].shape if path in each else "none" for each in (variables, places)
+            )
+            if ours != theirs:
+                raise InvalidArgumentError(
+                    f"{self.title} does not fit the model's {what}: at {path!r} it has {theirs}, "
+                    f"and the model has {ours}",
+                    "Build the model as it was submitted, and compile it alike or not at all.",
+                )
+        return {each: places[path].key for path, each in variables.items()}
+
+
+@contextlib.contextmanager
+def fetched(connection: Connection, name: job_pb2.JobName, best: bool) -> Iterator[Copy]:
+    response, title = JobCalls(connection).fetch_model(name), f"Job {name.name!r}"
+    try:
+        description = Description(title, response.description)
+        weights = description.weights
+        if best and not response.job.best_epoch:
+            raise FailedPreconditionError(
+                f"{title} holds no best weights",
+                "Submit it with ModelCheckpoint(save_best_only=True), and wait for an epoch that "
+                "improves.",
+            )
+        if best:
+            numbered = enumerate(weights.items())
+            weights = {path: Place(f"best/{i}", place.shape) for i, (path, place) in numbered}
+        yield Copy(
+            title, description, weights, Workspace.existing(connection, response.workspace_id)
+        )
+    finally:
+        connection.leases.drop(response.workspace_id)
+        connection.leases.wait_for_deletions()

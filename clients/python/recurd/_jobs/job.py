@@ -1,0 +1,211 @@
+"""A job, from any program: finding, watching and controlling it, and fetching its model."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from recurd._arguments import number_in_range
+from recurd._jobs.fetching import fetched
+from recurd._jobs.news import Display, News, as_news
+from recurd._jobs.status import JobHistory, JobStatus, plain
+from recurd._jobs.steering import Aftermath
+from recurd._remote.connection import Connection
+from recurd._remote.discovery import current_connection
+from recurd._remote.jobs import JobCalls, error_class
+from recurd._remote.patience import say
+from recurd._serialization import CustomObjects
+from recurd.callbacks import ModelCheckpoint
+from recurd.errors import AbortedError, InvalidArgumentError, NonFiniteError, WaitTimeoutError
+from recurd.models import Model
+from recurd.models._progress import verbosity
+from recurd.saving._transfer import warn
+from recurd.v1 import job_pb2
+
+_MAX_NAME_BYTES = 128
+
+
+def checked_name(name: object, what: str = "A job's name") -> str:
+    if isinstance(name, str) and "\0" not in name:
+        with contextlib.suppress(UnicodeError):
+            if 0 < len(name.encode()) <= _MAX_NAME_BYTES:
+                return name
+    raise InvalidArgumentError(
+        f"{what} cannot be {name!r}", f"Give text of 1 to {_MAX_NAME_BYTES} bytes, without NUL."
+    )
+
+
+def job(name: str, owner: str | None = None) -> Job:
+    """Your job of that name; for an admin, anyone's."""
+    user = "" if owner is None else checked_name(owner, "A job's owner")
+    wanted, connection = job_pb2.JobName(name=checked_name(name), owner=user), current_connection()
+    return Job(connection, JobCalls(connection).look_up(wanted))
+
+
+def jobs(*, all_users: bool = False, unfinished_only: bool = False) -> list[Job]:
+    """Your jobs, oldest first; for an admin with `all_users`, everyone's."""
+    connection = current_connection()
+    found = JobCalls(connection).listing(all_users, unfinished_only)
+    return [Job(connection, each) for each in found]
+
+
+class Job:
+    """Made by `model.submit` and `recurd.job`. Dropping it does nothing to the job.
+
+    Each field of `JobStatus` is also an attribute, which asks the daemon whenever it is read.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        found: job_pb2.Job,
+        aftermath: Aftermath | None = None,
+        code: CustomObjects | None = None,
+    ) -> None:
+        self.name, self.owner = found.name, found.owner
+        self._connection, self._calls = connection, JobCalls(connection)
+        self._id = job_pb2.JobName(name=found.name, owner=found.owner)
+        self._last_seen = found
+        self._aftermath = aftermath or Aftermath()
+        self._code = code or {}
+
+    def __repr__(self) -> str:
+        progress = JobStatus.of(self._last_seen).progress()
+        return f"<recurd.Job {self.name!r} of {plain(self.owner)}, which {progress}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in JobStatus._fields:
+            raise AttributeError(f"A job has no attribute {name!r}")
+        return getattr(self.status(), name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *JobStatus._fields})
+
+    def status(self) -> JobStatus:
+        """All the facts, as they are at one moment."""
+        self._last_seen = self._calls.look_up(self._id)
+        return JobStatus.of(self._last_seen)
+
+    @property
+    def history(self) -> JobHistory:
+        """The epochs so far. Both history["loss"] and history.history["loss"] work."""
+        return self._gather(as_news(self._calls.replay(self._id)))
+
+    def follow(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each epoch's number and logs, from the first, until the job ends. It fails as `wait`."""
+        with contextlib.closing(self._news(timeout)) as stream:
+            for news in stream:
+                yield from ((epoch.number, epoch.logs) for epoch in news.epochs)
+        self._raise_unless_finished()
+
+    def wait(self, timeout: float | None = None, verbose: int | str = "auto") -> JobHistory:
+        """Shows the job's epochs until it ends, whatever happens to the connection or the daemon.
+
+        Ctrl-C and `timeout` end only the waiting. A job that failed or was cancelled is an error.
+        """
+        display = Display(verbosity(verbose))
+        try:
+            with contextlib.closing(self._news(timeout)) as stream:
+                history = self._gather(stream, display)
+        except KeyboardInterrupt:
+            display.clear()
+            say(f"no longer watching job {self.name!r}, which goes on; its cancel() would end it")
+            raise
+        finally:
+            display.clear()
+        display.end(JobStatus.of(self._last_seen))
+        if self._aftermath.checkpoint:
+            self._save_best(self._aftermath.checkpoint)
+        self._raise_unless_finished()
+        return history
+
+    def pause(self) -> None:
+        """Saves it and frees its memory, until `resume`."""
+        self._control(job_pb2.JOB_ACTION_PAUSE)
+
+    def resume(self) -> None:
+        """Queues it again, after a pause or a failure."""
+        self._control(job_pb2.JOB_ACTION_RESUME)
+
+    def cancel(self) -> None:
+        """Ends it for good. Its history and model stay."""
+        self._control(job_pb2.JOB_ACTION_CANCEL)
+
+    def delete(self) -> None:
+        """Ends it and removes all of it, which frees its name."""
+        self._control(job_pb2.JOB_ACTION_DELETE)
+
+    def model(self, best: bool = False, custom_objects: CustomObjects | None = None) -> Any:
+        """A new compiled model with the job's weights, optimizer and recurrent state as of now.
+
+        With `best`, the weights are those that ModelCheckpoint kept.
+        """
+        with fetched(self._connection, self._id, best) as copy:
+            model = copy.description.new_model({**self._code, **(custom_objects or {})})
+            copy.load_into(model)
+        return model
+
+    def load_into(self, model: Model, best: bool = False) -> None:
+        """As `model`, but into one that you have built, such as the one that was submitted."""
+        if not isinstance(model, Model):
+            raise InvalidArgumentError(f"{model!r} is not a recurd model", "Give one.")
+        with fetched(self._connection, self._id, best) as copy:
+            copy.load_into(model)
+
+    def _control(self, action: job_pb2.JobAction) -> None:
+        self._last_seen = self._calls.control(self._id, action) or self._last_seen
+
+    def _news(self, timeout: float | None) -> Generator[News, None, None]:
+        seconds = math.inf if timeout is None else number_in_range("timeout", timeout, math.inf)
+        try:
+            for news in as_news(self._calls.follow(self._id, seconds)):
+                self._last_seen = news.job
+                yield news
+        except TimeoutError:
+            progress = JobStatus.of(self._last_seen).progress()
+            raise WaitTimeoutError(
+                f"Job {self.name!r} did not end within {seconds:g} s, and {progress}",
+                "Wait again, or cancel it.",
+            ) from None
+
+    def _gather(self, stream: Iterator[News], display: Display | None = None) -> JobHistory:
+        history = JobHistory()
+        for news in stream:
+            history.set_params({"epochs": news.job.epochs, "steps": news.job.epoch_steps})
+            for epoch in news.epochs:
+                history.on_epoch_end(epoch.number, epoch.logs)
+            if display:
+                display.show(news)
+        return history
+
+    def _raise_unless_finished(self) -> None:
+        last, title = self._last_seen, f"Job {self.name!r}"
+        if last.state == job_pb2.JOB_STATE_CANCELLED:
+            raise AbortedError(f"{title} was cancelled", "Its history and model() are still there.")
+        if last.state != job_pb2.JOB_STATE_FAILED:
+            return
+        error = error_class(last.failure_code)(
+            f"{title} failed: {plain(last.reason)}",
+            "Its model() has the last good weights, and its resume() tries again.",
+        )
+        if isinstance(error, NonFiniteError):
+            error.step, error.remedy = last.step + 1, "Its model() has the last good weights."
+            if self._aftermath.forgives_divergence:
+                print(f"{error.cause.rstrip('.')}. Terminating training.")
+                return
+        raise error
+
+    def _save_best(self, checkpoint: ModelCheckpoint) -> None:
+        best = self._last_seen.best_epoch
+        if not best:
+            warn(f"No epoch of job {self.name!r} was the best, so no file is written.")
+            return
+        stream = as_news(self._calls.replay(self._id))
+        logs = [each.logs for news in stream for each in news.epochs if each.number == best - 1]
+        path = checkpoint._path(logs[0] | {"epoch": best})
+        model = self.model(best=True)
+        (model.save_weights if checkpoint.save_weights_only else model.save)(path)
+        if checkpoint.verbose:
+            print(f"Epoch {best} was the best, and its model was saved to {path}")

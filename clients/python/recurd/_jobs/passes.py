@@ -1,0 +1,120 @@
+"""One of a fit's passes, as a job runs it: a graph for each step, and one for its scores."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from recurd import ops
+from recurd._graph import Graph
+from recurd._tensor import Tensor, TensorSpec
+from recurd._trace import Trace
+from recurd.errors import UnsupportedError
+from recurd.models._feeds import ArrayFeed
+from recurd.models._interface import Step, Totals
+from recurd.models._passes import Pass, graph_for
+from recurd.models._trainer import Trainer
+from recurd.v1 import dataset_pb2, job_pb2
+
+_MAX_SCORES = 32
+# A score that is an array travels as its elements: f1_score[0], f1_score[1].
+_ELEMENT = re.compile(r"(.*)\[(\d+(?:,\d+)*)\]", re.DOTALL)
+
+
+class TracedPass:
+    """`prefix` goes before the names of its scores."""
+
+    def __init__(self, network: Trainer, what: Pass, prefix: str = "") -> None:
+        assert isinstance(what.feed, ArrayFeed)
+        self.feed, self._batch = what.feed, what.feed.first_run()
+        step = what.step_for(self.feed.samples)
+        self.graph = graph_for(network, step, self._batch.types())
+        self._check_last_batch(network, step)
+        with Trace() as trace:
+            scores = _elements(step.traced_logs(_totals(trace, self.graph)))
+        self.score_names = [prefix + name for name in scores]
+        # Without metrics, the scores are the losses as they come.
+        self.scores_graph = trace.finish(scores.values()) if network.metrics else None
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.graph, self.scores_graph] if self.scores_graph else [self.graph]
+
+    def message(self, ids: Mapping[Graph, int]) -> job_pb2.Pass:
+        """Its samples have no columns yet."""
+        count, seed = self.feed.samples.count, self.feed.next_seed()
+        return job_pb2.Pass(
+            graph_id=ids[self.graph],
+            inputs=[kind.message() for kind in self._batch.types()],
+            samples=dataset_pb2.Samples(count=count, shuffle_seed=seed),
+            steps=self.feed.steps if self.feed.limit else 0,
+            scores_graph_id=ids[self.scores_graph] if self.scores_graph else 0,
+            score_names=self.score_names,
+        )
+
+    def _check_last_batch(self, network: Trainer, step: Step) -> None:
+        count, size = self.feed.samples.count, self._batch.batch_size
+        last = self._batch._replace(batch_size=count % size or size)
+        # A stateful model's batches have been checked, and its state must keep its size.
+        if not network._state_rows() and graph_for(network, step, last.types()) is not self.graph:
+            raise UnsupportedError(
+                f"The model's code needs a fixed batch size, but {count} samples do not divide "
+                f"into batches of {size}, and a job has one graph for all its steps",
+                f"Give {count - count % size} samples, or use ops.shape(x)[0] for the batch size.",
+            )
+
+
+def _totals(trace: Trace, graph: Graph) -> Totals:
+    """The inputs of a scores graph, cut up as the outputs of `graph` are."""
+    shapes = [each.shape for each in graph.outputs]
+    if any(None in shape for shape in shapes):
+        raise UnsupportedError(
+            "A metric adds an amount of no fixed shape to a variable, which a job cannot sum",
+            "Give the model's Input a fixed shape, or compile without that metric.",
+        )
+    sizes = [math.prod(length or 1 for length in shape) for shape in shapes]
+    ends = np.cumsum(sizes).tolist()
+
+    def parts(name: str) -> list[Tensor]:
+        joined = trace.input(TensorSpec((ends[-1],), name=name))
+        pieces = (joined[end - size : end] for size, end in zip(sizes, ends))
+        return list(map(ops.reshape, pieces, shapes))
+
+    return Totals(parts("sums"), parts("means"), trace.input(TensorSpec((), name="rows")))
+
+
+def _elements(logs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    sizes = {name: math.prod(n or 1 for n in value.shape) for name, value in logs.items()}
+    if sum(sizes.values()) > _MAX_SCORES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise UnsupportedError(
+            f"A job records {_MAX_SCORES} numbers for each pass, but the losses and metrics give "
+            f"{sum(sizes.values())}, and {largest} has {sizes[largest]} of them",
+            'Compile with fewer metrics, or have them average their results: average="macro".',
+        )
+    return {
+        f"{name}[{','.join(map(str, index))}]" if index else name: value[index] if index else value
+        for name, value in logs.items()
+        for index in np.ndindex(*(length or 1 for length in value.shape))
+    }
+
+
+def regrouped(names: Iterable[str], values: Iterable[float]) -> dict[str, Any]:
+    """Logs as `fit` gives them, with each array's elements together again."""
+    logs: dict[str, Any] = {}
+    lengths: dict[str, list[int]] = {}
+    for name, value in zip(names, values):
+        element = _ELEMENT.fullmatch(name)
+        if element and isinstance(logs.setdefault(element[1], []), list):
+            logs[element[1]].append(value)
+            lengths[element[1]] = [int(each) + 1 for each in element[2].split(",")]
+        else:
+            logs[name] = value
+    for name, shape in lengths.items():
+        array = np.array(logs[name], np.float32)
+        logs[name] = array.reshape(shape) if array.size == math.prod(shape) else array
+    return logs

@@ -1,0 +1,60 @@
+"""What the daemon says of a job, as plain values."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any, NamedTuple
+
+from recurd.callbacks import History
+from recurd.v1 import job_pb2
+
+
+def plain(text: str) -> str:
+    """Safe for a terminal: a job's text may be another user's."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+class JobStatus(NamedTuple):
+    """A job at one moment. docs/jobs.md explains each field."""
+
+    name: str
+    owner: str
+    state: str
+    reason: str
+    warning: str
+    queue_place: int
+    device: str
+    epoch: int
+    epochs: int
+    epoch_step: int
+    epoch_steps: int
+    step: int
+    durable_step: int
+    loss: float
+    best_epoch: int
+    device_seconds: float
+    submitted_at: datetime.datetime
+    changed_at: datetime.datetime
+
+    @staticmethod
+    def of(job: job_pb2.Job) -> JobStatus:
+        values = {name: getattr(job, name) for name in JobStatus._fields}
+        values["state"] = job_pb2.JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
+        for name in ("submitted_at", "changed_at"):
+            values[name] = datetime.datetime.fromtimestamp(values[name]).astimezone()
+        return JobStatus(**values)
+
+    def progress(self) -> str:
+        """Goes on a sentence whose subject is the job."""
+        verb = {"finished": "has", "failed": "has", "cancelled": "was"}.get(self.state, "is")
+        place = f" in place {self.queue_place}" if self.state == "queued" else ""
+        reason = f": {plain(self.reason).rstrip('.')}" if self.reason else ""
+        return f"{verb} {self.state}{place}, after {self.epoch} of {self.epochs} epochs{reason}"
+
+
+class JobHistory(History, dict[str, list[Any]]):
+    """Keras's History, and also the dictionary that is its `history`."""
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self.update(self.history)

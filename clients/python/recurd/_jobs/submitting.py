@@ -1,0 +1,135 @@
+"""Turns a fit that is ready to run into a job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from recurd._graph import Graph, place_together
+from recurd._jobs.data import JobData, refuse_batches
+from recurd._jobs.description import Inventory, Structure, describe
+from recurd._jobs.fingerprint import fingerprint
+from recurd._jobs.job import Job, checked_name
+from recurd._jobs.passes import TracedPass
+from recurd._jobs.status import JobStatus
+from recurd._jobs.steering import Steering
+from recurd._remote.jobs import JobCalls
+from recurd._remote.patience import say
+from recurd._remote.rpc import AlreadyExistsError
+from recurd._remote.stream import is_missing_dataset
+from recurd._remote.workspace import Workspace
+from recurd.errors import InvalidArgumentError, NotFoundError, UnsupportedError
+from recurd.models import Model
+from recurd.models._fitting import Fit
+from recurd.saving._transfer import warn
+from recurd.v1 import job_pb2
+
+_MAX_EPOCHS = 1_000_000
+_MAX_UPLOADS_AGAIN = 2
+
+
+def check_arguments(name: str, given: Mapping[str, Any]) -> None:
+    """Refuses what no job can do, before any data is read."""
+    checked_name(name)
+    Steering(given["callbacks"])
+    for argument in ("x", "validation_data"):
+        refuse_batches(argument, given[argument])
+
+
+def submit(fit: Fit, name: str) -> Job:
+    model, steering = cast(Model, fit.model), Steering(fit.callbacks)
+    plan = _schedule(fit)
+    passes = [TracedPass(model, fit.training)]
+    if fit.validation and (plan.validation_every or plan.validation_epochs):
+        passes.append(TracedPass(model, fit.validation, "val_"))
+    structure, inventory = _structure(model, steering), Inventory.of(model)
+    graphs = [graph for each in passes for graph in each.graphs]
+    workspace, ids = place_together(graphs, list(inventory.everything().values()))
+    _add_passes(plan, passes, ids)
+    plan.weights.extend(each.key for each in inventory.weights.values())
+    steering.add_to(plan, model)
+
+    connection = workspace.connection()
+    data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
+    for message, each in zip((plan.training, plan.validation), passes):
+        message.samples.columns.extend(data.columns_of(each.feed.samples))
+    request = job_pb2.SubmitJobRequest(
+        workspace_id=workspace.id,
+        name=name,
+        plan=plan,
+        fingerprint=fingerprint(model, inventory, passes, plan),
+        description=describe(structure, inventory),
+    )
+    response = _send(request, workspace, data, model.optimizer.iterations.key)
+    job = Job(connection, response.job, steering.aftermath, structure.code)
+    _announce(JobStatus.of(response.job), response.attached, connection.is_private, fit.verbose)
+    return job
+
+
+def _schedule(fit: Fit) -> job_pb2.JobPlan:
+    first, last = fit.epochs.start, fit.epochs.stop
+    if not first < last <= _MAX_EPOCHS:
+        raise InvalidArgumentError(
+            f"A job cannot run from epoch {first} up to {last}",
+            f"Give `epochs` above `initial_epoch`, and at most {_MAX_EPOCHS:,}.",
+        )
+    plan, every = job_pb2.JobPlan(initial_epoch=first, epochs=last), fit.validation_freq
+    if fit.validation and isinstance(every, int):
+        plan.validation_every = min(every, last + 1)
+    elif fit.validation and not isinstance(every, int):
+        plan.validation_epochs.extend(n for n in range(first + 1, last + 1) if n in every)
+    return plan
+
+
+def _structure(model: Model, steering: Steering) -> Structure:
+    structure = Structure.of(model)
+    if structure.obstacle:
+        cause = f"A job cannot store the structure of {model.name}. {structure.obstacle}"
+        if steering.aftermath.checkpoint:
+            raise UnsupportedError(
+                f"{cause}, so ModelCheckpoint could not write its file",
+                "Use EarlyStopping(restore_best_weights=True) and job.load_into(model) instead.",
+            )
+        warn(f"{cause}. Fetch the result with job.load_into(model), in place of job.model().")
+    return structure
+
+
+def _add_passes(plan: job_pb2.JobPlan, passes: list[TracedPass], ids: Mapping[Graph, int]) -> None:
+    for message, each in zip((plan.training, plan.validation), passes):
+        message.CopyFrom(each.message(ids))
+
+
+def _send(
+    request: job_pb2.SubmitJobRequest, workspace: Workspace, data: JobData, any_key: str
+) -> job_pb2.SubmitJobResponse:
+    uploads_left = _MAX_UPLOADS_AGAIN
+    while True:
+        try:
+            with workspace.lock:
+                # A read makes way for the copy, and sends the values and resets that were waiting.
+                workspace.read([any_key])
+                return JobCalls(data.connection).submit(request)
+        except AlreadyExistsError:
+            raise AlreadyExistsError(
+                f"You have a job named {request.name!r} with another model, other data or other "
+                "arguments",
+                f"Choose another name, or first call recurd.job({request.name!r}).delete().",
+            ) from None
+        except NotFoundError as loss:
+            # The daemon may delete a data set to make room, until a job holds it.
+            if not is_missing_dataset(loss) or not uploads_left:
+                raise
+        uploads_left -= 1
+        data.upload()
+
+
+def _announce(status: JobStatus, attached: bool, is_private: bool, verbose: int) -> None:
+    if attached:
+        say(f"attached to job {status.name!r}, which was submitted before and {status.progress()}")
+    elif verbose:
+        say(f"submitted job {status.name!r}; recurd.job({status.name!r}) finds it from any program")
+    if is_private:
+        warn(
+            f"The daemon is a private one, so job {status.name!r} and its results end with this "
+            "program. Call its wait() and model() here, or start a lasting daemon: recurd serve."
+        )
