@@ -13,7 +13,7 @@ from bench.variants import prediction_figures, tape_figures, variant_figures
 from bench.workloads import SWEEP, WORKLOADS
 
 PEERS = [name for name in FRAMEWORKS if not name.startswith("recurd")]
-SUITES = ["training", "starts", "sweep", "variants", "tape", "predict", "distant"]
+SUITES = ["training", "starts", "sweep", "variants", "tape", "predict", "distant", "sharing"]
 
 
 def parse_options() -> argparse.Namespace:
@@ -51,7 +51,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     device, peers, repeats = options.device, options.peers, options.repeats
-    peak = measure_peak(device)
+    # On a card it takes PyTorch, and only the training suite has a use for it.
+    peak = measure_peak(device) if "training" in options.suites else None
     print(report.hardware(device, peak), flush=True)
     figures, results = [], {}
     if "training" in options.suites:
@@ -80,6 +81,11 @@ def main() -> int:
     if "distant" in options.suites:
         print(f"\n{report.streaming_table(measure_streams(device, repeats))}", flush=True)
         figures += slow_link_figures(device)
+    if "sharing" in options.suites:
+        # It imports recurd, which the other suites leave to processes of their own.
+        from bench.sharing import sharing_figures
+
+        figures += sharing_figures(device, repeats)
     if figures:
         print(f"\n{report.targets_table(figures)}")
     return 0 if all(result.sound for each in results.values() for result in each) else 1

@@ -102,12 +102,18 @@ def sweep_table(results: dict[str, list[Result]]) -> str:
     return _table(["ms a step", *frameworks, "Speed"], rows)
 
 
+def _target(figure: Figure) -> str:
+    if figure.least and figure.most:
+        return f"{figure.least:.3g} to {figure.most:.3g}"
+    return f"at least {figure.least:.3g}" if figure.least else f"at most {figure.most:.3g}"
+
+
 def targets_table(figures: list[Figure]) -> str:
     rows = [
         [
             figure.measure,
             f"{figure.ratio:.2f}" + (f" ({figure.detail})" if figure.detail else ""),
-            f"at least {figure.least:.3g}" if figure.least else f"at most {figure.most:.3g}",
+            _target(figure),
             "met" if figure.is_met else "**missed**",
         ]
         for figure in figures
