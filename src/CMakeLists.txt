@@ -62,7 +62,7 @@ else()
   target_sources(recurd_engine PRIVATE engine/cuda/absent.c)
 endif()
 
-sources(program server server/jobs server/users wire worker ${PROJECT_SOURCE_DIR}/clients/cli)
+sources(program server server/jobs server/users wire worker worker/jobs ${PROJECT_SOURCE_DIR}/clients/cli)
 add_executable(recurd main.c ${program})
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE

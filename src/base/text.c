@@ -44,6 +44,18 @@ static size_t printable_length(const unsigned char *at)
     return point >= least[length] && point <= 0x10ffff && !surrogate ? length : 0;
 }
 
+bool text_is_utf8(const char *text)
+{
+    const unsigned char *at = (const unsigned char *)text;
+    for (size_t length; *at; at += length) {
+        bool is_later_control = at[0] == 0xc2 && (at[1] & 0xe0) == 0x80;
+        length = at[0] < 0x80 ? 1 : is_later_control ? 2 : printable_length(at);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
 bool text_is_printable(const char *text)
 {
     for (size_t length; *text; text += length) {

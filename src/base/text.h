@@ -16,6 +16,7 @@ bool text_copy(char *to, size_t capacity, const char *from);
 __attribute__((format(printf, 3, 4))) bool text_append(char *to, size_t capacity,
                                                        const char *format, ...);
 
+bool text_is_utf8(const char *text);
 /* Printable means valid UTF-8 without control characters. */
 bool text_is_printable(const char *text);
 void text_make_printable(char *text);

@@ -16,4 +16,18 @@ bool snapshot_write(struct workspace *workspace, const char *path, struct error 
 bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder *decode,
                    struct error *error);
 
+/* Bytes of the caller's own that go with a snapshot. */
+struct snapshot_note {
+    uint8_t *data; /* has room for SNAPSHOT_NOTE_BYTES when it is read into */
+    size_t bytes;
+};
+
+#define SNAPSHOT_NOTE_BYTES (512 * KIB)
+
+/* The functions above write no note, and pass over one. */
+bool snapshot_write_noted(struct workspace *workspace, const char *path, struct snapshot_note note,
+                          struct error *error);
+bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_decoder *decode,
+                         struct snapshot_note *note, struct error *error);
+
 #endif

@@ -7,6 +7,7 @@
 #define SNAPSHOT_FORMAT "recurd-snapshot-1"
 #define SNAPSHOT_GRAPH_PREFIX "__graph__/"
 #define SNAPSHOT_RESULTS "__results__"
+#define SNAPSHOT_NOTE "__note__"
 #define SNAPSHOT_MAX_HEADER_BYTES (2 * MIB)
 #define SNAPSHOT_CHUNK_BYTES (512 * KIB)
 /* The most page cache that one snapshot occupies as it is written. */

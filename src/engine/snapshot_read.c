@@ -15,7 +15,8 @@ struct input {
     int file;
     const char *path;
     uint8_t *chunk;
-    uint64_t offset; /* of the next tensor; they follow in the header's order */
+    struct snapshot_note *note; /* or NULL */
+    uint64_t offset;            /* of the next tensor; they follow in the header's order */
     struct error *error;
 };
 
@@ -167,12 +168,25 @@ static bool read_graph(struct input *input, struct workspace *workspace, const c
            workspace_add_graph(workspace, (uint32_t)id, graph, input->chunk, bytes, input->error);
 }
 
+static bool read_note(struct input *input, size_t bytes)
+{
+    _Static_assert(SNAPSHOT_NOTE_BYTES <= SNAPSHOT_CHUNK_BYTES,
+                   "one that is not wanted goes there");
+    if (bytes > SNAPSHOT_NOTE_BYTES)
+        return damaged(input, "its note is too long");
+    if (input->note)
+        input->note->bytes = bytes;
+    return take(input, input->note ? input->note->data : input->chunk, bytes);
+}
+
 static bool read_entry(struct input *input, struct workspace *workspace, const char *name,
                        size_t bytes, graph_decoder *decode)
 {
     size_t prefix = strlen(SNAPSHOT_GRAPH_PREFIX);
     if (strncmp(name, SNAPSHOT_GRAPH_PREFIX, prefix) == 0)
         return read_graph(input, workspace, name + prefix, bytes, decode);
+    if (strcmp(name, SNAPSHOT_NOTE) == 0)
+        return read_note(input, bytes);
     if (strcmp(name, SNAPSHOT_RESULTS) != 0)
         return read_variable(input, workspace, name, bytes);
     if (bytes > KEPT_RESULT_BYTES)
@@ -200,10 +214,11 @@ static bool read_tensors(struct input *input, json_t *header, struct workspace *
     return true;
 }
 
-bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder *decode,
-                   struct error *error)
+bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_decoder *decode,
+                         struct snapshot_note *note, struct error *error)
 {
-    struct input input = {.file = open(path, O_RDONLY | O_CLOEXEC), .path = path, .error = error};
+    struct input input = {
+        .file = open(path, O_RDONLY | O_CLOEXEC), .path = path, .note = note, .error = error};
     if (input.file < 0)
         return FAIL(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_INTERNAL,
                     "Check the daemon's --state-dir.", "Cannot open the snapshot %s: %s", path,
@@ -220,4 +235,10 @@ bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder 
     posix_fadvise(input.file, 0, 0, POSIX_FADV_DONTNEED);
     close(input.file);
     return ok;
+}
+
+bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder *decode,
+                   struct error *error)
+{
+    return snapshot_read_noted(workspace, path, decode, NULL, error);
 }

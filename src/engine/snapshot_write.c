@@ -16,6 +16,7 @@ struct output {
     int file;
     uLong checksum;
     const char *path;
+    struct snapshot_note note;
     size_t unsynced_bytes;
 };
 
@@ -71,6 +72,11 @@ static bool describe_variable(json_t *header, const struct variable *variable, s
            ok;
 }
 
+static bool describe_bytes(json_t *header, const char *name, size_t bytes, size_t *offset)
+{
+    return describe(header, name, "U8", json_pack("[I]", (json_int_t)bytes), bytes, offset);
+}
+
 static json_t *describe_splits(const struct workspace *workspace)
 {
     char text[MAX_SPLITS * 32] = "";
@@ -86,7 +92,7 @@ static size_t kept_bytes(const struct workspace *workspace)
     return workspace->kept.is_open ? 0 : workspace->kept.bytes;
 }
 
-static char *encode_header(const struct workspace *workspace)
+static char *encode_header(const struct workspace *workspace, size_t note_bytes)
 {
     json_t *header = json_pack(
         "{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format", SNAPSHOT_FORMAT,
@@ -101,13 +107,11 @@ static char *encode_header(const struct workspace *workspace)
         const struct stored_graph *stored = &workspace->graphs[i];
         char name[32];
         snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u", stored->id);
-        ok = !stored->graph ||
-             describe(header, name, "U8", json_pack("[I]", (json_int_t)stored->source_bytes),
-                      stored->source_bytes, &offset);
+        ok = !stored->graph || describe_bytes(header, name, stored->source_bytes, &offset);
     }
     size_t kept = kept_bytes(workspace);
-    ok = ok && (kept == 0 || describe(header, SNAPSHOT_RESULTS, "U8",
-                                      json_pack("[I]", (json_int_t)kept), kept, &offset));
+    ok = ok && (kept == 0 || describe_bytes(header, SNAPSHOT_RESULTS, kept, &offset)) &&
+         (note_bytes == 0 || describe_bytes(header, SNAPSHOT_NOTE, note_bytes, &offset));
     char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
@@ -116,7 +120,7 @@ static char *encode_header(const struct workspace *workspace)
 static bool put_header(struct output *output, const struct workspace *workspace,
                        struct error *error)
 {
-    char *text = encode_header(workspace);
+    char *text = encode_header(workspace, output->note.bytes);
     if (!text)
         return FAIL_OUT_OF_MEMORY(error);
     size_t length = strlen(text);
@@ -151,7 +155,8 @@ static bool put_contents(struct output *output, struct workspace *workspace, str
     for (int i = 0; ok && i < MAX_GRAPHS; i++)
         if (workspace->graphs[i].graph)
             ok = put(output, workspace->graphs[i].source, workspace->graphs[i].source_bytes, error);
-    return ok && put(output, workspace->kept.data, kept_bytes(workspace), error);
+    return ok && put(output, workspace->kept.data, kept_bytes(workspace), error) &&
+           (output->note.bytes == 0 || put(output, output->note.data, output->note.bytes, error));
 }
 
 static bool commit(struct output *output, const char *partial)
@@ -163,12 +168,13 @@ static bool commit(struct output *output, const char *partial)
            rename(partial, output->path) == 0 && sync_directory_of(output->path);
 }
 
-bool snapshot_write(struct workspace *workspace, const char *path, struct error *error)
+bool snapshot_write_noted(struct workspace *workspace, const char *path, struct snapshot_note note,
+                          struct error *error)
 {
     char partial[PATH_MAX + 16];
     snprintf(partial, sizeof partial, "%s.partial", path);
     struct output output = {open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600),
-                            .path = path};
+                            .path = path, .note = note};
     if (output.file < 0)
         return disk_failed(path, error);
     bool ok = put_contents(&output, workspace, error) &&
@@ -177,4 +183,9 @@ bool snapshot_write(struct workspace *workspace, const char *path, struct error 
     if (!ok)
         unlink(partial);
     return ok;
+}
+
+bool snapshot_write(struct workspace *workspace, const char *path, struct error *error)
+{
+    return snapshot_write_noted(workspace, path, (struct snapshot_note){0}, error);
 }

@@ -150,11 +150,24 @@ void call_interrupt(struct call *call, const struct error *reason)
         call->method->cancelled(call);
 }
 
+void call_end_for_shutdown(struct call *call)
+{
+    struct error reason;
+    server_is_serving(call->server, &reason);
+    call_finish(call, &reason);
+}
+
+void call_poll(struct call *call)
+{
+    struct error error;
+    if (call->started && !call->finished && call->method->poll && !call->method->poll(call, &error))
+        call_finish(call, &error);
+}
+
 void calls_poll(struct server *server)
 {
     for (struct call *call = server->calls; call; call = call->next)
-        if (call->started && !call->finished && call->method->poll)
-            call->method->poll(call);
+        call_poll(call);
 }
 
 bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
@@ -237,7 +250,8 @@ static const struct method *find_method(grpc_slice path)
 {
     static const struct method *const tables[] = {
         service_methods, status_methods,    train_methods, upload_methods,
-        health_methods,  catalogue_methods, token_methods};
+        health_methods,  catalogue_methods, token_methods, submit_methods,
+        job_methods,     watch_methods,     admin_methods};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct method *method = tables[i]; method->path; method++)
             if (grpc_slice_str_cmp(path, method->path) == 0)

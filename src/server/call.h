@@ -27,8 +27,9 @@ struct method {
     void (*cancelled)(struct call *call);
     void (*server_stopping)(struct call *call);
     void (*destroy)(struct call *call);
-    /* From its start to its end: several times a second, and when what it awaits may have come. */
-    void (*poll)(struct call *call);
+    /* From its start to its end: several times a second, and when what it awaits may have come.
+     * Returning false ends the call with the error. */
+    bool (*poll)(struct call *call, struct error *error);
 };
 
 /* A Train call's slots, and its counts of messages. */
@@ -38,6 +39,20 @@ struct relay {
     uint32_t reply_bytes[REPLY_SLOTS];
     bool waits, worker_done;
     struct error outcome;
+};
+
+/* What a call about a job keeps while it waits. */
+struct job_interest {
+    int64_t number;
+    uint64_t run, seen;
+    uint32_t next_epoch;
+    bool follows, has_more, deletes;
+};
+
+/* What DeleteUserData has deleted so far. */
+struct purge {
+    struct user *user;
+    uint32_t jobs, workspaces, datasets;
 };
 
 struct call {
@@ -67,6 +82,10 @@ struct call {
     struct workspace_id created; /* by CreateWorkspace */
     struct relay relay;
     struct upload *upload;
+    struct submission *submission;
+    struct job_interest job;
+    struct purge purge;
+    uint32_t devices; /* a bit for each that is being drained */
     struct call *next;
 };
 
@@ -83,6 +102,8 @@ void call_finish(struct call *call, const struct error *error);
 void call_respond(struct call *call, const void *message);
 /* Ends a call from outside, and stops its work at once. */
 void call_interrupt(struct call *call, const struct error *reason);
+void call_end_for_shutdown(struct call *call);
+void call_poll(struct call *call);
 void calls_poll(struct server *server);
 
 /* Gives the call's errand to the worker, and keeps the call until call_release in its `on_end`. */
@@ -99,6 +120,7 @@ size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 
 /* Each table ends with a method that has no path. */
 extern const struct method service_methods[], status_methods[], train_methods[], upload_methods[],
-    health_methods[], catalogue_methods[], token_methods[];
+    health_methods[], catalogue_methods[], token_methods[], submit_methods[], job_methods[],
+    watch_methods[], admin_methods[];
 
 #endif

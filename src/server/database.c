@@ -149,6 +149,7 @@ static bool migrate(struct database *database, struct error *error)
         return FAIL(error, ERROR_PRECONDITION, "Use the release of recurd that wrote it.",
                     "The database has schema version %d, and this release knows up to %zu",
                     (int)version, schema_version);
+    database->is_new = version == 0;
     for (; version < (int64_t)schema_version; version++) {
         char stamp[48] = "";
         text_append(stamp, sizeof stamp, "PRAGMA user_version = %d", (int)version + 1);

@@ -11,6 +11,7 @@
 
 struct database {
     sqlite3 *handle;
+    bool is_new;
     bool is_private; /* it is removed when the daemon stops, so nothing is synchronised */
 };
 

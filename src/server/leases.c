@@ -113,20 +113,40 @@ struct lease *lease_take(struct server *server, const struct caller *caller, con
 static void parking_ended(void *owner, const struct error *error, const uint8_t *response,
                           size_t bytes)
 {
-    (void)owner, (void)response, (void)bytes;
-    if (error)
-        log_error(LOG_ERROR, error);
+    (void)response, (void)bytes;
+    if (!error)
+        return;
+    log_error(LOG_ERROR, error);
+    ((struct lease *)owner)->supervisor->parking_failure = *error;
+}
+
+/* With PACKET_PARK_WORKSPACE or PACKET_DELETE_WORKSPACE. The lease may be freed. */
+static bool ask_to_leave(struct server *server, struct lease *lease, enum packet_kind kind)
+{
+    struct error ignored;
+    if (lease->is_job || lease->parking.lease)
+        return false;
+    lease->parked_at = uv_now(&server->loop);
+    lease->parking = (struct errand){lease, .on_end = parking_ended, .is_unheard = true};
+    return supervisor_ask(&lease->parking, lease, (struct packet){.kind = kind}, NULL, &ignored);
 }
 
 static void park(struct server *server, struct lease *lease)
 {
-    struct error ignored;
-    if (lease->is_job || lease->parking.lease)
-        return;
-    lease->parked_at = uv_now(&server->loop);
-    lease->parking = (struct errand){.on_end = parking_ended, .is_unheard = true};
-    supervisor_ask(&lease->parking, lease, (struct packet){.kind = PACKET_PARK_WORKSPACE}, NULL,
-                   &ignored);
+    ask_to_leave(server, lease, PACKET_PARK_WORKSPACE);
+}
+
+size_t leases_delete_all_of(struct server *server, const struct user *owner, uint32_t *deleted)
+{
+    size_t held = 0;
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->owner != owner)
+            continue;
+        held++;
+        *deleted += ask_to_leave(server, lease, PACKET_DELETE_WORKSPACE);
+    }
+    return held;
 }
 
 void leases_park_lapsed(struct server *server)

@@ -49,6 +49,8 @@ void leases_park_lapsed(struct server *server);
 void leases_park_unused(struct server *server);
 /* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
 size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience);
+/* Asks for each to be deleted, and counts it. Returns how many the workers still hold. */
+size_t leases_delete_all_of(struct server *server, const struct user *owner, uint32_t *deleted);
 void leases_expire_snapshots(struct server *server);
 void leases_lose_worker(struct supervisor *supervisor, const struct error *cause);
 /* Adds what has become of the workspace to the cause of its worker's end. */

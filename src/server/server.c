@@ -17,6 +17,7 @@
 /* The door, two for each seat, and the files of uploads. */
 #define WANTED_DESCRIPTORS 4096
 #define MAX_TICK_MILLISECONDS 5000
+#define USAGE_MILLISECONDS 60000
 #define MAX_EXPIRY_MILLISECONDS (UINT64_C(3600) * 1000)
 /* For last results and statuses to reach clients once the worker has gone. */
 #define GRACE_MILLISECONDS 500
@@ -125,9 +126,15 @@ static void tick(uv_timer_t *timer)
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_tick(&server->devices[i]);
     uint64_t now = uv_now(&server->loop);
-    if (now - server->expired_at >=
-        LESSER(server->settings.retention_milliseconds / 4, MAX_EXPIRY_MILLISECONDS)) {
+    uint64_t retention = LESSER(server->settings.retention_milliseconds,
+                                server->settings.job_retention_milliseconds);
+    if (now - server->usage_saved_at >= USAGE_MILLISECONDS) {
+        server->usage_saved_at = now;
+        roster_save_device_time(&server->roster);
+    }
+    if (now - server->expired_at >= LESSER(retention / 4, MAX_EXPIRY_MILLISECONDS)) {
         server->expired_at = now;
+        jobs_expire(server);
         leases_expire_snapshots(server);
     }
     malloc_trim(0);
@@ -165,7 +172,8 @@ static bool watch_for_stop(struct server *server, struct error *error)
 static bool await_first_worker(struct server *server, struct error *error)
 {
     struct supervisor *first = server->devices;
-    if (first->request.kind != DEVICE_CUDA && first->request.growth != GROWTH_RESERVE)
+    if (first->is_drained ||
+        (first->request.kind != DEVICE_CUDA && first->request.growth != GROWTH_RESERVE))
         return true;
     if (!supervisor_start(first, error))
         return false;
@@ -202,6 +210,8 @@ static bool start_serving(struct server *server, struct error *error)
     if (!listeners_open(&server->listeners, &server->settings, &server->loop, error))
         return false;
     connections_start(server);
+    if (!queue_open(server, error))
+        return false;
     restart_arm(SERVER_ALLOWANCE_BYTES + budget_transport_bytes(&server->budget), &server->settings,
                 &server->listeners);
     for (size_t i = 0; i < server->listeners.count; i++) {
@@ -259,7 +269,8 @@ static int run(struct server *server)
     bool ok = server->slots_file >= 0 && budget_open(server, &error) &&
               store_open(&server->store, &server->settings, &error) &&
               database_open(&server->database, &server->store, &error) &&
-              roster_open(&server->roster, &server->database, &error);
+              roster_open(&server->roster, &server->database, &error) &&
+              devices_read_drained(server, &error);
     /* In memory, data sets get half of what is left for work. */
     if (ok)
         datasets_open(&server->datasets, &server->store, &server->database,
@@ -271,8 +282,12 @@ static int run(struct server *server)
     ok = ok && serve(server, &error);
     if (!ok)
         log_error(LOG_ERROR, &error);
-    if (server->datasets.store && server->settings.worker.is_private)
+    queue_close(server);
+    roster_save_device_time(&server->roster);
+    if (server->datasets.store && server->settings.worker.is_private) {
+        jobs_clear(server);
         datasets_clear(&server->datasets);
+    }
     database_close(&server->database);
     store_close(&server->store);
     if (server->slots_file >= 0)

@@ -8,6 +8,7 @@
 #include "server/devices.h"
 #include "server/files.h"
 #include "server/gate.h"
+#include "server/jobs/queue.h"
 #include "server/leases.h"
 #include "server/listener.h"
 #include "server/restart.h"
@@ -28,6 +29,8 @@ struct server {
     struct connections connections;
     struct supervisor devices[MAX_CARDS];
     size_t device_count;
+    uint32_t drained_devices; /* a bit for each place, even those of cards not yet found */
+    struct job_queue jobs;
     uint64_t last_errand;
     int slots_file;
     bool lane_taken[MAX_STREAMS];
@@ -40,6 +43,7 @@ struct server {
 
     uv_timer_t tick, watch;
     uint64_t expired_at; /* when old snapshots were last deleted */
+    uint64_t usage_saved_at;
     uv_signal_t signals[2], hangup;
     uv_poll_t input;
     bool stopping, was_signalled;

@@ -38,6 +38,8 @@ static bool get_status(struct call *call, const void *request, struct error *err
         device_message_fill(&devices[i], &supervisor->report);
         pointers[i] = &devices[i].device;
         pointers[i]->reserves_memory = supervisor->request.growth == GROWTH_RESERVE;
+        pointers[i]->is_drained = supervisor->is_drained;
+        pointers[i]->busy_seconds = supervisor->busy_seconds;
         pointers[i]->worker_pid =
             supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
         pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,
@@ -61,6 +63,8 @@ static bool get_status(struct call *call, const void *request, struct error *err
         response.shortage = server->budget.shortage.statement;
     response.dataset_bytes = server->datasets.bytes;
     response.dataset_quota_bytes = server->datasets.quota_bytes;
+    response.running_jobs = server->jobs.running;
+    response.queued_jobs = server->jobs.count - server->jobs.running;
     response.user = call->caller.user->name;
     response.is_admin = call->caller.is_admin;
     call_respond(call, &response);

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "memory/limits.h"
+#include "wire/jobs.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -14,6 +15,9 @@
 #include <unistd.h>
 
 #define LOSS_SUFFIX ".lost"
+/* A minute in all. */
+#define ORPHAN_TRIES 3000
+#define ORPHAN_PAUSE_MICROSECONDS 20000
 
 bool make_directories(const char *path, struct error *error)
 {
@@ -51,12 +55,26 @@ static void lock_path(const struct store *store, char path[PATH_MAX])
     snprintf(path, PATH_MAX, "%s/lock", store->directory);
 }
 
+/* A server also locks the directory itself, for as long as its process lasts, and does not share
+ * that with its workers. With no server there, the holders are orphans that are about to exit. */
+static bool wait_for_lock(const struct store *store, int lock)
+{
+    int directory = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool has_no_server = directory >= 0 && flock(directory, LOCK_EX | LOCK_NB) == 0;
+    for (int tries = has_no_server ? ORPHAN_TRIES : 0; flock(lock, LOCK_EX | LOCK_NB) != 0; tries--) {
+        if (errno != EWOULDBLOCK || tries == 0)
+            return false;
+        usleep(ORPHAN_PAUSE_MICROSECONDS);
+    }
+    return true;
+}
+
 bool store_lock(struct store *store, struct error *error)
 {
     char path[PATH_MAX];
     lock_path(store, path);
     int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) {
+    if (lock >= 0 && wait_for_lock(store, lock)) {
         store->lock = lock;
         return true;
     }
@@ -194,6 +212,29 @@ bool store_delete(const struct store *store, struct workspace_id id, struct erro
                 "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
 }
 
+struct clearing {
+    uint32_t owner, workspaces;
+};
+
+static void remove_if_owned(void *owner, const char *name, const char *path,
+                            const struct stat *status)
+{
+    (void)status;
+    struct clearing *clearing = owner;
+    struct workspace_id id;
+    bool is_snapshot = workspace_id_parse(&id, name, SNAPSHOT_SUFFIX);
+    if (owner_of(name) == clearing->owner &&
+        (is_snapshot || workspace_id_parse(&id, name, LOSS_SUFFIX)))
+        clearing->workspaces += unlink(path) == 0 && is_snapshot;
+}
+
+uint32_t store_delete_all_of(const struct store *store, uint32_t owner)
+{
+    struct clearing clearing = {owner, 0};
+    visit_files(store->settings->worker.snapshot_directory, remove_if_owned, &clearing);
+    return clearing.workspaces;
+}
+
 struct tally {
     bool (*skips)(void *owner, struct workspace_id id);
     void *owner;
@@ -205,7 +246,9 @@ static void add_snapshot(void *owner, const char *name, const char *path, const 
     (void)path;
     struct tally *tally = owner;
     struct workspace_id id;
-    if (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !tally->skips(tally->owner, id))
+    uint64_t number;
+    if (checkpoint_name_parse(name, &id, &number) ||
+        (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !tally->skips(tally->owner, id)))
         tally->bytes += ROUND_UP((uint64_t)status->st_size, 4 * KIB);
 }
 
@@ -214,6 +257,7 @@ uint64_t store_snapshot_bytes(const struct store *store,
 {
     struct tally tally = {skips, owner, 0};
     visit_files(store->settings->worker.snapshot_directory, add_snapshot, &tally);
+    visit_files(store->settings->worker.checkpoint_directory, add_snapshot, &tally);
     return tally.bytes;
 }
 

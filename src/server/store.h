@@ -27,7 +27,9 @@ bool store_touch(const struct store *store, struct workspace_id id);
 void store_expire(const struct store *store);
 /* The files of a workspace that no worker has. */
 bool store_delete(const struct store *store, struct workspace_id id, struct error *error);
-/* What the snapshots take, but for those that `skips`. */
+/* Returns how many workspaces it has deleted. No worker may have any of them. */
+uint32_t store_delete_all_of(const struct store *store, uint32_t owner);
+/* What the checkpoints and snapshots take, but for the snapshots that it `skips`. */
 uint64_t store_snapshot_bytes(const struct store *store,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner);
 

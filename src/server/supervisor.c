@@ -2,10 +2,12 @@
 #include "server/reservations.h"
 #include "server/server.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define AVOID_MILLISECONDS 60000
+#define DRAIN_RETRY_MILLISECONDS 5000
 
 static uint64_t now(const struct supervisor *supervisor)
 {
@@ -16,6 +18,7 @@ void supervisor_init(struct supervisor *supervisor, struct server *server,
                      struct device_request request, const char *name)
 {
     *supervisor = (struct supervisor){.server = server, .request = request};
+    supervisor->is_drained = server->drained_devices >> (supervisor - server->devices) & 1;
     text_copy(supervisor->report.name, sizeof supervisor->report.name, name);
     supervisor->ledger.host = &server->ledger;
     /* Until the worker says what the device has. */
@@ -82,12 +85,24 @@ static void note_sign_of_life(struct supervisor *supervisor)
     supervisor->silent_since = now(supervisor);
 }
 
+static void count_usage(struct supervisor *supervisor, const struct packet *packet)
+{
+    double seconds = (double)packet->step / 1e6;
+    struct user *user =
+        roster_find_number(&supervisor->server->roster, owner_of(packet->workspace.text));
+    supervisor->busy_seconds += seconds;
+    if (user)
+        user->unsaved_seconds += seconds;
+}
+
 static void take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
     struct supervisor *supervisor = owner;
     const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
     if (packet->kind == PACKET_READY)
         become_ready(supervisor, (const void *)payload);
+    else if (packet->kind == PACKET_USAGE)
+        count_usage(supervisor, packet);
     else if (error && packet->call == 0)
         supervisor->failure = *error;
     note_sign_of_life(supervisor);
@@ -108,8 +123,12 @@ static void take_control_packet(void *owner, const struct packet *packet, const 
 static void take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
                                struct error *answer)
 {
-    note_sign_of_life(owner);
-    reservations_answer(owner, packet, payload, answer);
+    struct supervisor *supervisor = owner;
+    note_sign_of_life(supervisor);
+    if (packet->kind == PACKET_JOB_NEWS)
+        job_take_news(supervisor->server, packet->workspace, (const void *)payload, answer);
+    else
+        reservations_answer(supervisor, packet, payload, answer);
 }
 
 static struct error explain_exit(const struct supervisor *supervisor, int exit_status, int signal)
@@ -155,9 +174,11 @@ static void worker_ended(void *owner, int exit_status, int signal)
     enum worker_state was = supervisor->state;
     supervisor->state = WORKER_ABSENT;
     supervisor->process = NULL;
+    supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
     ledger_release_all(&supervisor->ledger, &supervisor->account);
     if (was == WORKER_RETIRING) {
-        log_line(LOG_INFO, "Released %s, which was idle.", supervisor->report.name);
+        log_line(LOG_INFO, "Released %s, which was %s.", supervisor->report.name,
+                 supervisor->is_drained ? "drained" : "idle");
     } else if (server->stopping && !signal && !exit_status) {
         server_is_serving(server, &cause);
     } else {
@@ -180,13 +201,21 @@ static void worker_ended(void *owner, int exit_status, int signal)
     }
 }
 
+static bool is_in_service(const struct supervisor *supervisor, struct error *error)
+{
+    return !supervisor->is_drained ||
+           FAIL_FOR_NOW(error, "Work goes on after \"recurd drain --resume\".",
+                        "An admin has drained %s", supervisor->report.name);
+}
+
 bool supervisor_start(struct supervisor *supervisor, struct error *error)
 {
     static const struct process_events events = {take_control_packet, take_ledger_packet,
                                                  worker_ended};
     struct server *server = supervisor->server;
     struct charge allowance = {USE_PROCESSES, WORKER_ALLOWANCE_BYTES, 0};
-    if (!ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
+    if (!is_in_service(supervisor, error) ||
+        !ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
         return false;
     supervisor->process = process_start(&server->loop, server->slots_file, server->store.lock,
                                         &events, supervisor, error);
@@ -219,7 +248,8 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
         supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
         supervisor = lease->supervisor = server->devices;
     }
-    if (!server_is_serving(server, error) ||
+    bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
+    if (!server_is_serving(server, error) || (!empties && !is_in_service(supervisor, error)) ||
         (!supervisor->process && !supervisor_start(supervisor, error))) {
         lease_end_errand(server, lease);
         return false;
@@ -258,8 +288,10 @@ void supervisor_tick(struct supervisor *supervisor)
         return;
     bool idle = !supervisor->errands &&
                 now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
+    uint64_t patience =
+        supervisor->is_drained ? DRAIN_RETRY_MILLISECONDS : settings->idle_milliseconds;
     /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
-    if (idle && leases_park_idle(supervisor, settings->idle_milliseconds) == 0) {
+    if ((idle || supervisor->is_drained) && leases_park_idle(supervisor, patience) == 0) {
         supervisor_stop(supervisor);
         supervisor->state = WORKER_RETIRING;
     } else if (!supervisor->owes_ping) {

@@ -42,8 +42,11 @@ struct supervisor {
     uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
+    double busy_seconds;
     bool is_drained;
-    bool stopped_badly; /* it was told to stop, and could not park everything */
+    struct error parking_failure; /* the last, since it was drained */
+    bool was_killed;              /* its last worker, from outside */
+    bool stopped_badly;           /* it was told to stop, and could not park everything */
 };
 
 void supervisor_init(struct supervisor *supervisor, struct server *server,
@@ -57,8 +60,8 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
 /* Sends a further packet about an errand that has not ended. */
 void supervisor_tell(const struct errand *errand, struct packet packet);
 
-/* Kills a worker that has hung. After --idle-release without a call, parks every workspace and
- * then lets the worker exit. */
+/* Kills a worker that has hung. After --idle-release without a call, or once it is drained, parks
+ * every workspace and then lets the worker exit. */
 void supervisor_tick(struct supervisor *supervisor);
 void supervisor_stop(struct supervisor *supervisor);
 

@@ -293,13 +293,6 @@ static bool open_upload(struct call *call, const void *request, struct error *er
     return true;
 }
 
-static void stop_upload(struct call *call)
-{
-    struct error reason;
-    server_is_serving(call->server, &reason);
-    call_finish(call, &reason);
-}
-
 static void abandon_upload(struct call *call)
 {
     if (call->upload && !call->is_working)
@@ -318,6 +311,7 @@ static void destroy_upload(struct call *call)
 const struct method upload_methods[] = {
     {RECURD_METHOD("UploadDataset"), REQUEST_TYPE(upload_dataset), open_upload,
      .stream_bytes = DIRTY_UNIT_BYTES, .received = piece_received, .sent = answer_sent,
-     .cancelled = abandon_upload, .server_stopping = stop_upload, .destroy = destroy_upload},
+     .cancelled = abandon_upload, .server_stopping = call_end_for_shutdown,
+     .destroy = destroy_upload},
     {0},
 };

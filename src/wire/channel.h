@@ -31,6 +31,8 @@ enum packet_kind {
     PACKET_PREDICT,
     PACKET_DIAGNOSE,
     PACKET_ESTIMATE,
+    PACKET_COPY_WORKSPACE, /* payload: the id of the job whose first checkpoint it becomes */
+    PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
     PACKET_START,         /* first of all; payload: worker_settings */
@@ -40,18 +42,22 @@ enum packet_kind {
     PACKET_SLOT_FREED,    /* the oldest reply has been sent */
     PACKET_END_STREAM,    /* the client has sent its last message */
     PACKET_CANCEL_STREAM, /* nobody is listening any more */
+    PACKET_SAVE_JOB,
+    PACKET_STOP_JOB, /* after saving it */
 
     /* To the server. A worker that cannot start or go on sends PACKET_FAILURE for call 0. */
     PACKET_READY,   /* payload: device_report */
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
+    PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
 
     /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own,
      * and for a probe an owner's digits alone mean a workspace that holds nothing. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
-    PACKET_DURABLE, /* the workspace has a snapshot at `step` */
-    PACKET_PROBE,   /* would it fit if no other workspace were in memory? */
+    PACKET_DURABLE,  /* the workspace has a snapshot at `step` */
+    PACKET_PROBE,    /* would it fit if no other workspace were in memory? */
+    PACKET_JOB_NEWS, /* payload: job_news */
 };
 
 struct packet {

@@ -28,7 +28,7 @@ static bool park_least_recent(const struct remote_budget *asking, const struct e
 {
     struct resident *oldest = NULL;
     for (struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_in_the_way(asking, at, refusal) && !at->stream &&
+        if (is_in_the_way(asking, at, refusal) && !at->runner &&
             workspace_has_holds(at->workspace) == with_holds &&
             (!oldest || at->used_at < oldest->used_at))
             oldest = at;
@@ -44,7 +44,7 @@ static bool park_least_recent(const struct remote_budget *asking, const struct e
 static bool others_are_running(const struct remote_budget *asking, const struct error *refusal)
 {
     for (const struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_in_the_way(asking, at, refusal) && at->stream)
+        if (is_in_the_way(asking, at, refusal) && at->runner)
             return true;
     return false;
 }
@@ -70,7 +70,7 @@ static bool make_room(struct budget *budget, struct error *error)
     const struct remote_budget *remote = (struct remote_budget *)budget;
     uint64_t within_reach = error->available_bytes;
     for (const struct resident *at = remote->worker->residents; at; at = at->next)
-        if (is_other(remote, at) && !at->stream)
+        if (is_other(remote, at) && !at->runner)
             within_reach += at->budget.device_bytes;
     return park_or_wait(remote, error->needed_bytes <= within_reach, error);
 }
@@ -222,7 +222,7 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
 void give_memory_back(struct resident *resident, const struct step_memory *memory)
 {
     /* A call must leave what its workspace's stream has been admitted. */
-    if (memory->kind != STEP_OF_CALL || !resident->stream) {
+    if (memory->kind != STEP_OF_CALL || !resident->runner) {
         arena_release(&resident->workspace->arena);
         arena_release(&resident->workspace->spare_inputs);
     }

@@ -1,5 +1,7 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
+#include "engine/snapshot.h"
 #include "worker/admission.h"
+#include "worker/commands.h"
 #include "worker/decode.h"
 #include "worker/estimate.h"
 #include "worker/kept.h"
@@ -158,8 +160,8 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         frame_fill(frame, program, offset, request->inputs[i]->data.data,
                    request->inputs[i]->data.len);
     /* Steps in flight could set the halt flag under it. */
-    if (call->resident->stream)
-        stream_settle(call->resident->stream);
+    if (call->resident->runner)
+        runner_settle(call->resident->runner);
     if (!workspace_submit(workspace, plan, frame, &call->error) || !frame_wait(frame, &call->error))
         return false;
     if (*frame->halted)
@@ -173,7 +175,7 @@ static bool predict(struct call *call, const void *message)
 {
     const Recurd__V1__PredictRequest *request = message;
     uint64_t next = call->resident->workspace->applied.sequence + 1;
-    if (request->sequence > 0 && (request->sequence != next || call->resident->stream))
+    if (request->sequence > 0 && (request->sequence != next || call->resident->runner))
         return FAIL(&call->error, ERROR_EXISTS, "Run it with \"evaluate\" on the stream.",
                     "Number %" PRIu64 " is not the workspace's next, or its stream is open",
                     request->sequence);
@@ -222,6 +224,16 @@ static bool park_workspace(struct call *call, struct workspace_id id)
     return !resident || resident_park(call->worker, resident, &call->error);
 }
 
+static bool copy_workspace(struct call *call)
+{
+    struct workspace_id job;
+    memcpy(&job, call->worker->request, sizeof job);
+    if (call->resident->runner)
+        runner_settle(call->resident->runner);
+    return snapshot_write(call->resident->workspace,
+                          checkpoint_path(&call->worker->settings, job, 0).text, &call->error);
+}
+
 static bool dispatch(struct call *call, const struct packet *packet)
 {
     static const struct {
@@ -247,10 +259,12 @@ static bool dispatch(struct call *call, const struct packet *packet)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)
         return park_workspace(call, packet->workspace);
-    assert(handlers[packet->kind].handle);
     call->resident = resident_fetch(call->worker, packet->workspace, &call->error);
     if (!call->resident)
         return false;
+    if (packet->kind == PACKET_COPY_WORKSPACE)
+        return copy_workspace(call);
+    assert(handlers[packet->kind].handle);
     void *request = message_unpack(handlers[packet->kind].type, call->worker->request,
                                    packet->payload_bytes, &call->pool, &call->error);
     return request && handlers[packet->kind].handle(call, request);
@@ -259,6 +273,7 @@ static bool dispatch(struct call *call, const struct packet *packet)
 void answer_call(struct worker *worker, const struct packet *packet)
 {
     struct call call = {.worker = worker, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
+    uint64_t started = monotonic_microseconds();
     bool ok = dispatch(&call, packet);
     pool_clear(&call.pool);
     if (!ok && call.resident && is_refused_for_good(&call.error)) {
@@ -270,6 +285,8 @@ void answer_call(struct worker *worker, const struct packet *packet)
     if (packet->kind == PACKET_ESTIMATE || packet->kind == PACKET_CREATE_GRAPH ||
         packet->kind == PACKET_DELETE_GRAPH)
         malloc_trim(0);
+    scheduler_charge_call(&worker->scheduler, owner_of(packet->workspace.text),
+                          monotonic_microseconds() - started);
     if (ok)
         send_packet(
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},

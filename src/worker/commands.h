@@ -54,6 +54,9 @@ struct runner {
     size_t variable_count, transfer_bytes;
     const struct variable **variables;
     uint8_t *contents;
+    /* If set, it gets each step's outputs, and there are no replies. */
+    void (*take_outputs)(void *taker, const float *outputs);
+    void *taker;
     struct error failure; /* once set, nothing more is applied */
 };
 

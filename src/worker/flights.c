@@ -80,6 +80,11 @@ enum progress flight_retire(struct runner *runner, struct replies *replies)
         return PROGRESS_MADE;
     }
     struct flight *flight = flight_number(runner, runner->emitted);
+    if (runner->take_outputs) {
+        runner->emitted++;
+        runner->take_outputs(runner->taker, (const float *)flight->frame.outputs);
+        return PROGRESS_MADE;
+    }
     if (flight->summed_steps > 0 && !flight->frame.summing.reports) {
         runner->unreported = (struct unreported){flight->result_sequence, flight->summed_steps};
         runner->emitted++;

@@ -32,21 +32,23 @@ bool receive_packet(struct packet *packet, uint8_t *payload)
            read_all(CONTROL_DESCRIPTOR, payload, packet->payload_bytes);
 }
 
-/* Releases are answered too, so that the ledger is up to date before any reply is sent. */
-bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
-                struct error *answer)
+bool ask_server(struct packet packet, const void *payload, struct error *answer)
 {
-    struct packet packet = {kind, sizeof charge, .workspace = id};
-    if (!write_packet(LEDGER_DESCRIPTOR, &packet, &charge) ||
+    if (!write_packet(LEDGER_DESCRIPTOR, &packet, payload) ||
         !read_all(LEDGER_DESCRIPTOR, answer, sizeof *answer))
         return FAIL(answer, ERROR_UNAVAILABLE, NULL, "The server has gone");
     return answer->code == ERROR_NONE;
 }
 
+/* Releases are answered too, so that the ledger is up to date before any reply is sent. */
+bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
+                struct error *answer)
+{
+    return ask_server((struct packet){kind, sizeof charge, .workspace = id}, &charge, answer);
+}
+
 void report_durable(struct workspace_id id, uint64_t step)
 {
     struct error answer;
-    if (write_packet(LEDGER_DESCRIPTOR,
-                     &(struct packet){PACKET_DURABLE, .step = step, .workspace = id}, NULL))
-        read_all(LEDGER_DESCRIPTOR, &answer, sizeof answer);
+    ask_server((struct packet){PACKET_DURABLE, .step = step, .workspace = id}, NULL, &answer);
 }

@@ -1,7 +1,9 @@
-/* The worker's loop: take the server's packets, then give each stream one step, and again. */
+/* The worker's loop: take the server's packets, then let a stream or a job take a step, and again.
+ */
 #include "worker/main.h"
 
 #include "base/log.h"
+#include "worker/jobs/jobs.h"
 #include "worker/stream.h"
 
 #include <signal.h>
@@ -37,28 +39,41 @@ static bool start(struct worker *worker)
 static void answer_ping(struct worker *worker)
 {
     residents_save_if_due(worker);
+    scheduler_report(&worker->scheduler);
+    scheduler_wake_all(&worker->scheduler);
     send_packet((struct packet){.kind = PACKET_PING}, NULL);
+}
+
+static void take_packet(struct worker *worker, const struct packet *packet)
+{
+    enum packet_kind kind = packet->kind;
+    if (kind < PACKET_RUN_JOB)
+        answer_call(worker, packet);
+    else if (kind == PACKET_PING)
+        answer_ping(worker);
+    else if (kind == PACKET_RUN_JOB || kind == PACKET_SAVE_JOB || kind == PACKET_STOP_JOB)
+        job_receive(worker, packet);
+    else
+        stream_receive(worker, packet);
 }
 
 /* False if the server has gone without a word. */
 static bool serve(struct worker *worker)
 {
+    struct scheduler *scheduler = &worker->scheduler;
     bool busy = false;
     for (;;) {
-        for (int i = 0; i < MAX_PACKETS_BETWEEN_STEPS && (!busy || packet_is_waiting()); i++) {
+        for (int i = 0; i < MAX_PACKETS_BETWEEN_STEPS && scheduler->owed_microseconds == 0 &&
+                        (!busy || packet_is_waiting());
+             i++) {
             struct packet packet;
             bool received = receive_packet(&packet, worker->request);
             if (!received || packet.kind == PACKET_STOP)
                 return received;
-            if (packet.kind < PACKET_OPEN_STREAM)
-                answer_call(worker, &packet);
-            else if (packet.kind == PACKET_PING)
-                answer_ping(worker);
-            else
-                stream_receive(worker, &packet);
+            take_packet(worker, &packet);
             busy = true;
         }
-        busy = streams_take_turns(worker);
+        busy = scheduler_run(scheduler);
     }
 }
 
@@ -103,7 +118,9 @@ int worker_main(void)
         pid_t server = getppid();
         bool was_told = serve(&worker);
         bool discards = worker.settings.is_private && (was_told || !server_is_restarting(server));
+        jobs_stop(&worker, was_told && !discards);
         ok = park_everything(&worker, discards);
+        scheduler_report(&worker.scheduler);
         choice_close(&worker.choice);
     }
     free(worker.request);

@@ -1,8 +1,8 @@
 /* Workspaces coming into memory and leaving it. */
 #include "base/log.h"
 #include "engine/snapshot.h"
+#include "worker/commands.h"
 #include "worker/decode.h"
-#include "worker/stream.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -77,11 +77,11 @@ void residents_save_if_due(struct worker *worker)
 {
     for (struct resident *at = worker->residents; at; at = at->next) {
         uint64_t age = (monotonic_microseconds() - at->saved_microseconds) / 1000;
-        if (at->workspace->version == at->saved_version ||
+        if (at->is_job || at->workspace->version == at->saved_version ||
             age < worker->settings.snapshot_milliseconds)
             continue;
-        if (at->stream)
-            stream_settle(at->stream);
+        if (at->runner)
+            runner_settle(at->runner);
         struct error error;
         if (!resident_save(worker, at, &error))
             log_error(LOG_ERROR, &error);

@@ -14,6 +14,7 @@
 
 /* While it waits for memory a stream has no runner, and its workspace can be parked. */
 struct stream {
+    struct task task; /* first, so that its function can find the stream */
     struct worker *worker;
     struct workspace_id id;
     uint64_t call;
@@ -29,7 +30,7 @@ struct stream {
     uint64_t reported_taken, reported_sequence;
     bool running;
     struct error why_waiting; /* until the client has been told */
-    uint64_t tried_at;        /* the worker's count of ended streams */
+    uint64_t tried_at;        /* the scheduler's count of ended tasks */
     struct held_datasets datasets;
     struct runner runner;
     struct stream *next;
@@ -73,7 +74,7 @@ static void stop_running(struct stream *stream)
         return;
     stop_keeping(stream);
     runner_close(&stream->runner);
-    stream->runner.resident->stream = NULL;
+    stream->runner.resident->runner = stream->task.runner = NULL;
     stream->runner.resident->used_at = ++stream->worker->uses;
     stream->running = false;
 }
@@ -86,7 +87,7 @@ static void finish(struct stream *stream, const struct error *error)
     while (*link != stream)
         link = &(*link)->next;
     *link = stream->next;
-    worker->streams_ended++;
+    scheduler_remove(&worker->scheduler, &stream->task);
     stop_running(stream);
     pool_clear(&stream->pool);
     slots_unmap(&stream->slots);
@@ -99,10 +100,7 @@ static void finish(struct stream *stream, const struct error *error)
     malloc_trim(0);
 }
 
-void stream_settle(struct stream *stream)
-{
-    runner_settle(&stream->runner);
-}
+static bool take_turn(struct task *task);
 
 static bool open_stream(struct worker *worker, const struct packet *packet, struct error *error)
 {
@@ -127,6 +125,8 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     while (*end)
         end = &(*end)->next;
     *end = stream;
+    stream->task.take_turn = take_turn;
+    scheduler_add(&worker->scheduler, &stream->task, owner_of(stream->id.text));
     return true;
 }
 
@@ -167,6 +167,7 @@ void stream_receive(struct worker *worker, const struct packet *packet)
     /* It may have ended while the packet was on its way. */
     if (!stream)
         return;
+    scheduler_wake(&worker->scheduler, &stream->task);
     if (packet->kind == PACKET_SLOT_FILLED)
         note_message(stream, packet->slot_bytes);
     else if (packet->kind == PACKET_SLOT_FREED)
@@ -302,8 +303,8 @@ static Recurd__V1__Command *current_command(struct stream *stream)
 
 static bool any_is_running(const struct worker *worker)
 {
-    for (const struct stream *stream = worker->streams; stream; stream = stream->next)
-        if (stream->running)
+    for (const struct task *task = worker->scheduler.tasks; task; task = task->next)
+        if (task->runner)
             return true;
     return false;
 }
@@ -320,7 +321,8 @@ static void give_up(struct stream *stream, struct error failure)
     }
     stop_running(stream);
     stream->why_waiting = failure;
-    stream->tried_at = stream->worker->streams_ended;
+    stream->tried_at = stream->worker->scheduler.tasks_ended;
+    scheduler_wake_all(&stream->worker->scheduler);
 }
 
 /* A waiting stream tries again once another has ended, or when none is running. False if
@@ -331,7 +333,7 @@ static bool try_to_run(struct stream *stream)
     if (stream->why_waiting.code != ERROR_NONE && send_reply(stream))
         stream->why_waiting.code = ERROR_NONE;
     if (stream->received == 0 ||
-        (stream->tried_at == worker->streams_ended && any_is_running(worker)))
+        (stream->tried_at == worker->scheduler.tasks_ended && any_is_running(worker)))
         return false;
     struct error error;
     struct resident *resident = resident_fetch(worker, stream->id, &error);
@@ -340,14 +342,14 @@ static bool try_to_run(struct stream *stream)
         return true;
     }
     runner_open(&stream->runner, worker, resident, &stream->datasets);
-    resident->stream = stream;
+    resident->runner = stream->task.runner = &stream->runner;
     stream->running = true;
     start_keeping(stream);
     return true;
 }
 
 /* False if it can do nothing until the server sends a packet. It may free the stream. */
-static bool take_turn(struct stream *stream)
+static bool run_one_step(struct stream *stream)
 {
     struct runner *runner = &stream->runner;
     for (;;) {
@@ -382,12 +384,8 @@ static bool take_turn(struct stream *stream)
     }
 }
 
-bool streams_take_turns(struct worker *worker)
+static bool take_turn(struct task *task)
 {
-    bool busy = false;
-    for (struct stream *stream = worker->streams, *next; stream; stream = next) {
-        next = stream->next;
-        busy |= stream->running ? take_turn(stream) : try_to_run(stream);
-    }
-    return busy;
+    struct stream *stream = (struct stream *)task;
+    return stream->running ? run_one_step(stream) : try_to_run(stream);
 }

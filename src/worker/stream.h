@@ -8,12 +8,6 @@
 /* Takes PACKET_OPEN_STREAM and the packets about an open stream. */
 void stream_receive(struct worker *worker, const struct packet *packet);
 
-/* Lets each stream run at most one step. False if all of them are waiting for the server. */
-bool streams_take_turns(struct worker *worker);
-
-/* Waits for its steps in flight, and counts them as applied. */
-void stream_settle(struct stream *stream);
-
 /* Ends the workspace's stream with `reason`, or every stream if `id` is NULL. Steps in flight are
  * applied, and their results sent unless the client has stopped reading. */
 void streams_abort(struct worker *worker, const struct workspace_id *id,

@@ -3,7 +3,7 @@
 #define RECURD_WORKER_WORKER_H
 
 #include "engine/workspace.h"
-#include "wire/messages.h"
+#include "worker/scheduler.h"
 
 /* The server's ledger, as one workspace sees it. */
 struct remote_budget {
@@ -20,7 +20,8 @@ struct resident {
     struct position durable;
     uint64_t saved_version, saved_microseconds; /* of its last snapshot, or its arrival */
     struct frame predict_frame;
-    struct stream *stream; /* the one that is running on it */
+    struct runner *runner; /* of the stream or job that is running on it */
+    bool is_job;           /* it is saved only as its job's checkpoints */
     uint64_t used_at;      /* by the worker's count of uses */
     struct resident *next;
 };
@@ -33,12 +34,14 @@ struct worker {
     struct device_report report;
     struct resident *residents;
     struct stream *streams; /* oldest first */
-    uint64_t uses, streams_ended;
+    struct scheduler scheduler;
+    uint64_t uses;
     uint8_t *request, *response; /* MAX_MESSAGE_BYTES each */
 };
 
 /* link.c. If the server has gone, sending does nothing and receiving fails. */
 /* The answer's code is ERROR_NONE if this returns true. */
+bool ask_server(struct packet packet, const void *payload, struct error *answer);
 bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
                 struct error *answer);
 void report_durable(struct workspace_id id, uint64_t step);
@@ -68,11 +71,11 @@ struct resident *resident_fetch(struct worker *worker, struct workspace_id id, s
 bool resident_save(struct worker *worker, struct resident *resident, struct error *error);
 /* Snapshots each workspace that has changed, once in --snapshot-interval. */
 void residents_save_if_due(struct worker *worker);
-/* No stream may be running on it for these. If parking fails, the workspace stays. */
+/* Nothing may be running on it for these. If parking fails, the workspace stays. */
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
 void resident_drop(struct worker *worker, struct resident *resident);
 
-/* calls.c: answers any packet of the first group but PACKET_OPEN_STREAM. */
+/* calls.c: answers any packet of the first group but those that start a job or a stream. */
 void answer_call(struct worker *worker, const struct packet *packet);
 
 #endif

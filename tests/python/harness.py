@@ -85,6 +85,11 @@ class Daemon:
     def log(self):
         return self._log.read_text(errors="replace") if self._log.exists() else ""
 
+    def datasets(self):
+        """Their files, by what follows the owner's digits."""
+        files = (self.state_dir / "datasets").iterdir()
+        return {path.name.partition("-")[2]: path for path in files}
+
     def try_start(self):
         """False if it exited without serving."""
         with self._log.open("a") as log:

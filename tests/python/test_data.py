@@ -37,7 +37,7 @@ def outcome(model, *arrays, **options):
 
 
 def stored_files(daemon):
-    return {path.name: path.stat().st_size for path in (daemon.state_dir / "datasets").iterdir()}
+    return {name: path.stat().st_size for name, path in daemon.datasets().items()}
 
 
 @pytest.fixture
@@ -200,7 +200,7 @@ def test_a_loop_of_fits_uploads_its_data_once_and_notices_a_change(own_daemon, m
     x, y = numbers(), np.zeros((ROWS, 2))
     at_once = outcome(dense_model(), x + 0, y, epochs=4)[1]
     for name in stored_files(own_daemon):
-        (own_daemon.state_dir / "datasets" / name).unlink()
+        own_daemon.datasets()[name].unlink()
     own_daemon.connect()
     sent = []
     monkeypatch.setattr(uploads, "bytes_of", lambda a: sent.append(a.nbytes) or a.data)
@@ -229,7 +229,7 @@ def test_an_upload_goes_on_from_where_it_was_cut(own_daemon):
         uploads.upload(transport, contents._replace(read=read))
     uploads.upload(transport, contents._replace(read=read))
     assert offsets[0] == 0 < offsets[1]
-    assert (own_daemon.state_dir / "datasets" / contents.id).read_bytes() == x.tobytes()
+    assert own_daemon.datasets()[contents.id].read_bytes() == x.tobytes()
 
 
 @pytest.mark.parametrize("rows", [3000, 22_000])
@@ -252,7 +252,7 @@ def test_a_data_set_that_the_daemon_drops_is_sent_again(
 
     def drop(*_):
         for name in stored_files(own_daemon):
-            (own_daemon.state_dir / "datasets" / name).unlink()
+            own_daemon.datasets()[name].unlink()
 
     # Reading the weights ends the fit's stream, and with it the hold on its data.
     callback = LambdaCallback(on_epoch_end=lambda *_: (model.get_weights(), drop()))

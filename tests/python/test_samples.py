@@ -217,7 +217,7 @@ def test_a_stream_names_only_data_sets_that_exist(wire):
 
 def test_a_stream_keeps_its_data_sets_and_marks_them_as_used(wire, daemon):
     echo = Echo(wire, np.array([41, 42], "<f4"), 1)
-    path = daemon.state_dir / "datasets" / echo.dataset_id
+    path = daemon.datasets()[echo.dataset_id]
     an_hour_ago = path.stat().st_mtime - 3600
     os.utime(path, (an_hour_ago, an_hour_ago))
     stream = wire.stream(echo.id, [echo.dataset_id])
@@ -238,7 +238,7 @@ def test_a_data_set_that_is_damaged_meanwhile_fails_only_its_stream(make_daemon)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send()
         stream.receive_until(lambda _: True)
-        os.truncate(daemon.state_dir / "datasets" / echo.dataset_id, 8)
+        os.truncate(daemon.datasets()[echo.dataset_id], 8)
         stream.send(echo.command(4))
         with refused(Code.DATA_LOSS, "Batch 3 of 4", "cut short"):
             stream.finish()
@@ -251,7 +251,7 @@ def test_a_long_command_reports_keeps_its_lease_and_lets_others_run(make_daemon)
         # A sparse file: hours of steps that take no room.
         count = 2**32 - 1
         echo = Echo(wire, np.zeros(1, "u1"), 1)
-        os.truncate(daemon.state_dir / "datasets" / echo.dataset_id, count)
+        os.truncate(daemon.datasets()[echo.dataset_id], count)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send(echo.command(count, sum_outputs=True))
         # Responses are at least 50 ms apart, so these outlast the lease.

@@ -58,7 +58,7 @@ def delete(wire, data):
 
 
 def files(daemon):
-    return {path.name for path in (daemon.state_dir / "datasets").iterdir()}
+    return set(daemon.datasets())
 
 
 def test_a_data_set_travels_once_and_outlasts_the_daemon(make_daemon):
@@ -66,7 +66,7 @@ def test_a_data_set_travels_once_and_outlasts_the_daemon(make_daemon):
     with Wire(daemon.address) as wire:
         assert upload(wire, data) == 0
     daemon.stop()
-    assert (daemon.state_dir / "datasets" / identity(data)).read_bytes() == data
+    assert daemon.datasets()[identity(data)].read_bytes() == data
     with Wire(daemon.start().address) as wire:
         assert wire.call("GetStatus").dataset_bytes == upload(wire, data) == len(data)
         delete(wire, data)
@@ -78,10 +78,10 @@ def test_a_data_set_travels_once_and_outlasts_the_daemon(make_daemon):
 @pytest.mark.parametrize("how", ["ended", "cancelled", "killed"])
 def test_an_upload_that_was_cut_short_goes_on(how, make_daemon):
     daemon, data = make_daemon().start(), os.urandom(3 * MIB)
-    partial = daemon.state_dir / "datasets" / f"{identity(data)}.{len(data)}.partial"
     with Wire(daemon.address) as wire:
         first = Upload(wire, identity(data), len(data))
         first.send(data[:MIB])
+        partial = daemon.datasets()[f"{identity(data)}.{len(data)}.partial"]
         wait_until(lambda: partial.stat().st_size == MIB, "the first part is stored")
         with refused(Code.RESOURCE_EXHAUSTED, "Another call is uploading"):
             upload(wire, data)
@@ -100,7 +100,7 @@ def test_an_upload_that_was_cut_short_goes_on(how, make_daemon):
     with Wire(daemon.address) as wire:
         assert upload(wire, data) == MIB
     assert files(daemon) == {identity(data)}
-    assert partial.with_name(identity(data)).read_bytes() == data
+    assert daemon.datasets()[identity(data)].read_bytes() == data
 
 
 def test_bad_uploads_are_refused_and_leave_no_data_set(make_daemon):
@@ -131,7 +131,7 @@ def test_the_least_recently_used_give_way_under_the_quota(make_daemon):
     with Wire(daemon.address) as wire:
         for age, data in [(30, a), (20, b), (10, c)]:
             upload(wire, data)
-            path = daemon.state_dir / "datasets" / identity(data)
+            path = daemon.datasets()[identity(data)]
             os.utime(path, (path.stat().st_mtime - age,) * 2)
         upload(wire, a)
         upload(wire, d)
@@ -150,7 +150,7 @@ def test_the_least_recently_used_give_way_under_the_quota(make_daemon):
 def test_thousands_of_small_data_sets_give_way_to_a_large_one(make_daemon):
     daemon = make_daemon("--disk-quota", "4M").start()
     for number in range(4096):
-        (daemon.state_dir / "datasets" / f"{number:064x}").write_bytes(bytes(1024))
+        (daemon.state_dir / "datasets" / f"00000001-{number:064x}").write_bytes(bytes(1024))
     with Wire(daemon.address) as wire:
         upload(wire, bytes(3 * MIB))
     assert len(files(daemon)) == 1024 + 1

@@ -1,0 +1,229 @@
+#include "server/server.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static void copy_column(char *to, size_t capacity, const struct query *query, int column)
+{
+    text_copy(to, capacity, query_text(query, column));
+}
+
+bool record_next(struct server *server, struct query *query, struct job_record *record)
+{
+    do {
+        if (!query_next(query))
+            return false;
+        *record = (struct job_record){.number = query_integer(query, 0)};
+        record->owner = roster_find_number(&server->roster, (uint32_t)query_integer(query, 2));
+    } while (!record->owner || !workspace_id_parse(&record->id, query_text(query, 1), ""));
+    copy_column(record->name, sizeof record->name, query, 3);
+    copy_column(record->fingerprint, sizeof record->fingerprint, query, 4);
+    record->epochs = (uint32_t)query_integer(query, 5);
+    record->epoch_steps = (uint32_t)query_integer(query, 6);
+    record->submitted_at = query_real(query, 7);
+    record->changed_at = query_real(query, 8);
+    record->state = (Recurd__V1__JobState)query_integer(query, 9);
+    copy_column(record->reason, sizeof record->reason, query, 10);
+    copy_column(record->warning, sizeof record->warning, query, 11);
+    record->failure_code = (enum error_code)query_integer(query, 12);
+    copy_column(record->device, sizeof record->device, query, 13);
+    record->checkpoint = (uint64_t)query_integer(query, 14);
+    record->saved = (struct job_progress){.epoch = (uint32_t)query_integer(query, 15),
+                                          .epoch_step = (uint32_t)query_integer(query, 16),
+                                          .best_epoch = (uint32_t)query_integer(query, 17),
+                                          .step = (uint64_t)query_integer(query, 18),
+                                          .loss = query_real(query, 19),
+                                          .device_seconds = query_real(query, 20)};
+    return true;
+}
+
+bool record_find(struct server *server, const struct user *owner, const char *name,
+                 struct job_record *record, struct error *error)
+{
+    struct query query = database_query(&server->database, RECORDS_WHERE "user = ? AND name = ?",
+                                        SQL_VALUES(SQL_INTEGER(owner->number), SQL_TEXT(name)));
+    bool found = record_next(server, &query, record);
+    return query_end(&query, error) &&
+           (found || FAIL(error, ERROR_NOT_FOUND,
+                          "\"recurd jobs\" lists them. One that has ended is deleted after "
+                          "--job-retention.",
+                          "\"%s\" has no job named \"%.128s\"", owner->name, name));
+}
+
+bool record_read(struct server *server, int64_t number, struct job_record *record,
+                 struct error *error)
+{
+    struct query query = database_query(&server->database, RECORDS_WHERE "number = ?",
+                                        SQL_VALUES(SQL_INTEGER(number)));
+    bool found = record_next(server, &query, record);
+    return query_end(&query, error) &&
+           (found || FAIL(error, ERROR_NOT_FOUND, "Submit it again.", "The job has been deleted"));
+}
+
+static bool write_changes(struct database *database, const struct job_record *record,
+                          struct error *error)
+{
+    const struct job_progress *saved = &record->saved;
+    return database_run(
+        database,
+        "UPDATE jobs SET changed_at = ?, state = ?, reason = ?, warning = ?, failure_code = ?,"
+        " device = ?, checkpoint = ?, epoch = ?, epoch_step = ?, best_epoch = ?, step = ?,"
+        " loss = ?, device_seconds = ? WHERE number = ?",
+        SQL_VALUES(SQL_REAL(record->changed_at), SQL_INTEGER(record->state),
+                   SQL_TEXT(record->reason), SQL_TEXT(record->warning),
+                   SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
+                   SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
+                   SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
+                   SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
+                   SQL_INTEGER(record->number)),
+        error);
+}
+
+static bool insert_plan(struct server *server, const struct job_record *record,
+                        const Recurd__V1__SubmitJobRequest *request, struct error *error)
+{
+    /* Packed afresh, it can be longer than it came. */
+    if (recurd__v1__job_plan__get_packed_size(request->plan) > MAX_MESSAGE_BYTES)
+        return FAIL(error, ERROR_INVALID, "Name fewer variables.", "The job's plan is too long");
+    size_t bytes = recurd__v1__job_plan__pack(request->plan, server->message);
+    bool ok =
+        database_run(&server->database, "INSERT INTO job_plans VALUES (?, ?, ?)",
+                     SQL_VALUES(SQL_INTEGER(record->number), SQL_BYTES(server->message, bytes),
+                                SQL_BYTES(request->description.data, request->description.len)),
+                     error);
+    char *ids[MAX_JOB_DATASETS];
+    size_t count = job_plan_datasets(request->plan, ids);
+    for (size_t i = 0; ok && i < count; i++) {
+        struct dataset_name name;
+        ok = dataset_name_check(&name, record->owner->number, ids[i], error) &&
+             database_run(&server->database, "INSERT OR IGNORE INTO job_datasets VALUES (?, ?)",
+                          SQL_VALUES(SQL_INTEGER(record->number), SQL_TEXT(name.text)), error);
+    }
+    return ok;
+}
+
+bool record_insert(struct server *server, struct job_record *record,
+                   const Recurd__V1__SubmitJobRequest *request, struct error *error)
+{
+    struct database *database = &server->database;
+    bool ok = database_begin(database, error) &&
+              database_run(database,
+                           "INSERT INTO jobs (id, user, name, fingerprint, epochs, epoch_steps,"
+                           " submitted_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
+                           SQL_VALUES(SQL_TEXT(record->id.text), SQL_INTEGER(record->owner->number),
+                                      SQL_TEXT(record->name), SQL_TEXT(record->fingerprint),
+                                      SQL_INTEGER(record->epochs), SQL_INTEGER(record->epoch_steps),
+                                      SQL_REAL(record->submitted_at)),
+                           error);
+    record->number = sqlite3_last_insert_rowid(database->handle);
+    ok =
+        ok && write_changes(database, record, error) && insert_plan(server, record, request, error);
+    return database_end(database, ok, error);
+}
+
+bool record_update(struct server *server, const struct job_record *record, struct error *error)
+{
+    if (!write_changes(&server->database, record, error))
+        return false;
+    if (record->checkpoint >= 2)
+        unlink(checkpoint_path(&server->settings.worker, record->id, record->checkpoint - 2).text);
+    files_recount(server);
+    return true;
+}
+
+/* The job's next checkpoint is stored with database_run, which takes this to the disk with it. */
+bool record_add_epoch(struct server *server, const struct job_record *record,
+                      const struct job_news *news, struct error *error)
+{
+    uint8_t packed[sizeof news->scores + 64];
+    Recurd__V1__Epoch epoch = RECURD__V1__EPOCH__INIT;
+    epoch.epoch = news->progress.epoch;
+    epoch.step = news->progress.step;
+    epoch.n_scores = LESSER(news->score_count, COUNT_OF(news->scores));
+    epoch.scores = (double *)news->scores;
+    epoch.learning_rate = news->learning_rate;
+    epoch.device_seconds = news->epoch_seconds;
+    size_t bytes = recurd__v1__epoch__pack(&epoch, packed);
+    return database_run_lazily(
+        &server->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
+        SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(epoch.epoch), SQL_BYTES(packed, bytes)),
+        error);
+}
+
+bool record_settle(struct server *server, const struct job_record *record, struct error *error)
+{
+    struct database *database = &server->database;
+    bool is_over = record->state == JOB(FINISHED) || record->state == JOB(CANCELLED);
+    bool ok =
+        database_begin(database, error) && write_changes(database, record, error) &&
+        database_run(database, "DELETE FROM job_epochs WHERE job = ? AND epoch >= ?",
+                     SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(record->saved.epoch)),
+                     error) &&
+        (!is_over || database_run(database, "DELETE FROM job_datasets WHERE job = ?",
+                                  SQL_VALUES(SQL_INTEGER(record->number)), error));
+    return database_end(database, ok, error);
+}
+
+static void remove_if_named(void *id, const char *name, const char *path, const struct stat *status)
+{
+    (void)status;
+    if (strncmp(name, id, WORKSPACE_ID_DIGITS) == 0)
+        unlink(path);
+}
+
+static bool delete_rows(struct server *server, const struct job_record *record, struct error *error)
+{
+    return database_run(&server->database, "DELETE FROM jobs WHERE number = ?",
+                        SQL_VALUES(SQL_INTEGER(record->number)), error);
+}
+
+/* On a full disk the files have to go first, to make room for the change. */
+bool record_delete(struct server *server, const struct job_record *record, struct error *error)
+{
+    bool deleted = delete_rows(server, record, error);
+    if (!deleted && error->code != ERROR_EXHAUSTED)
+        return false;
+    visit_files(server->settings.worker.checkpoint_directory, remove_if_named,
+                (void *)record->id.text);
+    files_recount(server);
+    return deleted || delete_rows(server, record, error);
+}
+
+bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,
+                      struct error *error)
+{
+    struct query query =
+        database_query(&server->database, "SELECT plan FROM job_plans WHERE job = ?",
+                       SQL_VALUES(SQL_INTEGER(number)));
+    *bytes = 0;
+    if (query_next(&query)) {
+        const uint8_t *plan = query_bytes(&query, 0, bytes);
+        *bytes = LESSER(*bytes, MAX_MESSAGE_BYTES);
+        memcpy(to, plan, *bytes);
+    }
+    return query_end(&query, error);
+}
+
+static void remove_if_stray(void *owner, const char *name, const char *path,
+                            const struct stat *status)
+{
+    (void)status;
+    struct server *server = owner;
+    struct workspace_id id;
+    uint64_t number;
+    int64_t is_needed;
+    struct error ignored;
+    if (checkpoint_name_parse(name, &id, &number) &&
+        database_integer(
+            &server->database, "SELECT 1 FROM jobs WHERE id = ? AND checkpoint - ? IN (0, 1)",
+            SQL_VALUES(SQL_TEXT(id.text), SQL_INTEGER(number)), &is_needed, &ignored) &&
+        (!is_needed || strstr(name, PARTIAL_SUFFIX)))
+        unlink(path);
+}
+
+/* Beside a new database they may be all that is left of the jobs of a damaged one. */
+void records_sweep(struct server *server)
+{
+    if (!server->database.is_new)
+        visit_files(server->settings.worker.checkpoint_directory, remove_if_stray, server);
+}

@@ -1,0 +1,62 @@
+/* Jobs as the database and the directory of checkpoints hold them. */
+#ifndef RECURD_SERVER_JOBS_RECORDS_H
+#define RECURD_SERVER_JOBS_RECORDS_H
+
+#include "server/users/roster.h"
+#include "wire/jobs.h"
+
+#define JOB(name) RECURD__V1__JOB_STATE__JOB_STATE_##name
+#define MAX_JOB_NAME_BYTES 128
+#define MAX_FINGERPRINT_BYTES 128
+#define JOB_TEXT_BYTES (sizeof((struct error *)0)->statement + sizeof((struct error *)0)->hint + 2)
+
+struct server;
+
+struct job_record {
+    int64_t number;
+    struct workspace_id id;
+    struct user *owner;
+    char name[MAX_JOB_NAME_BYTES + 1], fingerprint[MAX_FINGERPRINT_BYTES + 1];
+    uint32_t epochs, epoch_steps;
+    double submitted_at, changed_at;
+    Recurd__V1__JobState state; /* never "running" */
+    char reason[JOB_TEXT_BYTES], warning[JOB_TEXT_BYTES];
+    enum error_code failure_code;
+    char device[sizeof((struct device_report *)0)->name];
+    uint64_t checkpoint;
+    struct job_progress saved; /* in that checkpoint */
+};
+
+/* A query for record_next: `RECORDS_WHERE "user = ?"`. */
+#define RECORDS_WHERE                                                                              \
+    "SELECT number, id, user, name, fingerprint, epochs, epoch_steps, submitted_at, changed_at,"   \
+    " state, reason, warning, failure_code, device, checkpoint, epoch, epoch_step, best_epoch,"    \
+    " step, loss, device_seconds FROM jobs WHERE "
+bool record_next(struct server *server, struct query *query, struct job_record *record);
+
+/* Both fail with ERROR_NOT_FOUND if there is none. */
+bool record_find(struct server *server, const struct user *owner, const char *name,
+                 struct job_record *record, struct error *error);
+bool record_read(struct server *server, int64_t number, struct job_record *record,
+                 struct error *error);
+
+/* Sets its number. Its first checkpoint must be on the disk. */
+bool record_insert(struct server *server, struct job_record *record,
+                   const Recurd__V1__SubmitJobRequest *request, struct error *error);
+/* Stores what can change, and then deletes the checkpoint that is no longer needed. */
+bool record_update(struct server *server, const struct job_record *record, struct error *error);
+bool record_add_epoch(struct server *server, const struct job_record *record,
+                      const struct job_news *news, struct error *error);
+/* For a job that has left the queue: stores it, and drops the epochs that its checkpoint does not
+ * reach and, unless it can be resumed, its claim on its data sets. */
+bool record_settle(struct server *server, const struct job_record *record, struct error *error);
+bool record_delete(struct server *server, const struct job_record *record, struct error *error);
+
+/* Copies the packed plan to a buffer of MAX_MESSAGE_BYTES. */
+bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,
+                      struct error *error);
+
+/* Deletes the checkpoints that a crash has left without a record. No job may be running. */
+void records_sweep(struct server *server);
+
+#endif

@@ -1,0 +1,191 @@
+/* One stay of a job with a worker: its start, its news, and its end. */
+#include "base/log.h"
+#include "server/server.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define RETRY_MILLISECONDS 5000
+/* A fault takes every job on the device with it, so one is not enough to blame a job. */
+#define MAX_FAULTS 5
+
+static void write_error(char text[JOB_TEXT_BYTES], const struct error *error)
+{
+    snprintf(text, JOB_TEXT_BYTES, "%s.%s%s", error->statement, *error->hint ? " " : "",
+             error->hint);
+}
+
+void job_log(const struct job_record *record, const char *message)
+{
+    log_event(record->state == JOB(FAILED) ? LOG_WARNING : LOG_INFO, message, "user",
+              record->owner->name, "job", record->name, "reason",
+              *record->reason ? record->reason : NULL, NULL);
+}
+
+static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *trouble)
+{
+    char news[JOB_TEXT_BYTES];
+    write_error(news, trouble);
+    if (strcmp(news, text) != 0 && !trouble->fits_later)
+        log_event(LOG_WARNING, news, "user", job->record.owner->name, "job", job->record.name,
+                  NULL);
+    text_copy(text, JOB_TEXT_BYTES, news);
+}
+
+static void try_later(struct job *job, const struct error *cause)
+{
+    note_trouble(job, job->hindrance, cause);
+    job->waits_for_memory = cause->fits_later;
+    job->retry_at = uv_now(&job->server->loop) + RETRY_MILLISECONDS;
+}
+
+/* If that cannot be stored the job stays queued, and comes to the same end again. */
+static void retire(struct job *job, Recurd__V1__JobState state, const struct error *failure)
+{
+    struct job_record record = job->record;
+    struct error error;
+    if (state != record.state)
+        record.changed_at = wall_clock_seconds();
+    record.state = state;
+    if (failure) {
+        write_error(record.reason, failure);
+        record.failure_code = failure->code;
+    } else if (state == JOB(FINISHED) && record.saved.epoch < record.epochs) {
+        text_append(record.reason, sizeof record.reason, "It stopped early, after epoch %u of %u.",
+                    record.saved.epoch, record.epochs);
+    } else if (job->has_begun && *job->hindrance) {
+        text_copy(record.warning, sizeof record.warning, job->hindrance);
+    }
+    if (queue_retire(job, &record, &error))
+        job_log(&record, state == JOB(FINISHED) ? "A job has finished."
+                         : failure              ? "A job has failed."
+                                                : "A job has stopped.");
+    else
+        try_later(job, &error);
+}
+
+static void survive_worker(struct job *job, const struct error *cause)
+{
+    struct error told = *cause;
+    if (cause->code != ERROR_ABORTED) {
+        try_later(job, cause);
+    } else if (job->supervisor->was_killed || ++job->faults < MAX_FAULTS) {
+        error_set(&told, ERROR_ABORTED, NULL,
+                  "%.400s; the job went back to its checkpoint of step %" PRIu64, cause->statement,
+                  job->record.saved.step);
+        note_trouble(job, job->record.warning, &told);
+    } else {
+        error_prefix(&told, "The job's worker failed %d times with no checkpoint between",
+                     MAX_FAULTS);
+        retire(job, JOB(FAILED), &told);
+    }
+}
+
+static void ended(void *owner, const struct error *error, const uint8_t *response, size_t bytes)
+{
+    struct job *job = owner;
+    struct server *server = job->server;
+    enum job_outcome outcome = JOB_WAS_STOPPED;
+    if (!error)
+        memcpy(&outcome, response, LESSER(bytes, sizeof outcome));
+    bool was_refused = error && error->fits_later;
+    job->progress = job->record.saved;
+    queue_note_change(job);
+    if (outcome == JOB_HAS_FINISHED)
+        retire(job, JOB(FINISHED), NULL);
+    else if (job->record.state != JOB(QUEUED))
+        retire(job, job->record.state, NULL);
+    else if (was_refused)
+        try_later(job, error);
+    else if (error && !job->supervisor->process && !server->stopping)
+        survive_worker(job, error);
+    else if (error && !server->stopping)
+        retire(job, JOB(FAILED), error);
+    if (was_refused)
+        queue_wake(server);
+    else
+        queue_note_room(server);
+    calls_poll(server);
+}
+
+void job_start(struct job *job)
+{
+    struct server *server = job->server;
+    struct job_record *record = &job->record;
+    struct error error;
+    size_t bytes;
+    queue_note_change(job);
+    /* It had been told to stop, and that could not be stored as it did. */
+    if (record->state != JOB(QUEUED)) {
+        retire(job, record->state, NULL);
+        return;
+    }
+    struct lease *lease = record_read_plan(server, record->number, server->message, &bytes, &error)
+                              ? lease_add(server, record->owner, record->id, &error)
+                              : NULL;
+    if (lease)
+        lease->is_job = true;
+    job->errand = (struct errand){job, .on_end = ended};
+    job->has_begun = false;
+    struct packet run = {PACKET_RUN_JOB, (uint32_t)bytes, .step = record->checkpoint};
+    if (lease && supervisor_ask(&job->errand, lease, run, server->message, &error))
+        job->supervisor = lease->supervisor;
+    else
+        try_later(job, &error);
+}
+
+static void note_beginning(struct job *job)
+{
+    struct job_record *record = &job->record;
+    job->has_begun = true;
+    job->waits_for_memory = false;
+    job->hindrance[0] = '\0';
+    job->supervisor = job->errand.lease->supervisor;
+    record->changed_at = wall_clock_seconds();
+    text_copy(record->device, sizeof record->device, job->supervisor->report.name);
+    job_log(record, "A job is running.");
+    queue_wake(job->server);
+}
+
+static void store_checkpoint(struct job *job, const struct job_news *news, struct error *answer)
+{
+    struct job_record record = job->record;
+    record.checkpoint = news->checkpoint;
+    record.saved = news->progress;
+    if (!record_update(job->server, &record, answer))
+        return;
+    if (record.checkpoint != job->record.checkpoint)
+        job->faults = 0;
+    job->record = record;
+    if (job->has_begun)
+        job->hindrance[0] = '\0';
+}
+
+void job_take_news(struct server *server, struct workspace_id id, const struct job_news *news,
+                   struct error *answer)
+{
+    struct job *job = server->jobs.first;
+    while (job && !(job->errand.lease && strcmp(job->record.id.text, id.text) == 0))
+        job = job->next;
+    if (!job) {
+        error_set(answer, ERROR_NOT_FOUND, NULL, "The server has no such job");
+        return;
+    }
+    if (!job->has_begun && (news->kind == NEWS_PROGRESS || news->kind == NEWS_EPOCH))
+        note_beginning(job);
+    job->progress = news->progress;
+    queue_note_change(job);
+    if (news->kind == NEWS_EPOCH)
+        record_add_epoch(server, &job->record, news, answer);
+    else if (news->kind == NEWS_CHECKPOINT)
+        store_checkpoint(job, news, answer);
+    else if (news->kind == NEWS_UNSAVED)
+        note_trouble(job, job->hindrance, &news->trouble);
+    else if (news->kind == NEWS_WARNING)
+        note_trouble(job, job->record.warning, &news->trouble);
+    if (news->kind == NEWS_UNSAVED ||
+        (news->kind == NEWS_CHECKPOINT && answer->code == ERROR_NONE)) {
+        job->saves++;
+        calls_poll(server);
+    }
+}

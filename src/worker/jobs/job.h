@@ -1,0 +1,80 @@
+/* What the parts of a job share. */
+#ifndef RECURD_WORKER_JOBS_JOB_H
+#define RECURD_WORKER_JOBS_JOB_H
+
+#include "worker/runner.h"
+
+#include "recurd/store/v1/checkpoint.pb-c.h"
+
+#define STAGE(name) RECURD__STORE__V1__STAGE__STAGE_##name
+#define STAGE_TRAINING STAGE(UNSPECIFIED)
+/* Elements in one step's outputs; their totals must fit in a checkpoint's note. */
+#define MAX_JOB_OUTPUTS 16384
+
+/* The command that the runner is being given. Points into itself and into the plan. */
+struct order {
+    Recurd__V1__Command command;
+    Recurd__V1__VariableNames names;
+    Recurd__V1__Batches batches;
+    Recurd__V1__Samples samples;
+    struct type_message types[MAX_GRAPH_INPUTS];
+    Recurd__V1__TensorType *type_pointers[MAX_GRAPH_INPUTS];
+};
+
+struct job {
+    struct task task; /* first, so that its functions can find the job */
+    struct worker *worker;
+    struct remote_budget budget; /* for the job itself, its plan and its totals */
+    uint64_t charged_bytes;
+    uint64_t call;
+    struct pool pool; /* holds `plan` */
+    const Recurd__V1__JobPlan *plan;
+    struct held_datasets datasets;
+    struct resident *resident; /* NULL until its first turn */
+    struct runner runner;
+
+    /* It counts only steps whose outputs have come back, and points at the members below. */
+    Recurd__Store__V1__JobPosition position;
+    Recurd__Store__V1__Sighting stopping, reducing, keeping;
+    double scores[2 * MAX_PASS_SCORES];
+    double *totals; /* and after them, the input of the scores' graph */
+    size_t output_capacity;
+
+    struct order order;
+    uint32_t ordered_steps; /* of this pass */
+    bool has_reset, is_scoring, is_order_new;
+
+    uint64_t checkpoint; /* the number of the last that the server has stored */
+    bool is_saved, wants_save, wants_stop;
+    double loaded_seconds;
+    uint64_t saved_at, reported_at, retry_at; /* monotonic microseconds */
+};
+
+/* jobs.c. Enters host memory that lasts as long as the job. */
+bool job_charge(struct job *job, uint64_t bytes, struct error *error);
+/* Fills in the progress. False, with the server's answer, if it could not store the news. */
+bool job_tell(struct job *job, struct job_news *news, struct error *error);
+
+/* checkpoints.c. Loading makes the job's resident. */
+bool job_load(struct job *job, struct error *error);
+/* Nothing may be in flight. */
+bool job_save(struct job *job, struct error *error);
+
+/* passes.c */
+bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);
+/* Sets the order to the pass's next command. False if that needs the outputs of those in flight. */
+bool pass_order_next(struct job *job);
+/* Once the runner has planned a new order, and before it runs it. */
+bool pass_check_order(struct job *job, struct error *error);
+void pass_take_outputs(void *job, const float *outputs);
+/* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
+bool pass_score(struct job *job, struct error *error);
+bool job_validates(const struct job *job);
+
+/* steering.c: the plan's early stopping, rate reduction and keeping of the best. */
+bool steering_prepare(struct job *job, struct error *error);
+bool steering_read_rate(struct job *job, double *rate, struct error *error);
+/* Acts on the epoch's scores, and moves on to the next epoch or to the end. */
+bool steering_end_epoch(struct job *job, struct error *error);
+
+#endif

@@ -1,0 +1,265 @@
+#include "worker/jobs/jobs.h"
+
+#include "worker/jobs/job.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#define REPORT_MICROSECONDS 250000
+/* After the disk has refused something that the job cannot go on without. */
+#define RETRY_MICROSECONDS 1000000
+
+/* What a job does when nothing is in flight. */
+enum next_move {
+    MOVE_ON,
+    MOVE_YIELD,
+    MOVE_SLEEP,
+    MOVE_END, /* it has been freed */
+};
+
+bool job_charge(struct job *job, uint64_t bytes, struct error *error)
+{
+    struct budget *budget = &job->budget.budget;
+    if (!budget->reserve(budget, (struct charge){USE_STAGING, bytes, 0}, error))
+        return false;
+    job->charged_bytes += bytes;
+    return true;
+}
+
+bool job_tell(struct job *job, struct job_news *news, struct error *error)
+{
+    const Recurd__Store__V1__JobPosition *position = &job->position;
+    news->progress = (struct job_progress){.epoch = position->epoch,
+                                           .epoch_step = position->stage == STAGE_TRAINING
+                                                             ? position->stage_step
+                                                             : position->trained_steps,
+                                           .best_epoch = job->keeping.best_epoch,
+                                           .step = position->step,
+                                           .loss = position->loss,
+                                           .device_seconds = position->device_seconds};
+    job->reported_at = monotonic_microseconds();
+    struct packet packet = {PACKET_JOB_NEWS, sizeof *news, .workspace = job->budget.id};
+    return ask_server(packet, news, error);
+}
+
+/* Memory goes back before the server hears of the end. `error` is NULL for success. */
+static enum next_move end(struct job *job, enum job_outcome outcome, const struct error *error)
+{
+    struct worker *worker = job->worker;
+    struct error failure = error ? *error : (struct error){0};
+    uint64_t call = job->call;
+    scheduler_remove(&worker->scheduler, &job->task);
+    scheduler_report(&worker->scheduler);
+    if (job->task.runner)
+        runner_close(&job->runner);
+    if (job->resident)
+        resident_drop(worker, job->resident);
+    datasets_let_go(&job->datasets);
+    pool_clear(&job->pool);
+    free(job->totals);
+    job->budget.budget.release(&job->budget.budget,
+                               (struct charge){USE_STAGING, job->charged_bytes, 0});
+    free(job);
+    malloc_trim(0);
+    if (error)
+        fail_call(worker, call, &failure);
+    else
+        send_packet((struct packet){PACKET_REPLY, sizeof outcome, .call = call}, &outcome);
+    return MOVE_END;
+}
+
+static enum next_move fail(struct job *job, const struct error *error)
+{
+    return end(job, JOB_WAS_STOPPED, error);
+}
+
+/* If the device has failed rather than the disk, the next step says so. */
+static void tell_unsaved(struct job *job, const struct error *cause)
+{
+    struct error ignored;
+    job_tell(job, &(struct job_news){NEWS_UNSAVED, .trouble = *cause}, &ignored);
+    job->retry_at = monotonic_microseconds() + RETRY_MICROSECONDS;
+}
+
+static bool save(struct job *job)
+{
+    struct error error;
+    bool ok = job_save(job, &error);
+    if (!ok)
+        tell_unsaved(job, &error);
+    return ok;
+}
+
+static enum next_move conclude_epoch(struct job *job)
+{
+    const Recurd__Store__V1__JobPosition *position = &job->position;
+    struct job_news news = {NEWS_EPOCH, .score_count = (uint32_t)position->n_scores,
+                            .epoch_seconds = position->device_seconds - position->earlier_seconds};
+    for (size_t i = 0; i < position->n_scores; i++)
+        news.scores[i] = job->scores[i];
+    struct error error;
+    if (!steering_read_rate(job, &news.learning_rate, &error))
+        return fail(job, &error);
+    if (!job_tell(job, &news, &error)) {
+        tell_unsaved(job, &error);
+        return MOVE_SLEEP;
+    }
+    return steering_end_epoch(job, &error) ? MOVE_ON : fail(job, &error);
+}
+
+/* A job that cannot be saved as it stops goes back to its last checkpoint, and repeats the rest.
+ * One that has finished waits for the disk instead. */
+static enum next_move move(struct job *job)
+{
+    struct error error = job->runner.failure;
+    Recurd__Store__V1__Stage stage = job->position.stage;
+    if (error.code != ERROR_NONE) {
+        if (error.code != ERROR_INTERNAL)
+            save(job);
+        return fail(job, &error);
+    }
+    if (job->wants_stop)
+        return end(job, save(job) && stage == STAGE(DONE) ? JOB_HAS_FINISHED : JOB_WAS_STOPPED,
+                   NULL);
+    if (job->wants_save && stage != STAGE(DONE)) {
+        save(job);
+        return MOVE_YIELD;
+    }
+    if (stage < STAGE(CONCLUDING))
+        return pass_score(job, &error) ? MOVE_ON : fail(job, &error);
+    if (!job->wants_save && monotonic_microseconds() < job->retry_at)
+        return MOVE_SLEEP;
+    if (stage == STAGE(CONCLUDING))
+        return conclude_epoch(job);
+    return save(job) ? end(job, JOB_HAS_FINISHED, NULL) : MOVE_SLEEP;
+}
+
+/* NULL while the steps in flight have to end first. */
+static Recurd__V1__Command *next_command(struct job *job)
+{
+    Recurd__V1__Command *command = &job->order.command;
+    bool is_taken = command->action_case == ACTION(_NOT_SET);
+    struct error error;
+    if (job->runner.failure.code != ERROR_NONE)
+        return NULL;
+    if (is_taken && job->is_order_new) {
+        job->is_order_new = false;
+        if (!pass_check_order(job, &error)) {
+            job->runner.failure = error;
+            return NULL;
+        }
+    }
+    if (!is_taken || command->data.len > 0)
+        return command;
+    bool may_order = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop;
+    return may_order && pass_order_next(job) ? command : NULL;
+}
+
+static void keep_time(struct job *job)
+{
+    uint64_t now = monotonic_microseconds();
+    struct error ignored;
+    job->position.device_seconds = job->loaded_seconds + (double)job->task.used_microseconds / 1e6;
+    job->wants_save |= !job->is_saved &&
+                       (now - job->saved_at) / 1000 >= job->worker->settings.snapshot_milliseconds;
+    if (job->ordered_steps > 0 && now - job->reported_at >= REPORT_MICROSECONDS)
+        job_tell(job, &(struct job_news){.kind = NEWS_PROGRESS}, &ignored);
+}
+
+static bool start(struct job *job, struct error *error)
+{
+    if (!job_load(job, error) || !steering_prepare(job, error))
+        return false;
+    runner_open(&job->runner, job->worker, job->resident, &job->datasets);
+    job->runner.take_outputs = pass_take_outputs;
+    job->runner.taker = job;
+    job->resident->runner = job->task.runner = &job->runner;
+    job->resident->is_job = true;
+    return true;
+}
+
+static enum next_move advance(struct job *job)
+{
+    struct error error;
+    if (!job->resident && job->wants_stop)
+        return end(job, JOB_WAS_STOPPED, NULL);
+    if (!job->resident && !start(job, &error))
+        return fail(job, &error);
+    enum progress progress = runner_advance(&job->runner, next_command(job), NULL);
+    if (progress == PROGRESS_STEP) {
+        keep_time(job);
+        return MOVE_YIELD;
+    }
+    return progress == PROGRESS_MADE ? MOVE_ON : move(job);
+}
+
+static bool take_turn(struct task *task)
+{
+    enum next_move next = MOVE_ON;
+    while (next == MOVE_ON)
+        next = advance((struct job *)task);
+    return next != MOVE_SLEEP;
+}
+
+static void open_job(struct worker *worker, const struct packet *packet)
+{
+    struct error error;
+    struct job *job = calloc(1, sizeof *job);
+    if (!job) {
+        (void)FAIL_OUT_OF_MEMORY(&error);
+        send_failure(packet->call, &error);
+        return;
+    }
+    job->task.take_turn = take_turn;
+    job->worker = worker;
+    job->budget = remote_budget(worker, packet->workspace);
+    job->call = packet->call;
+    job->checkpoint = packet->step;
+    job->pool.limit_bytes = UNPACKED_CALL_BYTES;
+    uint32_t owner = owner_of(packet->workspace.text);
+    scheduler_add(&worker->scheduler, &job->task, owner);
+    job->plan = message_unpack(&recurd__v1__job_plan__descriptor, worker->request,
+                               packet->payload_bytes, &job->pool, &error);
+    char *ids[MAX_JOB_DATASETS];
+    if (!job->plan || !job_plan_check(job->plan, &error) ||
+        !job_charge(job, sizeof *job + job->pool.held_bytes, &error) ||
+        !datasets_hold(&job->datasets, worker->settings.dataset_directory, owner, ids,
+                       job_plan_datasets(job->plan, ids), &error))
+        fail(job, &error);
+}
+
+static struct job *as_job(struct task *task)
+{
+    return task->take_turn == take_turn ? (struct job *)task : NULL;
+}
+
+void job_receive(struct worker *worker, const struct packet *packet)
+{
+    if (packet->kind == PACKET_RUN_JOB) {
+        open_job(worker, packet);
+        return;
+    }
+    for (struct task *task = worker->scheduler.tasks; task; task = task->next) {
+        struct job *job = as_job(task);
+        if (!job || job->call != packet->call)
+            continue;
+        job->wants_save |= packet->kind == PACKET_SAVE_JOB;
+        job->wants_stop |= packet->kind == PACKET_STOP_JOB;
+        scheduler_wake(&worker->scheduler, task);
+    }
+}
+
+void jobs_stop(struct worker *worker, bool saves)
+{
+    for (struct task *task = worker->scheduler.tasks, *next; task; task = next) {
+        next = task->next;
+        struct job *job = as_job(task);
+        if (!job)
+            continue;
+        job->wants_stop = true;
+        if (!saves)
+            end(job, JOB_WAS_STOPPED, NULL);
+        while (saves && advance(job) != MOVE_END)
+            continue;
+    }
+}

@@ -1,0 +1,231 @@
+/* A job's way through its samples, and the scores that come of it. Each step is a command of its
+ * own and its outputs are added here in order, so where a job was interrupted changes no bit. */
+#include "worker/jobs/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* For each output: two sums, and two inputs of the scores' graph. Then the rows. */
+#define TOTALS_BYTES(outputs) ((outputs) * 2 * (sizeof(double) + sizeof(float)) + sizeof(float))
+
+static bool is_training(const struct job *job)
+{
+    return job->position.stage == STAGE_TRAINING;
+}
+
+static const Recurd__V1__Pass *current_pass(const struct job *job)
+{
+    return is_training(job) ? job->plan->training : job->plan->validation;
+}
+
+static uint64_t place_of_step(const struct job *job, uint32_t step)
+{
+    return (is_training(job) ? job->position.first_place : 0) +
+           step * pass_batch(current_pass(job));
+}
+
+static uint64_t rows_of_step(const struct job *job, uint32_t step)
+{
+    const Recurd__V1__Pass *pass = current_pass(job);
+    return LESSER(pass_batch(pass), pass->samples->count - place_of_step(job, step));
+}
+
+bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error)
+{
+    if (outputs <= job->output_capacity)
+        return true;
+    if (outputs > MAX_JOB_OUTPUTS)
+        return FAIL(error, ERROR_INVALID, "Use fewer metrics, or fewer thresholds.",
+                    "A step of the job returns %zu numbers, and the limit is %d", outputs,
+                    MAX_JOB_OUTPUTS);
+    if (!job_charge(job, TOTALS_BYTES(outputs - job->output_capacity), error))
+        return false;
+    double *totals = realloc(job->totals, TOTALS_BYTES(outputs));
+    if (!totals)
+        return FAIL_OUT_OF_MEMORY(error);
+    job->position.totals = job->totals = totals;
+    job->output_capacity = outputs;
+    return true;
+}
+
+static Recurd__V1__Batches *order_batch(struct order *order, uint32_t graph_id, bool trains)
+{
+    recurd__v1__command__init(&order->command);
+    recurd__v1__batches__init(&order->batches);
+    order->command.action_case = trains ? ACTION(TRAIN) : ACTION(EVALUATE);
+    order->command.train = &order->batches;
+    order->batches.graph_id = graph_id;
+    order->batches.steps = 1;
+    order->batches.inputs = order->type_pointers;
+    return &order->batches;
+}
+
+static void order_step(struct job *job, uint32_t step)
+{
+    const Recurd__V1__Pass *pass = current_pass(job);
+    struct order *order = &job->order;
+    Recurd__V1__Batches *batches = order_batch(order, pass->graph_id, is_training(job));
+    batches->n_inputs = pass->n_inputs;
+    for (size_t i = 0; i < pass->n_inputs; i++) {
+        struct type_message *input = &order->types[i];
+        input->type = *pass->inputs[i];
+        memcpy(input->dims, input->type.shape, input->type.n_shape * sizeof *input->dims);
+        input->dims[0] = (int64_t)rows_of_step(job, step);
+        input->type.shape = input->dims;
+        batches->inputs[i] = &input->type;
+    }
+    batches->samples = &order->samples;
+    order->samples = *pass->samples;
+    order->samples.first = place_of_step(job, step);
+    if (order->samples.shuffle_seed != 0)
+        order->samples.shuffle_seed += is_training(job) ? job->position.round : job->position.epoch;
+    job->is_order_new = true;
+}
+
+static void order_reset(struct job *job)
+{
+    const Recurd__V1__Pass *pass = current_pass(job);
+    struct order *order = &job->order;
+    recurd__v1__command__init(&order->command);
+    recurd__v1__variable_names__init(&order->names);
+    order->names.n_names = pass->n_reset_variables;
+    order->names.names = pass->reset_variables;
+    order->command.action_case = ACTION(RESET_VARIABLES);
+    order->command.reset_variables = &order->names;
+    job->has_reset = true;
+}
+
+bool pass_order_next(struct job *job)
+{
+    if (job->position.stage >= STAGE(CONCLUDING) || job->is_scoring)
+        return false;
+    const Recurd__V1__Pass *pass = current_pass(job);
+    if (job->ordered_steps >= pass_steps(pass, place_of_step(job, 0)))
+        return false;
+    if (job->ordered_steps == 0 && !job->has_reset && pass->n_reset_variables > 0)
+        order_reset(job);
+    else
+        order_step(job, job->ordered_steps++);
+    return true;
+}
+
+bool pass_check_order(struct job *job, struct error *error)
+{
+    const struct program *program = job->runner.plan->program;
+    Recurd__Store__V1__JobPosition *position = &job->position;
+    size_t count = program_output_bytes(program, EXTENT_WHOLE) / sizeof(float);
+    size_t scores = current_pass(job)->n_score_names;
+    for (uint32_t i = 0; i < program->output_count; i++)
+        if (program->outputs[i]->shape.dtype != DTYPE_FLOAT32)
+            return FAIL(error, ERROR_INVALID, "Cast it to float32.",
+                        "Output %u of one of the job's graphs is int32", i);
+    if (job->is_scoring)
+        return count == scores ||
+               FAIL(error, ERROR_INVALID, "Give it one element for each name.",
+                    "The scores' graph gives %zu numbers for %zu names", count, scores);
+    if (count < (current_pass(job)->scores_graph_id ? 1 : scores) ||
+        (position->n_totals > 0 && position->n_totals != 2 * count))
+        return FAIL(error, ERROR_INVALID,
+                    "Return the loss and what the scores need, whatever the size of the batch.",
+                    "A step of the job returns %zu numbers, which cannot be added up", count);
+    if (position->n_totals > 0)
+        return true;
+    if (!pass_reserve_totals(job, count, error))
+        return false;
+    position->n_totals = 2 * count;
+    memset(job->totals, 0, position->n_totals * sizeof *job->totals);
+    return true;
+}
+
+bool job_validates(const struct job *job)
+{
+    const Recurd__V1__JobPlan *plan = job->plan;
+    uint32_t epoch = job->position.epoch + 1;
+    bool is_due = plan->n_validation_epochs == 0 && epoch % GREATER(plan->validation_every, 1) == 0;
+    for (size_t i = 0; i < plan->n_validation_epochs; i++)
+        is_due |= plan->validation_epochs[i] == epoch;
+    return is_due && plan->validation;
+}
+
+static void end_pass(struct job *job)
+{
+    Recurd__Store__V1__JobPosition *position = &job->position;
+    position->n_scores += current_pass(job)->n_score_names;
+    if (is_training(job)) {
+        position->trained_steps = position->stage_step;
+        position->first_place = place_of_step(job, position->stage_step);
+        if (position->first_place >= job->plan->training->samples->count) {
+            position->first_place = 0;
+            position->round++;
+        }
+    }
+    position->stage =
+        is_training(job) && job_validates(job) ? STAGE(VALIDATING) : STAGE(CONCLUDING);
+    position->stage_step = job->ordered_steps = 0;
+    position->n_totals = position->rows = 0;
+    job->has_reset = job->is_scoring = job->is_saved = false;
+}
+
+void pass_take_outputs(void *owner, const float *outputs)
+{
+    struct job *job = owner;
+    Recurd__Store__V1__JobPosition *position = &job->position;
+    if (job->is_scoring) {
+        for (size_t i = 0; i < current_pass(job)->n_score_names; i++)
+            job->scores[position->n_scores + i] = outputs[i];
+        end_pass(job);
+        return;
+    }
+    size_t count = position->n_totals / 2;
+    uint64_t rows = rows_of_step(job, position->stage_step++);
+    for (size_t i = 0; i < count; i++) {
+        job->totals[i] += outputs[i];
+        job->totals[count + i] += (double)outputs[i] * (double)rows;
+    }
+    position->rows += rows;
+    job->is_saved = false;
+    if (is_training(job)) {
+        position->step++;
+        position->loss = job->totals[count] / (double)position->rows;
+    }
+}
+
+static void order_scores(struct job *job)
+{
+    size_t count = job->position.n_totals / 2;
+    double rows = (double)job->position.rows;
+    float *inputs = (float *)(job->totals + 2 * count);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = (float)job->totals[i];
+        inputs[count + i] = (float)(job->totals[count + i] / rows);
+    }
+    inputs[2 * count] = (float)rows;
+    struct order *order = &job->order;
+    Recurd__V1__Batches *batches = order_batch(order, current_pass(job)->scores_graph_id, false);
+    struct shape vector = {.dtype = DTYPE_FLOAT32, .rank = 1, .dims = {(int32_t)count}};
+    struct shape shapes[] = {vector, vector, SCALAR_SHAPE};
+    for (; batches->n_inputs < COUNT_OF(shapes); batches->n_inputs++)
+        batches->inputs[batches->n_inputs] =
+            encode_shape(&order->types[batches->n_inputs], shapes[batches->n_inputs]);
+    order->command.data =
+        (ProtobufCBinaryData){(2 * count + 1) * sizeof *inputs, (uint8_t *)inputs};
+    job->is_scoring = job->is_order_new = true;
+}
+
+bool pass_score(struct job *job, struct error *error)
+{
+    const Recurd__V1__Pass *pass = current_pass(job);
+    size_t count = job->position.n_totals / 2;
+    if (count == 0 || (!pass->scores_graph_id && count < pass->n_score_names))
+        return FAIL(error, ERROR_DATA_LOSS, "Delete the job, and submit it again.",
+                    "The job's checkpoint does not match its plan");
+    if (pass->scores_graph_id) {
+        order_scores(job);
+        return true;
+    }
+    for (size_t i = 0; i < pass->n_score_names; i++)
+        job->scores[job->position.n_scores + i] =
+            job->totals[count + i] / (double)job->position.rows;
+    end_pass(job);
+    return true;
+}

@@ -1,0 +1,173 @@
+#include "worker/scheduler.h"
+
+#include "worker/commands.h"
+
+#include <assert.h>
+
+/* Long enough that refilling the caches for another model is a small part of it. */
+#define SLICE_MICROSECONDS 20000
+/* How far a clock may stay behind, so that work which has just come goes first. */
+#define HEAD_START_MICROSECONDS 40000
+/* How far calls may take a user ahead before the tasks catch up. */
+#define CALL_ADVANCE_MICROSECONDS 100000
+#define REPORTED_MICROSECONDS 250000
+
+static void report(struct device_share *share)
+{
+    if (share->unreported_microseconds > 0)
+        send_packet((struct packet){PACKET_USAGE, .step = share->unreported_microseconds,
+                                    .workspace = owner_id(share->owner)},
+                    NULL);
+    share->unreported_microseconds = 0;
+}
+
+void scheduler_report(struct scheduler *scheduler)
+{
+    for (size_t i = 0; i < scheduler->share_count; i++)
+        report(&scheduler->shares[i]);
+}
+
+/* A share outlasts its tasks, or short streams would never be charged. */
+static struct device_share *share_of(struct scheduler *scheduler, uint32_t owner)
+{
+    struct device_share *spare = NULL;
+    for (size_t i = 0; i < scheduler->share_count; i++) {
+        struct device_share *share = &scheduler->shares[i];
+        if (share->owner == owner)
+            return share;
+        if (share->task_count == 0 && (!spare || share->clock < spare->clock))
+            spare = share;
+    }
+    if (scheduler->share_count < MAX_SHARES)
+        spare = &scheduler->shares[scheduler->share_count++];
+    assert(spare);
+    report(spare);
+    *spare = (struct device_share){.owner = owner};
+    return spare;
+}
+
+static void catch_up(uint64_t *clock, uint64_t least)
+{
+    *clock = GREATER(*clock, least - LESSER(least, HEAD_START_MICROSECONDS));
+}
+
+static void charge(struct device_share *share, struct task *task, uint64_t microseconds)
+{
+    share->clock += microseconds;
+    share->unreported_microseconds += microseconds;
+    if (share->unreported_microseconds >= REPORTED_MICROSECONDS)
+        report(share);
+    if (task) {
+        task->clock += microseconds;
+        task->used_microseconds += microseconds;
+    }
+}
+
+void scheduler_wake(struct scheduler *scheduler, struct task *task)
+{
+    if (!task->is_asleep)
+        return;
+    task->is_asleep = false;
+    catch_up(&task->share->clock, scheduler->least_clock);
+    catch_up(&task->clock, task->share->least_task_clock);
+    scheduler->current_until = 0;
+}
+
+void scheduler_wake_all(struct scheduler *scheduler)
+{
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        scheduler_wake(scheduler, task);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner)
+{
+    struct task **end = &scheduler->tasks;
+    while (*end)
+        end = &(*end)->next;
+    *end = task;
+    *task = (struct task){task->take_turn, .share = share_of(scheduler, owner), .is_asleep = true};
+    task->share->task_count++;
+    scheduler_wake(scheduler, task);
+}
+
+void scheduler_remove(struct scheduler *scheduler, struct task *task)
+{
+    struct task **link = &scheduler->tasks;
+    while (*link != task)
+        link = &(*link)->next;
+    *link = task->next;
+    task->share->task_count--;
+    if (scheduler->current == task)
+        scheduler->current = NULL;
+    scheduler->tasks_ended++;
+    scheduler_wake_all(scheduler);
+}
+
+static struct task *neediest(const struct scheduler *scheduler)
+{
+    struct task *best = NULL;
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        if (!task->is_asleep &&
+            (!best || (task->share == best->share ? task->clock < best->clock
+                                                  : task->share->clock < best->share->clock)))
+            best = task;
+    return best;
+}
+
+/* A GPU is still running the steps that were queued last. They are waited for on their own user's
+ * clock, before another's begin. */
+static void hand_over(struct scheduler *scheduler)
+{
+    struct task *last = scheduler->current, *next = neediest(scheduler);
+    if (last && last->runner && next && next->share != last->share) {
+        uint64_t started = monotonic_microseconds();
+        runner_settle(last->runner);
+        charge(last->share, last, monotonic_microseconds() - started);
+    }
+    scheduler->current = next;
+    if (!next)
+        return;
+    scheduler->current_until = monotonic_microseconds() + SLICE_MICROSECONDS;
+    scheduler->least_clock = GREATER(scheduler->least_clock, next->share->clock);
+    next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
+}
+
+static bool give_turn(struct scheduler *scheduler)
+{
+    const struct task *last = scheduler->current;
+    if (!last || last->is_asleep || monotonic_microseconds() >= scheduler->current_until)
+        hand_over(scheduler);
+    struct task *task = scheduler->current;
+    if (!task)
+        return false;
+    struct device_share *share = task->share;
+    uint64_t started = monotonic_microseconds();
+    bool is_busy = task->take_turn(task);
+    uint64_t took = monotonic_microseconds() - started;
+    charge(share, scheduler->current, took);
+    scheduler->owed_microseconds -= LESSER(scheduler->owed_microseconds, took);
+    if (scheduler->current)
+        task->is_asleep = !is_busy;
+    return true;
+}
+
+bool scheduler_run(struct scheduler *scheduler)
+{
+    bool is_busy = give_turn(scheduler);
+    while (is_busy && scheduler->owed_microseconds > 0)
+        is_busy = give_turn(scheduler);
+    scheduler->owed_microseconds = 0;
+    return is_busy;
+}
+
+void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds)
+{
+    struct device_share *share = share_of(scheduler, owner);
+    catch_up(&share->clock, scheduler->least_clock);
+    charge(share, NULL, microseconds);
+    const struct task *rival = neediest(scheduler);
+    if (!rival)
+        scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
+    else if (share->clock > rival->share->clock + CALL_ADVANCE_MICROSECONDS)
+        scheduler->owed_microseconds = microseconds;
+}

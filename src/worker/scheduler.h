@@ -1,0 +1,58 @@
+/* Shares the device's time: equally between the users who can use it, and then equally between
+ * each one's streams and jobs. Whoever has had least goes next, at a step's boundary. */
+#ifndef RECURD_WORKER_SCHEDULER_H
+#define RECURD_WORKER_SCHEDULER_H
+
+#include "wire/jobs.h"
+
+/* Every stream and job can have a user of its own, and a call one more. */
+#define MAX_SHARES (MAX_STREAMS + MAX_RUNNING_JOBS + 1)
+
+struct runner;
+
+/* One user's. A clock counts the microseconds had, but does not fall behind while it is unused. */
+struct device_share {
+    uint32_t owner;
+    size_t task_count;
+    uint64_t clock, least_task_clock;
+    uint64_t unreported_microseconds;
+};
+
+/* A stream or a job. */
+struct task {
+    /* Starts at most one step. False if it can do nothing until it is woken. It may remove itself.
+     */
+    bool (*take_turn)(struct task *task);
+    struct runner *runner; /* NULL while it has none */
+    uint64_t used_microseconds;
+    struct device_share *share;
+    uint64_t clock;
+    bool is_asleep;
+    struct task *next;
+};
+
+struct scheduler {
+    struct task *tasks; /* oldest first */
+    struct task *current;
+    uint64_t current_until;
+    uint64_t least_clock;
+    uint64_t owed_microseconds; /* to the tasks, by a user whose calls have run ahead */
+    uint64_t tasks_ended;
+    size_t share_count;
+    struct device_share shares[MAX_SHARES];
+};
+
+void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner);
+/* Wakes the others, which may be waiting for its memory. */
+void scheduler_remove(struct scheduler *scheduler, struct task *task);
+void scheduler_wake(struct scheduler *scheduler, struct task *task);
+void scheduler_wake_all(struct scheduler *scheduler);
+
+/* Gives one turn, or more if the tasks are owed time. False if all are asleep. */
+bool scheduler_run(struct scheduler *scheduler);
+/* For a call, which has run ahead of every task. */
+void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds);
+/* Tells the server of all time that it has not heard of. */
+void scheduler_report(struct scheduler *scheduler);
+
+#endif
