@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,42 +24,53 @@ static const char *after(const char *prefix, const char *text)
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-static bool is_listening(const struct sockaddr_un *name)
+static bool is_listening(const char *path)
 {
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    if (!text_copy(name.sun_path, sizeof name.sun_path, path))
+        return false;
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
         return false;
     bool answers =
-        connect(probe, (const struct sockaddr *)name, sizeof *name) == 0 || errno == EAGAIN;
+        connect(probe, (const struct sockaddr *)&name, sizeof name) == 0 || errno == EAGAIN;
     close(probe);
     return answers;
 }
 
+/* Whoever can put a socket in its directory would be sent this user's data and token. */
+static bool check_directory_of(const char *path, bool is_own, struct recurd_error **error)
+{
+    char copy[PATH_MAX];
+    text_copy(copy, sizeof copy, path);
+    const char *directory = dirname(copy);
+    struct stat status;
+    if (lstat(directory, &status) != 0 ||
+        (S_ISDIR(status.st_mode) && !(status.st_mode & (S_IWGRP | S_IWOTH)) &&
+         (!is_own || status.st_uid == geteuid())))
+        return true;
+    return REFUSE(error, RECURD_PERMISSION_DENIED,
+                  "Correct or remove it, or name a daemon with RECURD_ADDRESS.",
+                  "%s is not a directory that only %s can write to", directory,
+                  is_own ? "you" : "its owner");
+}
+
 static bool find_on_this_machine(struct address *address, struct recurd_error **error)
 {
-    char directory[PATH_MAX] = "";
+    char own[PATH_MAX] = "";
     const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
     if (runtime && *runtime)
-        text_append(directory, sizeof directory, "%s/recurd", runtime);
+        text_append(own, sizeof own, "%s/recurd/recurd.sock", runtime);
     else
-        text_append(directory, sizeof directory, "/tmp/recurd-%u", (unsigned)geteuid());
-    struct stat status;
-    bool exists = lstat(directory, &status) == 0;
-    /* Anyone can make a directory in /tmp, and would then be sent this user's data and token. */
-    if (exists && (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
-                   (status.st_mode & (S_IWGRP | S_IWOTH))))
-        return REFUSE(error, RECURD_PERMISSION_DENIED,
-                      "Remove it, or name a daemon with RECURD_ADDRESS.",
-                      "%s is not a directory that only you can write to", directory);
-    struct sockaddr_un own = {.sun_family = AF_UNIX};
-    address->is_last_resort =
-        !exists || !text_append(own.sun_path, sizeof own.sun_path, "%s/recurd.sock", directory) ||
-        !is_listening(&own);
+        text_append(own, sizeof own, "/tmp/recurd-%u/recurd.sock", (unsigned)geteuid());
+    if (!check_directory_of(own, true, error))
+        return false;
+    address->is_last_resort = !is_listening(own);
     const char *shared = secure_getenv("RECURD_MACHINE_SOCKET");
     shared = shared && *shared ? shared : MACHINE_SOCKET;
     text_append(address->text, sizeof address->text, "unix:%s",
-                address->is_last_resort ? shared : own.sun_path);
-    return true;
+                address->is_last_resort ? shared : own);
+    return !address->is_last_resort || check_directory_of(shared, false, error);
 }
 
 /* gRPC reads a target as a URI, in which % ? and # mean something. */

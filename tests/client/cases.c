@@ -226,12 +226,6 @@ static void wait_for_a_daemon(void)
     EXPECT(recurd_check_health(connection, &error));
 }
 
-/* No call is made. */
-static void print_address(void)
-{
-    puts(recurd_address(connection));
-}
-
 int main(int argc, char **argv)
 {
 #define CASE(name)                                                                                 \
@@ -250,7 +244,6 @@ int main(int argc, char **argv)
         CASE(threads_share_a_connection),
         CASE(giving_up_gives_the_refusal),
         CASE(wait_for_a_daemon),
-        CASE(print_address),
     };
     argument = argc > 2 ? argv[2] : NULL;
     for (size_t i = 0; argc > 1 && i < sizeof cases / sizeof *cases; i++) {

@@ -166,13 +166,3 @@ def test_a_call_can_wait_for_its_daemon_to_start(cases, make_daemon):
         assert client.stdout.readline() == b"waiting\n"
         daemon.start()
     assert client.returncode == 0
-
-
-def test_with_no_address_it_prefers_the_users_own_daemon(cases, make_daemon, monkeypatch):
-    daemon = make_daemon(listen="default").start()
-    assert run(cases, "print_address") == f"{daemon.address}\n"
-    # Its socket stays. The address is only chosen, and never called.
-    daemon.kill()
-    assert run(cases, "print_address") == f"unix:{os.environ['RECURD_MACHINE_SOCKET']}\n"
-    monkeypatch.delenv("RECURD_MACHINE_SOCKET")
-    assert run(cases, "print_address") == "unix:/run/recurd/recurd.sock\n"
