@@ -204,16 +204,19 @@ static bool pause_after_failure(struct exchange *exchange, double seconds)
 {
     const struct recurd_error *failure = exchange->failure;
     text_copy(exchange->reason, sizeof exchange->reason, failure->fits_later ? failure->cause : "");
+    exchange->asked_at = 0;
     /* Clients that were refused together should not return together. */
     double until = now() + seconds * (0.5 + (double)(monotonic_microseconds() % 1000) / 1000);
-    for (double left; (left = until - now()) > 0;) {
+    do {
+        double left = until - now();
         gpr_sleep_until(seconds_from_now(LESSER(left, ASKING_SECONDS)));
         struct recurd_error *stop = ask_to_go_on(exchange);
         if (stop) {
             recurd_error_free(stop);
             return false;
         }
-    }
+    } while (now() < until);
+    exchange->reason[0] = '\0';
     recurd_error_free(exchange->failure);
     exchange->failure = NULL;
     return true;
@@ -226,10 +229,8 @@ ProtobufCMessage *exchange_open(struct exchange *exchange, const ProtobufCMessag
     while (can_send(exchange, request)) {
         start_call(exchange, request);
         ProtobufCMessage *response = receive(exchange);
-        if (response) {
-            exchange->reason[0] = '\0';
+        if (response)
             return response;
-        }
         bool never_sent = end_call(exchange);
         if (!exchange->failure)
             exchange_fail_as_foreign(exchange, "ended the call without an answer");

@@ -39,7 +39,7 @@ static const char *remedy_for_absence(const struct recurd_connection *connection
                "RECURD_ADDRESS.";
     if (connection->address.is_unix || strstr(details, "Connection refused"))
         return "Check the address, or start one there with \"recurd serve\".";
-    if (strstr(details, "CERTIFICATE_VERIFY_FAILED") || strstr(details, "verification"))
+    if (strcasestr(details, "verif") || strstr(details, "not in peer certificate"))
         return "Name the daemon's certificate in RECURD_CA, and use a host name that it was made "
                "for.";
     if (connection->uses_tls)

@@ -181,7 +181,7 @@ static void train(char *dataset)
     for (int epoch = 1; epoch <= MAX_EPOCHS && loss > good_loss; epoch++) {
         losses.bytes = 0;
         send_epoch(stream, graph, dataset, epoch);
-        while (losses.bytes < sizeof losses.steps)
+        while (losses.bytes < STEPS * sizeof(float))
             check(recurd_train_receive(stream, &error));
         loss = 0;
         for (int step = 0; step < STEPS; step++)
