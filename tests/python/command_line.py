@@ -14,7 +14,7 @@ import unicodedata
 from harness import PATIENCE_SECONDS, binary, wait_until
 
 # A name, and how it must be shown.
-HOSTILE = "a\n\x1b[2J\x9b\u202e\u2066\u200b\t\\n\x7f\"<b>%s\U000e0041"
+HOSTILE = 'a\n\x1b[2J\x9b\u202e\u2066\u200b\t\\n\x7f"<b>%s\U000e0041'
 ESCAPED = r'a\n\x1b[2J\u009b\u202e\u2066\u200b\t\\n\x7f"<b>%s\U000e0041'
 
 

@@ -42,7 +42,10 @@ def submit(user, *epochs_by_name):
 
 
 def job_states(**user):
-    return {job["name"]: job["state"].removeprefix("JOB_STATE_") for job in report("jobs", **user)["jobs"]}
+    return {
+        job["name"]: job["state"].removeprefix("JOB_STATE_")
+        for job in report("jobs", **user)["jobs"]
+    }
 
 
 def test_tokens_are_made_listed_and_revoked(lab, tmp_path):
@@ -222,7 +225,9 @@ def test_mutual_tls(make_daemon, files, monkeypatch):
 
 def test_a_unix_socket_has_no_tls(daemon, files):
     text("status", "--address", daemon.address, RECURD_CA=files / "server.pem")
-    assert "has no TLS" in complaint("status", "--address", daemon.address, "--ca", files / "server.pem")
+    assert "has no TLS" in complaint(
+        "status", "--address", daemon.address, "--ca", files / "server.pem"
+    )
 
 
 def test_only_other_machines_are_reached_through_a_proxy(lab, monkeypatch):

@@ -147,7 +147,9 @@ def test_it_waits_for_a_full_daemon_but_not_beyond_its_timeout(serve):
 def test_output_that_cannot_be_written_is_a_failure(serve):
     serve(ListJobs=jobs_by_twos)
     with open("/dev/full", "w") as full:
-        result = subprocess.run([binary(), "jobs"], stdout=full, stderr=subprocess.PIPE, check=False)
+        result = subprocess.run(
+            [binary(), "jobs"], stdout=full, stderr=subprocess.PIPE, check=False
+        )
     assert result.returncode == 1 and b"No space left" in result.stderr
 
 
@@ -198,7 +200,10 @@ def test_a_wrong_token_is_explained_and_not_repeated(tmp_path, monkeypatch):
 @pytest.mark.dev_only
 def test_the_manuals_have_every_command_and_flag():
     docs = Path(__file__).parents[2] / "docs"
-    manual, page = (docs / "recurd.1").read_text().replace("\\-", "-"), (docs / "cli.md").read_text()
+    manual, page = (
+        (docs / "recurd.1").read_text().replace("\\-", "-"),
+        (docs / "cli.md").read_text(),
+    )
     commands = re.findall(r"(?m)^  (\w+) ", text("--help"))
     assert set(commands) == set(re.findall(r"(?m)^\.TP\n\.B recurd (\w+)", manual))
     calling = manual.split(".SH COMMANDS THAT CALL A DAEMON")[1]
