@@ -83,7 +83,7 @@ def test_jobs_are_listed_and_controlled(lab):
     ]
     assert listed[2][-1] == report("jobs", "next", **user_a)["job"]["reason"] != ""
     assert job_states(**user_b) == {"short": "FINISHED"}
-    assert "next" in complaint("cancel", "next", "--user", "user-a", **user_b)
+    assert "admin" in complaint("cancel", "next", "--user", "user-a", **user_b)
 
     history = report("jobs", "short", **user_b)
     assert [epoch["step"] for epoch in history["epochs"]] == [4, 8, 12]
