@@ -285,6 +285,24 @@ def test_a_crash_behind_a_cut_is_reported(own_daemon, own_relay):
         assert train(model) == lost == train(twin)
 
 
+def test_a_crash_is_reported_after_a_fit_that_was_interrupted(own_daemon):
+    def interrupt(epoch, logs):
+        raise KeyboardInterrupt
+
+    own_daemon.connect()
+    model = model_with_all_kinds_of_state()
+    train(model)
+    own_daemon.stop()
+    own_daemon.start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y, callbacks=[LambdaCallback(on_epoch_end=interrupt)], verbose=0)
+    own_daemon.crash()
+    own_daemon.start()
+    with pytest.raises(recurd.AbortedError, match="snapshot, taken at training step 12"):
+        model.get_weights()
+    assert int(model.optimizer.iterations) == 12
+
+
 def test_data_that_was_deleted_during_a_restart_is_uploaded_again(own_daemon):
     def fit(*callbacks):
         model, (x, y) = plain_model((5, 120)), small_data(300, (5, 120))

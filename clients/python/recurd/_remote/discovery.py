@@ -85,7 +85,7 @@ def _choose_tls(
 
 
 def _connect_locally(token: Secret, timeout: float, patience: float) -> Connection:
-    machines = os.environ.get("RECURD_MACHINE_SOCKET", _MACHINE_SOCKET)
+    machines = os.environ.get("RECURD_MACHINE_SOCKET") or _MACHINE_SOCKET
     for whose, path, owner in (
         ("your own", _own_socket(), os.getuid()),
         ("this machine's", machines, None),

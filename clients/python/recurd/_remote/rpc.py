@@ -241,7 +241,7 @@ class Transport:
                 "The private daemon has ended, and its models with it", "Build the model again."
             )
         if self.is_closed or is_abandoned():
-            raise errors.AbortedError(
+            raise errors.UnavailableError(
                 f"The wait for the daemon at {self.address} was given up", "Start the work again."
             )
 

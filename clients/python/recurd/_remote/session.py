@@ -153,8 +153,9 @@ class Session:
 
     def _let_go(self) -> None:
         stream, self._stream = self._stream, None
-        if stream:
+        if stream and self._workspace:
             stream.close()
+            self._workspace.note_seen(stream)
         if self._workspace and self._workspace.holder is self:
             self._workspace.holder = None
 

@@ -12,7 +12,13 @@ from recurd._remote.rpc import ConnectionLostError, is_passing
 from recurd._remote.train_call import PAYLOAD_BYTES as PAYLOAD_BYTES
 from recurd._remote.train_call import TrainCall, ended_early
 from recurd._types import Array
-from recurd.errors import AbortedError, Error, FailedPreconditionError, NotFoundError
+from recurd.errors import (
+    AbortedError,
+    Error,
+    FailedPreconditionError,
+    NotFoundError,
+    UnavailableError,
+)
 from recurd.v1.stream_pb2 import Command, Position, TrainRequest, TrainResponse
 
 
@@ -161,7 +167,7 @@ class Stream:
     def _note_failure(self, failure: Error) -> Error:
         """Gives the error to raise."""
         if self._is_cancelled:
-            return AbortedError("The work was abandoned", "Start it again.")
+            return UnavailableError("The work was abandoned", "Start it again.")
         if is_missing_dataset(failure) and (self._backlog or self.device_name):
             return self._restore_datasets(failure)
         if is_passing(failure):

@@ -200,6 +200,10 @@ class Workspace:
         self._applied, self.device_name = stream.applied, stream.device_name
         self._position_known = True
 
+    def note_seen(self, stream: Stream) -> None:
+        """However the stream ended, going back from here would be a crash."""
+        self._applied = max(self._applied, stream.applied)
+
     def note_failure(self, failure: BaseException) -> None:
         """Once the user has been told of a crash, any position is taken without a second error."""
         is_graph_lost = isinstance(failure, NotFoundError) and "no graph" in failure.cause
