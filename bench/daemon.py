@@ -17,12 +17,21 @@ class DaemonError(Exception):
 
 
 @contextlib.contextmanager
-def running_daemon(device: str, *, tcp: bool = False) -> Iterator[str]:
+def running_daemon(device: str, *flags: str, tcp: bool = False) -> Iterator[str]:
     """Runs RECURD_BINARY on a unix socket, or on a loopback port, and gives its address."""
     binary = os.environ.get("RECURD_BINARY", "recurd")
     with tempfile.TemporaryDirectory(prefix="recurd-") as directory:
         listen = ["127.0.0.1:0", "--auth", "none"] if tcp else [f"unix:{directory}/socket"]
-        command = [binary, "serve", "--device", device, "--state-dir", directory, "--listen"]
+        command = [
+            binary,
+            "serve",
+            "--device",
+            device,
+            "--state-dir",
+            directory,
+            *flags,
+            "--listen",
+        ]
         with subprocess.Popen([*command, *listen], stdout=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stdout is not None

@@ -18,14 +18,16 @@ from recurd._remote.rpc import Method
 from recurd.v1 import admin_pb2
 
 SMALL = Workload(16, (20, 8), (Recurrent("GRU", 32), Dense(1)), steps=256)
-LARGE = Workload(64, (50, 16), (Recurrent("LSTM", 128), Dense(1)), steps=32)
+LARGE = Workload(32, (25, 16), (Recurrent("LSTM", 128), Dense(1)), steps=32)
 MANY, CROWD = 8, 32
 ENDLESS_EPOCHS = 1_000_000
+ROUNDS = 3
 START_LIMIT_SECONDS = 60
+POLL_SECONDS = 0.01
 
 
 class Lab:
-    """A daemon's users. A measurement lasts for `seconds`."""
+    """A daemon's users. The longest measurements last for `seconds`."""
 
     def __init__(self, address: str, seconds: float) -> None:
         self.seconds = seconds
@@ -51,42 +53,74 @@ class Lab:
         """Jobs that have all begun."""
         with self.acting_as(user):
             jobs = [self.submit(workload) for _ in range(count)]
-            deadline = time.monotonic() + START_LIMIT_SECONDS
-            while waiting := [job for job in jobs if not job.step]:
-                if time.monotonic() > deadline:
-                    raise DaemonError(f"a job did not begin: {waiting[0]!r}")
-                time.sleep(0.05)
+            _next_reports(jobs)
             yield jobs
             for job in jobs:
                 job.delete()
 
-    def rates(self, *groups: Sequence[recurd.Job]) -> list[float]:
-        """Each group's steps a second."""
 
-        def sample() -> list[list[tuple[int, float]]]:
-            return [[(job.step, time.perf_counter()) for job in group] for group in groups]
+def _next_reports(jobs: Sequence[recurd.Job]) -> dict[recurd.Job, tuple[int, float]]:
+    """Each one's steps, and the time, just as they change: a job reports only now and then."""
+    before, found = {job: job.step for job in jobs}, {}
+    deadline = time.monotonic() + START_LIMIT_SECONDS
+    while waiting := [job for job in jobs if job not in found]:
+        if time.monotonic() > deadline:
+            raise DaemonError(f"a job takes no steps: {waiting[0]!r}")
+        time.sleep(POLL_SECONDS)
+        for job in waiting:
+            if (step := job.step) != before[job]:
+                found[job] = step, time.perf_counter()
+    return found
 
-        before = sample()
-        time.sleep(self.seconds)
-        return [
-            sum((b[0] - a[0]) / (b[1] - a[1]) for a, b in zip(first, last, strict=True))
-            for first, last in zip(before, sample(), strict=True)
-        ]
+
+def _rates(seconds: float, *groups: Sequence[recurd.Job]) -> list[float]:
+    """Each group's steps a second."""
+    everyone = [job for group in groups for job in group]
+    first = _next_reports(everyone)
+    time.sleep(seconds)
+    last = _next_reports(everyone)
+    rates = {j: (last[j][0] - first[j][0]) / (last[j][1] - first[j][1]) for j in everyone}
+    return [sum(rates[job] for job in group) for group in groups]
+
+
+def _rate_without(seconds: float, jobs: list[recurd.Job], others: list[recurd.Job]) -> float:
+    for job in others:
+        job.pause()
+    (rate,) = _rates(seconds, jobs)
+    for job in others:
+        job.resume()
+    _next_reports(others)
+    return rate
+
+
+def _share_figure(title: str, share: float, detail: str) -> Figure:
+    measure = f"One job against another user's {MANY}, {title}: its share"
+    return Figure(measure, share, least=0.45, most=0.55, detail=detail)
+
+
+def _equal_share(lab: Lab) -> Figure:
+    with lab.training("user-a", SMALL, MANY) as crowd, lab.training("user-b", SMALL, 1) as single:
+        theirs, ours = _rates(lab.seconds, crowd, single)
+    detail = f"{ours:.0f} against {theirs:.0f} steps/s"
+    return _share_figure("all alike", ours / (ours + theirs), detail)
+
+
+def _unequal_share(lab: Lab, title: str, many: Workload, one: Workload) -> Figure:
+    """A step is worth the time that it takes its user alone, just before or after."""
+    shares, seconds = [], lab.seconds / 8
+    with lab.training("user-a", many, MANY) as crowd, lab.training("user-b", one, 1) as single:
+        for _ in range(ROUNDS):
+            theirs_alone = _rate_without(seconds, crowd, single)
+            theirs, ours = _rates(seconds, crowd, single)
+            ours /= _rate_without(seconds, single, crowd)
+            shares.append(ours / (ours + theirs / theirs_alone))
+    detail = f"{min(shares):.2f} to {max(shares):.2f}"
+    return _share_figure(title, statistics.median(shares), detail)
 
 
 def _rate_alone(lab: Lab, workload: Workload) -> float:
     with lab.training("user-a", workload, 1) as jobs:
-        return lab.rates(jobs)[0]
-
-
-def _share(lab: Lab, title: str, many: Workload, one: Workload, alone: dict[Any, float]) -> Figure:
-    """A step is worth the time that it takes when its job has the device to itself."""
-    with lab.training("user-a", many, MANY) as crowd, lab.training("user-b", one, 1) as single:
-        rates = lab.rates(crowd, single)
-    theirs, ours = rates[0] / alone[many], rates[1] / alone[one]
-    measure = f"One job against another user's {MANY}, {title}: its share"
-    detail = f"{rates[1]:.0f} against {rates[0]:.0f} steps/s; {ours + theirs:.0%} of the rate alone"
-    return Figure(measure, ours / (ours + theirs), least=0.45, most=0.55, detail=detail)
+        return _rates(lab.seconds / 8, jobs)[0]
 
 
 def _throughput(lab: Lab, epochs: int, at_once: int) -> float:
@@ -147,15 +181,14 @@ def _prediction(lab: Lab, step_seconds: float) -> Figure:
 
 
 def sharing_figures(device: str, repeats: int) -> list[Figure]:
-    """Each repeat makes every measurement 0.8 s longer."""
+    """Each repeat makes the longest measurements 0.8 s longer."""
     print("sharing", file=sys.stderr)
-    with running_daemon(device) as address:
+    with running_daemon(device, "--log-level", "warning") as address:
         lab = Lab(address, 0.8 * repeats)
-        alone = {workload: _rate_alone(lab, workload) for workload in (SMALL, LARGE)}
         return [
-            _share(lab, "all alike", SMALL, SMALL, alone),
-            _share(lab, "whose steps are longer", LARGE, SMALL, alone),
-            _share(lab, "whose steps are shorter", SMALL, LARGE, alone),
-            _crowding(lab, alone[SMALL]),
-            _prediction(lab, 1 / alone[LARGE]),
+            _equal_share(lab),
+            _unequal_share(lab, "whose steps are longer", LARGE, SMALL),
+            _unequal_share(lab, "whose steps are shorter", SMALL, LARGE),
+            _crowding(lab, _rate_alone(lab, SMALL)),
+            _prediction(lab, 1 / _rate_alone(lab, LARGE)),
         ]

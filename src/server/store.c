@@ -61,7 +61,8 @@ static bool wait_for_lock(const struct store *store, int lock)
 {
     int directory = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool has_no_server = directory >= 0 && flock(directory, LOCK_EX | LOCK_NB) == 0;
-    for (int tries = has_no_server ? ORPHAN_TRIES : 0; flock(lock, LOCK_EX | LOCK_NB) != 0; tries--) {
+    for (int tries = has_no_server ? ORPHAN_TRIES : 0; flock(lock, LOCK_EX | LOCK_NB) != 0;
+         tries--) {
         if (errno != EWOULDBLOCK || tries == 0)
             return false;
         usleep(ORPHAN_PAUSE_MICROSECONDS);

@@ -78,7 +78,7 @@ class Display:
 
     def end(self, status: JobStatus) -> None:
         if self._verbose and status.state == "finished" and status.reason:
-            self._say("state", f"job {status.name!r} {status.progress()}")
+            self._say("state", f"job {status.name!r} has finished. {plain(status.reason)}")
 
     def clear(self) -> None:
         if self._bar:

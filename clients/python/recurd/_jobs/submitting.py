@@ -126,7 +126,7 @@ def _send(
 def _announce(status: JobStatus, attached: bool, is_private: bool, verbose: int) -> None:
     if attached:
         say(f"attached to job {status.name!r}, which was submitted before and {status.progress()}")
-    elif verbose:
+    elif verbose and not is_private:
         say(f"submitted job {status.name!r}; recurd.job({status.name!r}) finds it from any program")
     if is_private:
         warn(
