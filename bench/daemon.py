@@ -22,17 +22,9 @@ def running_daemon(device: str, *flags: str, tcp: bool = False) -> Iterator[str]
     binary = os.environ.get("RECURD_BINARY", "recurd")
     with tempfile.TemporaryDirectory(prefix="recurd-") as directory:
         listen = ["127.0.0.1:0", "--auth", "none"] if tcp else [f"unix:{directory}/socket"]
-        command = [
-            binary,
-            "serve",
-            "--device",
-            device,
-            "--state-dir",
-            directory,
-            *flags,
-            "--listen",
-        ]
-        with subprocess.Popen([*command, *listen], stdout=subprocess.PIPE, text=True) as process:
+        command = [binary, "serve", "--device", device, "--state-dir", directory, *flags]
+        command += ["--listen", *listen]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stdout is not None
                 spoke, _, _ = select.select([process.stdout], [], [], START_LIMIT_SECONDS)
