@@ -26,8 +26,9 @@ find_path(PROTOBUF_C_INCLUDE_DIR protobuf-c/protobuf-c.h REQUIRED)
 find_library(PROTOBUF_C_LIBRARY protobuf-c REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(protos recurd/v1/admin recurd/v1/dataset recurd/v1/graph recurd/v1/job recurd/v1/service
-           recurd/v1/status recurd/v1/stream recurd/store/v1/checkpoint grpc/health/v1/health)
+set(protos recurd/v1/admin recurd/v1/dataset recurd/v1/graph recurd/v1/job recurd/v1/metrics
+           recurd/v1/service recurd/v1/status recurd/v1/stream recurd/store/v1/checkpoint
+           grpc/health/v1/health)
 foreach(proto IN LISTS protos)
   list(APPEND proto_files ${PROJECT_SOURCE_DIR}/proto/${proto}.proto)
   list(APPEND proto_outputs ${generated}/${proto}.pb-c.c ${generated}/${proto}.pb-c.h)

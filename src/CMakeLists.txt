@@ -62,11 +62,24 @@ else()
   target_sources(recurd_engine PRIVATE engine/cuda/absent.c)
 endif()
 
-sources(program server server/jobs server/users wire worker worker/jobs ${PROJECT_SOURCE_DIR}/clients/cli)
+sources(program server server/jobs server/metrics server/users wire worker worker/jobs
+        ${PROJECT_SOURCE_DIR}/clients/cli)
 add_executable(recurd main.c ${program})
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE
   recurd_warnings recurd_engine recurd_client grpc_core PkgConfig::CRYPTO PkgConfig::JANSSON
   PkgConfig::SQLITE PkgConfig::SSL PkgConfig::UV PkgConfig::ZLIB)
 target_include_directories(recurd PRIVATE ${PROJECT_SOURCE_DIR}/clients)
+
+# --http-listen loads libmicrohttpd.so.12 with dlopen, along the program's RPATH, so ldd does not
+# list it. A package must depend on it, or bundle MICROHTTPD_LIBRARY and what ldd lists for that.
+find_path(MICROHTTPD_INCLUDE_DIR microhttpd.h)
+find_library(MICROHTTPD_LIBRARY libmicrohttpd.so.12)
+if(MICROHTTPD_INCLUDE_DIR)
+  set_source_files_properties(server/metrics/http.c PROPERTIES
+    INCLUDE_DIRECTORIES ${MICROHTTPD_INCLUDE_DIR})
+  target_link_libraries(recurd PRIVATE ${CMAKE_DL_LIBS})
+else()
+  message(WARNING "libmicrohttpd's header was not found, so --http-listen will be refused.")
+endif()
 set_target_properties(recurd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -17,11 +17,12 @@ configure() {
     shift 2
     need_conda core
     need_conda protobuf-c
+    need_conda http
     local options=(
         -G Ninja --log-level=WARNING
         -DCMAKE_C_COMPILER="$core/bin/$triple-gcc"
-        -DCMAKE_PREFIX_PATH="$core;$protobuf_c"
-        -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib"
+        -DCMAKE_PREFIX_PATH="$core;$protobuf_c;$toolchain/http"
+        -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib;$toolchain/http/lib"
         -DRECURD_WERROR=ON -DRECURD_TESTS=OFF -DRECURD_CUDA="$cuda"
     )
     if [[ $cuda == ON ]]; then

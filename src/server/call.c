@@ -121,6 +121,7 @@ void call_finish(struct call *call, const struct error *error)
         return;
     call->finished = true;
     call->active_at = uv_now(&call->server->loop);
+    tally_call(&call->server->tallies, error);
     if (error)
         describe_failure(call, *error);
     grpc_op status = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,

@@ -178,7 +178,7 @@ static bool listen_on_port(struct listener *listener, const struct settings *set
         return FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
                     gai_strerror(status));
     in_port_t port = 0;
-    bool ok = check_exposure(listener->address, found, settings, error) &&
+    bool ok = (!settings || check_exposure(listener->address, found, settings, error)) &&
               (add_addresses(listener, found, &port) ||
                FAIL(error, ERROR_PRECONDITION, hint, "Cannot listen on %s: %s", listener->address,
                     strerror(errno)));
@@ -204,6 +204,7 @@ static mode_t socket_mode(const struct settings *settings)
     return settings->listen.count > 0 ? 0666 : 0600;
 }
 
+/* `settings` is NULL for a plain port. */
 static bool open_one(struct listener *listener, const char *address,
                      const struct settings *settings, uv_loop_t *loop, struct error *error)
 {
@@ -211,10 +212,10 @@ static bool open_one(struct listener *listener, const char *address,
     listener->is_unix = is_unix_address(address);
     /* Room is left for a chosen port. */
     if (strlen(address) + sizeof "65535" > sizeof listener->address)
-        return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
-                    "The address %s is too long", address);
-    if (listener->is_unix ? !listen_on_path(listener, socket_mode(settings), error)
-                          : !listen_on_port(listener, settings, error))
+        return FAIL(error, ERROR_INVALID, "Choose a shorter one.", "The address %s is too long",
+                    address);
+    if (listener->is_unix && settings ? !listen_on_path(listener, socket_mode(settings), error)
+                                      : !listen_on_port(listener, settings, error))
         return false;
     for (size_t i = 0; i < listener->count; i++)
         uv_poll_init_socket(loop, &listener->polls[i], listener->sockets[i]);
@@ -256,6 +257,13 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
         }
     }
     return true;
+}
+
+bool listeners_open_plain(struct listeners *listeners, const char *address, uv_loop_t *loop,
+                          struct error *error)
+{
+    listeners->count = open_one(listeners->items, address, NULL, loop, error);
+    return listeners->count > 0;
 }
 
 void listeners_watch(struct listeners *listeners, uv_poll_cb on_arrival, void *owner)

@@ -31,6 +31,9 @@ bool listener_default_address(char *address, size_t capacity, struct error *erro
 /* In the order of --listen. On failure there is nothing to close. */
 bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
                     struct error *error);
+/* One TCP port for what is open to all, so it may be anywhere without TLS. */
+bool listeners_open_plain(struct listeners *listeners, const char *address, uv_loop_t *loop,
+                          struct error *error);
 /* Calls `on_arrival`, with `owner` as the handle's data, while a connection waits; NULL pauses. */
 void listeners_watch(struct listeners *listeners, uv_poll_cb on_arrival, void *owner);
 const struct listener *listeners_find(const struct listeners *listeners, const uv_poll_t *poll);

@@ -28,7 +28,8 @@
 static struct {
     struct rlimit original;
     char **arguments, **environment;
-    char addresses[sizeof RESTARTED_ON + MAX_LISTENERS * MAX_ADDRESS_BYTES]; /* a line for each */
+    /* A line for each, of which the first is HTTP's and may be empty. */
+    char addresses[sizeof RESTARTED_ON + (1 + MAX_LISTENERS) * MAX_ADDRESS_BYTES];
     bool logs_json;
 } restart;
 
@@ -50,7 +51,9 @@ void restart_prepare(struct settings *settings)
     text_copy(kept, sizeof kept, addresses);
     unsetenv(RESTARTED_ON);
     settings->listen.count = 0;
-    for (char *rest = kept; rest && *rest && settings->listen.count < MAX_LISTENERS;)
+    char *rest = kept, *http_address = strsep(&rest, "\n");
+    settings->http_listen = *http_address ? http_address : NULL;
+    while (rest && *rest && settings->listen.count < MAX_LISTENERS)
         settings->listen.items[settings->listen.count++] = strsep(&rest, "\n");
     settings->is_restarted = true;
     prctl(PR_SET_NAME, "recurd");
@@ -126,7 +129,8 @@ static void start_thread_pool(void)
     uv_loop_close(&loop);
 }
 
-void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners)
+void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners,
+                 const char *http_address)
 {
 #ifdef __SANITIZE_ADDRESS__
     bytes = UINT64_MAX / 2; /* it keeps freed memory */
@@ -134,7 +138,7 @@ void restart_arm(uint64_t bytes, const struct settings *settings, const struct l
     size_t variables = 0;
     while (environ[variables])
         variables++;
-    text_copy(restart.addresses, sizeof restart.addresses, RESTARTED_ON "=");
+    text_append(restart.addresses, sizeof restart.addresses, RESTARTED_ON "=%s\n", http_address);
     for (size_t i = 0; i < settings->listen.count; i++)
         text_append(restart.addresses, sizeof restart.addresses, "%s\n",
                     listeners->items[i].address);

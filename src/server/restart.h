@@ -10,8 +10,8 @@
 void restart_prepare(struct settings *settings);
 
 /* Once serving: allows `bytes` beyond what the process has now. */
-void restart_arm(uint64_t bytes, const struct settings *settings,
-                 const struct listeners *listeners);
+void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners,
+                 const char *http_address);
 
 /* For an allocation that cannot be done without. Returns only if memory has not run out. */
 void restart_if_exhausted(void);

@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/metrics/http.h"
 #include "server/reload.h"
 #include "server/users/tokens.h"
 
@@ -203,7 +204,8 @@ static bool start_serving(struct server *server, struct error *error)
 {
     uv_timer_start(&server->tick, tick, 0, tick_milliseconds(&server->settings));
     reload_on_hangup(server);
-    if (!watch_for_stop(server, error) || !await_first_worker(server, error))
+    if (!watch_for_stop(server, error) || !http_open(server, error) ||
+        !await_first_worker(server, error))
         return false;
     if (server->stopping)
         return true;
@@ -213,7 +215,7 @@ static bool start_serving(struct server *server, struct error *error)
     if (!queue_open(server, error))
         return false;
     restart_arm(SERVER_ALLOWANCE_BYTES + budget_transport_bytes(&server->budget), &server->settings,
-                &server->listeners);
+                &server->listeners, http_address());
     for (size_t i = 0; i < server->listeners.count; i++) {
         const char *address = server->listeners.items[i].address;
         log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory: %s.",
@@ -249,6 +251,7 @@ static bool serve(struct server *server, struct error *error)
         begin_stopping(server);
     while (!server->stopping || devices_have_workers(server) || server->connections.first)
         uv_run(&server->loop, UV_RUN_ONCE);
+    http_close();
     events_stop(&server->events);
     grpc_shutdown();
 
@@ -264,6 +267,7 @@ static int run(struct server *server)
     log_set_style(server->settings.worker.log);
     restart_prepare(&server->settings);
     raise_descriptor_limit();
+    server->tallies.started_at = wall_clock_seconds();
     server->slots_file = slots_create_file(&error);
     server->store.lock = -1;
     bool ok = server->slots_file >= 0 && budget_open(server, &error) &&

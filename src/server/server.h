@@ -11,6 +11,7 @@
 #include "server/jobs/queue.h"
 #include "server/leases.h"
 #include "server/listener.h"
+#include "server/metrics/tallies.h"
 #include "server/restart.h"
 #include "server/users/quotas.h"
 
@@ -31,6 +32,7 @@ struct server {
     size_t device_count;
     uint32_t drained_devices; /* a bit for each place, even those of cards not yet found */
     struct job_queue jobs;
+    struct tallies tallies;
     uint64_t last_errand;
     int slots_file;
     bool lane_taken[MAX_STREAMS];

@@ -46,6 +46,7 @@ struct settings {
     char **arguments;
     const char *config, *state_directory; /* NULL for the default */
     struct addresses listen;              /* none for the default */
+    const char *http_listen;              /* NULL for none */
     unsigned socket_mode;                 /* 0 for the default */
     struct tls_files tls;
     const char *device;               /* as given */

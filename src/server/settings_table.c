@@ -78,6 +78,14 @@ static bool parse_address(void *field, const char *value)
            port <= UINT16_MAX;
 }
 
+static bool parse_http_address(void *field, const char *value)
+{
+    bool is_off = strcasecmp(value, "none") == 0;
+    *(const char **)field = is_off ? NULL : value;
+    return is_off || (strncmp(value, UNIX_PREFIX, strlen(UNIX_PREFIX)) != 0 &&
+                      parse_address(&(struct addresses){0}, value));
+}
+
 static bool parse_mode(void *field, const char *value)
 {
     unsigned long mode = strtoul(value, NULL, 8);
@@ -183,6 +191,8 @@ const struct setting setting_table[] = {
     {"listen", KIND("unix:PATH or HOST:PORT, up to 4 times", parse_address, .is_list = true),
      FIELD(listen),
      .help = "Where to serve. Default: a socket in the runtime directory that only you can open."},
+    {"http-listen", KIND("none or HOST:PORT", parse_http_address), FIELD(http_listen), "none",
+     .help = "Where to serve /metrics, /healthz and /readyz, as plain HTTP that is open to all."},
     {"socket-mode", KIND("an octal mode such as 0660", parse_mode), FIELD(socket_mode),
      .help = "Who may open the unix socket. Default: 0666 with --listen, otherwise 0600."},
     {"auth", KIND("token or none", parse_auth), FIELD(without_auth), "token",

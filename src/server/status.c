@@ -3,29 +3,6 @@
 
 #include <unistd.h>
 
-/* Points into itself. */
-struct memory_message {
-    Recurd__V1__Memory memory;
-    Recurd__V1__MemoryUse uses[USE_COUNT], *pointers[USE_COUNT];
-};
-
-static Recurd__V1__Memory *fill_memory(struct memory_message *message, uint64_t limit,
-                                       const uint64_t bytes[USE_COUNT])
-{
-    recurd__v1__memory__init(&message->memory);
-    message->memory.limit_bytes = limit;
-    message->memory.n_uses = USE_COUNT;
-    message->memory.uses = message->pointers;
-    for (enum memory_use use = 0; use < USE_COUNT; use++) {
-        Recurd__V1__MemoryUse *line = message->pointers[use] = &message->uses[use];
-        recurd__v1__memory_use__init(line);
-        line->name = (char *)memory_use_name(use);
-        line->bytes = bytes[use];
-        message->memory.used_bytes += bytes[use];
-    }
-    return &message->memory;
-}
-
 static bool get_status(struct call *call, const void *request, struct error *error)
 {
     (void)request, (void)error;
@@ -42,14 +19,14 @@ static bool get_status(struct call *call, const void *request, struct error *err
         pointers[i]->busy_seconds = supervisor->busy_seconds;
         pointers[i]->worker_pid =
             supervisor->process ? (uint32_t)process_id(supervisor->process) : 0;
-        pointers[i]->memory = fill_memory(&memories[i], supervisor->ledger.device_limit,
-                                          supervisor->ledger.total.device_bytes);
+        pointers[i]->memory = memory_message_fill(&memories[i], supervisor->ledger.device_limit,
+                                                  supervisor->ledger.total.device_bytes);
     }
     Recurd__V1__GetStatusResponse response = RECURD__V1__GET_STATUS_RESPONSE__INIT;
     response.version = RECURD_VERSION;
     response.pid = (uint32_t)getpid();
-    response.host_memory =
-        fill_memory(&host_memory, server->ledger.host_limit, server->ledger.total.host_bytes);
+    response.host_memory = memory_message_fill(&host_memory, server->ledger.host_limit,
+                                               server->ledger.total.host_bytes);
     response.n_devices = server->device_count;
     response.devices = pointers;
     response.workspaces = (uint32_t)server->lease_count;

@@ -183,6 +183,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
         server_is_serving(server, &cause);
     } else {
         log_error(LOG_ERROR, &cause);
+        supervisor->faults++;
         supervisor->stopped_badly = server->stopping;
     }
     bool never_started = was == WORKER_STARTING && supervisor != server->devices;

@@ -43,6 +43,7 @@ struct supervisor {
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
     double busy_seconds;
+    uint64_t faults;
     bool is_drained;
     struct error parking_failure; /* the last, since it was drained */
     bool was_killed;              /* its last worker, from outside */

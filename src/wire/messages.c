@@ -36,6 +36,23 @@ void device_message_fill(struct device_message *message, struct device_report *r
         message->warnings[i] = report->warnings[i];
 }
 
+Recurd__V1__Memory *memory_message_fill(struct memory_message *message, uint64_t limit,
+                                        const uint64_t bytes[USE_COUNT])
+{
+    recurd__v1__memory__init(&message->memory);
+    message->memory.limit_bytes = limit;
+    message->memory.n_uses = USE_COUNT;
+    message->memory.uses = message->pointers;
+    for (enum memory_use use = 0; use < USE_COUNT; use++) {
+        Recurd__V1__MemoryUse *line = message->pointers[use] = &message->uses[use];
+        recurd__v1__memory_use__init(line);
+        line->name = (char *)memory_use_name(use);
+        line->bytes = bytes[use];
+        message->memory.used_bytes += bytes[use];
+    }
+    return &message->memory;
+}
+
 size_t pack_diagnosis(struct diagnosis *diagnosis, uint8_t *to)
 {
     Recurd__V1__Finding findings[MAX_FINDINGS], *pointers[MAX_FINDINGS];

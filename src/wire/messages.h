@@ -23,6 +23,15 @@ struct device_message {
 
 void device_message_fill(struct device_message *message, struct device_report *report);
 
+/* Points into itself. */
+struct memory_message {
+    Recurd__V1__Memory memory;
+    Recurd__V1__MemoryUse uses[USE_COUNT], *pointers[USE_COUNT];
+};
+
+Recurd__V1__Memory *memory_message_fill(struct memory_message *message, uint64_t limit,
+                                        const uint64_t bytes[USE_COUNT]);
+
 /* Packs a DiagnoseResponse, which takes less than MAX_MESSAGE_BYTES / 4, and returns its size.
  * Two of them, one after the other, are one with the findings of both. */
 size_t pack_diagnosis(struct diagnosis *diagnosis, uint8_t *to);

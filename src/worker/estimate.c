@@ -5,12 +5,6 @@
 
 #define GRAPH_ID 1
 
-/* Points into itself. */
-struct memory_message {
-    Recurd__V1__Memory memory;
-    Recurd__V1__MemoryUse uses[USE_COUNT], *pointers[USE_COUNT];
-};
-
 static Recurd__V1__Memory *encode_memory(struct memory_message *message,
                                          const uint64_t bytes[USE_COUNT], uint64_t limit)
 {

@@ -161,7 +161,10 @@ bool record_settle(struct server *server, const struct job_record *record, struc
                      error) &&
         (!is_over || database_run(database, "DELETE FROM job_datasets WHERE job = ?",
                                   SQL_VALUES(SQL_INTEGER(record->number)), error));
-    return database_end(database, ok, error);
+    if (!database_end(database, ok, error))
+        return false;
+    tally_job(&server->tallies, record->state);
+    return true;
 }
 
 static void remove_if_named(void *id, const char *name, const char *path, const struct stat *status)

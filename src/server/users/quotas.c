@@ -59,10 +59,13 @@ uint64_t quotas_streams_held(const struct server *server, const struct user *use
 bool quotas_admit_stream(const struct server *server, const struct user *user, struct error *error)
 {
     uint64_t quota = quota_of(server, user).streams;
-    return quota == 0 || quotas_streams_held(server, user) <= quota ||
-           FAIL_FOR_NOW(error, "Wait for one to end, or ask an admin to raise --user-streams.",
-                        "\"%s\" has %" PRIu64 " streams open, which is the quota", user->name,
-                        quota);
+    if (quota == 0 || quotas_streams_held(server, user) <= quota)
+        return true;
+    (void)FAIL_FOR_NOW(error, "Wait for one to end, or ask an admin to raise --user-streams.",
+                       "\"%s\" has %" PRIu64 " streams open, which is the quota", user->name,
+                       quota);
+    error->is_quota = true;
+    return false;
 }
 
 static void count_file(void *roster, const char *name, const char *path, const struct stat *status)
@@ -102,5 +105,6 @@ bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes,
               text_bytes(bytes).text);
     error->needed_bytes = bytes;
     error->available_bytes = available;
+    error->is_quota = true;
     return false;
 }

@@ -1,0 +1,142 @@
+#include "server/metrics/machine.h"
+
+#include "server/server.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* Places in /proc/PID/stat and statm, counted from 1 as proc(5) does. */
+#define STAT_STATE 3
+#define STAT_USER_TICKS 14
+#define STAT_SYSTEM_TICKS 15
+#define STATM_RESIDENT_PAGES 2
+
+struct process_file {
+    char text[1024];
+};
+
+static struct process_file read_process_file(int pid, const char *name)
+{
+    struct process_file content = {""};
+    char path[32] = "";
+    text_append(path, sizeof path, "/proc/%d/%s", pid, name);
+    FILE *file = fopen(path, "re");
+    if (file && !fgets(content.text, sizeof content.text, file))
+        content.text[0] = '\0';
+    if (file)
+        fclose(file);
+    return content;
+}
+
+/* 0 if the text has too few. */
+static uint64_t number_after_spaces(const char *text, int spaces)
+{
+    for (; text && spaces > 0; spaces--)
+        text = strchr(text + (*text == ' '), ' ');
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+/* Neither file makes the kernel walk the process's pages, so a large worker costs no more. */
+static Recurd__V1__ProcessMetrics *measure_process(Recurd__V1__ProcessMetrics *process, int pid)
+{
+    struct process_file times = read_process_file(pid, "stat");
+    struct process_file sizes = read_process_file(pid, "statm");
+    const char *name_end = strrchr(times.text, ')');
+    uint64_t ticks = number_after_spaces(name_end, STAT_USER_TICKS - STAT_STATE + 1) +
+                     number_after_spaces(name_end, STAT_SYSTEM_TICKS - STAT_STATE + 1);
+    recurd__v1__process_metrics__init(process);
+    process->pid = (uint32_t)pid;
+    process->cpu_seconds = (double)ticks / (double)sysconf(_SC_CLK_TCK);
+    process->resident_bytes =
+        number_after_spaces(sizes.text, STATM_RESIDENT_PAGES - 1) * sysconf(_SC_PAGESIZE);
+    return process;
+}
+
+static Recurd__V1__Count **fill_tally(struct tally_message *tally, const char *const *names,
+                                      const uint64_t *counts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        Recurd__V1__Count *line = tally->pointers[i] = &tally->lines[i];
+        recurd__v1__count__init(line);
+        line->name = (char *)names[i];
+        line->count = counts[i];
+    }
+    return tally->pointers;
+}
+
+static void count_queues(Recurd__V1__HostMetrics *host, const struct server *server)
+{
+    for (const struct connection *at = server->connections.first; at; at = at->next) {
+        bool is_served = at->is_seated && at->seat.share != SHARE_LOBBY;
+        host->connections += is_served;
+        host->waiting_connections += at->has_spoken && !is_served;
+    }
+    host->max_connections = seat_count(server);
+    for (const struct call *call = server->calls; call; call = call->next) {
+        host->waiting_calls += call->is_waiting && !call->finished && !call->method->is_reserved;
+        host->waiting_streams += call->relay.waits && call->errand.lease;
+    }
+    for (size_t lane = 0; lane < MAX_STREAMS; lane++)
+        host->streams += server->lane_taken[lane];
+    host->workspaces = (uint32_t)server->lease_count;
+    host->running_jobs = server->jobs.running;
+    host->queued_jobs = server->jobs.count - server->jobs.running;
+}
+
+static void measure_host(struct machine_metrics *metrics, const struct server *server)
+{
+    Recurd__V1__HostMetrics *host = &metrics->host;
+    const struct tallies *tallies = &server->tallies;
+    recurd__v1__host_metrics__init(host);
+    host->started_at = tallies->started_at;
+    host->memory = memory_message_fill(&metrics->memory, server->ledger.host_limit,
+                                       server->ledger.total.host_bytes);
+    host->is_memory_short = server->budget.shortage.code != ERROR_NONE;
+    host->server = measure_process(&metrics->process, getpid());
+    count_queues(host, server);
+    host->n_calls = CODE_COUNT;
+    host->calls = fill_tally(&metrics->calls, code_names, tallies->calls, CODE_COUNT);
+    host->n_refusals = REFUSAL_COUNT;
+    host->refusals =
+        fill_tally(&metrics->refusals, refusal_names, tallies->refusals, REFUSAL_COUNT);
+    host->n_ended_jobs = ENDING_COUNT;
+    host->ended_jobs =
+        fill_tally(&metrics->ended_jobs, ending_names, tallies->ended_jobs, ENDING_COUNT);
+    host->dataset_bytes = server->datasets.bytes;
+    host->dataset_quota_bytes = server->datasets.quota_bytes;
+    struct statvfs disk;
+    if (statvfs(server->store.directory, &disk) == 0) {
+        host->disk_free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+        host->disk_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
+    }
+}
+
+static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
+                                                 struct supervisor *supervisor)
+{
+    Recurd__V1__DeviceMetrics *device = &parts->device;
+    recurd__v1__device_metrics__init(device);
+    device->name = supervisor->report.name;
+    device->memory = memory_message_fill(&parts->memory, supervisor->ledger.device_limit,
+                                         supervisor->ledger.total.device_bytes);
+    if (supervisor->process)
+        device->worker = measure_process(&parts->worker, process_id(supervisor->process));
+    device->faults = supervisor->faults;
+    device->is_drained = supervisor->is_drained;
+    device->warnings = supervisor->report.warning_count;
+    device->busy_seconds = supervisor->busy_seconds;
+    return device;
+}
+
+void machine_measure(struct machine_metrics *metrics, struct server *server)
+{
+    /* While nobody is connected, nothing else looks. */
+    if (!server->stopping && !uv_is_active((uv_handle_t *)&server->watch))
+        budget_watch(server);
+    measure_host(metrics, server);
+    metrics->device_count = server->device_count;
+    for (size_t i = 0; i < server->device_count; i++)
+        metrics->devices[i] = measure_device(&metrics->parts[i], &server->devices[i]);
+}

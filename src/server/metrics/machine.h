@@ -1,0 +1,35 @@
+/* The figures of the host and its devices, which GetMetrics and /metrics both report. */
+#ifndef RECURD_SERVER_METRICS_MACHINE_H
+#define RECURD_SERVER_METRICS_MACHINE_H
+
+#include "server/metrics/tallies.h"
+
+#include "recurd/v1/metrics.pb-c.h"
+
+struct server;
+
+struct tally_message {
+    Recurd__V1__Count lines[CODE_COUNT], *pointers[CODE_COUNT];
+};
+
+struct device_metrics {
+    Recurd__V1__DeviceMetrics device;
+    struct memory_message memory;
+    Recurd__V1__ProcessMetrics worker;
+};
+
+/* Points into itself and into the server. */
+struct machine_metrics {
+    Recurd__V1__HostMetrics host;
+    size_t device_count;
+    Recurd__V1__DeviceMetrics *devices[MAX_CARDS];
+
+    struct memory_message memory;
+    Recurd__V1__ProcessMetrics process;
+    struct tally_message calls, refusals, ended_jobs;
+    struct device_metrics parts[MAX_CARDS];
+};
+
+void machine_measure(struct machine_metrics *metrics, struct server *server);
+
+#endif

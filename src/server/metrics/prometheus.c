@@ -1,0 +1,152 @@
+#include "server/metrics/prometheus.h"
+
+#include <string.h>
+
+/* A family's samples must follow its heading, and each other. */
+struct page {
+    FILE *to;
+    const char *family;
+    const struct machine_metrics *metrics;
+};
+
+#define FOR_EACH_DEVICE(page, device)                                                              \
+    for (Recurd__V1__DeviceMetrics *const *at = (page)->metrics->devices, *(device);               \
+         at < (page)->metrics->devices + (page)->metrics->device_count && ((device) = *at); at++)
+
+static void family(struct page *page, const char *name, const char *help)
+{
+    const char *suffix = strrchr(name, '_');
+    page->family = name;
+    fprintf(page->to, "# HELP recurd_%s %s\n# TYPE recurd_%s %s\n", name, help, name,
+            suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge");
+}
+
+/* `device` and `label` may be NULL. No value that a label can have needs escaping. */
+static void labelled(struct page *page, const char *device, const char *label, const char *text,
+                     double value)
+{
+    fprintf(page->to, "recurd_%s%s", page->family, device || label ? "{" : "");
+    if (device)
+        fprintf(page->to, "device=\"%s\"%s", device, label ? "," : "");
+    if (label)
+        fprintf(page->to, "%s=\"%s\"", label, text);
+    fprintf(page->to, "%s %.15g\n", device || label ? "}" : "", value);
+}
+
+static void by(struct page *page, const char *label, const char *text, double value)
+{
+    labelled(page, NULL, label, text, value);
+}
+
+static void of_device(struct page *page, const Recurd__V1__DeviceMetrics *device, double value)
+{
+    labelled(page, device->name, NULL, NULL, value);
+}
+
+static void single(struct page *page, const char *name, double value, const char *help)
+{
+    family(page, name, help);
+    labelled(page, NULL, NULL, NULL, value);
+}
+
+static void by_use(struct page *page, const char *device, const Recurd__V1__Memory *memory)
+{
+    for (size_t i = 0; i < memory->n_uses; i++)
+        labelled(page, device, "use", memory->uses[i]->name, (double)memory->uses[i]->bytes);
+}
+
+static void by_count(struct page *page, const char *label, Recurd__V1__Count **lines, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        by(page, label, lines[i]->name, (double)lines[i]->count);
+}
+
+static void write_host(struct page *page, const Recurd__V1__HostMetrics *host)
+{
+    single(page, "start_time_seconds", host->started_at, "When the daemon started, since 1970.");
+    single(page, "host_memory_limit_bytes", (double)host->memory->limit_bytes,
+           "The host-memory budget.");
+    family(page, "host_memory_used_bytes", "Host memory on the ledger; spare is only set aside.");
+    by_use(page, NULL, host->memory);
+    single(page, "host_memory_short", host->is_memory_short,
+           "1 while other programs leave too little memory, and new work is held back.");
+    single(page, "server_resident_bytes", (double)host->server->resident_bytes,
+           "The resident set of the process that listens.");
+    single(page, "server_cpu_seconds_total", host->server->cpu_seconds,
+           "The processor time of the process that listens.");
+    single(page, "dataset_bytes", (double)host->dataset_bytes, "Uploaded data sets on the disk.");
+    single(page, "dataset_limit_bytes", (double)host->dataset_quota_bytes,
+           "The most that data sets may take.");
+    single(page, "disk_free_bytes", (double)host->disk_free_bytes,
+           "What is free on the state directory's file system.");
+    single(page, "disk_size_bytes", (double)host->disk_bytes,
+           "The size of the state directory's file system.");
+}
+
+static void write_queues(struct page *page, const Recurd__V1__HostMetrics *host)
+{
+    single(page, "connections", host->connections, "gRPC connections that are being served.");
+    single(page, "connections_limit", host->max_connections,
+           "How many connections the budget has room for.");
+    single(page, "streams", host->streams, "Open Train streams.");
+    single(page, "workspaces", host->workspaces, "Workspaces in memory.");
+    single(page, "jobs_running", host->running_jobs, "Jobs that are with a worker.");
+    family(page, "waiting", "What is waiting for room or for its turn.");
+    by(page, "queue", "connections", host->waiting_connections);
+    by(page, "queue", "calls", host->waiting_calls);
+    by(page, "queue", "streams", host->waiting_streams);
+    by(page, "queue", "jobs", host->queued_jobs);
+    family(page, "jobs_ended_total", "Jobs that have ended.");
+    by_count(page, "state", host->ended_jobs, host->n_ended_jobs);
+    family(page, "calls_total", "Calls that the daemon has ended, by gRPC status.");
+    by_count(page, "code", host->calls, host->n_calls);
+    family(page, "refusals_total", "Calls that were refused.");
+    by_count(page, "reason", host->refusals, host->n_refusals);
+}
+
+static void write_devices(struct page *page)
+{
+    family(page, "device_memory_limit_bytes", "The most that may be taken of the device's memory.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->memory->limit_bytes);
+    family(page, "device_memory_used_bytes", "Device memory on the ledger.");
+    FOR_EACH_DEVICE(page, device)
+        by_use(page, device->name, device->memory);
+    family(page, "device_busy_seconds_total", "The time that the device has computed for.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->busy_seconds);
+    family(page, "device_drained", "1 while an admin has taken the device out of service.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->is_drained);
+    family(page, "device_warnings", "GPUs or paths that cannot be used; see recurd doctor.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->warnings);
+}
+
+static void write_workers(struct page *page)
+{
+    family(page, "worker_running", "1 while the device has a worker. An idle one has none.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->worker != NULL);
+    family(page, "worker_resident_bytes", "The resident set of the device's worker.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->worker ? (double)device->worker->resident_bytes : 0);
+    family(page, "worker_cpu_seconds_total", "The processor time of the device's present worker.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, device->worker ? device->worker->cpu_seconds : 0);
+    family(page, "worker_faults_total", "Workers that have ended without being told to.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->faults);
+}
+
+void prometheus_write(FILE *to, const struct machine_metrics *metrics, bool is_ready)
+{
+    struct page page = {to, .metrics = metrics};
+    family(&page, "build_info", "1, with the release as a label.");
+    by(&page, "version", RECURD_VERSION, 1);
+    single(&page, "ready", is_ready, "1 while the daemon takes calls, as /readyz says.");
+    write_host(&page, &metrics->host);
+    write_queues(&page, &metrics->host);
+    write_devices(&page);
+    write_workers(&page);
+}

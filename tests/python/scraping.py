@@ -1,0 +1,32 @@
+"""A daemon's HTTP port, as a probe or a scraper sees it."""
+
+import http.client
+import re
+
+from harness import PATIENCE_SECONDS
+
+HTTP_FLAGS = ("--http-listen", "127.0.0.1:0")
+
+
+def http_address(daemon):
+    return re.findall(r'over HTTP\. address="(.*)"', daemon.log)[-1]
+
+
+def fetch(daemon, path, method="GET", **options):
+    """The response, with its body as `text`."""
+    client = http.client.HTTPConnection(http_address(daemon), timeout=PATIENCE_SECONDS)
+    try:
+        client.request(method, path, **options)
+        response = client.getresponse()
+        response.text = response.read().decode()
+        return response
+    finally:
+        client.close()
+
+
+def scrape(daemon):
+    """Each series by its name and labels, without the "recurd_"."""
+    lines = [line for line in fetch(daemon, "/metrics").text.splitlines() if line[0] != "#"]
+    pairs = [line.removeprefix("recurd_").rsplit(" ", 1) for line in lines]
+    assert len(dict(pairs)) == len(pairs), "a series is repeated"
+    return {name: float(value) for name, value in pairs}
