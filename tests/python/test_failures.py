@@ -11,8 +11,8 @@ import pytest
 import recurd
 from harness import PATIENCE_SECONDS, idle_ledger, start_python, wait_for_ledger
 from recurd import Input, Sequential
+from recurd._display.progress import ProgressBar
 from recurd.layers import LSTM, Dense
-from recurd.models._progress import ProgressBar
 from small_models import (
     assert_same_bits,
     assert_trains,

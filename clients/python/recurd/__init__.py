@@ -24,6 +24,7 @@ from recurd._jobs.job import Job, job, jobs
 from recurd._jobs.status import JobStatus
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
+from recurd._remote.status import DaemonStatus
 from recurd._symbolic import KerasTensor
 from recurd._tape import GradientTape
 from recurd._tensor import Tensor
@@ -35,6 +36,7 @@ from recurd.errors import (
     DeviceWarning,
     Error,
     FailedPreconditionError,
+    FileError,
     InternalError,
     InvalidArgumentError,
     NonFiniteError,
@@ -53,9 +55,11 @@ __all__ = [
     "AbortedError",
     "AccessError",
     "Connection",
+    "DaemonStatus",
     "DeviceWarning",
     "Error",
     "FailedPreconditionError",
+    "FileError",
     "GradientTape",
     "Input",
     "InternalError",

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 import numbers
+import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from typing import Callable, NoReturn, TypeVar
+from typing import Any, Callable, NoReturn, TypeVar
 
+from recurd._mistakes import MissingNameError
 from recurd._serialization import snake_case
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
 _Choice = TypeVar("_Choice")
 
@@ -76,14 +80,35 @@ def choose(what: str, name: object, choices: Mapping[str, _Choice]) -> _Choice:
     return choices[name]
 
 
-class _MissingNameError(UnsupportedError, AttributeError):
-    """It is an AttributeError too, so that `hasattr` works."""
+def local_path(given: object, name: str = "filepath") -> str:
+    if not isinstance(given, (str, bytes, os.PathLike)):
+        raise InvalidArgumentError(
+            f"`{name}` is a {type(given).__name__}", "Give a string or a pathlib.Path."
+        )
+    path = os.fsdecode(given)
+    if "\0" in path:
+        raise InvalidArgumentError(f"`{name}` is {path!r}", "Give a path without NUL.")
+    if re.match(r"[A-Za-z][\w+.-]+://", path):
+        raise UnsupportedError(
+            f"`{name}` is {path}, which is not a local path",
+            "Use a local one, and copy from there.",
+        )
+    return os.path.expanduser(path)
+
+
+def optional_package(name: str, user: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as failure:
+        raise FailedPreconditionError(
+            f"{user} needs {name}, which cannot be imported: {failure}", f"Run: pip install {name}"
+        ) from None
 
 
 def missing_name(module: str, remedy: str) -> Callable[[str], NoReturn]:
     """A module's `__getattr__`, for the names that only Keras has."""
 
     def refuse(name: str) -> NoReturn:
-        raise _MissingNameError(f"{module} has no `{name}`", remedy)
+        raise MissingNameError(f"{module} has no `{name}`", remedy)
 
     return refuse

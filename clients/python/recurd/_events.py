@@ -7,6 +7,14 @@ import os
 import socket
 import struct
 import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recurd._display.curves import numbers_in
+from recurd._mistakes import using_file
+from recurd._text import plain
 
 _CASTAGNOLI = 0x82F63B78
 _files = itertools.count()
@@ -42,25 +50,61 @@ def _field(number: int, contents: bytes) -> bytes:
     return bytes([number << 3 | 2]) + _varint(len(contents)) + contents
 
 
-class EventFile:
-    """A record is whole on the disk as soon as it is written, so there is nothing to flush.
+class Scalar(NamedTuple):
+    """`time` is in seconds since 1970."""
 
-    Each is an Event: 1 is its time, 2 its step, 3 the file's version, and 5 a Summary, whose
-    field 1 has a tag (1) and a float (2).
-    """
+    tag: str
+    value: float
+    step: int
+    time: float
+
+
+def scalars_of(pattern: str, scores: Mapping[str, Any], step: int, time: float) -> Iterator[Scalar]:
+    """Each score's name goes into `pattern`. An array gives NAME/0, NAME/1, and text nothing."""
+    for name, score in scores.items():
+        numbers = numbers_in("", score).values()
+        for index, value in enumerate(numbers):
+            suffix = f"/{index}" if len(numbers) > 1 else ""
+            yield Scalar(pattern.format(name) + suffix, value, step, time)
+
+
+def _record(time: float, fields: bytes) -> bytes:
+    """It holds an Event, whose field 1 is the time."""
+    event = b"\x09" + struct.pack("<d", time) + fields
+    length = struct.pack("<Q", len(event))
+    return length + _masked_checksum(length) + event + _masked_checksum(event)
+
+
+def _first_record(time: float) -> bytes:
+    return _record(time, _field(3, b"brain.Event:2"))
+
+
+def _scalar_record(scalar: Scalar) -> bytes:
+    """Field 2 is the step, and 5 a Summary, whose field 1 has a tag (1) and a float (2)."""
+    with np.errstate(over="ignore"):
+        value = struct.pack("<f", np.float32(scalar.value))
+    entry = _field(1, plain(scalar.tag).encode()) + b"\x15" + value
+    return _record(scalar.time, b"\x10" + _varint(scalar.step) + _field(5, _field(1, entry)))
+
+
+def whole_file(started_at: float, scalars: Iterable[Scalar]) -> Iterator[bytes]:
+    yield _first_record(started_at)
+    yield from map(_scalar_record, scalars)
+
+
+class EventFile:
+    """A record is whole on the disk as soon as it is written, so there is nothing to flush."""
 
     def __init__(self, directory: str | os.PathLike[str], suffix: str = "") -> None:
-        os.makedirs(directory, exist_ok=True)
+        with using_file("write", directory):
+            os.makedirs(directory, exist_ok=True)
         name = f"{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_files)}{suffix}"
         self.path = os.path.join(os.path.abspath(directory), f"events.out.tfevents.{name}")
-        self._write(_field(3, b"brain.Event:2"))
+        self._write(_first_record(time.time()))
 
-    def add_scalar(self, tag: str, value: float, step: int) -> None:
-        entry = _field(1, tag.encode()) + b"\x15" + struct.pack("<f", value)
-        self._write(b"\x10" + _varint(step) + _field(5, _field(1, entry)))
+    def add(self, scalar: Scalar) -> None:
+        self._write(_scalar_record(scalar))
 
-    def _write(self, fields: bytes) -> None:
-        event = b"\x09" + struct.pack("<d", time.time()) + fields
-        length = struct.pack("<Q", len(event))
-        with open(self.path, "ab") as file:
-            file.write(length + _masked_checksum(length) + event + _masked_checksum(event))
+    def _write(self, record: bytes) -> None:
+        with using_file("write", self.path), open(self.path, "ab") as file:
+            file.write(record)

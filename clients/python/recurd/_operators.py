@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Callable, Optional
 
 from recurd._context import untraceable
+from recurd._mistakes import NoLengthError
 from recurd._types import Shape
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Operators:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("A scalar has no length")
+            raise NoLengthError("A scalar has no length", "Use it as a number.")
         if self.shape[0] is None:
             raise untraceable(
                 f"the first axis of a tensor of shape {self.shape} has no length yet",

@@ -17,6 +17,7 @@ from recurd._data import as_array, describe_non_finite
 from recurd._home import Home
 from recurd._operators import Operators, operator
 from recurd._tensor import Node, Tensor, from_array, standard_dtype, storage
+from recurd._text import plain
 from recurd._types import Array, TensorType
 from recurd.errors import InvalidArgumentError
 
@@ -64,7 +65,7 @@ class Variable(Operators):
         self.is_zero = self.initial is None
 
     def __repr__(self) -> str:
-        return f"<Variable path={self.path}, shape={self.shape}, dtype={self.dtype}>"
+        return f"<Variable path={plain(self.path)}, shape={self.shape}, dtype={self.dtype}>"
 
     def __eq__(self, other: object) -> Any:
         return operator("equal")(self, other) if _is_value(other) else NotImplemented

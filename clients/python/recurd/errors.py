@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import sys
+from types import FrameType, TracebackType
+
+from recurd._text import plain
+
 
 class Error(Exception):
     """The base of every error that recurd raises."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(cause, remedy)
-        self.cause = cause
-        self.remedy = remedy
+        self.cause, self.remedy = plain(cause), plain(remedy)
+        super().__init__(self.cause, self.remedy)
 
     def __str__(self) -> str:
         return f"{self.cause.rstrip('.')}. {self.remedy}".rstrip()
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: its usual traceback, of the user's frames alone."""
+        shell = sys.modules["IPython"].get_ipython()
+        self.__traceback__ = frames = users_frames(self.__traceback__)
+        return list(shell.InteractiveTB.structured_traceback(type(self), self, frames))
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -47,6 +58,14 @@ class InternalError(Error):
     """The daemon's device or disk failed."""
 
 
+class FileError(Error, OSError):
+    """A file on this machine cannot be read or written. It is also the usual kind of OSError."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        facts = {name: getattr(self, name) for name in ("errno", "strerror", "filename")}
+        return type(self), (self.cause, self.remedy), facts
+
+
 class ResourceExhaustedError(Error):
     """The work does not fit. The figures are 0 when the limit was not one of memory."""
 
@@ -72,3 +91,21 @@ class DeviceWarning(RuntimeWarning):
 
 class SecurityWarning(RuntimeWarning):
     """A token crosses the network without TLS."""
+
+
+def is_ours(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith("recurd.") or module == "contextlib"
+
+
+def users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """With RECURD_TRACEBACK set, all of them."""
+    if os.environ.get("RECURD_TRACEBACK"):
+        return traceback
+    kept = []
+    while traceback:
+        kept += [] if is_ours(traceback.tb_frame) else [traceback]
+        traceback = traceback.tb_next
+    for each in reversed(kept):
+        traceback = TracebackType(traceback, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return traceback

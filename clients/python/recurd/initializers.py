@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd._arguments import choose, positive_number, whole_number
+from recurd._mistakes import must_define
 from recurd._random import draw_seed
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
@@ -52,7 +53,7 @@ class Initializer(Configurable):
         return self._values(tuple(shape)).astype(dtype or np.float32, copy=False)
 
     def _values(self, shape: _Shape) -> Array:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype=None)")
+        raise must_define(self, "__call__(shape, dtype=None)")
 
 
 class Constant(Initializer):

@@ -6,6 +6,7 @@ from typing import Any
 
 from recurd import ops
 from recurd._arguments import number_in_range
+from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
 from recurd._tensor import Tensor
@@ -15,7 +16,7 @@ __all__ = ["L1", "L1L2", "L2", "Regularizer", "deserialize", "get", "serialize"]
 
 class Regularizer(Configurable):
     def __call__(self, x: Any) -> Tensor:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(x)")
+        raise must_define(self, "__call__(x)")
 
 
 class L1L2(Regularizer):

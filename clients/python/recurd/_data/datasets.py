@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -12,17 +11,18 @@ import numpy as np
 from recurd._arguments import whole_number
 from recurd._data.order import Order
 from recurd._data.views import LazyArray
+from recurd._mistakes import must_define
 from recurd._random import draw_seed, shuffling_seeds
+from recurd._reporting import warn
 
 
 def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:
     """Keras's ways of making batches ahead of time."""
     whole_number("max_queue_size", queue)
     if whole_number("workers", workers, 0) > 1 or use_multiprocessing:
-        warnings.warn(
+        warn(
             "`workers` and `use_multiprocessing` have no effect: batches are made in the calling "
-            "thread, while the daemon trains on the ones before.",
-            stacklevel=3,
+            "thread, while the daemon trains on the ones before."
         )
 
 
@@ -38,7 +38,7 @@ class PyDataset:
         accept_loader_options(workers, use_multiprocessing, max_queue_size)
 
     def __getitem__(self, index: int) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+        raise must_define(self, "__getitem__")
 
     def __iter__(self) -> Iterator[Any]:
         batches = self.num_batches

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from recurd._data.arrays import block_spans
 from recurd._data.mapped import Rows
 from recurd._data.tables import Table, as_table
+from recurd._mistakes import BadIndexError
 from recurd._sizes import size_text
 from recurd._types import FLOAT32, Array
 from recurd.errors import InvalidArgumentError, ResourceExhaustedError
@@ -143,7 +144,9 @@ class LazyArray:
             or indices.min() < -len(self)
             or indices.max() >= len(self)
         ):
-            raise IndexError(f"{given!r} does not index {len(self)} rows")
+            raise BadIndexError(
+                f"{given!r} does not index {len(self)} rows", "Give whole numbers below that."
+            )
         return indices.astype(np.int64) % len(self)
 
     def _read(self, samples: Rows) -> Array:

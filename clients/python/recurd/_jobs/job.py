@@ -7,24 +7,37 @@ import math
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from recurd._arguments import number_in_range
+from recurd._arguments import local_path, number_in_range
+from recurd._display import console
+from recurd._display.progress import verbosity
+from recurd._jobs.cards import job_card, jobs_card
+from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
 from recurd._jobs.news import Display, News, as_news
-from recurd._jobs.status import JobHistory, JobStatus, plain
+from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.steering import Aftermath
+from recurd._mistakes import MissingNameError
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.jobs import JobCalls, error_class
 from recurd._remote.patience import say
+from recurd._reporting import briefly, warn
 from recurd._serialization import CustomObjects
+from recurd._text import plain
 from recurd.callbacks import ModelCheckpoint
-from recurd.errors import AbortedError, InvalidArgumentError, NonFiniteError, WaitTimeoutError
+from recurd.errors import (
+    AbortedError,
+    Error,
+    InvalidArgumentError,
+    NonFiniteError,
+    WaitTimeoutError,
+)
 from recurd.models import Model
-from recurd.models._progress import verbosity
-from recurd.saving._transfer import warn
+from recurd.saving._paths import FilePath
 from recurd.v1 import job_pb2
 
 _MAX_NAME_BYTES = 128
+_MAX_SHOWN_EPOCHS = 5000
 
 
 def checked_name(name: object, what: str = "A job's name") -> str:
@@ -37,6 +50,7 @@ def checked_name(name: object, what: str = "A job's name") -> str:
     )
 
 
+@briefly
 def job(name: str, owner: str | None = None) -> Job:
     """Your job of that name; for an admin, anyone's."""
     user = "" if owner is None else checked_name(owner, "A job's owner")
@@ -44,11 +58,19 @@ def job(name: str, owner: str | None = None) -> Job:
     return Job(connection, JobCalls(connection).look_up(wanted))
 
 
+@briefly
 def jobs(*, all_users: bool = False, unfinished_only: bool = False) -> list[Job]:
     """Your jobs, oldest first; for an admin with `all_users`, everyone's."""
     connection = current_connection()
     found = JobCalls(connection).listing(all_users, unfinished_only)
-    return [Job(connection, each) for each in found]
+    return JobList(Job(connection, each) for each in found)
+
+
+class JobList(list["Job"]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return jobs_card([JobStatus.of(each._last_seen) for each in self])
 
 
 class Job:
@@ -75,14 +97,26 @@ class Job:
         progress = JobStatus.of(self._last_seen).progress()
         return f"<recurd.Job {self.name!r} of {plain(self.owner)}, which {progress}>"
 
+    def _repr_html_(self) -> str:
+        first = max(self._last_seen.epoch - _MAX_SHOWN_EPOCHS, 0)
+        try:
+            news = list(as_news(self._calls.glance(self._id, first)))
+        except Error as failure:
+            caveat = f"This is how it was last seen. {failure}"
+            return job_card(JobStatus.of(self._last_seen), [], caveat)
+        self._last_seen = news[-1].job
+        epochs = [epoch for each in news for epoch in each.epochs]
+        return job_card(JobStatus.of(self._last_seen), epochs)
+
     def __getattr__(self, name: str) -> Any:
         if name not in JobStatus._fields:
-            raise AttributeError(f"A job has no attribute {name!r}")
+            raise MissingNameError(f"A job has no attribute {name!r}", "dir(job) lists them.")
         return getattr(self.status(), name)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *JobStatus._fields})
 
+    @briefly
     def status(self) -> JobStatus:
         """All the facts, as they are at one moment."""
         self._last_seen = self._calls.look_up(self._id)
@@ -100,43 +134,47 @@ class Job:
                 yield from ((epoch.number, epoch.logs) for epoch in news.epochs)
         self._raise_unless_finished()
 
+    @briefly
     def wait(self, timeout: float | None = None, verbose: int | str = "auto") -> JobHistory:
         """Shows the job's epochs until it ends, whatever happens to the connection or the daemon.
 
         Ctrl-C and `timeout` end only the waiting. A job that failed or was cancelled is an error.
         """
-        display = Display(verbosity(verbose))
         try:
-            with contextlib.closing(self._news(timeout)) as stream:
+            with (
+                Display(verbosity(verbose)) as display,
+                contextlib.closing(self._news(timeout)) as stream,
+            ):
                 history = self._gather(stream, display)
         except KeyboardInterrupt:
-            display.clear()
             say(f"no longer watching job {self.name!r}, which goes on; its cancel() would end it")
             raise
-        finally:
-            display.clear()
-        display.end(JobStatus.of(self._last_seen))
         if self._aftermath.checkpoint:
             self._save_best(self._aftermath.checkpoint)
         self._raise_unless_finished()
         return history
 
+    @briefly
     def pause(self) -> None:
         """Saves it and frees its memory, until `resume`."""
         self._control(job_pb2.JOB_ACTION_PAUSE)
 
+    @briefly
     def resume(self) -> None:
         """Queues it again, after a pause or a failure."""
         self._control(job_pb2.JOB_ACTION_RESUME)
 
+    @briefly
     def cancel(self) -> None:
         """Ends it for good. Its history and model stay."""
         self._control(job_pb2.JOB_ACTION_CANCEL)
 
+    @briefly
     def delete(self) -> None:
         """Ends it and removes all of it, which frees its name."""
         self._control(job_pb2.JOB_ACTION_DELETE)
 
+    @briefly
     def model(self, best: bool = False, custom_objects: CustomObjects | None = None) -> Any:
         """A new compiled model with the job's weights, optimizer and recurrent state as of now.
 
@@ -147,12 +185,23 @@ class Job:
             copy.load_into(model)
         return model
 
+    @briefly
     def load_into(self, model: Model, best: bool = False) -> None:
         """As `model`, but into one that you have built, such as the one that was submitted."""
         if not isinstance(model, Model):
             raise InvalidArgumentError(f"{model!r} is not a recurd model", "Give one.")
         with fetched(self._connection, self._id, best) as copy:
             copy.load_into(model)
+
+    @briefly
+    def export_tensorboard(self, log_dir: FilePath) -> None:
+        """Writes the history so far, as the TensorBoard callback would. It can be repeated."""
+        directory, news = (
+            local_path(log_dir, "log_dir"),
+            list(as_news(self._calls.replay(self._id))),
+        )
+        epochs = [epoch for each in news for epoch in each.epochs]
+        export(directory, news[-1].job.submitted_at, epochs)
 
     def _control(self, action: job_pb2.JobAction) -> None:
         self._last_seen = self._calls.control(self._id, action) or self._last_seen
@@ -193,7 +242,7 @@ class Job:
         if isinstance(error, NonFiniteError):
             error.step, error.remedy = last.step + 1, "Its model() has the last good weights."
             if self._aftermath.forgives_divergence:
-                print(f"{error.cause.rstrip('.')}. Terminating training.")
+                console.write(f"{error.cause.rstrip('.')}. Terminating training.")
                 return
         raise error
 
@@ -208,4 +257,4 @@ class Job:
         model = self.model(best=True)
         (model.save_weights if checkpoint.save_weights_only else model.save)(path)
         if checkpoint.verbose:
-            print(f"Epoch {best} was the best, and its model was saved to {path}")
+            console.write(f"Epoch {best} was the best, and its model was saved to {path}")

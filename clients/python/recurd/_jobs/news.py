@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from recurd._display.panel import show_epochs
+from recurd._display.progress import EpochLines, ProgressBar
 from recurd._jobs.passes import regrouped
-from recurd._jobs.status import JobStatus, plain
+from recurd._jobs.status import JobStatus
 from recurd._remote.patience import say
-from recurd.models._progress import ProgressBar
 from recurd.v1 import job_pb2
 
 
@@ -44,23 +45,41 @@ def _epoch(names: list[str], message: job_pb2.Epoch) -> Epoch:
 
 
 class Display:
-    """Its times are those on the device, so they leave out the turns of other work."""
+    """Use its block. Its times are those on the device, so they leave out other work's turns."""
 
     def __init__(self, verbose: int) -> None:
         self._verbose = verbose
+        self._shown: EpochLines | None = None
         self._bar: ProgressBar | None = None
         self._said: dict[str, str] = {}
+        self._status: JobStatus | None = None
         # The totals of the epochs shown so far.
         self._step, self._seconds = 0, 0.0
 
+    def __enter__(self) -> Display:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        shown, status = self._shown, self._status
+        if not shown or not status:
+            return
+        if kind is None and status.state != "finished":
+            shown.cut_short(status.state, is_failure=status.state == "failed")
+        elif kind:
+            shown.cut_short("no longer watched")
+        elif self._verbose and status.reason and not shown.shows_note(status.reason):
+            self._say("state", f"job {status.name!r} has finished. {status.reason}")
+        shown.__exit__(None)
+
     def show(self, news: News) -> None:
-        status = JobStatus.of(news.job)
-        device = plain(status.device)
+        self._status = status = JobStatus.of(news.job)
+        if not self._shown:
+            first = news.epochs[0].number if news.epochs else status.epoch
+            self._shown = show_epochs(status.name, range(first, status.epochs), self._verbose)
         for epoch in news.epochs:
-            bar = self._begin(epoch.number, status)
+            bar = self._begin(self._shown, epoch.number, status)
             bar.set_elapsed(epoch.device_seconds)
-            logs = {plain(name): value for name, value in epoch.logs.items()}
-            bar.finish(epoch.step - self._step, device, logs)
+            bar.finish(epoch.step - self._step, status.device, epoch.logs)
             self._bar, self._step = None, epoch.step
             self._seconds += epoch.device_seconds
         # While the history is being replayed, the job is further on.
@@ -68,30 +87,23 @@ class Display:
             status.state == "running"
             and status.step - status.epoch_step == self._step < status.step
         ):
-            bar = self._begin(status.epoch, status)
+            bar = self._begin(self._shown, status.epoch, status)
             bar.set_elapsed(max(status.device_seconds - self._seconds, 0))
-            bar.update(status.epoch_step, device, lambda: {"loss": status.loss})
-        self._say("warning", status.warning and f"job {status.name!r}: {plain(status.warning)}")
+            bar.update(status.epoch_step, status.device, lambda: {"loss": status.loss})
+        self._say("warning", status.warning and f"job {status.name!r}: {status.warning}")
         if self._verbose and status.state in ("queued", "running", "paused"):
             is_news = status.state == "paused" or status.reason
-            self._say("state", f"job {status.name!r} {status.progress()}" if is_news else "")
+            note = f"job {status.name!r} {status.progress()}" if is_news else ""
+            if not self._shown.shows_note(note):
+                self._say("state", note)
 
-    def end(self, status: JobStatus) -> None:
-        if self._verbose and status.state == "finished" and status.reason:
-            self._say("state", f"job {status.name!r} has finished. {plain(status.reason)}")
-
-    def clear(self) -> None:
-        if self._bar:
-            self._bar.clear()
-
-    def _begin(self, epoch: int, status: JobStatus) -> ProgressBar:
+    def _begin(self, shown: EpochLines, epoch: int, status: JobStatus) -> ProgressBar:
         if not self._bar:
-            self._bar = ProgressBar(status.epoch_steps, self._verbose)
-            self._bar.announce(f"Epoch {epoch + 1}/{status.epochs}" if status.epochs > 1 else "")
+            self._bar = shown.bar(epoch, status.epoch_steps)
+            self._bar.announce()
         return self._bar
 
     def _say(self, topic: str, text: str) -> None:
         if text and text != self._said.get(topic):
-            self.clear()
             say(text)
         self._said[topic] = text

@@ -5,13 +5,9 @@ from __future__ import annotations
 import datetime
 from typing import Any, NamedTuple
 
+from recurd._text import plain
 from recurd.callbacks import History
 from recurd.v1 import job_pb2
-
-
-def plain(text: str) -> str:
-    """Safe for a terminal: a job's text may be another user's."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 class JobStatus(NamedTuple):

@@ -23,8 +23,8 @@ _KINDS = (EarlyStopping, ReduceLROnPlateau, ModelCheckpoint, ResetStates, Termin
 _MAX_COUNT = 2**32 - 1
 _REMEDIES = {
     "LearningRateScheduler": "Give the optimizer a schedule from recurd.optimizers.schedules.",
-    "CSVLogger": "Write the file from the job's `history`, or as its `follow()` gives the epochs.",
-    "TensorBoard": "Write the events as the job's `follow()` gives the epochs.",
+    "CSVLogger": "Write the file with the job's `history.to_dataframe().to_csv(path)`.",
+    "TensorBoard": "Call the job's `export_tensorboard(log_dir)`, at any time.",
     "History": "Read the job's `history`.",
 }
 

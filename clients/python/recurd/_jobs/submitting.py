@@ -18,10 +18,10 @@ from recurd._remote.patience import say
 from recurd._remote.rpc import AlreadyExistsError
 from recurd._remote.stream import is_missing_dataset
 from recurd._remote.workspace import Workspace
+from recurd._reporting import warn
 from recurd.errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from recurd.models import Model
 from recurd.models._fitting import Fit
-from recurd.saving._transfer import warn
 from recurd.v1 import job_pb2
 
 _MAX_EPOCHS = 1_000_000

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import atexit
 import os
-import warnings
 import weakref
 
+from recurd._display import markup
 from recurd._remote.leases import LeaseKeeper
-from recurd._remote.patience import say
+from recurd._remote.patience import GLANCE_SECONDS, say
 from recurd._remote.private import PrivateDaemon
 from recurd._remote.routes import Route, is_local
 from recurd._remote.rpc import PATIENCE_SECONDS, Transport
+from recurd._remote.status import DaemonStatus
 from recurd._remote.tls import Tls
 from recurd._remote.tokens import as_pasted, metadata_for
 from recurd._remote.uploads import Uploads
-from recurd.errors import DeviceWarning, FailedPreconditionError, SecurityWarning
+from recurd._reporting import briefly, warn
+from recurd._text import plain
+from recurd.errors import DeviceWarning, Error, FailedPreconditionError, SecurityWarning
 from recurd.v1 import service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -37,11 +40,10 @@ class Connection:
         token = as_pasted(token)
         route, metadata = Route(address, tls), metadata_for(token)
         if token and not tls and not is_local(address):
-            warnings.warn(
+            warn(
                 f"The token is sent to {address} without TLS, so others on the network can read "
                 "it. Give the daemon's certificate as `ca`, or use an SSH tunnel.",
                 SecurityWarning,
-                stacklevel=3,
             )
         self.address = address
         self.uploads = Uploads()
@@ -71,7 +73,15 @@ class Connection:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<recurd.Connection to {self.address}>"
+        return f"<recurd.Connection to {plain(self.address)}>"
+
+    def _repr_html_(self) -> str:
+        try:
+            method = self.transport(waits=False).get_status
+            found = method.once(service_pb2.GetStatusRequest(), GLANCE_SECONDS)
+        except Error as failure:
+            return markup.card(markup.notice(str(failure), markup.RED))
+        return DaemonStatus(found, self.address)._repr_html_()
 
     @property
     def is_private(self) -> bool:
@@ -83,10 +93,13 @@ class Connection:
         """False once it is closed, or its private daemon has ended."""
         return self._release.alive and not (self._private and self._private.has_ended())
 
-    def status(self) -> service_pb2.GetStatusResponse:
+    @briefly
+    def status(self) -> DaemonStatus:
         """The daemon's version, devices and memory ledger."""
-        return self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
+        found = self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
+        return DaemonStatus(found, self.address)
 
+    @briefly
     def doctor(self) -> list[status_pb2.Finding]:
         """What `recurd doctor` says, about the daemon's machine."""
         return list(self.transport().diagnose(service_pb2.DiagnoseRequest()).findings)
@@ -127,7 +140,7 @@ class Connection:
         for text in device.warnings:
             if text not in self._shown_warnings:
                 self._shown_warnings.add(text)
-                warnings.warn(text, DeviceWarning, stacklevel=2)
+                warn(text, DeviceWarning)
 
     def _pass_token_on(self) -> None:
         """Models whose token has been refused would otherwise be out of reach."""

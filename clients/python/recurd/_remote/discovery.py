@@ -15,6 +15,7 @@ from recurd._remote.routes import TLS_SCHEME
 from recurd._remote.rpc import PATIENCE_SECONDS
 from recurd._remote.tls import FileName, Tls
 from recurd._remote.tokens import Secret, as_pasted
+from recurd._reporting import briefly
 from recurd.errors import AccessError, InvalidArgumentError
 
 _MACHINE_SOCKET = "/run/recurd/recurd.sock"
@@ -23,6 +24,7 @@ _lock = threading.RLock()
 _current: Connection | None = None
 
 
+@briefly
 def connect(
     address: str | None = None,
     token: str | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 from recurd import errors
 from recurd._remote.connection import Connection
 from recurd._remote.interrupts import interrupt_deferred
-from recurd._remote.patience import pauses, say
+from recurd._remote.patience import GLANCE_SECONDS, pauses, say
 from recurd._remote.rpc import _ERRORS, _SERVICE, ConnectionLostError, Method, Transport, is_passing
 from recurd.v1 import job_pb2
 
@@ -76,6 +76,11 @@ class JobCalls:
         request = job_pb2.WatchJobRequest(job=name, first_epoch=first_epoch)
         transport = self._transport()
         return transport.persist(lambda: list(_watch(transport, request, math.inf)))
+
+    def glance(self, name: job_pb2.JobName, first_epoch: int) -> Responses:
+        """As `replay`, but it fails rather than wait for a daemon that is away or busy."""
+        request = job_pb2.WatchJobRequest(job=name, first_epoch=first_epoch)
+        return _watch(self._connection.transport(waits=False), request, GLANCE_SECONDS)
 
     def follow(self, name: job_pb2.JobName, seconds: float) -> Responses:
         """Each epoch once, until the job has ended or a TimeoutError, however many calls it takes.

@@ -7,6 +7,12 @@ import sys
 import time
 from collections.abc import Iterator
 
+from recurd._display import console
+from recurd._text import plain
+
+# How long a notebook waits for the daemon when it is only showing something.
+GLANCE_SECONDS = 5.0
+
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 # Waits that follow one another more closely than this are one wait to the user.
@@ -23,7 +29,8 @@ def pauses() -> Iterator[float]:
 
 
 def say(news: str) -> None:
-    print(f"recurd: {news}", file=sys.stderr, flush=True)
+    console.erase()
+    print(f"recurd: {plain(news)}", file=sys.stderr, flush=True)
 
 
 def duration_text(seconds: float) -> str:

@@ -1,7 +1,8 @@
 """Keras's callbacks."""
 
-from recurd.callbacks._base import Callback, CallbackList, History, LambdaCallback
+from recurd.callbacks._base import Callback, CallbackList, LambdaCallback
 from recurd.callbacks._files import CSVLogger, ModelCheckpoint
+from recurd.callbacks._history import History
 from recurd.callbacks._steering import (
     EarlyStopping,
     LearningRateScheduler,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping
 from typing import Any, Callable, Optional
 
@@ -144,35 +143,6 @@ class CallbackList(Callback):
     on_predict_end = _to_all("on_predict_end", numbered=False)
     on_predict_batch_begin = _to_all("on_predict_batch_begin", numbered=True)
     on_predict_batch_end = _to_all("on_predict_batch_end", numbered=True)
-
-
-class History(Callback):
-    """`history` maps "loss", "val_loss" and each metric to its value in every epoch."""
-
-    def __init__(self) -> None:
-        self.epoch: list[int] = []
-        self.history: dict[str, list[Any]] = {}
-        self._model: weakref.ref[Any] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_model": None}
-
-    @property
-    def model(self) -> Any:
-        """None once the model has been dropped: keeping its history does not keep its memory."""
-        return self._model and self._model()
-
-    @model.setter
-    def model(self, model: Any) -> None:
-        self._model = None if model is None else weakref.ref(model)
-
-    def on_train_begin(self, logs: Logs = None) -> None:
-        self.epoch = []
-
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        self.epoch.append(epoch)
-        for name, value in (logs or {}).items():
-            self.history.setdefault(name, []).append(value)
 
 
 class LambdaCallback(Callback):

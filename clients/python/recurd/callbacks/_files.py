@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from recurd._arguments import whole_number
+from recurd._arguments import local_path, whole_number
+from recurd._display import console
+from recurd._mistakes import using_file
+from recurd._text import plain, spreadsheet_text
 from recurd.callbacks._base import Callback, Logs
 from recurd.callbacks._monitor import MonitorCallback
 from recurd.errors import InvalidArgumentError
-
-# A spreadsheet runs a cell that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class ModelCheckpoint(MonitorCallback):
@@ -78,13 +78,13 @@ class ModelCheckpoint(MonitorCallback):
         current = self._current(logs) if self.save_best_only else None
         if current is not None and not self._improves(current, self.best):
             if self.verbose:
-                print(f"Epoch {epoch + 1}: {self.monitor} did not improve on {self.best}")
+                console.write(f"Epoch {epoch + 1}: {self.monitor} did not improve on {self.best}")
             return
         path = self._path({**logs, "epoch": epoch + 1})
         (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         if self.verbose:
             reason = "" if current is None else f"{self.monitor} improved to {current:.5f}, so "
-            print(f"Epoch {epoch + 1}: {reason}the model was saved to {path}")
+            console.write(f"Epoch {epoch + 1}: {reason}the model was saved to {path}")
         if current is not None:
             self.best = current
 
@@ -103,14 +103,11 @@ def _cell(value: Any) -> Any:
         return value
     if not isinstance(value, str) and hasattr(value, "__array__"):
         return (
-            np.asarray(value).tolist() if np.asarray(value).dtype.kind in "biuf" else _text(value)
+            np.asarray(value).tolist()
+            if np.asarray(value).dtype.kind in "biuf"
+            else spreadsheet_text(value)
         )
-    return _text(value)
-
-
-def _text(value: Any) -> str:
-    text = str(value)
-    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+    return spreadsheet_text(value)
 
 
 class CSVLogger(Callback):
@@ -121,7 +118,7 @@ class CSVLogger(Callback):
     ) -> None:
         if not isinstance(separator, str) or len(separator) != 1:
             raise InvalidArgumentError(f"`separator` is {separator!r}", "Give one character.")
-        self.filename = os.fspath(filename)
+        self.filename = local_path(filename, "filename")
         self.sep = separator
         self.append = append
         self.keys: list[str] | None = None
@@ -129,7 +126,10 @@ class CSVLogger(Callback):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         # Now, so that a path that cannot be written fails before any training.
-        with open(self.filename, "a" if self.append else "w", encoding="utf-8") as file:
+        with (
+            using_file("write", self.filename),
+            open(self.filename, "a" if self.append else "w", encoding="utf-8") as file,
+        ):
             self._needs_header = file.tell() == 0
         self.keys = None
 
@@ -140,9 +140,12 @@ class CSVLogger(Callback):
             # Validation may come only in a later epoch.
             if not any(key.startswith("val_") for key in self.keys):
                 self.keys += [f"val_{key}" for key in self.keys]
-        with open(self.filename, "a", encoding="utf-8", newline="") as file:
+        with (
+            using_file("write", self.filename),
+            open(self.filename, "a", encoding="utf-8", newline="") as file,
+        ):
             writer = csv.writer(file, delimiter=self.sep)
             if self._needs_header:
-                writer.writerow(map(_text, ["epoch", *self.keys]))
+                writer.writerow(spreadsheet_text(plain(key)) for key in ["epoch", *self.keys])
             writer.writerow([epoch, *(_cell(logs.get(key, "NA")) for key in self.keys)])
         self._needs_header = False

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 
 import numpy as np
 
 from recurd._arguments import choose
+from recurd._reporting import warn
 from recurd.callbacks._base import Callback, Logs
 from recurd.errors import InvalidArgumentError
 
@@ -33,10 +33,9 @@ class MonitorCallback(Callback):
         logs = logs or {}
         value = logs.get(self.monitor, logs.get(other_spelling(self.monitor)))
         if value is None:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} monitors `{self.monitor}`, "
-                f"but the logs hold only: {', '.join(logs)}.",
-                stacklevel=2,
+                f"but the logs hold only: {', '.join(logs)}."
             )
             return None
         if np.ndim(value):

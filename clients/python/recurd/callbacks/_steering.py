@@ -8,6 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from recurd._arguments import fraction, whole_number
+from recurd._display import console
 from recurd.callbacks._base import Callback, Logs
 from recurd.callbacks._monitor import MonitorCallback
 from recurd.errors import InvalidArgumentError, NonFiniteError
@@ -57,10 +58,12 @@ class EarlyStopping(MonitorCallback):
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self.verbose and self.stopped_epoch:
-            print(f"Epoch {self.stopped_epoch + 1}: early stopping")
+            console.write(f"Epoch {self.stopped_epoch + 1}: early stopping")
         if self.best_weights is not None:
             if self.verbose:
-                print(f"Restoring the weights of epoch {self.best_epoch + 1}, which was the best")
+                console.write(
+                    f"Restoring the weights of epoch {self.best_epoch + 1}, which was the best"
+                )
             self.model.set_weights(self.best_weights)
 
 
@@ -111,7 +114,7 @@ class ReduceLROnPlateau(MonitorCallback):
             self.model.optimizer.learning_rate = rate
             self.cooldown_counter, self.wait = self.cooldown, 0
             if self.verbose:
-                print(f"Epoch {epoch + 1}: reducing the learning rate to {rate:g}")
+                console.write(f"Epoch {epoch + 1}: reducing the learning rate to {rate:g}")
 
 
 class LearningRateScheduler(Callback):
@@ -134,7 +137,7 @@ class LearningRateScheduler(Callback):
             )
         self.model.optimizer.learning_rate = float(rate)
         if self.verbose:
-            print(f"Epoch {epoch + 1}: setting the learning rate to {float(rate):g}")
+            console.write(f"Epoch {epoch + 1}: setting the learning rate to {float(rate):g}")
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         _log_learning_rate(self.model, logs)
@@ -150,7 +153,7 @@ class TerminateOnNaN(Callback):
         """The daemon stops by itself, so this need not look at each batch."""
         if self.raise_error:
             raise error
-        print(f"{error.cause.rstrip('.')}. Terminating training.")
+        console.write(f"{error.cause.rstrip('.')}. Terminating training.")
         self.model.stop_training = True
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from recurd._arguments import refuse_unsupported, whole_number
-from recurd._events import EventFile
+from recurd._arguments import local_path, refuse_unsupported, whole_number
+from recurd._events import EventFile, scalars_of
+from recurd._reporting import warn
 from recurd.callbacks._base import Callback, Logs
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError
 
 
 class TensorBoard(Callback):
@@ -49,9 +47,7 @@ class TensorBoard(Callback):
             embeddings_freq=0,
             embeddings_metadata=None,
         )
-        self.log_dir = os.fspath(log_dir)
-        if "://" in self.log_dir:
-            raise UnsupportedError(f"`log_dir` is {self.log_dir!r}", "Give a local directory.")
+        self.log_dir = local_path(log_dir, "log_dir")
         if isinstance(update_freq, str) and update_freq not in ("epoch", "batch"):
             raise InvalidArgumentError(
                 f"`update_freq` is {update_freq!r}", 'Give "epoch", "batch" or a number of batches.'
@@ -61,9 +57,7 @@ class TensorBoard(Callback):
         self.write_steps_per_second = write_steps_per_second
         if write_graph:
             # Not an error, since it spells out Keras's default.
-            warnings.warn(
-                "TensorBoard writes only scalars, and no graph. Remove `write_graph`.", stacklevel=2
-            )
+            warn("TensorBoard writes only scalars, and no graph. Remove `write_graph`.")
         self._files: dict[str, EventFile] = {}
         self._batches = self._steps_before_epoch = 0
         self._epoch_start = self._batch_start = time.perf_counter()
@@ -103,9 +97,8 @@ class TensorBoard(Callback):
             self._write("validation", "evaluation_{}_vs_iterations", logs or {}, step)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        scores, optimizer = (logs or {}).items(), getattr(self.model, "optimizer", None)
-        training = {name: each for name, each in scores if not name.startswith("val_")}
-        validation = {name[4:]: each for name, each in scores if name.startswith("val_")}
+        training, validation = by_run(logs or {}).values()
+        optimizer = getattr(self.model, "optimizer", None)
         if optimizer:
             training["learning_rate"] = float(optimizer.learning_rate)
             if self.write_steps_per_second:
@@ -120,10 +113,13 @@ class TensorBoard(Callback):
         return self._files[run]
 
     def _write(self, run: str, pattern: str, scores: Mapping[str, Any], step: int) -> None:
-        for name, score in scores.items():
-            values, tag = np.asarray(score), pattern.format(name)
-            # Other callbacks may have put text in the logs.
-            if values.dtype.kind in "biuf":
-                for index, value in enumerate(values.astype(np.float32).flat):
-                    suffix = f"/{index}" if values.size > 1 else ""
-                    self._file(run).add_scalar(tag + suffix, float(value), step)
+        for scalar in scalars_of(pattern, scores, step, time.time()):
+            self._file(run).add(scalar)
+
+
+def by_run(logs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """An epoch's scores, for each of TensorBoard's two directories."""
+    return {
+        "train": {name: each for name, each in logs.items() if not name.startswith("val_")},
+        "validation": {name[4:]: each for name, each in logs.items() if name.startswith("val_")},
+    }

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from recurd._arguments import local_path
+from recurd._mistakes import MissingNameError, using_file
 from recurd._variable import Variable, read_variables, write_variables
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.layers import Layer
 from recurd.optimizers import Optimizer
-from recurd.saving._paths import FilePath, local_path, replacing
+from recurd.saving._paths import FilePath, replacing
 
 _SUFFIX = ".npz"
 _LAYOUT = "layout.json"
@@ -58,7 +60,9 @@ class Checkpoint:
         try:
             return vars(self)["_parts"][name]
         except KeyError:
-            raise AttributeError(f"The checkpoint has no `{name}`") from None
+            raise MissingNameError(
+                f"The checkpoint has no `{name}`", "Give it that part."
+            ) from None
 
     def save(self, file_prefix: FilePath) -> str:
         self._saves += 1
@@ -80,7 +84,7 @@ class Checkpoint:
             return _Restored()
         path = local_path(save_path) + _SUFFIX
         try:
-            with np.load(path, allow_pickle=False) as stored:
+            with using_file("read", path), np.load(path, allow_pickle=False) as stored:
                 layout = json.loads(stored[_LAYOUT])
                 self._build(layout)
                 variables = self._variables()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import NamedTuple
 
 from recurd._remote.discovery import current_connection
+from recurd._reporting import warn
 from recurd.errors import DeviceWarning, InvalidArgumentError
 from recurd.v1.status_pb2 import Device
 
@@ -57,8 +57,7 @@ def get_memory_growth(device: PhysicalDevice) -> bool:
 def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
     if get_memory_growth(device) != bool(enable):
         wanted = "grow" if enable else "reserve"
-        warnings.warn(
+        warn(
             f"The daemon's memory policy stays as it is. Start it with --memory-growth {wanted}.",
             DeviceWarning,
-            stacklevel=2,
         )

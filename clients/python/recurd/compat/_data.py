@@ -11,6 +11,7 @@ from typing import Any, Callable
 import numpy as np
 
 from recurd._arguments import missing_name, whole_number
+from recurd._mistakes import NoLengthError
 from recurd._random import draw_seed
 from recurd._tensor import from_array, standard_dtype
 from recurd._types import Array
@@ -172,7 +173,9 @@ class Dataset(metaclass=_ExplainsMissingNames):
 
     def __len__(self) -> int:
         if self._length is None:
-            raise TypeError("The data set's length is not known before it is iterated.")
+            raise NoLengthError(
+                "The data set's length is not known before it is iterated", "Count as you iterate."
+            )
         return self._length
 
     def __bool__(self) -> bool:

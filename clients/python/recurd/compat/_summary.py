@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from recurd._events import EventFile
+from recurd._events import EventFile, Scalar
 from recurd.errors import InvalidArgumentError
 
 _default: contextvars.ContextVar[tuple[EventFile, Any] | None] = contextvars.ContextVar(
@@ -56,5 +57,5 @@ def scalar(name: str, data: Any, step: Any = None) -> bool:
             f"The summary {name!r} has the step {step} and the shape {value.shape}",
             "Give a `step`, and a single number.",
         )
-    writer[0].add_scalar(name, value.item(), int(step))
+    writer[0].add(Scalar(name, value.item(), int(step), time.time()))
     return True

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable, ClassVar
 
 from recurd import _tree, activations, constraints, initializers, ops, regularizers
 from recurd._arguments import refuse_unsupported, unique_name
 from recurd._context import changed, context, outside_trace
+from recurd._mistakes import MissingNameError, must_define
+from recurd._reporting import warn
 from recurd._serialization import Config, serialize
 from recurd._symbolic import Call, has_keras_tensor, infer
 from recurd._tensor import Tensor, TensorSpec
+from recurd._text import plain
 from recurd._trace import Trace, evaluate
 from recurd._types import Shape
 from recurd._variable import Variable
@@ -103,7 +105,7 @@ class Layer(LayerState):
         )
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} name={self.name}, built={self.built}>"
+        return f"<{type(self).__name__} name={plain(self.name)}, built={self.built}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """In a trace it adds to the step; on KerasTensors it is recorded; on values it runs now."""
@@ -133,7 +135,7 @@ class Layer(LayerState):
             self._build_by_calling(input_shape)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define call(inputs)")
+        raise must_define(self, "call(inputs)")
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return mask
@@ -196,7 +198,9 @@ class Layer(LayerState):
 
     def _called(self) -> Call:
         if not self._first_call:
-            raise AttributeError(f"{self.name} has not been called on an Input or a layer's output")
+            raise MissingNameError(
+                f"{self.name} has not been called on an Input or a layer's output", "Call it first."
+            )
         return self._first_call
 
     def _traced_call(self, arguments: Arguments) -> Any:
@@ -234,10 +238,7 @@ class Layer(LayerState):
             return outputs
         if not self.supports_masking:
             if has_tensor(arguments.mask) and not takes(self.call, "mask") and all(unmasked):
-                warnings.warn(
-                    f"{self.name} does not support masks, so the layers after it will get none.",
-                    stacklevel=2,
-                )
+                warn(f"{self.name} does not support masks, so the layers after it will get none.")
             return outputs
         masks = _tree.flatten(self.compute_mask(arguments.first, arguments.mask))
         for index, mask in enumerate(masks[: len(outputs)]):
@@ -286,7 +287,7 @@ class Layer(LayerState):
             elif kind is not inspect.Parameter.VAR_POSITIONAL:
                 config[name] = base.get(name, value)
             elif value:
-                raise NotImplementedError(f"{type(self).__name__} must define get_config()")
+                raise must_define(self, "get_config()")
         described: Config = serialize(config)
         return described
 

@@ -14,6 +14,7 @@ from typing import Any, Callable, ClassVar
 import numpy as np
 
 from recurd._arguments import choose, whole_number
+from recurd._mistakes import using_file
 from recurd._serialization import Config, deserialize, serialize
 from recurd._types import Array, Shape
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
@@ -225,7 +226,8 @@ class TextVectorization(Encoder):
 
     def _listed(self, vocabulary: Any) -> list[str]:
         if isinstance(vocabulary, (str, os.PathLike)):
-            return Path(vocabulary).read_text(self.encoding).removesuffix("\n").split("\n")
+            with using_file("read", vocabulary):
+                return Path(vocabulary).read_text(self.encoding).removesuffix("\n").split("\n")
         return [] if vocabulary is None else self._strings(vocabulary)
 
     def _strings(self, data: Any) -> list[str]:

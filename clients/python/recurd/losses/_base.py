@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from recurd import ops
 from recurd._arguments import refuse_unsupported
+from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
 from recurd.errors import InvalidArgumentError
@@ -50,7 +51,7 @@ class Loss(Configurable):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """One term for each sample, or for each of its steps."""
-        raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred)")
+        raise must_define(self, "call(y_true, y_pred)")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         predictions = as_float(y_pred)

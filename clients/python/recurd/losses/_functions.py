@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from recurd import ops
+from recurd._reporting import warn
 from recurd._tensor import Tensor, apply
 from recurd._types import EPSILON
 from recurd.losses._shapes import aligned, class_ids, spread
@@ -112,10 +112,9 @@ def _scores(y_pred: Any, from_logits: bool) -> tuple[Tensor, bool]:
     if predictions.logits is None:
         return predictions, from_logits
     if from_logits:
-        warnings.warn(
+        warn(
             "A crossentropy has from_logits=True, but the model ends in a softmax or sigmoid. "
-            "As in Keras, the loss is taken from the values before that activation.",
-            stacklevel=3,
+            "As in Keras, the loss is taken from the values before that activation."
         )
     return predictions.logits, True
 
@@ -178,10 +177,7 @@ def _class_shares(
 ) -> tuple[Tensor, Tensor]:
     targets, scores = (_to_last(each, axis) for each in aligned(y_true, scores))
     if scores.shape[-1] == 1:
-        warnings.warn(
-            "A categorical crossentropy of one class is always 0. Use binary_crossentropy.",
-            stacklevel=3,
-        )
+        warn("A categorical crossentropy of one class is always 0. Use binary_crossentropy.")
     return _smoothed(targets, smoothing, ops.shape(scores)[-1]), scores
 
 

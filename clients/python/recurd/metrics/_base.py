@@ -17,8 +17,10 @@ import numpy.typing as npt
 
 from recurd import initializers, ops
 from recurd._arguments import refuse_unsupported
+from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
+from recurd._text import plain
 from recurd._types import Array
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.losses._shapes import aligned
@@ -72,7 +74,7 @@ class Total(np.lib.mixins.NDArrayOperatorsMixin):
         return self.value if isinstance(self.value, Tensor) else None
 
     def __repr__(self) -> str:
-        return f"<Total name={self.name}, value={self.value}>"
+        return f"<Total name={plain(self.name)}, value={self.value}>"
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.read(), dtype)
@@ -163,7 +165,7 @@ class Metric(Configurable):
         self._totals: list[Total] = []
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} name={self.name}>"
+        return f"<{type(self).__name__} name={plain(self.name)}>"
 
     def __call__(self, *values: Any, **options: Any) -> Any:
         self.update_state(*values, **options)
@@ -192,10 +194,10 @@ class Metric(Configurable):
         return self.add_variable(*arguments, **options)
 
     def update_state(self, *values: Any, **options: Any) -> None:
-        raise NotImplementedError(f"{type(self).__name__} must define update_state")
+        raise must_define(self, "update_state")
 
     def result(self) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define result")
+        raise must_define(self, "result")
 
     def reset_state(self) -> None:
         for total in self.variables:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Callable, ClassVar
 
 from recurd import losses, ops
 from recurd._arguments import choose, whole_number
+from recurd._reporting import warn
 from recurd._serialization import Config
 from recurd._tensor import Tensor
 from recurd.losses._functions import cosine
@@ -180,6 +180,6 @@ class R2Score(Metric):
         freedom = self.num_samples.read() - 1
         spare = freedom - self.num_regressors
         if not ops.is_tensor(spare) and spare <= 0:
-            warnings.warn("R2 is not adjusted: there are too few samples.", stacklevel=3)
+            warn("R2 is not adjusted: there are too few samples.")
         adjusted = 1 - (1 - explained) * ratio(freedom, spare)
         return arithmetic().where(spare > 0, adjusted, explained)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sized
 from itertools import chain, count
 from typing import Any, Callable
@@ -12,6 +11,7 @@ from recurd._data.datasets import ArrayBatches
 from recurd._data.order import Order
 from recurd._data.samples import Run, Samples
 from recurd._random import shuffling_seed
+from recurd._reporting import warn
 from recurd.errors import InvalidArgumentError
 from recurd.models import _checks
 from recurd.models._binding import DEFAULT_BATCH_SIZE, Binder, Names
@@ -52,10 +52,9 @@ class Feed:
         raise NotImplementedError
 
     def _warn_of_short_epoch(self, steps: int) -> None:
-        warnings.warn(
+        warn(
             f"The data ran out after {steps} of {self.limit} steps. "
-            "Give data that repeats, or ask for fewer steps.",
-            stacklevel=2,
+            "Give data that repeats, or ask for fewer steps."
         )
 
 
@@ -188,10 +187,7 @@ class BatchFeed(Feed):
 
 def _warn_if_overruled(name: str, asked: int | None, rows: int) -> None:
     if asked not in (None, rows):
-        warnings.warn(
-            f"`batch_size={asked}` does not apply to {name}, which comes in batches of {rows}.",
-            stacklevel=2,
-        )
+        warn(f"`batch_size={asked}` does not apply to {name}, which comes in batches of {rows}.")
 
 
 def _runs(

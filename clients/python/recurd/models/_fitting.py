@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import warnings
 from collections.abc import Container
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
+from recurd._display.panel import show_epochs
+from recurd._display.progress import ProgressBar
 from recurd._remote.session import Session
+from recurd._reporting import warn
 from recurd.callbacks import CallbackList, History, TerminateOnNaN
 from recurd.errors import NonFiniteError
 from recurd.models._passes import BatchHooks, Pass, Sender
-from recurd.models._progress import ProgressBar
 from recurd.models._scores import Scores
 
 if TYPE_CHECKING:
@@ -84,23 +85,24 @@ class Fit:
         runs_user_code = _runs_user_code(self.callbacks, self.training, self.validation)
         self.model.stop_training = False
         self._logs: Logs = {}
-        with Sender(self.model, runs_user_code) as sender:
+        # The display comes after what `prepare` says, and outlasts the sender's last results.
+        with contextlib.ExitStack() as outer, Sender(self.model, runs_user_code) as sender:
             sender.prepare(passes, self.verbose, recurring=True)
             self.callbacks.on_train_begin()
+            shown = outer.enter_context(show_epochs(self.model.name, self.epochs, self.verbose))
             for epoch in self.epochs:
-                if not self._run_epoch(sender, epoch) or self.model.stop_training:
+                bar = shown.bar(epoch, self.training.feed.steps)
+                if not self._run_epoch(sender, epoch, bar) or self.model.stop_training:
                     break
         self.callbacks.on_train_end(self._logs)
 
-    def _run_epoch(self, sender: Sender, epoch: int) -> bool:
+    def _run_epoch(self, sender: Sender, epoch: int, bar: ProgressBar) -> bool:
         """False if there can be no more."""
         session, has_callbacks = sender.session, bool(self.callbacks.callbacks)
         if has_callbacks:
             self.callbacks.on_epoch_begin(epoch)
             self.training.refresh()
-        bar = ProgressBar(self.training.feed.steps, self.verbose)
-        title = f"Epoch {epoch + 1}/{self.epochs.stop}" if self.epochs.stop > 1 else ""
-        session.then(partial(bar.announce, title))
+        session.then(bar.announce)
         scores, validation_scores = _scores_shown_on(bar, session), Scores()
         try:
             if not sender.send_epoch(self.training, scores, self._hooks(scores)):
@@ -164,8 +166,7 @@ class Fit:
 
 
 def _warn_of_spent_data(name: str, consequence: str) -> None:
-    warnings.warn(
+    warn(
         f"{name} has run out and cannot start again, so {consequence}. "
-        "Give a generator that repeats and a number of steps, or a PyDataset.",
-        stacklevel=5,
+        "Give a generator that repeats and a number of steps, or a PyDataset."
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from recurd import _tree
 from recurd._context import changed, context
+from recurd._mistakes import MissingNameError
 from recurd._serialization import Config, CustomObjects
 from recurd._symbolic import KerasTensor, has_keras_tensor
 from recurd._tensor import Tensor
@@ -119,8 +120,9 @@ class Model(Saveable, LayerNetwork):
 
     def _wired(self) -> Wiring:
         if not self._wiring:
-            raise AttributeError(
-                f"{self.name} does not begin with an Input, so it has no such tensor"
+            raise MissingNameError(
+                f"{self.name} does not begin with an Input, so it has no such tensor",
+                "Make it with Model(inputs, outputs), or start it with an Input.",
             )
         return self._wiring
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from recurd._data.mapped import write_rows
 from recurd._data.samples import Run
+from recurd._display.progress import ProgressBar
 from recurd._remote.results import Receiver, RowReceiver, bytes_of
 from recurd._remote.workspace import fits_a_message
 from recurd._types import Array
@@ -17,7 +18,6 @@ from recurd.errors import InvalidArgumentError
 from recurd.models._feeds import ArrayFeed
 from recurd.models._interface import Network, Step
 from recurd.models._passes import BatchHooks, Pass, Sender, graph_for
-from recurd.models._progress import ProgressBar
 
 if TYPE_CHECKING:
     from recurd.models._trainer import Trainer

@@ -6,10 +6,12 @@ import json
 import os
 from typing import Any
 
+from recurd._reporting import briefly
 from recurd._serialization import CustomObjects
 
 
 class Saveable:
+    @briefly
     def save(
         self: Any, filepath: str | os.PathLike[str], overwrite: bool = True, **options: Any
     ) -> None:
@@ -18,6 +20,7 @@ class Saveable:
 
         save_model(self, filepath, overwrite, **options)
 
+    @briefly
     def save_weights(
         self: Any, filepath: str | os.PathLike[str], overwrite: bool = True, **options: Any
     ) -> None:
@@ -26,6 +29,7 @@ class Saveable:
 
         save_weights(self, filepath, overwrite, **options)
 
+    @briefly
     def load_weights(
         self: Any, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **options: Any
     ) -> None:
@@ -40,6 +44,7 @@ class Saveable:
 
         return json.dumps(describe(self), **options)
 
+    @briefly
     def to_keras(
         self: Any, custom_objects: CustomObjects | None = None, compile: bool = True
     ) -> Any:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from recurd import _tree
+from recurd._display import markup
 from recurd._remote.discovery import current_connection
 from recurd._sizes import size_text
+from recurd._text import plain
 from recurd._types import ELEMENT_BYTES, TensorType
-from recurd.errors import Error
+from recurd.errors import Error, FailedPreconditionError
 from recurd.models import _steps
 from recurd.models._feeds import usual_batch_size
 from recurd.v1 import service_pb2
@@ -22,7 +24,8 @@ def _size(parameters: int) -> str:
     return f"{parameters:,} ({size_text(parameters * ELEMENT_BYTES)})"
 
 
-def layer_lines(model: Trainer, line_length: int) -> list[str]:
+def _table(model: Trainer) -> list[tuple[str, str, str, str]]:
+    """The headings, and a row for each layer."""
     layers = model._summary_rows()
     # In a plain stack each layer reads the one before, which needs no saying.
     names = [each.title.partition(" (")[0] for each in layers]
@@ -32,26 +35,44 @@ def layer_lines(model: Trainer, line_length: int) -> list[str]:
     )
     rows = [("Layer (type)", "Output Shape", "Param #", "" if is_stack else "Connected to")]
     for each in layers:
-        sources = "" if is_stack else ", ".join(each.sources)
-        rows.append((each.title, str(each.output_shape), f"{each.parameters:,}", sources))
+        sources = "" if is_stack else plain(", ".join(each.sources))
+        rows.append((plain(each.title), str(each.output_shape), f"{each.parameters:,}", sources))
+    return rows
+
+
+def _totals(model: Trainer) -> dict[str, str]:
+    total = sum(weight.size for weight in model.weights)
+    trainable = sum(weight.size for weight in model.trainable_weights)
+    counts = {"Total": total, "Trainable": trainable, "Non-trainable": total - trainable}
+    return {f"{kind} params": _size(count) for kind, count in counts.items()}
+
+
+def card(model: Trainer) -> str:
+    """For a notebook. It asks nothing of a daemon."""
+    heading = [markup.strong(model.name), markup.faint(type(model).__name__)]
+    if model.optimizer:
+        heading.append(markup.fact("optimizer", type(model.optimizer).__name__))
+    try:
+        headings, *rows = _table(model)
+    except FailedPreconditionError:
+        return markup.card(markup.row(*heading, markup.faint("not built yet")))
+    return markup.card(
+        markup.row(*heading),
+        markup.table(headings, rows, figures=(2,)),
+        markup.row(*(markup.fact(name, size) for name, size in _totals(model).items())),
+    )
+
+
+def layer_lines(model: Trainer, line_length: int) -> list[str]:
+    rows = _table(model)
     widths = [max(map(len, column)) for column in zip(*rows)]
     header, *body = lines = [
         f"{a:{widths[0]}}   {b:{widths[1]}}   {c:>{widths[2]}}   {d}".rstrip()
         for a, b, c, d in rows
     ]
     rule = "-" * max(line_length, *map(len, lines))
-    total = sum(weight.size for weight in model.weights)
-    trainable = sum(weight.size for weight in model.trainable_weights)
-    return [
-        f'Model: "{model.name}"',
-        header,
-        rule,
-        *body,
-        rule,
-        f"Total params: {_size(total)}",
-        f"Trainable params: {_size(trainable)}",
-        f"Non-trainable params: {_size(total - trainable)}",
-    ]
+    totals = (f"{name}: {size}" for name, size in _totals(model).items())
+    return [f'Model: "{plain(model.name)}"', header, rule, *body, rule, *totals]
 
 
 def memory_lines(model: Trainer, batch_size: int | None, timesteps: int) -> list[str]:

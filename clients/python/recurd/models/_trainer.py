@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 from recurd._arguments import refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
+from recurd._display.progress import verbosity
 from recurd._random import shuffling_seed
+from recurd._reporting import briefly
 from recurd._serialization import Config
 from recurd.callbacks import CallbackList, History
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
@@ -27,7 +29,6 @@ from recurd.models._interface import Network, Step
 from recurd.models._objective import compile_arguments
 from recurd.models._old_spellings import OldSpellings
 from recurd.models._passes import Pass, Sender
-from recurd.models._progress import verbosity
 from recurd.models._scores import Scores
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Trainer(Network, OldSpellings):
     def metrics_names(self) -> list[str]:
         return self._objective.metrics_names(self) if self._objective else ["loss"]
 
+    @briefly
     def compile(
         self,
         optimizer: Any = "rmsprop",
@@ -105,6 +107,7 @@ class Trainer(Network, OldSpellings):
     def compile_from_config(self, config: Config) -> None:
         self.compile(**compile_arguments(config))
 
+    @briefly
     def fit(
         self,
         x: Any = None,
@@ -134,6 +137,7 @@ class Trainer(Network, OldSpellings):
         fit.run()
         return fit.history
 
+    @briefly
     def submit(self, x: Any = None, y: Any = None, *args: Any, name: str, **kwargs: Any) -> Job:
         """Has the daemon run `fit`, with these arguments, on a copy of the model.
 
@@ -147,6 +151,7 @@ class Trainer(Network, OldSpellings):
         submitting.check_arguments(name, given.arguments)
         return submitting.submit(self._arrange("submit", given.arguments), name)
 
+    @briefly
     def evaluate(
         self,
         x: Any = None,
@@ -170,6 +175,7 @@ class Trainer(Network, OldSpellings):
         logs = _fitting.evaluate(self, Pass(feed, self._test_step), callbacks, level)
         return _as_keras_returns(logs, return_dict)
 
+    @briefly
     def predict(
         self,
         x: Any,
@@ -194,6 +200,7 @@ class Trainer(Network, OldSpellings):
         """Gives the predictions a batch at a time, so that they need not fit in memory."""
         return _predicting.predict_batches(self, self._inference(x, batch_size, steps))
 
+    @briefly
     def train_on_batch(
         self,
         x: Any,
@@ -206,12 +213,14 @@ class Trainer(Network, OldSpellings):
         feed = self._one_batch(self._compiled(), x, y, sample_weight, class_weight)
         return self._score_once(Pass(feed, self._train_step, trains=True), return_dict)
 
+    @briefly
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         feed = self._one_batch(self._compiled(), x, y, sample_weight)
         return self._score_once(Pass(feed, self._test_step), return_dict)
 
+    @briefly
     def predict_on_batch(self, x: Any) -> Any:
         inference = Pass(self._one_batch(None, x), self._predict_step)
         return self._pack_outputs(_predicting.predict(self, inference, CallbackList(), verbose=0))
@@ -221,6 +230,7 @@ class Trainer(Network, OldSpellings):
         for metric in self._objective.metrics(self) if self._objective else ():
             metric.reset_state()
 
+    @briefly
     def summary(
         self,
         line_length: int | None = None,
@@ -247,6 +257,9 @@ class Trainer(Network, OldSpellings):
             (print_fn or print)(line)
         for line in _summary.memory_lines(self, size, timesteps):
             (print_fn or print)(line)
+
+    def _repr_html_(self) -> str:
+        return _summary.card(self)
 
     def _compiled(self) -> _steps.Objective:
         if not self._objective:

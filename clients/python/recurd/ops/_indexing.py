@@ -8,6 +8,7 @@ from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._context import untraceable
+from recurd._mistakes import BadIndexError
 from recurd._symbolic import operation
 from recurd._tensor import Tensor, apply
 from recurd.ops._core import (
@@ -44,7 +45,9 @@ def get_item(x: Any, key: Any) -> Tensor:
         else:
             length = tensor.shape[axis]
             if length is not None and not -length <= part < length:
-                raise IndexError(f"Index {part} is outside an axis of length {length}")
+                raise BadIndexError(
+                    f"Index {part} is outside an axis of length {length}", "Count from 0."
+                )
             tensor = squeeze(slice_axis(tensor, axis, part, part + 1 or None), axis)
     return tensor
 
@@ -53,7 +56,9 @@ def _spelt_out(key: list[Any], x: Tensor) -> list[Any]:
     """The key without its ellipsis, and with numbers as int and arrays as tensors."""
     used = sum(each is not None and each is not ... for each in key)
     if used > x.ndim or sum(each is ... for each in key) > 1:
-        raise IndexError(f"Too many indices for a tensor of shape {x.shape}")
+        raise BadIndexError(
+            f"Too many indices for a tensor of shape {x.shape}", "Give at most one for each axis."
+        )
     parts: list[Any] = []
     for each in key:
         if each is ...:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import numbers
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from recurd import _tree, ops
 from recurd._arguments import number_in_range, positive_number, refuse_unsupported
 from recurd._context import context
+from recurd._reporting import warn
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
 from recurd._tape import GradientTape
 from recurd._tensor import Tensor
@@ -286,5 +286,5 @@ def _usable_pairs(gradients: Sequence[Any], weights: list[Variable]) -> list[tup
             )
     unreached = [weight.path for weight, gradient in zip(weights, gradients) if gradient is None]
     if unreached:
-        warnings.warn(f"The loss does not depend on {', '.join(unreached)}.", stacklevel=3)
+        warn(f"The loss does not depend on {', '.join(unreached)}.")
     return pairs

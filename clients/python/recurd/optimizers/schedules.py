@@ -8,6 +8,7 @@ from typing import Any
 
 from recurd import ops
 from recurd._arguments import number_in_range, positive_number
+from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
 from recurd._serialization import deserialize as _deserialize
 from recurd._tensor import Tensor
@@ -30,10 +31,10 @@ class LearningRateSchedule(Configurable):
     """A subclass defines `__call__` with `recurd.ops`. The step is an int32 scalar, from 0."""
 
     def __call__(self, step: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(step)")
+        raise must_define(self, "__call__(step)")
 
     def get_config(self) -> Config:
-        raise NotImplementedError(f"{type(self).__name__} needs a get_config to be saved")
+        raise must_define(self, "get_config() to be saved")
 
 
 class _Schedule(LearningRateSchedule):

@@ -9,7 +9,9 @@ import stat
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from recurd._arguments import refuse_unsupported
+from recurd._arguments import local_path, refuse_unsupported
+from recurd._mistakes import using_file
+from recurd._reporting import briefly, warn
 from recurd._serialization import Config, CustomObjects
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.models._model import Model
@@ -17,13 +19,14 @@ from recurd.saving import _archive, _hdf5, _legacy, _weights
 from recurd.saving._archive import Archive, writing_archive
 from recurd.saving._hdf5 import Reader, Writer
 from recurd.saving._optimizer_state import Order, restore_state
-from recurd.saving._paths import ARCHIVE, WEIGHTS, FilePath, check_path, local_path, replacing
+from recurd.saving._paths import ARCHIVE, WEIGHTS, FilePath, check_path, replacing
 from recurd.saving._source import Source
 from recurd.saving._structure import compile_model, describe_for_file, make_model
 from recurd.saving._training_config import from_training_config
-from recurd.saving._transfer import Loading, warn
+from recurd.saving._transfer import Loading
 
 
+@briefly
 def save_model(
     model: Model,
     filepath: FilePath,
@@ -68,6 +71,7 @@ def save_weights(
         write(writer, model)
 
 
+@briefly
 def load_model(
     filepath: FilePath,
     custom_objects: CustomObjects | None = None,
@@ -136,14 +140,15 @@ class _Opened(NamedTuple):
 @contextlib.contextmanager
 def _opened(filepath: FilePath) -> Iterator[_Opened]:
     path = local_path(filepath)
-    status = os.stat(path)
+    with using_file("read", path):
+        status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise UnsupportedError(
             f"{path} is not a file, and a SavedModel or other directory cannot be loaded",
             "Load it in Keras, and save it under a name that ends in .keras or .h5.",
         )
     source = Source(path, status.st_size)
-    with open(path, "rb") as file:
+    with using_file("read", path), open(path, "rb") as file:
         start = file.read(len(_hdf5.SIGNATURE))
         if start.startswith(_archive.SIGNATURE):
             archive = Archive(file, source)

@@ -8,12 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from recurd._reporting import briefly
 from recurd._serialization import CustomObjects
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.models._model import Model
 from recurd.saving._files import load_model, save_model
 
 
+@briefly
 def from_keras(
     model: Any, custom_objects: CustomObjects | None = None, compile: bool = True
 ) -> Any:

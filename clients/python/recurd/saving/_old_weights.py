@@ -8,12 +8,12 @@ from typing import Any, Callable
 import numpy as np
 
 from recurd import activations
+from recurd._reporting import warn
 from recurd._types import Array
 from recurd._variable import Variable
 from recurd.layers import GRUCell, Layer, LSTMCell
 from recurd.saving._hdf5 import Stored
 from recurd.saving._source import Source
-from recurd.saving._transfer import warn
 
 # hard_sigmoid's slope was 1/5, and is now 1/6.
 _SLOPE_RATIO = 6 / 5

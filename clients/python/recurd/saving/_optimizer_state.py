@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from recurd._reporting import warn
 from recurd._variable import Variable
 from recurd.optimizers import Nadam, Optimizer
 from recurd.saving._hdf5 import Stored
-from recurd.saving._transfer import Loading, warn
+from recurd.saving._transfer import Loading
 
 # Keras 2 did not store the rate. Until 2.11 it listed one role for all weights, and then the next.
 Order = Literal["keras 3", "keras 2.11", "keras 2"]

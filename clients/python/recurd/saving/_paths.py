@@ -5,30 +5,20 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 import secrets
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO, Union
 
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd._arguments import local_path
+from recurd._mistakes import using_file
+from recurd.errors import InvalidArgumentError
 
 FilePath = Union[str, "os.PathLike[str]"]
 
 ARCHIVE = ".keras"
 WEIGHTS = ".weights.h5"
 LEGACY = (".h5", ".hdf5")
-
-
-def local_path(filepath: FilePath) -> str:
-    if not isinstance(filepath, (str, bytes, os.PathLike)):
-        raise InvalidArgumentError(
-            f"`filepath` is a {type(filepath).__name__}", "Give a string or a pathlib.Path."
-        )
-    path = os.fsdecode(filepath)
-    if re.match(r"[A-Za-z][\w+.-]+://", path):
-        raise UnsupportedError(f"{path} is not a local path", "Use a local file, and copy that.")
-    return os.path.expanduser(path)
 
 
 def check_path(filepath: FilePath, weights_only: bool = False) -> str:
@@ -46,6 +36,12 @@ def check_path(filepath: FilePath, weights_only: bool = False) -> str:
 @contextlib.contextmanager
 def replacing(path: str, overwrite: bool) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path`, durably, only if the block ends well."""
+    with using_file("write", path), _replacing(path, overwrite) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _replacing(path: str, overwrite: bool) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)
     directory, name = os.path.split(target)
     # A name may be as long as the file system allows, so only its start is used.
@@ -61,11 +57,9 @@ def replacing(path: str, overwrite: bool) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
-    except BaseException as failure:
+    except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-        if isinstance(failure, OSError) and isinstance(failure.errno, int):
-            failure.filename = path
         raise
     _sync_directory(directory)
 

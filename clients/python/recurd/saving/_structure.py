@@ -17,6 +17,7 @@ from recurd import (
     optimizers,
     regularizers,
 )
+from recurd._reporting import warn
 from recurd._serialization import (
     SHARED_ID,
     Config,
@@ -36,7 +37,6 @@ from recurd.models._sequential import Sequential
 from recurd.saving._old_configs import upgraded
 from recurd.saving._source import Source
 from recurd.saving._training_config import upgraded_compile_config
-from recurd.saving._transfer import warn
 
 _MODULES = {
     each.__name__.replace("recurd", "keras"): each

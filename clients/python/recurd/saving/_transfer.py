@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 from recurd._data import describe_non_finite
 from recurd._home import gather
 from recurd._remote.interrupts import interrupt_deferred
+from recurd._reporting import warn
 from recurd._types import ELEMENT_BYTES, Array
 from recurd._variable import Variable, read_variables, reset_variables, write_variables
 from recurd.errors import InvalidArgumentError
@@ -92,11 +91,3 @@ class Loading:
         with interrupt_deferred():
             for group in groups:
                 write_variables(group, [self.values[each].read() for each in group])
-
-
-def warn(message: str) -> None:
-    """Points at the line that called recurd."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("recurd."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)

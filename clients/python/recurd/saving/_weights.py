@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from recurd._reporting import warn
 from recurd._variable import Variable
 from recurd.layers import Layer, TextVectorization
 from recurd.models._model import Model
@@ -13,7 +14,7 @@ from recurd.saving._hdf5 import Reader, Stored, Writer, join
 from recurd.saving._layout import parts_of
 from recurd.saving._old_weights import modernise
 from recurd.saving._optimizer_state import Order, restore_state, state_of
-from recurd.saving._transfer import Loading, values_of, warn
+from recurd.saving._transfer import Loading, values_of
 
 _IDF_WEIGHTS = "idf_weights"
 
