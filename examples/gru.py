@@ -23,7 +23,7 @@ arguments = parser.parse_args()
 keras.utils.set_random_seed(0)
 
 weather = local_data.seattle_weather()
-season = 2 * np.pi * weather.date.dt.dayofyear / 365.25
+season = 2 * np.pi * weather.date.dt.day_of_year / 365.25
 columns = [weather.temp_max, weather.temp_min, weather.wind, np.log1p(weather.precipitation)]
 days = np.column_stack([*columns, np.sin(season), np.cos(season)])
 mean, deviation = days[:-HELD_OUT].mean(axis=0), days[:-HELD_OUT].std(axis=0)

@@ -108,6 +108,13 @@ need_python() {
         venv_create "$toolchain/$name" "${packages[@]}"
 }
 
+# The tests put these on the path of the kernels that they start, and of nothing else.
+need_jupyter() {
+    need_python jupyter jupyter
+    RECURD_JUPYTER_PATH=$(echo "$toolchain"/python-jupyter/lib/python3.??/site-packages)
+    export RECURD_JUPYTER_PATH
+}
+
 # debian_unpack PREFIX PACKAGE...: needs no root, and changes nothing of the system's.
 debian_unpack() (
     local prefix=$1 scratch=$1/.apt archive

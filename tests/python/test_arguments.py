@@ -83,7 +83,7 @@ INVALID = {
     "(24, 1), but y has shape (24, 10)": lambda: small_model().fit(
         small_data()[0], np.ones((24, 10))
     ),
-    "Write HOST:PORT or unix:PATH": lambda: recurd.connect("http://localhost:1/"),
+    "Write HOST:PORT, tls://HOST:PORT or unix:PATH": lambda: recurd.connect("http://localhost:1/"),
 }
 
 

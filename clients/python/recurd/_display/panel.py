@@ -112,9 +112,10 @@ class Panel(EpochLines):
 
     def _bundle(self) -> dict[str, str]:
         facts, logs = self._facts(), self._logs | dict(self._now.logs if self._now else {})
+        reached = self._epochs.start + self._count + self._fraction()
         html = markup.card(
             markup.row(markup.strong(self._name), facts[0], *map(markup.faint, facts[1:])),
-            markup.meter((self._count + self._fraction()) / len(self._epochs), self._colour),
+            markup.meter(reached / self._epochs.stop, self._colour),
             scores_row(logs),
             svg.charts(self._charts(), self._shown_epochs()),
         )

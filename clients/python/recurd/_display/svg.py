@@ -39,7 +39,7 @@ def charts(several: Iterable[Chart], epochs: range) -> Markup:
 def _chart(chart: Chart, epochs: range) -> Markup:
     first = min(float(each.x[0]) for each in chart.curves)
     last = max(epochs.stop, first + 1)
-    step = max(_round_step((last - first) / 5), 1)
+    step = max(_round_step((last - first) / 6), 1)
     ticks = np.arange(math.ceil(first / step), last // step + 1) * step
     across = _Axis(first, last, ticks.tolist())
     up = _value_axis(chart)

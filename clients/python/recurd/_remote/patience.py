@@ -30,7 +30,10 @@ def pauses() -> Iterator[float]:
 
 def say(news: str) -> None:
     console.erase()
-    print(f"recurd: {plain(news)}", file=sys.stderr, flush=True)
+    # A notebook shows standard error as it does a failure.
+    print(
+        f"recurd: {plain(news)}", file=sys.stdout if console.in_kernel() else sys.stderr, flush=True
+    )
 
 
 def duration_text(seconds: float) -> str:

@@ -41,7 +41,7 @@ class DaemonStatus:
             markup.row(
                 markup.strong(f"recurd {status.version}"),
                 markup.fact("at", self._address),
-                markup.fact("as", status.user + " (admin)" * status.is_admin),
+                markup.fact("user", status.user + " (admin)" * status.is_admin),
             ),
             markup.table(("", "In use", "", ""), rows),
             markup.row(*(markup.fact(name, count) for name, count in self._counts())),
@@ -56,7 +56,12 @@ class DaemonStatus:
                 (each.name, each.memory.used_bytes, each.memory.limit_bytes, each.description)
                 for each in status.devices
             ),
-            ("Host memory", host.used_bytes, host.limit_bytes, status.host_limit_source),
+            (
+                "Host memory",
+                host.used_bytes,
+                host.limit_bytes,
+                f"limit: {status.host_limit_source}",
+            ),
             ("Data on disk", status.dataset_bytes, status.dataset_quota_bytes, ""),
         ]
 

@@ -56,9 +56,10 @@ def card(model: Trainer) -> str:
         headings, *rows = _table(model)
     except FailedPreconditionError:
         return markup.card(markup.row(*heading, markup.faint("not built yet")))
+    columns = len(list(filter(None, headings)))
     return markup.card(
         markup.row(*heading),
-        markup.table(headings, rows, figures=(2,)),
+        markup.table(headings[:columns], [each[:columns] for each in rows], figures=(2,)),
         markup.row(*(markup.fact(name, size) for name, size in _totals(model).items())),
     )
 
