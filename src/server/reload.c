@@ -31,13 +31,16 @@ static void hung_up(uv_signal_t *handle, int number)
     struct server *server = handle->data;
     struct settings *settings = &server->settings;
     struct error error;
+    systemd_reloading(&server->systemd);
     if (settings_parse(&fresh, settings->argument_count, settings->arguments, &error) &&
         reload_tls(server, &fresh, &error)) {
         settings_adopt(settings, &fresh);
         log_line(LOG_INFO, "The settings have been reloaded.");
+        systemd_reloaded(&server->systemd, STATUS_SERVING);
     } else {
         error_prefix(&error, "Nothing was reloaded");
         log_error(LOG_ERROR, &error);
+        systemd_reloaded(&server->systemd, error.statement);
     }
 }
 

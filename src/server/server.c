@@ -80,6 +80,7 @@ static void begin_stopping(struct server *server)
     if (server->stopping)
         return;
     server->stopping = true;
+    systemd_stopping(&server->systemd);
     uv_timer_stop(&server->watch);
     if (server->listeners.count > 0)
         log_line(LOG_INFO, "Shutting down.");
@@ -203,6 +204,9 @@ static uint64_t tick_milliseconds(const struct settings *settings)
 static bool start_serving(struct server *server, struct error *error)
 {
     uv_timer_start(&server->tick, tick, 0, tick_milliseconds(&server->settings));
+    /* A private daemon may have inherited the variables of its client's own service. */
+    if (!server->settings.worker.is_private)
+        systemd_open(&server->systemd, &server->loop);
     reload_on_hangup(server);
     if (!watch_for_stop(server, error) || !http_open(server, error) ||
         !await_first_worker(server, error))
@@ -224,6 +228,7 @@ static bool start_serving(struct server *server, struct error *error)
             printf("listening on %s\n", address);
     }
     fflush(stdout);
+    systemd_ready(&server->systemd, STATUS_SERVING);
     return true;
 }
 

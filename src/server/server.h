@@ -13,6 +13,7 @@
 #include "server/listener.h"
 #include "server/metrics/tallies.h"
 #include "server/restart.h"
+#include "server/systemd.h"
 #include "server/users/quotas.h"
 
 struct server {
@@ -26,6 +27,7 @@ struct server {
     struct account account;
     uv_loop_t loop;
     struct events events;
+    struct systemd systemd;
     struct listeners listeners;
     struct connections connections;
     struct supervisor devices[MAX_CARDS];
