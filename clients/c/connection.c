@@ -101,6 +101,8 @@ static bool open_channel(struct recurd_connection *connection, const struct recu
         SETTING("grpc.http2.max_pings_without_data", 0),
         /* The daemon has room for only so many connections. The next call makes a new one. */
         SETTING("grpc.client_idle_timeout_ms", 2000),
+        {GRPC_ARG_STRING, GRPC_ARG_PRIMARY_USER_AGENT_STRING,
+         .value.string = "recurd-c/" RECURD_VERSION},
     };
     connection->channel = grpc_channel_create(address->target, credentials,
                                               &(grpc_channel_args){COUNT_OF(settings), settings});

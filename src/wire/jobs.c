@@ -150,33 +150,6 @@ static bool check_steering(const Recurd__V1__JobPlan *plan, struct error *error)
                 "The job names %zu weights", plan->n_weights);
 }
 
-/* Ignoring what a later release adds to a plan would change its meaning. */
-static bool check_known(const ProtobufCMessage *message,
-                        struct error *error) // NOLINT(misc-no-recursion)
-{
-    if (message->n_unknown_fields > 0)
-        return FAIL(error, ERROR_UNIMPLEMENTED, "Upgrade the daemon.",
-                    "The job's %s has field %u, which this release does not know",
-                    message->descriptor->short_name, message->unknown_fields->tag);
-    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
-        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
-        if (field->type != PROTOBUF_C_TYPE_MESSAGE)
-            continue;
-        const char *base = (const char *)message;
-        const ProtobufCMessage *const *parts =
-            (const ProtobufCMessage *const *)(base + field->offset);
-        size_t count = *parts != NULL;
-        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-            count = *(const size_t *)(base + field->quantifier_offset);
-            parts = (const ProtobufCMessage *const *)*parts;
-        }
-        for (size_t part = 0; part < count; part++)
-            if (!check_known(parts[part], error))
-                return false;
-    }
-    return true;
-}
-
 bool job_plan_check(const Recurd__V1__JobPlan *plan, struct error *error)
 {
     if (!plan || !plan->training)
@@ -186,7 +159,7 @@ bool job_plan_check(const Recurd__V1__JobPlan *plan, struct error *error)
                     "Give `epochs` a number above `initial_epoch`, and at most 1,000,000.",
                     "The job would run from epoch %u to epoch %u", plan->initial_epoch,
                     plan->epochs);
-    return check_known(&plan->base, error) && check_pass(plan->training, "training", error) &&
+    return check_pass(plan->training, "training", error) &&
            (!plan->validation || check_pass(plan->validation, "validation", error)) &&
            check_names_differ(plan, error) && check_steering(plan, error);
 }

@@ -1,5 +1,9 @@
 #include "wire/messages.h"
 
+#include <string.h>
+
+#define OUR_PACKAGE "recurd.v1"
+
 static void *take_from_pool(void *pool, size_t bytes)
 {
     return pool_take(pool, bytes);
@@ -8,6 +12,42 @@ static void *take_from_pool(void *pool, size_t bytes)
 static void leave_in_pool(void *pool, void *memory)
 {
     (void)pool, (void)memory;
+}
+
+/* The message itself or a part of it, or NULL. No message type holds itself. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static const ProtobufCMessage *find_unknown_fields(const ProtobufCMessage *message)
+{
+    const ProtobufCMessage *found = message->n_unknown_fields > 0 ? message : NULL;
+    for (unsigned i = 0; !found && i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        const char *quantifier = (const char *)message + field->quantifier_offset;
+        if (field->type != PROTOBUF_C_TYPE_MESSAGE || (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF &&
+                                                       *(const uint32_t *)quantifier != field->id))
+            continue;
+        const ProtobufCMessage *const *parts =
+            (const ProtobufCMessage *const *)((const char *)message + field->offset);
+        size_t count = *parts != NULL;
+        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+            count = *(const size_t *)quantifier;
+            parts = (const ProtobufCMessage *const *)*parts;
+        }
+        for (size_t part = 0; !found && part < count; part++)
+            found = find_unknown_fields(parts[part]);
+    }
+    return found;
+}
+
+/* A later release sends a new field only when it is used, so ignoring one would do something else
+ * than was asked. gRPC's own services may grow as they like. */
+static bool check_known(const ProtobufCMessage *message, struct error *error)
+{
+    if (strcmp(message->descriptor->package_name, OUR_PACKAGE) != 0)
+        return true;
+    const ProtobufCMessage *later = find_unknown_fields(message);
+    return !later || FAIL(error, ERROR_UNIMPLEMENTED, "Upgrade the daemon.",
+                          "A %s has field %u, which recurd " RECURD_VERSION " does not know",
+                          later->descriptor->short_name, later->unknown_fields->tag);
 }
 
 void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t bytes,
@@ -22,7 +62,7 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data
     else if (!message)
         error_set(error, ERROR_INVALID, "Generate the client from recurd's proto files.",
                   "The message is not a valid %s", type->short_name);
-    return message;
+    return message && check_known(message, error) ? message : NULL;
 }
 
 void device_message_fill(struct device_message *message, struct device_report *report)

@@ -11,7 +11,8 @@
 #define UNPACKED_CALL_BYTES (6 * MIB)
 #define UNPACKED_STREAM_BYTES (MAX_MESSAGE_BYTES + 768 * KIB)
 
-/* The message lives in `pool`, whose limit bounds it. */
+/* The message lives in `pool`, whose limit bounds it. One with a later release's field is refused.
+ */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t bytes,
                      struct pool *pool, struct error *error);
 

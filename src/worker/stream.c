@@ -256,28 +256,6 @@ static void take_message(struct stream *stream)
     send_reply(stream);
 }
 
-static const ProtobufCMessageUnknownField *unknown_field_of(const void *part)
-{
-    const ProtobufCMessage *message = part;
-    return message && message->n_unknown_fields > 0 ? message->unknown_fields : NULL;
-}
-
-/* Ignoring what a later release adds to a command would change its meaning. */
-static const ProtobufCMessageUnknownField *find_unknown_field(const Recurd__V1__Command *command)
-{
-    /* Every action is a message, and they share one member. */
-    const Recurd__V1__Batches *action = command->train;
-    bool has_batches = action && action->base.descriptor == &recurd__v1__batches__descriptor;
-    const Recurd__V1__Samples *samples = has_batches ? action->samples : NULL;
-    const void *parts[] = {command, action, samples};
-    const ProtobufCMessageUnknownField *unknown = NULL;
-    for (size_t i = 0; !unknown && i < COUNT_OF(parts); i++)
-        unknown = unknown_field_of(parts[i]);
-    for (size_t i = 0; !unknown && samples && i < samples->n_columns; i++)
-        unknown = unknown_field_of(samples->columns[i]);
-    return unknown;
-}
-
 /* The next command with anything left in it, or NULL until more arrive. */
 static Recurd__V1__Command *current_command(struct stream *stream)
 {
@@ -289,12 +267,7 @@ static Recurd__V1__Command *current_command(struct stream *stream)
             continue;
         }
         Recurd__V1__Command *command = stream->message->commands[stream->next_command];
-        const ProtobufCMessageUnknownField *unknown = find_unknown_field(command);
-        if (unknown)
-            error_set(&stream->runner.failure, ERROR_UNIMPLEMENTED, "Upgrade the daemon.",
-                      "A command has field %u, which this release does not know", unknown->tag);
-        else if (command->action_case != RECURD__V1__COMMAND__ACTION__NOT_SET ||
-                 command->data.len > 0)
+        if (command->action_case != RECURD__V1__COMMAND__ACTION__NOT_SET || command->data.len > 0)
             return command;
         stream->next_command++;
     }

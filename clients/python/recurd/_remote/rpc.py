@@ -16,6 +16,7 @@ from recurd._remote.patience import WaitNotice, duration_text, pauses, say
 from recurd._remote.probes import Finding, probe
 from recurd._remote.routes import Route
 from recurd._remote.tokens import Metadata
+from recurd._version import __version__
 from recurd.v1 import dataset_pb2, service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
@@ -103,6 +104,7 @@ class Transport:
             ("grpc.http2.max_pings_without_data", 0),
             # The daemon has room for only so many connections. The next call makes a new one.
             ("grpc.client_idle_timeout_ms", _IDLE_MILLISECONDS),
+            ("grpc.primary_user_agent", f"recurd-python/{__version__}"),
             ("SingleThreadedUnaryStream", 1),
         ]
         self.route = route
@@ -118,6 +120,7 @@ class Transport:
         self._timeout, self._patience = timeout, patience
         self._was_reached = self._has_said_lost = False
         self._has_ended = has_ended
+        self._daemon_version = ""
 
         pb = service_pb2
         self.create_workspace = Method(self, "CreateWorkspace", pb.CreateWorkspaceResponse)
@@ -217,6 +220,7 @@ class Transport:
                 )
             else:
                 self.unreachable, self._has_said_lost, self._was_reached = False, False, True
+                self._daemon_version = status.version
                 return status
             # Later it may be the sign-in page of a network that a laptop has woken up on.
             if finding.obstacle and not self._was_reached:
@@ -276,7 +280,10 @@ class Transport:
         trailers: Any = failure.trailing_metadata() or ()
         for key, value in trailers:
             if key == "recurd-error-bin":
-                return _from_detail(kind, status_pb2.ErrorDetail.FromString(value))
+                detail = status_pb2.ErrorDetail.FromString(value)
+                if issubclass(kind, errors.InvalidArgumentError):
+                    detail.hint += _difference_from(self._daemon_version)
+                return _from_detail(kind, detail)
         is_break = failure.code() in _BREAKS and self._was_reached and "Locally" not in details
         if kind is errors.UnavailableError or is_break:
             loss = ConnectionLostError(
@@ -352,6 +359,15 @@ class Method(Generic[_Response]):
 
 def _serialize(message: Message) -> bytes:
     return message.SerializeToString()
+
+
+def _difference_from(daemon_version: str) -> str:
+    """What another release lacks, such as an operation, looks to it like a mistake."""
+    if daemon_version in ("", __version__):
+        return ""
+    return (
+        f" The daemon is recurd {daemon_version} and this client {__version__}, which may be why."
+    )
 
 
 def _from_detail(kind: type[errors.Error], detail: status_pb2.ErrorDetail) -> errors.Error:
