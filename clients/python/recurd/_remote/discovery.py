@@ -6,6 +6,7 @@ import numbers
 import os
 import socket
 import stat
+import sys
 import threading
 
 from recurd._remote.connection import Connection
@@ -16,7 +17,7 @@ from recurd._remote.rpc import PATIENCE_SECONDS
 from recurd._remote.tls import FileName, Tls
 from recurd._remote.tokens import Secret, as_pasted
 from recurd._reporting import briefly
-from recurd.errors import AccessError, InvalidArgumentError
+from recurd.errors import AccessError, InvalidArgumentError, UnavailableError
 
 _MACHINE_SOCKET = "/run/recurd/recurd.sock"
 
@@ -87,6 +88,11 @@ def _choose_tls(
 
 
 def _connect_locally(token: Secret, timeout: float, patience: float) -> Connection:
+    if not sys.platform.startswith("linux"):
+        raise UnavailableError(
+            "recurd needs the address of a daemon, since the daemon runs only on Linux",
+            'Call recurd.connect("HOST:PORT") first, or set RECURD_ADDRESS.',
+        )
     machines = os.environ.get("RECURD_MACHINE_SOCKET") or _MACHINE_SOCKET
     for whose, path, owner in (
         ("your own", _own_socket(), os.getuid()),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import socket
 import urllib.parse
 
 from recurd._remote.tls import Tls
@@ -65,6 +66,11 @@ class Route:
             subject = repr(address) if ":" in address else "A text without a port"
             raise InvalidArgumentError(
                 f"{subject} is not an address", "Write HOST:PORT, tls://HOST:PORT or unix:PATH."
+            )
+        if self.path is not None and not hasattr(socket, "AF_UNIX"):
+            raise InvalidArgumentError(
+                f"{address} is a unix socket, which Python cannot open on this system",
+                "Write HOST:PORT. An SSH tunnel can lead from a port to a daemon's socket.",
             )
         self.host, self.port = (host.strip("[]"), int(port)) if self.path is None else ("", 0)
         self.proxy = None if is_local(address) else self._find_proxy()

@@ -158,7 +158,8 @@ class _Forgiving(io.RawIOBase):
         return os.lseek(self._descriptor, offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        return os.readv(self._descriptor, [buffer])
+        with io.FileIO(self._descriptor, closefd=False) as file:
+            return file.readinto(buffer) or 0
 
     def write(self, data: Any) -> int:
         rest = memoryview(data)

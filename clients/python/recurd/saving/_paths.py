@@ -51,7 +51,7 @@ def _replacing(path: str, overwrite: bool) -> Iterator[BinaryIO]:
         if not os.path.lexists(directory):
             os.makedirs(directory, exist_ok=True)
         with open(temporary, "x+b") as file:
-            if old:
+            if old and hasattr(os, "fchown"):
                 _inherit(file.fileno(), old)
             yield file
             file.flush()
