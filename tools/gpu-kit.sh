@@ -3,33 +3,6 @@
 
 kit_limit_mib=50
 
-# copy_elf FILE DIRECTORY RPATH. An RPATH, unlike a RUNPATH, outranks the machine's LD_LIBRARY_PATH.
-copy_elf() {
-    local copy=$2/${1##*/}
-    in_core "$triple-strip" --strip-unneeded -o "$copy" "$1"
-    in_core patchelf --force-rpath --set-rpath "$3" "$copy"
-}
-
-# The libraries that these programs load from the toolchain: all but glibc's.
-toolchain_libraries() {
-    local path
-    in_core ldd "$@" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | sort -u | while read -r path; do
-        [[ $path != "$toolchain"/* ]] || echo "$path"
-    done
-}
-
-pack_programs() {
-    local kit=$1 file
-    shift
-    mkdir -p "$kit"/{bin,lib}
-    for file; do
-        copy_elf "$file" "$kit/bin" "\$ORIGIN/../lib"
-    done
-    toolchain_libraries "$@" | while read -r file; do
-        copy_elf "$file" "$kit/lib" "\$ORIGIN"
-    done
-}
-
 # pack_gpu_kit DIRECTORY PYTHON, where PYTHON has Keras.
 pack_gpu_kit() {
     local kit=$1.partial python=$2 size_mib

@@ -32,7 +32,7 @@ check_mypy() {
 
 check_shellcheck() {
     "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run \
-        tests/memory/*.sh
+        tests/memory/*.sh deploy/debian/{postinst,prerm,postrm}
 }
 
 check_buf() {

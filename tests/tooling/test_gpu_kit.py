@@ -18,7 +18,7 @@ def kit(tmp_path_factory):
     directory = tmp_path_factory.mktemp("kit")
     # `true` takes Python's place: Keras's reference values are slow to make, and not used here.
     script = """set -euo pipefail
-        for part in toolchain build gpu-kit; do source tools/$part.sh; done
+        for part in toolchain build bundle gpu-kit; do source tools/$part.sh; done
         pack_gpu_kit "$0" true"""
     subprocess.run(["bash", "-c", script, directory / "packed"], cwd=ROOT, check=True)
     return (directory / "packed").rename(directory / "moved")

@@ -146,7 +146,8 @@ static bool find(struct search *search, const char *file,
                  bool (*accept)(struct search *search, void *library, const char *path))
 {
     const char *configured = getenv("RECURD_CUDA_PATH"), *home = getenv("HOME");
-    bool is_configured = configured && *configured;
+    /* A colon at the end stands for the usual places. */
+    bool is_configured = configured && *configured && configured[strlen(configured) - 1] != ':';
     text_copy(search->file, sizeof search->file, file);
     search->accept = accept;
     error_set(search->error, ERROR_NOT_FOUND, install_hint, "%s was not found %s", file,
@@ -157,7 +158,8 @@ static bool find(struct search *search, const char *file,
     char user_bin[PATH_MAX] = "";
     if (home)
         text_append(user_bin, sizeof user_bin, "%s/.local/bin", home);
-    return try_library(search, file) || try_directory(search, "/usr/local/cuda/lib64") ||
+    return try_each(search, configured, try_directory) || try_library(search, file) ||
+           try_directory(search, "/usr/local/cuda/lib64") ||
            try_each(search, getenv("PATH"), try_environment) ||
            try_each(search, user_bin, try_environment);
 }

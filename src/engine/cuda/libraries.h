@@ -111,7 +111,7 @@ bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis,
                  struct error *error);
 
 /* Takes the first cuDNN 9 that suits the driver and the card, with the cuBLAS of the same CUDA
- * release. If RECURD_CUDA_PATH is set it looks only there. */
+ * release. If RECURD_CUDA_PATH is set it looks only there, unless that ends in a colon. */
 bool load_libraries(struct nvidia *api, int driver_version, int capability,
                     struct diagnosis *diagnosis, struct error *error);
 

@@ -15,18 +15,25 @@ _MAX_SOCKET_DIRECTORY_BYTES = 64  # A socket's whole path must fit in 107.
 _EXIT_SECONDS = 10.0
 
 
-def _find_binary() -> str:
+def _find_binary() -> tuple[str, dict[str, str]]:
+    """The program, and the environment to run it in."""
     named = os.environ.get("RECURD_BINARY")
-    binary = shutil.which(named or "recurd")
-    if binary:
-        return binary
+    # A notebook's own environment is often not on PATH.
+    with contextlib.suppress(ImportError):
+        import recurd_server
+
+        if not named and (binary := recurd_server.program()):
+            return binary, recurd_server.environment()
+    if binary := shutil.which(named or "recurd"):
+        return binary, dict(os.environ)
     if named:
         raise UnavailableError(
             f"RECURD_BINARY names {named}, which is not a program", "Correct it, or unset it."
         )
     raise UnavailableError(
         "No daemon is running on this machine, and there is no `recurd` on PATH to start",
-        "Set RECURD_BINARY to the program, or RECURD_ADDRESS to a running daemon.",
+        "Install the recurd-server wheel, or set RECURD_BINARY to the program, or RECURD_ADDRESS "
+        "to a running daemon.",
     )
 
 
@@ -58,7 +65,7 @@ class PrivateDaemon:
     """It watches its standard input, which closes however this process ends."""
 
     def __init__(self) -> None:
-        binary = _find_binary()
+        binary, environment = _find_binary()
         self._directory = tempfile.mkdtemp(prefix="recurd-private-", dir=_state_parent())
         self.address = f"unix:{self._directory}/recurd.sock"
         command = [binary, "serve", "--private", "--listen", self.address]
@@ -71,7 +78,7 @@ class PrivateDaemon:
                 # In its own session, Ctrl-C interrupts the fit and not the daemon.
                 self._process = subprocess.Popen(
                     command,
-                    env={**os.environ, "PATH": path},
+                    env={**environment, "PATH": path},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
