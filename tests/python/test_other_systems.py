@@ -13,7 +13,7 @@ LINUX_ONLY = """os.sched_getaffinity os.sched_setaffinity os.posix_fadvise os.po
     os.fdatasync os.pipe2 os.memfd_create os.pidfd_open os.getxattr os.O_DIRECT os.O_PATH
     socket.SO_PEERCRED socket.SOCK_CLOEXEC socket.TCP_KEEPIDLE select.epoll mmap.MAP_POPULATE"""
 UNIX_ONLY = """os.getuid os.geteuid os.getgid os.fork os.register_at_fork os.fchown os.chown
-    os.fchmod os.readv os.writev os.pread os.pwrite os.preadv os.sysconf os.statvfs os.uname os.major
+    os.fchmod os.readv os.writev os.pread os.pwrite os.preadv os.sysconf os.statvfs os.uname
     os.killpg os.setsid os.getloadavg os.O_CLOEXEC os.O_NONBLOCK os.O_DIRECTORY os.O_NOFOLLOW
     socket.AF_UNIX socket.MSG_DONTWAIT select.poll mmap.MADV_DONTNEED mmap.PROT_READ mmap.MAP_SHARED
     signal.SIGHUP signal.SIGKILL signal.SIGALRM signal.SIGPIPE signal.SIGWINCH signal.setitimer
