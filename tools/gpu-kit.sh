@@ -8,6 +8,8 @@ pack_gpu_kit() {
     local kit=$1.partial python=$2 size_mib
     rm -rf "$1" "$kit"
     pack_programs "$kit" build/recurd build/tests/engine/test_{backends,recurrent}
+    # Compressed, they take a third of the room.
+    tar -czf "$kit/programs.tar.gz" --remove-files -C "$kit" bin lib
     # The repository's layout is kept, so that the tests find what they expect around them.
     tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
         clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini |

@@ -58,7 +58,10 @@ pack_wheels() {
 # pack_deb PREFIX DIRECTORY [VERSION]
 pack_deb() (
     local version=${3:-$release} root
-    type -P dpkg-deb >/dev/null || die "the .deb needs dpkg-deb, which is in the package dpkg"
+    if ! type -P dpkg-deb >/dev/null; then
+        say "no .deb is made: that takes dpkg-deb, from the package dpkg"
+        return
+    fi
     umask 022
     root=$(mktemp -d)
     trap 'rm -rf "$root"' EXIT
@@ -93,3 +96,37 @@ pack_all() (
     rm -f "$1"/{recurd-*-linux-x86_64.tar.gz,recurd{,_server}-*.whl,recurd_*.deb}
     mv "$scratch"/packages/* "$1"
 )
+
+# For tests/packages: the oldest and the newest Python, each with wheels of what the client needs.
+need_client_extremes() {
+    local age
+    for age in oldest newest; do
+        need_conda "python-$age"
+        need_wheels "$age" "$toolchain/python-$age/bin/python"
+    done
+}
+
+# debian_root_unpack PREFIX PACKAGE...: those, Debian's essential ones, and all that they need. No
+# package's scripts are run, so dpkg is simply told that they are installed.
+debian_root_unpack() (
+    local root=$1 scratch=$1/.apt archive directory
+    mkdir -p "$scratch"/{lists,archives}/partial "$root"/var/lib/dpkg/{info,updates} || return
+    local apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::State::Lists="$scratch/lists"
+        -o Dir::Cache="$scratch" -o Dir::State::status=/dev/null -o Debug::NoLocking=1)
+    "${apt[@]}" update || true
+    "${apt[@]}" install --download-only --no-install-recommends '?essential' "${@:2}" || return
+    for directory in bin sbin lib lib64; do
+        mkdir -p "$root/usr/$directory" && ln -s "usr/$directory" "$root/$directory"
+    done
+    for archive in "$scratch"/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$archive" | tar -x --keep-directory-symlink -C "$root" || return
+        dpkg-deb --field "$archive" | sed -e '/^Multi-Arch: same/d' -e '1a Status: install ok installed'
+        echo
+        : >"$root/var/lib/dpkg/info/$(dpkg-deb --field "$archive" Package).list"
+    done >"$root/var/lib/dpkg/status"
+    rm -rf "$scratch"
+)
+
+need_debian_root() {
+    provide debian-root systemd debian_root_unpack "$toolchain/debian-root" systemd
+}

@@ -53,13 +53,16 @@ def _make_initramfs(packages, tree, archive):
         subprocess.run(command, cwd=tree, input=names.encode(), stdout=output, check=True)
 
 
-def _make_disk(packages, tree, image):
+def _put_daemon(tree):
     """The daemon runs from here, so that its code is charged to its cgroup as well."""
     for directory in ("lib", "lib64"):
         (tree / directory).mkdir(parents=True)
     shutil.copy(binary(), tree / "recurd")
     for path in re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", binary()], text=True)):
         shutil.copy(path, tree / ("lib64" if "ld-linux" in path else "lib"))
+
+
+def _make_disk(packages, tree, image):
     image.touch()
     assert packages.start("sbin/mke2fs", "-q", "-t", "ext4", "-d", tree, image, "8G").wait() == 0
 
@@ -70,9 +73,12 @@ def _free_port():
 
 
 class Guest:
-    def __init__(self, directory):
+    """`fill` makes the directory that becomes the disk."""
+
+    def __init__(self, directory, fill=_put_daemon):
         packages, self._directory = Packages(), directory
         _make_initramfs(packages, directory / "initramfs", directory / "initramfs.cpio")
+        fill(directory / "disk")
         _make_disk(packages, directory / "disk", directory / "disk.img")
         self.address = f"127.0.0.1:{_free_port()}"
         options = [

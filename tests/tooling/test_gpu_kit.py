@@ -24,22 +24,30 @@ def kit(tmp_path_factory):
     return (directory / "packed").rename(directory / "moved")
 
 
-def test_its_programs_need_nothing_from_outside_but_glibc(kit):
-    for program in (kit / "bin").iterdir():
+@pytest.fixture(scope="module")
+def unpacked(kit):
+    copy = shutil.copytree(kit, kit.with_name("unpacked"), symlinks=True)
+    subprocess.run(["tar", "-xzf", "programs.tar.gz"], cwd=copy, check=True)
+    return copy
+
+
+def test_its_programs_need_nothing_from_outside_but_glibc(unpacked):
+    for program in (unpacked / "bin").iterdir():
         listing = subprocess.check_output([shutil.which("ldd"), program], env={}, text=True)
         for name, path in re.findall(r"(\S+) => (\S+)", listing):
-            assert path.startswith(str(kit)) or GLIBC.match(name), f"{name} => {path}"
+            assert path.startswith(str(unpacked)) or GLIBC.match(name), f"{name} => {path}"
 
 
-def test_it_holds_no_links_and_nothing_of_the_stand_in(kit):
-    assert not [path for path in kit.rglob("*") if path.is_symlink()]
-    assert not [*kit.rglob("libcu*"), *kit.rglob("libstandin*")]
+def test_it_holds_no_links_and_nothing_of_the_stand_in(unpacked):
+    assert not [path for path in unpacked.rglob("*") if path.is_symlink()]
+    assert not [*unpacked.rglob("libcu*"), *unpacked.rglob("libstandin*")]
 
 
-def test_its_run_carries_on_after_failures_and_ends_in_a_table(kit, tmp_path):
+def test_its_run_carries_on_after_failures_and_ends_in_a_table(kit, unpacked, tmp_path):
     kit = shutil.copytree(kit, tmp_path / "kit")
     shutil.rmtree(kit / "tests/python")
-    (kit / "bin/test_backends").unlink()
+    repack = ["tar", "-czf", kit / "programs.tar.gz", "--exclude", "test_backends", "bin", "lib"]
+    subprocess.run(repack, cwd=unpacked, check=True)
     (kit / "bench/__main__.py").write_text("print('reached')")
     result = subprocess.run(
         [kit / "run", "--device", "cpu", "--out", "logs"],

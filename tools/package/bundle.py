@@ -47,10 +47,12 @@ def main() -> None:
     parser.add_argument("--strip", required=True, help="the program")
     parser.add_argument("--libraries", type=Path, required=True, help="where the copies go")
     parser.add_argument("--licenses", type=Path, required=True, help="where their licences go")
+    parser.add_argument("--opened", type=Path, action="append", default=[], help="with dlopen")
     parser.add_argument("files", type=Path, nargs="+", help="changed in place")
     options = parser.parse_args()
 
-    libraries = toolchain_libraries(options.files, options.toolchain)
+    libraries = toolchain_libraries(options.files + options.opened, options.toolchain)
+    libraries |= {path.name: path.resolve() for path in options.opened}
     write_licenses(libraries, options.toolchain, options.licenses)
     options.libraries.mkdir(parents=True, exist_ok=True)
     copies = [shutil.copyfile(path, options.libraries / name) for name, path in libraries.items()]
