@@ -34,7 +34,7 @@ def _can_hide():
     probe = subprocess.run([*_UNSHARE, "mount", "-t", "tmpfs", "none", ROOT], capture_output=True)
     if probe.returncode != 0:
         warnings.warn(
-            "Without user namespaces the toolchain stays in reach; what is loaded is still checked.",
+            "Without user namespaces the toolchain stays in reach. What is loaded is checked.",
             stacklevel=1,
         )
     return probe.returncode == 0
