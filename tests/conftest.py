@@ -20,6 +20,7 @@ pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "tri
 
 import recurd  # noqa: E402
 from harness import Daemon, short_directory  # noqa: E402
+from lab import Lab  # noqa: E402
 from recurd._remote import discovery  # noqa: E402
 from trial import FULL, Figures  # noqa: E402
 from wire import Wire  # noqa: E402
@@ -37,6 +38,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
+    config.addinivalue_line("markers", "as_root: needs root; left out for others, except in CI")
 
 
 def pytest_generate_tests(metafunc):
@@ -54,6 +56,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(spared))
     items[:] = [item for item in items if item not in spared]
     wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
+    wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
     for marker in wanted:
         if not wanted[marker]:
             left_out = [item for item in items if item.get_closest_marker(marker)]
@@ -104,6 +107,18 @@ def make_daemon(request):
         daemon = Daemon(*flags, **options)
         request.addfinalizer(daemon.dispose)
         return daemon
+
+    return make
+
+
+@pytest.fixture
+def make_lab(make_daemon, request):
+    """Starts daemons that also listen on a loopback port."""
+
+    def make(*flags, **options):
+        lab = Lab(make_daemon("--listen", "127.0.0.1:0", *flags, **options).start())
+        request.addfinalizer(lab.close)
+        return lab
 
     return make
 

@@ -313,6 +313,39 @@ TEST(memory_follows_the_growth_policy)
     }
 }
 
+static void check_clearing(struct backend *backend)
+{
+    static const uint32_t secret[] = {1, 2, 3, 4}, zeros[COUNT_OF(secret)];
+    uint32_t found[COUNT_OF(secret)];
+    struct span first, second;
+    struct error error;
+    assert_succeeds(growth_take(&backend->memory, sizeof secret, &first, &error) &&
+                    backend->upload(backend, first, secret, sizeof secret, &error) &&
+                    backend->wait(backend, NULL, &error));
+    growth_give_back(&backend->memory, first, sizeof secret);
+    assert_succeeds(growth_take(&backend->memory, sizeof secret, &second, &error) &&
+                    backend->download(backend, found, second, sizeof found, &error) &&
+                    backend->wait(backend, NULL, &error));
+    assert_memory_equal(&first, &second, sizeof first);
+    assert_memory_equal(found, zeros, sizeof found);
+    growth_give_back(&backend->memory, second, sizeof secret);
+}
+
+TEST(reserved_memory_is_cleared_for_its_next_owner)
+{
+    struct error error;
+    standin_reset();
+    assert_succeeds(choose_card(GROWTH_RESERVE, 0, &error));
+    check_clearing(choice.backend);
+    choice_close(&choice);
+
+    struct backend *cpu = cpu_open((struct cpu_options){1, 0}, &error);
+    assert_succeeds(cpu && growth_start(&cpu->memory, GROWTH_RESERVE, MIB, &error));
+    check_clearing(cpu);
+    growth_stop(&cpu->memory);
+    cpu->close(cpu);
+}
+
 /* Returns the kernels that its last step launched one by one. */
 static size_t train_with(uint32_t speedups, struct contents *contents)
 {
@@ -412,6 +445,7 @@ int main(void)
         ON_CUDA(the_next_batch_is_copied_while_a_step_computes),
         ON_CUDA(a_snapshot_moves_to_the_cpu),
         cmocka_unit_test(memory_follows_the_growth_policy),
+        cmocka_unit_test(reserved_memory_is_cleared_for_its_next_owner),
         cmocka_unit_test(speedups_save_launches_and_change_no_result),
         cmocka_unit_test(any_call_may_fail),
     };

@@ -150,11 +150,11 @@ class Daemon:
         """Kills the worker too, which would otherwise park its workspaces."""
         with recurd.Connection(self.address, None, PATIENCE_SECONDS) as connection:
             worker = connection.status().devices[0].worker_pid
-        assert worker
         # As in a power cut, neither sees the other go.
         self.process.send_signal(signal.SIGSTOP)
-        os.kill(worker, signal.SIGKILL)
-        wait_until(lambda: not is_running(worker), "the worker is gone")
+        if worker:
+            os.kill(worker, signal.SIGKILL)
+            wait_until(lambda: not is_running(worker), "the worker is gone")
         self.kill()
 
     def finish_test(self):

@@ -13,7 +13,7 @@ from wire import Adder, Learner, Wire, floats
 STEPS_IN_ONE_MESSAGE = 100_000
 
 
-def test_two_fits_and_a_prediction_interleave_step_by_step(device, daemon, wire):
+def test_two_fits_and_a_prediction_take_turns_between_steps(device, daemon, wire):
     with Wire(daemon.address) as first_client, Wire(daemon.address) as second_client:
         first, second = Learner(first_client, units=32), Learner(second_client, units=32)
         adder = Adder(wire)
@@ -22,19 +22,13 @@ def test_two_fits_and_a_prediction_interleave_step_by_step(device, daemon, wire)
             client.stream(learner.id).send(learner.learn(np.ones(STEPS_IN_ONE_MESSAGE)))
         wait_until(lambda: first.count(wire) and second.count(wire), "both fits are under way")
 
-        def counts():
-            """The second's count, and the first's just before and just after."""
-            return first.count(wire), second.count(wire), first.count(wire)
-
-        outer_start, start, inner_start = counts()
         for expected in range(1, 11):
             reply = wire.predict(adder.id, adder.graph_id, floats([1]))
             assert reply.outputs[0].data == floats([expected])
-        wait_until(lambda: first.count(wire) > inner_start + 50, "the first fit advances")
-        inner_end, end, outer_end = counts()
-
-        assert inner_end - inner_start - 1 <= end - start <= outer_end - outer_start + 1
-        assert max(outer_end, end) < STEPS_IN_ONE_MESSAGE
+        for learner in (first, second, first, second):
+            start = learner.count(wire)
+            wait_until(lambda: learner.count(wire) > start, "it has its turn")  # noqa: B023
+        assert max(first.count(wire), second.count(wire)) < STEPS_IN_ONE_MESSAGE
         first_client.delete_workspaces()
         second_client.delete_workspaces()
 

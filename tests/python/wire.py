@@ -7,6 +7,7 @@ import queue
 import grpc
 import numpy as np
 import pytest
+from google.protobuf import message_factory
 
 from harness import PATIENCE_SECONDS
 from recurd.v1 import service_pb2
@@ -18,6 +19,15 @@ from recurd.v1.stream_pb2 import Batches, Command, TrainRequest, TrainResponse, 
 SERVICE = "/recurd.v1.RecurdService/"
 MAX_MESSAGE_BYTES = 512 * 1024
 Code = grpc.StatusCode
+METHODS = service_pb2.DESCRIPTOR.services_by_name["RecurdService"].methods_by_name
+
+
+def request_for(method, **fields):
+    return message_factory.GetMessageClass(METHODS[method].input_type)(**fields)
+
+
+def response_of(method, packed):
+    return message_factory.GetMessageClass(METHODS[method].output_type).FromString(packed)
 
 
 def floats(values):
@@ -85,8 +95,7 @@ def store_dataset(wire, array):
     pieces = (data[at : at + 500_000] for at in range(0, len(data), 500_000))
     requests = [UploadDatasetRequest(dataset_id=dataset_id, size_bytes=len(data))]
     requests += [UploadDatasetRequest(data=piece) for piece in pieces]
-    method = wire.channel.stream_stream(SERVICE + "UploadDataset")
-    list(method((each.SerializeToString() for each in requests), timeout=PATIENCE_SECONDS))
+    wire.exchange("UploadDataset", *requests)
     return dataset_id
 
 
@@ -104,13 +113,13 @@ def refused(code, *phrases):
 
 
 class Stream:
-    def __init__(self, channel, workspace_id, dataset_ids=()):
+    def __init__(self, wire, workspace_id, dataset_ids=()):
         self.responses = []
         self.sent = 0
         self._ids = {"workspace_id": workspace_id, "dataset_ids": dataset_ids}
         self._outbox = queue.SimpleQueue()
-        method = channel.stream_stream(SERVICE + "Train", None, TrainResponse.FromString)
-        self._call = method(iter(self._outbox.get, None), timeout=PATIENCE_SECONDS)
+        method = wire.channel.stream_stream(SERVICE + "Train", None, TrainResponse.FromString)
+        self._call = method(iter(self._outbox.get, None), PATIENCE_SECONDS, wire.metadata)
 
     def send_bytes(self, message):
         self._outbox.put(message)
@@ -144,7 +153,8 @@ class Stream:
 class Wire:
     """A client with a connection of its own."""
 
-    def __init__(self, address, credentials=None):
+    def __init__(self, address, credentials=None, token=None):
+        self.metadata = [("authorization", f"Bearer {token}")] if token else []
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
         if credentials:
             self.channel = grpc.secure_channel(address, credentials, options)
@@ -162,12 +172,17 @@ class Wire:
         self.channel.close()
 
     def call_with_bytes(self, method, message):
-        return self.channel.unary_unary(SERVICE + method)(message, timeout=PATIENCE_SECONDS)
+        return self.channel.unary_unary(SERVICE + method)(message, PATIENCE_SECONDS, self.metadata)
 
     def call(self, method, **fields):
-        request = getattr(service_pb2, f"{method}Request")(**fields)
-        reply = self.call_with_bytes(method, request.SerializeToString())
-        return getattr(service_pb2, f"{method}Response").FromString(reply)
+        request = request_for(method, **fields).SerializeToString()
+        return response_of(method, self.call_with_bytes(method, request))
+
+    def exchange(self, method, *requests):
+        """Sends all of them to a method of any kind, and gives all that it answers."""
+        packed = (each.SerializeToString() for each in requests)
+        call = self.channel.stream_stream(SERVICE + method)(packed, PATIENCE_SECONDS, self.metadata)
+        return [response_of(method, each) for each in call]
 
     def workspace(self, *variables):
         workspace_id = self.call("CreateWorkspace").workspace.id
@@ -188,7 +203,7 @@ class Wire:
         return self.call("Predict", workspace_id=workspace_id, graph_id=graph_id, inputs=[tensor])
 
     def stream(self, workspace_id, dataset_ids=()):
-        self._streams.append(Stream(self.channel, workspace_id, dataset_ids))
+        self._streams.append(Stream(self, workspace_id, dataset_ids))
         return self._streams[-1]
 
     def run(self, workspace_id, *commands, dataset_ids=()):

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -224,9 +225,27 @@ static void remove_if_stray(void *owner, const char *name, const char *path,
         unlink(path);
 }
 
-/* Beside a new database they may be all that is left of the jobs of a damaged one. */
+/* A commit whose sync failed can still be found after a crash. Such a submission was refused, and
+ * its checkpoint removed. */
+static void forget_refused(struct server *server)
+{
+    struct error ignored;
+    struct query query =
+        database_query(&server->database, RECORDS_WHERE "state = ? AND checkpoint = 0",
+                       SQL_VALUES(SQL_INTEGER(JOB(QUEUED))));
+    for (struct job_record record; record_next(server, &query, &record);) {
+        struct snapshot_path first = checkpoint_path(&server->settings.worker, record.id, 0);
+        if (access(first.text, F_OK) != 0 && errno == ENOENT &&
+            delete_rows(server, &record, &ignored))
+            job_log(&record, "A job was dropped, since its submission was never stored whole.");
+    }
+    query_end(&query, &ignored);
+}
+
+/* Beside a new database the files may be all that is left of the jobs of a damaged one. */
 void records_sweep(struct server *server)
 {
+    forget_refused(server);
     if (!server->database.is_new)
         visit_files(server->settings.worker.checkpoint_directory, remove_if_stray, server);
 }
