@@ -266,7 +266,9 @@ def test_two_unix_users_are_told_apart_with_no_set_up(make_daemon):
     uids = (1, 65534)
     names = [pwd.getpwuid(uid).pw_name for uid in uids]
     for uid, name, rival in zip(uids, names, names[::-1], strict=True):
-        process = start_python(AS_A_UNIX_USER, daemon.address, str(uid), rival, PYTHONPATH=os.pathsep.join(sys.path))
+        process = start_python(
+            AS_A_UNIX_USER, daemon.address, str(uid), rival, PYTHONPATH=os.pathsep.join(sys.path)
+        )
         printed, said = process.communicate(timeout=PATIENCE_SECONDS)
         assert process.returncode == 0, said
         user, is_admin, seen, refusal = json.loads(printed)
