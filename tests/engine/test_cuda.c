@@ -334,10 +334,13 @@ static void check_clearing(struct backend *backend)
 TEST(reserved_memory_is_cleared_for_its_next_owner)
 {
     struct error error;
+    /* The stand-in poisons a page that is mapped again, which would hide what it held. */
+    setenv("RECURD_STANDIN_NO_VMM", "1", true);
     standin_reset();
     assert_succeeds(choose_card(GROWTH_RESERVE, 0, &error));
     check_clearing(choice.backend);
     choice_close(&choice);
+    unsetenv("RECURD_STANDIN_NO_VMM");
 
     struct backend *cpu = cpu_open((struct cpu_options){1, 0}, &error);
     assert_succeeds(cpu && growth_start(&cpu->memory, GROWTH_RESERVE, MIB, &error));
