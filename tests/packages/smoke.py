@@ -13,6 +13,7 @@ import tempfile
 
 import numpy as np
 
+OPTIONAL = ("IPython", "matplotlib", "ray")
 TENSORFLOW = sys.argv[1] if len(sys.argv) > 1 else None
 if TENSORFLOW == "before":
     importlib.import_module("tensorflow")
@@ -24,7 +25,7 @@ def import_everything():
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as failure:
-            assert failure.name.partition(".")[0] in ("ray", "IPython"), failure
+            assert failure.name.partition(".")[0] in OPTIONAL, failure
 
 
 def train(x, y):
