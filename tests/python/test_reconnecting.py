@@ -423,17 +423,18 @@ import random, signal, sys, numpy as np, recurd
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data
 signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
 recurd.connect()
-draw, (x, y), cut_short = random.Random(0), small_data(40), 0
+draw, (x, y), cut_short, longest = random.Random(0), small_data(40), 0, 0.05
 while cut_short < int(sys.argv[1]):
     model, twin = model_with_all_kinds_of_state(), model_with_all_kinds_of_state()
     try:
         # Python drops an interrupt that lands in a destructor, so it is repeated as a user would.
-        signal.setitimer(signal.ITIMER_REAL, draw.uniform(0.0001, 0.05), 1)
+        signal.setitimer(signal.ITIMER_REAL, draw.uniform(0.0001, longest), 1)
         model.fit(x, y, epochs=10**6, shuffle=False, verbose=0)
     except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
     steps = int(model.optimizer.iterations)
     cut_short += steps > 0
+    longest *= 1 / 1.2 if steps else 1.2  # About half should land before the first step.
     if steps:
         rows = np.arange(4 * steps) % 40
         twin.fit(x[rows], y[rows], shuffle=False, verbose=0)
