@@ -120,7 +120,10 @@ class LayerNetwork(Trainer, Layer):
         return outputs
 
     def _state_rows(self) -> int | None:
-        return next((layer.state_rows for layer in self._stateful_layers()), None)
+        # Every prediction asks. Until the inputs are known, `build` may still add layers.
+        find = self._stateful_layers
+        layers = self._fact("stateful", find) if self._knows_inputs else find()
+        return next((layer.state_rows for layer in layers), None)
 
     def _resize_states(self, rows: int) -> None:
         for layer in self._stateful_layers():
