@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Callable, NoReturn, TypeVar
 
+import numpy as np
+
 from recurd._mistakes import MissingNameError
 from recurd._serialization import snake_case
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -57,6 +59,34 @@ def positive_number(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not float(value) > 0:
         raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a number above 0.")
     return float(value)
+
+
+def finite_number(name: str, value: Any) -> Any:
+    """It stays as it was given, so that a configuration says 2 where Keras's does."""
+    array = np.asarray(value if isinstance(value, (numbers.Real, np.ndarray, list, tuple)) else "")
+    if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a finite number.")
+    return value
+
+
+def axes_given(name: str, value: _Choice) -> _Choice:
+    """One axis, or a list of them."""
+    parts = value if isinstance(value, (list, tuple)) else [value]
+    if not all(each is None or isinstance(each, numbers.Integral) for each in parts):
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give an axis's number, such as -1.")
+    return value
+
+
+def text_given(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a string.")
+    return value
+
+
+def function_given(name: str, value: _Choice) -> _Choice:
+    if not callable(value):
+        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a function.")
+    return value
 
 
 def fraction(name: str, value: object) -> float:

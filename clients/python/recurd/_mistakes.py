@@ -22,6 +22,10 @@ class NoLengthError(InvalidArgumentError, TypeError):
     """So that `list` and NumPy do without one."""
 
 
+class WrongArgumentError(InvalidArgumentError, TypeError):
+    """Python or NumPy refused an argument that no check of ours had looked at."""
+
+
 class MissingMethodError(UnsupportedError, NotImplementedError):
     """A user's subclass lacks a method."""
 

@@ -11,6 +11,7 @@ from typing import Any, Callable, NamedTuple, TypeVar
 
 import numpy as np
 
+from recurd._reporting import check_constructor
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 Config = dict[str, Any]
@@ -42,6 +43,10 @@ _made: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("made")
 
 class Configurable:
     """An object that its configuration makes again."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_constructor(cls)
 
     def get_config(self) -> Config:
         return {}
@@ -82,6 +87,11 @@ def get_custom_objects() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def custom_object_scope(custom_objects: CustomObjects | None) -> Iterator[None]:
+    if not isinstance(custom_objects or {}, Mapping):
+        raise InvalidArgumentError(
+            f"`custom_objects` is a {type(custom_objects).__name__}",
+            'Give a dictionary, such as {"Pooling": Pooling}.',
+        )
     token = _in_scope.set({**_in_scope.get({}), **(custom_objects or {})})
     try:
         yield

@@ -15,6 +15,7 @@ from typing import Any, Callable, TypeVar, cast
 from recurd import _tree
 from recurd._arguments import unique_name
 from recurd._context import context
+from recurd._reporting import checked
 from recurd._tensor import Node, Tensor, TensorSpec, placeholder
 from recurd._trace import Trace
 
@@ -162,4 +163,4 @@ def operation(function: _Function) -> _Function:
                 settings[name] = value
         return Operation(title, **settings)(*operands, **named)
 
-    return cast(_Function, dispatch)
+    return cast(_Function, checked(dispatch))

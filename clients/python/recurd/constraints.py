@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Union
 
 from recurd import ops
+from recurd._arguments import axes_given, finite_number
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
 from recurd._tensor import Tensor
@@ -39,7 +40,7 @@ class _NormConstraint(Constraint):
     """Rescales a weight, so that its norms along `axis` become what is wanted."""
 
     def __init__(self, axis: _Axes = 0) -> None:
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
     def __call__(self, w: Any) -> Tensor:
         norms = ops.sqrt(ops.sum(ops.square(w), axis=self.axis, keepdims=True))
@@ -60,7 +61,7 @@ class UnitNorm(_NormConstraint):
 class MaxNorm(_NormConstraint):
     def __init__(self, max_value: float = 2, axis: _Axes = 0) -> None:
         super().__init__(axis)
-        self.max_value = max_value
+        self.max_value = finite_number("max_value", max_value)
 
     def _wanted(self, norms: Tensor) -> Tensor:
         return ops.minimum(norms, self.max_value)
@@ -76,7 +77,9 @@ class MinMaxNorm(_NormConstraint):
         self, min_value: float = 0.0, max_value: float = 1.0, rate: float = 1.0, axis: _Axes = 0
     ) -> None:
         super().__init__(axis)
-        self.min_value, self.max_value, self.rate = min_value, max_value, rate
+        self.min_value = finite_number("min_value", min_value)
+        self.max_value = finite_number("max_value", max_value)
+        self.rate = finite_number("rate", rate)
 
     def _wanted(self, norms: Tensor) -> Tensor:
         return norms + self.rate * (ops.clip(norms, self.min_value, self.max_value) - norms)

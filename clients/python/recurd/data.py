@@ -12,6 +12,7 @@ from recurd._data.views import LazyArray, View, as_view, windows_of
 from recurd._remote import uploads
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
+from recurd._reporting import checked
 from recurd._types import FLOAT32, TensorType
 from recurd.errors import InvalidArgumentError
 from recurd.v1.dataset_pb2 import DeleteDatasetRequest
@@ -42,6 +43,7 @@ class UploadedArray(LazyArray):
         self._view.table.is_uploaded = False
 
 
+@checked
 def upload(array: Any) -> UploadedArray:
     """Stores an array on the daemon's disk, so that using it again costs no time at all.
 
@@ -56,6 +58,7 @@ def upload(array: Any) -> UploadedArray:
     return UploadedArray(view, connection, contents.id)
 
 
+@checked
 def one_hot(ids: Any, num_classes: int | None = None) -> LazyArray:
     """As `utils.to_categorical`, but each batch is made from the ids when it is needed."""
     view = as_view("ids", ids).trimmed()
@@ -70,6 +73,7 @@ def one_hot(ids: Any, num_classes: int | None = None) -> LazyArray:
     return LazyArray(view._replace(row=row, classes=classes))
 
 
+@checked
 def windows(data: Any, length: int, stride: int = 1, sampling_rate: int = 1) -> LazyArray:
     """Row i is `length` rows of `data`, `sampling_rate` apart, from row i * `stride` on."""
     view = windows_of(

@@ -98,9 +98,12 @@ def is_ours(frame: FrameType) -> bool:
     return module.startswith("recurd.") or module == "contextlib"
 
 
+def shows_every_frame() -> bool:
+    return bool(os.environ.get("RECURD_TRACEBACK"))
+
+
 def users_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """With RECURD_TRACEBACK set, all of them."""
-    if os.environ.get("RECURD_TRACEBACK"):
+    if shows_every_frame():
         return traceback
     kept = []
     while traceback:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from recurd._arguments import choose, positive_number, whole_number
+from recurd._arguments import choose, finite_number, positive_number, whole_number
 from recurd._mistakes import must_define
 from recurd._random import draw_seed
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
@@ -63,7 +63,12 @@ class Constant(Initializer):
         self.value = value
 
     def _values(self, shape: _Shape) -> Array:
-        value = np.asarray(self.value, np.float32)
+        try:
+            value = np.asarray(self.value, np.float32)
+        except (TypeError, ValueError) as failure:
+            raise InvalidArgumentError(
+                f"Constant's `value` is not numbers: {failure}", "Give a number or an array."
+            ) from None
         try:
             return np.broadcast_to(value, shape)
         except ValueError:
@@ -88,7 +93,7 @@ class Ones(Initializer):
 
 class Identity(Initializer):
     def __init__(self, gain: float = 1.0) -> None:
-        self.gain = gain
+        self.gain = finite_number("gain", gain)
 
     def _values(self, shape: _Shape) -> Array:
         _require_matrix(self, shape, len(shape) == 2)
@@ -144,7 +149,7 @@ class RandomUniform(_RandomInitializer):
         self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
     ) -> None:
         super().__init__(seed)
-        self.minval, self.maxval = minval, maxval
+        self.minval, self.maxval = finite_number("minval", minval), finite_number("maxval", maxval)
 
     def _values(self, shape: _Shape) -> Array:
         return self._uniform(shape, self.minval, self.maxval)
@@ -156,7 +161,7 @@ class RandomUniform(_RandomInitializer):
 class RandomNormal(_RandomInitializer):
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.mean, self.stddev = mean, stddev
+        self.mean, self.stddev = finite_number("mean", mean), finite_number("stddev", stddev)
 
     def _values(self, shape: _Shape) -> Array:
         return self._normal(shape, self.mean, self.stddev, truncated=False)
@@ -261,7 +266,7 @@ class Orthogonal(_RandomInitializer):
 
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         super().__init__(seed)
-        self.gain = gain
+        self.gain = finite_number("gain", gain)
 
     def _values(self, shape: _Shape) -> Array:
         _require_matrix(self, shape, len(shape) >= 2)

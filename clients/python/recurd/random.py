@@ -10,6 +10,7 @@ from typing import Any, Union
 
 from recurd import ops
 from recurd._arguments import fraction
+from recurd._reporting import checked
 from recurd._tensor import Tensor, TensorSpec, apply
 from recurd._trace import SeedGenerator, draw
 from recurd.ops._core import apply_shaped, as_float, as_lengths, may_equal, refuse, static
@@ -24,12 +25,14 @@ def _noise(operation: str, shape: Any, seed: _Seed) -> Tensor:
     return apply_shaped(operation, [step], lengths, TensorSpec(static(lengths)), seed=number)
 
 
+@checked
 def normal(
     shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: _Seed = None
 ) -> Tensor:
     return ops.cast(_noise("random_normal", shape, seed) * stddev + mean, dtype or "float32")
 
 
+@checked
 def uniform(
     shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: _Seed = None
 ) -> Tensor:
@@ -37,6 +40,7 @@ def uniform(
     return ops.cast(values, dtype or "float32")
 
 
+@checked
 def randint(
     shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: _Seed = None
 ) -> Tensor:
@@ -44,6 +48,7 @@ def randint(
     return ops.cast(ops.minimum(offsets + minval, maxval - 1), dtype)
 
 
+@checked
 def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: _Seed = None) -> Tensor:
     """Draws classes for each row, by adding Gumbel noise and taking the largest."""
     scores = ops.expand_dims(logits, -2)
@@ -52,12 +57,14 @@ def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: _Seed
     return ops.cast(ops.argmax(scores - ops.log(-ops.log(noise)), -1), dtype)
 
 
+@checked
 def dropout(
     inputs: Any, rate: float, noise_shape: Sequence[Any] | None = None, seed: _Seed = None
 ) -> Tensor:
     return dropout_with(as_float(inputs), fraction("rate", rate), noise_shape, draw(seed))
 
 
+@checked
 def dropout_with(
     x: Tensor, rate: float, noise_shape: Sequence[Any] | None, drawn: tuple[Tensor, int]
 ) -> Tensor:

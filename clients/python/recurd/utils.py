@@ -12,6 +12,7 @@ import numpy.typing as npt
 from recurd._arguments import missing_name, whole_number
 from recurd._data import as_array
 from recurd._random import restart_seeds
+from recurd._reporting import checked
 from recurd._serialization import (
     custom_object_scope,
     get_custom_objects,
@@ -39,6 +40,7 @@ Sequence = PyDataset
 _MAX_ONE_HOT_BYTES = 1 << 30
 
 
+@checked
 def set_random_seed(seed: int) -> None:
     """Seeds recurd, and as Keras does, Python's and NumPy's global generators."""
     seed = whole_number("seed", seed, minimum=0)
@@ -47,6 +49,7 @@ def set_random_seed(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
+@checked
 def normalize(x: npt.ArrayLike, axis: int = -1, order: float = 2) -> Array:
     """Scales `x` to a norm of 1 along an axis. What is all zeros stays so."""
     values = as_array("x", x)
@@ -55,6 +58,7 @@ def normalize(x: npt.ArrayLike, axis: int = -1, order: float = 2) -> Array:
     return scaled
 
 
+@checked
 def to_categorical(
     x: npt.ArrayLike, num_classes: int | None = None, dtype: npt.DTypeLike = "float32"
 ) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from recurd._reporting import checked
 from recurd._arguments import whole_number
 from recurd._data.order import Order
 from recurd._data.views import LazyArray
@@ -32,6 +33,7 @@ class PyDataset:
     Without `__len__` it has no end.
     """
 
+    @checked
     def __init__(
         self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
     ) -> None:
@@ -59,6 +61,7 @@ class PyDataset:
 class ArrayBatches:
     """Lazy arrays in batches. `fit` reads the arrays themselves, so they can be uploaded."""
 
+    @checked
     def __init__(
         self,
         x: LazyArray,

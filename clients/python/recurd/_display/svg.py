@@ -66,7 +66,7 @@ def _round_step(least: float) -> float:
 def _value_axis(chart: Chart) -> _Axis:
     values = chart.finite_values().clip(-_LARGEST, _LARGEST)
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
-    if is_logarithmic := chart.is_logarithmic():
+    if is_logarithmic := chart.is_logarithmic() and low < _LARGEST:
         low, high = math.log10(low), math.log10(high)
     elif high - low <= max(abs(high) * 1e-4, 1 / _LARGEST):
         margin = abs(high) / 10 if abs(high) > 1 / _LARGEST else 1

@@ -22,7 +22,7 @@ from recurd._remote.discovery import current_connection
 from recurd._remote.jobs import JobCalls, error_class
 from recurd._remote.patience import say
 from recurd._reporting import briefly, warn
-from recurd._serialization import CustomObjects
+from recurd._serialization import CustomObjects, custom_object_scope
 from recurd._text import plain
 from recurd.callbacks import ModelCheckpoint
 from recurd.errors import (
@@ -62,7 +62,7 @@ def job(name: str, owner: str | None = None) -> Job:
 def jobs(*, all_users: bool = False, unfinished_only: bool = False) -> list[Job]:
     """Your jobs, oldest first; for an admin with `all_users`, everyone's."""
     connection = current_connection()
-    found = JobCalls(connection).listing(all_users, unfinished_only)
+    found = JobCalls(connection).listing(bool(all_users), bool(unfinished_only))
     return JobList(Job(connection, each) for each in found)
 
 
@@ -127,6 +127,7 @@ class Job:
         """The epochs so far. Both history["loss"] and history.history["loss"] work."""
         return self._gather(as_news(self._calls.replay(self._id)))
 
+    @briefly
     def follow(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each epoch's number and logs, from the first, until the job ends. It fails as `wait`."""
         with contextlib.closing(self._news(timeout)) as stream:
@@ -180,7 +181,7 @@ class Job:
 
         With `best`, the weights are those that ModelCheckpoint kept.
         """
-        with fetched(self._connection, self._id, best) as copy:
+        with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
             model = copy.description.new_model({**self._code, **(custom_objects or {})})
             copy.load_into(model)
         return model

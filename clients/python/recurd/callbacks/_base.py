@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Callable, Optional
 
+from recurd._arguments import function_given
+from recurd._reporting import check_constructor
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 Logs = Optional[dict[str, Any]]
@@ -24,6 +26,10 @@ class Callback:
 
     model: Any = None
     params: Any = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_constructor(cls)
 
     def set_model(self, model: Any) -> None:
         self.model = model
@@ -174,4 +180,4 @@ class LambdaCallback(Callback):
                     "Name one of Callback's hooks.",
                 )
             if function is not None:
-                setattr(self, name, function)
+                setattr(self, name, function_given(name, function))

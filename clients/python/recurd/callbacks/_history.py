@@ -35,7 +35,8 @@ class History(Callback):
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """For IPython, where it is the value of every cell that ends in fit."""
-        printer.text(plain(f"<History of {len(self.epoch)} epochs: {', '.join(self.history)}>"))
+        epochs = f"{len(self.epoch)} epoch{'s' * (len(self.epoch) != 1)}"
+        printer.text(plain(f"<History of {epochs}: {', '.join(map(str, self.history))}>"))
 
     @property
     def model(self) -> Any:

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from recurd._arguments import choose
+from recurd._arguments import choose, text_given
 from recurd._reporting import warn
 from recurd.callbacks._base import Callback, Logs
 from recurd.errors import InvalidArgumentError
@@ -23,7 +23,7 @@ def other_spelling(name: str) -> str:
 
 class MonitorCallback(Callback):
     def __init__(self, monitor: str, mode: str, min_delta: float = 0) -> None:
-        self.monitor = monitor
+        self.monitor = text_given("monitor", monitor)
         self.mode = choose("mode", mode, {name: name for name in ("auto", "min", "max")})
         self.min_delta = abs(min_delta)
         self.best: float | None = None

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from recurd._arguments import fraction, whole_number
+from recurd._arguments import finite_number, fraction, function_given, whole_number
 from recurd._display import console
 from recurd.callbacks._base import Callback, Logs
 from recurd.callbacks._monitor import MonitorCallback
@@ -31,7 +31,7 @@ class EarlyStopping(MonitorCallback):
         super().__init__(monitor, mode, min_delta)
         self.patience = whole_number("patience", patience, 0)
         self.verbose = verbose
-        self.baseline = baseline
+        self.baseline = None if baseline is None else finite_number("baseline", baseline)
         self.restore_best_weights = restore_best_weights
         self.start_from_epoch = whole_number("start_from_epoch", start_from_epoch, 0)
         self.wait = self.stopped_epoch = self.best_epoch = 0
@@ -121,7 +121,7 @@ class LearningRateScheduler(Callback):
     """Sets each epoch's learning rate to `schedule(epoch, rate)`, or to `schedule(epoch)`."""
 
     def __init__(self, schedule: Callable[..., Any], verbose: int = 0) -> None:
-        self.schedule = schedule
+        self.schedule = function_given("schedule", schedule)
         self.verbose = verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd import _tree, activations, ops
-from recurd._arguments import number_in_range
+from recurd._arguments import axes_given, number_in_range
 from recurd._tensor import Tensor
 from recurd._types import Shape
 from recurd.layers._base import Layer, weight_settings
@@ -109,7 +109,7 @@ class Softmax(Layer):
 
     def __init__(self, axis: int | Sequence[int] = -1, **options: Any) -> None:
         super().__init__(**options)
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None:

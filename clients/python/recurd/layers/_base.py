@@ -11,7 +11,7 @@ from recurd import _tree, activations, constraints, initializers, ops, regulariz
 from recurd._arguments import refuse_unsupported, unique_name
 from recurd._context import changed, context, outside_trace
 from recurd._mistakes import MissingNameError, must_define
-from recurd._reporting import warn
+from recurd._reporting import check_constructor, checked, warn
 from recurd._serialization import Config, serialize
 from recurd._symbolic import Call, has_keras_tensor, infer
 from recurd._tensor import Tensor, TensorSpec
@@ -69,6 +69,7 @@ class Layer(LayerState):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        check_constructor(cls)
         if "build" in vars(cls):
             cls.build = _as_build(vars(cls)["build"])  # type: ignore[method-assign]
         if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
@@ -107,6 +108,7 @@ class Layer(LayerState):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={plain(self.name)}, built={self.built}>"
 
+    @checked
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """In a trace it adds to the step; on KerasTensors it is recorded; on values it runs now."""
         if "_declared_shape" not in vars(self):

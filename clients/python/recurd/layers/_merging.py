@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Callable, ClassVar
 
 from recurd import _tree, ops
+from recurd._arguments import axes_given
 from recurd._tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
@@ -103,7 +104,7 @@ class Concatenate(_Merge):
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
         """A step is valid if any of its features is. An input with no mask is all valid."""
@@ -131,7 +132,7 @@ class Dot(_Merge):
 
     def __init__(self, axes: int | Sequence[int], normalize: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self.axes, self.normalize = axes, normalize
+        self.axes, self.normalize = axes_given("axes", axes), normalize
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> None:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from recurd import _tree, initializers, ops
-from recurd._arguments import number_in_range, positive_number
+from recurd._arguments import axes_given, number_in_range, positive_number
 from recurd._serialization import Config
 from recurd._tensor import Tensor
 from recurd._types import EPSILON, Shape
@@ -36,7 +36,7 @@ class _Normalization(Layer):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.axis, self.center, self.scale = axis, center, scale
+        self.axis, self.center, self.scale = axes_given("axis", axis), center, scale
         self.epsilon = positive_number("epsilon", epsilon)
         self._plan_weight("beta", beta_initializer, beta_regularizer, beta_constraint)
         self._plan_weight("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
@@ -162,7 +162,7 @@ class UnitNormalization(Layer):
 
     def __init__(self, axis: int | Sequence[int] = -1, **options: Any) -> None:
         super().__init__(**options)
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.normalize(inputs, self.axis, epsilon=1e-12)

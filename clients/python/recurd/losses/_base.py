@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from recurd import ops
-from recurd._arguments import refuse_unsupported
+from recurd._arguments import refuse_unsupported, text_given
 from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
@@ -45,7 +45,7 @@ class Loss(Configurable):
             raise InvalidArgumentError(
                 f"`reduction` is {reduction!r}", f"Use one of: {', '.join(map(str, _REDUCTIONS))}."
             )
-        self.name = name or snake_case(type(self).__name__)
+        self.name = text_given("name", name or snake_case(type(self).__name__))
         self.reduction = reduction
         self.dtype = "float32"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, ClassVar
 
 from recurd import ops
-from recurd._arguments import number_in_range, positive_number
+from recurd._arguments import axes_given, finite_number, number_in_range, positive_number
 from recurd._serialization import Config
 from recurd._tensor import Tensor
 from recurd.losses import _functions
@@ -99,7 +99,7 @@ class CosineSimilarity(BuiltinLoss):
         dtype: str | None = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
 
 class _Crossentropy(BuiltinLoss):
@@ -115,7 +115,7 @@ class _Crossentropy(BuiltinLoss):
         dtype: str | None = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.from_logits, self.axis = from_logits, axis
+        self.from_logits, self.axis = from_logits, axes_given("axis", axis)
         self.label_smoothing = number_in_range("label_smoothing", label_smoothing, 1)
 
 
@@ -140,7 +140,9 @@ class BinaryFocalCrossentropy(_Crossentropy):
         **options: Any,
     ) -> None:
         super().__init__(*others, **options)
-        self.apply_class_balancing, self.alpha, self.gamma = apply_class_balancing, alpha, gamma
+        self.apply_class_balancing = apply_class_balancing
+        self.alpha = finite_number("alpha", alpha)
+        self.gamma = finite_number("gamma", gamma)
 
 
 class CategoricalFocalCrossentropy(_Crossentropy):
@@ -149,7 +151,7 @@ class CategoricalFocalCrossentropy(_Crossentropy):
 
     def __init__(self, alpha: Any = 0.25, gamma: float = 2.0, *others: Any, **options: Any) -> None:
         super().__init__(*others, **options)
-        self.alpha, self.gamma = alpha, gamma
+        self.alpha, self.gamma = finite_number("alpha", alpha), finite_number("gamma", gamma)
 
 
 class SparseCategoricalCrossentropy(BuiltinLoss):
@@ -166,7 +168,8 @@ class SparseCategoricalCrossentropy(BuiltinLoss):
         dtype: str | None = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.from_logits, self.ignore_class, self.axis = from_logits, ignore_class, axis
+        self.from_logits, self.ignore_class = from_logits, ignore_class
+        self.axis = axes_given("axis", axis)
 
     def _targets(self, y_true: Any) -> Tensor:
         return ops.convert_to_tensor(y_true)

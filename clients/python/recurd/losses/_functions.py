@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from recurd import ops
-from recurd._reporting import warn
+from recurd._reporting import checked, warn
 from recurd._tensor import Tensor, apply
 from recurd._types import EPSILON
 from recurd.losses._shapes import aligned, class_ids, spread
@@ -49,6 +49,7 @@ def mean_squared_logarithmic_error(y_true: Any, y_pred: Any) -> Tensor:
     return mean_squared_error(*logs)
 
 
+@checked
 def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
     errors = _errors(y_true, y_pred)
     # Within the bounds this is half the square, and beyond them a line.
@@ -136,6 +137,7 @@ def _binary_terms(targets: Tensor, scores: Tensor, are_logits: bool) -> Tensor:
     return -(targets * ops.log(p) + (1.0 - targets) * ops.log(1.0 - p))
 
 
+@checked
 def binary_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -151,6 +153,7 @@ def binary_crossentropy(
     return ops.mean(_binary_terms(targets, scores, False), axis=-1)
 
 
+@checked
 def binary_focal_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -185,6 +188,7 @@ def _normalised(scores: Tensor) -> Tensor:
     return _clipped(scores / ops.sum(scores, axis=-1, keepdims=True))
 
 
+@checked
 def categorical_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -199,6 +203,7 @@ def categorical_crossentropy(
     return -ops.sum(targets * ops.log(_normalised(scores)), axis=-1)
 
 
+@checked
 def categorical_focal_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -213,6 +218,7 @@ def categorical_focal_crossentropy(
     return -ops.sum(targets * ops.log(p) * ops.power(1.0 - p, gamma) * as_float(alpha), axis=-1)
 
 
+@checked
 def sparse_categorical_crossentropy(
     y_true: Any,
     y_pred: Any,

@@ -16,7 +16,7 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd import initializers, ops
-from recurd._arguments import refuse_unsupported
+from recurd._arguments import refuse_unsupported, text_given
 from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
@@ -160,7 +160,7 @@ class Metric(Configurable):
 
     def __init__(self, dtype: str | None = None, name: str | None = None) -> None:
         refuse_unsupported(type(self).__name__, {"dtype": dtype or "float32"}, dtype="float32")
-        self.name = name or snake_case(type(self).__name__)
+        self.name = text_given("name", name or snake_case(type(self).__name__))
         self.dtype = "float32"
         self._totals: list[Total] = []
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, ClassVar
 
 from recurd import losses, ops
-from recurd._arguments import choose, whole_number
+from recurd._arguments import axes_given, choose, finite_number, whole_number
 from recurd._reporting import warn
 from recurd._serialization import Config
 from recurd._tensor import Tensor
@@ -79,7 +79,7 @@ class CosineSimilarity(_Error):
 
     def __init__(self, name: str | None = None, dtype: str | None = None, axis: int = -1) -> None:
         super().__init__(name, dtype)
-        self.axis = axis
+        self.axis = axes_given("axis", axis)
 
 
 class BinaryCrossentropy(_Error):
@@ -94,7 +94,8 @@ class BinaryCrossentropy(_Error):
         label_smoothing: float = 0,
     ) -> None:
         super().__init__(name, dtype)
-        self.from_logits, self.label_smoothing = from_logits, label_smoothing
+        self.from_logits = from_logits
+        self.label_smoothing = finite_number("label_smoothing", label_smoothing)
 
 
 class CategoricalCrossentropy(_Error):
@@ -110,7 +111,9 @@ class CategoricalCrossentropy(_Error):
         axis: int = -1,
     ) -> None:
         super().__init__(name, dtype)
-        self.from_logits, self.label_smoothing, self.axis = from_logits, label_smoothing, axis
+        self.from_logits = from_logits
+        self.label_smoothing = finite_number("label_smoothing", label_smoothing)
+        self.axis = axes_given("axis", axis)
 
 
 class SparseCategoricalCrossentropy(_Error):
@@ -126,7 +129,9 @@ class SparseCategoricalCrossentropy(_Error):
         axis: int = -1,
     ) -> None:
         super().__init__(name, dtype)
-        self.from_logits, self.ignore_class, self.axis = from_logits, ignore_class, axis
+        self.from_logits = from_logits
+        self.ignore_class = ignore_class
+        self.axis = axes_given("axis", axis)
 
 
 class R2Score(Metric):

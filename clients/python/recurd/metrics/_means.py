@@ -7,6 +7,7 @@ from typing import Any, Callable
 import numpy as np
 
 from recurd import ops
+from recurd._arguments import function_given
 from recurd._serialization import Config, deserialize
 from recurd._tensor import Tensor
 from recurd.losses._base import name_of
@@ -97,7 +98,7 @@ class MeanMetricWrapper(FunctionMean):
         **kwargs: Any,
     ) -> None:
         super().__init__(name or name_of(fn), dtype)
-        self._function, self._options = fn, kwargs
+        self._function, self._options = function_given("fn", fn), kwargs
 
     def get_config(self) -> Config:
         if type(self) is not MeanMetricWrapper:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from recurd import _tree, layers
+from recurd._reporting import checked
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Input, InputLayer, Layer
 from recurd.models._model import Model
 from recurd.models._sequential import Sequential
 
 
+@checked
 def clone_model(
     model: Model, input_tensors: Any = None, clone_function: Callable[[Layer], Any] | None = None
 ) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from recurd import _tree
 from recurd._context import changed, context
 from recurd._mistakes import MissingNameError
+from recurd._reporting import checked
 from recurd._serialization import Config, CustomObjects
 from recurd._symbolic import KerasTensor, has_keras_tensor
 from recurd._tensor import Tensor
@@ -91,6 +92,7 @@ class Model(Saveable, LayerNetwork):
     def output_names(self) -> list[str]:
         return self._output_names()
 
+    @checked
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         layers = self.layers
         by_name = {each.name: each for each in layers}

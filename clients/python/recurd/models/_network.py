@@ -10,6 +10,7 @@ from typing import Any, Callable, TypeVar
 from recurd import _tree
 from recurd._graph import GraphCache, revision
 from recurd._home import gather
+from recurd._reporting import checked
 from recurd._tensor import Node, Tensor, TensorSpec, in_order, standard_dtype
 from recurd._trace import Trace
 from recurd._types import Array, Shape
@@ -62,6 +63,7 @@ class LayerNetwork(Trainer, Layer):
         self._go_to_daemon()
         return super().get_weights()
 
+    @checked
     def set_weights(self, weights: Sequence[Any]) -> None:
         self._go_to_daemon()
         super().set_weights(weights)

@@ -8,6 +8,7 @@ from typing import Any
 from recurd import _tree, layers
 from recurd._context import outside_trace
 from recurd._graph import invalidate_graphs
+from recurd._reporting import checked
 from recurd._serialization import Config, CustomObjects, serialize
 from recurd._symbolic import KerasTensor
 from recurd._tensor import TensorSpec
@@ -43,6 +44,7 @@ class Sequential(Model):
     def layers(self) -> list[Layer]:
         return list(self._stack)
 
+    @checked
     def add(self, layer: Layer | KerasTensor) -> None:
         added = layer.source if isinstance(layer, KerasTensor) else layer
         is_input = isinstance(added, InputLayer)

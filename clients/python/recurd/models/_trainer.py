@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Container, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from recurd._arguments import refuse_unsupported, whole_number
+from recurd._arguments import function_given, refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
 from recurd._display.progress import verbosity
@@ -194,6 +194,7 @@ class Trainer(Network, OldSpellings):
         callbacks = CallbackList(callbacks, model=self, verbose=verbose, epochs=1, steps=steps)
         return self._pack_outputs(_predicting.predict(self, inference, callbacks, level, out))
 
+    @briefly
     def predict_batches(
         self, x: Any, batch_size: int | None = None, steps: int | None = None
     ) -> Iterator[Any]:
@@ -253,10 +254,11 @@ class Trainer(Network, OldSpellings):
             optional_count("batch_size", batch_size),
             whole_number("timesteps", timesteps),
         )
+        write = function_given("print_fn", print_fn or print)
         for line in _summary.layer_lines(self, optional_count("line_length", line_length) or 0):
-            (print_fn or print)(line)
+            write(line)
         for line in _summary.memory_lines(self, size, timesteps):
-            (print_fn or print)(line)
+            write(line)
 
     def _repr_html_(self) -> str:
         return _summary.card(self)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recurd._reporting import checked
 from recurd._symbolic import operation
 from recurd._tensor import Tensor, TensorSpec, apply, standard_dtype
 from recurd.ops import _core
@@ -19,6 +20,7 @@ def array(x: Any, dtype: Any = None) -> Tensor:
     return convert_to_tensor(x, dtype)
 
 
+@checked
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     dtype, lengths = standard_dtype(dtype or "float32"), as_lengths(shape)
     value = convert_to_tensor(fill_value, dtype)
@@ -30,10 +32,12 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     return apply_shaped("fill", [], lengths, result, **value.node.attributes)
 
 
+@checked
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
     return full(shape, 0, dtype)
 
 
+@checked
 def ones(shape: Any, dtype: Any = None) -> Tensor:
     return full(shape, 1, dtype)
 
@@ -53,6 +57,7 @@ def ones_like(x: Any, dtype: Any = None) -> Tensor:
     return full_like(x, 1, dtype)
 
 
+@checked
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     if stop is None:
         start, stop = 0, start
@@ -70,6 +75,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     return cast(values, dtype or "int32")
 
 
+@checked
 def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True) -> Tensor:
     return convert_to_tensor(np.linspace(float(start), float(stop), num, endpoint))
 
@@ -79,10 +85,12 @@ def _diagonals(rows: Any, columns: Any) -> Tensor:
     return arange(rows if columns is None else columns) - expand_dims(arange(rows), 1)
 
 
+@checked
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) == k, dtype or "float32")
 
 
+@checked
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) <= k, dtype or "float32")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from recurd._reporting import checked
 from recurd._tensor import Tensor
 from recurd.ops._core import convert_to_tensor, shape
 from recurd.ops._creation import arange, full
@@ -14,10 +15,12 @@ from recurd.ops._reductions import normalize
 from recurd.ops._shaping import broadcast_to, concatenate, expand_dims, flip
 
 
+@checked
 def concat(values: Sequence[Any], axis: int) -> Tensor:
     return concatenate(values, axis)
 
 
+@checked
 def constant(value: Any, dtype: Any = None, shape: Any = None) -> Tensor:
     tensor = convert_to_tensor(value, dtype)
     if shape is None:
@@ -27,41 +30,51 @@ def constant(value: Any, dtype: Any = None, shape: Any = None) -> Tensor:
     return convert_to_tensor(tensor.numpy().reshape(shape))
 
 
+@checked
 def fill(dims: Any, value: Any) -> Tensor:
     return full(dims, value, convert_to_tensor(value).dtype)
 
 
+@checked
 def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
     return arange(start, limit, delta, dtype)
 
 
+@checked
 def gather(params: Any, indices: Any, axis: int = 0) -> Tensor:
     return take(params, indices, axis)
 
 
+@checked
 def reverse(tensor: Any, axis: Sequence[int]) -> Tensor:
     return flip(tensor, axis)
 
 
+@checked
 def rank(x: Any) -> int:
     return len(shape(x))
 
 
+@checked
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
     return clip(t, clip_value_min, clip_value_max)
 
 
+@checked
 def clip_by_norm(t: Any, clip_norm: float, axes: Sequence[int] | None = None) -> Tensor:
     return normalize(t, axes, epsilon=clip_norm) * clip_norm
 
 
+@checked
 def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Tensor:
     return normalize(x, axis, epsilon=epsilon**0.5)
 
 
+@checked
 def squared_difference(x: Any, y: Any) -> Tensor:
     return square(subtract(x, y))
 
 
+@checked
 def sequence_mask(lengths: Any, maxlen: Any, dtype: Any = "bool") -> Tensor:
     return convert_to_tensor(arange(maxlen) < expand_dims(lengths, -1), dtype)

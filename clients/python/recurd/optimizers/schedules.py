@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd import ops
-from recurd._arguments import number_in_range, positive_number
+from recurd._arguments import finite_number, number_in_range, positive_number
 from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
 from recurd._serialization import deserialize as _deserialize
@@ -87,7 +87,9 @@ class PiecewiseConstantDecay(LearningRateSchedule):
     def __init__(
         self, boundaries: Sequence[int], values: Sequence[float], name: str = "PiecewiseConstant"
     ) -> None:
-        self.boundaries, self.values, self.name = list(boundaries), list(values), name
+        self.boundaries = list(boundaries)
+        self.values = list(finite_number("values", values))
+        self.name = name
         if len(values) != len(boundaries) + 1 or self.boundaries != sorted(boundaries):
             raise InvalidArgumentError(
                 f"The boundaries {self.boundaries} do not divide {len(values)} values",
@@ -117,7 +119,7 @@ class PolynomialDecay(_Schedule):
         super().__init__(initial_learning_rate, name)
         self.decay_steps = positive_number("decay_steps", decay_steps)
         self.end_learning_rate = number_in_range("end_learning_rate", end_learning_rate)
-        self.power, self.cycle = power, cycle
+        self.power, self.cycle = finite_number("power", power), cycle
 
     def _rate(self, step: Tensor) -> Tensor:
         periods = step / self.decay_steps
@@ -145,8 +147,10 @@ class CosineDecay(_Schedule):
         warmup_steps: int = 0,
     ) -> None:
         super().__init__(initial_learning_rate, name)
-        self.decay_steps, self.alpha = positive_number("decay_steps", decay_steps), alpha
-        self.warmup_target, self.warmup_steps = warmup_target, warmup_steps
+        self.decay_steps = positive_number("decay_steps", decay_steps)
+        self.alpha = finite_number("alpha", alpha)
+        self.warmup_target = warmup_target and finite_number("warmup_target", warmup_target)
+        self.warmup_steps = finite_number("warmup_steps", warmup_steps)
 
     def _rate(self, step: Tensor) -> Tensor:
         first = self.initial_learning_rate
@@ -173,7 +177,9 @@ class CosineDecayRestarts(_Schedule):
     ) -> None:
         super().__init__(initial_learning_rate, name)
         self.first_decay_steps = positive_number("first_decay_steps", first_decay_steps)
-        self.t_mul, self.m_mul, self.alpha = positive_number("t_mul", t_mul), m_mul, alpha
+        self.t_mul = positive_number("t_mul", t_mul)
+        self.m_mul = finite_number("m_mul", m_mul)
+        self.alpha = finite_number("alpha", alpha)
 
     def _rate(self, step: Tensor) -> Tensor:
         time = step / self.first_decay_steps

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd._arguments import choose, whole_number
+from recurd._reporting import checked
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 
@@ -17,6 +18,7 @@ __all__ = ["pad_sequences"]
 _AT_FRONT = {"pre": True, "post": False}
 
 
+@checked
 def pad_sequences(
     sequences: Iterable[Any],
     maxlen: int | None = None,

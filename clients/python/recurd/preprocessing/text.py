@@ -12,6 +12,7 @@ from typing import Any, Callable, Union
 import numpy as np
 
 from recurd._arguments import choose, refuse_unsupported, whole_number
+from recurd._reporting import checked
 from recurd._serialization import Config
 from recurd._types import Array
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
@@ -27,6 +28,7 @@ _FILTERS = '!"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n'
 _TABLES = ("word_counts", "word_docs", "index_docs", "index_word", "word_index")
 
 
+@checked
 def text_to_word_sequence(
     input_text: str, filters: str = _FILTERS, lower: bool = True, split: str = " "
 ) -> list[str]:
@@ -40,6 +42,7 @@ def _md5(word: str) -> int:
     return int.from_bytes(hashlib.md5(word.encode(), usedforsecurity=False).digest(), "big")
 
 
+@checked
 def hashing_trick(
     text: str,
     n: int,
@@ -57,6 +60,7 @@ def hashing_trick(
     return [1 + hash_function(word) % buckets for word in words]
 
 
+@checked
 def one_hot(
     input_text: str,
     n: int,
@@ -189,6 +193,7 @@ class Tokenizer:
         return math.log1p(self.document_count / (1 + self.index_docs[index]))
 
 
+@checked
 def tokenizer_from_json(json_string: str) -> Tokenizer:
     config = json.loads(json_string)["config"]
     tables = {name: json.loads(config.pop(name)) for name in _TABLES}

@@ -17,7 +17,8 @@ from recurd import (
     optimizers,
     regularizers,
 )
-from recurd._reporting import warn
+from recurd._mistakes import WrongArgumentError
+from recurd._reporting import checked, warn
 from recurd._serialization import (
     SHARED_ID,
     Config,
@@ -118,6 +119,7 @@ def deserialize_keras_object(
     return modules[-1].deserialize(config, custom_objects)
 
 
+@checked
 def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Any:
     """The model that `to_json` described, here or in Keras, with fresh weights."""
     source = Source("The JSON", len(json_string))
@@ -163,9 +165,11 @@ def compile_model(
 def _blaming(source: Source, what: str) -> Iterator[None]:
     try:
         yield
-    except (Error, MemoryError):
+    except MemoryError:
         raise
     except Exception as failure:
+        if isinstance(failure, Error) and not isinstance(failure, WrongArgumentError):
+            raise
         raise InvalidArgumentError(
             f"{source.name} does not describe {what} that can be made: {failure!r}",
             "If a class of your own failed, make its from_config take what get_config gives.",
