@@ -1,6 +1,7 @@
 """Finding, following and controlling jobs, from this program and from others."""
 
 import json
+import pickle
 import re
 import signal
 
@@ -217,3 +218,12 @@ def test_only_an_admin_finds_the_jobs_of_another(make_daemon):
     job = recurd.job("mine", owner="user-a")
     assert job.history == history
     assert int(job.model().optimizer.iterations) == 1
+
+
+def test_a_job_is_known_by_its_name(connection):
+    job, other = (submit(small_model(), *small_data()) for _ in range(2))
+    assert job in recurd.jobs() and len({job, recurd.job(job.name), other}) == 2
+    with pytest.raises(recurd.InvalidArgumentError, match="Pass its name"):
+        pickle.dumps(job)
+    with pytest.raises(recurd.InvalidArgumentError, match="multiple values for argument 'batch_"):
+        submit(small_model(), *small_data(), 4, batch_size=4)

@@ -13,6 +13,7 @@ from recurd._context import changed, context, name_scope, outside_trace
 from recurd._graph import Graph
 from recurd._random import draw_seed
 from recurd._remote.interrupts import interrupt_deferred
+from recurd._reporting import checked
 from recurd._tensor import (
     Node,
     Tensor,
@@ -35,6 +36,7 @@ _SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far a
 class SeedGenerator:
     """A source of random numbers that differ at every step, and repeat from run to run."""
 
+    @checked
     def __init__(self, seed: int | None = None) -> None:
         self.seed = draw_seed() if seed is None else seed
         # Outside `fit` there is no optimizer to count steps.

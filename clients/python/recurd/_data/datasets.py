@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from recurd._reporting import checked
 from recurd._arguments import whole_number
 from recurd._data.order import Order
 from recurd._data.views import LazyArray
 from recurd._mistakes import must_define
 from recurd._random import draw_seed, shuffling_seeds
-from recurd._reporting import warn
+from recurd._reporting import checked, warn
 
 
 def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:
@@ -61,7 +60,6 @@ class PyDataset:
 class ArrayBatches:
     """Lazy arrays in batches. `fit` reads the arrays themselves, so they can be uploaded."""
 
-    @checked
     def __init__(
         self,
         x: LazyArray,

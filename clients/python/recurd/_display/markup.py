@@ -15,7 +15,7 @@ BLUE, ORANGE, GREEN, RED, GREY = "#2f81e6", "#d9730d", "#2a9d55", "#e5484d", "#8
 RULE = "rgba(128,128,128,.3)"
 
 _FAINT = "opacity:.72"
-_CELL = "padding:3px 16px 3px 0;border:0;max-width:32em;white-space:normal;overflow-wrap:break-word"
+_CELL = "padding:3px 16px 3px 0;border:0;max-width:16em;white-space:normal;overflow-wrap:break-word"
 
 
 class Markup(str):

@@ -19,7 +19,7 @@ _MAX_CHARTS = 2
 _MAX_RUNNING_LOSSES = 512
 _REDRAW_SECONDS = 0.25
 # However long the history grows, drawing takes no more than this share of the time.
-_DRAWING_SHARE = 0.02
+_DRAWING_SHARE = 0.05
 
 
 def show_epochs(name: str, epochs: range, verbose: int) -> EpochLines:
@@ -129,9 +129,9 @@ class Panel(EpochLines):
         seconds, done = self._seconds + (now.seconds if now else 0), self._count + self._fraction()
         if now:
             facts.append(f"step {now.done}/{now.steps or '?'}")
-        if self._has_ended:
+        if self._has_ended and seconds:
             facts.append(duration(seconds))
-        elif done:
+        elif done and not self._has_ended:
             facts.append(f"{duration(seconds / done * (len(epochs) - done))} left")
         if latest := now or self._last:
             facts.append(latest.pace)

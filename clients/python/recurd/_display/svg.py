@@ -32,7 +32,7 @@ class _Axis(NamedTuple):
 
 
 def charts(several: Iterable[Chart], epochs: range) -> Markup:
-    style = "display:flex;flex-wrap:wrap;column-gap:20px"
+    style = "display:flex;flex-wrap:wrap;align-items:flex-end;column-gap:20px"
     return tag("div", *(_chart(each, epochs) for each in several), style=style)
 
 
@@ -107,7 +107,7 @@ def _line(curve: Curve, across: _Axis, up: _Axis) -> Markup:
         d="".join(moves),
         fill="none",
         stroke=curve.colour,
-        stroke_width=1 if curve.is_faint else 5 if len(xs) == 1 else 2,
+        stroke_width=1.5 if curve.is_faint else 5 if len(xs) == 1 else 2,
         stroke_linecap="round",
         stroke_linejoin="round",
         opacity=0.5 if curve.is_faint else 1,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from recurd._arguments import local_path, number_in_range
 from recurd._display import console
@@ -16,7 +16,7 @@ from recurd._jobs.fetching import fetched
 from recurd._jobs.news import Display, News, as_news
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.steering import Aftermath
-from recurd._mistakes import MissingNameError
+from recurd._mistakes import MissingNameError, WrongArgumentError
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.jobs import JobCalls, error_class
@@ -92,6 +92,18 @@ class Job:
         self._last_seen = found
         self._aftermath = aftermath or Aftermath()
         self._code = code or {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self._place() == other._place()
+
+    def __hash__(self) -> int:
+        return hash(self._place())
+
+    def __reduce__(self) -> NoReturn:
+        raise WrongArgumentError(
+            "A job cannot be pickled or copied",
+            f"Pass its name, and call recurd.job({self.name!r}).",
+        )
 
     def __repr__(self) -> str:
         progress = JobStatus.of(self._last_seen).progress()
@@ -203,6 +215,9 @@ class Job:
         )
         epochs = [epoch for each in news for epoch in each.epochs]
         export(directory, news[-1].job.submitted_at, epochs)
+
+    def _place(self) -> tuple[str, str, str]:
+        return self._connection.address, self.owner, self.name
 
     def _control(self, action: job_pb2.JobAction) -> None:
         self._last_seen = self._calls.control(self._id, action) or self._last_seen

@@ -18,6 +18,7 @@ import numpy.typing as npt
 from recurd import initializers, ops
 from recurd._arguments import refuse_unsupported, text_given
 from recurd._mistakes import must_define
+from recurd._reporting import checked
 from recurd._serialization import Config, Configurable, snake_case
 from recurd._tensor import Tensor
 from recurd._text import plain
@@ -234,7 +235,7 @@ def trace_update(metric: Metric, y_true: Tensor, y_pred: Tensor, weights: Any) -
     y_true = _like_predictions(y_true, y_pred) if metric._runs_user_code() else y_true
     token = _additions.set(additions)
     try:
-        metric.update_state(y_true, y_pred, sample_weight=weights)
+        checked(metric.update_state)(y_true, y_pred, sample_weight=weights)
     finally:
         _additions.reset(token)
     return additions

@@ -234,5 +234,10 @@ def _target_spec(name: str, loss: Loss | None, output_shape: Shape) -> Spec:
     if not isinstance(loss, losses.SparseCategoricalCrossentropy):
         return Spec(name, FLOAT32, output_shape)
     shape = list(output_shape)
+    if loss.axis not in range(-len(shape), len(shape)):
+        raise InvalidArgumentError(
+            f"The loss's `axis` is {loss.axis!r}, but the output has shape {output_shape}",
+            "Give the axis of the classes, usually -1.",
+        )
     classes = shape.pop(loss.axis)
     return Spec(name, INT32, tuple(shape), classes, ignored=loss.ignore_class)

@@ -10,6 +10,7 @@ from recurd._arguments import function_given, refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
 from recurd._display.progress import verbosity
+from recurd._mistakes import WrongArgumentError
 from recurd._random import shuffling_seed
 from recurd._reporting import briefly
 from recurd._serialization import Config
@@ -146,7 +147,10 @@ class Trainer(Network, OldSpellings):
         """
         from recurd._jobs import submitting  # It imports the models.
 
-        given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
+        try:
+            given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
+        except TypeError as failure:
+            raise WrongArgumentError(f"submit got {failure}", "Give those of fit.") from None
         given.apply_defaults()
         submitting.check_arguments(name, given.arguments)
         return submitting.submit(self._arrange("submit", given.arguments), name)
