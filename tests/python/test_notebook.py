@@ -59,7 +59,7 @@ print(log.getvalue().count("\\n"), end="")
 """,
     "plot": "history.plot()",
     "plot in passing": "figure = history.plot()",
-    "interrupted": "make().fit(x, y, epochs=9, callbacks=[LambdaCallback(on_epoch_begin=interrupt)])",
+    "interrupted": "make().fit(x, y, epochs=9, callbacks=[LambdaCallback(interrupt)])",
     "diverged": "make(1e4).fit(x, y, epochs=99)",
     "absent": "def find():\n    return recurd.job('absent').history\nfind()",
     "lacking": "recurd.layers.ConvLSTM2D",

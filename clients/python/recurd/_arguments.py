@@ -61,7 +61,7 @@ def positive_number(name: str, value: object) -> float:
     return float(value)
 
 
-def finite_number(name: str, value: Any) -> Any:
+def finite_number(name: str, value: _Choice) -> _Choice:
     """It stays as it was given, so that a configuration says 2 where Keras's does."""
     array = np.asarray(value if isinstance(value, (numbers.Real, np.ndarray, list, tuple)) else "")
     if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():

@@ -5,13 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, ClassVar
 
 from recurd import ops
-from recurd._arguments import (
-    axes_given,
-    finite_number,
-    number_in_range,
-    positive_number,
-    whole_number,
-)
+from recurd._arguments import axes_given, finite_number, number_in_range, positive_number
 from recurd._serialization import Config
 from recurd._tensor import Tensor
 from recurd.losses import _functions
