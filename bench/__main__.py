@@ -13,7 +13,17 @@ from bench.variants import prediction_figures, tape_figures, variant_figures
 from bench.workloads import SWEEP, WORKLOADS
 
 PEERS = [name for name in FRAMEWORKS if not name.startswith("recurd")]
-SUITES = ["training", "starts", "sweep", "variants", "tape", "predict", "distant", "sharing"]
+SUITES = [
+    "training",
+    "starts",
+    "sweep",
+    "variants",
+    "tape",
+    "predict",
+    "distant",
+    "sharing",
+    "watchers",
+]
 
 
 def parse_options() -> argparse.Namespace:
@@ -86,6 +96,10 @@ def main() -> int:
         from bench.sharing import sharing_figures
 
         figures += sharing_figures(device, repeats)
+    if "watchers" in options.suites:
+        from bench.watchers import watcher_figures
+
+        figures += watcher_figures(device, repeats)
     if figures:
         print(f"\n{report.targets_table(figures)}")
     return 0 if all(result.sound for each in results.values() for result in each) else 1

@@ -73,7 +73,7 @@ def _next_reports(jobs: Sequence[recurd.Job]) -> dict[recurd.Job, tuple[int, flo
     return found
 
 
-def _rates(seconds: float, *groups: Sequence[recurd.Job]) -> list[float]:
+def step_rates(seconds: float, *groups: Sequence[recurd.Job]) -> list[float]:
     """Each group's steps a second."""
     everyone = [job for group in groups for job in group]
     first = _next_reports(everyone)
@@ -86,7 +86,7 @@ def _rates(seconds: float, *groups: Sequence[recurd.Job]) -> list[float]:
 def _rate_without(seconds: float, jobs: list[recurd.Job], others: list[recurd.Job]) -> float:
     for job in others:
         job.pause()
-    (rate,) = _rates(seconds, jobs)
+    (rate,) = step_rates(seconds, jobs)
     for job in others:
         job.resume()
     _next_reports(others)
@@ -100,7 +100,7 @@ def _share_figure(title: str, share: float, detail: str) -> Figure:
 
 def _equal_share(lab: Lab) -> Figure:
     with lab.training("user-a", SMALL, MANY) as crowd, lab.training("user-b", SMALL, 1) as single:
-        theirs, ours = _rates(lab.seconds, crowd, single)
+        theirs, ours = step_rates(lab.seconds, crowd, single)
     detail = f"{ours:.0f} against {theirs:.0f} steps/s"
     return _share_figure("all alike", ours / (ours + theirs), detail)
 
@@ -111,7 +111,7 @@ def _unequal_share(lab: Lab, title: str, many: Workload, one: Workload) -> Figur
     with lab.training("user-a", many, MANY) as crowd, lab.training("user-b", one, 1) as single:
         for _ in range(ROUNDS):
             theirs_alone = _rate_without(seconds, crowd, single)
-            theirs, ours = _rates(seconds, crowd, single)
+            theirs, ours = step_rates(seconds, crowd, single)
             ours /= _rate_without(seconds, single, crowd)
             shares.append(ours / (ours + theirs / theirs_alone))
     detail = f"{min(shares):.2f} to {max(shares):.2f}"
@@ -120,7 +120,7 @@ def _unequal_share(lab: Lab, title: str, many: Workload, one: Workload) -> Figur
 
 def _rate_alone(lab: Lab, workload: Workload) -> float:
     with lab.training("user-a", workload, 1) as jobs:
-        return _rates(lab.seconds / 8, jobs)[0]
+        return step_rates(lab.seconds / 8, jobs)[0]
 
 
 def _throughput(lab: Lab, epochs: int, at_once: int) -> float:

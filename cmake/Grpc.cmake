@@ -28,7 +28,7 @@ find_library(PROTOBUF_C_LIBRARY protobuf-c REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(protos recurd/v1/admin recurd/v1/dataset recurd/v1/graph recurd/v1/job recurd/v1/metrics
            recurd/v1/service recurd/v1/status recurd/v1/stream recurd/store/v1/checkpoint
-           grpc/health/v1/health)
+           recurd/store/v1/outline grpc/health/v1/health grpc/reflection/v1/reflection)
 foreach(proto IN LISTS protos)
   list(APPEND proto_files ${PROJECT_SOURCE_DIR}/proto/${proto}.proto)
   list(APPEND proto_outputs ${generated}/${proto}.pb-c.c ${generated}/${proto}.pb-c.h)
@@ -38,6 +38,15 @@ add_custom_command(OUTPUT ${proto_outputs}
   COMMAND ${PROTOC} --plugin=protoc-gen-c=${PROTOC_GEN_C} --c_out=${generated}
           -I ${PROJECT_SOURCE_DIR}/proto ${proto_files}
   DEPENDS ${proto_files} VERBATIM)
-add_library(recurd_proto STATIC ${proto_outputs})
+
+# What reflection answers from: the services, and all that they import.
+set(RECURD_DESCRIPTORS ${generated}/services.binpb)
+add_custom_command(OUTPUT ${RECURD_DESCRIPTORS}
+  COMMAND ${PROTOC} --descriptor_set_out=${RECURD_DESCRIPTORS} --include_imports
+          --include_source_info -I ${PROJECT_SOURCE_DIR}/proto
+          recurd/v1/service.proto grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
+  DEPENDS ${proto_files} VERBATIM)
+
+add_library(recurd_proto STATIC ${proto_outputs} ${RECURD_DESCRIPTORS})
 target_include_directories(recurd_proto SYSTEM PUBLIC ${generated} ${PROTOBUF_C_INCLUDE_DIR})
 target_link_libraries(recurd_proto PUBLIC ${PROTOBUF_C_LIBRARY})

@@ -70,6 +70,8 @@ target_link_libraries(recurd PRIVATE
   recurd_warnings recurd_engine recurd_client grpc_core PkgConfig::CRYPTO PkgConfig::JANSSON
   PkgConfig::SQLITE PkgConfig::SSL PkgConfig::UV PkgConfig::ZLIB)
 target_include_directories(recurd PRIVATE ${PROJECT_SOURCE_DIR}/clients)
+set_source_files_properties(server/reflection.c PROPERTIES
+  COMPILE_DEFINITIONS RECURD_DESCRIPTORS="${RECURD_DESCRIPTORS}" OBJECT_DEPENDS ${RECURD_DESCRIPTORS})
 
 # --http-listen loads libmicrohttpd.so.12 with dlopen, along the program's RPATH, so ldd does not
 # list it. A package must depend on it, or bundle MICROHTTPD_LIBRARY and what ldd lists for that.

@@ -5,6 +5,7 @@ RECURD_TEST_DEVICES     some of cpu, standin and cuda (a real card); by default 
 RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
 RECURD_JUPYTER_PATH     where ipykernel and nbclient are, unless they are installed beside pytest
+RECURD_MONITORING_PATH  directories that hold prometheus, promtool and grpcurl, before PATH
 RECURD_TRIALS           "full" gives the memory trials their full sizes
 RECURD_GUEST_FILES      QEMU, a kernel and busybox, for the full memory trials
 """

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "cli/job_text.h"
 #include "cli/report.h"
+#include "cli/training.h"
 #include "cli/usage.h"
 
 #include <math.h>
@@ -10,13 +11,8 @@
 #include <string.h>
 
 #define BAR_COLUMNS 10
-#define TABLE_COUNT 3
+#define TABLE_COUNT 4
 #define LINES_ABOVE_ROWS 2 /* a blank one, and the titles */
-
-static void add_percent(struct table *table, double fraction)
-{
-    table_cell(table, isnan(fraction) ? "-" : "%.0f%%", 100 * fraction);
-}
 
 static struct short_text memory_text(const Recurd__V1__Memory *memory)
 {
@@ -44,12 +40,31 @@ static size_t print_heading(FILE *stream, const Recurd__V1__GetStatusResponse *s
     return 2 + (*status->shortage != '\0');
 }
 
+static const Recurd__V1__CardLoad *card_of(const struct sample *sample, size_t device)
+{
+    return device < sample->metrics->n_devices ? sample->metrics->devices[device]->card : NULL;
+}
+
+static void add_card(struct table *table, const Recurd__V1__CardLoad *card)
+{
+    if (card)
+        table_cell(table, "%.0f%% %s/%s", 100 * card->utilization, show_size(card->used_bytes).text,
+                   show_size(card->total_bytes).text);
+    else
+        table_cell(table, "-");
+}
+
 static void fill_devices(struct table *table, const struct samples *samples)
 {
+    bool has_cards = false;
+    for (size_t i = 0; i < samples->latest.status->n_devices; i++)
+        has_cards |= card_of(&samples->latest, i) != NULL;
     table_column(table, COLUMN_FIXED, "DEVICE");
     table_column(table, COLUMN_NUMBER, "BUSY");
     table_column(table, COLUMN_FIXED, "");
     table_column(table, COLUMN_NUMBER, "MEMORY");
+    if (has_cards)
+        table_column(table, COLUMN_NUMBER, "WHOLE CARD");
     table_column(table, COLUMN_TEXT, "STATE");
     for (size_t i = 0; i < samples->latest.status->n_devices; i++) {
         const Recurd__V1__Device *device = samples->latest.status->devices[i];
@@ -57,9 +72,11 @@ static void fill_devices(struct table *table, const struct samples *samples)
         char bar[BAR_COLUMNS + 1] = "";
         memset(bar, '|', isnan(busy) ? 0 : lround(busy * BAR_COLUMNS));
         table_cell(table, "%s", device->name);
-        add_percent(table, busy);
+        table_percent(table, busy);
         table_cell(table, "[%-*s]", BAR_COLUMNS, bar);
         table_cell(table, "%s", memory_text(device->memory).text);
+        if (has_cards)
+            add_card(table, card_of(&samples->latest, i));
         table_cell(table, "%s",
                    device->is_drained   ? "drained"
                    : device->worker_pid ? device->description
@@ -90,7 +107,7 @@ static void fill_users(struct table *table, const struct samples *samples)
             if (holds_anything(user) != is_active)
                 continue;
             table_cell(table, "%s", user->user);
-            add_percent(table, samples_share(samples, user));
+            table_percent(table, samples_share(samples, user));
             table_cell(table, "%s", show_duration(user->device_seconds).text);
             usage_add_cells(table, user);
         }
@@ -152,12 +169,12 @@ static void fill_jobs(struct table *table, const struct samples *samples)
 }
 
 /* The tables take a line each in turn, so a short one is whole before a long one grows. */
-static void share_out(size_t lines, const size_t rows[TABLE_COUNT], size_t given[TABLE_COUNT])
+static void share_out(size_t lines, const size_t wanted[TABLE_COUNT], size_t given[TABLE_COUNT])
 {
     for (size_t before = 0; lines > 0 && lines != before;) {
         before = lines;
         for (size_t i = 0; i < TABLE_COUNT && lines > 0; i++) {
-            bool wants = given[i] < LINES_ABOVE_ROWS + rows[i];
+            bool wants = given[i] < wanted[i];
             given[i] += wants;
             lines -= wants;
         }
@@ -167,13 +184,18 @@ static void share_out(size_t lines, const size_t rows[TABLE_COUNT], size_t given
 bool overview_print(FILE *stream, const struct samples *samples, struct overview_terms terms)
 {
     static void (*const fills[TABLE_COUNT])(struct table *, const struct samples *) = {
-        fill_devices, fill_users, fill_jobs};
+        fill_devices, fill_users, training_fill, fill_jobs};
     const struct sample *latest = &samples->latest;
-    const size_t rows[] = {latest->status->n_devices, latest->usage->n_users, latest->jobs->n_jobs};
+    size_t runs = latest->metrics->n_runs;
+    const size_t wanted[] = {
+        LINES_ABOVE_ROWS + latest->status->n_devices, LINES_ABOVE_ROWS + latest->usage->n_users,
+        runs > 0 ? LINES_ABOVE_ROWS + runs : 0, LINES_ABOVE_ROWS + latest->jobs->n_jobs};
     size_t heading = print_heading(stream, latest->status, terms), lines[TABLE_COUNT] = {0};
-    share_out(terms.height - LESSER(heading, terms.height), rows, lines);
+    share_out(terms.height - LESSER(heading, terms.height), wanted, lines);
     bool ok = true;
-    for (size_t i = 0; ok && i < TABLE_COUNT && lines[i] > 0; i++) {
+    for (size_t i = 0; ok && i < TABLE_COUNT; i++) {
+        if (lines[i] == 0)
+            continue;
         struct table table = {0};
         fills[i](&table, samples);
         fputc('\n', stream);
@@ -192,7 +214,7 @@ json_t *overview_report(const struct samples *samples)
 {
     const struct sample *latest = &samples->latest;
     json_t *status = report_of(&latest->status->base), *usage = report_of(&latest->usage->base);
-    json_t *list = report_of(&latest->jobs->base);
+    json_t *list = report_of(&latest->jobs->base), *metrics = report_of(&latest->metrics->base);
     json_t *users = json_object_get(usage, "users"), *jobs = json_object_get(list, "jobs");
     bool ok = true;
     for (size_t i = 0; i < latest->status->n_devices; i++)
@@ -203,10 +225,12 @@ json_t *overview_report(const struct samples *samples)
     for (size_t i = 0; i < latest->jobs->n_jobs; i++)
         ok &= add_rate(jobs, i, "steps_per_second",
                        samples_steps_per_second(samples, latest->jobs->jobs[i]));
-    json_t *report =
-        ok ? json_pack("{s:O,s:O,s:O}", "status", status, "users", users, "jobs", jobs) : NULL;
+    json_t *report = ok ? json_pack("{s:O,s:O,s:O,s:O}", "status", status, "users", users, "jobs",
+                                    jobs, "metrics", metrics)
+                        : NULL;
     json_decref(status);
     json_decref(usage);
     json_decref(list);
+    json_decref(metrics);
     return report;
 }

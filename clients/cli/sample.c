@@ -25,6 +25,7 @@ static void free_sample(struct sample *sample)
     recurd_free(sample->status);
     recurd_free(sample->usage);
     recurd_free(sample->jobs);
+    recurd_free(sample->metrics);
     *sample = (struct sample){0};
 }
 
@@ -33,13 +34,15 @@ static bool ask_for_sample(struct sample *sample, struct invocation *invocation)
     Recurd__V1__GetStatusRequest status = RECURD__V1__GET_STATUS_REQUEST__INIT;
     Recurd__V1__GetUsageRequest usage = RECURD__V1__GET_USAGE_REQUEST__INIT;
     Recurd__V1__ListJobsRequest jobs = RECURD__V1__LIST_JOBS_REQUEST__INIT;
+    Recurd__V1__GetMetricsRequest metrics = RECURD__V1__GET_METRICS_REQUEST__INIT;
     usage.days = 1;
-    jobs.all_users = jobs.unfinished_only = true;
+    metrics.all_users = jobs.all_users = jobs.unfinished_only = true;
     sample->status = ask(invocation, &status.base);
     sample->seconds = (double)monotonic_microseconds() / 1e6;
     sample->usage = sample->status ? ask_for_all(invocation, &usage.base, &usage.page) : NULL;
     sample->jobs = sample->usage ? ask_for_all(invocation, &jobs.base, &jobs.page) : NULL;
-    return sample->jobs != NULL;
+    sample->metrics = sample->jobs ? ask_for_all(invocation, &metrics.base, &metrics.page) : NULL;
+    return sample->metrics != NULL;
 }
 
 bool samples_take(struct samples *samples, struct invocation *invocation)

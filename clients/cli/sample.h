@@ -10,6 +10,7 @@ struct sample {
     Recurd__V1__GetStatusResponse *status;
     Recurd__V1__GetUsageResponse *usage; /* today's, by name */
     Recurd__V1__ListJobsResponse *jobs;  /* those unfinished, by user and name */
+    Recurd__V1__GetMetricsResponse *metrics;
 };
 
 struct samples {

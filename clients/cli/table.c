@@ -3,6 +3,7 @@
 #include "base/util.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -105,4 +106,9 @@ bool table_print_within(struct table *table, FILE *stream, size_t width, size_t 
 bool table_print(struct table *table)
 {
     return table_print_within(table, stdout, SIZE_MAX, SIZE_MAX);
+}
+
+void table_percent(struct table *table, double fraction)
+{
+    table_cell(table, isnan(fraction) ? "-" : "%.0f%%", 100 * fraction);
 }

@@ -24,6 +24,8 @@ struct table {
 
 void table_column(struct table *table, enum column_kind kind, const char *title);
 __attribute__((format(printf, 2, 3))) void table_cell(struct table *table, const char *format, ...);
+/* A cell for a fraction, which may be NaN. */
+void table_percent(struct table *table, double fraction);
 
 /* Both print the table and free it. */
 bool table_print(struct table *table);

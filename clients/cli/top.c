@@ -119,8 +119,9 @@ int top_main(int count, char **arguments)
 {
     static const struct form forms[] = {
         {NULL, NULL, TAKES(ONCE) | TAKES(INTERVAL) | TAKES(JSON), TOP_TIMEOUT_SECONDS, run,
-         "Shows devices, users and unfinished jobs until you press q. With --json, or away from a\n"
-         "terminal, it prints one frame."},
+         "Shows devices, users, what is training and unfinished jobs until you press q. With "
+         "--json,\n"
+         "or away from a terminal, it prints one frame."},
         {0},
     };
     return invoke("top", forms, count, arguments);

@@ -29,6 +29,12 @@ enum path {
     (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT | 1u << PATH_REPLAY |                      \
      1u << PATH_DEVICE_METRICS)
 
+/* As in recurd.v1.CardLoad. */
+struct card_load {
+    double utilization;
+    uint64_t used_bytes, total_bytes; /* the latter is 0 if nothing is known */
+};
+
 struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
     char name[16];               /* "cpu", "cuda:0" */
@@ -42,6 +48,9 @@ struct backend {
     /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
     bool (*usable_bytes)(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
                          struct error *error);
+
+    /* Optional. */
+    struct card_load (*measure_load)(struct backend *backend);
 
     /* Host memory that the device can copy from while it computes. */
     void *(*allocate_pinned)(struct backend *backend, size_t bytes, struct error *error);
@@ -73,6 +82,9 @@ struct backend {
      * `unprepare` follows if it has set `prepared`, even when it fails. */
     bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
     void (*unprepare)(struct backend *backend, struct instruction *instruction);
+    /* Optional. Why a prepared instruction is not on the fast path, and the remedy, to follow its
+     * node's name; NULL if it is. */
+    const char *(*explain_detour)(const struct instruction *instruction);
     /* Allocates nothing. */
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);

@@ -19,6 +19,7 @@ struct builder {
     struct value *halt_flag;
     struct variable_use *variables_used;
     const struct id_rule *id_rules;
+    struct gauged_gradient *gradients; /* see gauges.h */
     struct value placeholder;
     struct instruction spare;
 };

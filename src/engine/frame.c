@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "engine/ids.h"
 
+#include <math.h>
 #include <string.h>
 
 #define FLOAT_EXPONENT 0x7f800000u
@@ -63,7 +64,9 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
         frame->bytes = bytes;
     }
     frame->summing = (struct summing){0};
+    frame->is_gauged = false;
     frame->halted = (int32_t *)frame->memory;
+    frame->gauges = (float *)(frame->halted + 1);
     frame->inputs = frame->memory + MEMORY_ALIGNMENT;
     frame->outputs = frame->inputs + program->input_block_bytes;
     return arena_ensure(&frame->device_inputs, need.device_bytes, error);
@@ -160,7 +163,8 @@ static bool execute(const struct program *program, enum extent extent, const str
 {
     const struct instruction *at =
         extent == EXTENT_REMAINDER ? program->after_forward : program->first;
-    const struct instruction *end = extent == EXTENT_FORWARD ? program->after_forward : NULL;
+    const struct instruction *end =
+        extent == EXTENT_FORWARD ? program->after_forward : program->gauging;
     const struct instruction *loop_start = at;
     for (uint32_t turn = 0; at && at != end;) {
         struct repetition repetition = at->repetition;
@@ -229,6 +233,23 @@ static bool replay_work(struct frame *frame, const struct program *program,
     return backend->replay(backend, frame->recording, error);
 }
 
+/* They are never part of a recording, which other steps replay too. */
+static bool queue_gauges(struct frame *frame, const struct program *program,
+                         const struct arena *arena, struct span block, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    bool ok = true;
+    for (const struct instruction *at = program->gauging; ok && at; at = at->next)
+        ok = execute_one(backend, at, 0, arena, block, error);
+    for (int i = 0; ok && i < GAUGE_COUNT; i++) {
+        frame->gauges[i] = NAN;
+        ok = !program->gauges[i] ||
+             backend->download(backend, &frame->gauges[i], locate(program->gauges[i], arena, block),
+                               ELEMENT_BYTES, error);
+    }
+    return ok;
+}
+
 static bool queue_step(struct frame *frame, const struct program *program, enum extent extent,
                        const struct arena *arena, const struct arena *inputs, struct error *error)
 {
@@ -241,9 +262,11 @@ static bool queue_step(struct frame *frame, const struct program *program, enum 
             return false;
     }
     /* A recording would grow with the number of parts, and their launches are a small share. */
-    if (extent == EXTENT_WHOLE && program->parts == 1 && uses_speedup(backend, PATH_REPLAY))
-        return replay_work(frame, program, arena, block, error);
-    return queue_work(frame, program, extent, arena, block, error);
+    bool replays =
+        extent == EXTENT_WHOLE && program->parts == 1 && uses_speedup(backend, PATH_REPLAY);
+    return (replays ? replay_work(frame, program, arena, block, error)
+                    : queue_work(frame, program, extent, arena, block, error)) &&
+           (!frame->is_gauged || queue_gauges(frame, program, arena, block, error));
 }
 
 bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,

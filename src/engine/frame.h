@@ -16,13 +16,15 @@ struct frame {
     struct backend *backend;
     struct budget *budget;
     void *fence;
-    uint8_t *memory; /* pinned: the three parts below */
+    uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
     int32_t *halted;
+    float *gauges;    /* after a step that `is_gauged`; NaN for those that the program lacks */
     uint8_t *inputs;  /* laid out as the program's input block */
     uint8_t *outputs; /* without padding */
     struct arena device_inputs;
     struct summing summing; /* set before each step; fitting clears it */
+    bool is_gauged;         /* likewise */
     /* The last whole step, and its recording if the same step has come twice. A recording holds
      * addresses, so it is good only for this program on these allocations of the arena and totals.
      */

@@ -2,6 +2,7 @@
 #include "engine/program.h"
 
 #include "base/util.h"
+#include "engine/gauges.h"
 #include "engine/lowering.h"
 #include "engine/schedule.h"
 #include "engine/split.h"
@@ -55,6 +56,8 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
     builder->node = NULL;
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
         program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
+    if (!builder->failed)
+        gauges_find(builder, program, graph, results);
     return !builder->failed;
 }
 

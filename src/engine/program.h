@@ -9,6 +9,14 @@ struct program_input {
     struct value *value;
 };
 
+/* See gauges.h. */
+enum gauge {
+    GAUGE_LOSS,
+    GAUGE_RATE,
+    GAUGE_SQUARED_NORM, /* of all the variables' gradients */
+    GAUGE_COUNT,
+};
+
 /* Instructions run in this order: the forward pass, whatever depends on a gradient, the checks for
  * non-finite values, and the updates. So every read sees a variable as the step found it. */
 struct program {
@@ -17,6 +25,10 @@ struct program {
     uint64_t serial; /* no other program of this process has it */
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
+    struct instruction *gauging; /* the rest run only for the gauges; NULL if there are none */
+    struct value *gauges[GAUGE_COUNT]; /* NULL for those that it does not have */
+    const char *detour;                /* of the first instruction that has one */
+    char detour_node[MAX_NAME_BYTES + 1];
     uint32_t input_count, output_count;
     uint32_t parts;                      /* that the batch is split into */
     char mixes_rows[MAX_NAME_BYTES + 1]; /* if it is split: the first node that is not, or "" */
@@ -56,6 +68,13 @@ static inline bool extent_has_output(enum extent extent, const struct value *out
 
 /* As a client receives them: without padding. */
 size_t program_output_bytes(const struct program *program, enum extent extent);
+
+/* The length of the first input's first axis; 1 if there is none. */
+static inline uint64_t program_rows(const struct program *program)
+{
+    const struct value *first = program->input_count > 0 ? program->inputs[0].value : NULL;
+    return first && first->shape.rank > 0 ? (uint64_t)first->shape.dims[0] : 1;
+}
 
 /* The value that owns a view's bytes. */
 static inline struct value *value_storage(struct value *value)

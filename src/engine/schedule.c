@@ -1,6 +1,7 @@
 #include "engine/schedule.h"
 
 #include "base/util.h"
+#include "engine/gauges.h"
 #include "engine/ops/operation.h"
 
 /* It is taken before the program is admitted, so it must fit in the worker's allowance. */
@@ -159,6 +160,9 @@ static size_t find_lifetimes(struct program *program, struct block **blocks)
     }
     for (uint32_t i = 0; i < program->output_count; i++)
         value_storage(program->outputs[i])->block.last = position;
+    for (int i = 0; i < GAUGE_COUNT; i++)
+        if (program->gauges[i])
+            value_storage(program->gauges[i])->block.last = position;
     return count;
 }
 
@@ -168,10 +172,17 @@ bool schedule_program(struct builder *builder, struct program *program)
     if (builder->failed)
         return false;
     drop_unneeded(builder, program);
-    size_t instructions = order_by_phase(builder, program), most_blocks = instructions;
+    size_t most_blocks = order_by_phase(builder, program);
+    most_blocks += gauges_append(builder, program);
+    if (builder->failed)
+        return false;
     for (struct instruction *at = program->first; at; at = at->next) {
         if (!prepare(program->backend, at, builder->error))
             return false;
+        if (program->backend->explain_detour && !program->detour) {
+            program->detour = program->backend->explain_detour(at);
+            text_copy(program->detour_node, sizeof program->detour_node, at->node_name);
+        }
         most_blocks += (size_t)at->output_count;
         program->host_bytes += at->prepared_bytes;
         if (program->host_bytes > MAX_PREPARED_BYTES)

@@ -45,7 +45,7 @@ struct relay {
 struct job_interest {
     int64_t number;
     uint64_t run, seen;
-    uint32_t next_epoch;
+    int64_t next_key; /* of its history: an epoch or a step */
     bool follows, has_more, deletes;
 };
 
@@ -80,6 +80,7 @@ struct call {
 
     struct errand errand;
     struct workspace_id created; /* by CreateWorkspace */
+    struct workspace_id watched; /* by WatchMetrics */
     struct relay relay;
     struct upload *upload;
     struct submission *submission;
@@ -121,6 +122,6 @@ size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 /* Each table ends with a method that has no path. */
 extern const struct method service_methods[], status_methods[], train_methods[], upload_methods[],
     health_methods[], catalogue_methods[], token_methods[], submit_methods[], job_methods[],
-    watch_methods[], admin_methods[];
+    watch_methods[], admin_methods[], metrics_methods[], reflection_methods[];
 
 #endif

@@ -109,14 +109,18 @@ static bool run_script(struct database *database, const char *sql, struct error 
     return status == SQLITE_OK || explain(database, status, error);
 }
 
+static bool set_lazy(struct database *database, bool is_lazy, struct error *error)
+{
+    return database->is_private ||
+           run_script(database,
+                      is_lazy ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL", error);
+}
+
 bool database_run_lazily(struct database *database, const char *sql, const struct sql_value *values,
                          struct error *error)
 {
-    if (database->is_private)
-        return database_run(database, sql, values, error);
-    bool ok = run_script(database, "PRAGMA synchronous = NORMAL", error) &&
-              database_run(database, sql, values, error);
-    return run_script(database, "PRAGMA synchronous = FULL", error) && ok;
+    bool ok = set_lazy(database, true, error) && database_run(database, sql, values, error);
+    return set_lazy(database, false, error) && ok;
 }
 
 bool database_integer(struct database *database, const char *sql, const struct sql_value *values,
@@ -138,6 +142,17 @@ bool database_end(struct database *database, bool ok, struct error *error)
     if (!sqlite3_get_autocommit(database->handle))
         sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
     return ok;
+}
+
+bool database_begin_lazily(struct database *database, struct error *error)
+{
+    return set_lazy(database, true, error) && database_begin(database, error);
+}
+
+bool database_end_lazily(struct database *database, bool ok, struct error *error)
+{
+    ok = database_end(database, ok, error);
+    return set_lazy(database, false, error) && ok;
 }
 
 static bool migrate(struct database *database, struct error *error)

@@ -66,5 +66,8 @@ bool database_integer(struct database *database, const char *sql, const struct s
 bool database_begin(struct database *database, struct error *error);
 /* Commits if `ok`, and otherwise rolls back. */
 bool database_end(struct database *database, bool ok, struct error *error);
+/* The same two, for a transaction that is as lazy as database_run_lazily. */
+bool database_begin_lazily(struct database *database, struct error *error);
+bool database_end_lazily(struct database *database, bool ok, struct error *error);
 
 #endif

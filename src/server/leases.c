@@ -36,6 +36,7 @@ struct lease *lease_add(struct server *server, struct user *owner, struct worksp
         return NULL;
     }
     *lease = (struct lease){.id = id,
+                            .number = ++server->last_lease,
                             .owner = owner,
                             .supervisor = devices_place(server),
                             .renewed_at = uv_now(&server->loop),
@@ -53,6 +54,7 @@ static void remove_lease(struct server *server, struct lease *lease)
     *link = lease->next;
     server->lease_count--;
     store_touch(&server->store, lease->id);
+    free(lease->run);
     free(lease);
     files_recount(server);
 }

@@ -11,6 +11,7 @@
 /* It ends when it has no errand, and the worker holds nothing for it. */
 struct lease {
     struct workspace_id id;
+    uint64_t number; /* later ones have higher */
     struct user *owner;
     bool is_job; /* no call can name it, and it is never parked */
     struct supervisor *supervisor;
@@ -20,6 +21,7 @@ struct lease {
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int errands;
     struct errand parking;
+    struct run *run; /* its own; NULL until it trains */
 
     struct lease *next;
 };

@@ -35,7 +35,7 @@ struct server {
     uint32_t drained_devices; /* a bit for each place, even those of cards not yet found */
     struct job_queue jobs;
     struct tallies tallies;
-    uint64_t last_errand;
+    uint64_t last_errand, last_lease;
     int slots_file;
     bool lane_taken[MAX_STREAMS];
     struct diagnosis diagnosis; /* of the host */

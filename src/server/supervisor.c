@@ -1,4 +1,6 @@
 #include "base/log.h"
+#include "server/metrics/points.h"
+#include "server/metrics/runs.h"
 #include "server/reservations.h"
 #include "server/server.h"
 
@@ -103,6 +105,10 @@ static void take_control_packet(void *owner, const struct packet *packet, const 
         become_ready(supervisor, (const void *)payload);
     else if (packet->kind == PACKET_USAGE)
         count_usage(supervisor, packet);
+    else if (packet->kind == PACKET_FIGURES)
+        run_take_figures(supervisor, packet->workspace, (const void *)payload);
+    else if (packet->kind == PACKET_LOAD)
+        memcpy(&supervisor->load, payload, sizeof supervisor->load);
     else if (error && packet->call == 0)
         supervisor->failure = *error;
     note_sign_of_life(supervisor);
@@ -127,6 +133,9 @@ static void take_ledger_packet(void *owner, const struct packet *packet, const u
     note_sign_of_life(supervisor);
     if (packet->kind == PACKET_JOB_NEWS)
         job_take_news(supervisor->server, packet->workspace, (const void *)payload, answer);
+    else if (packet->kind == PACKET_JOB_POINTS)
+        points_store(supervisor->server, packet->workspace, (const void *)payload,
+                     packet->payload_bytes / sizeof(struct step_point), answer);
     else
         reservations_answer(supervisor, packet, payload, answer);
 }
@@ -174,6 +183,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
     enum worker_state was = supervisor->state;
     supervisor->state = WORKER_ABSENT;
     supervisor->process = NULL;
+    supervisor->load = (struct card_load){0};
     supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
     ledger_release_all(&supervisor->ledger, &supervisor->account);
     if (was == WORKER_RETIRING) {

@@ -4,6 +4,7 @@
 #define RECURD_SERVER_SUPERVISOR_H
 
 #include "server/process.h"
+#include "wire/figures.h"
 
 struct server;
 
@@ -43,6 +44,8 @@ struct supervisor {
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
     double busy_seconds;
+    struct effort effort; /* of all its runs */
+    struct card_load load;
     uint64_t faults;
     bool is_drained;
     struct error parking_failure; /* the last, since it was drained */

@@ -50,14 +50,17 @@ enum packet_kind {
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
     PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
+    PACKET_FIGURES, /* of `workspace`; payload: figures */
+    PACKET_LOAD,    /* payload: card_load */
 
     /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own,
      * and for a probe an owner's digits alone mean a workspace that holds nothing. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
-    PACKET_DURABLE,  /* the workspace has a snapshot at `step` */
-    PACKET_PROBE,    /* would it fit if no other workspace were in memory? */
-    PACKET_JOB_NEWS, /* payload: job_news */
+    PACKET_DURABLE,    /* the workspace has a snapshot at `step` */
+    PACKET_PROBE,      /* would it fit if no other workspace were in memory? */
+    PACKET_JOB_NEWS,   /* payload: job_news */
+    PACKET_JOB_POINTS, /* payload: step_point, several times */
 };
 
 struct packet {

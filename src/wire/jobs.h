@@ -3,18 +3,19 @@
 #define RECURD_WIRE_JOBS_H
 
 #include "engine/graph.h"
-#include "wire/messages.h"
+#include "wire/figures.h"
 
 #define MAX_RUNNING_JOBS 64
 #define MAX_EPOCHS 1000000
-#define MAX_PASS_SCORES 32
 #define MAX_JOB_DATASETS (2 * MAX_GRAPH_INPUTS)
 
-/* As in recurd.v1.Job. */
+/* As in recurd.v1.Job, and RunMetrics. */
 struct job_progress {
     uint32_t epoch, epoch_step, best_epoch;
     uint64_t step;
     double loss, device_seconds;
+    struct effort effort;
+    struct reading reading;
 };
 
 enum news_kind {

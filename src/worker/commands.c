@@ -22,10 +22,11 @@ static bool keep_failure(struct runner *runner, bool succeeded, const struct err
     return succeeded;
 }
 
-void runner_open(struct runner *runner, struct worker *worker, struct resident *resident,
-                 const struct held_datasets *datasets)
+void runner_open(struct runner *runner, struct worker *worker, struct task *task,
+                 struct resident *resident, const struct held_datasets *datasets)
 {
     *runner = (struct runner){.worker = worker,
+                              .task = task,
                               .resident = resident,
                               .datasets = datasets,
                               .totals = totals_empty(worker->backend, &resident->budget.budget),
@@ -37,6 +38,7 @@ void runner_open(struct runner *runner, struct worker *worker, struct resident *
 void runner_close(struct runner *runner)
 {
     runner_settle(runner);
+    meter_report(runner);
     transfer_release(runner);
     totals_release(&runner->totals);
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
@@ -235,6 +237,7 @@ static struct flight *launch_graph(struct runner *runner, enum extent extent)
     struct flight *flight = flight_launch(runner, program_output_bytes(program, extent));
     flight->extent = extent;
     flight->trains = program->trains && extent != EXTENT_FORWARD;
+    flight->samples = program_rows(program);
     return flight;
 }
 
@@ -251,6 +254,17 @@ static struct summing next_summing(struct runner *runner)
     return (struct summing){&runner->totals, command->result_sequence == 0, reports};
 }
 
+static bool read_samples(struct runner *runner, uint32_t step, struct frame *frame,
+                         struct error *error)
+{
+    uint64_t started = monotonic_microseconds();
+    /* No call is being answered, so the buffer for responses is free. */
+    bool ok = samples_fill(&runner->samples, step, runner->plan->program, frame,
+                           runner->worker->response, error);
+    runner->reading_microseconds += monotonic_microseconds() - started;
+    return ok;
+}
+
 static bool run_batch(struct runner *runner, struct frame *frame, struct error *error)
 {
     struct workspace *workspace = runner->resident->workspace;
@@ -259,11 +273,9 @@ static bool run_batch(struct runner *runner, struct frame *frame, struct error *
     bool holds = command->action == ACTION(HOLD);
     assert(runner->plan); /* only a command whose steps are all skipped has none */
     frame->summing = next_summing(runner);
-    /* No call is being answered, so the buffer for responses is free. */
-    bool filled =
-        !command->reads_samples || samples_fill(&runner->samples, step, runner->plan->program,
-                                                frame, runner->worker->response, error);
-    if (!filled ||
+    frame->is_gauged =
+        command->action == ACTION(TRAIN) && (meter_begin_step(runner) || runner->wants_gauges);
+    if ((command->reads_samples && !read_samples(runner, step, frame, error)) ||
         (holds ? !workspace_hold(workspace, command->sequence, runner->plan, frame, error)
                : !workspace_submit(workspace, runner->plan, frame, error))) {
         error_prefix(error, "Batch %u of %u", step + 1, command->steps);
@@ -286,6 +298,7 @@ static bool resume(struct runner *runner, struct frame *frame, struct error *err
     if (runner->command.drop) {
         workspace->applied.sequence = runner->command.sequence;
     } else {
+        frame->is_gauged = hold->plan->program->trains && meter_begin_step(runner);
         if (!workspace_resume(workspace, hold, frame, error))
             return false;
         launch_graph(runner, EXTENT_REMAINDER);

@@ -14,6 +14,7 @@ struct flight {
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
     bool trains;
+    uint64_t samples;
     bool begun;            /* its Result, if it has one of its own */
     uint32_t summed_steps; /* that its command's totals cover with it; 0 without totals */
     size_t output_bytes, emitted_bytes;
@@ -31,6 +32,7 @@ struct command {
 
 struct runner {
     struct worker *worker;
+    struct task *task;
     struct resident *resident;
     const struct held_datasets *datasets;
     struct command command;
@@ -55,9 +57,11 @@ struct runner {
     const struct variable **variables;
     uint8_t *contents;
     /* If set, it gets each step's outputs, and there are no replies. */
-    void (*take_outputs)(void *taker, const float *outputs);
+    void (*take_outputs)(void *taker, const struct frame *frame);
     void *taker;
-    struct error failure; /* once set, nothing more is applied */
+    bool wants_gauges;             /* of the next step, whether or not the meter does */
+    uint64_t reading_microseconds; /* of samples, since the meter last looked */
+    struct error failure;          /* once set, nothing more is applied */
 };
 
 enum progress {
@@ -69,8 +73,8 @@ enum progress {
 
 /* If a command fails with `fits_later`, none of it has been taken, and a new runner can start on
  * it. */
-void runner_open(struct runner *runner, struct worker *worker, struct resident *resident,
-                 const struct held_datasets *datasets);
+void runner_open(struct runner *runner, struct worker *worker, struct task *task,
+                 struct resident *resident, const struct held_datasets *datasets);
 void runner_close(struct runner *runner);
 
 /* Does one piece of work on `message`, of which it clears the action and advances the data as it

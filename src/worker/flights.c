@@ -28,6 +28,8 @@ static void settle_oldest(struct runner *runner)
         workspace->applied.sequence = flight->sequence;
         workspace->applied.step += flight->trains;
         runner->settled++;
+        if (flight->trains)
+            meter_end_step(runner, &flight->frame, flight->samples);
         return;
     }
     if (waited && workspace->backend->wait(workspace->backend, NULL, &error) &&
@@ -82,7 +84,7 @@ enum progress flight_retire(struct runner *runner, struct replies *replies)
     struct flight *flight = flight_number(runner, runner->emitted);
     if (runner->take_outputs) {
         runner->emitted++;
-        runner->take_outputs(runner->taker, (const float *)flight->frame.outputs);
+        runner->take_outputs(runner->taker, &flight->frame);
         return PROGRESS_MADE;
     }
     if (flight->summed_steps > 0 && !flight->frame.summing.reports) {

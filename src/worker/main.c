@@ -36,11 +36,19 @@ static bool start(struct worker *worker)
     return true;
 }
 
+static void report_load(struct backend *backend)
+{
+    struct card_load load = backend->measure_load(backend);
+    send_packet((struct packet){PACKET_LOAD, .payload_bytes = sizeof load}, &load);
+}
+
 static void answer_ping(struct worker *worker)
 {
     residents_save_if_due(worker);
     scheduler_report(&worker->scheduler);
     scheduler_wake_all(&worker->scheduler);
+    if (worker->backend->measure_load)
+        report_load(worker->backend);
     send_packet((struct packet){.kind = PACKET_PING}, NULL);
 }
 

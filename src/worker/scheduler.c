@@ -63,11 +63,39 @@ static void charge(struct device_share *share, struct task *task, uint64_t micro
     }
 }
 
+static void switch_activity(struct task *task, enum activity next, uint64_t now)
+{
+    now = GREATER(now, task->doing_since);
+    task->spent_microseconds[task->doing] += now - task->doing_since;
+    task->doing = next;
+    task->doing_since = now;
+}
+
+uint64_t task_take_times(struct task *task, uint64_t spent[ACTIVITY_COUNT])
+{
+    switch_activity(task, task->doing, monotonic_microseconds());
+    for (int i = 0; i < ACTIVITY_COUNT; i++) {
+        spent[i] = task->spent_microseconds[i];
+        task->spent_microseconds[i] = 0;
+    }
+    return task->doing_since;
+}
+
+/* One that sleeps without a runner is waiting for memory. */
+static void begin_waiting(struct task *task, uint64_t now)
+{
+    switch_activity(task, task->is_asleep && task->runner ? WAITING_FOR_DATA : WAITING_FOR_DEVICE,
+                    now);
+}
+
 void scheduler_wake(struct scheduler *scheduler, struct task *task)
 {
     if (!task->is_asleep)
         return;
     task->is_asleep = false;
+    /* What wakes it may have lain unread through another's turn. */
+    begin_waiting(task,
+                  scheduler->turn_began_at ? scheduler->turn_began_at : monotonic_microseconds());
     catch_up(&task->share->clock, scheduler->least_clock);
     catch_up(&task->clock, task->share->least_task_clock);
     scheduler->current_until = 0;
@@ -86,6 +114,7 @@ void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owne
         end = &(*end)->next;
     *end = task;
     *task = (struct task){task->take_turn, .share = share_of(scheduler, owner), .is_asleep = true};
+    task->doing_since = monotonic_microseconds();
     task->share->task_count++;
     scheduler_wake(scheduler, task);
 }
@@ -121,8 +150,11 @@ static void hand_over(struct scheduler *scheduler)
     struct task *last = scheduler->current, *next = neediest(scheduler);
     if (last && last->runner && next && next->share != last->share) {
         uint64_t started = monotonic_microseconds();
+        switch_activity(last, COMPUTING, started);
         runner_settle(last->runner);
-        charge(last->share, last, monotonic_microseconds() - started);
+        uint64_t ended = monotonic_microseconds();
+        begin_waiting(last, ended);
+        charge(last->share, last, ended - started);
     }
     scheduler->current = next;
     if (!next)
@@ -138,16 +170,19 @@ static bool give_turn(struct scheduler *scheduler)
     if (!last || last->is_asleep || monotonic_microseconds() >= scheduler->current_until)
         hand_over(scheduler);
     struct task *task = scheduler->current;
+    uint64_t started = scheduler->turn_began_at = task ? monotonic_microseconds() : 0;
     if (!task)
         return false;
     struct device_share *share = task->share;
-    uint64_t started = monotonic_microseconds();
+    switch_activity(task, COMPUTING, started);
     bool is_busy = task->take_turn(task);
     uint64_t took = monotonic_microseconds() - started;
     charge(share, scheduler->current, took);
     scheduler->owed_microseconds -= LESSER(scheduler->owed_microseconds, took);
-    if (scheduler->current)
+    if (scheduler->current) {
         task->is_asleep = !is_busy;
+        begin_waiting(task, started + took);
+    }
     return true;
 }
 

@@ -28,6 +28,8 @@ struct task {
     struct device_share *share;
     uint64_t clock;
     bool is_asleep;
+    enum activity doing;
+    uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
     struct task *next;
 };
 
@@ -35,6 +37,7 @@ struct scheduler {
     struct task *tasks; /* oldest first */
     struct task *current;
     uint64_t current_until;
+    uint64_t turn_began_at; /* the latest; 0 if all have slept since */
     uint64_t least_clock;
     uint64_t owed_microseconds; /* to the tasks, by a user whose calls have run ahead */
     uint64_t tasks_ended;
@@ -47,6 +50,9 @@ void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owne
 void scheduler_remove(struct scheduler *scheduler, struct task *task);
 void scheduler_wake(struct scheduler *scheduler, struct task *task);
 void scheduler_wake_all(struct scheduler *scheduler);
+
+/* Moves the microseconds that it has spent since the last call to `spent`, and returns the time. */
+uint64_t task_take_times(struct task *task, uint64_t spent[ACTIVITY_COUNT]);
 
 /* Gives one turn, or more if the tasks are owed time. False if all are asleep. */
 bool scheduler_run(struct scheduler *scheduler);

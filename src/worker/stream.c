@@ -23,7 +23,7 @@ struct stream {
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
     uint64_t keep_results_from;
-    bool recovers_results;
+    bool recovers_results, has_told_notice;
     struct pool pool; /* holds `message` */
     Recurd__V1__TrainRequest *message;
     size_t next_command;
@@ -184,6 +184,20 @@ static bool has_news(const struct stream *stream)
            stream->runner.resident->workspace->applied.sequence != stream->reported_sequence;
 }
 
+static void add_figures(struct stream *stream, Recurd__V1__TrainResponse *response,
+                        Recurd__V1__TimeSpent *spent)
+{
+    struct meter *meter = &stream->runner.resident->meter;
+    if (!meter->has_begun)
+        return;
+    meter_collect(&stream->runner);
+    *spent = encode_time_spent(&meter->total);
+    response->spent = spent;
+    if (!stream->has_told_notice)
+        response->notice = meter->unreported.notice;
+    stream->has_told_notice = *meter->unreported.notice != '\0';
+}
+
 /* False if both reply slots are still waiting for the client to read. */
 static bool send_reply(struct stream *stream)
 {
@@ -191,6 +205,7 @@ static bool send_reply(struct stream *stream)
         return false;
     Recurd__V1__TrainResponse response = RECURD__V1__TRAIN_RESPONSE__INIT;
     Recurd__V1__Position applied, durable;
+    Recurd__V1__TimeSpent spent;
     response.credit = stream->taken + stream->slots.request_slots;
     if (stream->running) {
         applied = encode_position(stream->runner.resident->workspace->applied);
@@ -198,6 +213,7 @@ static bool send_reply(struct stream *stream)
         response.applied = &applied;
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;
+        add_figures(stream, &response, &spent);
     } else {
         response.waiting = stream->why_waiting.statement;
     }
@@ -314,11 +330,18 @@ static bool try_to_run(struct stream *stream)
         give_up(stream, error);
         return true;
     }
-    runner_open(&stream->runner, worker, resident, &stream->datasets);
+    runner_open(&stream->runner, worker, &stream->task, resident, &stream->datasets);
     resident->runner = stream->task.runner = &stream->runner;
     stream->running = true;
     start_keeping(stream);
     return true;
+}
+
+/* A ping wakes it now and then, so the server also hears of a long wait. */
+static bool fall_asleep(struct stream *stream)
+{
+    meter_report_if_due(&stream->runner);
+    return false;
 }
 
 /* False if it can do nothing until the server sends a packet. It may free the stream. */
@@ -350,7 +373,7 @@ static bool run_one_step(struct stream *stream)
             else if (stream->ended)
                 finish(stream, NULL);
             else
-                return false;
+                return fall_asleep(stream);
             /* Those that wait may now run, or have to be told. */
             return true;
         }

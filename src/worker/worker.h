@@ -3,6 +3,7 @@
 #define RECURD_WORKER_WORKER_H
 
 #include "engine/workspace.h"
+#include "worker/meter.h"
 #include "worker/scheduler.h"
 
 /* The server's ledger, as one workspace sees it. */
@@ -20,6 +21,7 @@ struct resident {
     struct position durable;
     uint64_t saved_version, saved_microseconds; /* of its last snapshot, or its arrival */
     struct frame predict_frame;
+    struct meter meter;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */
     uint64_t used_at;      /* by the worker's count of uses */

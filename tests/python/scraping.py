@@ -1,11 +1,21 @@
-"""A daemon's HTTP port, as a probe or a scraper sees it."""
+"""A daemon's HTTP port, as a probe or a scraper sees it, and the real tools that use a daemon."""
 
 import http.client
+import os
 import re
+import shutil
+from pathlib import Path
 
 from harness import PATIENCE_SECONDS
 
 HTTP_FLAGS = ("--http-listen", "127.0.0.1:0")
+
+
+def tool(name):
+    path = os.environ.get("RECURD_MONITORING_PATH", "") + os.pathsep + os.environ["PATH"]
+    found = shutil.which(name, path=path)
+    assert found, f"{name} is missing; ./dev test fetches it"
+    return Path(found)
 
 
 def http_address(daemon):

@@ -1,12 +1,13 @@
 """`recurd top`, in a terminal and out of one."""
 
+import math
 import signal
 import termios
 import threading
 
 import pytest
 
-from command_line import HOSTILE, Terminal, complaint, report, rows, text, width
+from command_line import ESCAPED, HOSTILE, Terminal, complaint, report, rows, text, width
 from harness import PATIENCE_SECONDS, wait_until
 from impostor import impostor
 
@@ -49,12 +50,23 @@ class Lab:
         running |= {"epoch": 1, "epoch_step": 2, "epoch_steps": 4, "loss": 0.125}
         return {"jobs": [{"owner": "user-b", "epochs": 4} | job for job in [*queued, running]]}
 
+    def metrics(self, request, context):
+        assert request.all_users
+        recent = {"computing_seconds": 2, "waiting_for_data_seconds": 1.6}
+        recent["waiting_for_device_seconds"] = 0.4
+        rates = {"owner": "user-b", "samples_per_second": 320, "steps_per_second": 10}
+        run = rates | {"recent": recent, "reading": {"gradient_norm": 1.5}}
+        job = run | {"job": {"name": HOSTILE}, "seconds_left": 187, "notice": HOSTILE}
+        fit = run | {"workspace_id": "0123456789", "seconds_left": math.nan}
+        card = {"utilization": 0.37, "used_bytes": 1 << 30, "total_bytes": 8 << 30}
+        return {"devices": [{"card": card}], "runs": [fit | {"seconds_since_step": 9}, job]}
+
 
 @pytest.fixture
 def lab(runtime_dir, monkeypatch):
     lab = Lab()
     answers = {"GetStatus": lab.status, "GetUsage": lab.usage, "ListJobs": lab.jobs}
-    with impostor(runtime_dir, **answers) as address:
+    with impostor(runtime_dir, GetMetrics=lab.metrics, **answers) as address:
         monkeypatch.setenv("RECURD_ADDRESS", address)
         yield lab
 
@@ -67,12 +79,18 @@ def test_rates_come_from_two_samples(lab):
     assert shares == {"user-a": 0, "user-b": pytest.approx(busy / 4)}
     rates = {job["name"]: job["steps_per_second"] for job in frame["jobs"]}
     assert rates.pop(HOSTILE) == pytest.approx(busy * 5000) and set(rates.values()) == {0}
+    assert frame["metrics"]["runs"][1]["job"]["name"] == HOSTILE
 
 
 def test_away_from_a_terminal_it_prints_one_whole_frame(lab):
-    heading, devices, users, jobs = text("top", *FAST).split("\n\n")
+    heading, devices, users, training, jobs = text("top", *FAST).split("\n\n")
     assert "Host memory 1.5G/8.0G" in heading
-    assert rows(devices)[2] == ["cuda:1", "100%", "[||||||||||]", "drained"]
+    assert rows(devices)[2] == ["cuda:1", "100%", "[||||||||||]", "-", "drained"]
+    assert "37% 1.0G/8.0G" in rows(devices)[1]
+    assert rows(training)[1:] == [
+        [ESCAPED, "user-b", "320", "3m07s", "50%", "40%", "10%", "1.5", ESCAPED],
+        ["(fit 456789)", "user-b", "idle", "-", "-", "-", "-", "1.5"],
+    ]
     assert [(row[0], row[3]) for row in rows(users)[1:]] == [("user-b", "1/4"), ("user-a", "0")]
     running, *queued = rows(jobs)[1:]
     assert (running[2:5], running[6]) == (["running", "2/4", "37%"], "0.12500")

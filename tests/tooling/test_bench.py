@@ -11,6 +11,7 @@ from bench.contender import Outcome
 from bench.streaming import LONG_LINK, measure_streams
 from bench.targets import Figure
 from bench.training import Result, add_starts, compare, difference
+from bench.watchers import watcher_figures
 from bench.workloads import WORKLOADS
 
 GRU = WORKLOADS["gru"]
@@ -53,6 +54,11 @@ def test_the_distant_fit_goes_through_the_relay():
     _, far = measure_streams("cpu", repeats=1)
     assert far.round_trip_seconds >= LONG_LINK.round_trip_seconds
     assert len(far.bytes_per_second) == 1
+
+
+def test_a_job_goes_on_while_it_is_watched():
+    (figure,) = watcher_figures("cpu", 1, SHORT, seconds=0)
+    assert 0 < figure.ratio < math.inf
 
 
 def test_operations_are_counted_as_by_hand():

@@ -8,17 +8,18 @@
 #define CHAINS 8
 
 /* In several chains, which the compiler makes one vector. */
-static double sum_of(const float *x, ptrdiff_t length)
+ALWAYS_INLINE double sum_of(const float *x, ptrdiff_t length, const bool of_squares)
 {
     double chains[CHAINS] = {0}, sum = 0;
     ptrdiff_t i = 0;
     for (; i + CHAINS <= length; i += CHAINS)
         for (int k = 0; k < CHAINS; k++)
-            chains[k] += x[i + k];
+            chains[k] += of_squares ? x[i + k] * x[i + k] : x[i + k];
     for (int k = 0; k < CHAINS && length >= CHAINS; k++)
         sum += chains[k];
     for (; i < length; i++)
-        sum += x[i]; // NOLINT(clang-analyzer-core.uninitialized.Assign): it loses ALONG_ROW
+        // NOLINTNEXTLINE(clang-analyzer-core.*): it loses ALONG_ROW
+        sum += of_squares ? x[i] * x[i] : x[i];
     return sum;
 }
 
@@ -34,8 +35,8 @@ ALWAYS_INLINE void reduce_columns(const int reduction, float *restrict out, cons
 
 ALWAYS_INLINE float reduce_row(const int reduction, const float *x, ptrdiff_t length)
 {
-    if (reduction == REDUCE_SUM)
-        return (float)sum_of(x, length);
+    if (reduction == REDUCE_SUM || reduction == REDUCE_SQUARES)
+        return (float)sum_of(x, length, reduction == REDUCE_SQUARES);
     float chains[CHAINS], so_far = reduction_start(reduction);
     ptrdiff_t rows = length / CHAINS;
     if (rows > 0)
@@ -71,6 +72,9 @@ static void reduce_part(const struct task *task, int64_t first, int64_t end)
         break;
     case REDUCE_PRODUCT:
         reduce_with(REDUCE_PRODUCT, task, first, end);
+        break;
+    case REDUCE_SQUARES:
+        reduce_with(REDUCE_SQUARES, task, first, end);
         break;
     case REDUCE_MAX:
         reduce_with(REDUCE_MAX, task, first, end);
@@ -154,7 +158,7 @@ static float softmax_row(float *y, const float *x, ptrdiff_t width, float larges
         float *terms = y ? y + at : room;
         ptrdiff_t count = LESSER(RUN_LENGTH, width - at);
         ALONG_ROW(count, exponentiate, terms, x + at, largest);
-        sum += sum_of(terms, count);
+        sum += sum_of(terms, count, false);
     }
     for (ptrdiff_t i = 0; y && i < width; i++)
         y[i] /= (float)sum;

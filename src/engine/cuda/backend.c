@@ -114,6 +114,7 @@ static void close_cuda(struct backend *backend)
     const struct nvidia *api = &cuda->api;
     if (cuda->compute)
         api->cuStreamSynchronize(cuda->compute);
+    cuda_stop_measuring(cuda);
     if (cuda->no_dropout)
         api->cudnnDestroyDropoutDescriptor(cuda->no_dropout);
     if (cuda->cudnn)
@@ -292,6 +293,7 @@ struct backend *cuda_open(struct cuda_options options, struct error *error)
         .execute = cuda_execute,
     };
     cuda_offer_recording(&cuda->backend);
+    cuda->backend.explain_detour = cuda_explain_detour;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
     if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
         open_handles(cuda, error))

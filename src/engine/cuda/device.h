@@ -26,6 +26,10 @@ struct cuda {
     struct nvidia api;
     CUdevice device;
     char bus_id[32];
+    bool has_tried_nvml;
+    struct nvml {
+        void *library, *card; /* NULL unless it has started */
+    } nvml;
     size_t headroom_bytes;
     CUcontext context;
     CUstream compute, transfer; /* uploads have a stream of their own, to overlap arithmetic */
@@ -62,6 +66,12 @@ void cuda_offer_recording(struct backend *backend);
 
 /* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
 void describe_holders(const char *bus_id, char *text, size_t capacity);
+/* The first starts NVML, and the second stops it. */
+struct card_load cuda_measure_load(struct backend *backend);
+void cuda_stop_measuring(struct cuda *cuda);
+
+/* detours.c */
+const char *cuda_explain_detour(const struct instruction *instruction);
 
 /* A buffer is its device address. An absent tensor gives NULL. */
 static inline void *device_pointer(struct span span)

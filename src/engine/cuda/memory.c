@@ -150,6 +150,7 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
     backend->memory = (struct device_memory){false, (size_t)1 << 46,         allocate, release,
                                              wipe,  .check_room = check_room};
     backend->usable_bytes = usable_bytes;
+    backend->measure_load = cuda_measure_load;
     backend->allocate_pinned = allocate_pinned;
     backend->release_pinned = release_pinned;
     size_t total_bytes;

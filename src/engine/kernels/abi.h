@@ -98,6 +98,7 @@ enum reduction {
     REDUCE_PRODUCT,
     REDUCE_MAX,
     REDUCE_MIN,
+    REDUCE_SQUARES, /* their sum; only for a reduction whose `inner` is 1 */
 };
 
 /* For work along the middle axis of [outer, length, inner]. */

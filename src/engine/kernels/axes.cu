@@ -20,6 +20,7 @@ KERNEL(reduce_long)
     GLOBAL float *out = TENSOR(float, 0), *x = TENSOR(float, 1);
     LOCAL float partial[GROUP_LANES];
     int columns = p.inner < 32 ? p.inner : 32, parts = GROUP_LANES / columns;
+    int joining = p.reduction == REDUCE_SQUARES ? REDUCE_SUM : p.reduction;
     int64_t strips = ((int64_t)p.inner + columns - 1) / columns;
     FOR_EACH_GROUP(group, p.outer * strips) {
         int64_t outer = group / strips, first = group % strips * columns;
@@ -37,7 +38,7 @@ KERNEL(reduce_long)
             if (lane < columns && first + lane < p.inner) {
                 float so_far = partial[lane];
                 for (int part = 1; part < parts; part++)
-                    so_far = reduction_step(p.reduction, so_far, partial[part * columns + lane]);
+                    so_far = reduction_step(joining, so_far, partial[part * columns + lane]);
                 out[outer * p.inner + first + lane] = so_far * p.scale;
             }
         }

@@ -35,13 +35,15 @@ INLINE int32_t id_position(struct lookup_params p, int32_t id)
 
 INLINE float reduction_start(int reduction)
 {
-    if (reduction == REDUCE_SUM || reduction == REDUCE_PRODUCT)
+    if (reduction != REDUCE_MAX && reduction != REDUCE_MIN)
         return truth(reduction == REDUCE_PRODUCT);
     return reduction == REDUCE_MAX ? -INFINITY : INFINITY;
 }
 
 INLINE float reduction_step(int reduction, float so_far, float x)
 {
+    if (reduction == REDUCE_SQUARES)
+        return so_far + x * x;
     if (reduction == REDUCE_SUM || reduction == REDUCE_PRODUCT)
         return reduction == REDUCE_SUM ? so_far + x : so_far * x;
     return reduction == REDUCE_MAX ? larger(so_far, x) : smaller(so_far, x);

@@ -12,6 +12,19 @@
 bool job_find_named(struct call *call, const Recurd__V1__JobName *name, struct job_record *record,
                     struct error *error);
 
+/* watch.c, for the calls that replay a history. This changes whenever the job does. */
+uint64_t job_version(const struct server *server, int64_t number);
+/* Appends the next page of stored records to the server's message, as that field. `sql` is given
+ * the call's job and `next_key`, and selects each record after its key. */
+bool job_append_history(struct call *call, const char *sql, uint8_t field, size_t *bytes,
+                        struct error *error);
+/* Calls `send` with the plan of the call's job. */
+bool job_send_with_plan(struct call *call,
+                        bool (*send)(struct call *call, const Recurd__V1__JobPlan *plan,
+                                     struct error *error),
+                        struct error *error);
+void job_go_on_replaying(struct call *call);
+
 static inline bool job_is_over(Recurd__V1__JobState state)
 {
     return state == JOB(FINISHED) || state == JOB(FAILED) || state == JOB(CANCELLED);

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define LOOK_MILLISECONDS 1000
 
@@ -10,6 +11,14 @@ struct job *queue_find(const struct server *server, int64_t number)
 {
     struct job *job = server->jobs.first;
     while (job && job->record.number != number)
+        job = job->next;
+    return job;
+}
+
+struct job *queue_find_running(const struct server *server, struct workspace_id id)
+{
+    struct job *job = server->jobs.first;
+    while (job && !(job->errand.lease && strcmp(job->record.id.text, id.text) == 0))
         job = job->next;
     return job;
 }

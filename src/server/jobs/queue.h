@@ -44,6 +44,7 @@ bool queue_has_room(const struct server *server, struct error *error);
 /* For a record that has been stored as queued. */
 bool queue_add(struct server *server, const struct job_record *record, struct error *error);
 struct job *queue_find(const struct server *server, int64_t number);
+struct job *queue_find_running(const struct server *server, struct workspace_id id);
 /* Looks soon for jobs that can start. */
 void queue_wake(struct server *server);
 /* The same, with those that were refused memory. */

@@ -35,6 +35,12 @@ bool record_next(struct server *server, struct query *query, struct job_record *
                                           .step = (uint64_t)query_integer(query, 18),
                                           .loss = query_real(query, 19),
                                           .device_seconds = query_real(query, 20)};
+    record->saved.effort = (struct effort){
+        .samples = query_real(query, 21),
+        .seconds = {query_real(query, 22), query_real(query, 23), query_real(query, 24)}};
+    record->saved.reading =
+        (struct reading){(uint64_t)query_integer(query, 25), query_real(query, 26),
+                         query_real(query, 27), query_real(query, 28)};
     return true;
 }
 
@@ -69,14 +75,20 @@ static bool write_changes(struct database *database, const struct job_record *re
         database,
         "UPDATE jobs SET changed_at = ?, state = ?, reason = ?, warning = ?, failure_code = ?,"
         " device = ?, checkpoint = ?, epoch = ?, epoch_step = ?, best_epoch = ?, step = ?,"
-        " loss = ?, device_seconds = ? WHERE number = ?",
-        SQL_VALUES(SQL_REAL(record->changed_at), SQL_INTEGER(record->state),
-                   SQL_TEXT(record->reason), SQL_TEXT(record->warning),
-                   SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
-                   SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
-                   SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
-                   SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
-                   SQL_INTEGER(record->number)),
+        " loss = ?, device_seconds = ?, samples = ?, computing_seconds = ?,"
+        " waiting_for_data_seconds = ?, waiting_for_device_seconds = ?, reading_step = ?,"
+        " reading_loss = ?, learning_rate = ?, gradient_norm = ? WHERE number = ?",
+        SQL_VALUES(
+            SQL_REAL(record->changed_at), SQL_INTEGER(record->state), SQL_TEXT(record->reason),
+            SQL_TEXT(record->warning), SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
+            SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
+            SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
+            SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
+            SQL_REAL(saved->effort.samples), SQL_REAL(saved->effort.seconds[COMPUTING]),
+            SQL_REAL(saved->effort.seconds[WAITING_FOR_DATA]),
+            SQL_REAL(saved->effort.seconds[WAITING_FOR_DEVICE]), SQL_INTEGER(saved->reading.step),
+            SQL_REAL(saved->reading.loss), SQL_REAL(saved->reading.learning_rate),
+            SQL_REAL(saved->reading.gradient_norm), SQL_INTEGER(record->number)),
         error);
 }
 
@@ -159,6 +171,9 @@ bool record_settle(struct server *server, const struct job_record *record, struc
         database_begin(database, error) && write_changes(database, record, error) &&
         database_run(database, "DELETE FROM job_epochs WHERE job = ? AND epoch >= ?",
                      SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(record->saved.epoch)),
+                     error) &&
+        database_run(database, "DELETE FROM job_points WHERE job = ? AND step > ?",
+                     SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(record->saved.step)),
                      error) &&
         (!is_over || database_run(database, "DELETE FROM job_datasets WHERE job = ?",
                                   SQL_VALUES(SQL_INTEGER(record->number)), error));

@@ -31,7 +31,9 @@ struct job_record {
 #define RECORDS_WHERE                                                                              \
     "SELECT number, id, user, name, fingerprint, epochs, epoch_steps, submitted_at, changed_at,"   \
     " state, reason, warning, failure_code, device, checkpoint, epoch, epoch_step, best_epoch,"    \
-    " step, loss, device_seconds FROM jobs WHERE "
+    " step, loss, device_seconds, samples, computing_seconds, waiting_for_data_seconds,"           \
+    " waiting_for_device_seconds, reading_step, reading_loss, learning_rate, gradient_norm"        \
+    " FROM jobs WHERE "
 bool record_next(struct server *server, struct query *query, struct job_record *record);
 
 /* Both fail with ERROR_NOT_FOUND if there is none. */
@@ -47,7 +49,7 @@ bool record_insert(struct server *server, struct job_record *record,
 bool record_update(struct server *server, const struct job_record *record, struct error *error);
 bool record_add_epoch(struct server *server, const struct job_record *record,
                       const struct job_news *news, struct error *error);
-/* For a job that has left the queue: stores it, and drops the epochs that its checkpoint does not
+/* For a job that has left the queue: stores it, and drops the history that its checkpoint does not
  * reach and, unless it can be resumed, its claim on its data sets. */
 bool record_settle(struct server *server, const struct job_record *record, struct error *error);
 bool record_delete(struct server *server, const struct job_record *record, struct error *error);

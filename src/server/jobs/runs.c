@@ -164,9 +164,7 @@ static void store_checkpoint(struct job *job, const struct job_news *news, struc
 void job_take_news(struct server *server, struct workspace_id id, const struct job_news *news,
                    struct error *answer)
 {
-    struct job *job = server->jobs.first;
-    while (job && !(job->errand.lease && strcmp(job->record.id.text, id.text) == 0))
-        job = job->next;
+    struct job *job = queue_find_running(server, id);
     if (!job) {
         error_set(answer, ERROR_NOT_FOUND, NULL, "The server has no such job");
         return;

@@ -127,6 +127,16 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     device->is_drained = supervisor->is_drained;
     device->warnings = supervisor->report.warning_count;
     device->busy_seconds = supervisor->busy_seconds;
+    device->steps = (uint64_t)supervisor->effort.steps;
+    device->samples = (uint64_t)supervisor->effort.samples;
+    parts->spent = encode_time_spent(&supervisor->effort);
+    device->spent = &parts->spent;
+    if (supervisor->load.total_bytes == 0)
+        return device;
+    recurd__v1__card_load__init(device->card = &parts->card);
+    device->card->utilization = supervisor->load.utilization;
+    device->card->used_bytes = supervisor->load.used_bytes;
+    device->card->total_bytes = supervisor->load.total_bytes;
     return device;
 }
 

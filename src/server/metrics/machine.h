@@ -16,6 +16,8 @@ struct device_metrics {
     Recurd__V1__DeviceMetrics device;
     struct memory_message memory;
     Recurd__V1__ProcessMetrics worker;
+    Recurd__V1__TimeSpent spent;
+    Recurd__V1__CardLoad card;
 };
 
 /* Points into itself and into the server. */

@@ -123,6 +123,41 @@ static void write_devices(struct page *page)
         of_device(page, device, device->warnings);
 }
 
+static void write_training(struct page *page)
+{
+    family(page, "training_steps_total", "Training steps that have been applied.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->steps);
+    family(page, "training_samples_total", "The rows of those steps.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->samples);
+    family(page, "training_seconds_total", "Where the time of all jobs and fits has gone.");
+    FOR_EACH_DEVICE(page, device) {
+        const Recurd__V1__TimeSpent *spent = device->spent;
+        labelled(page, device->name, "activity", "computing", spent->computing_seconds);
+        labelled(page, device->name, "activity", "waiting_for_data",
+                 spent->waiting_for_data_seconds);
+        labelled(page, device->name, "activity", "waiting_for_device",
+                 spent->waiting_for_device_seconds);
+    }
+}
+
+static void write_cards(struct page *page)
+{
+    family(page, "card_utilization_ratio", "NVML's share of the time in which a kernel ran.");
+    FOR_EACH_DEVICE(page, device)
+        if (device->card)
+            of_device(page, device, device->card->utilization);
+    family(page, "card_memory_used_bytes", "The card's memory that any program holds, by NVML.");
+    FOR_EACH_DEVICE(page, device)
+        if (device->card)
+            of_device(page, device, (double)device->card->used_bytes);
+    family(page, "card_memory_size_bytes", "All of the card's memory, by NVML.");
+    FOR_EACH_DEVICE(page, device)
+        if (device->card)
+            of_device(page, device, (double)device->card->total_bytes);
+}
+
 static void write_workers(struct page *page)
 {
     family(page, "worker_running", "1 while the device has a worker. An idle one has none.");
@@ -148,5 +183,7 @@ void prometheus_write(FILE *to, const struct machine_metrics *metrics, bool is_r
     write_host(&page, &metrics->host);
     write_queues(&page, &metrics->host);
     write_devices(&page);
+    write_training(&page);
+    write_cards(&page);
     write_workers(&page);
 }

@@ -15,6 +15,8 @@ static void point_at_members(struct job *job)
     position->stopping = &job->stopping;
     position->reducing = &job->reducing;
     position->keeping = &job->keeping;
+    position->spent = NULL;
+    position->reading = NULL;
 }
 
 static void copy_sighting(Recurd__Store__V1__Sighting *to, const Recurd__Store__V1__Sighting *from)
@@ -56,6 +58,7 @@ static bool adopt(struct job *job, const Recurd__Store__V1__JobPosition *stored,
     copy_sighting(&job->stopping, stored->stopping);
     copy_sighting(&job->reducing, stored->reducing);
     copy_sighting(&job->keeping, stored->keeping);
+    history_load(job, stored);
     point_at_members(job);
     job->ordered_steps = stored->stage_step;
     job->loaded_seconds = stored->device_seconds;
@@ -122,13 +125,24 @@ bool job_load(struct job *job, struct error *error)
     return false;
 }
 
+static size_t pack_position(struct job *job, uint8_t *to)
+{
+    struct effort effort = history_effort(job);
+    Recurd__V1__TimeSpent spent = encode_time_spent(&effort);
+    Recurd__V1__Reading reading = encode_reading(job->history.reading);
+    Recurd__Store__V1__JobPosition position = job->position;
+    position.spent = &spent;
+    position.reading = &reading;
+    return recurd__store__v1__job_position__pack(&position, to);
+}
+
 bool job_save(struct job *job, struct error *error)
 {
     struct worker *worker = job->worker;
     struct job_news news = {NEWS_CHECKPOINT, .checkpoint = job->checkpoint + !job->is_saved};
     struct snapshot_path path = checkpoint_path(&worker->settings, job->budget.id, news.checkpoint);
     struct snapshot_note note = {worker->response, 0};
-    note.bytes = recurd__store__v1__job_position__pack(&job->position, note.data);
+    note.bytes = pack_position(job, note.data);
     bool ok =
         (job->is_saved || snapshot_write_noted(job->resident->workspace, path.text, note, error)) &&
         job_tell(job, &news, error);

@@ -10,6 +10,8 @@
 #define STAGE_TRAINING STAGE(UNSPECIFIED)
 /* Elements in one step's outputs; their totals must fit in a checkpoint's note. */
 #define MAX_JOB_OUTPUTS 16384
+#define MAX_UNSENT_POINTS 64
+#define SCORING_INPUTS 3
 
 /* The command that the runner is being given. Points into itself and into the plan. */
 struct order {
@@ -19,6 +21,15 @@ struct order {
     Recurd__V1__Samples samples;
     struct type_message types[MAX_GRAPH_INPUTS];
     Recurd__V1__TensorType *type_pointers[MAX_GRAPH_INPUTS];
+};
+
+struct job_history {
+    struct effort earlier; /* the time of its stays with other workers */
+    struct reading reading;
+    bool is_point_due;
+    bool has_trained_scores; /* the job's first scores are those of the last training pass */
+    size_t point_count;
+    struct step_point points[MAX_UNSENT_POINTS];
 };
 
 struct job {
@@ -40,6 +51,7 @@ struct job {
     double *totals; /* and after them, the input of the scores' graph */
     size_t output_capacity;
 
+    struct job_history history;
     struct order order;
     uint32_t ordered_steps; /* of this pass */
     bool has_reset, is_scoring, is_order_new;
@@ -66,10 +78,23 @@ bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);
 bool pass_order_next(struct job *job);
 /* Once the runner has planned a new order, and before it runs it. */
 bool pass_check_order(struct job *job, struct error *error);
-void pass_take_outputs(void *job, const float *outputs);
+void pass_take_outputs(void *job, const struct frame *frame);
+/* The inputs of the scores' graph, from the totals so far. */
+ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
 /* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
 bool pass_score(struct job *job, struct error *error);
 bool job_validates(const struct job *job);
+
+/* history.c */
+bool history_ends_point(uint64_t step);
+void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored);
+/* Since the job was submitted. */
+struct effort history_effort(struct job *job);
+/* After the position has counted a step of training. */
+void history_take_step(struct job *job, const struct frame *frame, uint64_t rows);
+/* Ends the point that is open, if it has any step. */
+void history_end_point(struct job *job);
+void history_send(struct job *job);
 
 /* steering.c: the plan's early stopping, rate reduction and keeping of the best. */
 bool steering_prepare(struct job *job, struct error *error);

@@ -36,7 +36,10 @@ bool job_tell(struct job *job, struct job_news *news, struct error *error)
                                            .best_epoch = job->keeping.best_epoch,
                                            .step = position->step,
                                            .loss = position->loss,
-                                           .device_seconds = position->device_seconds};
+                                           .device_seconds = position->device_seconds,
+                                           .effort = history_effort(job),
+                                           .reading = job->history.reading};
+    history_send(job);
     job->reported_at = monotonic_microseconds();
     struct packet packet = {PACKET_JOB_NEWS, sizeof *news, .workspace = job->budget.id};
     return ask_server(packet, news, error);
@@ -90,6 +93,12 @@ static bool save(struct job *job)
     return ok;
 }
 
+static bool save_at_end(struct job *job)
+{
+    history_end_point(job);
+    return save(job);
+}
+
 static enum next_move conclude_epoch(struct job *job)
 {
     const Recurd__Store__V1__JobPosition *position = &job->position;
@@ -115,11 +124,12 @@ static enum next_move move(struct job *job)
     Recurd__Store__V1__Stage stage = job->position.stage;
     if (error.code != ERROR_NONE) {
         if (error.code != ERROR_INTERNAL)
-            save(job);
+            save_at_end(job);
         return fail(job, &error);
     }
     if (job->wants_stop)
-        return end(job, save(job) && stage == STAGE(DONE) ? JOB_HAS_FINISHED : JOB_WAS_STOPPED,
+        return end(job,
+                   save_at_end(job) && stage == STAGE(DONE) ? JOB_HAS_FINISHED : JOB_WAS_STOPPED,
                    NULL);
     if (job->wants_save && stage != STAGE(DONE)) {
         save(job);
@@ -131,7 +141,7 @@ static enum next_move move(struct job *job)
         return MOVE_SLEEP;
     if (stage == STAGE(CONCLUDING))
         return conclude_epoch(job);
-    return save(job) ? end(job, JOB_HAS_FINISHED, NULL) : MOVE_SLEEP;
+    return save_at_end(job) ? end(job, JOB_HAS_FINISHED, NULL) : MOVE_SLEEP;
 }
 
 /* NULL while the steps in flight have to end first. */
@@ -170,7 +180,7 @@ static bool start(struct job *job, struct error *error)
 {
     if (!job_load(job, error) || !steering_prepare(job, error))
         return false;
-    runner_open(&job->runner, job->worker, job->resident, &job->datasets);
+    runner_open(&job->runner, job->worker, &job->task, job->resident, &job->datasets);
     job->runner.take_outputs = pass_take_outputs;
     job->runner.taker = job;
     job->resident->runner = job->task.runner = &job->runner;
@@ -186,6 +196,8 @@ static enum next_move advance(struct job *job)
     if (!job->resident && !start(job, &error))
         return fail(job, &error);
     enum progress progress = runner_advance(&job->runner, next_command(job), NULL);
+    if (job->history.is_point_due)
+        history_end_point(job);
     if (progress == PROGRESS_STEP) {
         keep_time(job);
         return MOVE_YIELD;

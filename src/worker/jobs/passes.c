@@ -79,6 +79,10 @@ static void order_step(struct job *job, uint32_t step)
     order->samples.first = place_of_step(job, step);
     if (order->samples.shuffle_seed != 0)
         order->samples.shuffle_seed += is_training(job) ? job->position.round : job->position.epoch;
+    /* The last step of any epoch may turn out to be the job's last. */
+    job->runner.wants_gauges =
+        history_ends_point(job->position.step + (step - job->position.stage_step) + 1) ||
+        step + 1 == pass_steps(pass, place_of_step(job, 0));
     job->is_order_new = true;
 }
 
@@ -152,6 +156,7 @@ static void end_pass(struct job *job)
     Recurd__Store__V1__JobPosition *position = &job->position;
     position->n_scores += current_pass(job)->n_score_names;
     if (is_training(job)) {
+        job->history.has_trained_scores = true;
         position->trained_steps = position->stage_step;
         position->first_place = place_of_step(job, position->stage_step);
         if (position->first_place >= job->plan->training->samples->count) {
@@ -166,8 +171,9 @@ static void end_pass(struct job *job)
     job->has_reset = job->is_scoring = job->is_saved = false;
 }
 
-void pass_take_outputs(void *owner, const float *outputs)
+void pass_take_outputs(void *owner, const struct frame *frame)
 {
+    const float *outputs = (const float *)frame->outputs;
     struct job *job = owner;
     Recurd__Store__V1__JobPosition *position = &job->position;
     if (job->is_scoring) {
@@ -187,10 +193,11 @@ void pass_take_outputs(void *owner, const float *outputs)
     if (is_training(job)) {
         position->step++;
         position->loss = job->totals[count] / (double)position->rows;
+        history_take_step(job, frame, rows);
     }
 }
 
-static void order_scores(struct job *job)
+ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS])
 {
     size_t count = job->position.n_totals / 2;
     double rows = (double)job->position.rows;
@@ -200,15 +207,20 @@ static void order_scores(struct job *job)
         inputs[count + i] = (float)(job->totals[count + i] / rows);
     }
     inputs[2 * count] = (float)rows;
+    shapes[0] = shapes[1] = SHAPE((int32_t)count);
+    shapes[2] = SCALAR_SHAPE;
+    return (ProtobufCBinaryData){(2 * count + 1) * sizeof *inputs, (uint8_t *)inputs};
+}
+
+static void order_scores(struct job *job)
+{
     struct order *order = &job->order;
     Recurd__V1__Batches *batches = order_batch(order, current_pass(job)->scores_graph_id, false);
-    struct shape vector = {.dtype = DTYPE_FLOAT32, .rank = 1, .dims = {(int32_t)count}};
-    struct shape shapes[] = {vector, vector, SCALAR_SHAPE};
+    struct shape shapes[SCORING_INPUTS];
+    order->command.data = pass_scoring_inputs(job, shapes);
     for (; batches->n_inputs < COUNT_OF(shapes); batches->n_inputs++)
         batches->inputs[batches->n_inputs] =
             encode_shape(&order->types[batches->n_inputs], shapes[batches->n_inputs]);
-    order->command.data =
-        (ProtobufCBinaryData){(2 * count + 1) * sizeof *inputs, (uint8_t *)inputs};
     job->is_scoring = job->is_order_new = true;
 }
 

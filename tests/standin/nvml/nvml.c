@@ -93,3 +93,26 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     *infos = (nvmlProcessInfo_t){OCCUPYING_PID, bytes, NO_INSTANCE, NO_INSTANCE};
     return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization)
+{
+    ENTER_STARTED();
+    SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
+    SIM_REQUIRE(utilization, NVML_ERROR_INVALID_ARGUMENT, "the result pointer is null");
+    *utilization = (nvmlUtilization_t){(unsigned)sim_number_setting("RECURD_STANDIN_BUSY", 0), 0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    ENTER_STARTED();
+    SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
+    SIM_REQUIRE(memory, NVML_ERROR_INVALID_ARGUMENT, "the result pointer is null");
+    const struct sim_card *card = (const struct sim_card *)device;
+    size_t total = card->memory_bytes, occupied = sim_occupied_bytes();
+    size_t left = card == sim.open_card ? sim_free_bytes()
+                  : occupied < total    ? total - occupied
+                                        : 0;
+    *memory = (nvmlMemory_t){.total = total, .free = left, .used = total - left};
+    return NVML_SUCCESS;
+}

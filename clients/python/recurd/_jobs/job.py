@@ -7,19 +7,20 @@ import math
 from collections.abc import Generator, Iterator
 from typing import Any, NoReturn
 
-from recurd._arguments import local_path, number_in_range
+from recurd._arguments import local_path, number_in_range, whole_number
 from recurd._display import console
 from recurd._display.progress import verbosity
 from recurd._jobs.cards import job_card, jobs_card
 from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
 from recurd._jobs.news import Display, News, as_news
+from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.steering import Aftermath
 from recurd._mistakes import MissingNameError, WrongArgumentError
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
-from recurd._remote.jobs import JobCalls, error_class
+from recurd._remote.jobs import JobCalls, StepResponses, error_class
 from recurd._remote.patience import say
 from recurd._reporting import briefly, warn
 from recurd._serialization import CustomObjects, custom_object_scope
@@ -34,7 +35,7 @@ from recurd.errors import (
 )
 from recurd.models import Model
 from recurd.saving._paths import FilePath
-from recurd.v1 import job_pb2
+from recurd.v1 import job_pb2, metrics_pb2
 
 _MAX_NAME_BYTES = 128
 _MAX_SHOWN_EPOCHS = 5000
@@ -48,6 +49,10 @@ def checked_name(name: object, what: str = "A job's name") -> str:
     raise InvalidArgumentError(
         f"{what} cannot be {name!r}", f"Give text of 1 to {_MAX_NAME_BYTES} bytes, without NUL."
     )
+
+
+def _checked_step(step: int) -> int:
+    return min(whole_number("first_step", step, 0), 2**63)
 
 
 @briefly
@@ -148,6 +153,29 @@ class Job:
         self._raise_unless_finished()
 
     @briefly
+    def metrics(self) -> metrics_pb2.RunMetrics:
+        """Its rate, time left, gradient norm and where its time goes: see docs/metrics.md."""
+        return self._calls.metrics(self._id)
+
+    @briefly
+    def step_history(self, first_step: int = 0) -> list[Point]:
+        """The history by step so far, thinned as docs/metrics.md says. It suits a DataFrame."""
+        return list(as_points(self._calls.replay_steps(self._id, _checked_step(first_step))))
+
+    def follow_steps(self, first_step: int = 0, timeout: float | None = None) -> Iterator[Point]:
+        """The points of `step_history` as they come, until the job ends. It fails as `wait`."""
+
+        def noted(stream: StepResponses) -> StepResponses:
+            for response in stream:
+                self._last_seen = response.run.job
+                yield response
+
+        with self._time_limit(timeout) as seconds:
+            first = _checked_step(first_step)
+            yield from as_points(noted(self._calls.follow_steps(self._id, first, seconds)))
+        self._raise_unless_finished()
+
+    @briefly
     def wait(self, timeout: float | None = None, verbose: int | str = "auto") -> JobHistory:
         """Shows the job's epochs until it ends, whatever happens to the connection or the daemon.
 
@@ -223,11 +251,16 @@ class Job:
         self._last_seen = self._calls.control(self._id, action) or self._last_seen
 
     def _news(self, timeout: float | None) -> Generator[News, None, None]:
-        seconds = math.inf if timeout is None else number_in_range("timeout", timeout, math.inf)
-        try:
+        with self._time_limit(timeout) as seconds:
             for news in as_news(self._calls.follow(self._id, seconds)):
                 self._last_seen = news.job
                 yield news
+
+    @contextlib.contextmanager
+    def _time_limit(self, timeout: float | None) -> Iterator[float]:
+        seconds = math.inf if timeout is None else number_in_range("timeout", timeout, math.inf)
+        try:
+            yield seconds
         except TimeoutError:
             progress = JobStatus.of(self._last_seen).progress()
             raise WaitTimeoutError(

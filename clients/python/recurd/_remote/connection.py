@@ -19,7 +19,7 @@ from recurd._remote.uploads import Uploads
 from recurd._reporting import briefly, warn
 from recurd._text import plain
 from recurd.errors import DeviceWarning, Error, FailedPreconditionError, SecurityWarning
-from recurd.v1 import service_pb2, status_pb2
+from recurd.v1 import metrics_pb2, service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
@@ -98,6 +98,17 @@ class Connection:
         """The daemon's version, devices and memory ledger."""
         found = self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
         return DaemonStatus(found, self.address)
+
+    @briefly
+    def metrics(self, *, all_users: bool = False) -> metrics_pb2.GetMetricsResponse:
+        """The host, its devices, and your jobs and fits that are training: see docs/metrics.md."""
+        request = metrics_pb2.GetMetricsRequest(all_users=all_users)
+        found = metrics_pb2.GetMetricsResponse()
+        while True:
+            found.MergeFrom(self.transport().get_metrics(request, timeout=self._timeout))
+            request.page, found.next_page = found.next_page, 0
+            if not request.page:
+                return found
 
     @briefly
     def doctor(self) -> list[status_pb2.Finding]:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Union
 
 from recurd import errors
 from recurd._remote.connection import Connection
 from recurd._remote.interrupts import interrupt_deferred
 from recurd._remote.patience import GLANCE_SECONDS, pauses, say
 from recurd._remote.rpc import _ERRORS, _SERVICE, ConnectionLostError, Method, Transport, is_passing
-from recurd.v1 import job_pb2
+from recurd.v1 import job_pb2, metrics_pb2
 
 _AFTER_EVERY_EPOCH = 2**32 - 1
 # However short the time to wait, the daemon is given this long to say that a job has ended.
 _FIRST_ANSWER_SECONDS = 10.0
 
 Responses = Iterator[job_pb2.WatchJobResponse]
+StepResponses = Iterator[metrics_pb2.WatchMetricsResponse]
+_Watch = Union[job_pb2.WatchJobRequest, metrics_pb2.WatchMetricsRequest]
 
 
 def error_class(code: int) -> type[errors.Error]:
@@ -82,25 +84,40 @@ class JobCalls:
         request = job_pb2.WatchJobRequest(job=name, first_epoch=first_epoch)
         return _watch(self._connection.transport(waits=False), request, GLANCE_SECONDS)
 
+    def metrics(self, name: job_pb2.JobName) -> metrics_pb2.RunMetrics:
+        return self._transport().get_metrics(metrics_pb2.GetMetricsRequest(job=name)).runs[0]
+
+    def replay_steps(self, name: job_pb2.JobName, first_step: int) -> StepResponses:
+        request = metrics_pb2.WatchMetricsRequest(job=name, first_step=first_step)
+        transport = self._transport()
+        return iter(transport.persist(lambda: list(_watch(transport, request, math.inf))))
+
+    def follow_steps(self, name: job_pb2.JobName, first_step: int, seconds: float) -> StepResponses:
+        return self._follow(
+            metrics_pb2.WatchMetricsRequest(job=name, first_step=first_step), seconds
+        )
+
     def follow(self, name: job_pb2.JobName, seconds: float) -> Responses:
-        """Each epoch once, until the job has ended or a TimeoutError, however many calls it takes.
+        return self._follow(job_pb2.WatchJobRequest(job=name), seconds)
+
+    def _follow(self, request: _Watch, seconds: float) -> Iterator[Any]:
+        """Each record once, until the job has ended or a TimeoutError, however many calls it takes.
 
         Only `seconds` limits how long the daemon may be away: the job is waiting for it too.
         """
         transport, deadline = self._connection.transport(waits=False), time.monotonic() + seconds
-        request = job_pb2.WatchJobRequest(job=name, follow=seconds >= _FIRST_ANSWER_SECONDS)
+        request.follow = seconds >= _FIRST_ANSWER_SECONDS
         waits, is_away, born_at = pauses(), False, None
         while True:
             left = deadline - time.monotonic() if request.follow else _FIRST_ANSWER_SECONDS
             try:
                 for response in _watch(transport, request, left):
-                    born_at = born_at or response.job.submitted_at
-                    _check_same_job(response.job, born_at)
-                    if response.epochs:
-                        request.first_epoch = response.epochs[-1].epoch + 1
+                    job = _move_past(request, response)
+                    born_at = born_at or job.submitted_at
+                    _check_same_job(job, born_at)
                     waits, is_away = pauses(), False
                     yield response
-                if request.follow or response.job.state >= job_pb2.JOB_STATE_FINISHED:
+                if request.follow or job.state >= job_pb2.JOB_STATE_FINISHED:
                     return
                 request.follow = True
             except errors.Error as failure:
@@ -117,6 +134,19 @@ class JobCalls:
         return self._connection.transport()
 
 
+def _move_past(
+    request: Any, response: job_pb2.WatchJobResponse | metrics_pb2.WatchMetricsResponse
+) -> job_pb2.Job:
+    """Makes the request one for what follows the response, and gives that one's job."""
+    if isinstance(response, job_pb2.WatchJobResponse):
+        if response.epochs:
+            request.first_epoch = response.epochs[-1].epoch + 1
+        return response.job
+    if response.points:
+        request.first_step = response.points[-1].step + 1
+    return response.run.job
+
+
 def _check_same_job(job: job_pb2.Job, submitted_at: float) -> None:
     if job.submitted_at != submitted_at:
         raise errors.NotFoundError(
@@ -124,11 +154,12 @@ def _check_same_job(job: job_pb2.Job, submitted_at: float) -> None:
         )
 
 
-def _watch(transport: Transport, request: job_pb2.WatchJobRequest, seconds: float) -> Responses:
+def _watch(transport: Transport, request: _Watch, seconds: float) -> Iterator[Any]:
+    by_epoch = isinstance(request, job_pb2.WatchJobRequest)
     method: Any = transport.channel.unary_stream(
-        _SERVICE + "WatchJob",
-        job_pb2.WatchJobRequest.SerializeToString,
-        job_pb2.WatchJobResponse.FromString,
+        _SERVICE + ("WatchJob" if by_epoch else "WatchMetrics"),
+        type(request).SerializeToString,
+        (job_pb2.WatchJobResponse if by_epoch else metrics_pb2.WatchMetricsResponse).FromString,
     )
     # gRPC's own clock overflows at some centuries.
     call, timeout = None, seconds if seconds < 1e9 else None

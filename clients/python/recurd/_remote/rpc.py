@@ -17,7 +17,7 @@ from recurd._remote.probes import Finding, probe
 from recurd._remote.routes import Route
 from recurd._remote.tokens import Metadata
 from recurd._version import __version__
-from recurd.v1 import dataset_pb2, service_pb2, status_pb2, stream_pb2
+from recurd.v1 import dataset_pb2, metrics_pb2, service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
 PATIENCE_SECONDS = 1800.0
@@ -134,6 +134,7 @@ class Transport:
         self.delete_dataset = Method(self, "DeleteDataset", dataset_pb2.DeleteDatasetResponse)
         self.diagnose = Method(self, "Diagnose", pb.DiagnoseResponse)
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
+        self.get_metrics = Method(self, "GetMetrics", metrics_pb2.GetMetricsResponse)
         self._train = self.channel.stream_stream(
             _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
         )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Callable
 
 from recurd._remote.interrupts import interrupt_deferred
 from recurd._remote.results import Receiver
-from recurd._remote.stream import NO_DATASETS, Datasets, Stream
+from recurd._remote.stream import NO_DATASETS, Datasets, SpentListener, Stream
 from recurd._types import Array
 from recurd.v1.stream_pb2 import Command
 
@@ -31,6 +31,7 @@ class Session:
     """
 
     def __init__(self, *, watched: bool = False) -> None:
+        self.on_spent: SpentListener | None = None
         self._watched = watched
         self._workspace: Workspace | None = None
         self._stream: Stream | None = None
@@ -135,6 +136,7 @@ class Session:
     def _open(self, workspace: Workspace, first: Command) -> Stream:
         overwriting = first.write_variables.names
         self._stream = workspace.open_stream(self, self._datasets, overwriting)
+        self._stream.on_spent = self.on_spent
         if self._datasets.ids:
             # If one is missing, this fails before anything has been queued.
             self._stream.wait()

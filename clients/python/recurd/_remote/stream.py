@@ -11,6 +11,7 @@ from recurd._remote.results import Receiver, bytes_of
 from recurd._remote.rpc import ConnectionLostError, is_passing
 from recurd._remote.train_call import PAYLOAD_BYTES as PAYLOAD_BYTES
 from recurd._remote.train_call import TrainCall, ended_early
+from recurd._text import plain
 from recurd._types import Array
 from recurd.errors import (
     AbortedError,
@@ -19,6 +20,7 @@ from recurd.errors import (
     NotFoundError,
     UnavailableError,
 )
+from recurd.v1.metrics_pb2 import TimeSpent
 from recurd.v1.stream_pb2 import Command, Position, TrainRequest, TrainResponse
 
 
@@ -42,6 +44,9 @@ class Datasets(NamedTuple):
     restore: Callable[[], None]
 
 
+# It is also given the connection's `say_once`.
+SpentListener = Callable[[TimeSpent, Callable[[str, str], None]], None]
+
 NO_DATASETS = Datasets((), lambda: None)
 
 
@@ -52,6 +57,7 @@ class Stream:
         self, connection: Connection, workspace_id: str, applied: int, datasets: Datasets
     ) -> None:
         self.device_name = ""
+        self.on_spent: SpentListener | None = None
         self._connection = connection
         self._transport = connection.transport()
         self._workspace_id = workspace_id
@@ -237,6 +243,10 @@ class Stream:
                 f"each batch is split into {max(each.parts for each in response.results)} parts to "
                 "fit in memory, which changes the results only by rounding",
             )
+        if response.notice:
+            self._connection.say_once(response.notice, plain(response.notice))
+        if self.on_spent and response.HasField("spent"):
+            self.on_spent(response.spent, self._connection.say_once)
         self._backlog.deliver(response.results)
 
     def _take_news(self, response: TrainResponse) -> None:

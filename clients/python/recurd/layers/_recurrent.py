@@ -154,7 +154,7 @@ class RNN(Layer):
         mask = _tree.flatten(mask)[0]
         if mask is not None:
             self._expect(mask, *sequences.shape[:2])
-        run = self._run_fused if self._can_fuse() else self._run_steps
+        run = self._run_steps if self._why_stepped() else self._run_fused
         output, states = run(sequences, initial_state, mask, training, in_input_order)
         if carries:
             for variable, state in zip(_tree.flatten(self.states), _tree.flatten(states)):
@@ -217,10 +217,16 @@ class RNN(Layer):
         names = ("activation", "recurrent_activation")
         return {name: getattr(self.cell, name) for name in names if hasattr(self.cell, name)}
 
-    def _can_fuse(self) -> bool:
-        is_plain = type(self.cell) in (LSTMCell, GRUCell, SimpleRNNCell)
-        is_plain = is_plain and self.cell.activity_regularizer is None
-        return is_plain and all(each in _FUSED_ACTIVATIONS for each in self._activations().values())
+    def _why_stepped(self) -> str:
+        """With the remedy; empty if it runs as one operation."""
+        if type(self.cell) not in (LSTMCell, GRUCell, SimpleRNNCell):
+            remedy = "Use LSTM, GRU or SimpleRNN layers where they will do."
+            return f"its cell is a {type(self.cell).__name__}. {remedy}"
+        if self.cell.activity_regularizer is not None:
+            return "its cell has an activity_regularizer. Give that to the layer instead."
+        if not all(each in _FUSED_ACTIVATIONS for each in self._activations().values()):
+            return 'its activation is not built in. Name one that is, such as "tanh" or "relu".'
+        return ""
 
     def _run_fused(
         self, x: Tensor, states: Any, mask: Tensor | None, training: bool, in_input_order: bool

@@ -16,6 +16,7 @@ from recurd.callbacks import CallbackList, History, TerminateOnNaN
 from recurd.errors import NonFiniteError
 from recurd.models._passes import BatchHooks, Pass, Sender
 from recurd.models._scores import Scores
+from recurd.models._slowness import stepping_notices
 
 if TYPE_CHECKING:
     from recurd.models._trainer import Trainer
@@ -87,6 +88,8 @@ class Fit:
         self._logs: Logs = {}
         # The display comes after what `prepare` says, and outlasts the sender's last results.
         with contextlib.ExitStack() as outer, Sender(self.model, runs_user_code) as sender:
+            sender.session.on_spent = sender.starvation.judge
+            sender.notices = stepping_notices(self.model)
             sender.prepare(passes, self.verbose, recurring=True)
             self.callbacks.on_train_begin()
             shown = outer.enter_context(show_epochs(self.model.name, self.epochs, self.verbose))
@@ -128,6 +131,7 @@ class Fit:
             self._end_epoch(session, epoch, bar, scores.steps, scores.logs() | validation)
 
         if has_callbacks:
+            sender.starvation.turn_to("callbacks")
             end()
         else:
             session.then(end)

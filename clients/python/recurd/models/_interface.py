@@ -102,6 +102,10 @@ class Network:
         """Adds it to the current trace."""
         raise NotImplementedError
 
+    def _stepped_layers(self) -> dict[str, str]:
+        """For each reason why a recurrent layer is not one operation, such a layer's name."""
+        raise NotImplementedError
+
     def _state_rows(self) -> int | None:
         """The batch size of the recurrent state, if any is carried from batch to batch."""
         raise NotImplementedError

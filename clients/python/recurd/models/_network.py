@@ -121,6 +121,10 @@ class LayerNetwork(Trainer, Layer):
             )
         return outputs
 
+    def _stepped_layers(self) -> dict[str, str]:
+        recurrent = (each for each in self._flatten_layers() if isinstance(each, RNN))
+        return {reason: each.name for each in recurrent if (reason := each._why_stepped())}
+
     def _state_rows(self) -> int | None:
         # Every prediction asks. Until the inputs are known, `build` may still add layers.
         find = self._stateful_layers

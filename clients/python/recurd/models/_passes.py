@@ -16,6 +16,7 @@ from recurd._types import ELEMENT_BYTES, TensorType
 from recurd.errors import NotFoundError
 from recurd.models._feeds import ArrayFeed, Feed
 from recurd.models._interface import Network, Step
+from recurd.models._slowness import Starvation
 from recurd.v1.stream_pb2 import Batches, Command
 
 # Bounds the rounding of the daemon's float32 sums.
@@ -91,7 +92,9 @@ class Sender:
 
     def __init__(self, network: Network, runs_user_code: bool) -> None:
         self.session = Session(watched=runs_user_code)
+        self.starvation = Starvation()
         self._network = network
+        self.notices: list[str] = []  # said before the first step of training
         self._placement: Placement | None = None
         # The last command that had one step and its data with it.
         self._last: tuple[object, Receiver] | None = None
@@ -121,16 +124,23 @@ class Sender:
 
     def send_epoch(self, what: Pass, sink: Sink, hooks: BatchHooks | None = None) -> int:
         """Returns the number of steps."""
-        steps = 0
+        steps, turn_to = 0, self.starvation.turn_to
+        self.starvation.has_hooks |= bool(hooks)
+        turn_to("batches")
         for run in what.feed.epoch(1 if hooks else _LONGEST_RUN):
             if hooks:
+                turn_to("callbacks")
                 hooks.begin(steps)
+            turn_to()
             self.send(what, run, sink)
             steps += run.steps
             if hooks:
                 self.session.wait()
+                turn_to("callbacks")
                 if hooks.end(steps - 1):
                     break
+            turn_to("batches")
+        turn_to()
         return steps
 
     def send(self, what: Pass, run: Run, sink: Sink) -> None:
@@ -144,6 +154,8 @@ class Sender:
             self.send(what, rest, sink)
             return
         workspace, graph_id = graph.place()
+        while what.trains and self.notices:
+            workspace.connection().say_once(self.notices[-1], self.notices.pop())
         for attempt in range(_MAX_UPLOADS_AGAIN + 2):
             placement = self._placement
             if placement and placement.connection is not workspace.connection():
@@ -174,6 +186,7 @@ class Sender:
         types: Sequence[TensorType],
     ) -> None:
         source = self._placement.source_of(run) if self._placement else None
+        self.starvation.sends_data |= source is None
         likeness = (sink, graph_id, types) if run.steps == 1 and source is None else None
         last = self._last
         if last and last[0] == likeness and self.session.extend(last[1], run.chunks()):

@@ -2,6 +2,7 @@ from recurd.v1 import admin_pb2 as _admin_pb2
 from recurd.v1 import dataset_pb2 as _dataset_pb2
 from recurd.v1 import graph_pb2 as _graph_pb2
 from recurd.v1 import job_pb2 as _job_pb2
+from recurd.v1 import metrics_pb2 as _metrics_pb2
 from recurd.v1 import status_pb2 as _status_pb2
 from recurd.v1 import stream_pb2 as _stream_pb2
 from google.protobuf.internal import containers as _containers

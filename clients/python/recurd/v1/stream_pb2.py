@@ -13,32 +13,33 @@ _sym_db = _symbol_database.Default()
 
 from recurd.v1 import dataset_pb2 as recurd_dot_v1_dot_dataset__pb2
 from recurd.v1 import graph_pb2 as recurd_dot_v1_dot_graph__pb2
+from recurd.v1 import metrics_pb2 as recurd_dot_v1_dot_metrics__pb2
 from recurd.v1 import status_pb2 as recurd_dot_v1_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16recurd/v1/stream.proto\x12\trecurd.v1\x1a\x17recurd/v1/dataset.proto\x1a\x15recurd/v1/graph.proto\x1a\x16recurd/v1/status.proto\"\x93\x01\n\x0cTrainRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12$\n\x08\x63ommands\x18\x02 \x03(\x0b\x32\x12.recurd.v1.Command\x12\x13\n\x0b\x64\x61taset_ids\x18\x03 \x03(\t\x12\x19\n\x11keep_results_from\x18\x04 \x01(\x04\x12\x17\n\x0frecover_results\x18\x05 \x01(\x08\"\x90\x03\n\x07\x43ommand\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12#\n\x05train\x18\x03 \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12&\n\x08\x65valuate\x18\x04 \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12\x33\n\x0freset_variables\x18\x05 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\x33\n\x0fwrite_variables\x18\x06 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\x32\n\x0eread_variables\x18\x07 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\'\n\x08snapshot\x18\x08 \x01(\x0b\x32\x13.recurd.v1.SnapshotH\x00\x12\"\n\x04hold\x18\t \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12#\n\x06resume\x18\n \x01(\x0b\x32\x11.recurd.v1.ResumeH\x00\x42\x08\n\x06\x61\x63tion\"\x8b\x01\n\x07\x42\x61tches\x12\x10\n\x08graph_id\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12%\n\x06inputs\x18\x03 \x03(\x0b\x32\x15.recurd.v1.TensorType\x12#\n\x07samples\x18\x04 \x01(\x0b\x32\x12.recurd.v1.Samples\x12\x13\n\x0bsum_outputs\x18\x05 \x01(\x08\"\x1e\n\rVariableNames\x12\r\n\x05names\x18\x01 \x03(\t\"\n\n\x08Snapshot\"$\n\x06Resume\x12\x0c\n\x04held\x18\x01 \x01(\x04\x12\x0c\n\x04\x64rop\x18\x02 \x01(\x08\"\xec\x01\n\rTrainResponse\x12\x0e\n\x06\x63redit\x18\x01 \x01(\x04\x12$\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x13.recurd.v1.Position\x12$\n\x07\x64urable\x18\x03 \x01(\x0b\x32\x13.recurd.v1.Position\x12\"\n\x07results\x18\x04 \x03(\x0b\x32\x11.recurd.v1.Result\x12!\n\x06\x64\x65vice\x18\x05 \x01(\x0b\x32\x11.recurd.v1.Device\x12\x0f\n\x07waiting\x18\x06 \x01(\t\x12\'\n\x0ckept_results\x18\x07 \x03(\x0b\x32\x11.recurd.v1.Result\"*\n\x08Position\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0c\n\x04step\x18\x02 \x01(\x04\"u\n\x06Result\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12&\n\x07outputs\x18\x02 \x03(\x0b\x32\x15.recurd.v1.TensorType\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x14\n\x0csummed_steps\x18\x04 \x01(\r\x12\r\n\x05parts\x18\x05 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16recurd/v1/stream.proto\x12\trecurd.v1\x1a\x17recurd/v1/dataset.proto\x1a\x15recurd/v1/graph.proto\x1a\x17recurd/v1/metrics.proto\x1a\x16recurd/v1/status.proto\"\x93\x01\n\x0cTrainRequest\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12$\n\x08\x63ommands\x18\x02 \x03(\x0b\x32\x12.recurd.v1.Command\x12\x13\n\x0b\x64\x61taset_ids\x18\x03 \x03(\t\x12\x19\n\x11keep_results_from\x18\x04 \x01(\x04\x12\x17\n\x0frecover_results\x18\x05 \x01(\x08\"\x90\x03\n\x07\x43ommand\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12#\n\x05train\x18\x03 \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12&\n\x08\x65valuate\x18\x04 \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12\x33\n\x0freset_variables\x18\x05 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\x33\n\x0fwrite_variables\x18\x06 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\x32\n\x0eread_variables\x18\x07 \x01(\x0b\x32\x18.recurd.v1.VariableNamesH\x00\x12\'\n\x08snapshot\x18\x08 \x01(\x0b\x32\x13.recurd.v1.SnapshotH\x00\x12\"\n\x04hold\x18\t \x01(\x0b\x32\x12.recurd.v1.BatchesH\x00\x12#\n\x06resume\x18\n \x01(\x0b\x32\x11.recurd.v1.ResumeH\x00\x42\x08\n\x06\x61\x63tion\"\x8b\x01\n\x07\x42\x61tches\x12\x10\n\x08graph_id\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12%\n\x06inputs\x18\x03 \x03(\x0b\x32\x15.recurd.v1.TensorType\x12#\n\x07samples\x18\x04 \x01(\x0b\x32\x12.recurd.v1.Samples\x12\x13\n\x0bsum_outputs\x18\x05 \x01(\x08\"\x1e\n\rVariableNames\x12\r\n\x05names\x18\x01 \x03(\t\"\n\n\x08Snapshot\"$\n\x06Resume\x12\x0c\n\x04held\x18\x01 \x01(\x04\x12\x0c\n\x04\x64rop\x18\x02 \x01(\x08\"\xa1\x02\n\rTrainResponse\x12\x0e\n\x06\x63redit\x18\x01 \x01(\x04\x12$\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x13.recurd.v1.Position\x12$\n\x07\x64urable\x18\x03 \x01(\x0b\x32\x13.recurd.v1.Position\x12\"\n\x07results\x18\x04 \x03(\x0b\x32\x11.recurd.v1.Result\x12!\n\x06\x64\x65vice\x18\x05 \x01(\x0b\x32\x11.recurd.v1.Device\x12\x0f\n\x07waiting\x18\x06 \x01(\t\x12\'\n\x0ckept_results\x18\x07 \x03(\x0b\x32\x11.recurd.v1.Result\x12#\n\x05spent\x18\x08 \x01(\x0b\x32\x14.recurd.v1.TimeSpent\x12\x0e\n\x06notice\x18\t \x01(\t\"*\n\x08Position\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0c\n\x04step\x18\x02 \x01(\x04\"u\n\x06Result\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12&\n\x07outputs\x18\x02 \x03(\x0b\x32\x15.recurd.v1.TensorType\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x14\n\x0csummed_steps\x18\x04 \x01(\r\x12\r\n\x05parts\x18\x05 \x01(\rb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'recurd.v1.stream_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _TRAINREQUEST._serialized_start=110
-  _TRAINREQUEST._serialized_end=257
-  _COMMAND._serialized_start=260
-  _COMMAND._serialized_end=660
-  _BATCHES._serialized_start=663
-  _BATCHES._serialized_end=802
-  _VARIABLENAMES._serialized_start=804
-  _VARIABLENAMES._serialized_end=834
-  _SNAPSHOT._serialized_start=836
-  _SNAPSHOT._serialized_end=846
-  _RESUME._serialized_start=848
-  _RESUME._serialized_end=884
-  _TRAINRESPONSE._serialized_start=887
-  _TRAINRESPONSE._serialized_end=1123
-  _POSITION._serialized_start=1125
-  _POSITION._serialized_end=1167
-  _RESULT._serialized_start=1169
-  _RESULT._serialized_end=1286
+  _TRAINREQUEST._serialized_start=135
+  _TRAINREQUEST._serialized_end=282
+  _COMMAND._serialized_start=285
+  _COMMAND._serialized_end=685
+  _BATCHES._serialized_start=688
+  _BATCHES._serialized_end=827
+  _VARIABLENAMES._serialized_start=829
+  _VARIABLENAMES._serialized_end=859
+  _SNAPSHOT._serialized_start=861
+  _SNAPSHOT._serialized_end=871
+  _RESUME._serialized_start=873
+  _RESUME._serialized_end=909
+  _TRAINRESPONSE._serialized_start=912
+  _TRAINRESPONSE._serialized_end=1201
+  _POSITION._serialized_start=1203
+  _POSITION._serialized_end=1245
+  _RESULT._serialized_start=1247
+  _RESULT._serialized_end=1364
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,13 @@
+/* Jobs' histories by step, as the database holds them. They go when their job does. */
+#ifndef RECURD_SERVER_METRICS_POINTS_H
+#define RECURD_SERVER_METRICS_POINTS_H
+
+#include "wire/figures.h"
+
+struct server;
+
+/* They replace whatever a run that was lost has left from their first step on. */
+void points_store(struct server *server, struct workspace_id job_id,
+                  const struct step_point *points, size_t count, struct error *answer);
+
+#endif

@@ -1,0 +1,101 @@
+#include "server/metrics/runs.h"
+
+#include "server/server.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* In this time, what went before fades to 1/e. The longer one spans validation too. */
+#define RECENT_SECONDS 10.0
+#define LASTING_SECONDS 300.0
+
+void run_take_figures(struct supervisor *supervisor, struct workspace_id id,
+                      const struct figures *figures)
+{
+    const struct effort *effort = &figures->effort;
+    effort_add(&supervisor->effort, 1, effort);
+    struct lease *lease = lease_find(supervisor->server, id);
+    if (lease && !lease->run)
+        lease->run = calloc(1, sizeof *lease->run);
+    struct run *run = lease ? lease->run : NULL;
+    if (!run)
+        return;
+    effort_add(&run->total, 1, effort);
+    effort_add(&run->recent, exp(-effort_seconds(effort) / RECENT_SECONDS), effort);
+    effort_add(&run->lasting, exp(-effort_seconds(effort) / LASTING_SECONDS), effort);
+    run->reading = figures->reading;
+    text_copy(run->notice, sizeof run->notice, figures->notice);
+    run->version++;
+    if (effort->steps > 0)
+        run->stepped_at = uv_now(&supervisor->server->loop);
+}
+
+/* `run` is NULL for one that is not in memory. */
+static Recurd__V1__RunMetrics *describe(struct run_message *message, const struct server *server,
+                                        struct run *run, struct effort total,
+                                        struct reading reading)
+{
+    Recurd__V1__RunMetrics *metrics = &message->run;
+    recurd__v1__run_metrics__init(metrics);
+    metrics->steps = (uint64_t)total.steps;
+    metrics->samples = (uint64_t)total.samples;
+    message->reading = encode_reading(reading);
+    metrics->reading = &message->reading;
+    message->spent = encode_time_spent(&total);
+    metrics->spent = &message->spent;
+    metrics->seconds_left = NAN;
+    if (!run)
+        return metrics;
+    metrics->notice = run->notice;
+    double seconds = effort_seconds(&run->recent);
+    if (seconds == 0 || run->stepped_at == 0)
+        return metrics;
+    metrics->steps_per_second = run->recent.steps / seconds;
+    metrics->samples_per_second = run->recent.samples / seconds;
+    metrics->seconds_since_step = (double)(uv_now(&server->loop) - run->stepped_at) / 1000;
+    message->recent = encode_time_spent(&run->recent);
+    metrics->recent = &message->recent;
+    return metrics;
+}
+
+static double seconds_left(const Recurd__V1__Job *job, const struct run *run)
+{
+    if (job->state == JOB(FINISHED))
+        return 0;
+    if (!run || run->lasting.steps == 0)
+        return NAN;
+    double steps = ((double)job->epochs - job->epoch) * job->epoch_steps - job->epoch_step;
+    return GREATER(steps, 0) * effort_seconds(&run->lasting) / run->lasting.steps;
+}
+
+Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct server *server,
+                                         struct job_record *record)
+{
+    const struct job *live = queue_find(server, record->number);
+    const struct job_progress *progress = live ? &live->progress : &record->saved;
+    struct run *run = live && live->errand.lease ? live->errand.lease->run : NULL;
+    struct effort total = progress->effort;
+    total.steps = (double)progress->step;
+    Recurd__V1__RunMetrics *metrics =
+        describe(message, server, run, total,
+                 progress->reading.step ? progress->reading : reading_of_nothing());
+    metrics->job = job_describe(&message->job, server, record);
+    metrics->owner = metrics->job->owner;
+    metrics->device = metrics->job->device;
+    metrics->seconds_left = seconds_left(metrics->job, run);
+    return metrics;
+}
+
+Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, struct server *server,
+                                               char *id, struct user *owner, struct lease *lease)
+{
+    struct run *run = lease ? lease->run : NULL;
+    Recurd__V1__RunMetrics *metrics =
+        describe(message, server, run, run ? run->total : (struct effort){0},
+                 run ? run->reading : reading_of_nothing());
+    metrics->workspace_id = id;
+    metrics->owner = owner->name;
+    if (lease)
+        metrics->device = lease->supervisor->report.name;
+    return metrics;
+}

@@ -1,0 +1,144 @@
+/* A job's history by step. Where a point ends follows from the step's number alone, and the point
+ * that is open is in each checkpoint, so a job that is interrupted has the same history. */
+#include "worker/admission.h"
+#include "worker/jobs/job.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Each of the first steps is a point. From there on, whenever the count of steps has doubled, so
+ * does the number that make a point. */
+#define UNTHINNED_STEPS 1024
+
+bool history_ends_point(uint64_t step)
+{
+    uint64_t stride = 1;
+    while (stride * UNTHINNED_STEPS < step)
+        stride *= 2;
+    return step % stride == 0;
+}
+
+void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored)
+{
+    const Recurd__V1__TimeSpent *spent = stored->spent;
+    const Recurd__V1__Reading *reading = stored->reading;
+    job->history.earlier = (struct effort){0};
+    job->history.reading = reading_of_nothing();
+    if (spent)
+        job->history.earlier =
+            (struct effort){.seconds = {spent->computing_seconds, spent->waiting_for_data_seconds,
+                                        spent->waiting_for_device_seconds}};
+    if (reading)
+        job->history.reading = (struct reading){reading->step, reading->loss,
+                                                reading->learning_rate, reading->gradient_norm};
+}
+
+struct effort history_effort(struct job *job)
+{
+    struct effort total = job->history.earlier;
+    if (job->task.runner) {
+        meter_collect(&job->runner);
+        effort_add(&total, 1, &job->resident->meter.total);
+    }
+    total.steps = (double)job->position.step;
+    total.samples = (double)job->position.samples;
+    return total;
+}
+
+void history_take_step(struct job *job, const struct frame *frame, uint64_t rows)
+{
+    Recurd__Store__V1__JobPosition *position = &job->position;
+    position->samples += rows;
+    position->point_steps++;
+    position->point_rows += rows;
+    position->point_loss += (double)*(const float *)frame->outputs * (double)rows;
+    if (frame->is_gauged)
+        job->history.reading = frame_reading(frame, position->step);
+    job->history.is_point_due = history_ends_point(position->step);
+}
+
+/* As a Predict does, between two steps. A graph that writes variables runs only once a pass. */
+static bool run_scores_graph(struct job *job, const struct plan *plan, ProtobufCBinaryData inputs)
+{
+    struct workspace *workspace = job->resident->workspace;
+    struct frame *frame = &job->resident->predict_frame;
+    struct error ignored;
+    if (plan->program->updates || plan->program->after_forward ||
+        program_output_bytes(plan->program, EXTENT_WHOLE) !=
+            job->plan->training->n_score_names * sizeof(float))
+        return false;
+    runner_settle(&job->runner);
+    if (job->runner.failure.code != ERROR_NONE ||
+        !admit_steps(job->resident, plan, &(struct step_memory){STEP_OF_CALL, 1, {frame}, NULL},
+                     &ignored))
+        return false;
+    frame_fill(frame, plan->program, 0, inputs.data, inputs.len);
+    return workspace_submit(workspace, plan, frame, &ignored) && frame_wait(frame, &ignored);
+}
+
+/* Those of the epoch so far. If they cannot be had, the point goes without: the end of the pass
+ * says what is wrong. */
+static bool score_so_far(struct job *job, double *scores)
+{
+    const Recurd__V1__Pass *pass = job->plan->training;
+    size_t count = job->position.n_totals / 2;
+    if (!pass->scores_graph_id) {
+        for (size_t i = 0; i < LESSER(pass->n_score_names, count); i++)
+            scores[i] = job->totals[count + i] / (double)job->position.rows;
+        return count >= pass->n_score_names;
+    }
+    struct shape shapes[SCORING_INPUTS];
+    ProtobufCBinaryData inputs = pass_scoring_inputs(job, shapes);
+    struct step_request request = {pass->scores_graph_id, shapes, SCORING_INPUTS,
+                                   .measure_ceiling = measure_ceiling};
+    struct error ignored;
+    struct plan *plan = workspace_take_plan_for(job->resident->workspace, request, &ignored);
+    bool ok = plan && run_scores_graph(job, plan, inputs);
+    for (size_t i = 0; ok && i < pass->n_score_names; i++)
+        scores[i] = ((const float *)job->resident->predict_frame.outputs)[i];
+    workspace_return_plan(job->resident->workspace, plan);
+    return ok;
+}
+
+void history_end_point(struct job *job)
+{
+    Recurd__Store__V1__JobPosition *position = &job->position;
+    struct job_history *history = &job->history;
+    history->is_point_due = false;
+    if (position->point_steps == 0)
+        return;
+    bool is_in_pass = position->stage == STAGE_TRAINING && position->stage_step > 0;
+    bool epoch_has_ended =
+        position->stage == STAGE(DONE) || (position->stage == STAGE_TRAINING && !is_in_pass);
+    struct step_point *point = &history->points[history->point_count++];
+    *point = (struct step_point){.steps = position->point_steps,
+                                 .epoch = position->epoch - epoch_has_ended,
+                                 .reading = history->reading.step == position->step
+                                                ? history->reading
+                                                : reading_of_nothing(),
+                                 .total = history_effort(job),
+                                 .time = wall_clock_seconds()};
+    point->reading.step = position->step;
+    point->reading.loss = position->point_loss / (double)position->point_rows;
+    memcpy(point->scores, job->scores, sizeof point->scores);
+    if (is_in_pass ? score_so_far(job, point->scores) : history->has_trained_scores)
+        point->score_count = (uint32_t)job->plan->training->n_score_names;
+    position->point_steps = position->point_rows = 0;
+    position->point_loss = 0;
+    job->is_saved = false;
+    if (history->point_count == MAX_UNSENT_POINTS)
+        history_send(job);
+}
+
+/* Points that the disk refuses are lost, and training goes on. */
+void history_send(struct job *job)
+{
+    struct job_history *history = &job->history;
+    struct packet packet = {PACKET_JOB_POINTS,
+                            (uint32_t)(history->point_count * sizeof *history->points),
+                            .workspace = job->budget.id};
+    struct error ignored;
+    if (history->point_count > 0)
+        ask_server(packet, history->points, &ignored);
+    history->point_count = 0;
+}

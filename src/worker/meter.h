@@ -1,0 +1,31 @@
+/* Counts a workspace's training and where its time goes, from its first training step until it
+ * leaves memory. Reports are not answered, so nothing that the server does holds up a step. */
+#ifndef RECURD_WORKER_METER_H
+#define RECURD_WORKER_METER_H
+
+#include "engine/frame.h"
+#include "wire/figures.h"
+
+struct runner;
+
+struct meter {
+    bool has_begun;
+    struct effort total;
+    struct figures unreported;
+    uint64_t program;                              /* the serial of the one that the notice is of */
+    uint64_t collected_at, reported_at, gauged_at; /* monotonic microseconds */
+};
+
+/* Before a step that trains. Returns whether it is time to read its gauges. */
+bool meter_begin_step(struct runner *runner);
+/* Once it has been applied. */
+void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t samples);
+
+/* Brings the total up to now. */
+void meter_collect(struct runner *runner);
+void meter_report(struct runner *runner);
+void meter_report_if_due(struct runner *runner);
+
+struct reading frame_reading(const struct frame *frame, uint64_t step);
+
+#endif
