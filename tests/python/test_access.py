@@ -78,6 +78,8 @@ CASES = {
     "ControlJob": on_job(action="JOB_ACTION_DELETE"),
     "FetchJobModel": on_job(),
     "GetStatus": (BLIND, lambda it: {}),
+    "GetMetrics": on_job(),
+    "WatchMetrics": on_workspace(),
     "Diagnose": (BLIND, lambda it: {}),
     "CreateToken": (Code.PERMISSION_DENIED, lambda it: {"user": OWNER}),
     "ListTokens": (BLIND, lambda it: {}),

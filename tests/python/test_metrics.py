@@ -305,7 +305,7 @@ def test_refusals_endings_and_faults_are_counted(make_daemon):
         recurd.Sequential([recurd.Input((4096,)), Dense(4096)]).predict(np.ones((1, 4096)))
     assert list(counts()) == ["too_large"]
     with pytest.raises(recurd.ResourceExhaustedError):
-        recurd.data.upload(np.ones(1 << 20, np.float32))
+        submit(line_model(), *small_data(1 << 18, (3,)))
     submit_line(1).wait(verbose=0)
     endless().cancel()
     assert counts() | {"too_large": 1} == {
