@@ -13,10 +13,11 @@ from harness import PATIENCE_SECONDS, binary
 pytestmark = pytest.mark.dev_only
 
 PAGE = Path(__file__).parents[2] / "docs/lab.md"
+PACKAGED = Path(__file__).parents[2] / "deploy/systemd"
 
 
 class Lab:
-    """Stands in for sudo and systemd."""
+    """Stands in for sudo, systemd and the .deb."""
 
     def __init__(self, make_daemon):
         self.daemon = make_daemon(listen="default")
@@ -26,6 +27,9 @@ class Lab:
         self.daemon.environment["RECURD_DEVICE"] = "cpu"
         self.daemon.environment["PATH"] = f"{Path(binary()).parent}:{os.environ['PATH']}"
         (self.root / "run/recurd").mkdir(0o755, parents=True)
+        (self.root / "etc/recurd").mkdir(parents=True)
+        self.add_settings((PACKAGED / "recurd.conf").read_text())
+        self.add_unit((PACKAGED / "recurd.service").read_text())
 
     def moved(self, text):
         text = re.sub(r"(?<![\w/])/(etc|var|run)/", rf"{self.root}/\1/", text)
@@ -81,8 +85,6 @@ def test_from_nothing_to_a_colleagues_first_run_and_a_restored_backup(make_daemo
             said |= {line.partition(" --")[0]: lab.type(line) for line in block.splitlines()}
         elif language == "ini":
             lab.add_settings(block)
-        elif language == "systemd":
-            lab.add_unit(block)
         else:
             notebook += lab.moved(block)
             if "fit(" in block:
