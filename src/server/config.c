@@ -85,8 +85,7 @@ static bool read_line(char *line, const struct config_reader *reader, void *owne
     }
     char *name_end = line + strcspn(line, SPACES "=:");
     if (name_end == line || line[0] == '[')
-        return FAIL(error, ERROR_INVALID, "Write NAME = VALUE, [user NAME] or a # comment.",
-                    "\"%s\" cannot be read", line);
+        return reader->other(owner, line, error);
     char *value = *name_end ? name_end + strspn(name_end, SPACES) : NULL;
     if (value && (*value == '=' || *value == ':'))
         value++;
@@ -94,16 +93,16 @@ static bool read_line(char *line, const struct config_reader *reader, void *owne
     return reader->entry(owner, line, value, error);
 }
 
-static bool read_text(const char *path, char *text, struct error *error)
+static bool read_text(const char *path, const char *hint, char *text, struct error *error)
 {
     FILE *file = fopen(path, "re");
     size_t length = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-    bool ok = (file && !ferror(file)) || FAIL(error, ERROR_PRECONDITION, "Check --config.",
-                                              "Cannot read %s: %s", path, strerror(errno));
+    bool ok = (file && !ferror(file)) ||
+              FAIL(error, ERROR_PRECONDITION, hint, "Cannot read %s: %s", path, strerror(errno));
     if (file)
         fclose(file);
     if (ok && length > MAX_FILE_BYTES)
-        return FAIL(error, ERROR_INVALID, "Check --config.", "%s is larger than %s", path,
+        return FAIL(error, ERROR_INVALID, hint, "%s is larger than %s", path,
                     text_bytes(MAX_FILE_BYTES).text);
     text[length] = '\0';
     return ok &&
@@ -117,7 +116,7 @@ bool config_read(const char *path, const struct config_reader *reader, void *own
     char *text = malloc(MAX_FILE_BYTES + 2);
     if (!text)
         return FAIL_OUT_OF_MEMORY(error);
-    bool ok = read_text(path, text, error);
+    bool ok = read_text(path, reader->file_hint, text, error);
     char *line = text;
     for (int number = 1; ok && *line; number++) {
         char *end = line + strcspn(line, "\r\n");

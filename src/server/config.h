@@ -1,4 +1,5 @@
-/* The syntax of the --config file: `name = value` lines, `[sections]` and comments. */
+/* The syntax of the --config and --tokens files: `name = value` lines, `[sections]` and comments.
+ */
 #ifndef RECURD_SERVER_CONFIG_H
 #define RECURD_SERVER_CONFIG_H
 
@@ -6,9 +7,12 @@
 
 /* The strings may be changed, and last until the call returns. */
 struct config_reader {
+    const char *file_hint; /* for a file that cannot be read */
     bool (*section)(void *owner, char *title, struct error *error);
     /* `value` is NULL for a name alone, and still has its quotes. */
     bool (*entry)(void *owner, char *name, char *value, struct error *error);
+    /* Fails, for a line that is neither. */
+    bool (*other)(void *owner, char *line, struct error *error);
 };
 
 /* An error, the reader's too, begins with the file and the line. */

@@ -2,6 +2,7 @@
 
 #include "server/server.h"
 #include "server/tls.h"
+#include "server/users/tokens.h"
 
 #include <openssl/ssl.h>
 #include <signal.h>
@@ -24,17 +25,16 @@ static bool reload_tls(struct server *server, const struct settings *fresh, stru
     return true;
 }
 
-static void hung_up(uv_signal_t *handle, int number)
+static void reload(struct server *server)
 {
-    (void)number;
     static struct settings fresh;
-    struct server *server = handle->data;
     struct settings *settings = &server->settings;
     struct error error;
     systemd_reloading(&server->systemd);
     if (settings_parse(&fresh, settings->argument_count, settings->arguments, &error) &&
         reload_tls(server, &fresh, &error)) {
         settings_adopt(settings, &fresh);
+        tokens_end_unlisted_calls(server);
         log_line(LOG_INFO, "The settings have been reloaded.");
         systemd_reloaded(&server->systemd, STATUS_SERVING);
     } else {
@@ -42,6 +42,23 @@ static void hung_up(uv_signal_t *handle, int number)
         log_error(LOG_ERROR, &error);
         systemd_reloaded(&server->systemd, error.statement);
     }
+}
+
+static void hung_up(uv_signal_t *handle, int number)
+{
+    (void)number;
+    reload(handle->data);
+}
+
+void reload_if_changed(struct server *server)
+{
+    struct settings *settings = &server->settings;
+    if (!settings->reloads_itself)
+        return;
+    uint32_t stamp = settings_stamp_files(settings);
+    if (stamp != settings->files_stamp)
+        reload(server);
+    settings->files_stamp = stamp;
 }
 
 void reload_on_hangup(struct server *server)

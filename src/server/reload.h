@@ -5,5 +5,7 @@
 struct server;
 
 void reload_on_hangup(struct server *server);
+/* With --auto-reload. It watches the files that the daemon was started with. */
+void reload_if_changed(struct server *server);
 
 #endif

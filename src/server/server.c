@@ -125,6 +125,7 @@ static void tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     leases_park_lapsed(server);
+    reload_if_changed(server);
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_tick(&server->devices[i]);
     uint64_t now = uv_now(&server->loop);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #define USUAL_IDLE_MILLISECONDS (UINT64_C(5) * 60 * 1000)
@@ -213,9 +214,17 @@ static bool read_entry(void *owner, char *name, char *value, struct error *error
                  : apply(parser, setting, name, setting->kind->is_switch ? "true" : "", error);
 }
 
+static bool refuse_line(void *owner, char *line, struct error *error)
+{
+    (void)owner;
+    return FAIL(error, ERROR_INVALID, "Write NAME = VALUE, [user NAME] or a # comment.",
+                "\"%s\" cannot be read", line);
+}
+
 static bool read_file(struct parser *parser, struct error *error)
 {
-    static const struct config_reader reader = {begin_section, read_entry};
+    static const struct config_reader reader = {"Check --config.", begin_section, read_entry,
+                                                refuse_line};
     parser->source = FROM_FILE;
     return !parser->settings->config ||
            config_read(parser->settings->config, &reader, parser, error);
@@ -234,6 +243,22 @@ static bool check_together(const struct settings *settings, struct error *error)
         return FAIL(error, ERROR_INVALID, "Give it a directory of its own.",
                     "--private needs --state-dir, because it removes that directory");
     return true;
+}
+
+uint32_t settings_stamp_files(const struct settings *settings)
+{
+    const char *paths[] = {settings->config, settings->tokens, settings->tls.certificate,
+                           settings->tls.key, settings->tls.client_authority};
+    uint32_t stamp = 0;
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct stat status;
+        if (!paths[i] || stat(paths[i], &status) != 0)
+            continue;
+        int64_t facts[] = {(int64_t)status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                           status.st_ctim.tv_nsec};
+        stamp = (uint32_t)crc32_z(stamp, (const Bytef *)facts, sizeof facts);
+    }
+    return stamp;
 }
 
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
@@ -258,7 +283,9 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
     if (settings->idle_milliseconds == 0)
         settings->idle_milliseconds =
             device->growth == GROWTH_RESERVE ? UINT64_MAX : USUAL_IDLE_MILLISECONDS;
-    return check_together(settings, error);
+    settings->files_stamp = settings_stamp_files(settings);
+    return check_together(settings, error) &&
+           (!settings->tokens || token_list_read(&settings->users.tokens, settings->tokens, error));
 }
 
 void settings_adopt(struct settings *settings, const struct settings *fresh)

@@ -3,6 +3,7 @@
 #define RECURD_SERVER_SETTINGS_H
 
 #include "engine/graph.h"
+#include "server/users/token_list.h"
 #include "wire/channel.h"
 
 #include <stdio.h>
@@ -34,6 +35,7 @@ struct users {
         char name[MAX_NAME_BYTES + 1];
         struct quota quota;
     } sections[MAX_USER_SECTIONS];
+    struct token_list tokens;
 };
 
 struct tls_files {
@@ -49,6 +51,8 @@ struct settings {
     const char *http_listen;              /* NULL for none */
     unsigned socket_mode;                 /* 0 for the default */
     struct tls_files tls;
+    const char *tokens; /* NULL if not given */
+    bool reloads_itself;
     const char *device;               /* as given */
     uint64_t host_memory, disk_quota; /* 0 for the default */
     uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
@@ -58,6 +62,7 @@ struct settings {
     struct worker_settings worker;
 
     uint32_t checksums[MAX_SETTINGS]; /* of what each setting was given */
+    uint32_t files_stamp;             /* from before the tokens and the TLS files were read */
     size_t text_bytes;
     char text[32 * KIB];
 };
@@ -66,6 +71,8 @@ struct settings {
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error);
 /* Takes over what can change while the daemon runs, and logs any other change. */
 void settings_adopt(struct settings *settings, const struct settings *fresh);
+/* Changes when the config file, the tokens or a TLS file is written or replaced. */
+uint32_t settings_stamp_files(const struct settings *settings);
 void settings_print_help(FILE *to);
 
 struct quota settings_quota(const struct settings *settings, const char *user);

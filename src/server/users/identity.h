@@ -12,7 +12,7 @@ struct caller {
     struct user *user; /* NULL for a method that is open to all */
     bool is_admin;
     bool is_local;        /* known by uid */
-    int64_t token_number; /* 0 without one */
+    int64_t token_number; /* 0 without one, and negative for one of --tokens */
     double expires_at;    /* 0 for never */
 };
 

@@ -4,7 +4,6 @@
 #include "base/random.h"
 #include "server/server.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
@@ -42,6 +41,12 @@ bool tokens_check(struct server *server, const char *text, size_t length, struct
     if (length == TOKEN_LENGTH)
         memcpy(id, text + ID_AT, ID_DIGITS);
     SHA256((const uint8_t *)text, length, digest);
+    const struct listed_token *listed = token_list_find(&server->settings.users.tokens, digest);
+    if (listed) {
+        *caller = (struct caller){roster_enter(&server->roster, listed->user, error),
+                                  .token_number = listed->number};
+        return caller->user != NULL;
+    }
     struct query query = database_query(
         &server->database,
         "SELECT sha256, user, is_admin, number, expires_at, revoked_at FROM tokens WHERE id = ?",
@@ -79,15 +84,21 @@ void tokens_end_expired_calls(struct server *server)
             call_interrupt(call, &error);
 }
 
+void tokens_end_unlisted_calls(struct server *server)
+{
+    struct error reason;
+    fail_as_revoked(&reason);
+    for (struct call *call = server->calls; call; call = call->next)
+        if (call->caller.token_number < 0 &&
+            !token_list_has_number(&server->settings.users.tokens, call->caller.token_number))
+            call_interrupt(call, &reason);
+}
+
 static bool check_user_name(const char *name, struct error *error)
 {
-    bool valid = strlen(name) <= MAX_USER_NAME_BYTES && !strchr(".@-", name[0]);
-    for (const char *at = name; *at; at++)
-        valid &= isalnum((unsigned char)*at) || strchr("._@-", *at);
-    return valid ||
-           FAIL(error, ERROR_INVALID,
-                "Use 1 to 64 letters, digits and ._@- that start with a letter or a digit.",
-                "\"%.80s\" cannot be a user's name", name);
+    _Static_assert(MAX_TOKEN_USER_BYTES == MAX_USER_NAME_BYTES, "the roster holds these names");
+    return token_may_belong_to(name) ||
+           FAIL(error, ERROR_INVALID, TOKEN_USER_HINT, "\"%.80s\" cannot be a user's name", name);
 }
 
 /* A token cannot make another, or revoking it would achieve nothing. */

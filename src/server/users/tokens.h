@@ -9,5 +9,7 @@ bool tokens_check(struct server *server, const char *text, size_t length, struct
                   struct error *error);
 /* Ends the calls whose tokens have run out since they began. */
 void tokens_end_expired_calls(struct server *server);
+/* Likewise for tokens that a reload has found gone from the --tokens file. */
+void tokens_end_unlisted_calls(struct server *server);
 
 #endif
