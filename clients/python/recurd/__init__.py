@@ -18,6 +18,7 @@ from recurd import (
     random,
     regularizers,
     saving,
+    tune,
     utils,
 )
 from recurd._jobs.job import Job, job, jobs
@@ -101,5 +102,6 @@ __all__ = [
     "random",
     "regularizers",
     "saving",
+    "tune",
     "utils",
 ]

@@ -1,0 +1,45 @@
+# shellcheck shell=bash disable=SC2154 # toolchain.sh sets the variables
+# The suites that try the recipes of docs/deploy.md.
+
+need_deploy_python() {
+    need_python deploy client files deploy
+    deploy_python=$toolchain/python-deploy/bin/python
+}
+
+suite_deploy() {
+    need_deploy_python
+    need_conda kubernetes
+    build_with_tests
+    RECURD_KUBERNETES_DIR=$toolchain/kubernetes/bin RECURD_STANDIN_DIR=$PWD/build/standin \
+        "$deploy_python" -m pytest tests/deploy "$@"
+}
+
+need_ray_python() {
+    need_python ray client files deploy ray
+    ray_python=$toolchain/python-ray/bin/python
+    # Each trial is a new process, which would otherwise compile Ray again.
+    unset PYTHONDONTWRITEBYTECODE
+}
+
+# In a network of its own, which has only loopback.
+suite_ray() {
+    need_ray_python
+    build_with_tests
+    unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
+        "$ray_python" -m pytest tests/ray "$@"
+}
+
+# It pulls no image: the bases are made from Debian's packages.
+suite_image() {
+    local program
+    ((EUID == 0)) || die "the images are run as their own users, which needs root"
+    for program in buildah debootstrap ip; do
+        type -P "$program" >/dev/null || die "this needs Debian's buildah, debootstrap and iproute2"
+    done
+    need_deploy_python
+    provide debian-root bookworm debootstrap --variant=minbase bookworm "$toolchain/debian-root"
+    command_package
+    build_with_tests
+    RECURD_DEBIAN_ROOT=$toolchain/debian-root RECURD_STANDIN_DIR=$PWD/build/standin \
+        "$deploy_python" -m pytest tests/image "$@"
+}
