@@ -8,6 +8,7 @@ option(RECURD_TESTS "Build the C tests and the CUDA stand-in (needs cmocka)" OFF
 option(RECURD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(RECURD_WERROR "Treat warnings as errors" OFF)
 set(RECURD_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if found), ON or OFF")
+set(RECURD_OPENCL AUTO CACHE STRING "Build the OpenCL back end: AUTO (if found), ON or OFF")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -40,6 +41,7 @@ pkg_check_modules(SSL REQUIRED IMPORTED_TARGET libssl)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 include(cmake/Grpc.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/OpenCL.cmake)
 
 add_subdirectory(src)
 add_subdirectory(clients/c)

@@ -24,13 +24,14 @@ SUITES = [
     "sharing",
     "watchers",
 ]
+DEFAULT_SUITES = ["training", "starts"]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench", description="Times recurd beside PyTorch and Keras."
     )
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda", "opencl"], default="cpu")
     parser.add_argument(
         "--peers", nargs="*", choices=PEERS, help="default: all on the CPU, pytorch on CUDA"
     )
@@ -38,7 +39,7 @@ def parse_options() -> argparse.Namespace:
         "--suites",
         nargs="+",
         choices=[*SUITES, "all"],
-        default=["training", "starts"],
+        default=DEFAULT_SUITES,
         help="default: training, and with it starts: the first step and the memory",
     )
     parser.add_argument(
@@ -48,6 +49,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.device == "opencl" and (options.peers or options.suites != DEFAULT_SUITES):
+        parser.error("--device opencl has one table of its own, with no peers or suites")
     if "all" in options.suites:
         options.suites = SUITES
     if "starts" in options.suites and "training" not in options.suites:
@@ -61,6 +64,13 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     device, peers, repeats = options.device, options.peers, options.repeats
+    if device == "opencl":
+        # No peer runs there. Like the sharing suite, it imports recurd.
+        from bench.opencl import opencl_table
+
+        table, sound = opencl_table({name: WORKLOADS[name] for name in options.workloads}, repeats)
+        print(f"{report.hardware(device)}\n\n{table}")
+        return 0 if sound else 1
     # On a card it takes PyTorch, and only the training suite has a use for it.
     peak = measure_peak(device) if "training" in options.suites else None
     print(report.hardware(device, peak), flush=True)

@@ -7,7 +7,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
-START_LIMIT_SECONDS = 60
+# An OpenCL driver may have to compile the kernels first.
+START_LIMIT_SECONDS = 300
 STOP_LIMIT_SECONDS = 10
 ANNOUNCEMENT = "listening on "
 

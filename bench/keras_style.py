@@ -65,7 +65,7 @@ class Recurd:
             os.environ.pop("RECURD_ADDRESS", None)
             os.environ["XDG_RUNTIME_DIR"] = os.devnull
             if target.device == "cpu":
-                os.environ["CUDA_VISIBLE_DEVICES"] = ""
+                os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["RECURD_OPENCL_LIBRARY"] = ""
         import recurd
 
         connection = recurd.connect(target.address)

@@ -24,7 +24,7 @@ set(cpu_common engine/cpu/backend.c engine/cpu/threads.c)
 target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine
   PUBLIC recurd_memory m
-  PRIVATE PkgConfig::JANSSON PkgConfig::ZLIB Threads::Threads)
+  PRIVATE PkgConfig::JANSSON PkgConfig::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(engine/frame.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # The CPU's arithmetic, once for each instruction set; the back end chooses at run time.
@@ -57,9 +57,22 @@ if(TARGET cuda_headers)
   set_source_files_properties(engine/cuda/fatbin.c PROPERTIES
     COMPILE_DEFINITIONS RECURD_FATBIN="${RECURD_FATBIN}" OBJECT_DEPENDS ${RECURD_FATBIN})
   add_dependencies(recurd_engine fatbin)
-  target_link_libraries(recurd_engine PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+  target_link_libraries(recurd_engine PRIVATE cuda_headers)
 else()
   target_sources(recurd_engine PRIVATE engine/cuda/absent.c)
+endif()
+
+if(TARGET opencl_headers)
+  sources(opencl engine/opencl)
+  list(REMOVE_ITEM opencl engine/opencl/absent.c)
+  target_sources(recurd_engine PRIVATE ${opencl})
+  set_source_files_properties(engine/opencl/source.c PROPERTIES
+    COMPILE_DEFINITIONS RECURD_OPENCL_SOURCE="${RECURD_OPENCL_SOURCE}"
+    OBJECT_DEPENDS ${RECURD_OPENCL_SOURCE})
+  add_dependencies(recurd_engine opencl_source)
+  target_link_libraries(recurd_engine PRIVATE opencl_headers)
+else()
+  target_sources(recurd_engine PRIVATE engine/opencl/absent.c)
 endif()
 
 sources(program server server/jobs server/metrics server/users wire worker worker/jobs

@@ -1,7 +1,8 @@
 """The fixtures, and the environment that they read.
 
 RECURD_BINARY           the daemon to test
-RECURD_TEST_DEVICES     some of cpu, standin and cuda (a real card); by default cpu,standin
+RECURD_TEST_DEVICES     some of cpu, standin, pocl, cuda (a real card) and opencl (the machine's
+                        own driver); by default the first three
 RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
 RECURD_JUPYTER_PATH     where ipykernel and nbclient are, unless they are installed beside pytest
@@ -20,13 +21,18 @@ import pytest
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
 
 import recurd  # noqa: E402
-from harness import Daemon, short_directory  # noqa: E402
+from harness import Daemon, device_flag, short_directory  # noqa: E402
 from lab import Lab  # noqa: E402
 from recurd._remote import discovery  # noqa: E402
 from trial import FULL, Figures  # noqa: E402
 from wire import Wire  # noqa: E402
 
-DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin").split(",")
+DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin,pocl").split(",")
+# The files whose tests of a `device` also run on OpenCL.
+ON_OPENCL = {
+    *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
+    *("test_dropout", "test_holds", "test_totals", "test_splitting", "test_tape"),
+}
 
 
 def pytest_configure(config):
@@ -37,6 +43,7 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
     config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
+    config.addinivalue_line("markers", "pocl: runs only when PoCL is a test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
     config.addinivalue_line("markers", "as_root: needs root; left out for others, except in CI")
@@ -44,8 +51,10 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        marks = {"cpu": (), "cuda": (), "standin": pytest.mark.dev_only}
-        metafunc.parametrize("device", [pytest.param(each, marks=marks[each]) for each in DEVICES])
+        marks = dict.fromkeys(["standin", "pocl"], pytest.mark.dev_only)
+        takes_opencl = metafunc.module.__name__ in ON_OPENCL
+        devices = [each for each in DEVICES if takes_opencl or device_flag(each) != "opencl"]
+        metafunc.parametrize("device", [pytest.param(d, marks=marks.get(d, ())) for d in devices])
 
 
 def pytest_collection_modifyitems(config, items):
@@ -58,6 +67,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in spared]
     wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
     wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
+    wanted["pocl"] = "pocl" in DEVICES
     for marker in wanted:
         if not wanted[marker]:
             left_out = [item for item in items if item.get_closest_marker(marker)]
@@ -82,6 +92,14 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def figures(record_property):
     return Figures(record_property)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_the_machines_opencl():
+    """Its drivers would change what `auto` finds, and the memory that a worker takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECURD_OPENCL_LIBRARY", "")
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,7 @@ run_arm_tests() {
     provide arm-libraries "${arm_packages[*]}" arm_unpack "$toolchain/arm-libraries"
     rm -rf build/arm
     mkdir -p build/arm
-    for source in src/{base,memory,engine,engine/{ops,gpu,cpu}}/*.c src/engine/cuda/absent.c; do
+    for source in src/{base,memory,engine,engine/{ops,gpu,cpu}}/*.c src/engine/{cuda,opencl}/absent.c; do
         case $source in
         */snapshot_*) continue ;;
         */cpu/*) options=(-O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math) ;;

@@ -18,12 +18,14 @@ configure() {
     need_conda core
     need_conda protobuf-c
     need_conda http
+    need_conda opencl-headers
     local options=(
         -G Ninja --log-level=WARNING
         -DCMAKE_C_COMPILER="$core/bin/$triple-gcc"
         -DCMAKE_PREFIX_PATH="$core;$protobuf_c;$toolchain/http"
         -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib;$toolchain/http/lib"
         -DRECURD_WERROR=ON -DRECURD_TESTS=OFF -DRECURD_CUDA="$cuda"
+        -DRECURD_OPENCL=ON -DOPENCL_INCLUDE_DIR="$toolchain/opencl-headers/include"
     )
     if [[ $cuda == ON ]]; then
         need_conda nvcc

@@ -10,7 +10,8 @@ need_linters() {
 }
 
 c_files() {
-    find src clients/c clients/cli tests bench -type f \( -name '*.[ch]' -o -name '*.cu' \) -print0
+    find src clients/c clients/cli tests bench -type f \
+        \( -name '*.[ch]' -o -name '*.c[lu]' \) -print0
 }
 
 generate_python_messages() {
@@ -32,7 +33,7 @@ check_mypy() {
 
 check_shellcheck() {
     "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run \
-        tests/memory/*.sh deploy/debian/{postinst,prerm,postrm}
+        tools/opencl-device tests/memory/*.sh deploy/debian/{postinst,prerm,postrm}
 }
 
 check_buf() {

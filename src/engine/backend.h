@@ -37,14 +37,21 @@ struct card_load {
 
 struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
-    char name[16];               /* "cpu", "cuda:0" */
+    char name[16];               /* "cpu", "cuda:0", "opencl:0" */
     char description[160];
+    bool has_cudnn; /* without it there is no PATH_LSTM or PATH_GRU */
+    struct {
+        struct budget *budget;
+        uint64_t bytes;
+    } allowance; /* a GPU's, for the host memory of its libraries: see gpu/card.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
     struct error switched_off[PATH_COUNT];
     uint32_t speedups_wanted, speedups; /* a bit for each path */
 
     void (*close)(struct backend *backend);
+    /* Optional: notes what it has done since it was opened. */
+    void (*describe_work)(struct backend *backend, struct diagnosis *diagnosis);
     /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
     bool (*usable_bytes)(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
                          struct error *error);
@@ -89,6 +96,13 @@ struct backend {
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);
 };
+
+static inline bool has_path(const struct backend *backend, enum path path)
+{
+    if (path >= FIRST_SPEEDUP)
+        return backend->speedups_wanted >> path & 1;
+    return backend->has_cudnn || path < PATH_LSTM;
+}
 
 static inline bool uses_speedup(const struct backend *backend, enum path path)
 {

@@ -1,87 +1,74 @@
 #include "engine/choice.h"
 
 #include "base/util.h"
+#include "engine/bus.h"
 #include "engine/cpu/backend.h"
+#include "engine/cuda/backend.h"
+#include "engine/opencl/backend.h"
 #include "engine/self_check.h"
+#include "memory/limits.h"
 
-#include <glob.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <malloc.h>
 #include <string.h>
+#include <unistd.h>
 
-#define VENDOR_NVIDIA "0x10de"
-#define VENDOR_AMD "0x1002"
-#define CLASS_DISPLAY "0x03"
+/* What a worker's own allowance has room for. */
+#define NEGLIGIBLE_LIBRARY_BYTES (8 * MIB)
 
-static bool file_starts_with(const char *directory, const char *name, const char *expected)
+const char *device_kind_name(enum device_kind kind)
 {
-    char path[PATH_MAX] = "", text[16] = "";
-    text_append(path, sizeof path, "%s/%s", directory, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    bool read = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    return read && strncmp(text, expected, strlen(expected)) == 0;
+    static const char *const names[] = {"auto", "cpu", "cuda", "opencl"};
+    return names[kind];
 }
 
-/* The bus shows a card even when it has no driver. Tests give it another directory. */
-static bool bus_has_card(const char *vendor)
+/* Memory that is the host's is reserved on its ledger, and so needs a stated size. */
+static bool start_growth(struct device_memory *memory, struct device_request request, uint64_t cap,
+                         struct budget *budget, struct error *error)
 {
-    const char *devices = getenv("RECURD_PCI_DEVICES");
-    char pattern[PATH_MAX] = "";
-    text_append(pattern, sizeof pattern, "%s/*", devices ? devices : "/sys/bus/pci/devices");
-    glob_t found;
-    if (glob(pattern, 0, NULL, &found) != 0)
+    bool reserves = request.growth == GROWTH_RESERVE && growth_takes_host_memory(memory);
+    struct charge reserved = {USE_PROCESSES, cap, 0};
+    if (reserves && request.cap_bytes == 0)
+        return FAIL(error, ERROR_PRECONDITION, "Give --device-memory, or use --memory-growth grow.",
+                    "On %s, --memory-growth reserve needs to be told how much to take",
+                    memory->is_host ? "the CPU" : "a device that uses host memory");
+    if (reserves && !budget->reserve(budget, reserved, error))
         return false;
-    bool present = false;
-    for (size_t i = 0; i < found.gl_pathc && !present; i++)
-        present = file_starts_with(found.gl_pathv[i], "vendor", vendor) &&
-                  file_starts_with(found.gl_pathv[i], "class", CLASS_DISPLAY);
-    globfree(&found);
-    return present;
-}
-
-/* Having no GPU is no problem; having one that cannot be used is. Hiding the cards is a choice. */
-static void explain_absence(struct error *error)
-{
-    if (getenv("CUDA_VISIBLE_DEVICES"))
-        return;
-    if (bus_has_card(VENDOR_NVIDIA)) {
-        error_prefix(error, "The machine has an NVIDIA card");
-        error->code = ERROR_PRECONDITION;
-    } else if (bus_has_card(VENDOR_AMD)) {
-        error_set(error, ERROR_PRECONDITION, "Use --device cpu, or a machine with an NVIDIA card.",
-                  "The machine's only GPU is an AMD card, which CUDA and cuDNN cannot drive");
-    }
+    if (growth_start(memory, request.growth, cap, error))
+        return true;
+    if (reserves)
+        budget->release(budget, reserved);
+    return false;
 }
 
 /* The cap is measured after the self-check, so that the libraries have taken theirs first. */
-static bool open_card(struct choice *choice, struct device_request request, int ordinal,
-                      struct budget *budget, struct error *error)
+static bool open_card(struct choice *choice, struct device_request request, enum device_kind kind,
+                      int ordinal, struct budget *budget, struct error *error)
 {
     struct diagnosis *diagnosis = &choice->diagnosis;
-    struct later_cards *later = request.ordinal == ANY_CARD ? &choice->later : NULL;
-    struct backend *backend = cuda_open(
-        (struct cuda_options){ordinal, budget, diagnosis, later, request.speedups}, error);
+    bool takes_any = request.ordinal == ANY_CARD;
+    /* An OpenCL CPU is slower than ours, and is no substitute for a GPU that has failed. */
+    bool only_gpus = request.kind == DEVICE_AUTO || (takes_any && ordinal > 0);
+    struct card_options options = {
+        ordinal, budget, diagnosis, takes_any ? &choice->later : NULL, request.speedups, only_gpus};
+    struct backend *backend = (kind == DEVICE_CUDA ? cuda_open : opencl_open)(options, error);
     if (!backend)
         return false;
     uint64_t cap = 0;
-    bool ok = self_check(backend, error) && cuda_measure_libraries(backend, diagnosis, error) &&
+    bool ok = self_check(backend, error) && card_measure_libraries(backend, diagnosis, error) &&
               backend->usable_bytes(backend, &cap, diagnosis, error);
     cap = request.cap_bytes ? LESSER(cap, request.cap_bytes) : cap;
-    if (!ok || !growth_start(&backend->memory, request.growth, cap, error)) {
+    if (!ok || !start_growth(&backend->memory, request, cap, budget, error)) {
         backend->close(backend);
         return false;
     }
     for (enum path path = 0; path < PATH_COUNT; path++) {
         if (backend->switched_off[path].code != ERROR_NONE)
             diagnosis_problem(diagnosis, "self-check", &backend->switched_off[path]);
-        else if (path < FIRST_SPEEDUP || uses_speedup(backend, path))
+        else if (has_path(backend, path))
             diagnosis_note(diagnosis, "self-check", "%s agrees with the CPU", path_name(path));
     }
     choice->backend = backend;
+    choice->kind = kind;
     choice->ordinal = ordinal;
     choice->cap_bytes = cap;
     return true;
@@ -89,25 +76,26 @@ static bool open_card(struct choice *choice, struct device_request request, int 
 
 /* On failure `error` is about the first card. */
 static bool open_some_card(struct choice *choice, struct device_request request,
-                           struct budget *budget, struct error *error)
+                           enum device_kind kind, struct budget *budget, struct error *error)
 {
     int first = request.ordinal == ANY_CARD ? 0 : request.ordinal;
     int end = request.ordinal == ANY_CARD ? MAX_CARDS : first + 1;
     for (int ordinal = first; ordinal < end; ordinal++) {
         struct error failure;
-        if (open_card(choice, request, ordinal, budget, &failure))
+        if (open_card(choice, request, kind, ordinal, budget, &failure))
             return true;
         choice->later.count = 0;
-        if (ordinal == first) {
-            if (failure.code == ERROR_NOT_FOUND)
-                explain_absence(&failure);
+        if (ordinal == first && failure.code == ERROR_NOT_FOUND && kind == DEVICE_CUDA)
+            bus_explain_missing_cuda(&failure, request.kind == DEVICE_AUTO);
+        else if (ordinal == 0 && failure.code == ERROR_NOT_FOUND)
+            bus_explain_missing_opencl(&failure);
+        if (ordinal == first)
             *error = failure;
-        }
         /* The first card's failure again is the machine's, and the rest would share it. */
         bool repeats = ordinal > first && strcmp(failure.statement, error->statement) == 0;
         if (failure.code == ERROR_NOT_FOUND || repeats)
             break;
-        error_prefix(&failure, "cuda:%d cannot be used", ordinal);
+        error_prefix(&failure, "%s:%d cannot be used", device_kind_name(kind), ordinal);
         diagnosis_problem(&choice->diagnosis, "card", &failure);
     }
     return false;
@@ -116,16 +104,10 @@ static bool open_some_card(struct choice *choice, struct device_request request,
 static bool open_cpu(struct choice *choice, struct device_request request, struct budget *budget,
                      struct error *error)
 {
-    struct charge reserved = {USE_PROCESSES, request.cap_bytes, 0};
-    bool reserves = request.growth == GROWTH_RESERVE;
-    if (reserves && request.cap_bytes == 0)
-        return FAIL(error, ERROR_PRECONDITION, "Give --device-memory, or use --memory-growth grow.",
-                    "On the CPU, --memory-growth reserve needs to be told how much to take");
     struct backend *backend = cpu_open((struct cpu_options){.threads = request.threads}, error);
     if (!backend)
         return false;
-    if ((reserves && !budget->reserve(budget, reserved, error)) ||
-        !growth_start(&backend->memory, request.growth, request.cap_bytes, error)) {
+    if (!start_growth(&backend->memory, request, request.cap_bytes, budget, error)) {
         backend->close(backend);
         return false;
     }
@@ -134,29 +116,70 @@ static bool open_cpu(struct choice *choice, struct device_request request, struc
     return true;
 }
 
+static uint64_t process_bytes(void)
+{
+    struct footprint footprint;
+    malloc_trim(0);
+    return limits_footprint(getpid(), &footprint) ? footprint.pss_bytes : 0;
+}
+
+/* A driver cannot be unloaded, so one that was tried in vain stays on the ledger. */
+static bool charge_for_drivers(uint64_t bytes_before, struct budget *budget, struct error *error)
+{
+    uint64_t bytes = process_bytes();
+    return bytes <= bytes_before + NEGLIGIBLE_LIBRARY_BYTES ||
+           budget->reserve(budget,
+                           (struct charge){USE_PROCESSES, ROUND_UP(bytes - bytes_before, MIB), 0},
+                           error);
+}
+
+static bool open_best(struct choice *choice, struct device_request request, struct budget *budget,
+                      const char **reason, struct error *error)
+{
+    uint64_t bytes_before = process_bytes();
+    bool has_card = false;
+    for (enum device_kind kind = DEVICE_CUDA; kind <= DEVICE_OPENCL; kind++) {
+        if (request.ordinal != ANY_CARD && kind != request.kind_found)
+            continue;
+        if (open_some_card(choice, request, kind, budget, error))
+            return true;
+        has_card |= error->code != ERROR_NOT_FOUND;
+        /* Only for hardware that is there is the remedy worth a word. */
+        bool advises = kind == DEVICE_OPENCL && strstr(error->statement, "The machine has");
+        if (error->code == ERROR_NOT_FOUND)
+            diagnosis_note(&choice->diagnosis, "card", "%s%s%.*s", error->statement,
+                           advises ? ". " : "", advises ? (int)strlen(error->hint) - 1 : 0,
+                           error->hint);
+    }
+    *reason = has_card ? "no GPU can be used" : "no GPU was found";
+    return charge_for_drivers(bytes_before, budget, error) &&
+           open_cpu(choice, request, budget, error);
+}
+
 bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
                  struct error *error)
 {
     choice->backend = NULL;
+    choice->kind = DEVICE_CPU;
     choice->ordinal = ANY_CARD;
     choice->later.count = 0;
     choice->diagnosis.count = 0;
-    const char *reason = "it was asked for";
-    if (request.kind != DEVICE_CPU && open_some_card(choice, request, budget, error)) {
-        reason = request.ordinal == ANY_CARD ? "it is the first card that works" : reason;
-    } else if (request.kind == DEVICE_CUDA) {
-        return false;
-    } else {
-        if (request.kind == DEVICE_AUTO && error->code == ERROR_NOT_FOUND)
-            diagnosis_note(&choice->diagnosis, "card", "%s", error->statement);
-        if (request.kind == DEVICE_AUTO)
-            reason = error->code == ERROR_NOT_FOUND ? "no GPU was found" : "no GPU can be used";
-        if (!open_cpu(choice, request, budget, error))
-            return false;
-    }
-    diagnosis_note(&choice->diagnosis, "device", "Using %s (%s), because %s", choice->backend->name,
-                   choice->backend->description, reason);
-    return true;
+    bool was_named = request.kind == DEVICE_CPU || request.ordinal != ANY_CARD;
+    const char *reason = was_named ? "it was asked for" : "it is the first card that works";
+    bool opened;
+    if (request.kind == DEVICE_AUTO)
+        opened = open_best(choice, request, budget, &reason, error);
+    else if (request.kind == DEVICE_CPU)
+        opened = open_cpu(choice, request, budget, error);
+    else
+        opened = open_some_card(choice, request, request.kind, budget, error);
+    if (opened)
+        diagnosis_note(&choice->diagnosis, "device", "Using %s (%s), because %s",
+                       choice->backend->name, choice->backend->description, reason);
+    else if (!error->hint[0])
+        text_copy(error->hint, sizeof error->hint,
+                  "Install a driver for the GPU, or use --device cpu.");
+    return opened;
 }
 
 void choice_close(struct choice *choice)

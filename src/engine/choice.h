@@ -2,19 +2,24 @@
 #ifndef RECURD_ENGINE_CHOICE_H
 #define RECURD_ENGINE_CHOICE_H
 
-#include "engine/cuda/backend.h"
+#include "engine/gpu/card.h"
 
 #define ANY_CARD (-1)
 
 enum device_kind {
-    DEVICE_AUTO, /* a card, or else the CPU */
+    DEVICE_AUTO, /* a CUDA card, or else an OpenCL GPU, or else the CPU */
     DEVICE_CPU,
     DEVICE_CUDA,
+    DEVICE_OPENCL,
 };
+
+/* As --device spells it. */
+const char *device_kind_name(enum device_kind kind);
 
 struct device_request {
     enum device_kind kind;
-    int ordinal; /* or ANY_CARD for the first that works */
+    int ordinal;                 /* or ANY_CARD for the first that works */
+    enum device_kind kind_found; /* what the ordinal counts, once DEVICE_AUTO has one */
     int threads;
     uint32_t speedups; /* a bit for each path */
     enum growth growth;
@@ -23,6 +28,7 @@ struct device_request {
 
 struct choice {
     struct backend *backend;
+    enum device_kind kind;
     int ordinal;              /* ANY_CARD for the CPU */
     uint64_t cap_bytes;       /* 0 if only the host's budget limits it */
     struct later_cards later; /* if any card was asked for */

@@ -25,8 +25,7 @@ struct account workspace_footprint(const struct workspace *workspace, const stru
     add_charge(&account, frame_charge(program), (uint64_t)backend->steps_in_flight);
     add_charge(&account, totals_charge(program), request.sums);
     size_t arena = program->arena_bytes + (request.holds ? program->input_block_bytes : 0);
-    size_t on_host = growth_takes_host_memory(&backend->memory) ? arena : 0;
-    add_charge(&account, (struct charge){USE_ACTIVATIONS, on_host, arena}, 1);
+    add_charge(&account, arena_charge(&backend->memory, USE_ACTIVATIONS, arena), 1);
     return account;
 }
 
@@ -112,8 +111,10 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
             program_compile_in_parts(graph, request.shapes, &workspace->variables, parts, &failure);
         if (program && workspace_fits(workspace, program, request))
             return program;
-        /* Every split starts from the whole batch's lowering, and needs a device that works. */
-        if (!program && (parts == 1 || failure.code == ERROR_INTERNAL)) {
+        /* Every split starts from the whole batch's lowering, and needs a device that works.
+         * But a tensor that is beyond the device's largest buffer may fit in parts. */
+        if (!program &&
+            (parts == 1 ? failure.code != ERROR_EXHAUSTED : failure.code == ERROR_INTERNAL)) {
             *error = failure;
             return NULL;
         }

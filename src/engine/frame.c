@@ -8,12 +8,19 @@
 
 #define FLOAT_EXPONENT 0x7f800000u
 
+static size_t pinned_bytes(const struct program *program)
+{
+    return MEMORY_ALIGNMENT + program->input_block_bytes +
+           program_output_bytes(program, EXTENT_WHOLE);
+}
+
 struct charge frame_charge(const struct program *program)
 {
-    size_t inputs = program->input_block_bytes;
-    return (struct charge){USE_STAGING,
-                           MEMORY_ALIGNMENT + inputs + program_output_bytes(program, EXTENT_WHOLE),
-                           program->backend->memory.is_host ? 0 : inputs};
+    const struct device_memory *memory = &program->backend->memory;
+    struct charge charge =
+        arena_charge(memory, USE_STAGING, memory->is_host ? 0 : program->input_block_bytes);
+    charge.host_bytes += pinned_bytes(program);
+    return charge;
 }
 
 struct frame frame_empty(struct backend *backend, struct budget *budget)
@@ -45,8 +52,7 @@ static void release_host_memory(struct frame *frame)
 bool frame_fit(struct frame *frame, const struct program *program, struct error *error)
 {
     struct backend *backend = frame->backend;
-    struct charge need = frame_charge(program);
-    size_t bytes = need.host_bytes;
+    size_t bytes = pinned_bytes(program);
     if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
         return false;
     if (frame->last_program != program->serial)
@@ -69,7 +75,7 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
     frame->gauges = (float *)(frame->halted + 1);
     frame->inputs = frame->memory + MEMORY_ALIGNMENT;
     frame->outputs = frame->inputs + program->input_block_bytes;
-    return arena_ensure(&frame->device_inputs, need.device_bytes, error);
+    return arena_ensure(&frame->device_inputs, frame_charge(program).device_bytes, error);
 }
 
 void frame_release(struct frame *frame)

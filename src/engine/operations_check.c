@@ -49,6 +49,19 @@ static bool check_axes(struct backend *backend, struct backend *cpu, comparison 
     return compare(backend, cpu, &spec, error);
 }
 
+/* Deep enough to be summed in slices, wide or narrow, by a back end that does so. */
+static bool check_products(struct backend *backend, struct backend *cpu, comparison *compare,
+                           struct error *error)
+{
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(9, 270)}, {"wide", SHAPE(270, 10)}, {"narrow", SHAPE(270, 2)},
+                {"bias", SHAPE(10)}),
+         NODES(NODE("many", "dense", "x", "wide", "bias"), NODE("few", "dense", "x", "narrow")),
+         NAMES("many", "few")},
+        NONE};
+    return compare(backend, cpu, &spec, error);
+}
+
 /* Between them they have every slot, and lack every slot. */
 static bool check_optimizers(struct backend *backend, struct backend *cpu, comparison *compare,
                              struct error *error)
@@ -73,6 +86,7 @@ bool check_operations(struct backend *backend, struct backend *cpu, comparison *
     bool products = path == PATH_BASIC || path == PATH_REPLAY || path == PATH_TF32;
     bool optimizers = path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER;
     return (!products || check_movement(backend, cpu, compare, error)) &&
-           (path != PATH_BASIC || check_axes(backend, cpu, compare, error)) &&
+           (path != PATH_BASIC || (check_axes(backend, cpu, compare, error) &&
+                                   check_products(backend, cpu, compare, error))) &&
            (!optimizers || check_optimizers(backend, cpu, compare, error));
 }

@@ -53,9 +53,12 @@ static bool check_library(struct backend *backend, struct backend *cpu, comparis
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum path path, struct error *error)
 {
-    if (path == PATH_RECURRENT)
-        return check_kernels(backend, cpu, compare, error);
-    bool changes_both = path == PATH_PERSISTENT || path == PATH_REPLAY || path == PATH_TF32;
+    if (path == PATH_RECURRENT && !check_kernels(backend, cpu, compare, error))
+        return false;
+    /* Without a library, its layers fall to our kernels. */
+    enum path own = backend->has_cudnn ? PATH_COUNT : PATH_RECURRENT;
+    bool changes_both =
+        path == own || path == PATH_PERSISTENT || path == PATH_REPLAY || path == PATH_TF32;
     for (enum path cell = PATH_LSTM; cell <= PATH_GRU; cell++) {
         if (backend->switched_off[cell].code != ERROR_NONE || !(changes_both || path == cell))
             continue;

@@ -119,6 +119,17 @@ static bool check_path(struct backend *backend, struct backend *cpu, enum path p
            check_recurrent(backend, cpu, compare, path, error);
 }
 
+static const char *remedy(const struct backend *backend, enum path path)
+{
+    if (path >= PATH_LSTM)
+        return backend->has_cudnn
+                   ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
+                   : "Work goes on without it, more slowly. A newer driver may help.";
+    return backend->has_cudnn
+               ? "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu."
+               : "Reinstall or update the OpenCL driver, or use --device cpu.";
+}
+
 bool self_check(struct backend *backend, struct error *error)
 {
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
@@ -130,20 +141,16 @@ bool self_check(struct backend *backend, struct error *error)
         uint32_t bit = backend->speedups_wanted & 1u << path;
         backend->speedups |= bit;
         struct error found;
-        if ((path >= FIRST_SPEEDUP && !bit) || check_path(backend, cpu, path, &found))
+        if (!has_path(backend, path) || check_path(backend, cpu, path, &found))
             continue;
         backend->speedups &= ~bit;
         /* A full card is not a wrong one. */
         if (found.code == ERROR_EXHAUSTED)
             *fatal = found;
         else
-            error_set(
-                &backend->switched_off[path], ERROR_PRECONDITION,
-                path >= PATH_LSTM
-                    ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
-                    : "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.",
-                "%s failed the self-check on %s and is switched off: %s", path_name(path),
-                backend->name, found.statement);
+            error_set(&backend->switched_off[path], ERROR_PRECONDITION, remedy(backend, path),
+                      "%s failed the self-check on %s and is switched off: %s", path_name(path),
+                      backend->name, found.statement);
     }
     cpu->close(cpu);
     *error = *fatal;

@@ -11,7 +11,7 @@ struct charge totals_charge(const struct program *program)
 {
     size_t elements = output_elements(program);
     if (uses_speedup(program->backend, PATH_DEVICE_METRICS))
-        return (struct charge){USE_STAGING, 0, 4 * elements * ELEMENT_BYTES};
+        return arena_charge(&program->backend->memory, USE_STAGING, 4 * elements * ELEMENT_BYTES);
     return (struct charge){USE_STAGING, elements * sizeof(double), 0};
 }
 

@@ -11,12 +11,6 @@ static size_t padded_bytes(const struct block *block)
     return ROUND_UP(block->bytes, MEMORY_ALIGNMENT);
 }
 
-static size_t within_one_buffer(size_t address, size_t bytes, size_t buffer_bytes)
-{
-    return address % buffer_bytes + bytes > buffer_bytes ? ROUND_UP(address, buffer_bytes)
-                                                         : address;
-}
-
 /* First fit among the living blocks, which are listed by address. */
 static void place(struct block **alive, struct block *block, size_t buffer_bytes)
 {
@@ -64,9 +58,14 @@ struct arena arena_empty(struct device_memory *memory, struct budget *budget, en
     return (struct arena){.memory = memory, .budget = budget, .use = use};
 }
 
+struct charge arena_charge(const struct device_memory *memory, enum memory_use use, size_t bytes)
+{
+    return (struct charge){use, growth_takes_host_memory(memory) ? bytes : 0, bytes};
+}
+
 static struct charge charge_for(const struct arena *arena, size_t bytes)
 {
-    return (struct charge){arena->use, growth_takes_host_memory(arena->memory) ? bytes : 0, bytes};
+    return arena_charge(arena->memory, arena->use, bytes);
 }
 
 static size_t buffer_length(const struct arena *arena, size_t index)

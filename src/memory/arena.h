@@ -31,6 +31,8 @@ struct arena {
 };
 
 struct arena arena_empty(struct device_memory *memory, struct budget *budget, enum memory_use use);
+/* What an arena of that size puts on the ledger. */
+struct charge arena_charge(const struct device_memory *memory, enum memory_use use, size_t bytes);
 
 /* Makes the arena at least `bytes` long. Growing discards the contents; if the ledger refuses,
  * the arena is unchanged. */

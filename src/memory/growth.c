@@ -1,5 +1,6 @@
 /* One range of addresses, shared out first fit. With paging, a page is mapped while anything lies
- * on it, so gaps cost addresses but no memory; without, the range is one plain allocation. */
+ * on it, so gaps cost addresses but no memory; without, the range is plain allocations, each as
+ * large as the device allows. */
 #include "memory/growth.h"
 
 #include "base/util.h"
@@ -19,8 +20,8 @@ struct page {
 
 struct heap {
     enum growth growth;
-    void *range;
-    size_t range_bytes;
+    void **buffers; /* each has `buffer_bytes` of the range; with paging there is one */
+    size_t range_bytes, buffer_bytes, buffer_count;
     struct extent *extents; /* in order of offset */
     struct page *pages;     /* one for each place in the range; NULL without paging */
     uint64_t *spares;       /* reserved pages that are not mapped */
@@ -42,7 +43,7 @@ static void retire_page(struct device_memory *memory, uint64_t handle)
 
 static struct span page_span(const struct device_memory *memory, size_t index)
 {
-    return (struct span){memory->heap->range, index * memory->page_bytes};
+    return (struct span){memory->heap->buffers[0], index * memory->page_bytes};
 }
 
 static void leave_pages(struct device_memory *memory, size_t first, size_t end)
@@ -98,7 +99,8 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
     struct extent wanted = {.bytes = ROUND_UP(bytes, MEMORY_ALIGNMENT)};
     struct extent **link = heap ? &heap->extents : NULL;
     for (; link && *link && (*link)->offset < wanted.offset + wanted.bytes; link = &(*link)->next)
-        wanted.offset = (*link)->offset + (*link)->bytes;
+        wanted.offset = GREATER(wanted.offset, within_one_buffer((*link)->offset + (*link)->bytes,
+                                                                 wanted.bytes, heap->buffer_bytes));
     /* What the ledger has admitted is not refused merely because the range has no gap for it. */
     if (!heap || wanted.offset + wanted.bytes > heap->range_bytes) {
         void *buffer =
@@ -115,14 +117,18 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
     wanted.next = *link;
     *extent = wanted;
     *link = extent;
-    *span = (struct span){heap->range, wanted.offset};
+    *span = (struct span){heap->buffers[wanted.offset / heap->buffer_bytes],
+                          wanted.offset % heap->buffer_bytes};
     return true;
 }
 
 void growth_give_back(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct heap *heap = memory->heap;
-    bool is_in_heap = heap && span.buffer == heap->range;
+    size_t index = 0;
+    while (heap && index < heap->buffer_count && heap->buffers[index] != span.buffer)
+        index++;
+    bool is_in_heap = heap && index < heap->buffer_count;
     if (memory->wipe)
         memory->wipe(memory, span, bytes);
     else if (memory->is_host && is_in_heap)
@@ -132,7 +138,7 @@ void growth_give_back(struct device_memory *memory, struct span span, size_t byt
         return;
     }
     struct extent **link = &heap->extents;
-    while ((*link)->offset != span.offset)
+    while ((*link)->offset != index * heap->buffer_bytes + span.offset)
         link = &(*link)->next;
     struct extent *extent = *link;
     if (heap->pages)
@@ -144,36 +150,56 @@ void growth_give_back(struct device_memory *memory, struct span span, size_t byt
 
 bool growth_takes_host_memory(const struct device_memory *memory)
 {
-    return memory->is_host && !(memory->heap && memory->heap->growth == GROWTH_RESERVE);
+    return (memory->is_host || memory->shares_host_memory) &&
+           !(memory->heap && memory->heap->growth == GROWTH_RESERVE);
 }
 
 static bool start_paging(struct device_memory *memory, size_t cap_bytes, struct error *error)
 {
     struct heap *heap = memory->heap;
     size_t cap_pages = DIVIDE_UP(cap_bytes, memory->page_bytes), places = 3 * cap_pages;
-    heap->range_bytes = places * memory->page_bytes;
+    heap->buffer_bytes = heap->range_bytes = places * memory->page_bytes;
+    heap->buffers = (void **)calloc(1, sizeof *heap->buffers);
     heap->pages = calloc(places, sizeof *heap->pages);
     heap->spares = calloc(places, sizeof *heap->spares);
-    if (!heap->pages || !heap->spares)
+    if (!heap->buffers || !heap->pages || !heap->spares)
         return FAIL_OUT_OF_MEMORY(error);
-    heap->range = memory->paging->reserve_range(memory, heap->range_bytes, error);
-    while (heap->range && heap->growth == GROWTH_RESERVE && heap->spare_count < cap_pages) {
+    heap->buffers[0] = memory->paging->reserve_range(memory, heap->range_bytes, error);
+    if (!heap->buffers[0])
+        return false;
+    heap->buffer_count = 1;
+    while (heap->growth == GROWTH_RESERVE && heap->spare_count < cap_pages) {
         if (!memory->paging->create_page(memory, &heap->spares[heap->spare_count], error))
             return false;
         heap->spare_count++;
     }
-    return heap->range != NULL;
+    return true;
 }
 
-static bool start_in_one_block(struct device_memory *memory, size_t cap_bytes, struct error *error)
+static size_t buffer_length(const struct heap *heap, size_t index)
+{
+    return LESSER(heap->buffer_bytes, heap->range_bytes - index * heap->buffer_bytes);
+}
+
+static bool start_in_buffers(struct device_memory *memory, size_t cap_bytes, struct error *error)
 {
     struct heap *heap = memory->heap;
-    heap->range_bytes = LESSER(ROUND_UP(cap_bytes, MEMORY_ALIGNMENT), memory->max_buffer_bytes);
-    heap->range = memory->allocate(memory, heap->range_bytes, error);
-    /* The system gives host memory only as it is written. */
-    for (size_t at = 0; heap->range && memory->is_host && at < heap->range_bytes; at += 4 * KIB)
-        ((volatile char *)heap->range)[at] = 0;
-    return heap->range != NULL;
+    heap->range_bytes = ROUND_UP(cap_bytes, MEMORY_ALIGNMENT);
+    heap->buffer_bytes = memory->max_buffer_bytes;
+    size_t count = DIVIDE_UP(heap->range_bytes, heap->buffer_bytes);
+    heap->buffers = (void **)calloc(count, sizeof *heap->buffers);
+    if (!heap->buffers)
+        return FAIL_OUT_OF_MEMORY(error);
+    for (; heap->buffer_count < count; heap->buffer_count++) {
+        size_t bytes = buffer_length(heap, heap->buffer_count);
+        void *buffer = heap->buffers[heap->buffer_count] = memory->allocate(memory, bytes, error);
+        if (!buffer)
+            return false;
+        /* The system gives host memory only as it is written. */
+        for (size_t at = 0; memory->is_host && at < bytes; at += 4 * KIB)
+            ((volatile char *)buffer)[at] = 0;
+    }
+    return true;
 }
 
 bool growth_start(struct device_memory *memory, enum growth growth, size_t cap_bytes,
@@ -186,7 +212,7 @@ bool growth_start(struct device_memory *memory, enum growth growth, size_t cap_b
         return FAIL_OUT_OF_MEMORY(error);
     memory->heap->growth = growth;
     if (memory->paging ? start_paging(memory, cap_bytes, error)
-                       : start_in_one_block(memory, cap_bytes, error))
+                       : start_in_buffers(memory, cap_bytes, error))
         return true;
     growth_stop(memory);
     return false;
@@ -200,11 +226,13 @@ void growth_stop(struct device_memory *memory)
     if (memory->paging) {
         for (size_t i = 0; i < heap->spare_count; i++)
             memory->paging->destroy_page(memory, heap->spares[i]);
-        if (heap->range)
-            memory->paging->free_range(memory, heap->range, heap->range_bytes);
-    } else if (heap->range) {
-        memory->release(memory, heap->range, heap->range_bytes);
+        if (heap->buffer_count > 0)
+            memory->paging->free_range(memory, heap->buffers[0], heap->range_bytes);
+    } else {
+        for (size_t i = 0; i < heap->buffer_count; i++)
+            memory->release(memory, heap->buffers[i], buffer_length(heap, i));
     }
+    free((void *)heap->buffers);
     free(heap->pages);
     free(heap->spares);
     free(heap);

@@ -3,6 +3,7 @@
 #define RECURD_MEMORY_GROWTH_H
 
 #include "base/error.h"
+#include "base/util.h"
 
 #include <stddef.h>
 
@@ -40,11 +41,19 @@ struct device_memory {
     bool (*check_room)(struct device_memory *memory, size_t bytes, struct error *error);
     const struct paging *paging;
     size_t page_bytes;
+    bool shares_host_memory; /* buffers are not pointers, but what they hold is the host's */
 
     struct heap *heap; /* set by growth_start */
 };
 
 #define MEMORY_ALIGNMENT ((size_t)256)
+
+/* Where `bytes` can go, from `address` on, if addresses are laid over buffers of `buffer_bytes`. */
+static inline size_t within_one_buffer(size_t address, size_t bytes, size_t buffer_bytes)
+{
+    return address % buffer_bytes + bytes > buffer_bytes ? ROUND_UP(address, buffer_bytes)
+                                                         : address;
+}
 
 enum growth {
     GROWTH_GROW,    /* take memory as it is admitted, and give it back when it is freed */

@@ -8,13 +8,14 @@ void devices_learn(struct server *server, struct supervisor *ready)
     if (ready->request.ordinal != ANY_CARD || report->ordinal == ANY_CARD)
         return;
     ready->request.ordinal = report->ordinal;
+    ready->request.kind_found = report->kind;
     for (int i = 0; i < report->later.count; i++) {
         struct supervisor *added = &server->devices[server->device_count++];
         struct device_request request = ready->request;
-        request.kind = DEVICE_CUDA;
+        request.kind = report->kind;
         request.ordinal = report->later.cards[i].ordinal;
         char name[sizeof report->name] = "";
-        text_append(name, sizeof name, "cuda:%d", request.ordinal);
+        text_append(name, sizeof name, "%s:%d", device_kind_name(request.kind), request.ordinal);
         supervisor_init(added, server, request, name);
         uint64_t bytes = report->later.cards[i].bytes;
         added->ledger.device_limit = request.cap_bytes ? LESSER(request.cap_bytes, bytes) : bytes;

@@ -176,7 +176,7 @@ static bool await_first_worker(struct server *server, struct error *error)
 {
     struct supervisor *first = server->devices;
     if (first->is_drained ||
-        (first->request.kind != DEVICE_CUDA && first->request.growth != GROWTH_RESERVE))
+        (first->request.kind < DEVICE_CUDA && first->request.growth != GROWTH_RESERVE))
         return true;
     if (!supervisor_start(first, error))
         return false;

@@ -110,13 +110,21 @@ static bool parse_device(void *field, const char *value)
 {
     struct settings *settings = field;
     uint64_t ordinal = 0;
-    bool is_numbered = strncasecmp(value, "cuda:", 5) == 0 &&
-                       text_parse_count(value + 5, &ordinal) && ordinal < 1000;
-    int place = FIND_WORD(is_numbered ? "cuda" : value, "auto", "cpu", "cuda");
-    settings->device = value;
-    settings->worker.device.kind = place == 0 ? DEVICE_AUTO : place == 1 ? DEVICE_CPU : DEVICE_CUDA;
-    settings->worker.device.ordinal = is_numbered ? (int)ordinal : ANY_CARD;
-    return place >= 0;
+    const char *colon = strchr(value, ':');
+    size_t length = colon ? (size_t)(colon - value) : strlen(value);
+    for (enum device_kind kind = DEVICE_AUTO; kind <= DEVICE_OPENCL; kind++) {
+        const char *name = device_kind_name(kind);
+        if (strlen(name) != length || strncasecmp(value, name, length) != 0)
+            continue;
+        if (colon &&
+            (kind < DEVICE_CUDA || !text_parse_count(colon + 1, &ordinal) || ordinal > 999))
+            return false;
+        settings->device = value;
+        settings->worker.device.kind = kind;
+        settings->worker.device.ordinal = colon ? (int)ordinal : ANY_CARD;
+        return true;
+    }
+    return false;
 }
 
 static bool parse_threads(void *field, const char *value)
@@ -212,7 +220,7 @@ const struct setting setting_table[] = {
      .help = "Ask each client for a certificate that one of those in this file has signed.",
      .reloads = true},
     {"no-tls", &on_off, FIELD(without_tls), .help = "Allow a port beyond loopback without TLS."},
-    {"device", KIND("auto, cpu, cuda or cuda:N", parse_device), WHOLE, "auto",
+    {"device", KIND("auto, cpu, cuda, cuda:N, opencl or opencl:N", parse_device), WHOLE, "auto",
      .help = "What to compute on; auto is every GPU that works, or else the CPU."},
     {"host-memory", &size, FIELD(host_memory),
      .help = "The host-memory budget. Default: half of the machine, or the cgroup's limit if "

@@ -90,6 +90,7 @@ struct worker_settings {
 struct device_report {
     char name[sizeof((struct backend *)0)->name];
     char description[sizeof((struct backend *)0)->description];
+    enum device_kind kind;
     int ordinal;        /* ANY_CARD for the CPU */
     uint64_t cap_bytes; /* 0 if only the host's budget limits it */
     struct later_cards later;

@@ -30,6 +30,7 @@ bool open_device(struct worker *worker, struct error *error)
     worker->backend = choice->backend;
     text_copy(report->name, sizeof report->name, choice->backend->name);
     text_copy(report->description, sizeof report->description, choice->backend->description);
+    report->kind = choice->kind;
     report->ordinal = choice->ordinal;
     report->cap_bytes = choice->cap_bytes;
     report->later = choice->later;
@@ -49,6 +50,8 @@ size_t diagnose(struct worker *worker, uint8_t *to)
     struct error error;
     if (backend->usable_bytes && !backend->usable_bytes(backend, &bytes, &now, &error))
         diagnosis_problem(&now, "device memory", &error);
+    if (backend->describe_work)
+        backend->describe_work(backend, &now);
     return pack_diagnosis(&now, to);
 }
 

@@ -27,6 +27,10 @@ target_link_options(test_workspace PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
 target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
 
+if(TARGET opencl_headers)
+  include(opencl.cmake)
+endif()
+
 if(NOT TARGET standin)
   return()
 endif()

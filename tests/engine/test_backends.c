@@ -1,9 +1,9 @@
 /* Holds a back end to the plain reference: each case's results, and its gradients against finite
- * differences. Usage: test_backends cpu|cuda */
+ * differences. cards.h has its command line. */
+#include "cards.h"
 #include "cases.h"
 #include "check.h"
 #include "engine/cpu/backend.h"
-#include "engine/cuda/backend.h"
 #include "engine/ops/operation.h"
 #include "engine/self_check.h"
 #include "reference.h"
@@ -365,6 +365,32 @@ static int test_backend(struct backend *backend, const struct error *error)
     return failures;
 }
 
+/* Every kernel that OpenCL uses is run, however few the cases: by the self-check, if not before. */
+static int test_sample(struct backend *backend, struct card_test card, struct error *error)
+{
+    if (!backend)
+        return test_backend(backend, error);
+    size_t all = case_count;
+    case_count = 0;
+    for (size_t i = 0, small = 0; i < all; i++) {
+        long elements = 0;
+        for (int input = 0; input < cases[i].input_count; input++)
+            elements += shape_elements(cases[i].shapes[input]);
+        if (elements <= card.largest && small++ % card.every == 0)
+            cases[case_count++] = cases[i];
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(gradients_match_finite_differences, backend),
+        cmocka_unit_test_prestate(computed_ids_stay_inside_their_table, backend),
+        cmocka_unit_test_prestate(a_non_finite_step_changes_nothing_until_cleared, backend),
+        cmocka_unit_test_prestate(the_self_check_passes, backend),
+    };
+    printf("%zu of %zu cases on %s: %s\n", case_count, all, backend->name, backend->description);
+    int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
+    backend->close(backend);
+    return failures;
+}
+
 static int isas_skipped;
 
 static struct backend *open_one_thread(void)
@@ -377,16 +403,15 @@ int main(int argc, char **argv)
 {
     struct error error;
     case_count = list_cases(cases);
-    if (argc == 2 && strcmp(argv[1], "cuda") == 0) {
-        struct ledger ledger = {.host_limit = UINT64_MAX};
-        struct local_budget budget = local_budget(&ledger);
-        struct cuda_options options = {.budget = &budget.budget};
-        int failures = test_backend(cuda_open(options, &error), &error);
-        options.speedups = DEFAULT_SPEEDUPS;
-        return failures + test_backend(cuda_open(options, &error), &error);
+    struct card_test card = read_card_test(argc, argv);
+    if (card.every)
+        return test_sample(open_card(card, DEFAULT_SPEEDUPS, &error), card, &error);
+    if (card.open) {
+        int failures = test_backend(open_card(card, 0, &error), &error);
+        return failures + test_backend(open_card(card, DEFAULT_SPEEDUPS, &error), &error);
     }
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
-        fputs("Usage: test_backends cpu|cuda\n", stderr);
+        fputs("Usage: test_backends " CARD_USAGE "\n", stderr);
         return 2;
     }
     open_twin = open_one_thread;

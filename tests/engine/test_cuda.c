@@ -20,7 +20,7 @@ static int open_cuda(void **state)
     struct error error;
     standin_reset();
     budget = local_budget(&ledger);
-    struct cuda *cuda = *state = cuda_open((struct cuda_options){.budget = &budget.budget}, &error);
+    struct cuda *cuda = *state = cuda_open((struct card_options){.budget = &budget.budget}, &error);
     assert_succeeds(cuda);
     honest = cuda->api;
     return 0;

@@ -1,8 +1,8 @@
 /* Holds a back end's recurrent layers to the plain reference, over random forms of them.
- * Usage: test_recurrent cpu|cuda */
+ * cards.h has its command line. */
+#include "cards.h"
 #include "check.h"
 #include "engine/cpu/backend.h"
-#include "engine/cuda/backend.h"
 #include "engine/gpu/recurrent.h"
 #include "engine/self_check.h"
 #include "recurrent_experiment.h"
@@ -118,7 +118,28 @@ static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms
 
 TEST(random_layers_match_the_reference)
 {
-    sweep(*state, is_gpu(*state), false);
+    sweep(*state, ((struct backend *)*state)->has_cudnn, false);
+}
+
+static struct card_test card;
+
+TEST(a_sample_of_layers_matches_the_reference)
+{
+    long small = 0;
+    for (uint32_t index = 0; index < CASES; index++) {
+        struct recurrent_case c = draw_case(index);
+        const struct plain_layer *l = &c.layer;
+        if (l->batch * l->steps * l->units * (l->units + l->inputs) > card.largest ||
+            small++ % card.every != 0)
+            continue;
+        struct experiment e;
+        experiment_open(&e, &c, *state);
+        experiment_step(&e, 7, true);
+        experiment_check(&e);
+        experiment_close(&e);
+    }
+    print_message("%ld of %d cases\n", DIVIDE_UP(small, card.every), CASES);
+    assert_true(small > 0);
 }
 
 TEST(our_kernels_take_over_from_a_failed_cudnn)
@@ -282,6 +303,19 @@ static int test_backend(struct backend *backend, struct error *error)
         is_gpu(backend) ? on_gpu : on_cpu,
     };
     printf("%d cases on %s: %s\n", CASES, backend->name, backend->description);
+    if (is_gpu(backend) && !backend->has_cudnn)
+        cmocka_set_skip_filter(on_gpu.name);
+    int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
+    backend->close(backend);
+    return failures;
+}
+
+static int test_sample(struct backend *backend, struct error *error)
+{
+    if (!backend)
+        return test_backend(backend, error);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(a_sample_of_layers_matches_the_reference, backend)};
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
     backend->close(backend);
     return failures;
@@ -290,14 +324,12 @@ static int test_backend(struct backend *backend, struct error *error)
 int main(int argc, char **argv)
 {
     struct error error;
-    if (argc == 2 && strcmp(argv[1], "cuda") == 0) {
-        struct ledger ledger = {.host_limit = UINT64_MAX};
-        struct local_budget budget = local_budget(&ledger);
-        struct cuda_options options = {.budget = &budget.budget, .speedups = DEFAULT_SPEEDUPS};
-        return test_backend(cuda_open(options, &error), &error);
-    }
+    card = read_card_test(argc, argv);
+    if (card.open)
+        return (card.every ? test_sample : test_backend)(open_card(card, DEFAULT_SPEEDUPS, &error),
+                                                         &error);
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
-        fputs("Usage: test_recurrent cpu|cuda\n", stderr);
+        fputs("Usage: test_recurrent " CARD_USAGE "\n", stderr);
         return 2;
     }
     int failures = 0;

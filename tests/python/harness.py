@@ -1,5 +1,7 @@
 """Starts daemons for the tests, each with its own socket and state directory."""
 
+import fcntl
+import functools
 import os
 import select
 import shutil
@@ -14,6 +16,10 @@ import recurd
 
 # Only ever a bound on how long a broken test may hang.
 PATIENCE_SECONDS = 30
+COMPILING_SECONDS = 900
+ROOT = Path(__file__).parents[2]
+# Before conftest.py hides it.
+MACHINES_OPENCL = os.environ.get("RECURD_OPENCL_LIBRARY") or "libOpenCL.so.1"
 
 
 def binary():
@@ -52,9 +58,34 @@ def start_python(source, *arguments, **environment):
     )
 
 
+@functools.cache
+def _opencl_settings(device):
+    """Also has the kernels compiled, which no test need then wait for."""
+    settings = {"RECURD_OPENCL_LIBRARY": MACHINES_OPENCL}
+    if device == "pocl":
+        listing = subprocess.check_output([ROOT / "tools/opencl-device", "pocl", "env", "-0"])
+        pairs = (os.fsdecode(each).partition("=")[::2] for each in listing.split(b"\0"))
+        wanted = ("RECURD_OPENCL_", "OCL_ICD_", "POCL_", "CACHE_DIRECTORY", "PATH")
+        settings = {name: value for name, value in pairs if name.startswith(wanted)}
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        command = [binary(), "doctor", "--device", "opencl"]
+        run = subprocess.run(
+            command, env=os.environ | settings, capture_output=True, timeout=COMPILING_SECONDS
+        )
+    assert b"Using opencl" in run.stdout, run
+    return settings
+
+
+def device_flag(device):
+    return {"standin": "cuda", "pocl": "opencl"}.get(device, device)
+
+
 def device_environment(device):
-    """Ours, changed so that a process finds the stand-in if that is its device."""
+    """Ours, changed so that a process finds the stand-in or OpenCL if that is its device."""
     environment = dict(os.environ)
+    if device_flag(device) == "opencl":
+        environment |= _opencl_settings(device)
     if device == "standin":
         environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
         environment.pop("RECURD_CUDA_PATH", None)
@@ -63,7 +94,7 @@ def device_environment(device):
 
 
 class Daemon:
-    """`device` is "cpu", "cuda", or "standin" for the CUDA back end on the stand-in."""
+    """`device` is one of conftest.py's test devices."""
 
     def __init__(self, *flags, device="cpu", listen=None, environment=None):
         self.directory = short_directory()
@@ -75,7 +106,7 @@ class Daemon:
         if listen != "default":
             self.command += ["--listen", listen or f"unix:{self.socket}"]
         if "--device" not in flags:
-            self.command += ["--device", "cpu" if device == "cpu" else "cuda"]
+            self.command += ["--device", device_flag(device)]
         self.command += flags
         self._log = self.directory / "log"
         self._checked_lines = 0

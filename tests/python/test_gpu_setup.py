@@ -120,16 +120,17 @@ def test_a_real_card_without_cudnn(make_daemon, capsys, tmp_path):
     assert_explained(make_daemon, capsys, cause, remedy, device="cuda", environment=environment)
 
 
-@pytest.mark.parametrize(
-    ("vendor", "cause", "remedy"),
-    [(NVIDIA, "No NVIDIA driver was found", "Install NVIDIA's driver"), (AMD, "AMD", "--device")],
-)
-def test_a_card_without_a_driver(make_daemon, capsys, tmp_path, monkeypatch, vendor, cause, remedy):
+def test_a_card_without_a_driver(make_daemon, capsys, tmp_path, monkeypatch):
     # An empty file hides this machine's own driver, if it has one.
     (tmp_path / "libcuda.so.1").touch()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    environment = bus_with(tmp_path, vendor) | {"LD_LIBRARY_PATH": str(tmp_path)}
+    environment = bus_with(tmp_path, NVIDIA) | {"LD_LIBRARY_PATH": str(tmp_path)}
+    cause, remedy = "No NVIDIA driver was found", "Install NVIDIA's driver"
     assert_explained(make_daemon, capsys, cause, remedy, environment=environment)
+
+    environment |= bus_with(tmp_path / "another", AMD)
+    refusal = make_daemon("--device", "cuda", environment=environment).refusal()
+    assert "AMD card" in refusal and "--device opencl" in refusal
 
 
 @on_standin

@@ -2,16 +2,14 @@
 
 #include "base/util.h"
 #include "engine/cpu/isa.h"
+#include "memory/host.h"
 #include "memory/limits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define DEFAULT_MAX_THREADS 16
-/* From here on memory is mapped, so that freeing it returns it to the system. */
-#define MAPPED_BYTES (64 * KIB)
 
 struct cpu {
     struct backend backend;
@@ -22,29 +20,13 @@ struct cpu {
 static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
 {
     (void)memory;
-    void *buffer =
-        bytes < MAPPED_BYTES
-            ? aligned_alloc(MEMORY_ALIGNMENT, ROUND_UP(bytes, MEMORY_ALIGNMENT))
-            : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!buffer || buffer == MAP_FAILED) {
-        (void)FAIL_OUT_OF_MEMORY(error);
-        return NULL;
-    }
-    /* Recurrent layers stride through their arena, a page or more at a time. */
-    if (bytes >= MAPPED_BYTES)
-        madvise(buffer, bytes, MADV_HUGEPAGE);
-    return buffer;
+    return host_allocate(bytes, error);
 }
 
 static void release(struct device_memory *memory, void *buffer, size_t bytes)
 {
     (void)memory;
-    if (bytes >= MAPPED_BYTES) {
-        munmap(buffer, bytes);
-        return;
-    }
-    explicit_bzero(buffer, bytes);
-    free(buffer);
+    host_release(buffer, bytes);
 }
 
 static void *allocate_pinned(struct backend *backend, size_t bytes, struct error *error)

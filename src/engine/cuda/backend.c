@@ -1,16 +1,12 @@
 /* Opening the card, and its queues. */
 #include "base/util.h"
 #include "engine/cuda/device.h"
-#include "memory/limits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* Host memory that the context, cuBLAS and cuDNN take for themselves: a cautious estimate. */
 #define FIRST_ALLOWANCE_BYTES (384 * MIB)
-/* Beside a quarter of what was measured: the libraries load kernels as they are first used. */
-#define LATER_GROWTH_BYTES (64 * MIB)
 /* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
 
@@ -71,43 +67,6 @@ static bool wait_for(struct backend *backend, void *fence, struct error *error)
                  : DRIVER(cuda, error, cuStreamSynchronize, cuda->compute);
 }
 
-static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
-{
-    bool recurrent = instruction->kind == INSTRUCTION_RECURRENT ||
-                     instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
-    return !recurrent || cuda_prepare_recurrent((struct cuda *)backend, instruction, error);
-}
-
-static bool set_allowance(struct cuda *cuda, uint64_t bytes, struct error *error)
-{
-    uint64_t held = cuda->allowance_bytes;
-    struct charge change = {USE_PROCESSES, GREATER(bytes, held) - LESSER(bytes, held), 0};
-    if (bytes < held)
-        cuda->budget->release(cuda->budget, change);
-    else if (bytes > held && !cuda->budget->reserve(cuda->budget, change, error))
-        return false;
-    cuda->allowance_bytes = bytes;
-    return true;
-}
-
-bool cuda_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
-                            struct error *error)
-{
-    struct footprint footprint;
-    if (!limits_footprint(getpid(), &footprint))
-        return true;
-    uint64_t bytes = ROUND_UP(footprint.pss_bytes / 4 * 5 + LATER_GROWTH_BYTES, MIB);
-    if (!set_allowance((struct cuda *)backend, bytes, error)) {
-        error_prefix(error, "NVIDIA's libraries have taken %s",
-                     text_bytes(footprint.pss_bytes).text);
-        return false;
-    }
-    diagnosis_note(diagnosis, "worker",
-                   "The worker for %s takes %s of host memory, and is allowed %s more than a CPU's",
-                   backend->name, text_bytes(footprint.pss_bytes).text, text_bytes(bytes).text);
-    return true;
-}
-
 static void close_cuda(struct backend *backend)
 {
     struct cuda *cuda = (struct cuda *)backend;
@@ -133,7 +92,7 @@ static void close_cuda(struct backend *backend)
         api->cuStreamDestroy(cuda->compute);
     if (cuda->context)
         api->cuDevicePrimaryCtxRelease(cuda->device);
-    set_allowance(cuda, 0, NULL);
+    card_set_allowance(&cuda->backend, 0, NULL);
     free(cuda);
 }
 
@@ -178,7 +137,7 @@ static bool count_cards(struct cuda *cuda, int ordinal, int *count, struct error
                 "There is no %s: the driver shows %d cards", cuda->backend.name, *count);
 }
 
-static bool list_later_cards(struct cuda *cuda, struct cuda_options options, int count,
+static bool list_later_cards(struct cuda *cuda, struct card_options options, int count,
                              struct error *error)
 {
     struct later_cards *later = options.later;
@@ -201,7 +160,7 @@ static bool list_later_cards(struct cuda *cuda, struct cuda_options options, int
 }
 
 /* Everything that can be learnt without taking any of the card's memory. */
-static bool survey(struct cuda *cuda, struct cuda_options options, struct error *error)
+static bool survey(struct cuda *cuda, struct card_options options, struct error *error)
 {
     int driver, count;
     struct card card;
@@ -215,8 +174,7 @@ static bool survey(struct cuda *cuda, struct cuda_options options, struct error 
         return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
                     "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
                     card.name, card.capability / 10, card.capability % 10);
-    cuda->budget = options.budget;
-    if (!set_allowance(cuda, FIRST_ALLOWANCE_BYTES, error))
+    if (!card_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
         return false;
     cuda->device = card.device;
     /* The persistent algorithm needs Pascal. */
@@ -235,7 +193,6 @@ static bool survey(struct cuda *cuda, struct cuda_options options, struct error 
 
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
-#define KERNEL_NAME(name) "recurd_" #name,
     static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)};
     bool ok = DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
               DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
@@ -269,7 +226,7 @@ static bool open_handles(struct cuda *cuda, struct error *error)
                  0);
 }
 
-struct backend *cuda_open(struct cuda_options options, struct error *error)
+struct backend *cuda_open(struct card_options options, struct error *error)
 {
     struct cuda *cuda = calloc(1, sizeof *cuda);
     if (!cuda) {
@@ -277,10 +234,10 @@ struct backend *cuda_open(struct cuda_options options, struct error *error)
         return NULL;
     }
     cuda->backend = (struct backend){
-
+        .has_cudnn = true,
+        .allowance.budget = options.budget,
         .steps_in_flight = MAX_STEPS_IN_FLIGHT,
         .close = close_cuda,
-
         .upload = upload,
         .download = download,
         .clear = clear,
@@ -288,8 +245,8 @@ struct backend *cuda_open(struct cuda_options options, struct error *error)
         .destroy_fence = destroy_fence,
         .place_fence = place_fence,
         .wait = wait_for,
-        .prepare = prepare,
-        .unprepare = cuda_unprepare_recurrent,
+        .prepare = cuda_prepare,
+        .unprepare = cuda_unprepare,
         .execute = cuda_execute,
     };
     cuda_offer_recording(&cuda->backend);

@@ -4,25 +4,12 @@
 
 #include "engine/cuda/backend.h"
 #include "engine/cuda/libraries.h"
-
-#define KERNEL_ENUMERATOR(name) KERNEL_##name,
-enum kernel {
-    KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
-};
-
-/* Optimizer updates that have been gathered for one launch. */
-struct pending_updates {
-    int count;
-    struct kernel_args args;
-    struct span first[KERNEL_TENSORS];
-};
+#include "engine/gpu/queue.h"
 
 struct cuda {
     struct backend backend;
     struct pending_updates updates;
     bool cublas_uses_tf32;
-    struct budget *budget; /* set once the libraries' allowance is reserved */
-    uint64_t allowance_bytes;
     struct nvidia api;
     CUdevice device;
     char bus_id[32];
@@ -84,18 +71,14 @@ static inline CUdeviceptr device_address(struct span span)
     return (CUdeviceptr)device_pointer(span);
 }
 
-/* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
-bool cuda_launch(struct cuda *cuda, enum kernel kernel, struct kernel_args args, int64_t groups,
-                 const struct span *tensors, int tensor_count, struct error *error);
-/* Before each cuBLAS product: TF32 if that speed-up is on. */
-bool cuda_choose_math(struct cuda *cuda, struct error *error);
+struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error);
 bool cuda_execute(struct backend *backend, const struct instruction *instruction,
                   const struct span *operands, struct span scratch, struct error *error);
 
-bool cuda_prepare_recurrent(struct cuda *cuda, struct instruction *instruction,
-                            struct error *error);
-void cuda_unprepare_recurrent(struct backend *backend, struct instruction *instruction);
-bool cuda_execute_recurrent(struct cuda *cuda, const struct instruction *instruction,
-                            const struct span *operands, struct span scratch, struct error *error);
+/* recurrent.c: only a layer that cuDNN runs has `prepared`. */
+bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
+void cuda_unprepare(struct backend *backend, struct instruction *instruction);
+bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
+                           const struct span *operands, struct span scratch, struct error *error);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "engine/gpu/symbols.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -14,11 +15,6 @@
 
 #define CUDNN_FILE "libcudnn.so.9"
 #define FIRST_CUDA_MAJOR 12
-
-struct symbol {
-    const char *name;
-    size_t offset;
-};
 
 #define QUOTE(name) #name
 #define SYMBOL(name) {QUOTE(name), offsetof(struct nvidia, name)},
@@ -33,14 +29,9 @@ static const char install_hint[] = "Run \"pip install nvidia-cudnn-cu12\" (for P
 static bool resolve(void *library, const char *path, const struct symbol *symbols, size_t count,
                     struct nvidia *api, struct error *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return FAIL(error, ERROR_PRECONDITION, "Install a release for CUDA 12 or later.",
-                        "%s has no function %s", path, symbols[i].name);
-        memcpy((char *)api + symbols[i].offset, (void *)&address, sizeof address);
-    }
-    return true;
+    const char *missing = symbols_resolve(library, symbols, count, api);
+    return !missing || FAIL(error, ERROR_PRECONDITION, "Install a release for CUDA 12 or later.",
+                            "%s has no function %s", path, missing);
 }
 
 static const char *path_of(void *library)

@@ -2,10 +2,6 @@
 #include "base/util.h"
 #include "engine/cuda/device.h"
 
-/* Left free on the card, for cuDNN's own allocations and for other programs. A small card keeps a
- * quarter instead. */
-#define HEADROOM_BYTES (512 * MIB)
-
 static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
 {
     struct cuda *cuda = (struct cuda *)memory;
@@ -53,17 +49,9 @@ static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struc
     size_t free_bytes, total_bytes;
     if (!DRIVER(cuda, error, cuMemGetInfo, &free_bytes, &total_bytes))
         return false;
-    *room = free_bytes - LESSER(free_bytes, cuda->headroom_bytes);
-    if (needed <= *room)
+    if (card_check_room(&cuda->backend, needed, free_bytes, total_bytes, room, error))
         return true;
-    error_set(
-        error, ERROR_EXHAUSTED, NULL,
-        "%s is full: %s more is needed, but only %s of %s is free, and %s is left as headroom",
-        cuda->backend.name, text_bytes(needed).text, text_bytes(free_bytes).text,
-        text_bytes(total_bytes).text, text_bytes(cuda->headroom_bytes).text);
     blame_full_card(cuda, error);
-    error->needed_bytes = needed + cuda->headroom_bytes;
-    error->available_bytes = free_bytes;
     return false;
 }
 
@@ -159,7 +147,7 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
         !DRIVER(cuda, error, cuDeviceGetAttribute, &has_paging,
                 CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, cuda->device))
         return false;
-    cuda->headroom_bytes = LESSER(HEADROOM_BYTES, total_bytes / 4);
+    cuda->headroom_bytes = card_headroom(total_bytes);
     backend->memory.paging = has_paging ? &paging : NULL;
     CUmemAllocationProp properties = page_properties(cuda);
     return !has_paging ||

@@ -171,8 +171,8 @@ static bool move_weights(struct cuda *cuda, struct layer *layer, struct recurren
     struct kernel_args args = {.count = ((int64_t)p.inputs + p.units + 2) * p.gates * p.units,
                                .params.recurrent.layout = layer->layout};
     args.params.recurrent.layout.to_keras = to_keras;
-    return cuda_launch(cuda, KERNEL_recurrent_weights, args, 0,
-                       (struct span[]){space, keras[0], keras[1], keras[2]}, 4, error);
+    struct gpu_queue queue = cuda_queue(cuda, error);
+    return LAUNCH(&queue, recurrent_weights, args, 0, space, keras[0], keras[1], keras[2]);
 }
 
 bool cudnn_forward(struct cuda *cuda, struct layer *layer, struct recurrent_call *call,

@@ -6,10 +6,13 @@ void blame_full_card(struct cuda *cuda, struct error *error)
     char holders[256] = "";
     if (cuda->bus_id[0])
         describe_holders(cuda->bus_id, holders, sizeof holders);
-    error_set(error, ERROR_EXHAUSTED,
+    error->code = ERROR_EXHAUSTED;
+    text_copy(error->hint, sizeof error->hint,
               "Wait for the other programs on the card or end them (see nvidia-smi), or use a "
-              "smaller batch.",
-              "%s%s%s", error->statement, holders[0] ? "; " : "", holders);
+              "smaller batch.");
+    if (holders[0])
+        text_append(error->statement, sizeof error->statement, "; %s", holders);
+    text_make_printable(error->statement);
 }
 
 static bool failed(struct cuda *cuda, bool out_of_memory, const char *call, const char *reason,

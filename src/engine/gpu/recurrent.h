@@ -7,40 +7,7 @@
 #ifndef RECURD_ENGINE_GPU_RECURRENT_H
 #define RECURD_ENGINE_GPU_RECURRENT_H
 
-#include "base/util.h"
-#include "engine/instruction.h"
-
-#define GPU_KERNEL_ENUMERATOR(name) GPU_##name,
-enum gpu_kernel {
-    RECURRENT_KERNEL_LIST(GPU_KERNEL_ENUMERATOR)
-};
-
-/* Row-major as stored, with `stride` floats from one row to the next. */
-struct gpu_matrix {
-    struct span span;
-    int32_t stride;
-    bool transposed;
-    int32_t shift; /* floats from one product's to the next's */
-};
-
-/* out[rows, columns] = left[rows, depth] right[depth, columns], and then `repeats` more. */
-struct gpu_product {
-    int32_t rows, columns, depth;
-    struct gpu_matrix left, right, out;
-    int32_t repeats;
-};
-
-/* Work runs in the order queued. After a failure, the queue's owner has the error. */
-struct gpu_queue {
-    /* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
-    bool (*launch)(struct gpu_queue *queue, enum gpu_kernel kernel, struct kernel_args args,
-                   int64_t groups, const struct span *tensors, int tensor_count);
-    bool (*multiply)(struct gpu_queue *queue, struct gpu_product product);
-};
-
-#define LAUNCH(queue, kernel, args, groups, ...)                                                   \
-    (queue)->launch(queue, GPU_##kernel, args, groups, (struct span[]){__VA_ARGS__},               \
-                    (int)COUNT_OF(((struct span[]){__VA_ARGS__})))
+#include "engine/gpu/queue.h"
 
 /* Either instruction, with the memory that has not yet been shared out. Planning takes from spans
  * that start at 0, which leaves their offsets as the sizes. */
@@ -58,6 +25,9 @@ struct recurrent_call recurrent_call(const struct instruction *instruction,
 struct span take_scratch(struct recurrent_call *call, size_t floats);
 /* Memory that lasts until the gradient, if one follows. Both instructions must take the same. */
 struct span take_kept(struct recurrent_call *call, size_t floats);
+
+/* After planning: gives the instruction the sizes that were taken. */
+void finish_planning(const struct recurrent_call *call, struct instruction *instruction);
 
 bool needs_packing(const struct recurrent_call *call);
 /* Turns the call into the one that the cells get. */

@@ -30,6 +30,13 @@ struct span take_kept(struct recurrent_call *call, size_t floats)
     return take(call->form.saved ? &call->kept : &call->scratch, floats);
 }
 
+void finish_planning(const struct recurrent_call *call, struct instruction *instruction)
+{
+    if (call->form.saved)
+        call->form.saved->block.bytes = call->kept.offset;
+    instruction->scratch.bytes = call->scratch.offset;
+}
+
 bool needs_packing(const struct recurrent_call *call)
 {
     return call->form.masked || call->p.direction != DIRECTION_FORWARD;

@@ -5,8 +5,6 @@
 
 #include "engine/kernels/recurrent_abi.h"
 
-#include <stdint.h>
-
 #define GROUP_LANES 256
 #define KERNEL_TENSORS 8
 #define MAX_RANK 6

@@ -72,7 +72,7 @@ KERNEL(top_k)
 }
 
 /* Combines one value from each lane, in a fixed order, and gives every lane the result. */
-INLINE float combine_lanes(float *partial, int take_largest)
+INLINE float combine_lanes(IN_LOCAL float *partial, int take_largest)
 {
     BARRIER();
     for (int gap = GROUP_LANES / 2; gap > 0; gap /= 2) {
@@ -107,7 +107,7 @@ KERNEL(sum_above)
     }
 }
 
-INLINE float row_largest(float *partial, const GLOBAL float *row, int32_t width)
+INLINE float row_largest(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width)
 {
     FOR_EACH_LANE(lane) {
         float largest = -INFINITY;
@@ -118,7 +118,8 @@ INLINE float row_largest(float *partial, const GLOBAL float *row, int32_t width)
     return combine_lanes(partial, 1);
 }
 
-INLINE float row_exp_sum(float *partial, const GLOBAL float *row, int32_t width, float largest)
+INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width,
+                         float largest)
 {
     FOR_EACH_LANE(lane) {
         float sum = 0.0f;

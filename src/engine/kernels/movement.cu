@@ -83,7 +83,7 @@ KERNEL(scatter_lines)
 }
 
 /* A run of one id, such as padding, is summed before it is stored. */
-INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const int32_t *positions,
+INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL int32_t *positions,
                        int64_t inner)
 {
     int64_t current = -1;
@@ -121,7 +121,7 @@ KERNEL(scatter_rows)
             int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
             positions[lane] = is_ours ? position : -1;
             if (is_ours)
-                tile_found = (int32_t)tile;
+                SET_FLAG(&tile_found, (int32_t)tile);
         }
         BARRIER();
         FOR_EACH_LANE(lane) {

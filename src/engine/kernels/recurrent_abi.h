@@ -2,7 +2,7 @@
 #ifndef RECURD_KERNELS_RECURRENT_ABI_H
 #define RECURD_KERNELS_RECURRENT_ABI_H
 
-#include <stdint.h>
+#include "engine/kernels/numbers.h"
 
 #define MAX_GATES 4
 

@@ -2,13 +2,12 @@
 #include "engine/kernels/optimizer.h"
 #include "engine/kernels/scalar.h"
 
-/* Lanes that race here all write the same value. */
 KERNEL(check_finite)
 {
     GLOBAL float *x = TENSOR(float, 1);
     FOR_EACH_ITEM(i, args.count)
         if (!(fabsf(x[i]) < args.params.magnitude_limit))
-            *TENSOR(int32_t, 0) = 1;
+            SET_FLAG(TENSOR(int32_t, 0), 1);
 }
 
 INLINE GLOBAL float *slot_at(GLOBAL float *slot, int64_t at)

@@ -1,0 +1,41 @@
+/* What opening a GPU takes and gives, through either driver. */
+#ifndef RECURD_ENGINE_GPU_CARD_H
+#define RECURD_ENGINE_GPU_CARD_H
+
+#include "engine/backend.h"
+
+#define MAX_CARDS 16
+
+/* The cards after the one that was opened which the same libraries can drive. */
+struct later_cards {
+    int count;
+    struct {
+        int ordinal;
+        uint64_t bytes;
+    } cards[MAX_CARDS];
+};
+
+struct card_options {
+    int ordinal;
+    struct budget *budget;       /* is charged the libraries' host memory until it is closed */
+    struct diagnosis *diagnosis; /* optional; a failure is left for the caller to add */
+    struct later_cards *later;   /* optional */
+    uint32_t speedups;           /* for the self-check to try: a bit for each path */
+    bool only_gpus;              /* any other OpenCL device counts as absent */
+};
+
+/* Changes what the back end's budget is charged for the host memory of its driver and libraries.
+ * Lowering it cannot fail. */
+bool card_set_allowance(struct backend *backend, uint64_t bytes, struct error *error);
+/* Once the libraries are warm: replaces the cautious allowance by one that follows from what the
+ * process has taken. */
+bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                            struct error *error);
+
+/* What is left free on a card, for its libraries' own allocations and for other programs. */
+uint64_t card_headroom(uint64_t total_bytes);
+/* Fails with ERROR_EXHAUSTED unless `needed` is free beyond the headroom, and gives what is. */
+bool card_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,
+                     uint64_t total_bytes, uint64_t *room, struct error *error);
+
+#endif

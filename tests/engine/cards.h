@@ -1,0 +1,51 @@
+/* The command line of a test that runs on any back end: cpu|cuda|opencl [LARGEST EVERY].
+ *
+ * The numbers are for Oclgrind, which is slow: of the cases with no more than LARGEST elements,
+ * one in EVERY is run, with its tensors isolated. */
+#ifndef RECURD_TESTS_CARDS_H
+#define RECURD_TESTS_CARDS_H
+
+#include "engine/cuda/backend.h"
+#include "engine/opencl/backend.h"
+#include "isolation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CARD_USAGE "cpu|cuda|opencl [LARGEST EVERY]"
+
+struct card_test {
+    struct backend *(*open)(struct card_options options, struct error *error); /* or NULL */
+    long largest, every;                                                       /* or 0 */
+};
+
+static inline struct card_test read_card_test(int argc, char **argv)
+{
+    struct card_test test = {0};
+    if (argc == 2 && strcmp(argv[1], "cuda") == 0)
+        test.open = cuda_open;
+    if ((argc == 2 || argc == 4) && strcmp(argv[1], "opencl") == 0)
+        test.open = opencl_open;
+    if (test.open && argc == 4) {
+        test.largest = strtol(argv[2], NULL, 10);
+        test.every = strtol(argv[3], NULL, 10);
+    }
+    return test;
+}
+
+static inline struct backend *open_card(struct card_test test, uint32_t speedups,
+                                        struct error *error)
+{
+    static struct ledger ledger = {.host_limit = UINT64_MAX};
+    static struct local_budget budget;
+    budget = local_budget(&ledger);
+    struct backend *backend =
+        test.open((struct card_options){.budget = &budget.budget, .speedups = speedups}, error);
+#ifdef HAS_OPENCL
+    if (backend && test.every)
+        isolate_tensors(backend);
+#endif
+    return backend;
+}
+
+#endif
