@@ -37,9 +37,9 @@ suite_image() {
         type -P "$program" >/dev/null || die "this needs Debian's buildah, debootstrap and iproute2"
     done
     need_deploy_python
-    provide debian-root bookworm debootstrap --variant=minbase bookworm "$toolchain/debian-root"
+    provide image-root bookworm debootstrap --variant=minbase bookworm "$toolchain/image-root"
     command_package
     build_with_tests
-    RECURD_DEBIAN_ROOT=$toolchain/debian-root RECURD_STANDIN_DIR=$PWD/build/standin \
+    RECURD_DEBIAN_ROOT=$toolchain/image-root RECURD_STANDIN_DIR=$PWD/build/standin \
         "$deploy_python" -m pytest tests/image "$@"
 }

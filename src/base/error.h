@@ -32,6 +32,7 @@ struct error {
     uint64_t needed_bytes, available_bytes; /* ERROR_EXHAUSTED */
     bool fits_later;                        /* ERROR_EXHAUSTED: once other work has ended */
     bool is_quota;          /* ERROR_EXHAUSTED: only the same user's work is in the way */
+    bool is_out_of_memory;  /* ERROR_EXHAUSTED: the system refused, and no limit of ours */
     uint32_t largest_batch; /* ERROR_EXHAUSTED: that would fit, or 0 */
     uint64_t step;          /* ERROR_NOT_FINITE */
 };
@@ -51,7 +52,8 @@ __attribute__((format(printf, 2, 3))) void error_prefix(struct error *error, con
 /* `return FAIL(error, code, hint, format, ...)`; the hint may be NULL. */
 #define FAIL(...) (error_set(__VA_ARGS__), false)
 #define FAIL_OUT_OF_MEMORY(error)                                                                  \
-    FAIL(error, ERROR_EXHAUSTED, "Free memory on the daemon's machine and try again.",             \
-         "The system refused the daemon an allocation")
+    (error_set(error, ERROR_EXHAUSTED, "Free memory on the daemon's machine and try again.",       \
+               "The system refused the daemon an allocation"),                                     \
+     (error)->is_out_of_memory = true, false)
 
 #endif

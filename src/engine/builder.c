@@ -12,7 +12,7 @@ void *build_allocate(struct builder *builder, size_t count, size_t item_bytes)
     void *memory = builder->failed ? NULL : pool_array(builder->pool, count, item_bytes);
     if (!memory && !builder->failed) {
         builder->failed = true;
-        error_set(builder->error, ERROR_EXHAUSTED, "Split it into several graphs.",
+        (void)POOL_FAIL(builder->pool, builder->error, "Split it into several graphs.",
                   "The graph takes more than %s to compile",
                   text_bytes(builder->pool->limit_bytes).text);
     }

@@ -96,6 +96,15 @@ static uint32_t most_parts(struct step_request request)
 }
 
 /* One program is alive at a time, since the ledger covers none of them. */
+/* Every split starts from the whole batch's lowering, though a tensor that is beyond the device's
+ * largest buffer may fit in parts. A passing fault must not choose the split, which changes bits. */
+static bool more_parts_may_help(const struct error *failure, uint32_t parts)
+{
+    if (failure->is_out_of_memory || failure->code == ERROR_INTERNAL)
+        return false;
+    return parts > 1 || failure->code == ERROR_EXHAUSTED;
+}
+
 struct program *workspace_compile(struct workspace *workspace, struct step_request request,
                                   struct error *error)
 {
@@ -111,10 +120,7 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
             program_compile_in_parts(graph, request.shapes, &workspace->variables, parts, &failure);
         if (program && workspace_fits(workspace, program, request))
             return program;
-        /* Every split starts from the whole batch's lowering, and needs a device that works.
-         * But a tensor that is beyond the device's largest buffer may fit in parts. */
-        if (!program &&
-            (parts == 1 ? failure.code != ERROR_EXHAUSTED : failure.code == ERROR_INTERNAL)) {
+        if (!program && !more_parts_may_help(&failure, parts)) {
             *error = failure;
             return NULL;
         }

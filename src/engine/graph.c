@@ -33,9 +33,9 @@ double node_number(const struct node *node, const char *name, double fallback)
     return attribute ? attribute->number : fallback;
 }
 
-static bool too_large(struct error *error)
+static bool too_large(const struct graph *graph, struct error *error)
 {
-    return FAIL(error, ERROR_EXHAUSTED, "Split it, or shorten its names.",
+    return POOL_FAIL(&graph->pool, error, "Split it, or shorten its names.",
                 "The graph takes more than %s to hold", text_bytes(GRAPH_POOL_BYTES).text);
 }
 
@@ -58,7 +58,7 @@ static bool add_attribute(struct graph *graph, struct node *node, struct attribu
     attribute.name = rule->name;
     attribute.text = pool_string(&graph->pool, attribute.text ? attribute.text : "");
     node->attributes[node->attribute_count++] = attribute;
-    return attribute.text || too_large(error);
+    return attribute.text || too_large(graph, error);
 }
 
 static bool define_node(struct graph *graph, struct node *node, const struct node_spec *spec,
@@ -79,7 +79,7 @@ static bool define_node(struct graph *graph, struct node *node, const struct nod
     node->attributes = pool_array(&graph->pool, LESSER(spec->attribute_count, MAX_ATTRIBUTES),
                                   sizeof *node->attributes);
     if (graph->pool.refused)
-        return too_large(error);
+        return too_large(graph, error);
     for (size_t i = 0; i < spec->attribute_count; i++)
         if (!add_attribute(graph, node, spec->attributes[i], error))
             return false;
@@ -102,7 +102,7 @@ static bool define_nodes(struct graph *graph, const struct graph_spec *spec, str
             return false;
         node->name = pool_string(&graph->pool, name);
         if (!node->name)
-            return too_large(error);
+            return too_large(graph, error);
         if (is_input) {
             node->input_shape = spec->inputs[i].shape;
             node->result_count = 1;

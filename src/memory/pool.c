@@ -17,9 +17,13 @@ struct pool_block {
 static struct pool_block *add_block(struct pool *pool, size_t capacity)
 {
     size_t bytes = sizeof(struct pool_block) + capacity;
-    struct pool_block *block = bytes <= pool->limit_bytes - pool->held_bytes ? malloc(bytes) : NULL;
-    if (!block)
+    if (bytes > pool->limit_bytes - pool->held_bytes)
         return NULL;
+    struct pool_block *block = malloc(bytes);
+    if (!block) {
+        pool->is_out_of_memory = true;
+        return NULL;
+    }
     pool->held_bytes += bytes;
     /* A block made for one large object goes behind the block being filled. */
     bool dedicated = pool->blocks && capacity != BLOCK_BYTES;

@@ -56,7 +56,7 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data
     ProtobufCAllocator allocator = {take_from_pool, leave_in_pool, pool};
     void *message = protobuf_c_message_unpack(type, &allocator, bytes, data);
     if (!message && pool->refused)
-        error_set(error, ERROR_EXHAUSTED, "Put fewer parts in each message.",
+        (void)POOL_FAIL(pool, error, "Put fewer parts in each message.",
                   "A %s would take more than %s once unpacked", type->short_name,
                   text_bytes(pool->limit_bytes).text);
     else if (!message)

@@ -6,7 +6,7 @@ void *decode_array(struct pool *pool, size_t count, size_t item_bytes, struct er
 {
     void *array = pool_array(pool, count, item_bytes);
     if (!array)
-        error_set(error, ERROR_EXHAUSTED, "Put fewer parts in each message.",
+        (void)POOL_FAIL(pool, error, "Put fewer parts in each message.",
                   "The request takes more than %s to read", text_bytes(pool->limit_bytes).text);
     return array;
 }
