@@ -13,8 +13,8 @@ void *build_allocate(struct builder *builder, size_t count, size_t item_bytes)
     if (!memory && !builder->failed) {
         builder->failed = true;
         (void)POOL_FAIL(builder->pool, builder->error, "Split it into several graphs.",
-                  "The graph takes more than %s to compile",
-                  text_bytes(builder->pool->limit_bytes).text);
+                        "The graph takes more than %s to compile",
+                        text_bytes(builder->pool->limit_bytes).text);
     }
     return memory;
 }

@@ -97,7 +97,8 @@ static uint32_t most_parts(struct step_request request)
 
 /* One program is alive at a time, since the ledger covers none of them. */
 /* Every split starts from the whole batch's lowering, though a tensor that is beyond the device's
- * largest buffer may fit in parts. A passing fault must not choose the split, which changes bits. */
+ * largest buffer may fit in parts. A passing fault must not choose the split, which changes bits.
+ */
 static bool more_parts_may_help(const struct error *failure, uint32_t parts)
 {
     if (failure->is_out_of_memory || failure->code == ERROR_INTERNAL)

@@ -36,7 +36,7 @@ double node_number(const struct node *node, const char *name, double fallback)
 static bool too_large(const struct graph *graph, struct error *error)
 {
     return POOL_FAIL(&graph->pool, error, "Split it, or shorten its names.",
-                "The graph takes more than %s to hold", text_bytes(GRAPH_POOL_BYTES).text);
+                     "The graph takes more than %s to hold", text_bytes(GRAPH_POOL_BYTES).text);
 }
 
 static bool add_attribute(struct graph *graph, struct node *node, struct attribute attribute,

@@ -21,7 +21,8 @@ char *pool_string(struct pool *pool, const char *text);
 
 /* After a refusal. The hint and the statement are for one that the limit caused. */
 #define POOL_FAIL(pool, error, ...)                                                                \
-    ((pool)->is_out_of_memory ? FAIL_OUT_OF_MEMORY(error) : FAIL(error, ERROR_EXHAUSTED, __VA_ARGS__))
+    ((pool)->is_out_of_memory ? FAIL_OUT_OF_MEMORY(error)                                          \
+                              : FAIL(error, ERROR_EXHAUSTED, __VA_ARGS__))
 
 /* The pool stays usable, with the same limit. */
 void pool_clear(struct pool *pool);

@@ -57,8 +57,8 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data
     void *message = protobuf_c_message_unpack(type, &allocator, bytes, data);
     if (!message && pool->refused)
         (void)POOL_FAIL(pool, error, "Put fewer parts in each message.",
-                  "A %s would take more than %s once unpacked", type->short_name,
-                  text_bytes(pool->limit_bytes).text);
+                        "A %s would take more than %s once unpacked", type->short_name,
+                        text_bytes(pool->limit_bytes).text);
     else if (!message)
         error_set(error, ERROR_INVALID, "Generate the client from recurd's proto files.",
                   "The message is not a valid %s", type->short_name);

@@ -7,7 +7,8 @@ void *decode_array(struct pool *pool, size_t count, size_t item_bytes, struct er
     void *array = pool_array(pool, count, item_bytes);
     if (!array)
         (void)POOL_FAIL(pool, error, "Put fewer parts in each message.",
-                  "The request takes more than %s to read", text_bytes(pool->limit_bytes).text);
+                        "The request takes more than %s to read",
+                        text_bytes(pool->limit_bytes).text);
     return array;
 }
 

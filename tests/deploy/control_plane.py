@@ -6,9 +6,8 @@ import secrets
 import subprocess
 import time
 
-from recipes import SLOW_SECONDS, bare_environment, call, free_ports, program
-
 from command_line import run
+from recipes import SLOW_SECONDS, bare_environment, call, free_ports, program
 
 CONTROLLERS = "job-controller,statefulset-controller,serviceaccount-controller"
 

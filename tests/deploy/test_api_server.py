@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from control_plane import ControlPlane
-from recipes import CHART, MANIFESTS, ROOT, SECRETS, SLOW_SECONDS, bare_environment, call, program
 
+from control_plane import ControlPlane
 from harness import binary
+from recipes import CHART, MANIFESTS, ROOT, SECRETS, SLOW_SECONDS, bare_environment, call, program
 
 pytestmark = pytest.mark.dev_only
 

@@ -1,12 +1,12 @@
 """What the chart renders, and its Pod as a local process."""
 
 import pytest
-from local_pod import LocalPod
-from recipes import CHART, SECRETS, call, free_ports, render
 
 import recurd
 from command_line import report, run
 from harness import wait_until
+from local_pod import LocalPod
+from recipes import CHART, SECRETS, call, free_ports, render
 
 pytestmark = pytest.mark.dev_only
 

@@ -49,7 +49,9 @@ def test_prometheus_scrapes_the_daemon_and_has_the_alerts(make_daemon, tmp_path)
     found, (port, web_port) = services(tmp_path), free_ports(2)
     daemon = make_daemon(listen="default")
     flags = " ".join(found["recurd"]["command"][1:]).replace("/run/recurd", str(daemon.directory))
-    flags = flags.replace("0.0.0.0:7878", "127.0.0.1:0").replace("0.0.0.0:7879", f"127.0.0.1:{port}")
+    flags = flags.replace("0.0.0.0:7878", "127.0.0.1:0").replace(
+        "0.0.0.0:7879", f"127.0.0.1:{port}"
+    )
     daemon.command += flags.replace("=", " ").split()
     daemon.start()
     for target, source in bound_files(found["prometheus"]).items():

@@ -6,10 +6,10 @@ import signal
 import zipfile
 
 import pytest
-from local_pod import IS_ROOT, NODE_BYTES, LocalPod
-from recipes import SLOW_SECONDS, manifest
 
 from harness import wait_until
+from local_pod import IS_ROOT, NODE_BYTES, LocalPod
+from recipes import SLOW_SECONDS, manifest
 
 pytestmark = pytest.mark.dev_only
 

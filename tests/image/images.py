@@ -66,7 +66,13 @@ class Image:
         uid, gid = (user or self.config["User"]).split(":")
         drop = [f"--reuid={uid}", f"--regid={gid}", f"--groups={group or gid}", "--no-new-privs"]
         enter = ["unshare", f"--root={self.root}", f"--wd={self.config['WorkingDir']}"]
-        inside = ["setpriv", *drop, "--bounding-set=-all", "env", f"PATH={self.environment['PATH']}"]
+        inside = [
+            "setpriv",
+            *drop,
+            "--bounding-set=-all",
+            "env",
+            f"PATH={self.environment['PATH']}",
+        ]
         steps.append(["exec", *enter, *inside, *words])
         script = " && ".join(["PATH=/usr/sbin:/usr/bin:/sbin:/bin", *map(shlex.join, steps)])
         own_pids = ["--pid", "--kill-child"] if as_pid_1 else []

@@ -136,7 +136,9 @@ def in_image(images, standin):
 
 def test_the_job_as_it_is_written(in_image, tmp_path):
     objects = manifest("job")
-    with LocalPod(tmp_path, objects["Job"][0], {"train": objects["ConfigMap"][0]["data"]}, in_image) as pod:
+    with LocalPod(
+        tmp_path, objects["Job"][0], {"train": objects["ConfigMap"][0]["data"]}, in_image
+    ) as pod:
         pod.start()
         assert pod.main.process.wait(SLOW_SECONDS) == 0
         assert "Epoch 20/20" in pod.main.log
@@ -155,5 +157,7 @@ def test_the_notebook_as_it_is_written(in_image, tmp_path):
         words = "jupyter", "execute", "fit.ipynb", "--output=done"
         result = pod.main.execute(*words, timeout=SLOW_SECONDS)
         assert result.returncode == 0, result.stderr
-        assert "loss" in str(json.loads((tmp_path / "home/done.ipynb").read_text())["cells"][0]["outputs"])
+        assert "loss" in str(
+            json.loads((tmp_path / "home/done.ipynb").read_text())["cells"][0]["outputs"]
+        )
         assert pod.terminate() == [0, 0]

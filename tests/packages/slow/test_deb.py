@@ -49,9 +49,13 @@ def fill_disk(tree, packages):
     with Place() as place:
         prefix = place.untar(packages.tarball)
         packaging('pack_deb "$0" "$1" "$release+1"', prefix, tree / "later.deb")
-        flags = '$(in_core env PKG_CONFIG_LIBDIR="$0/lib/pkgconfig" pkg-config --cflags --libs recurd)'
+        flags = (
+            '$(in_core env PKG_CONFIG_LIBDIR="$0/lib/pkgconfig" pkg-config --cflags --libs recurd)'
+        )
         script = f'in_core "$triple-gcc" clients/c/example/train.c {flags} -lm -o "$1"'
-        packaging(f'{script}; in_core patchelf --set-rpath /usr/lib/recurd "$1"', prefix, tree / "train")
+        packaging(
+            f'{script}; in_core patchelf --set-rpath /usr/lib/recurd "$1"', prefix, tree / "train"
+        )
 
 
 def eventually(condition):

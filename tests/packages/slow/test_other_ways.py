@@ -51,7 +51,9 @@ def test_the_daemon_loads_what_an_extra_brings(packages, place, major):
     said = {each["topic"]: each["statement"] for each in findings["findings"]}
     print(said)
     assert said["cudnn"].startswith(str(place.bin.parent)) and f"for CUDA {major}" in said["cudnn"]
-    assert said["cublas"].startswith(str(place.bin.parent)) and f"version {major}." in said["cublas"]
+    assert (
+        said["cublas"].startswith(str(place.bin.parent)) and f"version {major}." in said["cublas"]
+    )
     assert "sub-libraries" not in str(findings)
 
 
@@ -65,9 +67,16 @@ def test_the_tarball_trains_in_a_root_that_has_only_glibc_2_28(packages, place):
     for library in sysroot.glob("lib64/*.so.[0-9]"):
         shutil.copy(library, root / "lib64")
     place.untar(packages.tarball).rename(root / "recurd")
-    script = """for each in proc sys dev; do mkdir root/$each && mount --rbind /$each root/$each; done
+    script = """for each in proc sys dev; do mkdir root/$each; mount --rbind /$each root/$each; done
         exec unshare --root root /recurd/bin/recurd "$@" """
-    flags = ["--listen", "unix:/recurd.sock", "--state-dir", "/state", "--http-listen", "127.0.0.1:0"]
+    flags = [
+        "--listen",
+        "unix:/recurd.sock",
+        "--state-dir",
+        "/state",
+        "--http-listen",
+        "127.0.0.1:0",
+    ]
     with place.serving("sh", "-c", script, "sh", flags=flags):
         facts = place.smoke(RECURD_ADDRESS=f"unix:{root}/recurd.sock")
     assert f"{root}/lib64/libc.so.6" in facts["loaded"]
