@@ -92,7 +92,7 @@ find_path(MICROHTTPD_INCLUDE_DIR microhttpd.h)
 find_library(MICROHTTPD_LIBRARY libmicrohttpd.so.12)
 if(MICROHTTPD_INCLUDE_DIR)
   set_source_files_properties(server/metrics/http.c PROPERTIES
-    INCLUDE_DIRECTORIES ${MICROHTTPD_INCLUDE_DIR})
+    COMPILE_OPTIONS "-idirafter;${MICROHTTPD_INCLUDE_DIR}")
   target_link_libraries(recurd PRIVATE ${CMAKE_DL_LIBS})
 else()
   message(WARNING "libmicrohttpd's header was not found, so --http-listen will be refused.")

@@ -74,3 +74,9 @@ build_with_tests() {
     configure build ON -DRECURD_TESTS=ON
     compile build
 }
+
+# build_sanitized [TARGET...]
+build_sanitized() {
+    configure build/sanitize ON -DRECURD_TESTS=ON -DRECURD_SANITIZE=ON
+    compile build/sanitize "$@"
+}

@@ -224,9 +224,8 @@ bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_de
                     "Check the daemon's --state-dir.", "Cannot open the snapshot %s: %s", path,
                     strerror(errno));
     input.chunk = malloc(SNAPSHOT_CHUNK_BYTES);
-    json_t *header = NULL;
-    if ((input.chunk || FAIL_OUT_OF_MEMORY(error)) && verify_checksum(&input))
-        header = read_header(&input);
+    bool is_whole = (input.chunk || FAIL_OUT_OF_MEMORY(error)) && verify_checksum(&input);
+    json_t *header = is_whole ? read_header(&input) : NULL;
     bool ok = header && read_metadata(&input, header, workspace) &&
               declare_variables(&input, header, workspace) &&
               read_tensors(&input, header, workspace, decode);

@@ -29,7 +29,7 @@ static struct {
     struct rlimit original;
     char **arguments, **environment;
     /* A line for each, of which the first is HTTP's and may be empty. */
-    char addresses[sizeof RESTARTED_ON + (1 + MAX_LISTENERS) * MAX_ADDRESS_BYTES];
+    char addresses[sizeof RESTARTED_ON + (size_t)(1 + MAX_LISTENERS) * MAX_ADDRESS_BYTES];
     bool logs_json;
 } restart;
 
@@ -132,8 +132,8 @@ static void start_thread_pool(void)
 void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners,
                  const char *http_address)
 {
-#ifdef __SANITIZE_ADDRESS__
-    bytes = UINT64_MAX / 2; /* it keeps freed memory */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+    bytes = UINT64_MAX / 2; /* they keep memory of their own */
 #endif
     size_t variables = 0;
     while (environ[variables])

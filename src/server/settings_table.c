@@ -102,8 +102,9 @@ bool setting_is_user_name(const char *name)
 static bool parse_admin(void *field, const char *value)
 {
     struct users *users = field;
-    return users->admin_count < MAX_ADMINS && setting_is_user_name(value) &&
-           text_copy(users->admins[users->admin_count++], sizeof *users->admins, value);
+    if (users->admin_count == MAX_ADMINS || !setting_is_user_name(value))
+        return false;
+    return text_copy(users->admins[users->admin_count++], sizeof *users->admins, value);
 }
 
 static bool parse_device(void *field, const char *value)
