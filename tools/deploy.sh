@@ -9,6 +9,7 @@ need_deploy_python() {
 suite_deploy() {
     need_deploy_python
     need_conda kubernetes
+    need_monitoring_tools
     build_with_tests
     RECURD_KUBERNETES_DIR=$toolchain/kubernetes/bin RECURD_STANDIN_DIR=$PWD/build/standin \
         "$deploy_python" -m pytest tests/deploy "$@"

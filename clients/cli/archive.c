@@ -182,7 +182,7 @@ bool archive_write_manifest(const struct archive *archive, const char *directory
     FILE *file = fopen(partial.text, "wxe");
     bool ok = file != NULL;
     for (size_t i = 0; ok && i < archive->count; i++)
-        ok = fprintf(file, "%s  %s\n", archive->entries[i].checksum, archive->entries[i].name) > 0;
+        ok = fprintf(file, "%s  %s\n", archive->entries[i].checksum, archive->entries[i].name) >= 0;
     ok = (ok && fflush(file) == 0 && fsync(fileno(file)) == 0 &&
           rename(partial.text, path.text) == 0 && sync_directory_of(path.text) &&
           sync_directory_of(directory)) ||
@@ -194,7 +194,7 @@ bool archive_write_manifest(const struct archive *archive, const char *directory
 
 static bool read_manifest_line(struct archive *archive, char *line, struct error *error)
 {
-    line[strcspn(line, "\r\n")] = '\0';
+    strsep(&(char *){line}, "\r\n");
     if (strspn(line, HEXADECIMAL) != CHECKSUM_DIGITS ||
         strncmp(line + CHECKSUM_DIGITS, "  ", 2) != 0 ||
         !archive_is_name(line + CHECKSUM_DIGITS + 2))

@@ -1,6 +1,7 @@
 #include "engine/snapshot.h"
 
 #include "base/io.h"
+#include "engine/json_memory.h"
 #include "engine/snapshot_format.h"
 
 #include <errno.h>
@@ -61,13 +62,16 @@ static json_t *read_header(struct input *input)
     uint64_t length;
     if (!take(input, &length, sizeof length))
         return NULL;
-    char *text = length <= SNAPSHOT_MAX_HEADER_BYTES ? malloc(length + 1) : NULL;
+    bool may_be_read = length <= SNAPSHOT_MAX_HEADER_BYTES;
+    char *text = may_be_read ? malloc(length + 1) : NULL;
     json_t *header = NULL;
     if (text && take(input, text, length))
         header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
-    free(text);
-    if (!header)
+    if (may_be_read && !text)
+        (void)FAIL_OUT_OF_MEMORY(input->error);
+    else if (!header)
         damaged(input, "its header cannot be read");
+    free(text);
     return header;
 }
 
@@ -223,6 +227,7 @@ bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_de
         return FAIL(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_INTERNAL,
                     "Check the daemon's --state-dir.", "Cannot open the snapshot %s: %s", path,
                     strerror(errno));
+    json_memory_watch();
     input.chunk = malloc(SNAPSHOT_CHUNK_BYTES);
     bool is_whole = (input.chunk || FAIL_OUT_OF_MEMORY(error)) && verify_checksum(&input);
     json_t *header = is_whole ? read_header(&input) : NULL;
@@ -233,7 +238,7 @@ bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_de
     free(input.chunk);
     posix_fadvise(input.file, 0, 0, POSIX_FADV_DONTNEED);
     close(input.file);
-    return ok;
+    return json_memory_sufficed(error) && ok;
 }
 
 bool snapshot_read(struct workspace *workspace, const char *path, graph_decoder *decode,

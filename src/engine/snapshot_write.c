@@ -1,6 +1,7 @@
 #include "engine/snapshot.h"
 
 #include "base/io.h"
+#include "engine/json_memory.h"
 #include "engine/snapshot_format.h"
 
 #include <errno.h>
@@ -120,13 +121,14 @@ static char *encode_header(const struct workspace *workspace, size_t note_bytes)
 static bool put_header(struct output *output, const struct workspace *workspace,
                        struct error *error)
 {
+    json_memory_watch();
     char *text = encode_header(workspace, output->note.bytes);
     if (!text)
         return FAIL_OUT_OF_MEMORY(error);
     size_t length = strlen(text);
     uint64_t padded = ROUND_UP(length, 8);
-    bool ok = put(output, &padded, sizeof padded, error) && put(output, text, length, error) &&
-              put(output, "        ", padded - length, error);
+    bool ok = json_memory_sufficed(error) && put(output, &padded, sizeof padded, error) &&
+              put(output, text, length, error) && put(output, "        ", padded - length, error);
     free(text);
     return ok;
 }

@@ -109,8 +109,9 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
         return buffer != NULL;
     }
     struct extent *extent = malloc(sizeof *extent);
-    if (!(extent || FAIL_OUT_OF_MEMORY(error)) ||
-        (heap->pages && !enter_pages(memory, wanted, error))) {
+    if (!extent)
+        return FAIL_OUT_OF_MEMORY(error);
+    if (heap->pages && !enter_pages(memory, wanted, error)) {
         free(extent);
         return false;
     }

@@ -1,6 +1,7 @@
 #include "server/process.h"
 
 #include "server/restart.h"
+#include "wire/soundness.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -69,8 +70,29 @@ static void write_outgoing(struct process *process, struct reader *to, struct ou
         if (uv_write(&outgoing->request, (uv_stream_t *)&to->pipe, &buffer, 1, free_outgoing) == 0)
             return;
     }
+    if (!outgoing) {
+        struct error cause;
+        (void)FAIL_OUT_OF_MEMORY(&cause);
+        process->events->on_fault(process->owner, &cause);
+    }
     free(outgoing);
     process_kill(process);
+}
+
+static void write_parts(struct process *process, struct reader *to, const void *head,
+                        size_t head_bytes, const void *tail, size_t tail_bytes)
+{
+    uv_buf_t parts[] = {{(char *)head, head_bytes}, {(char *)tail, tail_bytes}};
+    int written = uv_try_write((uv_stream_t *)&to->pipe, parts, tail_bytes > 0 ? 2 : 1);
+    size_t done = written > 0 ? (size_t)written : 0;
+    if (done == head_bytes + tail_bytes)
+        return;
+    struct outgoing *rest = join_parts(head, head_bytes, tail, tail_bytes);
+    if (rest) {
+        rest->length -= done;
+        memmove(rest->bytes, rest->bytes + done, rest->length);
+    }
+    write_outgoing(process, to, rest);
 }
 
 void process_write(struct process *process, struct outgoing *outgoing)
@@ -78,12 +100,24 @@ void process_write(struct process *process, struct outgoing *outgoing)
     write_outgoing(process, &process->control, outgoing);
 }
 
-static void answer_ledger(struct process *process)
+void process_send(struct process *process, struct packet packet, const void *payload)
 {
+    write_parts(process, &process->control, &packet, sizeof packet, payload, packet.payload_bytes);
+}
+
+static bool take_packet(struct process *process, struct reader *from)
+{
+    bool is_control = from == &process->control;
+    if (!packet_is_sound(is_control ? CONTROL_DESCRIPTOR : LEDGER_DESCRIPTOR, &from->packet,
+                         from->payload))
+        return false;
+    if (is_control)
+        return process->events->on_control(process->owner, &from->packet, from->payload);
     struct error answer = {.code = ERROR_NONE};
-    process->events->on_ledger(process->owner, &process->ledger.packet, process->ledger.payload,
-                               &answer);
-    write_outgoing(process, &process->ledger, join_parts(&answer, sizeof answer, NULL, 0));
+    if (!process->events->on_ledger(process->owner, &from->packet, from->payload, &answer))
+        return false;
+    write_parts(process, from, &answer, sizeof answer, NULL, 0);
+    return true;
 }
 
 static void handle_closed(uv_handle_t *handle)
@@ -130,28 +164,38 @@ static void offer_space(uv_handle_t *pipe, size_t suggested, uv_buf_t *buffer)
                               (unsigned)(header + reader->packet.payload_bytes - filled));
 }
 
+static void give_up_on_garbled(struct process *process)
+{
+    struct error cause;
+    error_set(&cause, ERROR_ABORTED, "Check the GPU's driver, and the machine's memory.",
+              "What it sent to the server was garbled");
+    process->events->on_fault(process->owner, &cause);
+    process_kill(process);
+    uv_read_stop((uv_stream_t *)&process->control.pipe);
+    uv_read_stop((uv_stream_t *)&process->ledger.pipe);
+    process->control_closed = true;
+    bury_if_ended(process);
+}
+
 static void bytes_arrived(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buffer)
 {
     (void)buffer;
     struct reader *reader = (struct reader *)pipe;
     struct process *process = pipe->data;
-    reader->filled += count > 0 ? (size_t)count : 0;
-    bool has_header = reader->filled >= sizeof reader->packet;
-    bool garbled = has_header && reader->packet.payload_bytes > MAX_MESSAGE_BYTES;
-    if (garbled)
-        process_kill(process);
-    if (count < 0 || garbled) {
+    if (count < 0) {
         uv_read_stop(pipe);
         process->control_closed |= reader == &process->control;
         bury_if_ended(process);
-    } else if (has_header &&
-               reader->filled == sizeof reader->packet + reader->packet.payload_bytes) {
-        reader->filled = 0;
-        if (reader == &process->control)
-            process->events->on_control(process->owner, &reader->packet, reader->payload);
-        else
-            answer_ledger(process);
+        return;
     }
+    reader->filled += (size_t)count;
+    if (reader->filled < sizeof reader->packet)
+        return;
+    bool is_whole = reader->filled == sizeof reader->packet + reader->packet.payload_bytes;
+    reader->filled = is_whole ? 0 : reader->filled;
+    if (reader->packet.payload_bytes > MAX_MESSAGE_BYTES ||
+        (is_whole && !take_packet(process, reader)))
+        give_up_on_garbled(process);
 }
 
 static int spawn(struct process *process, uv_loop_t *loop, int slots_file, int lock_file)

@@ -6,11 +6,14 @@
 
 #include <uv.h>
 
+/* The first two get only sound packets, and return false for one that makes no sense just then. */
 struct process_events {
-    void (*on_control)(void *owner, const struct packet *packet, const uint8_t *payload);
+    bool (*on_control)(void *owner, const struct packet *packet, const uint8_t *payload);
     /* Fills the answer. */
-    void (*on_ledger)(void *owner, const struct packet *packet, const uint8_t *payload,
+    bool (*on_ledger)(void *owner, const struct packet *packet, const uint8_t *payload,
                       struct error *answer);
+    /* It is about to be killed for this cause. */
+    void (*on_fault)(void *owner, const struct error *cause);
     /* After its last packet. The process is freed afterwards. */
     void (*on_end)(void *owner, int exit_status, int signal);
 };
@@ -36,5 +39,7 @@ struct outgoing *outgoing_packet(struct packet packet, const void *payload);
 /* Takes `outgoing`. A packet cannot be skipped, so if that is NULL or cannot be written the process
  * is killed. What waits to be written is bounded by the calls that the ledger has admitted. */
 void process_write(struct process *process, struct outgoing *outgoing);
+/* Likewise, but it needs memory only if the worker is far behind. */
+void process_send(struct process *process, struct packet packet, const void *payload);
 
 #endif

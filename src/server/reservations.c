@@ -56,7 +56,7 @@ static void reserve(struct asker asker, struct account *account, struct charge c
                     text_bytes(server->ledger.total.host_bytes[USE_FILES]).text);
 }
 
-void reservations_answer(struct supervisor *supervisor, const struct packet *packet,
+bool reservations_answer(struct supervisor *supervisor, const struct packet *packet,
                          const uint8_t *payload, struct error *answer)
 {
     struct server *server = supervisor->server;
@@ -69,6 +69,9 @@ void reservations_answer(struct supervisor *supervisor, const struct packet *pac
     struct charge charge = {0};
     if (packet->kind != PACKET_DURABLE)
         charge = files_add_snapshots(server, *(const struct charge *)payload);
+    if (packet->kind == PACKET_RELEASE && (charge.host_bytes > account->host_bytes[charge.use] ||
+                                           charge.device_bytes > account->device_bytes[charge.use]))
+        return false;
     bool was_parked = account_host_bytes(account) == 0;
     if (packet->kind == PACKET_RELEASE)
         ledger_release(&supervisor->ledger, account, charge);
@@ -77,7 +80,7 @@ void reservations_answer(struct supervisor *supervisor, const struct packet *pac
     else if (packet->kind == PACKET_RESERVE)
         reserve(asker, account, charge, answer);
     if (!lease)
-        return;
+        return true;
     if (was_parked != (account_host_bytes(account) == 0))
         files_recount(server);
     if (packet->kind == PACKET_DURABLE) {
@@ -86,4 +89,5 @@ void reservations_answer(struct supervisor *supervisor, const struct packet *pac
     }
     /* The worker may have parked it to make room. */
     lease_end_if_over(server, lease);
+    return true;
 }

@@ -4,8 +4,8 @@
 
 #include "server/supervisor.h"
 
-/* `answer` is touched only by a refusal. */
-void reservations_answer(struct supervisor *supervisor, const struct packet *packet,
+/* `answer` is touched only by a refusal. False if the worker gives back more than it holds. */
+bool reservations_answer(struct supervisor *supervisor, const struct packet *packet,
                          const uint8_t *payload, struct error *answer);
 
 #endif

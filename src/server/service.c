@@ -27,6 +27,7 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
         call_send_message(call, &response);
     } else if (!error && call->method->packet == PACKET_DIAGNOSE) {
         uint8_t *both = call->server->message;
+        bytes = LESSER(bytes, MAX_MESSAGE_BYTES - sizeof(struct diagnosis));
         memcpy(both, packed, bytes);
         call_send(call, both, bytes + pack_diagnosis(&call->server->diagnosis, both + bytes));
     } else if (!error) {

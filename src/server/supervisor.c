@@ -41,6 +41,14 @@ static void send_outgoing(struct supervisor *supervisor, struct outgoing *outgoi
     *end = outgoing;
 }
 
+static void send_bare(struct supervisor *supervisor, struct packet packet)
+{
+    if (supervisor->state == WORKER_READY)
+        process_send(supervisor->process, packet, NULL);
+    else
+        send_outgoing(supervisor, outgoing_packet(packet, NULL));
+}
+
 /* Passes them to `to`, or drops them if that is NULL. */
 static void flush_held_back(struct supervisor *supervisor, struct supervisor *to)
 {
@@ -97,10 +105,30 @@ static void count_usage(struct supervisor *supervisor, const struct packet *pack
         user->unsaved_seconds += seconds;
 }
 
-static void take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
+static bool pass_to_errand(struct supervisor *supervisor, const struct packet *packet,
+                           const uint8_t *payload)
+{
+    struct errand **link = &supervisor->errands;
+    while (*link && (*link)->call != packet->call)
+        link = &(*link)->next;
+    if (!*link)
+        return false;
+    lease_renew(supervisor->server, (*link)->lease);
+    if (packet->kind == PACKET_SLOT_FILLED)
+        return (*link)->on_slot_filled && (*link)->on_slot_filled((*link)->owner, packet);
+    const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
+    end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
+    return true;
+}
+
+static bool take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
     struct supervisor *supervisor = owner;
-    const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
+    if (packet->kind == PACKET_READY && supervisor->state != WORKER_STARTING)
+        return false;
+    note_sign_of_life(supervisor);
+    if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
+        supervisor->owes_ping = false;
     if (packet->kind == PACKET_READY)
         become_ready(supervisor, (const void *)payload);
     else if (packet->kind == PACKET_USAGE)
@@ -109,24 +137,14 @@ static void take_control_packet(void *owner, const struct packet *packet, const 
         run_take_figures(supervisor, packet->workspace, (const void *)payload);
     else if (packet->kind == PACKET_LOAD)
         memcpy(&supervisor->load, payload, sizeof supervisor->load);
-    else if (error && packet->call == 0)
-        supervisor->failure = *error;
-    note_sign_of_life(supervisor);
-    if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
-        supervisor->owes_ping = false;
-    struct errand **link = &supervisor->errands;
-    while (*link && (*link)->call != packet->call)
-        link = &(*link)->next;
-    if (!*link)
-        return;
-    lease_renew(supervisor->server, (*link)->lease);
-    if (packet->kind == PACKET_SLOT_FILLED)
-        (*link)->on_slot_filled((*link)->owner, packet);
-    else
-        end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
+    else if (packet->kind == PACKET_FAILURE && packet->call == 0)
+        memcpy(&supervisor->failure, payload, sizeof supervisor->failure);
+    else if (packet->kind != PACKET_PING)
+        return pass_to_errand(supervisor, packet, payload);
+    return true;
 }
 
-static void take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
+static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
                                struct error *answer)
 {
     struct supervisor *supervisor = owner;
@@ -137,7 +155,13 @@ static void take_ledger_packet(void *owner, const struct packet *packet, const u
         points_store(supervisor->server, packet->workspace, (const void *)payload,
                      packet->payload_bytes / sizeof(struct step_point), answer);
     else
-        reservations_answer(supervisor, packet, payload, answer);
+        return reservations_answer(supervisor, packet, payload, answer);
+    return true;
+}
+
+static void note_fault(void *owner, const struct error *cause)
+{
+    ((struct supervisor *)owner)->failure = *cause;
 }
 
 static struct error explain_exit(const struct supervisor *supervisor, int exit_status, int signal)
@@ -222,7 +246,7 @@ static bool is_in_service(const struct supervisor *supervisor, struct error *err
 bool supervisor_start(struct supervisor *supervisor, struct error *error)
 {
     static const struct process_events events = {take_control_packet, take_ledger_packet,
-                                                 worker_ended};
+                                                 note_fault, worker_ended};
     struct server *server = supervisor->server;
     struct charge allowance = {USE_PROCESSES, WORKER_ALLOWANCE_BYTES, 0};
     if (!is_in_service(supervisor, error) ||
@@ -241,9 +265,8 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     note_sign_of_life(supervisor);
     struct worker_settings settings = server->settings.worker;
     settings.device = supervisor->request;
-    process_write(supervisor->process,
-                  outgoing_packet((struct packet){PACKET_START, .payload_bytes = sizeof settings},
-                                  &settings));
+    process_send(supervisor->process,
+                 (struct packet){PACKET_START, .payload_bytes = sizeof settings}, &settings);
     return true;
 }
 
@@ -260,17 +283,22 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
         supervisor = lease->supervisor = server->devices;
     }
     bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
-    if (!server_is_serving(server, error) || (!empties && !is_in_service(supervisor, error)) ||
+    errand->call = packet.call = ++server->last_errand;
+    packet.workspace = lease->id;
+    struct outgoing *outgoing = outgoing_packet(packet, payload);
+    if (!outgoing)
+        (void)FAIL_OUT_OF_MEMORY(error);
+    if (!outgoing || !server_is_serving(server, error) ||
+        (!empties && !is_in_service(supervisor, error)) ||
         (!supervisor->process && !supervisor_start(supervisor, error))) {
+        free(outgoing);
         lease_end_errand(server, lease);
         return false;
     }
-    errand->call = packet.call = ++server->last_errand;
     errand->lease = lease;
     errand->next = supervisor->errands;
     supervisor->errands = errand;
-    packet.workspace = lease->id;
-    send_outgoing(supervisor, outgoing_packet(packet, payload));
+    send_outgoing(supervisor, outgoing);
     return true;
 }
 
@@ -278,7 +306,7 @@ void supervisor_tell(const struct errand *errand, struct packet packet)
 {
     packet.call = errand->call;
     if (errand->lease->supervisor->process)
-        send_outgoing(errand->lease->supervisor, outgoing_packet(packet, NULL));
+        send_bare(errand->lease->supervisor, packet);
 }
 
 void supervisor_tick(struct supervisor *supervisor)
@@ -306,7 +334,7 @@ void supervisor_tick(struct supervisor *supervisor)
         supervisor_stop(supervisor);
         supervisor->state = WORKER_RETIRING;
     } else if (!supervisor->owes_ping) {
-        send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_PING}, NULL));
+        send_bare(supervisor, (struct packet){.kind = PACKET_PING});
         supervisor->owes_ping = true;
         supervisor->silent_since = now(supervisor);
     }
@@ -317,5 +345,5 @@ void supervisor_stop(struct supervisor *supervisor)
     if (!supervisor->owes_ping)
         supervisor->silent_since = now(supervisor);
     if (supervisor->process)
-        send_outgoing(supervisor, outgoing_packet((struct packet){.kind = PACKET_STOP}, NULL));
+        send_bare(supervisor, (struct packet){.kind = PACKET_STOP});
 }

@@ -11,7 +11,8 @@ struct server;
 /* Something asked of the worker. Its owner keeps it in place until `on_end`, which comes once. */
 struct errand {
     void *owner;
-    void (*on_slot_filled)(void *owner, const struct packet *packet);
+    /* False if the stream has no such slot. */
+    bool (*on_slot_filled)(void *owner, const struct packet *packet);
     /* `error` is NULL for success. Neither it nor the response outlives the call. */
     void (*on_end)(void *owner, const struct error *error, const uint8_t *response, size_t bytes);
     bool is_unheard; /* no client will learn how it ends */

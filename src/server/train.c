@@ -24,13 +24,17 @@ static void send_next(struct call *call)
         call_finish(call, relay->outcome.code == ERROR_NONE ? NULL : &relay->outcome);
 }
 
-static void reply_filled(void *owner, const struct packet *packet)
+static bool reply_filled(void *owner, const struct packet *packet)
 {
     struct call *call = owner;
+    if (packet->requests_taken > call->relay.received ||
+        call->relay.replies_filled - call->relay.replies_sent >= REPLY_SLOTS)
+        return false;
     call->relay.taken = packet->requests_taken;
     call->relay.waits = packet->waits;
     call->relay.reply_bytes[call->relay.replies_filled++ % REPLY_SLOTS] = packet->slot_bytes;
     send_next(call);
+    return true;
 }
 
 static void reply_sent(struct call *call)

@@ -32,7 +32,7 @@ static const ProtobufCMessage *find_unknown_fields(const ProtobufCMessage *messa
             count = *(const size_t *)quantifier;
             parts = (const ProtobufCMessage *const *)*parts;
         }
-        for (size_t part = 0; !found && part < count; part++)
+        for (size_t part = 0; !found && parts && part < count; part++)
             found = find_unknown_fields(parts[part]);
     }
     return found;

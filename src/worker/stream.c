@@ -314,6 +314,16 @@ static void give_up(struct stream *stream, struct error failure)
     scheduler_wake_all(&stream->worker->scheduler);
 }
 
+/* The memory that has come free is offered to those that wait in the order of their coming. */
+static struct stream *first_in_line(struct stream *last)
+{
+    struct stream *at = last->worker->streams;
+    while (at != last && (at->running || at->received == 0 ||
+                          at->tried_at == last->worker->scheduler.tasks_ended))
+        at = at->next;
+    return at;
+}
+
 /* A waiting stream tries again once another has ended, or when none is running. False if
  * it did not try. */
 static bool try_to_run(struct stream *stream)
@@ -324,6 +334,8 @@ static bool try_to_run(struct stream *stream)
     if (stream->received == 0 ||
         (stream->tried_at == worker->scheduler.tasks_ended && any_is_running(worker)))
         return false;
+    stream = first_in_line(stream);
+    scheduler_wake(&worker->scheduler, &stream->task);
     struct error error;
     struct resident *resident = resident_fetch(worker, stream->id, &error);
     if (!resident) {

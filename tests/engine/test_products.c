@@ -39,7 +39,8 @@ static struct matrix make_matrix(int32_t rows, int32_t columns, int32_t products
 static float *element(const struct matrix *m, int32_t product, int32_t row, int32_t column)
 {
     int32_t at = m->gpu.transposed ? column * m->gpu.stride + row : row * m->gpu.stride + column;
-    return m->floats + m->gpu.span.offset / sizeof(float) + (size_t)product * m->gpu.shift + at;
+    size_t first = m->gpu.span.offset / sizeof(float);
+    return m->floats + first + (size_t)product * m->gpu.shift + at;
 }
 
 static void free_matrix(struct matrix m)

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 
 EDGE_PLACES = 1 << 20
-_FIELDS = """edges_found allocations_to_failure library_allocations_to_failure writes_to_garbling
+_FIELDS = """edges_found allocations_to_failure sqlite_allocations_to_failure writes_to_garbling
     garbled_place garbled_value garbled_bytes"""
 
 

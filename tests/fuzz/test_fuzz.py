@@ -1,10 +1,11 @@
-"""Edited input of every kind that the daemon parses. Nothing may crash it, or stay on its ledger."""
+"""Edited input of every kind that the daemon parses. None may crash it or stay on its ledger."""
 
 import contextlib
 import functools
 import time
 
 import grpc
+from google.protobuf.message import DecodeError
 
 import seeds
 from conversations import Call, Player
@@ -78,7 +79,8 @@ def test_snapshots(fuzz, make_rig, rng, is_long):
         snapshot, path, uses, player = trial
         path.write_bytes(packed(rng, snapshot))
         player.seconds = CALL_SECONDS
-        with contextlib.suppress(grpc.RpcError):
+        # Kept results are passed on as they are.
+        with contextlib.suppress(grpc.RpcError, DecodeError):
             player.play(uses[0])
         rig.play(uses[1:], player)
         rig.settle()

@@ -106,7 +106,7 @@ def test_the_cuda_image_needs_a_driver_and_finds_its_own_libraries(images, stand
 
 @pytest.fixture
 def in_image(images, standin):
-    """A container that has its image's files and the manifest's own paths. A GPU is the stand-in."""
+    """A container with its image's files and the manifest's own paths. A GPU is the stand-in."""
 
     class InImage(Container):
         def __init__(self, pod, spec):

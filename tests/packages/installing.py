@@ -18,6 +18,7 @@ _PRELUDE = """set -euo pipefail
     for part in toolchain build bundle package; do source tools/$part.sh; done
 """
 _UNSHARE = [shutil.which("unshare") or "unshare", "--user", "--map-root-user", "--mount"]
+_NSENTER = [shutil.which("nsenter") or "nsenter", "--user", "--mount", "--preserve-credentials"]
 
 
 def packaging(script, *arguments):
@@ -56,6 +57,7 @@ class Place:
         self.directory = short_directory()
         self.bin = self.directory / "my env/bin"
         self.log = self.directory / "log"
+        self._server = None
         self.environment = {
             "PATH": os.defpath,
             "HOME": str(self.directory),
@@ -93,7 +95,11 @@ class Place:
         return self.directory / tarball.name.removesuffix(".tar.gz")
 
     def _start(self, command, variables, **options):
-        if _can_hide():
+        if _can_hide() and self._server:
+            # From another namespace, a client could not look at the daemon's files in /proc.
+            place = [f"--target={self._server.pid}", f"--wd={self.directory}"]
+            command = [*_NSENTER, *place, *command]
+        elif _can_hide():
             hide = 'for path in "$0" "$1"; do mount -t tmpfs none "$path" || exit; done; shift'
             command = [*_UNSHARE, "sh", "-c", f'{hide}; exec "$@"', TOOLCHAIN, ROOT, *command]
         return subprocess.Popen(
@@ -129,7 +135,9 @@ class Place:
         with self.log.open("w") as log, self._start(command, variables, stderr=log) as process:
             try:
                 assert process.stdout.readline().startswith("listening on "), self.log.read_text()
+                self._server = process
                 yield process
             finally:
+                self._server = None
                 process.terminate()
         assert process.returncode == 0, self.log.read_text()

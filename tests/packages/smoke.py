@@ -48,7 +48,7 @@ def save_and_load(model, x):
 
 def run_job(model, x, y):
     job = model.submit(x, y, epochs=2, name="smoke")
-    job.wait()
+    job.wait(verbose=0)
     assert job.model().evaluate(x, y, verbose=0)[0] < y.var() / 10
 
 

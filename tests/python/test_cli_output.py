@@ -109,6 +109,7 @@ def test_all_other_text_from_the_daemon_is_escaped(serve):
         ListTokens=lambda *_: {"tokens": [token]},
         CreateToken=lambda *_: {"token": token, "secret": HOSTILE},
         GetUsage=lambda *_: {"users": [{"user": HOSTILE}]},
+        GetMetrics=lambda *_: {"runs": [{"owner": HOSTILE, "notice": HOSTILE, "job": job}]},
         ListDatasets=lambda *_: {"datasets": [{"id": HOSTILE, "owner": HOSTILE}]},
     )
     commands = ["status", "jobs x", "pause x", "token list", "token create", "usage", "datasets"]

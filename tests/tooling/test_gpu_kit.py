@@ -71,14 +71,14 @@ def test_its_run_carries_on_after_failures_and_ends_in_a_table(kit, unpacked, tm
 
 
 @pytest.mark.parametrize(
-    ("device", "listing", "has_cuda", "has_opencl"),
+    ("flag", "listing", "has_cuda", "has_opencl"),
     [
         ("cuda", "opencl:0 is a card", True, True),
         ("cuda", "No OpenCL driver was found", True, False),
         ("opencl", "No OpenCL driver was found", False, True),
     ],
 )
-def test_it_runs_opencl_where_there_is_a_driver(tmp_path, device, listing, has_cuda, has_opencl):
+def test_it_runs_opencl_where_there_is_a_driver(tmp_path, flag, listing, has_cuda, has_opencl):
     """Its programs are replaced by ones that only print the doctor's listing."""
     (tmp_path / "bin").mkdir()
     for name in ("recurd", "test_backends", "test_recurrent"):
@@ -86,7 +86,7 @@ def test_it_runs_opencl_where_there_is_a_driver(tmp_path, device, listing, has_c
         (tmp_path / "bin" / name).chmod(0o755)
     (kit := tmp_path / "kit").mkdir()
     subprocess.run(["tar", "-czf", kit / "programs.tar.gz", "bin"], cwd=tmp_path, check=True)
-    command = [shutil.copy(ROOT / "tools/gpu-kit/run", kit), "--device", device, "--out", "logs"]
+    command = [shutil.copy(ROOT / "tools/gpu-kit/run", kit), "--device", flag, "--out", "logs"]
     environment = {"PATH": os.defpath, "PYTHON": "true"}
     table = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     stages = re.findall(r"^\| ([a-z-]+) \| passed", table, re.MULTILINE)

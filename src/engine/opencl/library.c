@@ -18,6 +18,7 @@ bool opencl_load(struct opencl_api *api, struct error *error)
     if (!*file)
         return FAIL(error, ERROR_NOT_FOUND, hint,
                     "OpenCL is switched off, since " OPENCL_LIBRARY_VARIABLE " is empty");
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the admin chooses the loader
     void *library = dlopen(file, RTLD_NOW);
     if (!library && named)
         return FAIL(error, ERROR_PRECONDITION, hint, "Cannot load %s", dlerror());

@@ -29,7 +29,8 @@ static void *allocate(struct device_memory *memory, size_t bytes, struct error *
     cl_int status;
     size_t padded = ROUND_UP(bytes, MEMORY_ALIGNMENT);
     cl_mem buffer = cl->api.clCreateBuffer(cl->context, CL_MEM_READ_WRITE, padded, NULL, &status);
-    if (buffer && (status = fill_new_buffer(cl, buffer, padded)) == CL_SUCCESS)
+    status = buffer ? fill_new_buffer(cl, buffer, padded) : status;
+    if (buffer && status == CL_SUCCESS)
         return buffer;
     if (buffer)
         cl->api.clReleaseMemObject(buffer);

@@ -171,7 +171,7 @@ bool opencl_survey(struct opencl *cl, struct card_options options, struct error 
         add_platform(&survey, platforms[i]);
     for (int ordinal = 0; ordinal < survey.count; ordinal++)
         note_device(options.diagnosis, ordinal, &survey.devices[ordinal]);
-    if (options.ordinal >= survey.count ||
+    if (options.ordinal < 0 || options.ordinal >= survey.count ||
         (options.only_gpus && !survey.devices[options.ordinal].is_gpu))
         return explain_absence(&survey, options, error);
     cl->device = survey.devices[options.ordinal];
