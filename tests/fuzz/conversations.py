@@ -77,12 +77,13 @@ class Player:
     def __init__(self, wire, seconds=PATIENCE_SECONDS):
         self.wire, self.seconds, self.ids = wire, seconds, {}
 
-    def play(self, call):
+    def play(self, call, seconds=None):
+        seconds = seconds or self.seconds
         messages, path = _with_ids(call, self.ids), SERVICE + call.method
         if len(messages) == 1:
-            answers = self.wire.channel.unary_stream(path)(messages[0], self.seconds)
+            answers = self.wire.channel.unary_stream(path)(messages[0], seconds)
         else:
-            answers = self.wire.channel.stream_stream(path)(iter(messages), self.seconds)
+            answers = self.wire.channel.stream_stream(path)(iter(messages), seconds)
         responses = [response_of(call.method, each) for each in answers]
         if call.made and responses:
             self.ids[call.made] = _MADE_IDS[call.method](responses[0])

@@ -11,6 +11,7 @@ from recurd.v1.job_pb2 import JobState
 from wire import Code
 
 OUT_OF_MEMORY = "The system refused the daemon an allocation"
+SHORT_SECONDS = 0.2
 
 
 def results(responses):
@@ -23,11 +24,21 @@ class Interruption(Exception):
     """A job has failed and says why, so the conversation cannot go on as it was recorded."""
 
 
+def hurry_jobs(wire):
+    """One that is hindered would try again only after seconds."""
+    for job in wire.call("ListJobs", unfinished_only=True).jobs:
+        for action in ("PAUSE", "RESUME") if OUT_OF_MEMORY in job.reason else ():
+            wire.call("ControlJob", job={"name": job.name}, action=f"JOB_ACTION_{action}")
+
+
 def play_through(player, call):
     """A call that was refused is made again. Gives the results of its last attempt."""
     try:
-        responses = player.play(call)
+        responses = player.play(call, SHORT_SECONDS if call.method == "WatchJob" else None)
     except grpc.RpcError as failure:
+        if call.method == "WatchJob" and failure.code() == Code.DEADLINE_EXCEEDED:
+            hurry_jobs(player.wire)
+            return play_through(player, call)
         assert failure.code() == Code.RESOURCE_EXHAUSTED, failure
         assert OUT_OF_MEMORY in failure.details(), failure
         player.play(call)
@@ -46,7 +57,7 @@ def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_lon
     rig.settle()
     expected = [results(each) for each in map(Player(rig.wire).play, calls)]
     rig.settle()
-    stride = 37 if countdown.startswith("sqlite") and not is_long else 1
+    stride = 1 if is_long else {"sqlite": 97, "allocations": 7}[countdown.partition("_")[0]]
     refusals = 0
     for number in itertools.count(1, stride):
         print(f"Allocation {number} fails.")

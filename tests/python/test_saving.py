@@ -224,8 +224,9 @@ def test_a_large_model_passes_through_the_client_in_groups(name, tmp_path, monke
     monkeypatch.setattr(_transfer, "GROUP_BYTES", 1 << 20)
 
     def large():
+        """Far larger than the eight messages that a stream may have in flight."""
         return recurd.Sequential(
-            [recurd.Input((512,)), *(layers.Dense(512, use_bias=False) for _ in range(20))]
+            [recurd.Input((512,)), *(layers.Dense(512, use_bias=False) for _ in range(40))]
         )
 
     model, other = large(), large()
