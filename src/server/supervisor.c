@@ -81,6 +81,10 @@ static void become_ready(struct supervisor *supervisor, const struct device_repo
 {
     struct server *server = supervisor->server;
     supervisor->report = *report;
+    text_make_printable(supervisor->report.name);
+    text_make_printable(supervisor->report.description);
+    for (uint32_t i = 0; i < report->warning_count; i++)
+        text_make_printable(supervisor->report.warnings[i]);
     supervisor->state = WORKER_READY;
     supervisor->used_at = now(supervisor);
     supervisor->ledger.device_limit =

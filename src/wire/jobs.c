@@ -92,10 +92,11 @@ static bool check_batches(const Recurd__V1__Pass *pass, struct error *error)
 
 static bool check_pass(const Recurd__V1__Pass *pass, const char *name, struct error *error)
 {
-    bool ok = check_batches(pass, error) &&
-              ((pass->n_score_names > 0 && pass->n_score_names <= MAX_PASS_SCORES) ||
-               FAIL(error, ERROR_INVALID, "Keep the loss and up to 31 metrics.",
-                    "It has %zu scores", pass->n_score_names));
+    bool ok =
+        check_batches(pass, error) &&
+        ((pass->n_score_names > 0 && pass->n_score_names <= MAX_PASS_SCORES) ||
+         FAIL(error, ERROR_INVALID, "Keep the loss and up to 31 metrics.",
+              "It has %zu scores, and may have 1 to %d", pass->n_score_names, MAX_PASS_SCORES));
     for (size_t i = 0; ok && i < pass->n_score_names; i++) {
         const char *score = pass->score_names[i];
         ok = (*score && strlen(score) <= MAX_NAME_BYTES && text_is_printable(score)) ||

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 import seeds
 from conversations import Call, Player
 from edits import INTEGERS, TEXTS, Editor, edit_bytes, new_integer
+from probe import NEVER
 from recurd.v1.job_pb2 import JobName, JobState
 from recurd.v1.stream_pb2 import Command, TrainRequest
 from rig import CALL_SECONDS
@@ -182,9 +183,9 @@ def test_what_a_worker_sends(fuzz, make_rig, rng):
     for calls in conversations:
         rig.kill_worker()
         rig.settle(worker_may_die=True)
-        rig.probe.writes_to_garbling = 1 << 30
+        rig.probe.writes_to_garbling = NEVER
         rig.play(calls)
-        writes.append((1 << 30) - rig.probe.writes_to_garbling)
+        writes.append(NEVER - rig.probe.writes_to_garbling)
 
     def edit(trial):
         place = rng.choice([rng.randrange(0, 96, 4), rng.randrange(1 << 16)])

@@ -22,6 +22,18 @@ from recurd.errors import DeviceWarning, Error, FailedPreconditionError, Securit
 from recurd.v1 import metrics_pb2, service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+_connected_pid = 0
+
+
+def check_not_forked() -> None:
+    """gRPC's threads do not survive a fork, and a child that uses it anyway may hang."""
+    global _connected_pid
+    _connected_pid = _connected_pid or os.getpid()
+    if _connected_pid != os.getpid():
+        raise FailedPreconditionError(
+            "recurd cannot be used in a process that was forked after its parent had connected",
+            'Start processes with multiprocessing\'s "spawn" method, or before the first model.',
+        )
 
 
 class Connection:
@@ -37,6 +49,7 @@ class Connection:
         tls: Tls | None = None,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
+        check_not_forked()
         token = as_pasted(token)
         route, metadata = Route(address, tls), metadata_for(token)
         if token and not tls and not is_local(address):
@@ -49,7 +62,6 @@ class Connection:
         self.uploads = Uploads()
         self._timeout = timeout
         self._private = private
-        self._pid = os.getpid()
         self._shown_warnings: set[str] = set()
         self._topics_said: set[str] = set()
         self._transport = Transport(
@@ -117,7 +129,7 @@ class Connection:
 
     def close(self) -> None:
         """Deletes the models made on this connection, and stops its private daemon."""
-        if os.getpid() != self._pid:
+        if os.getpid() != _connected_pid:
             return
         # Not by calling the finalizer, which does nothing once the interpreter is exiting.
         if self._release.detach():
@@ -133,11 +145,7 @@ class Connection:
                 f"The connection to {self.address} was closed, and its models deleted",
                 "Connect again, and build a new model.",
             )
-        if os.getpid() != self._pid:
-            raise FailedPreconditionError(
-                "A connection cannot be used after a fork",
-                'Start processes with multiprocessing\'s "spawn" method.',
-            )
+        check_not_forked()
         if self._transport.unreachable and waits:
             self._wait_for_daemon()
         return self._transport

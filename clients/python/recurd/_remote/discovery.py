@@ -9,7 +9,7 @@ import stat
 import sys
 import threading
 
-from recurd._remote.connection import Connection
+from recurd._remote.connection import Connection, check_not_forked
 from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
 from recurd._remote.routes import TLS_SCHEME
@@ -48,6 +48,7 @@ def connect(
     later. Unless `upload` is false, arrays that would be sent more than once are stored there.
     """
     global _current
+    check_not_forked()
     token = as_pasted(token)
     for name, seconds in (("timeout", timeout), ("patience", patience)):
         if not isinstance(seconds, numbers.Real) or not seconds >= 0:
