@@ -34,7 +34,7 @@ class Lab:
         self._address = address
         self._numbers = itertools.count()
         with recurd.connect(address) as admin:
-            create = Method(admin.transport(), "CreateToken", admin_pb2.CreateTokenResponse)
+            create = Method(admin._service(), "CreateToken", admin_pb2.CreateTokenResponse)
             self._tokens = {
                 user: create(admin_pb2.CreateTokenRequest(user=user)).secret
                 for user in ("user-a", "user-b")

@@ -43,7 +43,7 @@ static inline struct backend *open_card(struct card_test test, uint32_t speedups
         test.open((struct card_options){.budget = &budget.budget, .speedups = speedups}, error);
 #ifdef HAS_OPENCL
     if (backend && test.every)
-        isolate_tensors(backend);
+        isolate_tensors(backend, (size_t)test.largest);
 #endif
     return backend;
 }

@@ -73,11 +73,12 @@ static bool execute_apart(struct backend *backend, const struct instruction *ins
     return ok;
 }
 
-void isolate_tensors(struct backend *backend)
+void isolate_tensors(struct backend *backend, size_t largest)
 {
     /* After each launch Oclgrind goes through every byte of every buffer. */
     struct opencl *cl = (struct opencl *)backend;
     cl->api.clReleaseMemObject(cl->slice_sums);
-    cl->slice_sums = cl->api.clCreateBuffer(cl->context, 0, 32 * KIB, NULL, NULL);
+    size_t bytes = GREATER(32 * KIB, 4 * sizeof(float) * largest);
+    cl->slice_sums = cl->api.clCreateBuffer(cl->context, 0, bytes, NULL, NULL);
     backend->execute = execute_apart;
 }

@@ -5,7 +5,7 @@
 #include "engine/backend.h"
 
 /* From now on each operand of each instruction, and its scratch, is in a buffer of exactly its own
- * size while that runs. For small cases on the OpenCL back end. */
-void isolate_tensors(struct backend *backend);
+ * size while that runs. For small cases on the OpenCL back end, of up to so many elements. */
+void isolate_tensors(struct backend *backend, size_t largest);
 
 #endif

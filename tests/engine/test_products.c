@@ -138,7 +138,7 @@ int main(int argc, char **argv)
     }
     only_small = argc > 1;
     if (only_small)
-        isolate_tensors(&cl->backend);
+        isolate_tensors(&cl->backend, 2000);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_matches_a_plain_sum_and_writes_nothing_else)};
     int failures = argc == 3 ? plant(argv[2]) : cmocka_run_group_tests(tests, NULL, NULL);

@@ -78,11 +78,8 @@ def steered_job(keras, epochs=3):
         keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True),
         keras.callbacks.ReduceLROnPlateau(patience=1),
     ]
-    return small_model().submit(
-        *(x, y),
-        **{"name": "steered", "epochs": epochs, "batch_size": 4, "verbose": 0},
-        **{"validation_split": 0.25, "callbacks": callbacks},
-    )
+    terms = {"epochs": epochs, "batch_size": 4, "validation_split": 0.25, "verbose": 0}
+    return small_model().submit(x, y, name="steered", callbacks=callbacks, **terms)
 
 
 def record_tour(daemon, tour):

@@ -40,3 +40,7 @@ def scrape(daemon):
     pairs = [line.removeprefix("recurd_").rsplit(" ", 1) for line in lines]
     assert len(dict(pairs)) == len(pairs), "a series is repeated"
     return {name: float(value) for name, value in pairs}
+
+
+def series_names(daemon):
+    return sorted({each.partition("{")[0] for each in scrape(daemon)})

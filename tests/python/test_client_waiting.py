@@ -72,7 +72,7 @@ def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
         model, reference = small_model(), small_model()
         expected = train(reference, epochs=4)
         first_half = train(model)
-        connection.transport()._patience = 0.1
+        connection._service()._patience = 0.1
         doorman.is_shut = True
         doorman.hang_up()
         with ThreadPoolExecutor(1) as pool:

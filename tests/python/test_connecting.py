@@ -124,7 +124,7 @@ def test_a_bad_token_is_named_but_never_shown(plain):
         assert token[-20:-1] not in repr([error, [frame.locals for frame in ours]])
     assert plain.token not in str(assert_refused(ValueError, "not an address", plain.token))
     connection = recurd.connect(plain.address, plain.token)
-    assert plain.token not in repr([connection, vars(connection), vars(connection.transport())])
+    assert plain.token not in repr([connection, vars(connection), vars(connection._service())])
 
 
 def test_a_fit_whose_token_is_revoked_can_go_on_with_another(plain, capsys):

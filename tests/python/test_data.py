@@ -216,7 +216,7 @@ def test_a_loop_of_fits_uploads_its_data_once_and_notices_a_change(own_daemon, m
 def test_an_upload_goes_on_from_where_it_was_cut(own_daemon):
     x = numbers(rows=3000)
     contents = placement.contents_of(as_table("x", x), "<f4")
-    transport, offsets = own_daemon.connect().transport(), []
+    transport, offsets = own_daemon.connect()._service(), []
 
     def read(offset):
         offsets.append(offset)

@@ -223,7 +223,7 @@ def test_work_for_a_card_that_cannot_start_goes_to_the_first(make_daemon, tmp_pa
     first = small_model()
     first.fit(*small_data(), verbose=0)
     (tmp_path / "held").write_text(str(4 * 2**30 - 2**20))
-    workspace = connection.transport().create_workspace(
+    workspace = connection._service().create_workspace(
         recurd.v1.service_pb2.CreateWorkspaceRequest()
     )
     assert workspace.workspace.id

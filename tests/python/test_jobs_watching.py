@@ -202,7 +202,7 @@ def test_data_beyond_the_disk_quota_is_refused(make_daemon):
 
 def test_only_an_admin_finds_the_jobs_of_another(make_daemon):
     daemon = make_daemon().start()
-    create = Method(daemon.connect().transport(), "CreateToken", admin_pb2.CreateTokenResponse)
+    create = Method(daemon.connect()._service(), "CreateToken", admin_pb2.CreateTokenResponse)
     first, second = (create(admin_pb2.CreateTokenRequest(user=f"user-{x}")).secret for x in "ab")
     with recurd.connect(daemon.address, first):
         history = submit(small_model(), *small_data(), name="mine").wait(verbose=0)

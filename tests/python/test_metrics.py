@@ -372,7 +372,7 @@ def test_a_call_names_one_run(wire):
 def test_users_see_only_their_own_runs(make_daemon):
     daemon = make_daemon().start()
     admin = daemon.connect()
-    create = Method(admin.transport(), "CreateToken", admin_pb2.CreateTokenResponse)
+    create = Method(admin._service(), "CreateToken", admin_pb2.CreateTokenResponse)
     tokens = [create(admin_pb2.CreateTokenRequest(user=user)).secret for user in ("ua", "ub")]
     with recurd.connect(daemon.address, tokens[0]) as owner:
         job, model = endless(), small_model()

@@ -38,7 +38,7 @@ def step(model, optimizer, x, scale=1.0, look=lambda *tensors: None):
 @pytest.fixture
 def calls(connection, monkeypatch):
     """Counts what goes to the daemon from now on."""
-    counts, transport = Counter(), connection.transport()
+    counts, transport = Counter(), connection._service()
     for name in ("train", "predict", "create_graph", "create_variables", "create_workspace"):
 
         def counted(*arguments, _name=name, _call=getattr(transport, name), **options):  # noqa: B008

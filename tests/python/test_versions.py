@@ -56,7 +56,7 @@ def test_a_client_of_another_release_trains_and_names_both_when_refused(
     daemon.connect()
     usual = train(small_model())
     monkeypatch.setattr(rpc, "__version__", version)
-    transport = daemon.connect().transport()
+    transport = daemon.connect()._service()
     assert train(small_model()) == usual
     request = service_pb2.CreateWorkspaceRequest.FromString(LATER_FIELD)
     both = f"The daemon is recurd {recurd.__version__} and this client {version}"
@@ -67,7 +67,7 @@ def test_a_client_of_another_release_trains_and_names_both_when_refused(
 def test_versions_that_agree_are_not_blamed(connection):
     request = service_pb2.CreateWorkspaceRequest.FromString(LATER_FIELD)
     with pytest.raises(recurd.UnsupportedError, match=r"Upgrade the daemon\.$"):
-        connection.transport().create_workspace(request)
+        connection._service().create_workspace(request)
 
 
 @pytest.mark.dev_only

@@ -50,7 +50,7 @@ class Home:
 
     def admit(self, variable: Variable) -> None:
         name = self._claim(variable)
-        if variable.needs_first_value or not self.workspace.has_variable(name):
+        if variable._needs_first_value or not self.workspace.has_variable(name):
             self.workspace.add_variable(name, variable.type, variable.initial)
         variable.settle(self, name)
 

@@ -183,10 +183,10 @@ def _keep(tensor: Tensor, has_steady_shape: bool) -> tuple[Node, Tensor]:
     size = _size(tensor)
     shape = tensor.shape if has_steady_shape else (1 << (size - 1).bit_length(),)
     variable = Variable(None, shape, tensor.dtype, False, name="kept")  # type: ignore[arg-type]
-    variable.needs_first_value = False
-    kept = variable.as_found()
+    variable._needs_first_value = False
+    kept = variable._as_found()
     kept.node.symbolic = False
     if has_steady_shape:
-        return Node("assign", [variable.as_found(), _private_copy(tensor)]), kept
+        return Node("assign", [variable._as_found(), _private_copy(tensor)]), kept
     stored = ops.pad(ops.ravel(_private_copy(tensor)), [(0, variable.size - size)])
-    return Node("assign", [variable.as_found(), stored]), ops.reshape(kept[:size], tensor.shape)
+    return Node("assign", [variable._as_found(), stored]), ops.reshape(kept[:size], tensor.shape)

@@ -90,12 +90,12 @@ class Trace:
         if value is None and self.eager and context.recording:
             value = context.recording._assigned.get(variable)
         if value is None:
-            return variable.as_found()
+            return variable._as_found()
         value = apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
         if not variable.trainable or variable.dtype != "float32":
             return value
         # Adds zero, by way of which the gradient reaches the variable.
-        found = variable.as_found()
+        found = variable._as_found()
         value += found - apply("stop_gradient", found, shape=variable.shape)
         return value
 
@@ -115,7 +115,7 @@ class Trace:
         self, operation: str, /, *inputs: Tensor | Variable | None, **attributes: Any
     ) -> None:
         """Adds one of the daemon's updates, whose variables are as the step found them."""
-        tensors = [each.as_found() if isinstance(each, Variable) else each for each in inputs]
+        tensors = [each._as_found() if isinstance(each, Variable) else each for each in inputs]
         given = {name: value for name, value in attributes.items() if value is not None}
         self._updates.append(Node(operation, tensors, given))
 
@@ -136,7 +136,7 @@ def _assignment(variable: Variable, value: Tensor) -> Node:
         assert old is not None and added is not None
         if old.node.variable is variable and added.node.is_length and added.known == 1:
             return Node("increment", [old])
-    return Node("assign", [variable.as_found(), value])
+    return Node("assign", [variable._as_found(), value])
 
 
 def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
@@ -148,9 +148,9 @@ def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
         generator.eager_steps += 1
         step, kind = from_array(np.array(generator.eager_steps, np.int32)), 1
     elif trace.step is not None:
-        step, kind = trace.step.as_found(), 0
+        step, kind = trace.step._as_found(), 0
     else:
-        step, kind = generator.steps.as_found(), 2
+        step, kind = generator.steps._as_found(), 2
         trace.assign(generator.steps, step + 1)
     earlier = 0
     if trace:
@@ -173,7 +173,7 @@ def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor
             inputs = [each for each in node.inputs if each is not None]
             reached.update(each.node for each in inputs if each.dtype == "float32")
     tensors = {
-        index: each.as_found() if isinstance(each, Variable) else each
+        index: each._as_found() if isinstance(each, Variable) else each
         for index, each in enumerate(sources)
         if (each if isinstance(each, Variable) else each.node) in reached
     }

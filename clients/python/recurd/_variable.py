@@ -30,7 +30,7 @@ class Variable(Operators):
 
     shape: tuple[int, ...]
     # False if the first step that uses it overwrites it.
-    needs_first_value = True
+    _needs_first_value = True
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Variable(Operators):
         """In a trace, what it holds at this point of the step; otherwise what it holds now."""
         return context.trace.read(self) if context.trace else from_array(self.numpy())
 
-    def as_found(self) -> Tensor:
+    def _as_found(self) -> Tensor:
         """What it holds when the step being traced begins."""
         node = Node("variable")
         node.variable = self

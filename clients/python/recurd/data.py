@@ -39,7 +39,7 @@ class UploadedArray(LazyArray):
     def delete(self) -> None:
         """Deletes the daemon's copy. From then on this is like any other array."""
         request = DeleteDatasetRequest(dataset_id=self.dataset_id)
-        self._connection.transport().delete_dataset(request)
+        self._connection._service().delete_dataset(request)
         self._view.table.is_uploaded = False
 
 
@@ -53,7 +53,7 @@ def upload(array: Any) -> UploadedArray:
     _check("array", view, Rule())
     contents = contents_of(view.table, narrowest_type(view.table, holds_ids=bool(view.classes)))
     connection = current_connection()
-    uploads.upload(connection.transport(), contents)
+    uploads.upload(connection._service(), contents)
     view.table.is_uploaded = True
     return UploadedArray(view, connection, contents.id)
 

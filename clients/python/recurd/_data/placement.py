@@ -121,13 +121,13 @@ class Placement:
     def upload(self) -> None:
         try:
             for contents in self._contents.values():
-                upload(self.connection.transport(), contents)
+                upload(self.connection._service(), contents)
         except (ResourceExhaustedError, InternalError, UnsupportedError) as refusal:
             self.give_up(refusal.cause)
 
     def give_up(self, cause: str) -> None:
         self._contents, self._columns = {}, {}
-        self.connection.say_once(
+        self.connection._say_once(
             "streaming", f"the data is sent batch by batch, instead of once. {cause.rstrip('.')}."
         )
 
@@ -164,7 +164,7 @@ class Placement:
                 return
         if size > _NOTICEABLE_BYTES and self._verbose:
             news = f"storing {size_text(size)} of data on the daemon, unless it is already there"
-            self.connection.say_once("storing", news)
+            self.connection._say_once("storing", news)
         for samples, layout in layouts.items():
             self._columns[samples] = []
             for column, (table, row, dtype) in zip(samples.columns, layout):

@@ -38,7 +38,7 @@ class JobData(Placement):
 
     def upload(self) -> None:
         for contents in self._contents.values():
-            upload(self.connection.transport(), contents)
+            upload(self.connection._service(), contents)
 
     def give_up(self, cause: str) -> None:
         raise ResourceExhaustedError(

@@ -89,7 +89,7 @@ class Connection:
 
     def _repr_html_(self) -> str:
         try:
-            method = self.transport(waits=False).get_status
+            method = self._service(waits=False).get_status
             found = method.once(service_pb2.GetStatusRequest(), GLANCE_SECONDS)
         except Error as failure:
             return markup.card(markup.notice(str(failure), markup.RED))
@@ -101,14 +101,14 @@ class Connection:
         return self._private is not None
 
     @property
-    def usable(self) -> bool:
+    def _usable(self) -> bool:
         """False once it is closed, or its private daemon has ended."""
         return self._release.alive and not (self._private and self._private.has_ended())
 
     @briefly
     def status(self) -> DaemonStatus:
         """The daemon's version, devices and memory ledger."""
-        found = self.transport().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
+        found = self._service().get_status(service_pb2.GetStatusRequest(), timeout=self._timeout)
         return DaemonStatus(found, self.address)
 
     @briefly
@@ -117,7 +117,7 @@ class Connection:
         request = metrics_pb2.GetMetricsRequest(all_users=all_users)
         found = metrics_pb2.GetMetricsResponse()
         while True:
-            found.MergeFrom(self.transport().get_metrics(request, timeout=self._timeout))
+            found.MergeFrom(self._service().get_metrics(request, timeout=self._timeout))
             request.page, found.next_page = found.next_page, 0
             if not request.page:
                 return found
@@ -125,7 +125,7 @@ class Connection:
     @briefly
     def doctor(self) -> list[status_pb2.Finding]:
         """What `recurd doctor` says, about the daemon's machine."""
-        return list(self.transport().diagnose(service_pb2.DiagnoseRequest()).findings)
+        return list(self._service().diagnose(service_pb2.DiagnoseRequest()).findings)
 
     def close(self) -> None:
         """Deletes the models made on this connection, and stops its private daemon."""
@@ -138,7 +138,7 @@ class Connection:
         if self._private:
             self._private.stop()
 
-    def transport(self, *, waits: bool = True) -> Transport:
+    def _service(self, *, waits: bool = True) -> Transport:
         """The service's methods. After a lost connection this `waits` for the daemon to return."""
         if not self._release.alive:
             raise FailedPreconditionError(
@@ -150,12 +150,12 @@ class Connection:
             self._wait_for_daemon()
         return self._transport
 
-    def say_once(self, topic: str, news: str) -> None:
+    def _say_once(self, topic: str, news: str) -> None:
         if topic not in self._topics_said:
             self._topics_said.add(topic)
             say(news)
 
-    def show_warnings(self, device: status_pb2.Device) -> None:
+    def _show_warnings(self, device: status_pb2.Device) -> None:
         for text in device.warnings:
             if text not in self._shown_warnings:
                 self._shown_warnings.add(text)
@@ -171,7 +171,7 @@ class Connection:
 
     def _wait_for_daemon(self) -> None:
         for device in self._transport.wait_for_daemon().devices:
-            self.show_warnings(device)
+            self._show_warnings(device)
 
 
 @atexit.register

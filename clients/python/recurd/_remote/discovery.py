@@ -67,7 +67,7 @@ def connect(
 
 def current_connection() -> Connection:
     with _lock:
-        return _current if _current and _current.usable else connect()
+        return _current if _current and _current._usable else connect()
 
 
 def _choose_tls(
@@ -103,7 +103,7 @@ def _connect_locally(token: Secret, timeout: float, patience: float) -> Connecti
             connection = Connection(f"unix:{path}", token, timeout, patience=patience)
             say(f"using {whose} daemon at {connection.address}")
             return connection
-    if _current and _current.is_private and _current.usable:
+    if _current and _current.is_private and _current._usable:
         return _current
     daemon = PrivateDaemon()
     connection = Connection(daemon.address, None, timeout, daemon, patience=patience)

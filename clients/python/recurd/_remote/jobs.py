@@ -36,12 +36,12 @@ class JobCalls:
         self._connection = connection
 
     def submit(self, request: job_pb2.SubmitJobRequest) -> job_pb2.SubmitJobResponse:
-        return Method(self._transport(), "SubmitJob", job_pb2.SubmitJobResponse)(request)
+        return Method(self._service(), "SubmitJob", job_pb2.SubmitJobResponse)(request)
 
     def listing(self, all_users: bool, unfinished_only: bool) -> Iterator[job_pb2.Job]:
         request = job_pb2.ListJobsRequest(all_users=all_users, unfinished_only=unfinished_only)
         while True:
-            response = Method(self._transport(), "ListJobs", job_pb2.ListJobsResponse)(request)
+            response = Method(self._service(), "ListJobs", job_pb2.ListJobsResponse)(request)
             yield from response.jobs
             if not response.next_page:
                 return
@@ -49,7 +49,7 @@ class JobCalls:
 
     def control(self, name: job_pb2.JobName, action: job_pb2.JobAction) -> job_pb2.Job | None:
         """None if it was deleted by a call whose response was lost."""
-        transport, may_have_acted = self._transport(), False
+        transport, may_have_acted = self._service(), False
         method = Method(transport, "ControlJob", job_pb2.ControlJobResponse)
 
         def attempt() -> job_pb2.Job | None:
@@ -67,7 +67,7 @@ class JobCalls:
         return transport.persist(attempt)
 
     def fetch_model(self, name: job_pb2.JobName) -> job_pb2.FetchJobModelResponse:
-        method = Method(self._transport(), "FetchJobModel", job_pb2.FetchJobModelResponse)
+        method = Method(self._service(), "FetchJobModel", job_pb2.FetchJobModelResponse)
         return method(job_pb2.FetchJobModelRequest(job=name))
 
     def look_up(self, name: job_pb2.JobName) -> job_pb2.Job:
@@ -76,20 +76,20 @@ class JobCalls:
     def replay(self, name: job_pb2.JobName, first_epoch: int = 0) -> list[job_pb2.WatchJobResponse]:
         """The history so far."""
         request = job_pb2.WatchJobRequest(job=name, first_epoch=first_epoch)
-        transport = self._transport()
+        transport = self._service()
         return transport.persist(lambda: list(_watch(transport, request, math.inf)))
 
     def glance(self, name: job_pb2.JobName, first_epoch: int) -> Responses:
         """As `replay`, but it fails rather than wait for a daemon that is away or busy."""
         request = job_pb2.WatchJobRequest(job=name, first_epoch=first_epoch)
-        return _watch(self._connection.transport(waits=False), request, GLANCE_SECONDS)
+        return _watch(self._connection._service(waits=False), request, GLANCE_SECONDS)
 
     def metrics(self, name: job_pb2.JobName) -> metrics_pb2.RunMetrics:
-        return self._transport().get_metrics(metrics_pb2.GetMetricsRequest(job=name)).runs[0]
+        return self._service().get_metrics(metrics_pb2.GetMetricsRequest(job=name)).runs[0]
 
     def replay_steps(self, name: job_pb2.JobName, first_step: int) -> StepResponses:
         request = metrics_pb2.WatchMetricsRequest(job=name, first_step=first_step)
-        transport = self._transport()
+        transport = self._service()
         return iter(transport.persist(lambda: list(_watch(transport, request, math.inf))))
 
     def follow_steps(self, name: job_pb2.JobName, first_step: int, seconds: float) -> StepResponses:
@@ -105,7 +105,7 @@ class JobCalls:
 
         Only `seconds` limits how long the daemon may be away: the job is waiting for it too.
         """
-        transport, deadline = self._connection.transport(waits=False), time.monotonic() + seconds
+        transport, deadline = self._connection._service(waits=False), time.monotonic() + seconds
         request.follow = seconds >= _FIRST_ANSWER_SECONDS
         waits, is_away, born_at = pauses(), False, None
         while True:
@@ -121,7 +121,7 @@ class JobCalls:
                     return
                 request.follow = True
             except errors.Error as failure:
-                if not is_passing(failure) or not self._connection.usable:
+                if not is_passing(failure) or not self._connection._usable:
                     raise
                 if not is_away and time.monotonic() < deadline:
                     say(f"{failure.cause.rstrip('.')}. Waiting to go on watching the job.")
@@ -130,8 +130,8 @@ class JobCalls:
             if time.monotonic() >= deadline:
                 raise TimeoutError
 
-    def _transport(self) -> Transport:
-        return self._connection.transport()
+    def _service(self) -> Transport:
+        return self._connection._service()
 
 
 def _move_past(

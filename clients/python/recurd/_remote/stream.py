@@ -59,7 +59,7 @@ class Stream:
         self.device_name = ""
         self.on_spent: SpentListener | None = None
         self._connection = connection
-        self._transport = connection.transport()
+        self._transport = connection._service()
         self._workspace_id = workspace_id
         self._datasets = datasets
         self._backlog = Backlog(applied)
@@ -238,15 +238,15 @@ class Stream:
             self._has_position = True
         self._take_news(response)
         if any(result.parts > 1 for result in response.results):
-            self._connection.say_once(
+            self._connection._say_once(
                 "split",
                 f"each batch is split into {max(each.parts for each in response.results)} parts to "
                 "fit in memory, which changes the results only by rounding",
             )
         if response.notice:
-            self._connection.say_once(response.notice, plain(response.notice))
+            self._connection._say_once(response.notice, plain(response.notice))
         if self.on_spent and response.HasField("spent"):
-            self.on_spent(response.spent, self._connection.say_once)
+            self.on_spent(response.spent, self._connection._say_once)
         self._backlog.deliver(response.results)
 
     def _take_news(self, response: TrainResponse) -> None:
@@ -258,4 +258,4 @@ class Stream:
         self._is_waiting = bool(response.waiting)
         if response.HasField("device"):
             self.device_name = response.device.name
-            self._connection.show_warnings(response.device)
+            self._connection._show_warnings(response.device)

@@ -256,7 +256,7 @@ class Workspace:
         if len(self._graphs) >= _MAX_GRAPHS:
             self._stale_graphs.append(self._graphs.pop(next(iter(self._graphs))))
         with self._noting_failure():
-            transport = self._declare().transport()
+            transport = self._declare()._service()
             while self._stale_graphs:
                 stale = service_pb2.DeleteGraphRequest(
                     workspace_id=self.id, graph_id=self._stale_graphs.pop()
@@ -273,7 +273,7 @@ class Workspace:
         for kind, array in zip(types, inputs):
             data = array.astype(kind.dtype, copy=False).tobytes()
             request.inputs.add(type=kind.message(), data=data)
-        transport = self.connection().transport()
+        transport = self.connection()._service()
         if not repeatable:
             request.sequence, self._position_known = self._applied + 1, False
         with self._noting_failure():
@@ -306,7 +306,7 @@ class Workspace:
                 request.variables.add(name=name, type=self._types[name].message())
             # They exist if only the reply was lost, or if the snapshot had them after all.
             with contextlib.suppress(AlreadyExistsError):
-                connection.transport().create_variables(request)
+                connection._service().create_variables(request)
                 for name in self._added_values.keys() & names:
                     self._unwritten.setdefault(name, self._added_values[name])
             del self._declaring[0]
@@ -314,7 +314,7 @@ class Workspace:
 
     def _create(self) -> Connection:
         connection = current_connection()
-        transport = connection.transport()
+        transport = connection._service()
         # The memory of a model dropped a moment ago may be needed for this one.
         connection.leases.wait_for_deletions()
         workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace

@@ -37,7 +37,7 @@ class Callback:
     def set_params(self, params: Mapping[str, Any]) -> None:
         self.params = params
 
-    def listens_to(self, hook: str) -> bool:
+    def _listens_to(self, hook: str) -> bool:
         method = getattr(self, hook)
         return getattr(method, "__func__", method) is not getattr(Callback, hook)
 
@@ -128,12 +128,12 @@ class CallbackList(Callback):
         for callback in self.callbacks:
             callback.set_params(params)
 
-    def listens_to(self, hook: str) -> bool:
-        return any(callback.listens_to(hook) for callback in self.callbacks)
+    def _listens_to(self, hook: str) -> bool:
+        return any(callback._listens_to(hook) for callback in self.callbacks)
 
     def needs_batches(self, mode: str) -> bool:
         """`mode` is "train", "test" or "predict"."""
-        return any(map(self.listens_to, _BATCH_HOOKS[mode]))
+        return any(map(self._listens_to, _BATCH_HOOKS[mode]))
 
     on_train_begin = _to_all("on_train_begin", numbered=False)
     on_train_end = _to_all("on_train_end", numbered=False)

@@ -51,11 +51,11 @@ class ModelCheckpoint(MonitorCallback):
         if self.period > 1 and save_freq != "epoch":
             raise InvalidArgumentError("Both `period` and `save_freq` are given", "Give one.")
 
-    def listens_to(self, hook: str) -> bool:
+    def _listens_to(self, hook: str) -> bool:
         is_ours = type(self).on_train_batch_end is ModelCheckpoint.on_train_batch_end
         if hook == "on_train_batch_end" and is_ours:
             return self.save_freq != "epoch"
-        return super().listens_to(hook)
+        return super()._listens_to(hook)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch

@@ -62,11 +62,11 @@ class TensorBoard(Callback):
         self._batches = self._steps_before_epoch = 0
         self._epoch_start = self._batch_start = time.perf_counter()
 
-    def listens_to(self, hook: str) -> bool:
+    def _listens_to(self, hook: str) -> bool:
         if hook in ("on_train_batch_begin", "on_train_batch_end"):
             is_ours = getattr(getattr(self, hook), "__func__", None) is getattr(TensorBoard, hook)
             return not is_ours or self.update_freq != "epoch"
-        return super().listens_to(hook)
+        return super()._listens_to(hook)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._files, self._batches = {}, 0

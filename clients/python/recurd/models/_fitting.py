@@ -41,12 +41,12 @@ def _send_test(
 
     hooks = BatchHooks(callbacks.on_test_batch_begin, end_batch)
     model.stop_evaluating = False
-    if callbacks.listens_to("on_test_begin"):
+    if callbacks._listens_to("on_test_begin"):
         sender.session.wait()
         callbacks.on_test_begin()
     test.feed.rewind()
     steps = sender.send_epoch(test, scores, hooks if callbacks.needs_batches("test") else None)
-    if callbacks.listens_to("on_test_end"):
+    if callbacks._listens_to("on_test_end"):
         sender.session.wait()
         callbacks.on_test_end(scores.logs())
     return steps

@@ -155,7 +155,7 @@ class Sender:
             return
         workspace, graph_id = graph.place()
         while what.trains and self.notices:
-            workspace.connection().say_once(self.notices[-1], self.notices.pop())
+            workspace.connection()._say_once(self.notices[-1], self.notices.pop())
         for attempt in range(_MAX_UPLOADS_AGAIN + 2):
             placement = self._placement
             if placement and placement.connection is not workspace.connection():

@@ -109,7 +109,7 @@ def _estimate(
         request.inputs.append(TensorType(spec.storage, shape).message())
     home = next((each.home for each in graph.variables if each.home), None)
     connection = home.workspace.connection() if home else current_connection()
-    return connection.transport().estimate_memory(request)
+    return connection._service().estimate_memory(request)
 
 
 def _describe(estimate: service_pb2.EstimateMemoryResponse, batches: str) -> list[str]:
