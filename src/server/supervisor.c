@@ -71,10 +71,14 @@ static void end_errand(struct supervisor *supervisor, struct errand **link,
     struct lease *lease = errand->lease;
     *link = errand->next;
     errand->lease = NULL;
-    if (errand != &lease->parking)
+    bool was_leaving = errand == &lease->parking;
+    if (!was_leaving)
         supervisor->used_at = now(supervisor);
     errand->on_end(errand->owner, error, response, bytes);
     lease_end_errand(supervisor->server, lease);
+    /* A call may be waiting for it to go. */
+    if (was_leaving && !error)
+        calls_poll(supervisor->server);
 }
 
 static void become_ready(struct supervisor *supervisor, const struct device_report *report)
