@@ -35,7 +35,7 @@ run_arm_tests() {
     mkdir -p build/arm
     for source in src/{base,memory,engine,engine/{ops,gpu,cpu}}/*.c src/engine/{cuda,opencl}/absent.c; do
         case $source in
-        */snapshot_*) continue ;;
+        */snapshot_* | */json_memory.c) continue ;;
         */cpu/*) options=(-O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math) ;;
         *) options=() ;;
         esac

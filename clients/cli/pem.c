@@ -144,6 +144,7 @@ static bool copy_others(const char *path, const char *common_name, BIO *text, bo
         else
             ok = append_trusted(text, next);
     }
+    ok = ok && !ferror(file);
     fclose(file);
     return (ok && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE) ||
            FAIL(error, ERROR_INVALID, "Remove that certificate from it.",

@@ -231,7 +231,8 @@ bool snapshot_read_noted(struct workspace *workspace, const char *path, graph_de
     input.chunk = malloc(SNAPSHOT_CHUNK_BYTES);
     bool is_whole = (input.chunk || FAIL_OUT_OF_MEMORY(error)) && verify_checksum(&input);
     json_t *header = is_whole ? read_header(&input) : NULL;
-    bool ok = header && read_metadata(&input, header, workspace) &&
+    /* Checked now too, since making room may write another snapshot. */
+    bool ok = header && json_memory_sufficed(error) && read_metadata(&input, header, workspace) &&
               declare_variables(&input, header, workspace) &&
               read_tensors(&input, header, workspace, decode);
     json_decref(header);

@@ -45,11 +45,30 @@ static int bind_value(sqlite3_stmt *statement, int place, struct sql_value value
     }
 }
 
+/* Until this succeeds nothing may run: a change would be acknowledged, and might not last. */
+static int settle(struct database *database)
+{
+    int status = SQLITE_OK;
+    if (database->is_unsettled && !sqlite3_get_autocommit(database->handle))
+        status = sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+    if (database->is_unsettled && status == SQLITE_OK && !database->is_private)
+        status = sqlite3_exec(database->handle, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
+    database->is_unsettled = status != SQLITE_OK;
+    return status;
+}
+
+static void settle_now_or_later(struct database *database)
+{
+    database->is_unsettled = true;
+    settle(database);
+}
+
 struct query database_query(struct database *database, const char *sql,
                             const struct sql_value *values)
 {
-    struct query query = {.database = database};
-    query.status = sqlite3_prepare_v2(database->handle, sql, -1, &query.row, NULL);
+    struct query query = {.database = database, .status = settle(database)};
+    if (query.status == SQLITE_OK)
+        query.status = sqlite3_prepare_v2(database->handle, sql, -1, &query.row, NULL);
     for (int i = 0; query.status == SQLITE_OK && values && values[i].type; i++)
         query.status = bind_value(query.row, i + 1, values[i]);
     return query;
@@ -81,17 +100,25 @@ double query_real(const struct query *query, int column)
     return is_null ? NAN : sqlite3_column_double(query->row, column);
 }
 
-const char *query_text(const struct query *query, int column)
+/* NULL stands both for nothing and for a lack of memory. */
+static const void *or_empty(struct query *query, const void *contents)
 {
-    const char *text = (const char *)sqlite3_column_text(query->row, column);
-    return text ? text : "";
+    if (!contents && sqlite3_errcode(query->database->handle) == SQLITE_NOMEM)
+        query->status = SQLITE_NOMEM;
+    return contents ? contents : "";
 }
 
-const uint8_t *query_bytes(const struct query *query, int column, size_t *bytes)
+const char *query_text(struct query *query, int column)
 {
-    const uint8_t *data = sqlite3_column_blob(query->row, column);
+    return or_empty(query, sqlite3_column_text(query->row, column));
+}
+
+const uint8_t *query_bytes(struct query *query, int column, size_t *bytes)
+{
+    const void *data = sqlite3_column_blob(query->row, column);
+    const uint8_t *contents = or_empty(query, data);
     *bytes = data ? (size_t)sqlite3_column_bytes(query->row, column) : 0;
-    return data ? data : (const uint8_t *)"";
+    return contents;
 }
 
 bool database_run(struct database *database, const char *sql, const struct sql_value *values,
@@ -105,22 +132,23 @@ bool database_run(struct database *database, const char *sql, const struct sql_v
 
 static bool run_script(struct database *database, const char *sql, struct error *error)
 {
-    int status = sqlite3_exec(database->handle, sql, NULL, NULL, NULL);
+    int status = settle(database);
+    if (status == SQLITE_OK)
+        status = sqlite3_exec(database->handle, sql, NULL, NULL, NULL);
     return status == SQLITE_OK || explain(database, status, error);
 }
 
-static bool set_lazy(struct database *database, bool is_lazy, struct error *error)
+static bool become_lazy(struct database *database, struct error *error)
 {
-    return database->is_private ||
-           run_script(database,
-                      is_lazy ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL", error);
+    return database->is_private || run_script(database, "PRAGMA synchronous = NORMAL", error);
 }
 
 bool database_run_lazily(struct database *database, const char *sql, const struct sql_value *values,
                          struct error *error)
 {
-    bool ok = set_lazy(database, true, error) && database_run(database, sql, values, error);
-    return set_lazy(database, false, error) && ok;
+    bool ok = become_lazy(database, error) && database_run(database, sql, values, error);
+    settle_now_or_later(database);
+    return ok;
 }
 
 bool database_integer(struct database *database, const char *sql, const struct sql_value *values,
@@ -140,19 +168,20 @@ bool database_end(struct database *database, bool ok, struct error *error)
 {
     ok = ok && run_script(database, "COMMIT", error);
     if (!sqlite3_get_autocommit(database->handle))
-        sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+        settle_now_or_later(database);
     return ok;
 }
 
 bool database_begin_lazily(struct database *database, struct error *error)
 {
-    return set_lazy(database, true, error) && database_begin(database, error);
+    return become_lazy(database, error) && database_begin(database, error);
 }
 
 bool database_end_lazily(struct database *database, bool ok, struct error *error)
 {
     ok = database_end(database, ok, error);
-    return set_lazy(database, false, error) && ok;
+    settle_now_or_later(database);
+    return ok;
 }
 
 static bool migrate(struct database *database, struct error *error)

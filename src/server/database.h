@@ -12,7 +12,8 @@
 struct database {
     sqlite3 *handle;
     bool is_new;
-    bool is_private; /* it is removed when the daemon stops, so nothing is synchronised */
+    bool is_unsettled; /* a transaction could not be rolled back, or laziness ended */
+    bool is_private;   /* it is removed when the daemon stops, so nothing is synchronised */
 };
 
 /* Creates the tables, or brings those of an earlier release up to date. */
@@ -50,8 +51,8 @@ int64_t query_integer(const struct query *query, int column);
 /* NaN is stored as NULL, and comes back as NaN. */
 double query_real(const struct query *query, int column);
 /* Never NULL. It lasts until the next row. */
-const char *query_text(const struct query *query, int column);
-const uint8_t *query_bytes(const struct query *query, int column, size_t *bytes);
+const char *query_text(struct query *query, int column);
+const uint8_t *query_bytes(struct query *query, int column, size_t *bytes);
 
 bool database_run(struct database *database, const char *sql, const struct sql_value *values,
                   struct error *error);

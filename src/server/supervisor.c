@@ -72,12 +72,13 @@ static void end_errand(struct supervisor *supervisor, struct errand **link,
     *link = errand->next;
     errand->lease = NULL;
     bool was_leaving = errand == &lease->parking;
+    bool is_awaited = lease->is_job || (was_leaving && !error);
     if (!was_leaving)
         supervisor->used_at = now(supervisor);
     errand->on_end(errand->owner, error, response, bytes);
     lease_end_errand(supervisor->server, lease);
-    /* A call may be waiting for it to go. */
-    if (was_leaving && !error)
+    /* Not while a dead worker's errands are being ended: a call might start the next one. */
+    if (is_awaited && supervisor->process)
         calls_poll(supervisor->server);
 }
 
@@ -242,6 +243,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
             was == WORKER_READY ? lease_explain_loss(supervisor->errands->lease, &cause) : cause;
         end_errand(supervisor, &supervisor->errands, &told, NULL, 0);
     }
+    calls_poll(server);
 }
 
 static bool is_in_service(const struct supervisor *supervisor, struct error *error)

@@ -4,6 +4,7 @@
 #include "wire/channel.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 #include <sqlite3.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -65,17 +66,24 @@ bool __wrap_write_all(int descriptor, const void *data, size_t bytes)
         garbled[place + i] = (uint8_t)(probe->garbled_value >> i % 8 * 8);
     return __real_write_all(descriptor, garbled, bytes);
 }
+
+static void *allocate_for_openssl(size_t bytes, const char *file, int line)
+{
+    (void)file, (void)line;
+    return IS_DUE(library_allocations_to_failure) ? NULL : __real_malloc(bytes);
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 static sqlite3_mem_methods sqlite_memory;
 
 static void *allocate_for_sqlite(int bytes)
 {
-    return IS_DUE(sqlite_allocations_to_failure) ? NULL : sqlite_memory.xMalloc(bytes);
+    return IS_DUE(library_allocations_to_failure) ? NULL : sqlite_memory.xMalloc(bytes);
 }
 
-__attribute__((constructor)) static void take_over_sqlite(void)
+__attribute__((constructor)) static void take_over_libraries(void)
 {
+    CRYPTO_set_mem_functions(allocate_for_openssl, NULL, NULL);
     sqlite3_config(SQLITE_CONFIG_GETMALLOC, &sqlite_memory);
     sqlite3_mem_methods methods = sqlite_memory;
     methods.xMalloc = allocate_for_sqlite;

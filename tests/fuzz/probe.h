@@ -10,7 +10,7 @@
 /* A countdown acts once, as it reaches 0. */
 struct probe {
     _Atomic int64_t edges_found;
-    _Atomic int64_t allocations_to_failure, sqlite_allocations_to_failure;
+    _Atomic int64_t allocations_to_failure, library_allocations_to_failure;
     _Atomic int64_t writes_to_garbling;
     int64_t garbled_place, garbled_value, garbled_bytes;
     uint8_t edges[EDGE_PLACES];

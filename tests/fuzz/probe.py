@@ -6,7 +6,7 @@ import mmap
 EDGE_PLACES = 1 << 20
 # A countdown from here only counts.
 NEVER = 1 << 40
-_FIELDS = """edges_found allocations_to_failure sqlite_allocations_to_failure writes_to_garbling
+_FIELDS = """edges_found allocations_to_failure library_allocations_to_failure writes_to_garbling
     garbled_place garbled_value garbled_bytes"""
 
 

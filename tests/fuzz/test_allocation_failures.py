@@ -10,7 +10,7 @@ import seeds
 from conversations import Player
 from probe import NEVER
 from recurd.v1.job_pb2 import JobState
-from wire import Code
+from wire import Code, Wire
 
 OUT_OF_MEMORY = "The system refused the daemon an allocation"
 SHORT_SECONDS = 0.2
@@ -54,7 +54,7 @@ def play_through(player, call):
 
 
 @pytest.mark.parametrize("tour", seeds.TOURS)
-@pytest.mark.parametrize("countdown", ["allocations_to_failure", "sqlite_allocations_to_failure"])
+@pytest.mark.parametrize("countdown", ["allocations_to_failure", "library_allocations_to_failure"])
 def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_long, record_property):
     rig = make_rig()
     calls = seeds.record_tour(rig.daemon, seeds.TOURS[tour])
@@ -80,5 +80,20 @@ def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_lon
         assert "damaged" not in rig.settle()
         if not has_failed:
             break
-    assert refusals > 0 or (countdown, tour) == ("sqlite_allocations_to_failure", "workspace")
+    assert refusals > 0 or (countdown, tour) == ("library_allocations_to_failure", "workspace")
     record_property("figure", [f"{countdown}, {tour}", "the last", str(number), ""])
+
+
+def test_a_refused_allocation_lets_no_wrong_token_in(make_rig):
+    rig = make_rig("--listen", "127.0.0.1:0")
+    secret, address = rig.wire.call("CreateToken").secret, rig.daemon.addresses[-1]
+    with Wire(address, token=secret) as right, Wire(address, token=secret[:-1] + "x") as wrong:
+        for number in itertools.count(1):
+            right.call("ListTokens")
+            rig.probe.library_allocations_to_failure = number
+            with pytest.raises(grpc.RpcError):
+                wrong.call("ListTokens")
+            if rig.probe.library_allocations_to_failure:
+                break
+    rig.probe.library_allocations_to_failure = 0
+    assert number > 1

@@ -82,9 +82,11 @@ def main():
     while True:
         task = rng.choice(TASKS)
         try:
-            print(task.__name__, digest_of(task), flush=True)
+            outcome = digest_of(task)
         except recurd.Error as error:
-            print(task.__name__, f"{type(error).__name__}: {error.cause}", flush=True)
+            outcome = f"{type(error).__name__}: {error.cause}"
+        # In one piece, since all the clients share the file.
+        os.write(sys.stdout.fileno(), f"{task.__name__} {outcome}\n".encode())
 
 
 if __name__ == "__main__":

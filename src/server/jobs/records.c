@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static void copy_column(char *to, size_t capacity, const struct query *query, int column)
+static void copy_column(char *to, size_t capacity, struct query *query, int column)
 {
     text_copy(to, capacity, query_text(query, column));
 }

@@ -105,7 +105,6 @@ static void ended(void *owner, const struct error *error, const uint8_t *respons
         queue_wake(server);
     else
         queue_note_room(server);
-    calls_poll(server);
 }
 
 void job_start(struct job *job)

@@ -1,7 +1,7 @@
 #include "server/users/roster.h"
+#include "server/users/sha256.h"
 
 #include <errno.h>
-#include <openssl/sha.h>
 #include <pwd.h>
 #include <string.h>
 
@@ -44,11 +44,9 @@ struct user *roster_find_number(struct roster *roster, uint32_t number)
 }
 
 /* Made from the name, so that files keep their owners even if the database is lost. */
-static uint32_t number_for(struct roster *roster, const char *name)
+static uint32_t number_for(struct roster *roster, const uint8_t *digest)
 {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
     uint32_t number;
-    SHA256((const uint8_t *)name, strlen(name), digest);
     memcpy(&number, digest, sizeof number);
     while (number == NO_OWNER || roster_find_number(roster, number))
         number++;
@@ -65,7 +63,10 @@ struct user *roster_enter(struct roster *roster, const char *name, struct error 
                   "The daemon knows %d users, which is the limit", MAX_USERS);
         return NULL;
     }
-    uint32_t number = number_for(roster, name);
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (!sha256_of(name, strlen(name), digest, error))
+        return NULL;
+    uint32_t number = number_for(roster, digest);
     if (!database_run(roster->database, "INSERT INTO users (name, number) VALUES (?, ?)",
                       SQL_VALUES(SQL_TEXT(name), SQL_INTEGER(number)), error))
         return NULL;

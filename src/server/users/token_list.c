@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "server/config.h"
+#include "server/users/sha256.h"
 
 #include <ctype.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #define MIN_TOKEN_BYTES 32
@@ -53,14 +53,15 @@ static bool check_entry(const char *user, const char *token, struct error *error
                 MAX_TOKEN_BYTES);
 }
 
-static int64_t number_for(const struct listed_token *token)
+static bool give_number(struct listed_token *token, struct error *error)
 {
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    int64_t number;
-    SHA256((const uint8_t *)token, offsetof(struct listed_token, sha256) + sizeof token->sha256,
-           digest);
-    memcpy(&number, digest, sizeof number);
-    return number | INT64_MIN;
+    if (!sha256_of(token, offsetof(struct listed_token, sha256) + sizeof token->sha256, digest,
+                   error))
+        return false;
+    memcpy(&token->number, digest, sizeof token->number);
+    token->number |= INT64_MIN;
+    return true;
 }
 
 static bool read_entry(void *owner, char *user, char *value, struct error *error)
@@ -76,8 +77,8 @@ static bool read_entry(void *owner, char *user, char *value, struct error *error
         return false;
     struct listed_token entry = {0};
     text_copy(entry.user, sizeof entry.user, user);
-    SHA256((const uint8_t *)token, strlen(token), entry.sha256);
-    entry.number = number_for(&entry);
+    if (!sha256_of(token, strlen(token), entry.sha256, error) || !give_number(&entry, error))
+        return false;
     const struct listed_token *earlier = token_list_find(list, entry.sha256);
     if (earlier)
         return earlier->number == entry.number ||

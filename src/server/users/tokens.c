@@ -3,10 +3,10 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "server/server.h"
+#include "server/users/sha256.h"
 
 #include <math.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #define PREFIX "recurd_"
@@ -40,7 +40,8 @@ bool tokens_check(struct server *server, const char *text, size_t length, struct
     uint8_t digest[SHA256_DIGEST_LENGTH];
     if (length == TOKEN_LENGTH)
         memcpy(id, text + ID_AT, ID_DIGITS);
-    SHA256((const uint8_t *)text, length, digest);
+    if (!sha256_of(text, length, digest, error))
+        return false;
     const struct listed_token *listed = token_list_find(&server->settings.users.tokens, digest);
     if (listed) {
         *caller = (struct caller){roster_enter(&server->roster, listed->user, error),
@@ -140,7 +141,7 @@ static bool make_room(struct database *database, const struct user *user, struct
     if (count >= MAX_TOKENS &&
         (!database_run(database,
                        "DELETE FROM tokens WHERE user = ? AND"
-                       " (revoked_at > 0 OR expires_at BETWEEN 1 AND unixepoch())",
+                       " (revoked_at > 0 OR expires_at BETWEEN 1 AND strftime('%s') + 0)",
                        holder, error) ||
          !database_integer(database, count_sql, holder, &count, error)))
         return false;
@@ -153,8 +154,7 @@ static bool store_token(struct database *database, const struct user *user, cons
                         const Recurd__V1__Token *token, struct error *error)
 {
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    SHA256((const uint8_t *)text, TOKEN_LENGTH, digest);
-    return make_room(database, user, error) &&
+    return sha256_of(text, TOKEN_LENGTH, digest, error) && make_room(database, user, error) &&
            database_run(database,
                         "INSERT INTO tokens (id, sha256, user, is_admin, label, created_at,"
                         " expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -199,7 +199,7 @@ struct token_message {
     char id[ID_DIGITS + 1], user[MAX_USER_NAME_BYTES + 1], label[MAX_LABEL_BYTES + 1];
 };
 
-static Recurd__V1__Token *read_token(struct token_message *message, const struct query *query)
+static Recurd__V1__Token *read_token(struct token_message *message, struct query *query)
 {
     Recurd__V1__Token *token = &message->token;
     recurd__v1__token__init(token);
