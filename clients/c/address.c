@@ -73,11 +73,11 @@ static bool find_on_this_machine(struct address *address, struct recurd_error **
     return !address->is_last_resort || check_directory_of(shared, false, error);
 }
 
-/* gRPC reads a target as a URI, in which % ? and # mean something. */
+/* gRPC reads a target as a URI, in which % ? and # mean something, and a comma parts addresses. */
 static bool read_path(struct address *address, const char *path)
 {
     struct sockaddr_un name;
-    if (!*path || strlen(path) >= sizeof name.sun_path)
+    if (!*path || strchr(path, ',') || strlen(path) >= sizeof name.sun_path)
         return false;
     address->is_unix = address->is_local = true;
     text_copy(address->target, sizeof address->target, "unix:");
@@ -136,6 +136,6 @@ bool address_choose(struct address *address, const char *text, struct recurd_err
         return true;
     return REFUSE(
         error, RECURD_INVALID_ARGUMENT,
-        "Write HOST:PORT, tls://HOST:PORT, or unix:PATH with a path of at most 107 bytes.",
+        "Write HOST:PORT, tls://HOST:PORT, or unix:PATH with up to 107 bytes and no comma.",
         "\"%s\" is not an address", address->text);
 }

@@ -1,5 +1,6 @@
 #include "cli/archive.h"
 
+#include "base/directories.h"
 #include "base/io.h"
 #include "server/database.h"
 

@@ -2,6 +2,7 @@
  */
 #include "cli/backup_steps.h"
 
+#include "base/directories.h"
 #include "base/io.h"
 #include "server/database.h"
 

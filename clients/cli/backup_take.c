@@ -3,6 +3,7 @@
  * names, and they stay as they are however long the copying takes. */
 #include "cli/backup_steps.h"
 
+#include "base/directories.h"
 #include "server/database.h"
 
 #include <dirent.h>

@@ -1,8 +1,10 @@
 /* Makes the files for TLS, and says what to do with them. It needs no daemon. */
 #include "cli/certificate.h"
 
+#include "base/directories.h"
 #include "cli/pem.h"
 #include "server/store.h"
+#include "server/users/token_list.h"
 
 #include <arpa/inet.h>
 #include <getopt.h>
@@ -118,10 +120,8 @@ static bool read_request(struct request *request, int count, char **arguments, s
     if (client && optind < count)
         return FAIL(error, ERROR_INVALID, usage_hint, "A user's certificate names no host");
     if (client)
-        return (*client && strlen(client) <= MAX_CLIENT_BYTES &&
-                !client[strspn(client, NAME_LETTERS "@")]) ||
-               FAIL(error, ERROR_INVALID, "Use up to 64 letters, digits and . _ - @",
-                    "\"%s\" is not a user's name", client);
+        return token_may_belong_to(client) ||
+               FAIL(error, ERROR_INVALID, TOKEN_USER_HINT, "\"%s\" is not a user's name", client);
     for (int i = optind; i < count; i++)
         if (!add_host(request, arguments[i]))
             return FAIL(error, ERROR_INVALID, "Give up to 64 names or addresses, without a port.",

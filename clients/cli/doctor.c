@@ -3,8 +3,10 @@
 
 #include "server/budget.h"
 #include "server/settings.h"
+#include "server/tls.h"
 
 #include <jansson.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +36,17 @@ static bool print_json(const struct diagnosis *diagnosis)
     ok = ok && json_dumpf(report, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0;
     json_decref(report);
     return ok;
+}
+
+static void check_tls(const struct tls_files *files, struct diagnosis *diagnosis)
+{
+    struct error error;
+    SSL_CTX *context = tls_load(files, &error);
+    if (context && tls_check_dates(context, &error))
+        diagnosis_note(diagnosis, "tls", "%s and its key can be used", files->certificate);
+    else
+        diagnosis_problem(diagnosis, "tls", &error);
+    SSL_CTX_free(context);
 }
 
 int doctor_main(int count, char **arguments)
@@ -69,6 +82,8 @@ int doctor_main(int count, char **arguments)
         diagnosis_problem(&choice.diagnosis, "device", &error);
     if (!budget_find(&host, settings.host_memory, &choice.diagnosis, &error))
         diagnosis_problem(&choice.diagnosis, "host memory", &error);
+    if (settings.tls.certificate)
+        check_tls(&settings.tls, &choice.diagnosis);
     bool ok = true;
     if (as_json)
         ok = print_json(&choice.diagnosis);

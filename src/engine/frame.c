@@ -36,6 +36,7 @@ static void forget_recording(struct frame *frame)
         frame->backend->destroy_recording(frame->backend, frame->recording);
     frame->recording = NULL;
     frame->last_program = 0;
+    frame->is_unrecordable = false;
 }
 
 static void release_host_memory(struct frame *frame)
@@ -210,6 +211,18 @@ static bool queue_work(struct frame *frame, const struct program *program, enum 
            backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
 }
 
+/* Nothing runs meanwhile. If the device itself is at fault, the step meets that again. */
+static bool record(struct frame *frame, const struct program *program, const struct arena *arena,
+                   struct span block)
+{
+    struct backend *backend = frame->backend;
+    struct error ignored;
+    if (!backend->start_recording(backend, &ignored))
+        return false;
+    bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, &ignored);
+    return backend->end_recording(backend, &frame->recording, &ignored) && queued;
+}
+
 /* A step's first run is never recorded: libraries load and allocate in it. */
 static bool replay_work(struct frame *frame, const struct program *program,
                         const struct arena *arena, struct span block, struct error *error)
@@ -225,17 +238,10 @@ static bool replay_work(struct frame *frame, const struct program *program,
         frame->last_allocation = arena->allocations;
         return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
     }
-    if (!frame->recording) {
-        if (!backend->start_recording(backend, error))
-            return false;
-        struct error later;
-        bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
-        if (!backend->end_recording(backend, &frame->recording, queued ? error : &later) ||
-            !queued) {
-            forget_recording(frame);
-            return false;
-        }
-    }
+    if (!frame->recording && !frame->is_unrecordable && !record(frame, program, arena, block))
+        frame->is_unrecordable = true;
+    if (frame->is_unrecordable)
+        return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
     return backend->replay(backend, frame->recording, error);
 }
 

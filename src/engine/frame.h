@@ -30,6 +30,7 @@ struct frame {
      */
     uint64_t last_program, last_allocation, last_totals;
     void *recording;
+    bool is_unrecordable; /* that step, which is then queued afresh each time */
 };
 
 /* What one frame takes for this program. */

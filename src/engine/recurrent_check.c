@@ -62,9 +62,11 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
     for (enum path cell = PATH_LSTM; cell <= PATH_GRU; cell++) {
         if (backend->switched_off[cell].code != ERROR_NONE || !(changes_both || path == cell))
             continue;
+        /* The persistent algorithm at its limit; the others also where that does not serve. */
+        int32_t large = MAX_PERSISTENT_UNITS + (path != PATH_PERSISTENT);
         if (!check_library(backend, cpu, compare, cell, 12, error) ||
-            (path == PATH_PERSISTENT &&
-             !check_library(backend, cpu, compare, cell, MAX_PERSISTENT_UNITS, error)))
+            (changes_both && path != own &&
+             !check_library(backend, cpu, compare, cell, large, error)))
             return false;
     }
     return true;

@@ -72,7 +72,7 @@ static void send_slice(struct call *call, grpc_slice slice)
     grpc_slice_unref(slice);
 }
 
-grpc_slice pack_slice(const void *message)
+static grpc_slice pack_slice(const void *message)
 {
     grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
     protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));

@@ -112,7 +112,6 @@ bool call_ask_worker(struct call *call, struct lease *lease, struct packet packe
                      const void *payload, struct error *error);
 void call_release(struct call *call);
 
-grpc_slice pack_slice(const void *message);
 /* Copies a message to a buffer of MAX_MESSAGE_BYTES, and returns its size. */
 size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 

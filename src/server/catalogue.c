@@ -1,4 +1,5 @@
 /* ListDatasets and DeleteDataset. */
+#include "base/directories.h"
 #include "server/server.h"
 
 #include <errno.h>

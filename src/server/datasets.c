@@ -1,5 +1,7 @@
 #include "server/datasets.h"
 
+#include "base/directories.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,5 +1,6 @@
 #include "server/listener.h"
 
+#include "base/directories.h"
 #include "server/store.h"
 #include "server/tls.h"
 
@@ -19,8 +20,8 @@
 /* The kernel would otherwise hold megabytes for a client that does not read. */
 #define MAX_UNSENT_BYTES (128 * 1024)
 
-/* In a directory that others can write to, the socket could be replaced. */
-bool listener_default_address(char *address, size_t capacity, struct error *error)
+/* Makes its directory if need be. In one that others can write to, the socket could be replaced. */
+static bool listener_default_address(char *address, size_t capacity, struct error *error)
 {
     char directory[PATH_MAX] = "";
     const char *runtime = getenv("XDG_RUNTIME_DIR");
@@ -91,6 +92,9 @@ static bool listen_on_path(struct listener *listener, mode_t mode, struct error 
         return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
                     "A socket's path has at most %zu bytes, and this has %zu: %s",
                     sizeof name.sun_path - 1, strlen(path), path);
+    if (strchr(path, ','))
+        return FAIL(error, ERROR_INVALID, "Choose another with --listen.",
+                    "gRPC's clients cannot reach a socket whose path holds a comma: %s", path);
     if (!remove_stale_socket(&name, error))
         return false;
     /* The socket is born with its mode, so there is no moment at which the wrong user can open it.

@@ -25,9 +25,6 @@ struct listeners {
     SSL_CTX *tls; /* for every TCP port; NULL if they have none */
 };
 
-/* The socket of this user's daemon when --listen is not given. Its directory is made if need be. */
-bool listener_default_address(char *address, size_t capacity, struct error *error);
-
 /* In the order of --listen. On failure there is nothing to close. */
 bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
                     struct error *error);

@@ -1,11 +1,11 @@
 #include "server/store.h"
 
+#include "base/directories.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "memory/limits.h"
 #include "wire/jobs.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,20 +18,6 @@
 /* A minute in all. */
 #define ORPHAN_TRIES 3000
 #define ORPHAN_PAUSE_MICROSECONDS 20000
-
-bool make_directories(const char *path, struct error *error)
-{
-    char part[PATH_MAX];
-    for (size_t length = 1; length <= strlen(path) && length < sizeof part; length++) {
-        if (path[length] != '/' && path[length] != '\0')
-            continue;
-        text_copy(part, length + 1, path);
-        if (mkdir(part, 0700) != 0 && errno != EEXIST)
-            return FAIL(error, ERROR_PRECONDITION, "Choose a place that you can write to.",
-                        "Cannot create the directory %s: %s", part, strerror(errno));
-    }
-    return true;
-}
 
 bool store_locate(struct store *store, struct error *error)
 {
@@ -85,30 +71,6 @@ bool store_lock(struct store *store, struct error *error)
     if (lock >= 0)
         close(lock);
     return false;
-}
-
-void visit_files(const char *directory,
-                 void (*visit)(void *owner, const char *name, const char *path,
-                               const struct stat *status),
-                 void *owner)
-{
-    DIR *entries = opendir(directory);
-    if (!entries)
-        return;
-    for (struct dirent *entry = readdir(entries); entry; entry = readdir(entries)) {
-        struct stat status;
-        char path[PATH_MAX] = "";
-        text_append(path, sizeof path, "%s/%s", directory, entry->d_name);
-        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
-            visit(owner, entry->d_name, path, &status);
-    }
-    closedir(entries);
-}
-
-double file_age_seconds(const struct stat *status)
-{
-    return wall_clock_seconds() - (double)status->st_mtim.tv_sec -
-           (double)status->st_mtim.tv_nsec / 1e9;
 }
 
 struct removal {

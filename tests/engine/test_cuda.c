@@ -385,14 +385,15 @@ TEST(speedups_save_launches_and_change_no_result)
     assert_memory_not_equal(&plain, &fast, sizeof plain);
 }
 
-static void train_once(bool starts_cleanly, const char *fault)
+/* False if it failed. */
+static bool train_once(bool starts_cleanly, const char *fault)
 {
     struct trial trial;
     struct error error;
     setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
     standin_reset();
     if (!choose_card(GROWTH_GROW, starts_cleanly ? 0 : 1u << PATH_FUSED_OPTIMIZER, &error))
-        return;
+        return false;
     choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
     if (starts_cleanly) {
         setenv("RECURD_STANDIN_FAULT", fault, true);
@@ -405,6 +406,7 @@ static void train_once(bool starts_cleanly, const char *fault)
     trial_close(&trial);
     assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
     choice_close(&choice);
+    return ok;
 }
 
 #define SWEPT_CALLS 300
@@ -416,16 +418,17 @@ TEST(any_call_may_fail)
 {
     for (int variant = 0; variant < 4; variant++) {
         int calls = 0;
+        bool ok; /* a fault in cuDNN's rehearsal is counted only in that process */
         do {
             char fault[32];
             calls += calls < SWEPT_CALLS ? 1 : 13;
             snprintf(fault, sizeof fault, "*:%d:%d", calls, variant % 2 ? 700 : 2);
-            train_once(variant / 2, fault);
+            ok = train_once(variant / 2, fault);
             if (standin_live_objects() != 0)
                 FAIL_TEST("%s leaked %zu objects", fault, (size_t)standin_live_objects());
             assert_int_equal(account_host_bytes(&ledger.total), 0);
-        } while (standin_injected_faults() > 0);
-        assert_true(calls > 100);
+        } while (standin_injected_faults() > 0 || (!ok && calls < SWEPT_CALLS));
+        assert_true(ok && calls > 100);
         assert_true(variant < 2 || calls < SWEPT_CALLS);
     }
     unsetenv("RECURD_STANDIN_FAULT");

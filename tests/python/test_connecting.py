@@ -291,3 +291,16 @@ def test_the_machines_daemon_comes_after_ones_own(make_daemon, runtime_dir, monk
         recurd.connect()
     own = make_daemon(listen="default").start()
     assert recurd.connect().status().pid == own.process.pid
+
+
+@pytest.mark.parametrize("name", ["a#b", "a%20b", "été ?x"])
+def test_a_socket_may_have_any_name(name, make_daemon, runtime_dir):
+    daemon = make_daemon(listen=f"unix:{runtime_dir}/{name}").start()
+    assert daemon.connect(patience=0).status().pid == daemon.process.pid
+
+
+def test_a_comma_in_a_sockets_path_is_refused_by_name(make_daemon, runtime_dir):
+    address = f"unix:{runtime_dir}/a,b"
+    assert "holds a comma" in make_daemon(listen=address).refusal()
+    with pytest.raises(recurd.InvalidArgumentError, match="holds a comma"):
+        recurd.connect(address)

@@ -144,6 +144,25 @@ def test_having_no_gpu_is_said_but_is_no_problem(make_daemon, tmp_path):
 
 
 @on_standin
+@pytest.mark.parametrize("release", [13, 0])
+@pytest.mark.parametrize("variable", ["RECURD_CUDA_PATH", "LD_LIBRARY_PATH"])
+def test_a_cudnn_that_cannot_serve_does_not_spoil_the_next(tmp_path, release, variable):
+    standin = Path(os.environ["RECURD_STANDIN_DIR"])
+    bad, good = (
+        install(
+            tmp_path / name,
+            ALL_LIBRARIES | {"libcudnn_graph.so.9": f"graph-{number}/libcudnn_graph.so.9"},
+        )
+        for name, number in [("bad", release), ("good", 12)]
+    )
+    environment = {"RECURD_CUDA_PATH": good, "LD_LIBRARY_PATH": str(standin)}
+    environment[variable] = f"{bad}:{environment[variable]}"
+    found = {each["topic"]: each["statement"] for each in doctor(environment, "--device", "cuda")}
+    assert found["cudnn"].startswith(good) and found["cudnn"].endswith("for CUDA 12")
+    assert found["device"].startswith("Using cuda:0")
+
+
+@on_standin
 @pytest.mark.parametrize("place", ["lib", "lib/python3.12/site-packages/nvidia"])
 def test_libraries_are_found_in_an_environment_on_path(tmp_path, place):
     standin = Path(os.environ["RECURD_STANDIN_DIR"])

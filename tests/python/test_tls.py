@@ -282,3 +282,12 @@ def test_keys_are_private_and_never_replaced_unasked(files):
 def test_bad_arguments_make_no_file(arguments, tmp_path):
     assert certificate(tmp_path, *arguments.split(), status=2)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_doctor_checks_the_certificate(tmp_path):
+    subprocess.run([binary(), "certificate", "--dir", tmp_path], check=True, capture_output=True)
+    for key, status, phrase in [("server.key", 0, "can be used"), ("absent", 1, "Cannot load")]:
+        flags = ["--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / key]
+        command = [binary(), "doctor", "--device", "cpu", "--listen", "127.0.0.1:0", *flags]
+        run = subprocess.run(command, capture_output=True, text=True)
+        assert run.returncode == status and phrase in run.stdout

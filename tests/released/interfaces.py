@@ -10,8 +10,8 @@ import recurd
 from harness import ROOT, binary
 
 # The client's modules share these. They are in no manual, and are not promised.
-_INTERNAL = """check_path checked_states encode encoded_dtype encoded_shape gates graph_key is_ours key
-    needs_batches of on_divergence relabelled resize_states settle shows_every_frame source spec
+_INTERNAL = """check_path checked_states encode encoded_dtype encoded_shape gates graph_key is_ours
+    key needs_batches of on_divergence relabelled resize_states settle shows_every_frame source spec
     state_rows users_frames with_mask"""
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -1,5 +1,6 @@
 # The stand-in for NVIDIA's libraries. See README.md. Nothing here is installed.
 find_package(Threads REQUIRED)
+add_compile_definitions(NVML_NO_UNVERSIONED_FUNC_DEFS)
 
 function(add_standin_library target)
     add_library(${target} SHARED ${ARGN})
@@ -31,6 +32,15 @@ add_standin_library(standin_cudnn
     cudnn/spaces.c)
 add_standin_library(standin_nvml nvml/nvml.c)
 target_link_libraries(standin_cudnn PRIVATE ${CMAKE_DL_LIBS})
+
+# Only the tests that want a sub-library install one. That of release 0 aborts.
+foreach(release 0 12 13)
+    add_library(standin_graph_${release} SHARED cudnn/graph.c)
+    target_compile_definitions(standin_graph_${release} PRIVATE CUDA_RELEASE=${release})
+    target_link_options(standin_graph_${release} PRIVATE LINKER:-z,nodelete)
+    set_target_properties(standin_graph_${release} PROPERTIES OUTPUT_NAME cudnn_graph SOVERSION 9
+        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/standin/graph-${release})
+endforeach()
 
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 12)

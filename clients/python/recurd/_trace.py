@@ -126,10 +126,6 @@ class Trace:
         return Graph(self._inputs, list(outputs), self.updates())
 
 
-def current_trace() -> Trace | None:
-    return context.trace
-
-
 def _assignment(variable: Variable, value: Tensor) -> Node:
     if variable.type == (INT32, ()) and value.node.operation == "add":
         old, added = value.node.inputs

@@ -4,6 +4,8 @@
 #if __has_include(<nvml.h>)
 #include "base/util.h"
 
+/* Drivers 535.43 to 535.86 give larger records for the latest form of the list of processes. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <dlfcn.h>
 #include <nvml.h>
 #include <stdio.h>
@@ -13,7 +15,7 @@
 #define MAX_HOLDERS 64
 #define FIND(library, name) ((__typeof__(name) *)dlsym(library, #name))
 
-static void describe_holder(const nvmlProcessInfo_t *holder, char *text, size_t capacity)
+static void describe_holder(const nvmlProcessInfo_v2_t *holder, char *text, size_t capacity)
 {
     char path[32], name[32] = "";
     snprintf(path, sizeof path, "/proc/%u/comm", holder->pid);
@@ -59,8 +61,8 @@ void describe_holders(const char *bus_id, char *text, size_t capacity)
     struct nvml nvml = start_nvml(bus_id);
     if (!nvml.library)
         return;
-    __auto_type list = FIND(nvml.library, nvmlDeviceGetComputeRunningProcesses_v3);
-    nvmlProcessInfo_t holders[MAX_HOLDERS];
+    __auto_type list = FIND(nvml.library, nvmlDeviceGetComputeRunningProcesses_v2);
+    nvmlProcessInfo_v2_t holders[MAX_HOLDERS];
     unsigned count = MAX_HOLDERS;
     if (!list || list(nvml.card, &count, holders) != NVML_SUCCESS)
         count = 0;

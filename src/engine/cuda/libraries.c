@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "engine/cuda/rehearsal.h"
 #include "engine/gpu/symbols.h"
 
 #include <dlfcn.h>
@@ -71,14 +72,17 @@ struct search {
     struct nvidia *api;
     int driver_version, capability;
     char file[32];
+    const char *candidate;
     char path[PATH_MAX]; /* of the library that was accepted */
     /* Leaves the reason for turning a library down in `error`. */
     bool (*accept)(struct search *search, void *library, const char *path);
     struct error *error;
 };
 
-static bool try_library(struct search *search, const char *path)
+static bool load_candidate(void *context)
 {
+    struct search *search = context;
+    const char *path = search->candidate;
     void *library = dlopen(path, RTLD_NOW);
     if (library && search->accept(search, library, path_of(library))) {
         text_copy(search->path, sizeof search->path, path_of(library));
@@ -89,6 +93,14 @@ static bool try_library(struct search *search, const char *path)
     else if (path[0] == '/')
         error_set(search->error, ERROR_PRECONDITION, install_hint, "Cannot load %s", dlerror());
     return false;
+}
+
+static bool try_library(struct search *search, const char *path)
+{
+    search->candidate = path;
+    bool is_cudnn = strcmp(search->file, CUDNN_FILE) == 0;
+    return (!is_cudnn || rehearse(load_candidate, search, path, search->error)) &&
+           load_candidate(search);
 }
 
 /* A directory of libraries, or a site-packages that holds NVIDIA's wheels. */
@@ -172,10 +184,24 @@ bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *er
                            api->cudnnGetCudartVersion() / 1000, capability / 10, capability % 10);
 }
 
-/* libcudnn itself is a shim, which misses the libraries that do the work only at their first use.
- */
-static bool has_recurrent_library(struct search *search, const char *path)
+/* libcudnn itself is a shim. It asks for the libraries that do the work by name alone, and would
+ * take another release's from LD_LIBRARY_PATH unless its own were loaded already. */
+static void load_beside(const char *shim, const char *part)
 {
+    char path[PATH_MAX] = "";
+    const char *slash = strrchr(shim, '/');
+    if (slash &&
+        text_append(path, sizeof path, "%.*s/libcudnn_%s.so.9", (int)(slash - shim), shim, part))
+        dlopen(path, RTLD_NOW);
+}
+
+/* The shim misses these only at their first use. */
+static bool has_recurrent_library(void *context)
+{
+    struct search *search = context;
+    const char *path = search->path;
+    load_beside(path, "ops");
+    load_beside(path, "adv");
     cudnnRNNDescriptor_t descriptor;
     cudnnStatus_t status = search->api->cudnnCreateRNNDescriptor(&descriptor);
     if (status == CUDNN_STATUS_SUCCESS)
@@ -191,6 +217,7 @@ static bool accept_cudnn(struct search *search, void *library, const char *path)
 {
     if (!resolve(library, path, cudnn_symbols, COUNT_OF(cudnn_symbols), search->api, search->error))
         return false;
+    load_beside(path, "graph");
     int needed = (int)(search->api->cudnnGetCudartVersion() / 1000);
     if (needed < FIRST_CUDA_MAJOR || needed > search->driver_version / 1000)
         return FAIL(
@@ -246,5 +273,6 @@ bool load_libraries(struct nvidia *api, int driver_version, int capability,
     api->cublasGetProperty(MAJOR_VERSION, &major);
     api->cublasGetProperty(MINOR_VERSION, &minor);
     diagnosis_note(diagnosis, "cublas", "%s, version %d.%d", cublas.path, major, minor);
-    return has_recurrent_library(&search, search.path);
+    return rehearse(has_recurrent_library, &search, search.path, error) &&
+           has_recurrent_library(&search);
 }

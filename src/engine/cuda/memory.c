@@ -23,7 +23,11 @@ static void *allocate_pinned(struct backend *backend, size_t bytes, struct error
 {
     struct cuda *cuda = (struct cuda *)backend;
     void *memory;
-    if (DRIVER(cuda, error, cuMemHostAlloc, &memory, bytes, 0))
+    CUresult result = cuda->api.cuMemHostAlloc(&memory, bytes, 0);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        error_set(error, ERROR_EXHAUSTED, "Use a smaller batch, or free memory on the host.",
+                  "The driver refused, with CUDA_ERROR_OUT_OF_MEMORY");
+    else if (driver_succeeded(cuda, result, "cuMemHostAlloc", error))
         return memory;
     error_prefix(error, "Cannot pin %s of host memory", text_bytes(bytes).text);
     return NULL;

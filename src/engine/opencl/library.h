@@ -35,6 +35,7 @@
     X(clEnqueueMarkerWithWaitList)                                                                 \
     X(clFlush)                                                                                     \
     X(clFinish)                                                                                    \
+    X(clGetEventInfo)                                                                              \
     X(clWaitForEvents)                                                                             \
     X(clReleaseEvent)
 

@@ -16,6 +16,12 @@ static cl_int fill_new_buffer(struct opencl *cl, cl_mem buffer, size_t bytes)
     if (status != CL_SUCCESS)
         return status;
     status = cl->api.clWaitForEvents(1, &filled);
+    /* The wait says only that the command failed, and the event says why. */
+    cl_int cause = CL_COMPLETE;
+    if (status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
+        cl->api.clGetEventInfo(filled, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof cause, &cause,
+                               NULL);
+    status = cause < 0 ? cause : status;
     cl->api.clReleaseEvent(filled);
     return status;
 }

@@ -59,8 +59,6 @@ struct value *build_transpose(struct builder *builder, struct value *x, const in
 /* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
 struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
                           int32_t count, int32_t step);
-struct value *build_concatenate(struct builder *builder, struct value *const *parts, uint32_t count,
-                                int axis);
 /* `ids` is int32, with x's shape on every other axis. */
 struct value *build_pick(struct builder *builder, struct value *x, struct value *ids, int axis);
 
@@ -85,8 +83,5 @@ struct value *build_extreme_position(struct builder *builder, struct value *x, i
  * batch. `draw` tells one node's masks apart. */
 struct value *build_dropout_mask(struct builder *builder, struct shape shape, double rate, int draw,
                                  struct value *step);
-
-/* An update that adds x to `totals`, which is fixed and has twice its elements. */
-void build_accumulate(struct builder *builder, struct value *totals, struct value *x);
 
 #endif

@@ -105,8 +105,8 @@ static struct value *join(struct builder *builder, struct value *const *parts, u
     return operands[0];
 }
 
-struct value *build_concatenate(struct builder *builder, struct value *const *parts, uint32_t count,
-                                int axis)
+static struct value *build_concatenate(struct builder *builder, struct value *const *parts,
+                                       uint32_t count, int axis)
 {
     struct shape pattern = parts[0]->shape;
     pattern.dims[axis] = FREE_AXIS;

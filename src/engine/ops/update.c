@@ -152,13 +152,6 @@ static void lower_increment(struct builder *builder, struct value **inputs, stru
     build_update(builder, INSTRUCTION_INCREMENT, 1, OPERANDS(inputs[0], builder->halt_flag));
 }
 
-void build_accumulate(struct builder *builder, struct value *totals, struct value *x)
-{
-    require_float(builder, "output that is summed", x);
-    build_update(builder, INSTRUCTION_ACCUMULATE, 1, OPERANDS(totals, builder->halt_flag, x))
-        ->count = shape_elements(x->shape);
-}
-
 const struct operation update_operations[] = {
     {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_gradient},
     {"adam", 6, 7, 0, lower_adam,

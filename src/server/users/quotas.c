@@ -1,3 +1,4 @@
+#include "base/directories.h"
 #include "server/server.h"
 
 #include <inttypes.h>

@@ -9,7 +9,7 @@
 #define MAX_LISTED_TOKENS 1024
 #define MAX_TOKEN_USER_BYTES 64
 #define TOKEN_DIGEST_BYTES 32
-#define TOKEN_USER_HINT "Use 1 to 64 letters, digits and ._@- that start with a letter or a digit."
+#define TOKEN_USER_HINT "Use 1 to 64 letters, digits and ._@-, of which the first is not one of .@-"
 
 /* Holds no pointer, so a reload can copy it. */
 struct token_list {

@@ -83,7 +83,6 @@ void pass_take_outputs(void *job, const struct frame *frame);
 ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
 /* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
 bool pass_score(struct job *job, struct error *error);
-bool job_validates(const struct job *job);
 
 /* history.c */
 bool history_ends_point(uint64_t step);

@@ -141,7 +141,7 @@ bool pass_check_order(struct job *job, struct error *error)
     return true;
 }
 
-bool job_validates(const struct job *job)
+static bool job_validates(const struct job *job)
 {
     const Recurd__V1__JobPlan *plan = job->plan;
     uint32_t epoch = job->position.epoch + 1;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cudnn/model.h"
+#include <dlfcn.h>
 
 #define LIBRARY_VERSION 91002
 #define RUNTIME_VERSION 12090
@@ -23,6 +24,12 @@ size_t cudnnGetCudartVersion(void)
 {
     SIM_LOCK();
     sim.call = __func__;
+    /* As the real shim does: by name alone, and for good. */
+    void *graph = dlopen("libcudnn_graph.so.9", RTLD_NOW);
+    size_t (*version)(void) =
+        graph ? (size_t (*)(void))dlsym(graph, "standin_graph_cuda_version") : NULL;
+    if (version)
+        return version();
     return sim_number_setting("RECURD_STANDIN_CUDNN_CUDA", RUNTIME_VERSION);
 }
 

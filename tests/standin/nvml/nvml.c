@@ -76,8 +76,8 @@ static bool is_card(nvmlDevice_t device)
     return false;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int *infoCount,
-                                                     nvmlProcessInfo_t *infos)
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned int *infoCount,
+                                                     nvmlProcessInfo_v2_t *infos)
 {
     ENTER_STARTED();
     SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
@@ -90,7 +90,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
         return NVML_SUCCESS;
     if (room == 0)
         return NVML_ERROR_INSUFFICIENT_SIZE;
-    *infos = (nvmlProcessInfo_t){OCCUPYING_PID, bytes, NO_INSTANCE, NO_INSTANCE};
+    *infos = (nvmlProcessInfo_v2_t){OCCUPYING_PID, bytes, NO_INSTANCE, NO_INSTANCE};
     return NVML_SUCCESS;
 }
 

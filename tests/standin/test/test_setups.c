@@ -82,17 +82,17 @@ TEST(another_process_can_fill_the_card)
 TEST(nvml_names_the_other_process)
 {
     nvmlDevice_t card;
-    nvmlProcessInfo_t process;
+    nvmlProcessInfo_v2_t process;
     unsigned count = 0;
     assert_refused(nvmlShutdown(), NVML_ERROR_UNINITIALIZED, "nvmlInit");
     OK(nvmlInit_v2());
     assert_int_equal(nvmlDeviceGetHandleByPciBusId_v2("2:0.0", &card), NVML_ERROR_NOT_FOUND);
     OK(nvmlDeviceGetHandleByPciBusId_v2("0000:01:00.0", &card));
-    OK(nvmlDeviceGetComputeRunningProcesses_v3(card, &count, NULL));
+    OK(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, NULL));
     const char *path = name_file("RECURD_STANDIN_OCCUPIED", "1000");
-    assert_int_equal(nvmlDeviceGetComputeRunningProcesses_v3(card, &count, NULL),
+    assert_int_equal(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, NULL),
                      NVML_ERROR_INSUFFICIENT_SIZE);
-    OK(nvmlDeviceGetComputeRunningProcesses_v3(card, &count, &process));
+    OK(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, &process));
     assert_true(count == 1 && process.pid == 4242 && process.usedGpuMemory == 1000);
     OK(unlink(path));
     OK(nvmlShutdown());

@@ -110,7 +110,7 @@ def _send(
                 workspace.read([any_key])
                 return JobCalls(data.connection).submit(request)
         except AlreadyExistsError:
-            raise AlreadyExistsError(
+            raise InvalidArgumentError(
                 f"You have a job named {request.name!r} with another model, other data or other "
                 "arguments",
                 f"Choose another name, or first call recurd.job({request.name!r}).delete().",

@@ -55,6 +55,7 @@ def _state_parent() -> str:
         directory
         for directory in (tempfile.gettempdir(), "/var/tmp", cache, "/tmp")
         if len(os.fsencode(directory)) <= _MAX_SOCKET_DIRECTORY_BYTES
+        and "," not in directory
         and os.path.isdir(directory)
         and os.access(directory, os.W_OK | os.X_OK)
     ]

@@ -53,6 +53,16 @@ class Proxy:
         self.url = f"http://{parts.netloc.rstrip(':')}{'' if parts.port else ':80'}"
 
 
+def _target_of(path: str) -> str:
+    """gRPC reads it as a URI, and then as a list."""
+    if "," in path:
+        raise InvalidArgumentError(
+            f"gRPC cannot reach {path}, since it holds a comma", "Use a socket with another path."
+        )
+    path = "/" + path.lstrip("/") if path.startswith("/") else path
+    return "unix:" + urllib.parse.quote(os.fsencode(path))
+
+
 class Route:
     def __init__(self, address: str, tls: Tls | None = None) -> None:
         self.address = address
@@ -72,6 +82,8 @@ class Route:
                 f"{address} is a unix socket, which Python cannot open on this system",
                 "Write HOST:PORT. An SSH tunnel can lead from a port to a daemon's socket.",
             )
+        if self.path is not None:
+            self.target = _target_of(self.path)
         self.host, self.port = (host.strip("[]"), int(port)) if self.path is None else ("", 0)
         self.proxy = None if is_local(address) else self._find_proxy()
 

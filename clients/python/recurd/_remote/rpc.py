@@ -24,7 +24,7 @@ PATIENCE_SECONDS = 1800.0
 
 
 class AlreadyExistsError(errors.InvalidArgumentError):
-    """A variable of that name exists."""
+    """That name, or that number of a command, is taken."""
 
 
 class ConnectionLostError(errors.UnavailableError):

@@ -15,7 +15,7 @@ from recurd._random import shuffling_seed
 from recurd._reporting import briefly
 from recurd._serialization import Config
 from recurd.callbacks import CallbackList, History
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.models import _checks, _fitting, _predicting, _steps, _summary
 from recurd.models._binding import ARGUMENT_NAMES, Binder
 from recurd.models._feeds import (
@@ -318,6 +318,8 @@ class Trainer(Network, OldSpellings):
     def _open_feeds(self, given: Mapping[str, Any]) -> tuple[Feed, Feed | None]:
         """For training, and for validation."""
         shuffle, held_out = given["shuffle"], given["validation_data"]
+        if shuffle == "batch":
+            raise UnsupportedError('`shuffle="batch"` is not supported', "Give True or False.")
         if shuffle not in (True, False):
             raise InvalidArgumentError(f"`shuffle` is {shuffle!r}", "Give True or False.")
         size, limit, test_size, test_limit = (optional_count(name, given[name]) for name in _SIZES)
