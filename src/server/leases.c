@@ -234,6 +234,7 @@ void leases_lose_worker(struct supervisor *supervisor, const struct error *cause
         next = lease->next;
         if (lease->supervisor != supervisor)
             continue;
+        store_remove_partial(snapshot_path(&server->settings.worker, lease->id));
         struct error loss = lease_explain_loss(lease, cause);
         if (account_host_bytes(&lease->account) > 0 && !has_listener(lease))
             store_note_loss(&server->store, lease->id, &loss);

@@ -175,6 +175,12 @@ bool store_delete(const struct store *store, struct workspace_id id, struct erro
                 "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
 }
 
+void store_remove_partial(struct snapshot_path path)
+{
+    if (text_append(path.text, sizeof path.text, PARTIAL_SUFFIX))
+        unlink(path.text);
+}
+
 struct clearing {
     uint32_t owner, workspaces;
 };

@@ -33,6 +33,9 @@ uint32_t store_delete_all_of(const struct store *store, uint32_t owner);
 uint64_t store_snapshot_bytes(const struct store *store,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner);
 
+/* What a worker that died was writing to that path. */
+void store_remove_partial(struct snapshot_path path);
+
 /* Keeps word that a worker died with the workspace, until its owner is told. So it does not go back
  * to its snapshot unnoticed, and it holds no memory meanwhile. */
 void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss);

@@ -1,5 +1,6 @@
 """Leases, parking and restarts."""
 
+import os
 import signal
 
 import pytest
@@ -131,3 +132,12 @@ def test_a_damaged_snapshot_is_reported(make_daemon):
         with refused(Code.DATA_LOSS, "snapshot"):
             wire.run(adder.id)
         assert Adder(wire).graph_id
+
+
+def test_a_dead_workers_unfinished_snapshot_is_removed(make_daemon):
+    daemon = make_daemon().start()
+    with Wire(daemon.address) as wire:
+        partial = daemon.state_dir / "workspaces" / f"{wire.workspace()}.safetensors.partial"
+        partial.touch()
+        os.kill(wire.call("GetStatus").devices[0].worker_pid, signal.SIGKILL)
+        wait_until(lambda: not partial.exists(), "it is removed")

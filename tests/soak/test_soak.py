@@ -23,6 +23,7 @@ SPELLS = 6
 # Workers are killed only in the first spells, so that the last worker's growth can show.
 SPELLS_WITH_KILLS = 3
 FLAGS = ["--lease", "2s", "--retention", "8s", "--job-retention", "8s", "--snapshot-interval", "1s"]
+FLAGS += ["--log-level", "warning"]
 # What a client may be told, other than its result, when its worker has been killed.
 LOSS = re.compile("was killed by signal 9|has no workspace")
 # A small job may be done before it can be paused or cancelled.
@@ -83,7 +84,9 @@ def measure_at_rest(lab):
         with contextlib.suppress(Exception):
             lab.admin.call("ControlJob", job=name, action="JOB_ACTION_DELETE")
     wait_until(lambda: not lab.admin.call("ListJobs", all_users=True).jobs, "the jobs have expired")
-    wait_until(lambda: not list(state.glob("*/*")), "every file has expired")
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: not list(state.glob("*/*")), "every file has expired")
+    assert list(state.glob("*/*")) == []
     lab.admin.call("Diagnose")
     status = lab.admin.call("GetStatus")
     assert (status.workspaces, status.streams, status.devices[0].memory.used_bytes) == (0, 0, 0)

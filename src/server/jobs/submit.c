@@ -142,7 +142,10 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
                                                    submission->bytes, &pool, &error);
     if (!request || !attach_or_go_on(call, request, &error) || call->finished ||
         !enter_job(call, request, &error)) {
-        unlink(checkpoint_path(&call->server->settings.worker, submission->id, 0).text);
+        struct snapshot_path first =
+            checkpoint_path(&call->server->settings.worker, submission->id, 0);
+        unlink(first.text);
+        store_remove_partial(first);
         call_finish(call, &error);
     }
     files_recount(call->server);
