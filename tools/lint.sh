@@ -78,7 +78,8 @@ check_clang-tidy() {
     # The compiler's warnings are gcc's to give; clang has another opinion of the same flags.
     find src clients/c clients/cli tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
         "$linters/clang-tidy" -p build --quiet --extra-arg=-w --extra-arg=--sysroot="$sysroot" \
-        --extra-arg=-fno-caret-diagnostics
+        --extra-arg=-fno-caret-diagnostics --extra-arg=-I"$PWD/src" \
+        --extra-arg=-idirafter"$toolchain/core/include"
 }
 
 format_sources() {

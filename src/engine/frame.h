@@ -25,12 +25,12 @@ struct frame {
     struct arena device_inputs;
     struct summing summing; /* set before each step; fitting clears it */
     bool is_gauged;         /* likewise */
+    bool is_unrecordable;   /* the last whole step, which is then queued afresh each time */
     /* The last whole step, and its recording if the same step has come twice. A recording holds
      * addresses, so it is good only for this program on these allocations of the arena and totals.
      */
     uint64_t last_program, last_allocation, last_totals;
     void *recording;
-    bool is_unrecordable; /* that step, which is then queued afresh each time */
 };
 
 /* What one frame takes for this program. */

@@ -10,7 +10,12 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#define IS_DUE(countdown) (probe && probe->countdown > 0 && --probe->countdown == 0)
+static bool count_down(_Atomic int64_t *countdown)
+{
+    return *countdown > 0 && atomic_fetch_sub(countdown, 1) == 1;
+}
+
+#define IS_DUE(countdown) (probe && count_down(&probe->countdown))
 #define UNLESS_DUE(failure, call)                                                                  \
     (IS_DUE(allocations_to_failure) ? (errno = ENOMEM, (failure)) : (call))
 
