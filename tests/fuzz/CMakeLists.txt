@@ -1,6 +1,7 @@
 # Makes the sanitized daemon one that the fuzzer can watch and disturb.
 add_library(fuzz_probe STATIC probe.c)
 target_link_libraries(fuzz_probe PRIVATE recurd_warnings)
+set_target_properties(fuzz_probe PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(recurd_base PUBLIC fuzz_probe)
 foreach(target recurd recurd_engine recurd_memory recurd_base)
   target_compile_options(${target} PRIVATE -fsanitize-coverage=trace-pc)
