@@ -91,8 +91,10 @@ def test_a_refused_allocation_lets_no_wrong_token_in(make_rig):
         for number in itertools.count(1):
             right.call("ListTokens")
             rig.probe.library_allocations_to_failure = number
-            with pytest.raises(grpc.RpcError):
+            with pytest.raises(grpc.RpcError) as caught:
                 wrong.call("ListTokens")
+            # The first is for the digest, without which no token may be looked up.
+            assert number > 1 or OUT_OF_MEMORY in caught.value.details()
             if rig.probe.library_allocations_to_failure:
                 break
     rig.probe.library_allocations_to_failure = 0

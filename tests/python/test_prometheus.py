@@ -182,9 +182,10 @@ def test_the_page_has_the_same_series_whatever_users_do(make_daemon):
     assert after["dataset_bytes"] == status.dataset_bytes > 0
 
 
-def test_the_pages_python_runs(connection, capsys):
+def test_the_pages_python_runs(connection, capsys, monkeypatch):
+    monkeypatch.setenv("RECURD_ADDRESS", connection.address)
     x, y = small_data(64)
-    names = {"model": small_model(), "x": x, "y": y, "connection": connection}
+    names = {"model": small_model(), "x": x, "y": y, "recurd": recurd}
     exec(re.search(r"(?s)```python\n(.*?)```", PAGE)[1], names)
     names["job"].delete()
     assert "\n3200 0.0 " in capsys.readouterr().out
