@@ -277,7 +277,7 @@ static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *req
         (1 + gate_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) * DIRTY_UNIT_BYTES;
     upload->digest = EVP_MD_CTX_new();
     return (upload->digest && EVP_DigestInit_ex(upload->digest, EVP_sha256(), NULL)) ||
-           FAIL(error, ERROR_INTERNAL, "Check the daemon's OpenSSL.", "Cannot compute a SHA-256");
+           FAIL_OUT_OF_MEMORY(error);
 }
 
 static bool open_upload(struct call *call, const void *request, struct error *error)

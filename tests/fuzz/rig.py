@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import time
 
 import grpc
@@ -46,7 +47,12 @@ class Rig:
         self.wire.channel.close()
         self._log.close()
         self.daemon.process.terminate()
-        status = self.daemon.wait()
+        try:
+            status = self.daemon.wait()
+        except subprocess.TimeoutExpired:
+            # A second signal does not wait for a worker that hangs.
+            self.daemon.process.terminate()
+            status = self.daemon.wait() or 1
         log = self.daemon.log
         self.daemon.dispose()
         assert status == 0 and "LeakSanitizer" not in log

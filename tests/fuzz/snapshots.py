@@ -61,7 +61,11 @@ def _edit_note(rng, note):
     number, value = rng.randint(1, 22), new_integer(rng, 1) % (1 << 64)
     if rng.random() < 0.3:
         return note + _varint(number << 3 | 1) + struct.pack("<Q", value)
-    return note + _varint(number << 3) + _varint(value)
+    return note + number_field(number, value)
+
+
+def number_field(number, value):
+    return _varint(number << 3) + _varint(value)
 
 
 def _varint(value):

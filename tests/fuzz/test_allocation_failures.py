@@ -43,8 +43,10 @@ def play_through(player, call):
         if call.method == "WatchJob" and failure.code() == Code.DEADLINE_EXCEEDED:
             hurry_jobs(player.wire)
             return play_through(player, call)
-        assert failure.code() == Code.RESOURCE_EXHAUSTED, failure
-        assert OUT_OF_MEMORY in failure.details(), failure
+        # A call can also be lost as a connection is replaced for its age.
+        if "max_age" not in failure.details():
+            assert failure.code() == Code.RESOURCE_EXHAUSTED, failure
+            assert OUT_OF_MEMORY in failure.details(), failure
         player.play(call)
         return None
     if call.method == "WatchJob" and responses[-1].job.state == JobState.JOB_STATE_FAILED:

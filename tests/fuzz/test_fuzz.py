@@ -14,7 +14,7 @@ from probe import NEVER
 from recurd.v1.job_pb2 import JobName, JobState
 from recurd.v1.stream_pb2 import Command, TrainRequest
 from rig import CALL_SECONDS
-from snapshots import Snapshot, edit_snapshot, with_checksum
+from snapshots import Snapshot, edit_snapshot, number_field, with_checksum
 from wire import METHODS
 
 
@@ -109,10 +109,13 @@ def test_checkpoints(fuzz, make_rig, rng):
         files = (rig.daemon.state_dir / "jobs").glob("*.safetensors")
         path = max(files, key=lambda each: int(each.suffixes[0][1:]))
         snapshot, state = Snapshot.read(path), rng.getstate()
-        # Each job has ids of its own, so an input is the seeds of its edits.
+        # Each job has ids of its own, so an input is the seeds of its edits, or fields to add.
         for seed in edits:
             rng.seed(seed)
-            snapshot = edit_snapshot(editor, snapshot)
+            if isinstance(seed, bytes):
+                snapshot.contents["__note__"] += seed
+            else:
+                snapshot = edit_snapshot(editor, snapshot)
         rng.setstate(state)
         path.write_bytes(packed(rng, snapshot))
         rig.wire.call("ControlJob", job=name, action="JOB_ACTION_RESUME")
@@ -121,7 +124,9 @@ def test_checkpoints(fuzz, make_rig, rng):
             rig.wire.call("FetchJobModel", job=name)
         rig.settle()
 
-    fuzz(rig, [()], lambda edits: (*edits, rng.getrandbits(32)), attempt, trials=60)
+    # Each count of the position at its largest: JobPosition's first six fields.
+    inputs = [(), *((number_field(field, 2**64 - 9),) for field in range(1, 7))]
+    fuzz(rig, inputs, lambda edits: (*edits, rng.getrandbits(32)), attempt, trials=60)
 
 
 CONFIG = """# Every kind of value.

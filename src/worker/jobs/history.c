@@ -13,7 +13,7 @@
 bool history_ends_point(uint64_t step)
 {
     uint64_t stride = 1;
-    while (stride * UNTHINNED_STEPS < step)
+    while (stride <= (step - 1) / UNTHINNED_STEPS)
         stride *= 2;
     return step % stride == 0;
 }
