@@ -12,10 +12,15 @@ pack_gpu_kit() {
     tar -czf "$kit/programs.tar.gz" --remove-files -C "$kit" bin lib
     # The repository's layout is kept, so that the tests find what they expect around them.
     tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
-        clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini |
+        clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini \
+        README.md docs deploy proto |
         tar -x -C "$kit"
     cp tools/gpu-kit/{run,first_steps.py} "$kit"
     "$python" tests/python/keras_oracle.py "$kit/keras-reference.npz"
+    # One file that cannot be imported would stop the whole stage, on a machine that is hard to get.
+    (cd "$kit" && PYTHONPATH=clients/python "$python" -B -m pytest --collect-only -q \
+        -p no:cacheprovider tests/python tests/memory >/dev/null) ||
+        die "the kit's tests cannot be collected; they need a file that it lacks"
 
     size_mib=$(du -sm --apparent-size "$kit" | cut -f 1)
     ((size_mib < kit_limit_mib)) || die "$kit is $size_mib MiB; it must be under $kit_limit_mib"
