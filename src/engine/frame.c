@@ -1,5 +1,6 @@
 #include "engine/frame.h"
 
+#include "base/log.h"
 #include "base/util.h"
 #include "engine/ids.h"
 
@@ -216,11 +217,15 @@ static bool record(struct frame *frame, const struct program *program, const str
                    struct span block)
 {
     struct backend *backend = frame->backend;
-    struct error ignored;
-    if (!backend->start_recording(backend, &ignored))
-        return false;
-    bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, &ignored);
-    return backend->end_recording(backend, &frame->recording, &ignored) && queued;
+    struct error cause, later;
+    bool ok = backend->start_recording(backend, &cause);
+    if (ok) {
+        bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, &cause);
+        ok = backend->end_recording(backend, &frame->recording, queued ? &cause : &later) && queued;
+    }
+    if (!ok)
+        log_line(LOG_WARNING, "A step runs without graph replay: %s.", cause.statement);
+    return ok;
 }
 
 /* A step's first run is never recorded: libraries load and allocate in it. */
