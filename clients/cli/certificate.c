@@ -16,7 +16,6 @@
 
 #define MAX_HOSTS 64
 #define MAX_HOST_BYTES 253
-#define MAX_CLIENT_BYTES 64
 #define MAX_DAYS 36500
 #define USUAL_DAYS 3650
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -164,7 +163,7 @@ static bool make(const struct request *request, struct error *error)
     if (!request->replaces &&
         (!is_free(request->certificate, error) || !is_free(request->key, error)))
         return false;
-    char name[MAX_CLIENT_BYTES + 1] = "";
+    char name[MAX_TOKEN_USER_BYTES + 1] = "";
     text_append(name, sizeof name, "%s%s", request->client ? "" : "recurd on ",
                 request->client ? request->client : request->hosts[0]);
     struct credential made;
