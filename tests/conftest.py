@@ -50,6 +50,10 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
+    if "cuda_device" in metafunc.fixturenames:
+        marks = {"standin": pytest.mark.dev_only, "cuda": ()}
+        wanted = [pytest.param(each, marks=marks[each]) for each in DEVICES if each in marks]
+        metafunc.parametrize("cuda_device", wanted)
     if "device" in metafunc.fixturenames:
         marks = dict.fromkeys(["standin", "pocl"], pytest.mark.dev_only)
         takes_opencl = metafunc.module.__name__ in ON_OPENCL

@@ -1,6 +1,7 @@
 /* Sets up a device as a worker would, and prints what it found. It needs no daemon. */
 #include "cli/doctor.h"
 
+#include "cli/doctor_device.h"
 #include "server/budget.h"
 #include "server/settings.h"
 #include "server/tls.h"
@@ -14,8 +15,8 @@ static void print_text(const struct diagnosis *diagnosis)
 {
     for (size_t i = 0; i < diagnosis->count; i++) {
         const struct finding *finding = &diagnosis->findings[i];
-        printf("%-8s %-14s %s.\n", finding->is_problem ? "PROBLEM" : "ok", finding->topic,
-               finding->text.statement);
+        const char *verdict = finding->is_problem ? "PROBLEM" : finding->is_absence ? "none" : "ok";
+        printf("%-8s %-14s %s.\n", verdict, finding->topic, finding->text.statement);
         if (finding->is_problem)
             printf("%-23s %s\n", "", finding->text.hint);
     }
@@ -27,9 +28,10 @@ static bool print_json(const struct diagnosis *diagnosis)
     bool ok = true;
     for (size_t i = 0; i < diagnosis->count; i++) {
         const struct finding *finding = &diagnosis->findings[i];
-        json_t *entry = json_pack("{s:s,s:b,s:s,s:s}", "topic", finding->topic, "is_problem",
-                                  finding->is_problem, "statement", finding->text.statement,
-                                  "remedy", finding->text.hint);
+        json_t *entry =
+            json_pack("{s:s,s:b,s:b,s:s,s:s}", "topic", finding->topic, "is_problem",
+                      finding->is_problem, "is_absence", finding->is_absence, "statement",
+                      finding->text.statement, "remedy", finding->text.hint);
         ok &= json_array_append_new(findings, entry) == 0;
     }
     json_t *report = json_pack("{s:o}", "findings", findings);
@@ -60,7 +62,7 @@ int doctor_main(int count, char **arguments)
             arguments[kept++] = arguments[i];
     }
     static struct settings settings;
-    static struct choice choice;
+    static struct diagnosis diagnosis;
     struct error error;
     if (!settings_parse(&settings, kept, arguments, &error)) {
         fprintf(stderr, "%s. %s\n", error.statement, error.hint);
@@ -74,22 +76,18 @@ int doctor_main(int count, char **arguments)
     settings.worker.device.growth = GROWTH_GROW;
     static struct host_budget host;
     budget_find(&host, settings.host_memory, NULL, &error);
-    struct ledger ledger = {.host_limit = host.bound.bytes};
-    struct local_budget budget = local_budget(&ledger);
-    if (choice_open(&choice, settings.worker.device, &budget.budget, &error))
-        choice_close(&choice);
-    else
-        diagnosis_problem(&choice.diagnosis, "device", &error);
-    if (!budget_find(&host, settings.host_memory, &choice.diagnosis, &error))
-        diagnosis_problem(&choice.diagnosis, "host memory", &error);
+    diagnose_device(settings.worker.device, host.bound.bytes, settings.hang_milliseconds,
+                    &diagnosis);
+    if (!budget_find(&host, settings.host_memory, &diagnosis, &error))
+        diagnosis_problem(&diagnosis, "host memory", &error);
     if (settings.tls.certificate)
-        check_tls(&settings.tls, &choice.diagnosis);
+        check_tls(&settings.tls, &diagnosis);
     bool ok = true;
     if (as_json)
-        ok = print_json(&choice.diagnosis);
+        ok = print_json(&diagnosis);
     else
-        print_text(&choice.diagnosis);
-    for (size_t i = 0; i < choice.diagnosis.count; i++)
-        ok &= !choice.diagnosis.findings[i].is_problem;
+        print_text(&diagnosis);
+    for (size_t i = 0; i < diagnosis.count; i++)
+        ok &= !diagnosis.findings[i].is_problem;
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -14,6 +14,7 @@ enum path {
     PATH_LSTM,      /* cuDNN's; our kernels take over from one that fails */
     PATH_GRU,
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
+    PATH_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     PATH_FUSED_OPTIMIZER,
     PATH_PERSISTENT,
     PATH_REPLAY,
@@ -24,10 +25,34 @@ enum path {
 
 /* The most for which cuDNN's persistent algorithm also runs backward. */
 #define MAX_PERSISTENT_UNITS 128
-#define FIRST_SPEEDUP PATH_FUSED_OPTIMIZER
+#define FIRST_SPEEDUP PATH_VIRTUAL_MEMORY
 #define DEFAULT_SPEEDUPS                                                                           \
-    (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT | 1u << PATH_REPLAY |                      \
-     1u << PATH_DEVICE_METRICS)
+    (1u << PATH_VIRTUAL_MEMORY | 1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT |              \
+     1u << PATH_REPLAY | 1u << PATH_DEVICE_METRICS)
+
+/* What a back end has done since its self-check, which reads them to prove that a path ran. */
+struct device_counts {
+    uint64_t uses[PATH_COUNT]; /* for a recurrent path its passes, and for PATH_REPLAY its steps */
+    uint64_t plain_steps;      /* those that were not replayed */
+    uint64_t captures;
+    uint64_t fallbacks; /* algorithms that a library has refused for a layer */
+};
+
+struct backend;
+
+/* For PATH_REPLAY. Work that is queued during a capture does not run until its graph is launched.
+ */
+struct device_graphs {
+    struct charge node_charge; /* what the driver keeps for each operation in a graph */
+    size_t (*estimate_nodes)(const struct instruction *instruction);
+    bool (*begin_capture)(struct backend *backend, struct error *error);
+    /* Follows every capture that began. With more than `most_nodes` the graph is NULL. */
+    bool (*end_capture)(struct backend *backend, size_t most_nodes, size_t *nodes, void **graph,
+                        struct error *error);
+    bool (*launch)(struct backend *backend, void *graph, struct error *error);
+    /* Launches that have been made go on. */
+    void (*destroy)(struct backend *backend, void *graph);
+};
 
 /* As in recurd.v1.CardLoad. */
 struct card_load {
@@ -48,6 +73,8 @@ struct backend {
     int steps_in_flight; /* how many steps are worth queueing ahead */
     struct error switched_off[PATH_COUNT];
     uint32_t speedups_wanted, speedups; /* a bit for each path */
+    struct device_counts counts;
+    char last_fallback[400]; /* a sentence: the layer, what it runs on, and why */
 
     void (*close)(struct backend *backend);
     /* Optional: notes what it has done since it was opened. */
@@ -55,6 +82,8 @@ struct backend {
     /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
     bool (*usable_bytes)(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
                          struct error *error);
+    /* Optional: the same bytes, quickly. False if the driver does not say what others hold. */
+    bool (*spare_bytes)(struct backend *backend, uint64_t *bytes);
 
     /* Optional. */
     struct card_load (*measure_load)(struct backend *backend);
@@ -78,12 +107,7 @@ struct backend {
     bool (*place_fence)(struct backend *backend, void *fence, struct error *error);
     bool (*wait)(struct backend *backend, void *fence, struct error *error);
 
-    /* For PATH_REPLAY. Work that is queued while recording does not run until it is replayed.
-     * `end_recording` follows every successful start. */
-    bool (*start_recording)(struct backend *backend, struct error *error);
-    bool (*end_recording)(struct backend *backend, void **recording, struct error *error);
-    bool (*replay)(struct backend *backend, void *recording, struct error *error);
-    void (*destroy_recording)(struct backend *backend, void *recording);
+    struct device_graphs graphs;
 
     /* Sets the instruction's scratch size, and the size of its FORWARD_SAVED output.
      * `unprepare` follows if it has set `prepared`, even when it fails. */
@@ -102,6 +126,11 @@ static inline bool has_path(const struct backend *backend, enum path path)
     if (path >= FIRST_SPEEDUP)
         return backend->speedups_wanted >> path & 1;
     return backend->has_cudnn || path < PATH_LSTM;
+}
+
+static inline bool is_on(const struct backend *backend, enum path path)
+{
+    return backend->switched_off[path].code == ERROR_NONE;
 }
 
 static inline bool uses_speedup(const struct backend *backend, enum path path)

@@ -23,10 +23,29 @@ struct device_request {
     int threads;
     uint32_t speedups; /* a bit for each path */
     enum growth growth;
-    uint64_t cap_bytes; /* 0 for all that is usable */
+    uint64_t cap_bytes;     /* 0 for all that is usable */
+    int probe_milliseconds; /* see card_options */
 };
 
+/* A driver cannot be unloaded, and after a sticky error it is of no more use to its process. So an
+ * attempt to open a device may end by asking for a new process, and this is what that one is told.
+ * It holds no pointer, and crosses between processes as bytes. */
+struct earlier_attempts {
+    uint32_t failed_kinds;        /* a bit for each kind of device that `auto` has passed over */
+    bool has_card;                /* one of those was there, but could not be used */
+    char faults[PATH_COUNT][400]; /* how each path has ruined the device, or "" */
+    struct diagnosis diagnosis;   /* of the failed kinds */
+};
+
+#define MAX_ATTEMPTS (PATH_COUNT + 3)
+
 struct choice {
+    /* Set by the caller. */
+    struct earlier_attempts earlier;
+    /* Optional. If this process ends before the device is open, a new one is to be started with
+     * `next`. NULL withdraws that. */
+    void (*plan_restart)(const struct earlier_attempts *next);
+
     struct backend *backend;
     enum device_kind kind;
     int ordinal;              /* ANY_CARD for the CPU */
@@ -35,7 +54,8 @@ struct choice {
     struct diagnosis diagnosis;
 };
 
-/* The diagnosis is filled even if this fails. */
+/* The diagnosis is filled even if this fails. After ERROR_ABORTED the process must end, and a
+ * restart has been planned. */
 bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
                  struct error *error);
 void choice_close(struct choice *choice);

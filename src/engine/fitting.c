@@ -24,7 +24,7 @@ struct account workspace_footprint(const struct workspace *workspace, const stru
                 workspace->graphs[i].graph->pool.held_bytes + workspace->graphs[i].source_bytes;
     add_charge(&account, frame_charge(program), (uint64_t)backend->steps_in_flight);
     add_charge(&account, totals_charge(program), request.sums);
-    size_t arena = program->arena_bytes + (request.holds ? program->input_block_bytes : 0);
+    size_t arena = program->arena_bytes + kept_input_bytes(program, request.holds);
     add_charge(&account, arena_charge(&backend->memory, USE_ACTIVATIONS, arena), 1);
     return account;
 }

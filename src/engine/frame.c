@@ -1,6 +1,5 @@
 #include "engine/frame.h"
 
-#include "base/log.h"
 #include "base/util.h"
 #include "engine/ids.h"
 
@@ -31,18 +30,8 @@ struct frame frame_empty(struct backend *backend, struct budget *budget)
                           .device_inputs = arena_empty(&backend->memory, budget, USE_STAGING)};
 }
 
-static void forget_recording(struct frame *frame)
-{
-    if (frame->recording)
-        frame->backend->destroy_recording(frame->backend, frame->recording);
-    frame->recording = NULL;
-    frame->last_program = 0;
-    frame->is_unrecordable = false;
-}
-
 static void release_host_memory(struct frame *frame)
 {
-    forget_recording(frame);
     if (!frame->memory)
         return;
     frame->backend->release_pinned(frame->backend, frame->memory, frame->bytes);
@@ -57,8 +46,6 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
     size_t bytes = pinned_bytes(program);
     if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
         return false;
-    if (frame->last_program != program->serial)
-        forget_recording(frame);
     if (bytes > frame->bytes) {
         release_host_memory(frame);
         struct charge charge = {USE_STAGING, bytes, 0};
@@ -135,76 +122,18 @@ bool frame_check_inputs(const struct frame *frame, const struct program *program
     return ids_check(program, frame->inputs, error);
 }
 
-static struct span locate(struct value *value, const struct arena *arena, struct span inputs)
+/* The outputs, unless they have been added to totals, and the halt flag. */
+static bool queue_results(struct frame *frame, const struct step *step, struct error *error)
 {
-    if (!value)
-        return (struct span){0};
-    value = value_storage(value);
-    if (value->home == HOME_INPUT)
-        return (struct span){inputs.buffer, inputs.offset + value->block.address};
-    return value->home == HOME_FIXED ? value->span : arena_span(arena, value->block.address);
-}
-
-static bool execute_one(struct backend *backend, const struct instruction *instruction,
-                        uint32_t turn, const struct arena *arena, struct span inputs,
-                        struct error *error)
-{
-    struct repetition repetition = instruction->repetition;
-    struct span operands[MAX_OPERANDS], scratch = {0};
-    for (int i = 0; i < instruction->operand_count; i++) {
-        operands[i] = locate(instruction->operands[i], arena, inputs);
-        if (i == repetition.sliding_operand)
-            operands[i].offset += repetition.first_byte + turn * repetition.step_bytes;
-    }
-    if (instruction->scratch.bytes > 0)
-        scratch = arena_span(arena, instruction->scratch.address);
-    if (!repetition.loop || instruction->kind != INSTRUCTION_RANDOM)
-        return backend->execute(backend, instruction, operands, scratch, error);
-    /* Each part draws the numbers that its rows have in the whole batch. */
-    struct instruction for_part = *instruction;
-    for_part.params.kernel.random.first_element *= turn;
-    return backend->execute(backend, &for_part, operands, scratch, error);
-}
-
-static bool execute(const struct program *program, enum extent extent, const struct arena *arena,
-                    struct span inputs, struct error *error)
-{
-    const struct instruction *at =
-        extent == EXTENT_REMAINDER ? program->after_forward : program->first;
-    const struct instruction *end =
-        extent == EXTENT_FORWARD ? program->after_forward : program->gauging;
-    const struct instruction *loop_start = at;
-    for (uint32_t turn = 0; at && at != end;) {
-        struct repetition repetition = at->repetition;
-        if (!execute_one(program->backend, at, turn, arena, inputs, error))
-            return false;
-        at = at->next;
-        if (repetition.loop && at && at->repetition.loop == repetition.loop)
-            continue;
-        turn = turn + 1 < repetition.turns ? turn + 1 : 0;
-        at = loop_start = turn > 0 ? loop_start : at;
-    }
-    return true;
-}
-
-/* The arithmetic, and the return of the outputs and the halt flag. */
-static bool queue_work(struct frame *frame, const struct program *program, enum extent extent,
-                       const struct arena *arena, struct span block, struct error *error)
-{
+    const struct program *program = step->program;
     struct backend *backend = frame->backend;
-    if (!execute(program, extent, arena, block, error))
-        return false;
-    const struct totals *totals = frame->summing.totals;
-    for (size_t i = 0, offset = 0; i < program->output_count; i++) {
+    for (size_t i = 0, offset = 0; !step->totals && i < program->output_count; i++) {
         struct value *output = program->outputs[i];
-        if (!extent_has_output(extent, output))
+        if (!extent_has_output(step->extent, output))
             continue;
-        struct span from = locate(output, arena, block);
         size_t bytes = shape_bytes(output->shape);
-        if (totals_are_on_device(totals)
-                ? !totals_queue_add(totals, offset / ELEMENT_BYTES, shape_elements(output->shape),
-                                    from, error)
-                : !backend->download(backend, frame->outputs + offset, from, bytes, error))
+        if (!backend->download(backend, frame->outputs + offset, step_locate(step, output), bytes,
+                               error))
             return false;
         offset += bytes;
     }
@@ -212,92 +141,81 @@ static bool queue_work(struct frame *frame, const struct program *program, enum 
            backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
 }
 
-/* Nothing runs meanwhile. If the device itself is at fault, the step meets that again. */
-static bool record(struct frame *frame, const struct program *program, const struct arena *arena,
-                   struct span block)
+/* They are never part of a graph, which other steps replay too. */
+static bool queue_gauges(struct frame *frame, const struct step *step, struct error *error)
 {
     struct backend *backend = frame->backend;
-    struct error cause, later;
-    bool ok = backend->start_recording(backend, &cause);
-    if (ok) {
-        bool queued = queue_work(frame, program, EXTENT_WHOLE, arena, block, &cause);
-        ok = backend->end_recording(backend, &frame->recording, queued ? &cause : &later) && queued;
+    struct value *const *gauges = step->program->gauges;
+    bool ok = step_execute_gauging(step, error);
+    for (int i = 0; ok && i < GAUGE_COUNT; i++) {
+        frame->gauges[i] = NAN;
+        ok = !gauges[i] || backend->download(backend, &frame->gauges[i],
+                                             step_locate(step, gauges[i]), ELEMENT_BYTES, error);
     }
-    if (!ok)
-        log_line(LOG_WARNING, "A step runs without graph replay: %s.", cause.statement);
     return ok;
 }
 
-/* A step's first run is never recorded: libraries load and allocate in it. */
-static bool replay_work(struct frame *frame, const struct program *program,
-                        const struct arena *arena, struct span block, struct error *error)
+/* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
+static bool queue_work(struct frame *frame, struct step *step, struct submission submission,
+                       struct error *error)
+{
+    struct backend *backend = frame->backend;
+    size_t bytes = step->program->input_block_bytes;
+    struct step replayed = *step;
+    if (submission.capture && bytes > 0)
+        replayed.inputs = arena_span(submission.inputs, 0);
+    if (!submission.capture ||
+        !capture_prepare(submission.capture, &replayed, submission.inputs, frame->budget)) {
+        backend->counts.plain_steps += step->extent != EXTENT_REMAINDER;
+        return step_execute(step, error);
+    }
+    struct instruction copy = {.kind = INSTRUCTION_ASSIGN,
+                               .output_count = 1,
+                               .operand_count = 3,
+                               .count = (int64_t)(bytes / ELEMENT_BYTES)};
+    struct span operands[] = {replayed.inputs, {0}, step->inputs};
+    *step = replayed;
+    backend->counts.uses[PATH_REPLAY]++;
+    return (bytes == 0 || backend->execute(backend, &copy, operands, (struct span){0}, error)) &&
+           backend->graphs.launch(backend, submission.capture->graph, error);
+}
+
+static bool queue_step(struct frame *frame, const struct program *program,
+                       struct submission submission, struct error *error)
 {
     struct backend *backend = frame->backend;
     const struct totals *totals = frame->summing.totals;
-    uint64_t totals_allocation = totals ? totals->device.allocations : 0;
-    if (frame->last_program != program->serial || frame->last_allocation != arena->allocations ||
-        frame->last_totals != totals_allocation) {
-        forget_recording(frame);
-        frame->last_totals = totals_allocation;
-        frame->last_program = program->serial;
-        frame->last_allocation = arena->allocations;
-        return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
-    }
-    if (!frame->recording && !frame->is_unrecordable && !record(frame, program, arena, block))
-        frame->is_unrecordable = true;
-    if (frame->is_unrecordable)
-        return queue_work(frame, program, EXTENT_WHOLE, arena, block, error);
-    return backend->replay(backend, frame->recording, error);
-}
-
-/* They are never part of a recording, which other steps replay too. */
-static bool queue_gauges(struct frame *frame, const struct program *program,
-                         const struct arena *arena, struct span block, struct error *error)
-{
-    struct backend *backend = frame->backend;
-    bool ok = true;
-    for (const struct instruction *at = program->gauging; ok && at; at = at->next)
-        ok = execute_one(backend, at, 0, arena, block, error);
-    for (int i = 0; ok && i < GAUGE_COUNT; i++) {
-        frame->gauges[i] = NAN;
-        ok = !program->gauges[i] ||
-             backend->download(backend, &frame->gauges[i], locate(program->gauges[i], arena, block),
-                               ELEMENT_BYTES, error);
-    }
-    return ok;
-}
-
-static bool queue_step(struct frame *frame, const struct program *program, enum extent extent,
-                       const struct arena *arena, const struct arena *inputs, struct error *error)
-{
-    struct backend *backend = frame->backend;
-    struct span block = {frame->inputs, 0};
-    if (program->input_block_bytes > 0 && (inputs || !backend->memory.is_host)) {
-        block = arena_span(inputs ? inputs : &frame->device_inputs, 0);
-        if (extent != EXTENT_REMAINDER &&
-            !backend->upload(backend, block, frame->inputs, program->input_block_bytes, error))
+    struct step step = {program,
+                        submission.extent,
+                        submission.arena,
+                        {frame->inputs, 0},
+                        totals_are_on_device(totals) ? totals : NULL};
+    bool is_held = step.extent != EXTENT_WHOLE;
+    if (program->input_block_bytes > 0 && (is_held || !backend->memory.is_host)) {
+        step.inputs = arena_span(is_held ? submission.inputs : &frame->device_inputs, 0);
+        if (step.extent != EXTENT_REMAINDER && !backend->upload(backend, step.inputs, frame->inputs,
+                                                                program->input_block_bytes, error))
             return false;
     }
-    /* A recording would grow with the number of parts, and their launches are a small share. */
-    bool replays =
-        extent == EXTENT_WHOLE && program->parts == 1 && uses_speedup(backend, PATH_REPLAY);
-    return (replays ? replay_work(frame, program, arena, block, error)
-                    : queue_work(frame, program, extent, arena, block, error)) &&
-           (!frame->is_gauged || queue_gauges(frame, program, arena, block, error));
+    return queue_work(frame, &step, submission, error) && queue_results(frame, &step, error) &&
+           (!frame->is_gauged || queue_gauges(frame, &step, error));
 }
 
-bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
-                  const struct arena *arena, const struct arena *inputs, struct error *error)
+bool frame_submit(struct frame *frame, const struct program *program, struct submission submission,
+                  struct error *error)
 {
     struct backend *backend = frame->backend;
     *frame->halted = 0;
     struct summing summing = frame->summing;
     bool on_device = totals_are_on_device(summing.totals);
+    uint64_t fallbacks = backend->counts.fallbacks;
     if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
-        queue_step(frame, program, extent, arena, inputs, error) &&
+        queue_step(frame, program, submission, error) &&
         (!(on_device && summing.reports) || totals_read(summing.totals, frame->outputs, error)) &&
-        backend->place_fence(backend, frame->fence, error))
+        backend->place_fence(backend, frame->fence, error)) {
+        frame->fell_back = backend->counts.fallbacks != fallbacks;
         return true;
+    }
     /* What was queued still uses the frame. */
     struct error ignored;
     backend->wait(backend, NULL, &ignored);

@@ -3,7 +3,7 @@
 #ifndef RECURD_ENGINE_FRAME_H
 #define RECURD_ENGINE_FRAME_H
 
-#include "engine/totals.h"
+#include "engine/capture.h"
 
 /* A step's part in running totals. Its frame gets no outputs, or else the totals in their place. */
 struct summing {
@@ -25,12 +25,15 @@ struct frame {
     struct arena device_inputs;
     struct summing summing; /* set before each step; fitting clears it */
     bool is_gauged;         /* likewise */
-    bool is_unrecordable;   /* the last whole step, which is then queued afresh each time */
-    /* The last whole step, and its recording if the same step has come twice. A recording holds
-     * addresses, so it is good only for this program on these allocations of the arena and totals.
-     */
-    uint64_t last_program, last_allocation, last_totals;
-    void *recording;
+    bool fell_back;         /* in its last step a library refused a layer: see `last_fallback` */
+};
+
+/* What a step runs on, beside its frame. */
+struct submission {
+    enum extent extent;
+    const struct arena *arena;
+    const struct arena *inputs; /* where a held step's stay, or where a graph reads its own */
+    struct capture *capture;    /* NULL unless the step may be replayed */
 };
 
 /* What one frame takes for this program. */
@@ -48,10 +51,9 @@ void frame_fill(struct frame *frame, const struct program *program, size_t offse
 bool frame_check_inputs(const struct frame *frame, const struct program *program,
                         struct error *error);
 
-/* Queues a step and the return of its outputs. It allocates nothing. The inputs go to `inputs`,
- * or to the frame's own device memory if that is NULL. */
-bool frame_submit(struct frame *frame, const struct program *program, enum extent extent,
-                  const struct arena *arena, const struct arena *inputs, struct error *error);
+/* Queues a step and the return of its outputs. It allocates nothing, but for a graph. */
+bool frame_submit(struct frame *frame, const struct program *program, struct submission submission,
+                  struct error *error);
 /* Once for each step. Afterwards `outputs` and `halted` can be read, and the frame is idle. */
 bool frame_wait(struct frame *frame, struct error *error);
 

@@ -28,13 +28,10 @@ void workspace_note_updates(struct workspace *workspace, const struct program *p
                 variable_note_write(variable_of(at, i), workspace->version);
 }
 
-/* The workspace's count of allocations rises, which tells recordings that their addresses are old.
- */
 static void exchange(struct arena *workspaces, struct arena *holds)
 {
     struct arena taken = *workspaces;
     *workspaces = *holds;
-    workspaces->allocations = taken.allocations + 1;
     *holds = taken;
 }
 
@@ -48,17 +45,21 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
         return FAIL(error, ERROR_EXHAUSTED, "Resume or drop one first.",
                     "The workspace already holds %d steps, which is the limit", MAX_HOLDS);
     const struct program *program = plan->program;
+    struct backend *backend = workspace->backend;
+    /* An upload may overtake replayed steps, which read the same block of inputs. */
     if (!frame_check_inputs(frame, program, error) ||
-        !arena_ensure(&workspace->spare_inputs, program->input_block_bytes, error) ||
+        (uses_speedup(backend, PATH_REPLAY) && !backend->wait(backend, NULL, error)) ||
+        !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
-        !frame_submit(frame, program, EXTENT_FORWARD, &workspace->arena, &workspace->spare_inputs,
-                      error))
+        !frame_submit(
+            frame, program,
+            (struct submission){EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
+            error))
         return false;
-    struct arena empty =
-        arena_empty(&workspace->backend->memory, workspace->budget, USE_ACTIVATIONS);
+    struct arena empty = arena_empty(&backend->memory, workspace->budget, USE_ACTIVATIONS);
     *hold = (struct hold){plan, handle, workspace->version, empty, empty};
     plan->users++;
-    exchange(&workspace->spare_inputs, &hold->inputs);
+    exchange(&workspace->inputs, &hold->inputs);
     exchange(&workspace->arena, &hold->arena);
     return true;
 }
@@ -83,7 +84,8 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold, stru
                     " read it and was held",
                     stale->name, hold->handle);
     workspace_note_updates(workspace, hold->plan->program);
-    return frame_submit(frame, hold->plan->program, EXTENT_REMAINDER, &hold->arena, &hold->inputs,
+    return frame_submit(frame, hold->plan->program,
+                        (struct submission){EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL},
                         error);
 }
 
@@ -108,7 +110,7 @@ static void keep_the_larger(struct arena *workspaces, struct arena *holds)
 
 void workspace_drop_hold(struct workspace *workspace, struct hold *hold)
 {
-    keep_the_larger(&workspace->spare_inputs, &hold->inputs);
+    keep_the_larger(&workspace->inputs, &hold->inputs);
     keep_the_larger(&workspace->arena, &hold->arena);
     workspace_return_plan(workspace, hold->plan);
     hold->plan = NULL;

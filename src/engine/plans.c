@@ -11,6 +11,8 @@ static void destroy_plan(struct workspace *workspace, struct plan *plan)
     if (!plan->program)
         return;
     struct charge charge = plan_charge(plan->program);
+    for (size_t i = 0; i < COUNT_OF(plan->captures); i++)
+        capture_release(&plan->captures[i], workspace->backend, workspace->budget);
     program_destroy(plan->program);
     workspace->budget->release(workspace->budget, charge);
     *plan = (struct plan){0};
@@ -21,6 +23,15 @@ void workspace_drop_plans(struct workspace *workspace, uint32_t graph_id)
     for (struct plan *plan = workspace->plans; plan < workspace->plans + MAX_PLANS; plan++)
         if (plan->users == 0 && (graph_id == 0 || plan->graph_id == graph_id))
             destroy_plan(workspace, plan);
+}
+
+bool workspace_drop_captures(struct workspace *workspace)
+{
+    bool any = false;
+    for (struct plan *plan = workspace->plans; plan < workspace->plans + MAX_PLANS; plan++)
+        for (size_t i = 0; i < COUNT_OF(plan->captures); i++)
+            any |= capture_give_way(&plan->captures[i], workspace->backend, workspace->budget);
+    return any;
 }
 
 /* One that fitted may no longer, once the workspace has more variables. */

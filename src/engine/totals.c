@@ -94,6 +94,7 @@ bool totals_queue_reset(const struct totals *totals, struct error *error)
 bool totals_queue_add(const struct totals *totals, size_t first, int32_t count, struct span output,
                       struct error *error)
 {
+    totals->program->backend->counts.uses[PATH_DEVICE_METRICS]++;
     return queue_update(totals, INSTRUCTION_ACCUMULATE, (size_t)count, sums_from(totals, first),
                         output, error);
 }

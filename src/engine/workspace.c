@@ -27,8 +27,7 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->backend = backend;
     workspace->budget = budget;
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
-    workspace->arena = workspace->spare_inputs =
-        arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
+    workspace->arena = workspace->inputs = arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
     if (variables_open(&workspace->variables, backend, budget, is_sketch, error))
         return workspace;
     workspace_destroy(workspace);
@@ -66,7 +65,7 @@ void workspace_destroy(struct workspace *workspace)
         if (workspace->holds[i].plan)
             workspace_drop_hold(workspace, &workspace->holds[i]);
     arena_release(&workspace->arena);
-    arena_release(&workspace->spare_inputs);
+    arena_release(&workspace->inputs);
     variables_close(&workspace->variables);
     for (int i = 0; i < MAX_PLANS; i++)
         workspace->plans[i].users = 0;
@@ -136,11 +135,16 @@ bool workspace_submit(struct workspace *workspace, const struct plan *plan, stru
                       struct error *error)
 {
     const struct program *program = plan->program;
+    struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
+    if (can_replay(program))
+        submission.capture = &workspace->plans[plan - workspace->plans]
+                                  .captures[totals_are_on_device(frame->summing.totals)];
     if (!frame_check_inputs(frame, program, error) ||
-        !arena_ensure(&workspace->arena, program->arena_bytes, error))
+        !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
+        !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))
         return false;
     workspace_note_updates(workspace, program);
-    return frame_submit(frame, program, EXTENT_WHOLE, &workspace->arena, NULL, error);
+    return frame_submit(frame, program, submission, error);
 }
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)

@@ -29,7 +29,8 @@ struct plan {
     uint32_t graph_id;       /* 0 once the graph is deleted */
     int users;               /* a plan in use is not evicted */
     uint64_t last_used;
-    bool nothing_fits; /* neither it nor any split of it is within the ceiling */
+    bool nothing_fits;          /* neither it nor any split of it is within the ceiling */
+    struct capture captures[2]; /* of its steps without totals on the device, and with them */
 };
 
 /* Sums are rounded differently in each split, so one that was used is kept to, even by a daemon
@@ -75,9 +76,9 @@ struct workspace {
     struct backend *backend;
     struct budget *budget;
     struct variables variables;
-    struct arena arena;        /* shared by its plans, and as large as the largest has needed */
-    struct arena spare_inputs; /* for the next step that is held */
-    struct ceiling ceiling;    /* as it was when a plan was last made to fit it */
+    struct arena arena;     /* shared by its plans, and as large as the largest has needed */
+    struct arena inputs;    /* of a step that is replayed, or the next that is held */
+    struct ceiling ceiling; /* as it was when a plan was last made to fit it */
     struct position applied;
     uint64_t version; /* rises whenever a variable is written */
 
@@ -104,6 +105,12 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
 
 struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t id,
                                           struct error *error);
+
+/* What steps of the program need of a workspace's `inputs`. */
+static inline size_t kept_input_bytes(const struct program *program, bool holds)
+{
+    return holds || can_replay(program) ? program->input_block_bytes : 0;
+}
 
 /* fitting.c. What the workspace takes while it runs steps of the program, and nothing else. */
 struct account workspace_footprint(const struct workspace *workspace, const struct program *program,
@@ -132,9 +139,11 @@ struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
 void workspace_return_plan(struct workspace *workspace, struct plan *plan);
 /* Frees the plans that are not in use: all of them for id 0, or else one graph's. */
 void workspace_drop_plans(struct workspace *workspace, uint32_t graph_id);
+/* Frees every plan's captured graphs, for a while. False if there were none. */
+bool workspace_drop_captures(struct workspace *workspace);
 
-/* Queues a step on a frame that is fitted and filled. Only a plan's first
- * step can allocate. If the frame comes back halted, call workspace_clear_halt. */
+/* Queues a step on a frame that is fitted and filled. Only a plan's first step, and the one that is
+ * captured, can allocate. If the frame comes back halted, call workspace_clear_halt. */
 bool workspace_submit(struct workspace *workspace, const struct plan *plan, struct frame *frame,
                       struct error *error);
 bool workspace_clear_halt(struct workspace *workspace, struct error *error);

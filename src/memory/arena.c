@@ -101,7 +101,8 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
         return false;
     release_buffers(arena);
     arena->bytes = bytes;
-    arena->allocations++;
+    static uint64_t last_serial;
+    arena->serial = ++last_serial;
     for (size_t i = 0; i < count; i++) {
         if (!take_part(arena, i, error)) {
             arena_release(arena);
@@ -118,6 +119,7 @@ void arena_release(struct arena *arena)
     release_buffers(arena);
     arena->budget->release(arena->budget, charge_for(arena, arena->bytes));
     arena->bytes = 0;
+    arena->serial = 0;
 }
 
 struct span arena_span(const struct arena *arena, size_t address)

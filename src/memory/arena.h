@@ -26,7 +26,7 @@ struct arena {
     struct budget *budget;
     enum memory_use use;
     size_t bytes;
-    uint64_t allocations; /* how often it has been given new memory */
+    uint64_t serial; /* of its memory, which no other allocation of this process has; 0 if empty */
     struct span parts[ARENA_MAX_BUFFERS];
 };
 

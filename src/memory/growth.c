@@ -3,6 +3,7 @@
  * large as the device allows. */
 #include "memory/growth.h"
 
+#include "base/log.h"
 #include "base/util.h"
 
 #include <stdlib.h>
@@ -72,18 +73,23 @@ static bool enter_page(struct device_memory *memory, size_t index, struct error 
         }
     }
     page->users++;
+    memory->pages_used++;
     return true;
 }
 
-static bool enter_pages(struct device_memory *memory, struct extent extent, struct error *error)
+static size_t pages_to_create(const struct device_memory *memory, struct extent extent)
 {
     size_t first = extent.offset / memory->page_bytes, unmapped = 0;
     size_t end = DIVIDE_UP(extent.offset + extent.bytes, memory->page_bytes);
     for (size_t index = first; index < end; index++)
         unmapped += memory->heap->pages[index].users == 0;
-    size_t to_create = unmapped - LESSER(unmapped, memory->heap->spare_count);
-    if (!has_room(memory, to_create * memory->page_bytes, error))
-        return false;
+    return unmapped - LESSER(unmapped, memory->heap->spare_count);
+}
+
+static bool enter_pages(struct device_memory *memory, struct extent extent, struct error *error)
+{
+    size_t first = extent.offset / memory->page_bytes;
+    size_t end = DIVIDE_UP(extent.offset + extent.bytes, memory->page_bytes);
     for (size_t index = first; index < end; index++) {
         if (!enter_page(memory, index, error)) {
             leave_pages(memory, first, index);
@@ -93,7 +99,27 @@ static bool enter_pages(struct device_memory *memory, struct extent extent, stru
     return true;
 }
 
-bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, struct error *error)
+static bool take_plainly(struct device_memory *memory, size_t bytes, struct span *span,
+                         struct error *error)
+{
+    void *buffer = has_room(memory, bytes, error) ? memory->allocate(memory, bytes, error) : NULL;
+    *span = (struct span){buffer, 0};
+    return buffer != NULL;
+}
+
+static bool take_instead_of_pages(struct device_memory *memory, size_t bytes, struct span *span,
+                                  const struct error *cause, struct error *error)
+{
+    if (!take_plainly(memory, bytes, span, error))
+        return false;
+    if (memory->paging_failure.code == ERROR_NONE)
+        log_line(LOG_WARNING, "Plain allocations are used where virtual memory fails: %s.",
+                 cause->statement);
+    memory->paging_failure = *cause;
+    return true;
+}
+
+static bool take(struct device_memory *memory, size_t bytes, struct span *span, struct error *error)
 {
     struct heap *heap = memory->heap;
     struct extent wanted = {.bytes = ROUND_UP(bytes, MEMORY_ALIGNMENT)};
@@ -102,18 +128,18 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
         wanted.offset = GREATER(wanted.offset, within_one_buffer((*link)->offset + (*link)->bytes,
                                                                  wanted.bytes, heap->buffer_bytes));
     /* What the ledger has admitted is not refused merely because the range has no gap for it. */
-    if (!heap || wanted.offset + wanted.bytes > heap->range_bytes) {
-        void *buffer =
-            has_room(memory, bytes, error) ? memory->allocate(memory, bytes, error) : NULL;
-        *span = (struct span){buffer, 0};
-        return buffer != NULL;
-    }
+    if (!heap || wanted.offset + wanted.bytes > heap->range_bytes)
+        return take_plainly(memory, bytes, span, error);
+    if (heap->pages &&
+        !has_room(memory, pages_to_create(memory, wanted) * memory->page_bytes, error))
+        return false;
     struct extent *extent = malloc(sizeof *extent);
     if (!extent)
         return FAIL_OUT_OF_MEMORY(error);
-    if (heap->pages && !enter_pages(memory, wanted, error)) {
+    struct error cause;
+    if (heap->pages && !enter_pages(memory, wanted, &cause)) {
         free(extent);
-        return false;
+        return take_instead_of_pages(memory, bytes, span, &cause, error);
     }
     wanted.next = *link;
     *extent = wanted;
@@ -123,8 +149,16 @@ bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, 
     return true;
 }
 
+bool growth_take(struct device_memory *memory, size_t bytes, struct span *span, struct error *error)
+{
+    bool ok = take(memory, bytes, span, error);
+    memory->taken_bytes += ok ? bytes : 0;
+    return ok;
+}
+
 void growth_give_back(struct device_memory *memory, struct span span, size_t bytes)
 {
+    memory->taken_bytes -= bytes;
     struct heap *heap = memory->heap;
     size_t index = 0;
     while (heap && index < heap->buffer_count && heap->buffers[index] != span.buffer)
@@ -159,13 +193,16 @@ static bool start_paging(struct device_memory *memory, size_t cap_bytes, struct 
 {
     struct heap *heap = memory->heap;
     size_t cap_pages = DIVIDE_UP(cap_bytes, memory->page_bytes), places = 3 * cap_pages;
-    heap->buffer_bytes = heap->range_bytes = places * memory->page_bytes;
     heap->buffers = (void **)calloc(1, sizeof *heap->buffers);
     heap->pages = calloc(places, sizeof *heap->pages);
     heap->spares = calloc(places, sizeof *heap->spares);
     if (!heap->buffers || !heap->pages || !heap->spares)
         return FAIL_OUT_OF_MEMORY(error);
-    heap->buffers[0] = memory->paging->reserve_range(memory, heap->range_bytes, error);
+    /* Addresses beyond the cap leave room for gaps, but a driver may have few to give. */
+    for (; !heap->buffers[0] && places >= cap_pages; places -= cap_pages) {
+        heap->buffer_bytes = heap->range_bytes = places * memory->page_bytes;
+        heap->buffers[0] = memory->paging->reserve_range(memory, heap->range_bytes, error);
+    }
     if (!heap->buffers[0])
         return false;
     heap->buffer_count = 1;

@@ -43,7 +43,11 @@ struct device_memory {
     size_t page_bytes;
     bool shares_host_memory; /* buffers are not pointers, but what they hold is the host's */
 
-    struct heap *heap; /* set by growth_start */
+    /* Kept by the functions below. */
+    struct heap *heap;
+    size_t taken_bytes;
+    uint64_t pages_used;         /* ever */
+    struct error paging_failure; /* the last, that a plain allocation made up for */
 };
 
 #define MEMORY_ALIGNMENT ((size_t)256)

@@ -130,8 +130,15 @@ static void release_locally(struct budget *budget, struct charge charge)
     ledger_release(local->ledger, &local->account, charge);
 }
 
+static bool reserve_locally_if_free(struct budget *budget, struct charge charge)
+{
+    struct error ignored;
+    return reserve_locally(budget, charge, &ignored);
+}
+
 struct local_budget local_budget(struct ledger *ledger)
 {
-    return (struct local_budget){.budget = {reserve_locally, release_locally, NULL},
-                                 .ledger = ledger};
+    return (struct local_budget){
+        .budget = {reserve_locally, release_locally, NULL, reserve_locally_if_free},
+        .ledger = ledger};
 }

@@ -60,6 +60,8 @@ struct budget {
     /* Optional. The device is out of memory although the ledger was not: frees something and
      * returns true, or amends the error. */
     bool (*make_room)(struct budget *budget, struct error *error);
+    /* Like `reserve`, for what a step can do without: nothing gives way to it. */
+    bool (*reserve_if_free)(struct budget *budget, struct charge charge);
 };
 
 /* A budget on a ledger in this process. */

@@ -82,6 +82,34 @@ static void end_errand(struct supervisor *supervisor, struct errand **link,
         calls_poll(supervisor->server);
 }
 
+/* A card that was passed over may work for a later worker. A path that ruined it stays off. */
+static void end_attempts(struct supervisor *supervisor)
+{
+    supervisor->attempts = 0;
+    if (!supervisor->earlier)
+        return;
+    supervisor->earlier->failed_kinds = 0;
+    supervisor->earlier->has_card = false;
+    supervisor->earlier->diagnosis.count = 0;
+}
+
+static void plan_restart(struct supervisor *supervisor, const uint8_t *payload, size_t bytes)
+{
+    free(supervisor->next_attempt);
+    supervisor->next_attempt = bytes > 0 ? malloc(bytes) : NULL;
+    if (supervisor->next_attempt)
+        memcpy(supervisor->next_attempt, payload, bytes);
+}
+
+static void add_counts(struct device_counts *to, const struct device_counts *more)
+{
+    for (enum path path = 0; path < PATH_COUNT; path++)
+        to->uses[path] += more->uses[path];
+    to->plain_steps += more->plain_steps;
+    to->captures += more->captures;
+    to->fallbacks += more->fallbacks;
+}
+
 static void become_ready(struct supervisor *supervisor, const struct device_report *report)
 {
     struct server *server = supervisor->server;
@@ -91,6 +119,7 @@ static void become_ready(struct supervisor *supervisor, const struct device_repo
     for (uint32_t i = 0; i < report->warning_count; i++)
         text_make_printable(supervisor->report.warnings[i]);
     supervisor->state = WORKER_READY;
+    end_attempts(supervisor);
     supervisor->used_at = now(supervisor);
     supervisor->ledger.device_limit =
         report->cap_bytes ? report->cap_bytes : server->ledger.host_limit;
@@ -133,7 +162,8 @@ static bool pass_to_errand(struct supervisor *supervisor, const struct packet *p
 static bool take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
     struct supervisor *supervisor = owner;
-    if (packet->kind == PACKET_READY && supervisor->state != WORKER_STARTING)
+    if ((packet->kind == PACKET_READY || packet->kind == PACKET_PLAN_RESTART) &&
+        supervisor->state != WORKER_STARTING)
         return false;
     note_sign_of_life(supervisor);
     if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
@@ -146,6 +176,10 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
         run_take_figures(supervisor, packet->workspace, (const void *)payload);
     else if (packet->kind == PACKET_LOAD)
         memcpy(&supervisor->load, payload, sizeof supervisor->load);
+    else if (packet->kind == PACKET_COUNTS)
+        add_counts(&supervisor->counts, (const void *)payload);
+    else if (packet->kind == PACKET_PLAN_RESTART)
+        plan_restart(supervisor, payload, packet->payload_bytes);
     else if (packet->kind == PACKET_FAILURE && packet->call == 0)
         memcpy(&supervisor->failure, payload, sizeof supervisor->failure);
     else if (packet->kind != PACKET_PING)
@@ -153,12 +187,21 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
     return true;
 }
 
+static void raise_cap(struct supervisor *supervisor, uint64_t bytes)
+{
+    supervisor->ledger.device_limit = GREATER(supervisor->ledger.device_limit, bytes);
+    supervisor->report.cap_bytes = supervisor->ledger.device_limit;
+    queue_note_room(supervisor->server);
+}
+
 static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
                                struct error *answer)
 {
     struct supervisor *supervisor = owner;
     note_sign_of_life(supervisor);
-    if (packet->kind == PACKET_JOB_NEWS)
+    if (packet->kind == PACKET_CAP)
+        raise_cap(supervisor, packet->step);
+    else if (packet->kind == PACKET_JOB_NEWS)
         job_take_news(supervisor->server, packet->workspace, (const void *)payload, answer);
     else if (packet->kind == PACKET_JOB_POINTS)
         points_store(supervisor->server, packet->workspace, (const void *)payload,
@@ -208,6 +251,23 @@ static bool hand_over(struct supervisor *from, struct supervisor *to, struct err
     return true;
 }
 
+/* The calls that wait go on waiting. A worker that was killed from outside has shown nothing. */
+static bool start_next_attempt(struct supervisor *supervisor, const struct error *cause)
+{
+    struct earlier_attempts *next = supervisor->next_attempt;
+    struct error error;
+    supervisor->next_attempt = NULL;
+    if (!next || supervisor->was_killed || supervisor->server->stopping ||
+        ++supervisor->attempts > MAX_ATTEMPTS) {
+        free(next);
+        return false;
+    }
+    log_line(LOG_INFO, "%s, so another worker is started.", cause->statement);
+    free(supervisor->earlier);
+    supervisor->earlier = next;
+    return supervisor_start(supervisor, &error);
+}
+
 static void worker_ended(void *owner, int exit_status, int signal)
 {
     struct supervisor *supervisor = owner;
@@ -219,6 +279,9 @@ static void worker_ended(void *owner, int exit_status, int signal)
     supervisor->load = (struct card_load){0};
     supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
     ledger_release_all(&supervisor->ledger, &supervisor->account);
+    if (start_next_attempt(supervisor, &cause))
+        return;
+    end_attempts(supervisor);
     if (was == WORKER_RETIRING) {
         log_line(LOG_INFO, "Released %s, which was %s.", supervisor->report.name,
                  supervisor->is_drained ? "drained" : "idle");
@@ -273,10 +336,16 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     supervisor->state = WORKER_STARTING;
     supervisor->failure.code = ERROR_NONE;
     note_sign_of_life(supervisor);
-    struct worker_settings settings = server->settings.worker;
-    settings.device = supervisor->request;
-    process_send(supervisor->process,
-                 (struct packet){PACKET_START, .payload_bytes = sizeof settings}, &settings);
+    static struct worker_start start;
+    start.settings = server->settings.worker;
+    start.settings.device = supervisor->request;
+    start.settings.device.probe_milliseconds =
+        probe_milliseconds(server->settings.hang_milliseconds);
+    if (supervisor->earlier)
+        start.earlier = *supervisor->earlier;
+    uint32_t bytes = supervisor->earlier ? sizeof start : sizeof start.settings;
+    process_send(supervisor->process, (struct packet){PACKET_START, .payload_bytes = bytes},
+                 &start);
     return true;
 }
 

@@ -47,6 +47,11 @@ struct supervisor {
     double busy_seconds;
     struct effort effort; /* of all its runs */
     struct card_load load;
+    struct device_counts counts;
+    /* Each is allocated or NULL: what this worker was told, and what it wants the next to be told
+     * if it does not become ready. */
+    struct earlier_attempts *earlier, *next_attempt;
+    int attempts; /* to start, since a worker was last ready */
     uint64_t faults;
     bool is_drained;
     struct error parking_failure; /* the last, since it was drained */

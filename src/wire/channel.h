@@ -35,7 +35,7 @@ enum packet_kind {
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
-    PACKET_START,         /* first of all; payload: worker_settings */
+    PACKET_START,         /* first of all; payload: worker_start */
     PACKET_STOP,          /* park every workspace, and exit */
     PACKET_PING,          /* both ways: the worker answers between steps, and takes its snapshots */
     PACKET_SLOT_FILLED,   /* both ways: the next slot holds a message of `slot_bytes` */
@@ -52,6 +52,10 @@ enum packet_kind {
     PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
     PACKET_FIGURES, /* of `workspace`; payload: figures */
     PACKET_LOAD,    /* payload: card_load */
+    PACKET_COUNTS,  /* payload: device_counts, since the last */
+    /* If the worker ends before it is ready, another is to be started. Payload: earlier_attempts,
+     * or none to withdraw that. */
+    PACKET_PLAN_RESTART,
 
     /* On the ledger's descriptor; payload: charge. An empty workspace id means the worker's own,
      * and for a probe an owner's digits alone mean a workspace that holds nothing. */
@@ -59,6 +63,7 @@ enum packet_kind {
     PACKET_RELEASE,
     PACKET_DURABLE,    /* the workspace has a snapshot at `step` */
     PACKET_PROBE,      /* would it fit if no other workspace were in memory? */
+    PACKET_CAP,        /* the device's memory may now be taken up to `step` bytes */
     PACKET_JOB_NEWS,   /* payload: job_news */
     PACKET_JOB_POINTS, /* payload: step_point, several times */
 };
@@ -83,6 +88,11 @@ struct worker_settings {
     char snapshot_directory[PATH_MAX - 64];
     char checkpoint_directory[PATH_MAX - 64];
     char dataset_directory[PATH_MAX - 112];
+};
+
+struct worker_start {
+    struct worker_settings settings;
+    struct earlier_attempts earlier; /* left out if there were none */
 };
 
 #define MAX_WARNINGS 4

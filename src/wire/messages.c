@@ -100,7 +100,8 @@ size_t pack_diagnosis(struct diagnosis *diagnosis, uint8_t *to)
         struct finding *finding = &diagnosis->findings[i];
         pointers[i] = &findings[i];
         recurd__v1__finding__init(&findings[i]);
-        findings[i].topic = (char *)finding->topic;
+        findings[i].topic = finding->topic;
+        findings[i].is_absence = finding->is_absence;
         findings[i].is_problem = finding->is_problem;
         findings[i].statement = finding->text.statement;
         findings[i].remedy = finding->text.hint;

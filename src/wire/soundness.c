@@ -29,6 +29,19 @@ static bool report_is_sound(const struct device_report *report)
     return ok;
 }
 
+static bool attempts_are_sound(const struct earlier_attempts *attempts)
+{
+    bool ok = is_bool(&attempts->has_card) && attempts->diagnosis.count <= MAX_FINDINGS;
+    for (enum path path = 0; ok && path < PATH_COUNT; path++)
+        ok = TEXT_ENDS(attempts->faults[path]);
+    for (size_t i = 0; ok && i < attempts->diagnosis.count; i++) {
+        const struct finding *finding = &attempts->diagnosis.findings[i];
+        ok = TEXT_ENDS(finding->topic) && is_bool(&finding->is_problem) &&
+             is_bool(&finding->is_absence) && error_is_sound(&finding->text);
+    }
+    return ok;
+}
+
 static bool control_is_sound(const struct packet *packet, const void *payload)
 {
     size_t bytes = packet->payload_bytes;
@@ -47,6 +60,11 @@ static bool control_is_sound(const struct packet *packet, const void *payload)
         return bytes == sizeof *figures && TEXT_ENDS(figures->notice);
     case PACKET_LOAD:
         return bytes == sizeof(struct card_load);
+    case PACKET_COUNTS:
+        return bytes == sizeof(struct device_counts);
+    case PACKET_PLAN_RESTART:
+        return bytes == 0 ||
+               (bytes == sizeof(struct earlier_attempts) && attempts_are_sound(payload));
     case PACKET_PING:
     case PACKET_USAGE:
         return bytes == 0;
@@ -66,6 +84,7 @@ static bool ledger_is_sound(const struct packet *packet, const void *payload)
     case PACKET_PROBE:
         return bytes == sizeof *charge && (unsigned)charge->use < USE_COUNT;
     case PACKET_DURABLE:
+    case PACKET_CAP:
         return bytes == 0;
     case PACKET_JOB_NEWS:
         return bytes == sizeof *news && (unsigned)news->kind <= NEWS_WARNING &&

@@ -41,6 +41,21 @@ static bool park_least_recent(const struct remote_budget *asking, const struct e
     return false;
 }
 
+/* What workspaces keep only to be faster goes before anything is parked or has to wait. A call
+ * that is refused for good frees its own workspace's frames. */
+static bool release_caches(const struct remote_budget *asking, const struct error *refusal)
+{
+    bool any = false;
+    for (struct resident *at = asking->worker->residents; at; at = at->next) {
+        if (is_other(asking, at) && !is_in_the_way(asking, at, refusal))
+            continue;
+        any |= workspace_drop_captures(at->workspace);
+        if (is_other(asking, at) && !at->runner)
+            any |= resident_release_step_memory(at);
+    }
+    return any;
+}
+
 static bool others_are_running(const struct remote_budget *asking, const struct error *refusal)
 {
     for (const struct resident *at = asking->worker->residents; at; at = at->next)
@@ -54,7 +69,7 @@ static bool others_are_running(const struct remote_budget *asking, const struct 
  * have any: without that, a step that its client has forgotten would keep others out for good. */
 static bool park_or_wait(const struct remote_budget *remote, bool may_park, struct error *error)
 {
-    if (may_park && park_least_recent(remote, error, false))
+    if (release_caches(remote, error) || (may_park && park_least_recent(remote, error, false)))
         return true;
     error->fits_later = others_are_running(remote, error);
     if (may_park && !error->fits_later && park_least_recent(remote, error, true))
@@ -80,6 +95,8 @@ static bool reserve(struct budget *budget, struct charge charge, struct error *e
     struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
     while (!ask_ledger(PACKET_RESERVE, remote->id, charge, &answer)) {
+        if (charge.device_bytes > 0 && follow_free_memory(remote->worker))
+            continue;
         if (!answer.fits_later || !park_or_wait(remote, true, &answer)) {
             *error = answer;
             return false;
@@ -87,6 +104,15 @@ static bool reserve(struct budget *budget, struct charge charge, struct error *e
     }
     remote->device_bytes += charge.device_bytes;
     return true;
+}
+
+static bool reserve_if_free(struct budget *budget, struct charge charge)
+{
+    struct remote_budget *remote = (struct remote_budget *)budget;
+    struct error answer;
+    bool ok = ask_ledger(PACKET_RESERVE, remote->id, charge, &answer);
+    remote->device_bytes += ok ? charge.device_bytes : 0;
+    return ok;
 }
 
 static void release(struct budget *budget, struct charge charge)
@@ -99,7 +125,7 @@ static void release(struct budget *budget, struct charge charge)
 
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id)
 {
-    return (struct remote_budget){{reserve, release, make_room}, worker, .id = id};
+    return (struct remote_budget){{reserve, release, make_room, reserve_if_free}, worker, .id = id};
 }
 
 /* The ledger gives its figures when it refuses. With no workspace named, it leaves them all out. */
@@ -113,6 +139,7 @@ static struct error ask_for_too_much(const struct workspace *workspace, struct c
 
 struct ceiling measure_ceiling(const struct workspace *workspace)
 {
+    follow_free_memory(((const struct remote_budget *)workspace->budget)->worker);
     struct account own = {0};
     variables_count_bytes(&workspace->variables, &own);
     struct error host = ask_for_too_much(
@@ -139,8 +166,7 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
     struct device_memory *device = &program->backend->memory;
     struct charge need = frame_charge(program);
     struct charge totals = memory->totals ? totals_charge(program) : (struct charge){0};
-    size_t arena =
-        program->arena_bytes + (memory->kind == STEP_TO_HOLD ? program->input_block_bytes : 0);
+    size_t arena = program->arena_bytes + kept_input_bytes(program, memory->kind == STEP_TO_HOLD);
     need.host_bytes = need.host_bytes * memory->frame_count + totals.host_bytes +
                       (program == refusal->plan->program ? 0 : program->host_bytes) +
                       (growth_takes_host_memory(device) ? arena : 0);
@@ -212,8 +238,8 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
                         const struct step_memory *memory, struct error *error)
 {
     bool ok = arena_ensure(&workspace->arena, program->arena_bytes, error) &&
-              (memory->kind != STEP_TO_HOLD ||
-               arena_ensure(&workspace->spare_inputs, program->input_block_bytes, error));
+              arena_ensure(&workspace->inputs,
+                           kept_input_bytes(program, memory->kind == STEP_TO_HOLD), error);
     for (int i = 0; ok && i < memory->frame_count; i++)
         ok = frame_fit(memory->frames[i], program, error);
     return ok && (!memory->totals || totals_fit(memory->totals, program, error));
@@ -224,14 +250,12 @@ void give_memory_back(struct resident *resident, const struct step_memory *memor
     /* A call must leave what its workspace's stream has been admitted. */
     if (memory->kind != STEP_OF_CALL || !resident->runner) {
         arena_release(&resident->workspace->arena);
-        arena_release(&resident->workspace->spare_inputs);
+        arena_release(&resident->workspace->inputs);
+        resident_release_step_memory(resident);
     }
+    workspace_drop_captures(resident->workspace);
     workspace_drop_plans(resident->workspace, 0);
     frame_release(&resident->predict_frame);
-    for (int i = 0; i < memory->frame_count; i++)
-        frame_release(memory->frames[i]);
-    if (memory->totals)
-        totals_release(memory->totals);
 }
 
 bool admit_steps(struct resident *resident, const struct plan *plan,

@@ -25,7 +25,7 @@ struct step_memory {
 bool admit_steps(struct resident *resident, const struct plan *plan,
                  const struct step_memory *memory, struct error *error);
 
-/* Frees `memory`, and the arena and plans that the workspace keeps from earlier steps. They may be
+/* Frees `memory`, and all else that the workspace keeps from earlier steps. They may be
  * all that is in the way of something that was refused for good. */
 void give_memory_back(struct resident *resident, const struct step_memory *memory);
 

@@ -29,10 +29,9 @@ void runner_open(struct runner *runner, struct worker *worker, struct task *task
                               .task = task,
                               .resident = resident,
                               .datasets = datasets,
-                              .totals = totals_empty(worker->backend, &resident->budget.budget),
                               .next_sequence = resident->workspace->applied.sequence + 1};
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        runner->flights[i].frame = frame_empty(worker->backend, &resident->budget.budget);
+        runner->flights[i].frame = &resident->frames[i];
 }
 
 void runner_close(struct runner *runner)
@@ -40,9 +39,8 @@ void runner_close(struct runner *runner)
     runner_settle(runner);
     meter_report(runner);
     transfer_release(runner);
-    totals_release(&runner->totals);
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        frame_release(&runner->flights[i].frame);
+    report_counts(runner->worker);
+    runner->resident->ran_microseconds = monotonic_microseconds();
     workspace_return_plan(runner->resident->workspace, runner->plan);
 }
 
@@ -106,9 +104,9 @@ static struct step_memory memory_of(struct runner *runner, bool with_totals)
     struct step_memory memory = {.kind = runner->command.action == ACTION(HOLD) ? STEP_TO_HOLD
                                                                                 : STEPS_OF_STREAM,
                                  .frame_count = (int)runner_depth(runner),
-                                 .totals = with_totals ? &runner->totals : NULL};
+                                 .totals = with_totals ? &runner->resident->totals : NULL};
     for (int i = 0; i < memory.frame_count; i++)
-        memory.frames[i] = &runner->flights[i].frame;
+        memory.frames[i] = runner->flights[i].frame;
     return memory;
 }
 
@@ -150,7 +148,7 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
         return;
     hold->plan->users++;
     switch_plan(runner, hold->plan);
-    struct frame *frame = &flight_number(runner, runner->submitted)->frame;
+    struct frame *frame = flight_number(runner, runner->submitted)->frame;
     struct error error;
     keep_failure(runner, frame_fit(frame, hold->plan->program, &error), &error);
 }
@@ -251,7 +249,7 @@ static struct summing next_summing(struct runner *runner)
                    now - command->reported_microseconds >= TOTALS_INTERVAL_MICROSECONDS;
     if (reports)
         command->reported_microseconds = now;
-    return (struct summing){&runner->totals, command->result_sequence == 0, reports};
+    return (struct summing){&runner->resident->totals, command->result_sequence == 0, reports};
 }
 
 static bool read_samples(struct runner *runner, uint32_t step, struct frame *frame,
@@ -336,7 +334,7 @@ static bool apply_step(struct runner *runner, struct frame *frame, struct error 
 static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
 {
     struct command *command = &runner->command;
-    struct frame *frame = &flight_number(runner, runner->submitted)->frame;
+    struct frame *frame = flight_number(runner, runner->submitted)->frame;
     bool skips = command->sequence < runner->next_sequence;
     size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
     if (bytes > 0) {

@@ -9,7 +9,7 @@
 
 /* A step that has been started, and whose outputs have not all gone into replies. */
 struct flight {
-    struct frame frame;
+    struct frame *frame; /* one of the resident's */
     uint64_t sequence;
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
@@ -45,7 +45,6 @@ struct runner {
      */
     uint64_t submitted, settled, emitted;
     struct flight flights[MAX_STEPS_IN_FLIGHT];
-    struct totals totals;
     /* The last step to be retired, if no totals that include it have gone into the replies. */
     struct unreported {
         uint64_t result_sequence;

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What is free on a card wavers by a few pages. */
+#define LEAST_RISE_BYTES (16 * MIB)
+
 static void tell_of(struct device_report *report, const struct finding *finding, bool fell_back)
 {
     if (!finding->is_problem) {
@@ -18,11 +21,21 @@ static void tell_of(struct device_report *report, const struct finding *finding,
                     finding->text.hint);
 }
 
+static void plan_restart(const struct earlier_attempts *next)
+{
+    send_packet((struct packet){PACKET_PLAN_RESTART, .payload_bytes = next ? sizeof *next : 0},
+                next);
+}
+
 bool open_device(struct worker *worker, struct error *error)
 {
     struct choice *choice = &worker->choice;
     struct device_report *report = &worker->report;
+    choice->plan_restart = plan_restart;
     bool opened = choice_open(choice, worker->settings.device, &worker->budget.budget, error);
+    /* The next worker tells of all that was found. */
+    if (!opened && error->code == ERROR_ABORTED)
+        return false;
     for (size_t i = 0; i < choice->diagnosis.count; i++)
         tell_of(report, &choice->diagnosis.findings[i], choice->ordinal == ANY_CARD);
     if (!opened)
@@ -35,6 +48,36 @@ bool open_device(struct worker *worker, struct error *error)
     report->cap_bytes = choice->cap_bytes;
     report->later = choice->later;
     return true;
+}
+
+/* It never falls, since how a batch is split must not depend on what others hold for a while. */
+bool follow_free_memory(struct worker *worker)
+{
+    struct backend *backend = worker->backend;
+    struct device_request request = worker->settings.device;
+    uint64_t cap;
+    struct error answer;
+    if (request.growth != GROWTH_GROW || !backend->spare_bytes ||
+        !backend->spare_bytes(backend, &cap))
+        return false;
+    cap += backend->memory.taken_bytes;
+    bool reaches_the_most = request.cap_bytes && cap >= request.cap_bytes;
+    cap = reaches_the_most ? request.cap_bytes : cap;
+    if (cap <= worker->report.cap_bytes + (reaches_the_most ? 0 : LEAST_RISE_BYTES))
+        return false;
+    worker->report.cap_bytes = cap;
+    log_line(LOG_INFO, "Memory has come free on %s, so up to %s may now be taken.", backend->name,
+             text_bytes(cap).text);
+    return ask_server((struct packet){PACKET_CAP, .step = cap}, NULL, &answer);
+}
+
+void report_counts(struct worker *worker)
+{
+    static const struct device_counts none;
+    struct device_counts *counts = &worker->backend->counts;
+    if (memcmp(counts, &none, sizeof none) != 0)
+        send_packet((struct packet){PACKET_COUNTS, .payload_bytes = sizeof *counts}, counts);
+    *counts = none;
 }
 
 size_t diagnose(struct worker *worker, uint8_t *to)

@@ -77,7 +77,8 @@ static void release_nothing(struct budget *budget, struct charge charge)
 bool estimate_memory(struct worker *worker, struct workspace_id id, size_t request_bytes,
                      size_t *response_bytes, struct error *error)
 {
-    struct remote_budget budget = {{reserve_nothing, release_nothing, NULL}, worker, .id = id};
+    struct remote_budget budget = {
+        {reserve_nothing, release_nothing, NULL, NULL}, worker, .id = id};
     struct workspace *sketch = workspace_sketch(worker->backend, &budget.budget, error);
     struct shape shapes[MAX_GRAPH_INPUTS];
     struct step_request request = {GRAPH_ID, shapes, .measure_ceiling = measure_ceiling};

@@ -23,13 +23,13 @@ static void settle_oldest(struct runner *runner)
     struct workspace *workspace = runner->resident->workspace;
     struct flight *flight = flight_number(runner, runner->settled);
     struct error error;
-    bool waited = frame_wait(&flight->frame, &error);
-    if (waited && !*flight->frame.halted) {
+    bool waited = frame_wait(flight->frame, &error);
+    if (waited && !*flight->frame->halted) {
         workspace->applied.sequence = flight->sequence;
         workspace->applied.step += flight->trains;
         runner->settled++;
         if (flight->trains)
-            meter_end_step(runner, &flight->frame, flight->samples);
+            meter_end_step(runner, flight->frame, flight->samples);
         return;
     }
     if (waited && workspace->backend->wait(workspace->backend, NULL, &error) &&
@@ -84,10 +84,10 @@ enum progress flight_retire(struct runner *runner, struct replies *replies)
     struct flight *flight = flight_number(runner, runner->emitted);
     if (runner->take_outputs) {
         runner->emitted++;
-        runner->take_outputs(runner->taker, &flight->frame);
+        runner->take_outputs(runner->taker, flight->frame);
         return PROGRESS_MADE;
     }
-    if (flight->summed_steps > 0 && !flight->frame.summing.reports) {
+    if (flight->summed_steps > 0 && !flight->frame->summing.reports) {
         runner->unreported = (struct unreported){flight->result_sequence, flight->summed_steps};
         runner->emitted++;
         return PROGRESS_MADE;
@@ -95,7 +95,7 @@ enum progress flight_retire(struct runner *runner, struct replies *replies)
     if (!flight->begun && !begin_result(runner, flight, replies))
         return PROGRESS_NEEDS_ROOM;
     flight->begun = true;
-    const uint8_t *outputs = runner->plan ? flight->frame.outputs : runner->contents;
+    const uint8_t *outputs = runner->plan ? flight->frame->outputs : runner->contents;
     flight->emitted_bytes +=
         replies_append(replies, flight->result_sequence, outputs + flight->emitted_bytes,
                        flight->output_bytes - flight->emitted_bytes);
@@ -116,7 +116,7 @@ bool flight_report_totals(struct runner *runner)
     struct error ignored;
     if (owed.summed_steps == 0 || runner->failure.code == ERROR_INTERNAL)
         return false;
-    bool queued = totals_read(&runner->totals, flight->frame.outputs, &ignored);
+    bool queued = totals_read(&runner->resident->totals, flight->frame->outputs, &ignored);
     if (!backend->wait(backend, NULL, &ignored) || !queued)
         return false;
     *flight =
@@ -124,7 +124,7 @@ bool flight_report_totals(struct runner *runner)
                         .result_sequence = owed.result_sequence,
                         .summed_steps = owed.summed_steps,
                         .output_bytes = program_output_bytes(runner->plan->program, EXTENT_WHOLE)};
-    flight->frame.summing.reports = true;
+    flight->frame->summing.reports = true;
     runner->settled = ++runner->submitted;
     return true;
 }

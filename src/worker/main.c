@@ -8,7 +8,6 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -20,11 +19,14 @@ static bool start(struct worker *worker)
 {
     struct packet packet;
     if (!worker->request || !worker->response || !receive_packet(&packet, worker->request) ||
-        packet.kind != PACKET_START || packet.payload_bytes != sizeof worker->settings) {
+        packet.kind != PACKET_START || packet.payload_bytes < sizeof worker->settings) {
         log_line(LOG_ERROR, "\"recurd worker\" is started by \"recurd serve\", not by hand.");
         return false;
     }
-    memcpy(&worker->settings, worker->request, sizeof worker->settings);
+    const struct worker_start *told = (const void *)worker->request;
+    worker->settings = told->settings;
+    if (packet.payload_bytes == sizeof *told)
+        worker->choice.earlier = told->earlier;
     log_set_style(worker->settings.log);
     struct error error;
     if (!open_device(worker, &error)) {
@@ -45,6 +47,9 @@ static void report_load(struct backend *backend)
 static void answer_ping(struct worker *worker)
 {
     residents_save_if_due(worker);
+    residents_trim_if_idle(worker);
+    follow_free_memory(worker);
+    report_counts(worker);
     scheduler_report(&worker->scheduler);
     scheduler_wake_all(&worker->scheduler);
     if (worker->backend->measure_load)
@@ -129,6 +134,7 @@ int worker_main(void)
         jobs_stop(&worker, was_told && !discards);
         ok = park_everything(&worker, discards);
         scheduler_report(&worker.scheduler);
+        report_counts(&worker);
         choice_close(&worker.choice);
     }
     free(worker.request);

@@ -87,6 +87,8 @@ void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t s
 {
     struct meter *meter = &runner->resident->meter;
     count(meter, (struct effort){.steps = 1, .samples = (double)samples});
+    if (frame->fell_back)
+        text_copy(meter->unreported.notice, NOTICE_BYTES, runner->worker->backend->last_fallback);
     if (frame->is_gauged)
         meter->unreported.reading = frame_reading(frame, runner->resident->workspace->applied.step);
     meter_report_if_due(runner);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define KEEP_FRAMES_MICROSECONDS 10000000
+
 struct resident *resident_create(struct worker *worker, struct workspace_id id, struct error *error)
 {
     struct resident *resident = calloc(1, sizeof *resident);
@@ -17,6 +19,9 @@ struct resident *resident_create(struct worker *worker, struct workspace_id id, 
     }
     resident->budget = remote_budget(worker, id);
     resident->predict_frame = frame_empty(worker->backend, &resident->budget.budget);
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        resident->frames[i] = frame_empty(worker->backend, &resident->budget.budget);
+    resident->totals = totals_empty(worker->backend, &resident->budget.budget);
     resident->workspace = workspace_create(worker->backend, &resident->budget.budget, error);
     if (!resident->workspace) {
         free(resident);
@@ -89,6 +94,31 @@ void residents_save_if_due(struct worker *worker)
     }
 }
 
+static bool release_frames(struct resident *resident)
+{
+    bool any = false;
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
+        any |= resident->frames[i].bytes > 0;
+        frame_release(&resident->frames[i]);
+    }
+    return any;
+}
+
+bool resident_release_step_memory(struct resident *resident)
+{
+    totals_release(&resident->totals);
+    return release_frames(resident);
+}
+
+/* The totals stay: they are small, and a captured graph holds their address. */
+void residents_trim_if_idle(struct worker *worker)
+{
+    uint64_t now = monotonic_microseconds();
+    for (struct resident *at = worker->residents; at; at = at->next)
+        if (!at->runner && now - at->ran_microseconds >= KEEP_FRAMES_MICROSECONDS)
+            release_frames(at);
+}
+
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error)
 {
     if (!resident_save(worker, resident, error))
@@ -100,6 +130,7 @@ bool resident_park(struct worker *worker, struct resident *resident, struct erro
 void resident_drop(struct worker *worker, struct resident *resident)
 {
     frame_release(&resident->predict_frame);
+    resident_release_step_memory(resident);
     workspace_destroy(resident->workspace);
     struct resident **link = &worker->residents;
     while (*link != resident)

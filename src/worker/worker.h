@@ -21,6 +21,10 @@ struct resident {
     struct position durable;
     uint64_t saved_version, saved_microseconds; /* of its last snapshot, or its arrival */
     struct frame predict_frame;
+    /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
+    struct frame frames[MAX_STEPS_IN_FLIGHT];
+    struct totals totals;
+    uint64_t ran_microseconds; /* when it last had a runner */
     struct meter meter;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */
@@ -55,6 +59,10 @@ bool receive_packet(struct packet *packet, uint8_t *payload);
 /* device.c: opens the back end that the settings ask for, and fills the report. */
 bool open_device(struct worker *worker, struct error *error);
 
+/* Raises the device's cap if other programs have freed memory. False if it stays as it is. */
+bool follow_free_memory(struct worker *worker);
+void report_counts(struct worker *worker);
+
 /* Fails the call. If the failure has ruined the device, the process ends instead. */
 void fail_call(struct worker *worker, uint64_t call, const struct error *error);
 
@@ -73,6 +81,10 @@ struct resident *resident_fetch(struct worker *worker, struct workspace_id id, s
 bool resident_save(struct worker *worker, struct resident *resident, struct error *error);
 /* Snapshots each workspace that has changed, once in --snapshot-interval. */
 void residents_save_if_due(struct worker *worker);
+/* Frees the frames and totals that its last runner has left. False if there were none. */
+bool resident_release_step_memory(struct resident *resident);
+/* Frees the frames of those that have had no runner for some seconds. */
+void residents_trim_if_idle(struct worker *worker);
 /* Nothing may be running on it for these. If parking fails, the workspace stays. */
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
 void resident_drop(struct worker *worker, struct resident *resident);

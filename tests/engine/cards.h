@@ -22,6 +22,8 @@ struct card_test {
 static inline struct card_test read_card_test(int argc, char **argv)
 {
     struct card_test test = {0};
+    if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
+        exit(cuda_probe_main(argc - 2, argv + 2));
     if (argc == 2 && strcmp(argv[1], "cuda") == 0)
         test.open = cuda_open;
     if ((argc == 2 || argc == 4) && strcmp(argv[1], "opencl") == 0)

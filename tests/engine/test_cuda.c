@@ -1,49 +1,12 @@
 /* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
+#include "cuda_fixture.h"
 #include "engine/choice.h"
-#include "engine/cuda/device.h"
-#include "engine/self_check.h"
 #include "engine/snapshot.h"
-#include "fixtures.h"
-#include "standin.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
-
-static struct ledger ledger = {.host_limit = UINT64_MAX};
-static struct local_budget budget;
-static struct nvidia honest;
-
-static int open_cuda(void **state)
-{
-    struct error error;
-    standin_reset();
-    budget = local_budget(&ledger);
-    struct cuda *cuda = *state = cuda_open((struct card_options){.budget = &budget.budget}, &error);
-    assert_succeeds(cuda);
-    honest = cuda->api;
-    return 0;
-}
-
-static int close_cuda(void **state)
-{
-    struct cuda *cuda = *state;
-    cuda->api = honest;
-    standin_reset();
-    close_backend(state);
-    assert_int_equal(standin_live_objects(), 0);
-    assert_int_equal(account_host_bytes(&ledger.total), 0);
-    return 0;
-}
-
-/* Whether the self-check's comparison with the CPU objects to the path. */
-static bool is_switched_off(struct cuda *cuda, enum path path)
-{
-    struct error error;
-    self_check(&cuda->backend, &error);
-    return cuda->backend.switched_off[path].code != ERROR_NONE;
-}
 
 static void assert_violation(const char *text)
 {
@@ -93,7 +56,7 @@ static CUresult skip_waiting_for_host(CUevent event)
 TEST(a_host_that_does_not_wait_for_its_results_is_caught)
 {
     struct cuda *cuda = *state;
-    cuda->api.cuEventSynchronize = skip_waiting_for_host;
+    cuda->api.cuEventSynchronize = cuda->api.cuEventQuery = skip_waiting_for_host;
     assert_true(is_switched_off(cuda, PATH_BASIC));
 }
 
@@ -282,7 +245,7 @@ static void check_growth(enum growth growth, bool has_paging)
     struct error error;
     setenv("RECURD_STANDIN_NO_VMM", has_paging ? "0" : "1", true);
     standin_reset();
-    assert_succeeds(choose_card(growth, 0, &error));
+    assert_succeeds(choose_card(growth, 1u << PATH_VIRTUAL_MEMORY, &error));
     assert_int_equal(choice.backend->memory.paging != NULL, has_paging);
     size_t at_start = free_on_card();
     struct span spans[3];
@@ -378,7 +341,8 @@ TEST(speedups_save_launches_and_change_no_result)
     assert_int_equal(standin_persistent_passes() + standin_graph_launches(), 0);
     assert_int_equal(train_with(1u << PATH_FUSED_OPTIMIZER, &fast), launches - 2);
     assert_memory_equal(&plain, &fast, sizeof plain);
-    assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 0);
+    /* The copy of its inputs. */
+    assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 1);
     assert_true(standin_persistent_passes() > 0 && standin_graph_launches() > 0);
     assert_memory_equal(&plain, &fast, sizeof plain);
     train_with(1u << PATH_TF32, &fast);
@@ -392,7 +356,9 @@ static bool train_once(bool starts_cleanly, const char *fault)
     struct error error;
     setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
     standin_reset();
-    if (!choose_card(GROWTH_GROW, starts_cleanly ? 0 : 1u << PATH_FUSED_OPTIMIZER, &error))
+    if (!choose_card(GROWTH_GROW,
+                     1u << PATH_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly << PATH_FUSED_OPTIMIZER,
+                     &error))
         return false;
     choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
     if (starts_cleanly) {
@@ -418,7 +384,7 @@ TEST(any_call_may_fail)
 {
     for (int variant = 0; variant < 4; variant++) {
         int calls = 0;
-        bool ok; /* a fault in cuDNN's rehearsal is counted only in that process */
+        bool ok;
         do {
             char fault[32];
             calls += calls < SWEPT_CALLS ? 1 : 13;
@@ -427,17 +393,17 @@ TEST(any_call_may_fail)
             if (standin_live_objects() != 0)
                 FAIL_TEST("%s leaked %zu objects", fault, (size_t)standin_live_objects());
             assert_int_equal(account_host_bytes(&ledger.total), 0);
-        } while (standin_injected_faults() > 0 || (!ok && calls < SWEPT_CALLS));
+        } while (standin_injected_faults() > 0);
         assert_true(ok && calls > 100);
         assert_true(variant < 2 || calls < SWEPT_CALLS);
     }
     unsetenv("RECURD_STANDIN_FAULT");
 }
 
-#define ON_CUDA(test) cmocka_unit_test_setup_teardown(test, open_cuda, close_cuda)
-
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
+        return cuda_probe_main(argc - 2, argv + 2);
     const struct CMUnitTest tests[] = {
         ON_CUDA(without_a_mistake_nothing_is_caught),
         ON_CUDA(the_self_check_runs_every_kernel),

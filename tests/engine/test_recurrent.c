@@ -5,98 +5,14 @@
 #include "engine/cpu/backend.h"
 #include "engine/gpu/recurrent.h"
 #include "engine/self_check.h"
-#include "recurrent_experiment.h"
+#include "recurrent_forms.h"
 
 #include <math.h>
 #include <stdio.h>
 
-#define CASES 500
-#define LARGE_CASE 7
-#define BIT(index) (1u << (index))
-#define WEIGHTS (BIT(IN_X) | BIT(IN_KERNEL) | BIT(IN_RECURRENT_KERNEL))
-#define ONE_OF(names) (names)[draw(seed, COUNT_OF(names))]
-#define ACTIVATION_NAME(name, function, a) #name,
-
-/* Mostly small; some that threads share, and some beyond each limit of the GPU's single launch. */
-static void draw_sizes(uint32_t *seed, struct plain_layer *l)
-{
-    static const struct {
-        uint32_t batch, batch_range, steps, units, units_range;
-    } sizes[] = {{1, 9, 7, 1, 20},
-                 {1, 1, 12, 1, 70},
-                 {20, 14, 9, 25, 24},
-                 {1, 3, 4, MAX_LOOPED_UNITS - 1, 6},
-                 {MAX_LOOPED_BATCH + 1, 5, 5, 1, 4}};
-    uint32_t kind = draw(seed, 20);
-    kind = kind < 13 ? 0 : (kind - 11) / 2;
-    l->batch = sizes[kind].batch + draw(seed, sizes[kind].batch_range);
-    l->steps = 1 + draw(seed, sizes[kind].steps);
-    l->inputs = 1 + draw(seed, 19);
-    l->units = sizes[kind].units + draw(seed, sizes[kind].units_range);
-}
-
-static struct recurrent_case draw_case(uint32_t index)
-{
-    static const char *const operations[] = {"lstm", "lstm", "gru", "gru", "gru", "simple_rnn"};
-    static const char *const directions[] = {"forward", "backward", "backward_aligned"};
-    static const char *const activations[] = {CELL_ACTIVATIONS(ACTIVATION_NAME)};
-    uint32_t *seed = &index;
-    struct recurrent_case c = {.seed = index};
-    struct plain_layer *l = &c.layer;
-    l->operation = ONE_OF(operations);
-    l->direction = ONE_OF(directions);
-    l->activation = draw(seed, 4) ? "tanh" : ONE_OF(activations);
-    l->gate_activation = draw(seed, 4) ? "sigmoid" : ONE_OF(activations);
-    l->reset_after = draw(seed, 3);
-    l->zero_output_for_mask = draw(seed, 2);
-    draw_sizes(seed, l);
-    /* So large that the CPU's threads share out each step's product. */
-    if (c.seed == LARGE_CASE)
-        *l = (struct plain_layer){.operation = "lstm",
-                                  .direction = "forward",
-                                  .activation = "tanh",
-                                  .gate_activation = "sigmoid",
-                                  .batch = 2,
-                                  .steps = 4,
-                                  .inputs = 3,
-                                  .units = 515};
-    /* Gates without a bound, and exponentials, soon overflow. */
-    if (strcmp(l->activation, "exp") == 0)
-        l->gate_activation = "sigmoid";
-    if (strcmp(l->activation, "exp") == 0 || strcmp(l->gate_activation, "exp") == 0)
-        l->steps = 1;
-    else if (!strstr(l->gate_activation, "sigmoid"))
-        l->steps = LESSER(l->steps, 3);
-    bool has_cell = plain_gates(l) == 4;
-    c.given = (WEIGHTS | draw(seed, BIT(PLAIN_INPUTS))) & ~(has_cell ? 0 : BIT(IN_CELL));
-    c.given |= draw(seed, 2) ? BIT(IN_BIAS) : 0;
-    while (c.sources == 0)
-        c.sources =
-            (draw(seed, 2) ? UINT32_MAX : draw(seed, BIT(IN_MASK))) & c.given & ~BIT(IN_MASK);
-    while (c.read == 0)
-        c.read = draw(seed, BIT(PLAIN_RESULTS)) & ~(has_cell ? 0 : BIT(OUT_CELL));
-    c.gradients = (int)(draw(seed, 6) + 3) / 4;
-    c.dropout = draw(seed, 3) ? 0 : 0.25;
-    c.recurrent_dropout = draw(seed, 3) ? 0 : 0.375;
-    if (c.seed == LARGE_CASE) {
-        c.gradients = 1;
-        c.recurrent_dropout = 0;
-    }
-    return c;
-}
-
 static bool is_gpu(const struct backend *backend)
 {
     return !backend->memory.is_host;
-}
-
-/* The table in docs/recurrent.md. */
-static bool belongs_to_cudnn(const struct recurrent_case *c)
-{
-    const struct plain_layer *l = &c->layer;
-    return (plain_gates(l) == 4 || (plain_gates(l) == 3 && l->reset_after)) &&
-           strcmp(l->activation, "tanh") == 0 && strcmp(l->gate_activation, "sigmoid") == 0 &&
-           c->recurrent_dropout == 0 && !(c->given & BIT(IN_MASK) && c->read & BIT(OUT_CELL));
 }
 
 /* The step that is checked is the third: a replay where there are any, and with a third mask. */
@@ -119,6 +35,26 @@ static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms
 TEST(random_layers_match_the_reference)
 {
     sweep(*state, ((struct backend *)*state)->has_cudnn, false);
+}
+
+/* A GPU's time loop is then several launches, and some rows end within the first. */
+TEST(long_sequences_match_the_reference)
+{
+    int done = 0;
+    for (uint32_t index = 0; done < 12; index++) {
+        struct recurrent_case c = draw_case(index);
+        struct plain_layer *l = &c.layer;
+        if (strcmp(l->activation, "tanh") != 0 || strcmp(l->gate_activation, "sigmoid") != 0 ||
+            belongs_to_cudnn(&c) || c.gradients == 0)
+            continue;
+        l->steps = 2 * MAX_STEPS_IN_A_LAUNCH + done++ % 3 - 1;
+        l->batch = l->inputs = l->units = 2;
+        struct experiment e;
+        experiment_open(&e, &c, *state);
+        experiment_step(&e, 7, true);
+        experiment_check(&e);
+        experiment_close(&e);
+    }
 }
 
 static struct card_test card;
@@ -299,6 +235,7 @@ static int test_backend(struct backend *backend, struct error *error)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_wrong_layer_is_refused, backend),
         cmocka_unit_test_prestate(random_layers_match_the_reference, backend),
+        cmocka_unit_test_prestate(long_sequences_match_the_reference, backend),
         cmocka_unit_test_prestate(dropout_draws_the_masks_that_keras_does, backend),
         is_gpu(backend) ? on_gpu : on_cpu,
     };

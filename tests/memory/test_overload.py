@@ -8,25 +8,43 @@ import pytest
 import misuse
 import users
 from gauge import GIB, MIB, Gauge
+from harness import ledger
 from trial import Program, assert_reserved_calls_answer, full_only, result_of, size_text, sized
 from wire import Wire, declaration, floats, outputs, read, write
 
 BUDGET_BYTES = 256 * MIB
-# For NVIDIA's libraries, in the worker.
-CUDA_BYTES = 512 * MIB
+# What a worker must have before it loads NVIDIA's libraries.
+FIRST_CUDA_BYTES = 384 * MIB
 TCP = {"flags": ["--auth", "none"], "listen": "127.0.0.1:0"}
 CROWD = sized(64, 200), sized(6 * MIB, 16 * MIB)
+
+
+def bytes_for_cuda(make_daemon, device, environment):
+    """What the libraries of this machine take in a worker, which may differ from run to run."""
+    if device == "cpu":
+        return 0
+    daemon = make_daemon("--device", "cuda:0", device=device, environment=environment).start()
+    allowances = ledger(daemon.connect())["host", "processes"]
+    daemon.finish_test()
+    daemon.stop()
+    return max(allowances, FIRST_CUDA_BYTES) + 64 * MIB
 
 
 class Overload:
     """A daemon, and what an ordinary job gives on it when it is quiet."""
 
-    def __init__(self, make_daemon, figures, device="cpu", flags=(), listen=None):
+    def __init__(self, make_daemon, figures, device="cpu", flags=(), listen=None, environment=None):
         self._figures = figures
-        self._budget = BUDGET_BYTES + (0 if device == "cpu" else CUDA_BYTES)
+        self._budget = BUDGET_BYTES + bytes_for_cuda(make_daemon, device, environment)
         card = [] if device == "cpu" else ["--device", "cuda:0"]
         self._daemon = make_daemon(
-            "--host-memory", str(self._budget), *card, *flags, device=device, listen=listen
+            "--host-memory",
+            str(self._budget),
+            *card,
+            *flags,
+            device=device,
+            listen=listen,
+            environment=environment,
         )
         self.address = self._daemon.start().address
         self._right_result = result_of(users.ordinary_job, self.address)
@@ -61,6 +79,13 @@ def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
         overload.assert_others_are_served()
         outcomes = crowd.reply()
         assert outcomes == [right_loss] * clients, "\n".join(map(str, set(outcomes)))
+
+
+@pytest.mark.standin
+@pytest.mark.dev_only
+def test_the_flood_can_start_beside_large_libraries(make_daemon, figures):
+    large = {"RECURD_STANDIN_HOST_MEMORY": str(600 * MIB)}
+    Overload(make_daemon, figures, "standin", environment=large).assert_others_are_served()
 
 
 @pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])

@@ -58,3 +58,12 @@ def test_a_mistake_would_be_remarked_on(root, right, wrong):
 def test_it_is_hardened(root):
     said = analyze(root, "security", "--offline=yes").stdout
     assert float(re.search(r"exposure level for recurd.service: (\S+)", said)[1]) <= 2.5, said
+
+
+def test_nvidia_modprobe_may_make_the_device_files_and_the_daemon_may_not(root):
+    """DevicePolicy binds even the commands that start with "+"."""
+    unit = (root / UNIT).read_text()
+    assert re.search(r"^ExecStartPre=-\+/usr/bin/nvidia-modprobe ", unit, re.MULTILINE)
+    allowed = dict(re.findall(r"^DeviceAllow=(\S+) (\w+)$", unit, re.MULTILINE))
+    assert allowed["char-nvidia*"] == "rwm"
+    assert re.search(r"^CapabilityBoundingSet=$", unit, re.MULTILINE)

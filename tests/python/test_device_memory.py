@@ -230,3 +230,22 @@ def test_a_card_that_another_program_fills_names_a_batch_too(make_daemon, tmp_pa
         rows = error.largest_batch
         assert 8 < rows < 24
         assert widener.predict(rows) == floats([rows * MIB // 4])
+
+
+@pytest.mark.standin
+@pytest.mark.dev_only
+@pytest.mark.parametrize(("flags", "limit_mib"), [([], 160), (["--device-memory", "120M"], 120)])
+def test_the_cap_rises_when_another_program_frees_memory(make_daemon, tmp_path, flags, limit_mib):
+    held = tmp_path / "held"
+    held.write_text(str(136 * MIB))
+    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
+    daemon = make_daemon(*flags, device="standin", environment=environment).start()
+    with Wire(daemon.address) as wire:
+        large = declaration("big", [100 * MIB // 4])
+        with refused(Code.RESOURCE_EXHAUSTED, "of 24.0 MiB is free"):
+            wire.workspace(large)
+        held.write_text("0")
+        wire.workspace(large)
+        # The card, less its headroom, cuBLAS's workspace and the rest of a page in use.
+        limit = wire.call("GetStatus").devices[0].memory.limit_bytes
+        assert (limit_mib - 2) * MIB <= limit <= limit_mib * MIB

@@ -13,6 +13,7 @@ from harness import binary
 from small_models import assert_trains, small_data, small_model, train
 
 ALL_LIBRARIES = {"libcudnn.so.9": "libcudnn.so.9", "libcublas.so.12": "libcublas.so.12"}
+LT = "libcublasLt.so.12"
 NVIDIA, AMD = "0x10de", "0x1002"
 
 # What is wrong: the stand-in's settings, the libraries installed, a phrase of cause and of remedy.
@@ -160,6 +161,74 @@ def test_a_cudnn_that_cannot_serve_does_not_spoil_the_next(tmp_path, release, va
     found = {each["topic"]: each["statement"] for each in doctor(environment, "--device", "cuda")}
     assert found["cudnn"].startswith(good) and found["cudnn"].endswith("for CUDA 12")
     assert found["device"].startswith("Using cuda:0")
+
+
+def printed(environment, *flags):
+    """What `doctor` says of a card that works, by topic."""
+    found = {}
+    for each in doctor(environment, "--device", "cuda", *flags):
+        assert not each["is_problem"], each
+        found[each["topic"]] = f"{found.get(each['topic'], '')} {each['statement']}".strip()
+    return found
+
+
+@on_standin
+def test_each_library_gets_the_parts_that_lie_beside_it(tmp_path):
+    parts = ["libcudnn_graph.so.9", "libcudnn_engines_precompiled.so.9"]
+    own = {name: f"graph-12/{name}" for name in parts} | {LT: LT}
+    other = {name: f"graph-13/{name}" for name in parts} | {LT: f"other-lt/{LT}"}
+    good = install(tmp_path / "a [good] one", ALL_LIBRARIES | own)
+    path = f"{install(tmp_path / 'other', other)}:{os.environ['RECURD_STANDIN_DIR']}"
+    found = printed({"RECURD_CUDA_PATH": good, "LD_LIBRARY_PATH": path})
+    assert f"{good}/{LT}, version 12.9.0" in found["cublas"]
+
+
+@on_standin
+def test_a_cublas_that_is_bound_to_another_release_is_refused(make_daemon, capsys, tmp_path):
+    libraries = install(tmp_path, ALL_LIBRARIES | {LT: f"other-lt/{LT}"})
+    cause, remedy = "cuBLAS 12.9.0 is bound to cuBLASLt 12.4.0", "Reinstall cuBLAS"
+    environment = {"RECURD_CUDA_PATH": libraries}
+    assert_explained(make_daemon, capsys, cause, remedy, device="standin", environment=environment)
+
+
+@on_standin
+def test_a_cudnn_that_hangs_as_it_loads_is_passed_over(tmp_path):
+    graph = {"libcudnn_graph.so.9": "graph-1/libcudnn_graph.so.9"}
+    bad = install(tmp_path / "bad", ALL_LIBRARIES | graph)
+    good = install(tmp_path / "good", ALL_LIBRARIES)
+    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_STANDIN_DIR"]}
+    found = printed(environment | {"RECURD_CUDA_PATH": f"{bad}:{good}"}, "--hang-timeout", "6s")
+    assert found["cudnn"].startswith(good)
+    alone = doctor(environment | {"RECURD_CUDA_PATH": bad}, "--hang-timeout", "4s")
+    [problem] = [each["statement"] for each in alone if each["is_problem"]]
+    assert "did not load within 2" in problem
+
+
+@on_standin
+def test_the_driver_and_nvml_are_found_in_the_folder_of_wsl(tmp_path):
+    standin = os.environ["RECURD_STANDIN_DIR"]
+    (tmp_path / "held").write_text(str(2**30))
+    environment = {"RECURD_WSL_LIBRARIES": standin, "RECURD_CUDA_PATH": standin}
+    found = printed(environment | standin_settings(OCCUPIED=tmp_path / "held"))
+    assert "process 4242" in found["device memory"]
+
+
+@on_standin
+def test_a_card_without_tf32_says_so():
+    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_STANDIN_DIR"]}
+    assert "TF32 ran" in printed(environment, "--tf32")["self-check"]
+    found = printed(environment | standin_settings(CARDS="7.5"), "--tf32")
+    assert "has no TF32" in found["card"] and "TF32" not in found["self-check"]
+
+
+def test_doctor_does_not_say_ok_of_a_driver_that_is_absent(tmp_path):
+    (tmp_path / "libcuda.so.1").touch()
+    environment = {"LD_LIBRARY_PATH": str(tmp_path), "RECURD_OPENCL_LIBRARY": ""}
+    environment |= bus_with(tmp_path, "0x1234")
+    said = subprocess.check_output([binary(), "doctor"], env=environment, text=True)
+    verdicts = {line.split()[1]: line.split()[0] for line in said.splitlines()}
+    assert verdicts == {"card": "none", "device": "ok", "host": "ok"}
+    assert "none     card           No NVIDIA driver was found" in said
 
 
 @on_standin

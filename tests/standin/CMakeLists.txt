@@ -33,14 +33,30 @@ add_standin_library(standin_cudnn
 add_standin_library(standin_nvml nvml/nvml.c)
 target_link_libraries(standin_cudnn PRIVATE ${CMAKE_DL_LIBS})
 
-# Only the tests that want a sub-library install one. That of release 0 aborts.
-foreach(release 0 12 13)
-    add_library(standin_graph_${release} SHARED cudnn/graph.c)
-    target_compile_definitions(standin_graph_${release} PRIVATE CUDA_RELEASE=${release})
-    target_link_options(standin_graph_${release} PRIVATE LINKER:-z,nodelete)
-    set_target_properties(standin_graph_${release} PROPERTIES OUTPUT_NAME cudnn_graph SOVERSION 9
-        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/standin/graph-${release})
+# add_standin_part(TARGET SOURCE DEFINITION NAME MAJOR DIRECTORY): one release of a sub-library.
+function(add_standin_part target source definition name major directory)
+    add_library(${target} SHARED ${source})
+    target_compile_definitions(${target} PRIVATE ${definition})
+    target_link_libraries(${target} PRIVATE cuda_headers)
+    target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major}
+        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/standin/${directory})
+endfunction()
+
+# Only the tests that want one of cuDNN's install it. That of release 0 aborts, and 1 hangs.
+foreach(release 0 1 12 13)
+    add_standin_part(standin_graph_${release} cudnn/graph.c CUDA_RELEASE=${release}
+        cudnn_graph 9 graph-${release})
 endforeach()
+foreach(release 12 13)
+    add_standin_part(standin_engines_${release} cudnn/graph.c CUDA_RELEASE=${release}
+        cudnn_engines_precompiled 9 graph-${release})
+endforeach()
+add_standin_part(standin_lt cublas/lt.c MINOR_RELEASE=9 cublasLt 12 .)
+add_standin_part(standin_other_lt cublas/lt.c MINOR_RELEASE=4 cublasLt 12 other-lt)
+target_link_libraries(standin_cublas PRIVATE standin_lt)
+# As in NVIDIA's own, LD_LIBRARY_PATH comes before the library's directory.
+target_link_options(standin_cublas PRIVATE LINKER:--enable-new-dtags)
 
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 12)

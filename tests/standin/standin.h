@@ -29,6 +29,9 @@ int standin_graph_launches(void);
 /* RNN passes queued with the persistent algorithm, directly or by a graph. */
 int standin_persistent_passes(void);
 
+/* Waits for an event or a stream during which a real driver would have kept a core busy. */
+int standin_spinning_waits(void);
+
 /* Forgets counts, faults, a sticky error and whatever released contexts leaked, and reads the
  * environment again. */
 void standin_reset(void);

@@ -8,3 +8,9 @@ struct backend *cuda_open(struct card_options options, struct error *error)
               "This recurd was built without its CUDA back end");
     return NULL;
 }
+
+int cuda_probe_main(int count, char **arguments)
+{
+    (void)count, (void)arguments;
+    return 1;
+}

@@ -1,12 +1,17 @@
 /* Opening the card, and its queues. */
 #include "base/util.h"
 #include "engine/cuda/device.h"
+#include "engine/cuda/probe.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Host memory that the context, cuBLAS and cuDNN take for themselves: a cautious estimate. */
+/* Host memory that the libraries take as they load, 153 to 259 MiB in those that were measured, and
+ * then for the context. The latter is an estimate. */
 #define FIRST_ALLOWANCE_BYTES (384 * MIB)
+#define CONTEXT_HOST_BYTES (192 * MIB)
+/* A sleeping thread takes tens of microseconds to wake, which is much of a small step. */
+#define POLL_MICROSECONDS 200
 /* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
 
@@ -43,7 +48,8 @@ static bool create_fence(struct backend *backend, void **fence, struct error *er
 {
     struct cuda *cuda = (struct cuda *)backend;
     CUevent event;
-    if (!DRIVER(cuda, error, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING))
+    if (!DRIVER(cuda, error, cuEventCreate, &event,
+                CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC))
         return false;
     *fence = event;
     return true;
@@ -63,8 +69,15 @@ static bool place_fence(struct backend *backend, void *fence, struct error *erro
 static bool wait_for(struct backend *backend, void *fence, struct error *error)
 {
     struct cuda *cuda = (struct cuda *)backend;
-    return fence ? DRIVER(cuda, error, cuEventSynchronize, fence)
-                 : DRIVER(cuda, error, cuStreamSynchronize, cuda->compute);
+    if (!fence)
+        return DRIVER(cuda, error, cuStreamSynchronize, cuda->compute);
+    uint64_t started = monotonic_microseconds();
+    do {
+        CUresult state = cuda->api.cuEventQuery(fence);
+        if (state != CUDA_ERROR_NOT_READY)
+            return driver_succeeded(cuda, state, "cuEventQuery", error);
+    } while (monotonic_microseconds() - started < POLL_MICROSECONDS);
+    return DRIVER(cuda, error, cuEventSynchronize, fence);
 }
 
 static void close_cuda(struct backend *backend)
@@ -159,6 +172,32 @@ static bool list_later_cards(struct cuda *cuda, struct card_options options, int
     return true;
 }
 
+/* Libraries cannot be unloaded, so a process keeps to the first that it has found. */
+static bool open_libraries(struct cuda *cuda, struct card_options options, struct error *error)
+{
+    static struct library_paths paths;
+    static bool has_found;
+    if (!card_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
+        return false;
+    int milliseconds =
+        options.probe_milliseconds ? options.probe_milliseconds : MAX_PROBE_MILLISECONDS;
+    has_found = has_found || probe_for_libraries(cuda->platform, milliseconds, &paths, error);
+    return has_found &&
+           load_libraries(&cuda->api, &paths, cuda->platform, options.diagnosis, error) &&
+           card_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
+}
+
+/* The persistent algorithm needs Pascal, and TF32 Ampere. */
+static uint32_t speedups_of(const struct cuda *cuda, struct card_options options)
+{
+    int capability = cuda->platform.capability;
+    if (capability < 80 && options.speedups >> PATH_TF32 & 1)
+        diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
+                          cuda->backend.name);
+    return options.speedups & ~((uint32_t)(capability < 60) << PATH_PERSISTENT) &
+           ~((uint32_t)(capability < 80) << PATH_TF32);
+}
+
 /* Everything that can be learnt without taking any of the card's memory. */
 static bool survey(struct cuda *cuda, struct card_options options, struct error *error)
 {
@@ -174,13 +213,10 @@ static bool survey(struct cuda *cuda, struct card_options options, struct error 
         return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
                     "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
                     card.name, card.capability / 10, card.capability % 10);
-    if (!card_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
-        return false;
     cuda->device = card.device;
-    /* The persistent algorithm needs Pascal. */
-    cuda->backend.speedups_wanted =
-        options.speedups & ~((uint32_t)(card.capability < 60) << PATH_PERSISTENT);
-    if (!load_libraries(&cuda->api, driver, card.capability, options.diagnosis, error))
+    cuda->platform = (struct cuda_platform){driver, card.capability};
+    cuda->backend.speedups_wanted = speedups_of(cuda, options);
+    if (!open_libraries(cuda, options, error))
         return false;
     size_t cudnn = cuda->api.cudnnGetVersion();
     text_append(cuda->backend.description, sizeof cuda->backend.description,
@@ -194,12 +230,15 @@ static bool survey(struct cuda *cuda, struct card_options options, struct error 
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
     static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)};
-    bool ok = DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
-              DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
-              DRIVER(cuda, error, cuStreamCreate, &cuda->compute, CU_STREAM_NON_BLOCKING) &&
-              DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
-              DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
-              DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
+    /* By default a thread that waits for the card spins. */
+    bool ok =
+        DRIVER(cuda, error, cuDevicePrimaryCtxSetFlags, cuda->device, CU_CTX_SCHED_BLOCKING_SYNC) &&
+        DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
+        DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
+        DRIVER(cuda, error, cuStreamCreate, &cuda->compute, CU_STREAM_NON_BLOCKING) &&
+        DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
+        DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
+        DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
     for (int i = 0; ok && i < KERNEL_COUNT; i++)
         ok = DRIVER(cuda, error, cuModuleGetFunction, &cuda->kernels[i], cuda->module, names[i]);
     return ok;
@@ -249,12 +288,13 @@ struct backend *cuda_open(struct card_options options, struct error *error)
         .unprepare = cuda_unprepare,
         .execute = cuda_execute,
     };
-    cuda_offer_recording(&cuda->backend);
     cuda->backend.explain_detour = cuda_explain_detour;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
     if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
-        open_handles(cuda, error))
+        open_handles(cuda, error)) {
+        cuda_offer_graphs(cuda);
         return &cuda->backend;
+    }
     close_cuda(&cuda->backend);
     return NULL;
 }

@@ -8,4 +8,9 @@
  * before use. */
 struct backend *cuda_open(struct card_options options, struct error *error);
 
+/* Opening runs this same program as `PROGRAM probe-libraries ...`, and the program must then call
+ * this with the arguments that follow. */
+#define CUDA_PROBE_COMMAND "probe-libraries"
+int cuda_probe_main(int count, char **arguments);
+
 #endif

@@ -1,5 +1,5 @@
 /* Says why a layer that cuDNN could have run is left to our own kernels. */
-#include "engine/cuda/device.h"
+#include "engine/cuda/recurrent_cudnn.h"
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
 
@@ -21,5 +21,7 @@ const char *cuda_explain_detour(const struct instruction *instruction)
     if (form.masked && form.has_cell)
         return BECAUSE "it has a mask, and its last cell state is read. Do without one of those, "
                        "or use a GRU.";
+    if (p.steps > MAX_CUDNN_STEPS)
+        return BECAUSE "it has more than 65,535 time steps. Use shorter sequences.";
     return BECAUSE "cuDNN failed the self-check. \"recurd doctor\" says how.";
 }

@@ -11,6 +11,7 @@ struct cuda {
     struct pending_updates updates;
     bool cublas_uses_tf32;
     struct nvidia api;
+    struct cuda_platform platform;
     CUdevice device;
     char bus_id[32];
     bool has_tried_nvml;
@@ -48,8 +49,8 @@ bool cudnn_succeeded(struct cuda *cuda, cudnnStatus_t status, const char *call,
 /* memory.c: fills in the back end's memory. */
 bool cuda_open_memory(struct cuda *cuda, struct error *error);
 
-/* recording.c: fills in the back end's recording, which is CUDA's graphs. */
-void cuda_offer_recording(struct backend *backend);
+/* graphs.c: fills in the back end's graphs. */
+void cuda_offer_graphs(struct cuda *cuda);
 
 /* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
 void describe_holders(const char *bus_id, char *text, size_t capacity);
@@ -78,6 +79,8 @@ bool cuda_execute(struct backend *backend, const struct instruction *instruction
 /* recurrent.c: only a layer that cuDNN runs has `prepared`. */
 bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
 void cuda_unprepare(struct backend *backend, struct instruction *instruction);
+/* At most about so many. */
+size_t cuda_recurrent_launches(const struct instruction *instruction);
 bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
                            const struct span *operands, struct span scratch, struct error *error);
 

@@ -3,6 +3,7 @@
 
 #if __has_include(<nvml.h>)
 #include "base/util.h"
+#include "engine/cuda/search.h"
 
 /* Drivers 535.43 to 535.86 give larger records for the latest form of the list of processes. */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
@@ -40,7 +41,7 @@ static void stop_nvml(struct nvml nvml)
 
 static struct nvml start_nvml(const char *bus_id)
 {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_NODELETE);
+    void *library = open_driver_library("libnvidia-ml.so.1");
     if (!library)
         return (struct nvml){0};
     __auto_type start = FIND(library, nvmlInit_v2);

@@ -2,19 +2,15 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "engine/cuda/rehearsal.h"
+#include "engine/cuda/search.h"
 #include "engine/gpu/symbols.h"
 
 #include <dlfcn.h>
 #include <glob.h>
-#include <limits.h>
 #include <link.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define CUDNN_FILE "libcudnn.so.9"
 #define FIRST_CUDA_MAJOR 12
 
 #define QUOTE(name) #name
@@ -22,10 +18,6 @@
 static const struct symbol driver_symbols[] = {DRIVER_FUNCTIONS(SYMBOL)};
 static const struct symbol cublas_symbols[] = {CUBLAS_FUNCTIONS(SYMBOL)};
 static const struct symbol cudnn_symbols[] = {CUDNN_FUNCTIONS(SYMBOL)};
-
-static const char install_hint[] = "Run \"pip install nvidia-cudnn-cu12\" (for Pascal and Volta "
-                                   "cards, \"nvidia-cudnn-cu12<9.11\"), "
-                                   "or name the libraries' directory in RECURD_CUDA_PATH.";
 
 static bool resolve(void *library, const char *path, const struct symbol *symbols, size_t count,
                     struct nvidia *api, struct error *error)
@@ -46,9 +38,7 @@ bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis, 
     /* Kernels then take memory only when first used, and cuDNN's sums repeat bit for bit. */
     setenv("CUDA_MODULE_LOADING", "LAZY", false);
     setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:2", false);
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!driver)
-        driver = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW);
+    void *driver = open_driver_library("libcuda.so.1");
     if (!driver)
         return FAIL(error, ERROR_NOT_FOUND,
                     "Install NVIDIA's driver, 525 or later; in a container, pass the GPU in.",
@@ -68,105 +58,6 @@ bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis, 
     return resolve(driver, path_of(driver), driver_symbols, COUNT_OF(driver_symbols), api, error);
 }
 
-struct search {
-    struct nvidia *api;
-    int driver_version, capability;
-    char file[32];
-    const char *candidate;
-    char path[PATH_MAX]; /* of the library that was accepted */
-    /* Leaves the reason for turning a library down in `error`. */
-    bool (*accept)(struct search *search, void *library, const char *path);
-    struct error *error;
-};
-
-static bool load_candidate(void *context)
-{
-    struct search *search = context;
-    const char *path = search->candidate;
-    void *library = dlopen(path, RTLD_NOW);
-    if (library && search->accept(search, library, path_of(library))) {
-        text_copy(search->path, sizeof search->path, path_of(library));
-        return true;
-    }
-    if (library)
-        dlclose(library);
-    else if (path[0] == '/')
-        error_set(search->error, ERROR_PRECONDITION, install_hint, "Cannot load %s", dlerror());
-    return false;
-}
-
-static bool try_library(struct search *search, const char *path)
-{
-    search->candidate = path;
-    bool is_cudnn = strcmp(search->file, CUDNN_FILE) == 0;
-    return (!is_cudnn || rehearse(load_candidate, search, path, search->error)) &&
-           load_candidate(search);
-}
-
-/* A directory of libraries, or a site-packages that holds NVIDIA's wheels. */
-static bool try_directory(struct search *search, const char *directory)
-{
-    static const char *const below[] = {".", "nvidia/cudnn/lib", "nvidia/cublas/lib",
-                                        "nvidia/cu13/lib"};
-    for (size_t i = 0; i < COUNT_OF(below); i++) {
-        char path[PATH_MAX] = "";
-        if (text_append(path, sizeof path, "%s/%s/%s", directory, below[i], search->file) &&
-            access(path, F_OK) == 0 && try_library(search, path))
-            return true;
-    }
-    return false;
-}
-
-/* The environment whose programs are in `bin`: a conda prefix, a virtual environment, ~/.local. */
-static bool try_environment(struct search *search, const char *bin)
-{
-    char pattern[PATH_MAX] = "";
-    glob_t found;
-    if (!text_append(pattern, sizeof pattern, "%s/../lib{/python3*/{site,dist}-packages,}", bin) ||
-        glob(pattern, GLOB_BRACE, NULL, &found) != 0)
-        return false;
-    bool loaded = false;
-    for (size_t i = 0; i < found.gl_pathc && !loaded; i++)
-        loaded = try_directory(search, found.gl_pathv[i]);
-    globfree(&found);
-    return loaded;
-}
-
-static bool try_each(struct search *search, const char *list,
-                     bool (*try_one)(struct search *search, const char *entry))
-{
-    for (const char *end; list && *list; list = end + (*end == ':')) {
-        char entry[PATH_MAX] = "";
-        end = strchrnul(list, ':');
-        if (end > list && text_append(entry, sizeof entry, "%.*s", (int)(end - list), list) &&
-            try_one(search, entry))
-            return true;
-    }
-    return false;
-}
-
-static bool find(struct search *search, const char *file,
-                 bool (*accept)(struct search *search, void *library, const char *path))
-{
-    const char *configured = getenv("RECURD_CUDA_PATH"), *home = getenv("HOME");
-    /* A colon at the end stands for the usual places. */
-    bool is_configured = configured && *configured && configured[strlen(configured) - 1] != ':';
-    text_copy(search->file, sizeof search->file, file);
-    search->accept = accept;
-    error_set(search->error, ERROR_NOT_FOUND, install_hint, "%s was not found %s", file,
-              is_configured ? "in RECURD_CUDA_PATH"
-                            : "on the system, or in a Python or conda environment on PATH");
-    if (is_configured)
-        return try_each(search, configured, try_directory);
-    char user_bin[PATH_MAX] = "";
-    if (home)
-        text_append(user_bin, sizeof user_bin, "%s/.local/bin", home);
-    return try_each(search, configured, try_directory) || try_library(search, file) ||
-           try_directory(search, "/usr/local/cuda/lib64") ||
-           try_each(search, getenv("PATH"), try_environment) ||
-           try_each(search, user_bin, try_environment);
-}
-
 bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *error)
 {
     size_t version = api->cudnnGetVersion();
@@ -184,95 +75,186 @@ bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *er
                            api->cudnnGetCudartVersion() / 1000, capability / 10, capability % 10);
 }
 
-/* libcudnn itself is a shim. It asks for the libraries that do the work by name alone, and would
- * take another release's from LD_LIBRARY_PATH unless its own were loaded already. */
-static void load_beside(const char *shim, const char *part)
+/* NVIDIA's libraries ask for their parts by name alone, and would take another release's from
+ * LD_LIBRARY_PATH unless their own were loaded already. `names` is a pattern. */
+static void load_beside(const char *library, const char *names)
 {
-    char path[PATH_MAX] = "";
-    const char *slash = strrchr(shim, '/');
-    if (slash &&
-        text_append(path, sizeof path, "%.*s/libcudnn_%s.so.9", (int)(slash - shim), shim, part))
-        dlopen(path, RTLD_NOW);
+    const char *slash = strrchr(library, '/');
+    if (!slash)
+        return;
+    char pattern[2 * PATH_MAX] = "";
+    for (const char *at = library; at < slash; at++)
+        text_append(pattern, sizeof pattern, "%s%c", strchr("\\*?[{", *at) ? "\\" : "", *at);
+    glob_t found;
+    if (!text_append(pattern, sizeof pattern, "/%s", names) ||
+        glob(pattern, GLOB_BRACE, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        dlopen(found.gl_pathv[i], RTLD_NOW);
+    globfree(&found);
 }
 
-/* The shim misses these only at their first use. */
-static bool has_recurrent_library(void *context)
+/* A bare name that the loader cannot find leaves the error as it is. */
+static void *open_library(const char *path, char found[PATH_MAX], struct error *error)
 {
-    struct search *search = context;
-    const char *path = search->path;
-    load_beside(path, "ops");
-    load_beside(path, "adv");
-    cudnnRNNDescriptor_t descriptor;
-    cudnnStatus_t status = search->api->cudnnCreateRNNDescriptor(&descriptor);
-    if (status == CUDNN_STATUS_SUCCESS)
-        search->api->cudnnDestroyRNNDescriptor(descriptor);
-    return status == CUDNN_STATUS_SUCCESS ||
-           FAIL(search->error, ERROR_PRECONDITION,
-                "Reinstall cuDNN whole: libcudnn_adv, _ops and _graph must lie beside it.",
-                "%s cannot load its sub-libraries (%s)", path,
-                search->api->cudnnGetErrorString(status));
+    void *library = dlopen(path, RTLD_NOW);
+    if (library)
+        text_copy(found, PATH_MAX, path_of(library));
+    else if (strchr(path, '/'))
+        error_set(error, ERROR_PRECONDITION, CUDA_INSTALL_HINT, "Cannot load %s", dlerror());
+    return library;
 }
 
-static bool accept_cudnn(struct search *search, void *library, const char *path)
+struct loading {
+    struct nvidia *api;
+    struct library_paths *found;
+    struct error *error;
+};
+
+static int cuda_major(const struct nvidia *api)
 {
-    if (!resolve(library, path, cudnn_symbols, COUNT_OF(cudnn_symbols), search->api, search->error))
+    return (int)(api->cudnnGetCudartVersion() / 1000);
+}
+
+/* libcudnn itself is a shim, which gets its versions from libcudnn_graph. */
+static bool load_cudnn(struct loading loading, const char *wanted, struct cuda_platform platform)
+{
+    const char *path = loading.found->cudnn;
+    struct error *error = loading.error;
+    void *library = open_library(wanted, loading.found->cudnn, error);
+    if (!library ||
+        !resolve(library, path, cudnn_symbols, COUNT_OF(cudnn_symbols), loading.api, error))
         return false;
-    load_beside(path, "graph");
-    int needed = (int)(search->api->cudnnGetCudartVersion() / 1000);
-    if (needed < FIRST_CUDA_MAJOR || needed > search->driver_version / 1000)
+    load_beside(path, "libcudnn_graph.so.9");
+    int needed = cuda_major(loading.api), newest = platform.driver_version / 1000;
+    if (needed < FIRST_CUDA_MAJOR || needed > newest)
         return FAIL(
-            search->error, ERROR_PRECONDITION, install_hint,
+            error, ERROR_PRECONDITION, CUDA_INSTALL_HINT,
             "%s is built for CUDA %d, but with this driver recurd needs one for CUDA %d to %d",
-            path, needed, FIRST_CUDA_MAJOR, search->driver_version / 1000);
-    if (cudnn_suits_card(search->api, search->capability, search->error))
+            path, needed, FIRST_CUDA_MAJOR, newest);
+    if (cudnn_suits_card(loading.api, platform.capability, error))
         return true;
-    error_prefix(search->error, "%s", path);
+    error_prefix(error, "%s", path);
     return false;
 }
 
-static bool accept_cublas(struct search *search, void *library, const char *path)
+static bool has_cuda_12(const struct nvidia *api)
 {
-    return resolve(library, path, cublas_symbols, COUNT_OF(cublas_symbols), search->api,
-                   search->error);
+    return cuda_major(api) == 12;
 }
 
-static bool accept_any(struct search *search, void *library, const char *path)
+static const char *cublas_lt_file(const struct nvidia *api)
 {
-    (void)search, (void)library, (void)path;
-    return true;
+    return has_cuda_12(api) ? "libcublasLt.so.12" : "libcublasLt.so.13";
 }
 
-/* After a search has failed: names a release that is there instead of the one that is needed. */
-static bool explain_failure(struct search search, const char *other_release, const char *needed)
+static bool load_cublas(void *context, const char *wanted)
 {
-    struct error *error = search.error, ignored;
-    search.error = &ignored;
-    if (error->code == ERROR_NOT_FOUND && find(&search, other_release, accept_any))
-        error_set(error, ERROR_PRECONDITION, install_hint, "Only %s was found, but %s", search.path,
+    const struct loading *loading = context;
+    load_beside(wanted, cublas_lt_file(loading->api));
+    void *library = open_library(wanted, loading->found->cublas, loading->error);
+    return library && resolve(library, loading->found->cublas, cublas_symbols,
+                              COUNT_OF(cublas_symbols), loading->api, loading->error);
+}
+
+/* The shim misses these only at their first use. */
+static bool load_cudnn_parts(struct loading loading)
+{
+    load_beside(loading.found->cudnn, "libcudnn_{ops,adv,engines_*,heuristic}.so.9");
+    cudnnRNNDescriptor_t descriptor;
+    cudnnStatus_t status = loading.api->cudnnCreateRNNDescriptor(&descriptor);
+    if (status == CUDNN_STATUS_SUCCESS)
+        loading.api->cudnnDestroyRNNDescriptor(descriptor);
+    return status == CUDNN_STATUS_SUCCESS ||
+           FAIL(loading.error, ERROR_PRECONDITION,
+                "Reinstall cuDNN whole: libcudnn_adv, _ops and _graph must lie beside it.",
+                "%s cannot load its sub-libraries (%s)", loading.found->cudnn,
+                loading.api->cudnnGetErrorString(status));
+}
+
+static bool accept_any(void *found, const char *path)
+{
+    struct error ignored;
+    return open_library(path, found, &ignored) != NULL;
+}
+
+bool blame_other_release(const char *other_file, const char *needed, struct error *error)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    if (error->code == ERROR_NOT_FOUND &&
+        search_library((struct library_search){other_file, accept_any, path}, &ignored))
+        error_set(error, ERROR_PRECONDITION, CUDA_INSTALL_HINT, "Only %s was found, but %s", path,
                   needed);
     error->code = ERROR_PRECONDITION;
     return false;
 }
 
-bool load_libraries(struct nvidia *api, int driver_version, int capability,
-                    struct diagnosis *diagnosis, struct error *error)
+bool try_libraries(const char *cudnn, struct cuda_platform platform, struct library_paths *paths,
+                   struct error *error)
 {
-    struct search search = {api, driver_version, capability, .error = error};
-    if (!find(&search, CUDNN_FILE, accept_cudnn))
-        return explain_failure(search, "libcudnn.so.8", "recurd needs cuDNN 9");
+    struct nvidia api;
+    struct loading loading = {&api, paths, error};
+    error->code = ERROR_NOT_FOUND;
+    if (!load_cudnn(loading, cudnn, platform))
+        return false;
+    bool for_12 = has_cuda_12(&api);
+    struct library_search cublas = {for_12 ? "libcublas.so.12" : "libcublas.so.13", load_cublas,
+                                    &loading};
+    if (!search_library(cublas, error))
+        return blame_other_release(for_12 ? "libcublas.so.13" : "libcublas.so.12",
+                                   for_12 ? "cuDNN is built for CUDA 12, and needs the same cuBLAS"
+                                          : "cuDNN is built for CUDA 13, and needs the same cuBLAS",
+                                   error);
+    return load_cudnn_parts(loading);
+}
+
+struct version_text {
+    char text[40];
+};
+
+static struct version_text version_from(__typeof__(cublasGetProperty) *get_property)
+{
+    int major = 0, minor = 0, patch = 0;
+    get_property(MAJOR_VERSION, &major);
+    get_property(MINOR_VERSION, &minor);
+    get_property(PATCH_LEVEL, &patch);
+    struct version_text version = {""};
+    text_append(version.text, sizeof version.text, "%d.%d.%d", major, minor, patch);
+    return version;
+}
+
+/* With another release's cuBLASLt, cuBLAS starts and then fails on some shapes of product. */
+static bool check_cublas(struct loading loading, struct diagnosis *diagnosis)
+{
+    struct version_text version = version_from(loading.api->cublasGetProperty);
+    diagnosis_note(diagnosis, "cublas", "%s, version %s", loading.found->cublas, version.text);
+    void *lt = dlopen(cublas_lt_file(loading.api), RTLD_NOW | RTLD_NOLOAD);
+    __typeof__(cublasGetProperty) *get_property =
+        lt ? (__typeof__(get_property))dlsym(lt, "cublasLtGetProperty") : NULL;
+    if (!get_property)
+        return true;
+    struct version_text lt_version = version_from(get_property);
+    if (strcmp(version.text, lt_version.text) != 0)
+        return FAIL(loading.error, ERROR_PRECONDITION,
+                    "Reinstall cuBLAS whole, so that its own cuBLASLt lies beside it, and take any "
+                    "other out of LD_PRELOAD.",
+                    "cuBLAS %s is bound to cuBLASLt %s, from %s", version.text, lt_version.text,
+                    path_of(lt));
+    diagnosis_note(diagnosis, "cublas", "%s, version %s", path_of(lt), lt_version.text);
+    return true;
+}
+
+bool load_libraries(struct nvidia *api, const struct library_paths *paths,
+                    struct cuda_platform platform, struct diagnosis *diagnosis, struct error *error)
+{
+    struct library_paths found;
+    struct loading loading = {api, &found, error};
+    if (!load_cudnn(loading, paths->cudnn, platform))
+        return false;
     size_t version = api->cudnnGetVersion();
-    bool for_12 = api->cudnnGetCudartVersion() / 1000 == 12;
-    diagnosis_note(diagnosis, "cudnn", "%s, version %zu.%zu.%zu for CUDA %d", search.path,
-                   version / 10000, version % 10000 / 100, version % 100, for_12 ? 12 : 13);
-    struct search cublas = search;
-    if (!find(&cublas, for_12 ? "libcublas.so.12" : "libcublas.so.13", accept_cublas))
-        return explain_failure(cublas, for_12 ? "libcublas.so.13" : "libcublas.so.12",
-                               for_12 ? "cuDNN is built for CUDA 12, and needs the same cuBLAS"
-                                      : "cuDNN is built for CUDA 13, and needs the same cuBLAS");
-    int major = 0, minor = 0;
-    api->cublasGetProperty(MAJOR_VERSION, &major);
-    api->cublasGetProperty(MINOR_VERSION, &minor);
-    diagnosis_note(diagnosis, "cublas", "%s, version %d.%d", cublas.path, major, minor);
-    return rehearse(has_recurrent_library, &search, search.path, error) &&
-           has_recurrent_library(&search);
+    diagnosis_note(diagnosis, "cudnn", "%s, version %zu.%zu.%zu for CUDA %d", found.cudnn,
+                   version / 10000, version % 10000 / 100, version % 100, cuda_major(api));
+    return load_cublas(&loading, paths->cublas) && check_cublas(loading, diagnosis) &&
+           load_cudnn_parts(loading);
 }

@@ -1,4 +1,4 @@
-/* Finds NVIDIA's libraries and the functions that we call. They stay loaded for the life of the
+/* Loads NVIDIA's libraries and the functions that we call. They stay loaded for the life of the
  * process. The headers' macros turn each name into its versioned form, here and at each call. */
 #ifndef RECURD_ENGINE_CUDA_LIBRARIES_H
 #define RECURD_ENGINE_CUDA_LIBRARIES_H
@@ -8,6 +8,7 @@
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <cudnn.h>
+#include <limits.h>
 
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuInit)                                                                                      \
@@ -19,6 +20,7 @@
     X(cuDeviceTotalMem)                                                                            \
     X(cuDeviceGetPCIBusId)                                                                         \
     X(cuDeviceGetName)                                                                             \
+    X(cuDevicePrimaryCtxSetFlags)                                                                  \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuCtxSetCurrent)                                                                             \
@@ -45,10 +47,12 @@
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
     X(cuEventSynchronize)                                                                          \
     X(cuStreamBeginCapture)                                                                        \
     X(cuStreamEndCapture)                                                                          \
     X(cuGraphInstantiateWithFlags)                                                                 \
+    X(cuGraphGetNodes)                                                                             \
     X(cuGraphLaunch)                                                                               \
     X(cuGraphDestroy)                                                                              \
     X(cuGraphExecDestroy)                                                                          \
@@ -107,13 +111,29 @@ struct nvidia {
 
 /* Versions are as the libraries give them: 12090 for CUDA 12.9, 91002 for cuDNN 9.10.2. A compute
  * capability is 61 for 6.1. */
+struct cuda_platform {
+    int driver_version, capability;
+};
+
+struct library_paths {
+    char cudnn[PATH_MAX], cublas[PATH_MAX];
+};
+
 bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis,
                  struct error *error);
 
-/* Takes the first cuDNN 9 that suits the driver and the card, with the cuBLAS of the same CUDA
- * release. If RECURD_CUDA_PATH is set it looks only there, unless that ends in a colon. */
-bool load_libraries(struct nvidia *api, int driver_version, int capability,
-                    struct diagnosis *diagnosis, struct error *error);
+/* For the probe's process: loads this cuDNN, and the first cuBLAS of its CUDA release. `cudnn` may
+ * be a bare name, and ERROR_NOT_FOUND means that the loader does not know it. */
+bool try_libraries(const char *cudnn, struct cuda_platform platform, struct library_paths *paths,
+                   struct error *error);
+/* After a search has failed: names a release that is there instead of the one that is needed.
+ * Always false. */
+bool blame_other_release(const char *other_file, const char *needed, struct error *error);
+
+/* Loads what the probe has found, each library with the parts that lie beside it. */
+bool load_libraries(struct nvidia *api, const struct library_paths *paths,
+                    struct cuda_platform platform, struct diagnosis *diagnosis,
+                    struct error *error);
 
 /* Whether the cuDNN that is loaded can drive such a card. */
 bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *error);

@@ -79,6 +79,14 @@ static bool usable_bytes(struct backend *backend, uint64_t *bytes, struct diagno
     return true;
 }
 
+static bool spare_bytes(struct backend *backend, uint64_t *bytes)
+{
+    size_t free_bytes, total_bytes;
+    struct error ignored;
+    return ((struct cuda *)backend)->api.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS &&
+           card_check_room(backend, 0, free_bytes, total_bytes, bytes, &ignored);
+}
+
 static CUmemAllocationProp page_properties(const struct cuda *cuda)
 {
     return (CUmemAllocationProp){
@@ -142,6 +150,7 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
     backend->memory = (struct device_memory){false, (size_t)1 << 46,         allocate, release,
                                              wipe,  .check_room = check_room};
     backend->usable_bytes = usable_bytes;
+    backend->spare_bytes = spare_bytes;
     backend->measure_load = cuda_measure_load;
     backend->allocate_pinned = allocate_pinned;
     backend->release_pinned = release_pinned;
@@ -152,9 +161,15 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
                 CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, cuda->device))
         return false;
     cuda->headroom_bytes = card_headroom(total_bytes);
-    backend->memory.paging = has_paging ? &paging : NULL;
+    if (!has_paging)
+        backend->speedups_wanted &= ~(1u << PATH_VIRTUAL_MEMORY);
+    if (!has_path(backend, PATH_VIRTUAL_MEMORY))
+        return true;
+    /* With no size of page, the self-check switches virtual memory off. */
     CUmemAllocationProp properties = page_properties(cuda);
-    return !has_paging ||
-           DRIVER(cuda, error, cuMemGetAllocationGranularity, &backend->memory.page_bytes,
-                  &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+    if (cuda->api.cuMemGetAllocationGranularity(&backend->memory.page_bytes, &properties,
+                                                CU_MEM_ALLOC_GRANULARITY_RECOMMENDED) ==
+        CUDA_SUCCESS)
+        backend->memory.paging = &paging;
+    return true;
 }

@@ -18,17 +18,17 @@ enum part {
     PART_COUNT,
 };
 
-struct layer {
+struct cudnn_layer {
     cudnnRNNDescriptor_t rnn;
     cudnnRNNDataDescriptor_t x, y;
     cudnnTensorDescriptor_t state, matrix, bias;
     bool trains;
-    size_t bytes[PART_COUNT];
+    size_t weight_bytes, reserve_bytes, workspace_bytes;
     bool layout_known;
     struct weight_layout layout;
 };
 
-void cudnn_release(struct cuda *cuda, struct layer *layer)
+void cudnn_release(struct cuda *cuda, struct cudnn_layer *layer)
 {
     const struct nvidia *api = &cuda->api;
     if (layer->rnn)
@@ -62,11 +62,9 @@ static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descr
 }
 
 /* CUDNN_FMA_MATH is true float32; the default would round to TF32 from Ampere on. */
-static bool describe(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
-                     struct error *error)
+static bool describe(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_params p,
+                     bool persistent, struct error *error)
 {
-    bool persistent =
-        uses_speedup(&cuda->backend, PATH_PERSISTENT) && p.units <= MAX_PERSISTENT_UNITS;
     int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
     return CUDNN(cuda, error, cudnnCreateRNNDescriptor, &layer->rnn) &&
            CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn,
@@ -84,51 +82,71 @@ static bool describe(struct cuda *cuda, struct layer *layer, struct recurrent_pa
            CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->bias);
 }
 
-static cudnnForwardMode_t mode_of(const struct layer *layer)
+static cudnnForwardMode_t mode_of(const struct cudnn_layer *layer)
 {
     return layer->trains ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
 }
 
-static void take_parts(const struct layer *layer, struct recurrent_call *call,
-                       struct span parts[PART_COUNT])
+static bool measure(struct cuda *cuda, struct cudnn_layer *layer, struct error *error)
 {
-    for (enum part part = 0; part < PART_COUNT; part++) {
-        size_t floats = DIVIDE_UP(layer->bytes[part], ELEMENT_BYTES);
-        struct span span = part < WORKSPACE ? take_kept(call, floats) : take_scratch(call, floats);
-        parts[part] = floats > 0 ? span : (struct span){0};
-    }
+    if (!CUDNN(cuda, error, cudnnGetRNNWeightSpaceSize, cuda->cudnn, layer->rnn,
+               &layer->weight_bytes) ||
+        !CUDNN(cuda, error, cudnnGetRNNTempSpaceSizes, cuda->cudnn, layer->rnn, mode_of(layer),
+               layer->x, &layer->workspace_bytes, &layer->reserve_bytes))
+        return false;
+    layer->reserve_bytes = layer->trains ? layer->reserve_bytes : 0;
+    return layer->weight_bytes / ELEMENT_BYTES <= MAX_ELEMENTS ||
+           FAIL(error, ERROR_INVALID, "Use fewer units.",
+                "The layer has more than %d weights, which is the limit", MAX_ELEMENTS);
 }
 
-bool cudnn_prepare(struct cuda *cuda, struct instruction *instruction, struct recurrent_call *call,
-                   struct error *error)
+struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_call *call,
+                                   bool persistent, size_t *host_bytes, struct error *error)
 {
-    struct layer *layer = instruction->prepared = calloc(1, sizeof *layer);
-    if (!layer)
-        return FAIL_OUT_OF_MEMORY(error);
-    struct recurrent_params p = call->p;
-    size_t *bytes = layer->bytes;
-    layer->trains = call->form.saved != NULL;
-    /* Both data descriptors keep a length for each row. */
-    instruction->prepared_bytes = sizeof *layer + 2 * sizeof(int) * (size_t)p.batch;
-    if (!describe(cuda, layer, p, error) ||
-        !CUDNN(cuda, error, cudnnGetRNNWeightSpaceSize, cuda->cudnn, layer->rnn, &bytes[WEIGHTS]) ||
-        !CUDNN(cuda, error, cudnnGetRNNTempSpaceSizes, cuda->cudnn, layer->rnn, mode_of(layer),
-               layer->x, &bytes[WORKSPACE], &bytes[RESERVE]))
-        return false;
-    if (bytes[WEIGHTS] / ELEMENT_BYTES > MAX_ELEMENTS)
-        return FAIL(error, ERROR_INVALID, "Use fewer units.",
-                    "The layer has more than %d weights, which is the limit", MAX_ELEMENTS);
-    size_t sequence_bytes = shape_bytes(SHAPE(p.batch, p.steps, p.units));
-    bytes[RESERVE] = layer->trains ? bytes[RESERVE] : 0;
-    bytes[SEQUENCE] = call->form.has_sequence ? 0 : sequence_bytes;
-    if (!call->form.forward) {
-        bytes[DWEIGHTS] = bytes[WEIGHTS];
-        bytes[DX] = call->form.has_dx ? 0 : shape_bytes(SHAPE(p.batch, p.steps, p.inputs));
-        bytes[DSEQUENCE] = call->form.has_dsequence ? 0 : sequence_bytes;
+    struct cudnn_layer *layer = calloc(1, sizeof *layer);
+    if (!layer) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
     }
-    struct span parts[PART_COUNT];
-    take_parts(layer, call, parts);
-    return true;
+    layer->trains = call->form.saved != NULL;
+    if (!describe(cuda, layer, call->p, persistent, error) || !measure(cuda, layer, error)) {
+        cudnn_release(cuda, layer);
+        return NULL;
+    }
+    /* Both data descriptors keep a length for each row. */
+    *host_bytes += sizeof *layer + 2 * sizeof(int) * (size_t)call->p.batch;
+    return layer;
+}
+
+struct parts {
+    struct span at[PART_COUNT];
+    size_t bytes[PART_COUNT];
+};
+
+static struct parts take_parts(const struct cudnn_layer *layer, struct recurrent_call *call)
+{
+    struct recurrent_params p = call->p;
+    size_t sequence_bytes = shape_bytes(SHAPE(p.batch, p.steps, p.units));
+    struct parts parts = {.bytes = {[WEIGHTS] = layer->weight_bytes,
+                                    [RESERVE] = layer->reserve_bytes,
+                                    [SEQUENCE] = call->form.has_sequence ? 0 : sequence_bytes,
+                                    [WORKSPACE] = layer->workspace_bytes}};
+    if (!call->form.forward) {
+        parts.bytes[DWEIGHTS] = layer->weight_bytes;
+        parts.bytes[DX] = call->form.has_dx ? 0 : shape_bytes(SHAPE(p.batch, p.steps, p.inputs));
+        parts.bytes[DSEQUENCE] = call->form.has_dsequence ? 0 : sequence_bytes;
+    }
+    for (enum part part = 0; part < PART_COUNT; part++) {
+        size_t floats = DIVIDE_UP(parts.bytes[part], ELEMENT_BYTES);
+        struct span span = part < WORKSPACE ? take_kept(call, floats) : take_scratch(call, floats);
+        parts.at[part] = floats > 0 ? span : (struct span){0};
+    }
+    return parts;
+}
+
+void cudnn_plan(const struct cudnn_layer *layer, struct recurrent_call *call)
+{
+    take_parts(layer, call);
 }
 
 static struct span either(struct span operand, struct span part)
@@ -137,7 +155,7 @@ static struct span either(struct span operand, struct span part)
 }
 
 /* cuDNN answers with addresses, so this waits for the first step, when there is a weight space. */
-static bool learn_layout(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
+static bool learn_layout(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_params p,
                          float *space, struct error *error)
 {
     /* Keras orders a GRU's gates update, reset, candidate; cuDNN puts reset first. */
@@ -147,7 +165,7 @@ static bool learn_layout(struct cuda *cuda, struct layer *layer, struct recurren
         for (int gate = 0; gate < p.gates; gate++) {
             void *matrix, *bias;
             if (!CUDNN(cuda, error, cudnnGetRNNWeightParams, cuda->cudnn, layer->rnn, 0,
-                       layer->bytes[WEIGHTS], space, side * p.gates + cudnn_gate[p.cell][gate],
+                       layer->weight_bytes, space, side * p.gates + cudnn_gate[p.cell][gate],
                        layer->matrix, &matrix, layer->bias, &bias))
                 return false;
             /* Keras's LSTM has one bias and cuDNN's two. The input side's stays zero, and its
@@ -162,7 +180,7 @@ static bool learn_layout(struct cuda *cuda, struct layer *layer, struct recurren
 }
 
 /* `keras` is a kernel, a recurrent kernel and a bias; any may be absent. */
-static bool move_weights(struct cuda *cuda, struct layer *layer, struct recurrent_params p,
+static bool move_weights(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_params p,
                          struct span space, const struct span *keras, bool to_keras,
                          struct error *error)
 {
@@ -175,13 +193,13 @@ static bool move_weights(struct cuda *cuda, struct layer *layer, struct recurren
     return LAUNCH(&queue, recurrent_weights, args, 0, space, keras[0], keras[1], keras[2]);
 }
 
-bool cudnn_forward(struct cuda *cuda, struct layer *layer, struct recurrent_call *call,
+bool cudnn_forward(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_call *call,
                    struct error *error)
 {
     const struct span *operands = call->operands;
-    const size_t *bytes = layer->bytes;
-    struct span parts[PART_COUNT];
-    take_parts(layer, call, parts);
+    const struct parts taken = take_parts(layer, call);
+    const struct span *parts = taken.at;
+    const size_t *bytes = taken.bytes;
     struct span y = either(operands[FORWARD_SEQUENCE], parts[SEQUENCE]);
     return cuda->backend.clear(&cuda->backend, parts[WEIGHTS], bytes[WEIGHTS], error) &&
            move_weights(cuda, layer, call->p, parts[WEIGHTS], &operands[FORWARD_KERNEL], false,
@@ -198,14 +216,14 @@ bool cudnn_forward(struct cuda *cuda, struct layer *layer, struct recurrent_call
 
 /* cuDNN needs the pass for the data even when only the weights' gradient is wanted, and it adds
  * that gradient to whatever the space holds. */
-bool cudnn_backward(struct cuda *cuda, struct layer *layer, struct recurrent_call *call,
+bool cudnn_backward(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_call *call,
                     struct error *error)
 {
     const struct span *operands = call->operands;
     struct backend *backend = &cuda->backend;
-    const size_t *bytes = layer->bytes;
-    struct span parts[PART_COUNT];
-    take_parts(layer, call, parts);
+    const struct parts taken = take_parts(layer, call);
+    const struct span *parts = taken.at;
+    const size_t *bytes = taken.bytes;
     void *y = device_pointer(either(operands[BACKWARD_SEQUENCE], parts[SEQUENCE]));
     void *dy = device_pointer(either(operands[BACKWARD_DSEQUENCE], parts[DSEQUENCE]));
     void *dx = device_pointer(either(operands[BACKWARD_DX], parts[DX]));

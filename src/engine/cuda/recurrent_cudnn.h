@@ -5,15 +5,22 @@
 #include "engine/cuda/device.h"
 #include "engine/gpu/recurrent.h"
 
-struct layer;
+#define MAX_CUDNN_STEPS 65535
 
-/* Takes its memory from `call`, and leaves a layer in the instruction's `prepared`. */
-bool cudnn_prepare(struct cuda *cuda, struct instruction *instruction, struct recurrent_call *call,
+/* One layer on one of cuDNN's algorithms. Where cuDNN refuses it, the error is ERROR_UNIMPLEMENTED.
+ */
+struct cudnn_layer;
+
+/* `call` is the forward pass. Adds the host memory that the layer takes to `host_bytes`. */
+struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_call *call,
+                                   bool persistent, size_t *host_bytes, struct error *error);
+void cudnn_release(struct cuda *cuda, struct cudnn_layer *layer);
+
+/* Each takes its memory from `call`. */
+void cudnn_plan(const struct cudnn_layer *layer, struct recurrent_call *call);
+bool cudnn_forward(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_call *call,
                    struct error *error);
-void cudnn_release(struct cuda *cuda, struct layer *layer);
-bool cudnn_forward(struct cuda *cuda, struct layer *layer, struct recurrent_call *call,
-                   struct error *error);
-bool cudnn_backward(struct cuda *cuda, struct layer *layer, struct recurrent_call *call,
+bool cudnn_backward(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_call *call,
                     struct error *error);
 
 #endif

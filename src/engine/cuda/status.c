@@ -50,6 +50,9 @@ bool cudnn_succeeded(struct cuda *cuda, cudnnStatus_t status, const char *call, 
         return true;
     char detail[256] = "";
     cuda->api.cudnnGetLastErrorString(detail, sizeof detail);
-    return failed(cuda, status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, call,
-                  cuda->api.cudnnGetErrorString(status), detail, error);
+    failed(cuda, status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, call,
+           cuda->api.cudnnGetErrorString(status), detail, error);
+    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED)
+        error->code = ERROR_UNIMPLEMENTED;
+    return false;
 }

@@ -23,23 +23,40 @@ bool card_set_allowance(struct backend *backend, uint64_t bytes, struct error *e
     return true;
 }
 
-bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
-                            struct error *error)
+uint64_t card_process_bytes(void)
 {
     struct footprint footprint;
     /* What a compiler has freed is otherwise still the process's. */
     malloc_trim(0);
-    if (!limits_footprint(getpid(), &footprint))
+    return limits_footprint(getpid(), &footprint) ? footprint.pss_bytes : 0;
+}
+
+static bool allow(struct backend *backend, uint64_t taken, uint64_t bytes, struct error *error)
+{
+    if (card_set_allowance(backend, ROUND_UP(bytes, MIB), error))
         return true;
-    uint64_t bytes = ROUND_UP(footprint.pss_bytes / 4 * 5 + LATER_GROWTH_BYTES, MIB);
-    if (!card_set_allowance(backend, bytes, error)) {
-        error_prefix(error, "The GPU's libraries have taken %s",
-                     text_bytes(footprint.pss_bytes).text);
+    error_prefix(error, "The GPU's libraries have taken %s", text_bytes(taken).text);
+    return false;
+}
+
+bool card_allow_growth(struct backend *backend, uint64_t bytes, struct error *error)
+{
+    uint64_t taken = card_process_bytes();
+    return allow(backend, taken, GREATER(taken + bytes, backend->allowance.bytes), error);
+}
+
+bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                            struct error *error)
+{
+    uint64_t taken = card_process_bytes();
+    if (taken == 0)
+        return true;
+    if (!allow(backend, taken, taken / 4 * 5 + LATER_GROWTH_BYTES, error))
         return false;
-    }
     diagnosis_note(diagnosis, "worker",
                    "The worker for %s takes %s of host memory, and is allowed %s more than a CPU's",
-                   backend->name, text_bytes(footprint.pss_bytes).text, text_bytes(bytes).text);
+                   backend->name, text_bytes(taken).text,
+                   text_bytes(backend->allowance.bytes).text);
     return true;
 }
 

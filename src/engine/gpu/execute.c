@@ -65,6 +65,7 @@ static bool scatter(struct gpu_queue *queue, const struct instruction *instructi
 
 static bool launch_updates(struct gpu_queue *queue)
 {
+    queue->backend->counts.uses[PATH_FUSED_OPTIMIZER] += queue->updates->count > 1;
     queue->updates->count = 0;
     return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0, queue->updates->first,
                       KERNEL_TENSORS);
@@ -159,7 +160,7 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
 {
     if (!is_recurrent(instruction))
         return true;
-    if (backend->switched_off[PATH_RECURRENT].code != ERROR_NONE) {
+    if (!is_on(backend, PATH_RECURRENT)) {
         *error = backend->switched_off[PATH_RECURRENT];
         return false;
     }

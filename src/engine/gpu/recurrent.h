@@ -36,10 +36,15 @@ bool queue_packing(struct gpu_queue *queue, const struct recurrent_call *whole,
                    struct recurrent_call *packed);
 bool queue_unpacking(struct gpu_queue *queue, const struct recurrent_call *whole);
 
-/* The largest layer whose whole time loop is one launch. Each row's group reads the recurrent
+/* The largest layer whose time loop runs inside a kernel. Each row's group reads the recurrent
  * kernel at every step, so many rows are better served by a product. */
 #define MAX_LOOPED_UNITS 128
 #define MAX_LOOPED_BATCH 256
+
+static inline bool is_looped(struct recurrent_params p)
+{
+    return p.units <= MAX_LOOPED_UNITS && p.batch <= MAX_LOOPED_BATCH;
+}
 
 void plan_cells(struct recurrent_call *call);
 bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call);

@@ -1,5 +1,5 @@
 /* Input projections and weight gradients are products outside the time loop. For a small layer that
- * loop is one launch; otherwise each step is a product and a launch for the gates. */
+ * loop is inside a kernel; otherwise each step is a product and a launch for the gates. */
 #include "engine/gpu/recurrent.h"
 #include "engine/kernels/recurrent_record.h"
 
@@ -24,7 +24,7 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
         .queue = queue,
         .p = p,
         .forward = form.forward,
-        .looped = p.units <= MAX_LOOPED_UNITS && p.batch <= MAX_LOOPED_BATCH,
+        .looped = is_looped(p),
         .rows = p.batch * p.steps,
         .width = p.gates * p.units,
         .record = (int32_t)record_floats(p),
@@ -182,11 +182,17 @@ static bool queue_loop(const struct pass *pass, struct kernel_args args)
 {
     struct kernel_args weights = {.count = (int64_t)pass->p.units * pass->width,
                                   .params = args.params};
-    return (pass->forward || LAUNCH(pass->queue, recurrent_transpose, weights, 0, pass->transposed,
-                                    pass->recurrent_kernel)) &&
-           LAUNCH(pass->queue, recurrent_loop, args, pass->p.batch, pass->state,
-                  pass->hidden_factors, pass->records, pass->sequence, pass->bias, pass->lengths,
-                  pass->forward ? pass->recurrent_kernel : pass->transposed);
+    bool ok = pass->forward || LAUNCH(pass->queue, recurrent_transpose, weights, 0,
+                                      pass->transposed, pass->recurrent_kernel);
+    int32_t launches = DIVIDE_UP(pass->p.steps, MAX_STEPS_IN_A_LAUNCH);
+    for (int32_t i = 0; ok && i < launches; i++) {
+        args.params.recurrent.cell.step =
+            (pass->forward ? i : launches - 1 - i) * MAX_STEPS_IN_A_LAUNCH;
+        ok = LAUNCH(pass->queue, recurrent_loop, args, pass->p.batch, pass->state,
+                    pass->hidden_factors, pass->records, pass->sequence, pass->bias, pass->lengths,
+                    pass->forward ? pass->recurrent_kernel : pass->transposed);
+    }
+    return ok;
 }
 
 /* `first` and `last` are a hidden and a cell state each, or their gradients. */
@@ -274,6 +280,7 @@ bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call)
 {
     struct pass pass = begin_pass(queue, call);
     const struct span *o = call->operands;
+    queue->backend->counts.uses[PATH_RECURRENT]++;
     if (pass.forward)
         return project_inputs(&pass) &&
                queue_time(&pass, &o[FORWARD_FIRST_HIDDEN], &o[FORWARD_HIDDEN]);

@@ -69,6 +69,10 @@ enum cell_stage {
     STAGE_RESET_BACKWARD,
 };
 
+/* Drivers reset a card that spends too long in one launch: AMD's after 10 s, and Windows after 2.
+ */
+#define MAX_STEPS_IN_A_LAUNCH 512
+
 struct cell_params {
     struct recurrent_params layer;
     int32_t stage, step;

@@ -257,23 +257,26 @@ INLINE void multiply_gates(struct recurrent_params p, struct cell_tensors t,
     BARRIER();
 }
 
-/* A group takes a row through all its steps. The last tensor is the recurrent kernel, or going
- * backward that of recurrent_transpose. Every lane meets the same barriers. */
+/* A group takes a row through the MAX_STEPS_IN_A_LAUNCH steps that start at `step`, or as many as
+ * there are. The last tensor is the recurrent kernel, or going backward that of
+ * recurrent_transpose. Every lane meets the same barriers. */
 KERNEL(recurrent_loop)
 {
     struct cell_params c = args.params.recurrent.cell;
     struct cell_tensors tensors = CELL_TENSORS;
     struct recurrent_params p = c.layer;
     int forward = c.stage == STAGE_FORWARD, halves = p.cell == CELL_GRU_RESET_BEFORE ? 2 : 1;
+    int32_t first_step = c.step;
     FOR_EACH_GROUP(row, p.batch) {
         int32_t length = tensors.lengths ? tensors.lengths[row] : p.steps;
-        int32_t stages = (forward ? p.steps : length) * halves;
+        int32_t left = (forward ? p.steps : length) - first_step;
+        int32_t stages = (left < MAX_STEPS_IN_A_LAUNCH ? left : MAX_STEPS_IN_A_LAUNCH) * halves;
         for (int32_t i = 0; i < stages; i++) {
             /* Going backward undoes the same stages in the opposite order. */
             int32_t position = forward ? i : stages - 1 - i;
             int resets = halves == 2 && position % 2 == 0;
             int first = halves == 2 && !resets ? CANDIDATE : 0, end = resets ? CANDIDATE : p.gates;
-            c.step = position / halves;
+            c.step = first_step + position / halves;
             c.stage = resets ? (forward ? STAGE_RESET_FORWARD : STAGE_RESET_BACKWARD)
                              : (forward ? STAGE_FORWARD : STAGE_BACKWARD);
             if (forward && c.step < length)

@@ -41,8 +41,13 @@ static bool enqueue(struct gpu_queue *queue, struct launch launch)
 static bool launch_shared(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                           int64_t groups, void **buffers)
 {
+    struct opencl *cl = (struct opencl *)queue->backend;
+    /* A driver's time limit is on all that it has submitted together. */
+    bool is_long = kernel == KERNEL_recurrent_loop &&
+                   args->params.recurrent.cell.layer.steps > MAX_STEPS_IN_A_LAUNCH;
     return enqueue(queue,
-                   (struct launch){kernel, groups, args, sizeof *args, buffers, KERNEL_TENSORS});
+                   (struct launch){kernel, groups, args, sizeof *args, buffers, KERNEL_TENSORS}) &&
+           (!is_long || OPENCL(cl, queue->error, clFlush, cl->queue));
 }
 
 static bool launch_product(struct gpu_queue *queue, enum product_kernel kernel,

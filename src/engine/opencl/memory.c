@@ -125,6 +125,13 @@ static bool usable_bytes(struct backend *backend, uint64_t *bytes, struct diagno
     return true;
 }
 
+static bool spare_bytes(struct backend *backend, uint64_t *bytes)
+{
+    struct opencl *cl = (struct opencl *)backend;
+    struct error ignored;
+    return read_free_bytes(cl, bytes) && measure_room(cl, 0, bytes, &ignored);
+}
+
 bool opencl_open_memory(struct opencl *cl, struct error *error)
 {
     struct backend *backend = &cl->backend;
@@ -136,6 +143,7 @@ bool opencl_open_memory(struct opencl *cl, struct error *error)
         .wipe = wipe,
         .check_room = check_room};
     backend->usable_bytes = usable_bytes;
+    backend->spare_bytes = spare_bytes;
     backend->allocate_pinned = allocate_pinned;
     backend->release_pinned = release_pinned;
     /* A driver may take its buffers from malloc, which would otherwise keep freed ones of up to

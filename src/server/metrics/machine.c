@@ -129,6 +129,12 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     device->busy_seconds = supervisor->busy_seconds;
     device->steps = (uint64_t)supervisor->effort.steps;
     device->samples = (uint64_t)supervisor->effort.samples;
+    const struct device_counts *counts = &supervisor->counts;
+    device->replayed_steps = counts->uses[PATH_REPLAY];
+    device->plain_steps = counts->plain_steps;
+    device->graph_captures = counts->captures;
+    device->cudnn_passes = counts->uses[PATH_LSTM] + counts->uses[PATH_GRU];
+    device->cudnn_fallbacks = counts->fallbacks;
     parts->spent = encode_time_spent(&supervisor->effort);
     device->spent = &parts->spent;
     if (supervisor->load.total_bytes == 0)

@@ -142,6 +142,24 @@ static void write_training(struct page *page)
     }
 }
 
+static void write_launches(struct page *page)
+{
+    family(page, "device_steps_total", "Steps of any kind, by how they were launched.");
+    FOR_EACH_DEVICE(page, device) {
+        labelled(page, device->name, "launch", "replayed", (double)device->replayed_steps);
+        labelled(page, device->name, "launch", "plain", (double)device->plain_steps);
+    }
+    family(page, "graph_captures_total", "CUDA graphs that were captured.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->graph_captures);
+    family(page, "cudnn_passes_total", "Calls of cuDNN for a forward or a backward pass.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->cudnn_passes);
+    family(page, "cudnn_fallbacks_total", "Algorithms that cuDNN refused for a layer.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->cudnn_fallbacks);
+}
+
 static void write_cards(struct page *page)
 {
     family(page, "card_utilization_ratio", "NVML's share of the time in which a kernel ran.");
@@ -184,6 +202,7 @@ void prometheus_write(FILE *to, const struct machine_metrics *metrics, bool is_r
     write_queues(&page, &metrics->host);
     write_devices(&page);
     write_training(&page);
+    write_launches(&page);
     write_cards(&page);
     write_workers(&page);
 }

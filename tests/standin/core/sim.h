@@ -38,14 +38,14 @@ struct sim_state {
     const struct sim_card *open_card;              /* the context's */
     int card_count, device_count;
     CUresult start_error; /* what cuInit makes of them */
-    bool initialised, has_virtual_memory;
+    bool initialised, has_virtual_memory, context_blocks;
     int nvml_starts;
     int context_retains;
     uint64_t context_generation; /* rises with each last release */
     CUresult sticky_error;
     const char *call; /* the entry point, or the one that queued the work now running */
     int violations, overlapped_copies, injected_faults;
-    int kernel_launches, graph_launches, persistent_passes;
+    int kernel_launches, graph_launches, persistent_passes, spinning_waits;
     uint64_t kernels_used; /* a bit for each */
     char last_violation[SIM_MESSAGE_BYTES];
 };

@@ -1,10 +1,12 @@
 /* cuBLAS: handles, and the single-precision matrix product. Matrices are column-major. */
 #include <string.h>
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include "core/sim.h"
 
+#define MINOR_RELEASE 9
 #define WORKSPACE_ALIGNMENT 256
 /* Poisoning megabytes for every product would take longer than the products do. */
 #define POISONED_END_BYTES ((size_t)16 << 10)
@@ -64,7 +66,8 @@ const char *cublasGetStatusString(cublasStatus_t status)
 cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value)
 {
     SIM_ENTER(&library, SIM_NEEDS_NOTHING);
-    static const int version[] = {[MAJOR_VERSION] = 12, [MINOR_VERSION] = 9, [PATCH_LEVEL] = 0};
+    static const int version[] = {
+        [MAJOR_VERSION] = 12, [MINOR_VERSION] = MINOR_RELEASE, [PATCH_LEVEL] = 0};
     SIM_REQUIRE(value && (unsigned)type <= PATCH_LEVEL, CUBLAS_STATUS_INVALID_VALUE,
                 "the property is unknown, or the result pointer null");
     *value = version[type];
@@ -75,6 +78,10 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
     SIM_ENTER(&library, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(handle, CUBLAS_STATUS_INVALID_VALUE, "the result pointer is null");
+    int lt_release = 0;
+    cublasLtGetProperty(MINOR_VERSION, &lt_release);
+    SIM_REQUIRE(lt_release == MINOR_RELEASE, CUBLAS_STATUS_NOT_INITIALIZED,
+                "cuBLASLt is of another release");
     if (sim_forbid_unsafe_call())
         return CUBLAS_STATUS_NOT_INITIALIZED;
     if (sim_is_crowded_out(SIM_HANDLE_BYTES))

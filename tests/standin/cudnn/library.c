@@ -20,17 +20,21 @@ size_t cudnnGetVersion(void)
     return sim_number_setting("RECURD_STANDIN_CUDNN", LIBRARY_VERSION);
 }
 
+/* Loads it as the real libraries do: by name alone, and for good. 0 if there is none. */
+static size_t cuda_version_of(const char *part)
+{
+    void *library = dlopen(part, RTLD_NOW);
+    size_t (*version)(void) =
+        library ? (size_t (*)(void))dlsym(library, "standin_graph_cuda_version") : NULL;
+    return version ? version() : 0;
+}
+
 size_t cudnnGetCudartVersion(void)
 {
     SIM_LOCK();
     sim.call = __func__;
-    /* As the real shim does: by name alone, and for good. */
-    void *graph = dlopen("libcudnn_graph.so.9", RTLD_NOW);
-    size_t (*version)(void) =
-        graph ? (size_t (*)(void))dlsym(graph, "standin_graph_cuda_version") : NULL;
-    if (version)
-        return version();
-    return sim_number_setting("RECURD_STANDIN_CUDNN_CUDA", RUNTIME_VERSION);
+    size_t version = cuda_version_of("libcudnn_graph.so.9");
+    return version ? version : sim_number_setting("RECURD_STANDIN_CUDNN_CUDA", RUNTIME_VERSION);
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t status)
@@ -84,6 +88,10 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
     DNN_REQUIRE(handle, "the result pointer is null");
     if (sim_forbid_unsafe_call() || sim_is_crowded_out(SIM_HANDLE_BYTES))
         return CUDNN_STATUS_INTERNAL_ERROR;
+    size_t graph = cuda_version_of("libcudnn_graph.so.9");
+    size_t engines = graph ? cuda_version_of("libcudnn_engines_precompiled.so.9") : 0;
+    if (engines && engines != graph)
+        return CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
     take_host_memory();
     *handle = sim_handle(sim_create(SIM_CUDNN_HANDLE, sizeof(struct handle), 1));
     return CUDNN_STATUS_SUCCESS;

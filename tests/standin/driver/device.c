@@ -1,4 +1,5 @@
 /* Start-up, error names, the devices and the primary context. */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "driver/driver.h"
@@ -80,6 +81,12 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
     return describe_error(error, false, pStr);
 }
 
+static void object_to_fork(void)
+{
+    sim.call = "fork";
+    sim_violation("the driver has been started, and is not safe to use in the child");
+}
+
 CUresult cuInit(unsigned int Flags)
 {
     sim_prepare(__func__);
@@ -87,6 +94,8 @@ CUresult cuInit(unsigned int Flags)
     SIM_REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
     if (sim.start_error)
         return sim.start_error;
+    if (!sim.initialised)
+        pthread_atfork(NULL, NULL, object_to_fork);
     sim.initialised = true;
     return CUDA_SUCCESS;
 }
@@ -171,6 +180,15 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
         sim_unmodelled("attribute %d", (int)attrib);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
+}
+
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice dev, unsigned int flags)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
+    REQUIRE_DEVICE(dev);
+    SIM_MODELS(!(flags & ~CU_CTX_SCHED_MASK), CUDA_ERROR_NOT_SUPPORTED, "flags but for scheduling");
+    sim.context_blocks = flags == CU_CTX_SCHED_BLOCKING_SYNC;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)

@@ -68,6 +68,20 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    SIM_REQUIRE(numNodes, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
+    SIM_MODELS(!nodes, CUDA_ERROR_NOT_SUPPORTED, "the nodes themselves");
+    const struct graph *graph = sim_find(SIM_GRAPH, hGraph);
+    if (!graph)
+        return CUDA_ERROR_INVALID_VALUE;
+    *numNodes = 0;
+    for (const struct sim_work *work = graph->recording.first; work; work = work->next)
+        ++*numNodes;
+    return CUDA_SUCCESS;
+}
+
 static bool is_pinned(const struct sim_access *access)
 {
     const struct sim_object *pinned = sim_find_spanning(SIM_PINNED_MEMORY, access->address);

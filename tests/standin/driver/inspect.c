@@ -59,12 +59,18 @@ int standin_persistent_passes(void)
     return sim.persistent_passes;
 }
 
+int standin_spinning_waits(void)
+{
+    SIM_LOCK();
+    return sim.spinning_waits;
+}
+
 void standin_reset(void)
 {
     SIM_LOCK();
     sim.call = __func__;
     sim.violations = sim.overlapped_copies = sim.injected_faults = 0;
-    sim.kernel_launches = sim.graph_launches = sim.persistent_passes = 0;
+    sim.kernel_launches = sim.graph_launches = sim.persistent_passes = sim.spinning_waits = 0;
     sim.kernels_used = 0;
     sim.last_violation[0] = '\0';
     sim.sticky_error = CUDA_SUCCESS;

@@ -4,7 +4,7 @@
 struct event {
     struct sim_object object;
     struct sim_clock clock; /* zero until recorded, so waiting for it orders nothing */
-    bool was_polled;
+    bool was_polled, blocks;
 };
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags)
@@ -38,6 +38,7 @@ CUresult cuStreamSynchronize(CUstream hStream)
         error = sim_forbid_unsafe_call();
     if (error)
         return error;
+    sim.spinning_waits += !sim.context_blocks;
     struct sim_clock clock = sim_stream_clock(stream);
     sim_finish(&clock);
     return sim.sticky_error;
@@ -64,7 +65,9 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
     SIM_REQUIRE(phEvent, CUDA_ERROR_INVALID_VALUE, "the result pointer is null");
     SIM_REQUIRE(!(Flags & ~known), CUDA_ERROR_INVALID_VALUE, "unknown flags %#x", Flags);
     SIM_MODELS(!(Flags & CU_EVENT_INTERPROCESS), CUDA_ERROR_NOT_SUPPORTED, "interprocess events");
-    *phEvent = sim_handle(sim_create(SIM_EVENT, sizeof(struct event), 1));
+    struct event *event = sim_create(SIM_EVENT, sizeof *event, 1);
+    event->blocks = Flags & CU_EVENT_BLOCKING_SYNC;
+    *phEvent = sim_handle(event);
     return CUDA_SUCCESS;
 }
 
@@ -101,6 +104,7 @@ CUresult cuEventSynchronize(CUevent hEvent)
         return CUDA_ERROR_INVALID_HANDLE;
     if (sim_forbid_unsafe_call())
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    sim.spinning_waits += !event->blocks;
     sim_finish(&event->clock);
     return sim.sticky_error;
 }
@@ -108,6 +112,7 @@ CUresult cuEventSynchronize(CUevent hEvent)
 /* Not ready at the first asking and ready at the second: both paths run, and polling ends. */
 CUresult cuEventQuery(CUevent hEvent)
 {
+    sim_look_for_faults(__func__);
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     struct event *event = sim_find(SIM_EVENT, hEvent);
     if (!event)

@@ -75,6 +75,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
     REQUIRE((alignment & (alignment - 1)) == 0 && alignment <= MAX_ALIGNMENT,
             "the alignment, %zu, is not a power of two", alignment);
     REQUIRE(addr % SIM_GRANULE_BYTES == 0, "the hint is not aligned"); /* nor ever taken */
+    if (size > sim_number_setting("RECURD_STANDIN_ADDRESSES", SIZE_MAX))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     const struct sim_allocation *reservation =
         sim_reserve(size, alignment > SIM_GRANULE_BYTES ? alignment : SIM_GRANULE_BYTES);
     if (!reservation)

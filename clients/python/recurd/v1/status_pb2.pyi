@@ -44,16 +44,18 @@ class ErrorDetail(_message.Message):
     def __init__(self, statement: _Optional[str] = ..., hint: _Optional[str] = ..., needed_bytes: _Optional[int] = ..., available_bytes: _Optional[int] = ..., step: _Optional[int] = ..., fits_later: bool = ..., largest_batch: _Optional[int] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ["is_problem", "remedy", "statement", "topic"]
+    __slots__ = ["is_absence", "is_problem", "remedy", "statement", "topic"]
+    IS_ABSENCE_FIELD_NUMBER: _ClassVar[int]
     IS_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     REMEDY_FIELD_NUMBER: _ClassVar[int]
     STATEMENT_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
+    is_absence: bool
     is_problem: bool
     remedy: str
     statement: str
     topic: str
-    def __init__(self, topic: _Optional[str] = ..., is_problem: bool = ..., statement: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
+    def __init__(self, topic: _Optional[str] = ..., is_problem: bool = ..., statement: _Optional[str] = ..., remedy: _Optional[str] = ..., is_absence: bool = ...) -> None: ...
 
 class Memory(_message.Message):
     __slots__ = ["limit_bytes", "used_bytes", "uses"]

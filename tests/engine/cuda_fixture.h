@@ -1,0 +1,46 @@
+/* A CUDA back end on the stand-in, whose table of functions a test may change. */
+#ifndef RECURD_TESTS_CUDA_FIXTURE_H
+#define RECURD_TESTS_CUDA_FIXTURE_H
+
+#include "engine/cuda/device.h"
+#include "engine/self_check.h"
+#include "fixtures.h"
+#include "standin.h"
+
+static struct ledger ledger = {.host_limit = UINT64_MAX};
+static struct local_budget budget;
+static struct nvidia honest;
+
+static inline int open_cuda(void **state)
+{
+    struct error error;
+    standin_reset();
+    budget = local_budget(&ledger);
+    struct cuda *cuda = *state = cuda_open((struct card_options){.budget = &budget.budget}, &error);
+    assert_succeeds(cuda);
+    honest = cuda->api;
+    return 0;
+}
+
+static inline int close_cuda(void **state)
+{
+    struct cuda *cuda = *state;
+    cuda->api = honest;
+    standin_reset();
+    close_backend(state);
+    assert_int_equal(standin_live_objects(), 0);
+    assert_int_equal(account_host_bytes(&ledger.total), 0);
+    return 0;
+}
+
+/* Whether the self-check's comparison with the CPU objects to the path. */
+static inline bool is_switched_off(struct cuda *cuda, enum path path)
+{
+    struct error error;
+    self_check(&cuda->backend, &error);
+    return cuda->backend.switched_off[path].code != ERROR_NONE;
+}
+
+#define ON_CUDA(test) cmocka_unit_test_setup_teardown(test, open_cuda, close_cuda)
+
+#endif

@@ -1,0 +1,397 @@
+/* Which path the CUDA back end takes when a library declines one, and whether the self-check sees
+ * that. The libraries' behaviour is planted in the back end's table of functions. */
+#include "cuda_fixture.h"
+#include "engine/cuda/recurrent_cudnn.h"
+#include "recurrent_forms.h"
+
+#define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << PATH_TF32)
+
+enum pass {
+    DESCRIBING = 1,
+    FORWARD = 2,
+    BACKWARD_DATA = 4,
+    BACKWARD_WEIGHTS = 8,
+};
+
+/* What the planted cuDNN does. */
+static struct plan_of_cudnn {
+    uint32_t refused_passes;
+    bool refuses_standard; /* as well as the persistent algorithm */
+    int32_t only_units;    /* or 0 for any */
+    uint32_t seed;         /* if not 0, it refuses one call in four */
+    bool uses_tf32;
+    bool errs_without_state;
+} planted;
+
+static struct described {
+    cudnnRNNDescriptor_t rnn;
+    bool is_persistent;
+    int32_t units;
+} described[64];
+static size_t described_count;
+
+static bool refuses(cudnnRNNDescriptor_t rnn, enum pass pass)
+{
+    const struct described *layer = described;
+    while (layer->rnn != rnn)
+        layer++;
+    return planted.refused_passes & pass && (layer->is_persistent || planted.refuses_standard) &&
+           (planted.only_units == 0 || planted.only_units == (int32_t)ROUND_UP(layer->units, 32)) &&
+           (planted.seed == 0 || draw(&planted.seed, 4) == 0);
+}
+
+static cudnnStatus_t describe(cudnnRNNDescriptor_t rnn, cudnnRNNAlgo_t algorithm,
+                              cudnnRNNMode_t cell, cudnnRNNBiasMode_t bias,
+                              cudnnDirectionMode_t direction, cudnnRNNInputMode_t input,
+                              cudnnDataType_t type, cudnnDataType_t precision, cudnnMathType_t math,
+                              int32_t inputs, int32_t units, int32_t projection, int32_t layers,
+                              cudnnDropoutDescriptor_t dropout, uint32_t flags)
+{
+    described[described_count++ % COUNT_OF(described)] =
+        (struct described){rnn, algorithm != CUDNN_RNN_ALGO_STANDARD, units};
+    if (refuses(rnn, DESCRIBING))
+        return CUDNN_STATUS_NOT_SUPPORTED;
+    return honest.cudnnSetRNNDescriptor_v8(rnn, algorithm, cell, bias, direction, input, type,
+                                           precision, planted.uses_tf32 ? CUDNN_DEFAULT_MATH : math,
+                                           inputs, units, projection, layers, dropout, flags);
+}
+
+static cudnnStatus_t forward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
+                             cudnnForwardMode_t mode, const int32_t *lengths,
+                             cudnnRNNDataDescriptor_t x_type, const void *x,
+                             cudnnRNNDataDescriptor_t y_type, void *y, cudnnTensorDescriptor_t h,
+                             const void *hx, void *hy, cudnnTensorDescriptor_t c, const void *cx,
+                             void *cy, size_t weight_bytes, const void *weights, size_t work_bytes,
+                             void *work, size_t reserve_bytes, void *reserve)
+{
+    if (refuses(rnn, FORWARD))
+        return CUDNN_STATUS_NOT_SUPPORTED;
+    if (planted.errs_without_state && !hx && mode == CUDNN_FWD_MODE_TRAINING)
+        hy = NULL;
+    return honest.cudnnRNNForward(handle, rnn, mode, lengths, x_type, x, y_type, y, h, hx, hy, c,
+                                  cx, cy, weight_bytes, weights, work_bytes, work, reserve_bytes,
+                                  reserve);
+}
+
+static cudnnStatus_t backward_data(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
+                                   const int32_t *lengths, cudnnRNNDataDescriptor_t y_type,
+                                   const void *y, const void *dy, cudnnRNNDataDescriptor_t x_type,
+                                   void *dx, cudnnTensorDescriptor_t h, const void *hx,
+                                   const void *dhy, void *dhx, cudnnTensorDescriptor_t c,
+                                   const void *cx, const void *dcy, void *dcx, size_t weight_bytes,
+                                   const void *weights, size_t work_bytes, void *work,
+                                   size_t reserve_bytes, void *reserve)
+{
+    if (refuses(rnn, BACKWARD_DATA))
+        return CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH;
+    return honest.cudnnRNNBackwardData_v8(handle, rnn, lengths, y_type, y, dy, x_type, dx, h, hx,
+                                          dhy, dhx, c, cx, dcy, dcx, weight_bytes, weights,
+                                          work_bytes, work, reserve_bytes, reserve);
+}
+
+static cudnnStatus_t backward_weights(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
+                                      cudnnWgradMode_t mode, const int32_t *lengths,
+                                      cudnnRNNDataDescriptor_t x_type, const void *x,
+                                      cudnnTensorDescriptor_t h, const void *hx,
+                                      cudnnRNNDataDescriptor_t y_type, const void *y,
+                                      size_t weight_bytes, void *dweights, size_t work_bytes,
+                                      void *work, size_t reserve_bytes, void *reserve)
+{
+    if (refuses(rnn, BACKWARD_WEIGHTS))
+        return CUDNN_STATUS_NOT_SUPPORTED;
+    return honest.cudnnRNNBackwardWeights_v8(handle, rnn, mode, lengths, x_type, x, h, hx, y_type,
+                                             y, weight_bytes, dweights, work_bytes, work,
+                                             reserve_bytes, reserve);
+}
+
+static struct backend *plant(struct cuda *cuda, uint32_t speedups, struct plan_of_cudnn plan)
+{
+    planted = plan;
+    cuda->api.cudnnSetRNNDescriptor_v8 = describe;
+    cuda->api.cudnnRNNForward = forward;
+    cuda->api.cudnnRNNBackwardData_v8 = backward_data;
+    cuda->api.cudnnRNNBackwardWeights_v8 = backward_weights;
+    cuda->backend.speedups_wanted = cuda->backend.speedups =
+        speedups & ~(1u << PATH_VIRTUAL_MEMORY);
+    memset(cuda->backend.switched_off, 0, sizeof cuda->backend.switched_off);
+    cuda->backend.counts = (struct device_counts){0};
+    return &cuda->backend;
+}
+
+static void assert_switched_off(struct cuda *cuda, enum path path, const char *cause)
+{
+    assert_true(is_switched_off(cuda, path));
+    if (!strstr(cuda->backend.switched_off[path].statement, cause))
+        FAIL_TEST("expected \"%s\" in: %s", cause, cuda->backend.switched_off[path].statement);
+}
+
+TEST(a_sound_card_keeps_every_path)
+{
+    struct error error;
+    struct backend *backend = plant(*state, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
+    assert_succeeds(self_check(backend, &error));
+    for (enum path path = 0; path < PATH_COUNT; path++)
+        assert_string_equal(backend->switched_off[path].statement, "");
+}
+
+static cublasStatus_t always_tf32(cublasHandle_t handle, cublasMath_t mode)
+{
+    (void)mode;
+    return honest.cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH);
+}
+
+TEST(tf32_that_was_not_asked_for_is_caught)
+{
+    struct cuda *cuda = *state;
+    plant(cuda, 0, (struct plan_of_cudnn){.uses_tf32 = true});
+    assert_switched_off(cuda, PATH_LSTM, "differ from the CPU");
+    assert_switched_off(cuda, PATH_GRU, "differ from the CPU");
+    plant(cuda, 0, (struct plan_of_cudnn){0});
+    always_tf32(cuda->cublas, CUBLAS_DEFAULT_MATH);
+    assert_switched_off(cuda, PATH_BASIC, "differ from the CPU");
+}
+
+static cublasStatus_t never_tf32(cublasHandle_t handle, cublasMath_t mode)
+{
+    (void)mode;
+    return honest.cublasSetMathMode(handle, CUBLAS_DEFAULT_MATH);
+}
+
+static CUresult refuse_capture(CUstream stream, CUstreamCaptureMode mode)
+{
+    (void)stream, (void)mode;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+TEST(a_path_that_was_not_taken_does_not_pass)
+{
+    struct cuda *cuda = *state;
+    plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
+    cuda->api.cuStreamBeginCapture = refuse_capture;
+    cuda->api.cublasSetMathMode = never_tf32;
+    assert_switched_off(cuda, PATH_REPLAY, "could not be captured");
+    assert_switched_off(cuda, PATH_TF32, "none of its trials made use of it");
+
+    plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
+    assert_switched_off(cuda, PATH_LSTM, "CUDNN_STATUS_NOT_SUPPORTED");
+    assert_switched_off(cuda, PATH_GRU, "CUDNN_STATUS_NOT_SUPPORTED");
+    assert_switched_off(cuda, PATH_PERSISTENT, "none of its trials made use of it");
+}
+
+TEST(each_of_the_persistent_kernels_is_checked)
+{
+    for (int32_t units = 32; units <= MAX_PERSISTENT_UNITS; units += 32) {
+        struct backend *backend = plant(*state, 1u << PATH_PERSISTENT,
+                                        (struct plan_of_cudnn){BACKWARD_DATA, .only_units = units});
+        assert_switched_off(*state, PATH_PERSISTENT, "CUDNN_STATUS_NOT_SUPPORTED");
+        assert_true(is_on(backend, PATH_LSTM) && is_on(backend, PATH_GRU));
+    }
+}
+
+TEST(training_with_no_first_state_is_checked)
+{
+    plant(*state, 0, (struct plan_of_cudnn){.errs_without_state = true});
+    assert_true(is_switched_off(*state, PATH_LSTM));
+}
+
+/* Each of four steps is checked: the first, the one that is captured, and two that may be replays.
+ */
+static void sweep(struct backend *backend, uint32_t cases)
+{
+    for (uint32_t index = 0; index < cases; index++) {
+        struct recurrent_case c = draw_case(index);
+        if (!belongs_to_cudnn(&c))
+            continue;
+        struct experiment e;
+        experiment_open(&e, &c, backend);
+        for (int step = 0; step < 4; step++) {
+            experiment_step(&e, 7, step == 0);
+            experiment_check(&e);
+        }
+        experiment_close(&e);
+    }
+    assert_int_equal(standin_violations(), 0);
+    assert_true(backend->counts.fallbacks > 0);
+}
+
+TEST(a_refused_pass_goes_on_with_the_next_algorithm)
+{
+    for (uint32_t pass = DESCRIBING; pass <= BACKWARD_WEIGHTS; pass *= 2) {
+        struct backend *backend =
+            plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){.refused_passes = pass});
+        sweep(backend, 40);
+        assert_int_equal(backend->counts.uses[PATH_RECURRENT], 0);
+        assert_non_null(strstr(backend->last_fallback, "runs on cuDNN's standard algorithm"));
+
+        plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){pass, .refuses_standard = true});
+        sweep(backend, 40);
+        assert_non_null(strstr(backend->last_fallback, "runs on recurd's own kernels"));
+    }
+}
+
+TEST(a_refusal_may_come_at_any_call)
+{
+    uint32_t any = DESCRIBING | FORWARD | BACKWARD_DATA | BACKWARD_WEIGHTS;
+    sweep(plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){any, true, .seed = 1}), CASES);
+}
+
+TEST(without_our_kernels_the_last_refusal_is_the_error)
+{
+    struct backend *backend =
+        plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
+    self_check_switch_off(backend, PATH_RECURRENT, "planted");
+    struct trial trial;
+    struct error error;
+    assert_succeeds(trial_open(&trial, backend, &TRAINING_SPEC, &error));
+    assert_fails(trial_step(&trial, &error), ERROR_UNIMPLEMENTED, "CUDNN_STATUS_NOT_SUPPORTED");
+    trial_close(&trial);
+}
+
+static struct trial_spec *layer_of(const char *cell, int32_t steps, int32_t units)
+{
+    static struct trial_spec spec;
+    static struct input_spec inputs[3];
+    static struct node_spec nodes[3];
+    static const char *links[][3] = {{"x", "kernel", "recurrent"}, {"y:1"}, {"loss", "recurrent"}};
+    static const char *outputs[] = {"loss", "d"};
+    int32_t width = (strcmp(cell, "lstm") == 0 ? 4 : 1) * units;
+    inputs[0] = (struct input_spec){"x", SHAPE(1, steps, 1)};
+    inputs[1] = (struct input_spec){"kernel", SHAPE(1, width)};
+    inputs[2] = (struct input_spec){"recurrent", SHAPE(units, width)};
+    nodes[0] = (struct node_spec){"y", cell, 3, links[0], NONE};
+    nodes[1] = (struct node_spec){"loss", "sum", 1, links[1], NONE};
+    nodes[2] = (struct node_spec){"d", "gradient", 2, links[2], NONE};
+    spec = (struct trial_spec){{3, inputs, 3, nodes, 2, outputs}, NONE};
+    return &spec;
+}
+
+TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
+{
+    struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
+    struct trial held, expected;
+    struct error error;
+    assert_succeeds(trial_open(&expected, backend, layer_of("lstm", 4, 5), &error) &&
+                    trial_step(&expected, &error));
+    assert_succeeds(trial_open(&held, backend, layer_of("lstm", 4, 5), &error) &&
+                    workspace_hold(held.workspace, 1, held.plan, &held.frame, &error) &&
+                    frame_wait(&held.frame, &error));
+    planted = (struct plan_of_cudnn){FORWARD, .refuses_standard = true};
+    assert_succeeds(trial_step(&held, &error));
+    struct hold *hold = workspace_find_hold(held.workspace, 1, &error);
+    assert_succeeds(workspace_resume(held.workspace, hold, &held.frame, &error) &&
+                    frame_wait(&held.frame, &error));
+    assert_true(trial_difference(&held, &expected) < 1e-5);
+    trial_close(&held);
+    trial_close(&expected);
+    assert_int_equal(standin_violations(), 0);
+}
+
+/* Takes three steps, and gives what the graph then has on the ledger. */
+static uint64_t graph_bytes(struct backend *backend, int32_t steps, uint64_t spare_bytes)
+{
+    struct trial trial;
+    struct error error;
+    backend->counts = (struct device_counts){0};
+    assert_succeeds(
+        trial_open(&trial, backend, layer_of("simple_rnn", steps, MAX_LOOPED_UNITS + 1), &error));
+    memset(trial.frame.inputs, 0, trial.plan->program->input_block_bytes);
+    assert_succeeds(trial_step(&trial, &error));
+    uint64_t before = trial.ledger.total.host_bytes[USE_GRAPHS];
+    trial.ledger.host_limit = account_host_bytes(&trial.ledger.total) + spare_bytes;
+    assert_succeeds(trial_step(&trial, &error) && trial_step(&trial, &error));
+    uint64_t bytes = trial.ledger.total.host_bytes[USE_GRAPHS] - before;
+    assert_int_equal(trial.ledger.total.device_bytes[USE_GRAPHS], bytes);
+    assert_int_equal(backend->counts.uses[PATH_REPLAY], bytes > 0 ? 2 : 0);
+    assert_int_equal(backend->counts.plain_steps, bytes > 0 ? 1 : 3);
+    trial_close(&trial);
+    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
+    return bytes;
+}
+
+TEST(a_graph_is_on_the_ledger_and_has_a_limit)
+{
+    struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
+    uint64_t node_bytes = backend->graphs.node_charge.host_bytes;
+    /* Each way, a time step is a product and a launch. */
+    assert_int_equal(graph_bytes(backend, 30, 64 * MIB) - graph_bytes(backend, 10, 64 * MIB),
+                     20 * (4 * node_bytes));
+    assert_int_equal(graph_bytes(backend, 30, 10 * node_bytes), 0);
+    assert_int_equal(graph_bytes(backend, MAX_GRAPH_NODES / 4, 1024 * MIB), 0);
+}
+
+static size_t underestimate(const struct instruction *instruction)
+{
+    (void)instruction;
+    return 0;
+}
+
+TEST(a_graph_that_is_larger_than_foreseen_is_not_kept_before_it_is_charged)
+{
+    struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
+    backend->graphs.estimate_nodes = underestimate;
+    struct trial trial;
+    struct error error;
+    assert_succeeds(trial_open(&trial, backend, &TRAINING_SPEC, &error));
+    for (uint64_t step = 0; step < 3; step++) {
+        assert_succeeds(trial_step(&trial, &error));
+        assert_int_equal(backend->counts.captures, step == 2);
+    }
+    assert_true(trial.ledger.total.device_bytes[USE_GRAPHS] >
+                10 * backend->graphs.node_charge.device_bytes);
+    trial_close(&trial);
+}
+
+static int launches_for(struct backend *backend, int32_t steps)
+{
+    struct trial trial;
+    struct error error;
+    int before = standin_kernel_launches();
+    assert_succeeds(trial_open(&trial, backend, layer_of("simple_rnn", steps, 1), &error) &&
+                    trial_step(&trial, &error));
+    trial_close(&trial);
+    return standin_kernel_launches() - before;
+}
+
+TEST(no_launch_takes_a_long_sequence_whole)
+{
+    struct backend *backend = plant(*state, 0, (struct plan_of_cudnn){0});
+    assert_int_equal(launches_for(backend, 512), launches_for(backend, 2));
+    assert_int_equal(launches_for(backend, 10 * 512) - launches_for(backend, 512), 2 * 9);
+}
+
+static CUresult never_ready(CUevent event)
+{
+    (void)event;
+    return CUDA_ERROR_NOT_READY;
+}
+
+TEST(a_long_wait_keeps_no_core_busy)
+{
+    struct cuda *cuda = *state;
+    cuda->api.cuEventQuery = never_ready;
+    assert_false(is_switched_off(cuda, PATH_BASIC));
+    assert_int_equal(standin_spinning_waits(), 0);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
+        return cuda_probe_main(argc - 2, argv + 2);
+    const struct CMUnitTest tests[] = {
+        ON_CUDA(a_sound_card_keeps_every_path),
+        ON_CUDA(tf32_that_was_not_asked_for_is_caught),
+        ON_CUDA(a_path_that_was_not_taken_does_not_pass),
+        ON_CUDA(each_of_the_persistent_kernels_is_checked),
+        ON_CUDA(training_with_no_first_state_is_checked),
+        ON_CUDA(a_refused_pass_goes_on_with_the_next_algorithm),
+        ON_CUDA(a_refusal_may_come_at_any_call),
+        ON_CUDA(without_our_kernels_the_last_refusal_is_the_error),
+        ON_CUDA(a_held_step_is_right_after_another_has_changed_the_algorithm),
+        ON_CUDA(a_graph_is_on_the_ledger_and_has_a_limit),
+        ON_CUDA(a_graph_that_is_larger_than_foreseen_is_not_kept_before_it_is_charged),
+        ON_CUDA(no_launch_takes_a_long_sequence_whole),
+        ON_CUDA(a_long_wait_keeps_no_core_busy),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
