@@ -8,11 +8,12 @@ from bench.contender import FRAMEWORKS, ContenderError
 from bench.daemon import DaemonError
 from bench.peak import measure_peak
 from bench.streaming import measure_streams, slow_link_figures
-from bench.training import add_starts, compare
+from bench.training import Result, add_starts, compare
 from bench.variants import prediction_figures, tape_figures, variant_figures
-from bench.workloads import SWEEP, WORKLOADS
+from bench.workloads import SWEEP, WORKLOADS, Workload
 
 PEERS = [name for name in FRAMEWORKS if not name.startswith("recurd")]
+CPU_PEERS = ["pytorch", "keras-jax", "keras-tensorflow"]
 SUITES = [
     "training",
     "starts",
@@ -33,7 +34,10 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--device", choices=["cpu", "cuda", "opencl"], default="cpu")
     parser.add_argument(
-        "--peers", nargs="*", choices=PEERS, help="default: all on the CPU, pytorch on CUDA"
+        "--peers", nargs="*", choices=PEERS, help="default: PyTorch, and on the CPU also Keras"
+    )
+    parser.add_argument(
+        "--peer-device", choices=["cpu"], help="for the training suite's peers, with a fake driver"
     )
     parser.add_argument(
         "--suites",
@@ -57,8 +61,25 @@ def parse_options() -> argparse.Namespace:
         parser.error("the starts suite is part of training")
     if options.peers is None:
         # ./dev installs JAX and TensorFlow without their GPU parts.
-        options.peers = PEERS if options.device == "cpu" else ["pytorch"]
+        options.peers = CPU_PEERS if options.device == "cpu" else ["pytorch-defaults", "pytorch"]
     return options
+
+
+def run_training(
+    options: argparse.Namespace, workloads: dict[str, Workload], peak: float | None
+) -> dict[str, list[Result]]:
+    """Prints each workload's rows as it ends, so that a run which is cut short still has some."""
+
+    def finish(name: str, results: list[Result]) -> None:
+        if "starts" in options.suites:
+            add_starts(options.device, options.peers, {name: workloads[name]}, {name: results})
+        print(report.training_rows(name, workloads[name], results, peak), flush=True)
+
+    print(f"\n{report.training_header()}", flush=True)
+    device, peers, repeats = options.device, options.peers, options.repeats
+    return compare(
+        device, peers, workloads, repeats, peer_device=options.peer_device, on_result=finish
+    )
 
 
 def main() -> int:
@@ -72,15 +93,12 @@ def main() -> int:
         print(f"{report.hardware(device)}\n\n{table}")
         return 0 if sound else 1
     # On a card it takes PyTorch, and only the training suite has a use for it.
-    peak = measure_peak(device) if "training" in options.suites else None
+    peak = measure_peak(options.peer_device or device) if "training" in options.suites else None
     print(report.hardware(device, peak), flush=True)
     figures, results = [], {}
     if "training" in options.suites:
         workloads = {name: WORKLOADS[name] for name in options.workloads}
-        results = compare(device, peers, workloads, repeats)
-        if "starts" in options.suites:
-            add_starts(device, peers, workloads, results)
-        print(f"\n{report.training_table(results, workloads, peak)}", flush=True)
+        results = run_training(options, workloads, peak)
         shares = {
             name: share
             for name, workload in workloads.items()

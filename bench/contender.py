@@ -23,6 +23,7 @@ FRAMEWORKS = {
     "recurd": ("bench.keras_style", "Recurd"),
     "recurd-loop": ("bench.keras_style", "RecurdLoop"),
     "pytorch": ("bench.pytorch", "PyTorch"),
+    "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),
     "keras-tensorflow": ("bench.keras_style", "KerasOnTensorFlow"),
 }

@@ -133,16 +133,26 @@ class _Trainer:
             return np.asarray(self._forward(torch.from_numpy(x).to(self._device)).cpu().numpy())
 
 
-class PyTorch:
+class PyTorchWithDefaults:
+    """From Ampere on, these let cuDNN round to TF32."""
+
     def __init__(self, target: Target) -> None:
         if target.device == "cuda" and not torch.cuda.is_available():
             raise RuntimeError("this PyTorch sees no GPU")
         # Fading gradients reach denormal numbers, which JAX and TensorFlow flush unasked.
         torch.set_flush_denormal(True)
-        torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
         self._device = target.device
-        self.version = f"PyTorch {torch.__version__}"
+        self.version = f"PyTorch {torch.__version__}, defaults"
 
     def trainer(self, workload: Workload) -> _Trainer:
         return _Trainer(workload, self._device)
+
+
+class PyTorch(PyTorchWithDefaults):
+    """In true float32, as recurd is."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        self.version = f"PyTorch {torch.__version__}" + ", TF32 off" * (target.device == "cuda")

@@ -39,8 +39,12 @@ def _cards() -> str:
         return "no card that nvidia-smi can name"
 
 
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    return "\n".join(map(_row, [header, ["---"] * len(header), *rows]))
 
 
 def _median_and_range(values: list[float], scale: float) -> list[str]:
@@ -76,17 +80,18 @@ def _training_cells(result: Result, ratio: float | None, share: float | None) ->
     ]
 
 
-def training_table(
-    results: dict[str, list[Result]], workloads: dict[str, Workload], peak: float | None
-) -> str:
-    rows = []
-    for name, all_results in results.items():
-        for result in all_results:
-            share = share_of_peak(workloads[name], result, peak)
-            cells = _training_cells(result, speed(all_results, result), share)
-            rows.append([f"`{name}`", result.framework, *cells])
+def training_header() -> str:
     header = ["Workload", "Framework", "ms a step", "Range", "Speed", "Of peak", "First step, s"]
-    return _table([*header, "Peak MiB", "Difference"], rows)
+    return _table([*header, "Peak MiB", "Difference"], [])
+
+
+def training_rows(name: str, workload: Workload, results: list[Result], peak: float | None) -> str:
+    rows = []
+    for result in results:
+        share = share_of_peak(workload, result, peak)
+        cells = _training_cells(result, speed(results, result), share)
+        rows.append(_row([f"`{name}`", result.framework, *cells]))
+    return "\n".join(rows)
 
 
 def sweep_table(results: dict[str, list[Result]]) -> str:

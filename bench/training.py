@@ -3,8 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from bench.framework import Target
 from bench.workloads import Workload
 
 TOLERANCE = 1e-4
+# For the one peer that rounds its products to 10 bits, as in the self-check of --tf32.
+TF32_TOLERANCE = 3e-2
 # For the timed fits, where dropout differs and rounding has had time to grow.
 TIMED_LOSS_TOLERANCE = 0.1
 # Thread pools spin for a while after their work, at the next contender's expense.
@@ -29,10 +31,11 @@ class Result:
     difference: float | None = None  # from recurd's numbers
     error: str | None = None
     start: Start | None = None
+    tolerance: float = TOLERANCE
 
     @property
     def sound(self) -> bool:
-        return self.error is None and (self.difference is None or self.difference <= TOLERANCE)
+        return self.error is None and (self.difference is None or self.difference <= self.tolerance)
 
 
 def difference(ours: Outcome, theirs: Outcome) -> float:
@@ -87,25 +90,35 @@ def _race(
 
 
 def compare(
-    device: str, peers: list[str], workloads: dict[str, Workload], repeats: int
+    device: str,
+    peers: list[str],
+    workloads: dict[str, Workload],
+    repeats: int,
+    *,
+    peer_device: str | None = None,
+    on_result: Callable[[str, list[Result]], None] | None = None,
 ) -> dict[str, list[Result]]:
     """Each workload's results, with recurd's first. One framework's failure stops no other."""
     results: dict[str, list[Result]] = {name: [] for name in workloads}
     entrants: dict[str, list[tuple[Contender, Result]]] = {name: [] for name in workloads}
     with contextlib.ExitStack() as stack:
-        target = Target(device, stack.enter_context(running_daemon(device)))
+        address = stack.enter_context(running_daemon(device))
         for framework in ["recurd", *peers]:
             contender = stack.enter_context(contextlib.closing(Contender(framework)))
-            loading = Result(framework)
+            own_device = device if framework.startswith("recurd") else peer_device or device
+            rounds = framework == "pytorch-defaults" and own_device == "cuda"
+            loading = Result(framework, tolerance=TF32_TOLERANCE if rounds else TOLERANCE)
             with _noting_failure(loading):
-                loading.framework = contender.load(target)
+                loading.framework = contender.load(Target(own_device, address))
             for name in workloads:
-                result = Result(loading.framework, error=loading.error)
+                result = replace(loading, step_seconds=[])
                 results[name].append(result)
                 if result.error is None:
                     entrants[name].append((contender, result))
         for name, workload in workloads.items():
             _race(name, workload, entrants[name], repeats)
+            if on_result:
+                on_result(name, results[name])
     return results
 
 

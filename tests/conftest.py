@@ -45,6 +45,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
     config.addinivalue_line("markers", "pocl: runs only when PoCL is a test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
+    config.addinivalue_line("markers", "whole_card: no other test may use a real card meanwhile")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
     config.addinivalue_line("markers", "as_root: needs root; left out for others, except in CI")
 

@@ -1,29 +1,29 @@
 # shellcheck shell=bash disable=SC2154 # toolchain.sh and build.sh set the variables
 # Packs a finished build into a folder that runs on a GPU machine with no toolchain or network.
 
-kit_limit_mib=50
+kit_limit_mib=40
 
 # pack_gpu_kit DIRECTORY PYTHON, where PYTHON has Keras.
 pack_gpu_kit() {
-    local kit=$1.partial python=$2 size_mib
+    local kit=$1.partial python=$2 contents=$1.partial/contents size_mib
     rm -rf "$1" "$kit"
-    pack_programs "$kit" build/recurd build/tests/engine/test_{backends,recurrent}
-    # Compressed, they take a third of the room.
-    tar -czf "$kit/programs.tar.gz" --remove-files -C "$kit" bin lib
+    pack_programs "$contents" build/recurd build/tests/engine/{test_backends,test_recurrent,one_step}
     # The repository's layout is kept, so that the tests find what they expect around them.
     tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
         clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini \
-        README.md docs deploy proto |
-        tar -x -C "$kit"
-    cp tools/gpu-kit/{run,first_steps.py} "$kit"
-    "$python" tests/python/keras_oracle.py "$kit/keras-reference.npz"
+        README.md docs deploy proto -C tools/gpu-kit kit |
+        tar -x -C "$contents"
+    "$python" tests/python/keras_oracle.py "$contents/keras-reference.npz"
     # One file that cannot be imported would stop the whole stage, on a machine that is hard to get.
-    (cd "$kit" && PYTHONPATH=clients/python "$python" -B -m pytest --collect-only -q \
+    (cd "$contents" && PYTHONPATH=clients/python "$python" -B -m pytest --collect-only -q \
         -p no:cacheprovider tests/python tests/memory >/dev/null) ||
         die "the kit's tests cannot be collected; they need a file that it lacks"
+    tar -czf "$kit/contents.tar.gz" -C "$contents" .
+    rm -r "$contents"
+    cp tools/gpu-kit/run "$kit"
 
     size_mib=$(du -sm --apparent-size "$kit" | cut -f 1)
-    ((size_mib < kit_limit_mib)) || die "$kit is $size_mib MiB; it must be under $kit_limit_mib"
+    ((size_mib <= kit_limit_mib)) || die "$kit is $size_mib MiB, and the limit is $kit_limit_mib"
     mv "$kit" "$1"
-    say "$1 is ready ($size_mib MiB): copy it to the GPU machine and start its ./run"
+    say "$1 is ready ($size_mib MiB): copy it to the GPU machine and start with ./run smoke"
 }

@@ -1,7 +1,7 @@
 /* The command line of a test that runs on any back end: cpu|cuda|opencl [LARGEST EVERY].
  *
- * The numbers are for Oclgrind, which is slow: of the cases with no more than LARGEST elements,
- * one in EVERY is run, with its tensors isolated. */
+ * The numbers are for Oclgrind and compute-sanitizer, which are slow: of the cases with no more
+ * than LARGEST elements, one in EVERY is run. On OpenCL its tensors are isolated. */
 #ifndef RECURD_TESTS_CARDS_H
 #define RECURD_TESTS_CARDS_H
 
@@ -24,7 +24,7 @@ static inline struct card_test read_card_test(int argc, char **argv)
     struct card_test test = {0};
     if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
         exit(cuda_probe_main(argc - 2, argv + 2));
-    if (argc == 2 && strcmp(argv[1], "cuda") == 0)
+    if ((argc == 2 || argc == 4) && strcmp(argv[1], "cuda") == 0)
         test.open = cuda_open;
     if ((argc == 2 || argc == 4) && strcmp(argv[1], "opencl") == 0)
         test.open = opencl_open;
@@ -44,7 +44,7 @@ static inline struct backend *open_card(struct card_test test, uint32_t speedups
     struct backend *backend =
         test.open((struct card_options){.budget = &budget.budget, .speedups = speedups}, error);
 #ifdef HAS_OPENCL
-    if (backend && test.every)
+    if (backend && test.every && test.open == opencl_open)
         isolate_tensors(backend, (size_t)test.largest);
 #endif
     return backend;

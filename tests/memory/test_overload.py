@@ -67,6 +67,7 @@ class Overload:
         assert result_of(users.ordinary_job, self.address) == self._right_result
 
 
+@pytest.mark.whole_card
 def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
     overload = Overload(make_daemon, figures, device)
     clients, size_bytes = CROWD

@@ -16,6 +16,8 @@ from recurd.layers import Dense
 from small_models import small_model, train
 from wire import Code, Learner, Wire, outputs, refused
 
+pytestmark = pytest.mark.whole_card
+
 MIB = 2**20
 CARD_USER = [sys.executable, Path(__file__).with_name("card_user.py")]
 

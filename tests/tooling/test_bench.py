@@ -1,6 +1,7 @@
 """The benchmark's checks and arithmetic, and short real runs."""
 
 import math
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_other_numbers_are_noticed(loss, prediction, sound):
     theirs = Outcome(1.0, np.array([1, 2.0]))
     result = Result("peer", [1.0], difference(ours, theirs))
     assert result.sound == sound
-    assert ("DISAGREES" not in report.training_table({"w": [result]}, {"w": GRU}, None)) == sound
+    assert ("DISAGREES" not in report.training_rows("w", GRU, [result], None)) == sound
 
 
 def test_speed_is_against_the_median_of_the_fastest_peer_that_ran():
@@ -37,7 +38,7 @@ def test_speed_is_against_the_median_of_the_fastest_peer_that_ran():
         Result("quick", [0.005, 0.005, 0.005]),
         Result("broken", [0.0001], error="no GPU"),
     ]
-    table = report.training_table({"w": results}, {"w": GRU}, None)
+    table = report.training_rows("w", GRU, results, None)
     assert "| `w` | recurd | 2.00 | 1.00 to 9.00 | 2.50x |" in table
     assert "FAILED: no GPU" in table
 
@@ -48,6 +49,16 @@ def test_a_peer_that_cannot_load_stops_nobody_else():
     assert ours.sound
     assert len(ours.step_seconds) == 2
     assert not theirs.sound
+
+
+def test_each_workload_is_reported_before_the_next_begins(capsys):
+    def report_one(name, results):
+        assert len(results[0].step_seconds) == 1
+        print(f"{name} has ended", file=sys.stderr)
+
+    compare("cpu", [], {"a": SHORT, "b": SHORT}, repeats=1, on_result=report_one)
+    said = capsys.readouterr().err
+    assert said.index("a has ended") < said.index("b: warming up") < said.index("b has ended")
 
 
 def test_the_distant_fit_goes_through_the_relay():

@@ -1,0 +1,42 @@
+/* One training step of the benchmark's `gru` workload and nothing else, for a profiler to watch.
+ * cards.h has its command line. */
+#include "cards.h"
+#include "fixtures.h"
+
+#include <stdio.h>
+
+int main(int argc, char **argv)
+{
+    struct card_test card = read_card_test(argc, argv);
+    struct trial_spec spec = {
+        {INPUTS({"x", SHAPE(64, 100, 32)}, {"y", SHAPE(64, 1)}),
+         NODES(VARIABLE("count"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 1e-3))},
+               NODE("gru", "gru", "x", "kernel", "recurrent", "bias"),
+               NODE("dense", "dense", "gru:1", "weights", "offset"),
+               NODE("errors", "mse", "dense", "y"), NODE("loss", "mean", "errors"),
+               NODE("d", "gradient", "loss", "kernel", "recurrent", "bias", "weights", "offset"),
+               ADAM("kernel", "d"), ADAM("recurrent", "d:1"), ADAM("bias", "d:2"),
+               ADAM("weights", "d:3"), ADAM("offset", "d:4"),
+               NODE("counted", "increment", "count")),
+         NAMES("loss")},
+        INPUTS(SLOTS("kernel", 32, 384), SLOTS("recurrent", 128, 384), SLOTS("bias", 2, 384),
+               SLOTS("weights", 128, 1), SLOTS("offset", 1), {"count", COUNTER})};
+    if (!card.open) {
+        fputs("Usage: one_step cuda|opencl\n", stderr);
+        return 2;
+    }
+    struct error error;
+    struct trial trial;
+    struct backend *backend = open_card(card, DEFAULT_SPEEDUPS, &error);
+    /* The self-check's launches would bury the step's. */
+    if (backend)
+        backend->speedups = backend->speedups_wanted;
+    if (!backend || !trial_open(&trial, backend, &spec, &error) || !trial_step(&trial, &error)) {
+        fprintf(stderr, "%s. %s\n", error.statement, error.hint);
+        return 1;
+    }
+    printf("One step on %s: %s\n", backend->name, backend->description);
+    trial_close(&trial);
+    backend->close(backend);
+    return 0;
+}
