@@ -3,7 +3,11 @@
 #ifndef RECURD_ENGINE_BUILDER_H
 #define RECURD_ENGINE_BUILDER_H
 
+#include "base/util.h"
 #include "engine/program.h"
+
+/* The most that lowering one graph may take. */
+#define PROGRAM_POOL_BYTES (8 * MIB)
 
 struct builder {
     struct pool *pool;

@@ -7,8 +7,6 @@
 #include "engine/schedule.h"
 #include "engine/split.h"
 
-#define PROGRAM_POOL_BYTES (8 * MIB)
-
 static struct value *lower_input(struct builder *builder, struct program *program, uint32_t index,
                                  struct shape shape)
 {
@@ -87,7 +85,7 @@ struct program *program_compile_in_parts(const struct graph *graph, const struct
     program->inputs = build_allocate(&builder, graph->input_count, sizeof *program->inputs);
     program->outputs =
         (struct value **)build_allocate(&builder, graph->output_count, sizeof *program->outputs);
-    builder.halt_flag = build_value(&builder, (struct shape){.dtype = DTYPE_INT32});
+    builder.halt_flag = build_value(&builder, (struct shape){DTYPE_INT32, 1, {2}}); /* see halt.h */
     builder.halt_flag->home = HOME_FIXED;
     builder.halt_flag->span = program->halt_flag = variables->halt_flag;
     if (lower_graph(&builder, program, graph, shapes) && schedule_program(&builder, program))

@@ -28,7 +28,6 @@ static const struct row_rule {
 } rules[] = {
 #define RULE(operation, inputs, trait) {operation, inputs, trait, SCOPE_WHOLE}
     RULE("where", ALIGNED, ANY_AXIS),
-    RULE("cast", ALIGNED, ANY_AXIS),
     RULE("identity", ALIGNED, ANY_AXIS),
     RULE("stop_gradient", ALIGNED, ANY_AXIS),
     RULE("dropout", ALIGNED, ANY_AXIS),
@@ -85,6 +84,12 @@ static bool is_named(const struct node *node, const char *operation)
     return node->operation && strcmp(node->operation->name, operation) == 0;
 }
 
+bool rows_is_elementwise(const struct node *node)
+{
+    return is_in_family(node->operation, unary_operations) ||
+           is_in_family(node->operation, binary_operations) || is_named(node, "cast");
+}
+
 /* NULL for an input that the node leaves out. */
 static const struct value *whole_input(const struct rows *rows, const struct node *node,
                                        uint32_t input)
@@ -114,8 +119,7 @@ static const struct row_rule *find_rule(const struct rows *rows, const struct no
     static const struct row_rule elementwise = RULE("", ALIGNED, ANY_AXIS);
     static const struct row_rule of_ids = RULE("", INPUT(1), ANY_AXIS);
     static const struct row_rule of_left = RULE("", INPUT(0), ANY_AXIS);
-    if (is_in_family(node->operation, unary_operations) ||
-        is_in_family(node->operation, binary_operations))
+    if (rows_is_elementwise(node))
         return &elementwise;
     if (is_named(node, "take") &&
         names_first_axis((int64_t)node_number(node, "axis", -1), whole_input(rows, node, 0)->shape))

@@ -30,6 +30,7 @@ struct rows {
 /* Sets the last two. Fails the build if the graph cannot be split at all. */
 void rows_classify(struct builder *builder, struct rows *rows);
 
+bool rows_is_elementwise(const struct node *node);
 /* For a node that runs in parts: the first axis of the inputs that carry its rows, which is a
  * multiple of the batch. */
 int32_t rows_first_axis(const struct rows *rows, const struct node *node);

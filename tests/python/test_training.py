@@ -42,7 +42,7 @@ def test_a_plain_step_has_no_spare_operation(activation, loss, targets, operatio
     model = recurd.Sequential([recurd.Input((FEATURES,)), layers.Dense(WIDTH, activation)])
     model.compile("adam", loss)
     graph = _steps.train_step(model, model._objective, [0]).graph([X.shape, targets.shape])
-    nodes = graph.declarations()[0].nodes
+    nodes = graph.estimate_request([X.shape, targets.shape]).graph.nodes
     found = [node.operation for node in nodes if node.operation != "variable"]
     assert found == ["dense", *operations, "mean", "gradient", "adam", "adam", "increment"]
 
@@ -114,10 +114,22 @@ def test_an_optimizers_state_moves_to_another(connection):
     np.testing.assert_array_equal(first.get_weights()[0], second.get_weights()[0])
 
 
-@pytest.mark.parametrize("clipping", [None, "clipnorm", "global_clipnorm"])
+@pytest.mark.parametrize("clipping", ["clipnorm", "global_clipnorm"])
 @pytest.mark.parametrize("kind", ["SGD", "RMSprop", "Nadam", "Adagrad"])
-def test_an_overflow_stops_the_step_and_changes_nothing(kind, clipping, connection):
-    model = fitted(optimizer=getattr(optimizers, kind)(**{clipping: 1.0} if clipping else {}))
+def test_a_clipped_step_is_the_same_for_a_huge_gradient(kind, clipping, connection):
+    results = []
+    for weight in (1e6, 1e25):
+        recurd.utils.set_random_seed(0)
+        model = fitted(optimizer=getattr(optimizers, kind)(**{clipping: 1.0}))
+        model.train_on_batch(X, Y, sample_weight=np.full(ROWS, weight))
+        results.append(model.get_weights())
+    for large, huge in zip(*results, strict=True):
+        np.testing.assert_allclose(huge, large, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["SGD", "RMSprop", "Nadam", "Adagrad"])
+def test_an_overflow_stops_the_step_and_changes_nothing(kind, connection):
+    model = fitted(optimizer=getattr(optimizers, kind)())
     before = model.get_weights() + model.optimizer.get_weights()
     with pytest.raises(recurd.NonFiniteError):
         model.train_on_batch(X, Y, sample_weight=np.full(ROWS, 1e25))

@@ -15,10 +15,11 @@ from recurd._context import changed, context
 from recurd._home import daemon_name, gather
 from recurd._remote.workspace import Workspace
 from recurd._tensor import Node, Tensor, TensorSpec, in_order
-from recurd._types import Array, Shape, TensorType, type_message
+from recurd._types import Array, Shape, type_message
 from recurd._variable import Variable
 from recurd.errors import InvalidArgumentError
 from recurd.v1 import graph_pb2
+from recurd.v1.service_pb2 import EstimateMemoryRequest
 
 _MAX_NODES = 4096
 _MAX_CACHED_GRAPHS = 64
@@ -75,10 +76,14 @@ class Graph:
         self.is_repeatable = not updates
         self._trains = any(node.operation not in ("assign", "increment") for node in updates)
 
-    def declarations(self) -> tuple[graph_pb2.Graph, list[tuple[str, TensorType]]]:
+    def estimate_request(self, shapes: Sequence[tuple[int, ...]]) -> EstimateMemoryRequest:
         """The graph and its variables under names of their own, for an estimate of its memory."""
         keys = [f"variable_{index}" for index in range(len(self._slots))]
-        return self._outline.message(keys), list(zip(keys, (each.type for each in self._slots)))
+        request = EstimateMemoryRequest(graph=self._outline.message(keys))
+        for key, variable in zip(keys, self._slots):
+            request.variables.add(name=key, type=variable.type.message())
+        request.inputs.extend(type_message(spec.storage, s) for spec, s in zip(self.inputs, shapes))
+        return request
 
     def labelled(self, label: Callable[[Variable], str]) -> graph_pb2.Graph:
         """Its message, with what `label` gives in place of each variable's name."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Callable, NamedTuple, Protocol
+from typing import Callable, NamedTuple, Protocol, TypeVar
 
 from recurd._data.placement import Placement
 from recurd._data.samples import Run, Samples
@@ -23,6 +23,8 @@ from recurd.v1.stream_pb2 import Batches, Command
 _LONGEST_RUN = 256
 _MAX_UPLOADS_AGAIN = 2
 
+_Sender = TypeVar("_Sender", bound="Sender")
+
 
 def graph_for(network: Network, step: Step, types: Sequence[TensorType]) -> Graph:
     """The graph for batches of these types. The model's states are sized for them."""
@@ -32,7 +34,7 @@ def graph_for(network: Network, step: Step, types: Sequence[TensorType]) -> Grap
     return step.graph([kind.shape for kind in types])
 
 
-def _output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
+def output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
     """An estimate for one step, which takes a free axis to be the batch or else time."""
     rows, length = types[0].shape[0], max(math.prod(kind.shape[1:2]) for kind in types)
     return ELEMENT_BYTES * sum(
@@ -49,7 +51,7 @@ def _receiver(sink: Sink, step: Step, run: Run, graph: Graph) -> Receiver:
     receiver = sink.receiver_for(step, run)
     # Totals come too seldom to say which data is no longer needed.
     receiver.is_repeatable = graph.is_repeatable and isinstance(receiver, RowReceiver)
-    receiver.expect(len(graph.outputs), _output_bytes(graph, run.types()))
+    receiver.expect(len(graph.outputs), output_bytes(graph, run.types()))
     return receiver
 
 
@@ -98,12 +100,14 @@ class Sender:
         self._placement: Placement | None = None
         # The last command that had one step and its data with it.
         self._last: tuple[object, Receiver] | None = None
+        # The receiver of the last command.
+        self.receiver: Receiver | None = None
 
-    def __enter__(self) -> Sender:
+    def __enter__(self: _Sender) -> _Sender:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        self._last = None
+        self._last = self.receiver = None
         # The batches before a bad one are all applied, rather than as many as had been sent.
         self.session.__exit__(None if kind and issubclass(kind, Exception) else kind)
 
@@ -201,4 +205,4 @@ class Sender:
         )
         command = Command(train=batches) if what.trains else Command(evaluate=batches)
         self.session.send(command, run.chunks() if source is None else (), receiver)
-        self._last = (likeness, receiver) if likeness else None
+        self._last, self.receiver = (likeness, receiver) if likeness else None, receiver

@@ -14,10 +14,11 @@ from recurd._remote.results import Receiver, RowReceiver, bytes_of
 from recurd._remote.workspace import fits_a_message
 from recurd._types import Array
 from recurd.callbacks import CallbackList
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, ResourceExhaustedError
 from recurd.models._feeds import ArrayFeed
 from recurd.models._interface import Network, Step
-from recurd.models._passes import BatchHooks, Pass, Sender, graph_for
+from recurd.models._passes import BatchHooks, Pass, graph_for
+from recurd.models._smaller_batches import PredictionSender
 
 if TYPE_CHECKING:
     from recurd.models._trainer import Trainer
@@ -34,6 +35,7 @@ class _Output:
         self.rows = 0
         self._count = count
         self._array = array
+        self._is_callers = array is not None
         self._first: Array | None = None
         self._grown = bytearray()
 
@@ -52,7 +54,10 @@ class _Output:
         if self._array is None:
             self._grown += bytes_of(np.ascontiguousarray(rows))
             return
-        check_destination(self._array, (self.rows, *rows.shape[1:]), exactly=False)
+        _check_shape(self._array, (self.rows, *rows.shape[1:]), exactly=False)
+        if self._is_callers:
+            _check_type(self._array)
+            _check_exact(rows, self._array.dtype)
         write_rows(self._array, slice(start, self.rows), rows)
 
     def result(self) -> Any:
@@ -86,26 +91,30 @@ class _ShownOutputs(_Outputs):
     """Moves a bar on."""
 
     def __init__(
-        self, count: int | None, destinations: Sequence[Any], bar: ProgressBar, sender: Sender
+        self,
+        count: int | None,
+        destinations: Sequence[Any],
+        bar: ProgressBar,
+        sender: PredictionSender,
     ) -> None:
         super().__init__(count, destinations)
         self._bar = bar
-        self._session = sender.session
+        self._sender = sender
         self._steps = 0.0
 
     def receiver_for(self, step: Step, run: Run) -> Receiver:
-        batch_size = run.batch_size
+        batch_size = self._sender.batch_size
 
         def add(index: int, rows: Array) -> None:
             self.add(index, rows)
             if index == 0:
                 self._steps += len(rows) / batch_size
-                self._bar.update(int(self._steps), self._session.device_name, dict)
+                self._bar.update(int(self._steps), self._sender.session.device_name, dict)
 
         return RowReceiver(run.steps, add)
 
 
-def check_destination(array: Any, shape: Sequence[int | None], exactly: bool) -> None:
+def _check_shape(array: Any, shape: Sequence[int | None], exactly: bool) -> None:
     given = tuple(getattr(array, "shape", ()))
     fits = len(given) == len(shape) and all(b in (a, None) for a, b in zip(given[1:], shape[1:]))
     if not fits or (shape[0] and (given[0] != shape[0] if exactly else given[0] < shape[0])):
@@ -113,10 +122,21 @@ def check_destination(array: Any, shape: Sequence[int | None], exactly: bool) ->
             f"Predictions of shape {tuple(shape)} do not fit `out`, which has shape {given}",
             "Give an array of their shape.",
         )
+
+
+def _check_type(array: Any) -> None:
     if isinstance(array, np.ndarray) and not (array.flags.writeable and array.dtype.kind == "f"):
         raise InvalidArgumentError(
             f"`out` is {'of type ' + str(array.dtype) if array.flags.writeable else 'read-only'}",
             "Give an array of floats that can be written.",
+        )
+
+
+def _check_exact(rows: Array, dtype: Any) -> None:
+    if rows.dtype.kind == "i" and not np.array_equal(rows.astype(dtype), rows):
+        raise InvalidArgumentError(
+            f"The predictions are whole numbers that `out`, of type {dtype}, would round",
+            "Give an array of float64.",
         )
 
 
@@ -144,7 +164,8 @@ def _destinations(network: Network, inference: Pass, out: Any) -> list[Any]:
     if isinstance(feed := inference.feed, ArrayFeed):
         shapes = network._output_shapes([(None, *each.row.shape) for each in feed.samples.columns])
         for index, shape in enumerate(shapes):
-            check_destination(found[index], (feed.rows, *shape[1:]), exactly=True)
+            _check_shape(found[index], (feed.rows, *shape[1:]), exactly=True)
+            _check_type(found[index])
     return [found[index] for index in range(count)]
 
 
@@ -165,14 +186,19 @@ def predict(
 ) -> list[Any]:
     feed, bar = inference.feed, ProgressBar(inference.feed.steps, verbose)
     if isinstance(feed, ArrayFeed) and feed.steps == 1 and out is None and not callbacks.callbacks:
-        done = run_once(model, inference.step_for(feed.samples), feed.first_run())
+        try:
+            done = run_once(model, inference.step_for(feed.samples), feed.first_run())
+        except ResourceExhaustedError as refusal:
+            if not refusal.largest_batch:
+                raise
+            done = None  # The sender may be able to cut it into smaller batches.
         if done:
             bar.finish(1, done[1], {})
             return done[0]
     count = feed.rows if isinstance(feed, ArrayFeed) else None
     destinations = [] if out is None else _destinations(model, inference, out)
     model.stop_predicting = False
-    with Sender(model, bool(callbacks.callbacks) or not count) as sender:
+    with PredictionSender(model, bool(callbacks.callbacks) or not count) as sender:
         sender.prepare([(inference, 1)], verbose)
         sink = _ShownOutputs(count, destinations, bar, sender)
         hooks = _hooks(model, sink, callbacks) if callbacks.needs_batches("predict") else None
@@ -197,7 +223,7 @@ def _hooks(model: Trainer, sink: _Outputs, callbacks: CallbackList) -> BatchHook
 
 def predict_batches(network: Network, inference: Pass) -> Iterator[Any]:
     """No stream is open while the caller has the turn."""
-    sender = Sender(network, runs_user_code=not inference.feed.samples)
+    sender = PredictionSender(network, runs_user_code=not inference.feed.samples)
     sender.prepare([(inference, 1)])
     runs, ahead = inference.feed.epoch(1), 1
     while True:

@@ -10,7 +10,7 @@ from recurd._display import markup
 from recurd._remote.discovery import current_connection
 from recurd._sizes import size_text
 from recurd._text import plain
-from recurd._types import ELEMENT_BYTES, TensorType
+from recurd._types import ELEMENT_BYTES
 from recurd.errors import Error, FailedPreconditionError
 from recurd.models import _steps
 from recurd.models._feeds import usual_batch_size
@@ -101,12 +101,7 @@ def _estimate(
     rows = [(spec.shape or output)[1:] for spec, output in targets if spec]
     shapes = [*shapes, *((shapes[0][0], *(length or 1 for length in row)) for row in rows)]
     graph = _steps.train_step(model, objective, [0] * len(outputs)).graph(shapes)
-    message, variables = graph.declarations()
-    request = service_pb2.EstimateMemoryRequest(graph=message)
-    for name, kind in variables:
-        request.variables.add(name=name, type=kind.message())
-    for spec, shape in zip(graph.inputs, shapes):
-        request.inputs.append(TensorType(spec.storage, shape).message())
+    request = graph.estimate_request(shapes)
     home = next((each.home for each in graph.variables if each.home), None)
     connection = home.workspace.connection() if home else current_connection()
     return connection._service().estimate_memory(request)
