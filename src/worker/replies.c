@@ -6,12 +6,18 @@
 #include <string.h>
 
 /* The most that each takes on the wire, apart from its data. */
-#define RESULT_FRAMING_BYTES 32
+#define RESULT_FRAMING_BYTES 42
 #define TYPE_FRAMING_BYTES 40
 
 static size_t room(const struct replies *replies)
 {
     return MAX_MESSAGE_BYTES - REPLY_OVERHEAD_BYTES - replies->data_bytes - replies->framing_bytes;
+}
+
+static void time_last_result(struct replies *replies)
+{
+    replies->ready_microseconds[replies->result_count - 1] =
+        monotonic_microseconds() - replies->opened_microseconds;
 }
 
 Recurd__V1__Result *replies_begin(struct replies *replies, uint64_t sequence, size_t type_count)
@@ -26,6 +32,7 @@ Recurd__V1__Result *replies_begin(struct replies *replies, uint64_t sequence, si
     result->sequence = sequence;
     result->outputs = replies->type_pointers + replies->type_count;
     result->data.data = replies->data + replies->data_bytes;
+    time_last_result(replies);
     return result;
 }
 
@@ -44,6 +51,7 @@ size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t 
     memcpy(replies->data + replies->data_bytes, data, bytes);
     replies->data_bytes += bytes;
     replies->results[replies->result_count - 1].data.len += bytes;
+    time_last_result(replies);
     return bytes;
 }
 
@@ -69,6 +77,8 @@ size_t replies_pack(struct replies *replies, Recurd__V1__TrainResponse *response
     Recurd__V1__TrainResponse whole = *response;
     whole.n_results = replies->result_count;
     whole.results = results;
+    whole.n_ready_microseconds = replies->result_count;
+    whole.ready_microseconds = replies->ready_microseconds;
     assert(recurd__v1__train_response__get_packed_size(&whole) <= MAX_MESSAGE_BYTES);
     uint8_t *slot = slots_reply(slots, replies->sent++);
     size_t bytes = recurd__v1__train_response__pack(&whole, slot);

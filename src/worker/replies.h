@@ -13,10 +13,11 @@ struct replies {
     uint64_t sent, freed; /* messages */
     size_t result_count, type_count;
     size_t data_bytes, framing_bytes;
-    uint64_t last_sent_microseconds;
+    uint64_t opened_microseconds, last_sent_microseconds;
     struct kept_results *kept;            /* where copies of the results go, or NULL */
     const struct kept_results *recovered; /* for the next response, or NULL */
     Recurd__V1__Result results[MAX_RESULTS];
+    uint64_t ready_microseconds[MAX_RESULTS]; /* since the stream was opened */
     struct type_message types[MAX_RESULT_TYPES];
     Recurd__V1__TensorType *type_pointers[MAX_RESULT_TYPES];
     uint8_t data[MAX_MESSAGE_BYTES];

@@ -60,9 +60,10 @@ class ProgressBar:
         self._started_at = self._drawn_at = time.monotonic()
         self._paused_at: float | None = None
 
-    def announce(self) -> None:
-        """Marks the start of a pass that was queued behind others."""
-        self._started_at = self._drawn_at = time.monotonic()
+    def announce(self, started_at: float | None = None) -> None:
+        """Marks the start of a pass that was queued behind others: now, or at an earlier time."""
+        self._drawn_at = time.monotonic()
+        self._started_at = min(started_at or self._drawn_at, self._drawn_at)
         if self._verbose and self._title:
             console.write(self._title)
 
@@ -75,9 +76,10 @@ class ProgressBar:
             self._drawn_at = time.monotonic()
             self._show(Moment(done, self._steps, self._elapsed(), device, logs()))
 
-    def pause(self) -> None:
-        """Stops the clock, and clears the line for whatever the callbacks print."""
-        self._paused_at = time.monotonic()
+    def pause(self, ended_at: float | None = None) -> None:
+        """Stops the clock, now or at an earlier time, and clears the line for the callbacks."""
+        now = time.monotonic()
+        self._paused_at = ended_at if ended_at and self._started_at < ended_at < now else now
         if self._redraws:
             console.erase()
 

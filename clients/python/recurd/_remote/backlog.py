@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Callable, Union
 
 from recurd._remote.results import KEPT_BYTES, Receiver, unasked_results
@@ -131,12 +132,13 @@ class Backlog:
         self._items.append(action)
         self._advance()
 
-    def deliver(self, results: Iterable[Result]) -> None:
+    def deliver(self, results: Iterable[Result], ready_at: Sequence[float] = ()) -> None:
         self._advance()
-        for result in results:
+        for result, moment in zip(results, chain(ready_at, repeat(None))):
             first = self._items[0] if self._items else None
             if not isinstance(first, Pending) or not first.receiver:
                 raise unasked_results()
+            first.receiver.ready_at = moment
             first.receiver.receive(result)
             self._advance()
 

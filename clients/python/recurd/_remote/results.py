@@ -45,6 +45,8 @@ class Receiver:
         self._step_bytes = 0
         self._unread = bytearray()
         self.received_bytes = 0
+        # When the daemon had its latest result, by time.monotonic here; None if that is unknown.
+        self.ready_at: float | None = None
         # Its steps change nothing, so those whose results are lost can be run again.
         self.is_repeatable = False
         self._repeated_bytes = 0

@@ -39,6 +39,8 @@ class TrainCall:
         on_response: Callable[[TrainResponse], None],
     ) -> None:
         self.is_answered = False
+        # When its first message was sent, by time.monotonic.
+        self.opened_at = 0.0
         # The last command, while it is in the unsent message and so can be given more steps.
         self.growing: Batches | None = None
         self._transport = transport
@@ -83,6 +85,7 @@ class TrainCall:
         self._message, self._room, self.growing = TrainRequest(), PAYLOAD_BYTES, None
         self._sent += 1
         if self._sent == 1:
+            self.opened_at = time.monotonic()
             with interrupt_deferred():
                 self._call = self._transport.train(iter(self._outbox.get, None))
             self.receive()
@@ -98,6 +101,7 @@ class TrainCall:
             self.flush()
             self._outbox.put(None)
         else:
+            self.opened_at = time.monotonic()
             with interrupt_deferred():
                 self._call = self._transport.train(self._message)
             self.receive()

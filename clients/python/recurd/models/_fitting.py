@@ -86,6 +86,8 @@ class Fit:
         runs_user_code = _runs_user_code(self.callbacks, self.training, self.validation)
         self.model.stop_training = False
         self._logs: Logs = {}
+        # When the daemon finished the epoch before, if the client did not wait for that.
+        self._ended_at: float | None = None
         # The display comes after what `prepare` says, and outlasts the sender's last results.
         with contextlib.ExitStack() as outer, Sender(self.model, runs_user_code) as sender:
             sender.session.on_spent = sender.starvation.judge
@@ -105,7 +107,7 @@ class Fit:
         if has_callbacks:
             self.callbacks.on_epoch_begin(epoch)
             self.training.refresh()
-        session.then(bar.announce)
+        session.then(lambda: bar.announce(self._ended_at))
         scores, validation_scores = _scores_shown_on(bar, session), Scores()
         try:
             if not sender.send_epoch(self.training, scores, self._hooks(scores)):
@@ -126,7 +128,11 @@ class Fit:
             self._end_epoch(session, epoch, bar, scores.steps, dict.fromkeys(names, math.nan))
             return False
 
+        # Results come in bursts, so the times at which they are read are not the epochs'.
+        last = None if has_callbacks else sender.receiver
+
         def end() -> None:
+            self._ended_at = last.ready_at if last else None
             validation = {f"val_{name}": each for name, each in validation_scores.logs().items()}
             self._end_epoch(session, epoch, bar, scores.steps, scores.logs() | validation)
 
@@ -159,7 +165,7 @@ class Fit:
     def _end_epoch(
         self, session: Session, epoch: int, bar: ProgressBar, steps: int, logs: Logs
     ) -> None:
-        bar.pause()
+        bar.pause(self._ended_at)
         try:
             self.callbacks.on_epoch_end(epoch, logs)
         finally:

@@ -96,13 +96,14 @@ class TrainRequest(_message.Message):
     def __init__(self, workspace_id: _Optional[str] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., dataset_ids: _Optional[_Iterable[str]] = ..., keep_results_from: _Optional[int] = ..., recover_results: bool = ...) -> None: ...
 
 class TrainResponse(_message.Message):
-    __slots__ = ["applied", "credit", "device", "durable", "kept_results", "notice", "results", "spent", "waiting"]
+    __slots__ = ["applied", "credit", "device", "durable", "kept_results", "notice", "ready_microseconds", "results", "spent", "waiting"]
     APPLIED_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     KEPT_RESULTS_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
+    READY_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SPENT_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
@@ -112,10 +113,11 @@ class TrainResponse(_message.Message):
     durable: Position
     kept_results: _containers.RepeatedCompositeFieldContainer[Result]
     notice: str
+    ready_microseconds: _containers.RepeatedScalarFieldContainer[int]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     spent: _metrics_pb2.TimeSpent
     waiting: str
-    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ..., waiting: _Optional[str] = ..., kept_results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., spent: _Optional[_Union[_metrics_pb2.TimeSpent, _Mapping]] = ..., notice: _Optional[str] = ...) -> None: ...
+    def __init__(self, credit: _Optional[int] = ..., applied: _Optional[_Union[Position, _Mapping]] = ..., durable: _Optional[_Union[Position, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., device: _Optional[_Union[_status_pb2.Device, _Mapping]] = ..., waiting: _Optional[str] = ..., kept_results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., spent: _Optional[_Union[_metrics_pb2.TimeSpent, _Mapping]] = ..., notice: _Optional[str] = ..., ready_microseconds: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class VariableNames(_message.Message):
     __slots__ = ["names"]
