@@ -9,7 +9,7 @@ static void expect_refusal(struct backend *backend, const char *text, size_t cou
 {
     struct trial_spec spec = {
         {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)}, {"b", SHAPE(8)},
-                {"ids", IDS(2)}, {"long", SHAPE(1, 65536, 3)}, {"tall", SHAPE(65536, 1, 1, 1)},
+                {"ids", IDS(2)}, {"long", SHAPE(1, 1048577, 3)}, {"tall", SHAPE(65536, 1, 1, 1)},
                 {"many", SHAPE(262145, 1, 3)}),
          count, nodes, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
@@ -57,8 +57,8 @@ TEST(a_wrong_shape_is_refused)
     REFUSED("The recurrent kernel has shape (2, 8)", NODE("n", "gru", "x", "k", "r", "b"));
     REFUSED("initial hidden state has shape (8,)", NODE("n", "lstm", "x", "k", "r", "b", "b"));
     REFUSED("262145 sequences", NODE("n", "lstm", "many", "k", "r", "b"));
-    REFUSED("65536 steps", NODE("n", "lstm", "long", "k", "r", "b"));
-    REFUSED("12884901888 elements", NODE("n", "add", "long", "tall"));
+    REFUSED("1048577 steps", NODE("n", "lstm", "long", "k", "r", "b"));
+    REFUSED("206158626816 elements", NODE("n", "add", "long", "tall"));
     REFUSED("cannot become (None, 4)",
             {"n", "reshape", NAMES("x"),
              WITH({.name = "shape", .kind = ATTRIBUTE_INTEGERS, .count = 2, .integers = {-1, 4}})});

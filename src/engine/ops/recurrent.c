@@ -5,8 +5,9 @@
 
 #include <string.h>
 
-/* cuDNN's limit, kept on every device so that a model that runs on one runs on all. */
-#define MAX_SEQUENCE_STEPS 65535
+/* A GPU takes a few launches for each time step, and no other work runs until the last is queued.
+ */
+#define MAX_SEQUENCE_STEPS (1 << 20)
 /* cuDNN's descriptors take memory for each row while a plan is made, before it is admitted. */
 #define MAX_SEQUENCES (1 << 18)
 
