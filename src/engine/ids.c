@@ -1,12 +1,16 @@
 #include "engine/ids.h"
 
 #include "engine/kernels/lines.h"
+#include "engine/ops/operation.h"
 
 /* Tracing an id back costs about as much as testing this many elements in a row. */
 #define TRACE_COST 16
+/* From here on, a float32 may be a neighbouring whole number that was rounded. */
+#define FIRST_AMBIGUOUS_FLOAT (1 << 24)
 
 struct origin {
     const struct value *input; /* if it is one */
+    bool is_partial;           /* some of its elements may be computed, or be padding */
     enum instruction_kind kind;
     union kernel_params params;
     int part_count;
@@ -47,22 +51,47 @@ void follow_origins(struct builder *builder, struct instruction *movement)
     origin->kind = movement->kind;
     origin->params = movement->params.kernel;
     origin->part_count = parts;
-    for (int i = 1; i <= parts; i++)
-        origin->parts[i - 1] = (struct origin_part){movement->operands[i]->origin,
-                                                    parts > 1 ? part_width(movement, i) : 0};
+    origin->is_partial = movement->kind == INSTRUCTION_WINDOWS;
+    for (int i = 1; i <= parts; i++) {
+        const struct origin *part = movement->operands[i]->origin;
+        origin->parts[i - 1] = (struct origin_part){part, parts > 1 ? part_width(movement, i) : 0};
+        origin->is_partial |= !part || part->is_partial;
+    }
     movement->operands[0]->origin = origin;
 }
 
-void require_ids(struct builder *builder, struct value *ids, int32_t limit, enum id_use use)
+struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
+                          enum id_use use)
 {
+    int32_t least = use == IDS_OF_POSITIONS ? -limit : 0;
+    if (ids->shape.dtype == DTYPE_FLOAT32 && limit > FIRST_AMBIGUOUS_FLOAT) {
+        limit = FIRST_AMBIGUOUS_FLOAT;
+        least = least < 0 ? 1 - limit : 0;
+        use = IDS_AS_FLOATS;
+    }
     const struct origin *origin = origin_of(builder, ids);
     struct id_rule *rule = origin ? build_allocate(builder, 1, sizeof *rule) : NULL;
-    if (!rule)
-        return;
-    *rule = (struct id_rule){
-        origin, shape_elements(ids->shape), use == IDS_OF_POSITIONS ? -limit : 0, limit,
-        use,    builder->id_rules};
-    builder->id_rules = rule;
+    if (rule) {
+        *rule = (struct id_rule){origin, shape_elements(ids->shape), least, limit,
+                                 use,    builder->id_rules};
+        builder->id_rules = rule;
+    }
+    if (origin && !origin->is_partial && ids->shape.dtype == DTYPE_INT32)
+        return ids;
+    return build_cast_in_range(
+        builder, ids, (struct cast_params){.least = least, .most = limit - 1, .id_use = use});
+}
+
+const char *ids_hint(enum id_use use)
+{
+    static const char *const hints[] = {
+        [IDS_OF_CLASSES] = "Number the classes from 0, with one output for each.",
+        [IDS_OF_WORDS] = ("Pad with the id 0 and set mask_zero=True, and make input_dim larger "
+                          "than the largest id."),
+        [IDS_OF_POSITIONS] = "Positions count from 0, or back from -1.",
+        [IDS_AS_FLOATS] = "Give larger ids as int32, since float32 would round them.",
+    };
+    return hints[use];
 }
 
 /* The input that an element comes from, and its position there; NULL if it is computed. */
@@ -114,17 +143,11 @@ static bool whole_input_obeys(const struct id_rule *rule, const char *inputs)
 static bool refuse(const struct program *program, const struct id_rule *rule,
                    const struct value *input, int32_t element, double id, struct error *error)
 {
-    static const char *const hints[] = {
-        [IDS_OF_CLASSES] = "Number the classes from 0, with one output for each.",
-        [IDS_OF_WORDS] = "Pad with the id 0 and set mask_zero=True, and make input_dim larger than "
-                         "the largest id.",
-        [IDS_OF_POSITIONS] = "Positions count from 0, or back from -1.",
-    };
     const char *name = "";
     for (uint32_t i = 0; i < program->input_count; i++)
         if (program->inputs[i].value->block.address == input->block.address)
             name = program->inputs[i].name;
-    return FAIL(error, ERROR_INVALID, hints[rule->use],
+    return FAIL(error, ERROR_INVALID, ids_hint(rule->use),
                 "Input \"%s\" holds the id %.10g at %s, but ids run from %d to %d", name, id,
                 shape_position_text(input->shape, element).text, rule->least, rule->limit - 1);
 }

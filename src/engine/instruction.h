@@ -9,13 +9,15 @@
 #define MAX_OPERANDS 24
 
 /* Operands are listed outputs first; `?` marks one that may be absent. No output overlaps an input.
- * An update writes variables, and does nothing while its `halt` flag is set. */
+ * An update writes variables, and does nothing while its `halt` flag is set. Any other
+ * instruction that is given the flag sets it on meeting a number that is out of range: see halts.h.
+ */
 enum instruction_kind {
     INSTRUCTION_FILL,               /* out */
-    INSTRUCTION_CAST,               /* out | x */
+    INSTRUCTION_CAST,               /* out | x, halt? */
     INSTRUCTION_UNARY,              /* y | x */
     INSTRUCTION_UNARY_GRADIENT,     /* dx | x, y, dy */
-    INSTRUCTION_BINARY,             /* out | left, right */
+    INSTRUCTION_BINARY,             /* out | left, right, halt? */
     INSTRUCTION_WHERE,              /* out | condition, if it holds, otherwise */
     INSTRUCTION_RANDOM,             /* y | x?, step */
     INSTRUCTION_REARRANGE,          /* out | x: a transposition or a broadcast */
@@ -32,6 +34,9 @@ enum instruction_kind {
     INSTRUCTION_SOFTMAX,            /* y | x */
     INSTRUCTION_CROSSENTROPY,       /* losses?, slopes? | logits, targets */
     INSTRUCTION_MATMUL,             /* out | left, right, bias? */
+    INSTRUCTION_INTEGER_REDUCE,     /* out | x, halt? */
+    INSTRUCTION_INTEGER_SCAN,       /* out | x, halt */
+    INSTRUCTION_INTEGER_MATMUL,     /* out | left, right, halt */
     INSTRUCTION_RECURRENT,          /* enum recurrent_operand */
     INSTRUCTION_RECURRENT_GRADIENT, /* enum recurrent_gradient_operand */
     INSTRUCTION_CHECK_FINITE,       /* halt | x */
@@ -93,6 +98,7 @@ struct instruction {
     uint32_t weak_operands; /* bits: inputs that are passed only if something else needs them */
     int64_t count;          /* elements visited, for instructions that visit each */
     bool trains;            /* it is an optimizer's update */
+    int32_t halt_code;      /* what it sets the halt flag to; 0 if it never does */
     union {
         union kernel_params kernel;
         struct matmul_params matmul;
@@ -101,7 +107,7 @@ struct instruction {
 
     /* Emits the gradients of its inputs. NULL if it cannot be differentiated. */
     void (*differentiate)(struct builder *builder, struct instruction *instruction);
-    const char *node_name; /* for messages while compiling */
+    const char *node_name; /* the graph's, unless it has a halt_code */
     struct repetition repetition;
 
     /* Set by the back end's `prepare`. */

@@ -49,6 +49,23 @@ static bool check_axes(struct backend *backend, struct backend *cpu, comparison 
     return compare(backend, cpu, &spec, error);
 }
 
+#define AS_FLOAT(name, x) {name, "cast", NAMES(x), WITH(TEXT_ATTRIBUTE("dtype", "float32"))}
+
+/* With lines short enough for a lane, and long enough for a group. */
+static bool check_integers(struct backend *backend, struct backend *cpu, comparison *compare,
+                           struct error *error)
+{
+    struct trial_spec spec = {
+        {INPUTS({"ids", IDS(7, 41)}),
+         NODES({"running", "cumsum", NAMES("ids"), WITH(N("axis", 1))},
+               {"products", "matmul", NAMES("running", "ids"), WITH(N("transpose_b", 1))},
+               {"largest", "max", NAMES("products"), WITH(INTEGERS_ATTRIBUTE("axes", 0))},
+               NODE("total", "sum", "running"), AS_FLOAT("a", "largest"), AS_FLOAT("b", "total")),
+         NAMES("a", "b")},
+        NONE};
+    return compare(backend, cpu, &spec, error);
+}
+
 /* Deep enough to be summed in slices, wide or narrow, by a back end that does so. */
 static bool check_products(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
@@ -87,6 +104,7 @@ bool check_operations(struct backend *backend, struct backend *cpu, comparison *
     bool optimizers = path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER;
     return (!products || check_movement(backend, cpu, compare, error)) &&
            (path != PATH_BASIC || (check_axes(backend, cpu, compare, error) &&
+                                   check_integers(backend, cpu, compare, error) &&
                                    check_products(backend, cpu, compare, error))) &&
            (!optimizers || check_optimizers(backend, cpu, compare, error));
 }

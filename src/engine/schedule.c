@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "engine/gauges.h"
+#include "engine/halts.h"
 #include "engine/ops/operation.h"
 
 /* It is taken before the program is admitted, so it must fit in the worker's allowance. */
@@ -173,6 +174,7 @@ bool schedule_program(struct builder *builder, struct program *program)
         return false;
     drop_unneeded(builder, program);
     size_t most_blocks = order_by_phase(builder, program);
+    halts_assign_codes(builder, program);
     most_blocks += gauges_append(builder, program);
     if (builder->failed)
         return false;

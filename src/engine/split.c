@@ -207,6 +207,7 @@ static void lower_pass(struct splitter *splitter)
     for (struct crossing *crossing = splitter->crossings; crossing; crossing = crossing->next) {
         struct value *zeros =
             build_constant(splitter->builder, (*at(rows->whole, crossing->of))->shape, 0);
+        zeros->is_length = false; /* a sum of int32 is not known until the loop has run */
         *at(splitter->values, crossing->of) = zeros;
     }
     int32_t turns = rows->batch / rows->part_rows, left_over = rows->batch % rows->part_rows;

@@ -45,9 +45,14 @@ static struct op_case *add_binary(struct op_case *end)
         ADD(*name, SHAPES(SCALAR_SHAPE, SHAPE(5, 9)), .centre = 1);
         ADD(*name, SHAPES(SHAPE(2, 1, 4, 1, 3, 2), SHAPE(5, 1, 2, 3, 1)), .centre = 1);
     }
-    FOR_EACH_NAME(name, "add", "subtract", "multiply", "maximum", "minimum", "mod", "floor_divide",
-                  "divide_no_nan")
+    FOR_EACH_NAME(name, "add", "subtract", "multiply", "maximum", "minimum", "divide_no_nan")
         ADD(*name, SHAPES(IDS(30, 1), IDS(20)), .ids = {-5, 5});
+    FOR_EACH_NAME(name, "mod", "floor_divide") {
+        ADD(*name, SHAPES(IDS(30, 1), IDS(20)), .ids = {1, 9});
+        ADD(*name, SHAPES(IDS(30, 1), IDS(20)), .ids = {-9, -1});
+    }
+    FOR_EACH_NAME(name, "power", "integer_power")
+        ADD(*name, SHAPES(IDS(30, 1), IDS(20)), .ids = {0, 9});
     FOR_EACH_NAME(name, "mod", "floor_divide", "arctan2")
         ADD(*name, SHAPES(SHAPE(45), SHAPE(45)), .spread = 6);
     ADD("add", SHAPES(SCALAR_SHAPE, SHAPE(1, 1)), .spread = 1);
@@ -186,6 +191,39 @@ static struct op_case *add_along_axes(struct op_case *end)
     return end;
 }
 
+#define LARGE_IDS .ids = {(1 << 30) - 40, 1 << 30}
+
+/* Results are compared exactly, and most are beyond what float32 holds. */
+static struct op_case *add_integers(struct op_case *end)
+{
+    FOR_EACH_NAME(name, "max", "min") {
+        ADD(*name, SHAPES(IDS(3, 4, 5)), .attributes = {INTEGERS("axes", 0, 2)}, LARGE_IDS);
+        ADD(*name, SHAPES(IDS(2, 300, 3)), .attributes = {INTEGERS("axes", 1)},
+            .ids = {-(1 << 30), -(1 << 29)});
+    }
+    FOR_EACH_NAME(name, "argmax", "argmin")
+        ADD(*name, SHAPES(IDS(4, 70, 9)), .attributes = {AXIS(1)}, LARGE_IDS);
+    ADD("top_k", SHAPES(IDS(3, 4, 30)), .attributes = {N("k", 7)}, LARGE_IDS);
+    ADD("top_k", SHAPES(IDS(5, 12)), .attributes = {N("k", 12)}, .ids = {-3, 3});
+    ADD("in_top_k", SHAPES(IDS(40, 8), IDS(40)), .attributes = {N("k", 3)}, .ids = {0, 7});
+    ADD("sum", SHAPES(IDS(3, 700, 2)), .ids = {-100000, 900000});
+    ADD("sum", SHAPES(IDS(300, 5)), .attributes = {INTEGERS("axes", 1)},
+        .ids = {1 << 28, (1 << 28) + 999});
+    ADD("prod", SHAPES(IDS(20, 4)), .attributes = {INTEGERS("axes", 1)}, .ids = {-200, 200});
+    ADD("prod", SHAPES(IDS(2, 600)), .attributes = {INTEGERS("axes", 1)}, .ids = {-9, 9});
+    for (int reverse = 0; reverse < 2; reverse++)
+        ADD("cumsum", SHAPES(IDS(3, 50, 4)), .attributes = {AXIS(1), N("reverse", reverse)},
+            .ids = {-(1 << 20), (1 << 24) + 1});
+    for (int turns = 0; turns < 4; turns++) {
+        int a = turns & 1, b = turns >> 1;
+        ADD("matmul",
+            SHAPES(a ? IDS(2, 1, 5, 4) : IDS(2, 1, 4, 5), b ? IDS(3, 7, 5) : IDS(3, 5, 7)),
+            .attributes = {N("transpose_a", a), N("transpose_b", b)}, .ids = {-20000, 20000});
+    }
+    ADD("matmul", SHAPES(IDS(3, 40, 9), IDS(9, 11)), .ids = {-9999, 9999});
+    return end;
+}
+
 /* Every height of tile, partial panels, and more than one block on each side. */
 static struct op_case *add_products(struct op_case *end)
 {
@@ -243,8 +281,10 @@ static struct op_case *add_batches_and_windows(struct op_case *end)
 size_t list_cases(struct op_case cases[MAX_CASES])
 {
     struct op_case *(*const families[])(struct op_case *) = {
-        add_unary,      add_binary,   add_sources_and_views,   add_movement,       add_lookups,
-        add_along_axes, add_products, add_batches_and_windows, add_recurrent_cases};
+        add_unary,          add_binary,   add_sources_and_views,
+        add_movement,       add_lookups,  add_along_axes,
+        add_integers,       add_products, add_batches_and_windows,
+        add_recurrent_cases};
     struct op_case *end = cases;
     for (size_t i = 0; i < COUNT_OF(families); i++)
         end = families[i](end);

@@ -44,7 +44,9 @@ void lengths_give_shapes(void **state);
 void ties_and_corners_have_their_gradients(void **state);
 void special_numbers_come_through(void **state);
 void sent_ids_are_checked_where_they_lie(void **state);
-void computed_ids_stay_inside_their_table(void **state);
+void computed_ids_out_of_range_halt_the_step(void **state);
+void integers_are_exact_or_halt_the_step(void **state);
+void huge_tensors_are_clipped_by_their_norm(void **state);
 void many_parts_are_joined_in_order(void **state);
 void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state);
 

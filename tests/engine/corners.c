@@ -1,6 +1,7 @@
 /* Small graphs whose right answers are written out. */
 #include "cases.h"
 #include "check.h"
+#include "engine/halts.h"
 #include "engine/ops/operation.h"
 
 #define N NUMBER_ATTRIBUTE
@@ -129,11 +130,8 @@ void special_numbers_come_through(void **state)
               {"top", "top_k", NAMES("row"), WITH(N("k", 4))},
               {"masked", "slice", NAMES("row"), WITH(N("axis", 0), N("start", -2))},
               NODE("shares", "softmax", "masked"), CONSTANT("half", 0.5),
-              NODE("halves", "add", "x", "half"), NODE("even", "round", "halves"),
-              WHOLE("lowest", INT32_MIN), WHOLE("-1", -1),
-              NODE("wraps", "floor_divide", "lowest", "-1")),
-        NAMES("nan", "inf", "largest", "least", "safe", "pooled", "top:1", "shares", "even",
-              "wraps")};
+              NODE("halves", "add", "x", "half"), NODE("even", "round", "halves")),
+        NAMES("nan", "inf", "largest", "least", "safe", "pooled", "top:1", "shares", "even")};
     struct trial trial;
     run_with(&trial, *state, graph, FLOATS(1, -1, 0, 1));
     expect(&trial, 0, FLOATS(0, 1, 0, 0));
@@ -145,7 +143,6 @@ void special_numbers_come_through(void **state)
     expect(&trial, 6, FLOATS(1, 0, 3, 2));
     expect(&trial, 7, FLOATS(0, 1));
     expect(&trial, 8, FLOATS(2, 0, 0, 2));
-    expect(&trial, 9, FLOATS(-0x1p31f));
     trial_close(&trial);
 }
 
@@ -188,33 +185,114 @@ void sent_ids_are_checked_where_they_lie(void **state)
     trial_close(&trial);
 }
 
-/* The tiled ids are enough for the GPU's other way of scattering. */
-void computed_ids_stay_inside_their_table(void **state)
+/* Runs node "y" on whole numbers that come to it as "ids", and as "floats" that are 1e4 times as
+ * large. The host cannot trace either. `cause` is NULL if the step is to be applied. */
+static void expect_outcome(struct backend *backend, struct node_spec y, const char *cause,
+                           int32_t first, int32_t second)
 {
-    struct graph_spec graph = {
-        INPUTS({"sent", IDS(5)}),
-        NODES(WHOLE("0", 0), NODE("ids", "add", "sent", "0"),
-              {"whole", "arange", NONE, WITH(N("count", 2))},
-              {"list", "cast", NAMES("whole"), WITH(TEXT_ATTRIBUTE("dtype", "float32"))},
-              ALONG("table", "expand_dims", 1, "list"),
-              NODE("vectors", "embedding", "table", "ids"),
-              ALONG("taken", "take", 0, "whole", "ids"),
-              ALONG("picked", "take_along_axis", 0, "list", "ids"),
-              {"many", "tile", NAMES("ids"), WITH(N("axis", 0), N("count", 100))},
-              NODE("more", "embedding", "table", "many"), NODE("a", "sum", "more"),
-              NODE("b", "sum", "picked"), NODE("loss", "add", "a", "b"),
-              NODE("d", "gradient", "loss", "list")),
-        NAMES("vectors", "taken", "picked", "d")};
+    struct trial_spec spec = {
+        {INPUTS({"sent", IDS(2)}, {"table", SHAPE(2, 3)}),
+         NODES(CONSTANT("1e4", 1e4), NODE("ids", "maximum", "sent", "sent"),
+               NODE("floats", "multiply", "ids", "1e4"), ALONG("row", "expand_dims", 0, "ids"),
+               {"a", "slice", NAMES("ids"), WITH(N("axis", 0), N("stop", 1))},
+               {"b", "slice", NAMES("ids"), WITH(N("axis", 0), N("start", 1))},
+               {"padded", "pad", NAMES("sent"), WITH(N("axis", 0), N("after", 1), N("value", 2))},
+               {"many", "tile", NAMES("ids"), WITH(N("axis", 0), N("count", 200))}, y,
+               VARIABLE("count"), NODE("counted", "increment", "count")),
+         NAMES("y")},
+        INPUTS({"count", COUNTER})};
     struct trial trial;
     struct error error;
-    run_with(&trial, *state, graph, FLOATS(1, -1, 2, -0x1p31f, 0x1p30f));
-    assert_succeeds(frame_check_inputs(&trial.frame, trial.plan->program, &error));
-    expect(&trial, 0, FLOATS(1, NAN, NAN, NAN, NAN));
-    expect(&trial, 1, FLOATS(1, 1, 0, 0, 0));
-    expect(&trial, 2, FLOATS(1, 1, NAN, NAN, NAN));
-    expect(&trial, 3, FLOATS(0, 102));
-    assert_int_equal(*trial.frame.halted, 1);
+    int32_t elements, before, after;
+    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    const struct variable *count = variables_find(&trial.workspace->variables, "count", &error);
+    memcpy(trial_input(&trial, 0, &elements), (int32_t[]){first, second}, 2 * ELEMENT_BYTES);
+    assert_succeeds(workspace_read(trial.workspace, count, 0, &before, sizeof before, &error));
+    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(workspace_read(trial.workspace, count, 0, &after, sizeof after, &error));
+    assert_int_equal(after - before, cause == NULL);
+    assert_int_equal(*trial.frame.halted != 0, cause != NULL);
+    if (cause) {
+        halts_explain(trial.workspace, trial.plan->program, *trial.frame.halted, &error);
+        assert_fails(false, ERROR_INVALID, cause);
+        assert_non_null(strstr(error.statement, "Node \"y\""));
+    }
     trial_close(&trial);
+}
+
+#define OUTCOME(y, ...) expect_outcome(*state, (struct node_spec)y, __VA_ARGS__)
+
+void computed_ids_out_of_range_halt_the_step(void **state)
+{
+    OUTCOME(NODE("y", "embedding", "table", "ids"), NULL, 0, 1);
+    OUTCOME(NODE("y", "embedding", "table", "ids"), "id 2, but ids run from 0 to 1", 0, 2);
+    OUTCOME(NODE("y", "embedding", "table", "many"), "id -1,", -1, 0);
+    OUTCOME(NODE("y", "embedding", "table", "floats"), "id 10000,", 0, 1);
+    OUTCOME(NODE("y", "embedding", "table", "padded"), "id 2,", 0, 1);
+    OUTCOME(ALONG("y", "take", 1, "table", "ids"), NULL, -3, 2);
+    OUTCOME(ALONG("y", "take", 0, "sent", "ids"), "id -3, but ids run from -2 to 1", -3, 1);
+    OUTCOME(ALONG("y", "take_along_axis", 1, "table", "row"), "id -2147483648,", 0, INT32_MIN);
+    OUTCOME(NODE("y", "sparse_softmax_crossentropy", "table", "ids"), NULL, 2, 0);
+    OUTCOME(NODE("y", "sparse_softmax_crossentropy", "table", "ids"), "id 3,", 3, 0);
+    struct node_spec among_best = {"y", "in_top_k", NAMES("table", "ids"), WITH(N("k", 1))};
+    expect_outcome(*state, among_best, "id -1, but ids run from 0 to 2", 0, -1);
+}
+
+void integers_are_exact_or_halt_the_step(void **state)
+{
+    const char *overflow = "a whole number that int32 cannot hold";
+    OUTCOME(NODE("y", "add", "a", "b"), NULL, INT32_MAX - 1, 1);
+    OUTCOME(NODE("y", "add", "a", "b"), overflow, INT32_MAX, 1);
+    OUTCOME(NODE("y", "subtract", "a", "b"), NULL, -1, INT32_MAX);
+    OUTCOME(NODE("y", "subtract", "a", "b"), overflow, 0, INT32_MIN);
+    OUTCOME(NODE("y", "multiply", "a", "b"), overflow, 65536, 65536);
+    OUTCOME(NODE("y", "floor_divide", "a", "b"), overflow, INT32_MIN, -1);
+    OUTCOME(NODE("y", "floor_divide", "a", "b"), "by 0", 1, 0);
+    OUTCOME(NODE("y", "mod", "a", "b"), NULL, INT32_MIN, -1);
+    OUTCOME(NODE("y", "mod", "a", "b"), "by 0", 1, 0);
+    OUTCOME(NODE("y", "integer_power", "a", "b"), NULL, -2, 31);
+    OUTCOME(NODE("y", "integer_power", "a", "b"), NULL, -1, INT32_MAX);
+    OUTCOME(NODE("y", "integer_power", "a", "b"), overflow, 2, 31);
+    OUTCOME(NODE("y", "integer_power", "a", "b"), overflow, 2, 64);
+    OUTCOME(NODE("y", "integer_power", "a", "b"), "negative power", 2, -1);
+    OUTCOME(NODE("y", "sum", "ids"), overflow, INT32_MIN, -1);
+    OUTCOME(NODE("y", "sum", "many"), NULL, INT32_MAX, -INT32_MAX);
+    OUTCOME(NODE("y", "sum", "many"), overflow, 1 << 24, 1 << 24);
+    OUTCOME(NODE("y", "prod", "many"), NULL, INT32_MAX, 0);
+    OUTCOME(NODE("y", "prod", "many"), overflow, 2, 1);
+    OUTCOME(ALONG("y", "cumsum", 0, "ids"), overflow, INT32_MAX, 1);
+    struct node_spec squares = {"y", "matmul", NAMES("row", "row"), WITH(N("transpose_b", 1))};
+    expect_outcome(*state, squares, NULL, 46340, 1);
+    expect_outcome(*state, squares, overflow, INT32_MIN, INT32_MIN);
+    struct node_spec cast = {"y", "cast", NAMES("floats"), WITH(TEXT_ATTRIBUTE("dtype", "int32"))};
+    expect_outcome(*state, cast, NULL, 214748, -214748);
+    expect_outcome(*state, cast, "casts 1e+10 to int32", 0, 1000000);
+}
+
+/* The two inputs are clipped together, so their norm is 5 `unit`. */
+static void expect_clipped(struct backend *backend, float unit, float factor)
+{
+    struct graph_spec graph = {INPUTS({"x", SHAPE(2)}),
+                               NODES(CONSTANT("limit", 10),
+                                     {"a", "slice", NAMES("x"), WITH(N("axis", 0), N("stop", 1))},
+                                     {"b", "slice", NAMES("x"), WITH(N("axis", 0), N("start", 1))},
+                                     NODE("y", "clip_by_norm", "limit", "a", "b")),
+                               NAMES("y", "y:1")};
+    struct trial trial;
+    int32_t count;
+    run_with(&trial, backend, graph, FLOATS(3 * unit, -4 * unit));
+    assert_true(fabsf(*trial_output(&trial, 0, &count) - 3 * factor) < 1e-5f);
+    assert_true(fabsf(*trial_output(&trial, 1, &count) + 4 * factor) < 1e-5f);
+    trial_close(&trial);
+}
+
+void huge_tensors_are_clipped_by_their_norm(void **state)
+{
+    expect_clipped(*state, 0, 0);
+    expect_clipped(*state, 1, 1);
+    /* No overflow; of the sum alone; of each square; of the norm itself. */
+    for (const float *unit = (float[]){7, 4e18f, 1e25f, 8e37f, 0}; *unit != 0; unit++)
+        expect_clipped(*state, *unit, 2);
 }
 
 void many_parts_are_joined_in_order(void **state)

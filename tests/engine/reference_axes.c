@@ -4,7 +4,7 @@
 static struct tensor reduce(const struct node_spec *node, struct tensor x)
 {
     struct attribute axes = attribute(node, "axes");
-    struct shape kept = x.shape, squeezed = SCALAR_SHAPE;
+    struct shape kept = x.shape, squeezed = {.dtype = x.shape.dtype};
     for (int axis = 0; axis < x.shape.rank; axis++) {
         bool chosen = !axes.name;
         for (int i = 0; i < axes.count; i++)
@@ -127,7 +127,9 @@ static double of_row(const struct node_spec *node, const double *x, struct tenso
 static struct tensor by_row(const struct node_spec *node, const struct tensor *in)
 {
     int width = shape_width(in[0].shape);
-    struct tensor out = tensor_zeros(shape_without_last(in[0].shape));
+    struct shape rows = shape_without_last(in[0].shape);
+    rows.dtype = DTYPE_FLOAT32;
+    struct tensor out = tensor_zeros(rows);
     FOR_EACH_PLACE(row, out)
         out.data[row] = of_row(node, in[0].data + (ptrdiff_t)row * width, in[1], row, width);
     return out;

@@ -58,10 +58,11 @@ static double sigmoid(double x)
     X(add, x + a)                                                                                  \
     X(subtract, x - a)                                                                             \
     X(multiply, (x * a))                                                                           \
-    X(floor_divide, a == 0 ? 0 : floor(x / a))                                                     \
-    X(mod, a == 0 ? 0 : x - floor(x / a) * a)                                                      \
+    X(floor_divide, floor(x / a))                                                                  \
+    X(mod, x - floor(x / a) * a)                                                                   \
     X(maximum, fmax(x, a))                                                                         \
     X(minimum, fmin(x, a))                                                                         \
+    X(integer_power, pow(x, a))                                                                    \
     X(divide, x / a)                                                                               \
     X(divide_no_nan, a == 0 ? 0 : x / a)                                                           \
     X(power, pow(x, a))                                                                            \
@@ -75,7 +76,7 @@ static double sigmoid(double x)
     X(logical_and, x != 0 && a != 0)                                                               \
     X(logical_or, x != 0 || a != 0)                                                                \
     X(logical_xor, (x != 0) + (a != 0) == 1)
-#define KEEPING_INT32 7
+#define KEEPING_INT32 8
 
 #define DEFINE(name, value)                                                                        \
     static double of_##name(double x, double a, double b)                                          \

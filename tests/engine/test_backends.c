@@ -188,7 +188,7 @@ static uint32_t check_results(struct experiment *e, const struct trial *trial)
         int32_t count;
         const float *got = trial_output(trial, output++, &count);
         double scale = 0;
-        for (int32_t i = 0; i < count; i++)
+        for (int32_t i = 0; i < count && wanted.shape.dtype == DTYPE_FLOAT32; i++)
             scale = fmax(scale, fabs(wanted.data[i]));
         for (int32_t i = 0; i < count; i++)
             compare(e, result_names[result], i, element(got, wanted.shape.dtype, i), wanted.data[i],
@@ -306,7 +306,8 @@ TEST(the_self_check_passes)
 
 TEST(every_operation_has_a_case)
 {
-    const char *elsewhere = " gradient variable adam rmsprop sgd update assign increment ";
+    const char *elsewhere =
+        " gradient variable adam rmsprop sgd update assign increment clip_by_norm ";
     for (size_t index = 0; operation_at(index); index++) {
         char word[64];
         snprintf(word, sizeof word, " %s ", operation_at(index)->name);
@@ -346,7 +347,9 @@ static int test_backend(struct backend *backend, const struct error *error)
         cmocka_unit_test_prestate(ties_and_corners_have_their_gradients, backend),
         cmocka_unit_test_prestate(special_numbers_come_through, backend),
         cmocka_unit_test_prestate(sent_ids_are_checked_where_they_lie, backend),
-        cmocka_unit_test_prestate(computed_ids_stay_inside_their_table, backend),
+        cmocka_unit_test_prestate(computed_ids_out_of_range_halt_the_step, backend),
+        cmocka_unit_test_prestate(integers_are_exact_or_halt_the_step, backend),
+        cmocka_unit_test_prestate(huge_tensors_are_clipped_by_their_norm, backend),
         cmocka_unit_test_prestate(many_parts_are_joined_in_order, backend),
         cmocka_unit_test_prestate(a_part_of_a_batch_draws_the_numbers_of_the_whole, backend),
         cmocka_unit_test_prestate(optimizers_follow_their_formulas, backend),
@@ -381,7 +384,7 @@ static int test_sample(struct backend *backend, struct card_test card, struct er
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(gradients_match_finite_differences, backend),
-        cmocka_unit_test_prestate(computed_ids_stay_inside_their_table, backend),
+        cmocka_unit_test_prestate(computed_ids_out_of_range_halt_the_step, backend),
         cmocka_unit_test_prestate(a_non_finite_step_changes_nothing_until_cleared, backend),
         cmocka_unit_test_prestate(the_self_check_passes, backend),
     };

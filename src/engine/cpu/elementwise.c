@@ -2,7 +2,7 @@
  * the compiler can vectorise. */
 #include "engine/cpu/task.h"
 #include "engine/cpu/vector.h"
-#include "engine/kernels/scalar.h"
+#include "engine/kernels/integers.h"
 
 static void fill(const struct task *task, int64_t first, int64_t end)
 {
@@ -15,12 +15,13 @@ static void fill(const struct task *task, int64_t first, int64_t end)
 static void cast(const struct task *task, int64_t first, int64_t end)
 {
     float *restrict out = task->operands[0], *x = task->operands[1];
-    bool to_float = task->params->cast_to_float;
+    const struct cast_params p = task->params->cast;
+    int32_t *halt = (int32_t *)task->operands[2], code = task->instruction->halt_code;
     for (int64_t i = first; i < end; i++) {
-        if (to_float)
+        if (p.to_float)
             out[i] = (float)((int32_t *)x)[i];
         else
-            ((int32_t *)out)[i] = truncate_to_int(x[i]);
+            ((int32_t *)out)[i] = cast_to_int32(p, x, i, halt, code);
     }
 }
 
@@ -86,20 +87,25 @@ static const void *dense_run(const struct task *task, int input, int64_t first, 
 
 #define BINARY_LOOP(name, value)                                                                   \
     for (int64_t i = 0; function == BINARY_##name && i < count; i++) {                             \
-        __typeof__(*left) x = left[i], y = right[i];                                               \
+        float x = left[i], y = right[i];                                                           \
         out[i] = value;                                                                            \
     }
 
 static void combine_floats(int function, float *restrict out, const float *left, const float *right,
-                           int64_t count)
-{
-    BINARY_FUNCTIONS(BINARY_LOOP)
-}
+                           int64_t count){BINARY_FUNCTIONS(BINARY_LOOP)}
 
-static void combine_integers(int function, int32_t *restrict out, const int32_t *left,
+#define INTEGER_LOOP(name, value)                                                                  \
+    for (int64_t i = 0; function == BINARY_##name && i < count; i++) {                             \
+        int64_t x = left[i], y = right[i];                                                         \
+        out[i] = narrowed(value, halt, code, right[i]);                                            \
+    }
+
+static void combine_integers(const struct task *task, int32_t *restrict out, const int32_t *left,
                              const int32_t *right, int64_t count)
 {
-    INTEGER_FUNCTIONS(BINARY_LOOP)
+    int function = task->params->strided.function;
+    int32_t *halt = (int32_t *)task->operands[3], code = task->instruction->halt_code;
+    INTEGER_FUNCTIONS(INTEGER_LOOP)
 }
 
 static void binary(const struct task *task, int64_t first, int64_t end)
@@ -109,8 +115,7 @@ static void binary(const struct task *task, int64_t first, int64_t end)
     const void *left = dense_run(task, 0, first, end, &room[0]);
     const void *right = dense_run(task, 1, first, end, &room[1]);
     if (p->on_integers)
-        combine_integers(p->function, (int32_t *)task->operands[0] + first, left, right,
-                         end - first);
+        combine_integers(task, (int32_t *)task->operands[0] + first, left, right, end - first);
     else
         combine_floats(p->function, task->operands[0] + first, left, right, end - first);
 }

@@ -66,6 +66,11 @@ static void execute(struct team *team, const struct instruction *instruction, fl
     case INSTRUCTION_CROSSENTROPY:
         run_along_axis(&task);
         break;
+    case INSTRUCTION_INTEGER_REDUCE:
+    case INSTRUCTION_INTEGER_SCAN:
+    case INSTRUCTION_INTEGER_MATMUL:
+        run_on_integers(&task);
+        break;
     case INSTRUCTION_MATMUL:
         run_product(&task);
         break;

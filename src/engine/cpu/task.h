@@ -29,6 +29,7 @@ typedef void task_part(const struct task *task, int64_t first, int64_t end);
 #define run_elementwise FOR_ISA(run_elementwise)
 #define run_movement FOR_ISA(run_movement)
 #define run_along_axis FOR_ISA(run_along_axis)
+#define run_on_integers FOR_ISA(run_on_integers)
 #define run_product FOR_ISA(run_product)
 #define product_scratch_floats FOR_ISA(product_scratch_floats)
 #define run_update FOR_ISA(run_update)
@@ -44,6 +45,7 @@ void read_strided(const struct task *task, int input, int64_t first, int64_t end
 void run_elementwise(const struct task *task);
 void run_movement(const struct task *task);
 void run_along_axis(const struct task *task);
+void run_on_integers(const struct task *task);
 void run_product(const struct task *task);
 size_t product_scratch_floats(const struct team *team, struct matmul_params p);
 void run_update(const struct task *task);

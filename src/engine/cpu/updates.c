@@ -1,6 +1,7 @@
 /* Instructions that write variables, or the flag that stops them. */
 #include "engine/cpu/task.h"
 #include "engine/cpu/vector.h"
+#include "engine/kernels/halt.h"
 #include "engine/kernels/optimizer.h"
 #include "engine/kernels/scalar.h"
 
@@ -11,7 +12,7 @@ static void check_finite(const struct task *task, int64_t first, int64_t end)
     for (int64_t i = first; i < end; i++)
         found |= !(fabsf(x[i]) < limit);
     if (found)
-        __atomic_store_n((int32_t *)task->operands[0], 1, __ATOMIC_RELAXED);
+        set_halt((int32_t *)task->operands[0], HALT_NOT_FINITE, 0);
 }
 
 /* With a constant rule the loop has no branch, and can be vectorised. */

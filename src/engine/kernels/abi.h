@@ -32,6 +32,9 @@
     X(sum_above)                                                                                   \
     X(softmax)                                                                                     \
     X(crossentropy)                                                                                \
+    X(integer_reduce)                                                                              \
+    X(integer_scan)                                                                                \
+    X(integer_matmul)                                                                              \
     X(check_finite)                                                                                \
     X(optimize)                                                                                    \
     X(optimize_group)                                                                              \
@@ -43,6 +46,13 @@
 /* Element i has the bits `first` + i `step`. */
 struct fill_params {
     uint32_t first, step;
+};
+
+/* A cast to int32 halts the step unless the result is from `least` to `most`. */
+struct cast_params {
+    int32_t to_float, from_float;
+    int32_t least, most;
+    int32_t id_use; /* for the message: see ids.h */
 };
 
 struct unary_params {
@@ -104,13 +114,18 @@ struct axis_params {
     int32_t outer, length, inner, reduction;
     float scale;                /* reduce: multiplies the result */
     int32_t reverse, exclusive; /* scan */
+    int32_t on_integers;        /* extreme_position */
 };
 
 struct row_params {
     int32_t rows, width;
-    int32_t sparse;    /* crossentropy: targets are class ids */
-    int32_t logarithm; /* softmax */
-    int32_t kept;      /* top_k */
+    int32_t sparse;            /* crossentropy: targets are class ids */
+    int32_t logarithm;         /* softmax */
+    int32_t kept, on_integers; /* top_k */
+};
+
+struct integer_matmul_params {
+    int32_t rows, columns, depth;
 };
 
 /* Bits of an optimizer's rule. With neither of the first two it is SGD. */
@@ -141,10 +156,10 @@ enum optimizer_operand {
 };
 
 union kernel_params {
-    int32_t cast_to_float;
     int32_t terms; /* sum_above: how many elements each threshold meets */
     float magnitude_limit;
     struct fill_params fill;
+    struct cast_params cast;
     struct unary_params unary;
     struct strided_params strided;
     struct random_params random;
@@ -153,6 +168,7 @@ union kernel_params {
     struct lookup_params lookup;
     struct axis_params axis;
     struct row_params row;
+    struct integer_matmul_params integer_matmul;
     struct optimizer_params optimizer;
     union recurrent_kernel_params recurrent;
 };
@@ -169,6 +185,7 @@ struct tensor_group {
 struct kernel_args {
     uint64_t offsets[KERNEL_TENSORS]; /* bytes from the start of each buffer */
     int64_t count;                    /* elements, for kernels that visit each one */
+    int32_t halt_code;                /* see halt.h */
     union kernel_params params;
     struct tensor_group group; /* optimize_group */
 };

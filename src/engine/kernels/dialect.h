@@ -10,7 +10,8 @@
  * a group's writes to tensors as well as those to LOCAL memory.
  *
  * A pointer says what it points to: GLOBAL for a tensor, IN_LOCAL for what was declared LOCAL.
- * SET_FLAG is for a word to which several lanes may write the same value at once. */
+ * SET_FLAG is for a word to which several lanes may write the same value at once.
+ * CLAIM_FLAG sets a word only if it is 0, and is true in the one lane that has set it. */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -23,6 +24,7 @@
 #define GROUP_COUNT ((int64_t)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SET_FLAG(flag, value) atomic_xchg(flag, value)
+#define CLAIM_FLAG(flag, value) (atomic_cmpxchg(flag, 0, value) == 0)
 #define FOR_EACH_LANE(lane) for (int lane = (int)get_local_id(0), once = 1; once; once = 0)
 #elif defined(__CUDACC__)
 #define INLINE static __device__ __forceinline__
@@ -37,6 +39,7 @@
 #define GROUP_COUNT ((int64_t)gridDim.x)
 #define BARRIER() __syncthreads()
 #define SET_FLAG(flag, value) atomicExch(flag, value)
+#define CLAIM_FLAG(flag, value) (atomicCAS(flag, 0, value) == 0)
 #define FOR_EACH_LANE(lane) for (int lane = threadIdx.x, once = 1; once; once = 0)
 #else
 #define INLINE static inline
@@ -49,6 +52,7 @@
 /* Whoever runs kernels on the host defines GROUP_ID and GROUP_COUNT. */
 #define BARRIER() ((void)0)
 #define SET_FLAG(flag, value) (*(flag) = (value))
+#define CLAIM_FLAG(flag, value) __sync_bool_compare_and_swap(flag, 0, value)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_EACH_LANE(lane) for (int lane = 0; (lane) < GROUP_LANES; (lane)++)
 #endif

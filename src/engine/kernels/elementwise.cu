@@ -1,4 +1,5 @@
 /* Kernels whose every element stands alone. */
+#include "engine/kernels/integers.h"
 #include "engine/kernels/lines.h"
 
 KERNEL(fill)
@@ -10,11 +11,12 @@ KERNEL(fill)
 
 KERNEL(cast)
 {
+    GLOBAL int32_t *whole = TENSOR(int32_t, 0), *halt = TENSOR(int32_t, 2);
     FOR_EACH_ITEM(i, args.count) {
-        if (args.params.cast_to_float)
+        if (args.params.cast.to_float)
             TENSOR(float, 0)[i] = (float)TENSOR(int32_t, 1)[i];
         else
-            TENSOR(int32_t, 0)[i] = truncate_to_int(TENSOR(float, 1)[i]);
+            whole[i] = cast_to_int32(args.params.cast, TENSOR(char, 1), i, halt, args.halt_code);
     }
 }
 
@@ -41,11 +43,14 @@ KERNEL(binary)
     FOR_EACH_ITEM(i, args.count) {
         int32_t left = strided_source(&args.params.strided, 0, (int32_t)i);
         int32_t right = strided_source(&args.params.strided, 1, (int32_t)i);
-        if (args.params.strided.on_integers)
-            TENSOR(int32_t, 0)
-        [i] = integer_value(function, TENSOR(int32_t, 1)[left], TENSOR(int32_t, 2)[right]);
-        else TENSOR(float, 0)[i] =
-            binary_value(function, TENSOR(float, 1)[left], TENSOR(float, 2)[right]);
+        if (args.params.strided.on_integers) {
+            int32_t y = TENSOR(int32_t, 2)[right];
+            int64_t result = integer_value(function, TENSOR(int32_t, 1)[left], y);
+            TENSOR(int32_t, 0)[i] = narrowed(result, TENSOR(int32_t, 3), args.halt_code, y);
+        } else {
+            float result = binary_value(function, TENSOR(float, 1)[left], TENSOR(float, 2)[right]);
+            TENSOR(float, 0)[i] = result;
+        }
     }
 }
 

@@ -72,9 +72,24 @@ INLINE int exceeds(float x, float y)
     return x > y || (x != x && y == y);
 }
 
+INLINE int32_t extreme_of_integers(struct axis_params p, const GLOBAL int32_t *x)
+{
+    int32_t best = x[0], position = 0;
+    for (int32_t i = 1; i < p.length; i++) {
+        int32_t value = x[(int64_t)i * p.inner];
+        if (p.reduction == REDUCE_MAX ? value > best : value < best) {
+            position = i;
+            best = value;
+        }
+    }
+    return position;
+}
+
 /* The first of the largest, or of the smallest; the first NaN, if there is one. */
 INLINE int32_t extreme_of_line(struct axis_params p, const GLOBAL float *x)
 {
+    if (p.on_integers)
+        return extreme_of_integers(p, (const GLOBAL int32_t *)x);
     float sign = p.reduction == REDUCE_MAX ? 1.0f : -1.0f, best = sign * x[0];
     int32_t position = 0;
     for (int32_t i = 1; i < p.length; i++) {
@@ -85,18 +100,21 @@ INLINE int32_t extreme_of_line(struct axis_params p, const GLOBAL float *x)
     return position;
 }
 
-INLINE int ranks_after(const GLOBAL float *row, int32_t a, int32_t b)
+INLINE int ranks_after(struct row_params p, const GLOBAL float *row, int32_t a, int32_t b)
 {
+    const GLOBAL int32_t *whole = (const GLOBAL int32_t *)row;
+    if (p.on_integers)
+        return whole[b] > whole[a] || (whole[b] == whole[a] && a > b);
     return exceeds(row[b], row[a]) || (!exceeds(row[a], row[b]) && a > b);
 }
 
 /* Puts a position at or below `slot` of a heap whose root ranks last. */
-INLINE void sink(GLOBAL int32_t *heap, int32_t size, const GLOBAL float *row, int64_t slot,
-                 int32_t position)
+INLINE void sink(struct row_params p, GLOBAL int32_t *heap, int32_t size, const GLOBAL float *row,
+                 int64_t slot, int32_t position)
 {
     for (int64_t child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
-        child += child + 1 < size && ranks_after(row, heap[child + 1], heap[child]);
-        if (!ranks_after(row, heap[child], position))
+        child += child + 1 < size && ranks_after(p, row, heap[child + 1], heap[child]);
+        if (!ranks_after(p, row, heap[child], position))
             break;
         heap[slot] = heap[child];
     }
@@ -107,14 +125,14 @@ INLINE void sink(GLOBAL int32_t *heap, int32_t size, const GLOBAL float *row, in
 INLINE void top_of_row(struct row_params p, GLOBAL int32_t *top, const GLOBAL float *row)
 {
     for (int32_t i = p.kept - 1; i >= 0; i--)
-        sink(top, p.kept, row, i, i);
+        sink(p, top, p.kept, row, i, i);
     for (int32_t i = p.kept; i < p.width; i++)
-        if (ranks_after(row, top[0], i))
-            sink(top, p.kept, row, 0, i);
+        if (ranks_after(p, row, top[0], i))
+            sink(p, top, p.kept, row, 0, i);
     for (int32_t size = p.kept - 1; size > 0; size--) {
         int32_t displaced = top[size];
         top[size] = top[0];
-        sink(top, size, row, 0, displaced);
+        sink(p, top, size, row, 0, displaced);
     }
 }
 

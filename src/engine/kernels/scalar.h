@@ -97,17 +97,6 @@
 #define FIRST_FLAT_BINARY BINARY_floor_divide
 #define FIRST_COMPARISON BINARY_equal
 
-/* Those of them that have a form for int32. A comparison gives the bits of a float. */
-#define INTEGER_FUNCTIONS(X)                                                                       \
-    X(add, (int32_t)((uint32_t)x + (uint32_t)y))                                                   \
-    X(subtract, (int32_t)((uint32_t)x - (uint32_t)y))                                              \
-    X(multiply, (int32_t)((uint32_t)x * (uint32_t)y))                                              \
-    X(floor_divide, (int32_t)floored_quotient(x, y))                                               \
-    X(mod, y == 0 ? 0 : (int32_t)(x - floored_quotient(x, y) * y))                                 \
-    X(maximum, x > y ? x : y)                                                                      \
-    X(minimum, x < y ? x : y)                                                                      \
-    COMPARISONS(X, truth_bits)
-
 #define UNARY_ENUMERATOR(name, value, slope) UNARY_##name,
 #define BINARY_ENUMERATOR(name, value) BINARY_##name,
 enum unary_function {
@@ -120,11 +109,6 @@ enum binary_function {
 INLINE float truth(int holds)
 {
     return holds ? 1.0f : 0.0f;
-}
-
-INLINE int32_t truth_bits(int holds)
-{
-    return holds ? BITS_OF_ONE : 0;
 }
 
 /* Unlike fmaxf and fminf, these let a NaN through. */
@@ -142,12 +126,6 @@ INLINE float floored_remainder(float x, float y)
 {
     float rest = fmodf(x, y);
     return rest != 0.0f && (rest < 0.0f) != (y < 0.0f) ? rest + y : rest;
-}
-
-/* In 64 bits, where the least int32 can be divided by -1. */
-INLINE int64_t floored_quotient(int64_t x, int64_t y)
-{
-    return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0));
 }
 
 INLINE float hard_logistic(float x)
@@ -222,21 +200,6 @@ INLINE float binary_value(int function, float x, float y)
     default:
         return NAN;
     }
-}
-
-INLINE int32_t integer_value(int function, int32_t x, int32_t y)
-{
-    switch (function) {
-        INTEGER_FUNCTIONS(BINARY_VALUE_CASE)
-    default:
-        return 0;
-    }
-}
-
-/* Values that int32 cannot hold, NaN among them, become 0. */
-INLINE int32_t truncate_to_int(float x)
-{
-    return fabsf(x) < 2147483648.0f ? (int32_t)x : 0;
 }
 
 /* A class that is masked with a logit of minus infinity adds nothing unless it is a target. */

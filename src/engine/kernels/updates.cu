@@ -1,4 +1,5 @@
 /* Kernels that write variables, or the flag that stops them. */
+#include "engine/kernels/halt.h"
 #include "engine/kernels/optimizer.h"
 #include "engine/kernels/scalar.h"
 
@@ -7,7 +8,7 @@ KERNEL(check_finite)
     GLOBAL float *x = TENSOR(float, 1);
     FOR_EACH_ITEM(i, args.count)
         if (!(fabsf(x[i]) < args.params.magnitude_limit))
-            SET_FLAG(TENSOR(int32_t, 0), 1);
+            set_halt(TENSOR(int32_t, 0), HALT_NOT_FINITE, 0);
 }
 
 INLINE GLOBAL float *slot_at(GLOBAL float *slot, int64_t at)

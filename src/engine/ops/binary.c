@@ -1,4 +1,6 @@
 /* Functions of two or three elements, with NumPy's broadcasting. */
+#include "engine/halts.h"
+#include "engine/kernels/integers.h"
 #include "engine/ops/operation.h"
 
 static struct value *scalar(struct builder *builder, float number)
@@ -104,6 +106,16 @@ static bool both_int32(const struct value *a, const struct value *b)
     return a->shape.dtype == DTYPE_INT32 && b->shape.dtype == DTYPE_INT32;
 }
 
+static struct value *combine_lengths(struct builder *builder, enum binary_function function,
+                                     int32_t left, int32_t right)
+{
+    int64_t result = integer_value(function, left, right);
+    if (fits_int32(result))
+        return build_length(builder, (int32_t)result);
+    struct integer_fault fault = integer_fault(function, right);
+    return BUILD_FAIL(builder, fault.hint, "It %s", fault.statement);
+}
+
 struct value *build_binary(struct builder *builder, enum binary_function function,
                            struct value *left, struct value *right)
 {
@@ -111,13 +123,17 @@ struct value *build_binary(struct builder *builder, enum binary_function functio
     struct shape shape = broadcast_together(builder, left->shape, right->shape);
     shape.dtype = on_integers && function < FIRST_COMPARISON ? DTYPE_INT32 : DTYPE_FLOAT32;
     if (shape.dtype == DTYPE_INT32 && left->is_length && right->is_length)
-        return build_length(builder, integer_value(function, left->length, right->length));
+        return combine_lengths(builder, function, left->length, right->length);
     if (!on_integers) {
         left = build_cast(builder, left, DTYPE_FLOAT32);
         right = build_cast(builder, right, DTYPE_FLOAT32);
     }
     struct value *out = build_value(builder, shape);
-    struct instruction *binary = build(builder, INSTRUCTION_BINARY, 1, OPERANDS(out, left, right));
+    bool can_halt =
+        shape.dtype == DTYPE_INT32 && function != BINARY_maximum && function != BINARY_minimum;
+    struct instruction *binary =
+        build(builder, INSTRUCTION_BINARY, 1,
+              OPERANDS(out, left, right, can_halt ? builder->halt_flag : NULL));
     binary->params.kernel.strided = broadcast_strides(shape, OPERANDS(left, right));
     binary->params.kernel.strided.function = function;
     binary->params.kernel.strided.on_integers = on_integers;
@@ -162,6 +178,16 @@ static void lower_binary(struct builder *builder, struct value **inputs, struct 
     results[0] = build_binary(builder, builder->node->operation->variant, inputs[0], inputs[1]);
 }
 
+/* "power" gives float32 whatever its inputs are, and "integer_power" int32. */
+static void lower_power(struct builder *builder, struct value **inputs, struct value **results)
+{
+    enum dtype dtype = builder->node->operation->variant;
+    if (dtype == DTYPE_INT32 && !both_int32(inputs[0], inputs[1]))
+        (void)BUILD_FAIL(builder, "Use \"power\" for float32.", "Its inputs are not both int32");
+    results[0] =
+        build_binary(builder, BINARY_power, build_cast(builder, inputs[0], dtype), inputs[1]);
+}
+
 static void lower_where(struct builder *builder, struct value **inputs, struct value **results)
 {
     results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
@@ -179,7 +205,8 @@ const struct operation binary_operations[] = {
     BINARY(minimum),
     BINARY(divide),
     BINARY(divide_no_nan),
-    BINARY(power),
+    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32},
+    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32},
     BINARY(arctan2),
     BINARY(equal),
     BINARY(not_equal),

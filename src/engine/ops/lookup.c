@@ -26,7 +26,7 @@ static void differentiate_lookup(struct builder *builder, struct instruction *lo
                               lookup->params.kernel.lookup));
 }
 
-/* Completes `p` from x's axis and the result's shape. */
+/* Completes `p` from x's axis and the result's shape. The ids are int32. */
 static struct value *build_gather(struct builder *builder, struct value *x, struct value *ids,
                                   int axis, struct shape shape, struct lookup_params p)
 {
@@ -38,8 +38,7 @@ static struct value *build_gather(struct builder *builder, struct value *x, stru
     p.inner = shape_product(x->shape, axis + 1, x->shape.rank);
     p.count = shape_elements(shape) / p.outer / p.inner;
     p.missing_bits = shape.dtype == DTYPE_FLOAT32 ? BITS_OF_NAN : 0;
-    return build_lookup(builder, INSTRUCTION_GATHER, shape, x,
-                        build_cast(builder, ids, DTYPE_INT32), p);
+    return build_lookup(builder, INSTRUCTION_GATHER, shape, x, ids, p);
 }
 
 struct value *build_pick(struct builder *builder, struct value *x, struct value *ids, int axis)
@@ -54,7 +53,7 @@ static struct value *build_take(struct builder *builder, struct value *x, struct
     struct shape shape = without_axis(x->shape, axis);
     for (int i = 0; i < ids->shape.rank && !builder->failed; i++)
         shape = with_new_axis(builder, shape, axis + i, ids->shape.dims[i]);
-    require_ids(builder, ids, x->shape.dims[axis], use);
+    ids = checked_ids(builder, ids, x->shape.dims[axis], use);
     return build_gather(builder, x, ids, axis, shape,
                         (struct lookup_params){.from_end = use == IDS_OF_POSITIONS});
 }
@@ -83,7 +82,7 @@ static void lower_take_along_axis(struct builder *builder, struct value **inputs
     int32_t length = x->shape.dims[axis];
     struct shape shape =
         broadcast_together(builder, with_length(builder, x->shape, axis, 1), ids->shape);
-    require_ids(builder, ids, length, IDS_OF_POSITIONS);
+    ids = checked_ids(builder, ids, length, IDS_OF_POSITIONS);
     x = build_broadcast(builder, x, with_length(builder, shape, axis, length));
     ids = build_broadcast(builder, ids, shape);
     results[0] = build_gather(builder, x, ids, axis, shape,
@@ -111,9 +110,8 @@ static void lower_in_top_k(struct builder *builder, struct value **inputs, struc
     float k = (float)whole_attribute(builder, "k", 1, 1, INT32_MAX);
     struct shape rows = shape_without_last(x->shape);
     rows.dtype = ids->shape.dtype;
-    require_float(builder, "input", x);
     require_shape(builder, "tensor of ids", ids, rows);
-    require_ids(builder, ids, shape_width(x->shape), IDS_OF_CLASSES);
+    ids = checked_ids(builder, ids, shape_width(x->shape), IDS_OF_CLASSES);
     struct value *own = build_pick(builder, x, as_column(builder, ids), axis);
     struct value *better =
         build_reduce(builder, build_binary(builder, BINARY_greater, x, own), 1u << axis, false);
@@ -121,7 +119,8 @@ static void lower_in_top_k(struct builder *builder, struct value **inputs, struc
         build_binary(builder, BINARY_less, better, build_constant(builder, SCALAR_SHAPE, k));
     results[0] = build_reshape(
         builder,
-        build_binary(builder, BINARY_multiply, few, build_unary(builder, UNARY_isfinite, own)),
+        build_binary(builder, BINARY_multiply, few,
+                     build_unary(builder, UNARY_isfinite, build_cast(builder, own, DTYPE_FLOAT32))),
         rows);
 }
 

@@ -57,12 +57,12 @@ static void lower_softmax(struct builder *builder, struct value **inputs, struct
     labels.dtype = DTYPE_INT32;
     if (!require_targets(builder, inputs, sparse ? labels : logits))
         return;
-    if (sparse)
-        require_ids(builder, inputs[1], shape_width(logits), IDS_OF_CLASSES);
+    struct value *targets =
+        sparse ? checked_ids(builder, inputs[1], shape_width(logits), IDS_OF_CLASSES) : inputs[1];
     results[0] = build_value(builder, rows);
     struct instruction *crossentropy =
         build(builder, INSTRUCTION_CROSSENTROPY, 2,
-              OPERANDS(results[0], build_value(builder, logits), inputs[0], inputs[1]));
+              OPERANDS(results[0], build_value(builder, logits), inputs[0], targets));
     crossentropy->params.kernel.row =
         (struct row_params){shape_elements(rows), shape_width(logits), .sparse = sparse};
     crossentropy->differentiate = differentiate_crossentropy;

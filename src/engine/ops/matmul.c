@@ -82,6 +82,31 @@ static struct value *for_each_batch(struct builder *builder, struct value *x, st
     return build_broadcast(builder, x, of_matrices(builder, leading, sides[0], sides[1]));
 }
 
+static struct value *transpose_matrices(struct builder *builder, struct value *x)
+{
+    int axes[MAX_RANK], last = x->shape.rank - 1;
+    for (int i = 0; i < MAX_RANK; i++)
+        axes[i] = i == last ? last - 1 : (i == last - 1 ? last : i);
+    return build_transpose(builder, x, axes);
+}
+
+static struct value *build_integer_product(struct builder *builder, struct shape shape,
+                                           struct matmul_params p, struct value *left,
+                                           struct value *right)
+{
+    if (builder->failed)
+        return &builder->placeholder;
+    left = p.transpose_left ? transpose_matrices(builder, left) : left;
+    right = p.transpose_right ? transpose_matrices(builder, right) : right;
+    struct value *out = build_value(builder, shape);
+    struct instruction *product = build(builder, INSTRUCTION_INTEGER_MATMUL, 1,
+                                        OPERANDS(out, left, right, builder->halt_flag));
+    product->params.kernel.integer_matmul =
+        (struct integer_matmul_params){p.rows, p.columns, p.depth};
+    product->differentiate = differentiate_nothing;
+    return out;
+}
+
 static void lower_matmul(struct builder *builder, struct value **inputs, struct value **results)
 {
     struct value *a = inputs[0], *b = inputs[1];
@@ -97,7 +122,9 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
         return;
     }
     struct shape leading = broadcast_together(builder, leading_axes(left), leading_axes(right));
-    if (!require_float(builder, "first input", a) || !require_float(builder, "second input", b))
+    bool on_integers = left.dtype == DTYPE_INT32 && right.dtype == DTYPE_INT32;
+    if (builder->failed || (!on_integers && (!require_float(builder, "first input", a) ||
+                                             !require_float(builder, "second input", b))))
         return;
     struct matmul_params p = {left.dims[left.rank - 2 + turn_a],
                               right.dims[right.rank - 1 - turn_b],
@@ -114,7 +141,8 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
         a = for_each_batch(builder, a, leading);
         b = for_each_batch(builder, b, leading);
     }
-    results[0] = build_product(builder, shape, p, a, b, NULL);
+    results[0] = on_integers ? build_integer_product(builder, shape, p, a, b)
+                             : build_product(builder, shape, p, a, b, NULL);
 }
 
 const struct operation matmul_operations[] = {

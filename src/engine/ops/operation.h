@@ -54,6 +54,9 @@ struct value *build_alias(struct builder *builder, struct value *x);
 struct value *build_reshape(struct builder *builder, struct value *x, struct shape shape);
 struct value *build_broadcast(struct builder *builder, struct value *x, struct shape shape);
 struct value *build_cast(struct builder *builder, struct value *x, enum dtype dtype);
+/* To int32, from either type. `range` has the last three fields. */
+struct value *build_cast_in_range(struct builder *builder, struct value *x,
+                                  struct cast_params range);
 /* Axis i of the result is axes[i] of x. */
 struct value *build_transpose(struct builder *builder, struct value *x, const int *axes);
 /* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
@@ -73,6 +76,8 @@ struct value *build_dense(struct builder *builder, struct value *x, struct value
 
 /* Over the axes whose bits are set, which stay with length 1. */
 struct value *build_reduce(struct builder *builder, struct value *x, uint32_t axes, bool mean);
+/* A scalar. It cannot be differentiated. */
+struct value *build_sum_of_squares(struct builder *builder, struct value *x);
 /* Undoes a broadcast from `shape`. */
 struct value *build_sum_to(struct builder *builder, struct value *x, struct shape shape);
 /* Of the largest or the smallest along an axis, which stays with length 1. */

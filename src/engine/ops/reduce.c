@@ -14,8 +14,14 @@ static struct instruction *build_along(struct builder *builder, enum instruction
                                        struct value *out, struct value *x,
                                        struct axis_params params)
 {
-    require_float(builder, "input", x);
-    struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x));
+    struct value *halt = NULL;
+    params.on_integers = x->shape.dtype == DTYPE_INT32;
+    if (params.on_integers && kind != INSTRUCTION_EXTREME_POSITION) {
+        kind = kind == INSTRUCTION_SCAN ? INSTRUCTION_INTEGER_SCAN : INSTRUCTION_INTEGER_REDUCE;
+        if (params.reduction == REDUCE_SUM || params.reduction == REDUCE_PRODUCT)
+            halt = builder->halt_flag;
+    }
+    struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x, halt));
     instruction->params.kernel.axis = params;
     instruction->count = (int64_t)params.outer * params.inner;
     return instruction;
@@ -95,6 +101,14 @@ struct value *build_reduce(struct builder *builder, struct value *x, uint32_t ax
     return build_runs(builder, x, axes, mean ? MEAN : REDUCE_SUM);
 }
 
+struct value *build_sum_of_squares(struct builder *builder, struct value *x)
+{
+    struct value *out = build_value(builder, SCALAR_SHAPE);
+    build_along(builder, INSTRUCTION_REDUCE, out, x,
+                along(x->shape, 0, x->shape.rank, REDUCE_SQUARES));
+    return out;
+}
+
 struct value *build_sum_to(struct builder *builder, struct value *x, struct shape shape)
 {
     int added = x->shape.rank - shape.rank;
@@ -131,11 +145,12 @@ static void lower_reduce(struct builder *builder, struct value **inputs, struct 
     uint32_t axes = chosen ? 0 : (1u << from.rank) - 1;
     for (int i = 0; chosen && i < chosen->count; i++)
         axes |= 1u << checked_axis(builder, from, chosen->integers[i]);
-    require_float(builder, "input", inputs[0]);
+    int variant = builder->node->operation->variant;
+    if (variant == MEAN)
+        require_float(builder, "input", inputs[0]);
     for (int axis = 0; axis < from.rank; axis++)
         if (!(axes >> axis & 1) || switch_attribute(builder, "keepdims"))
             to.dims[to.rank++] = axes >> axis & 1 ? 1 : from.dims[axis];
-    int variant = builder->node->operation->variant;
     struct value *out = variant == REDUCE_MAX || variant == REDUCE_MIN
                             ? build_extreme(builder, inputs[0], axes, variant)
                             : build_runs(builder, inputs[0], axes, variant);
@@ -176,7 +191,6 @@ static void lower_cumsum(struct builder *builder, struct value **inputs, struct 
 static struct instruction *build_by_row(struct builder *builder, enum instruction_kind kind,
                                         struct value *out, struct value *x)
 {
-    require_float(builder, "input", x);
     struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x));
     instruction->params.kernel.row = (struct row_params){
         .rows = shape_elements(shape_without_last(x->shape)), .width = shape_width(x->shape)};
@@ -205,6 +219,7 @@ static void differentiate_softmax(struct builder *builder, struct instruction *s
 static void lower_softmax(struct builder *builder, struct value **inputs, struct value **results)
 {
     int axis = axis_attribute(builder, inputs[0]->shape), last = inputs[0]->shape.rank - 1;
+    require_float(builder, "input", inputs[0]);
     int exchange[MAX_RANK];
     for (int i = 0; i < MAX_RANK; i++)
         exchange[i] = i == axis ? last : (i == last ? axis : i);
@@ -225,6 +240,7 @@ static void lower_top_k(struct builder *builder, struct value **inputs, struct v
     results[1] = build_value(builder, shape);
     struct instruction *top = build_by_row(builder, INSTRUCTION_TOP_K, results[1], inputs[0]);
     top->params.kernel.row.kept = shape.dims[axis];
+    top->params.kernel.row.on_integers = inputs[0]->shape.dtype == DTYPE_INT32;
     top->differentiate = differentiate_nothing;
     results[0] = build_pick(builder, inputs[0], results[1], axis);
 }

@@ -1,9 +1,12 @@
-/* Taking gradients, and writing variables. */
+/* Taking and clipping gradients, and writing variables. */
 #include "engine/ops/operation.h"
 
 /* Optimizers square a gradient, and an infinite variance would turn the weight to NaN a step later.
  */
 #define SQUARE_IS_FINITE_BELOW 1e19f
+
+/* Times this, the squares of any 2^41 finite floats have a finite sum. */
+#define OVERFLOW_SCALE 0x1p-85f
 
 static void halt_unless_below(struct builder *builder, struct value *x, float limit)
 {
@@ -26,6 +29,41 @@ static void lower_gradient(struct builder *builder, struct value **inputs, struc
         return;
     halt_unless_below(builder, inputs[0], INFINITY);
     build_gradients(builder, inputs[0], inputs + 1, sources, results);
+}
+
+static struct value *sum_all_squares(struct builder *builder, struct value *const *tensors,
+                                     uint32_t count)
+{
+    struct value *sum = build_sum_of_squares(builder, tensors[0]);
+    for (uint32_t i = 1; i < count; i++)
+        sum = build_binary(builder, BINARY_add, sum, build_sum_of_squares(builder, tensors[i]));
+    return sum;
+}
+
+/* x limit / max(|x|, limit) = s x limit / max(|s x|, s limit). The scale s is 1 unless the squares
+ * overflow, and a power of two loses no bits. An infinite element gives NaN, which halts the step.
+ */
+static void lower_clip_by_norm(struct builder *builder, struct value **inputs,
+                               struct value **results)
+{
+    uint32_t count = builder->node->result_count;
+    struct value *limit = inputs[0], **tensors = inputs + 1;
+    require_shape(builder, "limit", limit, SCALAR_SHAPE);
+    for (uint32_t i = 0; i < count; i++)
+        require_float(builder, "input", tensors[i]);
+    struct value *overflows =
+        build_unary(builder, UNARY_isinf, sum_all_squares(builder, tensors, count));
+    struct value *scale =
+        build_where(builder, overflows, build_constant(builder, SCALAR_SHAPE, OVERFLOW_SCALE),
+                    build_constant(builder, SCALAR_SHAPE, 1));
+    for (uint32_t i = 0; i < count; i++)
+        results[i] = build_binary(builder, BINARY_multiply, tensors[i], scale);
+    struct value *norm = build_unary(builder, UNARY_sqrt, sum_all_squares(builder, results, count));
+    norm = build_binary(builder, BINARY_maximum, norm,
+                        build_binary(builder, BINARY_multiply, limit, scale));
+    struct value *factor = build_binary(builder, BINARY_divide, limit, norm);
+    for (uint32_t i = 0; i < count; i++)
+        results[i] = build_binary(builder, BINARY_multiply, results[i], factor);
 }
 
 static bool require_variable(struct builder *builder, const char *role, const struct value *value)
@@ -154,6 +192,7 @@ static void lower_increment(struct builder *builder, struct value **inputs, stru
 
 const struct operation update_operations[] = {
     {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_gradient},
+    {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_clip_by_norm},
     {"adam", 6, 7, 0, lower_adam,
      .attributes = {OPTIONAL_NUMBER("beta_1"), OPTIONAL_NUMBER("beta_2"),
                     OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")}},

@@ -36,18 +36,35 @@ struct value *build_reshape(struct builder *builder, struct value *x, struct sha
     return shape_equal(x->shape, shape) ? x : build_view(builder, x, shape, true);
 }
 
+static struct value *build_conversion(struct builder *builder, struct value *x,
+                                      struct cast_params params)
+{
+    struct shape shape = x->shape;
+    shape.dtype = params.to_float ? DTYPE_FLOAT32 : DTYPE_INT32;
+    struct value *out = build_value(builder, shape);
+    out->origin = origin_of(builder, x);
+    struct instruction *cast = build(builder, INSTRUCTION_CAST, 1,
+                                     OPERANDS(out, x, params.to_float ? NULL : builder->halt_flag));
+    cast->params.kernel.cast = params;
+    cast->differentiate = differentiate_nothing;
+    return out;
+}
+
+struct value *build_cast_in_range(struct builder *builder, struct value *x,
+                                  struct cast_params range)
+{
+    range.from_float = x->shape.dtype == DTYPE_FLOAT32;
+    return build_conversion(builder, x, range);
+}
+
 struct value *build_cast(struct builder *builder, struct value *x, enum dtype dtype)
 {
     if (x->shape.dtype == dtype)
         return x;
-    struct shape shape = x->shape;
-    shape.dtype = dtype;
-    struct value *out = build_value(builder, shape);
-    out->origin = origin_of(builder, x);
-    struct instruction *cast = build(builder, INSTRUCTION_CAST, 1, OPERANDS(out, x));
-    cast->params.kernel.cast_to_float = dtype == DTYPE_FLOAT32;
-    cast->differentiate = differentiate_nothing;
-    return out;
+    if (dtype == DTYPE_FLOAT32)
+        return build_conversion(builder, x, (struct cast_params){.to_float = true});
+    return build_cast_in_range(builder, x,
+                               (struct cast_params){.least = INT32_MIN, .most = INT32_MAX});
 }
 
 /* In the target, 0 keeps the length of the same axis and one -1 takes what is left. */

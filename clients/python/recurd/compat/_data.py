@@ -11,6 +11,7 @@ from typing import Any, Callable
 import numpy as np
 
 from recurd._arguments import missing_name, whole_number
+from recurd._integers import converted
 from recurd._mistakes import NoLengthError
 from recurd._random import draw_seed
 from recurd._tensor import from_array, standard_dtype
@@ -43,7 +44,10 @@ def _leaves(element: Any) -> list[Any]:
 
 def _typed(kind: Any, value: Any) -> Array:
     # A copy, since a generator may fill one buffer again and again.
-    return np.array(value, kind.dtype if isinstance(kind, TensorSpec) else kind)
+    dtype = np.dtype(kind.dtype if isinstance(kind, TensorSpec) else kind)
+    if dtype.kind in "iu":
+        return converted("A data set", np.array(value), dtype)
+    return np.array(value, dtype)
 
 
 def _tensor(array: Array) -> Any:

@@ -10,6 +10,7 @@ import recurd
 from recurd import ops
 from recurd._tensor import Tensor
 from recurd.errors import UnsupportedError
+from recurd.ops._reductions import overflow_scale
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,29 @@ def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:
     return func or (lambda later: later)
 
 
+def _scaled_norm(t_list: Iterable[Any]) -> tuple[Tensor, Tensor]:
+    """The norm times a scale that keeps it finite, and that scale."""
+    tensors = [ops.cast(each, "float32") for each in t_list if each is not None]
+
+    def squares(scale: Any) -> Tensor:
+        sums = [ops.sum(ops.square(each * scale)) for each in tensors]
+        total: Tensor = sum(sums[1:], sums[0])
+        return total
+
+    scale = overflow_scale(squares(1.0))
+    return ops.sqrt(squares(scale)), scale
+
+
 def global_norm(t_list: Iterable[Any]) -> Tensor:
-    squares = [ops.sum(ops.square(each)) for each in t_list if each is not None]
-    norm: Tensor = ops.sqrt(sum(squares[1:], squares[0]))
-    return norm
+    norm, scale = _scaled_norm(t_list)
+    return norm / scale
 
 
 def clip_by_global_norm(t_list: Sequence[Any], clip_norm: float) -> tuple[list[Any], Tensor]:
-    norm = global_norm(t_list)
-    # A norm that overflows gives NaN, which stops the step. A factor of 0 would hide it.
-    factor = clip_norm / ops.maximum(norm, clip_norm) + 0.0 * norm
-    return [None if each is None else each * factor for each in t_list], norm
+    norm, scale = _scaled_norm(t_list)
+    # An infinite element makes every tensor NaN, as in TensorFlow.
+    factor = clip_norm / ops.maximum(norm, clip_norm * scale) + 0.0 * norm
+    return [None if each is None else each * scale * factor for each in t_list], norm / scale
 
 
 def argmax(input: Any, axis: int = 0) -> Tensor:

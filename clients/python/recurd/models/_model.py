@@ -19,6 +19,11 @@ from recurd.models import _wiring_config
 from recurd.models._network import LayerNetwork
 from recurd.models._saveable import Saveable
 from recurd.models._wiring import Wiring, conformed
+from recurd.ops._core import convert_to_tensor, is_beyond_int32
+
+
+def _is_wide_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and is_beyond_int32(leaf)
 
 
 class Model(Saveable, LayerNetwork):
@@ -44,6 +49,14 @@ class Model(Saveable, LayerNetwork):
             assert self._wiring
             given = self._wiring.arranged(self.name, args[0]) if len(encoders) > 1 else args[:1]
             data = [encoder.encode(x) if encoder else x for encoder, x in zip(encoders, given)]
+            args = (_tree.pack(self._wiring.inputs, data), *args[1:])
+        if self._wiring and args and any(map(_is_wide_array, _tree.flatten(args[0]))):
+            # They can be tensors only as floats, which the inputs have to have asked for.
+            given, starts = (
+                self._wiring.arranged(self.name, args[0]),
+                _tree.flatten(self._wiring.inputs),
+            )
+            data = [convert_to_tensor(x, start.dtype) for x, start in zip(given, starts)]
             args = (_tree.pack(self._wiring.inputs, data), *args[1:])
         return super().__call__(*args, **kwargs)
 

@@ -12,6 +12,7 @@ import numpy as np
 from recurd import _tree
 from recurd._context import context, untraceable
 from recurd._data import as_array
+from recurd._integers import cannot_hold, converted, first_beyond
 from recurd._symbolic import KerasTensor, operation
 from recurd._tensor import (
     Tensor,
@@ -43,7 +44,11 @@ def is_tensor(x: Any) -> bool:
 
 
 def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
-    tensor = x if isinstance(x, Tensor) else _from_other(x)
+    tensor = (
+        x
+        if isinstance(x, Tensor)
+        else _from_other(x, None if dtype is None else standard_dtype(dtype))
+    )
     if context.trace and isinstance(tensor, KerasTensor):
         raise untraceable(
             f"the output of {tensor.name} is used inside another layer that was not given it",
@@ -54,15 +59,33 @@ def convert_to_tensor(x: Any, dtype: Any = None) -> Tensor:
     return cast(tensor, dtype)
 
 
-def _from_other(x: Any) -> Tensor:
+def is_beyond_int32(x: Any) -> bool:
+    """Whether it is a whole number, or an array of them, that can be a tensor only as floats."""
+    if isinstance(x, int):
+        return x not in _INT32_RANGE
+    is_plain = isinstance(x, (np.ndarray, np.generic)) or (
+        isinstance(x, (list, tuple)) and all(isinstance(each, int) for each in _tree.flatten(x))
+    )
+    if not is_plain:
+        return False
+    array = as_array("A tensor's value", x)
+    return array.dtype.kind in "iu" and first_beyond(array, "int32") is not None
+
+
+def _from_other(x: Any, wanted: str | None) -> Tensor:
+    """It has the `wanted` type already where a cast from its own would lose something."""
     if isinstance(x, Variable):
         return x.value
     # A metric's variable has one while its `result` is traced.
     if isinstance(stand_in := getattr(x, "stand_in", None), Tensor):
         return stand_in
     if isinstance(x, (bool, int, float)):
-        fits = isinstance(x, int) and x in _INT32_RANGE
-        return constant(x, "bool" if isinstance(x, bool) else "int32" if fits else "float32")
+        if isinstance(x, bool):
+            return constant(x, "bool")
+        is_whole = wanted == "int32" or (isinstance(x, int) and not (wanted and is_beyond_int32(x)))
+        if is_whole and not -(2**31) - 1 < x < 2**31:
+            raise cannot_hold("A tensor", x, "int32")
+        return constant(x, "int32" if is_whole else "float32")
     if isinstance(x, (list, tuple)) and any(
         isinstance(each, (Tensor, Variable)) for each in _tree.flatten(x)
     ):
@@ -71,10 +94,9 @@ def _from_other(x: Any) -> Tensor:
         return stack(x)
     array = as_array("A tensor's value", x)
     dtype = standard_dtype(array.dtype)
-    if dtype == "int32" and array.size:
-        extremes = [int(array.min()), int(array.max())]
-        dtype = dtype if all(each in _INT32_RANGE for each in extremes) else "float32"
-    return from_array(np.array(array, dtype, order="C"))
+    if wanted and (is_beyond_int32(array) or (dtype, wanted) == ("float32", "int32")):
+        dtype = wanted
+    return from_array(np.array(converted("A tensor", array, dtype), order="C"))
 
 
 def convert_to_numpy(x: Any) -> Any:
@@ -92,18 +114,21 @@ def as_ids(x: Any) -> Tensor:
 def promoted(*operands: Any, at_least: str = "bool") -> list[Tensor]:
     """The operands, all of the widest type among them."""
     order = ["bool", "int32", "float32"]
-    tensors = [convert_to_tensor(each) for each in operands]
-    dtype = max([at_least, *(each.dtype for each in tensors)], key=order.index)
-    return [convert_to_tensor(each, dtype) for each in tensors]
+    # A number beyond int32 is taken only if the others make it a float.
+    given = [each if is_beyond_int32(each) else convert_to_tensor(each) for each in operands]
+    dtypes = [each.dtype if isinstance(each, Tensor) else "int32" for each in given]
+    dtype = max([at_least, *dtypes], key=order.index)
+    return [convert_to_tensor(each, dtype) for each in given]
 
 
 @operation
 def cast(x: Any, dtype: Any) -> Tensor:
-    tensor, dtype = convert_to_tensor(x), standard_dtype(dtype)
+    dtype = standard_dtype(dtype)
+    tensor = convert_to_tensor(x if isinstance(x, Tensor) else _from_other(x, dtype))
     if tensor.dtype == dtype:
         return tensor
     if tensor.node.operation == "constant":
-        return constant(tensor.numpy().astype(dtype).item(), dtype)
+        return constant(converted("A tensor", np.asarray(tensor.numpy()), dtype).item(), dtype)
     if dtype == "bool":
         return apply(
             "not_equal", tensor, constant(0, tensor.dtype), shape=tensor.shape, dtype=dtype

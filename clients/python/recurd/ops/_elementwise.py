@@ -115,9 +115,17 @@ def sign(x: Any) -> Tensor:
 @operation
 def round(x: Any, decimals: int = 0) -> Tensor:
     tensor = convert_to_tensor(x)
+    if tensor.dtype != "float32":
+        return tensor if decimals >= 0 else _nearest_multiple(tensor, 10**-decimals)
     if decimals == 0:
-        return each_element("round", tensor) if tensor.dtype == "float32" else tensor
-    return cast(each_element("round", tensor * 10.0**decimals) / 10.0**decimals, tensor.dtype)
+        return each_element("round", tensor)
+    return each_element("round", tensor * 10.0**decimals) / 10.0**decimals
+
+
+def _nearest_multiple(x: Tensor, unit: int) -> Tensor:
+    """Halves go to the even multiple."""
+    below = x // unit
+    return (below + (x % unit + below % 2 > unit // 2)) * unit
 
 
 @operation
@@ -125,8 +133,8 @@ def power(x1: Any, x2: Any) -> Tensor:
     if isinstance(x2, int) and x2 == 2:
         return square(x1)
     a, b = promoted(x1, x2, at_least="int32")
-    result = apply("power", as_float(a), as_float(b), shape=broadcast_shapes(a.shape, b.shape))
-    return result if a.dtype == "float32" else cast(round(result), "int32")
+    name = "power" if a.dtype == "float32" else "integer_power"
+    return apply(name, a, b, shape=broadcast_shapes(a.shape, b.shape), dtype=a.dtype)
 
 
 @operation

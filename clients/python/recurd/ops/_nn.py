@@ -8,11 +8,10 @@ from typing import Any
 from recurd._arguments import choose, refuse_unsupported, whole_number
 from recurd._symbolic import operation
 from recurd._tensor import Tensor, apply
-from recurd.ops._core import Axes, as_float, may_equal, refuse, some_axes
-from recurd.ops._elementwise import each_element, exp, unary
+from recurd.ops._core import Axes, as_float, convert_to_tensor, may_equal, refuse, some_axes
+from recurd.ops._elementwise import each_element, exp, maximum, unary
 from recurd.ops._reductions import logsumexp
 
-relu = unary("relu")
 relu6 = unary("relu6")
 selu = unary("selu")
 silu = unary("silu")
@@ -22,6 +21,12 @@ hard_sigmoid = unary("hard_sigmoid")
 log_sigmoid = unary("log_sigmoid")
 softplus = unary("softplus")
 softsign = unary("softsign")
+
+
+@operation
+def relu(x: Any) -> Tensor:
+    tensor = convert_to_tensor(x)
+    return maximum(tensor, 0) if tensor.dtype == "int32" else each_element("relu", tensor)
 
 
 @operation

@@ -14,7 +14,6 @@ from recurd.ops._core import (
     Length,
     as_float,
     broadcast_shapes,
-    cast,
     may_equal,
     product,
     promoted,
@@ -48,10 +47,10 @@ def matmul(x1: Any, x2: Any) -> Tensor:
         return squeeze(matmul(a, expand_dims(b, -1)), -1)
     if a.ndim == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
-    if b.ndim == 2:
-        return cast(dense(a, b), a.dtype)
+    if b.ndim == 2 and a.dtype == "float32":
+        return dense(a, b)
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    return cast(apply("matmul", as_float(a), as_float(b), shape=shape), a.dtype)
+    return apply("matmul", a, b, shape=shape, dtype=a.dtype)
 
 
 @operation

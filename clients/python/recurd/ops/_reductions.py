@@ -7,7 +7,7 @@ from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._symbolic import operation
-from recurd._tensor import Tensor, TensorSpec, apply, apply_many
+from recurd._tensor import Tensor, TensorSpec, apply, apply_many, standard_dtype
 from recurd.errors import UnsupportedError
 from recurd.ops import _core
 from recurd.ops._core import (
@@ -27,52 +27,57 @@ from recurd.ops._shaping import expand_dims, ravel, squeeze
 
 
 def _reduce(name: str, x: Any, axis: Axes, keepdims: bool) -> Tensor:
-    tensor = as_float(x)
+    """The result has x's type."""
+    tensor = convert_to_tensor(x)
     axes = some_axes(axis, tensor.ndim)
     if not axes:
         return _core.copy(tensor)
     kept = [(n, i not in axes) for i, n in enumerate(tensor.shape)]
     shape = [n if stays else 1 for n, stays in kept if stays or keepdims]
-    return apply(name, tensor, shape=shape, axes=sorted(axes), keepdims=keepdims or None)
+    return apply(
+        name, tensor, shape=shape, dtype=tensor.dtype, axes=sorted(axes), keepdims=keepdims or None
+    )
 
 
-def _counting_type(x: Any) -> str:
-    return "float32" if _core.dtype(x) == "float32" else "int32"
+def _as_numbers(x: Any, dtype: Any = None) -> Tensor:
+    """Truth counts as int32. Whole numbers are combined as floats only if `dtype` asks for that."""
+    wants_floats = dtype is not None and standard_dtype(dtype) == "float32"
+    return _core.promoted(x, at_least="float32" if wants_floats else "int32")[0]
 
 
 @operation
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return cast(_reduce("sum", x, axis, keepdims), _counting_type(x))
+    return _reduce("sum", _as_numbers(x), axis, keepdims)
 
 
 @operation
 def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
-    return cast(_reduce("prod", x, axis, keepdims), dtype or _counting_type(x))
+    return convert_to_tensor(_reduce("prod", _as_numbers(x, dtype), axis, keepdims), dtype)
 
 
 @operation
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce("mean", x, axis, keepdims)
+    return _reduce("mean", as_float(x), axis, keepdims)
 
 
 @operation
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return cast(_reduce("max", x, axis, keepdims), _core.dtype(x))
+    return _reduce("max", x, axis, keepdims)
 
 
 @operation
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return cast(_reduce("min", x, axis, keepdims), _core.dtype(x))
+    return _reduce("min", x, axis, keepdims)
 
 
 @operation
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce("max", cast(x, "bool"), axis, keepdims).relabelled("bool")
+    return _reduce("max", cast(x, "bool"), axis, keepdims)
 
 
 @operation
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce("min", cast(x, "bool"), axis, keepdims).relabelled("bool")
+    return _reduce("min", cast(x, "bool"), axis, keepdims)
 
 
 @operation
@@ -143,8 +148,13 @@ def normalize(x: Any, axis: Axes = -1, order: int = 2, epsilon: float | None = N
     return tensor / maximum(norm(tensor, order, axis, keepdims=True), least)
 
 
+def overflow_scale(sum_of_squares: Tensor) -> Tensor:
+    """1, or where the sum has overflowed, a power of two that keeps any finite squares finite."""
+    return where(isfinite(sum_of_squares), 1.0, 2.0**-85)
+
+
 def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
-    tensor = as_float(ravel(x) if axis is None else x)
+    tensor = convert_to_tensor(ravel(x) if axis is None else x)
     chosen = one_axis(axis or 0, tensor.ndim)
     result = apply(name, tensor, shape=replaced(tensor.shape, chosen), dtype="int32", axis=chosen)
     return expand_dims(result, some_axes(axis, _core.ndim(x))) if keepdims else result
@@ -162,9 +172,10 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 @operation
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    tensor = as_float(ravel(x) if axis is None else x)
-    result = apply("cumsum", tensor, shape=tensor.shape, axis=one_axis(axis or 0, tensor.ndim))
-    return cast(result, dtype or _counting_type(x))
+    tensor = _as_numbers(x, dtype) if axis is not None else ravel(_as_numbers(x, dtype))
+    chosen = one_axis(axis or 0, tensor.ndim)
+    result = apply("cumsum", tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
+    return convert_to_tensor(result, dtype)
 
 
 @operation
@@ -174,11 +185,12 @@ def top_k(x: Any, k: int, sorted: bool = True) -> Sequence[Tensor]:
     if not tensor.ndim or count > (tensor.shape[-1] or count):
         raise refuse(f"shape {tensor.shape} has no {count} largest", "Give a smaller `k`.")
     shape = (*tensor.shape[:-1], count)
-    specs = [TensorSpec(shape), TensorSpec(shape, "int32")]
-    values, positions = apply_many("top_k", [as_float(tensor)], specs, k=count)
-    return cast(values, tensor.dtype), positions
+    specs = [TensorSpec(shape, tensor.dtype), TensorSpec(shape, "int32")]
+    return tuple(apply_many("top_k", [tensor], specs, k=count))
 
 
 def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
     ids = as_ids(targets)
-    return apply("in_top_k", as_float(predictions), ids, shape=ids.shape, dtype="bool", k=k)
+    return apply(
+        "in_top_k", convert_to_tensor(predictions), ids, shape=ids.shape, dtype="bool", k=k
+    )

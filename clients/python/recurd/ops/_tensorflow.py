@@ -7,11 +7,11 @@ from typing import Any
 
 from recurd._reporting import checked
 from recurd._tensor import Tensor
-from recurd.ops._core import convert_to_tensor, shape
+from recurd.ops._core import as_float, convert_to_tensor, shape
 from recurd.ops._creation import arange, full
-from recurd.ops._elementwise import clip, square, subtract
+from recurd.ops._elementwise import clip, maximum, sqrt, square, subtract
 from recurd.ops._indexing import take
-from recurd.ops._reductions import normalize
+from recurd.ops._reductions import normalize, overflow_scale, sum
 from recurd.ops._shaping import broadcast_to, concatenate, expand_dims, flip
 
 
@@ -62,7 +62,12 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
 
 @checked
 def clip_by_norm(t: Any, clip_norm: float, axes: Sequence[int] | None = None) -> Tensor:
-    return normalize(t, axes, epsilon=clip_norm) * clip_norm
+    tensor = as_float(t)
+    scale = overflow_scale(sum(square(tensor), axes, keepdims=True))
+    scaled = tensor * scale
+    # The floor comes before the root, whose gradient at 0 is infinite.
+    squares = maximum(sum(square(scaled), axes, keepdims=True), square(clip_norm * scale))
+    return scaled / sqrt(squares) * clip_norm
 
 
 @checked

@@ -14,7 +14,7 @@ from recurd._context import context
 from recurd._reporting import warn
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
 from recurd._tape import GradientTape
-from recurd._tensor import Tensor
+from recurd._tensor import Tensor, apply_many
 from recurd._trace import Trace, evaluate
 from recurd._variable import Variable, read_variables, write_variables
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -250,12 +250,15 @@ class Optimizer(Configurable):
         limit = self.clipnorm or self.global_clipnorm
         if not limit:
             return gradients
-        squares = [ops.sum(ops.square(each)) for each in gradients]
-        if self.global_clipnorm:
-            squares = [sum(squares[1:], squares[0])]
-        # A norm that overflows gives NaN, which stops the step. A factor of 0 would hide it.
-        factors = [limit / ops.maximum(ops.sqrt(each), limit) + 0.0 * each for each in squares]
-        return [each * factors[index % len(factors)] for index, each in enumerate(gradients)]
+        bound = ops.convert_to_tensor(limit, "float32")
+        groups = [gradients] if self.global_clipnorm else [[each] for each in gradients]
+        return [
+            clipped
+            for group in groups
+            for clipped in apply_many(
+                "clip_by_norm", [bound, *group], [each.spec for each in group]
+            )
+        ]
 
     def _weight_decay_of(self, weight: Variable) -> float:
         spared, patterns = self._undecayed

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd._arguments import choose, whole_number
+from recurd._integers import converted
 from recurd._reporting import checked
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
@@ -44,7 +45,10 @@ def pad_sequences(
         count = min(length, width)
         if count == 0:
             continue
-        kept = np.asarray(row[-count:] if cuts_front else row[:count], dtype)
+        part = row[-count:] if cuts_front else row[:count]
+        is_integer = padded.dtype.kind in "iu"
+        kept = np.asarray(part, None if is_integer else dtype)
+        kept = converted(f"sequences[{index}]", kept, padded.dtype) if is_integer else kept
         if kept.shape[1:] != step_shape:
             raise InvalidArgumentError(
                 f"sequences[{index}] has steps of shape {kept.shape[1:]}, "
