@@ -1,6 +1,7 @@
 #include "engine/frame.h"
 
 #include "base/util.h"
+#include "engine/halts.h"
 #include "engine/ids.h"
 
 #include <math.h>
@@ -137,7 +138,7 @@ static bool queue_results(struct frame *frame, const struct step *step, struct e
             return false;
         offset += bytes;
     }
-    return !program->after_forward ||
+    return !halts_are_possible(program) ||
            backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
 }
 

@@ -1,4 +1,5 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
+#include "engine/halts.h"
 #include "engine/snapshot.h"
 #include "worker/admission.h"
 #include "worker/commands.h"
@@ -165,10 +166,8 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
     if (!workspace_submit(workspace, plan, frame, &call->error) || !frame_wait(frame, &call->error))
         return false;
     if (*frame->halted)
-        return workspace_clear_halt(workspace, &call->error) &&
-               FAIL(&call->error, ERROR_NOT_FINITE, "Scale the inputs.",
-                    "A loss or a gradient is not finite");
-    return respond_with_outputs(call, program, request->sequence);
+        halts_explain(workspace, program, *frame->halted, &call->error);
+    return !*frame->halted && respond_with_outputs(call, program, request->sequence);
 }
 
 static bool predict(struct call *call, const void *message)

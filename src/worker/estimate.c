@@ -1,5 +1,6 @@
 #include "worker/estimate.h"
 
+#include "engine/independence.h"
 #include "worker/admission.h"
 #include "worker/decode.h"
 
@@ -25,7 +26,7 @@ static Recurd__V1__Memory *encode_memory(struct memory_message *message,
 }
 
 static size_t respond(struct worker *worker, const struct workspace *sketch,
-                      const struct program *program, struct step_request request)
+                      const struct program *program, struct step_request request, bool independent)
 {
     struct account need = workspace_footprint(sketch, program, request);
     struct ceiling most = sketch->ceiling;
@@ -37,6 +38,7 @@ static size_t respond(struct worker *worker, const struct workspace *sketch,
     response.host_memory = encode_memory(&host, need.host_bytes, most.host_bytes);
     response.device_memory = encode_memory(&device, need.device_bytes, most.device_bytes);
     response.parts = workspace_fits(sketch, program, request) ? program->parts : 0;
+    response.rows_are_independent = independent;
     return recurd__v1__estimate_memory_response__pack(&response, worker->response);
 }
 
@@ -82,12 +84,15 @@ bool estimate_memory(struct worker *worker, struct workspace_id id, size_t reque
     struct workspace *sketch = workspace_sketch(worker->backend, &budget.budget, error);
     struct shape shapes[MAX_GRAPH_INPUTS];
     struct step_request request = {GRAPH_ID, shapes, .measure_ceiling = measure_ceiling};
-    struct program *program = NULL;
-    if (sketch && define_model(worker, request_bytes, sketch, shapes, &request.shape_count, error))
-        program = workspace_compile(sketch, request, error);
+    bool defined =
+        sketch && define_model(worker, request_bytes, sketch, shapes, &request.shape_count, error);
+    const struct graph *graph = defined ? workspace_graph_for(sketch, request, error) : NULL;
+    /* First, because the worker's allowance covers one lowering at a time. */
+    bool independent = graph && rows_are_independent(graph, shapes, &sketch->variables);
+    struct program *program = graph ? workspace_compile(sketch, request, error) : NULL;
     bool ok = program != NULL;
     if (ok)
-        *response_bytes = respond(worker, sketch, program, request);
+        *response_bytes = respond(worker, sketch, program, request, independent);
     program_destroy(program);
     workspace_destroy(sketch);
     return ok;

@@ -1,7 +1,6 @@
 /* Steps between their start and their place in a reply. */
+#include "engine/halts.h"
 #include "worker/runner.h"
-
-#include <inttypes.h>
 
 struct flight *flight_launch(struct runner *runner, size_t output_bytes)
 {
@@ -32,15 +31,10 @@ static void settle_oldest(struct runner *runner)
             meter_end_step(runner, flight->frame, flight->samples);
         return;
     }
-    if (waited && workspace->backend->wait(workspace->backend, NULL, &error) &&
-        workspace_clear_halt(workspace, &error)) {
-        error_set(&error, ERROR_NOT_FINITE,
-                  "The weights are as they were before it. Lower the learning rate, or scale the "
-                  "inputs and targets.",
-                  "The loss or a gradient is not finite, or too large to square, at step %" PRIu64,
-                  workspace->applied.step + 1);
-        error.step = workspace->applied.step + 1;
-    }
+    if (waited)
+        halts_explain(workspace, runner->plan->program, *flight->frame->halted, &error);
+    if (flight->extent == EXTENT_FORWARD)
+        halts_drop_hold(workspace, flight->sequence);
     runner->failure = error;
     runner->submitted = runner->settled;
 }

@@ -121,6 +121,7 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     stream->call = packet->call;
     stream->pool.limit_bytes = UNPACKED_STREAM_BYTES;
     stream->tried_at = UINT64_MAX;
+    stream->replies.opened_microseconds = monotonic_microseconds();
     struct stream **end = &worker->streams;
     while (*end)
         end = &(*end)->next;

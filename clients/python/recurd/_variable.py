@@ -15,6 +15,7 @@ from recurd._arguments import unique_name, whole_number
 from recurd._context import context, outside_trace, untraceable
 from recurd._data import as_array, describe_non_finite
 from recurd._home import Home
+from recurd._integers import converted, widened
 from recurd._operators import Operators, operator
 from recurd._tensor import Node, Tensor, from_array, standard_dtype, storage
 from recurd._text import plain
@@ -140,10 +141,10 @@ class Variable(Operators):
             write_variables([self], [value])
 
     def assign_add(self, value: Any) -> None:
-        self.assign(self + value if context.trace else self.numpy() + np.asarray(value))
+        self.assign(self + value if context.trace else self.numpy() + widened(value))
 
     def assign_sub(self, value: Any) -> None:
-        self.assign(self - value if context.trace else self.numpy() - np.asarray(value))
+        self.assign(self - value if context.trace else self.numpy() - widened(value))
 
     def reset(self) -> None:
         reset_variables([self])
@@ -192,7 +193,7 @@ def _checked(path: str, kind: TensorType, value: Any) -> Array:
     flaw = describe_non_finite(path, array)
     if flaw:
         raise InvalidArgumentError(flaw, "Give finite values.")
-    return np.asarray(array, kind.dtype)
+    return converted(path, array, kind.dtype)
 
 
 def _by_home(

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd._arguments import choose, finite_number, positive_number, whole_number
+from recurd._integers import converted
 from recurd._mistakes import must_define
 from recurd._random import draw_seed
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
@@ -50,7 +51,7 @@ class Initializer(Configurable):
     """Gives the same values each time it is called with a shape."""
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
-        return self._values(tuple(shape)).astype(dtype or np.float32, copy=False)
+        return converted(type(self).__name__, self._values(tuple(shape)), dtype or np.float32)
 
     def _values(self, shape: _Shape) -> Array:
         raise must_define(self, "__call__(shape, dtype=None)")
@@ -62,9 +63,14 @@ class Constant(Initializer):
     def __init__(self, value: npt.ArrayLike = 0.0) -> None:
         self.value = value
 
-    def _values(self, shape: _Shape) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        if np.dtype(dtype or np.float32).kind not in "iu":
+            return super().__call__(shape, dtype)
+        return converted("Constant", self._values(tuple(shape), np.float64), dtype)
+
+    def _values(self, shape: _Shape, dtype: Any = np.float32) -> Array:
         try:
-            value = np.asarray(self.value, np.float32)
+            value = np.asarray(self.value, dtype)
         except (TypeError, ValueError) as failure:
             raise InvalidArgumentError(
                 f"Constant's `value` is not numbers: {failure}", "Give a number or an array."

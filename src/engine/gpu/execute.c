@@ -136,6 +136,9 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_SUM_ABOVE] = KERNEL_sum_above,
         [INSTRUCTION_SOFTMAX] = KERNEL_softmax,
         [INSTRUCTION_CROSSENTROPY] = KERNEL_crossentropy,
+        [INSTRUCTION_INTEGER_REDUCE] = KERNEL_integer_reduce,
+        [INSTRUCTION_INTEGER_SCAN] = KERNEL_integer_scan,
+        [INSTRUCTION_INTEGER_MATMUL] = KERNEL_integer_matmul,
         [INSTRUCTION_CHECK_FINITE] = KERNEL_check_finite,
         [INSTRUCTION_OPTIMIZE] = KERNEL_optimize,
         [INSTRUCTION_ASSIGN] = KERNEL_assign,
@@ -143,6 +146,7 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_ACCUMULATE] = KERNEL_accumulate,
     };
     struct kernel_args args = {.count = instruction->count, .params = instruction->params.kernel};
+    args.halt_code = instruction->halt_code;
     enum kernel kernel = kernels[instruction->kind];
     int64_t groups = 0;
     if (kernel == KERNEL_reduce_short && args.params.axis.length > SHORT_LINE) {
@@ -150,7 +154,8 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         groups = args.params.axis.outer * DIVIDE_UP((int64_t)args.params.axis.inner, 32);
     } else if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
         groups = args.params.row.rows;
-    } else if (kernel == KERNEL_sum_above) {
+    } else if (kernel == KERNEL_sum_above ||
+               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_LANES)) {
         groups = args.count;
     }
     return gpu_launch(queue, kernel, args, groups, operands, instruction->operand_count);

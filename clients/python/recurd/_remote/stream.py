@@ -247,7 +247,8 @@ class Stream:
             self._connection._say_once(response.notice, plain(response.notice))
         if self.on_spent and response.HasField("spent"):
             self.on_spent(response.spent, self._connection._say_once)
-        self._backlog.deliver(response.results)
+        times = [self._call.opened_at + each / 1e6 for each in response.ready_microseconds]
+        self._backlog.deliver(response.results, times)
 
     def _take_news(self, response: TrainResponse) -> None:
         if not response.waiting:
