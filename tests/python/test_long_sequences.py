@@ -30,7 +30,7 @@ def test_every_step_counts_forward_and_backward(connection, device):
 
 
 @pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])
-def test_one_long_sequence_equals_two_halves(kind, connection):
+def test_one_long_sequence_equals_two_halves(kind, connection, device):
     layer = kind(3, stateful=True, return_sequences=True)
     model = recurd.Sequential([recurd.Input((None, 2), batch_size=1), layer])
     x = np.random.default_rng(0).normal(size=(1, STEPS, 2))
