@@ -40,7 +40,8 @@ class Machine:
     def daemon(self, *cards):
         environment = self._environment | {
             "CUDA_VISIBLE_DEVICES": ",".join(cards),
-            "RECURD_STANDIN_OCCUPIED": str(self._held),
+            # The stand-in's other program would be on every card.
+            "RECURD_STANDIN_OCCUPIED": str(self._held) if self.cards[0] in cards else "",
         }
         return self._make_daemon(device=self.device, environment=environment)
 

@@ -148,3 +148,12 @@ def test_without_device_metrics_the_totals_are_kept_on_the_host(make_daemon, sha
             assert last_totals(stream.finish()) == {1: (9, [45]), 10: (2, [21])}
             wire.delete_workspaces()
     assert staged[0] > staged[1]
+
+
+def test_a_sum_of_millions_of_terms_keeps_its_precision(wire, device):
+    count = 2**24
+    workspace = wire.workspace(declaration("zeros", [count]))
+    nodes = [variable("zeros"), node("all", "add", "x", "zeros"), node("mean", "mean", "all")]
+    graph = wire.graph(workspace, [declaration("x", [1])], nodes, ["mean"])
+    [mean] = outputs(wire.run(workspace, steps("evaluate", graph, 1, floats([0.7]), shapes=[(1,)])))
+    assert mean == pytest.approx(0.7, rel=5e-6)

@@ -13,6 +13,22 @@ KERNEL(reduce_short)
     }
 }
 
+/* A lane may have millions of terms, so a sum is Kahan's: added plainly they would lose 1e-4. */
+INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t stride)
+{
+    float so_far = reduction_start(reduction), excess = 0.0f;
+    for (int64_t i = 0; i < count; i++) {
+        if (reduction != REDUCE_SUM && reduction != REDUCE_SQUARES) {
+            so_far = reduction_step(reduction, so_far, x[i * stride]);
+            continue;
+        }
+        float term = reduction_step(reduction, -excess, x[i * stride]), next = so_far + term;
+        excess = fabsf(next) < INFINITY ? (next - so_far) - term : 0.0f;
+        so_far = next;
+    }
+    return so_far;
+}
+
 /* A group takes up to 32 neighbouring columns, its lanes sharing out the rows. */
 KERNEL(reduce_long)
 {
@@ -25,13 +41,13 @@ KERNEL(reduce_long)
     FOR_EACH_GROUP(group, p.outer * strips) {
         int64_t outer = group / strips, first = group % strips * columns;
         FOR_EACH_LANE(lane) {
-            int64_t column = first + lane % columns;
-            float so_far = reduction_start(p.reduction);
-            if (column < p.inner && lane / columns < parts)
-                for (int64_t row = lane / columns; row < p.length; row += parts)
-                    so_far = reduction_step(p.reduction, so_far,
-                                            x[(outer * p.length + row) * p.inner + column]);
-            partial[lane] = so_far;
+            int64_t column = first + lane % columns, row = lane / columns;
+            int has_rows = column < p.inner && row < parts && row < p.length;
+            partial[lane] = has_rows ? reduce_rows(p.reduction,
+                                                   x + (outer * p.length + row) * p.inner + column,
+                                                   (p.length - row + parts - 1) / parts,
+                                                   (int64_t)parts * p.inner)
+                                     : reduction_start(p.reduction);
         }
         BARRIER();
         FOR_EACH_LANE(lane) {
