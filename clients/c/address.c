@@ -16,12 +16,27 @@
 
 #define MACHINE_SOCKET "/run/recurd/recurd.sock"
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+#define TLS_SCHEME "tls://"
 #define MAX_PORT 65535
 
 /* What follows the prefix, or NULL. */
 static const char *after(const char *prefix, const char *text)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static const char *without_scheme(const char *text)
+{
+    const char *rest = after(TLS_SCHEME, text);
+    rest = rest ? rest : after(INSECURE_SCHEME, text);
+    return rest ? rest : text;
+}
+
+bool address_is(const struct address *address, const char *text)
+{
+    if (address->is_unix)
+        return strcmp(address->text, text) == 0;
+    return strcasecmp(without_scheme(address->text), without_scheme(text)) == 0;
 }
 
 static bool is_listening(const char *path)
@@ -112,9 +127,9 @@ static bool read_host(struct address *address, char *host)
 
 static bool read_host_and_port(struct address *address, const char *text)
 {
-    const char *secured = after("tls://", text);
-    address->asks_for_tls = secured != NULL;
-    text = secured ? secured : text;
+    address->asks_for_tls = after(TLS_SCHEME, text) != NULL;
+    address->is_insecure = after(INSECURE_SCHEME, text) != NULL;
+    text = without_scheme(text);
     const char *colon = strrchr(text, ':');
     uint64_t port;
     if (!colon || !text_parse_count(colon + 1, &port) || port == 0 || port > MAX_PORT)

@@ -42,16 +42,27 @@ static bool read_options(struct recurd_options *options, const void *given, size
             return REFUSE(error, RECURD_UNIMPLEMENTED, "Install a later librecurd.",
                           "The program sets an option that librecurd " RECURD_VERSION " lacks");
     default_to(&options->address, "RECURD_ADDRESS");
-    default_to(&options->token, "RECURD_TOKEN");
     return (options->connect_seconds >= 0 && options->timeout_seconds >= 0) ||
            REFUSE(error, RECURD_INVALID_ARGUMENT, "Give 0 or more seconds.",
                   "connect_seconds or timeout_seconds is negative, or not a number");
 }
 
-static bool take_token(struct recurd_connection *connection, const char *token,
+/* RECURD_TOKEN belongs to RECURD_ADDRESS, if that is set. A daemon that was found on this machine
+ * knows its users by their uids. */
+static const char *choose_token(const struct address *address, const struct recurd_options *options)
+{
+    if (is_set(options->token) || !options->address)
+        return options->token;
+    const char *its_address = secure_getenv("RECURD_ADDRESS");
+    bool is_for_it = !is_set(its_address) || address_is(address, its_address);
+    return is_for_it ? secure_getenv("RECURD_TOKEN") : NULL;
+}
+
+static bool take_token(struct recurd_connection *connection, const struct recurd_options *options,
                        struct recurd_error **error)
 {
-    if (!token)
+    const char *token = choose_token(&connection->address, options);
+    if (!is_set(token))
         return true;
     bool ok = text_append(connection->authorization, sizeof connection->authorization, "Bearer %s",
                           token);
@@ -66,17 +77,19 @@ static bool choose_tls(struct recurd_connection *connection, struct recurd_optio
                        struct recurd_error **error)
 {
     const struct address *address = &connection->address;
-    if (!address->is_unix) {
+    bool is_plain = address->is_unix || address->is_insecure;
+    if (!is_plain) {
         default_to(&options->ca_file, "RECURD_CA");
         default_to(&options->cert_file, "RECURD_CERT");
         default_to(&options->key_file, "RECURD_KEY");
     }
     connection->uses_tls = address->asks_for_tls || is_set(options->ca_file) ||
                            is_set(options->cert_file) || is_set(options->key_file);
-    return !(connection->uses_tls && address->is_unix) ||
+    return !(connection->uses_tls && is_plain) ||
            REFUSE(error, RECURD_INVALID_ARGUMENT,
                   "Name a HOST:PORT, or leave the certificates out.",
-                  "%s is a unix socket, which has no TLS", address->text);
+                  "%s is %s, which has no TLS", address->text,
+                  address->is_unix ? "a unix socket" : "an insecure address");
 }
 
 static bool open_channel(struct recurd_connection *connection, const struct recurd_options *options,
@@ -129,7 +142,7 @@ struct recurd_connection *recurd_connect_as(const ProtobufCServiceDescriptor *se
                                              .context = options.context};
     grpc_init();
     if (address_choose(&connection->address, options.address, error) &&
-        take_token(connection, options.token, error) && choose_tls(connection, &options, error) &&
+        take_token(connection, &options, error) && choose_tls(connection, &options, error) &&
         open_channel(connection, &options, error))
         return connection;
     recurd_close(connection);

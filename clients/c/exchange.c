@@ -133,10 +133,26 @@ static bool send_with(struct exchange *exchange, const ProtobufCMessage *request
     return ok;
 }
 
+/* Asked for each call, since one that sends no token may go anywhere. */
+static bool would_expose_token(const struct exchange *exchange)
+{
+    const struct recurd_connection *connection = exchange->connection;
+    return *connection->authorization && !exchange->is_anonymous && !connection->uses_tls &&
+           !connection->address.is_local && !connection->address.is_insecure;
+}
+
 static bool can_send(struct exchange *exchange, const ProtobufCMessage *request)
 {
     if (exchange->failure)
         return false;
+    if (would_expose_token(exchange))
+        exchange_fail(
+            exchange,
+            failure_new(RECURD_PERMISSION_DENIED,
+                        "Name the daemon's certificate in RECURD_CA, or use an SSH tunnel. On a "
+                        "network that you trust, write the address as " INSECURE_SCHEME "HOST:PORT.",
+                        "The token was not sent to %s: without TLS, the network could read it",
+                        exchange->connection->address.text));
     size_t bytes = protobuf_c_message_get_packed_size(request);
     if (bytes > MAX_REQUEST_BYTES)
         exchange_fail(exchange,

@@ -268,15 +268,6 @@ def test_no_proxy_names_hosts_domains_and_networks(exceptions, direct, proxied, 
     assert [each for each in direct + proxied if routes.Route(each).proxy] == proxied
 
 
-def test_a_token_that_would_cross_a_network_without_tls_gives_a_warning(plain, monkeypatch):
-    with contextlib.closing(Proxy(plain)) as proxy:
-        monkeypatch.setenv("https_proxy", proxy.address)
-        with pytest.warns(recurd.SecurityWarning, match="without TLS") as caught:
-            recurd.connect(f"{FAR_HOST}:7878", plain.token).close()
-            recurd.connect(plain.address, plain.token).close()
-    assert [each.filename for each in caught] == [__file__]
-
-
 def test_the_machines_daemon_comes_after_ones_own(make_daemon, runtime_dir, monkeypatch, capsys):
     directory = runtime_dir / "machine"
     directory.mkdir(0o755)

@@ -48,7 +48,7 @@ static bool identify_stranger(struct call *call, struct error *error)
     if (!call->server->settings.without_auth)
         return FAIL(error, ERROR_UNAUTHENTICATED,
                     "Get one with \"recurd token create\" on the daemon's machine, and set "
-                    "RECURD_TOKEN.",
+                    "RECURD_TOKEN. If RECURD_ADDRESS is set, that token goes to no other address.",
                     "The daemon needs a token");
     call->caller.user =
         roster_enter(&call->server->roster, *certified ? certified : ANONYMOUS, error);

@@ -10,7 +10,7 @@ from recurd._display import markup
 from recurd._remote.leases import LeaseKeeper
 from recurd._remote.patience import GLANCE_SECONDS, say
 from recurd._remote.private import PrivateDaemon
-from recurd._remote.routes import Route, is_local
+from recurd._remote.routes import Route
 from recurd._remote.rpc import PATIENCE_SECONDS, Transport
 from recurd._remote.status import DaemonStatus
 from recurd._remote.tls import Tls
@@ -18,7 +18,7 @@ from recurd._remote.tokens import as_pasted, metadata_for
 from recurd._remote.uploads import Uploads
 from recurd._reporting import briefly, warn
 from recurd._text import plain
-from recurd.errors import DeviceWarning, Error, FailedPreconditionError, SecurityWarning
+from recurd.errors import DeviceWarning, Error, FailedPreconditionError
 from recurd.v1 import metrics_pb2, service_pb2, status_pb2
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -51,13 +51,8 @@ class Connection:
     ) -> None:
         check_not_forked()
         token = as_pasted(token)
-        route, metadata = Route(address, tls), metadata_for(token)
-        if token and not tls and not is_local(address):
-            warn(
-                f"The token is sent to {address} without TLS, so others on the network can read "
-                "it. Give the daemon's certificate as `ca`, or use an SSH tunnel.",
-                SecurityWarning,
-            )
+        route = Route(address, tls)
+        metadata = metadata_for(token, route)
         self.address = address
         self.uploads = Uploads()
         self._timeout = timeout

@@ -12,10 +12,10 @@ import threading
 from recurd._remote.connection import Connection, check_not_forked
 from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
-from recurd._remote.routes import TLS_SCHEME
+from recurd._remote.routes import INSECURE_SCHEME, TLS_SCHEME
 from recurd._remote.rpc import PATIENCE_SECONDS
 from recurd._remote.tls import FileName, Tls
-from recurd._remote.tokens import Secret, as_pasted
+from recurd._remote.tokens import Secret, as_pasted, token_from_environment
 from recurd._reporting import briefly
 from recurd.errors import AccessError, InvalidArgumentError, UnavailableError
 
@@ -44,6 +44,9 @@ def connect(
     on. Those four and `token` default to RECURD_ADDRESS, RECURD_CA and so on. With no address, this
     uses a daemon on this machine, or else starts a private one.
 
+    If RECURD_ADDRESS is set, RECURD_TOKEN goes to no other address. Beyond loopback a token needs
+    TLS, unless the address is written "insecure://HOST:PORT".
+
     The daemon has `timeout` seconds to answer, and `patience` seconds to come back if it is lost
     later. Unless `upload` is false, arrays that would be sent more than once are stored there.
     """
@@ -57,7 +60,7 @@ def connect(
     tls = _choose_tls(address, ca, cert, key)
     with _lock:
         if address:
-            token = token or as_pasted(os.environ.get("RECURD_TOKEN"))
+            token = token or token_from_environment(address)
             _current = Connection(address, token, timeout, tls=tls, patience=patience)
         else:
             _current = _connect_locally(token, timeout, patience)
@@ -73,11 +76,11 @@ def current_connection() -> Connection:
 def _choose_tls(
     address: str, ca: FileName | bytes | None, cert: FileName | None, key: FileName | None
 ) -> Tls | None:
-    if not address or address.startswith("unix:"):
+    if not address or address.startswith(("unix:", INSECURE_SCHEME)):
         if ca or cert or key:
             raise InvalidArgumentError(
-                "TLS is for an address with a host and a port",
-                "Give HOST:PORT, or leave out `ca`, `cert` and `key`.",
+                "TLS is for an address that is written HOST:PORT or tls://HOST:PORT",
+                "Give one of those, or leave out `ca`, `cert` and `key`.",
             )
         return None
     ca = os.environ.get("RECURD_CA") if ca is None else ca

@@ -12,13 +12,25 @@ from recurd._remote.tls import Tls
 from recurd.errors import InvalidArgumentError
 
 TLS_SCHEME = "tls://"
+INSECURE_SCHEME = "insecure://"
 # In gRPC's order, and then in the capitals that it does not read.
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY")
 _EXCEPTION_VARIABLES = ("no_grpc_proxy", "no_proxy", "NO_PROXY")
 
 
+def without_scheme(address: str) -> str:
+    return address.removeprefix(TLS_SCHEME if address.startswith(TLS_SCHEME) else INSECURE_SCHEME)
+
+
+def is_same_place(first: str, second: str) -> bool:
+    """By their spelling: no name is looked up."""
+    if first.startswith("unix:"):
+        return first == second
+    return without_scheme(first).lower() == without_scheme(second).lower()
+
+
 def is_local(address: str) -> bool:
-    host = address.removeprefix(TLS_SCHEME).rpartition(":")[0].strip("[]").lower()
+    host = without_scheme(address).rpartition(":")[0].strip("[]").lower()
     if address.startswith("unix:") or host.rstrip(".") == "localhost":
         return True
     try:
@@ -66,7 +78,7 @@ def _target_of(path: str) -> str:
 class Route:
     def __init__(self, address: str, tls: Tls | None = None) -> None:
         self.address = address
-        self.target = address.removeprefix(TLS_SCHEME)
+        self.target = without_scheme(address)
         self.tls = tls
         self.path = address.removeprefix("unix:") if address.startswith("unix:") else None
         host, _, port = self.target.rpartition(":")

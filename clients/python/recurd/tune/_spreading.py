@@ -14,7 +14,8 @@ from recurd._arguments import number_in_range
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import connect
 from recurd._remote.patience import duration_text, pauses, say
-from recurd._remote.tokens import as_pasted
+from recurd._remote.routes import INSECURE_SCHEME
+from recurd._remote.tokens import as_pasted, token_from_environment
 from recurd.errors import AbortedError, InvalidArgumentError, NotFoundError, UnavailableError
 from recurd.tune import _trial
 from recurd.tune._dispatcher import Dispatcher
@@ -78,8 +79,8 @@ def _portable(address: str, given: dict[str, Any]) -> dict[str, Any]:
                 f"recurd.connect takes no `{name}`", f"Use {', '.join(_CONNECT_OPTIONS)}."
             )
     options = {"patience": _PATIENCE_SECONDS, **given}
-    options["token"] = as_pasted(options.get("token") or os.environ.get("RECURD_TOKEN"))
-    if address.strip().startswith("unix:"):
+    options["token"] = as_pasted(options.get("token")) or token_from_environment(address)
+    if address.strip().startswith(("unix:", INSECURE_SCHEME)):
         return options
     for name in ("ca", "cert", "key"):
         value = options.get(name)
