@@ -87,9 +87,8 @@ static bool choose_tls(struct recurd_connection *connection, struct recurd_optio
                            is_set(options->cert_file) || is_set(options->key_file);
     return !(connection->uses_tls && is_plain) ||
            REFUSE(error, RECURD_INVALID_ARGUMENT,
-                  "Name a HOST:PORT, or leave the certificates out.",
-                  "%s is %s, which has no TLS", address->text,
-                  address->is_unix ? "a unix socket" : "an insecure address");
+                  "Name a HOST:PORT, or leave the certificates out.", "%s is %s, which has no TLS",
+                  address->text, address->is_unix ? "a unix socket" : "an insecure address");
 }
 
 static bool open_channel(struct recurd_connection *connection, const struct recurd_options *options,

@@ -150,7 +150,8 @@ static bool can_send(struct exchange *exchange, const ProtobufCMessage *request)
             exchange,
             failure_new(RECURD_PERMISSION_DENIED,
                         "Name the daemon's certificate in RECURD_CA, or use an SSH tunnel. On a "
-                        "network that you trust, write the address as " INSECURE_SCHEME "HOST:PORT.",
+                        "network that you trust, write the address as " INSECURE_SCHEME
+                        "HOST:PORT.",
                         "The token was not sent to %s: without TLS, the network could read it",
                         exchange->connection->address.text));
     size_t bytes = protobuf_c_message_get_packed_size(request);

@@ -3,11 +3,13 @@
 #ifndef RECURD_CLI_ARCHIVE_H
 #define RECURD_CLI_ARCHIVE_H
 
-#include "server/store.h"
+#include "server/dataset_leases.h"
 
 #define MANIFEST_NAME "SHA256SUMS"
 #define CHECKSUM_DIGITS 64
-#define PART_COUNT 3
+#define PART_COUNT 4
+#define DATASETS_PART "datasets"
+#define DATASET_LEASES_PART DATASETS_PART DATASET_LEASES_SUFFIX
 
 /* The directories that are kept, beside the database. */
 extern const char *const archive_parts[PART_COUNT];

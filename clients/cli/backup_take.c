@@ -44,17 +44,37 @@ static bool hold_file(struct archive *archive, const char *state, const char *na
     return archive_add(archive, name, descriptor, error);
 }
 
-static bool hold_part(struct archive *archive, const char *state, const char *part,
+/* A temporary data set is left out, and its lease with it, unless a job needs it. */
+static bool is_left_out(const char *state, const char *part, const char *name, sqlite3 *reader)
+{
+    if ((strcmp(part, DATASETS_PART) != 0 && strcmp(part, DATASET_LEASES_PART) != 0) ||
+        access(path_join(path_join(state, DATASET_LEASES_PART).text, name).text, F_OK) != 0)
+        return false;
+    sqlite3_stmt *query = NULL;
+    bool is_unneeded = sqlite3_prepare_v2(reader, "SELECT 1 FROM job_datasets WHERE file = ?", -1,
+                                          &query, NULL) == SQLITE_OK &&
+                       sqlite3_bind_text(query, 1, name, -1, SQLITE_STATIC) == SQLITE_OK &&
+                       sqlite3_step(query) == SQLITE_DONE;
+    sqlite3_finalize(query);
+    return is_unneeded;
+}
+
+static bool hold_part(struct archive *archive, const char *state, const char *part, sqlite3 *reader,
                       struct error *error)
 {
     struct dirent **names;
     struct file_path directory = path_join(state, part);
     int count = scandir(directory.text, &names, NULL, alphasort);
+    /* The daemon makes that directory when it starts. */
+    if (count < 0 && errno == ENOENT && strcmp(part, DATASET_LEASES_PART) == 0)
+        return true;
     if (count < 0)
         return FAIL_ON_FILE("read", directory.text, error);
     bool ok = true;
     for (int i = 0; i < count; i++) {
-        ok = ok && hold_file(archive, state, path_join(part, names[i]->d_name).text, error);
+        const char *name = names[i]->d_name;
+        ok = ok && (is_left_out(state, part, name, reader) ||
+                    hold_file(archive, state, path_join(part, name).text, error));
         free(names[i]);
     }
     free((void *)names);
@@ -73,7 +93,7 @@ static bool hold_state(struct archive *archive, const char *state, sqlite3 **rea
     bool ok = open_and_run(path.text, "BEGIN IMMEDIATE", &writer, error) &&
               open_and_run(path.text, "BEGIN; SELECT count(*) FROM sqlite_master", reader, error);
     for (size_t i = 0; ok && i < PART_COUNT; i++)
-        ok = hold_part(archive, state, archive_parts[i], error);
+        ok = hold_part(archive, state, archive_parts[i], *reader, error);
     sqlite3_close(writer);
     return ok;
 }

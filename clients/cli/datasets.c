@@ -22,6 +22,7 @@ static bool print_datasets(const struct arguments *arguments, const void *respon
         table_cell(&table, "%s",
                    dataset->is_partial        ? "partly uploaded"
                    : dataset->is_kept_for_job ? "kept for a job"
+                   : dataset->is_temporary    ? "temporary"
                                               : "");
     }
     return table_print(&table);

@@ -1,5 +1,6 @@
-/* ListDatasets and DeleteDataset. */
+/* ListDatasets, RenewDatasets and DeleteDataset. */
 #include "base/directories.h"
+#include "server/dataset_leases.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #define DATASETS_IN_A_PAGE 64
+#define MAX_RENEWED_DATASETS 256
 
 struct listing {
     const struct caller *caller;
@@ -54,6 +56,7 @@ static void respond_with_page(struct call *call, struct listing *listing, uint64
         message->used_at = entry->used_at;
         message->is_partial = entry->is_partial;
         message->is_kept_for_job = datasets_job_needs(&call->server->datasets, entry->name.text);
+        message->is_temporary = dataset_is_temporary(&call->server->datasets, entry->name);
     }
     response.next_page = next < listing->count ? next : 0;
     call_respond(call, &response);
@@ -69,6 +72,25 @@ static bool list_datasets(struct call *call, const void *request, struct error *
     qsort(listing->entries, listing->count, sizeof *listing->entries, by_name);
     respond_with_page(call, listing, ((const Recurd__V1__ListDatasetsRequest *)request)->page);
     free(listing);
+    return true;
+}
+
+static bool renew_datasets(struct call *call, const void *message, struct error *error)
+{
+    const Recurd__V1__RenewDatasetsRequest *request = message;
+    if (request->n_dataset_ids > MAX_RENEWED_DATASETS)
+        return FAIL(error, ERROR_INVALID, "Spread them over several calls.",
+                    "The call names %zu data sets, and the limit is %d", request->n_dataset_ids,
+                    MAX_RENEWED_DATASETS);
+    for (size_t i = 0; i < request->n_dataset_ids; i++) {
+        struct dataset_name name;
+        if (!dataset_name_check(&name, call->caller.user->number, request->dataset_ids[i], error))
+            return false;
+        dataset_lease_renew(&call->server->datasets, name);
+    }
+    Recurd__V1__RenewDatasetsResponse response = RECURD__V1__RENEW_DATASETS_RESPONSE__INIT;
+    response.lease_seconds = (double)call->server->settings.lease_milliseconds / 1000;
+    call_respond(call, &response);
     return true;
 }
 
@@ -101,6 +123,8 @@ static bool delete_dataset(struct call *call, const void *message, struct error 
 
 const struct method catalogue_methods[] = {
     {RECURD_METHOD("ListDatasets"), REQUEST_TYPE(list_datasets), list_datasets,
+     .is_reserved = true},
+    {RECURD_METHOD("RenewDatasets"), REQUEST_TYPE(renew_datasets), renew_datasets,
      .is_reserved = true},
     {RECURD_METHOD("DeleteDataset"), REQUEST_TYPE(delete_dataset), delete_dataset,
      .is_reserved = true},

@@ -1,6 +1,8 @@
 #include "server/datasets.h"
 
 #include "base/directories.h"
+#include "server/dataset_leases.h"
+#include "wire/checksums.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,6 +23,24 @@ static const char disk_hint[] = "Free some space there, move --state-dir, or str
 static const char *directory_of(const struct datasets *datasets)
 {
     return datasets->store->settings->worker.dataset_directory;
+}
+
+/* The directories beside it, which hold a small file for each data set. */
+static const char *const side_suffixes[] = {CHECKSUMS_SUFFIX, DATASET_LEASES_SUFFIX};
+
+static void side_directory(char path[PATH_MAX], const struct datasets *datasets, const char *suffix)
+{
+    path[0] = '\0';
+    text_append(path, PATH_MAX, "%s%s", directory_of(datasets), suffix);
+}
+
+static void make_side_directories(const struct datasets *datasets)
+{
+    char path[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(side_suffixes); i++) {
+        side_directory(path, datasets, side_suffixes[i]);
+        mkdir(path, 0700);
+    }
 }
 
 uint64_t dataset_counted_bytes(const char *name, const struct stat *status)
@@ -64,7 +84,9 @@ static uint64_t disk_room(const struct datasets *datasets)
 void datasets_open(struct datasets *datasets, const struct store *store, struct database *database,
                    uint64_t memory_bytes)
 {
-    *datasets = (struct datasets){store, database, .quota_bytes = store->settings->disk_quota};
+    *datasets = (struct datasets){store, database, .quota_bytes = store->settings->disk_quota,
+                                  .opened_at = wall_clock_seconds()};
+    make_side_directories(datasets);
     datasets_recount(datasets);
     if (datasets->quota_bytes == 0)
         datasets->quota_bytes = (disk_room(datasets) + datasets->bytes) / 2;
@@ -103,12 +125,14 @@ static int open_if_unused(const struct datasets *datasets, const char *path)
     return -1;
 }
 
-static bool remove_if_unused(const struct datasets *datasets, const char *path)
+bool datasets_remove_if_unused(const struct datasets *datasets, const char *path)
 {
     int file = open_if_unused(datasets, path);
     if (file < 0)
         return false;
     bool removed = unlink(path) == 0;
+    if (removed)
+        checksums_remove(directory_of(datasets), strrchr(path, '/') + 1);
     close(file);
     return removed;
 }
@@ -123,7 +147,7 @@ static void remove_if_older(void *owner, const char *name, const char *path,
 {
     const struct expiry *expiry = owner;
     if (dataset_counted_bytes(name, status) > 0 && file_age_seconds(status) >= expiry->seconds)
-        remove_if_unused(expiry->datasets, path);
+        datasets_remove_if_unused(expiry->datasets, path);
 }
 
 static void remove_older(struct datasets *datasets, double seconds)
@@ -132,14 +156,39 @@ static void remove_older(struct datasets *datasets, double seconds)
     datasets_recount(datasets);
 }
 
+/* What a crash has left. Checksums that are being written are locked. */
+static void remove_if_stray(void *datasets, const char *file_name, const char *path,
+                            const struct stat *status)
+{
+    (void)status;
+    struct dataset_name name;
+    bool is_whole = text_copy(name.text, sizeof name.text, file_name);
+    if (!dataset_name_skip(file_name) || (is_whole && datasets_have(datasets, name)))
+        return;
+    int file = open_alone(path, O_RDWR);
+    if (file < 0)
+        return;
+    unlink(path);
+    close(file);
+}
+
 void datasets_expire(struct datasets *datasets)
 {
+    char checksums[PATH_MAX];
+    side_directory(checksums, datasets, CHECKSUMS_SUFFIX);
+    visit_files(checksums, remove_if_stray, datasets);
     remove_older(datasets, (double)datasets->store->settings->retention_milliseconds / 1000);
 }
 
 void datasets_clear(struct datasets *datasets)
 {
     remove_older(datasets, -INFINITY);
+    char path[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(side_suffixes); i++) {
+        side_directory(path, datasets, side_suffixes[i]);
+        visit_files(path, remove_if_stray, datasets);
+        rmdir(path);
+    }
 }
 
 /* The files that nobody is using, in the order in which they give way to an owner. */
@@ -199,7 +248,7 @@ static uint64_t give_way(struct datasets *datasets, const struct unused_file *fi
 {
     char path[PATH_MAX] = "";
     text_append(path, sizeof path, "%s/%s", directory_of(datasets), file->name);
-    if (!remove_if_unused(datasets, path))
+    if (!datasets_remove_if_unused(datasets, path))
         return 0;
     datasets->bytes -= LESSER(file->bytes, datasets->bytes);
     datasets->count--;
@@ -314,7 +363,7 @@ bool datasets_locate(const struct datasets *datasets, struct dataset_name name, 
     text_append(file->path, sizeof file->path, "%s/%s", directory_of(datasets), name.text);
     text_append(file->partial_path, sizeof file->partial_path, "%s.%" PRIu64 PARTIAL_SUFFIX,
                 file->path, bytes);
-    return access(file->path, F_OK) == 0 || access(file->partial_path, F_OK) == 0;
+    return access(file->partial_path, F_OK) == 0;
 }
 
 bool datasets_have(const struct datasets *datasets, struct dataset_name name)
@@ -324,17 +373,8 @@ bool datasets_have(const struct datasets *datasets, struct dataset_name name)
     return access(file.path, F_OK) == 0;
 }
 
-bool datasets_begin(struct datasets *datasets, uint64_t bytes, struct dataset_file *file,
-                    struct error *error)
+bool datasets_begin(struct datasets *datasets, struct dataset_file *file, struct error *error)
 {
-    struct stat status;
-    if (stat(file->path, &status) == 0) {
-        utimensat(AT_FDCWD, file->path, NULL, 0);
-        file->stored_bytes = (uint64_t)status.st_size;
-        return file->stored_bytes == bytes ||
-               FAIL(error, ERROR_INVALID, "Give the size of the contents that have this SHA-256.",
-                    "The data set has %" PRIu64 " bytes, not %" PRIu64, file->stored_bytes, bytes);
-    }
     bool ok = open_partial(file, error);
     datasets_recount(datasets);
     return ok;
@@ -354,7 +394,7 @@ static void delete_if_named(void *owner, const char *name, const char *path,
         strncmp(name, outcome->prefix, strlen(outcome->prefix)) != 0)
         return;
     outcome->found++;
-    if (remove_if_unused(deleting->datasets, path))
+    if (datasets_remove_if_unused(deleting->datasets, path))
         outcome->deleted++;
     else
         outcome->failure = errno;

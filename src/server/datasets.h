@@ -14,10 +14,11 @@ struct datasets {
     struct database *database;
     uint64_t quota_bytes, bytes;
     size_t count;
+    double opened_at; /* seconds since 1970 */
 };
 
 struct dataset_file {
-    int descriptor; /* -1 if the data set is complete */
+    int descriptor; /* of the unfinished file, or -1 */
     uint64_t stored_bytes;
     char partial_path[PATH_MAX], path[PATH_MAX];
 };
@@ -25,11 +26,13 @@ struct dataset_file {
 /* `memory_bytes` is what they may take if the state directory is in memory. */
 void datasets_open(struct datasets *datasets, const struct store *store, struct database *database,
                    uint64_t memory_bytes);
-/* Deletes those that are unused and older than --retention, or all that are unused. */
+/* Deletes those that are unused and older than --retention. */
 void datasets_expire(struct datasets *datasets);
+/* For a private daemon that is stopping. */
 void datasets_clear(struct datasets *datasets);
 void datasets_recount(struct datasets *datasets);
 
+bool datasets_remove_if_unused(const struct datasets *datasets, const char *path);
 /* Deletes unused ones of the owner's that add up to `bytes`, or else none. */
 bool datasets_evict(struct datasets *datasets, uint32_t owner, uint64_t bytes);
 
@@ -41,15 +44,14 @@ bool dataset_name_check(struct dataset_name *name, uint32_t owner, const char *i
 /* Whether it is on the disk, whole. */
 bool datasets_have(const struct datasets *datasets, struct dataset_name name);
 
-/* Fills in the paths, and says whether a file, complete or not, is there already. */
+/* Fills in the paths, and says whether an unfinished file is there already. */
 bool datasets_locate(const struct datasets *datasets, struct dataset_name name, uint64_t bytes,
                      struct dataset_file *file);
 /* Makes room for a new one under the quota and within `free_memory`. */
 bool datasets_make_room(struct datasets *datasets, uint32_t owner, uint64_t bytes,
                         uint64_t free_memory, struct error *error);
-/* Finds the data set complete, or opens and locks its unfinished file. */
-bool datasets_begin(struct datasets *datasets, uint64_t bytes, struct dataset_file *file,
-                    struct error *error);
+/* Opens and locks the unfinished file. */
+bool datasets_begin(struct datasets *datasets, struct dataset_file *file, struct error *error);
 
 struct dataset_deletion {
     const char *prefix; /* of the files' names */

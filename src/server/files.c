@@ -1,4 +1,5 @@
 #include "server/server.h"
+#include "wire/checksums.h"
 
 static bool is_in_a_worker(void *server, struct workspace_id id)
 {
@@ -10,7 +11,7 @@ void files_recount(struct server *server)
 {
     if (server->store.is_in_memory)
         ledger_set(&server->ledger, &server->account, USE_FILES,
-                   server->datasets.bytes +
+                   server->datasets.bytes + checksums_bytes(server->datasets.bytes) +
                        store_snapshot_bytes(&server->store, is_in_a_worker, server));
 }
 

@@ -1,14 +1,18 @@
 /* UploadDataset. Hashing and writing happen on libuv's threads, one piece at a
- * time; the next message is not read until the last is written. */
+ * time; the next message is not read until the last is written. A copy that the daemon has already
+ * is verified there too if it is in doubt, and replaced if it is damaged. */
 #include "base/io.h"
+#include "base/log.h"
+#include "server/dataset_leases.h"
 #include "server/server.h"
+#include "wire/checksums.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 /* A cgroup cannot reclaim dirty pages at once, so they are bounded, and entered on the ledger. */
@@ -17,18 +21,32 @@
 /* Of a file that an earlier call left, in one turn on a thread. */
 #define REREAD_BYTES (64 * MIB)
 
+/* The complete file that was there when the call began. */
+struct stored_copy {
+    int descriptor; /* -1 if there is none, or once it has been judged */
+    ino_t inode;
+    uint64_t bytes;
+    bool is_damaged;
+};
+
 /* While `call->is_working`, a thread of the pool owns all of it. */
 struct upload {
     uv_work_t work;
     struct dataset_file file;
-    char id[DATASET_ID_DIGITS + 1];
-    uint64_t size_bytes, hashed_bytes, synced_bytes, most_dirty_bytes;
-    EVP_MD_CTX *digest;
-    bool is_allocated, has_answered, is_complete;
+    struct stored_copy copy;
+    struct dataset_name name;
+    uint64_t size_bytes, synced_bytes, most_dirty_bytes;
+    struct verification *verification;
+    bool is_temporary, is_allocated, has_answered, is_complete;
     struct error failure;
     size_t piece_bytes;
     uint8_t piece[MAX_MESSAGE_BYTES];
 };
+
+static uint64_t hashed_bytes(const struct upload *upload)
+{
+    return verification_done_bytes(upload->verification);
+}
 
 static bool fail_with_errno(struct upload *upload)
 {
@@ -45,21 +63,14 @@ static bool allocate(struct upload *upload)
            errno == EOPNOTSUPP || errno == EINVAL || fail_with_errno(upload);
 }
 
-static void hash_piece(struct upload *upload, size_t bytes)
+/* On failure errno says why. */
+static bool reread(struct upload *upload, int file, uint64_t bytes)
 {
-    EVP_DigestUpdate(upload->digest, upload->piece, bytes);
-    upload->hashed_bytes += bytes;
-}
-
-static bool reread(struct upload *upload)
-{
-    uint64_t end = LESSER(upload->file.stored_bytes, upload->hashed_bytes + REREAD_BYTES);
-    while (upload->hashed_bytes < end) {
-        size_t bytes = LESSER(end - upload->hashed_bytes, sizeof upload->piece);
-        if (!read_all(upload->file.descriptor, upload->piece, bytes))
-            return fail_with_errno(upload);
-        hash_piece(upload, bytes);
-    }
+    uint64_t end = LESSER(bytes, hashed_bytes(upload) + REREAD_BYTES);
+    while (hashed_bytes(upload) < end)
+        if (!verification_read(upload->verification, file, end, upload->piece,
+                               sizeof upload->piece))
+            return false;
     return true;
 }
 
@@ -82,23 +93,14 @@ static bool append(struct upload *upload)
     if (ready > stored)
         sync_file_range(upload->file.descriptor, (off_t)(ready - DIRTY_UNIT_BYTES),
                         DIRTY_UNIT_BYTES, SYNC_FILE_RANGE_WRITE);
-    hash_piece(upload, upload->piece_bytes);
+    verification_add(upload->verification, upload->piece, upload->piece_bytes);
     upload->file.stored_bytes += upload->piece_bytes;
     return true;
 }
 
 static bool complete(struct upload *upload)
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    char found[DATASET_ID_DIGITS + 1] = "";
-    EVP_DigestFinal_ex(upload->digest, digest, NULL);
-    for (int i = 0; i < DATASET_ID_DIGITS / 2; i++)
-        text_append(found, sizeof found, "%02x", digest[i]);
-    if (strcmp(found, upload->id) != 0)
-        return FAIL(&upload->failure, ERROR_DATA_LOSS,
-                    "Upload it again, and do not change the data meanwhile.",
-                    "The contents have the SHA-256 %s, not %s", found, upload->id);
-    if (!flush(upload))
+    if (!verification_finish(upload->verification, &upload->failure) || !flush(upload))
         return false;
     if (rename(upload->file.partial_path, upload->file.path) != 0 ||
         !sync_directory_of(upload->file.path))
@@ -111,8 +113,11 @@ static void work(uv_work_t *request)
 {
     struct upload *upload = (struct upload *)request;
     bool ok = (upload->is_allocated || allocate(upload)) &&
-              (upload->has_answered ? append(upload) : reread(upload)) &&
-              (upload->hashed_bytes < upload->size_bytes || complete(upload));
+              (upload->has_answered
+                   ? append(upload)
+                   : reread(upload, upload->file.descriptor, upload->file.stored_bytes) ||
+                         fail_with_errno(upload)) &&
+              (hashed_bytes(upload) < upload->size_bytes || complete(upload));
     if (ok)
         return;
     unlink(upload->file.partial_path);
@@ -122,8 +127,14 @@ static void work(uv_work_t *request)
 static void close_file(struct call *call)
 {
     struct upload *upload = call->upload;
+    verification_free(upload->verification);
+    upload->verification = NULL;
+    if (upload->copy.descriptor >= 0)
+        close(upload->copy.descriptor);
+    upload->copy.descriptor = -1;
     if (upload->file.descriptor < 0)
         return;
+    dataset_lease_renew(&call->server->datasets, upload->name);
     close(upload->file.descriptor);
     upload->file.descriptor = -1;
     datasets_recount(&call->server->datasets);
@@ -131,6 +142,7 @@ static void close_file(struct call *call)
 }
 
 static void start_work(struct call *call, uv_work_cb task);
+static bool go_on_verifying(struct call *call, struct error *error);
 
 static void flush_abandoned(uv_work_t *request)
 {
@@ -157,6 +169,8 @@ static void answer(struct call *call, uint64_t stored_bytes)
 {
     Recurd__V1__UploadDatasetResponse response = RECURD__V1__UPLOAD_DATASET_RESPONSE__INIT;
     response.stored_bytes = stored_bytes;
+    if (call->upload->is_temporary)
+        response.lease_seconds = (double)call->server->settings.lease_milliseconds / 1000;
     call_send_message(call, &response);
 }
 
@@ -169,11 +183,14 @@ static void work_ended(uv_work_t *request, int status)
     call->active_at = uv_now(&call->server->loop);
     if (upload->failure.code != ERROR_NONE || call->finished) {
         give_up(call);
+    } else if (upload->copy.descriptor >= 0) {
+        if (!go_on_verifying(call, &upload->failure))
+            give_up(call);
     } else if (upload->is_complete) {
         close_file(call);
         answer(call, upload->size_bytes);
         call_finish(call, NULL);
-    } else if (upload->hashed_bytes < upload->file.stored_bytes) {
+    } else if (hashed_bytes(upload) < upload->file.stored_bytes) {
         start_work(call, work);
     } else if (!upload->has_answered) {
         upload->has_answered = true;
@@ -229,68 +246,160 @@ static void piece_received(struct call *call, grpc_byte_buffer *message)
         give_up(call);
 }
 
-static bool find_or_make_room(struct call *call, const Recurd__V1__UploadDatasetRequest *request,
-                              struct error *error)
+static bool make_room(struct call *call, struct error *error)
 {
     struct server *server = call->server;
     struct user *user = call->caller.user;
+    uint64_t bytes = call->upload->size_bytes;
+    /* The first worker must still be able to start. */
+    uint64_t free_memory = ledger_free_bytes(&server->ledger);
+    free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
+    free_memory -= checksums_bytes(free_memory);
+    return quotas_admit_disk(server, user, bytes, "The data set", error) &&
+           datasets_make_room(&server->datasets, user->number, bytes, free_memory, error);
+}
+
+/* One that its user has stored never becomes temporary. */
+static bool settle_lease(struct call *call, bool is_new, struct error *error)
+{
+    const struct upload *upload = call->upload;
+    const struct datasets *datasets = &call->server->datasets;
+    if (!upload->is_temporary)
+        return dataset_lease_remove(datasets, upload->name, error);
+    dataset_lease_renew(datasets, upload->name);
+    return !is_new || dataset_lease_add(datasets, upload->name, error);
+}
+
+static bool start_verification(struct call *call, uint64_t bytes, struct error *error)
+{
+    struct upload *upload = call->upload;
+    upload->verification = verification_start(call->server->settings.worker.dataset_directory,
+                                              upload->name, bytes, error);
+    return upload->verification != NULL;
+}
+
+static bool start_receiving(struct call *call, bool replaces, struct error *error)
+{
+    struct server *server = call->server;
+    struct upload *upload = call->upload;
+    bool goes_on =
+        datasets_locate(&server->datasets, upload->name, upload->size_bytes, &upload->file);
+    bool begun = (goes_on || make_room(call, error)) &&
+                 settle_lease(call, !goes_on && !replaces, error) &&
+                 datasets_begin(&server->datasets, &upload->file, error);
+    upload->synced_bytes = upload->file.stored_bytes;
+    files_recount(server);
+    if (!begun)
+        return false;
+    if (server->store.is_in_memory &&
+        !budget_check_room(server, upload->size_bytes - upload->file.stored_bytes, error)) {
+        unlink(upload->file.partial_path);
+        return false;
+    }
+    upload->most_dirty_bytes =
+        (1 + gate_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) * DIRTY_UNIT_BYTES;
+    if (!start_verification(call, upload->size_bytes, error))
+        return false;
+    start_work(call, work);
+    return true;
+}
+
+static bool accept_copy(struct call *call, struct error *error)
+{
+    const struct upload *upload = call->upload;
+    if (upload->copy.bytes != upload->size_bytes)
+        return FAIL(error, ERROR_INVALID, "Give the size of the contents that have this SHA-256.",
+                    "The data set has %" PRIu64 " bytes, not %" PRIu64, upload->copy.bytes,
+                    upload->size_bytes);
+    if (!settle_lease(call, false, error))
+        return false;
+    futimens(upload->copy.descriptor, NULL);
+    close_file(call);
+    answer(call, upload->size_bytes);
+    call_finish(call, NULL);
+    return true;
+}
+
+static bool replace_copy(struct call *call, struct error *error)
+{
+    struct upload *upload = call->upload;
+    log_event(LOG_WARNING, "A data set was damaged on the disk, and is being uploaded again.",
+              "user", call->caller.user->name, "file", upload->file.path, NULL);
+    struct stat status;
+    /* Another call may have replaced it already. */
+    if (stat(upload->file.path, &status) == 0 && status.st_ino == upload->copy.inode)
+        unlink(upload->file.path);
+    close_file(call);
+    return start_receiving(call, true, error);
+}
+
+static void verify_copy(uv_work_t *request)
+{
+    struct upload *upload = (struct upload *)request;
+    struct stored_copy *copy = &upload->copy;
+    copy->is_damaged = !reread(upload, copy->descriptor, copy->bytes) ||
+                       (hashed_bytes(upload) == copy->bytes &&
+                        !verification_finish(upload->verification, &(struct error){0}));
+}
+
+static bool go_on_verifying(struct call *call, struct error *error)
+{
+    const struct upload *upload = call->upload;
+    if (upload->copy.is_damaged)
+        return replace_copy(call, error);
+    if (hashed_bytes(upload) == upload->copy.bytes)
+        return accept_copy(call, error);
+    start_work(call, verify_copy);
+    return true;
+}
+
+/* A copy with no checksums has never been verified, or a worker has found fault with it. */
+static bool take_up_copy(struct call *call, bool verifies, struct error *error)
+{
+    struct upload *upload = call->upload;
+    struct stored_copy *copy = &upload->copy;
+    struct stat status;
+    if (fstat(copy->descriptor, &status) != 0 || flock(copy->descriptor, LOCK_SH | LOCK_NB) != 0) {
+        dataset_explain_failure(upload->file.path, error);
+        return false;
+    }
+    copy->bytes = (uint64_t)status.st_size;
+    copy->inode = status.st_ino;
+    int checksums =
+        checksums_open(call->server->settings.worker.dataset_directory, upload->name, copy->bytes);
+    if (checksums >= 0)
+        close(checksums);
+    if (checksums >= 0 && !verifies)
+        return accept_copy(call, error);
+    if (!start_verification(call, copy->bytes, error))
+        return false;
+    start_work(call, verify_copy);
+    return true;
+}
+
+static bool open_upload(struct call *call, const void *message, struct error *error)
+{
+    const Recurd__V1__UploadDatasetRequest *request = message;
     struct dataset_name name;
-    if (!dataset_name_check(&name, user->number, request->dataset_id, error))
+    if (request->data.len > 0)
+        return FAIL(error, ERROR_INVALID, "Send it once the response has said where to start.",
+                    "An upload's first message holds data");
+    if (!dataset_name_check(&name, call->caller.user->number, request->dataset_id, error))
         return false;
     if (request->size_bytes == 0)
         return FAIL(error, ERROR_INVALID, "Set size_bytes in the first message.",
                     "A data set cannot be empty");
-    /* The first worker must still be able to start. */
-    uint64_t free_memory = ledger_free_bytes(&server->ledger);
-    free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
-    return datasets_locate(&server->datasets, name, request->size_bytes, &call->upload->file) ||
-           (quotas_admit_disk(server, user, request->size_bytes, "The data set", error) &&
-            datasets_make_room(&server->datasets, user->number, request->size_bytes, free_memory,
-                               error));
-}
-
-static bool begin(struct call *call, const Recurd__V1__UploadDatasetRequest *request,
-                  struct error *error)
-{
-    struct server *server = call->server;
-    if (request->data.len > 0)
-        return FAIL(error, ERROR_INVALID, "Send it once the response has said where to start.",
-                    "An upload's first message holds data");
     struct upload *upload = call->upload = calloc(1, sizeof *upload);
     if (!upload)
         return FAIL_OUT_OF_MEMORY(error);
-    upload->file.descriptor = -1;
-    bool begun = find_or_make_room(call, request, error) &&
-                 datasets_begin(&server->datasets, request->size_bytes, &upload->file, error);
-    upload->synced_bytes = upload->file.stored_bytes;
-    files_recount(server);
-    if (!begun || upload->file.descriptor < 0)
-        return begun;
-    if (server->store.is_in_memory &&
-        !budget_check_room(server, request->size_bytes - upload->file.stored_bytes, error)) {
-        unlink(upload->file.partial_path);
-        return false;
-    }
-    text_copy(upload->id, sizeof upload->id, request->dataset_id);
+    upload->name = name;
     upload->size_bytes = request->size_bytes;
-    upload->most_dirty_bytes =
-        (1 + gate_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) * DIRTY_UNIT_BYTES;
-    upload->digest = EVP_MD_CTX_new();
-    return (upload->digest && EVP_DigestInit_ex(upload->digest, EVP_sha256(), NULL)) ||
-           FAIL_OUT_OF_MEMORY(error);
-}
-
-static bool open_upload(struct call *call, const void *request, struct error *error)
-{
-    if (!begin(call, request, error))
-        return false;
-    if (call->upload->file.descriptor >= 0) {
-        start_work(call, work);
-    } else {
-        answer(call, call->upload->file.stored_bytes);
-        call_finish(call, NULL);
-    }
-    return true;
+    upload->is_temporary = request->is_temporary;
+    datasets_locate(&call->server->datasets, name, upload->size_bytes, &upload->file);
+    upload->copy.descriptor = open(upload->file.path, O_RDONLY | O_CLOEXEC);
+    if (upload->copy.descriptor >= 0)
+        return take_up_copy(call, request->verify, error);
+    return start_receiving(call, errno != ENOENT, error);
 }
 
 static void abandon_upload(struct call *call)
@@ -304,7 +413,6 @@ static void destroy_upload(struct call *call)
     if (!call->upload)
         return;
     close_file(call);
-    EVP_MD_CTX_free(call->upload->digest);
     free(call->upload);
 }
 

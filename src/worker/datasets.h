@@ -4,17 +4,23 @@
 #define RECURD_WORKER_DATASETS_H
 
 #include "wire/channel.h"
+#include "wire/checksums.h"
 
 #define MAX_STREAM_DATASETS 64
 
 struct held_dataset {
-    char id[DATASET_ID_DIGITS + 1];
+    const char *directory;
+    struct dataset_name name;
+    uint64_t serial; /* never repeats, and is not 0 */
     int file;
+    int checksums;    /* -1 until it is verified, and then if the disk had no room for them */
+    bool is_verified; /* it has checksums, or has been read through */
     uint64_t bytes;
 };
 
 struct held_datasets {
-    size_t count;
+    size_t count, verified_count;
+    struct verification *verification; /* of the first that is not verified, once begun */
     struct held_dataset held[MAX_STREAM_DATASETS];
 };
 
@@ -25,6 +31,14 @@ void datasets_let_go(struct held_datasets *datasets);
 /* NULL unless it is held. */
 const struct held_dataset *datasets_find_held(const struct held_datasets *datasets, const char *id);
 
+/* A data set with no checksums must be read through before any of it is used. Until that is true of
+ * all, each turn reads a little more, so that others have their turns meanwhile. `scratch` has
+ * MAX_MESSAGE_BYTES. */
+bool datasets_are_verified(const struct held_datasets *datasets);
+bool datasets_verify_more(struct held_datasets *datasets, uint8_t *scratch, struct error *error);
+
+/* Reads whole blocks of CHECKSUM_BLOCK_BYTES, of which the data set's last may be short. Damage is
+ * ERROR_NOT_FOUND, since the remedy is that for a data set which is missing. */
 bool dataset_read(const struct held_dataset *dataset, uint64_t offset, uint8_t *to, size_t bytes,
                   struct error *error);
 

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #define ELEMENT(name) RECURD__V1__ELEMENT_TYPE__ELEMENT_TYPE_##name
-#define SCRATCH_BYTES MAX_MESSAGE_BYTES
+/* What one read may ask for. The rest of the scratch takes the ends of its first and last blocks.
+ */
+#define PIECE_BYTES (MAX_MESSAGE_BYTES - 2 * CHECKSUM_BLOCK_BYTES)
 /* Reading so many unwanted bytes costs about as much as another system call. */
 #define CHEAP_GAP_BYTES (4 * KIB)
 
@@ -131,9 +133,11 @@ static const uint8_t *fetch(struct reader *reader, uint64_t offset, uint64_t byt
                             struct error *error)
 {
     if (offset < reader->start || offset + bytes > reader->end) {
-        reader->start = offset;
-        reader->end = LESSER(GREATER(until, offset + bytes), offset + SCRATCH_BYTES);
-        if (!dataset_read(reader->column->dataset, offset, reader->scratch, reader->end - offset,
+        const struct held_dataset *dataset = reader->column->dataset;
+        uint64_t end = LESSER(GREATER(until, offset + bytes), offset + PIECE_BYTES);
+        reader->start = offset - offset % CHECKSUM_BLOCK_BYTES;
+        reader->end = LESSER(ROUND_UP(end, CHECKSUM_BLOCK_BYTES), dataset->bytes);
+        if (!dataset_read(dataset, reader->start, reader->scratch, reader->end - reader->start,
                           error))
             return NULL;
     }
@@ -200,8 +204,8 @@ static bool read_sample(struct reader *reader, uint64_t sample, uint64_t until, 
     bool is_dense = column->run_step - column->run_bytes <= CHEAP_GAP_BYTES;
     until = is_dense ? GREATER(until, start + column->sample_span) : 0;
     for (uint64_t run = 0; run < column->runs; run++) {
-        for (uint64_t done = 0; done < column->run_bytes; done += SCRATCH_BYTES) {
-            uint64_t bytes = LESSER(SCRATCH_BYTES, column->run_bytes - done);
+        for (uint64_t done = 0; done < column->run_bytes; done += PIECE_BYTES) {
+            uint64_t bytes = LESSER(PIECE_BYTES, column->run_bytes - done);
             const uint8_t *from =
                 fetch(reader, start + run * column->run_step + done, bytes, until, error);
             if (!from || !store(reader, from, bytes / column->element_bytes, error))
@@ -225,7 +229,7 @@ static bool read_batch(struct reader *reader, const struct samples *samples, uin
              until = 0;
     if (samples->order.in_order && column->sample_step <= column->sample_span + CHEAP_GAP_BYTES)
         until = end_of_sample(column, first + samples->batch - 1);
-    else if (whole <= LESSER(SCRATCH_BYTES, samples->batch * CHEAP_GAP_BYTES) &&
+    else if (whole <= LESSER(PIECE_BYTES, samples->batch * CHEAP_GAP_BYTES) &&
              !fetch(reader, column->first_byte, whole, 0, error))
         return false;
     for (uint64_t place = first; place < first + samples->batch; place++) {

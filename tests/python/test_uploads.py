@@ -192,7 +192,7 @@ def test_a_state_directory_in_memory_is_on_the_ledger(make_daemon):
             with refused(Code.RESOURCE_EXHAUSTED, "state directory is in memory"):
                 Upload(wire, "0" * 64, 64 * MIB)
             upload(wire, bytes(20 * MIB))
-            assert held() == 20 * MIB
+            assert held() == 20 * MIB + 20 * MIB // 256  # with its checksums
             # It would fit by itself, but not with its snapshots.
             with refused(Code.RESOURCE_EXHAUSTED, "state directory is in memory"):
                 wire.workspace(declaration("large", [5 * MIB]))

@@ -9,7 +9,6 @@ from recurd._data.datasets import ArrayBatches, PyDataset
 from recurd._data.placement import contents_of, narrowest_type
 from recurd._data.samples import Column, Rule
 from recurd._data.views import LazyArray, View, as_view, windows_of
-from recurd._remote import uploads
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._reporting import checked
@@ -53,7 +52,7 @@ def upload(array: Any) -> UploadedArray:
     _check("array", view, Rule())
     contents = contents_of(view.table, narrowest_type(view.table, holds_ids=bool(view.classes)))
     connection = current_connection()
-    uploads.upload(connection._service(), contents)
+    connection.uploads.store_verified(connection._service(), contents._replace(is_temporary=False))
     view.table.is_uploaded = True
     return UploadedArray(view, connection, contents.id)
 

@@ -71,8 +71,8 @@ struct recurd_options {
      * /run/recurd/recurd.sock. */
     const char *address;
     /* A unix socket needs none. By default RECURD_TOKEN, unless RECURD_ADDRESS names another daemon
-     * or no address was named at all. Beyond loopback and without TLS, a call fails rather than send
-     * it, unless the address is written "insecure://HOST:PORT". */
+     * or no address was named at all. Beyond loopback and without TLS, a call fails rather than
+     * send it, unless the address is written "insecure://HOST:PORT". */
     const char *token;
     /* PEM files: the certificate to trust in place of the system's roots, and this client's own
      * certificate and key. By default RECURD_CA, RECURD_CERT and RECURD_KEY. Any of them turns TLS

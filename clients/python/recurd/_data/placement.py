@@ -13,7 +13,7 @@ from recurd._data.tables import ArrayTable, Table
 from recurd._remote.connection import Connection
 from recurd._remote.results import bytes_of
 from recurd._remote.stream import PAYLOAD_BYTES
-from recurd._remote.uploads import Contents, upload
+from recurd._remote.uploads import Contents
 from recurd._sizes import size_text
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array
 from recurd.errors import InternalError, ResourceExhaustedError, UnsupportedError
@@ -50,7 +50,7 @@ def contents_of(table: Table, dtype: str) -> Contents:
             digest.update(bytes_of(block))
         table.digests[dtype] = digest.hexdigest()
     read = partial(_encoded, table, dtype)
-    return Contents(table.digests[dtype], _size_bytes(table, dtype), read)
+    return Contents(table.digests[dtype], _size_bytes(table, dtype), read, not table.is_uploaded)
 
 
 def _size_bytes(table: Table, dtype: str) -> int:
@@ -94,6 +94,7 @@ class Placement:
     ) -> None:
         self.connection = connection
         self._verbose = verbose
+        self._has_uploaded = False
         self._contents: dict[str, Contents] = {}
         self._columns: dict[Samples, list[dataset_pb2.Column]] = {}
         chosen = [each for each, rows in uses.items() if self._is_worth_it(each, rows, recurring)]
@@ -119,9 +120,11 @@ class Placement:
         )
 
     def upload(self) -> None:
+        """It is called again when a data set is missing or damaged, and then any other may be."""
+        verify, self._has_uploaded = self._has_uploaded, True
         try:
             for contents in self._contents.values():
-                upload(self.connection._service(), contents)
+                self.connection.uploads.store(self.connection._service(), contents, verify=verify)
         except (ResourceExhaustedError, InternalError, UnsupportedError) as refusal:
             self.give_up(refusal.cause)
 

@@ -10,6 +10,7 @@ from recurd._display import markup
 from recurd._remote.leases import LeaseKeeper
 from recurd._remote.patience import GLANCE_SECONDS, say
 from recurd._remote.private import PrivateDaemon
+from recurd._remote.renewal import DatasetRenewal
 from recurd._remote.routes import Route
 from recurd._remote.rpc import PATIENCE_SECONDS, Transport
 from recurd._remote.status import DaemonStatus
@@ -54,7 +55,6 @@ class Connection:
         route = Route(address, tls)
         metadata = metadata_for(token, route)
         self.address = address
-        self.uploads = Uploads()
         self._timeout = timeout
         self._private = private
         self._shown_warnings: set[str] = set()
@@ -63,7 +63,9 @@ class Connection:
             route, metadata, timeout, patience, private.has_ended if private else bool
         )
         self.leases = LeaseKeeper(self._transport)
-        self._release = weakref.finalize(self, self.leases.stop)
+        self._renewal = DatasetRenewal(self._transport)
+        self.uploads = Uploads(self._renewal)
+        self._release = weakref.finalize(self, _stop_threads, self._renewal, self.leases)
         self._release.atexit = False
         _connections.add(self)
         try:
@@ -128,8 +130,9 @@ class Connection:
             return
         # Not by calling the finalizer, which does nothing once the interpreter is exiting.
         if self._release.detach():
-            self.leases.stop()
+            _stop_threads(self._renewal, self.leases)
         self.leases.join()
+        self._renewal.join()
         if self._private:
             self._private.stop()
 
@@ -167,6 +170,11 @@ class Connection:
     def _wait_for_daemon(self) -> None:
         for device in self._transport.wait_for_daemon().devices:
             self._show_warnings(device)
+
+
+def _stop_threads(renewal: DatasetRenewal, leases: LeaseKeeper) -> None:
+    renewal.stop()
+    leases.stop()
 
 
 @atexit.register

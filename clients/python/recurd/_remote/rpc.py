@@ -132,6 +132,7 @@ class Transport:
         self.predict = Method(self, "Predict", pb.PredictResponse)
         self.estimate_memory = Method(self, "EstimateMemory", pb.EstimateMemoryResponse)
         self.delete_dataset = Method(self, "DeleteDataset", dataset_pb2.DeleteDatasetResponse)
+        self.renew_datasets = Method(self, "RenewDatasets", dataset_pb2.RenewDatasetsResponse)
         self.diagnose = Method(self, "Diagnose", pb.DiagnoseResponse)
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
         self.get_metrics = Method(self, "GetMetrics", metrics_pb2.GetMetricsResponse)

@@ -3,34 +3,44 @@
 from __future__ import annotations
 
 import queue
+import time
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import Callable, NamedTuple
 
 from recurd._remote.interrupts import interrupt_deferred
+from recurd._remote.renewal import DatasetRenewal
 from recurd._remote.results import bytes_of
 from recurd._remote.rpc import MAX_MESSAGE_BYTES, Transport
 from recurd._types import Array
 from recurd.errors import InternalError
-from recurd.v1.dataset_pb2 import UploadDatasetRequest
+from recurd.v1.dataset_pb2 import UploadDatasetRequest, UploadDatasetResponse
 
 _PIECE_BYTES = MAX_MESSAGE_BYTES // 2
 _MAX_REMEMBERED = 256
+# Verifying the same data set again and again takes at most one part in so many of the time.
+_VERIFYING_SHARE = 10
 
 
 class Contents(NamedTuple):
-    """A data set. `read` gives its bytes from an offset on, as contiguous arrays."""
+    """A data set. `read` gives its bytes from an offset on, as contiguous arrays.
+
+    It `is_temporary` unless the user has asked for it to be stored.
+    """
 
     id: str
     size_bytes: int
     read: Callable[[int], Iterable[Array]]
+    is_temporary: bool
 
 
 class Uploads:
     """What a connection remembers of the data that has gone over it."""
 
-    def __init__(self) -> None:
+    def __init__(self, renewal: DatasetRenewal) -> None:
         self.automatic = True
+        self._renewal = renewal
+        self._trusted_until: dict[str, float] = {}
         self._elements_used: dict[Hashable, int] = {}
 
     def count_use(self, fingerprint: Hashable, elements: int) -> int:
@@ -41,23 +51,56 @@ class Uploads:
             self._elements_used.pop(oldest, None)
         return total
 
+    def store(self, transport: Transport, contents: Contents, *, verify: bool) -> None:
+        """Uploads it, and if it is temporary keeps it there for as long as the connection lasts."""
+        if lease_seconds := upload(transport, contents, verify=verify).lease_seconds:
+            self._renewal.hold(contents.id, lease_seconds)
 
-def upload(transport: Transport, contents: Contents) -> None:
-    """Sends what the daemon lacks, and after a lost connection goes on from where it was."""
-    stored = [0]
-    transport.persist(partial(_attempt, transport, contents, stored), progress=lambda: stored[0])
+    def store_verified(self, transport: Transport, contents: Contents) -> None:
+        """For data that will be read when this program is no longer there to repair it."""
+        started = time.monotonic()
+        is_due = started >= self._trusted_until.get(contents.id, started)
+        self.store(transport, contents, verify=is_due)
+        if is_due:
+            now, trusted = time.monotonic(), list(self._trusted_until.items())
+            self._trusted_until = {each: until for each, until in trusted if until > now}
+            self._trusted_until[contents.id] = started + _VERIFYING_SHARE * (now - started)
 
 
-def _attempt(transport: Transport, contents: Contents, stored: list[int]) -> None:
+def upload(
+    transport: Transport, contents: Contents, *, verify: bool = False
+) -> UploadDatasetResponse:
+    """Sends what the daemon lacks, and after a lost connection goes on from where it was.
+
+    With `verify` the daemon reads through any copy that it has, and replaces a damaged one.
+    """
+    first = UploadDatasetRequest(
+        dataset_id=contents.id,
+        size_bytes=contents.size_bytes,
+        is_temporary=contents.is_temporary,
+        verify=verify,
+    )
+    last = UploadDatasetResponse()
+    attempt = partial(_attempt, transport, contents, first, last)
+    transport.persist(attempt, progress=lambda: last.stored_bytes)
+    return last
+
+
+def _attempt(
+    transport: Transport,
+    contents: Contents,
+    first: UploadDatasetRequest,
+    last: UploadDatasetResponse,
+) -> None:
     offsets: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     failures: list[Exception] = []
     call = None
     try:
         with interrupt_deferred():
-            call = transport.upload(_requests(contents, offsets, failures))
+            call = transport.upload(_requests(first, contents, offsets, failures))
         while (response := transport.next_response(call)) is not None:
-            stored[0] = response.stored_bytes
-            offsets.put(stored[0])
+            last.CopyFrom(response)
+            offsets.put(last.stored_bytes)
     finally:
         with interrupt_deferred():
             offsets.put(None)
@@ -66,18 +109,22 @@ def _attempt(transport: Transport, contents: Contents, stored: list[int]) -> Non
             call = None
         if failures:
             raise failures.pop() from None
-    if stored[0] != contents.size_bytes:
+    if last.stored_bytes != contents.size_bytes:
         raise InternalError(
-            f"The daemon ended an upload of {contents.size_bytes:,} bytes after {stored[0]:,}",
+            f"The daemon ended an upload of {contents.size_bytes:,} bytes after "
+            f"{last.stored_bytes:,}",
             "Look in its log.",
         )
 
 
 def _requests(
-    contents: Contents, offsets: queue.SimpleQueue[int | None], failures: list[Exception]
+    first: UploadDatasetRequest,
+    contents: Contents,
+    offsets: queue.SimpleQueue[int | None],
+    failures: list[Exception],
 ) -> Iterator[UploadDatasetRequest]:
     """Runs on gRPC's thread, which takes a message only when the last is on its way."""
-    yield UploadDatasetRequest(dataset_id=contents.id, size_bytes=contents.size_bytes)
+    yield first
     offset = offsets.get()
     if offset is None or offset >= contents.size_bytes:
         return

@@ -13,31 +13,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17recurd/v1/dataset.proto\x12\trecurd.v1\"L\n\x14UploadDatasetRequest\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"-\n\x15UploadDatasetResponse\x12\x14\n\x0cstored_bytes\x18\x01 \x01(\x04\"9\n\x14\x44\x65leteDatasetRequest\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\"\x17\n\x15\x44\x65leteDatasetResponse\"v\n\x07\x44\x61taset\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0f\n\x07used_at\x18\x04 \x01(\x01\x12\x12\n\nis_partial\x18\x05 \x01(\x08\x12\x17\n\x0fis_kept_for_job\x18\x06 \x01(\x08\"#\n\x13ListDatasetsRequest\x12\x0c\n\x04page\x18\x01 \x01(\x04\"O\n\x14ListDatasetsResponse\x12$\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\x12.recurd.v1.Dataset\x12\x11\n\tnext_page\x18\x02 \x01(\x04\"\xb6\x01\n\x06\x43olumn\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12,\n\x0c\x65lement_type\x18\x02 \x01(\x0e\x32\x16.recurd.v1.ElementType\x12\x14\n\x0crow_elements\x18\x03 \x01(\x04\x12\x11\n\tfirst_row\x18\x04 \x01(\x04\x12\x0e\n\x06stride\x18\x05 \x01(\x04\x12\x0e\n\x06window\x18\x06 \x01(\x04\x12\x10\n\x08\x64ilation\x18\x07 \x01(\x04\x12\x0f\n\x07one_hot\x18\x08 \x01(\r\"a\n\x07Samples\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.recurd.v1.Column\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x14\n\x0cshuffle_seed\x18\x03 \x01(\x04\x12\r\n\x05\x66irst\x18\x04 \x01(\x04*\xbd\x01\n\x0b\x45lementType\x12\x1c\n\x18\x45LEMENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x45LEMENT_TYPE_FLOAT32\x10\x01\x12\x16\n\x12\x45LEMENT_TYPE_INT32\x10\x02\x12\x16\n\x12\x45LEMENT_TYPE_INT16\x10\x03\x12\x17\n\x13\x45LEMENT_TYPE_UINT16\x10\x04\x12\x15\n\x11\x45LEMENT_TYPE_INT8\x10\x05\x12\x16\n\x12\x45LEMENT_TYPE_UINT8\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17recurd/v1/dataset.proto\x12\trecurd.v1\"r\n\x14UploadDatasetRequest\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x14\n\x0cis_temporary\x18\x04 \x01(\x08\x12\x0e\n\x06verify\x18\x05 \x01(\x08\"D\n\x15UploadDatasetResponse\x12\x14\n\x0cstored_bytes\x18\x01 \x01(\x04\x12\x15\n\rlease_seconds\x18\x02 \x01(\x01\"+\n\x14RenewDatasetsRequest\x12\x13\n\x0b\x64\x61taset_ids\x18\x01 \x03(\t\".\n\x15RenewDatasetsResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"9\n\x14\x44\x65leteDatasetRequest\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\"\x17\n\x15\x44\x65leteDatasetResponse\"\x8c\x01\n\x07\x44\x61taset\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0f\n\x07used_at\x18\x04 \x01(\x01\x12\x12\n\nis_partial\x18\x05 \x01(\x08\x12\x17\n\x0fis_kept_for_job\x18\x06 \x01(\x08\x12\x14\n\x0cis_temporary\x18\x07 \x01(\x08\"#\n\x13ListDatasetsRequest\x12\x0c\n\x04page\x18\x01 \x01(\x04\"O\n\x14ListDatasetsResponse\x12$\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\x12.recurd.v1.Dataset\x12\x11\n\tnext_page\x18\x02 \x01(\x04\"\xb6\x01\n\x06\x43olumn\x12\x12\n\ndataset_id\x18\x01 \x01(\t\x12,\n\x0c\x65lement_type\x18\x02 \x01(\x0e\x32\x16.recurd.v1.ElementType\x12\x14\n\x0crow_elements\x18\x03 \x01(\x04\x12\x11\n\tfirst_row\x18\x04 \x01(\x04\x12\x0e\n\x06stride\x18\x05 \x01(\x04\x12\x0e\n\x06window\x18\x06 \x01(\x04\x12\x10\n\x08\x64ilation\x18\x07 \x01(\x04\x12\x0f\n\x07one_hot\x18\x08 \x01(\r\"a\n\x07Samples\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.recurd.v1.Column\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x14\n\x0cshuffle_seed\x18\x03 \x01(\x04\x12\r\n\x05\x66irst\x18\x04 \x01(\x04*\xbd\x01\n\x0b\x45lementType\x12\x1c\n\x18\x45LEMENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x45LEMENT_TYPE_FLOAT32\x10\x01\x12\x16\n\x12\x45LEMENT_TYPE_INT32\x10\x02\x12\x16\n\x12\x45LEMENT_TYPE_INT16\x10\x03\x12\x17\n\x13\x45LEMENT_TYPE_UINT16\x10\x04\x12\x15\n\x11\x45LEMENT_TYPE_INT8\x10\x05\x12\x16\n\x12\x45LEMENT_TYPE_UINT8\x10\x06\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'recurd.v1.dataset_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _ELEMENTTYPE._serialized_start=770
-  _ELEMENTTYPE._serialized_end=959
+  _ELEMENTTYPE._serialized_start=947
+  _ELEMENTTYPE._serialized_end=1136
   _UPLOADDATASETREQUEST._serialized_start=38
-  _UPLOADDATASETREQUEST._serialized_end=114
-  _UPLOADDATASETRESPONSE._serialized_start=116
-  _UPLOADDATASETRESPONSE._serialized_end=161
-  _DELETEDATASETREQUEST._serialized_start=163
-  _DELETEDATASETREQUEST._serialized_end=220
-  _DELETEDATASETRESPONSE._serialized_start=222
-  _DELETEDATASETRESPONSE._serialized_end=245
-  _DATASET._serialized_start=247
-  _DATASET._serialized_end=365
-  _LISTDATASETSREQUEST._serialized_start=367
-  _LISTDATASETSREQUEST._serialized_end=402
-  _LISTDATASETSRESPONSE._serialized_start=404
-  _LISTDATASETSRESPONSE._serialized_end=483
-  _COLUMN._serialized_start=486
-  _COLUMN._serialized_end=668
-  _SAMPLES._serialized_start=670
-  _SAMPLES._serialized_end=767
+  _UPLOADDATASETREQUEST._serialized_end=152
+  _UPLOADDATASETRESPONSE._serialized_start=154
+  _UPLOADDATASETRESPONSE._serialized_end=222
+  _RENEWDATASETSREQUEST._serialized_start=224
+  _RENEWDATASETSREQUEST._serialized_end=267
+  _RENEWDATASETSRESPONSE._serialized_start=269
+  _RENEWDATASETSRESPONSE._serialized_end=315
+  _DELETEDATASETREQUEST._serialized_start=317
+  _DELETEDATASETREQUEST._serialized_end=374
+  _DELETEDATASETRESPONSE._serialized_start=376
+  _DELETEDATASETRESPONSE._serialized_end=399
+  _DATASET._serialized_start=402
+  _DATASET._serialized_end=542
+  _LISTDATASETSREQUEST._serialized_start=544
+  _LISTDATASETSREQUEST._serialized_end=579
+  _LISTDATASETSRESPONSE._serialized_start=581
+  _LISTDATASETSRESPONSE._serialized_end=660
+  _COLUMN._serialized_start=663
+  _COLUMN._serialized_end=845
+  _SAMPLES._serialized_start=847
+  _SAMPLES._serialized_end=944
 # @@protoc_insertion_point(module_scope)

@@ -34,20 +34,22 @@ class Column(_message.Message):
     def __init__(self, dataset_id: _Optional[str] = ..., element_type: _Optional[_Union[ElementType, str]] = ..., row_elements: _Optional[int] = ..., first_row: _Optional[int] = ..., stride: _Optional[int] = ..., window: _Optional[int] = ..., dilation: _Optional[int] = ..., one_hot: _Optional[int] = ...) -> None: ...
 
 class Dataset(_message.Message):
-    __slots__ = ["id", "is_kept_for_job", "is_partial", "owner", "size_bytes", "used_at"]
+    __slots__ = ["id", "is_kept_for_job", "is_partial", "is_temporary", "owner", "size_bytes", "used_at"]
     ID_FIELD_NUMBER: _ClassVar[int]
     IS_KEPT_FOR_JOB_FIELD_NUMBER: _ClassVar[int]
     IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    IS_TEMPORARY_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     USED_AT_FIELD_NUMBER: _ClassVar[int]
     id: str
     is_kept_for_job: bool
     is_partial: bool
+    is_temporary: bool
     owner: str
     size_bytes: int
     used_at: float
-    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., size_bytes: _Optional[int] = ..., used_at: _Optional[float] = ..., is_partial: bool = ..., is_kept_for_job: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., size_bytes: _Optional[int] = ..., used_at: _Optional[float] = ..., is_partial: bool = ..., is_kept_for_job: bool = ..., is_temporary: bool = ...) -> None: ...
 
 class DeleteDatasetRequest(_message.Message):
     __slots__ = ["dataset_id", "owner"]
@@ -75,6 +77,18 @@ class ListDatasetsResponse(_message.Message):
     next_page: int
     def __init__(self, datasets: _Optional[_Iterable[_Union[Dataset, _Mapping]]] = ..., next_page: _Optional[int] = ...) -> None: ...
 
+class RenewDatasetsRequest(_message.Message):
+    __slots__ = ["dataset_ids"]
+    DATASET_IDS_FIELD_NUMBER: _ClassVar[int]
+    dataset_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, dataset_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RenewDatasetsResponse(_message.Message):
+    __slots__ = ["lease_seconds"]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    lease_seconds: float
+    def __init__(self, lease_seconds: _Optional[float] = ...) -> None: ...
+
 class Samples(_message.Message):
     __slots__ = ["columns", "count", "first", "shuffle_seed"]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
@@ -88,20 +102,26 @@ class Samples(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., count: _Optional[int] = ..., shuffle_seed: _Optional[int] = ..., first: _Optional[int] = ...) -> None: ...
 
 class UploadDatasetRequest(_message.Message):
-    __slots__ = ["data", "dataset_id", "size_bytes"]
+    __slots__ = ["data", "dataset_id", "is_temporary", "size_bytes", "verify"]
     DATASET_ID_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    IS_TEMPORARY_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    VERIFY_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     dataset_id: str
+    is_temporary: bool
     size_bytes: int
-    def __init__(self, dataset_id: _Optional[str] = ..., size_bytes: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+    verify: bool
+    def __init__(self, dataset_id: _Optional[str] = ..., size_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., is_temporary: bool = ..., verify: bool = ...) -> None: ...
 
 class UploadDatasetResponse(_message.Message):
-    __slots__ = ["stored_bytes"]
+    __slots__ = ["lease_seconds", "stored_bytes"]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    lease_seconds: float
     stored_bytes: int
-    def __init__(self, stored_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, stored_bytes: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
 
 class ElementType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
