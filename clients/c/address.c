@@ -1,5 +1,6 @@
 #include "c/address.h"
 
+#include "base/own_socket.h"
 #include "base/text.h"
 
 #include <arpa/inet.h>
@@ -39,18 +40,22 @@ bool address_is(const struct address *address, const char *text)
     return strcasecmp(without_scheme(address->text), without_scheme(text)) == 0;
 }
 
-static bool is_listening(const char *path)
+/* The process that listens there: 0 if it cannot be told, and -1 if there is none. */
+static pid_t listener_at(const char *path)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
-    if (!text_copy(name.sun_path, sizeof name.sun_path, path))
-        return false;
+    if (!*path || !text_copy(name.sun_path, sizeof name.sun_path, path))
+        return -1;
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
-        return false;
-    bool answers =
-        connect(probe, (const struct sockaddr *)&name, sizeof name) == 0 || errno == EAGAIN;
+        return -1;
+    struct ucred peer = {0};
+    if (connect(probe, (const struct sockaddr *)&name, sizeof name) == 0)
+        getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    else if (errno != EAGAIN)
+        peer.pid = -1;
     close(probe);
-    return answers;
+    return peer.pid;
 }
 
 /* Whoever can put a socket in its directory would be sent this user's data and token. */
@@ -70,21 +75,29 @@ static bool check_directory_of(const char *path, bool is_own, struct recurd_erro
                   is_own ? "you" : "its owner");
 }
 
+/* Of a daemon's two sockets, the one that will outlast a logout; or NULL. Anyone can make the
+ * directory in /tmp, which must not stop this user's work. */
+static const char *choose_own(const struct own_sockets *sockets)
+{
+    pid_t first = listener_at(sockets->runtime);
+    pid_t second =
+        check_directory_of(sockets->lasting, true, NULL) ? listener_at(sockets->lasting) : -1;
+    if (second >= 0 && (first < 0 || first == second))
+        return sockets->lasting;
+    return first >= 0 ? sockets->runtime : NULL;
+}
+
 static bool find_on_this_machine(struct address *address, struct recurd_error **error)
 {
-    char own[PATH_MAX] = "";
-    const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
-    if (runtime && *runtime)
-        text_append(own, sizeof own, "%s/recurd/recurd.sock", runtime);
-    else
-        text_append(own, sizeof own, "/tmp/recurd-%u/recurd.sock", (unsigned)geteuid());
-    if (!check_directory_of(own, true, error))
+    struct own_sockets sockets;
+    own_sockets_locate(&sockets);
+    if (!check_directory_of(*sockets.runtime ? sockets.runtime : sockets.lasting, true, error))
         return false;
-    address->is_last_resort = !is_listening(own);
+    const char *own = choose_own(&sockets);
+    address->is_last_resort = !own;
     const char *shared = secure_getenv("RECURD_MACHINE_SOCKET");
     shared = shared && *shared ? shared : MACHINE_SOCKET;
-    text_append(address->text, sizeof address->text, "unix:%s",
-                address->is_last_resort ? shared : own);
+    text_append(address->text, sizeof address->text, "unix:%s", own ? own : shared);
     return !address->is_last_resort || check_directory_of(shared, false, error);
 }
 

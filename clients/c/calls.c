@@ -43,7 +43,9 @@ bool recurd_check_health(struct recurd_connection *connection, struct recurd_err
     Grpc__Health__V1__HealthCheckResponse *response = call_once(&exchange, &request.base, error);
     bool ok = response && (response->status ==
                                GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING ||
-                           REFUSE(error, RECURD_UNAVAILABLE, "It is shutting down. Start it again.",
+                           REFUSE(error, RECURD_UNAVAILABLE,
+                                  "It is shutting down, or its state directory is gone or "
+                                  "read-only. See to that, and start it again.",
                                   "The daemon at %s is not serving", connection->address.text));
     recurd_free(response);
     return ok;

@@ -1,5 +1,6 @@
 #include "c/tls.h"
 
+#include "base/permissions.h"
 #include "base/util.h"
 
 #if __has_include(<grpc/credentials.h>)
@@ -22,6 +23,9 @@ static bool read_pem(const char *path, char **text, struct recurd_error **error)
     static const char remedy[] = "Name a PEM file that you can read.";
     if (!path)
         return true;
+    struct error flaw;
+    if (!permissions_check_file(path, &flaw))
+        return REFUSE(error, RECURD_PERMISSION_DENIED, flaw.hint, "%s", flaw.statement);
     *text = calloc(1, MAX_PEM_BYTES + 1);
     if (!*text)
         return REFUSE_OUT_OF_MEMORY(error);

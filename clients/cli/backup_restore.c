@@ -60,11 +60,12 @@ static bool move_in(const char *staging, const char *state, struct error *error)
 }
 
 static bool copy_in(struct archive *archive, const char *backup, const char *state,
-                    struct error *error)
+                    struct restored_tokens *tokens, struct error *error)
 {
     struct file_path staging = path_join(state, STAGING_NAME);
     bool ok = archive_make_parts(staging.text, error) &&
               verify(archive, backup, staging.text, error) &&
+              backup_revoke_tokens(staging.text, tokens, error) &&
               archive_sync_parts(staging.text, error) &&
               hand_over(archive, state, staging.text, error) && move_in(staging.text, state, error);
     archive_remove(staging.text);
@@ -72,7 +73,7 @@ static bool copy_in(struct archive *archive, const char *backup, const char *sta
 }
 
 bool backup_restore(struct store *store, const char *backup, struct archive *archive,
-                    struct error *error)
+                    struct restored_tokens *tokens, struct error *error)
 {
     const char *state = store->directory;
     if (!archive_read_manifest(archive, backup, error) || !verify(archive, backup, NULL, error) ||
@@ -86,7 +87,8 @@ bool backup_restore(struct store *store, const char *backup, struct archive *arc
         text_copy(error->hint, sizeof error->hint, "Stop the daemon, and run this as its user.");
         return false;
     }
-    bool ok = directory_check_empty(state, "lock", error) && copy_in(archive, backup, state, error);
+    bool ok = directory_check_empty(state, "lock", error) &&
+              copy_in(archive, backup, state, tokens, error);
     close(store->lock);
     return ok;
 }

@@ -3,10 +3,19 @@
 
 #include "cli/archive.h"
 
-/* Fills the archive with what it has copied. On failure it leaves no copy behind. */
-typedef bool backup_step(struct store *store, const char *backup, struct archive *archive,
-                         struct error *error);
+struct restored_tokens {
+    const char *later_state; /* a directory whose good tokens are kept, or NULL */
+    int revoked_count;
+};
 
-backup_step backup_take, backup_restore;
+/* Each fills the archive with what it has copied. On failure it leaves no copy behind. */
+bool backup_take(struct store *store, const char *backup, struct archive *archive,
+                 struct error *error);
+bool backup_restore(struct store *store, const char *backup, struct archive *archive,
+                    struct restored_tokens *tokens, struct error *error);
+
+/* In the database in the directory `restored`. */
+bool backup_revoke_tokens(const char *restored, struct restored_tokens *tokens,
+                          struct error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cli/invocation.h"
 
+#include "base/permissions.h"
 #include "cli/joining.h"
 #include "cli/report.h"
 #include "cli/show.h"
@@ -13,6 +14,11 @@
 
 static bool read_token(const char *path, char token[MAX_TOKEN_FILE_BYTES + 1])
 {
+    struct error flaw;
+    if (!permissions_check_file(path, &flaw)) {
+        show_line(stderr, "%s. %s", flaw.statement, flaw.hint);
+        return false;
+    }
     FILE *file = fopen(path, "re");
     size_t bytes = file ? fread(token, 1, MAX_TOKEN_FILE_BYTES, file) : 0;
     bool ok = file && !ferror(file);

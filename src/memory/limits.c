@@ -197,9 +197,21 @@ struct bound limits_machine(const struct limits *limits)
     return machine_bound(limits, "MemTotal", "the machine's memory");
 }
 
-/* tmpfs is on the anonymous lists, so it is not among the file pages here. */
-static uint64_t unreclaimable_in(const char *directory, int version)
+/* Version 1 does not say how much of a cgroup's kernel memory is caches, such as dentries. The rest
+ * is small, so all of it counts as that, up to what the whole machine has of them. */
+static uint64_t version_1_slab_in(const char *directory, const char *proc)
 {
+    uint64_t kernel = read_field(directory, "memory.kmem.usage_in_bytes", "");
+    if (kernel == LIMITS_NONE)
+        return 0;
+    uint64_t machine = read_field(proc, "meminfo", "SReclaimable");
+    return LESSER(kernel, machine);
+}
+
+/* tmpfs is on the anonymous lists, so it is not among the file pages here. */
+static uint64_t unreclaimable_in(const char *directory, const struct limits *limits)
+{
+    int version = limits->cgroup_version;
     enum {
         ACTIVE,
         INACTIVE,
@@ -209,14 +221,15 @@ static uint64_t unreclaimable_in(const char *directory, int version)
         FIELDS
     };
     static const char *const keys[][FIELDS] = {
-        [1] = {"total_active_file", "total_inactive_file", "total_dirty", "total_writeback",
-               "total_slab_reclaimable"},
+        [1] = {"total_active_file", "total_inactive_file", "total_dirty", "total_writeback"},
         [2] = {"active_file", "inactive_file", "file_dirty", "file_writeback", "slab_reclaimable"},
     };
     struct field stat[FIELDS];
     for (size_t i = 0; i < FIELDS; i++)
         stat[i] = (struct field){.key = keys[version][i]};
-    read_fields(directory, "memory.stat", stat, FIELDS);
+    read_fields(directory, "memory.stat", stat, version == 1 ? SLAB : FIELDS);
+    if (version == 1)
+        stat[SLAB].bytes = version_1_slab_in(directory, limits->proc);
     uint64_t used =
         read_field(directory, version == 1 ? "memory.usage_in_bytes" : "memory.current", "");
     uint64_t clean =
@@ -254,7 +267,7 @@ static struct bound least_over_cgroups(const struct limits *limits, bool less_us
         char *below = directory + limits->mount_length, *last = strrchr(below, '/');
         struct bound here = limit_in(directory, limits->cgroup_version, !last);
         if (less_use && here.bytes != LIMITS_NONE)
-            here.bytes = less(here.bytes, unreclaimable_in(directory, limits->cgroup_version));
+            here.bytes = less(here.bytes, unreclaimable_in(directory, limits));
         if (here.bytes < least.bytes) {
             least = here;
             text_append(least.source, sizeof least.source, " of the cgroup %s%s", limits->top,

@@ -1,10 +1,13 @@
 #include "server/listener.h"
 
 #include "base/directories.h"
+#include "base/own_socket.h"
 #include "server/store.h"
 #include "server/tls.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -19,27 +22,7 @@
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 /* The kernel would otherwise hold megabytes for a client that does not read. */
 #define MAX_UNSENT_BYTES (128 * 1024)
-
-/* Makes its directory if need be. In one that others can write to, the socket could be replaced. */
-static bool listener_default_address(char *address, size_t capacity, struct error *error)
-{
-    char directory[PATH_MAX] = "";
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
-    if (runtime && *runtime)
-        text_append(directory, sizeof directory, "%s/recurd", runtime);
-    else
-        text_append(directory, sizeof directory, "/tmp/recurd-%u", (unsigned)geteuid());
-    struct stat status;
-    if (!make_directories(directory, error))
-        return false;
-    if (lstat(directory, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
-        (status.st_mode & (S_IWGRP | S_IWOTH)))
-        return FAIL(error, ERROR_PRECONDITION, "Remove it, or name another socket.",
-                    "%s is not a directory that only you can write to", directory);
-    address[0] = '\0';
-    text_append(address, capacity, UNIX_PREFIX "%s/recurd.sock", directory);
-    return true;
-}
+#define REPAIR_MILLISECONDS 2000
 
 static void set_option(int socket, int level, int name, int value)
 {
@@ -84,9 +67,8 @@ static bool remove_stale_socket(const struct sockaddr_un *name, struct error *er
                             "Another daemon is already listening on %s", name->sun_path);
 }
 
-static bool listen_on_path(struct listener *listener, mode_t mode, struct error *error)
+static bool listen_on_path(struct listener *listener, const char *path, struct error *error)
 {
-    const char *path = listener->address + strlen(UNIX_PREFIX);
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     if (!text_copy(name.sun_path, sizeof name.sun_path, path))
         return FAIL(error, ERROR_INVALID, "Choose a shorter one with --listen.",
@@ -99,13 +81,19 @@ static bool listen_on_path(struct listener *listener, mode_t mode, struct error 
         return false;
     /* The socket is born with its mode, so there is no moment at which the wrong user can open it.
      */
-    mode_t usual = umask(~mode & 0777);
+    mode_t usual = umask(~listener->mode & 0777);
     bool added = add_socket(listener, (struct sockaddr *)&name, sizeof name);
     umask(usual);
+    struct stat status;
+    if (added && lstat(path, &status) == 0) {
+        struct socket_file *file = &listener->files[listener->count - 1];
+        *file = (struct socket_file){.device = status.st_dev, .inode = status.st_ino};
+        text_copy(file->path, sizeof file->path, path);
+    }
     return added || FAIL(error, ERROR_PRECONDITION,
                          "Check that its directory exists and is yours to write to, and that no "
                          "file is there.",
-                         "Cannot listen on %s: %s", listener->address, strerror(errno));
+                         "Cannot listen on " UNIX_PREFIX "%s: %s", path, strerror(errno));
 }
 
 /* The port is at the same place for both families. */
@@ -218,11 +206,81 @@ static bool open_one(struct listener *listener, const char *address,
     if (strlen(address) + sizeof "65535" > sizeof listener->address)
         return FAIL(error, ERROR_INVALID, "Choose a shorter one.", "The address %s is too long",
                     address);
-    if (listener->is_unix && settings ? !listen_on_path(listener, socket_mode(settings), error)
-                                      : !listen_on_port(listener, settings, error))
+    listener->mode = settings ? socket_mode(settings) : 0;
+    if (listener->is_unix && settings
+            ? !listen_on_path(listener, address + strlen(UNIX_PREFIX), error)
+            : !listen_on_port(listener, settings, error))
         return false;
     for (size_t i = 0; i < listener->count; i++)
         uv_poll_init_socket(loop, &listener->polls[i], listener->sockets[i]);
+    return true;
+}
+
+/* Makes the socket's directory, but not that one's parent, which a logout removes. In a directory
+ * that others can write to, the socket could be replaced. */
+static bool prepare_own_directory(const char *path, struct error *error)
+{
+    char copy[PATH_MAX];
+    text_copy(copy, sizeof copy, path);
+    const char *directory = dirname(copy);
+    struct stat status;
+    if (mkdir(directory, 0700) != 0 && errno != EEXIST)
+        return FAIL(error, ERROR_PRECONDITION, "Name a socket with --listen.",
+                    "Cannot create the directory %s: %s", directory, strerror(errno));
+    return (lstat(directory, &status) == 0 && S_ISDIR(status.st_mode) &&
+            status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH))) ||
+           FAIL(error, ERROR_PRECONDITION, "Remove it, or name another socket.",
+                "%s is not a directory that only you can write to", directory);
+}
+
+/* Brings back a default socket that has been removed, as soon as it has a place again. */
+static void repair_sockets(uv_timer_t *timer)
+{
+    struct listener *listener = timer->data;
+    for (size_t i = 0; i < listener->count; i++) {
+        const char *path = listener->files[i].path;
+        struct listener fresh = {.mode = listener->mode};
+        struct error ignored;
+        if (access(path, F_OK) == 0 || !prepare_own_directory(path, &ignored) ||
+            !listen_on_path(&fresh, path, &ignored))
+            continue;
+        uv_poll_t *poll = &listener->polls[i];
+        bool was_watched = uv_is_active((uv_handle_t *)poll);
+        uv_poll_stop(poll);
+        dup3(fresh.sockets[0], listener->sockets[i], O_CLOEXEC);
+        close(fresh.sockets[0]);
+        listener->files[i] = fresh.files[0];
+        if (was_watched)
+            uv_poll_start(poll, UV_READABLE, poll->poll_cb);
+    }
+}
+
+static bool open_default(struct listeners *listeners, const struct settings *settings,
+                         uv_loop_t *loop, struct error *error)
+{
+    struct own_sockets own;
+    own_sockets_locate(&own);
+    /* A shell that has outlasted its login still has the variable. */
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    bool has_runtime = runtime && *own.runtime && make_directories(runtime, error);
+    const char *path = has_runtime ? own.runtime : own.lasting;
+    char address[sizeof UNIX_PREFIX + PATH_MAX] = "";
+    text_append(address, sizeof address, UNIX_PREFIX "%s", path);
+    struct listener *listener = listeners->items;
+    if (!prepare_own_directory(path, error) || !open_one(listener, address, settings, loop, error))
+        return false;
+    if (has_runtime && prepare_own_directory(own.lasting, error) &&
+        listen_on_path(listener, own.lasting, error)) {
+        uv_poll_init_socket(loop, &listener->polls[1], listener->sockets[1]);
+    } else if (has_runtime) {
+        error_prefix(error, "While you are logged out, your programs will not reach this daemon");
+        log_error(LOG_WARNING, error);
+    }
+    listeners->count = 1;
+    listeners->is_default = true;
+    uv_timer_init(loop, &listeners->repair);
+    listeners->repair.data = listener;
+    uv_timer_start(&listeners->repair, repair_sockets, REPAIR_MILLISECONDS, REPAIR_MILLISECONDS);
     return true;
 }
 
@@ -244,13 +302,9 @@ static bool open_tls(struct listeners *listeners, const struct settings *setting
 bool listeners_open(struct listeners *listeners, const struct settings *settings, uv_loop_t *loop,
                     struct error *error)
 {
-    char usual[PATH_MAX];
     struct addresses addresses = settings->listen;
-    if (addresses.count == 0) {
-        if (!listener_default_address(usual, sizeof usual, error))
-            return false;
-        addresses = (struct addresses){1, {usual}};
-    }
+    if (addresses.count == 0)
+        return open_default(listeners, settings, loop, error);
     if (!open_tls(listeners, settings, error))
         return false;
     for (; listeners->count < addresses.count; listeners->count++) {
@@ -301,14 +355,26 @@ int listener_accept(const struct listener *listener, const uv_poll_t *poll)
     return connected;
 }
 
+/* Another daemon may have the name by now. */
+static void remove_if_ours(const struct socket_file *file)
+{
+    struct stat status;
+    if (lstat(file->path, &status) == 0 && status.st_dev == file->device &&
+        status.st_ino == file->inode)
+        unlink(file->path);
+}
+
 void listeners_close(struct listeners *listeners)
 {
+    if (listeners->is_default)
+        uv_close((uv_handle_t *)&listeners->repair, NULL);
+    listeners->is_default = false;
     SSL_CTX_free(listeners->tls);
     listeners->tls = NULL;
     while (listeners->count > 0) {
         struct listener *listener = &listeners->items[--listeners->count];
-        if (listener->is_unix)
-            unlink(listener->address + strlen(UNIX_PREFIX));
+        for (size_t i = 0; listener->is_unix && i < listener->count; i++)
+            remove_if_ours(&listener->files[i]);
         while (listener->count > 0) {
             uv_close((uv_handle_t *)&listener->polls[--listener->count], NULL);
             close(listener->sockets[listener->count]);

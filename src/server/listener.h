@@ -11,18 +11,29 @@
 /* A host's name may stand for several addresses. */
 #define MAX_LISTENING_SOCKETS 4
 
+/* The name of a unix socket, which others can remove or replace. */
+struct socket_file {
+    char path[MAX_ADDRESS_BYTES];
+    dev_t device;
+    ino_t inode;
+};
+
 struct listener {
     char address[MAX_ADDRESS_BYTES]; /* as a client would give it, with the port that was chosen */
     bool is_unix;
     size_t count;
     int sockets[MAX_LISTENING_SOCKETS];
     uv_poll_t polls[MAX_LISTENING_SOCKETS];
+    struct socket_file files[2]; /* the default address has a second, which outlasts a logout */
+    mode_t mode;
 };
 
 struct listeners {
     size_t count;
     struct listener items[MAX_LISTENERS];
     SSL_CTX *tls; /* for every TCP port; NULL if they have none */
+    bool is_default;
+    uv_timer_t repair; /* of the default address */
 };
 
 /* In the order of --listen. On failure there is nothing to close. */

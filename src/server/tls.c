@@ -1,5 +1,7 @@
 #include "server/tls.h"
 
+#include "base/permissions.h"
+
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string.h>
@@ -79,6 +81,10 @@ static bool load_client_authority(SSL_CTX *context, const char *path, struct err
 
 SSL_CTX *tls_load(const struct tls_files *files, struct error *error)
 {
+    const char *paths[] = {files->key, files->certificate, files->client_authority};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i] && !permissions_check_path(paths[i], error))
+            return NULL;
     ERR_clear_error();
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
     if (!context || !set_terms(context))

@@ -135,6 +135,22 @@ TEST(a_hybrid_host_keeps_memory_on_version_1)
     assert_bound(limits_room, 1000 + 2500 - 120, "memory.limit_in_bytes of the cgroup /a");
 }
 
+TEST(version_1_can_reclaim_its_dentries)
+{
+    static const char source[] = "memory.limit_in_bytes of the cgroup /docker/1f";
+    put("proc/self/cgroup", "4:memory:/docker/1f\n");
+    put("proc/self/mountinfo", "32 23 0:28 /docker/1f /mem ro - cgroup cgroup rw,memory\n");
+    put("mem/memory.limit_in_bytes", "9000\n");
+    put("mem/memory.usage_in_bytes", "8900\n");
+    put("mem/memory.stat", "total_rss 1400\ntotal_inactive_file 500\n");
+    put("mem/memory.kmem.usage_in_bytes", "7000\n");
+    put("proc/meminfo", "MemAvailable: 100 kB\nSReclaimable: 50 kB\n");
+    assert_bound(limits_room, 100 + 500 + 7000, source);
+    /* Kernel memory beyond the machine's caches is something else. */
+    put("proc/meminfo", "MemAvailable: 100 kB\nSReclaimable: 1 kB\n");
+    assert_bound(limits_room, 100 + 500 + KIB, source);
+}
+
 TEST(version_1_tells_of_ancestors_outside_a_container)
 {
     put("proc/self/cgroup", "4:memory:/docker/1f\n");
@@ -259,6 +275,7 @@ int main(void)
         ON_A_TREE(a_namespace_shows_its_own_cgroup_as_the_root),
         ON_A_TREE(the_mount_that_shows_most_is_used),
         ON_A_TREE(a_hybrid_host_keeps_memory_on_version_1),
+        ON_A_TREE(version_1_can_reclaim_its_dentries),
         ON_A_TREE(version_1_tells_of_ancestors_outside_a_container),
         ON_A_TREE(room_is_what_the_fullest_ancestor_leaves),
         ON_A_TREE(cores_follow_the_least_quota_rounded_up),

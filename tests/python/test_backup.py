@@ -2,22 +2,22 @@
 
 import hashlib
 import os
-import resource
 import stat
 import subprocess
 
 import numpy as np
 import pytest
 
+import command_line
 import recurd
 from harness import Daemon, binary
-from wire import Adder, Wire, outputs, store_dataset
+from wire import Adder, Code, Wire, outputs, refused, store_dataset
 
 
-def run(command, directory, state_dir, status=0, largest_file=resource.RLIM_INFINITY):
+def run(command, directory, state_dir, status=0, largest_file="unlimited", flags=()):
+    limit = ["prlimit", f"--fsize={largest_file}"]  # gRPC's threads do not survive a preexec_fn.
     done = subprocess.run(
-        [binary(), command, str(directory), "--state-dir", str(state_dir)],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file,) * 2),
+        [*limit, binary(), command, str(directory), "--state-dir", str(state_dir), *flags],
         capture_output=True,
         text=True,
         check=False,
@@ -62,7 +62,7 @@ def test_a_restored_daemon_has_what_the_running_one_had(source, backup, make_dae
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in backup.rglob("*"))
 
     daemon = make_daemon()
-    run("restore", backup, daemon.state_dir)
+    run("restore", backup, daemon.state_dir, flags=["--keep-tokens", backup])
     assert contents(daemon.state_dir) == files | {"lock": b""}
     with Wire(daemon.start().address) as wire:
         adder = source.adder
@@ -70,6 +70,30 @@ def test_a_restored_daemon_has_what_the_running_one_had(source, backup, make_dae
         assert outputs(responses) == [7]
     with recurd.connect(daemon.address, token=source.token) as connection:
         assert connection.status().user == "user-a"
+
+
+@pytest.mark.parametrize("has_later_state", [False, True])
+def test_a_token_that_was_revoked_after_the_backup_stays_so(has_later_state, make_daemon, tmp_path):
+    old, new = make_daemon().start(), make_daemon()
+    with Wire(old.address) as wire:
+        good, revoked = (wire.call("CreateToken", user="user-a") for _ in range(2))
+    command_line.run("backup", tmp_path / "backup", "--state-dir", old.state_dir)
+    with Wire(old.address) as wire:
+        wire.call("RevokeToken", id=revoked.token.id)
+    old.kill()  # The revocation is then only in the write-ahead log.
+    restore = "restore", tmp_path / "backup", "--state-dir", new.state_dir
+    wrong = command_line.complaint(*restore, "--keep-tokens", tmp_path)
+    assert "Cannot compare the tokens" in wrong and os.listdir(tmp_path) == ["backup"]
+
+    said = command_line.text(*restore, *[f"--keep-tokens={old.state_dir}"] * has_later_state)
+    new.start()
+    for made in [revoked] if has_later_state else [revoked, good]:
+        with Wire(new.address, token=made.secret) as wire, refused(Code.UNAUTHENTICATED, "revoked"):
+            wire.call("GetStatus")
+    assert f"Tokens revoked: {2 - has_later_state}." in said
+    if has_later_state:
+        with Wire(new.address, token=good.secret) as wire:
+            assert wire.call("GetStatus").user == "user-a"
 
 
 def cut_lines(path):

@@ -11,6 +11,7 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, binary, is_running, start_python, wait_until
+from recurd._remote.local_sockets import lasting_socket
 from recurd._remote.routes import is_local
 from small_models import assert_trains
 
@@ -54,7 +55,7 @@ def test_the_users_own_daemon_is_used_if_it_answers(make_daemon, runtime_dir, ca
     daemon = make_daemon(listen="default").start()
     assert daemon.address == f"unix:{runtime_dir}/recurd/recurd.sock"
     assert recurd.connect().status().pid == daemon.process.pid
-    assert f"your own daemon at {daemon.address}" in capsys.readouterr().err
+    assert f"your own daemon at unix:{lasting_socket()}" in capsys.readouterr().err
 
     daemon.kill()  # This leaves its socket behind.
     assert recurd.connect().is_private

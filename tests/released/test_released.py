@@ -65,6 +65,7 @@ def test_a_state_directory_opens_whole(kind, release, expected, make_daemon):
         archive.extractall(daemon.directory, members, filter="data")
     if kind == "backup":
         command = ["restore", daemon.directory / kind, "--state-dir", daemon.state_dir]
+        command += ["--keep-tokens", daemon.directory / kind]
         subprocess.run([binary(), *command], check=True)
     with Lab(daemon.start()) as lab, recurd.connect(daemon.addresses[-1], expected["token"]):
         wire = lab.with_token(expected["token"])

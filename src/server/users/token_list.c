@@ -1,5 +1,6 @@
 #include "server/users/token_list.h"
 
+#include "base/permissions.h"
 #include "base/text.h"
 #include "server/config.h"
 #include "server/users/sha256.h"
@@ -102,7 +103,7 @@ bool token_list_read(struct token_list *list, const char *path, struct error *er
 {
     static const struct config_reader reader = {"Check --tokens.", refuse_line, read_entry,
                                                 refuse_line};
-    return config_read(path, &reader, list, error);
+    return permissions_check_path(path, error) && config_read(path, &reader, list, error);
 }
 
 const struct listed_token *token_list_find(const struct token_list *list, const uint8_t *sha256)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numbers
 import os
-import socket
-import stat
 import sys
 import threading
 
 from recurd._remote.connection import Connection, check_not_forked
+from recurd._remote.local_sockets import find_machines_socket, find_own_socket
 from recurd._remote.patience import say
 from recurd._remote.private import PrivateDaemon
 from recurd._remote.routes import INSECURE_SCHEME, TLS_SCHEME
@@ -17,9 +16,7 @@ from recurd._remote.rpc import PATIENCE_SECONDS
 from recurd._remote.tls import FileName, Tls
 from recurd._remote.tokens import Secret, as_pasted, token_from_environment
 from recurd._reporting import briefly
-from recurd.errors import AccessError, InvalidArgumentError, UnavailableError
-
-_MACHINE_SOCKET = "/run/recurd/recurd.sock"
+from recurd.errors import InvalidArgumentError, UnavailableError
 
 _lock = threading.RLock()
 _current: Connection | None = None
@@ -97,12 +94,8 @@ def _connect_locally(token: Secret, timeout: float, patience: float) -> Connecti
             "recurd needs the address of a daemon, since the daemon runs only on Linux",
             'Call recurd.connect("HOST:PORT") first, or set RECURD_ADDRESS.',
         )
-    machines = os.environ.get("RECURD_MACHINE_SOCKET") or _MACHINE_SOCKET
-    for whose, path, owner in (
-        ("your own", _own_socket(), os.getuid()),
-        ("this machine's", machines, None),
-    ):
-        if _is_listening(path, owner):
+    for whose, find in (("your own", find_own_socket), ("this machine's", find_machines_socket)):
+        if path := find():
             connection = Connection(f"unix:{path}", token, timeout, patience=patience)
             say(f"using {whose} daemon at {connection.address}")
             return connection
@@ -112,40 +105,3 @@ def _connect_locally(token: Secret, timeout: float, patience: float) -> Connecti
     connection = Connection(daemon.address, None, timeout, daemon, patience=patience)
     say("no daemon is running, so a private one was started; it ends with this program")
     return connection
-
-
-def _own_socket() -> str:
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    directory = os.path.join(runtime, "recurd") if runtime else f"/tmp/recurd-{os.getuid()}"
-    return os.path.join(directory, "recurd.sock")
-
-
-def _is_listening(path: str, owner: int | None) -> bool:
-    directory = os.path.dirname(path)
-    try:
-        found = os.lstat(directory)
-    except OSError:
-        return False
-    # Whoever can put a socket there would be sent this user's data.
-    if (
-        not stat.S_ISDIR(found.st_mode)
-        or owner not in (None, found.st_uid)
-        or found.st_mode & 0o022
-    ):
-        whose = "only its owner" if owner is None else "you own and only you"
-        raise AccessError(
-            f"{directory} is not a directory that {whose} can write to",
-            "Correct or remove it, or name a daemon with RECURD_ADDRESS.",
-        )
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(path)
-        except BlockingIOError:
-            return True  # Its backlog is full.
-        except PermissionError:
-            say(f"you may not open {path}; ask its admin if you are meant to use that daemon")
-            return False
-        except OSError:
-            return False
-    return True

@@ -16,11 +16,14 @@ from typing import Callable
 
 
 @contextlib.contextmanager
-def interrupt_deferred(cancel: Callable[[], object] | None = None) -> Iterator[None]:
-    """Raises an interrupt when the block ends, which `cancel` hastens. A second is not deferred."""
+def interrupt_deferred(cancel: Callable[[], object] | None = None) -> Iterator[list[BaseException]]:
+    """Raises an interrupt when the block ends, which `cancel` hastens. A second is not deferred.
+
+    The block is given a list, which holds the interrupt once there is one.
+    """
     usual = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield
+        yield []
         return
     deferred: list[BaseException] = []
 
@@ -37,7 +40,7 @@ def interrupt_deferred(cancel: Callable[[], object] | None = None) -> Iterator[N
 
     try:
         signal.signal(signal.SIGINT, handle)
-        yield
+        yield deferred
     finally:
         signal.signal(signal.SIGINT, usual)
         if deferred:

@@ -52,7 +52,6 @@ _IDLE_MILLISECONDS = 1000
 _MAX_RECONNECTIONS = 20
 # A tunnel whose far end is dead also accepts connections and closes them.
 _MAX_TURNED_AWAY_SECONDS = 900.0
-# Ctrl-C takes effect between attempts to reach a daemon.
 _LONGEST_ATTEMPT_SECONDS = 4.0
 _SERVICE = "/recurd.v1.RecurdService/"
 _Code = grpc.StatusCode
@@ -328,7 +327,8 @@ class Method(Generic[_Response]):
 
     def __init__(self, transport: Transport, name: str, response: type[_Response]) -> None:
         self._transport = transport
-        self._call: Any = transport.channel.unary_unary(_SERVICE + name, None, response.FromString)
+        # On the wire the two kinds are alike, and only this can be cancelled without a thread.
+        self._call: Any = transport.channel.unary_stream(_SERVICE + name, None, response.FromString)
 
     def __call__(
         self, request: Message, *, timeout: float | None = None, repeatable: bool = True
@@ -346,17 +346,27 @@ class Method(Generic[_Response]):
                 f"{MAX_MESSAGE_BYTES:,}",
                 "Use a model with fewer operations.",
             )
-        with interrupt_deferred():
+        calls: list[Any] = []
+        with interrupt_deferred(lambda: [each.cancel() for each in calls]) as interrupts:
+            metadata = self._transport.metadata
+            calls.append(
+                self._call(packed, timeout, metadata=metadata, wait_for_ready=wait_for_ready)
+            )
             try:
-                response: _Response = self._call(
-                    packed,
-                    timeout=timeout,
-                    metadata=self._transport.metadata,
-                    wait_for_ready=wait_for_ready,
-                )
+                if interrupts:
+                    calls[0].cancel()
+                responses: list[_Response] = list(calls[0])
             except grpc.RpcError as failure:
                 raise self._transport.translate(failure) from None
-        return response
+            finally:
+                # Its destructor runs here, where it cannot swallow an interrupt.
+                calls.clear()
+        if len(responses) != 1:
+            raise errors.InternalError(
+                f"{self._transport.address} answered a call with {len(responses)} responses",
+                "Check that this is a recurd daemon.",
+            )
+        return responses[0]
 
 
 def _serialize(message: Message) -> bytes:

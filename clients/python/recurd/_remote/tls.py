@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import ssl
+import stat
+import sys
 from pathlib import Path
 from typing import NoReturn, Union
 
 import grpc
 
-from recurd.errors import InvalidArgumentError
+from recurd.errors import AccessError, InvalidArgumentError
 
 FileName = Union[str, os.PathLike[str]]
 
@@ -36,6 +39,7 @@ class Tls:
     def _trust(self, ca: FileName | bytes) -> str:
         text = ca.decode("ascii", "replace") if isinstance(ca, bytes) else os.fspath(ca)
         if _PEM_MARK not in text:
+            _check_permissions("ca", text)
             text = _read("ca", text).decode("ascii", "replace")
         # As it may be pasted: indented, or on one line with escapes.
         lines = (line.strip() for line in text.replace("\\n", "\n").splitlines())
@@ -57,6 +61,8 @@ class Tls:
         return "".join(map(ssl.DER_cert_to_PEM_cert, self.context.get_ca_certs(binary_form=True)))
 
     def _present(self, cert: FileName, key: FileName) -> tuple[bytes, bytes]:
+        _check_permissions("cert", cert)
+        _check_permissions("key", key)
         chain = _read("cert", cert)
         try:
             self.context.load_cert_chain(_found("cert", cert), _found("key", key), _no_password)
@@ -82,6 +88,40 @@ def _found(argument: str, name: FileName) -> Path:
         remedy = ", or PEM text with its BEGIN line" if argument == "ca" else ""
         raise InvalidArgumentError(f"`{argument}` is not a file's name", f"Give a path{remedy}.")
     return Path(os.path.expanduser(name))
+
+
+def _check_permissions(argument: str, name: FileName) -> None:
+    """By the rules of src/base/permissions.c. Reading it reports any other trouble."""
+    path = _found(argument, name)
+    with contextlib.suppress(OSError):
+        if _others_can_write(path):
+            raise AccessError(
+                f"Other users can write to {name}", "Check what it holds, and run chmod go-w on it."
+            )
+
+
+def _others_can_write(path: Path) -> bool:
+    if sys.platform == "win32":
+        return False  # Its modes say nothing of other users.
+    import grp
+    import pwd
+
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode) or not found.st_mode & 0o022:
+        return False
+    if found.st_mode & stat.S_IWOTH:
+        return True
+    if sys.platform == "linux" and "system.posix_acl_access" in os.listxattr(path):
+        return True
+    try:
+        group = grp.getgrgid(found.st_gid)
+    except KeyError:
+        return found.st_gid not in (os.getegid(), *os.getgroups())
+    trusted = set()
+    for user in (found.st_uid, os.geteuid()):
+        with contextlib.suppress(KeyError):
+            trusted.add(pwd.getpwuid(user).pw_name)
+    return not {group.gr_name, *group.gr_mem} <= trusted
 
 
 def _read(argument: str, name: FileName) -> bytes:
