@@ -111,7 +111,7 @@ static bool fail_as_damaged(const struct held_dataset *dataset, const char *caus
     checksums_remove(dataset->directory, dataset->name.text);
     log_event(LOG_WARNING, "A data set is damaged. Check the disk.", "file", dataset->name.text,
               "cause", cause, NULL);
-    return FAIL(error, ERROR_NOT_FOUND,
+    return FAIL(error, ERROR_DATA_LOSS,
                 "Upload it again. For a job, run the program that submitted it again, and then "
                 "resume the job.",
                 "The data set %s is damaged on the daemon's disk: %s", id_of(dataset), cause);

@@ -37,8 +37,7 @@ const struct held_dataset *datasets_find_held(const struct held_datasets *datase
 bool datasets_are_verified(const struct held_datasets *datasets);
 bool datasets_verify_more(struct held_datasets *datasets, uint8_t *scratch, struct error *error);
 
-/* Reads whole blocks of CHECKSUM_BLOCK_BYTES, of which the data set's last may be short. Damage is
- * ERROR_NOT_FOUND, since the remedy is that for a data set which is missing. */
+/* Reads whole blocks of CHECKSUM_BLOCK_BYTES, of which the data set's last may be short. */
 bool dataset_read(const struct held_dataset *dataset, uint64_t offset, uint8_t *to, size_t bytes,
                   struct error *error);
 

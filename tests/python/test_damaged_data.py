@@ -163,7 +163,7 @@ def test_a_stream_refuses_an_old_data_set_that_is_damaged(daemon):
     with Wire(daemon.address) as wire:
         adder = Adder(wire)
         assert outputs(wire.run(adder.id, adder.add([3]), dataset_ids=[sound])) == [3]
-        with refused(Code.NOT_FOUND, f"{damaged} is damaged"):
+        with refused(Code.DATA_LOSS, f"{damaged} is damaged"):
             wire.run(adder.id, adder.add([4]), dataset_ids=[sound, damaged])
 
 
@@ -177,6 +177,18 @@ def test_an_old_data_set_that_is_sound_does_not_travel_again(daemon):
             Upload(wire, hashlib.sha256(data).hexdigest(), 8)
         assert upload(wire, data) == len(data)
     assert [each.stat().st_size for each in checksum_files(daemon)] == [8 + 4 * 1025]
+
+
+def test_a_stream_keeps_its_lease_while_it_verifies_one(make_daemon):
+    daemon = make_daemon("--lease", "1s").start()
+    with Wire(daemon.address) as wire:
+        dataset_id = store_dataset(wire, Y)
+        os.truncate(daemon.datasets()[dataset_id], 1 << 40)
+        stream = wire.stream(Adder(wire).id, [dataset_id])
+        stream.send()
+        # Responses are at least 50 ms apart, so these outlast the lease.
+        stream.receive_until(lambda _: len(stream.responses) > 40)
+        assert {each.applied.sequence for each in stream.responses} == {0}
 
 
 def test_others_are_served_while_a_job_verifies_a_large_old_data_set(daemon):

@@ -257,7 +257,8 @@ def test_a_data_set_that_the_daemon_drops_is_sent_again(
     # Reading the weights ends the fit's stream, and with it the hold on its data.
     callback = LambdaCallback(on_epoch_end=lambda *_: (model.get_weights(), drop()))
     if every_time:
-        monkeypatch.setattr(placement, "upload", lambda *given: (uploads.upload(*given), drop()))
+        store = uploads.Uploads.store
+        monkeypatch.setattr(uploads.Uploads, "store", lambda *a, **k: (store(*a, **k), drop()))
     disturbed = outcome(model, x, y, epochs=3, callbacks=[callback])
     assert ("batch by batch" in capsys.readouterr().err) == every_time
     assert disturbed == outcome(dense_model(), x, y, epochs=3)

@@ -234,24 +234,23 @@ def test_a_stream_keeps_its_data_sets_and_marks_them_as_used(wire, daemon):
 def test_a_data_set_that_is_damaged_meanwhile_fails_only_its_stream(make_daemon):
     daemon = make_daemon().start()
     with Wire(daemon.address) as wire:
-        echo = Echo(wire, np.arange(4, dtype="<f4"), 1)
+        echo = Echo(wire, np.arange(512, dtype="<f4"), 1)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send()
         stream.receive_until(lambda _: True)
-        os.truncate(daemon.datasets()[echo.dataset_id], 8)
-        stream.send(echo.command(4))
-        with refused(Code.DATA_LOSS, "Batch 3 of 4", "cut short"):
+        os.truncate(daemon.datasets()[echo.dataset_id], 1024 + 8)
+        stream.send(echo.command(512))
+        # What is left of the second block cannot be checked, and so is not used.
+        with refused(Code.DATA_LOSS, "Batch 257 of 512", "cut short"):
             stream.finish()
-        assert outputs(stream.responses) == [0, 1]
+        assert outputs(stream.responses) == list(range(256))
 
 
 def test_a_long_command_reports_keeps_its_lease_and_lets_others_run(make_daemon):
     daemon = make_daemon("--lease", "1s").start()
     with Wire(daemon.address) as wire:
-        # A sparse file: hours of steps that take no room.
-        count = 2**32 - 1
-        echo = Echo(wire, np.zeros(1, "u1"), 1)
-        os.truncate(daemon.datasets()[echo.dataset_id], count)
+        count = 2**26  # Minutes of steps.
+        echo = Echo(wire, np.zeros(count, "u1"), 1)
         stream = wire.stream(echo.id, [echo.dataset_id])
         stream.send(echo.command(count, sum_outputs=True))
         # Responses are at least 50 ms apart, so these outlast the lease.

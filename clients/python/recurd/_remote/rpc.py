@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from typing import Any, Callable, Generic, TypeVar
@@ -54,6 +55,7 @@ _MAX_RECONNECTIONS = 20
 _MAX_TURNED_AWAY_SECONDS = 900.0
 _LONGEST_ATTEMPT_SECONDS = 4.0
 _SERVICE = "/recurd.v1.RecurdService/"
+_DAMAGED_DATASET = re.compile("The data set [0-9a-f]{64} is damaged")
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     _Code.INVALID_ARGUMENT: errors.InvalidArgumentError,
@@ -387,6 +389,8 @@ def _from_detail(kind: type[errors.Error], detail: status_pb2.ErrorDetail) -> er
         kind = ShuttingDownError
     if kind is errors.AbortedError and detail.fits_later:
         kind = StreamEndedError
+    if kind is errors.InternalError and _DAMAGED_DATASET.search(detail.statement):
+        kind = errors.NotFoundError  # It is uploaded again, like one that is missing.
     error = kind(detail.statement, detail.hint)
     if isinstance(error, errors.ResourceExhaustedError):
         error.needed_bytes = detail.needed_bytes

@@ -25,13 +25,13 @@ _VERIFYING_SHARE = 10
 class Contents(NamedTuple):
     """A data set. `read` gives its bytes from an offset on, as contiguous arrays.
 
-    It `is_temporary` unless the user has asked for it to be stored.
+    It `is_temporary` if the user has not asked for it to be stored.
     """
 
     id: str
     size_bytes: int
     read: Callable[[int], Iterable[Array]]
-    is_temporary: bool
+    is_temporary: bool = False
 
 
 class Uploads:
