@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from typing import Any, Callable, Generic, TypeVar
@@ -52,9 +53,9 @@ _IDLE_MILLISECONDS = 1000
 _MAX_RECONNECTIONS = 20
 # A tunnel whose far end is dead also accepts connections and closes them.
 _MAX_TURNED_AWAY_SECONDS = 900.0
-# Ctrl-C takes effect between attempts to reach a daemon.
 _LONGEST_ATTEMPT_SECONDS = 4.0
 _SERVICE = "/recurd.v1.RecurdService/"
+_DAMAGED_DATASET = re.compile("The data set [0-9a-f]{64} is damaged")
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.Error]] = {
     _Code.INVALID_ARGUMENT: errors.InvalidArgumentError,
@@ -132,6 +133,7 @@ class Transport:
         self.predict = Method(self, "Predict", pb.PredictResponse)
         self.estimate_memory = Method(self, "EstimateMemory", pb.EstimateMemoryResponse)
         self.delete_dataset = Method(self, "DeleteDataset", dataset_pb2.DeleteDatasetResponse)
+        self.renew_datasets = Method(self, "RenewDatasets", dataset_pb2.RenewDatasetsResponse)
         self.diagnose = Method(self, "Diagnose", pb.DiagnoseResponse)
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
         self.get_metrics = Method(self, "GetMetrics", metrics_pb2.GetMetricsResponse)
@@ -327,7 +329,8 @@ class Method(Generic[_Response]):
 
     def __init__(self, transport: Transport, name: str, response: type[_Response]) -> None:
         self._transport = transport
-        self._call: Any = transport.channel.unary_unary(_SERVICE + name, None, response.FromString)
+        # On the wire the two kinds are alike, and only this can be cancelled without a thread.
+        self._call: Any = transport.channel.unary_stream(_SERVICE + name, None, response.FromString)
 
     def __call__(
         self, request: Message, *, timeout: float | None = None, repeatable: bool = True
@@ -345,17 +348,27 @@ class Method(Generic[_Response]):
                 f"{MAX_MESSAGE_BYTES:,}",
                 "Use a model with fewer operations.",
             )
-        with interrupt_deferred():
+        calls: list[Any] = []
+        with interrupt_deferred(lambda: [each.cancel() for each in calls]) as interrupts:
+            metadata = self._transport.metadata
+            calls.append(
+                self._call(packed, timeout, metadata=metadata, wait_for_ready=wait_for_ready)
+            )
             try:
-                response: _Response = self._call(
-                    packed,
-                    timeout=timeout,
-                    metadata=self._transport.metadata,
-                    wait_for_ready=wait_for_ready,
-                )
+                if interrupts:
+                    calls[0].cancel()
+                responses: list[_Response] = list(calls[0])
             except grpc.RpcError as failure:
                 raise self._transport.translate(failure) from None
-        return response
+            finally:
+                # Its destructor runs here, where it cannot swallow an interrupt.
+                calls.clear()
+        if len(responses) != 1:
+            raise errors.InternalError(
+                f"{self._transport.address} answered a call with {len(responses)} responses",
+                "Check that this is a recurd daemon.",
+            )
+        return responses[0]
 
 
 def _serialize(message: Message) -> bytes:
@@ -376,6 +389,8 @@ def _from_detail(kind: type[errors.Error], detail: status_pb2.ErrorDetail) -> er
         kind = ShuttingDownError
     if kind is errors.AbortedError and detail.fits_later:
         kind = StreamEndedError
+    if kind is errors.InternalError and _DAMAGED_DATASET.search(detail.statement):
+        kind = errors.NotFoundError  # It is uploaded again, like one that is missing.
     error = kind(detail.statement, detail.hint)
     if isinstance(error, errors.ResourceExhaustedError):
         error.needed_bytes = detail.needed_bytes
