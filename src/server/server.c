@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "server/dataset_leases.h"
 #include "server/metrics/http.h"
 #include "server/reload.h"
 #include "server/users/tokens.h"
@@ -125,6 +126,8 @@ static void tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     leases_park_lapsed(server);
+    if (dataset_leases_expire(&server->datasets))
+        files_recount(server);
     reload_if_changed(server);
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_tick(&server->devices[i]);

@@ -1,5 +1,6 @@
 #include "server/settings.h"
 
+#include "base/permissions.h"
 #include "server/config.h"
 #include "server/settings_table.h"
 
@@ -227,7 +228,8 @@ static bool read_file(struct parser *parser, struct error *error)
                                                 refuse_line};
     parser->source = FROM_FILE;
     return !parser->settings->config ||
-           config_read(parser->settings->config, &reader, parser, error);
+           (permissions_check_path(parser->settings->config, error) &&
+            config_read(parser->settings->config, &reader, parser, error));
 }
 
 static bool check_together(const struct settings *settings, struct error *error)

@@ -361,6 +361,14 @@ static bool fall_asleep(struct stream *stream)
 static bool run_one_step(struct stream *stream)
 {
     struct runner *runner = &stream->runner;
+    if (!datasets_are_verified(&stream->datasets) && runner->failure.code == ERROR_NONE) {
+        datasets_verify_more(&stream->datasets, stream->worker->response, &runner->failure);
+        /* Which keeps the lease. */
+        if (monotonic_microseconds() - stream->replies.last_sent_microseconds >
+            REPLY_INTERVAL_MICROSECONDS)
+            send_reply(stream);
+        return true;
+    }
     for (;;) {
         switch (runner_advance(runner, current_command(stream), &stream->replies)) {
         case PROGRESS_MADE:

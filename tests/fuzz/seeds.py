@@ -57,6 +57,7 @@ def _tour_of_a_job(wire):
 def _tour_of_the_rest(wire):
     dataset_id = store_dataset(wire, np.arange(20, dtype="<f4"))
     wire.call("ListDatasets")
+    wire.call("RenewDatasets", dataset_ids=[dataset_id])
     wire.call("DeleteDataset", dataset_id=dataset_id)
     graph = Graph(inputs=[declaration("x", [-1])], nodes=[node("y", "square", "x")], outputs=["y"])
     wire.call("EstimateMemory", graph=graph, inputs=[TensorType(shape=[4])])

@@ -64,6 +64,7 @@ CASES = {
     "EstimateMemory": (BLIND, lambda it: {"graph": GRAPH, "inputs": [TensorType(shape=[1])]}),
     # To be told that the daemon has it already would give away what others have uploaded.
     "UploadDataset": (BLIND, lambda it: {"dataset_id": it.spare_id, "size_bytes": 80}),
+    "RenewDatasets": (BLIND, lambda it: {"dataset_ids": [it.spare_id]}),
     "DeleteDataset": (
         Code.PERMISSION_DENIED,
         lambda it: {"dataset_id": it.spare_id, "owner": OWNER},

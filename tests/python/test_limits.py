@@ -94,6 +94,9 @@ CALLS = {
     "Bytes in a message": large_message,
     "Commands in a message": lambda wire, n: wire.run(Adder(wire).id, *[read("total")] * n),
     "Data sets that a stream reads": many_datasets,
+    "Temporary data sets that one call renews": lambda wire, n: wire.call(
+        "RenewDatasets", dataset_ids=["0" * 64] * n
+    ),
     "Workspaces in memory": lambda wire, n: [wire.call("CreateWorkspace") for _ in range(n)],
     "Variables in a workspace": lambda wire, n: wire.workspace(
         *(declaration(str(each)) for each in range(n))

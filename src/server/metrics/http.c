@@ -4,6 +4,7 @@
 
 #if __has_include(<microhttpd.h>)
 #include "base/log.h"
+#include "server/health.h"
 #include "server/metrics/prometheus.h"
 
 #include <dlfcn.h>
@@ -68,6 +69,8 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *client,
 /* NULL once it takes calls. */
 static const char *why_not_ready(const struct server *server)
 {
+    if (!health_has_state(&server->store))
+        return "the state directory is gone or read-only\n";
     return server->stopping ? "shutting down\n" : server->listeners.count ? NULL : "starting\n";
 }
 

@@ -193,6 +193,10 @@ static enum next_move advance(struct job *job)
     struct error error;
     if (!job->resident && job->wants_stop)
         return end(job, JOB_WAS_STOPPED, NULL);
+    if (!datasets_are_verified(&job->datasets))
+        return datasets_verify_more(&job->datasets, job->worker->response, &error)
+                   ? MOVE_YIELD
+                   : fail(job, &error);
     if (!job->resident && !start(job, &error))
         return fail(job, &error);
     enum progress progress = runner_advance(&job->runner, next_command(job), NULL);

@@ -9,7 +9,6 @@ from recurd._data.datasets import ArrayBatches
 from recurd._data.placement import Placement
 from recurd._data.samples import Samples
 from recurd._remote.connection import Connection
-from recurd._remote.uploads import upload
 from recurd._types import INT32
 from recurd.errors import ResourceExhaustedError, UnsupportedError
 from recurd.models._feeds import holds_batches
@@ -38,7 +37,7 @@ class JobData(Placement):
 
     def upload(self) -> None:
         for contents in self._contents.values():
-            upload(self.connection._service(), contents)
+            self.connection.uploads.store_verified(self.connection._service(), contents)
 
     def give_up(self, cause: str) -> None:
         raise ResourceExhaustedError(
