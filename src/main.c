@@ -38,6 +38,7 @@ static const struct {
     {"token", token_main, "create, list or revoke tokens for remote users"},
     {"usage", usage_main, "show device-hours and holdings, by user"},
     {"datasets", datasets_main, "list or delete data sets"},
+    {"workspaces", workspaces_main, "list or delete the models that programs have left"},
     {"purge", purge_main, "delete all that a user has stored"},
     {"drain", drain_main, "take a device out of service, or put it back"},
 };

@@ -15,6 +15,11 @@ static bool parse_time(const char *text, uint64_t *milliseconds)
     return text_parse_milliseconds(text, milliseconds) && *milliseconds > 0;
 }
 
+static bool parse_lifetime(const char *text, uint64_t *milliseconds)
+{
+    return text_parse_lifetime(text, milliseconds) && *milliseconds > 0;
+}
+
 static bool parse_count(const char *text, uint64_t *count)
 {
     return text_parse_count(text, count) && *count > 0 && *count <= UINT32_MAX;
@@ -28,7 +33,7 @@ static const struct {
     [FLAG_ADMIN] = {"--admin", NULL, "the token makes its holder an admin"},
     [FLAG_LABEL] = {"--label", "TEXT", "a note, such as the machine that it is for"},
     [FLAG_EXPIRES] = {"--expires", "TIME", "how long it is good for; default: for ever",
-                      parse_time},
+                      parse_lifetime},
     [FLAG_RESUME] = {"--resume", NULL, "let work back on instead"},
     [FLAG_DAYS] = {"--days", "N", "count the last N days, in UTC; default: all", parse_count},
     [FLAG_YES] = {"--yes", NULL, "do not ask"},
@@ -104,8 +109,9 @@ static bool read_flag(struct arguments *parsed, char ***at)
     if (!flags[flag].parse || flags[flag].parse(value, &parsed->numbers[flag]))
         return true;
     return WRONG("%s cannot be \"%s\". Write %s.", flags[flag].name, value,
-                 flags[flag].parse == parse_time ? "a time above 0, such as 500ms, 30s, 12h or 90d"
-                                                 : "a whole number above 0");
+                 flags[flag].parse == parse_count
+                     ? "a whole number above 0"
+                     : "a time above 0 with its unit, such as 500ms, 30s, 5min, 12h or 90d");
 }
 
 static const struct form *find_form(const struct form *forms, const char *word)

@@ -15,6 +15,9 @@ static bool print_list(const struct arguments *arguments, const void *response)
 {
     (void)arguments;
     const Recurd__V1__ListJobsResponse *list = response;
+    bool any_expires = false;
+    for (size_t i = 0; i < list->n_jobs; i++)
+        any_expires |= list->jobs[i]->expires_at > 0;
     struct table table = {0};
     table_column(&table, COLUMN_TEXT, "USER");
     table_column(&table, COLUMN_TEXT, "NAME");
@@ -23,6 +26,8 @@ static bool print_list(const struct arguments *arguments, const void *response)
     table_column(&table, COLUMN_NUMBER, "LOSS");
     table_column(&table, COLUMN_NUMBER, "TIME");
     table_column(&table, COLUMN_FIXED, "SUBMITTED");
+    if (any_expires)
+        table_column(&table, COLUMN_FIXED, "EXPIRES");
     table_column(&table, COLUMN_TEXT, "REASON");
     for (size_t i = 0; i < list->n_jobs; i++) {
         const Recurd__V1__Job *job = list->jobs[i];
@@ -33,6 +38,8 @@ static bool print_list(const struct arguments *arguments, const void *response)
         table_cell(&table, "%s", show_score(job->loss).text);
         table_cell(&table, "%s", show_duration(job->device_seconds).text);
         table_cell(&table, "%s", show_date(job->submitted_at).text);
+        if (any_expires)
+            table_cell(&table, "%s", job->expires_at > 0 ? show_date(job->expires_at).text : "-");
         table_cell(&table, "%s", job_note(job));
     }
     return table_print(&table);
@@ -70,6 +77,8 @@ static void print_job(const Recurd__V1__Job *job)
     if (*job->warning)
         show_line(stdout, "Warning    %s", job->warning);
     printf("Submitted  %s\n", show_date(job->submitted_at).text);
+    if (job->expires_at > 0)
+        printf("Expires    %s\n", show_date(job->expires_at).text);
     if (*job->device)
         show_line(stdout, "Device     %s, for %s", job->device,
                   show_duration(job->device_seconds).text);

@@ -13,8 +13,10 @@ static bool is_confirmed(const struct invocation *invocation)
         fputs("There is no terminal to ask at, so nothing was deleted. Add --yes.\n", stderr);
         return false;
     }
-    show_line(stderr, "This deletes every job, model and data set of %s at %s, for good.", user,
-              recurd_address(invocation->connection));
+    show_line(stderr,
+              "This deletes every job, model and data set of %s at %s, for good, and revokes their "
+              "tokens.",
+              user, recurd_address(invocation->connection));
     fputs("To go on, type the user's name: ", stderr);
     char answer[256] = "";
     if (fgets(answer, sizeof answer, stdin))
@@ -28,8 +30,9 @@ static bool is_confirmed(const struct invocation *invocation)
 static bool print_counts(const struct arguments *arguments, const void *response)
 {
     const Recurd__V1__DeleteUserDataResponse *deleted = response;
-    show_line(stdout, "Deleted what %s had. Jobs: %u. Workspaces: %u. Data sets: %u.",
-              arguments->operand, deleted->jobs, deleted->workspaces, deleted->datasets);
+    show_line(
+        stdout, "Deleted what %s had. Jobs: %u. Workspaces: %u. Data sets: %u. Tokens revoked: %u.",
+        arguments->operand, deleted->jobs, deleted->workspaces, deleted->datasets, deleted->tokens);
     return true;
 }
 
@@ -45,7 +48,7 @@ int purge_main(int count, char **arguments)
 {
     static const struct form forms[] = {
         {NULL, "USER", TAKES(YES) | TAKES(JSON), 0, run,
-         "Deletes a user's jobs, workspaces and data sets. Tokens and device-hours stay."},
+         "Deletes a user's jobs, workspaces and data sets, and revokes their tokens."},
         {0},
     };
     return invoke("purge", forms, count, arguments);

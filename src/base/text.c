@@ -127,13 +127,20 @@ bool text_parse_milliseconds(const char *text, uint64_t *milliseconds)
     static const struct {
         const char *name;
         double milliseconds;
-    } units[] = {{"ms", 1}, {"", 1e3}, {"s", 1e3}, {"m", 6e4}, {"h", 36e5}, {"d", 864e5}};
+    } units[] = {{"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}, {"d", 864e5}};
     double amount;
     const char *unit = parse_amount(text, &amount);
+    if (unit && strcmp(unit, "M") == 0)
+        return false;
     for (size_t i = 0; unit && i < sizeof units / sizeof *units; i++)
         if (strcasecmp(unit, units[i].name) == 0)
             return store_quantity(amount * units[i].milliseconds, milliseconds);
     return false;
+}
+
+bool text_parse_lifetime(const char *text, uint64_t *milliseconds)
+{
+    return text_parse_milliseconds(text, milliseconds) && text[strlen(text) - 1] != 'm';
 }
 
 bool text_parse_count(const char *text, uint64_t *count)

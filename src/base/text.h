@@ -25,8 +25,10 @@ struct short_text text_bytes(uint64_t bytes);
 
 /* "512M", "1.5G", "2GiB", "2gi", "4096": every unit is a power of 1024. */
 bool text_parse_bytes(const char *text, uint64_t *bytes);
-/* "500ms", "30s", "5m", "1.5h", "7d"; a bare number is seconds. */
+/* "500ms", "30s", "5m" or "5min", "1.5h", "7d". A bare number is refused, and so is "6M". */
 bool text_parse_milliseconds(const char *text, uint64_t *milliseconds);
+/* The same for how long a thing is kept, where "6m" could also be meant as months. */
+bool text_parse_lifetime(const char *text, uint64_t *milliseconds);
 bool text_parse_count(const char *text, uint64_t *count);
 
 #endif

@@ -1,6 +1,7 @@
 /* DrainDevice, GetUsage and DeleteUserData. */
 #include "base/log.h"
 #include "server/server.h"
+#include "server/users/tokens.h"
 
 #include <errno.h>
 #include <string.h>
@@ -130,6 +131,7 @@ static bool go_on_purging(struct call *call, struct error *error)
     for (struct call *other = server->calls; other; other = other->next)
         if (other->caller.user == purge->user && other->method->stream_bytes)
             call_interrupt(other, &reason);
+    tokens_end_calls_of(server, purge->user, call->caller.token_number);
     bool has_no_jobs;
     if (!purge_jobs(call, &has_no_jobs, error))
         return false;
@@ -150,6 +152,7 @@ static bool go_on_purging(struct call *call, struct error *error)
     response.jobs = purge->jobs;
     response.workspaces = purge->workspaces;
     response.datasets = purge->datasets;
+    response.tokens = purge->tokens;
     call_respond(call, &response);
     return true;
 }
@@ -162,7 +165,11 @@ static bool delete_user_data(struct call *call, const void *message, struct erro
                     "The call names no user");
     call->purge.user = caller_choose_user(call, name, error);
     call->is_working = true;
-    return call->purge.user && go_on_purging(call, error);
+    /* Those who purge themselves over the network could not make another token. */
+    return call->purge.user &&
+           tokens_revoke_all_of(call->server, call->purge.user, call->caller.token_number,
+                                &call->purge.tokens, error) &&
+           go_on_purging(call, error);
 }
 
 const struct method admin_methods[] = {

@@ -52,7 +52,7 @@ struct job_interest {
 /* What DeleteUserData has deleted so far. */
 struct purge {
     struct user *user;
-    uint32_t jobs, workspaces, datasets;
+    uint32_t jobs, workspaces, datasets, tokens;
 };
 
 struct call {
@@ -84,6 +84,7 @@ struct call {
     struct relay relay;
     struct upload *upload;
     struct submission *submission;
+    struct fetch *fetch;
     struct job_interest job;
     struct purge purge;
     uint32_t devices; /* a bit for each that is being drained */

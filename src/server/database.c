@@ -184,6 +184,44 @@ bool database_end_lazily(struct database *database, bool ok, struct error *error
     return ok;
 }
 
+bool database_change_urgently(struct database *database,
+                              bool (*change)(struct database *database, const void *subject,
+                                             struct error *error),
+                              const void *subject, struct error *error)
+{
+    if (change(database, subject, error))
+        return true;
+    if (error->code != ERROR_EXHAUSTED)
+        return false;
+    reserve_release(&database->reserve);
+    /* After a checkpoint the log starts again in the room that it already has. */
+    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    /* A success leaves no error behind, since some callers answer with it. */
+    *error = (struct error){0};
+    bool ok = change(database, subject, error);
+    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    reserve_refill(&database->reserve);
+    return ok;
+}
+
+struct statement {
+    const char *sql;
+    const struct sql_value *values;
+};
+
+static bool run_statement(struct database *database, const void *subject, struct error *error)
+{
+    const struct statement *statement = subject;
+    return database_run(database, statement->sql, statement->values, error);
+}
+
+bool database_run_urgently(struct database *database, const char *sql,
+                           const struct sql_value *values, struct error *error)
+{
+    return database_change_urgently(database, run_statement, &(struct statement){sql, values},
+                                    error);
+}
+
 static bool migrate(struct database *database, struct error *error)
 {
     int64_t version;
@@ -216,7 +254,12 @@ bool database_open(struct database *database, const struct store *store, struct 
                                    "PRAGMA journal_size_limit = 1048576";
     char path[PATH_MAX] = "";
     text_append(path, sizeof path, "%s/" DATABASE_NAME, store->directory);
-    *database = (struct database){.is_private = store->settings->worker.is_private};
+    *database = (struct database){.reserve.descriptor = -1,
+                                  .is_private = store->settings->worker.is_private};
+    if (!database->is_private)
+        reserve_open(&database->reserve, store->directory);
+    /* Opening writes too. */
+    reserve_release(&database->reserve);
     /* SQLite would let everyone read it, and gives its other files the same mode. */
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (file >= 0)
@@ -225,14 +268,16 @@ bool database_open(struct database *database, const struct store *store, struct 
         sqlite3_open_v2(path, &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL);
     if (status == SQLITE_OK)
         status = sqlite3_busy_timeout(database->handle, BUSY_MILLISECONDS);
-    if ((status == SQLITE_OK || explain(database, status, error)) &&
+    bool ok =
+        (status == SQLITE_OK || explain(database, status, error)) &&
         run_script(database,
                    database->is_private ? "PRAGMA synchronous = OFF" : "PRAGMA synchronous = FULL",
                    error) &&
-        run_script(database, settings, error) && migrate(database, error))
-        return true;
-    error_prefix(error, "%s", path);
-    return false;
+        run_script(database, settings, error) && migrate(database, error);
+    reserve_refill(&database->reserve);
+    if (!ok)
+        error_prefix(error, "%s", path);
+    return ok;
 }
 
 void database_close(struct database *database)
@@ -240,6 +285,8 @@ void database_close(struct database *database)
     char path[PATH_MAX] = "";
     const char *name = database->handle ? sqlite3_db_filename(database->handle, "main") : NULL;
     text_copy(path, sizeof path, name ? name : "");
+    if (database->handle)
+        reserve_close(&database->reserve);
     sqlite3_close(database->handle);
     database->handle = NULL;
     if (database->is_private)

@@ -3,6 +3,7 @@
 #ifndef RECURD_SERVER_DATABASE_H
 #define RECURD_SERVER_DATABASE_H
 
+#include "server/reserve.h"
 #include "server/store.h"
 
 #include <sqlite3.h>
@@ -11,6 +12,7 @@
 
 struct database {
     sqlite3 *handle;
+    struct reserve reserve;
     bool is_new;
     bool is_unsettled; /* a transaction could not be rolled back, or laziness ended */
     bool is_private;   /* it is removed when the daemon stops, so nothing is synchronised */
@@ -70,5 +72,14 @@ bool database_end(struct database *database, bool ok, struct error *error);
 /* The same two, for a transaction that is as lazy as database_run_lazily. */
 bool database_begin_lazily(struct database *database, struct error *error);
 bool database_end_lazily(struct database *database, bool ok, struct error *error);
+
+/* For what must work on a full disk. `change` is a statement or a whole transaction, and is made
+ * again with the room of the reserve if there is no other. */
+bool database_change_urgently(struct database *database,
+                              bool (*change)(struct database *database, const void *subject,
+                                             struct error *error),
+                              const void *subject, struct error *error);
+bool database_run_urgently(struct database *database, const char *sql,
+                           const struct sql_value *values, struct error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/random.h"
+#include "server/downtime.h"
 #include "server/server.h"
 
 #include <inttypes.h>
@@ -54,6 +55,9 @@ static void remove_lease(struct server *server, struct lease *lease)
     *link = lease->next;
     server->lease_count--;
     store_touch(&server->store, lease->id);
+    if (lease->has_lapsed)
+        store_backdate(&server->store, lease->id,
+                       (double)server->settings.lease_milliseconds / 1000);
     free(lease->run);
     free(lease);
     files_recount(server);
@@ -91,12 +95,14 @@ bool lease_look_up(struct server *server, const struct caller *caller, const cha
     *lease = may_exist ? lease_find(server, *id) : NULL;
     if (*lease && (*lease)->is_job)
         *lease = NULL;
-    if (*lease)
+    if (*lease) {
         lease_renew(server, *lease);
+        (*lease)->has_lapsed = false;
+    }
     return *lease || (may_exist && store_touch(&server->store, *id)) ||
            FAIL(error, ERROR_NOT_FOUND,
-                "It was deleted, outlived --retention, or was lost before any snapshot. Build the "
-                "model again.",
+                "It was deleted, outlived --retention, gave way in a full disk quota, or was lost "
+                "before any snapshot. Build the model again.",
                 "The daemon has no workspace \"%.40s\"", text);
 }
 
@@ -153,11 +159,14 @@ size_t leases_delete_all_of(struct server *server, const struct user *owner, uin
 
 void leases_park_lapsed(struct server *server)
 {
+    downtime_discount(server);
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
         uint64_t unused_for = uv_now(&server->loop) - lease->renewed_at;
-        if (unused_for >= server->settings.lease_milliseconds)
-            park(server, lease);
+        if (unused_for < server->settings.lease_milliseconds)
+            continue;
+        lease->has_lapsed = true;
+        park(server, lease);
     }
 }
 
@@ -197,6 +206,7 @@ void leases_expire_snapshots(struct server *server)
     for (const struct lease *lease = server->leases; lease; lease = lease->next)
         store_touch(&server->store, lease->id);
     store_expire(&server->store);
+    reserve_refill(&server->database.reserve);
     datasets_expire(&server->datasets);
     files_recount(server);
 }

@@ -17,6 +17,7 @@ struct lease {
     struct supervisor *supervisor;
     struct account account;
     bool has_snapshot;
+    bool has_lapsed; /* and no call has named it since */
     uint64_t snapshot_step;
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
     int errands;

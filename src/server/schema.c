@@ -74,5 +74,17 @@ static const char first_tables[] = "CREATE TABLE users ("
                                    "  record BLOB NOT NULL," /* a packed recurd.v1.Epoch */
                                    "  PRIMARY KEY (job, epoch)) WITHOUT ROWID;";
 
-const char *const schema_steps[] = {first_tables};
+/* The `earlier` columns are of the checkpoint before the last. A step of -1 is not known. */
+static const char second_tables[] =
+    "ALTER TABLE jobs ADD COLUMN earlier_step INTEGER NOT NULL DEFAULT -1;"
+    "ALTER TABLE jobs ADD COLUMN earlier_best_epoch INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD COLUMN downtime REAL NOT NULL DEFAULT 0;" /* since it ended */
+    "CREATE TABLE job_traits ("
+    "  job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    "  name TEXT NOT NULL,"
+    "  digest TEXT NOT NULL,"
+    "  PRIMARY KEY (job, name)) WITHOUT ROWID;"
+    "CREATE TABLE revoked_file_tokens (sha256 BLOB PRIMARY KEY) WITHOUT ROWID;";
+
+const char *const schema_steps[] = {first_tables, second_tables};
 const size_t schema_version = COUNT_OF(schema_steps);

@@ -1,6 +1,7 @@
 /* The methods of RecurdService that take one request. Those about a workspace's contents are passed
  * to its worker as they came. */
 #include "server/server.h"
+#include "server/workspaces.h"
 
 #include <string.h>
 
@@ -114,6 +115,8 @@ const struct method service_methods[] = {
     {RECURD_METHOD("RenewLease"), REQUEST_TYPE(renew_lease), renew_lease, .is_reserved = true},
     {RECURD_METHOD("DeleteWorkspace"), REQUEST_TYPE(delete_workspace), delete_workspace,
      .packet = PACKET_DELETE_WORKSPACE, .is_reserved = true},
+    {RECURD_METHOD("ListWorkspaces"), REQUEST_TYPE(list_workspaces), workspaces_list,
+     .is_reserved = true},
     {RECURD_METHOD("CreateVariables"), REQUEST_TYPE(create_variables), pass_to_worker,
      .packet = PACKET_CREATE_VARIABLES},
     {RECURD_METHOD("CreateGraph"), REQUEST_TYPE(create_graph), pass_to_worker,

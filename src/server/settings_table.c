@@ -64,6 +64,12 @@ static bool parse_time_or_never(void *field, const char *value)
     return strcasecmp(value, "never") == 0 || parse_time(field, value);
 }
 
+static bool parse_lifetime(void *field, const char *value)
+{
+    return parse_time_or_never(field, value) &&
+           (*(uint64_t *)field == UINT64_MAX || text_parse_lifetime(value, field));
+}
+
 static bool parse_address(void *field, const char *value)
 {
     struct addresses *addresses = field;
@@ -182,10 +188,14 @@ static const struct setting_kind size_limit = {"none, or a size such as 512M or 
                                                .parse = parse_size_limit};
 static const struct setting_kind count_limit = {"none, or a number from 1 up",
                                                 .parse = parse_count_limit};
-static const struct setting_kind time_span = {"a time of 100ms or more, such as 60s",
+static const struct setting_kind time_span = {"a time of 100ms or more with its unit, such as 60s",
                                               .parse = parse_time};
 static const struct setting_kind time_or_never = {
-    "never, or a time of 100ms or more, such as 5m or 7d", .parse = parse_time_or_never};
+    "never, or a time of 100ms or more with its unit, such as 30s or 5min",
+    .parse = parse_time_or_never};
+static const struct setting_kind lifetime = {
+    "never, or a time of 100ms or more in ms, s, min, h or d, such as 180d",
+    .parse = parse_lifetime};
 
 #define KIND(form, ...)                                                                            \
     &(const struct setting_kind)                                                                   \
@@ -260,9 +270,9 @@ const struct setting setting_table[] = {
              "reserve, never."},
     {"lease", &time_span, FIELD(lease_milliseconds), "60s",
      .help = "How long an unused workspace stays in memory."},
-    {"retention", &time_or_never, FIELD(retention_milliseconds), "7d",
+    {"retention", &lifetime, FIELD(retention_milliseconds), "7d",
      .help = "How long an unused workspace or data set stays on the disk."},
-    {"job-retention", &time_or_never, FIELD(job_retention_milliseconds), "30d",
+    {"job-retention", &lifetime, FIELD(job_retention_milliseconds), "never",
      .help = "How long a job is kept once it has ended."},
     {"log-format", KIND("text or json", parse_log_format), FIELD(worker.log.is_json), "text",
      .help = "How the log on standard error is written."},

@@ -4,10 +4,12 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "memory/limits.h"
+#include "server/reserve.h"
 #include "wire/jobs.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -115,6 +117,10 @@ bool store_open(struct store *store, struct settings *settings, struct error *er
     if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
         !make_directories(checkpoints, error) || !store_lock(store, error))
         return false;
+    /* The lock's time tells the next daemon when this one last ran. */
+    struct stat lock = {0};
+    fstat(store->lock, &lock);
+    store->running_at = wall_clock_seconds() - file_age_seconds(&lock);
     remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
     store->is_in_memory = limits_path_is_in_memory(store->directory);
     if (store->is_in_memory)
@@ -159,8 +165,36 @@ bool store_touch(const struct store *store, struct workspace_id id)
            is_lost;
 }
 
+static void set_age(const char *path, double seconds)
+{
+    double whole, fraction = modf(wall_clock_seconds() - seconds, &whole);
+    struct timespec time = {(time_t)whole, (long)(fraction * 1e9)};
+    utimensat(AT_FDCWD, path, (struct timespec[]){time, time}, 0);
+}
+
+void store_backdate(const struct store *store, struct workspace_id id, double seconds)
+{
+    set_age(snapshot_path(&store->settings->worker, id).text, seconds);
+}
+
+static void make_younger(void *seconds, const char *name, const char *path,
+                         const struct stat *status)
+{
+    struct workspace_id id;
+    if (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) ||
+        workspace_id_parse(&id, name, LOSS_SUFFIX))
+        set_age(path, fmax(file_age_seconds(status) - *(double *)seconds, 0));
+}
+
+void store_postpone_expiry(const struct store *store, double seconds)
+{
+    visit_files(store->settings->worker.snapshot_directory, make_younger, &seconds);
+    futimens(store->lock, NULL);
+}
+
 void store_expire(const struct store *store)
 {
+    futimens(store->lock, NULL);
     double seconds = (double)store->settings->retention_milliseconds / 1000;
     remove_files(store, SNAPSHOT_SUFFIX, seconds);
     remove_files(store, LOSS_SUFFIX, seconds);
@@ -224,7 +258,11 @@ static void add_snapshot(void *owner, const char *name, const char *path, const 
 uint64_t store_snapshot_bytes(const struct store *store,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner)
 {
-    struct tally tally = {skips, owner, 0};
+    char path[PATH_MAX];
+    struct stat reserve = {0};
+    snprintf(path, sizeof path, "%s/" RESERVE_NAME, store->directory);
+    stat(path, &reserve);
+    struct tally tally = {skips, owner, (uint64_t)reserve.st_size};
     visit_files(store->settings->worker.snapshot_directory, add_snapshot, &tally);
     visit_files(store->settings->worker.checkpoint_directory, add_snapshot, &tally);
     return tally.bytes;

@@ -28,13 +28,18 @@ TEST(times_are_read_as_people_write_them)
     static const struct {
         const char *text;
         uint64_t milliseconds;
-    } good[] = {{"250ms", 250}, {"3", 3000}, {"0.5s", 500}, {"5m", 300000}, {"7d", 604800000}};
+    } good[] = {{"250ms", 250}, {"3min", 180000}, {"0.5s", 500}, {"5m", 300000}, {"7d", 604800000}};
     uint64_t milliseconds;
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         assert_true(text_parse_milliseconds(good[i].text, &milliseconds));
         assert_int_equal(milliseconds, good[i].milliseconds);
     }
     assert_false(text_parse_milliseconds("5 weeks", &milliseconds));
+    assert_false(text_parse_milliseconds("30", &milliseconds));
+    assert_false(text_parse_milliseconds("6M", &milliseconds));
+    assert_false(text_parse_lifetime("6m", &milliseconds));
+    assert_true(text_parse_lifetime("6min", &milliseconds));
+    assert_int_equal(milliseconds, 360000);
     assert_false(text_parse_count("18446744073709551616", &milliseconds));
 }
 

@@ -33,6 +33,7 @@ PROGRAMS = {
 def _tour_of_a_workspace(wire):
     adder = Adder(wire)
     wire.call("RenewLease", workspace_id=adder.id)
+    wire.call("ListWorkspaces")
     wire.run(adder.id, write("total", floats([3]), 1), adder.add([1, 2], 2), read("total", 4))
     wire.predict(adder.id, adder.graph_id, floats([1]))
     wire.call("GetMetrics", workspace_id=adder.id)

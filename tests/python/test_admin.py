@@ -90,6 +90,34 @@ def test_deleting_a_users_data_ends_their_work_and_nobody_elses(make_lab):
         assert not (path.is_file() and b"secret plan" in path.read_bytes())
 
 
+def test_deleting_a_users_data_revokes_their_tokens_for_good(make_lab, tmp_path):
+    listed, tokens = "0123456789abcdef" * 2, tmp_path / "tokens"
+    tokens.write_text(f"leaver = {listed}\n")
+    tokens.chmod(0o600)
+    lab = make_lab("--tokens", str(tokens))
+    secrets, stayer = [lab.token("leaver").secret, listed], lab.token("stayer").secret
+    for secret in secrets:
+        assert lab.with_token(secret).call("GetStatus").user == "leaver"
+    deleted = lab.admin.call("DeleteUserData", user="leaver")
+    for _ in range(2):
+        for secret in secrets:
+            with refused(Code.UNAUTHENTICATED, "revoked"):
+                lab.with_token(secret).call("GetStatus")
+        assert lab.with_token(stayer).call("GetStatus").user == "stayer"
+        lab.daemon.stop()
+        lab.daemon.start()
+    assert deleted.tokens == 2
+
+
+def test_those_who_delete_their_own_data_keep_the_token_that_they_used(make_lab):
+    lab = make_lab()
+    used, other = lab.wire("user"), lab.wire("user")
+    used.call("DeleteUserData", user="user")
+    assert used.call("GetStatus").user == "user"
+    with refused(Code.UNAUTHENTICATED, "revoked"):
+        other.call("GetStatus")
+
+
 @pytest.mark.parametrize(("user", "code"), [("", Code.INVALID_ARGUMENT), ("typo", Code.NOT_FOUND)])
 def test_deleting_needs_the_name_of_a_user(user, code, wire):
     with refused(code):

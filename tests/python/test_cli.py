@@ -146,7 +146,12 @@ def test_purging_asks_first(lab):
             terminal.type(answer + "\n")
             assert terminal.wait() == status and said in terminal.read()
     assert job_states() == {} and report("datasets")["datasets"] == []
-    assert report("purge", "user-a", "--yes") == {"jobs": 0, "workspaces": 0, "datasets": 0}
+    assert report("purge", "user-a", "--yes") == {
+        "jobs": 0,
+        "workspaces": 0,
+        "datasets": 0,
+        "tokens": 0,
+    }
 
 
 def test_health_needs_no_token_and_gives_up_on_a_hung_daemon(lab):

@@ -81,6 +81,9 @@ def test_from_nothing_to_a_colleagues_first_run_and_a_restored_backup(make_daemo
     text = re.sub("### By an SSH tunnel.*?(?=###)", "", text, flags=re.DOTALL)
     notebook, said = "", {}
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if "purge" in block:
+            moved_notebook = re.sub(r":\d+\"", f':{lab.port}"', notebook)
+            assert "Epoch 3/3" in lab.run(sys.executable, "-c", moved_notebook)
         if language == "sh":
             said |= {line.partition(" --")[0]: lab.type(line) for line in block.splitlines()}
         elif language == "ini":
@@ -91,6 +94,4 @@ def test_from_nothing_to_a_colleagues_first_run_and_a_restored_backup(make_daemo
                 assert "Epoch 3/3" in lab.run(sys.executable, "-c", notebook)
     assert re.search("user-a .*/200", said["sudo recurd usage"])
     assert "laptop" in said["sudo recurd token list"]
-    assert "Epoch 3/3" in lab.run(
-        sys.executable, "-c", re.sub(r":\d+\"", f':{lab.port}"', notebook)
-    )
+    assert "Tokens revoked: 1" in said["sudo recurd purge user-a"]

@@ -1,11 +1,7 @@
-/* ListJobs, ControlJob and FetchJobModel. */
+/* ListJobs and ControlJob. */
 #include "server/jobs/calls.h"
 
 #include "base/log.h"
-
-#include <errno.h>
-#include <string.h>
-#include <unistd.h>
 
 #define ACTION(name) RECURD__V1__JOB_ACTION__JOB_ACTION_##name
 
@@ -116,75 +112,11 @@ static bool control_job(struct call *call, const void *message, struct error *er
     return conclude_control(call, error);
 }
 
-/* A snapshot is only ever replaced, never rewritten, so the workspace can share the file. */
-static bool copy_checkpoint(struct call *call, const struct job_record *record,
-                            struct workspace_id *id, struct error *error)
-{
-    struct server *server = call->server;
-    if (!workspace_id_draw(id, call->caller.user, error))
-        return false;
-    struct snapshot_path from =
-        checkpoint_path(&server->settings.worker, record->id, record->checkpoint);
-    struct snapshot_path to = snapshot_path(&server->settings.worker, *id);
-    if (link(from.text, to.text) != 0)
-        return FAIL(error, errno == ENOENT ? ERROR_DATA_LOSS : ERROR_INTERNAL,
-                    "Check the daemon's --state-dir, which needs a file system with hard links.",
-                    "Cannot copy the checkpoint %s: %s", from.text, strerror(errno));
-    store_touch(&server->store, *id);
-    files_recount(server);
-    return true;
-}
-
-static bool conclude_fetch(struct call *call, struct error *error)
-{
-    struct server *server = call->server;
-    const struct job *live = queue_find(server, call->job.number);
-    struct job_record record;
-    struct workspace_id id;
-    if (live && live->errand.lease && live->errand.call == call->job.run &&
-        live->saves == call->job.seen)
-        return true;
-    if (!record_read(server, call->job.number, &record, error) ||
-        !copy_checkpoint(call, &record, &id, error))
-        return false;
-    struct job_message described;
-    Recurd__V1__FetchJobModelResponse response = RECURD__V1__FETCH_JOB_MODEL_RESPONSE__INIT;
-    response.workspace_id = id.text;
-    response.job = job_describe(&described, server, &record);
-    response.job->best_epoch = record.saved.best_epoch;
-    struct query query =
-        database_query(&server->database, "SELECT description FROM job_plans WHERE job = ?",
-                       SQL_VALUES(SQL_INTEGER(record.number)));
-    if (query_next(&query)) {
-        response.description.data = (uint8_t *)query_bytes(&query, 0, &response.description.len);
-        call_respond(call, &response);
-    }
-    return query_end(&query, error) &&
-           (call->finished ||
-            FAIL(error, ERROR_DATA_LOSS, "Restore a backup.", "The job has no plan"));
-}
-
-static bool fetch_job_model(struct call *call, const void *message, struct error *error)
-{
-    struct job_record record;
-    if (!job_find_named(call, ((const Recurd__V1__FetchJobModelRequest *)message)->job, &record,
-                        error))
-        return false;
-    struct job *live = queue_find(call->server, record.number);
-    if (live && live->errand.lease) {
-        call->job.run = live->errand.call;
-        call->job.seen = live->saves;
-        supervisor_tell(&live->errand, (struct packet){.kind = PACKET_SAVE_JOB});
-    }
-    call->is_working = true;
-    return conclude_fetch(call, error);
-}
-
 const struct method job_methods[] = {
     {RECURD_METHOD("ListJobs"), REQUEST_TYPE(list_jobs), list_jobs, .is_reserved = true},
     {RECURD_METHOD("ControlJob"), REQUEST_TYPE(control_job), control_job, .is_reserved = true,
      .poll = conclude_control},
-    {RECURD_METHOD("FetchJobModel"), REQUEST_TYPE(fetch_job_model), fetch_job_model,
-     .poll = conclude_fetch},
+    {RECURD_METHOD("FetchJobModel"), REQUEST_TYPE(fetch_job_model), fetch_start, .poll = fetch_poll,
+     .destroy = fetch_destroy},
     {0},
 };

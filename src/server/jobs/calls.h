@@ -12,6 +12,11 @@
 bool job_find_named(struct call *call, const Recurd__V1__JobName *name, struct job_record *record,
                     struct error *error);
 
+/* fetch.c: the method FetchJobModel. */
+bool fetch_start(struct call *call, const void *message, struct error *error);
+bool fetch_poll(struct call *call, struct error *error);
+void fetch_destroy(struct call *call);
+
 /* watch.c, for the calls that replay a history. This changes whenever the job does. */
 uint64_t job_version(const struct server *server, int64_t number);
 /* Appends the next page of stored records to the server's message, as that field. `sql` is given

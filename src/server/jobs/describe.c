@@ -1,5 +1,5 @@
 /* A job as its user sees it, with its place in the queue and the reason. */
-#include "server/server.h"
+#include "server/jobs/calls.h"
 
 #include <inttypes.h>
 
@@ -80,6 +80,9 @@ Recurd__V1__Job *job_describe(struct job_message *message, struct server *server
     job->changed_at = record->changed_at;
     job->failure_code = record->failure_code;
     job->best_epoch = progress->best_epoch;
+    uint64_t retention = server->settings.job_retention_milliseconds;
+    if (!live && job_is_over(record->state) && retention != UINT64_MAX)
+        job->expires_at = record->changed_at + record->downtime + (double)retention / 1000;
     if (live)
         describe_live(message, live);
     return job;

@@ -185,6 +185,7 @@ bool job_change_state(struct server *server, struct job_record *record, Recurd__
     struct job *job = queue_find(server, record->number);
     record->state = state;
     record->changed_at = wall_clock_seconds();
+    record->downtime = 0;
     record->reason[0] = '\0';
     record->failure_code = ERROR_NONE;
     if (!job && state == JOB(QUEUED))
@@ -210,14 +211,16 @@ bool job_delete(struct server *server, const struct job_record *record, struct e
     return record_delete(server, record, error);
 }
 
-static void delete_older(struct server *server, double changed_before)
+/* With `spared`, those in that state stay. */
+static void delete_older(struct server *server, double changed_before, Recurd__V1__JobState spared)
 {
     struct job_record record = {0};
     struct error error;
     for (bool found = true; found;) {
         struct query query = database_query(
-            &server->database, RECORDS_WHERE "number > ? AND changed_at < ? ORDER BY number",
-            SQL_VALUES(SQL_INTEGER(record.number), SQL_REAL(changed_before)));
+            &server->database,
+            RECORDS_WHERE "number > ? AND changed_at + downtime < ? AND state != ? ORDER BY number",
+            SQL_VALUES(SQL_INTEGER(record.number), SQL_REAL(changed_before), SQL_INTEGER(spared)));
         found = record_next(server, &query, &record);
         bool ok = query_end(&query, &error);
         if (ok && (!found || queue_find(server, record.number)))
@@ -233,12 +236,26 @@ static void delete_older(struct server *server, double changed_before)
 void jobs_expire(struct server *server)
 {
     delete_older(server,
-                 wall_clock_seconds() - (double)server->settings.job_retention_milliseconds / 1000);
+                 wall_clock_seconds() - (double)server->settings.job_retention_milliseconds / 1000,
+                 JOB(PAUSED));
+}
+
+void jobs_postpone_expiry(struct server *server, double seconds)
+{
+    struct error error;
+    if (server->settings.job_retention_milliseconds != UINT64_MAX &&
+        !database_run_urgently(&server->database,
+                               "UPDATE jobs SET downtime = min(downtime + ?, ? - changed_at)"
+                               " WHERE state NOT IN (?, ?)",
+                               SQL_VALUES(SQL_REAL(seconds), SQL_REAL(wall_clock_seconds()),
+                                          SQL_INTEGER(JOB(QUEUED)), SQL_INTEGER(JOB(PAUSED))),
+                               &error))
+        log_error(LOG_ERROR, &error);
 }
 
 void jobs_clear(struct server *server)
 {
-    delete_older(server, INFINITY);
+    delete_older(server, INFINITY, JOB(UNSPECIFIED));
 }
 
 void jobs_leave_device(struct supervisor *supervisor)

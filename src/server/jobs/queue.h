@@ -59,9 +59,10 @@ bool job_change_state(struct server *server, struct job_record *record, Recurd__
                       struct error *error);
 /* For one that is not live. */
 bool job_delete(struct server *server, const struct job_record *record, struct error *error);
-/* Deletes those that have outlived --job-retention, or all that are not live. */
+/* Deletes those that ended over --job-retention ago, or all that are not live. */
 void jobs_expire(struct server *server);
 void jobs_clear(struct server *server);
+void jobs_postpone_expiry(struct server *server, double seconds);
 /* Has each job on the device saved, and queued again. */
 void jobs_leave_device(struct supervisor *supervisor);
 

@@ -1,4 +1,5 @@
 #include "base/directories.h"
+#include "base/log.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -42,6 +43,9 @@ bool record_next(struct server *server, struct query *query, struct job_record *
     record->saved.reading =
         (struct reading){(uint64_t)query_integer(query, 25), query_real(query, 26),
                          query_real(query, 27), query_real(query, 28)};
+    record->earlier_step = query_integer(query, 29);
+    record->earlier_best_epoch = (uint32_t)query_integer(query, 30);
+    record->downtime = query_real(query, 31);
     return true;
 }
 
@@ -52,9 +56,7 @@ bool record_find(struct server *server, const struct user *owner, const char *na
                                         SQL_VALUES(SQL_INTEGER(owner->number), SQL_TEXT(name)));
     bool found = record_next(server, &query, record);
     return query_end(&query, error) &&
-           (found || FAIL(error, ERROR_NOT_FOUND,
-                          "\"recurd jobs\" lists them. One that has ended is deleted after "
-                          "--job-retention.",
+           (found || FAIL(error, ERROR_NOT_FOUND, "\"recurd jobs\" lists them.",
                           "\"%s\" has no job named \"%.128s\"", owner->name, name));
 }
 
@@ -68,9 +70,9 @@ bool record_read(struct server *server, int64_t number, struct job_record *recor
            (found || FAIL(error, ERROR_NOT_FOUND, "Submit it again.", "The job has been deleted"));
 }
 
-static bool write_changes(struct database *database, const struct job_record *record,
-                          struct error *error)
+static bool write_changes(struct database *database, const void *subject, struct error *error)
 {
+    const struct job_record *record = subject;
     const struct job_progress *saved = &record->saved;
     return database_run(
         database,
@@ -78,18 +80,21 @@ static bool write_changes(struct database *database, const struct job_record *re
         " device = ?, checkpoint = ?, epoch = ?, epoch_step = ?, best_epoch = ?, step = ?,"
         " loss = ?, device_seconds = ?, samples = ?, computing_seconds = ?,"
         " waiting_for_data_seconds = ?, waiting_for_device_seconds = ?, reading_step = ?,"
-        " reading_loss = ?, learning_rate = ?, gradient_norm = ? WHERE number = ?",
-        SQL_VALUES(
-            SQL_REAL(record->changed_at), SQL_INTEGER(record->state), SQL_TEXT(record->reason),
-            SQL_TEXT(record->warning), SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
-            SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
-            SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
-            SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
-            SQL_REAL(saved->effort.samples), SQL_REAL(saved->effort.seconds[COMPUTING]),
-            SQL_REAL(saved->effort.seconds[WAITING_FOR_DATA]),
-            SQL_REAL(saved->effort.seconds[WAITING_FOR_DEVICE]), SQL_INTEGER(saved->reading.step),
-            SQL_REAL(saved->reading.loss), SQL_REAL(saved->reading.learning_rate),
-            SQL_REAL(saved->reading.gradient_norm), SQL_INTEGER(record->number)),
+        " reading_loss = ?, learning_rate = ?, gradient_norm = ?, earlier_step = ?,"
+        " earlier_best_epoch = ?, downtime = ? WHERE number = ?",
+        SQL_VALUES(SQL_REAL(record->changed_at), SQL_INTEGER(record->state),
+                   SQL_TEXT(record->reason), SQL_TEXT(record->warning),
+                   SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
+                   SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
+                   SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
+                   SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
+                   SQL_REAL(saved->effort.samples), SQL_REAL(saved->effort.seconds[COMPUTING]),
+                   SQL_REAL(saved->effort.seconds[WAITING_FOR_DATA]),
+                   SQL_REAL(saved->effort.seconds[WAITING_FOR_DEVICE]),
+                   SQL_INTEGER(saved->reading.step), SQL_REAL(saved->reading.loss),
+                   SQL_REAL(saved->reading.learning_rate), SQL_REAL(saved->reading.gradient_norm),
+                   SQL_INTEGER(record->earlier_step), SQL_INTEGER(record->earlier_best_epoch),
+                   SQL_REAL(record->downtime), SQL_INTEGER(record->number)),
         error);
 }
 
@@ -113,6 +118,12 @@ static bool insert_plan(struct server *server, const struct job_record *record,
              database_run(&server->database, "INSERT OR IGNORE INTO job_datasets VALUES (?, ?)",
                           SQL_VALUES(SQL_INTEGER(record->number), SQL_TEXT(name.text)), error);
     }
+    for (size_t i = 0; ok && i < request->n_traits; i++)
+        ok =
+            database_run(&server->database, "INSERT INTO job_traits VALUES (?, ?, ?)",
+                         SQL_VALUES(SQL_INTEGER(record->number), SQL_TEXT(request->traits[i]->name),
+                                    SQL_TEXT(request->traits[i]->digest)),
+                         error);
     return ok;
 }
 
@@ -137,7 +148,9 @@ bool record_insert(struct server *server, struct job_record *record,
 
 bool record_update(struct server *server, const struct job_record *record, struct error *error)
 {
-    if (!write_changes(&server->database, record, error))
+    bool is_stopping = record->state != JOB(QUEUED);
+    if (!(is_stopping ? database_change_urgently(&server->database, write_changes, record, error)
+                      : write_changes(&server->database, record, error)))
         return false;
     if (record->checkpoint >= 2)
         unlink(checkpoint_path(&server->settings.worker, record->id, record->checkpoint - 2).text);
@@ -164,9 +177,9 @@ bool record_add_epoch(struct server *server, const struct job_record *record,
         error);
 }
 
-bool record_settle(struct server *server, const struct job_record *record, struct error *error)
+static bool write_end(struct database *database, const void *subject, struct error *error)
 {
-    struct database *database = &server->database;
+    const struct job_record *record = subject;
     bool is_over = record->state == JOB(FINISHED) || record->state == JOB(CANCELLED);
     bool ok =
         database_begin(database, error) && write_changes(database, record, error) &&
@@ -178,7 +191,12 @@ bool record_settle(struct server *server, const struct job_record *record, struc
                      error) &&
         (!is_over || database_run(database, "DELETE FROM job_datasets WHERE job = ?",
                                   SQL_VALUES(SQL_INTEGER(record->number)), error));
-    if (!database_end(database, ok, error))
+    return database_end(database, ok, error);
+}
+
+bool record_settle(struct server *server, const struct job_record *record, struct error *error)
+{
+    if (!database_change_urgently(&server->database, write_end, record, error))
         return false;
     tally_job(&server->tallies, record->state);
     return true;
@@ -191,22 +209,76 @@ static void remove_if_named(void *id, const char *name, const char *path, const 
         unlink(path);
 }
 
-static bool delete_rows(struct server *server, const struct job_record *record, struct error *error)
+/* A plan without a job marks the rows that are left, so it goes last. */
+#define DELETED_JOBS "(SELECT job FROM job_plans EXCEPT SELECT number FROM jobs)"
+
+/* In pieces that the disk's reserve has room for. What a failure leaves goes at the next start. */
+static void delete_leftovers(struct database *database)
 {
-    return database_run(&server->database, "DELETE FROM jobs WHERE number = ?",
-                        SQL_VALUES(SQL_INTEGER(record->number)), error);
+    static const char *const pieces[] = {
+        "DELETE FROM job_datasets WHERE job IN " DELETED_JOBS,
+        "DELETE FROM job_traits WHERE job IN " DELETED_JOBS,
+        "DELETE FROM job_points WHERE (job, step) IN"
+        " (SELECT job, step FROM job_points WHERE job IN " DELETED_JOBS " LIMIT 1024)",
+        "DELETE FROM job_epochs WHERE (job, epoch) IN"
+        " (SELECT job, epoch FROM job_epochs WHERE job IN " DELETED_JOBS " LIMIT 1024)",
+        "DELETE FROM job_plans WHERE job IN (SELECT job FROM " DELETED_JOBS " LIMIT 1)",
+    };
+    struct error error;
+    for (size_t i = 0; i < COUNT_OF(pieces); i += sqlite3_changes(database->handle) == 0) {
+        if (!database_run_urgently(database, pieces[i], NULL, &error)) {
+            log_error(LOG_ERROR, &error);
+            return;
+        }
+    }
 }
 
-/* On a full disk the files have to go first, to make room for the change. */
+static bool delete_rows(struct server *server, const struct job_record *record, struct error *error)
+{
+    static const char sql[] = "DELETE FROM jobs WHERE number = ?";
+    struct database *database = &server->database;
+    const struct sql_value *number = SQL_VALUES(SQL_INTEGER(record->number));
+    if (database_run_urgently(database, sql, number, error))
+        return true;
+    /* Erasing a long history at once takes as much room as the history, so the job goes first. */
+    if (error->code != ERROR_EXHAUSTED ||
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_ENABLE_FKEY, 0, NULL) != SQLITE_OK)
+        return false;
+    bool ok = database_run_urgently(database, sql, number, error);
+    sqlite3_db_config(database->handle, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
+    if (ok)
+        delete_leftovers(database);
+    return ok;
+}
+
 bool record_delete(struct server *server, const struct job_record *record, struct error *error)
 {
-    bool deleted = delete_rows(server, record, error);
-    if (!deleted && error->code != ERROR_EXHAUSTED)
+    if (!delete_rows(server, record, error))
         return false;
     visit_files(server->settings.worker.checkpoint_directory, remove_if_named,
                 (void *)record->id.text);
+    reserve_refill(&server->database.reserve);
     files_recount(server);
-    return deleted || delete_rows(server, record, error);
+    return true;
+}
+
+bool record_compare_traits(struct server *server, int64_t number,
+                           const Recurd__V1__SubmitJobRequest *request, char *names,
+                           size_t capacity, struct error *error)
+{
+    names[0] = '\0';
+    for (size_t i = 0; i < request->n_traits; i++) {
+        const Recurd__V1__JobTrait *trait = request->traits[i];
+        int64_t differs;
+        if (!database_integer(
+                &server->database, "SELECT digest != ? FROM job_traits WHERE job = ? AND name = ?",
+                SQL_VALUES(SQL_TEXT(trait->digest), SQL_INTEGER(number), SQL_TEXT(trait->name)),
+                &differs, error))
+            return false;
+        if (differs)
+            text_append(names, capacity, "%s%s", *names ? ", " : "", trait->name);
+    }
+    return true;
 }
 
 bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,
@@ -262,6 +334,7 @@ static void forget_refused(struct server *server)
 void records_sweep(struct server *server)
 {
     forget_refused(server);
+    delete_leftovers(&server->database);
     if (!server->database.is_new)
         visit_files(server->settings.worker.checkpoint_directory, remove_if_stray, server);
 }

@@ -25,6 +25,9 @@ struct job_record {
     char device[sizeof((struct device_report *)0)->name];
     uint64_t checkpoint;
     struct job_progress saved; /* in that checkpoint */
+    int64_t earlier_step;      /* in the one before; -1 if that is not known */
+    uint32_t earlier_best_epoch;
+    double downtime; /* the daemon's seconds of it since the job ended */
 };
 
 /* A query for record_next: `RECORDS_WHERE "user = ?"`. */
@@ -32,7 +35,8 @@ struct job_record {
     "SELECT number, id, user, name, fingerprint, epochs, epoch_steps, submitted_at, changed_at,"   \
     " state, reason, warning, failure_code, device, checkpoint, epoch, epoch_step, best_epoch,"    \
     " step, loss, device_seconds, samples, computing_seconds, waiting_for_data_seconds,"           \
-    " waiting_for_device_seconds, reading_step, reading_loss, learning_rate, gradient_norm"        \
+    " waiting_for_device_seconds, reading_step, reading_loss, learning_rate, gradient_norm,"       \
+    " earlier_step, earlier_best_epoch, downtime"                                                  \
     " FROM jobs WHERE "
 bool record_next(struct server *server, struct query *query, struct job_record *record);
 
@@ -52,7 +56,13 @@ bool record_add_epoch(struct server *server, const struct job_record *record,
 /* For a job that has left the queue: stores it, and drops the history that its checkpoint does not
  * reach and, unless it can be resumed, its claim on its data sets. */
 bool record_settle(struct server *server, const struct job_record *record, struct error *error);
+/* Nothing of the job is removed unless all of it is. */
 bool record_delete(struct server *server, const struct job_record *record, struct error *error);
+
+/* Lists the request's traits that the job has with another digest: "data, seed". */
+bool record_compare_traits(struct server *server, int64_t number,
+                           const Recurd__V1__SubmitJobRequest *request, char *names,
+                           size_t capacity, struct error *error);
 
 /* Copies the packed plan to a buffer of MAX_MESSAGE_BYTES. */
 bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,

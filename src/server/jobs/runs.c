@@ -149,6 +149,12 @@ static void note_beginning(struct job *job)
 static void store_checkpoint(struct job *job, const struct job_news *news, struct error *answer)
 {
     struct job_record record = job->record;
+    if (news->checkpoint != record.checkpoint) {
+        /* After going back to the earlier checkpoint, nothing is known of the one before that. */
+        record.earlier_step =
+            news->checkpoint > record.checkpoint ? (int64_t)record.saved.step : -1;
+        record.earlier_best_epoch = record.saved.best_epoch;
+    }
     record.checkpoint = news->checkpoint;
     record.saved = news->progress;
     if (!record_update(job->server, &record, answer))

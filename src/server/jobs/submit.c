@@ -9,6 +9,8 @@
 
 #define MAX_UNFINISHED_JOBS 256
 #define MAX_JOBS 4096
+#define MAX_TRAITS 16
+#define MAX_TRAIT_NAME_BYTES 64
 /* So that it fits in FetchJobModel's response. */
 #define MAX_DESCRIPTION_BYTES (448 * KIB)
 /* Two checkpoints are kept, and a third is written beside them. */
@@ -19,6 +21,22 @@ struct submission {
     size_t bytes;
     uint8_t packed[];
 };
+
+static bool check_traits(const Recurd__V1__SubmitJobRequest *request, struct error *error)
+{
+    bool ok = request->n_traits <= MAX_TRAITS;
+    for (size_t i = 0; ok && i < request->n_traits; i++) {
+        const char *name = request->traits[i]->name;
+        ok = *name && strlen(name) <= MAX_TRAIT_NAME_BYTES && text_is_printable(name) &&
+             strlen(request->traits[i]->digest) <= MAX_FINGERPRINT_BYTES;
+        for (size_t earlier = 0; ok && earlier < i; earlier++)
+            ok = strcmp(request->traits[earlier]->name, name) != 0;
+    }
+    return ok || FAIL(error, ERROR_INVALID,
+                      "Give at most 16, with different names of 1 to 64 bytes of plain text, and "
+                      "digests of at most 128 bytes.",
+                      "The job's traits cannot be stored");
+}
 
 static bool check_request(const Recurd__V1__SubmitJobRequest *request, struct error *error)
 {
@@ -34,7 +52,7 @@ static bool check_request(const Recurd__V1__SubmitJobRequest *request, struct er
             error, ERROR_INVALID, "Compress it, or keep a large vocabulary outside the model.",
             "The model's description takes %s, and the limit is %s",
             text_bytes(request->description.len).text, text_bytes(MAX_DESCRIPTION_BYTES).text);
-    return job_plan_check(request->plan, error);
+    return check_traits(request, error) && job_plan_check(request->plan, error);
 }
 
 static void respond(struct call *call, struct job_record *record, bool attached)
@@ -53,9 +71,14 @@ static bool attach_or_go_on(struct call *call, const Recurd__V1__SubmitJobReques
     struct job_record record;
     if (!record_find(call->server, call->caller.user, request->name, &record, error))
         return error->code == ERROR_NOT_FOUND;
-    if (strcmp(record.fingerprint, request->fingerprint) != 0)
+    char differences[320];
+    if (!record_compare_traits(call->server, record.number, request, differences,
+                               sizeof differences, error))
+        return false;
+    if (*differences || strcmp(record.fingerprint, request->fingerprint) != 0)
         return FAIL(error, ERROR_EXISTS, "Choose another name, or delete that job.",
-                    "There is another job named \"%s\"", request->name);
+                    "There is another job named \"%s\"%s%s", request->name,
+                    *differences ? ", which differs in its " : "", differences);
     respond(call, &record, true);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "base/directories.h"
 #include "server/server.h"
+#include "server/workspaces.h"
 
 #include <inttypes.h>
 
@@ -88,6 +89,25 @@ void quotas_count_disk(struct server *server)
     visit_files(places->checkpoint_directory, count_file, &server->roster);
 }
 
+/* Nothing is deleted unless that is enough. Data can be uploaded again, so it goes first. */
+static bool make_room(struct server *server, struct user *user, uint64_t bytes,
+                      uint64_t abandoned_bytes)
+{
+    struct datasets *datasets = &server->datasets;
+    if (datasets_evict(datasets, user->number, bytes))
+        return true;
+    if (bytes > abandoned_bytes && !datasets_evict(datasets, user->number, bytes - abandoned_bytes))
+        return false;
+    /* The unused data sets take less than `bytes`, so halving finds them all. */
+    for (uint64_t part = bytes / 2 + 1; part > 0; part /= 2)
+        while (datasets_evict(datasets, user->number, part))
+            continue;
+    uint64_t before = user->disk_bytes;
+    quotas_count_disk(server);
+    uint64_t freed = before - LESSER(user->disk_bytes, before);
+    return freed >= bytes || workspaces_evict(server, user, bytes - freed);
+}
+
 bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes, const char *what,
                        struct error *error)
 {
@@ -95,14 +115,19 @@ bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes,
     if (quota == 0)
         return true;
     quotas_count_disk(server);
-    uint64_t available = quota - LESSER(user->disk_bytes, quota);
+    /* A model in memory is bounded by the memory. It counts once it is parked, and can then give
+     * way. */
+    struct workspace_bytes models = workspaces_measure(server, user);
+    uint64_t used = user->disk_bytes - LESSER(models.in_memory, user->disk_bytes);
+    uint64_t available = quota - LESSER(used, quota);
     if (bytes <= quota &&
-        (user->disk_bytes <= quota - bytes ||
-         datasets_evict(&server->datasets, user->number, user->disk_bytes - (quota - bytes))))
+        (bytes <= available || make_room(server, user, used - (quota - bytes), models.abandoned)))
         return true;
-    error_set(error, ERROR_EXHAUSTED, "Delete old jobs, or ask an admin to raise --user-disk.",
+    error_set(error, ERROR_EXHAUSTED,
+              "Delete what \"recurd jobs\" or \"recurd workspaces\" lists, or ask an admin to "
+              "raise --user-disk.",
               "%s does not fit in the disk quota of \"%s\": %s of %s is in use, and it needs %s",
-              what, user->name, text_bytes(user->disk_bytes).text, text_bytes(quota).text,
+              what, user->name, text_bytes(used).text, text_bytes(quota).text,
               text_bytes(bytes).text);
     error->needed_bytes = bytes;
     error->available_bytes = available;

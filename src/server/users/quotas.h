@@ -20,7 +20,8 @@ bool quotas_admit_stream(const struct server *server, const struct user *user, s
 
 /* Sets every user's `disk_bytes`. */
 void quotas_count_disk(struct server *server);
-/* Whether the user may store so many more bytes. Their data sets that are not in use give way. */
+/* Whether the user may store so many more bytes. Their data sets that are not in use give way,
+ * and then their abandoned workspaces. */
 bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes, const char *what,
                        struct error *error);
 

@@ -67,8 +67,9 @@ struct user *roster_enter(struct roster *roster, const char *name, struct error 
     if (!sha256_of(name, strlen(name), digest, error))
         return NULL;
     uint32_t number = number_for(roster, digest);
-    if (!database_run(roster->database, "INSERT INTO users (name, number) VALUES (?, ?)",
-                      SQL_VALUES(SQL_TEXT(name), SQL_INTEGER(number)), error))
+    /* An admin may first come to empty a full disk. */
+    if (!database_run_urgently(roster->database, "INSERT INTO users (name, number) VALUES (?, ?)",
+                               SQL_VALUES(SQL_TEXT(name), SQL_INTEGER(number)), error))
         return NULL;
     return add(roster, name, number);
 }

@@ -33,6 +33,21 @@ static bool has_time_left(const struct caller *caller, struct error *error)
            FAIL(error, ERROR_UNAUTHENTICATED, new_token_hint, "The token has expired");
 }
 
+static bool admit_listed(struct server *server, const struct listed_token *listed,
+                         struct caller *caller, struct error *error)
+{
+    int64_t is_revoked;
+    if (!database_integer(&server->database, "SELECT 1 FROM revoked_file_tokens WHERE sha256 = ?",
+                          SQL_VALUES(SQL_BYTES(listed->sha256, sizeof listed->sha256)), &is_revoked,
+                          error))
+        return false;
+    if (is_revoked)
+        return fail_as_revoked(error);
+    *caller = (struct caller){roster_enter(&server->roster, listed->user, error),
+                              .token_number = listed->number};
+    return caller->user != NULL;
+}
+
 bool tokens_check(struct server *server, const char *text, size_t length, struct caller *caller,
                   struct error *error)
 {
@@ -43,11 +58,8 @@ bool tokens_check(struct server *server, const char *text, size_t length, struct
     if (!sha256_of(text, length, digest, error))
         return false;
     const struct listed_token *listed = token_list_find(&server->settings.users.tokens, digest);
-    if (listed) {
-        *caller = (struct caller){roster_enter(&server->roster, listed->user, error),
-                                  .token_number = listed->number};
-        return caller->user != NULL;
-    }
+    if (listed)
+        return admit_listed(server, listed, caller, error);
     struct query query = database_query(
         &server->database,
         "SELECT sha256, user, is_admin, number, expires_at, revoked_at FROM tokens WHERE id = ?",
@@ -92,6 +104,40 @@ void tokens_end_unlisted_calls(struct server *server)
     for (struct call *call = server->calls; call; call = call->next)
         if (call->caller.token_number < 0 &&
             !token_list_has_number(&server->settings.users.tokens, call->caller.token_number))
+            call_interrupt(call, &reason);
+}
+
+bool tokens_revoke_all_of(struct server *server, const struct user *user, int64_t spared_number,
+                          uint32_t *revoked, struct error *error)
+{
+    struct database *database = &server->database;
+    const struct token_list *list = &server->settings.users.tokens;
+    if (!database_run_urgently(
+            database,
+            "UPDATE tokens SET revoked_at = ? WHERE user = ? AND number != ? AND revoked_at = 0",
+            SQL_VALUES(SQL_REAL(wall_clock_seconds()), SQL_INTEGER(user->number),
+                       SQL_INTEGER(spared_number)),
+            error))
+        return false;
+    *revoked = (uint32_t)sqlite3_changes(database->handle);
+    for (const struct listed_token *at = list->items; at < list->items + list->count; at++) {
+        if (strcmp(at->user, user->name) != 0 || at->number == spared_number)
+            continue;
+        if (!database_run_urgently(database, "INSERT OR IGNORE INTO revoked_file_tokens VALUES (?)",
+                                   SQL_VALUES(SQL_BYTES(at->sha256, sizeof at->sha256)), error))
+            return false;
+        *revoked += (uint32_t)sqlite3_changes(database->handle);
+    }
+    return true;
+}
+
+void tokens_end_calls_of(struct server *server, const struct user *user, int64_t spared_number)
+{
+    struct error reason;
+    fail_as_revoked(&reason);
+    for (struct call *call = server->calls; call; call = call->next)
+        if (call->caller.user == user && call->caller.token_number != 0 &&
+            call->caller.token_number != spared_number)
             call_interrupt(call, &reason);
 }
 
@@ -252,9 +298,10 @@ static bool revoke_token(struct call *call, const void *message, struct error *e
     if (number == 0)
         return FAIL(error, ERROR_NOT_FOUND, "\"recurd token list\" shows the ids.",
                     "There is no token with that id");
-    if (!database_run(&server->database,
-                      "UPDATE tokens SET revoked_at = ? WHERE number = ? AND revoked_at = 0",
-                      SQL_VALUES(SQL_REAL(wall_clock_seconds()), SQL_INTEGER(number)), error))
+    if (!database_run_urgently(
+            &server->database,
+            "UPDATE tokens SET revoked_at = ? WHERE number = ? AND revoked_at = 0",
+            SQL_VALUES(SQL_REAL(wall_clock_seconds()), SQL_INTEGER(number)), error))
         return false;
     log_event(LOG_INFO, "A token was revoked.", "id", id, "by", call->caller.user->name, NULL);
     call_respond(call, NULL);

@@ -12,4 +12,10 @@ void tokens_end_expired_calls(struct server *server);
 /* Likewise for tokens that a reload has found gone from the --tokens file. */
 void tokens_end_unlisted_calls(struct server *server);
 
+/* Revokes the user's tokens, in the --tokens file too, but for the one with `spared_number`. */
+bool tokens_revoke_all_of(struct server *server, const struct user *user, int64_t spared_number,
+                          uint32_t *revoked, struct error *error);
+/* Ends the calls that were made with those. */
+void tokens_end_calls_of(struct server *server, const struct user *user, int64_t spared_number);
+
 #endif

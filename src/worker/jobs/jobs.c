@@ -99,6 +99,15 @@ static bool save_at_end(struct job *job)
     return save(job);
 }
 
+/* The result is saved twice, so that either checkpoint has all of it. One copy is enough to end. */
+static enum next_move finish(struct job *job)
+{
+    struct error ignored;
+    job->is_saved = false;
+    job_save(job, &ignored);
+    return end(job, JOB_HAS_FINISHED, NULL);
+}
+
 static enum next_move conclude_epoch(struct job *job)
 {
     const Recurd__Store__V1__JobPosition *position = &job->position;
@@ -128,9 +137,8 @@ static enum next_move move(struct job *job)
         return fail(job, &error);
     }
     if (job->wants_stop)
-        return end(job,
-                   save_at_end(job) && stage == STAGE(DONE) ? JOB_HAS_FINISHED : JOB_WAS_STOPPED,
-                   NULL);
+        return save_at_end(job) && stage == STAGE(DONE) ? finish(job)
+                                                        : end(job, JOB_WAS_STOPPED, NULL);
     if (job->wants_save && stage != STAGE(DONE)) {
         save(job);
         return MOVE_YIELD;
@@ -141,7 +149,7 @@ static enum next_move move(struct job *job)
         return MOVE_SLEEP;
     if (stage == STAGE(CONCLUDING))
         return conclude_epoch(job);
-    return save_at_end(job) ? end(job, JOB_HAS_FINISHED, NULL) : MOVE_SLEEP;
+    return save_at_end(job) ? finish(job) : MOVE_SLEEP;
 }
 
 /* NULL while the steps in flight have to end first. */

@@ -32,14 +32,16 @@ class DeleteUserDataRequest(_message.Message):
     def __init__(self, user: _Optional[str] = ...) -> None: ...
 
 class DeleteUserDataResponse(_message.Message):
-    __slots__ = ["datasets", "jobs", "workspaces"]
+    __slots__ = ["datasets", "jobs", "tokens", "workspaces"]
     DATASETS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACES_FIELD_NUMBER: _ClassVar[int]
     datasets: int
     jobs: int
+    tokens: int
     workspaces: int
-    def __init__(self, jobs: _Optional[int] = ..., workspaces: _Optional[int] = ..., datasets: _Optional[int] = ...) -> None: ...
+    def __init__(self, jobs: _Optional[int] = ..., workspaces: _Optional[int] = ..., datasets: _Optional[int] = ..., tokens: _Optional[int] = ...) -> None: ...
 
 class DrainDeviceRequest(_message.Message):
     __slots__ = ["device", "resume"]

@@ -77,17 +77,19 @@ class FetchJobModelRequest(_message.Message):
     def __init__(self, job: _Optional[_Union[JobName, _Mapping]] = ...) -> None: ...
 
 class FetchJobModelResponse(_message.Message):
-    __slots__ = ["description", "job", "workspace_id"]
+    __slots__ = ["description", "job", "shortfall", "workspace_id"]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    SHORTFALL_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     description: bytes
     job: Job
+    shortfall: str
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., description: _Optional[bytes] = ..., job: _Optional[_Union[Job, _Mapping]] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., description: _Optional[bytes] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., shortfall: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ["best_epoch", "changed_at", "device", "device_seconds", "durable_step", "epoch", "epoch_step", "epoch_steps", "epochs", "failure_code", "loss", "name", "owner", "queue_place", "reason", "state", "step", "submitted_at", "warning"]
+    __slots__ = ["best_epoch", "changed_at", "device", "device_seconds", "durable_step", "epoch", "epoch_step", "epoch_steps", "epochs", "expires_at", "failure_code", "loss", "name", "owner", "queue_place", "reason", "state", "step", "submitted_at", "warning"]
     BEST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +99,7 @@ class Job(_message.Message):
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     EPOCH_STEPS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_STEP_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_CODE_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +119,7 @@ class Job(_message.Message):
     epoch_step: int
     epoch_steps: int
     epochs: int
+    expires_at: float
     failure_code: int
     loss: float
     name: str
@@ -126,7 +130,7 @@ class Job(_message.Message):
     step: int
     submitted_at: float
     warning: str
-    def __init__(self, name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., reason: _Optional[str] = ..., warning: _Optional[str] = ..., queue_place: _Optional[int] = ..., device: _Optional[str] = ..., epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., epoch_step: _Optional[int] = ..., epoch_steps: _Optional[int] = ..., step: _Optional[int] = ..., durable_step: _Optional[int] = ..., loss: _Optional[float] = ..., device_seconds: _Optional[float] = ..., submitted_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., failure_code: _Optional[int] = ..., best_epoch: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., reason: _Optional[str] = ..., warning: _Optional[str] = ..., queue_place: _Optional[int] = ..., device: _Optional[str] = ..., epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., epoch_step: _Optional[int] = ..., epoch_steps: _Optional[int] = ..., step: _Optional[int] = ..., durable_step: _Optional[int] = ..., loss: _Optional[float] = ..., device_seconds: _Optional[float] = ..., submitted_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., failure_code: _Optional[int] = ..., best_epoch: _Optional[int] = ..., expires_at: _Optional[float] = ...) -> None: ...
 
 class JobName(_message.Message):
     __slots__ = ["name", "owner"]
@@ -161,6 +165,14 @@ class JobPlan(_message.Message):
     validation_every: int
     weights: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, training: _Optional[_Union[Pass, _Mapping]] = ..., validation: _Optional[_Union[Pass, _Mapping]] = ..., initial_epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., validation_every: _Optional[int] = ..., validation_epochs: _Optional[_Iterable[int]] = ..., learning_rate_variable: _Optional[str] = ..., weights: _Optional[_Iterable[str]] = ..., early_stopping: _Optional[_Union[EarlyStopping, _Mapping]] = ..., rate_reduction: _Optional[_Union[RateReduction, _Mapping]] = ..., best_keeping: _Optional[_Union[BestKeeping, _Mapping]] = ...) -> None: ...
+
+class JobTrait(_message.Message):
+    __slots__ = ["digest", "name"]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    name: str
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
     __slots__ = ["all_users", "page", "unfinished_only"]
@@ -223,18 +235,20 @@ class RateReduction(_message.Message):
     def __init__(self, monitor: _Optional[_Union[Monitor, _Mapping]] = ..., factor: _Optional[float] = ..., patience: _Optional[int] = ..., cooldown: _Optional[int] = ..., min_rate: _Optional[float] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ["description", "fingerprint", "name", "plan", "workspace_id"]
+    __slots__ = ["description", "fingerprint", "name", "plan", "traits", "workspace_id"]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    TRAITS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     description: bytes
     fingerprint: str
     name: str
     plan: JobPlan
+    traits: _containers.RepeatedCompositeFieldContainer[JobTrait]
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., name: _Optional[str] = ..., plan: _Optional[_Union[JobPlan, _Mapping]] = ..., fingerprint: _Optional[str] = ..., description: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., name: _Optional[str] = ..., plan: _Optional[_Union[JobPlan, _Mapping]] = ..., fingerprint: _Optional[str] = ..., description: _Optional[bytes] = ..., traits: _Optional[_Iterable[_Union[JobTrait, _Mapping]]] = ...) -> None: ...
 
 class SubmitJobResponse(_message.Message):
     __slots__ = ["attached", "job"]

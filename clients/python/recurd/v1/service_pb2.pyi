@@ -142,6 +142,36 @@ class GetStatusResponse(_message.Message):
     workspaces: int
     def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., devices: _Optional[_Iterable[_Union[_status_pb2.Device, _Mapping]]] = ..., workspaces: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_calls: _Optional[int] = ..., max_connections: _Optional[int] = ..., host_limit_source: _Optional[str] = ..., shortage: _Optional[str] = ..., dataset_bytes: _Optional[int] = ..., dataset_quota_bytes: _Optional[int] = ..., user: _Optional[str] = ..., is_admin: bool = ..., running_jobs: _Optional[int] = ..., queued_jobs: _Optional[int] = ...) -> None: ...
 
+class ListWorkspacesRequest(_message.Message):
+    __slots__ = ["page"]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    page: int
+    def __init__(self, page: _Optional[int] = ...) -> None: ...
+
+class ListWorkspacesResponse(_message.Message):
+    __slots__ = ["next_page", "workspaces"]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACES_FIELD_NUMBER: _ClassVar[int]
+    next_page: int
+    workspaces: _containers.RepeatedCompositeFieldContainer[ListedWorkspace]
+    def __init__(self, workspaces: _Optional[_Iterable[_Union[ListedWorkspace, _Mapping]]] = ..., next_page: _Optional[int] = ...) -> None: ...
+
+class ListedWorkspace(_message.Message):
+    __slots__ = ["expires_at", "id", "is_abandoned", "is_parked", "owner", "size_bytes"]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    IS_ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    IS_PARKED_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    expires_at: float
+    id: str
+    is_abandoned: bool
+    is_parked: bool
+    owner: str
+    size_bytes: int
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., is_parked: bool = ..., is_abandoned: bool = ..., size_bytes: _Optional[int] = ..., expires_at: _Optional[float] = ...) -> None: ...
+
 class PredictRequest(_message.Message):
     __slots__ = ["graph_id", "inputs", "sequence", "workspace_id"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
