@@ -1,6 +1,7 @@
 """What the tests of jobs share: a job that never ends, and the comparison of a job with a fit."""
 
 import itertools
+import os
 
 import numpy as np
 
@@ -33,6 +34,21 @@ def everything(model):
         np.atleast_1d(each.numpy())
         for each in (*model.weights, *model.optimizer.variables, *states)
     ]
+
+
+def checkpoints(daemon):
+    files = (daemon.state_dir / "jobs").iterdir()
+    return sorted(files, key=lambda path: int(path.name.split(".")[1]))
+
+
+def flip_a_bit(path):
+    contents = bytearray(path.read_bytes())
+    contents[len(contents) // 2] ^= 4
+    path.write_bytes(contents)
+
+
+def cut_short(path):
+    os.truncate(path, 100)
 
 
 def assert_same_history(ours, theirs):

@@ -17,7 +17,7 @@ import pytest
 
 import recurd
 from harness import binary, is_running, wait_until
-from job_cases import endless, everything, submit
+from job_cases import checkpoints, cut_short, endless, everything, flip_a_bit, submit
 from lab import WireJob, find_job, wait_for_job
 from recurd import callbacks
 from recurd.layers import GRU, LSTM, Dense, Dropout
@@ -232,21 +232,6 @@ def test_a_job_says_that_the_disk_is_full_and_goes_on_when_there_is_room(make_da
     assert job.reason == ""
     job.cancel()
     assert job.history.epoch == list(range(job.epoch))
-
-
-def checkpoints(daemon):
-    files = (daemon.state_dir / "jobs").iterdir()
-    return sorted(files, key=lambda path: int(path.name.split(".")[1]))
-
-
-def flip_a_bit(path):
-    contents = bytearray(path.read_bytes())
-    contents[len(contents) // 2] ^= 4
-    path.write_bytes(contents)
-
-
-def cut_short(path):
-    os.truncate(path, 100)
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, cut_short, Path.unlink])

@@ -239,7 +239,7 @@ def test_a_metric_that_rises_can_be_monitored():
     assert np.argmax(job.history["AUC"]) == job.epoch - 3
 
 
-def test_the_local_model_stays_as_it_was():
+def test_the_local_model_stays_as_it_was_until_wait():
     model = model_with_all_kinds_of_state()
     history = model.fit(*small_data(), verbose=0)
     model.reset_states()
@@ -248,7 +248,7 @@ def test_the_local_model_stays_as_it_was():
     # This waits for the next command, and the job's copy must have it all the same.
     model.reset_states()
     job = submit(model, *small_data(), shuffle=False)
-    job.wait(verbose=0)
+    recurd.job(job.name).wait(verbose=0)
     assert_same_bits(everything(model), before)
     assert model.history is history
     model.fit(*small_data(), shuffle=False, verbose=0)
@@ -268,10 +268,10 @@ def test_a_fetched_model_trains_on_as_if_never_stopped():
     assert_same_bits(everything(fetched), everything(model))
 
 
-def test_the_same_program_attaches_whatever_its_seeds_and_names(capsys):
+def test_the_same_program_attaches_whatever_its_names(capsys):
     name, jobs = new_name(), []
-    for seed in range(6):
-        model = TWO_WAYS(seed)
+    for _ in range(6):
+        model = TWO_WAYS()
         watched = callbacks.EarlyStopping(f"{model.output_names[1]}_accuracy")
         jobs.append(submit(model, *TWO_WAYS_DATA, name=name, callbacks=[watched]))
     assert len({job.submitted_at for job in jobs}) == 1

@@ -75,6 +75,7 @@ def test_going_back_to_a_snapshot_is_never_silent(make_daemon):
     daemon.start()
     with pytest.raises(recurd.AbortedError, match="last snapshot, taken at training step 12"):
         train(model)
+    model.accept_rollback()
     assert train(model) == lost
 
 

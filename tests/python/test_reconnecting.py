@@ -282,6 +282,7 @@ def test_a_crash_behind_a_cut_is_reported(own_daemon, own_relay):
         lost = train(model)
         with pytest.raises(recurd.AbortedError, match="snapshot, taken at training step 12"):
             unheard(own_relay, own_daemon, model, lambda: train(model), crash)
+        model.accept_rollback()
         assert train(model) == lost == train(twin)
 
 
@@ -300,6 +301,7 @@ def test_a_crash_is_reported_after_a_fit_that_was_interrupted(own_daemon):
     own_daemon.start()
     with pytest.raises(recurd.AbortedError, match="snapshot, taken at training step 12"):
         model.get_weights()
+    model.accept_rollback()
     assert int(model.optimizer.iterations) == 12
 
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.workspace import Workspace
-from recurd._types import ELEMENT_BYTES, TensorType
+from recurd._types import ELEMENT_BYTES, Array, TensorType
+from recurd.errors import AbortedError, Error
 
 if TYPE_CHECKING:
     from recurd._variable import Variable
@@ -43,6 +44,9 @@ class Home:
         self.workspace = Workspace()
         self._types: dict[str, TensorType] = {}
         self._residents: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
+        # The loss that is being made good, and the weights that have yet to be given again.
+        self._mending: Error | None = None
+        self._outdated: set[str] = set()
 
     @property
     def live_bytes(self) -> int:
@@ -70,6 +74,60 @@ class Home:
         for name, variable in zip(names, movers.values()):
             variable.settle(self, name)
 
+    def write(self, values: Mapping[str, Array]) -> None:
+        """Also in a workspace that was lost, which can be used again once all its weights are."""
+        workspace = self.workspace
+        with workspace.lock:
+            if not workspace.loss:
+                try:
+                    return workspace.write(values)
+                except Error as failure:
+                    if not isinstance(failure, AbortedError) and not workspace.loss:
+                        raise
+            workspace.look_for_loss()
+            loss = workspace.loss
+            if loss and loss is not self._mending:
+                self._restore_all_but_weights()
+                self._mending = loss
+                self._outdated = {name for name, each in self._residents.items() if each.is_weight}
+            workspace.loss = None
+            try:
+                workspace.write(values)
+                self._outdated = self._outdated.intersection(self._residents) - values.keys()
+            finally:
+                if self._outdated and not workspace.loss:
+                    workspace.loss = loss
+
+    def accept_rollback(self) -> None:
+        workspace = self.workspace
+        with workspace.lock:
+            workspace.look_for_loss()
+            if isinstance(workspace.loss, AbortedError):
+                self._restore_all_but_weights()
+                workspace.loss, self._outdated = None, set()
+            elif workspace.loss:
+                raise type(workspace.loss)(workspace.loss.cause, workspace.loss.remedy)
+
+    def recover_if_stateless(self) -> None:
+        """A home that has only constants has lost nothing."""
+        if self.workspace.loss and all(_is_known(each) for each in self._residents.values()):
+            with self.workspace.lock:
+                self._restore_all_but_weights()
+                self.workspace.loss = None
+
+    def _restore_all_but_weights(self) -> None:
+        """Constants and the learning rate are as the program set them. With no snapshot, the
+        optimizer starts afresh."""
+        is_gone = self.workspace.is_gone
+        if is_gone:
+            self.workspace.replace()
+        for name, variable in self._residents.items():
+            if _is_known(variable):
+                given = None if variable.is_zero or not variable.given else variable.given[1]
+                self.workspace.add_variable(name, variable.type, given)
+            elif is_gone and not variable.is_weight:
+                self.workspace.add_variable(name, variable.type, variable.first)
+
     def is_wasteful(self, arrivals: Sequence[Variable]) -> bool:
         """Whether too much would stay vacant, even after these had taken what places they can."""
         wanted = {(daemon_name(each.path), each.type) for each in arrivals}
@@ -92,6 +150,12 @@ class Home:
         return name
 
 
+def _is_known(variable: Variable) -> bool:
+    """Whether it is no weight, and the client has its latest value."""
+    is_as_given = variable.given is not None and variable.given[0] == variable.version
+    return not variable.is_weight and (variable.is_zero or is_as_given)
+
+
 def gather(variables: Sequence[Variable], constants: Sequence[Variable] = ()) -> Home:
     """Puts them all in one home: that which already holds the most."""
     global _scratch
@@ -99,6 +163,8 @@ def gather(variables: Sequence[Variable], constants: Sequence[Variable] = ()) ->
         everyone = [*variables, *constants]
         homes = list(dict.fromkeys(each.home for each in everyone if each.home))
         arrivals = [each for each in everyone if not each.home]
+        for each in homes:
+            each.recover_if_stateless()
         if len(homes) == 1 and not arrivals:
             return homes[0]
         borrows = not homes and not variables
@@ -119,4 +185,6 @@ def gather(variables: Sequence[Variable], constants: Sequence[Variable] = ()) ->
 
 def _scratch_home() -> Home:
     """Where graphs without weights run."""
-    return _scratch[1] if _scratch and _scratch[0] is current_connection() else Home()
+    if _scratch and _scratch[0] is current_connection() and not _scratch[1].workspace.loss:
+        return _scratch[1]
+    return Home()

@@ -7,24 +7,48 @@ import random
 from collections.abc import Iterator
 
 
+class DrawnSeed(int):
+    """A seed that recurd made up. `source` is the program's own that it follows from, if any."""
+
+    source: int | None = None
+
+
+def _drawn(value: int, source: int | None) -> DrawnSeed:
+    seed = DrawnSeed(value)
+    seed.source = source
+    return seed
+
+
+def is_by_chance(seed: object) -> bool:
+    """Whether another run of the same program would have another."""
+    return isinstance(seed, DrawnSeed) and seed.source is None
+
+
 def shuffling_seeds(seed: int | None) -> Iterator[int]:
     """One for each time through some samples. They count up, as a job's do on the daemon."""
-    source = random.Random(None if seed is None else f"shuffling {seed}")
-    return itertools.count(source.getrandbits(32) + 1)
+    generator = random.Random(None if seed is None else f"shuffling {seed}")
+    source = None if seed is None or is_by_chance(seed) else int(seed)
+    return map(_drawn, itertools.count(generator.getrandbits(32) + 1), itertools.repeat(source))
 
 
 _seeds = random.Random()
-_shuffles = [shuffling_seeds(None)]
+_shuffles = shuffling_seeds(None)
+_given: int | None = None
 
 
 def restart_seeds(seed: int) -> None:
+    global _shuffles, _given
     _seeds.seed(seed)
-    _shuffles[0] = shuffling_seeds(seed)
+    _shuffles, _given = shuffling_seeds(seed), seed
+
+
+def is_seeded() -> bool:
+    return _given is not None
 
 
 def draw_seed() -> int:
-    return _seeds.getrandbits(32)
+    return _drawn(_seeds.getrandbits(32), _given)
 
 
 def shuffling_seed() -> int:
-    return next(_shuffles[0])
+    return next(_shuffles)

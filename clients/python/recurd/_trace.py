@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from recurd._context import changed, context, name_scope, outside_trace
 from recurd._graph import Graph
-from recurd._random import draw_seed
+from recurd._random import draw_seed, is_by_chance
 from recurd._remote.interrupts import interrupt_deferred
 from recurd._reporting import checked
 from recurd._tensor import (
@@ -31,6 +32,11 @@ from recurd.errors import FailedPreconditionError, InvalidArgumentError, Unsuppo
 
 _MAX_INPUTS = 32
 _SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
+
+# Which inputs of a fused update are the optimizer's slots, which it writes beside the weight.
+_SLOT_INPUTS = {"adam": (1, 2, 6), "rmsprop": (1, 4, 5), "sgd": (3,)}
+# The seeds in each graph that the program chose, or that follow from one that it did.
+chosen_seeds: weakref.WeakKeyDictionary[Graph, list[int]] = weakref.WeakKeyDictionary()
 
 
 class SeedGenerator:
@@ -64,6 +70,7 @@ class Trace:
         # Set if some axis was left free that fixed inputs would have fixed.
         self.is_vague = False
         self.seed_uses: Counter[int] = Counter()
+        self.chosen_seeds: list[int] = []
         self._inputs: dict[Node, TensorSpec] = {}
         self._assigned: dict[Variable, Tensor] = {}
         self._updates: list[Node] = []
@@ -123,7 +130,20 @@ class Trace:
         return [*self._updates, *(_assignment(*each) for each in self._assigned.items())]
 
     def finish(self, outputs: Iterable[Tensor]) -> Graph:
-        return Graph(self._inputs, list(outputs), self.updates())
+        graph = _graph(self._inputs, list(outputs), self.updates())
+        chosen_seeds[graph] = self.chosen_seeds
+        return graph
+
+
+def _graph(
+    inputs: dict[Node, TensorSpec], outputs: Sequence[Tensor], updates: Sequence[Node]
+) -> Graph:
+    graph = Graph(inputs, outputs, updates)
+    for node in updates:
+        places = _SLOT_INPUTS.get(node.operation, ())
+        slots = (each for place, each in enumerate(node.inputs) if place in places)
+        graph._written += [each.node.variable for each in slots if each is not None]
+    return graph
 
 
 def _assignment(variable: Variable, value: Tensor) -> Node:
@@ -135,11 +155,18 @@ def _assignment(variable: Variable, value: Tensor) -> Node:
     return Node("assign", [variable._as_found(), value])
 
 
+def _note_seed(seed: int) -> None:
+    if context.trace and not is_by_chance(seed):
+        context.trace.chosen_seeds.append(int(seed))
+
+
 def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
     """The `step` and `seed` for one random operation. A plain number always gives the same."""
     if source is not None and not isinstance(source, SeedGenerator):
+        _note_seed(source)
         return constant(0, "int32"), int(source) % 2**32
     generator, trace = source or SeedGenerator(), context.trace
+    _note_seed(generator.seed)
     if not trace or trace.eager:
         generator.eager_steps += 1
         step, kind = from_array(np.array(generator.eager_steps, np.int32)), 1
@@ -208,7 +235,7 @@ def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
     arrays = [node.attributes["value"] for node in leaves]
     specs = [TensorSpec(each.shape, each.dtype.name, "array") for each in arrays]
     with outside_trace():
-        values = Graph(dict(zip(leaves, specs)), wanted, updates).run(arrays)
+        values = _graph(dict(zip(leaves, specs)), wanted, updates).run(arrays)
     for tensor, value in zip(wanted, values):
         tensor.known, tensor.shape = value, value.shape
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
@@ -16,6 +17,7 @@ from recurd._context import context, outside_trace, untraceable
 from recurd._data import as_array, describe_non_finite
 from recurd._home import Home
 from recurd._operators import Operators, operator
+from recurd._origins import Origin, sketch
 from recurd._tensor import Node, Tensor, from_array, standard_dtype, storage
 from recurd._text import plain
 from recurd._types import Array, TensorType
@@ -62,7 +64,15 @@ class Variable(Operators):
             self.initial = _checked(self.path, self.type, value).copy().view
         elif initializer is not None:
             self.initial = partial(_initial_value, self.path, self.type, initializer)
-        self.is_zero = self.initial is None
+        self._is_zero = self.initial is None
+        # It rises with every write.
+        self.version = 0
+        self.origin = Origin.of_initializer(initializer) if value is None else Origin(sketch(value))
+        # After a crash the program must give the weights again. The others are set from these: the
+        # value that it began with, and the version and value that the program last gave.
+        self.is_weight = bool(trainable)
+        self.first = self.initial
+        self.given: tuple[int, Callable[[], Array]] | None = None
 
     def __repr__(self) -> str:
         return f"<Variable path={plain(self.path)}, shape={self.shape}, dtype={self.dtype}>"
@@ -84,7 +94,18 @@ class Variable(Operators):
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with this one's value, and no home."""
         value = np.array(self.numpy(), self.type.dtype).view
-        return vars(self) | {"initial": value, "home": None, "key": ""}
+        origin = (
+            replace(self.origin, source=None)
+            if self.origin.is_random
+            else Origin(sketch(value()), self.version)
+        )
+        return vars(self) | {
+            "initial": value,
+            "home": None,
+            "key": "",
+            "origin": origin,
+            "first": None,
+        }
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
@@ -104,6 +125,15 @@ class Variable(Operators):
     @property
     def size(self) -> int:
         return self.type.size
+
+    @property
+    def is_zero(self) -> bool:
+        return self._is_zero
+
+    @is_zero.setter
+    def is_zero(self, value: bool) -> None:
+        """Whatever writes the variable sets this."""
+        vars(self).update(_is_zero=value, version=self.version + 1)
 
     @property
     def trainable(self) -> bool:
@@ -149,6 +179,10 @@ class Variable(Operators):
         reset_variables([self])
 
     def settle(self, home: Home, key: str) -> None:
+        if self.is_weight:
+            self.first = None
+        elif self.initial and (self.size == 1 or self.version == 0):
+            self.given = self.version, self.initial
         self.home, self.key, self.initial = home, key, None
 
     def _local_value(self) -> Array:
@@ -228,11 +262,14 @@ def write_variables(variables: Sequence[Variable], values: Sequence[Any]) -> Non
     groups = _by_home(variables)
     for home, group in groups.items():
         if home:
-            home.workspace.write({each.key: arrays[each] for each in group})
+            home.write({each.key: arrays[each] for each in group})
     for variable in groups.get(None, ()):
         variable.initial = arrays[variable].copy().view
     for variable in variables:
         variable.is_zero = False
+        variable.origin = Origin(sketch(arrays[variable]), variable.version)
+        if variable.size == 1:
+            variable.given = variable.version, arrays[variable].copy().view
 
 
 def reset_variables(variables: Sequence[Variable]) -> None:
@@ -244,3 +281,4 @@ def reset_variables(variables: Sequence[Variable]) -> None:
             home.workspace.reset([each.key for each in group])
     for variable in variables:
         variable.initial, variable.is_zero = None, True
+        variable.origin = Origin(None, variable.version)

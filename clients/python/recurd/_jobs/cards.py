@@ -34,6 +34,9 @@ def job_card(status: JobStatus, epochs: Sequence[Epoch], caveat: str = "") -> st
             f"{status.epoch} of {status.epochs} epochs",
             markup.faint(_device_time(status)) if status.device_seconds else "",
             markup.faint(f"submitted by {status.owner}, {_submitted(status)}"),
+            markup.faint(f"expires {status.expires_at:%Y-%m-%d %H:%M}")
+            if status.expires_at
+            else "",
         ),
         _meter(status, "100%"),
         markup.notice(status.reason, markup.RED if is_failed else markup.GREY),

@@ -129,8 +129,8 @@ class Description:
                 "Fetch its model with the client that submitted it.",
             ) from None
 
-    def new_model(self, custom_objects: CustomObjects | None) -> Model:
-        """Compiled, and with fresh weights."""
+    def new_model(self, custom_objects: CustomObjects | None, compiled: bool) -> Model:
+        """With fresh weights."""
         if self._entry is None:
             raise FailedPreconditionError(
                 f"{self._source.name} does not hold its model's structure. {self._obstacle}",
@@ -139,7 +139,8 @@ class Description:
         model = make_model(self._entry, self._source, custom_objects)
         for path, weight in Inventory.of(model).weights.items():
             weight.trainable = path not in self._frozen
-        compile_model(model, self._entry["compile_config"], self._source, custom_objects)
+        if compiled:
+            compile_model(model, self._entry["compile_config"], self._source, custom_objects)
         return model
 
 

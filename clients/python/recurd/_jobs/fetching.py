@@ -11,6 +11,7 @@ from recurd._jobs.description import Description, Inventory, Place
 from recurd._remote.connection import Connection
 from recurd._remote.jobs import JobCalls
 from recurd._remote.workspace import Workspace
+from recurd._reporting import warn
 from recurd._variable import Variable, write_variables
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.models import Model
@@ -66,6 +67,8 @@ def fetched(connection: Connection, name: job_pb2.JobName, best: bool) -> Iterat
     response, title = JobCalls(connection).fetch_model(name), f"Job {name.name!r}"
     try:
         description = Description(title, response.description)
+        if response.shortfall:
+            warn(f"{title}: {response.shortfall}")
         weights = description.weights
         if best and not response.job.best_epoch:
             raise FailedPreconditionError(

@@ -1,37 +1,146 @@
 """Says which job a submission is, alike each time that the same script is run.
 
 It is taken from the traced steps, so it also covers the user's own layers and losses. It leaves out
-what differs from run to run: initial weights, seeds, and names that were made up.
+what the program did not choose: seeds and weights that came by chance, and names that were made up.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from recurd._graph import Graph
 from recurd._jobs.description import Inventory
 from recurd._jobs.passes import TracedPass
+from recurd._origins import Origin, depend_on_chance, sketch
+from recurd._random import is_by_chance
+from recurd._tensor import from_array
+from recurd._trace import chosen_seeds
 from recurd._variable import Variable
-from recurd.initializers import Initializer
+from recurd.initializers import Constant, Initializer
+from recurd.layers import TextVectorization
 from recurd.models import Model
+from recurd.saving._transfer import values_of
 from recurd.v1 import job_pb2
 
+# What stands for each variable's value as a job starts.
+Start = Mapping[Variable, object]
 
-def fingerprint(
-    model: Model, inventory: Inventory, passes: Sequence[TracedPass], plan: job_pb2.JobPlan
-) -> str:
+
+class Identity(NamedTuple):
+    """Stored jobs are compared with these, so what goes into one of them must never change."""
+
+    fingerprint: str
+    traits: list[job_pb2.JobTrait]
+
+
+def start_of(model: Model, variables: Sequence[Variable], known: Start) -> Start:
+    """Those that are `known` are not read."""
+    optimizer, start = model.optimizer, dict(known)
+    # The steps tell a model that has been trained from one that has not.
+    start.setdefault(optimizer.iterations, int(optimizer.iterations))
+    if isinstance(rate := optimizer.learning_rate, Variable):
+        start.setdefault(rate, float(rate))
+    by_chance = depend_on_chance(each.origin for each in variables)
+    for each in variables:
+        if each.is_zero:
+            start.setdefault(each, "zeros")
+        elif each.origin.is_random or (by_chance and each.version != each.origin.version):
+            start.setdefault(each, _origin_digest(each.origin))
+    unread = [each for each in variables if each not in start]
+    for each, value in zip(unread, values_of(unread)):
+        start[each] = (
+            hashlib.sha256(np.ascontiguousarray(value).data).hexdigest() if value.any() else "zeros"
+        )
+    return start
+
+
+def identity(
+    model: Model,
+    inventory: Inventory,
+    passes: Sequence[TracedPass],
+    plan: job_pb2.JobPlan,
+    start: Start,
+) -> Identity:
     paths = {each: path for path, each in inventory.everything().items()}
-    optimizer = model.optimizer
-    return _digest(
-        [_graph_digest(each.graph, paths) for each in passes],
-        _anonymous(plan, model.output_names).SerializeToString(deterministic=True),
-        sorted(map(_metric_digest, model.metrics)),
-        [_initializers(layer) for layer in model._flatten_layers()],
-        # The steps tell a model that has been trained from one that has not.
-        [int(optimizer.iterations), float(optimizer.learning_rate)],
+    graphs = [_graph_digest(each.graph, paths) for each in passes]
+    bare, layers = _anonymous(plan, model.output_names), model._flatten_layers()
+    metrics = sorted(map(_metric_digest, model.metrics))
+    initializers = [_initializers(layer) for layer in layers]
+    counters = _counters(model.optimizer, start)
+    packed = bare.SerializeToString(deterministic=True)
+    fingerprint = _digest(graphs, packed, metrics, initializers, counters)
+
+    def values(variables: Iterable[Variable]) -> list[object]:
+        return [start[each] for each in variables]
+
+    weights = inventory.weights.values()
+    outsiders = {variable for each in passes for variable in each.graph.variables} - paths.keys()
+    data = _take_data(bare)
+    traits = {
+        "model, loss or optimizer": (graphs, metrics, initializers),
+        "data": data,
+        "arguments": bare.SerializeToString(deterministic=True),
+        "starting weights": values(each for each in weights if each.trainable),
+        "constant tables or frozen weights": (
+            values(each for each in weights if not each.trainable),
+            sorted(map(repr, values(outsiders))),
+        ),
+        "recurrent state": values(inventory.states.values()),
+        "optimizer's rate or state": values(inventory.optimizer.values()),
+        "vocabulary": [
+            list(map(str, each.get_vocabulary()))
+            for each in layers
+            if isinstance(each, TextVectorization)
+        ],
+        # Of shuffling, only the seed that the program gave: each submission draws the next from it.
+        "seed": [
+            (getattr(each.seed, "source", None), sorted(chosen_seeds[each.graph]))
+            for each in passes
+        ],
+    }
+    return Identity(
+        fingerprint,
+        [job_pb2.JobTrait(name=name, digest=_digest(each)) for name, each in traits.items()],
     )
+
+
+def _counters(optimizer: Any, start: Start) -> list[object]:
+    steps, schedule = start[optimizer.iterations], optimizer._schedule
+    return [
+        steps,
+        float(schedule(from_array(np.array(steps, np.int32))))
+        if schedule
+        else start[optimizer.learning_rate],
+    ]
+
+
+def _take_data(plan: job_pb2.JobPlan) -> list[bytes]:
+    """Removes it from the plan, but for whether it is shuffled."""
+    found = []
+    for name in filter(plan.HasField, ("training", "validation")):
+        samples = getattr(plan, name).samples
+        is_shuffled, samples.shuffle_seed = samples.shuffle_seed, 0
+        found.append(samples.SerializeToString(deterministic=True))
+        samples.Clear()
+        samples.shuffle_seed = is_shuffled
+    return found
+
+
+def _origin_digest(origin: Origin) -> str:
+    source = origin.source
+    if isinstance(source, Constant):
+        source = sketch(np.asarray(source.value, np.float32))
+    elif hasattr(source, "__dict__"):
+        seed = getattr(source, "seed", None)
+        source = (
+            _plain_settings(source),
+            seed if isinstance(seed, int) and not is_by_chance(seed) else None,
+        )
+    return _digest(source, origin.fits)
 
 
 def _digest(*values: object) -> str:

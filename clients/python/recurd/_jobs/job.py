@@ -17,6 +17,7 @@ from recurd._jobs.news import Display, News, as_news
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.steering import Aftermath
+from recurd._jobs.submission import Submission
 from recurd._mistakes import MissingNameError, WrongArgumentError
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
@@ -90,6 +91,7 @@ class Job:
         found: job_pb2.Job,
         aftermath: Aftermath | None = None,
         code: CustomObjects | None = None,
+        submission: Submission | None = None,
     ) -> None:
         self.name, self.owner = found.name, found.owner
         self._connection, self._calls = connection, JobCalls(connection)
@@ -97,6 +99,7 @@ class Job:
         self._last_seen = found
         self._aftermath = aftermath or Aftermath()
         self._code = code or {}
+        self._submission = submission
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self._place() == other._place()
@@ -146,11 +149,12 @@ class Job:
 
     @briefly
     def follow(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each epoch's number and logs, from the first, until the job ends. It fails as `wait`."""
+        """Each epoch's number and logs, from the first, until the job ends. It ends as `wait`."""
         with contextlib.closing(self._news(timeout)) as stream:
             for news in stream:
                 yield from ((epoch.number, epoch.logs) for epoch in news.epochs)
         self._raise_unless_finished()
+        self._update_model()
 
     @briefly
     def metrics(self) -> metrics_pb2.RunMetrics:
@@ -163,7 +167,7 @@ class Job:
         return list(as_points(self._calls.replay_steps(self._id, _checked_step(first_step))))
 
     def follow_steps(self, first_step: int = 0, timeout: float | None = None) -> Iterator[Point]:
-        """The points of `step_history` as they come, until the job ends. It fails as `wait`."""
+        """The points of `step_history` as they come, until the job ends. It ends as `wait`."""
 
         def noted(stream: StepResponses) -> StepResponses:
             for response in stream:
@@ -174,12 +178,14 @@ class Job:
             first = _checked_step(first_step)
             yield from as_points(noted(self._calls.follow_steps(self._id, first, seconds)))
         self._raise_unless_finished()
+        self._update_model()
 
     @briefly
     def wait(self, timeout: float | None = None, verbose: int | str = "auto") -> JobHistory:
         """Shows the job's epochs until it ends, whatever happens to the connection or the daemon.
 
         Ctrl-C and `timeout` end only the waiting. A job that failed or was cancelled is an error.
+        Otherwise the model that was submitted gets the result, unless it has been changed since.
         """
         try:
             with (
@@ -193,6 +199,7 @@ class Job:
         if self._aftermath.checkpoint:
             self._save_best(self._aftermath.checkpoint)
         self._raise_unless_finished()
+        self._update_model(history)
         return history
 
     @briefly
@@ -216,13 +223,16 @@ class Job:
         self._control(job_pb2.JOB_ACTION_DELETE)
 
     @briefly
-    def model(self, best: bool = False, custom_objects: CustomObjects | None = None) -> Any:
+    def model(
+        self, best: bool = False, custom_objects: CustomObjects | None = None, compile: bool = True
+    ) -> Any:
         """A new compiled model with the job's weights, optimizer and recurrent state as of now.
 
-        With `best`, the weights are those that ModelCheckpoint kept.
+        With `best`, the weights are those that ModelCheckpoint kept. Without `compile`, it has no
+        loss or optimizer, and needs none of their code.
         """
         with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
-            model = copy.description.new_model({**self._code, **(custom_objects or {})})
+            model = copy.description.new_model({**self._code, **(custom_objects or {})}, compile)
             copy.load_into(model)
         return model
 
@@ -294,6 +304,22 @@ class Job:
                 console.write(f"{error.cause.rstrip('.')}. Terminating training.")
                 return
         raise error
+
+    def _update_model(self, history: JobHistory | None = None) -> None:
+        """Leaves the model that was submitted as `fit` would have."""
+        submission = self._submission
+        model = submission.model if submission else None
+        if not submission or not model or not submission.is_of(self._last_seen):
+            return
+        if obstacle := submission.obstacle(model):
+            say(
+                f"{model.name} has been {obstacle} since it became job {self.name!r}, "
+                "so it is left as it is; the job's model() has the result"
+            )
+            return
+        self.load_into(model)
+        submission.note_result(model, self._last_seen.step)
+        model.history = self.history if history is None else history
 
     def _save_best(self, checkpoint: ModelCheckpoint) -> None:
         best = self._last_seen.best_epoch

@@ -31,6 +31,7 @@ class TracedPass:
     def __init__(self, network: Trainer, what: Pass, prefix: str = "") -> None:
         assert isinstance(what.feed, ArrayFeed)
         self.feed, self._batch = what.feed, what.feed.first_run()
+        self.seed = self.feed.next_seed()
         step = what.step_for(self.feed.samples)
         self.graph = graph_for(network, step, self._batch.types())
         self._check_last_batch(network, step)
@@ -46,11 +47,10 @@ class TracedPass:
 
     def message(self, ids: Mapping[Graph, int]) -> job_pb2.Pass:
         """Its samples have no columns yet."""
-        count, seed = self.feed.samples.count, self.feed.next_seed()
         return job_pb2.Pass(
             graph_id=ids[self.graph],
             inputs=[kind.message() for kind in self._batch.types()],
-            samples=dataset_pb2.Samples(count=count, shuffle_seed=seed),
+            samples=dataset_pb2.Samples(count=self.feed.samples.count, shuffle_seed=self.seed),
             steps=self.feed.steps if self.feed.limit else 0,
             scores_graph_id=ids[self.scores_graph] if self.scores_graph else 0,
             score_names=self.score_names,

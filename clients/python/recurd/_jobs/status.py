@@ -31,6 +31,7 @@ class JobStatus(NamedTuple):
     device_seconds: float
     submitted_at: datetime.datetime
     changed_at: datetime.datetime
+    expires_at: datetime.datetime | None = None
 
     @staticmethod
     def of(job: job_pb2.Job) -> JobStatus:
@@ -38,6 +39,7 @@ class JobStatus(NamedTuple):
         values["state"] = job_pb2.JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
         for name in ("submitted_at", "changed_at"):
             values[name] = datetime.datetime.fromtimestamp(values[name]).astimezone()
+        values["expires_at"] = _expiry(job.expires_at)
         return JobStatus(**values)
 
     def progress(self) -> str:
@@ -46,6 +48,11 @@ class JobStatus(NamedTuple):
         place = f" in place {self.queue_place}" if self.state == "queued" else ""
         reason = f": {plain(self.reason).rstrip('.')}" if self.reason else ""
         return f"{verb} {self.state}{place}, after {self.epoch} of {self.epochs} epochs{reason}"
+
+
+def _expiry(seconds: float) -> datetime.datetime | None:
+    """A retention of thousands of years is as good as none, and beyond a datetime."""
+    return datetime.datetime.fromtimestamp(seconds).astimezone() if 0 < seconds < 1e11 else None
 
 
 class JobHistory(History, dict[str, list[Any]]):

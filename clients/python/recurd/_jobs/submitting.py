@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, cast
 
 from recurd._graph import Graph, place_together
 from recurd._jobs.data import JobData, refuse_batches
 from recurd._jobs.description import Inventory, Structure, describe
-from recurd._jobs.fingerprint import fingerprint
+from recurd._jobs.fingerprint import Start, identity, start_of
 from recurd._jobs.job import Job, checked_name
 from recurd._jobs.passes import TracedPass
 from recurd._jobs.status import JobStatus
 from recurd._jobs.steering import Steering
+from recurd._jobs.submission import Submission
+from recurd._remote.connection import Connection
 from recurd._remote.jobs import JobCalls
 from recurd._remote.patience import say
 from recurd._remote.rpc import AlreadyExistsError
@@ -53,17 +56,34 @@ def submit(fit: Fit, name: str) -> Job:
     data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
     for message, each in zip((plan.training, plan.validation), passes):
         message.samples.columns.extend(data.columns_of(each.feed.samples))
+    variables = [
+        *inventory.everything().values(),
+        *(v for each in passes for v in each.graph.variables),
+    ]
+    start = start_of(model, list(dict.fromkeys(variables)), _earlier_start(connection, model, name))
+    fingerprint, traits = identity(model, inventory, passes, plan, start)
     request = job_pb2.SubmitJobRequest(
         workspace_id=workspace.id,
         name=name,
         plan=plan,
-        fingerprint=fingerprint(model, inventory, passes, plan),
+        fingerprint=fingerprint,
+        traits=traits,
         description=describe(structure, inventory),
     )
     response = _send(request, workspace, data, model.optimizer.iterations.key)
-    job = Job(connection, response.job, steering.aftermath, structure.code)
+    submission = Submission(model, response.job, start, passes[0])
+    job = Job(connection, response.job, steering.aftermath, structure.code, submission)
     _announce(JobStatus.of(response.job), response.attached, connection.is_private, fit.verbose)
     return job
+
+
+def _earlier_start(connection: Connection, model: Model, name: str) -> Start:
+    """A cell that is run again finds the model with the job's result, and means the same job."""
+    earlier = Submission.with_result_in(model, name)
+    with contextlib.suppress(NotFoundError):
+        if earlier and earlier.is_of(JobCalls(connection).look_up(job_pb2.JobName(name=name))):
+            return earlier.start_of_unchanged()
+    return {}
 
 
 def _schedule(fit: Fit) -> job_pb2.JobPlan:
@@ -109,11 +129,11 @@ def _send(
                 # A read makes way for the copy, and sends the values and resets that were waiting.
                 workspace.read([any_key])
                 return JobCalls(data.connection).submit(request)
-        except AlreadyExistsError:
+        except AlreadyExistsError as refusal:
+            job = f"recurd.job({request.name!r})"
             raise InvalidArgumentError(
-                f"You have a job named {request.name!r} with another model, other data or other "
-                "arguments",
-                f"Choose another name, or first call recurd.job({request.name!r}).delete().",
+                refusal.cause,
+                f"Choose another name, or first call {job}.delete(). To use that job, call {job}.",
             ) from None
         except NotFoundError as loss:
             # The daemon may delete a data set to make room, until a job holds it.

@@ -8,13 +8,13 @@ from typing import Callable, NamedTuple
 from recurd._remote.backlog import Backlog, Pending
 from recurd._remote.connection import Connection
 from recurd._remote.results import Receiver, bytes_of
+from recurd._remote.rollback import rolled_back
 from recurd._remote.rpc import ConnectionLostError, is_passing
 from recurd._remote.train_call import PAYLOAD_BYTES as PAYLOAD_BYTES
 from recurd._remote.train_call import TrainCall, ended_early
 from recurd._text import plain
 from recurd._types import Array
 from recurd.errors import (
-    AbortedError,
     Error,
     FailedPreconditionError,
     NotFoundError,
@@ -26,11 +26,7 @@ from recurd.v1.stream_pb2 import Command, Position, TrainRequest, TrainResponse
 
 def check_position(applied: Position, known_sequence: int) -> None:
     if applied.sequence < known_sequence:
-        raise AbortedError(
-            "The daemon or its worker crashed, and the model went back to its last snapshot, "
-            f"taken at training step {applied.step}",
-            "Train on from there, or set the weights again.",
-        )
+        raise rolled_back(applied.step)
 
 
 def is_missing_dataset(failure: Error) -> bool:
@@ -57,6 +53,7 @@ class Stream:
         self, connection: Connection, workspace_id: str, applied: int, datasets: Datasets
     ) -> None:
         self.device_name = ""
+        self.step = 0
         self.on_spent: SpentListener | None = None
         self._connection = connection
         self._transport = connection._service()
@@ -251,8 +248,8 @@ class Stream:
 
     def _take_news(self, response: TrainResponse) -> None:
         if not response.waiting:
-            known, self._backlog.applied = self.applied, response.applied.sequence
-            check_position(response.applied, known)
+            check_position(response.applied, self.applied)
+            self._backlog.applied, self.step = response.applied.sequence, response.applied.step
         elif not self._is_waiting:
             self._transport.say_waiting(response.waiting)
         self._is_waiting = bool(response.waiting)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import weakref
 from collections import deque
@@ -13,6 +14,7 @@ from typing import Callable
 import numpy as np
 
 from recurd._data.arrays import converted_blocks
+from recurd._remote import rollback
 from recurd._remote.connection import Connection
 from recurd._remote.discovery import current_connection
 from recurd._remote.results import ArrayReceiver, type_of
@@ -20,7 +22,7 @@ from recurd._remote.rpc import AlreadyExistsError, ConnectionLostError
 from recurd._remote.session import Session
 from recurd._remote.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
-from recurd.errors import AbortedError, NotFoundError, UnsupportedError
+from recurd.errors import AbortedError, Error, NotFoundError, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 
@@ -55,17 +57,24 @@ class Workspace:
         # The least recently used comes first.
         self._graphs: dict[Hashable, int] = {}
         self._stale_graphs: list[int] = []
+        self._assigning_graphs: set[int] = set()
         # Resets wait for the next command: a loop of fit and reset_states makes one call a turn.
         self._unsent_resets: set[str] = set()
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
         self._applied = 0
         self._position_known = True
+        # No command after this one has changed a variable.
+        self._changed_at: float = 0
+        # Once changes are known to be lost, every use raises this, until the owner clears it.
+        self.loss: Error | None = None
+        self.is_gone = self._is_copy = False
 
     @staticmethod
     def existing(connection: Connection, workspace_id: str) -> Workspace:
         """One that the daemon made, to be read. The caller deletes it."""
         found = Workspace()
         found.id, found._connection, found._position_known = workspace_id, connection, False
+        found._is_copy = True
         return found
 
     def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
@@ -93,14 +102,15 @@ class Workspace:
             self._unsent_resets.update(names)
 
     def read(self, names: Iterable[str]) -> list[Array]:
-        receivers = []
-        with self._session() as session:
-            # A command each, so that the daemon stages one variable at a time.
-            for name in names:
-                receivers.append(ArrayReceiver())
-                receivers[-1].is_repeatable = True
-                session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
-        return [receiver.arrays()[0] for receiver in receivers]
+        """A crash that has lost nothing does not fail it."""
+        names = list(names)
+        try:
+            return self._read(names)
+        except AbortedError:
+            self.look_for_loss()
+            if self.loss:
+                raise
+        return self._read(names)
 
     def write(self, values: Mapping[str, Array]) -> None:
         """Sets all the variables or none."""
@@ -113,6 +123,7 @@ class Workspace:
     def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
         """The daemon's number for the graph known by `key`, which `build` makes the first time."""
         with self.lock:
+            self._refuse_if_lost()
             self._graphs[key] = self._graphs.pop(key, 0) or self._create_graph(build())
             return self._graphs[key]
 
@@ -131,6 +142,7 @@ class Workspace:
         types = [TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs]
         with self.lock:
             self._make_way()
+            self._refuse_if_lost()
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
             may_have_run = False
             if not trains and not in_doubt and fits_a_message(types):
@@ -156,7 +168,40 @@ class Workspace:
 
     def connection(self) -> Connection:
         with self.lock:
-            return self._connection or self._create()
+            return self._connection or self._create(current_connection())
+
+    def look_for_loss(self) -> None:
+        """Asks the daemon, and sets `loss` if there is one."""
+        with self.lock:
+            self._make_way()
+            # The first answer may be only the news of a worker's death.
+            for is_last in (False, True):
+                try:
+                    with self._noting_failure():
+                        self._relearn_position(self.connection())
+                    return
+                except Error as failure:
+                    if self.is_gone or (self.loss and failure.cause == self.loss.cause):
+                        return
+                    if is_last or not isinstance(failure, AbortedError):
+                        raise
+
+    def replace(self) -> None:
+        """Takes a new workspace for one that is gone. Its variables hold zeros."""
+        with self.lock:
+            old, connection = self.id, self.connection()
+            self._create(connection)
+            connection.leases.drop(old)
+            self._undeclared, self._declaring, self._added = list(self._types), [], []
+            self._has_variables = self.is_gone = False
+            for stale in (
+                self._added_values,
+                self._stale_graphs,
+                self._graphs,
+                self._unconfirmed_resets,
+            ):
+                stale.clear()
+            self._applied, self._changed_at, self._position_known = 0, 0, True
 
     # What follows is for sessions, which hold the lock.
 
@@ -173,11 +218,13 @@ class Workspace:
     ) -> Stream:
         """A stream to variables that are up to date, but for resets and those in `overwriting`."""
         self._make_way()
+        self._refuse_if_lost()
         connection = self._declare()
         if not self._position_known:
             self._relearn_position(connection)
         if self._unwritten.keys() - overwriting:
             with contextlib.closing(self._stream(connection)) as stream:
+                self._changed_at = math.inf
                 for name, initial in self._unwritten.items():
                     stream.send(*self._writing({name: initial()}))
                 stream.finish()
@@ -193,7 +240,15 @@ class Workspace:
         names = self._unsent_resets
         self._unconfirmed_resets.append((stream.last_sequence + 1, names))
         self._unsent_resets = set()
+        self._changed_at = math.inf
         stream.send(Command(reset_variables=VariableNames(names=sorted(names))))
+
+    def note_command(self, stream: Stream, command: Command) -> None:
+        """Before it is sent. One that changes variables may grow, so its end is not yet known."""
+        only_reads = command.HasField("read_variables") or (
+            command.HasField("evaluate") and command.evaluate.graph_id not in self._assigning_graphs
+        )
+        self._changed_at = min(self._changed_at, stream.last_sequence) if only_reads else math.inf
 
     def note_finished(self, stream: Stream) -> None:
         self._confirm_resets(stream.applied)
@@ -205,20 +260,35 @@ class Workspace:
         self._applied = max(self._applied, stream.applied)
 
     def note_failure(self, failure: BaseException) -> None:
-        """Once the user has been told of a crash, any position is taken without a second error."""
-        is_graph_lost = isinstance(failure, NotFoundError) and "no graph" in failure.cause
-        if isinstance(failure, AbortedError) or is_graph_lost:
-            self._applied, self._position_known = 0, False
+        """It raises a better error in place of one that is only a symptom."""
+        if self._is_copy:
+            return
+        if isinstance(failure, Error) and rollback.is_gone(failure):
+            if not self.is_gone:
+                self.loss, self.is_gone = rollback.gone(failure), True
+            self._refuse_if_lost()
+        is_symptom = rollback.is_sign_of_crash(failure) and not self.loss
+        if is_symptom or isinstance(failure, AbortedError):
+            self._position_known = False
             # The snapshot that it went back to may predate the graphs, and some variables.
             self._stale_graphs += self._graphs.values()
             self._graphs.clear()
-            self._declaring += self._added
+            self._declaring += [each for each in self._added if each not in self._declaring]
+        if is_symptom:
+            self.look_for_loss()
+            self._refuse_if_lost()
+            raise rollback.nothing_lost() from None
+
+    def _refuse_if_lost(self) -> None:
+        # A new error each time, since a traceback would keep the model alive.
+        if self.loss:
+            raise type(self.loss)(self.loss.cause, self.loss.remedy) from None
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except (AbortedError, NotFoundError) as failure:
+        except Error as failure:
             self.note_failure(failure)
             raise
 
@@ -227,6 +297,16 @@ class Workspace:
         with self.lock, Session() as session:
             session.use(self)
             yield session
+
+    def _read(self, names: Iterable[str]) -> list[Array]:
+        receivers = []
+        with self._session() as session:
+            # A command each, so that the daemon stages one variable at a time.
+            for name in names:
+                receivers.append(ArrayReceiver())
+                receivers[-1].is_repeatable = True
+                session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
+        return [receiver.arrays()[0] for receiver in receivers]
 
     def _make_way(self) -> None:
         if self.holder:
@@ -243,13 +323,23 @@ class Workspace:
             self._unconfirmed_resets.popleft()
 
     def _relearn_position(self, connection: Connection) -> None:
-        with contextlib.closing(self._stream(connection)) as stream:
+        needed, self._position_known = min(self._changed_at, self._applied), False
+        with contextlib.closing(Stream(connection, self.id, 0, NO_DATASETS)) as stream:
             stream.finish()
         self._confirm_resets(stream.applied)
         for _, names in self._unconfirmed_resets:
             self._unsent_resets |= names - self._unwritten.keys()
         self._unconfirmed_resets.clear()
+        self._changed_at = min(self._changed_at, stream.applied)
         self.note_finished(stream)
+        if stream.applied < needed:
+            was_gone = self.loss and not isinstance(self.loss, AbortedError)
+            self.loss = (
+                rollback.gone(self.loss)
+                if self.loss and was_gone
+                else rollback.rolled_back(stream.step)
+            )
+            self._refuse_if_lost()
 
     def _create_graph(self, graph: graph_pb2.Graph) -> int:
         self._make_way()
@@ -261,10 +351,14 @@ class Workspace:
                 stale = service_pb2.DeleteGraphRequest(
                     workspace_id=self.id, graph_id=self._stale_graphs.pop()
                 )
+                self._assigning_graphs.discard(stale.graph_id)
                 with contextlib.suppress(NotFoundError):
                     transport.delete_graph(stale)
             request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
-            return transport.create_graph(request).graph_id
+            graph_id = transport.create_graph(request).graph_id
+        if any(node.operation in ("assign", "increment") for node in graph.nodes):
+            self._assigning_graphs.add(graph_id)
+        return graph_id
 
     def _predict(
         self, graph_id: int, types: Sequence[TensorType], inputs: Sequence[Array], repeatable: bool
@@ -276,6 +370,7 @@ class Workspace:
         transport = self.connection()._service()
         if not repeatable:
             request.sequence, self._position_known = self._applied + 1, False
+            self._changed_at = request.sequence
         with self._noting_failure():
             response = transport.predict(request, repeatable=repeatable)
             check_position(response.applied, self._applied)
@@ -312,8 +407,7 @@ class Workspace:
             del self._declaring[0]
         return connection
 
-    def _create(self) -> Connection:
-        connection = current_connection()
+    def _create(self, connection: Connection) -> Connection:
         transport = connection._service()
         # The memory of a model dropped a moment ago may be needed for this one.
         connection.leases.wait_for_deletions()

@@ -164,6 +164,7 @@ class LayerState(Trackable):
         initial = None if type(chosen) is initializers.Zeros else chosen
         with self._name_scope():
             weight = Variable(initial, shape, dtype, trainable and is_float, name=name)
+        weight.is_weight = True
         weight.regularizer = regularizers.get(regularizer)
         weight.constraint = constraints.get(constraint)
         self._adopt(self._tracker.note(weight, weight))

@@ -38,6 +38,12 @@ class Saveable:
 
         load_weights(self, filepath, skip_mismatch, **options)
 
+    @briefly
+    def accept_rollback(self: Any) -> None:
+        """Goes on from the snapshot that a crash took it back to. If none did, it does nothing."""
+        for home in dict.fromkeys(each.home for each in self.weights if each.home):
+            home.accept_rollback()
+
     def to_json(self: Any, **options: Any) -> str:
         """Its structure, without its weights, as Keras 3 reads it."""
         from recurd.saving._structure import describe

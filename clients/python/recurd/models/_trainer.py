@@ -11,6 +11,7 @@ from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
 from recurd._display.progress import verbosity
 from recurd._mistakes import WrongArgumentError
+from recurd._origins import note_fit
 from recurd._random import shuffling_seed
 from recurd._reporting import briefly
 from recurd._serialization import Config
@@ -135,6 +136,8 @@ class Trainer(Network, OldSpellings):
         """
         fit = self._arrange("fit", dict(locals()))
         self.history = fit.history
+        origins, feed = [each.origin for each in self.trainable_weights], fit.training.feed
+        note_fit(origins, feed.samples, feed.steps, fit.epochs)
         fit.run()
         return fit.history
 
@@ -143,7 +146,7 @@ class Trainer(Network, OldSpellings):
         """Has the daemon run `fit`, with these arguments, on a copy of the model.
 
         It returns once the job is on the daemon's disk. If you have this very job under `name`
-        already, that is the one returned.
+        already, that is the one returned. Its `wait` leaves this model as `fit` would.
         """
         from recurd._jobs import submitting  # It imports the models.
 
