@@ -3,6 +3,7 @@
 #include "cli/certificate.h"
 #include "cli/commands.h"
 #include "cli/doctor.h"
+#include "engine/cuda/backend.h"
 #include "server/server.h"
 
 #include <signal.h>
@@ -26,6 +27,7 @@ static const struct {
     {"backup", backup_main, "copy the daemon's state, even while it runs"},
     {"restore", restore_main, "bring a backup back"},
     {"worker", run_worker, NULL},
+    {CUDA_PROBE_COMMAND, cuda_probe_main, NULL},
 
     {"status", status_main, "show the devices and where the memory is"},
     {"top", top_main, "watch the devices, users and jobs"},

@@ -152,7 +152,8 @@ static bool parse_growth(void *field, const char *value)
 
 static bool parse_speedup(void *field, const char *value)
 {
-    int place = FIND_WORD(value, "fused-optimizer", "persistent", "replay", "device-metrics");
+    int place = FIND_WORD(value, "virtual-memory", "fused-optimizer", "persistent", "replay",
+                          "device-metrics");
     if (place >= 0)
         ((struct device_request *)field)->speedups &= ~(1u << (FIRST_SPEEDUP + place));
     return place >= 0;
@@ -257,7 +258,8 @@ const struct setting setting_table[] = {
     {"memory-growth", KIND("grow or reserve", parse_growth), FIELD(worker.device), "grow",
      .help = "Take device memory as it is needed, or all of --device-memory at once."},
     {"without",
-     KIND("fused-optimizer, persistent, replay or device-metrics", parse_speedup, .is_list = true),
+     KIND("virtual-memory, fused-optimizer, persistent, replay or device-metrics", parse_speedup,
+          .is_list = true),
      FIELD(worker.device), .help = "Switch off one of the GPU's speed-ups. It may be repeated."},
     {"tf32", &on_off, FIELD(uses_tf32),
      .help = "Let a GPU round the factors of products to 10 bits, for speed."},
