@@ -12,6 +12,7 @@ static bool print_datasets(const struct arguments *arguments, const void *respon
     table_column(&table, COLUMN_FIXED, "ID");
     table_column(&table, COLUMN_NUMBER, "SIZE");
     table_column(&table, COLUMN_FIXED, "LAST USED");
+    table_column(&table, COLUMN_FIXED, "EXPIRES");
     table_column(&table, COLUMN_TEXT, "NOTE");
     for (size_t i = 0; i < list->n_datasets; i++) {
         const Recurd__V1__Dataset *dataset = list->datasets[i];
@@ -19,6 +20,8 @@ static bool print_datasets(const struct arguments *arguments, const void *respon
         table_cell(&table, "%s", dataset->id);
         table_cell(&table, "%s", show_size(dataset->size_bytes).text);
         table_cell(&table, "%s", show_date(dataset->used_at).text);
+        table_cell(&table, "%s",
+                   dataset->expires_at > 0 ? show_date(dataset->expires_at).text : "-");
         table_cell(&table, "%s",
                    dataset->is_partial        ? "partly uploaded"
                    : dataset->is_kept_for_job ? "kept for a job"

@@ -32,6 +32,7 @@ struct error {
     uint64_t needed_bytes, available_bytes; /* ERROR_EXHAUSTED */
     bool fits_later;                        /* ERROR_EXHAUSTED: once other work has ended */
     bool is_quota;          /* ERROR_EXHAUSTED: only the same user's work is in the way */
+    bool is_of_device;      /* ERROR_EXHAUSTED: the bytes are the device's, not the host's */
     bool is_out_of_memory;  /* ERROR_EXHAUSTED: the system refused, and no limit of ours */
     uint32_t largest_batch; /* ERROR_EXHAUSTED: that would fit, or 0 */
     uint64_t step;          /* ERROR_NOT_FINITE */

@@ -26,6 +26,8 @@ enum path {
 /* The most for which cuDNN's persistent algorithm also runs backward. */
 #define MAX_PERSISTENT_UNITS 128
 #define FIRST_SPEEDUP PATH_VIRTUAL_MEMORY
+/* What --without calls them, in the order of `enum path`. */
+#define SPEEDUP_WORDS "virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << PATH_VIRTUAL_MEMORY | 1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT |              \
      1u << PATH_REPLAY | 1u << PATH_DEVICE_METRICS)

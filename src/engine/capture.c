@@ -75,7 +75,9 @@ static void try_to_capture(struct capture *capture, const struct step *step, str
     }
     if (!capture_step(capture, step, nodes, &error)) {
         capture->nodes = 0;
-        capture->is_impossible = capture->has_run;
+        if (error.code == ERROR_EXHAUSTED)
+            capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
+        capture->is_impossible = capture->has_run && error.code != ERROR_EXHAUSTED;
         if (capture->is_impossible)
             log_line(LOG_WARNING, "A step runs without graph replay: %s.", error.statement);
     }

@@ -83,6 +83,7 @@ void workspace_note_split(struct workspace *workspace, struct step_request reque
     if (i == MAX_SPLITS)
         memmove(workspace->splits, workspace->splits + 1, --i * sizeof *workspace->splits);
     workspace->splits[i] = (struct split){request.graph_id, checksum_of_shapes(request), parts};
+    workspace->graphs_version++;
     workspace->split_count = GREATER(workspace->split_count, i + 1);
 }
 

@@ -209,14 +209,11 @@ bool frame_submit(struct frame *frame, const struct program *program, struct sub
     *frame->halted = 0;
     struct summing summing = frame->summing;
     bool on_device = totals_are_on_device(summing.totals);
-    uint64_t fallbacks = backend->counts.fallbacks;
     if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
         queue_step(frame, program, submission, error) &&
         (!(on_device && summing.reports) || totals_read(summing.totals, frame->outputs, error)) &&
-        backend->place_fence(backend, frame->fence, error)) {
-        frame->fell_back = backend->counts.fallbacks != fallbacks;
+        backend->place_fence(backend, frame->fence, error))
         return true;
-    }
     /* What was queued still uses the frame. */
     struct error ignored;
     backend->wait(backend, NULL, &ignored);

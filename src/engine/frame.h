@@ -25,7 +25,6 @@ struct frame {
     struct arena device_inputs;
     struct summing summing; /* set before each step; fitting clears it */
     bool is_gauged;         /* likewise */
-    bool fell_back;         /* in its last step a library refused a layer: see `last_fallback` */
 };
 
 /* What a step runs on, beside its frame. */

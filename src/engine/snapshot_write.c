@@ -1,56 +1,19 @@
 #include "engine/snapshot.h"
 
-#include "base/io.h"
 #include "engine/json_memory.h"
 #include "engine/snapshot_format.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <limits.h>
 #include <string.h>
-#include <unistd.h>
-#include <zlib.h>
 
-struct output {
-    int file;
-    uLong checksum;
-    const char *path;
-    struct snapshot_note note;
-    size_t unsynced_bytes;
+enum stage {
+    STAGE_HEADER,
+    STAGE_VARIABLES,
+    STAGE_GRAPHS,
+    STAGE_RESULTS,
+    STAGE_NOTE,
 };
-
-static bool disk_failed(const char *path, struct error *error)
-{
-    if (errno == ENOSPC || errno == EDQUOT)
-        return FAIL(error, ERROR_EXHAUSTED,
-                    "The model and its last snapshot are intact. Free space in the daemon's "
-                    "--state-dir, or delete data sets.",
-                    "The disk is full, so the snapshot %s cannot be written", path);
-    return FAIL(error, ERROR_INTERNAL,
-                "Check the disk and permissions of the daemon's --state-dir.",
-                "Cannot write the snapshot %s: %s", path, strerror(errno));
-}
-
-/* Dirty pages count against the daemon's cgroup, and cannot be reclaimed until they are written. */
-static bool flush(struct output *output)
-{
-    if (fdatasync(output->file) != 0)
-        return false;
-    posix_fadvise(output->file, 0, 0, POSIX_FADV_DONTNEED);
-    output->unsynced_bytes = 0;
-    return true;
-}
-
-static bool put(struct output *output, const void *data, size_t bytes, struct error *error)
-{
-    if (output->unsynced_bytes + bytes > SNAPSHOT_CACHED_BYTES && !flush(output))
-        return disk_failed(output->path, error);
-    output->unsynced_bytes += bytes;
-    output->checksum = crc32_z(output->checksum, data, bytes);
-    return write_all(output->file, data, bytes) || disk_failed(output->path, error);
-}
 
 /* Takes `shape`. */
 static bool describe(json_t *header, const char *name, const char *dtype, json_t *shape,
@@ -88,17 +51,15 @@ static json_t *describe_splits(const struct workspace *workspace)
     return json_string(text);
 }
 
-static size_t kept_bytes(const struct workspace *workspace)
+/* Also counts the bytes that follow it. */
+static char *encode_header(struct snapshot_source *source, struct position position)
 {
-    return workspace->kept.is_open ? 0 : workspace->kept.bytes;
-}
-
-static char *encode_header(const struct workspace *workspace, size_t note_bytes)
-{
-    json_t *header = json_pack(
-        "{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format", SNAPSHOT_FORMAT,
-        "sequence", json_sprintf("%" PRIu64, workspace->applied.sequence), "step",
-        json_sprintf("%" PRIu64, workspace->applied.step), "splits", describe_splits(workspace));
+    const struct workspace *workspace = source->workspace;
+    size_t kept = source->kept_bytes, note_bytes = source->note.bytes;
+    json_t *header =
+        json_pack("{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format",
+                  SNAPSHOT_FORMAT, "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
+                  json_sprintf("%" PRIu64, position.step), "splits", describe_splits(workspace));
     bool ok = header != NULL;
     size_t offset = 0;
     for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
@@ -110,84 +71,102 @@ static char *encode_header(const struct workspace *workspace, size_t note_bytes)
         snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u", stored->id);
         ok = !stored->graph || describe_bytes(header, name, stored->source_bytes, &offset);
     }
-    size_t kept = kept_bytes(workspace);
     ok = ok && (kept == 0 || describe_bytes(header, SNAPSHOT_RESULTS, kept, &offset)) &&
          (note_bytes == 0 || describe_bytes(header, SNAPSHOT_NOTE, note_bytes, &offset));
     char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
+    source->bytes_left = offset;
     return text;
 }
 
-static bool put_header(struct output *output, const struct workspace *workspace,
-                       struct error *error)
+bool snapshot_source_open(struct snapshot_source *source, struct workspace *workspace,
+                          struct position position, struct snapshot_note note, struct error *error)
 {
+    *source = (struct snapshot_source){.workspace = workspace,
+                                       .note = note,
+                                       .kept_bytes = workspace_kept_bytes(workspace),
+                                       .group = workspace->variables.groups};
     json_memory_watch();
-    char *text = encode_header(workspace, output->note.bytes);
-    if (!text)
-        return FAIL_OUT_OF_MEMORY(error);
-    size_t length = strlen(text);
+    char *text = encode_header(source, position);
+    size_t length = text ? strlen(text) : 0;
     uint64_t padded = ROUND_UP(length, 8);
-    bool ok = json_memory_sufficed(error) && put(output, &padded, sizeof padded, error) &&
-              put(output, text, length, error) && put(output, "        ", padded - length, error);
+    source->header_bytes = sizeof padded + padded;
+    source->bytes_left += source->header_bytes;
+    uint8_t *opening = source->opening =
+        text ? malloc(source->header_bytes + source->kept_bytes) : NULL;
+    if (opening) {
+        memcpy(opening, &padded, sizeof padded);
+        memset(opening + sizeof padded, ' ', padded);
+        memcpy(opening + sizeof padded, text,
+               length); // NOLINT(bugprone-not-null-terminated-result)
+        memcpy(opening + source->header_bytes, workspace->kept.data, source->kept_bytes);
+    }
     free(text);
-    return ok;
+    return (opening || FAIL_OUT_OF_MEMORY(error)) && json_memory_sufficed(error);
 }
 
-static bool put_variable(struct output *output, struct workspace *workspace,
-                         const struct variable *variable, uint8_t *chunk, struct error *error)
+void snapshot_source_close(struct snapshot_source *source)
 {
-    size_t total = shape_bytes(variable->shape);
-    for (size_t done = 0; done < total; done += SNAPSHOT_CHUNK_BYTES) {
-        size_t bytes = LESSER(SNAPSHOT_CHUNK_BYTES, total - done);
-        if (!workspace_read(workspace, variable, done, chunk, bytes, error) ||
-            !put(output, chunk, bytes, error))
+    free(source->opening);
+    source->opening = NULL;
+}
+
+/* Either a variable, or host memory. */
+struct part {
+    const struct variable *variable;
+    const uint8_t *data;
+    size_t bytes;
+};
+
+static struct part current_part(const struct snapshot_source *source)
+{
+    if (source->stage == STAGE_HEADER)
+        return (struct part){NULL, source->opening, source->header_bytes};
+    if (source->stage == STAGE_VARIABLES) {
+        const struct variable *variable =
+            source->group ? &source->group->variables[source->variable] : NULL;
+        return (struct part){variable, NULL, variable ? shape_bytes(variable->shape) : 0};
+    }
+    if (source->stage == STAGE_GRAPHS) {
+        const struct stored_graph *stored = &source->workspace->graphs[source->graph];
+        return (struct part){NULL, stored->source, stored->source_bytes};
+    }
+    if (source->stage == STAGE_RESULTS)
+        return (struct part){NULL, source->opening + source->header_bytes, source->kept_bytes};
+    return (struct part){NULL, source->note.data, source->note.bytes};
+}
+
+static void go_to_next_part(struct snapshot_source *source)
+{
+    source->done = 0;
+    if (source->stage == STAGE_VARIABLES && source->group) {
+        if (++source->variable == source->group->count) {
+            source->group = source->group->next;
+            source->variable = 0;
+        }
+    } else if (source->stage != STAGE_GRAPHS || ++source->graph == MAX_GRAPHS) {
+        source->stage++;
+    }
+}
+
+bool snapshot_source_read(struct snapshot_source *source, uint8_t *to, size_t capacity,
+                          size_t *bytes, struct error *error)
+{
+    for (*bytes = 0; source->bytes_left > 0 && *bytes < capacity;) {
+        struct part part = current_part(source);
+        size_t count = LESSER(part.bytes - source->done, capacity - *bytes);
+        if (count == 0) {
+            go_to_next_part(source);
+            continue;
+        }
+        if (part.data)
+            memcpy(to + *bytes, part.data + source->done, count);
+        else if (!workspace_read(source->workspace, part.variable, source->done, to + *bytes, count,
+                                 error))
             return false;
+        source->done += count;
+        source->bytes_left -= count;
+        *bytes += count;
     }
     return true;
-}
-
-static bool put_contents(struct output *output, struct workspace *workspace, struct error *error)
-{
-    uint8_t *chunk = malloc(SNAPSHOT_CHUNK_BYTES);
-    bool ok = (chunk || FAIL_OUT_OF_MEMORY(error)) && put_header(output, workspace, error);
-    for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
-        for (size_t i = 0; ok && i < group->count; i++)
-            ok = put_variable(output, workspace, &group->variables[i], chunk, error);
-    free(chunk);
-    for (int i = 0; ok && i < MAX_GRAPHS; i++)
-        if (workspace->graphs[i].graph)
-            ok = put(output, workspace->graphs[i].source, workspace->graphs[i].source_bytes, error);
-    return ok && put(output, workspace->kept.data, kept_bytes(workspace), error) &&
-           (output->note.bytes == 0 || put(output, output->note.data, output->note.bytes, error));
-}
-
-static bool commit(struct output *output, const char *partial)
-{
-    char digits[SNAPSHOT_CHECKSUM_DIGITS + 1];
-    snprintf(digits, sizeof digits, "%08x", (unsigned)output->checksum);
-    return lseek(output->file, SNAPSHOT_CHECKSUM_AT, SEEK_SET) != -1 &&
-           write_all(output->file, digits, SNAPSHOT_CHECKSUM_DIGITS) && flush(output) &&
-           rename(partial, output->path) == 0 && sync_directory_of(output->path);
-}
-
-bool snapshot_write_noted(struct workspace *workspace, const char *path, struct snapshot_note note,
-                          struct error *error)
-{
-    char partial[PATH_MAX + 16];
-    snprintf(partial, sizeof partial, "%s.partial", path);
-    struct output output = {open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600),
-                            .path = path, .note = note};
-    if (output.file < 0)
-        return disk_failed(path, error);
-    bool ok = put_contents(&output, workspace, error) &&
-              (commit(&output, partial) || disk_failed(path, error));
-    close(output.file);
-    if (!ok)
-        unlink(partial);
-    return ok;
-}
-
-bool snapshot_write(struct workspace *workspace, const char *path, struct error *error)
-{
-    return snapshot_write_noted(workspace, path, (struct snapshot_note){0}, error);
 }

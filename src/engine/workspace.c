@@ -104,7 +104,7 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
         return FAIL_OUT_OF_MEMORY(error);
     }
     memcpy(stored->source, source, source_bytes);
-
+    workspace->graphs_version++;
     return true;
 }
 
@@ -124,6 +124,7 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     if (!stored)
         return false;
     destroy_graph(workspace, stored);
+    workspace->graphs_version++;
     workspace_drop_plans(workspace, id);
     for (int i = 0; i < MAX_PLANS; i++)
         if (workspace->plans[i].graph_id == id)
@@ -131,14 +132,13 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     return true;
 }
 
-bool workspace_submit(struct workspace *workspace, const struct plan *plan, struct frame *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct frame *frame,
                       struct error *error)
 {
     const struct program *program = plan->program;
     struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
     if (can_replay(program))
-        submission.capture = &workspace->plans[plan - workspace->plans]
-                                  .captures[totals_are_on_device(frame->summing.totals)];
+        submission.capture = &plan->captures[totals_are_on_device(frame->summing.totals)];
     if (!frame_check_inputs(frame, program, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))

@@ -80,7 +80,8 @@ struct workspace {
     struct arena inputs;    /* of a step that is replayed, or the next that is held */
     struct ceiling ceiling; /* as it was when a plan was last made to fit it */
     struct position applied;
-    uint64_t version; /* rises whenever a variable is written */
+    uint64_t version;        /* rises whenever a variable is written */
+    uint64_t graphs_version; /* and this when a graph or a split is added or removed */
 
     uint64_t plans_taken;
     struct stored_graph graphs[MAX_GRAPHS];
@@ -90,6 +91,12 @@ struct workspace {
     struct split splits[MAX_SPLITS]; /* oldest first */
     struct kept_results kept;
 };
+
+/* Of the kept results, those that a snapshot would hold. */
+static inline size_t workspace_kept_bytes(const struct workspace *workspace)
+{
+    return workspace->kept.is_open ? 0 : workspace->kept.bytes;
+}
 
 struct workspace *workspace_create(struct backend *backend, struct budget *budget,
                                    struct error *error);
@@ -144,7 +151,7 @@ bool workspace_drop_captures(struct workspace *workspace);
 
 /* Queues a step on a frame that is fitted and filled. Only a plan's first step, and the one that is
  * captured, can allocate. If the frame comes back halted, call workspace_clear_halt. */
-bool workspace_submit(struct workspace *workspace, const struct plan *plan, struct frame *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct frame *frame,
                       struct error *error);
 bool workspace_clear_halt(struct workspace *workspace, struct error *error);
 

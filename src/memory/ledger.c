@@ -54,6 +54,7 @@ static bool fits(const char *side, enum memory_use use, uint64_t needed, uint64_
               text_bytes(limit).text);
     text_append(error->hint, sizeof error->hint, "%s, or give the daemon more with --%s-memory.",
                 uses[use].remedy, side);
+    error->is_of_device = side[0] == 'd';
     error->needed_bytes = needed;
     error->available_bytes = available;
     return false;

@@ -28,6 +28,7 @@ void call_release(struct call *call)
     connection->active_at = uv_now(&server->loop);
     server->has_freed |= call->method && call->method->stream_bytes;
     free(call);
+    connection_note_end_of_call(connection);
     connection_release(connection);
 }
 

@@ -25,6 +25,8 @@ struct method {
     void (*received)(struct call *call, grpc_byte_buffer *message);
     void (*sent)(struct call *call);
     void (*cancelled)(struct call *call);
+    /* Ends it without loss, since another user needs its room. By default it is interrupted. */
+    void (*preempt)(struct call *call);
     void (*server_stopping)(struct call *call);
     void (*destroy)(struct call *call);
     /* From its start to its end: several times a second, and when what it awaits may have come.
@@ -75,6 +77,7 @@ struct call {
     uint64_t active_at; /* the loop's milliseconds */
     /* The gate's. */
     bool is_waiting, holds_reserved;
+    uint64_t admitted_at, preempted_at; /* the loop's milliseconds, or 0 */
     uint64_t charged_bytes;
     struct call *next_waiting;
 

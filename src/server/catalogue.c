@@ -57,6 +57,9 @@ static void respond_with_page(struct call *call, struct listing *listing, uint64
         message->is_partial = entry->is_partial;
         message->is_kept_for_job = datasets_job_needs(&call->server->datasets, entry->name.text);
         message->is_temporary = dataset_is_temporary(&call->server->datasets, entry->name);
+        uint64_t retention = call->server->settings.retention_milliseconds;
+        if (!message->is_temporary && !message->is_kept_for_job && retention != UINT64_MAX)
+            message->expires_at = entry->used_at + (double)retention / 1000;
     }
     response.next_page = next < listing->count ? next : 0;
     call_respond(call, &response);

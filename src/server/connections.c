@@ -103,6 +103,18 @@ static void cut(struct connection *connection)
     shutdown(connection->socket, SHUT_WR);
 }
 
+void connection_evict(struct connection *connection)
+{
+    connection->is_evicted = true;
+    connection_note_end_of_call(connection);
+}
+
+void connection_note_end_of_call(struct connection *connection)
+{
+    if (connection->is_evicted && connection->calls == 0)
+        shut_down(connection);
+}
+
 static void socket_changed(uv_poll_t *poll, int status, int events)
 {
     struct connection *connection = poll->data;
@@ -248,6 +260,8 @@ static bool has_outstayed(const struct connection *connection, uint64_t now, boo
     if (!connection->served)
         return now - connection->seated_at >=
                (crowded ? CROWDED_HANDSHAKE_MILLISECONDS : HANDSHAKE_MILLISECONDS);
+    if (connection->is_evicted && connection->calls == 0 && !connection->relay)
+        return true;
     uint64_t overstay = crowded ? CROWDED_OVERSTAY_MILLISECONDS : OVERSTAY_MILLISECONDS;
     if (connection->seat.share == SHARE_LOBBY && connection->has_called &&
         connection->server->connections.is_lobby_full)
@@ -255,7 +269,8 @@ static bool has_outstayed(const struct connection *connection, uint64_t now, boo
     /* A cut leaves the kernel to send what it holds, but loses what the relay does. */
     if (connection->relay && tls_relay_has_unsent(connection->relay))
         overstay = OVERSTAY_MILLISECONDS;
-    uint64_t told_at = connection->seated_at + connection->seat.age_milliseconds;
+    uint64_t told_at =
+        connection->seated_at + (connection->is_evicted ? 0 : connection->seat.age_milliseconds);
     return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
 }
 

@@ -18,6 +18,8 @@ struct connection {
     uv_poll_t poll;
     bool has_spoken, is_seated, has_called;
     bool is_unix;
+    bool is_evicted;   /* another user needs its seat: it is closed once it has no call */
+    struct user *user; /* of its last call that had one */
     char certified_name[MAX_CERTIFIED_NAME_BYTES + 1]; /* under mutual TLS; otherwise empty */
     struct seat seat;
     struct tls_relay *relay; /* under TLS, from when it is seated until it is cut */
@@ -36,6 +38,8 @@ struct connections {
     struct connection *first; /* the oldest */
     size_t at_the_door, seats_given;
     bool is_lobby_full;
+    struct user *wanting; /* who has least, of those lately sent to the lobby; or NULL */
+    uint64_t wanted_at;
     uint64_t turned_away_at; /* when one last found no seat but the lobby's, or none */
 };
 
@@ -46,6 +50,9 @@ void connections_watch(struct server *server);
 void connections_shut_down(struct server *server);
 void connections_cut(struct server *server);
 
+/* Tells its client to go, and closes it as soon as it has no call. */
+void connection_evict(struct connection *connection);
+void connection_note_end_of_call(struct connection *connection);
 void connection_release(struct connection *connection);
 
 #endif

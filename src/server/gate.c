@@ -1,3 +1,4 @@
+#include "server/fair_calls.h"
 #include "server/server.h"
 
 /* Then the client is told why, and tries again. */
@@ -11,11 +12,6 @@
 
 static const char busy_hint[] = "Try again soon, or give the daemon more with --host-memory.";
 
-static enum share share_of(const struct call *call)
-{
-    return call->method->stream_bytes ? SHARE_STREAMS : SHARE_CALLS;
-}
-
 static bool take_room(struct call *call)
 {
     struct server *server = call->server;
@@ -25,30 +21,36 @@ static bool take_room(struct call *call)
         return call->holds_reserved;
     }
     uint64_t bytes = CALL_BYTES + call->method->stream_bytes;
-    if (server->budget.shortage.code != ERROR_NONE || !share_take(server, share_of(call), bytes))
+    if (server->budget.shortage.code != ERROR_NONE || !share_take(server, call_share(call), bytes))
         return false;
     call->charged_bytes = bytes;
+    call->admitted_at = uv_now(&server->loop);
     return true;
 }
 
-/* Oldest first in each share. A call that has ended while it waited just leaves the queue. */
+static void leave_queue(struct call *call)
+{
+    struct call **link = &call->server->waiting;
+    while (*link != call)
+        link = &(*link)->next_waiting;
+    *link = call->next_waiting;
+    call->is_waiting = false;
+    call->active_at = uv_now(&call->server->loop);
+    if (!call->finished)
+        call_receive(call);
+}
+
+/* A call that has ended while it waited just leaves the queue. */
 static void admit_those_waiting(struct server *server)
 {
-    bool blocked[SHARE_COUNT] = {false};
-    for (struct call **link = &server->waiting; *link;) {
-        struct call *call = *link;
-        bool is_reserved = call->method->is_reserved;
-        if (!call->finished && ((!is_reserved && blocked[share_of(call)]) || !take_room(call))) {
-            blocked[share_of(call)] |= !is_reserved;
-            link = &call->next_waiting;
-            continue;
-        }
-        *link = call->next_waiting;
-        call->is_waiting = false;
-        call->active_at = uv_now(&server->loop);
-        if (!call->finished)
-            call_receive(call);
+    for (struct call *call = server->waiting, *next; call; call = next) {
+        next = call->next_waiting;
+        if (call->finished || (call->method->is_reserved && take_room(call)))
+            leave_queue(call);
     }
+    for (enum share share = SHARE_CALLS; server->waiting && share <= SHARE_STREAMS; share++)
+        for (struct call *call; (call = fair_next_call(server, share)) && take_room(call);)
+            leave_queue(call);
 }
 
 static void explain_wait(const struct call *call, struct error *error)
@@ -57,7 +59,7 @@ static void explain_wait(const struct call *call, struct error *error)
     struct short_text budget = text_bytes(server->ledger.host_limit);
     if (server->budget.shortage.code != ERROR_NONE)
         *error = server->budget.shortage;
-    else if (call->connection->seat.share == SHARE_LOBBY)
+    else if (call->connection->seat.share == SHARE_LOBBY || call->connection->is_evicted)
         (void)FAIL_FOR_NOW(error, busy_hint,
                            "The daemon has as many connections as its budget of %s allows",
                            budget.text);
@@ -70,7 +72,9 @@ static void explain_wait(const struct call *call, struct error *error)
 void gate_enter(struct call *call)
 {
     const struct connection *connection = call->connection;
-    bool in_lobby = connection->seat.share == SHARE_LOBBY && !call->method->is_reserved;
+    fair_note_call(call);
+    bool in_lobby = (connection->seat.share == SHARE_LOBBY || connection->is_evicted) &&
+                    !call->method->is_reserved;
     /* gRPC does not count a cancelled call, but a worker may still have it. */
     bool is_one_too_many = in_lobby || connection->calls > 2 * connection->seat.max_calls;
     struct error error;
@@ -94,7 +98,7 @@ void gate_leave(struct call *call)
     if (call->holds_reserved)
         call->connection->receives_reserved = false;
     if (call->charged_bytes > 0)
-        share_give_back(call->server, share_of(call), call->charged_bytes);
+        share_give_back(call->server, call_share(call), call->charged_bytes);
     call->holds_reserved = false;
     call->charged_bytes = 0;
     admit_those_waiting(call->server);
@@ -154,4 +158,5 @@ void gate_watch(struct server *server)
         }
     }
     admit_those_waiting(server);
+    fair_preempt_calls(server);
 }

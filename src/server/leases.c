@@ -9,6 +9,7 @@
 
 /* After a failure to park one that nobody is using. */
 #define RETRY_MILLISECONDS 10000
+#define PARKED_FOR_ROOM 32
 
 struct lease *lease_find(struct server *server, struct workspace_id id)
 {
@@ -23,12 +24,49 @@ void lease_renew(struct server *server, struct lease *lease)
     lease->renewed_at = uv_now(&server->loop);
 }
 
+/* An errand that the worker had not yet seen may change it. */
+void lease_note_saved(struct server *server, struct workspace_id id)
+{
+    struct lease *lease = lease_find(server, id);
+    if (lease)
+        lease->is_saved = lease->errands == 0;
+}
+
+static void park(struct server *server, struct lease *lease);
+
+/* Parks some idle ones of the user who has most, if that is more than `owner` has. */
+static bool make_room_for(struct server *server, const struct user *owner)
+{
+    for (size_t i = 0; i < server->roster.count; i++)
+        server->roster.users[i].workspaces = 0;
+    const struct user *heaviest = owner;
+    for (struct lease *lease = server->leases; lease; lease = lease->next)
+        if (++lease->owner->workspaces > heaviest->workspaces)
+            heaviest = lease->owner;
+    if (heaviest->workspaces <= owner->workspaces)
+        return false;
+    uint32_t idle = 0;
+    for (const struct lease *lease = server->leases; lease; lease = lease->next)
+        idle += lease->owner == heaviest && lease->errands == 0;
+    /* The oldest come last. */
+    for (struct lease *lease = server->leases, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->owner == heaviest && lease->errands == 0 && idle-- <= PARKED_FOR_ROOM)
+            park(server, lease);
+    }
+    return true;
+}
+
 struct lease *lease_add(struct server *server, struct user *owner, struct workspace_id id,
                         struct error *error)
 {
     if (server->lease_count == MAX_WORKSPACES) {
-        error_set(error, ERROR_EXHAUSTED, "Drop models that you no longer need.",
+        bool makes_room = make_room_for(server, owner);
+        error_set(error, ERROR_EXHAUSTED,
+                  makes_room ? "Try again: another user's are being parked."
+                             : "Drop models that you no longer need.",
                   "The daemon has %d workspaces in memory, which is the limit", MAX_WORKSPACES);
+        error->fits_later = makes_room;
         return NULL;
     }
     struct lease *lease = malloc(sizeof *lease);
@@ -246,7 +284,7 @@ void leases_lose_worker(struct supervisor *supervisor, const struct error *cause
             continue;
         store_remove_partial(snapshot_path(&server->settings.worker, lease->id));
         struct error loss = lease_explain_loss(lease, cause);
-        if (account_host_bytes(&lease->account) > 0 && !has_listener(lease))
+        if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease))
             store_note_loss(&server->store, lease->id, &loss);
         ledger_release_all(&supervisor->ledger, &lease->account);
         lease_end_if_over(server, lease);

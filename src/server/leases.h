@@ -17,6 +17,7 @@ struct lease {
     struct supervisor *supervisor;
     struct account account;
     bool has_snapshot;
+    bool is_saved;   /* its snapshot holds all of it, so it would lose nothing with its worker */
     bool has_lapsed; /* and no call has named it since */
     uint64_t snapshot_step;
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
@@ -44,6 +45,7 @@ bool lease_look_up(struct server *server, const struct caller *caller, const cha
 
 struct lease *lease_find(struct server *server, struct workspace_id id);
 void lease_renew(struct server *server, struct lease *lease);
+void lease_note_saved(struct server *server, struct workspace_id id);
 void lease_end_errand(struct server *server, struct lease *lease);
 void lease_end_if_over(struct server *server, struct lease *lease);
 

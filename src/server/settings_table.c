@@ -152,8 +152,7 @@ static bool parse_growth(void *field, const char *value)
 
 static bool parse_speedup(void *field, const char *value)
 {
-    int place = FIND_WORD(value, "virtual-memory", "fused-optimizer", "persistent", "replay",
-                          "device-metrics");
+    int place = FIND_WORD(value, SPEEDUP_WORDS);
     if (place >= 0)
         ((struct device_request *)field)->speedups &= ~(1u << (FIRST_SPEEDUP + place));
     return place >= 0;
@@ -266,7 +265,8 @@ const struct setting setting_table[] = {
     {"hang-timeout", &time_or_never, FIELD(hang_milliseconds), "10m",
      .help = "How long a worker may be silent before it is replaced."},
     {"snapshot-interval", &time_or_never, FIELD(worker.snapshot_milliseconds), "60s",
-     .help = "How often a changed workspace is saved, to survive a fault."},
+     .help = "How often a workspace is saved while it keeps changing. With never, an idle one is "
+             "not saved either."},
     {"idle-release", &time_or_never, FIELD(idle_milliseconds),
      .help = "How long an unused device is kept before its worker exits. Default: 5m; with "
              "reserve, never."},

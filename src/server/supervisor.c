@@ -176,6 +176,8 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
         run_take_figures(supervisor, packet->workspace, (const void *)payload);
     else if (packet->kind == PACKET_LOAD)
         memcpy(&supervisor->load, payload, sizeof supervisor->load);
+    else if (packet->kind == PACKET_SAVED)
+        lease_note_saved(supervisor->server, packet->workspace);
     else if (packet->kind == PACKET_COUNTS)
         add_counts(&supervisor->counts, (const void *)payload);
     else if (packet->kind == PACKET_PLAN_RESTART)
@@ -339,6 +341,7 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     static struct worker_start start;
     start.settings = server->settings.worker;
     start.settings.device = supervisor->request;
+    start.settings.has_disk = !server->store.is_in_memory;
     start.settings.device.probe_milliseconds =
         probe_milliseconds(server->settings.hang_milliseconds);
     if (supervisor->earlier)
@@ -355,6 +358,7 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
     struct supervisor *supervisor = lease->supervisor;
     struct server *server = supervisor->server;
     lease->errands++;
+    lease->is_saved = false;
     /* Another card may be short only of the host memory for its worker. */
     if (!supervisor->process && supervisor != server->devices && server_is_serving(server, error) &&
         !supervisor_start(supervisor, error)) {
@@ -391,6 +395,12 @@ void supervisor_tell(const struct errand *errand, struct packet packet)
 void supervisor_tick(struct supervisor *supervisor)
 {
     const struct settings *settings = &supervisor->server->settings;
+    /* While the server did not run, it could not have heard the worker, which may not have run
+     * either. */
+    uint64_t gap = now(supervisor) - supervisor->ticked_at;
+    supervisor->ticked_at = now(supervisor);
+    if (gap > settings->hang_milliseconds / 2)
+        note_sign_of_life(supervisor);
     if (!supervisor->process)
         return;
     bool is_awaited =

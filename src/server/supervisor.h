@@ -42,6 +42,7 @@ struct supervisor {
     struct outgoing *held_back; /* packets that wait for a worker to be ready */
     uint64_t used_at;           /* when a client's errand last ended */
     uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
+    uint64_t ticked_at;
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
     double busy_seconds;

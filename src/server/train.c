@@ -61,6 +61,11 @@ static void cancel(struct call *call)
     tell_worker(call, (struct packet){.kind = PACKET_CANCEL_STREAM});
 }
 
+static void preempt(struct call *call)
+{
+    tell_worker(call, (struct packet){.kind = PACKET_PREEMPT_STREAM});
+}
+
 static void slot_filled(struct call *call, size_t bytes)
 {
     call->relay.received++;
@@ -133,7 +138,7 @@ static bool open_stream(struct call *call, const void *request, struct error *er
 
 const struct method train_methods[] = {
     {RECURD_METHOD("Train"), REQUEST_TYPE(train), open_stream, .stream_bytes = STREAM_BYTES,
-     .received = request_received, .sent = reply_sent, .cancelled = cancel,
+     .received = request_received, .sent = reply_sent, .cancelled = cancel, .preempt = preempt,
      .destroy = return_slots},
     {0},
 };

@@ -35,13 +35,14 @@ enum packet_kind {
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
 
-    PACKET_START,         /* first of all; payload: worker_start */
-    PACKET_STOP,          /* park every workspace, and exit */
-    PACKET_PING,          /* both ways: the worker answers between steps, and takes its snapshots */
-    PACKET_SLOT_FILLED,   /* both ways: the next slot holds a message of `slot_bytes` */
-    PACKET_SLOT_FREED,    /* the oldest reply has been sent */
-    PACKET_END_STREAM,    /* the client has sent its last message */
-    PACKET_CANCEL_STREAM, /* nobody is listening any more */
+    PACKET_START,          /* first of all; payload: worker_start */
+    PACKET_STOP,           /* park every workspace, and exit */
+    PACKET_PING,           /* both ways: the worker answers between steps */
+    PACKET_SLOT_FILLED,    /* both ways: the next slot holds a message of `slot_bytes` */
+    PACKET_SLOT_FREED,     /* the oldest reply has been sent */
+    PACKET_END_STREAM,     /* the client has sent its last message */
+    PACKET_CANCEL_STREAM,  /* nobody is listening any more */
+    PACKET_PREEMPT_STREAM, /* another user needs its room; its client is to go on with a new one */
     PACKET_SAVE_JOB,
     PACKET_STOP_JOB, /* after saving it */
 
@@ -52,6 +53,7 @@ enum packet_kind {
     PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
     PACKET_FIGURES, /* of `workspace`; payload: figures */
     PACKET_LOAD,    /* payload: card_load */
+    PACKET_SAVED,   /* the snapshot of `workspace` holds all of it */
     PACKET_COUNTS,  /* payload: device_counts, since the last */
     /* If the worker ends before it is ready, another is to be started. Payload: earlier_attempts,
      * or none to withdraw that. */
@@ -85,6 +87,7 @@ struct worker_settings {
     struct log_style log;
     uint64_t snapshot_milliseconds;
     bool is_private; /* it keeps nothing when it stops */
+    bool has_disk;   /* the state directory is not in memory */
     char snapshot_directory[PATH_MAX - 64];
     char checkpoint_directory[PATH_MAX - 64];
     char dataset_directory[PATH_MAX - 112];

@@ -15,7 +15,7 @@ static bool error_is_sound(const struct error *error)
 {
     return (unsigned)error->code <= ERROR_UNAUTHENTICATED && TEXT_ENDS(error->statement) &&
            TEXT_ENDS(error->hint) && is_bool(&error->fits_later) && is_bool(&error->is_quota) &&
-           is_bool(&error->is_out_of_memory);
+           is_bool(&error->is_of_device) && is_bool(&error->is_out_of_memory);
 }
 
 static bool report_is_sound(const struct device_report *report)
@@ -67,6 +67,7 @@ static bool control_is_sound(const struct packet *packet, const void *payload)
                (bytes == sizeof(struct earlier_attempts) && attempts_are_sound(payload));
     case PACKET_PING:
     case PACKET_USAGE:
+    case PACKET_SAVED:
         return bytes == 0;
     default:
         return false;

@@ -3,11 +3,16 @@
 #include "worker/admission.h"
 
 #include "base/log.h"
+#include "worker/commands.h"
 
 #include <string.h>
 
 /* Kept out of a step's reach: for other graphs and plans, which may be made while it runs. */
 #define BOOKKEEPING_BYTES MIB
+#define IN_USE_MICROSECONDS 5000000
+#define QUICKLY_SAVED_BYTES (32 * MIB)
+/* Less than this is never kept from anyone for the sake of a claim. */
+#define CLAIMED_FROM_BYTES MIB
 #define TOO_MUCH (UINT64_C(1) << 62)
 
 static bool is_other(const struct remote_budget *asking, const struct resident *resident)
@@ -23,20 +28,55 @@ static bool is_in_the_way(const struct remote_budget *asking, const struct resid
            (!refusal->is_quota || owner_of(resident->budget.id.text) == owner_of(asking->id.text));
 }
 
-static bool park_least_recent(const struct remote_budget *asking, const struct error *refusal,
-                              bool with_holds)
+/* A model that is in use is parked last for a user who holds more than its own. */
+static bool is_protected(const struct resident *asker, const struct resident *resident)
 {
-    struct resident *oldest = NULL;
-    for (struct resident *at = asking->worker->residents; at; at = at->next)
-        if (is_in_the_way(asking, at, refusal) && !at->runner &&
-            workspace_has_holds(at->workspace) == with_holds &&
-            (!oldest || at->used_at < oldest->used_at))
-            oldest = at;
-    struct error error;
-    if (!oldest)
+    const struct worker *worker = resident->budget.worker;
+    if (!asker || monotonic_microseconds() >= resident->used_at + IN_USE_MICROSECONDS)
         return false;
-    if (resident_park(asking->worker, oldest, &error))
-        return true;
+    return memory_held_by(worker, resident->owner) < memory_held_by(worker, asker->owner);
+}
+
+enum candidates {
+    UNPROTECTED,
+    PROTECTED_TOO,
+    WITH_HOLDS_TOO,
+};
+
+static struct resident *least_recent(const struct remote_budget *asking,
+                                     const struct error *refusal, enum candidates candidates)
+{
+    const struct resident *asker = resident_find(asking->worker, asking->id);
+    struct resident *oldest = NULL, *oldest_own = NULL;
+    for (struct resident *at = asking->worker->residents; at; at = at->next) {
+        if (!is_in_the_way(asking, at, refusal) || at->runner ||
+            (candidates != WITH_HOLDS_TOO && workspace_has_holds(at->workspace)))
+            continue;
+        if (!oldest || at->used_at < oldest->used_at)
+            oldest = at;
+        if (asker && at->owner == asker->owner &&
+            (!oldest_own || at->used_at < oldest_own->used_at))
+            oldest_own = at;
+    }
+    if (!oldest || !is_protected(asker, oldest))
+        return oldest;
+    return oldest_own || candidates == UNPROTECTED ? oldest_own : oldest;
+}
+
+/* A large snapshot is not waited for while that would hold other users up. */
+static bool park(const struct remote_budget *asking, struct resident *resident,
+                 struct error *refusal)
+{
+    struct worker *worker = asking->worker;
+    struct error error;
+    bool can_wait = resident_is_saved(resident) ||
+                    resident_variable_bytes(resident) <= QUICKLY_SAVED_BYTES ||
+                    !scheduler_serves_others(&worker->scheduler, owner_of(asking->id.text));
+    if (can_wait ? resident_park(worker, resident, &error)
+                 : save_holds_back(resident) || resident_park_later(worker, resident, 0, &error)) {
+        refusal->fits_later |= !can_wait;
+        return can_wait;
+    }
     log_error(LOG_ERROR, &error);
     return false;
 }
@@ -69,10 +109,14 @@ static bool others_are_running(const struct remote_budget *asking, const struct 
  * have any: without that, a step that its client has forgotten would keep others out for good. */
 static bool park_or_wait(const struct remote_budget *remote, bool may_park, struct error *error)
 {
-    if (release_caches(remote, error) || (may_park && park_least_recent(remote, error, false)))
+    if (release_caches(remote, error))
         return true;
     error->fits_later = others_are_running(remote, error);
-    if (may_park && !error->fits_later && park_least_recent(remote, error, true))
+    struct resident *idle = may_park ? least_recent(remote, error, UNPROTECTED) : NULL;
+    for (enum candidates more = PROTECTED_TOO;
+         may_park && !idle && !error->fits_later && more <= WITH_HOLDS_TOO; more++)
+        idle = least_recent(remote, error, more);
+    if (idle && park(remote, idle, error))
         return true;
     if (error->fits_later)
         text_copy(error->hint, sizeof error->hint, "It may fit when other work has ended.");
@@ -90,10 +134,50 @@ static bool make_room(struct budget *budget, struct error *error)
     return park_or_wait(remote, error->needed_bytes <= within_reach, error);
 }
 
+static void count(struct remote_budget *remote, struct charge charge)
+{
+    remote->host_bytes += charge.host_bytes;
+    remote->device_bytes += charge.device_bytes;
+}
+
+static bool is_on_disk(const struct remote_budget *remote, struct charge charge)
+{
+    return remote->is_on_disk && charge.use == USE_VARIABLES;
+}
+
+/* They are admitted if they could come to the device, once other work has left it. */
+static bool admit_to_disk(struct remote_budget *remote, uint64_t bytes, struct error *error)
+{
+    struct charge later =
+        arena_charge(&remote->worker->backend->memory, USE_VARIABLES, remote->disk_bytes + bytes);
+    struct error answer;
+    if (!ask_ledger(PACKET_PROBE, remote->id, later, &answer)) {
+        *error = answer;
+        return false;
+    }
+    remote->disk_bytes += bytes;
+    return true;
+}
+
+static bool is_left_to_a_claim(const struct remote_budget *remote, struct charge charge)
+{
+    struct worker *worker = remote->worker;
+    if (worker->claims.count == 0 || charge.device_bytes < CLAIMED_FROM_BYTES)
+        return false;
+    const struct resident *asker = resident_find(worker, remote->id);
+    return asker && !(asker->runner && asker->runner->submitted > 0) &&
+           claims_forbid(worker, asker->owner, asker->is_job);
+}
+
 static bool reserve(struct budget *budget, struct charge charge, struct error *error)
 {
     struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
+    if (is_on_disk(remote, charge))
+        return admit_to_disk(remote, charge.device_bytes, error);
+    if (is_left_to_a_claim(remote, charge))
+        return FAIL_FOR_NOW(error, "It goes on when that has its share.",
+                            "Other work has been waiting for memory");
     while (!ask_ledger(PACKET_RESERVE, remote->id, charge, &answer)) {
         if (charge.device_bytes > 0 && follow_free_memory(remote->worker))
             continue;
@@ -102,7 +186,7 @@ static bool reserve(struct budget *budget, struct charge charge, struct error *e
             return false;
         }
     }
-    remote->device_bytes += charge.device_bytes;
+    count(remote, charge);
     return true;
 }
 
@@ -111,7 +195,8 @@ static bool reserve_if_free(struct budget *budget, struct charge charge)
     struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
     bool ok = ask_ledger(PACKET_RESERVE, remote->id, charge, &answer);
-    remote->device_bytes += ok ? charge.device_bytes : 0;
+    if (ok)
+        count(remote, charge);
     return ok;
 }
 
@@ -119,7 +204,12 @@ static void release(struct budget *budget, struct charge charge)
 {
     struct remote_budget *remote = (struct remote_budget *)budget;
     struct error answer;
+    if (is_on_disk(remote, charge)) {
+        remote->disk_bytes -= charge.device_bytes;
+        return;
+    }
     ask_ledger(PACKET_RELEASE, remote->id, charge, &answer);
+    remote->host_bytes -= charge.host_bytes;
     remote->device_bytes -= charge.device_bytes;
 }
 

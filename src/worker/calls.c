@@ -1,6 +1,5 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
 #include "engine/halts.h"
-#include "engine/snapshot.h"
 #include "worker/admission.h"
 #include "worker/commands.h"
 #include "worker/decode.h"
@@ -24,6 +23,7 @@ struct call {
     struct resident *resident;
     struct pool pool;
     size_t response_bytes;
+    bool is_answered_later;
     struct error error;
 };
 
@@ -141,7 +141,7 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
 }
 
 static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *request,
-                           const struct plan *plan)
+                           struct plan *plan)
 {
     const struct program *program = plan->program;
     struct workspace *workspace = call->resident->workspace;
@@ -160,6 +160,8 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
         frame_fill(frame, program, offset, request->inputs[i]->data.data,
                    request->inputs[i]->data.len);
+    if (program->updates)
+        save_make_way(call->worker, call->resident);
     /* Steps in flight could set the halt flag under it. */
     if (call->resident->runner)
         runner_settle(call->resident->runner);
@@ -212,7 +214,7 @@ static bool delete_workspace(struct call *call, struct workspace_id id)
                 "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
 }
 
-static bool park_workspace(struct call *call, struct workspace_id id)
+static bool park_workspace(struct call *call, struct workspace_id id, uint64_t number)
 {
     struct error reason;
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
@@ -220,17 +222,29 @@ static bool park_workspace(struct call *call, struct workspace_id id)
     reason.fits_later = true;
     streams_abort(call->worker, &id, &reason);
     struct resident *resident = resident_find(call->worker, id);
-    return !resident || resident_park(call->worker, resident, &call->error);
+    call->is_answered_later = resident != NULL;
+    return !resident || resident_park_later(call->worker, resident, number, &call->error);
 }
 
-static bool copy_workspace(struct call *call)
+static void copied(const struct save_request *request, const struct error *error)
+{
+    if (error)
+        fail_call(request->resident->budget.worker, request->call, error);
+    else
+        send_packet((struct packet){PACKET_REPLY, .call = request->call}, NULL);
+}
+
+static bool copy_workspace(struct call *call, uint64_t number)
 {
     struct workspace_id job;
     memcpy(&job, call->worker->request, sizeof job);
     if (call->resident->runner)
         runner_settle(call->resident->runner);
-    return snapshot_write(call->resident->workspace,
-                          checkpoint_path(&call->worker->settings, job, 0).text, &call->error);
+    struct snapshot_path path = checkpoint_path(&call->worker->settings, job, 0);
+    struct save_request request = {call->resident, path.text, .is_required = true, .on_end = copied,
+                                   .call = number};
+    call->is_answered_later = true;
+    return save_start(call->worker, request, &call->error);
 }
 
 static bool dispatch(struct call *call, const struct packet *packet)
@@ -257,12 +271,15 @@ static bool dispatch(struct call *call, const struct packet *packet)
     if (packet->kind == PACKET_DELETE_WORKSPACE)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)
-        return park_workspace(call, packet->workspace);
-    call->resident = resident_fetch(call->worker, packet->workspace, &call->error);
+        return park_workspace(call, packet->workspace, packet->call);
+    call->resident = resident_fetch(call->worker, packet->workspace, packet->kind == PACKET_PREDICT,
+                                    &call->error);
     if (!call->resident)
         return false;
     if (packet->kind == PACKET_COPY_WORKSPACE)
-        return copy_workspace(call);
+        return copy_workspace(call, packet->call);
+    if (packet->kind != PACKET_PREDICT)
+        save_make_way(call->worker, call->resident);
     assert(handlers[packet->kind].handle);
     void *request = message_unpack(handlers[packet->kind].type, call->worker->request,
                                    packet->payload_bytes, &call->pool, &call->error);
@@ -280,16 +297,26 @@ void answer_call(struct worker *worker, const struct packet *packet)
         ok = dispatch(&call, packet);
         pool_clear(&call.pool);
     }
+    bool needs_no_device =
+        packet->kind == PACKET_CREATE_VARIABLES || packet->kind == PACKET_CREATE_GRAPH ||
+        packet->kind == PACKET_DELETE_GRAPH || packet->kind == PACKET_COPY_WORKSPACE;
+    if (!ok && call.error.fits_later && needs_no_device &&
+        resident_fetch_to_disk(worker, packet->workspace, &call.error)) {
+        ok = dispatch(&call, packet);
+        pool_clear(&call.pool);
+    }
+    if (!ok && call.error.fits_later)
+        claims_make(worker, owner_of(packet->workspace.text), false, &call.error);
     /* These free megabytes in small pieces, which the allocator would keep. */
     if (packet->kind == PACKET_ESTIMATE || packet->kind == PACKET_CREATE_GRAPH ||
         packet->kind == PACKET_DELETE_GRAPH)
         malloc_trim(0);
     scheduler_charge_call(&worker->scheduler, owner_of(packet->workspace.text),
                           monotonic_microseconds() - started);
-    if (ok)
+    if (ok && !call.is_answered_later)
         send_packet(
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},
             worker->response);
-    else
+    else if (!ok)
         fail_call(worker, packet->call, &call.error);
 }

@@ -3,7 +3,6 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <string.h>
 
 #define NO_ACTION RECURD__V1__COMMAND__ACTION__NOT_SET
 #define TOTALS_INTERVAL_MICROSECONDS 50000
@@ -29,6 +28,7 @@ void runner_open(struct runner *runner, struct worker *worker, struct task *task
                               .task = task,
                               .resident = resident,
                               .datasets = datasets,
+                              .opened_at = monotonic_microseconds(),
                               .next_sequence = resident->workspace->applied.sequence + 1};
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         runner->flights[i].frame = &resident->frames[i];
@@ -40,13 +40,18 @@ void runner_close(struct runner *runner)
     meter_report(runner);
     transfer_release(runner);
     report_counts(runner->worker);
-    runner->resident->ran_microseconds = monotonic_microseconds();
+    save_disown(runner->worker, runner->resident, runner);
     workspace_return_plan(runner->resident->workspace, runner->plan);
 }
 
 static bool runs_graph(Recurd__V1__Command__ActionCase action)
 {
     return action == ACTION(TRAIN) || action == ACTION(EVALUATE) || action == ACTION(HOLD);
+}
+
+bool command_computes(const Recurd__V1__Command *message)
+{
+    return runs_graph(message->action_case) || message->action_case == ACTION(RESUME);
 }
 
 /* Steps that have all been applied get no plan: their graph may be gone. */
@@ -305,14 +310,21 @@ static bool resume(struct runner *runner, struct frame *frame, struct error *err
     return true;
 }
 
+static void snapshot_ended(const struct save_request *request, const struct error *error)
+{
+    struct runner *runner = request->owner;
+    if (error)
+        runner->failure = *error;
+    else
+        request->resident->workspace->applied.sequence++;
+}
+
+/* The runner's owner holds it back until the save has ended. */
 static bool snapshot(struct runner *runner, struct error *error)
 {
-    struct position *applied = &runner->resident->workspace->applied;
-    applied->sequence++;
-    if (resident_save(runner->worker, runner->resident, error))
-        return true;
-    applied->sequence--;
-    return false;
+    struct save_request request = {runner->resident, .is_required = true, .is_a_command = true,
+                                   .on_end = snapshot_ended, .owner = runner};
+    return save_start(runner->worker, request, error);
 }
 
 static bool apply_step(struct runner *runner, struct frame *frame, struct error *error)
@@ -340,8 +352,8 @@ static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
     if (bytes > 0) {
         if (!skips && runner->plan)
             frame_fill(frame, runner->plan->program, command->filled_bytes, data->data, bytes);
-        else if (!skips)
-            memcpy(runner->contents + command->filled_bytes, data->data, bytes);
+        else if (!skips && !transfer_fill(runner, data->data, bytes))
+            return PROGRESS_MADE;
         *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
         command->filled_bytes += bytes;
     }
@@ -376,7 +388,7 @@ bool runner_expect_complete(struct runner *runner)
     return !has_failed(runner);
 }
 
-enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message,
+static enum progress advance(struct runner *runner, Recurd__V1__Command *message,
                              struct replies *replies)
 {
     uint64_t in_flight = runner->submitted - runner->emitted;
@@ -398,4 +410,17 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
                   command->input_bytes);
     return runner_expect_complete(runner) ? begin_or_make_room(runner, message, replies)
                                           : PROGRESS_MADE;
+}
+
+enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message,
+                             struct replies *replies)
+{
+    const struct device_counts *counts = &runner->worker->backend->counts;
+    uint64_t fallbacks = counts->fallbacks;
+    enum progress progress = advance(runner, message, replies);
+    if (counts->fallbacks > fallbacks) {
+        meter_note_fallback(runner);
+        report_counts(runner->worker);
+    }
+    return progress;
 }

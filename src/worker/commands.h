@@ -3,6 +3,7 @@
 #ifndef RECURD_WORKER_COMMANDS_H
 #define RECURD_WORKER_COMMANDS_H
 
+#include "base/scratch_file.h"
 #include "worker/replies.h"
 #include "worker/samples.h"
 #include "worker/worker.h"
@@ -30,11 +31,21 @@ struct command {
     uint64_t reported_microseconds; /* when its totals were last asked for */
 };
 
+/* The variables that a command names. What is written to them is first held whole, in memory or
+ * else in a file, so that a write which is cut short changes nothing. */
+struct transfer {
+    size_t count, charged_bytes;
+    const struct variable **variables;
+    uint8_t *contents;
+    struct scratch_file file;
+};
+
 struct runner {
     struct worker *worker;
     struct task *task;
     struct resident *resident;
     const struct held_datasets *datasets;
+    uint64_t opened_at; /* monotonic microseconds */
     struct command command;
     struct samples samples; /* if the command reads them */
     uint64_t next_sequence; /* the first that is neither applied nor in flight */
@@ -51,10 +62,7 @@ struct runner {
         uint32_t summed_steps;
     } unreported;
     uint64_t announced_sequence; /* of the last Result that was begun */
-    /* The variables that the command names, and their contents. */
-    size_t variable_count, transfer_bytes;
-    const struct variable **variables;
-    uint8_t *contents;
+    struct transfer transfer;
     /* If set, it gets each step's outputs, and there are no replies. */
     void (*take_outputs)(void *taker, const struct frame *frame);
     void *taker;
@@ -80,6 +88,8 @@ void runner_close(struct runner *runner);
  * takes them. With no message, it finishes what it can. */
 enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message,
                              struct replies *replies);
+/* Whether the command needs its workspace on the device. */
+bool command_computes(const Recurd__V1__Command *message);
 /* Waits for the steps in flight. */
 void runner_settle(struct runner *runner);
 /* Fails unless the last command was given all its data. */

@@ -51,7 +51,7 @@ static bool begin_result(struct runner *runner, const struct flight *flight,
 {
     const struct program *program = runner->plan ? runner->plan->program : NULL;
     bool is_first = runner->announced_sequence != flight->result_sequence;
-    size_t count = !is_first ? 0 : program ? program->output_count : runner->variable_count;
+    size_t count = !is_first ? 0 : program ? program->output_count : runner->transfer.count;
     if (!is_first && flight->summed_steps == 0)
         return true;
     Recurd__V1__Result *result = replies_begin(replies, flight->result_sequence, count);
@@ -62,7 +62,7 @@ static bool begin_result(struct runner *runner, const struct flight *flight,
     result->parts = is_first && program ? program->parts : 0;
     for (size_t i = 0; i < count; i++) {
         if (!program)
-            replies_add_type(replies, runner->variables[i]->shape);
+            replies_add_type(replies, runner->transfer.variables[i]->shape);
         else if (extent_has_output(flight->extent, program->outputs[i]))
             replies_add_type(replies, program->outputs[i]->shape);
     }
@@ -89,10 +89,12 @@ enum progress flight_retire(struct runner *runner, struct replies *replies)
     if (!flight->begun && !begin_result(runner, flight, replies))
         return PROGRESS_NEEDS_ROOM;
     flight->begun = true;
-    const uint8_t *outputs = runner->plan ? flight->frame->outputs : runner->contents;
-    flight->emitted_bytes +=
-        replies_append(replies, flight->result_sequence, outputs + flight->emitted_bytes,
-                       flight->output_bytes - flight->emitted_bytes);
+    if (runner->plan)
+        flight->emitted_bytes += replies_append(replies, flight->result_sequence,
+                                                flight->frame->outputs + flight->emitted_bytes,
+                                                flight->output_bytes - flight->emitted_bytes);
+    else if (!transfer_emit(runner, replies, flight->result_sequence, &flight->emitted_bytes))
+        flight->output_bytes = flight->emitted_bytes;
     if (flight->emitted_bytes < flight->output_bytes)
         return PROGRESS_NEEDS_ROOM;
     runner->unreported.summed_steps = 0;

@@ -22,7 +22,13 @@ void send_failure(uint64_t call, const struct error *error)
 
 bool packet_is_waiting(void)
 {
-    return poll(&(struct pollfd){.fd = CONTROL_DESCRIPTOR, .events = POLLIN}, 1, 0) > 0;
+    return await_packet(-1, 0);
+}
+
+bool await_packet(int descriptor, int milliseconds)
+{
+    struct pollfd waits[] = {{CONTROL_DESCRIPTOR, POLLIN, 0}, {descriptor, POLLIN, 0}};
+    return poll(waits, COUNT_OF(waits), milliseconds) > 0 && waits[0].revents;
 }
 
 bool receive_packet(struct packet *packet, uint8_t *payload)

@@ -13,6 +13,8 @@
 
 /* So that a flood of calls cannot starve the streams. */
 #define MAX_PACKETS_BETWEEN_STEPS 16
+/* Between two steps, saves get as long as the last one took, but at most this. */
+#define MAX_SAVING_MICROSECONDS 100000
 #define HAND_ON_MICROSECONDS 200000
 
 static bool start(struct worker *worker)
@@ -46,7 +48,6 @@ static void report_load(struct backend *backend)
 
 static void answer_ping(struct worker *worker)
 {
-    residents_save_if_due(worker);
     residents_trim_if_idle(worker);
     follow_free_memory(worker);
     report_counts(worker);
@@ -70,23 +71,35 @@ static void take_packet(struct worker *worker, const struct packet *packet)
         stream_receive(worker, packet);
 }
 
+/* -1 is never. */
+static int sooner(int milliseconds, int other)
+{
+    return milliseconds < 0 || (other >= 0 && other < milliseconds) ? other : milliseconds;
+}
+
 /* False if the server has gone without a word. */
 static bool serve(struct worker *worker)
 {
     struct scheduler *scheduler = &worker->scheduler;
-    bool busy = false;
-    for (;;) {
+    for (bool has_packet = false;;) {
+        uint64_t started = monotonic_microseconds();
+        bool has_worked = has_packet || !scheduler_is_idle(scheduler);
         for (int i = 0; i < MAX_PACKETS_BETWEEN_STEPS && scheduler->owed_microseconds == 0 &&
-                        (!busy || packet_is_waiting());
+                        (has_packet || packet_is_waiting());
              i++) {
             struct packet packet;
             bool received = receive_packet(&packet, worker->request);
             if (!received || packet.kind == PACKET_STOP)
                 return received;
             take_packet(worker, &packet);
-            busy = true;
+            has_packet = false;
+            has_worked = true;
         }
-        busy = scheduler_run(scheduler);
+        scheduler_run(scheduler);
+        int due = sooner(autosave_run(worker, has_worked), claims_run(worker));
+        uint64_t took = scheduler_is_idle(scheduler) ? 0 : monotonic_microseconds() - started;
+        int writer = saves_run(worker, LESSER(took, MAX_SAVING_MICROSECONDS));
+        has_packet = scheduler_is_idle(scheduler) && await_packet(writer, due);
     }
 }
 
@@ -123,9 +136,10 @@ int worker_main(void)
     signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     prctl(PR_SET_NAME, "recurd-worker");
-    struct worker worker = {.budget = remote_budget(&worker, (struct workspace_id){""}),
-                            .request = malloc(MAX_MESSAGE_BYTES),
-                            .response = malloc(MAX_MESSAGE_BYTES)};
+    static struct worker worker;
+    worker = (struct worker){.budget = remote_budget(&worker, (struct workspace_id){""}),
+                             .request = malloc(MAX_MESSAGE_BYTES),
+                             .response = malloc(MAX_MESSAGE_BYTES)};
     bool ok = start(&worker);
     if (ok) {
         pid_t server = getppid();
@@ -133,6 +147,7 @@ int worker_main(void)
         bool discards = worker.settings.is_private && (was_told || !server_is_restarting(server));
         jobs_stop(&worker, was_told && !discards);
         ok = park_everything(&worker, discards);
+        saves_close(&worker);
         scheduler_report(&worker.scheduler);
         report_counts(&worker);
         choice_close(&worker.choice);

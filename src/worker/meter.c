@@ -58,6 +58,16 @@ static void write_notice(struct meter *meter, const struct program *program)
     notice[0] = '\0';
     if (program->detour)
         text_append(notice, NOTICE_BYTES, "\"%s\" %s", program->detour_node, program->detour);
+    else
+        text_copy(notice, NOTICE_BYTES, meter->fallback);
+}
+
+void meter_note_fallback(struct runner *runner)
+{
+    struct meter *meter = &runner->resident->meter;
+    text_copy(meter->fallback, NOTICE_BYTES, runner->worker->backend->last_fallback);
+    text_copy(meter->unreported.notice, NOTICE_BYTES, meter->fallback);
+    meter->has_fallback_to_tell = true;
 }
 
 bool meter_begin_step(struct runner *runner)
@@ -87,8 +97,6 @@ void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t s
 {
     struct meter *meter = &runner->resident->meter;
     count(meter, (struct effort){.steps = 1, .samples = (double)samples});
-    if (frame->fell_back)
-        text_copy(meter->unreported.notice, NOTICE_BYTES, runner->worker->backend->last_fallback);
     if (frame->is_gauged)
         meter->unreported.reading = frame_reading(frame, runner->resident->workspace->applied.step);
     meter_report_if_due(runner);

@@ -12,6 +12,8 @@ struct meter {
     bool has_begun;
     struct effort total;
     struct figures unreported;
+    char fallback[NOTICE_BYTES]; /* the last time that a library refused one of its layers */
+    bool has_fallback_to_tell;
     uint64_t program;                              /* the serial of the one that the notice is of */
     uint64_t collected_at, reported_at, gauged_at; /* monotonic microseconds */
 };
@@ -20,6 +22,8 @@ struct meter {
 bool meter_begin_step(struct runner *runner);
 /* Once it has been applied. */
 void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t samples);
+/* After any command of the runner's has made the back end fall back. */
+void meter_note_fallback(struct runner *runner);
 
 /* Brings the total up to now. */
 void meter_collect(struct runner *runner);

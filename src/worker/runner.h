@@ -26,6 +26,11 @@ bool flight_report_totals(struct runner *runner);
 
 /* transfers.c: the commands that name variables. */
 bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names);
+/* Stores the next bytes of a write. */
+bool transfer_fill(struct runner *runner, const uint8_t *data, size_t bytes);
+/* Puts what is read from `*offset` on into the replies, as far as they have room. */
+bool transfer_emit(struct runner *runner, struct replies *replies, uint64_t sequence,
+                   size_t *offset);
 bool transfer_apply(struct runner *runner, struct error *error);
 void transfer_release(struct runner *runner);
 

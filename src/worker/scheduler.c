@@ -11,6 +11,7 @@
 /* How far calls may take a user ahead before the tasks catch up. */
 #define CALL_ADVANCE_MICROSECONDS 100000
 #define REPORTED_MICROSECONDS 250000
+#define RECENT_CALL_MICROSECONDS 5000000
 
 static void report(struct device_share *share)
 {
@@ -128,8 +129,30 @@ void scheduler_remove(struct scheduler *scheduler, struct task *task)
     task->share->task_count--;
     if (scheduler->current == task)
         scheduler->current = NULL;
-    scheduler->tasks_ended++;
+    scheduler_note_room(scheduler);
+}
+
+void scheduler_note_room(struct scheduler *scheduler)
+{
+    scheduler->room_version++;
     scheduler_wake_all(scheduler);
+}
+
+void scheduler_preempt(struct scheduler *scheduler, struct task *task)
+{
+    task->is_preempted = true;
+    scheduler_wake(scheduler, task);
+}
+
+bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner)
+{
+    uint64_t now = monotonic_microseconds();
+    for (const struct device_share *share = scheduler->shares;
+         share < scheduler->shares + scheduler->share_count; share++)
+        if (share->owner != owner &&
+            (share->task_count > 0 || now - share->called_at < RECENT_CALL_MICROSECONDS))
+            return true;
+    return false;
 }
 
 static struct task *neediest(const struct scheduler *scheduler)
@@ -141,6 +164,11 @@ static struct task *neediest(const struct scheduler *scheduler)
                                                   : task->share->clock < best->share->clock)))
             best = task;
     return best;
+}
+
+bool scheduler_is_idle(const struct scheduler *scheduler)
+{
+    return !scheduler->turn_began_at && !neediest(scheduler);
 }
 
 /* A GPU is still running the steps that were queued last. They are waited for on their own user's
@@ -186,13 +214,12 @@ static bool give_turn(struct scheduler *scheduler)
     return true;
 }
 
-bool scheduler_run(struct scheduler *scheduler)
+void scheduler_run(struct scheduler *scheduler)
 {
     bool is_busy = give_turn(scheduler);
     while (is_busy && scheduler->owed_microseconds > 0)
         is_busy = give_turn(scheduler);
     scheduler->owed_microseconds = 0;
-    return is_busy;
 }
 
 void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds)
@@ -200,6 +227,7 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     struct device_share *share = share_of(scheduler, owner);
     catch_up(&share->clock, scheduler->least_clock);
     charge(share, NULL, microseconds);
+    share->called_at = monotonic_microseconds();
     const struct task *rival = neediest(scheduler);
     if (!rival)
         scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);

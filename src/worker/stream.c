@@ -23,14 +23,15 @@ struct stream {
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
     uint64_t keep_results_from;
-    bool recovers_results, has_told_notice;
+    bool recovers_results, has_told_notice, has_told_position;
     struct pool pool; /* holds `message` */
     Recurd__V1__TrainRequest *message;
     size_t next_command;
     uint64_t reported_taken, reported_sequence;
     bool running;
+    bool awaits_command;      /* to learn whether it can do without the device */
     struct error why_waiting; /* until the client has been told */
-    uint64_t tried_at;        /* the scheduler's count of ended tasks */
+    uint64_t tried_at;        /* the scheduler's `room_version` */
     struct held_datasets datasets;
     struct runner runner;
     struct stream *next;
@@ -75,7 +76,7 @@ static void stop_running(struct stream *stream)
     stop_keeping(stream);
     runner_close(&stream->runner);
     stream->runner.resident->runner = stream->task.runner = NULL;
-    stream->runner.resident->used_at = ++stream->worker->uses;
+    resident_note_use(stream->worker, stream->runner.resident);
     stream->running = false;
 }
 
@@ -169,12 +170,16 @@ void stream_receive(struct worker *worker, const struct packet *packet)
     if (!stream)
         return;
     scheduler_wake(&worker->scheduler, &stream->task);
+    if (stream->awaits_command)
+        stream->tried_at = UINT64_MAX;
     if (packet->kind == PACKET_SLOT_FILLED)
         note_message(stream, packet->slot_bytes);
     else if (packet->kind == PACKET_SLOT_FREED)
         stream->replies.freed++;
     else if (packet->kind == PACKET_END_STREAM)
         stream->ended = true;
+    else if (packet->kind == PACKET_PREEMPT_STREAM)
+        scheduler_preempt(&worker->scheduler, &stream->task);
     else
         finish(stream, NULL);
 }
@@ -189,14 +194,18 @@ static void add_figures(struct stream *stream, Recurd__V1__TrainResponse *respon
                         Recurd__V1__TimeSpent *spent)
 {
     struct meter *meter = &stream->runner.resident->meter;
+    if (meter->has_fallback_to_tell) {
+        response->notice = meter->fallback;
+        meter->has_fallback_to_tell = false;
+    } else if (!stream->has_told_notice && *meter->unreported.notice) {
+        response->notice = meter->unreported.notice;
+        stream->has_told_notice = true;
+    }
     if (!meter->has_begun)
         return;
     meter_collect(&stream->runner);
     *spent = encode_time_spent(&meter->total);
     response->spent = spent;
-    if (!stream->has_told_notice)
-        response->notice = meter->unreported.notice;
-    stream->has_told_notice = *meter->unreported.notice != '\0';
 }
 
 /* False if both reply slots are still waiting for the client to read. */
@@ -210,10 +219,11 @@ static bool send_reply(struct stream *stream)
     response.credit = stream->taken + stream->slots.request_slots;
     if (stream->running) {
         applied = encode_position(stream->runner.resident->workspace->applied);
-        durable = encode_position(stream->runner.resident->durable);
+        durable = encode_position(stream->runner.resident->saved.applied);
         response.applied = &applied;
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;
+        stream->has_told_position = true;
         add_figures(stream, &response, &spent);
     } else {
         response.waiting = stream->why_waiting.statement;
@@ -270,7 +280,8 @@ static void take_message(struct stream *stream)
                   "A message holds %zu commands, and the limit is %d", stream->message->n_commands,
                   MAX_COMMANDS);
     /* The new credit goes out before the work starts, so that more data travels meanwhile. */
-    send_reply(stream);
+    if (stream->running)
+        send_reply(stream);
 }
 
 /* The next command with anything left in it, or NULL until more arrive. */
@@ -296,7 +307,7 @@ static bool any_is_running(const struct worker *worker)
     for (const struct task *task = worker->scheduler.tasks; task; task = task->next)
         if (task->runner)
             return true;
-    return false;
+    return worker->saves.first != NULL;
 }
 
 /* Waits if the failure allows it, and otherwise ends the stream. */
@@ -310,8 +321,9 @@ static void give_up(struct stream *stream, struct error failure)
         return;
     }
     stop_running(stream);
+    claims_make(stream->worker, owner_of(stream->id.text), false, &failure);
     stream->why_waiting = failure;
-    stream->tried_at = stream->worker->scheduler.tasks_ended;
+    stream->tried_at = stream->worker->scheduler.room_version;
     scheduler_wake_all(&stream->worker->scheduler);
 }
 
@@ -320,9 +332,35 @@ static struct stream *first_in_line(struct stream *last)
 {
     struct stream *at = last->worker->streams;
     while (at != last && (at->running || at->received == 0 ||
-                          at->tried_at == last->worker->scheduler.tasks_ended))
+                          at->tried_at == last->worker->scheduler.room_version))
         at = at->next;
     return at;
+}
+
+/* Reading and writing variables need not wait for room on the device. */
+static struct resident *fetch_resident(struct stream *stream, struct error *error)
+{
+    struct worker *worker = stream->worker;
+    struct resident *resident = resident_find(worker, stream->id);
+    stream->runner.failure.code = ERROR_NONE;
+    stream->awaits_command = false;
+    if (!resident || !resident->disk) {
+        resident = resident_fetch(worker, stream->id, false, error);
+        if (resident || !error->fits_later)
+            return resident;
+    }
+    const Recurd__V1__Command *command = current_command(stream);
+    if (stream->runner.failure.code != ERROR_NONE) {
+        *error = stream->runner.failure;
+        return NULL;
+    }
+    bool computes = command && command_computes(command);
+    if (resident)
+        return resident_fetch(worker, stream->id, computes, error);
+    stream->awaits_command = !command && !stream->ended;
+    if (computes || stream->awaits_command)
+        return NULL;
+    return resident_fetch_to_disk(worker, stream->id, error);
 }
 
 /* A waiting stream tries again once another has ended, or when none is running. False if
@@ -333,12 +371,12 @@ static bool try_to_run(struct stream *stream)
     if (stream->why_waiting.code != ERROR_NONE && send_reply(stream))
         stream->why_waiting.code = ERROR_NONE;
     if (stream->received == 0 ||
-        (stream->tried_at == worker->scheduler.tasks_ended && any_is_running(worker)))
+        (stream->tried_at == worker->scheduler.room_version && any_is_running(worker)))
         return false;
     stream = first_in_line(stream);
     scheduler_wake(&worker->scheduler, &stream->task);
     struct error error;
-    struct resident *resident = resident_fetch(worker, stream->id, &error);
+    struct resident *resident = fetch_resident(stream, &error);
     if (!resident) {
         give_up(stream, error);
         return true;
@@ -357,6 +395,15 @@ static bool fall_asleep(struct stream *stream)
     return false;
 }
 
+static bool move_to_device(struct stream *stream)
+{
+    if (has_news(stream) && !send_reply(stream))
+        return false;
+    stop_running(stream);
+    stream->tried_at = UINT64_MAX;
+    return true;
+}
+
 /* False if it can do nothing until the server sends a packet. It may free the stream. */
 static bool run_one_step(struct stream *stream)
 {
@@ -369,8 +416,20 @@ static bool run_one_step(struct stream *stream)
             send_reply(stream);
         return true;
     }
+    if (save_holds_back(runner->resident))
+        return false;
     for (;;) {
-        switch (runner_advance(runner, current_command(stream), &stream->replies)) {
+        Recurd__V1__Command *command = current_command(stream);
+        /* The client checks where the workspace stood before any of this stream's commands. */
+        if (!stream->has_told_position && !send_reply(stream))
+            return false;
+        if (runner->resident->disk && command && command_computes(command) &&
+            runner->command.steps_left == 0) {
+            if (runner->emitted == runner->submitted)
+                return move_to_device(stream);
+            command = NULL;
+        }
+        switch (runner_advance(runner, command, &stream->replies)) {
         case PROGRESS_MADE:
             break;
         case PROGRESS_STEP:
@@ -404,5 +463,14 @@ static bool run_one_step(struct stream *stream)
 static bool take_turn(struct task *task)
 {
     struct stream *stream = (struct stream *)task;
-    return stream->running ? run_one_step(stream) : try_to_run(stream);
+    if (!task->is_preempted)
+        return stream->running ? run_one_step(stream) : try_to_run(stream);
+    struct error reason;
+    error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
+              "The stream gave way to another user's work");
+    reason.fits_later = true;
+    if (stream->running)
+        send_last_results(stream, &reason);
+    finish(stream, &reason);
+    return true;
 }

@@ -3,32 +3,50 @@
 #define RECURD_WORKER_WORKER_H
 
 #include "engine/workspace.h"
+#include "worker/claims.h"
 #include "worker/meter.h"
-#include "worker/scheduler.h"
+#include "worker/saves.h"
 
 /* The server's ledger, as one workspace sees it. */
 struct remote_budget {
     struct budget budget;
     struct worker *worker;
     struct workspace_id id;
-    uint64_t device_bytes; /* that it holds */
+    uint64_t host_bytes, device_bytes; /* that it holds */
+    bool is_on_disk;                   /* its variables are, and so take nothing from the ledger */
+    uint64_t disk_bytes;
+};
+
+/* Two states of a workspace have the same snapshot if their stamps are equal. */
+struct stamp {
+    uint64_t version, graphs_version, kept_bytes;
+    struct position applied;
 };
 
 /* A workspace that is in memory. */
 struct resident {
     struct remote_budget budget;
     struct workspace *workspace;
-    struct position durable;
-    uint64_t saved_version, saved_microseconds; /* of its last snapshot, or its arrival */
+    uint32_t owner;
+    struct backend *disk; /* if its variables are in a scratch file: see disk_backend.h */
+
+    bool has_snapshot;
+    struct stamp saved; /* what that holds */
+    struct save *save;  /* that is under way */
+    /* autosave.c's. Times are monotonic microseconds. */
+    struct stamp seen;
+    uint64_t changed_at, unsaved_since, retry_save_at;
+    uint64_t reported_use;
+
     struct frame predict_frame;
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
     struct frame frames[MAX_STEPS_IN_FLIGHT];
     struct totals totals;
-    uint64_t ran_microseconds; /* when it last had a runner */
     struct meter meter;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */
-    uint64_t used_at;      /* by the worker's count of uses */
+    uint64_t used_at;      /* monotonic microseconds; no two uses have the same */
+    uint64_t parking_use;  /* its `used_at` when it began to be saved for parking */
     struct resident *next;
 };
 
@@ -41,7 +59,9 @@ struct worker {
     struct resident *residents;
     struct stream *streams; /* oldest first */
     struct scheduler scheduler;
-    uint64_t uses;
+    struct claims claims;
+    struct saves saves;
+    uint64_t last_use, look_at;  /* the latter is autosave.c's */
     uint8_t *request, *response; /* MAX_MESSAGE_BYTES each */
 };
 
@@ -54,6 +74,8 @@ void report_durable(struct workspace_id id, uint64_t step);
 void send_packet(struct packet packet, const void *payload);
 void send_failure(uint64_t call, const struct error *error);
 bool packet_is_waiting(void);
+/* Waits for one, or for `descriptor` to be readable, for up to so long. Either may be -1. */
+bool await_packet(int descriptor, int milliseconds);
 bool receive_packet(struct packet *packet, uint8_t *payload);
 
 /* device.c: opens the back end that the settings ask for, and fills the report. */
@@ -76,18 +98,35 @@ struct remote_budget remote_budget(struct worker *worker, struct workspace_id id
 struct resident *resident_create(struct worker *worker, struct workspace_id id,
                                  struct error *error);
 struct resident *resident_find(struct worker *worker, struct workspace_id id);
-/* Finds it, or reads it from its snapshot. */
-struct resident *resident_fetch(struct worker *worker, struct workspace_id id, struct error *error);
-bool resident_save(struct worker *worker, struct resident *resident, struct error *error);
-/* Snapshots each workspace that has changed, once in --snapshot-interval. */
-void residents_save_if_due(struct worker *worker);
+void resident_note_use(struct worker *worker, struct resident *resident);
+/* Finds it, or reads it from its snapshot. Unless it is to compute, it may be on the disk. */
+struct resident *resident_fetch(struct worker *worker, struct workspace_id id, bool computes,
+                                struct error *error);
+/* For one that has been refused with `fits_later`. Nothing may be running on it. */
+struct resident *resident_fetch_to_disk(struct worker *worker, struct workspace_id id,
+                                        struct error *error);
+uint64_t resident_variable_bytes(const struct resident *resident);
+
+struct stamp resident_stamp(const struct resident *resident);
+bool stamps_are_equal(struct stamp a, struct stamp b);
+bool resident_is_saved(const struct resident *resident);
+void resident_note_save(struct resident *resident, struct stamp stamp);
+
 /* Frees the frames and totals that its last runner has left. False if there were none. */
 bool resident_release_step_memory(struct resident *resident);
-/* Frees the frames of those that have had no runner for some seconds. */
+/* Frees the frames of those that have not been used for some seconds. */
 void residents_trim_if_idle(struct worker *worker);
 /* Nothing may be running on it for these. If parking fails, the workspace stays. */
 bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
+/* Parks it once it has been saved, unless it is used meanwhile, and then answers `call` if that is
+ * not 0. */
+bool resident_park_later(struct worker *worker, struct resident *resident, uint64_t call,
+                         struct error *error);
 void resident_drop(struct worker *worker, struct resident *resident);
+
+/* autosave.c. Returns the milliseconds until it is to be called again, or -1 for after more work.
+ */
+int autosave_run(struct worker *worker, bool has_worked);
 
 /* calls.c: answers any packet of the first group but those that start a job or a stream. */
 void answer_call(struct worker *worker, const struct packet *packet);

@@ -35,6 +35,18 @@ static inline struct card_test read_card_test(int argc, char **argv)
     return test;
 }
 
+/* Less those that RECURD_WITHOUT names, as for the daemon. */
+static inline uint32_t wanted_speedups(void)
+{
+    const char *without = getenv("RECURD_WITHOUT");
+    uint32_t speedups = DEFAULT_SPEEDUPS;
+    const char *const words[] = {SPEEDUP_WORDS};
+    for (size_t i = 0; without && i < sizeof words / sizeof *words; i++)
+        if (strstr(without, words[i]))
+            speedups &= ~(1u << (FIRST_SPEEDUP + i));
+    return speedups;
+}
+
 static inline struct backend *open_card(struct card_test test, uint32_t speedups,
                                         struct error *error)
 {

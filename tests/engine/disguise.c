@@ -7,6 +7,7 @@
  *   MAX_BUFFER  the largest buffer, in bytes
  *   FREE        a file with the bytes that are free on a card, which is then asked as AMD's is
  *   FAULT       a file; when it exists, it is removed and one wait reports a failed command
+ *   FLUSHES     a file that gets a byte for each clFlush
  *   IDLE        a kernel whose launches do nothing
  *   OPTIONS     the compiler's options, in place of the given ones */
 #define CL_TARGET_OPENCL_VERSION 300
@@ -168,6 +169,17 @@ static cl_int wait_for_events(cl_uint count, const cl_event *events)
     return real->clWaitForEvents(count, events);
 }
 
+static cl_int flush(cl_command_queue queue)
+{
+    const char *path = SETTING("FLUSHES");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (file) {
+        fputc('.', file);
+        fclose(file);
+    }
+    return real->clFlush(queue);
+}
+
 cl_int clGetLayerInfo(cl_layer_info what, size_t capacity, void *to, size_t *length)
 {
     return what == CL_LAYER_API_VERSION ? ANSWER(cl_layer_api_version, CL_LAYER_API_VERSION_100)
@@ -189,6 +201,7 @@ cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *own_co
         .clGetProgramBuildInfo = build_info,
         .clCreateBuffer = create_buffer,
         .clEnqueueNDRangeKernel = launch,
+        .clFlush = flush,
         .clWaitForEvents = wait_for_events,
     };
     cl_uint known = sizeof table / sizeof(void *);

@@ -4,6 +4,8 @@
 
 #include "check.h"
 #include "engine/cpu/backend.h"
+#include "engine/snapshot.h"
+#include "engine/snapshot_file.h"
 #include "engine/trial.h"
 
 #define ADAM(weight, gradient)                                                                     \
@@ -61,6 +63,25 @@ static inline bool same_contents(struct workspace *a, struct contents b)
 {
     struct contents own = contents_of(a);
     return memcmp(own.bytes, b.bytes, MAX_STATE_BYTES) == 0;
+}
+
+/* As the worker does, but in one go. The pieces are small, so that they end within every part. */
+static inline bool snapshot_write(struct workspace *workspace, const char *path,
+                                  struct error *error)
+{
+    uint8_t piece[1000];
+    struct snapshot_source source;
+    struct snapshot_file file;
+    snapshot_file_name(&file, path);
+    bool ok = snapshot_source_open(&source, workspace, workspace->applied,
+                                   (struct snapshot_note){0}, error);
+    for (size_t bytes; ok && source.bytes_left > 0;)
+        ok = snapshot_source_read(&source, piece, sizeof piece, &bytes, error) &&
+             snapshot_file_put(&file, piece, bytes, error);
+    ok = ok && snapshot_file_commit(&file, error);
+    snapshot_source_close(&source);
+    snapshot_file_abandon(&file);
+    return ok;
 }
 
 /* A group's set-up and tear-down, for tests whose state is a CPU back end. */

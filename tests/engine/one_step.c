@@ -27,7 +27,7 @@ int main(int argc, char **argv)
     }
     struct error error;
     struct trial trial;
-    struct backend *backend = open_card(card, DEFAULT_SPEEDUPS, &error);
+    struct backend *backend = open_card(card, wanted_speedups(), &error);
     /* The self-check's launches would bury the step's. */
     if (backend)
         backend->speedups = backend->speedups_wanted;

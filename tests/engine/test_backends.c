@@ -408,10 +408,10 @@ int main(int argc, char **argv)
     case_count = list_cases(cases);
     struct card_test card = read_card_test(argc, argv);
     if (card.every)
-        return test_sample(open_card(card, DEFAULT_SPEEDUPS, &error), card, &error);
+        return test_sample(open_card(card, wanted_speedups(), &error), card, &error);
     if (card.open) {
         int failures = test_backend(open_card(card, 0, &error), &error);
-        return failures + test_backend(open_card(card, DEFAULT_SPEEDUPS, &error), &error);
+        return failures + test_backend(open_card(card, wanted_speedups(), &error), &error);
     }
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
         fputs("Usage: test_backends " CARD_USAGE "\n", stderr);

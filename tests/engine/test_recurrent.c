@@ -263,7 +263,7 @@ int main(int argc, char **argv)
     struct error error;
     card = read_card_test(argc, argv);
     if (card.open)
-        return (card.every ? test_sample : test_backend)(open_card(card, DEFAULT_SPEEDUPS, &error),
+        return (card.every ? test_sample : test_backend)(open_card(card, wanted_speedups(), &error),
                                                          &error);
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
         fputs("Usage: test_recurrent " CARD_USAGE "\n", stderr);

@@ -116,18 +116,33 @@ def test_a_stream_gives_back_what_its_last_command_took_if_that_is_in_the_way(ma
         assert outputs(stream.finish()) == [1, 2]
 
 
+def workspaces_of_which_one_fits(wire):
+    return [wire.workspace(declaration("big", [6 * MIB // 4]), declaration("n")) for _ in range(3)]
+
+
 def test_streams_that_fit_only_later_wait_and_are_told_why(make_daemon, device):
     daemon = make_daemon("--device-memory", "10M", device=device).start()
     with Wire(daemon.address) as wire:
-        ids = [
-            wire.workspace(declaration("big", [6 * MIB // 4]), declaration("n")) for _ in range(3)
-        ]
+        ids, nodes = workspaces_of_which_one_fits(wire), [node("y", "max", "x")]
+        graphs = [wire.graph(each, [declaration("x", [1])], nodes, ["y"]) for each in ids]
         streams = [wire.stream(each) for each in ids]
-        for number, stream in enumerate(streams):
-            stream.send(write("n", floats([number])), read("n"))
+        for number, (stream, graph) in enumerate(zip(streams, graphs, strict=True)):
+            stream.send(steps("evaluate", graph, 1, floats([number])))
             response = stream.receive_until(lambda each: each.waiting or each.results)
             assert bool(response.waiting) == (number > 0)
         assert "needs 6.0 MiB of device memory" in response.waiting
+        for number, stream in enumerate(streams):
+            assert outputs(stream.finish()) == [number]
+
+
+def test_reading_and_writing_need_no_room_on_the_device(make_daemon, device):
+    daemon = make_daemon("--device-memory", "10M", device=device).start()
+    with Wire(daemon.address) as wire:
+        streams = [wire.stream(each) for each in workspaces_of_which_one_fits(wire)]
+        for number, stream in enumerate(streams):
+            stream.send(write("n", floats([number])), read("n"))
+            stream.receive_until(lambda each: each.results)
+            assert stream.responses[0].applied.sequence == 0
         for number, stream in enumerate(streams):
             assert outputs(stream.finish()) == [number]
 

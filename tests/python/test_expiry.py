@@ -5,13 +5,14 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from harness import binary, wait_until
 from job_cases import submit
 from lab import WireJob
 from small_models import small_data, small_model
-from wire import Adder, Wire, floats
+from wire import Adder, Wire, floats, store_dataset
 
 
 def cli(daemon, *words):
@@ -57,6 +58,17 @@ def test_the_date_of_expiry_is_shown(make_daemon):
     assert datetime.timedelta(minutes=89.9) < kept < datetime.timedelta(minutes=91)
     for shown in (cli(daemon, "jobs"), cli(daemon, "jobs", job.name), job._repr_html_()):
         assert f"{status.expires_at:%Y-%m-%d %H:%M}" in shown
+
+
+def test_so_is_that_of_a_stored_data_set(make_daemon):
+    daemon = make_daemon().start()
+    with Wire(daemon.address) as wire:
+        store_dataset(wire, np.arange(20, dtype="<f4"))
+        [stored] = wire.call("ListDatasets").datasets
+    assert stored.expires_at == stored.used_at + 7 * 86400
+    assert time.strftime("%Y-%m-%d %H:%M", time.localtime(stored.expires_at)) in cli(
+        daemon, "datasets"
+    )
 
 
 def test_a_paused_job_does_not_expire(make_daemon):

@@ -149,6 +149,7 @@ def test_a_prediction_notices_a_crash_of_the_whole_daemon(make_daemon):
     daemon.start()
     with pytest.raises(recurd.AbortedError, match="training step 0"):
         wait_until(lambda: succeeds(lambda: model.predict(x, verbose=0)), "it has reconnected")
+    model.accept_rollback()
     np.testing.assert_array_equal(model.predict(x, verbose=0), before)
     assert_trains()
 
@@ -180,6 +181,7 @@ def test_a_model_goes_on_from_a_snapshot_that_predates_its_optimizer(make_daemon
     kill_worker(connection)
     with pytest.raises(recurd.AbortedError, match="training step 0"):
         train(models[0])
+    models[0].accept_rollback()
     assert train(models[0]) == train(models[1])
 
 
@@ -194,6 +196,7 @@ def test_a_reset_outlasts_the_error_that_reports_a_loss(make_daemon):
     model.reset_states()
     with pytest.raises(recurd.AbortedError):
         model.predict(x, verbose=0)
+    model.accept_rollback()
     np.testing.assert_array_equal(model.predict(x, verbose=0), fresh)
 
 

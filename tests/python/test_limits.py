@@ -73,7 +73,7 @@ def many_datasets(wire, count):
     wire.run(Adder(wire).id, read("total"), dataset_ids=ids)
 
 
-def submit(wire, names=("job",), epochs=1, description=b"", scores=1):
+def submit(wire, names=("job",), epochs=1, description=b"", scores=1, traits=0):
     learner = Learner(wire)
     plan = learner_plan(wire, learner, epochs, samples=1)
     if scores > 1:
@@ -83,7 +83,9 @@ def submit(wire, names=("job",), epochs=1, description=b"", scores=1):
         plan.training.score_names[:] = map(str, range(scores))
     for name in names:
         fields = {"workspace_id": learner.id, "plan": plan, "description": description}
-        wire.call("SubmitJob", name=name, **fields)
+        wire.call(
+            "SubmitJob", name=name, traits=[{"name": str(n)} for n in range(traits)], **fields
+        )
 
 
 def chain(count):
@@ -120,6 +122,7 @@ CALLS = {
     "Bytes in the name of a job": lambda wire, n: submit(wire, ["j" * n]),
     "Bytes in the name of a user": lambda wire, n: wire.call("CreateToken", user="u" * n),
     "Bytes in a job's description": lambda wire, n: submit(wire, description=bytes(n)),
+    "Traits of a job": lambda wire, n: submit(wire, traits=n),
     "Epochs of a job": lambda wire, n: submit(wire, epochs=n),
     "Scores of a job's pass": lambda wire, n: submit(wire, scores=n),
     "Unfinished jobs of a user": lambda wire, n: submit(wire, map(str, range(n)), 1_000_000),

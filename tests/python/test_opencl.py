@@ -288,3 +288,14 @@ def test_a_run_moves_from_every_back_end_to_every_other(make_daemon):
     np.testing.assert_allclose(losses, expected, rtol=1e-4)
     for found, wanted in zip(moving.get_weights(), staying.get_weights(), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_long_sequence_is_handed_to_the_driver_in_parts(disguised, make_daemon, tmp_path):
+    """A display's watchdog times whatever was submitted together."""
+    flushes = tmp_path / "flushes"
+    make_daemon(device="pocl", environment=disguised(FLUSHES=flushes)).start().connect()
+    model = recurd.Sequential([recurd.Input((None, 1)), LSTM(2)])
+    model.predict(np.ones((1, 4, 1)), verbose=0)
+    flushes.write_text("")
+    model.predict(np.ones((1, 40 * 512, 1)), verbose=0)
+    assert len(flushes.read_text()) >= 40

@@ -148,3 +148,35 @@ def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fa
     assert f"runs on {runs_on}" in daemon.log
     runs = connection._service().get_metrics(GetMetricsRequest()).runs
     assert any(f"runs on {runs_on}" in run.notice for run in runs)
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(
+    ("fault", "work"),
+    [
+        ("cudnnGetRNNTempSpaceSizes:1+:3000", "fit"),
+        ("cudnnRNNForward:1:3000", "fit"),
+        ("cudnnRNNForward:1:3000", "predict"),
+    ],
+)
+def test_the_client_hears_of_a_refusal(make_daemon, tmp_path, capsys, fault, work):
+    faults = tmp_path / "faults"
+    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start()
+    connection = daemon.connect()
+    model, (x, y) = small_model(), small_data(40)
+    faults.write_text(fault + "\n")
+    model.fit(x, y, verbose=0) if work == "fit" else model.predict(x, verbose=0)
+    assert " runs on " in "".join(capsys.readouterr())
+    assert metrics(connection).cudnn_fallbacks > 0
+
+
+@pytest.mark.standin
+def test_a_capture_that_lacked_memory_is_tried_again(make_daemon, tmp_path):
+    faults = tmp_path / "faults"
+    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start()
+    connection = daemon.connect()
+    model = small_model()
+    faults.write_text("cuGraphInstantiateWithFlags:1:2\n")
+    model.fit(*small_data(300), batch_size=1, verbose=0)
+    captures, replayed, plain = counts(connection)
+    assert captures == 1 and replayed > 0 and plain > 256

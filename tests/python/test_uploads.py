@@ -181,12 +181,13 @@ def test_unused_data_sets_expire(make_daemon):
 
 def test_a_state_directory_in_memory_is_on_the_ledger(make_daemon):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-        daemon = make_daemon("--host-memory", "160M", "--state-dir", directory, "--lease", "300ms")
+        daemon = make_daemon("--host-memory", "164M", "--state-dir", directory, "--lease", "300ms")
         with Wire(daemon.start().address) as wire:
 
             def held():
                 uses = wire.call("GetStatus").host_memory.uses
-                return next(use.bytes for use in uses if use.name == "files")
+                files = next(use.bytes for use in uses if use.name == "files")
+                return files - os.path.getsize(f"{directory}/reserve")
 
             assert "is in memory" in daemon.log
             with refused(Code.RESOURCE_EXHAUSTED, "state directory is in memory"):

@@ -57,6 +57,7 @@ add_standin_part(standin_other_lt cublas/lt.c MINOR_RELEASE=4 cublasLt 12 other-
 target_link_libraries(standin_cublas PRIVATE standin_lt)
 # As in NVIDIA's own, LD_LIBRARY_PATH comes before the library's directory.
 target_link_options(standin_cublas PRIVATE LINKER:--enable-new-dtags)
+target_link_options(standin_cudnn PRIVATE LINKER:--enable-new-dtags)
 
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 12)

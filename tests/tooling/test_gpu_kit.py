@@ -103,9 +103,15 @@ def test_a_speedup_that_fails_is_found(kit, tmp_path):
     ]
 
 
+def test_the_run_goes_on_without_the_speedup_that_failed(kit, tmp_path):
+    faulty = {"RECURD_STANDIN_WRONG": "graph", "RECURD_WITHOUT": "replay"}
+    run = rehearse(kit, tmp_path, "--time-scale", "10", "smoke", **faulty)
+    assert run.process.returncode == 0, run.summary
+
+
 def test_the_demo_runs_on_cudnn_and_is_replayed(kit, tmp_path):
     run = rehearse(kit, tmp_path, "--time-scale", "10", "smoke")
-    steps = ["doctor", "operations", "recurrent layers", "demo"]
+    steps = ["doctor", "demo", "operations", "recurrent layers"]
     assert run.results == {f"smoke {step}": "passed" for step in steps}, run.summary
     assert run.process.returncode == 0
     assert run.summary.startswith("**A rehearsal on the fake driver.")

@@ -77,6 +77,7 @@ bool card_check_room(const struct backend *backend, uint64_t needed, uint64_t fr
         "%s is full: %s more is needed, but only %s of %s is free, and %s is left as headroom",
         backend->name, text_bytes(needed).text, text_bytes(free_bytes).text,
         text_bytes(total_bytes).text, text_bytes(headroom).text);
+    error->is_of_device = true;
     error->needed_bytes = needed + headroom;
     error->available_bytes = free_bytes;
     return false;

@@ -43,11 +43,11 @@ KERNEL(reduce_long)
         FOR_EACH_LANE(lane) {
             int64_t column = first + lane % columns, row = lane / columns;
             int has_rows = column < p.inner && row < parts && row < p.length;
-            partial[lane] = has_rows ? reduce_rows(p.reduction,
-                                                   x + (outer * p.length + row) * p.inner + column,
-                                                   (p.length - row + parts - 1) / parts,
-                                                   (int64_t)parts * p.inner)
-                                     : reduction_start(p.reduction);
+            partial[lane] =
+                has_rows
+                    ? reduce_rows(p.reduction, x + (outer * p.length + row) * p.inner + column,
+                                  (p.length - row + parts - 1) / parts, (int64_t)parts * p.inner)
+                    : reduction_start(p.reduction);
         }
         BARRIER();
         FOR_EACH_LANE(lane) {

@@ -55,17 +55,38 @@ static void rank_jobs(struct server *server)
             job->rank = job->record.owner->running_jobs + job->record.owner->queued_jobs++;
 }
 
+/* With every place taken, the newest job of the user who has most goes back to the queue for one
+ * who has at least two fewer. */
+static void make_place_for(const struct job *waiting)
+{
+    struct job *chosen = NULL;
+    for (struct job *job = waiting->server->jobs.first; job; job = job->next) {
+        if (job->errand.lease && job->is_preempted)
+            return;
+        if (job->errand.lease && job->has_begun &&
+            (!chosen || job->record.owner->running_jobs >= chosen->record.owner->running_jobs))
+            chosen = job;
+    }
+    if (!chosen || chosen->record.owner->running_jobs < waiting->record.owner->running_jobs + 2)
+        return;
+    chosen->is_preempted = true;
+    supervisor_tell(&chosen->errand, (struct packet){.kind = PACKET_STOP_JOB});
+}
+
 static struct job *next_to_start(struct server *server)
 {
     struct job *best = NULL;
     rank_jobs(server);
-    if (server->stopping || server->jobs.running == MAX_RUNNING_JOBS ||
-        server->budget.shortage.code != ERROR_NONE || devices_are_all_drained(server))
+    if (server->stopping || server->budget.shortage.code != ERROR_NONE ||
+        devices_are_all_drained(server))
         return NULL;
     for (struct job *job = server->jobs.first; job; job = job->next)
         if (may_start(job) && (!best || job->rank < best->rank))
             best = job;
-    return best;
+    if (!best || server->jobs.running < MAX_RUNNING_JOBS)
+        return best;
+    make_place_for(best);
+    return NULL;
 }
 
 /* A job that fails to start is given a later time to try again, so this ends. */

@@ -125,7 +125,7 @@ void job_start(struct job *job)
     if (lease)
         lease->is_job = true;
     job->errand = (struct errand){job, .on_end = ended};
-    job->has_begun = false;
+    job->has_begun = job->is_preempted = false;
     struct packet run = {PACKET_RUN_JOB, (uint32_t)bytes, .step = record->checkpoint};
     if (lease && supervisor_ask(&job->errand, lease, run, server->message, &error))
         job->supervisor = lease->supervisor;

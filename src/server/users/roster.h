@@ -17,7 +17,7 @@ struct user {
     double unsaved_seconds;  /* of device time */
     /* As of the last count of each. */
     uint64_t disk_bytes;
-    uint32_t running_jobs, queued_jobs;
+    uint32_t running_jobs, queued_jobs, workspaces, connections, calls;
     bool has_starting_job;
 };
 

@@ -88,6 +88,7 @@ static bool load_checkpoint(struct job *job, struct error *error)
     struct resident *resident = resident_create(worker, job->budget.id, error);
     if (!resident)
         return false;
+    resident->is_job = true;
     if (snapshot_read_noted(resident->workspace, path.text, decode_graph, &note, error) &&
         read_position(job, note, error)) {
         job->resident = resident;
@@ -136,21 +137,35 @@ static size_t pack_position(struct job *job, uint8_t *to)
     return recurd__store__v1__job_position__pack(&position, to);
 }
 
-bool job_save(struct job *job, struct error *error)
+static void written(const struct save_request *request, const struct error *error)
 {
-    struct worker *worker = job->worker;
+    struct job *job = request->owner;
     struct job_news news = {NEWS_CHECKPOINT, .checkpoint = job->checkpoint + !job->is_saved};
-    struct snapshot_path path = checkpoint_path(&worker->settings, job->budget.id, news.checkpoint);
-    struct snapshot_note note = {worker->response, 0};
-    note.bytes = pack_position(job, note.data);
-    bool ok =
-        (job->is_saved || snapshot_write_noted(job->resident->workspace, path.text, note, error)) &&
-        job_tell(job, &news, error);
-    job->saved_at = monotonic_microseconds();
-    job->wants_save = false;
-    if (ok) {
+    job->save_error = error ? *error : (struct error){0};
+    if (!error && job_tell(job, &news, &job->save_error)) {
         job->checkpoint = news.checkpoint;
         job->is_saved = true;
     }
-    return ok;
+    job->saved_at = monotonic_microseconds();
+    job->wants_save = job->is_saving = false;
+    job->has_tried_to_save = true;
+}
+
+void job_begin_save(struct job *job)
+{
+    struct worker *worker = job->worker;
+    struct snapshot_path path =
+        checkpoint_path(&worker->settings, job->budget.id, job->checkpoint + 1);
+    struct save_request request = {job->resident,
+                                   path.text,
+                                   {worker->response, pack_position(job, worker->response)},
+                                   .is_required = true,
+                                   .on_end = written,
+                                   .owner = job};
+    struct error error;
+    job->is_saving = true;
+    if (job->is_saved)
+        written(&request, NULL);
+    else if (!save_start(worker, request, &error))
+        written(&request, &error);
 }

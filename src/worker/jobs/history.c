@@ -1,5 +1,6 @@
 /* A job's history by step. Where a point ends follows from the step's number alone, and the point
  * that is open is in each checkpoint, so a job that is interrupted has the same history. */
+#include "engine/halts.h"
 #include "worker/admission.h"
 #include "worker/jobs/job.h"
 
@@ -58,12 +59,12 @@ void history_take_step(struct job *job, const struct frame *frame, uint64_t rows
 }
 
 /* As a Predict does, between two steps. A graph that writes variables runs only once a pass. */
-static bool run_scores_graph(struct job *job, const struct plan *plan, ProtobufCBinaryData inputs)
+static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinaryData inputs)
 {
     struct workspace *workspace = job->resident->workspace;
     struct frame *frame = &job->resident->predict_frame;
     struct error ignored;
-    if (plan->program->updates || plan->program->after_forward ||
+    if (plan->program->updates || halts_are_possible(plan->program) ||
         program_output_bytes(plan->program, EXTENT_WHOLE) !=
             job->plan->training->n_score_names * sizeof(float))
         return false;

@@ -58,6 +58,11 @@ struct job {
 
     uint64_t checkpoint; /* the number of the last that the server has stored */
     bool is_saved, wants_save, wants_stop;
+    bool is_saving;          /* it does nothing else meanwhile */
+    bool is_between_steps;   /* the save is not the one with which it leaves */
+    bool is_saving_again;    /* its result */
+    bool has_tried_to_save;  /* and has yet to act on the outcome */
+    struct error save_error; /* of that attempt */
     double loaded_seconds;
     uint64_t saved_at, reported_at, retry_at; /* monotonic microseconds */
 };
@@ -69,8 +74,9 @@ bool job_tell(struct job *job, struct job_news *news, struct error *error);
 
 /* checkpoints.c. Loading makes the job's resident. */
 bool job_load(struct job *job, struct error *error);
-/* Nothing may be in flight. */
-bool job_save(struct job *job, struct error *error);
+/* Nothing may be in flight. Once `is_saving` is false again, the checkpoint has been written and
+ * stored, unless there is a `save_error`. */
+void job_begin_save(struct job *job);
 
 /* passes.c */
 bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);

@@ -53,6 +53,10 @@ static enum next_move end(struct job *job, enum job_outcome outcome, const struc
     uint64_t call = job->call;
     scheduler_remove(&worker->scheduler, &job->task);
     scheduler_report(&worker->scheduler);
+    if (job->resident)
+        save_disown(worker, job->resident, job);
+    if (error && failure.fits_later)
+        claims_make(worker, owner_of(job->budget.id.text), true, &failure);
     if (job->task.runner)
         runner_close(&job->runner);
     if (job->resident)
@@ -84,28 +88,40 @@ static void tell_unsaved(struct job *job, const struct error *cause)
     job->retry_at = monotonic_microseconds() + RETRY_MICROSECONDS;
 }
 
-static bool save(struct job *job)
+static enum next_move begin_save(struct job *job)
 {
-    struct error error;
-    bool ok = job_save(job, &error);
-    if (!ok)
-        tell_unsaved(job, &error);
-    return ok;
+    job_begin_save(job);
+    return MOVE_ON;
 }
 
-static bool save_at_end(struct job *job)
+/* Its result is saved twice, so that either checkpoint has all of it. One copy is enough to end. A
+ * job that cannot be saved as it stops goes back to its last checkpoint, and repeats the rest. One
+ * that has finished waits for the disk instead. */
+static enum next_move leave(struct job *job)
 {
-    history_end_point(job);
-    return save(job);
-}
-
-/* The result is saved twice, so that either checkpoint has all of it. One copy is enough to end. */
-static enum next_move finish(struct job *job)
-{
-    struct error ignored;
+    if (!job->has_tried_to_save) {
+        history_end_point(job);
+        return begin_save(job);
+    }
+    bool is_saved = job->save_error.code == ERROR_NONE;
+    job->has_tried_to_save = false;
+    if (job->is_saving_again)
+        return end(job, JOB_HAS_FINISHED, NULL);
+    if (!is_saved)
+        tell_unsaved(job, &job->save_error);
+    if (job->runner.failure.code != ERROR_NONE)
+        return fail(job, &job->runner.failure);
+    if (!is_saved || job->position.stage != STAGE(DONE))
+        return job->wants_stop ? end(job, JOB_WAS_STOPPED, NULL) : MOVE_SLEEP;
+    job->is_saving_again = true;
     job->is_saved = false;
-    job_save(job, &ignored);
-    return end(job, JOB_HAS_FINISHED, NULL);
+    return begin_save(job);
+}
+
+static enum next_move save_and_go_on(struct job *job)
+{
+    job->is_between_steps = true;
+    return begin_save(job);
 }
 
 static enum next_move conclude_epoch(struct job *job)
@@ -125,31 +141,21 @@ static enum next_move conclude_epoch(struct job *job)
     return steering_end_epoch(job, &error) ? MOVE_ON : fail(job, &error);
 }
 
-/* A job that cannot be saved as it stops goes back to its last checkpoint, and repeats the rest.
- * One that has finished waits for the disk instead. */
 static enum next_move move(struct job *job)
 {
     struct error error = job->runner.failure;
     Recurd__Store__V1__Stage stage = job->position.stage;
-    if (error.code != ERROR_NONE) {
-        if (error.code != ERROR_INTERNAL)
-            save_at_end(job);
+    if (error.code == ERROR_INTERNAL)
         return fail(job, &error);
-    }
-    if (job->wants_stop)
-        return save_at_end(job) && stage == STAGE(DONE) ? finish(job)
-                                                        : end(job, JOB_WAS_STOPPED, NULL);
-    if (job->wants_save && stage != STAGE(DONE)) {
-        save(job);
-        return MOVE_YIELD;
-    }
+    if (error.code != ERROR_NONE || job->wants_stop || job->has_tried_to_save)
+        return leave(job);
+    if (job->wants_save && stage != STAGE(DONE))
+        return save_and_go_on(job);
     if (stage < STAGE(CONCLUDING))
         return pass_score(job, &error) ? MOVE_ON : fail(job, &error);
     if (!job->wants_save && monotonic_microseconds() < job->retry_at)
         return MOVE_SLEEP;
-    if (stage == STAGE(CONCLUDING))
-        return conclude_epoch(job);
-    return save_at_end(job) ? finish(job) : MOVE_SLEEP;
+    return stage == STAGE(CONCLUDING) ? conclude_epoch(job) : leave(job);
 }
 
 /* NULL while the steps in flight have to end first. */
@@ -192,13 +198,21 @@ static bool start(struct job *job, struct error *error)
     job->runner.take_outputs = pass_take_outputs;
     job->runner.taker = job;
     job->resident->runner = job->task.runner = &job->runner;
-    job->resident->is_job = true;
     return true;
 }
 
 static enum next_move advance(struct job *job)
 {
     struct error error;
+    job->wants_stop |= job->task.is_preempted;
+    if (job->is_saving)
+        return MOVE_SLEEP;
+    if (job->is_between_steps) {
+        job->is_between_steps = job->has_tried_to_save = false;
+        if (job->save_error.code != ERROR_NONE)
+            tell_unsaved(job, &job->save_error);
+        return MOVE_YIELD;
+    }
     if (!job->resident && job->wants_stop)
         return end(job, JOB_WAS_STOPPED, NULL);
     if (!datasets_are_verified(&job->datasets))
@@ -284,6 +298,7 @@ void jobs_stop(struct worker *worker, bool saves)
         if (!saves)
             end(job, JOB_WAS_STOPPED, NULL);
         while (saves && advance(job) != MOVE_END)
-            continue;
+            if (job->resident)
+                save_make_way(worker, job->resident);
     }
 }

@@ -18,7 +18,8 @@ def shortfalls(metrics: DeviceMetrics, rmse: float, naive_rmse: float) -> list[s
         found.append("cuDNN did not run")
     if metrics.cudnn_fallbacks > 0:
         found.append("cuDNN refused an algorithm")
-    if metrics.replayed_steps < 10 * metrics.plain_steps:
+    is_replay_wanted = "replay" not in os.environ.get("RECURD_WITHOUT", "")
+    if is_replay_wanted and metrics.replayed_steps < 10 * metrics.plain_steps:
         found.append("too few steps were replayed")
     return found
 

@@ -57,20 +57,23 @@ def _find_cause(stage: Stage, doctor: Outcome) -> None:
 
 
 def smoke(stage: Stage) -> None:
-    """doctor, the libraries it maps, the back end's C tests and the demo"""
+    """doctor, the libraries it maps, the demo and the back end's C tests"""
     stage.report.add_section("Machine", hardware(stage.device))
     loader = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(LOGS / "loader")}
     # An OpenCL driver first has to compile the kernels.
     doctor = _doctor(stage, "doctor", seconds=100 if stage.device == "opencl" else 50, **loader)
     stage.report.add_section("Libraries mapped", _block(_mapped_libraries(doctor) or ["none"]))
+    # On a machine that has just started, reading cuDNN from disk can pass for a hang.
+    if not doctor.has_passed:
+        doctor = _doctor(stage, "doctor again", seconds=50)
     stage.report.add_section("doctor", _block(doctor.output.splitlines()))
     if not doctor.has_passed:
         stage.stops_the_run = True
         _find_cause(stage, doctor)
         return
+    stage.python("demo", "-m", "kit.demo", stage.device, str(LOGS / "demo.png"), seconds=45)
     stage.run("operations", "bin/test_backends", stage.device, seconds=45)
     stage.run("recurrent layers", "bin/test_recurrent", stage.device, seconds=25)
-    stage.python("demo", "-m", "kit.demo", stage.device, str(LOGS / "demo.png"))
 
 
 def bench(stage: Stage) -> None:

@@ -34,7 +34,8 @@ class Column(_message.Message):
     def __init__(self, dataset_id: _Optional[str] = ..., element_type: _Optional[_Union[ElementType, str]] = ..., row_elements: _Optional[int] = ..., first_row: _Optional[int] = ..., stride: _Optional[int] = ..., window: _Optional[int] = ..., dilation: _Optional[int] = ..., one_hot: _Optional[int] = ...) -> None: ...
 
 class Dataset(_message.Message):
-    __slots__ = ["id", "is_kept_for_job", "is_partial", "is_temporary", "owner", "size_bytes", "used_at"]
+    __slots__ = ["expires_at", "id", "is_kept_for_job", "is_partial", "is_temporary", "owner", "size_bytes", "used_at"]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     IS_KEPT_FOR_JOB_FIELD_NUMBER: _ClassVar[int]
     IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +43,7 @@ class Dataset(_message.Message):
     OWNER_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     USED_AT_FIELD_NUMBER: _ClassVar[int]
+    expires_at: float
     id: str
     is_kept_for_job: bool
     is_partial: bool
@@ -49,7 +51,7 @@ class Dataset(_message.Message):
     owner: str
     size_bytes: int
     used_at: float
-    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., size_bytes: _Optional[int] = ..., used_at: _Optional[float] = ..., is_partial: bool = ..., is_kept_for_job: bool = ..., is_temporary: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., size_bytes: _Optional[int] = ..., used_at: _Optional[float] = ..., is_partial: bool = ..., is_kept_for_job: bool = ..., is_temporary: bool = ..., expires_at: _Optional[float] = ...) -> None: ...
 
 class DeleteDatasetRequest(_message.Message):
     __slots__ = ["dataset_id", "owner"]

@@ -1,0 +1,105 @@
+"""A model that has stopped changing is on the disk, and saving one holds nobody else up."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import recurd
+from harness import is_running, wait_until
+from job_cases import everything
+from recurd.v1.stream_pb2 import Command, Snapshot
+from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
+from wire import Adder, Wire, declaration, outputs, read
+
+IDLE_SECONDS = 3
+
+
+def worker_of(connection):
+    return connection.status().devices[0].worker_pid
+
+
+def kill_worker(connection):
+    worker = worker_of(connection)
+    os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: worker_of(connection) != worker, "the server has noticed")
+
+
+@pytest.mark.parametrize("victim", ["the worker", "both processes"])
+def test_an_idle_model_outlives_a_crash_and_nobody_need_be_told(make_daemon, device, victim):
+    daemon = make_daemon(device=device).start()
+    connection = daemon.connect()
+    model = model_with_all_kinds_of_state()
+    train(model)
+    time.sleep(IDLE_SECONDS)
+    if victim == "the worker":
+        kill_worker(connection)
+    else:
+        daemon.crash()
+        daemon.start()
+    train(model)
+    twin = model_with_all_kinds_of_state()
+    train(twin, epochs=4)
+    assert_same_bits(everything(model), everything(twin))
+
+
+def test_a_model_that_only_predicts_is_saved_meanwhile(make_daemon):
+    connection = make_daemon().start().connect()
+    model = recurd.Sequential([recurd.Input((3,)), recurd.layers.Dense(1)])
+    weights = [np.ones((3, 1), np.float32), np.ones(1, np.float32)]
+    model.set_weights(weights)
+    deadline = time.monotonic() + IDLE_SECONDS
+    while time.monotonic() < deadline:
+        model.predict_on_batch(np.ones((1, 3)))
+    kill_worker(connection)
+    assert_same_bits(model.get_weights(), weights)
+
+
+def test_a_loop_of_short_fits_is_not_saved_between_them(make_daemon):
+    daemon = make_daemon().start()
+    daemon.connect()
+    model, data = model_with_all_kinds_of_state(), small_data()
+    model.fit(*data, batch_size=4, verbose=0)
+    versions = set()
+    for _ in range(200):
+        model.fit(*data, batch_size=4, verbose=0)
+        versions |= {each.inode() for each in os.scandir(daemon.state_dir / "workspaces")}
+    # A busy machine may keep the client waiting for long enough now and then.
+    assert len(versions) < 10
+
+
+def test_others_are_served_while_a_large_snapshot_is_written(make_daemon):
+    daemon = make_daemon("--host-memory", "1G", "--snapshot-interval", "never").start()
+    with Wire(daemon.address) as wire:
+        adder, large = Adder(wire), wire.workspace(declaration("table", [100_000_000]))
+        stream = wire.stream(large)
+        stream.send(Command(snapshot=Snapshot()))
+        directory, served = daemon.state_dir / "workspaces", 0
+        wait_until(lambda: any(directory.iterdir()), "it has begun")
+        while not (directory / f"{large}.safetensors").exists() and served < 10:
+            wire.run(adder.id, adder.add([1]))
+            served += 1
+        assert stream.finish()[-1].durable.sequence == 1
+        assert outputs(wire.run(adder.id, read("total"))) == [served]
+        assert served > 3
+
+
+def test_a_daemon_that_was_suspended_keeps_its_worker(make_daemon):
+    daemon = make_daemon("--hang-timeout", "1s").start()
+    connection = daemon.connect()
+    job = model_with_all_kinds_of_state().submit(
+        *small_data(), name="job", batch_size=4, epochs=1_000_000, verbose=0
+    )
+    wait_until(lambda: job.epoch > 0, "it runs")
+    worker = worker_of(connection)
+    for process in (worker, daemon.process.pid):
+        os.kill(process, signal.SIGSTOP)
+    time.sleep(2.5)
+    os.kill(daemon.process.pid, signal.SIGCONT)
+    time.sleep(0.1)
+    os.kill(worker, signal.SIGCONT)
+    reached = job.epoch
+    wait_until(lambda: job.epoch > reached + 1, "it goes on")
+    assert is_running(worker) and worker_of(connection) == worker

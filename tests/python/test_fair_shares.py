@@ -1,0 +1,94 @@
+"""With default settings, a user takes what nobody else wants, and gives it back when one does."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import flooding
+import recurd
+from flooding import DATA, lstm_model
+from harness import wait_until
+from lab import ENDLESS_EPOCHS
+from small_models import assert_same_bits, small_model, train
+
+LONGEST_SECONDS = 5
+
+
+@contextlib.contextmanager
+def flood(lab, kind):
+    environment = os.environ | {
+        "RECURD_ADDRESS": lab.daemon.addresses[-1],
+        "RECURD_TOKEN": lab.token("greedy").secret,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    command = [sys.executable, flooding.__file__, kind]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        try:
+            assert process.stdout.readline() == b"flooding\n"
+            yield
+            assert process.poll() is None, "the greedy user's work has failed"
+        finally:
+            process.kill()
+
+
+def running_jobs(lab, owner):
+    jobs = lab.admin.call("ListJobs", all_users=True).jobs
+    return [job for job in jobs if job.owner == owner and job.step > 0]
+
+
+@pytest.mark.parametrize("kind", flooding.FLOODS)
+@pytest.mark.parametrize("budget", ["256M", "1G"])
+def test_small_calls_return_during_a_flood(make_lab, budget, kind, record_property):
+    lab = make_lab("--host-memory", budget)
+    lab.connect("modest")
+    # As large as the greedy user's, so that theirs push it out of memory.
+    model, row, losses = lstm_model(350), DATA[0][:1], train(small_model())
+    train(model, epochs=1)
+    weights, forecast = model.get_weights(), model.predict(row, verbose=0)
+    calls = {
+        "get_weights": lambda: assert_same_bits(model.get_weights(), weights),
+        "predict": lambda: assert_same_bits([model.predict(row, verbose=0)], [forecast]),
+        "a new model's fit": lambda: np.testing.assert_array_equal(train(small_model()), losses),
+        "connect": lambda: lab.connect("modest").status(),
+    }
+    seconds = dict.fromkeys(calls, 0)
+    with flood(lab, kind):
+        for _ in range(2):
+            # The greedy user meanwhile takes back what has been given up.
+            time.sleep(1.5)
+            for name, call in calls.items():
+                started = time.monotonic()
+                call()
+                seconds[name] = max(seconds[name], time.monotonic() - started)
+    row = [f"A flood of {kind} at {budget}", "Another user's slowest call"]
+    record_property("figure", [*row, f"{max(seconds.values()):.2f} s", f"{LONGEST_SECONDS} s"])
+    assert max(seconds.values()) < LONGEST_SECONDS, seconds
+
+
+@pytest.mark.parametrize("kind", ["small jobs", "large jobs"])
+def test_a_job_finishes_among_another_users_endless_ones(make_lab, kind):
+    lab = make_lab("--host-memory", "256M" if kind == "large jobs" else "1G")
+    with flood(lab, kind):
+        wait_until(lambda: running_jobs(lab, "greedy"), "they run")
+        lab.connect("modest")
+        job = lstm_model(350).submit(*DATA, name="mine", epochs=1, verbose=0)
+        wait_until(lambda: job.state == "finished", "it has finished")
+
+
+def test_neither_submitting_nor_fetching_waits_for_a_job(make_daemon):
+    make_daemon("--host-memory", "256M").start().connect()
+    first = lstm_model(350)
+    finished = first.submit(*DATA, name="finished", epochs=1, verbose=0)
+    finished.wait(verbose=0)
+    weights = first.get_weights()
+    endless = {"batch_size": 4, "epochs": ENDLESS_EPOCHS, "verbose": 0}
+    count = int(os.environ.get("RECURD_SWEEP", 30))
+    jobs = [lstm_model(350).submit(*DATA, name=f"job-{n}", **endless) for n in range(count)]
+    assert {job.state for job in jobs} == {"running", "queued"}
+    assert_same_bits(recurd.job("finished").model().get_weights(), weights)
