@@ -16,14 +16,17 @@ from pathlib import Path
 
 import soak_client
 from harness import wait_until
+from job_cases import everything
+from small_models import assert_same_bits, model_with_all_kinds_of_state, train
 
 SECONDS = float(os.environ.get("RECURD_SOAK_SECONDS", 1800))
 USERS = ["user-a", "user-b", "user-c", "user-d"]
 SPELLS = 6
 # Workers are killed only in the first spells, so that the last worker's growth can show.
 SPELLS_WITH_KILLS = 3
-FLAGS = ["--lease", "2s", "--retention", "8s", "--job-retention", "8s", "--snapshot-interval", "1s"]
-FLAGS += ["--log-level", "warning"]
+FLAGS = ["--lease", "5s", "--retention", "10s", "--job-retention", "8s", "--log-level", "warning"]
+# Shorter than the lease and the usual --snapshot-interval, so that neither is what saves a model.
+IDLE_SECONDS = 3
 # What a client may be told, other than its result, when its worker has been killed.
 LOSS = re.compile("was killed by signal 9|has no workspace")
 # A small job may be done before it can be paused or cancelled.
@@ -31,6 +34,10 @@ TOO_LATE = re.compile("has ended")
 MIB = 1 << 20
 # malloc's arenas and SQLite's cache and pages come to rest only within these.
 SLACK = {"server bytes": 4 * MIB, "worker bytes": 2 * MIB, "disk bytes": MIB}
+
+
+def worker_of(lab):
+    return lab.admin.call("GetStatus").devices[0].worker_pid
 
 
 class Crowd:
@@ -53,20 +60,24 @@ class Crowd:
         self.kills["clients"] += 1
 
     def kill_worker(self):
-        if worker := self.lab.admin.call("GetStatus").devices[0].worker_pid:
+        if worker := worker_of(self.lab):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGKILL)
                 self.kills["workers"] += 1
+            wait_until(lambda: worker_of(self.lab) != worker, "the server has noticed")
 
-    def run(self, seconds, kills_workers):
+    def run(self, seconds, owner):
+        """Workers are killed only if there is an `owner`, between its fits."""
         clients = {user: self.start_client(user) for user in USERS}
         deadline = time.monotonic() + seconds
         try:
             while time.monotonic() < deadline:
                 time.sleep(self.rng.uniform(0.5, 4))
                 user = self.rng.choice(USERS)
-                if kills_workers and self.rng.random() < 0.4:
+                if owner and self.rng.random() < 0.4:
+                    owner.fit_and_rest()
                     self.kill_worker()
+                    owner.check()
                 else:
                     self.kill_client(clients[user])
                     clients[user] = self.start_client(user)
@@ -74,6 +85,29 @@ class Crowd:
             for client in clients.values():
                 client.kill()
                 client.wait()
+
+
+class Owner:
+    """Has one model through all the kills, and a twin of it on a daemon that nobody disturbs."""
+
+    def __init__(self, lab, quiet_daemon):
+        self._models, self._connections = [], []
+        for connect in (lambda: lab.connect("owner"), quiet_daemon.connect):
+            self._connections.append(connect())
+            self._models.append(model_with_all_kinds_of_state())
+            train(self._models[-1], epochs=1)
+
+    def fit_and_rest(self):
+        for model in self._models:
+            train(model, epochs=1)
+        time.sleep(IDLE_SECONDS)
+
+    def check(self):
+        assert_same_bits(*map(everything, self._models))
+
+    def close(self):
+        for connection in self._connections:
+            connection.close()
 
 
 def measure_at_rest(lab):
@@ -98,15 +132,16 @@ def measure_at_rest(lab):
     return found
 
 
-def test_nothing_grows_and_no_result_is_wrong(make_lab, tmp_path, record_property):
-    lab = make_lab(*FLAGS)
+def test_nothing_grows_and_no_result_is_wrong(make_lab, make_daemon, tmp_path, record_property):
+    lab, quiet_daemon = make_lab(*FLAGS), make_daemon().start()
     with lab.connect(USERS[0]):
         expected = {each.__name__: soak_client.digest_of(each) for each in soak_client.TASKS}
     crowd, rests, outcomes = Crowd(lab, tmp_path / "output"), [], collections.Counter()
     for spell in range(SPELLS):
         kills_workers = spell < SPELLS_WITH_KILLS
         crowd.output.write_text("")
-        crowd.run(SECONDS / SPELLS, kills_workers)
+        with contextlib.closing(Owner(lab, quiet_daemon)) as owner:
+            crowd.run(SECONDS / SPELLS, owner if kills_workers else None)
         for line in crowd.output.read_text().splitlines():
             task, _, result = line.partition(" ")
             is_excused = TOO_LATE.search(result) or (kills_workers and LOSS.search(result))
