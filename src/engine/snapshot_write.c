@@ -97,8 +97,8 @@ bool snapshot_source_open(struct snapshot_source *source, struct workspace *work
     if (opening) {
         memcpy(opening, &padded, sizeof padded);
         memset(opening + sizeof padded, ' ', padded);
-        memcpy(opening + sizeof padded, text,
-               length); // NOLINT(bugprone-not-null-terminated-result)
+        // NOLINTNEXTLINE(bugprone-not-null-terminated-result)
+        memcpy(opening + sizeof padded, text, length);
         memcpy(opening + source->header_bytes, workspace->kept.data, source->kept_bytes);
     }
     free(text);

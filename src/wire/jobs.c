@@ -145,6 +145,9 @@ static bool check_steering(const Recurd__V1__JobPlan *plan, struct error *error)
         return FAIL(error, ERROR_INVALID,
                     "It needs a learning rate that is a variable, and a factor from 0 to below 1.",
                     "The job's rate reduction cannot work");
+    if (keeping && keeping->n_others > MAX_VARIABLES)
+        return FAIL(error, ERROR_INVALID, "Name at most 4096.",
+                    "The job keeps %zu other variables with its best weights", keeping->n_others);
     bool copies = keeping || (stopping && stopping->restore_best_weights);
     return ((!copies || plan->n_weights > 0) && plan->n_weights <= MAX_VARIABLES) ||
            FAIL(error, ERROR_INVALID, "To keep the best weights, name 1 to 4096 variables.",

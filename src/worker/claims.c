@@ -153,7 +153,7 @@ int claims_run(struct worker *worker)
     uint64_t now = claims->count > 0 ? monotonic_microseconds() : 0;
     if (now < claims->look_at && claims->count > 0)
         return (int)DIVIDE_UP(claims->look_at - now, 1000);
-    claims->look_at = now + LOOK_MILLISECONDS * 1000;
+    claims->look_at = now + (uint64_t)LOOK_MILLISECONDS * 1000;
     for (size_t i = claims->count; i-- > 0;) {
         if (now < claims->all[i].ends_at) {
             enforce(worker, &claims->all[i], now);

@@ -137,9 +137,9 @@ int worker_main(void)
     signal(SIGHUP, SIG_IGN);
     prctl(PR_SET_NAME, "recurd-worker");
     static struct worker worker;
-    worker = (struct worker){.budget = remote_budget(&worker, (struct workspace_id){""}),
-                             .request = malloc(MAX_MESSAGE_BYTES),
-                             .response = malloc(MAX_MESSAGE_BYTES)};
+    worker.budget = remote_budget(&worker, (struct workspace_id){""});
+    worker.request = malloc(MAX_MESSAGE_BYTES);
+    worker.response = malloc(MAX_MESSAGE_BYTES);
     bool ok = start(&worker);
     if (ok) {
         pid_t server = getppid();

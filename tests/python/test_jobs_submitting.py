@@ -133,10 +133,10 @@ def test_the_best_model_is_kept_and_written_by_wait(tmp_path):
     [written], best = (tmp_path / "job").iterdir(), max((tmp_path / "fit").iterdir())
     assert written.name == best.name
     assert job.best_epoch == int(best.name[:2]) < 12
-    expected = recurd.models.load_model(best).get_weights()
-    assert_same_bits(recurd.models.load_model(written).get_weights(), expected)
+    expected = everything(recurd.models.load_model(best))
+    assert_same_bits(everything(recurd.models.load_model(written)), expected)
     job.load_into(model, best=True)
-    assert_same_bits(model.get_weights(), expected)
+    assert_same_bits(everything(model), expected)
 
 
 @pytest.mark.parametrize("before_validation", [False, True])

@@ -4,9 +4,28 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The copies of JobPlan.weights[i] are the variables PREFIX/i. */
-#define KEPT_PREFIX "best"
-#define STOPPING_PREFIX "stopping"
+/* The copy of names[i] is the variable PREFIX/i. */
+struct copies {
+    const char *prefix;
+    char **names;
+    size_t count;
+};
+
+static struct copies kept_weights(const struct job *job)
+{
+    return (struct copies){"best", job->plan->weights, job->plan->n_weights};
+}
+
+static struct copies kept_others(const struct job *job)
+{
+    const Recurd__V1__BestKeeping *rule = job->plan->best_keeping;
+    return (struct copies){"best-other", rule->others, rule->n_others};
+}
+
+static struct copies stopping_weights(const struct job *job)
+{
+    return (struct copies){"stopping", job->plan->weights, job->plan->n_weights};
+}
 
 struct copy_name {
     char text[32];
@@ -24,16 +43,18 @@ static const struct variable *find(struct job *job, const char *name, struct err
     return variables_find(&job->resident->workspace->variables, name, error);
 }
 
-static bool declare_copies(struct job *job, const char *prefix, struct error *error)
+static bool declare_copies(struct job *job, struct copies copies, struct error *error)
 {
-    size_t count = job->plan->n_weights, missing = 0;
+    size_t count = copies.count, missing = 0;
+    if (count == 0)
+        return true;
     struct input_spec *specs = calloc(count, sizeof *specs);
     struct copy_name *names = calloc(count, sizeof *names);
     bool ok = (specs && names) || FAIL_OUT_OF_MEMORY(error);
     for (size_t i = 0; ok && i < count; i++) {
-        names[i] = copy_name(prefix, i);
+        names[i] = copy_name(copies.prefix, i);
         const struct variable *copy = find(job, names[i].text, error);
-        const struct variable *weight = find(job, job->plan->weights[i], error);
+        const struct variable *weight = find(job, copies.names[i], error);
         ok = weight && (!copy || shape_bytes(copy->shape) == shape_bytes(weight->shape) ||
                         FAIL(error, ERROR_INVALID, "Give that variable another name.",
                              "The job needs the name \"%s\" for a copy of \"%s\"", names[i].text,
@@ -63,11 +84,11 @@ static bool copy_variable(struct job *job, const struct variable *to, const stru
     return true;
 }
 
-static bool copy_weights(struct job *job, const char *prefix, bool restores, struct error *error)
+static bool copy_weights(struct job *job, struct copies copies, bool restores, struct error *error)
 {
-    for (size_t i = 0; i < job->plan->n_weights; i++) {
-        const struct variable *weight = find(job, job->plan->weights[i], error);
-        const struct variable *copy = find(job, copy_name(prefix, i).text, error);
+    for (size_t i = 0; i < copies.count; i++) {
+        const struct variable *weight = find(job, copies.names[i], error);
+        const struct variable *copy = find(job, copy_name(copies.prefix, i).text, error);
         if (!weight || !copy ||
             !copy_variable(job, restores ? weight : copy, restores ? copy : weight, error))
             return false;
@@ -93,8 +114,9 @@ static const struct variable *find_rate(struct job *job, struct error *error)
 bool steering_prepare(struct job *job, struct error *error)
 {
     return (!*job->plan->learning_rate_variable || find_rate(job, error)) &&
-           (!job->plan->best_keeping || declare_copies(job, KEPT_PREFIX, error)) &&
-           (!restores_best(job) || declare_copies(job, STOPPING_PREFIX, error));
+           (!job->plan->best_keeping || (declare_copies(job, kept_weights(job), error) &&
+                                         declare_copies(job, kept_others(job), error))) &&
+           (!restores_best(job) || declare_copies(job, stopping_weights(job), error));
 }
 
 bool steering_read_rate(struct job *job, double *rate, struct error *error)
@@ -147,7 +169,8 @@ static bool keep_best(struct job *job, struct error *error)
     const Recurd__V1__BestKeeping *rule = job->plan->best_keeping;
     return !rule || !monitored(job, rule->monitor) ||
            !is_new_best(job, &job->keeping, rule->monitor, value_of(rule->threshold)) ||
-           copy_weights(job, KEPT_PREFIX, false, error);
+           (copy_weights(job, kept_weights(job), false, error) &&
+            copy_weights(job, kept_others(job), false, error));
 }
 
 static bool reduce_rate(struct job *job, struct error *error)
@@ -189,7 +212,8 @@ static bool stop_early(struct job *job, bool *stops, struct error *error)
     bool beats_baseline = is_best && improves(rule->monitor, seen->best, value_of(rule->baseline));
     seen->wait = beats_baseline ? 0 : seen->wait + 1;
     *stops = !is_best && seen->wait >= rule->patience && epoch > 0;
-    return !is_best || !restores_best(job) || copy_weights(job, STOPPING_PREFIX, false, error);
+    return !is_best || !restores_best(job) ||
+           copy_weights(job, stopping_weights(job), false, error);
 }
 
 bool steering_end_epoch(struct job *job, struct error *error)
@@ -205,5 +229,5 @@ bool steering_end_epoch(struct job *job, struct error *error)
     position->stage = stops ? STAGE(DONE) : STAGE_TRAINING;
     job->is_saved = false;
     return !stops || !restores_best(job) || job->stopping.best_epoch == 0 ||
-           copy_weights(job, STOPPING_PREFIX, true, error);
+           copy_weights(job, stopping_weights(job), true, error);
 }

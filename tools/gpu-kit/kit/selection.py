@@ -1,4 +1,4 @@
-"""A pytest plugin: only the tests that use the device, and each traceback as soon as it is known."""
+"""A pytest plugin: only the tests that use the device, and each traceback at once."""
 
 import os
 from typing import Any

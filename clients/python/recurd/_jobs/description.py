@@ -98,7 +98,8 @@ def describe(structure: Structure, inventory: Inventory) -> bytes:
         for part, variables in inventory._asdict().items()
     }
     frozen = [path for path, each in inventory.weights.items() if not each.trainable]
-    whole = {"model": structure.entry, "obstacle": structure.obstacle, "frozen": frozen}
+    whole: Config = {"model": structure.entry, "obstacle": structure.obstacle, "frozen": frozen}
+    whole["best_has_optimizer"] = True
     return _packed({"format": _FORMAT} | whole | places)
 
 
@@ -123,6 +124,8 @@ class Description:
             )
             self._entry, self._obstacle = contents["model"], str(contents["obstacle"])
             self._frozen = set(contents["frozen"])
+            # A job that 0.1.0 stored kept only the weights of its best epoch.
+            self.best_has_optimizer = bool(contents.get("best_has_optimizer"))
         except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise UnsupportedError(
                 f"{title} was not submitted by this release of recurd's Python client",

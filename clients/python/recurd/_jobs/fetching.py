@@ -20,11 +20,12 @@ from recurd.v1 import job_pb2
 
 
 class Copy(NamedTuple):
-    """A job's variables at one moment. `weights` are its latest, or its best."""
+    """A job's variables at one moment. `weights` and `optimizer` are its latest, or its best."""
 
     title: str
     description: Description
     weights: Mapping[str, Place]
+    optimizer: Mapping[str, Place]
     workspace: Workspace
 
     def load_into(self, model: Model) -> None:
@@ -33,7 +34,7 @@ class Copy(NamedTuple):
         inventory, described = Inventory.of(model), self.description
         keys = self._matched("weights", inventory.weights, self.weights)
         if model.optimizer:
-            keys |= self._matched("optimizer's variables", inventory.optimizer, described.optimizer)
+            keys |= self._matched("optimizer's variables", inventory.optimizer, self.optimizer)
         if inventory.states and described.states:
             rows = next(iter(described.states.values())).shape[0]
             if rows != model._state_rows():
@@ -62,6 +63,10 @@ class Copy(NamedTuple):
         return {each: places[path].key for path, each in variables.items()}
 
 
+def _copies(prefix: str, places: Mapping[str, Place]) -> dict[str, Place]:
+    return {path: Place(f"{prefix}/{i}", places[path].shape) for i, path in enumerate(places)}
+
+
 @contextlib.contextmanager
 def fetched(connection: Connection, name: job_pb2.JobName, best: bool) -> Iterator[Copy]:
     response, title = JobCalls(connection).fetch_model(name), f"Job {name.name!r}"
@@ -69,7 +74,7 @@ def fetched(connection: Connection, name: job_pb2.JobName, best: bool) -> Iterat
         description = Description(title, response.description)
         if response.shortfall:
             warn(f"{title}: {response.shortfall}")
-        weights = description.weights
+        weights, optimizer = description.weights, description.optimizer
         if best and not response.job.best_epoch:
             raise FailedPreconditionError(
                 f"{title} holds no best weights",
@@ -77,11 +82,11 @@ def fetched(connection: Connection, name: job_pb2.JobName, best: bool) -> Iterat
                 "improves.",
             )
         if best:
-            numbered = enumerate(weights.items())
-            weights = {path: Place(f"best/{i}", place.shape) for i, (path, place) in numbered}
-        yield Copy(
-            title, description, weights, Workspace.existing(connection, response.workspace_id)
-        )
+            weights = _copies("best", weights)
+        if best and description.best_has_optimizer:
+            optimizer = _copies("best-other", optimizer)
+        workspace = Workspace.existing(connection, response.workspace_id)
+        yield Copy(title, description, weights, optimizer, workspace)
     finally:
         connection.leases.drop(response.workspace_id)
         connection.leases.wait_for_deletions()

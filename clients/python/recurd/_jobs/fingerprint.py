@@ -182,6 +182,8 @@ def _anonymous(plan: job_pb2.JobPlan, output_names: Sequence[str]) -> job_pb2.Jo
     bare = job_pb2.JobPlan.FromString(plan.SerializeToString())
     bare.ClearField("weights")
     bare.ClearField("learning_rate_variable")
+    if bare.HasField("best_keeping"):
+        bare.best_keeping.ClearField("others")
     for name in ("training", "validation"):
         if bare.HasField(name):
             each = getattr(bare, name)

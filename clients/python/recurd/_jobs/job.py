@@ -228,8 +228,8 @@ class Job:
     ) -> Any:
         """A new compiled model with the job's weights, optimizer and recurrent state as of now.
 
-        With `best`, the weights are those that ModelCheckpoint kept. Without `compile`, it has no
-        loss or optimizer, and needs none of their code.
+        With `best`, the weights and optimizer are those that ModelCheckpoint kept. Without
+        `compile`, it has no loss or optimizer, and needs none of their code.
         """
         with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
             model = copy.description.new_model({**self._code, **(custom_objects or {})}, compile)

@@ -51,6 +51,8 @@ def submit(fit: Fit, name: str) -> Job:
     _add_passes(plan, passes, ids)
     plan.weights.extend(each.key for each in inventory.weights.values())
     steering.add_to(plan, model)
+    if plan.HasField("best_keeping"):
+        plan.best_keeping.others.extend(each.key for each in inventory.optimizer.values())
 
     connection = workspace.connection()
     data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))

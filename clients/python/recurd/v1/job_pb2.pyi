@@ -21,12 +21,14 @@ JOB_STATE_RUNNING: JobState
 JOB_STATE_UNSPECIFIED: JobState
 
 class BestKeeping(_message.Message):
-    __slots__ = ["monitor", "threshold"]
+    __slots__ = ["monitor", "others", "threshold"]
     MONITOR_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     monitor: Monitor
+    others: _containers.RepeatedScalarFieldContainer[str]
     threshold: Threshold
-    def __init__(self, monitor: _Optional[_Union[Monitor, _Mapping]] = ..., threshold: _Optional[_Union[Threshold, _Mapping]] = ...) -> None: ...
+    def __init__(self, monitor: _Optional[_Union[Monitor, _Mapping]] = ..., threshold: _Optional[_Union[Threshold, _Mapping]] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ControlJobRequest(_message.Message):
     __slots__ = ["action", "job"]
