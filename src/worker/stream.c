@@ -11,6 +11,8 @@
 #define MAX_COMMANDS 1024
 /* Results are held back for this long at most while steps keep coming. */
 #define REPLY_INTERVAL_MICROSECONDS 50000
+/* How long a preempted stream waits for its client to read the next reply. */
+#define UNREAD_MICROSECONDS 3000000
 
 /* While it waits for memory a stream has no runner, and its workspace can be parked. */
 struct stream {
@@ -242,14 +244,14 @@ static bool send_reply(struct stream *stream)
     return true;
 }
 
-/* As many as the reply slots can take, since there is no waiting for the client now. */
-static void send_last_results(struct stream *stream, const struct error *reason)
+/* As many as the reply slots can take. False if some are left. */
+static bool send_last_results(struct stream *stream, const struct error *reason)
 {
     stream->runner.failure = *reason;
     for (;;) {
         enum progress progress = runner_advance(&stream->runner, NULL, &stream->replies);
         if (progress != PROGRESS_MADE && (!has_news(stream) || !send_reply(stream)))
-            return;
+            return stream->replies.result_count == 0;
     }
 }
 
@@ -469,8 +471,10 @@ static bool take_turn(struct task *task)
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
               "The stream gave way to another user's work");
     reason.fits_later = true;
-    if (stream->running)
-        send_last_results(stream, &reason);
+    /* A step that has been applied cannot be run again, and only small results are kept. */
+    if (stream->running && !send_last_results(stream, &reason) &&
+        monotonic_microseconds() - stream->replies.last_sent_microseconds < UNREAD_MICROSECONDS)
+        return false;
     finish(stream, &reason);
     return true;
 }

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ import recurd
 from flooding import DATA, lstm_model
 from harness import wait_until
 from lab import ENDLESS_EPOCHS
-from small_models import assert_same_bits, small_model, train
+from recurd.layers import LSTM, Dense
+from small_models import assert_same_bits, small_data, small_model, train
+from wire import Adder
 
 LONGEST_SECONDS = 5
 
@@ -92,3 +95,30 @@ def test_neither_submitting_nor_fetching_waits_for_a_job(make_daemon):
     jobs = [lstm_model(350).submit(*DATA, name=f"job-{n}", **endless) for n in range(count)]
     assert {job.state for job in jobs} == {"running", "queued"}
     assert_same_bits(recurd.job("finished").model().get_weights(), weights)
+
+
+def test_a_stream_that_gives_way_first_sends_the_results_of_its_steps(make_lab):
+    lab = make_lab("--host-memory", "256M")
+    lab.connect("greedy")
+
+    def stateful_model():
+        recurd.utils.set_random_seed(0)
+        layers = [LSTM(8, stateful=True, return_sequences=True), Dense(2000)]
+        return recurd.Sequential([recurd.Input(batch_shape=(4, 100, 3)), *layers])
+
+    x, _ = small_data(40, (100, 3))
+    expected = stateful_model().predict(x, batch_size=4, verbose=0)
+    models, wire = [stateful_model() for _ in range(4)], lab.wire("modest")
+    adder, deadline = Adder(wire), time.monotonic() + 3
+
+    def predict_again_and_again(model):
+        while time.monotonic() < deadline:
+            model.reset_states()
+            assert np.array_equal(model.predict(x, batch_size=4, verbose=0), expected)
+
+    with ThreadPoolExecutor(len(models)) as pool:
+        outcomes = pool.map(predict_again_and_again, models)
+        while time.monotonic() < deadline:
+            wire.run(adder.id, adder.add([1]))
+            time.sleep(0.1)
+        list(outcomes)
