@@ -159,14 +159,17 @@ static bool admit_to_disk(struct remote_budget *remote, uint64_t bytes, struct e
     return true;
 }
 
-static bool is_left_to_a_claim(const struct remote_budget *remote, struct charge charge)
+static bool claims_allow(const struct remote_budget *remote, uint64_t device_bytes,
+                         struct error *error)
 {
     struct worker *worker = remote->worker;
-    if (worker->claims.count == 0 || charge.device_bytes < CLAIMED_FROM_BYTES)
-        return false;
+    if (worker->claims.count == 0 || device_bytes < CLAIMED_FROM_BYTES)
+        return true;
     const struct resident *asker = resident_find(worker, remote->id);
-    return asker && !(asker->runner && asker->runner->submitted > 0) &&
-           claims_forbid(worker, asker->owner, asker->is_job);
+    return !asker || (asker->runner && asker->runner->submitted > 0) ||
+           !claims_forbid(worker, asker->owner, asker->is_job) ||
+           FAIL_FOR_NOW(error, "It goes on when that has its share.",
+                        "Other work has been waiting for memory");
 }
 
 static bool reserve(struct budget *budget, struct charge charge, struct error *error)
@@ -175,9 +178,8 @@ static bool reserve(struct budget *budget, struct charge charge, struct error *e
     struct error answer;
     if (is_on_disk(remote, charge))
         return admit_to_disk(remote, charge.device_bytes, error);
-    if (is_left_to_a_claim(remote, charge))
-        return FAIL_FOR_NOW(error, "It goes on when that has its share.",
-                            "Other work has been waiting for memory");
+    if (!claims_allow(remote, charge.device_bytes, error))
+        return false;
     while (!ask_ledger(PACKET_RESERVE, remote->id, charge, &answer)) {
         if (charge.device_bytes > 0 && follow_free_memory(remote->worker))
             continue;
@@ -351,6 +353,10 @@ void give_memory_back(struct resident *resident, const struct step_memory *memor
 bool admit_steps(struct resident *resident, const struct plan *plan,
                  const struct step_memory *memory, struct error *error)
 {
+    /* A stream that has given way may still have all its memory, and would ask for none. */
+    if (memory->kind != STEP_OF_CALL &&
+        !claims_allow(&resident->budget, resident->budget.device_bytes, error))
+        return false;
     /* What is held for other shapes may be all that is in the way, so it goes before a retry. */
     for (int attempt = 0; attempt < 2; attempt++) {
         if (take_memory(resident->workspace, plan->program, memory, error))

@@ -8,6 +8,8 @@
 /* Longer than a client, and the server for a job, waits before it tries again. */
 #define CLAIM_MICROSECONDS 3000000
 #define JOB_CLAIM_MICROSECONDS 7000000
+/* Two tries of a job: the first may only begin to park what has given way. */
+#define YIELD_MICROSECONDS 12000000
 
 struct holding {
     uint64_t host_bytes, device_bytes;
@@ -97,11 +99,22 @@ static struct task *next_to_preempt(const struct worker *worker, const struct cl
 
 static void enforce(struct worker *worker, struct claim *claim, uint64_t now)
 {
+    /* One whose client has stopped reading must see its time run out. */
+    for (struct task *task = worker->scheduler.tasks; task; task = task->next)
+        if (task->is_preempted)
+            scheduler_wake(&worker->scheduler, task);
+    if (claim->yields_until && (now >= claim->yields_until ||
+                                bytes_kept_by(worker, claim, claim->owner) >= claim->met_bytes)) {
+        claim->yields_until = 0;
+        scheduler_note_room(&worker->scheduler);
+    }
     if (claim->room_version != worker->scheduler.room_version)
         claim->missing_bytes = 0;
     for (struct task *task;
          claim->missing_bytes > 0 && (task = next_to_preempt(worker, claim, now));) {
         claim->missing_bytes -= LESSER(claim->missing_bytes, bytes_of(claim, task));
+        claim->yielder = task->share->owner;
+        claim->yields_until = now + YIELD_MICROSECONDS;
         scheduler_preempt(&worker->scheduler, task);
     }
 }
@@ -117,7 +130,8 @@ void claims_make(struct worker *worker, uint32_t owner, bool is_for_job,
     /* Other users' work is not in the way of a quota. */
     if (refusal->needed_bytes == 0 || refusal->is_quota || claim == claims->all + MAX_SHARES)
         return;
-    claims->count += claim == claims->all + claims->count;
+    bool is_new = claim == claims->all + claims->count;
+    claims->count += is_new;
     uint64_t lasts = is_for_job ? JOB_CLAIM_MICROSECONDS : CLAIM_MICROSECONDS;
     *claim = (struct claim){owner,
                             is_for_job,
@@ -126,7 +140,10 @@ void claims_make(struct worker *worker, uint32_t owner, bool is_for_job,
                             refusal->needed_bytes -
                                 LESSER(refusal->available_bytes, refusal->needed_bytes - 1),
                             worker->scheduler.room_version,
-                            monotonic_microseconds() + lasts};
+                            monotonic_microseconds() + lasts,
+                            .yielder = claim->yielder,
+                            .yields_until = is_new ? 0 : claim->yields_until};
+    claim->met_bytes = bytes_kept_by(worker, claim, owner) + claim->needed_bytes;
     for (const struct task *task = worker->scheduler.tasks; task; task = task->next)
         if (task->runner && task->is_preempted)
             claim->missing_bytes -= LESSER(claim->missing_bytes, bytes_of(claim, task));
@@ -136,13 +153,24 @@ bool claims_forbid(struct worker *worker, uint32_t owner, bool is_for_job)
 {
     const struct claims *claims = &worker->claims;
     struct holding holding = holding_of(worker, owner);
-    /* Nobody is kept from a first job, or from a first stream or call. */
+    for (const struct claim *claim = claims->all; claim < claims->all + claims->count; claim++)
+        if (claim->yields_until && claim->yielder == owner && (claim->owner != owner || is_for_job))
+            return true;
+    /* Nobody else is kept from a first job, or from a first stream or call. */
     if (!(is_for_job ? holding.is_running : holding.runs_stream))
         return false;
     for (const struct claim *claim = claims->all; claim < claims->all + claims->count; claim++)
         if (claim->owner == owner
                 ? is_for_job && !claim->is_for_job
                 : bytes_kept_by(worker, claim, owner) > bytes_kept_by(worker, claim, claim->owner))
+            return true;
+    return false;
+}
+
+bool claims_keep_room(const struct claims *claims)
+{
+    for (size_t i = 0; i < claims->count; i++)
+        if (claims->all[i].yields_until)
             return true;
     return false;
 }

@@ -8,7 +8,9 @@
  *   - likewise if the claimant has nothing running, and needs at most half of what that user holds;
  *   - after a minute if the claimant has nothing running, whatever it needs. So large work takes
  * turns. A user's jobs also give way to that user's own calls and streams. A preempted job is saved
- * and queued again, and a preempted stream's client goes on with a new one, so no step is lost. */
+ * and queued again, and a preempted stream's client goes on with a new one, so no step is lost.
+ * Either comes back sooner than a refused call or job does, so its user starts nothing large until
+ * the claim has been met. */
 #ifndef RECURD_WORKER_CLAIMS_H
 #define RECURD_WORKER_CLAIMS_H
 
@@ -24,6 +26,9 @@ struct claim {
     uint64_t missing_bytes; /* that preempted work has yet to make up */
     uint64_t room_version;  /* the scheduler's; once that rises, the claimant tries again */
     uint64_t ends_at;       /* monotonic microseconds */
+    uint64_t met_bytes;     /* what its owner holds once it has been met */
+    uint32_t yielder;       /* who last gave way to it */
+    uint64_t yields_until;  /* 0 if nobody is staying back */
 };
 
 struct claims {
@@ -37,6 +42,8 @@ void claims_make(struct worker *worker, uint32_t owner, bool is_for_job,
                  const struct error *refusal);
 /* Whether work that has not begun must leave memory to another's claim. */
 bool claims_forbid(struct worker *worker, uint32_t owner, bool is_for_job);
+/* Whether memory is being kept for a claimant. The scheduler hears of room when that ends. */
+bool claims_keep_room(const struct claims *claims);
 /* Preempts what is due, and ends old claims. Returns the milliseconds until it is to be called
  * again, or -1. */
 int claims_run(struct worker *worker);

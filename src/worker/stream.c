@@ -309,7 +309,7 @@ static bool any_is_running(const struct worker *worker)
     for (const struct task *task = worker->scheduler.tasks; task; task = task->next)
         if (task->runner)
             return true;
-    return worker->saves.first != NULL;
+    return worker->saves.first || claims_keep_room(&worker->claims);
 }
 
 /* Waits if the failure allows it, and otherwise ends the stream. */

@@ -13,7 +13,7 @@ import pytest
 import flooding
 import recurd
 from flooding import DATA, lstm_model
-from harness import wait_until
+from harness import PATIENCE_SECONDS, wait_until
 from lab import ENDLESS_EPOCHS
 from recurd.layers import LSTM, Dense
 from small_models import assert_same_bits, small_data, small_model, train
@@ -122,3 +122,41 @@ def test_a_stream_that_gives_way_first_sends_the_results_of_its_steps(make_lab):
             wire.run(adder.id, adder.add([1]))
             time.sleep(0.1)
         list(outcomes)
+
+
+@pytest.mark.parametrize("kind", ["a stream", "a job"])
+def test_one_large_task_that_gives_way_does_not_take_the_memory_back(make_lab, kind):
+    lab = make_lab("--host-memory", "256M")
+
+    def dense_model(units):
+        model = recurd.Sequential([recurd.Input((1000,)), Dense(units)])
+        model.compile("sgd", "mse")
+        return model
+
+    lab.connect("modest")
+    modest, row = dense_model(6000), np.ones((1, 1000), np.float32)
+    forecast = modest.predict_on_batch(row)
+    lab.connect("greedy")
+    greedy, data = dense_model(18_000), (np.zeros((8, 1000)), np.zeros((8, 18_000)))
+    terms = {"batch_size": 1, "epochs": ENDLESS_EPOCHS, "verbose": 0}
+    epochs, deadline = [], time.monotonic() + PATIENCE_SECONDS
+
+    class Watcher(recurd.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            epochs.append(epoch)
+            self.model.stop_training = time.monotonic() > deadline
+
+    with ThreadPoolExecutor(1) as pool:
+        if kind == "a job":
+            job = greedy.submit(*data, name="large", **terms)
+            progress = lambda: job.epoch  # noqa: E731
+        else:
+            pool.submit(greedy.fit, *data, callbacks=[Watcher()], **terms)
+            progress = epochs.__len__
+        wait_until(progress, "it runs")
+        started = time.monotonic()
+        assert_same_bits([modest.predict_on_batch(row)], [forecast])
+        seconds, reached = time.monotonic() - started, progress()
+        wait_until(lambda: progress() > reached + 1, "it goes on")
+        deadline = 0
+    assert seconds < LONGEST_SECONDS
