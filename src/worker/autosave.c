@@ -14,7 +14,7 @@
 static void saved(const struct save_request *request, const struct error *error)
 {
     struct resident *resident = request->resident;
-    if (error) {
+    if (error && error->code != ERROR_CANCELLED) {
         log_error(LOG_ERROR, error);
         resident->retry_save_at = monotonic_microseconds() + RETRY_MICROSECONDS;
     }

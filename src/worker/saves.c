@@ -11,6 +11,8 @@
 /* Each that has begun holds a descriptor and its header, which the worker's allowance must cover.
  */
 #define MAX_BEGUN 3
+/* One of those places is kept for saves of at most this, which soon give it up. */
+#define SMALL_BYTES (16 * MIB)
 
 /* Freed once `on_end` has been called, and the writer has let go of its file. */
 struct save {
@@ -18,7 +20,7 @@ struct save {
     struct snapshot_source source;
     struct snapshot_file file;
     struct stamp stamp; /* of what is being saved */
-    bool has_begun, is_read, has_ended;
+    bool is_large, has_begun, is_read, has_ended;
     struct error error;
     struct save *next;
     uint8_t note[];
@@ -120,7 +122,7 @@ static struct save *next_to_write(const struct saves *saves, struct save *wanted
         begun += save->has_begun && !save->has_ended;
     }
     for (struct save *save = saves->first; !wanted && save; save = save->next)
-        if (!save->has_ended && (save->has_begun || begun < MAX_BEGUN))
+        if (!save->has_ended && (save->has_begun || begun + save->is_large < MAX_BEGUN))
             return save;
     return wanted;
 }
@@ -195,7 +197,8 @@ bool save_start(struct worker *worker, struct save_request request, struct error
     struct save *save = malloc(sizeof *save + request.note.bytes);
     if (!save)
         return FAIL_OUT_OF_MEMORY(error);
-    *save = (struct save){request, .stamp = resident_stamp(resident)};
+    *save = (struct save){request, .stamp = resident_stamp(resident),
+                          .is_large = resident_variable_bytes(resident) > SMALL_BYTES};
     if (request.note.bytes > 0)
         save->request.note.data = memcpy(save->note, request.note.data, request.note.bytes);
     struct snapshot_path own = snapshot_path(&worker->settings, resident->budget.id);

@@ -86,6 +86,21 @@ def test_others_are_served_while_a_large_snapshot_is_written(make_daemon):
         assert served > 3
 
 
+def test_a_small_snapshot_does_not_wait_for_large_ones(make_daemon):
+    daemon = make_daemon("--host-memory", "1G").start()
+    directory = daemon.state_dir / "workspaces"
+    with Wire(daemon.address) as wire:
+        large = [wire.workspace(declaration("table", [50_000_000])) for _ in range(3)]
+        adder = Adder(wire)
+        wait_until(lambda: len(list(directory.glob("*.partial"))) >= 2, "they have begun")
+        time.sleep(0.25)
+        wire.run(adder.id, Command(snapshot=Snapshot()))
+        assert not any((directory / f"{each}.safetensors").exists() for each in large)
+        wire.delete_workspaces()
+        wait_until(lambda: not any(directory.iterdir()), "their saves have been dropped")
+    assert "error" not in daemon.log
+
+
 def test_a_daemon_that_was_suspended_keeps_its_worker(make_daemon):
     daemon = make_daemon("--hang-timeout", "1s").start()
     connection = daemon.connect()
