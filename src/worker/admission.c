@@ -63,13 +63,15 @@ static struct resident *least_recent(const struct remote_budget *asking,
     return oldest_own || candidates == UNPROTECTED ? oldest_own : oldest;
 }
 
-/* A large snapshot is not waited for while that would hold other users up. */
+/* A large snapshot is not waited for while that would hold other users up. One that has just
+ * failed is, so that the asker is refused instead of starting it again and again. */
 static bool park(const struct remote_budget *asking, struct resident *resident,
                  struct error *refusal)
 {
     struct worker *worker = asking->worker;
     struct error error;
     bool can_wait = resident_is_saved(resident) ||
+                    monotonic_microseconds() < resident->retry_save_at ||
                     resident_variable_bytes(resident) <= QUICKLY_SAVED_BYTES ||
                     !scheduler_serves_others(&worker->scheduler, owner_of(asking->id.text));
     if (can_wait ? resident_park(worker, resident, &error)

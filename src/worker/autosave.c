@@ -6,7 +6,6 @@
 #define LOOK_MICROSECONDS 200000
 /* Longer than the pause between two calls of a loop, which a save would only slow down. */
 #define QUIET_MICROSECONDS 500000
-#define RETRY_MICROSECONDS 10000000
 /* Beyond this, a snapshot is not written again for its position or its graphs alone. A client can
  * make those good after a crash. */
 #define SMALL_BYTES (16 * MIB)
@@ -16,7 +15,7 @@ static void saved(const struct save_request *request, const struct error *error)
     struct resident *resident = request->resident;
     if (error && error->code != ERROR_CANCELLED) {
         log_error(LOG_ERROR, error);
-        resident->retry_save_at = monotonic_microseconds() + RETRY_MICROSECONDS;
+        resident->retry_save_at = monotonic_microseconds() + RETRY_SAVE_MICROSECONDS;
     }
 }
 

@@ -187,6 +187,8 @@ static void saved_for_parking(const struct save_request *request, const struct e
         resident_drop(worker, resident);
     scheduler_note_room(&worker->scheduler);
     bool has_failed = error && error->code != ERROR_CANCELLED;
+    if (has_failed)
+        resident->retry_save_at = monotonic_microseconds() + RETRY_SAVE_MICROSECONDS;
     if (request->call && has_failed)
         fail_call(worker, request->call, error);
     else if (request->call)

@@ -11,6 +11,9 @@
 #include "engine/snapshot.h"
 #include "worker/writer.h"
 
+/* How long a workspace whose save has failed is not saved in the background. */
+#define RETRY_SAVE_MICROSECONDS 10000000
+
 struct resident;
 struct worker;
 

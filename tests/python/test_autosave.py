@@ -1,6 +1,7 @@
 """A model that has stopped changing is on the disk, and saving one holds nobody else up."""
 
 import os
+import resource
 import signal
 import time
 
@@ -12,7 +13,7 @@ from harness import is_running, wait_until
 from job_cases import everything
 from recurd.v1.stream_pb2 import Command, Snapshot
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
-from wire import Adder, Wire, declaration, outputs, read
+from wire import Adder, Code, Wire, declaration, node, outputs, read, refused, steps
 
 IDLE_SECONDS = 3
 
@@ -99,6 +100,22 @@ def test_a_small_snapshot_does_not_wait_for_large_ones(make_daemon):
         wire.delete_workspaces()
         wait_until(lambda: not any(directory.iterdir()), "their saves have been dropped")
     assert "error" not in daemon.log
+
+
+def test_a_large_model_that_cannot_be_parked_is_not_tried_for_ever(make_lab):
+    lab = make_lab("--host-memory", "256M")
+    owner, other = lab.wire("owner"), lab.wire("other")
+    asker = other.workspace(declaration("small", [1]))
+    nodes = [node("y", "square", "x"), node("z", "mean", "y")]
+    graph_id = other.graph(asker, [declaration("x", [-1])], nodes, ["z"])
+    worker = lab.admin.call("GetStatus").devices[0].worker_pid
+    _, most = resource.prlimit(worker, resource.RLIMIT_FSIZE)
+    resource.prlimit(worker, resource.RLIMIT_FSIZE, (8 << 20, most))
+    owner.workspace(declaration("table", [30_000_000]))
+    with refused(Code.RESOURCE_EXHAUSTED):
+        other.run(asker, steps("evaluate", graph_id, 1, shapes=[[6_000_000]]))
+    assert lab.daemon.log.count("Cannot write the snapshot") < 50
+    owner.delete_workspaces()
 
 
 def test_a_daemon_that_was_suspended_keeps_its_worker(make_daemon):

@@ -146,17 +146,17 @@ def test_one_large_task_that_gives_way_does_not_take_the_memory_back(make_lab, k
             epochs.append(epoch)
             self.model.stop_training = time.monotonic() > deadline
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as ending:
         if kind == "a job":
             job = greedy.submit(*data, name="large", **terms)
+            ending.callback(job.cancel)
             progress = lambda: job.epoch  # noqa: E731
         else:
             pool.submit(greedy.fit, *data, callbacks=[Watcher()], **terms)
             progress = epochs.__len__
         wait_until(progress, "it runs")
-        started = time.monotonic()
-        assert_same_bits([modest.predict_on_batch(row)], [forecast])
-        seconds, reached = time.monotonic() - started, progress()
+        answer = pool.submit(modest.predict_on_batch, row).result(LONGEST_SECONDS)
+        assert_same_bits([answer], [forecast])
+        reached = progress()
         wait_until(lambda: progress() > reached + 1, "it goes on")
         deadline = 0
-    assert seconds < LONGEST_SECONDS
