@@ -69,7 +69,7 @@ static void settle(struct worker *worker, struct resident *resident, uint64_t no
 int autosave_run(struct worker *worker, bool has_worked)
 {
     uint64_t now = monotonic_microseconds();
-    if (worker->settings.snapshot_milliseconds == UINT64_MAX || (!has_worked && !worker->look_at))
+    if (!has_worked && !worker->look_at)
         return -1;
     if (!worker->look_at)
         worker->look_at = now + LOOK_MICROSECONDS;
@@ -78,8 +78,11 @@ int autosave_run(struct worker *worker, bool has_worked)
     bool has_more = false;
     for (struct resident *at = worker->residents, *next; at; at = next) {
         next = at->next;
-        has_more |= !at->is_job && (at->save || at->disk || is_worth_saving(at));
-        if (at->is_job || at->save)
+        /* One on the disk holds a scratch file until it has been saved. */
+        if (at->is_job || (worker->settings.snapshot_milliseconds == UINT64_MAX && !at->disk))
+            continue;
+        has_more |= at->save || at->disk || is_worth_saving(at);
+        if (at->save)
             continue;
         if (is_worth_saving(at))
             save_if_due(worker, at, now);

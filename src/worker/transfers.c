@@ -28,7 +28,12 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
     struct charge charge = {USE_STAGING, list_bytes + content_bytes, 0};
     bool may_spill = settings->has_disk && content_bytes > ALWAYS_IN_MEMORY_BYTES;
     bool is_reserved = may_spill && budget->reserve_if_free(budget, charge);
-    bool spills = may_spill && !is_reserved;
+    bool spills = may_spill && !is_reserved &&
+                  scratch_file_open(&transfer->file, settings->snapshot_directory, error) &&
+                  scratch_file_extend(&transfer->file, 0, content_bytes, error);
+    /* If the disk is full, other work has to make room after all. */
+    if (!spills)
+        scratch_file_close(&transfer->file);
     charge.host_bytes -= spills ? content_bytes : 0;
     if (!is_reserved && !budget->reserve(budget, charge, error)) {
         if (!error->fits_later && !settings->has_disk)
@@ -41,8 +46,7 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
     if (!transfer->variables)
         return FAIL_OUT_OF_MEMORY(error);
     transfer->contents = (uint8_t *)transfer->variables + list_bytes;
-    return !spills || (scratch_file_open(&transfer->file, settings->snapshot_directory, error) &&
-                       scratch_file_extend(&transfer->file, 0, content_bytes, error));
+    return true;
 }
 
 bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names)
