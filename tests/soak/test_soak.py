@@ -28,7 +28,7 @@ FLAGS = ["--lease", "5s", "--retention", "10s", "--job-retention", "8s", "--log-
 # Shorter than the lease and the usual --snapshot-interval, so that neither is what saves a model.
 IDLE_SECONDS = 3
 # What a client may be told, other than its result, when its worker has been killed.
-LOSS = re.compile("was killed by signal 9|has no workspace")
+LOSS = re.compile("was killed by signal 9|has no workspace|its worker crashed")
 # A small job may be done before it can be paused or cancelled.
 TOO_LATE = re.compile("has ended")
 MIB = 1 << 20
