@@ -10,7 +10,7 @@ import time
 import grpc
 
 from conversations import Player
-from harness import PATIENCE_SECONDS, Daemon, is_running
+from harness import PATIENCE_SECONDS, Daemon
 from probe import create_probe
 from wire import Code, Wire
 
@@ -76,7 +76,8 @@ class Rig:
         if worker := self.wire.call("GetStatus").devices[0].worker_pid:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGKILL)
-            while is_running(worker):
+            # Its first thread is a zombie before the others have gone, and the server knows.
+            while self.wire.call("GetStatus").devices[0].worker_pid == worker:
                 time.sleep(0.001)
 
     def _is_empty(self):

@@ -10,7 +10,7 @@ import users
 from gauge import GIB, MIB, Gauge
 from harness import ledger
 from trial import Program, assert_reserved_calls_answer, full_only, result_of, size_text, sized
-from wire import Wire, declaration, floats, outputs, read, write
+from wire import Wire, declaration, floats, node, outputs, read, steps
 
 BUDGET_BYTES = 256 * MIB
 # What a worker must have before it loads NVIDIA's libraries.
@@ -151,12 +151,12 @@ def test_cancelling_makes_room_in_a_full_budget(make_daemon):
     variables = [declaration("big", [100 * MIB // 4]), declaration("n")]
     with Wire(daemon.address) as wire:
         unwanted = wire.workspace()
-        running, waiting = (
-            wire.stream(each) for each in [wire.workspace(*variables) for _ in "ab"]
-        )
+        first, second = (wire.workspace(*variables) for _ in "ab")
+        graph = wire.graph(second, [declaration("x", [1])], [node("y", "max", "x")], ["y"])
+        running, waiting = wire.stream(first), wire.stream(second)
         running.send(read("n"))
         running.receive_until(lambda response: response.results)
-        waiting.send(write("n", floats([7])), read("n"))
+        waiting.send(steps("evaluate", graph, 1, floats([7])))
         waiting.receive_until(lambda response: response.waiting)
         assert_reserved_calls_answer(daemon.address, unwanted)
         running.cancel()

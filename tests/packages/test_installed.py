@@ -71,7 +71,7 @@ def test_it_has_the_cuda_back_end_and_takes_nvidias_wheels_from_beside_it(newest
     for directory, names in {
         driver: ["libcuda.so.1", "libstandin_core.so"],
         nvidia / "cudnn/lib": ["libcudnn.so.9"],
-        nvidia / "cublas/lib": ["libcublas.so.12"],
+        nvidia / "cublas/lib": ["libcublas.so.12", "libcublasLt.so.12"],
     }.items():
         directory.mkdir(parents=True)
         for name in names:

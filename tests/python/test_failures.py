@@ -224,7 +224,7 @@ def test_work_beyond_the_memory_budget_is_refused_with_figures(make_daemon):
 
 
 def test_a_killed_worker_is_reported_and_replaced(device, make_daemon):
-    daemon = make_daemon(device=device).start()
+    daemon = make_daemon("--snapshot-interval", "never", device=device).start()
     connection = daemon.connect()
     idle = idle_ledger(connection)
     resting = small_model()

@@ -245,14 +245,15 @@ def test_the_worker_stays_within_what_the_ledger_has_for_it(make_daemon):
     assert worker_bytes(connection) < ledger(connection)["host", "processes"] - 64 * MIB
 
 
-def test_drivers_that_were_loaded_in_vain_stay_on_the_ledger(disguised, make_daemon):
+def test_drivers_that_were_loaded_in_vain_leave_with_their_worker(disguised, make_daemon):
     lines = []
     for library in ({"RECURD_OPENCL_LIBRARY": ""}, {}):
         environment = disguised(DEVICES="p") | library
         connection = make_daemon("--device", "auto", environment=environment).start().connect()
         connection.doctor()
         lines.append(ledger(connection)["host", "processes"])
-    assert lines[1] > lines[0] + 8 * MIB
+        assert "pocl" not in Path(f"/proc/{worker_of(connection)}/maps").read_text()
+    assert lines[1] == lines[0]
 
 
 def test_the_compiler_needs_room_in_the_budget_until_the_kernels_are_kept(make_daemon, tmp_path):
