@@ -88,17 +88,31 @@ def test_others_are_served_while_a_large_snapshot_is_written(make_daemon):
 
 
 def test_a_small_snapshot_does_not_wait_for_large_ones(make_daemon):
+    daemon = make_daemon("--host-memory", "2G", "--snapshot-interval", "never").start()
+    directory = daemon.state_dir / "workspaces"
+    with Wire(daemon.address) as wire:
+        large = [wire.workspace(declaration("table", [100_000_000])) for _ in range(3)]
+        adder, streams = Adder(wire), [wire.stream(each) for each in large]
+        for stream in streams:
+            stream.send(Command(snapshot=Snapshot()))
+        for stream in streams:
+            stream.receive_until(lambda response: True)
+        wire.run(adder.id, Command(snapshot=Snapshot()))
+        assert not any((directory / f"{each}.safetensors").exists() for each in large)
+        for stream in streams:
+            stream.cancel()
+        wait_until(lambda: wire.call("GetStatus").streams == 0, "they have ended")
+        wire.delete_workspaces()
+
+
+def test_deleting_a_model_during_its_save_leaves_nothing(make_daemon):
     daemon = make_daemon("--host-memory", "1G").start()
     directory = daemon.state_dir / "workspaces"
     with Wire(daemon.address) as wire:
-        large = [wire.workspace(declaration("table", [50_000_000])) for _ in range(3)]
-        adder = Adder(wire)
-        wait_until(lambda: len(list(directory.glob("*.partial"))) >= 2, "they have begun")
-        time.sleep(0.25)
-        wire.run(adder.id, Command(snapshot=Snapshot()))
-        assert not any((directory / f"{each}.safetensors").exists() for each in large)
+        wire.workspace(declaration("table", [100_000_000]))
+        wait_until(lambda: any(directory.iterdir()), "it has begun")
         wire.delete_workspaces()
-        wait_until(lambda: not any(directory.iterdir()), "their saves have been dropped")
+        wait_until(lambda: not any(directory.iterdir()), "its save has been dropped")
     assert "error" not in daemon.log
 
 
