@@ -1,8 +1,8 @@
 /* Sets the OpenCL back end's matrix products beside CLBlast's, on the shapes of the benchmark's
  * workloads. Times are the process's CPU seconds, so they mean something only on PoCL.
  * Usage: bench_products own|LIBRARY [small] */
-#include "engine/kernels/random.h"
-#include "engine/opencl/device.h"
+#include "engine/backend/kernels/random.h"
+#include "engine/backend/opencl/device.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

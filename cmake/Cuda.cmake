@@ -39,11 +39,11 @@ if(RECURD_NVCC_HOST_COMPILER)
 endif()
 
 set(RECURD_FATBIN ${PROJECT_BINARY_DIR}/kernels.fatbin)
-file(GLOB kernel_sources ${PROJECT_SOURCE_DIR}/src/engine/kernels/*)
+file(GLOB kernel_sources ${PROJECT_SOURCE_DIR}/src/engine/backend/kernels/*)
 # Drivers before 550 cannot read the newer compression.
 add_custom_command(OUTPUT ${RECURD_FATBIN}
   COMMAND ${NVCC} --fatbin --no-compress -Wno-deprecated-gpu-targets -Werror all-warnings
           ${nvcc_flags} -I ${PROJECT_SOURCE_DIR}/src -o ${RECURD_FATBIN}
-          ${PROJECT_SOURCE_DIR}/src/engine/kernels/kernels.cu
+          ${PROJECT_SOURCE_DIR}/src/engine/backend/kernels/kernels.cu
   DEPENDS ${kernel_sources} VERBATIM)
 add_custom_target(fatbin DEPENDS ${RECURD_FATBIN})

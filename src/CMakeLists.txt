@@ -19,16 +19,17 @@ recurd_library(recurd_base base)
 recurd_library(recurd_memory memory)
 target_link_libraries(recurd_memory PUBLIC recurd_base)
 
-recurd_library(recurd_engine engine engine/gpu engine/ops)
-set(cpu_common engine/cpu/backend.c engine/cpu/threads.c)
+recurd_library(recurd_engine engine/graph engine/graph/ops engine/compiler engine/runtime
+               engine/backend engine/backend/selftest engine/backend/gpu)
+set(cpu_common engine/backend/cpu/backend.c engine/backend/cpu/threads.c)
 target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine
   PUBLIC recurd_memory m
   PRIVATE PkgConfig::JANSSON PkgConfig::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(engine/frame.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(engine/runtime/step_buffers.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # The CPU's arithmetic, once for each instruction set; the back end chooses at run time.
-sources(cpu_arithmetic engine/cpu)
+sources(cpu_arithmetic engine/backend/cpu)
 list(REMOVE_ITEM cpu_arithmetic ${cpu_common})
 function(recurd_cpu_arithmetic isa)
   add_library(recurd_cpu_${isa} OBJECT ${cpu_arithmetic})
@@ -51,39 +52,39 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(TARGET cuda_headers)
-  sources(cuda engine/cuda)
-  list(REMOVE_ITEM cuda engine/cuda/absent.c)
+  sources(cuda engine/backend/cuda)
+  list(REMOVE_ITEM cuda engine/backend/cuda/absent.c)
   target_sources(recurd_engine PRIVATE ${cuda})
-  set_source_files_properties(engine/cuda/fatbin.c PROPERTIES
+  set_source_files_properties(engine/backend/cuda/fatbin.c PROPERTIES
     COMPILE_DEFINITIONS RECURD_FATBIN="${RECURD_FATBIN}" OBJECT_DEPENDS ${RECURD_FATBIN})
   add_dependencies(recurd_engine fatbin)
   target_link_libraries(recurd_engine PRIVATE cuda_headers)
 else()
-  target_sources(recurd_engine PRIVATE engine/cuda/absent.c)
+  target_sources(recurd_engine PRIVATE engine/backend/cuda/absent.c)
 endif()
 
 if(TARGET opencl_headers)
-  sources(opencl engine/opencl)
-  list(REMOVE_ITEM opencl engine/opencl/absent.c)
+  sources(opencl engine/backend/opencl)
+  list(REMOVE_ITEM opencl engine/backend/opencl/absent.c)
   target_sources(recurd_engine PRIVATE ${opencl})
-  set_source_files_properties(engine/opencl/source.c PROPERTIES
+  set_source_files_properties(engine/backend/opencl/source.c PROPERTIES
     COMPILE_DEFINITIONS RECURD_OPENCL_SOURCE="${RECURD_OPENCL_SOURCE}"
     OBJECT_DEPENDS ${RECURD_OPENCL_SOURCE})
   add_dependencies(recurd_engine opencl_source)
   target_link_libraries(recurd_engine PRIVATE opencl_headers)
 else()
-  target_sources(recurd_engine PRIVATE engine/opencl/absent.c)
+  target_sources(recurd_engine PRIVATE engine/backend/opencl/absent.c)
 endif()
 
-sources(program server server/jobs server/metrics server/users wire worker worker/jobs
-        ${PROJECT_SOURCE_DIR}/clients/cli)
+sources(program cli server server/auth server/config server/jobs server/metrics server/rpc
+        server/storage server/system server/transport server/workers wire worker worker/jobs)
 add_executable(recurd main.c ${program})
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE
   recurd_warnings recurd_engine recurd_client grpc_core PkgConfig::CRYPTO PkgConfig::JANSSON
   PkgConfig::SQLITE PkgConfig::SSL PkgConfig::UV PkgConfig::ZLIB)
 target_include_directories(recurd PRIVATE ${PROJECT_SOURCE_DIR}/clients)
-set_source_files_properties(server/reflection.c PROPERTIES
+set_source_files_properties(server/rpc/reflection.c PROPERTIES
   COMPILE_DEFINITIONS RECURD_DESCRIPTORS="${RECURD_DESCRIPTORS}" OBJECT_DEPENDS ${RECURD_DESCRIPTORS})
 
 # --http-listen loads libmicrohttpd.so.12 with dlopen, along the program's RPATH, so ldd does not

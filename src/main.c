@@ -3,7 +3,7 @@
 #include "cli/certificate.h"
 #include "cli/commands.h"
 #include "cli/doctor.h"
-#include "engine/cuda/backend.h"
+#include "engine/backend/cuda/backend.h"
 #include "server/server.h"
 
 #include <signal.h>

@@ -10,7 +10,7 @@ need_linters() {
 }
 
 c_files() {
-    find src clients/c clients/cli tests bench -type f \
+    find src clients/c tests bench -type f \
         \( -name '*.[ch]' -o -name '*.c[lu]' \) -print0
 }
 
@@ -46,13 +46,13 @@ check_buf() {
 
 # A directory may include from itself and from those after it; the server not from the worker.
 check_includes() {
-    local layers=(clients/cli src/server src/worker src/wire src/engine src/memory src/base)
+    local layers=(src/cli src/server src/worker src/wire src/engine src/memory src/base)
     local layer above=c found=
     for layer in "${layers[@]}"; do
         found+=$(grep -rnE "^#include \"($above)/" "$layer" || true)
         above+="|${layer#*/}"
     done
-    found+=$(grep -rnE '^#include "worker/' src/server clients || true)
+    found+=$(grep -rnE '^#include "worker/' src/server src/cli clients || true)
     found+=$(grep -rnE '^#include "(cli|server|wire|engine|memory)/' clients/c || true)
     found+=$(grep -rnE '^#include [<"](grpc|protobuf-c|recurd)/' src/{engine,memory,base} || true)
     [[ -z $found ]] || die "these includes point the wrong way:"$'\n'"$found"
@@ -76,7 +76,7 @@ check_clang-tidy() {
     local sysroot
     sysroot=$("$toolchain/core/bin/$triple-gcc" -print-sysroot)
     # The compiler's warnings are gcc's to give; clang has another opinion of the same flags.
-    find src clients/c clients/cli tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
+    find src clients/c tests -name '*.c' -print0 | xargs -0 -n 4 -P "$(nproc)" \
         "$linters/clang-tidy" -p build --quiet --extra-arg=-w --extra-arg=--sysroot="$sysroot" \
         --extra-arg=-fno-caret-diagnostics --extra-arg=-I"$PWD/src" \
         --extra-arg=-idirafter"$toolchain/core/include"

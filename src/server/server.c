@@ -2,10 +2,10 @@
 #include "server/server.h"
 
 #include "base/log.h"
-#include "server/dataset_leases.h"
+#include "server/auth/tokens.h"
+#include "server/config/reload.h"
 #include "server/metrics/http.h"
-#include "server/reload.h"
-#include "server/users/tokens.h"
+#include "server/storage/dataset_leases.h"
 
 #include <malloc.h>
 #include <signal.h>

@@ -3,18 +3,18 @@
 #ifndef RECURD_SERVER_SERVER_H
 #define RECURD_SERVER_SERVER_H
 
-#include "server/connections.h"
-#include "server/datasets.h"
-#include "server/devices.h"
-#include "server/files.h"
-#include "server/gate.h"
+#include "server/auth/quotas.h"
 #include "server/jobs/queue.h"
-#include "server/leases.h"
-#include "server/listener.h"
-#include "server/metrics/tallies.h"
-#include "server/restart.h"
-#include "server/systemd.h"
-#include "server/users/quotas.h"
+#include "server/metrics/counters.h"
+#include "server/storage/datasets.h"
+#include "server/storage/tmpfs.h"
+#include "server/system/restart.h"
+#include "server/system/systemd.h"
+#include "server/transport/call_admission.h"
+#include "server/transport/connections.h"
+#include "server/transport/listener.h"
+#include "server/workers/devices.h"
+#include "server/workers/leases.h"
 
 struct server {
     struct settings settings;

@@ -1,6 +1,6 @@
 #include "wire/jobs.h"
 
-#include "engine/variables.h"
+#include "engine/runtime/variables.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,8 +2,8 @@
 #ifndef RECURD_WIRE_JOBS_H
 #define RECURD_WIRE_JOBS_H
 
-#include "engine/graph.h"
-#include "wire/figures.h"
+#include "engine/graph/graph.h"
+#include "wire/training_stats.h"
 
 #define MAX_RUNNING_JOBS 64
 #define MAX_EPOCHS 1000000

@@ -1,10 +1,10 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
-#include "engine/halts.h"
+#include "engine/compiler/halts.h"
 #include "worker/admission.h"
 #include "worker/commands.h"
 #include "worker/decode.h"
 #include "worker/estimate.h"
-#include "worker/kept.h"
+#include "worker/result_replay.h"
 #include "worker/stream.h"
 
 #include <assert.h>

@@ -2,7 +2,7 @@
 #ifndef RECURD_WORKER_DECODE_H
 #define RECURD_WORKER_DECODE_H
 
-#include "engine/workspace.h"
+#include "engine/runtime/workspace.h"
 #include "wire/messages.h"
 
 /* An absent type is a float32 scalar. */

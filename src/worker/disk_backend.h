@@ -3,7 +3,7 @@
 #ifndef RECURD_WORKER_DISK_BACKEND_H
 #define RECURD_WORKER_DISK_BACKEND_H
 
-#include "engine/backend.h"
+#include "engine/backend/backend.h"
 
 /* It serves one workspace. `device` is the back end whose limits it is to have. */
 struct backend *disk_backend_open(const char *directory, const struct backend *device,

@@ -1,6 +1,6 @@
 #include "worker/estimate.h"
 
-#include "engine/independence.h"
+#include "engine/compiler/independence.h"
 #include "worker/admission.h"
 #include "worker/decode.h"
 

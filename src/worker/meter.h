@@ -3,8 +3,8 @@
 #ifndef RECURD_WORKER_METER_H
 #define RECURD_WORKER_METER_H
 
-#include "engine/frame.h"
-#include "wire/figures.h"
+#include "engine/runtime/step_buffers.h"
+#include "wire/training_stats.h"
 
 struct runner;
 

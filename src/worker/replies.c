@@ -1,6 +1,6 @@
 #include "worker/replies.h"
 
-#include "worker/kept.h"
+#include "worker/result_replay.h"
 
 #include <assert.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef RECURD_WORKER_SAMPLES_H
 #define RECURD_WORKER_SAMPLES_H
 
-#include "engine/frame.h"
+#include "engine/runtime/step_buffers.h"
 #include "wire/messages.h"
 #include "worker/datasets.h"
 #include "worker/shuffle.h"

@@ -1,6 +1,6 @@
 #include "worker/saves.h"
 
-#include "engine/snapshot_format.h"
+#include "engine/runtime/snapshot_format.h"
 #include "memory/host.h"
 #include "worker/worker.h"
 

@@ -8,7 +8,7 @@
 #ifndef RECURD_WORKER_SAVES_H
 #define RECURD_WORKER_SAVES_H
 
-#include "engine/snapshot.h"
+#include "engine/runtime/snapshot.h"
 #include "worker/writer.h"
 
 /* How long a workspace whose save has failed is not saved in the background. */

@@ -1,7 +1,7 @@
 #include "worker/stream.h"
 
 #include "worker/commands.h"
-#include "worker/kept.h"
+#include "worker/result_replay.h"
 
 #include <inttypes.h>
 #include <malloc.h>

@@ -2,7 +2,7 @@
 #ifndef RECURD_WORKER_WORKER_H
 #define RECURD_WORKER_WORKER_H
 
-#include "engine/workspace.h"
+#include "engine/runtime/workspace.h"
 #include "worker/claims.h"
 #include "worker/meter.h"
 #include "worker/saves.h"

@@ -3,7 +3,7 @@
 #ifndef RECURD_WORKER_WRITER_H
 #define RECURD_WORKER_WRITER_H
 
-#include "engine/snapshot_file.h"
+#include "engine/runtime/snapshot_file.h"
 
 #include <pthread.h>
 

@@ -5,8 +5,8 @@
 #ifndef RECURD_TESTS_CARDS_H
 #define RECURD_TESTS_CARDS_H
 
-#include "engine/cuda/backend.h"
-#include "engine/opencl/backend.h"
+#include "engine/backend/cuda/backend.h"
+#include "engine/backend/opencl/backend.h"
 #include "isolation.h"
 
 #include <stdlib.h>

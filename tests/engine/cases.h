@@ -2,7 +2,7 @@
 #ifndef RECURD_TESTS_CASES_H
 #define RECURD_TESTS_CASES_H
 
-#include "engine/trial.h"
+#include "engine/backend/selftest/test_graph.h"
 
 #define MAX_CASE_INPUTS 6
 

@@ -2,7 +2,7 @@
  * result, and the gradient of the last one's sine against finite differences. */
 #include "cases.h"
 #include "check.h"
-#include "engine/kernels/scalar.h"
+#include "engine/backend/kernels/scalar.h"
 #include "reference.h"
 
 #define ROUNDS 250

@@ -2,8 +2,8 @@
 #ifndef RECURD_TESTS_CUDA_FIXTURE_H
 #define RECURD_TESTS_CUDA_FIXTURE_H
 
-#include "engine/cuda/device.h"
-#include "engine/self_check.h"
+#include "engine/backend/cuda/device.h"
+#include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"
 #include "standin.h"
 

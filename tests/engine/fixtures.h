@@ -3,10 +3,10 @@
 #define RECURD_TESTS_FIXTURES_H
 
 #include "check.h"
-#include "engine/cpu/backend.h"
-#include "engine/snapshot.h"
-#include "engine/snapshot_file.h"
-#include "engine/trial.h"
+#include "engine/backend/cpu/backend.h"
+#include "engine/backend/selftest/test_graph.h"
+#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshot_file.h"
 
 #define ADAM(weight, gradient)                                                                     \
     VARIABLE(weight), VARIABLE(weight "/m"), VARIABLE(weight "/v"),                                \

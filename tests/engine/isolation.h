@@ -2,7 +2,7 @@
 #ifndef RECURD_TESTS_ISOLATION_H
 #define RECURD_TESTS_ISOLATION_H
 
-#include "engine/backend.h"
+#include "engine/backend/backend.h"
 
 /* From now on each operand of each instruction, and its scratch, is in a buffer of exactly its own
  * size while that runs. For small cases on the OpenCL back end, of up to so many elements. */

@@ -3,7 +3,7 @@
 #ifndef RECURD_TESTS_RECURRENT_EXPERIMENT_H
 #define RECURD_TESTS_RECURRENT_EXPERIMENT_H
 
-#include "engine/trial.h"
+#include "engine/backend/selftest/test_graph.h"
 #include "recurrent_reference.h"
 
 struct recurrent_case {

@@ -1,6 +1,6 @@
 #include "recurrent_forms.h"
 
-#include "engine/gpu/recurrent.h"
+#include "engine/backend/gpu/recurrent.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef RECURD_TESTS_REFERENCE_H
 #define RECURD_TESTS_REFERENCE_H
 
-#include "engine/graph.h"
+#include "engine/graph/graph.h"
 
 #define MAX_RESULTS 3
 

@@ -3,9 +3,9 @@
 #include "cards.h"
 #include "cases.h"
 #include "check.h"
-#include "engine/cpu/backend.h"
-#include "engine/ops/operation.h"
-#include "engine/self_check.h"
+#include "engine/backend/cpu/backend.h"
+#include "engine/backend/selftest/selftest.h"
+#include "engine/graph/ops/operation.h"
 #include "reference.h"
 
 #include <stdio.h>

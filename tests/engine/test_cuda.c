@@ -1,8 +1,8 @@
 /* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
 #include "cuda_fixture.h"
-#include "engine/choice.h"
-#include "engine/snapshot.h"
+#include "engine/backend/selection.h"
+#include "engine/runtime/snapshot.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Wrong graphs are refused with their cause, and no graph does any harm. */
-#include "engine/ops/operation.h"
+#include "engine/graph/ops/operation.h"
 #include "fixtures.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 #include "check.h"
-#include "engine/kernels/scalar.h"
+#include "engine/backend/kernels/scalar.h"
 #include "memory/arena.h"
 #include "memory/pool.h"
 #include "memory/slots.h"

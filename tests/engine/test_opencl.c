@@ -1,8 +1,8 @@
 /* What is particular to the OpenCL back end. Faults are planted in its table of functions. */
-#include "engine/choice.h"
-#include "engine/opencl/cache.h"
-#include "engine/opencl/device.h"
-#include "engine/self_check.h"
+#include "engine/backend/opencl/cache.h"
+#include "engine/backend/opencl/device.h"
+#include "engine/backend/selection.h"
+#include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"
 
 #include <stdio.h>

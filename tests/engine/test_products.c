@@ -1,8 +1,8 @@
 /* The OpenCL back end's matrix products, each matrix in a buffer of exactly its own size.
  * Usage: test_products [small | plant race | plant overrun] */
 #include "check.h"
-#include "engine/kernels/random.h"
-#include "engine/opencl/device.h"
+#include "engine/backend/kernels/random.h"
+#include "engine/backend/opencl/device.h"
 #include "isolation.h"
 
 #define TOLERANCE 1e-6

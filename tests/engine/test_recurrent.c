@@ -2,9 +2,9 @@
  * cards.h has its command line. */
 #include "cards.h"
 #include "check.h"
-#include "engine/cpu/backend.h"
-#include "engine/gpu/recurrent.h"
-#include "engine/self_check.h"
+#include "engine/backend/cpu/backend.h"
+#include "engine/backend/gpu/recurrent.h"
+#include "engine/backend/selftest/selftest.h"
 #include "recurrent_forms.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "base/util.h"
 #include "check.h"
-#include "engine/cpu/threads.h"
+#include "engine/backend/cpu/threads.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 /* Plan, admit, allocate, seal. The linker sends the engine's allocations through this file. */
-#include "engine/self_check.h"
+#include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"
 
 #include <math.h>

@@ -4,7 +4,7 @@
 #define RECURD_SERVER_JOBS_QUEUE_H
 
 #include "server/jobs/records.h"
-#include "server/supervisor.h"
+#include "server/workers/supervisor.h"
 
 /* The server's allowance covers this many. */
 #define MAX_LIVE_JOBS 1024

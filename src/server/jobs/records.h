@@ -2,7 +2,7 @@
 #ifndef RECURD_SERVER_JOBS_RECORDS_H
 #define RECURD_SERVER_JOBS_RECORDS_H
 
-#include "server/users/roster.h"
+#include "server/auth/users.h"
 #include "wire/jobs.h"
 
 #define JOB(name) RECURD__V1__JOB_STATE__JOB_STATE_##name

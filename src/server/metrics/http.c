@@ -4,8 +4,8 @@
 
 #if __has_include(<microhttpd.h>)
 #include "base/log.h"
-#include "server/health.h"
 #include "server/metrics/prometheus.h"
+#include "server/rpc/health.h"
 
 #include <dlfcn.h>
 #include <errno.h>

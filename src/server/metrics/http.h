@@ -4,7 +4,7 @@
 #ifndef RECURD_SERVER_METRICS_HTTP_H
 #define RECURD_SERVER_METRICS_HTTP_H
 
-#include "server/listener.h"
+#include "server/transport/listener.h"
 
 struct server;
 

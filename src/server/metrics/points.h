@@ -2,7 +2,7 @@
 #ifndef RECURD_SERVER_METRICS_POINTS_H
 #define RECURD_SERVER_METRICS_POINTS_H
 
-#include "wire/figures.h"
+#include "wire/training_stats.h"
 
 struct server;
 

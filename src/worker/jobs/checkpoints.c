@@ -1,6 +1,6 @@
 /* A checkpoint is a snapshot whose note is the job's position. Number 0 is the workspace as it was
  * submitted, and has none. Each has a file of its own, so a failed write touches no earlier one. */
-#include "engine/snapshot.h"
+#include "engine/runtime/snapshot.h"
 #include "worker/jobs/job.h"
 
 #include <inttypes.h>

@@ -11,7 +11,7 @@ static int64_t group_id, group_count;
 /* Every kernel takes every buffer, whether or not it has a use for it. */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-#include "engine/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
 #pragma GCC diagnostic pop
 
 #define KERNEL_ENTRY(name) {"recurd_" #name, recurd_##name},

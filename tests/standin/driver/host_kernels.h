@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 
 struct launch {
     int kernel;

@@ -1,6 +1,6 @@
 #include "test/fixture.h"
 
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 
 CUcontext context;
 CUstream stream;

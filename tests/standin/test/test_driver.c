@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 #include "test/fixture.h"
 
 TEST(device_says_what_it_is)

@@ -1,7 +1,7 @@
 /* Capturing work and replaying it. */
 #include <cublas_v2.h>
 
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 #include "test/rig.h"
 
 static void begin(void)

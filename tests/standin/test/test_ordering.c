@@ -1,5 +1,5 @@
 /* Work is done only when something waits for it. */
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 #include "test/fixture.h"
 
 static CUstream copier;

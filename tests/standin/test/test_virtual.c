@@ -1,5 +1,5 @@
 /* Reserving addresses and mapping pages into them. */
-#include "engine/kernels/abi.h"
+#include "engine/backend/kernels/abi.h"
 #include "test/fixture.h"
 
 #define PAGE ((size_t)2 << 20)

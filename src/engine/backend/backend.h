@@ -1,0 +1,143 @@
+/* What a device must provide. One thread calls it. Work is queued, and runs in order. */
+#ifndef RECURD_ENGINE_BACKEND_BACKEND_H
+#define RECURD_ENGINE_BACKEND_BACKEND_H
+
+#include "base/diagnosis.h"
+#include "engine/backend/instruction.h"
+
+#define MAX_STEPS_IN_FLIGHT 4
+
+/* The routes through a back end that the self-check tests one by one. */
+enum path {
+    PATH_BASIC,     /* everything else; a device without it is unusable */
+    PATH_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
+    PATH_LSTM,      /* cuDNN's; our kernels take over from one that fails */
+    PATH_GRU,
+    /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
+    PATH_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
+    PATH_FUSED_OPTIMIZER,
+    PATH_PERSISTENT,
+    PATH_REPLAY,
+    PATH_DEVICE_METRICS,
+    PATH_TF32,
+    PATH_COUNT,
+};
+
+/* The most for which cuDNN's persistent algorithm also runs backward. */
+#define MAX_PERSISTENT_UNITS 128
+#define FIRST_SPEEDUP PATH_VIRTUAL_MEMORY
+/* What --without calls them, in the order of `enum path`. */
+#define SPEEDUP_WORDS "virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"
+#define DEFAULT_SPEEDUPS                                                                           \
+    (1u << PATH_VIRTUAL_MEMORY | 1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT |              \
+     1u << PATH_REPLAY | 1u << PATH_DEVICE_METRICS)
+
+/* What a back end has done since its self-check, which reads them to prove that a path ran. */
+struct device_counts {
+    uint64_t uses[PATH_COUNT]; /* for a recurrent path its passes, and for PATH_REPLAY its steps */
+    uint64_t plain_steps;      /* those that were not replayed */
+    uint64_t captures;
+    uint64_t fallbacks; /* algorithms that a library has refused for a layer */
+};
+
+struct backend;
+
+/* For PATH_REPLAY. Work that is queued during a capture does not run until its graph is launched.
+ */
+struct device_graphs {
+    struct charge node_charge; /* what the driver keeps for each operation in a graph */
+    size_t (*estimate_nodes)(const struct instruction *instruction);
+    bool (*begin_capture)(struct backend *backend, struct error *error);
+    /* Follows every capture that began. With more than `most_nodes` the graph is NULL. */
+    bool (*end_capture)(struct backend *backend, size_t most_nodes, size_t *nodes, void **graph,
+                        struct error *error);
+    bool (*launch)(struct backend *backend, void *graph, struct error *error);
+    /* Launches that have been made go on. */
+    void (*destroy)(struct backend *backend, void *graph);
+};
+
+/* As in recurd.v1.CardLoad. */
+struct card_load {
+    double utilization;
+    uint64_t used_bytes, total_bytes; /* the latter is 0 if nothing is known */
+};
+
+struct backend {
+    struct device_memory memory; /* first, so that its functions can find the back end */
+    char name[16];               /* "cpu", "cuda:0", "opencl:0" */
+    char description[160];
+    bool has_cudnn; /* without it there is no PATH_LSTM or PATH_GRU */
+    struct {
+        struct budget *budget;
+        uint64_t bytes;
+    } allowance; /* a GPU's, for the host memory of its libraries: see gpu/card.h */
+
+    int steps_in_flight; /* how many steps are worth queueing ahead */
+    struct error switched_off[PATH_COUNT];
+    uint32_t speedups_wanted, speedups; /* a bit for each path */
+    struct device_counts counts;
+    char last_fallback[400]; /* a sentence: the layer, what it runs on, and why */
+
+    void (*close)(struct backend *backend);
+    /* Optional: notes what it has done since it was opened. */
+    void (*describe_work)(struct backend *backend, struct diagnosis *diagnosis);
+    /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
+    bool (*usable_bytes)(struct backend *backend, uint64_t *bytes, struct diagnosis *diagnosis,
+                         struct error *error);
+    /* Optional: the same bytes, quickly. False if the driver does not say what others hold. */
+    bool (*spare_bytes)(struct backend *backend, uint64_t *bytes);
+
+    /* Optional. */
+    struct card_load (*measure_load)(struct backend *backend);
+
+    /* Host memory that the device can copy from while it computes. */
+    void *(*allocate_pinned)(struct backend *backend, size_t bytes, struct error *error);
+    void (*release_pinned)(struct backend *backend, void *memory, size_t bytes);
+
+    /* May overtake work queued earlier, so that work must not use `to`; later work waits for it.
+     * `from` must last until a later fence has passed. */
+    bool (*upload)(struct backend *backend, struct span to, const void *from, size_t bytes,
+                   struct error *error);
+    /* `to` is ready when a later fence has passed. */
+    bool (*download)(struct backend *backend, void *to, struct span from, size_t bytes,
+                     struct error *error);
+    bool (*clear)(struct backend *backend, struct span span, size_t bytes, struct error *error);
+
+    /* A fence is a point in the queue. Waiting for NULL waits for all of it. */
+    bool (*create_fence)(struct backend *backend, void **fence, struct error *error);
+    void (*destroy_fence)(struct backend *backend, void *fence);
+    bool (*place_fence)(struct backend *backend, void *fence, struct error *error);
+    bool (*wait)(struct backend *backend, void *fence, struct error *error);
+
+    struct device_graphs graphs;
+
+    /* Sets the instruction's scratch size, and the size of its FORWARD_SAVED output.
+     * `unprepare` follows if it has set `prepared`, even when it fails. */
+    bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
+    void (*unprepare)(struct backend *backend, struct instruction *instruction);
+    /* Optional. Why a prepared instruction is not on the fast path, and the remedy, to follow its
+     * node's name; NULL if it is. */
+    const char *(*explain_detour)(const struct instruction *instruction);
+    /* Allocates nothing. */
+    bool (*execute)(struct backend *backend, const struct instruction *instruction,
+                    const struct span *operands, struct span scratch, struct error *error);
+};
+
+static inline bool has_path(const struct backend *backend, enum path path)
+{
+    if (path >= FIRST_SPEEDUP)
+        return backend->speedups_wanted >> path & 1;
+    return backend->has_cudnn || path < PATH_LSTM;
+}
+
+static inline bool is_on(const struct backend *backend, enum path path)
+{
+    return backend->switched_off[path].code == ERROR_NONE;
+}
+
+static inline bool uses_speedup(const struct backend *backend, enum path path)
+{
+    return backend->speedups >> path & 1;
+}
+
+#endif

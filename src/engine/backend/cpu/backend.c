@@ -1,0 +1,170 @@
+#include "engine/backend/cpu/backend.h"
+
+#include "base/util.h"
+#include "engine/backend/cpu/isa.h"
+#include "memory/host.h"
+#include "memory/limits.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_MAX_THREADS 16
+
+struct cpu {
+    struct backend backend;
+    const struct isa *isa;
+    struct team *team;
+};
+
+static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
+{
+    (void)memory;
+    return host_allocate(bytes, error);
+}
+
+static void release(struct device_memory *memory, void *buffer, size_t bytes)
+{
+    (void)memory;
+    host_release(buffer, bytes);
+}
+
+static void *allocate_pinned(struct backend *backend, size_t bytes, struct error *error)
+{
+    return allocate(&backend->memory, bytes, error);
+}
+
+static void release_pinned(struct backend *backend, void *memory, size_t bytes)
+{
+    release(&backend->memory, memory, bytes);
+}
+
+static void *address_of(struct span span)
+{
+    return (char *)span.buffer + span.offset;
+}
+
+static bool upload(struct backend *backend, struct span to, const void *from, size_t bytes,
+                   struct error *error)
+{
+    (void)backend, (void)error;
+    memcpy(address_of(to), from, bytes);
+    return true;
+}
+
+static bool download(struct backend *backend, void *to, struct span from, size_t bytes,
+                     struct error *error)
+{
+    (void)backend, (void)error;
+    memcpy(to, address_of(from), bytes);
+    return true;
+}
+
+static bool clear(struct backend *backend, struct span span, size_t bytes, struct error *error)
+{
+    (void)backend, (void)error;
+    memset(address_of(span), 0, bytes);
+    return true;
+}
+
+/* Work is done by the time it has been queued, so every fence has passed. */
+static bool create_fence(struct backend *backend, void **fence, struct error *error)
+{
+    (void)backend, (void)error;
+    *fence = NULL;
+    return true;
+}
+
+static bool pass_fence(struct backend *backend, void *fence, struct error *error)
+{
+    (void)backend, (void)fence, (void)error;
+    return true;
+}
+
+static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
+{
+    (void)error;
+    struct cpu *cpu = (struct cpu *)backend;
+    cpu->isa->prepare(cpu->team, instruction);
+    return true;
+}
+
+static bool execute(struct backend *backend, const struct instruction *instruction,
+                    const struct span *operands, struct span scratch, struct error *error)
+{
+    (void)error;
+    struct cpu *cpu = (struct cpu *)backend;
+    float *addresses[MAX_OPERANDS];
+    for (int i = 0; i < instruction->operand_count; i++)
+        addresses[i] = operands[i].buffer ? address_of(operands[i]) : NULL;
+    cpu->isa->execute(cpu->team, instruction, addresses,
+                      scratch.buffer ? address_of(scratch) : NULL);
+    return true;
+}
+
+static void close_cpu(struct backend *backend)
+{
+    team_destroy(((struct cpu *)backend)->team);
+    free(backend);
+}
+
+#ifdef __x86_64__
+/* Each needs all that those before it do. */
+static const struct isa *const isas[] = {&isa_baseline, &isa_avx2, &isa_avx512};
+
+int cpu_isa_count(void)
+{
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 1;
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+    return has_avx512 ? 3 : 2;
+}
+#else
+static const struct isa *const isas[] = {&isa_baseline};
+
+int cpu_isa_count(void)
+{
+    return 1;
+}
+#endif
+
+static int default_threads(void)
+{
+    int cores = limits_cores();
+    return LESSER(cores, DEFAULT_MAX_THREADS);
+}
+
+struct backend *cpu_open(struct cpu_options options, struct error *error)
+{
+    int threads = options.threads > 0 ? LESSER(options.threads, MAX_THREADS) : default_threads();
+    struct cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    cpu->isa = isas[GREATER(0, cpu_isa_count() - 1 - options.isas_skipped)];
+    cpu->backend = (struct backend){
+        .memory = {true, (size_t)1 << 46, allocate, .release = release},
+        .name = "cpu",
+        .steps_in_flight = 1,
+        .close = close_cpu,
+        .allocate_pinned = allocate_pinned,
+        .release_pinned = release_pinned,
+        .upload = upload,
+        .download = download,
+        .clear = clear,
+        .create_fence = create_fence,
+        .place_fence = pass_fence,
+        .wait = pass_fence,
+        .prepare = prepare,
+        .execute = execute,
+    };
+    snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %d thread%s",
+             cpu->isa->name, threads, threads == 1 ? "" : "s");
+    cpu->team = team_create(threads, error);
+    if (cpu->team)
+        return &cpu->backend;
+    free(cpu);
+    return NULL;
+}

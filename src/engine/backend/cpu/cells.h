@@ -1,0 +1,219 @@
+/* The gate arithmetic of one time step, for `count` units of one sample starting at `at`.
+ * Going forward, a record's gates already hold their sums. Going backward, `hidden` is left with
+ * what reaches the previous state other than through the recurrent kernel. */
+#ifndef RECURD_ENGINE_BACKEND_CPU_CELLS_H
+#define RECURD_ENGINE_BACKEND_CPU_CELLS_H
+
+#include "engine/backend/cpu/vector.h"
+#include "engine/backend/kernels/recurrent_record.h"
+
+#include <stdbool.h>
+
+/* With sigmoid gates, and tanh or relu, `usual` is a constant and a record keeps a gate's value,
+ * from which its slope follows. With any others it keeps the gate's sum. */
+struct cell_functions {
+    bool usual;
+    int activation, gate;
+};
+
+struct cell_row {
+    ptrdiff_t units;
+    bool saves;
+    float *record;
+    float *hidden, *cell; /* the state or its gradient, updated in place */
+    const float *dterm;   /* the gradient of reset times previous hidden */
+};
+
+struct gate {
+    vector value, slope;
+};
+
+ALWAYS_INLINE vector ramp(vector x)
+{
+    return choose(x < 0.0f, (vector){0}, x);
+}
+
+ALWAYS_INLINE vector ramp_slope(vector x)
+{
+    return choose(x > 0.0f, (vector){0} + 1.0f, (vector){0});
+}
+
+__attribute__((noinline)) static vector any_value(int activation, vector x)
+{
+    const vector zero = {0};
+    switch (activation) {
+    case ACTIVATION_tanh:
+        return vector_tanh(x);
+    case ACTIVATION_sigmoid:
+        return vector_sigmoid(x);
+    case ACTIVATION_linear:
+        return x;
+    case ACTIVATION_relu:
+        return ramp(x);
+    case ACTIVATION_hard_sigmoid:
+        return choose(x < -3.0f, zero, choose(x > 3.0f, zero + 1.0f, x / 6.0f + 0.5f));
+    default:
+        for (int i = 0; i < LANES; i++)
+            x[i] = activation_value(activation, x[i]);
+        return x;
+    }
+}
+
+__attribute__((noinline)) static vector any_slope(int activation, vector x, vector y)
+{
+    const vector zero = {0};
+    switch (activation) {
+    case ACTIVATION_tanh:
+        return 1.0f - y * y;
+    case ACTIVATION_sigmoid:
+        return (1.0f - y) * y;
+    case ACTIVATION_linear:
+        return zero + 1.0f;
+    case ACTIVATION_relu:
+        return ramp_slope(x);
+    case ACTIVATION_hard_sigmoid:
+        return choose((x > -3.0f) & (x < 3.0f), zero + 1.0f / 6.0f, zero);
+    default:
+        for (int i = 0; i < LANES; i++)
+            x[i] = activation_slope(activation, x[i], y[i]);
+        return x;
+    }
+}
+
+ALWAYS_INLINE vector activate(bool usual, int activation, vector x)
+{
+    if (!usual)
+        return any_value(activation, x);
+    if (activation == ACTIVATION_sigmoid)
+        return vector_sigmoid(x);
+    return activation == ACTIVATION_tanh ? vector_tanh(x) : ramp(x);
+}
+
+/* From what a record keeps. */
+ALWAYS_INLINE struct gate recall(bool usual, int activation, vector kept)
+{
+    if (usual && activation == ACTIVATION_sigmoid)
+        return (struct gate){kept, (1.0f - kept) * kept};
+    if (usual)
+        return (struct gate){kept,
+                             activation == ACTIVATION_tanh ? 1.0f - kept * kept : ramp_slope(kept)};
+    vector value = any_value(activation, kept);
+    return (struct gate){value, any_slope(activation, kept, value)};
+}
+
+#define CELL_PARAMETERS struct cell_row row, struct cell_functions f, ptrdiff_t at, ptrdiff_t count
+#define GET(base, block) load((base) + (block) * row.units + at, count)
+#define PUT(base, block, value) store((base) + (block) * row.units + at, value, count)
+#define RECALL(function, block) recall(f.usual, function, GET(row.record, block))
+
+/* Notes a gate's value in its block, if that is what the record keeps. */
+#define KEEP(block, value) (f.usual && row.saves ? PUT(row.record, block, value) : (void)0)
+#define SAVE(block, value) (row.saves ? PUT(row.record, block, value) : (void)0)
+
+ALWAYS_INLINE void lstm_forward(CELL_PARAMETERS)
+{
+    vector input = activate(f.usual, f.gate, GET(row.record, 0));
+    vector forget = activate(f.usual, f.gate, GET(row.record, 1));
+    vector candidate = activate(f.usual, f.activation, GET(row.record, 2));
+    vector output = activate(f.usual, f.gate, GET(row.record, 3));
+    vector previous = GET(row.cell, 0), cell = forget * previous + input * candidate;
+    KEEP(0, input);
+    KEEP(1, forget);
+    KEEP(2, candidate);
+    KEEP(3, output);
+    SAVE(LSTM_PREVIOUS_CELL, previous);
+    SAVE(5, GET(row.hidden, 0));
+    PUT(row.cell, 0, cell);
+    PUT(row.hidden, 0, output * activate(f.usual, f.activation, cell));
+}
+
+ALWAYS_INLINE void lstm_backward(CELL_PARAMETERS)
+{
+    struct gate input = RECALL(f.gate, 0), forget = RECALL(f.gate, 1);
+    struct gate candidate = RECALL(f.activation, 2), output = RECALL(f.gate, 3);
+    vector previous = GET(row.record, LSTM_PREVIOUS_CELL), dhidden = GET(row.hidden, 0);
+    vector cell = forget.value * previous + input.value * candidate.value;
+    struct gate squashed =
+        recall(f.usual, f.activation, f.usual ? activate(true, f.activation, cell) : cell);
+    vector dcell = GET(row.cell, 0) + dhidden * output.value * squashed.slope;
+    PUT(row.record, 0, dcell * candidate.value * input.slope);
+    PUT(row.record, 1, dcell * previous * forget.slope);
+    PUT(row.record, 2, dcell * input.value * candidate.slope);
+    PUT(row.record, 3, dhidden * squashed.value * output.slope);
+    PUT(row.cell, 0, dcell * forget.value);
+    PUT(row.hidden, 0, (vector){0});
+}
+
+ALWAYS_INLINE void mix_in_candidate(vector sum, CELL_PARAMETERS)
+{
+    vector update = activate(f.usual, f.gate, GET(row.record, 0));
+    vector candidate = activate(f.usual, f.activation, sum), previous = GET(row.hidden, 0);
+    KEEP(0, update);
+    SAVE(CANDIDATE, f.usual ? candidate : sum);
+    SAVE(4, previous);
+    PUT(row.hidden, 0, update * previous + (1.0f - update) * candidate);
+}
+
+/* Returns the gradient of the candidate's sum. */
+ALWAYS_INLINE vector unmix_candidate(CELL_PARAMETERS)
+{
+    struct gate update = RECALL(f.gate, 0), candidate = RECALL(f.activation, CANDIDATE);
+    vector dhidden = GET(row.hidden, 0), dsum = dhidden * (1.0f - update.value) * candidate.slope;
+    PUT(row.record, 0, dhidden * (GET(row.record, 4) - candidate.value) * update.slope);
+    PUT(row.record, CANDIDATE, dsum);
+    PUT(row.hidden, 0, dhidden * update.value);
+    return dsum;
+}
+
+ALWAYS_INLINE void gru_forward(CELL_PARAMETERS)
+{
+    vector reset = activate(f.usual, f.gate, GET(row.record, 1));
+    vector sum = GET(row.record, CANDIDATE) + reset * GET(row.record, GRU_TERM);
+    mix_in_candidate(sum, row, f, at, count);
+    KEEP(1, reset);
+}
+
+ALWAYS_INLINE void gru_backward(CELL_PARAMETERS)
+{
+    struct gate reset = RECALL(f.gate, 1);
+    vector dsum = unmix_candidate(row, f, at, count);
+    PUT(row.record, 1, dsum * GET(row.record, GRU_TERM) * reset.slope);
+    PUT(row.record, GRU_TERM, dsum * reset.value);
+}
+
+/* A GRU that resets before its product has two halves, with that product between them. */
+ALWAYS_INLINE void reset_forward(CELL_PARAMETERS)
+{
+    vector reset = activate(f.usual, f.gate, GET(row.record, 1));
+    KEEP(1, reset);
+    PUT(row.record, GRU_TERM, reset * GET(row.hidden, 0));
+}
+
+ALWAYS_INLINE void candidate_forward(CELL_PARAMETERS)
+{
+    mix_in_candidate(GET(row.record, CANDIDATE), row, f, at, count);
+}
+
+ALWAYS_INLINE void reset_backward(CELL_PARAMETERS)
+{
+    struct gate reset = RECALL(f.gate, 1);
+    vector dterm = GET(row.dterm, 0);
+    PUT(row.record, 1, dterm * GET(row.record, 4) * reset.slope);
+    PUT(row.hidden, 0, GET(row.hidden, 0) + dterm * reset.value);
+}
+
+ALWAYS_INLINE void simple_forward(CELL_PARAMETERS)
+{
+    vector hidden = activate(f.usual, f.activation, GET(row.record, 0));
+    KEEP(0, hidden);
+    SAVE(1, GET(row.hidden, 0));
+    PUT(row.hidden, 0, hidden);
+}
+
+ALWAYS_INLINE void simple_backward(CELL_PARAMETERS)
+{
+    PUT(row.record, 0, GET(row.hidden, 0) * RECALL(f.activation, 0).slope);
+    PUT(row.hidden, 0, (vector){0});
+}
+
+#endif

@@ -1,0 +1,105 @@
+/* Runs one instruction: hands it to the file of its family, and divides work among threads. */
+#include "engine/backend/cpu/recurrent.h"
+#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/vector.h"
+
+struct divided {
+    const struct task *task;
+    task_part *part;
+};
+
+static void visit_runs(const void *context, struct share share)
+{
+    const struct divided *work = context;
+    for (int64_t run = share.first; run < share.end; run++)
+        work->part(work->task, run * RUN_LENGTH,
+                   LESSER((run + 1) * RUN_LENGTH, work->task->instruction->count));
+}
+
+void for_each_run(const struct task *task, task_part *part)
+{
+    int64_t count = task->instruction->count, runs = DIVIDE_UP(count, RUN_LENGTH);
+    team_run(task->team, team_shares(task->team, runs, OPERATIONS_PER_ELEMENT * (double)count),
+             runs, visit_runs, &(struct divided){task, part});
+}
+
+static void visit_share(const void *context, struct share share)
+{
+    const struct divided *work = context;
+    work->part(work->task, share.first, share.end);
+}
+
+void for_each_share(const struct task *task, int64_t items, double elements, task_part *part)
+{
+    team_run(task->team, team_shares(task->team, items, OPERATIONS_PER_ELEMENT * elements), items,
+             visit_share, &(struct divided){task, part});
+}
+
+static void execute(struct team *team, const struct instruction *instruction, float *const *o,
+                    float *scratch)
+{
+    struct task task = {team, instruction, &instruction->params.kernel, o, scratch};
+    switch (instruction->kind) {
+    case INSTRUCTION_FILL:
+    case INSTRUCTION_CAST:
+    case INSTRUCTION_UNARY:
+    case INSTRUCTION_UNARY_GRADIENT:
+    case INSTRUCTION_BINARY:
+    case INSTRUCTION_WHERE:
+    case INSTRUCTION_RANDOM:
+        run_elementwise(&task);
+        break;
+    case INSTRUCTION_REARRANGE:
+    case INSTRUCTION_WINDOWS:
+    case INSTRUCTION_FOLD:
+    case INSTRUCTION_CONCATENATE:
+    case INSTRUCTION_GATHER:
+    case INSTRUCTION_SCATTER:
+        run_movement(&task);
+        break;
+    case INSTRUCTION_REDUCE:
+    case INSTRUCTION_SCAN:
+    case INSTRUCTION_EXTREME_POSITION:
+    case INSTRUCTION_TOP_K:
+    case INSTRUCTION_SUM_ABOVE:
+    case INSTRUCTION_SOFTMAX:
+    case INSTRUCTION_CROSSENTROPY:
+        run_along_axis(&task);
+        break;
+    case INSTRUCTION_INTEGER_REDUCE:
+    case INSTRUCTION_INTEGER_SCAN:
+    case INSTRUCTION_INTEGER_MATMUL:
+        run_on_integers(&task);
+        break;
+    case INSTRUCTION_MATMUL:
+        run_product(&task);
+        break;
+    case INSTRUCTION_RECURRENT:
+        recurrent_forward(team, instruction->params.recurrent, o, scratch);
+        break;
+    case INSTRUCTION_RECURRENT_GRADIENT:
+        recurrent_backward(team, instruction->params.recurrent, o, scratch);
+        break;
+    case INSTRUCTION_CHECK_FINITE:
+    case INSTRUCTION_OPTIMIZE:
+    case INSTRUCTION_ASSIGN:
+    case INSTRUCTION_INCREMENT:
+    case INSTRUCTION_ACCUMULATE:
+        run_update(&task);
+        break;
+    case INSTRUCTION_VIEW:
+        break;
+    }
+}
+
+static void prepare(const struct team *team, struct instruction *instruction)
+{
+    if (instruction->kind == INSTRUCTION_MATMUL)
+        instruction->scratch.bytes =
+            product_scratch_floats(team, instruction->params.matmul) * sizeof(float);
+    else if (instruction->kind == INSTRUCTION_RECURRENT ||
+             instruction->kind == INSTRUCTION_RECURRENT_GRADIENT)
+        prepare_recurrent(team, instruction);
+}
+
+const struct isa FOR_ISA(isa) = {ISA_NAME, prepare, execute};

@@ -1,0 +1,23 @@
+/* The arithmetic is compiled once for each instruction set, with CPU_ISA naming it. */
+#ifndef RECURD_ENGINE_BACKEND_CPU_ISA_H
+#define RECURD_ENGINE_BACKEND_CPU_ISA_H
+
+#include "engine/backend/cpu/threads.h"
+#include "engine/backend/instruction.h"
+
+struct isa {
+    const char *name;
+    void (*prepare)(const struct team *team, struct instruction *instruction);
+    /* An absent operand is NULL. */
+    void (*execute)(struct team *team, const struct instruction *instruction,
+                    float *const *operands, float *scratch);
+};
+
+extern const struct isa isa_baseline, isa_avx2, isa_avx512;
+
+/* Gives each compilation's functions names of their own. */
+#define ISA_JOIN(name, isa) name##_##isa
+#define ISA_EXPAND(name, isa) ISA_JOIN(name, isa)
+#define FOR_ISA(name) ISA_EXPAND(name, CPU_ISA)
+
+#endif

@@ -1,0 +1,117 @@
+/* The instruction for matrix products: how a batch of them, or one deep one, is shared out. */
+#include "engine/backend/cpu/matmul.h"
+#include "engine/backend/cpu/task.h"
+
+/* A small result of great depth is summed in layers, which are then added. A thread then reads only
+ * some rows of the weights, and they are those that it later updates. */
+#define MAX_LAYERED_ELEMENTS 16384
+#define MIN_LAYERED_OPERATIONS 4e6
+#define MIN_LAYER_DEPTH 128
+#define MAX_LAYERS 8
+
+static double operations_of_one(struct matmul_params p)
+{
+    return 2.0 * p.rows * p.columns * p.depth;
+}
+
+/* It follows from the shape alone, so that the number of threads changes no result. */
+static int count_layers(struct matmul_params p)
+{
+    if (p.batches > 1 || (int64_t)p.rows * p.columns > MAX_LAYERED_ELEMENTS ||
+        p.depth / 2 < GREATER(p.rows, p.columns) || operations_of_one(p) < MIN_LAYERED_OPERATIONS)
+        return 1;
+    int layers = MAX_LAYERS;
+    while (layers > 1 && p.depth / layers < MIN_LAYER_DEPTH)
+        layers /= 2;
+    return layers;
+}
+
+/* How many threads take whole layers or products; 0 if they do better to share each product. */
+static int count_shares(const struct team *team, struct matmul_params p)
+{
+    double each = operations_of_one(p);
+    if (count_layers(p) > 1)
+        return team_shares(team, count_layers(p), each);
+    int shares = team_shares(team, p.batches, each * p.batches);
+    return shares > team_shares(team, GREATER(p.rows, p.columns), each) ? shares : 0;
+}
+
+/* The sums of all layers but the first lie at the start of the scratch space. */
+static size_t layer_floats(struct matmul_params p)
+{
+    return ROUND_UP((size_t)p.rows * p.columns, CACHE_LINE_FLOATS);
+}
+
+static size_t share_offset(struct matmul_params p, int share)
+{
+    return (count_layers(p) - 1) * layer_floats(p) +
+           share * multiply_scratch_floats(NULL, p.rows, p.columns, p.depth);
+}
+
+size_t product_scratch_floats(const struct team *team, struct matmul_params p)
+{
+    int shares = count_shares(team, p);
+    return shares > 0 ? share_offset(p, shares)
+                      : multiply_scratch_floats(team, p.rows, p.columns, p.depth);
+}
+
+static struct product product_of(const struct task *task, ptrdiff_t batch)
+{
+    struct matmul_params p = task->instruction->params.matmul;
+    float *const *o = task->operands;
+    return (struct product){
+        .rows = p.rows,
+        .columns = p.columns,
+        .depth = p.depth,
+        .left = {o[1] + batch * p.rows * p.depth, p.transpose_left ? 1 : p.depth,
+                 p.transpose_left ? p.rows : 1},
+        .right = {o[2] + batch * p.depth * p.columns, p.transpose_right ? 1 : p.columns,
+                  p.transpose_right ? p.depth : 1},
+        .start = {o[3], 0, 1},
+        .out = o[0] + batch * p.rows * p.columns,
+        .out_stride = p.columns,
+    };
+}
+
+static struct product layer_of(const struct task *task, ptrdiff_t layer)
+{
+    struct matmul_params p = task->instruction->params.matmul;
+    struct product product = product_of(task, 0);
+    ptrdiff_t layers = count_layers(p), first = p.depth * layer / layers;
+    product.depth = p.depth * (layer + 1) / layers - first;
+    product.left.data += first * product.left.column_stride;
+    product.right.data += first * product.right.row_stride;
+    if (layer > 0) {
+        product.start.data = NULL;
+        product.out = task->scratch + (layer - 1) * layer_floats(p);
+    }
+    return product;
+}
+
+static void multiply_share(const void *context, struct share share)
+{
+    const struct task *task = context;
+    struct matmul_params p = task->instruction->params.matmul;
+    for (ptrdiff_t item = share.first; item < share.end; item++) {
+        struct product product = p.batches > 1 ? product_of(task, item) : layer_of(task, item);
+        multiply(NULL, &product, task->scratch + share_offset(p, share.index));
+    }
+}
+
+void run_product(const struct task *task)
+{
+    struct matmul_params p = task->instruction->params.matmul;
+    int shares = count_shares(task->team, p), layers = count_layers(p);
+    if (shares > 0)
+        team_run(task->team, shares, GREATER(p.batches, layers), multiply_share, task);
+    for (ptrdiff_t batch = 0; shares == 0 && batch < p.batches; batch++) {
+        struct product product = product_of(task, batch);
+        multiply(task->team, &product, task->scratch);
+    }
+    float *restrict out = task->operands[0];
+    for (int layer = 1; layer < layers; layer++) {
+        const float *sums = task->scratch + (layer - 1) * layer_floats(p);
+        for (ptrdiff_t i = 0; i < (ptrdiff_t)p.rows * p.columns; i++)
+            out[i] += sums[i];
+    }
+}

@@ -1,0 +1,382 @@
+#include "engine/backend/cpu/recurrent.h"
+
+#include "engine/backend/cpu/recurrent_pass.h"
+
+/* Packing the recurrent kernel takes about as long as this many steps of a small batch. */
+#define MAX_UNPACKED_STEPS 3
+/* A kernel this large is worth sharing out at every step, when there are no rows to share. */
+#define MIN_SHARED_FLOATS ((ptrdiff_t)1024 * 1024)
+/* A step projects its own inputs if it has rows enough to fill tiles, and both kernels stay in the
+ * second-level cache or the first adds little to the other. */
+#define MIN_PROJECTING_BATCH 8
+#define MAX_CACHED_FLOATS ((ptrdiff_t)128 * 1024)
+
+/* A pass, and what only the products outside its time loop use. */
+struct job {
+    struct pass pass;
+    const float *mask, *x, *input_factors;
+    float *bias;                      /* of the projection */
+    float *gathered, *gathered_block; /* a row for each record: of inputs, and of units */
+};
+
+/* Where each part of the scratch space starts, in floats. */
+struct layout {
+    size_t panels, order, hidden, cell, thinned, bias, gathered, gathered_block, products, records,
+        end;
+};
+
+static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_inputs,
+                             bool thins_hidden)
+{
+    struct pass pass = {.p = p, .forward = forward, .saves = saves};
+    pass.width = (ptrdiff_t)p.gates * p.units;
+    pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
+                    (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS);
+    pass.projects =
+        forward && !thins_inputs && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
+        (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
+    bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
+    pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
+    pass.run_count = find_gate_runs(p, thins_hidden, pass.runs);
+    return pass;
+}
+
+static size_t aligned(size_t floats)
+{
+    return ROUND_UP(floats, 16);
+}
+
+static struct layout layout_of(const struct team *team, const struct pass *pass, bool thins_hidden)
+{
+    struct recurrent_params p = pass->p;
+    ptrdiff_t rows = (ptrdiff_t)p.batch * p.steps, widest = GREATER(p.inputs, p.units);
+    size_t products =
+        multiply_scratch_floats(team, rows, pass->width, pass->unpacked ? widest : p.inputs);
+    if (!pass->forward) {
+        size_t for_x = multiply_scratch_floats(team, rows, p.inputs, pass->width);
+        size_t for_weights = multiply_scratch_floats(team, widest, pass->width, rows);
+        size_t for_state =
+            pass->unpacked ? multiply_scratch_floats(team, p.batch, p.units, pass->width) : 0;
+        products = GREATER(GREATER(for_x, for_weights), for_state);
+    }
+    size_t state = aligned((size_t)p.batch * p.units);
+    struct layout at = {0};
+    at.order = aligned(panel_floats(pass));
+    at.hidden = at.order + aligned(order_words(p));
+    at.cell = at.hidden + state;
+    at.thinned = at.cell + state;
+    at.bias = at.thinned + (thins_hidden || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
+    at.gathered = at.bias + (p.cell == CELL_GRU ? aligned(pass->width) : 0);
+    at.gathered_block = at.gathered + aligned(rows * p.inputs);
+    at.products =
+        at.gathered_block + (thins_hidden && !pass->forward ? aligned(rows * p.units) : 0);
+    at.records = at.products + aligned(products);
+    at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
+    return at;
+}
+
+void prepare_recurrent(const struct team *team, struct instruction *instruction)
+{
+    struct recurrent_params p = instruction->params.recurrent;
+    struct recurrent_form form = recurrent_form(instruction);
+    struct pass pass = plan_pass(p, form.forward, form.saved, form.thins_inputs, form.thins_hidden);
+    if (form.saved)
+        form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
+    instruction->scratch.bytes = layout_of(team, &pass, form.thins_hidden).end * sizeof(float);
+}
+
+/* `inputs` are the operands from FORWARD_X on, which both instructions have. */
+static struct job begin_job(struct team *team, struct recurrent_params p, bool forward,
+                            float *const *inputs, float *saved, float *scratch)
+{
+    const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
+    const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
+    struct job job = {.pass = plan_pass(p, forward, saved, input_factors, hidden_factors),
+                      .x = inputs[0],
+                      .mask = inputs[FORWARD_MASK - FORWARD_X],
+                      .input_factors = input_factors};
+    struct layout at = layout_of(team, &job.pass, hidden_factors);
+    job.pass.order = order_steps(p, job.mask, (int32_t *)(scratch + at.order));
+    job.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
+    job.pass.hidden_factors = hidden_factors;
+    job.pass.records = saved ? saved : scratch + at.records;
+    job.pass.panels = scratch + at.panels;
+    job.pass.hidden = scratch + at.hidden;
+    job.pass.cell = scratch + at.cell;
+    job.pass.thinned = scratch + at.thinned;
+    job.bias = scratch + at.bias;
+    job.gathered = scratch + at.gathered;
+    job.gathered_block = scratch + at.gathered_block;
+    job.pass.team = team;
+    job.pass.products = scratch + at.products;
+    return job;
+}
+
+static void clear(float *to, ptrdiff_t count)
+{
+    if (to)
+        memset(to, 0, (size_t)count * sizeof(float));
+}
+
+/* From the order of samples to that of slots. No source means zeros. */
+static void load_state(const struct pass *pass, float *to, const float *from)
+{
+    ptrdiff_t units = pass->p.units;
+    if (!from)
+        clear(to, pass->p.batch * units);
+    for (ptrdiff_t slot = 0; from && slot < pass->p.batch; slot++)
+        scale_row(to + slot * units, from + pass->order.samples[slot] * units, NULL, false, units);
+}
+
+static void store_state(const struct pass *pass, float *to, const float *from)
+{
+    ptrdiff_t units = pass->p.units;
+    for (ptrdiff_t slot = 0; to && slot < pass->p.batch; slot++)
+        scale_row(to + pass->order.samples[slot] * units, from + slot * units, NULL, false, units);
+}
+
+/* Whether a slot's last output is its final hidden state, rather than zeros. */
+static bool ends_with_output(const struct job *job, ptrdiff_t slot)
+{
+    struct recurrent_params p = job->pass.p;
+    if (!job->mask || !p.zeros_where_masked)
+        return job->pass.order.lengths[slot] > 0;
+    return job->mask[job->pass.order.samples[slot] * p.steps + input_step(p, p.steps - 1)] != 0;
+}
+
+/* Moves rows into `gathered` or out of it, times one gate's dropout factors if there are any. */
+struct move {
+    const struct job *job;
+    enum {
+        GATHER_INPUTS,
+        GATHER_BLOCK,
+        SCATTER,
+        SCATTER_AND_ADD
+    } kind;
+    int gate, block;
+    float *dx;
+};
+
+static void move_share(const void *context, struct share share)
+{
+    const struct move *move = context;
+    const struct job *job = move->job;
+    const struct pass *pass = &job->pass;
+    ptrdiff_t width = move->kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
+    for (ptrdiff_t row = share.first; row < share.end; row++) {
+        struct visit visit = pass->order.visits[row];
+        float *gathered =
+            (move->kind == GATHER_BLOCK ? job->gathered_block : job->gathered) + row * width;
+        const float *factors =
+            factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : job->input_factors,
+                       pass->p, visit.sample, move->gate, width);
+        if (move->kind == GATHER_INPUTS)
+            scale_row(gathered, job->x + visit.input_row * width, factors, false, width);
+        else if (move->kind == GATHER_BLOCK)
+            scale_row(gathered, pass->records + row * pass->record + move->block * width, factors,
+                      false, width);
+        else
+            scale_row(move->dx + visit.input_row * width, gathered, factors,
+                      move->kind == SCATTER_AND_ADD, width);
+    }
+}
+
+static void move_rows(struct move move)
+{
+    const struct pass *pass = &move.job->pass;
+    double width = move.kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
+    int shares =
+        team_shares(pass->team, pass->order.rows, 16 * (double)pass->order.rows * (width + 8));
+    team_run(pass->team, shares, pass->order.rows, move_share, &move);
+}
+
+/* How many gates see the same inputs. */
+static int gates_together(const struct job *job)
+{
+    return job->input_factors ? 1 : job->pass.p.gates;
+}
+
+/* A GRU's second bias joins the first, but for the part that the reset gate scales. */
+static void project_inputs(struct job *job, const float *bias)
+{
+    struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
+    if (bias && pass->p.cell == CELL_GRU) {
+        scale_row(job->bias, bias, NULL, false, pass->width);
+        scale_row(job->bias, bias + pass->width, NULL, true, CANDIDATE * units);
+        pass->term_bias = bias + pass->width + CANDIDATE * units;
+        bias = job->bias;
+    }
+    if (pass->projects) {
+        move_rows((struct move){job, .kind = GATHER_INPUTS});
+        pass->inputs = job->gathered;
+        pass->bias = bias;
+        return;
+    }
+    for (int gate = 0; gate < pass->p.gates; gate += gates_together(job)) {
+        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+        struct product product = {.rows = pass->order.rows,
+                                  .columns = gates_together(job) * units,
+                                  .depth = inputs,
+                                  .left = {job->gathered, inputs, 1},
+                                  .right = {pass->kernel + gate * units, pass->width, 1},
+                                  .start = {bias ? bias + gate * units : NULL, 0, 1},
+                                  .out = pass->records + gate * units,
+                                  .out_stride = pass->record};
+        multiply(pass->team, &product, pass->products);
+    }
+}
+
+void recurrent_forward(struct team *team, struct recurrent_params p, float *const *o,
+                       float *scratch)
+{
+    struct job job = begin_job(team, p, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
+    struct pass *pass = &job.pass;
+    ptrdiff_t units = p.units;
+    pass->sequence = o[FORWARD_SEQUENCE];
+    pass->kernel = o[FORWARD_KERNEL];
+    pass->skips_first = !o[FORWARD_FIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
+    if (job.mask)
+        clear(pass->sequence, units * p.batch * p.steps);
+    if (pass->order.rows > 0)
+        project_inputs(&job, o[FORWARD_BIAS]);
+    load_state(pass, pass->hidden, o[FORWARD_FIRST_HIDDEN]);
+    load_state(pass, pass->cell, o[FORWARD_FIRST_CELL]);
+    run_time_loop(pass);
+    store_state(pass, o[FORWARD_HIDDEN], pass->hidden);
+    store_state(pass, o[FORWARD_CELL], pass->cell);
+    store_state(pass, o[FORWARD_LAST], pass->hidden);
+    for (ptrdiff_t slot = 0; o[FORWARD_LAST] && slot < p.batch; slot++)
+        if (!ends_with_output(&job, slot))
+            clear(o[FORWARD_LAST] + pass->order.samples[slot] * units, units);
+}
+
+/* A run's part of a weight gradient: `sources` transposed, times its blocks of the records. */
+static struct product weight_gradient(const struct pass *pass, float *out, struct matrix sources,
+                                      ptrdiff_t source_width, struct gate_run run)
+{
+    ptrdiff_t units = pass->p.units;
+    return (struct product){.rows = source_width,
+                            .columns = run.count * units,
+                            .depth = pass->order.rows,
+                            .left = {sources.data, 1, sources.row_stride},
+                            .right = {pass->records + run.block * units, pass->record, 1},
+                            .out = out + run.first * units,
+                            .out_stride = pass->width};
+}
+
+static struct product kernel_gradient(const struct job *job, float *out, int gate, int count)
+{
+    ptrdiff_t inputs = job->pass.p.inputs;
+    return weight_gradient(&job->pass, out, (struct matrix){job->gathered, inputs, 1}, inputs,
+                           (struct gate_run){gate, count, .block = gate});
+}
+
+static struct product recurrent_kernel_gradient(const struct job *job, float *out,
+                                                struct gate_run run)
+{
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    struct matrix sources = {pass->records + run.source * units, pass->record, 1};
+    if (pass->hidden_factors) {
+        move_rows((struct move){job, GATHER_BLOCK, .gate = run.first, .block = run.source});
+        sources = (struct matrix){job->gathered_block, units, 1};
+    }
+    return weight_gradient(pass, out, sources, units, run);
+}
+
+/* Reads `count` blocks of the records once, for the group's products and for a bias. */
+static void read_blocks(const struct pass *pass, struct product_group *group, int block, int count,
+                        float *dbias)
+{
+    ptrdiff_t units = pass->p.units;
+    group->column_sums = dbias;
+    if (group->count > 0)
+        multiply_group(pass->team, group, pass->products);
+    else if (dbias)
+        sum_rows(pass->team, dbias, (struct matrix){pass->records + block * units, pass->record, 1},
+                 pass->order.rows, count * units);
+    group->count = 0;
+}
+
+/* Any of the three may be absent. */
+static void weight_gradients(const struct job *job, float *dkernel, float *drecurrent, float *dbias)
+{
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units;
+    if (dkernel && !job->input_factors)
+        move_rows((struct move){job, .kind = GATHER_INPUTS});
+    for (int i = 0; i < pass->run_count; i++) {
+        struct gate_run run = pass->runs[i];
+        struct product_group group = {0};
+        float *run_dbias = dbias ? dbias + run.first * units : NULL;
+        if (drecurrent)
+            group.products[group.count++] = recurrent_kernel_gradient(job, drecurrent, run);
+        if (run.block != run.first)
+            read_blocks(pass, &group, run.block, run.count, dbias ? run_dbias + pass->width : NULL);
+        if (dkernel && !job->input_factors)
+            group.products[group.count++] = kernel_gradient(job, dkernel, run.first, run.count);
+        read_blocks(pass, &group, run.first, run.count, run_dbias);
+    }
+    if (dbias && pass->p.cell == CELL_GRU)
+        scale_row(dbias + pass->width, dbias, NULL, false, CANDIDATE * units);
+    for (int gate = 0; dkernel && job->input_factors && gate < pass->p.gates; gate++) {
+        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+        struct product product = kernel_gradient(job, dkernel, gate, 1);
+        multiply(pass->team, &product, pass->products);
+    }
+}
+
+static void input_gradient(const struct job *job, const float *kernel, float *dx)
+{
+    const struct pass *pass = &job->pass;
+    ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
+    int count = gates_together(job);
+    for (int gate = 0; gate < pass->p.gates; gate += count) {
+        struct product product = {.rows = pass->order.rows,
+                                  .columns = inputs,
+                                  .depth = count * units,
+                                  .left = {pass->records + gate * units, pass->record, 1},
+                                  .right = {kernel + gate * units, 1, pass->width},
+                                  .out = job->gathered,
+                                  .out_stride = inputs};
+        multiply(pass->team, &product, pass->products);
+        move_rows((struct move){job, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
+    }
+}
+
+void recurrent_backward(struct team *team, struct recurrent_params p, float *const *o,
+                        float *scratch)
+{
+    struct job job = begin_job(team, p, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
+    struct pass *pass = &job.pass;
+    ptrdiff_t units = p.units;
+    pass->sequence = o[BACKWARD_DSEQUENCE];
+    pass->skips_first = !o[BACKWARD_DFIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
+    load_state(pass, pass->hidden, o[BACKWARD_DHIDDEN]);
+    load_state(pass, pass->cell, o[BACKWARD_DCELL]);
+    for (ptrdiff_t slot = 0; o[BACKWARD_DLAST] && slot < p.batch; slot++)
+        if (ends_with_output(&job, slot))
+            scale_row(pass->hidden + slot * units,
+                      o[BACKWARD_DLAST] + pass->order.samples[slot] * units, NULL, true, units);
+    run_time_loop(pass);
+    store_state(pass, o[BACKWARD_DFIRST_HIDDEN], pass->hidden);
+    store_state(pass, o[BACKWARD_DFIRST_CELL], pass->cell);
+    if (job.mask)
+        clear(o[BACKWARD_DX], (ptrdiff_t)p.batch * p.steps * p.inputs);
+    if (pass->order.rows == 0) {
+        clear(o[BACKWARD_DKERNEL], p.inputs * pass->width);
+        clear(o[BACKWARD_DRECURRENT_KERNEL], units * pass->width);
+        clear(o[BACKWARD_DBIAS], (p.cell == CELL_GRU ? 2 : 1) * pass->width);
+        return;
+    }
+    /* One step from a state of zeros never used the recurrent kernel. */
+    float *drecurrent = o[BACKWARD_DRECURRENT_KERNEL];
+    if (p.steps == 1 && !o[BACKWARD_FIRST_HIDDEN]) {
+        clear(drecurrent, units * pass->width);
+        drecurrent = NULL;
+    }
+    weight_gradients(&job, o[BACKWARD_DKERNEL], drecurrent, o[BACKWARD_DBIAS]);
+    if (o[BACKWARD_DX])
+        input_gradient(&job, o[BACKWARD_KERNEL], o[BACKWARD_DX]);
+}

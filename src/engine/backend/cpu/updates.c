@@ -1,0 +1,86 @@
+/* Instructions that write variables, or the flag that stops them. */
+#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/vector.h"
+#include "engine/backend/kernels/halt.h"
+#include "engine/backend/kernels/optimizer.h"
+#include "engine/backend/kernels/scalar.h"
+
+static void check_finite(const struct task *task, int64_t first, int64_t end)
+{
+    const float *x = task->operands[1], limit = task->params->magnitude_limit;
+    int32_t found = 0;
+    for (int64_t i = first; i < end; i++)
+        found |= !(fabsf(x[i]) < limit);
+    if (found)
+        set_halt((int32_t *)task->operands[0], HALT_NOT_FINITE, 0);
+}
+
+/* With a constant rule the loop has no branch, and can be vectorised. */
+ALWAYS_INLINE void optimize_by(const int rule, const struct task *task, int64_t first, int64_t end)
+{
+    struct optimizer_params p = task->params->optimizer;
+    p.rule = rule;
+    float *const *o = task->operands, *weight = o[OPTIMIZER_WEIGHT], *slots[3];
+    const float *gradient = o[OPTIMIZER_GRADIENT], rate = *o[OPTIMIZER_RATE];
+    float corrected = corrected_rate(p, rate, (uint32_t *)o[OPTIMIZER_ITERATIONS]);
+    /* The weight stands in for a slot that the rule lacks, and so never touches. */
+    for (int i = 0; i < 3; i++)
+        slots[i] = o[OPTIMIZER_FIRST + i] ? o[OPTIMIZER_FIRST + i] : weight;
+#pragma GCC ivdep
+    for (int64_t i = first; i < end; i++)
+        optimize_element(p, rate, corrected, gradient[i], weight + i, slots[0] + i, slots[1] + i,
+                         slots[2] + i);
+}
+
+#define RULE_CASE(rule)                                                                            \
+    case rule:                                                                                     \
+        optimize_by(rule, task, first, end);                                                       \
+        break
+
+static void optimize(const struct task *task, int64_t first, int64_t end)
+{
+    switch (task->params->optimizer.rule) {
+        RULE_CASE(RULE_ADAM | RULE_MOMENTUM);
+        RULE_CASE(RULE_ADAM | RULE_MOMENTUM | RULE_VARIANT);
+        RULE_CASE(RULE_RMSPROP);
+        RULE_CASE(RULE_RMSPROP | RULE_VARIANT);
+        RULE_CASE(RULE_RMSPROP | RULE_MOMENTUM);
+        RULE_CASE(RULE_RMSPROP | RULE_MOMENTUM | RULE_VARIANT);
+        RULE_CASE(RULE_MOMENTUM);
+        RULE_CASE(RULE_MOMENTUM | RULE_VARIANT);
+    default:
+        optimize_by(0, task, first, end);
+    }
+}
+
+static void assign(const struct task *task, int64_t first, int64_t end)
+{
+    memcpy(task->operands[0] + first, task->operands[2] + first,
+           (size_t)(end - first) * ELEMENT_BYTES);
+}
+
+static void accumulate(const struct task *task, int64_t first, int64_t end)
+{
+    float *restrict sums = task->operands[0], *restrict excesses = sums + task->instruction->count;
+    const float *x = task->operands[2];
+    for (int64_t i = first; i < end; i++)
+        add_compensated(sums + i, excesses + i, x[i]);
+}
+
+void run_update(const struct task *task)
+{
+    enum instruction_kind kind = task->instruction->kind;
+    if (kind == INSTRUCTION_CHECK_FINITE) {
+        for_each_run(task, check_finite);
+        return;
+    }
+    const float *halt = task->operands[kind == INSTRUCTION_OPTIMIZE ? OPTIMIZER_HALT : 1];
+    if (halt && *(const int32_t *)halt)
+        return;
+    if (kind == INSTRUCTION_INCREMENT)
+        ++*(uint32_t *)task->operands[0];
+    else if (kind == INSTRUCTION_OPTIMIZE)
+        for_each_run(task, optimize);
+    else
+        for_each_run(task, kind == INSTRUCTION_ASSIGN ? assign : accumulate);
+}

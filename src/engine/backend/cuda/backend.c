@@ -1,0 +1,300 @@
+/* Opening the card, and its queues. */
+#include "base/util.h"
+#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/probe.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Host memory that the libraries take as they load, 153 to 259 MiB in those that were measured, and
+ * then for the context. The latter is an estimate. */
+#define FIRST_ALLOWANCE_BYTES (384 * MIB)
+#define CONTEXT_HOST_BYTES (192 * MIB)
+/* A sleeping thread takes tens of microseconds to wake, which is much of a small step. */
+#define POLL_MICROSECONDS 200
+/* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
+#define CUBLAS_WORKSPACE_BYTES (32 * MIB)
+
+extern const unsigned char recurd_fatbin[];
+
+static bool upload(struct backend *backend, struct span to, const void *from, size_t bytes,
+                   struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (DRIVER(cuda, error, cuMemcpyHtoDAsync, device_address(to), from, bytes, cuda->transfer) &&
+        DRIVER(cuda, error, cuEventRecord, cuda->uploaded, cuda->transfer) &&
+        DRIVER(cuda, error, cuStreamWaitEvent, cuda->compute, cuda->uploaded, 0))
+        return true;
+    /* No fence would cover a copy that did start. */
+    cuda->api.cuStreamSynchronize(cuda->transfer);
+    return false;
+}
+
+static bool download(struct backend *backend, void *to, struct span from, size_t bytes,
+                     struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    return DRIVER(cuda, error, cuMemcpyDtoHAsync, to, device_address(from), bytes, cuda->compute);
+}
+
+static bool clear(struct backend *backend, struct span span, size_t bytes, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    return DRIVER(cuda, error, cuMemsetD32Async, device_address(span), 0, bytes / ELEMENT_BYTES,
+                  cuda->compute);
+}
+
+static bool create_fence(struct backend *backend, void **fence, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    CUevent event;
+    if (!DRIVER(cuda, error, cuEventCreate, &event,
+                CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC))
+        return false;
+    *fence = event;
+    return true;
+}
+
+static void destroy_fence(struct backend *backend, void *fence)
+{
+    ((struct cuda *)backend)->api.cuEventDestroy(fence);
+}
+
+static bool place_fence(struct backend *backend, void *fence, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    return DRIVER(cuda, error, cuEventRecord, fence, cuda->compute);
+}
+
+static bool wait_for(struct backend *backend, void *fence, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (!fence)
+        return DRIVER(cuda, error, cuStreamSynchronize, cuda->compute);
+    uint64_t started = monotonic_microseconds();
+    do {
+        CUresult state = cuda->api.cuEventQuery(fence);
+        if (state != CUDA_ERROR_NOT_READY)
+            return driver_succeeded(cuda, state, "cuEventQuery", error);
+    } while (monotonic_microseconds() - started < POLL_MICROSECONDS);
+    return DRIVER(cuda, error, cuEventSynchronize, fence);
+}
+
+static void close_cuda(struct backend *backend)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    const struct nvidia *api = &cuda->api;
+    if (cuda->compute)
+        api->cuStreamSynchronize(cuda->compute);
+    cuda_stop_measuring(cuda);
+    if (cuda->no_dropout)
+        api->cudnnDestroyDropoutDescriptor(cuda->no_dropout);
+    if (cuda->cudnn)
+        api->cudnnDestroy(cuda->cudnn);
+    if (cuda->cublas)
+        api->cublasDestroy(cuda->cublas);
+    if (cuda->cublas_workspace)
+        api->cuMemFree(cuda->cublas_workspace);
+    if (cuda->module)
+        api->cuModuleUnload(cuda->module);
+    if (cuda->uploaded)
+        api->cuEventDestroy(cuda->uploaded);
+    if (cuda->transfer)
+        api->cuStreamDestroy(cuda->transfer);
+    if (cuda->compute)
+        api->cuStreamDestroy(cuda->compute);
+    if (cuda->context)
+        api->cuDevicePrimaryCtxRelease(cuda->device);
+    card_set_allowance(&cuda->backend, 0, NULL);
+    free(cuda);
+}
+
+struct card {
+    CUdevice device;
+    char name[80];
+    int capability;
+    size_t bytes;
+};
+
+static bool read_card(struct cuda *cuda, int ordinal, struct card *card, struct error *error)
+{
+    int major, minor;
+    if (!DRIVER(cuda, error, cuDeviceGet, &card->device, ordinal) ||
+        !DRIVER(cuda, error, cuDeviceGetName, card->name, sizeof card->name, card->device) ||
+        !DRIVER(cuda, error, cuDeviceTotalMem, &card->bytes, card->device) ||
+        !DRIVER(cuda, error, cuDeviceGetAttribute, &major,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->device) ||
+        !DRIVER(cuda, error, cuDeviceGetAttribute, &minor,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card->device))
+        return false;
+    card->capability = 10 * major + minor;
+    return true;
+}
+
+static void note_card(struct diagnosis *diagnosis, int ordinal, const struct card *card)
+{
+    diagnosis_note(diagnosis, "card", "cuda:%d is %s, compute capability %d.%d, with %s", ordinal,
+                   card->name, card->capability / 10, card->capability % 10,
+                   text_bytes(card->bytes).text);
+}
+
+static bool count_cards(struct cuda *cuda, int ordinal, int *count, struct error *error)
+{
+    *count = 0;
+    CUresult started = cuda->api.cuInit(0);
+    if (started != CUDA_ERROR_NO_DEVICE && (!driver_succeeded(cuda, started, "cuInit", error) ||
+                                            !DRIVER(cuda, error, cuDeviceGetCount, count)))
+        return false;
+    return ordinal < *count ||
+           FAIL(error, ERROR_NOT_FOUND, "Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
+                "There is no %s: the driver shows %d cards", cuda->backend.name, *count);
+}
+
+static bool list_later_cards(struct cuda *cuda, struct card_options options, int count,
+                             struct error *error)
+{
+    struct later_cards *later = options.later;
+    later->count = 0;
+    for (int ordinal = options.ordinal + 1; ordinal < LESSER(count, MAX_CARDS); ordinal++) {
+        struct card card;
+        struct error unsuited;
+        if (!read_card(cuda, ordinal, &card, error))
+            return false;
+        note_card(options.diagnosis, ordinal, &card);
+        if (cudnn_suits_card(&cuda->api, card.capability, &unsuited)) {
+            later->cards[later->count].ordinal = ordinal;
+            later->cards[later->count++].bytes = card.bytes;
+        } else {
+            error_prefix(&unsuited, "cuda:%d cannot be used", ordinal);
+            diagnosis_problem(options.diagnosis, "card", &unsuited);
+        }
+    }
+    return true;
+}
+
+/* Libraries cannot be unloaded, so a process keeps to the first that it has found. */
+static bool open_libraries(struct cuda *cuda, struct card_options options, struct error *error)
+{
+    static struct library_paths paths;
+    static bool has_found;
+    if (!card_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
+        return false;
+    int milliseconds =
+        options.probe_milliseconds ? options.probe_milliseconds : MAX_PROBE_MILLISECONDS;
+    has_found = has_found || probe_for_libraries(cuda->platform, milliseconds, &paths, error);
+    return has_found &&
+           load_libraries(&cuda->api, &paths, cuda->platform, options.diagnosis, error) &&
+           card_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
+}
+
+/* The persistent algorithm needs Pascal, and TF32 Ampere. */
+static uint32_t speedups_of(const struct cuda *cuda, struct card_options options)
+{
+    int capability = cuda->platform.capability;
+    if (capability < 80 && options.speedups >> PATH_TF32 & 1)
+        diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
+                          cuda->backend.name);
+    return options.speedups & ~((uint32_t)(capability < 60) << PATH_PERSISTENT) &
+           ~((uint32_t)(capability < 80) << PATH_TF32);
+}
+
+/* Everything that can be learnt without taking any of the card's memory. */
+static bool survey(struct cuda *cuda, struct card_options options, struct error *error)
+{
+    int driver, count;
+    struct card card;
+    if (!load_driver(&cuda->api, &driver, options.diagnosis, error) ||
+        !count_cards(cuda, options.ordinal, &count, error) ||
+        !read_card(cuda, options.ordinal, &card, error) ||
+        !DRIVER(cuda, error, cuDeviceGetPCIBusId, cuda->bus_id, sizeof cuda->bus_id, card.device))
+        return false;
+    note_card(options.diagnosis, options.ordinal, &card);
+    if (card.capability < OLDEST_CAPABILITY)
+        return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
+                    "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
+                    card.name, card.capability / 10, card.capability % 10);
+    cuda->device = card.device;
+    cuda->platform = (struct cuda_platform){driver, card.capability};
+    cuda->backend.speedups_wanted = speedups_of(cuda, options);
+    if (!open_libraries(cuda, options, error))
+        return false;
+    size_t cudnn = cuda->api.cudnnGetVersion();
+    text_append(cuda->backend.description, sizeof cuda->backend.description,
+                "%s, driver for CUDA %d.%d, cuDNN %zu.%zu, cuBLAS %zu", card.name, driver / 1000,
+                driver % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100,
+                cuda->api.cudnnGetCudartVersion() / 1000);
+    text_make_printable(cuda->backend.description);
+    return !options.later || list_later_cards(cuda, options, count, error);
+}
+
+static bool open_queues(struct cuda *cuda, struct error *error)
+{
+    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)};
+    /* By default a thread that waits for the card spins. */
+    bool ok =
+        DRIVER(cuda, error, cuDevicePrimaryCtxSetFlags, cuda->device, CU_CTX_SCHED_BLOCKING_SYNC) &&
+        DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
+        DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
+        DRIVER(cuda, error, cuStreamCreate, &cuda->compute, CU_STREAM_NON_BLOCKING) &&
+        DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
+        DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
+        DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
+    for (int i = 0; ok && i < KERNEL_COUNT; i++)
+        ok = DRIVER(cuda, error, cuModuleGetFunction, &cuda->kernels[i], cuda->module, names[i]);
+    return ok;
+}
+
+/* Setting cuBLAS's stream resets its workspace, so that comes second. Its default mathematics is
+ * true float32. The room is checked first, because on a full card cuDNN says only INTERNAL_ERROR.
+ */
+static bool open_handles(struct cuda *cuda, struct error *error)
+{
+    struct device_memory *memory = &cuda->backend.memory;
+    return memory->check_room(memory, CUBLAS_WORKSPACE_BYTES, error) &&
+           CUBLAS(cuda, error, cublasCreate, &cuda->cublas) &&
+           CUBLAS(cuda, error, cublasSetStream, cuda->cublas, cuda->compute) &&
+           CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas, CUBLAS_DEFAULT_MATH) &&
+           DRIVER(cuda, error, cuMemAlloc, &cuda->cublas_workspace, CUBLAS_WORKSPACE_BYTES) &&
+           CUBLAS(cuda, error, cublasSetWorkspace, cuda->cublas,
+                  (void *)cuda->cublas_workspace, // NOLINT(performance-no-int-to-ptr)
+                  CUBLAS_WORKSPACE_BYTES) &&
+           CUDNN(cuda, error, cudnnCreate, &cuda->cudnn) &&
+           CUDNN(cuda, error, cudnnSetStream, cuda->cudnn, cuda->compute) &&
+           CUDNN(cuda, error, cudnnCreateDropoutDescriptor, &cuda->no_dropout) &&
+           CUDNN(cuda, error, cudnnSetDropoutDescriptor, cuda->no_dropout, cuda->cudnn, 0, NULL, 0,
+                 0);
+}
+
+struct backend *cuda_open(struct card_options options, struct error *error)
+{
+    struct cuda *cuda = calloc(1, sizeof *cuda);
+    if (!cuda) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    cuda->backend = (struct backend){
+        .has_cudnn = true,
+        .allowance.budget = options.budget,
+        .steps_in_flight = MAX_STEPS_IN_FLIGHT,
+        .close = close_cuda,
+        .upload = upload,
+        .download = download,
+        .clear = clear,
+        .create_fence = create_fence,
+        .destroy_fence = destroy_fence,
+        .place_fence = place_fence,
+        .wait = wait_for,
+        .prepare = cuda_prepare,
+        .unprepare = cuda_unprepare,
+        .execute = cuda_execute,
+    };
+    cuda->backend.explain_detour = cuda_explain_detour;
+    snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
+    if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
+        open_handles(cuda, error)) {
+        cuda_offer_graphs(cuda);
+        return &cuda->backend;
+    }
+    close_cuda(&cuda->backend);
+    return NULL;
+}

@@ -1,0 +1,65 @@
+/* Queues one instruction: kernels of ours, cuBLAS's products, or a cuDNN layer. */
+#include "engine/backend/cuda/device.h"
+
+static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
+                   int64_t groups, void **buffers)
+{
+    struct cuda *cuda = (struct cuda *)queue->backend;
+    void *parameters[1 + KERNEL_TENSORS] = {args};
+    for (int i = 0; i < KERNEL_TENSORS; i++)
+        parameters[1 + i] = (void *)&buffers[i];
+    return DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
+                  (unsigned)LESSER(groups, MAX_GROUPS), 1, 1, GROUP_LANES, 1, 1, 0, cuda->compute,
+                  parameters, NULL);
+}
+
+static bool choose_math(struct cuda *cuda, struct error *error)
+{
+    bool tf32 = uses_speedup(&cuda->backend, PATH_TF32);
+    if (tf32 != cuda->cublas_uses_tf32 &&
+        !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas,
+                tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH))
+        return false;
+    cuda->cublas_uses_tf32 = tf32;
+    return true;
+}
+
+/* cuBLAS is column-major, so it is asked for the transposed product: right first. */
+static bool multiply(struct gpu_queue *queue, struct gpu_product p)
+{
+    struct cuda *cuda = (struct cuda *)queue->backend;
+    struct kernel_args repeat_bias = {
+        .count = (int64_t)p.rows * p.columns,
+        .params.strided = {.rank = 2, .dims = {p.rows, p.columns}, .strides = {{0, 1}}}};
+    if ((p.bias.buffer && !LAUNCH(queue, rearrange, repeat_bias, 0, p.out.span, p.bias)) ||
+        !choose_math(cuda, queue->error))
+        return false;
+    const float one = 1, keep = p.bias.buffer ? 1 : 0;
+    cublasOperation_t on_right = p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    cublasOperation_t on_left = p.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const float *right = device_pointer(p.right.span), *left = device_pointer(p.left.span);
+    float *out = device_pointer(p.out.span);
+    if (p.repeats == 0)
+        return CUBLAS(cuda, queue->error, cublasSgemm, cuda->cublas, on_right, on_left, p.columns,
+                      p.rows, p.depth, &one, right, p.right.stride, left, p.left.stride, &keep, out,
+                      p.out.stride);
+    return CUBLAS(cuda, queue->error, cublasSgemmStridedBatched, cuda->cublas, on_right, on_left,
+                  p.columns, p.rows, p.depth, &one, right, p.right.stride, p.right.shift, left,
+                  p.left.stride, p.left.shift, &keep, out, p.out.stride, p.out.shift,
+                  p.repeats + 1);
+}
+
+struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error)
+{
+    return (struct gpu_queue){launch, multiply, &cuda->backend, &cuda->updates, error};
+}
+
+bool cuda_execute(struct backend *backend, const struct instruction *instruction,
+                  const struct span *operands, struct span scratch, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (instruction->prepared)
+        return cuda_execute_on_cudnn(cuda, instruction, operands, scratch, error);
+    struct gpu_queue queue = cuda_queue(cuda, error);
+    return gpu_execute(&queue, instruction, operands, scratch);
+}

@@ -1,0 +1,27 @@
+/* Says why a layer that cuDNN could have run is left to our own kernels. */
+#include "engine/backend/cuda/recurrent_cudnn.h"
+
+#define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
+
+const char *cuda_explain_detour(const struct instruction *instruction)
+{
+    if (instruction->kind != INSTRUCTION_RECURRENT || instruction->prepared)
+        return NULL;
+    struct recurrent_params p = instruction->params.recurrent;
+    struct recurrent_form form = recurrent_form(instruction);
+    if (p.cell == CELL_SIMPLE)
+        return NULL;
+    if (p.cell == CELL_GRU_RESET_BEFORE)
+        return BECAUSE "it has reset_after=False. Use reset_after=True.";
+    if (p.activation != ACTIVATION_tanh || p.gate_activation != ACTIVATION_sigmoid)
+        return BECAUSE "of its activations. Use activation=\"tanh\" and "
+                       "recurrent_activation=\"sigmoid\".";
+    if (form.thins_hidden)
+        return BECAUSE "it has recurrent_dropout. Use dropout instead.";
+    if (form.masked && form.has_cell)
+        return BECAUSE "it has a mask, and its last cell state is read. Do without one of those, "
+                       "or use a GRU.";
+    if (p.steps > MAX_CUDNN_STEPS)
+        return BECAUSE "it has more than 65,535 time steps. Use shorter sequences.";
+    return BECAUSE "cuDNN failed the self-check. \"recurd doctor\" says how.";
+}

@@ -1,0 +1,205 @@
+/* Turns one instruction into launches and products. */
+#include "engine/backend/gpu/recurrent.h"
+
+#include <string.h>
+
+/* The longest line that one lane reduces, or scatters although there are few such lines. */
+#define SHORT_LINE 32
+/* Each of scatter_rows's groups reads every id, so more of them than fill a card only add work. */
+#define SCATTER_GROUPS 512
+
+bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args args,
+                int64_t groups, const struct span *tensors, int tensor_count)
+{
+    void *buffers[KERNEL_TENSORS] = {0};
+    for (int i = 0; i < tensor_count; i++) {
+        buffers[i] = tensors[i].buffer;
+        args.offsets[i] = tensors[i].offset;
+    }
+    return queue->launch(queue, kernel, &args, groups ? groups : DIVIDE_UP(args.count, GROUP_LANES),
+                         buffers);
+}
+
+static bool matmul(struct gpu_queue *queue, struct matmul_params p, const struct span *operands)
+{
+    struct gpu_product product = {.rows = p.rows,
+                                  .columns = p.columns,
+                                  .depth = p.depth,
+                                  .left = {operands[1], p.transpose_left ? p.rows : p.depth,
+                                           p.transpose_left, p.rows * p.depth},
+                                  .right = {operands[2], p.transpose_right ? p.depth : p.columns,
+                                            p.transpose_right, p.depth * p.columns},
+                                  .out = {operands[0], p.columns, false, p.rows * p.columns},
+                                  .repeats = p.batches - 1,
+                                  .bias = operands[3]};
+    return queue->multiply(queue, product);
+}
+
+static bool concatenate(struct gpu_queue *queue, const struct instruction *instruction,
+                        const struct span *operands)
+{
+    struct kernel_args args = {.params = instruction->params.kernel};
+    for (int part = 1; part < instruction->operand_count; part++) {
+        args.count = shape_elements(instruction->operands[part]->shape);
+        args.params.place.width = part_width(instruction, part);
+        if (!gpu_launch(queue, KERNEL_place, args, 0, (struct span[]){operands[0], operands[part]},
+                        2))
+            return false;
+        args.params.place.column += args.params.place.width;
+    }
+    return true;
+}
+
+static bool scatter(struct gpu_queue *queue, const struct instruction *instruction,
+                    const struct span *operands)
+{
+    struct lookup_params p = instruction->params.kernel.lookup;
+    struct kernel_args zeros = {.count = instruction->count};
+    struct kernel_args lines = {.count = (int64_t)p.outer * p.inner, .params.lookup = p};
+    bool by_line = p.id_per_element || p.count <= SHORT_LINE ||
+                   lines.count >= (int64_t)SHORT_LINE * GROUP_LANES;
+    return gpu_launch(queue, KERNEL_fill, zeros, 0, operands, 1) &&
+           gpu_launch(queue, by_line ? KERNEL_scatter_lines : KERNEL_scatter_rows, lines,
+                      by_line ? 0 : LESSER(LESSER(p.length, p.count), SCATTER_GROUPS), operands, 3);
+}
+
+static bool launch_updates(struct gpu_queue *queue)
+{
+    queue->backend->counts.uses[PATH_FUSED_OPTIMIZER] += queue->updates->count > 1;
+    queue->updates->count = 0;
+    return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0, queue->updates->first,
+                      KERNEL_TENSORS);
+}
+
+static bool same_settings(struct optimizer_params a, struct optimizer_params b)
+{
+    return a.rule == b.rule && a.beta_1 == b.beta_1 && a.beta_2 == b.beta_2 &&
+           a.one_minus_beta_1 == b.one_minus_beta_1 && a.one_minus_beta_2 == b.one_minus_beta_2 &&
+           a.epsilon == b.epsilon && a.weight_decay == b.weight_decay;
+}
+
+/* An update joins those before it if it has their settings, flag, rate and count, and its other
+ * tensors lie in their buffers. */
+static bool join_updates(struct pending_updates *updates, const struct instruction *update,
+                         const struct span *operands)
+{
+    if (updates->count == 0) {
+        updates->args = (struct kernel_args){.params = update->params.kernel};
+        memcpy(updates->first, operands, sizeof updates->first);
+    }
+    if (updates->count == MAX_GROUPED_TENSORS || updates->args.count + update->count > INT32_MAX ||
+        !same_settings(updates->args.params.optimizer, update->params.kernel.optimizer))
+        return false;
+    for (int i = 0; i < KERNEL_TENSORS; i++) {
+        int64_t shift =
+            (int64_t)(operands[i].offset - updates->first[i].offset) / (int64_t)ELEMENT_BYTES;
+        if (operands[i].buffer != updates->first[i].buffer || shift != (int32_t)shift ||
+            (i >= OPTIMIZER_HALT && shift != 0))
+            return false;
+        if (i < OPTIMIZER_HALT)
+            updates->args.group.shifts[updates->count][i] = (int32_t)shift;
+    }
+    updates->args.count += update->count;
+    updates->args.group.ends[updates->count++] = (int32_t)updates->args.count;
+    return true;
+}
+
+static bool fused_update(struct gpu_queue *queue, const struct instruction *update,
+                         const struct span *operands)
+{
+    while (!join_updates(queue->updates, update, operands))
+        if (!launch_updates(queue))
+            return false;
+    return (update->next && update->next->kind == INSTRUCTION_OPTIMIZE) || launch_updates(queue);
+}
+
+/* For an instruction that is one launch. */
+static bool launch(struct gpu_queue *queue, const struct instruction *instruction,
+                   const struct span *operands)
+{
+    static const enum kernel kernels[] = {
+        [INSTRUCTION_FILL] = KERNEL_fill,
+        [INSTRUCTION_CAST] = KERNEL_cast,
+        [INSTRUCTION_UNARY] = KERNEL_unary,
+        [INSTRUCTION_UNARY_GRADIENT] = KERNEL_unary_gradient,
+        [INSTRUCTION_BINARY] = KERNEL_binary,
+        [INSTRUCTION_WHERE] = KERNEL_where,
+        [INSTRUCTION_RANDOM] = KERNEL_random,
+        [INSTRUCTION_REARRANGE] = KERNEL_rearrange,
+        [INSTRUCTION_WINDOWS] = KERNEL_windows,
+        [INSTRUCTION_FOLD] = KERNEL_fold,
+        [INSTRUCTION_GATHER] = KERNEL_gather,
+        [INSTRUCTION_REDUCE] = KERNEL_reduce_short,
+        [INSTRUCTION_SCAN] = KERNEL_scan,
+        [INSTRUCTION_EXTREME_POSITION] = KERNEL_extreme_position,
+        [INSTRUCTION_TOP_K] = KERNEL_top_k,
+        [INSTRUCTION_SUM_ABOVE] = KERNEL_sum_above,
+        [INSTRUCTION_SOFTMAX] = KERNEL_softmax,
+        [INSTRUCTION_CROSSENTROPY] = KERNEL_crossentropy,
+        [INSTRUCTION_INTEGER_REDUCE] = KERNEL_integer_reduce,
+        [INSTRUCTION_INTEGER_SCAN] = KERNEL_integer_scan,
+        [INSTRUCTION_INTEGER_MATMUL] = KERNEL_integer_matmul,
+        [INSTRUCTION_CHECK_FINITE] = KERNEL_check_finite,
+        [INSTRUCTION_OPTIMIZE] = KERNEL_optimize,
+        [INSTRUCTION_ASSIGN] = KERNEL_assign,
+        [INSTRUCTION_INCREMENT] = KERNEL_increment,
+        [INSTRUCTION_ACCUMULATE] = KERNEL_accumulate,
+    };
+    struct kernel_args args = {.count = instruction->count, .params = instruction->params.kernel};
+    args.halt_code = instruction->halt_code;
+    enum kernel kernel = kernels[instruction->kind];
+    int64_t groups = 0;
+    if (kernel == KERNEL_reduce_short && args.params.axis.length > SHORT_LINE) {
+        kernel = KERNEL_reduce_long;
+        groups = args.params.axis.outer * DIVIDE_UP((int64_t)args.params.axis.inner, 32);
+    } else if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
+        groups = args.params.row.rows;
+    } else if (kernel == KERNEL_sum_above ||
+               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_LANES)) {
+        groups = args.count;
+    }
+    return gpu_launch(queue, kernel, args, groups, operands, instruction->operand_count);
+}
+
+bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error)
+{
+    if (!is_recurrent(instruction))
+        return true;
+    if (!is_on(backend, PATH_RECURRENT)) {
+        *error = backend->switched_off[PATH_RECURRENT];
+        return false;
+    }
+    struct recurrent_call call = recurrent_call(instruction, NULL, (struct span){0});
+    plan_packing(&call);
+    plan_cells(&call);
+    finish_planning(&call, instruction);
+    return true;
+}
+
+static bool recurrent(struct gpu_queue *queue, struct recurrent_call whole)
+{
+    struct recurrent_call packed;
+    return queue_packing(queue, &whole, &packed) && queue_cells(queue, &packed) &&
+           queue_unpacking(queue, &whole);
+}
+
+bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
+                 const struct span *operands, struct span scratch)
+{
+    if (instruction->kind == INSTRUCTION_OPTIMIZE &&
+        uses_speedup(queue->backend, PATH_FUSED_OPTIMIZER))
+        return fused_update(queue, instruction, operands);
+    switch (instruction->kind) {
+    case INSTRUCTION_MATMUL:
+        return matmul(queue, instruction->params.matmul, operands);
+    case INSTRUCTION_CONCATENATE:
+        return concatenate(queue, instruction, operands);
+    case INSTRUCTION_SCATTER:
+        return scatter(queue, instruction, operands);
+    case INSTRUCTION_RECURRENT:
+    case INSTRUCTION_RECURRENT_GRADIENT:
+        return recurrent(queue, recurrent_call(instruction, operands, scratch));
+    default:
+        return launch(queue, instruction, operands);
+    }
+}

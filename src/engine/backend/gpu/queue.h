@@ -1,0 +1,71 @@
+/* What the GPU back ends share: given a way to launch a kernel and to multiply matrices, every
+ * instruction can be queued. */
+#ifndef RECURD_ENGINE_BACKEND_GPU_QUEUE_H
+#define RECURD_ENGINE_BACKEND_GPU_QUEUE_H
+
+#include "base/util.h"
+#include "engine/backend/backend.h"
+
+/* Enough to fill any card; kernels loop over the rest. */
+#define MAX_GROUPS 4096
+
+#define KERNEL_ENUMERATOR(name) KERNEL_##name,
+#define KERNEL_NAME(name) "recurd_" #name,
+enum kernel {
+    KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
+};
+
+/* Row-major as stored, with `stride` floats from one row to the next. */
+struct gpu_matrix {
+    struct span span;
+    int32_t stride;
+    bool transposed;
+    int32_t shift; /* floats from one product's to the next's */
+};
+
+/* out[rows, columns] = left[rows, depth] right[depth, columns], and then `repeats` more. */
+struct gpu_product {
+    int32_t rows, columns, depth;
+    struct gpu_matrix left, right, out;
+    int32_t repeats;
+    struct span bias; /* added to each row; only for one product with a dense output */
+};
+
+/* Optimizer updates that have been gathered for one launch. */
+struct pending_updates {
+    int count;
+    struct kernel_args args;
+    struct span first[KERNEL_TENSORS];
+};
+
+/* Made for one instruction. Work runs in the order queued. */
+struct gpu_queue {
+    /* `buffers` has KERNEL_TENSORS entries. Fewer groups may be launched than are asked for. */
+    bool (*launch)(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
+                   int64_t groups, void **buffers);
+    bool (*multiply)(struct gpu_queue *queue, struct gpu_product product);
+    struct backend *backend;
+    struct pending_updates *updates; /* the back end's, since they outlast an instruction */
+    struct error *error;
+};
+
+/* Launches enough groups for `args.count` items, or `groups` if that is not 0. */
+bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args args,
+                int64_t groups, const struct span *tensors, int tensor_count);
+
+#define LAUNCH(queue, kernel, args, groups, ...)                                                   \
+    gpu_launch(queue, KERNEL_##kernel, args, groups, (struct span[]){__VA_ARGS__},                 \
+               (int)COUNT_OF(((struct span[]){__VA_ARGS__})))
+
+static inline bool is_recurrent(const struct instruction *instruction)
+{
+    return instruction->kind == INSTRUCTION_RECURRENT ||
+           instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
+}
+
+/* A back end's `prepare` and `execute`, on our own kernels alone. */
+bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
+bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
+                 const struct span *operands, struct span scratch);
+
+#endif

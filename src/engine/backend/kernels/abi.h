@@ -1,0 +1,202 @@
+/* How a kernel is called. Every kernel has the same parameters: one `struct kernel_args` by value,
+ * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_LANES lanes. */
+#ifndef RECURD_ENGINE_BACKEND_KERNELS_ABI_H
+#define RECURD_ENGINE_BACKEND_KERNELS_ABI_H
+
+#include "engine/backend/kernels/recurrent_abi.h"
+
+#define GROUP_LANES 256
+#define KERNEL_TENSORS 8
+#define MAX_RANK 6
+
+#define KERNEL_LIST(X)                                                                             \
+    X(fill)                                                                                        \
+    X(cast)                                                                                        \
+    X(unary)                                                                                       \
+    X(unary_gradient)                                                                              \
+    X(binary)                                                                                      \
+    X(where)                                                                                       \
+    X(random)                                                                                      \
+    X(rearrange)                                                                                   \
+    X(windows)                                                                                     \
+    X(fold)                                                                                        \
+    X(place)                                                                                       \
+    X(gather)                                                                                      \
+    X(scatter_lines)                                                                               \
+    X(scatter_rows)                                                                                \
+    X(reduce_short)                                                                                \
+    X(reduce_long)                                                                                 \
+    X(scan)                                                                                        \
+    X(extreme_position)                                                                            \
+    X(top_k)                                                                                       \
+    X(sum_above)                                                                                   \
+    X(softmax)                                                                                     \
+    X(crossentropy)                                                                                \
+    X(integer_reduce)                                                                              \
+    X(integer_scan)                                                                                \
+    X(integer_matmul)                                                                              \
+    X(check_finite)                                                                                \
+    X(optimize)                                                                                    \
+    X(optimize_group)                                                                              \
+    X(assign)                                                                                      \
+    X(increment)                                                                                   \
+    X(accumulate)                                                                                  \
+    RECURRENT_KERNEL_LIST(X)
+
+/* Element i has the bits `first` + i `step`. */
+struct fill_params {
+    uint32_t first, step;
+};
+
+/* A cast to int32 halts the step unless the result is from `least` to `most`. */
+struct cast_params {
+    int32_t to_float, from_float;
+    int32_t least, most;
+    int32_t id_use; /* for the message: see ids.h */
+};
+
+struct unary_params {
+    int32_t function;
+    float a, b; /* clip's bounds; the slope of leaky_relu and elu */
+};
+
+#define MAX_STRIDED_INPUTS 3
+
+/* The output is dense over `dims`, and each input has strides of its own: 0 where it repeats. */
+struct strided_params {
+    int32_t function, on_integers; /* for a binary function */
+    int32_t rank, dims[MAX_RANK], strides[MAX_STRIDED_INPUTS][MAX_RANK];
+};
+
+enum distribution {
+    RANDOM_MASK, /* 0 at `rate`, or else 1 / (1 - rate) */
+    RANDOM_UNIFORM,
+    RANDOM_NORMAL,
+};
+
+struct random_params {
+    int32_t distribution;
+    float rate;
+    uint32_t seed, stream, draw, first_element;
+};
+
+/* [outer, length, inner] seen as [outer, count, width, inner]: element k of window i is position
+ * start + i stride + k dilation, or `fill_bits` if there is none. Neither step is 0. */
+struct window_params {
+    int32_t outer, length, inner, count, width;
+    int32_t start, stride, dilation;
+    uint32_t fill_bits;
+};
+
+/* One part of a concatenation: its rows of `width` go to `column` of rows of `row_width`. */
+struct place_params {
+    int32_t row_width, column, width;
+};
+
+/* [outer, length, inner] -> [outer, count, inner]. The ids are [count], or have the output's
+ * shape. One that is out of range gives `missing_bits`. */
+struct lookup_params {
+    int32_t outer, length, inner, count;
+    int32_t id_per_element, from_end; /* from_end: a negative id counts from there */
+    uint32_t missing_bits;
+};
+
+enum reduction {
+    REDUCE_SUM,
+    REDUCE_PRODUCT,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_SQUARES, /* their sum; only for a reduction whose `inner` is 1 */
+};
+
+/* For work along the middle axis of [outer, length, inner]. */
+struct axis_params {
+    int32_t outer, length, inner, reduction;
+    float scale;                /* reduce: multiplies the result */
+    int32_t reverse, exclusive; /* scan */
+    int32_t on_integers;        /* extreme_position */
+};
+
+struct row_params {
+    int32_t rows, width;
+    int32_t sparse;            /* crossentropy: targets are class ids */
+    int32_t logarithm;         /* softmax */
+    int32_t kept, on_integers; /* top_k */
+};
+
+struct integer_matmul_params {
+    int32_t rows, columns, depth;
+};
+
+/* Bits of an optimizer's rule. With neither of the first two it is SGD. */
+enum {
+    RULE_ADAM = 1,
+    RULE_RMSPROP = 2,
+    RULE_MOMENTUM = 4, /* it has a first slot */
+    RULE_VARIANT = 8,  /* AMSGrad, centred RMSprop or Nesterov's momentum */
+};
+
+/* beta_1 is the momentum and beta_2 RMSprop's rho. The complements are rounded from double
+ * precision, as Keras rounds them. */
+struct optimizer_params {
+    int32_t rule;
+    float beta_1, beta_2, one_minus_beta_1, one_minus_beta_2, epsilon, weight_decay;
+};
+
+/* The slots are a mean or velocity, a mean square, and that of AMSGrad or centred RMSprop. */
+enum optimizer_operand {
+    OPTIMIZER_WEIGHT,
+    OPTIMIZER_FIRST,
+    OPTIMIZER_SECOND,
+    OPTIMIZER_THIRD,
+    OPTIMIZER_GRADIENT,
+    OPTIMIZER_HALT,
+    OPTIMIZER_RATE,
+    OPTIMIZER_ITERATIONS,
+};
+
+union kernel_params {
+    int32_t terms; /* sum_above: how many elements each threshold meets */
+    float magnitude_limit;
+    struct fill_params fill;
+    struct cast_params cast;
+    struct unary_params unary;
+    struct strided_params strided;
+    struct random_params random;
+    struct window_params window;
+    struct place_params place;
+    struct lookup_params lookup;
+    struct axis_params axis;
+    struct row_params row;
+    struct integer_matmul_params integer_matmul;
+    struct optimizer_params optimizer;
+    union recurrent_kernel_params recurrent;
+};
+
+#define MAX_GROUPED_TENSORS 24
+
+/* Tensors that one launch updates. They are numbered end to end, and each has its weight, slots
+ * and gradient so many floats away from the first one's. */
+struct tensor_group {
+    int32_t ends[MAX_GROUPED_TENSORS];
+    int32_t shifts[MAX_GROUPED_TENSORS][OPTIMIZER_HALT];
+};
+
+struct kernel_args {
+    uint64_t offsets[KERNEL_TENSORS]; /* bytes from the start of each buffer */
+    int64_t count;                    /* elements, for kernels that visit each one */
+    int32_t halt_code;                /* see halt.h */
+    union kernel_params params;
+    struct tensor_group group; /* optimize_group */
+};
+
+#define KERNEL(name)                                                                               \
+    ENTRY void recurd_##name(struct kernel_args args, GLOBAL char *buffer0, GLOBAL char *buffer1,  \
+                             GLOBAL char *buffer2, GLOBAL char *buffer3, GLOBAL char *buffer4,     \
+                             GLOBAL char *buffer5, GLOBAL char *buffer6, GLOBAL char *buffer7)
+
+/* An unused or absent tensor has a null buffer. */
+#define TENSOR(type, index)                                                                        \
+    (buffer##index ? (GLOBAL type *)(buffer##index + args.offsets[index]) : (GLOBAL type *)0)
+
+#endif

@@ -1,0 +1,202 @@
+/* Kernels that work along an axis. */
+#include "engine/backend/kernels/lines.h"
+
+KERNEL(reduce_short)
+{
+    struct axis_params p = args.params.axis;
+    FOR_EACH_ITEM(line, args.count) {
+        GLOBAL float *x = TENSOR(float, 1) + line_start((int32_t)line, p.length, p.inner);
+        float so_far = reduction_start(p.reduction);
+        for (int64_t i = 0; i < p.length; i++)
+            so_far = reduction_step(p.reduction, so_far, x[i * p.inner]);
+        TENSOR(float, 0)[line] = so_far * p.scale;
+    }
+}
+
+/* A lane may have millions of terms, so a sum is Kahan's: added plainly they would lose 1e-4. */
+INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t stride)
+{
+    float so_far = reduction_start(reduction), excess = 0.0f;
+    for (int64_t i = 0; i < count; i++) {
+        if (reduction != REDUCE_SUM && reduction != REDUCE_SQUARES) {
+            so_far = reduction_step(reduction, so_far, x[i * stride]);
+            continue;
+        }
+        float term = reduction_step(reduction, -excess, x[i * stride]), next = so_far + term;
+        excess = fabsf(next) < INFINITY ? (next - so_far) - term : 0.0f;
+        so_far = next;
+    }
+    return so_far;
+}
+
+/* A group takes up to 32 neighbouring columns, its lanes sharing out the rows. */
+KERNEL(reduce_long)
+{
+    struct axis_params p = args.params.axis;
+    GLOBAL float *out = TENSOR(float, 0), *x = TENSOR(float, 1);
+    LOCAL float partial[GROUP_LANES];
+    int columns = p.inner < 32 ? p.inner : 32, parts = GROUP_LANES / columns;
+    int joining = p.reduction == REDUCE_SQUARES ? REDUCE_SUM : p.reduction;
+    int64_t strips = ((int64_t)p.inner + columns - 1) / columns;
+    FOR_EACH_GROUP(group, p.outer * strips) {
+        int64_t outer = group / strips, first = group % strips * columns;
+        FOR_EACH_LANE(lane) {
+            int64_t column = first + lane % columns, row = lane / columns;
+            int has_rows = column < p.inner && row < parts && row < p.length;
+            partial[lane] =
+                has_rows
+                    ? reduce_rows(p.reduction, x + (outer * p.length + row) * p.inner + column,
+                                  (p.length - row + parts - 1) / parts, (int64_t)parts * p.inner)
+                    : reduction_start(p.reduction);
+        }
+        BARRIER();
+        FOR_EACH_LANE(lane) {
+            if (lane < columns && first + lane < p.inner) {
+                float so_far = partial[lane];
+                for (int part = 1; part < parts; part++)
+                    so_far = reduction_step(joining, so_far, partial[part * columns + lane]);
+                out[outer * p.inner + first + lane] = so_far * p.scale;
+            }
+        }
+        BARRIER();
+    }
+}
+
+KERNEL(scan)
+{
+    struct axis_params p = args.params.axis;
+    FOR_EACH_ITEM(line, args.count) {
+        int64_t start = line_start((int32_t)line, p.length, p.inner);
+        scan_line(p, TENSOR(float, 0) + start, TENSOR(float, 1) + start);
+    }
+}
+
+KERNEL(extreme_position)
+{
+    struct axis_params p = args.params.axis;
+    GLOBAL int32_t *positions = TENSOR(int32_t, 0);
+    FOR_EACH_ITEM(line, args.count)
+        positions[line] =
+            extreme_of_line(p, TENSOR(float, 1) + line_start((int32_t)line, p.length, p.inner));
+}
+
+KERNEL(top_k)
+{
+    struct row_params p = args.params.row;
+    FOR_EACH_ITEM(row, p.rows)
+        top_of_row(p, TENSOR(int32_t, 0) + row * p.kept, TENSOR(float, 1) + row * p.width);
+}
+
+/* Combines one value from each lane, in a fixed order, and gives every lane the result. */
+INLINE float combine_lanes(IN_LOCAL float *partial, int take_largest)
+{
+    BARRIER();
+    for (int gap = GROUP_LANES / 2; gap > 0; gap /= 2) {
+        FOR_EACH_LANE(lane) {
+            if (lane < gap)
+                partial[lane] = take_largest ? fmaxf(partial[lane], partial[lane + gap])
+                                             : partial[lane] + partial[lane + gap];
+        }
+        BARRIER();
+    }
+    float result = partial[0];
+    BARRIER();
+    return result;
+}
+
+KERNEL(sum_above)
+{
+    GLOBAL float *x = TENSOR(float, 1), *weights = TENSOR(float, 2);
+    LOCAL float partial[GROUP_LANES];
+    FOR_EACH_GROUP(which, args.count) {
+        float threshold = TENSOR(float, 3)[which];
+        FOR_EACH_LANE(lane) {
+            float sum = 0.0f;
+            for (int64_t i = lane; i < args.params.terms; i += GROUP_LANES)
+                sum += x[i] > threshold ? weights[i] : 0.0f;
+            partial[lane] = sum;
+        }
+        float total = combine_lanes(partial, 0);
+        FOR_EACH_LANE(lane)
+            if (lane == 0)
+                TENSOR(float, 0)[which] = total;
+    }
+}
+
+INLINE float row_largest(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width)
+{
+    FOR_EACH_LANE(lane) {
+        float largest = -INFINITY;
+        for (int64_t i = lane; i < width; i += GROUP_LANES)
+            largest = fmaxf(largest, row[i]);
+        partial[lane] = largest;
+    }
+    return combine_lanes(partial, 1);
+}
+
+INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width,
+                         float largest)
+{
+    FOR_EACH_LANE(lane) {
+        float sum = 0.0f;
+        for (int64_t i = lane; i < width; i += GROUP_LANES)
+            sum += expf(row[i] - largest);
+        partial[lane] = sum;
+    }
+    return combine_lanes(partial, 0);
+}
+
+KERNEL(softmax)
+{
+    struct row_params p = args.params.row;
+    LOCAL float partial[GROUP_LANES];
+    FOR_EACH_GROUP(row, p.rows) {
+        GLOBAL float *y = TENSOR(float, 0) + row * p.width, *x = TENSOR(float, 1) + row * p.width;
+        float largest = row_largest(partial, x, p.width);
+        float sum = row_exp_sum(partial, x, p.width, largest);
+        FOR_EACH_LANE(lane)
+            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
+                y[i] = p.logarithm ? x[i] - largest - logf(sum) : expf(x[i] - largest) / sum;
+    }
+}
+
+INLINE float target_share(struct row_params p, const GLOBAL char *targets, int64_t row, int64_t i)
+{
+    if (!p.sparse)
+        return ((const GLOBAL float *)targets)[row * p.width + i];
+    int32_t label = ((const GLOBAL int32_t *)targets)[row];
+    return label < 0 || label >= p.width ? NAN : (float)(label == i);
+}
+
+KERNEL(crossentropy)
+{
+    struct row_params p = args.params.row;
+    GLOBAL float *losses = TENSOR(float, 0), *slopes = TENSOR(float, 1);
+    GLOBAL char *targets = TENSOR(char, 3);
+    LOCAL float partial[GROUP_LANES];
+    FOR_EACH_GROUP(row, p.rows) {
+        GLOBAL float *x = TENSOR(float, 2) + row * p.width;
+        float largest = row_largest(partial, x, p.width);
+        float sum = row_exp_sum(partial, x, p.width, largest);
+        FOR_EACH_LANE(lane) {
+            partial[lane] = 0.0f;
+            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
+                partial[lane] += crossentropy_term(target_share(p, targets, row, i),
+                                                   logf(sum) - (x[i] - largest));
+        }
+        float loss = combine_lanes(partial, 0);
+        FOR_EACH_LANE(lane) {
+            partial[lane] = 0.0f;
+            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
+                partial[lane] += target_share(p, targets, row, i);
+        }
+        float total = combine_lanes(partial, 0);
+        FOR_EACH_LANE(lane) {
+            if (lane == 0 && losses)
+                losses[row] = loss;
+            for (int64_t i = lane; slopes && i < p.width; i += GROUP_LANES)
+                slopes[row * p.width + i] =
+                    expf(x[i] - largest) / sum * total - target_share(p, targets, row, i);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+/* Kernels whose every element stands alone. */
+#include "engine/backend/kernels/integers.h"
+#include "engine/backend/kernels/lines.h"
+
+KERNEL(fill)
+{
+    GLOBAL uint32_t *out = TENSOR(uint32_t, 0);
+    FOR_EACH_ITEM(i, args.count)
+        out[i] = args.params.fill.first + (uint32_t)i * args.params.fill.step;
+}
+
+KERNEL(cast)
+{
+    GLOBAL int32_t *whole = TENSOR(int32_t, 0), *halt = TENSOR(int32_t, 2);
+    FOR_EACH_ITEM(i, args.count) {
+        if (args.params.cast.to_float)
+            TENSOR(float, 0)[i] = (float)TENSOR(int32_t, 1)[i];
+        else
+            whole[i] = cast_to_int32(args.params.cast, TENSOR(char, 1), i, halt, args.halt_code);
+    }
+}
+
+KERNEL(unary)
+{
+    struct unary_params p = args.params.unary;
+    GLOBAL float *y = TENSOR(float, 0), *x = TENSOR(float, 1);
+    FOR_EACH_ITEM(i, args.count)
+        y[i] = unary_value(p.function, x[i], p.a, p.b);
+}
+
+KERNEL(unary_gradient)
+{
+    struct unary_params p = args.params.unary;
+    GLOBAL float *dx = TENSOR(float, 0), *x = TENSOR(float, 1);
+    GLOBAL float *y = TENSOR(float, 2), *dy = TENSOR(float, 3);
+    FOR_EACH_ITEM(i, args.count)
+        dx[i] = dy[i] * unary_slope(p.function, x[i], y[i], p.a, p.b);
+}
+
+KERNEL(binary)
+{
+    int function = args.params.strided.function;
+    FOR_EACH_ITEM(i, args.count) {
+        int32_t left = strided_source(&args.params.strided, 0, (int32_t)i);
+        int32_t right = strided_source(&args.params.strided, 1, (int32_t)i);
+        if (args.params.strided.on_integers) {
+            int32_t y = TENSOR(int32_t, 2)[right];
+            int64_t result = integer_value(function, TENSOR(int32_t, 1)[left], y);
+            TENSOR(int32_t, 0)[i] = narrowed(result, TENSOR(int32_t, 3), args.halt_code, y);
+        } else {
+            float result = binary_value(function, TENSOR(float, 1)[left], TENSOR(float, 2)[right]);
+            TENSOR(float, 0)[i] = result;
+        }
+    }
+}
+
+KERNEL(where)
+{
+    GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *a = TENSOR(uint32_t, 2), *b = TENSOR(uint32_t, 3);
+    GLOBAL float *condition = TENSOR(float, 1);
+    FOR_EACH_ITEM(i, args.count)
+        out[i] = condition[strided_source(&args.params.strided, 0, (int32_t)i)] != 0.0f
+                     ? a[strided_source(&args.params.strided, 1, (int32_t)i)]
+                     : b[strided_source(&args.params.strided, 2, (int32_t)i)];
+}
+
+KERNEL(random)
+{
+    struct random_params p = args.params.random;
+    GLOBAL float *y = TENSOR(float, 0), *x = TENSOR(float, 1);
+    uint32_t step = *TENSOR(uint32_t, 2);
+    FOR_EACH_ITEM(i, args.count)
+        y[i] = random_value(p, step, p.first_element + (uint32_t)i, x ? x[i] : 1.0f);
+}

@@ -1,0 +1,8 @@
+/* Every GPU kernel. Plain C inside, so that it also compiles for the host: see dialect.h.
+ * A kernel's tensors are its instruction's outputs and then its inputs, as in instruction.h. */
+#include "engine/backend/kernels/axes.cu"        // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/elementwise.cu" // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/integers.cu"    // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/movement.cu"    // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/recurrent.cu"   // NOLINT(bugprone-suspicious-include)
+#include "engine/backend/kernels/updates.cu"     // NOLINT(bugprone-suspicious-include)

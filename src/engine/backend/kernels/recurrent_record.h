@@ -1,0 +1,93 @@
+/* What the CPU's recurrent layers and the GPU kernels agree on.
+ *
+ * Each step of each sample has a record of blocks that are `units` wide. It starts as the input's
+ * projection, the forward pass turns it into what the backward pass needs, and that leaves the
+ * gates' gradients in their place:
+ *   LSTM              input, forget, candidate, output | previous cell | previous hidden
+ *   GRU               update, reset, candidate | the candidate's recurrent term | previous hidden
+ *   GRU, reset before update, reset, candidate | reset times previous hidden | previous hidden
+ *   simple            the sum | previous hidden */
+#ifndef RECURD_ENGINE_BACKEND_KERNELS_RECURRENT_RECORD_H
+#define RECURD_ENGINE_BACKEND_KERNELS_RECURRENT_RECORD_H
+
+#include "engine/backend/kernels/scalar.h"
+
+#define CANDIDATE 2 /* in an LSTM and in a GRU */
+#define GRU_TERM 3
+#define LSTM_PREVIOUS_CELL 4
+
+/* The last block of a record. */
+INLINE int previous_hidden_block(struct recurrent_params p)
+{
+    return p.cell == CELL_SIMPLE ? 1 : p.gates + 1;
+}
+
+INLINE int64_t record_floats(struct recurrent_params p)
+{
+    return (int64_t)(previous_hidden_block(p) + 1) * p.units;
+}
+
+/* The parts of the kernels' state: two of [batch, units], then two of [batch, gates, units]. FEED
+ * is what each gate's block of the recurrent kernel multiplies next, and PRODUCT what that gave. */
+enum state_part {
+    STATE_HIDDEN,
+    STATE_CELL,
+    STATE_FEED,
+    STATE_PRODUCT,
+    STATE_END,
+};
+
+INLINE int64_t state_offset(struct recurrent_params p, int part)
+{
+    int blocks = part <= STATE_FEED ? part : STATE_FEED + (part - STATE_FEED) * p.gates;
+    return (int64_t)p.batch * p.units * blocks;
+}
+
+/* With dropout the gates come first instead, since a library's batch of products may not
+ * interleave. */
+INLINE int32_t state_row_stride(struct recurrent_params p, int has_dropout)
+{
+    return has_dropout ? p.units : p.gates * p.units;
+}
+
+INLINE int32_t state_gate_stride(struct recurrent_params p, int has_dropout)
+{
+    return has_dropout ? p.batch * p.units : p.units;
+}
+
+/* A turn counts steps in the order in which they are computed. */
+INLINE int32_t input_step(struct recurrent_params p, int32_t turn)
+{
+    return p.direction == DIRECTION_FORWARD ? turn : p.steps - 1 - turn;
+}
+
+INLINE int32_t output_step(struct recurrent_params p, int32_t turn)
+{
+    return p.direction == DIRECTION_BACKWARD_ALIGNED ? p.steps - 1 - turn : turn;
+}
+
+#define ACTIVATION_VALUE_CASE(name, function, a)                                                   \
+    case ACTIVATION_##name:                                                                        \
+        return unary_value(UNARY_##function, x, a, 0.0f);
+OUT_OF_LINE float activation_value(int activation, float x)
+{
+    switch (activation) {
+        CELL_ACTIVATIONS(ACTIVATION_VALUE_CASE)
+    default:
+        return NAN;
+    }
+}
+
+#define ACTIVATION_SLOPE_CASE(name, function, a)                                                   \
+    case ACTIVATION_##name:                                                                        \
+        return unary_slope(UNARY_##function, x, y, a, 0.0f);
+OUT_OF_LINE float activation_slope(int activation, float x, float y)
+{
+    switch (activation) {
+        CELL_ACTIVATIONS(ACTIVATION_SLOPE_CASE)
+    default:
+        return NAN;
+    }
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* Kernels that write variables, or the flag that stops them. */
+#include "engine/backend/kernels/halt.h"
+#include "engine/backend/kernels/optimizer.h"
+#include "engine/backend/kernels/scalar.h"
+
+KERNEL(check_finite)
+{
+    GLOBAL float *x = TENSOR(float, 1);
+    FOR_EACH_ITEM(i, args.count)
+        if (!(fabsf(x[i]) < args.params.magnitude_limit))
+            set_halt(TENSOR(int32_t, 0), HALT_NOT_FINITE, 0);
+}
+
+INLINE GLOBAL float *slot_at(GLOBAL float *slot, int64_t at)
+{
+    return slot ? slot + at : slot;
+}
+
+KERNEL(optimize)
+{
+    if (*TENSOR(int32_t, 5))
+        return;
+    struct optimizer_params p = args.params.optimizer;
+    float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    FOR_EACH_ITEM(i, args.count)
+        optimize_element(p, rate, corrected, TENSOR(float, 4)[i], TENSOR(float, 0) + i,
+                         slot_at(TENSOR(float, 1), i), slot_at(TENSOR(float, 2), i),
+                         slot_at(TENSOR(float, 3), i));
+}
+
+KERNEL(optimize_group)
+{
+    if (*TENSOR(int32_t, 5))
+        return;
+    struct optimizer_params p = args.params.optimizer;
+    float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
+    FOR_EACH_ITEM(i, args.count) {
+        int which = 0;
+        while (i >= args.group.ends[which])
+            which++;
+        int64_t at = i - (which > 0 ? args.group.ends[which - 1] : 0);
+        optimize_element(p, rate, corrected, TENSOR(float, 4)[at + args.group.shifts[which][4]],
+                         TENSOR(float, 0) + at + args.group.shifts[which][0],
+                         slot_at(TENSOR(float, 1), at + args.group.shifts[which][1]),
+                         slot_at(TENSOR(float, 2), at + args.group.shifts[which][2]),
+                         slot_at(TENSOR(float, 3), at + args.group.shifts[which][3]));
+    }
+}
+
+/* Also the plain copy, which has no halt flag. */
+KERNEL(assign)
+{
+    GLOBAL int32_t *halted = TENSOR(int32_t, 1);
+    if (halted && *halted)
+        return;
+    GLOBAL uint32_t *to = TENSOR(uint32_t, 0), *from = TENSOR(uint32_t, 2);
+    FOR_EACH_ITEM(i, args.count)
+        to[i] = from[i];
+}
+
+KERNEL(increment)
+{
+    FOR_EACH_ITEM(i, args.count)
+        TENSOR(uint32_t, 0)[i] += *TENSOR(int32_t, 1) ? 0u : 1u;
+}
+
+KERNEL(accumulate)
+{
+    if (*TENSOR(int32_t, 1))
+        return;
+    GLOBAL float *totals = TENSOR(float, 0), *x = TENSOR(float, 2);
+    FOR_EACH_ITEM(i, args.count)
+        add_compensated(totals + i, totals + args.count + i, x[i]);
+}

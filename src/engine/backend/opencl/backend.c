@@ -1,0 +1,80 @@
+/* Opening and closing the device. */
+#include "engine/backend/opencl/device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define OPENCL_SPEEDUPS (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_DEVICE_METRICS)
+
+static void close_opencl(struct backend *backend)
+{
+    struct opencl *cl = (struct opencl *)backend;
+    const struct opencl_api *api = &cl->api;
+    if (cl->queue)
+        api->clFinish(cl->queue);
+    if (cl->end_of_last_run)
+        api->clReleaseEvent(cl->end_of_last_run);
+    if (cl->slice_sums)
+        api->clReleaseMemObject(cl->slice_sums);
+    for (int i = 0; i < OPENCL_KERNEL_COUNT && cl->kernels[i]; i++)
+        api->clReleaseKernel(cl->kernels[i]);
+    if (cl->program)
+        api->clReleaseProgram(cl->program);
+    if (cl->queue)
+        api->clReleaseCommandQueue(cl->queue);
+    if (cl->context)
+        api->clReleaseContext(cl->context);
+    card_set_allowance(backend, 0, NULL);
+    free(cl);
+}
+
+static void describe_work(struct backend *backend, struct diagnosis *diagnosis)
+{
+    uint64_t launches = 0;
+    for (int i = 0; i < OPENCL_KERNEL_COUNT; i++)
+        launches += ((struct opencl *)backend)->launches[i];
+    diagnosis_note(diagnosis, "work", "The worker has launched %" PRIu64 " kernels", launches);
+}
+
+static bool open_queue(struct opencl *cl, struct error *error)
+{
+    const struct opencl_device *device = &cl->device;
+    text_append(cl->backend.description, sizeof cl->backend.description, "%s%s, through %s %s",
+                device->is_gpu ? "" : "not a GPU: ", device->name, device->platform_name,
+                device->driver_version);
+    text_make_printable(cl->backend.description);
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)device->platform, 0};
+    cl_int status;
+    cl->context = cl->api.clCreateContext(properties, 1, &device->id, NULL, NULL, &status);
+    if (!opencl_succeeded(cl, status, "clCreateContext", error))
+        return false;
+    cl->queue = cl->api.clCreateCommandQueue(cl->context, device->id, 0, &status);
+    return opencl_succeeded(cl, status, "clCreateCommandQueue", error);
+}
+
+struct backend *opencl_open(struct card_options options, struct error *error)
+{
+    struct opencl *cl = calloc(1, sizeof *cl);
+    if (!cl) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    cl->backend = (struct backend){
+        .allowance.budget = options.budget,
+        .steps_in_flight = MAX_STEPS_IN_FLIGHT,
+        .speedups_wanted = options.speedups & OPENCL_SPEEDUPS,
+        .close = close_opencl,
+        .describe_work = describe_work,
+        .prepare = gpu_prepare,
+        .execute = opencl_execute,
+    };
+    opencl_offer_queue(&cl->backend);
+    text_append(cl->backend.name, sizeof cl->backend.name, "opencl:%d", options.ordinal);
+    if (opencl_load(&cl->api, error) && opencl_survey(cl, options, error) &&
+        open_queue(cl, error) && opencl_build(cl, options.diagnosis, error) &&
+        opencl_open_memory(cl, error))
+        return &cl->backend;
+    close_opencl(&cl->backend);
+    return NULL;
+}

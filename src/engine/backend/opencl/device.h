@@ -1,0 +1,84 @@
+/* What the files of the OpenCL back end share. */
+#ifndef RECURD_ENGINE_BACKEND_OPENCL_DEVICE_H
+#define RECURD_ENGINE_BACKEND_OPENCL_DEVICE_H
+
+#include "engine/backend/gpu/queue.h"
+#include "engine/backend/opencl/backend.h"
+#include "engine/backend/opencl/library.h"
+#include "engine/backend/opencl/product_abi.h"
+
+/* The program's kernels are the shared ones, and then these. */
+enum product_kernel {
+    LAST_SHARED_KERNEL = KERNEL_COUNT - 1,
+    PRODUCT_KERNEL_LIST(KERNEL_ENUMERATOR) OPENCL_KERNEL_COUNT
+};
+
+/* A driver keeps each queued command in host memory, and sets no limit. At most two such runs of
+ * them are unfinished at a time. */
+#define COMMANDS_IN_A_RUN 512
+
+/* For the sums of a product's slices. */
+#define SLICE_SUMS_BYTES (2 * MIB)
+
+#define OPENCL_FULL_HINT                                                                           \
+    "Wait for the other programs on the device or end them, or use a smaller batch."
+
+/* What a driver says of a device. */
+struct opencl_device {
+    cl_platform_id platform;
+    cl_device_id id;
+    char name[80], platform_name[48], driver_version[48];
+    bool is_gpu, shares_host_memory, divides_exactly;
+    uint64_t bytes, max_buffer_bytes;
+    const char *defect; /* "has no compiler"; NULL if recurd can use it */
+};
+
+struct opencl {
+    struct backend backend;
+    struct pending_updates updates;
+    struct opencl_api api;
+    struct opencl_device device;
+    cl_context context;
+    /* One for everything: two queues may not write to one buffer at once, even to separate parts,
+     * and a step's inputs can share a buffer with all else. */
+    cl_command_queue queue;
+    cl_program program;
+    cl_kernel kernels[OPENCL_KERNEL_COUNT];
+    cl_mem slice_sums;
+    cl_event end_of_last_run;
+    uint64_t commands, launches[OPENCL_KERNEL_COUNT];
+    /* OpenCL need not repeat an error, but nothing is known of a queue after one. */
+    struct error fault;
+};
+
+/* Calls a function that returns a status, and turns its failure into an error that names it. */
+#define OPENCL(cl, error, function, ...)                                                           \
+    opencl_succeeded(cl, (cl)->api.function(__VA_ARGS__), #function, error)
+/* The same for a command on the queue, without its last three arguments, which are events. */
+#define ENQUEUE(cl, error, function, ...)                                                          \
+    (opencl_make_way(cl, error) &&                                                                 \
+     OPENCL(cl, error, function, (cl)->queue, __VA_ARGS__, 0, NULL, NULL))
+
+/* queue.c. Any failure but a lack of memory is a fault. */
+bool opencl_succeeded(struct opencl *cl, cl_int status, const char *call, struct error *error);
+/* Before each command: fails after a fault, and waits if the device is far behind. */
+bool opencl_make_way(struct opencl *cl, struct error *error);
+/* Fills in the back end's copies and fences. */
+void opencl_offer_queue(struct backend *backend);
+
+/* survey.c: sets `device`, and lists the later cards. */
+bool opencl_survey(struct opencl *cl, struct card_options options, struct error *error);
+
+/* program.c: sets `program` and `kernels`, from the cache if it can. */
+bool opencl_build(struct opencl *cl, struct diagnosis *diagnosis, struct error *error);
+extern const char *const opencl_kernel_names[OPENCL_KERNEL_COUNT];
+
+/* memory.c: fills in the back end's memory, and takes `slice_sums`. */
+bool opencl_open_memory(struct opencl *cl, struct error *error);
+
+/* execute.c */
+struct gpu_queue opencl_queue(struct opencl *cl, struct error *error);
+bool opencl_execute(struct backend *backend, const struct instruction *instruction,
+                    const struct span *operands, struct span scratch, struct error *error);
+
+#endif

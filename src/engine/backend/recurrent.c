@@ -1,0 +1,41 @@
+#include "engine/backend/recurrent.h"
+
+#include "engine/backend/instruction.h"
+#include "engine/backend/kernels/recurrent_record.h"
+
+struct recurrent_form recurrent_form(const struct instruction *instruction)
+{
+    struct value *const *o = instruction->operands;
+    if (instruction->kind == INSTRUCTION_RECURRENT)
+        return (struct recurrent_form){.forward = true,
+                                       .masked = o[FORWARD_MASK],
+                                       .thins_inputs = o[FORWARD_INPUT_FACTORS],
+                                       .thins_hidden = o[FORWARD_HIDDEN_FACTORS],
+                                       .has_sequence = o[FORWARD_SEQUENCE],
+                                       .has_cell = o[FORWARD_CELL],
+                                       .saved = o[FORWARD_SAVED]};
+    return (struct recurrent_form){.masked = o[BACKWARD_MASK],
+                                   .thins_inputs = o[BACKWARD_INPUT_FACTORS],
+                                   .thins_hidden = o[BACKWARD_HIDDEN_FACTORS],
+                                   .has_sequence = o[BACKWARD_SEQUENCE],
+                                   .has_cell = o[BACKWARD_CELL],
+                                   .has_dx = o[BACKWARD_DX],
+                                   .has_dsequence = o[BACKWARD_DSEQUENCE],
+                                   .saved = o[BACKWARD_SAVED]};
+}
+
+int find_gate_runs(struct recurrent_params p, bool thins_hidden, struct gate_run runs[MAX_GATES])
+{
+    int count = 0;
+    for (int gate = 0; gate < p.gates; gate++) {
+        struct gate_run run = {gate, 1, gate, previous_hidden_block(p)};
+        bool apart = gate == CANDIDATE && p.cell != CELL_LSTM;
+        if (apart)
+            *(p.cell == CELL_GRU ? &run.block : &run.source) = GRU_TERM;
+        if (gate == 0 || apart || thins_hidden)
+            runs[count++] = run;
+        else
+            runs[count - 1].count++;
+    }
+    return count;
+}

@@ -1,0 +1,63 @@
+/* Chooses and opens a back end. Whatever it passes over or switches off, it says so. */
+#ifndef RECURD_ENGINE_BACKEND_SELECTION_H
+#define RECURD_ENGINE_BACKEND_SELECTION_H
+
+#include "engine/backend/gpu/gpu.h"
+
+#define ANY_CARD (-1)
+
+enum device_kind {
+    DEVICE_AUTO, /* a CUDA card, or else an OpenCL GPU, or else the CPU */
+    DEVICE_CPU,
+    DEVICE_CUDA,
+    DEVICE_OPENCL,
+};
+
+/* As --device spells it. */
+const char *device_kind_name(enum device_kind kind);
+
+struct device_request {
+    enum device_kind kind;
+    int ordinal;                 /* or ANY_CARD for the first that works */
+    enum device_kind kind_found; /* what the ordinal counts, once DEVICE_AUTO has one */
+    int threads;
+    uint32_t speedups; /* a bit for each path */
+    enum growth growth;
+    uint64_t cap_bytes;     /* 0 for all that is usable */
+    int probe_milliseconds; /* see card_options */
+};
+
+/* A driver cannot be unloaded, and after a sticky error it is of no more use to its process. So an
+ * attempt to open a device may end by asking for a new process, and this is what that one is told.
+ * It holds no pointer, and crosses between processes as bytes. */
+struct earlier_attempts {
+    uint32_t failed_kinds;        /* a bit for each kind of device that `auto` has passed over */
+    bool has_card;                /* one of those was there, but could not be used */
+    char faults[PATH_COUNT][400]; /* how each path has ruined the device, or "" */
+    struct diagnosis diagnosis;   /* of the failed kinds */
+};
+
+#define MAX_ATTEMPTS (PATH_COUNT + 3)
+
+struct choice {
+    /* Set by the caller. */
+    struct earlier_attempts earlier;
+    /* Optional. If this process ends before the device is open, a new one is to be started with
+     * `next`. NULL withdraws that. */
+    void (*plan_restart)(const struct earlier_attempts *next);
+
+    struct backend *backend;
+    enum device_kind kind;
+    int ordinal;              /* ANY_CARD for the CPU */
+    uint64_t cap_bytes;       /* 0 if only the host's budget limits it */
+    struct later_cards later; /* if any card was asked for */
+    struct diagnosis diagnosis;
+};
+
+/* The diagnosis is filled even if this fails. After ERROR_ABORTED the process must end, and a
+ * restart has been planned. */
+bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
+                 struct error *error);
+void choice_close(struct choice *choice);
+
+#endif

@@ -1,0 +1,11 @@
+/* The self-check's trials of the kernels that a plain dense network does not use. */
+#ifndef RECURD_ENGINE_BACKEND_SELFTEST_OPERATIONS_H
+#define RECURD_ENGINE_BACKEND_SELFTEST_OPERATIONS_H
+
+#include "engine/backend/selftest/recurrent.h"
+
+/* Runs the trials that bear on the path, if there are any. */
+bool check_operations(struct backend *backend, struct backend *cpu, comparison *compare,
+                      enum path path, struct error *error);
+
+#endif

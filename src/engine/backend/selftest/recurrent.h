@@ -1,0 +1,15 @@
+/* The self-check's trials of the recurrent layers. */
+#ifndef RECURD_ENGINE_BACKEND_SELFTEST_RECURRENT_H
+#define RECURD_ENGINE_BACKEND_SELFTEST_RECURRENT_H
+
+#include "engine/backend/selftest/test_graph.h"
+
+/* Runs a graph on both back ends, and fails if they disagree. */
+typedef bool comparison(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
+                        struct error *error);
+
+/* Runs the trials that bear on the path, if there are any. */
+bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
+                     enum path path, struct error *error);
+
+#endif

@@ -1,0 +1,22 @@
+/* Runs each of a device's paths beside the CPU, which also warms its libraries, and switches off
+ * those that fail, disagree, or turn out not to be taken. */
+#ifndef RECURD_ENGINE_BACKEND_SELFTEST_SELFTEST_H
+#define RECURD_ENGINE_BACKEND_SELFTEST_SELFTEST_H
+
+#include "engine/backend/backend.h"
+
+enum check_outcome {
+    CHECK_DONE,          /* the path works, or is switched off, or the device does not have it */
+    CHECK_FAILED,        /* the device cannot be used */
+    CHECK_RUINED_DEVICE, /* only a new process can use it, and must do without this path */
+};
+
+/* The paths are checked in order, and each with the earlier ones that are on. */
+enum check_outcome self_check_path(struct backend *backend, enum path path, struct error *error);
+/* All of them. False unless the device can still be used. */
+bool self_check(struct backend *backend, struct error *error);
+void self_check_switch_off(struct backend *backend, enum path path, const char *cause);
+
+const char *path_name(enum path path);
+
+#endif

@@ -1,0 +1,64 @@
+/* Emits instructions. The first failure sticks: later calls do nothing and return a placeholder,
+ * so that a shape rule or a gradient reads as its formula. */
+#ifndef RECURD_ENGINE_COMPILER_BUILDER_H
+#define RECURD_ENGINE_COMPILER_BUILDER_H
+
+#include "base/util.h"
+#include "engine/compiler/program.h"
+
+/* The most that lowering one graph may take. */
+#define PROGRAM_POOL_BYTES (8 * MIB)
+
+struct builder {
+    struct pool *pool;
+    const struct variables *variables;
+    struct error *error;
+    bool failed;
+    const struct node *node; /* being lowered */
+
+    int32_t first_row; /* of the whole batch, if this is a part: random draws count from it */
+    bool differentiating;
+    struct instruction *first, *last;
+    struct instruction *first_update, *last_update;
+    struct value *halt_flag;
+    struct variable_use *variables_used;
+    const struct id_rule *id_rules;
+    struct gauged_gradient *gradients; /* see gauges.h */
+    struct value placeholder;
+    struct instruction spare;
+};
+
+#define OPERANDS(...)                                                                              \
+    (struct value *[]){__VA_ARGS__}, (int)(sizeof((struct value *[]){__VA_ARGS__}) / sizeof(void *))
+
+/* Returns the placeholder. */
+#define BUILD_FAIL(builder, hint, ...)                                                             \
+    ((builder)->failed ? (void)0 : error_set((builder)->error, ERROR_INVALID, hint, __VA_ARGS__),  \
+     (builder)->failed = true, &(builder)->placeholder)
+
+void *build_allocate(struct builder *builder, size_t count, size_t item_bytes);
+struct value *build_value(struct builder *builder, struct shape shape);
+/* One value for each variable, however often the graph names it. */
+struct value *build_variable(struct builder *builder, const char *name);
+
+/* The first `outputs` operands are written. `count` starts as the size of the first. */
+struct instruction *build(struct builder *builder, enum instruction_kind kind, int outputs,
+                          struct value *const *operands, int operand_count);
+/* The same, for an instruction that runs among the updates. */
+struct instruction *build_update(struct builder *builder, enum instruction_kind kind, int outputs,
+                                 struct value *const *operands, int operand_count);
+
+/* Each fails the build unless it holds. `role` names the value in the message. */
+bool require_float(struct builder *builder, const char *role, const struct value *value);
+bool require_shape(struct builder *builder, const char *role, const struct value *value,
+                   struct shape shape);
+
+/* Sets gradients[i] to the gradient of the scalar `loss` with respect to sources[i]. */
+void build_gradients(struct builder *builder, struct value *loss, struct value *const *sources,
+                     uint32_t count, struct value **gradients);
+/* For `differentiate`: adds a term to a value's gradient. Call it only if the value `varies`. */
+void add_gradient(struct builder *builder, struct value *value, struct value *term);
+/* A `differentiate` for results that are constant where they have a slope at all. */
+void differentiate_nothing(struct builder *builder, struct instruction *instruction);
+
+#endif

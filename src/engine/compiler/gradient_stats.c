@@ -1,0 +1,86 @@
+#include "engine/compiler/gradient_stats.h"
+
+#include "engine/graph/ops/operation.h"
+
+/* A large gradient is summed in pieces, so that a GPU can share it out. */
+#define MAX_PIECES 256
+#define MIN_PIECE_ELEMENTS 4096
+
+struct gauged_gradient {
+    struct value *value;
+    struct gauged_gradient *next;
+};
+
+void gauges_find(struct builder *builder, struct program *program, const struct graph *graph,
+                 struct value ***results)
+{
+    const struct operation *gradient = operation_find("gradient");
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+        const struct node *node = &graph->nodes[graph->order[i]];
+        if (node->operation != gradient)
+            continue;
+        if (!program->gauges[GAUGE_LOSS])
+            program->gauges[GAUGE_LOSS] = results[node->inputs[0].node][node->inputs[0].result];
+        for (uint32_t k = 0; k < node->result_count; k++) {
+            const struct value *source =
+                results[node->inputs[1 + k].node][node->inputs[1 + k].result];
+            struct gauged_gradient *found =
+                source && source->variable ? build_allocate(builder, 1, sizeof *found) : NULL;
+            if (!found)
+                continue;
+            *found = (struct gauged_gradient){results[graph->order[i]][k], builder->gradients};
+            builder->gradients = found;
+        }
+    }
+}
+
+/* 0 for a gradient that nothing reads, which is not computed for a gauge's sake. */
+static int32_t count_pieces(const struct value *gradient)
+{
+    int32_t elements = shape_elements(gradient->shape), pieces = 1;
+    while (pieces < MAX_PIECES && elements % (2 * pieces) == 0 &&
+           elements / (2 * pieces) >= MIN_PIECE_ELEMENTS)
+        pieces *= 2;
+    return gradient->needed ? pieces : 0;
+}
+
+static struct value *build_squared_norm(struct builder *builder)
+{
+    int32_t total = 0, done = 0;
+    for (const struct gauged_gradient *at = builder->gradients; at; at = at->next)
+        total += count_pieces(at->value);
+    if (total == 0)
+        return NULL;
+    struct value *sums = build_value(builder, SHAPE(total));
+    for (const struct gauged_gradient *at = builder->gradients; at; at = at->next) {
+        int32_t pieces = count_pieces(at->value);
+        if (pieces == 0)
+            continue;
+        struct instruction *sum = build(builder, INSTRUCTION_REDUCE, 1, OPERANDS(sums, at->value));
+        sum->count = pieces;
+        sum->params.kernel.axis = (struct axis_params){
+            pieces, shape_elements(at->value->shape) / pieces, 1, REDUCE_SQUARES, .scale = 1};
+        sum->repetition.first_byte = (size_t)done * ELEMENT_BYTES;
+        done += pieces;
+    }
+    return build_reduce(builder, sums, 1, false);
+}
+
+size_t gauges_append(struct builder *builder, struct program *program)
+{
+    struct instruction **end = &program->first;
+    for (; *end; end = &(*end)->next)
+        if ((*end)->kind == INSTRUCTION_OPTIMIZE && !program->gauges[GAUGE_RATE])
+            program->gauges[GAUGE_RATE] = (*end)->operands[OPTIMIZER_RATE];
+    if (!program->trains) {
+        program->gauges[GAUGE_LOSS] = NULL;
+        return 0;
+    }
+    builder->first = builder->last = NULL;
+    program->gauges[GAUGE_SQUARED_NORM] = build_squared_norm(builder);
+    *end = program->gauging = builder->first;
+    size_t count = 0;
+    for (const struct instruction *at = program->gauging; at; at = at->next)
+        count++;
+    return count;
+}

@@ -1,0 +1,16 @@
+/* What a step of training can be asked to report beside its outputs. The instructions for that
+ * follow the updates and run only in a step that asks, so the others pay nothing and no result
+ * depends on which do. */
+#ifndef RECURD_ENGINE_COMPILER_GRADIENT_STATS_H
+#define RECURD_ENGINE_COMPILER_GRADIENT_STATS_H
+
+#include "engine/compiler/builder.h"
+
+/* Once the graph is lowered to `results`: the first gradient node's loss, and every gradient that
+ * is taken with respect to a variable. */
+void gauges_find(struct builder *builder, struct program *program, const struct graph *graph,
+                 struct value ***results);
+/* Once the program's instructions are in order. Returns how many it has added. */
+size_t gauges_append(struct builder *builder, struct program *program);
+
+#endif

@@ -1,0 +1,168 @@
+#include "engine/compiler/ids.h"
+
+#include "engine/backend/kernels/lines.h"
+#include "engine/graph/ops/operation.h"
+
+/* Tracing an id back costs about as much as testing this many elements in a row. */
+#define TRACE_COST 16
+/* From here on, a float32 may be a neighbouring whole number that was rounded. */
+#define FIRST_AMBIGUOUS_FLOAT (1 << 24)
+
+struct origin {
+    const struct value *input; /* if it is one */
+    bool is_partial;           /* some of its elements may be computed, or be padding */
+    enum instruction_kind kind;
+    union kernel_params params;
+    int part_count;
+    struct origin_part {
+        const struct origin *origin; /* NULL if it is computed */
+        int32_t width;               /* in a concatenation */
+    } parts[];
+};
+
+struct id_rule {
+    const struct origin *origin;
+    int32_t count, least, limit;
+    enum id_use use;
+    const struct id_rule *next;
+};
+
+const struct origin *origin_of(struct builder *builder, struct value *value)
+{
+    if (value->home == HOME_INPUT && !value->origin) {
+        struct origin *origin = build_allocate(builder, 1, sizeof *origin);
+        if (origin)
+            origin->input = value;
+        value->origin = origin;
+    }
+    return value->origin;
+}
+
+void follow_origins(struct builder *builder, struct instruction *movement)
+{
+    int parts = movement->operand_count - 1;
+    bool any = false;
+    for (int i = 1; i <= parts; i++)
+        any |= origin_of(builder, movement->operands[i]) != NULL;
+    struct origin *origin =
+        any ? build_allocate(builder, 1, sizeof *origin + parts * sizeof *origin->parts) : NULL;
+    if (!origin)
+        return;
+    origin->kind = movement->kind;
+    origin->params = movement->params.kernel;
+    origin->part_count = parts;
+    origin->is_partial = movement->kind == INSTRUCTION_WINDOWS;
+    for (int i = 1; i <= parts; i++) {
+        const struct origin *part = movement->operands[i]->origin;
+        origin->parts[i - 1] = (struct origin_part){part, parts > 1 ? part_width(movement, i) : 0};
+        origin->is_partial |= !part || part->is_partial;
+    }
+    movement->operands[0]->origin = origin;
+}
+
+struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
+                          enum id_use use)
+{
+    int32_t least = use == IDS_OF_POSITIONS ? -limit : 0;
+    if (ids->shape.dtype == DTYPE_FLOAT32 && limit > FIRST_AMBIGUOUS_FLOAT) {
+        limit = FIRST_AMBIGUOUS_FLOAT;
+        least = least < 0 ? 1 - limit : 0;
+        use = IDS_AS_FLOATS;
+    }
+    const struct origin *origin = origin_of(builder, ids);
+    struct id_rule *rule = origin ? build_allocate(builder, 1, sizeof *rule) : NULL;
+    if (rule) {
+        *rule = (struct id_rule){origin, shape_elements(ids->shape), least, limit,
+                                 use,    builder->id_rules};
+        builder->id_rules = rule;
+    }
+    if (origin && !origin->is_partial && ids->shape.dtype == DTYPE_INT32)
+        return ids;
+    return build_cast_in_range(
+        builder, ids, (struct cast_params){.least = least, .most = limit - 1, .id_use = use});
+}
+
+const char *ids_hint(enum id_use use)
+{
+    static const char *const hints[] = {
+        [IDS_OF_CLASSES] = "Number the classes from 0, with one output for each.",
+        [IDS_OF_WORDS] = ("Pad with the id 0 and set mask_zero=True, and make input_dim larger "
+                          "than the largest id."),
+        [IDS_OF_POSITIONS] = "Positions count from 0, or back from -1.",
+        [IDS_AS_FLOATS] = "Give larger ids as int32, since float32 would round them.",
+    };
+    return hints[use];
+}
+
+/* The input that an element comes from, and its position there; NULL if it is computed. */
+static const struct value *trace(const struct origin *origin, int32_t *element)
+{
+    while (origin && !origin->input) {
+        const struct origin_part *part = origin->parts;
+        if (origin->kind == INSTRUCTION_REARRANGE) {
+            *element = strided_source(&origin->params.strided, 0, *element);
+        } else if (origin->kind == INSTRUCTION_WINDOWS) {
+            *element = (int32_t)window_source(origin->params.window, *element);
+        } else {
+            int32_t row_width = origin->params.place.row_width, column = *element % row_width;
+            for (; column >= part->width; part++)
+                column -= part->width;
+            *element = *element / row_width * part->width + column;
+        }
+        origin = *element < 0 ? NULL : part->origin;
+    }
+    return origin ? origin->input : NULL;
+}
+
+static double id_at(const struct value *input, const char *inputs, int32_t element)
+{
+    const void *data = inputs + input->block.address;
+    return input->shape.dtype == DTYPE_INT32 ? (double)((const int32_t *)data)[element]
+                                             : (double)((const float *)data)[element];
+}
+
+/* A float is rounded towards 0. */
+static bool obeys(const struct id_rule *rule, double id)
+{
+    return id > (double)rule->least - 1 && id < rule->limit;
+}
+
+/* The usual case needs no tracing: the ids come from one input, all of which is in range. */
+static bool whole_input_obeys(const struct id_rule *rule, const char *inputs)
+{
+    const struct origin *origin = rule->origin;
+    while (origin->part_count == 1)
+        origin = origin->parts[0].origin;
+    int32_t count = origin->input ? shape_elements(origin->input->shape) : 0;
+    bool all = origin->input && count / TRACE_COST <= rule->count;
+    for (int32_t i = 0; i < count && all; i++)
+        all = obeys(rule, id_at(origin->input, inputs, i));
+    return all;
+}
+
+static bool refuse(const struct program *program, const struct id_rule *rule,
+                   const struct value *input, int32_t element, double id, struct error *error)
+{
+    const char *name = "";
+    for (uint32_t i = 0; i < program->input_count; i++)
+        if (program->inputs[i].value->block.address == input->block.address)
+            name = program->inputs[i].name;
+    return FAIL(error, ERROR_INVALID, ids_hint(rule->use),
+                "Input \"%s\" holds the id %.10g at %s, but ids run from %d to %d", name, id,
+                shape_position_text(input->shape, element).text, rule->least, rule->limit - 1);
+}
+
+bool ids_check(const struct program *program, const void *inputs, struct error *error)
+{
+    for (const struct id_rule *rule = program->id_rules; rule; rule = rule->next) {
+        if (whole_input_obeys(rule, inputs))
+            continue;
+        for (int32_t i = 0; i < rule->count; i++) {
+            int32_t element = i;
+            const struct value *input = trace(rule->origin, &element);
+            if (input && !obeys(rule, id_at(input, inputs, element)))
+                return refuse(program, rule, input, element, id_at(input, inputs, element), error);
+        }
+    }
+    return true;
+}

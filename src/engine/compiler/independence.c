@@ -1,0 +1,117 @@
+#include "engine/compiler/independence.h"
+
+#include "engine/compiler/lowering.h"
+#include "engine/compiler/microbatch_nodes.h"
+#include "engine/graph/ops/operation.h"
+
+/* A shared node is "sized" if its value or its shape follows from the size of the batch. It does no
+ * harm while it only gives a shape, or is a tensor with the same numbers in each row. */
+struct analysis {
+    struct rows rows;
+    bool *is_sized; /* by node */
+};
+
+static bool is(const struct node *node, const char *operation)
+{
+    return node->operation == operation_find(operation);
+}
+
+static bool has_rows(const struct analysis *analysis, uint32_t node)
+{
+    return analysis->rows.scopes[node] == SCOPE_ROW || analysis->rows.scopes[node] == SCOPE_INPUT;
+}
+
+static const struct value *value_at(const struct analysis *analysis, struct reference reference)
+{
+    return analysis->rows.whole[reference.node][reference.result];
+}
+
+static bool measures_batch(const struct analysis *analysis, const struct node *length)
+{
+    struct reference from = length->inputs[0];
+    double axis = node_number(length, "axis", 0);
+    return (has_rows(analysis, from.node) || analysis->is_sized[from.node]) &&
+           (axis == 0 || axis == -value_at(analysis, from)->shape.rank);
+}
+
+/* `result` is the node's first. */
+static bool may_read_sized(const struct analysis *analysis, const struct node *node, uint32_t input,
+                           const struct value *result)
+{
+    const struct rows *rows = &analysis->rows;
+    bool by_row = has_rows(analysis, (uint32_t)(node - rows->graph->nodes));
+    const struct value *read = value_at(analysis, node->inputs[input]);
+    if (read->is_length)
+        return (result->is_length && (is(node, "multiply") || is(node, "identity"))) ||
+               (is(node, "fill") && input == 0) ||
+               ((is(node, "broadcast") || (is(node, "reshape") && by_row)) && input == 1);
+    if (by_row)
+        return rows_cuts_input(rows, node, input, rows_first_axis(rows, node));
+    return rows_is_elementwise(node) && read->shape.rank == result->shape.rank;
+}
+
+static bool keeps_rows_apart(struct analysis *analysis, uint32_t index)
+{
+    const struct node *node = &analysis->rows.graph->nodes[index];
+    enum scope scope = analysis->rows.scopes[index];
+    if (!node->operation)
+        return scope == SCOPE_INPUT;
+    /* A random number depends on its position. */
+    if (scope > SCOPE_ROW || node_attribute(node, "seed"))
+        return false;
+    if (is(node, "length")) {
+        analysis->is_sized[index] = measures_batch(analysis, node);
+        return true;
+    }
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        uint32_t from = node->inputs[i].node;
+        if (from == NO_NODE || !analysis->is_sized[from])
+            continue;
+        if (!may_read_sized(analysis, node, i, analysis->rows.whole[index][0]))
+            return false;
+        analysis->is_sized[index] = scope == SCOPE_SHARED;
+    }
+    return true;
+}
+
+static struct value ***lower_whole(struct builder *builder, const struct graph *graph,
+                                   const struct shape *shapes)
+{
+    struct value ***table =
+        (struct value ***)build_allocate(builder, graph->node_count, sizeof *table);
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+        uint32_t index = graph->order[i];
+        const struct node *node = &graph->nodes[index];
+        table[index] = (struct value **)build_allocate(builder, node->result_count, sizeof **table);
+        if (builder->failed)
+            break;
+        if (index < graph->input_count)
+            table[index][0] = build_value(builder, shapes[index]);
+        else
+            lower_from_table(builder, node, table, table[index]);
+    }
+    return table;
+}
+
+bool rows_are_independent(const struct graph *graph, const struct shape *shapes,
+                          const struct variables *variables)
+{
+    if (graph->input_count == 0 || shapes[0].rank == 0)
+        return false;
+    struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
+    struct error ignored;
+    struct builder builder = {.pool = &pool, .variables = variables, .error = &ignored};
+    struct analysis analysis = {
+        {graph, lower_whole(&builder, graph, shapes), shapes[0].dims[0], .part_rows = 1},
+        .is_sized = build_allocate(&builder, graph->node_count, sizeof(bool))};
+    bool holds = !builder.failed && !builder.first_update;
+    if (holds)
+        rows_classify(&builder, &analysis.rows);
+    holds &= !builder.failed;
+    for (uint32_t i = 0; holds && i < graph->node_count; i++)
+        holds = keeps_rows_apart(&analysis, graph->order[i]);
+    for (uint32_t i = 0; holds && i < graph->output_count; i++)
+        holds = has_rows(&analysis, graph->outputs[i].node);
+    pool_clear(&pool);
+    return holds;
+}

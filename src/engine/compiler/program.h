@@ -1,0 +1,85 @@
+/* A graph compiled for one set of input shapes and one workspace's variables. */
+#ifndef RECURD_ENGINE_COMPILER_PROGRAM_H
+#define RECURD_ENGINE_COMPILER_PROGRAM_H
+
+#include "engine/runtime/variables.h"
+
+struct program_input {
+    const char *name;
+    struct value *value;
+};
+
+/* See gauges.h. */
+enum gauge {
+    GAUGE_LOSS,
+    GAUGE_RATE,
+    GAUGE_SQUARED_NORM, /* of all the variables' gradients */
+    GAUGE_COUNT,
+};
+
+/* Instructions run in this order: the forward pass, whatever depends on a gradient, the checks for
+ * non-finite values, and the updates. So every read sees a variable as the step found it. */
+struct program {
+    struct pool pool; /* owns the program and all it points to */
+    struct backend *backend;
+    uint64_t serial; /* no other program of this process has it */
+    struct instruction *first;
+    struct instruction *after_forward; /* NULL if nothing follows the forward pass */
+    struct instruction *gauging; /* the rest run only for the gauges; NULL if there are none */
+    struct value *gauges[GAUGE_COUNT]; /* NULL for those that it does not have */
+    const char *detour;                /* of the first instruction that has one */
+    char detour_node[MAX_NAME_BYTES + 1];
+    uint32_t input_count, output_count;
+    uint32_t parts;                      /* that the batch is split into */
+    char mixes_rows[MAX_NAME_BYTES + 1]; /* if it is split: the first node that is not, or "" */
+    struct program_input *inputs;
+    struct value **outputs;
+    const struct id_rule *id_rules; /* see ids.h */
+    struct span halt_flag;
+    size_t host_bytes; /* that the program itself takes */
+    size_t arena_bytes;
+    size_t input_block_bytes; /* the inputs, each aligned */
+    bool trains;              /* it holds an optimizer's update */
+    bool updates;             /* it writes any variable */
+};
+
+/* Checks shapes, differentiates, drops what nothing reads and plans the arena. It allocates no
+ * device memory. There is one shape for each of the graph's inputs. */
+struct program *program_compile(const struct graph *graph, const struct shape *shapes,
+                                const struct variables *variables, struct error *error);
+/* The batch is the first axis of the first input. Unless `parts` is 1, it has more than half as
+ * many rows. Parts have the same number of rows, but for the last. */
+struct program *program_compile_in_parts(const struct graph *graph, const struct shape *shapes,
+                                         const struct variables *variables, uint32_t parts,
+                                         struct error *error);
+void program_destroy(struct program *program);
+
+/* Which instructions a step runs, and so which outputs it has. */
+enum extent {
+    EXTENT_WHOLE,
+    EXTENT_FORWARD,
+    EXTENT_REMAINDER, /* after EXTENT_FORWARD; it has every output */
+};
+
+static inline bool extent_has_output(enum extent extent, const struct value *output)
+{
+    return extent != EXTENT_FORWARD || !output->after_gradient;
+}
+
+/* As a client receives them: without padding. */
+size_t program_output_bytes(const struct program *program, enum extent extent);
+
+/* The length of the first input's first axis; 1 if there is none. */
+static inline uint64_t program_rows(const struct program *program)
+{
+    const struct value *first = program->input_count > 0 ? program->inputs[0].value : NULL;
+    return first && first->shape.rank > 0 ? (uint64_t)first->shape.dims[0] : 1;
+}
+
+/* The value that owns a view's bytes. */
+static inline struct value *value_storage(struct value *value)
+{
+    return value->home == HOME_VIEW ? value->viewed : value;
+}
+
+#endif

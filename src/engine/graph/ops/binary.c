@@ -1,0 +1,222 @@
+/* Functions of two or three elements, with NumPy's broadcasting. */
+#include "engine/backend/kernels/integers.h"
+#include "engine/compiler/halts.h"
+#include "engine/graph/ops/operation.h"
+
+static struct value *scalar(struct builder *builder, float number)
+{
+    return build_constant(builder, SCALAR_SHAPE, number);
+}
+
+static struct value *times(struct builder *builder, struct value *a, struct value *b)
+{
+    return build_binary(builder, BINARY_multiply, a, b);
+}
+
+static struct value *minus(struct builder *builder, struct value *x)
+{
+    return build_unary(builder, UNARY_negative, x);
+}
+
+/* x where the condition is as `wanted`, and 0 elsewhere. */
+static struct value *only_where(struct builder *builder, struct value *condition, bool wanted,
+                                struct value *x)
+{
+    struct value *zero = scalar(builder, 0);
+    return build_where(builder, condition, wanted ? x : zero, wanted ? zero : x);
+}
+
+/* A power of 0 is flat in its base, and a base that is not positive has no slope in the exponent.
+ */
+static struct value *power_slope(struct builder *builder, struct value *out, struct value *base,
+                                 struct value *exponent, bool for_base)
+{
+    if (for_base) {
+        struct value *less = build_binary(builder, BINARY_subtract, exponent, scalar(builder, 1));
+        return only_where(
+            builder, exponent, true,
+            times(builder, exponent, build_binary(builder, BINARY_power, base, less)));
+    }
+    struct value *positive = build_binary(builder, BINARY_greater, base, scalar(builder, 0));
+    return only_where(builder, positive, true,
+                      times(builder, out, build_unary(builder, UNARY_log, base)));
+}
+
+static struct value *arctan2_slope(struct builder *builder, struct value *y, struct value *x,
+                                   bool for_y)
+{
+    struct value *squares =
+        build_binary(builder, BINARY_add, times(builder, y, y), times(builder, x, x));
+    return build_binary(builder, BINARY_divide, for_y ? x : minus(builder, y), squares);
+}
+
+/* The gradient for one side, before the broadcast is undone. */
+static struct value *side_gradient(struct builder *builder, const struct instruction *binary,
+                                   bool for_left)
+{
+    struct value *out = binary->operands[0], *left = binary->operands[1];
+    struct value *right = binary->operands[2], *d = out->gradient;
+    enum binary_function function = binary->params.kernel.strided.function;
+    switch (function) {
+    case BINARY_subtract:
+        return for_left ? d : minus(builder, d);
+    case BINARY_multiply:
+        return times(builder, d, for_left ? right : left);
+    case BINARY_divide:
+    case BINARY_divide_no_nan:
+        d = build_binary(builder, function, d, right);
+        return for_left ? d : times(builder, d, minus(builder, out));
+    case BINARY_mod:
+        return for_left
+                   ? d
+                   : times(builder, d,
+                           minus(builder, build_binary(builder, BINARY_floor_divide, left, right)));
+    case BINARY_power:
+        return times(builder, d, power_slope(builder, out, left, right, for_left));
+    case BINARY_maximum:
+    case BINARY_minimum:
+        return only_where(builder, build_binary(builder, BINARY_equal, out, left), for_left, d);
+    case BINARY_arctan2:
+        return times(builder, d, arctan2_slope(builder, left, right, for_left));
+    case BINARY_sigmoid_crossentropy:
+        return times(builder, d,
+                     for_left ? build_binary(builder, BINARY_subtract,
+                                             build_unary(builder, UNARY_sigmoid, left), right)
+                              : minus(builder, left));
+    default:
+        return d;
+    }
+}
+
+static void differentiate_binary(struct builder *builder, struct instruction *binary)
+{
+    for (int side = 0; side < 2; side++) {
+        struct value *x = binary->operands[1 + side];
+        if (x->varies)
+            add_gradient(
+                builder, x,
+                build_sum_to(builder, side_gradient(builder, binary, side == 0), x->shape));
+    }
+}
+
+#define BINARY_BIT(name, value) | 1u << BINARY_##name
+
+static bool both_int32(const struct value *a, const struct value *b)
+{
+    return a->shape.dtype == DTYPE_INT32 && b->shape.dtype == DTYPE_INT32;
+}
+
+static struct value *combine_lengths(struct builder *builder, enum binary_function function,
+                                     int32_t left, int32_t right)
+{
+    int64_t result = integer_value(function, left, right);
+    if (fits_int32(result))
+        return build_length(builder, (int32_t)result);
+    struct integer_fault fault = integer_fault(function, right);
+    return BUILD_FAIL(builder, fault.hint, "It %s", fault.statement);
+}
+
+struct value *build_binary(struct builder *builder, enum binary_function function,
+                           struct value *left, struct value *right)
+{
+    bool on_integers = both_int32(left, right) && (0 INTEGER_FUNCTIONS(BINARY_BIT)) >> function & 1;
+    struct shape shape = broadcast_together(builder, left->shape, right->shape);
+    shape.dtype = on_integers && function < FIRST_COMPARISON ? DTYPE_INT32 : DTYPE_FLOAT32;
+    if (shape.dtype == DTYPE_INT32 && left->is_length && right->is_length)
+        return combine_lengths(builder, function, left->length, right->length);
+    if (!on_integers) {
+        left = build_cast(builder, left, DTYPE_FLOAT32);
+        right = build_cast(builder, right, DTYPE_FLOAT32);
+    }
+    struct value *out = build_value(builder, shape);
+    bool can_halt =
+        shape.dtype == DTYPE_INT32 && function != BINARY_maximum && function != BINARY_minimum;
+    struct instruction *binary =
+        build(builder, INSTRUCTION_BINARY, 1,
+              OPERANDS(out, left, right, can_halt ? builder->halt_flag : NULL));
+    binary->params.kernel.strided = broadcast_strides(shape, OPERANDS(left, right));
+    binary->params.kernel.strided.function = function;
+    binary->params.kernel.strided.on_integers = on_integers;
+    binary->differentiate =
+        function < FIRST_FLAT_BINARY ? differentiate_binary : differentiate_nothing;
+    return out;
+}
+
+static void differentiate_where(struct builder *builder, struct instruction *where)
+{
+    struct value *d = where->operands[0]->gradient, *condition = where->operands[1];
+    for (int side = 0; side < 2; side++) {
+        struct value *x = where->operands[2 + side];
+        if (x->varies)
+            add_gradient(
+                builder, x,
+                build_sum_to(builder, only_where(builder, condition, side == 0, d), x->shape));
+    }
+}
+
+struct value *build_where(struct builder *builder, struct value *condition, struct value *a,
+                          struct value *b)
+{
+    condition = build_cast(builder, condition, DTYPE_FLOAT32);
+    if (!both_int32(a, b)) {
+        a = build_cast(builder, a, DTYPE_FLOAT32);
+        b = build_cast(builder, b, DTYPE_FLOAT32);
+    }
+    struct shape shape = broadcast_together(
+        builder, broadcast_together(builder, a->shape, b->shape), condition->shape);
+    struct value *out = build_value(builder, shape);
+    struct instruction *where =
+        build(builder, INSTRUCTION_WHERE, 1, OPERANDS(out, condition, a, b));
+    where->params.kernel.strided = broadcast_strides(shape, OPERANDS(condition, a, b));
+    where->differentiate =
+        shape.dtype == DTYPE_FLOAT32 ? differentiate_where : differentiate_nothing;
+    return out;
+}
+
+static void lower_binary(struct builder *builder, struct value **inputs, struct value **results)
+{
+    results[0] = build_binary(builder, builder->node->operation->variant, inputs[0], inputs[1]);
+}
+
+/* "power" gives float32 whatever its inputs are, and "integer_power" int32. */
+static void lower_power(struct builder *builder, struct value **inputs, struct value **results)
+{
+    enum dtype dtype = builder->node->operation->variant;
+    if (dtype == DTYPE_INT32 && !both_int32(inputs[0], inputs[1]))
+        (void)BUILD_FAIL(builder, "Use \"power\" for float32.", "Its inputs are not both int32");
+    results[0] =
+        build_binary(builder, BINARY_power, build_cast(builder, inputs[0], dtype), inputs[1]);
+}
+
+static void lower_where(struct builder *builder, struct value **inputs, struct value **results)
+{
+    results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
+}
+
+#define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name}
+
+const struct operation binary_operations[] = {
+    BINARY(add),
+    BINARY(subtract),
+    BINARY(multiply),
+    BINARY(floor_divide),
+    BINARY(mod),
+    BINARY(maximum),
+    BINARY(minimum),
+    BINARY(divide),
+    BINARY(divide_no_nan),
+    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32},
+    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32},
+    BINARY(arctan2),
+    BINARY(equal),
+    BINARY(not_equal),
+    BINARY(greater),
+    BINARY(greater_equal),
+    BINARY(less),
+    BINARY(less_equal),
+    BINARY(logical_and),
+    BINARY(logical_or),
+    BINARY(logical_xor),
+    {"where", 3, 3, 1, .lower = lower_where},
+    {0},
+};

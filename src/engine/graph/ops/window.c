@@ -1,0 +1,226 @@
+/* Operations that look at an axis through windows. A slice, or a padded tensor, is a single one. */
+#include "engine/compiler/ids.h"
+#include "engine/graph/ops/operation.h"
+
+#include "base/util.h"
+
+#include <inttypes.h>
+
+#define BITS_OF_MINUS_INFINITY 0xff800000u
+
+static void differentiate_windows(struct builder *builder, struct instruction *instruction);
+
+static struct value *build_either_way(struct builder *builder, enum instruction_kind kind,
+                                      struct value *x, struct shape shape,
+                                      struct window_params params)
+{
+    shape.dtype = x->shape.dtype;
+    struct value *out = build_value(builder, shape);
+    struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x));
+    instruction->params.kernel.window = params;
+    instruction->differentiate = differentiate_windows;
+    if (kind == INSTRUCTION_WINDOWS)
+        follow_origins(builder, instruction);
+    return out;
+}
+
+/* Taking windows and folding them are each other's gradient. */
+static void differentiate_windows(struct builder *builder, struct instruction *instruction)
+{
+    struct value *d = instruction->operands[0]->gradient, *x = instruction->operands[1];
+    struct window_params params = instruction->params.kernel.window;
+    params.fill_bits = 0;
+    bool folds = instruction->kind == INSTRUCTION_WINDOWS;
+    add_gradient(builder, x,
+                 build_either_way(builder, folds ? INSTRUCTION_FOLD : INSTRUCTION_WINDOWS, d,
+                                  x->shape, params));
+}
+
+/* Completes `p` from x's axis. */
+static struct value *build_windows(struct builder *builder, struct value *x, int axis,
+                                   struct shape shape, struct window_params p)
+{
+    if (builder->failed)
+        return &builder->placeholder;
+    p.outer = shape_product(x->shape, 0, axis);
+    p.length = x->shape.dims[axis];
+    p.inner = shape_product(x->shape, axis + 1, x->shape.rank);
+    bool in_order = (p.count == 1 || p.stride == p.width) && (p.width == 1 || p.dilation == 1);
+    if (in_order && p.start == 0 && (int64_t)p.count * p.width == p.length)
+        return build_reshape(builder, x, shape);
+    return build_either_way(builder, INSTRUCTION_WINDOWS, x, shape, p);
+}
+
+static struct value *build_one_window(struct builder *builder, struct value *x, int axis,
+                                      int32_t start, int64_t width, int32_t step,
+                                      uint32_t fill_bits)
+{
+    struct window_params p = {.count = 1,
+                              .width = (int32_t)width,
+                              .start = start,
+                              .stride = 1,
+                              .dilation = step,
+                              .fill_bits = fill_bits};
+    return build_windows(builder, x, axis, with_length(builder, x->shape, axis, width), p);
+}
+
+struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
+                          int32_t count, int32_t step)
+{
+    return build_one_window(builder, x, axis, start, count, step, 0);
+}
+
+/* Python's rule: it counts from the end if negative, and stops at `least` and `most`. */
+static int64_t slice_bound(struct builder *builder, const struct value *input, const char *name,
+                           int64_t length, bool forward, bool is_start)
+{
+    int64_t least = forward ? 0 : -1, most = forward ? length : length - 1, bound = 0;
+    if (!given_length(builder, input, name, &bound))
+        return forward == is_start ? least : most;
+    return bound < 0 ? GREATER(bound + length, least) : LESSER(bound, most);
+}
+
+static void lower_slice(struct builder *builder, struct value **inputs, struct value **results)
+{
+    struct shape from = inputs[0]->shape;
+    int axis = axis_attribute(builder, from);
+    int64_t step = whole_attribute(builder, "step", 1, -INT32_MAX, INT32_MAX);
+    int64_t start = slice_bound(builder, inputs[1], "start", from.dims[axis], step > 0, true);
+    int64_t stop = slice_bound(builder, inputs[2], "stop", from.dims[axis], step > 0, false);
+    int64_t count = step > 0   ? DIVIDE_UP(stop - start, step)
+                    : step < 0 ? DIVIDE_UP(start - stop, -step)
+                               : 0;
+    if (count < 1)
+        (void)BUILD_FAIL(builder,
+                         "A tensor cannot be empty: check the bounds, and the length of the data.",
+                         "The slice from %" PRId64 " to %" PRId64 " in steps of %" PRId64
+                         " takes nothing from axis %d of shape %s",
+                         start, stop, step, axis, shape_text(from).text);
+    results[0] =
+        build_slice(builder, inputs[0], axis, (int32_t)start, (int32_t)count, (int32_t)step);
+}
+
+static void lower_pad(struct builder *builder, struct value **inputs, struct value **results)
+{
+    struct shape from = inputs[0]->shape;
+    int axis = axis_attribute(builder, from);
+    int64_t before = 0, after = 0;
+    given_length(builder, inputs[1], "before", &before);
+    given_length(builder, inputs[2], "after", &after);
+    if (before < 0 || after < 0)
+        (void)BUILD_FAIL(builder, "Use a slice to make an axis shorter.",
+                         "The padding is %" PRId64 " before and %" PRId64 " after", before, after);
+    results[0] =
+        build_one_window(builder, inputs[0], axis, (int32_t)-before,
+                         before + from.dims[axis] + after, 1, value_attribute(builder, from.dtype));
+}
+
+enum padding {
+    PADDING_VALID,
+    PADDING_SAME,
+    PADDING_CAUSAL,
+};
+
+/* Sets the count and the start of windows that slide over the steps of x. */
+static bool slide(struct builder *builder, const struct value *x, enum padding padding,
+                  struct window_params *p)
+{
+    if (!require_shape(builder, "input", x, SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
+        return false;
+    int64_t steps = x->shape.dims[1], span = (int64_t)(p->width - 1) * p->dilation + 1;
+    int64_t most = padding == PADDING_VALID ? steps : INT32_MAX;
+    if (span > most) {
+        (void)BUILD_FAIL(
+            builder,
+            padding == PADDING_VALID ? "Use longer sequences, a narrower window or padding."
+                                     : "Use a narrower window or less dilation.",
+            "A window spans %" PRId64 " steps, and a sequence has %" PRId64, span, steps);
+        return false;
+    }
+    int64_t count = DIVIDE_UP(padding == PADDING_VALID ? steps - span + 1 : steps, p->stride);
+    int64_t excess = GREATER((count - 1) * p->stride + span - steps, 0);
+    p->count = (int32_t)count;
+    p->start = (int32_t)(padding == PADDING_CAUSAL ? 1 - span : -(excess / 2));
+    return true;
+}
+
+/* (batch, windows, width, features) */
+static struct value *build_sliding(struct builder *builder, struct value *x, struct window_params p)
+{
+    const int64_t dims[] = {x->shape.dims[0], p.count, p.width, x->shape.dims[2]};
+    return build_windows(builder, x, 1, checked_shape(builder, DTYPE_FLOAT32, dims, 4), p);
+}
+
+static void lower_conv1d(struct builder *builder, struct value **inputs, struct value **results)
+{
+    static const char *const paddings[] = {"valid", "same", "causal", NULL};
+    struct value *x = inputs[0], *kernel = inputs[1];
+    struct window_params p = {.width = kernel->shape.dims[0]};
+    p.stride = (int32_t)whole_attribute(builder, "stride", 1, 1, INT32_MAX);
+    p.dilation = (int32_t)whole_attribute(builder, "dilation", 1, 1, INT32_MAX);
+    enum padding padding = choice_attribute(builder, "padding", paddings);
+    if (!require_shape(builder, "kernel", kernel,
+                       SHAPE(FREE_AXIS, shape_width(x->shape), FREE_AXIS)) ||
+        !slide(builder, x, padding, &p))
+        return;
+    int32_t depth = p.width * x->shape.dims[2];
+    struct value *rows = build_reshape(builder, build_sliding(builder, x, p),
+                                       SHAPE(x->shape.dims[0], p.count, depth));
+    results[0] =
+        build_dense(builder, rows,
+                    build_reshape(builder, kernel, SHAPE(depth, kernel->shape.dims[2])), inputs[2]);
+}
+
+static struct value *average_of_windows(struct builder *builder, struct value *x,
+                                        struct window_params p)
+{
+    int32_t steps = x->shape.dims[1];
+    bool is_padded = p.start < 0 || (int64_t)(p.count - 1) * p.stride + p.width > steps;
+    struct value *totals = build_reduce(builder, build_sliding(builder, x, p), 1u << 2, !is_padded);
+    if (!is_padded)
+        return totals;
+    struct value *inside =
+        build_sliding(builder, build_constant(builder, SHAPE(1, steps, 1), 1), p);
+    return build_binary(builder, BINARY_divide, totals,
+                        build_reduce(builder, inside, 1u << 2, false));
+}
+
+static struct value *largest_of_windows(struct builder *builder, struct value *x,
+                                        struct window_params p)
+{
+    p.fill_bits = BITS_OF_MINUS_INFINITY;
+    struct value *windows = build_sliding(builder, x, p);
+    return build_pick(builder, windows, build_extreme_position(builder, windows, 2, REDUCE_MAX), 2);
+}
+
+static void lower_pool(struct builder *builder, struct value **inputs, struct value **results)
+{
+    static const char *const paddings[] = {"valid", "same", NULL};
+    struct value *x = inputs[0];
+    struct window_params p = {.dilation = 1};
+    p.width = (int32_t)whole_attribute(builder, "size", 1, 1, INT32_MAX);
+    p.stride = (int32_t)whole_attribute(builder, "stride", p.width, 1, INT32_MAX);
+    if (!slide(builder, x, choice_attribute(builder, "padding", paddings), &p))
+        return;
+    struct value *pooled = builder->node->operation->variant == REDUCE_MAX
+                               ? largest_of_windows(builder, x, p)
+                               : average_of_windows(builder, x, p);
+    results[0] = build_reshape(builder, pooled, without_axis(pooled->shape, 2));
+}
+
+#define POOL_ATTRIBUTES NUMBER("size"), OPTIONAL_NUMBER("stride"), OPTIONAL_TEXT("padding")
+
+const struct operation window_operations[] = {
+    {"slice", 1, 3, 1, lower_slice,
+     .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("start"), OPTIONAL_NUMBER("stop"),
+                    OPTIONAL_NUMBER("step")}},
+    {"pad", 1, 3, 1, lower_pad,
+     .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("before"), OPTIONAL_NUMBER("after"),
+                    OPTIONAL_NUMBER("value")}},
+    {"conv1d", 2, 3, 1, lower_conv1d,
+     .attributes = {OPTIONAL_NUMBER("stride"), OPTIONAL_NUMBER("dilation"),
+                    OPTIONAL_TEXT("padding")}},
+    {"max_pool1d", 1, 1, 1, lower_pool, REDUCE_MAX, {POOL_ATTRIBUTES}},
+    {"average_pool1d", 1, 1, 1, lower_pool, REDUCE_SUM, {POOL_ATTRIBUTES}},
+    {0},
+};

@@ -1,0 +1,110 @@
+#include "engine/runtime/capture.h"
+
+#include "base/log.h"
+
+/* After a lack of memory. */
+#define STEPS_BETWEEN_TRIES 256
+
+static struct charge charge_for(const struct backend *backend, size_t nodes)
+{
+    struct charge each = backend->graphs.node_charge;
+    return (struct charge){each.use, nodes * each.host_bytes, nodes * each.device_bytes};
+}
+
+static size_t estimate_nodes(const struct program *program)
+{
+    size_t nodes = program->output_count;
+    for (const struct instruction *at = program->first; at != program->gauging; at = at->next)
+        nodes += program->backend->graphs.estimate_nodes(at);
+    return nodes;
+}
+
+bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget)
+{
+    if (!capture->graph)
+        return false;
+    backend->graphs.destroy(backend, capture->graph);
+    budget->release(budget, capture->charge);
+    capture->graph = NULL;
+    return true;
+}
+
+bool capture_give_way(struct capture *capture, struct backend *backend, struct budget *budget)
+{
+    if (capture->graph)
+        capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
+    return capture_release(capture, backend, budget);
+}
+
+/* Nothing runs meanwhile. If the device itself is at fault, the plain step meets that again. */
+static bool capture_step(struct capture *capture, const struct step *step, size_t most_nodes,
+                         struct error *error)
+{
+    struct backend *backend = step->program->backend;
+    struct error later;
+    if (!backend->graphs.begin_capture(backend, error))
+        return false;
+    uint64_t fallbacks = backend->counts.fallbacks;
+    bool queued = step_execute(step, error);
+    bool ended = backend->graphs.end_capture(backend, most_nodes, &capture->nodes, &capture->graph,
+                                             queued ? error : &later);
+    if (!queued && capture->graph) {
+        backend->graphs.destroy(backend, capture->graph);
+        capture->graph = NULL;
+    }
+    /* What a library does after a refusal is its first run, and may load or allocate. */
+    capture->has_run = backend->counts.fallbacks == fallbacks;
+    return queued && ended;
+}
+
+/* The driver's count is known only afterwards, so an estimate is reserved first. If that was too
+ * low, the next step tries again with the count. */
+static void try_to_capture(struct capture *capture, const struct step *step, struct budget *budget)
+{
+    struct backend *backend = step->program->backend;
+    size_t nodes = capture->nodes ? capture->nodes : estimate_nodes(step->program);
+    struct charge reserved = charge_for(backend, nodes);
+    struct error error;
+    capture->is_impossible = nodes > MAX_GRAPH_NODES;
+    if (capture->is_impossible)
+        return;
+    if (!backend->memory.check_room(&backend->memory, reserved.device_bytes, &error) ||
+        !budget->reserve_if_free(budget, reserved)) {
+        capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
+        return;
+    }
+    if (!capture_step(capture, step, nodes, &error)) {
+        capture->nodes = 0;
+        if (error.code == ERROR_EXHAUSTED)
+            capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
+        capture->is_impossible = capture->has_run && error.code != ERROR_EXHAUSTED;
+        if (capture->is_impossible)
+            log_line(LOG_WARNING, "A step runs without graph replay: %s.", error.statement);
+    }
+    backend->counts.captures += capture->graph != NULL;
+    size_t kept = capture->graph ? capture->nodes : 0;
+    capture->charge = charge_for(backend, kept);
+    if (kept < nodes)
+        budget->release(budget, charge_for(backend, nodes - kept));
+}
+
+/* A step's first run is never captured, since libraries load and allocate in it. Nor is its first
+ * on other memory, which may change again at once. */
+bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
+                     struct budget *budget)
+{
+    uint64_t totals = step->totals ? step->totals->device.serial : 0;
+    if (!capture->has_run || capture->arena != step->arena->serial ||
+        capture->inputs != inputs->serial || capture->totals != totals) {
+        capture_release(capture, step->program->backend, budget);
+        capture->arena = step->arena->serial;
+        capture->inputs = inputs->serial;
+        capture->totals = totals;
+        capture->has_run = true;
+    } else if (capture->steps_before_next_try > 0) {
+        capture->steps_before_next_try--;
+    } else if (!capture->graph && !capture->is_impossible) {
+        try_to_capture(capture, step, budget);
+    }
+    return capture->graph != NULL;
+}

@@ -1,0 +1,40 @@
+/* A step's device work as a graph, captured once and then replayed with one launch.
+ *
+ * A graph holds addresses, so it holds only work on memory that stays with the workspace: the
+ * arena, the totals, and one block of inputs that each step's are first copied to. The copies to
+ * and from a frame's host memory stay outside, and so one graph serves every frame and every
+ * stream. It is kept with its plan, is on the ledger, and gives way when memory is short. */
+#ifndef RECURD_ENGINE_RUNTIME_CAPTURE_H
+#define RECURD_ENGINE_RUNTIME_CAPTURE_H
+
+#include "engine/runtime/execution.h"
+
+/* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
+ * that the card is kept busy anyway. */
+#define MAX_GRAPH_NODES 4096
+
+struct capture {
+    void *graph;
+    struct charge charge;
+    size_t nodes;                   /* as counted in a capture; 0 before the first */
+    uint64_t arena, inputs, totals; /* the serials of the memory that the last step ran on */
+    uint32_t steps_before_next_try;
+    bool has_run, is_impossible;
+};
+
+static inline bool can_replay(const struct program *program)
+{
+    /* A graph would grow with the number of parts, and their launches are a small share. */
+    return program->parts == 1 && uses_speedup(program->backend, PATH_REPLAY);
+}
+
+/* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says
+ * whether there is a graph to launch. */
+bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
+                     struct budget *budget);
+/* Frees the graph; another is captured when it is due. False if there was none. */
+bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
+/* Likewise, but none is captured for a while. */
+bool capture_give_way(struct capture *capture, struct backend *backend, struct budget *budget);
+
+#endif

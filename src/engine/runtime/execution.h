@@ -1,0 +1,24 @@
+/* Queues a program's instructions on its back end. */
+#ifndef RECURD_ENGINE_RUNTIME_EXECUTION_H
+#define RECURD_ENGINE_RUNTIME_EXECUTION_H
+
+#include "engine/runtime/totals.h"
+
+/* A program, and the device memory that one step of it runs on. */
+struct step {
+    const struct program *program;
+    enum extent extent;
+    const struct arena *arena;
+    struct span inputs;
+    const struct totals *totals; /* on the device, which its outputs are added to; or NULL */
+};
+
+/* An absent value gives an absent span. */
+struct span step_locate(const struct step *step, struct value *value);
+
+/* The extent's instructions, and the additions to the totals. */
+bool step_execute(const struct step *step, struct error *error);
+/* The instructions that only the gauges need. */
+bool step_execute_gauging(const struct step *step, struct error *error);
+
+#endif

@@ -1,0 +1,172 @@
+#include "engine/runtime/snapshot.h"
+
+#include "engine/runtime/json_memory.h"
+#include "engine/runtime/snapshot_format.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+
+enum stage {
+    STAGE_HEADER,
+    STAGE_VARIABLES,
+    STAGE_GRAPHS,
+    STAGE_RESULTS,
+    STAGE_NOTE,
+};
+
+/* Takes `shape`. */
+static bool describe(json_t *header, const char *name, const char *dtype, json_t *shape,
+                     size_t bytes, size_t *offset)
+{
+    *offset += bytes;
+    json_t *entry = json_pack("{s:s,s:o,s:[I,I]}", "dtype", dtype, "shape", shape, "data_offsets",
+                              (json_int_t)(*offset - bytes), (json_int_t)*offset);
+    return json_object_set_new(header, name, entry) == 0;
+}
+
+static bool describe_variable(json_t *header, const struct variable *variable, size_t *offset)
+{
+    json_t *shape = json_array();
+    bool ok = true;
+    for (int axis = 0; axis < variable->shape.rank; axis++)
+        ok &= json_array_append_new(shape, json_integer(variable->shape.dims[axis])) == 0;
+    const char *dtype = variable->shape.dtype == DTYPE_INT32 ? "I32" : "F32";
+    return describe(header, variable->name, dtype, shape, shape_bytes(variable->shape), offset) &&
+           ok;
+}
+
+static bool describe_bytes(json_t *header, const char *name, size_t bytes, size_t *offset)
+{
+    return describe(header, name, "U8", json_pack("[I]", (json_int_t)bytes), bytes, offset);
+}
+
+static json_t *describe_splits(const struct workspace *workspace)
+{
+    char text[MAX_SPLITS * 32] = "";
+    for (const struct split *split = workspace->splits;
+         split < workspace->splits + workspace->split_count; split++)
+        text_append(text, sizeof text, "%s%u:%u:%u", text[0] ? " " : "", split->graph_id,
+                    split->shapes_checksum, split->parts);
+    return json_string(text);
+}
+
+/* Also counts the bytes that follow it. */
+static char *encode_header(struct snapshot_source *source, struct position position)
+{
+    const struct workspace *workspace = source->workspace;
+    size_t kept = source->kept_bytes, note_bytes = source->note.bytes;
+    json_t *header =
+        json_pack("{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format",
+                  SNAPSHOT_FORMAT, "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
+                  json_sprintf("%" PRIu64, position.step), "splits", describe_splits(workspace));
+    bool ok = header != NULL;
+    size_t offset = 0;
+    for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
+        for (size_t i = 0; ok && i < group->count; i++)
+            ok = describe_variable(header, &group->variables[i], &offset);
+    for (int i = 0; ok && i < MAX_GRAPHS; i++) {
+        const struct stored_graph *stored = &workspace->graphs[i];
+        char name[32];
+        snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u", stored->id);
+        ok = !stored->graph || describe_bytes(header, name, stored->source_bytes, &offset);
+    }
+    ok = ok && (kept == 0 || describe_bytes(header, SNAPSHOT_RESULTS, kept, &offset)) &&
+         (note_bytes == 0 || describe_bytes(header, SNAPSHOT_NOTE, note_bytes, &offset));
+    char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    source->bytes_left = offset;
+    return text;
+}
+
+bool snapshot_source_open(struct snapshot_source *source, struct workspace *workspace,
+                          struct position position, struct snapshot_note note, struct error *error)
+{
+    *source = (struct snapshot_source){.workspace = workspace,
+                                       .note = note,
+                                       .kept_bytes = workspace_kept_bytes(workspace),
+                                       .group = workspace->variables.groups};
+    json_memory_watch();
+    char *text = encode_header(source, position);
+    size_t length = text ? strlen(text) : 0;
+    uint64_t padded = ROUND_UP(length, 8);
+    source->header_bytes = sizeof padded + padded;
+    source->bytes_left += source->header_bytes;
+    uint8_t *opening = source->opening =
+        text ? malloc(source->header_bytes + source->kept_bytes) : NULL;
+    if (opening) {
+        memcpy(opening, &padded, sizeof padded);
+        memset(opening + sizeof padded, ' ', padded);
+        // NOLINTNEXTLINE(bugprone-not-null-terminated-result)
+        memcpy(opening + sizeof padded, text, length);
+        memcpy(opening + source->header_bytes, workspace->kept.data, source->kept_bytes);
+    }
+    free(text);
+    return (opening || FAIL_OUT_OF_MEMORY(error)) && json_memory_sufficed(error);
+}
+
+void snapshot_source_close(struct snapshot_source *source)
+{
+    free(source->opening);
+    source->opening = NULL;
+}
+
+/* Either a variable, or host memory. */
+struct part {
+    const struct variable *variable;
+    const uint8_t *data;
+    size_t bytes;
+};
+
+static struct part current_part(const struct snapshot_source *source)
+{
+    if (source->stage == STAGE_HEADER)
+        return (struct part){NULL, source->opening, source->header_bytes};
+    if (source->stage == STAGE_VARIABLES) {
+        const struct variable *variable =
+            source->group ? &source->group->variables[source->variable] : NULL;
+        return (struct part){variable, NULL, variable ? shape_bytes(variable->shape) : 0};
+    }
+    if (source->stage == STAGE_GRAPHS) {
+        const struct stored_graph *stored = &source->workspace->graphs[source->graph];
+        return (struct part){NULL, stored->source, stored->source_bytes};
+    }
+    if (source->stage == STAGE_RESULTS)
+        return (struct part){NULL, source->opening + source->header_bytes, source->kept_bytes};
+    return (struct part){NULL, source->note.data, source->note.bytes};
+}
+
+static void go_to_next_part(struct snapshot_source *source)
+{
+    source->done = 0;
+    if (source->stage == STAGE_VARIABLES && source->group) {
+        if (++source->variable == source->group->count) {
+            source->group = source->group->next;
+            source->variable = 0;
+        }
+    } else if (source->stage != STAGE_GRAPHS || ++source->graph == MAX_GRAPHS) {
+        source->stage++;
+    }
+}
+
+bool snapshot_source_read(struct snapshot_source *source, uint8_t *to, size_t capacity,
+                          size_t *bytes, struct error *error)
+{
+    for (*bytes = 0; source->bytes_left > 0 && *bytes < capacity;) {
+        struct part part = current_part(source);
+        size_t count = LESSER(part.bytes - source->done, capacity - *bytes);
+        if (count == 0) {
+            go_to_next_part(source);
+            continue;
+        }
+        if (part.data)
+            memcpy(to + *bytes, part.data + source->done, count);
+        else if (!workspace_read(source->workspace, part.variable, source->done, to + *bytes, count,
+                                 error))
+            return false;
+        source->done += count;
+        source->bytes_left -= count;
+        *bytes += count;
+    }
+    return true;
+}

@@ -1,0 +1,232 @@
+#include "engine/runtime/step_buffers.h"
+
+#include "base/util.h"
+#include "engine/compiler/halts.h"
+#include "engine/compiler/ids.h"
+
+#include <math.h>
+#include <string.h>
+
+#define FLOAT_EXPONENT 0x7f800000u
+
+static size_t pinned_bytes(const struct program *program)
+{
+    return MEMORY_ALIGNMENT + program->input_block_bytes +
+           program_output_bytes(program, EXTENT_WHOLE);
+}
+
+struct charge frame_charge(const struct program *program)
+{
+    const struct device_memory *memory = &program->backend->memory;
+    struct charge charge =
+        arena_charge(memory, USE_STAGING, memory->is_host ? 0 : program->input_block_bytes);
+    charge.host_bytes += pinned_bytes(program);
+    return charge;
+}
+
+struct frame frame_empty(struct backend *backend, struct budget *budget)
+{
+    return (struct frame){.backend = backend,
+                          .budget = budget,
+                          .device_inputs = arena_empty(&backend->memory, budget, USE_STAGING)};
+}
+
+static void release_host_memory(struct frame *frame)
+{
+    if (!frame->memory)
+        return;
+    frame->backend->release_pinned(frame->backend, frame->memory, frame->bytes);
+    frame->budget->release(frame->budget, (struct charge){USE_STAGING, frame->bytes, 0});
+    frame->memory = NULL;
+    frame->bytes = 0;
+}
+
+bool frame_fit(struct frame *frame, const struct program *program, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    size_t bytes = pinned_bytes(program);
+    if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
+        return false;
+    if (bytes > frame->bytes) {
+        release_host_memory(frame);
+        struct charge charge = {USE_STAGING, bytes, 0};
+        if (!frame->budget->reserve(frame->budget, charge, error))
+            return false;
+        frame->memory = backend->allocate_pinned(backend, bytes, error);
+        if (!frame->memory) {
+            frame->budget->release(frame->budget, charge);
+            return false;
+        }
+        frame->bytes = bytes;
+    }
+    frame->summing = (struct summing){0};
+    frame->is_gauged = false;
+    frame->halted = (int32_t *)frame->memory;
+    frame->gauges = (float *)(frame->halted + 1);
+    frame->inputs = frame->memory + MEMORY_ALIGNMENT;
+    frame->outputs = frame->inputs + program->input_block_bytes;
+    return arena_ensure(&frame->device_inputs, frame_charge(program).device_bytes, error);
+}
+
+void frame_release(struct frame *frame)
+{
+    arena_release(&frame->device_inputs);
+    release_host_memory(frame);
+    if (frame->fence)
+        frame->backend->destroy_fence(frame->backend, frame->fence);
+    frame->fence = NULL;
+}
+
+void frame_fill(struct frame *frame, const struct program *program, size_t offset,
+                const uint8_t *data, size_t bytes)
+{
+    for (uint32_t i = 0; bytes > 0; i++) {
+        const struct block *block = &program->inputs[i].value->block;
+        if (offset >= block->bytes) {
+            offset -= block->bytes;
+            continue;
+        }
+        size_t part = LESSER(bytes, block->bytes - offset);
+        memcpy(frame->inputs + block->address + offset, data, part);
+        data += part;
+        bytes -= part;
+        offset = 0;
+    }
+}
+
+static int32_t first_not_finite(const uint32_t *words, int32_t count)
+{
+    uint32_t any = 0;
+    for (int32_t i = 0; i < count; i++)
+        any |= (words[i] & FLOAT_EXPONENT) == FLOAT_EXPONENT;
+    for (int32_t i = 0; any && i < count; i++)
+        if ((words[i] & FLOAT_EXPONENT) == FLOAT_EXPONENT)
+            return i;
+    return -1;
+}
+
+bool frame_check_inputs(const struct frame *frame, const struct program *program,
+                        struct error *error)
+{
+    for (uint32_t i = 0; i < program->input_count; i++) {
+        const struct value *input = program->inputs[i].value;
+        const uint32_t *words = (const uint32_t *)(frame->inputs + input->block.address);
+        int32_t at = input->shape.dtype == DTYPE_FLOAT32
+                         ? first_not_finite(words, shape_elements(input->shape))
+                         : -1;
+        if (at >= 0)
+            return FAIL(error, ERROR_INVALID, "Remove or fill missing values before training.",
+                        "Input \"%s\" holds %s at %s", program->inputs[i].name,
+                        words[at] << 9 ? "NaN" : "infinity",
+                        shape_position_text(input->shape, at).text);
+    }
+    return ids_check(program, frame->inputs, error);
+}
+
+/* The outputs, unless they have been added to totals, and the halt flag. */
+static bool queue_results(struct frame *frame, const struct step *step, struct error *error)
+{
+    const struct program *program = step->program;
+    struct backend *backend = frame->backend;
+    for (size_t i = 0, offset = 0; !step->totals && i < program->output_count; i++) {
+        struct value *output = program->outputs[i];
+        if (!extent_has_output(step->extent, output))
+            continue;
+        size_t bytes = shape_bytes(output->shape);
+        if (!backend->download(backend, frame->outputs + offset, step_locate(step, output), bytes,
+                               error))
+            return false;
+        offset += bytes;
+    }
+    return !halts_are_possible(program) ||
+           backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
+}
+
+/* They are never part of a graph, which other steps replay too. */
+static bool queue_gauges(struct frame *frame, const struct step *step, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    struct value *const *gauges = step->program->gauges;
+    bool ok = step_execute_gauging(step, error);
+    for (int i = 0; ok && i < GAUGE_COUNT; i++) {
+        frame->gauges[i] = NAN;
+        ok = !gauges[i] || backend->download(backend, &frame->gauges[i],
+                                             step_locate(step, gauges[i]), ELEMENT_BYTES, error);
+    }
+    return ok;
+}
+
+/* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
+static bool queue_work(struct frame *frame, struct step *step, struct submission submission,
+                       struct error *error)
+{
+    struct backend *backend = frame->backend;
+    size_t bytes = step->program->input_block_bytes;
+    struct step replayed = *step;
+    if (submission.capture && bytes > 0)
+        replayed.inputs = arena_span(submission.inputs, 0);
+    if (!submission.capture ||
+        !capture_prepare(submission.capture, &replayed, submission.inputs, frame->budget)) {
+        backend->counts.plain_steps += step->extent != EXTENT_REMAINDER;
+        return step_execute(step, error);
+    }
+    struct instruction copy = {.kind = INSTRUCTION_ASSIGN,
+                               .output_count = 1,
+                               .operand_count = 3,
+                               .count = (int64_t)(bytes / ELEMENT_BYTES)};
+    struct span operands[] = {replayed.inputs, {0}, step->inputs};
+    *step = replayed;
+    backend->counts.uses[PATH_REPLAY]++;
+    return (bytes == 0 || backend->execute(backend, &copy, operands, (struct span){0}, error)) &&
+           backend->graphs.launch(backend, submission.capture->graph, error);
+}
+
+static bool queue_step(struct frame *frame, const struct program *program,
+                       struct submission submission, struct error *error)
+{
+    struct backend *backend = frame->backend;
+    const struct totals *totals = frame->summing.totals;
+    struct step step = {program,
+                        submission.extent,
+                        submission.arena,
+                        {frame->inputs, 0},
+                        totals_are_on_device(totals) ? totals : NULL};
+    bool is_held = step.extent != EXTENT_WHOLE;
+    if (program->input_block_bytes > 0 && (is_held || !backend->memory.is_host)) {
+        step.inputs = arena_span(is_held ? submission.inputs : &frame->device_inputs, 0);
+        if (step.extent != EXTENT_REMAINDER && !backend->upload(backend, step.inputs, frame->inputs,
+                                                                program->input_block_bytes, error))
+            return false;
+    }
+    return queue_work(frame, &step, submission, error) && queue_results(frame, &step, error) &&
+           (!frame->is_gauged || queue_gauges(frame, &step, error));
+}
+
+bool frame_submit(struct frame *frame, const struct program *program, struct submission submission,
+                  struct error *error)
+{
+    struct backend *backend = frame->backend;
+    *frame->halted = 0;
+    struct summing summing = frame->summing;
+    bool on_device = totals_are_on_device(summing.totals);
+    if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
+        queue_step(frame, program, submission, error) &&
+        (!(on_device && summing.reports) || totals_read(summing.totals, frame->outputs, error)) &&
+        backend->place_fence(backend, frame->fence, error))
+        return true;
+    /* What was queued still uses the frame. */
+    struct error ignored;
+    backend->wait(backend, NULL, &ignored);
+    return false;
+}
+
+bool frame_wait(struct frame *frame, struct error *error)
+{
+    struct summing summing = frame->summing;
+    if (!frame->backend->wait(frame->backend, frame->fence, error))
+        return false;
+    if (!summing.totals || totals_are_on_device(summing.totals) || *frame->halted)
+        return true;
+    totals_add(summing.totals, (const float *)frame->outputs, summing.starts);
+    return !summing.reports || totals_read(summing.totals, frame->outputs, error);
+}

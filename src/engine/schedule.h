@@ -1,9 +1,0 @@
-#ifndef RECURD_ENGINE_SCHEDULE_H
-#define RECURD_ENGINE_SCHEDULE_H
-
-#include "engine/builder.h"
-
-/* Turns what the builder holds into the program's instruction list and memory plan. */
-bool schedule_program(struct builder *builder, struct program *program);
-
-#endif

@@ -1,0 +1,45 @@
+/* Everyone who has used the daemon. A user's number starts the id of each of their workspaces and
+ * jobs, and the name of each of their files, so ownership needs no other record. */
+#ifndef RECURD_SERVER_AUTH_USERS_H
+#define RECURD_SERVER_AUTH_USERS_H
+
+#include "server/storage/database.h"
+
+#define MAX_USERS 4096
+#define MAX_USER_NAME_BYTES 64
+
+/* Stays in place for as long as the daemon runs. */
+struct user {
+    uint32_t number;
+    char name[MAX_USER_NAME_BYTES + 1];
+    uid_t uid;
+    uint64_t uid_checked_at; /* monotonic microseconds; 0 if no uid has had this name */
+    double unsaved_seconds;  /* of device time */
+    /* As of the last count of each. */
+    uint64_t disk_bytes;
+    uint32_t running_jobs, queued_jobs, workspaces, connections, calls;
+    bool has_starting_job;
+};
+
+struct roster {
+    struct database *database;
+    size_t count;
+    struct user users[MAX_USERS]; /* in the order in which they came */
+};
+
+bool roster_open(struct roster *roster, struct database *database, struct error *error);
+
+/* NULL if there is none. */
+struct user *roster_find(struct roster *roster, const char *name);
+struct user *roster_find_number(struct roster *roster, uint32_t number);
+/* These add a user who is new. */
+struct user *roster_enter(struct roster *roster, const char *name, struct error *error);
+struct user *roster_enter_uid(struct roster *roster, uid_t uid, struct error *error);
+
+/* Adds each user's unsaved device time to today's. What cannot be written is kept for next time. */
+void roster_save_device_time(struct roster *roster);
+/* Over today and the days before it, or all of them for 0. */
+bool roster_device_seconds(struct roster *roster, const struct user *user, uint32_t days,
+                           double *seconds, struct error *error);
+
+#endif

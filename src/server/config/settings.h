@@ -1,0 +1,82 @@
+/* The settings of `recurd serve`. Flags beat the environment, which beats the --config file. */
+#ifndef RECURD_SERVER_CONFIG_SETTINGS_H
+#define RECURD_SERVER_CONFIG_SETTINGS_H
+
+#include "engine/graph/graph.h"
+#include "server/auth/token_list.h"
+#include "wire/channel.h"
+
+#include <stdio.h>
+
+#define EXIT_USAGE 2
+#define UNIX_PREFIX "unix:"
+
+#define MAX_SETTINGS 48
+#define MAX_LISTENERS 4
+#define MAX_ADMINS 64
+#define MAX_USER_SECTIONS 256
+
+/* What one user may hold at a time; 0 is no limit. */
+struct quota {
+    uint64_t host_bytes, device_bytes, disk_bytes, streams, jobs;
+};
+
+struct addresses {
+    size_t count;
+    const char *items[MAX_LISTENERS];
+};
+
+/* Holds no pointer, so a reload can copy it. */
+struct users {
+    struct quota quota; /* of a user without a section */
+    size_t admin_count, section_count;
+    char admins[MAX_ADMINS][MAX_NAME_BYTES + 1];
+    struct user_section {
+        char name[MAX_NAME_BYTES + 1];
+        struct quota quota;
+    } sections[MAX_USER_SECTIONS];
+    struct token_list tokens;
+};
+
+struct tls_files {
+    const char *certificate, *key, *client_authority; /* NULL if not given */
+};
+
+/* Large, and it points into itself: keep it in static memory, and do not copy it. */
+struct settings {
+    int argument_count;
+    char **arguments;
+    const char *config, *state_directory; /* NULL for the default */
+    struct addresses listen;              /* none for the default */
+    const char *http_listen;              /* NULL for none */
+    unsigned socket_mode;                 /* 0 for the default */
+    struct tls_files tls;
+    const char *tokens; /* NULL if not given */
+    bool reloads_itself;
+    const char *device;               /* as given */
+    uint64_t host_memory, disk_quota; /* 0 for the default */
+    uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
+    uint64_t job_retention_milliseconds;
+    struct users users;
+    bool without_auth, without_tls, uses_tf32, wants_help, is_restarted;
+    struct worker_settings worker;
+
+    uint32_t checksums[MAX_SETTINGS]; /* of what each setting was given */
+    uint32_t files_stamp;             /* from before the tokens and the TLS files were read */
+    size_t text_bytes;
+    char text[32 * KIB];
+};
+
+/* The arguments must outlive the settings. */
+bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error);
+/* Takes over what can change while the daemon runs, and logs any other change. */
+void settings_adopt(struct settings *settings, const struct settings *fresh);
+/* Changes when the config file, the tokens or a TLS file is written or replaced. */
+uint32_t settings_stamp_files(const struct settings *settings);
+void settings_print_help(FILE *to);
+
+struct quota settings_quota(const struct settings *settings, const char *user);
+/* Whether --admin names the user. */
+bool settings_is_admin(const struct settings *settings, const char *user);
+
+#endif

@@ -1,0 +1,32 @@
+/* The terms on which gRPC serves one connection, and the most that it can then hold for it. */
+#ifndef RECURD_SERVER_TRANSPORT_CONNECTION_LIMITS_H
+#define RECURD_SERVER_TRANSPORT_CONNECTION_LIMITS_H
+
+#include "server/system/budget.h"
+
+#include <grpc/grpc.h>
+
+struct seat {
+    enum share share;
+    int max_calls;
+    /* What a client may send on one call before the server reads. It also caps a distant client's
+     * rate: about this much for each round trip. */
+    int lookahead_bytes;
+    int max_message_bytes;
+    /* Then the client is told to go, gracefully: calls under way finish, and later ones open a new
+     * connection. So idle clients give up their seats, and busy ones take turns. */
+    int age_milliseconds;
+    bool has_tls;
+};
+
+uint64_t seat_bytes(struct seat seat);
+/* How many connections on the usual terms the budget has room for. */
+uint32_t seat_count(const struct server *server);
+
+/* Takes the best seat that is free from its share. False if not even the lobby has one. */
+bool seat_take(struct server *server, bool is_tcp, struct seat *seat);
+
+/* A gRPC server for that one socket, which it owns from now on. */
+grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue);
+
+#endif

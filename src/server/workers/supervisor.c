@@ -1,0 +1,438 @@
+#include "base/log.h"
+#include "server/metrics/points.h"
+#include "server/metrics/runs.h"
+#include "server/server.h"
+#include "server/workers/reservations.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define AVOID_MILLISECONDS 60000
+#define DRAIN_RETRY_MILLISECONDS 5000
+
+static uint64_t now(const struct supervisor *supervisor)
+{
+    return uv_now(&supervisor->server->loop);
+}
+
+void supervisor_init(struct supervisor *supervisor, struct server *server,
+                     struct device_request request, const char *name)
+{
+    *supervisor = (struct supervisor){.server = server, .request = request};
+    supervisor->is_drained = server->drained_devices >> (supervisor - server->devices) & 1;
+    text_copy(supervisor->report.name, sizeof supervisor->report.name, name);
+    supervisor->ledger.host = &server->ledger;
+    /* Until the worker says what the device has. */
+    supervisor->ledger.device_limit =
+        request.cap_bytes ? request.cap_bytes : server->ledger.host_limit;
+}
+
+static void send_outgoing(struct supervisor *supervisor, struct outgoing *outgoing)
+{
+    if (supervisor->state == WORKER_READY || !outgoing) {
+        process_write(supervisor->process, outgoing);
+        return;
+    }
+    struct outgoing **end = &supervisor->held_back;
+    while (*end)
+        end = &(*end)->next;
+    outgoing->next = NULL;
+    *end = outgoing;
+}
+
+static void send_bare(struct supervisor *supervisor, struct packet packet)
+{
+    if (supervisor->state == WORKER_READY)
+        process_send(supervisor->process, packet, NULL);
+    else
+        send_outgoing(supervisor, outgoing_packet(packet, NULL));
+}
+
+/* Passes them to `to`, or drops them if that is NULL. */
+static void flush_held_back(struct supervisor *supervisor, struct supervisor *to)
+{
+    struct outgoing *next = supervisor->held_back;
+    supervisor->held_back = NULL;
+    while (next) {
+        struct outgoing *outgoing = next;
+        next = outgoing->next;
+        if (to)
+            send_outgoing(to, outgoing);
+        else
+            free(outgoing);
+    }
+}
+
+static void end_errand(struct supervisor *supervisor, struct errand **link,
+                       const struct error *error, const uint8_t *response, size_t bytes)
+{
+    struct errand *errand = *link;
+    struct lease *lease = errand->lease;
+    *link = errand->next;
+    errand->lease = NULL;
+    bool was_leaving = errand == &lease->parking;
+    bool is_awaited = lease->is_job || (was_leaving && !error);
+    if (!was_leaving)
+        supervisor->used_at = now(supervisor);
+    errand->on_end(errand->owner, error, response, bytes);
+    lease_end_errand(supervisor->server, lease);
+    /* Not while a dead worker's errands are being ended: a call might start the next one. */
+    if (is_awaited && supervisor->process)
+        calls_poll(supervisor->server);
+}
+
+/* A card that was passed over may work for a later worker. A path that ruined it stays off. */
+static void end_attempts(struct supervisor *supervisor)
+{
+    supervisor->attempts = 0;
+    if (!supervisor->earlier)
+        return;
+    supervisor->earlier->failed_kinds = 0;
+    supervisor->earlier->has_card = false;
+    supervisor->earlier->diagnosis.count = 0;
+}
+
+static void plan_restart(struct supervisor *supervisor, const uint8_t *payload, size_t bytes)
+{
+    free(supervisor->next_attempt);
+    supervisor->next_attempt = bytes > 0 ? malloc(bytes) : NULL;
+    if (supervisor->next_attempt)
+        memcpy(supervisor->next_attempt, payload, bytes);
+}
+
+static void add_counts(struct device_counts *to, const struct device_counts *more)
+{
+    for (enum path path = 0; path < PATH_COUNT; path++)
+        to->uses[path] += more->uses[path];
+    to->plain_steps += more->plain_steps;
+    to->captures += more->captures;
+    to->fallbacks += more->fallbacks;
+}
+
+static void become_ready(struct supervisor *supervisor, const struct device_report *report)
+{
+    struct server *server = supervisor->server;
+    supervisor->report = *report;
+    text_make_printable(supervisor->report.name);
+    text_make_printable(supervisor->report.description);
+    for (uint32_t i = 0; i < report->warning_count; i++)
+        text_make_printable(supervisor->report.warnings[i]);
+    supervisor->state = WORKER_READY;
+    end_attempts(supervisor);
+    supervisor->used_at = now(supervisor);
+    supervisor->ledger.device_limit =
+        report->cap_bytes ? report->cap_bytes : server->ledger.host_limit;
+    log_line(LOG_INFO, "Worker %d runs %s.", process_id(supervisor->process), report->name);
+    devices_learn(server, supervisor);
+    flush_held_back(supervisor, supervisor);
+}
+
+static void note_sign_of_life(struct supervisor *supervisor)
+{
+    supervisor->silent_since = now(supervisor);
+}
+
+static void count_usage(struct supervisor *supervisor, const struct packet *packet)
+{
+    double seconds = (double)packet->step / 1e6;
+    struct user *user =
+        roster_find_number(&supervisor->server->roster, owner_of(packet->workspace.text));
+    supervisor->busy_seconds += seconds;
+    if (user)
+        user->unsaved_seconds += seconds;
+}
+
+static bool pass_to_errand(struct supervisor *supervisor, const struct packet *packet,
+                           const uint8_t *payload)
+{
+    struct errand **link = &supervisor->errands;
+    while (*link && (*link)->call != packet->call)
+        link = &(*link)->next;
+    if (!*link)
+        return false;
+    lease_renew(supervisor->server, (*link)->lease);
+    if (packet->kind == PACKET_SLOT_FILLED)
+        return (*link)->on_slot_filled && (*link)->on_slot_filled((*link)->owner, packet);
+    const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
+    end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
+    return true;
+}
+
+static bool take_control_packet(void *owner, const struct packet *packet, const uint8_t *payload)
+{
+    struct supervisor *supervisor = owner;
+    if ((packet->kind == PACKET_READY || packet->kind == PACKET_PLAN_RESTART) &&
+        supervisor->state != WORKER_STARTING)
+        return false;
+    note_sign_of_life(supervisor);
+    if (packet->kind == PACKET_READY || packet->kind == PACKET_PING)
+        supervisor->owes_ping = false;
+    if (packet->kind == PACKET_READY)
+        become_ready(supervisor, (const void *)payload);
+    else if (packet->kind == PACKET_USAGE)
+        count_usage(supervisor, packet);
+    else if (packet->kind == PACKET_FIGURES)
+        run_take_figures(supervisor, packet->workspace, (const void *)payload);
+    else if (packet->kind == PACKET_LOAD)
+        memcpy(&supervisor->load, payload, sizeof supervisor->load);
+    else if (packet->kind == PACKET_SAVED)
+        lease_note_saved(supervisor->server, packet->workspace);
+    else if (packet->kind == PACKET_COUNTS)
+        add_counts(&supervisor->counts, (const void *)payload);
+    else if (packet->kind == PACKET_PLAN_RESTART)
+        plan_restart(supervisor, payload, packet->payload_bytes);
+    else if (packet->kind == PACKET_FAILURE && packet->call == 0)
+        memcpy(&supervisor->failure, payload, sizeof supervisor->failure);
+    else if (packet->kind != PACKET_PING)
+        return pass_to_errand(supervisor, packet, payload);
+    return true;
+}
+
+static void raise_cap(struct supervisor *supervisor, uint64_t bytes)
+{
+    supervisor->ledger.device_limit = GREATER(supervisor->ledger.device_limit, bytes);
+    supervisor->report.cap_bytes = supervisor->ledger.device_limit;
+    queue_note_room(supervisor->server);
+}
+
+static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
+                               struct error *answer)
+{
+    struct supervisor *supervisor = owner;
+    note_sign_of_life(supervisor);
+    if (packet->kind == PACKET_CAP)
+        raise_cap(supervisor, packet->step);
+    else if (packet->kind == PACKET_JOB_NEWS)
+        job_take_news(supervisor->server, packet->workspace, (const void *)payload, answer);
+    else if (packet->kind == PACKET_JOB_POINTS)
+        points_store(supervisor->server, packet->workspace, (const void *)payload,
+                     packet->payload_bytes / sizeof(struct step_point), answer);
+    else
+        return reservations_answer(supervisor, packet, payload, answer);
+    return true;
+}
+
+static void note_fault(void *owner, const struct error *cause)
+{
+    ((struct supervisor *)owner)->failure = *cause;
+}
+
+static struct error explain_exit(const struct supervisor *supervisor, int exit_status, int signal)
+{
+    struct error cause = supervisor->failure;
+    const char *name = supervisor->report.name, *hint = "The daemon's log may say more.";
+    if (cause.code != ERROR_NONE && supervisor->state == WORKER_STARTING)
+        cause.code = ERROR_PRECONDITION;
+    else if (cause.code != ERROR_NONE)
+        error_set(&cause, ERROR_ABORTED, cause.hint, "The worker for %s was ended: %s", name,
+                  cause.statement);
+    else if (signal)
+        error_set(&cause, ERROR_ABORTED, hint, "The worker for %s was killed by signal %d (%s)",
+                  name, signal, strsignal(signal));
+    else
+        error_set(&cause, ERROR_ABORTED, hint, "The worker for %s exited with status %d", name,
+                  exit_status);
+    return cause;
+}
+
+/* Calls that no worker has seen go to a new one: this device's after it retired, and the first
+ * device's after another card failed to start. */
+static bool hand_over(struct supervisor *from, struct supervisor *to, struct error *error)
+{
+    if (!server_is_serving(from->server, error) || (!to->process && !supervisor_start(to, error)))
+        return false;
+    flush_held_back(from, to);
+    while (from != to && from->errands) {
+        struct errand *errand = from->errands;
+        from->errands = errand->next;
+        errand->lease->supervisor = to;
+        errand->next = to->errands;
+        to->errands = errand;
+    }
+    return true;
+}
+
+/* The calls that wait go on waiting. A worker that was killed from outside has shown nothing. */
+static bool start_next_attempt(struct supervisor *supervisor, const struct error *cause)
+{
+    struct earlier_attempts *next = supervisor->next_attempt;
+    struct error error;
+    supervisor->next_attempt = NULL;
+    if (!next || supervisor->was_killed || supervisor->server->stopping ||
+        ++supervisor->attempts > MAX_ATTEMPTS) {
+        free(next);
+        return false;
+    }
+    log_line(LOG_INFO, "%s, so another worker is started.", cause->statement);
+    free(supervisor->earlier);
+    supervisor->earlier = next;
+    return supervisor_start(supervisor, &error);
+}
+
+static void worker_ended(void *owner, int exit_status, int signal)
+{
+    struct supervisor *supervisor = owner;
+    struct server *server = supervisor->server;
+    struct error cause = explain_exit(supervisor, exit_status, signal);
+    enum worker_state was = supervisor->state;
+    supervisor->state = WORKER_ABSENT;
+    supervisor->process = NULL;
+    supervisor->load = (struct card_load){0};
+    supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
+    ledger_release_all(&supervisor->ledger, &supervisor->account);
+    if (start_next_attempt(supervisor, &cause))
+        return;
+    end_attempts(supervisor);
+    if (was == WORKER_RETIRING) {
+        log_line(LOG_INFO, "Released %s, which was %s.", supervisor->report.name,
+                 supervisor->is_drained ? "drained" : "idle");
+    } else if (server->stopping && !signal && !exit_status) {
+        server_is_serving(server, &cause);
+    } else {
+        log_error(LOG_ERROR, &cause);
+        supervisor->faults++;
+        supervisor->stopped_badly = server->stopping;
+    }
+    bool never_started = was == WORKER_STARTING && supervisor != server->devices;
+    if (never_started)
+        supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
+    bool has_heir = was == WORKER_RETIRING || never_started;
+    if (has_heir && supervisor->errands &&
+        hand_over(supervisor, never_started ? server->devices : supervisor, &cause))
+        return;
+    flush_held_back(supervisor, NULL);
+    leases_lose_worker(supervisor, &cause);
+    while (supervisor->errands) {
+        struct error told =
+            was == WORKER_READY ? lease_explain_loss(supervisor->errands->lease, &cause) : cause;
+        end_errand(supervisor, &supervisor->errands, &told, NULL, 0);
+    }
+    calls_poll(server);
+}
+
+static bool is_in_service(const struct supervisor *supervisor, struct error *error)
+{
+    return !supervisor->is_drained ||
+           FAIL_FOR_NOW(error, "Work goes on after \"recurd drain --resume\".",
+                        "An admin has drained %s", supervisor->report.name);
+}
+
+bool supervisor_start(struct supervisor *supervisor, struct error *error)
+{
+    static const struct process_events events = {take_control_packet, take_ledger_packet,
+                                                 note_fault, worker_ended};
+    struct server *server = supervisor->server;
+    struct charge allowance = {USE_PROCESSES, WORKER_ALLOWANCE_BYTES, 0};
+    if (!is_in_service(supervisor, error) ||
+        !ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
+        return false;
+    supervisor->process = process_start(&server->loop, server->slots_file, server->store.lock,
+                                        &events, supervisor, error);
+    if (!supervisor->process) {
+        ledger_release_all(&supervisor->ledger, &supervisor->account);
+        return false;
+    }
+    restart_exempt(process_id(supervisor->process));
+    server_start_watching(server);
+    supervisor->state = WORKER_STARTING;
+    supervisor->failure.code = ERROR_NONE;
+    note_sign_of_life(supervisor);
+    static struct worker_start start;
+    start.settings = server->settings.worker;
+    start.settings.device = supervisor->request;
+    start.settings.has_disk = !server->store.is_in_memory;
+    start.settings.device.probe_milliseconds =
+        probe_milliseconds(server->settings.hang_milliseconds);
+    if (supervisor->earlier)
+        start.earlier = *supervisor->earlier;
+    uint32_t bytes = supervisor->earlier ? sizeof start : sizeof start.settings;
+    process_send(supervisor->process, (struct packet){PACKET_START, .payload_bytes = bytes},
+                 &start);
+    return true;
+}
+
+bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet packet,
+                    const void *payload, struct error *error)
+{
+    struct supervisor *supervisor = lease->supervisor;
+    struct server *server = supervisor->server;
+    lease->errands++;
+    lease->is_saved = false;
+    /* Another card may be short only of the host memory for its worker. */
+    if (!supervisor->process && supervisor != server->devices && server_is_serving(server, error) &&
+        !supervisor_start(supervisor, error)) {
+        supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
+        supervisor = lease->supervisor = server->devices;
+    }
+    bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
+    errand->call = packet.call = ++server->last_errand;
+    packet.workspace = lease->id;
+    struct outgoing *outgoing = outgoing_packet(packet, payload);
+    if (!outgoing)
+        (void)FAIL_OUT_OF_MEMORY(error);
+    if (!outgoing || !server_is_serving(server, error) ||
+        (!empties && !is_in_service(supervisor, error)) ||
+        (!supervisor->process && !supervisor_start(supervisor, error))) {
+        free(outgoing);
+        lease_end_errand(server, lease);
+        return false;
+    }
+    errand->lease = lease;
+    errand->next = supervisor->errands;
+    supervisor->errands = errand;
+    send_outgoing(supervisor, outgoing);
+    return true;
+}
+
+void supervisor_tell(const struct errand *errand, struct packet packet)
+{
+    packet.call = errand->call;
+    if (errand->lease->supervisor->process)
+        send_bare(errand->lease->supervisor, packet);
+}
+
+void supervisor_tick(struct supervisor *supervisor)
+{
+    const struct settings *settings = &supervisor->server->settings;
+    /* While the server did not run, it could not have heard the worker, which may not have run
+     * either. */
+    uint64_t gap = now(supervisor) - supervisor->ticked_at;
+    supervisor->ticked_at = now(supervisor);
+    if (gap > settings->hang_milliseconds / 2)
+        note_sign_of_life(supervisor);
+    if (!supervisor->process)
+        return;
+    bool is_awaited =
+        supervisor->owes_ping || supervisor->state != WORKER_READY || supervisor->server->stopping;
+    if (is_awaited && now(supervisor) - supervisor->silent_since >= settings->hang_milliseconds) {
+        error_set(&supervisor->failure, ERROR_ABORTED,
+                  "Check the device. If one step really takes so long, raise --hang-timeout.",
+                  "It hung, giving no sign of life for %g s",
+                  (double)settings->hang_milliseconds / 1000);
+        process_kill(supervisor->process);
+    }
+    if (supervisor->state != WORKER_READY || supervisor->server->stopping)
+        return;
+    bool idle = !supervisor->errands &&
+                now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
+    uint64_t patience =
+        supervisor->is_drained ? DRAIN_RETRY_MILLISECONDS : settings->idle_milliseconds;
+    /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
+    if ((idle || supervisor->is_drained) && leases_park_idle(supervisor, patience) == 0) {
+        supervisor_stop(supervisor);
+        supervisor->state = WORKER_RETIRING;
+    } else if (!supervisor->owes_ping) {
+        send_bare(supervisor, (struct packet){.kind = PACKET_PING});
+        supervisor->owes_ping = true;
+        supervisor->silent_since = now(supervisor);
+    }
+}
+
+void supervisor_stop(struct supervisor *supervisor)
+{
+    if (!supervisor->owes_ping)
+        supervisor->silent_since = now(supervisor);
+    if (supervisor->process)
+        send_bare(supervisor, (struct packet){.kind = PACKET_STOP});
+}

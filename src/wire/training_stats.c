@@ -1,0 +1,43 @@
+#include "wire/training_stats.h"
+
+#include <math.h>
+
+struct reading reading_of_nothing(void)
+{
+    return (struct reading){0, NAN, NAN, NAN};
+}
+
+void effort_add(struct effort *to, double kept, const struct effort *more)
+{
+    to->steps = to->steps * kept + more->steps;
+    to->samples = to->samples * kept + more->samples;
+    for (int i = 0; i < ACTIVITY_COUNT; i++)
+        to->seconds[i] = to->seconds[i] * kept + more->seconds[i];
+}
+
+double effort_seconds(const struct effort *effort)
+{
+    double seconds = 0;
+    for (int i = 0; i < ACTIVITY_COUNT; i++)
+        seconds += effort->seconds[i];
+    return seconds;
+}
+
+Recurd__V1__TimeSpent encode_time_spent(const struct effort *effort)
+{
+    Recurd__V1__TimeSpent message = RECURD__V1__TIME_SPENT__INIT;
+    message.computing_seconds = effort->seconds[COMPUTING];
+    message.waiting_for_data_seconds = effort->seconds[WAITING_FOR_DATA];
+    message.waiting_for_device_seconds = effort->seconds[WAITING_FOR_DEVICE];
+    return message;
+}
+
+Recurd__V1__Reading encode_reading(struct reading reading)
+{
+    Recurd__V1__Reading message = RECURD__V1__READING__INIT;
+    message.step = reading.step;
+    message.loss = reading.loss;
+    message.learning_rate = reading.learning_rate;
+    message.gradient_norm = reading.gradient_norm;
+    return message;
+}
