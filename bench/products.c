@@ -117,7 +117,7 @@ int main(int argc, char **argv)
     struct local_budget budget = local_budget(&ledger);
     require(argc > 1 ||
             FAIL(&error, ERROR_INVALID, NULL, "Usage: %s own|LIBRARY [small]", argv[0]));
-    cl = (struct opencl *)opencl_open((struct card_options){.budget = &budget.budget}, &error);
+    cl = (struct opencl *)opencl_open((struct gpu_options){.budget = &budget.budget}, &error);
     require(cl);
     if (strcmp(argv[1], "own") != 0) {
         void *library = dlopen(argv[1], RTLD_NOW);

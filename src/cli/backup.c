@@ -63,13 +63,13 @@ static int run(int count, char **arguments, struct restored_tokens *tokens)
         return EXIT_USAGE;
     }
     umask(0077);
-    struct store store = {.settings = &settings, .lock = -1};
+    struct state_directory state = {.settings = &settings, .lock = -1};
     struct archive archive = {0};
-    bool ok = store_locate(&store, &error) &&
-              (tokens ? backup_restore(&store, directory, &archive, tokens, &error)
-                      : backup_take(&store, directory, &archive, &error));
+    bool ok = state_locate(&state, &error) &&
+              (tokens ? backup_restore(&state, directory, &archive, tokens, &error)
+                      : backup_take(&state, directory, &archive, &error));
     if (ok)
-        printf("%s %s: %zu file%s, %s.\n", tokens ? "Restored" : "Backed up", store.directory,
+        printf("%s %s: %zu file%s, %s.\n", tokens ? "Restored" : "Backed up", state.directory,
                archive.count, archive.count == 1 ? "" : "s", text_bytes(archive.bytes).text);
     else
         fprintf(stderr, "%s. %s\n", error.statement, error.hint);

@@ -72,23 +72,23 @@ static bool copy_in(struct archive *archive, const char *backup, const char *sta
     return ok;
 }
 
-bool backup_restore(struct store *store, const char *backup, struct archive *archive,
+bool backup_restore(struct state_directory *state, const char *backup, struct archive *archive,
                     struct restored_tokens *tokens, struct error *error)
 {
-    const char *state = store->directory;
+    const char *directory = state->directory;
     if (!archive_read_manifest(archive, backup, error) || !verify(archive, backup, NULL, error) ||
-        !make_directories(state, error))
+        !make_directories(directory, error))
         return false;
     /* No lock is left behind in a directory that was never a daemon's. */
-    if (access(path_join(state, "lock").text, F_OK) != 0 &&
-        !directory_check_empty(state, NULL, error))
+    if (access(path_join(directory, "lock").text, F_OK) != 0 &&
+        !directory_check_empty(directory, NULL, error))
         return false;
-    if (!store_lock(store, error)) {
+    if (!state_lock(state, error)) {
         text_copy(error->hint, sizeof error->hint, "Stop the daemon, and run this as its user.");
         return false;
     }
-    bool ok = directory_check_empty(state, "lock", error) &&
-              copy_in(archive, backup, state, tokens, error);
-    close(store->lock);
+    bool ok = directory_check_empty(directory, "lock", error) &&
+              copy_in(archive, backup, directory, tokens, error);
+    close(state->lock);
     return ok;
 }

@@ -9,9 +9,9 @@ struct restored_tokens {
 };
 
 /* Each fills the archive with what it has copied. On failure it leaves no copy behind. */
-bool backup_take(struct store *store, const char *backup, struct archive *archive,
+bool backup_take(struct state_directory *state, const char *backup, struct archive *archive,
                  struct error *error);
-bool backup_restore(struct store *store, const char *backup, struct archive *archive,
+bool backup_restore(struct state_directory *state, const char *backup, struct archive *archive,
                     struct restored_tokens *tokens, struct error *error);
 
 /* In the database in the directory `restored`. */

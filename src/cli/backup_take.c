@@ -139,20 +139,20 @@ static bool copy_state(struct archive *archive, const char *state, const char *b
            archive_sync_parts(backup, error) && archive_write_manifest(archive, backup, error);
 }
 
-bool backup_take(struct store *store, const char *backup, struct archive *archive,
+bool backup_take(struct state_directory *state, const char *backup, struct archive *archive,
                  struct error *error)
 {
-    if (access(path_join(store->directory, DATABASE_NAME).text, F_OK) != 0)
+    if (access(path_join(state->directory, DATABASE_NAME).text, F_OK) != 0)
         return FAIL(error, ERROR_NOT_FOUND,
                     "Give the daemon's --state-dir or --config, and run this as its user.",
-                    "Cannot find " DATABASE_NAME " in %s: %s", store->directory, strerror(errno));
+                    "Cannot find " DATABASE_NAME " in %s: %s", state->directory, strerror(errno));
     if (!make_directories(backup, error) || !directory_check_empty(backup, NULL, error))
         return false;
     /* Of two backups to one place, only the one that makes this goes on, and may clear up. */
     struct file_path claim = path_join(backup, archive_parts[0]);
     if (mkdir(claim.text, 0700) != 0)
         return FAIL_ON_FILE("create", claim.text, error);
-    if (archive_make_parts(backup, error) && copy_state(archive, store->directory, backup, error))
+    if (archive_make_parts(backup, error) && copy_state(archive, state->directory, backup, error))
         return true;
     archive_remove(backup);
     return false;

@@ -12,7 +12,7 @@
 
 /* Shared with the child, which writes it. */
 static struct attempt {
-    struct choice choice;
+    struct selection choice;
     struct earlier_attempts next;
     bool wants_restart, is_done;
 } *attempt;
@@ -35,8 +35,8 @@ static _Noreturn void open_device(struct device_request request, uint64_t host_b
     struct ledger ledger = {.host_limit = host_bytes};
     struct local_budget budget = local_budget(&ledger);
     struct error error;
-    if (choice_open(&attempt->choice, request, &budget.budget, &error))
-        choice_close(&attempt->choice);
+    if (selection_open(&attempt->choice, request, &budget.budget, &error))
+        selection_close(&attempt->choice);
     else
         diagnosis_problem(&attempt->choice.diagnosis, "device", &error);
     attempt->is_done = !attempt->wants_restart;
@@ -57,7 +57,7 @@ static void await_end(pid_t child, uint64_t hang_milliseconds)
 static bool make_attempt(struct device_request request, uint64_t host_bytes,
                          uint64_t hang_milliseconds)
 {
-    attempt->choice = (struct choice){attempt->next, .plan_restart = plan_restart};
+    attempt->choice = (struct selection){attempt->next, .plan_restart = plan_restart};
     attempt->wants_restart = false;
     if (pipe2(pipe_ends, O_CLOEXEC) != 0)
         return false;

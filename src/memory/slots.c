@@ -11,15 +11,15 @@ size_t slots_bytes(uint32_t request_slots)
     return (REPLY_SLOTS + request_slots) * MAX_MESSAGE_BYTES;
 }
 
-static off_t lane_offset(uint32_t lane)
+static off_t region_offset(uint32_t region)
 {
-    return (off_t)(lane * slots_bytes(MAX_REQUEST_SLOTS));
+    return (off_t)(region * slots_bytes(MAX_REQUEST_SLOTS));
 }
 
 int slots_create_file(struct error *error)
 {
     int file = memfd_create("recurd-slots", MFD_CLOEXEC);
-    if (file >= 0 && ftruncate(file, lane_offset(MAX_STREAMS)) == 0)
+    if (file >= 0 && ftruncate(file, region_offset(MAX_STREAMS)) == 0)
         return file;
     error_set(error, ERROR_EXHAUSTED, "Check the limits on open files and file size (ulimit -a).",
               "Cannot create shared memory: %s", strerror(errno));
@@ -28,14 +28,14 @@ int slots_create_file(struct error *error)
     return -1;
 }
 
-bool slots_map(struct slots *slots, int file, uint32_t lane, uint32_t request_slots,
+bool slots_map(struct slots *slots, int file, uint32_t region, uint32_t request_slots,
                struct error *error)
 {
     void *memory = mmap(NULL, slots_bytes(request_slots), PROT_READ | PROT_WRITE, MAP_SHARED, file,
-                        lane_offset(lane));
+                        region_offset(region));
     if (memory == MAP_FAILED)
         return FAIL_OUT_OF_MEMORY(error);
-    *slots = (struct slots){memory, lane, request_slots};
+    *slots = (struct slots){memory, region, request_slots};
     return true;
 }
 
@@ -46,9 +46,10 @@ void slots_unmap(struct slots *slots)
     slots->memory = NULL;
 }
 
-void slots_discard(int file, uint32_t lane)
+void slots_discard(int file, uint32_t region)
 {
-    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, lane_offset(lane), lane_offset(1));
+    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, region_offset(region),
+              region_offset(1));
 }
 
 uint8_t *slots_request(const struct slots *slots, uint64_t message)

@@ -14,18 +14,18 @@
 
 struct slots {
     uint8_t *memory;
-    uint32_t lane, request_slots;
+    uint32_t region, request_slots;
 };
 
 /* Returns the file's descriptor, or -1. */
 int slots_create_file(struct error *error);
 size_t slots_bytes(uint32_t request_slots);
 
-bool slots_map(struct slots *slots, int file, uint32_t lane, uint32_t request_slots,
+bool slots_map(struct slots *slots, int file, uint32_t region, uint32_t request_slots,
                struct error *error);
 void slots_unmap(struct slots *slots);
 /* Returns the lane's pages to the system; its next user finds zeros. */
-void slots_discard(int file, uint32_t lane);
+void slots_discard(int file, uint32_t region);
 
 /* Messages are counted from 0 in each direction, and take their slots in turn. */
 uint8_t *slots_request(const struct slots *slots, uint64_t message);

@@ -34,7 +34,7 @@ bool server_is_serving(const struct server *server, struct error *error)
 bool server_is_crowded(const struct server *server)
 {
     for (const struct call *call = server->calls; call; call = call->next)
-        if (call->relay.waits && call->errand.lease)
+        if (call->relay.waits && call->worker_request.lease)
             return true;
     uint64_t turned_away_at = server->connections.turned_away_at;
     return server->waiting ||
@@ -47,7 +47,7 @@ static void watch(uv_timer_t *timer)
     budget_watch(server);
     tokens_end_expired_calls(server);
     calls_poll(server);
-    gate_watch(server);
+    admission_watch(server);
     connections_watch(server);
     /* gRPC's freed buffers otherwise stay with the process. */
     if (server->has_freed)
@@ -136,7 +136,7 @@ static void tick(uv_timer_t *timer)
                                 server->settings.job_retention_milliseconds);
     if (now - server->usage_saved_at >= USAGE_MILLISECONDS) {
         server->usage_saved_at = now;
-        roster_save_device_time(&server->roster);
+        users_save_device_time(&server->users);
     }
     if (now - server->expired_at >= LESSER(retention / 4, MAX_EXPIRY_MILLISECONDS)) {
         server->expired_at = now;
@@ -276,17 +276,17 @@ static int run(struct server *server)
     log_set_style(server->settings.worker.log);
     restart_prepare(&server->settings);
     raise_descriptor_limit();
-    server->tallies.started_at = wall_clock_seconds();
+    server->counters.started_at = wall_clock_seconds();
     server->slots_file = slots_create_file(&error);
-    server->store.lock = -1;
+    server->state.lock = -1;
     bool ok = server->slots_file >= 0 && budget_open(server, &error) &&
-              store_open(&server->store, &server->settings, &error) &&
-              database_open(&server->database, &server->store, &error) &&
-              roster_open(&server->roster, &server->database, &error) &&
+              state_open(&server->state, &server->settings, &error) &&
+              database_open(&server->database, &server->state, &error) &&
+              users_open(&server->users, &server->database, &error) &&
               devices_read_drained(server, &error);
     /* In memory, data sets get half of what is left for work. */
     if (ok)
-        datasets_open(&server->datasets, &server->store, &server->database,
+        datasets_open(&server->datasets, &server->state, &server->database,
                       (ledger_free_bytes(&server->ledger) - WORKER_ALLOWANCE_BYTES) / 2);
     if (ok)
         files_recount(server);
@@ -296,13 +296,13 @@ static int run(struct server *server)
     if (!ok)
         log_error(LOG_ERROR, &error);
     queue_close(server);
-    roster_save_device_time(&server->roster);
-    if (server->datasets.store && server->settings.worker.is_private) {
+    users_save_device_time(&server->users);
+    if (server->datasets.state && server->settings.worker.is_private) {
         jobs_clear(server);
         datasets_clear(&server->datasets);
     }
     database_close(&server->database);
-    store_close(&server->store);
+    state_close(&server->state);
     if (server->slots_file >= 0)
         close(server->slots_file);
     for (size_t i = 0; i < server->device_count; i++)

@@ -18,9 +18,9 @@
 
 struct server {
     struct settings settings;
-    struct store store;
+    struct state_directory state;
     struct database database;
-    struct roster roster;
+    struct users users;
     struct datasets datasets;
     struct host_budget budget;
     struct ledger ledger;
@@ -30,14 +30,14 @@ struct server {
     struct systemd systemd;
     struct listeners listeners;
     struct connections connections;
-    struct supervisor devices[MAX_CARDS];
+    struct supervisor devices[MAX_GPUS];
     size_t device_count;
     uint32_t drained_devices; /* a bit for each place, even those of cards not yet found */
     struct job_queue jobs;
-    struct tallies tallies;
-    uint64_t last_errand, last_lease;
+    struct counters counters;
+    uint64_t last_request, last_lease;
     int slots_file;
-    bool lane_taken[MAX_STREAMS];
+    bool region_taken[MAX_STREAMS];
     struct diagnosis diagnosis; /* of the host */
     struct call *calls;         /* including those that are awaited */
     struct call *waiting;       /* at the gate, oldest first */

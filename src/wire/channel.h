@@ -51,10 +51,10 @@ enum packet_kind {
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
     PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
-    PACKET_FIGURES, /* of `workspace`; payload: figures */
-    PACKET_LOAD,    /* payload: card_load */
-    PACKET_SAVED,   /* the snapshot of `workspace` holds all of it */
-    PACKET_COUNTS,  /* payload: device_counts, since the last */
+    PACKET_TRAINING_STATS, /* of `workspace`; payload: figures */
+    PACKET_LOAD,           /* payload: gpu_load */
+    PACKET_SAVED,          /* the snapshot of `workspace` holds all of it */
+    PACKET_COUNTS,         /* payload: device_counts, since the last */
     /* If the worker ends before it is ready, another is to be started. Payload: earlier_attempts,
      * or none to withdraw that. */
     PACKET_PLAN_RESTART,
@@ -66,7 +66,7 @@ enum packet_kind {
     PACKET_DURABLE,    /* the workspace has a snapshot at `step` */
     PACKET_PROBE,      /* would it fit if no other workspace were in memory? */
     PACKET_CAP,        /* the device's memory may now be taken up to `step` bytes */
-    PACKET_JOB_NEWS,   /* payload: job_news */
+    PACKET_JOB_EVENT,  /* payload: job_event */
     PACKET_JOB_POINTS, /* payload: step_point, several times */
 };
 
@@ -76,7 +76,7 @@ struct packet {
     uint64_t call;
     uint64_t requests_taken; /* from the worker's PACKET_SLOT_FILLED: their slots are free */
     uint64_t step;
-    uint32_t slot_bytes, lane, request_slots;
+    uint32_t slot_bytes, region, request_slots;
     bool waits; /* from the worker's PACKET_SLOT_FILLED: the stream is waiting for memory */
 
     struct workspace_id workspace;
@@ -104,9 +104,9 @@ struct device_report {
     char name[sizeof((struct backend *)0)->name];
     char description[sizeof((struct backend *)0)->description];
     enum device_kind kind;
-    int ordinal;        /* ANY_CARD for the CPU */
+    int ordinal;        /* ANY_GPU for the CPU */
     uint64_t cap_bytes; /* 0 if only the host's budget limits it */
-    struct later_cards later;
+    struct other_gpus later;
     uint32_t warning_count;
     char warnings[MAX_WARNINGS][1024];
 };

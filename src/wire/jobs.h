@@ -18,16 +18,16 @@ struct job_progress {
     struct reading reading;
 };
 
-enum news_kind {
-    NEWS_PROGRESS,
-    NEWS_EPOCH,      /* the job goes on only once the server has stored it */
-    NEWS_CHECKPOINT, /* it is on the disk; it counts once the server has stored its number */
-    NEWS_UNSAVED,    /* one could not be written, or an epoch stored */
-    NEWS_WARNING,
+enum job_event_kind {
+    JOB_EVENT_PROGRESS,
+    JOB_EVENT_EPOCH,      /* the job goes on only once the server has stored it */
+    JOB_EVENT_CHECKPOINT, /* it is on the disk; it counts once the server has stored its number */
+    JOB_EVENT_UNSAVED,    /* one could not be written, or an epoch stored */
+    JOB_EVENT_WARNING,
 };
 
-struct job_news {
-    enum news_kind kind;
+struct job_event {
+    enum job_event_kind kind;
     struct job_progress progress;
     uint64_t checkpoint;
     uint32_t score_count;

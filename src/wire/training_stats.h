@@ -25,8 +25,8 @@ struct reading {
     double loss, learning_rate, gradient_norm;
 };
 
-/* The payload of PACKET_FIGURES. */
-struct figures {
+/* The payload of PACKET_TRAINING_STATS. */
+struct training_stats {
     struct effort effort; /* since the last */
     struct reading reading;
     char notice[NOTICE_BYTES];

@@ -6,6 +6,6 @@
 
 /* Whether a worker may send such a packet on that descriptor: the payload has its size, each text
  * ends, and each count and enumeration is in range. */
-bool packet_is_sound(int descriptor, const struct packet *packet, const void *payload);
+bool packet_is_valid(int descriptor, const struct packet *packet, const void *payload);
 
 #endif

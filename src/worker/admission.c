@@ -251,14 +251,14 @@ struct refusal {
     struct resident *resident;
     const struct plan *plan;
     const struct step_memory *memory;
-    bool by_card; /* the ledger would take it, but another program has filled the card */
+    bool by_gpu; /* the ledger would take it, but another program has filled the card */
 };
 
 static bool would_fit(const struct refusal *refusal, const struct program *program)
 {
     const struct step_memory *memory = refusal->memory;
     struct device_memory *device = &program->backend->memory;
-    struct charge need = frame_charge(program);
+    struct charge need = step_buffers_charge(program);
     struct charge totals = memory->totals ? totals_charge(program) : (struct charge){0};
     size_t arena = program->arena_bytes + kept_input_bytes(program, memory->kind == STEP_TO_HOLD);
     need.host_bytes = need.host_bytes * memory->frame_count + totals.host_bytes +
@@ -268,7 +268,7 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
     struct error error;
     /* The arena, and the frames together, may each start and end within a page. */
     return ask_ledger(PACKET_PROBE, refusal->resident->budget.id, need, &error) &&
-           (!refusal->by_card ||
+           (!refusal->by_gpu ||
             device->check_room(device, need.device_bytes + 4 * device->page_bytes, &error));
 }
 
@@ -305,9 +305,9 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     const struct program *program = refusal.plan->program;
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
-    refusal.by_card = would_fit(&refusal, program);
+    refusal.by_gpu = would_fit(&refusal, program);
     /* If the card would take it too, the machine was short, and there is no measure of that. */
-    if (refusal.by_card && (!program->backend->memory.check_room || would_fit(&refusal, program)))
+    if (refusal.by_gpu && (!program->backend->memory.check_room || would_fit(&refusal, program)))
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
     struct shape shapes[MAX_GRAPH_INPUTS];
@@ -335,7 +335,7 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
               arena_ensure(&workspace->inputs,
                            kept_input_bytes(program, memory->kind == STEP_TO_HOLD), error);
     for (int i = 0; ok && i < memory->frame_count; i++)
-        ok = frame_fit(memory->frames[i], program, error);
+        ok = step_buffers_fit(memory->frames[i], program, error);
     return ok && (!memory->totals || totals_fit(memory->totals, program, error));
 }
 
@@ -349,7 +349,7 @@ void give_memory_back(struct resident *resident, const struct step_memory *memor
     }
     workspace_drop_captures(resident->workspace);
     workspace_drop_plans(resident->workspace, 0);
-    frame_release(&resident->predict_frame);
+    step_buffers_release(&resident->predict_frame);
 }
 
 bool admit_steps(struct resident *resident, const struct plan *plan,

@@ -17,7 +17,7 @@ enum step_kind {
 struct step_memory {
     enum step_kind kind;
     int frame_count;
-    struct frame *frames[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers *frames[MAX_STEPS_IN_FLIGHT];
     struct totals *totals; /* or NULL */
 };
 

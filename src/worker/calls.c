@@ -107,9 +107,9 @@ static void number_step(struct call *call, const Recurd__V1__PredictResponse *re
         types[i] = response->outputs[i]->type;
         result.data.len += response->outputs[i]->data.len;
     }
-    kept_open(&workspace->kept, sequence);
-    kept_add(&workspace->kept, &result, 1);
-    kept_close(&workspace->kept);
+    replay_buffer_open(&workspace->kept, sequence);
+    replay_buffer_add(&workspace->kept, &result, 1);
+    replay_buffer_close(&workspace->kept);
 }
 
 static bool respond_with_outputs(struct call *call, const struct program *program,
@@ -145,7 +145,7 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
 {
     const struct program *program = plan->program;
     struct workspace *workspace = call->resident->workspace;
-    struct frame *frame = &call->resident->predict_frame;
+    struct step_buffers *frame = &call->resident->predict_frame;
     size_t bytes = program_output_bytes(program, EXTENT_WHOLE);
     if (program->trains)
         return FAIL(&call->error, ERROR_INVALID, "Run it with \"train\" on the stream.",
@@ -158,14 +158,15 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
     if (!admit_steps(call->resident, plan, &memory, &call->error))
         return false;
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
-        frame_fill(frame, program, offset, request->inputs[i]->data.data,
-                   request->inputs[i]->data.len);
+        step_buffers_fill(frame, program, offset, request->inputs[i]->data.data,
+                          request->inputs[i]->data.len);
     if (program->updates)
         save_make_way(call->worker, call->resident);
     /* Steps in flight could set the halt flag under it. */
     if (call->resident->runner)
         runner_settle(call->resident->runner);
-    if (!workspace_submit(workspace, plan, frame, &call->error) || !frame_wait(frame, &call->error))
+    if (!workspace_submit(workspace, plan, frame, &call->error) ||
+        !step_buffers_wait(frame, &call->error))
         return false;
     if (*frame->halted)
         halts_explain(workspace, program, *frame->halted, &call->error);

@@ -153,9 +153,9 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
         return;
     hold->plan->users++;
     switch_plan(runner, hold->plan);
-    struct frame *frame = flight_number(runner, runner->submitted)->frame;
+    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
     struct error error;
-    keep_failure(runner, frame_fit(frame, hold->plan->program, &error), &error);
+    keep_failure(runner, step_buffers_fit(frame, hold->plan->program, &error), &error);
 }
 
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
@@ -257,7 +257,7 @@ static struct summing next_summing(struct runner *runner)
     return (struct summing){&runner->resident->totals, command->result_sequence == 0, reports};
 }
 
-static bool read_samples(struct runner *runner, uint32_t step, struct frame *frame,
+static bool read_samples(struct runner *runner, uint32_t step, struct step_buffers *frame,
                          struct error *error)
 {
     uint64_t started = monotonic_microseconds();
@@ -268,7 +268,7 @@ static bool read_samples(struct runner *runner, uint32_t step, struct frame *fra
     return ok;
 }
 
-static bool run_batch(struct runner *runner, struct frame *frame, struct error *error)
+static bool run_batch(struct runner *runner, struct step_buffers *frame, struct error *error)
 {
     struct workspace *workspace = runner->resident->workspace;
     const struct command *command = &runner->command;
@@ -276,8 +276,8 @@ static bool run_batch(struct runner *runner, struct frame *frame, struct error *
     bool holds = command->action == ACTION(HOLD);
     assert(runner->plan); /* only a command whose steps are all skipped has none */
     frame->summing = next_summing(runner);
-    frame->is_gauged =
-        command->action == ACTION(TRAIN) && (meter_begin_step(runner) || runner->wants_gauges);
+    frame->is_gauged = command->action == ACTION(TRAIN) &&
+                       (meter_begin_step(runner) || runner->wants_gradient_stats);
     if ((command->reads_samples && !read_samples(runner, step, frame, error)) ||
         (holds ? !workspace_hold(workspace, command->sequence, runner->plan, frame, error)
                : !workspace_submit(workspace, runner->plan, frame, error))) {
@@ -292,7 +292,7 @@ static bool run_batch(struct runner *runner, struct frame *frame, struct error *
     return true;
 }
 
-static bool resume(struct runner *runner, struct frame *frame, struct error *error)
+static bool resume(struct runner *runner, struct step_buffers *frame, struct error *error)
 {
     struct workspace *workspace = runner->resident->workspace;
     struct hold *hold = workspace_find_hold(workspace, runner->command.held, error);
@@ -327,7 +327,7 @@ static bool snapshot(struct runner *runner, struct error *error)
     return save_start(runner->worker, request, error);
 }
 
-static bool apply_step(struct runner *runner, struct frame *frame, struct error *error)
+static bool apply_step(struct runner *runner, struct step_buffers *frame, struct error *error)
 {
     switch (runner->command.action) {
     case ACTION(TRAIN):
@@ -346,12 +346,13 @@ static bool apply_step(struct runner *runner, struct frame *frame, struct error 
 static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
 {
     struct command *command = &runner->command;
-    struct frame *frame = flight_number(runner, runner->submitted)->frame;
+    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
     bool skips = command->sequence < runner->next_sequence;
     size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
     if (bytes > 0) {
         if (!skips && runner->plan)
-            frame_fill(frame, runner->plan->program, command->filled_bytes, data->data, bytes);
+            step_buffers_fill(frame, runner->plan->program, command->filled_bytes, data->data,
+                              bytes);
         else if (!skips && !transfer_fill(runner, data->data, bytes))
             return PROGRESS_MADE;
         *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};

@@ -10,7 +10,7 @@
 
 /* A step that has been started, and whose outputs have not all gone into replies. */
 struct flight {
-    struct frame *frame; /* one of the resident's */
+    struct step_buffers *frame; /* one of the resident's */
     uint64_t sequence;
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
@@ -64,9 +64,9 @@ struct runner {
     uint64_t announced_sequence; /* of the last Result that was begun */
     struct transfer transfer;
     /* If set, it gets each step's outputs, and there are no replies. */
-    void (*take_outputs)(void *taker, const struct frame *frame);
+    void (*take_outputs)(void *taker, const struct step_buffers *frame);
     void *taker;
-    bool wants_gauges;             /* of the next step, whether or not the meter does */
+    bool wants_gradient_stats;     /* of the next step, whether or not the meter does */
     uint64_t reading_microseconds; /* of samples, since the meter last looked */
     struct error failure;          /* once set, nothing more is applied */
 };

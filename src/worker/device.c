@@ -29,15 +29,15 @@ static void plan_restart(const struct earlier_attempts *next)
 
 bool open_device(struct worker *worker, struct error *error)
 {
-    struct choice *choice = &worker->choice;
+    struct selection *choice = &worker->choice;
     struct device_report *report = &worker->report;
     choice->plan_restart = plan_restart;
-    bool opened = choice_open(choice, worker->settings.device, &worker->budget.budget, error);
+    bool opened = selection_open(choice, worker->settings.device, &worker->budget.budget, error);
     /* The next worker tells of all that was found. */
     if (!opened && error->code == ERROR_ABORTED)
         return false;
     for (size_t i = 0; i < choice->diagnosis.count; i++)
-        tell_of(report, &choice->diagnosis.findings[i], choice->ordinal == ANY_CARD);
+        tell_of(report, &choice->diagnosis.findings[i], choice->ordinal == ANY_GPU);
     if (!opened)
         return false;
     worker->backend = choice->backend;

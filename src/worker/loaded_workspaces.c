@@ -26,9 +26,9 @@ static struct resident *create(struct worker *worker, struct workspace_id id, st
         struct budget *budget = &resident->budget.budget;
         resident->budget = remote_budget(worker, id);
         resident->budget.is_on_disk = disk != NULL;
-        resident->predict_frame = frame_empty(worker->backend, budget);
+        resident->predict_frame = step_buffers_empty(worker->backend, budget);
         for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-            resident->frames[i] = frame_empty(worker->backend, budget);
+            resident->frames[i] = step_buffers_empty(worker->backend, budget);
         resident->totals = totals_empty(worker->backend, budget);
         resident->workspace = workspace_create(disk ? disk : worker->backend, budget, error);
     } else {
@@ -142,7 +142,7 @@ struct resident *resident_fetch(struct worker *worker, struct workspace_id id, b
 static void release_frames(struct resident *resident)
 {
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        frame_release(&resident->frames[i]);
+        step_buffers_release(&resident->frames[i]);
 }
 
 bool resident_release_step_memory(struct resident *resident)
@@ -216,7 +216,7 @@ void resident_drop(struct worker *worker, struct resident *resident)
     struct error reason;
     error_set(&reason, ERROR_CANCELLED, NULL, "The workspace was deleted");
     save_cancel(worker, resident, &reason);
-    frame_release(&resident->predict_frame);
+    step_buffers_release(&resident->predict_frame);
     resident_release_step_memory(resident);
     workspace_destroy(resident->workspace);
     if (resident->disk)

@@ -42,7 +42,7 @@ static bool start(struct worker *worker)
 
 static void report_load(struct backend *backend)
 {
-    struct card_load load = backend->measure_load(backend);
+    struct gpu_load load = backend->measure_load(backend);
     send_packet((struct packet){PACKET_LOAD, .payload_bytes = sizeof load}, &load);
 }
 
@@ -150,7 +150,7 @@ int worker_main(void)
         saves_close(&worker);
         scheduler_report(&worker.scheduler);
         report_counts(&worker);
-        choice_close(&worker.choice);
+        selection_close(&worker.choice);
     }
     free(worker.request);
     free(worker.response);

@@ -38,7 +38,7 @@ void meter_report(struct runner *runner)
     if (!meter->has_begun)
         return;
     meter_collect(runner);
-    send_packet((struct packet){PACKET_FIGURES, sizeof meter->unreported,
+    send_packet((struct packet){PACKET_TRAINING_STATS, sizeof meter->unreported,
                                 .workspace = runner->resident->budget.id},
                 &meter->unreported);
     meter->unreported.effort = (struct effort){0};
@@ -56,8 +56,9 @@ static void write_notice(struct meter *meter, const struct program *program)
     char *notice = meter->unreported.notice;
     meter->program = program->serial;
     notice[0] = '\0';
-    if (program->detour)
-        text_append(notice, NOTICE_BYTES, "\"%s\" %s", program->detour_node, program->detour);
+    if (program->fallback_reason)
+        text_append(notice, NOTICE_BYTES, "\"%s\" %s", program->fallback_node,
+                    program->fallback_reason);
     else
         text_copy(notice, NOTICE_BYTES, meter->fallback);
 }
@@ -87,13 +88,14 @@ bool meter_begin_step(struct runner *runner)
     return is_due;
 }
 
-struct reading frame_reading(const struct frame *frame, uint64_t step)
+struct reading frame_reading(const struct step_buffers *frame, uint64_t step)
 {
-    return (struct reading){step, frame->gauges[GAUGE_LOSS], frame->gauges[GAUGE_RATE],
-                            sqrt((double)frame->gauges[GAUGE_SQUARED_NORM])};
+    return (struct reading){step, frame->gradient_stats[STAT_LOSS],
+                            frame->gradient_stats[STAT_RATE],
+                            sqrt((double)frame->gradient_stats[STAT_SQUARED_NORM])};
 }
 
-void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t samples)
+void meter_end_step(struct runner *runner, const struct step_buffers *frame, uint64_t samples)
 {
     struct meter *meter = &runner->resident->meter;
     count(meter, (struct effort){.steps = 1, .samples = (double)samples});

@@ -11,7 +11,7 @@ struct runner;
 struct meter {
     bool has_begun;
     struct effort total;
-    struct figures unreported;
+    struct training_stats unreported;
     char fallback[NOTICE_BYTES]; /* the last time that a library refused one of its layers */
     bool has_fallback_to_tell;
     uint64_t program;                              /* the serial of the one that the notice is of */
@@ -21,7 +21,7 @@ struct meter {
 /* Before a step that trains. Returns whether it is time to read its gauges. */
 bool meter_begin_step(struct runner *runner);
 /* Once it has been applied. */
-void meter_end_step(struct runner *runner, const struct frame *frame, uint64_t samples);
+void meter_end_step(struct runner *runner, const struct step_buffers *frame, uint64_t samples);
 /* After any command of the runner's has made the back end fall back. */
 void meter_note_fallback(struct runner *runner);
 
@@ -30,6 +30,6 @@ void meter_collect(struct runner *runner);
 void meter_report(struct runner *runner);
 void meter_report_if_due(struct runner *runner);
 
-struct reading frame_reading(const struct frame *frame, uint64_t step);
+struct reading frame_reading(const struct step_buffers *frame, uint64_t step);
 
 #endif

@@ -58,7 +58,7 @@ size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t 
 void replies_clear(struct replies *replies)
 {
     if (replies->kept)
-        kept_add(replies->kept, replies->results, replies->result_count);
+        replay_buffer_add(replies->kept, replies->results, replies->result_count);
     replies->result_count = replies->type_count = 0;
     replies->data_bytes = replies->framing_bytes = 0;
 }
@@ -82,7 +82,7 @@ size_t replies_pack(struct replies *replies, Recurd__V1__TrainResponse *response
     assert(recurd__v1__train_response__get_packed_size(&whole) <= MAX_MESSAGE_BYTES);
     uint8_t *slot = slots_reply(slots, replies->sent++);
     size_t bytes = recurd__v1__train_response__pack(&whole, slot);
-    const struct kept_results *recovered = replies->recovered;
+    const struct replay_buffer *recovered = replies->recovered;
     if (recovered && replies->result_count == 0) {
         memcpy(slot + bytes, recovered->data, recovered->bytes);
         bytes += recovered->bytes;

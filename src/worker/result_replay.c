@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-void kept_open(struct kept_results *kept, uint64_t first_wanted)
+void replay_buffer_open(struct replay_buffer *kept, uint64_t first_wanted)
 {
     if (kept->last_sequence < first_wanted)
         kept->bytes = 0;
@@ -10,13 +10,13 @@ void kept_open(struct kept_results *kept, uint64_t first_wanted)
     kept->is_open = true;
 }
 
-void kept_close(struct kept_results *kept)
+void replay_buffer_close(struct replay_buffer *kept)
 {
     kept->is_open = false;
 }
 
 /* Each is a byte for the field's number, its length as a varint, and so many bytes. */
-static size_t end_of_record(const struct kept_results *kept, size_t start)
+static size_t end_of_record(const struct replay_buffer *kept, size_t start)
 {
     size_t at = start + 1, length = 0;
     for (int shift = 0; at < kept->bytes && shift < 32; shift += 7) {
@@ -27,10 +27,10 @@ static size_t end_of_record(const struct kept_results *kept, size_t start)
     return LESSER(at + length, kept->bytes);
 }
 
-static void make_room(struct kept_results *kept, size_t bytes)
+static void make_room(struct replay_buffer *kept, size_t bytes)
 {
     size_t dropped = 0;
-    while (dropped < kept->bytes && kept->bytes - dropped + bytes > KEPT_RESULT_BYTES)
+    while (dropped < kept->bytes && kept->bytes - dropped + bytes > REPLAY_BUFFER_BYTES)
         dropped = end_of_record(kept, dropped);
     if (dropped == 0)
         return;
@@ -39,7 +39,7 @@ static void make_room(struct kept_results *kept, size_t bytes)
     kept->totals_bytes = LESSER(kept->totals_bytes, kept->bytes);
 }
 
-static void add_one(struct kept_results *kept, const Recurd__V1__Result *result)
+static void add_one(struct replay_buffer *kept, const Recurd__V1__Result *result)
 {
     Recurd__V1__TrainResponse record = RECURD__V1__TRAIN_RESPONSE__INIT;
     record.n_kept_results = 1;
@@ -53,14 +53,14 @@ static void add_one(struct kept_results *kept, const Recurd__V1__Result *result)
         kept->totals_bytes = 0;
     kept->last_sequence = result->sequence;
     make_room(kept, bytes);
-    if (bytes > KEPT_RESULT_BYTES)
+    if (bytes > REPLAY_BUFFER_BYTES)
         return;
     kept->bytes += recurd__v1__train_response__pack(&record, kept->data + kept->bytes);
     if (begins_totals || kept->totals_bytes > 0)
         kept->totals_bytes += bytes;
 }
 
-void kept_add(struct kept_results *kept, const Recurd__V1__Result *results, size_t count)
+void replay_buffer_add(struct replay_buffer *kept, const Recurd__V1__Result *results, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         add_one(kept, &results[i]);

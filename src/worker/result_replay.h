@@ -6,10 +6,10 @@
 #include "worker/decode.h"
 
 /* Forgets them all, if all are from before `first_wanted`. */
-void kept_open(struct kept_results *kept, uint64_t first_wanted);
+void replay_buffer_open(struct replay_buffer *kept, uint64_t first_wanted);
 /* The oldest give way. So does a set of totals to the next, unless it is its command's first. */
-void kept_add(struct kept_results *kept, const Recurd__V1__Result *results, size_t count);
+void replay_buffer_add(struct replay_buffer *kept, const Recurd__V1__Result *results, size_t count);
 /* Every step that was applied has been added. */
-void kept_close(struct kept_results *kept);
+void replay_buffer_close(struct replay_buffer *kept);
 
 #endif

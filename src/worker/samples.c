@@ -243,7 +243,7 @@ static bool read_batch(struct reader *reader, const struct samples *samples, uin
 }
 
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
-                  struct frame *frame, uint8_t *scratch, struct error *error)
+                  struct step_buffers *frame, uint8_t *scratch, struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;

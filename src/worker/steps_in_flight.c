@@ -22,7 +22,7 @@ static void settle_oldest(struct runner *runner)
     struct workspace *workspace = runner->resident->workspace;
     struct flight *flight = flight_number(runner, runner->settled);
     struct error error;
-    bool waited = frame_wait(flight->frame, &error);
+    bool waited = step_buffers_wait(flight->frame, &error);
     if (waited && !*flight->frame->halted) {
         workspace->applied.sequence = flight->sequence;
         workspace->applied.step += flight->trains;

@@ -45,12 +45,12 @@ _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BY
 
 static void start_keeping(struct stream *stream)
 {
-    struct kept_results *kept = &stream->runner.resident->workspace->kept;
+    struct replay_buffer *kept = &stream->runner.resident->workspace->kept;
     stream->replies.recovered = stream->recovers_results ? kept : NULL;
     if (stream->keep_results_from == 0)
         return;
     stream->replies.kept = kept;
-    kept_open(kept, stream->keep_results_from);
+    replay_buffer_open(kept, stream->keep_results_from);
 }
 
 /* Steps in flight are applied though nobody is listening, so their results are kept too. */
@@ -67,7 +67,7 @@ static void stop_keeping(struct stream *stream)
         progress = runner_advance(&stream->runner, NULL, replies);
         replies_clear(replies);
     } while (progress != PROGRESS_NEEDS_DATA);
-    kept_close(replies->kept);
+    replay_buffer_close(replies->kept);
     replies->kept = NULL;
 }
 
@@ -115,7 +115,8 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     if (!stream)
         return FAIL_OUT_OF_MEMORY(error);
     memset(stream, 0, offsetof(struct stream, replies.results));
-    if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->lane, packet->request_slots, error)) {
+    if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->region, packet->request_slots,
+                   error)) {
         free(stream);
         return false;
     }
@@ -186,14 +187,14 @@ void stream_receive(struct worker *worker, const struct packet *packet)
         finish(stream, NULL);
 }
 
-static bool has_news(const struct stream *stream)
+static bool has_event(const struct stream *stream)
 {
     return stream->replies.result_count > 0 || stream->taken != stream->reported_taken ||
            stream->runner.resident->workspace->applied.sequence != stream->reported_sequence;
 }
 
-static void add_figures(struct stream *stream, Recurd__V1__TrainResponse *response,
-                        Recurd__V1__TimeSpent *spent)
+static void add_stats(struct stream *stream, Recurd__V1__TrainResponse *response,
+                      Recurd__V1__TimeSpent *spent)
 {
     struct meter *meter = &stream->runner.resident->meter;
     if (meter->has_fallback_to_tell) {
@@ -226,7 +227,7 @@ static bool send_reply(struct stream *stream)
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;
         stream->has_told_position = true;
-        add_figures(stream, &response, &spent);
+        add_stats(stream, &response, &spent);
     } else {
         response.waiting = stream->why_waiting.statement;
     }
@@ -250,7 +251,7 @@ static bool send_last_results(struct stream *stream, const struct error *reason)
     stream->runner.failure = *reason;
     for (;;) {
         enum progress progress = runner_advance(&stream->runner, NULL, &stream->replies);
-        if (progress != PROGRESS_MADE && (!has_news(stream) || !send_reply(stream)))
+        if (progress != PROGRESS_MADE && (!has_event(stream) || !send_reply(stream)))
             return stream->replies.result_count == 0;
     }
 }
@@ -399,7 +400,7 @@ static bool fall_asleep(struct stream *stream)
 
 static bool move_to_device(struct stream *stream)
 {
-    if (has_news(stream) && !send_reply(stream))
+    if (has_event(stream) && !send_reply(stream))
         return false;
     stop_running(stream);
     stream->tried_at = UINT64_MAX;
@@ -448,7 +449,7 @@ static bool run_one_step(struct stream *stream)
             if (stream->ended && runner->failure.code == ERROR_NONE &&
                 !runner_expect_complete(runner))
                 break;
-            if (has_news(stream) && !send_reply(stream))
+            if (has_event(stream) && !send_reply(stream))
                 return false;
             if (runner->failure.code != ERROR_NONE)
                 give_up(stream, runner->failure);

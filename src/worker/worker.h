@@ -38,9 +38,9 @@ struct resident {
     uint64_t changed_at, unsaved_since, retry_save_at;
     uint64_t reported_use;
 
-    struct frame predict_frame;
+    struct step_buffers predict_frame;
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
-    struct frame frames[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers frames[MAX_STEPS_IN_FLIGHT];
     struct totals totals;
     struct meter meter;
     struct runner *runner; /* of the stream or job that is running on it */
@@ -53,7 +53,7 @@ struct resident {
 struct worker {
     struct worker_settings settings;
     struct remote_budget budget;
-    struct choice choice;
+    struct selection choice;
     struct backend *backend; /* the choice's */
     struct device_report report;
     struct resident *residents;

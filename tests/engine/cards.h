@@ -15,8 +15,8 @@
 #define CARD_USAGE "cpu|cuda|opencl [LARGEST EVERY]"
 
 struct card_test {
-    struct backend *(*open)(struct card_options options, struct error *error); /* or NULL */
-    long largest, every;                                                       /* or 0 */
+    struct backend *(*open)(struct gpu_options options, struct error *error); /* or NULL */
+    long largest, every;                                                      /* or 0 */
 };
 
 static inline struct card_test read_card_test(int argc, char **argv)
@@ -54,7 +54,7 @@ static inline struct backend *open_card(struct card_test test, uint32_t speedups
     static struct local_budget budget;
     budget = local_budget(&ledger);
     struct backend *backend =
-        test.open((struct card_options){.budget = &budget.budget, .speedups = speedups}, error);
+        test.open((struct gpu_options){.budget = &budget.budget, .speedups = speedups}, error);
 #ifdef HAS_OPENCL
     if (backend && test.every && test.open == opencl_open)
         isolate_tensors(backend, (size_t)test.largest);

@@ -153,15 +153,15 @@ static void compose(struct composition *c, struct backend *backend, struct input
     for (int node = 0; node < DRAWN_NODES;) {
         start_node(c, node);
         c->nodes[node].operation = draw_operation(c, node, c->values[node].shape);
-        struct trial_spec spec = {{1, input, (size_t)node + 1, c->nodes, 1, &names[node + 1]},
-                                  NONE};
-        struct trial trial;
+        struct test_graph_spec spec = {{1, input, (size_t)node + 1, c->nodes, 1, &names[node + 1]},
+                                       NONE};
+        struct test_graph trial;
         struct error error;
-        bool accepted = trial_open(&trial, backend, &spec, &error);
+        bool accepted = test_graph_open(&trial, backend, &spec, &error);
         assert_true(accepted || error.code == ERROR_INVALID);
         if (accepted && shape_elements(trial.plan->program->outputs[0]->shape) <= MOST_ELEMENTS)
             evaluate(c, node++);
-        trial_close(&trial);
+        test_graph_close(&trial);
     }
     for (int node = DRAWN_NODES; node < VALUES - 1; node++) {
         start_node(c, node);
@@ -191,7 +191,7 @@ static void compare(const struct composition *c, const char *what, const float *
                       wanted.data[i]);
 }
 
-static void check(struct composition *c, const struct trial *trial)
+static void check(struct composition *c, const struct test_graph *trial)
 {
     const double step = 1e-7;
     struct tensor slopes = tensor_zeros(c->values[0].shape);
@@ -203,10 +203,10 @@ static void check(struct composition *c, const struct trial *trial)
     for (uint32_t node = 0; node < DRAWN_NODES; node++) {
         assert_string_equal(shape_text(trial->plan->program->outputs[node]->shape).text,
                             shape_text(c->values[node + 1].shape).text);
-        compare(c, c->nodes[node].operation, trial_output(trial, node, &count), c->values[node + 1],
-                &scale);
+        compare(c, c->nodes[node].operation, test_graph_output(trial, node, &count),
+                c->values[node + 1], &scale);
     }
-    compare(c, "the gradient", trial_output(trial, DRAWN_NODES, &count), slopes, &scale);
+    compare(c, "the gradient", test_graph_output(trial, DRAWN_NODES, &count), slopes, &scale);
     free(slopes.data);
 }
 
@@ -220,19 +220,19 @@ void random_compositions_match_the_reference(void **state)
         c.values[0] = tensor_zeros(input.shape);
         compose(&c, *state, &input);
         c.nodes[VALUES - 1] = (struct node_spec)NODE("d", "gradient", "loss", "x");
-        struct trial_spec spec = {
+        struct test_graph_spec spec = {
             {1, &input, VALUES, c.nodes, NAMES("1", "2", "3", "4", "5", "6", "7", "8", "9", "d")},
             NONE};
-        struct trial trial;
+        struct test_graph trial;
         struct error error;
         int32_t count;
-        assert_succeeds(trial_open(&trial, *state, &spec, &error));
-        float *x = trial_input(&trial, 0, &count);
+        assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
+        float *x = test_graph_input(&trial, 0, &count);
         for (int32_t i = 0; i < count; i++)
             c.values[0].data[i] = x[i];
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
         check(&c, &trial);
-        trial_close(&trial);
+        test_graph_close(&trial);
         for (int i = 0; i < VALUES; i++)
             free(c.values[i].data);
     }

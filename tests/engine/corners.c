@@ -12,10 +12,10 @@
 #define WHOLE(name, value)                                                                         \
     {name, "constant", NONE, WITH(N("value", value), TEXT_ATTRIBUTE("dtype", "int32"))}
 
-static void give(struct trial *trial, uint32_t input, size_t count, const float *numbers)
+static void give(struct test_graph *trial, uint32_t input, size_t count, const float *numbers)
 {
     int32_t elements;
-    float *data = trial_input(trial, input, &elements);
+    float *data = test_graph_input(trial, input, &elements);
     assert_int_equal(elements, count);
     for (size_t i = 0; i < count; i++) {
         if (trial->plan->program->inputs[input].value->shape.dtype == DTYPE_INT32)
@@ -25,10 +25,11 @@ static void give(struct trial *trial, uint32_t input, size_t count, const float 
     }
 }
 
-static void expect(const struct trial *trial, uint32_t output, size_t count, const float *wanted)
+static void expect(const struct test_graph *trial, uint32_t output, size_t count,
+                   const float *wanted)
 {
     int32_t elements;
-    const float *data = trial_output(trial, output, &elements);
+    const float *data = test_graph_output(trial, output, &elements);
     bool is_int = trial->plan->program->outputs[output]->shape.dtype == DTYPE_INT32;
     assert_int_equal(elements, count);
     for (size_t i = 0; i < count; i++) {
@@ -38,13 +39,14 @@ static void expect(const struct trial *trial, uint32_t output, size_t count, con
     }
 }
 
-static void run_with(struct trial *trial, struct backend *backend, struct graph_spec graph,
+static void run_with(struct test_graph *trial, struct backend *backend, struct graph_spec graph,
                      size_t count, const float *first_input)
 {
     struct error error;
-    assert_succeeds(trial_open(trial, backend, &(struct trial_spec){graph, NONE}, &error));
+    assert_succeeds(
+        test_graph_open(trial, backend, &(struct test_graph_spec){graph, NONE}, &error));
     give(trial, 0, count, first_input);
-    assert_succeeds(trial_step(trial, &error));
+    assert_succeeds(test_graph_step(trial, &error));
 }
 
 void lengths_give_shapes(void **state)
@@ -63,7 +65,7 @@ void lengths_give_shapes(void **state)
               NODE("wide", "broadcast", "tail", "rows", "steps"),
               NODE("shares", "divide", "x", "rows")),
         NAMES("head", "numbers", "padded", "tiled", "wide", "shares", "all")};
-    struct trial trial;
+    struct test_graph trial;
     run_with(&trial, *state, graph, FLOATS(1, 2, 3, 4, 5, 6));
     expect(&trial, 0, FLOATS(1, 2, 3, 4));
     expect(&trial, 1, FLOATS(0, 1, 2, 3, 4, 5));
@@ -72,7 +74,7 @@ void lengths_give_shapes(void **state)
     expect(&trial, 4, FLOATS(3, 3, 3, 6, 6, 6));
     expect(&trial, 5, FLOATS(0.5f, 1, 1.5f, 2, 2.5f, 3));
     expect(&trial, 6, FLOATS(6));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 /* The gradient of the sum of node "y", which may read x (2, 2, 2) and the constants. */
@@ -83,10 +85,10 @@ static void expect_gradient(struct backend *backend, struct node_spec y, size_t 
                                NODES(CONSTANT("0", 0), CONSTANT("2", 2), y,
                                      NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
                                NAMES("d")};
-    struct trial trial;
+    struct test_graph trial;
     run_with(&trial, backend, graph, FLOATS(2, 2, 0, 1, 2, 2, 2, -1));
     expect(&trial, 0, count, wanted);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 #define GRADIENT(y, ...) expect_gradient(*state, (struct node_spec)y, FLOATS(__VA_ARGS__))
@@ -112,10 +114,10 @@ void ties_and_corners_have_their_gradients(void **state)
         NODES({"y", "min", NAMES("x"), WITH(INTEGERS_ATTRIBUTE("axes", 0, 2))},
               NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
         NAMES("d")};
-    struct trial trial;
+    struct test_graph trial;
     run_with(&trial, *state, apart, FLOATS(1, 1, 5, 4, 1, 2, 6, 7));
     expect(&trial, 0, FLOATS(1 / 3.0f, 1 / 3.0f, 0, 1, 1 / 3.0f, 0, 0, 0));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void special_numbers_come_through(void **state)
@@ -132,7 +134,7 @@ void special_numbers_come_through(void **state)
               NODE("shares", "softmax", "masked"), CONSTANT("half", 0.5),
               NODE("halves", "add", "x", "half"), NODE("even", "round", "halves")),
         NAMES("nan", "inf", "largest", "least", "safe", "pooled", "top:1", "shares", "even")};
-    struct trial trial;
+    struct test_graph trial;
     run_with(&trial, *state, graph, FLOATS(1, -1, 0, 1));
     expect(&trial, 0, FLOATS(0, 1, 0, 0));
     expect(&trial, 1, FLOATS(0, 0, 1, 0));
@@ -143,13 +145,13 @@ void special_numbers_come_through(void **state)
     expect(&trial, 6, FLOATS(1, 0, 3, 2));
     expect(&trial, 7, FLOATS(0, 1));
     expect(&trial, 8, FLOATS(2, 0, 0, 2));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 /* The first column of x is ids, and so are all of `more`; the padding is not the client's. */
 void sent_ids_are_checked_where_they_lie(void **state)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 2)}, {"more", IDS(2, 1)}, {"table", SHAPE(4, 2)},
                 {"positions", IDS(2)}),
          NODES(NODE("turned", "transpose", "x"),
@@ -161,28 +163,28 @@ void sent_ids_are_checked_where_they_lie(void **state)
                ALONG("taken", "take", 0, "table", "positions")),
          NAMES("vectors", "taken")},
         NONE};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
     const struct program *program = trial.plan->program;
     give(&trial, 0, FLOATS(0, -50, 3.5f, 50, -0.5f, 4));
     give(&trial, 3, FLOATS(-4, 3));
-    assert_succeeds(frame_check_inputs(&trial.frame, program, &error));
+    assert_succeeds(step_buffers_check_inputs(&trial.frame, program, &error));
     give(&trial, 3, FLOATS(3, -5));
-    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
                  "\"positions\" holds the id -5 at [1], but ids run from -4 to 3");
     give(&trial, 3, FLOATS(0, 0));
     give(&trial, 0, FLOATS(0, 0, 0, 0, -1, 0));
-    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
                  "\"x\" holds the id -1 at [2, 0], but ids run from 0 to 3");
     assert_non_null(strstr(error.hint, "mask_zero"));
     give(&trial, 0, FLOATS(0, 0, 0x1p32f, 0, 0, 0));
-    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
                  "the id 4294967296 at [1, 0]");
     give(&trial, 1, FLOATS(3, 4));
-    assert_fails(frame_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
                  "\"more\" holds the id 4 at [1, 0]");
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 /* Runs node "y" on whole numbers that come to it as "ids", and as "floats" that are 1e4 times as
@@ -190,7 +192,7 @@ void sent_ids_are_checked_where_they_lie(void **state)
 static void expect_outcome(struct backend *backend, struct node_spec y, const char *cause,
                            int32_t first, int32_t second)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"sent", IDS(2)}, {"table", SHAPE(2, 3)}),
          NODES(CONSTANT("1e4", 1e4), NODE("ids", "maximum", "sent", "sent"),
                NODE("floats", "multiply", "ids", "1e4"), ALONG("row", "expand_dims", 0, "ids"),
@@ -201,14 +203,14 @@ static void expect_outcome(struct backend *backend, struct node_spec y, const ch
                VARIABLE("count"), NODE("counted", "increment", "count")),
          NAMES("y")},
         INPUTS({"count", COUNTER})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     int32_t elements, before, after;
-    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
     const struct variable *count = variables_find(&trial.workspace->variables, "count", &error);
-    memcpy(trial_input(&trial, 0, &elements), (int32_t[]){first, second}, 2 * ELEMENT_BYTES);
+    memcpy(test_graph_input(&trial, 0, &elements), (int32_t[]){first, second}, 2 * ELEMENT_BYTES);
     assert_succeeds(workspace_read(trial.workspace, count, 0, &before, sizeof before, &error));
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_step(&trial, &error));
     assert_succeeds(workspace_read(trial.workspace, count, 0, &after, sizeof after, &error));
     assert_int_equal(after - before, cause == NULL);
     assert_int_equal(*trial.frame.halted != 0, cause != NULL);
@@ -217,7 +219,7 @@ static void expect_outcome(struct backend *backend, struct node_spec y, const ch
         assert_fails(false, ERROR_INVALID, cause);
         assert_non_null(strstr(error.statement, "Node \"y\""));
     }
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 #define OUTCOME(y, ...) expect_outcome(*state, (struct node_spec)y, __VA_ARGS__)
@@ -278,12 +280,12 @@ static void expect_clipped(struct backend *backend, float unit, float factor)
                                      {"b", "slice", NAMES("x"), WITH(N("axis", 0), N("start", 1))},
                                      NODE("y", "clip_by_norm", "limit", "a", "b")),
                                NAMES("y", "y:1")};
-    struct trial trial;
+    struct test_graph trial;
     int32_t count;
     run_with(&trial, backend, graph, FLOATS(3 * unit, -4 * unit));
-    assert_true(fabsf(*trial_output(&trial, 0, &count) - 3 * factor) < 1e-5f);
-    assert_true(fabsf(*trial_output(&trial, 1, &count) + 4 * factor) < 1e-5f);
-    trial_close(&trial);
+    assert_true(fabsf(*test_graph_output(&trial, 0, &count) - 3 * factor) < 1e-5f);
+    assert_true(fabsf(*test_graph_output(&trial, 1, &count) + 4 * factor) < 1e-5f);
+    test_graph_close(&trial);
 }
 
 void huge_tensors_are_clipped_by_their_norm(void **state)
@@ -313,11 +315,11 @@ void many_parts_are_joined_in_order(void **state)
               {"y", "concatenate", MAX_NODE_INPUTS, parts, WITH(N("axis", 1))},
               NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
         NAMES("y", "d")};
-    struct trial trial;
+    struct test_graph trial;
     run_with(&trial, *state, graph, FLOATS(1, 2));
     expect(&trial, 0, COUNT_OF(wanted), wanted);
     expect(&trial, 1, FLOATS(uses, uses));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 /* A part may begin anywhere in one of the generator's blocks of four. */
@@ -326,23 +328,23 @@ void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state)
     enum {
         COUNT = 4200
     };
-    struct trial_spec spec = {{INPUTS({"step", COUNTER}),
-                               NODES({"y", "random_normal", NAMES("step"),
-                                      WITH(N("seed", 5), INTEGERS_ATTRIBUTE("shape", COUNT))}),
-                               NAMES("y")},
-                              NONE};
+    struct test_graph_spec spec = {{INPUTS({"step", COUNTER}),
+                                    NODES({"y", "random_normal", NAMES("step"),
+                                           WITH(N("seed", 5), INTEGERS_ATTRIBUTE("shape", COUNT))}),
+                                    NAMES("y")},
+                                   NONE};
     static float whole[COUNT];
     for (uint32_t first = 0; first < 6; first++) {
-        struct trial trial;
+        struct test_graph trial;
         struct error error;
         int32_t count;
-        assert_succeeds(trial_open(&trial, *state, &spec, &error));
+        assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
         trial.plan->program->first->params.kernel.random.first_element = first;
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
         if (first == 0)
-            memcpy(whole, trial_output(&trial, 0, &count), sizeof whole);
-        assert_memory_equal(trial_output(&trial, 0, &count), whole + first,
+            memcpy(whole, test_graph_output(&trial, 0, &count), sizeof whole);
+        assert_memory_equal(test_graph_output(&trial, 0, &count), whole + first,
                             (COUNT - first) * sizeof(float));
-        trial_close(&trial);
+        test_graph_close(&trial);
     }
 }

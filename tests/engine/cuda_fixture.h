@@ -16,7 +16,7 @@ static inline int open_cuda(void **state)
     struct error error;
     standin_reset();
     budget = local_budget(&ledger);
-    struct cuda *cuda = *state = cuda_open((struct card_options){.budget = &budget.budget}, &error);
+    struct cuda *cuda = *state = cuda_open((struct gpu_options){.budget = &budget.budget}, &error);
     assert_succeeds(cuda);
     honest = cuda->api;
     return 0;
@@ -34,11 +34,11 @@ static inline int close_cuda(void **state)
 }
 
 /* Whether the self-check's comparison with the CPU objects to the path. */
-static inline bool is_switched_off(struct cuda *cuda, enum path path)
+static inline bool is_switched_off(struct cuda *cuda, enum feature feature)
 {
     struct error error;
-    self_check(&cuda->backend, &error);
-    return cuda->backend.switched_off[path].code != ERROR_NONE;
+    selftest(&cuda->backend, &error);
+    return cuda->backend.switched_off[feature].code != ERROR_NONE;
 }
 
 #define ON_CUDA(test) cmocka_unit_test_setup_teardown(test, open_cuda, close_cuda)

@@ -19,7 +19,7 @@
 
 /* A stateful LSTM with dropout. Its outputs are the loss and one gradient. */
 #define TRAINING_SPEC                                                                              \
-    ((struct trial_spec){                                                                          \
+    ((struct test_graph_spec){                                                                     \
         {INPUTS({"x", SHAPE(4, 6, 3)}, {"y", SHAPE(4, 5)}),                                        \
          NODES(VARIABLE("count"), VARIABLE("h"), VARIABLE("c"),                                    \
                {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.05))},                  \

@@ -54,7 +54,8 @@ static bool execute_apart(struct backend *backend, const struct instruction *ins
     for (int i = 0; i < instruction->operand_count; i++)
         has_sizes &= !operands[i].buffer || instruction->operands[i];
     if (!has_sizes || instruction->repetition.loop ||
-        (instruction->kind == INSTRUCTION_OPTIMIZE && uses_speedup(backend, PATH_FUSED_OPTIMIZER)))
+        (instruction->kind == INSTRUCTION_OPTIMIZE &&
+         uses_speedup(backend, FEATURE_FUSED_OPTIMIZER)))
         return opencl_execute(backend, instruction, operands, scratch, error);
     struct opencl *cl = (struct opencl *)backend;
     int count = instruction->operand_count;

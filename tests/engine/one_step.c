@@ -8,7 +8,7 @@
 int main(int argc, char **argv)
 {
     struct card_test card = read_card_test(argc, argv);
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(64, 100, 32)}, {"y", SHAPE(64, 1)}),
          NODES(VARIABLE("count"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 1e-3))},
                NODE("gru", "gru", "x", "kernel", "recurrent", "bias"),
@@ -26,17 +26,18 @@ int main(int argc, char **argv)
         return 2;
     }
     struct error error;
-    struct trial trial;
+    struct test_graph trial;
     struct backend *backend = open_card(card, wanted_speedups(), &error);
     /* The self-check's launches would bury the step's. */
     if (backend)
         backend->speedups = backend->speedups_wanted;
-    if (!backend || !trial_open(&trial, backend, &spec, &error) || !trial_step(&trial, &error)) {
+    if (!backend || !test_graph_open(&trial, backend, &spec, &error) ||
+        !test_graph_step(&trial, &error)) {
         fprintf(stderr, "%s. %s\n", error.statement, error.hint);
         return 1;
     }
     printf("One step on %s: %s\n", backend->name, backend->description);
-    trial_close(&trial);
+    test_graph_close(&trial);
     backend->close(backend);
     return 0;
 }

@@ -129,12 +129,12 @@ void experiment_open(struct experiment *e, const struct recurrent_case *c, struc
     struct plain_layer *l = &e->c.layer;
     design(e);
     assert_succeeds(
-        trial_open(&e->trial, backend, &(struct trial_spec){.graph = e->graph}, &error));
+        test_graph_open(&e->trial, backend, &(struct test_graph_spec){.graph = e->graph}, &error));
     for (int input = 0; input < PLAIN_INPUTS; input++) {
         if (!HAS(c->given, input))
             continue;
         int32_t count;
-        float *data = trial_input(&e->trial, e->input_at[input], &count);
+        float *data = test_graph_input(&e->trial, e->input_at[input], &count);
         long fan = input == IN_KERNEL ? l->inputs : (input == IN_RECURRENT_KERNEL ? l->units : 1);
         l->in[input] = zeros(count);
         for (int32_t i = 0; i < count; i++)
@@ -150,7 +150,7 @@ void experiment_open(struct experiment *e, const struct recurrent_case *c, struc
 
 void experiment_close(struct experiment *e)
 {
-    trial_close(&e->trial);
+    test_graph_close(&e->trial);
     for (int i = 0; i < PLAIN_INPUTS; i++)
         free(e->c.layer.in[i]);
     for (int i = 0; i < PLAIN_RESULTS; i++)
@@ -165,7 +165,7 @@ static void draw_mask(struct experiment *e)
     struct plain_layer *l = &e->c.layer;
     uint32_t *seed = &e->c.seed;
     int32_t count;
-    float *mask = trial_input(&e->trial, e->input_at[IN_MASK], &count);
+    float *mask = test_graph_input(&e->trial, e->input_at[IN_MASK], &count);
     uint32_t patterns = draw(seed, 20) == 0 ? 1 : 6;
     for (long row = 0; row < l->batch; row++) {
         uint32_t pattern = draw(seed, patterns), edge = draw(seed, (uint32_t)l->steps);
@@ -232,13 +232,13 @@ void experiment_step(struct experiment *e, int32_t step, bool watches)
     struct backend *backend = e->trial.workspace->backend;
     struct error error;
     int32_t count;
-    *(int32_t *)trial_input(&e->trial, e->step_at, &count) = step;
+    *(int32_t *)test_graph_input(&e->trial, e->step_at, &count) = step;
     if (HAS(e->c.given, IN_MASK))
         draw_mask(e);
     watched.experiment = e;
     watched.execute = backend->execute;
     backend->execute = watches ? watch : backend->execute;
-    bool stepped = trial_step(&e->trial, &error);
+    bool stepped = test_graph_step(&e->trial, &error);
     backend->execute = watched.execute;
     watched.experiment = NULL;
     assert_succeeds(stepped);
@@ -252,8 +252,9 @@ static double reference_loss(struct experiment *e)
     double loss = 0;
     for (int result = 0; result < PLAIN_RESULTS; result++) {
         int32_t count = 0;
-        const float *weights =
-            HAS(e->c.read, result) ? trial_input(&e->trial, e->weights_at[result], &count) : NULL;
+        const float *weights = HAS(e->c.read, result)
+                                   ? test_graph_input(&e->trial, e->weights_at[result], &count)
+                                   : NULL;
         for (int32_t i = 0; i < count; i++)
             loss += e->results[result][i] * weights[i];
     }
@@ -278,7 +279,7 @@ static void check_gradient(struct experiment *e, uint32_t output, double *input)
 {
     const double step = 1e-7;
     int32_t count;
-    const float *gradient = trial_output(&e->trial, output, &count);
+    const float *gradient = test_graph_output(&e->trial, output, &count);
     double *original = memcpy(zeros(count), input, count * sizeof *input), *signs = zeros(count);
     double got = 0, squares = 0, losses[2];
     for (int32_t i = 0; i < count; i++) {
@@ -306,7 +307,7 @@ void experiment_check(struct experiment *e)
         if (!HAS(e->c.read, result))
             continue;
         int32_t count;
-        const float *got = trial_output(&e->trial, output, &count);
+        const float *got = test_graph_output(&e->trial, output, &count);
         assert_true(shape_equal(e->trial.plan->program->outputs[output]->shape,
                                 result_shape(&e->c.layer, result)));
         double scale = 1e-2;

@@ -35,7 +35,7 @@ struct experiment {
     struct node_spec nodes[3 + 3 * MAX_RESULTS];
     const char *links[MAX_RESULTS][5], *gradient_inputs[1 + MAX_CASE_INPUTS];
     const char *outputs[MAX_RESULTS + MAX_CASE_INPUTS];
-    struct trial_spec spec;
+    struct test_graph_spec spec;
 };
 
 static bool is_used(const struct experiment *e, int result)
@@ -115,13 +115,13 @@ static double element(const float *data, enum dtype dtype, int32_t i)
     return dtype == DTYPE_INT32 ? (double)((const int32_t *)data)[i] : data[i];
 }
 
-static void run(struct experiment *e, struct trial *trial, struct backend *backend)
+static void run(struct experiment *e, struct test_graph *trial, struct backend *backend)
 {
     struct error error;
-    assert_succeeds(trial_open(trial, backend, &e->spec, &error));
+    assert_succeeds(test_graph_open(trial, backend, &e->spec, &error));
     for (uint32_t input = 0; input < e->spec.graph.input_count; input++) {
         int32_t count;
-        float *data = trial_input(trial, input, &count);
+        float *data = test_graph_input(trial, input, &count);
         enum dtype dtype = e->inputs[input].shape.dtype;
         for (int32_t i = 0; i < count; i++) {
             if (dtype == DTYPE_FLOAT32 && input < e->node.input_count) {
@@ -136,13 +136,13 @@ static void run(struct experiment *e, struct trial *trial, struct backend *backe
             e->inputs[input].data[i] = element(data, dtype, i);
         }
     }
-    assert_succeeds(trial_step(trial, &error));
+    assert_succeeds(test_graph_step(trial, &error));
     assert_int_equal(*trial->frame.halted, 0);
 }
 
-static void finish(struct experiment *e, struct trial *trial)
+static void finish(struct experiment *e, struct test_graph *trial)
 {
-    trial_close(trial);
+    test_graph_close(trial);
     assert_int_equal(account_host_bytes(&trial->ledger.total), 0);
     assert_int_equal(account_device_bytes(&trial->ledger.total), 0);
     free_tensors(e->inputs, e->spec.graph.input_count);
@@ -175,7 +175,7 @@ static void compare(const struct experiment *e, const char *what, int32_t at, do
 }
 
 /* Returns the number of outputs that it covered. */
-static uint32_t check_results(struct experiment *e, const struct trial *trial)
+static uint32_t check_results(struct experiment *e, const struct test_graph *trial)
 {
     uint32_t output = 0;
     reference_loss(e);
@@ -186,7 +186,7 @@ static uint32_t check_results(struct experiment *e, const struct trial *trial)
         assert_string_equal(shape_text(trial->plan->program->outputs[output]->shape).text,
                             shape_text(wanted.shape).text);
         int32_t count;
-        const float *got = trial_output(trial, output++, &count);
+        const float *got = test_graph_output(trial, output++, &count);
         double scale = 0;
         for (int32_t i = 0; i < count && wanted.shape.dtype == DTYPE_FLOAT32; i++)
             scale = fmax(scale, fabs(wanted.data[i]));
@@ -250,13 +250,13 @@ static void check_cases(struct backend *backend, bool with_gradients)
 {
     for (size_t i = 0; i < case_count; i++) {
         struct experiment e;
-        struct trial trial;
+        struct test_graph trial;
         design(&e, &cases[i], with_gradients);
         run(&e, &trial, backend);
         uint32_t output = check_results(&e, &trial);
         for (int source = 0; source < e.source_count; source++) {
             int32_t count;
-            const float *got = trial_output(&trial, output++, &count);
+            const float *got = test_graph_output(&trial, output++, &count);
             check_gradient(&e, e.sources[source], got, count);
         }
         finish(&e, &trial);
@@ -281,7 +281,7 @@ TEST(a_second_run_gives_the_same_bits)
     struct backend *twin = open_twin ? open_twin() : *state;
     for (size_t i = 0; i < case_count; i++) {
         struct experiment e[2];
-        struct trial trials[2];
+        struct test_graph trials[2];
         for (int k = 0; k < 2; k++) {
             design(&e[k], &cases[i], true);
             run(&e[k], &trials[k], k ? twin : *state);
@@ -299,9 +299,9 @@ TEST(the_self_check_passes)
 {
     struct backend *backend = *state;
     struct error error;
-    assert_succeeds(self_check(backend, &error));
-    for (enum path path = 0; path < PATH_COUNT; path++)
-        assert_string_equal(backend->switched_off[path].statement, "");
+    assert_succeeds(selftest(backend, &error));
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        assert_string_equal(backend->switched_off[feature].statement, "");
 }
 
 TEST(every_operation_has_a_case)

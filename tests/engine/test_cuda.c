@@ -20,16 +20,16 @@ TEST(the_self_check_runs_every_kernel)
     struct cuda *cuda = *state;
     assert_string_not_equal(standin_unused_kernel(), "");
     cuda->backend.speedups_wanted = DEFAULT_SPEEDUPS;
-    assert_false(is_switched_off(cuda, PATH_BASIC));
+    assert_false(is_switched_off(cuda, FEATURE_BASIC));
     assert_string_equal(standin_unused_kernel(), "");
 }
 
 TEST(without_a_mistake_nothing_is_caught)
 {
     struct cuda *cuda = *state;
-    assert_false(is_switched_off(cuda, PATH_BASIC));
-    assert_int_equal(cuda->backend.switched_off[PATH_LSTM].code, ERROR_NONE);
-    assert_int_equal(cuda->backend.switched_off[PATH_GRU].code, ERROR_NONE);
+    assert_false(is_switched_off(cuda, FEATURE_BASIC));
+    assert_int_equal(cuda->backend.switched_off[FEATURE_LSTM].code, ERROR_NONE);
+    assert_int_equal(cuda->backend.switched_off[FEATURE_GRU].code, ERROR_NONE);
     assert_int_equal(standin_violations(), 0);
 }
 
@@ -43,7 +43,7 @@ TEST(arithmetic_that_does_not_wait_for_its_upload_is_caught)
 {
     struct cuda *cuda = *state;
     cuda->api.cuStreamWaitEvent = skip_waiting_for_stream;
-    assert_true(is_switched_off(cuda, PATH_BASIC));
+    assert_true(is_switched_off(cuda, FEATURE_BASIC));
     assert_true(standin_violations() > 0);
 }
 
@@ -57,7 +57,7 @@ TEST(a_host_that_does_not_wait_for_its_results_is_caught)
 {
     struct cuda *cuda = *state;
     cuda->api.cuEventSynchronize = cuda->api.cuEventQuery = skip_waiting_for_host;
-    assert_true(is_switched_off(cuda, PATH_BASIC));
+    assert_true(is_switched_off(cuda, FEATURE_BASIC));
 }
 
 static cudnnStatus_t understate_workspace(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
@@ -74,7 +74,7 @@ TEST(a_short_workspace_is_caught)
 {
     struct cuda *cuda = *state;
     cuda->api.cudnnGetRNNTempSpaceSizes = understate_workspace;
-    assert_true(is_switched_off(cuda, PATH_LSTM));
+    assert_true(is_switched_off(cuda, FEATURE_LSTM));
     assert_violation("work");
 }
 
@@ -94,7 +94,7 @@ TEST(a_host_pointer_is_caught)
 {
     struct cuda *cuda = *state;
     cuda->api.cublasSgemm = multiply_from_host;
-    assert_true(is_switched_off(cuda, PATH_BASIC));
+    assert_true(is_switched_off(cuda, FEATURE_BASIC));
     assert_violation("device");
 }
 
@@ -113,9 +113,10 @@ TEST(swapped_gates_are_caught)
 {
     struct cuda *cuda = *state;
     cuda->api.cudnnGetRNNWeightParams = swap_gates;
-    assert_true(is_switched_off(cuda, PATH_GRU));
-    assert_non_null(strstr(cuda->backend.switched_off[PATH_GRU].statement, "differ from the CPU"));
-    assert_int_equal(cuda->backend.switched_off[PATH_BASIC].code, ERROR_NONE);
+    assert_true(is_switched_off(cuda, FEATURE_GRU));
+    assert_non_null(
+        strstr(cuda->backend.switched_off[FEATURE_GRU].statement, "differ from the CPU"));
+    assert_int_equal(cuda->backend.switched_off[FEATURE_BASIC].code, ERROR_NONE);
 }
 
 static bool backward_has_begun;
@@ -139,9 +140,10 @@ TEST(an_unzeroed_weight_gradient_is_caught)
     struct cuda *cuda = *state;
     cuda->backend.execute = note_backward;
     cuda->api.cuMemsetD32Async = clear_except_in_backward;
-    assert_true(is_switched_off(cuda, PATH_LSTM));
-    assert_non_null(strstr(cuda->backend.switched_off[PATH_LSTM].statement, "differ from the CPU"));
-    assert_int_equal(cuda->backend.switched_off[PATH_BASIC].code, ERROR_NONE);
+    assert_true(is_switched_off(cuda, FEATURE_LSTM));
+    assert_non_null(
+        strstr(cuda->backend.switched_off[FEATURE_LSTM].statement, "differ from the CPU"));
+    assert_int_equal(cuda->backend.switched_off[FEATURE_BASIC].code, ERROR_NONE);
 }
 
 /* Only the recurrent kernels' products have rows that lie apart. */
@@ -159,31 +161,31 @@ TEST(wrong_recurrent_kernels_refuse_the_layers_that_need_them)
 {
     struct cuda *cuda = *state;
     cuda->api.cublasSgemm = ignore_stride;
-    assert_true(is_switched_off(cuda, PATH_RECURRENT));
-    struct trial trial;
+    assert_true(is_switched_off(cuda, FEATURE_RECURRENT));
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
-    trial_close(&trial);
-    struct trial_spec simple = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"w", SHAPE(4, 4)}),
-                                 NODES(NODE("n", "simple_rnn", "x", "w", "w")), NAMES("n")},
-                                NONE};
-    assert_fails(trial_open(&trial, *state, &simple, &error), ERROR_PRECONDITION,
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
+    test_graph_close(&trial);
+    struct test_graph_spec simple = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"w", SHAPE(4, 4)}),
+                                      NODES(NODE("n", "simple_rnn", "x", "w", "w")), NAMES("n")},
+                                     NONE};
+    assert_fails(test_graph_open(&trial, *state, &simple, &error), ERROR_PRECONDITION,
                  "failed the self-check on cuda:0");
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 TEST(the_next_batch_is_copied_while_a_step_computes)
 {
-    struct trial queued, one_by_one;
+    struct test_graph queued, one_by_one;
     struct error error;
-    assert_succeeds(trial_open(&queued, *state, &TRAINING_SPEC, &error));
-    assert_succeeds(trial_open(&one_by_one, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&queued, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&one_by_one, *state, &TRAINING_SPEC, &error));
     const struct program *program = queued.plan->program;
-    struct frame frames[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers frames[MAX_STEPS_IN_FLIGHT];
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
-        assert_succeeds(trial_step(&one_by_one, &error));
-        frames[i] = frame_empty(*state, &queued.budget.budget);
-        assert_succeeds(frame_fit(&frames[i], program, &error));
+        assert_succeeds(test_graph_step(&one_by_one, &error));
+        frames[i] = step_buffers_empty(*state, &queued.budget.budget);
+        assert_succeeds(step_buffers_fit(&frames[i], program, &error));
         memcpy(frames[i].inputs, queued.frame.inputs, program->input_block_bytes);
     }
     size_t before = standin_overlapped_copies();
@@ -192,9 +194,9 @@ TEST(the_next_batch_is_copied_while_a_step_computes)
     assert_int_equal(standin_overlapped_copies() - before, MAX_STEPS_IN_FLIGHT - 1);
     assert_true(same_contents(queued.workspace, contents_of(one_by_one.workspace)));
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        frame_release(&frames[i]);
-    trial_close(&queued);
-    trial_close(&one_by_one);
+        step_buffers_release(&frames[i]);
+    test_graph_close(&queued);
+    test_graph_close(&one_by_one);
     assert_int_equal(standin_violations(), 0);
 }
 
@@ -206,30 +208,30 @@ static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, 
 
 TEST(a_snapshot_moves_to_the_cpu)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     void *cpu;
     open_cpu(&cpu);
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                    trial_step(&trial, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                    test_graph_step(&trial, &error));
     struct workspace *moved = workspace_create(cpu, &trial.budget.budget, &error);
     assert_succeeds(snapshot_write(trial.workspace, "moved.safetensors", &error) &&
                     snapshot_read(moved, "moved.safetensors", decode_training_graph, &error));
     unlink("moved.safetensors");
     assert_true(same_contents(moved, contents_of(trial.workspace)));
     workspace_destroy(moved);
-    trial_close(&trial);
+    test_graph_close(&trial);
     close_backend(&cpu);
 }
 
-static struct choice choice;
+static struct selection choice;
 
 static bool choose_card(enum growth growth, uint32_t speedups, struct error *error)
 {
     budget = local_budget(&ledger);
     struct device_request request = {DEVICE_CUDA, .speedups = speedups, .growth = growth,
                                      .cap_bytes = 8 * MIB};
-    return choice_open(&choice, request, &budget.budget, error);
+    return selection_open(&choice, request, &budget.budget, error);
 }
 
 static size_t free_on_card(void)
@@ -245,7 +247,7 @@ static void check_growth(enum growth growth, bool has_paging)
     struct error error;
     setenv("RECURD_STANDIN_NO_VMM", has_paging ? "0" : "1", true);
     standin_reset();
-    assert_succeeds(choose_card(growth, 1u << PATH_VIRTUAL_MEMORY, &error));
+    assert_succeeds(choose_card(growth, 1u << FEATURE_VIRTUAL_MEMORY, &error));
     assert_int_equal(choice.backend->memory.paging != NULL, has_paging);
     size_t at_start = free_on_card();
     struct span spans[3];
@@ -262,7 +264,7 @@ static void check_growth(enum growth growth, bool has_paging)
     for (int i = 0; i < 3; i++)
         growth_give_back(&choice.backend->memory, spans[i], i == 1 ? 4 * MIB : 2 * MIB);
     assert_int_equal(free_on_card(), at_start);
-    choice_close(&choice);
+    selection_close(&choice);
     unsetenv("RECURD_STANDIN_NO_VMM");
     assert_int_equal(standin_violations(), 0);
     assert_int_equal(standin_live_objects(), 0);
@@ -302,7 +304,7 @@ TEST(reserved_memory_is_cleared_for_its_next_owner)
     standin_reset();
     assert_succeeds(choose_card(GROWTH_RESERVE, 0, &error));
     check_clearing(choice.backend);
-    choice_close(&choice);
+    selection_close(&choice);
     unsetenv("RECURD_STANDIN_NO_VMM");
 
     struct backend *cpu = cpu_open((struct cpu_options){1, 0}, &error);
@@ -315,21 +317,21 @@ TEST(reserved_memory_is_cleared_for_its_next_owner)
 /* Returns the kernels that its last step launched one by one. */
 static size_t train_with(uint32_t speedups, struct contents *contents)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     size_t launches = 0;
     standin_reset();
     assert_succeeds(choose_card(GROWTH_GROW, speedups, &error));
     assert_int_equal(choice.backend->speedups, speedups);
-    assert_succeeds(trial_open(&trial, choice.backend, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error));
     for (int step = 0; step < 4; step++) {
         launches = standin_kernel_launches();
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
     }
     launches = standin_kernel_launches() - launches;
     *contents = contents_of(trial.workspace);
-    trial_close(&trial);
-    choice_close(&choice);
+    test_graph_close(&trial);
+    selection_close(&choice);
     assert_int_equal(standin_violations(), 0);
     return launches;
 }
@@ -339,25 +341,26 @@ TEST(speedups_save_launches_and_change_no_result)
     struct contents plain, fast;
     size_t launches = train_with(0, &plain);
     assert_int_equal(standin_persistent_passes() + standin_graph_launches(), 0);
-    assert_int_equal(train_with(1u << PATH_FUSED_OPTIMIZER, &fast), launches - 2);
+    assert_int_equal(train_with(1u << FEATURE_FUSED_OPTIMIZER, &fast), launches - 2);
     assert_memory_equal(&plain, &fast, sizeof plain);
     /* The copy of its inputs. */
     assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 1);
     assert_true(standin_persistent_passes() > 0 && standin_graph_launches() > 0);
     assert_memory_equal(&plain, &fast, sizeof plain);
-    train_with(1u << PATH_TF32, &fast);
+    train_with(1u << FEATURE_TF32, &fast);
     assert_memory_not_equal(&plain, &fast, sizeof plain);
 }
 
 /* False if it failed. */
 static bool train_once(bool starts_cleanly, const char *fault)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
     standin_reset();
     if (!choose_card(GROWTH_GROW,
-                     1u << PATH_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly << PATH_FUSED_OPTIMIZER,
+                     1u << FEATURE_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly
+                                                        << FEATURE_FUSED_OPTIMIZER,
                      &error))
         return false;
     choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
@@ -365,13 +368,13 @@ static bool train_once(bool starts_cleanly, const char *fault)
         setenv("RECURD_STANDIN_FAULT", fault, true);
         standin_reset();
     }
-    bool ok = trial_open(&trial, choice.backend, &TRAINING_SPEC, &error);
+    bool ok = test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error);
     for (int step = 0; ok && step < 3; step++)
-        ok = trial_step(&trial, &error);
+        ok = test_graph_step(&trial, &error);
     assert_true(ok || (error.statement[0] && error.hint[0]));
-    trial_close(&trial);
+    test_graph_close(&trial);
     assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
-    choice_close(&choice);
+    selection_close(&choice);
     return ok;
 }
 

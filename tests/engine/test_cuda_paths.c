@@ -4,7 +4,7 @@
 #include "engine/backend/cuda/recurrent_cudnn.h"
 #include "recurrent_forms.h"
 
-#define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << PATH_TF32)
+#define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << FEATURE_TF32)
 
 enum pass {
     DESCRIBING = 1,
@@ -112,26 +112,26 @@ static struct backend *plant(struct cuda *cuda, uint32_t speedups, struct plan_o
     cuda->api.cudnnRNNBackwardData_v8 = backward_data;
     cuda->api.cudnnRNNBackwardWeights_v8 = backward_weights;
     cuda->backend.speedups_wanted = cuda->backend.speedups =
-        speedups & ~(1u << PATH_VIRTUAL_MEMORY);
+        speedups & ~(1u << FEATURE_VIRTUAL_MEMORY);
     memset(cuda->backend.switched_off, 0, sizeof cuda->backend.switched_off);
     cuda->backend.counts = (struct device_counts){0};
     return &cuda->backend;
 }
 
-static void assert_switched_off(struct cuda *cuda, enum path path, const char *cause)
+static void assert_switched_off(struct cuda *cuda, enum feature feature, const char *cause)
 {
-    assert_true(is_switched_off(cuda, path));
-    if (!strstr(cuda->backend.switched_off[path].statement, cause))
-        FAIL_TEST("expected \"%s\" in: %s", cause, cuda->backend.switched_off[path].statement);
+    assert_true(is_switched_off(cuda, feature));
+    if (!strstr(cuda->backend.switched_off[feature].statement, cause))
+        FAIL_TEST("expected \"%s\" in: %s", cause, cuda->backend.switched_off[feature].statement);
 }
 
 TEST(a_sound_card_keeps_every_path)
 {
     struct error error;
     struct backend *backend = plant(*state, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
-    assert_succeeds(self_check(backend, &error));
-    for (enum path path = 0; path < PATH_COUNT; path++)
-        assert_string_equal(backend->switched_off[path].statement, "");
+    assert_succeeds(selftest(backend, &error));
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        assert_string_equal(backend->switched_off[feature].statement, "");
 }
 
 static cublasStatus_t always_tf32(cublasHandle_t handle, cublasMath_t mode)
@@ -144,11 +144,11 @@ TEST(tf32_that_was_not_asked_for_is_caught)
 {
     struct cuda *cuda = *state;
     plant(cuda, 0, (struct plan_of_cudnn){.uses_tf32 = true});
-    assert_switched_off(cuda, PATH_LSTM, "differ from the CPU");
-    assert_switched_off(cuda, PATH_GRU, "differ from the CPU");
+    assert_switched_off(cuda, FEATURE_LSTM, "differ from the CPU");
+    assert_switched_off(cuda, FEATURE_GRU, "differ from the CPU");
     plant(cuda, 0, (struct plan_of_cudnn){0});
     always_tf32(cuda->cublas, CUBLAS_DEFAULT_MATH);
-    assert_switched_off(cuda, PATH_BASIC, "differ from the CPU");
+    assert_switched_off(cuda, FEATURE_BASIC, "differ from the CPU");
 }
 
 static cublasStatus_t never_tf32(cublasHandle_t handle, cublasMath_t mode)
@@ -169,29 +169,29 @@ TEST(a_path_that_was_not_taken_does_not_pass)
     plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
     cuda->api.cuStreamBeginCapture = refuse_capture;
     cuda->api.cublasSetMathMode = never_tf32;
-    assert_switched_off(cuda, PATH_REPLAY, "could not be captured");
-    assert_switched_off(cuda, PATH_TF32, "none of its trials made use of it");
+    assert_switched_off(cuda, FEATURE_REPLAY, "could not be captured");
+    assert_switched_off(cuda, FEATURE_TF32, "none of its trials made use of it");
 
     plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
-    assert_switched_off(cuda, PATH_LSTM, "CUDNN_STATUS_NOT_SUPPORTED");
-    assert_switched_off(cuda, PATH_GRU, "CUDNN_STATUS_NOT_SUPPORTED");
-    assert_switched_off(cuda, PATH_PERSISTENT, "none of its trials made use of it");
+    assert_switched_off(cuda, FEATURE_LSTM, "CUDNN_STATUS_NOT_SUPPORTED");
+    assert_switched_off(cuda, FEATURE_GRU, "CUDNN_STATUS_NOT_SUPPORTED");
+    assert_switched_off(cuda, FEATURE_PERSISTENT, "none of its trials made use of it");
 }
 
 TEST(each_of_the_persistent_kernels_is_checked)
 {
     for (int32_t units = 32; units <= MAX_PERSISTENT_UNITS; units += 32) {
-        struct backend *backend = plant(*state, 1u << PATH_PERSISTENT,
+        struct backend *backend = plant(*state, 1u << FEATURE_PERSISTENT,
                                         (struct plan_of_cudnn){BACKWARD_DATA, .only_units = units});
-        assert_switched_off(*state, PATH_PERSISTENT, "CUDNN_STATUS_NOT_SUPPORTED");
-        assert_true(is_on(backend, PATH_LSTM) && is_on(backend, PATH_GRU));
+        assert_switched_off(*state, FEATURE_PERSISTENT, "CUDNN_STATUS_NOT_SUPPORTED");
+        assert_true(is_on(backend, FEATURE_LSTM) && is_on(backend, FEATURE_GRU));
     }
 }
 
 TEST(training_with_no_first_state_is_checked)
 {
     plant(*state, 0, (struct plan_of_cudnn){.errs_without_state = true});
-    assert_true(is_switched_off(*state, PATH_LSTM));
+    assert_true(is_switched_off(*state, FEATURE_LSTM));
 }
 
 /* Each of four steps is checked: the first, the one that is captured, and two that may be replays.
@@ -220,7 +220,7 @@ TEST(a_refused_pass_goes_on_with_the_next_algorithm)
         struct backend *backend =
             plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){.refused_passes = pass});
         sweep(backend, 40);
-        assert_int_equal(backend->counts.uses[PATH_RECURRENT], 0);
+        assert_int_equal(backend->counts.uses[FEATURE_RECURRENT], 0);
         assert_non_null(strstr(backend->last_fallback, "runs on cuDNN's standard algorithm"));
 
         plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){pass, .refuses_standard = true});
@@ -239,17 +239,18 @@ TEST(without_our_kernels_the_last_refusal_is_the_error)
 {
     struct backend *backend =
         plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
-    self_check_switch_off(backend, PATH_RECURRENT, "planted");
-    struct trial trial;
+    selftest_switch_off(backend, FEATURE_RECURRENT, "planted");
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, backend, &TRAINING_SPEC, &error));
-    assert_fails(trial_step(&trial, &error), ERROR_UNIMPLEMENTED, "CUDNN_STATUS_NOT_SUPPORTED");
-    trial_close(&trial);
+    assert_succeeds(test_graph_open(&trial, backend, &TRAINING_SPEC, &error));
+    assert_fails(test_graph_step(&trial, &error), ERROR_UNIMPLEMENTED,
+                 "CUDNN_STATUS_NOT_SUPPORTED");
+    test_graph_close(&trial);
 }
 
-static struct trial_spec *layer_of(const char *cell, int32_t steps, int32_t units)
+static struct test_graph_spec *layer_of(const char *cell, int32_t steps, int32_t units)
 {
-    static struct trial_spec spec;
+    static struct test_graph_spec spec;
     static struct input_spec inputs[3];
     static struct node_spec nodes[3];
     static const char *links[][3] = {{"x", "kernel", "recurrent"}, {"y:1"}, {"loss", "recurrent"}};
@@ -261,49 +262,49 @@ static struct trial_spec *layer_of(const char *cell, int32_t steps, int32_t unit
     nodes[0] = (struct node_spec){"y", cell, 3, links[0], NONE};
     nodes[1] = (struct node_spec){"loss", "sum", 1, links[1], NONE};
     nodes[2] = (struct node_spec){"d", "gradient", 2, links[2], NONE};
-    spec = (struct trial_spec){{3, inputs, 3, nodes, 2, outputs}, NONE};
+    spec = (struct test_graph_spec){{3, inputs, 3, nodes, 2, outputs}, NONE};
     return &spec;
 }
 
 TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
 {
     struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
-    struct trial held, expected;
+    struct test_graph held, expected;
     struct error error;
-    assert_succeeds(trial_open(&expected, backend, layer_of("lstm", 4, 5), &error) &&
-                    trial_step(&expected, &error));
-    assert_succeeds(trial_open(&held, backend, layer_of("lstm", 4, 5), &error) &&
+    assert_succeeds(test_graph_open(&expected, backend, layer_of("lstm", 4, 5), &error) &&
+                    test_graph_step(&expected, &error));
+    assert_succeeds(test_graph_open(&held, backend, layer_of("lstm", 4, 5), &error) &&
                     workspace_hold(held.workspace, 1, held.plan, &held.frame, &error) &&
-                    frame_wait(&held.frame, &error));
+                    step_buffers_wait(&held.frame, &error));
     planted = (struct plan_of_cudnn){FORWARD, .refuses_standard = true};
-    assert_succeeds(trial_step(&held, &error));
+    assert_succeeds(test_graph_step(&held, &error));
     struct hold *hold = workspace_find_hold(held.workspace, 1, &error);
     assert_succeeds(workspace_resume(held.workspace, hold, &held.frame, &error) &&
-                    frame_wait(&held.frame, &error));
-    assert_true(trial_difference(&held, &expected) < 1e-5);
-    trial_close(&held);
-    trial_close(&expected);
+                    step_buffers_wait(&held.frame, &error));
+    assert_true(test_graph_difference(&held, &expected) < 1e-5);
+    test_graph_close(&held);
+    test_graph_close(&expected);
     assert_int_equal(standin_violations(), 0);
 }
 
 /* Takes three steps, and gives what the graph then has on the ledger. */
 static uint64_t graph_bytes(struct backend *backend, int32_t steps, uint64_t spare_bytes)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     backend->counts = (struct device_counts){0};
-    assert_succeeds(
-        trial_open(&trial, backend, layer_of("simple_rnn", steps, MAX_LOOPED_UNITS + 1), &error));
+    assert_succeeds(test_graph_open(&trial, backend,
+                                    layer_of("simple_rnn", steps, MAX_LOOPED_UNITS + 1), &error));
     memset(trial.frame.inputs, 0, trial.plan->program->input_block_bytes);
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_step(&trial, &error));
     uint64_t before = trial.ledger.total.host_bytes[USE_GRAPHS];
     trial.ledger.host_limit = account_host_bytes(&trial.ledger.total) + spare_bytes;
-    assert_succeeds(trial_step(&trial, &error) && trial_step(&trial, &error));
+    assert_succeeds(test_graph_step(&trial, &error) && test_graph_step(&trial, &error));
     uint64_t bytes = trial.ledger.total.host_bytes[USE_GRAPHS] - before;
     assert_int_equal(trial.ledger.total.device_bytes[USE_GRAPHS], bytes);
-    assert_int_equal(backend->counts.uses[PATH_REPLAY], bytes > 0 ? 2 : 0);
+    assert_int_equal(backend->counts.uses[FEATURE_REPLAY], bytes > 0 ? 2 : 0);
     assert_int_equal(backend->counts.plain_steps, bytes > 0 ? 1 : 3);
-    trial_close(&trial);
+    test_graph_close(&trial);
     assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
     assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
     return bytes;
@@ -330,26 +331,26 @@ TEST(a_graph_that_is_larger_than_foreseen_is_not_kept_before_it_is_charged)
 {
     struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
     backend->graphs.estimate_nodes = underestimate;
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, backend, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&trial, backend, &TRAINING_SPEC, &error));
     for (uint64_t step = 0; step < 3; step++) {
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
         assert_int_equal(backend->counts.captures, step == 2);
     }
     assert_true(trial.ledger.total.device_bytes[USE_GRAPHS] >
                 10 * backend->graphs.node_charge.device_bytes);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 static int launches_for(struct backend *backend, int32_t steps)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     int before = standin_kernel_launches();
-    assert_succeeds(trial_open(&trial, backend, layer_of("simple_rnn", steps, 1), &error) &&
-                    trial_step(&trial, &error));
-    trial_close(&trial);
+    assert_succeeds(test_graph_open(&trial, backend, layer_of("simple_rnn", steps, 1), &error) &&
+                    test_graph_step(&trial, &error));
+    test_graph_close(&trial);
     return standin_kernel_launches() - before;
 }
 
@@ -370,7 +371,7 @@ TEST(a_long_wait_keeps_no_core_busy)
 {
     struct cuda *cuda = *state;
     cuda->api.cuEventQuery = never_ready;
-    assert_false(is_switched_off(cuda, PATH_BASIC));
+    assert_false(is_switched_off(cuda, FEATURE_BASIC));
     assert_int_equal(standin_spinning_waits(), 0);
 }
 

@@ -7,17 +7,17 @@
 static void expect_refusal(struct backend *backend, const char *text, size_t count,
                            const struct node_spec *nodes)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)}, {"b", SHAPE(8)},
                 {"ids", IDS(2)}, {"long", SHAPE(1, 1048577, 3)}, {"tall", SHAPE(65536, 1, 1, 1)},
                 {"many", SHAPE(262145, 1, 3)}),
          count, nodes, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_fails(trial_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_fails(test_graph_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
     assert_true(error.hint[0] != '\0');
-    trial_close(&trial);
+    test_graph_close(&trial);
     assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
 }
 
@@ -133,15 +133,17 @@ TEST(a_chain_as_long_as_the_limit_runs)
     /* Each reads the next, which makes the search as deep as it can be. */
     for (int i = 0; i <= MAX_NODES; i++)
         nodes[i] = (struct node_spec){names[i], "negative", 1, &links[i + 1], NONE};
-    struct trial_spec spec = {{INPUTS({names[MAX_NODES], SHAPE(3)}), MAX_NODES, nodes, NAMES("0")},
-                              NONE};
-    struct trial trial;
+    struct test_graph_spec spec = {
+        {INPUTS({names[MAX_NODES], SHAPE(3)}), MAX_NODES, nodes, NAMES("0")}, NONE};
+    struct test_graph trial;
     struct error error;
     int32_t count;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error));
-    assert_memory_equal(trial.frame.outputs, trial_input(&trial, 0, &count), 3 * sizeof(float));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error) &&
+                    test_graph_step(&trial, &error));
+    assert_memory_equal(trial.frame.outputs, test_graph_input(&trial, 0, &count),
+                        3 * sizeof(float));
     assert_int_equal(trial.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
-    trial_close(&trial);
+    test_graph_close(&trial);
     spec.graph.node_count++;
     assert_fails(graph_create(&spec.graph, &error), ERROR_INVALID, "4097 nodes");
 }
@@ -189,7 +191,7 @@ static struct attribute draw_attribute(struct attribute_rule rule)
 }
 
 /* A graph that is well formed may still be too large to try. */
-static bool is_large(const struct trial_spec *spec, const struct variables *variables)
+static bool is_large(const struct test_graph_spec *spec, const struct variables *variables)
 {
     struct error error;
     struct shape shapes[MAX_GRAPH_INPUTS];
@@ -230,18 +232,18 @@ TEST(random_graphs_run_or_are_refused)
     size_t operations = 0, accepted = 0, refused = 0;
     while (operation_at(operations))
         operations++;
-    struct trial_spec model = {
+    struct test_graph_spec model = {
         {NONE, NONE, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)}, {"v", SHAPE(8)}, {"n", COUNTER})};
-    struct trial empty;
+    struct test_graph empty;
     struct error error;
-    assert_succeeds(trial_open(&empty, *state, &model, &error));
+    assert_succeeds(test_graph_open(&empty, *state, &model, &error));
     for (int round = 0; round < 1500; round++) {
         struct random_graph graph = {
             {VARIABLE("w"), VARIABLE("m"), VARIABLE("v"), VARIABLE("n")}, {{0}}, {{{0}}}};
         for (size_t index = 0; index < RANDOM_NODES;) {
             draw_node(&graph, index, operations);
-            struct trial_spec spec = {
+            struct test_graph_spec spec = {
                 {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)},
                         {"b", SHAPE(8)}, {"ids", IDS(2)}, {"s", SCALAR_SHAPE}, {"h", SHAPE(2, 2)},
                         {"one", SHAPE(1, 1)}, {"gk", SHAPE(3, 1)}, {"gr", SHAPE(1, 3)}),
@@ -251,9 +253,10 @@ TEST(random_graphs_run_or_are_refused)
             spec.graph.output_count = operation_find(graph.nodes[4 + index].operation)->results > 0;
             if (is_large(&spec, &empty.workspace->variables))
                 continue;
-            struct trial trial;
-            bool ok = trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error);
-            trial_close(&trial);
+            struct test_graph trial;
+            bool ok =
+                test_graph_open(&trial, *state, &spec, &error) && test_graph_step(&trial, &error);
+            test_graph_close(&trial);
             assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
             assert_true(ok || (error.code == ERROR_INVALID && error.hint[0]));
             index += ok;
@@ -261,7 +264,7 @@ TEST(random_graphs_run_or_are_refused)
             refused += !ok;
         }
     }
-    trial_close(&empty);
+    test_graph_close(&empty);
     assert_true(refused > accepted / 10);
 }
 

@@ -116,9 +116,9 @@ static int open_opencl(void **state)
 {
     struct error error;
     budget = local_budget(&ledger);
-    struct card_options options = {.budget = &budget.budget, .speedups = DEFAULT_SPEEDUPS};
+    struct gpu_options options = {.budget = &budget.budget, .speedups = DEFAULT_SPEEDUPS};
     *state = cl = (struct opencl *)opencl_open(options, &error);
-    assert_succeeds(cl && self_check(&cl->backend, &error));
+    assert_succeeds(cl && selftest(&cl->backend, &error));
     honest = cl->api;
     cl->api.clCreateBuffer = create_buffer;
     cl->api.clReleaseMemObject = release_buffer;
@@ -147,7 +147,8 @@ TEST(the_self_check_has_run_every_kernel_but_the_one_for_cudnn)
     for (int kernel = 0; kernel < OPENCL_KERNEL_COUNT; kernel++)
         if ((cl->launches[kernel] == 0) != (kernel == KERNEL_recurrent_weights))
             FAIL_TEST("%s was not launched", opencl_kernel_names[kernel]);
-    assert_int_equal(cl->backend.speedups, 1u << PATH_FUSED_OPTIMIZER | 1u << PATH_DEVICE_METRICS);
+    assert_int_equal(cl->backend.speedups,
+                     1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS);
 }
 
 /* With a status that passes, and with one that must stick, so that the worker is replaced. */
@@ -158,10 +159,10 @@ TEST(any_call_may_fail)
         do {
             start_spying(++call,
                          sticks ? CL_INVALID_COMMAND_QUEUE : CL_MEM_OBJECT_ALLOCATION_FAILURE);
-            struct trial trial;
+            struct test_graph trial;
             struct error error, later;
-            bool ok =
-                trial_open(&trial, *state, &TRAINING_SPEC, &error) && trial_step(&trial, &error);
+            bool ok = test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                      test_graph_step(&trial, &error);
             assert_int_equal(ok, spied.calls < call);
             assert_true(ok || error.hint[0]);
             assert_true(ok || error.code == ERROR_INTERNAL ||
@@ -169,7 +170,7 @@ TEST(any_call_may_fail)
             if (!ok)
                 assert_int_equal(cl->backend.wait(*state, NULL, &later),
                                  error.code == ERROR_EXHAUSTED);
-            trial_close(&trial);
+            test_graph_close(&trial);
             assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
             assert_int_equal(spied.buffers, 0);
             assert_int_equal(spied.events, 0);
@@ -181,15 +182,16 @@ TEST(any_call_may_fail)
 
 static uint64_t launches_for_a_layer(int32_t batch, int32_t steps)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(batch, steps, 1)}, {"kernel", SHAPE(1, 4)}, {"recurrent", SHAPE(1, 4)}),
          NODES(NODE("lstm", "lstm", "x", "kernel", "recurrent")), NAMES("lstm:1")},
         NONE};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     start_spying(0, CL_SUCCESS);
-    assert_succeeds(trial_open(&trial, &cl->backend, &spec, &error) && trial_step(&trial, &error));
-    trial_close(&trial);
+    assert_succeeds(test_graph_open(&trial, &cl->backend, &spec, &error) &&
+                    test_graph_step(&trial, &error));
+    test_graph_close(&trial);
     return spied.launches;
 }
 
@@ -206,7 +208,7 @@ TEST(a_long_step_does_not_pile_up_in_the_driver)
 
 TEST(small_buffers_split_the_batch_and_change_no_result)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(16, 20, 2)}, {"step", COUNTER}),
          NODES({"kernel", "random_normal", NAMES("step"),
                 WITH(NUMBER_ATTRIBUTE("seed", 2), INTEGERS_ATTRIBUTE("shape", 2, 32))},
@@ -215,18 +217,20 @@ TEST(small_buffers_split_the_batch_and_change_no_result)
                NODE("lstm", "lstm", "x", "kernel", "recurrent")),
          NAMES("lstm:1")},
         NONE};
-    struct trial whole, split;
+    struct test_graph whole, split;
     struct error error;
     size_t usual = cl->backend.memory.max_buffer_bytes;
-    assert_succeeds(trial_open(&whole, *state, &spec, &error) && trial_step(&whole, &error));
+    assert_succeeds(test_graph_open(&whole, *state, &spec, &error) &&
+                    test_graph_step(&whole, &error));
     cl->backend.memory.max_buffer_bytes = 20 * KIB;
-    assert_succeeds(trial_open(&split, *state, &spec, &error) && trial_step(&split, &error));
+    assert_succeeds(test_graph_open(&split, *state, &spec, &error) &&
+                    test_graph_step(&split, &error));
     assert_int_equal(whole.plan->program->parts, 1);
     assert_int_equal(split.plan->program->parts, 4);
-    assert_true(trial_difference(&split, &whole) < 1e-6);
-    trial_close(&split);
+    assert_true(test_graph_difference(&split, &whole) < 1e-6);
+    test_graph_close(&split);
     cl->backend.memory.max_buffer_bytes = usual;
-    trial_close(&whole);
+    test_graph_close(&whole);
 }
 
 TEST(a_reservation_is_whole_and_wiped_although_it_takes_several_buffers)
@@ -267,18 +271,18 @@ TEST(memory_that_is_the_hosts_is_charged_to_both_and_foreseen)
     bool usual = cl->backend.memory.shares_host_memory;
     uint64_t on_host[2], on_device = 0;
     for (int shares = 0; shares < 2; shares++) {
-        struct trial trial;
+        struct test_graph trial;
         struct error error;
         cl->backend.memory.shares_host_memory = shares;
-        assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                        trial_step(&trial, &error));
+        assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                        test_graph_step(&trial, &error));
         on_host[shares] = account_host_bytes(&trial.ledger.total);
         on_device = account_device_bytes(&trial.ledger.total);
         struct account foreseen =
             workspace_footprint(trial.workspace, trial.plan->program, (struct step_request){0});
         assert_int_equal(foreseen.host_bytes[USE_STAGING],
                          MAX_STEPS_IN_FLIGHT * trial.ledger.total.host_bytes[USE_STAGING]);
-        trial_close(&trial);
+        test_graph_close(&trial);
     }
     assert_int_equal(on_host[1] - on_host[0], on_device);
     cl->backend.memory.shares_host_memory = usual;

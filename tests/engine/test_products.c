@@ -131,7 +131,7 @@ int main(int argc, char **argv)
     struct error error;
     struct ledger ledger = {.host_limit = UINT64_MAX};
     struct local_budget budget = local_budget(&ledger);
-    cl = (struct opencl *)opencl_open((struct card_options){.budget = &budget.budget}, &error);
+    cl = (struct opencl *)opencl_open((struct gpu_options){.budget = &budget.budget}, &error);
     if (!cl) {
         print_error("%s. %s\n", error.statement, error.hint);
         return 1;

@@ -81,11 +81,11 @@ TEST(a_sample_of_layers_matches_the_reference)
 TEST(our_kernels_take_over_from_a_failed_cudnn)
 {
     struct backend *backend = *state;
-    for (enum path path = PATH_LSTM; path <= PATH_GRU; path++)
-        backend->switched_off[path].code = ERROR_PRECONDITION;
+    for (enum feature feature = FEATURE_LSTM; feature <= FEATURE_GRU; feature++)
+        backend->switched_off[feature].code = ERROR_PRECONDITION;
     sweep(backend, false, true);
-    for (enum path path = PATH_LSTM; path <= PATH_GRU; path++)
-        backend->switched_off[path].code = ERROR_NONE;
+    for (enum feature feature = FEATURE_LSTM; feature <= FEATURE_GRU; feature++)
+        backend->switched_off[feature].code = ERROR_NONE;
 }
 
 static int isas_skipped;
@@ -104,8 +104,8 @@ TEST(the_number_of_threads_changes_no_bit)
         }
         for (uint32_t output = 0; output < e[0].graph.output_count; output++) {
             int32_t count;
-            const float *shared = trial_output(&e[0].trial, output, &count);
-            assert_memory_equal(shared, trial_output(&e[1].trial, output, &count),
+            const float *shared = test_graph_output(&e[0].trial, output, &count);
+            assert_memory_equal(shared, test_graph_output(&e[1].trial, output, &count),
                                 count * sizeof(float));
         }
         for (int k = 0; k < 2; k++)
@@ -185,15 +185,16 @@ TEST(dropout_draws_the_masks_that_keras_does)
 
 static void expect_refusal(struct backend *backend, const char *text, struct node_spec node)
 {
-    struct trial_spec spec = {{INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 6)}, {"r", SHAPE(2, 6)},
-                                      {"b", SHAPE(6)}, {"ids", IDS(2, 5)}, {"step", COUNTER}),
-                               1, &node, NONE},
-                              NONE};
-    struct trial trial;
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 6)}, {"r", SHAPE(2, 6)}, {"b", SHAPE(6)},
+                {"ids", IDS(2, 5)}, {"step", COUNTER}),
+         1, &node, NONE},
+        NONE};
+    struct test_graph trial;
     struct error error;
-    assert_fails(trial_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_fails(test_graph_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
     assert_true(error.hint[0] != '\0');
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 #define REFUSED(text, ...) expect_refusal(*state, text, (struct node_spec){"n", __VA_ARGS__})
@@ -224,7 +225,7 @@ TEST(a_wrong_layer_is_refused)
 
 static int test_backend(struct backend *backend, struct error *error)
 {
-    if (!backend || !self_check(backend, error)) {
+    if (!backend || !selftest(backend, error)) {
         fprintf(stderr, "%s. %s\n", error->statement, error->hint);
         return 1;
     }

@@ -46,14 +46,14 @@ static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, 
     return graph_create(&TRAINING_SPEC.graph, error);
 }
 
-static void train_and_save(struct trial *trial, struct backend *backend)
+static void train_and_save(struct test_graph *trial, struct backend *backend)
 {
     struct error error;
-    assert_succeeds(trial_open(trial, backend, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(trial, backend, &TRAINING_SPEC, &error));
     assert_succeeds(workspace_add_graph(trial->workspace, 7, decode_training_graph(NULL, 0, &error),
                                         (const uint8_t *)"again", 5, &error));
     for (int step = 0; step < 3; step++)
-        assert_succeeds(trial_step(trial, &error));
+        assert_succeeds(test_graph_step(trial, &error));
     trial->workspace->applied = (struct position){UINT64_C(1) << 40, 3};
     /* One more than are kept. */
     for (int32_t i = 0; i <= MAX_SPLITS; i++)
@@ -63,7 +63,7 @@ static void train_and_save(struct trial *trial, struct backend *backend)
     assert_succeeds(snapshot_write(trial->workspace, path, &error));
 }
 
-static struct workspace *restore(struct trial *beside, struct error *error)
+static struct workspace *restore(struct test_graph *beside, struct error *error)
 {
     struct workspace *workspace =
         workspace_create(beside->workspace->backend, &beside->budget.budget, error);
@@ -75,7 +75,7 @@ static struct workspace *restore(struct trial *beside, struct error *error)
 
 TEST(a_restored_run_equals_an_uninterrupted_one)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     train_and_save(&trial, *state);
     struct workspace *restored = restore(&trial, &error);
@@ -90,16 +90,16 @@ TEST(a_restored_run_equals_an_uninterrupted_one)
         workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);
     assert_succeeds(plan);
     for (int step = 0; step < 3; step++)
-        assert_succeeds(trial_step(&trial, &error) &&
+        assert_succeeds(test_graph_step(&trial, &error) &&
                         workspace_submit(restored, plan, &trial.frame, &error));
     assert_true(same_contents(restored, contents_of(trial.workspace)));
     workspace_destroy(restored);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 TEST(damage_anywhere_is_noticed)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     train_and_save(&trial, *state);
     int file = open(path, O_RDWR);
@@ -119,18 +119,18 @@ TEST(damage_anywhere_is_noticed)
     close(file);
     unlink(path);
     assert_fails(restore(&trial, &error), ERROR_NOT_FOUND, "Cannot open");
-    trial_close(&trial);
+    test_graph_close(&trial);
     assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
 }
 
 TEST(a_failed_write_keeps_the_snapshot_before_it)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     struct rlimit usual;
     train_and_save(&trial, *state);
     struct contents saved = contents_of(trial.workspace);
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_step(&trial, &error));
     signal(SIGXFSZ, SIG_IGN);
     getrlimit(RLIMIT_FSIZE, &usual);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){2000, usual.rlim_max});
@@ -141,12 +141,12 @@ TEST(a_failed_write_keeps_the_snapshot_before_it)
     assert_succeeds(restored);
     assert_true(same_contents(restored, saved));
     workspace_destroy(restored);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 TEST(a_large_snapshot_is_synchronised_as_it_is_written)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     train_and_save(&trial, *state);
     struct input_spec large = {"large", SHAPE(13 * MIB / ELEMENT_BYTES)};
@@ -155,12 +155,12 @@ TEST(a_large_snapshot_is_synchronised_as_it_is_written)
     assert_succeeds(snapshot_write(trial.workspace, path, &error));
     assert_true(most_unsynced_bytes > 3 * MIB && most_unsynced_bytes <= 4 * MIB);
     assert_int_equal(unsynced_bytes, 0);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 TEST(a_disk_that_fills_at_any_point_loses_nothing)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     train_and_save(&trial, *state);
     struct contents saved = contents_of(trial.workspace);
@@ -180,7 +180,7 @@ TEST(a_disk_that_fills_at_any_point_loses_nothing)
     }
     assert_true(failures > 20 && disk_calls <= failing_disk_call);
     failing_disk_call = -1;
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 int main(void)

@@ -24,43 +24,44 @@ WRAP(mmap, MAP_FAILED, (void *at, size_t bytes, int access, int flags, int file,
 
 TEST(after_the_first_step_a_step_allocates_nothing)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                    trial_step(&trial, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
+                    test_graph_step(&trial, &error));
     long before = allocations;
     struct account admitted = trial.ledger.total;
     float first_loss = *(float *)trial.frame.outputs;
     for (int step = 0; step < 50; step++)
-        assert_succeeds(frame_fit(&trial.frame, trial.plan->program, &error) &&
-                        trial_step(&trial, &error));
+        assert_succeeds(step_buffers_fit(&trial.frame, trial.plan->program, &error) &&
+                        test_graph_step(&trial, &error));
     assert_true(before > 0);
     assert_int_equal(allocations, before);
     assert_memory_equal(&admitted, &trial.ledger.total, sizeof admitted);
     assert_true(*(float *)trial.frame.outputs < first_loss / 2);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 TEST(any_allocation_may_fail)
 {
     long failures = 0;
     for (bool ok = false; !ok; failures += !ok) {
-        struct trial trial;
+        struct test_graph trial;
         struct error error;
         failing_allocation = allocations + failures;
-        ok = trial_open(&trial, *state, &TRAINING_SPEC, &error) && trial_step(&trial, &error);
+        ok = test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
+             test_graph_step(&trial, &error);
         assert_true(ok ? allocations <= failing_allocation : error.code == ERROR_EXHAUSTED);
         failing_allocation = -1;
-        trial_close(&trial);
+        test_graph_close(&trial);
         assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
     }
     assert_true(failures > 10);
 }
 
-static bool run_batch(struct trial *trial, int32_t rows, struct error *error)
+static bool run_batch(struct test_graph *trial, int32_t rows, struct error *error)
 {
     struct plan *plan = workspace_take_plan(trial->workspace, 2, &SHAPE(rows, 64), 1, error);
-    bool ok = plan && frame_fit(&trial->frame, plan->program, error);
+    bool ok = plan && step_buffers_fit(&trial->frame, plan->program, error);
     if (ok)
         memset(trial->frame.inputs, 0, plan->program->input_block_bytes);
     ok = ok && workspace_submit(trial->workspace, plan, &trial->frame, error);
@@ -70,13 +71,13 @@ static bool run_batch(struct trial *trial, int32_t rows, struct error *error)
 
 TEST(a_free_axis_asks_the_ledger_again)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     struct graph_spec spec = {INPUTS({"x", SHAPE(FREE_AXIS, 64)}),
                               NODES(NODE("a", "exp", "x"), NODE("b", "exp", "a"),
                                     NODE("c", "add", "a", "b"), NODE("d", "mean", "c")),
                               NAMES("d")};
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
     assert_succeeds(workspace_add_graph(trial.workspace, 2, graph_create(&spec, &error),
                                         (const uint8_t *)"", 0, &error));
     trial.ledger.device_limit = MIB;
@@ -91,29 +92,29 @@ TEST(a_free_axis_asks_the_ledger_again)
     }
     assert_int_equal(account_host_bytes(&trial.ledger.total), held);
     assert_succeeds(workspace_delete_graph(trial.workspace, 1, &error));
-    assert_succeeds(frame_fit(&trial.frame, trial.plan->program, &error) &&
-                    trial_step(&trial, &error));
+    assert_succeeds(step_buffers_fit(&trial.frame, trial.plan->program, &error) &&
+                    test_graph_step(&trial, &error));
     assert_fails(workspace_take_plan(trial.workspace, 2, &SHAPE(4, 63), 1, &error), ERROR_INVALID,
                  "Input \"x\" takes shape (None, 64), but was given shape (4, 63)");
-    trial_close(&trial);
+    test_graph_close(&trial);
     assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
 }
 
 TEST(an_arena_that_spans_buffers_gives_the_same_result)
 {
     struct backend *backend = *state;
-    struct trial trials[2];
+    struct test_graph trials[2];
     struct error error;
     size_t usual = backend->memory.max_buffer_bytes;
     struct contents contents[2];
     for (int i = 0; i < 2; i++) {
-        assert_succeeds(trial_open(&trials[i], backend, &TRAINING_SPEC, &error));
+        assert_succeeds(test_graph_open(&trials[i], backend, &TRAINING_SPEC, &error));
         size_t arena_bytes = trials[i].plan->program->arena_bytes;
         for (int step = 0; step < 3; step++)
-            assert_succeeds(trial_step(&trials[i], &error));
+            assert_succeeds(test_graph_step(&trials[i], &error));
         assert_int_equal(trials[i].workspace->arena.parts[1].buffer != NULL, i);
         contents[i] = contents_of(trials[i].workspace);
-        trial_close(&trials[i]);
+        test_graph_close(&trials[i]);
         backend->memory.max_buffer_bytes = arena_bytes - MEMORY_ALIGNMENT;
     }
     backend->memory.max_buffer_bytes = usual;
@@ -122,25 +123,26 @@ TEST(an_arena_that_spans_buffers_gives_the_same_result)
 
 TEST(bad_data_is_refused_with_its_position)
 {
-    struct trial_spec spec = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"y", IDS(2, 3)}),
-                               NODES(NODE("loss", "sparse_softmax_crossentropy", "x", "y")),
-                               NAMES("loss")},
-                              NONE};
-    struct trial trial;
+    struct test_graph_spec spec = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"y", IDS(2, 3)}),
+                                    NODES(NODE("loss", "sparse_softmax_crossentropy", "x", "y")),
+                                    NAMES("loss")},
+                                   NONE};
+    struct test_graph trial;
     struct error error;
     int32_t count;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
-    int32_t *labels = (int32_t *)trial_input(&trial, 1, &count);
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
+    int32_t *labels = (int32_t *)test_graph_input(&trial, 1, &count);
     labels[4] = 4;
-    assert_fails(trial_step(&trial, &error), ERROR_INVALID,
+    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID,
                  "id 4 at [1, 1], but ids run from 0 to 3");
     labels[2] = -1;
-    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "id -1 at [0, 2]");
-    trial_input(&trial, 0, &count)[23] = -INFINITY;
-    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "\"x\" holds infinity at [1, 2, 3]");
-    trial_input(&trial, 0, &count)[6] = NAN;
-    assert_fails(trial_step(&trial, &error), ERROR_INVALID, "\"x\" holds NaN at [0, 1, 2]");
-    trial_close(&trial);
+    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID, "id -1 at [0, 2]");
+    test_graph_input(&trial, 0, &count)[23] = -INFINITY;
+    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID,
+                 "\"x\" holds infinity at [1, 2, 3]");
+    test_graph_input(&trial, 0, &count)[6] = NAN;
+    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID, "\"x\" holds NaN at [0, 1, 2]");
+    test_graph_close(&trial);
 }
 
 static int count_instructions(const struct program *program, enum instruction_kind kind)
@@ -151,7 +153,8 @@ static int count_instructions(const struct program *program, enum instruction_ki
     return count;
 }
 
-static struct program *compile_in_parts(struct trial *trial, uint32_t parts, struct error *error)
+static struct program *compile_in_parts(struct test_graph *trial, uint32_t parts,
+                                        struct error *error)
 {
     return program_compile_in_parts(trial->workspace->graphs[0].graph,
                                     (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
@@ -160,10 +163,10 @@ static struct program *compile_in_parts(struct trial *trial, uint32_t parts, str
 
 TEST(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     struct program *split = NULL;
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
     for (long failures = 0; !split; failures++) {
         failing_allocation = allocations + failures;
         split = compile_in_parts(&trial, 4, &error);
@@ -173,7 +176,7 @@ TEST(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail)
     assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT), 1);
     assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT_GRADIENT), 1);
     program_destroy(split);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 static bool (*sound_execute)(struct backend *, const struct instruction *, const struct span *,
@@ -199,9 +202,9 @@ TEST(the_self_check_switches_off_totals_that_are_wrong)
         sound_execute = backend->execute;
         forgotten_kind = forgotten[i];
         backend->execute = forgetful_execute;
-        backend->speedups_wanted = 1u << PATH_DEVICE_METRICS;
-        assert_succeeds(self_check(backend, &error));
-        assert_int_equal(uses_speedup(backend, PATH_DEVICE_METRICS),
+        backend->speedups_wanted = 1u << FEATURE_DEVICE_METRICS;
+        assert_succeeds(selftest(backend, &error));
+        assert_int_equal(uses_speedup(backend, FEATURE_DEVICE_METRICS),
                          forgotten_kind == INSTRUCTION_VIEW);
         backend->close(backend);
     }

@@ -68,7 +68,7 @@ static struct node_spec optimizer_node(struct optimizer_node *room, struct optim
 static void check_optimizers(struct backend *backend, const struct optimizer_case c[2])
 {
     struct optimizer_node room[2];
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"g", SHAPE(WEIGHTS)}),
          NODES(VARIABLE("a"), VARIABLE("a1"), VARIABLE("a2"), VARIABLE("a3"), VARIABLE("b"),
                VARIABLE("b1"), VARIABLE("b2"), VARIABLE("b3"), VARIABLE("count"),
@@ -80,25 +80,25 @@ static void check_optimizers(struct backend *backend, const struct optimizer_cas
         INPUTS({"a", SHAPE(WEIGHTS)}, {"a1", SHAPE(WEIGHTS)}, {"a2", SHAPE(WEIGHTS)},
                {"a3", SHAPE(WEIGHTS)}, {"b3", SHAPE(WEIGHTS)}, {"b", SHAPE(WEIGHTS)},
                {"b2", SHAPE(WEIGHTS)}, {"b1", SHAPE(WEIGHTS)}, {"count", COUNTER})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     double states[2][WEIGHTS][4] = {0};
-    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
     assert_true(trial.plan->program->trains);
     for (int step = 1; step <= 6; step++) {
         int32_t count;
-        float *gradient = trial_input(&trial, 0, &count);
+        float *gradient = test_graph_input(&trial, 0, &count);
         for (int i = 0; i < WEIGHTS; i++)
             gradient[i] = sinf((float)(i * step));
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
         for (uint32_t k = 0; k < 2; k++) {
             for (int i = 0; i < WEIGHTS; i++) {
-                assert_true(fabs(trial_output(&trial, k, &count)[i] - states[k][i][0]) < 1e-7);
+                assert_true(fabs(test_graph_output(&trial, k, &count)[i] - states[k][i][0]) < 1e-7);
                 follow_formula(c[k], states[k][i], gradient[i], step);
             }
         }
     }
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void optimizers_follow_their_formulas(void **state)
@@ -117,37 +117,37 @@ void optimizers_follow_their_formulas(void **state)
 
 void a_written_optimizer_trains_and_halts(void **state)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3)}),
          NODES(VARIABLE("w"), VARIABLE("count"), NODE("new", "exp", "x"),
                NODE("write", "update", "w", "new"), NODE("counted", "increment", "count")),
          NONE},
         INPUTS({"w", SHAPE(3)}, {"count", COUNTER})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     int32_t count;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
     assert_true(trial.plan->program->trains);
-    memset(trial_input(&trial, 0, &count), 0, 3 * sizeof(float));
-    assert_succeeds(trial_step(&trial, &error));
+    memset(test_graph_input(&trial, 0, &count), 0, 3 * sizeof(float));
+    assert_succeeds(test_graph_step(&trial, &error));
     struct contents good = contents_of(trial.workspace);
     assert_memory_equal(good.bytes, ((float[]){1, 1, 1}), 3 * sizeof(float));
-    trial_input(&trial, 0, &count)[2] = 100;
-    assert_succeeds(trial_step(&trial, &error));
+    test_graph_input(&trial, 0, &count)[2] = 100;
+    assert_succeeds(test_graph_step(&trial, &error));
     assert_int_equal(*trial.frame.halted, 1);
     assert_true(same_contents(trial.workspace, good));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 /* No operation lowers to this instruction, so it is given to the back end directly. */
 void totals_keep_what_rounding_would_lose(void **state)
 {
-    struct trial_spec spec = {{NONE, NONE, NONE},
-                              INPUTS({"totals", SHAPE(2, 2)}, {"halt", COUNTER}, {"x", SHAPE(2)})};
+    struct test_graph_spec spec = {
+        {NONE, NONE, NONE}, INPUTS({"totals", SHAPE(2, 2)}, {"halt", COUNTER}, {"x", SHAPE(2)})};
     struct backend *backend = *state;
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, backend, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
     const struct variable *v = trial.workspace->variables.groups->variables;
     const struct span spans[] = {v[0].span, v[1].span, v[2].span};
     const struct instruction add = {.kind = INSTRUCTION_ACCUMULATE, .operand_count = 3, .count = 2};
@@ -164,50 +164,50 @@ void totals_keep_what_rounding_would_lose(void **state)
     assert_succeeds(workspace_read(trial.workspace, &v[0], 0, totals, sizeof totals, &error));
     assert_true((double)totals[0] - totals[2] == 0x1p24 + 4.5);
     assert_true(totals[1] - totals[3] == INFINITY);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void updates_see_the_variables_as_the_step_found_them(void **state)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {NONE,
          NODES(VARIABLE("a"), VARIABLE("b"), NODE("view", "stop_gradient", "a"),
                NODE("first", "assign", "a", "b"), NODE("second", "assign", "b", "view")),
          NAMES("view", "b")},
         INPUTS({"a", SCALAR_SHAPE}, {"b", SCALAR_SHAPE})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
     const struct variable *a = variables_find(&trial.workspace->variables, "a", &error);
     assert_succeeds(workspace_write(trial.workspace, a, 0, &(float){7}, sizeof(float), &error));
     for (int step = 0; step < 3; step++) {
         const float expected[] = {step % 2 ? 0 : 7, step % 2 ? 7 : 0};
-        assert_succeeds(trial_step(&trial, &error));
+        assert_succeeds(test_graph_step(&trial, &error));
         assert_memory_equal(trial.frame.outputs, expected, sizeof expected);
     }
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void a_non_finite_step_changes_nothing_until_cleared(void **state)
 {
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     int32_t count;
-    assert_succeeds(trial_open(&trial, *state, &TRAINING_SPEC, &error));
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_step(&trial, &error));
     struct contents good = contents_of(trial.workspace);
     const float targets[] = {1e30f, 0};
     for (int i = 0; i < 2; i++) {
-        trial_input(&trial, 1, &count)[3] = targets[i];
-        assert_succeeds(trial_step(&trial, &error));
+        test_graph_input(&trial, 1, &count)[3] = targets[i];
+        assert_succeeds(test_graph_step(&trial, &error));
         assert_int_equal(*trial.frame.halted, 1);
         assert_true(same_contents(trial.workspace, good));
     }
     assert_succeeds(workspace_clear_halt(trial.workspace, &error));
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_step(&trial, &error));
     assert_int_equal(*trial.frame.halted, 0);
     assert_false(same_contents(trial.workspace, good));
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void dropout_repeats_and_has_the_right_rate(void **state)
@@ -217,22 +217,24 @@ void dropout_repeats_and_has_the_right_rate(void **state)
     };
     struct attribute settings[] = {NUMBER_ATTRIBUTE("rate", 0.25), NUMBER_ATTRIBUTE("seed", 3),
                                    NUMBER_ATTRIBUTE("stream", 1)};
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(COUNT)}),
          NODES(VARIABLE("count"), {"y", "dropout", NAMES("x", "count"), 2, settings},
                {"other", "dropout", NAMES("x", "count"), 3, settings}, NODE("loss", "sum", "y"),
                NODE("d", "gradient", "loss", "x"), NODE("counted", "increment", "count")),
          NAMES("y", "d", "other")},
         INPUTS({"count", COUNTER})};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     static bool dropped_before[COUNT];
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
     for (int step = 0; step < 2; step++) {
         int32_t count, dropped = 0, with_other = 0, with_last_step = 0;
-        assert_succeeds(trial_step(&trial, &error));
-        const float *x = trial_input(&trial, 0, &count), *y = trial_output(&trial, 0, &count);
-        const float *d = trial_output(&trial, 1, &count), *other = trial_output(&trial, 2, &count);
+        assert_succeeds(test_graph_step(&trial, &error));
+        const float *x = test_graph_input(&trial, 0, &count),
+                    *y = test_graph_output(&trial, 0, &count);
+        const float *d = test_graph_output(&trial, 1, &count),
+                    *other = test_graph_output(&trial, 2, &count);
         for (int i = 0; i < COUNT; i++) {
             /* The function is linear, so its slope is its value over its argument. */
             assert_true(d[i] == 0 || fabsf(d[i] - 1 / 0.75f) < 1e-6f);
@@ -247,29 +249,29 @@ void dropout_repeats_and_has_the_right_rate(void **state)
         assert_true(abs(with_other - COUNT / 16) < 137);
         assert_true(step == 0 || abs(with_last_step - COUNT / 16) < 137);
     }
-    trial_close(&trial);
+    test_graph_close(&trial);
 }
 
 void a_held_step_equals_a_whole_one(void **state)
 {
-    struct trial whole, held;
+    struct test_graph whole, held;
     struct error error;
-    assert_succeeds(trial_open(&whole, *state, &TRAINING_SPEC, &error));
-    assert_succeeds(trial_open(&held, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&whole, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&held, *state, &TRAINING_SPEC, &error));
     size_t bytes = program_output_bytes(whole.plan->program, EXTENT_WHOLE);
     assert_int_equal(program_output_bytes(whole.plan->program, EXTENT_FORWARD), sizeof(float));
     for (uint64_t step = 1; step <= 3; step++) {
         struct contents before = contents_of(held.workspace);
-        assert_succeeds(trial_step(&whole, &error));
+        assert_succeeds(test_graph_step(&whole, &error));
         for (uint64_t handle = step; handle <= step + 100; handle += 100)
             assert_succeeds(
                 workspace_hold(held.workspace, handle, held.plan, &held.frame, &error) &&
-                frame_wait(&held.frame, &error));
+                step_buffers_wait(&held.frame, &error));
         assert_memory_equal(held.frame.outputs, whole.frame.outputs, sizeof(float));
         assert_true(same_contents(held.workspace, before));
         struct hold *hold = workspace_find_hold(held.workspace, step, &error);
         assert_succeeds(workspace_resume(held.workspace, hold, &held.frame, &error) &&
-                        frame_wait(&held.frame, &error));
+                        step_buffers_wait(&held.frame, &error));
         workspace_drop_hold(held.workspace, hold);
         assert_memory_equal(held.frame.outputs, whole.frame.outputs, bytes);
         assert_true(same_contents(held.workspace, contents_of(whole.workspace)));
@@ -277,33 +279,34 @@ void a_held_step_equals_a_whole_one(void **state)
         assert_fails(workspace_resume(held.workspace, hold, &held.frame, &error),
                      ERROR_PRECONDITION, "written since");
     }
-    trial_close(&whole);
-    trial_close(&held);
+    test_graph_close(&whole);
+    test_graph_close(&held);
     assert_int_equal(account_device_bytes(&held.ledger.total), 0);
 }
 
 void adam_halts_before_its_variance_overflows(void **state)
 {
-    struct trial_spec spec = {{INPUTS({"gradient", SHAPE(3)}, {"rate", SCALAR_SHAPE}),
-                               NODES(VARIABLE("count"), ADAM("w", "gradient")), NONE},
-                              INPUTS(SLOTS("w", 3), {"count", COUNTER})};
+    struct test_graph_spec spec = {{INPUTS({"gradient", SHAPE(3)}, {"rate", SCALAR_SHAPE}),
+                                    NODES(VARIABLE("count"), ADAM("w", "gradient")), NONE},
+                                   INPUTS(SLOTS("w", 3), {"count", COUNTER})};
     for (uint32_t input = 0; input < 2; input++) {
-        struct trial trial;
+        struct test_graph trial;
         struct error error;
         int32_t count;
-        assert_succeeds(trial_open(&trial, *state, &spec, &error) && trial_step(&trial, &error));
+        assert_succeeds(test_graph_open(&trial, *state, &spec, &error) &&
+                        test_graph_step(&trial, &error));
         struct contents good = contents_of(trial.workspace);
-        *trial_input(&trial, input, &count) = -2e19f;
-        assert_succeeds(trial_step(&trial, &error));
+        *test_graph_input(&trial, input, &count) = -2e19f;
+        assert_succeeds(test_graph_step(&trial, &error));
         assert_int_equal(*trial.frame.halted, 1);
         assert_true(same_contents(trial.workspace, good));
-        trial_close(&trial);
+        test_graph_close(&trial);
     }
 }
 
 void awkward_graphs_give_the_right_numbers(void **state)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(1, 2)}, {"label", IDS(1)}),
          NODES({"y", "sum", NAMES("x"),
                 WITH({.name = "axes", .kind = ATTRIBUTE_INTEGERS, .count = 1},
@@ -314,14 +317,14 @@ void awkward_graphs_give_the_right_numbers(void **state)
                NODE("surprise", "sparse_softmax_crossentropy", "masked", "label")),
          NAMES("dy", "surprise")},
         NONE};
-    struct trial trial;
+    struct test_graph trial;
     struct error error;
     int32_t count;
-    assert_succeeds(trial_open(&trial, *state, &spec, &error));
-    memcpy(trial_input(&trial, 0, &count), (float[]){3, 0}, 2 * sizeof(float));
-    assert_succeeds(trial_step(&trial, &error));
+    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
+    memcpy(test_graph_input(&trial, 0, &count), (float[]){3, 0}, 2 * sizeof(float));
+    assert_succeeds(test_graph_step(&trial, &error));
     /* A sum with nothing to add has a gradient of its own; a masked class adds no loss. */
     const float expected[] = {1, 1, 0};
     assert_memory_equal(trial.frame.outputs, expected, sizeof expected);
-    trial_close(&trial);
+    test_graph_close(&trial);
 }

@@ -8,41 +8,43 @@
 #define MAX_STEPS_IN_FLIGHT 4
 
 /* The routes through a back end that the self-check tests one by one. */
-enum path {
-    PATH_BASIC,     /* everything else; a device without it is unusable */
-    PATH_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
-    PATH_LSTM,      /* cuDNN's; our kernels take over from one that fails */
-    PATH_GRU,
+enum feature {
+    FEATURE_BASIC,     /* everything else; a device without it is unusable */
+    FEATURE_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
+    FEATURE_LSTM,      /* cuDNN's; our kernels take over from one that fails */
+    FEATURE_GRU,
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
-    PATH_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
-    PATH_FUSED_OPTIMIZER,
-    PATH_PERSISTENT,
-    PATH_REPLAY,
-    PATH_DEVICE_METRICS,
-    PATH_TF32,
-    PATH_COUNT,
+    FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
+    FEATURE_FUSED_OPTIMIZER,
+    FEATURE_PERSISTENT,
+    FEATURE_REPLAY,
+    FEATURE_DEVICE_METRICS,
+    FEATURE_TF32,
+    FEATURE_COUNT,
 };
 
 /* The most for which cuDNN's persistent algorithm also runs backward. */
 #define MAX_PERSISTENT_UNITS 128
-#define FIRST_SPEEDUP PATH_VIRTUAL_MEMORY
-/* What --without calls them, in the order of `enum path`. */
+#define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
+/* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS "virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"
 #define DEFAULT_SPEEDUPS                                                                           \
-    (1u << PATH_VIRTUAL_MEMORY | 1u << PATH_FUSED_OPTIMIZER | 1u << PATH_PERSISTENT |              \
-     1u << PATH_REPLAY | 1u << PATH_DEVICE_METRICS)
+    (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
+     1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS)
 
-/* What a back end has done since its self-check, which reads them to prove that a path ran. */
+/* What a back end has done since its self-check, which reads them to prove that a feature ran. */
 struct device_counts {
-    uint64_t uses[PATH_COUNT]; /* for a recurrent path its passes, and for PATH_REPLAY its steps */
-    uint64_t plain_steps;      /* those that were not replayed */
+    uint64_t uses[FEATURE_COUNT]; /* for a recurrent feature its passes, and for FEATURE_REPLAY its
+                                     steps */
+    uint64_t plain_steps;         /* those that were not replayed */
     uint64_t captures;
     uint64_t fallbacks; /* algorithms that a library has refused for a layer */
 };
 
 struct backend;
 
-/* For PATH_REPLAY. Work that is queued during a capture does not run until its graph is launched.
+/* For FEATURE_REPLAY. Work that is queued during a capture does not run until its graph is
+ * launched.
  */
 struct device_graphs {
     struct charge node_charge; /* what the driver keeps for each operation in a graph */
@@ -57,7 +59,7 @@ struct device_graphs {
 };
 
 /* As in recurd.v1.CardLoad. */
-struct card_load {
+struct gpu_load {
     double utilization;
     uint64_t used_bytes, total_bytes; /* the latter is 0 if nothing is known */
 };
@@ -66,15 +68,15 @@ struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
     char name[16];               /* "cpu", "cuda:0", "opencl:0" */
     char description[160];
-    bool has_cudnn; /* without it there is no PATH_LSTM or PATH_GRU */
+    bool has_cudnn; /* without it there is no FEATURE_LSTM or FEATURE_GRU */
     struct {
         struct budget *budget;
         uint64_t bytes;
     } allowance; /* a GPU's, for the host memory of its libraries: see gpu/card.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
-    struct error switched_off[PATH_COUNT];
-    uint32_t speedups_wanted, speedups; /* a bit for each path */
+    struct error switched_off[FEATURE_COUNT];
+    uint32_t speedups_wanted, speedups; /* a bit for each feature */
     struct device_counts counts;
     char last_fallback[400]; /* a sentence: the layer, what it runs on, and why */
 
@@ -88,7 +90,7 @@ struct backend {
     bool (*spare_bytes)(struct backend *backend, uint64_t *bytes);
 
     /* Optional. */
-    struct card_load (*measure_load)(struct backend *backend);
+    struct gpu_load (*measure_load)(struct backend *backend);
 
     /* Host memory that the device can copy from while it computes. */
     void *(*allocate_pinned)(struct backend *backend, size_t bytes, struct error *error);
@@ -115,29 +117,29 @@ struct backend {
      * `unprepare` follows if it has set `prepared`, even when it fails. */
     bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
     void (*unprepare)(struct backend *backend, struct instruction *instruction);
-    /* Optional. Why a prepared instruction is not on the fast path, and the remedy, to follow its
-     * node's name; NULL if it is. */
-    const char *(*explain_detour)(const struct instruction *instruction);
+    /* Optional. Why a prepared instruction is not on the fast feature, and the remedy, to follow
+     * its node's name; NULL if it is. */
+    const char *(*explain_fallback)(const struct instruction *instruction);
     /* Allocates nothing. */
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);
 };
 
-static inline bool has_path(const struct backend *backend, enum path path)
+static inline bool has_feature(const struct backend *backend, enum feature feature)
 {
-    if (path >= FIRST_SPEEDUP)
-        return backend->speedups_wanted >> path & 1;
-    return backend->has_cudnn || path < PATH_LSTM;
+    if (feature >= FIRST_SPEEDUP)
+        return backend->speedups_wanted >> feature & 1;
+    return backend->has_cudnn || feature < FEATURE_LSTM;
 }
 
-static inline bool is_on(const struct backend *backend, enum path path)
+static inline bool is_on(const struct backend *backend, enum feature feature)
 {
-    return backend->switched_off[path].code == ERROR_NONE;
+    return backend->switched_off[feature].code == ERROR_NONE;
 }
 
-static inline bool uses_speedup(const struct backend *backend, enum path path)
+static inline bool uses_speedup(const struct backend *backend, enum feature feature)
 {
-    return backend->speedups >> path & 1;
+    return backend->speedups >> feature & 1;
 }
 
 #endif

@@ -49,7 +49,7 @@ static bool find_card(const char *vendor, char card[PATH_MAX])
     return card[0];
 }
 
-void bus_explain_missing_cuda(struct error *error, bool opencl_is_next)
+void pci_explain_missing_cuda(struct error *error, bool opencl_is_next)
 {
     char card[PATH_MAX];
     if (getenv("CUDA_VISIBLE_DEVICES"))
@@ -88,7 +88,7 @@ static void explain(struct error *error, const char *card, const char *hardware,
     error_prefix(error, "The machine has %s", hardware);
 }
 
-void bus_explain_missing_opencl(struct error *error)
+void pci_explain_missing_opencl(struct error *error)
 {
     const char *library = getenv(OPENCL_LIBRARY_VARIABLE);
     char card[PATH_MAX];

@@ -7,7 +7,7 @@
 
 /* Each takes a back end's ERROR_NOT_FOUND. If there is a card that it should have found, they name
  * that, give the remedy, and change the code. */
-void bus_explain_missing_cuda(struct error *error, bool opencl_is_next);
-void bus_explain_missing_opencl(struct error *error);
+void pci_explain_missing_cuda(struct error *error, bool opencl_is_next);
+void pci_explain_missing_opencl(struct error *error);
 
 #endif

@@ -37,18 +37,18 @@ static bool start_growth(struct device_memory *memory, struct device_request req
     return false;
 }
 
-static void plan_restart(const struct choice *choice, const struct earlier_attempts *next)
+static void plan_restart(const struct selection *choice, const struct earlier_attempts *next)
 {
     if (choice->plan_restart)
         choice->plan_restart(next);
 }
 
 /* What the next process is told if `auto` has to give this kind of device up. */
-static void plan_to_pass_over(const struct choice *choice, enum device_kind kind, bool has_card,
+static void plan_to_pass_over(const struct selection *choice, enum device_kind kind, bool has_gpu,
                               const struct error *problem)
 {
     static struct earlier_attempts next;
-    next = (struct earlier_attempts){choice->earlier.failed_kinds | 1u << kind, has_card,
+    next = (struct earlier_attempts){choice->earlier.failed_kinds | 1u << kind, has_gpu,
                                      .diagnosis = choice->diagnosis};
     if (problem)
         diagnosis_problem(&next.diagnosis, "card", problem);
@@ -56,7 +56,7 @@ static void plan_to_pass_over(const struct choice *choice, enum device_kind kind
 }
 
 /* For whatever no one path is to blame for. */
-static void plan_for_crash(const struct choice *choice, struct device_request request,
+static void plan_for_crash(const struct selection *choice, struct device_request request,
                            enum device_kind kind)
 {
     struct error crash;
@@ -69,27 +69,28 @@ static void plan_for_crash(const struct choice *choice, struct device_request re
         plan_restart(choice, NULL);
 }
 
-static void plan_to_do_without(const struct choice *choice, enum path path, const char *cause)
+static void plan_to_do_without(const struct selection *choice, enum feature feature,
+                               const char *cause)
 {
     static struct earlier_attempts next;
     next = choice->earlier;
-    text_append(next.faults[path], sizeof next.faults[path],
+    text_append(next.faults[feature], sizeof next.faults[feature],
                 "%.300s, so the process was started again without it", cause);
-    text_make_printable(next.faults[path]);
+    text_make_printable(next.faults[feature]);
     plan_restart(choice, &next);
 }
 
-static bool check_card(struct choice *choice, struct backend *backend, struct error *error)
+static bool check_card(struct selection *choice, struct backend *backend, struct error *error)
 {
-    for (enum path path = 0; path < PATH_COUNT; path++) {
-        if (choice->earlier.faults[path][0])
-            self_check_switch_off(backend, path, choice->earlier.faults[path]);
-        else if (path != PATH_BASIC && has_path(backend, path))
-            plan_to_do_without(choice, path, "it crashed or hung");
-        enum check_outcome outcome = self_check_path(backend, path, error);
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
+        if (choice->earlier.faults[feature][0])
+            selftest_switch_off(backend, feature, choice->earlier.faults[feature]);
+        else if (feature != FEATURE_BASIC && has_feature(backend, feature))
+            plan_to_do_without(choice, feature, "it crashed or hung");
+        enum check_outcome outcome = selftest_feature(backend, feature, error);
         if (outcome == CHECK_RUINED_DEVICE) {
-            plan_to_do_without(choice, path, error->statement);
-            *error = backend->switched_off[path];
+            plan_to_do_without(choice, feature, error->statement);
+            *error = backend->switched_off[feature];
             error->code = choice->plan_restart ? ERROR_ABORTED : error->code;
         }
         if (outcome != CHECK_DONE)
@@ -106,25 +107,26 @@ static bool start_card_growth(struct backend *backend, struct device_request req
         return true;
     if (!backend->memory.paging)
         return false;
-    self_check_switch_off(backend, PATH_VIRTUAL_MEMORY, error->statement);
+    selftest_switch_off(backend, FEATURE_VIRTUAL_MEMORY, error->statement);
     return start_growth(&backend->memory, request, cap, budget, error);
 }
 
 /* The cap is measured after the self-check, so that the libraries have taken theirs first. */
-static bool open_card(struct choice *choice, struct device_request request, enum device_kind kind,
-                      int ordinal, struct budget *budget, struct error *error)
+static bool open_card(struct selection *choice, struct device_request request,
+                      enum device_kind kind, int ordinal, struct budget *budget,
+                      struct error *error)
 {
     struct diagnosis *diagnosis = &choice->diagnosis;
-    bool takes_any = request.ordinal == ANY_CARD;
+    bool takes_any = request.ordinal == ANY_GPU;
     /* An OpenCL CPU is slower than ours, and is no substitute for a GPU that has failed. */
     bool only_gpus = request.kind == DEVICE_AUTO || (takes_any && ordinal > 0);
-    struct card_options options = {ordinal,
-                                   budget,
-                                   diagnosis,
-                                   takes_any ? &choice->later : NULL,
-                                   request.speedups,
-                                   only_gpus,
-                                   request.probe_milliseconds};
+    struct gpu_options options = {ordinal,
+                                  budget,
+                                  diagnosis,
+                                  takes_any ? &choice->later : NULL,
+                                  request.speedups,
+                                  only_gpus,
+                                  request.probe_milliseconds};
     plan_for_crash(choice, request, kind);
     struct backend *backend = (kind == DEVICE_CUDA ? cuda_open : opencl_open)(options, error);
     if (!backend)
@@ -133,19 +135,19 @@ static bool open_card(struct choice *choice, struct device_request request, enum
     bool ok = check_card(choice, backend, error);
     if (ok || error->code != ERROR_ABORTED)
         plan_for_crash(choice, request, kind);
-    ok = ok && card_measure_libraries(backend, diagnosis, error) &&
+    ok = ok && gpu_measure_libraries(backend, diagnosis, error) &&
          backend->usable_bytes(backend, &cap, diagnosis, error);
     cap = request.cap_bytes ? LESSER(cap, request.cap_bytes) : cap;
     if (!ok || !start_card_growth(backend, request, cap, budget, error)) {
         backend->close(backend);
         return false;
     }
-    for (enum path path = 0; path < PATH_COUNT; path++) {
-        if (!is_on(backend, path))
-            diagnosis_problem(diagnosis, "self-check", &backend->switched_off[path]);
-        else if (has_path(backend, path))
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
+        if (!is_on(backend, feature))
+            diagnosis_problem(diagnosis, "self-check", &backend->switched_off[feature]);
+        else if (has_feature(backend, feature))
             diagnosis_note(diagnosis, "self-check", "%s ran, and agrees with the CPU",
-                           path_name(path));
+                           feature_name(feature));
     }
     choice->backend = backend;
     choice->kind = kind;
@@ -155,11 +157,11 @@ static bool open_card(struct choice *choice, struct device_request request, enum
 }
 
 /* On failure `error` is about the first card. */
-static bool open_some_card(struct choice *choice, struct device_request request,
+static bool open_some_card(struct selection *choice, struct device_request request,
                            enum device_kind kind, struct budget *budget, struct error *error)
 {
-    int first = request.ordinal == ANY_CARD ? 0 : request.ordinal;
-    int end = request.ordinal == ANY_CARD ? MAX_CARDS : first + 1;
+    int first = request.ordinal == ANY_GPU ? 0 : request.ordinal;
+    int end = request.ordinal == ANY_GPU ? MAX_GPUS : first + 1;
     for (int ordinal = first; ordinal < end; ordinal++) {
         struct error failure;
         if (open_card(choice, request, kind, ordinal, budget, &failure))
@@ -170,9 +172,9 @@ static bool open_some_card(struct choice *choice, struct device_request request,
             break;
         }
         if (ordinal == first && failure.code == ERROR_NOT_FOUND && kind == DEVICE_CUDA)
-            bus_explain_missing_cuda(&failure, request.kind == DEVICE_AUTO);
+            pci_explain_missing_cuda(&failure, request.kind == DEVICE_AUTO);
         else if (ordinal == 0 && failure.code == ERROR_NOT_FOUND)
-            bus_explain_missing_opencl(&failure);
+            pci_explain_missing_opencl(&failure);
         if (ordinal == first)
             *error = failure;
         /* The first card's failure again is the machine's, and the rest would share it. */
@@ -185,7 +187,7 @@ static bool open_some_card(struct choice *choice, struct device_request request,
     return false;
 }
 
-static bool open_cpu(struct choice *choice, struct device_request request, struct budget *budget,
+static bool open_cpu(struct selection *choice, struct device_request request, struct budget *budget,
                      struct error *error)
 {
     struct backend *backend = cpu_open((struct cpu_options){.threads = request.threads}, error);
@@ -200,20 +202,20 @@ static bool open_cpu(struct choice *choice, struct device_request request, struc
     return true;
 }
 
-static bool open_best(struct choice *choice, struct device_request request, struct budget *budget,
-                      const char **reason, struct error *error)
+static bool open_best(struct selection *choice, struct device_request request,
+                      struct budget *budget, const char **reason, struct error *error)
 {
-    uint64_t bytes_before = card_process_bytes();
-    bool has_card = choice->earlier.has_card;
+    uint64_t bytes_before = gpu_process_bytes();
+    bool has_gpu = choice->earlier.has_gpu;
     for (enum device_kind kind = DEVICE_CUDA; kind <= DEVICE_OPENCL; kind++) {
-        if ((request.ordinal != ANY_CARD && kind != request.kind_found) ||
+        if ((request.ordinal != ANY_GPU && kind != request.kind_found) ||
             choice->earlier.failed_kinds >> kind & 1)
             continue;
         if (open_some_card(choice, request, kind, budget, error))
             return true;
         if (error->code == ERROR_ABORTED)
             return false;
-        has_card |= error->code != ERROR_NOT_FOUND;
+        has_gpu |= error->code != ERROR_NOT_FOUND;
         /* Only for hardware that is there is the remedy worth a word. */
         bool advises = kind == DEVICE_OPENCL && strstr(error->statement, "The machine has");
         if (error->code == ERROR_NOT_FOUND)
@@ -221,25 +223,25 @@ static bool open_best(struct choice *choice, struct device_request request, stru
                               advises ? ". " : "", advises ? (int)strlen(error->hint) - 1 : 0,
                               error->hint);
         /* Libraries that were loaded in vain would take the host memory that the CPU needs. */
-        if (card_process_bytes() > bytes_before + NEGLIGIBLE_LIBRARY_BYTES) {
-            plan_to_pass_over(choice, kind, has_card, NULL);
+        if (gpu_process_bytes() > bytes_before + NEGLIGIBLE_LIBRARY_BYTES) {
+            plan_to_pass_over(choice, kind, has_gpu, NULL);
             return FAIL(error, ERROR_ABORTED, NULL, "The libraries for %s cannot be unloaded",
                         kind == DEVICE_CUDA ? "CUDA" : "OpenCL");
         }
     }
-    *reason = has_card ? "no GPU can be used" : "no GPU was found";
+    *reason = has_gpu ? "no GPU can be used" : "no GPU was found";
     return open_cpu(choice, request, budget, error);
 }
 
-bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
-                 struct error *error)
+bool selection_open(struct selection *choice, struct device_request request, struct budget *budget,
+                    struct error *error)
 {
     choice->backend = NULL;
     choice->kind = DEVICE_CPU;
-    choice->ordinal = ANY_CARD;
+    choice->ordinal = ANY_GPU;
     choice->later.count = 0;
     choice->diagnosis = choice->earlier.diagnosis;
-    bool was_named = request.kind == DEVICE_CPU || request.ordinal != ANY_CARD;
+    bool was_named = request.kind == DEVICE_CPU || request.ordinal != ANY_GPU;
     const char *reason = was_named ? "it was asked for" : "it is the first card that works";
     bool opened;
     if (request.kind == DEVICE_AUTO)
@@ -260,7 +262,7 @@ bool choice_open(struct choice *choice, struct device_request request, struct bu
     return opened;
 }
 
-void choice_close(struct choice *choice)
+void selection_close(struct selection *choice)
 {
     growth_stop(&choice->backend->memory);
     choice->backend->close(choice->backend);

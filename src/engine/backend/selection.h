@@ -4,7 +4,7 @@
 
 #include "engine/backend/gpu/gpu.h"
 
-#define ANY_CARD (-1)
+#define ANY_GPU (-1)
 
 enum device_kind {
     DEVICE_AUTO, /* a CUDA card, or else an OpenCL GPU, or else the CPU */
@@ -18,28 +18,28 @@ const char *device_kind_name(enum device_kind kind);
 
 struct device_request {
     enum device_kind kind;
-    int ordinal;                 /* or ANY_CARD for the first that works */
+    int ordinal;                 /* or ANY_GPU for the first that works */
     enum device_kind kind_found; /* what the ordinal counts, once DEVICE_AUTO has one */
     int threads;
     uint32_t speedups; /* a bit for each path */
     enum growth growth;
     uint64_t cap_bytes;     /* 0 for all that is usable */
-    int probe_milliseconds; /* see card_options */
+    int probe_milliseconds; /* see gpu_options */
 };
 
 /* A driver cannot be unloaded, and after a sticky error it is of no more use to its process. So an
  * attempt to open a device may end by asking for a new process, and this is what that one is told.
  * It holds no pointer, and crosses between processes as bytes. */
 struct earlier_attempts {
-    uint32_t failed_kinds;        /* a bit for each kind of device that `auto` has passed over */
-    bool has_card;                /* one of those was there, but could not be used */
-    char faults[PATH_COUNT][400]; /* how each path has ruined the device, or "" */
-    struct diagnosis diagnosis;   /* of the failed kinds */
+    uint32_t failed_kinds;           /* a bit for each kind of device that `auto` has passed over */
+    bool has_gpu;                    /* one of those was there, but could not be used */
+    char faults[FEATURE_COUNT][400]; /* how each path has ruined the device, or "" */
+    struct diagnosis diagnosis;      /* of the failed kinds */
 };
 
-#define MAX_ATTEMPTS (PATH_COUNT + 3)
+#define MAX_ATTEMPTS (FEATURE_COUNT + 3)
 
-struct choice {
+struct selection {
     /* Set by the caller. */
     struct earlier_attempts earlier;
     /* Optional. If this process ends before the device is open, a new one is to be started with
@@ -48,16 +48,16 @@ struct choice {
 
     struct backend *backend;
     enum device_kind kind;
-    int ordinal;              /* ANY_CARD for the CPU */
-    uint64_t cap_bytes;       /* 0 if only the host's budget limits it */
-    struct later_cards later; /* if any card was asked for */
+    int ordinal;             /* ANY_GPU for the CPU */
+    uint64_t cap_bytes;      /* 0 if only the host's budget limits it */
+    struct other_gpus later; /* if any card was asked for */
     struct diagnosis diagnosis;
 };
 
 /* The diagnosis is filled even if this fails. After ERROR_ABORTED the process must end, and a
  * restart has been planned. */
-bool choice_open(struct choice *choice, struct device_request request, struct budget *budget,
-                 struct error *error);
-void choice_close(struct choice *choice);
+bool selection_open(struct selection *choice, struct device_request request, struct budget *budget,
+                    struct error *error);
+void selection_close(struct selection *choice);
 
 #endif

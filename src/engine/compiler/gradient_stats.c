@@ -11,16 +11,17 @@ struct gauged_gradient {
     struct gauged_gradient *next;
 };
 
-void gauges_find(struct builder *builder, struct program *program, const struct graph *graph,
-                 struct value ***results)
+void gradient_stats_find(struct builder *builder, struct program *program,
+                         const struct graph *graph, struct value ***results)
 {
     const struct operation *gradient = operation_find("gradient");
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
         const struct node *node = &graph->nodes[graph->order[i]];
         if (node->operation != gradient)
             continue;
-        if (!program->gauges[GAUGE_LOSS])
-            program->gauges[GAUGE_LOSS] = results[node->inputs[0].node][node->inputs[0].result];
+        if (!program->gradient_stats[STAT_LOSS])
+            program->gradient_stats[STAT_LOSS] =
+                results[node->inputs[0].node][node->inputs[0].result];
         for (uint32_t k = 0; k < node->result_count; k++) {
             const struct value *source =
                 results[node->inputs[1 + k].node][node->inputs[1 + k].result];
@@ -66,18 +67,18 @@ static struct value *build_squared_norm(struct builder *builder)
     return build_reduce(builder, sums, 1, false);
 }
 
-size_t gauges_append(struct builder *builder, struct program *program)
+size_t gradient_stats_append(struct builder *builder, struct program *program)
 {
     struct instruction **end = &program->first;
     for (; *end; end = &(*end)->next)
-        if ((*end)->kind == INSTRUCTION_OPTIMIZE && !program->gauges[GAUGE_RATE])
-            program->gauges[GAUGE_RATE] = (*end)->operands[OPTIMIZER_RATE];
+        if ((*end)->kind == INSTRUCTION_OPTIMIZE && !program->gradient_stats[STAT_RATE])
+            program->gradient_stats[STAT_RATE] = (*end)->operands[OPTIMIZER_RATE];
     if (!program->trains) {
-        program->gauges[GAUGE_LOSS] = NULL;
+        program->gradient_stats[STAT_LOSS] = NULL;
         return 0;
     }
     builder->first = builder->last = NULL;
-    program->gauges[GAUGE_SQUARED_NORM] = build_squared_norm(builder);
+    program->gradient_stats[STAT_SQUARED_NORM] = build_squared_norm(builder);
     *end = program->gauging = builder->first;
     size_t count = 0;
     for (const struct instruction *at = program->gauging; at; at = at->next)

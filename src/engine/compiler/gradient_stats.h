@@ -8,9 +8,9 @@
 
 /* Once the graph is lowered to `results`: the first gradient node's loss, and every gradient that
  * is taken with respect to a variable. */
-void gauges_find(struct builder *builder, struct program *program, const struct graph *graph,
-                 struct value ***results);
+void gradient_stats_find(struct builder *builder, struct program *program,
+                         const struct graph *graph, struct value ***results);
 /* Once the program's instructions are in order. Returns how many it has added. */
-size_t gauges_append(struct builder *builder, struct program *program);
+size_t gradient_stats_append(struct builder *builder, struct program *program);
 
 #endif

@@ -55,7 +55,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
         program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
     if (!builder->failed)
-        gauges_find(builder, program, graph, results);
+        gradient_stats_find(builder, program, graph, results);
     return !builder->failed;
 }
 

@@ -11,10 +11,10 @@ struct program_input {
 
 /* See gauges.h. */
 enum gauge {
-    GAUGE_LOSS,
-    GAUGE_RATE,
-    GAUGE_SQUARED_NORM, /* of all the variables' gradients */
-    GAUGE_COUNT,
+    STAT_LOSS,
+    STAT_RATE,
+    STAT_SQUARED_NORM, /* of all the variables' gradients */
+    STAT_COUNT,
 };
 
 /* Instructions run in this order: the forward pass, whatever depends on a gradient, the checks for
@@ -26,9 +26,9 @@ struct program {
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
     struct instruction *gauging; /* the rest run only for the gauges; NULL if there are none */
-    struct value *gauges[GAUGE_COUNT]; /* NULL for those that it does not have */
-    const char *detour;                /* of the first instruction that has one */
-    char detour_node[MAX_NAME_BYTES + 1];
+    struct value *gradient_stats[STAT_COUNT]; /* NULL for those that it does not have */
+    const char *fallback_reason;              /* of the first instruction that has one */
+    char fallback_node[MAX_NAME_BYTES + 1];
     uint32_t input_count, output_count;
     uint32_t parts;                      /* that the batch is split into */
     char mixes_rows[MAX_NAME_BYTES + 1]; /* if it is split: the first node that is not, or "" */

@@ -117,8 +117,8 @@ static size_t order_by_phase(struct builder *builder, struct program *program)
 
 static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
-    if (backend->switched_off[PATH_BASIC].code != ERROR_NONE)
-        *error = backend->switched_off[PATH_BASIC];
+    if (backend->switched_off[FEATURE_BASIC].code != ERROR_NONE)
+        *error = backend->switched_off[FEATURE_BASIC];
     else if (backend->prepare(backend, instruction, error))
         return true;
     error_prefix(error, "Node \"%s\"", instruction->node_name);
@@ -161,9 +161,9 @@ static size_t find_lifetimes(struct program *program, struct block **blocks)
     }
     for (uint32_t i = 0; i < program->output_count; i++)
         value_storage(program->outputs[i])->block.last = position;
-    for (int i = 0; i < GAUGE_COUNT; i++)
-        if (program->gauges[i])
-            value_storage(program->gauges[i])->block.last = position;
+    for (int i = 0; i < STAT_COUNT; i++)
+        if (program->gradient_stats[i])
+            value_storage(program->gradient_stats[i])->block.last = position;
     return count;
 }
 
@@ -175,15 +175,15 @@ bool schedule_program(struct builder *builder, struct program *program)
     drop_unneeded(builder, program);
     size_t most_blocks = order_by_phase(builder, program);
     halts_assign_codes(builder, program);
-    most_blocks += gauges_append(builder, program);
+    most_blocks += gradient_stats_append(builder, program);
     if (builder->failed)
         return false;
     for (struct instruction *at = program->first; at; at = at->next) {
         if (!prepare(program->backend, at, builder->error))
             return false;
-        if (program->backend->explain_detour && !program->detour) {
-            program->detour = program->backend->explain_detour(at);
-            text_copy(program->detour_node, sizeof program->detour_node, at->node_name);
+        if (program->backend->explain_fallback && !program->fallback_reason) {
+            program->fallback_reason = program->backend->explain_fallback(at);
+            text_copy(program->fallback_node, sizeof program->fallback_node, at->node_name);
         }
         most_blocks += (size_t)at->output_count;
         program->host_bytes += at->prepared_bytes;

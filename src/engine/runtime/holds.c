@@ -36,7 +36,7 @@ static void exchange(struct arena *workspaces, struct arena *holds)
 }
 
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
-                    struct frame *frame, struct error *error)
+                    struct step_buffers *frame, struct error *error)
 {
     struct hold *hold = workspace->holds;
     while (hold < workspace->holds + MAX_HOLDS && hold->plan)
@@ -47,11 +47,11 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
     const struct program *program = plan->program;
     struct backend *backend = workspace->backend;
     /* An upload may overtake replayed steps, which read the same block of inputs. */
-    if (!frame_check_inputs(frame, program, error) ||
-        (uses_speedup(backend, PATH_REPLAY) && !backend->wait(backend, NULL, error)) ||
+    if (!step_buffers_check_inputs(frame, program, error) ||
+        (uses_speedup(backend, FEATURE_REPLAY) && !backend->wait(backend, NULL, error)) ||
         !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
-        !frame_submit(
+        !step_buffers_submit(
             frame, program,
             (struct submission){EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
             error))
@@ -74,8 +74,8 @@ static const struct variable *find_stale_read(const struct hold *hold)
     return NULL;
 }
 
-bool workspace_resume(struct workspace *workspace, const struct hold *hold, struct frame *frame,
-                      struct error *error)
+bool workspace_resume(struct workspace *workspace, const struct hold *hold,
+                      struct step_buffers *frame, struct error *error)
 {
     const struct variable *stale = find_stale_read(hold);
     if (stale)
@@ -84,9 +84,9 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold, stru
                     " read it and was held",
                     stale->name, hold->handle);
     workspace_note_updates(workspace, hold->plan->program);
-    return frame_submit(frame, hold->plan->program,
-                        (struct submission){EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL},
-                        error);
+    return step_buffers_submit(
+        frame, hold->plan->program,
+        (struct submission){EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL}, error);
 }
 
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error)

@@ -22,7 +22,7 @@ struct account workspace_footprint(const struct workspace *workspace, const stru
         if (workspace->graphs[i].graph)
             account.host_bytes[USE_GRAPHS] +=
                 workspace->graphs[i].graph->pool.held_bytes + workspace->graphs[i].source_bytes;
-    add_charge(&account, frame_charge(program), (uint64_t)backend->steps_in_flight);
+    add_charge(&account, step_buffers_charge(program), (uint64_t)backend->steps_in_flight);
     add_charge(&account, totals_charge(program), request.sums);
     size_t arena = program->arena_bytes + kept_input_bytes(program, request.holds);
     add_charge(&account, arena_charge(&backend->memory, USE_ACTIVATIONS, arena), 1);

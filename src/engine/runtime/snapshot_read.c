@@ -193,7 +193,7 @@ static bool read_entry(struct input *input, struct workspace *workspace, const c
         return read_note(input, bytes);
     if (strcmp(name, SNAPSHOT_RESULTS) != 0)
         return read_variable(input, workspace, name, bytes);
-    if (bytes > KEPT_RESULT_BYTES)
+    if (bytes > REPLAY_BUFFER_BYTES)
         return damaged(input, "its results are too long");
     workspace->kept.bytes = bytes;
     return take(input, workspace->kept.data, bytes);

@@ -15,7 +15,7 @@ static size_t pinned_bytes(const struct program *program)
            program_output_bytes(program, EXTENT_WHOLE);
 }
 
-struct charge frame_charge(const struct program *program)
+struct charge step_buffers_charge(const struct program *program)
 {
     const struct device_memory *memory = &program->backend->memory;
     struct charge charge =
@@ -24,14 +24,15 @@ struct charge frame_charge(const struct program *program)
     return charge;
 }
 
-struct frame frame_empty(struct backend *backend, struct budget *budget)
+struct step_buffers step_buffers_empty(struct backend *backend, struct budget *budget)
 {
-    return (struct frame){.backend = backend,
-                          .budget = budget,
-                          .device_inputs = arena_empty(&backend->memory, budget, USE_STAGING)};
+    return (struct step_buffers){.backend = backend,
+                                 .budget = budget,
+                                 .device_inputs =
+                                     arena_empty(&backend->memory, budget, USE_STAGING)};
 }
 
-static void release_host_memory(struct frame *frame)
+static void release_host_memory(struct step_buffers *frame)
 {
     if (!frame->memory)
         return;
@@ -41,7 +42,8 @@ static void release_host_memory(struct frame *frame)
     frame->bytes = 0;
 }
 
-bool frame_fit(struct frame *frame, const struct program *program, struct error *error)
+bool step_buffers_fit(struct step_buffers *frame, const struct program *program,
+                      struct error *error)
 {
     struct backend *backend = frame->backend;
     size_t bytes = pinned_bytes(program);
@@ -62,13 +64,13 @@ bool frame_fit(struct frame *frame, const struct program *program, struct error 
     frame->summing = (struct summing){0};
     frame->is_gauged = false;
     frame->halted = (int32_t *)frame->memory;
-    frame->gauges = (float *)(frame->halted + 1);
+    frame->gradient_stats = (float *)(frame->halted + 1);
     frame->inputs = frame->memory + MEMORY_ALIGNMENT;
     frame->outputs = frame->inputs + program->input_block_bytes;
-    return arena_ensure(&frame->device_inputs, frame_charge(program).device_bytes, error);
+    return arena_ensure(&frame->device_inputs, step_buffers_charge(program).device_bytes, error);
 }
 
-void frame_release(struct frame *frame)
+void step_buffers_release(struct step_buffers *frame)
 {
     arena_release(&frame->device_inputs);
     release_host_memory(frame);
@@ -77,8 +79,8 @@ void frame_release(struct frame *frame)
     frame->fence = NULL;
 }
 
-void frame_fill(struct frame *frame, const struct program *program, size_t offset,
-                const uint8_t *data, size_t bytes)
+void step_buffers_fill(struct step_buffers *frame, const struct program *program, size_t offset,
+                       const uint8_t *data, size_t bytes)
 {
     for (uint32_t i = 0; bytes > 0; i++) {
         const struct block *block = &program->inputs[i].value->block;
@@ -105,8 +107,8 @@ static int32_t first_not_finite(const uint32_t *words, int32_t count)
     return -1;
 }
 
-bool frame_check_inputs(const struct frame *frame, const struct program *program,
-                        struct error *error)
+bool step_buffers_check_inputs(const struct step_buffers *frame, const struct program *program,
+                               struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
@@ -124,7 +126,7 @@ bool frame_check_inputs(const struct frame *frame, const struct program *program
 }
 
 /* The outputs, unless they have been added to totals, and the halt flag. */
-static bool queue_results(struct frame *frame, const struct step *step, struct error *error)
+static bool queue_results(struct step_buffers *frame, const struct step *step, struct error *error)
 {
     const struct program *program = step->program;
     struct backend *backend = frame->backend;
@@ -143,21 +145,23 @@ static bool queue_results(struct frame *frame, const struct step *step, struct e
 }
 
 /* They are never part of a graph, which other steps replay too. */
-static bool queue_gauges(struct frame *frame, const struct step *step, struct error *error)
+static bool queue_gradient_stats(struct step_buffers *frame, const struct step *step,
+                                 struct error *error)
 {
     struct backend *backend = frame->backend;
-    struct value *const *gauges = step->program->gauges;
+    struct value *const *gradient_stats = step->program->gradient_stats;
     bool ok = step_execute_gauging(step, error);
-    for (int i = 0; ok && i < GAUGE_COUNT; i++) {
-        frame->gauges[i] = NAN;
-        ok = !gauges[i] || backend->download(backend, &frame->gauges[i],
-                                             step_locate(step, gauges[i]), ELEMENT_BYTES, error);
+    for (int i = 0; ok && i < STAT_COUNT; i++) {
+        frame->gradient_stats[i] = NAN;
+        ok = !gradient_stats[i] ||
+             backend->download(backend, &frame->gradient_stats[i],
+                               step_locate(step, gradient_stats[i]), ELEMENT_BYTES, error);
     }
     return ok;
 }
 
 /* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
-static bool queue_work(struct frame *frame, struct step *step, struct submission submission,
+static bool queue_work(struct step_buffers *frame, struct step *step, struct submission submission,
                        struct error *error)
 {
     struct backend *backend = frame->backend;
@@ -176,12 +180,12 @@ static bool queue_work(struct frame *frame, struct step *step, struct submission
                                .count = (int64_t)(bytes / ELEMENT_BYTES)};
     struct span operands[] = {replayed.inputs, {0}, step->inputs};
     *step = replayed;
-    backend->counts.uses[PATH_REPLAY]++;
+    backend->counts.uses[FEATURE_REPLAY]++;
     return (bytes == 0 || backend->execute(backend, &copy, operands, (struct span){0}, error)) &&
            backend->graphs.launch(backend, submission.capture->graph, error);
 }
 
-static bool queue_step(struct frame *frame, const struct program *program,
+static bool queue_step(struct step_buffers *frame, const struct program *program,
                        struct submission submission, struct error *error)
 {
     struct backend *backend = frame->backend;
@@ -199,11 +203,11 @@ static bool queue_step(struct frame *frame, const struct program *program,
             return false;
     }
     return queue_work(frame, &step, submission, error) && queue_results(frame, &step, error) &&
-           (!frame->is_gauged || queue_gauges(frame, &step, error));
+           (!frame->is_gauged || queue_gradient_stats(frame, &step, error));
 }
 
-bool frame_submit(struct frame *frame, const struct program *program, struct submission submission,
-                  struct error *error)
+bool step_buffers_submit(struct step_buffers *frame, const struct program *program,
+                         struct submission submission, struct error *error)
 {
     struct backend *backend = frame->backend;
     *frame->halted = 0;
@@ -220,7 +224,7 @@ bool frame_submit(struct frame *frame, const struct program *program, struct sub
     return false;
 }
 
-bool frame_wait(struct frame *frame, struct error *error)
+bool step_buffers_wait(struct step_buffers *frame, struct error *error)
 {
     struct summing summing = frame->summing;
     if (!frame->backend->wait(frame->backend, frame->fence, error))

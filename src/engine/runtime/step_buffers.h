@@ -12,16 +12,16 @@ struct summing {
     bool reports;
 };
 
-struct frame {
+struct step_buffers {
     struct backend *backend;
     struct budget *budget;
     void *fence;
     uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
     int32_t *halted;
-    float *gauges;    /* after a step that `is_gauged`; NaN for those that the program lacks */
-    uint8_t *inputs;  /* laid out as the program's input block */
-    uint8_t *outputs; /* without padding */
+    float *gradient_stats; /* after a step that `is_gauged`; NaN for those that the program lacks */
+    uint8_t *inputs;       /* laid out as the program's input block */
+    uint8_t *outputs;      /* without padding */
     struct arena device_inputs;
     struct summing summing; /* set before each step; fitting clears it */
     bool is_gauged;         /* likewise */
@@ -36,24 +36,25 @@ struct submission {
 };
 
 /* What one frame takes for this program. */
-struct charge frame_charge(const struct program *program);
+struct charge step_buffers_charge(const struct program *program);
 
-struct frame frame_empty(struct backend *backend, struct budget *budget);
+struct step_buffers step_buffers_empty(struct backend *backend, struct budget *budget);
 /* The frame must be idle for these. Fitting discards its contents. */
-bool frame_fit(struct frame *frame, const struct program *program, struct error *error);
-void frame_release(struct frame *frame);
+bool step_buffers_fit(struct step_buffers *frame, const struct program *program,
+                      struct error *error);
+void step_buffers_release(struct step_buffers *frame);
 /* Stores part of a step's inputs; `offset` counts from the first, without padding. */
-void frame_fill(struct frame *frame, const struct program *program, size_t offset,
-                const uint8_t *data, size_t bytes);
+void step_buffers_fill(struct step_buffers *frame, const struct program *program, size_t offset,
+                       const uint8_t *data, size_t bytes);
 
 /* Refuses floats that are not finite and class ids that are out of range. */
-bool frame_check_inputs(const struct frame *frame, const struct program *program,
-                        struct error *error);
+bool step_buffers_check_inputs(const struct step_buffers *frame, const struct program *program,
+                               struct error *error);
 
 /* Queues a step and the return of its outputs. It allocates nothing, but for a graph. */
-bool frame_submit(struct frame *frame, const struct program *program, struct submission submission,
-                  struct error *error);
+bool step_buffers_submit(struct step_buffers *frame, const struct program *program,
+                         struct submission submission, struct error *error);
 /* Once for each step. Afterwards `outputs` and `halted` can be read, and the frame is idle. */
-bool frame_wait(struct frame *frame, struct error *error);
+bool step_buffers_wait(struct step_buffers *frame, struct error *error);
 
 #endif

@@ -10,7 +10,7 @@ static size_t output_elements(const struct program *program)
 struct charge totals_charge(const struct program *program)
 {
     size_t elements = output_elements(program);
-    if (uses_speedup(program->backend, PATH_DEVICE_METRICS))
+    if (uses_speedup(program->backend, FEATURE_DEVICE_METRICS))
         return arena_charge(&program->backend->memory, USE_STAGING, 4 * elements * ELEMENT_BYTES);
     return (struct charge){USE_STAGING, elements * sizeof(double), 0};
 }
@@ -94,7 +94,7 @@ bool totals_queue_reset(const struct totals *totals, struct error *error)
 bool totals_queue_add(const struct totals *totals, size_t first, int32_t count, struct span output,
                       struct error *error)
 {
-    totals->program->backend->counts.uses[PATH_DEVICE_METRICS]++;
+    totals->program->backend->counts.uses[FEATURE_DEVICE_METRICS]++;
     return queue_update(totals, INSTRUCTION_ACCUMULATE, (size_t)count, sums_from(totals, first),
                         output, error);
 }

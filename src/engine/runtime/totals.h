@@ -1,4 +1,4 @@
-/* The running totals of a program's outputs over many steps. With PATH_DEVICE_METRICS they are
+/* The running totals of a program's outputs over many steps. With FEATURE_DEVICE_METRICS they are
  * kept on the device, and otherwise on the host. A step that halts adds nothing to them. */
 #ifndef RECURD_ENGINE_RUNTIME_TOTALS_H
 #define RECURD_ENGINE_RUNTIME_TOTALS_H
@@ -16,7 +16,7 @@ struct totals {
 
 static inline bool totals_are_on_device(const struct totals *totals)
 {
-    return totals && uses_speedup(totals->program->backend, PATH_DEVICE_METRICS);
+    return totals && uses_speedup(totals->program->backend, FEATURE_DEVICE_METRICS);
 }
 
 struct charge totals_charge(const struct program *program);

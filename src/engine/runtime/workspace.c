@@ -132,19 +132,19 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     return true;
 }
 
-bool workspace_submit(struct workspace *workspace, struct plan *plan, struct frame *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *frame,
                       struct error *error)
 {
     const struct program *program = plan->program;
     struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
     if (can_replay(program))
         submission.capture = &plan->captures[totals_are_on_device(frame->summing.totals)];
-    if (!frame_check_inputs(frame, program, error) ||
+    if (!step_buffers_check_inputs(frame, program, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))
         return false;
     workspace_note_updates(workspace, program);
-    return frame_submit(frame, program, submission, error);
+    return step_buffers_submit(frame, program, submission, error);
 }
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)

@@ -11,7 +11,7 @@
 #define MAX_HOLDS 8
 #define MAX_PARTS 1024
 #define MAX_SPLITS 64
-#define KEPT_RESULT_BYTES (128 * KIB)
+#define REPLAY_BUFFER_BYTES (128 * KIB)
 
 struct position {
     uint64_t sequence, step;
@@ -52,11 +52,11 @@ struct ceiling {
 };
 
 /* The latest results, in the caller's own encoding. */
-struct kept_results {
+struct replay_buffer {
     size_t bytes, totals_bytes; /* the latter are at the end, and the next totals replace them */
     uint64_t last_sequence;
     bool is_open; /* they may lag behind the position, so a snapshot leaves them out */
-    uint8_t data[KEPT_RESULT_BYTES];
+    uint8_t data[REPLAY_BUFFER_BYTES];
 };
 
 struct workspace;
@@ -89,7 +89,7 @@ struct workspace {
     struct hold holds[MAX_HOLDS];
     size_t split_count;
     struct split splits[MAX_SPLITS]; /* oldest first */
-    struct kept_results kept;
+    struct replay_buffer kept;
 };
 
 /* Of the kept results, those that a snapshot would hold. */
@@ -151,16 +151,16 @@ bool workspace_drop_captures(struct workspace *workspace);
 
 /* Queues a step on a frame that is fitted and filled. Only a plan's first step, and the one that is
  * captured, can allocate. If the frame comes back halted, call workspace_clear_halt. */
-bool workspace_submit(struct workspace *workspace, struct plan *plan, struct frame *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *frame,
                       struct error *error);
 bool workspace_clear_halt(struct workspace *workspace, struct error *error);
 
 /* holds.c. A held step takes the shared arena with it, and gives it back when it is dropped. It can
  * be resumed until a variable that its forward pass read is written. */
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
-                    struct frame *frame, struct error *error);
-bool workspace_resume(struct workspace *workspace, const struct hold *hold, struct frame *frame,
-                      struct error *error);
+                    struct step_buffers *frame, struct error *error);
+bool workspace_resume(struct workspace *workspace, const struct hold *hold,
+                      struct step_buffers *frame, struct error *error);
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error);
 void workspace_drop_hold(struct workspace *workspace, struct hold *hold);
 bool workspace_has_holds(const struct workspace *workspace);

@@ -37,7 +37,7 @@ static bool identify_by_uid(struct call *call, struct error *error)
         return FAIL(error, ERROR_UNAUTHENTICATED, "Use a token.",
                     "The socket does not say which user is calling");
     call->caller =
-        (struct caller){roster_enter_uid(&call->server->roster, peer.uid, error),
+        (struct caller){users_enter_uid(&call->server->users, peer.uid, error),
                         .is_admin = peer.uid == 0 || peer.uid == geteuid(), .is_local = true};
     return call->caller.user != NULL;
 }
@@ -51,7 +51,7 @@ static bool identify_stranger(struct call *call, struct error *error)
                     "RECURD_TOKEN. If RECURD_ADDRESS is set, that token goes to no other address.",
                     "The daemon needs a token");
     call->caller.user =
-        roster_enter(&call->server->roster, *certified ? certified : ANONYMOUS, error);
+        users_enter(&call->server->users, *certified ? certified : ANONYMOUS, error);
     return call->caller.user != NULL;
 }
 
@@ -76,7 +76,7 @@ bool caller_may_touch(const struct caller *caller, uint32_t owner)
 
 struct user *caller_find_owner(struct server *server, const struct caller *caller, const char *id)
 {
-    struct user *owner = roster_find_number(&server->roster, owner_of(id));
+    struct user *owner = users_find_number(&server->users, owner_of(id));
     return owner ? owner : caller->user;
 }
 
@@ -93,7 +93,7 @@ struct user *caller_choose_user(const struct call *call, const char *name, struc
         return call->caller.user;
     if (!caller_require_admin(&call->caller, "act for another user", error))
         return NULL;
-    struct user *user = roster_find(&call->server->roster, name);
+    struct user *user = users_find(&call->server->users, name);
     if (!user)
         error_set(error, ERROR_NOT_FOUND, "\"recurd usage\" lists the users.",
                   "The daemon has no user \"%.64s\"", name);

@@ -70,10 +70,10 @@ bool quotas_admit_stream(const struct server *server, const struct user *user, s
     return false;
 }
 
-static void count_file(void *roster, const char *name, const char *path, const struct stat *status)
+static void count_file(void *users, const char *name, const char *path, const struct stat *status)
 {
     (void)path;
-    struct user *user = roster_find_number(roster, owner_of(name));
+    struct user *user = users_find_number(users, owner_of(name));
     uint64_t promised = dataset_counted_bytes(name, status);
     if (user)
         user->disk_bytes += promised ? promised : (uint64_t)status->st_size;
@@ -82,11 +82,11 @@ static void count_file(void *roster, const char *name, const char *path, const s
 void quotas_count_disk(struct server *server)
 {
     const struct worker_settings *places = &server->settings.worker;
-    for (size_t i = 0; i < server->roster.count; i++)
-        server->roster.users[i].disk_bytes = 0;
-    visit_files(places->dataset_directory, count_file, &server->roster);
-    visit_files(places->snapshot_directory, count_file, &server->roster);
-    visit_files(places->checkpoint_directory, count_file, &server->roster);
+    for (size_t i = 0; i < server->users.count; i++)
+        server->users.users[i].disk_bytes = 0;
+    visit_files(places->dataset_directory, count_file, &server->users);
+    visit_files(places->snapshot_directory, count_file, &server->users);
+    visit_files(places->checkpoint_directory, count_file, &server->users);
 }
 
 /* Nothing is deleted unless that is enough. Data can be uploaded again, so it goes first. */

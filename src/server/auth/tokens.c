@@ -43,7 +43,7 @@ static bool admit_listed(struct server *server, const struct listed_token *liste
         return false;
     if (is_revoked)
         return fail_as_revoked(error);
-    *caller = (struct caller){roster_enter(&server->roster, listed->user, error),
+    *caller = (struct caller){users_enter(&server->users, listed->user, error),
                               .token_number = listed->number};
     return caller->user != NULL;
 }
@@ -69,7 +69,7 @@ bool tokens_check(struct server *server, const char *text, size_t length, struct
     size_t bytes;
     const uint8_t *stored = query_next(&query) ? query_bytes(&query, 0, &bytes) : NULL;
     if (stored && bytes == sizeof digest && CRYPTO_memcmp(stored, digest, sizeof digest) == 0) {
-        found.user = roster_find_number(&server->roster, (uint32_t)query_integer(&query, 1));
+        found.user = users_find_number(&server->users, (uint32_t)query_integer(&query, 1));
         found.is_admin = query_integer(&query, 2);
         found.token_number = query_integer(&query, 3);
         found.expires_at = query_real(&query, 4);
@@ -163,7 +163,7 @@ static struct user *choose_holder(struct call *call, const Recurd__V1__CreateTok
     if (is_own)
         return caller->user;
     return check_user_name(request->user, error)
-               ? roster_enter(&call->server->roster, request->user, error)
+               ? users_enter(&call->server->users, request->user, error)
                : NULL;
 }
 

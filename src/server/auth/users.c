@@ -9,56 +9,56 @@
 #define UID_MEMORY_MICROSECONDS (UINT64_C(60) * 1000000)
 #define DAY_SECONDS 86400
 
-static struct user *add(struct roster *roster, const char *name, uint32_t number)
+static struct user *add(struct users *users, const char *name, uint32_t number)
 {
-    struct user *user = &roster->users[roster->count++];
+    struct user *user = &users->users[users->count++];
     *user = (struct user){.number = number};
     text_copy(user->name, sizeof user->name, name);
     return user;
 }
 
-bool roster_open(struct roster *roster, struct database *database, struct error *error)
+bool users_open(struct users *users, struct database *database, struct error *error)
 {
-    roster->database = database;
+    users->database = database;
     struct query query =
         database_query(database, "SELECT name, number FROM users ORDER BY rowid", NULL);
-    while (roster->count < MAX_USERS && query_next(&query))
-        add(roster, query_text(&query, 0), (uint32_t)query_integer(&query, 1));
+    while (users->count < MAX_USERS && query_next(&query))
+        add(users, query_text(&query, 0), (uint32_t)query_integer(&query, 1));
     return query_end(&query, error);
 }
 
-struct user *roster_find(struct roster *roster, const char *name)
+struct user *users_find(struct users *users, const char *name)
 {
-    for (struct user *user = roster->users; user < roster->users + roster->count; user++)
+    for (struct user *user = users->users; user < users->users + users->count; user++)
         if (strcmp(user->name, name) == 0)
             return user;
     return NULL;
 }
 
-struct user *roster_find_number(struct roster *roster, uint32_t number)
+struct user *users_find_number(struct users *users, uint32_t number)
 {
-    for (struct user *user = roster->users; user < roster->users + roster->count; user++)
+    for (struct user *user = users->users; user < users->users + users->count; user++)
         if (user->number == number)
             return user;
     return NULL;
 }
 
 /* Made from the name, so that files keep their owners even if the database is lost. */
-static uint32_t number_for(struct roster *roster, const uint8_t *digest)
+static uint32_t number_for(struct users *users, const uint8_t *digest)
 {
     uint32_t number;
     memcpy(&number, digest, sizeof number);
-    while (number == NO_OWNER || roster_find_number(roster, number))
+    while (number == NO_OWNER || users_find_number(users, number))
         number++;
     return number;
 }
 
-struct user *roster_enter(struct roster *roster, const char *name, struct error *error)
+struct user *users_enter(struct users *users, const char *name, struct error *error)
 {
-    struct user *user = roster_find(roster, name);
+    struct user *user = users_find(users, name);
     if (user)
         return user;
-    if (roster->count == MAX_USERS) {
+    if (users->count == MAX_USERS) {
         error_set(error, ERROR_EXHAUSTED, "Use the name of a user that it knows.",
                   "The daemon knows %d users, which is the limit", MAX_USERS);
         return NULL;
@@ -66,12 +66,12 @@ struct user *roster_enter(struct roster *roster, const char *name, struct error 
     uint8_t digest[SHA256_DIGEST_LENGTH];
     if (!sha256_of(name, strlen(name), digest, error))
         return NULL;
-    uint32_t number = number_for(roster, digest);
+    uint32_t number = number_for(users, digest);
     /* An admin may first come to empty a full disk. */
-    if (!database_run_urgently(roster->database, "INSERT INTO users (name, number) VALUES (?, ?)",
+    if (!database_run_urgently(users->database, "INSERT INTO users (name, number) VALUES (?, ?)",
                                SQL_VALUES(SQL_TEXT(name), SQL_INTEGER(number)), error))
         return NULL;
-    return add(roster, name, number);
+    return add(users, name, number);
 }
 
 /* A container's users often have no names. A lookup that fails is not taken for that: it would
@@ -90,15 +90,15 @@ static bool name_of_uid(uid_t uid, char name[MAX_USER_NAME_BYTES + 1], struct er
     return true;
 }
 
-struct user *roster_enter_uid(struct roster *roster, uid_t uid, struct error *error)
+struct user *users_enter_uid(struct users *users, uid_t uid, struct error *error)
 {
     uint64_t now = monotonic_microseconds();
-    for (struct user *user = roster->users; user < roster->users + roster->count; user++)
+    for (struct user *user = users->users; user < users->users + users->count; user++)
         if (user->uid_checked_at && user->uid == uid &&
             now - user->uid_checked_at < UID_MEMORY_MICROSECONDS)
             return user;
     char name[MAX_USER_NAME_BYTES + 1];
-    struct user *user = name_of_uid(uid, name, error) ? roster_enter(roster, name, error) : NULL;
+    struct user *user = name_of_uid(uid, name, error) ? users_enter(users, name, error) : NULL;
     if (user) {
         user->uid = uid;
         user->uid_checked_at = now;
@@ -111,25 +111,25 @@ static int64_t today(void)
     return (int64_t)(wall_clock_seconds() / DAY_SECONDS);
 }
 
-void roster_save_device_time(struct roster *roster)
+void users_save_device_time(struct users *users)
 {
     static const char sql[] = "INSERT INTO device_time VALUES (?, ?, ?)"
                               " ON CONFLICT DO UPDATE SET seconds = seconds + excluded.seconds";
     struct error ignored;
-    for (struct user *user = roster->users; user < roster->users + roster->count; user++)
+    for (struct user *user = users->users; user < users->users + users->count; user++)
         if (user->unsaved_seconds > 0 &&
-            database_run_lazily(roster->database, sql,
+            database_run_lazily(users->database, sql,
                                 SQL_VALUES(SQL_INTEGER(user->number), SQL_INTEGER(today()),
                                            SQL_REAL(user->unsaved_seconds)),
                                 &ignored))
             user->unsaved_seconds = 0;
 }
 
-bool roster_device_seconds(struct roster *roster, const struct user *user, uint32_t days,
-                           double *seconds, struct error *error)
+bool users_device_seconds(struct users *users, const struct user *user, uint32_t days,
+                          double *seconds, struct error *error)
 {
     struct query query = database_query(
-        roster->database, "SELECT total(seconds) FROM device_time WHERE user = ? AND day > ?",
+        users->database, "SELECT total(seconds) FROM device_time WHERE user = ? AND day > ?",
         SQL_VALUES(SQL_INTEGER(user->number), SQL_INTEGER(days ? today() - days : -1)));
     *seconds = user->unsaved_seconds + (query_next(&query) ? query_real(&query, 0) : 0);
     return query_end(&query, error);

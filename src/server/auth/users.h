@@ -21,25 +21,25 @@ struct user {
     bool has_starting_job;
 };
 
-struct roster {
+struct users {
     struct database *database;
     size_t count;
     struct user users[MAX_USERS]; /* in the order in which they came */
 };
 
-bool roster_open(struct roster *roster, struct database *database, struct error *error);
+bool users_open(struct users *users, struct database *database, struct error *error);
 
 /* NULL if there is none. */
-struct user *roster_find(struct roster *roster, const char *name);
-struct user *roster_find_number(struct roster *roster, uint32_t number);
+struct user *users_find(struct users *users, const char *name);
+struct user *users_find_number(struct users *users, uint32_t number);
 /* These add a user who is new. */
-struct user *roster_enter(struct roster *roster, const char *name, struct error *error);
-struct user *roster_enter_uid(struct roster *roster, uid_t uid, struct error *error);
+struct user *users_enter(struct users *users, const char *name, struct error *error);
+struct user *users_enter_uid(struct users *users, uid_t uid, struct error *error);
 
 /* Adds each user's unsaved device time to today's. What cannot be written is kept for next time. */
-void roster_save_device_time(struct roster *roster);
+void users_save_device_time(struct users *users);
 /* Over today and the days before it, or all of them for 0. */
-bool roster_device_seconds(struct roster *roster, const struct user *user, uint32_t days,
-                           double *seconds, struct error *error);
+bool users_device_seconds(struct users *users, const struct user *user, uint32_t days,
+                          double *seconds, struct error *error);
 
 #endif

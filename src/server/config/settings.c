@@ -157,7 +157,7 @@ static bool read_environment(struct parser *parser, struct error *error)
     return true;
 }
 
-static const struct user_section *find_section(const struct users *users, const char *name)
+static const struct user_section *find_section(const struct user_settings *users, const char *name)
 {
     for (size_t i = 0; i < users->section_count; i++)
         if (strcmp(users->sections[i].name, name) == 0)
@@ -168,7 +168,7 @@ static const struct user_section *find_section(const struct users *users, const 
 static bool begin_section(void *owner, char *title, struct error *error)
 {
     struct parser *parser = owner;
-    struct users *users = &parser->settings->users;
+    struct user_settings *users = &parser->settings->users;
     if (strncasecmp(title, "user", 4) != 0 || !isblank((unsigned char)title[4]))
         return FAIL(error, ERROR_INVALID, "The only kind is [user NAME].", "Unknown section [%s]",
                     title);
@@ -281,7 +281,7 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
     if (!read_environment(&parser, error) || !read_file(&parser, error))
         return false;
     if (settings->uses_tf32)
-        device->speedups |= 1u << PATH_TF32;
+        device->speedups |= 1u << FEATURE_TF32;
     if (settings->idle_milliseconds == 0)
         settings->idle_milliseconds =
             device->growth == GROWTH_RESERVE ? UINT64_MAX : USUAL_IDLE_MILLISECONDS;

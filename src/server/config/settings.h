@@ -27,7 +27,7 @@ struct addresses {
 };
 
 /* Holds no pointer, so a reload can copy it. */
-struct users {
+struct user_settings {
     struct quota quota; /* of a user without a section */
     size_t admin_count, section_count;
     char admins[MAX_ADMINS][MAX_NAME_BYTES + 1];
@@ -57,7 +57,7 @@ struct settings {
     uint64_t host_memory, disk_quota; /* 0 for the default */
     uint64_t lease_milliseconds, retention_milliseconds, idle_milliseconds, hang_milliseconds;
     uint64_t job_retention_milliseconds;
-    struct users users;
+    struct user_settings users;
     bool without_auth, without_tls, uses_tf32, wants_help, is_restarted;
     struct worker_settings worker;
 

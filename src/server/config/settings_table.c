@@ -107,7 +107,7 @@ bool setting_is_user_name(const char *name)
 
 static bool parse_admin(void *field, const char *value)
 {
-    struct users *users = field;
+    struct user_settings *users = field;
     if (users->admin_count == MAX_ADMINS || !setting_is_user_name(value))
         return false;
     return text_copy(users->admins[users->admin_count++], sizeof *users->admins, value);
@@ -128,7 +128,7 @@ static bool parse_device(void *field, const char *value)
             return false;
         settings->device = value;
         settings->worker.device.kind = kind;
-        settings->worker.device.ordinal = colon ? (int)ordinal : ANY_CARD;
+        settings->worker.device.ordinal = colon ? (int)ordinal : ANY_GPU;
         return true;
     }
     return false;

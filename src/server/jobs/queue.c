@@ -18,7 +18,7 @@ struct job *queue_find(const struct server *server, int64_t number)
 struct job *queue_find_running(const struct server *server, struct workspace_id id)
 {
     struct job *job = server->jobs.first;
-    while (job && !(job->errand.lease && strcmp(job->record.id.text, id.text) == 0))
+    while (job && !(job->worker_request.lease && strcmp(job->record.id.text, id.text) == 0))
         job = job->next;
     return job;
 }
@@ -28,7 +28,7 @@ struct job *queue_find_running(const struct server *server, struct workspace_id 
 static bool may_start(const struct job *job)
 {
     const struct user *owner = job->record.owner;
-    if (job->errand.lease || job->rank != owner->running_jobs || owner->has_starting_job)
+    if (job->worker_request.lease || job->rank != owner->running_jobs || owner->has_starting_job)
         return false;
     uint64_t quota = quota_of(job->server, owner).jobs;
     return (quota == 0 || owner->running_jobs < quota) &&
@@ -38,20 +38,20 @@ static bool may_start(const struct job *job)
 static void rank_jobs(struct server *server)
 {
     struct job_queue *queue = &server->jobs;
-    for (size_t i = 0; i < server->roster.count; i++) {
-        struct user *user = &server->roster.users[i];
+    for (size_t i = 0; i < server->users.count; i++) {
+        struct user *user = &server->users.users[i];
         user->running_jobs = user->queued_jobs = 0;
         user->has_starting_job = false;
     }
     queue->running = 0;
     for (struct job *job = queue->first; job; job = job->next) {
-        bool runs = job->errand.lease != NULL;
+        bool runs = job->worker_request.lease != NULL;
         queue->running += runs;
         job->record.owner->running_jobs += runs;
         job->record.owner->has_starting_job |= runs && !job->has_begun;
     }
     for (struct job *job = queue->first; job; job = job->next)
-        if (!job->errand.lease)
+        if (!job->worker_request.lease)
             job->rank = job->record.owner->running_jobs + job->record.owner->queued_jobs++;
 }
 
@@ -61,16 +61,16 @@ static void make_place_for(const struct job *waiting)
 {
     struct job *chosen = NULL;
     for (struct job *job = waiting->server->jobs.first; job; job = job->next) {
-        if (job->errand.lease && job->is_preempted)
+        if (job->worker_request.lease && job->is_preempted)
             return;
-        if (job->errand.lease && job->has_begun &&
+        if (job->worker_request.lease && job->has_begun &&
             (!chosen || job->record.owner->running_jobs >= chosen->record.owner->running_jobs))
             chosen = job;
     }
     if (!chosen || chosen->record.owner->running_jobs < waiting->record.owner->running_jobs + 2)
         return;
     chosen->is_preempted = true;
-    supervisor_tell(&chosen->errand, (struct packet){.kind = PACKET_STOP_JOB});
+    supervisor_tell(&chosen->worker_request, (struct packet){.kind = PACKET_STOP_JOB});
 }
 
 static struct job *next_to_start(struct server *server)
@@ -98,7 +98,7 @@ static void start_jobs(uv_timer_t *timer)
     for (struct job *job; (job = next_to_start(server));)
         job_start(job);
     for (struct job *job = server->jobs.first; job; job = job->next)
-        if (!job->errand.lease)
+        if (!job->worker_request.lease)
             queue_note_change(job);
     if (server->jobs.running == server->jobs.count)
         uv_timer_stop(timer);
@@ -215,14 +215,14 @@ bool job_change_state(struct server *server, struct job_record *record, Recurd__
         server->jobs.records_version = ++server->jobs.version;
         return record_settle(server, record, error);
     }
-    if (!job->errand.lease && state != JOB(QUEUED))
+    if (!job->worker_request.lease && state != JOB(QUEUED))
         return queue_retire(job, record, error);
     if (!record_update(server, record, error))
         return false;
     job->record = *record;
     queue_note_change(job);
     if (state != JOB(QUEUED))
-        supervisor_tell(&job->errand, (struct packet){.kind = PACKET_STOP_JOB});
+        supervisor_tell(&job->worker_request, (struct packet){.kind = PACKET_STOP_JOB});
     return true;
 }
 
@@ -282,6 +282,6 @@ void jobs_clear(struct server *server)
 void jobs_leave_device(struct supervisor *supervisor)
 {
     for (struct job *job = supervisor->server->jobs.first; job; job = job->next)
-        if (job->errand.lease && job->errand.lease->supervisor == supervisor)
-            supervisor_tell(&job->errand, (struct packet){.kind = PACKET_STOP_JOB});
+        if (job->worker_request.lease && job->worker_request.lease->supervisor == supervisor)
+            supervisor_tell(&job->worker_request, (struct packet){.kind = PACKET_STOP_JOB});
 }

@@ -14,11 +14,11 @@ struct job {
     /* As stored. Its state is what the job comes to once it has left its device. */
     struct job_record record;
     struct job_progress progress;
-    struct errand errand;           /* has a lease while the job is with a worker */
-    struct supervisor *supervisor;  /* of that errand */
-    bool has_begun;                 /* it has been admitted, and has run a step */
-    char hindrance[JOB_TEXT_BYTES]; /* why it cannot start or cannot be saved, or "" */
-    uint64_t retry_at;              /* the loop's milliseconds */
+    struct worker_request worker_request; /* has a lease while the job is with a worker */
+    struct supervisor *supervisor;        /* of that errand */
+    bool has_begun;                       /* it has been admitted, and has run a step */
+    char hindrance[JOB_TEXT_BYTES];       /* why it cannot start or cannot be saved, or "" */
+    uint64_t retry_at;                    /* the loop's milliseconds */
     bool waits_for_memory;
     bool is_preempted; /* it has been told to leave its place to another user's */
     uint32_t rank;     /* how many of its owner's jobs run, or come before it */
@@ -69,8 +69,8 @@ void jobs_leave_device(struct supervisor *supervisor);
 
 /* runs.c. Starting may free the job. */
 void job_start(struct job *job);
-void job_take_news(struct server *server, struct workspace_id id, const struct job_news *news,
-                   struct error *answer);
+void job_take_event(struct server *server, struct workspace_id id, const struct job_event *event,
+                    struct error *answer);
 void job_log(const struct job_record *record, const char *message);
 
 /* Points into itself, and into the job or its record. */

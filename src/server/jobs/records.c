@@ -17,7 +17,7 @@ bool record_next(struct server *server, struct query *query, struct job_record *
         if (!query_next(query))
             return false;
         *record = (struct job_record){.number = query_integer(query, 0)};
-        record->owner = roster_find_number(&server->roster, (uint32_t)query_integer(query, 2));
+        record->owner = users_find_number(&server->users, (uint32_t)query_integer(query, 2));
     } while (!record->owner || !workspace_id_parse(&record->id, query_text(query, 1), ""));
     copy_column(record->name, sizeof record->name, query, 3);
     copy_column(record->fingerprint, sizeof record->fingerprint, query, 4);
@@ -160,16 +160,16 @@ bool record_update(struct server *server, const struct job_record *record, struc
 
 /* The job's next checkpoint is stored with database_run, which takes this to the disk with it. */
 bool record_add_epoch(struct server *server, const struct job_record *record,
-                      const struct job_news *news, struct error *error)
+                      const struct job_event *event, struct error *error)
 {
-    uint8_t packed[sizeof news->scores + 64];
+    uint8_t packed[sizeof event->scores + 64];
     Recurd__V1__Epoch epoch = RECURD__V1__EPOCH__INIT;
-    epoch.epoch = news->progress.epoch;
-    epoch.step = news->progress.step;
-    epoch.n_scores = LESSER(news->score_count, COUNT_OF(news->scores));
-    epoch.scores = (double *)news->scores;
-    epoch.learning_rate = news->learning_rate;
-    epoch.device_seconds = news->epoch_seconds;
+    epoch.epoch = event->progress.epoch;
+    epoch.step = event->progress.step;
+    epoch.n_scores = LESSER(event->score_count, COUNT_OF(event->scores));
+    epoch.scores = (double *)event->scores;
+    epoch.learning_rate = event->learning_rate;
+    epoch.device_seconds = event->epoch_seconds;
     size_t bytes = recurd__v1__epoch__pack(&epoch, packed);
     return database_run_lazily(
         &server->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
@@ -198,7 +198,7 @@ bool record_settle(struct server *server, const struct job_record *record, struc
 {
     if (!database_change_urgently(&server->database, write_end, record, error))
         return false;
-    tally_job(&server->tallies, record->state);
+    count_job(&server->counters, record->state);
     return true;
 }
 

@@ -52,7 +52,7 @@ bool record_insert(struct server *server, struct job_record *record,
 /* Stores what can change, and then deletes the checkpoint that is no longer needed. */
 bool record_update(struct server *server, const struct job_record *record, struct error *error);
 bool record_add_epoch(struct server *server, const struct job_record *record,
-                      const struct job_news *news, struct error *error);
+                      const struct job_event *event, struct error *error);
 /* For a job that has left the queue: stores it, and drops the history that its checkpoint does not
  * reach and, unless it can be resumed, its claim on its data sets. */
 bool record_settle(struct server *server, const struct job_record *record, struct error *error);

@@ -24,12 +24,12 @@ void job_log(const struct job_record *record, const char *message)
 
 static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *trouble)
 {
-    char news[JOB_TEXT_BYTES];
-    write_error(news, trouble);
-    if (strcmp(news, text) != 0 && !trouble->fits_later)
-        log_event(LOG_WARNING, news, "user", job->record.owner->name, "job", job->record.name,
+    char event[JOB_TEXT_BYTES];
+    write_error(event, trouble);
+    if (strcmp(event, text) != 0 && !trouble->fits_later)
+        log_event(LOG_WARNING, event, "user", job->record.owner->name, "job", job->record.name,
                   NULL);
-    text_copy(text, JOB_TEXT_BYTES, news);
+    text_copy(text, JOB_TEXT_BYTES, event);
 }
 
 static void try_later(struct job *job, const struct error *cause)
@@ -124,10 +124,10 @@ void job_start(struct job *job)
                               : NULL;
     if (lease)
         lease->is_job = true;
-    job->errand = (struct errand){job, .on_end = ended};
+    job->worker_request = (struct worker_request){job, .on_end = ended};
     job->has_begun = job->is_preempted = false;
     struct packet run = {PACKET_RUN_JOB, (uint32_t)bytes, .step = record->checkpoint};
-    if (lease && supervisor_ask(&job->errand, lease, run, server->message, &error))
+    if (lease && supervisor_ask(&job->worker_request, lease, run, server->message, &error))
         job->supervisor = lease->supervisor;
     else
         try_later(job, &error);
@@ -139,24 +139,24 @@ static void note_beginning(struct job *job)
     job->has_begun = true;
     job->waits_for_memory = false;
     job->hindrance[0] = '\0';
-    job->supervisor = job->errand.lease->supervisor;
+    job->supervisor = job->worker_request.lease->supervisor;
     record->changed_at = wall_clock_seconds();
     text_copy(record->device, sizeof record->device, job->supervisor->report.name);
     job_log(record, "A job is running.");
     queue_wake(job->server);
 }
 
-static void store_checkpoint(struct job *job, const struct job_news *news, struct error *answer)
+static void store_checkpoint(struct job *job, const struct job_event *event, struct error *answer)
 {
     struct job_record record = job->record;
-    if (news->checkpoint != record.checkpoint) {
+    if (event->checkpoint != record.checkpoint) {
         /* After going back to the earlier checkpoint, nothing is known of the one before that. */
         record.earlier_step =
-            news->checkpoint > record.checkpoint ? (int64_t)record.saved.step : -1;
+            event->checkpoint > record.checkpoint ? (int64_t)record.saved.step : -1;
         record.earlier_best_epoch = record.saved.best_epoch;
     }
-    record.checkpoint = news->checkpoint;
-    record.saved = news->progress;
+    record.checkpoint = event->checkpoint;
+    record.saved = event->progress;
     if (!record_update(job->server, &record, answer))
         return;
     if (record.checkpoint != job->record.checkpoint)
@@ -166,28 +166,28 @@ static void store_checkpoint(struct job *job, const struct job_news *news, struc
         job->hindrance[0] = '\0';
 }
 
-void job_take_news(struct server *server, struct workspace_id id, const struct job_news *news,
-                   struct error *answer)
+void job_take_event(struct server *server, struct workspace_id id, const struct job_event *event,
+                    struct error *answer)
 {
     struct job *job = queue_find_running(server, id);
     if (!job) {
         error_set(answer, ERROR_NOT_FOUND, NULL, "The server has no such job");
         return;
     }
-    if (!job->has_begun && (news->kind == NEWS_PROGRESS || news->kind == NEWS_EPOCH))
+    if (!job->has_begun && (event->kind == JOB_EVENT_PROGRESS || event->kind == JOB_EVENT_EPOCH))
         note_beginning(job);
-    job->progress = news->progress;
+    job->progress = event->progress;
     queue_note_change(job);
-    if (news->kind == NEWS_EPOCH)
-        record_add_epoch(server, &job->record, news, answer);
-    else if (news->kind == NEWS_CHECKPOINT)
-        store_checkpoint(job, news, answer);
-    else if (news->kind == NEWS_UNSAVED)
-        note_trouble(job, job->hindrance, &news->trouble);
-    else if (news->kind == NEWS_WARNING)
-        note_trouble(job, job->record.warning, &news->trouble);
-    if (news->kind == NEWS_UNSAVED ||
-        (news->kind == NEWS_CHECKPOINT && answer->code == ERROR_NONE)) {
+    if (event->kind == JOB_EVENT_EPOCH)
+        record_add_epoch(server, &job->record, event, answer);
+    else if (event->kind == JOB_EVENT_CHECKPOINT)
+        store_checkpoint(job, event, answer);
+    else if (event->kind == JOB_EVENT_UNSAVED)
+        note_trouble(job, job->hindrance, &event->trouble);
+    else if (event->kind == JOB_EVENT_WARNING)
+        note_trouble(job, job->record.warning, &event->trouble);
+    if (event->kind == JOB_EVENT_UNSAVED ||
+        (event->kind == JOB_EVENT_CHECKPOINT && answer->code == ERROR_NONE)) {
         job->saves++;
         calls_poll(server);
     }

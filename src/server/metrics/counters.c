@@ -25,24 +25,24 @@ const char *const refusal_names[REFUSAL_COUNT] = {"busy", "too_large", "quota", 
                                                   "forbidden"};
 const char *const ending_names[ENDING_COUNT] = {"finished", "failed", "cancelled"};
 
-void tally_call(struct tallies *tallies, const struct error *error)
+void count_call(struct counters *counters, const struct error *error)
 {
     enum error_code code = error ? error->code : ERROR_NONE;
-    tallies->calls[code]++;
+    counters->calls[code]++;
     if (code == ERROR_UNAUTHENTICATED)
-        tallies->refusals[REFUSED_UNAUTHENTICATED]++;
+        counters->refusals[REFUSED_UNAUTHENTICATED]++;
     else if (code == ERROR_PERMISSION)
-        tallies->refusals[REFUSED_FORBIDDEN]++;
+        counters->refusals[REFUSED_FORBIDDEN]++;
     else if (code == ERROR_EXHAUSTED && error->is_quota)
-        tallies->refusals[REFUSED_QUOTA]++;
+        counters->refusals[REFUSED_QUOTA]++;
     else if (code == ERROR_EXHAUSTED)
-        tallies->refusals[error->fits_later ? REFUSED_BUSY : REFUSED_TOO_LARGE]++;
+        counters->refusals[error->fits_later ? REFUSED_BUSY : REFUSED_TOO_LARGE]++;
 }
 
-void tally_job(struct tallies *tallies, Recurd__V1__JobState state)
+void count_job(struct counters *counters, Recurd__V1__JobState state)
 {
     static const Recurd__V1__JobState endings[ENDING_COUNT] = {JOB(FINISHED), JOB(FAILED),
                                                                JOB(CANCELLED)};
     for (size_t i = 0; i < ENDING_COUNT; i++)
-        tallies->ended_jobs[i] += state == endings[i];
+        counters->ended_jobs[i] += state == endings[i];
 }

@@ -16,7 +16,7 @@ enum refusal {
     REFUSAL_COUNT,
 };
 
-struct tallies {
+struct counters {
     double started_at;
     uint64_t calls[CODE_COUNT], refusals[REFUSAL_COUNT], ended_jobs[ENDING_COUNT];
 };
@@ -26,8 +26,8 @@ extern const char *const refusal_names[REFUSAL_COUNT];
 extern const char *const ending_names[ENDING_COUNT];
 
 /* `error` is NULL for success. */
-void tally_call(struct tallies *tallies, const struct error *error);
+void count_call(struct counters *counters, const struct error *error);
 /* For a job whose state has become this one. */
-void tally_job(struct tallies *tallies, Recurd__V1__JobState state);
+void count_job(struct counters *counters, Recurd__V1__JobState state);
 
 #endif

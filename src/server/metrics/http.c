@@ -69,7 +69,7 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *client,
 /* NULL once it takes calls. */
 static const char *why_not_ready(const struct server *server)
 {
-    if (!health_has_state(&server->store))
+    if (!health_has_state(&server->state))
         return "the state directory is gone or read-only\n";
     return server->stopping ? "shutting down\n" : server->listeners.count ? NULL : "starting\n";
 }

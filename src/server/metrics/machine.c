@@ -54,16 +54,16 @@ static Recurd__V1__ProcessMetrics *measure_process(Recurd__V1__ProcessMetrics *p
     return process;
 }
 
-static Recurd__V1__Count **fill_tally(struct tally_message *tally, const char *const *names,
-                                      const uint64_t *counts, size_t count)
+static Recurd__V1__Count **fill_counter(struct count_message *counter, const char *const *names,
+                                        const uint64_t *counts, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        Recurd__V1__Count *line = tally->pointers[i] = &tally->lines[i];
+        Recurd__V1__Count *line = counter->pointers[i] = &counter->lines[i];
         recurd__v1__count__init(line);
         line->name = (char *)names[i];
         line->count = counts[i];
     }
-    return tally->pointers;
+    return counter->pointers;
 }
 
 static void count_queues(Recurd__V1__HostMetrics *host, const struct server *server)
@@ -76,10 +76,10 @@ static void count_queues(Recurd__V1__HostMetrics *host, const struct server *ser
     host->max_connections = seat_count(server);
     for (const struct call *call = server->calls; call; call = call->next) {
         host->waiting_calls += call->is_waiting && !call->finished && !call->method->is_reserved;
-        host->waiting_streams += call->relay.waits && call->errand.lease;
+        host->waiting_streams += call->relay.waits && call->worker_request.lease;
     }
-    for (size_t lane = 0; lane < MAX_STREAMS; lane++)
-        host->streams += server->lane_taken[lane];
+    for (size_t region = 0; region < MAX_STREAMS; region++)
+        host->streams += server->region_taken[region];
     host->workspaces = (uint32_t)server->lease_count;
     host->running_jobs = server->jobs.running;
     host->queued_jobs = server->jobs.count - server->jobs.running;
@@ -88,26 +88,26 @@ static void count_queues(Recurd__V1__HostMetrics *host, const struct server *ser
 static void measure_host(struct machine_metrics *metrics, const struct server *server)
 {
     Recurd__V1__HostMetrics *host = &metrics->host;
-    const struct tallies *tallies = &server->tallies;
+    const struct counters *counters = &server->counters;
     recurd__v1__host_metrics__init(host);
-    host->started_at = tallies->started_at;
+    host->started_at = counters->started_at;
     host->memory = memory_message_fill(&metrics->memory, server->ledger.host_limit,
                                        server->ledger.total.host_bytes);
     host->is_memory_short = server->budget.shortage.code != ERROR_NONE;
     host->server = measure_process(&metrics->process, getpid());
     count_queues(host, server);
     host->n_calls = CODE_COUNT;
-    host->calls = fill_tally(&metrics->calls, code_names, tallies->calls, CODE_COUNT);
+    host->calls = fill_counter(&metrics->calls, code_names, counters->calls, CODE_COUNT);
     host->n_refusals = REFUSAL_COUNT;
     host->refusals =
-        fill_tally(&metrics->refusals, refusal_names, tallies->refusals, REFUSAL_COUNT);
+        fill_counter(&metrics->refusals, refusal_names, counters->refusals, REFUSAL_COUNT);
     host->n_ended_jobs = ENDING_COUNT;
     host->ended_jobs =
-        fill_tally(&metrics->ended_jobs, ending_names, tallies->ended_jobs, ENDING_COUNT);
+        fill_counter(&metrics->ended_jobs, ending_names, counters->ended_jobs, ENDING_COUNT);
     host->dataset_bytes = server->datasets.bytes;
     host->dataset_quota_bytes = server->datasets.quota_bytes;
     struct statvfs disk;
-    if (statvfs(server->store.directory, &disk) == 0) {
+    if (statvfs(server->state.directory, &disk) == 0) {
         host->disk_free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
         host->disk_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
     }
@@ -130,10 +130,10 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     device->steps = (uint64_t)supervisor->effort.steps;
     device->samples = (uint64_t)supervisor->effort.samples;
     const struct device_counts *counts = &supervisor->counts;
-    device->replayed_steps = counts->uses[PATH_REPLAY];
+    device->replayed_steps = counts->uses[FEATURE_REPLAY];
     device->plain_steps = counts->plain_steps;
     device->graph_captures = counts->captures;
-    device->cudnn_passes = counts->uses[PATH_LSTM] + counts->uses[PATH_GRU];
+    device->cudnn_passes = counts->uses[FEATURE_LSTM] + counts->uses[FEATURE_GRU];
     device->cudnn_fallbacks = counts->fallbacks;
     parts->spent = encode_time_spent(&supervisor->effort);
     device->spent = &parts->spent;

@@ -8,7 +8,7 @@
 
 struct server;
 
-struct tally_message {
+struct count_message {
     Recurd__V1__Count lines[CODE_COUNT], *pointers[CODE_COUNT];
 };
 
@@ -24,12 +24,12 @@ struct device_metrics {
 struct machine_metrics {
     Recurd__V1__HostMetrics host;
     size_t device_count;
-    Recurd__V1__DeviceMetrics *devices[MAX_CARDS];
+    Recurd__V1__DeviceMetrics *devices[MAX_GPUS];
 
     struct memory_message memory;
     Recurd__V1__ProcessMetrics process;
-    struct tally_message calls, refusals, ended_jobs;
-    struct device_metrics parts[MAX_CARDS];
+    struct count_message calls, refusals, ended_jobs;
+    struct device_metrics parts[MAX_GPUS];
 };
 
 void machine_measure(struct machine_metrics *metrics, struct server *server);

@@ -9,10 +9,10 @@
 #define RECENT_SECONDS 10.0
 #define LASTING_SECONDS 300.0
 
-void run_take_figures(struct supervisor *supervisor, struct workspace_id id,
-                      const struct figures *figures)
+void run_take_stats(struct supervisor *supervisor, struct workspace_id id,
+                    const struct training_stats *stats)
 {
-    const struct effort *effort = &figures->effort;
+    const struct effort *effort = &stats->effort;
     effort_add(&supervisor->effort, 1, effort);
     struct lease *lease = lease_find(supervisor->server, id);
     if (lease && !lease->run)
@@ -23,8 +23,8 @@ void run_take_figures(struct supervisor *supervisor, struct workspace_id id,
     effort_add(&run->total, 1, effort);
     effort_add(&run->recent, exp(-effort_seconds(effort) / RECENT_SECONDS), effort);
     effort_add(&run->lasting, exp(-effort_seconds(effort) / LASTING_SECONDS), effort);
-    run->reading = figures->reading;
-    text_copy(run->notice, sizeof run->notice, figures->notice);
+    run->reading = stats->reading;
+    text_copy(run->notice, sizeof run->notice, stats->notice);
     run->version++;
     if (effort->steps > 0)
         run->stepped_at = uv_now(&supervisor->server->loop);
@@ -73,7 +73,7 @@ Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct ser
 {
     const struct job *live = queue_find(server, record->number);
     const struct job_progress *progress = live ? &live->progress : &record->saved;
-    struct run *run = live && live->errand.lease ? live->errand.lease->run : NULL;
+    struct run *run = live && live->worker_request.lease ? live->worker_request.lease->run : NULL;
     struct effort total = progress->effort;
     total.steps = (double)progress->step;
     Recurd__V1__RunMetrics *metrics =

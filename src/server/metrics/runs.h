@@ -22,8 +22,8 @@ struct run_message {
     Recurd__V1__TimeSpent spent, recent;
 };
 
-void run_take_figures(struct supervisor *supervisor, struct workspace_id id,
-                      const struct figures *figures);
+void run_take_stats(struct supervisor *supervisor, struct workspace_id id,
+                    const struct training_stats *stats);
 
 /* For a live job only the record's number is read. */
 Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct server *server,

@@ -67,28 +67,28 @@ static bool describe_user(struct usage_message *message, struct server *server, 
     usage->disk = hold(&message->disk, user->disk_bytes, quota.disk_bytes);
     usage->streams = hold(&message->streams, quotas_streams_held(server, user), quota.streams);
     usage->jobs = hold(&message->jobs, user->running_jobs, quota.jobs);
-    return roster_device_seconds(&server->roster, user, days, &usage->device_seconds, error);
+    return users_device_seconds(&server->users, user, days, &usage->device_seconds, error);
 }
 
 static bool get_usage(struct call *call, const void *message, struct error *error)
 {
     const Recurd__V1__GetUsageRequest *request = message;
-    struct roster *roster = &call->server->roster;
+    struct users *users = &call->server->users;
     struct usage_message messages[USERS_IN_A_PAGE];
     Recurd__V1__Usage *pointers[USERS_IN_A_PAGE];
     Recurd__V1__GetUsageResponse response = RECURD__V1__GET_USAGE_RESPONSE__INIT;
     response.users = pointers;
     quotas_count_disk(call->server);
     uint64_t next = request->page;
-    for (; next < roster->count && response.n_users < USERS_IN_A_PAGE; next++) {
+    for (; next < users->count && response.n_users < USERS_IN_A_PAGE; next++) {
         struct usage_message *usage = &messages[response.n_users];
-        if (!caller_may_touch(&call->caller, roster->users[next].number))
+        if (!caller_may_touch(&call->caller, users->users[next].number))
             continue;
-        if (!describe_user(usage, call->server, &roster->users[next], request->days, error))
+        if (!describe_user(usage, call->server, &users->users[next], request->days, error))
             return false;
         pointers[response.n_users++] = &usage->usage;
     }
-    response.next_page = next < roster->count ? next : 0;
+    response.next_page = next < users->count ? next : 0;
     call_respond(call, &response);
     return true;
 }
@@ -137,7 +137,7 @@ static bool go_on_purging(struct call *call, struct error *error)
         return false;
     if (leases_delete_all_of(server, purge->user, &purge->workspaces) > 0 || !has_no_jobs)
         return true;
-    purge->workspaces += store_delete_all_of(&server->store, purge->user->number);
+    purge->workspaces += state_delete_all_of(&server->state, purge->user->number);
     struct dataset_deletion deletion =
         datasets_delete(&server->datasets, owner_id(purge->user->number).text);
     purge->datasets += deletion.deleted;

@@ -124,7 +124,7 @@ static bool delete_dataset(struct call *call, const void *message, struct error 
     return true;
 }
 
-const struct method catalogue_methods[] = {
+const struct method dataset_methods[] = {
     {RECURD_METHOD("ListDatasets"), REQUEST_TYPE(list_datasets), list_datasets,
      .is_reserved = true},
     {RECURD_METHOD("RenewDatasets"), REQUEST_TYPE(renew_datasets), renew_datasets,

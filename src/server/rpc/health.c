@@ -14,19 +14,19 @@
 /* The empty name is the daemon as a whole. */
 static char *const services[] = {"", "recurd.v1.RecurdService"};
 
-bool health_has_state(const struct store *store)
+bool health_has_state(const struct state_directory *state)
 {
-    const struct worker_settings *places = &store->settings->worker;
+    const struct worker_settings *places = &state->settings->worker;
     char lock[PATH_MAX] = "", database[PATH_MAX] = "";
-    text_append(lock, sizeof lock, "%s/lock", store->directory);
-    text_append(database, sizeof database, "%s/" DATABASE_NAME, store->directory);
+    text_append(lock, sizeof lock, "%s/lock", state->directory);
+    text_append(database, sizeof database, "%s/" DATABASE_NAME, state->directory);
     const char *parts[] = {database, places->snapshot_directory, places->dataset_directory,
                            places->checkpoint_directory};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (access(parts[i], W_OK) != 0)
             return false;
     struct stat held, named;
-    return fstat(store->lock, &held) == 0 && stat(lock, &named) == 0 &&
+    return fstat(state->lock, &held) == 0 && stat(lock, &named) == 0 &&
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
@@ -37,7 +37,7 @@ static Grpc__Health__V1__HealthCheckResponse health_of(const struct server *serv
     response.status = STATUS(SERVICE_UNKNOWN);
     for (size_t i = 0; i < COUNT_OF(services); i++)
         if (strcmp(name, services[i]) == 0)
-            response.status = server->stopping || !health_has_state(&server->store)
+            response.status = server->stopping || !health_has_state(&server->state)
                                   ? STATUS(NOT_SERVING)
                                   : STATUS(SERVING);
     return response;

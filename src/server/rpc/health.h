@@ -5,6 +5,6 @@
 
 /* False if the state directory has been removed or replaced, lacks a part, or is read-only. A full
  * disk passes: deleting must still work there. */
-bool health_has_state(const struct store *store);
+bool health_has_state(const struct state_directory *state);
 
 #endif

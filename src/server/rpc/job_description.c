@@ -7,7 +7,7 @@ static uint32_t queue_place(const struct job *job)
 {
     uint32_t place = 1;
     for (const struct job *other = job->server->jobs.first; other; other = other->next)
-        place += !other->errand.lease &&
+        place += !other->worker_request.lease &&
                  (other->rank < job->rank ||
                   (other->rank == job->rank && other->record.number < job->record.number));
     return place;
@@ -25,7 +25,7 @@ static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
         reason = "An admin has drained the device; the job goes on when that is resumed.";
     else if (*job->hindrance)
         reason = job->hindrance;
-    else if (job->errand.lease)
+    else if (job->worker_request.lease)
         reason = "It is being loaded.";
     else if (server->budget.shortage.code != ERROR_NONE)
         reason = server->budget.shortage.statement;
@@ -45,12 +45,12 @@ static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
 
 static void describe_live(struct job_message *message, struct job *job)
 {
-    bool runs = job->errand.lease && job->has_begun;
+    bool runs = job->worker_request.lease && job->has_begun;
     message->job.state = runs ? JOB(RUNNING) : JOB(QUEUED);
     message->job.reason = runs ? job->hindrance : message->reason;
     if (runs)
         return;
-    message->job.queue_place = job->errand.lease ? 1 : queue_place(job);
+    message->job.queue_place = job->worker_request.lease ? 1 : queue_place(job);
     explain_wait(job, message->reason);
 }
 

@@ -121,7 +121,7 @@ static bool hand_out(struct call *call, struct error *error)
                        SQL_VALUES(SQL_INTEGER(fetch->record.number)));
     fetch->is_handed_out = query_next(&query);
     if (fetch->is_handed_out) {
-        store_touch(&server->store, fetch->id);
+        state_touch(&server->state, fetch->id);
         response.description.data = (uint8_t *)query_bytes(&query, 0, &response.description.len);
         call_respond(call, &response);
     }
@@ -142,7 +142,7 @@ static bool copy_checkpoint(struct call *call)
         fetch->failure = errno;
         return false;
     }
-    store_touch(&server->store, fetch->id);
+    state_touch(&server->state, fetch->id);
     files_recount(server);
     call->references++;
     fetch->work.data = call;
@@ -182,8 +182,9 @@ bool fetch_poll(struct call *call, struct error *error)
 {
     struct server *server = call->server;
     const struct job *live = queue_find(server, call->job.number);
-    if (call->fetch || (live && live->errand.lease && live->errand.call == call->job.run &&
-                        live->saves == call->job.seen))
+    if (call->fetch ||
+        (live && live->worker_request.lease && live->worker_request.call == call->job.run &&
+         live->saves == call->job.seen))
         return true;
     struct fetch *fetch = call->fetch = calloc(1, sizeof *fetch);
     if (!fetch)
@@ -202,10 +203,10 @@ bool fetch_start(struct call *call, const void *message, struct error *error)
                         error))
         return false;
     struct job *live = queue_find(call->server, record.number);
-    if (live && live->errand.lease) {
-        call->job.run = live->errand.call;
+    if (live && live->worker_request.lease) {
+        call->job.run = live->worker_request.call;
         call->job.seen = live->saves;
-        supervisor_tell(&live->errand, (struct packet){.kind = PACKET_SAVE_JOB});
+        supervisor_tell(&live->worker_request, (struct packet){.kind = PACKET_SAVE_JOB});
     }
     call->is_working = true;
     return fetch_poll(call, error);

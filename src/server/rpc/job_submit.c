@@ -168,7 +168,7 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
         struct snapshot_path first =
             checkpoint_path(&call->server->settings.worker, submission->id, 0);
         unlink(first.text);
-        store_remove_partial(first);
+        state_remove_partial(first);
         call_finish(call, &error);
     }
     files_recount(call->server);
@@ -197,7 +197,7 @@ static bool submit_job(struct call *call, const void *message, struct error *err
         return false;
     struct lease *lease = lease_take(server, &call->caller, request->workspace_id, error);
     struct packet copy = {PACKET_COPY_WORKSPACE, .payload_bytes = sizeof submission->id};
-    call->errand.on_end = copied;
+    call->worker_request.on_end = copied;
     return lease && call_ask_worker(call, lease, copy, &submission->id, error);
 }
 

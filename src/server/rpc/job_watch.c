@@ -35,7 +35,7 @@ uint64_t job_version(const struct server *server, int64_t number)
 }
 
 /* The plan is given for the first response. */
-static bool send_news(struct call *call, const Recurd__V1__JobPlan *plan, struct error *error)
+static bool send_event(struct call *call, const Recurd__V1__JobPlan *plan, struct error *error)
 {
     struct server *server = call->server;
     struct job_record record = {.number = call->job.number};
@@ -60,11 +60,11 @@ static bool send_news(struct call *call, const Recurd__V1__JobPlan *plan, struct
     return true;
 }
 
-static bool send_news_if_any(struct call *call, struct error *error)
+static bool send_event_if_any(struct call *call, struct error *error)
 {
-    bool has_news =
+    bool has_event =
         call->job.has_more || call->job.seen != job_version(call->server, call->job.number);
-    return call->outgoing || !has_news || send_news(call, NULL, error);
+    return call->outgoing || !has_event || send_event(call, NULL, error);
 }
 
 /* Otherwise it waits to be polled, so a job with short epochs sends few messages. */
@@ -99,12 +99,12 @@ static bool watch_job(struct call *call, const void *message, struct error *erro
     call->job.follows = request->follow;
     call->stays_open = true;
     return job_find_named(call, request->job, &record, error) &&
-           job_send_with_plan(call, send_news, error);
+           job_send_with_plan(call, send_event, error);
 }
 
 const struct method watch_methods[] = {
     {RECURD_METHOD("WatchJob"), REQUEST_TYPE(watch_job), watch_job, .is_reserved = true,
      .sent = job_go_on_replaying, .server_stopping = call_end_for_shutdown,
-     .poll = send_news_if_any},
+     .poll = send_event_if_any},
     {0},
 };

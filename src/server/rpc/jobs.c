@@ -55,7 +55,7 @@ static bool conclude_control(struct call *call, struct error *error)
     struct server *server = call->server;
     const struct job *live = queue_find(server, call->job.number);
     struct job_record record;
-    if (live && live->errand.lease && live->record.state != JOB(QUEUED))
+    if (live && live->worker_request.lease && live->record.state != JOB(QUEUED))
         return true;
     if (live && call->job.deletes)
         return FAIL(error, ERROR_ABORTED, "Try again.", "The job did not leave the queue: %.400s",

@@ -123,7 +123,7 @@ static uint64_t version_of_chosen(struct call *call)
     return !lease ? UINT64_MAX : lease->run ? lease->run->version : 0;
 }
 
-static bool send_figures(struct call *call, const Recurd__V1__JobPlan *plan, struct error *error)
+static bool send_stats(struct call *call, const Recurd__V1__JobPlan *plan, struct error *error)
 {
     struct run_message chosen;
     struct job_record record;
@@ -147,10 +147,10 @@ static bool send_figures(struct call *call, const Recurd__V1__JobPlan *plan, str
     return true;
 }
 
-static bool send_figures_if_any(struct call *call, struct error *error)
+static bool send_stats_if_any(struct call *call, struct error *error)
 {
-    bool has_news = call->job.has_more || call->job.seen != version_of_chosen(call);
-    return call->outgoing || !has_news || send_figures(call, NULL, error);
+    bool has_event = call->job.has_more || call->job.seen != version_of_chosen(call);
+    return call->outgoing || !has_event || send_stats(call, NULL, error);
 }
 
 static bool watch_metrics(struct call *call, const void *message, struct error *error)
@@ -161,14 +161,14 @@ static bool watch_metrics(struct call *call, const void *message, struct error *
     call->stays_open = true;
     if (!choose_run(call, request->job, request->workspace_id, error))
         return false;
-    return request->job ? job_send_with_plan(call, send_figures, error)
-                        : send_figures(call, NULL, error);
+    return request->job ? job_send_with_plan(call, send_stats, error)
+                        : send_stats(call, NULL, error);
 }
 
 const struct method metrics_methods[] = {
     {RECURD_METHOD("GetMetrics"), REQUEST_TYPE(get_metrics), get_metrics, .is_reserved = true},
     {RECURD_METHOD("WatchMetrics"), REQUEST_TYPE(watch_metrics), watch_metrics, .is_reserved = true,
      .sent = job_go_on_replaying, .server_stopping = call_end_for_shutdown,
-     .poll = send_figures_if_any},
+     .poll = send_stats_if_any},
     {0},
 };

@@ -42,7 +42,7 @@ static bool pass_on(struct call *call, struct lease *lease, struct error *error)
 {
     struct packet packet = {call->method->packet,
                             .payload_bytes = (uint32_t)call->server->message_bytes};
-    call->errand.on_end = worker_answered;
+    call->worker_request.on_end = worker_answered;
     return lease && call_ask_worker(call, lease, packet, call->server->message, error);
 }
 
@@ -88,7 +88,7 @@ static bool delete_workspace(struct call *call, const void *request, struct erro
         return false;
     if (lease)
         return pass_on(call, lease, error);
-    if (!store_delete(&server->store, id, error))
+    if (!state_delete(&server->state, id, error))
         return false;
     files_recount(server);
     call_respond(call, NULL);

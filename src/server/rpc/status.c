@@ -7,9 +7,9 @@ static bool get_status(struct call *call, const void *request, struct error *err
 {
     (void)request, (void)error;
     struct server *server = call->server;
-    struct memory_message host_memory, memories[MAX_CARDS];
-    struct device_message devices[MAX_CARDS];
-    Recurd__V1__Device *pointers[MAX_CARDS];
+    struct memory_message host_memory, memories[MAX_GPUS];
+    struct device_message devices[MAX_GPUS];
+    Recurd__V1__Device *pointers[MAX_GPUS];
     for (size_t i = 0; i < server->device_count; i++) {
         struct supervisor *supervisor = &server->devices[i];
         device_message_fill(&devices[i], &supervisor->report);
@@ -30,8 +30,8 @@ static bool get_status(struct call *call, const void *request, struct error *err
     response.n_devices = server->device_count;
     response.devices = pointers;
     response.workspaces = (uint32_t)server->lease_count;
-    for (size_t lane = 0; lane < MAX_STREAMS; lane++)
-        response.streams += server->lane_taken[lane];
+    for (size_t region = 0; region < MAX_STREAMS; region++)
+        response.streams += server->region_taken[region];
     for (const struct call *waiting = server->waiting; waiting; waiting = waiting->next_waiting)
         response.waiting_calls += !waiting->finished && !waiting->method->is_reserved;
     response.max_connections = seat_count(server);

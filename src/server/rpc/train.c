@@ -8,8 +8,8 @@
 
 static void tell_worker(struct call *call, struct packet packet)
 {
-    if (call->errand.lease)
-        supervisor_tell(&call->errand, packet);
+    if (call->worker_request.lease)
+        supervisor_tell(&call->worker_request, packet);
 }
 
 static void send_next(struct call *call)
@@ -69,7 +69,7 @@ static void preempt(struct call *call)
 static void slot_filled(struct call *call, size_t bytes)
 {
     call->relay.received++;
-    lease_renew(call->server, call->errand.lease);
+    lease_renew(call->server, call->worker_request.lease);
     tell_worker(call, (struct packet){PACKET_SLOT_FILLED, .slot_bytes = (uint32_t)bytes});
     call_receive(call);
 }
@@ -95,17 +95,18 @@ static void request_received(struct call *call, grpc_byte_buffer *message)
 static bool take_slots(struct call *call, struct error *error)
 {
     struct server *server = call->server;
-    uint32_t lane = 0;
-    while (lane < MAX_STREAMS && server->lane_taken[lane])
-        lane++;
-    if (lane == MAX_STREAMS)
+    uint32_t region = 0;
+    while (region < MAX_STREAMS && server->region_taken[region])
+        region++;
+    if (region == MAX_STREAMS)
         return FAIL_FOR_NOW(error, "Try again when other work has ended.",
                             "The daemon has %d streams open, which is the limit", MAX_STREAMS);
-    uint32_t count = MIN_REQUEST_SLOTS + gate_take_extra(call, MAX_MESSAGE_BYTES,
-                                                         MAX_REQUEST_SLOTS - MIN_REQUEST_SLOTS);
-    if (!slots_map(&call->relay.slots, server->slots_file, lane, count, error))
+    uint32_t count =
+        MIN_REQUEST_SLOTS +
+        admission_take_extra(call, MAX_MESSAGE_BYTES, MAX_REQUEST_SLOTS - MIN_REQUEST_SLOTS);
+    if (!slots_map(&call->relay.slots, server->slots_file, region, count, error))
         return false;
-    return server->lane_taken[lane] = true;
+    return server->region_taken[region] = true;
 }
 
 static void return_slots(struct call *call)
@@ -114,8 +115,8 @@ static void return_slots(struct call *call)
     if (!slots->memory)
         return;
     slots_unmap(slots);
-    slots_discard(call->server->slots_file, slots->lane);
-    call->server->lane_taken[slots->lane] = false;
+    slots_discard(call->server->slots_file, slots->region);
+    call->server->region_taken[slots->region] = false;
 }
 
 static bool open_stream(struct call *call, const void *request, struct error *error)
@@ -125,9 +126,9 @@ static bool open_stream(struct call *call, const void *request, struct error *er
     const struct slots *slots = &call->relay.slots;
     struct lease *lease =
         take_slots(call, error) ? lease_take(server, &call->caller, id, error) : NULL;
-    call->errand.on_slot_filled = reply_filled;
-    call->errand.on_end = worker_done;
-    struct packet open = {PACKET_OPEN_STREAM, .lane = slots->lane,
+    call->worker_request.on_slot_filled = reply_filled;
+    call->worker_request.on_end = worker_done;
+    struct packet open = {PACKET_OPEN_STREAM, .region = slots->region,
                           .request_slots = slots->request_slots};
     if (!lease || !call_ask_worker(call, lease, open, NULL, error))
         return false;

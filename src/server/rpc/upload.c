@@ -291,13 +291,14 @@ static bool start_receiving(struct call *call, bool replaces, struct error *erro
     files_recount(server);
     if (!begun)
         return false;
-    if (server->store.is_in_memory &&
+    if (server->state.is_in_memory &&
         !budget_check_room(server, upload->size_bytes - upload->file.stored_bytes, error)) {
         unlink(upload->file.partial_path);
         return false;
     }
     upload->most_dirty_bytes =
-        (1 + gate_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) * DIRTY_UNIT_BYTES;
+        (1 + admission_take_extra(call, DIRTY_UNIT_BYTES, MAX_EXTRA_DIRTY_UNITS)) *
+        DIRTY_UNIT_BYTES;
     if (!start_verification(call, upload->size_bytes, error))
         return false;
     start_work(call, work);

@@ -244,7 +244,8 @@ static bool migrate(struct database *database, struct error *error)
     return true;
 }
 
-bool database_open(struct database *database, const struct store *store, struct error *error)
+bool database_open(struct database *database, const struct state_directory *state,
+                   struct error *error)
 {
     /* Deleted rows are overwritten: they hold users' names for things, and their models' layouts.
      */
@@ -253,11 +254,11 @@ bool database_open(struct database *database, const struct store *store, struct 
                                    "PRAGMA wal_autocheckpoint = 256; PRAGMA temp_store = MEMORY;"
                                    "PRAGMA journal_size_limit = 1048576";
     char path[PATH_MAX] = "";
-    text_append(path, sizeof path, "%s/" DATABASE_NAME, store->directory);
+    text_append(path, sizeof path, "%s/" DATABASE_NAME, state->directory);
     *database = (struct database){.reserve.descriptor = -1,
-                                  .is_private = store->settings->worker.is_private};
+                                  .is_private = state->settings->worker.is_private};
     if (!database->is_private)
-        reserve_open(&database->reserve, store->directory);
+        reserve_open(&database->reserve, state->directory);
     /* Opening writes too. */
     reserve_release(&database->reserve);
     /* SQLite would let everyone read it, and gives its other files the same mode. */

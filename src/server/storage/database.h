@@ -19,7 +19,8 @@ struct database {
 };
 
 /* Creates the tables, or brings those of an earlier release up to date. */
-bool database_open(struct database *database, const struct store *store, struct error *error);
+bool database_open(struct database *database, const struct state_directory *state,
+                   struct error *error);
 void database_close(struct database *database);
 
 /* A statement's parameter. Text and bytes must outlast the statement. */

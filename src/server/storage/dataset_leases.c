@@ -15,7 +15,7 @@ static struct lease_path path_of(const struct datasets *datasets, const char *na
 {
     struct lease_path path = {""};
     text_append(path.text, sizeof path.text, "%s" DATASET_LEASES_SUFFIX "/%s",
-                datasets->store->settings->worker.dataset_directory, name);
+                datasets->state->settings->worker.dataset_directory, name);
     return path;
 }
 
@@ -94,7 +94,7 @@ static void remove_lease(void *owner, const char *name, const char *path, const 
 
 bool dataset_leases_expire(struct datasets *datasets)
 {
-    const struct settings *settings = datasets->store->settings;
+    const struct settings *settings = datasets->state->settings;
     struct lapse lapse = {datasets, .renewed_by = wall_clock_seconds() -
                                                   (double)settings->lease_milliseconds / 1000};
     struct lease_path leases = path_of(datasets, "");

@@ -22,7 +22,7 @@ static const char disk_hint[] = "Free some space there, move --state-dir, or str
 
 static const char *directory_of(const struct datasets *datasets)
 {
-    return datasets->store->settings->worker.dataset_directory;
+    return datasets->state->settings->worker.dataset_directory;
 }
 
 /* The directories beside it, which hold a small file for each data set. */
@@ -81,16 +81,16 @@ static uint64_t disk_room(const struct datasets *datasets)
     return available - LESSER(available, kept);
 }
 
-void datasets_open(struct datasets *datasets, const struct store *store, struct database *database,
-                   uint64_t memory_bytes)
+void datasets_open(struct datasets *datasets, const struct state_directory *state,
+                   struct database *database, uint64_t memory_bytes)
 {
-    *datasets = (struct datasets){store, database, .quota_bytes = store->settings->disk_quota,
+    *datasets = (struct datasets){state, database, .quota_bytes = state->settings->disk_quota,
                                   .opened_at = wall_clock_seconds()};
     make_side_directories(datasets);
     datasets_recount(datasets);
     if (datasets->quota_bytes == 0)
         datasets->quota_bytes = (disk_room(datasets) + datasets->bytes) / 2;
-    if (store->is_in_memory)
+    if (state->is_in_memory)
         datasets->quota_bytes = LESSER(datasets->quota_bytes, memory_bytes);
 }
 
@@ -177,7 +177,7 @@ void datasets_expire(struct datasets *datasets)
     char checksums[PATH_MAX];
     side_directory(checksums, datasets, CHECKSUMS_SUFFIX);
     visit_files(checksums, remove_if_stray, datasets);
-    remove_older(datasets, (double)datasets->store->settings->retention_milliseconds / 1000);
+    remove_older(datasets, (double)datasets->state->settings->retention_milliseconds / 1000);
 }
 
 void datasets_clear(struct datasets *datasets)
@@ -276,7 +276,7 @@ static bool fits(const struct datasets *datasets, uint64_t bytes, uint64_t freed
     uint64_t allowed = most - LESSER(held, most), on_disk = disk_room(datasets) + freed;
     if (bytes <= LESSER(allowed, on_disk))
         return true;
-    if (bytes > allowed && datasets->store->is_in_memory)
+    if (bytes > allowed && datasets->state->is_in_memory)
         error_set(error, ERROR_EXHAUSTED, "Stream the data instead, or put --state-dir on a disk.",
                   "The data set takes %s, but the daemon's state directory is in memory, and only "
                   "%s is free for it",
@@ -288,7 +288,7 @@ static bool fits(const struct datasets *datasets, uint64_t bytes, uint64_t freed
     else
         error_set(error, ERROR_EXHAUSTED, disk_hint,
                   "The data set takes %s, but the disk of %s is too full: it can spare %s",
-                  text_bytes(bytes).text, datasets->store->directory, text_bytes(on_disk).text);
+                  text_bytes(bytes).text, datasets->state->directory, text_bytes(on_disk).text);
     error->needed_bytes = bytes;
     error->available_bytes = LESSER(allowed, on_disk);
     return false;
@@ -308,7 +308,7 @@ bool datasets_make_room(struct datasets *datasets, uint32_t owner, uint64_t byte
                         uint64_t free_memory, struct error *error)
 {
     datasets_recount(datasets);
-    uint64_t most = datasets->store->is_in_memory ? datasets->bytes + free_memory : UINT64_MAX;
+    uint64_t most = datasets->state->is_in_memory ? datasets->bytes + free_memory : UINT64_MAX;
     if (has_room(datasets, bytes, most, error))
         return true;
     struct unused *unused = list_unused(datasets, owner);

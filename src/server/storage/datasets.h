@@ -10,7 +10,7 @@
 #define MAX_DATASETS 4096
 
 struct datasets {
-    const struct store *store;
+    const struct state_directory *state;
     struct database *database;
     uint64_t quota_bytes, bytes;
     size_t count;
@@ -24,8 +24,8 @@ struct dataset_file {
 };
 
 /* `memory_bytes` is what they may take if the state directory is in memory. */
-void datasets_open(struct datasets *datasets, const struct store *store, struct database *database,
-                   uint64_t memory_bytes);
+void datasets_open(struct datasets *datasets, const struct state_directory *state,
+                   struct database *database, uint64_t memory_bytes);
 /* Deletes those that are unused and older than --retention. */
 void datasets_expire(struct datasets *datasets);
 /* For a private daemon that is stopping. */

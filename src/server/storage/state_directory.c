@@ -21,33 +21,33 @@
 #define ORPHAN_TRIES 3000
 #define ORPHAN_PAUSE_MICROSECONDS 20000
 
-bool store_locate(struct store *store, struct error *error)
+bool state_locate(struct state_directory *state, struct error *error)
 {
-    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
-    const char *base = store->settings->state_directory, *below = "";
-    if (!base && state && *state) {
-        base = state;
+    const char *xdg_state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    const char *base = state->settings->state_directory, *below = "";
+    if (!base && xdg_state && *xdg_state) {
+        base = xdg_state;
         below = "/recurd";
     } else if (!base && home && *home) {
         base = home;
         below = "/.local/state/recurd";
     }
-    return (base && text_append(store->directory, sizeof store->directory, "%s%s", base, below)) ||
+    return (base && text_append(state->directory, sizeof state->directory, "%s%s", base, below)) ||
            FAIL(error, ERROR_PRECONDITION, "Name one with --state-dir.", "%s",
                 base ? "The state directory's path is too long"
                      : "There is no state directory, because HOME is not set");
 }
 
-static void lock_path(const struct store *store, char path[PATH_MAX])
+static void lock_path(const struct state_directory *state, char path[PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/lock", store->directory);
+    snprintf(path, PATH_MAX, "%s/lock", state->directory);
 }
 
 /* A server also locks the directory itself, for as long as its process lasts, and does not share
  * that with its workers. With no server there, the holders are orphans that are about to exit. */
-static bool wait_for_lock(const struct store *store, int lock)
+static bool wait_for_lock(const struct state_directory *state, int lock)
 {
-    int directory = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int directory = open(state->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool has_no_server = directory >= 0 && flock(directory, LOCK_EX | LOCK_NB) == 0;
     for (int tries = has_no_server ? ORPHAN_TRIES : 0; flock(lock, LOCK_EX | LOCK_NB) != 0;
          tries--) {
@@ -58,17 +58,17 @@ static bool wait_for_lock(const struct store *store, int lock)
     return true;
 }
 
-bool store_lock(struct store *store, struct error *error)
+bool state_lock(struct state_directory *state, struct error *error)
 {
     char path[PATH_MAX];
-    lock_path(store, path);
+    lock_path(state, path);
     int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock >= 0 && wait_for_lock(store, lock)) {
-        store->lock = lock;
+    if (lock >= 0 && wait_for_lock(state, lock)) {
+        state->lock = lock;
         return true;
     }
     error_set(error, ERROR_PRECONDITION, "Give this daemon another with --state-dir.",
-              "Cannot lock the state directory %s: %s", store->directory,
+              "Cannot lock the state directory %s: %s", state->directory,
               errno == EWOULDBLOCK ? "another recurd is using it" : strerror(errno));
     if (lock >= 0)
         close(lock);
@@ -91,77 +91,78 @@ static void remove_if_due(void *owner, const char *name, const char *path,
         unlink(path);
 }
 
-static void remove_files(const struct store *store, const char *suffix, double least_age_seconds)
+static void remove_files(const struct state_directory *state, const char *suffix,
+                         double least_age_seconds)
 {
-    visit_files(store->settings->worker.snapshot_directory, remove_if_due,
+    visit_files(state->settings->worker.snapshot_directory, remove_if_due,
                 &(struct removal){suffix, least_age_seconds});
 }
 
-bool store_open(struct store *store, struct settings *settings, struct error *error)
+bool state_open(struct state_directory *state, struct settings *settings, struct error *error)
 {
-    *store = (struct store){.settings = settings, .lock = -1};
+    *state = (struct state_directory){.settings = settings, .lock = -1};
     char *snapshots = settings->worker.snapshot_directory;
-    if (!store_locate(store, error))
+    if (!state_locate(state, error))
         return false;
     snprintf(snapshots, sizeof settings->worker.snapshot_directory, "%s/workspaces",
-             store->directory);
+             state->directory);
     if (settings->worker.is_private && !settings->is_restarted && access(snapshots, F_OK) == 0)
         return FAIL(error, ERROR_PRECONDITION, "Give it a new, empty directory.",
                     "%s already holds a daemon's state, which --private would remove",
-                    store->directory);
+                    state->directory);
     char *datasets = settings->worker.dataset_directory;
-    snprintf(datasets, sizeof settings->worker.dataset_directory, "%s/datasets", store->directory);
+    snprintf(datasets, sizeof settings->worker.dataset_directory, "%s/datasets", state->directory);
     char *checkpoints = settings->worker.checkpoint_directory;
     snprintf(checkpoints, sizeof settings->worker.checkpoint_directory, "%s/jobs",
-             store->directory);
+             state->directory);
     if (!make_directories(snapshots, error) || !make_directories(datasets, error) ||
-        !make_directories(checkpoints, error) || !store_lock(store, error))
+        !make_directories(checkpoints, error) || !state_lock(state, error))
         return false;
     /* The lock's time tells the next daemon when this one last ran. */
     struct stat lock = {0};
-    fstat(store->lock, &lock);
-    store->running_at = wall_clock_seconds() - file_age_seconds(&lock);
-    remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
-    store->is_in_memory = limits_path_is_in_memory(store->directory);
-    if (store->is_in_memory)
+    fstat(state->lock, &lock);
+    state->running_at = wall_clock_seconds() - file_age_seconds(&lock);
+    remove_files(state, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
+    state->is_in_memory = limits_path_is_in_memory(state->directory);
+    if (state->is_in_memory)
         log_line(LOG_WARNING,
                  "The state directory %s is in memory, so snapshots and data sets count against "
                  "the budget. Put --state-dir on a disk to avoid that.",
-                 store->directory);
+                 state->directory);
     return true;
 }
 
-void store_close(struct store *store)
+void state_close(struct state_directory *state)
 {
-    if (store->lock < 0)
+    if (state->lock < 0)
         return;
-    if (store->settings->worker.is_private) {
+    if (state->settings->worker.is_private) {
         char path[PATH_MAX];
-        lock_path(store, path);
-        remove_files(store, SNAPSHOT_SUFFIX, 0);
-        remove_files(store, LOSS_SUFFIX, 0);
-        remove_files(store, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
-        rmdir(store->settings->worker.snapshot_directory);
-        rmdir(store->settings->worker.dataset_directory);
-        rmdir(store->settings->worker.checkpoint_directory);
+        lock_path(state, path);
+        remove_files(state, SNAPSHOT_SUFFIX, 0);
+        remove_files(state, LOSS_SUFFIX, 0);
+        remove_files(state, SNAPSHOT_SUFFIX PARTIAL_SUFFIX, 0);
+        rmdir(state->settings->worker.snapshot_directory);
+        rmdir(state->settings->worker.dataset_directory);
+        rmdir(state->settings->worker.checkpoint_directory);
         unlink(path);
-        rmdir(store->directory);
+        rmdir(state->directory);
     }
-    close(store->lock);
+    close(state->lock);
 }
 
-static struct snapshot_path loss_path(const struct store *store, struct workspace_id id)
+static struct snapshot_path loss_path(const struct state_directory *state, struct workspace_id id)
 {
     struct snapshot_path path = {""};
     text_append(path.text, sizeof path.text, "%s/%s" LOSS_SUFFIX,
-                store->settings->worker.snapshot_directory, id.text);
+                state->settings->worker.snapshot_directory, id.text);
     return path;
 }
 
-bool store_touch(const struct store *store, struct workspace_id id)
+bool state_touch(const struct state_directory *state, struct workspace_id id)
 {
-    bool is_lost = utimensat(AT_FDCWD, loss_path(store, id).text, NULL, 0) == 0;
-    return utimensat(AT_FDCWD, snapshot_path(&store->settings->worker, id).text, NULL, 0) == 0 ||
+    bool is_lost = utimensat(AT_FDCWD, loss_path(state, id).text, NULL, 0) == 0;
+    return utimensat(AT_FDCWD, snapshot_path(&state->settings->worker, id).text, NULL, 0) == 0 ||
            is_lost;
 }
 
@@ -172,9 +173,9 @@ static void set_age(const char *path, double seconds)
     utimensat(AT_FDCWD, path, (struct timespec[]){time, time}, 0);
 }
 
-void store_backdate(const struct store *store, struct workspace_id id, double seconds)
+void state_backdate(const struct state_directory *state, struct workspace_id id, double seconds)
 {
-    set_age(snapshot_path(&store->settings->worker, id).text, seconds);
+    set_age(snapshot_path(&state->settings->worker, id).text, seconds);
 }
 
 static void make_younger(void *seconds, const char *name, const char *path,
@@ -186,30 +187,30 @@ static void make_younger(void *seconds, const char *name, const char *path,
         set_age(path, fmax(file_age_seconds(status) - *(double *)seconds, 0));
 }
 
-void store_postpone_expiry(const struct store *store, double seconds)
+void state_postpone_expiry(const struct state_directory *state, double seconds)
 {
-    visit_files(store->settings->worker.snapshot_directory, make_younger, &seconds);
-    futimens(store->lock, NULL);
+    visit_files(state->settings->worker.snapshot_directory, make_younger, &seconds);
+    futimens(state->lock, NULL);
 }
 
-void store_expire(const struct store *store)
+void state_expire(const struct state_directory *state)
 {
-    futimens(store->lock, NULL);
-    double seconds = (double)store->settings->retention_milliseconds / 1000;
-    remove_files(store, SNAPSHOT_SUFFIX, seconds);
-    remove_files(store, LOSS_SUFFIX, seconds);
+    futimens(state->lock, NULL);
+    double seconds = (double)state->settings->retention_milliseconds / 1000;
+    remove_files(state, SNAPSHOT_SUFFIX, seconds);
+    remove_files(state, LOSS_SUFFIX, seconds);
 }
 
-bool store_delete(const struct store *store, struct workspace_id id, struct error *error)
+bool state_delete(const struct state_directory *state, struct workspace_id id, struct error *error)
 {
-    unlink(loss_path(store, id).text);
-    struct snapshot_path path = snapshot_path(&store->settings->worker, id);
+    unlink(loss_path(state, id).text);
+    struct snapshot_path path = snapshot_path(&state->settings->worker, id);
     return unlink(path.text) == 0 || errno == ENOENT ||
            FAIL(error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
                 "Cannot delete the snapshot %s: %s", path.text, strerror(errno));
 }
 
-void store_remove_partial(struct snapshot_path path)
+void state_remove_partial(struct snapshot_path path)
 {
     if (text_append(path.text, sizeof path.text, PARTIAL_SUFFIX))
         unlink(path.text);
@@ -231,14 +232,14 @@ static void remove_if_owned(void *owner, const char *name, const char *path,
         clearing->workspaces += unlink(path) == 0 && is_snapshot;
 }
 
-uint32_t store_delete_all_of(const struct store *store, uint32_t owner)
+uint32_t state_delete_all_of(const struct state_directory *state, uint32_t owner)
 {
     struct clearing clearing = {owner, 0};
-    visit_files(store->settings->worker.snapshot_directory, remove_if_owned, &clearing);
+    visit_files(state->settings->worker.snapshot_directory, remove_if_owned, &clearing);
     return clearing.workspaces;
 }
 
-struct tally {
+struct counter {
     bool (*skips)(void *owner, struct workspace_id id);
     void *owner;
     uint64_t bytes;
@@ -247,39 +248,41 @@ struct tally {
 static void add_snapshot(void *owner, const char *name, const char *path, const struct stat *status)
 {
     (void)path;
-    struct tally *tally = owner;
+    struct counter *counter = owner;
     struct workspace_id id;
     uint64_t number;
     if (checkpoint_name_parse(name, &id, &number) ||
-        (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !tally->skips(tally->owner, id)))
-        tally->bytes += ROUND_UP((uint64_t)status->st_size, 4 * KIB);
+        (workspace_id_parse(&id, name, SNAPSHOT_SUFFIX) && !counter->skips(counter->owner, id)))
+        counter->bytes += ROUND_UP((uint64_t)status->st_size, 4 * KIB);
 }
 
-uint64_t store_snapshot_bytes(const struct store *store,
+uint64_t state_snapshot_bytes(const struct state_directory *state,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner)
 {
     char path[PATH_MAX];
     struct stat reserve = {0};
-    snprintf(path, sizeof path, "%s/" RESERVE_NAME, store->directory);
+    snprintf(path, sizeof path, "%s/" RESERVE_NAME, state->directory);
     stat(path, &reserve);
-    struct tally tally = {skips, owner, (uint64_t)reserve.st_size};
-    visit_files(store->settings->worker.snapshot_directory, add_snapshot, &tally);
-    visit_files(store->settings->worker.checkpoint_directory, add_snapshot, &tally);
-    return tally.bytes;
+    struct counter counter = {skips, owner, (uint64_t)reserve.st_size};
+    visit_files(state->settings->worker.snapshot_directory, add_snapshot, &counter);
+    visit_files(state->settings->worker.checkpoint_directory, add_snapshot, &counter);
+    return counter.bytes;
 }
 
-void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss)
+void state_note_loss(const struct state_directory *state, struct workspace_id id,
+                     const struct error *loss)
 {
-    int file = open(loss_path(store, id).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int file = open(loss_path(state, id).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file < 0 || !write_all(file, loss->statement, strlen(loss->statement)))
         log_line(LOG_ERROR, "Cannot record the loss of a workspace: %s.", strerror(errno));
     if (file >= 0)
         close(file);
 }
 
-bool store_take_loss(const struct store *store, struct workspace_id id, struct error *loss)
+bool state_take_loss(const struct state_directory *state, struct workspace_id id,
+                     struct error *loss)
 {
-    struct snapshot_path path = loss_path(store, id);
+    struct snapshot_path path = loss_path(state, id);
     char statement[sizeof loss->statement] = "";
     int file = open(path.text, O_RDONLY | O_CLOEXEC);
     if (file < 0)

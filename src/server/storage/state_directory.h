@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-struct store {
+struct state_directory {
     const struct settings *settings;
     char directory[PATH_MAX - 128];
     int lock; /* -1 until it is held */
@@ -15,36 +15,38 @@ struct store {
 };
 
 /* The first steps of opening, for those who are not the daemon: finding it, and holding it. */
-bool store_locate(struct store *store, struct error *error);
-bool store_lock(struct store *store, struct error *error);
+bool state_locate(struct state_directory *state, struct error *error);
+bool state_lock(struct state_directory *state, struct error *error);
 /* Also sets the workers' directories. */
-bool store_open(struct store *store, struct settings *settings, struct error *error);
+bool state_open(struct state_directory *state, struct settings *settings, struct error *error);
 /* A private daemon's store is removed. */
-void store_close(struct store *store);
+void state_close(struct state_directory *state);
 
 /* Restarts the retention of a workspace's files. False if it has none. */
-bool store_touch(const struct store *store, struct workspace_id id);
+bool state_touch(const struct state_directory *state, struct workspace_id id);
 /* Makes a workspace's snapshot as old as if it had been touched that long ago. */
-void store_backdate(const struct store *store, struct workspace_id id, double seconds);
+void state_backdate(const struct state_directory *state, struct workspace_id id, double seconds);
 /* Takes that much off the age of every workspace's files. */
-void store_postpone_expiry(const struct store *store, double seconds);
+void state_postpone_expiry(const struct state_directory *state, double seconds);
 /* Deletes the files whose retention is over. */
-void store_expire(const struct store *store);
+void state_expire(const struct state_directory *state);
 /* The files of a workspace that no worker has. */
-bool store_delete(const struct store *store, struct workspace_id id, struct error *error);
+bool state_delete(const struct state_directory *state, struct workspace_id id, struct error *error);
 /* Returns how many workspaces it has deleted. No worker may have any of them. */
-uint32_t store_delete_all_of(const struct store *store, uint32_t owner);
+uint32_t state_delete_all_of(const struct state_directory *state, uint32_t owner);
 /* What the checkpoints, snapshots and reserve take, but for the snapshots that it `skips`. */
-uint64_t store_snapshot_bytes(const struct store *store,
+uint64_t state_snapshot_bytes(const struct state_directory *state,
                               bool (*skips)(void *owner, struct workspace_id id), void *owner);
 
 /* What a worker that died was writing to that path. */
-void store_remove_partial(struct snapshot_path path);
+void state_remove_partial(struct snapshot_path path);
 
 /* Keeps word that a worker died with the workspace, until its owner is told. So it does not go back
  * to its snapshot unnoticed, and it holds no memory meanwhile. */
-void store_note_loss(const struct store *store, struct workspace_id id, const struct error *loss);
+void state_note_loss(const struct state_directory *state, struct workspace_id id,
+                     const struct error *loss);
 /* True, once, if there is such word. */
-bool store_take_loss(const struct store *store, struct workspace_id id, struct error *loss);
+bool state_take_loss(const struct state_directory *state, struct workspace_id id,
+                     struct error *loss);
 
 #endif

@@ -9,17 +9,17 @@ static bool is_in_a_worker(void *server, struct workspace_id id)
 
 void files_recount(struct server *server)
 {
-    if (server->store.is_in_memory)
+    if (server->state.is_in_memory)
         ledger_set(&server->ledger, &server->account, USE_FILES,
                    server->datasets.bytes + checksums_bytes(server->datasets.bytes) +
-                       store_snapshot_bytes(&server->store, is_in_a_worker, server));
+                       state_snapshot_bytes(&server->state, is_in_a_worker, server));
 }
 
 struct charge files_add_snapshots(const struct server *server, struct charge charge)
 {
-    if (server->store.is_in_memory && charge.use == USE_VARIABLES)
+    if (server->state.is_in_memory && charge.use == USE_VARIABLES)
         charge.host_bytes += 2 * charge.device_bytes;
-    else if (server->store.is_in_memory && charge.use == USE_GRAPHS)
+    else if (server->state.is_in_memory && charge.use == USE_GRAPHS)
         charge.host_bytes *= 2; /* a packed graph is under half of what is held for it */
     return charge;
 }

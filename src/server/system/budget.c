@@ -122,7 +122,7 @@ void budget_watch(struct server *server)
     if (!was_short)
         log_error(LOG_WARNING, &budget->shortage);
     /* In a state directory that is in memory, parking would begin by taking more. */
-    if (!server->store.is_in_memory)
+    if (!server->state.is_in_memory)
         leases_park_unused(server);
 }
 
@@ -139,7 +139,7 @@ bool budget_check_room(struct server *server, uint64_t bytes, struct error *erro
                        "%s of %s to spare",
                        text_bytes(bytes).text, text_bytes(available).text, room.source);
     /* Parking would begin by taking more. */
-    error->fits_later = !server->store.is_in_memory;
+    error->fits_later = !server->state.is_in_memory;
     error->needed_bytes = bytes;
     error->available_bytes = available;
     return false;

@@ -7,12 +7,12 @@
 
 void downtime_discount(struct server *server)
 {
-    double now = wall_clock_seconds(), gap = now - server->store.running_at;
+    double now = wall_clock_seconds(), gap = now - server->state.running_at;
     double tick = LESSER((double)server->settings.lease_milliseconds / 4000, LONGEST_TICK_SECONDS);
-    server->store.running_at = now;
+    server->state.running_at = now;
     if (gap < 2 * tick)
         return;
-    store_postpone_expiry(&server->store, gap);
+    state_postpone_expiry(&server->state, gap);
     jobs_postpone_expiry(server, gap);
     for (struct lease *lease = server->leases; lease; lease = lease->next)
         lease_renew(server, lease);

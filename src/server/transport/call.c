@@ -18,7 +18,7 @@ void call_release(struct call *call)
     grpc_call_details_destroy(&call->details);
     grpc_metadata_array_destroy(&call->metadata);
     /* Having finished, it is dropped from the queue. */
-    gate_leave(call);
+    admission_leave(call);
     struct call **link = &server->calls;
     while (*link != call)
         link = &(*link)->next;
@@ -122,7 +122,7 @@ void call_finish(struct call *call, const struct error *error)
         return;
     call->finished = true;
     call->active_at = uv_now(&call->server->loop);
-    tally_call(&call->server->tallies, error);
+    count_call(&call->server->counters, error);
     if (error)
         describe_failure(call, *error);
     grpc_op status = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
@@ -175,8 +175,8 @@ void calls_poll(struct server *server)
 bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
                      const void *payload, struct error *error)
 {
-    call->errand.owner = call;
-    if (!supervisor_ask(&call->errand, lease, packet, payload, error))
+    call->worker_request.owner = call;
+    if (!supervisor_ask(&call->worker_request, lease, packet, payload, error))
         return false;
     call->references++;
     return true;
@@ -228,7 +228,7 @@ static void message_received(void *owner, bool ok)
         call->method->received(call, message);
     grpc_byte_buffer_destroy(message);
     if (call->holds_reserved)
-        gate_leave(call);
+        admission_leave(call);
     call_release(call);
 }
 
@@ -242,7 +242,7 @@ static void call_closed(void *owner, bool ok)
 {
     (void)ok;
     struct call *call = owner;
-    call->finished = call->errand.is_unheard = true;
+    call->finished = call->worker_request.is_unheard = true;
     if (call->method && call->method->cancelled)
         call->method->cancelled(call);
     call_release(call);
@@ -251,9 +251,9 @@ static void call_closed(void *owner, bool ok)
 static const struct method *find_method(grpc_slice path)
 {
     static const struct method *const tables[] = {
-        service_methods,   status_methods,  train_methods,     upload_methods, health_methods,
-        catalogue_methods, token_methods,   submit_methods,    job_methods,    watch_methods,
-        admin_methods,     metrics_methods, reflection_methods};
+        service_methods, status_methods,  train_methods,     upload_methods, health_methods,
+        dataset_methods, token_methods,   submit_methods,    job_methods,    watch_methods,
+        admin_methods,   metrics_methods, reflection_methods};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct method *method = tables[i]; method->path; method++)
             if (grpc_slice_str_cmp(path, method->path) == 0)
@@ -289,7 +289,7 @@ static void call_arrived(void *owner, bool ok)
         else if (!identify(call, &error))
             call_finish(call, &error);
         else
-            gate_enter(call);
+            admission_enter(call);
     }
     call_release(call);
 }

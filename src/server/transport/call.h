@@ -81,7 +81,7 @@ struct call {
     uint64_t charged_bytes;
     struct call *next_waiting;
 
-    struct errand errand;
+    struct worker_request worker_request;
     struct workspace_id created; /* by CreateWorkspace */
     struct workspace_id watched; /* by WatchMetrics */
     struct relay relay;
@@ -124,7 +124,7 @@ size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
 
 /* Each table ends with a method that has no path. */
 extern const struct method service_methods[], status_methods[], train_methods[], upload_methods[],
-    health_methods[], catalogue_methods[], token_methods[], submit_methods[], job_methods[],
+    health_methods[], dataset_methods[], token_methods[], submit_methods[], job_methods[],
     watch_methods[], admin_methods[], metrics_methods[], reflection_methods[];
 
 #endif

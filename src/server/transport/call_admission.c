@@ -69,7 +69,7 @@ static void explain_wait(const struct call *call, struct error *error)
                            call->method->stream_bytes ? "streams" : "calls", budget.text);
 }
 
-void gate_enter(struct call *call)
+void admission_enter(struct call *call)
 {
     const struct connection *connection = call->connection;
     fair_note_call(call);
@@ -93,7 +93,7 @@ void gate_enter(struct call *call)
     admit_those_waiting(call->server);
 }
 
-void gate_leave(struct call *call)
+void admission_leave(struct call *call)
 {
     if (call->holds_reserved)
         call->connection->receives_reserved = false;
@@ -104,7 +104,7 @@ void gate_leave(struct call *call)
     admit_those_waiting(call->server);
 }
 
-uint32_t gate_take_extra(struct call *call, size_t unit_bytes, uint32_t most)
+uint32_t admission_take_extra(struct call *call, size_t unit_bytes, uint32_t most)
 {
     uint64_t spare = share_free_bytes(call->server, SHARE_STREAMS) / EXTRA_SHARE_OF_FREE;
     uint32_t units = (uint32_t)LESSER(spare / unit_bytes, most);
@@ -124,7 +124,7 @@ static bool waits_for_client(const struct call *call, bool crowded)
     if (call->stays_open)
         return connection->seat.share == SHARE_LOBBY ||
                (crowded && age >= (uint64_t)connection->seat.age_milliseconds);
-    return !call->is_waiting && !call->errand.lease && !call->is_working;
+    return !call->is_waiting && !call->worker_request.lease && !call->is_working;
 }
 
 static void end_stalled(struct call *call)
@@ -140,7 +140,7 @@ static void end_stalled(struct call *call)
         call_finish(call, &error);
 }
 
-void gate_watch(struct server *server)
+void admission_watch(struct server *server)
 {
     bool crowded = server_is_crowded(server);
     uint64_t patience = GREATER(server->settings.lease_milliseconds, MIN_PATIENCE_MILLISECONDS);
@@ -153,7 +153,7 @@ void gate_watch(struct server *server)
             explain_wait(call, &error);
             call_finish(call, &error);
         } else if (call->has_arrived && still_for >= patience && waits_for_client(call, crowded) &&
-                   (crowded || !call->errand.lease)) {
+                   (crowded || !call->worker_request.lease)) {
             end_stalled(call);
         }
     }

@@ -6,14 +6,14 @@
 #include "server/transport/call.h"
 
 /* Admits the call, queues it or refuses it. */
-void gate_enter(struct call *call);
+void admission_enter(struct call *call);
 /* Gives back the call's room, and admits those that were waiting for it. */
-void gate_leave(struct call *call);
+void admission_leave(struct call *call);
 /* For a stream: takes up to `most` more units, while they are a small part of what is free.
  * Returns how many. */
-uint32_t gate_take_extra(struct call *call, size_t unit_bytes, uint32_t most);
+uint32_t admission_take_extra(struct call *call, size_t unit_bytes, uint32_t most);
 
 /* Admits what can be, and ends calls that have waited too long or whose clients have stalled. */
-void gate_watch(struct server *server);
+void admission_watch(struct server *server);
 
 #endif

@@ -55,7 +55,7 @@ static void preempt(struct call *call)
               "The call gave way to another user's work");
     reason.fits_later = true;
     call->preempted_at = uv_now(&call->server->loop);
-    if (call->method->preempt && call->errand.lease)
+    if (call->method->preempt && call->worker_request.lease)
         call->method->preempt(call);
     else
         call_interrupt(call, &reason);

@@ -5,7 +5,7 @@
 void devices_learn(struct server *server, struct supervisor *ready)
 {
     const struct device_report *report = &ready->report;
-    if (ready->request.ordinal != ANY_CARD || report->ordinal == ANY_CARD)
+    if (ready->request.ordinal != ANY_GPU || report->ordinal == ANY_GPU)
         return;
     ready->request.ordinal = report->ordinal;
     ready->request.kind_found = report->kind;
@@ -25,8 +25,9 @@ void devices_learn(struct server *server, struct supervisor *ready)
 static size_t count_streams(const struct supervisor *supervisor)
 {
     size_t streams = 0;
-    for (const struct errand *errand = supervisor->errands; errand; errand = errand->next)
-        streams += errand->on_slot_filled || errand->lease->is_job;
+    for (const struct worker_request *worker_request = supervisor->requests; worker_request;
+         worker_request = worker_request->next)
+        streams += worker_request->on_slot_filled || worker_request->lease->is_job;
     return streams;
 }
 
@@ -72,8 +73,8 @@ bool devices_are_all_drained(const struct server *server)
 bool devices_choose(const struct server *server, const char *name, uint32_t *set,
                     struct error *error)
 {
-    char names[MAX_CARDS * (sizeof server->devices->report.name + 2)] = "";
-    *set = *name ? 0 : (1u << MAX_CARDS) - 1;
+    char names[MAX_GPUS * (sizeof server->devices->report.name + 2)] = "";
+    *set = *name ? 0 : (1u << MAX_GPUS) - 1;
     for (size_t i = 0; i < server->device_count; i++) {
         const char *known = server->devices[i].report.name;
         *set |= (uint32_t)(strcmp(name, known) == 0) << i;
@@ -96,7 +97,7 @@ static bool store_drained(struct database *database, uint32_t set, struct error 
 {
     bool ok = database_begin(database, error) &&
               database_run(database, "DELETE FROM drained_devices", NULL, error);
-    for (int place = 0; ok && place < MAX_CARDS; place++)
+    for (int place = 0; ok && place < MAX_GPUS; place++)
         ok = !(set >> place & 1) || database_run(database, "INSERT INTO drained_devices VALUES (?)",
                                                  SQL_VALUES(SQL_INTEGER(place)), error);
     return database_end(database, ok, error);

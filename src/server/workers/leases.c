@@ -29,7 +29,7 @@ void lease_note_saved(struct server *server, struct workspace_id id)
 {
     struct lease *lease = lease_find(server, id);
     if (lease)
-        lease->is_saved = lease->errands == 0;
+        lease->is_saved = lease->requests == 0;
 }
 
 static void park(struct server *server, struct lease *lease);
@@ -37,8 +37,8 @@ static void park(struct server *server, struct lease *lease);
 /* Parks some idle ones of the user who has most, if that is more than `owner` has. */
 static bool make_room_for(struct server *server, const struct user *owner)
 {
-    for (size_t i = 0; i < server->roster.count; i++)
-        server->roster.users[i].workspaces = 0;
+    for (size_t i = 0; i < server->users.count; i++)
+        server->users.users[i].workspaces = 0;
     const struct user *heaviest = owner;
     for (struct lease *lease = server->leases; lease; lease = lease->next)
         if (++lease->owner->workspaces > heaviest->workspaces)
@@ -47,11 +47,11 @@ static bool make_room_for(struct server *server, const struct user *owner)
         return false;
     uint32_t idle = 0;
     for (const struct lease *lease = server->leases; lease; lease = lease->next)
-        idle += lease->owner == heaviest && lease->errands == 0;
+        idle += lease->owner == heaviest && lease->requests == 0;
     /* The oldest come last. */
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
-        if (lease->owner == heaviest && lease->errands == 0 && idle-- <= PARKED_FOR_ROOM)
+        if (lease->owner == heaviest && lease->requests == 0 && idle-- <= PARKED_FOR_ROOM)
             park(server, lease);
     }
     return true;
@@ -92,9 +92,9 @@ static void remove_lease(struct server *server, struct lease *lease)
         link = &(*link)->next;
     *link = lease->next;
     server->lease_count--;
-    store_touch(&server->store, lease->id);
+    state_touch(&server->state, lease->id);
     if (lease->has_lapsed)
-        store_backdate(&server->store, lease->id,
+        state_backdate(&server->state, lease->id,
                        (double)server->settings.lease_milliseconds / 1000);
     free(lease->run);
     free(lease);
@@ -103,14 +103,14 @@ static void remove_lease(struct server *server, struct lease *lease)
 
 void lease_end_if_over(struct server *server, struct lease *lease)
 {
-    if (lease->errands == 0 && account_host_bytes(&lease->account) == 0 &&
+    if (lease->requests == 0 && account_host_bytes(&lease->account) == 0 &&
         account_device_bytes(&lease->account) == 0)
         remove_lease(server, lease);
 }
 
-void lease_end_errand(struct server *server, struct lease *lease)
+void lease_end_request(struct server *server, struct lease *lease)
 {
-    lease->errands--;
+    lease->requests--;
     lease_end_if_over(server, lease);
 }
 
@@ -137,7 +137,7 @@ bool lease_look_up(struct server *server, const struct caller *caller, const cha
         lease_renew(server, *lease);
         (*lease)->has_lapsed = false;
     }
-    return *lease || (may_exist && store_touch(&server->store, *id)) ||
+    return *lease || (may_exist && state_touch(&server->state, *id)) ||
            FAIL(error, ERROR_NOT_FOUND,
                 "It was deleted, outlived --retention, gave way in a full disk quota, or was lost "
                 "before any snapshot. Build the model again.",
@@ -150,7 +150,7 @@ struct lease *lease_take(struct server *server, const struct caller *caller, con
     struct workspace_id id;
     struct lease *lease;
     if (!lease_look_up(server, caller, id_text, &id, &lease, error) ||
-        (!lease && store_take_loss(&server->store, id, error)))
+        (!lease && state_take_loss(&server->state, id, error)))
         return NULL;
     return lease ? lease : lease_add(server, caller_find_owner(server, caller, id.text), id, error);
 }
@@ -173,7 +173,7 @@ static bool ask_to_leave(struct server *server, struct lease *lease, enum packet
     if (lease->is_job || lease->parking.lease)
         return false;
     lease->parked_at = uv_now(&server->loop);
-    lease->parking = (struct errand){lease, .on_end = parking_ended, .is_unheard = true};
+    lease->parking = (struct worker_request){lease, .on_end = parking_ended, .is_unheard = true};
     return supervisor_ask(&lease->parking, lease, (struct packet){.kind = kind}, NULL, &ignored);
 }
 
@@ -218,7 +218,7 @@ void leases_park_unused(struct server *server)
 {
     for (struct lease *lease = server->leases, *next; lease; lease = next) {
         next = lease->next;
-        if (lease->errands == 0 && may_try_parking(server, lease, RETRY_MILLISECONDS))
+        if (lease->requests == 0 && may_try_parking(server, lease, RETRY_MILLISECONDS))
             park(server, lease);
     }
 }
@@ -242,8 +242,8 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
 void leases_expire_snapshots(struct server *server)
 {
     for (const struct lease *lease = server->leases; lease; lease = lease->next)
-        store_touch(&server->store, lease->id);
-    store_expire(&server->store);
+        state_touch(&server->state, lease->id);
+    state_expire(&server->state);
     reserve_refill(&server->database.reserve);
     datasets_expire(&server->datasets);
     files_recount(server);
@@ -258,7 +258,7 @@ struct error lease_explain_loss(const struct lease *lease, const struct error *c
         error_set(&loss, ERROR_ABORTED, cause->hint,
                   "%.430s; the workspace is back at its snapshot of training step %" PRIu64,
                   cause->statement, lease->snapshot_step);
-    else if (store_touch(&lease->supervisor->server->store, lease->id))
+    else if (state_touch(&lease->supervisor->server->state, lease->id))
         error_set(&loss, ERROR_ABORTED, cause->hint, "%.430s; the workspace is as it was parked",
                   cause->statement);
     else
@@ -269,8 +269,9 @@ struct error lease_explain_loss(const struct lease *lease, const struct error *c
 
 static bool has_listener(const struct lease *lease)
 {
-    for (const struct errand *errand = lease->supervisor->errands; errand; errand = errand->next)
-        if (errand->lease == lease && !errand->is_unheard)
+    for (const struct worker_request *worker_request = lease->supervisor->requests; worker_request;
+         worker_request = worker_request->next)
+        if (worker_request->lease == lease && !worker_request->is_unheard)
             return true;
     return false;
 }
@@ -282,10 +283,10 @@ void leases_lose_worker(struct supervisor *supervisor, const struct error *cause
         next = lease->next;
         if (lease->supervisor != supervisor)
             continue;
-        store_remove_partial(snapshot_path(&server->settings.worker, lease->id));
+        state_remove_partial(snapshot_path(&server->settings.worker, lease->id));
         struct error loss = lease_explain_loss(lease, cause);
         if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease))
-            store_note_loss(&server->store, lease->id, &loss);
+            state_note_loss(&server->state, lease->id, &loss);
         ledger_release_all(&supervisor->ledger, &lease->account);
         lease_end_if_over(server, lease);
     }

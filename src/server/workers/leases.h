@@ -21,8 +21,8 @@ struct lease {
     bool has_lapsed; /* and no call has named it since */
     uint64_t snapshot_step;
     uint64_t renewed_at, parked_at; /* the loop's milliseconds; parking may have failed */
-    int errands;
-    struct errand parking;
+    int requests;
+    struct worker_request parking;
     struct run *run; /* its own; NULL until it trains */
 
     struct lease *next;
@@ -46,7 +46,7 @@ bool lease_look_up(struct server *server, const struct caller *caller, const cha
 struct lease *lease_find(struct server *server, struct workspace_id id);
 void lease_renew(struct server *server, struct lease *lease);
 void lease_note_saved(struct server *server, struct workspace_id id);
-void lease_end_errand(struct server *server, struct lease *lease);
+void lease_end_request(struct server *server, struct lease *lease);
 void lease_end_if_over(struct server *server, struct lease *lease);
 
 void leases_park_lapsed(struct server *server);

@@ -144,7 +144,7 @@ bool workspaces_evict(struct server *server, struct user *owner, uint64_t bytes)
         for (size_t i = 0; i < survey.count && freed < bytes; i++) {
             struct entry *entry = &survey.entries[i];
             struct error error;
-            if (!store_delete(&server->store, entry->id, &error)) {
+            if (!state_delete(&server->state, entry->id, &error)) {
                 log_error(LOG_ERROR, &error);
                 has_more = false;
                 continue;

@@ -108,7 +108,7 @@ void process_send(struct process *process, struct packet packet, const void *pay
 static bool take_packet(struct process *process, struct reader *from)
 {
     bool is_control = from == &process->control;
-    if (!packet_is_sound(is_control ? CONTROL_DESCRIPTOR : LEDGER_DESCRIPTOR, &from->packet,
+    if (!packet_is_valid(is_control ? CONTROL_DESCRIPTOR : LEDGER_DESCRIPTOR, &from->packet,
                          from->payload))
         return false;
     if (is_control)

@@ -49,7 +49,7 @@ static void reserve(struct asker asker, struct account *account, struct charge c
         answer->fits_later = fits_alone(asker, charge, answer);
     else if (!budget_check_room(server, charge.host_bytes, answer))
         ledger_release(ledger, account, charge);
-    if (answer->code != ERROR_NONE && server->store.is_in_memory)
+    if (answer->code != ERROR_NONE && server->state.is_in_memory)
         text_append(answer->statement, sizeof answer->statement,
                     " (the state directory is in memory, so snapshots count too, and its files "
                     "hold %s)",
@@ -63,8 +63,7 @@ bool reservations_answer(struct supervisor *supervisor, const struct packet *pac
     struct lease *lease = lease_find(server, packet->workspace);
     struct asker asker = {
         supervisor, lease,
-        lease ? lease->owner
-              : roster_find_number(&server->roster, owner_of(packet->workspace.text))};
+        lease ? lease->owner : users_find_number(&server->users, owner_of(packet->workspace.text))};
     struct account *account = lease ? &lease->account : &supervisor->account;
     struct charge charge = {0};
     if (packet->kind != PACKET_DURABLE)

@@ -64,32 +64,32 @@ static void flush_held_back(struct supervisor *supervisor, struct supervisor *to
     }
 }
 
-static void end_errand(struct supervisor *supervisor, struct errand **link,
-                       const struct error *error, const uint8_t *response, size_t bytes)
+static void end_request(struct supervisor *supervisor, struct worker_request **link,
+                        const struct error *error, const uint8_t *response, size_t bytes)
 {
-    struct errand *errand = *link;
-    struct lease *lease = errand->lease;
-    *link = errand->next;
-    errand->lease = NULL;
-    bool was_leaving = errand == &lease->parking;
+    struct worker_request *worker_request = *link;
+    struct lease *lease = worker_request->lease;
+    *link = worker_request->next;
+    worker_request->lease = NULL;
+    bool was_leaving = worker_request == &lease->parking;
     bool is_awaited = lease->is_job || (was_leaving && !error);
     if (!was_leaving)
         supervisor->used_at = now(supervisor);
-    errand->on_end(errand->owner, error, response, bytes);
-    lease_end_errand(supervisor->server, lease);
+    worker_request->on_end(worker_request->owner, error, response, bytes);
+    lease_end_request(supervisor->server, lease);
     /* Not while a dead worker's errands are being ended: a call might start the next one. */
     if (is_awaited && supervisor->process)
         calls_poll(supervisor->server);
 }
 
-/* A card that was passed over may work for a later worker. A path that ruined it stays off. */
+/* A card that was passed over may work for a later worker. A feature that ruined it stays off. */
 static void end_attempts(struct supervisor *supervisor)
 {
     supervisor->attempts = 0;
     if (!supervisor->earlier)
         return;
     supervisor->earlier->failed_kinds = 0;
-    supervisor->earlier->has_card = false;
+    supervisor->earlier->has_gpu = false;
     supervisor->earlier->diagnosis.count = 0;
 }
 
@@ -103,8 +103,8 @@ static void plan_restart(struct supervisor *supervisor, const uint8_t *payload, 
 
 static void add_counts(struct device_counts *to, const struct device_counts *more)
 {
-    for (enum path path = 0; path < PATH_COUNT; path++)
-        to->uses[path] += more->uses[path];
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        to->uses[feature] += more->uses[feature];
     to->plain_steps += more->plain_steps;
     to->captures += more->captures;
     to->fallbacks += more->fallbacks;
@@ -137,16 +137,16 @@ static void count_usage(struct supervisor *supervisor, const struct packet *pack
 {
     double seconds = (double)packet->step / 1e6;
     struct user *user =
-        roster_find_number(&supervisor->server->roster, owner_of(packet->workspace.text));
+        users_find_number(&supervisor->server->users, owner_of(packet->workspace.text));
     supervisor->busy_seconds += seconds;
     if (user)
         user->unsaved_seconds += seconds;
 }
 
-static bool pass_to_errand(struct supervisor *supervisor, const struct packet *packet,
-                           const uint8_t *payload)
+static bool pass_to_request(struct supervisor *supervisor, const struct packet *packet,
+                            const uint8_t *payload)
 {
-    struct errand **link = &supervisor->errands;
+    struct worker_request **link = &supervisor->requests;
     while (*link && (*link)->call != packet->call)
         link = &(*link)->next;
     if (!*link)
@@ -155,7 +155,7 @@ static bool pass_to_errand(struct supervisor *supervisor, const struct packet *p
     if (packet->kind == PACKET_SLOT_FILLED)
         return (*link)->on_slot_filled && (*link)->on_slot_filled((*link)->owner, packet);
     const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
-    end_errand(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
+    end_request(supervisor, link, error, payload, error ? 0 : packet->payload_bytes);
     return true;
 }
 
@@ -172,8 +172,8 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
         become_ready(supervisor, (const void *)payload);
     else if (packet->kind == PACKET_USAGE)
         count_usage(supervisor, packet);
-    else if (packet->kind == PACKET_FIGURES)
-        run_take_figures(supervisor, packet->workspace, (const void *)payload);
+    else if (packet->kind == PACKET_TRAINING_STATS)
+        run_take_stats(supervisor, packet->workspace, (const void *)payload);
     else if (packet->kind == PACKET_LOAD)
         memcpy(&supervisor->load, payload, sizeof supervisor->load);
     else if (packet->kind == PACKET_SAVED)
@@ -185,7 +185,7 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
     else if (packet->kind == PACKET_FAILURE && packet->call == 0)
         memcpy(&supervisor->failure, payload, sizeof supervisor->failure);
     else if (packet->kind != PACKET_PING)
-        return pass_to_errand(supervisor, packet, payload);
+        return pass_to_request(supervisor, packet, payload);
     return true;
 }
 
@@ -203,8 +203,8 @@ static bool take_ledger_packet(void *owner, const struct packet *packet, const u
     note_sign_of_life(supervisor);
     if (packet->kind == PACKET_CAP)
         raise_cap(supervisor, packet->step);
-    else if (packet->kind == PACKET_JOB_NEWS)
-        job_take_news(supervisor->server, packet->workspace, (const void *)payload, answer);
+    else if (packet->kind == PACKET_JOB_EVENT)
+        job_take_event(supervisor->server, packet->workspace, (const void *)payload, answer);
     else if (packet->kind == PACKET_JOB_POINTS)
         points_store(supervisor->server, packet->workspace, (const void *)payload,
                      packet->payload_bytes / sizeof(struct step_point), answer);
@@ -243,12 +243,12 @@ static bool hand_over(struct supervisor *from, struct supervisor *to, struct err
     if (!server_is_serving(from->server, error) || (!to->process && !supervisor_start(to, error)))
         return false;
     flush_held_back(from, to);
-    while (from != to && from->errands) {
-        struct errand *errand = from->errands;
-        from->errands = errand->next;
-        errand->lease->supervisor = to;
-        errand->next = to->errands;
-        to->errands = errand;
+    while (from != to && from->requests) {
+        struct worker_request *worker_request = from->requests;
+        from->requests = worker_request->next;
+        worker_request->lease->supervisor = to;
+        worker_request->next = to->requests;
+        to->requests = worker_request;
     }
     return true;
 }
@@ -278,7 +278,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
     enum worker_state was = supervisor->state;
     supervisor->state = WORKER_ABSENT;
     supervisor->process = NULL;
-    supervisor->load = (struct card_load){0};
+    supervisor->load = (struct gpu_load){0};
     supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
     ledger_release_all(&supervisor->ledger, &supervisor->account);
     if (start_next_attempt(supervisor, &cause))
@@ -298,15 +298,15 @@ static void worker_ended(void *owner, int exit_status, int signal)
     if (never_started)
         supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
     bool has_heir = was == WORKER_RETIRING || never_started;
-    if (has_heir && supervisor->errands &&
+    if (has_heir && supervisor->requests &&
         hand_over(supervisor, never_started ? server->devices : supervisor, &cause))
         return;
     flush_held_back(supervisor, NULL);
     leases_lose_worker(supervisor, &cause);
-    while (supervisor->errands) {
+    while (supervisor->requests) {
         struct error told =
-            was == WORKER_READY ? lease_explain_loss(supervisor->errands->lease, &cause) : cause;
-        end_errand(supervisor, &supervisor->errands, &told, NULL, 0);
+            was == WORKER_READY ? lease_explain_loss(supervisor->requests->lease, &cause) : cause;
+        end_request(supervisor, &supervisor->requests, &told, NULL, 0);
     }
     calls_poll(server);
 }
@@ -327,7 +327,7 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     if (!is_in_service(supervisor, error) ||
         !ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
         return false;
-    supervisor->process = process_start(&server->loop, server->slots_file, server->store.lock,
+    supervisor->process = process_start(&server->loop, server->slots_file, server->state.lock,
                                         &events, supervisor, error);
     if (!supervisor->process) {
         ledger_release_all(&supervisor->ledger, &supervisor->account);
@@ -341,7 +341,7 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     static struct worker_start start;
     start.settings = server->settings.worker;
     start.settings.device = supervisor->request;
-    start.settings.has_disk = !server->store.is_in_memory;
+    start.settings.has_disk = !server->state.is_in_memory;
     start.settings.device.probe_milliseconds =
         probe_milliseconds(server->settings.hang_milliseconds);
     if (supervisor->earlier)
@@ -352,12 +352,12 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     return true;
 }
 
-bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet packet,
-                    const void *payload, struct error *error)
+bool supervisor_ask(struct worker_request *worker_request, struct lease *lease,
+                    struct packet packet, const void *payload, struct error *error)
 {
     struct supervisor *supervisor = lease->supervisor;
     struct server *server = supervisor->server;
-    lease->errands++;
+    lease->requests++;
     lease->is_saved = false;
     /* Another card may be short only of the host memory for its worker. */
     if (!supervisor->process && supervisor != server->devices && server_is_serving(server, error) &&
@@ -366,7 +366,7 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
         supervisor = lease->supervisor = server->devices;
     }
     bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
-    errand->call = packet.call = ++server->last_errand;
+    worker_request->call = packet.call = ++server->last_request;
     packet.workspace = lease->id;
     struct outgoing *outgoing = outgoing_packet(packet, payload);
     if (!outgoing)
@@ -375,21 +375,21 @@ bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet pa
         (!empties && !is_in_service(supervisor, error)) ||
         (!supervisor->process && !supervisor_start(supervisor, error))) {
         free(outgoing);
-        lease_end_errand(server, lease);
+        lease_end_request(server, lease);
         return false;
     }
-    errand->lease = lease;
-    errand->next = supervisor->errands;
-    supervisor->errands = errand;
+    worker_request->lease = lease;
+    worker_request->next = supervisor->requests;
+    supervisor->requests = worker_request;
     send_outgoing(supervisor, outgoing);
     return true;
 }
 
-void supervisor_tell(const struct errand *errand, struct packet packet)
+void supervisor_tell(const struct worker_request *worker_request, struct packet packet)
 {
-    packet.call = errand->call;
-    if (errand->lease->supervisor->process)
-        send_bare(errand->lease->supervisor, packet);
+    packet.call = worker_request->call;
+    if (worker_request->lease->supervisor->process)
+        send_bare(worker_request->lease->supervisor, packet);
 }
 
 void supervisor_tick(struct supervisor *supervisor)
@@ -414,7 +414,7 @@ void supervisor_tick(struct supervisor *supervisor)
     }
     if (supervisor->state != WORKER_READY || supervisor->server->stopping)
         return;
-    bool idle = !supervisor->errands &&
+    bool idle = !supervisor->requests &&
                 now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
     uint64_t patience =
         supervisor->is_drained ? DRAIN_RETRY_MILLISECONDS : settings->idle_milliseconds;

@@ -9,7 +9,7 @@
 struct server;
 
 /* Something asked of the worker. Its owner keeps it in place until `on_end`, which comes once. */
-struct errand {
+struct worker_request {
     void *owner;
     /* False if the stream has no such slot. */
     bool (*on_slot_filled)(void *owner, const struct packet *packet);
@@ -18,7 +18,7 @@ struct errand {
     bool is_unheard; /* no client will learn how it ends */
     uint64_t call;
     struct lease *lease;
-    struct errand *next;
+    struct worker_request *next;
 };
 
 enum worker_state {
@@ -38,7 +38,7 @@ struct supervisor {
     enum worker_state state;
     struct process *process;
     struct error failure; /* why the worker is ending, if that is known */
-    struct errand *errands;
+    struct worker_request *requests;
     struct outgoing *held_back; /* packets that wait for a worker to be ready */
     uint64_t used_at;           /* when a client's errand last ended */
     uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
@@ -47,7 +47,7 @@ struct supervisor {
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
     double busy_seconds;
     struct effort effort; /* of all its runs */
-    struct card_load load;
+    struct gpu_load load;
     struct device_counts counts;
     /* Each is allocated or NULL: what this worker was told, and what it wants the next to be told
      * if it does not become ready. */
@@ -66,10 +66,10 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error);
 
 /* Sends a packet about the lease's workspace, starting its worker if need be. If this fails,
  * `on_end` is not called. */
-bool supervisor_ask(struct errand *errand, struct lease *lease, struct packet packet,
-                    const void *payload, struct error *error);
+bool supervisor_ask(struct worker_request *worker_request, struct lease *lease,
+                    struct packet packet, const void *payload, struct error *error);
 /* Sends a further packet about an errand that has not ended. */
-void supervisor_tell(const struct errand *errand, struct packet packet);
+void supervisor_tell(const struct worker_request *worker_request, struct packet packet);
 
 /* Kills a worker that has hung. After --idle-release without a call, or once it is drained, parks
  * every workspace and then lets the worker exit. */

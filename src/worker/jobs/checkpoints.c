@@ -109,7 +109,7 @@ bool job_load(struct job *job, struct error *error)
     job->is_saved = load_checkpoint(job, error);
     if (job->is_saved || !is_damage(error))
         return job->is_saved;
-    struct job_news warning = {NEWS_WARNING, .trouble = *error};
+    struct job_event warning = {JOB_EVENT_WARNING, .trouble = *error};
     bool has_earlier = job->checkpoint > 0;
     job->checkpoint -= has_earlier;
     if (has_earlier && load_checkpoint(job, error)) {
@@ -140,10 +140,10 @@ static size_t pack_position(struct job *job, uint8_t *to)
 static void written(const struct save_request *request, const struct error *error)
 {
     struct job *job = request->owner;
-    struct job_news news = {NEWS_CHECKPOINT, .checkpoint = job->checkpoint + !job->is_saved};
+    struct job_event event = {JOB_EVENT_CHECKPOINT, .checkpoint = job->checkpoint + !job->is_saved};
     job->save_error = error ? *error : (struct error){0};
-    if (!error && job_tell(job, &news, &job->save_error)) {
-        job->checkpoint = news.checkpoint;
+    if (!error && job_tell(job, &event, &job->save_error)) {
+        job->checkpoint = event.checkpoint;
         job->is_saved = true;
     }
     job->saved_at = monotonic_microseconds();

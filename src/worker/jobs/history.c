@@ -46,7 +46,7 @@ struct effort history_effort(struct job *job)
     return total;
 }
 
-void history_take_step(struct job *job, const struct frame *frame, uint64_t rows)
+void history_take_step(struct job *job, const struct step_buffers *frame, uint64_t rows)
 {
     Recurd__Store__V1__JobPosition *position = &job->position;
     position->samples += rows;
@@ -62,7 +62,7 @@ void history_take_step(struct job *job, const struct frame *frame, uint64_t rows
 static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinaryData inputs)
 {
     struct workspace *workspace = job->resident->workspace;
-    struct frame *frame = &job->resident->predict_frame;
+    struct step_buffers *frame = &job->resident->predict_frame;
     struct error ignored;
     if (plan->program->updates || halts_are_possible(plan->program) ||
         program_output_bytes(plan->program, EXTENT_WHOLE) !=
@@ -73,8 +73,8 @@ static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinary
         !admit_steps(job->resident, plan, &(struct step_memory){STEP_OF_CALL, 1, {frame}, NULL},
                      &ignored))
         return false;
-    frame_fill(frame, plan->program, 0, inputs.data, inputs.len);
-    return workspace_submit(workspace, plan, frame, &ignored) && frame_wait(frame, &ignored);
+    step_buffers_fill(frame, plan->program, 0, inputs.data, inputs.len);
+    return workspace_submit(workspace, plan, frame, &ignored) && step_buffers_wait(frame, &ignored);
 }
 
 /* Those of the epoch so far. If they cannot be had, the point goes without: the end of the pass

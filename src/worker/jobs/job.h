@@ -70,7 +70,7 @@ struct job {
 /* jobs.c. Enters host memory that lasts as long as the job. */
 bool job_charge(struct job *job, uint64_t bytes, struct error *error);
 /* Fills in the progress. False, with the server's answer, if it could not store the news. */
-bool job_tell(struct job *job, struct job_news *news, struct error *error);
+bool job_tell(struct job *job, struct job_event *event, struct error *error);
 
 /* checkpoints.c. Loading makes the job's resident. */
 bool job_load(struct job *job, struct error *error);
@@ -84,7 +84,7 @@ bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);
 bool pass_order_next(struct job *job);
 /* Once the runner has planned a new order, and before it runs it. */
 bool pass_check_order(struct job *job, struct error *error);
-void pass_take_outputs(void *job, const struct frame *frame);
+void pass_take_outputs(void *job, const struct step_buffers *frame);
 /* The inputs of the scores' graph, from the totals so far. */
 ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
 /* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
@@ -96,7 +96,7 @@ void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored)
 /* Since the job was submitted. */
 struct effort history_effort(struct job *job);
 /* After the position has counted a step of training. */
-void history_take_step(struct job *job, const struct frame *frame, uint64_t rows);
+void history_take_step(struct job *job, const struct step_buffers *frame, uint64_t rows);
 /* Ends the point that is open, if it has any step. */
 void history_end_point(struct job *job);
 void history_send(struct job *job);

@@ -26,23 +26,23 @@ bool job_charge(struct job *job, uint64_t bytes, struct error *error)
     return true;
 }
 
-bool job_tell(struct job *job, struct job_news *news, struct error *error)
+bool job_tell(struct job *job, struct job_event *event, struct error *error)
 {
     const Recurd__Store__V1__JobPosition *position = &job->position;
-    news->progress = (struct job_progress){.epoch = position->epoch,
-                                           .epoch_step = position->stage == STAGE_TRAINING
-                                                             ? position->stage_step
-                                                             : position->trained_steps,
-                                           .best_epoch = job->keeping.best_epoch,
-                                           .step = position->step,
-                                           .loss = position->loss,
-                                           .device_seconds = position->device_seconds,
-                                           .effort = history_effort(job),
-                                           .reading = job->history.reading};
+    event->progress = (struct job_progress){.epoch = position->epoch,
+                                            .epoch_step = position->stage == STAGE_TRAINING
+                                                              ? position->stage_step
+                                                              : position->trained_steps,
+                                            .best_epoch = job->keeping.best_epoch,
+                                            .step = position->step,
+                                            .loss = position->loss,
+                                            .device_seconds = position->device_seconds,
+                                            .effort = history_effort(job),
+                                            .reading = job->history.reading};
     history_send(job);
     job->reported_at = monotonic_microseconds();
-    struct packet packet = {PACKET_JOB_NEWS, sizeof *news, .workspace = job->budget.id};
-    return ask_server(packet, news, error);
+    struct packet packet = {PACKET_JOB_EVENT, sizeof *event, .workspace = job->budget.id};
+    return ask_server(packet, event, error);
 }
 
 /* Memory goes back before the server hears of the end. `error` is NULL for success. */
@@ -84,7 +84,7 @@ static enum next_move fail(struct job *job, const struct error *error)
 static void tell_unsaved(struct job *job, const struct error *cause)
 {
     struct error ignored;
-    job_tell(job, &(struct job_news){NEWS_UNSAVED, .trouble = *cause}, &ignored);
+    job_tell(job, &(struct job_event){JOB_EVENT_UNSAVED, .trouble = *cause}, &ignored);
     job->retry_at = monotonic_microseconds() + RETRY_MICROSECONDS;
 }
 
@@ -127,14 +127,15 @@ static enum next_move save_and_go_on(struct job *job)
 static enum next_move conclude_epoch(struct job *job)
 {
     const Recurd__Store__V1__JobPosition *position = &job->position;
-    struct job_news news = {NEWS_EPOCH, .score_count = (uint32_t)position->n_scores,
-                            .epoch_seconds = position->device_seconds - position->earlier_seconds};
+    struct job_event event = {JOB_EVENT_EPOCH, .score_count = (uint32_t)position->n_scores,
+                              .epoch_seconds =
+                                  position->device_seconds - position->earlier_seconds};
     for (size_t i = 0; i < position->n_scores; i++)
-        news.scores[i] = job->scores[i];
+        event.scores[i] = job->scores[i];
     struct error error;
-    if (!steering_read_rate(job, &news.learning_rate, &error))
+    if (!steering_read_rate(job, &event.learning_rate, &error))
         return fail(job, &error);
-    if (!job_tell(job, &news, &error)) {
+    if (!job_tell(job, &event, &error)) {
         tell_unsaved(job, &error);
         return MOVE_SLEEP;
     }
@@ -187,7 +188,7 @@ static void keep_time(struct job *job)
     job->wants_save |= !job->is_saved &&
                        (now - job->saved_at) / 1000 >= job->worker->settings.snapshot_milliseconds;
     if (job->ordered_steps > 0 && now - job->reported_at >= REPORT_MICROSECONDS)
-        job_tell(job, &(struct job_news){.kind = NEWS_PROGRESS}, &ignored);
+        job_tell(job, &(struct job_event){.kind = JOB_EVENT_PROGRESS}, &ignored);
 }
 
 static bool start(struct job *job, struct error *error)

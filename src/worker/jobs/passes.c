@@ -80,7 +80,7 @@ static void order_step(struct job *job, uint32_t step)
     if (order->samples.shuffle_seed != 0)
         order->samples.shuffle_seed += is_training(job) ? job->position.round : job->position.epoch;
     /* The last step of any epoch may turn out to be the job's last. */
-    job->runner.wants_gauges =
+    job->runner.wants_gradient_stats =
         history_ends_point(job->position.step + (step - job->position.stage_step) + 1) ||
         step + 1 == pass_steps(pass, place_of_step(job, 0));
     job->is_order_new = true;
@@ -171,7 +171,7 @@ static void end_pass(struct job *job)
     job->has_reset = job->is_scoring = job->is_saved = false;
 }
 
-void pass_take_outputs(void *owner, const struct frame *frame)
+void pass_take_outputs(void *owner, const struct step_buffers *frame)
 {
     const float *outputs = (const float *)frame->outputs;
     struct job *job = owner;

@@ -1,7 +1,7 @@
 /* Takes the back end's place in a build without NVIDIA's headers. */
 #include "engine/backend/cuda/backend.h"
 
-struct backend *cuda_open(struct card_options options, struct error *error)
+struct backend *cuda_open(struct gpu_options options, struct error *error)
 {
     (void)options;
     error_set(error, ERROR_NOT_FOUND, "Build it with ./dev on the machine that has the GPU.",

@@ -105,7 +105,7 @@ static void close_cuda(struct backend *backend)
         api->cuStreamDestroy(cuda->compute);
     if (cuda->context)
         api->cuDevicePrimaryCtxRelease(cuda->device);
-    card_set_allowance(&cuda->backend, 0, NULL);
+    gpu_set_allowance(&cuda->backend, 0, NULL);
     free(cuda);
 }
 
@@ -150,12 +150,12 @@ static bool count_cards(struct cuda *cuda, int ordinal, int *count, struct error
                 "There is no %s: the driver shows %d cards", cuda->backend.name, *count);
 }
 
-static bool list_later_cards(struct cuda *cuda, struct card_options options, int count,
-                             struct error *error)
+static bool list_other_gpus(struct cuda *cuda, struct gpu_options options, int count,
+                            struct error *error)
 {
-    struct later_cards *later = options.later;
+    struct other_gpus *later = options.later;
     later->count = 0;
-    for (int ordinal = options.ordinal + 1; ordinal < LESSER(count, MAX_CARDS); ordinal++) {
+    for (int ordinal = options.ordinal + 1; ordinal < LESSER(count, MAX_GPUS); ordinal++) {
         struct card card;
         struct error unsuited;
         if (!read_card(cuda, ordinal, &card, error))
@@ -173,33 +173,33 @@ static bool list_later_cards(struct cuda *cuda, struct card_options options, int
 }
 
 /* Libraries cannot be unloaded, so a process keeps to the first that it has found. */
-static bool open_libraries(struct cuda *cuda, struct card_options options, struct error *error)
+static bool open_libraries(struct cuda *cuda, struct gpu_options options, struct error *error)
 {
     static struct library_paths paths;
     static bool has_found;
-    if (!card_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
+    if (!gpu_set_allowance(&cuda->backend, FIRST_ALLOWANCE_BYTES, error))
         return false;
     int milliseconds =
         options.probe_milliseconds ? options.probe_milliseconds : MAX_PROBE_MILLISECONDS;
     has_found = has_found || probe_for_libraries(cuda->platform, milliseconds, &paths, error);
     return has_found &&
            load_libraries(&cuda->api, &paths, cuda->platform, options.diagnosis, error) &&
-           card_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
+           gpu_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
 }
 
 /* The persistent algorithm needs Pascal, and TF32 Ampere. */
-static uint32_t speedups_of(const struct cuda *cuda, struct card_options options)
+static uint32_t speedups_of(const struct cuda *cuda, struct gpu_options options)
 {
     int capability = cuda->platform.capability;
-    if (capability < 80 && options.speedups >> PATH_TF32 & 1)
+    if (capability < 80 && options.speedups >> FEATURE_TF32 & 1)
         diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
                           cuda->backend.name);
-    return options.speedups & ~((uint32_t)(capability < 60) << PATH_PERSISTENT) &
-           ~((uint32_t)(capability < 80) << PATH_TF32);
+    return options.speedups & ~((uint32_t)(capability < 60) << FEATURE_PERSISTENT) &
+           ~((uint32_t)(capability < 80) << FEATURE_TF32);
 }
 
 /* Everything that can be learnt without taking any of the card's memory. */
-static bool survey(struct cuda *cuda, struct card_options options, struct error *error)
+static bool survey(struct cuda *cuda, struct gpu_options options, struct error *error)
 {
     int driver, count;
     struct card card;
@@ -224,7 +224,7 @@ static bool survey(struct cuda *cuda, struct card_options options, struct error 
                 driver % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100,
                 cuda->api.cudnnGetCudartVersion() / 1000);
     text_make_printable(cuda->backend.description);
-    return !options.later || list_later_cards(cuda, options, count, error);
+    return !options.later || list_other_gpus(cuda, options, count, error);
 }
 
 static bool open_queues(struct cuda *cuda, struct error *error)
@@ -265,7 +265,7 @@ static bool open_handles(struct cuda *cuda, struct error *error)
                  0);
 }
 
-struct backend *cuda_open(struct card_options options, struct error *error)
+struct backend *cuda_open(struct gpu_options options, struct error *error)
 {
     struct cuda *cuda = calloc(1, sizeof *cuda);
     if (!cuda) {
@@ -288,7 +288,7 @@ struct backend *cuda_open(struct card_options options, struct error *error)
         .unprepare = cuda_unprepare,
         .execute = cuda_execute,
     };
-    cuda->backend.explain_detour = cuda_explain_detour;
+    cuda->backend.explain_fallback = cuda_explain_fallback;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
     if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
         open_handles(cuda, error)) {

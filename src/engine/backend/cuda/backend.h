@@ -6,7 +6,7 @@
 
 /* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such card. Run the self-check
  * before use. */
-struct backend *cuda_open(struct card_options options, struct error *error);
+struct backend *cuda_open(struct gpu_options options, struct error *error);
 
 /* Opening runs this same program as `PROGRAM probe-libraries ...`, and the program must then call
  * this with the arguments that follow. */

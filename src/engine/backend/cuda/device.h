@@ -55,11 +55,11 @@ void cuda_offer_graphs(struct cuda *cuda);
 /* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
 void describe_holders(const char *bus_id, char *text, size_t capacity);
 /* The first starts NVML, and the second stops it. */
-struct card_load cuda_measure_load(struct backend *backend);
+struct gpu_load cuda_measure_load(struct backend *backend);
 void cuda_stop_measuring(struct cuda *cuda);
 
 /* detours.c */
-const char *cuda_explain_detour(const struct instruction *instruction);
+const char *cuda_explain_fallback(const struct instruction *instruction);
 
 /* A buffer is its device address. An absent tensor gives NULL. */
 static inline void *device_pointer(struct span span)

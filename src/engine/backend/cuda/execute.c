@@ -15,7 +15,7 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
 
 static bool choose_math(struct cuda *cuda, struct error *error)
 {
-    bool tf32 = uses_speedup(&cuda->backend, PATH_TF32);
+    bool tf32 = uses_speedup(&cuda->backend, FEATURE_TF32);
     if (tf32 != cuda->cublas_uses_tf32 &&
         !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas,
                 tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH))

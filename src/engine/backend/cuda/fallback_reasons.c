@@ -3,7 +3,7 @@
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
 
-const char *cuda_explain_detour(const struct instruction *instruction)
+const char *cuda_explain_fallback(const struct instruction *instruction)
 {
     if (instruction->kind != INSTRUCTION_RECURRENT || instruction->prepared)
         return NULL;

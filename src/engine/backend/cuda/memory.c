@@ -53,7 +53,7 @@ static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struc
     size_t free_bytes, total_bytes;
     if (!DRIVER(cuda, error, cuMemGetInfo, &free_bytes, &total_bytes))
         return false;
-    if (card_check_room(&cuda->backend, needed, free_bytes, total_bytes, room, error))
+    if (gpu_check_room(&cuda->backend, needed, free_bytes, total_bytes, room, error))
         return true;
     blame_full_card(cuda, error);
     return false;
@@ -84,7 +84,7 @@ static bool spare_bytes(struct backend *backend, uint64_t *bytes)
     size_t free_bytes, total_bytes;
     struct error ignored;
     return ((struct cuda *)backend)->api.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS &&
-           card_check_room(backend, 0, free_bytes, total_bytes, bytes, &ignored);
+           gpu_check_room(backend, 0, free_bytes, total_bytes, bytes, &ignored);
 }
 
 static CUmemAllocationProp page_properties(const struct cuda *cuda)
@@ -160,10 +160,10 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error)
         !DRIVER(cuda, error, cuDeviceGetAttribute, &has_paging,
                 CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, cuda->device))
         return false;
-    cuda->headroom_bytes = card_headroom(total_bytes);
+    cuda->headroom_bytes = gpu_headroom(total_bytes);
     if (!has_paging)
-        backend->speedups_wanted &= ~(1u << PATH_VIRTUAL_MEMORY);
-    if (!has_path(backend, PATH_VIRTUAL_MEMORY))
+        backend->speedups_wanted &= ~(1u << FEATURE_VIRTUAL_MEMORY);
+    if (!has_feature(backend, FEATURE_VIRTUAL_MEMORY))
         return true;
     /* With no size of page, the self-check switches virtual memory off. */
     CUmemAllocationProp properties = page_properties(cuda);

@@ -74,22 +74,22 @@ void describe_holders(const char *bus_id, char *text, size_t capacity)
 }
 
 /* Starting NVML takes too long to repeat between steps. A card under MIG gives no utilisation. */
-struct card_load cuda_measure_load(struct backend *backend)
+struct gpu_load cuda_measure_load(struct backend *backend)
 {
     struct cuda *cuda = (struct cuda *)backend;
     if (!cuda->has_tried_nvml)
         cuda->nvml = start_nvml(cuda->bus_id);
     cuda->has_tried_nvml = true;
     if (!cuda->nvml.library)
-        return (struct card_load){0};
+        return (struct gpu_load){0};
     __auto_type get_rates = FIND(cuda->nvml.library, nvmlDeviceGetUtilizationRates);
     __auto_type get_memory = FIND(cuda->nvml.library, nvmlDeviceGetMemoryInfo);
     nvmlUtilization_t rates;
     nvmlMemory_t memory;
     if (!get_rates || !get_memory || get_rates(cuda->nvml.card, &rates) != NVML_SUCCESS ||
         get_memory(cuda->nvml.card, &memory) != NVML_SUCCESS)
-        return (struct card_load){0};
-    return (struct card_load){rates.gpu / 100.0, memory.used, memory.total};
+        return (struct gpu_load){0};
+    return (struct gpu_load){rates.gpu / 100.0, memory.used, memory.total};
 }
 
 void cuda_stop_measuring(struct cuda *cuda)
@@ -103,10 +103,10 @@ void describe_holders(const char *bus_id, char *text, size_t capacity)
     text[0] = '\0';
 }
 
-struct card_load cuda_measure_load(struct backend *backend)
+struct gpu_load cuda_measure_load(struct backend *backend)
 {
     (void)backend;
-    return (struct card_load){0};
+    return (struct gpu_load){0};
 }
 
 void cuda_stop_measuring(struct cuda *cuda)

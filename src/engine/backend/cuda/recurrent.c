@@ -33,9 +33,9 @@ struct layer {
     char name[MAX_NAME_BYTES + 1];
 };
 
-static enum path path_of_cell(struct recurrent_params p)
+static enum feature feature_of_cell(struct recurrent_params p)
 {
-    return p.cell == CELL_LSTM ? PATH_LSTM : PATH_GRU;
+    return p.cell == CELL_LSTM ? FEATURE_LSTM : FEATURE_GRU;
 }
 
 /* cuDNN takes lengths from the host only, so it runs a masked row on to the end. Packing finds the
@@ -46,8 +46,8 @@ static bool suits_cudnn(const struct backend *backend, const struct recurrent_ca
     return (p.cell == CELL_LSTM || p.cell == CELL_GRU) && p.activation == ACTIVATION_tanh &&
            p.gate_activation == ACTIVATION_sigmoid && !call->form.thins_hidden &&
            !(call->form.masked && call->form.has_cell) && p.steps <= MAX_CUDNN_STEPS &&
-           is_on(backend, path_of_cell(p)) &&
-           (!needs_packing(call) || is_on(backend, PATH_RECURRENT));
+           is_on(backend, feature_of_cell(p)) &&
+           (!needs_packing(call) || is_on(backend, FEATURE_RECURRENT));
 }
 
 /* ALGORITHM_COUNT if it has none from there on. */
@@ -82,11 +82,11 @@ static bool create_layer(struct cuda *cuda, struct instruction *instruction,
     struct layer *layer = instruction->prepared = calloc(1, sizeof *layer);
     if (!layer)
         return FAIL_OUT_OF_MEMORY(error);
-    *layer = (struct layer){1, .has_own_kernels = is_on(&cuda->backend, PATH_RECURRENT)};
+    *layer = (struct layer){1, .has_own_kernels = is_on(&cuda->backend, FEATURE_RECURRENT)};
     instruction->prepared_bytes = sizeof *layer;
     text_copy(layer->name, sizeof layer->name, instruction->node_name);
     bool persists =
-        uses_speedup(&cuda->backend, PATH_PERSISTENT) && call->p.units <= MAX_PERSISTENT_UNITS;
+        uses_speedup(&cuda->backend, FEATURE_PERSISTENT) && call->p.units <= MAX_PERSISTENT_UNITS;
     for (enum algorithm each = persists ? PERSISTENT : STANDARD; each < OWN_KERNELS; each++) {
         struct error refusal;
         layer->cudnn[each] =
@@ -181,8 +181,8 @@ static bool queue_pass(struct gpu_queue *queue, const struct layer *layer, enum 
     if (!(call.form.forward ? cudnn_forward : cudnn_backward)(cuda, layer->cudnn[algorithm], &call,
                                                               queue->error))
         return false;
-    cuda->backend.counts.uses[path_of_cell(call.p)]++;
-    cuda->backend.counts.uses[PATH_PERSISTENT] += algorithm == PERSISTENT;
+    cuda->backend.counts.uses[feature_of_cell(call.p)]++;
+    cuda->backend.counts.uses[FEATURE_PERSISTENT] += algorithm == PERSISTENT;
     return true;
 }
 

@@ -71,7 +71,7 @@ static bool describe(struct cuda *cuda, struct cudnn_layer *layer, struct recurr
                  persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD,
                  p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                 uses_speedup(&cuda->backend, PATH_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
+                 uses_speedup(&cuda->backend, FEATURE_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
                  p.inputs, p.units, p.units, 1, cuda->no_dropout, CUDNN_RNN_PADDED_IO_ENABLED) &&
            describe_sequence(cuda, &layer->x, p, p.inputs, error) &&
            describe_sequence(cuda, &layer->y, p, p.units, error) &&

@@ -65,7 +65,7 @@ static bool scatter(struct gpu_queue *queue, const struct instruction *instructi
 
 static bool launch_updates(struct gpu_queue *queue)
 {
-    queue->backend->counts.uses[PATH_FUSED_OPTIMIZER] += queue->updates->count > 1;
+    queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += queue->updates->count > 1;
     queue->updates->count = 0;
     return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0, queue->updates->first,
                       KERNEL_TENSORS);
@@ -165,8 +165,8 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
 {
     if (!is_recurrent(instruction))
         return true;
-    if (!is_on(backend, PATH_RECURRENT)) {
-        *error = backend->switched_off[PATH_RECURRENT];
+    if (!is_on(backend, FEATURE_RECURRENT)) {
+        *error = backend->switched_off[FEATURE_RECURRENT];
         return false;
     }
     struct recurrent_call call = recurrent_call(instruction, NULL, (struct span){0});
@@ -187,7 +187,7 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
                  const struct span *operands, struct span scratch)
 {
     if (instruction->kind == INSTRUCTION_OPTIMIZE &&
-        uses_speedup(queue->backend, PATH_FUSED_OPTIMIZER))
+        uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER))
         return fused_update(queue, instruction, operands);
     switch (instruction->kind) {
     case INSTRUCTION_MATMUL:

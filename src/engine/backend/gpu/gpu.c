@@ -10,7 +10,7 @@
 #define LATER_GROWTH_BYTES (64 * MIB)
 #define HEADROOM_BYTES (512 * MIB)
 
-bool card_set_allowance(struct backend *backend, uint64_t bytes, struct error *error)
+bool gpu_set_allowance(struct backend *backend, uint64_t bytes, struct error *error)
 {
     struct budget *budget = backend->allowance.budget;
     uint64_t held = backend->allowance.bytes;
@@ -23,7 +23,7 @@ bool card_set_allowance(struct backend *backend, uint64_t bytes, struct error *e
     return true;
 }
 
-uint64_t card_process_bytes(void)
+uint64_t gpu_process_bytes(void)
 {
     struct footprint footprint;
     /* What a compiler has freed is otherwise still the process's. */
@@ -33,22 +33,22 @@ uint64_t card_process_bytes(void)
 
 static bool allow(struct backend *backend, uint64_t taken, uint64_t bytes, struct error *error)
 {
-    if (card_set_allowance(backend, ROUND_UP(bytes, MIB), error))
+    if (gpu_set_allowance(backend, ROUND_UP(bytes, MIB), error))
         return true;
     error_prefix(error, "The GPU's libraries have taken %s", text_bytes(taken).text);
     return false;
 }
 
-bool card_allow_growth(struct backend *backend, uint64_t bytes, struct error *error)
+bool gpu_allow_growth(struct backend *backend, uint64_t bytes, struct error *error)
 {
-    uint64_t taken = card_process_bytes();
+    uint64_t taken = gpu_process_bytes();
     return allow(backend, taken, GREATER(taken + bytes, backend->allowance.bytes), error);
 }
 
-bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
-                            struct error *error)
+bool gpu_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                           struct error *error)
 {
-    uint64_t taken = card_process_bytes();
+    uint64_t taken = gpu_process_bytes();
     if (taken == 0)
         return true;
     if (!allow(backend, taken, taken / 4 * 5 + LATER_GROWTH_BYTES, error))
@@ -60,15 +60,15 @@ bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis
     return true;
 }
 
-uint64_t card_headroom(uint64_t total_bytes)
+uint64_t gpu_headroom(uint64_t total_bytes)
 {
     return LESSER(HEADROOM_BYTES, total_bytes / 4);
 }
 
-bool card_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,
-                     uint64_t total_bytes, uint64_t *room, struct error *error)
+bool gpu_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,
+                    uint64_t total_bytes, uint64_t *room, struct error *error)
 {
-    uint64_t headroom = card_headroom(total_bytes);
+    uint64_t headroom = gpu_headroom(total_bytes);
     *room = free_bytes - LESSER(free_bytes, headroom);
     if (needed <= *room)
         return true;

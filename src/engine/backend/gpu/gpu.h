@@ -4,23 +4,23 @@
 
 #include "engine/backend/backend.h"
 
-#define MAX_CARDS 16
+#define MAX_GPUS 16
 #define MAX_PROBE_MILLISECONDS 60000
 
 /* The cards after the one that was opened which the same libraries can drive. */
-struct later_cards {
+struct other_gpus {
     int count;
     struct {
         int ordinal;
         uint64_t bytes;
-    } cards[MAX_CARDS];
+    } cards[MAX_GPUS];
 };
 
-struct card_options {
+struct gpu_options {
     int ordinal;
     struct budget *budget;       /* is charged the libraries' host memory until it is closed */
     struct diagnosis *diagnosis; /* optional; a failure is left for the caller to add */
-    struct later_cards *later;   /* optional */
+    struct other_gpus *later;    /* optional */
     uint32_t speedups;           /* for the self-check to try: a bit for each path */
     bool only_gpus;              /* any other OpenCL device counts as absent */
     int probe_milliseconds;      /* that one copy of a library may take to load; 0 for the most */
@@ -33,22 +33,22 @@ static inline int probe_milliseconds(uint64_t hang_milliseconds)
 }
 
 /* What this process takes of the host's memory, or 0 if the system does not say. */
-uint64_t card_process_bytes(void);
+uint64_t gpu_process_bytes(void);
 
 /* Changes what the back end's budget is charged for the host memory of its driver and libraries.
  * Lowering it cannot fail. */
-bool card_set_allowance(struct backend *backend, uint64_t bytes, struct error *error);
+bool gpu_set_allowance(struct backend *backend, uint64_t bytes, struct error *error);
 /* Raises it, if need be, so that the process can take `bytes` more than it has. */
-bool card_allow_growth(struct backend *backend, uint64_t bytes, struct error *error);
+bool gpu_allow_growth(struct backend *backend, uint64_t bytes, struct error *error);
 /* Once the libraries are warm: replaces the cautious allowance by one that follows from what the
  * process has taken. */
-bool card_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
-                            struct error *error);
+bool gpu_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
+                           struct error *error);
 
 /* What is left free on a card, for its libraries' own allocations and for other programs. */
-uint64_t card_headroom(uint64_t total_bytes);
+uint64_t gpu_headroom(uint64_t total_bytes);
 /* Fails with ERROR_EXHAUSTED unless `needed` is free beyond the headroom, and gives what is. */
-bool card_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,
-                     uint64_t total_bytes, uint64_t *room, struct error *error);
+bool gpu_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,
+                    uint64_t total_bytes, uint64_t *room, struct error *error);
 
 #endif

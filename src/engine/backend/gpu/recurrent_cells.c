@@ -280,7 +280,7 @@ bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call)
 {
     struct pass pass = begin_pass(queue, call);
     const struct span *o = call->operands;
-    queue->backend->counts.uses[PATH_RECURRENT]++;
+    queue->backend->counts.uses[FEATURE_RECURRENT]++;
     if (pass.forward)
         return project_inputs(&pass) &&
                queue_time(&pass, &o[FORWARD_FIRST_HIDDEN], &o[FORWARD_HIDDEN]);

@@ -1,7 +1,7 @@
 /* Takes the back end's place in a build without OpenCL's headers. */
 #include "engine/backend/opencl/backend.h"
 
-struct backend *opencl_open(struct card_options options, struct error *error)
+struct backend *opencl_open(struct gpu_options options, struct error *error)
 {
     (void)options;
     error_set(error, ERROR_NOT_FOUND, "Build it with ./dev, or with OpenCL's headers installed.",

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define OPENCL_SPEEDUPS (1u << PATH_FUSED_OPTIMIZER | 1u << PATH_DEVICE_METRICS)
+#define OPENCL_SPEEDUPS (1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS)
 
 static void close_opencl(struct backend *backend)
 {
@@ -24,7 +24,7 @@ static void close_opencl(struct backend *backend)
         api->clReleaseCommandQueue(cl->queue);
     if (cl->context)
         api->clReleaseContext(cl->context);
-    card_set_allowance(backend, 0, NULL);
+    gpu_set_allowance(backend, 0, NULL);
     free(cl);
 }
 
@@ -53,7 +53,7 @@ static bool open_queue(struct opencl *cl, struct error *error)
     return opencl_succeeded(cl, status, "clCreateCommandQueue", error);
 }
 
-struct backend *opencl_open(struct card_options options, struct error *error)
+struct backend *opencl_open(struct gpu_options options, struct error *error)
 {
     struct opencl *cl = calloc(1, sizeof *cl);
     if (!cl) {
@@ -71,7 +71,7 @@ struct backend *opencl_open(struct card_options options, struct error *error)
     };
     opencl_offer_queue(&cl->backend);
     text_append(cl->backend.name, sizeof cl->backend.name, "opencl:%d", options.ordinal);
-    if (opencl_load(&cl->api, error) && opencl_survey(cl, options, error) &&
+    if (opencl_load(&cl->api, error) && opencl_enumerate(cl, options, error) &&
         open_queue(cl, error) && opencl_build(cl, options.diagnosis, error) &&
         opencl_open_memory(cl, error))
         return &cl->backend;

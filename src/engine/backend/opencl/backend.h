@@ -10,6 +10,6 @@
 /* Devices are numbered over all drivers: cards, built-in GPUs, GPUs that recurd cannot use, and
  * then the rest. ERROR_NOT_FOUND means that there is no such device; it has no hint if the remedy
  * depends on the hardware. Run the self-check before use. */
-struct backend *opencl_open(struct card_options options, struct error *error);
+struct backend *opencl_open(struct gpu_options options, struct error *error);
 
 #endif

@@ -67,7 +67,7 @@ bool opencl_make_way(struct opencl *cl, struct error *error);
 void opencl_offer_queue(struct backend *backend);
 
 /* survey.c: sets `device`, and lists the later cards. */
-bool opencl_survey(struct opencl *cl, struct card_options options, struct error *error);
+bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct error *error);
 
 /* program.c: sets `program` and `kernels`, from the cache if it can. */
 bool opencl_build(struct opencl *cl, struct diagnosis *diagnosis, struct error *error);

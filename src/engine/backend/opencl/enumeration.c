@@ -12,7 +12,7 @@
 struct survey {
     const struct opencl_api *api;
     int count;
-    struct opencl_device devices[MAX_CARDS];
+    struct opencl_device devices[MAX_GPUS];
     bool has_idle_rusticl;
 };
 
@@ -84,11 +84,11 @@ static void insert(struct survey *survey, const struct opencl_device *device)
 {
     int at = survey->count;
     for (; at > 0 && rank(&survey->devices[at - 1]) > rank(device); at--)
-        if (at < MAX_CARDS)
+        if (at < MAX_GPUS)
             survey->devices[at] = survey->devices[at - 1];
-    if (at < MAX_CARDS)
+    if (at < MAX_GPUS)
         survey->devices[at] = *device;
-    survey->count = LESSER(survey->count + 1, MAX_CARDS);
+    survey->count = LESSER(survey->count + 1, MAX_GPUS);
 }
 
 /* A driver that fails here has no devices. It must not hide those of another. */
@@ -100,12 +100,12 @@ static void add_platform(struct survey *survey, cl_platform_id platform)
     api->clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
     text_copy(device.platform_name, sizeof device.platform_name, name);
     text_make_printable(device.platform_name);
-    cl_device_id ids[MAX_CARDS];
+    cl_device_id ids[MAX_GPUS];
     cl_uint count = 0;
-    if (api->clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_CARDS, ids, &count) != CL_SUCCESS)
+    if (api->clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_GPUS, ids, &count) != CL_SUCCESS)
         count = 0;
     bool has_gpu = false;
-    for (cl_uint i = 0; i < LESSER(count, MAX_CARDS); i++) {
+    for (cl_uint i = 0; i < LESSER(count, MAX_GPUS); i++) {
         device.id = ids[i];
         read_device(api, &device);
         insert(survey, &device);
@@ -126,7 +126,7 @@ static void note_device(struct diagnosis *diagnosis, int ordinal,
 
 /* Two drivers may show the same card, and a built-in GPU would only hold up its share of the work.
  * So the other cards are those of the same driver and kind. */
-static void list_later_cards(const struct survey *survey, int first, struct later_cards *later)
+static void list_other_gpus(const struct survey *survey, int first, struct other_gpus *later)
 {
     const struct opencl_device *chosen = &survey->devices[first];
     later->count = 0;
@@ -139,7 +139,7 @@ static void list_later_cards(const struct survey *survey, int first, struct late
     }
 }
 
-static bool explain_absence(const struct survey *survey, struct card_options options,
+static bool explain_absence(const struct survey *survey, struct gpu_options options,
                             struct error *error)
 {
     if (options.ordinal > 0)
@@ -155,9 +155,9 @@ static bool explain_absence(const struct survey *survey, struct card_options opt
                 options.only_gpus ? "GPU" : "device");
 }
 
-bool opencl_survey(struct opencl *cl, struct card_options options, struct error *error)
+bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct error *error)
 {
-    if (!card_set_allowance(&cl->backend, DRIVERS_ALLOWANCE_BYTES, error)) {
+    if (!gpu_set_allowance(&cl->backend, DRIVERS_ALLOWANCE_BYTES, error)) {
         error_prefix(error, "OpenCL's drivers cannot be loaded");
         error->code = options.only_gpus ? ERROR_NOT_FOUND : error->code;
         return false;
@@ -182,6 +182,6 @@ bool opencl_survey(struct opencl *cl, struct card_options options, struct error 
                     "%s, through %s, %s", cl->device.name, cl->device.platform_name,
                     cl->device.defect);
     if (options.later)
-        list_later_cards(&survey, options.ordinal, options.later);
+        list_other_gpus(&survey, options.ordinal, options.later);
     return true;
 }

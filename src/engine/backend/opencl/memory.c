@@ -93,7 +93,7 @@ static bool measure_room(struct opencl *cl, size_t needed, uint64_t *room, struc
 {
     uint64_t free_bytes;
     read_free_bytes(cl, &free_bytes);
-    if (card_check_room(&cl->backend, needed, free_bytes, cl->device.bytes, room, error))
+    if (gpu_check_room(&cl->backend, needed, free_bytes, cl->device.bytes, room, error))
         return true;
     text_copy(error->hint, sizeof error->hint, OPENCL_FULL_HINT);
     return false;
@@ -120,7 +120,7 @@ static bool usable_bytes(struct backend *backend, uint64_t *bytes, struct diagno
     diagnosis_note(diagnosis, "device memory",
                    "%s can be taken on %s, beyond %s of headroom, in buffers of up to %s; %s",
                    text_bytes(*bytes).text, backend->name,
-                   text_bytes(card_headroom(cl->device.bytes)).text,
+                   text_bytes(gpu_headroom(cl->device.bytes)).text,
                    text_bytes(backend->memory.max_buffer_bytes).text, remark);
     return true;
 }

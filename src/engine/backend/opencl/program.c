@@ -65,7 +65,7 @@ static bool explain_failed_build(struct opencl *cl, cl_int status, struct error 
 
 static bool build_from_source(struct opencl *cl, struct error *error)
 {
-    if (!card_set_allowance(&cl->backend, COMPILER_ALLOWANCE_BYTES, error)) {
+    if (!gpu_set_allowance(&cl->backend, COMPILER_ALLOWANCE_BYTES, error)) {
         error_prefix(error, "The kernels must be compiled once");
         return false;
     }
@@ -102,7 +102,7 @@ static bool obtain_program(struct opencl *cl, struct diagnosis *diagnosis, struc
     text_append(version, sizeof version, "%s, %s", device->driver_version, build_options(cl));
     struct cache_entry entry;
     cache_locate(&entry, model, version, recurd_opencl_source);
-    if (!card_set_allowance(&cl->backend, CACHED_ALLOWANCE_BYTES, error))
+    if (!gpu_set_allowance(&cl->backend, CACHED_ALLOWANCE_BYTES, error))
         return false;
     if (build_from_cache(cl, &entry)) {
         diagnosis_note(diagnosis, "kernels", "They were read from %s", entry.path);

@@ -8,7 +8,7 @@
 static bool check_movement(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"table", SHAPE(5, 4)}, {"ids", IDS(3, 91)}, {"x", SHAPE(3, 91, 2)},
                 {"kernel", SHAPE(3, 6, 2)}),
          NODES(
@@ -31,7 +31,7 @@ static bool check_movement(struct backend *backend, struct backend *cpu, compari
 static bool check_axes(struct backend *backend, struct backend *cpu, comparison *compare,
                        struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(7, 41)}, {"ids", IDS(7, 1)}, {"thresholds", SHAPE(5)},
                 {"step", COUNTER}),
          NODES(NODE("doubled", "add", "ids", "ids"), NODE("present", "greater", "doubled", "ids"),
@@ -55,7 +55,7 @@ static bool check_axes(struct backend *backend, struct backend *cpu, comparison 
 static bool check_integers(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"ids", IDS(7, 41)}),
          NODES({"running", "cumsum", NAMES("ids"), WITH(N("axis", 1))},
                {"products", "matmul", NAMES("running", "ids"), WITH(N("transpose_b", 1))},
@@ -70,7 +70,7 @@ static bool check_integers(struct backend *backend, struct backend *cpu, compari
 static bool check_products(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(9, 270)}, {"wide", SHAPE(270, 10)}, {"narrow", SHAPE(270, 2)},
                 {"bias", SHAPE(10)}),
          NODES(NODE("many", "dense", "x", "wide", "bias"), NODE("few", "dense", "x", "narrow")),
@@ -83,7 +83,7 @@ static bool check_products(struct backend *backend, struct backend *cpu, compari
 static bool check_optimizers(struct backend *backend, struct backend *cpu, comparison *compare,
                              struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"gradient", SHAPE(9)}),
          NODES(VARIABLE("a"), VARIABLE("b"), VARIABLE("square"), VARIABLE("velocity"),
                VARIABLE("mean"), {"rate", "constant", NONE, WITH(N("value", 0.1))},
@@ -97,14 +97,15 @@ static bool check_optimizers(struct backend *backend, struct backend *cpu, compa
 }
 
 bool check_operations(struct backend *backend, struct backend *cpu, comparison *compare,
-                      enum path path, struct error *error)
+                      enum feature feature, struct error *error)
 {
     /* Batched products are calls of a library, which these two speed-ups can upset. */
-    bool products = path == PATH_BASIC || path == PATH_REPLAY || path == PATH_TF32;
-    bool optimizers = path == PATH_BASIC || path == PATH_FUSED_OPTIMIZER;
+    bool products =
+        feature == FEATURE_BASIC || feature == FEATURE_REPLAY || feature == FEATURE_TF32;
+    bool optimizers = feature == FEATURE_BASIC || feature == FEATURE_FUSED_OPTIMIZER;
     return (!products || check_movement(backend, cpu, compare, error)) &&
-           (path != PATH_BASIC || (check_axes(backend, cpu, compare, error) &&
-                                   check_integers(backend, cpu, compare, error) &&
-                                   check_products(backend, cpu, compare, error))) &&
+           (feature != FEATURE_BASIC || (check_axes(backend, cpu, compare, error) &&
+                                         check_integers(backend, cpu, compare, error) &&
+                                         check_products(backend, cpu, compare, error))) &&
            (!optimizers || check_optimizers(backend, cpu, compare, error));
 }

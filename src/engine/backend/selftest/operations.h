@@ -6,6 +6,6 @@
 
 /* Runs the trials that bear on the path, if there are any. */
 bool check_operations(struct backend *backend, struct backend *cpu, comparison *compare,
-                      enum path path, struct error *error);
+                      enum feature feature, struct error *error);
 
 #endif

@@ -9,7 +9,7 @@
 static bool check_kernels(struct backend *backend, struct backend *cpu, comparison *compare,
                           struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 4, 5)}, {"kernel", SHAPE(5, 24)}, {"recurrent", SHAPE(6, 24)},
                 {"bias", SHAPE(24)}, {"state", SHAPE(3, 6)}, {"ids", IDS(3, 4)}, {"step", COUNTER},
                 {"rows", SHAPE(MAX_LOOPED_BATCH + 1, 2, 2)}, {"weights", SHAPE(2, 6)}),
@@ -33,15 +33,15 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
 /* Three layers: the commonest form, which trains from zeros and gives only its last state; one that
  * trains from a given state and gives its sequence; and one that only runs forward. */
 static bool check_library(struct backend *backend, struct backend *cpu, comparison *compare,
-                          enum path path, int32_t units, struct error *error)
+                          enum feature feature, int32_t units, struct error *error)
 {
-    const char *cell = path == PATH_LSTM ? "lstm" : "gru";
-    int32_t width = (path == PATH_LSTM ? 4 : 3) * units;
+    const char *cell = feature == FEATURE_LSTM ? "lstm" : "gru";
+    int32_t width = (feature == FEATURE_LSTM ? 4 : 3) * units;
     /* At a trained layer's scale, so that the recurrence does not magnify rounding. */
     double scale = 2 / sqrt(units);
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)}, {"drawn", SHAPE(units, width)},
-                {"bias", path == PATH_LSTM ? SHAPE(width) : SHAPE(2, width)},
+                {"bias", feature == FEATURE_LSTM ? SHAPE(width) : SHAPE(2, width)},
                 {"state", SHAPE(3, units)}),
          NODES({"scale", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", scale))},
                NODE("recurrent", "multiply", "drawn", "scale"),
@@ -60,31 +60,31 @@ static bool check_library(struct backend *backend, struct backend *cpu, comparis
 
 /* The persistent algorithm has a kernel for up to 32, 64, 96 and 128 units. The speed-ups that come
  * after it are checked at its limit, and on the standard algorithm beyond that. */
-static bool checks_size(enum path path, int32_t units)
+static bool checks_size(enum feature feature, int32_t units)
 {
-    if (path == PATH_PERSISTENT)
+    if (feature == FEATURE_PERSISTENT)
         return units <= MAX_PERSISTENT_UNITS;
-    return path < FIRST_SPEEDUP ? units == 12 : units >= MAX_PERSISTENT_UNITS;
+    return feature < FIRST_SPEEDUP ? units == 12 : units >= MAX_PERSISTENT_UNITS;
 }
 
 /* A speed-up is checked on each of the library's cells that it changes and that is still on. */
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
-                     enum path path, struct error *error)
+                     enum feature feature, struct error *error)
 {
     static const int32_t sizes[] = {12, 50, 80, MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1};
-    bool has_kernels = is_on(backend, PATH_RECURRENT);
-    if ((path == PATH_RECURRENT || (path == PATH_REPLAY && has_kernels)) &&
+    bool has_kernels = is_on(backend, FEATURE_RECURRENT);
+    if ((feature == FEATURE_RECURRENT || (feature == FEATURE_REPLAY && has_kernels)) &&
         !check_kernels(backend, cpu, compare, error))
         return false;
     /* Without a library, its layers fall to our kernels. */
-    enum path own = backend->has_cudnn ? PATH_COUNT : PATH_RECURRENT;
-    bool changes_both =
-        path == own || path == PATH_PERSISTENT || path == PATH_REPLAY || path == PATH_TF32;
-    for (enum path cell = PATH_LSTM; cell <= PATH_GRU; cell++) {
-        if (!is_on(backend, cell) || !(changes_both || path == cell))
+    enum feature own = backend->has_cudnn ? FEATURE_COUNT : FEATURE_RECURRENT;
+    bool changes_both = feature == own || feature == FEATURE_PERSISTENT ||
+                        feature == FEATURE_REPLAY || feature == FEATURE_TF32;
+    for (enum feature cell = FEATURE_LSTM; cell <= FEATURE_GRU; cell++) {
+        if (!is_on(backend, cell) || !(changes_both || feature == cell))
             continue;
         for (size_t i = 0; i < COUNT_OF(sizes); i++)
-            if (checks_size(path, sizes[i]) &&
+            if (checks_size(feature, sizes[i]) &&
                 !check_library(backend, cpu, compare, cell, sizes[i], error))
                 return false;
     }

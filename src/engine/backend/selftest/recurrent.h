@@ -5,11 +5,11 @@
 #include "engine/backend/selftest/test_graph.h"
 
 /* Runs a graph on both back ends, and fails if they disagree. */
-typedef bool comparison(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
-                        struct error *error);
+typedef bool comparison(struct backend *backend, struct backend *cpu,
+                        const struct test_graph_spec *spec, struct error *error);
 
 /* Runs the trials that bear on the path, if there are any. */
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
-                     enum path path, struct error *error);
+                     enum feature feature, struct error *error);
 
 #endif

@@ -14,10 +14,11 @@
 /* The later steps show what the earlier ones' updates did, the second's being replayed. */
 #define STEPS 3
 
-static bool agrees(const struct trial *trial, const struct trial *expected, struct error *error)
+static bool agrees(const struct test_graph *trial, const struct test_graph *expected,
+                   struct error *error)
 {
-    float difference = trial_difference(trial, expected);
-    bool rounds = uses_speedup(trial->workspace->backend, PATH_TF32);
+    float difference = test_graph_difference(trial, expected);
+    bool rounds = uses_speedup(trial->workspace->backend, FEATURE_TF32);
     return difference <= (rounds ? TF32_TOLERANCE : TOLERANCE) ||
            FAIL(error, ERROR_PRECONDITION, NULL, "its results differ from the CPU's by %.2g%%",
                 100 * difference);
@@ -25,19 +26,20 @@ static bool agrees(const struct trial *trial, const struct trial *expected, stru
 
 /* Each trial of graph replay must have been replayed, since any one may be what cannot be captured.
  */
-static bool compare(struct backend *backend, struct backend *cpu, const struct trial_spec *spec,
-                    struct error *error)
+static bool compare(struct backend *backend, struct backend *cpu,
+                    const struct test_graph_spec *spec, struct error *error)
 {
-    struct trial trial, expected;
-    uint64_t replays = backend->counts.uses[PATH_REPLAY];
-    bool ok = trial_open(&trial, backend, spec, error);
-    ok = trial_open(&expected, cpu, spec, error) && ok;
+    struct test_graph trial, expected;
+    uint64_t replays = backend->counts.uses[FEATURE_REPLAY];
+    bool ok = test_graph_open(&trial, backend, spec, error);
+    ok = test_graph_open(&expected, cpu, spec, error) && ok;
     for (int step = 0; ok && step < STEPS; step++)
-        ok = trial_step(&trial, error) && trial_step(&expected, error) &&
+        ok = test_graph_step(&trial, error) && test_graph_step(&expected, error) &&
              agrees(&trial, &expected, error);
-    trial_close(&trial);
-    trial_close(&expected);
-    if (ok && uses_speedup(backend, PATH_REPLAY) && backend->counts.uses[PATH_REPLAY] == replays)
+    test_graph_close(&trial);
+    test_graph_close(&expected);
+    if (ok && uses_speedup(backend, FEATURE_REPLAY) &&
+        backend->counts.uses[FEATURE_REPLAY] == replays)
         return FAIL(error, ERROR_PRECONDITION, NULL, "a step could not be captured");
     return ok;
 }
@@ -46,17 +48,17 @@ static bool compare(struct backend *backend, struct backend *cpu, const struct t
  * a library to give it to the tensor cores. */
 static bool check_large_product(struct backend *backend, struct backend *cpu, struct error *error)
 {
-    struct trial_spec spec = {{INPUTS({"x", SHAPE(128, 128)}, {"kernel", SHAPE(128, 128)}),
-                               NODES(NODE("y", "dense", "x", "kernel")), NAMES("y")},
-                              NONE};
-    struct trial trial, expected;
-    bool ok = trial_open(&trial, backend, &spec, error);
-    ok = trial_open(&expected, cpu, &spec, error) && ok && trial_step(&trial, error) &&
-         trial_step(&expected, error) && agrees(&trial, &expected, error);
-    if (ok && trial_difference(&trial, &expected) >= LEAST_TF32_DIFFERENCE)
-        backend->counts.uses[PATH_TF32]++;
-    trial_close(&trial);
-    trial_close(&expected);
+    struct test_graph_spec spec = {{INPUTS({"x", SHAPE(128, 128)}, {"kernel", SHAPE(128, 128)}),
+                                    NODES(NODE("y", "dense", "x", "kernel")), NAMES("y")},
+                                   NONE};
+    struct test_graph trial, expected;
+    bool ok = test_graph_open(&trial, backend, &spec, error);
+    ok = test_graph_open(&expected, cpu, &spec, error) && ok && test_graph_step(&trial, error) &&
+         test_graph_step(&expected, error) && agrees(&trial, &expected, error);
+    if (ok && test_graph_difference(&trial, &expected) >= LEAST_TF32_DIFFERENCE)
+        backend->counts.uses[FEATURE_TF32]++;
+    test_graph_close(&trial);
+    test_graph_close(&expected);
     return ok;
 }
 
@@ -64,18 +66,19 @@ static bool check_large_product(struct backend *backend, struct backend *cpu, st
 static bool check_pages(struct backend *backend, struct backend *cpu, struct error *error)
 {
     int32_t count = (int32_t)(LESSER(backend->memory.page_bytes, 2 * MIB) / ELEMENT_BYTES / 4 * 3);
-    struct trial_spec spec = {{INPUTS({"x", SHAPE(1)}),
-                               NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
-                                     NODE("keep", "assign", "kept", "next"),
-                                     NODE("most", "max", "next"), NODE("least", "min", "next")),
-                               NAMES("most", "least")},
-                              INPUTS({"kept", SHAPE(count)})};
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(1)}),
+         NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
+               NODE("keep", "assign", "kept", "next"), NODE("most", "max", "next"),
+               NODE("least", "min", "next")),
+         NAMES("most", "least")},
+        INPUTS({"kept", SHAPE(count)})};
     return compare(backend, cpu, &spec, error);
 }
 
 static bool check_basic(struct backend *backend, struct backend *cpu, struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
          NODES(VARIABLE("bias"), VARIABLE("mean"), VARIABLE("variance"), VARIABLE("count"),
                VARIABLE("kept"), VARIABLE("scale"), VARIABLE("scale mean"),
@@ -101,112 +104,112 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
 }
 
 /* The second step starts the totals again, so they must forget the first. */
-static bool sum_steps(struct trial *trial, struct totals *totals, struct error *error)
+static bool sum_steps(struct test_graph *trial, struct totals *totals, struct error *error)
 {
     bool ok = totals_fit(totals, trial->plan->program, error);
     for (int step = 0; ok && step < STEPS; step++) {
         trial->frame.summing = (struct summing){totals, step < 2, step == STEPS - 1};
-        ok = trial_step(trial, error);
+        ok = test_graph_step(trial, error);
     }
     return ok;
 }
 
 static bool check_totals(struct backend *backend, struct backend *cpu, struct error *error)
 {
-    struct trial_spec spec = {
+    struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(300)}),
          NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
                NODE("keep", "assign", "kept", "next"), NODE("squares", "square", "next"),
                NODE("all", "sum", "squares")),
          NAMES("all", "next", "x")},
         INPUTS({"kept", SHAPE(300)})};
-    struct trial trials[2];
+    struct test_graph trials[2];
     bool ok = true;
     for (int i = 0; i < 2; i++) {
         struct backend *on = i == 0 ? backend : cpu;
         struct error later;
-        ok = trial_open(&trials[i], on, &spec, ok ? error : &later) && ok;
+        ok = test_graph_open(&trials[i], on, &spec, ok ? error : &later) && ok;
         struct totals totals = totals_empty(on, &trials[i].budget.budget);
         ok = ok && sum_steps(&trials[i], &totals, error);
         totals_release(&totals);
     }
     ok = ok && agrees(&trials[0], &trials[1], error);
-    trial_close(&trials[0]);
-    trial_close(&trials[1]);
+    test_graph_close(&trials[0]);
+    test_graph_close(&trials[1]);
     return ok;
 }
 
-const char *path_name(enum path path)
+const char *feature_name(enum feature feature)
 {
-    static const char *const names[] = {[PATH_BASIC] = "The basic arithmetic",
-                                        [PATH_RECURRENT] = "The recurrent kernel set",
-                                        [PATH_LSTM] = "cuDNN's LSTM",
-                                        [PATH_GRU] = "cuDNN's GRU",
-                                        [PATH_VIRTUAL_MEMORY] = "Virtual memory",
-                                        [PATH_FUSED_OPTIMIZER] = "The fused optimizer",
-                                        [PATH_PERSISTENT] = "The persistent algorithm",
-                                        [PATH_REPLAY] = "Graph replay",
-                                        [PATH_DEVICE_METRICS] = "Summing metrics on the device",
-                                        [PATH_TF32] = "TF32"};
-    return names[path];
+    static const char *const names[] = {[FEATURE_BASIC] = "The basic arithmetic",
+                                        [FEATURE_RECURRENT] = "The recurrent kernel set",
+                                        [FEATURE_LSTM] = "cuDNN's LSTM",
+                                        [FEATURE_GRU] = "cuDNN's GRU",
+                                        [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
+                                        [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
+                                        [FEATURE_PERSISTENT] = "The persistent algorithm",
+                                        [FEATURE_REPLAY] = "Graph replay",
+                                        [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
+                                        [FEATURE_TF32] = "TF32"};
+    return names[feature];
 }
 
 /* A speed-up is checked on each path that it changes and that is still on. */
-static bool run_trials(struct backend *backend, struct backend *cpu, enum path path,
+static bool run_trials(struct backend *backend, struct backend *cpu, enum feature feature,
                        struct error *error)
 {
-    if (path == PATH_DEVICE_METRICS)
+    if (feature == FEATURE_DEVICE_METRICS)
         return check_totals(backend, cpu, error);
-    if (path == PATH_VIRTUAL_MEMORY)
+    if (feature == FEATURE_VIRTUAL_MEMORY)
         return check_pages(backend, cpu, error) && check_basic(backend, cpu, error);
-    bool rounds = path == PATH_BASIC || path == PATH_TF32;
-    if (((rounds || path == PATH_REPLAY || path == PATH_FUSED_OPTIMIZER) &&
+    bool rounds = feature == FEATURE_BASIC || feature == FEATURE_TF32;
+    if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER) &&
          !check_basic(backend, cpu, error)) ||
         (rounds && !check_large_product(backend, cpu, error)))
         return false;
-    return check_operations(backend, cpu, compare, path, error) &&
-           check_recurrent(backend, cpu, compare, path, error);
+    return check_operations(backend, cpu, compare, feature, error) &&
+           check_recurrent(backend, cpu, compare, feature, error);
 }
 
 /* Once virtual memory is on, the trials run on it as work will. */
-static bool run_trials_on_heap(struct backend *backend, struct backend *cpu, enum path path,
+static bool run_trials_on_heap(struct backend *backend, struct backend *cpu, enum feature feature,
                                struct error *error)
 {
     struct device_memory *memory = &backend->memory;
-    if (!uses_speedup(backend, PATH_VIRTUAL_MEMORY))
-        return run_trials(backend, cpu, path, error);
+    if (!uses_speedup(backend, FEATURE_VIRTUAL_MEMORY))
+        return run_trials(backend, cpu, feature, error);
     if (!memory->paging)
         return FAIL(error, ERROR_PRECONDITION, NULL, "the driver gives no size for its pages");
     uint64_t pages = memory->pages_used;
     bool ok = growth_start(memory, GROWTH_GROW, PAGED_BYTES, error) &&
-              run_trials(backend, cpu, path, error);
+              run_trials(backend, cpu, feature, error);
     growth_stop(memory);
-    backend->counts.uses[PATH_VIRTUAL_MEMORY] += memory->pages_used - pages;
-    if (path != PATH_VIRTUAL_MEMORY || memory->paging_failure.code == ERROR_NONE)
+    backend->counts.uses[FEATURE_VIRTUAL_MEMORY] += memory->pages_used - pages;
+    if (feature != FEATURE_VIRTUAL_MEMORY || memory->paging_failure.code == ERROR_NONE)
         return ok;
     *error = memory->paging_failure;
     return false;
 }
 
 /* A fallback gives the right numbers too, so agreeing proves nothing unless the path was taken. */
-static bool check_path(struct backend *backend, struct backend *cpu, enum path path,
-                       struct error *error)
+static bool check_feature(struct backend *backend, struct backend *cpu, enum feature feature,
+                          struct error *error)
 {
     backend->counts = (struct device_counts){0};
-    if (!run_trials_on_heap(backend, cpu, path, error) || !backend->wait(backend, NULL, error))
+    if (!run_trials_on_heap(backend, cpu, feature, error) || !backend->wait(backend, NULL, error))
         return false;
     if (backend->counts.fallbacks > 0)
         return FAIL(error, ERROR_PRECONDITION, NULL, "%.*s",
                     (int)strlen(backend->last_fallback) - 1, backend->last_fallback);
     bool is_the_only_way =
-        path == PATH_BASIC || (path == PATH_RECURRENT && backend->memory.is_host);
-    return is_the_only_way || backend->counts.uses[path] > 0 ||
+        feature == FEATURE_BASIC || (feature == FEATURE_RECURRENT && backend->memory.is_host);
+    return is_the_only_way || backend->counts.uses[feature] > 0 ||
            FAIL(error, ERROR_PRECONDITION, NULL, "none of its trials made use of it");
 }
 
-static const char *remedy(const struct backend *backend, enum path path)
+static const char *remedy(const struct backend *backend, enum feature feature)
 {
-    if (path >= PATH_LSTM)
+    if (feature >= FEATURE_LSTM)
         return backend->has_cudnn
                    ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
                    : "Work goes on without it, more slowly. A newer driver may help.";
@@ -215,52 +218,53 @@ static const char *remedy(const struct backend *backend, enum path path)
                : "Reinstall or update the OpenCL driver, or use --device cpu.";
 }
 
-void self_check_switch_off(struct backend *backend, enum path path, const char *cause)
+void selftest_switch_off(struct backend *backend, enum feature feature, const char *cause)
 {
-    backend->speedups &= ~(1u << path);
-    if (path == PATH_VIRTUAL_MEMORY)
+    backend->speedups &= ~(1u << feature);
+    if (feature == FEATURE_VIRTUAL_MEMORY)
         backend->memory.paging = NULL;
-    error_set(&backend->switched_off[path], ERROR_PRECONDITION, remedy(backend, path),
-              "%s failed the self-check on %s and is switched off: %s", path_name(path),
+    error_set(&backend->switched_off[feature], ERROR_PRECONDITION, remedy(backend, feature),
+              "%s failed the self-check on %s and is switched off: %s", feature_name(feature),
               backend->name, cause);
 }
 
-static enum check_outcome check_one(struct backend *backend, struct backend *cpu, enum path path,
-                                    struct error *error)
+static enum check_outcome check_one(struct backend *backend, struct backend *cpu,
+                                    enum feature feature, struct error *error)
 {
     struct error later;
-    backend->speedups |= backend->speedups_wanted & 1u << path;
-    if (check_path(backend, cpu, path, error))
+    backend->speedups |= backend->speedups_wanted & 1u << feature;
+    if (check_feature(backend, cpu, feature, error))
         return CHECK_DONE;
     /* A full card is not a wrong one. If it is full, the trials after virtual memory's say so. */
-    if (error->code == ERROR_EXHAUSTED && path != PATH_VIRTUAL_MEMORY)
+    if (error->code == ERROR_EXHAUSTED && feature != FEATURE_VIRTUAL_MEMORY)
         return CHECK_FAILED;
-    self_check_switch_off(backend, path, error->statement);
-    if (path == PATH_BASIC)
-        *error = backend->switched_off[path];
-    return path == PATH_BASIC                     ? CHECK_FAILED
+    selftest_switch_off(backend, feature, error->statement);
+    if (feature == FEATURE_BASIC)
+        *error = backend->switched_off[feature];
+    return feature == FEATURE_BASIC               ? CHECK_FAILED
            : backend->wait(backend, NULL, &later) ? CHECK_DONE
                                                   : CHECK_RUINED_DEVICE;
 }
 
-enum check_outcome self_check_path(struct backend *backend, enum path path, struct error *error)
+enum check_outcome selftest_feature(struct backend *backend, enum feature feature,
+                                    struct error *error)
 {
-    if (!has_path(backend, path) || !is_on(backend, path))
+    if (!has_feature(backend, feature) || !is_on(backend, feature))
         return CHECK_DONE;
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
     if (!cpu)
         return CHECK_FAILED;
-    enum check_outcome outcome = check_one(backend, cpu, path, error);
+    enum check_outcome outcome = check_one(backend, cpu, feature, error);
     backend->counts = (struct device_counts){0};
     cpu->close(cpu);
     return outcome;
 }
 
-bool self_check(struct backend *backend, struct error *error)
+bool selftest(struct backend *backend, struct error *error)
 {
     backend->speedups = 0;
-    for (enum path path = 0; path < PATH_COUNT; path++)
-        if (self_check_path(backend, path, error) != CHECK_DONE)
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        if (selftest_feature(backend, feature, error) != CHECK_DONE)
             return false;
     return true;
 }

@@ -12,11 +12,12 @@ enum check_outcome {
 };
 
 /* The paths are checked in order, and each with the earlier ones that are on. */
-enum check_outcome self_check_path(struct backend *backend, enum path path, struct error *error);
+enum check_outcome selftest_feature(struct backend *backend, enum feature feature,
+                                    struct error *error);
 /* All of them. False unless the device can still be used. */
-bool self_check(struct backend *backend, struct error *error);
-void self_check_switch_off(struct backend *backend, enum path path, const char *cause);
+bool selftest(struct backend *backend, struct error *error);
+void selftest_switch_off(struct backend *backend, enum feature feature, const char *cause);
 
-const char *path_name(enum path path);
+const char *feature_name(enum feature feature);
 
 #endif

@@ -4,14 +4,14 @@
 
 #include <float.h>
 
-float *trial_input(const struct trial *trial, uint32_t index, int32_t *count)
+float *test_graph_input(const struct test_graph *trial, uint32_t index, int32_t *count)
 {
     const struct value *input = trial->plan->program->inputs[index].value;
     *count = shape_elements(input->shape);
     return (float *)(trial->frame.inputs + input->block.address);
 }
 
-const float *trial_output(const struct trial *trial, uint32_t index, int32_t *count)
+const float *test_graph_output(const struct test_graph *trial, uint32_t index, int32_t *count)
 {
     const float *data = (const float *)trial->frame.outputs;
     *count = 0;
@@ -22,11 +22,11 @@ const float *trial_output(const struct trial *trial, uint32_t index, int32_t *co
     return data;
 }
 
-static void draw_inputs(struct trial *trial, const struct graph_spec *graph)
+static void draw_inputs(struct test_graph *trial, const struct graph_spec *graph)
 {
     for (uint32_t input = 0; input < graph->input_count; input++) {
         int32_t count;
-        float *data = trial_input(trial, input, &count);
+        float *data = test_graph_input(trial, input, &count);
         for (int32_t i = 0; i < count; i++) {
             if (graph->inputs[input].shape.dtype == DTYPE_INT32)
                 ((int32_t *)data)[i] = i % 3;
@@ -36,12 +36,12 @@ static void draw_inputs(struct trial *trial, const struct graph_spec *graph)
     }
 }
 
-bool trial_open(struct trial *trial, struct backend *backend, const struct trial_spec *spec,
-                struct error *error)
+bool test_graph_open(struct test_graph *trial, struct backend *backend,
+                     const struct test_graph_spec *spec, struct error *error)
 {
-    *trial = (struct trial){.ledger = {.host_limit = UINT64_MAX, .device_limit = UINT64_MAX}};
+    *trial = (struct test_graph){.ledger = {.host_limit = UINT64_MAX, .device_limit = UINT64_MAX}};
     trial->budget = local_budget(&trial->ledger);
-    trial->frame = frame_empty(backend, &trial->budget.budget);
+    trial->frame = step_buffers_empty(backend, &trial->budget.budget);
     trial->workspace = workspace_create(backend, &trial->budget.budget, error);
     if (!trial->workspace || !variables_declare(&trial->workspace->variables, spec->variables,
                                                 spec->variable_count, error))
@@ -53,31 +53,31 @@ bool trial_open(struct trial *trial, struct backend *backend, const struct trial
     for (size_t i = 0; i < spec->graph.input_count; i++)
         shapes[i] = spec->graph.inputs[i].shape;
     trial->plan = workspace_take_plan(trial->workspace, 1, shapes, spec->graph.input_count, error);
-    if (!trial->plan || !frame_fit(&trial->frame, trial->plan->program, error))
+    if (!trial->plan || !step_buffers_fit(&trial->frame, trial->plan->program, error))
         return false;
     draw_inputs(trial, &spec->graph);
     return true;
 }
 
-void trial_close(struct trial *trial)
+void test_graph_close(struct test_graph *trial)
 {
     workspace_destroy(trial->workspace);
-    frame_release(&trial->frame);
+    step_buffers_release(&trial->frame);
 }
 
-bool trial_step(struct trial *trial, struct error *error)
+bool test_graph_step(struct test_graph *trial, struct error *error)
 {
     return workspace_submit(trial->workspace, trial->plan, &trial->frame, error) &&
-           frame_wait(&trial->frame, error);
+           step_buffers_wait(&trial->frame, error);
 }
 
-float trial_difference(const struct trial *trial, const struct trial *expected)
+float test_graph_difference(const struct test_graph *trial, const struct test_graph *expected)
 {
     float worst = 0;
     for (uint32_t output = 0; output < trial->plan->program->output_count; output++) {
         int32_t count;
-        const float *got = trial_output(trial, output, &count);
-        const float *wanted = trial_output(expected, output, &count);
+        const float *got = test_graph_output(trial, output, &count);
+        const float *wanted = test_graph_output(expected, output, &count);
         float scale = FLT_MIN, gap = 0;
         for (int32_t i = 0; i < count; i++) {
             scale = fmaxf(scale, fabsf(wanted[i]));

@@ -29,33 +29,33 @@
 #define IDS(...) ((struct shape){DTYPE_INT32, SHAPE(__VA_ARGS__).rank, {__VA_ARGS__}})
 #define COUNTER ((struct shape){.dtype = DTYPE_INT32})
 
-struct trial_spec {
+struct test_graph_spec {
     struct graph_spec graph; /* without free axes */
     size_t variable_count;
     const struct input_spec *variables;
 };
 
 /* Points into itself: do not copy it. */
-struct trial {
+struct test_graph {
     struct ledger ledger;
     struct local_budget budget;
     struct workspace *workspace;
     struct plan *plan;
-    struct frame frame;
+    struct step_buffers frame;
 };
 
 /* Floats start as the same numbers in (-0.5, 0.5) on every back end, and ids as 0, 1, 2, 0, ...
  * Close the trial even if this fails. */
-bool trial_open(struct trial *trial, struct backend *backend, const struct trial_spec *spec,
-                struct error *error);
-void trial_close(struct trial *trial);
-bool trial_step(struct trial *trial, struct error *error);
+bool test_graph_open(struct test_graph *trial, struct backend *backend,
+                     const struct test_graph_spec *spec, struct error *error);
+void test_graph_close(struct test_graph *trial);
+bool test_graph_step(struct test_graph *trial, struct error *error);
 
-float *trial_input(const struct trial *trial, uint32_t index, int32_t *count);
-const float *trial_output(const struct trial *trial, uint32_t index, int32_t *count);
+float *test_graph_input(const struct test_graph *trial, uint32_t index, int32_t *count);
+const float *test_graph_output(const struct test_graph *trial, uint32_t index, int32_t *count);
 
 /* The largest difference between two trials' float outputs, each as a share of the largest
  * magnitude that `expected` has in that output. NaN counts as infinite. */
-float trial_difference(const struct trial *trial, const struct trial *expected);
+float test_graph_difference(const struct test_graph *trial, const struct test_graph *expected);
 
 #endif
