@@ -3,7 +3,7 @@
 
 #include "base/directories.h"
 #include "cli/pem.h"
-#include "server/auth/token_list.h"
+#include "server/config/token_list.h"
 #include "server/storage/state_directory.h"
 
 #include <arpa/inet.h>

@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "server/auth/tokens.h"
-#include "server/config/reload.h"
 #include "server/metrics/http.h"
+#include "server/reload.h"
 #include "server/storage/dataset_leases.h"
 
 #include <malloc.h>
@@ -15,7 +15,7 @@
 
 #define WATCH_MILLISECONDS 200
 /* After a connection has been turned away. */
-#define CROWDED_MILLISECONDS 2000
+#define CONTENDED_MILLISECONDS 2000
 /* The door, two for each seat, and the files of uploads. */
 #define WANTED_DESCRIPTORS 4096
 #define MAX_TICK_MILLISECONDS 5000
@@ -38,7 +38,7 @@ bool server_is_crowded(const struct server *server)
             return true;
     uint64_t turned_away_at = server->connections.turned_away_at;
     return server->waiting ||
-           (turned_away_at && uv_now(&server->loop) - turned_away_at < CROWDED_MILLISECONDS);
+           (turned_away_at && uv_now(&server->loop) - turned_away_at < CONTENDED_MILLISECONDS);
 }
 
 static void watch(uv_timer_t *timer)
@@ -127,7 +127,7 @@ static void tick(uv_timer_t *timer)
     struct server *server = timer->data;
     leases_park_lapsed(server);
     if (dataset_leases_expire(&server->datasets))
-        files_recount(server);
+        tmpfs_recount(server);
     reload_if_changed(server);
     for (size_t i = 0; i < server->device_count; i++)
         supervisor_tick(&server->devices[i]);
@@ -289,7 +289,7 @@ static int run(struct server *server)
         datasets_open(&server->datasets, &server->state, &server->database,
                       (ledger_free_bytes(&server->ledger) - WORKER_ALLOWANCE_BYTES) / 2);
     if (ok)
-        files_recount(server);
+        tmpfs_recount(server);
     supervisor_init(&server->devices[server->device_count++], server,
                     server->settings.worker.device, server->settings.device);
     ok = ok && serve(server, &error);

@@ -3,11 +3,10 @@
 #ifndef RECURD_SERVER_SERVER_H
 #define RECURD_SERVER_SERVER_H
 
-#include "server/auth/quotas.h"
 #include "server/jobs/queue.h"
-#include "server/metrics/counters.h"
 #include "server/storage/datasets.h"
 #include "server/storage/tmpfs.h"
+#include "server/system/counters.h"
 #include "server/system/restart.h"
 #include "server/system/systemd.h"
 #include "server/transport/call_admission.h"
@@ -15,6 +14,7 @@
 #include "server/transport/listener.h"
 #include "server/workers/devices.h"
 #include "server/workers/leases.h"
+#include "server/workers/quotas.h"
 
 struct server {
     struct settings settings;

@@ -42,7 +42,7 @@ static bool identify_by_uid(struct call *call, struct error *error)
     return call->caller.user != NULL;
 }
 
-static bool identify_stranger(struct call *call, struct error *error)
+static bool identify_without_token(struct call *call, struct error *error)
 {
     const char *certified = call->connection->certified_name;
     if (!call->server->settings.without_auth)
@@ -62,7 +62,7 @@ bool identify(struct call *call, struct error *error)
     const grpc_slice *header = find_authorization(&call->metadata);
     bool known = header                      ? identify_by_token(call, *header, error)
                  : call->connection->is_unix ? identify_by_uid(call, error)
-                                             : identify_stranger(call, error);
+                                             : identify_without_token(call, error);
     if (known)
         call->caller.is_admin |=
             settings_is_admin(&call->server->settings, call->caller.user->name);

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "server/auth/sha256.h"
+#include "server/config/sha256.h"
 #include "server/server.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 #include "server/auth/users.h"
-#include "server/auth/sha256.h"
+#include "server/config/sha256.h"
 
 #include <errno.h>
 #include <pwd.h>

@@ -3,7 +3,7 @@
 #define RECURD_SERVER_CONFIG_SETTINGS_H
 
 #include "engine/graph/graph.h"
-#include "server/auth/token_list.h"
+#include "server/config/token_list.h"
 #include "wire/channel.h"
 
 #include <stdio.h>

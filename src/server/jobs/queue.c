@@ -161,7 +161,7 @@ static void remove_job(struct job *job)
 bool queue_retire(struct job *job, struct job_record *record, struct error *error)
 {
     struct server *server = job->server;
-    if (!record_settle(server, record, error))
+    if (!record_finalize(server, record, error))
         return false;
     remove_job(job);
     queue_wake(server);
@@ -173,7 +173,7 @@ bool queue_open(struct server *server, struct error *error)
     uv_timer_init(&server->loop, &server->jobs.timer);
     server->jobs.timer.data = server;
     records_sweep(server);
-    files_recount(server);
+    tmpfs_recount(server);
     struct query query =
         database_query(&server->database, RECORDS_WHERE "state = ? ORDER BY number",
                        SQL_VALUES(SQL_INTEGER(JOB(QUEUED))));
@@ -213,7 +213,7 @@ bool job_change_state(struct server *server, struct job_record *record, Recurd__
         return queue_again(server, record, error);
     if (!job) {
         server->jobs.records_version = ++server->jobs.version;
-        return record_settle(server, record, error);
+        return record_finalize(server, record, error);
     }
     if (!job->worker_request.lease && state != JOB(QUEUED))
         return queue_retire(job, record, error);

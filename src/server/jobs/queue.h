@@ -17,7 +17,7 @@ struct job {
     struct worker_request worker_request; /* has a lease while the job is with a worker */
     struct supervisor *supervisor;        /* of that errand */
     bool has_begun;                       /* it has been admitted, and has run a step */
-    char hindrance[JOB_TEXT_BYTES];       /* why it cannot start or cannot be saved, or "" */
+    char wait_reason[JOB_TEXT_BYTES];     /* why it cannot start or cannot be saved, or "" */
     uint64_t retry_at;                    /* the loop's milliseconds */
     bool waits_for_memory;
     bool is_preempted; /* it has been told to leave its place to another user's */

@@ -154,7 +154,7 @@ bool record_update(struct server *server, const struct job_record *record, struc
         return false;
     if (record->checkpoint >= 2)
         unlink(checkpoint_path(&server->settings.worker, record->id, record->checkpoint - 2).text);
-    files_recount(server);
+    tmpfs_recount(server);
     return true;
 }
 
@@ -194,7 +194,7 @@ static bool write_end(struct database *database, const void *subject, struct err
     return database_end(database, ok, error);
 }
 
-bool record_settle(struct server *server, const struct job_record *record, struct error *error)
+bool record_finalize(struct server *server, const struct job_record *record, struct error *error)
 {
     if (!database_change_urgently(&server->database, write_end, record, error))
         return false;
@@ -258,7 +258,7 @@ bool record_delete(struct server *server, const struct job_record *record, struc
     visit_files(server->settings.worker.checkpoint_directory, remove_if_named,
                 (void *)record->id.text);
     reserve_refill(&server->database.reserve);
-    files_recount(server);
+    tmpfs_recount(server);
     return true;
 }
 

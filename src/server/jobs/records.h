@@ -55,7 +55,7 @@ bool record_add_epoch(struct server *server, const struct job_record *record,
                       const struct job_event *event, struct error *error);
 /* For a job that has left the queue: stores it, and drops the history that its checkpoint does not
  * reach and, unless it can be resumed, its claim on its data sets. */
-bool record_settle(struct server *server, const struct job_record *record, struct error *error);
+bool record_finalize(struct server *server, const struct job_record *record, struct error *error);
 /* Nothing of the job is removed unless all of it is. */
 bool record_delete(struct server *server, const struct job_record *record, struct error *error);
 

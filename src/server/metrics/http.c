@@ -101,14 +101,14 @@ static enum MHD_Result answer(void *owner, struct MHD_Connection *client, const 
 {
     (void)version, (void)body, (void)body_bytes, (void)state;
     struct http *http = owner;
-    const char *hindrance = why_not_ready(http->server);
+    const char *wait_reason = why_not_ready(http->server);
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return respond(http, client, MHD_HTTP_METHOD_NOT_ALLOWED, PLAIN_TEXT,
                        "This port takes GET and HEAD. gRPC is on the --listen address.\n");
     if (strcmp(path, "/metrics") == 0)
         return respond_with_metrics(http, client);
-    if (strcmp(path, "/readyz") == 0 && hindrance)
-        return respond(http, client, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT, hindrance);
+    if (strcmp(path, "/readyz") == 0 && wait_reason)
+        return respond(http, client, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT, wait_reason);
     if (strcmp(path, "/readyz") == 0 || strcmp(path, "/healthz") == 0)
         return respond(http, client, MHD_HTTP_OK, PLAIN_TEXT, "ok\n");
     return respond(http, client, MHD_HTTP_NOT_FOUND, PLAIN_TEXT,

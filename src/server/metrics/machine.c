@@ -69,11 +69,11 @@ static Recurd__V1__Count **fill_counter(struct count_message *counter, const cha
 static void count_queues(Recurd__V1__HostMetrics *host, const struct server *server)
 {
     for (const struct connection *at = server->connections.first; at; at = at->next) {
-        bool is_served = at->is_seated && at->seat.share != SHARE_LOBBY;
+        bool is_served = at->is_admitted && at->limits.share != SHARE_OVERFLOW;
         host->connections += is_served;
-        host->waiting_connections += at->has_spoken && !is_served;
+        host->waiting_connections += at->has_sent && !is_served;
     }
-    host->max_connections = seat_count(server);
+    host->max_connections = connection_capacity(server);
     for (const struct call *call = server->calls; call; call = call->next) {
         host->waiting_calls += call->is_waiting && !call->finished && !call->method->is_reserved;
         host->waiting_streams += call->relay.waits && call->worker_request.lease;

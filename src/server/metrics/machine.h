@@ -2,7 +2,7 @@
 #ifndef RECURD_SERVER_METRICS_MACHINE_H
 #define RECURD_SERVER_METRICS_MACHINE_H
 
-#include "server/metrics/counters.h"
+#include "server/system/counters.h"
 
 #include "recurd/v1/metrics.pb-c.h"
 

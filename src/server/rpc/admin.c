@@ -141,7 +141,7 @@ static bool go_on_purging(struct call *call, struct error *error)
     struct dataset_deletion deletion =
         datasets_delete(&server->datasets, owner_id(purge->user->number).text);
     purge->datasets += deletion.deleted;
-    files_recount(server);
+    tmpfs_recount(server);
     if (deletion.failure != 0)
         return deletion.failure == EWOULDBLOCK ||
                FAIL(error, ERROR_INTERNAL, "Check the daemon's --state-dir.",

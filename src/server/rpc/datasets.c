@@ -110,7 +110,7 @@ static bool delete_dataset(struct call *call, const void *message, struct error 
         return FAIL(error, ERROR_PRECONDITION, "Cancel the job, or let it finish.",
                     "A job needs the data set %s", id);
     struct dataset_deletion deletion = datasets_delete(datasets, name.text);
-    files_recount(call->server);
+    tmpfs_recount(call->server);
     if (deletion.found == 0)
         return FAIL(error, ERROR_NOT_FOUND, "It was deleted, or gave way to a newer one.",
                     "The daemon has no data set %s", id);

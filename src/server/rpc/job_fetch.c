@@ -97,11 +97,11 @@ static void describe_copy(struct call *call, Recurd__V1__FetchJobModelResponse *
         job->best_epoch = record->earlier_best_epoch;
         if (record->earlier_step != (int64_t)record->saved.step)
             response->shortfall = text;
-    } else if (live && live->has_begun && *live->hindrance && job->step > job->durable_step) {
+    } else if (live && live->has_begun && *live->wait_reason && job->step > job->durable_step) {
         snprintf(text, JOB_TEXT_BYTES,
                  "The job cannot be saved, so its model is from step %" PRIu64 " of %" PRIu64
                  ". %.500s",
-                 job->durable_step, job->step, live->hindrance);
+                 job->durable_step, job->step, live->wait_reason);
         response->shortfall = text;
     }
 }
@@ -143,7 +143,7 @@ static bool copy_checkpoint(struct call *call)
         return false;
     }
     state_touch(&server->state, fetch->id);
-    files_recount(server);
+    tmpfs_recount(server);
     call->references++;
     fetch->work.data = call;
     uv_queue_work(&server->loop, &fetch->work, check_copy, copy_checked);
@@ -216,7 +216,7 @@ void fetch_destroy(struct call *call)
 {
     if (call->fetch && !call->fetch->is_handed_out) {
         unlink(call->fetch->path.text);
-        files_recount(call->server);
+        tmpfs_recount(call->server);
     }
     free(call->fetch);
 }

@@ -171,7 +171,7 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
         state_remove_partial(first);
         call_finish(call, &error);
     }
-    files_recount(call->server);
+    tmpfs_recount(call->server);
     pool_clear(&pool);
     call_release(call);
 }

@@ -59,7 +59,7 @@ static bool conclude_control(struct call *call, struct error *error)
         return true;
     if (live && call->job.deletes)
         return FAIL(error, ERROR_ABORTED, "Try again.", "The job did not leave the queue: %.400s",
-                    *live->hindrance ? live->hindrance : "it was resumed");
+                    *live->wait_reason ? live->wait_reason : "it was resumed");
     if (!record_read(server, call->job.number, &record, error) ||
         (call->job.deletes && !job_delete(server, &record, error)))
         return false;

@@ -12,7 +12,7 @@
 /* A response repeats its request. */
 #define MAX_REQUEST_BYTES (4 * KIB)
 /* A client keeps this call open while it makes the one that it has asked about. */
-#define CROWDED_IDLE_MILLISECONDS 100
+#define CONTENDED_IDLE_MILLISECONDS 100
 #define ASKS(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_##name
 #define TELLS(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
 
@@ -239,7 +239,7 @@ static bool give_way(struct call *call, struct error *error)
 {
     const struct server *server = call->server;
     return !server->waiting || call->outgoing ||
-           uv_now(&server->loop) - call->active_at < CROWDED_IDLE_MILLISECONDS ||
+           uv_now(&server->loop) - call->active_at < CONTENDED_IDLE_MILLISECONDS ||
            FAIL_FOR_NOW(error, "Make the call again.",
                         "Other calls need the room of this idle one");
 }

@@ -34,7 +34,7 @@ static bool get_status(struct call *call, const void *request, struct error *err
         response.streams += server->region_taken[region];
     for (const struct call *waiting = server->waiting; waiting; waiting = waiting->next_waiting)
         response.waiting_calls += !waiting->finished && !waiting->method->is_reserved;
-    response.max_connections = seat_count(server);
+    response.max_connections = connection_capacity(server);
     response.host_limit_source = server->budget.bound.source;
     if (server->budget.shortage.code != ERROR_NONE)
         response.shortage = server->budget.shortage.statement;

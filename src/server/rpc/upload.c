@@ -138,7 +138,7 @@ static void close_file(struct call *call)
     close(upload->file.descriptor);
     upload->file.descriptor = -1;
     datasets_recount(&call->server->datasets);
-    files_recount(call->server);
+    tmpfs_recount(call->server);
 }
 
 static void start_work(struct call *call, uv_work_cb task);
@@ -288,7 +288,7 @@ static bool start_receiving(struct call *call, bool replaces, struct error *erro
                  settle_lease(call, !goes_on && !replaces, error) &&
                  datasets_begin(&server->datasets, &upload->file, error);
     upload->synced_bytes = upload->file.stored_bytes;
-    files_recount(server);
+    tmpfs_recount(server);
     if (!begun)
         return false;
     if (server->state.is_in_memory &&

@@ -7,7 +7,7 @@ static bool is_in_a_worker(void *server, struct workspace_id id)
     return lease && account_host_bytes(&lease->account) > 0;
 }
 
-void files_recount(struct server *server)
+void tmpfs_recount(struct server *server)
 {
     if (server->state.is_in_memory)
         ledger_set(&server->ledger, &server->account, USE_FILES,
@@ -15,7 +15,7 @@ void files_recount(struct server *server)
                        state_snapshot_bytes(&server->state, is_in_a_worker, server));
 }
 
-struct charge files_add_snapshots(const struct server *server, struct charge charge)
+struct charge tmpfs_add_snapshots(const struct server *server, struct charge charge)
 {
     if (server->state.is_in_memory && charge.use == USE_VARIABLES)
         charge.host_bytes += 2 * charge.device_bytes;

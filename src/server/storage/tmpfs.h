@@ -7,10 +7,10 @@
 struct server;
 
 /* Enters the data sets and the snapshots of parked workspaces as they are now. */
-void files_recount(struct server *server);
+void tmpfs_recount(struct server *server);
 
 /* Adds to a workspace's charge the room for its snapshots: the last one, and the next while it is
  * written. So a workspace that was admitted can always be saved. */
-struct charge files_add_snapshots(const struct server *server, struct charge charge);
+struct charge tmpfs_add_snapshots(const struct server *server, struct charge charge);
 
 #endif

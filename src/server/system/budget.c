@@ -6,7 +6,7 @@
 #define MAX_TRANSPORT_BYTES (1024 * MIB)
 #define MIN_WORK_BYTES (16 * MIB)
 #define MIN_BUDGET_BYTES (PROCESS_BYTES + MIN_TRANSPORT_BYTES + MIN_WORK_BYTES)
-#define MAX_LOBBY_BYTES (16 * MIB)
+#define MAX_OVERFLOW_BYTES (16 * MIB)
 #define MIN_MARGIN_BYTES (8 * MIB)
 #define MAX_MARGIN_BYTES (128 * MIB)
 /* Less than this is not worth a look at the machine: the margin covers it. */
@@ -66,11 +66,11 @@ bool budget_open(struct server *server, struct error *error)
     if (!budget_find(budget, server->settings.host_memory, &server->diagnosis, error))
         return false;
     uint64_t transport = budget_transport_bytes(budget), *limits = budget->share_limit;
-    limits[SHARE_LOBBY] = LESSER(transport / 8, MAX_LOBBY_BYTES);
+    limits[SHARE_OVERFLOW] = LESSER(transport / 8, MAX_OVERFLOW_BYTES);
     limits[SHARE_CONNECTIONS] = transport / 8 * 3;
     limits[SHARE_CALLS] = transport / 16;
     limits[SHARE_STREAMS] =
-        transport - limits[SHARE_LOBBY] - limits[SHARE_CONNECTIONS] - limits[SHARE_CALLS];
+        transport - limits[SHARE_OVERFLOW] - limits[SHARE_CONNECTIONS] - limits[SHARE_CALLS];
     server->ledger.host_limit = budget->bound.bytes;
     ledger_set(&server->ledger, &server->account, USE_PROCESSES, SERVER_ALLOWANCE_BYTES);
     ledger_set(&server->ledger, &server->account, USE_SPARE, transport);

@@ -18,7 +18,7 @@ struct server;
 /* What is set aside for talking to clients. Each part is fixed, so no kind of demand can starve
  * another, and what one model may take does not depend on who else is connected. */
 enum share {
-    SHARE_LOBBY, /* connections that can make only the reserved calls */
+    SHARE_OVERFLOW, /* connections that can make only the reserved calls */
     SHARE_CONNECTIONS,
     SHARE_CALLS,
     SHARE_STREAMS,

@@ -251,9 +251,9 @@ static void call_closed(void *owner, bool ok)
 static const struct method *find_method(grpc_slice path)
 {
     static const struct method *const tables[] = {
-        service_methods, status_methods,  train_methods,     upload_methods, health_methods,
-        dataset_methods, token_methods,   submit_methods,    job_methods,    watch_methods,
-        admin_methods,   metrics_methods, reflection_methods};
+        workspace_methods, status_methods,  train_methods,     upload_methods, health_methods,
+        dataset_methods,   token_methods,   submit_methods,    job_methods,    watch_methods,
+        admin_methods,     metrics_methods, reflection_methods};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct method *method = tables[i]; method->path; method++)
             if (grpc_slice_str_cmp(path, method->path) == 0)

@@ -4,8 +4,8 @@
 /* Then the client is told why, and tries again. */
 #define MAX_WAIT_MILLISECONDS 5000
 /* How long a client may keep a call from moving while others wait. Otherwise it has a lease. */
-#define CROWDED_PATIENCE_MILLISECONDS 5000
-#define MIN_PATIENCE_MILLISECONDS 2000
+#define CONTENDED_STALL_MILLISECONDS 5000
+#define MIN_STALL_MILLISECONDS 2000
 #define EXTRA_SHARE_OF_FREE 8
 /* A request, and its copy on the way to a worker; or a response, likewise. */
 #define CALL_BYTES (2 * MAX_MESSAGE_BYTES)
@@ -59,7 +59,7 @@ static void explain_wait(const struct call *call, struct error *error)
     struct short_text budget = text_bytes(server->ledger.host_limit);
     if (server->budget.shortage.code != ERROR_NONE)
         *error = server->budget.shortage;
-    else if (call->connection->seat.share == SHARE_LOBBY || call->connection->is_evicted)
+    else if (call->connection->limits.share == SHARE_OVERFLOW || call->connection->is_evicted)
         (void)FAIL_FOR_NOW(error, busy_hint,
                            "The daemon has as many connections as its budget of %s allows",
                            budget.text);
@@ -73,10 +73,10 @@ void admission_enter(struct call *call)
 {
     const struct connection *connection = call->connection;
     fair_note_call(call);
-    bool in_lobby = (connection->seat.share == SHARE_LOBBY || connection->is_evicted) &&
-                    !call->method->is_reserved;
+    bool in_overflow = (connection->limits.share == SHARE_OVERFLOW || connection->is_evicted) &&
+                       !call->method->is_reserved;
     /* gRPC does not count a cancelled call, but a worker may still have it. */
-    bool is_one_too_many = in_lobby || connection->calls > 2 * connection->seat.max_calls;
+    bool is_one_too_many = in_overflow || connection->calls > 2 * connection->limits.max_calls;
     struct error error;
     if (is_one_too_many)
         explain_wait(call, &error);
@@ -115,15 +115,15 @@ uint32_t admission_take_extra(struct call *call, size_t unit_bytes, uint32_t mos
 
 /* Whether only its client can move the call on. A stream that is open on a worker may be silent for
  * as long as its lease is renewed, but it must read what it is sent. */
-static bool waits_for_client(const struct call *call, bool crowded)
+static bool waits_for_client(const struct call *call, bool contended)
 {
     if (call->outgoing)
         return true;
     const struct connection *connection = call->connection;
-    uint64_t age = uv_now(&call->server->loop) - connection->seated_at;
+    uint64_t age = uv_now(&call->server->loop) - connection->admitted_at;
     if (call->stays_open)
-        return connection->seat.share == SHARE_LOBBY ||
-               (crowded && age >= (uint64_t)connection->seat.age_milliseconds);
+        return connection->limits.share == SHARE_OVERFLOW ||
+               (contended && age >= (uint64_t)connection->limits.age_milliseconds);
     return !call->is_waiting && !call->worker_request.lease && !call->is_working;
 }
 
@@ -142,18 +142,18 @@ static void end_stalled(struct call *call)
 
 void admission_watch(struct server *server)
 {
-    bool crowded = server_is_crowded(server);
-    uint64_t patience = GREATER(server->settings.lease_milliseconds, MIN_PATIENCE_MILLISECONDS);
-    if (crowded)
-        patience = LESSER(patience, CROWDED_PATIENCE_MILLISECONDS);
+    bool contended = server_is_crowded(server);
+    uint64_t timeout = GREATER(server->settings.lease_milliseconds, MIN_STALL_MILLISECONDS);
+    if (contended)
+        timeout = LESSER(timeout, CONTENDED_STALL_MILLISECONDS);
     for (struct call *call = server->calls; call; call = call->next) {
         uint64_t still_for = uv_now(&server->loop) - call->active_at;
         struct error error;
         if (call->is_waiting && still_for >= MAX_WAIT_MILLISECONDS) {
             explain_wait(call, &error);
             call_finish(call, &error);
-        } else if (call->has_arrived && still_for >= patience && waits_for_client(call, crowded) &&
-                   (crowded || !call->worker_request.lease)) {
+        } else if (call->has_arrived && still_for >= timeout && waits_for_client(call, contended) &&
+                   (contended || !call->worker_request.lease)) {
             end_stalled(call);
         }
     }

@@ -11,61 +11,63 @@
 /* gRPC's objects for a connection, and for a call with its metadata. */
 #define CONNECTION_OVERHEAD_BYTES (96 * KIB)
 #define CALL_OVERHEAD_BYTES (16 * KIB + MAX_METADATA_BYTES)
-#define CROWDED_AGE_MILLISECONDS 2000
+#define CONTENDED_AGE_MILLISECONDS 2000
 
-static const struct seat lobby = {SHARE_LOBBY, 2, 16 * KIB, 8 * KIB, .age_milliseconds = 200};
-static const struct seat usual = {SHARE_CONNECTIONS, 16, 64 * KIB, MAX_MESSAGE_BYTES,
-                                  .age_milliseconds = 60000};
-static const struct seat wide = {SHARE_CONNECTIONS, 16, MIB, MAX_MESSAGE_BYTES,
-                                 .age_milliseconds = 60000};
+static const struct connection_limits overflow = {SHARE_OVERFLOW, 2, 16 * KIB, 8 * KIB,
+                                                  .age_milliseconds = 200};
+static const struct connection_limits usual = {SHARE_CONNECTIONS, 16, 64 * KIB, MAX_MESSAGE_BYTES,
+                                               .age_milliseconds = 60000};
+static const struct connection_limits wide = {SHARE_CONNECTIONS, 16, MIB, MAX_MESSAGE_BYTES,
+                                              .age_milliseconds = 60000};
 
 /* Beside its calls, a connection has one reserved call's request, and the buffers that the kernel
  * and gRPC keep for it. Those grow to the largest burst, which is a message and the lookahead. */
-uint64_t seat_bytes(struct seat seat)
+uint64_t connection_bytes(struct connection_limits limits)
 {
-    uint64_t burst = (uint64_t)seat.max_message_bytes + seat.lookahead_bytes;
+    uint64_t burst = (uint64_t)limits.max_message_bytes + limits.lookahead_bytes;
     return CONNECTION_OVERHEAD_BYTES +
-           seat.max_calls * (CALL_OVERHEAD_BYTES + seat.lookahead_bytes) + seat.max_message_bytes +
-           burst + burst / 2 + (seat.has_tls ? TLS_RELAY_BYTES : 0);
+           limits.max_calls * (CALL_OVERHEAD_BYTES + limits.lookahead_bytes) +
+           limits.max_message_bytes + burst + burst / 2 + (limits.has_tls ? TLS_RELAY_BYTES : 0);
 }
 
-static struct seat with_tls(struct seat seat, bool has_tls)
+static struct connection_limits with_tls(struct connection_limits limits, bool has_tls)
 {
-    seat.has_tls = has_tls;
-    return seat;
+    limits.has_tls = has_tls;
+    return limits;
 }
 
-uint32_t seat_count(const struct server *server)
+uint32_t connection_capacity(const struct server *server)
 {
     return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] /
-                      seat_bytes(with_tls(usual, server->listeners.tls)));
+                      connection_bytes(with_tls(usual, server->listeners.tls)));
 }
 
-bool seat_take(struct server *server, bool is_tcp, struct seat *seat)
+bool connection_limits_take(struct server *server, bool is_tcp, struct connection_limits *limits)
 {
     bool has_tls = is_tcp && server->listeners.tls;
     uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
-    bool crowded =
-        free_bytes < seat_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
-    bool is_wide = is_tcp && !crowded && seat_bytes(wide) <= free_bytes / 4;
-    *seat = with_tls(is_wide ? wide : usual, has_tls);
-    if (crowded)
-        seat->age_milliseconds = CROWDED_AGE_MILLISECONDS;
-    if (server->budget.shortage.code != ERROR_NONE || seat_bytes(*seat) > free_bytes)
-        *seat = with_tls(lobby, has_tls);
-    return share_take(server, seat->share, seat_bytes(*seat));
+    bool contended =
+        free_bytes < connection_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
+    bool is_wide = is_tcp && !contended && connection_bytes(wide) <= free_bytes / 4;
+    *limits = with_tls(is_wide ? wide : usual, has_tls);
+    if (contended)
+        limits->age_milliseconds = CONTENDED_AGE_MILLISECONDS;
+    if (server->budget.shortage.code != ERROR_NONE || connection_bytes(*limits) > free_bytes)
+        *limits = with_tls(overflow, has_tls);
+    return share_take(server, limits->share, connection_bytes(*limits));
 }
 
-grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue)
+grpc_server *connection_serve(struct connection_limits limits, int socket,
+                              grpc_completion_queue *queue)
 {
     const struct {
         const char *name;
         int value;
     } settings[] = {
-        {"grpc.max_concurrent_streams", seat.max_calls},
-        {"grpc.http2.lookahead_bytes", seat.lookahead_bytes},
-        {"grpc.max_receive_message_length", seat.max_message_bytes},
-        {"grpc.max_connection_age_ms", seat.age_milliseconds},
+        {"grpc.max_concurrent_streams", limits.max_calls},
+        {"grpc.http2.lookahead_bytes", limits.lookahead_bytes},
+        {"grpc.max_receive_message_length", limits.max_message_bytes},
+        {"grpc.max_connection_age_ms", limits.age_milliseconds},
         /* With window probing on, an unread stream buffers without bound. */
         {"grpc.http2.bdp_probe", 0},
         {"grpc.max_metadata_size", MAX_METADATA_BYTES / 2},

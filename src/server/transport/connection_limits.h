@@ -6,7 +6,7 @@
 
 #include <grpc/grpc.h>
 
-struct seat {
+struct connection_limits {
     enum share share;
     int max_calls;
     /* What a client may send on one call before the server reads. It also caps a distant client's
@@ -19,14 +19,15 @@ struct seat {
     bool has_tls;
 };
 
-uint64_t seat_bytes(struct seat seat);
+uint64_t connection_bytes(struct connection_limits limits);
 /* How many connections on the usual terms the budget has room for. */
-uint32_t seat_count(const struct server *server);
+uint32_t connection_capacity(const struct server *server);
 
 /* Takes the best seat that is free from its share. False if not even the lobby has one. */
-bool seat_take(struct server *server, bool is_tcp, struct seat *seat);
+bool connection_limits_take(struct server *server, bool is_tcp, struct connection_limits *limits);
 
 /* A gRPC server for that one socket, which it owns from now on. */
-grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *queue);
+grpc_server *connection_serve(struct connection_limits limits, int socket,
+                              grpc_completion_queue *queue);
 
 #endif

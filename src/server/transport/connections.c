@@ -9,17 +9,17 @@
 
 #define MAX_SILENCE_MILLISECONDS 10000
 #define HANDSHAKE_MILLISECONDS 10000
-#define CROWDED_HANDSHAKE_MILLISECONDS 2000
+#define CONTENDED_HANDSHAKE_MILLISECONDS 2000
 /* How long a client that has been told to go may stay without a call. A client that does not
  * listen between calls needs the longer time; cutting it off might fail its next one. */
-#define OVERSTAY_MILLISECONDS 30000
-#define CROWDED_OVERSTAY_MILLISECONDS 2000
+#define GRACE_MILLISECONDS 30000
+#define CONTENDED_GRACE_MILLISECONDS 2000
 /* In the lobby, once it has had a call, and only while others wait for its seat. */
-#define LOBBY_OVERSTAY_MILLISECONDS 500
+#define OVERFLOW_GRACE_MILLISECONDS 500
 
 static void arrived(uv_poll_t *poll, int status, int events);
 static void cut(struct connection *connection);
-static void seat_those_waiting(struct server *server);
+static void admit_queued(struct server *server);
 
 /* Stands in for the C library's, for gRPC's sake. That shuts a socket both ways as soon as the last
  * call on an old connection ends. A client that then acknowledges anything gets a broken pipe, and
@@ -46,13 +46,13 @@ void connection_release(struct connection *connection)
     *link = connection->next;
     if (connection->served)
         grpc_server_destroy(connection->served);
-    if (connection->is_seated) {
-        share_give_back(server, connection->seat.share, seat_bytes(connection->seat));
+    if (connection->is_admitted) {
+        share_give_back(server, connection->limits.share, connection_bytes(connection->limits));
         server->has_freed = true;
     }
     close(connection->socket);
     free(connection);
-    seat_those_waiting(server);
+    admit_queued(server);
 }
 
 static void shutdown_ended(void *owner, bool ok)
@@ -91,8 +91,8 @@ static void cut(struct connection *connection)
     if (connection->relay)
         tls_relay_close(connection->relay);
     connection->relay = NULL;
-    if (!connection->is_seated)
-        connection->server->connections.at_the_door--;
+    if (!connection->is_admitted)
+        connection->server->connections.queued--;
     if (!connection->served)
         return;
     shut_down(connection);
@@ -122,15 +122,16 @@ static void socket_changed(uv_poll_t *poll, int status, int events)
         cut(connection);
         return;
     }
-    connection->has_spoken = true;
+    connection->has_sent = true;
     uv_poll_start(poll, UV_DISCONNECT, socket_changed);
-    seat_those_waiting(connection->server);
+    admit_queued(connection->server);
 }
 
 static void serve(struct connection *connection, int socket)
 {
-    connection->seated_at = connection->active_at = uv_now(&connection->server->loop);
-    connection->served = seat_serve(connection->seat, socket, connection->server->events.queue);
+    connection->admitted_at = connection->active_at = uv_now(&connection->server->loop);
+    connection->served =
+        connection_serve(connection->limits, socket, connection->server->events.queue);
     call_accept(connection);
 }
 
@@ -153,28 +154,28 @@ static void begin_handshake(struct connection *connection, int socket)
     struct server *server = connection->server;
     /* Meanwhile the relay sees a client hang up, after it has read why. */
     uv_poll_stop(&connection->poll);
-    connection->seated_at = uv_now(&server->loop);
+    connection->admitted_at = uv_now(&server->loop);
     connection->relay =
         tls_relay_start(&server->loop, server->listeners.tls, socket, &events, connection);
     if (!connection->relay)
         cut(connection);
 }
 
-static bool seat(struct connection *connection)
+static bool admit(struct connection *connection)
 {
     struct server *server = connection->server;
-    bool taken = seat_take(server, !connection->is_unix, &connection->seat);
-    if (!taken || connection->seat.share == SHARE_LOBBY)
+    bool taken = connection_limits_take(server, !connection->is_unix, &connection->limits);
+    if (!taken || connection->limits.share == SHARE_OVERFLOW)
         server->connections.turned_away_at = uv_now(&server->loop);
-    server->connections.is_lobby_full = !taken;
+    server->connections.is_overflow_full = !taken;
     if (!taken)
         return false;
-    connection->is_seated = true;
-    server->connections.at_the_door--;
+    connection->is_admitted = true;
+    server->connections.queued--;
     int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
     if (duplicate < 0)
         cut(connection);
-    else if (connection->seat.has_tls)
+    else if (connection->limits.has_tls)
         begin_handshake(connection, duplicate);
     else
         serve(connection, duplicate);
@@ -182,27 +183,27 @@ static bool seat(struct connection *connection)
 }
 
 /* The oldest and the newest take turns, so that a probe does not wait behind a whole flood. */
-static struct connection *next_to_seat(const struct connections *connections)
+static struct connection *next_to_admit(const struct connections *connections)
 {
     struct connection *chosen = NULL;
     for (struct connection *at = connections->first; at; at = at->next)
-        if (at->has_spoken && !at->is_seated && !is_closing(at) &&
-            (!chosen || connections->seats_given % 2))
+        if (at->has_sent && !at->is_admitted && !is_closing(at) &&
+            (!chosen || connections->admitted_count % 2))
             chosen = at;
     return chosen;
 }
 
-static void seat_those_waiting(struct server *server)
+static void admit_queued(struct server *server)
 {
     if (server->stopping)
         return;
-    for (struct connection *next; (next = next_to_seat(&server->connections)) && seat(next);)
-        server->connections.seats_given++;
-    if (server->connections.at_the_door < MAX_AT_THE_DOOR)
+    for (struct connection *next; (next = next_to_admit(&server->connections)) && admit(next);)
+        server->connections.admitted_count++;
+    if (server->connections.queued < MAX_ACCEPT_QUEUE)
         listeners_watch(&server->listeners, arrived, server);
 }
 
-static void let_in(struct server *server, int socket, bool is_unix)
+static void enqueue(struct server *server, int socket, bool is_unix)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (connection)
@@ -219,7 +220,7 @@ static void let_in(struct server *server, int socket, bool is_unix)
     while (*end)
         end = &(*end)->next;
     *end = connection;
-    server->connections.at_the_door++;
+    server->connections.queued++;
     server_start_watching(server);
 }
 
@@ -227,7 +228,7 @@ static void let_in(struct server *server, int socket, bool is_unix)
 static void make_way(struct server *server)
 {
     struct connection *silent = server->connections.first;
-    while (silent && (silent->has_spoken || is_closing(silent)))
+    while (silent && (silent->has_sent || is_closing(silent)))
         silent = silent->next;
     if (silent)
         cut(silent);
@@ -239,11 +240,11 @@ static void arrived(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
     struct server *server = poll->data;
-    bool has_room = server->connections.at_the_door < MAX_AT_THE_DOOR;
+    bool has_room = server->connections.queued < MAX_ACCEPT_QUEUE;
     const struct listener *listener = listeners_find(&server->listeners, poll);
     int socket = has_room ? listener_accept(listener, poll) : -1;
     if (socket >= 0)
-        let_in(server, socket, listener->is_unix);
+        enqueue(server, socket, listener->is_unix);
     else if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
         make_way(server);
 }
@@ -253,32 +254,32 @@ void connections_start(struct server *server)
     listeners_watch(&server->listeners, arrived, server);
 }
 
-static bool has_outstayed(const struct connection *connection, uint64_t now, bool crowded)
+static bool has_timed_out(const struct connection *connection, uint64_t now, bool contended)
 {
-    if (!connection->is_seated)
-        return !connection->has_spoken && now - connection->active_at >= MAX_SILENCE_MILLISECONDS;
+    if (!connection->is_admitted)
+        return !connection->has_sent && now - connection->active_at >= MAX_SILENCE_MILLISECONDS;
     if (!connection->served)
-        return now - connection->seated_at >=
-               (crowded ? CROWDED_HANDSHAKE_MILLISECONDS : HANDSHAKE_MILLISECONDS);
+        return now - connection->admitted_at >=
+               (contended ? CONTENDED_HANDSHAKE_MILLISECONDS : HANDSHAKE_MILLISECONDS);
     if (connection->is_evicted && connection->calls == 0 && !connection->relay)
         return true;
-    uint64_t overstay = crowded ? CROWDED_OVERSTAY_MILLISECONDS : OVERSTAY_MILLISECONDS;
-    if (connection->seat.share == SHARE_LOBBY && connection->has_called &&
-        connection->server->connections.is_lobby_full)
-        overstay = LOBBY_OVERSTAY_MILLISECONDS;
+    uint64_t overstay = contended ? CONTENDED_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
+    if (connection->limits.share == SHARE_OVERFLOW && connection->has_called &&
+        connection->server->connections.is_overflow_full)
+        overstay = OVERFLOW_GRACE_MILLISECONDS;
     /* A cut leaves the kernel to send what it holds, but loses what the relay does. */
     if (connection->relay && tls_relay_has_unsent(connection->relay))
-        overstay = OVERSTAY_MILLISECONDS;
-    uint64_t told_at =
-        connection->seated_at + (connection->is_evicted ? 0 : connection->seat.age_milliseconds);
+        overstay = GRACE_MILLISECONDS;
+    uint64_t told_at = connection->admitted_at +
+                       (connection->is_evicted ? 0 : connection->limits.age_milliseconds);
     return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
 }
 
 void connections_watch(struct server *server)
 {
-    bool crowded = server_is_crowded(server);
+    bool contended = server_is_crowded(server);
     for (struct connection *at = server->connections.first; at; at = at->next) {
-        bool must_go = has_outstayed(at, uv_now(&server->loop), crowded);
+        bool must_go = has_timed_out(at, uv_now(&server->loop), contended);
         if (must_go && at->relay && !at->served)
             tls_relay_log_timeout(at->relay);
         if (must_go)
@@ -286,7 +287,7 @@ void connections_watch(struct server *server)
         else if (at->needs_accept)
             call_accept(at);
     }
-    seat_those_waiting(server);
+    admit_queued(server);
 }
 
 void connections_shut_down(struct server *server)

@@ -112,9 +112,9 @@ void fair_preempt_calls(struct server *server)
     }
 }
 
-static bool holds_a_seat(const struct connection *connection)
+static bool is_regular(const struct connection *connection)
 {
-    return connection->user && connection->seat.share == SHARE_CONNECTIONS &&
+    return connection->user && connection->limits.share == SHARE_CONNECTIONS &&
            !connection->is_evicted;
 }
 
@@ -128,7 +128,7 @@ static void count_connections(struct server *server, struct user *asking)
         if (at->user)
             at->user->connections = 0;
     for (const struct connection *at = connections->first; at; at = at->next)
-        if (holds_a_seat(at))
+        if (is_regular(at))
             at->user->connections++;
 }
 
@@ -139,7 +139,7 @@ static struct connection *connection_to_evict(const struct server *server,
     struct connection *chosen = NULL;
     int fewest = 0;
     for (struct connection *at = server->connections.first; at; at = at->next) {
-        if (!holds_a_seat(at) || at->user->connections < asking->connections + 2)
+        if (!is_regular(at) || at->user->connections < asking->connections + 2)
             continue;
         int admitted = 0;
         for (const struct call *call = server->calls; call; call = call->next)
@@ -181,14 +181,13 @@ void fair_note_call(struct call *call)
     connection->user = user;
     if (now - connections->wanted_at >= WANTING_MILLISECONDS)
         connections->wanting = NULL;
-    bool is_turned_away = connection->seat.share == SHARE_LOBBY && !call->method->is_reserved;
+    bool is_turned_away = connection->limits.share == SHARE_OVERFLOW && !call->method->is_reserved;
     if (!is_turned_away && !(is_new && connections->wanting))
         return;
     count_connections(server, user);
     if (!is_turned_away) {
-        if (holds_a_seat(connection) &&
-            user->connections >= connections->wanting->connections + 2 &&
-            share_free_bytes(server, SHARE_CONNECTIONS) < seat_bytes(connection->seat))
+        if (is_regular(connection) && user->connections >= connections->wanting->connections + 2 &&
+            share_free_bytes(server, SHARE_CONNECTIONS) < connection_bytes(connection->limits))
             connection_evict(connection);
         return;
     }
@@ -197,6 +196,6 @@ void fair_note_call(struct call *call)
         connections->wanted_at = now;
     }
     struct connection *chosen = connection_to_evict(server, user);
-    if (chosen && share_free_bytes(server, SHARE_CONNECTIONS) < seat_bytes(chosen->seat))
+    if (chosen && share_free_bytes(server, SHARE_CONNECTIONS) < connection_bytes(chosen->limits))
         evict(chosen);
 }

@@ -1,7 +1,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "server/server.h"
-#include "server/system/downtime.h"
+#include "server/workers/downtime.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -98,7 +98,7 @@ static void remove_lease(struct server *server, struct lease *lease)
                        (double)server->settings.lease_milliseconds / 1000);
     free(lease->run);
     free(lease);
-    files_recount(server);
+    tmpfs_recount(server);
 }
 
 void lease_end_if_over(struct server *server, struct lease *lease)
@@ -209,9 +209,9 @@ void leases_park_lapsed(struct server *server)
 }
 
 static bool may_try_parking(const struct server *server, const struct lease *lease,
-                            uint64_t patience)
+                            uint64_t timeout)
 {
-    return lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= patience;
+    return lease->parked_at == 0 || uv_now(&server->loop) - lease->parked_at >= timeout;
 }
 
 void leases_park_unused(struct server *server)
@@ -223,7 +223,7 @@ void leases_park_unused(struct server *server)
     }
 }
 
-size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
+size_t leases_park_idle(struct supervisor *supervisor, uint64_t timeout)
 {
     struct server *server = supervisor->server;
     size_t held = 0;
@@ -232,7 +232,7 @@ size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience)
         if (lease->supervisor != supervisor)
             continue;
         held++;
-        if (may_try_parking(server, lease, patience))
+        if (may_try_parking(server, lease, timeout))
             park(server, lease);
     }
     return held;
@@ -246,7 +246,7 @@ void leases_expire_snapshots(struct server *server)
     state_expire(&server->state);
     reserve_refill(&server->database.reserve);
     datasets_expire(&server->datasets);
-    files_recount(server);
+    tmpfs_recount(server);
 }
 
 struct error lease_explain_loss(const struct lease *lease, const struct error *cause)

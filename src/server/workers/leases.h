@@ -53,7 +53,7 @@ void leases_park_lapsed(struct server *server);
 /* Parks each that no call is using. */
 void leases_park_unused(struct server *server);
 /* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
-size_t leases_park_idle(struct supervisor *supervisor, uint64_t patience);
+size_t leases_park_idle(struct supervisor *supervisor, uint64_t timeout);
 /* Asks for each to be deleted, and counts it. Returns how many the workers still hold. */
 size_t leases_delete_all_of(struct server *server, const struct user *owner, uint32_t *deleted);
 void leases_expire_snapshots(struct server *server);

@@ -3,7 +3,7 @@
 #include "base/directories.h"
 #include "base/log.h"
 #include "server/server.h"
-#include "server/system/downtime.h"
+#include "server/workers/downtime.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +20,7 @@ struct entry {
 
 /* One pass over the workspaces. It keeps the first of those that it wants, since the disk may have
  * any number. */
-struct survey {
+struct scan {
     struct server *server;
     const struct caller *caller; /* it sees what this one may */
     uint64_t first_key;
@@ -37,80 +37,79 @@ static uint64_t key_of(struct workspace_id id)
     return strtoull(id.text, NULL, 16);
 }
 
-static bool precedes(const struct survey *survey, const struct entry *a, const struct entry *b)
+static bool precedes(const struct scan *scan, const struct entry *a, const struct entry *b)
 {
-    return survey->wants_abandoned ? a->idle_seconds > b->idle_seconds
-                                   : strcmp(a->id.text, b->id.text) < 0;
+    return scan->wants_abandoned ? a->idle_seconds > b->idle_seconds
+                                 : strcmp(a->id.text, b->id.text) < 0;
 }
 
-static void consider(struct survey *survey, struct entry entry)
+static void consider(struct scan *scan, struct entry entry)
 {
-    if (!caller_may_touch(survey->caller, owner_of(entry.id.text)))
+    if (!caller_may_touch(scan->caller, owner_of(entry.id.text)))
         return;
-    survey->bytes.in_memory += entry.is_parked ? 0 : entry.bytes;
-    survey->bytes.abandoned += entry.is_abandoned ? entry.bytes : 0;
-    if (survey->wants_abandoned ? !entry.is_abandoned : key_of(entry.id) < survey->first_key)
+    scan->bytes.in_memory += entry.is_parked ? 0 : entry.bytes;
+    scan->bytes.abandoned += entry.is_abandoned ? entry.bytes : 0;
+    if (scan->wants_abandoned ? !entry.is_abandoned : key_of(entry.id) < scan->first_key)
         return;
-    size_t place = survey->count;
-    for (; place > 0 && precedes(survey, &entry, &survey->entries[place - 1]); place--)
-        if (place < COUNT_OF(survey->entries))
-            survey->entries[place] = survey->entries[place - 1];
-    if (place < COUNT_OF(survey->entries))
-        survey->entries[place] = entry;
-    survey->count = LESSER(survey->count + 1, COUNT_OF(survey->entries));
+    size_t place = scan->count;
+    for (; place > 0 && precedes(scan, &entry, &scan->entries[place - 1]); place--)
+        if (place < COUNT_OF(scan->entries))
+            scan->entries[place] = scan->entries[place - 1];
+    if (place < COUNT_OF(scan->entries))
+        scan->entries[place] = entry;
+    scan->count = LESSER(scan->count + 1, COUNT_OF(scan->entries));
 }
 
 static void consider_file(void *owner, const char *name, const char *path,
                           const struct stat *status)
 {
     (void)path;
-    struct survey *survey = owner;
+    struct scan *scan = owner;
     struct entry entry = {.is_parked = true,
                           .bytes = (uint64_t)status->st_size,
                           .idle_seconds = file_age_seconds(status)};
     entry.is_abandoned =
-        entry.idle_seconds * 1000 >= (double)survey->server->settings.lease_milliseconds;
+        entry.idle_seconds * 1000 >= (double)scan->server->settings.lease_milliseconds;
     if (workspace_id_parse(&entry.id, name, SNAPSHOT_SUFFIX) &&
-        caller_may_touch(survey->caller, owner_of(name)) && !lease_find(survey->server, entry.id))
-        consider(survey, entry);
+        caller_may_touch(scan->caller, owner_of(name)) && !lease_find(scan->server, entry.id))
+        consider(scan, entry);
 }
 
-static void take_survey(struct survey *survey)
+static void scan_workspaces(struct scan *scan)
 {
-    struct server *server = survey->server;
+    struct server *server = scan->server;
     downtime_discount(server);
     for (const struct lease *lease = server->leases; lease; lease = lease->next) {
         struct stat status = {0};
-        if (lease->is_job || !caller_may_touch(survey->caller, lease->owner->number))
+        if (lease->is_job || !caller_may_touch(scan->caller, lease->owner->number))
             continue;
         /* A question has a lease too, with neither a file nor memory. */
         if (stat(snapshot_path(&server->settings.worker, lease->id).text, &status) == 0 ||
             account_host_bytes(&lease->account) > 0)
-            consider(survey, (struct entry){
-                                 lease->id, .bytes = (uint64_t)status.st_size,
-                                 .idle_seconds =
-                                     (double)(uv_now(&server->loop) - lease->renewed_at) / 1000});
+            consider(scan, (struct entry){lease->id, .bytes = (uint64_t)status.st_size,
+                                          .idle_seconds =
+                                              (double)(uv_now(&server->loop) - lease->renewed_at) /
+                                              1000});
     }
-    visit_files(server->settings.worker.snapshot_directory, consider_file, survey);
+    visit_files(server->settings.worker.snapshot_directory, consider_file, scan);
 }
 
 bool workspaces_list(struct call *call, const void *message, struct error *error)
 {
     (void)error;
     struct server *server = call->server;
-    struct survey survey = {server, &call->caller,
-                            .first_key =
-                                ((const Recurd__V1__ListWorkspacesRequest *)message)->page};
-    take_survey(&survey);
+    struct scan scan = {server, &call->caller,
+                        .first_key = ((const Recurd__V1__ListWorkspacesRequest *)message)->page};
+    scan_workspaces(&scan);
     Recurd__V1__ListedWorkspace messages[WORKSPACES_IN_A_PAGE], *pointers[WORKSPACES_IN_A_PAGE];
     Recurd__V1__ListWorkspacesResponse response = RECURD__V1__LIST_WORKSPACES_RESPONSE__INIT;
     response.workspaces = pointers;
-    response.n_workspaces = LESSER(survey.count, WORKSPACES_IN_A_PAGE);
-    if (survey.count > WORKSPACES_IN_A_PAGE)
-        response.next_page = key_of(survey.entries[WORKSPACES_IN_A_PAGE].id);
+    response.n_workspaces = LESSER(scan.count, WORKSPACES_IN_A_PAGE);
+    if (scan.count > WORKSPACES_IN_A_PAGE)
+        response.next_page = key_of(scan.entries[WORKSPACES_IN_A_PAGE].id);
     uint64_t retention = server->settings.retention_milliseconds;
     for (size_t i = 0; i < response.n_workspaces; i++) {
-        struct entry *entry = &survey.entries[i];
+        struct entry *entry = &scan.entries[i];
         Recurd__V1__ListedWorkspace *listed = pointers[i] = &messages[i];
         recurd__v1__listed_workspace__init(listed);
         listed->id = entry->id.text;
@@ -128,9 +127,9 @@ bool workspaces_list(struct call *call, const void *message, struct error *error
 
 struct workspace_bytes workspaces_measure(struct server *server, struct user *owner)
 {
-    struct survey survey = {server, &(struct caller){.user = owner}, .wants_abandoned = true};
-    take_survey(&survey);
-    return survey.bytes;
+    struct scan scan = {server, &(struct caller){.user = owner}, .wants_abandoned = true};
+    scan_workspaces(&scan);
+    return scan.bytes;
 }
 
 bool workspaces_evict(struct server *server, struct user *owner, uint64_t bytes)
@@ -138,11 +137,11 @@ bool workspaces_evict(struct server *server, struct user *owner, uint64_t bytes)
     struct caller caller = {.user = owner};
     uint64_t freed = 0;
     for (bool has_more = true; has_more && freed < bytes;) {
-        struct survey survey = {server, &caller, .wants_abandoned = true};
-        take_survey(&survey);
-        has_more = survey.count == COUNT_OF(survey.entries);
-        for (size_t i = 0; i < survey.count && freed < bytes; i++) {
-            struct entry *entry = &survey.entries[i];
+        struct scan scan = {server, &caller, .wants_abandoned = true};
+        scan_workspaces(&scan);
+        has_more = scan.count == COUNT_OF(scan.entries);
+        for (size_t i = 0; i < scan.count && freed < bytes; i++) {
+            struct entry *entry = &scan.entries[i];
             struct error error;
             if (!state_delete(&server->state, entry->id, &error)) {
                 log_error(LOG_ERROR, &error);
@@ -154,6 +153,6 @@ bool workspaces_evict(struct server *server, struct user *owner, uint64_t bytes)
                       "user", owner->name, "workspace", entry->id.text, NULL);
         }
     }
-    files_recount(server);
+    tmpfs_recount(server);
     return freed >= bytes;
 }

@@ -134,7 +134,7 @@ static void close_process(struct process *process)
     uv_close((uv_handle_t *)&process->ledger.pipe, handle_closed);
 }
 
-static void bury_if_ended(struct process *process)
+static void reap_if_ended(struct process *process)
 {
     if (!process->exited || !process->control_closed)
         return;
@@ -148,7 +148,7 @@ static void process_exited(uv_process_t *handle, int64_t exit_status, int signal
     process->exited = true;
     process->exit_status = (int)exit_status;
     process->signal = signal;
-    bury_if_ended(process);
+    reap_if_ended(process);
 }
 
 /* Offers exactly the rest of the header, and then exactly the rest of the payload. */
@@ -174,7 +174,7 @@ static void give_up_on_garbled(struct process *process)
     uv_read_stop((uv_stream_t *)&process->control.pipe);
     uv_read_stop((uv_stream_t *)&process->ledger.pipe);
     process->control_closed = true;
-    bury_if_ended(process);
+    reap_if_ended(process);
 }
 
 static void bytes_arrived(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buffer)
@@ -185,7 +185,7 @@ static void bytes_arrived(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buff
     if (count < 0) {
         uv_read_stop(pipe);
         process->control_closed |= reader == &process->control;
-        bury_if_ended(process);
+        reap_if_ended(process);
         return;
     }
     reader->filled += (size_t)count;

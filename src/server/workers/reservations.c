@@ -67,7 +67,7 @@ bool reservations_answer(struct supervisor *supervisor, const struct packet *pac
     struct account *account = lease ? &lease->account : &supervisor->account;
     struct charge charge = {0};
     if (packet->kind != PACKET_DURABLE)
-        charge = files_add_snapshots(server, *(const struct charge *)payload);
+        charge = tmpfs_add_snapshots(server, *(const struct charge *)payload);
     if (packet->kind == PACKET_RELEASE && (charge.host_bytes > account->host_bytes[charge.use] ||
                                            charge.device_bytes > account->device_bytes[charge.use]))
         return false;
@@ -81,7 +81,7 @@ bool reservations_answer(struct supervisor *supervisor, const struct packet *pac
     if (!lease)
         return true;
     if (was_parked != (account_host_bytes(account) == 0))
-        files_recount(server);
+        tmpfs_recount(server);
     if (packet->kind == PACKET_DURABLE) {
         lease->has_snapshot = true;
         lease->snapshot_step = packet->step;

@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "server/metrics/points.h"
+#include "server/jobs/points.h"
 #include "server/metrics/runs.h"
 #include "server/server.h"
 #include "server/workers/reservations.h"
@@ -297,8 +297,8 @@ static void worker_ended(void *owner, int exit_status, int signal)
     bool never_started = was == WORKER_STARTING && supervisor != server->devices;
     if (never_started)
         supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
-    bool has_heir = was == WORKER_RETIRING || never_started;
-    if (has_heir && supervisor->requests &&
+    bool has_successor = was == WORKER_RETIRING || never_started;
+    if (has_successor && supervisor->requests &&
         hand_over(supervisor, never_started ? server->devices : supervisor, &cause))
         return;
     flush_held_back(supervisor, NULL);
@@ -416,10 +416,10 @@ void supervisor_tick(struct supervisor *supervisor)
         return;
     bool idle = !supervisor->requests &&
                 now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
-    uint64_t patience =
+    uint64_t timeout =
         supervisor->is_drained ? DRAIN_RETRY_MILLISECONDS : settings->idle_milliseconds;
     /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
-    if ((idle || supervisor->is_drained) && leases_park_idle(supervisor, patience) == 0) {
+    if ((idle || supervisor->is_drained) && leases_park_idle(supervisor, timeout) == 0) {
         supervisor_stop(supervisor);
         supervisor->state = WORKER_RETIRING;
     } else if (!supervisor->owes_ping) {

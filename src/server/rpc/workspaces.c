@@ -90,7 +90,7 @@ static bool delete_workspace(struct call *call, const void *request, struct erro
         return pass_on(call, lease, error);
     if (!state_delete(&server->state, id, error))
         return false;
-    files_recount(server);
+    tmpfs_recount(server);
     call_respond(call, NULL);
     return true;
 }
@@ -109,7 +109,7 @@ static bool renew_lease(struct call *call, const void *request, struct error *er
     return true;
 }
 
-const struct method service_methods[] = {
+const struct method workspace_methods[] = {
     {RECURD_METHOD("CreateWorkspace"), REQUEST_TYPE(create_workspace), create_workspace,
      .packet = PACKET_CREATE_WORKSPACE},
     {RECURD_METHOD("RenewLease"), REQUEST_TYPE(renew_lease), renew_lease, .is_reserved = true},

@@ -1,6 +1,6 @@
 /* What the server counts from its start. Every name comes from a fixed list. */
-#ifndef RECURD_SERVER_METRICS_COUNTERS_H
-#define RECURD_SERVER_METRICS_COUNTERS_H
+#ifndef RECURD_SERVER_SYSTEM_COUNTERS_H
+#define RECURD_SERVER_SYSTEM_COUNTERS_H
 
 #include "wire/messages.h"
 

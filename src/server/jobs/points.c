@@ -1,4 +1,4 @@
-#include "server/metrics/points.h"
+#include "server/jobs/points.h"
 
 #include "server/server.h"
 

@@ -1,6 +1,6 @@
 /* SIGHUP reads the settings and the certificates again. It takes all of them, or none. */
-#ifndef RECURD_SERVER_CONFIG_RELOAD_H
-#define RECURD_SERVER_CONFIG_RELOAD_H
+#ifndef RECURD_SERVER_RELOAD_H
+#define RECURD_SERVER_RELOAD_H
 
 struct server;
 

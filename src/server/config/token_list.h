@@ -1,6 +1,6 @@
 /* The --tokens file: `USER = TOKEN` lines, for tokens that are made and kept elsewhere. */
-#ifndef RECURD_SERVER_AUTH_TOKEN_LIST_H
-#define RECURD_SERVER_AUTH_TOKEN_LIST_H
+#ifndef RECURD_SERVER_CONFIG_TOKEN_LIST_H
+#define RECURD_SERVER_CONFIG_TOKEN_LIST_H
 
 #include "base/error.h"
 

@@ -1,4 +1,4 @@
-#include "server/system/downtime.h"
+#include "server/workers/downtime.h"
 
 #include "server/server.h"
 

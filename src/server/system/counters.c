@@ -1,4 +1,4 @@
-#include "server/metrics/counters.h"
+#include "server/system/counters.h"
 
 #include "server/jobs/records.h"
 

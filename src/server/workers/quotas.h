@@ -1,7 +1,7 @@
 /* What each user holds, against what the settings allow. Nothing is kept but the leases and calls
  * themselves, so there is no second account to drift. */
-#ifndef RECURD_SERVER_AUTH_QUOTAS_H
-#define RECURD_SERVER_AUTH_QUOTAS_H
+#ifndef RECURD_SERVER_WORKERS_QUOTAS_H
+#define RECURD_SERVER_WORKERS_QUOTAS_H
 
 #include "memory/ledger.h"
 #include "server/auth/users.h"

@@ -1,7 +1,7 @@
 /* Time in which the daemon did not run, because it was stopped or suspended or its machine slept.
  * No client could renew or fetch anything then, so it counts towards no expiry. */
-#ifndef RECURD_SERVER_SYSTEM_DOWNTIME_H
-#define RECURD_SERVER_SYSTEM_DOWNTIME_H
+#ifndef RECURD_SERVER_WORKERS_DOWNTIME_H
+#define RECURD_SERVER_WORKERS_DOWNTIME_H
 
 struct server;
 

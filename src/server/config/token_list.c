@@ -1,9 +1,9 @@
-#include "server/auth/token_list.h"
+#include "server/config/token_list.h"
 
 #include "base/permissions.h"
 #include "base/text.h"
-#include "server/auth/sha256.h"
 #include "server/config/config_file.h"
+#include "server/config/sha256.h"
 
 #include <ctype.h>
 #include <openssl/crypto.h>

@@ -23,8 +23,8 @@ static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
         reason = "The daemon is shutting down; the job goes on when it has started again.";
     else if (devices_are_all_drained(server))
         reason = "An admin has drained the device; the job goes on when that is resumed.";
-    else if (*job->hindrance)
-        reason = job->hindrance;
+    else if (*job->wait_reason)
+        reason = job->wait_reason;
     else if (job->worker_request.lease)
         reason = "It is being loaded.";
     else if (server->budget.shortage.code != ERROR_NONE)
@@ -47,7 +47,7 @@ static void describe_live(struct job_message *message, struct job *job)
 {
     bool runs = job->worker_request.lease && job->has_begun;
     message->job.state = runs ? JOB(RUNNING) : JOB(QUEUED);
-    message->job.reason = runs ? job->hindrance : message->reason;
+    message->job.reason = runs ? job->wait_reason : message->reason;
     if (runs)
         return;
     message->job.queue_place = job->worker_request.lease ? 1 : queue_place(job);

@@ -1,4 +1,4 @@
-#include "server/config/reload.h"
+#include "server/reload.h"
 
 #include "server/auth/tokens.h"
 #include "server/server.h"
