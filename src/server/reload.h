@@ -2,10 +2,19 @@
 #ifndef RECURD_SERVER_RELOAD_H
 #define RECURD_SERVER_RELOAD_H
 
-struct server;
+#include "server/system/systemd.h"
+#include "server/transport/call.h"
 
-void reload_on_hangup(struct server *server);
+struct reloader {
+    struct settings *settings;
+    struct listeners *listeners;
+    struct calls *calls;
+    struct systemd *systemd;
+    uv_signal_t hangup;
+};
+
+void reload_on_hangup(struct reloader *reloader, uv_loop_t *loop);
 /* With --auto-reload. It watches the files that the daemon was started with. */
-void reload_if_changed(struct server *server);
+void reload_if_changed(struct reloader *reloader);
 
 #endif

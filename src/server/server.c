@@ -1,11 +1,18 @@
-/* Starting, keeping time, and shutting down. */
+/* Joins the parts of the server, starts them, keeps time, and shuts down. */
 #include "server/server.h"
 
 #include "base/log.h"
-#include "server/auth/tokens.h"
+#include "server/jobs/expiry.h"
+#include "server/jobs/points.h"
+#include "server/jobs/runs.h"
+#include "server/jobs/scheduler.h"
 #include "server/metrics/http.h"
-#include "server/reload.h"
+#include "server/rpc/methods.h"
 #include "server/storage/dataset_leases.h"
+#include "server/system/restart.h"
+#include "server/transport/call_admission.h"
+#include "server/transport/dispatch.h"
+#include "server/workers/parking.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -14,9 +21,7 @@
 #include <unistd.h>
 
 #define WATCH_MILLISECONDS 200
-/* After a connection has been turned away. */
-#define CONTENDED_MILLISECONDS 2000
-/* The door, two for each seat, and the files of uploads. */
+/* The accept queue, two for each admitted connection, and the files of uploads. */
 #define WANTED_DESCRIPTORS 4096
 #define MAX_TICK_MILLISECONDS 5000
 #define USAGE_MILLISECONDS 60000
@@ -24,56 +29,157 @@
 /* For last results and statuses to reach clients once the worker has gone. */
 #define GRACE_MILLISECONDS 500
 
-bool server_is_serving(const struct server *server, struct error *error)
+static void watch_budget(struct server *server)
 {
-    return !server->stopping ||
-           FAIL(error, ERROR_UNAVAILABLE, "Try again when it has been started again.",
-                "The daemon is shutting down");
-}
-
-bool server_is_crowded(const struct server *server)
-{
-    for (const struct call *call = server->calls; call; call = call->next)
-        if (call->relay.waits && call->worker_request.lease)
-            return true;
-    uint64_t turned_away_at = server->connections.turned_away_at;
-    return server->waiting ||
-           (turned_away_at && uv_now(&server->loop) - turned_away_at < CONTENDED_MILLISECONDS);
+    budget_watch(&server->budget);
+    /* In a state directory that is in memory, parking would begin by taking more. */
+    if (budget_is_short(&server->budget) && !server->state.is_in_memory)
+        leases_park_unused(&server->leases);
 }
 
 static void watch(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    budget_watch(server);
-    tokens_end_expired_calls(server);
-    calls_poll(server);
-    admission_watch(server);
-    connections_watch(server);
+    watch_budget(server);
+    dispatch_recheck_tokens(&server->calls);
+    calls_poll(&server->calls);
+    admission_watch(&server->calls);
+    connections_watch(&server->connections, admission_is_contended(&server->calls));
     /* gRPC's freed buffers otherwise stay with the process. */
-    if (server->has_freed)
+    if (server->budget.has_freed)
         malloc_trim(0);
-    server->has_freed = false;
-    if (!server->connections.first && !devices_have_workers(server))
+    server->budget.has_freed = false;
+    if (!server->connections.first && !devices_have_workers(&server->devices))
         uv_timer_stop(timer);
 }
 
-void server_start_watching(struct server *server)
+/* Looks after memory, connections and calls several times a second, until there are none. */
+static void start_watching(void *owner)
 {
+    struct server *server = owner;
     if (server->stopping || uv_is_active((uv_handle_t *)&server->watch))
         return;
     uv_timer_start(&server->watch, watch, WATCH_MILLISECONDS, WATCH_MILLISECONDS);
-    budget_watch(server);
+    watch_budget(server);
+}
+
+static void accept_call(void *server, struct connection *connection)
+{
+    dispatch_accept(&((struct server *)server)->calls, connection);
+}
+
+static void poll_calls(void *server)
+{
+    calls_poll(&((struct server *)server)->calls);
+}
+
+static bool is_loaded(void *leases, struct workspace_id id)
+{
+    return lease_is_loaded(leases, id);
+}
+
+static void postpone_job_expiry(void *jobs, double seconds)
+{
+    jobs_postpone_expiry(jobs, seconds);
+}
+
+static void learn_devices(void *server, struct supervisor *ready)
+{
+    devices_learn(&((struct server *)server)->devices, ready);
+}
+
+static void note_room_for_jobs(void *server)
+{
+    queue_note_room(&((struct server *)server)->jobs);
+}
+
+static void take_job_event(void *server, struct workspace_id id, const struct job_event *event,
+                           struct error *answer)
+{
+    job_take_event(&((struct server *)server)->jobs, id, event, answer);
+}
+
+static void take_job_points(void *server, struct workspace_id id, const struct step_point *points,
+                            size_t count, struct error *answer)
+{
+    points_store(&((struct server *)server)->jobs, id, points, count, answer);
+}
+
+static void join_transport(struct server *server)
+{
+    server->connections = (struct connections){.loop = &server->loop,
+                                               .budget = &server->budget,
+                                               .listeners = &server->listeners,
+                                               .events = &server->events,
+                                               .accept_call = accept_call,
+                                               .on_arrival = start_watching,
+                                               .owner = server};
+    /* Field by field, so that the message's pages stay untouched until they are needed. */
+    struct calls *calls = &server->calls;
+    calls->server = server;
+    calls->loop = &server->loop;
+    calls->budget = &server->budget;
+    calls->users = &server->users;
+    calls->counters = &server->counters;
+    calls->connections = &server->connections;
+    calls->methods = all_methods;
+    calls->on_room = admission_admit_waiting;
+    server->reloader = (struct reloader){&server->settings, &server->listeners, calls,
+                                         .systemd = &server->systemd};
+}
+
+static void join_workers(struct server *server)
+{
+    static const struct supervisor_events events = {.on_start = start_watching,
+                                                    .on_ready = learn_devices,
+                                                    .on_departure = poll_calls,
+                                                    .on_room = note_room_for_jobs,
+                                                    .on_job_event = take_job_event,
+                                                    .on_job_points = take_job_points};
+    server->tmpfs = (struct tmpfs){&server->datasets, &server->budget, is_loaded, &server->leases};
+    server->leases = (struct leases){.loop = &server->loop,
+                                     .settings = &server->settings,
+                                     .state = &server->state,
+                                     .users = &server->users,
+                                     .tmpfs = &server->tmpfs,
+                                     .on_downtime = postpone_job_expiry,
+                                     .owner = &server->jobs};
+    server->devices.context = (struct supervisor_context){.loop = &server->loop,
+                                                          .settings = &server->settings,
+                                                          .budget = &server->budget,
+                                                          .leases = &server->leases,
+                                                          .slots_file = server->streams.file,
+                                                          .events = &events,
+                                                          .owner = server};
+}
+
+static void join_jobs_and_metrics(struct server *server)
+{
+    struct job_records *records = &server->records;
+    records->settings = &server->settings;
+    records->database = &server->database;
+    records->users = &server->users;
+    records->tmpfs = &server->tmpfs;
+    records->counters = &server->counters;
+    server->jobs = (struct job_queue){.loop = &server->loop,
+                                      .budget = &server->budget,
+                                      .devices = &server->devices,
+                                      .records = records,
+                                      .on_save = poll_calls,
+                                      .owner = server};
+    server->metrics = (struct metrics_sources){
+        &server->budget,  &server->counters, &server->datasets, &server->calls,
+        &server->streams, &server->devices,  &server->jobs};
 }
 
 static void tick_while_stopping(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    for (size_t i = 0; i < server->device_count; i++)
-        supervisor_tick(&server->devices[i]);
-    if (devices_have_workers(server))
+    devices_tick(&server->devices);
+    if (devices_have_workers(&server->devices))
         server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
     else if (uv_now(&server->loop) >= server->cancel_at)
-        connections_cut(server);
+        connections_cut(&server->connections);
 }
 
 static void begin_stopping(struct server *server)
@@ -85,17 +191,9 @@ static void begin_stopping(struct server *server)
     uv_timer_stop(&server->watch);
     if (server->listeners.count > 0)
         log_line(LOG_INFO, "Shutting down.");
-    for (size_t i = 0; i < server->device_count; i++)
-        supervisor_stop(&server->devices[i]);
-    struct error reason;
-    server_is_serving(server, &reason);
-    for (struct call *call = server->calls; call; call = call->next) {
-        if (call->is_waiting)
-            call_finish(call, &reason);
-        else if (call->method && call->method->server_stopping)
-            call->method->server_stopping(call);
-    }
-    connections_shut_down(server);
+    devices_stop(&server->devices);
+    dispatch_shut_down(&server->calls);
+    connections_shut_down(&server->connections);
     server->cancel_at = uv_now(&server->loop) + GRACE_MILLISECONDS;
     uv_timer_start(&server->tick, tick_while_stopping, 50, 50);
 }
@@ -105,9 +203,9 @@ static void signalled(uv_signal_t *handle, int number)
 {
     (void)number;
     struct server *server = handle->data;
-    for (size_t i = 0; server->was_signalled && i < server->device_count; i++)
-        if (server->devices[i].process)
-            process_kill(server->devices[i].process);
+    for (size_t i = 0; server->was_signalled && i < server->devices.count; i++)
+        if (server->devices.items[i].process)
+            process_kill(server->devices.items[i].process);
     server->was_signalled = true;
     begin_stopping(server);
 }
@@ -125,12 +223,11 @@ static void input_readable(uv_poll_t *handle, int status, int events)
 static void tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    leases_park_lapsed(server);
+    leases_park_lapsed(&server->leases);
     if (dataset_leases_expire(&server->datasets))
-        tmpfs_recount(server);
-    reload_if_changed(server);
-    for (size_t i = 0; i < server->device_count; i++)
-        supervisor_tick(&server->devices[i]);
+        tmpfs_recount(&server->tmpfs);
+    reload_if_changed(&server->reloader);
+    devices_tick(&server->devices);
     uint64_t now = uv_now(&server->loop);
     uint64_t retention = LESSER(server->settings.retention_milliseconds,
                                 server->settings.job_retention_milliseconds);
@@ -140,8 +237,11 @@ static void tick(uv_timer_t *timer)
     }
     if (now - server->expired_at >= LESSER(retention / 4, MAX_EXPIRY_MILLISECONDS)) {
         server->expired_at = now;
-        jobs_expire(server);
-        leases_expire_snapshots(server);
+        jobs_expire(&server->jobs);
+        leases_expire_snapshots(&server->leases);
+        reserve_refill(&server->database.reserve);
+        datasets_expire(&server->datasets);
+        tmpfs_recount(&server->tmpfs);
     }
     malloc_trim(0);
 }
@@ -177,7 +277,7 @@ static bool watch_for_stop(struct server *server, struct error *error)
  * daemon says that it is serving. */
 static bool await_first_worker(struct server *server, struct error *error)
 {
-    struct supervisor *first = server->devices;
+    struct supervisor *first = server->devices.items;
     if (first->is_drained ||
         (first->request.kind < DEVICE_CUDA && first->request.growth != GROWTH_RESERVE))
         return true;
@@ -185,11 +285,11 @@ static bool await_first_worker(struct server *server, struct error *error)
         return false;
     while (first->state == WORKER_STARTING)
         uv_run(&server->loop, UV_RUN_ONCE);
-    /* A card that fails here is passed over later, as when it starts on demand. */
+    /* A GPU that fails here is passed over later, as when it starts on demand. */
     for (size_t i = 1;
-         first->request.growth == GROWTH_RESERVE && !server->stopping && i < server->device_count;
+         first->request.growth == GROWTH_RESERVE && !server->stopping && i < server->devices.count;
          i++)
-        supervisor_start(&server->devices[i], error);
+        supervisor_start(&server->devices.items[i], error);
     return first->process || server->stopping ||
            FAIL(error, ERROR_PRECONDITION, "The lines above, or \"recurd doctor\", say why.",
                 "recurd cannot start on %s", server->settings.device);
@@ -211,23 +311,28 @@ static bool start_serving(struct server *server, struct error *error)
     /* A private daemon may have inherited the variables of its client's own service. */
     if (!server->settings.worker.is_private)
         systemd_open(&server->systemd, &server->loop);
-    reload_on_hangup(server);
-    if (!watch_for_stop(server, error) || !http_open(server, error) ||
+    reload_on_hangup(&server->reloader, &server->loop);
+    if (!watch_for_stop(server, error) ||
+        !http_open(server->settings.http_listen, &server->loop, &server->metrics, error) ||
         !await_first_worker(server, error))
         return false;
     if (server->stopping)
         return true;
     if (!listeners_open(&server->listeners, &server->settings, &server->loop, error))
         return false;
-    connections_start(server);
-    if (!queue_open(server, error))
+    connections_start(&server->connections);
+    if (!job_scheduler_open(&server->jobs, error))
         return false;
+    const char *addresses[MAX_LISTENERS];
+    for (size_t i = 0; i < server->listeners.count; i++)
+        addresses[i] = server->listeners.items[i].address;
     restart_arm(SERVER_ALLOWANCE_BYTES + budget_transport_bytes(&server->budget), &server->settings,
-                &server->listeners, http_address());
+                addresses, http_address());
     for (size_t i = 0; i < server->listeners.count; i++) {
         const char *address = server->listeners.items[i].address;
         log_line(LOG_INFO, "recurd " RECURD_VERSION " serves on %s, within %s of host memory: %s.",
-                 address, text_bytes(server->ledger.host_limit).text, server->budget.bound.source);
+                 address, text_bytes(server->budget.ledger.host_limit).text,
+                 server->budget.bound.source);
         if (!server->settings.is_restarted)
             printf("listening on %s\n", address);
     }
@@ -258,7 +363,7 @@ static bool serve(struct server *server, struct error *error)
     bool ok = start_serving(server, error);
     if (!ok)
         begin_stopping(server);
-    while (!server->stopping || devices_have_workers(server) || server->connections.first)
+    while (!server->stopping || devices_have_workers(&server->devices) || server->connections.first)
         uv_run(&server->loop, UV_RUN_ONCE);
     http_close();
     events_stop(&server->events);
@@ -270,6 +375,21 @@ static bool serve(struct server *server, struct error *error)
     return ok;
 }
 
+static bool open_storage(struct server *server, struct error *error)
+{
+    if (!state_open(&server->state, &server->settings, error) ||
+        !database_open(&server->database, &server->state, error) ||
+        !users_open(&server->users, &server->settings, &server->database, error) ||
+        !devices_open(&server->devices, &server->database, error))
+        return false;
+    server->budget.files_are_in_memory = server->state.is_in_memory;
+    /* In memory, data sets get half of what is left for work. */
+    datasets_open(&server->datasets, &server->state, &server->database,
+                  (ledger_free_bytes(&server->budget.ledger) - WORKER_ALLOWANCE_BYTES) / 2);
+    tmpfs_recount(&server->tmpfs);
+    return true;
+}
+
 static int run(struct server *server)
 {
     struct error error;
@@ -277,36 +397,29 @@ static int run(struct server *server)
     restart_prepare(&server->settings);
     raise_descriptor_limit();
     server->counters.started_at = wall_clock_seconds();
-    server->slots_file = slots_create_file(&error);
+    server->streams.file = slots_create_file(&error);
     server->state.lock = -1;
-    bool ok = server->slots_file >= 0 && budget_open(server, &error) &&
-              state_open(&server->state, &server->settings, &error) &&
-              database_open(&server->database, &server->state, &error) &&
-              users_open(&server->users, &server->database, &error) &&
-              devices_read_drained(server, &error);
-    /* In memory, data sets get half of what is left for work. */
-    if (ok)
-        datasets_open(&server->datasets, &server->state, &server->database,
-                      (ledger_free_bytes(&server->ledger) - WORKER_ALLOWANCE_BYTES) / 2);
-    if (ok)
-        tmpfs_recount(server);
-    supervisor_init(&server->devices[server->device_count++], server,
-                    server->settings.worker.device, server->settings.device);
-    ok = ok && serve(server, &error);
+    join_transport(server);
+    join_workers(server);
+    join_jobs_and_metrics(server);
+    bool ok =
+        server->streams.file >= 0 &&
+        budget_open(&server->budget, server->settings.host_memory, &server->diagnosis, &error) &&
+        open_storage(server, &error) && serve(server, &error);
     if (!ok)
         log_error(LOG_ERROR, &error);
-    queue_close(server);
+    queue_close(&server->jobs);
     users_save_device_time(&server->users);
     if (server->datasets.state && server->settings.worker.is_private) {
-        jobs_clear(server);
+        jobs_clear(&server->jobs);
         datasets_clear(&server->datasets);
     }
     database_close(&server->database);
     state_close(&server->state);
-    if (server->slots_file >= 0)
-        close(server->slots_file);
-    for (size_t i = 0; i < server->device_count; i++)
-        ok &= !server->devices[i].stopped_badly;
+    if (server->streams.file >= 0)
+        close(server->streams.file);
+    for (size_t i = 0; i < server->devices.count; i++)
+        ok &= !server->devices.items[i].stopped_badly;
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -1,69 +1,54 @@
 /* The listening process. It does no arithmetic and loads no GPU library. Everything here belongs
- * to the loop's thread. */
+ * to the loop's thread.
+ *
+ * Only server.c and the handlers in rpc/ see this struct. Every other module takes its own part,
+ * which points to the parts below it, and tells those above through callbacks that server.c sets.
+ */
 #ifndef RECURD_SERVER_SERVER_H
 #define RECURD_SERVER_SERVER_H
 
-#include "server/jobs/queue.h"
-#include "server/storage/datasets.h"
-#include "server/storage/tmpfs.h"
-#include "server/system/counters.h"
-#include "server/system/restart.h"
-#include "server/system/systemd.h"
-#include "server/transport/call_admission.h"
-#include "server/transport/connections.h"
-#include "server/transport/listener.h"
-#include "server/workers/devices.h"
-#include "server/workers/leases.h"
-#include "server/workers/quotas.h"
+#include "server/metrics/machine.h"
+#include "server/reload.h"
 
 struct server {
+    uv_loop_t loop;
+    /* config/ and system/ */
     struct settings settings;
+    struct host_budget budget;
+    struct diagnosis diagnosis; /* of the host */
+    struct counters counters;
+    struct systemd systemd;
+    /* storage/ and auth/ */
     struct state_directory state;
     struct database database;
-    struct users users;
     struct datasets datasets;
-    struct host_budget budget;
-    struct ledger ledger;
-    struct account account;
-    uv_loop_t loop;
+    struct tmpfs tmpfs;
+    struct users users;
+    /* transport/ */
     struct events events;
-    struct systemd systemd;
     struct listeners listeners;
     struct connections connections;
-    struct supervisor devices[MAX_GPUS];
-    size_t device_count;
-    uint32_t drained_devices; /* a bit for each place, even those of cards not yet found */
+    struct calls calls;
+    /* workers/ */
+    struct leases leases;
+    struct devices devices;
+    struct stream_slots streams;
+    /* jobs/ and metrics/ */
+    struct job_records records;
     struct job_queue jobs;
-    struct counters counters;
-    uint64_t last_request, last_lease;
-    int slots_file;
-    bool region_taken[MAX_STREAMS];
-    struct diagnosis diagnosis; /* of the host */
-    struct call *calls;         /* including those that are awaited */
-    struct call *waiting;       /* at the gate, oldest first */
-    struct lease *leases;
-    size_t lease_count;
-    bool has_freed; /* much, since memory was last returned to the system */
+    struct metrics_sources metrics;
 
+    struct reloader reloader;
     uv_timer_t tick, watch;
     uint64_t expired_at; /* when old snapshots were last deleted */
     uint64_t usage_saved_at;
-    uv_signal_t signals[2], hangup;
+    uv_signal_t signals[2];
     uv_poll_t input;
     bool stopping, was_signalled;
-    uint64_t cancel_at;                 /* when calls that outlast the worker are cut off */
-    uint8_t message[MAX_MESSAGE_BYTES]; /* the request being started */
-    size_t message_bytes;
+    uint64_t cancel_at; /* when calls that outlast the worker are cut off */
 };
 
 /* `recurd serve`, given the arguments that follow. Returns the exit status. */
 int server_main(int count, char **arguments);
-
-/* Fails once the daemon is shutting down. */
-bool server_is_serving(const struct server *server, struct error *error);
-/* Whether clients are waiting for what others hold. */
-bool server_is_crowded(const struct server *server);
-/* Looks after memory, connections and calls several times a second, until there are none. */
-void server_start_watching(struct server *server);
 
 #endif

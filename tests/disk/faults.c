@@ -33,7 +33,7 @@ __attribute__((constructor)) static void read_plan(void)
     close(file);
 }
 
-static bool fails_on_feature(const char *path)
+static bool fails_on_path(const char *path)
 {
     if (!plan || strncmp(path, directory, strlen(directory)) != 0)
         return false;
@@ -50,7 +50,7 @@ static bool fails_on(int descriptor)
 {
     char name[32], path[PATH_MAX] = "";
     snprintf(name, sizeof name, "/proc/self/fd/%d", descriptor);
-    return readlink(name, path, sizeof path - 1) > 0 && fails_on_feature(path);
+    return readlink(name, path, sizeof path - 1) > 0 && fails_on_path(path);
 }
 
 /* A write that fails leaves half of its bytes behind, as a disk that fills does. */
@@ -92,6 +92,6 @@ int fdatasync(int descriptor)
 
 int rename(const char *from, const char *to)
 {
-    return fails_on_feature(to) ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
+    return fails_on_path(to) ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -17,8 +17,10 @@ static struct user *add(struct users *users, const char *name, uint32_t number)
     return user;
 }
 
-bool users_open(struct users *users, struct database *database, struct error *error)
+bool users_open(struct users *users, const struct settings *settings, struct database *database,
+                struct error *error)
 {
+    users->settings = settings;
     users->database = database;
     struct query query =
         database_query(database, "SELECT name, number FROM users ORDER BY rowid", NULL);

@@ -22,12 +22,14 @@ struct user {
 };
 
 struct users {
+    const struct settings *settings;
     struct database *database;
     size_t count;
     struct user users[MAX_USERS]; /* in the order in which they came */
 };
 
-bool users_open(struct users *users, struct database *database, struct error *error);
+bool users_open(struct users *users, const struct settings *settings, struct database *database,
+                struct error *error);
 
 /* NULL if there is none. */
 struct user *users_find(struct users *users, const char *name);
@@ -35,6 +37,11 @@ struct user *users_find_number(struct users *users, uint32_t number);
 /* These add a user who is new. */
 struct user *users_enter(struct users *users, const char *name, struct error *error);
 struct user *users_enter_uid(struct users *users, uid_t uid, struct error *error);
+
+static inline struct quota quota_of(const struct users *users, const struct user *user)
+{
+    return settings_quota(users->settings, user->name);
+}
 
 /* Adds each user's unsaved device time to today's. What cannot be written is kept for next time. */
 void users_save_device_time(struct users *users);

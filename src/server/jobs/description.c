@@ -1,13 +1,12 @@
-/* A job as its user sees it, with its place in the queue and the reason. */
-#include "server/rpc/jobs.h"
+#include "server/jobs/description.h"
 
 #include <inttypes.h>
 
 static uint32_t queue_place(const struct job *job)
 {
     uint32_t place = 1;
-    for (const struct job *other = job->server->jobs.first; other; other = other->next)
-        place += !other->worker_request.lease &&
+    for (const struct job *other = job->queue->first; other; other = other->next)
+        place += !other->request.lease &&
                  (other->rank < job->rank ||
                   (other->rank == job->rank && other->record.number < job->record.number));
     return place;
@@ -15,23 +14,23 @@ static uint32_t queue_place(const struct job *job)
 
 static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
 {
-    const struct server *server = job->server;
+    const struct job_queue *queue = job->queue;
     const struct user *owner = job->record.owner;
-    uint64_t quota = quota_of(server, owner).jobs;
+    uint64_t quota = quota_of(queue->records->users, owner).jobs;
     const char *reason = "It is starting.";
-    if (server->stopping)
+    if (queue->devices->context.is_stopping)
         reason = "The daemon is shutting down; the job goes on when it has started again.";
-    else if (devices_are_all_drained(server))
+    else if (devices_are_all_drained(queue->devices))
         reason = "An admin has drained the device; the job goes on when that is resumed.";
     else if (*job->wait_reason)
         reason = job->wait_reason;
-    else if (job->worker_request.lease)
+    else if (job->request.lease)
         reason = "It is being loaded.";
-    else if (server->budget.shortage.code != ERROR_NONE)
-        reason = server->budget.shortage.statement;
+    else if (budget_is_short(queue->budget))
+        reason = queue->budget->shortage.statement;
     else if (quota > 0 && owner->running_jobs >= quota)
         reason = NULL;
-    else if (server->jobs.running == MAX_RUNNING_JOBS)
+    else if (queue->running == MAX_RUNNING_JOBS)
         reason = "The daemon is running as many jobs as it can at once.";
     else if (job->rank > owner->running_jobs || owner->has_starting_job)
         reason = "An earlier job of the same user has to start first.";
@@ -45,19 +44,19 @@ static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
 
 static void describe_live(struct job_message *message, struct job *job)
 {
-    bool runs = job->worker_request.lease && job->has_begun;
+    bool runs = job->request.lease && job->has_begun;
     message->job.state = runs ? JOB(RUNNING) : JOB(QUEUED);
     message->job.reason = runs ? job->wait_reason : message->reason;
     if (runs)
         return;
-    message->job.queue_place = job->worker_request.lease ? 1 : queue_place(job);
+    message->job.queue_place = job->request.lease ? 1 : queue_place(job);
     explain_wait(job, message->reason);
 }
 
-Recurd__V1__Job *job_describe(struct job_message *message, struct server *server,
+Recurd__V1__Job *job_describe(struct job_message *message, struct job_queue *queue,
                               struct job_record *record)
 {
-    struct job *live = queue_find(server, record->number);
+    struct job *live = queue_find(queue, record->number);
     record = live ? &live->record : record;
     const struct job_progress *progress = live ? &live->progress : &record->saved;
     Recurd__V1__Job *job = &message->job;
@@ -80,7 +79,7 @@ Recurd__V1__Job *job_describe(struct job_message *message, struct server *server
     job->changed_at = record->changed_at;
     job->failure_code = record->failure_code;
     job->best_epoch = progress->best_epoch;
-    uint64_t retention = server->settings.job_retention_milliseconds;
+    uint64_t retention = queue->records->settings->job_retention_milliseconds;
     if (!live && job_is_over(record->state) && retention != UINT64_MAX)
         job->expires_at = record->changed_at + record->downtime + (double)retention / 1000;
     if (live)

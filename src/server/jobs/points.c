@@ -1,7 +1,5 @@
 #include "server/jobs/points.h"
 
-#include "server/server.h"
-
 /* Scores, and at most 128 bytes of the rest. */
 #define MAX_PACKED_BYTES (MAX_PASS_SCORES * sizeof(double) + 128)
 
@@ -29,11 +27,11 @@ static bool store_point(struct database *database, int64_t job, const struct ste
 }
 
 /* The job's next checkpoint takes them to the disk with it. */
-void points_store(struct server *server, struct workspace_id job_id,
+void points_store(struct job_queue *queue, struct workspace_id job_id,
                   const struct step_point *points, size_t count, struct error *answer)
 {
-    struct database *database = &server->database;
-    struct job *job = queue_find_running(server, job_id);
+    struct database *database = queue->records->database;
+    struct job *job = queue_find_running(queue, job_id);
     if (!job || count == 0)
         return;
     int64_t number = job->record.number;

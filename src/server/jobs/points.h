@@ -2,12 +2,10 @@
 #ifndef RECURD_SERVER_JOBS_POINTS_H
 #define RECURD_SERVER_JOBS_POINTS_H
 
-#include "wire/training_stats.h"
-
-struct server;
+#include "server/jobs/queue.h"
 
 /* They replace whatever a run that was lost has left from their first step on. */
-void points_store(struct server *server, struct workspace_id job_id,
+void points_store(struct job_queue *queue, struct workspace_id job_id,
                   const struct step_point *points, size_t count, struct error *answer);
 
 #endif

@@ -1,23 +1,31 @@
+#include "server/jobs/records.h"
+
 #include "base/directories.h"
 #include "base/log.h"
-#include "server/server.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
+
+void job_log(const struct job_record *record, const char *message)
+{
+    log_event(record->state == JOB(FAILED) ? LOG_WARNING : LOG_INFO, message, "user",
+              record->owner->name, "job", record->name, "reason",
+              *record->reason ? record->reason : NULL, NULL);
+}
 
 static void copy_column(char *to, size_t capacity, struct query *query, int column)
 {
     text_copy(to, capacity, query_text(query, column));
 }
 
-bool record_next(struct server *server, struct query *query, struct job_record *record)
+bool record_next(struct job_records *records, struct query *query, struct job_record *record)
 {
     do {
         if (!query_next(query))
             return false;
         *record = (struct job_record){.number = query_integer(query, 0)};
-        record->owner = users_find_number(&server->users, (uint32_t)query_integer(query, 2));
+        record->owner = users_find_number(records->users, (uint32_t)query_integer(query, 2));
     } while (!record->owner || !workspace_id_parse(&record->id, query_text(query, 1), ""));
     copy_column(record->name, sizeof record->name, query, 3);
     copy_column(record->fingerprint, sizeof record->fingerprint, query, 4);
@@ -49,23 +57,23 @@ bool record_next(struct server *server, struct query *query, struct job_record *
     return true;
 }
 
-bool record_find(struct server *server, const struct user *owner, const char *name,
+bool record_find(struct job_records *records, const struct user *owner, const char *name,
                  struct job_record *record, struct error *error)
 {
-    struct query query = database_query(&server->database, RECORDS_WHERE "user = ? AND name = ?",
+    struct query query = database_query(records->database, RECORDS_WHERE "user = ? AND name = ?",
                                         SQL_VALUES(SQL_INTEGER(owner->number), SQL_TEXT(name)));
-    bool found = record_next(server, &query, record);
+    bool found = record_next(records, &query, record);
     return query_end(&query, error) &&
            (found || FAIL(error, ERROR_NOT_FOUND, "\"recurd jobs\" lists them.",
                           "\"%s\" has no job named \"%.128s\"", owner->name, name));
 }
 
-bool record_read(struct server *server, int64_t number, struct job_record *record,
+bool record_read(struct job_records *records, int64_t number, struct job_record *record,
                  struct error *error)
 {
-    struct query query = database_query(&server->database, RECORDS_WHERE "number = ?",
+    struct query query = database_query(records->database, RECORDS_WHERE "number = ?",
                                         SQL_VALUES(SQL_INTEGER(number)));
-    bool found = record_next(server, &query, record);
+    bool found = record_next(records, &query, record);
     return query_end(&query, error) &&
            (found || FAIL(error, ERROR_NOT_FOUND, "Submit it again.", "The job has been deleted"));
 }
@@ -98,39 +106,39 @@ static bool write_changes(struct database *database, const void *subject, struct
         error);
 }
 
-static bool insert_plan(struct server *server, const struct job_record *record,
+static bool insert_plan(struct job_records *records, const struct job_record *record,
                         const Recurd__V1__SubmitJobRequest *request, struct error *error)
 {
     /* Packed afresh, it can be longer than it came. */
     if (recurd__v1__job_plan__get_packed_size(request->plan) > MAX_MESSAGE_BYTES)
         return FAIL(error, ERROR_INVALID, "Name fewer variables.", "The job's plan is too long");
-    size_t bytes = recurd__v1__job_plan__pack(request->plan, server->message);
-    bool ok =
-        database_run(&server->database, "INSERT INTO job_plans VALUES (?, ?, ?)",
-                     SQL_VALUES(SQL_INTEGER(record->number), SQL_BYTES(server->message, bytes),
-                                SQL_BYTES(request->description.data, request->description.len)),
-                     error);
+    records->plan_bytes = recurd__v1__job_plan__pack(request->plan, records->plan);
+    bool ok = database_run(
+        records->database, "INSERT INTO job_plans VALUES (?, ?, ?)",
+        SQL_VALUES(SQL_INTEGER(record->number), SQL_BYTES(records->plan, records->plan_bytes),
+                   SQL_BYTES(request->description.data, request->description.len)),
+        error);
     char *ids[MAX_JOB_DATASETS];
     size_t count = job_plan_datasets(request->plan, ids);
     for (size_t i = 0; ok && i < count; i++) {
         struct dataset_name name;
         ok = dataset_name_check(&name, record->owner->number, ids[i], error) &&
-             database_run(&server->database, "INSERT OR IGNORE INTO job_datasets VALUES (?, ?)",
+             database_run(records->database, "INSERT OR IGNORE INTO job_datasets VALUES (?, ?)",
                           SQL_VALUES(SQL_INTEGER(record->number), SQL_TEXT(name.text)), error);
     }
     for (size_t i = 0; ok && i < request->n_traits; i++)
         ok =
-            database_run(&server->database, "INSERT INTO job_traits VALUES (?, ?, ?)",
+            database_run(records->database, "INSERT INTO job_traits VALUES (?, ?, ?)",
                          SQL_VALUES(SQL_INTEGER(record->number), SQL_TEXT(request->traits[i]->name),
                                     SQL_TEXT(request->traits[i]->digest)),
                          error);
     return ok;
 }
 
-bool record_insert(struct server *server, struct job_record *record,
+bool record_insert(struct job_records *records, struct job_record *record,
                    const Recurd__V1__SubmitJobRequest *request, struct error *error)
 {
-    struct database *database = &server->database;
+    struct database *database = records->database;
     bool ok = database_begin(database, error) &&
               database_run(database,
                            "INSERT INTO jobs (id, user, name, fingerprint, epochs, epoch_steps,"
@@ -141,25 +149,27 @@ bool record_insert(struct server *server, struct job_record *record,
                                       SQL_REAL(record->submitted_at)),
                            error);
     record->number = sqlite3_last_insert_rowid(database->handle);
-    ok =
-        ok && write_changes(database, record, error) && insert_plan(server, record, request, error);
+    ok = ok && write_changes(database, record, error) &&
+         insert_plan(records, record, request, error);
     return database_end(database, ok, error);
 }
 
-bool record_update(struct server *server, const struct job_record *record, struct error *error)
+bool record_update(struct job_records *records, const struct job_record *record,
+                   struct error *error)
 {
     bool is_stopping = record->state != JOB(QUEUED);
-    if (!(is_stopping ? database_change_urgently(&server->database, write_changes, record, error)
-                      : write_changes(&server->database, record, error)))
+    if (!(is_stopping ? database_change_urgently(records->database, write_changes, record, error)
+                      : write_changes(records->database, record, error)))
         return false;
     if (record->checkpoint >= 2)
-        unlink(checkpoint_path(&server->settings.worker, record->id, record->checkpoint - 2).text);
-    tmpfs_recount(server);
+        unlink(
+            checkpoint_path(&records->settings->worker, record->id, record->checkpoint - 2).text);
+    tmpfs_recount(records->tmpfs);
     return true;
 }
 
 /* The job's next checkpoint is stored with database_run, which takes this to the disk with it. */
-bool record_add_epoch(struct server *server, const struct job_record *record,
+bool record_add_epoch(struct job_records *records, const struct job_record *record,
                       const struct job_event *event, struct error *error)
 {
     uint8_t packed[sizeof event->scores + 64];
@@ -172,7 +182,7 @@ bool record_add_epoch(struct server *server, const struct job_record *record,
     epoch.device_seconds = event->epoch_seconds;
     size_t bytes = recurd__v1__epoch__pack(&epoch, packed);
     return database_run_lazily(
-        &server->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
+        records->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
         SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(epoch.epoch), SQL_BYTES(packed, bytes)),
         error);
 }
@@ -194,11 +204,12 @@ static bool write_end(struct database *database, const void *subject, struct err
     return database_end(database, ok, error);
 }
 
-bool record_finalize(struct server *server, const struct job_record *record, struct error *error)
+bool record_finalize(struct job_records *records, const struct job_record *record,
+                     struct error *error)
 {
-    if (!database_change_urgently(&server->database, write_end, record, error))
+    if (!database_change_urgently(records->database, write_end, record, error))
         return false;
-    count_job(&server->counters, record->state);
+    count_job(records->counters, record->state);
     return true;
 }
 
@@ -233,10 +244,11 @@ static void delete_leftovers(struct database *database)
     }
 }
 
-static bool delete_rows(struct server *server, const struct job_record *record, struct error *error)
+static bool delete_rows(struct job_records *records, const struct job_record *record,
+                        struct error *error)
 {
     static const char sql[] = "DELETE FROM jobs WHERE number = ?";
-    struct database *database = &server->database;
+    struct database *database = records->database;
     const struct sql_value *number = SQL_VALUES(SQL_INTEGER(record->number));
     if (database_run_urgently(database, sql, number, error))
         return true;
@@ -251,18 +263,19 @@ static bool delete_rows(struct server *server, const struct job_record *record, 
     return ok;
 }
 
-bool record_delete(struct server *server, const struct job_record *record, struct error *error)
+bool record_delete(struct job_records *records, const struct job_record *record,
+                   struct error *error)
 {
-    if (!delete_rows(server, record, error))
+    if (!delete_rows(records, record, error))
         return false;
-    visit_files(server->settings.worker.checkpoint_directory, remove_if_named,
+    visit_files(records->settings->worker.checkpoint_directory, remove_if_named,
                 (void *)record->id.text);
-    reserve_refill(&server->database.reserve);
-    tmpfs_recount(server);
+    reserve_refill(&records->database->reserve);
+    tmpfs_recount(records->tmpfs);
     return true;
 }
 
-bool record_compare_traits(struct server *server, int64_t number,
+bool record_compare_traits(struct job_records *records, int64_t number,
                            const Recurd__V1__SubmitJobRequest *request, char *names,
                            size_t capacity, struct error *error)
 {
@@ -271,7 +284,7 @@ bool record_compare_traits(struct server *server, int64_t number,
         const Recurd__V1__JobTrait *trait = request->traits[i];
         int64_t differs;
         if (!database_integer(
-                &server->database, "SELECT digest != ? FROM job_traits WHERE job = ? AND name = ?",
+                records->database, "SELECT digest != ? FROM job_traits WHERE job = ? AND name = ?",
                 SQL_VALUES(SQL_TEXT(trait->digest), SQL_INTEGER(number), SQL_TEXT(trait->name)),
                 &differs, error))
             return false;
@@ -281,17 +294,17 @@ bool record_compare_traits(struct server *server, int64_t number,
     return true;
 }
 
-bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,
-                      struct error *error)
+bool record_read_plan(struct job_records *records, int64_t number, struct error *error)
 {
     struct query query =
-        database_query(&server->database, "SELECT plan FROM job_plans WHERE job = ?",
+        database_query(records->database, "SELECT plan FROM job_plans WHERE job = ?",
                        SQL_VALUES(SQL_INTEGER(number)));
-    *bytes = 0;
+    records->plan_bytes = 0;
     if (query_next(&query)) {
-        const uint8_t *plan = query_bytes(&query, 0, bytes);
-        *bytes = LESSER(*bytes, MAX_MESSAGE_BYTES);
-        memcpy(to, plan, *bytes);
+        size_t bytes;
+        const uint8_t *plan = query_bytes(&query, 0, &bytes);
+        records->plan_bytes = LESSER(bytes, sizeof records->plan);
+        memcpy(records->plan, plan, records->plan_bytes);
     }
     return query_end(&query, error);
 }
@@ -300,14 +313,14 @@ static void remove_if_stray(void *owner, const char *name, const char *path,
                             const struct stat *status)
 {
     (void)status;
-    struct server *server = owner;
+    struct job_records *records = owner;
     struct workspace_id id;
     uint64_t number;
     int64_t is_needed;
     struct error ignored;
     if (checkpoint_name_parse(name, &id, &number) &&
         database_integer(
-            &server->database, "SELECT 1 FROM jobs WHERE id = ? AND checkpoint - ? IN (0, 1)",
+            records->database, "SELECT 1 FROM jobs WHERE id = ? AND checkpoint - ? IN (0, 1)",
             SQL_VALUES(SQL_TEXT(id.text), SQL_INTEGER(number)), &is_needed, &ignored) &&
         (!is_needed || strstr(name, PARTIAL_SUFFIX)))
         unlink(path);
@@ -315,26 +328,26 @@ static void remove_if_stray(void *owner, const char *name, const char *path,
 
 /* A commit whose sync failed can still be found after a crash. Such a submission was refused, and
  * its checkpoint removed. */
-static void forget_refused(struct server *server)
+static void forget_refused(struct job_records *records)
 {
     struct error ignored;
     struct query query =
-        database_query(&server->database, RECORDS_WHERE "state = ? AND checkpoint = 0",
+        database_query(records->database, RECORDS_WHERE "state = ? AND checkpoint = 0",
                        SQL_VALUES(SQL_INTEGER(JOB(QUEUED))));
-    for (struct job_record record; record_next(server, &query, &record);) {
-        struct snapshot_path first = checkpoint_path(&server->settings.worker, record.id, 0);
+    for (struct job_record record; record_next(records, &query, &record);) {
+        struct snapshot_path first = checkpoint_path(&records->settings->worker, record.id, 0);
         if (access(first.text, F_OK) != 0 && errno == ENOENT &&
-            delete_rows(server, &record, &ignored))
+            delete_rows(records, &record, &ignored))
             job_log(&record, "A job was dropped, since its submission was never stored whole.");
     }
     query_end(&query, &ignored);
 }
 
 /* Beside a new database the files may be all that is left of the jobs of a damaged one. */
-void records_sweep(struct server *server)
+void records_sweep(struct job_records *records)
 {
-    forget_refused(server);
-    delete_leftovers(&server->database);
-    if (!server->database.is_new)
-        visit_files(server->settings.worker.checkpoint_directory, remove_if_stray, server);
+    forget_refused(records);
+    delete_leftovers(records->database);
+    if (!records->database->is_new)
+        visit_files(records->settings->worker.checkpoint_directory, remove_if_stray, records);
 }

@@ -3,6 +3,8 @@
 #define RECURD_SERVER_JOBS_RECORDS_H
 
 #include "server/auth/users.h"
+#include "server/storage/tmpfs.h"
+#include "server/system/counters.h"
 #include "wire/jobs.h"
 
 #define JOB(name) RECURD__V1__JOB_STATE__JOB_STATE_##name
@@ -10,7 +12,16 @@
 #define MAX_FINGERPRINT_BYTES 128
 #define JOB_TEXT_BYTES (sizeof((struct error *)0)->statement + sizeof((struct error *)0)->hint + 2)
 
-struct server;
+struct job_records {
+    const struct settings *settings;
+    struct database *database;
+    struct users *users;
+    struct tmpfs *tmpfs;
+    struct counters *counters;
+    /* The packed plan that was last read or stored. */
+    uint8_t plan[MAX_MESSAGE_BYTES];
+    size_t plan_bytes;
+};
 
 struct job_record {
     int64_t number;
@@ -30,6 +41,13 @@ struct job_record {
     double downtime; /* the daemon's seconds of it since the job ended */
 };
 
+static inline bool job_is_over(Recurd__V1__JobState state)
+{
+    return state == JOB(FINISHED) || state == JOB(FAILED) || state == JOB(CANCELLED);
+}
+
+void job_log(const struct job_record *record, const char *message);
+
 /* A query for record_next: `RECORDS_WHERE "user = ?"`. */
 #define RECORDS_WHERE                                                                              \
     "SELECT number, id, user, name, fingerprint, epochs, epoch_steps, submitted_at, changed_at,"   \
@@ -38,37 +56,39 @@ struct job_record {
     " waiting_for_device_seconds, reading_step, reading_loss, learning_rate, gradient_norm,"       \
     " earlier_step, earlier_best_epoch, downtime"                                                  \
     " FROM jobs WHERE "
-bool record_next(struct server *server, struct query *query, struct job_record *record);
+bool record_next(struct job_records *records, struct query *query, struct job_record *record);
 
 /* Both fail with ERROR_NOT_FOUND if there is none. */
-bool record_find(struct server *server, const struct user *owner, const char *name,
+bool record_find(struct job_records *records, const struct user *owner, const char *name,
                  struct job_record *record, struct error *error);
-bool record_read(struct server *server, int64_t number, struct job_record *record,
+bool record_read(struct job_records *records, int64_t number, struct job_record *record,
                  struct error *error);
 
 /* Sets its number. Its first checkpoint must be on the disk. */
-bool record_insert(struct server *server, struct job_record *record,
+bool record_insert(struct job_records *records, struct job_record *record,
                    const Recurd__V1__SubmitJobRequest *request, struct error *error);
 /* Stores what can change, and then deletes the checkpoint that is no longer needed. */
-bool record_update(struct server *server, const struct job_record *record, struct error *error);
-bool record_add_epoch(struct server *server, const struct job_record *record,
+bool record_update(struct job_records *records, const struct job_record *record,
+                   struct error *error);
+bool record_add_epoch(struct job_records *records, const struct job_record *record,
                       const struct job_event *event, struct error *error);
 /* For a job that has left the queue: stores it, and drops the history that its checkpoint does not
  * reach and, unless it can be resumed, its claim on its data sets. */
-bool record_finalize(struct server *server, const struct job_record *record, struct error *error);
+bool record_finalize(struct job_records *records, const struct job_record *record,
+                     struct error *error);
 /* Nothing of the job is removed unless all of it is. */
-bool record_delete(struct server *server, const struct job_record *record, struct error *error);
+bool record_delete(struct job_records *records, const struct job_record *record,
+                   struct error *error);
 
 /* Lists the request's traits that the job has with another digest: "data, seed". */
-bool record_compare_traits(struct server *server, int64_t number,
+bool record_compare_traits(struct job_records *records, int64_t number,
                            const Recurd__V1__SubmitJobRequest *request, char *names,
                            size_t capacity, struct error *error);
 
-/* Copies the packed plan to a buffer of MAX_MESSAGE_BYTES. */
-bool record_read_plan(struct server *server, int64_t number, uint8_t *to, size_t *bytes,
-                      struct error *error);
+/* Into `records->plan`. */
+bool record_read_plan(struct job_records *records, int64_t number, struct error *error);
 
 /* Deletes the checkpoints that a crash has left without a record. No job may be running. */
-void records_sweep(struct server *server);
+void records_sweep(struct job_records *records);
 
 #endif

@@ -1,6 +1,7 @@
-/* One stay of a job with a worker: its start, its news, and its end. */
+#include "server/jobs/runs.h"
+
 #include "base/log.h"
-#include "server/server.h"
+#include "server/workers/placement.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -15,28 +16,21 @@ static void write_error(char text[JOB_TEXT_BYTES], const struct error *error)
              error->hint);
 }
 
-void job_log(const struct job_record *record, const char *message)
-{
-    log_event(record->state == JOB(FAILED) ? LOG_WARNING : LOG_INFO, message, "user",
-              record->owner->name, "job", record->name, "reason",
-              *record->reason ? record->reason : NULL, NULL);
-}
-
 static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *trouble)
 {
-    char event[JOB_TEXT_BYTES];
-    write_error(event, trouble);
-    if (strcmp(event, text) != 0 && !trouble->fits_later)
-        log_event(LOG_WARNING, event, "user", job->record.owner->name, "job", job->record.name,
+    char message[JOB_TEXT_BYTES];
+    write_error(message, trouble);
+    if (strcmp(message, text) != 0 && !trouble->fits_later)
+        log_event(LOG_WARNING, message, "user", job->record.owner->name, "job", job->record.name,
                   NULL);
-    text_copy(text, JOB_TEXT_BYTES, event);
+    text_copy(text, JOB_TEXT_BYTES, message);
 }
 
 static void try_later(struct job *job, const struct error *cause)
 {
     note_trouble(job, job->wait_reason, cause);
     job->waits_for_memory = cause->fits_later;
-    job->retry_at = uv_now(&job->server->loop) + RETRY_MILLISECONDS;
+    job->retry_at = uv_now(job->queue->loop) + RETRY_MILLISECONDS;
 }
 
 /* If that cannot be stored the job stays queued, and comes to the same end again. */
@@ -84,7 +78,7 @@ static void survive_worker(struct job *job, const struct error *cause)
 static void ended(void *owner, const struct error *error, const uint8_t *response, size_t bytes)
 {
     struct job *job = owner;
-    struct server *server = job->server;
+    struct job_queue *queue = job->queue;
     enum job_outcome outcome = JOB_WAS_STOPPED;
     if (!error)
         memcpy(&outcome, response, LESSER(bytes, sizeof outcome));
@@ -97,37 +91,37 @@ static void ended(void *owner, const struct error *error, const uint8_t *respons
         retire(job, job->record.state, NULL);
     else if (was_refused)
         try_later(job, error);
-    else if (error && !job->supervisor->process && !server->stopping)
+    else if (error && !job->supervisor->process && !queue->devices->context.is_stopping)
         survive_worker(job, error);
-    else if (error && !server->stopping)
+    else if (error && !queue->devices->context.is_stopping)
         retire(job, JOB(FAILED), error);
     if (was_refused)
-        queue_wake(server);
+        queue_wake(queue);
     else
-        queue_note_room(server);
+        queue_note_room(queue);
 }
 
 void job_start(struct job *job)
 {
-    struct server *server = job->server;
+    struct job_queue *queue = job->queue;
     struct job_record *record = &job->record;
     struct error error;
-    size_t bytes;
     queue_note_change(job);
     /* It had been told to stop, and that could not be stored as it did. */
     if (record->state != JOB(QUEUED)) {
         retire(job, record->state, NULL);
         return;
     }
-    struct lease *lease = record_read_plan(server, record->number, server->message, &bytes, &error)
-                              ? lease_add(server, record->owner, record->id, &error)
+    struct lease *lease = record_read_plan(queue->records, record->number, &error)
+                              ? place_workspace(queue->devices, record->owner, record->id, &error)
                               : NULL;
     if (lease)
         lease->is_job = true;
-    job->worker_request = (struct worker_request){job, .on_end = ended};
+    job->request = (struct worker_request){job, .on_end = ended};
     job->has_begun = job->is_preempted = false;
-    struct packet run = {PACKET_RUN_JOB, (uint32_t)bytes, .step = record->checkpoint};
-    if (lease && supervisor_ask(&job->worker_request, lease, run, server->message, &error))
+    struct packet run = {PACKET_RUN_JOB, (uint32_t)queue->records->plan_bytes,
+                         .step = record->checkpoint};
+    if (lease && supervisor_ask(&job->request, lease, run, queue->records->plan, &error))
         job->supervisor = lease->supervisor;
     else
         try_later(job, &error);
@@ -139,11 +133,11 @@ static void note_beginning(struct job *job)
     job->has_begun = true;
     job->waits_for_memory = false;
     job->wait_reason[0] = '\0';
-    job->supervisor = job->worker_request.lease->supervisor;
+    job->supervisor = job->request.lease->supervisor;
     record->changed_at = wall_clock_seconds();
     text_copy(record->device, sizeof record->device, job->supervisor->report.name);
     job_log(record, "A job is running.");
-    queue_wake(job->server);
+    queue_wake(job->queue);
 }
 
 static void store_checkpoint(struct job *job, const struct job_event *event, struct error *answer)
@@ -157,7 +151,7 @@ static void store_checkpoint(struct job *job, const struct job_event *event, str
     }
     record.checkpoint = event->checkpoint;
     record.saved = event->progress;
-    if (!record_update(job->server, &record, answer))
+    if (!record_update(job->queue->records, &record, answer))
         return;
     if (record.checkpoint != job->record.checkpoint)
         job->faults = 0;
@@ -166,10 +160,10 @@ static void store_checkpoint(struct job *job, const struct job_event *event, str
         job->wait_reason[0] = '\0';
 }
 
-void job_take_event(struct server *server, struct workspace_id id, const struct job_event *event,
+void job_take_event(struct job_queue *queue, struct workspace_id id, const struct job_event *event,
                     struct error *answer)
 {
-    struct job *job = queue_find_running(server, id);
+    struct job *job = queue_find_running(queue, id);
     if (!job) {
         error_set(answer, ERROR_NOT_FOUND, NULL, "The server has no such job");
         return;
@@ -179,7 +173,7 @@ void job_take_event(struct server *server, struct workspace_id id, const struct 
     job->progress = event->progress;
     queue_note_change(job);
     if (event->kind == JOB_EVENT_EPOCH)
-        record_add_epoch(server, &job->record, event, answer);
+        record_add_epoch(queue->records, &job->record, event, answer);
     else if (event->kind == JOB_EVENT_CHECKPOINT)
         store_checkpoint(job, event, answer);
     else if (event->kind == JOB_EVENT_UNSAVED)
@@ -189,6 +183,6 @@ void job_take_event(struct server *server, struct workspace_id id, const struct 
     if (event->kind == JOB_EVENT_UNSAVED ||
         (event->kind == JOB_EVENT_CHECKPOINT && answer->code == ERROR_NONE)) {
         job->saves++;
-        calls_poll(server);
+        queue->on_save(queue->owner);
     }
 }

@@ -1,11 +1,8 @@
 #include "server/metrics/http.h"
 
-#include "server/server.h"
-
 #if __has_include(<microhttpd.h>)
 #include "base/log.h"
 #include "server/metrics/prometheus.h"
-#include "server/rpc/health.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -37,7 +34,7 @@
 #define FUNCTION_POINTER(name) __typeof__(name) *(name);
 
 struct http {
-    struct server *server;
+    const struct metrics_sources *sources;
     LIBRARY_FUNCTIONS(FUNCTION_POINTER)
     struct MHD_Daemon *daemon;
     struct listeners listeners;
@@ -67,11 +64,14 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *client,
 }
 
 /* NULL once it takes calls. */
-static const char *why_not_ready(const struct server *server)
+static const char *why_not_ready(const struct metrics_sources *sources)
 {
-    if (!health_has_state(&server->state))
+    const struct connections *connections = sources->calls->connections;
+    if (!state_is_usable(sources->datasets->state))
         return "the state directory is gone or read-only\n";
-    return server->stopping ? "shutting down\n" : server->listeners.count ? NULL : "starting\n";
+    return connections->is_shut_down       ? "shutting down\n"
+           : connections->listeners->count ? NULL
+                                           : "starting\n";
 }
 
 static enum MHD_Result respond_with_metrics(struct http *http, struct MHD_Connection *client)
@@ -82,8 +82,8 @@ static enum MHD_Result respond_with_metrics(struct http *http, struct MHD_Connec
     if (!page)
         return MHD_NO;
     struct machine_metrics metrics;
-    machine_measure(&metrics, http->server);
-    prometheus_write(page, &metrics, !why_not_ready(http->server));
+    machine_measure(&metrics, http->sources);
+    prometheus_write(page, &metrics, !why_not_ready(http->sources));
     bool is_whole = !ferror(page);
     is_whole &= fclose(page) == 0 && text;
     enum MHD_Result result =
@@ -101,14 +101,14 @@ static enum MHD_Result answer(void *owner, struct MHD_Connection *client, const 
 {
     (void)version, (void)body, (void)body_bytes, (void)state;
     struct http *http = owner;
-    const char *wait_reason = why_not_ready(http->server);
+    const char *reason = why_not_ready(http->sources);
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return respond(http, client, MHD_HTTP_METHOD_NOT_ALLOWED, PLAIN_TEXT,
                        "This port takes GET and HEAD. gRPC is on the --listen address.\n");
     if (strcmp(path, "/metrics") == 0)
         return respond_with_metrics(http, client);
-    if (strcmp(path, "/readyz") == 0 && wait_reason)
-        return respond(http, client, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT, wait_reason);
+    if (strcmp(path, "/readyz") == 0 && reason)
+        return respond(http, client, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT, reason);
     if (strcmp(path, "/readyz") == 0 || strcmp(path, "/healthz") == 0)
         return respond(http, client, MHD_HTTP_OK, PLAIN_TEXT, "ok\n");
     return respond(http, client, MHD_HTTP_NOT_FOUND, PLAIN_TEXT,
@@ -201,14 +201,14 @@ static bool load_library(struct http *http, struct error *error)
                 "--http-listen needs the library " LIBRARY ": %s", dlerror());
 }
 
-bool http_open(struct server *server, struct error *error)
+bool http_open(const char *address, uv_loop_t *loop, const struct metrics_sources *sources,
+               struct error *error)
 {
     struct http *http = &only;
-    if (!server->settings.http_listen)
+    if (!address)
         return true;
-    http->server = server;
-    if (!load_library(http, error) ||
-        !listeners_open_plain(&http->listeners, server->settings.http_listen, &server->loop, error))
+    http->sources = sources;
+    if (!load_library(http, error) || !listeners_open_plain(&http->listeners, address, loop, error))
         return false;
     /* A client that has been dropped is counted until the library has seen that. */
     http->daemon = http->MHD_start_daemon(
@@ -219,9 +219,9 @@ bool http_open(struct server *server, struct error *error)
     if (!http->daemon)
         return FAIL(error, ERROR_EXHAUSTED, "Check the limits with ulimit -a.",
                     "Cannot start the HTTP server: %s", strerror(errno));
-    uv_poll_init(&server->loop, &http->events,
+    uv_poll_init(loop, &http->events,
                  http->MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
-    uv_timer_init(&server->loop, &http->timer);
+    uv_timer_init(loop, &http->timer);
     http->events.data = http->timer.data = http;
     uv_poll_start(&http->events, UV_READABLE, sockets_changed);
     serve_clients(http);
@@ -246,9 +246,11 @@ const char *http_address(void)
     return only.listeners.items->address;
 }
 #else
-bool http_open(struct server *server, struct error *error)
+bool http_open(const char *address, uv_loop_t *loop, const struct metrics_sources *sources,
+               struct error *error)
 {
-    return !server->settings.http_listen ||
+    (void)loop, (void)sources;
+    return !address ||
            FAIL(
                error, ERROR_PRECONDITION,
                "Build it with ./dev build, or install libmicrohttpd's headers and configure again.",

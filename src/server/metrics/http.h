@@ -4,12 +4,11 @@
 #ifndef RECURD_SERVER_METRICS_HTTP_H
 #define RECURD_SERVER_METRICS_HTTP_H
 
-#include "server/transport/listener.h"
+#include "server/metrics/machine.h"
 
-struct server;
-
-/* Does nothing without the flag. */
-bool http_open(struct server *server, struct error *error);
+/* Does nothing if `address` is NULL. */
+bool http_open(const char *address, uv_loop_t *loop, const struct metrics_sources *sources,
+               struct error *error);
 /* Before the loop is closed. The rest is freed as the loop runs. */
 void http_close(void);
 /* With the port that was chosen; "" without the flag. */

@@ -1,6 +1,6 @@
 #include "server/metrics/machine.h"
 
-#include "server/server.h"
+#include "server/transport/call_admission.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -66,36 +66,35 @@ static Recurd__V1__Count **fill_counter(struct count_message *counter, const cha
     return counter->pointers;
 }
 
-static void count_queues(Recurd__V1__HostMetrics *host, const struct server *server)
+static void count_queues(Recurd__V1__HostMetrics *host, const struct metrics_sources *sources)
 {
-    for (const struct connection *at = server->connections.first; at; at = at->next) {
+    const struct connections *connections = sources->calls->connections;
+    for (const struct connection *at = connections->first; at; at = at->next) {
         bool is_served = at->is_admitted && at->limits.share != SHARE_OVERFLOW;
         host->connections += is_served;
         host->waiting_connections += at->has_sent && !is_served;
     }
-    host->max_connections = connection_capacity(server);
-    for (const struct call *call = server->calls; call; call = call->next) {
-        host->waiting_calls += call->is_waiting && !call->finished && !call->method->is_reserved;
-        host->waiting_streams += call->relay.waits && call->worker_request.lease;
-    }
-    for (size_t region = 0; region < MAX_STREAMS; region++)
-        host->streams += server->region_taken[region];
-    host->workspaces = (uint32_t)server->lease_count;
-    host->running_jobs = server->jobs.running;
-    host->queued_jobs = server->jobs.count - server->jobs.running;
+    host->max_connections = connection_capacity(sources->budget, connections->listeners->tls);
+    host->waiting_calls = admission_count_waiting(sources->calls);
+    for (const struct call *call = sources->calls->first; call; call = call->next)
+        host->waiting_streams += call->waits_for_memory;
+    host->streams = sources->streams->count;
+    host->workspaces = (uint32_t)sources->devices->context.leases->count;
+    host->running_jobs = sources->jobs->running;
+    host->queued_jobs = sources->jobs->count - sources->jobs->running;
 }
 
-static void measure_host(struct machine_metrics *metrics, const struct server *server)
+static void measure_host(struct machine_metrics *metrics, const struct metrics_sources *sources)
 {
     Recurd__V1__HostMetrics *host = &metrics->host;
-    const struct counters *counters = &server->counters;
+    const struct counters *counters = sources->counters;
     recurd__v1__host_metrics__init(host);
     host->started_at = counters->started_at;
-    host->memory = memory_message_fill(&metrics->memory, server->ledger.host_limit,
-                                       server->ledger.total.host_bytes);
-    host->is_memory_short = server->budget.shortage.code != ERROR_NONE;
+    host->memory = memory_message_fill(&metrics->memory, sources->budget->ledger.host_limit,
+                                       sources->budget->ledger.total.host_bytes);
+    host->is_memory_short = budget_is_short(sources->budget);
     host->server = measure_process(&metrics->process, getpid());
-    count_queues(host, server);
+    count_queues(host, sources);
     host->n_calls = CODE_COUNT;
     host->calls = fill_counter(&metrics->calls, code_names, counters->calls, CODE_COUNT);
     host->n_refusals = REFUSAL_COUNT;
@@ -104,10 +103,10 @@ static void measure_host(struct machine_metrics *metrics, const struct server *s
     host->n_ended_jobs = ENDING_COUNT;
     host->ended_jobs =
         fill_counter(&metrics->ended_jobs, ending_names, counters->ended_jobs, ENDING_COUNT);
-    host->dataset_bytes = server->datasets.bytes;
-    host->dataset_quota_bytes = server->datasets.quota_bytes;
+    host->dataset_bytes = sources->datasets->bytes;
+    host->dataset_quota_bytes = sources->datasets->quota_bytes;
     struct statvfs disk;
-    if (statvfs(server->state.directory, &disk) == 0) {
+    if (statvfs(sources->datasets->state->directory, &disk) == 0) {
         host->disk_free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
         host->disk_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
     }
@@ -146,13 +145,13 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     return device;
 }
 
-void machine_measure(struct machine_metrics *metrics, struct server *server)
+void machine_measure(struct machine_metrics *metrics, const struct metrics_sources *sources)
 {
     /* While nobody is connected, nothing else looks. */
-    if (!server->stopping && !uv_is_active((uv_handle_t *)&server->watch))
-        budget_watch(server);
-    measure_host(metrics, server);
-    metrics->device_count = server->device_count;
-    for (size_t i = 0; i < server->device_count; i++)
-        metrics->devices[i] = measure_device(&metrics->parts[i], &server->devices[i]);
+    if (!sources->calls->connections->first && !devices_have_workers(sources->devices))
+        budget_watch(sources->budget);
+    measure_host(metrics, sources);
+    metrics->device_count = sources->devices->count;
+    for (size_t i = 0; i < sources->devices->count; i++)
+        metrics->devices[i] = measure_device(&metrics->parts[i], &sources->devices->items[i]);
 }

@@ -1,12 +1,23 @@
-/* The figures of the host and its devices, which GetMetrics and /metrics both report. */
+/* The metrics of the host and its devices, which GetMetrics and /metrics both report. */
 #ifndef RECURD_SERVER_METRICS_MACHINE_H
 #define RECURD_SERVER_METRICS_MACHINE_H
 
-#include "server/system/counters.h"
+#include "server/jobs/queue.h"
+#include "server/transport/call.h"
+#include "server/workers/stream_slots.h"
 
 #include "recurd/v1/metrics.pb-c.h"
 
-struct server;
+/* The parts of the server that are measured. */
+struct metrics_sources {
+    struct host_budget *budget;
+    const struct counters *counters;
+    const struct datasets *datasets;
+    const struct calls *calls;
+    const struct stream_slots *streams;
+    struct devices *devices;
+    const struct job_queue *jobs;
+};
 
 struct count_message {
     Recurd__V1__Count lines[CODE_COUNT], *pointers[CODE_COUNT];
@@ -20,7 +31,7 @@ struct device_metrics {
     Recurd__V1__CardLoad card;
 };
 
-/* Points into itself and into the server. */
+/* Points into itself and into the sources. */
 struct machine_metrics {
     Recurd__V1__HostMetrics host;
     size_t device_count;
@@ -32,6 +43,6 @@ struct machine_metrics {
     struct device_metrics parts[MAX_GPUS];
 };
 
-void machine_measure(struct machine_metrics *metrics, struct server *server);
+void machine_measure(struct machine_metrics *metrics, const struct metrics_sources *sources);
 
 #endif

@@ -1,4 +1,4 @@
-/* The machine's figures in Prometheus's text format. Labels come from fixed lists and the devices'
+/* The machine's metrics in Prometheus's text format. Labels come from fixed lists and the devices'
  * names, so nothing of a user's is in it, and its size has a bound. */
 #ifndef RECURD_SERVER_METRICS_PROMETHEUS_H
 #define RECURD_SERVER_METRICS_PROMETHEUS_H

@@ -1,39 +1,10 @@
 #include "server/metrics/runs.h"
 
-#include "server/server.h"
-
 #include <math.h>
-#include <stdlib.h>
-
-/* In this time, what went before fades to 1/e. The longer one spans validation too. */
-#define RECENT_SECONDS 10.0
-#define LASTING_SECONDS 300.0
-
-void run_take_stats(struct supervisor *supervisor, struct workspace_id id,
-                    const struct training_stats *stats)
-{
-    const struct effort *effort = &stats->effort;
-    effort_add(&supervisor->effort, 1, effort);
-    struct lease *lease = lease_find(supervisor->server, id);
-    if (lease && !lease->run)
-        lease->run = calloc(1, sizeof *lease->run);
-    struct run *run = lease ? lease->run : NULL;
-    if (!run)
-        return;
-    effort_add(&run->total, 1, effort);
-    effort_add(&run->recent, exp(-effort_seconds(effort) / RECENT_SECONDS), effort);
-    effort_add(&run->lasting, exp(-effort_seconds(effort) / LASTING_SECONDS), effort);
-    run->reading = stats->reading;
-    text_copy(run->notice, sizeof run->notice, stats->notice);
-    run->version++;
-    if (effort->steps > 0)
-        run->stepped_at = uv_now(&supervisor->server->loop);
-}
 
 /* `run` is NULL for one that is not in memory. */
-static Recurd__V1__RunMetrics *describe(struct run_message *message, const struct server *server,
-                                        struct run *run, struct effort total,
-                                        struct reading reading)
+static Recurd__V1__RunMetrics *describe(struct run_message *message, uint64_t now, struct run *run,
+                                        struct effort total, struct reading reading)
 {
     Recurd__V1__RunMetrics *metrics = &message->run;
     recurd__v1__run_metrics__init(metrics);
@@ -52,7 +23,7 @@ static Recurd__V1__RunMetrics *describe(struct run_message *message, const struc
         return metrics;
     metrics->steps_per_second = run->recent.steps / seconds;
     metrics->samples_per_second = run->recent.samples / seconds;
-    metrics->seconds_since_step = (double)(uv_now(&server->loop) - run->stepped_at) / 1000;
+    metrics->seconds_since_step = (double)(now - run->stepped_at) / 1000;
     message->recent = encode_time_spent(&run->recent);
     metrics->recent = &message->recent;
     return metrics;
@@ -68,30 +39,30 @@ static double seconds_left(const Recurd__V1__Job *job, const struct run *run)
     return GREATER(steps, 0) * effort_seconds(&run->lasting) / run->lasting.steps;
 }
 
-Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct server *server,
+Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct job_queue *queue,
                                          struct job_record *record)
 {
-    const struct job *live = queue_find(server, record->number);
+    const struct job *live = queue_find(queue, record->number);
     const struct job_progress *progress = live ? &live->progress : &record->saved;
-    struct run *run = live && live->worker_request.lease ? live->worker_request.lease->run : NULL;
+    struct run *run = live && live->request.lease ? live->request.lease->run : NULL;
     struct effort total = progress->effort;
     total.steps = (double)progress->step;
     Recurd__V1__RunMetrics *metrics =
-        describe(message, server, run, total,
+        describe(message, uv_now(queue->loop), run, total,
                  progress->reading.step ? progress->reading : reading_of_nothing());
-    metrics->job = job_describe(&message->job, server, record);
+    metrics->job = job_describe(&message->job, queue, record);
     metrics->owner = metrics->job->owner;
     metrics->device = metrics->job->device;
     metrics->seconds_left = seconds_left(metrics->job, run);
     return metrics;
 }
 
-Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, struct server *server,
-                                               char *id, struct user *owner, struct lease *lease)
+Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, uint64_t now, char *id,
+                                               struct user *owner, struct lease *lease)
 {
     struct run *run = lease ? lease->run : NULL;
     Recurd__V1__RunMetrics *metrics =
-        describe(message, server, run, run ? run->total : (struct effort){0},
+        describe(message, now, run, run ? run->total : (struct effort){0},
                  run ? run->reading : reading_of_nothing());
     metrics->workspace_id = id;
     metrics->owner = owner->name;

@@ -1,18 +1,8 @@
-/* The figures of a job, or of a workspace that is trained over streams. */
+/* The metrics of a job, or of a workspace that is trained over streams. */
 #ifndef RECURD_SERVER_METRICS_RUNS_H
 #define RECURD_SERVER_METRICS_RUNS_H
 
-#include "server/jobs/queue.h"
-
-/* A lease has one from its worker's first report. */
-struct run {
-    struct effort total;
-    struct effort recent, lasting; /* each fades: one gives the rates, the other the time left */
-    struct reading reading;
-    char notice[NOTICE_BYTES];
-    uint64_t version;
-    uint64_t stepped_at; /* the loop's milliseconds */
-};
+#include "server/jobs/description.h"
 
 /* Points into itself, and into the record or the lease. */
 struct run_message {
@@ -22,14 +12,11 @@ struct run_message {
     Recurd__V1__TimeSpent spent, recent;
 };
 
-void run_take_stats(struct supervisor *supervisor, struct workspace_id id,
-                    const struct training_stats *stats);
-
 /* For a live job only the record's number is read. */
-Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct server *server,
+Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct job_queue *queue,
                                          struct job_record *record);
-/* `lease` is NULL for one that is parked. */
-Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, struct server *server,
-                                               char *id, struct user *owner, struct lease *lease);
+/* `lease` is NULL for one that is parked. `now` is the loop's milliseconds. */
+Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, uint64_t now, char *id,
+                                               struct user *owner, struct lease *lease);
 
 #endif

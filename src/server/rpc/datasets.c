@@ -1,6 +1,6 @@
 /* ListDatasets, RenewDatasets and DeleteDataset. */
 #include "base/directories.h"
-#include "server/server.h"
+#include "server/rpc/methods.h"
 #include "server/storage/dataset_leases.h"
 
 #include <errno.h>
@@ -51,7 +51,8 @@ static void respond_with_page(struct call *call, struct listing *listing, uint64
         Recurd__V1__Dataset *message = pointers[response.n_datasets++] = &messages[next - first];
         recurd__v1__dataset__init(message);
         message->id = entry->name.text + OWNER_DIGITS + 1;
-        message->owner = caller_find_owner(call->server, &call->caller, entry->name.text)->name;
+        message->owner =
+            caller_find_owner(&call->caller, &call->server->users, entry->name.text)->name;
         message->size_bytes = entry->bytes;
         message->used_at = entry->used_at;
         message->is_partial = entry->is_partial;
@@ -102,7 +103,8 @@ static bool delete_dataset(struct call *call, const void *message, struct error 
     const Recurd__V1__DeleteDatasetRequest *request = message;
     const char *id = request->dataset_id;
     struct datasets *datasets = &call->server->datasets;
-    struct user *owner = caller_choose_user(call, request->owner, error);
+    struct user *owner =
+        caller_choose_user(&call->caller, &call->server->users, request->owner, error);
     struct dataset_name name;
     if (!owner || !dataset_name_check(&name, owner->number, id, error))
         return false;
@@ -110,7 +112,7 @@ static bool delete_dataset(struct call *call, const void *message, struct error 
         return FAIL(error, ERROR_PRECONDITION, "Cancel the job, or let it finish.",
                     "A job needs the data set %s", id);
     struct dataset_deletion deletion = datasets_delete(datasets, name.text);
-    tmpfs_recount(call->server);
+    tmpfs_recount(&call->server->tmpfs);
     if (deletion.found == 0)
         return FAIL(error, ERROR_NOT_FOUND, "It was deleted, or gave way to a newer one.",
                     "The daemon has no data set %s", id);

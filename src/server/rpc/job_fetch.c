@@ -18,6 +18,9 @@
 
 struct fetch {
     uv_work_t work;
+    int64_t number;
+    uint64_t run, saves;      /* of a running job, when it was asked to save */
+    bool has_begun;           /* to copy */
     struct job_record record; /* as it was when the copy was made */
     struct workspace_id id;
     struct snapshot_path path; /* of the copy */
@@ -48,7 +51,7 @@ static bool has_its_checksum(int file)
 /* On the thread pool. */
 static void check_copy(uv_work_t *work)
 {
-    struct fetch *fetch = ((struct call *)work->data)->fetch;
+    struct fetch *fetch = ((struct call *)work->data)->state;
     int file = open(fetch->path.text, O_RDONLY | O_CLOEXEC);
     fetch->failure = file < 0 ? errno : has_its_checksum(file) ? 0 : EBADMSG;
     if (file >= 0)
@@ -71,7 +74,7 @@ static void describe_damage(const struct fetch *fetch, char text[JOB_TEXT_BYTES]
 /* If the database cannot be written, the response still says it. */
 static void note_warning(struct server *server, const struct job_record *record, const char *text)
 {
-    struct job *live = queue_find(server, record->number);
+    struct job *live = queue_find(&server->jobs, record->number);
     struct error ignored;
     if (live)
         text_copy(live->record.warning, sizeof live->record.warning, text);
@@ -84,13 +87,14 @@ static void note_warning(struct server *server, const struct job_record *record,
 static void describe_copy(struct call *call, Recurd__V1__FetchJobModelResponse *response,
                           char text[JOB_TEXT_BYTES])
 {
-    const struct job_record *record = &call->fetch->record;
-    const struct job *live = queue_find(call->server, record->number);
+    struct fetch *fetch = call->state;
+    const struct job_record *record = &fetch->record;
+    const struct job *live = queue_find(&call->server->jobs, record->number);
     Recurd__V1__Job *job = response->job;
     job->durable_step = record->saved.step;
     job->best_epoch = record->saved.best_epoch;
-    if (call->fetch->is_earlier) {
-        describe_damage(call->fetch, text);
+    if (fetch->is_earlier) {
+        describe_damage(fetch, text);
         note_warning(call->server, record, text);
         job->warning = text;
         job->durable_step = (uint64_t)GREATER(record->earlier_step, 0);
@@ -109,12 +113,12 @@ static void describe_copy(struct call *call, Recurd__V1__FetchJobModelResponse *
 static bool hand_out(struct call *call, struct error *error)
 {
     struct server *server = call->server;
-    struct fetch *fetch = call->fetch;
+    struct fetch *fetch = call->state;
     struct job_message described;
     char text[JOB_TEXT_BYTES];
     Recurd__V1__FetchJobModelResponse response = RECURD__V1__FETCH_JOB_MODEL_RESPONSE__INIT;
     response.workspace_id = fetch->id.text;
-    response.job = job_describe(&described, server, &fetch->record);
+    response.job = job_describe(&described, &server->jobs, &fetch->record);
     describe_copy(call, &response, text);
     struct query query =
         database_query(&server->database, "SELECT description FROM job_plans WHERE job = ?",
@@ -135,7 +139,7 @@ static void copy_checked(uv_work_t *work, int status);
 static bool copy_checkpoint(struct call *call)
 {
     struct server *server = call->server;
-    struct fetch *fetch = call->fetch;
+    struct fetch *fetch = call->state;
     struct snapshot_path from = checkpoint_path(&server->settings.worker, fetch->record.id,
                                                 fetch->record.checkpoint - fetch->is_earlier);
     if (link(from.text, fetch->path.text) != 0) {
@@ -143,8 +147,8 @@ static bool copy_checkpoint(struct call *call)
         return false;
     }
     state_touch(&server->state, fetch->id);
-    tmpfs_recount(server);
-    call->references++;
+    tmpfs_recount(&server->tmpfs);
+    call_retain(call);
     fetch->work.data = call;
     uv_queue_work(&server->loop, &fetch->work, check_copy, copy_checked);
     return true;
@@ -153,7 +157,7 @@ static bool copy_checkpoint(struct call *call)
 /* Checkpoint 0 has none of the job's training, so it cannot stand in for a later one. */
 static bool try_earlier(struct call *call, struct error *error)
 {
-    struct fetch *fetch = call->fetch;
+    struct fetch *fetch = call->state;
     unlink(fetch->path.text);
     if (fetch->failure != EBADMSG && fetch->failure != ENOENT)
         return FAIL(error, ERROR_INTERNAL,
@@ -171,52 +175,58 @@ static void copy_checked(uv_work_t *work, int status)
 {
     (void)status;
     struct call *call = work->data;
+    struct fetch *fetch = call->state;
     struct error error;
-    if (!call->finished &&
-        !(call->fetch->failure ? try_earlier(call, &error) : hand_out(call, &error)))
+    if (!call->finished && !(fetch->failure ? try_earlier(call, &error) : hand_out(call, &error)))
         call_finish(call, &error);
     call_release(call);
 }
 
-bool fetch_poll(struct call *call, struct error *error)
+static bool fetch_poll(struct call *call, struct error *error)
 {
+    struct fetch *fetch = call->state;
     struct server *server = call->server;
-    const struct job *live = queue_find(server, call->job.number);
-    if (call->fetch ||
-        (live && live->worker_request.lease && live->worker_request.call == call->job.run &&
-         live->saves == call->job.seen))
+    const struct job *live = queue_find(&server->jobs, fetch->number);
+    if (fetch->has_begun || (live && live->request.lease && live->request.call == fetch->run &&
+                             live->saves == fetch->saves))
         return true;
-    struct fetch *fetch = call->fetch = calloc(1, sizeof *fetch);
-    if (!fetch)
-        return FAIL_OUT_OF_MEMORY(error);
-    if (!record_read(server, call->job.number, &fetch->record, error) ||
+    fetch->has_begun = true;
+    if (!record_read(&server->records, fetch->number, &fetch->record, error) ||
         !workspace_id_draw(&fetch->id, call->caller.user, error))
         return false;
     fetch->path = snapshot_path(&server->settings.worker, fetch->id);
     return copy_checkpoint(call) || try_earlier(call, error);
 }
 
-bool fetch_start(struct call *call, const void *message, struct error *error)
+static bool fetch_start(struct call *call, const void *message, struct error *error)
 {
+    struct fetch *fetch = call->state;
     struct job_record record;
     if (!job_find_named(call, ((const Recurd__V1__FetchJobModelRequest *)message)->job, &record,
                         error))
         return false;
-    struct job *live = queue_find(call->server, record.number);
-    if (live && live->worker_request.lease) {
-        call->job.run = live->worker_request.call;
-        call->job.seen = live->saves;
-        supervisor_tell(&live->worker_request, (struct packet){.kind = PACKET_SAVE_JOB});
+    fetch->number = record.number;
+    struct job *live = queue_find(&call->server->jobs, record.number);
+    if (live && live->request.lease) {
+        fetch->run = live->request.call;
+        fetch->saves = live->saves;
+        supervisor_tell(&live->request, (struct packet){.kind = PACKET_SAVE_JOB});
     }
     call->is_working = true;
     return fetch_poll(call, error);
 }
 
-void fetch_destroy(struct call *call)
+static void fetch_destroy(struct call *call)
 {
-    if (call->fetch && !call->fetch->is_handed_out) {
-        unlink(call->fetch->path.text);
-        tmpfs_recount(call->server);
+    struct fetch *fetch = call->state;
+    if (fetch->has_begun && !fetch->is_handed_out) {
+        unlink(fetch->path.text);
+        tmpfs_recount(&call->server->tmpfs);
     }
-    free(call->fetch);
 }
+
+const struct method fetch_methods[] = {
+    {RECURD_METHOD("FetchJobModel"), REQUEST_TYPE(fetch_job_model), fetch_start,
+     .state_bytes = sizeof(struct fetch), .poll = fetch_poll, .destroy = fetch_destroy},
+    {0},
+};

@@ -1,6 +1,9 @@
 /* SubmitJob. The workspace's worker writes the first checkpoint, and then the record is stored; a
  * crash between the two leaves only a file, which the next start sweeps away. */
-#include "server/server.h"
+#include "server/jobs/description.h"
+#include "server/rpc/worker_calls.h"
+#include "server/workers/placement.h"
+#include "server/workers/quotas.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,9 +20,10 @@
 #define CHECKPOINTS_TO_COME 2
 
 struct submission {
+    struct worker_request request;
     struct workspace_id id;
+    uint8_t *packed; /* the client's request, until the worker has answered */
     size_t bytes;
-    uint8_t packed[];
 };
 
 static bool check_traits(const Recurd__V1__SubmitJobRequest *request, struct error *error)
@@ -59,7 +63,7 @@ static void respond(struct call *call, struct job_record *record, bool attached)
 {
     struct job_message message;
     Recurd__V1__SubmitJobResponse response = RECURD__V1__SUBMIT_JOB_RESPONSE__INIT;
-    response.job = job_describe(&message, call->server, record);
+    response.job = job_describe(&message, &call->server->jobs, record);
     response.attached = attached;
     call_respond(call, &response);
 }
@@ -69,10 +73,10 @@ static bool attach_or_go_on(struct call *call, const Recurd__V1__SubmitJobReques
                             struct error *error)
 {
     struct job_record record;
-    if (!record_find(call->server, call->caller.user, request->name, &record, error))
+    if (!record_find(&call->server->records, call->caller.user, request->name, &record, error))
         return error->code == ERROR_NOT_FOUND;
     char differences[320];
-    if (!record_compare_traits(call->server, record.number, request, differences,
+    if (!record_compare_traits(&call->server->records, record.number, request, differences,
                                sizeof differences, error))
         return false;
     if (*differences || strcmp(record.fingerprint, request->fingerprint) != 0)
@@ -100,7 +104,7 @@ static bool check_counts(struct server *server, const struct user *user, struct 
     if (all >= MAX_JOBS)
         return FAIL(error, ERROR_EXHAUSTED, "Delete some.",
                     "\"%s\" has %d jobs, which is the limit", user->name, MAX_JOBS);
-    return queue_has_room(server, error);
+    return queue_has_room(&server->jobs, error);
 }
 
 static bool check_datasets(struct call *call, const Recurd__V1__JobPlan *plan, struct error *error)
@@ -123,9 +127,10 @@ static bool check_datasets(struct call *call, const Recurd__V1__JobPlan *plan, s
 static bool enter_job(struct call *call, const Recurd__V1__SubmitJobRequest *request,
                       struct error *error)
 {
+    struct submission *submission = call->state;
     struct server *server = call->server;
     double now = wall_clock_seconds();
-    struct job_record record = {.id = call->submission->id,
+    struct job_record record = {.id = submission->id,
                                 .owner = call->caller.user,
                                 .epochs = request->plan->epochs,
                                 .epoch_steps = pass_steps(request->plan->training, 0),
@@ -138,12 +143,12 @@ static bool enter_job(struct call *call, const Recurd__V1__SubmitJobRequest *req
     struct stat first = {0};
     stat(checkpoint_path(&server->settings.worker, record.id, 0).text, &first);
     if (!check_counts(server, record.owner, error) || !check_datasets(call, request->plan, error) ||
-        !record_insert(server, &record, request, error))
+        !record_insert(&server->records, &record, request, error))
         return false;
-    if (!quotas_admit_disk(server, record.owner, CHECKPOINTS_TO_COME * (uint64_t)first.st_size,
-                           "The job", error) ||
-        !queue_add(server, &record, error)) {
-        record_delete(server, &record, &(struct error){0});
+    if (!quotas_admit_disk(&server->leases, &server->datasets, record.owner,
+                           CHECKPOINTS_TO_COME * (uint64_t)first.st_size, "The job", error) ||
+        !queue_add(&server->jobs, &record, error)) {
+        record_delete(&server->records, &record, &(struct error){0});
         return false;
     }
     job_log(&record, "A job was submitted.");
@@ -156,7 +161,7 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
 {
     (void)response, (void)bytes;
     struct call *call = owner;
-    const struct submission *submission = call->submission;
+    const struct submission *submission = call->state;
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
     struct error error = failure ? *failure : (struct error){0};
     const Recurd__V1__SubmitJobRequest *request =
@@ -171,13 +176,14 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
         state_remove_partial(first);
         call_finish(call, &error);
     }
-    tmpfs_recount(call->server);
+    tmpfs_recount(&call->server->tmpfs);
     pool_clear(&pool);
-    call_release(call);
+    worker_call_end(call);
 }
 
 static bool submit_job(struct call *call, const void *message, struct error *error)
 {
+    struct submission *submission = call->state;
     const Recurd__V1__SubmitJobRequest *request = message;
     struct server *server = call->server;
     if (!check_request(request, error) || !attach_or_go_on(call, request, error))
@@ -187,26 +193,29 @@ static bool submit_job(struct call *call, const void *message, struct error *err
     if (!check_counts(server, call->caller.user, error) ||
         !check_datasets(call, request->plan, error))
         return false;
-    struct submission *submission = call->submission =
-        malloc(sizeof *submission + server->message_bytes);
-    if (!submission)
+    submission->packed = malloc(call->calls->message_bytes);
+    if (!submission->packed)
         return FAIL_OUT_OF_MEMORY(error);
-    submission->bytes = server->message_bytes;
-    memcpy(submission->packed, server->message, submission->bytes);
+    submission->bytes = call->calls->message_bytes;
+    memcpy(submission->packed, call->calls->message, submission->bytes);
     if (!workspace_id_draw(&submission->id, call->caller.user, error))
         return false;
-    struct lease *lease = lease_take(server, &call->caller, request->workspace_id, error);
+    struct lease *lease =
+        place_named_workspace(&server->devices, &call->caller, request->workspace_id, error);
     struct packet copy = {PACKET_COPY_WORKSPACE, .payload_bytes = sizeof submission->id};
-    call->worker_request.on_end = copied;
-    return lease && call_ask_worker(call, lease, copy, &submission->id, error);
+    submission->request.on_end = copied;
+    return lease && worker_call_start(call, lease, copy, &submission->id, error);
 }
 
 static void free_submission(struct call *call)
 {
-    free(call->submission);
+    struct submission *submission = call->state;
+    free(submission->packed);
 }
 
 const struct method submit_methods[] = {
-    {RECURD_METHOD("SubmitJob"), REQUEST_TYPE(submit_job), submit_job, .destroy = free_submission},
+    {RECURD_METHOD("SubmitJob"), REQUEST_TYPE(submit_job), submit_job,
+     .state_bytes = sizeof(struct submission), .cancelled = worker_call_cancelled,
+     .destroy = free_submission},
     {0},
 };

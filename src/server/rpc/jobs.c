@@ -5,18 +5,23 @@
 
 #define ACTION(name) RECURD__V1__JOB_ACTION__JOB_ACTION_##name
 
+struct control {
+    int64_t number;
+    bool deletes;
+};
+
 bool job_find_named(struct call *call, const Recurd__V1__JobName *name, struct job_record *record,
                     struct error *error)
 {
     if (!name)
         return FAIL(error, ERROR_INVALID, "Set job.name.", "The call names no job");
-    const struct user *owner = caller_choose_user(call, name->owner, error);
-    if (!owner || !record_find(call->server, owner, name->name, record, error))
+    const struct user *owner =
+        caller_choose_user(&call->caller, &call->server->users, name->owner, error);
+    if (!owner || !record_find(&call->server->records, owner, name->name, record, error))
         return false;
-    const struct job *live = queue_find(call->server, record->number);
+    const struct job *live = queue_find(&call->server->jobs, record->number);
     if (live)
         *record = live->record;
-    call->job.number = record->number;
     return true;
 }
 
@@ -35,37 +40,39 @@ static bool list_jobs(struct call *call, const void *message, struct error *erro
                    SQL_INTEGER(JOB(QUEUED)), SQL_INTEGER(JOB(PAUSED))));
     Recurd__V1__ListJobsResponse part = RECURD__V1__LIST_JOBS_RESPONSE__INIT;
     size_t bytes = 0;
-    for (struct job_record record; !part.next_page && record_next(server, &query, &record);) {
+    for (struct job_record record;
+         !part.next_page && record_next(&server->records, &query, &record);) {
         struct job_message described;
-        Recurd__V1__Job *job = job_describe(&described, server, &record);
+        Recurd__V1__Job *job = job_describe(&described, &server->jobs, &record);
         part.n_jobs = bytes < JOB_PAGE_BYTES;
         part.jobs = &job;
         part.next_page = part.n_jobs ? 0 : (uint64_t)record.number;
-        bytes += recurd__v1__list_jobs_response__pack(&part, server->message + bytes);
+        bytes += recurd__v1__list_jobs_response__pack(&part, call->calls->message + bytes);
     }
     if (!query_end(&query, error))
         return false;
-    call_send(call, server->message, bytes);
+    call_send(call, call->calls->message, bytes);
     call_finish(call, NULL);
     return true;
 }
 
 static bool conclude_control(struct call *call, struct error *error)
 {
+    struct control *control = call->state;
     struct server *server = call->server;
-    const struct job *live = queue_find(server, call->job.number);
+    const struct job *live = queue_find(&server->jobs, control->number);
     struct job_record record;
-    if (live && live->worker_request.lease && live->record.state != JOB(QUEUED))
+    if (live && live->request.lease && live->record.state != JOB(QUEUED))
         return true;
-    if (live && call->job.deletes)
+    if (live && control->deletes)
         return FAIL(error, ERROR_ABORTED, "Try again.", "The job did not leave the queue: %.400s",
                     *live->wait_reason ? live->wait_reason : "it was resumed");
-    if (!record_read(server, call->job.number, &record, error) ||
-        (call->job.deletes && !job_delete(server, &record, error)))
+    if (!record_read(&server->records, control->number, &record, error) ||
+        (control->deletes && !job_delete(&server->jobs, &record, error)))
         return false;
     struct job_message described;
     Recurd__V1__ControlJobResponse response = RECURD__V1__CONTROL_JOB_RESPONSE__INIT;
-    response.job = job_describe(&described, server, &record);
+    response.job = job_describe(&described, &server->jobs, &record);
     call_respond(call, &response);
     return true;
 }
@@ -94,6 +101,7 @@ static bool choose_state(const struct job_record *record, Recurd__V1__JobAction 
 
 static bool control_job(struct call *call, const void *message, struct error *error)
 {
+    struct control *control = call->state;
     static const char *const verbs[] = {[ACTION(PAUSE)] = "pause",
                                         [ACTION(RESUME)] = "resume",
                                         [ACTION(CANCEL)] = "cancel",
@@ -103,11 +111,12 @@ static bool control_job(struct call *call, const void *message, struct error *er
     Recurd__V1__JobState state;
     if (!job_find_named(call, request->job, &record, error) ||
         !choose_state(&record, request->action, &state, error) ||
-        (state != record.state && !job_change_state(call->server, &record, state, error)))
+        (state != record.state && !job_change_state(&call->server->jobs, &record, state, error)))
         return false;
     log_event(LOG_INFO, "A job was given an order.", "user", record.owner->name, "job", record.name,
               "order", verbs[request->action], "by", call->caller.user->name, NULL);
-    call->job.deletes = request->action == ACTION(DELETE);
+    control->number = record.number;
+    control->deletes = request->action == ACTION(DELETE);
     call->is_working = true;
     return conclude_control(call, error);
 }
@@ -115,8 +124,6 @@ static bool control_job(struct call *call, const void *message, struct error *er
 const struct method job_methods[] = {
     {RECURD_METHOD("ListJobs"), REQUEST_TYPE(list_jobs), list_jobs, .is_reserved = true},
     {RECURD_METHOD("ControlJob"), REQUEST_TYPE(control_job), control_job, .is_reserved = true,
-     .poll = conclude_control},
-    {RECURD_METHOD("FetchJobModel"), REQUEST_TYPE(fetch_job_model), fetch_start, .poll = fetch_poll,
-     .destroy = fetch_destroy},
+     .state_bytes = sizeof(struct control), .poll = conclude_control},
     {0},
 };

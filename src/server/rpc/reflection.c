@@ -1,6 +1,6 @@
 /* gRPC's standard reflection service. It answers from the descriptors that protoc wrote for the
  * build, comments included, and keeps nothing between requests. */
-#include "server/server.h"
+#include "server/rpc/methods.h"
 
 #include "grpc/reflection/v1/reflection.pb-c.h"
 #include "recurd/store/v1/outline.pb-c.h"
@@ -198,17 +198,16 @@ static void compose(struct reflection *reflection,
     }
 }
 
-/* The request is the server's message. The next is read once this response has gone. */
+/* The request is in `calls->message`. The next is read once this response has gone. */
 static bool answer(struct call *call, const void *unused, struct error *error)
 {
     (void)unused;
-    struct server *server = call->server;
-    if (server->message_bytes > MAX_REQUEST_BYTES)
+    if (call->calls->message_bytes > MAX_REQUEST_BYTES)
         return FAIL(error, ERROR_INVALID, "Name one file or symbol.",
                     "A request for reflection has at most %s", text_bytes(MAX_REQUEST_BYTES).text);
     struct reflection reflection = {.pool.limit_bytes = UNPACKED_CALL_BYTES};
     Grpc__Reflection__V1__ServerReflectionRequest *request =
-        message_unpack(call->method->request_type, server->message, server->message_bytes,
+        message_unpack(call->method->request_type, call->calls->message, call->calls->message_bytes,
                        &reflection.pool, error);
     bool ok = request && read_descriptors(&reflection, error);
     if (ok) {
@@ -223,7 +222,7 @@ static void request_received(struct call *call, grpc_byte_buffer *message)
 {
     struct error error;
     if (message)
-        call->server->message_bytes = flatten_message(message, call->server->message);
+        call->calls->message_bytes = flatten_message(message, call->calls->message);
     if (!message || !answer(call, NULL, &error))
         call_finish(call, message ? &error : NULL);
 }
@@ -237,9 +236,8 @@ static void response_sent(struct call *call)
 /* Clients open another when they need it. */
 static bool give_way(struct call *call, struct error *error)
 {
-    const struct server *server = call->server;
-    return !server->waiting || call->outgoing ||
-           uv_now(&server->loop) - call->active_at < CONTENDED_IDLE_MILLISECONDS ||
+    return !call->calls->waiting || call->outgoing ||
+           call_now(call) - call->active_at < CONTENDED_IDLE_MILLISECONDS ||
            FAIL_FOR_NOW(error, "Make the call again.",
                         "Other calls need the room of this idle one");
 }

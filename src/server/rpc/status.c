@@ -1,5 +1,6 @@
 /* GetStatus: the devices, and where the bytes are. */
-#include "server/server.h"
+#include "server/rpc/methods.h"
+#include "server/transport/call_admission.h"
 
 #include <unistd.h>
 
@@ -10,8 +11,8 @@ static bool get_status(struct call *call, const void *request, struct error *err
     struct memory_message host_memory, memories[MAX_GPUS];
     struct device_message devices[MAX_GPUS];
     Recurd__V1__Device *pointers[MAX_GPUS];
-    for (size_t i = 0; i < server->device_count; i++) {
-        struct supervisor *supervisor = &server->devices[i];
+    for (size_t i = 0; i < server->devices.count; i++) {
+        struct supervisor *supervisor = &server->devices.items[i];
         device_message_fill(&devices[i], &supervisor->report);
         pointers[i] = &devices[i].device;
         pointers[i]->reserves_memory = supervisor->request.growth == GROWTH_RESERVE;
@@ -25,18 +26,16 @@ static bool get_status(struct call *call, const void *request, struct error *err
     Recurd__V1__GetStatusResponse response = RECURD__V1__GET_STATUS_RESPONSE__INIT;
     response.version = RECURD_VERSION;
     response.pid = (uint32_t)getpid();
-    response.host_memory = memory_message_fill(&host_memory, server->ledger.host_limit,
-                                               server->ledger.total.host_bytes);
-    response.n_devices = server->device_count;
+    response.host_memory = memory_message_fill(&host_memory, server->budget.ledger.host_limit,
+                                               server->budget.ledger.total.host_bytes);
+    response.n_devices = server->devices.count;
     response.devices = pointers;
-    response.workspaces = (uint32_t)server->lease_count;
-    for (size_t region = 0; region < MAX_STREAMS; region++)
-        response.streams += server->region_taken[region];
-    for (const struct call *waiting = server->waiting; waiting; waiting = waiting->next_waiting)
-        response.waiting_calls += !waiting->finished && !waiting->method->is_reserved;
-    response.max_connections = connection_capacity(server);
+    response.workspaces = (uint32_t)server->leases.count;
+    response.streams = server->streams.count;
+    response.waiting_calls = admission_count_waiting(&server->calls);
+    response.max_connections = connection_capacity(&server->budget, server->listeners.tls);
     response.host_limit_source = server->budget.bound.source;
-    if (server->budget.shortage.code != ERROR_NONE)
+    if (budget_is_short(&server->budget))
         response.shortage = server->budget.shortage.statement;
     response.dataset_bytes = server->datasets.bytes;
     response.dataset_quota_bytes = server->datasets.quota_bytes;

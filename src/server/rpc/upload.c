@@ -3,8 +3,10 @@
  * is verified there too if it is in doubt, and replaced if it is damaged. */
 #include "base/io.h"
 #include "base/log.h"
-#include "server/server.h"
+#include "server/rpc/methods.h"
 #include "server/storage/dataset_leases.h"
+#include "server/transport/call_admission.h"
+#include "server/workers/quotas.h"
 #include "wire/checksums.h"
 
 #include <errno.h>
@@ -126,7 +128,7 @@ static void work(uv_work_t *request)
 
 static void close_file(struct call *call)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     verification_free(upload->verification);
     upload->verification = NULL;
     if (upload->copy.descriptor >= 0)
@@ -138,7 +140,7 @@ static void close_file(struct call *call)
     close(upload->file.descriptor);
     upload->file.descriptor = -1;
     datasets_recount(&call->server->datasets);
-    tmpfs_recount(call->server);
+    tmpfs_recount(&call->server->tmpfs);
 }
 
 static void start_work(struct call *call, uv_work_cb task);
@@ -156,7 +158,7 @@ static void flush_abandoned(uv_work_t *request)
  * its lock goes before the status, since the client's next call may want the file. */
 static void give_up(struct call *call)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     if (upload->file.descriptor >= 0 && upload->synced_bytes < upload->file.stored_bytes) {
         start_work(call, flush_abandoned);
         return;
@@ -167,9 +169,10 @@ static void give_up(struct call *call)
 
 static void answer(struct call *call, uint64_t stored_bytes)
 {
+    struct upload *upload = call->state;
     Recurd__V1__UploadDatasetResponse response = RECURD__V1__UPLOAD_DATASET_RESPONSE__INIT;
     response.stored_bytes = stored_bytes;
-    if (call->upload->is_temporary)
+    if (upload->is_temporary)
         response.lease_seconds = (double)call->server->settings.lease_milliseconds / 1000;
     call_send_message(call, &response);
 }
@@ -178,9 +181,9 @@ static void work_ended(uv_work_t *request, int status)
 {
     (void)status;
     struct call *call = request->data;
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     call->is_working = false;
-    call->active_at = uv_now(&call->server->loop);
+    call->active_at = call_now(call);
     if (upload->failure.code != ERROR_NONE || call->finished) {
         give_up(call);
     } else if (upload->copy.descriptor >= 0) {
@@ -203,10 +206,11 @@ static void work_ended(uv_work_t *request, int status)
 
 static void start_work(struct call *call, uv_work_cb task)
 {
+    struct upload *upload = call->state;
     call->is_working = true;
-    call->references++;
-    call->upload->work.data = call;
-    uv_queue_work(&call->server->loop, &call->upload->work, task, work_ended);
+    call_retain(call);
+    upload->work.data = call;
+    uv_queue_work(&call->server->loop, &upload->work, task, work_ended);
 }
 
 static void answer_sent(struct call *call)
@@ -217,14 +221,14 @@ static void answer_sent(struct call *call)
 
 static bool take_piece(struct call *call, grpc_byte_buffer *message, struct error *error)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     uint64_t left = upload->size_bytes - upload->file.stored_bytes;
     if (!message)
         return FAIL(error, ERROR_INVALID, "Call again to send the rest.",
                     "The upload ended after %" PRIu64 " of %" PRIu64 " bytes",
                     upload->file.stored_bytes, upload->size_bytes);
     struct pool pool = {.limit_bytes = UNPACKED_STREAM_BYTES};
-    uint8_t *packed = call->server->message;
+    uint8_t *packed = call->calls->message;
     const Recurd__V1__UploadDatasetRequest *request = message_unpack(
         REQUEST_TYPE(upload_dataset), packed, flatten_message(message, packed), &pool, error);
     bool ok =
@@ -240,7 +244,8 @@ static bool take_piece(struct call *call, grpc_byte_buffer *message, struct erro
 
 static void piece_received(struct call *call, grpc_byte_buffer *message)
 {
-    if (take_piece(call, message, &call->upload->failure))
+    struct upload *upload = call->state;
+    if (take_piece(call, message, &upload->failure))
         start_work(call, work);
     else
         give_up(call);
@@ -248,21 +253,24 @@ static void piece_received(struct call *call, grpc_byte_buffer *message)
 
 static bool make_room(struct call *call, struct error *error)
 {
+    struct upload *upload = call->state;
     struct server *server = call->server;
     struct user *user = call->caller.user;
-    uint64_t bytes = call->upload->size_bytes;
+    uint64_t bytes = upload->size_bytes;
     /* The first worker must still be able to start. */
-    uint64_t free_memory = ledger_free_bytes(&server->ledger);
-    free_memory -= devices_have_workers(server) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
+    uint64_t free_memory = ledger_free_bytes(&server->budget.ledger);
+    free_memory -=
+        devices_have_workers(&server->devices) ? 0 : LESSER(free_memory, WORKER_ALLOWANCE_BYTES);
     free_memory -= checksums_bytes(free_memory);
-    return quotas_admit_disk(server, user, bytes, "The data set", error) &&
+    return quotas_admit_disk(&server->leases, &server->datasets, user, bytes, "The data set",
+                             error) &&
            datasets_make_room(&server->datasets, user->number, bytes, free_memory, error);
 }
 
 /* One that its user has stored never becomes temporary. */
 static bool settle_lease(struct call *call, bool is_new, struct error *error)
 {
-    const struct upload *upload = call->upload;
+    const struct upload *upload = call->state;
     const struct datasets *datasets = &call->server->datasets;
     if (!upload->is_temporary)
         return dataset_lease_remove(datasets, upload->name, error);
@@ -272,7 +280,7 @@ static bool settle_lease(struct call *call, bool is_new, struct error *error)
 
 static bool start_verification(struct call *call, uint64_t bytes, struct error *error)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     upload->verification = verification_start(call->server->settings.worker.dataset_directory,
                                               upload->name, bytes, error);
     return upload->verification != NULL;
@@ -281,18 +289,19 @@ static bool start_verification(struct call *call, uint64_t bytes, struct error *
 static bool start_receiving(struct call *call, bool replaces, struct error *error)
 {
     struct server *server = call->server;
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     bool goes_on =
         datasets_locate(&server->datasets, upload->name, upload->size_bytes, &upload->file);
     bool begun = (goes_on || make_room(call, error)) &&
                  settle_lease(call, !goes_on && !replaces, error) &&
                  datasets_begin(&server->datasets, &upload->file, error);
     upload->synced_bytes = upload->file.stored_bytes;
-    tmpfs_recount(server);
+    tmpfs_recount(&server->tmpfs);
     if (!begun)
         return false;
     if (server->state.is_in_memory &&
-        !budget_check_room(server, upload->size_bytes - upload->file.stored_bytes, error)) {
+        !budget_check_room(&server->budget, upload->size_bytes - upload->file.stored_bytes,
+                           error)) {
         unlink(upload->file.partial_path);
         return false;
     }
@@ -307,7 +316,7 @@ static bool start_receiving(struct call *call, bool replaces, struct error *erro
 
 static bool accept_copy(struct call *call, struct error *error)
 {
-    const struct upload *upload = call->upload;
+    const struct upload *upload = call->state;
     if (upload->copy.bytes != upload->size_bytes)
         return FAIL(error, ERROR_INVALID, "Give the size of the contents that have this SHA-256.",
                     "The data set has %" PRIu64 " bytes, not %" PRIu64, upload->copy.bytes,
@@ -323,7 +332,7 @@ static bool accept_copy(struct call *call, struct error *error)
 
 static bool replace_copy(struct call *call, struct error *error)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     log_event(LOG_WARNING, "A data set was damaged on the disk, and is being uploaded again.",
               "user", call->caller.user->name, "file", upload->file.path, NULL);
     struct stat status;
@@ -345,7 +354,7 @@ static void verify_copy(uv_work_t *request)
 
 static bool go_on_verifying(struct call *call, struct error *error)
 {
-    const struct upload *upload = call->upload;
+    const struct upload *upload = call->state;
     if (upload->copy.is_damaged)
         return replace_copy(call, error);
     if (hashed_bytes(upload) == upload->copy.bytes)
@@ -357,7 +366,7 @@ static bool go_on_verifying(struct call *call, struct error *error)
 /* A copy with no checksums has never been verified, or a worker has found fault with it. */
 static bool take_up_copy(struct call *call, bool verifies, struct error *error)
 {
-    struct upload *upload = call->upload;
+    struct upload *upload = call->state;
     struct stored_copy *copy = &upload->copy;
     struct stat status;
     if (fstat(copy->descriptor, &status) != 0 || flock(copy->descriptor, LOCK_SH | LOCK_NB) != 0) {
@@ -381,7 +390,9 @@ static bool take_up_copy(struct call *call, bool verifies, struct error *error)
 static bool open_upload(struct call *call, const void *message, struct error *error)
 {
     const Recurd__V1__UploadDatasetRequest *request = message;
+    struct upload *upload = call->state;
     struct dataset_name name;
+    upload->file.descriptor = upload->copy.descriptor = -1;
     if (request->data.len > 0)
         return FAIL(error, ERROR_INVALID, "Send it once the response has said where to start.",
                     "An upload's first message holds data");
@@ -390,9 +401,7 @@ static bool open_upload(struct call *call, const void *message, struct error *er
     if (request->size_bytes == 0)
         return FAIL(error, ERROR_INVALID, "Set size_bytes in the first message.",
                     "A data set cannot be empty");
-    struct upload *upload = call->upload = calloc(1, sizeof *upload);
-    if (!upload)
-        return FAIL_OUT_OF_MEMORY(error);
+    call->restarts_if_preempted = true;
     upload->name = name;
     upload->size_bytes = request->size_bytes;
     upload->is_temporary = request->is_temporary;
@@ -405,22 +414,14 @@ static bool open_upload(struct call *call, const void *message, struct error *er
 
 static void abandon_upload(struct call *call)
 {
-    if (call->upload && !call->is_working)
+    if (!call->is_working)
         give_up(call);
-}
-
-static void destroy_upload(struct call *call)
-{
-    if (!call->upload)
-        return;
-    close_file(call);
-    free(call->upload);
 }
 
 const struct method upload_methods[] = {
     {RECURD_METHOD("UploadDataset"), REQUEST_TYPE(upload_dataset), open_upload,
-     .stream_bytes = DIRTY_UNIT_BYTES, .received = piece_received, .sent = answer_sent,
-     .cancelled = abandon_upload, .server_stopping = call_end_for_shutdown,
-     .destroy = destroy_upload},
+     .stream_bytes = DIRTY_UNIT_BYTES, .state_bytes = sizeof(struct upload),
+     .received = piece_received, .sent = answer_sent, .cancelled = abandon_upload,
+     .server_stopping = call_end_for_shutdown, .destroy = close_file},
     {0},
 };

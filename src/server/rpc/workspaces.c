@@ -1,16 +1,23 @@
-/* The methods of RecurdService that take one request. Those about a workspace's contents are passed
- * to its worker as they came. */
-#include "server/server.h"
-#include "server/workers/parked_workspaces.h"
+/* The methods about a workspace that take one request. Those about its contents are passed to its
+ * worker as they came. */
+#include "server/rpc/worker_calls.h"
+#include "server/workers/placement.h"
+#include "server/workers/quotas.h"
+#include "server/workers/workspace_scan.h"
 
 #include <string.h>
+
+struct forwarded_call {
+    struct worker_request request;
+    struct workspace_id created; /* by CreateWorkspace */
+};
 
 static Recurd__V1__Workspace workspace_message(const struct call *call, char *id)
 {
     struct server *server = call->server;
     Recurd__V1__Workspace message = RECURD__V1__WORKSPACE__INIT;
     message.id = id;
-    message.owner = caller_find_owner(server, &call->caller, id)->name;
+    message.owner = caller_find_owner(&call->caller, &server->users, id)->name;
     message.lease_seconds = (double)server->settings.lease_milliseconds / 1000;
     message.retention_seconds = (double)server->settings.retention_milliseconds / 1000;
     return message;
@@ -20,14 +27,15 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
                             size_t bytes)
 {
     struct call *call = owner;
-    call->active_at = uv_now(&call->server->loop);
+    struct forwarded_call *forwarded = call->state;
+    call->active_at = call_now(call);
     if (!error && call->method->packet == PACKET_CREATE_WORKSPACE) {
-        Recurd__V1__Workspace workspace = workspace_message(call, call->created.text);
+        Recurd__V1__Workspace workspace = workspace_message(call, forwarded->created.text);
         Recurd__V1__CreateWorkspaceResponse response = RECURD__V1__CREATE_WORKSPACE_RESPONSE__INIT;
         response.workspace = &workspace;
         call_send_message(call, &response);
     } else if (!error && call->method->packet == PACKET_DIAGNOSE) {
-        uint8_t *both = call->server->message;
+        uint8_t *both = call->calls->message;
         bytes = LESSER(bytes, MAX_MESSAGE_BYTES - sizeof(struct diagnosis));
         memcpy(both, packed, bytes);
         call_send(call, both, bytes + pack_diagnosis(&call->server->diagnosis, both + bytes));
@@ -35,24 +43,25 @@ static void worker_answered(void *owner, const struct error *error, const uint8_
         call_send(call, packed, bytes);
     }
     call_finish(call, error);
-    call_release(call);
+    worker_call_end(call);
 }
 
 static bool pass_on(struct call *call, struct lease *lease, struct error *error)
 {
     struct packet packet = {call->method->packet,
-                            .payload_bytes = (uint32_t)call->server->message_bytes};
-    call->worker_request.on_end = worker_answered;
-    return lease && call_ask_worker(call, lease, packet, call->server->message, error);
+                            .payload_bytes = (uint32_t)call->calls->message_bytes};
+    ((struct forwarded_call *)call->state)->request.on_end = worker_answered;
+    return lease && worker_call_start(call, lease, packet, call->calls->message, error);
 }
 
-/* A question has a lease too, as every errand does; the worker holds nothing for it, so it ends. */
+/* A question has a lease too, as every request does; the worker holds nothing for it, so it ends.
+ */
 static bool ask_question(struct call *call, const void *request, struct error *error)
 {
     (void)request;
-    struct lease *lease = lease_create(call->server, call->caller.user, error);
-    if (lease && !call->server->devices->is_drained)
-        lease->supervisor = call->server->devices;
+    struct lease *lease = place_new_workspace(&call->server->devices, call->caller.user, error);
+    if (lease && !call->server->devices.items->is_drained)
+        lease->supervisor = call->server->devices.items;
     return pass_on(call, lease, error);
 }
 
@@ -60,11 +69,12 @@ static bool create_workspace(struct call *call, const void *request, struct erro
 {
     (void)request;
     struct user *user = call->caller.user;
-    if (!quotas_admit_disk(call->server, user, 1, "Another model", error))
+    if (!quotas_admit_disk(&call->server->leases, &call->server->datasets, user, 1, "Another model",
+                           error))
         return false;
-    struct lease *lease = lease_create(call->server, user, error);
+    struct lease *lease = place_new_workspace(&call->server->devices, user, error);
     if (lease)
-        call->created = lease->id;
+        ((struct forwarded_call *)call->state)->created = lease->id;
     return pass_on(call, lease, error);
 }
 
@@ -74,7 +84,8 @@ static bool pass_to_worker(struct call *call, const void *request, struct error 
         protobuf_c_message_descriptor_get_field_by_name(call->method->request_type, "workspace_id")
             ->offset;
     const char *id = *(char *const *)((const char *)request + offset);
-    return pass_on(call, lease_take(call->server, &call->caller, id, error), error);
+    return pass_on(call, place_named_workspace(&call->server->devices, &call->caller, id, error),
+                   error);
 }
 
 /* A parked workspace is only files, so deleting it takes no worker and no memory. */
@@ -84,13 +95,13 @@ static bool delete_workspace(struct call *call, const void *request, struct erro
     const char *text = ((const Recurd__V1__DeleteWorkspaceRequest *)request)->workspace_id;
     struct workspace_id id;
     struct lease *lease;
-    if (!lease_look_up(server, &call->caller, text, &id, &lease, error))
+    if (!lease_look_up(&server->leases, &call->caller, text, &id, &lease, error))
         return false;
     if (lease)
         return pass_on(call, lease, error);
     if (!state_delete(&server->state, id, error))
         return false;
-    tmpfs_recount(server);
+    tmpfs_recount(&server->tmpfs);
     call_respond(call, NULL);
     return true;
 }
@@ -100,7 +111,7 @@ static bool renew_lease(struct call *call, const void *request, struct error *er
     char *id = ((const Recurd__V1__RenewLeaseRequest *)request)->workspace_id;
     struct workspace_id parsed;
     struct lease *lease;
-    if (!lease_look_up(call->server, &call->caller, id, &parsed, &lease, error))
+    if (!lease_look_up(&call->server->leases, &call->caller, id, &parsed, &lease, error))
         return false;
     Recurd__V1__Workspace workspace = workspace_message(call, id);
     Recurd__V1__RenewLeaseResponse response = RECURD__V1__RENEW_LEASE_RESPONSE__INIT;
@@ -109,23 +120,60 @@ static bool renew_lease(struct call *call, const void *request, struct error *er
     return true;
 }
 
+static bool list_workspaces(struct call *call, const void *message, struct error *error)
+{
+    (void)error;
+    struct server *server = call->server;
+    struct workspace_scan scan = {&server->leases, &call->caller,
+                                  .first_key =
+                                      ((const Recurd__V1__ListWorkspacesRequest *)message)->page};
+    scan_workspaces(&scan);
+    Recurd__V1__ListedWorkspace messages[WORKSPACES_IN_A_PAGE], *pointers[WORKSPACES_IN_A_PAGE];
+    Recurd__V1__ListWorkspacesResponse response = RECURD__V1__LIST_WORKSPACES_RESPONSE__INIT;
+    response.workspaces = pointers;
+    response.n_workspaces = LESSER(scan.count, WORKSPACES_IN_A_PAGE);
+    if (scan.count > WORKSPACES_IN_A_PAGE)
+        response.next_page = workspace_page_key(scan.entries[WORKSPACES_IN_A_PAGE].id);
+    uint64_t retention = server->settings.retention_milliseconds;
+    for (size_t i = 0; i < response.n_workspaces; i++) {
+        struct workspace_entry *entry = &scan.entries[i];
+        Recurd__V1__ListedWorkspace *listed = pointers[i] = &messages[i];
+        recurd__v1__listed_workspace__init(listed);
+        listed->id = entry->id.text;
+        listed->owner = caller_find_owner(&call->caller, &server->users, entry->id.text)->name;
+        listed->is_parked = entry->is_parked;
+        listed->is_abandoned = entry->is_abandoned;
+        listed->size_bytes = entry->bytes;
+        if (retention != UINT64_MAX)
+            listed->expires_at =
+                wall_clock_seconds() - entry->idle_seconds + (double)retention / 1000;
+    }
+    call_respond(call, &response);
+    return true;
+}
+
+#define FORWARDED_AS(kind)                                                                         \
+    .packet = (kind), .state_bytes = sizeof(struct forwarded_call),                                \
+    .cancelled = worker_call_cancelled
+
 const struct method workspace_methods[] = {
     {RECURD_METHOD("CreateWorkspace"), REQUEST_TYPE(create_workspace), create_workspace,
-     .packet = PACKET_CREATE_WORKSPACE},
+     FORWARDED_AS(PACKET_CREATE_WORKSPACE)},
     {RECURD_METHOD("RenewLease"), REQUEST_TYPE(renew_lease), renew_lease, .is_reserved = true},
     {RECURD_METHOD("DeleteWorkspace"), REQUEST_TYPE(delete_workspace), delete_workspace,
-     .packet = PACKET_DELETE_WORKSPACE, .is_reserved = true},
-    {RECURD_METHOD("ListWorkspaces"), REQUEST_TYPE(list_workspaces), workspaces_list,
+     FORWARDED_AS(PACKET_DELETE_WORKSPACE), .is_reserved = true},
+    {RECURD_METHOD("ListWorkspaces"), REQUEST_TYPE(list_workspaces), list_workspaces,
      .is_reserved = true},
     {RECURD_METHOD("CreateVariables"), REQUEST_TYPE(create_variables), pass_to_worker,
-     .packet = PACKET_CREATE_VARIABLES},
+     FORWARDED_AS(PACKET_CREATE_VARIABLES)},
     {RECURD_METHOD("CreateGraph"), REQUEST_TYPE(create_graph), pass_to_worker,
-     .packet = PACKET_CREATE_GRAPH},
+     FORWARDED_AS(PACKET_CREATE_GRAPH)},
     {RECURD_METHOD("DeleteGraph"), REQUEST_TYPE(delete_graph), pass_to_worker,
-     .packet = PACKET_DELETE_GRAPH},
-    {RECURD_METHOD("Predict"), REQUEST_TYPE(predict), pass_to_worker, .packet = PACKET_PREDICT},
-    {RECURD_METHOD("Diagnose"), REQUEST_TYPE(diagnose), ask_question, .packet = PACKET_DIAGNOSE},
+     FORWARDED_AS(PACKET_DELETE_GRAPH)},
+    {RECURD_METHOD("Predict"), REQUEST_TYPE(predict), pass_to_worker, FORWARDED_AS(PACKET_PREDICT)},
+    {RECURD_METHOD("Diagnose"), REQUEST_TYPE(diagnose), ask_question,
+     FORWARDED_AS(PACKET_DIAGNOSE)},
     {RECURD_METHOD("EstimateMemory"), REQUEST_TYPE(estimate_memory), ask_question,
-     .packet = PACKET_ESTIMATE},
+     FORWARDED_AS(PACKET_ESTIMATE)},
     {0},
 };

@@ -8,8 +8,6 @@
 
 #include <sqlite3.h>
 
-#define DATABASE_NAME "recurd.db"
-
 struct database {
     sqlite3 *handle;
     struct reserve reserve;

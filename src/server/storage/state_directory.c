@@ -151,6 +151,22 @@ void state_close(struct state_directory *state)
     close(state->lock);
 }
 
+bool state_is_usable(const struct state_directory *state)
+{
+    const struct worker_settings *places = &state->settings->worker;
+    char lock[PATH_MAX], database[PATH_MAX] = "";
+    lock_path(state, lock);
+    text_append(database, sizeof database, "%s/" DATABASE_NAME, state->directory);
+    const char *parts[] = {database, places->snapshot_directory, places->dataset_directory,
+                           places->checkpoint_directory};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (access(parts[i], W_OK) != 0)
+            return false;
+    struct stat held, named;
+    return fstat(state->lock, &held) == 0 && stat(lock, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
 static struct snapshot_path loss_path(const struct state_directory *state, struct workspace_id id)
 {
     struct snapshot_path path = {""};

@@ -6,6 +6,8 @@
 
 #include <sys/stat.h>
 
+#define DATABASE_NAME "recurd.db"
+
 struct state_directory {
     const struct settings *settings;
     char directory[PATH_MAX - 128];
@@ -19,8 +21,11 @@ bool state_locate(struct state_directory *state, struct error *error);
 bool state_lock(struct state_directory *state, struct error *error);
 /* Also sets the workers' directories. */
 bool state_open(struct state_directory *state, struct settings *settings, struct error *error);
-/* A private daemon's store is removed. */
+/* A private daemon's is removed. */
 void state_close(struct state_directory *state);
+/* False if it has been removed or replaced, lacks a part, or is read-only. A full disk passes:
+ * deleting must still work there. */
+bool state_is_usable(const struct state_directory *state);
 
 /* Restarts the retention of a workspace's files. False if it has none. */
 bool state_touch(const struct state_directory *state, struct workspace_id id);

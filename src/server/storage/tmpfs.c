@@ -1,25 +1,21 @@
-#include "server/server.h"
+#include "server/storage/tmpfs.h"
+
 #include "wire/checksums.h"
 
-static bool is_in_a_worker(void *server, struct workspace_id id)
+void tmpfs_recount(const struct tmpfs *tmpfs)
 {
-    const struct lease *lease = lease_find(server, id);
-    return lease && account_host_bytes(&lease->account) > 0;
+    if (tmpfs->budget->files_are_in_memory)
+        ledger_set(
+            &tmpfs->budget->ledger, &tmpfs->budget->account, USE_FILES,
+            tmpfs->datasets->bytes + checksums_bytes(tmpfs->datasets->bytes) +
+                state_snapshot_bytes(tmpfs->datasets->state, tmpfs->is_loaded, tmpfs->owner));
 }
 
-void tmpfs_recount(struct server *server)
+struct charge tmpfs_add_snapshots(const struct tmpfs *tmpfs, struct charge charge)
 {
-    if (server->state.is_in_memory)
-        ledger_set(&server->ledger, &server->account, USE_FILES,
-                   server->datasets.bytes + checksums_bytes(server->datasets.bytes) +
-                       state_snapshot_bytes(&server->state, is_in_a_worker, server));
-}
-
-struct charge tmpfs_add_snapshots(const struct server *server, struct charge charge)
-{
-    if (server->state.is_in_memory && charge.use == USE_VARIABLES)
+    if (tmpfs->budget->files_are_in_memory && charge.use == USE_VARIABLES)
         charge.host_bytes += 2 * charge.device_bytes;
-    else if (server->state.is_in_memory && charge.use == USE_GRAPHS)
+    else if (tmpfs->budget->files_are_in_memory && charge.use == USE_GRAPHS)
         charge.host_bytes *= 2; /* a packed graph is under half of what is held for it */
     return charge;
 }

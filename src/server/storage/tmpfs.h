@@ -2,15 +2,22 @@
 #ifndef RECURD_SERVER_STORAGE_TMPFS_H
 #define RECURD_SERVER_STORAGE_TMPFS_H
 
-#include "memory/ledger.h"
+#include "server/storage/datasets.h"
+#include "server/system/budget.h"
 
-struct server;
+struct tmpfs {
+    const struct datasets *datasets;
+    struct host_budget *budget;
+    /* The snapshots of a workspace that a worker has loaded are charged to that workspace. */
+    bool (*is_loaded)(void *owner, struct workspace_id id);
+    void *owner;
+};
 
 /* Enters the data sets and the snapshots of parked workspaces as they are now. */
-void tmpfs_recount(struct server *server);
+void tmpfs_recount(const struct tmpfs *tmpfs);
 
 /* Adds to a workspace's charge the room for its snapshots: the last one, and the next while it is
  * written. So a workspace that was admitted can always be saved. */
-struct charge tmpfs_add_snapshots(const struct server *server, struct charge charge);
+struct charge tmpfs_add_snapshots(const struct tmpfs *tmpfs, struct charge charge);
 
 #endif

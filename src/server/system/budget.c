@@ -1,5 +1,9 @@
+#include "server/system/budget.h"
+
 #include "base/log.h"
-#include "server/server.h"
+#include "base/text.h"
+
+#include <uv.h>
 
 #define PROCESS_BYTES (SERVER_ALLOWANCE_BYTES + WORKER_ALLOWANCE_BYTES)
 #define MIN_TRANSPORT_BYTES (16 * MIB)
@@ -60,10 +64,10 @@ uint64_t budget_transport_bytes(const struct host_budget *budget)
     return LESSER(MIN_TRANSPORT_BYTES + beyond_least / 5, MAX_TRANSPORT_BYTES);
 }
 
-bool budget_open(struct server *server, struct error *error)
+bool budget_open(struct host_budget *budget, uint64_t asked, struct diagnosis *diagnosis,
+                 struct error *error)
 {
-    struct host_budget *budget = &server->budget;
-    if (!budget_find(budget, server->settings.host_memory, &server->diagnosis, error))
+    if (!budget_find(budget, asked, diagnosis, error))
         return false;
     uint64_t transport = budget_transport_bytes(budget), *limits = budget->share_limit;
     limits[SHARE_OVERFLOW] = LESSER(transport / 8, MAX_OVERFLOW_BYTES);
@@ -71,9 +75,9 @@ bool budget_open(struct server *server, struct error *error)
     limits[SHARE_CALLS] = transport / 16;
     limits[SHARE_STREAMS] =
         transport - limits[SHARE_OVERFLOW] - limits[SHARE_CONNECTIONS] - limits[SHARE_CALLS];
-    server->ledger.host_limit = budget->bound.bytes;
-    ledger_set(&server->ledger, &server->account, USE_PROCESSES, SERVER_ALLOWANCE_BYTES);
-    ledger_set(&server->ledger, &server->account, USE_SPARE, transport);
+    budget->ledger.host_limit = budget->bound.bytes;
+    ledger_set(&budget->ledger, &budget->account, USE_PROCESSES, SERVER_ALLOWANCE_BYTES);
+    ledger_set(&budget->ledger, &budget->account, USE_SPARE, transport);
     return true;
 }
 
@@ -84,32 +88,32 @@ static enum memory_use use_of(enum share share)
     return uses[share];
 }
 
-uint64_t share_free_bytes(const struct server *server, enum share share)
+uint64_t share_free_bytes(const struct host_budget *budget, enum share share)
 {
-    return server->budget.share_limit[share] - server->budget.share_used[share];
+    return budget->share_limit[share] - budget->share_used[share];
 }
 
-bool share_take(struct server *server, enum share share, uint64_t bytes)
+bool share_take(struct host_budget *budget, enum share share, uint64_t bytes)
 {
-    if (bytes > share_free_bytes(server, share))
+    if (bytes > share_free_bytes(budget, share))
         return false;
-    server->budget.share_used[share] += bytes;
-    ledger_move(&server->ledger, &server->account, USE_SPARE, use_of(share), bytes);
+    budget->share_used[share] += bytes;
+    ledger_move(&budget->ledger, &budget->account, USE_SPARE, use_of(share), bytes);
     return true;
 }
 
-void share_give_back(struct server *server, enum share share, uint64_t bytes)
+void share_give_back(struct host_budget *budget, enum share share, uint64_t bytes)
 {
-    server->budget.share_used[share] -= bytes;
-    ledger_move(&server->ledger, &server->account, use_of(share), USE_SPARE, bytes);
+    budget->share_used[share] -= bytes;
+    budget->has_freed |= share != SHARE_CALLS;
+    ledger_move(&budget->ledger, &budget->account, use_of(share), USE_SPARE, bytes);
 }
 
 /* A shortage ends well above where it starts, so that it does not flicker. */
-void budget_watch(struct server *server)
+void budget_watch(struct host_budget *budget)
 {
-    struct host_budget *budget = &server->budget;
     struct bound room = limits_room(&budget->limits);
-    bool was_short = budget->shortage.code != ERROR_NONE;
+    bool was_short = budget_is_short(budget);
     if (room.bytes >= (was_short ? budget->margin_bytes / 2 * 3 : budget->margin_bytes)) {
         budget->shortage.code = ERROR_NONE;
         if (was_short)
@@ -121,17 +125,14 @@ void budget_watch(struct server *server)
                        text_bytes(room.bytes).text, room.source);
     if (!was_short)
         log_error(LOG_WARNING, &budget->shortage);
-    /* In a state directory that is in memory, parking would begin by taking more. */
-    if (!server->state.is_in_memory)
-        leases_park_unused(server);
 }
 
-bool budget_check_room(struct server *server, uint64_t bytes, struct error *error)
+bool budget_check_room(const struct host_budget *budget, uint64_t bytes, struct error *error)
 {
     if (bytes < CHECKED_FROM_BYTES)
         return true;
-    struct bound room = limits_room(&server->budget.limits);
-    uint64_t available = room.bytes - LESSER(room.bytes, server->budget.margin_bytes);
+    struct bound room = limits_room(&budget->limits);
+    uint64_t available = room.bytes - LESSER(room.bytes, budget->margin_bytes);
     if (bytes <= available)
         return true;
     (void)FAIL_FOR_NOW(error, shortage_hint,
@@ -139,7 +140,7 @@ bool budget_check_room(struct server *server, uint64_t bytes, struct error *erro
                        "%s of %s to spare",
                        text_bytes(bytes).text, text_bytes(available).text, room.source);
     /* Parking would begin by taking more. */
-    error->fits_later = !server->state.is_in_memory;
+    error->fits_later = !budget->files_are_in_memory;
     error->needed_bytes = bytes;
     error->available_bytes = available;
     return false;

@@ -1,7 +1,5 @@
 #include "server/system/counters.h"
 
-#include "server/jobs/records.h"
-
 const char *const code_names[CODE_COUNT] = {
     "OK",
     "CANCELLED",
@@ -41,8 +39,9 @@ void count_call(struct counters *counters, const struct error *error)
 
 void count_job(struct counters *counters, Recurd__V1__JobState state)
 {
-    static const Recurd__V1__JobState endings[ENDING_COUNT] = {JOB(FINISHED), JOB(FAILED),
-                                                               JOB(CANCELLED)};
+    static const Recurd__V1__JobState endings[ENDING_COUNT] = {
+        RECURD__V1__JOB_STATE__JOB_STATE_FINISHED, RECURD__V1__JOB_STATE__JOB_STATE_FAILED,
+        RECURD__V1__JOB_STATE__JOB_STATE_CANCELLED};
     for (size_t i = 0; i < ENDING_COUNT; i++)
         counters->ended_jobs[i] += state == endings[i];
 }

@@ -16,7 +16,7 @@
 #include <uv.h>
 
 #define RESTARTED_ON "RECURD_RESTARTED_ON"
-#define LAST_WORDS                                                                                 \
+#define RESTART_MESSAGE                                                                            \
     "The server has run out of the memory that its budget allows, and is starting again."
 /* The limit counts a stack's whole size, and gRPC starts threads as it sees fit. */
 #define THREAD_STACK_BYTES (512 * KIB)
@@ -67,8 +67,9 @@ void restart_prepare(struct settings *settings)
 // NOLINTBEGIN(bugprone-signal-handler): it makes only system calls
 void restart_if_exhausted(void)
 {
-    const char *line = restart.logs_json ? "{\"level\":\"error\",\"message\":\"" LAST_WORDS "\"}\n"
-                                         : LAST_WORDS "\n";
+    const char *line = restart.logs_json ? "{\"level\":\"error\",\"message\":\"" RESTART_MESSAGE
+                                           "\"}\n"
+                                         : RESTART_MESSAGE "\n";
     void *probe =
         mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (probe != MAP_FAILED) {
@@ -129,7 +130,7 @@ static void start_thread_pool(void)
     uv_loop_close(&loop);
 }
 
-void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners,
+void restart_arm(uint64_t bytes, const struct settings *settings, const char *const *addresses,
                  const char *http_address)
 {
 #if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
@@ -140,8 +141,7 @@ void restart_arm(uint64_t bytes, const struct settings *settings, const struct l
         variables++;
     text_append(restart.addresses, sizeof restart.addresses, RESTARTED_ON "=%s\n", http_address);
     for (size_t i = 0; i < settings->listen.count; i++)
-        text_append(restart.addresses, sizeof restart.addresses, "%s\n",
-                    listeners->items[i].address);
+        text_append(restart.addresses, sizeof restart.addresses, "%s\n", addresses[i]);
     restart.logs_json = settings->worker.log.is_json;
     restart.arguments = joined((char *[]){"recurd", "serve"}, 2, settings->arguments,
                                (size_t)settings->argument_count);

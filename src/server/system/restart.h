@@ -4,13 +4,14 @@
 #ifndef RECURD_SERVER_SYSTEM_RESTART_H
 #define RECURD_SERVER_SYSTEM_RESTART_H
 
-#include "server/transport/listener.h"
+#include "server/config/settings.h"
 
 /* First of all. After a restart it waits for the old workers, and amends the settings. */
 void restart_prepare(struct settings *settings);
 
-/* Once serving: allows `bytes` beyond what the process has now. */
-void restart_arm(uint64_t bytes, const struct settings *settings, const struct listeners *listeners,
+/* Once serving: allows `bytes` beyond what the process has now. `addresses` has those of --listen,
+ * with the ports that were chosen. */
+void restart_arm(uint64_t bytes, const struct settings *settings, const char *const *addresses,
                  const char *http_address);
 
 /* For an allocation that cannot be done without. Returns only if memory has not run out. */

@@ -1,4 +1,6 @@
-#include "server/server.h"
+#include "server/transport/call.h"
+
+#include "server/system/shutdown.h"
 
 #include <assert.h>
 #include <grpc/byte_buffer.h>
@@ -6,27 +8,61 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct call *call_new(struct calls *calls, struct connection *connection)
+{
+    struct call *call = malloc(sizeof *call);
+    if (!call)
+        return NULL;
+    *call = (struct call){.calls = calls,
+                          .server = calls->server,
+                          .connection = connection,
+                          .trailer.value = grpc_empty_slice(),
+                          .status_text = grpc_empty_slice(),
+                          .references = 1,
+                          .next = calls->first};
+    calls->first = call;
+    connection->references++;
+    grpc_call_details_init(&call->details);
+    grpc_metadata_array_init(&call->metadata);
+    return call;
+}
+
+void call_retain(struct call *call)
+{
+    call->references++;
+}
+
+void call_give_back_room(struct call *call)
+{
+    if (call->holds_reserved)
+        call->connection->receives_reserved = false;
+    if (call->charged_bytes > 0)
+        share_give_back(call->calls->budget, call_share(call), call->charged_bytes);
+    call->holds_reserved = false;
+    call->charged_bytes = 0;
+    call->calls->on_room(call->calls);
+}
+
 void call_release(struct call *call)
 {
     if (--call->references > 0)
         return;
-    struct server *server = call->server;
-    if (call->method && call->method->destroy)
+    if (call->started && call->method->destroy)
         call->method->destroy(call);
+    free(call->state);
     if (call->handle)
         grpc_call_unref(call->handle);
     grpc_call_details_destroy(&call->details);
     grpc_metadata_array_destroy(&call->metadata);
-    /* Having finished, it is dropped from the queue. */
-    admission_leave(call);
-    struct call **link = &server->calls;
+    /* Having finished, it is also dropped from the queue. */
+    call_give_back_room(call);
+    struct call **link = &call->calls->first;
     while (*link != call)
         link = &(*link)->next;
     *link = call->next;
     struct connection *connection = call->connection;
     connection->calls -= call->has_arrived;
-    connection->active_at = uv_now(&server->loop);
-    server->has_freed |= call->method && call->method->stream_bytes;
+    connection->active_at = call_now(call);
     free(call);
     connection_note_end_of_call(connection);
     connection_release(connection);
@@ -36,7 +72,7 @@ static void start_batch(struct call *call, const grpc_op *operations, size_t cou
                         struct event *event, void (*handle)(void *call, bool ok))
 {
     *event = (struct event){.handle = handle, .owner = call};
-    call->references++;
+    call_retain(call);
     grpc_call_error result = grpc_call_start_batch(call->handle, operations, count, event, NULL);
     assert(result == GRPC_CALL_OK);
 }
@@ -56,7 +92,7 @@ static void message_sent(void *owner, bool ok)
     struct call *call = owner;
     grpc_byte_buffer_destroy(call->outgoing);
     call->outgoing = NULL;
-    call->active_at = uv_now(&call->server->loop);
+    call->active_at = call_now(call);
     if (call->method->sent)
         call->method->sent(call);
     call_release(call);
@@ -65,7 +101,7 @@ static void message_sent(void *owner, bool ok)
 static void send_slice(struct call *call, grpc_slice slice)
 {
     if (!call->finished) {
-        call->active_at = uv_now(&call->server->loop);
+        call->active_at = call_now(call);
         call->outgoing = grpc_raw_byte_buffer_create(&slice, 1);
         grpc_op send = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
         start_sending(call, send, &call->sent, message_sent);
@@ -121,8 +157,8 @@ void call_finish(struct call *call, const struct error *error)
     if (call->finished)
         return;
     call->finished = true;
-    call->active_at = uv_now(&call->server->loop);
-    count_call(&call->server->counters, error);
+    call->active_at = call_now(call);
+    count_call(call->calls->counters, error);
     if (error)
         describe_failure(call, *error);
     grpc_op status = {.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
@@ -148,14 +184,14 @@ void call_interrupt(struct call *call, const struct error *reason)
     if (call->finished)
         return;
     call_finish(call, reason);
-    if (call->method->cancelled)
+    if (call->started && call->method->cancelled)
         call->method->cancelled(call);
 }
 
 void call_end_for_shutdown(struct call *call)
 {
     struct error reason;
-    server_is_serving(call->server, &reason);
+    fail_as_shutting_down(&reason);
     call_finish(call, &reason);
 }
 
@@ -166,20 +202,10 @@ void call_poll(struct call *call)
         call_finish(call, &error);
 }
 
-void calls_poll(struct server *server)
+void calls_poll(struct calls *calls)
 {
-    for (struct call *call = server->calls; call; call = call->next)
+    for (struct call *call = calls->first; call; call = call->next)
         call_poll(call);
-}
-
-bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
-                     const void *payload, struct error *error)
-{
-    call->worker_request.owner = call;
-    if (!supervisor_ask(&call->worker_request, lease, packet, payload, error))
-        return false;
-    call->references++;
-    return true;
 }
 
 size_t flatten_message(grpc_byte_buffer *message, uint8_t *to)
@@ -202,16 +228,19 @@ static void start_method(struct call *call, grpc_byte_buffer *message)
 {
     struct error error;
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
-    uint8_t *packed = call->server->message;
-    size_t bytes = call->server->message_bytes = message ? flatten_message(message, packed) : 0;
+    uint8_t *packed = call->calls->message;
+    size_t bytes = call->calls->message_bytes = message ? flatten_message(message, packed) : 0;
     void *request = NULL;
     if (message)
         request = message_unpack(call->method->request_type, packed, bytes, &pool, &error);
     else
         error_set(&error, ERROR_INVALID, "Send one message of at most 512 KiB.",
                   "The call ended before its first message");
-    call->started = true;
-    if (!request || !call->method->start(call, request, &error))
+    size_t state_bytes = call->method->state_bytes;
+    if (request && state_bytes > 0 && !(call->state = calloc(1, state_bytes)))
+        (void)FAIL_OUT_OF_MEMORY(&error);
+    call->started = request && (call->state || state_bytes == 0);
+    if (!call->started || !call->method->start(call, request, &error))
         call_finish(call, &error);
     pool_clear(&pool);
 }
@@ -221,14 +250,14 @@ static void message_received(void *owner, bool ok)
     struct call *call = owner;
     grpc_byte_buffer *message = call->incoming;
     call->incoming = NULL;
-    call->active_at = uv_now(&call->server->loop);
+    call->active_at = call_now(call);
     if (ok && !call->finished && !call->started)
         start_method(call, message);
     else if (ok && !call->finished)
         call->method->received(call, message);
     grpc_byte_buffer_destroy(message);
     if (call->holds_reserved)
-        admission_leave(call);
+        call_give_back_room(call);
     call_release(call);
 }
 
@@ -242,78 +271,15 @@ static void call_closed(void *owner, bool ok)
 {
     (void)ok;
     struct call *call = owner;
-    call->finished = call->worker_request.is_unheard = true;
-    if (call->method && call->method->cancelled)
+    call->finished = true;
+    if (call->started && call->method->cancelled)
         call->method->cancelled(call);
     call_release(call);
 }
 
-static const struct method *find_method(grpc_slice path)
+void call_watch_for_close(struct call *call)
 {
-    static const struct method *const tables[] = {
-        workspace_methods, status_methods,  train_methods,     upload_methods, health_methods,
-        dataset_methods,   token_methods,   submit_methods,    job_methods,    watch_methods,
-        admin_methods,     metrics_methods, reflection_methods};
-    for (size_t i = 0; i < COUNT_OF(tables); i++)
-        for (const struct method *method = tables[i]; method->path; method++)
-            if (grpc_slice_str_cmp(path, method->path) == 0)
-                return method;
-    return NULL;
-}
-
-static void refuse_unknown(struct call *call)
-{
-    struct error error;
-    grpc_slice path = call->details.method;
-    error_set(&error, ERROR_UNIMPLEMENTED, "Check the name, or upgrade the daemon.",
-              "recurd " RECURD_VERSION " has no method %.*s",
-              (int)LESSER(GRPC_SLICE_LENGTH(path), 128), GRPC_SLICE_START_PTR(path));
-    call_finish(call, &error);
-}
-
-static void call_arrived(void *owner, bool ok)
-{
-    struct call *call = owner;
-    if (ok) {
-        call_accept(call->connection);
-        call->has_arrived = call->connection->has_called = true;
-        call->connection->calls++;
-        call->active_at = uv_now(&call->server->loop);
-        call->method = find_method(call->details.method);
-        grpc_op close = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
-                         .data.recv_close_on_server = {&call->was_cancelled}};
-        start_batch(call, &close, 1, &call->closed, call_closed);
-        struct error error;
-        if (!call->method)
-            refuse_unknown(call);
-        else if (!identify(call, &error))
-            call_finish(call, &error);
-        else
-            admission_enter(call);
-    }
-    call_release(call);
-}
-
-void call_accept(struct connection *connection)
-{
-    struct server *server = connection->server;
-    struct call *call = connection->is_shut_down ? NULL : malloc(sizeof *call);
-    connection->needs_accept = !call;
-    if (!call)
-        return;
-    *call = (struct call){.server = server,
-                          .connection = connection,
-                          .accepted = {.handle = call_arrived, .owner = call},
-                          .trailer.value = grpc_empty_slice(),
-                          .status_text = grpc_empty_slice(),
-                          .references = 1,
-                          .next = server->calls};
-    server->calls = call;
-    connection->references++;
-    grpc_call_details_init(&call->details);
-    grpc_metadata_array_init(&call->metadata);
-    grpc_call_error result =
-        grpc_server_request_call(connection->served, &call->handle, &call->details, &call->metadata,
-                                 server->events.queue, server->events.queue, &call->accepted);
-    assert(result == GRPC_CALL_OK);
+    grpc_op close = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->was_cancelled}};
+    start_batch(call, &close, 1, &call->closed, call_closed);
 }

@@ -1,27 +1,31 @@
-/* One gRPC call, from its arrival until gRPC and the worker have both let go of it. */
+/* One gRPC call, from its arrival until gRPC and its handler have both let go of it. Handlers
+ * receive and send through these functions; dispatch.h brings calls to them. */
 #ifndef RECURD_SERVER_TRANSPORT_CALL_H
 #define RECURD_SERVER_TRANSPORT_CALL_H
 
-#include "server/auth/identity.h"
-#include "server/transport/events.h"
-#include "server/workers/supervisor.h"
-#include "wire/messages.h"
+#include "server/auth/caller.h"
+#include "server/system/counters.h"
+#include "server/transport/connections.h"
+#include "wire/channel.h"
 
 struct call;
-struct connection;
+/* Only handed on to the handlers. */
+struct server;
 
 struct method {
     const char *path;
     const ProtobufCMessageDescriptor *request_type;
-    /* Takes the first message, which is also packed in the server's `message`; neither outlives the
+    /* Takes the first message, which is also packed in `calls->message`; neither outlives the
      * callback. Returning false ends the call with the error. */
     bool (*start)(struct call *call, const void *request, struct error *error);
+    size_t state_bytes;      /* of the call's `state` */
     enum packet_kind packet; /* for methods that share `start` */
     /* It is served from its connection's own room, so it works when all else is full. */
     bool is_reserved;
     bool is_open_to_all; /* it needs no user */
     size_t stream_bytes; /* what a stream holds beside a request and a response */
-    /* The rest are optional. A later message, or NULL after the last. */
+    /* The rest are optional, and but for `server_stopping` are called only after `start`. */
+    /* A later message, or NULL after the last. */
     void (*received)(struct call *call, grpc_byte_buffer *message);
     void (*sent)(struct call *call);
     void (*cancelled)(struct call *call);
@@ -34,34 +38,33 @@ struct method {
     bool (*poll)(struct call *call, struct error *error);
 };
 
-/* A Train call's slots, and its counts of messages. */
-struct relay {
-    struct slots slots;
-    uint64_t received, taken, replies_filled, replies_sent;
-    uint32_t reply_bytes[REPLY_SLOTS];
-    bool waits, worker_done;
-    struct error outcome;
-};
+/* All the daemon's calls, and what they share. */
+struct calls {
+    struct server *server;
+    uv_loop_t *loop;
+    struct host_budget *budget;
+    struct users *users;
+    struct counters *counters;
+    struct connections *connections;
+    const struct method *const
+        *methods; /* tables, each ending in a method with no path; then NULL */
+    /* A call has given its room back. */
+    void (*on_room)(struct calls *calls);
 
-/* What a call about a job keeps while it waits. */
-struct job_interest {
-    int64_t number;
-    uint64_t run, seen;
-    int64_t next_key; /* of its history: an epoch or a step */
-    bool follows, has_more, deletes;
-};
-
-/* What DeleteUserData has deleted so far. */
-struct purge {
-    struct user *user;
-    uint32_t jobs, workspaces, datasets, tokens;
+    struct call *first;   /* including those that are only awaited */
+    struct call *waiting; /* for admission, oldest first */
+    /* The request that is being started. Handlers also pack responses here. */
+    uint8_t message[MAX_MESSAGE_BYTES];
+    size_t message_bytes;
 };
 
 struct call {
+    struct calls *calls;
     struct server *server;
     struct connection *connection;
     const struct method *method;
     struct caller caller;
+    void *state; /* the handler's; zeroed before `start`, and freed after `destroy` */
     grpc_call *handle;
     grpc_call_details details;
     grpc_metadata_array metadata;
@@ -70,32 +73,42 @@ struct call {
     grpc_metadata trailer;
     grpc_slice status_text;
     int was_cancelled;
-    int references; /* each outstanding operation, and the errand */
+    int references; /* each outstanding operation, and any of the handler's */
     bool has_arrived, started, headers_sent, finished;
-    bool stays_open;    /* it is not stalled, however long it is silent */
-    bool is_working;    /* it awaits the daemon, not its client */
     uint64_t active_at; /* the loop's milliseconds */
-    /* The gate's. */
+    /* The handler sets these, so that admission can tell a stalled call and what to preempt. */
+    bool stays_open;            /* it is not stalled, however long it is silent */
+    bool is_working;            /* it awaits the server, not its client */
+    bool is_with_worker;        /* it has a request that a worker has not yet ended */
+    bool waits_for_memory;      /* in that worker */
+    bool restarts_if_preempted; /* its client would have to repeat much */
+    /* Admission's. */
     bool is_waiting, holds_reserved;
     uint64_t admitted_at, preempted_at; /* the loop's milliseconds, or 0 */
     uint64_t charged_bytes;
     struct call *next_waiting;
 
-    struct worker_request worker_request;
-    struct workspace_id created; /* by CreateWorkspace */
-    struct workspace_id watched; /* by WatchMetrics */
-    struct relay relay;
-    struct upload *upload;
-    struct submission *submission;
-    struct fetch *fetch;
-    struct job_interest job;
-    struct purge purge;
-    uint32_t devices; /* a bit for each that is being drained */
     struct call *next;
 };
 
-/* Waits for one more call on the connection. */
-void call_accept(struct connection *connection);
+/* Holds one reference, and has not yet arrived. NULL if there is no memory. */
+struct call *call_new(struct calls *calls, struct connection *connection);
+/* For a call that has arrived: has its handler told if the client goes. */
+void call_watch_for_close(struct call *call);
+/* Keeps it in memory until call_release, even if it ends meanwhile. */
+void call_retain(struct call *call);
+void call_release(struct call *call);
+void call_give_back_room(struct call *call);
+
+static inline enum share call_share(const struct call *call)
+{
+    return call->method->stream_bytes ? SHARE_STREAMS : SHARE_CALLS;
+}
+
+static inline uint64_t call_now(const struct call *call)
+{
+    return uv_now(call->calls->loop);
+}
 
 void call_receive(struct call *call);
 /* Only when `outgoing` is NULL. The bytes are copied. */
@@ -109,22 +122,9 @@ void call_respond(struct call *call, const void *message);
 void call_interrupt(struct call *call, const struct error *reason);
 void call_end_for_shutdown(struct call *call);
 void call_poll(struct call *call);
-void calls_poll(struct server *server);
-
-/* Gives the call's errand to the worker, and keeps the call until call_release in its `on_end`. */
-bool call_ask_worker(struct call *call, struct lease *lease, struct packet packet,
-                     const void *payload, struct error *error);
-void call_release(struct call *call);
+void calls_poll(struct calls *calls);
 
 /* Copies a message to a buffer of MAX_MESSAGE_BYTES, and returns its size. */
 size_t flatten_message(grpc_byte_buffer *message, uint8_t *to);
-
-#define RECURD_METHOD(name) "/recurd.v1.RecurdService/" name
-#define REQUEST_TYPE(name) &recurd__v1__##name##_request__descriptor
-
-/* Each table ends with a method that has no path. */
-extern const struct method workspace_methods[], status_methods[], train_methods[], upload_methods[],
-    health_methods[], dataset_methods[], token_methods[], submit_methods[], job_methods[],
-    watch_methods[], admin_methods[], metrics_methods[], reflection_methods[];
 
 #endif

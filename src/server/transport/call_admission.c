@@ -1,11 +1,16 @@
-#include "server/server.h"
+#include "server/transport/call_admission.h"
+
 #include "server/transport/fair_calls.h"
+
+#include <inttypes.h>
 
 /* Then the client is told why, and tries again. */
 #define MAX_WAIT_MILLISECONDS 5000
 /* How long a client may keep a call from moving while others wait. Otherwise it has a lease. */
 #define CONTENDED_STALL_MILLISECONDS 5000
 #define MIN_STALL_MILLISECONDS 2000
+/* After a connection has been turned away. */
+#define CONTENDED_MILLISECONDS 2000
 #define EXTRA_SHARE_OF_FREE 8
 /* A request, and its copy on the way to a worker; or a response, likewise. */
 #define CALL_BYTES (2 * MAX_MESSAGE_BYTES)
@@ -14,51 +19,51 @@ static const char busy_hint[] = "Try again soon, or give the daemon more with --
 
 static bool take_room(struct call *call)
 {
-    struct server *server = call->server;
+    struct calls *calls = call->calls;
     if (call->method->is_reserved) {
         call->holds_reserved = !call->connection->receives_reserved;
         call->connection->receives_reserved = true;
         return call->holds_reserved;
     }
     uint64_t bytes = CALL_BYTES + call->method->stream_bytes;
-    if (server->budget.shortage.code != ERROR_NONE || !share_take(server, call_share(call), bytes))
+    if (budget_is_short(calls->budget) || !share_take(calls->budget, call_share(call), bytes))
         return false;
     call->charged_bytes = bytes;
-    call->admitted_at = uv_now(&server->loop);
+    call->admitted_at = uv_now(calls->loop);
     return true;
 }
 
 static void leave_queue(struct call *call)
 {
-    struct call **link = &call->server->waiting;
+    struct call **link = &call->calls->waiting;
     while (*link != call)
         link = &(*link)->next_waiting;
     *link = call->next_waiting;
     call->is_waiting = false;
-    call->active_at = uv_now(&call->server->loop);
+    call->active_at = call_now(call);
     if (!call->finished)
         call_receive(call);
 }
 
 /* A call that has ended while it waited just leaves the queue. */
-static void admit_those_waiting(struct server *server)
+void admission_admit_waiting(struct calls *calls)
 {
-    for (struct call *call = server->waiting, *next; call; call = next) {
+    for (struct call *call = calls->waiting, *next; call; call = next) {
         next = call->next_waiting;
         if (call->finished || (call->method->is_reserved && take_room(call)))
             leave_queue(call);
     }
-    for (enum share share = SHARE_CALLS; server->waiting && share <= SHARE_STREAMS; share++)
-        for (struct call *call; (call = fair_next_call(server, share)) && take_room(call);)
+    for (enum share share = SHARE_CALLS; calls->waiting && share <= SHARE_STREAMS; share++)
+        for (struct call *call; (call = fair_next_call(calls, share)) && take_room(call);)
             leave_queue(call);
 }
 
 static void explain_wait(const struct call *call, struct error *error)
 {
-    const struct server *server = call->server;
-    struct short_text budget = text_bytes(server->ledger.host_limit);
-    if (server->budget.shortage.code != ERROR_NONE)
-        *error = server->budget.shortage;
+    const struct calls *calls = call->calls;
+    struct short_text budget = text_bytes(calls->budget->ledger.host_limit);
+    if (budget_is_short(calls->budget))
+        *error = calls->budget->shortage;
     else if (call->connection->limits.share == SHARE_OVERFLOW || call->connection->is_evicted)
         (void)FAIL_FOR_NOW(error, busy_hint,
                            "The daemon has as many connections as its budget of %s allows",
@@ -67,6 +72,28 @@ static void explain_wait(const struct call *call, struct error *error)
         (void)FAIL_FOR_NOW(error, busy_hint,
                            "The daemon is serving as many %s as its budget of %s allows",
                            call->method->stream_bytes ? "streams" : "calls", budget.text);
+}
+
+uint64_t admission_streams_held(const struct calls *calls, const struct user *user)
+{
+    uint64_t streams = 0;
+    for (const struct call *call = calls->first; call; call = call->next)
+        streams += call->caller.user == user && call->method->stream_bytes && !call->finished;
+    return streams;
+}
+
+/* The stream that asks is among those held. */
+static bool is_within_stream_quota(const struct calls *calls, const struct user *user,
+                                   struct error *error)
+{
+    uint64_t quota = quota_of(calls->users, user).streams;
+    if (quota == 0 || admission_streams_held(calls, user) <= quota)
+        return true;
+    (void)FAIL_FOR_NOW(error, "Wait for one to end, or ask an admin to raise --user-streams.",
+                       "\"%s\" has %" PRIu64 " streams open, which is the quota", user->name,
+                       quota);
+    error->is_quota = true;
+    return false;
 }
 
 void admission_enter(struct call *call)
@@ -81,34 +108,23 @@ void admission_enter(struct call *call)
     if (is_one_too_many)
         explain_wait(call, &error);
     if (is_one_too_many || (call->method->stream_bytes &&
-                            !quotas_admit_stream(call->server, call->caller.user, &error))) {
+                            !is_within_stream_quota(call->calls, call->caller.user, &error))) {
         call_finish(call, &error);
         return;
     }
-    struct call **end = &call->server->waiting;
+    struct call **end = &call->calls->waiting;
     while (*end)
         end = &(*end)->next_waiting;
     *end = call;
     call->is_waiting = true;
-    admit_those_waiting(call->server);
-}
-
-void admission_leave(struct call *call)
-{
-    if (call->holds_reserved)
-        call->connection->receives_reserved = false;
-    if (call->charged_bytes > 0)
-        share_give_back(call->server, call_share(call), call->charged_bytes);
-    call->holds_reserved = false;
-    call->charged_bytes = 0;
-    admit_those_waiting(call->server);
+    admission_admit_waiting(call->calls);
 }
 
 uint32_t admission_take_extra(struct call *call, size_t unit_bytes, uint32_t most)
 {
-    uint64_t spare = share_free_bytes(call->server, SHARE_STREAMS) / EXTRA_SHARE_OF_FREE;
+    uint64_t spare = share_free_bytes(call->calls->budget, SHARE_STREAMS) / EXTRA_SHARE_OF_FREE;
     uint32_t units = (uint32_t)LESSER(spare / unit_bytes, most);
-    share_take(call->server, SHARE_STREAMS, units * unit_bytes);
+    share_take(call->calls->budget, SHARE_STREAMS, units * unit_bytes);
     call->charged_bytes += units * unit_bytes;
     return units;
 }
@@ -120,11 +136,11 @@ static bool waits_for_client(const struct call *call, bool contended)
     if (call->outgoing)
         return true;
     const struct connection *connection = call->connection;
-    uint64_t age = uv_now(&call->server->loop) - connection->admitted_at;
+    uint64_t age = call_now(call) - connection->admitted_at;
     if (call->stays_open)
         return connection->limits.share == SHARE_OVERFLOW ||
                (contended && age >= (uint64_t)connection->limits.age_milliseconds);
-    return !call->is_waiting && !call->worker_request.lease && !call->is_working;
+    return !call->is_waiting && !call->is_with_worker && !call->is_working;
 }
 
 static void end_stalled(struct call *call)
@@ -140,23 +156,41 @@ static void end_stalled(struct call *call)
         call_finish(call, &error);
 }
 
-void admission_watch(struct server *server)
+bool admission_is_contended(const struct calls *calls)
 {
-    bool contended = server_is_crowded(server);
-    uint64_t timeout = GREATER(server->settings.lease_milliseconds, MIN_STALL_MILLISECONDS);
+    for (const struct call *call = calls->first; call; call = call->next)
+        if (call->waits_for_memory)
+            return true;
+    uint64_t turned_away_at = calls->connections->turned_away_at;
+    return calls->waiting ||
+           (turned_away_at && uv_now(calls->loop) - turned_away_at < CONTENDED_MILLISECONDS);
+}
+
+uint32_t admission_count_waiting(const struct calls *calls)
+{
+    uint32_t count = 0;
+    for (const struct call *call = calls->waiting; call; call = call->next_waiting)
+        count += !call->finished && !call->method->is_reserved;
+    return count;
+}
+
+void admission_watch(struct calls *calls)
+{
+    bool contended = admission_is_contended(calls);
+    uint64_t timeout = GREATER(calls->users->settings->lease_milliseconds, MIN_STALL_MILLISECONDS);
     if (contended)
         timeout = LESSER(timeout, CONTENDED_STALL_MILLISECONDS);
-    for (struct call *call = server->calls; call; call = call->next) {
-        uint64_t still_for = uv_now(&server->loop) - call->active_at;
+    for (struct call *call = calls->first; call; call = call->next) {
+        uint64_t still_for = uv_now(calls->loop) - call->active_at;
         struct error error;
         if (call->is_waiting && still_for >= MAX_WAIT_MILLISECONDS) {
             explain_wait(call, &error);
             call_finish(call, &error);
         } else if (call->has_arrived && still_for >= timeout && waits_for_client(call, contended) &&
-                   (contended || !call->worker_request.lease)) {
+                   (contended || !call->is_with_worker)) {
             end_stalled(call);
         }
     }
-    admit_those_waiting(server);
-    fair_preempt_calls(server);
+    admission_admit_waiting(calls);
+    fair_preempt_calls(calls);
 }

@@ -1,4 +1,7 @@
-#include "server/server.h"
+#include "server/transport/connection_limits.h"
+
+#include "server/transport/tls_relay.h"
+#include "wire/messages.h"
 
 #if __has_include(<grpc/credentials.h>)
 #include <grpc/credentials.h>
@@ -36,25 +39,25 @@ static struct connection_limits with_tls(struct connection_limits limits, bool h
     return limits;
 }
 
-uint32_t connection_capacity(const struct server *server)
+uint32_t connection_capacity(const struct host_budget *budget, bool has_tls)
 {
-    return (uint32_t)(server->budget.share_limit[SHARE_CONNECTIONS] /
-                      connection_bytes(with_tls(usual, server->listeners.tls)));
+    return (uint32_t)(budget->share_limit[SHARE_CONNECTIONS] /
+                      connection_bytes(with_tls(usual, has_tls)));
 }
 
-bool connection_limits_take(struct server *server, bool is_tcp, struct connection_limits *limits)
+bool connection_limits_take(struct host_budget *budget, bool is_tcp, bool has_tls,
+                            struct connection_limits *limits)
 {
-    bool has_tls = is_tcp && server->listeners.tls;
-    uint64_t free_bytes = share_free_bytes(server, SHARE_CONNECTIONS);
+    uint64_t free_bytes = share_free_bytes(budget, SHARE_CONNECTIONS);
     bool contended =
-        free_bytes < connection_bytes(usual) + server->budget.share_limit[SHARE_CONNECTIONS] / 2;
+        free_bytes < connection_bytes(usual) + budget->share_limit[SHARE_CONNECTIONS] / 2;
     bool is_wide = is_tcp && !contended && connection_bytes(wide) <= free_bytes / 4;
     *limits = with_tls(is_wide ? wide : usual, has_tls);
     if (contended)
         limits->age_milliseconds = CONTENDED_AGE_MILLISECONDS;
-    if (server->budget.shortage.code != ERROR_NONE || connection_bytes(*limits) > free_bytes)
+    if (budget_is_short(budget) || connection_bytes(*limits) > free_bytes)
         *limits = with_tls(overflow, has_tls);
-    return share_take(server, limits->share, connection_bytes(*limits));
+    return share_take(budget, limits->share, connection_bytes(*limits));
 }
 
 grpc_server *connection_serve(struct connection_limits limits, int socket,

@@ -1,4 +1,5 @@
-/* The terms on which gRPC serves one connection, and the most that it can then hold for it. */
+/* The limits under which gRPC serves one connection, and so the most memory that it can hold for
+ * it. That much is taken from the budget before the connection is read. */
 #ifndef RECURD_SERVER_TRANSPORT_CONNECTION_LIMITS_H
 #define RECURD_SERVER_TRANSPORT_CONNECTION_LIMITS_H
 
@@ -14,17 +15,18 @@ struct connection_limits {
     int lookahead_bytes;
     int max_message_bytes;
     /* Then the client is told to go, gracefully: calls under way finish, and later ones open a new
-     * connection. So idle clients give up their seats, and busy ones take turns. */
+     * connection. So idle clients give up their memory, and busy ones take turns. */
     int age_milliseconds;
     bool has_tls;
 };
 
 uint64_t connection_bytes(struct connection_limits limits);
-/* How many connections on the usual terms the budget has room for. */
-uint32_t connection_capacity(const struct server *server);
+/* How many connections with the usual limits the budget has room for. */
+uint32_t connection_capacity(const struct host_budget *budget, bool has_tls);
 
-/* Takes the best seat that is free from its share. False if not even the lobby has one. */
-bool connection_limits_take(struct server *server, bool is_tcp, struct connection_limits *limits);
+/* Takes the widest limits for which there is room. False if even the overflow pool is full. */
+bool connection_limits_take(struct host_budget *budget, bool is_tcp, bool has_tls,
+                            struct connection_limits *limits);
 
 /* A gRPC server for that one socket, which it owns from now on. */
 grpc_server *connection_serve(struct connection_limits limits, int socket,

@@ -1,4 +1,4 @@
-#include "server/server.h"
+#include "server/transport/connections.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,17 +14,17 @@
  * listen between calls needs the longer time; cutting it off might fail its next one. */
 #define GRACE_MILLISECONDS 30000
 #define CONTENDED_GRACE_MILLISECONDS 2000
-/* In the lobby, once it has had a call, and only while others wait for its seat. */
+/* In the overflow pool, once it has had a call, and only while that is full. */
 #define OVERFLOW_GRACE_MILLISECONDS 500
 
 static void arrived(uv_poll_t *poll, int status, int events);
 static void cut(struct connection *connection);
-static void admit_queued(struct server *server);
+static void admit_queued(struct connections *connections);
 
 /* Stands in for the C library's, for gRPC's sake. That shuts a socket both ways as soon as the last
  * call on an old connection ends. A client that then acknowledges anything gets a broken pipe, and
  * drops the results that it has not yet read. So the socket stays open for the client to write to,
- * until it hangs up or has outstayed its seat. */
+ * until it hangs up or has timed out. */
 int shutdown(int socket, int how)
 {
     return (int)syscall(SYS_shutdown, socket, how == SHUT_RDWR ? SHUT_WR : how);
@@ -39,20 +39,20 @@ void connection_release(struct connection *connection)
 {
     if (--connection->references > 0)
         return;
-    struct server *server = connection->server;
-    struct connection **link = &server->connections.first;
+    struct connections *connections = connection->connections;
+    struct connection **link = &connections->first;
     while (*link != connection)
         link = &(*link)->next;
     *link = connection->next;
     if (connection->served)
         grpc_server_destroy(connection->served);
     if (connection->is_admitted) {
-        share_give_back(server, connection->limits.share, connection_bytes(connection->limits));
-        server->has_freed = true;
+        share_give_back(connections->budget, connection->limits.share,
+                        connection_bytes(connection->limits));
     }
     close(connection->socket);
     free(connection);
-    admit_queued(server);
+    admit_queued(connections);
 }
 
 static void shutdown_ended(void *owner, bool ok)
@@ -79,7 +79,7 @@ static void shut_down(struct connection *connection)
     connection->is_shut_down = true;
     connection->references++;
     connection->shutdown = (struct event){.handle = shutdown_ended, .owner = connection};
-    grpc_server_shutdown_and_notify(connection->served, connection->server->events.queue,
+    grpc_server_shutdown_and_notify(connection->served, connection->connections->events->queue,
                                     &connection->shutdown);
 }
 
@@ -92,7 +92,7 @@ static void cut(struct connection *connection)
         tls_relay_close(connection->relay);
     connection->relay = NULL;
     if (!connection->is_admitted)
-        connection->server->connections.queued--;
+        connection->connections->queued--;
     if (!connection->served)
         return;
     shut_down(connection);
@@ -124,15 +124,15 @@ static void socket_changed(uv_poll_t *poll, int status, int events)
     }
     connection->has_sent = true;
     uv_poll_start(poll, UV_DISCONNECT, socket_changed);
-    admit_queued(connection->server);
+    admit_queued(connection->connections);
 }
 
 static void serve(struct connection *connection, int socket)
 {
-    connection->admitted_at = connection->active_at = uv_now(&connection->server->loop);
+    connection->admitted_at = connection->active_at = uv_now(connection->connections->loop);
     connection->served =
-        connection_serve(connection->limits, socket, connection->server->events.queue);
-    call_accept(connection);
+        connection_serve(connection->limits, socket, connection->connections->events->queue);
+    connection->connections->accept_call(connection->connections->owner, connection);
 }
 
 static void handshake_ended(void *owner, int plain_socket, const char *certified_name)
@@ -151,27 +151,29 @@ static void relay_ended(void *owner)
 static void begin_handshake(struct connection *connection, int socket)
 {
     static const struct tls_relay_events events = {handshake_ended, relay_ended};
-    struct server *server = connection->server;
+    struct connections *connections = connection->connections;
     /* Meanwhile the relay sees a client hang up, after it has read why. */
     uv_poll_stop(&connection->poll);
-    connection->admitted_at = uv_now(&server->loop);
-    connection->relay =
-        tls_relay_start(&server->loop, server->listeners.tls, socket, &events, connection);
+    connection->admitted_at = uv_now(connections->loop);
+    connection->relay = tls_relay_start(connections->loop, connections->listeners->tls, socket,
+                                        &events, connection);
     if (!connection->relay)
         cut(connection);
 }
 
 static bool admit(struct connection *connection)
 {
-    struct server *server = connection->server;
-    bool taken = connection_limits_take(server, !connection->is_unix, &connection->limits);
+    struct connections *connections = connection->connections;
+    bool is_tcp = !connection->is_unix;
+    bool taken = connection_limits_take(connections->budget, is_tcp,
+                                        is_tcp && connections->listeners->tls, &connection->limits);
     if (!taken || connection->limits.share == SHARE_OVERFLOW)
-        server->connections.turned_away_at = uv_now(&server->loop);
-    server->connections.is_overflow_full = !taken;
+        connections->turned_away_at = uv_now(connections->loop);
+    connections->is_overflow_full = !taken;
     if (!taken)
         return false;
     connection->is_admitted = true;
-    server->connections.queued--;
+    connections->queued--;
     int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
     if (duplicate < 0)
         cut(connection);
@@ -193,65 +195,65 @@ static struct connection *next_to_admit(const struct connections *connections)
     return chosen;
 }
 
-static void admit_queued(struct server *server)
+static void admit_queued(struct connections *connections)
 {
-    if (server->stopping)
+    if (connections->is_shut_down)
         return;
-    for (struct connection *next; (next = next_to_admit(&server->connections)) && admit(next);)
-        server->connections.admitted_count++;
-    if (server->connections.queued < MAX_ACCEPT_QUEUE)
-        listeners_watch(&server->listeners, arrived, server);
+    for (struct connection *next; (next = next_to_admit(connections)) && admit(next);)
+        connections->admitted_count++;
+    if (connections->queued < MAX_ACCEPT_QUEUE)
+        listeners_watch(connections->listeners, arrived, connections);
 }
 
-static void enqueue(struct server *server, int socket, bool is_unix)
+static void enqueue(struct connections *connections, int socket, bool is_unix)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (connection)
-        *connection = (struct connection){server, socket, .is_unix = is_unix, .references = 1,
-                                          .active_at = uv_now(&server->loop)};
-    if (!connection || uv_poll_init_socket(&server->loop, &connection->poll, socket) != 0) {
+        *connection = (struct connection){connections, socket, .is_unix = is_unix, .references = 1,
+                                          .active_at = uv_now(connections->loop)};
+    if (!connection || uv_poll_init_socket(connections->loop, &connection->poll, socket) != 0) {
         free(connection);
         close(socket);
         return;
     }
     connection->poll.data = connection;
     uv_poll_start(&connection->poll, UV_READABLE | UV_DISCONNECT, socket_changed);
-    struct connection **end = &server->connections.first;
+    struct connection **end = &connections->first;
     while (*end)
         end = &(*end)->next;
     *end = connection;
-    server->connections.queued++;
-    server_start_watching(server);
+    connections->queued++;
+    connections->on_arrival(connections->owner);
 }
 
 /* Listening starts again when a connection has gone, or at the next look. */
-static void make_way(struct server *server)
+static void make_way(struct connections *connections)
 {
-    struct connection *silent = server->connections.first;
+    struct connection *silent = connections->first;
     while (silent && (silent->has_sent || is_closing(silent)))
         silent = silent->next;
     if (silent)
         cut(silent);
-    listeners_watch(&server->listeners, NULL, server);
-    server_start_watching(server);
+    listeners_watch(connections->listeners, NULL, connections);
+    connections->on_arrival(connections->owner);
 }
 
 static void arrived(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
-    struct server *server = poll->data;
-    bool has_room = server->connections.queued < MAX_ACCEPT_QUEUE;
-    const struct listener *listener = listeners_find(&server->listeners, poll);
+    struct connections *connections = poll->data;
+    bool has_room = connections->queued < MAX_ACCEPT_QUEUE;
+    const struct listener *listener = listeners_find(connections->listeners, poll);
     int socket = has_room ? listener_accept(listener, poll) : -1;
     if (socket >= 0)
-        enqueue(server, socket, listener->is_unix);
+        enqueue(connections, socket, listener->is_unix);
     else if (!has_room || (errno != EAGAIN && errno != ECONNABORTED))
-        make_way(server);
+        make_way(connections);
 }
 
-void connections_start(struct server *server)
+void connections_start(struct connections *connections)
 {
-    listeners_watch(&server->listeners, arrived, server);
+    listeners_watch(connections->listeners, arrived, connections);
 }
 
 static bool has_timed_out(const struct connection *connection, uint64_t now, bool contended)
@@ -263,37 +265,37 @@ static bool has_timed_out(const struct connection *connection, uint64_t now, boo
                (contended ? CONTENDED_HANDSHAKE_MILLISECONDS : HANDSHAKE_MILLISECONDS);
     if (connection->is_evicted && connection->calls == 0 && !connection->relay)
         return true;
-    uint64_t overstay = contended ? CONTENDED_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
+    uint64_t grace = contended ? CONTENDED_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
     if (connection->limits.share == SHARE_OVERFLOW && connection->has_called &&
-        connection->server->connections.is_overflow_full)
-        overstay = OVERFLOW_GRACE_MILLISECONDS;
+        connection->connections->is_overflow_full)
+        grace = OVERFLOW_GRACE_MILLISECONDS;
     /* A cut leaves the kernel to send what it holds, but loses what the relay does. */
     if (connection->relay && tls_relay_has_unsent(connection->relay))
-        overstay = GRACE_MILLISECONDS;
+        grace = GRACE_MILLISECONDS;
     uint64_t told_at = connection->admitted_at +
                        (connection->is_evicted ? 0 : connection->limits.age_milliseconds);
-    return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + overstay;
+    return connection->calls == 0 && now >= GREATER(told_at, connection->active_at) + grace;
 }
 
-void connections_watch(struct server *server)
+void connections_watch(struct connections *connections, bool contended)
 {
-    bool contended = server_is_crowded(server);
-    for (struct connection *at = server->connections.first; at; at = at->next) {
-        bool must_go = has_timed_out(at, uv_now(&server->loop), contended);
+    for (struct connection *at = connections->first; at; at = at->next) {
+        bool must_go = has_timed_out(at, uv_now(connections->loop), contended);
         if (must_go && at->relay && !at->served)
             tls_relay_log_timeout(at->relay);
         if (must_go)
             cut(at);
         else if (at->needs_accept)
-            call_accept(at);
+            connections->accept_call(connections->owner, at);
     }
-    admit_queued(server);
+    admit_queued(connections);
 }
 
-void connections_shut_down(struct server *server)
+void connections_shut_down(struct connections *connections)
 {
-    listeners_close(&server->listeners);
-    for (struct connection *at = server->connections.first; at; at = at->next) {
+    connections->is_shut_down = true;
+    listeners_close(connections->listeners);
+    for (struct connection *at = connections->first; at; at = at->next) {
         if (at->served)
             shut_down(at);
         else
@@ -301,8 +303,8 @@ void connections_shut_down(struct server *server)
     }
 }
 
-void connections_cut(struct server *server)
+void connections_cut(struct connections *connections)
 {
-    for (struct connection *at = server->connections.first; at; at = at->next)
+    for (struct connection *at = connections->first; at; at = at->next)
         cut(at);
 }

@@ -1,7 +1,5 @@
 #include "server/transport/fair_calls.h"
 
-#include "server/server.h"
-
 /* How long a user who holds nothing waits before taking a turn, and how long a turn is at least. */
 #define TURN_AFTER_MILLISECONDS 1000
 #define TURN_MILLISECONDS 2000
@@ -16,12 +14,12 @@ static bool is_admitted(const struct call *call, enum share share)
     return call->charged_bytes > 0 && call_share(call) == share;
 }
 
-static void count_calls(struct server *server, enum share share)
+static void count_calls(struct calls *calls, enum share share)
 {
-    for (struct call *call = server->calls; call; call = call->next)
+    for (struct call *call = calls->first; call; call = call->next)
         if (call->caller.user)
             call->caller.user->calls = 0;
-    for (struct call *call = server->calls; call; call = call->next)
+    for (struct call *call = calls->first; call; call = call->next)
         if (call->caller.user)
             call->caller.user->calls += is_admitted(call, share) && !call->preempted_at;
 }
@@ -32,15 +30,15 @@ static uint32_t held_by_user_of(const struct call *call)
     return call->caller.user ? call->caller.user->calls : 1;
 }
 
-struct call *fair_next_call(struct server *server, enum share share)
+struct call *fair_next_call(struct calls *calls, enum share share)
 {
     struct call *next = NULL;
     bool is_counted = false;
-    for (struct call *call = server->waiting; call; call = call->next_waiting) {
+    for (struct call *call = calls->waiting; call; call = call->next_waiting) {
         if (call->finished || call->method->is_reserved || call_share(call) != share)
             continue;
         if (next && !is_counted)
-            count_calls(server, share);
+            count_calls(calls, share);
         is_counted = next != NULL;
         if (!next || held_by_user_of(call) < held_by_user_of(next))
             next = call;
@@ -54,8 +52,8 @@ static void preempt(struct call *call)
     error_set(&reason, ERROR_ABORTED, "Make the call again.",
               "The call gave way to another user's work");
     reason.fits_later = true;
-    call->preempted_at = uv_now(&call->server->loop);
-    if (call->method->preempt && call->worker_request.lease)
+    call->preempted_at = call_now(call);
+    if (call->method->preempt && call->is_with_worker)
         call->method->preempt(call);
     else
         call_interrupt(call, &reason);
@@ -64,7 +62,7 @@ static void preempt(struct call *call)
 /* An upload has to start again, and a stream that waits for memory loses no time. */
 static int cost_of_preempting(const struct call *call)
 {
-    return call->upload ? 2 : call->relay.waits ? 0 : 1;
+    return call->restarts_if_preempted ? 2 : call->waits_for_memory ? 0 : 1;
 }
 
 static bool gives_way_sooner(const struct call *call, const struct call *other)
@@ -73,17 +71,17 @@ static bool gives_way_sooner(const struct call *call, const struct call *other)
         return held_by_user_of(call) > held_by_user_of(other);
     if (cost_of_preempting(call) != cost_of_preempting(other))
         return cost_of_preempting(call) < cost_of_preempting(other);
-    return call->upload ? call->admitted_at > other->admitted_at
-                        : call->admitted_at < other->admitted_at;
+    return call->restarts_if_preempted ? call->admitted_at > other->admitted_at
+                                       : call->admitted_at < other->admitted_at;
 }
 
 static void preempt_for(const struct call *waiting, enum share share)
 {
-    struct server *server = waiting->server;
-    uint64_t now = uv_now(&server->loop);
+    struct calls *calls = waiting->calls;
+    uint64_t now = uv_now(calls->loop);
     struct call *chosen = NULL;
-    count_calls(server, share);
-    for (struct call *call = server->calls; call; call = call->next) {
+    count_calls(calls, share);
+    for (struct call *call = calls->first; call; call = call->next) {
         if (!is_admitted(call, share) || call->caller.user == waiting->caller.user)
             continue;
         if (call->preempted_at && now - call->preempted_at < LEAVING_MILLISECONDS)
@@ -96,18 +94,18 @@ static void preempt_for(const struct call *waiting, enum share share)
     }
     if (!chosen)
         return;
-    bool takes_turn = held_by_user_of(waiting) == 0 && !chosen->upload &&
+    bool takes_turn = held_by_user_of(waiting) == 0 && !chosen->restarts_if_preempted &&
                       now - waiting->active_at >= TURN_AFTER_MILLISECONDS &&
                       now - chosen->admitted_at >= TURN_MILLISECONDS;
     if (takes_turn || held_by_user_of(chosen) >= held_by_user_of(waiting) + 2)
         preempt(chosen);
 }
 
-void fair_preempt_calls(struct server *server)
+void fair_preempt_calls(struct calls *calls)
 {
     for (enum share share = SHARE_CALLS; share <= SHARE_STREAMS; share++) {
-        const struct call *waiting = fair_next_call(server, share);
-        if (waiting && server->budget.shortage.code == ERROR_NONE)
+        const struct call *waiting = fair_next_call(calls, share);
+        if (waiting && !budget_is_short(calls->budget))
             preempt_for(waiting, share);
     }
 }
@@ -118,9 +116,9 @@ static bool is_regular(const struct connection *connection)
            !connection->is_evicted;
 }
 
-static void count_connections(struct server *server, struct user *asking)
+static void count_connections(struct calls *calls, struct user *asking)
 {
-    const struct connections *connections = &server->connections;
+    const struct connections *connections = calls->connections;
     asking->connections = 0;
     if (connections->wanting)
         connections->wanting->connections = 0;
@@ -133,16 +131,15 @@ static void count_connections(struct server *server, struct user *asking)
 }
 
 /* Of the user who has most, the one whose calls are fewest. */
-static struct connection *connection_to_evict(const struct server *server,
-                                              const struct user *asking)
+static struct connection *connection_to_evict(const struct calls *calls, const struct user *asking)
 {
     struct connection *chosen = NULL;
     int fewest = 0;
-    for (struct connection *at = server->connections.first; at; at = at->next) {
+    for (struct connection *at = calls->connections->first; at; at = at->next) {
         if (!is_regular(at) || at->user->connections < asking->connections + 2)
             continue;
         int admitted = 0;
-        for (const struct call *call = server->calls; call; call = call->next)
+        for (const struct call *call = calls->first; call; call = call->next)
             admitted +=
                 call->connection == at && call->charged_bytes > 0 ? 1 + !call->stays_open : 0;
         if (!chosen || at->user->connections > chosen->user->connections ||
@@ -154,9 +151,9 @@ static struct connection *connection_to_evict(const struct server *server,
     return chosen;
 }
 
-static void evict(struct connection *connection)
+static void evict(struct calls *calls, struct connection *connection)
 {
-    for (struct call *call = connection->server->calls; call; call = call->next) {
+    for (struct call *call = calls->first; call; call = call->next) {
         bool lasts = call->is_waiting || call->stays_open ||
                      (call->charged_bytes > 0 && call->method->stream_bytes);
         if (call->connection == connection && lasts && !call->finished)
@@ -165,17 +162,17 @@ static void evict(struct connection *connection)
     connection_evict(connection);
 }
 
-/* Who is at the other end of a connection is known only from its calls. So a seat cannot be kept
+/* Who is at the other end of a connection is known only from its calls. So none can be kept
  * for a user: instead it is taken away again from those who have too many, while that user wants
  * one. */
 void fair_note_call(struct call *call)
 {
-    struct server *server = call->server;
-    struct connections *connections = &server->connections;
+    struct calls *calls = call->calls;
+    struct connections *connections = calls->connections;
     struct connection *connection = call->connection;
     struct user *user = call->caller.user;
-    uint64_t now = uv_now(&server->loop);
-    if (!user || server->budget.shortage.code != ERROR_NONE)
+    uint64_t now = uv_now(calls->loop);
+    if (!user || budget_is_short(calls->budget))
         return;
     bool is_new = connection->user != user;
     connection->user = user;
@@ -184,10 +181,11 @@ void fair_note_call(struct call *call)
     bool is_turned_away = connection->limits.share == SHARE_OVERFLOW && !call->method->is_reserved;
     if (!is_turned_away && !(is_new && connections->wanting))
         return;
-    count_connections(server, user);
+    count_connections(calls, user);
     if (!is_turned_away) {
         if (is_regular(connection) && user->connections >= connections->wanting->connections + 2 &&
-            share_free_bytes(server, SHARE_CONNECTIONS) < connection_bytes(connection->limits))
+            share_free_bytes(calls->budget, SHARE_CONNECTIONS) <
+                connection_bytes(connection->limits))
             connection_evict(connection);
         return;
     }
@@ -195,7 +193,8 @@ void fair_note_call(struct call *call)
         connections->wanting = user;
         connections->wanted_at = now;
     }
-    struct connection *chosen = connection_to_evict(server, user);
-    if (chosen && share_free_bytes(server, SHARE_CONNECTIONS) < connection_bytes(chosen->limits))
-        evict(chosen);
+    struct connection *chosen = connection_to_evict(calls, user);
+    if (chosen &&
+        share_free_bytes(calls->budget, SHARE_CONNECTIONS) < connection_bytes(chosen->limits))
+        evict(calls, chosen);
 }

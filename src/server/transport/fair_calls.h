@@ -8,18 +8,12 @@
 #ifndef RECURD_SERVER_TRANSPORT_FAIR_CALLS_H
 #define RECURD_SERVER_TRANSPORT_FAIR_CALLS_H
 
-#include "server/system/budget.h"
 #include "server/transport/call.h"
 
-static inline enum share call_share(const struct call *call)
-{
-    return call->method->stream_bytes ? SHARE_STREAMS : SHARE_CALLS;
-}
-
 /* The waiting call that is to be admitted next, or NULL. */
-struct call *fair_next_call(struct server *server, enum share share);
+struct call *fair_next_call(struct calls *calls, enum share share);
 /* Makes room for those that could not be admitted. */
-void fair_preempt_calls(struct server *server);
+void fair_preempt_calls(struct calls *calls);
 
 /* For a call that has arrived and has been identified. It may evict a connection, its own included.
  */

@@ -1,4 +1,4 @@
-/* The sockets that the daemon listens on. gRPC is given only connections that have a seat. */
+/* The sockets that the daemon listens on. connections.h accepts from them. */
 #ifndef RECURD_SERVER_TRANSPORT_LISTENER_H
 #define RECURD_SERVER_TRANSPORT_LISTENER_H
 
@@ -7,7 +7,6 @@
 #include <openssl/types.h>
 #include <uv.h>
 
-#define MAX_ADDRESS_BYTES 320
 /* A host's name may stand for several addresses. */
 #define MAX_LISTENING_SOCKETS 4
 

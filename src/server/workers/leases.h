@@ -1,14 +1,33 @@
-/* The workspaces that a worker holds, or is about to. A parked one has no lease: only its file. */
+/* The workspaces that a worker holds, or is about to. Each has a lease, which every call that names
+ * the workspace renews. A parked workspace has no lease: only its file. */
 #ifndef RECURD_SERVER_WORKERS_LEASES_H
 #define RECURD_SERVER_WORKERS_LEASES_H
 
-#include "server/auth/identity.h"
-#include "server/workers/supervisor.h"
+#include "server/auth/caller.h"
+#include "server/storage/tmpfs.h"
+#include "server/workers/run_stats.h"
+
+#include <uv.h>
 
 /* The server's allowance covers this many. */
 #define MAX_WORKSPACES 4096
 
-/* It ends when it has no errand, and the worker holds nothing for it. */
+struct supervisor;
+
+/* Something asked of the worker. Its owner keeps it in place until `on_end`, which comes once. */
+struct worker_request {
+    void *owner;
+    /* False if the stream has no such slot. */
+    bool (*on_slot_filled)(void *owner, const struct packet *packet);
+    /* `error` is NULL for success. Neither it nor the response outlives the call. */
+    void (*on_end)(void *owner, const struct error *error, const uint8_t *response, size_t bytes);
+    bool is_unheard; /* no client will learn how it ends */
+    uint64_t call;
+    struct lease *lease;
+    struct worker_request *next;
+};
+
+/* It ends when it has no request, and the worker holds nothing for it. */
 struct lease {
     struct workspace_id id;
     uint64_t number; /* later ones have higher */
@@ -28,37 +47,48 @@ struct lease {
     struct lease *next;
 };
 
+struct leases {
+    uv_loop_t *loop;
+    const struct settings *settings;
+    struct state_directory *state;
+    struct users *users;
+    struct tmpfs *tmpfs;
+    /* The daemon did not run for that long. See leases_discount_downtime. */
+    void (*on_downtime)(void *owner, double seconds);
+    void *owner;
+
+    struct lease *first; /* the newest */
+    size_t count;
+    uint64_t last_number;
+};
+
 bool workspace_id_draw(struct workspace_id *id, const struct user *owner, struct error *error);
 
-/* Pass the lease from any of these to supervisor_ask at once. */
-struct lease *lease_add(struct server *server, struct user *owner, struct workspace_id id,
-                        struct error *error);
-struct lease *lease_create(struct server *server, struct user *owner, struct error *error);
-/* This is where a loss is reported. */
-struct lease *lease_take(struct server *server, const struct caller *caller, const char *id_text,
-                         struct error *error);
-
+/* There must be fewer than MAX_WORKSPACES. placement.h is how others get a lease. */
+struct lease *lease_add(struct leases *leases, struct user *owner, struct workspace_id id,
+                        struct supervisor *supervisor, struct error *error);
 /* Renews a lease, or the retention of a parked workspace, for which `*lease` is NULL. Another
  * user's is not found. */
-bool lease_look_up(struct server *server, const struct caller *caller, const char *id_text,
+bool lease_look_up(struct leases *leases, const struct caller *caller, const char *id_text,
                    struct workspace_id *id, struct lease **lease, struct error *error);
 
-struct lease *lease_find(struct server *server, struct workspace_id id);
-void lease_renew(struct server *server, struct lease *lease);
-void lease_note_saved(struct server *server, struct workspace_id id);
-void lease_end_request(struct server *server, struct lease *lease);
-void lease_end_if_over(struct server *server, struct lease *lease);
+struct lease *lease_find(const struct leases *leases, struct workspace_id id);
+bool lease_is_loaded(const struct leases *leases, struct workspace_id id);
+void lease_renew(const struct leases *leases, struct lease *lease);
+void lease_note_saved(struct leases *leases, struct workspace_id id);
+/* Both may free it. */
+void lease_end_request(struct leases *leases, struct lease *lease);
+void lease_end_if_over(struct leases *leases, struct lease *lease);
 
-void leases_park_lapsed(struct server *server);
-/* Parks each that no call is using. */
-void leases_park_unused(struct server *server);
-/* Parks each that has not been tried for `patience`. Returns how many the worker still holds. */
-size_t leases_park_idle(struct supervisor *supervisor, uint64_t timeout);
-/* Asks for each to be deleted, and counts it. Returns how many the workers still hold. */
-size_t leases_delete_all_of(struct server *server, const struct user *owner, uint32_t *deleted);
-void leases_expire_snapshots(struct server *server);
-void leases_lose_worker(struct supervisor *supervisor, const struct error *cause);
 /* Adds what has become of the workspace to the cause of its worker's end. */
-struct error lease_explain_loss(const struct lease *lease, const struct error *cause);
+struct error lease_explain_loss(const struct leases *leases, const struct lease *lease,
+                                const struct error *cause);
+
+/* Deletes the snapshots whose retention is over. */
+void leases_expire_snapshots(struct leases *leases);
+/* While the daemon was stopped or suspended, or its machine slept, no client could renew or fetch
+ * anything, so that time counts towards no expiry. Call this on every tick, and before anything is
+ * judged by its age. */
+void leases_discount_downtime(struct leases *leases);
 
 #endif

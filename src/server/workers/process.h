@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-/* The first two get only sound packets, and return false for one that makes no sense just then. */
+/* The first two get only valid packets, and return false for one that makes no sense just then. */
 struct process_events {
     bool (*on_control)(void *owner, const struct packet *packet, const uint8_t *payload);
     /* Fills the answer. */

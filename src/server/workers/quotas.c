@@ -1,18 +1,12 @@
+#include "server/workers/quotas.h"
+
 #include "base/directories.h"
-#include "server/server.h"
-#include "server/workers/parked_workspaces.h"
+#include "server/workers/workspace_scan.h"
 
-#include <inttypes.h>
-
-struct quota quota_of(const struct server *server, const struct user *user)
-{
-    return settings_quota(&server->settings, user->name);
-}
-
-struct account quotas_memory_held(const struct server *server, const struct user *user)
+struct account quotas_memory_held(const struct leases *leases, const struct user *user)
 {
     struct account held = {0};
-    for (const struct lease *lease = server->leases; lease; lease = lease->next) {
+    for (const struct lease *lease = leases->first; lease; lease = lease->next) {
         for (int use = 0; lease->owner == user && use < USE_COUNT; use++) {
             held.host_bytes[use] += lease->account.host_bytes[use];
             held.device_bytes[use] += lease->account.device_bytes[use];
@@ -39,35 +33,14 @@ static bool fits(const char *side, const struct user *user, uint64_t needed, uin
     return false;
 }
 
-bool quotas_admit_memory(const struct server *server, const struct user *user, struct account held,
+bool quotas_admit_memory(const struct users *users, const struct user *user, struct account held,
                          struct charge charge, struct error *error)
 {
-    struct quota quota = quota_of(server, user);
+    struct quota quota = quota_of(users, user);
     return fits("host", user, charge.host_bytes, account_host_bytes(&held), quota.host_bytes,
                 error) &&
            fits("device", user, charge.device_bytes, account_device_bytes(&held),
                 quota.device_bytes, error);
-}
-
-uint64_t quotas_streams_held(const struct server *server, const struct user *user)
-{
-    uint64_t streams = 0;
-    for (const struct call *call = server->calls; call; call = call->next)
-        streams += call->caller.user == user && call->method->stream_bytes && !call->finished;
-    return streams;
-}
-
-/* The stream that asks is among those held. */
-bool quotas_admit_stream(const struct server *server, const struct user *user, struct error *error)
-{
-    uint64_t quota = quota_of(server, user).streams;
-    if (quota == 0 || quotas_streams_held(server, user) <= quota)
-        return true;
-    (void)FAIL_FOR_NOW(error, "Wait for one to end, or ask an admin to raise --user-streams.",
-                       "\"%s\" has %" PRIu64 " streams open, which is the quota", user->name,
-                       quota);
-    error->is_quota = true;
-    return false;
 }
 
 static void count_file(void *users, const char *name, const char *path, const struct stat *status)
@@ -79,21 +52,20 @@ static void count_file(void *users, const char *name, const char *path, const st
         user->disk_bytes += promised ? promised : (uint64_t)status->st_size;
 }
 
-void quotas_count_disk(struct server *server)
+void quotas_count_disk(struct users *users)
 {
-    const struct worker_settings *places = &server->settings.worker;
-    for (size_t i = 0; i < server->users.count; i++)
-        server->users.users[i].disk_bytes = 0;
-    visit_files(places->dataset_directory, count_file, &server->users);
-    visit_files(places->snapshot_directory, count_file, &server->users);
-    visit_files(places->checkpoint_directory, count_file, &server->users);
+    const struct worker_settings *places = &users->settings->worker;
+    for (size_t i = 0; i < users->count; i++)
+        users->users[i].disk_bytes = 0;
+    visit_files(places->dataset_directory, count_file, users);
+    visit_files(places->snapshot_directory, count_file, users);
+    visit_files(places->checkpoint_directory, count_file, users);
 }
 
 /* Nothing is deleted unless that is enough. Data can be uploaded again, so it goes first. */
-static bool make_room(struct server *server, struct user *user, uint64_t bytes,
-                      uint64_t abandoned_bytes)
+static bool make_room(struct leases *leases, struct datasets *datasets, struct user *user,
+                      uint64_t bytes, uint64_t abandoned_bytes)
 {
-    struct datasets *datasets = &server->datasets;
     if (datasets_evict(datasets, user->number, bytes))
         return true;
     if (bytes > abandoned_bytes && !datasets_evict(datasets, user->number, bytes - abandoned_bytes))
@@ -103,25 +75,26 @@ static bool make_room(struct server *server, struct user *user, uint64_t bytes,
         while (datasets_evict(datasets, user->number, part))
             continue;
     uint64_t before = user->disk_bytes;
-    quotas_count_disk(server);
+    quotas_count_disk(leases->users);
     uint64_t freed = before - LESSER(user->disk_bytes, before);
-    return freed >= bytes || workspaces_evict(server, user, bytes - freed);
+    return freed >= bytes || workspaces_evict(leases, user, bytes - freed);
 }
 
-bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes, const char *what,
-                       struct error *error)
+bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
+                       uint64_t bytes, const char *what, struct error *error)
 {
-    uint64_t quota = quota_of(server, user).disk_bytes;
+    uint64_t quota = quota_of(leases->users, user).disk_bytes;
     if (quota == 0)
         return true;
-    quotas_count_disk(server);
+    quotas_count_disk(leases->users);
     /* A model in memory is bounded by the memory. It counts once it is parked, and can then give
      * way. */
-    struct workspace_bytes models = workspaces_measure(server, user);
+    struct workspace_bytes models = workspaces_measure(leases, user);
     uint64_t used = user->disk_bytes - LESSER(models.in_memory, user->disk_bytes);
     uint64_t available = quota - LESSER(used, quota);
     if (bytes <= quota &&
-        (bytes <= available || make_room(server, user, used - (quota - bytes), models.abandoned)))
+        (bytes <= available ||
+         make_room(leases, datasets, user, used - (quota - bytes), models.abandoned)))
         return true;
     error_set(error, ERROR_EXHAUSTED,
               "Delete what \"recurd jobs\" or \"recurd workspaces\" lists, or ask an admin to "

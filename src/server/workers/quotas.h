@@ -1,28 +1,20 @@
-/* What each user holds, against what the settings allow. Nothing is kept but the leases and calls
- * themselves, so there is no second account to drift. */
+/* What each user holds of memory and of the disk, against what the settings allow. Nothing is kept
+ * but the leases and the files themselves, so there is no second account to drift. */
 #ifndef RECURD_SERVER_WORKERS_QUOTAS_H
 #define RECURD_SERVER_WORKERS_QUOTAS_H
 
-#include "memory/ledger.h"
-#include "server/auth/users.h"
+#include "server/workers/leases.h"
 
-struct server;
-
-struct quota quota_of(const struct server *server, const struct user *user);
-
-struct account quotas_memory_held(const struct server *server, const struct user *user);
+struct account quotas_memory_held(const struct leases *leases, const struct user *user);
 /* Whether the user may have `charge` beside `held`. The error is touched only if not. */
-bool quotas_admit_memory(const struct server *server, const struct user *user, struct account held,
+bool quotas_admit_memory(const struct users *users, const struct user *user, struct account held,
                          struct charge charge, struct error *error);
 
-uint64_t quotas_streams_held(const struct server *server, const struct user *user);
-bool quotas_admit_stream(const struct server *server, const struct user *user, struct error *error);
-
 /* Sets every user's `disk_bytes`. */
-void quotas_count_disk(struct server *server);
+void quotas_count_disk(struct users *users);
 /* Whether the user may store so many more bytes. Their data sets that are not in use give way,
  * and then their abandoned workspaces. */
-bool quotas_admit_disk(struct server *server, struct user *user, uint64_t bytes, const char *what,
-                       struct error *error);
+bool quotas_admit_disk(struct leases *leases, struct datasets *datasets, struct user *user,
+                       uint64_t bytes, const char *what, struct error *error);
 
 #endif

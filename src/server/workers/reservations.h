@@ -2,10 +2,19 @@
 #ifndef RECURD_SERVER_WORKERS_RESERVATIONS_H
 #define RECURD_SERVER_WORKERS_RESERVATIONS_H
 
-#include "server/workers/supervisor.h"
+#include "server/workers/leases.h"
+
+/* The worker that asks. */
+struct reserving_worker {
+    const struct supervisor *supervisor; /* only compared with those of leases */
+    struct ledger *ledger;               /* its device's */
+    struct account *account;             /* for memory that is no workspace's */
+    struct host_budget *budget;
+    struct leases *leases;
+};
 
 /* `answer` is touched only by a refusal. False if the worker gives back more than it holds. */
-bool reservations_answer(struct supervisor *supervisor, const struct packet *packet,
+bool reservations_answer(const struct reserving_worker *worker, const struct packet *packet,
                          const uint8_t *payload, struct error *answer);
 
 #endif

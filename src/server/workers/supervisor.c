@@ -1,7 +1,8 @@
+#include "server/workers/supervisor.h"
+
 #include "base/log.h"
-#include "server/jobs/points.h"
-#include "server/metrics/runs.h"
-#include "server/server.h"
+#include "server/system/restart.h"
+#include "server/system/shutdown.h"
 #include "server/workers/reservations.h"
 
 #include <signal.h>
@@ -9,23 +10,26 @@
 #include <string.h>
 
 #define AVOID_MILLISECONDS 60000
-#define DRAIN_RETRY_MILLISECONDS 5000
 
 static uint64_t now(const struct supervisor *supervisor)
 {
-    return uv_now(&supervisor->server->loop);
+    return uv_now(supervisor->context->loop);
 }
 
-void supervisor_init(struct supervisor *supervisor, struct server *server,
+void supervisor_init(struct supervisor *supervisor, struct supervisor_context *context,
                      struct device_request request, const char *name)
 {
-    *supervisor = (struct supervisor){.server = server, .request = request};
-    supervisor->is_drained = server->drained_devices >> (supervisor - server->devices) & 1;
+    *supervisor = (struct supervisor){.context = context, .request = request};
     text_copy(supervisor->report.name, sizeof supervisor->report.name, name);
-    supervisor->ledger.host = &server->ledger;
+    supervisor->ledger.host = &context->budget->ledger;
     /* Until the worker says what the device has. */
     supervisor->ledger.device_limit =
-        request.cap_bytes ? request.cap_bytes : server->ledger.host_limit;
+        request.cap_bytes ? request.cap_bytes : context->budget->ledger.host_limit;
+}
+
+static bool is_serving(const struct supervisor *supervisor, struct error *error)
+{
+    return !supervisor->context->is_stopping || fail_as_shutting_down(error);
 }
 
 static void send_outgoing(struct supervisor *supervisor, struct outgoing *outgoing)
@@ -67,22 +71,22 @@ static void flush_held_back(struct supervisor *supervisor, struct supervisor *to
 static void end_request(struct supervisor *supervisor, struct worker_request **link,
                         const struct error *error, const uint8_t *response, size_t bytes)
 {
-    struct worker_request *worker_request = *link;
-    struct lease *lease = worker_request->lease;
-    *link = worker_request->next;
-    worker_request->lease = NULL;
-    bool was_leaving = worker_request == &lease->parking;
+    struct worker_request *request = *link;
+    struct lease *lease = request->lease;
+    *link = request->next;
+    request->lease = NULL;
+    bool was_leaving = request == &lease->parking;
     bool is_awaited = lease->is_job || (was_leaving && !error);
     if (!was_leaving)
         supervisor->used_at = now(supervisor);
-    worker_request->on_end(worker_request->owner, error, response, bytes);
-    lease_end_request(supervisor->server, lease);
-    /* Not while a dead worker's errands are being ended: a call might start the next one. */
+    request->on_end(request->owner, error, response, bytes);
+    lease_end_request(supervisor->context->leases, lease);
+    /* Not while a dead worker's requests are being ended: a call might start the next one. */
     if (is_awaited && supervisor->process)
-        calls_poll(supervisor->server);
+        supervisor->context->events->on_departure(supervisor->context->owner);
 }
 
-/* A card that was passed over may work for a later worker. A feature that ruined it stays off. */
+/* A GPU that was passed over may work for a later worker. A feature that ruined it stays off. */
 static void end_attempts(struct supervisor *supervisor)
 {
     supervisor->attempts = 0;
@@ -112,7 +116,7 @@ static void add_counts(struct device_counts *to, const struct device_counts *mor
 
 static void become_ready(struct supervisor *supervisor, const struct device_report *report)
 {
-    struct server *server = supervisor->server;
+    struct supervisor_context *context = supervisor->context;
     supervisor->report = *report;
     text_make_printable(supervisor->report.name);
     text_make_printable(supervisor->report.description);
@@ -122,9 +126,9 @@ static void become_ready(struct supervisor *supervisor, const struct device_repo
     end_attempts(supervisor);
     supervisor->used_at = now(supervisor);
     supervisor->ledger.device_limit =
-        report->cap_bytes ? report->cap_bytes : server->ledger.host_limit;
+        report->cap_bytes ? report->cap_bytes : context->budget->ledger.host_limit;
     log_line(LOG_INFO, "Worker %d runs %s.", process_id(supervisor->process), report->name);
-    devices_learn(server, supervisor);
+    context->events->on_ready(context->owner, supervisor);
     flush_held_back(supervisor, supervisor);
 }
 
@@ -137,10 +141,21 @@ static void count_usage(struct supervisor *supervisor, const struct packet *pack
 {
     double seconds = (double)packet->step / 1e6;
     struct user *user =
-        users_find_number(&supervisor->server->users, owner_of(packet->workspace.text));
+        users_find_number(supervisor->context->leases->users, owner_of(packet->workspace.text));
     supervisor->busy_seconds += seconds;
     if (user)
         user->unsaved_seconds += seconds;
+}
+
+static void take_stats(struct supervisor *supervisor, struct workspace_id id,
+                       const struct training_stats *stats)
+{
+    effort_add(&supervisor->effort, 1, &stats->effort);
+    struct lease *lease = lease_find(supervisor->context->leases, id);
+    if (lease && !lease->run)
+        lease->run = calloc(1, sizeof *lease->run);
+    if (lease && lease->run)
+        run_add_stats(lease->run, stats, now(supervisor));
 }
 
 static bool pass_to_request(struct supervisor *supervisor, const struct packet *packet,
@@ -151,7 +166,7 @@ static bool pass_to_request(struct supervisor *supervisor, const struct packet *
         link = &(*link)->next;
     if (!*link)
         return false;
-    lease_renew(supervisor->server, (*link)->lease);
+    lease_renew(supervisor->context->leases, (*link)->lease);
     if (packet->kind == PACKET_SLOT_FILLED)
         return (*link)->on_slot_filled && (*link)->on_slot_filled((*link)->owner, packet);
     const struct error *error = packet->kind == PACKET_FAILURE ? (const void *)payload : NULL;
@@ -173,11 +188,11 @@ static bool take_control_packet(void *owner, const struct packet *packet, const 
     else if (packet->kind == PACKET_USAGE)
         count_usage(supervisor, packet);
     else if (packet->kind == PACKET_TRAINING_STATS)
-        run_take_stats(supervisor, packet->workspace, (const void *)payload);
+        take_stats(supervisor, packet->workspace, (const void *)payload);
     else if (packet->kind == PACKET_LOAD)
         memcpy(&supervisor->load, payload, sizeof supervisor->load);
     else if (packet->kind == PACKET_SAVED)
-        lease_note_saved(supervisor->server, packet->workspace);
+        lease_note_saved(supervisor->context->leases, packet->workspace);
     else if (packet->kind == PACKET_COUNTS)
         add_counts(&supervisor->counts, (const void *)payload);
     else if (packet->kind == PACKET_PLAN_RESTART)
@@ -193,23 +208,27 @@ static void raise_cap(struct supervisor *supervisor, uint64_t bytes)
 {
     supervisor->ledger.device_limit = GREATER(supervisor->ledger.device_limit, bytes);
     supervisor->report.cap_bytes = supervisor->ledger.device_limit;
-    queue_note_room(supervisor->server);
+    supervisor->context->events->on_room(supervisor->context->owner);
 }
 
 static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
                                struct error *answer)
 {
     struct supervisor *supervisor = owner;
+    struct supervisor_context *context = supervisor->context;
+    struct reserving_worker worker = {supervisor, &supervisor->ledger, &supervisor->account,
+                                      context->budget, context->leases};
     note_sign_of_life(supervisor);
     if (packet->kind == PACKET_CAP)
         raise_cap(supervisor, packet->step);
     else if (packet->kind == PACKET_JOB_EVENT)
-        job_take_event(supervisor->server, packet->workspace, (const void *)payload, answer);
+        context->events->on_job_event(context->owner, packet->workspace, (const void *)payload,
+                                      answer);
     else if (packet->kind == PACKET_JOB_POINTS)
-        points_store(supervisor->server, packet->workspace, (const void *)payload,
-                     packet->payload_bytes / sizeof(struct step_point), answer);
+        context->events->on_job_points(context->owner, packet->workspace, (const void *)payload,
+                                       packet->payload_bytes / sizeof(struct step_point), answer);
     else
-        return reservations_answer(supervisor, packet, payload, answer);
+        return reservations_answer(&worker, packet, payload, answer);
     return true;
 }
 
@@ -237,18 +256,18 @@ static struct error explain_exit(const struct supervisor *supervisor, int exit_s
 }
 
 /* Calls that no worker has seen go to a new one: this device's after it retired, and the first
- * device's after another card failed to start. */
+ * device's after another GPU failed to start. */
 static bool hand_over(struct supervisor *from, struct supervisor *to, struct error *error)
 {
-    if (!server_is_serving(from->server, error) || (!to->process && !supervisor_start(to, error)))
+    if (!is_serving(from, error) || (!to->process && !supervisor_start(to, error)))
         return false;
     flush_held_back(from, to);
     while (from != to && from->requests) {
-        struct worker_request *worker_request = from->requests;
-        from->requests = worker_request->next;
-        worker_request->lease->supervisor = to;
-        worker_request->next = to->requests;
-        to->requests = worker_request;
+        struct worker_request *request = from->requests;
+        from->requests = request->next;
+        request->lease->supervisor = to;
+        request->next = to->requests;
+        to->requests = request;
     }
     return true;
 }
@@ -259,7 +278,7 @@ static bool start_next_attempt(struct supervisor *supervisor, const struct error
     struct earlier_attempts *next = supervisor->next_attempt;
     struct error error;
     supervisor->next_attempt = NULL;
-    if (!next || supervisor->was_killed || supervisor->server->stopping ||
+    if (!next || supervisor->was_killed || supervisor->context->is_stopping ||
         ++supervisor->attempts > MAX_ATTEMPTS) {
         free(next);
         return false;
@@ -270,10 +289,35 @@ static bool start_next_attempt(struct supervisor *supervisor, const struct error
     return supervisor_start(supervisor, &error);
 }
 
+static bool has_listener(const struct lease *lease)
+{
+    for (const struct worker_request *request = lease->supervisor->requests; request;
+         request = request->next)
+        if (request->lease == lease && !request->is_unheard)
+            return true;
+    return false;
+}
+
+static void lose_workspaces(struct supervisor *supervisor, const struct error *cause)
+{
+    struct leases *leases = supervisor->context->leases;
+    for (struct lease *lease = leases->first, *next; lease; lease = next) {
+        next = lease->next;
+        if (lease->supervisor != supervisor)
+            continue;
+        state_remove_partial(snapshot_path(&leases->settings->worker, lease->id));
+        struct error loss = lease_explain_loss(leases, lease, cause);
+        if (account_host_bytes(&lease->account) > 0 && !lease->is_saved && !has_listener(lease))
+            state_note_loss(leases->state, lease->id, &loss);
+        ledger_release_all(&supervisor->ledger, &lease->account);
+        lease_end_if_over(leases, lease);
+    }
+}
+
 static void worker_ended(void *owner, int exit_status, int signal)
 {
     struct supervisor *supervisor = owner;
-    struct server *server = supervisor->server;
+    struct supervisor_context *context = supervisor->context;
     struct error cause = explain_exit(supervisor, exit_status, signal);
     enum worker_state was = supervisor->state;
     supervisor->state = WORKER_ABSENT;
@@ -287,28 +331,30 @@ static void worker_ended(void *owner, int exit_status, int signal)
     if (was == WORKER_RETIRING) {
         log_line(LOG_INFO, "Released %s, which was %s.", supervisor->report.name,
                  supervisor->is_drained ? "drained" : "idle");
-    } else if (server->stopping && !signal && !exit_status) {
-        server_is_serving(server, &cause);
+    } else if (context->is_stopping && !signal && !exit_status) {
+        fail_as_shutting_down(&cause);
     } else {
         log_error(LOG_ERROR, &cause);
         supervisor->faults++;
-        supervisor->stopped_badly = server->stopping;
+        supervisor->stopped_badly = context->is_stopping;
     }
-    bool never_started = was == WORKER_STARTING && supervisor != server->devices;
+    bool never_started = was == WORKER_STARTING && supervisor != context->first;
     if (never_started)
         supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
     bool has_successor = was == WORKER_RETIRING || never_started;
     if (has_successor && supervisor->requests &&
-        hand_over(supervisor, never_started ? server->devices : supervisor, &cause))
+        hand_over(supervisor, never_started ? context->first : supervisor, &cause))
         return;
     flush_held_back(supervisor, NULL);
-    leases_lose_worker(supervisor, &cause);
+    lose_workspaces(supervisor, &cause);
     while (supervisor->requests) {
         struct error told =
-            was == WORKER_READY ? lease_explain_loss(supervisor->requests->lease, &cause) : cause;
+            was == WORKER_READY
+                ? lease_explain_loss(context->leases, supervisor->requests->lease, &cause)
+                : cause;
         end_request(supervisor, &supervisor->requests, &told, NULL, 0);
     }
-    calls_poll(server);
+    context->events->on_departure(context->owner);
 }
 
 static bool is_in_service(const struct supervisor *supervisor, struct error *error)
@@ -322,28 +368,28 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
 {
     static const struct process_events events = {take_control_packet, take_ledger_packet,
                                                  note_fault, worker_ended};
-    struct server *server = supervisor->server;
+    struct supervisor_context *context = supervisor->context;
     struct charge allowance = {USE_PROCESSES, WORKER_ALLOWANCE_BYTES, 0};
     if (!is_in_service(supervisor, error) ||
         !ledger_reserve(&supervisor->ledger, &supervisor->account, allowance, error))
         return false;
-    supervisor->process = process_start(&server->loop, server->slots_file, server->state.lock,
-                                        &events, supervisor, error);
+    supervisor->process = process_start(context->loop, context->slots_file,
+                                        context->leases->state->lock, &events, supervisor, error);
     if (!supervisor->process) {
         ledger_release_all(&supervisor->ledger, &supervisor->account);
         return false;
     }
     restart_exempt(process_id(supervisor->process));
-    server_start_watching(server);
+    context->events->on_start(context->owner);
     supervisor->state = WORKER_STARTING;
     supervisor->failure.code = ERROR_NONE;
     note_sign_of_life(supervisor);
     static struct worker_start start;
-    start.settings = server->settings.worker;
+    start.settings = context->settings->worker;
     start.settings.device = supervisor->request;
-    start.settings.has_disk = !server->state.is_in_memory;
+    start.settings.has_disk = !context->budget->files_are_in_memory;
     start.settings.device.probe_milliseconds =
-        probe_milliseconds(server->settings.hang_milliseconds);
+        probe_milliseconds(context->settings->hang_milliseconds);
     if (supervisor->earlier)
         start.earlier = *supervisor->earlier;
     uint32_t bytes = supervisor->earlier ? sizeof start : sizeof start.settings;
@@ -352,49 +398,49 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     return true;
 }
 
-bool supervisor_ask(struct worker_request *worker_request, struct lease *lease,
-                    struct packet packet, const void *payload, struct error *error)
+bool supervisor_ask(struct worker_request *request, struct lease *lease, struct packet packet,
+                    const void *payload, struct error *error)
 {
     struct supervisor *supervisor = lease->supervisor;
-    struct server *server = supervisor->server;
+    struct supervisor_context *context = supervisor->context;
     lease->requests++;
     lease->is_saved = false;
-    /* Another card may be short only of the host memory for its worker. */
-    if (!supervisor->process && supervisor != server->devices && server_is_serving(server, error) &&
+    /* Another GPU may be short only of the host memory for its worker. */
+    if (!supervisor->process && supervisor != context->first && is_serving(supervisor, error) &&
         !supervisor_start(supervisor, error)) {
         supervisor->avoid_until = now(supervisor) + AVOID_MILLISECONDS;
-        supervisor = lease->supervisor = server->devices;
+        supervisor = lease->supervisor = context->first;
     }
     bool empties = packet.kind == PACKET_PARK_WORKSPACE || packet.kind == PACKET_DELETE_WORKSPACE;
-    worker_request->call = packet.call = ++server->last_request;
+    request->call = packet.call = ++context->last_request;
     packet.workspace = lease->id;
     struct outgoing *outgoing = outgoing_packet(packet, payload);
     if (!outgoing)
         (void)FAIL_OUT_OF_MEMORY(error);
-    if (!outgoing || !server_is_serving(server, error) ||
+    if (!outgoing || !is_serving(supervisor, error) ||
         (!empties && !is_in_service(supervisor, error)) ||
         (!supervisor->process && !supervisor_start(supervisor, error))) {
         free(outgoing);
-        lease_end_request(server, lease);
+        lease_end_request(context->leases, lease);
         return false;
     }
-    worker_request->lease = lease;
-    worker_request->next = supervisor->requests;
-    supervisor->requests = worker_request;
+    request->lease = lease;
+    request->next = supervisor->requests;
+    supervisor->requests = request;
     send_outgoing(supervisor, outgoing);
     return true;
 }
 
-void supervisor_tell(const struct worker_request *worker_request, struct packet packet)
+void supervisor_tell(const struct worker_request *request, struct packet packet)
 {
-    packet.call = worker_request->call;
-    if (worker_request->lease->supervisor->process)
-        send_bare(worker_request->lease->supervisor, packet);
+    packet.call = request->call;
+    if (request->lease->supervisor->process)
+        send_bare(request->lease->supervisor, packet);
 }
 
-void supervisor_tick(struct supervisor *supervisor)
+void supervisor_check_for_hang(struct supervisor *supervisor)
 {
-    const struct settings *settings = &supervisor->server->settings;
+    const struct settings *settings = supervisor->context->settings;
     /* While the server did not run, it could not have heard the worker, which may not have run
      * either. */
     uint64_t gap = now(supervisor) - supervisor->ticked_at;
@@ -403,8 +449,8 @@ void supervisor_tick(struct supervisor *supervisor)
         note_sign_of_life(supervisor);
     if (!supervisor->process)
         return;
-    bool is_awaited =
-        supervisor->owes_ping || supervisor->state != WORKER_READY || supervisor->server->stopping;
+    bool is_awaited = supervisor->owes_ping || supervisor->state != WORKER_READY ||
+                      supervisor->context->is_stopping;
     if (is_awaited && now(supervisor) - supervisor->silent_since >= settings->hang_milliseconds) {
         error_set(&supervisor->failure, ERROR_ABORTED,
                   "Check the device. If one step really takes so long, raise --hang-timeout.",
@@ -412,21 +458,15 @@ void supervisor_tick(struct supervisor *supervisor)
                   (double)settings->hang_milliseconds / 1000);
         process_kill(supervisor->process);
     }
-    if (supervisor->state != WORKER_READY || supervisor->server->stopping)
+}
+
+void supervisor_ping(struct supervisor *supervisor)
+{
+    if (supervisor->owes_ping)
         return;
-    bool idle = !supervisor->requests &&
-                now(supervisor) - supervisor->used_at >= settings->idle_milliseconds;
-    uint64_t timeout =
-        supervisor->is_drained ? DRAIN_RETRY_MILLISECONDS : settings->idle_milliseconds;
-    /* A workspace that cannot be parked keeps the worker, and is tried again as much later. */
-    if ((idle || supervisor->is_drained) && leases_park_idle(supervisor, timeout) == 0) {
-        supervisor_stop(supervisor);
-        supervisor->state = WORKER_RETIRING;
-    } else if (!supervisor->owes_ping) {
-        send_bare(supervisor, (struct packet){.kind = PACKET_PING});
-        supervisor->owes_ping = true;
-        supervisor->silent_since = now(supervisor);
-    }
+    send_bare(supervisor, (struct packet){.kind = PACKET_PING});
+    supervisor->owes_ping = true;
+    supervisor->silent_since = now(supervisor);
 }
 
 void supervisor_stop(struct supervisor *supervisor)

@@ -3,22 +3,40 @@
 #ifndef RECURD_SERVER_WORKERS_SUPERVISOR_H
 #define RECURD_SERVER_WORKERS_SUPERVISOR_H
 
+#include "server/workers/leases.h"
 #include "server/workers/process.h"
-#include "wire/training_stats.h"
+#include "wire/jobs.h"
 
-struct server;
+/* What the layers above are told. */
+struct supervisor_events {
+    /* A worker process has been started. */
+    void (*on_start)(void *owner);
+    void (*on_ready)(void *owner, struct supervisor *supervisor);
+    /* A job or a workspace has left its device, or a worker has ended. Calls may be awaiting that.
+     */
+    void (*on_departure)(void *owner);
+    /* A device can take more memory than before. */
+    void (*on_room)(void *owner);
+    /* The worker waits for the answer to these two, which is touched only by a failure. */
+    void (*on_job_event)(void *owner, struct workspace_id id, const struct job_event *event,
+                         struct error *answer);
+    void (*on_job_points)(void *owner, struct workspace_id id, const struct step_point *points,
+                          size_t count, struct error *answer);
+};
 
-/* Something asked of the worker. Its owner keeps it in place until `on_end`, which comes once. */
-struct worker_request {
+/* What all supervisors share. */
+struct supervisor_context {
+    uv_loop_t *loop;
+    const struct settings *settings;
+    struct host_budget *budget;
+    struct leases *leases;
+    int slots_file;
+    const struct supervisor_events *events;
     void *owner;
-    /* False if the stream has no such slot. */
-    bool (*on_slot_filled)(void *owner, const struct packet *packet);
-    /* `error` is NULL for success. Neither it nor the response outlives the call. */
-    void (*on_end)(void *owner, const struct error *error, const uint8_t *response, size_t bytes);
-    bool is_unheard; /* no client will learn how it ends */
-    uint64_t call;
-    struct lease *lease;
-    struct worker_request *next;
+
+    struct supervisor *first; /* it takes the work of any other whose worker cannot start */
+    uint64_t last_request;
+    bool is_stopping;
 };
 
 enum worker_state {
@@ -30,7 +48,7 @@ enum worker_state {
 
 /* Times are the loop's milliseconds. */
 struct supervisor {
-    struct server *server;
+    struct supervisor_context *context;
     struct device_request request;
     struct device_report report;
     struct ledger ledger;   /* its host side is the server's */
@@ -40,7 +58,7 @@ struct supervisor {
     struct error failure; /* why the worker is ending, if that is known */
     struct worker_request *requests;
     struct outgoing *held_back; /* packets that wait for a worker to be ready */
-    uint64_t used_at;           /* when a client's errand last ended */
+    uint64_t used_at;           /* when a client's request last ended */
     uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
     uint64_t ticked_at;
     bool owes_ping;
@@ -60,20 +78,22 @@ struct supervisor {
     bool stopped_badly;           /* it was told to stop, and could not park everything */
 };
 
-void supervisor_init(struct supervisor *supervisor, struct server *server,
+void supervisor_init(struct supervisor *supervisor, struct supervisor_context *context,
                      struct device_request request, const char *name);
 bool supervisor_start(struct supervisor *supervisor, struct error *error);
 
 /* Sends a packet about the lease's workspace, starting its worker if need be. If this fails,
  * `on_end` is not called. */
-bool supervisor_ask(struct worker_request *worker_request, struct lease *lease,
-                    struct packet packet, const void *payload, struct error *error);
-/* Sends a further packet about an errand that has not ended. */
-void supervisor_tell(const struct worker_request *worker_request, struct packet packet);
+bool supervisor_ask(struct worker_request *request, struct lease *lease, struct packet packet,
+                    const void *payload, struct error *error);
+/* Sends a further packet about a request that has not ended. */
+void supervisor_tell(const struct worker_request *request, struct packet packet);
 
-/* Kills a worker that has hung. After --idle-release without a call, or once it is drained, parks
- * every workspace and then lets the worker exit. */
-void supervisor_tick(struct supervisor *supervisor);
+/* On every tick: kills a worker that has not answered for --hang-timeout. */
+void supervisor_check_for_hang(struct supervisor *supervisor);
+/* Asks a worker that is ready for a sign of life, unless it already owes one. */
+void supervisor_ping(struct supervisor *supervisor);
+/* Tells the worker to park its workspaces and exit. */
 void supervisor_stop(struct supervisor *supervisor);
 
 #endif

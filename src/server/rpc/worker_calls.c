@@ -1,0 +1,24 @@
+#include "server/rpc/worker_calls.h"
+
+bool worker_call_start(struct call *call, struct lease *lease, struct packet packet,
+                       const void *payload, struct error *error)
+{
+    struct worker_request *request = call->state;
+    request->owner = call;
+    if (!supervisor_ask(request, lease, packet, payload, error))
+        return false;
+    call->is_with_worker = true;
+    call_retain(call);
+    return true;
+}
+
+void worker_call_end(struct call *call)
+{
+    call->is_with_worker = call->waits_for_memory = false;
+    call_release(call);
+}
+
+void worker_call_cancelled(struct call *call)
+{
+    ((struct worker_request *)call->state)->is_unheard = true;
+}
