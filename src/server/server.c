@@ -148,6 +148,7 @@ static void join_workers(struct server *server)
                                                           .settings = &server->settings,
                                                           .budget = &server->budget,
                                                           .leases = &server->leases,
+                                                          .sync = &server->database.sync,
                                                           .slots_file = server->streams.file,
                                                           .events = &events,
                                                           .owner = server};
@@ -311,6 +312,9 @@ static bool start_serving(struct server *server, struct error *error)
     /* A private daemon may have inherited the variables of its client's own service. */
     if (!server->settings.worker.is_private)
         systemd_open(&server->systemd, &server->loop);
+    if (!server->database.is_private &&
+        !database_sync_start(&server->database.sync, server->database.handle, &server->loop, error))
+        return false;
     reload_on_hangup(&server->reloader, &server->loop);
     if (!watch_for_stop(server, error) ||
         !http_open(server->settings.http_listen, &server->loop, &server->metrics, error) ||
@@ -365,6 +369,7 @@ static bool serve(struct server *server, struct error *error)
         begin_stopping(server);
     while (!server->stopping || devices_have_workers(&server->devices) || server->connections.first)
         uv_run(&server->loop, UV_RUN_ONCE);
+    database_sync_stop(&server->database.sync);
     http_close();
     events_stop(&server->events);
     grpc_shutdown();

@@ -120,10 +120,10 @@ void users_save_device_time(struct users *users)
     struct error ignored;
     for (struct user *user = users->users; user < users->users + users->count; user++)
         if (user->unsaved_seconds > 0 &&
-            database_run_lazily(users->database, sql,
-                                SQL_VALUES(SQL_INTEGER(user->number), SQL_INTEGER(today()),
-                                           SQL_REAL(user->unsaved_seconds)),
-                                &ignored))
+            database_run(users->database, sql,
+                         SQL_VALUES(SQL_INTEGER(user->number), SQL_INTEGER(today()),
+                                    SQL_REAL(user->unsaved_seconds)),
+                         &ignored))
             user->unsaved_seconds = 0;
 }
 

@@ -36,11 +36,11 @@ void points_store(struct job_queue *queue, struct workspace_id job_id,
         return;
     int64_t number = job->record.number;
     uint64_t step_before = points->reading.step - points->steps;
-    bool ok = database_begin_lazily(database, answer) &&
+    bool ok = database_begin(database, answer) &&
               database_run(database, "DELETE FROM job_points WHERE job = ? AND step > ?",
                            SQL_VALUES(SQL_INTEGER(number), SQL_INTEGER(step_before)), answer);
     for (size_t i = 0; ok && i < count; i++)
         ok = store_point(database, number, &points[i], answer);
-    database_end_lazily(database, ok, answer);
+    database_end(database, ok, answer);
     queue_note_change(job);
 }

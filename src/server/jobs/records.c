@@ -4,6 +4,7 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -161,6 +162,7 @@ bool record_update(struct job_records *records, const struct job_record *record,
     if (!(is_stopping ? database_change_urgently(records->database, write_changes, record, error)
                       : write_changes(records->database, record, error)))
         return false;
+    /* The worker began this checkpoint only when the row of the one before was on the disk. */
     if (record->checkpoint >= 2)
         unlink(
             checkpoint_path(&records->settings->worker, record->id, record->checkpoint - 2).text);
@@ -168,7 +170,7 @@ bool record_update(struct job_records *records, const struct job_record *record,
     return true;
 }
 
-/* The job's next checkpoint is stored with database_run, which takes this to the disk with it. */
+/* The job's next checkpoint takes this to the disk with it. */
 bool record_add_epoch(struct job_records *records, const struct job_record *record,
                       const struct job_event *event, struct error *error)
 {
@@ -181,7 +183,7 @@ bool record_add_epoch(struct job_records *records, const struct job_record *reco
     epoch.learning_rate = event->learning_rate;
     epoch.device_seconds = event->epoch_seconds;
     size_t bytes = recurd__v1__epoch__pack(&epoch, packed);
-    return database_run_lazily(
+    return database_run(
         records->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
         SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(epoch.epoch), SQL_BYTES(packed, bytes)),
         error);
@@ -209,6 +211,7 @@ bool record_finalize(struct job_records *records, const struct job_record *recor
 {
     if (!database_change_urgently(records->database, write_end, record, error))
         return false;
+    database_sync_soon(&records->database->sync);
     count_job(records->counters, record->state);
     return true;
 }
@@ -263,15 +266,36 @@ static bool delete_rows(struct job_records *records, const struct job_record *re
     return ok;
 }
 
+struct file_removal {
+    struct sync_waiter waiter;
+    struct job_records *records;
+    struct workspace_id id;
+};
+
+static void remove_checkpoints(void *owner, const struct error *error)
+{
+    (void)error;
+    struct file_removal *removal = owner;
+    struct job_records *records = removal->records;
+    visit_files(records->settings->worker.checkpoint_directory, remove_if_named, removal->id.text);
+    reserve_refill(&records->database->reserve);
+    tmpfs_recount(records->tmpfs);
+    free(removal);
+}
+
+/* The files go once the row has, so that no power cut leaves a job without its model. */
 bool record_delete(struct job_records *records, const struct job_record *record,
                    struct error *error)
 {
-    if (!delete_rows(records, record, error))
+    struct file_removal *removal = malloc(sizeof *removal);
+    if (!removal)
+        return FAIL_OUT_OF_MEMORY(error);
+    if (!delete_rows(records, record, error)) {
+        free(removal);
         return false;
-    visit_files(records->settings->worker.checkpoint_directory, remove_if_named,
-                (void *)record->id.text);
-    reserve_refill(&records->database->reserve);
-    tmpfs_recount(records->tmpfs);
+    }
+    *removal = (struct file_removal){{removal, .on_end = remove_checkpoints}, records, record->id};
+    database_sync_await(&records->database->sync, &removal->waiter);
     return true;
 }
 

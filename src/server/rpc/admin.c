@@ -32,7 +32,7 @@ static bool conclude_drain(struct call *call, struct error *error)
         error_prefix(error, "%s takes no work, but is not yet empty", device->report.name);
         return false;
     }
-    call_respond(call, NULL);
+    call_respond_when_durable(call, NULL);
     return true;
 }
 
@@ -182,7 +182,7 @@ static bool go_on_purging(struct call *call, struct error *error)
     response.workspaces = purge->workspaces;
     response.datasets = purge->datasets;
     response.tokens = purge->tokens;
-    call_respond(call, &response);
+    call_respond_when_durable(call, &response);
     return true;
 }
 

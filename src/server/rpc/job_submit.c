@@ -65,7 +65,7 @@ static void respond(struct call *call, struct job_record *record, bool attached)
     Recurd__V1__SubmitJobResponse response = RECURD__V1__SUBMIT_JOB_RESPONSE__INIT;
     response.job = job_describe(&message, &call->server->jobs, record);
     response.attached = attached;
-    call_respond(call, &response);
+    call_respond_when_durable(call, &response);
 }
 
 /* Answers the call if the job is there already. */
@@ -168,13 +168,14 @@ static void copied(void *owner, const struct error *failure, const uint8_t *resp
         failure || call->finished ? NULL
                                   : message_unpack(call->method->request_type, submission->packed,
                                                    submission->bytes, &pool, &error);
-    if (!request || !attach_or_go_on(call, request, &error) || call->finished ||
+    if (!request || !attach_or_go_on(call, request, &error) || call_is_answered(call) ||
         !enter_job(call, request, &error)) {
         struct snapshot_path first =
             checkpoint_path(&call->server->settings.worker, submission->id, 0);
         unlink(first.text);
         state_remove_partial(first);
-        call_finish(call, &error);
+        if (!call_is_answered(call))
+            call_finish(call, &error);
     }
     tmpfs_recount(&call->server->tmpfs);
     pool_clear(&pool);
@@ -188,7 +189,7 @@ static bool submit_job(struct call *call, const void *message, struct error *err
     struct server *server = call->server;
     if (!check_request(request, error) || !attach_or_go_on(call, request, error))
         return false;
-    if (call->finished)
+    if (call_is_answered(call))
         return true;
     if (!check_counts(server, call->caller.user, error) ||
         !check_datasets(call, request->plan, error))

@@ -73,7 +73,7 @@ static bool conclude_control(struct call *call, struct error *error)
     struct job_message described;
     Recurd__V1__ControlJobResponse response = RECURD__V1__CONTROL_JOB_RESPONSE__INIT;
     response.job = job_describe(&described, &server->jobs, &record);
-    call_respond(call, &response);
+    call_respond_when_durable(call, &response);
     return true;
 }
 

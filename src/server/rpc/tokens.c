@@ -66,7 +66,7 @@ static bool create_token(struct call *call, const void *message, struct error *e
     Recurd__V1__CreateTokenResponse response = RECURD__V1__CREATE_TOKEN_RESPONSE__INIT;
     response.token = &token;
     response.secret = made.text;
-    call_respond(call, &response);
+    call_respond_when_durable(call, &response);
     return true;
 }
 
@@ -135,7 +135,7 @@ static bool revoke_token(struct call *call, const void *message, struct error *e
             SQL_VALUES(SQL_REAL(wall_clock_seconds()), SQL_INTEGER(number)), error))
         return false;
     log_event(LOG_INFO, "A token was revoked.", "id", id, "by", call->caller.user->name, NULL);
-    call_respond(call, NULL);
+    call_respond_when_durable(call, NULL);
     struct error reason;
     fail_as_revoked(&reason);
     for (struct call *other = server->calls.first; other; other = other->next)

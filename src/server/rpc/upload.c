@@ -40,6 +40,7 @@ struct upload {
     uint64_t size_bytes, synced_bytes, most_dirty_bytes;
     struct verification *verification;
     bool is_temporary, is_allocated, has_answered, is_complete;
+    bool owes_lease_sync; /* the removal of its lease is not yet on the disk */
     struct error failure;
     size_t piece_bytes;
     uint8_t piece[MAX_MESSAGE_BYTES];
@@ -110,6 +111,13 @@ static bool complete(struct upload *upload)
     return upload->is_complete = true;
 }
 
+static void sync_leases(uv_work_t *request)
+{
+    struct upload *upload = (struct upload *)request;
+    upload->owes_lease_sync = false;
+    dataset_leases_sync(&((struct call *)request->data)->server->datasets, &upload->failure);
+}
+
 /* What has failed on the disk cannot be trusted to go on from. */
 static void work(uv_work_t *request)
 {
@@ -177,6 +185,19 @@ static void answer(struct call *call, uint64_t stored_bytes)
     call_send_message(call, &response);
 }
 
+static void conclude(struct call *call)
+{
+    struct upload *upload = call->state;
+    upload->is_complete = true;
+    if (upload->owes_lease_sync) {
+        start_work(call, sync_leases);
+        return;
+    }
+    close_file(call);
+    answer(call, upload->size_bytes);
+    call_finish(call, NULL);
+}
+
 static void work_ended(uv_work_t *request, int status)
 {
     (void)status;
@@ -186,13 +207,11 @@ static void work_ended(uv_work_t *request, int status)
     call->active_at = call_now(call);
     if (upload->failure.code != ERROR_NONE || call->finished) {
         give_up(call);
+    } else if (upload->is_complete) {
+        conclude(call);
     } else if (upload->copy.descriptor >= 0) {
         if (!go_on_verifying(call, &upload->failure))
             give_up(call);
-    } else if (upload->is_complete) {
-        close_file(call);
-        answer(call, upload->size_bytes);
-        call_finish(call, NULL);
     } else if (hashed_bytes(upload) < upload->file.stored_bytes) {
         start_work(call, work);
     } else if (!upload->has_answered) {
@@ -268,10 +287,11 @@ static bool make_room(struct call *call, struct error *error)
 }
 
 /* One that its user has stored never becomes temporary. */
-static bool settle_lease(struct call *call, bool is_new, struct error *error)
+static bool update_lease(struct call *call, bool is_new, struct error *error)
 {
-    const struct upload *upload = call->state;
+    struct upload *upload = call->state;
     const struct datasets *datasets = &call->server->datasets;
+    upload->owes_lease_sync = !upload->is_temporary && dataset_is_temporary(datasets, upload->name);
     if (!upload->is_temporary)
         return dataset_lease_remove(datasets, upload->name, error);
     dataset_lease_renew(datasets, upload->name);
@@ -293,7 +313,7 @@ static bool start_receiving(struct call *call, bool replaces, struct error *erro
     bool goes_on =
         datasets_locate(&server->datasets, upload->name, upload->size_bytes, &upload->file);
     bool begun = (goes_on || make_room(call, error)) &&
-                 settle_lease(call, !goes_on && !replaces, error) &&
+                 update_lease(call, !goes_on && !replaces, error) &&
                  datasets_begin(&server->datasets, &upload->file, error);
     upload->synced_bytes = upload->file.stored_bytes;
     tmpfs_recount(&server->tmpfs);
@@ -321,12 +341,10 @@ static bool accept_copy(struct call *call, struct error *error)
         return FAIL(error, ERROR_INVALID, "Give the size of the contents that have this SHA-256.",
                     "The data set has %" PRIu64 " bytes, not %" PRIu64, upload->copy.bytes,
                     upload->size_bytes);
-    if (!settle_lease(call, false, error))
+    if (!update_lease(call, false, error))
         return false;
     futimens(upload->copy.descriptor, NULL);
-    close_file(call);
-    answer(call, upload->size_bytes);
-    call_finish(call, NULL);
+    conclude(call);
     return true;
 }
 

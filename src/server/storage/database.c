@@ -7,7 +7,7 @@
 #include <math.h>
 #include <unistd.h>
 
-/* A backup holds the write lock for a moment. */
+/* A backup holds the write lock for a moment, and so does the end of a checkpoint. */
 #define BUSY_MILLISECONDS 5000
 
 static bool explain(struct database *database, int status, struct error *error)
@@ -45,28 +45,20 @@ static int bind_value(sqlite3_stmt *statement, int place, struct sql_value value
     }
 }
 
-/* Until this succeeds nothing may run: a change would be acknowledged, and might not last. */
-static int settle(struct database *database)
+/* Until this succeeds nothing may run: a change would be acknowledged, and never committed. */
+static int roll_back_if_needed(struct database *database)
 {
     int status = SQLITE_OK;
-    if (database->is_unsettled && !sqlite3_get_autocommit(database->handle))
+    if (database->needs_rollback && !sqlite3_get_autocommit(database->handle))
         status = sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
-    if (database->is_unsettled && status == SQLITE_OK && !database->is_private)
-        status = sqlite3_exec(database->handle, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
-    database->is_unsettled = status != SQLITE_OK;
+    database->needs_rollback = status != SQLITE_OK;
     return status;
-}
-
-static void settle_now_or_later(struct database *database)
-{
-    database->is_unsettled = true;
-    settle(database);
 }
 
 struct query database_query(struct database *database, const char *sql,
                             const struct sql_value *values)
 {
-    struct query query = {.database = database, .status = settle(database)};
+    struct query query = {.database = database, .status = roll_back_if_needed(database)};
     if (query.status == SQLITE_OK)
         query.status = sqlite3_prepare_v2(database->handle, sql, -1, &query.row, NULL);
     for (int i = 0; query.status == SQLITE_OK && values && values[i].type; i++)
@@ -132,23 +124,10 @@ bool database_run(struct database *database, const char *sql, const struct sql_v
 
 static bool run_script(struct database *database, const char *sql, struct error *error)
 {
-    int status = settle(database);
+    int status = roll_back_if_needed(database);
     if (status == SQLITE_OK)
         status = sqlite3_exec(database->handle, sql, NULL, NULL, NULL);
     return status == SQLITE_OK || explain(database, status, error);
-}
-
-static bool become_lazy(struct database *database, struct error *error)
-{
-    return database->is_private || run_script(database, "PRAGMA synchronous = NORMAL", error);
-}
-
-bool database_run_lazily(struct database *database, const char *sql, const struct sql_value *values,
-                         struct error *error)
-{
-    bool ok = become_lazy(database, error) && database_run(database, sql, values, error);
-    settle_now_or_later(database);
-    return ok;
 }
 
 bool database_integer(struct database *database, const char *sql, const struct sql_value *values,
@@ -167,20 +146,8 @@ bool database_begin(struct database *database, struct error *error)
 bool database_end(struct database *database, bool ok, struct error *error)
 {
     ok = ok && run_script(database, "COMMIT", error);
-    if (!sqlite3_get_autocommit(database->handle))
-        settle_now_or_later(database);
-    return ok;
-}
-
-bool database_begin_lazily(struct database *database, struct error *error)
-{
-    return become_lazy(database, error) && database_begin(database, error);
-}
-
-bool database_end_lazily(struct database *database, bool ok, struct error *error)
-{
-    ok = database_end(database, ok, error);
-    settle_now_or_later(database);
+    database->needs_rollback = true;
+    roll_back_if_needed(database);
     return ok;
 }
 
@@ -195,11 +162,11 @@ bool database_change_urgently(struct database *database,
         return false;
     reserve_release(&database->reserve);
     /* After a checkpoint the log starts again in the room that it already has. */
-    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    database_sync_checkpoint_now(&database->sync, database->handle);
     /* A success leaves no error behind, since some callers answer with it. */
     *error = (struct error){0};
     bool ok = change(database, subject, error);
-    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    database_sync_checkpoint_now(&database->sync, database->handle);
     reserve_refill(&database->reserve);
     return ok;
 }
@@ -251,8 +218,8 @@ bool database_open(struct database *database, const struct state_directory *stat
      */
     static const char settings[] = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON;"
                                    "PRAGMA cache_size = -512; PRAGMA secure_delete = ON;"
-                                   "PRAGMA wal_autocheckpoint = 256; PRAGMA temp_store = MEMORY;"
-                                   "PRAGMA journal_size_limit = 1048576";
+                                   "PRAGMA temp_store = MEMORY;"
+                                   "PRAGMA journal_size_limit = " LOG_LIMIT_BYTES;
     char path[PATH_MAX] = "";
     text_append(path, sizeof path, "%s/" DATABASE_NAME, state->directory);
     *database = (struct database){.reserve.descriptor = -1,
@@ -269,12 +236,14 @@ bool database_open(struct database *database, const struct state_directory *stat
         sqlite3_open_v2(path, &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL);
     if (status == SQLITE_OK)
         status = sqlite3_busy_timeout(database->handle, BUSY_MILLISECONDS);
-    bool ok =
-        (status == SQLITE_OK || explain(database, status, error)) &&
-        run_script(database,
-                   database->is_private ? "PRAGMA synchronous = OFF" : "PRAGMA synchronous = FULL",
-                   error) &&
-        run_script(database, settings, error) && migrate(database, error);
+    if (status == SQLITE_OK)
+        status = sqlite3_wal_autocheckpoint(database->handle, CHECKPOINT_FRAMES);
+    bool ok = (status == SQLITE_OK || explain(database, status, error)) &&
+              run_script(database,
+                         database->is_private ? "PRAGMA synchronous = OFF"
+                                              : "PRAGMA synchronous = NORMAL",
+                         error) &&
+              run_script(database, settings, error) && migrate(database, error);
     reserve_refill(&database->reserve);
     if (!ok)
         error_prefix(error, "%s", path);

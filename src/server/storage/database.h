@@ -1,19 +1,20 @@
 /* The state directory's SQLite database: users, tokens, jobs and their history. Statements run on
- * the loop's thread, and a change is on the disk when its statement or transaction returns. */
+ * the loop's thread, and do not wait for the disk: whoever needs a change to be there awaits
+ * `sync`. */
 #ifndef RECURD_SERVER_STORAGE_DATABASE_H
 #define RECURD_SERVER_STORAGE_DATABASE_H
 
+#include "server/storage/database_sync.h"
 #include "server/storage/disk_reserve.h"
 #include "server/storage/state_directory.h"
 
-#include <sqlite3.h>
-
 struct database {
     sqlite3 *handle;
+    struct database_sync sync;
     struct reserve reserve;
     bool is_new;
-    bool is_unsettled; /* a transaction could not be rolled back, or laziness ended */
-    bool is_private;   /* it is removed when the daemon stops, so nothing is synchronised */
+    bool needs_rollback; /* a transaction could not be rolled back */
+    bool is_private;     /* it is removed when the daemon stops, so nothing is synchronised */
 };
 
 /* Creates the tables, or brings those of an earlier release up to date. */
@@ -57,10 +58,6 @@ const uint8_t *query_bytes(struct query *query, int column, size_t *bytes);
 
 bool database_run(struct database *database, const char *sql, const struct sql_value *values,
                   struct error *error);
-/* Does not wait for the disk. The change outlives the daemon, but only outlives a power cut once
- * database_run has made a later one. */
-bool database_run_lazily(struct database *database, const char *sql, const struct sql_value *values,
-                         struct error *error);
 /* The first column of the first row, or 0 if there is none. */
 bool database_integer(struct database *database, const char *sql, const struct sql_value *values,
                       int64_t *integer, struct error *error);
@@ -68,9 +65,6 @@ bool database_integer(struct database *database, const char *sql, const struct s
 bool database_begin(struct database *database, struct error *error);
 /* Commits if `ok`, and otherwise rolls back. */
 bool database_end(struct database *database, bool ok, struct error *error);
-/* The same two, for a transaction that is as lazy as database_run_lazily. */
-bool database_begin_lazily(struct database *database, struct error *error);
-bool database_end_lazily(struct database *database, bool ok, struct error *error);
 
 /* For what must work on a full disk. `change` is a statement or a whole transaction, and is made
  * again with the room of the reserve if there is no other. */

@@ -42,9 +42,18 @@ bool dataset_lease_remove(const struct datasets *datasets, struct dataset_name n
                           struct error *error)
 {
     struct lease_path path = path_of(datasets, name.text);
-    if (unlink(path.text) == 0 ? sync_directory_of(path.text) : errno == ENOENT)
+    if (unlink(path.text) == 0 || errno == ENOENT)
         return true;
     dataset_explain_failure(path.text, error);
+    return false;
+}
+
+bool dataset_leases_sync(const struct datasets *datasets, struct error *error)
+{
+    struct lease_path path = path_of(datasets, "any");
+    if (sync_directory_of(path.text))
+        return true;
+    dataset_explain_failure(path_of(datasets, "").text, error);
     return false;
 }
 

@@ -16,6 +16,8 @@ void dataset_lease_renew(const struct datasets *datasets, struct dataset_name na
 /* Makes it one that is kept. */
 bool dataset_lease_remove(const struct datasets *datasets, struct dataset_name name,
                           struct error *error);
+/* Takes removals to the disk. Any thread may call it. */
+bool dataset_leases_sync(const struct datasets *datasets, struct error *error);
 bool dataset_is_temporary(const struct datasets *datasets, struct dataset_name name);
 
 /* Deletes the data sets whose leases have lapsed. False if there were none. */

@@ -179,9 +179,30 @@ void call_respond(struct call *call, const void *message)
     call_finish(call, NULL);
 }
 
+static void send_held_response(void *owner, const struct error *error)
+{
+    struct call *call = owner;
+    call->holds_response = call->is_working = false;
+    if (error)
+        grpc_slice_unref(call->held_response);
+    else
+        send_slice(call, call->held_response);
+    call_finish(call, error);
+    call_release(call);
+}
+
+void call_respond_when_durable(struct call *call, const void *message)
+{
+    call->held_response = message ? pack_slice(message) : grpc_empty_slice();
+    call->holds_response = call->is_working = true;
+    call->sync_waiter = (struct sync_waiter){call, .on_end = send_held_response};
+    call_retain(call);
+    database_sync_await(&call->calls->users->database->sync, &call->sync_waiter);
+}
+
 void call_interrupt(struct call *call, const struct error *reason)
 {
-    if (call->finished)
+    if (call_is_answered(call))
         return;
     call_finish(call, reason);
     if (call->started && call->method->cancelled)
@@ -192,13 +213,15 @@ void call_end_for_shutdown(struct call *call)
 {
     struct error reason;
     fail_as_shutting_down(&reason);
-    call_finish(call, &reason);
+    if (!call->holds_response)
+        call_finish(call, &reason);
 }
 
 void call_poll(struct call *call)
 {
     struct error error;
-    if (call->started && !call->finished && call->method->poll && !call->method->poll(call, &error))
+    if (call->started && !call_is_answered(call) && call->method->poll &&
+        !call->method->poll(call, &error))
         call_finish(call, &error);
 }
 

@@ -82,6 +82,10 @@ struct call {
     bool is_with_worker;        /* it has a request that a worker has not yet ended */
     bool waits_for_memory;      /* in that worker */
     bool restarts_if_preempted; /* its client would have to repeat much */
+    /* For call_respond_when_durable. */
+    bool holds_response;
+    grpc_slice held_response;
+    struct sync_waiter sync_waiter;
     /* Admission's. */
     bool is_waiting, holds_reserved;
     uint64_t admitted_at, preempted_at; /* the loop's milliseconds, or 0 */
@@ -105,6 +109,11 @@ static inline enum share call_share(const struct call *call)
     return call->method->stream_bytes ? SHARE_STREAMS : SHARE_CALLS;
 }
 
+static inline bool call_is_answered(const struct call *call)
+{
+    return call->finished || call->holds_response;
+}
+
 static inline uint64_t call_now(const struct call *call)
 {
     return uv_now(call->calls->loop);
@@ -118,6 +127,9 @@ void call_send_message(struct call *call, const void *message);
 void call_finish(struct call *call, const struct error *error);
 /* One response, then success. NULL is an empty one. */
 void call_respond(struct call *call, const void *message);
+/* The same, once the changes that have been made to the database are on the disk. Meanwhile the
+ * call is neither polled nor interrupted. */
+void call_respond_when_durable(struct call *call, const void *message);
 /* Ends a call from outside, and stops its work at once. */
 void call_interrupt(struct call *call, const struct error *reason);
 void call_end_for_shutdown(struct call *call);

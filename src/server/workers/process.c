@@ -22,7 +22,7 @@ struct process {
     uv_process_t handle;
     struct reader control, ledger;
     int open_handles;
-    bool exited, control_closed;
+    bool exited, control_closed, awaits_answer;
     int exit_status, signal;
 };
 
@@ -113,11 +113,21 @@ static bool take_packet(struct process *process, struct reader *from)
         return false;
     if (is_control)
         return process->events->on_control(process->owner, &from->packet, from->payload);
-    struct error answer = {.code = ERROR_NONE};
-    if (!process->events->on_ledger(process->owner, &from->packet, from->payload, &answer))
+    if (process->awaits_answer)
         return false;
-    write_parts(process, from, &answer, sizeof answer, NULL, 0);
-    return true;
+    process->awaits_answer = true;
+    return process->events->on_ledger(process->owner, &from->packet, from->payload);
+}
+
+void process_answer(struct process *process, const struct error *answer)
+{
+    process->awaits_answer = false;
+    write_parts(process, &process->ledger, answer, sizeof *answer, NULL, 0);
+}
+
+bool process_awaits_answer(const struct process *process)
+{
+    return process->awaits_answer;
 }
 
 static void handle_closed(uv_handle_t *handle)

@@ -9,9 +9,8 @@
 /* The first two get only valid packets, and return false for one that makes no sense just then. */
 struct process_events {
     bool (*on_control)(void *owner, const struct packet *packet, const uint8_t *payload);
-    /* Fills the answer. */
-    bool (*on_ledger)(void *owner, const struct packet *packet, const uint8_t *payload,
-                      struct error *answer);
+    /* The worker then waits for process_answer. */
+    bool (*on_ledger)(void *owner, const struct packet *packet, const uint8_t *payload);
     /* It is about to be killed for this cause. */
     void (*on_fault)(void *owner, const struct error *cause);
     /* After its last packet. The process is freed afterwards. */
@@ -41,5 +40,9 @@ struct outgoing *outgoing_packet(struct packet packet, const void *payload);
 void process_write(struct process *process, struct outgoing *outgoing);
 /* Likewise, but it needs memory only if the worker is far behind. */
 void process_send(struct process *process, struct packet packet, const void *payload);
+
+/* ERROR_NONE grants what the last packet on the ledger's descriptor asked. */
+void process_answer(struct process *process, const struct error *answer);
+bool process_awaits_answer(const struct process *process);
 
 #endif

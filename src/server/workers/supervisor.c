@@ -211,24 +211,52 @@ static void raise_cap(struct supervisor *supervisor, uint64_t bytes)
     supervisor->context->events->on_room(supervisor->context->owner);
 }
 
-static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload,
-                               struct error *answer)
+static void answer_after_sync(void *owner, const struct error *error)
 {
     struct supervisor *supervisor = owner;
-    struct supervisor_context *context = supervisor->context;
+    note_sign_of_life(supervisor);
+    process_answer(supervisor->process, error ? error : &(struct error){0});
+}
+
+/* A checkpoint is acknowledged once its row is on the disk. A job's history waits only while the
+ * database is behind. */
+static void take_job_packet(struct supervisor *supervisor, const struct packet *packet,
+                            const uint8_t *payload)
+{
+    const struct supervisor_context *context = supervisor->context;
+    const struct job_event *event = packet->kind == PACKET_JOB_EVENT ? (const void *)payload : NULL;
+    struct error answer = {.code = ERROR_NONE};
+    if (event)
+        context->events->on_job_event(context->owner, packet->workspace, event, &answer);
+    else
+        context->events->on_job_points(context->owner, packet->workspace, (const void *)payload,
+                                       packet->payload_bytes / sizeof(struct step_point), &answer);
+    bool waits =
+        (event && event->kind == JOB_EVENT_CHECKPOINT) || database_sync_is_behind(context->sync);
+    supervisor->sync_waiter = (struct sync_waiter){supervisor, .on_end = answer_after_sync};
+    if (waits && answer.code == ERROR_NONE)
+        database_sync_await(context->sync, &supervisor->sync_waiter);
+    else
+        process_answer(supervisor->process, &answer);
+}
+
+static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload)
+{
+    struct supervisor *supervisor = owner;
+    const struct supervisor_context *context = supervisor->context;
     struct reserving_worker worker = {supervisor, &supervisor->ledger, &supervisor->account,
                                       context->budget, context->leases};
+    struct error answer = {.code = ERROR_NONE};
     note_sign_of_life(supervisor);
+    if (packet->kind == PACKET_JOB_EVENT || packet->kind == PACKET_JOB_POINTS) {
+        take_job_packet(supervisor, packet, payload);
+        return true;
+    }
     if (packet->kind == PACKET_CAP)
         raise_cap(supervisor, packet->step);
-    else if (packet->kind == PACKET_JOB_EVENT)
-        context->events->on_job_event(context->owner, packet->workspace, (const void *)payload,
-                                      answer);
-    else if (packet->kind == PACKET_JOB_POINTS)
-        context->events->on_job_points(context->owner, packet->workspace, (const void *)payload,
-                                       packet->payload_bytes / sizeof(struct step_point), answer);
-    else
-        return reservations_answer(&worker, packet, payload, answer);
+    else if (!reservations_answer(&worker, packet, payload, &answer))
+        return false;
+    process_answer(supervisor->process, &answer);
     return true;
 }
 
@@ -322,6 +350,7 @@ static void worker_ended(void *owner, int exit_status, int signal)
     enum worker_state was = supervisor->state;
     supervisor->state = WORKER_ABSENT;
     supervisor->process = NULL;
+    database_sync_cancel(context->sync, &supervisor->sync_waiter);
     supervisor->load = (struct gpu_load){0};
     supervisor->was_killed = signal == SIGKILL && supervisor->failure.code == ERROR_NONE;
     ledger_release_all(&supervisor->ledger, &supervisor->account);
@@ -442,10 +471,11 @@ void supervisor_check_for_hang(struct supervisor *supervisor)
 {
     const struct settings *settings = supervisor->context->settings;
     /* While the server did not run, it could not have heard the worker, which may not have run
-     * either. */
+     * either. Nor is a worker to blame while it waits for the server's disk. */
     uint64_t gap = now(supervisor) - supervisor->ticked_at;
     supervisor->ticked_at = now(supervisor);
-    if (gap > settings->hang_milliseconds / 2)
+    if (gap > settings->hang_milliseconds / 2 ||
+        (supervisor->process && process_awaits_answer(supervisor->process)))
         note_sign_of_life(supervisor);
     if (!supervisor->process)
         return;

@@ -30,6 +30,7 @@ struct supervisor_context {
     const struct settings *settings;
     struct host_budget *budget;
     struct leases *leases;
+    struct database_sync *sync;
     int slots_file;
     const struct supervisor_events *events;
     void *owner;
@@ -57,9 +58,10 @@ struct supervisor {
     struct process *process;
     struct error failure; /* why the worker is ending, if that is known */
     struct worker_request *requests;
-    struct outgoing *held_back; /* packets that wait for a worker to be ready */
-    uint64_t used_at;           /* when a client's request last ended */
-    uint64_t silent_since;      /* its last packet, or the ping that it has not answered */
+    struct sync_waiter sync_waiter; /* for the answer to a job's packet */
+    struct outgoing *held_back;     /* packets that wait for a worker to be ready */
+    uint64_t used_at;               /* when a client's request last ended */
+    uint64_t silent_since;          /* its last packet, or the ping that it has not answered */
     uint64_t ticked_at;
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
