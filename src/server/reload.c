@@ -6,41 +6,69 @@
 #include <openssl/ssl.h>
 #include <signal.h>
 
-static bool reload_tls(struct reloader *reloader, const struct settings *fresh, struct error *error)
+static void reload(struct reloader *reloader);
+
+/* The arguments never change, so the loop need not be kept from the settings meanwhile. */
+static void read_files(uv_work_t *work)
 {
-    if (!fresh->tls.certificate != !reloader->settings->tls.certificate)
+    struct reloader *reloader = work->data;
+    const struct settings *settings = reloader->settings;
+    struct settings *fresh = &reloader->fresh;
+    struct error *error = &reloader->failure;
+    reloader->fresh_tls = NULL;
+    reloader->was_read =
+        settings_parse(fresh, settings->argument_count, settings->arguments, error);
+    if (!reloader->was_read || !fresh->tls.certificate || !reloader->has_tls)
+        return;
+    reloader->fresh_tls = tls_load(&fresh->tls, error);
+    reloader->was_read = reloader->fresh_tls && tls_check_dates(reloader->fresh_tls, error);
+}
+
+static void adopt(struct reloader *reloader)
+{
+    struct listeners *listeners = reloader->listeners;
+    if (!reloader->fresh.tls.certificate != !reloader->settings->tls.certificate)
         log_event(LOG_WARNING, "TLS is switched on or off only by a restart.", "setting",
                   "tls-cert", NULL);
-    if (!fresh->tls.certificate || !reloader->listeners->tls)
-        return true;
-    SSL_CTX *context = tls_load(&fresh->tls, error);
-    if (!context || !tls_check_dates(context, error)) {
-        SSL_CTX_free(context);
-        return false;
+    if (reloader->fresh_tls && listeners->tls) {
+        SSL_CTX_free(listeners->tls);
+        listeners->tls = reloader->fresh_tls;
+        reloader->fresh_tls = NULL;
+        tls_log_dates(listeners->tls);
     }
-    SSL_CTX_free(reloader->listeners->tls);
-    reloader->listeners->tls = context;
-    tls_log_dates(context);
-    return true;
+    settings_adopt(reloader->settings, &reloader->fresh);
+    dispatch_check_callers(reloader->calls);
+    log_line(LOG_INFO, "The settings have been reloaded.");
+}
+
+static void files_read(uv_work_t *work, int status)
+{
+    (void)status;
+    struct reloader *reloader = work->data;
+    reloader->is_busy = false;
+    if (reloader->was_read) {
+        adopt(reloader);
+    } else {
+        error_prefix(&reloader->failure, "Nothing was reloaded");
+        log_error(LOG_ERROR, &reloader->failure);
+    }
+    SSL_CTX_free(reloader->fresh_tls);
+    systemd_reloaded(reloader->systemd,
+                     reloader->was_read ? STATUS_SERVING : reloader->failure.statement);
+    if (reloader->is_wanted_again)
+        reload(reloader);
 }
 
 static void reload(struct reloader *reloader)
 {
-    static struct settings fresh;
-    struct settings *settings = reloader->settings;
-    struct error error;
+    reloader->is_wanted_again = reloader->is_busy;
+    if (reloader->is_busy)
+        return;
     systemd_reloading(reloader->systemd);
-    if (settings_parse(&fresh, settings->argument_count, settings->arguments, &error) &&
-        reload_tls(reloader, &fresh, &error)) {
-        settings_adopt(settings, &fresh);
-        dispatch_recheck_tokens(reloader->calls);
-        log_line(LOG_INFO, "The settings have been reloaded.");
-        systemd_reloaded(reloader->systemd, STATUS_SERVING);
-    } else {
-        error_prefix(&error, "Nothing was reloaded");
-        log_error(LOG_ERROR, &error);
-        systemd_reloaded(reloader->systemd, error.statement);
-    }
+    reloader->is_busy = true;
+    reloader->has_tls = reloader->listeners->tls != NULL;
+    reloader->work.data = reloader;
+    uv_queue_work(reloader->hangup.loop, &reloader->work, read_files, files_read);
 }
 
 static void hung_up(uv_signal_t *handle, int number)

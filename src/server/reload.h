@@ -1,4 +1,5 @@
-/* SIGHUP reads the settings and the certificates again. It takes all of them, or none. */
+/* SIGHUP reads the settings and the certificates again. It takes all of them, or none. The files
+ * are read on the thread pool, since checking who can write to them asks the name service. */
 #ifndef RECURD_SERVER_RELOAD_H
 #define RECURD_SERVER_RELOAD_H
 
@@ -11,6 +12,15 @@ struct reloader {
     struct calls *calls;
     struct systemd *systemd;
     uv_signal_t hangup;
+    bool is_wanted_again;
+
+    /* While `is_busy`, a thread of the pool owns the rest. */
+    bool is_busy;
+    uv_work_t work;
+    struct settings fresh;
+    bool has_tls, was_read;
+    SSL_CTX *fresh_tls;
+    struct error failure;
 };
 
 void reload_on_hangup(struct reloader *reloader, uv_loop_t *loop);

@@ -41,7 +41,7 @@ static void watch(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     watch_budget(server);
-    dispatch_recheck_tokens(&server->calls);
+    dispatch_check_callers(&server->calls);
     calls_poll(&server->calls);
     admission_watch(&server->calls);
     connections_watch(&server->connections, admission_is_contended(&server->calls));
@@ -66,6 +66,11 @@ static void start_watching(void *owner)
 static void accept_call(void *server, struct connection *connection)
 {
     dispatch_accept(&((struct server *)server)->calls, connection);
+}
+
+static void identify_waiting_calls(void *calls)
+{
+    dispatch_identify_waiting(calls);
 }
 
 static void poll_calls(void *server)
@@ -120,12 +125,17 @@ static void join_transport(struct server *server)
     calls->loop = &server->loop;
     calls->budget = &server->budget;
     calls->users = &server->users;
+    calls->logins = &server->logins;
     calls->counters = &server->counters;
     calls->connections = &server->connections;
     calls->methods = all_methods;
     calls->on_room = admission_admit_waiting;
-    server->reloader = (struct reloader){&server->settings, &server->listeners, calls,
-                                         .systemd = &server->systemd};
+    server->logins =
+        (struct logins){&server->loop, &server->users, identify_waiting_calls, .owner = calls};
+    server->reloader.settings = &server->settings;
+    server->reloader.listeners = &server->listeners;
+    server->reloader.calls = calls;
+    server->reloader.systemd = &server->systemd;
 }
 
 static void join_workers(struct server *server)

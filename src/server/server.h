@@ -24,6 +24,7 @@ struct server {
     struct datasets datasets;
     struct tmpfs tmpfs;
     struct users users;
+    struct logins logins;
     /* transport/ */
     struct events events;
     struct listeners listeners;

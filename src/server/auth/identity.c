@@ -22,7 +22,7 @@ static bool identify_by_token(struct users *users, const struct credentials *cre
     return tokens_check(users, text + skipped, length - skipped, caller, error);
 }
 
-static bool identify_by_uid(struct users *users, const struct credentials *credentials,
+static bool identify_by_uid(struct logins *logins, const struct credentials *credentials,
                             struct caller *caller, struct error *error)
 {
     struct ucred peer;
@@ -31,7 +31,7 @@ static bool identify_by_uid(struct users *users, const struct credentials *crede
         peer.uid == (uid_t)-1)
         return FAIL(error, ERROR_UNAUTHENTICATED, "Use a token.",
                     "The socket does not say which user is calling");
-    *caller = (struct caller){users_enter_uid(users, peer.uid, error),
+    *caller = (struct caller){logins_find(logins, peer.uid, error),
                               .is_admin = peer.uid == 0 || peer.uid == geteuid(), .is_local = true};
     return caller->user != NULL;
 }
@@ -49,12 +49,13 @@ static bool identify_without_token(struct users *users, const struct credentials
     return caller->user != NULL;
 }
 
-bool identify(struct users *users, const struct credentials *credentials, struct caller *caller,
+bool identify(struct logins *logins, const struct credentials *credentials, struct caller *caller,
               struct error *error)
 {
+    struct users *users = logins->users;
     bool known = credentials->authorization ? identify_by_token(users, credentials, caller, error)
                  : credentials->unix_socket >= 0
-                     ? identify_by_uid(users, credentials, caller, error)
+                     ? identify_by_uid(logins, credentials, caller, error)
                      : identify_without_token(users, credentials, caller, error);
     if (known)
         caller->is_admin |= settings_is_admin(users->settings, caller->user->name);

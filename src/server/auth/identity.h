@@ -4,6 +4,7 @@
 #define RECURD_SERVER_AUTH_IDENTITY_H
 
 #include "server/auth/caller.h"
+#include "server/auth/logins.h"
 
 /* All that a call has to show. */
 struct credentials {
@@ -13,7 +14,8 @@ struct credentials {
     const char *certified_name; /* under mutual TLS; otherwise empty */
 };
 
-bool identify(struct users *users, const struct credentials *credentials, struct caller *caller,
+/* False with ERROR_NONE means: ask again after the logins' `on_lookup`. */
+bool identify(struct logins *logins, const struct credentials *credentials, struct caller *caller,
               struct error *error);
 
 #endif

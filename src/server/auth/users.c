@@ -1,12 +1,8 @@
 #include "server/auth/users.h"
 #include "server/config/sha256.h"
 
-#include <errno.h>
-#include <pwd.h>
 #include <string.h>
 
-/* A uid may be given to someone else while the daemon runs. */
-#define UID_MEMORY_MICROSECONDS (UINT64_C(60) * 1000000)
 #define DAY_SECONDS 86400
 
 static struct user *add(struct users *users, const char *name, uint32_t number)
@@ -74,38 +70,6 @@ struct user *users_enter(struct users *users, const char *name, struct error *er
                                SQL_VALUES(SQL_TEXT(name), SQL_INTEGER(number)), error))
         return NULL;
     return add(users, name, number);
-}
-
-/* A container's users often have no names. A lookup that fails is not taken for that: it would
- * part a user from their work. */
-static bool name_of_uid(uid_t uid, char name[MAX_USER_NAME_BYTES + 1], struct error *error)
-{
-    char strings[16 * KIB];
-    struct passwd entry, *found = NULL;
-    int status = getpwuid_r(uid, &entry, strings, sizeof strings, &found);
-    if (status != 0 && status != ENOENT && status != ESRCH)
-        return FAIL(error, ERROR_UNAVAILABLE, "Check the machine's name service.",
-                    "Cannot look up user %u: %s", (unsigned)uid, strerror(status));
-    if (!found || !text_copy(name, MAX_USER_NAME_BYTES + 1, entry.pw_name) ||
-        !text_is_printable(name))
-        snprintf(name, MAX_USER_NAME_BYTES + 1, "%u", (unsigned)uid);
-    return true;
-}
-
-struct user *users_enter_uid(struct users *users, uid_t uid, struct error *error)
-{
-    uint64_t now = monotonic_microseconds();
-    for (struct user *user = users->users; user < users->users + users->count; user++)
-        if (user->uid_checked_at && user->uid == uid &&
-            now - user->uid_checked_at < UID_MEMORY_MICROSECONDS)
-            return user;
-    char name[MAX_USER_NAME_BYTES + 1];
-    struct user *user = name_of_uid(uid, name, error) ? users_enter(users, name, error) : NULL;
-    if (user) {
-        user->uid = uid;
-        user->uid_checked_at = now;
-    }
-    return user;
 }
 
 static int64_t today(void)

@@ -34,9 +34,8 @@ bool users_open(struct users *users, const struct settings *settings, struct dat
 /* NULL if there is none. */
 struct user *users_find(struct users *users, const char *name);
 struct user *users_find_number(struct users *users, uint32_t number);
-/* These add a user who is new. */
+/* Adds a user who is new. */
 struct user *users_enter(struct users *users, const char *name, struct error *error);
-struct user *users_enter_uid(struct users *users, uid_t uid, struct error *error);
 
 static inline struct quota quota_of(const struct users *users, const struct user *user)
 {

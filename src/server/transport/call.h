@@ -3,7 +3,7 @@
 #ifndef RECURD_SERVER_TRANSPORT_CALL_H
 #define RECURD_SERVER_TRANSPORT_CALL_H
 
-#include "server/auth/caller.h"
+#include "server/auth/identity.h"
 #include "server/system/counters.h"
 #include "server/transport/connections.h"
 #include "wire/channel.h"
@@ -44,6 +44,7 @@ struct calls {
     uv_loop_t *loop;
     struct host_budget *budget;
     struct users *users;
+    struct logins *logins;
     struct counters *counters;
     struct connections *connections;
     const struct method *const
@@ -73,7 +74,8 @@ struct call {
     grpc_metadata trailer;
     grpc_slice status_text;
     int was_cancelled;
-    int references; /* each outstanding operation, and any of the handler's */
+    int references;    /* each outstanding operation, and any of the handler's */
+    bool awaits_login; /* the name of its caller's uid */
     bool has_arrived, started, headers_sent, finished;
     uint64_t active_at; /* the loop's milliseconds */
     /* The handler sets these, so that admission can tell a stalled call and what to preempt. */

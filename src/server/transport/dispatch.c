@@ -6,6 +6,8 @@
 
 #include <assert.h>
 
+#define MAX_LOGIN_MILLISECONDS 10000
+
 static const struct method *find_method(const struct calls *calls, grpc_slice path)
 {
     for (const struct method *const *table = calls->methods; *table; table++)
@@ -46,11 +48,24 @@ static void identify_and_admit(struct call *call)
 {
     struct credentials credentials = credentials_of(call);
     struct error error;
-    if (call->method->is_open_to_all ||
-        identify(call->calls->users, &credentials, &call->caller, &error))
+    bool known = call->method->is_open_to_all ||
+                 identify(call->calls->logins, &credentials, &call->caller, &error);
+    call->awaits_login = call->is_working = !known && error.code == ERROR_NONE;
+    if (known) {
+        call->active_at = call_now(call);
         admission_enter(call);
-    else
+    } else if (!call->awaits_login) {
         call_finish(call, &error);
+    }
+}
+
+void dispatch_identify_waiting(struct calls *calls)
+{
+    for (struct call *call = calls->first; call; call = call->next) {
+        if (call->awaits_login && !call->finished) {
+            identify_and_admit(call);
+        }
+    }
 }
 
 static void call_arrived(void *owner, bool ok)
@@ -85,18 +100,26 @@ void dispatch_accept(struct calls *calls, struct connection *connection)
     assert(result == GRPC_CALL_OK);
 }
 
-void dispatch_recheck_tokens(struct calls *calls)
+void dispatch_check_callers(struct calls *calls)
 {
     struct error error;
-    for (struct call *call = calls->first; call; call = call->next)
-        if (!tokens_still_hold(calls->users, &call->caller, &error))
+    for (struct call *call = calls->first; call; call = call->next) {
+        if (call->awaits_login && call_now(call) - call->active_at >= MAX_LOGIN_MILLISECONDS) {
+            error_set(&error, ERROR_UNAVAILABLE,
+                      "Check the machine's name service, or use a token.",
+                      "The name service has not said which user is calling within %d s",
+                      MAX_LOGIN_MILLISECONDS / 1000);
+            call_finish(call, &error);
+        } else if (!tokens_still_hold(calls->users, &call->caller, &error)) {
             call_interrupt(call, &error);
+        }
+    }
 }
 
 void dispatch_shut_down(struct calls *calls)
 {
     for (struct call *call = calls->first; call; call = call->next) {
-        if (call->is_waiting)
+        if (call->is_waiting || call->awaits_login)
             call_end_for_shutdown(call);
         else if (call->method && call->method->server_stopping)
             call->method->server_stopping(call);

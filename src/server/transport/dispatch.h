@@ -8,8 +8,11 @@
 /* Waits for one more call on the connection. */
 void dispatch_accept(struct calls *calls, struct connection *connection);
 
-/* Ends the calls whose tokens have expired, or have left the --tokens file. */
-void dispatch_recheck_tokens(struct calls *calls);
+/* After a login has been looked up. */
+void dispatch_identify_waiting(struct calls *calls);
+/* Ends the calls whose tokens have expired or have left the --tokens file, and those that have
+ * waited too long for the name service. */
+void dispatch_check_callers(struct calls *calls);
 /* Ends those that have not been admitted, and tells the handlers of the rest. */
 void dispatch_shut_down(struct calls *calls);
 
