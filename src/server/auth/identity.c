@@ -5,10 +5,21 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 /* No unix user or token can have this name. */
 #define ANONYMOUS ":anonymous"
+
+/* False over TCP, and if the socket does not say. */
+static bool find_peer(const struct credentials *credentials, uid_t *uid)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+    if (credentials->unix_socket < 0 ||
+        getsockopt(credentials->unix_socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
+        return false;
+    *uid = peer.uid;
+    return peer.uid != (uid_t)-1;
+}
 
 static bool identify_by_token(struct users *users, const struct credentials *credentials,
                               struct caller *caller, struct error *error)
@@ -19,20 +30,21 @@ static bool identify_by_token(struct users *users, const struct credentials *cre
     if (length < skipped || strncasecmp(text, scheme, skipped) != 0)
         return FAIL(error, ERROR_UNAUTHENTICATED, "Send \"authorization: Bearer TOKEN\".",
                     "The call's authorization is not a bearer token");
-    return tokens_check(users, text + skipped, length - skipped, caller, error);
+    uid_t uid;
+    return tokens_check(users, text + skipped, length - skipped, caller, error) &&
+           (!caller->user->refused_uid || !find_peer(credentials, &uid) ||
+            logins_vouch(users, caller->user, uid, error));
 }
 
 static bool identify_by_uid(struct logins *logins, const struct credentials *credentials,
                             struct caller *caller, struct error *error)
 {
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-    if (getsockopt(credentials->unix_socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
-        peer.uid == (uid_t)-1)
+    uid_t uid;
+    if (!find_peer(credentials, &uid))
         return FAIL(error, ERROR_UNAUTHENTICATED, "Use a token.",
                     "The socket does not say which user is calling");
-    *caller = (struct caller){logins_find(logins, peer.uid, error),
-                              .is_admin = peer.uid == 0 || peer.uid == geteuid(), .is_local = true};
+    *caller = (struct caller){logins_find(logins, uid, error), .is_admin = uid_is_admin(uid),
+                              .is_local = true};
     return caller->user != NULL;
 }
 

@@ -39,13 +39,57 @@ static struct user *last_known(struct users *users, uid_t uid)
     return NULL;
 }
 
+static bool store_holder(struct users *users, struct user *user, uid_t uid, struct error *error)
+{
+    if (!database_run_urgently(users->database, "INSERT OR REPLACE INTO login_uids VALUES (?, ?)",
+                               SQL_VALUES(SQL_INTEGER(user->number), SQL_INTEGER(uid)), error))
+        return false;
+    user->refused_uid = 0;
+    return true;
+}
+
+/* An admin can reach everyone's work anyway. */
+static bool claim_name(struct users *users, struct user *user, uid_t uid, struct error *error)
+{
+    int64_t holder;
+    if (uid_is_admin(uid))
+        return true;
+    if (!database_integer(users->database, "SELECT uid FROM login_uids WHERE user = ?",
+                          SQL_VALUES(SQL_INTEGER(user->number)), &holder, error))
+        return false;
+    if (holder == 0 || holder == uid)
+        return holder == uid || store_holder(users, user, uid, error);
+    user->refused_uid = uid;
+    return FAIL(
+        error, ERROR_PERMISSION,
+        "For a new person, an admin runs \"recurd purge NAME\". If it is your work, have an admin "
+        "run \"recurd token create NAME\", and make one call with that token in RECURD_TOKEN.",
+        "The daemon knows \"%s\" as uid %u, and you have that name with uid %u", user->name,
+        (unsigned)holder, (unsigned)uid);
+}
+
+bool logins_vouch(struct users *users, struct user *user, uid_t uid, struct error *error)
+{
+    if (uid == 0 || uid != user->refused_uid)
+        return true;
+    user->uid_checked_at = 0;
+    return store_holder(users, user, uid, error);
+}
+
+bool logins_release(struct users *users, struct user *user, struct error *error)
+{
+    user->uid_checked_at = 0;
+    return database_run_urgently(users->database, "DELETE FROM login_uids WHERE user = ?",
+                                 SQL_VALUES(SQL_INTEGER(user->number)), error);
+}
+
 static bool enter(struct users *users, const struct lookup *lookup, struct error *error)
 {
     struct user *earlier = last_known(users, lookup->uid);
     if (earlier)
         earlier->uid_checked_at = 0;
     struct user *user = users_enter(users, lookup->name, error);
-    if (!user)
+    if (!user || !claim_name(users, user, lookup->uid, error))
         return false;
     user->uid = lookup->uid;
     user->uid_checked_at = monotonic_microseconds();

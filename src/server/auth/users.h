@@ -14,6 +14,7 @@ struct user {
     char name[MAX_USER_NAME_BYTES + 1];
     uid_t uid;
     uint64_t uid_checked_at; /* monotonic microseconds; 0 if no uid has had this name */
+    uid_t refused_uid;       /* the last that had this name and was not its holder, or 0 */
     double unsaved_seconds;  /* of device time */
     /* As of the last count of each. */
     uint64_t disk_bytes;

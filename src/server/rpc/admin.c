@@ -175,6 +175,8 @@ static bool go_on_purging(struct call *call, struct error *error)
         return deletion.failure == EWOULDBLOCK ||
                FAIL(error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
                     "Cannot delete a data set: %s", strerror(deletion.failure));
+    if (!logins_release(&server->users, purge->user, error))
+        return false;
     log_event(LOG_INFO, "A user's data was deleted.", "user", purge->user->name, "by",
               call->caller.user->name, NULL);
     Recurd__V1__DeleteUserDataResponse response = RECURD__V1__DELETE_USER_DATA_RESPONSE__INIT;
