@@ -1,0 +1,144 @@
+"""A slow disk delays only the calls that promise to have reached it."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fake_system import FakeSystem
+from harness import PATIENCE_SECONDS, wait_until
+from job_cases import checkpoints
+from lab import WireJob
+from recurd.v1.dataset_pb2 import UploadDatasetRequest
+from wire import Adder, Code, Wire, outputs, refused, store_dataset
+
+pytestmark = pytest.mark.dev_only
+
+
+@pytest.fixture
+def system(make_daemon):
+    daemon = make_daemon("--threads", "1", "--hang-timeout", "3s")
+    system = FakeSystem(daemon)
+    system.daemon = daemon.start()
+    with Wire(daemon.address) as system.wire:
+        system.wire.call("GetStatus")
+        system.take_calls()
+        yield system
+
+
+def create_token(wire):
+    return lambda: wire.call("CreateToken")
+
+
+def revoke_token(wire):
+    token = wire.call("CreateToken").token
+    return lambda: wire.call("RevokeToken", id=token.id)
+
+
+def submit(wire):
+    job = WireJob(wire, "first", epochs=1, samples=2)
+    job.wait_for("FINISHED")
+    return lambda: wire.call("SubmitJob", workspace_id=job.learner.id, name="next", plan=job.plan)
+
+
+def cancel(wire):
+    job = WireJob(wire, "job")
+    job.control("PAUSE")
+    return lambda: job.control("CANCEL")
+
+
+def resume_device(wire):
+    return lambda: wire.call("DrainDevice", resume=True)
+
+
+def purge(wire):
+    wire.call("CreateToken", user="leaver")
+    return lambda: wire.call("DeleteUserData", user="leaver")
+
+
+def keep_temporary_data(wire):
+    data = np.arange(8, dtype="<f4")
+    first = UploadDatasetRequest(dataset_id=store_dataset(wire, data), size_bytes=data.nbytes)
+    wire.call("DeleteDataset", dataset_id=first.dataset_id)
+    first.is_temporary = True
+    wire.exchange("UploadDataset", first, UploadDatasetRequest(data=data.tobytes()))
+    return lambda: store_dataset(wire, data)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [create_token, revoke_token, submit, cancel, resume_device, purge, keep_temporary_data],
+)
+def test_a_promise_waits_for_the_disk_and_nobody_else_does(prepare, system):
+    if prepare is resume_device:
+        system.wire.call("DrainDevice")
+    call = prepare(system.wire)
+    system.take_calls()
+    with ThreadPoolExecutor() as pool, Wire(system.daemon.address) as other:
+        with system.having("slow-disk"):
+            promise = pool.submit(call)
+            wait_until(system.take_calls, "it has asked the disk")
+            for _ in range(20):
+                pool.submit(other.call, "ListJobs").result(PATIENCE_SECONDS)
+            assert not promise.done()
+        promise.result(PATIENCE_SECONDS)
+
+
+def test_others_train_while_a_promise_waits(system):
+    adder = Adder(system.wire)
+    with ThreadPoolExecutor() as pool, system.having("slow-disk"):
+        pool.submit(system.wire.call, "CreateToken")
+        wait_until(system.take_calls, "it has asked the disk")
+        steps = pool.submit(system.wire.run, adder.id, adder.add([1, 2]))
+        assert outputs(steps.result(PATIENCE_SECONDS)) == [1, 3]
+
+
+def test_a_long_history_is_synced_off_the_loop_and_its_log_stays_short(system):
+    job = WireJob(system.wire, "job", epochs=3000, samples=1)
+    log, sizes = system.daemon.state_dir / "recurd.db-wal", []
+
+    def has_finished():
+        sizes.append(log.stat().st_size)
+        return job.status().epoch == 3000
+
+    wait_until(has_finished, "the job has finished")
+    calls = system.take_calls()
+    assert calls.count("sync pool") > 30 and "sync loop" not in calls
+    assert max(sizes) < 4 << 20
+
+
+def test_a_worker_that_waits_for_the_disk_has_not_hung(system):
+    job = WireJob(system.wire, "job")
+    job.wait_for("RUNNING")
+    worker = system.wire.call("GetStatus").devices[0].worker_pid
+    with ThreadPoolExecutor() as pool:
+        with system.having("slow-disk"):
+            paused = pool.submit(job.control, "PAUSE")
+            time.sleep(5)
+            assert not paused.done()
+        assert paused.result(PATIENCE_SECONDS).durable_step > 0
+    os.kill(worker, 0)
+    assert "hung" not in system.daemon.log
+
+
+def test_a_job_keeps_its_files_until_its_deletion_is_on_the_disk(system):
+    job = WireJob(system.wire, "job")
+    job.control("PAUSE")
+    saved = checkpoints(system.daemon)
+    with ThreadPoolExecutor() as pool:
+        with system.having("slow-disk"):
+            deleted = pool.submit(job.control, "DELETE")
+            wait_until(lambda: not system.wire.call("ListJobs").jobs, "its row has gone")
+            assert saved and checkpoints(system.daemon) == saved
+        deleted.result(PATIENCE_SECONDS)
+    assert checkpoints(system.daemon) == []
+
+
+def test_after_a_failed_sync_the_next_promise_is_in_the_database_itself(system):
+    database = system.daemon.state_dir / "recurd.db"
+    with system.having("failing-disk"), refused(Code.INTERNAL, "a power cut would undo it"):
+        system.wire.call("CreateToken")
+    token = system.wire.call("CreateToken").token
+    assert token.id.encode() in database.read_bytes()
