@@ -22,8 +22,8 @@ static void explain_wait(const struct job *job, char text[JOB_TEXT_BYTES])
         reason = "The daemon is shutting down; the job goes on when it has started again.";
     else if (devices_are_all_drained(queue->devices))
         reason = "An admin has drained the device; the job goes on when that is resumed.";
-    else if (*job->wait_reason)
-        reason = job->wait_reason;
+    else if (*job->problem)
+        reason = job->problem;
     else if (job->request.lease)
         reason = "It is being loaded.";
     else if (budget_is_short(queue->budget))
@@ -46,7 +46,7 @@ static void describe_live(struct job_message *message, struct job *job)
 {
     bool runs = job->request.lease && job->has_begun;
     message->job.state = runs ? JOB(RUNNING) : JOB(QUEUED);
-    message->job.reason = runs ? job->wait_reason : message->reason;
+    message->job.reason = runs ? job->problem : message->reason;
     if (runs)
         return;
     message->job.queue_place = job->request.lease ? 1 : queue_place(job);

@@ -14,11 +14,11 @@ struct job {
     /* As stored. Its state is what the job comes to once it has left its device. */
     struct job_record record;
     struct job_progress progress;
-    struct worker_request request;    /* has a lease while the job is with a worker */
-    struct supervisor *supervisor;    /* of that request */
-    bool has_begun;                   /* it has been admitted, and has run a step */
-    char wait_reason[JOB_TEXT_BYTES]; /* why it cannot start or cannot be saved, or "" */
-    uint64_t retry_at;                /* the loop's milliseconds */
+    struct worker_request request; /* has a lease while the job is with a worker */
+    struct supervisor *supervisor; /* of that request */
+    bool has_begun;                /* it has been admitted, and has run a step */
+    char problem[JOB_TEXT_BYTES];  /* why it cannot start or cannot be saved, or "" */
+    uint64_t retry_at;             /* the loop's milliseconds */
     bool waits_for_memory;
     bool is_preempted; /* it has been told to leave its place to another user's */
     uint32_t rank;     /* how many of its owner's jobs run, or come before it */

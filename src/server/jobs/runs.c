@@ -28,7 +28,7 @@ static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struc
 
 static void try_later(struct job *job, const struct error *cause)
 {
-    note_trouble(job, job->wait_reason, cause);
+    note_trouble(job, job->problem, cause);
     job->waits_for_memory = cause->fits_later;
     job->retry_at = uv_now(job->queue->loop) + RETRY_MILLISECONDS;
 }
@@ -47,8 +47,8 @@ static void retire(struct job *job, Recurd__V1__JobState state, const struct err
     } else if (state == JOB(FINISHED) && record.saved.epoch < record.epochs) {
         text_append(record.reason, sizeof record.reason, "It stopped early, after epoch %u of %u.",
                     record.saved.epoch, record.epochs);
-    } else if (job->has_begun && *job->wait_reason) {
-        text_copy(record.warning, sizeof record.warning, job->wait_reason);
+    } else if (job->has_begun && *job->problem) {
+        text_copy(record.warning, sizeof record.warning, job->problem);
     }
     if (queue_retire(job, &record, &error))
         job_log(&record, state == JOB(FINISHED) ? "A job has finished."
@@ -132,7 +132,7 @@ static void note_beginning(struct job *job)
     struct job_record *record = &job->record;
     job->has_begun = true;
     job->waits_for_memory = false;
-    job->wait_reason[0] = '\0';
+    job->problem[0] = '\0';
     job->supervisor = job->request.lease->supervisor;
     record->changed_at = wall_clock_seconds();
     text_copy(record->device, sizeof record->device, job->supervisor->report.name);
@@ -157,7 +157,7 @@ static void store_checkpoint(struct job *job, const struct job_event *event, str
         job->faults = 0;
     job->record = record;
     if (job->has_begun)
-        job->wait_reason[0] = '\0';
+        job->problem[0] = '\0';
 }
 
 void job_take_event(struct job_queue *queue, struct workspace_id id, const struct job_event *event,
@@ -177,7 +177,7 @@ void job_take_event(struct job_queue *queue, struct workspace_id id, const struc
     else if (event->kind == JOB_EVENT_CHECKPOINT)
         store_checkpoint(job, event, answer);
     else if (event->kind == JOB_EVENT_UNSAVED)
-        note_trouble(job, job->wait_reason, &event->trouble);
+        note_trouble(job, job->problem, &event->trouble);
     else if (event->kind == JOB_EVENT_WARNING)
         note_trouble(job, job->record.warning, &event->trouble);
     if (event->kind == JOB_EVENT_UNSAVED ||

@@ -101,11 +101,11 @@ static void describe_copy(struct call *call, Recurd__V1__FetchJobModelResponse *
         job->best_epoch = record->earlier_best_epoch;
         if (record->earlier_step != (int64_t)record->saved.step)
             response->shortfall = text;
-    } else if (live && live->has_begun && *live->wait_reason && job->step > job->durable_step) {
+    } else if (live && live->has_begun && *live->problem && job->step > job->durable_step) {
         snprintf(text, JOB_TEXT_BYTES,
                  "The job cannot be saved, so its model is from step %" PRIu64 " of %" PRIu64
                  ". %.500s",
-                 job->durable_step, job->step, live->wait_reason);
+                 job->durable_step, job->step, live->problem);
         response->shortfall = text;
     }
 }

@@ -66,7 +66,7 @@ static bool conclude_control(struct call *call, struct error *error)
         return true;
     if (live && control->deletes)
         return FAIL(error, ERROR_ABORTED, "Try again.", "The job did not leave the queue: %.400s",
-                    *live->wait_reason ? live->wait_reason : "it was resumed");
+                    *live->problem ? live->problem : "it was resumed");
     if (!record_read(&server->records, control->number, &record, error) ||
         (control->deletes && !job_delete(&server->jobs, &record, error)))
         return false;

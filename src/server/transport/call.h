@@ -47,8 +47,8 @@ struct calls {
     struct logins *logins;
     struct counters *counters;
     struct connections *connections;
-    const struct method *const
-        *methods; /* tables, each ending in a method with no path; then NULL */
+    /* Tables, each ending in a method with no path, and then NULL. */
+    const struct method *const *methods;
     /* A call has given its room back. */
     void (*on_room)(struct calls *calls);
 
