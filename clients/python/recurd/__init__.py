@@ -23,13 +23,13 @@ from recurd import (
 )
 from recurd._jobs.job import Job, job, jobs
 from recurd._jobs.status import JobStatus
-from recurd._remote.connection import Connection
-from recurd._remote.discovery import connect
-from recurd._remote.status import DaemonStatus
-from recurd._symbolic import KerasTensor
-from recurd._tape import GradientTape
-from recurd._tensor import Tensor
-from recurd._variable import Variable
+from recurd._tracer.symbolic import KerasTensor
+from recurd._tracer.tape import GradientTape
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.variable import Variable
+from recurd._transport.connection import Connection
+from recurd._transport.discovery import connect
+from recurd._transport.status import DaemonStatus
 from recurd._version import __version__
 from recurd.errors import (
     AbortedError,

@@ -13,9 +13,13 @@ from typing import Any, Callable, NoReturn, TypeVar
 
 import numpy as np
 
-from recurd._mistakes import MissingNameError
 from recurd._serialization import snake_case
-from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+from recurd.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingNameError,
+    UnsupportedError,
+)
 
 _Choice = TypeVar("_Choice")
 

@@ -12,9 +12,8 @@ from traceback import walk_tb
 from types import FrameType
 from typing import Any, Callable, TypeVar, cast
 
-from recurd._mistakes import WrongArgumentError
 from recurd._text import plain
-from recurd.errors import Error, is_ours, shows_every_frame, users_frames
+from recurd.errors import Error, WrongArgumentError, is_ours, shows_every_frame, users_frames
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ from typing import Any, Callable
 
 from recurd import _serialization, ops
 from recurd._serialization import CustomObjects
-from recurd._symbolic import operation
-from recurd._tensor import Tensor
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor
 from recurd.ops import (
     elu,
     hard_sigmoid,

@@ -10,9 +10,9 @@ import numpy as np
 from recurd import ops
 from recurd._arguments import missing_name, restart_names
 from recurd._reporting import checked
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.variable import Variable
 from recurd._types import EPSILON, Shape
-from recurd._variable import Variable
 from recurd.layers import Dot, RepeatVector
 
 # In Keras 2 these took the arguments that they take in `ops`.

@@ -9,7 +9,7 @@ from recurd import ops
 from recurd._arguments import axes_given, finite_number
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import EPSILON
 
 __all__ = [

@@ -9,9 +9,9 @@ from recurd._data.datasets import ArrayBatches, PyDataset
 from recurd._data.placement import contents_of, narrowest_type
 from recurd._data.samples import Column, Rule
 from recurd._data.views import LazyArray, View, as_view, windows_of
-from recurd._remote.connection import Connection
-from recurd._remote.discovery import current_connection
 from recurd._reporting import checked
+from recurd._transport.connection import Connection
+from recurd._transport.discovery import current_connection
 from recurd._types import FLOAT32, TensorType
 from recurd.errors import InvalidArgumentError
 from recurd.v1.dataset_pb2 import DeleteDatasetRequest

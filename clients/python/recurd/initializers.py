@@ -11,12 +11,11 @@ import numpy.typing as npt
 
 from recurd._arguments import choose, finite_number, positive_number, whole_number
 from recurd._integers import converted
-from recurd._mistakes import must_define
 from recurd._random import draw_seed
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, must_define
 
 __all__ = [
     "Constant",

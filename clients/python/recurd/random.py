@@ -11,8 +11,8 @@ from typing import Any, Union
 from recurd import ops
 from recurd._arguments import fraction
 from recurd._reporting import checked
-from recurd._tensor import Tensor, TensorSpec, apply
-from recurd._trace import SeedGenerator, draw
+from recurd._tracer.tensor import Tensor, TensorSpec, apply
+from recurd._tracer.trace import SeedGenerator, draw
 from recurd.ops._core import apply_shaped, as_float, as_lengths, may_equal, refuse, static
 
 __all__ = ["SeedGenerator", "categorical", "dropout", "normal", "randint", "uniform"]

@@ -6,10 +6,10 @@ from typing import Any
 
 from recurd import ops
 from recurd._arguments import number_in_range
-from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, CustomObjects, by_name, resolve, serialize
 from recurd._serialization import deserialize as _deserialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
+from recurd.errors import must_define
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "deserialize", "get", "serialize"]
 

@@ -11,9 +11,9 @@ import numpy as np
 from recurd._arguments import whole_number
 from recurd._data.order import Order
 from recurd._data.views import LazyArray
-from recurd._mistakes import must_define
 from recurd._random import draw_seed, shuffling_seeds
 from recurd._reporting import checked, warn
+from recurd.errors import must_define
 
 
 def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:

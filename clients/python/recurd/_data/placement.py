@@ -10,11 +10,11 @@ import numpy as np
 
 from recurd._data.samples import Column, Run, Samples
 from recurd._data.tables import ArrayTable, Table
-from recurd._remote.connection import Connection
-from recurd._remote.results import bytes_of
-from recurd._remote.stream import PAYLOAD_BYTES
-from recurd._remote.uploads import Contents
 from recurd._sizes import size_text
+from recurd._transport.connection import Connection
+from recurd._transport.results import bytes_of
+from recurd._transport.stream import PAYLOAD_BYTES
+from recurd._transport.uploads import Contents
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array
 from recurd.errors import InternalError, ResourceExhaustedError, UnsupportedError
 from recurd.v1 import dataset_pb2
@@ -66,24 +66,24 @@ def _encoded(table: Table, dtype: str, offset_bytes: int) -> Iterator[Array]:
 
 def _join_overlapping(tables: Iterable[Table]) -> dict[Table, tuple[Table, int]]:
     """Each one's place in a table to upload, so that ids[:-1] and ids[1:] travel as one."""
-    homes: dict[Table, tuple[Table, int]] = {}
+    places: dict[Table, tuple[Table, int]] = {}
     for table in dict.fromkeys(tables):
-        homes[table] = table, 0
-        for earlier in dict.fromkeys(home for home, _ in homes.values() if home is not table):
+        places[table] = table, 0
+        for earlier in dict.fromkeys(base for base, _ in places.values() if base is not table):
             for head, tail in ((earlier, table), (table, earlier)):
                 joined = head.joined_with(tail) if isinstance(head, ArrayTable) else None
                 if joined and not head.is_uploaded and not tail.is_uploaded:
                     shifts = {head: 0, tail: joined[1]}
-                    for each, (home, row) in homes.items():
-                        if home in shifts:
-                            homes[each] = joined[0], row + shifts[home]
+                    for each, (base, row) in places.items():
+                        if base in shifts:
+                            places[each] = joined[0], row + shifts[base]
                     break
-            if homes[table][0] is not table:
+            if places[table][0] is not table:
                 break
-    return homes
+    return places
 
 
-class Placement:
+class DataPlacement:
     """`uses` says how many rows will be read of each set of samples.
 
     If it is `recurring`, what was read of the same data in earlier calls counts too.
@@ -153,8 +153,8 @@ class Placement:
             any(uploaded) and rows >= samples.count
         )
 
-    def _store(self, chosen: list[Samples], homes: Mapping[Table, tuple[Table, int]]) -> None:
-        layouts = {each: [_layout(column, homes) for column in each.columns] for each in chosen}
+    def _store(self, chosen: list[Samples], places: Mapping[Table, tuple[Table, int]]) -> None:
+        layouts = {each: [_layout(column, places) for column in each.columns] for each in chosen}
         wanted = {(table, dtype) for each in layouts.values() for table, _, dtype in each}
         size = sum(_size_bytes(table, dtype) for table, dtype in wanted)
         # Hashing a large array takes long enough that it is worth asking first.
@@ -166,8 +166,8 @@ class Placement:
                 )
                 return
         if size > _NOTICEABLE_BYTES and self._verbose:
-            news = f"storing {size_text(size)} of data on the daemon, unless it is already there"
-            self.connection._say_once("storing", news)
+            notice = f"storing {size_text(size)} of data on the daemon, unless it is already there"
+            self.connection._say_once("storing", notice)
         for samples, layout in layouts.items():
             self._columns[samples] = []
             for column, (table, row, dtype) in zip(samples.columns, layout):
@@ -187,12 +187,12 @@ class Placement:
         self.upload()
 
 
-def _layout(column: Column, homes: Mapping[Table, tuple[Table, int]]) -> tuple[Table, int, str]:
+def _layout(column: Column, places: Mapping[Table, tuple[Table, int]]) -> tuple[Table, int, str]:
     """The table to upload for a column, the row at which its own begins, and the element type."""
     if not column.checked:
         column.check()
     holds_ids = column.rule.allowed is not None
-    table, row = homes[column.view.table]
+    table, row = places[column.view.table]
     if holds_ids and narrowest_type(table, holds_ids) == FLOAT32:
         # The rows that it was joined with are not ids.
         table, row = column.view.table, 0

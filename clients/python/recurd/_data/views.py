@@ -15,10 +15,9 @@ import numpy.typing as npt
 from recurd._data.arrays import block_spans
 from recurd._data.mapped import Rows
 from recurd._data.tables import Table, as_table
-from recurd._mistakes import BadIndexError
 from recurd._sizes import size_text
 from recurd._types import FLOAT32, Array
-from recurd.errors import InvalidArgumentError, ResourceExhaustedError
+from recurd.errors import BadIndexError, InvalidArgumentError, ResourceExhaustedError
 
 
 class View(NamedTuple):

@@ -8,7 +8,7 @@ import unicodedata
 
 from recurd._text import plain
 
-_passing_width = 0
+_transient_width = 0
 
 
 def in_kernel() -> bool:
@@ -25,28 +25,35 @@ def can_redraw() -> bool:
     return in_kernel() or bool(getattr(sys.stdout, "isatty", bool)())
 
 
-def write_passing(line: str) -> None:
+def write_transient(line: str) -> None:
     """Takes the place of the last such line. It is cut, since one that wraps cannot be erased."""
-    global _passing_width
+    global _transient_width
     widths = [2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in line]
     width, room = sum(widths), _columns() - 1
     while widths and width > room:
         width -= widths.pop()
-    padding = " " * (min(_passing_width, room) - width)
+    padding = " " * (min(_transient_width, room) - width)
     _print(f"\r{line[: len(widths)]}{padding}", end="")
-    _passing_width = width
+    _transient_width = width
 
 
 def erase() -> None:
-    global _passing_width
-    if _passing_width:
-        _print("\r" + " " * min(_passing_width, _columns() - 1), end="\r")
-    _passing_width = 0
+    global _transient_width
+    if _transient_width:
+        _print("\r" + " " * min(_transient_width, _columns() - 1), end="\r")
+    _transient_width = 0
 
 
 def write(line: str) -> None:
     erase()
     _print(plain(line), end="\n")
+
+
+def say(message: str) -> None:
+    """A line from recurd itself, as opposed to the progress of a fit."""
+    erase()
+    # A notebook shows standard error as it does a failure.
+    print(f"recurd: {plain(message)}", file=sys.stdout if in_kernel() else sys.stderr, flush=True)
 
 
 def _print(text: str, end: str) -> None:

@@ -34,7 +34,7 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
     return Markup(f"<{name}{pairs}>{inner}</{name}>")
 
 
-def card(*children: object) -> str:
+def output(*children: object) -> str:
     """The whole of one output. The classes keep MathJax from typesetting a name like $x$."""
     style = "max-width:760px;padding:2px 0;line-height:1.5;font-variant-numeric:tabular-nums"
     return str(tag("div", *children, class_="tex2jax_ignore mathjax_ignore", style=style))
@@ -81,12 +81,12 @@ def meter(fraction: float, colour: str = BLUE, width: str = "100%") -> Markup:
 
 
 def table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], figures: Container[int] = ()
+    headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Container[int] = ()
 ) -> Markup:
-    """The columns numbered in `figures` are aligned to the right."""
+    """The columns numbered in `numeric` are aligned to the right."""
 
     def line(kind: str, cells: Sequence[object], style: str) -> Markup:
-        sides = ["right" if index in figures else "left" for index in range(len(cells))]
+        sides = ["right" if index in numeric else "left" for index in range(len(cells))]
         return tag(
             "tr",
             *(

@@ -11,8 +11,8 @@ import numpy as np
 
 from recurd._display import console, markup, svg
 from recurd._display.curves import Chart, Curve, Series
+from recurd._display.formatting import duration, score_text
 from recurd._display.progress import AUTO, EpochLines, Moment, ProgressBar
-from recurd._display.words import duration, figure
 from recurd._text import plain
 
 _MAX_CHARTS = 2
@@ -30,7 +30,7 @@ def show_epochs(name: str, epochs: range, verbose: int) -> EpochLines:
 
 
 def scores_row(logs: Mapping[str, Any]) -> markup.Markup:
-    return markup.row(*(markup.fact(name, figure(value)) for name, value in logs.items()))
+    return markup.row(*(markup.fact(name, score_text(value)) for name, value in logs.items()))
 
 
 def leading_charts(series: Series) -> list[Chart]:
@@ -113,13 +113,13 @@ class Panel(EpochLines):
     def _bundle(self) -> dict[str, str]:
         facts, logs = self._facts(), self._logs | dict(self._now.logs if self._now else {})
         reached = self._epochs.start + self._count + self._fraction()
-        html = markup.card(
+        html = markup.output(
             markup.row(markup.strong(self._name), facts[0], *map(markup.faint, facts[1:])),
             markup.meter(reached / self._epochs.stop, self._colour),
             scores_row(logs),
             svg.charts(self._charts(), self._shown_epochs()),
         )
-        scores = "".join(f" - {name}: {figure(value)}" for name, value in logs.items())
+        scores = "".join(f" - {name}: {score_text(value)}" for name, value in logs.items())
         return {"text/html": html, "text/plain": plain(f"{self._name}: {', '.join(facts)}{scores}")}
 
     def _facts(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, Callable, NamedTuple
 
 from recurd._display import console
-from recurd._display.words import duration, figure
+from recurd._display.formatting import duration, score_text
 from recurd._text import plain
 from recurd.errors import InvalidArgumentError
 
@@ -97,7 +97,7 @@ class ProgressBar:
     def _show(self, now: Moment) -> None:
         left = now.steps - now.done if now.steps else 0
         time_text = f"{duration(now.step_seconds * left)} left" if left > 0 else ""
-        write = console.write_passing if self._redraws else console.write
+        write = console.write_transient if self._redraws else console.write
         write(self._line(now, time_text or duration(now.seconds)))
 
     def _show_end(self, end: Moment) -> None:
@@ -110,7 +110,7 @@ class ProgressBar:
             filled = _BAR_WIDTH * min(now.done, now.steps) // now.steps
             parts.append(f"[{'=' * filled:.<{_BAR_WIDTH}}]")
         parts += [f"{time_text},", now.pace]
-        parts += [f"- {plain(name)}: {figure(value)}" for name, value in now.logs.items()]
+        parts += [f"- {plain(name)}: {score_text(value)}" for name, value in now.logs.items()]
         return " ".join(parts)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd._data.datasets import ArrayBatches
-from recurd._data.placement import Placement
+from recurd._data.placement import DataPlacement
 from recurd._data.samples import Samples
-from recurd._remote.connection import Connection
+from recurd._transport.connection import Connection
 from recurd._types import INT32
 from recurd.errors import ResourceExhaustedError, UnsupportedError
 from recurd.models._feeds import holds_batches
@@ -26,7 +26,7 @@ def refuse_batches(name: str, given: Any) -> None:
         )
 
 
-class JobData(Placement):
+class JobData(DataPlacement):
     """Unlike a fit, it cannot fall back on streaming."""
 
     def __init__(self, connection: Connection, samples: Sequence[Samples], verbose: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from recurd import _tree
 from recurd._serialization import Config, CustomObjects, noting_code
 from recurd._sizes import size_text
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, UnsupportedError
 from recurd.layers import RNN, Layer
 from recurd.models import Model
@@ -92,7 +92,7 @@ def _packed(contents: Config) -> bytes:
 
 
 def describe(structure: Structure, inventory: Inventory) -> bytes:
-    """The variables must be in their home. The weights are in the order of the plan's."""
+    """The variables must have been placed. The weights are in the order of the plan's."""
     places = {
         part: {path: [each.key, each.shape] for path, each in variables.items()}
         for part, variables in inventory._asdict().items()

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from recurd._events import Scalar, scalars_of, whole_file
-from recurd._jobs.news import Epoch
+from recurd._display.tensorboard import Scalar, scalars_of, whole_file
+from recurd._jobs.events import Epoch
 from recurd.callbacks._tensorboard import by_run
 from recurd.saving._paths import replacing
 

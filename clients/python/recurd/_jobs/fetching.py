@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from recurd._home import gather
 from recurd._jobs.description import Description, Inventory, Place
-from recurd._remote.connection import Connection
-from recurd._remote.jobs import JobCalls
-from recurd._remote.workspace import Workspace
 from recurd._reporting import warn
-from recurd._variable import Variable, write_variables
+from recurd._tracer.placement import gather
+from recurd._tracer.variable import Variable, write_variables
+from recurd._transport.connection import Connection
+from recurd._transport.jobs import JobCalls
+from recurd._transport.workspace import Workspace
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
 from recurd.models import Model
 from recurd.saving._transfer import _groups
@@ -43,7 +43,7 @@ class Copy(NamedTuple):
             keys |= self._matched("states", Inventory.of(model).states, described.states)
         groups = _groups(keys)
         if len(groups) > 1:
-            gather(list(keys))  # One that has no home would keep its value here.
+            gather(list(keys))  # One that is not yet placed would keep its value here.
         for group in groups:
             write_variables(group, self.workspace.read([keys[each] for each in group]))
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recurd._graph import Graph
 from recurd._jobs.description import Inventory
 from recurd._jobs.passes import TracedPass
-from recurd._origins import Origin, depend_on_chance, sketch
 from recurd._random import is_by_chance
-from recurd._tensor import from_array
-from recurd._trace import chosen_seeds
-from recurd._variable import Variable
+from recurd._tracer.graph import Graph
+from recurd._tracer.origins import Origin, depend_on_chance, sampled_checksum
+from recurd._tracer.tensor import from_array
+from recurd._tracer.trace import chosen_seeds
+from recurd._tracer.variable import Variable
 from recurd.initializers import Constant, Initializer
 from recurd.layers import TextVectorization
 from recurd.models import Model
@@ -133,7 +133,7 @@ def _take_data(plan: job_pb2.JobPlan) -> list[bytes]:
 def _origin_digest(origin: Origin) -> str:
     source = origin.source
     if isinstance(source, Constant):
-        source = sketch(np.asarray(source.value, np.float32))
+        source = sampled_checksum(np.asarray(source.value, np.float32))
     elif hasattr(source, "__dict__"):
         seed = getattr(source, "seed", None)
         source = (

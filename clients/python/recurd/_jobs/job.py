@@ -9,30 +9,31 @@ from typing import Any, NoReturn
 
 from recurd._arguments import local_path, number_in_range, whole_number
 from recurd._display import console
+from recurd._display.console import say
 from recurd._display.progress import verbosity
-from recurd._jobs.cards import job_card, jobs_card
+from recurd._jobs.callbacks import ClientActions
+from recurd._jobs.events import Display, JobEvent, as_events
 from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
-from recurd._jobs.news import Display, News, as_news
+from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
-from recurd._jobs.steering import Aftermath
 from recurd._jobs.submission import Submission
-from recurd._mistakes import MissingNameError, WrongArgumentError
-from recurd._remote.connection import Connection
-from recurd._remote.discovery import current_connection
-from recurd._remote.jobs import JobCalls, StepResponses, error_class
-from recurd._remote.patience import say
 from recurd._reporting import briefly, warn
 from recurd._serialization import CustomObjects, custom_object_scope
 from recurd._text import plain
+from recurd._transport.connection import Connection
+from recurd._transport.discovery import current_connection
+from recurd._transport.jobs import JobCalls, StepResponses, error_class
 from recurd.callbacks import ModelCheckpoint
 from recurd.errors import (
     AbortedError,
     Error,
     InvalidArgumentError,
+    MissingNameError,
     NonFiniteError,
     WaitTimeoutError,
+    WrongArgumentError,
 )
 from recurd.models import Model
 from recurd.saving._paths import FilePath
@@ -76,7 +77,7 @@ class JobList(list["Job"]):
     """A list that a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
-        return jobs_card([JobStatus.of(each._last_seen) for each in self])
+        return jobs_view([JobStatus.of(each._last_seen) for each in self])
 
 
 class Job:
@@ -89,7 +90,7 @@ class Job:
         self,
         connection: Connection,
         found: job_pb2.Job,
-        aftermath: Aftermath | None = None,
+        client_actions: ClientActions | None = None,
         code: CustomObjects | None = None,
         submission: Submission | None = None,
     ) -> None:
@@ -97,7 +98,7 @@ class Job:
         self._connection, self._calls = connection, JobCalls(connection)
         self._id = job_pb2.JobName(name=found.name, owner=found.owner)
         self._last_seen = found
-        self._aftermath = aftermath or Aftermath()
+        self._client_actions = client_actions or ClientActions()
         self._code = code or {}
         self._submission = submission
 
@@ -120,13 +121,13 @@ class Job:
     def _repr_html_(self) -> str:
         first = max(self._last_seen.epoch - _MAX_SHOWN_EPOCHS, 0)
         try:
-            news = list(as_news(self._calls.glance(self._id, first)))
+            events = list(as_events(self._calls.replay_without_waiting(self._id, first)))
         except Error as failure:
             caveat = f"This is how it was last seen. {failure}"
-            return job_card(JobStatus.of(self._last_seen), [], caveat)
-        self._last_seen = news[-1].job
-        epochs = [epoch for each in news for epoch in each.epochs]
-        return job_card(JobStatus.of(self._last_seen), epochs)
+            return job_view(JobStatus.of(self._last_seen), [], caveat)
+        self._last_seen = events[-1].job
+        epochs = [epoch for each in events for epoch in each.epochs]
+        return job_view(JobStatus.of(self._last_seen), epochs)
 
     def __getattr__(self, name: str) -> Any:
         if name not in JobStatus._fields:
@@ -145,14 +146,14 @@ class Job:
     @property
     def history(self) -> JobHistory:
         """The epochs so far. Both history["loss"] and history.history["loss"] work."""
-        return self._gather(as_news(self._calls.replay(self._id)))
+        return self._gather(as_events(self._calls.replay(self._id)))
 
     @briefly
     def follow(self, timeout: float | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each epoch's number and logs, from the first, until the job ends. It ends as `wait`."""
-        with contextlib.closing(self._news(timeout)) as stream:
-            for news in stream:
-                yield from ((epoch.number, epoch.logs) for epoch in news.epochs)
+        with contextlib.closing(self._events(timeout)) as stream:
+            for event in stream:
+                yield from ((epoch.number, epoch.logs) for epoch in event.epochs)
         self._raise_unless_finished()
         self._update_model()
 
@@ -190,14 +191,14 @@ class Job:
         try:
             with (
                 Display(verbosity(verbose)) as display,
-                contextlib.closing(self._news(timeout)) as stream,
+                contextlib.closing(self._events(timeout)) as stream,
             ):
                 history = self._gather(stream, display)
         except KeyboardInterrupt:
             say(f"no longer watching job {self.name!r}, which goes on; its cancel() would end it")
             raise
-        if self._aftermath.checkpoint:
-            self._save_best(self._aftermath.checkpoint)
+        if self._client_actions.checkpoint:
+            self._save_best(self._client_actions.checkpoint)
         self._raise_unless_finished()
         self._update_model(history)
         return history
@@ -247,12 +248,12 @@ class Job:
     @briefly
     def export_tensorboard(self, log_dir: FilePath) -> None:
         """Writes the history so far, as the TensorBoard callback would. It can be repeated."""
-        directory, news = (
+        directory, events = (
             local_path(log_dir, "log_dir"),
-            list(as_news(self._calls.replay(self._id))),
+            list(as_events(self._calls.replay(self._id))),
         )
-        epochs = [epoch for each in news for epoch in each.epochs]
-        export(directory, news[-1].job.submitted_at, epochs)
+        epochs = [epoch for each in events for epoch in each.epochs]
+        export(directory, events[-1].job.submitted_at, epochs)
 
     def _place(self) -> tuple[str, str, str]:
         return self._connection.address, self.owner, self.name
@@ -260,11 +261,11 @@ class Job:
     def _control(self, action: job_pb2.JobAction) -> None:
         self._last_seen = self._calls.control(self._id, action) or self._last_seen
 
-    def _news(self, timeout: float | None) -> Generator[News, None, None]:
+    def _events(self, timeout: float | None) -> Generator[JobEvent, None, None]:
         with self._time_limit(timeout) as seconds:
-            for news in as_news(self._calls.follow(self._id, seconds)):
-                self._last_seen = news.job
-                yield news
+            for event in as_events(self._calls.follow(self._id, seconds)):
+                self._last_seen = event.job
+                yield event
 
     @contextlib.contextmanager
     def _time_limit(self, timeout: float | None) -> Iterator[float]:
@@ -278,14 +279,14 @@ class Job:
                 "Wait again, or cancel it.",
             ) from None
 
-    def _gather(self, stream: Iterator[News], display: Display | None = None) -> JobHistory:
+    def _gather(self, stream: Iterator[JobEvent], display: Display | None = None) -> JobHistory:
         history = JobHistory()
-        for news in stream:
-            history.set_params({"epochs": news.job.epochs, "steps": news.job.epoch_steps})
-            for epoch in news.epochs:
+        for event in stream:
+            history.set_params({"epochs": event.job.epochs, "steps": event.job.epoch_steps})
+            for epoch in event.epochs:
                 history.on_epoch_end(epoch.number, epoch.logs)
             if display:
-                display.show(news)
+                display.show(event)
         return history
 
     def _raise_unless_finished(self) -> None:
@@ -300,7 +301,7 @@ class Job:
         )
         if isinstance(error, NonFiniteError):
             error.step, error.remedy = last.step + 1, "Its model() has the last good weights."
-            if self._aftermath.forgives_divergence:
+            if self._client_actions.forgives_divergence:
                 console.write(f"{error.cause.rstrip('.')}. Terminating training.")
                 return
         raise error
@@ -326,8 +327,8 @@ class Job:
         if not best:
             warn(f"No epoch of job {self.name!r} was the best, so no file is written.")
             return
-        stream = as_news(self._calls.replay(self._id))
-        logs = [each.logs for news in stream for each in news.epochs if each.number == best - 1]
+        stream = as_events(self._calls.replay(self._id))
+        logs = [each.logs for event in stream for each in event.epochs if each.number == best - 1]
         path = checkpoint._path(logs[0] | {"epoch": best})
         model = self.model(best=True)
         (model.save_weights if checkpoint.save_weights_only else model.save)(path)

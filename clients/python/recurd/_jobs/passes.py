@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from recurd import ops
-from recurd._graph import Graph
-from recurd._tensor import Tensor, TensorSpec
-from recurd._trace import Trace
+from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import Tensor, TensorSpec
+from recurd._tracer.trace import Trace
 from recurd.errors import UnsupportedError
 from recurd.models._feeds import ArrayFeed
 from recurd.models._interface import Step, Totals

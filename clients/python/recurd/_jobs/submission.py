@@ -9,7 +9,7 @@ from typing import Callable
 from recurd._jobs.description import Inventory
 from recurd._jobs.fingerprint import Start
 from recurd._jobs.passes import TracedPass
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 from recurd.models import Model
 from recurd.v1 import job_pb2
 

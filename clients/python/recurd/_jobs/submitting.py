@@ -6,22 +6,22 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, cast
 
-from recurd._graph import Graph, place_together
+from recurd._display.console import say
+from recurd._jobs.callbacks import JobCallbacks
 from recurd._jobs.data import JobData, refuse_batches
 from recurd._jobs.description import Inventory, Structure, describe
 from recurd._jobs.fingerprint import Start, identity, start_of
 from recurd._jobs.job import Job, checked_name
 from recurd._jobs.passes import TracedPass
 from recurd._jobs.status import JobStatus
-from recurd._jobs.steering import Steering
 from recurd._jobs.submission import Submission
-from recurd._remote.connection import Connection
-from recurd._remote.jobs import JobCalls
-from recurd._remote.patience import say
-from recurd._remote.rpc import AlreadyExistsError
-from recurd._remote.stream import is_missing_dataset
-from recurd._remote.workspace import Workspace
 from recurd._reporting import warn
+from recurd._tracer.graph import Graph, place_together
+from recurd._transport.connection import Connection
+from recurd._transport.jobs import JobCalls
+from recurd._transport.rpc import AlreadyExistsError
+from recurd._transport.stream import is_missing_dataset
+from recurd._transport.workspace import Workspace
 from recurd.errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from recurd.models import Model
 from recurd.models._fitting import Fit
@@ -34,23 +34,23 @@ _MAX_UPLOADS_AGAIN = 2
 def check_arguments(name: str, given: Mapping[str, Any]) -> None:
     """Refuses what no job can do, before any data is read."""
     checked_name(name)
-    Steering(given["callbacks"])
+    JobCallbacks(given["callbacks"])
     for argument in ("x", "validation_data"):
         refuse_batches(argument, given[argument])
 
 
 def submit(fit: Fit, name: str) -> Job:
-    model, steering = cast(Model, fit.model), Steering(fit.callbacks)
+    model, callbacks = cast(Model, fit.model), JobCallbacks(fit.callbacks)
     plan = _schedule(fit)
     passes = [TracedPass(model, fit.training)]
     if fit.validation and (plan.validation_every or plan.validation_epochs):
         passes.append(TracedPass(model, fit.validation, "val_"))
-    structure, inventory = _structure(model, steering), Inventory.of(model)
+    structure, inventory = _structure(model, callbacks), Inventory.of(model)
     graphs = [graph for each in passes for graph in each.graphs]
     workspace, ids = place_together(graphs, list(inventory.everything().values()))
     _add_passes(plan, passes, ids)
     plan.weights.extend(each.key for each in inventory.weights.values())
-    steering.add_to(plan, model)
+    callbacks.add_to(plan, model)
     if plan.HasField("best_keeping"):
         plan.best_keeping.others.extend(each.key for each in inventory.optimizer.values())
 
@@ -74,7 +74,7 @@ def submit(fit: Fit, name: str) -> Job:
     )
     response = _send(request, workspace, data, model.optimizer.iterations.key)
     submission = Submission(model, response.job, start, passes[0])
-    job = Job(connection, response.job, steering.aftermath, structure.code, submission)
+    job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
     _announce(JobStatus.of(response.job), response.attached, connection.is_private, fit.verbose)
     return job
 
@@ -103,11 +103,11 @@ def _schedule(fit: Fit) -> job_pb2.JobPlan:
     return plan
 
 
-def _structure(model: Model, steering: Steering) -> Structure:
+def _structure(model: Model, callbacks: JobCallbacks) -> Structure:
     structure = Structure.of(model)
     if structure.obstacle:
         cause = f"A job cannot store the structure of {model.name}. {structure.obstacle}"
-        if steering.aftermath.checkpoint:
+        if callbacks.client_actions.checkpoint:
             raise UnsupportedError(
                 f"{cause}, so ModelCheckpoint could not write its file",
                 "Use EarlyStopping(restore_best_weights=True) and job.load_into(model) instead.",

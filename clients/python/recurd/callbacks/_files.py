@@ -12,11 +12,10 @@ import numpy as np
 
 from recurd._arguments import local_path, whole_number
 from recurd._display import console
-from recurd._mistakes import using_file
 from recurd._text import plain, spreadsheet_text
 from recurd.callbacks._base import Callback, Logs
 from recurd.callbacks._monitor import MonitorCallback
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, using_file
 
 
 class ModelCheckpoint(MonitorCallback):

@@ -64,7 +64,7 @@ class History(Callback):
         """
         optional_package("matplotlib", "plot")
         charts = self._charts(scores)
-        figure: Figure = importlib.import_module("recurd._display.figures").draw(charts)
+        figure: Figure = importlib.import_module("recurd._display.plots").draw(charts)
         return figure
 
     @briefly

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recurd._arguments import local_path, refuse_unsupported, whole_number
-from recurd._events import EventFile, scalars_of
+from recurd._display.tensorboard import EventFile, scalars_of
 from recurd._reporting import warn
 from recurd.callbacks._base import Callback, Logs
 from recurd.errors import InvalidArgumentError

@@ -12,9 +12,14 @@ from typing import Any
 import numpy as np
 
 from recurd._arguments import local_path
-from recurd._mistakes import MissingNameError, using_file
-from recurd._variable import Variable, read_variables, write_variables
-from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+from recurd._tracer.variable import Variable, read_variables, write_variables
+from recurd.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingNameError,
+    UnsupportedError,
+    using_file,
+)
 from recurd.layers import Layer
 from recurd.optimizers import Optimizer
 from recurd.saving._paths import FilePath, replacing

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from recurd._remote.discovery import current_connection
 from recurd._reporting import warn
+from recurd._transport.discovery import current_connection
 from recurd.errors import DeviceWarning, InvalidArgumentError
 from recurd.v1.status_pb2 import Device
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from recurd._arguments import missing_name, whole_number
 from recurd._integers import converted
-from recurd._mistakes import NoLengthError
 from recurd._random import draw_seed
-from recurd._tensor import from_array, standard_dtype
+from recurd._tracer.tensor import from_array, standard_dtype
 from recurd._types import Array
 from recurd.compat._functions import TensorSpec
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError, NoLengthError, UnsupportedError
 
 AUTOTUNE = -1
 

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import recurd
 from recurd import ops
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import UnsupportedError
 from recurd.ops._reductions import overflow_scale
 

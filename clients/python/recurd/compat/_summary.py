@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from recurd._events import EventFile, Scalar
+from recurd._display.tensorboard import EventFile, Scalar
 from recurd.errors import InvalidArgumentError
 
 _default: contextvars.ContextVar[tuple[EventFile, Any] | None] = contextvars.ContextVar(

@@ -7,7 +7,7 @@ from typing import Any
 
 from recurd import _tree, activations, ops
 from recurd._arguments import axes_given, number_in_range
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
 from recurd.layers._base import Layer, weight_settings
 

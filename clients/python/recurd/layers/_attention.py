@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from recurd import _tree, ops, random
 from recurd._arguments import choose, fraction, refuse_unsupported, whole_number
 from recurd._serialization import Config, Configurable
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.layers._activations import MASKED_SCORE, Softmax

@@ -9,17 +9,21 @@ from typing import Any, Callable, ClassVar
 
 from recurd import _tree, activations, constraints, initializers, ops, regularizers
 from recurd._arguments import refuse_unsupported, unique_name
-from recurd._context import changed, context, outside_trace
-from recurd._mistakes import MissingNameError, must_define
 from recurd._reporting import check_constructor, checked, warn
 from recurd._serialization import Config, serialize
-from recurd._symbolic import Call, has_keras_tensor, infer
-from recurd._tensor import Tensor, TensorSpec
 from recurd._text import plain
-from recurd._trace import Trace, evaluate
+from recurd._tracer.context import changed, context, outside_trace
+from recurd._tracer.symbolic import Call, has_keras_tensor, infer
+from recurd._tracer.tensor import Tensor, TensorSpec
+from recurd._tracer.trace import Trace, evaluate
+from recurd._tracer.variable import Variable
 from recurd._types import Shape
-from recurd._variable import Variable
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingNameError,
+    must_define,
+)
 from recurd.layers import _options
 from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature, takes
 from recurd.layers._state import LayerState, derived

@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Callable
 
 from recurd import _tree, ops
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 
 _signatures: weakref.WeakKeyDictionary[Any, inspect.Signature] = weakref.WeakKeyDictionary()

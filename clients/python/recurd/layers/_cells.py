@@ -10,10 +10,10 @@ import numpy as np
 
 from recurd import _tree, activations, ops
 from recurd._arguments import fraction, whole_number
-from recurd._context import context
 from recurd._serialization import Config, CustomObjects
-from recurd._tensor import Tensor
-from recurd._trace import draw
+from recurd._tracer.context import context
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.trace import draw
 from recurd._types import Array, Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer, weight_settings

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from recurd import ops
 from recurd._arguments import choose, whole_number
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import weight_settings

@@ -10,7 +10,7 @@ from typing import Any, Callable, ClassVar
 from recurd import _serialization, _tree, activations, ops
 from recurd._arguments import whole_number
 from recurd._serialization import Config, CustomObjects
-from recurd._tensor import Tensor, apply
+from recurd._tracer.tensor import Tensor, apply
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 from recurd.initializers import VarianceScaling

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd._serialization import Config
-from recurd._symbolic import Call, KerasTensor, has_keras_tensor
-from recurd._tensor import Tensor, TensorSpec, standard_dtype
+from recurd._tracer.symbolic import Call, KerasTensor, has_keras_tensor
+from recurd._tracer.tensor import Tensor, TensorSpec, standard_dtype
 from recurd._types import Array, Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer

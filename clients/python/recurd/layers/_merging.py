@@ -9,7 +9,7 @@ from typing import Any, Callable, ClassVar
 
 from recurd import _tree, ops
 from recurd._arguments import axes_given
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
 from recurd.layers._calling import has_tensor, shapes_of

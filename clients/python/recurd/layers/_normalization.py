@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from recurd import _tree, initializers, ops
 from recurd._arguments import axes_given, number_in_range, positive_number
 from recurd._serialization import Config
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import EPSILON, Shape
 from recurd.layers._base import Layer, weight_settings
 from recurd.ops._core import some_axes

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 from recurd import _tree, activations, ops
 from recurd._arguments import choose
-from recurd._context import context
-from recurd._graph import invalidate_graphs
 from recurd._serialization import Config, CustomObjects
-from recurd._tensor import Tensor, TensorSpec, apply_many
-from recurd._trace import draw
+from recurd._tracer.context import context
+from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.tensor import Tensor, TensorSpec, apply_many
+from recurd._tracer.trace import draw
+from recurd._tracer.variable import Variable, reset_variables, write_variables
 from recurd._types import Shape
-from recurd._variable import Variable, reset_variables, write_variables
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
 from recurd.layers._cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from recurd import ops, random, regularizers
 from recurd._arguments import fraction, number_in_range, whole_number
 from recurd._serialization import Config
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.layers._base import Layer
 
 # What selu tends to for large negative inputs.

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from recurd import ops
 from recurd._arguments import whole_number
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
 from recurd.ops._shaping import reshape_rows

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, cast
 
 from recurd import constraints, initializers, ops, regularizers
-from recurd._context import context, name_scope
-from recurd._graph import invalidate_graphs
-from recurd._symbolic import KerasTensor
-from recurd._tensor import Tensor, standard_dtype
+from recurd._tracer.context import context, name_scope
+from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.symbolic import KerasTensor
+from recurd._tracer.tensor import Tensor, standard_dtype
+from recurd._tracer.variable import Variable, read_variables, write_variables
 from recurd._types import Array
-from recurd._variable import Variable, read_variables, write_variables
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.layers._tracking import Trackable, Tracker
 

@@ -14,10 +14,9 @@ from typing import Any, Callable, ClassVar
 import numpy as np
 
 from recurd._arguments import choose, whole_number
-from recurd._mistakes import using_file
 from recurd._serialization import Config, deserialize, serialize
 from recurd._types import Array, Shape
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, using_file
 from recurd.layers._input import Encoder
 from recurd.preprocessing.sequence import pad_sequences
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 
 _serials = itertools.count()
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, ClassVar
 from recurd import _tree, ops
 from recurd._arguments import choose
 from recurd._serialization import Config, CustomObjects, serialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer

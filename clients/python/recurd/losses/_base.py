@@ -6,10 +6,9 @@ from typing import Any, Callable
 
 from recurd import ops
 from recurd._arguments import refuse_unsupported, text_given
-from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
-from recurd._tensor import Tensor
-from recurd.errors import InvalidArgumentError
+from recurd._tracer.tensor import Tensor
+from recurd.errors import InvalidArgumentError, must_define
 from recurd.losses._shapes import mask_for, same_rank, spread, weights_for
 from recurd.ops._core import as_float
 

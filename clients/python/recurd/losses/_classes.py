@@ -7,7 +7,7 @@ from typing import Any, Callable, ClassVar
 from recurd import ops
 from recurd._arguments import axes_given, finite_number, number_in_range, positive_number
 from recurd._serialization import Config
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.losses import _functions
 from recurd.losses._base import Loss, Reduction
 

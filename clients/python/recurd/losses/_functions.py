@@ -7,7 +7,7 @@ from typing import Any
 
 from recurd import ops
 from recurd._reporting import checked, warn
-from recurd._tensor import Tensor, apply
+from recurd._tracer.tensor import Tensor, apply
 from recurd._types import EPSILON
 from recurd.losses._shapes import aligned, class_ids, spread
 from recurd.ops._core import as_float

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from recurd import ops
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.ops._core import as_float, as_ids
 

@@ -7,7 +7,7 @@ from typing import Any
 from recurd import ops
 from recurd._arguments import refuse_unsupported, whole_number
 from recurd._serialization import Config
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.losses._shapes import aligned, class_ids
 from recurd.metrics._means import FunctionMean
 from recurd.ops._core import as_float

@@ -17,13 +17,12 @@ import numpy.typing as npt
 
 from recurd import initializers, ops
 from recurd._arguments import refuse_unsupported, text_given
-from recurd._mistakes import must_define
 from recurd._reporting import checked
 from recurd._serialization import Config, Configurable, snake_case
-from recurd._tensor import Tensor
 from recurd._text import plain
+from recurd._tracer.tensor import Tensor
 from recurd._types import Array
-from recurd.errors import FailedPreconditionError, InvalidArgumentError
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, must_define
 from recurd.losses._shapes import aligned
 from recurd.ops._core import as_float
 

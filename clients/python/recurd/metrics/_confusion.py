@@ -10,7 +10,7 @@ import numpy as np
 from recurd import ops
 from recurd._arguments import choose, number_in_range, positive_number, whole_number
 from recurd._serialization import Config
-from recurd._tensor import Tensor, apply
+from recurd._tracer.tensor import Tensor, apply
 from recurd._types import EPSILON
 from recurd.errors import InvalidArgumentError
 from recurd.losses._shapes import aligned, spread, weights_for

@@ -8,7 +8,7 @@ from recurd import losses, ops
 from recurd._arguments import axes_given, choose, finite_number, whole_number
 from recurd._reporting import warn
 from recurd._serialization import Config
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.losses._functions import cosine
 from recurd.losses._shapes import spread, weights_for
 from recurd.metrics._base import Metric, Total, arithmetic, columns, ratio, score, weighted_mean

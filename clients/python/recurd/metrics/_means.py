@@ -9,7 +9,7 @@ import numpy as np
 from recurd import ops
 from recurd._arguments import function_given
 from recurd._serialization import Config, deserialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.losses._base import name_of
 from recurd.losses._shapes import aligned, mask_for, spread, weights_for
 from recurd.metrics._base import Metric, add_row_mean, arithmetic, is_traced, ratio, score

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from recurd._display.panel import show_epochs
 from recurd._display.progress import ProgressBar
-from recurd._remote.session import Session
 from recurd._reporting import warn
+from recurd._transport.session import Session
 from recurd.callbacks import CallbackList, History, TerminateOnNaN
 from recurd.errors import NonFiniteError
 from recurd.models._passes import BatchHooks, Pass, Sender

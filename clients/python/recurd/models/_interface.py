@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
-from recurd._graph import Graph, GraphCache
-from recurd._tensor import Tensor
+from recurd._tracer.graph import Graph, GraphCache
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.variable import Variable
 from recurd._types import Array, Shape
-from recurd._variable import Variable
 
 
 class Spec(NamedTuple):

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from recurd import _tree
-from recurd._context import changed, context
-from recurd._mistakes import MissingNameError
 from recurd._reporting import checked
 from recurd._serialization import Config, CustomObjects
-from recurd._symbolic import KerasTensor, has_keras_tensor
-from recurd._tensor import Tensor
-from recurd.errors import InvalidArgumentError
+from recurd._tracer.context import changed, context
+from recurd._tracer.symbolic import KerasTensor, has_keras_tensor
+from recurd._tracer.tensor import Tensor
+from recurd.errors import InvalidArgumentError, MissingNameError
 from recurd.layers import Layer
 from recurd.layers._calling import has_tensor, shapes_of
 from recurd.layers._state import derived

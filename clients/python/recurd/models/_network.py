@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any, Callable, TypeVar
 
 from recurd import _tree
-from recurd._graph import GraphCache, revision
-from recurd._home import gather
 from recurd._reporting import checked
-from recurd._tensor import Node, Tensor, TensorSpec, in_order, standard_dtype
-from recurd._trace import Trace
+from recurd._tracer.graph import GraphCache, revision
+from recurd._tracer.placement import gather
+from recurd._tracer.tensor import Node, Tensor, TensorSpec, in_order, standard_dtype
+from recurd._tracer.trace import Trace
 from recurd._types import Array, Shape
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.layers import RNN, Layer

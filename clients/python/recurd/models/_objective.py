@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 from recurd import losses, metrics, optimizers
 from recurd._arguments import number_in_range
 from recurd._serialization import Config, CustomObjects, serialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import FLOAT32, INT32, Shape
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.losses._base import FunctionLoss, Loss

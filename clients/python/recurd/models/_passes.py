@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple, Protocol, TypeVar
 
-from recurd._data.placement import Placement
+from recurd._data.placement import DataPlacement
 from recurd._data.samples import Run, Samples
-from recurd._graph import Graph
-from recurd._remote.results import KEPT_BYTES, Receiver, RowReceiver, TotalReceiver
-from recurd._remote.session import Session
-from recurd._remote.stream import NO_DATASETS, Datasets, is_missing_dataset
+from recurd._tracer.graph import Graph
+from recurd._transport.results import REPLAY_BYTES, Receiver, RowReceiver, TotalReceiver
+from recurd._transport.session import Session
+from recurd._transport.stream import NO_DATASETS, Datasets, is_missing_dataset
 from recurd._types import ELEMENT_BYTES, TensorType
 from recurd.errors import NotFoundError
 from recurd.models._feeds import ArrayFeed, Feed
@@ -55,9 +55,9 @@ def _receiver(sink: Sink, step: Step, run: Run, graph: Graph) -> Receiver:
     return receiver
 
 
-def _fits_what_is_kept(sink: Sink, step: Step, run: Run, graph: Graph) -> bool:
+def _fits_replay_buffer(sink: Sink, step: Step, run: Run, graph: Graph) -> bool:
     receiver = _receiver(sink, step, run, graph)
-    return isinstance(receiver, TotalReceiver) or receiver.kept_bytes() <= KEPT_BYTES // 4
+    return isinstance(receiver, TotalReceiver) or receiver.replay_bytes() <= REPLAY_BYTES // 4
 
 
 class BatchHooks(NamedTuple):
@@ -97,7 +97,7 @@ class Sender:
         self.starvation = Starvation()
         self._network = network
         self.notices: list[str] = []  # said before the first step of training
-        self._placement: Placement | None = None
+        self._placement: DataPlacement | None = None
         # The last command that had one step and its data with it.
         self._last: tuple[object, Receiver] | None = None
         # The receiver of the last command.
@@ -124,7 +124,7 @@ class Sender:
                 ).place()
                 uses[run.samples] = each.feed.rows * times
         if workspace:
-            self._placement = Placement(workspace.connection(), uses, recurring, bool(verbose))
+            self._placement = DataPlacement(workspace.connection(), uses, recurring, bool(verbose))
 
     def send_epoch(self, what: Pass, sink: Sink, hooks: BatchHooks | None = None) -> int:
         """Returns the number of steps."""
@@ -151,7 +151,7 @@ class Sender:
         step, types = what.step_for(run.samples), run.types()
         graph = graph_for(self._network, step, types)
         # The daemon keeps only so many results for a connection that breaks.
-        if run.steps > 1 and not _fits_what_is_kept(sink, step, run, graph):
+        if run.steps > 1 and not _fits_replay_buffer(sink, step, run, graph):
             half = run.steps // 2
             self.send(what, run._replace(steps=half), sink)
             rest = run._replace(first=run.first + half * run.batch_size, steps=run.steps - half)

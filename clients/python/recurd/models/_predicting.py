@@ -10,8 +10,8 @@ import numpy as np
 from recurd._data.mapped import write_rows
 from recurd._data.samples import Run
 from recurd._display.progress import ProgressBar
-from recurd._remote.results import Receiver, RowReceiver, bytes_of
-from recurd._remote.workspace import fits_a_message
+from recurd._transport.results import Receiver, RowReceiver, bytes_of
+from recurd._transport.workspace import fits_a_message
 from recurd._types import Array
 from recurd.callbacks import CallbackList
 from recurd.errors import InvalidArgumentError, ResourceExhaustedError

@@ -41,8 +41,8 @@ class Saveable:
     @briefly
     def accept_rollback(self: Any) -> None:
         """Goes on from the snapshot that a crash took it back to. If none did, it does nothing."""
-        for home in dict.fromkeys(each.home for each in self.weights if each.home):
-            home.accept_rollback()
+        for placement in dict.fromkeys(each.placement for each in self.weights if each.placement):
+            placement.accept_rollback()
 
     def to_json(self: Any, **options: Any) -> str:
         """Its structure, without its weights, as Keras 3 reads it."""

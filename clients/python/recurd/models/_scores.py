@@ -9,7 +9,7 @@ from typing import Callable
 import numpy as np
 
 from recurd._data.samples import Run
-from recurd._remote.results import Receiver, StepReceiver, TotalReceiver
+from recurd._transport.results import Receiver, StepReceiver, TotalReceiver
 from recurd._types import Array, TensorType
 from recurd.models._interface import Step, Totals
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from recurd import _tree, layers
-from recurd._context import outside_trace
-from recurd._graph import invalidate_graphs
 from recurd._reporting import checked
 from recurd._serialization import Config, CustomObjects, serialize
-from recurd._symbolic import KerasTensor
-from recurd._tensor import TensorSpec
+from recurd._tracer.context import outside_trace
+from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.symbolic import KerasTensor
+from recurd._tracer.tensor import TensorSpec
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Input, InputLayer, Layer
 from recurd.layers._calling import has_tensor

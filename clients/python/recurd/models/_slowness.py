@@ -60,8 +60,8 @@ class Starvation:
         if seconds < _LEAST_SECONDS or waited <= seconds / 2 or not (cause := self._cause(waited)):
             return
         what, remedy = _CAUSES[cause]
-        news = f"the device has spent {waited / seconds:.0%} of this fit waiting for {what}."
-        say_once(f"starved of {cause}", f"{news} {remedy}")
+        message = f"the device has spent {waited / seconds:.0%} of this fit waiting for {what}."
+        say_once(f"starved of {cause}", f"{message} {remedy}")
 
     def _cause(self, waited: float) -> str:
         """Empty if the daemon waits for its own disk."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recurd import ops
-from recurd._context import name_scope
-from recurd._graph import Graph
-from recurd._tensor import Tensor, TensorSpec
-from recurd._trace import Trace, gradients
+from recurd._tracer.context import name_scope
+from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import Tensor, TensorSpec
+from recurd._tracer.trace import Trace, gradients
 from recurd._types import Shape
 from recurd.errors import Error, InvalidArgumentError, UnsupportedError
 from recurd.metrics._base import Total, named_result, trace_result, trace_update

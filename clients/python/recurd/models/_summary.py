@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from recurd import _tree
 from recurd._display import markup
-from recurd._remote.discovery import current_connection
 from recurd._sizes import size_text
 from recurd._text import plain
+from recurd._transport.discovery import current_connection
 from recurd._types import ELEMENT_BYTES
 from recurd.errors import Error, FailedPreconditionError
 from recurd.models import _steps
@@ -47,7 +47,7 @@ def _totals(model: Trainer) -> dict[str, str]:
     return {f"{kind} params": _size(count) for kind, count in counts.items()}
 
 
-def card(model: Trainer) -> str:
+def notebook_view(model: Trainer) -> str:
     """For a notebook. It asks nothing of a daemon."""
     heading = [markup.strong(model.name), markup.faint(type(model).__name__)]
     if model.optimizer:
@@ -55,11 +55,11 @@ def card(model: Trainer) -> str:
     try:
         headings, *rows = _table(model)
     except FailedPreconditionError:
-        return markup.card(markup.row(*heading, markup.faint("not built yet")))
+        return markup.output(markup.row(*heading, markup.faint("not built yet")))
     columns = len(list(filter(None, headings)))
-    return markup.card(
+    return markup.output(
         markup.row(*heading),
-        markup.table(headings[:columns], [each[:columns] for each in rows], figures=(2,)),
+        markup.table(headings[:columns], [each[:columns] for each in rows], numeric=(2,)),
         markup.row(*(markup.fact(name, size) for name, size in _totals(model).items())),
     )
 
@@ -102,8 +102,8 @@ def _estimate(
     shapes = [*shapes, *((shapes[0][0], *(length or 1 for length in row)) for row in rows)]
     graph = _steps.train_step(model, objective, [0] * len(outputs)).graph(shapes)
     request = graph.estimate_request(shapes)
-    home = next((each.home for each in graph.variables if each.home), None)
-    connection = home.workspace.connection() if home else current_connection()
+    placement = next((each.placement for each in graph.variables if each.placement), None)
+    connection = placement.workspace.connection() if placement else current_connection()
     return connection._service().estimate_memory(request)
 
 

@@ -10,13 +10,17 @@ from recurd._arguments import function_given, refuse_unsupported, whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._data.samples import Run
 from recurd._display.progress import verbosity
-from recurd._mistakes import WrongArgumentError
-from recurd._origins import note_fit
 from recurd._random import shuffling_seed
 from recurd._reporting import briefly
 from recurd._serialization import Config
+from recurd._tracer.origins import note_fit
 from recurd.callbacks import CallbackList, History
-from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+from recurd.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnsupportedError,
+    WrongArgumentError,
+)
 from recurd.models import _checks, _fitting, _predicting, _steps, _summary
 from recurd.models._binding import ARGUMENT_NAMES, Binder
 from recurd.models._feeds import (
@@ -268,7 +272,7 @@ class Trainer(Network, OldSpellings):
             write(line)
 
     def _repr_html_(self) -> str:
-        return _summary.card(self)
+        return _summary.notebook_view(self)
 
     def _compiled(self) -> _steps.Objective:
         if not self._objective:

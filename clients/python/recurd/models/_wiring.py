@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any, Callable
 
 from recurd import _tree, ops
-from recurd._symbolic import Call, KerasTensor
-from recurd._tensor import Tensor
+from recurd._tracer.symbolic import Call, KerasTensor
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Input, InputLayer, Layer
 from recurd.layers._calling import shapes_of

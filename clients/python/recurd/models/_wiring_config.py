@@ -11,8 +11,8 @@ import numpy as np
 from recurd import _tree, layers
 from recurd._arguments import refuse_unsupported
 from recurd._serialization import Config, CustomObjects, deserialize_values, serialize
-from recurd._symbolic import OPERATIONS, Call, KerasTensor, Operation
-from recurd._tensor import Tensor
+from recurd._tracer.symbolic import OPERATIONS, Call, KerasTensor, Operation
+from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.layers import InputLayer
 from recurd.models._wiring import Wiring

@@ -10,11 +10,11 @@ from typing import Any, Union
 import numpy as np
 
 from recurd import _tree
-from recurd._context import context, untraceable
 from recurd._data import as_array
 from recurd._integers import cannot_hold, converted, first_beyond
-from recurd._symbolic import KerasTensor, operation
-from recurd._tensor import (
+from recurd._tracer.context import context, untraceable
+from recurd._tracer.symbolic import KerasTensor, operation
+from recurd._tracer.tensor import (
     Tensor,
     TensorSpec,
     apply,
@@ -23,8 +23,8 @@ from recurd._tensor import (
     from_array,
     standard_dtype,
 )
+from recurd._tracer.variable import Variable
 from recurd._types import Shape
-from recurd._variable import Variable
 from recurd.errors import InvalidArgumentError
 
 # The length of an axis: a tensor if the axis is free.
@@ -141,7 +141,7 @@ def cast(x: Any, dtype: Any) -> Tensor:
 @operation
 def copy(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
-    if tensor.node.recording and tensor.dtype == "float32":
+    if tensor.node.deferred and tensor.dtype == "float32":
         # A node of its own, so that a tape can tell its gradient from the original's.
         return apply("multiply", tensor, constant(1, "float32"), shape=tensor.shape)
     return tensor.relabelled(tensor.dtype)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from recurd._reporting import checked
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, TensorSpec, apply, standard_dtype
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
 from recurd.ops import _core
 from recurd.ops._core import apply_shaped, as_length, as_lengths, cast, convert_to_tensor, static
 from recurd.ops._elementwise import where

@@ -6,8 +6,8 @@ import math
 import numbers
 from typing import Any, Callable, TypeVar
 
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, apply
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, apply
 from recurd.ops._core import as_float, broadcast_shapes, cast, convert_to_tensor, promoted
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])

@@ -7,10 +7,10 @@ import numbers
 from typing import Any
 
 from recurd._arguments import whole_number
-from recurd._context import untraceable
-from recurd._mistakes import BadIndexError
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, apply
+from recurd._tracer.context import untraceable
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, apply
+from recurd.errors import BadIndexError
 from recurd.ops._core import (
     as_ids,
     as_lengths,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd._arguments import choose, refuse_unsupported, whole_number
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, apply
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, apply
 from recurd.ops._core import Axes, as_float, convert_to_tensor, may_equal, refuse, some_axes
 from recurd.ops._elementwise import each_element, exp, maximum, unary
 from recurd.ops._reductions import logsumexp

@@ -6,8 +6,8 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, apply
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, apply
 from recurd.errors import UnsupportedError
 from recurd.ops import _core, _reductions
 from recurd.ops._core import (

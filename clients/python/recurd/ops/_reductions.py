@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd._arguments import whole_number
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, TensorSpec, apply, apply_many, standard_dtype
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, TensorSpec, apply, apply_many, standard_dtype
 from recurd.errors import UnsupportedError
 from recurd.ops import _core
 from recurd.ops._core import (

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from recurd._context import context
-from recurd._symbolic import operation
-from recurd._tensor import Tensor, TensorSpec, apply
+from recurd._tracer.context import context
+from recurd._tracer.symbolic import operation
+from recurd._tracer.tensor import Tensor, TensorSpec, apply
 from recurd._types import Shape
 from recurd.errors import UnsupportedError
 from recurd.ops import _core

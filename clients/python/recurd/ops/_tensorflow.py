@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd._reporting import checked
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd.ops._core import as_float, convert_to_tensor, shape
 from recurd.ops._creation import arange, full
 from recurd.ops._elementwise import clip, maximum, sqrt, square, subtract

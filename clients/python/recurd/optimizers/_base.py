@@ -10,13 +10,13 @@ from typing import Any
 
 from recurd import _tree, ops
 from recurd._arguments import number_in_range, positive_number, refuse_unsupported
-from recurd._context import context
 from recurd._reporting import warn
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
-from recurd._tape import GradientTape
-from recurd._tensor import Tensor, apply_many
-from recurd._trace import Trace, evaluate
-from recurd._variable import Variable, read_variables, write_variables
+from recurd._tracer.context import context
+from recurd._tracer.tape import GradientTape
+from recurd._tracer.tensor import Tensor, apply_many
+from recurd._tracer.trace import Trace, evaluate
+from recurd._tracer.variable import Variable, read_variables, write_variables
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.optimizers import schedules
 from recurd.optimizers.schedules import LearningRateSchedule
@@ -162,12 +162,12 @@ class Optimizer(Configurable):
         weights = list(self._slots if trainable_variables is None else trainable_variables)
         pairs = _usable_pairs(grads, weights)
         self.build(weights)
-        if context.trace and context.trace is not context.recording:
+        if context.trace and context.trace is not context.deferred:
             self._trace_step(context.trace, pairs)
             return
-        if context.recording:
+        if context.deferred:
             # A step writes a weight once, so one that has assigned a weight runs first.
-            context.recording.make_way(weights, ())
+            context.deferred.flush_if_conflicting(weights, ())
         with Trace(eager=True) as trace:
             self._trace_step(trace, pairs)
             count = self.iterations.value

@@ -6,10 +6,10 @@ from typing import Any
 
 from recurd import initializers, ops
 from recurd._arguments import fraction, number_in_range, positive_number
-from recurd._tensor import Tensor
-from recurd._trace import Trace
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.trace import Trace
+from recurd._tracer.variable import Variable
 from recurd._types import EPSILON
-from recurd._variable import Variable
 from recurd.optimizers._base import NewValues, Optimizer, Slots
 
 _Update = tuple[Tensor, NewValues]

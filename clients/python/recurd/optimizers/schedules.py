@@ -8,11 +8,10 @@ from typing import Any
 
 from recurd import ops
 from recurd._arguments import finite_number, number_in_range, positive_number
-from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, CustomObjects, serialize
 from recurd._serialization import deserialize as _deserialize
-from recurd._tensor import Tensor
-from recurd.errors import InvalidArgumentError
+from recurd._tracer.tensor import Tensor
+from recurd.errors import InvalidArgumentError, must_define
 
 __all__ = [
     "CosineDecay",

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from recurd._arguments import local_path, refuse_unsupported
-from recurd._mistakes import using_file
 from recurd._reporting import briefly, warn
 from recurd._serialization import Config, CustomObjects
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
 from recurd.models._model import Model
 from recurd.saving import _archive, _hdf5, _legacy, _weights
 from recurd.saving._archive import Archive, writing_archive

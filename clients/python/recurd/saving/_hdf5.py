@@ -11,7 +11,7 @@ from typing import IO, Any, Callable, NamedTuple
 
 import numpy as np
 
-from recurd._remote.interrupts import interrupt_deferred
+from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import Array
 from recurd.errors import FailedPreconditionError, UnsupportedError
 from recurd.saving._source import Source

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from recurd._serialization import Config
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 from recurd.errors import InvalidArgumentError
 from recurd.layers import Layer
 from recurd.models._model import Model

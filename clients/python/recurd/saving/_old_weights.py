@@ -9,8 +9,8 @@ import numpy as np
 
 from recurd import activations
 from recurd._reporting import warn
+from recurd._tracer.variable import Variable
 from recurd._types import Array
-from recurd._variable import Variable
 from recurd.layers import GRUCell, Layer, LSTMCell
 from recurd.saving._hdf5 import Stored
 from recurd.saving._source import Source

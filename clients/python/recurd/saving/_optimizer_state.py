@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from recurd._reporting import warn
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 from recurd.optimizers import Nadam, Optimizer
 from recurd.saving._hdf5 import Stored
 from recurd.saving._transfer import Loading

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, Union
 
 from recurd._arguments import local_path
-from recurd._mistakes import using_file
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, using_file
 
 FilePath = Union[str, "os.PathLike[str]"]
 

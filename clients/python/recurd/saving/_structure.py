@@ -17,7 +17,6 @@ from recurd import (
     optimizers,
     regularizers,
 )
-from recurd._mistakes import WrongArgumentError
 from recurd._reporting import checked, warn
 from recurd._serialization import (
     SHARED_ID,
@@ -30,9 +29,9 @@ from recurd._serialization import (
     serialize,
     writing_a_whole,
 )
-from recurd._symbolic import OPERATIONS
-from recurd._trace import SeedGenerator
-from recurd.errors import Error, InvalidArgumentError, UnsupportedError
+from recurd._tracer.symbolic import OPERATIONS
+from recurd._tracer.trace import SeedGenerator
+from recurd.errors import Error, InvalidArgumentError, UnsupportedError, WrongArgumentError
 from recurd.models._model import Model
 from recurd.models._sequential import Sequential
 from recurd.saving._old_configs import upgraded

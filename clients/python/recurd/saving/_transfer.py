@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from recurd._data import describe_non_finite
-from recurd._home import gather
-from recurd._remote.interrupts import interrupt_deferred
 from recurd._reporting import warn
+from recurd._tracer.placement import gather
+from recurd._tracer.variable import Variable, read_variables, reset_variables, write_variables
+from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
-from recurd._variable import Variable, read_variables, reset_variables, write_variables
 from recurd.errors import InvalidArgumentError
 from recurd.saving._hdf5 import Stored
 from recurd.saving._source import Source
@@ -34,7 +34,7 @@ def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
 def values_of(variables: Sequence[Variable]) -> Iterator[Array]:
     groups = _groups(variables)
     if len(groups) > 1:
-        gather(list(dict.fromkeys(variables)))  # One that has no home keeps its value here.
+        gather(list(dict.fromkeys(variables)))  # One that is not yet placed keeps its value here.
     for group in groups:
         yield from read_variables(group)
 
@@ -87,7 +87,7 @@ class Loading:
         if len(groups) > 1:
             if is_new:
                 reset_variables(list(self.values))
-            gather(list(self.values))  # One that has no home would keep its value here.
+            gather(list(self.values))  # One that is not yet placed would keep its value here.
         with interrupt_deferred():
             for group in groups:
                 write_variables(group, [self.values[each].read() for each in group])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from recurd._reporting import warn
-from recurd._variable import Variable
+from recurd._tracer.variable import Variable
 from recurd.layers import Layer, TextVectorization
 from recurd.models._model import Model
 from recurd.optimizers import Optimizer

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, Callable
 
 from recurd._arguments import number_in_range
-from recurd._remote.connection import Connection
-from recurd._remote.discovery import connect
-from recurd._remote.patience import duration_text, pauses, say
-from recurd._remote.routes import INSECURE_SCHEME
-from recurd._remote.tokens import as_pasted, token_from_environment
+from recurd._display.console import say
+from recurd._transport.connection import Connection
+from recurd._transport.discovery import connect
+from recurd._transport.retry import backoff_delays, duration_text
+from recurd._transport.routes import INSECURE_SCHEME
+from recurd._transport.tokens import as_pasted, token_from_environment
 from recurd.errors import AbortedError, InvalidArgumentError, NotFoundError, UnavailableError
 from recurd.tune import _trial
 from recurd.tune._dispatcher import Dispatcher
@@ -120,7 +121,7 @@ def _release(dispatcher: Any, trial: str, connection: Connection) -> None:
 
 
 def _find_daemon(dispatcher: Any, trial: str, wait: float) -> Connection:
-    deadline, waits = time.monotonic() + wait, pauses()
+    deadline, waits = time.monotonic() + wait, backoff_delays()
     causes: dict[str, str] = {}
     while True:
         address, options = _trial.ray_module("ray").get(dispatcher.place.remote(trial))

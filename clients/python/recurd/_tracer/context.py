@@ -1,0 +1,67 @@
+"""What the running thread is in the middle of: a trace, a layer's scope, a training step."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recurd import errors
+from recurd.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from recurd._tracer.deferred_step import DeferredStep
+    from recurd._tracer.trace import Trace
+
+
+class _Context(threading.local):
+    trace: Trace | None = None
+    # The step that tapes have recorded. Inside a tape's block it is also the trace.
+    deferred: DeferredStep | None = None
+    # The names of the layers being called or built, each followed by a slash.
+    scope = ""
+    training: bool | None = None
+    in_layer = False
+
+
+context = _Context()
+
+_LIBRARIES = tuple(os.path.dirname(each) + os.sep for each in (errors.__file__, np.__file__))
+
+
+@contextlib.contextmanager
+def changed(**values: object) -> Iterator[None]:
+    """Sets some of the context's attributes for a while."""
+    before = {name: getattr(context, name) for name in values}
+    vars(context).update(values)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
+    """Prefixes the names of nodes and variables, so that the daemon's errors point at a layer."""
+    return changed(scope=f"{context.scope}{name}/")
+
+
+def outside_trace() -> contextlib.AbstractContextManager[None]:
+    """For code that runs once, on real values, though a trace set it off."""
+    return changed(trace=None, training=None, in_layer=False)
+
+
+def untraceable(what: str, remedy: str) -> InvalidArgumentError:
+    """An error that quotes the innermost line of the user's own code."""
+    frames = [
+        each for each in traceback.extract_stack() if not each.filename.startswith(_LIBRARIES)
+    ]
+    if not frames:
+        return InvalidArgumentError(what, remedy)
+    frame = frames[-1]
+    quote = f", `{frame.line}`" if frame.line else ""
+    return InvalidArgumentError(f"{frame.filename}, line {frame.lineno}{quote}: {what}", remedy)

@@ -1,0 +1,325 @@
+"""Traced code as the flat graph that the daemon runs, and a cache of such graphs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import struct
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Callable, NamedTuple, Union
+
+from recurd._tracer.context import changed, context
+from recurd._tracer.placement import daemon_name, gather
+from recurd._tracer.tensor import Node, Tensor, TensorSpec, in_order
+from recurd._tracer.variable import Variable
+from recurd._transport.workspace import Workspace
+from recurd._types import Array, Shape, type_message
+from recurd.errors import InvalidArgumentError
+from recurd.v1 import graph_pb2
+from recurd.v1.service_pb2 import EstimateMemoryRequest
+
+_MAX_NODES = 4096
+_MAX_CACHED_GRAPHS = 64
+# Which inputs of a fused update are the optimizer's slots, which it writes beside the weight.
+_SLOT_INPUTS = {"adam": (1, 2, 6), "rmsprop": (1, 4, 5), "sgd": (3,)}
+
+# Numbers are compared by their bytes, which tell 0 from -0.
+_NUMBER = struct.Struct("d")
+_Attribute = Union[str, tuple[int, ...], bytes]
+_Input = tuple[str, str, Shape]
+# Its name, operation, inputs and attributes.
+_Node = tuple[str, str, tuple[str, ...], tuple[tuple[str, _Attribute], ...]]
+
+_revision = 0
+
+
+def invalidate_graphs() -> None:
+    """Has every model traced again, after a change that traced code may depend on."""
+    global _revision
+    _revision += 1
+
+
+def revision() -> int:
+    return _revision
+
+
+class Graph:
+    """One step. It keeps its variables alive, but refers to no layer and no tensor."""
+
+    def __init__(
+        self,
+        inputs: Mapping[Node, TensorSpec],
+        outputs: Sequence[Tensor],
+        updates: Sequence[Node] = (),
+    ) -> None:
+        writer = _Writer()
+        for node, spec in inputs.items():
+            writer.declare(node, spec)
+        for node in in_order([*(each.node for each in outputs), *updates]):
+            writer.add(node)
+        if len(writer.nodes) > _MAX_NODES:
+            raise InvalidArgumentError(
+                f"The step takes {len(writer.nodes)} operations, of at most {_MAX_NODES}",
+                "Shorten loops in Python, or use LSTM, GRU or SimpleRNN in their place.",
+            )
+        self.inputs = list(inputs.values())
+        self.outputs = [each.spec for each in outputs]
+        self.variables = [each for each in writer.slots if each not in writer.constants]
+        self._slots, self._constants = writer.slots, writer.constants
+        results = tuple(map(writer.reference, outputs))
+        self._outline = _Outline(tuple(writer.inputs), tuple(writer.nodes), results)
+        # A set remembers its hash, and a tuple does not.
+        self._identity = frozenset([self._outline])
+        self._written = [each for node in updates for each in _written_by(node)]
+        self.is_repeatable = not updates
+        self._trains = any(node.operation not in ("assign", "increment") for node in updates)
+
+    def estimate_request(self, shapes: Sequence[tuple[int, ...]]) -> EstimateMemoryRequest:
+        """The graph and its variables under names of their own, for an estimate of its memory."""
+        keys = [f"variable_{index}" for index in range(len(self._slots))]
+        request = EstimateMemoryRequest(graph=self._outline.message(keys))
+        for key, variable in zip(keys, self._slots):
+            request.variables.add(name=key, type=variable.type.message())
+        request.inputs.extend(type_message(spec.storage, s) for spec, s in zip(self.inputs, shapes))
+        return request
+
+    def labelled(self, label: Callable[[Variable], str]) -> graph_pb2.Graph:
+        """Its message, with what `label` gives in place of each variable's name."""
+        return self._outline.message(map(label, self._slots))
+
+    def place(self) -> tuple[Workspace, int]:
+        """Readies it to run. Its variables may move whenever another graph is placed."""
+        if context.deferred:
+            context.deferred.flush_if_conflicting(self.variables, self._written)
+        workspace = gather(self.variables, self._constants).workspace
+        graph_id = self._id_in(workspace)
+        for variable in self._written:
+            variable.is_zero = False
+        return workspace, graph_id
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Takes one step."""
+        workspace, graph_id = self.place()
+        stored = [each.astype(spec.storage, copy=False) for each, spec in zip(arrays, self.inputs)]
+        results = workspace.run(
+            graph_id, stored, trains=self._trains, repeatable=self.is_repeatable
+        )
+        return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
+
+    def _id_in(self, workspace: Workspace) -> int:
+        keys = tuple(each.key for each in self._slots)
+        return workspace.graph_id((self._identity, keys), lambda: self._outline.message(keys))
+
+
+def _written_by(update: Node) -> list[Variable]:
+    places = (0, *_SLOT_INPUTS.get(update.operation, ()))
+    targets = (each for place, each in enumerate(update.inputs) if place in places)
+    found = (each.node.variable for each in targets if each is not None)
+    return [each for each in found if each is not None]
+
+
+def place_together(
+    graphs: Sequence[Graph], variables: Sequence[Variable]
+) -> tuple[Workspace, dict[Graph, int]]:
+    """Puts graphs in one workspace with some variables, for a copy of that workspace to run."""
+    placed = list(dict.fromkeys([*variables, *(v for each in graphs for v in each._slots)]))
+    if context.deferred:
+        context.deferred.flush_if_conflicting(placed, ())
+    workspace = gather(placed).workspace
+    return workspace, {each: each._id_in(workspace) for each in graphs}
+
+
+class _Outline(NamedTuple):
+    """A graph in plain values, which take far less time to make and compare than its message."""
+
+    inputs: tuple[_Input, ...]
+    nodes: tuple[_Node, ...]
+    outputs: tuple[str, ...]
+
+    def message(self, variable_names: Iterable[str]) -> graph_pb2.Graph:
+        message, unused_names = graph_pb2.Graph(outputs=self.outputs), iter(variable_names)
+        for name, dtype, shape in self.inputs:
+            message.inputs.add(name=name, type=type_message(dtype, shape))
+        for name, operation, inputs, attributes in self.nodes:
+            node = message.nodes.add(name=name, operation=operation, inputs=inputs)
+            if operation == "variable":
+                node.attributes.add(name="name", text=next(unused_names))
+            for key, value in attributes:
+                if isinstance(value, str):
+                    node.attributes.add(name=key, text=value)
+                elif isinstance(value, tuple):
+                    node.attributes.add(name=key, integers=graph_pb2.Integers(values=value))
+                else:
+                    node.attributes.add(name=key, number=_NUMBER.unpack(value)[0])
+        return message
+
+
+def _plain(attribute: Any) -> _Attribute:
+    if isinstance(attribute, str):
+        return attribute
+    return tuple(attribute) if isinstance(attribute, (list, tuple)) else _NUMBER.pack(attribute)
+
+
+class _Writer:
+    """Names nodes and writes them, each after its inputs."""
+
+    def __init__(self) -> None:
+        self.inputs: list[_Input] = []
+        self.nodes: list[_Node] = []
+        # In the order of their nodes, which get their names once they are placed.
+        self.slots: list[Variable] = []
+        self.constants: list[Variable] = []
+        self._names: dict[Node, str] = {}
+        self._leaves: dict[Hashable, str] = {}
+        self._uses: dict[str, int] = {}
+
+    def declare(self, node: Node, spec: TensorSpec) -> None:
+        self._names[node] = name = self._unique(spec.name or "input")
+        self.inputs.append((name, spec.storage, tuple(spec.shape)))
+
+    def reference(self, tensor: Tensor | None) -> str:
+        if tensor is None:
+            return ""
+        name = self._names[tensor.node]
+        return f"{name}:{tensor.index}" if tensor.index else name
+
+    def add(self, node: Node) -> None:
+        if node in self._names:
+            return
+        if node.operation == "input":
+            raise InvalidArgumentError(
+                "A tensor from an earlier call, or from outside the layer, was used",
+                "Pass it as an argument, or keep it in a weight made with add_weight.",
+            )
+        if node.variable is not None:
+            name = self._variable(node.variable)
+        elif node.operation == "array":
+            name = self._array(node.attributes["value"])
+        elif node.operation == "constant":
+            name = self._constant(node.attributes)
+        else:
+            inputs = [self.reference(each) for each in node.inputs]
+            name = self._write(node.scope, node.operation, inputs, node.attributes)
+        self._names[node] = name
+
+    def _variable(self, variable: Variable) -> str:
+        if variable not in self._leaves:
+            self._leaves[variable] = self._write(f"{variable.path}/", "variable", [], {})
+            self.slots.append(variable)
+        return self._leaves[variable]
+
+    def _constant(self, attributes: Mapping[str, Any]) -> str:
+        key, value = repr(attributes), attributes["value"]
+        if key not in self._leaves:
+            if math.isfinite(value):
+                name = self._write("", "constant", [], attributes)
+            else:
+                # The daemon takes only finite numbers.
+                above = 0.0 if math.isnan(value) else math.copysign(1, value)
+                parts = [self._constant({"value": each}) for each in (above, 0.0)]
+                name = self._write("", "divide", parts, {})
+            self._leaves[key] = name
+        return self._leaves[key]
+
+    def _array(self, array: Array) -> str:
+        """A node cannot hold data, so an array becomes a variable that nothing writes."""
+        if array.ndim == 0:
+            dtype = {"dtype": "int32"} if array.dtype.kind == "i" else {}
+            return self._constant({"value": float(array), **dtype})
+        key = (array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).hexdigest())
+        if key not in self._leaves:
+            with changed(scope=""):
+                self.constants.append(Variable(array, trainable=False, name="constant"))
+            self._leaves[key] = self._variable(self.constants[-1])
+        return self._leaves[key]
+
+    def _write(
+        self, scope: str, operation: str, inputs: list[str], attributes: Mapping[str, Any]
+    ) -> str:
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        name = self._unique(scope + operation)
+        plain = tuple(zip(attributes, map(_plain, attributes.values()))) if attributes else ()
+        self.nodes.append((name, operation, tuple(inputs), plain))
+        return name
+
+    def _unique(self, wanted: str) -> str:
+        name = daemon_name(wanted.replace("#", "_"))
+        uses = self._uses[name] = self._uses.get(name, 0) + 1
+        return name if uses == 1 else f"{name}#{uses}"
+
+
+Build = Callable[[list[TensorSpec]], Graph]
+
+
+class GraphCache:
+    """A model's graphs. One serves every shape of batch, unless its code needs a fixed length.
+
+    With `learns_shapes`, an axis other than the batch is left free only once it has varied: code
+    that was never given a declared input may read any length from `shape`.
+    """
+
+    def __init__(self) -> None:
+        self.learns_shapes = False
+        # None stands for shapes that are too free to be traced.
+        self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
+        self._seen: dict[Hashable, list[Shape]] = {}
+        self._revision = _revision
+
+    def clear(self) -> None:
+        self._graphs.clear()
+        self._seen.clear()
+
+    def get(
+        self, key: Hashable, specs: Sequence[TensorSpec], shapes: Sequence[Shape], build: Build
+    ) -> Graph:
+        """The graph known by `key`, for inputs that are declared as `specs` and have `shapes`."""
+        if self._revision != _revision:
+            self._graphs.clear()
+        exact = [tuple(shape) for shape in shapes]
+        any_batch = [(None, *shape[1:])[: len(shape)] for shape in exact]
+        loosest = self._learn(key, any_batch) if self.learns_shapes else [s.shape for s in specs]
+        try:
+            for attempt in (loosest, any_batch):
+                graph = self._attempt(key, specs, attempt, build)
+                if graph:
+                    return graph
+            identity = (key, *exact)
+            graph = self._graphs.get(identity) or build(_with(specs, exact))
+            self._remember(identity, graph)
+            return graph
+        finally:
+            self._revision = _revision  # Tracing may build layers.
+
+    def _learn(self, key: Hashable, shapes: list[Shape]) -> list[Shape]:
+        ranks = (key, *map(len, shapes))
+        self._seen[ranks] = [
+            tuple(a if a == b else None for a, b in zip(before, now))
+            for before, now in zip(self._seen.get(ranks, shapes), shapes)
+        ]
+        return self._seen[ranks]
+
+    def _attempt(
+        self, key: Hashable, specs: Sequence[TensorSpec], shapes: list[Shape], build: Build
+    ) -> Graph | None:
+        identity = (key, *shapes)
+        graph = self._graphs.get(identity)
+        if identity not in self._graphs:
+            # Code can trip over None in any way. A real fault comes up again with exact shapes.
+            with contextlib.suppress(Exception):
+                graph = build(_with(specs, shapes))
+        self._remember(identity, graph)
+        return graph
+
+    def _remember(self, identity: Hashable, graph: Graph | None) -> None:
+        self._graphs[identity] = graph
+        self._graphs.move_to_end(identity)
+        if len(self._graphs) > _MAX_CACHED_GRAPHS:
+            self._graphs.popitem(last=False)
+
+
+def _with(specs: Sequence[TensorSpec], shapes: Sequence[Shape]) -> list[TensorSpec]:
+    return [replace(spec, shape=shape) for spec, shape in zip(specs, shapes)]

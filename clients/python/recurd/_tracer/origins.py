@@ -1,0 +1,61 @@
+"""Where a variable's value came from.
+
+A program that sets no seed has other weights on every run. What it did to get them is the same
+each time, so that is what tells one of its jobs from another.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from recurd._data.samples import Samples
+from recurd._random import is_by_chance, is_seeded
+from recurd._types import Array
+
+_SAMPLED_ELEMENTS = 1024
+_SAMPLED_ROWS = 8
+
+
+@dataclass
+class Origin:
+    """`source` is the initializer, or a checksum of the value that the program gave."""
+
+    source: object
+    version: int = 0  # The variable's, when it had that value.
+    is_random: bool = False
+    fits: int = 0  # A checksum of those that have trained it since.
+
+    @staticmethod
+    def of_initializer(initializer: object) -> Origin:
+        if isinstance(initializer, str):
+            return Origin(initializer, is_random=not is_seeded())
+        return Origin(initializer, is_random=is_by_chance(getattr(initializer, "seed", None)))
+
+
+def sampled_checksum(array: Array) -> int:
+    """A checksum of some of its elements, which costs the same at any size."""
+    return zlib.crc32(array.flat[:: (array.size // _SAMPLED_ELEMENTS) | 1].tobytes())
+
+
+def depend_on_chance(origins: Iterable[Origin]) -> bool:
+    """Whether training these may end otherwise in another run of the same program."""
+    return not is_seeded() or any(each.is_random for each in origins)
+
+
+def note_fit(origins: list[Origin], samples: Samples | None, *arguments: object) -> None:
+    if not depend_on_chance(origins):
+        return
+    data = []
+    if samples:
+        rows = np.arange(0, samples.count, -(-samples.count // _SAMPLED_ROWS))
+        data = [
+            samples.count,
+            *(sampled_checksum(each.view.read_elements(rows)) for each in samples.columns),
+        ]
+    text = repr((data, arguments)).encode()
+    for origin in origins:
+        origin.fits = zlib.crc32(text, origin.fits)

@@ -1,0 +1,256 @@
+"""Tensors. Each is the result of a node, so a tensor holds the whole graph that computes it.
+
+A tensor that depends on a graph's input is symbolic, and has no value. Any other gets its value
+from the daemon when it is first asked for it.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from recurd._tracer.context import context, untraceable
+from recurd._tracer.operators import Operators, operator
+from recurd._types import FLOAT32, INT32, Array, Shape
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from recurd._tracer.deferred_step import DeferredStep
+    from recurd._tracer.variable import Variable
+
+MAX_AXES = 6
+# Outside a trace, a tensor is computed once this many operations are waiting behind it.
+_MAX_PENDING = 512
+_LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
+_KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
+
+
+def standard_dtype(dtype: Any) -> str:
+    """Every float is float32 here, and every integer int32."""
+    try:
+        return _KINDS[np.dtype(getattr(dtype, "name", dtype)).kind]
+    except (KeyError, TypeError):
+        raise UnsupportedError(
+            f"The `dtype` {dtype!r} is not supported", "Use float32, int32 or bool."
+        ) from None
+
+
+def storage(dtype: str) -> str:
+    """The daemon holds truth as float32 0 or 1."""
+    return INT32 if dtype == "int32" else FLOAT32
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: Shape
+    dtype: str = "float32"
+    name: str = ""
+
+    @property
+    def storage(self) -> str:
+        return storage(self.dtype)
+
+
+class Node:
+    """One of the daemon's operations, or a leaf: "input", or "array" for a value held here."""
+
+    def __init__(
+        self,
+        operation: str,
+        inputs: Sequence[Tensor | None] = (),
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.operation = operation
+        self.inputs = tuple(inputs)
+        self.attributes = attributes or {}
+        self.scope = context.scope
+        self.variable: Variable | None = None
+        sources = [each.node for each in inputs if each is not None]
+        self.symbolic: bool = operation == "input" or any(each.symbolic for each in sources)
+        self.pending: int = min(1 + sum(each.pending for each in sources), _MAX_PENDING)
+        # Set if it is part of a step that a tape has recorded, and that has not yet run.
+        self.deferred: DeferredStep | None = None
+        for source in sources:
+            self.deferred = self.deferred or source.deferred
+        if operation == "variable" and context.deferred and context.trace is context.deferred:
+            context.deferred.note_read(self)
+        # Whether the daemon knows its value once the inputs' shapes are known.
+        self.is_length: bool = operation == "length" or (
+            operation in _LENGTH_ARITHMETIC and all(each.is_length for each in sources)
+        )
+
+
+class Tensor(Operators):
+    """`shape` has None for a free axis, and `dtype` is "float32", "int32" or "bool"."""
+
+    def __init__(self, node: Node, shape: Iterable[int | None], dtype: str, index: int = 0) -> None:
+        self.node = node
+        self.index = index
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        # Which steps are valid. Layers pass it on; operations do not.
+        self.mask: Tensor | None = None
+        # What a softmax or sigmoid was applied to. A crossentropy of that is exact at saturation.
+        self.logits: Tensor | None = None
+        self.known: Array | None = None
+        if node.deferred:
+            node.deferred.note_made(self)
+
+    __eq__ = operator("equal")  # type: ignore[assignment]
+    __ne__ = operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype)
+
+    @property
+    def _keras_mask(self) -> Tensor | None:
+        return self.mask
+
+    @_keras_mask.setter
+    def _keras_mask(self, mask: Tensor | None) -> None:
+        self.mask = mask
+
+    def with_mask(self, mask: Tensor | None) -> Tensor:
+        twin = copy.copy(self)
+        twin.mask = mask
+        if self.node.deferred:
+            self.node.deferred.note_made(twin)
+        return twin
+
+    def relabelled(self, dtype: str) -> Tensor:
+        """The same elements as another type that is stored alike, without mask or logits."""
+        twin = Tensor(self.node, self.shape, dtype, self.index)
+        twin.known = None if self.known is None else self.known.astype(dtype, copy=False)
+        return twin
+
+    def numpy(self) -> Any:
+        """An array, or for a scalar a NumPy number, as in TensorFlow."""
+        return self._value("has no value", "Use recurd.ops on it.").copy()[()]
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        remedy = "Use the function of the same name in recurd.ops, such as ops.mean."
+        return np.array(self._value("cannot be given to NumPy", remedy), dtype)
+
+    def __bool__(self) -> bool:
+        remedy = "In place of `if`, `and`, `max` and the like, use ops.where, & and ops.maximum."
+        return bool(self._value("is neither true nor false", remedy))
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __index__(self) -> int:
+        return range(self._number()).stop
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number(), digits)
+
+    def __format__(self, pattern: str) -> str:
+        if self.node.symbolic and not pattern:
+            return repr(self)
+        return format(self._value("has no value to format", "Print it after the step."), pattern)
+
+    def __str__(self) -> str:
+        return repr(self) if self.node.symbolic else str(self.numpy())
+
+    def __repr__(self) -> str:
+        value = "" if self.node.symbolic else f", numpy={self.numpy()}"
+        return f"<{type(self).__name__} shape={self.shape}, dtype={self.dtype}{value}>"
+
+    def _number(self) -> Any:
+        remedy = "Keep it as a tensor, and use ops.cast and recurd.ops, such as ops.sqrt, on it."
+        return self._value("cannot become a Python number", remedy).item()
+
+    def _value(self, failure: str, remedy: str) -> Array:
+        if self.known is None:
+            if self.node.symbolic:
+                raise untraceable(
+                    f"this code is traced once, to run on the daemon, so a tensor in it {failure}",
+                    remedy,
+                )
+            from recurd._tracer.trace import evaluate  # It imports this module.
+
+            evaluate([self])
+        assert self.known is not None
+        return self.known
+
+
+def placeholder(spec: TensorSpec) -> Tensor:
+    return Tensor(Node("input"), spec.shape, spec.dtype)
+
+
+def from_array(array: Array) -> Tensor:
+    """The array must be float32, int32 or bool, and must not change afterwards."""
+    array = np.asarray(array)  # What `numpy` gives for a scalar is not an array.
+    tensor = Tensor(Node("array", (), {"value": array}), array.shape, array.dtype.name)
+    tensor.known = array
+    return tensor
+
+
+def constant(value: float, dtype: str) -> Tensor:
+    known = np.array(value, dtype)
+    attributes: dict[str, Any] = {"value": float(known)}
+    if dtype == "int32":
+        attributes["dtype"] = dtype
+    tensor = Tensor(Node("constant", (), attributes), (), dtype)
+    tensor.known, tensor.node.is_length = known, dtype == "int32"
+    return tensor
+
+
+def apply_many(
+    operation: str,
+    inputs: Sequence[Tensor | None],
+    results: Sequence[TensorSpec],
+    /,
+    **attributes: Any,
+) -> list[Tensor]:
+    """Adds one of docs/operations.md. An input or attribute that is None is left out."""
+    for spec in results:
+        if len(spec.shape) > MAX_AXES or any(n is not None and n < 1 for n in spec.shape):
+            raise InvalidArgumentError(
+                f"{context.scope}{operation} would give a tensor of shape {spec.shape}",
+                f"A tensor has at most {MAX_AXES} axes, and none of length 0.",
+            )
+    given = {name: value for name, value in attributes.items() if value is not None}
+    node = Node(operation, inputs, given)
+    tensors = [Tensor(node, spec.shape, spec.dtype, index) for index, spec in enumerate(results)]
+    if node.pending == _MAX_PENDING and not (context.trace or node.symbolic or node.deferred):
+        from recurd._tracer.trace import evaluate  # It imports this module.
+
+        evaluate(tensors)
+    return tensors
+
+
+def apply(
+    operation: str,
+    /,
+    *inputs: Tensor | None,
+    shape: Iterable[int | None],
+    dtype: str = "float32",
+    **attributes: Any,
+) -> Tensor:
+    """An operation with one result, of this `shape` and `dtype`."""
+    return apply_many(operation, inputs, [TensorSpec(tuple(shape), dtype)], **attributes)[0]
+
+
+def in_order(roots: Iterable[Node]) -> Iterator[Node]:
+    """The roots and all that they depend on, each after its inputs."""
+    seen: set[Node] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(each.node, False) for each in reversed(node.inputs) if each is not None]

@@ -1,0 +1,233 @@
+"""Tracing: running Python code once on tensors, to learn the step that it stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recurd._random import draw_seed, is_by_chance
+from recurd._reporting import checked
+from recurd._tracer.context import changed, context, name_scope, outside_trace
+from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import (
+    Node,
+    Tensor,
+    TensorSpec,
+    apply,
+    apply_many,
+    constant,
+    from_array,
+    in_order,
+    placeholder,
+)
+from recurd._tracer.variable import Variable
+from recurd._transport.interrupts import interrupt_deferred
+from recurd._types import INT32
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+
+_MAX_INPUTS = 32
+_SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
+
+# The seeds in each graph that the program chose, or that follow from one that it did.
+chosen_seeds: weakref.WeakKeyDictionary[Graph, list[int]] = weakref.WeakKeyDictionary()
+
+
+class SeedGenerator:
+    """A source of random numbers that differ at every step, and repeat from run to run."""
+
+    @checked
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = draw_seed() if seed is None else seed
+        # Outside `fit` there is no optimizer to count steps.
+        self.steps = Variable(dtype="int32", trainable=False, name="seed_generator")
+        self.eager_steps = 0
+
+
+class Trace:
+    """Collects what traced code does besides computing its results.
+
+    `step` counts training steps, for random numbers. In an `eager` trace the inputs are values, so
+    any tensor can be computed on demand. One that is `shapes_only` will never run.
+    """
+
+    def __init__(
+        self, step: Variable | None = None, eager: bool = False, shapes_only: bool = False
+    ) -> None:
+        self.step = step
+        self.eager = eager
+        self.shapes_only = shapes_only
+        # What each layer gave to add_loss.
+        self.losses: dict[object, list[Tensor]] = {}
+        # What layers keep from one of their calls to the next.
+        self.memos: dict[object, Any] = {}
+        # Set if some axis was left free that fixed inputs would have fixed.
+        self.is_vague = False
+        self.seed_uses: Counter[int] = Counter()
+        self.chosen_seeds: list[int] = []
+        self._inputs: dict[Node, TensorSpec] = {}
+        self._assigned: dict[Variable, Tensor] = {}
+        self._updates: list[Node] = []
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> Trace:
+        # Ctrl-C between here and the end of __exit__ could leave the thread tracing for good.
+        self._exits.enter_context(interrupt_deferred())
+        self._exits.enter_context(changed(trace=self, training=None, in_layer=False))
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._exits.close()
+
+    scope = staticmethod(name_scope)
+
+    def input(self, spec: TensorSpec) -> Tensor:
+        tensor = placeholder(spec)
+        self._inputs[tensor.node] = spec
+        return tensor
+
+    def read(self, variable: Variable) -> Tensor:
+        value = self._assigned.get(variable)
+        if value is None and self.eager and context.deferred:
+            value = context.deferred._assigned.get(variable)
+        if value is None:
+            return variable._as_found()
+        value = apply("stop_gradient", value, shape=variable.shape, dtype=variable.dtype)
+        if not variable.trainable or variable.dtype != "float32":
+            return value
+        # Adds zero, by way of which the gradient reaches the variable.
+        found = variable._as_found()
+        value += found - apply("stop_gradient", found, shape=variable.shape)
+        return value
+
+    def assign(self, variable: Variable, value: Any) -> None:
+        from recurd.ops import convert_to_tensor  # It imports this module.
+
+        tensor = convert_to_tensor(value, variable.dtype)
+        lengths = zip(tensor.shape, variable.shape)
+        if tensor.ndim != variable.ndim or any(a not in (b, None) for a, b in lengths):
+            raise InvalidArgumentError(
+                f"{variable.path} has shape {variable.shape}, but was given shape {tensor.shape}",
+                "Give a value of the variable's shape.",
+            )
+        self._assigned[variable] = tensor
+
+    def update(
+        self, operation: str, /, *inputs: Tensor | Variable | None, **attributes: Any
+    ) -> None:
+        """Adds one of the daemon's updates, whose variables are as the step found them."""
+        tensors = [each._as_found() if isinstance(each, Variable) else each for each in inputs]
+        given = {name: value for name, value in attributes.items() if value is not None}
+        self._updates.append(Node(operation, tensors, given))
+
+    def updates(self) -> list[Node]:
+        return [*self._updates, *(_assignment(*each) for each in self._assigned.items())]
+
+    def finish(self, outputs: Iterable[Tensor]) -> Graph:
+        graph = Graph(self._inputs, list(outputs), self.updates())
+        chosen_seeds[graph] = self.chosen_seeds
+        return graph
+
+
+def _assignment(variable: Variable, value: Tensor) -> Node:
+    if variable.type == (INT32, ()) and value.node.operation == "add":
+        old, added = value.node.inputs
+        assert old is not None and added is not None
+        if old.node.variable is variable and added.node.is_length and added.known == 1:
+            return Node("increment", [old])
+    return Node("assign", [variable._as_found(), value])
+
+
+def _note_seed(seed: int) -> None:
+    if context.trace and not is_by_chance(seed):
+        context.trace.chosen_seeds.append(int(seed))
+
+
+def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
+    """The `step` and `seed` for one random operation. A plain number always gives the same."""
+    if source is not None and not isinstance(source, SeedGenerator):
+        _note_seed(source)
+        return constant(0, "int32"), int(source) % 2**32
+    generator, trace = source or SeedGenerator(), context.trace
+    _note_seed(generator.seed)
+    if not trace or trace.eager:
+        generator.eager_steps += 1
+        step, kind = from_array(np.array(generator.eager_steps, np.int32)), 1
+    elif trace.step is not None:
+        step, kind = trace.step._as_found(), 0
+    else:
+        step, kind = generator.steps._as_found(), 2
+        trace.assign(generator.steps, step + 1)
+    earlier = 0
+    if trace:
+        earlier = trace.seed_uses[generator.seed]
+        trace.seed_uses[generator.seed] += 1
+    return step, (generator.seed + (3 * earlier + kind) * _SEED_STRIDE) % 2**32
+
+
+def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor | None]:
+    """The gradient of a scalar for each source, or None if it does not depend on that one."""
+    reached: set[object] = {loss.node}
+    for node in reversed(list(in_order([loss.node]))):
+        if node in reached and node.operation != "stop_gradient":
+            if node.operation == "gradient":
+                raise UnsupportedError(
+                    "A gradient of a gradient is not supported",
+                    "Use ops.stop_gradient on the first, or approximate it by a difference.",
+                )
+            reached.add(node.variable)
+            inputs = [each for each in node.inputs if each is not None]
+            reached.update(each.node for each in inputs if each.dtype == "float32")
+    tensors = {
+        index: each._as_found() if isinstance(each, Variable) else each
+        for index, each in enumerate(sources)
+        if (each if isinstance(each, Variable) else each.node) in reached
+    }
+    specs = [each.spec for each in tensors.values()]
+    results = dict(zip(tensors, apply_many("gradient", [loss, *tensors.values()], specs)))
+    return [results.get(index) for index in range(len(sources))]
+
+
+def evaluate(tensors: Iterable[Tensor], updates: Sequence[Node] = ()) -> None:
+    """Gives values to tensors that are not symbolic, in one step that also applies `updates`."""
+    wanted = [each for each in dict.fromkeys(tensors) if each.known is None]
+    roots = [*(each.node for each in wanted), *updates]
+    deferred = next((each.deferred for each in roots if each.deferred), None)
+    if deferred and updates:
+        deferred.run(wanted, updates)
+    elif deferred:
+        deferred.compute_early(wanted)
+    else:
+        compute(wanted, updates)
+        for tensor in () if context.trace else wanted:
+            become_value(tensor)
+
+
+def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
+    if not wanted and not updates:
+        return
+    # Arrays travel as inputs, so that the same code on other values is the same graph.
+    nodes = list(in_order([*(each.node for each in wanted), *updates]))
+    for node in nodes:
+        if node.operation == "lost":
+            raise FailedPreconditionError(
+                f"The tensor has no value, because its step failed: {node.attributes['cause']}",
+                "Compute it again, or read it before the gradients are applied.",
+            )
+    leaves = [node for node in nodes if node.operation == "array"][:_MAX_INPUTS]
+    arrays = [node.attributes["value"] for node in leaves]
+    specs = [TensorSpec(each.shape, each.dtype.name, "array") for each in arrays]
+    with outside_trace():
+        values = Graph(dict(zip(leaves, specs)), wanted, updates).run(arrays)
+    for tensor, value in zip(wanted, values):
+        tensor.known, tensor.shape = value, value.shape
+
+
+def become_value(tensor: Tensor) -> None:
+    """It no longer depends on variables, which may change, and what it held is freed."""
+    assert tensor.known is not None
+    tensor.node, tensor.index, tensor.logits = from_array(tensor.known).node, 0, None

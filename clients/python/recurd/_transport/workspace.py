@@ -1,0 +1,423 @@
+"""A model's variables and graphs on the daemon. Nothing is sent until it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Callable
+
+import numpy as np
+
+from recurd._data.arrays import converted_blocks
+from recurd._transport import rollback
+from recurd._transport.connection import Connection
+from recurd._transport.discovery import current_connection
+from recurd._transport.results import ArrayReceiver, type_of
+from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError
+from recurd._transport.session import Session
+from recurd._transport.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
+from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
+from recurd.errors import AbortedError, Error, NotFoundError, UnsupportedError
+from recurd.v1 import graph_pb2, service_pb2
+from recurd.v1.stream_pb2 import Batches, Command, VariableNames
+
+InitialValue = Callable[[], Array]
+
+_MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
+_TENSOR_FRAMING_BYTES = 128
+
+
+def fits_a_message(types: Sequence[TensorType]) -> bool:
+    return sum(ELEMENT_BYTES * kind.size + _TENSOR_FRAMING_BYTES for kind in types) <= PAYLOAD_BYTES
+
+
+class Workspace:
+    """It refers to no layer or model, so dropping those deletes it without waiting for a cycle."""
+
+    def __init__(self) -> None:
+        self.id = ""
+        self.device_name = ""
+        self.lock = threading.RLock()
+        # The session whose stream is open.
+        self.holder: Session | None = None
+        self._connection: Connection | None = None
+        self._types: dict[str, TensorType] = {}
+        self._undeclared: list[str] = []
+        self._declaring: list[list[str]] = []
+        # What was declared after the first variables, and may be missing from a snapshot.
+        self._added: list[list[str]] = []
+        self._added_values: dict[str, InitialValue] = {}
+        self._has_variables = False
+        self._unwritten: dict[str, InitialValue] = {}
+        # The least recently used comes first.
+        self._graphs: dict[Hashable, int] = {}
+        self._stale_graphs: list[int] = []
+        self._assigning_graphs: set[int] = set()
+        # Resets wait for the next command: a loop of fit and reset_states makes one call a turn.
+        self._unsent_resets: set[str] = set()
+        self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
+        self._applied = 0
+        self._position_known = True
+        # No command after this one has changed a variable.
+        self._changed_at: float = 0
+        # Once changes are known to be lost, every use raises this, until the owner clears it.
+        self.loss: Error | None = None
+        self.is_gone = self._is_copy = False
+
+    @staticmethod
+    def existing(connection: Connection, workspace_id: str) -> Workspace:
+        """One that the daemon made, to be read. The caller deletes it."""
+        found = Workspace()
+        found.id, found._connection, found._position_known = workspace_id, connection, False
+        found._is_copy = True
+        return found
+
+    def add_variable(self, name: str, kind: TensorType, initial: InitialValue | None) -> None:
+        """Adds a variable, or starts an existing one afresh. With no `initial` it holds zeros."""
+        with self.lock:
+            if name not in self._types:
+                self._types[name] = kind
+                self._undeclared.append(name)
+            elif not initial:
+                self._unwritten.pop(name, None)
+                self._added_values.pop(name, None)
+                self._unsent_resets.add(name)
+            assert self._types[name] == kind
+            if initial:
+                self._unsent_resets.discard(name)
+                self._unwritten[name] = initial
+                if self._has_variables:
+                    self._added_values[name] = initial
+
+    def has_variable(self, name: str) -> bool:
+        return name in self._types
+
+    def reset(self, names: Iterable[str]) -> None:
+        with self.lock:
+            self._unsent_resets.update(names)
+
+    def read(self, names: Iterable[str]) -> list[Array]:
+        """A crash that has lost nothing does not fail it."""
+        names = list(names)
+        try:
+            return self._read(names)
+        except AbortedError:
+            self.look_for_loss()
+            if self.loss:
+                raise
+        return self._read(names)
+
+    def write(self, values: Mapping[str, Array]) -> None:
+        """Sets all the variables or none."""
+        with self._session() as session:
+            session.send(*self._writing(values))
+            session.finish()
+            for name in values:
+                self._unwritten.pop(name, None)
+
+    def graph_id(self, key: Hashable, build: Callable[[], graph_pb2.Graph]) -> int:
+        """The daemon's number for the graph known by `key`, which `build` makes the first time."""
+        with self.lock:
+            self._refuse_if_lost()
+            self._graphs[key] = self._graphs.pop(key, 0) or self._create_graph(build())
+            return self._graphs[key]
+
+    def run(
+        self,
+        graph_id: int,
+        inputs: Sequence[Array],
+        *,
+        trains: bool = False,
+        repeatable: bool = False,
+    ) -> list[Array]:
+        """One step of a graph; in a single round trip, if it is small and does not train.
+
+        If it is `repeatable` it writes no variable, so running it twice does no harm.
+        """
+        types = [TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs]
+        with self.lock:
+            self._suspend_session()
+            self._refuse_if_lost()
+            in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
+            may_have_run = False
+            if not trains and not in_doubt and fits_a_message(types):
+                try:
+                    return self._predict(graph_id, types, inputs, repeatable)
+                except UnsupportedError:
+                    pass  # Its outputs do not fit in a message, so it was not run.
+                except (ConnectionLostError, AlreadyExistsError):
+                    if repeatable:
+                        raise
+                    may_have_run = True
+            batches = Batches(graph_id=graph_id, steps=1, inputs=[kind.message() for kind in types])
+            data = map(converted_blocks, inputs, (kind.dtype for kind in types))
+            command = Command(train=batches) if trains else Command(evaluate=batches)
+            receiver = ArrayReceiver()
+            receiver.is_repeatable = repeatable
+            if may_have_run:
+                self._take_over(command, chain.from_iterable(data), receiver)
+            else:
+                with self._session() as session:
+                    session.send(command, chain.from_iterable(data), receiver)
+            return receiver.arrays()
+
+    def connection(self) -> Connection:
+        with self.lock:
+            return self._connection or self._create(current_connection())
+
+    def look_for_loss(self) -> None:
+        """Asks the daemon, and sets `loss` if there is one."""
+        with self.lock:
+            self._suspend_session()
+            # The first answer may only report a worker's death.
+            for is_last in (False, True):
+                try:
+                    with self._noting_failure():
+                        self._relearn_position(self.connection())
+                    return
+                except Error as failure:
+                    if self.is_gone or (self.loss and failure.cause == self.loss.cause):
+                        return
+                    if is_last or not isinstance(failure, AbortedError):
+                        raise
+
+    def replace(self) -> None:
+        """Takes a new workspace for one that is gone. Its variables hold zeros."""
+        with self.lock:
+            old, connection = self.id, self.connection()
+            self._create(connection)
+            connection.leases.drop(old)
+            self._undeclared, self._declaring, self._added = list(self._types), [], []
+            self._has_variables = self.is_gone = False
+            for stale in (
+                self._added_values,
+                self._stale_graphs,
+                self._graphs,
+                self._unconfirmed_resets,
+            ):
+                stale.clear()
+            self._applied, self._changed_at, self._position_known = 0, 0, True
+
+    # What follows is for sessions, which hold the lock.
+
+    @property
+    def has_unsent_variables(self) -> bool:
+        return bool(self._undeclared or self._declaring or self._unwritten)
+
+    @property
+    def has_unsent_resets(self) -> bool:
+        return bool(self._unsent_resets)
+
+    def open_stream(
+        self, holder: Session, datasets: Datasets, overwriting: Iterable[str]
+    ) -> Stream:
+        """A stream to variables that are up to date, but for resets and those in `overwriting`."""
+        self._suspend_session()
+        self._refuse_if_lost()
+        connection = self._declare()
+        if not self._position_known:
+            self._relearn_position(connection)
+        if self._unwritten.keys() - overwriting:
+            with contextlib.closing(self._stream(connection)) as stream:
+                self._changed_at = math.inf
+                for name, initial in self._unwritten.items():
+                    stream.send(*self._writing({name: initial()}))
+                stream.finish()
+            self._unwritten.clear()
+            self.note_finished(stream)
+        self.holder = holder
+        return self._stream(connection, datasets)
+
+    def send_resets(self, stream: Stream) -> None:
+        if not self._unsent_resets:
+            return
+        self._confirm_resets(stream.applied)
+        names = self._unsent_resets
+        self._unconfirmed_resets.append((stream.last_sequence + 1, names))
+        self._unsent_resets = set()
+        self._changed_at = math.inf
+        stream.send(Command(reset_variables=VariableNames(names=sorted(names))))
+
+    def note_command(self, stream: Stream, command: Command) -> None:
+        """Before it is sent. One that changes variables may grow, so its end is not yet known."""
+        only_reads = command.HasField("read_variables") or (
+            command.HasField("evaluate") and command.evaluate.graph_id not in self._assigning_graphs
+        )
+        self._changed_at = min(self._changed_at, stream.last_sequence) if only_reads else math.inf
+
+    def note_finished(self, stream: Stream) -> None:
+        self._confirm_resets(stream.applied)
+        self._applied, self.device_name = stream.applied, stream.device_name
+        self._position_known = True
+
+    def note_seen(self, stream: Stream) -> None:
+        """However the stream ended, going back from here would be a crash."""
+        self._applied = max(self._applied, stream.applied)
+
+    def note_failure(self, failure: BaseException) -> None:
+        """It raises a better error in place of one that is only a symptom."""
+        if self._is_copy:
+            return
+        if isinstance(failure, Error) and rollback.is_gone(failure):
+            if not self.is_gone:
+                self.loss, self.is_gone = rollback.gone(failure), True
+            self._refuse_if_lost()
+        is_symptom = rollback.is_sign_of_crash(failure) and not self.loss
+        if is_symptom or isinstance(failure, AbortedError):
+            self._position_known = False
+            # The snapshot that it went back to may predate the graphs, and some variables.
+            self._stale_graphs += self._graphs.values()
+            self._graphs.clear()
+            self._declaring += [each for each in self._added if each not in self._declaring]
+        if is_symptom:
+            self.look_for_loss()
+            self._refuse_if_lost()
+            raise rollback.nothing_lost() from None
+
+    def _refuse_if_lost(self) -> None:
+        # A new error each time, since a traceback would keep the model alive.
+        if self.loss:
+            raise type(self.loss)(self.loss.cause, self.loss.remedy) from None
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as failure:
+            self.note_failure(failure)
+            raise
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self.lock, Session() as session:
+            session.use(self)
+            yield session
+
+    def _read(self, names: Iterable[str]) -> list[Array]:
+        receivers = []
+        with self._session() as session:
+            # A command each, so that the daemon stages one variable at a time.
+            for name in names:
+                receivers.append(ArrayReceiver())
+                receivers[-1].is_repeatable = True
+                session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
+        return [receiver.arrays()[0] for receiver in receivers]
+
+    def _suspend_session(self) -> None:
+        if self.holder:
+            self.holder.suspend()
+
+    def _stream(self, connection: Connection, datasets: Datasets = NO_DATASETS) -> Stream:
+        stream = Stream(connection, self.id, self._applied, datasets)
+        # Stays false however the stream ends early: an error, a lost connection, Ctrl-C.
+        self._position_known = False
+        return stream
+
+    def _confirm_resets(self, applied: int) -> None:
+        while self._unconfirmed_resets and self._unconfirmed_resets[0][0] <= applied:
+            self._unconfirmed_resets.popleft()
+
+    def _relearn_position(self, connection: Connection) -> None:
+        needed, self._position_known = min(self._changed_at, self._applied), False
+        with contextlib.closing(Stream(connection, self.id, 0, NO_DATASETS)) as stream:
+            stream.finish()
+        self._confirm_resets(stream.applied)
+        for _, names in self._unconfirmed_resets:
+            self._unsent_resets |= names - self._unwritten.keys()
+        self._unconfirmed_resets.clear()
+        self._changed_at = min(self._changed_at, stream.applied)
+        self.note_finished(stream)
+        if stream.applied < needed:
+            was_gone = self.loss and not isinstance(self.loss, AbortedError)
+            self.loss = (
+                rollback.gone(self.loss)
+                if self.loss and was_gone
+                else rollback.rolled_back(stream.step)
+            )
+            self._refuse_if_lost()
+
+    def _create_graph(self, graph: graph_pb2.Graph) -> int:
+        self._suspend_session()
+        if len(self._graphs) >= _MAX_GRAPHS:
+            self._stale_graphs.append(self._graphs.pop(next(iter(self._graphs))))
+        with self._noting_failure():
+            transport = self._declare()._service()
+            while self._stale_graphs:
+                stale = service_pb2.DeleteGraphRequest(
+                    workspace_id=self.id, graph_id=self._stale_graphs.pop()
+                )
+                self._assigning_graphs.discard(stale.graph_id)
+                with contextlib.suppress(NotFoundError):
+                    transport.delete_graph(stale)
+            request = service_pb2.CreateGraphRequest(workspace_id=self.id, graph=graph)
+            graph_id = transport.create_graph(request).graph_id
+        if any(node.operation in ("assign", "increment") for node in graph.nodes):
+            self._assigning_graphs.add(graph_id)
+        return graph_id
+
+    def _predict(
+        self, graph_id: int, types: Sequence[TensorType], inputs: Sequence[Array], repeatable: bool
+    ) -> list[Array]:
+        request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
+        for kind, array in zip(types, inputs):
+            data = array.astype(kind.dtype, copy=False).tobytes()
+            request.inputs.add(type=kind.message(), data=data)
+        transport = self.connection()._service()
+        if not repeatable:
+            request.sequence, self._position_known = self._applied + 1, False
+            self._changed_at = request.sequence
+        with self._noting_failure():
+            response = transport.predict(request, repeatable=repeatable)
+            check_position(response.applied, self._applied)
+        if not repeatable:
+            self._applied, self._position_known = response.applied.sequence, True
+        outputs = ((type_of(each.type), bytearray(each.data)) for each in response.outputs)
+        return [np.frombuffer(data, kind.dtype).reshape(kind.shape) for kind, data in outputs]
+
+    def _take_over(self, command: Command, data: Iterable[Array], receiver: ArrayReceiver) -> None:
+        """Finishes, on a stream, a numbered prediction whose response did not come."""
+        with self._noting_failure(), contextlib.closing(self._stream(self.connection())) as stream:
+            stream.take_over(command, data, receiver)
+            stream.finish()
+        self.note_finished(stream)
+
+    def _declare(self) -> Connection:
+        """Comes before any initial value is computed, so a model too large is refused at once."""
+        connection = self.connection()
+        if self._undeclared:
+            if self._has_variables:
+                self._added.append(self._undeclared)
+            self._declaring.append(self._undeclared)
+            self._undeclared, self._has_variables = [], True
+        while self._declaring:
+            names = self._declaring[0]
+            request = service_pb2.CreateVariablesRequest(workspace_id=self.id)
+            for name in names:
+                request.variables.add(name=name, type=self._types[name].message())
+            # They exist if only the reply was lost, or if the snapshot had them after all.
+            with contextlib.suppress(AlreadyExistsError):
+                connection._service().create_variables(request)
+                for name in self._added_values.keys() & names:
+                    self._unwritten.setdefault(name, self._added_values[name])
+            del self._declaring[0]
+        return connection
+
+    def _create(self, connection: Connection) -> Connection:
+        transport = connection._service()
+        # The memory of a model dropped a moment ago may be needed for this one.
+        connection.leases.wait_for_deletions()
+        workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace
+        connection.leases.hold(workspace)
+        weakref.finalize(self, connection.leases.drop, workspace.id).atexit = False
+        self.id, self._connection = workspace.id, connection
+        return connection
+
+    def _writing(self, values: Mapping[str, Array]) -> tuple[Command, Iterator[Array]]:
+        blocks = (converted_blocks(values[name], self._types[name].dtype) for name in values)
+        command = Command(write_variables=VariableNames(names=list(values)))
+        return command, chain.from_iterable(blocks)
