@@ -14,7 +14,7 @@ from bench.daemon import DaemonError, running_daemon
 from bench.keras_style import KerasTrainer
 from bench.targets import Figure
 from bench.workloads import Dense, Recurrent, Workload
-from recurd._remote.rpc import Method
+from recurd._transport.rpc import Method
 from recurd.v1 import admin_pb2
 
 SMALL = Workload(16, (20, 8), (Recurrent("GRU", 32), Dense(1)), steps=256)

@@ -11,7 +11,7 @@ import numpy as np
 
 import recurd
 from bench.daemon import running_daemon
-from recurd._remote.uploads import Contents, upload
+from recurd._transport.uploads import Contents, upload
 
 SIZE_BYTES = 256 << 20
 REPEATS = 5

@@ -23,7 +23,7 @@ pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "tri
 import recurd  # noqa: E402
 from harness import Daemon, device_flag, short_directory  # noqa: E402
 from lab import Lab  # noqa: E402
-from recurd._remote import discovery  # noqa: E402
+from recurd._transport import discovery  # noqa: E402
 from trial import FULL, Figures  # noqa: E402
 from wire import Wire  # noqa: E402
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import start_python
-from recurd._remote import private
+from recurd._transport import private
 
 ALLOWANCE_MIB = 64
 ROWS, WIDTH = 2048, 20_000  # 156 MiB as float32

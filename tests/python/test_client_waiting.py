@@ -10,8 +10,8 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, wait_until
-from recurd._remote import patience, probes, workspace
-from recurd._remote.routes import Route
+from recurd._transport import probes, retry, workspace
+from recurd._transport.routes import Route
 from recurd.callbacks import LambdaCallback
 from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of
@@ -155,7 +155,7 @@ def test_many_more_clients_than_there_is_room_for_all_finish(make_daemon, monkey
 def test_pauses_grow_and_differ_between_clients_with_one_seed():
     def some():
         recurd.utils.set_random_seed(0)
-        return [pause for _, pause in zip(range(12), patience.pauses(), strict=False)]
+        return [pause for _, pause in zip(range(12), retry.backoff_delays(), strict=False)]
 
     first, second = some(), some()
     assert first != second and first[0] < 0.1 < 0.4 < first[-1] < 2

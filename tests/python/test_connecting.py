@@ -15,7 +15,7 @@ import pytest
 
 import recurd
 from harness import Daemon, binary, short_directory, wait_until
-from recurd._remote import routes
+from recurd._transport import routes
 from recurd.callbacks import LambdaCallback
 from recurd.v1.admin_pb2 import CreateTokenRequest, CreateTokenResponse, RevokeTokenRequest
 from relay import Proxy

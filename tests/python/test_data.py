@@ -12,7 +12,7 @@ from recurd import Input, Sequential, data
 from recurd._data import mapped, placement
 from recurd._data.order import Order, shuffled
 from recurd._data.tables import as_table
-from recurd._remote import uploads
+from recurd._transport import uploads
 from recurd.callbacks import LambdaCallback
 from recurd.layers import GRU, Dense
 from small_models import assert_same_bits, small_data, small_model

@@ -11,8 +11,8 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, binary, is_running, start_python, wait_until
-from recurd._remote.local_sockets import lasting_socket
-from recurd._remote.routes import is_local
+from recurd._transport.local_sockets import lasting_socket
+from recurd._transport.routes import is_local
 from small_models import assert_trains
 
 HOLDS_A_MODEL = """

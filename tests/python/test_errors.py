@@ -30,9 +30,9 @@ NOT_BAD_INPUT = {
 # Each is caught, and made into one of ours, before it leaves the client.
 CAUGHT_INSIDE = {
     "_jobs/description.py": "ValueError",
-    "_remote/jobs.py": "TimeoutError",
-    "_remote/probes.py": "OSError",
-    "_remote/routes.py": "ValueError",
+    "_transport/jobs.py": "TimeoutError",
+    "_transport/probes.py": "OSError",
+    "_transport/routes.py": "ValueError",
     "datasets/_cache.py": "OSError",
     "saving/_paths.py": "OSError",
 }

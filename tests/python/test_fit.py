@@ -10,8 +10,8 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS
-from recurd._remote.rpc import Method, Transport
-from recurd._remote.stream import Stream
+from recurd._transport.rpc import Method, Transport
+from recurd._transport.stream import Stream
 from recurd.callbacks import (
     Callback,
     CSVLogger,

@@ -6,7 +6,7 @@ import recurd
 from harness import wait_until
 from job_cases import endless, submit
 from pages import Page
-from recurd._jobs import cards
+from recurd._jobs import notebook_views
 from recurd._sizes import size_text
 from recurd.layers import Add, Dense
 from small_models import small_data, small_model
@@ -44,7 +44,7 @@ def test_the_list_of_jobs(make_daemon, monkeypatch):
     text = shown(recurd.jobs()).text
     assert f"{first.name} {first.owner} \u25cf running" in text and "queued in place 1 0/1" in text
     assert second.reason in shown(second).text
-    monkeypatch.setattr(cards, "_MAX_ROWS", 1)
+    monkeypatch.setattr(notebook_views, "_MAX_ROWS", 1)
     text = shown(recurd.jobs()).text
     assert "latest 1 of 2" in text and "running" not in text
 

@@ -12,7 +12,7 @@ import recurd
 from harness import PATIENCE_SECONDS, ledger, start_python, wait_until
 from job_cases import assert_same_history, endless, everything, new_name, submit
 from recurd import callbacks
-from recurd._remote.rpc import Method
+from recurd._transport.rpc import Method
 from recurd.v1 import admin_pb2
 from small_models import assert_same_bits, small_data, small_model
 

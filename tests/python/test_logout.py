@@ -70,7 +70,7 @@ def test_a_daemon_leaves_a_socket_that_another_has_taken(make_daemon, runtime_di
 
 
 def test_a_login_and_a_cron_job_look_in_the_same_place(monkeypatch):
-    from recurd._remote.local_sockets import lasting_socket
+    from recurd._transport.local_sockets import lasting_socket
 
     elsewhere = lasting_socket()
     monkeypatch.setenv("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")

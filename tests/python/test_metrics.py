@@ -14,7 +14,7 @@ import recurd
 from command_line import HOSTILE
 from harness import PATIENCE_SECONDS, wait_until
 from job_cases import endless, submit
-from recurd._remote.rpc import Method
+from recurd._transport.rpc import Method
 from recurd.layers import Dense, Embedding, GlobalAveragePooling1D
 from recurd.v1 import admin_pb2, metrics_pb2
 from small_models import small_data, small_model

@@ -13,9 +13,9 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 import pytest
 
 from recurd._display import progress
+from recurd._display.console import say
+from recurd._display.formatting import duration
 from recurd._display.progress import ProgressBar
-from recurd._display.words import duration
-from recurd._remote.patience import say
 from recurd.callbacks import LambdaCallback
 from small_models import small_data, small_model
 

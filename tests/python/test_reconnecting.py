@@ -10,7 +10,7 @@ import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, start_python, wait_until
-from recurd._remote import backlog, patience, train_call
+from recurd._transport import backlog, retry, train_call
 from recurd.callbacks import LambdaCallback
 from recurd.layers import GRU, LSTM, Dense, Dropout
 from recurd.v1.stream_pb2 import TrainRequest, TrainResponse
@@ -24,7 +24,7 @@ X, Y = small_data(400)
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(patience, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retry, "_FIRST_DELAY_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -211,7 +211,7 @@ def own_relay(own_daemon):
 
 def unheard(relay, daemon, model, work, meanwhile=lambda: None):
     """The daemon applies some of `work`, and no result arrives until after `meanwhile`."""
-    workspace_id = model.weights[0].home.workspace.id
+    workspace_id = model.weights[0].placement.workspace.id
     with ThreadPoolExecutor(1) as pool, Wire(daemon.address) as wire:
         graph_id = wire.graph(workspace_id, [], [node("one", "constant", value=1)], ["one"])
 
@@ -222,7 +222,7 @@ def unheard(relay, daemon, model, work, meanwhile=lambda: None):
 
         before = position()
         # The connection is open, and will not be closed for being idle.
-        model.weights[0].home.workspace.connection().status()
+        model.weights[0].placement.workspace.connection().status()
         relay.is_deaf = True
         future = pool.submit(work)
         try:

@@ -6,7 +6,7 @@ import pytest
 
 import recurd
 from command_line import complaint, report, text
-from recurd._remote import routes
+from recurd._transport import routes
 from recurd.tune._spreading import _portable
 from relay import Proxy
 from wire import Wire

@@ -7,7 +7,7 @@ import pytest
 import recurd
 from harness import PATIENCE_SECONDS, binary
 from impostor import impostor, refuse
-from recurd._remote import rpc
+from recurd._transport import rpc
 from recurd.v1 import service_pb2
 from small_models import small_model, train
 from wire import Adder, Code, declaration, node, refused
