@@ -7,9 +7,11 @@
 #include "server/metrics/http.h"
 #include "server/storage/dataset_leases.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -122,6 +124,26 @@ static void input_readable(uv_poll_t *handle, int status, int events)
     begin_stopping(handle->data);
 }
 
+/* A Python program that is between calls has no connection, so it holds a shared lock on a file
+ * instead. Twice the lease is time for temporary data sets to be deleted first. */
+static void stop_if_unused(struct server *server)
+{
+    char path[PATH_MAX] = "";
+    text_append(path, sizeof path, "%s/clients.lock", server->state.directory);
+    int lock = open(path, O_RDWR | O_CLOEXEC);
+    uint64_t now = uv_now(&server->loop);
+    if (!server->used_at || server->jobs.count > 0 || server->leases || server->connections.first ||
+        (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0))
+        server->used_at = now;
+    if (now - server->used_at >= 2 * server->settings.lease_milliseconds) {
+        /* The lock is kept until the process ends, so that a new client waits for that. */
+        log_line(LOG_INFO, "No job or client needs this daemon.");
+        begin_stopping(server);
+    } else if (lock >= 0) {
+        close(lock);
+    }
+}
+
 static void tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
@@ -144,6 +166,8 @@ static void tick(uv_timer_t *timer)
         leases_expire_snapshots(server);
     }
     malloc_trim(0);
+    if (server->settings.exits_when_unused)
+        stop_if_unused(server);
 }
 
 static void raise_descriptor_limit(void)

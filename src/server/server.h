@@ -48,6 +48,7 @@ struct server {
     uv_timer_t tick, watch;
     uint64_t expired_at; /* when old snapshots were last deleted */
     uint64_t usage_saved_at;
+    uint64_t used_at; /* for --exit-when-unused */
     uv_signal_t signals[2], hangup;
     uv_poll_t input;
     bool stopping, was_signalled;

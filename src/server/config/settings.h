@@ -59,6 +59,7 @@ struct settings {
     uint64_t job_retention_milliseconds;
     struct user_settings users;
     bool without_auth, without_tls, uses_tf32, wants_help, is_restarted;
+    bool exits_when_unused;
     struct worker_settings worker;
 
     uint32_t checksums[MAX_SETTINGS]; /* of what each setting was given */

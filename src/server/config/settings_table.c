@@ -283,6 +283,8 @@ const struct setting setting_table[] = {
     {"private", &on_off, FIELD(worker.is_private),
      .help = "Exit when standard input closes, keep nothing, and remove --state-dir.",
      .is_flag_only = true},
+    {"exit-when-unused", &on_off, FIELD(exits_when_unused),
+     .help = "Exit after twice --lease with no job to run and no client.", .is_flag_only = true},
     {"help", &on_off, FIELD(wants_help), .help = "Print this.", .is_flag_only = true},
 };
 
