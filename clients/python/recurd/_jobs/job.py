@@ -23,7 +23,7 @@ from recurd._reporting import briefly, warn
 from recurd._serialization import CustomObjects, custom_object_scope
 from recurd._text import plain
 from recurd._transport.connection import Connection
-from recurd._transport.discovery import current_connection
+from recurd._transport.discovery import connection_with_jobs
 from recurd._transport.jobs import JobCalls, StepResponses, error_class
 from recurd.callbacks import ModelCheckpoint
 from recurd.errors import (
@@ -61,14 +61,17 @@ def _checked_step(step: int) -> int:
 def job(name: str, owner: str | None = None) -> Job:
     """Your job of that name; for an admin, anyone's."""
     user = "" if owner is None else checked_name(owner, "A job's owner")
-    wanted, connection = job_pb2.JobName(name=checked_name(name), owner=user), current_connection()
+    wanted, connection = (
+        job_pb2.JobName(name=checked_name(name), owner=user),
+        connection_with_jobs(),
+    )
     return Job(connection, JobCalls(connection).look_up(wanted))
 
 
 @briefly
 def jobs(*, all_users: bool = False, unfinished_only: bool = False) -> list[Job]:
     """Your jobs, oldest first; for an admin with `all_users`, everyone's."""
-    connection = current_connection()
+    connection = connection_with_jobs()
     found = JobCalls(connection).listing(bool(all_users), bool(unfinished_only))
     return JobList(Job(connection, each) for each in found)
 

@@ -16,7 +16,7 @@ from recurd._jobs.passes import TracedPass
 from recurd._jobs.status import JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import warn
-from recurd._tracer.graph import Graph, place_together
+from recurd._tracer.graph import Graph, place_for_job
 from recurd._transport.connection import Connection
 from recurd._transport.jobs import JobCalls
 from recurd._transport.rpc import AlreadyExistsError
@@ -47,7 +47,7 @@ def submit(fit: Fit, name: str) -> Job:
         passes.append(TracedPass(model, fit.validation, "val_"))
     structure, inventory = _structure(model, callbacks), Inventory.of(model)
     graphs = [graph for each in passes for graph in each.graphs]
-    workspace, ids = place_together(graphs, list(inventory.everything().values()))
+    workspace, ids = place_for_job(graphs, list(inventory.everything().values()))
     _add_passes(plan, passes, ids)
     plan.weights.extend(each.key for each in inventory.weights.values())
     callbacks.add_to(plan, model)
@@ -75,7 +75,7 @@ def submit(fit: Fit, name: str) -> Job:
     response = _send(request, workspace, data, model.optimizer.iterations.key)
     submission = Submission(model, response.job, start, passes[0])
     job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
-    _announce(JobStatus.of(response.job), response.attached, connection.is_private, fit.verbose)
+    _announce(JobStatus.of(response.job), response.attached, fit.verbose)
     return job
 
 
@@ -145,13 +145,8 @@ def _send(
         data.upload()
 
 
-def _announce(status: JobStatus, attached: bool, is_private: bool, verbose: int) -> None:
+def _announce(status: JobStatus, attached: bool, verbose: int) -> None:
     if attached:
         say(f"attached to job {status.name!r}, which was submitted before and {status.progress()}")
-    elif verbose and not is_private:
+    elif verbose:
         say(f"submitted job {status.name!r}; recurd.job({status.name!r}) finds it from any program")
-    if is_private:
-        warn(
-            f"The daemon is a private one, so job {status.name!r} and its results end with this "
-            "program. Call its wait() and model() here, or start a lasting daemon: recurd serve."
-        )

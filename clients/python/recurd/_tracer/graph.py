@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Callable, NamedTuple, Union
 
 from recurd._tracer.context import changed, context
-from recurd._tracer.placement import daemon_name, gather
+from recurd._tracer.placement import daemon_name, gather, gather_for_job
 from recurd._tracer.tensor import Node, Tensor, TensorSpec, in_order
 from recurd._tracer.variable import Variable
 from recurd._transport.workspace import Workspace
@@ -121,14 +121,14 @@ def _written_by(update: Node) -> list[Variable]:
     return [each for each in found if each is not None]
 
 
-def place_together(
+def place_for_job(
     graphs: Sequence[Graph], variables: Sequence[Variable]
 ) -> tuple[Workspace, dict[Graph, int]]:
-    """Puts graphs in one workspace with some variables, for a copy of that workspace to run."""
+    """Puts graphs in one workspace with some variables, for a job to run a copy of it."""
     placed = list(dict.fromkeys([*variables, *(v for each in graphs for v in each._slots)]))
     if context.deferred:
         context.deferred.flush_if_conflicting(placed, ())
-    workspace = gather(placed).workspace
+    workspace = gather_for_job(placed).workspace
     return workspace, {each: each._id_in(workspace) for each in graphs}
 
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from recurd._transport.connection import Connection
-from recurd._transport.discovery import current_connection
+from recurd._transport.discovery import current_connection, lasting_connection
 from recurd._transport.workspace import Workspace
 from recurd._types import ELEMENT_BYTES, Array, TensorType
 from recurd.errors import AbortedError, Error
@@ -183,6 +183,24 @@ def gather(variables: Sequence[Variable], constants: Sequence[Variable] = ()) ->
         if borrows:
             _scratch = current_connection(), placement
         return placement
+
+
+def gather_for_job(variables: Sequence[Variable]) -> Placement:
+    """As `gather`, on a daemon that outlasts this program. They leave a private one for good."""
+    global _scratch
+    with _lock:
+        placement = gather(variables)
+        workspace = placement.workspace
+        if workspace.is_created and not workspace.connection().is_private:
+            return placement
+        connection = lasting_connection()
+        if _scratch and _scratch[0] is not connection:
+            _scratch = None  # It would keep the private daemon running.
+        if not workspace.is_created:
+            return placement
+        moved = Placement()
+        moved.merge(placement)
+        return moved
 
 
 def _scratch_placement() -> Placement:

@@ -11,6 +11,8 @@ from recurd._display.console import say
 from recurd._reporting import briefly, warn
 from recurd._text import plain
 from recurd._transport.leases import LeaseKeeper
+from recurd._transport.local_sockets import is_own_socket
+from recurd._transport.own_daemon import ClientLock
 from recurd._transport.private import PrivateDaemon
 from recurd._transport.renewal import DatasetRenewal
 from recurd._transport.retry import NOTEBOOK_TIMEOUT_SECONDS
@@ -56,7 +58,7 @@ class Connection:
         route = Route(address, tls)
         metadata = metadata_for(token, route)
         self.address = address
-        self._timeout = timeout
+        self._timeout, self._patience = timeout, patience
         self._private = private
         self._shown_warnings: set[str] = set()
         self._topics_said: set[str] = set()
@@ -68,6 +70,9 @@ class Connection:
         self.uploads = Uploads(self._renewal)
         self._release = weakref.finalize(self, _stop_threads, self._renewal, self.leases)
         self._release.atexit = False
+        if private:
+            weakref.finalize(self, private.stop_without_waiting).atexit = False
+        self._client_lock = ClientLock() if route.path and is_own_socket(route.path) else None
         _connections.add(self)
         try:
             self._wait_for_daemon()
@@ -136,6 +141,8 @@ class Connection:
         self._renewal.join()
         if self._private:
             self._private.stop()
+        if self._client_lock:
+            self._client_lock.release()
 
     def _service(self, *, waits: bool = True) -> Transport:
         """The service's methods. After a lost connection this `waits` for the daemon to return."""

@@ -9,6 +9,7 @@ import threading
 
 from recurd._display.console import say
 from recurd._reporting import briefly
+from recurd._transport import own_daemon
 from recurd._transport.connection import Connection, check_not_forked
 from recurd._transport.local_sockets import find_machines_socket, find_own_socket
 from recurd._transport.private import PrivateDaemon
@@ -17,6 +18,9 @@ from recurd._transport.rpc import PATIENCE_SECONDS
 from recurd._transport.tls import FileName, Tls
 from recurd._transport.tokens import Secret, as_pasted, token_from_environment
 from recurd.errors import InvalidArgumentError, UnavailableError
+
+_TIMEOUT_SECONDS = 10.0
+_LOCAL_DAEMONS = (("your own", find_own_socket), ("this machine's", find_machines_socket))
 
 _lock = threading.RLock()
 _current: Connection | None = None
@@ -30,7 +34,7 @@ def connect(
     ca: FileName | bytes | None = None,
     cert: FileName | None = None,
     key: FileName | None = None,
-    timeout: float = 10.0,
+    timeout: float = _TIMEOUT_SECONDS,
     patience: float = PATIENCE_SECONDS,
     upload: bool = True,
 ) -> Connection:
@@ -60,7 +64,7 @@ def connect(
             token = token or token_from_environment(address)
             _current = Connection(address, token, timeout, tls=tls, patience=patience)
         else:
-            _current = _connect_locally(token, timeout, patience)
+            _current = _find_local(token, timeout, patience) or _private(timeout, patience)
         _current.uploads.automatic = upload
         return _current
 
@@ -68,6 +72,33 @@ def connect(
 def current_connection() -> Connection:
     with _lock:
         return _current if _current and _current._usable else connect()
+
+
+def lasting_connection() -> Connection:
+    """As `current_connection`, but the user's own daemon takes the place of a private one.
+
+    New models then go there too. The private one ends when its last model does.
+    """
+    global _current
+    with _lock:
+        before = _current if _current and _current._usable else None
+        if before and not before.is_private:
+            return before
+        if not before and os.environ.get("RECURD_ADDRESS", "").strip():
+            return connect()
+        check_not_forked()
+        timeout = before._timeout if before else _TIMEOUT_SECONDS
+        patience = before._patience if before else PATIENCE_SECONDS
+        _current = _find_local(None, timeout, patience) or Connection(
+            f"unix:{own_daemon.start()}", None, timeout, patience=patience
+        )
+        _current.uploads.automatic = before.uploads.automatic if before else True
+        return _current
+
+
+def connection_with_jobs() -> Connection:
+    """Where to look for jobs. The user's own daemon may have exited since it ran them."""
+    return lasting_connection() if own_daemon.may_hold_jobs() else current_connection()
 
 
 def _choose_tls(
@@ -88,17 +119,26 @@ def _choose_tls(
     return Tls(ca, cert, key) if ca or cert or key or address.startswith(TLS_SCHEME) else None
 
 
-def _connect_locally(token: Secret, timeout: float, patience: float) -> Connection:
+def _find_local(token: Secret | None, timeout: float, patience: float) -> Connection | None:
     if not sys.platform.startswith("linux"):
         raise UnavailableError(
             "recurd needs the address of a daemon, since the daemon runs only on Linux",
             'Call recurd.connect("HOST:PORT") first, or set RECURD_ADDRESS.',
         )
-    for whose, find in (("your own", find_own_socket), ("this machine's", find_machines_socket)):
-        if path := find():
-            connection = Connection(f"unix:{path}", token, timeout, patience=patience)
-            say(f"using {whose} daemon at {connection.address}")
-            return connection
+    # Otherwise a daemon could be found just as it decides to exit.
+    lock = own_daemon.ClientLock()
+    try:
+        for whose, find in _LOCAL_DAEMONS:
+            if path := find():
+                connection = Connection(f"unix:{path}", token, timeout, patience=patience)
+                say(f"using {whose} daemon at {connection.address}")
+                return connection
+    finally:
+        lock.release()
+    return None
+
+
+def _private(timeout: float, patience: float) -> Connection:
     if _current and _current.is_private and _current._usable:
         return _current
     daemon = PrivateDaemon()

@@ -25,7 +25,7 @@ def find_own_socket() -> str | None:
     runtime, lasting, user = os.environ.get("XDG_RUNTIME_DIR"), lasting_socket(), os.getuid()
     if not runtime:
         return None if _listener(lasting, user) is None else lasting
-    first = os.path.join(runtime, "recurd", "recurd.sock")
+    first = _runtime_socket(runtime)
     process = _listener(first, user)
     # Anyone can make that directory in /tmp, which must not stop this user's work.
     with contextlib.suppress(AccessError):
@@ -33,6 +33,15 @@ def find_own_socket() -> str | None:
         if other is not None and process in (None, other):
             return lasting
     return None if process is None else first
+
+
+def is_own_socket(path: str) -> bool:
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    return path == lasting_socket() or bool(runtime and path == _runtime_socket(runtime))
+
+
+def _runtime_socket(runtime: str) -> str:
+    return os.path.join(runtime, "recurd", "recurd.sock")
 
 
 def lasting_socket() -> str:

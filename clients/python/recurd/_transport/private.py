@@ -6,35 +6,16 @@ import contextlib
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 
+from recurd._transport.program import find_program
 from recurd.errors import UnavailableError
 
 _MAX_SOCKET_DIRECTORY_BYTES = 64  # A socket's whole path must fit in 107.
 _EXIT_SECONDS = 10.0
 
-
-def _find_binary() -> tuple[str, dict[str, str]]:
-    """The program, and the environment to run it in."""
-    named = os.environ.get("RECURD_BINARY")
-    # A notebook's own environment is often not on PATH.
-    with contextlib.suppress(ImportError):
-        import recurd_server
-
-        if not named and (binary := recurd_server.program()):
-            return binary, recurd_server.environment()
-    if binary := shutil.which(named or "recurd"):
-        return binary, dict(os.environ)
-    if named:
-        raise UnavailableError(
-            f"RECURD_BINARY names {named}, which is not a program", "Correct it, or unset it."
-        )
-    raise UnavailableError(
-        "No daemon is running on this machine, and there is no `recurd` on PATH to start",
-        "Install the recurd-server wheel, or set RECURD_BINARY to the program, or RECURD_ADDRESS "
-        "to a running daemon.",
-    )
+# Python warns if a process that it has not seen end is dropped.
+_exiting: list[subprocess.Popen[bytes]] = []
 
 
 def _is_in_memory(directory: str) -> bool:
@@ -66,20 +47,17 @@ class PrivateDaemon:
     """It watches its standard input, which closes however this process ends."""
 
     def __init__(self) -> None:
-        binary, environment = _find_binary()
+        binary, environment = find_program()
         self._directory = tempfile.mkdtemp(prefix="recurd-private-", dir=_state_parent())
         self.address = f"unix:{self._directory}/recurd.sock"
         command = [binary, "serve", "--private", "--listen", self.address]
         command += ["--state-dir", self._directory]
-        # The daemon looks for NVIDIA's wheels in the environments on PATH, and a notebook's own
-        # environment is often not there.
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         with tempfile.TemporaryFile() as log:
             try:
                 # In its own session, Ctrl-C interrupts the fit and not the daemon.
                 self._process = subprocess.Popen(
                     command,
-                    env={**environment, "PATH": path},
+                    env=environment,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -102,6 +80,12 @@ class PrivateDaemon:
 
     def has_ended(self) -> bool:
         return self._process.poll() is not None
+
+    def stop_without_waiting(self) -> None:
+        """A finalizer may call this at any point. The daemon removes its own directory."""
+        if self._process.stdin and not self._process.stdin.closed:
+            self._process.stdin.close()
+            _exiting.append(self._process)
 
     def stop(self) -> None:
         if self._process.stdin and self._process.stdin.closed:

@@ -166,6 +166,10 @@ class Workspace:
                     session.send(command, chain.from_iterable(data), receiver)
             return receiver.arrays()
 
+    @property
+    def is_created(self) -> bool:
+        return self._connection is not None
+
     def connection(self) -> Connection:
         with self.lock:
             return self._connection or self._create(current_connection())
