@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from recurd._arguments import refuse_unsupported, whole_number
+from recurd._data.changes import watch_for_changes
 from recurd._data.datasets import ArrayBatches, PyDataset
 from recurd._data.placement import contents_of, narrowest_type
 from recurd._data.samples import Column, Rule
@@ -39,21 +40,22 @@ class UploadedArray(LazyArray):
         """Deletes the daemon's copy. From then on this is like any other array."""
         request = DeleteDatasetRequest(dataset_id=self.dataset_id)
         self._connection._service().delete_dataset(request)
-        self._view.table.is_uploaded = False
+        self._view.table.is_as_uploaded = None
 
 
 @checked
 def upload(array: Any) -> UploadedArray:
     """Stores an array on the daemon's disk, so that using it again costs no time at all.
 
-    The array must not be changed afterwards: it is read again only if the daemon loses its copy.
+    A whole NumPy array is read-only until the result is deleted or dropped. Anything that cannot
+    be protected that way is read at each use, and once it has changed is like any other array.
     """
     view = as_view("array", array).trimmed()
     _check("array", view, Rule())
     contents = contents_of(view.table, narrowest_type(view.table, holds_ids=bool(view.classes)))
     connection = current_connection()
     connection.uploads.store_verified(connection._service(), contents._replace(is_temporary=False))
-    view.table.is_uploaded = True
+    view.table.is_as_uploaded = watch_for_changes(view.table)
     return UploadedArray(view, connection, contents.id)
 
 

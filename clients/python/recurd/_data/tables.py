@@ -31,13 +31,17 @@ class Table:
         self.source = source
         self.shape = shape
         self.dtype = np.dtype(dtype)
-        # Whether the user has uploaded it, and so promised that it will not change.
-        self.is_uploaded = False
+        # Set while the user's upload stands for it: whether it still holds what was uploaded.
+        self.is_as_uploaded: Callable[[], bool] | None = None
         # The SHA-256 of its contents as each type.
         self.digests: dict[str, str] = {}
         self._start = 0
         self._bounds: tuple[float, float] | None = None
         self._integrality: tuple[bool, bool] | None = None
+
+    @property
+    def is_uploaded(self) -> bool:
+        return self.is_as_uploaded is not None
 
     @property
     def row_size(self) -> int:

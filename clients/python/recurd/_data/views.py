@@ -184,6 +184,8 @@ def as_view(name: str, values: Any) -> View:
         table = as_table(name, values)
         return View(table, table.shape[0], table.shape[1:])
     table = values._view.table
+    if table.is_as_uploaded and not table.is_as_uploaded():
+        table.is_as_uploaded = None
     # A new table has learnt nothing, and the user may have changed the array since.
     return values._view._replace(table=table if table.is_uploaded else table.cut(0, table.shape[0]))
 
