@@ -21,6 +21,8 @@ from recurd.errors import InvalidArgumentError, using_file
 class ModelCheckpoint(MonitorCallback):
     """Saves the model. `filepath` may hold `{epoch}`, `{batch}` and scores such as `{loss:.2f}`."""
 
+    _best_path: str | None = None
+
     def __init__(
         self,
         filepath: str | os.PathLike[str],
@@ -73,19 +75,21 @@ class ModelCheckpoint(MonitorCallback):
         return self._since_saving == 0
 
     def _save(self, epoch: int, logs: dict[str, Any]) -> None:
-        # Without the score it saves, as Keras does: a checkpoint too many loses nothing.
         current = self._current(logs) if self.save_best_only else None
         if current is not None and not self._improves(current, self.best):
             if self.verbose:
                 console.write(f"Epoch {epoch + 1}: {self.monitor} did not improve on {self.best}")
             return
         path = self._path({**logs, "epoch": epoch + 1})
+        # Without the score it saves, as Keras does, but never over the best.
+        if current is None and path == self._best_path:
+            return
         (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         if self.verbose:
             reason = "" if current is None else f"{self.monitor} improved to {current:.5f}, so "
             console.write(f"Epoch {epoch + 1}: {reason}the model was saved to {path}")
         if current is not None:
-            self.best = current
+            self.best, self._best_path = current, path
 
     def _path(self, fields: dict[str, Any]) -> str:
         for _, name, _, _ in string.Formatter().parse(self.filepath):

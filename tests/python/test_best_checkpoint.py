@@ -1,0 +1,19 @@
+"""ModelCheckpoint keeps the best model, even through epochs that have no score."""
+
+import pytest
+
+from recurd.callbacks import ModelCheckpoint
+from small_models import assert_same_bits, small_data, small_model
+
+
+def test_an_epoch_without_validation_does_not_overwrite_the_best(connection, tmp_path):
+    path, data = tmp_path / "best.weights.h5", small_data()
+    keep = ModelCheckpoint(path, save_best_only=True, save_weights_only=True)
+    options = {"validation_data": data, "validation_freq": 2, "verbose": 0}
+    with pytest.warns(UserWarning, match="monitors `val_loss`"):
+        small_model().fit(*data, epochs=3, callbacks=[keep], **options)
+    best = small_model()
+    best.fit(*data, epochs=2, **options)
+    expected = best.get_weights()
+    best.load_weights(path)
+    assert_same_bits(best.get_weights(), expected)
