@@ -1,14 +1,11 @@
-"""Traced code as the flat graph that the daemon runs, and a cache of such graphs."""
+"""Traced code as the flat graph that the daemon runs."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import math
 import struct
-from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Callable, NamedTuple, Union
 
 from recurd._tracer.context import changed, context
@@ -22,7 +19,6 @@ from recurd.v1 import graph_pb2
 from recurd.v1.service_pb2 import EstimateMemoryRequest
 
 _MAX_NODES = 4096
-_MAX_CACHED_GRAPHS = 64
 # Which inputs of a fused update are the optimizer's slots, which it writes beside the weight.
 _SLOT_INPUTS = {"adam": (1, 2, 6), "rmsprop": (1, 4, 5), "sgd": (3,)}
 
@@ -32,18 +28,6 @@ _Attribute = Union[str, tuple[int, ...], bytes]
 _Input = tuple[str, str, Shape]
 # Its name, operation, inputs and attributes.
 _Node = tuple[str, str, tuple[str, ...], tuple[tuple[str, _Attribute], ...]]
-
-_revision = 0
-
-
-def invalidate_graphs() -> None:
-    """Has every model traced again, after a change that traced code may depend on."""
-    global _revision
-    _revision += 1
-
-
-def revision() -> int:
-    return _revision
 
 
 class Graph:
@@ -69,6 +53,7 @@ class Graph:
         self.outputs = [each.spec for each in outputs]
         self.variables = [each for each in writer.slots if each not in writer.constants]
         self._slots, self._constants = writer.slots, writer.constants
+        self._constant_keys = writer.constant_keys
         results = tuple(map(writer.reference, outputs))
         self._outline = _Outline(tuple(writer.inputs), tuple(writer.nodes), results)
         # A set remembers its hash, and a tuple does not.
@@ -108,6 +93,18 @@ class Graph:
             graph_id, stored, trains=self._trains, repeatable=self.is_repeatable
         )
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
+
+    def computes_as(self, other: Graph) -> bool:
+        """Whether two traces of the same code agree, but for the seeds that recurd drew."""
+
+        def contents(graph: Graph) -> object:
+            nodes = [
+                (operation, inputs, [each for each in attributes if each[0] != "seed"])
+                for _, operation, inputs, attributes in graph._outline.nodes
+            ]
+            return nodes, graph._constant_keys
+
+        return contents(self) == contents(other)
 
     def _id_in(self, workspace: Workspace) -> int:
         keys = tuple(each.key for each in self._slots)
@@ -172,6 +169,7 @@ class _Writer:
         # In the order of their nodes, which get their names once they are placed.
         self.slots: list[Variable] = []
         self.constants: list[Variable] = []
+        self.constant_keys: list[Hashable] = []
         self._names: dict[Node, str] = {}
         self._leaves: dict[Hashable, str] = {}
         self._uses: dict[str, int] = {}
@@ -233,6 +231,7 @@ class _Writer:
         if key not in self._leaves:
             with changed(scope=""):
                 self.constants.append(Variable(array, trainable=False, name="constant"))
+            self.constant_keys.append(key)
             self._leaves[key] = self._variable(self.constants[-1])
         return self._leaves[key]
 
@@ -250,76 +249,3 @@ class _Writer:
         name = daemon_name(wanted.replace("#", "_"))
         uses = self._uses[name] = self._uses.get(name, 0) + 1
         return name if uses == 1 else f"{name}#{uses}"
-
-
-Build = Callable[[list[TensorSpec]], Graph]
-
-
-class GraphCache:
-    """A model's graphs. One serves every shape of batch, unless its code needs a fixed length.
-
-    With `learns_shapes`, an axis other than the batch is left free only once it has varied: code
-    that was never given a declared input may read any length from `shape`.
-    """
-
-    def __init__(self) -> None:
-        self.learns_shapes = False
-        # None stands for shapes that are too free to be traced.
-        self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
-        self._seen: dict[Hashable, list[Shape]] = {}
-        self._revision = _revision
-
-    def clear(self) -> None:
-        self._graphs.clear()
-        self._seen.clear()
-
-    def get(
-        self, key: Hashable, specs: Sequence[TensorSpec], shapes: Sequence[Shape], build: Build
-    ) -> Graph:
-        """The graph known by `key`, for inputs that are declared as `specs` and have `shapes`."""
-        if self._revision != _revision:
-            self._graphs.clear()
-        exact = [tuple(shape) for shape in shapes]
-        any_batch = [(None, *shape[1:])[: len(shape)] for shape in exact]
-        loosest = self._learn(key, any_batch) if self.learns_shapes else [s.shape for s in specs]
-        try:
-            for attempt in (loosest, any_batch):
-                graph = self._attempt(key, specs, attempt, build)
-                if graph:
-                    return graph
-            identity = (key, *exact)
-            graph = self._graphs.get(identity) or build(_with(specs, exact))
-            self._remember(identity, graph)
-            return graph
-        finally:
-            self._revision = _revision  # Tracing may build layers.
-
-    def _learn(self, key: Hashable, shapes: list[Shape]) -> list[Shape]:
-        ranks = (key, *map(len, shapes))
-        self._seen[ranks] = [
-            tuple(a if a == b else None for a, b in zip(before, now))
-            for before, now in zip(self._seen.get(ranks, shapes), shapes)
-        ]
-        return self._seen[ranks]
-
-    def _attempt(
-        self, key: Hashable, specs: Sequence[TensorSpec], shapes: list[Shape], build: Build
-    ) -> Graph | None:
-        identity = (key, *shapes)
-        graph = self._graphs.get(identity)
-        if identity not in self._graphs:
-            # Code can trip over None in any way. A real fault comes up again with exact shapes.
-            with contextlib.suppress(Exception):
-                graph = build(_with(specs, shapes))
-        self._remember(identity, graph)
-        return graph
-
-    def _remember(self, identity: Hashable, graph: Graph | None) -> None:
-        self._graphs[identity] = graph
-        self._graphs.move_to_end(identity)
-        if len(self._graphs) > _MAX_CACHED_GRAPHS:
-            self._graphs.popitem(last=False)
-
-
-def _with(specs: Sequence[TensorSpec], shapes: Sequence[Shape]) -> list[TensorSpec]:
-    return [replace(spec, shape=shape) for spec, shape in zip(specs, shapes)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -56,6 +56,21 @@ class TensorSpec:
         return storage(self.dtype)
 
 
+class LostMask(NamedTuple):
+    """The name of a layer that did not pass a mask on, and the shape that the mask would have."""
+
+    layer: str
+    shape: Shape
+
+    def refusal(self, user: str) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"{self.layer} drops its input's mask, so {user} would take padding for data",
+            "If each step of its output stands for that step of its input, set its "
+            "`supports_masking = True`. Otherwise give it a `compute_mask(inputs, mask)`, which "
+            "may return None if padding is meant to count.",
+        )
+
+
 class Node:
     """One of the daemon's operations, or a leaf: "input", or "array" for a value held here."""
 
@@ -88,6 +103,9 @@ class Node:
 class Tensor(Operators):
     """`shape` has None for a free axis, and `dtype` is "float32", "int32" or "bool"."""
 
+    # Set where `mask` would have been, had an earlier layer passed it on.
+    lost_mask: LostMask | None = None
+
     def __init__(self, node: Node, shape: Iterable[int | None], dtype: str, index: int = 0) -> None:
         self.node = node
         self.index = index
@@ -119,7 +137,7 @@ class Tensor(Operators):
 
     def with_mask(self, mask: Tensor | None) -> Tensor:
         twin = copy.copy(self)
-        twin.mask = mask
+        twin.mask, twin.lost_mask = mask, None
         if self.node.deferred:
             self.node.deferred.note_made(twin)
         return twin

@@ -197,7 +197,7 @@ class Variable(Operators):
 
 
 def _invalidate_graphs() -> None:
-    from recurd._tracer.graph import invalidate_graphs  # It imports this module.
+    from recurd._tracer.graph_cache import invalidate_graphs  # It imports this module.
 
     invalidate_graphs()
 

@@ -24,8 +24,8 @@ from recurd.errors import (
     MissingNameError,
     must_define,
 )
-from recurd.layers import _options
-from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature, takes
+from recurd.layers import _lost_masks, _options
+from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature
 from recurd.layers._state import LayerState, derived
 from recurd.ops._core import may_equal
 
@@ -216,6 +216,8 @@ class Layer(LayerState):
                 context.trace.losses.pop(layer, None)
         if not self.built:
             self._build_with(arguments.shapes)
+        if (lost := arguments.lost_mask) and self._uses_masks():
+            raise lost.refusal(self.name)
         training = arguments.training_within(context.training)
         with self._name_scope(), changed(training=training, in_layer=True):
             outputs = arguments.call(training)
@@ -242,15 +244,36 @@ class Layer(LayerState):
         unmasked = [isinstance(each, Tensor) and each.mask is None for each in outputs]
         if not any(unmasked):
             return outputs
-        if not self.supports_masking:
-            if has_tensor(arguments.mask) and not takes(self.call, "mask") and all(unmasked):
-                warn(f"{self.name} does not support masks, so the layers after it will get none.")
-            return outputs
+        if not self.supports_masking and "compute_mask" not in vars(self):
+            pairs = zip(outputs, unmasked)
+            return [self._guess_mask(each, arguments) if lacks else each for each, lacks in pairs]
         masks = _tree.flatten(self.compute_mask(arguments.first, arguments.mask))
         for index, mask in enumerate(masks[: len(outputs)]):
             if unmasked[index] and mask is not None:
                 outputs[index] = outputs[index].with_mask(ops.convert_to_tensor(mask, "bool"))
+            elif unmasked[index] and not self._ends_masks():
+                outputs[index] = _lost_masks.inherited(outputs[index], arguments.first)
         return outputs
+
+    def _guess_mask(self, output: Tensor, arguments: Arguments) -> Tensor:
+        """For a layer that does not say what becomes of a mask."""
+        if self._runs_user_code():
+            return _lost_masks.guessed(self.name, output, arguments.first, self._uses_masks())
+        # A built-in layer drops it as Keras's does, since stored models were trained that way.
+        if has_tensor(arguments.mask):
+            warn(f"{self.name} does not support masks, so the layers after it will get none.")
+        return _lost_masks.inherited(output, arguments.first)
+
+    def _runs_user_code(self) -> bool:
+        return not type(self).call.__module__.startswith("recurd.")
+
+    def _ends_masks(self) -> bool:
+        """Whether the user has said what its mask is, so that None is what they mean."""
+        module = getattr(self.compute_mask, "__module__", None) or ""
+        return not module.startswith("recurd.")
+
+    def _uses_masks(self) -> bool:
+        return any(name.rpartition("_")[2] == "mask" for name in signature(self.call).parameters)
 
     def _add_activity_loss(self, outputs: Any) -> None:
         for output in _tree.flatten(outputs):

@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Callable
 
 from recurd import _tree, ops
-from recurd._tracer.tensor import Tensor
+from recurd._tracer.tensor import LostMask, Tensor
 from recurd.errors import InvalidArgumentError
 
 _signatures: weakref.WeakKeyDictionary[Any, inspect.Signature] = weakref.WeakKeyDictionary()
@@ -80,6 +80,14 @@ class Arguments:
     def mask(self) -> Any:
         given = self._bound.arguments.get("mask")
         return _tree.map_leaves(mask_of, self.first) if given is None else given
+
+    @property
+    def lost_mask(self) -> LostMask | None:
+        """One that would have come with a tensor, unless the caller gave a mask instead."""
+        if any(name.rpartition("_")[2] == "mask" for name in self.tensors):
+            return None
+        leaves = _tree.flatten(list(self.tensors.values()))
+        return next(filter(None, (getattr(each, "lost_mask", None) for each in leaves)), None)
 
     @property
     def shapes(self) -> dict[str, Any]:

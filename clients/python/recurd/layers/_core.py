@@ -229,7 +229,15 @@ class Lambda(Layer):
         return outputs
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if self.mask is None:
+            return mask if self.supports_masking else None
         return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    def _runs_user_code(self) -> bool:
+        return True
+
+    def _uses_masks(self) -> bool:
+        return "mask" in inspect.signature(self.function).parameters
 
     def get_config(self) -> Config:
         extras = {"output_shape": self._promised_shape, "mask": self.mask}

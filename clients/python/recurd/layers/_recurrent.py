@@ -10,7 +10,7 @@ from recurd import _tree, activations, ops
 from recurd._arguments import choose
 from recurd._serialization import Config, CustomObjects
 from recurd._tracer.context import context
-from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.graph_cache import invalidate_graphs
 from recurd._tracer.tensor import Tensor, TensorSpec, apply_many
 from recurd._tracer.trace import draw
 from recurd._tracer.variable import Variable, reset_variables, write_variables

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, cast
 
 from recurd import constraints, initializers, ops, regularizers
 from recurd._tracer.context import context, name_scope
-from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.graph_cache import invalidate_graphs
 from recurd._tracer.symbolic import KerasTensor
 from recurd._tracer.tensor import Tensor, standard_dtype
 from recurd._tracer.variable import Variable, read_variables, write_variables

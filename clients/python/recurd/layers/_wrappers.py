@@ -80,6 +80,9 @@ class TimeDistributed(Wrapper):
         outputs = self._apply(_merge_time(inputs), None if mask is None else _merge_time(mask))
         return ops.reshape(outputs, (*ops.shape(inputs)[:2], *ops.shape(outputs)[1:]))
 
+    def _uses_masks(self) -> bool:
+        return bool(self.layer._uses_masks())
+
     def _apply(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
         outputs = self.layer(inputs, **({} if mask is None else {"mask": mask}))
         if not isinstance(outputs, Tensor):

@@ -55,6 +55,11 @@ class Loss(Configurable):
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         predictions = as_float(y_pred)
         terms = as_float(self.call(self._targets(y_true), predictions))
+        lost = predictions.lost_mask
+        # Weights for each step, or `ignore_class`, are another way to leave padding out.
+        is_weighted = sample_weight is not None and as_float(sample_weight).ndim > 1
+        if lost and terms.ndim >= len(lost.shape) and terms.mask is None and not is_weighted:
+            raise lost.refusal(f"the loss {self.name}")
         mask = mask_for(terms, predictions.mask, terms.mask)
         weights = mask
         if sample_weight is not None:

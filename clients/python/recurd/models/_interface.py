@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
-from recurd._tracer.graph import Graph, GraphCache
+from recurd._tracer.graph import Graph
+from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor
 from recurd._tracer.variable import Variable
 from recurd._types import Array, Shape
@@ -96,6 +97,10 @@ class Network:
 
     def _pack_outputs(self, outputs: Sequence[Any]) -> Any:
         """Arranges them as the user did: alone, in a list or in a dict."""
+        raise NotImplementedError
+
+    def _traced_objects(self) -> list[object]:
+        """Whatever holds code or settings that a step's trace may use."""
         raise NotImplementedError
 
     def _forward(self, inputs: Sequence[Tensor], training: bool) -> list[Tensor]:

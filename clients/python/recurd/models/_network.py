@@ -9,14 +9,14 @@ from typing import Any, Callable, TypeVar
 
 from recurd import _tree
 from recurd._reporting import checked
-from recurd._tracer.graph import GraphCache, revision
+from recurd._tracer.graph_cache import GraphCache, revision
 from recurd._tracer.placement import gather
 from recurd._tracer.tensor import Node, Tensor, TensorSpec, in_order, standard_dtype
 from recurd._tracer.trace import Trace
 from recurd._types import Array, Shape
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 from recurd.layers import RNN, Layer
-from recurd.layers._calling import shapes_of
+from recurd.layers._calling import Arguments, shapes_of
 from recurd.layers._input import Encoder
 from recurd.layers._state import derived
 from recurd.models._interface import Spec, SummaryRow
@@ -120,6 +120,21 @@ class LayerNetwork(Trainer, Layer):
                 f"The call of {self.name} returned {outputs}", "Return tensors, and nothing else."
             )
         return outputs
+
+    def _guess_mask(self, output: Tensor, arguments: Arguments) -> Tensor:
+        """The layers inside have seen to that."""
+        return output
+
+    def _uses_masks(self) -> bool:
+        return False
+
+    def _traced_objects(self) -> list[object]:
+        found: list[object] = []
+        for layer in self._flatten_layers():
+            found += [layer, *filter(callable, vars(layer).values()), vars(layer).get("arguments")]
+        for weight in self.weights:
+            found += [weight.regularizer, weight.constraint]
+        return found + (self._objective.traced_objects() if self._objective else [])
 
     def _stepped_layers(self) -> dict[str, str]:
         recurrent = (each for each in self._flatten_layers() if isinstance(each, RNN))

@@ -86,6 +86,11 @@ class Objective:
             )
         return self._plan
 
+    def traced_objects(self) -> list[object]:
+        """The optimizer's other settings are in its `graph_key`."""
+        losses, measures = (self._plan.losses, self._plan.measures) if self._plan else ((), ())
+        return [self.optimizer._schedule, *losses, *(each.metric for each in measures)]
+
     def metrics(self, network: Network) -> list[metrics.Metric]:
         return [each.metric for each in self.plan(network).measures]
 

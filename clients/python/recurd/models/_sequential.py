@@ -9,7 +9,7 @@ from recurd import _tree, layers
 from recurd._reporting import checked
 from recurd._serialization import Config, CustomObjects, serialize
 from recurd._tracer.context import outside_trace
-from recurd._tracer.graph import invalidate_graphs
+from recurd._tracer.graph_cache import invalidate_graphs
 from recurd._tracer.symbolic import KerasTensor
 from recurd._tracer.tensor import TensorSpec
 from recurd.errors import InvalidArgumentError

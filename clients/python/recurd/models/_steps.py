@@ -59,7 +59,13 @@ def predict_step(network: Network, training: bool = False) -> Step:
             outputs = network._forward([trace.input(spec) for spec in specs], training)
         return trace.finish(outputs)
 
-    graph = partial(network.graphs.get, ("predict", training), _feature_specs(network), build=build)
+    graph = partial(
+        network.graphs.get,
+        ("predict", training),
+        _feature_specs(network),
+        build=build,
+        roots=network._traced_objects,
+    )
     return Step(graph, lambda totals: {})
 
 
@@ -98,7 +104,9 @@ class _ScoredStep:
         )
         key = (self._key, forms, self._trains and self._objective.optimizer.graph_key())
         build = partial(self._build, forms)
-        return self._network.graphs.get(key, self._features, shapes[:count], build)
+        return self._network.graphs.get(
+            key, self._features, shapes[:count], build, self._network._traced_objects
+        )
 
     def _build(self, forms: Sequence[Shape], features: Sequence[TensorSpec]) -> Graph:
         network, optimizer = self._network, self._objective.optimizer

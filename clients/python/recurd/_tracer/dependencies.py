@@ -1,0 +1,256 @@
+"""The Python values that traced code may have read, so that a change to one is noticed.
+
+Tracing again at every call would cost several times a small step. Instead, after a trace, this
+follows the names in the code's bytecode: from the layers and losses to their methods, and on to the
+globals, closures and attributes that those name, and what is inside them. Each value that it meets
+leaves a check of about 0.1 µs. It may find more than was read, which only costs a needless trace.
+
+A large array would take too long to compare at every step, so it is made read-only instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+import pickle
+import random
+import sys
+import weakref
+from collections import deque
+from collections.abc import Iterable, Mapping, Set
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from typing import Any, Callable
+
+import numpy as np
+
+from recurd._read_only import ReadOnly
+from recurd._serialization import Configurable
+from recurd._tracer.bytecode import APPEND, SIZE, WHOLE, Uses, reads_of
+from recurd._tracer.origins import sampled_checksum
+from recurd._types import Array
+
+_MAX_COMPARED_BYTES = 256 << 10
+# The methods that recurd calls while it traces, and those that Python calls without naming them.
+_ENTRY_POINTS = ("call", "compute_mask", "update_state", "__call__", "__getitem__", "__getattr__")
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_STANDARD_LIBRARY = ("<frozen", os.path.dirname(functools.__file__) + os.sep)
+_ABSENT = object()
+_WHOLE: Set[object] = frozenset([WHOLE])
+
+
+class Dependencies:
+    """What can be reached from `roots`, as it is now.
+
+    It refers to objects weakly where Python allows, so that a model's own does not form a cycle.
+    """
+
+    def __init__(self, roots: Iterable[object] = ()) -> None:
+        roots, attributes = list(roots), {name: {WHOLE} for name in _ENTRY_POINTS}
+        # Code that is met late may name attributes of objects that were met early.
+        while (walk := _Walk(roots, attributes)).found_attributes != attributes:
+            attributes = walk.found_attributes
+        self._checks, self.generators = walk.checks, walk.generators
+        self._protected = [ReadOnly(each) for each in walk.large_arrays]
+
+    def have_changed(self) -> bool:
+        return not all(check() for check in self._checks)
+
+    def generator_states(self) -> bytes:
+        """Of the sources of Python's and NumPy's random numbers that the code can reach."""
+        return pickle.dumps([_state_of(each) for each in self.generators])
+
+
+class _Walk:
+    def __init__(self, roots: Iterable[object], attributes: Uses) -> None:
+        self.checks: list[Callable[[], bool]] = []
+        self.generators: list[object] = []
+        self.large_arrays: list[Array] = []
+        self.found_attributes = {name: set(uses) for name, uses in attributes.items()}
+        self._attributes = attributes
+        self._pending: list[tuple[Any, Set[object]]] = [(each, _WHOLE) for each in roots]
+        seen = set()
+        for value, uses in self._pending:
+            if not isinstance(value, _PLAIN) and (id(value), *uses) not in seen:
+                seen.add((id(value), *uses))
+                self._visit(value, uses)
+
+    def _visit(self, value: Any, uses: Set[object]) -> None:
+        if value is random or value is np.random or isinstance(value, _GENERATORS):
+            self.generators.append(value)
+        elif isinstance(value, np.ndarray):
+            self._visit_array(value, uses)
+        elif isinstance(value, FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, (MethodType, BuiltinMethodType)):
+            self._follow(value.__self__, getattr(value, "__func__", None))
+        elif isinstance(value, functools.partial):
+            self._follow(value.func, value.args, value.keywords)
+        elif isinstance(value, (staticmethod, classmethod, property)):
+            self._follow(value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, ModuleType) and not _is_users(value):
+            self._follow(np.random if value is np and "random" in self._attributes else None)
+        elif isinstance(value, (dict, list, set, deque, tuple)):
+            self._visit_container(value, uses)
+        elif hasattr(type(value), "iloc"):
+            self._visit_pandas(value, uses)
+        else:
+            self._visit_object(value)
+
+    def _follow(self, *values: object) -> None:
+        self._pending += [(each, _WHOLE) for each in values if not isinstance(each, _PLAIN)]
+
+    def _watch(self, read: Callable[[], object], uses: Set[object]) -> None:
+        """`read` gives what a name, key or attribute is bound to."""
+        value = read()
+        self.checks.append(_still_gives(read, value))
+        self._pending.append((value, uses))
+
+    def _visit_function(self, function: FunctionType) -> None:
+        path, code = function.__code__.co_filename, function.__code__
+        is_installed = "-packages" in path
+        is_standard = path.startswith(_STANDARD_LIBRARY) and not is_installed
+        package = function.__globals__.get("__name__", "").partition(".")[0]
+        if is_standard or package in ("recurd", "numpy"):
+            self._follow(getattr(function, "__wrapped__", None))
+            return
+        variables, attributes = reads_of(code)
+        if "getattr" in variables or "vars" in variables:
+            attributes = {**attributes, "__dict__": {WHOLE}}
+        for name, uses in attributes.items():
+            self.found_attributes.setdefault(name, set()).update(uses)
+        self._follow(function.__defaults__, function.__kwdefaults__)
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        for name, uses in variables.items():
+            if name in cells:
+                self._watch(functools.partial(_contents, cells[name]), uses)
+            elif is_installed and callable(function.__globals__.get(name)):
+                continue  # That would lead through the whole of its library.
+            elif name in function.__globals__:
+                self._watch(functools.partial(function.__globals__.get, name, _ABSENT), uses)
+            else:
+                self._follow(sys.modules.get(name))  # It may be imported inside the function.
+
+    def _visit_container(self, container: Any, uses: Set[object]) -> None:
+        is_dict, length = isinstance(container, dict), len(container)
+        uses = uses - {APPEND}  # A log that the code only adds to has no effect on it.
+        if not uses:
+            return
+        if uses == {SIZE}:
+            self.checks.append(lambda: len(container) == length)
+        elif is_dict and all(isinstance(key, str) for key in uses):
+            for key in uses:
+                self._watch(functools.partial(dict.get, container, key, _ABSENT), _WHOLE)
+        else:
+            for part in (dict.keys(container), dict.values(container)) if is_dict else [container]:
+                if not isinstance(container, tuple):
+                    self.checks.append(functools.partial(_has_same_items, part, list(part)))
+                self._follow(*part)
+
+    def _visit_array(self, array: Array, uses: Set[object]) -> None:
+        if uses == {SIZE}:
+            return
+        is_small = array.nbytes <= _MAX_COMPARED_BYTES
+        # A sample of a large one shows a change through a view that is still writable.
+        summarise = np.ndarray.tobytes if is_small else sampled_checksum
+        summary = summarise(array)
+        self.checks.append(lambda: summarise(array) == summary)
+        if not is_small:
+            self.large_arrays.append(array)
+
+    def _visit_pandas(self, table: Any, uses: Set[object]) -> None:
+        if uses == {SIZE}:
+            length = len(table)
+            self.checks.append(lambda: len(table) == length)
+        else:
+            before = table.copy()
+            self.checks.append(lambda: bool(table.equals(before)))
+
+    def _visit_object(self, owner: Any) -> None:
+        """An instance, a class or a module."""
+        kinds = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+        classes = [each for each in kinds if not _is_ours(each) and each.__module__ != "builtins"]
+        own = _namespace(owner)
+        names = {name for name in own if name in self._attributes}
+        if isinstance(owner, Configurable):
+            names.update(own)  # recurd's own code reads the settings of losses and their like.
+        elif _is_ours(kinds[0]):
+            return
+        elif "__dict__" in self._attributes:
+            names.update(name for name, each in own.items() if _is_setting(name, each))
+        for kind in classes:
+            names.update(vars(kind).keys() & self._attributes.keys() - {"__dict__"})
+        reference = _reference_to(owner)
+        for name in names:
+            read = functools.partial(_own_attribute, reference, name)
+            self._watch(read, self._attributes.get(name, _WHOLE))
+        self._follow(*classes)
+
+
+def _is_ours(kind: type) -> bool:
+    return str(kind.__module__).startswith("recurd.")
+
+
+def _is_users(module: ModuleType) -> bool:
+    path = vars(module).get("__file__")
+    if not path:
+        return module.__name__ not in sys.builtin_module_names
+    is_library = "-packages" in path or path.startswith(_STANDARD_LIBRARY)
+    return not is_library and module.__name__.partition(".")[0] not in ("recurd", "numpy")
+
+
+def _is_setting(name: str, value: object) -> bool:
+    """For code that computes the names of attributes. A model's own bookkeeping is left out."""
+    return not name.startswith("_") and value is not None and not _is_ours(type(value))
+
+
+def _namespace(owner: object) -> Mapping[str, object]:
+    try:
+        found: Mapping[str, object] = object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def _own_attribute(reference: Callable[[], object], name: str) -> object:
+    """It runs none of the user's code, as a property would."""
+    owner = reference()
+    value = _namespace(owner).get(name, _ABSENT)
+    if value is _ABSENT and name in getattr(type(owner), "__slots__", ()):
+        return getattr(owner, name, _ABSENT)
+    return value
+
+
+def _contents(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
+
+
+def _reference_to(value: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value
+
+
+def _still_gives(read: Callable[[], object], value: object) -> Callable[[], bool]:
+    if isinstance(value, _PLAIN):
+        return lambda: (now := read()) is value or (type(now) is type(value) and now == value)
+    reference = _reference_to(value)
+    return lambda: (now := read()) is reference() and now is not None
+
+
+def _has_same_items(items: Any, before: list[object]) -> bool:
+    return len(items) == len(before) and all(map(operator.is_, items, before))
+
+
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    with contextlib.suppress(NotImplementedError):  # SystemRandom has none.
+        return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+    return None
