@@ -68,7 +68,27 @@ spec:
       containers:
         - name: train
           image: recurd-client:0.1.0
-          command: [python, /program/train.py, --epochs=20, --output=/results/model.keras]
+          # Kubernetes stops the sidecar when this container exits. So this runs the program, and
+          # then waits for any job that it has left unfinished.
+          command:
+            - python
+            - -c
+            - |
+              import os, runpy, sys
+              import recurd
+
+              del sys.argv[0]
+              sys.path[0] = os.path.dirname(sys.argv[0])
+              try:
+                  runpy.run_path(sys.argv[0], run_name="__main__")
+              except SystemExit as end:
+                  if end.code:
+                      raise
+              for job in recurd.jobs(unfinished_only=True):
+                  job.wait(verbose=2)
+            - /program/train.py
+            - --epochs=20
+            - --output=/results/model.keras
           env:
             - {name: RECURD_ADDRESS, value: "unix:/run/recurd/recurd.sock"}
             # An image built on NVIDIA's would otherwise be given every card of the node.
@@ -116,7 +136,6 @@ data:
 
     # In a Pod that replaces another, this attaches to the job, which goes on from its checkpoint.
     job = model.submit(x, x.mean(axis=1), name="train", epochs=arguments.epochs)
-    # When this program exits, Kubernetes stops the sidecar, and so the training. It must wait.
     job.wait(verbose=2)
     job.model().save(arguments.output)
 ---

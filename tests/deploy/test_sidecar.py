@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import zipfile
 
 import pytest
@@ -85,14 +86,19 @@ def test_the_pod_that_follows_an_eviction_goes_on_with_the_job(node):
         assert pod.terminate() == [-signal.SIGTERM, 0]
 
 
-def test_a_program_that_exits_after_submit_leaves_its_job_unfinished(node):
-    with job_pod(node, FOR_EVER, edit=lambda text: text.partition("job.wait")[0]) as pod:
+@pytest.mark.parametrize("ending", ["", "raise SystemExit(0)"])
+def test_the_pod_finishes_the_job_of_a_program_that_exits_after_submit(ending, node):
+    def without_wait(text):
+        return text.partition("job.wait")[0] + f"job.pause(); print('paused', flush=True); {ending}"
+
+    with job_pod(node, "--epochs=50", edit=without_wait) as pod:
         pod.start()
+        wait_until(lambda: "paused" in pod.main.log, "the program has ended")
+        with pytest.raises(subprocess.TimeoutExpired):
+            pod.main.process.wait(3)
+        assert pod.main.execute("recurd", "resume", "train").returncode == 0
         assert pod.main.process.wait(SLOW_SECONDS) == 0
-        assert pod.terminate() == [0, 0]
-        pod.sidecars[0].start()
-        pod.sidecars[0].wait_until_started()
-        assert the_job(pod)["state"] in ("JOB_STATE_QUEUED", "JOB_STATE_RUNNING")
+        assert the_job(pod)["state"] == "JOB_STATE_FINISHED"
         assert pod.terminate() == [0, 0]
 
 
