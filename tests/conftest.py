@@ -14,6 +14,8 @@ RECURD_GUEST_FILES      QEMU, a kernel and busybox, for the full memory trials
 import os
 import shutil
 import signal
+import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
 
 import recurd  # noqa: E402
-from harness import Daemon, device_flag, short_directory  # noqa: E402
+from harness import Daemon, device_flag, is_running, short_directory, wait_until  # noqa: E402
 from lab import Lab  # noqa: E402
 from recurd._transport import discovery  # noqa: E402
 from trial import FULL, Figures  # noqa: E402
@@ -114,13 +116,29 @@ def runtime_dir(monkeypatch):
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(directory))
     monkeypatch.setenv("PYTHONPATH", str(Path(recurd.__file__).parent.parent), os.pathsep)
     monkeypatch.setenv("RECURD_MACHINE_SOCKET", str(directory / "machine" / "recurd.sock"))
-    for setting in ("ADDRESS", "TOKEN", "CA", "CERT", "KEY"):
+    monkeypatch.setenv("XDG_STATE_HOME", str(directory / "state"))
+    for setting in ("ADDRESS", "TOKEN", "CA", "CERT", "KEY", "STATE_DIR"):
         monkeypatch.delenv(f"RECURD_{setting}", raising=False)
     recurd.utils.set_random_seed(0)
     yield directory
     if discovery._current:
         discovery._current.close()
+    stop_daemon_started_for_jobs(directory)
     shutil.rmtree(directory)
+
+
+def stop_daemon_started_for_jobs(runtime_dir):
+    """The client starts one if a test submits while none is running, and it outlasts the test."""
+    if not any(runtime_dir.glob("**/clients.lock")):
+        return
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(runtime_dir / "recurd" / "recurd.sock")) != 0:
+            return
+        pid, _, _ = struct.unpack(
+            "iII", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: not is_running(pid), "the daemon that was started for jobs has stopped")
 
 
 @pytest.fixture

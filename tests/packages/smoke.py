@@ -8,6 +8,7 @@ import importlib
 import os
 import pkgutil
 import platform
+import signal
 import sys
 import tempfile
 
@@ -106,6 +107,8 @@ def main():
     print("device:", status.devices[0].name)
     loaded = set(files_loaded_by(status.pid, status.devices[0].worker_pid))
     print("loaded:", os.pathsep.join(sorted(loaded)))
+    if connection.is_private:  # The job had another started, which would stay for two minutes.
+        os.kill(recurd.connect().status().pid, signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 
 import recurd
 from recurd import Input, Sequential, data
-from recurd._data import mapped, placement
+from recurd._data import mapped, placement, tables
 from recurd._data.order import Order, shuffled
 from recurd._data.tables import as_table
 from recurd._transport import uploads
@@ -264,16 +264,24 @@ def test_a_data_set_that_the_daemon_drops_is_sent_again(
     assert disturbed == outcome(dense_model(), x, y, epochs=3)
 
 
-def test_an_uploaded_array_is_not_read_again(own_daemon):
-    x, y = numbers(rows=1000), np.ones((1000, 2))
-    expected = outcome(dense_model(), x[100:], y[100:], shuffle=False)
-    uploaded = data.upload(x)
-    x[:] = np.nan
-    assert outcome(dense_model(), uploaded[100:], y[100:], shuffle=False) == expected
+def test_an_uploaded_array_is_not_read_again(own_daemon, monkeypatch):
+    x, y = numbers(rows=20_000), np.ones((900, 2))
+    expected = outcome(dense_model(), x[100:1000], y, shuffle=False)
+    uploaded, rows, read = data.upload(x), [], tables.read_rows
+
+    def counted(source, wanted):
+        found = read(source, wanted)
+        rows.append(len(found) * (source is x))
+        return found
+
+    monkeypatch.setattr(tables, "read_rows", counted)
+    assert outcome(dense_model(), uploaded[100:1000], y, shuffle=False) == expected
+    assert 0 < sum(rows) < 50
     uploaded.delete()
+    x[:] = np.nan
     assert uploaded.dataset_id not in stored_files(own_daemon)
     with pytest.raises(ValueError, match=r"x\[0, 0\] is nan"):
-        dense_model().fit(uploaded, y)
+        dense_model().fit(uploaded, np.ones((len(x), 2)))
 
 
 def test_lazy_arrays_equal_the_arrays_that_they_describe(connection):

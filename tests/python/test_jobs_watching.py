@@ -5,7 +5,6 @@ import pickle
 import re
 import signal
 
-import numpy as np
 import pytest
 
 import recurd
@@ -185,12 +184,6 @@ def test_a_name_is_only_ever_text(connection, capsys):
     assert recurd.job(name).name == name
     assert name in [each.name for each in recurd.jobs()]
     assert "\x1b" not in repr(job) + "".join(capsys.readouterr())
-
-
-def test_on_a_private_daemon_it_says_that_the_job_ends_with_the_program():
-    with pytest.warns(UserWarning, match="end with this program"):
-        job = submit(small_model(), *small_data())
-    assert np.isfinite(job.wait(verbose=0)["loss"]).all()
 
 
 def test_data_beyond_the_disk_quota_is_refused(make_daemon):
