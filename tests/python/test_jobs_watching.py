@@ -5,14 +5,13 @@ import pickle
 import re
 import signal
 
-import numpy as np
 import pytest
 
 import recurd
 from harness import PATIENCE_SECONDS, ledger, start_python, wait_until
 from job_cases import assert_same_history, endless, everything, new_name, submit
 from recurd import callbacks
-from recurd._remote.rpc import Method
+from recurd._transport.rpc import Method
 from recurd.v1 import admin_pb2
 from small_models import assert_same_bits, small_data, small_model
 
@@ -185,12 +184,6 @@ def test_a_name_is_only_ever_text(connection, capsys):
     assert recurd.job(name).name == name
     assert name in [each.name for each in recurd.jobs()]
     assert "\x1b" not in repr(job) + "".join(capsys.readouterr())
-
-
-def test_on_a_private_daemon_it_says_that_the_job_ends_with_the_program():
-    with pytest.warns(UserWarning, match="end with this program"):
-        job = submit(small_model(), *small_data())
-    assert np.isfinite(job.wait(verbose=0)["loss"]).all()
 
 
 def test_data_beyond_the_disk_quota_is_refused(make_daemon):

@@ -15,10 +15,9 @@ import numpy.typing as npt
 from recurd._data.arrays import block_spans
 from recurd._data.mapped import Rows
 from recurd._data.tables import Table, as_table
-from recurd._mistakes import BadIndexError
 from recurd._sizes import size_text
 from recurd._types import FLOAT32, Array
-from recurd.errors import InvalidArgumentError, ResourceExhaustedError
+from recurd.errors import BadIndexError, InvalidArgumentError, ResourceExhaustedError
 
 
 class View(NamedTuple):
@@ -185,6 +184,8 @@ def as_view(name: str, values: Any) -> View:
         table = as_table(name, values)
         return View(table, table.shape[0], table.shape[1:])
     table = values._view.table
+    if table.is_as_uploaded and not table.is_as_uploaded():
+        table.is_as_uploaded = None
     # A new table has learnt nothing, and the user may have changed the array since.
     return values._view._replace(table=table if table.is_uploaded else table.cut(0, table.shape[0]))
 

@@ -10,7 +10,7 @@ from typing import Any, Callable, ClassVar
 from recurd import _serialization, _tree, activations, ops
 from recurd._arguments import whole_number
 from recurd._serialization import Config, CustomObjects
-from recurd._tensor import Tensor, apply
+from recurd._tracer.tensor import Tensor, apply
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 from recurd.initializers import VarianceScaling
@@ -229,7 +229,15 @@ class Lambda(Layer):
         return outputs
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if self.mask is None:
+            return mask if self.supports_masking else None
         return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    def _runs_user_code(self) -> bool:
+        return True
+
+    def _uses_masks(self) -> bool:
+        return "mask" in inspect.signature(self.function).parameters
 
     def get_config(self) -> Config:
         extras = {"output_shape": self._promised_shape, "mask": self.mask}

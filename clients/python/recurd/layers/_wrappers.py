@@ -7,7 +7,7 @@ from typing import Any, Callable, ClassVar
 from recurd import _tree, ops
 from recurd._arguments import choose
 from recurd._serialization import Config, CustomObjects, serialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 from recurd.layers._base import Layer
@@ -79,6 +79,9 @@ class TimeDistributed(Wrapper):
             return ops.stack(list(map(self._apply, steps, masks)), 1)
         outputs = self._apply(_merge_time(inputs), None if mask is None else _merge_time(mask))
         return ops.reshape(outputs, (*ops.shape(inputs)[:2], *ops.shape(outputs)[1:]))
+
+    def _uses_masks(self) -> bool:
+        return bool(self.layer._uses_masks())
 
     def _apply(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
         outputs = self.layer(inputs, **({} if mask is None else {"mask": mask}))

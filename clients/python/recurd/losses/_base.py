@@ -6,10 +6,9 @@ from typing import Any, Callable
 
 from recurd import ops
 from recurd._arguments import refuse_unsupported, text_given
-from recurd._mistakes import must_define
 from recurd._serialization import Config, Configurable, snake_case
-from recurd._tensor import Tensor
-from recurd.errors import InvalidArgumentError
+from recurd._tracer.tensor import Tensor
+from recurd.errors import InvalidArgumentError, must_define
 from recurd.losses._shapes import mask_for, same_rank, spread, weights_for
 from recurd.ops._core import as_float
 
@@ -56,6 +55,11 @@ class Loss(Configurable):
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         predictions = as_float(y_pred)
         terms = as_float(self.call(self._targets(y_true), predictions))
+        lost = predictions.lost_mask
+        # Weights for each step, or `ignore_class`, are another way to leave padding out.
+        is_weighted = sample_weight is not None and as_float(sample_weight).ndim > 1
+        if lost and terms.ndim >= len(lost.shape) and terms.mask is None and not is_weighted:
+            raise lost.refusal(f"the loss {self.name}")
         mask = mask_for(terms, predictions.mask, terms.mask)
         weights = mask
         if sample_weight is not None:

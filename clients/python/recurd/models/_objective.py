@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 from recurd import losses, metrics, optimizers
 from recurd._arguments import number_in_range
 from recurd._serialization import Config, CustomObjects, serialize
-from recurd._tensor import Tensor
+from recurd._tracer.tensor import Tensor
 from recurd._types import FLOAT32, INT32, Shape
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.losses._base import FunctionLoss, Loss
@@ -85,6 +85,11 @@ class Objective:
                 _measures(self._metrics, names),
             )
         return self._plan
+
+    def traced_objects(self) -> list[object]:
+        """The optimizer's other settings are in its `graph_key`."""
+        losses, measures = (self._plan.losses, self._plan.measures) if self._plan else ((), ())
+        return [self.optimizer._schedule, *losses, *(each.metric for each in measures)]
 
     def metrics(self, network: Network) -> list[metrics.Metric]:
         return [each.metric for each in self.plan(network).measures]
