@@ -12,16 +12,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CARD_USAGE "cpu|cuda|opencl [LARGEST EVERY]"
+#define GPU_USAGE "cpu|cuda|opencl [LARGEST EVERY]"
 
-struct card_test {
+struct gpu_test {
     struct backend *(*open)(struct gpu_options options, struct error *error); /* or NULL */
     long largest, every;                                                      /* or 0 */
 };
 
-static inline struct card_test read_card_test(int argc, char **argv)
+static inline struct gpu_test read_gpu_test(int argc, char **argv)
 {
-    struct card_test test = {0};
+    struct gpu_test test = {0};
     if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
         exit(cuda_probe_main(argc - 2, argv + 2));
     if ((argc == 2 || argc == 4) && strcmp(argv[1], "cuda") == 0)
@@ -47,8 +47,7 @@ static inline uint32_t wanted_speedups(void)
     return speedups;
 }
 
-static inline struct backend *open_card(struct card_test test, uint32_t speedups,
-                                        struct error *error)
+static inline struct backend *open_gpu(struct gpu_test test, uint32_t speedups, struct error *error)
 {
     static struct ledger ledger = {.host_limit = UINT64_MAX};
     static struct local_budget budget;

@@ -214,8 +214,8 @@ static struct op_case *add_integers(struct op_case *end)
     for (int reverse = 0; reverse < 2; reverse++)
         ADD("cumsum", SHAPES(IDS(3, 50, 4)), .attributes = {AXIS(1), N("reverse", reverse)},
             .ids = {-(1 << 20), (1 << 24) + 1});
-    for (int turns = 0; turns < 4; turns++) {
-        int a = turns & 1, b = turns >> 1;
+    for (int iterations = 0; iterations < 4; iterations++) {
+        int a = iterations & 1, b = iterations >> 1;
         ADD("matmul",
             SHAPES(a ? IDS(2, 1, 5, 4) : IDS(2, 1, 4, 5), b ? IDS(3, 7, 5) : IDS(3, 5, 7)),
             .attributes = {N("transpose_a", a), N("transpose_b", b)}, .ids = {-20000, 20000});
@@ -242,8 +242,8 @@ static struct op_case *add_products(struct op_case *end)
 
 static struct op_case *add_batches_and_windows(struct op_case *end)
 {
-    for (int turns = 0; turns < 4; turns++) {
-        int a = turns & 1, b = turns >> 1;
+    for (int iterations = 0; iterations < 4; iterations++) {
+        int a = iterations & 1, b = iterations >> 1;
         struct op_case product = {"matmul",
                                   SHAPES(a ? SHAPE(2, 3, 5, 4) : SHAPE(2, 3, 4, 5),
                                          b ? SHAPE(2, 3, 7, 5) : SHAPE(2, 3, 5, 7)),

@@ -48,7 +48,7 @@ void computed_ids_out_of_range_halt_the_step(void **state);
 void integers_are_exact_or_halt_the_step(void **state);
 void huge_tensors_are_clipped_by_their_norm(void **state);
 void many_parts_are_joined_in_order(void **state);
-void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state);
+void a_microbatch_draws_the_numbers_of_the_whole(void **state);
 
 /* compositions.c */
 void random_compositions_match_the_reference(void **state);

@@ -155,13 +155,13 @@ static void compose(struct composition *c, struct backend *backend, struct input
         c->nodes[node].operation = draw_operation(c, node, c->values[node].shape);
         struct test_graph_spec spec = {{1, input, (size_t)node + 1, c->nodes, 1, &names[node + 1]},
                                        NONE};
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
-        bool accepted = test_graph_open(&trial, backend, &spec, &error);
+        bool accepted = test_graph_open(&test, backend, &spec, &error);
         assert_true(accepted || error.code == ERROR_INVALID);
-        if (accepted && shape_elements(trial.plan->program->outputs[0]->shape) <= MOST_ELEMENTS)
+        if (accepted && shape_elements(test.plan->program->outputs[0]->shape) <= MOST_ELEMENTS)
             evaluate(c, node++);
-        test_graph_close(&trial);
+        test_graph_close(&test);
     }
     for (int node = DRAWN_NODES; node < VALUES - 1; node++) {
         start_node(c, node);
@@ -191,23 +191,23 @@ static void compare(const struct composition *c, const char *what, const float *
                       wanted.data[i]);
 }
 
-static void check(struct composition *c, const struct test_graph *trial)
+static void check(struct composition *c, const struct test_graph *test)
 {
     const double step = 1e-7;
-    struct tensor slopes = tensor_zeros(c->values[0].shape);
-    for (int i = 0; i < shape_elements(slopes.shape); i++)
-        slopes.data[i] = (loss_with(c, i, step) - loss_with(c, i, -step)) / (2 * step);
+    struct tensor derivatives = tensor_zeros(c->values[0].shape);
+    for (int i = 0; i < shape_elements(derivatives.shape); i++)
+        derivatives.data[i] = (loss_with(c, i, step) - loss_with(c, i, -step)) / (2 * step);
     loss_with(c, 0, 0);
     int32_t count;
     double scale = 1;
     for (uint32_t node = 0; node < DRAWN_NODES; node++) {
-        assert_string_equal(shape_text(trial->plan->program->outputs[node]->shape).text,
+        assert_string_equal(shape_text(test->plan->program->outputs[node]->shape).text,
                             shape_text(c->values[node + 1].shape).text);
-        compare(c, c->nodes[node].operation, test_graph_output(trial, node, &count),
+        compare(c, c->nodes[node].operation, test_graph_output(test, node, &count),
                 c->values[node + 1], &scale);
     }
-    compare(c, "the gradient", test_graph_output(trial, DRAWN_NODES, &count), slopes, &scale);
-    free(slopes.data);
+    compare(c, "the gradient", test_graph_output(test, DRAWN_NODES, &count), derivatives, &scale);
+    free(derivatives.data);
 }
 
 void random_compositions_match_the_reference(void **state)
@@ -223,16 +223,16 @@ void random_compositions_match_the_reference(void **state)
         struct test_graph_spec spec = {
             {1, &input, VALUES, c.nodes, NAMES("1", "2", "3", "4", "5", "6", "7", "8", "9", "d")},
             NONE};
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
         int32_t count;
-        assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-        float *x = test_graph_input(&trial, 0, &count);
+        assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+        float *x = test_graph_input(&test, 0, &count);
         for (int32_t i = 0; i < count; i++)
             c.values[0].data[i] = x[i];
-        assert_succeeds(test_graph_step(&trial, &error));
-        check(&c, &trial);
-        test_graph_close(&trial);
+        assert_succeeds(test_graph_step(&test, &error));
+        check(&c, &test);
+        test_graph_close(&test);
         for (int i = 0; i < VALUES; i++)
             free(c.values[i].data);
     }

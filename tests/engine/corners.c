@@ -12,25 +12,25 @@
 #define WHOLE(name, value)                                                                         \
     {name, "constant", NONE, WITH(N("value", value), TEXT_ATTRIBUTE("dtype", "int32"))}
 
-static void give(struct test_graph *trial, uint32_t input, size_t count, const float *numbers)
+static void give(struct test_graph *test, uint32_t input, size_t count, const float *numbers)
 {
     int32_t elements;
-    float *data = test_graph_input(trial, input, &elements);
+    float *data = test_graph_input(test, input, &elements);
     assert_int_equal(elements, count);
     for (size_t i = 0; i < count; i++) {
-        if (trial->plan->program->inputs[input].value->shape.dtype == DTYPE_INT32)
+        if (test->plan->program->inputs[input].value->shape.dtype == DTYPE_INT32)
             ((int32_t *)data)[i] = (int32_t)numbers[i];
         else
             data[i] = numbers[i];
     }
 }
 
-static void expect(const struct test_graph *trial, uint32_t output, size_t count,
+static void expect(const struct test_graph *test, uint32_t output, size_t count,
                    const float *wanted)
 {
     int32_t elements;
-    const float *data = test_graph_output(trial, output, &elements);
-    bool is_int = trial->plan->program->outputs[output]->shape.dtype == DTYPE_INT32;
+    const float *data = test_graph_output(test, output, &elements);
+    bool is_int = test->plan->program->outputs[output]->shape.dtype == DTYPE_INT32;
     assert_int_equal(elements, count);
     for (size_t i = 0; i < count; i++) {
         float got = is_int ? (float)((const int32_t *)data)[i] : data[i];
@@ -39,14 +39,13 @@ static void expect(const struct test_graph *trial, uint32_t output, size_t count
     }
 }
 
-static void run_with(struct test_graph *trial, struct backend *backend, struct graph_spec graph,
+static void run_with(struct test_graph *test, struct backend *backend, struct graph_spec graph,
                      size_t count, const float *first_input)
 {
     struct error error;
-    assert_succeeds(
-        test_graph_open(trial, backend, &(struct test_graph_spec){graph, NONE}, &error));
-    give(trial, 0, count, first_input);
-    assert_succeeds(test_graph_step(trial, &error));
+    assert_succeeds(test_graph_open(test, backend, &(struct test_graph_spec){graph, NONE}, &error));
+    give(test, 0, count, first_input);
+    assert_succeeds(test_graph_step(test, &error));
 }
 
 void lengths_give_shapes(void **state)
@@ -65,16 +64,16 @@ void lengths_give_shapes(void **state)
               NODE("wide", "broadcast", "tail", "rows", "steps"),
               NODE("shares", "divide", "x", "rows")),
         NAMES("head", "numbers", "padded", "tiled", "wide", "shares", "all")};
-    struct test_graph trial;
-    run_with(&trial, *state, graph, FLOATS(1, 2, 3, 4, 5, 6));
-    expect(&trial, 0, FLOATS(1, 2, 3, 4));
-    expect(&trial, 1, FLOATS(0, 1, 2, 3, 4, 5));
-    expect(&trial, 2, FLOATS(0, 7, 0, 0, 0, 7, 0, 0));
-    expect(&trial, 3, FLOATS(3, 6, 3, 6));
-    expect(&trial, 4, FLOATS(3, 3, 3, 6, 6, 6));
-    expect(&trial, 5, FLOATS(0.5f, 1, 1.5f, 2, 2.5f, 3));
-    expect(&trial, 6, FLOATS(6));
-    test_graph_close(&trial);
+    struct test_graph test;
+    run_with(&test, *state, graph, FLOATS(1, 2, 3, 4, 5, 6));
+    expect(&test, 0, FLOATS(1, 2, 3, 4));
+    expect(&test, 1, FLOATS(0, 1, 2, 3, 4, 5));
+    expect(&test, 2, FLOATS(0, 7, 0, 0, 0, 7, 0, 0));
+    expect(&test, 3, FLOATS(3, 6, 3, 6));
+    expect(&test, 4, FLOATS(3, 3, 3, 6, 6, 6));
+    expect(&test, 5, FLOATS(0.5f, 1, 1.5f, 2, 2.5f, 3));
+    expect(&test, 6, FLOATS(6));
+    test_graph_close(&test);
 }
 
 /* The gradient of the sum of node "y", which may read x (2, 2, 2) and the constants. */
@@ -85,10 +84,10 @@ static void expect_gradient(struct backend *backend, struct node_spec y, size_t 
                                NODES(CONSTANT("0", 0), CONSTANT("2", 2), y,
                                      NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
                                NAMES("d")};
-    struct test_graph trial;
-    run_with(&trial, backend, graph, FLOATS(2, 2, 0, 1, 2, 2, 2, -1));
-    expect(&trial, 0, count, wanted);
-    test_graph_close(&trial);
+    struct test_graph test;
+    run_with(&test, backend, graph, FLOATS(2, 2, 0, 1, 2, 2, 2, -1));
+    expect(&test, 0, count, wanted);
+    test_graph_close(&test);
 }
 
 #define GRADIENT(y, ...) expect_gradient(*state, (struct node_spec)y, FLOATS(__VA_ARGS__))
@@ -114,10 +113,10 @@ void ties_and_corners_have_their_gradients(void **state)
         NODES({"y", "min", NAMES("x"), WITH(INTEGERS_ATTRIBUTE("axes", 0, 2))},
               NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
         NAMES("d")};
-    struct test_graph trial;
-    run_with(&trial, *state, apart, FLOATS(1, 1, 5, 4, 1, 2, 6, 7));
-    expect(&trial, 0, FLOATS(1 / 3.0f, 1 / 3.0f, 0, 1, 1 / 3.0f, 0, 0, 0));
-    test_graph_close(&trial);
+    struct test_graph test;
+    run_with(&test, *state, apart, FLOATS(1, 1, 5, 4, 1, 2, 6, 7));
+    expect(&test, 0, FLOATS(1 / 3.0f, 1 / 3.0f, 0, 1, 1 / 3.0f, 0, 0, 0));
+    test_graph_close(&test);
 }
 
 void special_numbers_come_through(void **state)
@@ -134,18 +133,18 @@ void special_numbers_come_through(void **state)
               NODE("shares", "softmax", "masked"), CONSTANT("half", 0.5),
               NODE("halves", "add", "x", "half"), NODE("even", "round", "halves")),
         NAMES("nan", "inf", "largest", "least", "safe", "pooled", "top:1", "shares", "even")};
-    struct test_graph trial;
-    run_with(&trial, *state, graph, FLOATS(1, -1, 0, 1));
-    expect(&trial, 0, FLOATS(0, 1, 0, 0));
-    expect(&trial, 1, FLOATS(0, 0, 1, 0));
-    expect(&trial, 2, FLOATS(NAN));
-    expect(&trial, 3, FLOATS(0, NAN, -INFINITY, 0));
-    expect(&trial, 4, FLOATS(0, -1, 0, 0));
-    expect(&trial, 5, FLOATS(NAN, 0));
-    expect(&trial, 6, FLOATS(1, 0, 3, 2));
-    expect(&trial, 7, FLOATS(0, 1));
-    expect(&trial, 8, FLOATS(2, 0, 0, 2));
-    test_graph_close(&trial);
+    struct test_graph test;
+    run_with(&test, *state, graph, FLOATS(1, -1, 0, 1));
+    expect(&test, 0, FLOATS(0, 1, 0, 0));
+    expect(&test, 1, FLOATS(0, 0, 1, 0));
+    expect(&test, 2, FLOATS(NAN));
+    expect(&test, 3, FLOATS(0, NAN, -INFINITY, 0));
+    expect(&test, 4, FLOATS(0, -1, 0, 0));
+    expect(&test, 5, FLOATS(NAN, 0));
+    expect(&test, 6, FLOATS(1, 0, 3, 2));
+    expect(&test, 7, FLOATS(0, 1));
+    expect(&test, 8, FLOATS(2, 0, 0, 2));
+    test_graph_close(&test);
 }
 
 /* The first column of x is ids, and so are all of `more`; the padding is not the client's. */
@@ -163,28 +162,28 @@ void sent_ids_are_checked_where_they_lie(void **state)
                ALONG("taken", "take", 0, "table", "positions")),
          NAMES("vectors", "taken")},
         NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-    const struct program *program = trial.plan->program;
-    give(&trial, 0, FLOATS(0, -50, 3.5f, 50, -0.5f, 4));
-    give(&trial, 3, FLOATS(-4, 3));
-    assert_succeeds(step_buffers_check_inputs(&trial.frame, program, &error));
-    give(&trial, 3, FLOATS(3, -5));
-    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    const struct program *program = test.plan->program;
+    give(&test, 0, FLOATS(0, -50, 3.5f, 50, -0.5f, 4));
+    give(&test, 3, FLOATS(-4, 3));
+    assert_succeeds(step_buffers_check_inputs(&test.buffers, program, &error));
+    give(&test, 3, FLOATS(3, -5));
+    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
                  "\"positions\" holds the id -5 at [1], but ids run from -4 to 3");
-    give(&trial, 3, FLOATS(0, 0));
-    give(&trial, 0, FLOATS(0, 0, 0, 0, -1, 0));
-    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    give(&test, 3, FLOATS(0, 0));
+    give(&test, 0, FLOATS(0, 0, 0, 0, -1, 0));
+    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
                  "\"x\" holds the id -1 at [2, 0], but ids run from 0 to 3");
     assert_non_null(strstr(error.hint, "mask_zero"));
-    give(&trial, 0, FLOATS(0, 0, 0x1p32f, 0, 0, 0));
-    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    give(&test, 0, FLOATS(0, 0, 0x1p32f, 0, 0, 0));
+    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
                  "the id 4294967296 at [1, 0]");
-    give(&trial, 1, FLOATS(3, 4));
-    assert_fails(step_buffers_check_inputs(&trial.frame, program, &error), ERROR_INVALID,
+    give(&test, 1, FLOATS(3, 4));
+    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
                  "\"more\" holds the id 4 at [1, 0]");
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 /* Runs node "y" on whole numbers that come to it as "ids", and as "floats" that are 1e4 times as
@@ -203,23 +202,23 @@ static void expect_outcome(struct backend *backend, struct node_spec y, const ch
                VARIABLE("count"), NODE("counted", "increment", "count")),
          NAMES("y")},
         INPUTS({"count", COUNTER})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t elements, before, after;
-    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
-    const struct variable *count = variables_find(&trial.workspace->variables, "count", &error);
-    memcpy(test_graph_input(&trial, 0, &elements), (int32_t[]){first, second}, 2 * ELEMENT_BYTES);
-    assert_succeeds(workspace_read(trial.workspace, count, 0, &before, sizeof before, &error));
-    assert_succeeds(test_graph_step(&trial, &error));
-    assert_succeeds(workspace_read(trial.workspace, count, 0, &after, sizeof after, &error));
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    const struct variable *count = variables_find(&test.workspace->variables, "count", &error);
+    memcpy(test_graph_input(&test, 0, &elements), (int32_t[]){first, second}, 2 * ELEMENT_BYTES);
+    assert_succeeds(workspace_read(test.workspace, count, 0, &before, sizeof before, &error));
+    assert_succeeds(test_graph_step(&test, &error));
+    assert_succeeds(workspace_read(test.workspace, count, 0, &after, sizeof after, &error));
     assert_int_equal(after - before, cause == NULL);
-    assert_int_equal(*trial.frame.halted != 0, cause != NULL);
+    assert_int_equal(*test.buffers.halted != 0, cause != NULL);
     if (cause) {
-        halts_explain(trial.workspace, trial.plan->program, *trial.frame.halted, &error);
+        halts_explain(test.workspace, test.plan->program, *test.buffers.halted, &error);
         assert_fails(false, ERROR_INVALID, cause);
         assert_non_null(strstr(error.statement, "Node \"y\""));
     }
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 #define OUTCOME(y, ...) expect_outcome(*state, (struct node_spec)y, __VA_ARGS__)
@@ -280,12 +279,12 @@ static void expect_clipped(struct backend *backend, float unit, float factor)
                                      {"b", "slice", NAMES("x"), WITH(N("axis", 0), N("start", 1))},
                                      NODE("y", "clip_by_norm", "limit", "a", "b")),
                                NAMES("y", "y:1")};
-    struct test_graph trial;
+    struct test_graph test;
     int32_t count;
-    run_with(&trial, backend, graph, FLOATS(3 * unit, -4 * unit));
-    assert_true(fabsf(*test_graph_output(&trial, 0, &count) - 3 * factor) < 1e-5f);
-    assert_true(fabsf(*test_graph_output(&trial, 1, &count) + 4 * factor) < 1e-5f);
-    test_graph_close(&trial);
+    run_with(&test, backend, graph, FLOATS(3 * unit, -4 * unit));
+    assert_true(fabsf(*test_graph_output(&test, 0, &count) - 3 * factor) < 1e-5f);
+    assert_true(fabsf(*test_graph_output(&test, 1, &count) + 4 * factor) < 1e-5f);
+    test_graph_close(&test);
 }
 
 void huge_tensors_are_clipped_by_their_norm(void **state)
@@ -315,15 +314,15 @@ void many_parts_are_joined_in_order(void **state)
               {"y", "concatenate", MAX_NODE_INPUTS, parts, WITH(N("axis", 1))},
               NODE("loss", "sum", "y"), NODE("d", "gradient", "loss", "x")),
         NAMES("y", "d")};
-    struct test_graph trial;
-    run_with(&trial, *state, graph, FLOATS(1, 2));
-    expect(&trial, 0, COUNT_OF(wanted), wanted);
-    expect(&trial, 1, FLOATS(uses, uses));
-    test_graph_close(&trial);
+    struct test_graph test;
+    run_with(&test, *state, graph, FLOATS(1, 2));
+    expect(&test, 0, COUNT_OF(wanted), wanted);
+    expect(&test, 1, FLOATS(uses, uses));
+    test_graph_close(&test);
 }
 
 /* A part may begin anywhere in one of the generator's blocks of four. */
-void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state)
+void a_microbatch_draws_the_numbers_of_the_whole(void **state)
 {
     enum {
         COUNT = 4200
@@ -335,16 +334,16 @@ void a_part_of_a_batch_draws_the_numbers_of_the_whole(void **state)
                                    NONE};
     static float whole[COUNT];
     for (uint32_t first = 0; first < 6; first++) {
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
         int32_t count;
-        assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-        trial.plan->program->first->params.kernel.random.first_element = first;
-        assert_succeeds(test_graph_step(&trial, &error));
+        assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+        test.plan->program->first->params.kernel.random.first_element = first;
+        assert_succeeds(test_graph_step(&test, &error));
         if (first == 0)
-            memcpy(whole, test_graph_output(&trial, 0, &count), sizeof whole);
-        assert_memory_equal(test_graph_output(&trial, 0, &count), whole + first,
+            memcpy(whole, test_graph_output(&test, 0, &count), sizeof whole);
+        assert_memory_equal(test_graph_output(&test, 0, &count), whole + first,
                             (COUNT - first) * sizeof(float));
-        test_graph_close(&trial);
+        test_graph_close(&test);
     }
 }

@@ -1,4 +1,4 @@
-/* A CUDA back end on the stand-in, whose table of functions a test may change. */
+/* A CUDA back end on the fake CUDA, whose table of functions a test may change. */
 #ifndef RECURD_TESTS_CUDA_FIXTURE_H
 #define RECURD_TESTS_CUDA_FIXTURE_H
 
@@ -33,7 +33,7 @@ static inline int close_cuda(void **state)
     return 0;
 }
 
-/* Whether the self-check's comparison with the CPU objects to the path. */
+/* Whether the self-check's comparison with the CPU objects to the feature. */
 static inline bool is_switched_off(struct cuda *cuda, enum feature feature)
 {
     struct error error;

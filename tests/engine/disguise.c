@@ -1,11 +1,11 @@
 /* A layer for OpenCL's loader that makes PoCL pass for other devices, sound or not. It is named in
  * OPENCL_LAYERS, and reads these variables, each after RECURD_DISGUISE_:
  *
- *   DEVICES     a letter for each device: c a card, b a built-in GPU, o a card with OpenCL 1.1,
+ *   DEVICES     a letter for each device: c a GPU, b a built-in GPU, o a GPU with OpenCL 1.1,
  *               and anything else PoCL as it is
  *   PLATFORM    the driver's name
  *   MAX_BUFFER  the largest buffer, in bytes
- *   FREE        a file with the bytes that are free on a card, which is then asked as AMD's is
+ *   FREE        a file with the bytes that are free on a GPU, which is then asked as AMD's is
  *   FAULT       a file; when it exists, it is removed and one wait reports a failed command
  *   FLUSHES     a file that gets a byte for each clFlush
  *   IDLE        a kernel whose launches do nothing
@@ -19,7 +19,7 @@
 #include <unistd.h>
 
 #define SETTING(name) getenv("RECURD_DISGUISE_" name)
-#define CARD_BYTES (4ull << 30)
+#define GPU_BYTES (4ull << 30)
 
 static const cl_icd_dispatch *real;
 static cl_device_id real_device;
@@ -71,7 +71,7 @@ static size_t number_in_file(const char *path)
 static cl_ulong max_buffer_bytes(void)
 {
     const char *bytes = SETTING("MAX_BUFFER");
-    return bytes ? strtoull(bytes, NULL, 10) : CARD_BYTES / 4;
+    return bytes ? strtoull(bytes, NULL, 10) : GPU_BYTES / 4;
 }
 
 static cl_int device_info(cl_device_id id, cl_device_info what, size_t capacity, void *to,
@@ -87,7 +87,7 @@ static cl_int device_info(cl_device_id id, cl_device_info what, size_t capacity,
     if (what == CL_DEVICE_HOST_UNIFIED_MEMORY)
         return ANSWER(cl_bool, letter == 'b');
     if (what == CL_DEVICE_GLOBAL_MEM_SIZE)
-        return ANSWER(cl_ulong, CARD_BYTES);
+        return ANSWER(cl_ulong, GPU_BYTES);
     if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE)
         return ANSWER(cl_ulong, max_buffer_bytes());
     if (what == CL_DEVICE_OPENCL_C_VERSION && letter == 'o')
@@ -149,7 +149,7 @@ static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t bytes
 }
 
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
-                     const size_t *all, const size_t *lanes, cl_uint count, const cl_event *list,
+                     const size_t *all, const size_t *threads, cl_uint count, const cl_event *list,
                      cl_event *event)
 {
     char name[64] = "";
@@ -157,7 +157,7 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
     real->clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
     if (idle && strcmp(name, idle) == 0)
         return CL_SUCCESS;
-    return real->clEnqueueNDRangeKernel(queue, kernel, rank, offset, all, lanes, count, list,
+    return real->clEnqueueNDRangeKernel(queue, kernel, rank, offset, all, threads, count, list,
                                         event);
 }
 

@@ -7,7 +7,7 @@
 
 int main(int argc, char **argv)
 {
-    struct card_test card = read_card_test(argc, argv);
+    struct gpu_test gpu = read_gpu_test(argc, argv);
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(64, 100, 32)}, {"y", SHAPE(64, 1)}),
          NODES(VARIABLE("count"), {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 1e-3))},
@@ -21,23 +21,23 @@ int main(int argc, char **argv)
          NAMES("loss")},
         INPUTS(SLOTS("kernel", 32, 384), SLOTS("recurrent", 128, 384), SLOTS("bias", 2, 384),
                SLOTS("weights", 128, 1), SLOTS("offset", 1), {"count", COUNTER})};
-    if (!card.open) {
+    if (!gpu.open) {
         fputs("Usage: one_step cuda|opencl\n", stderr);
         return 2;
     }
     struct error error;
-    struct test_graph trial;
-    struct backend *backend = open_card(card, wanted_speedups(), &error);
+    struct test_graph test;
+    struct backend *backend = open_gpu(gpu, wanted_speedups(), &error);
     /* The self-check's launches would bury the step's. */
     if (backend)
         backend->speedups = backend->speedups_wanted;
-    if (!backend || !test_graph_open(&trial, backend, &spec, &error) ||
-        !test_graph_step(&trial, &error)) {
+    if (!backend || !test_graph_open(&test, backend, &spec, &error) ||
+        !test_graph_step(&test, &error)) {
         fprintf(stderr, "%s. %s\n", error.statement, error.hint);
         return 1;
     }
     printf("One step on %s: %s\n", backend->name, backend->description);
-    test_graph_close(&trial);
+    test_graph_close(&test);
     backend->close(backend);
     return 0;
 }

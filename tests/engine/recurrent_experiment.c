@@ -129,12 +129,12 @@ void experiment_open(struct experiment *e, const struct recurrent_case *c, struc
     struct plain_layer *l = &e->c.layer;
     design(e);
     assert_succeeds(
-        test_graph_open(&e->trial, backend, &(struct test_graph_spec){.graph = e->graph}, &error));
+        test_graph_open(&e->test, backend, &(struct test_graph_spec){.graph = e->graph}, &error));
     for (int input = 0; input < PLAIN_INPUTS; input++) {
         if (!HAS(c->given, input))
             continue;
         int32_t count;
-        float *data = test_graph_input(&e->trial, e->input_at[input], &count);
+        float *data = test_graph_input(&e->test, e->input_at[input], &count);
         long fan = input == IN_KERNEL ? l->inputs : (input == IN_RECURRENT_KERNEL ? l->units : 1);
         l->in[input] = zeros(count);
         for (int32_t i = 0; i < count; i++)
@@ -150,7 +150,7 @@ void experiment_open(struct experiment *e, const struct recurrent_case *c, struc
 
 void experiment_close(struct experiment *e)
 {
-    test_graph_close(&e->trial);
+    test_graph_close(&e->test);
     for (int i = 0; i < PLAIN_INPUTS; i++)
         free(e->c.layer.in[i]);
     for (int i = 0; i < PLAIN_RESULTS; i++)
@@ -165,7 +165,7 @@ static void draw_mask(struct experiment *e)
     struct plain_layer *l = &e->c.layer;
     uint32_t *seed = &e->c.seed;
     int32_t count;
-    float *mask = test_graph_input(&e->trial, e->input_at[IN_MASK], &count);
+    float *mask = test_graph_input(&e->test, e->input_at[IN_MASK], &count);
     uint32_t patterns = draw(seed, 20) == 0 ? 1 : 6;
     for (long row = 0; row < l->batch; row++) {
         uint32_t pattern = draw(seed, patterns), edge = draw(seed, (uint32_t)l->steps);
@@ -201,13 +201,13 @@ static void fetch(struct backend *backend, double *to, struct span from, long co
 static void infer_input_factors(struct backend *backend, struct plain_layer *l, struct span x)
 {
     long count = l->batch * l->steps * l->inputs, gates = plain_gates(l);
-    double *thinned = zeros(count);
-    fetch(backend, thinned, x, count);
+    double *dropped = zeros(count);
+    fetch(backend, dropped, x, count);
     for (long i = 0; i < l->batch * gates * l->inputs; i++) {
         long at = i / (gates * l->inputs) * l->steps * l->inputs + i % l->inputs;
-        l->input_factors[i] = thinned[at] / l->in[IN_X][at];
+        l->input_factors[i] = dropped[at] / l->in[IN_X][at];
     }
-    free(thinned);
+    free(dropped);
 }
 
 static bool watch(struct backend *backend, const struct instruction *instruction,
@@ -229,20 +229,20 @@ static bool watch(struct backend *backend, const struct instruction *instruction
 
 void experiment_step(struct experiment *e, int32_t step, bool watches)
 {
-    struct backend *backend = e->trial.workspace->backend;
+    struct backend *backend = e->test.workspace->backend;
     struct error error;
     int32_t count;
-    *(int32_t *)test_graph_input(&e->trial, e->step_at, &count) = step;
+    *(int32_t *)test_graph_input(&e->test, e->step_at, &count) = step;
     if (HAS(e->c.given, IN_MASK))
         draw_mask(e);
     watched.experiment = e;
     watched.execute = backend->execute;
     backend->execute = watches ? watch : backend->execute;
-    bool stepped = test_graph_step(&e->trial, &error);
+    bool stepped = test_graph_step(&e->test, &error);
     backend->execute = watched.execute;
     watched.experiment = NULL;
     assert_succeeds(stepped);
-    assert_int_equal(*e->trial.frame.halted, 0);
+    assert_int_equal(*e->test.buffers.halted, 0);
 }
 
 /* Leaves the reference's results in the experiment. */
@@ -253,7 +253,7 @@ static double reference_loss(struct experiment *e)
     for (int result = 0; result < PLAIN_RESULTS; result++) {
         int32_t count = 0;
         const float *weights = HAS(e->c.read, result)
-                                   ? test_graph_input(&e->trial, e->weights_at[result], &count)
+                                   ? test_graph_input(&e->test, e->weights_at[result], &count)
                                    : NULL;
         for (int32_t i = 0; i < count; i++)
             loss += e->results[result][i] * weights[i];
@@ -279,7 +279,7 @@ static void check_gradient(struct experiment *e, uint32_t output, double *input)
 {
     const double step = 1e-7;
     int32_t count;
-    const float *gradient = test_graph_output(&e->trial, output, &count);
+    const float *gradient = test_graph_output(&e->test, output, &count);
     double *original = memcpy(zeros(count), input, count * sizeof *input), *signs = zeros(count);
     double got = 0, squares = 0, losses[2];
     for (int32_t i = 0; i < count; i++) {
@@ -307,8 +307,8 @@ void experiment_check(struct experiment *e)
         if (!HAS(e->c.read, result))
             continue;
         int32_t count;
-        const float *got = test_graph_output(&e->trial, output, &count);
-        assert_true(shape_equal(e->trial.plan->program->outputs[output]->shape,
+        const float *got = test_graph_output(&e->test, output, &count);
+        assert_true(shape_equal(e->test.plan->program->outputs[output]->shape,
                                 result_shape(&e->c.layer, result)));
         double scale = 1e-2;
         for (int32_t i = 0; i < count; i++)

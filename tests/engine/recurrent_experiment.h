@@ -19,7 +19,7 @@ struct recurrent_case {
 /* Points into itself: do not copy it. */
 struct experiment {
     struct recurrent_case c;
-    struct test_graph trial;
+    struct test_graph test;
     bool has_library_plan; /* the back end gave the layer to cuDNN */
 
     uint32_t input_at[PLAIN_INPUTS], weights_at[PLAIN_RESULTS], step_at;

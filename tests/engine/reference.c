@@ -25,11 +25,12 @@ static struct tensor source(const struct node_spec *node, const struct tensor *i
 
 void reference_philox(uint32_t counter[4], uint32_t key_0, uint32_t key_1)
 {
-    for (uint32_t turn = 0; turn < 10; turn++) {
+    for (uint32_t iteration = 0; iteration < 10; iteration++) {
         uint64_t even = 0xd2511f53ull * counter[0], odd = 0xcd9e8d57ull * counter[2];
-        uint32_t next[] = {
-            (uint32_t)(odd >> 32) ^ counter[1] ^ (key_0 + turn * 0x9e3779b9u), (uint32_t)odd,
-            (uint32_t)(even >> 32) ^ counter[3] ^ (key_1 + turn * 0xbb67ae85u), (uint32_t)even};
+        uint32_t next[] = {(uint32_t)(odd >> 32) ^ counter[1] ^ (key_0 + iteration * 0x9e3779b9u),
+                           (uint32_t)odd,
+                           (uint32_t)(even >> 32) ^ counter[3] ^ (key_1 + iteration * 0xbb67ae85u),
+                           (uint32_t)even};
         memcpy(counter, next, sizeof next);
     }
 }
@@ -94,22 +95,22 @@ static struct tensor dense(const struct node_spec *node, const struct tensor *in
 
 static struct tensor matmul(const struct node_spec *node, struct tensor a, struct tensor b)
 {
-    int turn_a = whole(node, "transpose_a", 0), turn_b = whole(node, "transpose_b", 0);
+    int transpose_a = whole(node, "transpose_a", 0), transpose_b = whole(node, "transpose_b", 0);
     struct shape left = a.shape, right = b.shape;
-    int depth = left.dims[left.rank - 1 - turn_a];
-    left.dims[left.rank - 2] = a.shape.dims[left.rank - 2 + turn_a];
-    right.dims[right.rank - 1] = b.shape.dims[right.rank - 1 - turn_b];
+    int depth = left.dims[left.rank - 1 - transpose_a];
+    left.dims[left.rank - 2] = a.shape.dims[left.rank - 2 + transpose_a];
+    right.dims[right.rank - 1] = b.shape.dims[right.rank - 1 - transpose_b];
     left.dims[left.rank - 1] = right.dims[right.rank - 2] = 1;
     struct tensor out = tensor_zeros(broadcast_shape(left, right));
     int rank = out.shape.rank;
     FOR_EACH_PLACE(i, out) {
         struct place place = place_of(out.shape, i), in_a = place, in_b = place;
-        in_a.at[rank - 2 + turn_a] = place.at[rank - 2];
-        in_b.at[rank - 1 - turn_b] = place.at[rank - 1];
-        in_a.at[rank - 1 - turn_a] = in_b.at[rank - 2 + turn_b] = 0;
+        in_a.at[rank - 2 + transpose_a] = place.at[rank - 2];
+        in_b.at[rank - 1 - transpose_b] = place.at[rank - 1];
+        in_a.at[rank - 1 - transpose_a] = in_b.at[rank - 2 + transpose_b] = 0;
         const double *row = element_at(a, rank, in_a), *column = element_at(b, rank, in_b);
-        ptrdiff_t along_a = turn_a ? shape_width(a.shape) : 1,
-                  along_b = turn_b ? 1 : shape_width(b.shape);
+        ptrdiff_t along_a = transpose_a ? shape_width(a.shape) : 1,
+                  along_b = transpose_b ? 1 : shape_width(b.shape);
         for (ptrdiff_t k = 0; k < depth; k++)
             out.data[i] += row[k * along_a] * column[k * along_b];
     }

@@ -115,13 +115,13 @@ static double element(const float *data, enum dtype dtype, int32_t i)
     return dtype == DTYPE_INT32 ? (double)((const int32_t *)data)[i] : data[i];
 }
 
-static void run(struct experiment *e, struct test_graph *trial, struct backend *backend)
+static void run(struct experiment *e, struct test_graph *test, struct backend *backend)
 {
     struct error error;
-    assert_succeeds(test_graph_open(trial, backend, &e->spec, &error));
+    assert_succeeds(test_graph_open(test, backend, &e->spec, &error));
     for (uint32_t input = 0; input < e->spec.graph.input_count; input++) {
         int32_t count;
-        float *data = test_graph_input(trial, input, &count);
+        float *data = test_graph_input(test, input, &count);
         enum dtype dtype = e->inputs[input].shape.dtype;
         for (int32_t i = 0; i < count; i++) {
             if (dtype == DTYPE_FLOAT32 && input < e->node.input_count) {
@@ -136,15 +136,15 @@ static void run(struct experiment *e, struct test_graph *trial, struct backend *
             e->inputs[input].data[i] = element(data, dtype, i);
         }
     }
-    assert_succeeds(test_graph_step(trial, &error));
-    assert_int_equal(*trial->frame.halted, 0);
+    assert_succeeds(test_graph_step(test, &error));
+    assert_int_equal(*test->buffers.halted, 0);
 }
 
-static void finish(struct experiment *e, struct test_graph *trial)
+static void finish(struct experiment *e, struct test_graph *test)
 {
-    test_graph_close(trial);
-    assert_int_equal(account_host_bytes(&trial->ledger.total), 0);
-    assert_int_equal(account_device_bytes(&trial->ledger.total), 0);
+    test_graph_close(test);
+    assert_int_equal(account_host_bytes(&test->ledger.total), 0);
+    assert_int_equal(account_device_bytes(&test->ledger.total), 0);
     free_tensors(e->inputs, e->spec.graph.input_count);
     free_tensors(e->results, (size_t)e->result_count);
 }
@@ -175,7 +175,7 @@ static void compare(const struct experiment *e, const char *what, int32_t at, do
 }
 
 /* Returns the number of outputs that it covered. */
-static uint32_t check_results(struct experiment *e, const struct test_graph *trial)
+static uint32_t check_results(struct experiment *e, const struct test_graph *test)
 {
     uint32_t output = 0;
     reference_loss(e);
@@ -183,10 +183,10 @@ static uint32_t check_results(struct experiment *e, const struct test_graph *tri
         if (!is_used(e, result))
             continue;
         struct tensor wanted = e->results[result];
-        assert_string_equal(shape_text(trial->plan->program->outputs[output]->shape).text,
+        assert_string_equal(shape_text(test->plan->program->outputs[output]->shape).text,
                             shape_text(wanted.shape).text);
         int32_t count;
-        const float *got = test_graph_output(trial, output++, &count);
+        const float *got = test_graph_output(test, output++, &count);
         double scale = 0;
         for (int32_t i = 0; i < count && wanted.shape.dtype == DTYPE_FLOAT32; i++)
             scale = fmax(scale, fabs(wanted.data[i]));
@@ -197,7 +197,7 @@ static uint32_t check_results(struct experiment *e, const struct test_graph *tri
     return output;
 }
 
-/* The slope of the reference's loss as the elements from `first` up to `end` of an input move
+/* The derivative of the reference's loss as the elements from `first` up to `end` of an input move
  * together, each by its share. */
 static double difference_quotient(struct experiment *e, int input, int32_t first, int32_t end,
                                   double (*share)(int32_t))
@@ -250,16 +250,16 @@ static void check_cases(struct backend *backend, bool with_gradients)
 {
     for (size_t i = 0; i < case_count; i++) {
         struct experiment e;
-        struct test_graph trial;
+        struct test_graph test;
         design(&e, &cases[i], with_gradients);
-        run(&e, &trial, backend);
-        uint32_t output = check_results(&e, &trial);
+        run(&e, &test, backend);
+        uint32_t output = check_results(&e, &test);
         for (int source = 0; source < e.source_count; source++) {
             int32_t count;
-            const float *got = test_graph_output(&trial, output++, &count);
+            const float *got = test_graph_output(&test, output++, &count);
             check_gradient(&e, e.sources[source], got, count);
         }
-        finish(&e, &trial);
+        finish(&e, &test);
     }
 }
 
@@ -281,15 +281,15 @@ TEST(a_second_run_gives_the_same_bits)
     struct backend *twin = open_twin ? open_twin() : *state;
     for (size_t i = 0; i < case_count; i++) {
         struct experiment e[2];
-        struct test_graph trials[2];
+        struct test_graph tests[2];
         for (int k = 0; k < 2; k++) {
             design(&e[k], &cases[i], true);
-            run(&e[k], &trials[k], k ? twin : *state);
+            run(&e[k], &tests[k], k ? twin : *state);
         }
-        assert_memory_equal(trials[0].frame.outputs, trials[1].frame.outputs,
-                            program_output_bytes(trials[0].plan->program, EXTENT_WHOLE));
+        assert_memory_equal(tests[0].buffers.outputs, tests[1].buffers.outputs,
+                            program_output_bytes(tests[0].plan->program, EXTENT_WHOLE));
         for (int k = 0; k < 2; k++)
-            finish(&e[k], &trials[k]);
+            finish(&e[k], &tests[k]);
     }
     if (open_twin)
         twin->close(twin);
@@ -351,7 +351,7 @@ static int test_backend(struct backend *backend, const struct error *error)
         cmocka_unit_test_prestate(integers_are_exact_or_halt_the_step, backend),
         cmocka_unit_test_prestate(huge_tensors_are_clipped_by_their_norm, backend),
         cmocka_unit_test_prestate(many_parts_are_joined_in_order, backend),
-        cmocka_unit_test_prestate(a_part_of_a_batch_draws_the_numbers_of_the_whole, backend),
+        cmocka_unit_test_prestate(a_microbatch_draws_the_numbers_of_the_whole, backend),
         cmocka_unit_test_prestate(optimizers_follow_their_formulas, backend),
         cmocka_unit_test_prestate(a_written_optimizer_trains_and_halts, backend),
         cmocka_unit_test_prestate(totals_keep_what_rounding_would_lose, backend),
@@ -369,7 +369,7 @@ static int test_backend(struct backend *backend, const struct error *error)
 }
 
 /* Every kernel that OpenCL uses is run, however few the cases: by the self-check, if not before. */
-static int test_sample(struct backend *backend, struct card_test card, struct error *error)
+static int test_sample(struct backend *backend, struct gpu_test gpu, struct error *error)
 {
     if (!backend)
         return test_backend(backend, error);
@@ -379,7 +379,7 @@ static int test_sample(struct backend *backend, struct card_test card, struct er
         long elements = 0;
         for (int input = 0; input < cases[i].input_count; input++)
             elements += shape_elements(cases[i].shapes[input]);
-        if (elements <= card.largest && small++ % card.every == 0)
+        if (elements <= gpu.largest && small++ % gpu.every == 0)
             cases[case_count++] = cases[i];
     }
     const struct CMUnitTest tests[] = {
@@ -406,15 +406,15 @@ int main(int argc, char **argv)
 {
     struct error error;
     case_count = list_cases(cases);
-    struct card_test card = read_card_test(argc, argv);
-    if (card.every)
-        return test_sample(open_card(card, wanted_speedups(), &error), card, &error);
-    if (card.open) {
-        int failures = test_backend(open_card(card, 0, &error), &error);
-        return failures + test_backend(open_card(card, wanted_speedups(), &error), &error);
+    struct gpu_test gpu = read_gpu_test(argc, argv);
+    if (gpu.every)
+        return test_sample(open_gpu(gpu, wanted_speedups(), &error), gpu, &error);
+    if (gpu.open) {
+        int failures = test_backend(open_gpu(gpu, 0, &error), &error);
+        return failures + test_backend(open_gpu(gpu, wanted_speedups(), &error), &error);
     }
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
-        fputs("Usage: test_backends " CARD_USAGE "\n", stderr);
+        fputs("Usage: test_backends " GPU_USAGE "\n", stderr);
         return 2;
     }
     open_twin = open_one_thread;

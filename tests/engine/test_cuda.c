@@ -1,4 +1,4 @@
-/* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
+/* The CUDA back end on the fake CUDA. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
 #include "cuda_fixture.h"
 #include "engine/backend/selection.h"
@@ -162,16 +162,16 @@ TEST(wrong_recurrent_kernels_refuse_the_layers_that_need_them)
     struct cuda *cuda = *state;
     cuda->api.cublasSgemm = ignore_stride;
     assert_true(is_switched_off(cuda, FEATURE_RECURRENT));
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
-    test_graph_close(&trial);
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error));
+    test_graph_close(&test);
     struct test_graph_spec simple = {{INPUTS({"x", SHAPE(2, 3, 4)}, {"w", SHAPE(4, 4)}),
                                       NODES(NODE("n", "simple_rnn", "x", "w", "w")), NAMES("n")},
                                      NONE};
-    assert_fails(test_graph_open(&trial, *state, &simple, &error), ERROR_PRECONDITION,
+    assert_fails(test_graph_open(&test, *state, &simple, &error), ERROR_PRECONDITION,
                  "failed the self-check on cuda:0");
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 TEST(the_next_batch_is_copied_while_a_step_computes)
@@ -181,20 +181,20 @@ TEST(the_next_batch_is_copied_while_a_step_computes)
     assert_succeeds(test_graph_open(&queued, *state, &TRAINING_SPEC, &error));
     assert_succeeds(test_graph_open(&one_by_one, *state, &TRAINING_SPEC, &error));
     const struct program *program = queued.plan->program;
-    struct step_buffers frames[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers buffers[MAX_STEPS_IN_FLIGHT];
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
         assert_succeeds(test_graph_step(&one_by_one, &error));
-        frames[i] = step_buffers_empty(*state, &queued.budget.budget);
-        assert_succeeds(step_buffers_fit(&frames[i], program, &error));
-        memcpy(frames[i].inputs, queued.frame.inputs, program->input_block_bytes);
+        buffers[i] = step_buffers_empty(*state, &queued.budget.budget);
+        assert_succeeds(step_buffers_fit(&buffers[i], program, &error));
+        memcpy(buffers[i].inputs, queued.buffers.inputs, program->input_block_bytes);
     }
     size_t before = standin_overlapped_copies();
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        assert_succeeds(workspace_submit(queued.workspace, queued.plan, &frames[i], &error));
+        assert_succeeds(workspace_submit(queued.workspace, queued.plan, &buffers[i], &error));
     assert_int_equal(standin_overlapped_copies() - before, MAX_STEPS_IN_FLIGHT - 1);
     assert_true(same_contents(queued.workspace, contents_of(one_by_one.workspace)));
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        step_buffers_release(&frames[i]);
+        step_buffers_release(&buffers[i]);
     test_graph_close(&queued);
     test_graph_close(&one_by_one);
     assert_int_equal(standin_violations(), 0);
@@ -208,37 +208,38 @@ static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, 
 
 TEST(a_snapshot_moves_to_the_cpu)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     void *cpu;
     open_cpu(&cpu);
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                    test_graph_step(&trial, &error));
-    struct workspace *moved = workspace_create(cpu, &trial.budget.budget, &error);
-    assert_succeeds(snapshot_write(trial.workspace, "moved.safetensors", &error) &&
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error) &&
+                    test_graph_step(&test, &error));
+    struct workspace *moved = workspace_create(cpu, &test.budget.budget, &error);
+    assert_succeeds(snapshot_write(test.workspace, "moved.safetensors", &error) &&
                     snapshot_read(moved, "moved.safetensors", decode_training_graph, &error));
     unlink("moved.safetensors");
-    assert_true(same_contents(moved, contents_of(trial.workspace)));
+    assert_true(same_contents(moved, contents_of(test.workspace)));
     workspace_destroy(moved);
-    test_graph_close(&trial);
+    test_graph_close(&test);
     close_backend(&cpu);
 }
 
-static struct selection choice;
+static struct selection selection;
 
-static bool choose_card(enum growth growth, uint32_t speedups, struct error *error)
+static bool choose_gpu(enum growth growth, uint32_t speedups, struct error *error)
 {
     budget = local_budget(&ledger);
     struct device_request request = {DEVICE_CUDA, .speedups = speedups, .growth = growth,
                                      .cap_bytes = 8 * MIB};
-    return selection_open(&choice, request, &budget.budget, error);
+    return selection_open(&selection, request, &budget.budget, error);
 }
 
-static size_t free_on_card(void)
+static size_t free_on_gpu(void)
 {
     size_t free_bytes = 0, total_bytes;
-    assert_int_equal(((struct cuda *)choice.backend)->api.cuMemGetInfo(&free_bytes, &total_bytes),
-                     CUDA_SUCCESS);
+    assert_int_equal(
+        ((struct cuda *)selection.backend)->api.cuMemGetInfo(&free_bytes, &total_bytes),
+        CUDA_SUCCESS);
     return free_bytes;
 }
 
@@ -247,24 +248,24 @@ static void check_growth(enum growth growth, bool has_paging)
     struct error error;
     setenv("RECURD_STANDIN_NO_VMM", has_paging ? "0" : "1", true);
     standin_reset();
-    assert_succeeds(choose_card(growth, 1u << FEATURE_VIRTUAL_MEMORY, &error));
-    assert_int_equal(choice.backend->memory.paging != NULL, has_paging);
-    size_t at_start = free_on_card();
+    assert_succeeds(choose_gpu(growth, 1u << FEATURE_VIRTUAL_MEMORY, &error));
+    assert_int_equal(selection.backend->memory.paging != NULL, has_paging);
+    size_t at_start = free_on_gpu();
     struct span spans[3];
     for (int i = 0; i < 3; i++)
-        assert_succeeds(growth_take(&choice.backend->memory, 2 * MIB, &spans[i], &error) &&
-                        choice.backend->clear(choice.backend, spans[i], 2 * MIB, &error));
-    assert_int_equal(at_start - free_on_card(), growth == GROWTH_GROW ? 6 * MIB : 0);
+        assert_succeeds(growth_take(&selection.backend->memory, 2 * MIB, &spans[i], &error) &&
+                        selection.backend->clear(selection.backend, spans[i], 2 * MIB, &error));
+    assert_int_equal(at_start - free_on_gpu(), growth == GROWTH_GROW ? 6 * MIB : 0);
     /* Neither gap is large enough: with paging that costs no memory. */
-    growth_give_back(&choice.backend->memory, spans[1], 2 * MIB);
-    assert_succeeds(growth_take(&choice.backend->memory, 4 * MIB, &spans[1], &error) &&
-                    choice.backend->clear(choice.backend, spans[1], 4 * MIB, &error));
-    assert_int_equal(at_start - free_on_card(),
+    growth_give_back(&selection.backend->memory, spans[1], 2 * MIB);
+    assert_succeeds(growth_take(&selection.backend->memory, 4 * MIB, &spans[1], &error) &&
+                    selection.backend->clear(selection.backend, spans[1], 4 * MIB, &error));
+    assert_int_equal(at_start - free_on_gpu(),
                      growth == GROWTH_GROW ? 8 * MIB : (has_paging ? 0 : 4 * MIB));
     for (int i = 0; i < 3; i++)
-        growth_give_back(&choice.backend->memory, spans[i], i == 1 ? 4 * MIB : 2 * MIB);
-    assert_int_equal(free_on_card(), at_start);
-    selection_close(&choice);
+        growth_give_back(&selection.backend->memory, spans[i], i == 1 ? 4 * MIB : 2 * MIB);
+    assert_int_equal(free_on_gpu(), at_start);
+    selection_close(&selection);
     unsetenv("RECURD_STANDIN_NO_VMM");
     assert_int_equal(standin_violations(), 0);
     assert_int_equal(standin_live_objects(), 0);
@@ -299,12 +300,12 @@ static void check_clearing(struct backend *backend)
 TEST(reserved_memory_is_cleared_for_its_next_owner)
 {
     struct error error;
-    /* The stand-in poisons a page that is mapped again, which would hide what it held. */
+    /* The fake CUDA poisons a page that is mapped again, which would hide what it held. */
     setenv("RECURD_STANDIN_NO_VMM", "1", true);
     standin_reset();
-    assert_succeeds(choose_card(GROWTH_RESERVE, 0, &error));
-    check_clearing(choice.backend);
-    selection_close(&choice);
+    assert_succeeds(choose_gpu(GROWTH_RESERVE, 0, &error));
+    check_clearing(selection.backend);
+    selection_close(&selection);
     unsetenv("RECURD_STANDIN_NO_VMM");
 
     struct backend *cpu = cpu_open((struct cpu_options){1, 0}, &error);
@@ -317,21 +318,21 @@ TEST(reserved_memory_is_cleared_for_its_next_owner)
 /* Returns the kernels that its last step launched one by one. */
 static size_t train_with(uint32_t speedups, struct contents *contents)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     size_t launches = 0;
     standin_reset();
-    assert_succeeds(choose_card(GROWTH_GROW, speedups, &error));
-    assert_int_equal(choice.backend->speedups, speedups);
-    assert_succeeds(test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error));
+    assert_succeeds(choose_gpu(GROWTH_GROW, speedups, &error));
+    assert_int_equal(selection.backend->speedups, speedups);
+    assert_succeeds(test_graph_open(&test, selection.backend, &TRAINING_SPEC, &error));
     for (int step = 0; step < 4; step++) {
         launches = standin_kernel_launches();
-        assert_succeeds(test_graph_step(&trial, &error));
+        assert_succeeds(test_graph_step(&test, &error));
     }
     launches = standin_kernel_launches() - launches;
-    *contents = contents_of(trial.workspace);
-    test_graph_close(&trial);
-    selection_close(&choice);
+    *contents = contents_of(test.workspace);
+    test_graph_close(&test);
+    selection_close(&selection);
     assert_int_equal(standin_violations(), 0);
     return launches;
 }
@@ -354,27 +355,27 @@ TEST(speedups_save_launches_and_change_no_result)
 /* False if it failed. */
 static bool train_once(bool starts_cleanly, const char *fault)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
     standin_reset();
-    if (!choose_card(GROWTH_GROW,
-                     1u << FEATURE_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly
-                                                        << FEATURE_FUSED_OPTIMIZER,
-                     &error))
+    if (!choose_gpu(GROWTH_GROW,
+                    1u << FEATURE_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly
+                                                       << FEATURE_FUSED_OPTIMIZER,
+                    &error))
         return false;
-    choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
+    selection.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
     if (starts_cleanly) {
         setenv("RECURD_STANDIN_FAULT", fault, true);
         standin_reset();
     }
-    bool ok = test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error);
+    bool ok = test_graph_open(&test, selection.backend, &TRAINING_SPEC, &error);
     for (int step = 0; ok && step < 3; step++)
-        ok = test_graph_step(&trial, &error);
+        ok = test_graph_step(&test, &error);
     assert_true(ok || (error.statement[0] && error.hint[0]));
-    test_graph_close(&trial);
-    assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
-    selection_close(&choice);
+    test_graph_close(&test);
+    assert_int_equal(account_device_bytes(&test.ledger.total), 0);
+    selection_close(&selection);
     return ok;
 }
 
@@ -382,7 +383,8 @@ static bool train_once(bool starts_cleanly, const char *fault)
 
 /* From the first call of start-up, and again over a run with every speed-up; with a fault that
  * passes (2, out of memory) and with one that sticks (700). Each try starts from the beginning, so
- * the self-check's later trials, which repeat the calls of its first and of a run, are sampled. */
+ * the self-check's later test graphs, which repeat the calls of its first and of a run, are
+ * sampled. */
 TEST(any_call_may_fail)
 {
     for (int variant = 0; variant < 4; variant++) {

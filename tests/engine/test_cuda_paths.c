@@ -1,5 +1,5 @@
-/* Which path the CUDA back end takes when a library declines one, and whether the self-check sees
- * that. The libraries' behaviour is planted in the back end's table of functions. */
+/* Which algorithm the CUDA back end takes when a library declines one, and whether the self-check
+ * sees that. The libraries' behaviour is planted in the back end's table of functions. */
 #include "cuda_fixture.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 #include "recurrent_forms.h"
@@ -125,7 +125,7 @@ static void assert_switched_off(struct cuda *cuda, enum feature feature, const c
         FAIL_TEST("expected \"%s\" in: %s", cause, cuda->backend.switched_off[feature].statement);
 }
 
-TEST(a_sound_card_keeps_every_path)
+TEST(a_working_gpu_keeps_every_feature)
 {
     struct error error;
     struct backend *backend = plant(*state, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
@@ -163,19 +163,19 @@ static CUresult refuse_capture(CUstream stream, CUstreamCaptureMode mode)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-TEST(a_path_that_was_not_taken_does_not_pass)
+TEST(a_feature_that_was_not_used_does_not_pass)
 {
     struct cuda *cuda = *state;
     plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){0});
     cuda->api.cuStreamBeginCapture = refuse_capture;
     cuda->api.cublasSetMathMode = never_tf32;
     assert_switched_off(cuda, FEATURE_REPLAY, "could not be captured");
-    assert_switched_off(cuda, FEATURE_TF32, "none of its trials made use of it");
+    assert_switched_off(cuda, FEATURE_TF32, "none of its test graphs made use of it");
 
     plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
     assert_switched_off(cuda, FEATURE_LSTM, "CUDNN_STATUS_NOT_SUPPORTED");
     assert_switched_off(cuda, FEATURE_GRU, "CUDNN_STATUS_NOT_SUPPORTED");
-    assert_switched_off(cuda, FEATURE_PERSISTENT, "none of its trials made use of it");
+    assert_switched_off(cuda, FEATURE_PERSISTENT, "none of its test graphs made use of it");
 }
 
 TEST(each_of_the_persistent_kernels_is_checked)
@@ -240,12 +240,11 @@ TEST(without_our_kernels_the_last_refusal_is_the_error)
     struct backend *backend =
         plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
     selftest_switch_off(backend, FEATURE_RECURRENT, "planted");
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, backend, &TRAINING_SPEC, &error));
-    assert_fails(test_graph_step(&trial, &error), ERROR_UNIMPLEMENTED,
-                 "CUDNN_STATUS_NOT_SUPPORTED");
-    test_graph_close(&trial);
+    assert_succeeds(test_graph_open(&test, backend, &TRAINING_SPEC, &error));
+    assert_fails(test_graph_step(&test, &error), ERROR_UNIMPLEMENTED, "CUDNN_STATUS_NOT_SUPPORTED");
+    test_graph_close(&test);
 }
 
 static struct test_graph_spec *layer_of(const char *cell, int32_t steps, int32_t units)
@@ -274,13 +273,13 @@ TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
     assert_succeeds(test_graph_open(&expected, backend, layer_of("lstm", 4, 5), &error) &&
                     test_graph_step(&expected, &error));
     assert_succeeds(test_graph_open(&held, backend, layer_of("lstm", 4, 5), &error) &&
-                    workspace_hold(held.workspace, 1, held.plan, &held.frame, &error) &&
-                    step_buffers_wait(&held.frame, &error));
+                    workspace_hold(held.workspace, 1, held.plan, &held.buffers, &error) &&
+                    step_buffers_wait(&held.buffers, &error));
     planted = (struct plan_of_cudnn){FORWARD, .refuses_standard = true};
     assert_succeeds(test_graph_step(&held, &error));
     struct hold *hold = workspace_find_hold(held.workspace, 1, &error);
-    assert_succeeds(workspace_resume(held.workspace, hold, &held.frame, &error) &&
-                    step_buffers_wait(&held.frame, &error));
+    assert_succeeds(workspace_resume(held.workspace, hold, &held.buffers, &error) &&
+                    step_buffers_wait(&held.buffers, &error));
     assert_true(test_graph_difference(&held, &expected) < 1e-5);
     test_graph_close(&held);
     test_graph_close(&expected);
@@ -290,23 +289,23 @@ TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
 /* Takes three steps, and gives what the graph then has on the ledger. */
 static uint64_t graph_bytes(struct backend *backend, int32_t steps, uint64_t spare_bytes)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     backend->counts = (struct device_counts){0};
-    assert_succeeds(test_graph_open(&trial, backend,
+    assert_succeeds(test_graph_open(&test, backend,
                                     layer_of("simple_rnn", steps, MAX_LOOPED_UNITS + 1), &error));
-    memset(trial.frame.inputs, 0, trial.plan->program->input_block_bytes);
-    assert_succeeds(test_graph_step(&trial, &error));
-    uint64_t before = trial.ledger.total.host_bytes[USE_GRAPHS];
-    trial.ledger.host_limit = account_host_bytes(&trial.ledger.total) + spare_bytes;
-    assert_succeeds(test_graph_step(&trial, &error) && test_graph_step(&trial, &error));
-    uint64_t bytes = trial.ledger.total.host_bytes[USE_GRAPHS] - before;
-    assert_int_equal(trial.ledger.total.device_bytes[USE_GRAPHS], bytes);
+    memset(test.buffers.inputs, 0, test.plan->program->input_block_bytes);
+    assert_succeeds(test_graph_step(&test, &error));
+    uint64_t before = test.ledger.total.host_bytes[USE_GRAPHS];
+    test.ledger.host_limit = account_host_bytes(&test.ledger.total) + spare_bytes;
+    assert_succeeds(test_graph_step(&test, &error) && test_graph_step(&test, &error));
+    uint64_t bytes = test.ledger.total.host_bytes[USE_GRAPHS] - before;
+    assert_int_equal(test.ledger.total.device_bytes[USE_GRAPHS], bytes);
     assert_int_equal(backend->counts.uses[FEATURE_REPLAY], bytes > 0 ? 2 : 0);
     assert_int_equal(backend->counts.plain_steps, bytes > 0 ? 1 : 3);
-    test_graph_close(&trial);
-    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
-    assert_int_equal(account_device_bytes(&trial.ledger.total), 0);
+    test_graph_close(&test);
+    assert_int_equal(account_host_bytes(&test.ledger.total), 0);
+    assert_int_equal(account_device_bytes(&test.ledger.total), 0);
     return bytes;
 }
 
@@ -331,26 +330,26 @@ TEST(a_graph_that_is_larger_than_foreseen_is_not_kept_before_it_is_charged)
 {
     struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
     backend->graphs.estimate_nodes = underestimate;
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, backend, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_open(&test, backend, &TRAINING_SPEC, &error));
     for (uint64_t step = 0; step < 3; step++) {
-        assert_succeeds(test_graph_step(&trial, &error));
+        assert_succeeds(test_graph_step(&test, &error));
         assert_int_equal(backend->counts.captures, step == 2);
     }
-    assert_true(trial.ledger.total.device_bytes[USE_GRAPHS] >
+    assert_true(test.ledger.total.device_bytes[USE_GRAPHS] >
                 10 * backend->graphs.node_charge.device_bytes);
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 static int launches_for(struct backend *backend, int32_t steps)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int before = standin_kernel_launches();
-    assert_succeeds(test_graph_open(&trial, backend, layer_of("simple_rnn", steps, 1), &error) &&
-                    test_graph_step(&trial, &error));
-    test_graph_close(&trial);
+    assert_succeeds(test_graph_open(&test, backend, layer_of("simple_rnn", steps, 1), &error) &&
+                    test_graph_step(&test, &error));
+    test_graph_close(&test);
     return standin_kernel_launches() - before;
 }
 
@@ -380,9 +379,9 @@ int main(int argc, char **argv)
     if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
         return cuda_probe_main(argc - 2, argv + 2);
     const struct CMUnitTest tests[] = {
-        ON_CUDA(a_sound_card_keeps_every_path),
+        ON_CUDA(a_working_gpu_keeps_every_feature),
         ON_CUDA(tf32_that_was_not_asked_for_is_caught),
-        ON_CUDA(a_path_that_was_not_taken_does_not_pass),
+        ON_CUDA(a_feature_that_was_not_used_does_not_pass),
         ON_CUDA(each_of_the_persistent_kernels_is_checked),
         ON_CUDA(training_with_no_first_state_is_checked),
         ON_CUDA(a_refused_pass_goes_on_with_the_next_algorithm),

@@ -13,12 +13,12 @@ static void expect_refusal(struct backend *backend, const char *text, size_t cou
                 {"many", SHAPE(262145, 1, 3)}),
          count, nodes, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_fails(test_graph_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_fails(test_graph_open(&test, backend, &spec, &error), ERROR_INVALID, text);
     assert_true(error.hint[0] != '\0');
-    test_graph_close(&trial);
-    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    test_graph_close(&test);
+    assert_int_equal(account_host_bytes(&test.ledger.total), 0);
 }
 
 #define REFUSED(text, ...) expect_refusal(*state, text, NODES(__VA_ARGS__))
@@ -135,15 +135,15 @@ TEST(a_chain_as_long_as_the_limit_runs)
         nodes[i] = (struct node_spec){names[i], "negative", 1, &links[i + 1], NONE};
     struct test_graph_spec spec = {
         {INPUTS({names[MAX_NODES], SHAPE(3)}), MAX_NODES, nodes, NAMES("0")}, NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error) &&
-                    test_graph_step(&trial, &error));
-    assert_memory_equal(trial.frame.outputs, test_graph_input(&trial, 0, &count),
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error) &&
+                    test_graph_step(&test, &error));
+    assert_memory_equal(test.buffers.outputs, test_graph_input(&test, 0, &count),
                         3 * sizeof(float));
-    assert_int_equal(trial.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
-    test_graph_close(&trial);
+    assert_int_equal(test.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
+    test_graph_close(&test);
     spec.graph.node_count++;
     assert_fails(graph_create(&spec.graph, &error), ERROR_INVALID, "4097 nodes");
 }
@@ -253,11 +253,11 @@ TEST(random_graphs_run_or_are_refused)
             spec.graph.output_count = operation_find(graph.nodes[4 + index].operation)->results > 0;
             if (is_large(&spec, &empty.workspace->variables))
                 continue;
-            struct test_graph trial;
+            struct test_graph test;
             bool ok =
-                test_graph_open(&trial, *state, &spec, &error) && test_graph_step(&trial, &error);
-            test_graph_close(&trial);
-            assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+                test_graph_open(&test, *state, &spec, &error) && test_graph_step(&test, &error);
+            test_graph_close(&test);
+            assert_int_equal(account_host_bytes(&test.ledger.total), 0);
             assert_true(ok || (error.code == ERROR_INVALID && error.hint[0]));
             index += ok;
             accepted += ok;

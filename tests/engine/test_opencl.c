@@ -77,14 +77,14 @@ static cl_int read_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks,
 }
 
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
-                     const size_t *all, const size_t *lanes, cl_uint count, const cl_event *list,
+                     const size_t *all, const size_t *threads, cl_uint count, const cl_event *list,
                      cl_event *event)
 {
     if (fails())
         return spied.status;
     spied.launches++;
     spied.most_unfinished = GREATER(spied.most_unfinished, spied.launches - spied.launches_awaited);
-    return honest.clEnqueueNDRangeKernel(queue, kernel, rank, offset, all, lanes, count, list,
+    return honest.clEnqueueNDRangeKernel(queue, kernel, rank, offset, all, threads, count, list,
                                          event);
 }
 
@@ -159,10 +159,10 @@ TEST(any_call_may_fail)
         do {
             start_spying(++call,
                          sticks ? CL_INVALID_COMMAND_QUEUE : CL_MEM_OBJECT_ALLOCATION_FAILURE);
-            struct test_graph trial;
+            struct test_graph test;
             struct error error, later;
-            bool ok = test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                      test_graph_step(&trial, &error);
+            bool ok = test_graph_open(&test, *state, &TRAINING_SPEC, &error) &&
+                      test_graph_step(&test, &error);
             assert_int_equal(ok, spied.calls < call);
             assert_true(ok || error.hint[0]);
             assert_true(ok || error.code == ERROR_INTERNAL ||
@@ -170,8 +170,8 @@ TEST(any_call_may_fail)
             if (!ok)
                 assert_int_equal(cl->backend.wait(*state, NULL, &later),
                                  error.code == ERROR_EXHAUSTED);
-            test_graph_close(&trial);
-            assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+            test_graph_close(&test);
+            assert_int_equal(account_host_bytes(&test.ledger.total), 0);
             assert_int_equal(spied.buffers, 0);
             assert_int_equal(spied.events, 0);
         } while (spied.calls >= call);
@@ -186,12 +186,12 @@ static uint64_t launches_for_a_layer(int32_t batch, int32_t steps)
         {INPUTS({"x", SHAPE(batch, steps, 1)}, {"kernel", SHAPE(1, 4)}, {"recurrent", SHAPE(1, 4)}),
          NODES(NODE("lstm", "lstm", "x", "kernel", "recurrent")), NAMES("lstm:1")},
         NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     start_spying(0, CL_SUCCESS);
-    assert_succeeds(test_graph_open(&trial, &cl->backend, &spec, &error) &&
-                    test_graph_step(&trial, &error));
-    test_graph_close(&trial);
+    assert_succeeds(test_graph_open(&test, &cl->backend, &spec, &error) &&
+                    test_graph_step(&test, &error));
+    test_graph_close(&test);
     return spied.launches;
 }
 
@@ -206,7 +206,7 @@ TEST(a_long_step_does_not_pile_up_in_the_driver)
     assert_true(spied.most_unfinished <= 2 * (uint64_t)COMMANDS_IN_A_RUN);
 }
 
-TEST(small_buffers_split_the_batch_and_change_no_result)
+TEST(small_buffers_force_microbatches_and_change_no_result)
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(16, 20, 2)}, {"step", COUNTER}),
@@ -217,18 +217,18 @@ TEST(small_buffers_split_the_batch_and_change_no_result)
                NODE("lstm", "lstm", "x", "kernel", "recurrent")),
          NAMES("lstm:1")},
         NONE};
-    struct test_graph whole, split;
+    struct test_graph whole, microbatched;
     struct error error;
     size_t usual = cl->backend.memory.max_buffer_bytes;
     assert_succeeds(test_graph_open(&whole, *state, &spec, &error) &&
                     test_graph_step(&whole, &error));
     cl->backend.memory.max_buffer_bytes = 20 * KIB;
-    assert_succeeds(test_graph_open(&split, *state, &spec, &error) &&
-                    test_graph_step(&split, &error));
+    assert_succeeds(test_graph_open(&microbatched, *state, &spec, &error) &&
+                    test_graph_step(&microbatched, &error));
     assert_int_equal(whole.plan->program->parts, 1);
-    assert_int_equal(split.plan->program->parts, 4);
-    assert_true(test_graph_difference(&split, &whole) < 1e-6);
-    test_graph_close(&split);
+    assert_int_equal(microbatched.plan->program->parts, 4);
+    assert_true(test_graph_difference(&microbatched, &whole) < 1e-6);
+    test_graph_close(&microbatched);
     cl->backend.memory.max_buffer_bytes = usual;
     test_graph_close(&whole);
 }
@@ -271,18 +271,18 @@ TEST(memory_that_is_the_hosts_is_charged_to_both_and_foreseen)
     bool usual = cl->backend.memory.shares_host_memory;
     uint64_t on_host[2], on_device = 0;
     for (int shares = 0; shares < 2; shares++) {
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
         cl->backend.memory.shares_host_memory = shares;
-        assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                        test_graph_step(&trial, &error));
-        on_host[shares] = account_host_bytes(&trial.ledger.total);
-        on_device = account_device_bytes(&trial.ledger.total);
+        assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error) &&
+                        test_graph_step(&test, &error));
+        on_host[shares] = account_host_bytes(&test.ledger.total);
+        on_device = account_device_bytes(&test.ledger.total);
         struct account foreseen =
-            workspace_footprint(trial.workspace, trial.plan->program, (struct step_request){0});
+            workspace_footprint(test.workspace, test.plan->program, (struct step_request){0});
         assert_int_equal(foreseen.host_bytes[USE_STAGING],
-                         MAX_STEPS_IN_FLIGHT * trial.ledger.total.host_bytes[USE_STAGING]);
-        test_graph_close(&trial);
+                         MAX_STEPS_IN_FLIGHT * test.ledger.total.host_bytes[USE_STAGING]);
+        test_graph_close(&test);
     }
     assert_int_equal(on_host[1] - on_host[0], on_device);
     cl->backend.memory.shares_host_memory = usual;
@@ -332,7 +332,7 @@ int main(void)
         cmocka_unit_test(any_call_may_fail),
         cmocka_unit_test(a_small_layers_time_loop_is_one_launch),
         cmocka_unit_test(a_long_step_does_not_pile_up_in_the_driver),
-        cmocka_unit_test(small_buffers_split_the_batch_and_change_no_result),
+        cmocka_unit_test(small_buffers_force_microbatches_and_change_no_result),
         cmocka_unit_test(a_reservation_is_whole_and_wiped_although_it_takes_several_buffers),
         cmocka_unit_test(memory_that_is_the_hosts_is_charged_to_both_and_foreseen),
         cmocka_unit_test(the_cache_returns_only_what_is_current_whole_and_private),

@@ -91,7 +91,7 @@ static void check_product(int32_t rows, int32_t columns, int32_t depth, unsigned
 
 TEST(every_form_matches_a_plain_sum_and_writes_nothing_else)
 {
-    /* Each kernel, in one slice and in several; sides around a lane's 4 and a tile's 64. */
+    /* Each kernel, in one slice and in several; sides around a thread's 4 and a tile's 64. */
     static const int32_t small[][3] = {{1, 1, 1},   {1, 300, 2},  {7, 3, 261}, {8, 8, 8},
                                        {65, 9, 17}, {10, 67, 15}, {9, 11, 257}};
     /* Also more groups than are launched, and as many slices as there can be. */

@@ -57,7 +57,7 @@ TEST(long_sequences_match_the_reference)
     }
 }
 
-static struct card_test card;
+static struct gpu_test gpu;
 
 TEST(a_sample_of_layers_matches_the_reference)
 {
@@ -65,8 +65,8 @@ TEST(a_sample_of_layers_matches_the_reference)
     for (uint32_t index = 0; index < CASES; index++) {
         struct recurrent_case c = draw_case(index);
         const struct plain_layer *l = &c.layer;
-        if (l->batch * l->steps * l->units * (l->units + l->inputs) > card.largest ||
-            small++ % card.every != 0)
+        if (l->batch * l->steps * l->units * (l->units + l->inputs) > gpu.largest ||
+            small++ % gpu.every != 0)
             continue;
         struct experiment e;
         experiment_open(&e, &c, *state);
@@ -74,7 +74,7 @@ TEST(a_sample_of_layers_matches_the_reference)
         experiment_check(&e);
         experiment_close(&e);
     }
-    print_message("%ld of %d cases\n", DIVIDE_UP(small, card.every), CASES);
+    print_message("%ld of %d cases\n", DIVIDE_UP(small, gpu.every), CASES);
     assert_true(small > 0);
 }
 
@@ -104,8 +104,8 @@ TEST(the_number_of_threads_changes_no_bit)
         }
         for (uint32_t output = 0; output < e[0].graph.output_count; output++) {
             int32_t count;
-            const float *shared = test_graph_output(&e[0].trial, output, &count);
-            assert_memory_equal(shared, test_graph_output(&e[1].trial, output, &count),
+            const float *shared = test_graph_output(&e[0].test, output, &count);
+            assert_memory_equal(shared, test_graph_output(&e[1].test, output, &count),
                                 count * sizeof(float));
         }
         for (int k = 0; k < 2; k++)
@@ -190,11 +190,11 @@ static void expect_refusal(struct backend *backend, const char *text, struct nod
                 {"ids", IDS(2, 5)}, {"step", COUNTER}),
          1, &node, NONE},
         NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_fails(test_graph_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_fails(test_graph_open(&test, backend, &spec, &error), ERROR_INVALID, text);
     assert_true(error.hint[0] != '\0');
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 #define REFUSED(text, ...) expect_refusal(*state, text, (struct node_spec){"n", __VA_ARGS__})
@@ -262,12 +262,12 @@ static int test_sample(struct backend *backend, struct error *error)
 int main(int argc, char **argv)
 {
     struct error error;
-    card = read_card_test(argc, argv);
-    if (card.open)
-        return (card.every ? test_sample : test_backend)(open_card(card, wanted_speedups(), &error),
-                                                         &error);
+    gpu = read_gpu_test(argc, argv);
+    if (gpu.open)
+        return (gpu.every ? test_sample : test_backend)(open_gpu(gpu, wanted_speedups(), &error),
+                                                        &error);
     if (argc != 2 || strcmp(argv[1], "cpu") != 0) {
-        fputs("Usage: test_recurrent " CARD_USAGE "\n", stderr);
+        fputs("Usage: test_recurrent " GPU_USAGE "\n", stderr);
         return 2;
     }
     int failures = 0;

@@ -46,21 +46,21 @@ static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, 
     return graph_create(&TRAINING_SPEC.graph, error);
 }
 
-static void train_and_save(struct test_graph *trial, struct backend *backend)
+static void train_and_save(struct test_graph *test, struct backend *backend)
 {
     struct error error;
-    assert_succeeds(test_graph_open(trial, backend, &TRAINING_SPEC, &error));
-    assert_succeeds(workspace_add_graph(trial->workspace, 7, decode_training_graph(NULL, 0, &error),
+    assert_succeeds(test_graph_open(test, backend, &TRAINING_SPEC, &error));
+    assert_succeeds(workspace_add_graph(test->workspace, 7, decode_training_graph(NULL, 0, &error),
                                         (const uint8_t *)"again", 5, &error));
     for (int step = 0; step < 3; step++)
-        assert_succeeds(test_graph_step(trial, &error));
-    trial->workspace->applied = (struct position){UINT64_C(1) << 40, 3};
+        assert_succeeds(test_graph_step(test, &error));
+    test->workspace->applied = (struct position){UINT64_C(1) << 40, 3};
     /* One more than are kept. */
-    for (int32_t i = 0; i <= MAX_SPLITS; i++)
-        workspace_note_split(trial->workspace,
-                             (struct step_request){UINT32_MAX, &SHAPE(i), .shape_count = 1},
-                             MAX_PARTS);
-    assert_succeeds(snapshot_write(trial->workspace, path, &error));
+    for (int32_t i = 0; i <= MAX_MICROBATCH_COUNTS; i++)
+        workspace_note_microbatches(test->workspace,
+                                    (struct step_request){UINT32_MAX, &SHAPE(i), .shape_count = 1},
+                                    MAX_MICROBATCHES);
+    assert_succeeds(snapshot_write(test->workspace, path, &error));
 }
 
 static struct workspace *restore(struct test_graph *beside, struct error *error)
@@ -75,33 +75,34 @@ static struct workspace *restore(struct test_graph *beside, struct error *error)
 
 TEST(a_restored_run_equals_an_uninterrupted_one)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    train_and_save(&trial, *state);
-    struct workspace *restored = restore(&trial, &error);
+    train_and_save(&test, *state);
+    struct workspace *restored = restore(&test, &error);
     assert_succeeds(restored);
-    assert_memory_equal(&restored->applied, &trial.workspace->applied, sizeof restored->applied);
-    for (int32_t i = 0; i <= MAX_SPLITS; i++)
-        assert_int_equal(workspace_parts_used(restored, (struct step_request){UINT32_MAX, &SHAPE(i),
-                                                                              .shape_count = 1}),
-                         i > 0 ? MAX_PARTS : 1);
+    assert_memory_equal(&restored->applied, &test.workspace->applied, sizeof restored->applied);
+    for (int32_t i = 0; i <= MAX_MICROBATCH_COUNTS; i++)
+        assert_int_equal(
+            workspace_microbatches_used(
+                restored, (struct step_request){UINT32_MAX, &SHAPE(i), .shape_count = 1}),
+            i > 0 ? MAX_MICROBATCHES : 1);
 
     struct plan *plan =
         workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);
     assert_succeeds(plan);
     for (int step = 0; step < 3; step++)
-        assert_succeeds(test_graph_step(&trial, &error) &&
-                        workspace_submit(restored, plan, &trial.frame, &error));
-    assert_true(same_contents(restored, contents_of(trial.workspace)));
+        assert_succeeds(test_graph_step(&test, &error) &&
+                        workspace_submit(restored, plan, &test.buffers, &error));
+    assert_true(same_contents(restored, contents_of(test.workspace)));
     workspace_destroy(restored);
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 TEST(damage_anywhere_is_noticed)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    train_and_save(&trial, *state);
+    train_and_save(&test, *state);
     int file = open(path, O_RDWR);
     assert_succeeds(file >= 0);
     off_t size = lseek(file, 0, SEEK_END);
@@ -109,78 +110,78 @@ TEST(damage_anywhere_is_noticed)
         uint8_t original = 0;
         assert_int_equal(pread(file, &original, 1, at), 1);
         assert_int_equal(pwrite(file, &(uint8_t){original ^ 0x10}, 1, at), 1);
-        assert_fails(restore(&trial, &error), ERROR_DATA_LOSS, "damaged");
+        assert_fails(restore(&test, &error), ERROR_DATA_LOSS, "damaged");
         assert_int_equal(pwrite(file, &original, 1, at), 1);
     }
     for (off_t kept = size - 1; kept > 0; kept /= 3) {
         assert_int_equal(ftruncate(file, kept), 0);
-        assert_fails(restore(&trial, &error), ERROR_DATA_LOSS, "damaged");
+        assert_fails(restore(&test, &error), ERROR_DATA_LOSS, "damaged");
     }
     close(file);
     unlink(path);
-    assert_fails(restore(&trial, &error), ERROR_NOT_FOUND, "Cannot open");
-    test_graph_close(&trial);
-    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    assert_fails(restore(&test, &error), ERROR_NOT_FOUND, "Cannot open");
+    test_graph_close(&test);
+    assert_int_equal(account_host_bytes(&test.ledger.total), 0);
 }
 
 TEST(a_failed_write_keeps_the_snapshot_before_it)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     struct rlimit usual;
-    train_and_save(&trial, *state);
-    struct contents saved = contents_of(trial.workspace);
-    assert_succeeds(test_graph_step(&trial, &error));
+    train_and_save(&test, *state);
+    struct contents saved = contents_of(test.workspace);
+    assert_succeeds(test_graph_step(&test, &error));
     signal(SIGXFSZ, SIG_IGN);
     getrlimit(RLIMIT_FSIZE, &usual);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){2000, usual.rlim_max});
-    bool written = snapshot_write(trial.workspace, path, &error);
+    bool written = snapshot_write(test.workspace, path, &error);
     setrlimit(RLIMIT_FSIZE, &usual);
     assert_fails(written, ERROR_INTERNAL, "Cannot write the snapshot");
-    struct workspace *restored = restore(&trial, &error);
+    struct workspace *restored = restore(&test, &error);
     assert_succeeds(restored);
     assert_true(same_contents(restored, saved));
     workspace_destroy(restored);
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 TEST(a_large_snapshot_is_synchronised_as_it_is_written)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    train_and_save(&trial, *state);
+    train_and_save(&test, *state);
     struct input_spec large = {"large", SHAPE(13 * MIB / ELEMENT_BYTES)};
-    assert_succeeds(variables_declare(&trial.workspace->variables, &large, 1, &error));
+    assert_succeeds(variables_declare(&test.workspace->variables, &large, 1, &error));
     most_unsynced_bytes = 0;
-    assert_succeeds(snapshot_write(trial.workspace, path, &error));
+    assert_succeeds(snapshot_write(test.workspace, path, &error));
     assert_true(most_unsynced_bytes > 3 * MIB && most_unsynced_bytes <= 4 * MIB);
     assert_int_equal(unsynced_bytes, 0);
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 TEST(a_disk_that_fills_at_any_point_loses_nothing)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    train_and_save(&trial, *state);
-    struct contents saved = contents_of(trial.workspace);
+    train_and_save(&test, *state);
+    struct contents saved = contents_of(test.workspace);
     struct input_spec large = {"large", SHAPE(5 * MIB / ELEMENT_BYTES)};
-    assert_succeeds(variables_declare(&trial.workspace->variables, &large, 1, &error));
+    assert_succeeds(variables_declare(&test.workspace->variables, &large, 1, &error));
     long failures = 0;
     for (;; failures++) {
         failing_disk_call = disk_calls + failures;
-        bool written = snapshot_write(trial.workspace, path, &error);
+        bool written = snapshot_write(test.workspace, path, &error);
         if (written)
             break;
         assert_fails(written, ERROR_EXHAUSTED, "The disk is full");
-        struct workspace *restored = restore(&trial, &error);
+        struct workspace *restored = restore(&test, &error);
         assert_succeeds(restored);
         assert_true(same_contents(restored, saved));
         workspace_destroy(restored);
     }
     assert_true(failures > 20 && disk_calls <= failing_disk_call);
     failing_disk_call = -1;
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 int main(void)

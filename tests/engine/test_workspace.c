@@ -24,97 +24,97 @@ WRAP(mmap, MAP_FAILED, (void *at, size_t bytes, int access, int flags, int file,
 
 TEST(after_the_first_step_a_step_allocates_nothing)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
-                    test_graph_step(&trial, &error));
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error) &&
+                    test_graph_step(&test, &error));
     long before = allocations;
-    struct account admitted = trial.ledger.total;
-    float first_loss = *(float *)trial.frame.outputs;
+    struct account admitted = test.ledger.total;
+    float first_loss = *(float *)test.buffers.outputs;
     for (int step = 0; step < 50; step++)
-        assert_succeeds(step_buffers_fit(&trial.frame, trial.plan->program, &error) &&
-                        test_graph_step(&trial, &error));
+        assert_succeeds(step_buffers_fit(&test.buffers, test.plan->program, &error) &&
+                        test_graph_step(&test, &error));
     assert_true(before > 0);
     assert_int_equal(allocations, before);
-    assert_memory_equal(&admitted, &trial.ledger.total, sizeof admitted);
-    assert_true(*(float *)trial.frame.outputs < first_loss / 2);
-    test_graph_close(&trial);
+    assert_memory_equal(&admitted, &test.ledger.total, sizeof admitted);
+    assert_true(*(float *)test.buffers.outputs < first_loss / 2);
+    test_graph_close(&test);
 }
 
 TEST(any_allocation_may_fail)
 {
     long failures = 0;
     for (bool ok = false; !ok; failures += !ok) {
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
         failing_allocation = allocations + failures;
-        ok = test_graph_open(&trial, *state, &TRAINING_SPEC, &error) &&
-             test_graph_step(&trial, &error);
+        ok = test_graph_open(&test, *state, &TRAINING_SPEC, &error) &&
+             test_graph_step(&test, &error);
         assert_true(ok ? allocations <= failing_allocation : error.code == ERROR_EXHAUSTED);
         failing_allocation = -1;
-        test_graph_close(&trial);
-        assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+        test_graph_close(&test);
+        assert_int_equal(account_host_bytes(&test.ledger.total), 0);
     }
     assert_true(failures > 10);
 }
 
-static bool run_batch(struct test_graph *trial, int32_t rows, struct error *error)
+static bool run_batch(struct test_graph *test, int32_t rows, struct error *error)
 {
-    struct plan *plan = workspace_take_plan(trial->workspace, 2, &SHAPE(rows, 64), 1, error);
-    bool ok = plan && step_buffers_fit(&trial->frame, plan->program, error);
+    struct plan *plan = workspace_take_plan(test->workspace, 2, &SHAPE(rows, 64), 1, error);
+    bool ok = plan && step_buffers_fit(&test->buffers, plan->program, error);
     if (ok)
-        memset(trial->frame.inputs, 0, plan->program->input_block_bytes);
-    ok = ok && workspace_submit(trial->workspace, plan, &trial->frame, error);
-    workspace_return_plan(trial->workspace, plan);
+        memset(test->buffers.inputs, 0, plan->program->input_block_bytes);
+    ok = ok && workspace_submit(test->workspace, plan, &test->buffers, error);
+    workspace_return_plan(test->workspace, plan);
     return ok;
 }
 
 TEST(a_free_axis_asks_the_ledger_again)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     struct graph_spec spec = {INPUTS({"x", SHAPE(FREE_AXIS, 64)}),
                               NODES(NODE("a", "exp", "x"), NODE("b", "exp", "a"),
                                     NODE("c", "add", "a", "b"), NODE("d", "mean", "c")),
                               NAMES("d")};
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
-    assert_succeeds(workspace_add_graph(trial.workspace, 2, graph_create(&spec, &error),
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(workspace_add_graph(test.workspace, 2, graph_create(&spec, &error),
                                         (const uint8_t *)"", 0, &error));
-    trial.ledger.device_limit = MIB;
-    assert_succeeds(run_batch(&trial, 1000, &error));
-    assert_fails(run_batch(&trial, 2000, &error), ERROR_EXHAUSTED, "One step needs");
+    test.ledger.device_limit = MIB;
+    assert_succeeds(run_batch(&test, 1000, &error));
+    assert_fails(run_batch(&test, 2000, &error), ERROR_EXHAUSTED, "One step needs");
     /* Ever more shapes replace old plans, but never one that is in use. */
     uint64_t held = 0;
     for (int32_t rows = 1; rows <= 4 * MAX_PLANS; rows++) {
-        assert_succeeds(run_batch(&trial, rows, &error));
-        assert_true(fabs(*(float *)trial.frame.outputs - (1 + M_E)) < 1e-5);
-        held = rows == MAX_PLANS ? account_host_bytes(&trial.ledger.total) : held;
+        assert_succeeds(run_batch(&test, rows, &error));
+        assert_true(fabs(*(float *)test.buffers.outputs - (1 + M_E)) < 1e-5);
+        held = rows == MAX_PLANS ? account_host_bytes(&test.ledger.total) : held;
     }
-    assert_int_equal(account_host_bytes(&trial.ledger.total), held);
-    assert_succeeds(workspace_delete_graph(trial.workspace, 1, &error));
-    assert_succeeds(step_buffers_fit(&trial.frame, trial.plan->program, &error) &&
-                    test_graph_step(&trial, &error));
-    assert_fails(workspace_take_plan(trial.workspace, 2, &SHAPE(4, 63), 1, &error), ERROR_INVALID,
+    assert_int_equal(account_host_bytes(&test.ledger.total), held);
+    assert_succeeds(workspace_delete_graph(test.workspace, 1, &error));
+    assert_succeeds(step_buffers_fit(&test.buffers, test.plan->program, &error) &&
+                    test_graph_step(&test, &error));
+    assert_fails(workspace_take_plan(test.workspace, 2, &SHAPE(4, 63), 1, &error), ERROR_INVALID,
                  "Input \"x\" takes shape (None, 64), but was given shape (4, 63)");
-    test_graph_close(&trial);
-    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    test_graph_close(&test);
+    assert_int_equal(account_host_bytes(&test.ledger.total), 0);
 }
 
 TEST(an_arena_that_spans_buffers_gives_the_same_result)
 {
     struct backend *backend = *state;
-    struct test_graph trials[2];
+    struct test_graph tests[2];
     struct error error;
     size_t usual = backend->memory.max_buffer_bytes;
     struct contents contents[2];
     for (int i = 0; i < 2; i++) {
-        assert_succeeds(test_graph_open(&trials[i], backend, &TRAINING_SPEC, &error));
-        size_t arena_bytes = trials[i].plan->program->arena_bytes;
+        assert_succeeds(test_graph_open(&tests[i], backend, &TRAINING_SPEC, &error));
+        size_t arena_bytes = tests[i].plan->program->arena_bytes;
         for (int step = 0; step < 3; step++)
-            assert_succeeds(test_graph_step(&trials[i], &error));
-        assert_int_equal(trials[i].workspace->arena.parts[1].buffer != NULL, i);
-        contents[i] = contents_of(trials[i].workspace);
-        test_graph_close(&trials[i]);
+            assert_succeeds(test_graph_step(&tests[i], &error));
+        assert_int_equal(tests[i].workspace->arena.parts[1].buffer != NULL, i);
+        contents[i] = contents_of(tests[i].workspace);
+        test_graph_close(&tests[i]);
         backend->memory.max_buffer_bytes = arena_bytes - MEMORY_ALIGNMENT;
     }
     backend->memory.max_buffer_bytes = usual;
@@ -127,22 +127,22 @@ TEST(bad_data_is_refused_with_its_position)
                                     NODES(NODE("loss", "sparse_softmax_crossentropy", "x", "y")),
                                     NAMES("loss")},
                                    NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-    int32_t *labels = (int32_t *)test_graph_input(&trial, 1, &count);
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    int32_t *labels = (int32_t *)test_graph_input(&test, 1, &count);
     labels[4] = 4;
-    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID,
+    assert_fails(test_graph_step(&test, &error), ERROR_INVALID,
                  "id 4 at [1, 1], but ids run from 0 to 3");
     labels[2] = -1;
-    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID, "id -1 at [0, 2]");
-    test_graph_input(&trial, 0, &count)[23] = -INFINITY;
-    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID,
+    assert_fails(test_graph_step(&test, &error), ERROR_INVALID, "id -1 at [0, 2]");
+    test_graph_input(&test, 0, &count)[23] = -INFINITY;
+    assert_fails(test_graph_step(&test, &error), ERROR_INVALID,
                  "\"x\" holds infinity at [1, 2, 3]");
-    test_graph_input(&trial, 0, &count)[6] = NAN;
-    assert_fails(test_graph_step(&trial, &error), ERROR_INVALID, "\"x\" holds NaN at [0, 1, 2]");
-    test_graph_close(&trial);
+    test_graph_input(&test, 0, &count)[6] = NAN;
+    assert_fails(test_graph_step(&test, &error), ERROR_INVALID, "\"x\" holds NaN at [0, 1, 2]");
+    test_graph_close(&test);
 }
 
 static int count_instructions(const struct program *program, enum instruction_kind kind)
@@ -153,34 +153,35 @@ static int count_instructions(const struct program *program, enum instruction_ki
     return count;
 }
 
-static struct program *compile_in_parts(struct test_graph *trial, uint32_t parts,
-                                        struct error *error)
+static struct program *compile_microbatched(struct test_graph *test, uint32_t parts,
+                                            struct error *error)
 {
-    return program_compile_in_parts(trial->workspace->graphs[0].graph,
-                                    (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
-                                    &trial->workspace->variables, parts, error);
+    return program_compile_microbatched(test->workspace->graphs[0].graph,
+                                        (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
+                                        &test->workspace->variables, parts, error);
 }
 
-TEST(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail)
+TEST(a_microbatched_step_runs_forward_once_and_any_of_its_allocations_may_fail)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    struct program *split = NULL;
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
-    for (long failures = 0; !split; failures++) {
+    struct program *microbatched = NULL;
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error));
+    for (long failures = 0; !microbatched; failures++) {
         failing_allocation = allocations + failures;
-        split = compile_in_parts(&trial, 4, &error);
-        assert_true(split ? allocations <= failing_allocation : error.code == ERROR_EXHAUSTED);
+        microbatched = compile_microbatched(&test, 4, &error);
+        assert_true(microbatched ? allocations <= failing_allocation
+                                 : error.code == ERROR_EXHAUSTED);
     }
     failing_allocation = -1;
-    assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT), 1);
-    assert_int_equal(count_instructions(split, INSTRUCTION_RECURRENT_GRADIENT), 1);
-    program_destroy(split);
-    test_graph_close(&trial);
+    assert_int_equal(count_instructions(microbatched, INSTRUCTION_RECURRENT), 1);
+    assert_int_equal(count_instructions(microbatched, INSTRUCTION_RECURRENT_GRADIENT), 1);
+    program_destroy(microbatched);
+    test_graph_close(&test);
 }
 
-static bool (*sound_execute)(struct backend *, const struct instruction *, const struct span *,
-                             struct span, struct error *);
+static bool (*working_execute)(struct backend *, const struct instruction *, const struct span *,
+                               struct span, struct error *);
 static enum instruction_kind forgotten_kind;
 
 /* Of the instructions that totals queue, which have no values. */
@@ -188,7 +189,7 @@ static bool forgetful_execute(struct backend *backend, const struct instruction 
                               const struct span *operands, struct span scratch, struct error *error)
 {
     return (instruction->kind == forgotten_kind && !instruction->operands[0]) ||
-           sound_execute(backend, instruction, operands, scratch, error);
+           working_execute(backend, instruction, operands, scratch, error);
 }
 
 TEST(the_self_check_switches_off_totals_that_are_wrong)
@@ -199,7 +200,7 @@ TEST(the_self_check_switches_off_totals_that_are_wrong)
         struct error error;
         struct backend *backend = cpu_open((struct cpu_options){.threads = 1}, &error);
         assert_succeeds(backend);
-        sound_execute = backend->execute;
+        working_execute = backend->execute;
         forgotten_kind = forgotten[i];
         backend->execute = forgetful_execute;
         backend->speedups_wanted = 1u << FEATURE_DEVICE_METRICS;
@@ -218,7 +219,7 @@ int main(void)
         cmocka_unit_test(a_free_axis_asks_the_ledger_again),
         cmocka_unit_test(an_arena_that_spans_buffers_gives_the_same_result),
         cmocka_unit_test(bad_data_is_refused_with_its_position),
-        cmocka_unit_test(a_split_step_runs_forward_once_and_any_of_its_allocations_may_fail),
+        cmocka_unit_test(a_microbatched_step_runs_forward_once_and_any_of_its_allocations_may_fail),
         cmocka_unit_test(the_self_check_switches_off_totals_that_are_wrong),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_backend);

@@ -80,25 +80,25 @@ static void check_optimizers(struct backend *backend, const struct optimizer_cas
         INPUTS({"a", SHAPE(WEIGHTS)}, {"a1", SHAPE(WEIGHTS)}, {"a2", SHAPE(WEIGHTS)},
                {"a3", SHAPE(WEIGHTS)}, {"b3", SHAPE(WEIGHTS)}, {"b", SHAPE(WEIGHTS)},
                {"b2", SHAPE(WEIGHTS)}, {"b1", SHAPE(WEIGHTS)}, {"count", COUNTER})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     double states[2][WEIGHTS][4] = {0};
-    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
-    assert_true(trial.plan->program->trains);
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    assert_true(test.plan->program->trains);
     for (int step = 1; step <= 6; step++) {
         int32_t count;
-        float *gradient = test_graph_input(&trial, 0, &count);
+        float *gradient = test_graph_input(&test, 0, &count);
         for (int i = 0; i < WEIGHTS; i++)
             gradient[i] = sinf((float)(i * step));
-        assert_succeeds(test_graph_step(&trial, &error));
+        assert_succeeds(test_graph_step(&test, &error));
         for (uint32_t k = 0; k < 2; k++) {
             for (int i = 0; i < WEIGHTS; i++) {
-                assert_true(fabs(test_graph_output(&trial, k, &count)[i] - states[k][i][0]) < 1e-7);
+                assert_true(fabs(test_graph_output(&test, k, &count)[i] - states[k][i][0]) < 1e-7);
                 follow_formula(c[k], states[k][i], gradient[i], step);
             }
         }
     }
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 void optimizers_follow_their_formulas(void **state)
@@ -123,20 +123,20 @@ void a_written_optimizer_trains_and_halts(void **state)
                NODE("write", "update", "w", "new"), NODE("counted", "increment", "count")),
          NONE},
         INPUTS({"w", SHAPE(3)}, {"count", COUNTER})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-    assert_true(trial.plan->program->trains);
-    memset(test_graph_input(&trial, 0, &count), 0, 3 * sizeof(float));
-    assert_succeeds(test_graph_step(&trial, &error));
-    struct contents good = contents_of(trial.workspace);
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    assert_true(test.plan->program->trains);
+    memset(test_graph_input(&test, 0, &count), 0, 3 * sizeof(float));
+    assert_succeeds(test_graph_step(&test, &error));
+    struct contents good = contents_of(test.workspace);
     assert_memory_equal(good.bytes, ((float[]){1, 1, 1}), 3 * sizeof(float));
-    test_graph_input(&trial, 0, &count)[2] = 100;
-    assert_succeeds(test_graph_step(&trial, &error));
-    assert_int_equal(*trial.frame.halted, 1);
-    assert_true(same_contents(trial.workspace, good));
-    test_graph_close(&trial);
+    test_graph_input(&test, 0, &count)[2] = 100;
+    assert_succeeds(test_graph_step(&test, &error));
+    assert_int_equal(*test.buffers.halted, 1);
+    assert_true(same_contents(test.workspace, good));
+    test_graph_close(&test);
 }
 
 /* No operation lowers to this instruction, so it is given to the back end directly. */
@@ -145,26 +145,25 @@ void totals_keep_what_rounding_would_lose(void **state)
     struct test_graph_spec spec = {
         {NONE, NONE, NONE}, INPUTS({"totals", SHAPE(2, 2)}, {"halt", COUNTER}, {"x", SHAPE(2)})};
     struct backend *backend = *state;
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, backend, &spec, &error));
-    const struct variable *v = trial.workspace->variables.groups->variables;
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    const struct variable *v = test.workspace->variables.groups->variables;
     const struct span spans[] = {v[0].span, v[1].span, v[2].span};
     const struct instruction add = {.kind = INSTRUCTION_ACCUMULATE, .operand_count = 3, .count = 2};
     float totals[4] = {0x1p24f, INFINITY};
     assert_succeeds(
-        workspace_write(trial.workspace, &v[0], 0, totals, sizeof totals, &error) &&
-        workspace_write(trial.workspace, &v[2], 0, (float[]){0.5f, 1}, 2 * sizeof(float), &error));
+        workspace_write(test.workspace, &v[0], 0, totals, sizeof totals, &error) &&
+        workspace_write(test.workspace, &v[2], 0, (float[]){0.5f, 1}, 2 * sizeof(float), &error));
     for (int step = 0; step < 12; step++) {
         int32_t halted = step > 8;
-        assert_succeeds(
-            workspace_write(trial.workspace, &v[1], 0, &halted, sizeof halted, &error) &&
-            backend->execute(backend, &add, spans, (struct span){0}, &error));
+        assert_succeeds(workspace_write(test.workspace, &v[1], 0, &halted, sizeof halted, &error) &&
+                        backend->execute(backend, &add, spans, (struct span){0}, &error));
     }
-    assert_succeeds(workspace_read(trial.workspace, &v[0], 0, totals, sizeof totals, &error));
+    assert_succeeds(workspace_read(test.workspace, &v[0], 0, totals, sizeof totals, &error));
     assert_true((double)totals[0] - totals[2] == 0x1p24 + 4.5);
     assert_true(totals[1] - totals[3] == INFINITY);
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 void updates_see_the_variables_as_the_step_found_them(void **state)
@@ -175,39 +174,39 @@ void updates_see_the_variables_as_the_step_found_them(void **state)
                NODE("first", "assign", "a", "b"), NODE("second", "assign", "b", "view")),
          NAMES("view", "b")},
         INPUTS({"a", SCALAR_SHAPE}, {"b", SCALAR_SHAPE})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-    const struct variable *a = variables_find(&trial.workspace->variables, "a", &error);
-    assert_succeeds(workspace_write(trial.workspace, a, 0, &(float){7}, sizeof(float), &error));
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    const struct variable *a = variables_find(&test.workspace->variables, "a", &error);
+    assert_succeeds(workspace_write(test.workspace, a, 0, &(float){7}, sizeof(float), &error));
     for (int step = 0; step < 3; step++) {
         const float expected[] = {step % 2 ? 0 : 7, step % 2 ? 7 : 0};
-        assert_succeeds(test_graph_step(&trial, &error));
-        assert_memory_equal(trial.frame.outputs, expected, sizeof expected);
+        assert_succeeds(test_graph_step(&test, &error));
+        assert_memory_equal(test.buffers.outputs, expected, sizeof expected);
     }
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 void a_non_finite_step_changes_nothing_until_cleared(void **state)
 {
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &TRAINING_SPEC, &error));
-    assert_succeeds(test_graph_step(&trial, &error));
-    struct contents good = contents_of(trial.workspace);
+    assert_succeeds(test_graph_open(&test, *state, &TRAINING_SPEC, &error));
+    assert_succeeds(test_graph_step(&test, &error));
+    struct contents good = contents_of(test.workspace);
     const float targets[] = {1e30f, 0};
     for (int i = 0; i < 2; i++) {
-        test_graph_input(&trial, 1, &count)[3] = targets[i];
-        assert_succeeds(test_graph_step(&trial, &error));
-        assert_int_equal(*trial.frame.halted, 1);
-        assert_true(same_contents(trial.workspace, good));
+        test_graph_input(&test, 1, &count)[3] = targets[i];
+        assert_succeeds(test_graph_step(&test, &error));
+        assert_int_equal(*test.buffers.halted, 1);
+        assert_true(same_contents(test.workspace, good));
     }
-    assert_succeeds(workspace_clear_halt(trial.workspace, &error));
-    assert_succeeds(test_graph_step(&trial, &error));
-    assert_int_equal(*trial.frame.halted, 0);
-    assert_false(same_contents(trial.workspace, good));
-    test_graph_close(&trial);
+    assert_succeeds(workspace_clear_halt(test.workspace, &error));
+    assert_succeeds(test_graph_step(&test, &error));
+    assert_int_equal(*test.buffers.halted, 0);
+    assert_false(same_contents(test.workspace, good));
+    test_graph_close(&test);
 }
 
 void dropout_repeats_and_has_the_right_rate(void **state)
@@ -224,19 +223,19 @@ void dropout_repeats_and_has_the_right_rate(void **state)
                NODE("d", "gradient", "loss", "x"), NODE("counted", "increment", "count")),
          NAMES("y", "d", "other")},
         INPUTS({"count", COUNTER})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     static bool dropped_before[COUNT];
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
     for (int step = 0; step < 2; step++) {
         int32_t count, dropped = 0, with_other = 0, with_last_step = 0;
-        assert_succeeds(test_graph_step(&trial, &error));
-        const float *x = test_graph_input(&trial, 0, &count),
-                    *y = test_graph_output(&trial, 0, &count);
-        const float *d = test_graph_output(&trial, 1, &count),
-                    *other = test_graph_output(&trial, 2, &count);
+        assert_succeeds(test_graph_step(&test, &error));
+        const float *x = test_graph_input(&test, 0, &count),
+                    *y = test_graph_output(&test, 0, &count);
+        const float *d = test_graph_output(&test, 1, &count),
+                    *other = test_graph_output(&test, 2, &count);
         for (int i = 0; i < COUNT; i++) {
-            /* The function is linear, so its slope is its value over its argument. */
+            /* The function is linear, so its derivative is its value over its argument. */
             assert_true(d[i] == 0 || fabsf(d[i] - 1 / 0.75f) < 1e-6f);
             assert_true(fabsf(y[i] - d[i] * x[i]) < 1e-6f);
             dropped += d[i] == 0;
@@ -249,7 +248,7 @@ void dropout_repeats_and_has_the_right_rate(void **state)
         assert_true(abs(with_other - COUNT / 16) < 137);
         assert_true(step == 0 || abs(with_last_step - COUNT / 16) < 137);
     }
-    test_graph_close(&trial);
+    test_graph_close(&test);
 }
 
 void a_held_step_equals_a_whole_one(void **state)
@@ -265,18 +264,18 @@ void a_held_step_equals_a_whole_one(void **state)
         assert_succeeds(test_graph_step(&whole, &error));
         for (uint64_t handle = step; handle <= step + 100; handle += 100)
             assert_succeeds(
-                workspace_hold(held.workspace, handle, held.plan, &held.frame, &error) &&
-                step_buffers_wait(&held.frame, &error));
-        assert_memory_equal(held.frame.outputs, whole.frame.outputs, sizeof(float));
+                workspace_hold(held.workspace, handle, held.plan, &held.buffers, &error) &&
+                step_buffers_wait(&held.buffers, &error));
+        assert_memory_equal(held.buffers.outputs, whole.buffers.outputs, sizeof(float));
         assert_true(same_contents(held.workspace, before));
         struct hold *hold = workspace_find_hold(held.workspace, step, &error);
-        assert_succeeds(workspace_resume(held.workspace, hold, &held.frame, &error) &&
-                        step_buffers_wait(&held.frame, &error));
+        assert_succeeds(workspace_resume(held.workspace, hold, &held.buffers, &error) &&
+                        step_buffers_wait(&held.buffers, &error));
         workspace_drop_hold(held.workspace, hold);
-        assert_memory_equal(held.frame.outputs, whole.frame.outputs, bytes);
+        assert_memory_equal(held.buffers.outputs, whole.buffers.outputs, bytes);
         assert_true(same_contents(held.workspace, contents_of(whole.workspace)));
         hold = workspace_find_hold(held.workspace, step + 100, &error);
-        assert_fails(workspace_resume(held.workspace, hold, &held.frame, &error),
+        assert_fails(workspace_resume(held.workspace, hold, &held.buffers, &error),
                      ERROR_PRECONDITION, "written since");
     }
     test_graph_close(&whole);
@@ -290,17 +289,17 @@ void adam_halts_before_its_variance_overflows(void **state)
                                     NODES(VARIABLE("count"), ADAM("w", "gradient")), NONE},
                                    INPUTS(SLOTS("w", 3), {"count", COUNTER})};
     for (uint32_t input = 0; input < 2; input++) {
-        struct test_graph trial;
+        struct test_graph test;
         struct error error;
         int32_t count;
-        assert_succeeds(test_graph_open(&trial, *state, &spec, &error) &&
-                        test_graph_step(&trial, &error));
-        struct contents good = contents_of(trial.workspace);
-        *test_graph_input(&trial, input, &count) = -2e19f;
-        assert_succeeds(test_graph_step(&trial, &error));
-        assert_int_equal(*trial.frame.halted, 1);
-        assert_true(same_contents(trial.workspace, good));
-        test_graph_close(&trial);
+        assert_succeeds(test_graph_open(&test, *state, &spec, &error) &&
+                        test_graph_step(&test, &error));
+        struct contents good = contents_of(test.workspace);
+        *test_graph_input(&test, input, &count) = -2e19f;
+        assert_succeeds(test_graph_step(&test, &error));
+        assert_int_equal(*test.buffers.halted, 1);
+        assert_true(same_contents(test.workspace, good));
+        test_graph_close(&test);
     }
 }
 
@@ -317,14 +316,14 @@ void awkward_graphs_give_the_right_numbers(void **state)
                NODE("surprise", "sparse_softmax_crossentropy", "masked", "label")),
          NAMES("dy", "surprise")},
         NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error));
-    memcpy(test_graph_input(&trial, 0, &count), (float[]){3, 0}, 2 * sizeof(float));
-    assert_succeeds(test_graph_step(&trial, &error));
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    memcpy(test_graph_input(&test, 0, &count), (float[]){3, 0}, 2 * sizeof(float));
+    assert_succeeds(test_graph_step(&test, &error));
     /* A sum with nothing to add has a gradient of its own; a masked class adds no loss. */
     const float expected[] = {1, 1, 0};
-    assert_memory_equal(trial.frame.outputs, expected, sizeof expected);
-    test_graph_close(&trial);
+    assert_memory_equal(test.buffers.outputs, expected, sizeof expected);
+    test_graph_close(&test);
 }

@@ -7,7 +7,7 @@
 
 #define MAX_STEPS_IN_FLIGHT 4
 
-/* The routes through a back end that the self-check tests one by one. */
+/* The parts of a back end that the self-check tests one by one. */
 enum feature {
     FEATURE_BASIC,     /* everything else; a device without it is unusable */
     FEATURE_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
@@ -72,7 +72,7 @@ struct backend {
     struct {
         struct budget *budget;
         uint64_t bytes;
-    } allowance; /* a GPU's, for the host memory of its libraries: see gpu/card.h */
+    } allowance; /* a GPU's, for the host memory of its libraries: see gpu/gpu.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
     struct error switched_off[FEATURE_COUNT];
@@ -117,7 +117,7 @@ struct backend {
      * `unprepare` follows if it has set `prepared`, even when it fails. */
     bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
     void (*unprepare)(struct backend *backend, struct instruction *instruction);
-    /* Optional. Why a prepared instruction is not on the fast feature, and the remedy, to follow
+    /* Optional. Why a prepared instruction is not on the fast path, and the remedy, to follow
      * its node's name; NULL if it is. */
     const char *(*explain_fallback)(const struct instruction *instruction);
     /* Allocates nothing. */

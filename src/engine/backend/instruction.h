@@ -32,7 +32,7 @@ enum instruction_kind {
     INSTRUCTION_TOP_K,              /* positions | x */
     INSTRUCTION_SUM_ABOVE,          /* sums | x, weights, thresholds */
     INSTRUCTION_SOFTMAX,            /* y | x */
-    INSTRUCTION_CROSSENTROPY,       /* losses?, slopes? | logits, targets */
+    INSTRUCTION_CROSSENTROPY,       /* losses?, derivatives? | logits, targets */
     INSTRUCTION_MATMUL,             /* out | left, right, bias? */
     INSTRUCTION_INTEGER_REDUCE,     /* out | x, halt? */
     INSTRUCTION_INTEGER_SCAN,       /* out | x, halt */
@@ -55,20 +55,20 @@ struct matmul_params {
     int32_t batches; /* products, each with three matrices of its own; several have no bias */
 };
 
-enum value_home {
-    HOME_ARENA,
-    HOME_INPUT, /* the step's block of inputs */
-    HOME_FIXED, /* a variable, or the halt flag */
-    HOME_VIEW,  /* another value's bytes */
+enum placement {
+    PLACEMENT_ARENA,
+    PLACEMENT_INPUT, /* the step's block of inputs */
+    PLACEMENT_FIXED, /* a variable, or the halt flag */
+    PLACEMENT_VIEW,  /* another value's bytes */
 };
 
 struct value {
     struct shape shape;
-    enum value_home home;
+    enum placement placement;
     struct block block;              /* the size; in the arena or the inputs, also the address */
-    struct span span;                /* HOME_FIXED */
-    const struct variable *variable; /* HOME_FIXED */
-    struct value *viewed;            /* HOME_VIEW; never itself a view */
+    struct span span;                /* PLACEMENT_FIXED */
+    const struct variable *variable; /* PLACEMENT_FIXED */
+    struct value *viewed;            /* PLACEMENT_VIEW; never itself a view */
 
     /* Used while compiling. */
     const struct origin *origin; /* see ids.h */
@@ -84,10 +84,10 @@ struct value {
 
 struct builder;
 
-/* An instruction's place in a program that splits its batch; see split.h. */
+/* An instruction's place in a micro-batched program; see microbatch.h. */
 struct repetition {
-    uint32_t loop, turns; /* neighbours in the same loop, which is not 0, repeat together */
-    int sliding_operand;  /* starts first_byte + turn * step_bytes into its value */
+    uint32_t loop, iterations; /* neighbours in the same loop, which is not 0, repeat together */
+    int sliding_operand;       /* starts first_byte + iteration * step_bytes into its value */
     size_t first_byte, step_bytes;
 };
 

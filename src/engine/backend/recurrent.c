@@ -9,14 +9,14 @@ struct recurrent_form recurrent_form(const struct instruction *instruction)
     if (instruction->kind == INSTRUCTION_RECURRENT)
         return (struct recurrent_form){.forward = true,
                                        .masked = o[FORWARD_MASK],
-                                       .thins_inputs = o[FORWARD_INPUT_FACTORS],
-                                       .thins_hidden = o[FORWARD_HIDDEN_FACTORS],
+                                       .has_input_dropout = o[FORWARD_INPUT_FACTORS],
+                                       .has_recurrent_dropout = o[FORWARD_HIDDEN_FACTORS],
                                        .has_sequence = o[FORWARD_SEQUENCE],
                                        .has_cell = o[FORWARD_CELL],
                                        .saved = o[FORWARD_SAVED]};
     return (struct recurrent_form){.masked = o[BACKWARD_MASK],
-                                   .thins_inputs = o[BACKWARD_INPUT_FACTORS],
-                                   .thins_hidden = o[BACKWARD_HIDDEN_FACTORS],
+                                   .has_input_dropout = o[BACKWARD_INPUT_FACTORS],
+                                   .has_recurrent_dropout = o[BACKWARD_HIDDEN_FACTORS],
                                    .has_sequence = o[BACKWARD_SEQUENCE],
                                    .has_cell = o[BACKWARD_CELL],
                                    .has_dx = o[BACKWARD_DX],
@@ -24,7 +24,8 @@ struct recurrent_form recurrent_form(const struct instruction *instruction)
                                    .saved = o[BACKWARD_SAVED]};
 }
 
-int find_gate_runs(struct recurrent_params p, bool thins_hidden, struct gate_run runs[MAX_GATES])
+int find_gate_runs(struct recurrent_params p, bool has_recurrent_dropout,
+                   struct gate_run runs[MAX_GATES])
 {
     int count = 0;
     for (int gate = 0; gate < p.gates; gate++) {
@@ -32,7 +33,7 @@ int find_gate_runs(struct recurrent_params p, bool thins_hidden, struct gate_run
         bool apart = gate == CANDIDATE && p.cell != CELL_LSTM;
         if (apart)
             *(p.cell == CELL_GRU ? &run.block : &run.source) = GRU_TERM;
-        if (gate == 0 || apart || thins_hidden)
+        if (gate == 0 || apart || has_recurrent_dropout)
             runs[count++] = run;
         else
             runs[count - 1].count++;

@@ -62,7 +62,7 @@ struct value;
 
 /* What a back end must know of either instruction to plan it. */
 struct recurrent_form {
-    bool forward, masked, thins_inputs, thins_hidden, has_sequence, has_cell;
+    bool forward, masked, has_input_dropout, has_recurrent_dropout, has_sequence, has_cell;
     bool has_dx, has_dsequence; /* the gradient's alone */
     struct value *saved;        /* NULL if no gradient follows */
 };
@@ -78,7 +78,7 @@ struct gate_run {
 };
 
 /* Returns how many runs there are. */
-int find_gate_runs(struct recurrent_params params, bool thins_hidden,
+int find_gate_runs(struct recurrent_params params, bool has_recurrent_dropout,
                    struct gate_run runs[MAX_GATES]);
 
 #endif

@@ -7,7 +7,7 @@
 #define ANY_GPU (-1)
 
 enum device_kind {
-    DEVICE_AUTO, /* a CUDA card, or else an OpenCL GPU, or else the CPU */
+    DEVICE_AUTO, /* a CUDA GPU, or else an OpenCL GPU, or else the CPU */
     DEVICE_CPU,
     DEVICE_CUDA,
     DEVICE_OPENCL,
@@ -21,7 +21,7 @@ struct device_request {
     int ordinal;                 /* or ANY_GPU for the first that works */
     enum device_kind kind_found; /* what the ordinal counts, once DEVICE_AUTO has one */
     int threads;
-    uint32_t speedups; /* a bit for each path */
+    uint32_t speedups; /* a bit for each feature */
     enum growth growth;
     uint64_t cap_bytes;     /* 0 for all that is usable */
     int probe_milliseconds; /* see gpu_options */
@@ -33,7 +33,7 @@ struct device_request {
 struct earlier_attempts {
     uint32_t failed_kinds;           /* a bit for each kind of device that `auto` has passed over */
     bool has_gpu;                    /* one of those was there, but could not be used */
-    char faults[FEATURE_COUNT][400]; /* how each path has ruined the device, or "" */
+    char faults[FEATURE_COUNT][400]; /* how each feature has crashed or hung the process, or "" */
     struct diagnosis diagnosis;      /* of the failed kinds */
 };
 
@@ -50,14 +50,14 @@ struct selection {
     enum device_kind kind;
     int ordinal;             /* ANY_GPU for the CPU */
     uint64_t cap_bytes;      /* 0 if only the host's budget limits it */
-    struct other_gpus later; /* if any card was asked for */
+    struct other_gpus later; /* if any GPU was asked for */
     struct diagnosis diagnosis;
 };
 
 /* The diagnosis is filled even if this fails. After ERROR_ABORTED the process must end, and a
  * restart has been planned. */
-bool selection_open(struct selection *choice, struct device_request request, struct budget *budget,
-                    struct error *error);
-void selection_close(struct selection *choice);
+bool selection_open(struct selection *selection, struct device_request request,
+                    struct budget *budget, struct error *error);
+void selection_close(struct selection *selection);
 
 #endif

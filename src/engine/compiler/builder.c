@@ -41,7 +41,7 @@ struct value *build_variable(struct builder *builder, const char *name)
     if (!use || !variable)
         return &builder->placeholder;
     struct value *value = build_value(builder, variable->shape);
-    value->home = HOME_FIXED;
+    value->placement = PLACEMENT_FIXED;
     value->span = variable->span;
     value->variable = variable;
     *use = (struct variable_use){value, builder->variables_used};

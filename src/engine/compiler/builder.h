@@ -16,14 +16,14 @@ struct builder {
     bool failed;
     const struct node *node; /* being lowered */
 
-    int32_t first_row; /* of the whole batch, if this is a part: random draws count from it */
+    int32_t first_row; /* of the whole batch, in a micro-batch: random draws count from it */
     bool differentiating;
     struct instruction *first, *last;
     struct instruction *first_update, *last_update;
     struct value *halt_flag;
     struct variable_use *variables_used;
     const struct id_rule *id_rules;
-    struct gauged_gradient *gradients; /* see gauges.h */
+    struct measured_gradient *gradients; /* see gradient_stats.h */
     struct value placeholder;
     struct instruction spare;
 };
@@ -58,7 +58,7 @@ void build_gradients(struct builder *builder, struct value *loss, struct value *
                      uint32_t count, struct value **gradients);
 /* For `differentiate`: adds a term to a value's gradient. Call it only if the value `varies`. */
 void add_gradient(struct builder *builder, struct value *value, struct value *term);
-/* A `differentiate` for results that are constant where they have a slope at all. */
+/* A `differentiate` for results that are constant wherever they have a derivative at all. */
 void differentiate_nothing(struct builder *builder, struct instruction *instruction);
 
 #endif

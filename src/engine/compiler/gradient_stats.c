@@ -6,9 +6,9 @@
 #define MAX_PIECES 256
 #define MIN_PIECE_ELEMENTS 4096
 
-struct gauged_gradient {
+struct measured_gradient {
     struct value *value;
-    struct gauged_gradient *next;
+    struct measured_gradient *next;
 };
 
 void gradient_stats_find(struct builder *builder, struct program *program,
@@ -25,17 +25,17 @@ void gradient_stats_find(struct builder *builder, struct program *program,
         for (uint32_t k = 0; k < node->result_count; k++) {
             const struct value *source =
                 results[node->inputs[1 + k].node][node->inputs[1 + k].result];
-            struct gauged_gradient *found =
+            struct measured_gradient *found =
                 source && source->variable ? build_allocate(builder, 1, sizeof *found) : NULL;
             if (!found)
                 continue;
-            *found = (struct gauged_gradient){results[graph->order[i]][k], builder->gradients};
+            *found = (struct measured_gradient){results[graph->order[i]][k], builder->gradients};
             builder->gradients = found;
         }
     }
 }
 
-/* 0 for a gradient that nothing reads, which is not computed for a gauge's sake. */
+/* 0 for a gradient that nothing reads, which is not computed for a statistic's sake. */
 static int32_t count_pieces(const struct value *gradient)
 {
     int32_t elements = shape_elements(gradient->shape), pieces = 1;
@@ -48,12 +48,12 @@ static int32_t count_pieces(const struct value *gradient)
 static struct value *build_squared_norm(struct builder *builder)
 {
     int32_t total = 0, done = 0;
-    for (const struct gauged_gradient *at = builder->gradients; at; at = at->next)
+    for (const struct measured_gradient *at = builder->gradients; at; at = at->next)
         total += count_pieces(at->value);
     if (total == 0)
         return NULL;
     struct value *sums = build_value(builder, SHAPE(total));
-    for (const struct gauged_gradient *at = builder->gradients; at; at = at->next) {
+    for (const struct measured_gradient *at = builder->gradients; at; at = at->next) {
         int32_t pieces = count_pieces(at->value);
         if (pieces == 0)
             continue;
@@ -79,9 +79,9 @@ size_t gradient_stats_append(struct builder *builder, struct program *program)
     }
     builder->first = builder->last = NULL;
     program->gradient_stats[STAT_SQUARED_NORM] = build_squared_norm(builder);
-    *end = program->gauging = builder->first;
+    *end = program->first_for_stats = builder->first;
     size_t count = 0;
-    for (const struct instruction *at = program->gauging; at; at = at->next)
+    for (const struct instruction *at = program->first_for_stats; at; at = at->next)
         count++;
     return count;
 }

@@ -13,7 +13,7 @@
 static bool can_halt(const struct builder *builder, const struct instruction *instruction)
 {
     return instruction->operands[instruction->operand_count - 1] == builder->halt_flag &&
-           instruction->operands[0]->home != HOME_FIXED;
+           instruction->operands[0]->placement != PLACEMENT_FIXED;
 }
 
 void halts_assign_codes(struct builder *builder, struct program *program)

@@ -29,7 +29,7 @@ struct id_rule {
 
 const struct origin *origin_of(struct builder *builder, struct value *value)
 {
-    if (value->home == HOME_INPUT && !value->origin) {
+    if (value->placement == PLACEMENT_INPUT && !value->origin) {
         struct origin *origin = build_allocate(builder, 1, sizeof *origin);
         if (origin)
             origin->input = value;

@@ -7,7 +7,7 @@
 /* A shared node is "sized" if its value or its shape follows from the size of the batch. It does no
  * harm while it only gives a shape, or is a tensor with the same numbers in each row. */
 struct analysis {
-    struct rows rows;
+    struct batch_analysis rows;
     bool *is_sized; /* by node */
 };
 
@@ -38,7 +38,7 @@ static bool measures_batch(const struct analysis *analysis, const struct node *l
 static bool may_read_sized(const struct analysis *analysis, const struct node *node, uint32_t input,
                            const struct value *result)
 {
-    const struct rows *rows = &analysis->rows;
+    const struct batch_analysis *rows = &analysis->rows;
     bool by_row = has_rows(analysis, (uint32_t)(node - rows->graph->nodes));
     const struct value *read = value_at(analysis, node->inputs[input]);
     if (read->is_length)
@@ -46,7 +46,7 @@ static bool may_read_sized(const struct analysis *analysis, const struct node *n
                (is(node, "fill") && input == 0) ||
                ((is(node, "broadcast") || (is(node, "reshape") && by_row)) && input == 1);
     if (by_row)
-        return rows_cuts_input(rows, node, input, rows_first_axis(rows, node));
+        return batch_cuts_input(rows, node, input, batch_first_axis(rows, node));
     return rows_is_elementwise(node) && read->shape.rank == result->shape.rank;
 }
 
@@ -102,11 +102,11 @@ bool rows_are_independent(const struct graph *graph, const struct shape *shapes,
     struct error ignored;
     struct builder builder = {.pool = &pool, .variables = variables, .error = &ignored};
     struct analysis analysis = {
-        {graph, lower_whole(&builder, graph, shapes), shapes[0].dims[0], .part_rows = 1},
+        {graph, lower_whole(&builder, graph, shapes), shapes[0].dims[0], .microbatch_rows = 1},
         .is_sized = build_allocate(&builder, graph->node_count, sizeof(bool))};
     bool holds = !builder.failed && !builder.first_update;
     if (holds)
-        rows_classify(&builder, &analysis.rows);
+        batch_classify(&builder, &analysis.rows);
     holds &= !builder.failed;
     for (uint32_t i = 0; holds && i < graph->node_count; i++)
         holds = keeps_rows_apart(&analysis, graph->order[i]);

@@ -1,5 +1,6 @@
-/* Whether a batch may be cut into smaller ones, each run as a step of its own. Unlike the parts of
- * split.h, those need memory for only their share of the inputs and outputs. */
+/* Whether a batch may be cut into smaller ones, each run as a step of its own. Unlike the
+ * micro-batches of microbatch.h, those need memory for only their share of the inputs and outputs.
+ */
 #ifndef RECURD_ENGINE_COMPILER_INDEPENDENCE_H
 #define RECURD_ENGINE_COMPILER_INDEPENDENCE_H
 

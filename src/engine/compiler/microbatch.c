@@ -5,26 +5,26 @@
 #include "engine/compiler/microbatch_nodes.h"
 #include "engine/graph/ops/operation.h"
 
-/* A result of a node that runs in parts, which something reads for the whole batch. */
-struct crossing {
+/* A result of a node that runs in micro-batches, which something reads for the whole batch. */
+struct boundary {
     struct reference of;
-    struct value *slope; /* of the loss with respect to it; NULL if that does not depend on it */
-    struct crossing *next;
+    struct value *gradient; /* of the loss with respect to it; NULL if that does not depend on it */
+    struct boundary *next;
 };
 
-struct splitter {
+struct microbatcher {
     struct builder *builder;
-    struct rows rows;
-    struct value ***values, ***in_part; /* by node and result */
-    struct crossing *crossings;
-    uint32_t crossing_count, loop_count;
+    struct batch_analysis analysis;
+    struct value ***values, ***in_microbatch; /* by node and result */
+    struct boundary *boundaries;
+    uint32_t boundary_count, loop_count;
     struct value *
-        *gradients; /* for each source, the sum so far; NULL before the slopes are known */
+        *gradients; /* for each source, the sum so far; NULL before the boundaries have gradients */
 };
 
-/* Parts of one size. */
-struct stretch {
-    int32_t first_row, rows, turns;
+/* Neighbouring micro-batches of one size. */
+struct segment {
+    int32_t first_row, rows, iterations;
 };
 
 static struct value **at(struct value ***table, struct reference reference)
@@ -63,13 +63,13 @@ static void add_into(struct builder *builder, struct value *sum, struct value *t
     copy(builder, sum, build_binary(builder, BINARY_add, sum, term));
 }
 
-/* Makes one operand of a copy move along a whole tensor, a part at each turn. */
-static void slide(struct instruction *assign, int operand, struct stretch stretch)
+/* Makes one operand of a copy move along a whole tensor, a micro-batch at each iteration. */
+static void slide(struct instruction *assign, int operand, struct segment segment)
 {
-    size_t row_bytes = (size_t)assign->count / (size_t)stretch.rows * ELEMENT_BYTES;
+    size_t row_bytes = (size_t)assign->count / (size_t)segment.rows * ELEMENT_BYTES;
     assign->repetition = (struct repetition){.sliding_operand = operand,
-                                             .first_byte = (size_t)stretch.first_row * row_bytes,
-                                             .step_bytes = (size_t)stretch.rows * row_bytes};
+                                             .first_byte = (size_t)segment.first_row * row_bytes,
+                                             .step_bytes = (size_t)segment.rows * row_bytes};
 }
 
 static void differentiate_cut(struct builder *builder, struct instruction *cut)
@@ -81,232 +81,241 @@ static void differentiate_cut(struct builder *builder, struct instruction *cut)
     add_gradient(builder, whole, term);
 }
 
-static struct value *cut(struct splitter *splitter, struct value *whole, struct stretch stretch,
-                         bool passes_gradient)
+static struct value *cut(struct microbatcher *microbatcher, struct value *whole,
+                         struct segment segment, bool passes_gradient)
 {
-    struct builder *builder = splitter->builder;
+    struct builder *builder = microbatcher->builder;
     if (whole->is_length)
-        return build_length(builder, whole->length / splitter->rows.batch * stretch.rows);
-    struct value *part =
-        build_value(builder, rows_share(&splitter->rows, whole->shape, stretch.rows));
-    struct instruction *assign = copy(builder, part, whole);
-    slide(assign, 2, stretch);
+        return build_length(builder, whole->length / microbatcher->analysis.batch * segment.rows);
+    struct value *microbatch =
+        build_value(builder, microbatch_shape(&microbatcher->analysis, whole->shape, segment.rows));
+    struct instruction *assign = copy(builder, microbatch, whole);
+    slide(assign, 2, segment);
     assign->differentiate = passes_gradient ? differentiate_cut : differentiate_nothing;
-    return part;
+    return microbatch;
 }
 
-static void lower_in_part(struct splitter *splitter, uint32_t index, struct stretch stretch)
+static void lower_in_microbatch(struct microbatcher *microbatcher, uint32_t index,
+                                struct segment segment)
 {
-    struct builder *builder = splitter->builder;
-    const struct rows *rows = &splitter->rows;
-    const struct node *node = builder->node = &rows->graph->nodes[index];
-    struct value *inputs[MAX_NODE_INPUTS] = {0}, **results = splitter->in_part[index];
-    int32_t first_axis = rows_first_axis(rows, node);
+    struct builder *builder = microbatcher->builder;
+    const struct batch_analysis *analysis = &microbatcher->analysis;
+    const struct node *node = builder->node = &analysis->graph->nodes[index];
+    struct value *inputs[MAX_NODE_INPUTS] = {0}, **results = microbatcher->in_microbatch[index];
+    int32_t first_axis = batch_first_axis(analysis, node);
     for (uint32_t i = 0; i < node->input_count; i++) {
         struct reference from = node->inputs[i];
         if (from.node == NO_NODE)
             continue;
-        if (rows->scopes[from.node] == SCOPE_ROW)
-            inputs[i] = *at(splitter->in_part, from);
-        else if (rows_cuts_input(rows, node, i, first_axis))
-            inputs[i] = cut(splitter, *at(splitter->values, from), stretch, true);
+        if (analysis->scopes[from.node] == SCOPE_ROW)
+            inputs[i] = *at(microbatcher->in_microbatch, from);
+        else if (batch_cuts_input(analysis, node, i, first_axis))
+            inputs[i] = cut(microbatcher, *at(microbatcher->values, from), segment, true);
         else
-            inputs[i] = *at(splitter->values, from);
+            inputs[i] = *at(microbatcher->values, from);
     }
-    /* In a loop, random draws are lowered for the second turn, and scaled as each turn runs. */
+    /* In a loop, random draws are lowered for the second iteration, and scaled as each iteration
+     * runs. */
     builder->first_row =
-        (stretch.first_row ? stretch.first_row : stretch.rows) * (first_axis / rows->batch);
+        (segment.first_row ? segment.first_row : segment.rows) * (first_axis / analysis->batch);
     lower_node(builder, node, inputs, results);
     builder->first_row = 0;
-    if (rows->scopes[index] == SCOPE_MEAN && !builder->failed)
+    if (analysis->scopes[index] == SCOPE_MEAN && !builder->failed)
         results[0] = build_binary(
             builder, BINARY_multiply, results[0],
-            build_constant(builder, SCALAR_SHAPE, (float)stretch.rows / (float)rows->batch));
+            build_constant(builder, SCALAR_SHAPE, (float)segment.rows / (float)analysis->batch));
 }
 
-static void collect(struct splitter *splitter, uint32_t index, struct stretch stretch)
+static void collect(struct microbatcher *microbatcher, uint32_t index, struct segment segment)
 {
-    struct builder *builder = splitter->builder;
-    for (uint32_t i = 0; i < splitter->rows.graph->nodes[index].result_count; i++) {
-        struct value *whole = splitter->values[index][i], *part = splitter->in_part[index][i];
+    struct builder *builder = microbatcher->builder;
+    for (uint32_t i = 0; i < microbatcher->analysis.graph->nodes[index].result_count; i++) {
+        struct value *whole = microbatcher->values[index][i],
+                     *microbatch = microbatcher->in_microbatch[index][i];
         if (!whole || builder->failed)
             continue;
-        if (splitter->rows.scopes[index] != SCOPE_ROW)
-            add_into(builder, whole, part);
-        else if (shape_equal(part->shape, rows_share(&splitter->rows, whole->shape, stretch.rows)))
-            slide(copy(builder, whole, part), 0, stretch);
+        if (microbatcher->analysis.scopes[index] != SCOPE_ROW)
+            add_into(builder, whole, microbatch);
+        else if (shape_equal(microbatch->shape,
+                             microbatch_shape(&microbatcher->analysis, whole->shape, segment.rows)))
+            slide(copy(builder, whole, microbatch), 0, segment);
         else
             (void)BUILD_FAIL(builder, NULL, "node \"%s\" does not go row by row",
                              builder->node->name);
     }
 }
 
-static struct value **gradient_sources(struct splitter *splitter, uint32_t spare)
+static struct value **gradient_sources(struct microbatcher *microbatcher, uint32_t spare)
 {
-    const struct node *gradient = splitter->rows.gradient;
+    const struct node *gradient = microbatcher->analysis.gradient;
     struct value **sources = (struct value **)build_allocate(
-        splitter->builder, gradient->result_count + spare, sizeof *sources);
+        microbatcher->builder, gradient->result_count + spare, sizeof *sources);
     for (uint32_t i = 0; sources && i < gradient->result_count; i++)
-        sources[i] = *at(splitter->values, gradient->inputs[1 + i]);
+        sources[i] = *at(microbatcher->values, gradient->inputs[1 + i]);
     return sources;
 }
 
-/* By the chain rule, a part's share of the gradient is that of the sum of its crossings times their
- * slopes. The sum itself is never read, so it is never computed. */
-static void add_gradients_of_part(struct splitter *splitter, struct stretch stretch)
+/* By the chain rule, a micro-batch's share of the gradient is that of the sum of its boundary
+ * values times their gradients. The sum itself is never read, so it is never computed. */
+static void add_microbatch_gradients(struct microbatcher *microbatcher, struct segment segment)
 {
-    struct builder *builder = splitter->builder;
-    uint32_t count = splitter->rows.gradient->result_count;
-    builder->node = splitter->rows.gradient;
+    struct builder *builder = microbatcher->builder;
+    uint32_t count = microbatcher->analysis.gradient->result_count;
+    builder->node = microbatcher->analysis.gradient;
     struct value *sum = build_constant(builder, SCALAR_SHAPE, 0);
-    for (struct crossing *crossing = splitter->crossings; crossing; crossing = crossing->next) {
-        if (!crossing->slope)
+    for (struct boundary *boundary = microbatcher->boundaries; boundary;
+         boundary = boundary->next) {
+        if (!boundary->gradient)
             continue;
-        struct value *slope = splitter->rows.scopes[crossing->of.node] == SCOPE_ROW
-                                  ? cut(splitter, crossing->slope, stretch, false)
-                                  : frozen_copy(builder, crossing->slope);
-        struct value *terms =
-            build_binary(builder, BINARY_multiply, *at(splitter->in_part, crossing->of), slope);
+        struct value *gradient = microbatcher->analysis.scopes[boundary->of.node] == SCOPE_ROW
+                                     ? cut(microbatcher, boundary->gradient, segment, false)
+                                     : frozen_copy(builder, boundary->gradient);
+        struct value *terms = build_binary(
+            builder, BINARY_multiply, *at(microbatcher->in_microbatch, boundary->of), gradient);
         sum = build_binary(builder, BINARY_add, sum, build_sum_to(builder, terms, SCALAR_SHAPE));
     }
-    struct value **sources = gradient_sources(splitter, count);
+    struct value **sources = gradient_sources(microbatcher, count);
     if (builder->failed)
         return;
     build_gradients(builder, sum, sources, count, sources + count);
     for (uint32_t i = 0; i < count; i++)
         if (sources[i]->gradient)
-            add_into(builder, splitter->gradients[i], sources[count + i]);
+            add_into(builder, microbatcher->gradients[i], sources[count + i]);
 }
 
-static void lower_stretch(struct splitter *splitter, struct stretch stretch)
+static void lower_segment(struct microbatcher *microbatcher, struct segment segment)
 {
-    struct builder *builder = splitter->builder;
-    const struct graph *graph = splitter->rows.graph;
+    struct builder *builder = microbatcher->builder;
+    const struct graph *graph = microbatcher->analysis.graph;
     struct instruction *before = builder->last;
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
-        if (!runs_in_parts(splitter->rows.scopes[graph->order[i]]))
+        if (!runs_in_microbatches(microbatcher->analysis.scopes[graph->order[i]]))
             continue;
-        lower_in_part(splitter, graph->order[i], stretch);
-        collect(splitter, graph->order[i], stretch);
+        lower_in_microbatch(microbatcher, graph->order[i], segment);
+        collect(microbatcher, graph->order[i], segment);
     }
-    if (splitter->rows.gradient && splitter->gradients && !builder->failed)
-        add_gradients_of_part(splitter, stretch);
-    if (stretch.first_row > 0)
+    if (microbatcher->analysis.gradient && microbatcher->gradients && !builder->failed)
+        add_microbatch_gradients(microbatcher, segment);
+    if (segment.first_row > 0)
         return;
-    splitter->loop_count++;
+    microbatcher->loop_count++;
     for (struct instruction *each = builder->last; each != before; each = each->previous) {
-        each->repetition.loop = splitter->loop_count;
-        each->repetition.turns = (uint32_t)stretch.turns;
+        each->repetition.loop = microbatcher->loop_count;
+        each->repetition.iterations = (uint32_t)segment.iterations;
     }
 }
 
 /* What is collected starts as zeros, so that it has its place before the loop begins. */
-static void lower_pass(struct splitter *splitter)
+static void lower_pass(struct microbatcher *microbatcher)
 {
-    const struct rows *rows = &splitter->rows;
-    for (struct crossing *crossing = splitter->crossings; crossing; crossing = crossing->next) {
+    const struct batch_analysis *analysis = &microbatcher->analysis;
+    for (struct boundary *boundary = microbatcher->boundaries; boundary;
+         boundary = boundary->next) {
         struct value *zeros =
-            build_constant(splitter->builder, (*at(rows->whole, crossing->of))->shape, 0);
+            build_constant(microbatcher->builder, (*at(analysis->whole, boundary->of))->shape, 0);
         zeros->is_length = false; /* a sum of int32 is not known until the loop has run */
-        *at(splitter->values, crossing->of) = zeros;
+        *at(microbatcher->values, boundary->of) = zeros;
     }
-    int32_t turns = rows->batch / rows->part_rows, left_over = rows->batch % rows->part_rows;
-    lower_stretch(splitter, (struct stretch){0, rows->part_rows, turns});
+    int32_t iterations = analysis->batch / analysis->microbatch_rows,
+            left_over = analysis->batch % analysis->microbatch_rows;
+    lower_segment(microbatcher, (struct segment){0, analysis->microbatch_rows, iterations});
     if (left_over > 0)
-        lower_stretch(splitter, (struct stretch){rows->batch - left_over, left_over, 1});
+        lower_segment(microbatcher, (struct segment){analysis->batch - left_over, left_over, 1});
 }
 
-static void lower_for_all_rows(struct splitter *splitter, uint32_t index)
+static void lower_for_all_rows(struct microbatcher *microbatcher, uint32_t index)
 {
-    const struct node *node = &splitter->rows.graph->nodes[index];
-    struct value *whole = node->result_count > 0 ? splitter->rows.whole[index][0] : NULL;
+    const struct node *node = &microbatcher->analysis.graph->nodes[index];
+    struct value *whole = node->result_count > 0 ? microbatcher->analysis.whole[index][0] : NULL;
     if (whole && !node->operation) {
         whole->checked_below = 0;
-        splitter->values[index][0] = whole;
+        microbatcher->values[index][0] = whole;
     } else if (whole && whole->is_length) {
-        splitter->values[index][0] = build_length(splitter->builder, whole->length);
+        microbatcher->values[index][0] = build_length(microbatcher->builder, whole->length);
     } else {
-        lower_from_table(splitter->builder, node, splitter->values, splitter->values[index]);
+        lower_from_table(microbatcher->builder, node, microbatcher->values,
+                         microbatcher->values[index]);
     }
 }
 
-/* The gradients start as what does not pass through the parts, such as a regularizer's. */
-static void find_slopes(struct splitter *splitter)
+/* The gradients start as what does not pass through the micro-batches, such as a regularizer's. */
+static void differentiate_boundaries(struct microbatcher *microbatcher)
 {
-    struct builder *builder = splitter->builder;
-    const struct rows *rows = &splitter->rows;
-    for (const uint32_t *index = rows->graph->order;
-         &rows->graph->nodes[*index] != rows->gradient && !builder->failed; index++)
-        if (rows->scopes[*index] == SCOPE_WHOLE && rows->graph->nodes[*index].result_count > 0)
-            lower_for_all_rows(splitter, *index);
-    builder->node = rows->gradient;
-    uint32_t own = rows->gradient->result_count, count = own;
-    struct value **sources = gradient_sources(splitter, splitter->crossing_count);
-    splitter->gradients = (struct value **)build_allocate(builder, own + splitter->crossing_count,
-                                                          sizeof *splitter->gradients);
+    struct builder *builder = microbatcher->builder;
+    const struct batch_analysis *analysis = &microbatcher->analysis;
+    for (const uint32_t *index = analysis->graph->order;
+         &analysis->graph->nodes[*index] != analysis->gradient && !builder->failed; index++)
+        if (analysis->scopes[*index] == SCOPE_WHOLE &&
+            analysis->graph->nodes[*index].result_count > 0)
+            lower_for_all_rows(microbatcher, *index);
+    builder->node = analysis->gradient;
+    uint32_t own = analysis->gradient->result_count, count = own;
+    struct value **sources = gradient_sources(microbatcher, microbatcher->boundary_count);
+    microbatcher->gradients = (struct value **)build_allocate(
+        builder, own + microbatcher->boundary_count, sizeof *microbatcher->gradients);
     if (builder->failed)
         return;
-    for (struct crossing *crossing = splitter->crossings; crossing; crossing = crossing->next)
-        if ((*at(rows->whole, crossing->of))->gradient)
-            sources[count++] = *at(splitter->values, crossing->of);
-    build_gradients(builder, *at(splitter->values, rows->gradient->inputs[0]), sources, count,
-                    splitter->gradients);
-    for (struct crossing *crossing = splitter->crossings; crossing; crossing = crossing->next)
-        crossing->slope = (*at(splitter->values, crossing->of))->gradient;
+    for (struct boundary *boundary = microbatcher->boundaries; boundary; boundary = boundary->next)
+        if ((*at(analysis->whole, boundary->of))->gradient)
+            sources[count++] = *at(microbatcher->values, boundary->of);
+    build_gradients(builder, *at(microbatcher->values, analysis->gradient->inputs[0]), sources,
+                    count, microbatcher->gradients);
+    for (struct boundary *boundary = microbatcher->boundaries; boundary; boundary = boundary->next)
+        boundary->gradient = (*at(microbatcher->values, boundary->of))->gradient;
     for (uint32_t i = 0; i < own; i++)
-        splitter->gradients[i] = frozen_copy(builder, splitter->gradients[i]);
+        microbatcher->gradients[i] = frozen_copy(builder, microbatcher->gradients[i]);
 }
 
 /* All that came before stays in its order, as the forward pass: a held step has its gradients. */
-static void lower_the_rest(struct splitter *splitter)
+static void lower_the_rest(struct microbatcher *microbatcher)
 {
-    struct builder *builder = splitter->builder;
-    const struct rows *rows = &splitter->rows;
+    struct builder *builder = microbatcher->builder;
+    const struct batch_analysis *analysis = &microbatcher->analysis;
     for (struct instruction *each = builder->first; each; each = each->next)
         for (int i = 0; i < each->output_count; i++)
             if (each->operands[i])
                 each->operands[i]->after_gradient = false;
-    for (uint32_t i = 0; i < rows->graph->node_count && !builder->failed; i++) {
-        uint32_t index = rows->graph->order[i];
-        if (rows->scopes[index] == SCOPE_WHOLE)
-            lower_for_all_rows(splitter, index);
+    for (uint32_t i = 0; i < analysis->graph->node_count && !builder->failed; i++) {
+        uint32_t index = analysis->graph->order[i];
+        if (analysis->scopes[index] == SCOPE_WHOLE)
+            lower_for_all_rows(microbatcher, index);
         /* Of the gradient node itself, only its check of the loss is kept. */
-        const struct node *node = &rows->graph->nodes[index];
-        for (uint32_t k = 0; node == rows->gradient && k < node->result_count; k++) {
-            splitter->values[index][k] = build_alias(builder, splitter->gradients[k]);
-            splitter->values[index][k]->after_gradient = true;
+        const struct node *node = &analysis->graph->nodes[index];
+        for (uint32_t k = 0; node == analysis->gradient && k < node->result_count; k++) {
+            microbatcher->values[index][k] = build_alias(builder, microbatcher->gradients[k]);
+            microbatcher->values[index][k]->after_gradient = true;
         }
     }
 }
 
-static void note_reader(struct splitter *splitter, struct reference read)
+static void note_reader(struct microbatcher *microbatcher, struct reference read)
 {
-    if (read.node == NO_NODE || !runs_in_parts(splitter->rows.scopes[read.node]) ||
-        *at(splitter->values, read))
+    if (read.node == NO_NODE || !runs_in_microbatches(microbatcher->analysis.scopes[read.node]) ||
+        *at(microbatcher->values, read))
         return;
-    struct crossing *crossing = build_allocate(splitter->builder, 1, sizeof *crossing);
-    if (!crossing)
+    struct boundary *boundary = build_allocate(microbatcher->builder, 1, sizeof *boundary);
+    if (!boundary)
         return;
-    *crossing = (struct crossing){read, .next = splitter->crossings};
-    splitter->crossings = crossing;
-    splitter->crossing_count++;
-    *at(splitter->values, read) = *at(splitter->rows.whole, read);
+    *boundary = (struct boundary){read, .next = microbatcher->boundaries};
+    microbatcher->boundaries = boundary;
+    microbatcher->boundary_count++;
+    *at(microbatcher->values, read) = *at(microbatcher->analysis.whole, read);
 }
 
 /* Also names the first node that needs all the rows of something at once. */
-static void find_crossings(struct splitter *splitter, struct program *program)
+static void find_boundaries(struct microbatcher *microbatcher, struct program *program)
 {
-    const struct rows *rows = &splitter->rows;
-    const struct graph *graph = rows->graph;
+    const struct batch_analysis *analysis = &microbatcher->analysis;
+    const struct graph *graph = analysis->graph;
     for (uint32_t i = 0; i < graph->output_count; i++)
-        note_reader(splitter, graph->outputs[i]);
+        note_reader(microbatcher, graph->outputs[i]);
     for (uint32_t i = 0; i < graph->node_count; i++) {
         uint32_t index = graph->order[i];
         const struct node *node = &graph->nodes[index];
-        for (uint32_t k = 0; rows->scopes[index] == SCOPE_WHOLE && k < node->input_count; k++) {
+        for (uint32_t k = 0; analysis->scopes[index] == SCOPE_WHOLE && k < node->input_count; k++) {
             struct reference read = node->inputs[k];
-            note_reader(splitter, read);
-            enum scope from = read.node == NO_NODE ? SCOPE_SHARED : rows->scopes[read.node];
+            note_reader(microbatcher, read);
+            enum scope from = read.node == NO_NODE ? SCOPE_SHARED : analysis->scopes[read.node];
             if ((from == SCOPE_ROW || from == SCOPE_INPUT) && node->result_count > 0 &&
                 !program->mixes_rows[0])
                 text_copy(program->mixes_rows, sizeof program->mixes_rows, node->name);
@@ -314,28 +323,29 @@ static void find_crossings(struct splitter *splitter, struct program *program)
     }
 }
 
-struct value ***split_graph(struct builder *builder, struct program *program,
-                            const struct graph *graph, struct value ***whole)
+struct value ***lower_microbatched(struct builder *builder, struct program *program,
+                                   const struct graph *graph, struct value ***whole)
 {
     int32_t batch = program->inputs[0].value->shape.dims[0];
-    struct splitter splitter = {
+    struct microbatcher microbatcher = {
         builder,
-        .rows = {graph, whole, batch, .part_rows = (batch - 1) / (int32_t)program->parts + 1},
-        .values = new_table(builder, graph), .in_part = new_table(builder, graph)};
-    rows_classify(builder, &splitter.rows);
+        .analysis = {graph, whole, batch,
+                     .microbatch_rows = (batch - 1) / (int32_t)program->parts + 1},
+        .values = new_table(builder, graph), .in_microbatch = new_table(builder, graph)};
+    batch_classify(builder, &microbatcher.analysis);
     if (builder->failed)
         return NULL;
-    find_crossings(&splitter, program);
+    find_boundaries(&microbatcher, program);
     builder->first = builder->last = builder->first_update = builder->last_update = NULL;
     builder->variables_used = NULL;
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++)
-        if (splitter.rows.scopes[graph->order[i]] <= SCOPE_INPUT)
-            lower_for_all_rows(&splitter, graph->order[i]);
-    if (splitter.rows.gradient) {
-        lower_pass(&splitter);
-        find_slopes(&splitter);
+        if (microbatcher.analysis.scopes[graph->order[i]] <= SCOPE_INPUT)
+            lower_for_all_rows(&microbatcher, graph->order[i]);
+    if (microbatcher.analysis.gradient) {
+        lower_pass(&microbatcher);
+        differentiate_boundaries(&microbatcher);
     }
-    lower_pass(&splitter);
-    lower_the_rest(&splitter);
-    return builder->failed ? NULL : splitter.values;
+    lower_pass(&microbatcher);
+    lower_the_rest(&microbatcher);
+    return builder->failed ? NULL : microbatcher.values;
 }

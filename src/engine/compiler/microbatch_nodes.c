@@ -1,5 +1,6 @@
-/* An operation runs in parts only if it is listed here, and a trial shows that its results shrink
- * with the part. Any other runs on the whole batch, which takes more memory but is never wrong. */
+/* An operation runs in parts only if it is listed here, and a test graph shows that its results
+ * shrink with the part. Any other runs on the whole batch, which takes more memory but is never
+ * wrong. */
 #include "engine/compiler/microbatch_nodes.h"
 
 #include "base/util.h"
@@ -8,7 +9,7 @@
 
 #include <string.h>
 
-#define TRIAL_POOL_BYTES MIB
+#define DRY_RUN_POOL_BYTES MIB
 /* Each input with as many axes as the result, whose first axes broadcasting lines up. */
 #define ALIGNED 0u
 #define INPUT(index) (1u << (index))
@@ -91,22 +92,24 @@ bool rows_is_elementwise(const struct node *node)
 }
 
 /* NULL for an input that the node leaves out. */
-static const struct value *whole_input(const struct rows *rows, const struct node *node,
-                                       uint32_t input)
+static const struct value *whole_input(const struct batch_analysis *analysis,
+                                       const struct node *node, uint32_t input)
 {
     struct reference from = node->inputs[input];
-    return from.node == NO_NODE ? NULL : rows->whole[from.node][from.result];
+    return from.node == NO_NODE ? NULL : analysis->whole[from.node][from.result];
 }
 
-static enum scope scope_of_input(const struct rows *rows, const struct node *node, uint32_t input)
+static enum scope scope_of_input(const struct batch_analysis *analysis, const struct node *node,
+                                 uint32_t input)
 {
     return node->inputs[input].node == NO_NODE ? SCOPE_SHARED
-                                               : rows->scopes[node->inputs[input].node];
+                                               : analysis->scopes[node->inputs[input].node];
 }
 
-static struct shape result_shape(const struct rows *rows, const struct node *node, uint32_t result)
+static struct shape result_shape(const struct batch_analysis *analysis, const struct node *node,
+                                 uint32_t result)
 {
-    return rows->whole[node - rows->graph->nodes][result]->shape;
+    return analysis->whole[node - analysis->graph->nodes][result]->shape;
 }
 
 static bool names_first_axis(int64_t axis, struct shape shape)
@@ -114,18 +117,19 @@ static bool names_first_axis(int64_t axis, struct shape shape)
     return axis == 0 || axis == -shape.rank;
 }
 
-static const struct row_rule *find_rule(const struct rows *rows, const struct node *node)
+static const struct row_rule *find_rule(const struct batch_analysis *analysis,
+                                        const struct node *node)
 {
     static const struct row_rule elementwise = RULE("", ALIGNED, ANY_AXIS);
     static const struct row_rule of_ids = RULE("", INPUT(1), ANY_AXIS);
     static const struct row_rule of_left = RULE("", INPUT(0), ANY_AXIS);
     if (rows_is_elementwise(node))
         return &elementwise;
-    if (is_named(node, "take") &&
-        names_first_axis((int64_t)node_number(node, "axis", -1), whole_input(rows, node, 0)->shape))
+    if (is_named(node, "take") && names_first_axis((int64_t)node_number(node, "axis", -1),
+                                                   whole_input(analysis, node, 0)->shape))
         return &of_ids;
     /* The first axis of a lone matrix on the right is summed over, or becomes the columns. */
-    if (is_named(node, "matmul") && result_shape(rows, node, 0).rank == 2)
+    if (is_named(node, "matmul") && result_shape(analysis, node, 0).rank == 2)
         return &of_left;
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (is_named(node, rules[i].operation))
@@ -133,9 +137,10 @@ static const struct row_rule *find_rule(const struct rows *rows, const struct no
     return NULL;
 }
 
-static bool works_along_rows(const struct rows *rows, const struct node *node, enum row_trait trait)
+static bool works_along_rows(const struct batch_analysis *analysis, const struct node *node,
+                             enum row_trait trait)
 {
-    struct shape shape = whole_input(rows, node, 0)->shape;
+    struct shape shape = whole_input(analysis, node, 0)->shape;
     if (trait == NOT_AXIS_0)
         return names_first_axis((int64_t)node_number(node, "axis", -1), shape);
     const struct attribute *axes = node_attribute(node, "axes");
@@ -145,79 +150,84 @@ static bool works_along_rows(const struct rows *rows, const struct node *node, e
     return trait == NOT_AXES_0 && found;
 }
 
-static bool may_carry_rows(const struct rows *rows, const struct node *node,
+static bool may_carry_rows(const struct batch_analysis *analysis, const struct node *node,
                            const struct row_rule *rule, uint32_t input)
 {
-    const struct value *value = whole_input(rows, node, input);
+    const struct value *value = whole_input(analysis, node, input);
     if (!value || value->shape.rank == 0)
         return false;
-    return rule->inputs == ALIGNED ? value->shape.rank == result_shape(rows, node, 0).rank
+    return rule->inputs == ALIGNED ? value->shape.rank == result_shape(analysis, node, 0).rank
                                    : input < 32 && (rule->inputs & INPUT(input));
 }
 
 /* 0 if none of the inputs that may carry rows does. */
-int32_t rows_first_axis(const struct rows *rows, const struct node *node)
+int32_t batch_first_axis(const struct batch_analysis *analysis, const struct node *node)
 {
-    const struct row_rule *rule = find_rule(rows, node);
+    const struct row_rule *rule = find_rule(analysis, node);
     for (uint32_t i = 0; i < node->input_count; i++)
-        if (scope_of_input(rows, node, i) != SCOPE_SHARED && may_carry_rows(rows, node, rule, i))
-            return whole_input(rows, node, i)->shape.dims[0];
+        if (scope_of_input(analysis, node, i) != SCOPE_SHARED &&
+            may_carry_rows(analysis, node, rule, i))
+            return whole_input(analysis, node, i)->shape.dims[0];
     return 0;
 }
 
-bool rows_cuts_input(const struct rows *rows, const struct node *node, uint32_t input,
-                     int32_t first_axis)
+bool batch_cuts_input(const struct batch_analysis *analysis, const struct node *node,
+                      uint32_t input, int32_t first_axis)
 {
-    const struct row_rule *rule = find_rule(rows, node);
-    const struct value *value = whole_input(rows, node, input);
+    const struct row_rule *rule = find_rule(analysis, node);
+    const struct value *value = whole_input(analysis, node, input);
     if (rule->trait == TAKES_SHAPE && input == 1 && value)
-        return value->length > 0 && value->length % rows->batch == 0;
-    return may_carry_rows(rows, node, rule, input) && value->shape.dims[0] == first_axis;
+        return value->length > 0 && value->length % analysis->batch == 0;
+    return may_carry_rows(analysis, node, rule, input) && value->shape.dims[0] == first_axis;
 }
 
-struct shape rows_share(const struct rows *rows, struct shape whole, int32_t part_rows)
+struct shape microbatch_shape(const struct batch_analysis *analysis, struct shape whole,
+                              int32_t microbatch_rows)
 {
-    whole.dims[0] = whole.dims[0] / rows->batch * part_rows;
+    whole.dims[0] = whole.dims[0] / analysis->batch * microbatch_rows;
     return whole;
 }
 
-static struct value *stand_in(struct builder *trial, const struct rows *rows,
-                              const struct value *whole, bool is_cut)
+static struct value *placeholder_for(struct builder *dry_run, const struct batch_analysis *analysis,
+                                     const struct value *whole, bool is_cut)
 {
     if (whole->is_length)
-        return build_length(trial,
-                            is_cut ? whole->length / rows->batch * rows->part_rows : whole->length);
-    return build_value(trial,
-                       is_cut ? rows_share(rows, whole->shape, rows->part_rows) : whole->shape);
+        return build_length(dry_run,
+                            is_cut ? whole->length / analysis->batch * analysis->microbatch_rows
+                                   : whole->length);
+    return build_value(dry_run,
+                       is_cut ? microbatch_shape(analysis, whole->shape, analysis->microbatch_rows)
+                              : whole->shape);
 }
 
-/* Lowers the node for one part, to see its shapes. This is what tells a reshape or a transposition
- * that keeps the rows apart from one that does not. */
-static bool shrinks_with_part(struct builder *builder, const struct rows *rows,
-                              const struct node *node, enum scope scope)
+/* Lowers the node for one micro-batch, to see its shapes. This is what tells a reshape or a
+ * transposition that keeps the rows apart from one that does not. */
+static bool shrinks_with_microbatch(struct builder *builder, const struct batch_analysis *analysis,
+                                    const struct node *node, enum scope scope)
 {
-    struct pool pool = {.limit_bytes = TRIAL_POOL_BYTES};
+    struct pool pool = {.limit_bytes = DRY_RUN_POOL_BYTES};
     struct error failure;
-    struct builder trial = {.pool = &pool, .variables = builder->variables, .error = &failure};
+    struct builder dry_run = {.pool = &pool, .variables = builder->variables, .error = &failure};
     struct value *inputs[MAX_NODE_INPUTS] = {0};
     struct value **results =
-        (struct value **)build_allocate(&trial, node->result_count, sizeof *results);
-    int32_t first_axis = rows_first_axis(rows, node);
+        (struct value **)build_allocate(&dry_run, node->result_count, sizeof *results);
+    int32_t first_axis = batch_first_axis(analysis, node);
     bool shrinks = first_axis > 0;
     for (uint32_t i = 0; shrinks && i < node->input_count; i++) {
-        bool is_cut = rows_cuts_input(rows, node, i, first_axis);
-        shrinks = is_cut || scope_of_input(rows, node, i) != SCOPE_ROW;
-        if (whole_input(rows, node, i))
-            inputs[i] = stand_in(&trial, rows, whole_input(rows, node, i), is_cut);
+        bool is_cut = batch_cuts_input(analysis, node, i, first_axis);
+        shrinks = is_cut || scope_of_input(analysis, node, i) != SCOPE_ROW;
+        if (whole_input(analysis, node, i))
+            inputs[i] = placeholder_for(&dry_run, analysis, whole_input(analysis, node, i), is_cut);
     }
     if (shrinks)
-        lower_node(&trial, node, inputs, results);
-    shrinks &= !trial.failed && !trial.first_update;
+        lower_node(&dry_run, node, inputs, results);
+    shrinks &= !dry_run.failed && !dry_run.first_update;
     for (uint32_t i = 0; shrinks && i < node->result_count; i++) {
-        struct shape whole = result_shape(rows, node, i);
+        struct shape whole = result_shape(analysis, node, i);
         if (scope == SCOPE_ROW)
-            shrinks = whole.rank > 0 && whole.dims[0] % rows->batch == 0 &&
-                      shape_equal(results[i]->shape, rows_share(rows, whole, rows->part_rows));
+            shrinks = whole.rank > 0 && whole.dims[0] % analysis->batch == 0 &&
+                      shape_equal(results[i]->shape,
+                                  microbatch_shape(analysis, whole, analysis->microbatch_rows));
         else
             shrinks = shape_equal(results[i]->shape, whole);
     }
@@ -230,48 +240,50 @@ static bool shrinks_with_part(struct builder *builder, const struct rows *rows,
 }
 
 /* Its gradient must have what flows to it from every reader, and only the whole batch has that. */
-static bool is_source(const struct rows *rows, const struct node *node)
+static bool is_source(const struct batch_analysis *analysis, const struct node *node)
 {
-    for (uint32_t i = 1; rows->gradient && i < rows->gradient->input_count; i++)
-        if (rows->gradient->inputs[i].node == (uint32_t)(node - rows->graph->nodes))
+    for (uint32_t i = 1; analysis->gradient && i < analysis->gradient->input_count; i++)
+        if (analysis->gradient->inputs[i].node == (uint32_t)(node - analysis->graph->nodes))
             return true;
     return false;
 }
 
-static enum scope classify(struct builder *builder, const struct rows *rows,
+static enum scope classify(struct builder *builder, const struct batch_analysis *analysis,
                            const struct node *node)
 {
-    if (node->result_count == 0 || node == rows->gradient)
+    if (node->result_count == 0 || node == analysis->gradient)
         return SCOPE_WHOLE;
-    struct value *result = rows->whole[node - rows->graph->nodes][0];
+    struct value *result = analysis->whole[node - analysis->graph->nodes][0];
     if (!node->operation)
-        return result->shape.rank > 0 && result->shape.dims[0] == rows->batch ? SCOPE_INPUT
-                                                                              : SCOPE_SHARED;
+        return result->shape.rank > 0 && result->shape.dims[0] == analysis->batch ? SCOPE_INPUT
+                                                                                  : SCOPE_SHARED;
     enum scope widest = SCOPE_SHARED;
     for (uint32_t i = 0; i < node->input_count; i++)
-        widest = GREATER(widest, scope_of_input(rows, node, i));
+        widest = GREATER(widest, scope_of_input(analysis, node, i));
     /* A recurrent layer's gradient uses up its saved activations, so parts cannot share them. */
     if (widest == SCOPE_SHARED && is_in_family(node->operation, recurrent_operations))
         return SCOPE_WHOLE;
     if (widest == SCOPE_SHARED || result->is_length)
         return SCOPE_SHARED;
-    const struct row_rule *rule = find_rule(rows, node);
-    if (widest > SCOPE_ROW || !rule || is_source(rows, node))
+    const struct row_rule *rule = find_rule(analysis, node);
+    if (widest > SCOPE_ROW || !rule || is_source(analysis, node))
         return SCOPE_WHOLE;
-    enum scope scope = works_along_rows(rows, node, rule->trait) ? rule->over_rows : SCOPE_ROW;
-    return scope != SCOPE_WHOLE && shrinks_with_part(builder, rows, node, scope) ? scope
-                                                                                 : SCOPE_WHOLE;
+    enum scope scope = works_along_rows(analysis, node, rule->trait) ? rule->over_rows : SCOPE_ROW;
+    return scope != SCOPE_WHOLE && shrinks_with_microbatch(builder, analysis, node, scope)
+               ? scope
+               : SCOPE_WHOLE;
 }
 
-void rows_classify(struct builder *builder, struct rows *rows)
+void batch_classify(struct builder *builder, struct batch_analysis *analysis)
 {
-    const struct graph *graph = rows->graph;
+    const struct graph *graph = analysis->graph;
     for (const struct node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (rows->gradient && is_named(node, "gradient"))
+        if (analysis->gradient && is_named(node, "gradient"))
             (void)BUILD_FAIL(builder, NULL, "the graph takes more than one gradient");
-        rows->gradient = is_named(node, "gradient") ? node : rows->gradient;
+        analysis->gradient = is_named(node, "gradient") ? node : analysis->gradient;
     }
-    rows->scopes = build_allocate(builder, graph->node_count, sizeof *rows->scopes);
+    analysis->scopes = build_allocate(builder, graph->node_count, sizeof *analysis->scopes);
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++)
-        rows->scopes[graph->order[i]] = classify(builder, rows, &graph->nodes[graph->order[i]]);
+        analysis->scopes[graph->order[i]] =
+            classify(builder, analysis, &graph->nodes[graph->order[i]]);
 }

@@ -8,36 +8,38 @@ enum scope {
     SCOPE_SHARED, /* does not depend on what the rows hold: variables, constants, lengths */
     SCOPE_INPUT,  /* an input whose first axis is the batch */
     SCOPE_ROW,    /* each row of its results comes from the same row of its inputs */
-    SCOPE_SUM,    /* the sum of what it gives for each part */
+    SCOPE_SUM,    /* the sum of what it gives for each micro-batch */
     SCOPE_MEAN,   /* their mean, weighted by rows */
     SCOPE_WHOLE,  /* needs the whole batch, or follows something that does */
 };
 
-static inline bool runs_in_parts(enum scope scope)
+static inline bool runs_in_microbatches(enum scope scope)
 {
     return scope == SCOPE_ROW || scope == SCOPE_SUM || scope == SCOPE_MEAN;
 }
 
 /* A graph lowered for its whole batch, which gives every shape, and what follows from that. */
-struct rows {
+struct batch_analysis {
     const struct graph *graph;
     struct value ***whole; /* by node and result */
-    int32_t batch, part_rows;
+    int32_t batch, microbatch_rows;
     enum scope *scopes;          /* by node */
     const struct node *gradient; /* NULL if it takes none */
 };
 
-/* Sets the last two. Fails the build if the graph cannot be split at all. */
-void rows_classify(struct builder *builder, struct rows *rows);
+/* Sets the last two. Fails the build if the graph cannot be micro-batched at all. */
+void batch_classify(struct builder *builder, struct batch_analysis *analysis);
 
 bool rows_is_elementwise(const struct node *node);
-/* For a node that runs in parts: the first axis of the inputs that carry its rows, which is a
- * multiple of the batch. */
-int32_t rows_first_axis(const struct rows *rows, const struct node *node);
-/* Whether it takes only a part's share of this input. A length's share is a smaller number. */
-bool rows_cuts_input(const struct rows *rows, const struct node *node, uint32_t input,
-                     int32_t first_axis);
-/* A part's share of a shape that carries rows. */
-struct shape rows_share(const struct rows *rows, struct shape whole, int32_t part_rows);
+/* For a node that runs in micro-batches: the first axis of the inputs that carry its analysis,
+ * which is a multiple of the batch. */
+int32_t batch_first_axis(const struct batch_analysis *analysis, const struct node *node);
+/* Whether it takes only a micro-batch's share of this input. A length's share is a smaller number.
+ */
+bool batch_cuts_input(const struct batch_analysis *analysis, const struct node *node,
+                      uint32_t input, int32_t first_axis);
+/* A micro-batch's share of a shape that carries rows. */
+struct shape microbatch_shape(const struct batch_analysis *analysis, struct shape whole,
+                              int32_t microbatch_rows);
 
 #endif

@@ -20,7 +20,7 @@ static struct value *lower_input(struct builder *builder, struct program *progra
     if (!name)
         return value;
     text_copy(name, MAX_NAME_BYTES + 1, node->name);
-    value->home = HOME_INPUT;
+    value->placement = PLACEMENT_INPUT;
     value->block.address = program->input_block_bytes;
     program->input_block_bytes += ROUND_UP(value->block.bytes, MEMORY_ALIGNMENT);
     program->inputs[index] = (struct program_input){name, value};
@@ -50,7 +50,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
     }
     program->id_rules = builder->id_rules;
     if (program->parts > 1 && !builder->failed)
-        results = split_graph(builder, program, graph, results);
+        results = lower_microbatched(builder, program, graph, results);
     builder->node = NULL;
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
         program->outputs[i] = results[graph->outputs[i].node][graph->outputs[i].result];
@@ -62,12 +62,12 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error)
 {
-    return program_compile_in_parts(graph, shapes, variables, 1, error);
+    return program_compile_microbatched(graph, shapes, variables, 1, error);
 }
 
-struct program *program_compile_in_parts(const struct graph *graph, const struct shape *shapes,
-                                         const struct variables *variables, uint32_t parts,
-                                         struct error *error)
+struct program *program_compile_microbatched(const struct graph *graph, const struct shape *shapes,
+                                             const struct variables *variables,
+                                             uint32_t microbatches, struct error *error)
 {
     static uint64_t last_serial;
     struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
@@ -78,7 +78,7 @@ struct program *program_compile_in_parts(const struct graph *graph, const struct
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
                                 .serial = ++last_serial,
-                                .parts = parts,
+                                .parts = microbatches,
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;
@@ -86,7 +86,7 @@ struct program *program_compile_in_parts(const struct graph *graph, const struct
     program->outputs =
         (struct value **)build_allocate(&builder, graph->output_count, sizeof *program->outputs);
     builder.halt_flag = build_value(&builder, (struct shape){DTYPE_INT32, 1, {2}}); /* see halt.h */
-    builder.halt_flag->home = HOME_FIXED;
+    builder.halt_flag->placement = PLACEMENT_FIXED;
     builder.halt_flag->span = program->halt_flag = variables->halt_flag;
     if (lower_graph(&builder, program, graph, shapes) && schedule_program(&builder, program))
         return program;

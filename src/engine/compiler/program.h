@@ -9,8 +9,8 @@ struct program_input {
     struct value *value;
 };
 
-/* See gauges.h. */
-enum gauge {
+/* See gradient_stats.h. */
+enum gradient_stat {
     STAT_LOSS,
     STAT_RATE,
     STAT_SQUARED_NORM, /* of all the variables' gradients */
@@ -25,13 +25,14 @@ struct program {
     uint64_t serial; /* no other program of this process has it */
     struct instruction *first;
     struct instruction *after_forward; /* NULL if nothing follows the forward pass */
-    struct instruction *gauging; /* the rest run only for the gauges; NULL if there are none */
+    struct instruction *
+        first_for_stats; /* the rest run only for the gradient statistics; NULL if there are none */
     struct value *gradient_stats[STAT_COUNT]; /* NULL for those that it does not have */
     const char *fallback_reason;              /* of the first instruction that has one */
     char fallback_node[MAX_NAME_BYTES + 1];
     uint32_t input_count, output_count;
-    uint32_t parts;                      /* that the batch is split into */
-    char mixes_rows[MAX_NAME_BYTES + 1]; /* if it is split: the first node that is not, or "" */
+    uint32_t parts; /* micro-batches in a step; 1 for the whole batch at once */
+    char mixes_rows[MAX_NAME_BYTES + 1]; /* with several: the first whole-batch node, or "" */
     struct program_input *inputs;
     struct value **outputs;
     const struct id_rule *id_rules; /* see ids.h */
@@ -47,11 +48,11 @@ struct program {
  * device memory. There is one shape for each of the graph's inputs. */
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error);
-/* The batch is the first axis of the first input. Unless `parts` is 1, it has more than half as
- * many rows. Parts have the same number of rows, but for the last. */
-struct program *program_compile_in_parts(const struct graph *graph, const struct shape *shapes,
-                                         const struct variables *variables, uint32_t parts,
-                                         struct error *error);
+/* The batch is the first axis of the first input. Unless `microbatches` is 1, it has more than half
+ * as many rows. Micro-batches have the same number of rows, but for the last. */
+struct program *program_compile_microbatched(const struct graph *graph, const struct shape *shapes,
+                                             const struct variables *variables,
+                                             uint32_t microbatches, struct error *error);
 void program_destroy(struct program *program);
 
 /* Which instructions a step runs, and so which outputs it has. */
@@ -79,7 +80,7 @@ static inline uint64_t program_rows(const struct program *program)
 /* The value that owns a view's bytes. */
 static inline struct value *value_storage(struct value *value)
 {
-    return value->home == HOME_VIEW ? value->viewed : value;
+    return value->placement == PLACEMENT_VIEW ? value->viewed : value;
 }
 
 #endif

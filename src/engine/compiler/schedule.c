@@ -84,7 +84,7 @@ static enum phase phase_of(const struct instruction *instruction)
         return PHASE_CHECKS;
     for (int i = 0; i < instruction->output_count && instruction->kind != INSTRUCTION_VIEW; i++) {
         const struct value *output = instruction->operands[i];
-        if (output && output->home == HOME_FIXED)
+        if (output && output->placement == PLACEMENT_FIXED)
             return PHASE_UPDATES;
         if (output)
             return output->after_gradient ? PHASE_BACKWARD : PHASE_FORWARD;
@@ -135,7 +135,7 @@ static uint32_t loop_length(const struct instruction *first)
 }
 
 /* Lists the blocks in order of birth, each with its last reader. What a loop uses from before it
- * must outlast the loop, since another turn may follow. Positions start at 1. */
+ * must outlast the loop, since another iteration may follow. Positions start at 1. */
 static size_t find_lifetimes(struct program *program, struct block **blocks)
 {
     size_t count = 0;
@@ -147,7 +147,7 @@ static size_t find_lifetimes(struct program *program, struct block **blocks)
         }
         for (int i = 0; i < at->operand_count; i++) {
             struct value *storage = at->operands[i] ? value_storage(at->operands[i]) : NULL;
-            if (!storage || storage->home != HOME_ARENA)
+            if (!storage || storage->placement != PLACEMENT_ARENA)
                 continue;
             if (i < at->output_count && storage->block.first == 0) {
                 storage->block.first = position;

@@ -242,7 +242,7 @@ struct graph *graph_create(const struct graph_spec *spec, struct error *error)
                           .node_count = (uint32_t)(spec->input_count + spec->node_count),
                           .input_count = (uint32_t)spec->input_count,
                           .output_count = (uint32_t)spec->output_count};
-    struct graph *kept = pool_array(&graph.pool, 1, sizeof graph);
+    struct graph *created = pool_array(&graph.pool, 1, sizeof graph);
     graph.nodes = pool_array(&graph.pool, graph.node_count, sizeof *graph.nodes);
     graph.order = pool_array(&graph.pool, graph.node_count, sizeof *graph.order);
     graph.outputs = pool_array(&graph.pool, graph.output_count, sizeof *graph.outputs);
@@ -257,8 +257,8 @@ struct graph *graph_create(const struct graph_spec *spec, struct error *error)
         pool_clear(&graph.pool);
         return NULL;
     }
-    *kept = graph;
-    return kept;
+    *created = graph;
+    return created;
 }
 
 void graph_destroy(struct graph *graph)

@@ -14,7 +14,8 @@ static struct charge charge_for(const struct backend *backend, size_t nodes)
 static size_t estimate_nodes(const struct program *program)
 {
     size_t nodes = program->output_count;
-    for (const struct instruction *at = program->first; at != program->gauging; at = at->next)
+    for (const struct instruction *at = program->first; at != program->first_for_stats;
+         at = at->next)
         nodes += program->backend->graphs.estimate_nodes(at);
     return nodes;
 }
@@ -29,7 +30,7 @@ bool capture_release(struct capture *capture, struct backend *backend, struct bu
     return true;
 }
 
-bool capture_give_way(struct capture *capture, struct backend *backend, struct budget *budget)
+bool capture_evict(struct capture *capture, struct backend *backend, struct budget *budget)
 {
     if (capture->graph)
         capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
@@ -82,10 +83,10 @@ static void try_to_capture(struct capture *capture, const struct step *step, str
             log_line(LOG_WARNING, "A step runs without graph replay: %s.", error.statement);
     }
     backend->counts.captures += capture->graph != NULL;
-    size_t kept = capture->graph ? capture->nodes : 0;
-    capture->charge = charge_for(backend, kept);
-    if (kept < nodes)
-        budget->release(budget, charge_for(backend, nodes - kept));
+    size_t captured = capture->graph ? capture->nodes : 0;
+    capture->charge = charge_for(backend, captured);
+    if (captured < nodes)
+        budget->release(budget, charge_for(backend, nodes - captured));
 }
 
 /* A step's first run is never captured, since libraries load and allocate in it. Nor is its first

@@ -2,15 +2,16 @@
  *
  * A graph holds addresses, so it holds only work on memory that stays with the workspace: the
  * arena, the totals, and one block of inputs that each step's are first copied to. The copies to
- * and from a frame's host memory stay outside, and so one graph serves every frame and every
- * stream. It is kept with its plan, is on the ledger, and gives way when memory is short. */
+ * and from the step buffers' host memory stay outside, and so one graph serves every set of those
+ * and every stream. It is kept with its plan, is on the ledger, and is freed when memory is short.
+ */
 #ifndef RECURD_ENGINE_RUNTIME_CAPTURE_H
 #define RECURD_ENGINE_RUNTIME_CAPTURE_H
 
 #include "engine/runtime/execution.h"
 
 /* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
- * that the card is kept busy anyway. */
+ * that the GPU is kept busy anyway. */
 #define MAX_GRAPH_NODES 4096
 
 struct capture {
@@ -24,7 +25,7 @@ struct capture {
 
 static inline bool can_replay(const struct program *program)
 {
-    /* A graph would grow with the number of parts, and their launches are a small share. */
+    /* A graph would grow with the number of micro-batches, and their launches are a small share. */
     return program->parts == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
 }
 
@@ -35,6 +36,6 @@ bool capture_prepare(struct capture *capture, const struct step *step, const str
 /* Frees the graph; another is captured when it is due. False if there was none. */
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
 /* Likewise, but none is captured for a while. */
-bool capture_give_way(struct capture *capture, struct backend *backend, struct budget *budget);
+bool capture_evict(struct capture *capture, struct backend *backend, struct budget *budget);
 
 #endif

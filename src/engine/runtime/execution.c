@@ -5,13 +5,14 @@ struct span step_locate(const struct step *step, struct value *value)
     if (!value)
         return (struct span){0};
     value = value_storage(value);
-    if (value->home == HOME_INPUT)
+    if (value->placement == PLACEMENT_INPUT)
         return (struct span){step->inputs.buffer, step->inputs.offset + value->block.address};
-    return value->home == HOME_FIXED ? value->span : arena_span(step->arena, value->block.address);
+    return value->placement == PLACEMENT_FIXED ? value->span
+                                               : arena_span(step->arena, value->block.address);
 }
 
 static bool execute_one(const struct step *step, const struct instruction *instruction,
-                        uint32_t turn, struct error *error)
+                        uint32_t iteration, struct error *error)
 {
     struct backend *backend = step->program->backend;
     struct repetition repetition = instruction->repetition;
@@ -19,16 +20,16 @@ static bool execute_one(const struct step *step, const struct instruction *instr
     for (int i = 0; i < instruction->operand_count; i++) {
         operands[i] = step_locate(step, instruction->operands[i]);
         if (i == repetition.sliding_operand)
-            operands[i].offset += repetition.first_byte + turn * repetition.step_bytes;
+            operands[i].offset += repetition.first_byte + iteration * repetition.step_bytes;
     }
     if (instruction->scratch.bytes > 0)
         scratch = arena_span(step->arena, instruction->scratch.address);
     if (!repetition.loop || instruction->kind != INSTRUCTION_RANDOM)
         return backend->execute(backend, instruction, operands, scratch, error);
-    /* Each part draws the numbers that its rows have in the whole batch. */
-    struct instruction for_part = *instruction;
-    for_part.params.kernel.random.first_element *= turn;
-    return backend->execute(backend, &for_part, operands, scratch, error);
+    /* Each micro-batch draws the numbers that its rows have in the whole batch. */
+    struct instruction for_microbatch = *instruction;
+    for_microbatch.params.kernel.random.first_element *= iteration;
+    return backend->execute(backend, &for_microbatch, operands, scratch, error);
 }
 
 static bool execute_extent(const struct step *step, struct error *error)
@@ -37,17 +38,17 @@ static bool execute_extent(const struct step *step, struct error *error)
     const struct instruction *at =
         step->extent == EXTENT_REMAINDER ? program->after_forward : program->first;
     const struct instruction *end =
-        step->extent == EXTENT_FORWARD ? program->after_forward : program->gauging;
+        step->extent == EXTENT_FORWARD ? program->after_forward : program->first_for_stats;
     const struct instruction *loop_start = at;
-    for (uint32_t turn = 0; at && at != end;) {
+    for (uint32_t iteration = 0; at && at != end;) {
         struct repetition repetition = at->repetition;
-        if (!execute_one(step, at, turn, error))
+        if (!execute_one(step, at, iteration, error))
             return false;
         at = at->next;
         if (repetition.loop && at && at->repetition.loop == repetition.loop)
             continue;
-        turn = turn + 1 < repetition.turns ? turn + 1 : 0;
-        at = loop_start = turn > 0 ? loop_start : at;
+        iteration = iteration + 1 < repetition.iterations ? iteration + 1 : 0;
+        at = loop_start = iteration > 0 ? loop_start : at;
     }
     return true;
 }
@@ -65,10 +66,10 @@ bool step_execute(const struct step *step, struct error *error)
     return ok;
 }
 
-bool step_execute_gauging(const struct step *step, struct error *error)
+bool step_execute_gradient_stats(const struct step *step, struct error *error)
 {
     bool ok = true;
-    for (const struct instruction *at = step->program->gauging; ok && at; at = at->next)
+    for (const struct instruction *at = step->program->first_for_stats; ok && at; at = at->next)
         ok = execute_one(step, at, 0, error);
     return ok;
 }

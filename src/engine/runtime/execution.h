@@ -18,7 +18,7 @@ struct span step_locate(const struct step *step, struct value *value);
 
 /* The extent's instructions, and the additions to the totals. */
 bool step_execute(const struct step *step, struct error *error);
-/* The instructions that only the gauges need. */
-bool step_execute_gauging(const struct step *step, struct error *error);
+/* The instructions that only the gradient statistics need. */
+bool step_execute_gradient_stats(const struct step *step, struct error *error);
 
 #endif

@@ -36,7 +36,7 @@ static void exchange(struct arena *workspaces, struct arena *holds)
 }
 
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
-                    struct step_buffers *frame, struct error *error)
+                    struct step_buffers *buffers, struct error *error)
 {
     struct hold *hold = workspace->holds;
     while (hold < workspace->holds + MAX_HOLDS && hold->plan)
@@ -47,12 +47,12 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
     const struct program *program = plan->program;
     struct backend *backend = workspace->backend;
     /* An upload may overtake replayed steps, which read the same block of inputs. */
-    if (!step_buffers_check_inputs(frame, program, error) ||
+    if (!step_buffers_check_inputs(buffers, program, error) ||
         (uses_speedup(backend, FEATURE_REPLAY) && !backend->wait(backend, NULL, error)) ||
         !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !step_buffers_submit(
-            frame, program,
+            buffers, program,
             (struct submission){EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
             error))
         return false;
@@ -75,7 +75,7 @@ static const struct variable *find_stale_read(const struct hold *hold)
 }
 
 bool workspace_resume(struct workspace *workspace, const struct hold *hold,
-                      struct step_buffers *frame, struct error *error)
+                      struct step_buffers *buffers, struct error *error)
 {
     const struct variable *stale = find_stale_read(hold);
     if (stale)
@@ -85,7 +85,7 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold,
                     stale->name, hold->handle);
     workspace_note_updates(workspace, hold->plan->program);
     return step_buffers_submit(
-        frame, hold->plan->program,
+        buffers, hold->plan->program,
         (struct submission){EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL}, error);
 }
 

@@ -1,4 +1,5 @@
-/* What steps take, and the split of their batch that brings that within a workspace's ceiling. */
+/* What steps take, and the number of micro-batches that brings that within a workspace's ceiling.
+ */
 #include "engine/runtime/workspace.h"
 
 #include "base/util.h"
@@ -60,53 +61,59 @@ static uint32_t checksum_of_shapes(struct step_request request)
     return (uint32_t)checksum;
 }
 
-/* The count of splits if there is none. */
-static size_t find_split(const struct workspace *workspace, struct step_request request)
+/* The number of entries in use if there is none. */
+static size_t find_microbatch_count(const struct workspace *workspace, struct step_request request)
 {
-    uint32_t checksum = workspace->split_count > 0 ? checksum_of_shapes(request) : 0;
+    uint32_t checksum = workspace->microbatch_counts_used > 0 ? checksum_of_shapes(request) : 0;
     size_t i = 0;
-    while (i < workspace->split_count && (workspace->splits[i].graph_id != request.graph_id ||
-                                          workspace->splits[i].shapes_checksum != checksum))
+    while (i < workspace->microbatch_counts_used &&
+           (workspace->microbatch_counts[i].graph_id != request.graph_id ||
+            workspace->microbatch_counts[i].shapes_checksum != checksum))
         i++;
     return i;
 }
 
-uint32_t workspace_parts_used(const struct workspace *workspace, struct step_request request)
+uint32_t workspace_microbatches_used(const struct workspace *workspace, struct step_request request)
 {
-    size_t i = find_split(workspace, request);
-    return i < workspace->split_count ? workspace->splits[i].parts : 1;
+    size_t i = find_microbatch_count(workspace, request);
+    return i < workspace->microbatch_counts_used ? workspace->microbatch_counts[i].microbatches : 1;
 }
 
-void workspace_note_split(struct workspace *workspace, struct step_request request, uint32_t parts)
+void workspace_note_microbatches(struct workspace *workspace, struct step_request request,
+                                 uint32_t microbatches)
 {
-    size_t i = find_split(workspace, request);
-    if (i == MAX_SPLITS)
-        memmove(workspace->splits, workspace->splits + 1, --i * sizeof *workspace->splits);
-    workspace->splits[i] = (struct split){request.graph_id, checksum_of_shapes(request), parts};
+    size_t i = find_microbatch_count(workspace, request);
+    if (i == MAX_MICROBATCH_COUNTS)
+        memmove(workspace->microbatch_counts, workspace->microbatch_counts + 1,
+                --i * sizeof *workspace->microbatch_counts);
+    workspace->microbatch_counts[i] =
+        (struct microbatch_count){request.graph_id, checksum_of_shapes(request), microbatches};
     workspace->graphs_version++;
-    workspace->split_count = GREATER(workspace->split_count, i + 1);
+    workspace->microbatch_counts_used = GREATER(workspace->microbatch_counts_used, i + 1);
 }
 
-static uint32_t most_parts(struct step_request request)
+static uint32_t most_microbatches(struct step_request request)
 {
     bool has_batch = request.shape_count > 0 && request.shapes[0].rank > 0;
-    uint32_t parts = 1;
-    while (has_batch && parts < MAX_PARTS && parts < (uint32_t)request.shapes[0].dims[0])
-        parts *= 2;
-    return parts;
+    uint32_t microbatches = 1;
+    while (has_batch && microbatches < MAX_MICROBATCHES &&
+           microbatches < (uint32_t)request.shapes[0].dims[0])
+        microbatches *= 2;
+    return microbatches;
 }
 
-/* One program is alive at a time, since the ledger covers none of them. */
-/* Every split starts from the whole batch's lowering, though a tensor that is beyond the device's
- * largest buffer may fit in parts. A passing fault must not choose the split, which changes bits.
+/* Micro-batching starts from the whole batch's lowering, though a tensor that is beyond the
+ * device's largest buffer may fit in micro-batches. A passing fault must not choose their number,
+ * which changes bits.
  */
-static bool more_parts_may_help(const struct error *failure, uint32_t parts)
+static bool more_microbatches_may_help(const struct error *failure, uint32_t microbatches)
 {
     if (failure->is_out_of_memory || failure->code == ERROR_INTERNAL)
         return false;
-    return parts > 1 || failure->code == ERROR_EXHAUSTED;
+    return microbatches > 1 || failure->code == ERROR_EXHAUSTED;
 }
 
+/* One program is alive at a time, since the ledger covers none of them. */
 struct program *workspace_compile(struct workspace *workspace, struct step_request request,
                                   struct error *error)
 {
@@ -115,14 +122,14 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
         return NULL;
     if (request.measure_ceiling)
         workspace->ceiling = request.measure_ceiling(workspace);
-    for (uint32_t parts = workspace_parts_used(workspace, request); parts <= most_parts(request);
-         parts *= 2) {
+    for (uint32_t microbatches = workspace_microbatches_used(workspace, request);
+         microbatches <= most_microbatches(request); microbatches *= 2) {
         struct error failure;
-        struct program *program =
-            program_compile_in_parts(graph, request.shapes, &workspace->variables, parts, &failure);
+        struct program *program = program_compile_microbatched(
+            graph, request.shapes, &workspace->variables, microbatches, &failure);
         if (program && workspace_fits(workspace, program, request))
             return program;
-        if (!program && !more_parts_may_help(&failure, parts)) {
+        if (!program && !more_microbatches_may_help(&failure, microbatches)) {
             *error = failure;
             return NULL;
         }
@@ -136,10 +143,10 @@ void workspace_explain_split(struct workspace *workspace, struct step_request re
 {
     struct error error;
     const struct graph *graph = workspace_graph_for(workspace, request, &error);
-    if (!graph || most_parts(request) == 1)
+    if (!graph || most_microbatches(request) == 1)
         return;
-    struct program *finest = program_compile_in_parts(graph, request.shapes, &workspace->variables,
-                                                      most_parts(request), &error);
+    struct program *finest = program_compile_microbatched(
+        graph, request.shapes, &workspace->variables, most_microbatches(request), &error);
     if (!finest) {
         text_append(text, capacity, "; the batch cannot be split: %.200s", error.statement);
         return;

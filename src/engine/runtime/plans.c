@@ -30,7 +30,7 @@ bool workspace_drop_captures(struct workspace *workspace)
     bool any = false;
     for (struct plan *plan = workspace->plans; plan < workspace->plans + MAX_PLANS; plan++)
         for (size_t i = 0; i < COUNT_OF(plan->captures); i++)
-            any |= capture_give_way(&plan->captures[i], workspace->backend, workspace->budget);
+            any |= capture_evict(&plan->captures[i], workspace->backend, workspace->budget);
     return any;
 }
 
@@ -42,7 +42,7 @@ static bool plan_serves(const struct workspace *workspace, const struct plan *pl
     for (uint32_t i = 0; same && i < plan->program->input_count; i++)
         same = shape_equal(plan->program->inputs[i].value->shape, request.shapes[i]);
     return same && (plan->nothing_fits ||
-                    (plan->program->parts >= workspace_parts_used(workspace, request) &&
+                    (plan->program->parts >= workspace_microbatches_used(workspace, request) &&
                      workspace_fits(workspace, plan->program, request)));
 }
 
@@ -66,7 +66,7 @@ static struct plan *add_plan(struct workspace *workspace, struct step_request re
         return NULL;
     }
     if (program->parts > 1)
-        workspace_note_split(workspace, request, program->parts);
+        workspace_note_microbatches(workspace, request, program->parts);
     struct plan *plan = plan_to_replace(workspace);
     destroy_plan(workspace, plan);
     *plan = (struct plan){program, request.graph_id,

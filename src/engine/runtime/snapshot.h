@@ -31,8 +31,8 @@ struct snapshot_source {
     uint64_t bytes_left;
     struct workspace *workspace;
     struct snapshot_note note;
-    uint8_t *opening; /* a copy of the header, and after it of the kept results */
-    size_t header_bytes, kept_bytes;
+    uint8_t *opening; /* a copy of the header, and after it of the replay buffer */
+    size_t header_bytes, replay_bytes;
     /* The part that is being read, and how much of it has been. */
     int stage, graph;
     const struct variable_group *group;

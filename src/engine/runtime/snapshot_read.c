@@ -86,12 +86,14 @@ static bool parse_field(const char **text, uint32_t *field)
     return valid;
 }
 
-static bool parse_splits(const char *text, struct workspace *workspace)
+static bool parse_microbatch_counts(const char *text, struct workspace *workspace)
 {
-    while (*text && workspace->split_count < MAX_SPLITS) {
-        struct split *split = &workspace->splits[workspace->split_count++];
-        if (!parse_field(&text, &split->graph_id) || !parse_field(&text, &split->shapes_checksum) ||
-            !parse_field(&text, &split->parts) || split->parts == 0 || split->parts > MAX_PARTS)
+    while (*text && workspace->microbatch_counts_used < MAX_MICROBATCH_COUNTS) {
+        struct microbatch_count *entry =
+            &workspace->microbatch_counts[workspace->microbatch_counts_used++];
+        if (!parse_field(&text, &entry->graph_id) || !parse_field(&text, &entry->shapes_checksum) ||
+            !parse_field(&text, &entry->microbatches) || entry->microbatches == 0 ||
+            entry->microbatches > MAX_MICROBATCHES)
             return false;
     }
     return *text == '\0';
@@ -99,7 +101,7 @@ static bool parse_splits(const char *text, struct workspace *workspace)
 
 static bool read_metadata(struct input *input, json_t *header, struct workspace *workspace)
 {
-    const char *format = "", *splits = "", *sequence, *step;
+    const char *format = "", *counts = "", *sequence, *step;
     json_unpack(header, "{s:{s:s}}", "__metadata__", "format", &format);
     if (strcmp(format, SNAPSHOT_FORMAT) != 0)
         return FAIL(input->error, ERROR_PRECONDITION, "Use the release of recurd that wrote it.",
@@ -109,8 +111,9 @@ static bool read_metadata(struct input *input, json_t *header, struct workspace 
         !text_parse_count(sequence, &workspace->applied.sequence) ||
         !text_parse_count(step, &workspace->applied.step))
         return damaged(input, "it gives no position");
-    json_unpack(header, "{s:{s:s}}", "__metadata__", "splits", &splits);
-    return parse_splits(splits, workspace) || damaged(input, "its splits cannot be read");
+    json_unpack(header, "{s:{s:s}}", "__metadata__", "splits", &counts);
+    return parse_microbatch_counts(counts, workspace) ||
+           damaged(input, "its splits cannot be read");
 }
 
 static bool parse_shape(json_t *entry, struct shape *shape, struct error *error)

@@ -41,13 +41,13 @@ static bool describe_bytes(json_t *header, const char *name, size_t bytes, size_
     return describe(header, name, "U8", json_pack("[I]", (json_int_t)bytes), bytes, offset);
 }
 
-static json_t *describe_splits(const struct workspace *workspace)
+static json_t *describe_microbatch_counts(const struct workspace *workspace)
 {
-    char text[MAX_SPLITS * 32] = "";
-    for (const struct split *split = workspace->splits;
-         split < workspace->splits + workspace->split_count; split++)
-        text_append(text, sizeof text, "%s%u:%u:%u", text[0] ? " " : "", split->graph_id,
-                    split->shapes_checksum, split->parts);
+    char text[MAX_MICROBATCH_COUNTS * 32] = "";
+    for (const struct microbatch_count *entry = workspace->microbatch_counts;
+         entry < workspace->microbatch_counts + workspace->microbatch_counts_used; entry++)
+        text_append(text, sizeof text, "%s%u:%u:%u", text[0] ? " " : "", entry->graph_id,
+                    entry->shapes_checksum, entry->microbatches);
     return json_string(text);
 }
 
@@ -55,11 +55,11 @@ static json_t *describe_splits(const struct workspace *workspace)
 static char *encode_header(struct snapshot_source *source, struct position position)
 {
     const struct workspace *workspace = source->workspace;
-    size_t kept = source->kept_bytes, note_bytes = source->note.bytes;
-    json_t *header =
-        json_pack("{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format",
-                  SNAPSHOT_FORMAT, "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
-                  json_sprintf("%" PRIu64, position.step), "splits", describe_splits(workspace));
+    size_t replay_bytes = source->replay_bytes, note_bytes = source->note.bytes;
+    json_t *header = json_pack(
+        "{s:{s:s,s:s,s:o,s:o,s:o}}", "__metadata__", "crc32", "00000000", "format", SNAPSHOT_FORMAT,
+        "sequence", json_sprintf("%" PRIu64, position.sequence), "step",
+        json_sprintf("%" PRIu64, position.step), "splits", describe_microbatch_counts(workspace));
     bool ok = header != NULL;
     size_t offset = 0;
     for (struct variable_group *group = workspace->variables.groups; group; group = group->next)
@@ -71,7 +71,8 @@ static char *encode_header(struct snapshot_source *source, struct position posit
         snprintf(name, sizeof name, SNAPSHOT_GRAPH_PREFIX "%u", stored->id);
         ok = !stored->graph || describe_bytes(header, name, stored->source_bytes, &offset);
     }
-    ok = ok && (kept == 0 || describe_bytes(header, SNAPSHOT_RESULTS, kept, &offset)) &&
+    ok = ok &&
+         (replay_bytes == 0 || describe_bytes(header, SNAPSHOT_RESULTS, replay_bytes, &offset)) &&
          (note_bytes == 0 || describe_bytes(header, SNAPSHOT_NOTE, note_bytes, &offset));
     char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
@@ -84,7 +85,7 @@ bool snapshot_source_open(struct snapshot_source *source, struct workspace *work
 {
     *source = (struct snapshot_source){.workspace = workspace,
                                        .note = note,
-                                       .kept_bytes = workspace_kept_bytes(workspace),
+                                       .replay_bytes = workspace_kept_bytes(workspace),
                                        .group = workspace->variables.groups};
     json_memory_watch();
     char *text = encode_header(source, position);
@@ -93,13 +94,13 @@ bool snapshot_source_open(struct snapshot_source *source, struct workspace *work
     source->header_bytes = sizeof padded + padded;
     source->bytes_left += source->header_bytes;
     uint8_t *opening = source->opening =
-        text ? malloc(source->header_bytes + source->kept_bytes) : NULL;
+        text ? malloc(source->header_bytes + source->replay_bytes) : NULL;
     if (opening) {
         memcpy(opening, &padded, sizeof padded);
         memset(opening + sizeof padded, ' ', padded);
         // NOLINTNEXTLINE(bugprone-not-null-terminated-result)
         memcpy(opening + sizeof padded, text, length);
-        memcpy(opening + source->header_bytes, workspace->kept.data, source->kept_bytes);
+        memcpy(opening + source->header_bytes, workspace->kept.data, source->replay_bytes);
     }
     free(text);
     return (opening || FAIL_OUT_OF_MEMORY(error)) && json_memory_sufficed(error);
@@ -132,7 +133,7 @@ static struct part current_part(const struct snapshot_source *source)
         return (struct part){NULL, stored->source, stored->source_bytes};
     }
     if (source->stage == STAGE_RESULTS)
-        return (struct part){NULL, source->opening + source->header_bytes, source->kept_bytes};
+        return (struct part){NULL, source->opening + source->header_bytes, source->replay_bytes};
     return (struct part){NULL, source->note.data, source->note.bytes};
 }
 

@@ -32,54 +32,54 @@ struct step_buffers step_buffers_empty(struct backend *backend, struct budget *b
                                      arena_empty(&backend->memory, budget, USE_STAGING)};
 }
 
-static void release_host_memory(struct step_buffers *frame)
+static void release_host_memory(struct step_buffers *buffers)
 {
-    if (!frame->memory)
+    if (!buffers->memory)
         return;
-    frame->backend->release_pinned(frame->backend, frame->memory, frame->bytes);
-    frame->budget->release(frame->budget, (struct charge){USE_STAGING, frame->bytes, 0});
-    frame->memory = NULL;
-    frame->bytes = 0;
+    buffers->backend->release_pinned(buffers->backend, buffers->memory, buffers->bytes);
+    buffers->budget->release(buffers->budget, (struct charge){USE_STAGING, buffers->bytes, 0});
+    buffers->memory = NULL;
+    buffers->bytes = 0;
 }
 
-bool step_buffers_fit(struct step_buffers *frame, const struct program *program,
+bool step_buffers_fit(struct step_buffers *buffers, const struct program *program,
                       struct error *error)
 {
-    struct backend *backend = frame->backend;
+    struct backend *backend = buffers->backend;
     size_t bytes = pinned_bytes(program);
-    if (!frame->fence && !backend->create_fence(backend, &frame->fence, error))
+    if (!buffers->fence && !backend->create_fence(backend, &buffers->fence, error))
         return false;
-    if (bytes > frame->bytes) {
-        release_host_memory(frame);
+    if (bytes > buffers->bytes) {
+        release_host_memory(buffers);
         struct charge charge = {USE_STAGING, bytes, 0};
-        if (!frame->budget->reserve(frame->budget, charge, error))
+        if (!buffers->budget->reserve(buffers->budget, charge, error))
             return false;
-        frame->memory = backend->allocate_pinned(backend, bytes, error);
-        if (!frame->memory) {
-            frame->budget->release(frame->budget, charge);
+        buffers->memory = backend->allocate_pinned(backend, bytes, error);
+        if (!buffers->memory) {
+            buffers->budget->release(buffers->budget, charge);
             return false;
         }
-        frame->bytes = bytes;
+        buffers->bytes = bytes;
     }
-    frame->summing = (struct summing){0};
-    frame->is_gauged = false;
-    frame->halted = (int32_t *)frame->memory;
-    frame->gradient_stats = (float *)(frame->halted + 1);
-    frame->inputs = frame->memory + MEMORY_ALIGNMENT;
-    frame->outputs = frame->inputs + program->input_block_bytes;
-    return arena_ensure(&frame->device_inputs, step_buffers_charge(program).device_bytes, error);
+    buffers->summing = (struct summing){0};
+    buffers->is_gauged = false;
+    buffers->halted = (int32_t *)buffers->memory;
+    buffers->gradient_stats = (float *)(buffers->halted + 1);
+    buffers->inputs = buffers->memory + MEMORY_ALIGNMENT;
+    buffers->outputs = buffers->inputs + program->input_block_bytes;
+    return arena_ensure(&buffers->device_inputs, step_buffers_charge(program).device_bytes, error);
 }
 
-void step_buffers_release(struct step_buffers *frame)
+void step_buffers_release(struct step_buffers *buffers)
 {
-    arena_release(&frame->device_inputs);
-    release_host_memory(frame);
-    if (frame->fence)
-        frame->backend->destroy_fence(frame->backend, frame->fence);
-    frame->fence = NULL;
+    arena_release(&buffers->device_inputs);
+    release_host_memory(buffers);
+    if (buffers->fence)
+        buffers->backend->destroy_fence(buffers->backend, buffers->fence);
+    buffers->fence = NULL;
 }
 
-void step_buffers_fill(struct step_buffers *frame, const struct program *program, size_t offset,
+void step_buffers_fill(struct step_buffers *buffers, const struct program *program, size_t offset,
                        const uint8_t *data, size_t bytes)
 {
     for (uint32_t i = 0; bytes > 0; i++) {
@@ -89,7 +89,7 @@ void step_buffers_fill(struct step_buffers *frame, const struct program *program
             continue;
         }
         size_t part = LESSER(bytes, block->bytes - offset);
-        memcpy(frame->inputs + block->address + offset, data, part);
+        memcpy(buffers->inputs + block->address + offset, data, part);
         data += part;
         bytes -= part;
         offset = 0;
@@ -107,12 +107,12 @@ static int32_t first_not_finite(const uint32_t *words, int32_t count)
     return -1;
 }
 
-bool step_buffers_check_inputs(const struct step_buffers *frame, const struct program *program,
+bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct program *program,
                                struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
-        const uint32_t *words = (const uint32_t *)(frame->inputs + input->block.address);
+        const uint32_t *words = (const uint32_t *)(buffers->inputs + input->block.address);
         int32_t at = input->shape.dtype == DTYPE_FLOAT32
                          ? first_not_finite(words, shape_elements(input->shape))
                          : -1;
@@ -122,55 +122,56 @@ bool step_buffers_check_inputs(const struct step_buffers *frame, const struct pr
                         words[at] << 9 ? "NaN" : "infinity",
                         shape_position_text(input->shape, at).text);
     }
-    return ids_check(program, frame->inputs, error);
+    return ids_check(program, buffers->inputs, error);
 }
 
 /* The outputs, unless they have been added to totals, and the halt flag. */
-static bool queue_results(struct step_buffers *frame, const struct step *step, struct error *error)
+static bool queue_results(struct step_buffers *buffers, const struct step *step,
+                          struct error *error)
 {
     const struct program *program = step->program;
-    struct backend *backend = frame->backend;
+    struct backend *backend = buffers->backend;
     for (size_t i = 0, offset = 0; !step->totals && i < program->output_count; i++) {
         struct value *output = program->outputs[i];
         if (!extent_has_output(step->extent, output))
             continue;
         size_t bytes = shape_bytes(output->shape);
-        if (!backend->download(backend, frame->outputs + offset, step_locate(step, output), bytes,
+        if (!backend->download(backend, buffers->outputs + offset, step_locate(step, output), bytes,
                                error))
             return false;
         offset += bytes;
     }
     return !halts_are_possible(program) ||
-           backend->download(backend, frame->halted, program->halt_flag, ELEMENT_BYTES, error);
+           backend->download(backend, buffers->halted, program->halt_flag, ELEMENT_BYTES, error);
 }
 
 /* They are never part of a graph, which other steps replay too. */
-static bool queue_gradient_stats(struct step_buffers *frame, const struct step *step,
+static bool queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
                                  struct error *error)
 {
-    struct backend *backend = frame->backend;
+    struct backend *backend = buffers->backend;
     struct value *const *gradient_stats = step->program->gradient_stats;
-    bool ok = step_execute_gauging(step, error);
+    bool ok = step_execute_gradient_stats(step, error);
     for (int i = 0; ok && i < STAT_COUNT; i++) {
-        frame->gradient_stats[i] = NAN;
+        buffers->gradient_stats[i] = NAN;
         ok = !gradient_stats[i] ||
-             backend->download(backend, &frame->gradient_stats[i],
+             backend->download(backend, &buffers->gradient_stats[i],
                                step_locate(step, gradient_stats[i]), ELEMENT_BYTES, error);
     }
     return ok;
 }
 
 /* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
-static bool queue_work(struct step_buffers *frame, struct step *step, struct submission submission,
-                       struct error *error)
+static bool queue_work(struct step_buffers *buffers, struct step *step,
+                       struct submission submission, struct error *error)
 {
-    struct backend *backend = frame->backend;
+    struct backend *backend = buffers->backend;
     size_t bytes = step->program->input_block_bytes;
     struct step replayed = *step;
     if (submission.capture && bytes > 0)
         replayed.inputs = arena_span(submission.inputs, 0);
     if (!submission.capture ||
-        !capture_prepare(submission.capture, &replayed, submission.inputs, frame->budget)) {
+        !capture_prepare(submission.capture, &replayed, submission.inputs, buffers->budget)) {
         backend->counts.plain_steps += step->extent != EXTENT_REMAINDER;
         return step_execute(step, error);
     }
@@ -185,52 +186,53 @@ static bool queue_work(struct step_buffers *frame, struct step *step, struct sub
            backend->graphs.launch(backend, submission.capture->graph, error);
 }
 
-static bool queue_step(struct step_buffers *frame, const struct program *program,
+static bool queue_step(struct step_buffers *buffers, const struct program *program,
                        struct submission submission, struct error *error)
 {
-    struct backend *backend = frame->backend;
-    const struct totals *totals = frame->summing.totals;
+    struct backend *backend = buffers->backend;
+    const struct totals *totals = buffers->summing.totals;
     struct step step = {program,
                         submission.extent,
                         submission.arena,
-                        {frame->inputs, 0},
+                        {buffers->inputs, 0},
                         totals_are_on_device(totals) ? totals : NULL};
     bool is_held = step.extent != EXTENT_WHOLE;
     if (program->input_block_bytes > 0 && (is_held || !backend->memory.is_host)) {
-        step.inputs = arena_span(is_held ? submission.inputs : &frame->device_inputs, 0);
-        if (step.extent != EXTENT_REMAINDER && !backend->upload(backend, step.inputs, frame->inputs,
-                                                                program->input_block_bytes, error))
+        step.inputs = arena_span(is_held ? submission.inputs : &buffers->device_inputs, 0);
+        if (step.extent != EXTENT_REMAINDER &&
+            !backend->upload(backend, step.inputs, buffers->inputs, program->input_block_bytes,
+                             error))
             return false;
     }
-    return queue_work(frame, &step, submission, error) && queue_results(frame, &step, error) &&
-           (!frame->is_gauged || queue_gradient_stats(frame, &step, error));
+    return queue_work(buffers, &step, submission, error) && queue_results(buffers, &step, error) &&
+           (!buffers->is_gauged || queue_gradient_stats(buffers, &step, error));
 }
 
-bool step_buffers_submit(struct step_buffers *frame, const struct program *program,
+bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
                          struct submission submission, struct error *error)
 {
-    struct backend *backend = frame->backend;
-    *frame->halted = 0;
-    struct summing summing = frame->summing;
+    struct backend *backend = buffers->backend;
+    *buffers->halted = 0;
+    struct summing summing = buffers->summing;
     bool on_device = totals_are_on_device(summing.totals);
     if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
-        queue_step(frame, program, submission, error) &&
-        (!(on_device && summing.reports) || totals_read(summing.totals, frame->outputs, error)) &&
-        backend->place_fence(backend, frame->fence, error))
+        queue_step(buffers, program, submission, error) &&
+        (!(on_device && summing.reports) || totals_read(summing.totals, buffers->outputs, error)) &&
+        backend->place_fence(backend, buffers->fence, error))
         return true;
-    /* What was queued still uses the frame. */
+    /* What was queued still uses the buffers. */
     struct error ignored;
     backend->wait(backend, NULL, &ignored);
     return false;
 }
 
-bool step_buffers_wait(struct step_buffers *frame, struct error *error)
+bool step_buffers_wait(struct step_buffers *buffers, struct error *error)
 {
-    struct summing summing = frame->summing;
-    if (!frame->backend->wait(frame->backend, frame->fence, error))
+    struct summing summing = buffers->summing;
+    if (!buffers->backend->wait(buffers->backend, buffers->fence, error))
         return false;
-    if (!summing.totals || totals_are_on_device(summing.totals) || *frame->halted)
+    if (!summing.totals || totals_are_on_device(summing.totals) || *buffers->halted)
         return true;
-    totals_add(summing.totals, (const float *)frame->outputs, summing.starts);
-    return !summing.reports || totals_read(summing.totals, frame->outputs, error);
+    totals_add(summing.totals, (const float *)buffers->outputs, summing.starts);
+    return !summing.reports || totals_read(summing.totals, buffers->outputs, error);
 }

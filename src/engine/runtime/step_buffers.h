@@ -1,11 +1,12 @@
-/* One step's data on its way through a device. Several frames let the copies of one step overlap
- * the arithmetic of another. */
+/* One step's data on its way through a device. Several sets of these buffers let the copies of one
+ * step overlap the arithmetic of another. */
 #ifndef RECURD_ENGINE_RUNTIME_STEP_BUFFERS_H
 #define RECURD_ENGINE_RUNTIME_STEP_BUFFERS_H
 
 #include "engine/runtime/capture.h"
 
-/* A step's part in running totals. Its frame gets no outputs, or else the totals in their place. */
+/* A step's part in running totals. Its buffers get no outputs, or else the totals in their place.
+ */
 struct summing {
     struct totals *totals; /* NULL if it has none */
     bool starts;           /* they go back to zero before it */
@@ -27,7 +28,7 @@ struct step_buffers {
     bool is_gauged;         /* likewise */
 };
 
-/* What a step runs on, beside its frame. */
+/* What a step runs on, beside its buffers. */
 struct submission {
     enum extent extent;
     const struct arena *arena;
@@ -35,26 +36,26 @@ struct submission {
     struct capture *capture;    /* NULL unless the step may be replayed */
 };
 
-/* What one frame takes for this program. */
+/* What one set of buffers takes for this program. */
 struct charge step_buffers_charge(const struct program *program);
 
 struct step_buffers step_buffers_empty(struct backend *backend, struct budget *budget);
-/* The frame must be idle for these. Fitting discards its contents. */
-bool step_buffers_fit(struct step_buffers *frame, const struct program *program,
+/* The buffers must be idle for these. Fitting discards its contents. */
+bool step_buffers_fit(struct step_buffers *buffers, const struct program *program,
                       struct error *error);
-void step_buffers_release(struct step_buffers *frame);
+void step_buffers_release(struct step_buffers *buffers);
 /* Stores part of a step's inputs; `offset` counts from the first, without padding. */
-void step_buffers_fill(struct step_buffers *frame, const struct program *program, size_t offset,
+void step_buffers_fill(struct step_buffers *buffers, const struct program *program, size_t offset,
                        const uint8_t *data, size_t bytes);
 
 /* Refuses floats that are not finite and class ids that are out of range. */
-bool step_buffers_check_inputs(const struct step_buffers *frame, const struct program *program,
+bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct program *program,
                                struct error *error);
 
 /* Queues a step and the return of its outputs. It allocates nothing, but for a graph. */
-bool step_buffers_submit(struct step_buffers *frame, const struct program *program,
+bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
                          struct submission submission, struct error *error);
-/* Once for each step. Afterwards `outputs` and `halted` can be read, and the frame is idle. */
-bool step_buffers_wait(struct step_buffers *frame, struct error *error);
+/* Once for each step. Afterwards `outputs` and `halted` can be read, and the buffers are idle. */
+bool step_buffers_wait(struct step_buffers *buffers, struct error *error);
 
 #endif

@@ -6,15 +6,15 @@
 #include <string.h>
 
 bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    bool is_sketch, struct error *error)
+                    bool shapes_only, struct error *error)
 {
     *variables = (struct variables){
         .backend = backend,
         .budget = budget,
         .flag_arena = arena_empty(&backend->memory, budget, USE_VARIABLES),
-        .is_sketch = is_sketch,
+        .shapes_only = shapes_only,
     };
-    if (is_sketch)
+    if (shapes_only)
         return true;
     if (!arena_ensure(&variables->flag_arena, MEMORY_ALIGNMENT, error))
         return false;
@@ -100,8 +100,8 @@ static bool allocate_group(const struct variables *variables, struct variable_gr
         order[i] = &blocks[i];
     }
     ok = ok && arena_plan(order, group->count, &backend->memory, &group->bytes, error) &&
-         (variables->is_sketch || arena_ensure(&group->arena, group->bytes, error));
-    for (size_t i = 0; ok && !variables->is_sketch && i < group->count; i++) {
+         (variables->shapes_only || arena_ensure(&group->arena, group->bytes, error));
+    for (size_t i = 0; ok && !variables->shapes_only && i < group->count; i++) {
         group->variables[i].span = arena_span(&group->arena, blocks[i].address);
         ok = backend->clear(backend, group->variables[i].span, blocks[i].bytes, error);
     }

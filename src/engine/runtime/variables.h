@@ -30,11 +30,11 @@ struct variables {
     size_t count;
     struct span halt_flag; /* an int32 that suppresses updates while it is set */
     struct arena flag_arena;
-    bool is_sketch; /* they have shapes but no memory: to learn what a model would take */
+    bool shapes_only; /* they have shapes but no memory: to learn what a model would take */
 };
 
 bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    bool is_sketch, struct error *error);
+                    bool shapes_only, struct error *error);
 void variables_close(struct variables *variables);
 
 /* Adds all of them, filled with zeros, or none. */

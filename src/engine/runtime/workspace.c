@@ -13,7 +13,7 @@ static void give_back(struct budget *budget, size_t bytes)
     budget->release(budget, (struct charge){USE_GRAPHS, bytes, 0});
 }
 
-static struct workspace *create(struct backend *backend, struct budget *budget, bool is_sketch,
+static struct workspace *create(struct backend *backend, struct budget *budget, bool shapes_only,
                                 struct error *error)
 {
     if (!admit(budget, sizeof(struct workspace), error))
@@ -28,7 +28,7 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->budget = budget;
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
     workspace->arena = workspace->inputs = arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
-    if (variables_open(&workspace->variables, backend, budget, is_sketch, error))
+    if (variables_open(&workspace->variables, backend, budget, shapes_only, error))
         return workspace;
     workspace_destroy(workspace);
     return NULL;
@@ -132,19 +132,19 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     return true;
 }
 
-bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *buffers,
                       struct error *error)
 {
     const struct program *program = plan->program;
     struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
     if (can_replay(program))
-        submission.capture = &plan->captures[totals_are_on_device(frame->summing.totals)];
-    if (!step_buffers_check_inputs(frame, program, error) ||
+        submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
+    if (!step_buffers_check_inputs(buffers, program, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))
         return false;
     workspace_note_updates(workspace, program);
-    return step_buffers_submit(frame, program, submission, error);
+    return step_buffers_submit(buffers, program, submission, error);
 }
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)

@@ -9,8 +9,8 @@
 #define MAX_GRAPHS 64
 #define MAX_PLANS 16
 #define MAX_HOLDS 8
-#define MAX_PARTS 1024
-#define MAX_SPLITS 64
+#define MAX_MICROBATCHES 1024
+#define MAX_MICROBATCH_COUNTS 64
 #define REPLAY_BUFFER_BYTES (128 * KIB)
 
 struct position {
@@ -29,14 +29,14 @@ struct plan {
     uint32_t graph_id;       /* 0 once the graph is deleted */
     int users;               /* a plan in use is not evicted */
     uint64_t last_used;
-    bool nothing_fits;          /* neither it nor any split of it is within the ceiling */
+    bool nothing_fits;          /* it is beyond the ceiling, even in micro-batches */
     struct capture captures[2]; /* of its steps without totals on the device, and with them */
 };
 
-/* Sums are rounded differently in each split, so one that was used is kept to, even by a daemon
- * that later has more memory. */
-struct split {
-    uint32_t graph_id, shapes_checksum, parts;
+/* Sums are rounded differently for each number of micro-batches, so a number that was used once is
+ * used again, even by a daemon that later has more memory. */
+struct microbatch_count {
+    uint32_t graph_id, shapes_checksum, microbatches;
 };
 
 /* A step stopped after its forward pass, with memory of its own. */
@@ -81,18 +81,18 @@ struct workspace {
     struct ceiling ceiling; /* as it was when a plan was last made to fit it */
     struct position applied;
     uint64_t version;        /* rises whenever a variable is written */
-    uint64_t graphs_version; /* and this when a graph or a split is added or removed */
+    uint64_t graphs_version; /* and this when `graphs` or `microbatch_counts` changes */
 
     uint64_t plans_taken;
     struct stored_graph graphs[MAX_GRAPHS];
     struct plan plans[MAX_PLANS];
     struct hold holds[MAX_HOLDS];
-    size_t split_count;
-    struct split splits[MAX_SPLITS]; /* oldest first */
+    size_t microbatch_counts_used;
+    struct microbatch_count microbatch_counts[MAX_MICROBATCH_COUNTS]; /* oldest first */
     struct replay_buffer kept;
 };
 
-/* Of the kept results, those that a snapshot would hold. */
+/* Of the replay buffer, what a snapshot would hold. */
 static inline size_t workspace_kept_bytes(const struct workspace *workspace)
 {
     return workspace->kept.is_open ? 0 : workspace->kept.bytes;
@@ -119,22 +119,26 @@ static inline size_t kept_input_bytes(const struct program *program, bool holds)
     return holds || can_replay(program) ? program->input_block_bytes : 0;
 }
 
-/* fitting.c. What the workspace takes while it runs steps of the program, and nothing else. */
+/* microbatch_search.c. What the workspace takes while it runs steps of the program, and nothing
+ * else. */
 struct account workspace_footprint(const struct workspace *workspace, const struct program *program,
                                    struct step_request request);
 bool workspace_fits(const struct workspace *workspace, const struct program *program,
                     struct step_request request);
-/* A program that the caller owns and nothing has admitted. Its batch is split into the fewest
- * parts, a power of two, that are within the ceiling; if none are, it is whole. */
+/* A program that the caller owns and nothing has admitted. It has the fewest micro-batches, a power
+ * of two, that are within the ceiling; if none are, it runs the whole batch at once. */
 struct program *workspace_compile(struct workspace *workspace, struct step_request request,
                                   struct error *error);
-/* Appends why splitting did not bring such a program within the ceiling, if there is more to say.
+/* Appends why micro-batching did not bring such a program within the ceiling, if there is more to
+ * say.
  */
 void workspace_explain_split(struct workspace *workspace, struct step_request request, char *text,
                              size_t capacity);
-/* 1 unless these shapes have been split. */
-uint32_t workspace_parts_used(const struct workspace *workspace, struct step_request request);
-void workspace_note_split(struct workspace *workspace, struct step_request request, uint32_t parts);
+/* 1 unless these shapes have been micro-batched. */
+uint32_t workspace_microbatches_used(const struct workspace *workspace,
+                                     struct step_request request);
+void workspace_note_microbatches(struct workspace *workspace, struct step_request request,
+                                 uint32_t microbatches);
 const struct graph *workspace_graph_for(struct workspace *workspace, struct step_request request,
                                         struct error *error);
 
@@ -149,18 +153,18 @@ void workspace_drop_plans(struct workspace *workspace, uint32_t graph_id);
 /* Frees every plan's captured graphs, for a while. False if there were none. */
 bool workspace_drop_captures(struct workspace *workspace);
 
-/* Queues a step on a frame that is fitted and filled. Only a plan's first step, and the one that is
- * captured, can allocate. If the frame comes back halted, call workspace_clear_halt. */
-bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *frame,
+/* Queues a step on buffers that are fitted and filled. Only a plan's first step, and the one that
+ * is captured, can allocate. If the step comes back halted, call workspace_clear_halt. */
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *buffers,
                       struct error *error);
 bool workspace_clear_halt(struct workspace *workspace, struct error *error);
 
 /* holds.c. A held step takes the shared arena with it, and gives it back when it is dropped. It can
  * be resumed until a variable that its forward pass read is written. */
 bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *plan,
-                    struct step_buffers *frame, struct error *error);
+                    struct step_buffers *buffers, struct error *error);
 bool workspace_resume(struct workspace *workspace, const struct hold *hold,
-                      struct step_buffers *frame, struct error *error);
+                      struct step_buffers *buffers, struct error *error);
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error);
 void workspace_drop_hold(struct workspace *workspace, struct hold *hold);
 bool workspace_has_holds(const struct workspace *workspace);

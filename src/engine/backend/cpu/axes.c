@@ -165,17 +165,17 @@ static float softmax_row(float *y, const float *x, ptrdiff_t width, float larges
     return logf((float)sum);
 }
 
-static float crossentropy_row(struct row_params p, float *slopes, const float *x,
+static float crossentropy_row(struct row_params p, float *derivatives, const float *x,
                               const float *targets, ptrdiff_t row)
 {
     float largest = reduce_row(REDUCE_MAX, x, p.width), loss = 0, total = 0;
-    float log_sum = softmax_row(slopes, x, p.width, largest);
+    float log_sum = softmax_row(derivatives, x, p.width, largest);
     if (p.sparse) {
         int32_t label = ((const int32_t *)targets)[row];
         if (label < 0 || label >= p.width)
             return NAN;
-        if (slopes)
-            slopes[label] -= 1;
+        if (derivatives)
+            derivatives[label] -= 1;
         return log_sum - (x[label] - largest);
     }
     targets += row * p.width;
@@ -183,8 +183,8 @@ static float crossentropy_row(struct row_params p, float *slopes, const float *x
         loss += crossentropy_term(targets[i], log_sum - (x[i] - largest));
         total += targets[i];
     }
-    for (int32_t i = 0; slopes && i < p.width; i++)
-        slopes[i] = slopes[i] * total - targets[i];
+    for (int32_t i = 0; derivatives && i < p.width; i++)
+        derivatives[i] = derivatives[i] * total - targets[i];
     return loss;
 }
 
@@ -203,7 +203,7 @@ static void rows(const struct task *task, int64_t first, int64_t end)
     for (ptrdiff_t row = first; row < end; row++) {
         ptrdiff_t at = row * p.width;
         if (task->instruction->kind == INSTRUCTION_TOP_K) {
-            top_of_row(p, (int32_t *)o[0] + row * p.kept, o[1] + at);
+            top_of_row(p, (int32_t *)o[0] + row * p.k, o[1] + at);
         } else if (task->instruction->kind == INSTRUCTION_SOFTMAX) {
             normalise_row(p, o[0] + at, o[1] + at);
         } else {

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 
 /* With sigmoid gates, and tanh or relu, `usual` is a constant and a record keeps a gate's value,
- * from which its slope follows. With any others it keeps the gate's sum. */
+ * from which its derivative follows. With any others it keeps the gate's sum. */
 struct cell_functions {
     bool usual;
     int activation, gate;
@@ -25,7 +25,7 @@ struct cell_row {
 };
 
 struct gate {
-    vector value, slope;
+    vector value, derivative;
 };
 
 ALWAYS_INLINE vector ramp(vector x)
@@ -33,7 +33,7 @@ ALWAYS_INLINE vector ramp(vector x)
     return choose(x < 0.0f, (vector){0}, x);
 }
 
-ALWAYS_INLINE vector ramp_slope(vector x)
+ALWAYS_INLINE vector ramp_derivative(vector x)
 {
     return choose(x > 0.0f, (vector){0} + 1.0f, (vector){0});
 }
@@ -59,7 +59,7 @@ __attribute__((noinline)) static vector any_value(int activation, vector x)
     }
 }
 
-__attribute__((noinline)) static vector any_slope(int activation, vector x, vector y)
+__attribute__((noinline)) static vector any_derivative(int activation, vector x, vector y)
 {
     const vector zero = {0};
     switch (activation) {
@@ -70,12 +70,12 @@ __attribute__((noinline)) static vector any_slope(int activation, vector x, vect
     case ACTIVATION_linear:
         return zero + 1.0f;
     case ACTIVATION_relu:
-        return ramp_slope(x);
+        return ramp_derivative(x);
     case ACTIVATION_hard_sigmoid:
         return choose((x > -3.0f) & (x < 3.0f), zero + 1.0f / 6.0f, zero);
     default:
         for (int i = 0; i < LANES; i++)
-            x[i] = activation_slope(activation, x[i], y[i]);
+            x[i] = activation_derivative(activation, x[i], y[i]);
         return x;
     }
 }
@@ -90,15 +90,15 @@ ALWAYS_INLINE vector activate(bool usual, int activation, vector x)
 }
 
 /* From what a record keeps. */
-ALWAYS_INLINE struct gate recall(bool usual, int activation, vector kept)
+ALWAYS_INLINE struct gate recall(bool usual, int activation, vector saved)
 {
     if (usual && activation == ACTIVATION_sigmoid)
-        return (struct gate){kept, (1.0f - kept) * kept};
+        return (struct gate){saved, (1.0f - saved) * saved};
     if (usual)
-        return (struct gate){kept,
-                             activation == ACTIVATION_tanh ? 1.0f - kept * kept : ramp_slope(kept)};
-    vector value = any_value(activation, kept);
-    return (struct gate){value, any_slope(activation, kept, value)};
+        return (struct gate){saved, activation == ACTIVATION_tanh ? 1.0f - saved * saved
+                                                                  : ramp_derivative(saved)};
+    vector value = any_value(activation, saved);
+    return (struct gate){value, any_derivative(activation, saved, value)};
 }
 
 #define CELL_PARAMETERS struct cell_row row, struct cell_functions f, ptrdiff_t at, ptrdiff_t count
@@ -135,11 +135,11 @@ ALWAYS_INLINE void lstm_backward(CELL_PARAMETERS)
     vector cell = forget.value * previous + input.value * candidate.value;
     struct gate squashed =
         recall(f.usual, f.activation, f.usual ? activate(true, f.activation, cell) : cell);
-    vector dcell = GET(row.cell, 0) + dhidden * output.value * squashed.slope;
-    PUT(row.record, 0, dcell * candidate.value * input.slope);
-    PUT(row.record, 1, dcell * previous * forget.slope);
-    PUT(row.record, 2, dcell * input.value * candidate.slope);
-    PUT(row.record, 3, dhidden * squashed.value * output.slope);
+    vector dcell = GET(row.cell, 0) + dhidden * output.value * squashed.derivative;
+    PUT(row.record, 0, dcell * candidate.value * input.derivative);
+    PUT(row.record, 1, dcell * previous * forget.derivative);
+    PUT(row.record, 2, dcell * input.value * candidate.derivative);
+    PUT(row.record, 3, dhidden * squashed.value * output.derivative);
     PUT(row.cell, 0, dcell * forget.value);
     PUT(row.hidden, 0, (vector){0});
 }
@@ -158,8 +158,9 @@ ALWAYS_INLINE void mix_in_candidate(vector sum, CELL_PARAMETERS)
 ALWAYS_INLINE vector unmix_candidate(CELL_PARAMETERS)
 {
     struct gate update = RECALL(f.gate, 0), candidate = RECALL(f.activation, CANDIDATE);
-    vector dhidden = GET(row.hidden, 0), dsum = dhidden * (1.0f - update.value) * candidate.slope;
-    PUT(row.record, 0, dhidden * (GET(row.record, 4) - candidate.value) * update.slope);
+    vector dhidden = GET(row.hidden, 0),
+           dsum = dhidden * (1.0f - update.value) * candidate.derivative;
+    PUT(row.record, 0, dhidden * (GET(row.record, 4) - candidate.value) * update.derivative);
     PUT(row.record, CANDIDATE, dsum);
     PUT(row.hidden, 0, dhidden * update.value);
     return dsum;
@@ -177,7 +178,7 @@ ALWAYS_INLINE void gru_backward(CELL_PARAMETERS)
 {
     struct gate reset = RECALL(f.gate, 1);
     vector dsum = unmix_candidate(row, f, at, count);
-    PUT(row.record, 1, dsum * GET(row.record, GRU_TERM) * reset.slope);
+    PUT(row.record, 1, dsum * GET(row.record, GRU_TERM) * reset.derivative);
     PUT(row.record, GRU_TERM, dsum * reset.value);
 }
 
@@ -198,7 +199,7 @@ ALWAYS_INLINE void reset_backward(CELL_PARAMETERS)
 {
     struct gate reset = RECALL(f.gate, 1);
     vector dterm = GET(row.dterm, 0);
-    PUT(row.record, 1, dterm * GET(row.record, 4) * reset.slope);
+    PUT(row.record, 1, dterm * GET(row.record, 4) * reset.derivative);
     PUT(row.hidden, 0, GET(row.hidden, 0) + dterm * reset.value);
 }
 
@@ -212,7 +213,7 @@ ALWAYS_INLINE void simple_forward(CELL_PARAMETERS)
 
 ALWAYS_INLINE void simple_backward(CELL_PARAMETERS)
 {
-    PUT(row.record, 0, GET(row.hidden, 0) * RECALL(f.activation, 0).slope);
+    PUT(row.record, 0, GET(row.hidden, 0) * RECALL(f.activation, 0).derivative);
     PUT(row.hidden, 0, (vector){0});
 }
 

@@ -32,16 +32,16 @@ ALWAYS_INLINE void squash(float *y, const float *x, bool is_tanh, ptrdiff_t at, 
 }
 
 /* The switch in unary_value is too large to be inlined into each loop. */
-#define UNARY_FORMULAS(name, value, slope)                                                         \
+#define UNARY_FORMULAS(name, value, derivative)                                                    \
     ALWAYS_INLINE float value_of_##name(float x, float a, float b)                                 \
     {                                                                                              \
         (void)a, (void)b;                                                                          \
         return value;                                                                              \
     }                                                                                              \
-    ALWAYS_INLINE float slope_of_##name(float x, float y, float a, float b)                        \
+    ALWAYS_INLINE float derivative_of_##name(float x, float y, float a, float b)                   \
     {                                                                                              \
         (void)x, (void)y, (void)a, (void)b;                                                        \
-        return slope;                                                                              \
+        return derivative;                                                                         \
     }
 UNARY_FUNCTIONS(UNARY_FORMULAS)
 
@@ -53,7 +53,7 @@ static void unary(const struct task *task, int64_t first, int64_t end)
         ALONG_ROW(end - first, squash, y + first, x + first, p.function == UNARY_tanh);
         return;
     }
-#define VALUE_LOOP(name, value, slope)                                                             \
+#define VALUE_LOOP(name, value, derivative)                                                        \
     for (int64_t i = first; p.function == UNARY_##name && i < end; i++)                            \
         y[i] = value_of_##name(x[i], p.a, p.b);
     UNARY_FUNCTIONS(VALUE_LOOP)
@@ -64,10 +64,10 @@ static void unary_gradient(const struct task *task, int64_t first, int64_t end)
     struct unary_params p = task->params->unary;
     float *restrict dx = task->operands[0];
     const float *x = task->operands[1], *y = task->operands[2], *dy = task->operands[3];
-#define SLOPE_LOOP(name, value, slope)                                                             \
+#define DERIVATIVE_LOOP(name, value, derivative)                                                   \
     for (int64_t i = first; p.function == UNARY_##name && i < end; i++)                            \
-        dx[i] = dy[i] * slope_of_##name(x[i], y[i], p.a, p.b);
-    UNARY_FUNCTIONS(SLOPE_LOOP)
+        dx[i] = dy[i] * derivative_of_##name(x[i], y[i], p.a, p.b);
+    UNARY_FUNCTIONS(DERIVATIVE_LOOP)
 }
 
 union run {

@@ -179,8 +179,8 @@ static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrd
     ptrdiff_t width = panels / strips, wider = panels % strips;
     ptrdiff_t fetched_rows = DIVIDE_UP(ahead.rows, strips * layers);
     struct product tile = *p;
-    for (ptrdiff_t turn = 0; turn < strips; turn++) {
-        ptrdiff_t strip = right_to_left ? strips - 1 - turn : turn;
+    for (ptrdiff_t iteration = 0; iteration < strips; iteration++) {
+        ptrdiff_t strip = right_to_left ? strips - 1 - iteration : iteration;
         ptrdiff_t panel = strip * width + LESSER(strip, wider), j = panel * PANEL_WIDTH;
         tile.columns = LESSER(p->columns - j, (width + (strip < wider)) * PANEL_WIDTH);
         tile.right =
@@ -296,15 +296,15 @@ static void multiply_by_columns(const struct product *p)
     }
 }
 
-/* `is_thin` says that the whole product has too few rows to repay packing. */
-static void multiply_in_blocks(const struct product_group *group, bool is_thin, float *scratch)
+/* `has_few_rows` says that the whole product has too few rows to repay packing. */
+static void multiply_in_blocks(const struct product_group *group, bool has_few_rows, float *scratch)
 {
     const struct product *p = group->products;
-    if (is_thin && p->right.column_stride != 1 && p->left.column_stride == 1) {
+    if (has_few_rows && p->right.column_stride != 1 && p->left.column_stride == 1) {
         multiply_by_columns(p);
         return;
     }
-    bool needs_panels = !is_thin || p->right.column_stride != 1;
+    bool needs_panels = !has_few_rows || p->right.column_stride != 1;
     struct product in_place = *p;
     in_place.columns = needs_panels ? 0 : p->columns / LANES * LANES;
     if (in_place.columns > 0)
@@ -369,9 +369,9 @@ static void multiply_share(const void *context, struct share share)
     }
     if (group.column_sums)
         group.column_sums = shared->by_rows && share.index > 0 ? NULL : group.column_sums + column;
-    bool is_thin =
+    bool has_few_rows =
         shared->most_rows <= MAX_UNPACKED_ROWS && group.count == 1 && !shared->whole->column_sums;
-    multiply_in_blocks(&group, is_thin, shared->scratch + share.index * floats);
+    multiply_in_blocks(&group, has_few_rows, shared->scratch + share.index * floats);
 }
 
 /* The longer side is divided, in rows or in whole panels. */

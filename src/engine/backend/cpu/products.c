@@ -2,12 +2,12 @@
 #include "engine/backend/cpu/matmul.h"
 #include "engine/backend/cpu/task.h"
 
-/* A small result of great depth is summed in layers, which are then added. A thread then reads only
+/* A small result of great depth is summed in slices, which are then added. A thread then reads only
  * some rows of the weights, and they are those that it later updates. */
-#define MAX_LAYERED_ELEMENTS 16384
-#define MIN_LAYERED_OPERATIONS 4e6
-#define MIN_LAYER_DEPTH 128
-#define MAX_LAYERS 8
+#define MAX_SLICED_ELEMENTS 16384
+#define MIN_SLICED_OPERATIONS 4e6
+#define MIN_SLICE_DEPTH 128
+#define MAX_SLICES 8
 
 static double operations_of_one(struct matmul_params p)
 {
@@ -15,36 +15,36 @@ static double operations_of_one(struct matmul_params p)
 }
 
 /* It follows from the shape alone, so that the number of threads changes no result. */
-static int count_layers(struct matmul_params p)
+static int count_slices(struct matmul_params p)
 {
-    if (p.batches > 1 || (int64_t)p.rows * p.columns > MAX_LAYERED_ELEMENTS ||
-        p.depth / 2 < GREATER(p.rows, p.columns) || operations_of_one(p) < MIN_LAYERED_OPERATIONS)
+    if (p.batches > 1 || (int64_t)p.rows * p.columns > MAX_SLICED_ELEMENTS ||
+        p.depth / 2 < GREATER(p.rows, p.columns) || operations_of_one(p) < MIN_SLICED_OPERATIONS)
         return 1;
-    int layers = MAX_LAYERS;
-    while (layers > 1 && p.depth / layers < MIN_LAYER_DEPTH)
-        layers /= 2;
-    return layers;
+    int slices = MAX_SLICES;
+    while (slices > 1 && p.depth / slices < MIN_SLICE_DEPTH)
+        slices /= 2;
+    return slices;
 }
 
-/* How many threads take whole layers or products; 0 if they do better to share each product. */
+/* How many threads take whole slices or products; 0 if they do better to share each product. */
 static int count_shares(const struct team *team, struct matmul_params p)
 {
     double each = operations_of_one(p);
-    if (count_layers(p) > 1)
-        return team_shares(team, count_layers(p), each);
+    if (count_slices(p) > 1)
+        return team_shares(team, count_slices(p), each);
     int shares = team_shares(team, p.batches, each * p.batches);
     return shares > team_shares(team, GREATER(p.rows, p.columns), each) ? shares : 0;
 }
 
-/* The sums of all layers but the first lie at the start of the scratch space. */
-static size_t layer_floats(struct matmul_params p)
+/* The sums of all slices but the first lie at the start of the scratch space. */
+static size_t slice_floats(struct matmul_params p)
 {
     return ROUND_UP((size_t)p.rows * p.columns, CACHE_LINE_FLOATS);
 }
 
 static size_t share_offset(struct matmul_params p, int share)
 {
-    return (count_layers(p) - 1) * layer_floats(p) +
+    return (count_slices(p) - 1) * slice_floats(p) +
            share * multiply_scratch_floats(NULL, p.rows, p.columns, p.depth);
 }
 
@@ -73,17 +73,17 @@ static struct product product_of(const struct task *task, ptrdiff_t batch)
     };
 }
 
-static struct product layer_of(const struct task *task, ptrdiff_t layer)
+static struct product slice_of(const struct task *task, ptrdiff_t slice)
 {
     struct matmul_params p = task->instruction->params.matmul;
     struct product product = product_of(task, 0);
-    ptrdiff_t layers = count_layers(p), first = p.depth * layer / layers;
-    product.depth = p.depth * (layer + 1) / layers - first;
+    ptrdiff_t slices = count_slices(p), first = p.depth * slice / slices;
+    product.depth = p.depth * (slice + 1) / slices - first;
     product.left.data += first * product.left.column_stride;
     product.right.data += first * product.right.row_stride;
-    if (layer > 0) {
+    if (slice > 0) {
         product.start.data = NULL;
-        product.out = task->scratch + (layer - 1) * layer_floats(p);
+        product.out = task->scratch + (slice - 1) * slice_floats(p);
     }
     return product;
 }
@@ -93,7 +93,7 @@ static void multiply_share(const void *context, struct share share)
     const struct task *task = context;
     struct matmul_params p = task->instruction->params.matmul;
     for (ptrdiff_t item = share.first; item < share.end; item++) {
-        struct product product = p.batches > 1 ? product_of(task, item) : layer_of(task, item);
+        struct product product = p.batches > 1 ? product_of(task, item) : slice_of(task, item);
         multiply(NULL, &product, task->scratch + share_offset(p, share.index));
     }
 }
@@ -101,16 +101,16 @@ static void multiply_share(const void *context, struct share share)
 void run_product(const struct task *task)
 {
     struct matmul_params p = task->instruction->params.matmul;
-    int shares = count_shares(task->team, p), layers = count_layers(p);
+    int shares = count_shares(task->team, p), slices = count_slices(p);
     if (shares > 0)
-        team_run(task->team, shares, GREATER(p.batches, layers), multiply_share, task);
+        team_run(task->team, shares, GREATER(p.batches, slices), multiply_share, task);
     for (ptrdiff_t batch = 0; shares == 0 && batch < p.batches; batch++) {
         struct product product = product_of(task, batch);
         multiply(task->team, &product, task->scratch);
     }
     float *restrict out = task->operands[0];
-    for (int layer = 1; layer < layers; layer++) {
-        const float *sums = task->scratch + (layer - 1) * layer_floats(p);
+    for (int slice = 1; slice < slices; slice++) {
+        const float *sums = task->scratch + (slice - 1) * slice_floats(p);
         for (ptrdiff_t i = 0; i < (ptrdiff_t)p.rows * p.columns; i++)
             out[i] += sums[i];
     }

@@ -21,23 +21,23 @@ struct job {
 
 /* Where each part of the scratch space starts, in floats. */
 struct layout {
-    size_t panels, order, hidden, cell, thinned, bias, gathered, gathered_block, products, records,
+    size_t panels, order, hidden, cell, dropped, bias, gathered, gathered_block, products, records,
         end;
 };
 
-static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves, bool thins_inputs,
-                             bool thins_hidden)
+static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves,
+                             bool has_input_dropout, bool has_recurrent_dropout)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
     pass.width = (ptrdiff_t)p.gates * p.units;
     pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
                     (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS);
     pass.projects =
-        forward && !thins_inputs && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
+        forward && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
         (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
-    pass.run_count = find_gate_runs(p, thins_hidden, pass.runs);
+    pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
     return pass;
 }
 
@@ -46,7 +46,8 @@ static size_t aligned(size_t floats)
     return ROUND_UP(floats, 16);
 }
 
-static struct layout layout_of(const struct team *team, const struct pass *pass, bool thins_hidden)
+static struct layout layout_of(const struct team *team, const struct pass *pass,
+                               bool has_recurrent_dropout)
 {
     struct recurrent_params p = pass->p;
     ptrdiff_t rows = (ptrdiff_t)p.batch * p.steps, widest = GREATER(p.inputs, p.units);
@@ -64,12 +65,12 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     at.order = aligned(panel_floats(pass));
     at.hidden = at.order + aligned(order_words(p));
     at.cell = at.hidden + state;
-    at.thinned = at.cell + state;
-    at.bias = at.thinned + (thins_hidden || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
+    at.dropped = at.cell + state;
+    at.bias = at.dropped + (has_recurrent_dropout || p.cell == CELL_GRU_RESET_BEFORE ? state : 0);
     at.gathered = at.bias + (p.cell == CELL_GRU ? aligned(pass->width) : 0);
     at.gathered_block = at.gathered + aligned(rows * p.inputs);
     at.products =
-        at.gathered_block + (thins_hidden && !pass->forward ? aligned(rows * p.units) : 0);
+        at.gathered_block + (has_recurrent_dropout && !pass->forward ? aligned(rows * p.units) : 0);
     at.records = at.products + aligned(products);
     at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
     return at;
@@ -79,10 +80,12 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    struct pass pass = plan_pass(p, form.forward, form.saved, form.thins_inputs, form.thins_hidden);
+    struct pass pass =
+        plan_pass(p, form.forward, form.saved, form.has_input_dropout, form.has_recurrent_dropout);
     if (form.saved)
         form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
-    instruction->scratch.bytes = layout_of(team, &pass, form.thins_hidden).end * sizeof(float);
+    instruction->scratch.bytes =
+        layout_of(team, &pass, form.has_recurrent_dropout).end * sizeof(float);
 }
 
 /* `inputs` are the operands from FORWARD_X on, which both instructions have. */
@@ -103,7 +106,7 @@ static struct job begin_job(struct team *team, struct recurrent_params p, bool f
     job.pass.panels = scratch + at.panels;
     job.pass.hidden = scratch + at.hidden;
     job.pass.cell = scratch + at.cell;
-    job.pass.thinned = scratch + at.thinned;
+    job.pass.dropped = scratch + at.dropped;
     job.bias = scratch + at.bias;
     job.gathered = scratch + at.gathered;
     job.gathered_block = scratch + at.gathered_block;

@@ -8,7 +8,7 @@ struct slice {
     const struct pass *pass;
     ptrdiff_t count;
     const struct visit *visits;
-    float *records, *hidden, *cell, *thinned;
+    float *records, *hidden, *cell, *dropped;
     const float *inputs;
     bool skips_products;   /* with the recurrent kernel */
     bool odd;              /* every other step reads the panels from right to left */
@@ -22,7 +22,7 @@ struct slice {
                                slice->records + i * slice->pass->record,                           \
                                slice->hidden + i * units,                                          \
                                slice->cell + i * units,                                            \
-                               slice->thinned + i * units};                                        \
+                               slice->dropped + i * units};                                        \
         ALONG_ROW(units, function, row, functions);                                                \
     }
 
@@ -106,7 +106,8 @@ static void pack_kernels(const struct pass *pass)
 }
 
 /* Multiplies each row by a gate's dropout factors. */
-static void thin(const struct slice *slice, int gate, float *to, struct matrix from, bool adds)
+static void apply_factors(const struct slice *slice, int gate, float *to, struct matrix from,
+                          bool adds)
 {
     const struct pass *pass = slice->pass;
     ptrdiff_t units = pass->p.units;
@@ -176,8 +177,8 @@ static void multiply_forward(const struct slice *slice, int index)
         product.left = (struct matrix){slice->records + run.source * units, pass->record, 1};
     }
     if (pass->hidden_factors) {
-        thin(slice, run.first, slice->thinned, product.left, false);
-        product.left = (struct matrix){slice->thinned, units, 1};
+        apply_factors(slice, run.first, slice->dropped, product.left, false);
+        product.left = (struct matrix){slice->dropped, units, 1};
     }
     multiply_by_kernel(slice, index, &product);
 }
@@ -225,12 +226,12 @@ static void multiply_backward(const struct slice *slice, int index)
                               .depth = run.count * units,
                               .left = {slice->records + run.block * units, pass->record, 1},
                               .start = {direct ? slice->hidden : NULL, units, 1},
-                              .out = direct ? slice->hidden : slice->thinned,
+                              .out = direct ? slice->hidden : slice->dropped,
                               .out_stride = units};
     multiply_by_kernel(slice, index, &product);
     if (pass->hidden_factors)
-        thin(slice, run.first, through_reset ? slice->thinned : slice->hidden,
-             (struct matrix){slice->thinned, units, 1}, !through_reset);
+        apply_factors(slice, run.first, through_reset ? slice->dropped : slice->hidden,
+                      (struct matrix){slice->dropped, units, 1}, !through_reset);
     if (through_reset)
         run_cells(slice, STAGE_RESET_BACKWARD);
 }
@@ -287,7 +288,7 @@ static void run_share(const void *context, struct share share)
                               pass->records + (rows[0] + first) * pass->record,
                               pass->hidden + state,
                               pass->cell + state,
-                              pass->thinned + state,
+                              pass->dropped + state,
                               pass->projects ? pass->inputs + (rows[0] + first) * pass->p.inputs
                                              : NULL,
                               pass->skips_first && rows == pass->order.first_rows,

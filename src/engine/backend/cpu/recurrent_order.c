@@ -19,9 +19,9 @@ static void list_visits(const struct order *order, struct recurrent_params p, co
 {
     int32_t sample = order->samples[slot], depth = 0;
     struct visit *visit = NULL;
-    for (int32_t turn = 0; turn < p.steps; turn++) {
-        int32_t input_row = sample * p.steps + input_step(p, turn);
-        int32_t output_row = sample * p.steps + output_step(p, turn);
+    for (int32_t iteration = 0; iteration < p.steps; iteration++) {
+        int32_t input_row = sample * p.steps + input_step(p, iteration);
+        int32_t output_row = sample * p.steps + output_step(p, iteration);
         if (!mask || mask[input_row] != 0) {
             visit = &order->visits[order->first_rows[depth++] + slot];
             *visit = (struct visit){sample, input_row, output_row, 1};

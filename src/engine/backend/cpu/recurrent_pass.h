@@ -45,7 +45,7 @@ struct pass {
     const float *inputs, *kernel, *bias; /* if it `projects`; the first has a row for each record */
     const float *recurrent_kernel, *term_bias, *hidden_factors;
     float *records, *panels;
-    float *hidden, *cell, *thinned; /* a row for each slot */
+    float *hidden, *cell, *dropped; /* a row for each slot */
     float *sequence;                /* or its gradient */
 };
 

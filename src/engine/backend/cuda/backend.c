@@ -1,4 +1,4 @@
-/* Opening the card, and its queues. */
+/* Opening the GPU, and its queues. */
 #include "base/util.h"
 #include "engine/backend/cuda/device.h"
 #include "engine/backend/cuda/probe.h"
@@ -109,36 +109,36 @@ static void close_cuda(struct backend *backend)
     free(cuda);
 }
 
-struct card {
+struct gpu {
     CUdevice device;
     char name[80];
     int capability;
     size_t bytes;
 };
 
-static bool read_card(struct cuda *cuda, int ordinal, struct card *card, struct error *error)
+static bool read_gpu(struct cuda *cuda, int ordinal, struct gpu *gpu, struct error *error)
 {
     int major, minor;
-    if (!DRIVER(cuda, error, cuDeviceGet, &card->device, ordinal) ||
-        !DRIVER(cuda, error, cuDeviceGetName, card->name, sizeof card->name, card->device) ||
-        !DRIVER(cuda, error, cuDeviceTotalMem, &card->bytes, card->device) ||
+    if (!DRIVER(cuda, error, cuDeviceGet, &gpu->device, ordinal) ||
+        !DRIVER(cuda, error, cuDeviceGetName, gpu->name, sizeof gpu->name, gpu->device) ||
+        !DRIVER(cuda, error, cuDeviceTotalMem, &gpu->bytes, gpu->device) ||
         !DRIVER(cuda, error, cuDeviceGetAttribute, &major,
-                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card->device) ||
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu->device) ||
         !DRIVER(cuda, error, cuDeviceGetAttribute, &minor,
-                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card->device))
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu->device))
         return false;
-    card->capability = 10 * major + minor;
+    gpu->capability = 10 * major + minor;
     return true;
 }
 
-static void note_card(struct diagnosis *diagnosis, int ordinal, const struct card *card)
+static void note_gpu(struct diagnosis *diagnosis, int ordinal, const struct gpu *gpu)
 {
     diagnosis_note(diagnosis, "card", "cuda:%d is %s, compute capability %d.%d, with %s", ordinal,
-                   card->name, card->capability / 10, card->capability % 10,
-                   text_bytes(card->bytes).text);
+                   gpu->name, gpu->capability / 10, gpu->capability % 10,
+                   text_bytes(gpu->bytes).text);
 }
 
-static bool count_cards(struct cuda *cuda, int ordinal, int *count, struct error *error)
+static bool count_gpus(struct cuda *cuda, int ordinal, int *count, struct error *error)
 {
     *count = 0;
     CUresult started = cuda->api.cuInit(0);
@@ -156,14 +156,14 @@ static bool list_other_gpus(struct cuda *cuda, struct gpu_options options, int c
     struct other_gpus *later = options.later;
     later->count = 0;
     for (int ordinal = options.ordinal + 1; ordinal < LESSER(count, MAX_GPUS); ordinal++) {
-        struct card card;
+        struct gpu gpu;
         struct error unsuited;
-        if (!read_card(cuda, ordinal, &card, error))
+        if (!read_gpu(cuda, ordinal, &gpu, error))
             return false;
-        note_card(options.diagnosis, ordinal, &card);
-        if (cudnn_suits_card(&cuda->api, card.capability, &unsuited)) {
+        note_gpu(options.diagnosis, ordinal, &gpu);
+        if (cudnn_supports_gpu(&cuda->api, gpu.capability, &unsuited)) {
             later->cards[later->count].ordinal = ordinal;
-            later->cards[later->count++].bytes = card.bytes;
+            later->cards[later->count++].bytes = gpu.bytes;
         } else {
             error_prefix(&unsuited, "cuda:%d cannot be used", ordinal);
             diagnosis_problem(options.diagnosis, "card", &unsuited);
@@ -198,29 +198,30 @@ static uint32_t speedups_of(const struct cuda *cuda, struct gpu_options options)
            ~((uint32_t)(capability < 80) << FEATURE_TF32);
 }
 
-/* Everything that can be learnt without taking any of the card's memory. */
-static bool survey(struct cuda *cuda, struct gpu_options options, struct error *error)
+/* Everything that can be learnt without taking any of the GPU's memory. */
+static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct error *error)
 {
     int driver, count;
-    struct card card;
+    struct gpu gpu;
     if (!load_driver(&cuda->api, &driver, options.diagnosis, error) ||
-        !count_cards(cuda, options.ordinal, &count, error) ||
-        !read_card(cuda, options.ordinal, &card, error) ||
-        !DRIVER(cuda, error, cuDeviceGetPCIBusId, cuda->bus_id, sizeof cuda->bus_id, card.device))
+        !count_gpus(cuda, options.ordinal, &count, error) ||
+        !read_gpu(cuda, options.ordinal, &gpu, error) ||
+        !DRIVER(cuda, error, cuDeviceGetPCIBusId, cuda->pci_address, sizeof cuda->pci_address,
+                gpu.device))
         return false;
-    note_card(options.diagnosis, options.ordinal, &card);
-    if (card.capability < OLDEST_CAPABILITY)
+    note_gpu(options.diagnosis, options.ordinal, &gpu);
+    if (gpu.capability < OLDEST_CAPABILITY)
         return FAIL(error, ERROR_PRECONDITION, "Use a newer card, or --device cpu.",
                     "The card is too old: %s has compute capability %d.%d, and cuDNN 9 needs 5.0",
-                    card.name, card.capability / 10, card.capability % 10);
-    cuda->device = card.device;
-    cuda->platform = (struct cuda_platform){driver, card.capability};
+                    gpu.name, gpu.capability / 10, gpu.capability % 10);
+    cuda->device = gpu.device;
+    cuda->platform = (struct cuda_platform){driver, gpu.capability};
     cuda->backend.speedups_wanted = speedups_of(cuda, options);
     if (!open_libraries(cuda, options, error))
         return false;
     size_t cudnn = cuda->api.cudnnGetVersion();
     text_append(cuda->backend.description, sizeof cuda->backend.description,
-                "%s, driver for CUDA %d.%d, cuDNN %zu.%zu, cuBLAS %zu", card.name, driver / 1000,
+                "%s, driver for CUDA %d.%d, cuDNN %zu.%zu, cuBLAS %zu", gpu.name, driver / 1000,
                 driver % 1000 / 10, cudnn / 10000, cudnn % 10000 / 100,
                 cuda->api.cudnnGetCudartVersion() / 1000);
     text_make_printable(cuda->backend.description);
@@ -230,7 +231,7 @@ static bool survey(struct cuda *cuda, struct gpu_options options, struct error *
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
     static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)};
-    /* By default a thread that waits for the card spins. */
+    /* By default a thread that waits for the GPU spins. */
     bool ok =
         DRIVER(cuda, error, cuDevicePrimaryCtxSetFlags, cuda->device, CU_CTX_SCHED_BLOCKING_SYNC) &&
         DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
@@ -245,7 +246,7 @@ static bool open_queues(struct cuda *cuda, struct error *error)
 }
 
 /* Setting cuBLAS's stream resets its workspace, so that comes second. Its default mathematics is
- * true float32. The room is checked first, because on a full card cuDNN says only INTERNAL_ERROR.
+ * true float32. The room is checked first, because on a full GPU cuDNN says only INTERNAL_ERROR.
  */
 static bool open_handles(struct cuda *cuda, struct error *error)
 {
@@ -290,8 +291,8 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
     };
     cuda->backend.explain_fallback = cuda_explain_fallback;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);
-    if (survey(cuda, options, error) && open_queues(cuda, error) && cuda_open_memory(cuda, error) &&
-        open_handles(cuda, error)) {
+    if (identify_gpu(cuda, options, error) && open_queues(cuda, error) &&
+        cuda_open_memory(cuda, error) && open_handles(cuda, error)) {
         cuda_offer_graphs(cuda);
         return &cuda->backend;
     }

@@ -4,7 +4,7 @@
 
 #include "engine/backend/gpu/gpu.h"
 
-/* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such card. Run the self-check
+/* ERROR_NOT_FOUND means that the machine has no NVIDIA driver, or no such GPU. Run the self-check
  * before use. */
 struct backend *cuda_open(struct gpu_options options, struct error *error);
 

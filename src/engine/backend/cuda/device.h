@@ -13,10 +13,10 @@ struct cuda {
     struct nvidia api;
     struct cuda_platform platform;
     CUdevice device;
-    char bus_id[32];
+    char pci_address[32];
     bool has_tried_nvml;
     struct nvml {
-        void *library, *card; /* NULL unless it has started */
+        void *library, *gpu; /* NULL unless it has started */
     } nvml;
     size_t headroom_bytes;
     CUcontext context;
@@ -38,8 +38,8 @@ struct cuda {
 #define CUDNN(cuda, error, function, ...)                                                          \
     cudnn_succeeded(cuda, (cuda)->api.function(__VA_ARGS__), #function, error)
 
-/* Makes the error one of exhaustion, and adds who holds the card's memory. */
-void blame_full_card(struct cuda *cuda, struct error *error);
+/* Makes the error one of exhaustion, and adds who holds the GPU's memory. */
+void explain_full_gpu(struct cuda *cuda, struct error *error);
 bool driver_succeeded(struct cuda *cuda, CUresult result, const char *call, struct error *error);
 bool cublas_succeeded(struct cuda *cuda, cublasStatus_t status, const char *call,
                       struct error *error);
@@ -53,7 +53,7 @@ bool cuda_open_memory(struct cuda *cuda, struct error *error);
 void cuda_offer_graphs(struct cuda *cuda);
 
 /* holders.c: "pid 12 (python) holds 7.5 GiB, ...", or nothing if NVML cannot say. */
-void describe_holders(const char *bus_id, char *text, size_t capacity);
+void nvml_describe_processes(const char *pci_address, char *text, size_t capacity);
 /* The first starts NVML, and the second stops it. */
 struct gpu_load cuda_measure_load(struct backend *backend);
 void cuda_stop_measuring(struct cuda *cuda);

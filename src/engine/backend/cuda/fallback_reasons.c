@@ -16,7 +16,7 @@ const char *cuda_explain_fallback(const struct instruction *instruction)
     if (p.activation != ACTIVATION_tanh || p.gate_activation != ACTIVATION_sigmoid)
         return BECAUSE "of its activations. Use activation=\"tanh\" and "
                        "recurrent_activation=\"sigmoid\".";
-    if (form.thins_hidden)
+    if (form.has_recurrent_dropout)
         return BECAUSE "it has recurrent_dropout. Use dropout instead.";
     if (form.masked && form.has_cell)
         return BECAUSE "it has a mask, and its last cell state is read. Do without one of those, "

@@ -2,7 +2,7 @@
 #include "engine/backend/cuda/device.h"
 
 /* What the driver keeps for each node of an executable graph. It has no call that says. NVIDIA's
- * CCCL reckons with 10 KB, and PyTorch's manual gives 64 KB on the card before CUDA 12.4. */
+ * CCCL reckons with 10 KB, and PyTorch's manual gives 64 KB on the GPU before CUDA 12.4. */
 #define NODE_BYTES (12 * KIB)
 #define NODE_DEVICE_BYTES_BEFORE_12_4 (64 * KIB)
 

@@ -58,14 +58,14 @@ bool load_driver(struct nvidia *api, int *version, struct diagnosis *diagnosis, 
     return resolve(driver, path_of(driver), driver_symbols, COUNT_OF(driver_symbols), api, error);
 }
 
-bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *error)
+bool cudnn_supports_gpu(const struct nvidia *api, int capability, struct error *error)
 {
     size_t version = api->cudnnGetVersion();
-    bool old_card_dropped = version >= 91100 || api->cudnnGetCudartVersion() >= 13000;
+    bool old_gpu_dropped = version >= 91100 || api->cudnnGetCudartVersion() >= 13000;
     const char *remedy = NULL;
     if (capability < OLDEST_CAPABILITY)
         remedy = "No release of cuDNN 9 supports it. Use a newer card, or --device cpu.";
-    else if (capability < 75 && old_card_dropped)
+    else if (capability < 75 && old_gpu_dropped)
         remedy = "Run \"pip install 'nvidia-cudnn-cu12<9.11'\": later releases dropped this card.";
     else if (capability >= 100 && version < 90700)
         remedy = "Run \"pip install -U nvidia-cudnn-cu12\": this card needs 9.7 or later.";
@@ -132,7 +132,7 @@ static bool load_cudnn(struct loading loading, const char *wanted, struct cuda_p
             error, ERROR_PRECONDITION, CUDA_INSTALL_HINT,
             "%s is built for CUDA %d, but with this driver recurd needs one for CUDA %d to %d",
             path, needed, FIRST_CUDA_MAJOR, newest);
-    if (cudnn_suits_card(loading.api, platform.capability, error))
+    if (cudnn_supports_gpu(loading.api, platform.capability, error))
         return true;
     error_prefix(error, "%s", path);
     return false;
@@ -178,7 +178,7 @@ static bool accept_any(void *found, const char *path)
     return open_library(path, found, &ignored) != NULL;
 }
 
-bool blame_other_release(const char *other_file, const char *needed, struct error *error)
+bool explain_other_release(const char *other_file, const char *needed, struct error *error)
 {
     char path[PATH_MAX];
     struct error ignored;
@@ -202,10 +202,11 @@ bool try_libraries(const char *cudnn, struct cuda_platform platform, struct libr
     struct library_search cublas = {for_12 ? "libcublas.so.12" : "libcublas.so.13", load_cublas,
                                     &loading};
     if (!search_library(cublas, error))
-        return blame_other_release(for_12 ? "libcublas.so.13" : "libcublas.so.12",
-                                   for_12 ? "cuDNN is built for CUDA 12, and needs the same cuBLAS"
-                                          : "cuDNN is built for CUDA 13, and needs the same cuBLAS",
-                                   error);
+        return explain_other_release(for_12 ? "libcublas.so.13" : "libcublas.so.12",
+                                     for_12
+                                         ? "cuDNN is built for CUDA 12, and needs the same cuBLAS"
+                                         : "cuDNN is built for CUDA 13, and needs the same cuBLAS",
+                                     error);
     return load_cudnn_parts(loading);
 }
 

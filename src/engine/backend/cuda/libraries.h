@@ -128,14 +128,14 @@ bool try_libraries(const char *cudnn, struct cuda_platform platform, struct libr
                    struct error *error);
 /* After a search has failed: names a release that is there instead of the one that is needed.
  * Always false. */
-bool blame_other_release(const char *other_file, const char *needed, struct error *error);
+bool explain_other_release(const char *other_file, const char *needed, struct error *error);
 
 /* Loads what the probe has found, each library with the parts that lie beside it. */
 bool load_libraries(struct nvidia *api, const struct library_paths *paths,
                     struct cuda_platform platform, struct diagnosis *diagnosis,
                     struct error *error);
 
-/* Whether the cuDNN that is loaded can drive such a card. */
-bool cudnn_suits_card(const struct nvidia *api, int capability, struct error *error);
+/* Whether the cuDNN that is loaded can drive such a GPU. */
+bool cudnn_supports_gpu(const struct nvidia *api, int capability, struct error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* The card's memory, and pinned host memory. */
+/* The GPU's memory, and pinned host memory. */
 #include "base/util.h"
 #include "engine/backend/cuda/device.h"
 
@@ -47,7 +47,7 @@ static void wipe(struct device_memory *memory, struct span span, size_t bytes)
     cuda->api.cuStreamSynchronize(cuda->compute);
 }
 
-/* Fails, naming the card's other users, unless `needed` is free beyond the headroom. */
+/* Fails, naming the GPU's other users, unless `needed` is free beyond the headroom. */
 static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struct error *error)
 {
     size_t free_bytes, total_bytes;
@@ -55,7 +55,7 @@ static bool measure_room(struct cuda *cuda, size_t needed, uint64_t *room, struc
         return false;
     if (gpu_check_room(&cuda->backend, needed, free_bytes, total_bytes, room, error))
         return true;
-    blame_full_card(cuda, error);
+    explain_full_gpu(cuda, error);
     return false;
 }
 
@@ -71,11 +71,11 @@ static bool usable_bytes(struct backend *backend, uint64_t *bytes, struct diagno
     struct cuda *cuda = (struct cuda *)backend;
     if (!measure_room(cuda, 2 * MIB, bytes, error))
         return false;
-    char holders[256];
-    describe_holders(cuda->bus_id, holders, sizeof holders);
+    char processes[256];
+    nvml_describe_processes(cuda->pci_address, processes, sizeof processes);
     diagnosis_note(diagnosis, "device memory", "%s can be taken on %s, beyond %s of headroom; %s",
                    text_bytes(*bytes).text, backend->name, text_bytes(cuda->headroom_bytes).text,
-                   holders[0] ? holders : "no other process is known to hold any");
+                   processes[0] ? processes : "no other process is known to hold any");
     return true;
 }
 

@@ -108,5 +108,5 @@ bool probe_for_libraries(struct cuda_platform platform, int milliseconds,
 {
     struct probe probe = {platform, milliseconds, paths, error};
     return search_library((struct library_search){"libcudnn.so.9", probe_one, &probe}, error) ||
-           blame_other_release("libcudnn.so.8", "recurd needs cuDNN 9", error);
+           explain_other_release("libcudnn.so.8", "recurd needs cuDNN 9", error);
 }

@@ -6,7 +6,7 @@
 
 #include "engine/backend/cuda/libraries.h"
 
-/* Finds the first cuDNN 9 that suits the driver and the card, and a cuBLAS of the same CUDA
+/* Finds the first cuDNN 9 that suits the driver and the GPU, and a cuBLAS of the same CUDA
  * release. A copy that takes longer than `milliseconds` to load is passed over. */
 bool probe_for_libraries(struct cuda_platform platform, int milliseconds,
                          struct library_paths *paths, struct error *error);

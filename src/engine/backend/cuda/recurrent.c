@@ -44,7 +44,7 @@ static bool suits_cudnn(const struct backend *backend, const struct recurrent_ca
 {
     struct recurrent_params p = call->p;
     return (p.cell == CELL_LSTM || p.cell == CELL_GRU) && p.activation == ACTIVATION_tanh &&
-           p.gate_activation == ACTIVATION_sigmoid && !call->form.thins_hidden &&
+           p.gate_activation == ACTIVATION_sigmoid && !call->form.has_recurrent_dropout &&
            !(call->form.masked && call->form.has_cell) && p.steps <= MAX_CUDNN_STEPS &&
            is_on(backend, feature_of_cell(p)) &&
            (!needs_packing(call) || is_on(backend, FEATURE_RECURRENT));
@@ -124,7 +124,7 @@ static void plan_largest(const struct layer *layer, struct recurrent_call *call)
             plan_cells(&own);
         else
             cudnn_plan(layer->cudnn[each], &own);
-        call->kept.offset = GREATER(call->kept.offset, own.kept.offset);
+        call->saved.offset = GREATER(call->saved.offset, own.saved.offset);
         call->scratch.offset = GREATER(call->scratch.offset, own.scratch.offset);
     }
 }

@@ -138,7 +138,7 @@ static struct parts take_parts(const struct cudnn_layer *layer, struct recurrent
     }
     for (enum part part = 0; part < PART_COUNT; part++) {
         size_t floats = DIVIDE_UP(parts.bytes[part], ELEMENT_BYTES);
-        struct span span = part < WORKSPACE ? take_kept(call, floats) : take_scratch(call, floats);
+        struct span span = part < WORKSPACE ? take_saved(call, floats) : take_scratch(call, floats);
         parts.at[part] = floats > 0 ? span : (struct span){0};
     }
     return parts;

@@ -1,17 +1,17 @@
 /* The libraries' status codes as errors. */
 #include "engine/backend/cuda/device.h"
 
-void blame_full_card(struct cuda *cuda, struct error *error)
+void explain_full_gpu(struct cuda *cuda, struct error *error)
 {
-    char holders[256] = "";
-    if (cuda->bus_id[0])
-        describe_holders(cuda->bus_id, holders, sizeof holders);
+    char processes[256] = "";
+    if (cuda->pci_address[0])
+        nvml_describe_processes(cuda->pci_address, processes, sizeof processes);
     error->code = ERROR_EXHAUSTED;
     text_copy(error->hint, sizeof error->hint,
               "Wait for the other programs on the card or end them (see nvidia-smi), or use a "
               "smaller batch.");
-    if (holders[0])
-        text_append(error->statement, sizeof error->statement, "; %s", holders);
+    if (processes[0])
+        text_append(error->statement, sizeof error->statement, "; %s", processes);
     text_make_printable(error->statement);
 }
 
@@ -22,7 +22,7 @@ static bool failed(struct cuda *cuda, bool out_of_memory, const char *call, cons
               "%s failed on %s with %s%s%s", call, cuda->backend.name, reason,
               detail[0] ? ": " : "", detail);
     if (out_of_memory)
-        blame_full_card(cuda, error);
+        explain_full_gpu(cuda, error);
     return false;
 }
 

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-/* The longest line that one lane reduces, or scatters although there are few such lines. */
+/* The longest line that one thread reduces, or scatters although there are few such lines. */
 #define SHORT_LINE 32
-/* Each of scatter_rows's groups reads every id, so more of them than fill a card only add work. */
+/* Each of scatter_rows's groups reads every id, so more of them than fill a GPU only add work. */
 #define SCATTER_GROUPS 512
 
 bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args args,

@@ -7,7 +7,7 @@
 #define MAX_GPUS 16
 #define MAX_PROBE_MILLISECONDS 60000
 
-/* The cards after the one that was opened which the same libraries can drive. */
+/* The GPUs after the one that was opened which the same libraries can drive. */
 struct other_gpus {
     int count;
     struct {
@@ -21,7 +21,7 @@ struct gpu_options {
     struct budget *budget;       /* is charged the libraries' host memory until it is closed */
     struct diagnosis *diagnosis; /* optional; a failure is left for the caller to add */
     struct other_gpus *later;    /* optional */
-    uint32_t speedups;           /* for the self-check to try: a bit for each path */
+    uint32_t speedups;           /* for the self-check to try: a bit for each feature */
     bool only_gpus;              /* any other OpenCL device counts as absent */
     int probe_milliseconds;      /* that one copy of a library may take to load; 0 for the most */
 };
@@ -45,7 +45,7 @@ bool gpu_allow_growth(struct backend *backend, uint64_t bytes, struct error *err
 bool gpu_measure_libraries(struct backend *backend, struct diagnosis *diagnosis,
                            struct error *error);
 
-/* What is left free on a card, for its libraries' own allocations and for other programs. */
+/* What is left free on a GPU, for its libraries' own allocations and for other programs. */
 uint64_t gpu_headroom(uint64_t total_bytes);
 /* Fails with ERROR_EXHAUSTED unless `needed` is free beyond the headroom, and gives what is. */
 bool gpu_check_room(const struct backend *backend, uint64_t needed, uint64_t free_bytes,

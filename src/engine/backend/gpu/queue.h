@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "engine/backend/backend.h"
 
-/* Enough to fill any card; kernels loop over the rest. */
+/* Enough to fill any GPU; kernels loop over the rest. */
 #define MAX_GROUPS 4096
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,

@@ -15,7 +15,7 @@ struct recurrent_call {
     struct recurrent_params p;
     struct recurrent_form form;
     struct span operands[BACKWARD_OPERANDS];
-    struct span kept, scratch;
+    struct span saved, scratch;
     struct span lengths; /* of the packed rows; absent if all are whole */
 };
 
@@ -24,7 +24,7 @@ struct recurrent_call recurrent_call(const struct instruction *instruction,
                                      const struct span *operands, struct span scratch);
 struct span take_scratch(struct recurrent_call *call, size_t floats);
 /* Memory that lasts until the gradient, if one follows. Both instructions must take the same. */
-struct span take_kept(struct recurrent_call *call, size_t floats);
+struct span take_saved(struct recurrent_call *call, size_t floats);
 
 /* After planning: gives the instruction the sizes that were taken. */
 void finish_planning(const struct recurrent_call *call, struct instruction *instruction);

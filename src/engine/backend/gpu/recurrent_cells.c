@@ -12,7 +12,7 @@ struct pass {
     struct gate_run runs[MAX_GATES];
     struct span x, kernel, recurrent_kernel, bias, input_factors, hidden_factors;
     struct span lengths, sequence;
-    struct span records, state, thinned, transposed, ones;
+    struct span records, state, dropped, transposed, ones;
 };
 
 static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *call)
@@ -37,13 +37,13 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
         .lengths = call->lengths,
         .sequence = call->operands[form.forward ? FORWARD_SEQUENCE : (int)BACKWARD_DSEQUENCE],
     };
-    pass.run_count = find_gate_runs(p, form.thins_hidden, pass.runs);
+    pass.run_count = find_gate_runs(p, form.has_recurrent_dropout, pass.runs);
     size_t rows = (size_t)pass.rows;
-    size_t thinned =
-        GREATER(form.thins_inputs ? p.inputs : 0, form.thins_hidden && !form.forward ? p.units : 0);
-    pass.records = take_kept(call, rows * pass.record);
+    size_t dropped = GREATER(form.has_input_dropout ? p.inputs : 0,
+                             form.has_recurrent_dropout && !form.forward ? p.units : 0);
+    pass.records = take_saved(call, rows * pass.record);
     pass.state = take_scratch(call, (size_t)state_offset(p, STATE_END));
-    pass.thinned = take_scratch(call, rows * thinned);
+    pass.dropped = take_scratch(call, rows * dropped);
     if (!form.forward) {
         pass.transposed = take_scratch(call, pass.looped ? (size_t)p.units * pass.width : 0);
         pass.ones = take_scratch(call, rows);
@@ -102,13 +102,13 @@ static bool multiply(const struct pass *pass, int32_t rows, int32_t columns, int
 }
 
 /* Stores or adds `from` times a gate's factors. Either of those may be absent, and is then ones. */
-static bool thin(const struct pass *pass, struct span to, struct gpu_matrix from, int32_t width,
-                 struct span factors, int gate, bool adds)
+static bool apply_factors(const struct pass *pass, struct span to, struct gpu_matrix from,
+                          int32_t width, struct span factors, int gate, bool adds)
 {
     struct kernel_args args = {
         .count = (int64_t)pass->rows * width,
-        .params.recurrent.thin = {pass->p.steps, width, pass->p.gates, gate, from.stride, adds}};
-    return LAUNCH(pass->queue, recurrent_thin, args, 0, to, from.span, factors);
+        .params.recurrent.factors = {pass->p.steps, width, pass->p.gates, gate, from.stride, adds}};
+    return LAUNCH(pass->queue, recurrent_factors, args, 0, to, from.span, factors);
 }
 
 /* Replaces `matrix` with what one gate sees of it, if there are factors. */
@@ -118,8 +118,8 @@ static bool apply_dropout(const struct pass *pass, struct gpu_matrix *matrix, in
     if (!factors.buffer)
         return true;
     struct gpu_matrix whole = *matrix;
-    *matrix = (struct gpu_matrix){pass->thinned, .stride = width};
-    return thin(pass, pass->thinned, whole, width, factors, gate, false);
+    *matrix = (struct gpu_matrix){pass->dropped, .stride = width};
+    return apply_factors(pass, pass->dropped, whole, width, factors, gate, false);
 }
 
 /* The loop makes a product for each gate; a library adds up those of a run. */
@@ -240,7 +240,7 @@ static bool bias_gradient(const struct pass *pass, struct span out)
 {
     const struct span none = {0};
     struct gpu_matrix ones = {pass->ones, .stride = 1};
-    bool ok = thin(pass, pass->ones, (struct gpu_matrix){0}, 1, none, 0, false) &&
+    bool ok = apply_factors(pass, pass->ones, (struct gpu_matrix){0}, 1, none, 0, false) &&
               weight_gradient(pass, out, ones, 1, none, (struct gate_run){.count = pass->p.gates});
     for (int i = 0; ok && pass->p.cell == CELL_GRU && i < pass->run_count; i++)
         ok = weight_gradient(pass, shifted(out, pass->width), ones, 1, none, pass->runs[i]);
@@ -250,12 +250,12 @@ static bool bias_gradient(const struct pass *pass, struct span out)
 static bool input_gradient(const struct pass *pass, struct span dx, struct gate_run run)
 {
     int32_t inputs = pass->p.inputs;
-    struct gpu_matrix out = {pass->input_factors.buffer ? pass->thinned : dx, .stride = inputs};
+    struct gpu_matrix out = {pass->input_factors.buffer ? pass->dropped : dx, .stride = inputs};
     return multiply(pass, pass->rows, inputs, run.count * pass->p.units,
                     records_from(pass, run.first),
                     transposed(gates_from(pass, pass->kernel, run.first)), out) &&
            (!pass->input_factors.buffer ||
-            thin(pass, dx, out, inputs, pass->input_factors, run.first, run.first > 0));
+            apply_factors(pass, dx, out, inputs, pass->input_factors, run.first, run.first > 0));
 }
 
 static bool queue_gradients(const struct pass *pass, const struct span *o)

@@ -9,14 +9,14 @@ struct recurrent_call recurrent_call(const struct instruction *instruction,
                                   .scratch = scratch};
     if (operands)
         memcpy(call.operands, operands, (size_t)instruction->operand_count * sizeof *operands);
-    call.kept = call.operands[call.form.forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
+    call.saved = call.operands[call.form.forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
     return call;
 }
 
-static struct span take(struct span *home, size_t floats)
+static struct span take(struct span *region, size_t floats)
 {
-    struct span part = *home;
-    home->offset += ROUND_UP(floats * ELEMENT_BYTES, MEMORY_ALIGNMENT);
+    struct span part = *region;
+    region->offset += ROUND_UP(floats * ELEMENT_BYTES, MEMORY_ALIGNMENT);
     return part;
 }
 
@@ -25,15 +25,15 @@ struct span take_scratch(struct recurrent_call *call, size_t floats)
     return take(&call->scratch, floats);
 }
 
-struct span take_kept(struct recurrent_call *call, size_t floats)
+struct span take_saved(struct recurrent_call *call, size_t floats)
 {
-    return take(call->form.saved ? &call->kept : &call->scratch, floats);
+    return take(call->form.saved ? &call->saved : &call->scratch, floats);
 }
 
 void finish_planning(const struct recurrent_call *call, struct instruction *instruction)
 {
     if (call->form.saved)
-        call->form.saved->block.bytes = call->kept.offset;
+        call->form.saved->block.bytes = call->saved.offset;
     instruction->scratch.bytes = call->scratch.offset;
 }
 
@@ -49,9 +49,9 @@ void plan_packing(struct recurrent_call *call)
         return;
     struct span *o = call->operands;
     size_t rows = (size_t)call->p.batch * call->p.steps;
-    call->lengths = take_kept(call, call->p.batch + 2 * rows);
-    struct span x = take_kept(call, rows * call->p.inputs);
-    struct span sequence = take_kept(call, rows * call->p.units);
+    call->lengths = take_saved(call, call->p.batch + 2 * rows);
+    struct span x = take_saved(call, rows * call->p.inputs);
+    struct span sequence = take_saved(call, rows * call->p.units);
     call->form.has_sequence = true;
     if (call->form.forward) {
         o[FORWARD_X] = x;

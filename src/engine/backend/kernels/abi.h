@@ -1,5 +1,5 @@
 /* How a kernel is called. Every kernel has the same parameters: one `struct kernel_args` by value,
- * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_LANES lanes. */
+ * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_LANES threads. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 
@@ -119,9 +119,9 @@ struct axis_params {
 
 struct row_params {
     int32_t rows, width;
-    int32_t sparse;            /* crossentropy: targets are class ids */
-    int32_t logarithm;         /* softmax */
-    int32_t kept, on_integers; /* top_k */
+    int32_t sparse;         /* crossentropy: targets are class ids */
+    int32_t logarithm;      /* softmax */
+    int32_t k, on_integers; /* top_k */
 };
 
 struct integer_matmul_params {

@@ -13,7 +13,7 @@ KERNEL(reduce_short)
     }
 }
 
-/* A lane may have millions of terms, so a sum is Kahan's: added plainly they would lose 1e-4. */
+/* A thread may have millions of terms, so a sum is Kahan's: added plainly they would lose 1e-4. */
 INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t stride)
 {
     float so_far = reduction_start(reduction), excess = 0.0f;
@@ -29,7 +29,7 @@ INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t 
     return so_far;
 }
 
-/* A group takes up to 32 neighbouring columns, its lanes sharing out the rows. */
+/* A group takes up to 32 neighbouring columns, its threads sharing out the rows. */
 KERNEL(reduce_long)
 {
     struct axis_params p = args.params.axis;
@@ -40,22 +40,22 @@ KERNEL(reduce_long)
     int64_t strips = ((int64_t)p.inner + columns - 1) / columns;
     FOR_EACH_GROUP(group, p.outer * strips) {
         int64_t outer = group / strips, first = group % strips * columns;
-        FOR_EACH_LANE(lane) {
-            int64_t column = first + lane % columns, row = lane / columns;
+        FOR_EACH_THREAD(thread) {
+            int64_t column = first + thread % columns, row = thread / columns;
             int has_rows = column < p.inner && row < parts && row < p.length;
-            partial[lane] =
+            partial[thread] =
                 has_rows
                     ? reduce_rows(p.reduction, x + (outer * p.length + row) * p.inner + column,
                                   (p.length - row + parts - 1) / parts, (int64_t)parts * p.inner)
                     : reduction_start(p.reduction);
         }
         BARRIER();
-        FOR_EACH_LANE(lane) {
-            if (lane < columns && first + lane < p.inner) {
-                float so_far = partial[lane];
+        FOR_EACH_THREAD(thread) {
+            if (thread < columns && first + thread < p.inner) {
+                float so_far = partial[thread];
                 for (int part = 1; part < parts; part++)
-                    so_far = reduction_step(joining, so_far, partial[part * columns + lane]);
-                out[outer * p.inner + first + lane] = so_far * p.scale;
+                    so_far = reduction_step(joining, so_far, partial[part * columns + thread]);
+                out[outer * p.inner + first + thread] = so_far * p.scale;
             }
         }
         BARRIER();
@@ -84,18 +84,18 @@ KERNEL(top_k)
 {
     struct row_params p = args.params.row;
     FOR_EACH_ITEM(row, p.rows)
-        top_of_row(p, TENSOR(int32_t, 0) + row * p.kept, TENSOR(float, 1) + row * p.width);
+        top_of_row(p, TENSOR(int32_t, 0) + row * p.k, TENSOR(float, 1) + row * p.width);
 }
 
-/* Combines one value from each lane, in a fixed order, and gives every lane the result. */
-INLINE float combine_lanes(IN_LOCAL float *partial, int take_largest)
+/* Combines one value from each thread, in a fixed order, and gives every thread the result. */
+INLINE float combine_threads(IN_LOCAL float *partial, int take_largest)
 {
     BARRIER();
     for (int gap = GROUP_LANES / 2; gap > 0; gap /= 2) {
-        FOR_EACH_LANE(lane) {
-            if (lane < gap)
-                partial[lane] = take_largest ? fmaxf(partial[lane], partial[lane + gap])
-                                             : partial[lane] + partial[lane + gap];
+        FOR_EACH_THREAD(thread) {
+            if (thread < gap)
+                partial[thread] = take_largest ? fmaxf(partial[thread], partial[thread + gap])
+                                               : partial[thread] + partial[thread + gap];
         }
         BARRIER();
     }
@@ -110,40 +110,40 @@ KERNEL(sum_above)
     LOCAL float partial[GROUP_LANES];
     FOR_EACH_GROUP(which, args.count) {
         float threshold = TENSOR(float, 3)[which];
-        FOR_EACH_LANE(lane) {
+        FOR_EACH_THREAD(thread) {
             float sum = 0.0f;
-            for (int64_t i = lane; i < args.params.terms; i += GROUP_LANES)
+            for (int64_t i = thread; i < args.params.terms; i += GROUP_LANES)
                 sum += x[i] > threshold ? weights[i] : 0.0f;
-            partial[lane] = sum;
+            partial[thread] = sum;
         }
-        float total = combine_lanes(partial, 0);
-        FOR_EACH_LANE(lane)
-            if (lane == 0)
+        float total = combine_threads(partial, 0);
+        FOR_EACH_THREAD(thread)
+            if (thread == 0)
                 TENSOR(float, 0)[which] = total;
     }
 }
 
 INLINE float row_largest(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width)
 {
-    FOR_EACH_LANE(lane) {
+    FOR_EACH_THREAD(thread) {
         float largest = -INFINITY;
-        for (int64_t i = lane; i < width; i += GROUP_LANES)
+        for (int64_t i = thread; i < width; i += GROUP_LANES)
             largest = fmaxf(largest, row[i]);
-        partial[lane] = largest;
+        partial[thread] = largest;
     }
-    return combine_lanes(partial, 1);
+    return combine_threads(partial, 1);
 }
 
 INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32_t width,
                          float largest)
 {
-    FOR_EACH_LANE(lane) {
+    FOR_EACH_THREAD(thread) {
         float sum = 0.0f;
-        for (int64_t i = lane; i < width; i += GROUP_LANES)
+        for (int64_t i = thread; i < width; i += GROUP_LANES)
             sum += expf(row[i] - largest);
-        partial[lane] = sum;
+        partial[thread] = sum;
     }
-    return combine_lanes(partial, 0);
+    return combine_threads(partial, 0);
 }
 
 KERNEL(softmax)
@@ -154,8 +154,8 @@ KERNEL(softmax)
         GLOBAL float *y = TENSOR(float, 0) + row * p.width, *x = TENSOR(float, 1) + row * p.width;
         float largest = row_largest(partial, x, p.width);
         float sum = row_exp_sum(partial, x, p.width, largest);
-        FOR_EACH_LANE(lane)
-            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
+        FOR_EACH_THREAD(thread)
+            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
                 y[i] = p.logarithm ? x[i] - largest - logf(sum) : expf(x[i] - largest) / sum;
     }
 }
@@ -171,31 +171,31 @@ INLINE float target_share(struct row_params p, const GLOBAL char *targets, int64
 KERNEL(crossentropy)
 {
     struct row_params p = args.params.row;
-    GLOBAL float *losses = TENSOR(float, 0), *slopes = TENSOR(float, 1);
+    GLOBAL float *losses = TENSOR(float, 0), *derivatives = TENSOR(float, 1);
     GLOBAL char *targets = TENSOR(char, 3);
     LOCAL float partial[GROUP_LANES];
     FOR_EACH_GROUP(row, p.rows) {
         GLOBAL float *x = TENSOR(float, 2) + row * p.width;
         float largest = row_largest(partial, x, p.width);
         float sum = row_exp_sum(partial, x, p.width, largest);
-        FOR_EACH_LANE(lane) {
-            partial[lane] = 0.0f;
-            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
-                partial[lane] += crossentropy_term(target_share(p, targets, row, i),
-                                                   logf(sum) - (x[i] - largest));
+        FOR_EACH_THREAD(thread) {
+            partial[thread] = 0.0f;
+            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
+                partial[thread] += crossentropy_term(target_share(p, targets, row, i),
+                                                     logf(sum) - (x[i] - largest));
         }
-        float loss = combine_lanes(partial, 0);
-        FOR_EACH_LANE(lane) {
-            partial[lane] = 0.0f;
-            for (int64_t i = lane; i < p.width; i += GROUP_LANES)
-                partial[lane] += target_share(p, targets, row, i);
+        float loss = combine_threads(partial, 0);
+        FOR_EACH_THREAD(thread) {
+            partial[thread] = 0.0f;
+            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
+                partial[thread] += target_share(p, targets, row, i);
         }
-        float total = combine_lanes(partial, 0);
-        FOR_EACH_LANE(lane) {
-            if (lane == 0 && losses)
+        float total = combine_threads(partial, 0);
+        FOR_EACH_THREAD(thread) {
+            if (thread == 0 && losses)
                 losses[row] = loss;
-            for (int64_t i = lane; slopes && i < p.width; i += GROUP_LANES)
-                slopes[row * p.width + i] =
+            for (int64_t i = thread; derivatives && i < p.width; i += GROUP_LANES)
+                derivatives[row * p.width + i] =
                     expf(x[i] - largest) / sum * total - target_share(p, targets, row, i);
         }
     }

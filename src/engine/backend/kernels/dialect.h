@@ -5,13 +5,13 @@
 
 #include "engine/backend/kernels/numbers.h"
 
-/* A FOR_EACH_LANE body runs once in each lane of a work group. On the host it is a loop over the
- * lanes, so a value passes from one such body to the next only through memory. A BARRIER orders
- * a group's writes to tensors as well as those to LOCAL memory.
+/* A FOR_EACH_THREAD body runs once in each thread of a work group. On the host it is a loop over
+ * the threads, so a value passes from one such body to the next only through memory. A BARRIER
+ * orders a group's writes to tensors as well as those to LOCAL memory.
  *
  * A pointer says what it points to: GLOBAL for a tensor, IN_LOCAL for what was declared LOCAL.
- * SET_FLAG is for a word to which several lanes may write the same value at once.
- * CLAIM_FLAG sets a word only if it is 0, and is true in the one lane that has set it. */
+ * SET_FLAG is for a word to which several threads may write the same value at once.
+ * CLAIM_FLAG sets a word only if it is 0, and is true in the one thread that has set it. */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -25,7 +25,7 @@
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SET_FLAG(flag, value) atomic_xchg(flag, value)
 #define CLAIM_FLAG(flag, value) (atomic_cmpxchg(flag, 0, value) == 0)
-#define FOR_EACH_LANE(lane) for (int lane = (int)get_local_id(0), once = 1; once; once = 0)
+#define FOR_EACH_THREAD(thread) for (int thread = (int)get_local_id(0), once = 1; once; once = 0)
 #elif defined(__CUDACC__)
 #define INLINE static __device__ __forceinline__
 /* Left to copy functions and loop bodies, the GPU's compiler would take minutes. */
@@ -40,7 +40,7 @@
 #define BARRIER() __syncthreads()
 #define SET_FLAG(flag, value) atomicExch(flag, value)
 #define CLAIM_FLAG(flag, value) (atomicCAS(flag, 0, value) == 0)
-#define FOR_EACH_LANE(lane) for (int lane = threadIdx.x, once = 1; once; once = 0)
+#define FOR_EACH_THREAD(thread) for (int thread = threadIdx.x, once = 1; once; once = 0)
 #else
 #define INLINE static inline
 #define OUT_OF_LINE INLINE
@@ -54,15 +54,15 @@
 #define SET_FLAG(flag, value) (*(flag) = (value))
 #define CLAIM_FLAG(flag, value) __sync_bool_compare_and_swap(flag, 0, value)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
-#define FOR_EACH_LANE(lane) for (int lane = 0; (lane) < GROUP_LANES; (lane)++)
+#define FOR_EACH_THREAD(thread) for (int thread = 0; (thread) < GROUP_LANES; (thread)++)
 #endif
 
 /* Both loops cover `count` whatever the number of groups launched. */
 #define FOR_EACH_GROUP(group, count)                                                               \
     ROLLED for (int64_t group = GROUP_ID; (group) < (count); (group) += GROUP_COUNT)
 #define FOR_EACH_ITEM(item, count)                                                                 \
-    FOR_EACH_LANE(lane)                                                                            \
-    ROLLED for (int64_t item = GROUP_ID * GROUP_LANES + lane; (item) < (count);                    \
+    FOR_EACH_THREAD(thread)                                                                        \
+    ROLLED for (int64_t item = GROUP_ID * GROUP_LANES + thread; (item) < (count);                  \
                 (item) += GROUP_COUNT * GROUP_LANES)
 
 #endif

@@ -34,7 +34,7 @@ KERNEL(unary_gradient)
     GLOBAL float *dx = TENSOR(float, 0), *x = TENSOR(float, 1);
     GLOBAL float *y = TENSOR(float, 2), *dy = TENSOR(float, 3);
     FOR_EACH_ITEM(i, args.count)
-        dx[i] = dy[i] * unary_slope(p.function, x[i], y[i], p.a, p.b);
+        dx[i] = dy[i] * unary_derivative(p.function, x[i], y[i], p.a, p.b);
 }
 
 KERNEL(binary)

@@ -2,7 +2,7 @@
 #include "engine/backend/kernels/integers.h"
 #include "engine/backend/kernels/lines.h"
 
-/* [outer, length, inner] -> [outer, inner]. A lane takes a short line, and a group a long one. */
+/* [outer, length, inner] -> [outer, inner]. A thread takes a short line, and a group a long one. */
 KERNEL(integer_reduce)
 {
     struct axis_params p = args.params.axis;
@@ -15,11 +15,11 @@ KERNEL(integer_reduce)
     }
     FOR_EACH_GROUP(line, is_short ? 0 : args.count) {
         int64_t start = line_start((int32_t)line, p.length, p.inner);
-        FOR_EACH_LANE(lane)
-            partial[lane] = reduce_integers(p, x + start, lane, GROUP_LANES);
+        FOR_EACH_THREAD(thread)
+            partial[thread] = reduce_integers(p, x + start, thread, GROUP_LANES);
         BARRIER();
-        FOR_EACH_LANE(lane) {
-            if (lane == 0) {
+        FOR_EACH_THREAD(thread) {
+            if (thread == 0) {
                 int64_t so_far = partial[0];
                 for (int other = 1; other < GROUP_LANES; other++)
                     so_far = integer_reduction_step(p.reduction, so_far, partial[other]);

@@ -124,12 +124,12 @@ INLINE void sink(struct row_params p, GLOBAL int32_t *heap, int32_t size, const 
 /* The positions of a row's largest elements, in falling order. */
 INLINE void top_of_row(struct row_params p, GLOBAL int32_t *top, const GLOBAL float *row)
 {
-    for (int32_t i = p.kept - 1; i >= 0; i--)
-        sink(p, top, p.kept, row, i, i);
-    for (int32_t i = p.kept; i < p.width; i++)
+    for (int32_t i = p.k - 1; i >= 0; i--)
+        sink(p, top, p.k, row, i, i);
+    for (int32_t i = p.k; i < p.width; i++)
         if (ranks_after(p, row, top[0], i))
-            sink(p, top, p.kept, row, 0, i);
-    for (int32_t size = p.kept - 1; size > 0; size--) {
+            sink(p, top, p.k, row, 0, i);
+    for (int32_t size = p.k - 1; size > 0; size--) {
         int32_t displaced = top[size];
         top[size] = top[0];
         sink(p, top, size, row, 0, displaced);

@@ -65,7 +65,7 @@ KERNEL(gather)
 }
 
 /* Both scatters add to a tensor of zeros, in the order of the ids, and each element is written by
- * one lane. Here a lane has a whole line. */
+ * one thread. Here a thread has a whole line. */
 KERNEL(scatter_lines)
 {
     struct lookup_params p = args.params.lookup;
@@ -103,7 +103,7 @@ INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL i
 }
 
 /* For a table and many ids. Its rows are dealt out to the groups, each of which goes through all
- * the ids, a tile at a time, with its lanes across the columns. */
+ * the ids, a tile at a time, with its threads across the columns. */
 KERNEL(scatter_rows)
 {
     struct lookup_params p = args.params.lookup;
@@ -111,21 +111,22 @@ KERNEL(scatter_rows)
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
     LOCAL int32_t positions[GROUP_LANES];
     LOCAL int32_t tile_found; /* the last tile with an id of this group's */
-    FOR_EACH_LANE(lane)
-        if (lane == 0)
+    FOR_EACH_THREAD(thread)
+        if (thread == 0)
             tile_found = -1;
     BARRIER();
     for (int64_t tile = 0; tile < p.count; tile += GROUP_LANES) {
-        FOR_EACH_LANE(lane) {
-            int32_t position = tile + lane < p.count ? id_position(p, ids[tile + lane]) : -1;
+        FOR_EACH_THREAD(thread) {
+            int32_t position = tile + thread < p.count ? id_position(p, ids[tile + thread]) : -1;
             int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
-            positions[lane] = is_ours ? position : -1;
+            positions[thread] = is_ours ? position : -1;
             if (is_ours)
                 SET_FLAG(&tile_found, (int32_t)tile);
         }
         BARRIER();
-        FOR_EACH_LANE(lane) {
-            for (int64_t line = lane; tile_found == tile && line < args.count; line += GROUP_LANES)
+        FOR_EACH_THREAD(thread) {
+            for (int64_t line = thread; tile_found == tile && line < args.count;
+                 line += GROUP_LANES)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
                            d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
                            positions, p.inner);

@@ -15,7 +15,7 @@ struct random_words {
 INLINE struct random_words random_block(struct random_params p, uint32_t step, uint32_t block)
 {
     struct random_words w = {block, step, p.draw, 0};
-    for (int turn = 0; turn < 10; turn++) {
+    for (int pass = 0; pass < 10; pass++) {
         uint64_t first = (uint64_t)0xd2511f53u * w.a, second = (uint64_t)0xcd9e8d57u * w.c;
         w.a = (uint32_t)(second >> 32) ^ w.b ^ p.seed;
         w.b = (uint32_t)second;

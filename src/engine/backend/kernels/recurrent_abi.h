@@ -13,7 +13,7 @@
     X(recurrent_spread)                                                                            \
     X(recurrent_collect)                                                                           \
     X(recurrent_scatter)                                                                           \
-    X(recurrent_thin)                                                                              \
+    X(recurrent_factors)                                                                           \
     X(recurrent_transpose) X(recurrent_begin) X(recurrent_end) X(recurrent_stage) X(recurrent_loop)
 
 /* X(name, the unary function that it is, that function's parameter) */
@@ -69,7 +69,7 @@ enum cell_stage {
     STAGE_RESET_BACKWARD,
 };
 
-/* Drivers reset a card that spends too long in one launch: AMD's after 10 s, and Windows after 2.
+/* Drivers reset a GPU that spends too long in one launch: AMD's after 10 s, and Windows after 2.
  */
 #define MAX_STEPS_IN_A_LAUNCH 512
 
@@ -80,7 +80,7 @@ struct cell_params {
 };
 
 /* Rows of `width`, `steps` for each sample, times one gate's dropout factors. */
-struct thin_params {
+struct factor_params {
     int32_t steps, width, gates, gate, from_stride, adds;
 };
 
@@ -94,7 +94,7 @@ struct weight_layout {
 union recurrent_kernel_params {
     struct weight_layout layout;
     struct cell_params cell;
-    struct thin_params thin;
+    struct factor_params factors;
 };
 
 #endif

@@ -1,5 +1,5 @@
-/* The cells' time loop: see gpu/recurrent_cells.c. A record keeps its gates' sums. One lane has one
- * unit of one row for the whole of a stage, and only a product reads another lane's work. */
+/* The cells' time loop: see gpu/recurrent_cells.c. A record keeps its gates' sums. One thread has
+ * one unit of one row for the whole of a stage, and only a product reads another thread's work. */
 #include "engine/backend/kernels/recurrent_record.h"
 
 /* Everything of one unit of one row. */
@@ -118,28 +118,29 @@ INLINE void set_gradient(struct unit u, int gate, float gradient)
     GATE(feed, gate) = gradient;
 }
 
-INLINE void lstm_backward(struct unit u, const float *value, const float *slope, float dhidden)
+INLINE void lstm_backward(struct unit u, const float *value, const float *derivative, float dhidden)
 {
     float previous = BLOCK(record, LSTM_PREVIOUS_CELL);
     float cell = value[1] * previous + value[0] * value[CANDIDATE];
     float squashed = activation_value(u.p.activation, cell);
-    float dcell = *u.cell + dhidden * value[3] * activation_slope(u.p.activation, cell, squashed);
-    set_gradient(u, 0, dcell * value[CANDIDATE] * slope[0]);
-    set_gradient(u, 1, dcell * previous * slope[1]);
-    set_gradient(u, CANDIDATE, dcell * value[0] * slope[CANDIDATE]);
-    set_gradient(u, 3, dhidden * squashed * slope[3]);
+    float dcell =
+        *u.cell + dhidden * value[3] * activation_derivative(u.p.activation, cell, squashed);
+    set_gradient(u, 0, dcell * value[CANDIDATE] * derivative[0]);
+    set_gradient(u, 1, dcell * previous * derivative[1]);
+    set_gradient(u, CANDIDATE, dcell * value[0] * derivative[CANDIDATE]);
+    set_gradient(u, 3, dhidden * squashed * derivative[3]);
     *u.cell = dcell * value[1];
 }
 
-INLINE void gru_backward(struct unit u, const float *value, const float *slope, float dhidden)
+INLINE void gru_backward(struct unit u, const float *value, const float *derivative, float dhidden)
 {
     float previous = BLOCK(record, previous_hidden_block(u.p));
-    float dsum = dhidden * (1.0f - value[0]) * slope[CANDIDATE];
-    set_gradient(u, 0, dhidden * (previous - value[CANDIDATE]) * slope[0]);
+    float dsum = dhidden * (1.0f - value[0]) * derivative[CANDIDATE];
+    set_gradient(u, 0, dhidden * (previous - value[CANDIDATE]) * derivative[0]);
     set_gradient(u, CANDIDATE, dsum);
     *u.hidden = dhidden * value[0];
     if (u.p.cell == CELL_GRU) {
-        set_gradient(u, 1, dsum * BLOCK(record, GRU_TERM) * slope[1]);
+        set_gradient(u, 1, dsum * BLOCK(record, GRU_TERM) * derivative[1]);
         BLOCK(record, GRU_TERM) = dsum * value[1];
         GATE(feed, CANDIDATE) = dsum * value[1];
     }
@@ -147,20 +148,21 @@ INLINE void gru_backward(struct unit u, const float *value, const float *slope, 
 
 INLINE void unit_backward(struct unit u, uint32_t carried)
 {
-    float value[MAX_GATES] = {0}, slope[MAX_GATES] = {0};
+    float value[MAX_GATES] = {0}, derivative[MAX_GATES] = {0};
     ROLLED
     for (int gate = 0; gate < u.p.gates; gate++) {
         value[gate] = activation_value(function_of(u.p, gate), BLOCK(record, gate));
-        slope[gate] = activation_slope(function_of(u.p, gate), BLOCK(record, gate), value[gate]);
+        derivative[gate] =
+            activation_derivative(function_of(u.p, gate), BLOCK(record, gate), value[gate]);
     }
     float dhidden = whole_hidden(u, carried) + (u.output ? *u.output : 0.0f);
     *u.hidden = 0.0f;
     if (u.p.cell == CELL_LSTM)
-        lstm_backward(u, value, slope, dhidden);
+        lstm_backward(u, value, derivative, dhidden);
     else if (u.p.cell == CELL_SIMPLE)
-        set_gradient(u, 0, dhidden * slope[0]);
+        set_gradient(u, 0, dhidden * derivative[0]);
     else
-        gru_backward(u, value, slope, dhidden);
+        gru_backward(u, value, derivative, dhidden);
 }
 
 INLINE void reset_backward(struct unit u)
@@ -169,7 +171,7 @@ INLINE void reset_backward(struct unit u)
     float dterm = GATE(product, CANDIDATE) * factor_of(u, CANDIDATE);
     set_gradient(u, 1,
                  dterm * BLOCK(record, previous_hidden_block(u.p)) *
-                     activation_slope(u.p.gate_activation, sum, reset));
+                     activation_derivative(u.p.gate_activation, sum, reset));
     *u.hidden += dterm * reset;
 }
 
@@ -237,13 +239,13 @@ KERNEL(recurrent_stage)
         run_stage(c, tensors, (int32_t)i / c.layer.units, (int32_t)i % c.layer.units);
 }
 
-/* One row's products for the gates from `first` up to `end`. Lanes read neighbouring weights. */
+/* One row's products for the gates from `first` up to `end`. Threads read neighbouring weights. */
 INLINE void multiply_gates(struct recurrent_params p, struct cell_tensors t,
                            const GLOBAL float *matrix, int64_t row, int first, int end)
 {
     int32_t width = p.gates * p.units;
-    FOR_EACH_LANE(lane) {
-        for (int32_t column = first * p.units + lane; column < end * p.units;
+    FOR_EACH_THREAD(thread) {
+        for (int32_t column = first * p.units + thread; column < end * p.units;
              column += GROUP_LANES) {
             struct unit u = state_of(p, t.state, t.factors, row, 0);
             GLOBAL float *feed = &GATE(feed, column / p.units),
@@ -259,7 +261,7 @@ INLINE void multiply_gates(struct recurrent_params p, struct cell_tensors t,
 
 /* A group takes a row through the MAX_STEPS_IN_A_LAUNCH steps that start at `step`, or as many as
  * there are. The last tensor is the recurrent kernel, or going backward that of
- * recurrent_transpose. Every lane meets the same barriers. */
+ * recurrent_transpose. Every thread meets the same barriers. */
 KERNEL(recurrent_loop)
 {
     struct cell_params c = args.params.recurrent.cell;
@@ -281,8 +283,8 @@ KERNEL(recurrent_loop)
                              : (forward ? STAGE_FORWARD : STAGE_BACKWARD);
             if (forward && c.step < length)
                 multiply_gates(p, tensors, TENSOR(float, 6), row, first, end);
-            FOR_EACH_LANE(lane)
-                for (int32_t unit = lane; unit < p.units; unit += GROUP_LANES)
+            FOR_EACH_THREAD(thread)
+                for (int32_t unit = thread; unit < p.units; unit += GROUP_LANES)
                     run_stage(c, tensors, row, unit);
             BARRIER();
             if (!forward)
@@ -303,9 +305,9 @@ KERNEL(recurrent_transpose)
 }
 
 /* Tensors: to, from?, factors? */
-KERNEL(recurrent_thin)
+KERNEL(recurrent_factors)
 {
-    struct thin_params p = args.params.recurrent.thin;
+    struct factor_params p = args.params.recurrent.factors;
     GLOBAL float *to = TENSOR(float, 0), *from = TENSOR(float, 1), *factors = TENSOR(float, 2);
     FOR_EACH_ITEM(i, args.count) {
         int64_t place = (int32_t)i / p.width, column = (int32_t)i % p.width;

@@ -2,30 +2,30 @@
  * The first tensor of each kernel is the order. */
 #include "engine/backend/kernels/recurrent_record.h"
 
-/* The order is each row's length, then the turn of each of its packed steps, and then for each turn
- * the packed step that was computed last, or -1. */
+/* The order is each row's length, then the iteration of each of its packed steps, and then for each
+ * iteration the packed step that was computed last, or -1. */
 struct row_order {
-    GLOBAL int32_t *length, *turns, *latest;
+    GLOBAL int32_t *length, *iterations, *latest;
 };
 
 INLINE struct row_order order_of(struct recurrent_params p, GLOBAL int32_t *order, int64_t row)
 {
     struct row_order own;
     own.length = order + row;
-    own.turns = order + p.batch + row * p.steps;
-    own.latest = own.turns + (int64_t)p.batch * p.steps;
+    own.iterations = order + p.batch + row * p.steps;
+    own.latest = own.iterations + (int64_t)p.batch * p.steps;
     return own;
 }
 
-INLINE int is_valid(struct row_order order, int32_t turn)
+INLINE int is_valid(struct row_order order, int32_t iteration)
 {
-    return order.latest[turn] >= 0 && order.turns[order.latest[turn]] == turn;
+    return order.latest[iteration] >= 0 && order.iterations[order.latest[iteration]] == iteration;
 }
 
-/* The packed step whose result is the output at this turn, or -1 for zeros. */
-INLINE int32_t shown_at(struct recurrent_params p, struct row_order order, int32_t turn)
+/* The packed step whose result is the output at this iteration, or -1 for zeros. */
+INLINE int32_t shown_at(struct recurrent_params p, struct row_order order, int32_t iteration)
 {
-    return p.zeros_where_masked && !is_valid(order, turn) ? -1 : order.latest[turn];
+    return p.zeros_where_masked && !is_valid(order, iteration) ? -1 : order.latest[iteration];
 }
 
 /* Tensors: order, mask? */
@@ -36,10 +36,10 @@ KERNEL(recurrent_order)
     FOR_EACH_ITEM(row, p.batch) {
         struct row_order order = order_of(p, TENSOR(int32_t, 0), row);
         int32_t length = 0;
-        for (int32_t turn = 0; turn < p.steps; turn++) {
-            if (!mask || mask[row * p.steps + input_step(p, turn)] != 0.0f)
-                order.turns[length++] = turn;
-            order.latest[turn] = length - 1;
+        for (int32_t iteration = 0; iteration < p.steps; iteration++) {
+            if (!mask || mask[row * p.steps + input_step(p, iteration)] != 0.0f)
+                order.iterations[length++] = iteration;
+            order.latest[iteration] = length - 1;
         }
         *order.length = length;
     }
@@ -54,9 +54,10 @@ KERNEL(recurrent_gather)
         int32_t place = (int32_t)i / p.inputs, column = (int32_t)i % p.inputs;
         int32_t row = place / p.steps, step = place % p.steps;
         struct row_order order = order_of(p, TENSOR(int32_t, 0), row);
-        packed[i] = step < *order.length
-                        ? x[(row * p.steps + input_step(p, order.turns[step])) * p.inputs + column]
-                        : 0.0f;
+        packed[i] =
+            step < *order.length
+                ? x[(row * p.steps + input_step(p, order.iterations[step])) * p.inputs + column]
+                : 0.0f;
     }
 }
 
@@ -66,19 +67,19 @@ KERNEL(recurrent_spread)
     struct recurrent_params p = args.params.recurrent.cell.layer;
     GLOBAL float *sequence = TENSOR(float, 1), *hidden = TENSOR(float, 2), *last = TENSOR(float, 3);
     GLOBAL float *packed = TENSOR(float, 4), *first = TENSOR(float, 5);
-    int32_t turns = sequence ? p.steps : 1;
+    int32_t iterations = sequence ? p.steps : 1;
     FOR_EACH_ITEM(i, args.count) {
         int32_t place = (int32_t)i / p.units, unit = (int32_t)i % p.units;
-        int32_t row = place / turns, turn = p.steps - 1 - place % turns;
+        int32_t row = place / iterations, iteration = p.steps - 1 - place % iterations;
         struct row_order order = order_of(p, TENSOR(int32_t, 0), row);
         int32_t start = row * p.steps * p.units + unit, state = row * p.units + unit;
-        int32_t shown = shown_at(p, order, turn);
+        int32_t shown = shown_at(p, order, iteration);
         float output = shown < 0 ? 0.0f : packed[start + shown * p.units];
         if (sequence)
-            sequence[start + output_step(p, turn) * p.units] = output;
-        if (turn == p.steps - 1 && last)
+            sequence[start + output_step(p, iteration) * p.units] = output;
+        if (iteration == p.steps - 1 && last)
             last[state] = output;
-        if (turn == p.steps - 1 && hidden)
+        if (iteration == p.steps - 1 && hidden)
             hidden[state] = *order.length > 0 ? packed[start + (*order.length - 1) * p.units]
                                               : (first ? first[state] : 0.0f);
     }
@@ -97,9 +98,10 @@ KERNEL(recurrent_collect)
         float sum = dhidden && step == *order.length - 1 ? dhidden[state] : 0.0f;
         if (dlast && shown_at(p, order, p.steps - 1) == step)
             sum += dlast[state];
-        for (int32_t turn = dsequence && step < *order.length ? order.turns[step] : p.steps;
-             turn < p.steps && shown_at(p, order, turn) == step; turn++)
-            sum += dsequence[(row * p.steps + output_step(p, turn)) * p.units + unit];
+        for (int32_t iteration = dsequence && step < *order.length ? order.iterations[step]
+                                                                   : p.steps;
+             iteration < p.steps && shown_at(p, order, iteration) == step; iteration++)
+            sum += dsequence[(row * p.steps + output_step(p, iteration)) * p.units + unit];
         dpacked[i] = sum;
     }
 }
@@ -113,10 +115,10 @@ KERNEL(recurrent_scatter)
     GLOBAL float *dpacked = TENSOR(float, 3), *dhidden = TENSOR(float, 4);
     FOR_EACH_ITEM(i, dx ? args.count : 0) {
         int32_t place = (int32_t)i / p.inputs, column = (int32_t)i % p.inputs;
-        int32_t row = place / p.steps, turn = input_step(p, place % p.steps);
+        int32_t row = place / p.steps, iteration = input_step(p, place % p.steps);
         struct row_order order = order_of(p, TENSOR(int32_t, 0), row);
-        dx[i] = is_valid(order, turn)
-                    ? dpacked[(row * p.steps + order.latest[turn]) * p.inputs + column]
+        dx[i] = is_valid(order, iteration)
+                    ? dpacked[(row * p.steps + order.latest[iteration]) * p.inputs + column]
                     : 0.0f;
     }
     FOR_EACH_ITEM(i, dfirst && dhidden ? p.batch * p.units : 0)

@@ -55,15 +55,15 @@ INLINE int32_t state_gate_stride(struct recurrent_params p, int has_dropout)
     return has_dropout ? p.batch * p.units : p.units;
 }
 
-/* A turn counts steps in the order in which they are computed. */
-INLINE int32_t input_step(struct recurrent_params p, int32_t turn)
+/* An iteration counts steps in the order in which they are computed. */
+INLINE int32_t input_step(struct recurrent_params p, int32_t iteration)
 {
-    return p.direction == DIRECTION_FORWARD ? turn : p.steps - 1 - turn;
+    return p.direction == DIRECTION_FORWARD ? iteration : p.steps - 1 - iteration;
 }
 
-INLINE int32_t output_step(struct recurrent_params p, int32_t turn)
+INLINE int32_t output_step(struct recurrent_params p, int32_t iteration)
 {
-    return p.direction == DIRECTION_BACKWARD_ALIGNED ? p.steps - 1 - turn : turn;
+    return p.direction == DIRECTION_BACKWARD_ALIGNED ? p.steps - 1 - iteration : iteration;
 }
 
 #define ACTIVATION_VALUE_CASE(name, function, a)                                                   \
@@ -78,13 +78,13 @@ OUT_OF_LINE float activation_value(int activation, float x)
     }
 }
 
-#define ACTIVATION_SLOPE_CASE(name, function, a)                                                   \
+#define ACTIVATION_DERIVATIVE_CASE(name, function, a)                                              \
     case ACTIVATION_##name:                                                                        \
-        return unary_slope(UNARY_##function, x, y, a, 0.0f);
-OUT_OF_LINE float activation_slope(int activation, float x, float y)
+        return unary_derivative(UNARY_##function, x, y, a, 0.0f);
+OUT_OF_LINE float activation_derivative(int activation, float x, float y)
 {
     switch (activation) {
-        CELL_ACTIVATIONS(ACTIVATION_SLOPE_CASE)
+        CELL_ACTIVATIONS(ACTIVATION_DERIVATIVE_CASE)
     default:
         return NAN;
     }

@@ -16,7 +16,7 @@
 #define BITS_OF_ONE 0x3f800000
 #define BITS_OF_NAN 0x7fc00000u
 
-/* X(name, value, slope): `x` is the argument, `y` the value, `a` and `b` the parameters.
+/* X(name, value, derivative): `x` is the argument, `y` the value, `a` and `b` the parameters.
  * Comparisons are ordered so that a NaN comes through. */
 #define UNARY_FUNCTIONS(X)                                                                         \
     X(negative, -x, -1.0f)                                                                         \
@@ -52,9 +52,9 @@
     X(sinh, sinhf(x), coshf(x))                                                                    \
     X(cosh, coshf(x), sinhf(x))                                                                    \
     X(relu6, x < 0.0f ? 0.0f : (x > 6.0f ? 6.0f : x), x > 0.0f && x < 6.0f ? 1.0f : 0.0f)          \
-    X(gelu_tanh, (gelu_gate(x) * x), gelu_tanh_slope(x))                                           \
+    X(gelu_tanh, (gelu_gate(x) * x), gelu_tanh_derivative(x))                                      \
     X(hard_silu, (hard_logistic(x) * x), hard_logistic(x) + (fabsf(x) < 3.0f ? x / 6.0f : 0.0f))   \
-    X(mish, (tanhf(soft_ramp(x)) * x), mish_slope(x))                                              \
+    X(mish, (tanhf(soft_ramp(x)) * x), mish_derivative(x))                                         \
     X(log_sigmoid, -soft_ramp(-x), logistic(-x))                                                   \
     /* From here on they are flat. */                                                              \
     X(sign, x > 0.0f ? 1.0f : (x < 0.0f ? -1.0f : x), 0.0f)                                        \
@@ -97,7 +97,7 @@
 #define FIRST_FLAT_BINARY BINARY_floor_divide
 #define FIRST_COMPARISON BINARY_equal
 
-#define UNARY_ENUMERATOR(name, value, slope) UNARY_##name,
+#define UNARY_ENUMERATOR(name, value, derivative) UNARY_##name,
 #define BINARY_ENUMERATOR(name, value) BINARY_##name,
 enum unary_function {
     UNARY_FUNCTIONS(UNARY_ENUMERATOR)
@@ -154,19 +154,19 @@ INLINE float gelu_gate(float x)
     return logistic(GELU_SCALE * (x + GELU_CUBIC * x * x * x));
 }
 
-INLINE float gelu_tanh_slope(float x)
+INLINE float gelu_tanh_derivative(float x)
 {
     float gate = gelu_gate(x), weight = gate * (1.0f - gate) * x;
     return gate + GELU_SCALE * (weight + 3.0f * GELU_CUBIC * weight * x * x);
 }
 
-INLINE float mish_slope(float x)
+INLINE float mish_derivative(float x)
 {
     float gate = tanhf(soft_ramp(x));
     return gate + x * (1.0f - gate * gate) * logistic(x);
 }
 
-#define UNARY_VALUE_CASE(name, value, slope)                                                       \
+#define UNARY_VALUE_CASE(name, value, derivative)                                                  \
     case UNARY_##name:                                                                             \
         return value;
 INLINE float unary_value(int function, float x, float a, float b)
@@ -178,13 +178,13 @@ INLINE float unary_value(int function, float x, float a, float b)
     }
 }
 
-#define UNARY_SLOPE_CASE(name, value, slope)                                                       \
+#define UNARY_DERIVATIVE_CASE(name, value, derivative)                                             \
     case UNARY_##name:                                                                             \
-        return slope;
-INLINE float unary_slope(int function, float x, float y, float a, float b)
+        return derivative;
+INLINE float unary_derivative(int function, float x, float y, float a, float b)
 {
     switch (function) {
-        UNARY_FUNCTIONS(UNARY_SLOPE_CASE) // NOLINT(bugprone-branch-clone): the flat ones
+        UNARY_FUNCTIONS(UNARY_DERIVATIVE_CASE) // NOLINT(bugprone-branch-clone): the flat ones
     default:
         return NAN;
     }

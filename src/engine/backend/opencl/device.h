@@ -56,17 +56,17 @@ struct opencl {
     opencl_succeeded(cl, (cl)->api.function(__VA_ARGS__), #function, error)
 /* The same for a command on the queue, without its last three arguments, which are events. */
 #define ENQUEUE(cl, error, function, ...)                                                          \
-    (opencl_make_way(cl, error) &&                                                                 \
+    (opencl_throttle(cl, error) &&                                                                 \
      OPENCL(cl, error, function, (cl)->queue, __VA_ARGS__, 0, NULL, NULL))
 
 /* queue.c. Any failure but a lack of memory is a fault. */
 bool opencl_succeeded(struct opencl *cl, cl_int status, const char *call, struct error *error);
 /* Before each command: fails after a fault, and waits if the device is far behind. */
-bool opencl_make_way(struct opencl *cl, struct error *error);
+bool opencl_throttle(struct opencl *cl, struct error *error);
 /* Fills in the back end's copies and fences. */
 void opencl_offer_queue(struct backend *backend);
 
-/* survey.c: sets `device`, and lists the later cards. */
+/* survey.c: sets `device`, and lists the later GPUs. */
 bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct error *error);
 
 /* program.c: sets `program` and `kernels`, from the cache if it can. */

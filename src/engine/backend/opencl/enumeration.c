@@ -9,7 +9,7 @@
 /* What product_tiled declares, rounded up. OpenCL promises twice as much. */
 #define LOCAL_BYTES_NEEDED (16 * KIB)
 
-struct survey {
+struct device_list {
     const struct opencl_api *api;
     int count;
     struct opencl_device devices[MAX_GPUS];
@@ -47,7 +47,7 @@ static const char *find_defect(const struct opencl_api *api, cl_device_id id)
     if (!device_number(api, id, CL_DEVICE_ENDIAN_LITTLE))
         return "is big-endian";
     if (device_number(api, id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < GROUP_LANES)
-        return "has work groups of fewer than 256 lanes";
+        return "has work groups of fewer than 256 work items";
     if (device_number(api, id, CL_DEVICE_LOCAL_MEM_SIZE) < LOCAL_BYTES_NEEDED)
         return "has less than 16 KiB of local memory";
     if (device_number(api, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE) < SLICE_SUMS_BYTES)
@@ -80,21 +80,21 @@ static int rank(const struct opencl_device *device)
 }
 
 /* Keeps the list in order of rank, and drops the last if it is full. */
-static void insert(struct survey *survey, const struct opencl_device *device)
+static void insert(struct device_list *list, const struct opencl_device *device)
 {
-    int at = survey->count;
-    for (; at > 0 && rank(&survey->devices[at - 1]) > rank(device); at--)
+    int at = list->count;
+    for (; at > 0 && rank(&list->devices[at - 1]) > rank(device); at--)
         if (at < MAX_GPUS)
-            survey->devices[at] = survey->devices[at - 1];
+            list->devices[at] = list->devices[at - 1];
     if (at < MAX_GPUS)
-        survey->devices[at] = *device;
-    survey->count = LESSER(survey->count + 1, MAX_GPUS);
+        list->devices[at] = *device;
+    list->count = LESSER(list->count + 1, MAX_GPUS);
 }
 
 /* A driver that fails here has no devices. It must not hide those of another. */
-static void add_platform(struct survey *survey, cl_platform_id platform)
+static void add_platform(struct device_list *list, cl_platform_id platform)
 {
-    const struct opencl_api *api = survey->api;
+    const struct opencl_api *api = list->api;
     struct opencl_device device = {.platform = platform};
     char name[256] = "";
     api->clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name - 1, name, NULL);
@@ -108,10 +108,10 @@ static void add_platform(struct survey *survey, cl_platform_id platform)
     for (cl_uint i = 0; i < LESSER(count, MAX_GPUS); i++) {
         device.id = ids[i];
         read_device(api, &device);
-        insert(survey, &device);
+        insert(list, &device);
         has_gpu |= device.is_gpu;
     }
-    survey->has_idle_rusticl |= !has_gpu && strcmp(name, "rusticl") == 0;
+    list->has_idle_rusticl |= !has_gpu && strcmp(name, "rusticl") == 0;
 }
 
 static void note_device(struct diagnosis *diagnosis, int ordinal,
@@ -124,14 +124,14 @@ static void note_device(struct diagnosis *diagnosis, int ordinal,
                    device->defect ? "; it " : "", device->defect ? device->defect : "");
 }
 
-/* Two drivers may show the same card, and a built-in GPU would only hold up its share of the work.
- * So the other cards are those of the same driver and kind. */
-static void list_other_gpus(const struct survey *survey, int first, struct other_gpus *later)
+/* Two drivers may show the same GPU, and a built-in GPU would only hold up its share of the work.
+ * So the other GPUs are those of the same driver and kind. */
+static void list_other_gpus(const struct device_list *list, int first, struct other_gpus *later)
 {
-    const struct opencl_device *chosen = &survey->devices[first];
+    const struct opencl_device *chosen = &list->devices[first];
     later->count = 0;
-    for (int ordinal = first + 1; chosen->is_gpu && ordinal < survey->count; ordinal++) {
-        const struct opencl_device *device = &survey->devices[ordinal];
+    for (int ordinal = first + 1; chosen->is_gpu && ordinal < list->count; ordinal++) {
+        const struct opencl_device *device = &list->devices[ordinal];
         if (device->platform != chosen->platform || rank(device) != rank(chosen))
             continue;
         later->cards[later->count].ordinal = ordinal;
@@ -139,14 +139,14 @@ static void list_other_gpus(const struct survey *survey, int first, struct other
     }
 }
 
-static bool explain_absence(const struct survey *survey, struct gpu_options options,
+static bool explain_absence(const struct device_list *list, struct gpu_options options,
                             struct error *error)
 {
     if (options.ordinal > 0)
         return FAIL(error, ERROR_NOT_FOUND, "\"recurd doctor --device opencl\" lists them.",
                     "There is no opencl:%d: the drivers show %d devices", options.ordinal,
-                    survey->count);
-    if (survey->has_idle_rusticl)
+                    list->count);
+    if (list->has_idle_rusticl)
         return FAIL(error, ERROR_NOT_FOUND,
                     "Start recurd with RUSTICL_ENABLE=radeonsi for an AMD card, which needs Mesa "
                     "23.1 or later, or with RUSTICL_ENABLE=iris for Intel's.",
@@ -162,19 +162,19 @@ bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct erro
         error->code = options.only_gpus ? ERROR_NOT_FOUND : error->code;
         return false;
     }
-    struct survey survey = {.api = &cl->api};
+    struct device_list list = {.api = &cl->api};
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
     if (cl->api.clGetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS)
         count = 0;
     for (cl_uint i = 0; i < LESSER(count, MAX_PLATFORMS); i++)
-        add_platform(&survey, platforms[i]);
-    for (int ordinal = 0; ordinal < survey.count; ordinal++)
-        note_device(options.diagnosis, ordinal, &survey.devices[ordinal]);
-    if (options.ordinal < 0 || options.ordinal >= survey.count ||
-        (options.only_gpus && !survey.devices[options.ordinal].is_gpu))
-        return explain_absence(&survey, options, error);
-    cl->device = survey.devices[options.ordinal];
+        add_platform(&list, platforms[i]);
+    for (int ordinal = 0; ordinal < list.count; ordinal++)
+        note_device(options.diagnosis, ordinal, &list.devices[ordinal]);
+    if (options.ordinal < 0 || options.ordinal >= list.count ||
+        (options.only_gpus && !list.devices[options.ordinal].is_gpu))
+        return explain_absence(&list, options, error);
+    cl->device = list.devices[options.ordinal];
     if (cl->device.defect)
         return FAIL(error, ERROR_PRECONDITION,
                     "Use another driver for it. With Mesa that is Rusticl, not Clover: set "
@@ -182,6 +182,6 @@ bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct erro
                     "%s, through %s, %s", cl->device.name, cl->device.platform_name,
                     cl->device.defect);
     if (options.later)
-        list_other_gpus(&survey, options.ordinal, options.later);
+        list_other_gpus(&list, options.ordinal, options.later);
     return true;
 }

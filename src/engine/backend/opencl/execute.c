@@ -1,9 +1,9 @@
 /* Launches kernels, and lays out products for those of products.cl. */
 #include "engine/backend/opencl/device.h"
 
-/* Beyond 65,535 lanes PoCL compiles each kernel again, in the middle of a step. */
+/* Beyond 65,535 threads PoCL compiles each kernel again, in the middle of a step. */
 #define MAX_GROUPS_ON_A_CPU 255
-/* A product with fewer groups than would fill a card has its depth cut into slices. */
+/* A product with fewer groups than would fill a GPU has its depth cut into slices. */
 #define GROUPS_WANTED 128
 #define LEAST_SLICE_DEPTH 128
 /* With fewer rows, columns or terms than this, a tile would be nearly all padding. */
@@ -32,10 +32,10 @@ static bool enqueue(struct gpu_queue *queue, struct launch launch)
         ok = OPENCL(cl, queue->error, clSetKernelArg, kernel, 1 + i, sizeof(cl_mem),
                     (const void *)&launch.buffers[i]);
     int64_t most = cl->device.is_gpu ? MAX_GROUPS : MAX_GROUPS_ON_A_CPU;
-    const size_t lanes = GROUP_LANES, all_lanes = lanes * (size_t)LESSER(launch.groups, most);
+    const size_t threads = GROUP_LANES, all_threads = threads * (size_t)LESSER(launch.groups, most);
     cl->launches[launch.kernel]++;
-    return ok &&
-           ENQUEUE(cl, queue->error, clEnqueueNDRangeKernel, kernel, 1, NULL, &all_lanes, &lanes);
+    return ok && ENQUEUE(cl, queue->error, clEnqueueNDRangeKernel, kernel, 1, NULL, &all_threads,
+                         &threads);
 }
 
 static bool launch_shared(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,

@@ -2,8 +2,8 @@
 #include "engine/backend/kernels/dialect.h"
 #include "engine/backend/opencl/product_abi.h"
 
-/* Each lane keeps a square of 4 by 4 sums, and the lanes form a square too. */
-#define LANES_ACROSS (PRODUCT_TILE / 4)
+/* Each thread keeps a square of 4 by 4 sums, and the threads form a square too. */
+#define THREADS_ACROSS (PRODUCT_TILE / 4)
 /* The 4 extra floats spread a tile's columns over the banks of local memory. */
 #define TILE_STRIDE (PRODUCT_TILE + 4)
 
@@ -21,7 +21,7 @@ INLINE float with_bias(float sum, const GLOBAL float *bias, int64_t at)
     return bias ? sum + bias[at] : sum;
 }
 
-/* One lane for each sum: for shapes that would leave most of a tile empty. */
+/* One thread for each sum: for shapes that would leave most of a tile empty. */
 PRODUCT_KERNEL(product_plain)
 {
     int32_t area = p.rows * p.columns;
@@ -38,13 +38,14 @@ PRODUCT_KERNEL(product_plain)
     }
 }
 
-/* Fills tile[depth][side], with zeros beyond `sides`. Neighbouring lanes read neighbouring floats
+/* Fills tile[depth][side], with zeros beyond `sides`. Neighbouring threads read neighbouring floats
  * whichever way the matrix is stored. */
 INLINE void load_tile(IN_LOCAL float *tile, const GLOBAL float *from, int32_t side_step,
                       int32_t depth_step, int32_t sides, int32_t depth)
 {
-    for (uint32_t turn = 0; turn < PRODUCT_TILE * PRODUCT_TILE_DEPTH / GROUP_LANES; turn++) {
-        uint32_t i = turn * GROUP_LANES + (uint32_t)get_local_id(0);
+    for (uint32_t iteration = 0; iteration < PRODUCT_TILE * PRODUCT_TILE_DEPTH / GROUP_LANES;
+         iteration++) {
+        uint32_t i = iteration * GROUP_LANES + (uint32_t)get_local_id(0);
         int32_t side = side_step == 1 ? i % PRODUCT_TILE : i / PRODUCT_TILE_DEPTH;
         int32_t k = side_step == 1 ? i / PRODUCT_TILE : i % PRODUCT_TILE_DEPTH;
         tile[k * TILE_STRIDE + side] =
@@ -69,8 +70,8 @@ PRODUCT_KERNEL(product_tiled)
     LOCAL float4 lefts[PRODUCT_TILE_DEPTH * TILE_STRIDE / 4];
     LOCAL float4 rights[PRODUCT_TILE_DEPTH * TILE_STRIDE / 4];
     int32_t across = (p.columns - 1) / PRODUCT_TILE + 1, down = (p.rows - 1) / PRODUCT_TILE + 1;
-    int32_t x = (int32_t)get_local_id(0) % LANES_ACROSS,
-            y = (int32_t)get_local_id(0) / LANES_ACROSS;
+    int32_t x = (int32_t)get_local_id(0) % THREADS_ACROSS,
+            y = (int32_t)get_local_id(0) / THREADS_ACROSS;
     FOR_EACH_GROUP(group, (int64_t)across * down * p.products * p.slices) {
         int32_t tile = (int32_t)group % (across * down), layer = (int32_t)group / (across * down);
         int32_t row = tile / across * PRODUCT_TILE, column = tile % across * PRODUCT_TILE;

@@ -19,7 +19,7 @@ bool opencl_succeeded(struct opencl *cl, cl_int status, const char *call, struct
     return false;
 }
 
-static bool is_sound(const struct opencl *cl, struct error *error)
+static bool is_healthy(const struct opencl *cl, struct error *error)
 {
     if (cl->fault.code != ERROR_NONE)
         *error = cl->fault;
@@ -34,7 +34,7 @@ static bool give_up(struct opencl *cl, struct error *error)
         cl->fault = *error;
         cl->fault.code = ERROR_INTERNAL;
     }
-    return is_sound(cl, error);
+    return is_healthy(cl, error);
 }
 
 static void forget(struct opencl *cl, cl_event *event)
@@ -48,7 +48,7 @@ static void forget(struct opencl *cl, cl_event *event)
 static bool mark(struct opencl *cl, cl_event *event, struct error *error)
 {
     forget(cl, event);
-    return (is_sound(cl, error) &&
+    return (is_healthy(cl, error) &&
             OPENCL(cl, error, clEnqueueMarkerWithWaitList, cl->queue, 0, NULL, event) &&
             OPENCL(cl, error, clFlush, cl->queue)) ||
            give_up(cl, error);
@@ -56,14 +56,14 @@ static bool mark(struct opencl *cl, cl_event *event, struct error *error)
 
 static bool await(struct opencl *cl, cl_event event, struct error *error)
 {
-    return (is_sound(cl, error) && (!event || OPENCL(cl, error, clWaitForEvents, 1, &event))) ||
+    return (is_healthy(cl, error) && (!event || OPENCL(cl, error, clWaitForEvents, 1, &event))) ||
            give_up(cl, error);
 }
 
-bool opencl_make_way(struct opencl *cl, struct error *error)
+bool opencl_throttle(struct opencl *cl, struct error *error)
 {
     if (++cl->commands % COMMANDS_IN_A_RUN != 0)
-        return is_sound(cl, error);
+        return is_healthy(cl, error);
     return await(cl, cl->end_of_last_run, error) && mark(cl, &cl->end_of_last_run, error);
 }
 

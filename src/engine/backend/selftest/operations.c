@@ -51,7 +51,7 @@ static bool check_axes(struct backend *backend, struct backend *cpu, comparison 
 
 #define AS_FLOAT(name, x) {name, "cast", NAMES(x), WITH(TEXT_ATTRIBUTE("dtype", "float32"))}
 
-/* With lines short enough for a lane, and long enough for a group. */
+/* With lines short enough for a thread, and long enough for a group. */
 static bool check_integers(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
 {

@@ -1,4 +1,4 @@
-/* The self-check's trials of the recurrent layers. */
+/* The self-check's test graphs of the recurrent layers. */
 #ifndef RECURD_ENGINE_BACKEND_SELFTEST_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_SELFTEST_RECURRENT_H
 
@@ -8,7 +8,7 @@
 typedef bool comparison(struct backend *backend, struct backend *cpu,
                         const struct test_graph_spec *spec, struct error *error);
 
-/* Runs the trials that bear on the path, if there are any. */
+/* Runs the test graphs that bear on the feature, if there are any. */
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error);
 

@@ -14,29 +14,30 @@
 /* The later steps show what the earlier ones' updates did, the second's being replayed. */
 #define STEPS 3
 
-static bool agrees(const struct test_graph *trial, const struct test_graph *expected,
+static bool agrees(const struct test_graph *test, const struct test_graph *expected,
                    struct error *error)
 {
-    float difference = test_graph_difference(trial, expected);
-    bool rounds = uses_speedup(trial->workspace->backend, FEATURE_TF32);
+    float difference = test_graph_difference(test, expected);
+    bool rounds = uses_speedup(test->workspace->backend, FEATURE_TF32);
     return difference <= (rounds ? TF32_TOLERANCE : TOLERANCE) ||
            FAIL(error, ERROR_PRECONDITION, NULL, "its results differ from the CPU's by %.2g%%",
                 100 * difference);
 }
 
-/* Each trial of graph replay must have been replayed, since any one may be what cannot be captured.
+/* Each test graph of graph replay must have been replayed, since any one may be what cannot be
+ * captured.
  */
 static bool compare(struct backend *backend, struct backend *cpu,
                     const struct test_graph_spec *spec, struct error *error)
 {
-    struct test_graph trial, expected;
+    struct test_graph test, expected;
     uint64_t replays = backend->counts.uses[FEATURE_REPLAY];
-    bool ok = test_graph_open(&trial, backend, spec, error);
+    bool ok = test_graph_open(&test, backend, spec, error);
     ok = test_graph_open(&expected, cpu, spec, error) && ok;
     for (int step = 0; ok && step < STEPS; step++)
-        ok = test_graph_step(&trial, error) && test_graph_step(&expected, error) &&
-             agrees(&trial, &expected, error);
-    test_graph_close(&trial);
+        ok = test_graph_step(&test, error) && test_graph_step(&expected, error) &&
+             agrees(&test, &expected, error);
+    test_graph_close(&test);
     test_graph_close(&expected);
     if (ok && uses_speedup(backend, FEATURE_REPLAY) &&
         backend->counts.uses[FEATURE_REPLAY] == replays)
@@ -51,13 +52,13 @@ static bool check_large_product(struct backend *backend, struct backend *cpu, st
     struct test_graph_spec spec = {{INPUTS({"x", SHAPE(128, 128)}, {"kernel", SHAPE(128, 128)}),
                                     NODES(NODE("y", "dense", "x", "kernel")), NAMES("y")},
                                    NONE};
-    struct test_graph trial, expected;
-    bool ok = test_graph_open(&trial, backend, &spec, error);
-    ok = test_graph_open(&expected, cpu, &spec, error) && ok && test_graph_step(&trial, error) &&
-         test_graph_step(&expected, error) && agrees(&trial, &expected, error);
-    if (ok && test_graph_difference(&trial, &expected) >= LEAST_TF32_DIFFERENCE)
+    struct test_graph test, expected;
+    bool ok = test_graph_open(&test, backend, &spec, error);
+    ok = test_graph_open(&expected, cpu, &spec, error) && ok && test_graph_step(&test, error) &&
+         test_graph_step(&expected, error) && agrees(&test, &expected, error);
+    if (ok && test_graph_difference(&test, &expected) >= LEAST_TF32_DIFFERENCE)
         backend->counts.uses[FEATURE_TF32]++;
-    test_graph_close(&trial);
+    test_graph_close(&test);
     test_graph_close(&expected);
     return ok;
 }
@@ -68,11 +69,11 @@ static bool check_pages(struct backend *backend, struct backend *cpu, struct err
     int32_t count = (int32_t)(LESSER(backend->memory.page_bytes, 2 * MIB) / ELEMENT_BYTES / 4 * 3);
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(1)}),
-         NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
-               NODE("keep", "assign", "kept", "next"), NODE("most", "max", "next"),
+         NODES(VARIABLE("stored"), NODE("next", "add", "stored", "x"),
+               NODE("keep", "assign", "stored", "next"), NODE("most", "max", "next"),
                NODE("least", "min", "next")),
          NAMES("most", "least")},
-        INPUTS({"kept", SHAPE(count)})};
+        INPUTS({"stored", SHAPE(count)})};
     return compare(backend, cpu, &spec, error);
 }
 
@@ -81,7 +82,7 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
          NODES(VARIABLE("bias"), VARIABLE("mean"), VARIABLE("variance"), VARIABLE("count"),
-               VARIABLE("kept"), VARIABLE("scale"), VARIABLE("scale mean"),
+               VARIABLE("stored"), VARIABLE("scale"), VARIABLE("scale mean"),
                VARIABLE("scale variance"),
                {"rate", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", 0.1))},
                NODE("dense", "dense", "x", "kernel", "bias"), NODE("tanh", "tanh", "dense"),
@@ -95,21 +96,21 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
                NODE("adam", "adam", "bias", "mean", "variance", "d", "rate", "count"),
                NODE("other adam", "adam", "scale", "scale mean", "scale variance", "loss", "rate",
                     "count"),
-               NODE("counted", "increment", "count"), NODE("keep", "assign", "kept", "loss")),
-         NAMES("dense", "shares", "choice", "loss", "d", "d:1", "d:2", "bias", "kept", "scale")},
+               NODE("counted", "increment", "count"), NODE("keep", "assign", "stored", "loss")),
+         NAMES("dense", "shares", "choice", "loss", "d", "d:1", "d:2", "bias", "stored", "scale")},
         INPUTS({"bias", SHAPE(11)}, {"mean", SHAPE(11)}, {"variance", SHAPE(11)},
-               {"count", COUNTER}, {"kept", SCALAR_SHAPE}, {"scale", SCALAR_SHAPE},
+               {"count", COUNTER}, {"stored", SCALAR_SHAPE}, {"scale", SCALAR_SHAPE},
                {"scale mean", SCALAR_SHAPE}, {"scale variance", SCALAR_SHAPE})};
     return compare(backend, cpu, &spec, error);
 }
 
 /* The second step starts the totals again, so they must forget the first. */
-static bool sum_steps(struct test_graph *trial, struct totals *totals, struct error *error)
+static bool sum_steps(struct test_graph *test, struct totals *totals, struct error *error)
 {
-    bool ok = totals_fit(totals, trial->plan->program, error);
+    bool ok = totals_fit(totals, test->plan->program, error);
     for (int step = 0; ok && step < STEPS; step++) {
-        trial->frame.summing = (struct summing){totals, step < 2, step == STEPS - 1};
-        ok = test_graph_step(trial, error);
+        test->buffers.summing = (struct summing){totals, step < 2, step == STEPS - 1};
+        ok = test_graph_step(test, error);
     }
     return ok;
 }
@@ -118,24 +119,24 @@ static bool check_totals(struct backend *backend, struct backend *cpu, struct er
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(300)}),
-         NODES(VARIABLE("kept"), NODE("next", "add", "kept", "x"),
-               NODE("keep", "assign", "kept", "next"), NODE("squares", "square", "next"),
+         NODES(VARIABLE("stored"), NODE("next", "add", "stored", "x"),
+               NODE("keep", "assign", "stored", "next"), NODE("squares", "square", "next"),
                NODE("all", "sum", "squares")),
          NAMES("all", "next", "x")},
-        INPUTS({"kept", SHAPE(300)})};
-    struct test_graph trials[2];
+        INPUTS({"stored", SHAPE(300)})};
+    struct test_graph tests[2];
     bool ok = true;
     for (int i = 0; i < 2; i++) {
         struct backend *on = i == 0 ? backend : cpu;
         struct error later;
-        ok = test_graph_open(&trials[i], on, &spec, ok ? error : &later) && ok;
-        struct totals totals = totals_empty(on, &trials[i].budget.budget);
-        ok = ok && sum_steps(&trials[i], &totals, error);
+        ok = test_graph_open(&tests[i], on, &spec, ok ? error : &later) && ok;
+        struct totals totals = totals_empty(on, &tests[i].budget.budget);
+        ok = ok && sum_steps(&tests[i], &totals, error);
         totals_release(&totals);
     }
-    ok = ok && agrees(&trials[0], &trials[1], error);
-    test_graph_close(&trials[0]);
-    test_graph_close(&trials[1]);
+    ok = ok && agrees(&tests[0], &tests[1], error);
+    test_graph_close(&tests[0]);
+    test_graph_close(&tests[1]);
     return ok;
 }
 
@@ -154,9 +155,9 @@ const char *feature_name(enum feature feature)
     return names[feature];
 }
 
-/* A speed-up is checked on each path that it changes and that is still on. */
-static bool run_trials(struct backend *backend, struct backend *cpu, enum feature feature,
-                       struct error *error)
+/* A speed-up is checked on each feature that it changes and that is still on. */
+static bool run_tests(struct backend *backend, struct backend *cpu, enum feature feature,
+                      struct error *error)
 {
     if (feature == FEATURE_DEVICE_METRICS)
         return check_totals(backend, cpu, error);
@@ -171,18 +172,18 @@ static bool run_trials(struct backend *backend, struct backend *cpu, enum featur
            check_recurrent(backend, cpu, compare, feature, error);
 }
 
-/* Once virtual memory is on, the trials run on it as work will. */
-static bool run_trials_on_heap(struct backend *backend, struct backend *cpu, enum feature feature,
-                               struct error *error)
+/* Once virtual memory is on, the test graphs run on it as work will. */
+static bool run_tests_on_heap(struct backend *backend, struct backend *cpu, enum feature feature,
+                              struct error *error)
 {
     struct device_memory *memory = &backend->memory;
     if (!uses_speedup(backend, FEATURE_VIRTUAL_MEMORY))
-        return run_trials(backend, cpu, feature, error);
+        return run_tests(backend, cpu, feature, error);
     if (!memory->paging)
         return FAIL(error, ERROR_PRECONDITION, NULL, "the driver gives no size for its pages");
     uint64_t pages = memory->pages_used;
     bool ok = growth_start(memory, GROWTH_GROW, PAGED_BYTES, error) &&
-              run_trials(backend, cpu, feature, error);
+              run_tests(backend, cpu, feature, error);
     growth_stop(memory);
     backend->counts.uses[FEATURE_VIRTUAL_MEMORY] += memory->pages_used - pages;
     if (feature != FEATURE_VIRTUAL_MEMORY || memory->paging_failure.code == ERROR_NONE)
@@ -191,12 +192,13 @@ static bool run_trials_on_heap(struct backend *backend, struct backend *cpu, enu
     return false;
 }
 
-/* A fallback gives the right numbers too, so agreeing proves nothing unless the path was taken. */
+/* A fallback gives the right numbers too, so agreeing proves nothing unless the feature was used.
+ */
 static bool check_feature(struct backend *backend, struct backend *cpu, enum feature feature,
                           struct error *error)
 {
     backend->counts = (struct device_counts){0};
-    if (!run_trials_on_heap(backend, cpu, feature, error) || !backend->wait(backend, NULL, error))
+    if (!run_tests_on_heap(backend, cpu, feature, error) || !backend->wait(backend, NULL, error))
         return false;
     if (backend->counts.fallbacks > 0)
         return FAIL(error, ERROR_PRECONDITION, NULL, "%.*s",
@@ -204,7 +206,7 @@ static bool check_feature(struct backend *backend, struct backend *cpu, enum fea
     bool is_the_only_way =
         feature == FEATURE_BASIC || (feature == FEATURE_RECURRENT && backend->memory.is_host);
     return is_the_only_way || backend->counts.uses[feature] > 0 ||
-           FAIL(error, ERROR_PRECONDITION, NULL, "none of its trials made use of it");
+           FAIL(error, ERROR_PRECONDITION, NULL, "none of its test graphs made use of it");
 }
 
 static const char *remedy(const struct backend *backend, enum feature feature)
@@ -235,7 +237,8 @@ static enum check_outcome check_one(struct backend *backend, struct backend *cpu
     backend->speedups |= backend->speedups_wanted & 1u << feature;
     if (check_feature(backend, cpu, feature, error))
         return CHECK_DONE;
-    /* A full card is not a wrong one. If it is full, the trials after virtual memory's say so. */
+    /* A full GPU is not a wrong one. If it is full, the test graphs after virtual memory's say so.
+     */
     if (error->code == ERROR_EXHAUSTED && feature != FEATURE_VIRTUAL_MEMORY)
         return CHECK_FAILED;
     selftest_switch_off(backend, feature, error->statement);
@@ -243,7 +246,7 @@ static enum check_outcome check_one(struct backend *backend, struct backend *cpu
         *error = backend->switched_off[feature];
     return feature == FEATURE_BASIC               ? CHECK_FAILED
            : backend->wait(backend, NULL, &later) ? CHECK_DONE
-                                                  : CHECK_RUINED_DEVICE;
+                                                  : CHECK_NEEDS_RESTART;
 }
 
 enum check_outcome selftest_feature(struct backend *backend, enum feature feature,

@@ -1,17 +1,17 @@
-/* Runs each of a device's paths beside the CPU, which also warms its libraries, and switches off
- * those that fail, disagree, or turn out not to be taken. */
+/* Runs each of a device's features beside the CPU, which also warms its libraries, and switches off
+ * those that fail, disagree, or turn out not to be used. */
 #ifndef RECURD_ENGINE_BACKEND_SELFTEST_SELFTEST_H
 #define RECURD_ENGINE_BACKEND_SELFTEST_SELFTEST_H
 
 #include "engine/backend/backend.h"
 
 enum check_outcome {
-    CHECK_DONE,          /* the path works, or is switched off, or the device does not have it */
+    CHECK_DONE,          /* the feature works, or is switched off, or the device does not have it */
     CHECK_FAILED,        /* the device cannot be used */
-    CHECK_RUINED_DEVICE, /* only a new process can use it, and must do without this path */
+    CHECK_NEEDS_RESTART, /* only a new process can use it, and must do without this feature */
 };
 
-/* The paths are checked in order, and each with the earlier ones that are on. */
+/* The features are checked in order, and each with the earlier ones that are on. */
 enum check_outcome selftest_feature(struct backend *backend, enum feature feature,
                                     struct error *error);
 /* All of them. False unless the device can still be used. */

@@ -41,21 +41,21 @@ struct test_graph {
     struct local_budget budget;
     struct workspace *workspace;
     struct plan *plan;
-    struct step_buffers frame;
+    struct step_buffers buffers;
 };
 
 /* Floats start as the same numbers in (-0.5, 0.5) on every back end, and ids as 0, 1, 2, 0, ...
- * Close the trial even if this fails. */
-bool test_graph_open(struct test_graph *trial, struct backend *backend,
+ * Close the test graph even if this fails. */
+bool test_graph_open(struct test_graph *test, struct backend *backend,
                      const struct test_graph_spec *spec, struct error *error);
-void test_graph_close(struct test_graph *trial);
-bool test_graph_step(struct test_graph *trial, struct error *error);
+void test_graph_close(struct test_graph *test);
+bool test_graph_step(struct test_graph *test, struct error *error);
 
-float *test_graph_input(const struct test_graph *trial, uint32_t index, int32_t *count);
-const float *test_graph_output(const struct test_graph *trial, uint32_t index, int32_t *count);
+float *test_graph_input(const struct test_graph *test, uint32_t index, int32_t *count);
+const float *test_graph_output(const struct test_graph *test, uint32_t index, int32_t *count);
 
-/* The largest difference between two trials' float outputs, each as a share of the largest
+/* The largest difference between two test graphs' float outputs, each as a share of the largest
  * magnitude that `expected` has in that output. NaN counts as infinite. */
-float test_graph_difference(const struct test_graph *trial, const struct test_graph *expected);
+float test_graph_difference(const struct test_graph *test, const struct test_graph *expected);
 
 #endif

@@ -26,10 +26,10 @@ static struct value *only_where(struct builder *builder, struct value *condition
     return build_where(builder, condition, wanted ? x : zero, wanted ? zero : x);
 }
 
-/* A power of 0 is flat in its base, and a base that is not positive has no slope in the exponent.
+/* A power of 0 is flat in its base, and a base that is not positive is flat in the exponent.
  */
-static struct value *power_slope(struct builder *builder, struct value *out, struct value *base,
-                                 struct value *exponent, bool for_base)
+static struct value *power_derivative(struct builder *builder, struct value *out,
+                                      struct value *base, struct value *exponent, bool for_base)
 {
     if (for_base) {
         struct value *less = build_binary(builder, BINARY_subtract, exponent, scalar(builder, 1));
@@ -42,8 +42,8 @@ static struct value *power_slope(struct builder *builder, struct value *out, str
                       times(builder, out, build_unary(builder, UNARY_log, base)));
 }
 
-static struct value *arctan2_slope(struct builder *builder, struct value *y, struct value *x,
-                                   bool for_y)
+static struct value *arctan2_derivative(struct builder *builder, struct value *y, struct value *x,
+                                        bool for_y)
 {
     struct value *squares =
         build_binary(builder, BINARY_add, times(builder, y, y), times(builder, x, x));
@@ -72,12 +72,12 @@ static struct value *side_gradient(struct builder *builder, const struct instruc
                    : times(builder, d,
                            minus(builder, build_binary(builder, BINARY_floor_divide, left, right)));
     case BINARY_power:
-        return times(builder, d, power_slope(builder, out, left, right, for_left));
+        return times(builder, d, power_derivative(builder, out, left, right, for_left));
     case BINARY_maximum:
     case BINARY_minimum:
         return only_where(builder, build_binary(builder, BINARY_equal, out, left), for_left, d);
     case BINARY_arctan2:
-        return times(builder, d, arctan2_slope(builder, left, right, for_left));
+        return times(builder, d, arctan2_derivative(builder, left, right, for_left));
     case BINARY_sigmoid_crossentropy:
         return times(builder, d,
                      for_left ? build_binary(builder, BINARY_subtract,

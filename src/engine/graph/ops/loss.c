@@ -34,9 +34,9 @@ static void lower_sigmoid(struct builder *builder, struct value **inputs, struct
 
 static void differentiate_crossentropy(struct builder *builder, struct instruction *crossentropy)
 {
-    struct value *losses = crossentropy->operands[0], *slopes = crossentropy->operands[1];
+    struct value *losses = crossentropy->operands[0], *derivatives = crossentropy->operands[1];
     struct value *logits = crossentropy->operands[2];
-    if (crossentropy->operands[3]->varies || slopes->gradient) {
+    if (crossentropy->operands[3]->varies || derivatives->gradient) {
         (void)BUILD_FAIL(builder, "Put stop_gradient on the targets.",
                          "\"%s\" can be differentiated only once, and only for its logits",
                          crossentropy->node_name);
@@ -46,7 +46,7 @@ static void differentiate_crossentropy(struct builder *builder, struct instructi
     if (column.rank > 0)
         column.dims[column.rank - 1] = 1;
     add_gradient(builder, logits,
-                 build_binary(builder, BINARY_multiply, slopes,
+                 build_binary(builder, BINARY_multiply, derivatives,
                               build_reshape(builder, losses->gradient, column)));
 }
 

@@ -19,11 +19,11 @@ static struct value *build_product(struct builder *builder, struct shape shape,
 static void add_product(struct builder *builder, struct value *x, bool is_transposed,
                         struct matmul_params p, struct value *left, struct value *right)
 {
-    struct matmul_params turned = {p.columns,         p.rows,   p.depth, !p.transpose_right,
-                                   !p.transpose_left, p.batches};
+    struct matmul_params transposed = {p.columns,         p.rows,   p.depth, !p.transpose_right,
+                                       !p.transpose_left, p.batches};
     if (x->varies)
         add_gradient(builder, x,
-                     build_product(builder, x->shape, is_transposed ? turned : p,
+                     build_product(builder, x->shape, is_transposed ? transposed : p,
                                    is_transposed ? right : left, is_transposed ? left : right,
                                    NULL));
 }
@@ -110,15 +110,15 @@ static struct value *build_integer_product(struct builder *builder, struct shape
 static void lower_matmul(struct builder *builder, struct value **inputs, struct value **results)
 {
     struct value *a = inputs[0], *b = inputs[1];
-    int turn_a = switch_attribute(builder, "transpose_a"),
-        turn_b = switch_attribute(builder, "transpose_b");
+    int transpose_a = switch_attribute(builder, "transpose_a"),
+        transpose_b = switch_attribute(builder, "transpose_b");
     struct shape left = a->shape, right = b->shape;
     if (left.rank < 2 || right.rank < 2 ||
-        left.dims[left.rank - 1 - turn_a] != right.dims[right.rank - 2 + turn_b]) {
+        left.dims[left.rank - 1 - transpose_a] != right.dims[right.rank - 2 + transpose_b]) {
         (void)BUILD_FAIL(builder, "Multiply (..., M, K) by (..., K, N).",
                          "Shapes %s%s and %s%s cannot be multiplied", shape_text(left).text,
-                         turn_a ? " transposed" : "", shape_text(right).text,
-                         turn_b ? " transposed" : "");
+                         transpose_a ? " transposed" : "", shape_text(right).text,
+                         transpose_b ? " transposed" : "");
         return;
     }
     struct shape leading = broadcast_together(builder, leading_axes(left), leading_axes(right));
@@ -126,15 +126,15 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
     if (builder->failed || (!on_integers && (!require_float(builder, "first input", a) ||
                                              !require_float(builder, "second input", b))))
         return;
-    struct matmul_params p = {left.dims[left.rank - 2 + turn_a],
-                              right.dims[right.rank - 1 - turn_b],
-                              left.dims[left.rank - 1 - turn_a],
-                              turn_a,
-                              turn_b,
+    struct matmul_params p = {left.dims[left.rank - 2 + transpose_a],
+                              right.dims[right.rank - 1 - transpose_b],
+                              left.dims[left.rank - 1 - transpose_a],
+                              transpose_a,
+                              transpose_b,
                               shape_elements(leading)};
     struct shape shape = of_matrices(builder, leading, p.rows, p.columns);
     /* With one matrix on the right, those on the left are the rows of a single product. */
-    if (!turn_a && shape_elements(leading_axes(right)) == 1) {
+    if (!transpose_a && shape_elements(leading_axes(right)) == 1) {
         p.rows *= p.batches;
         p.batches = 1;
     } else {

@@ -1,4 +1,4 @@
-/* The catalogue of operations. Each file here holds one family: its shape rules, the instructions
+/* The table of operations. Each file here holds one family: its shape rules, the instructions
  * it lowers to, and their gradients. */
 #ifndef RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 #define RECURD_ENGINE_GRAPH_OPS_OPERATION_H

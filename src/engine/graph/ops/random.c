@@ -1,7 +1,7 @@
 /* Operations that draw random numbers. */
 #include "engine/graph/ops/operation.h"
 
-/* Elements are counted from the start of the whole batch, of which `shape` may be a part. */
+/* Elements are counted from the start of the whole batch, of which `shape` may be a micro-batch. */
 static struct random_params find_keys(struct builder *builder, enum distribution distribution,
                                       double rate, struct shape shape, const struct value *step)
 {

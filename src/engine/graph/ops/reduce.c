@@ -239,7 +239,7 @@ static void lower_top_k(struct builder *builder, struct value **inputs, struct v
     shape.dtype = DTYPE_INT32;
     results[1] = build_value(builder, shape);
     struct instruction *top = build_by_row(builder, INSTRUCTION_TOP_K, results[1], inputs[0]);
-    top->params.kernel.row.kept = shape.dims[axis];
+    top->params.kernel.row.k = shape.dims[axis];
     top->params.kernel.row.on_integers = inputs[0]->shape.dtype == DTYPE_INT32;
     top->differentiate = differentiate_nothing;
     results[0] = build_pick(builder, inputs[0], results[1], axis);

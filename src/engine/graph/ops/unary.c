@@ -1,4 +1,4 @@
-/* Functions of one element. Their values and slopes are tabled in kernels/scalar.h. */
+/* Functions of one element. Their values and derivatives are tabled in kernels/scalar.h. */
 #include "engine/graph/ops/operation.h"
 
 static void differentiate_unary(struct builder *builder, struct instruction *unary)

@@ -103,8 +103,8 @@ static void build_optimizer(struct builder *builder, struct optimizer_params par
 }
 
 /* How much of an average each step keeps. Adam divides by one less a power of its own. */
-static double share_kept(struct builder *builder, const char *name, double fallback,
-                         bool may_be_all)
+static double decay_attribute(struct builder *builder, const char *name, double fallback,
+                              bool may_be_all)
 {
     double share = node_number(builder->node, name, fallback);
     if (share < 0 || share > 1 || ((float)share == 1 && !may_be_all))
@@ -130,8 +130,8 @@ static struct optimizer_params with_averages(struct builder *builder, int rule, 
 static void lower_adam(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    double beta_1 = share_kept(builder, "beta_1", 0.9, false);
-    double beta_2 = share_kept(builder, "beta_2", 0.999, false);
+    double beta_1 = decay_attribute(builder, "beta_1", 0.9, false);
+    double beta_2 = decay_attribute(builder, "beta_2", 0.999, false);
     require_shape(builder, "iteration count", inputs[5], (struct shape){.dtype = DTYPE_INT32});
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0], [OPTIMIZER_FIRST] = inputs[1],
@@ -145,8 +145,8 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
 static void lower_rmsprop(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    double momentum = share_kept(builder, "momentum", 0, true);
-    double rho = share_kept(builder, "rho", 0.9, true);
+    double momentum = decay_attribute(builder, "momentum", 0, true);
+    double rho = decay_attribute(builder, "rho", 0.9, true);
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],   [OPTIMIZER_SECOND] = inputs[1],
         [OPTIMIZER_GRADIENT] = inputs[2], [OPTIMIZER_RATE] = inputs[3],
@@ -160,7 +160,7 @@ static void lower_sgd(struct builder *builder, struct value **inputs, struct val
     (void)results;
     struct optimizer_params params = {
         .rule = inputs[3] && switch_attribute(builder, "nesterov") ? RULE_VARIANT : 0,
-        .beta_1 = (float)share_kept(builder, "momentum", 0, true)};
+        .beta_1 = (float)decay_attribute(builder, "momentum", 0, true)};
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],
         [OPTIMIZER_GRADIENT] = inputs[1],

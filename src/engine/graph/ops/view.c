@@ -15,7 +15,7 @@ static struct value *build_view(struct builder *builder, struct value *x, struct
     struct value *out = build_value(builder, shape);
     if (builder->failed)
         return out;
-    out->home = HOME_VIEW;
+    out->placement = PLACEMENT_VIEW;
     out->viewed = value_storage(x);
     out->origin = origin_of(builder, x);
     out->is_length = x->is_length && shape.rank == 0;
