@@ -1,8 +1,8 @@
 /* Small graphs whose right answers are written out. */
 #include "cases.h"
 #include "check.h"
-#include "engine/compiler/halts.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/runtime/halts.h"
 
 #define N NUMBER_ATTRIBUTE
 #define FLOATS(...) LIST_OF(float, __VA_ARGS__)

@@ -1,7 +1,7 @@
 /* What is particular to the OpenCL back end. Faults are planted in its table of functions. */
 #include "engine/backend/opencl/cache.h"
 #include "engine/backend/opencl/device.h"
-#include "engine/backend/selection.h"
+#include "engine/backend/selection/selection.h"
 #include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"
 
@@ -225,8 +225,8 @@ TEST(small_buffers_force_microbatches_and_change_no_result)
     cl->backend.memory.max_buffer_bytes = 20 * KIB;
     assert_succeeds(test_graph_open(&microbatched, *state, &spec, &error) &&
                     test_graph_step(&microbatched, &error));
-    assert_int_equal(whole.plan->program->parts, 1);
-    assert_int_equal(microbatched.plan->program->parts, 4);
+    assert_int_equal(whole.plan->program->microbatches, 1);
+    assert_int_equal(microbatched.plan->program->microbatches, 4);
     assert_true(test_graph_difference(&microbatched, &whole) < 1e-6);
     test_graph_close(&microbatched);
     cl->backend.memory.max_buffer_bytes = usual;

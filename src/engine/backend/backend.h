@@ -3,7 +3,7 @@
 #define RECURD_ENGINE_BACKEND_BACKEND_H
 
 #include "base/diagnosis.h"
-#include "engine/backend/instruction.h"
+#include "engine/ir/instruction.h"
 
 #define MAX_STEPS_IN_FLIGHT 4
 

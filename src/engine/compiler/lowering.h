@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_COMPILER_LOWERING_H
 #define RECURD_ENGINE_COMPILER_LOWERING_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 /* `inputs` has MAX_NODE_INPUTS, of which those that the node leaves out are NULL. */
 void lower_node(struct builder *builder, const struct node *node, struct value **inputs,

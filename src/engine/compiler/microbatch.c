@@ -330,7 +330,7 @@ struct value ***lower_microbatched(struct builder *builder, struct program *prog
     struct microbatcher microbatcher = {
         builder,
         .analysis = {graph, whole, batch,
-                     .microbatch_rows = (batch - 1) / (int32_t)program->parts + 1},
+                     .microbatch_rows = (batch - 1) / (int32_t)program->microbatches + 1},
         .values = new_table(builder, graph), .in_microbatch = new_table(builder, graph)};
     batch_classify(builder, &microbatcher.analysis);
     if (builder->failed)

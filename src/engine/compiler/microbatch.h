@@ -14,7 +14,7 @@
 #ifndef RECURD_ENGINE_COMPILER_MICROBATCH_H
 #define RECURD_ENGINE_COMPILER_MICROBATCH_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 /* Replaces the instructions that the builder holds for the whole batch, whose values are `whole`,
  * and returns the values that replace those. A failure's statement is the reason, in lower case. */

@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_COMPILER_MICROBATCH_NODES_H
 #define RECURD_ENGINE_COMPILER_MICROBATCH_NODES_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 enum scope {
     SCOPE_SHARED, /* does not depend on what the rows hold: variables, constants, lengths */

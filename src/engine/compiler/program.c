@@ -49,7 +49,7 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
             lower_from_table(builder, builder->node, results, results[index]);
     }
     program->id_rules = builder->id_rules;
-    if (program->parts > 1 && !builder->failed)
+    if (program->microbatches > 1 && !builder->failed)
         results = lower_microbatched(builder, program, graph, results);
     builder->node = NULL;
     for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
@@ -78,7 +78,7 @@ struct program *program_compile_microbatched(const struct graph *graph, const st
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
                                 .serial = ++last_serial,
-                                .parts = microbatches,
+                                .microbatches = microbatches,
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;

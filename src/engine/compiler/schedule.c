@@ -2,8 +2,8 @@
 
 #include "base/util.h"
 #include "engine/compiler/gradient_stats.h"
-#include "engine/compiler/halts.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/runtime/halts.h"
 
 /* It is taken before the program is admitted, so it must fit in the worker's allowance. */
 #define MAX_PREPARED_BYTES (5 * MIB)

@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_GRAPH_GRAPH_H
 #define RECURD_ENGINE_GRAPH_GRAPH_H
 
-#include "engine/graph/shape.h"
+#include "engine/ir/shape.h"
 #include "memory/pool.h"
 
 #define MAX_NODES 4096

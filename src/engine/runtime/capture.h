@@ -26,7 +26,7 @@ struct capture {
 static inline bool can_replay(const struct program *program)
 {
     /* A graph would grow with the number of micro-batches, and their launches are a small share. */
-    return program->parts == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
+    return program->microbatches == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
 }
 
 /* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says

@@ -25,7 +25,7 @@ struct account workspace_footprint(const struct workspace *workspace, const stru
                 workspace->graphs[i].graph->pool.held_bytes + workspace->graphs[i].source_bytes;
     add_charge(&account, step_buffers_charge(program), (uint64_t)backend->steps_in_flight);
     add_charge(&account, totals_charge(program), request.sums);
-    size_t arena = program->arena_bytes + kept_input_bytes(program, request.holds);
+    size_t arena = program->arena_bytes + retained_input_bytes(program, request.holds);
     add_charge(&account, arena_charge(&backend->memory, USE_ACTIVATIONS, arena), 1);
     return account;
 }
@@ -138,8 +138,8 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
     return program_compile(graph, request.shapes, &workspace->variables, error);
 }
 
-void workspace_explain_split(struct workspace *workspace, struct step_request request, char *text,
-                             size_t capacity)
+void workspace_explain_microbatching(struct workspace *workspace, struct step_request request,
+                                     char *text, size_t capacity)
 {
     struct error error;
     const struct graph *graph = workspace_graph_for(workspace, request, &error);
@@ -153,7 +153,7 @@ void workspace_explain_split(struct workspace *workspace, struct step_request re
     }
     struct account need = workspace_footprint(workspace, finest, request);
     text_append(text, capacity, "; with the batch split into %u parts, the model still needs %s",
-                finest->parts,
+                finest->microbatches,
                 text_bytes(GREATER(account_host_bytes(&need), account_device_bytes(&need))).text);
     if (finest->mixes_rows[0])
         text_append(text, capacity, ", and node \"%s\" takes all its rows at once",

@@ -41,9 +41,9 @@ static bool plan_serves(const struct workspace *workspace, const struct plan *pl
     bool same = plan->program && plan->graph_id == request.graph_id;
     for (uint32_t i = 0; same && i < plan->program->input_count; i++)
         same = shape_equal(plan->program->inputs[i].value->shape, request.shapes[i]);
-    return same && (plan->nothing_fits ||
-                    (plan->program->parts >= workspace_microbatches_used(workspace, request) &&
-                     workspace_fits(workspace, plan->program, request)));
+    return same && (plan->nothing_fits || (plan->program->microbatches >=
+                                               workspace_microbatches_used(workspace, request) &&
+                                           workspace_fits(workspace, plan->program, request)));
 }
 
 /* The least recently used. Holds and one stream cannot keep them all in use. */
@@ -65,8 +65,8 @@ static struct plan *add_plan(struct workspace *workspace, struct step_request re
         program_destroy(program);
         return NULL;
     }
-    if (program->parts > 1)
-        workspace_note_microbatches(workspace, request, program->parts);
+    if (program->microbatches > 1)
+        workspace_note_microbatches(workspace, request, program->microbatches);
     struct plan *plan = plan_to_replace(workspace);
     destroy_plan(workspace, plan);
     *plan = (struct plan){program, request.graph_id,

@@ -198,8 +198,8 @@ static bool read_entry(struct input *input, struct workspace *workspace, const c
         return read_variable(input, workspace, name, bytes);
     if (bytes > REPLAY_BUFFER_BYTES)
         return damaged(input, "its results are too long");
-    workspace->kept.bytes = bytes;
-    return take(input, workspace->kept.data, bytes);
+    workspace->replay_buffer.bytes = bytes;
+    return take(input, workspace->replay_buffer.data, bytes);
 }
 
 static bool read_tensors(struct input *input, json_t *header, struct workspace *workspace,

@@ -85,7 +85,7 @@ bool snapshot_source_open(struct snapshot_source *source, struct workspace *work
 {
     *source = (struct snapshot_source){.workspace = workspace,
                                        .note = note,
-                                       .replay_bytes = workspace_kept_bytes(workspace),
+                                       .replay_bytes = workspace_replay_bytes(workspace),
                                        .group = workspace->variables.groups};
     json_memory_watch();
     char *text = encode_header(source, position);
@@ -100,7 +100,7 @@ bool snapshot_source_open(struct snapshot_source *source, struct workspace *work
         memset(opening + sizeof padded, ' ', padded);
         // NOLINTNEXTLINE(bugprone-not-null-terminated-result)
         memcpy(opening + sizeof padded, text, length);
-        memcpy(opening + source->header_bytes, workspace->kept.data, source->replay_bytes);
+        memcpy(opening + source->header_bytes, workspace->replay_buffer.data, source->replay_bytes);
     }
     free(text);
     return (opening || FAIL_OUT_OF_MEMORY(error)) && json_memory_sufficed(error);

@@ -1,8 +1,8 @@
 #include "engine/runtime/step_buffers.h"
 
 #include "base/util.h"
-#include "engine/compiler/halts.h"
-#include "engine/compiler/ids.h"
+#include "engine/ir/ids.h"
+#include "engine/runtime/halts.h"
 
 #include <math.h>
 #include <string.h>
@@ -62,7 +62,7 @@ bool step_buffers_fit(struct step_buffers *buffers, const struct program *progra
         buffers->bytes = bytes;
     }
     buffers->summing = (struct summing){0};
-    buffers->is_gauged = false;
+    buffers->wants_gradient_stats = false;
     buffers->halted = (int32_t *)buffers->memory;
     buffers->gradient_stats = (float *)(buffers->halted + 1);
     buffers->inputs = buffers->memory + MEMORY_ALIGNMENT;
@@ -141,7 +141,7 @@ static bool queue_results(struct step_buffers *buffers, const struct step *step,
             return false;
         offset += bytes;
     }
-    return !halts_are_possible(program) ||
+    return !program_can_halt(program) ||
            backend->download(backend, buffers->halted, program->halt_flag, ELEMENT_BYTES, error);
 }
 
@@ -205,7 +205,7 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
             return false;
     }
     return queue_work(buffers, &step, submission, error) && queue_results(buffers, &step, error) &&
-           (!buffers->is_gauged || queue_gradient_stats(buffers, &step, error));
+           (!buffers->wants_gradient_stats || queue_gradient_stats(buffers, &step, error));
 }
 
 bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,

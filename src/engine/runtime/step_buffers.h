@@ -20,12 +20,13 @@ struct step_buffers {
     uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
     int32_t *halted;
-    float *gradient_stats; /* after a step that `is_gauged`; NaN for those that the program lacks */
+    float *gradient_stats; /* after a step that `wants_gradient_stats`; NaN for those that the
+                              program lacks */
     uint8_t *inputs;       /* laid out as the program's input block */
     uint8_t *outputs;      /* without padding */
     struct arena device_inputs;
-    struct summing summing; /* set before each step; fitting clears it */
-    bool is_gauged;         /* likewise */
+    struct summing summing;    /* set before each step; fitting clears it */
+    bool wants_gradient_stats; /* likewise */
 };
 
 /* What a step runs on, beside its buffers. */

@@ -40,8 +40,8 @@ struct workspace *workspace_create(struct backend *backend, struct budget *budge
     return create(backend, budget, false, error);
 }
 
-struct workspace *workspace_sketch(struct backend *backend, struct budget *budget,
-                                   struct error *error)
+struct workspace *workspace_create_shapes_only(struct backend *backend, struct budget *budget,
+                                               struct error *error)
 {
     return create(backend, budget, true, error);
 }
@@ -141,7 +141,7 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
         submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
     if (!step_buffers_check_inputs(buffers, program, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
-        !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))
+        !arena_ensure(&workspace->inputs, retained_input_bytes(program, false), error))
         return false;
     workspace_note_updates(workspace, program);
     return step_buffers_submit(buffers, program, submission, error);

@@ -89,20 +89,20 @@ struct workspace {
     struct hold holds[MAX_HOLDS];
     size_t microbatch_counts_used;
     struct microbatch_count microbatch_counts[MAX_MICROBATCH_COUNTS]; /* oldest first */
-    struct replay_buffer kept;
+    struct replay_buffer replay_buffer;
 };
 
 /* Of the replay buffer, what a snapshot would hold. */
-static inline size_t workspace_kept_bytes(const struct workspace *workspace)
+static inline size_t workspace_replay_bytes(const struct workspace *workspace)
 {
-    return workspace->kept.is_open ? 0 : workspace->kept.bytes;
+    return workspace->replay_buffer.is_open ? 0 : workspace->replay_buffer.bytes;
 }
 
 struct workspace *workspace_create(struct backend *backend, struct budget *budget,
                                    struct error *error);
 /* One that can be given variables, graphs and plans, but has no device memory and runs nothing. */
-struct workspace *workspace_sketch(struct backend *backend, struct budget *budget,
-                                   struct error *error);
+struct workspace *workspace_create_shapes_only(struct backend *backend, struct budget *budget,
+                                               struct error *error);
 void workspace_destroy(struct workspace *workspace);
 
 /* Owns the graph even if it fails. `id` is not 0, and not in use. */
@@ -114,7 +114,7 @@ struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t 
                                           struct error *error);
 
 /* What steps of the program need of a workspace's `inputs`. */
-static inline size_t kept_input_bytes(const struct program *program, bool holds)
+static inline size_t retained_input_bytes(const struct program *program, bool holds)
 {
     return holds || can_replay(program) ? program->input_block_bytes : 0;
 }
@@ -132,8 +132,8 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
 /* Appends why micro-batching did not bring such a program within the ceiling, if there is more to
  * say.
  */
-void workspace_explain_split(struct workspace *workspace, struct step_request request, char *text,
-                             size_t capacity);
+void workspace_explain_microbatching(struct workspace *workspace, struct step_request request,
+                                     char *text, size_t capacity);
 /* 1 unless these shapes have been micro-batched. */
 uint32_t workspace_microbatches_used(const struct workspace *workspace,
                                      struct step_request request);

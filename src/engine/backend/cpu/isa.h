@@ -3,7 +3,7 @@
 #define RECURD_ENGINE_BACKEND_CPU_ISA_H
 
 #include "engine/backend/cpu/threads.h"
-#include "engine/backend/instruction.h"
+#include "engine/ir/instruction.h"
 
 struct isa {
     const char *name;

@@ -162,8 +162,8 @@ static bool list_other_gpus(struct cuda *cuda, struct gpu_options options, int c
             return false;
         note_gpu(options.diagnosis, ordinal, &gpu);
         if (cudnn_supports_gpu(&cuda->api, gpu.capability, &unsuited)) {
-            later->cards[later->count].ordinal = ordinal;
-            later->cards[later->count++].bytes = gpu.bytes;
+            later->gpus[later->count].ordinal = ordinal;
+            later->gpus[later->count++].bytes = gpu.bytes;
         } else {
             error_prefix(&unsuited, "cuda:%d cannot be used", ordinal);
             diagnosis_problem(options.diagnosis, "card", &unsuited);

@@ -9,7 +9,7 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
     for (int i = 0; i < KERNEL_TENSORS; i++)
         parameters[1 + i] = (void *)&buffers[i];
     return DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
-                  (unsigned)LESSER(groups, MAX_GROUPS), 1, 1, GROUP_LANES, 1, 1, 0, cuda->compute,
+                  (unsigned)LESSER(groups, MAX_GROUPS), 1, 1, GROUP_THREADS, 1, 1, 0, cuda->compute,
                   parameters, NULL);
 }
 

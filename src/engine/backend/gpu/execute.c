@@ -16,8 +16,8 @@ bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args 
         buffers[i] = tensors[i].buffer;
         args.offsets[i] = tensors[i].offset;
     }
-    return queue->launch(queue, kernel, &args, groups ? groups : DIVIDE_UP(args.count, GROUP_LANES),
-                         buffers);
+    return queue->launch(queue, kernel, &args,
+                         groups ? groups : DIVIDE_UP(args.count, GROUP_THREADS), buffers);
 }
 
 static bool matmul(struct gpu_queue *queue, struct matmul_params p, const struct span *operands)
@@ -57,7 +57,7 @@ static bool scatter(struct gpu_queue *queue, const struct instruction *instructi
     struct kernel_args zeros = {.count = instruction->count};
     struct kernel_args lines = {.count = (int64_t)p.outer * p.inner, .params.lookup = p};
     bool by_line = p.id_per_element || p.count <= SHORT_LINE ||
-                   lines.count >= (int64_t)SHORT_LINE * GROUP_LANES;
+                   lines.count >= (int64_t)SHORT_LINE * GROUP_THREADS;
     return gpu_launch(queue, KERNEL_fill, zeros, 0, operands, 1) &&
            gpu_launch(queue, by_line ? KERNEL_scatter_lines : KERNEL_scatter_rows, lines,
                       by_line ? 0 : LESSER(LESSER(p.length, p.count), SCATTER_GROUPS), operands, 3);
@@ -155,7 +155,7 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
     } else if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
         groups = args.params.row.rows;
     } else if (kernel == KERNEL_sum_above ||
-               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_LANES)) {
+               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_THREADS)) {
         groups = args.count;
     }
     return gpu_launch(queue, kernel, args, groups, operands, instruction->operand_count);

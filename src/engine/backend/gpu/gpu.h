@@ -13,7 +13,7 @@ struct other_gpus {
     struct {
         int ordinal;
         uint64_t bytes;
-    } cards[MAX_GPUS];
+    } gpus[MAX_GPUS];
 };
 
 struct gpu_options {

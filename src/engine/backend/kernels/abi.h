@@ -1,11 +1,11 @@
 /* How a kernel is called. Every kernel has the same parameters: one `struct kernel_args` by value,
- * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_LANES threads. */
+ * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_THREADS threads. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 
 #include "engine/backend/kernels/recurrent_abi.h"
 
-#define GROUP_LANES 256
+#define GROUP_THREADS 256
 #define KERNEL_TENSORS 8
 #define MAX_RANK 6
 

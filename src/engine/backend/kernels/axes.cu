@@ -34,8 +34,8 @@ KERNEL(reduce_long)
 {
     struct axis_params p = args.params.axis;
     GLOBAL float *out = TENSOR(float, 0), *x = TENSOR(float, 1);
-    LOCAL float partial[GROUP_LANES];
-    int columns = p.inner < 32 ? p.inner : 32, parts = GROUP_LANES / columns;
+    LOCAL float partial[GROUP_THREADS];
+    int columns = p.inner < 32 ? p.inner : 32, parts = GROUP_THREADS / columns;
     int joining = p.reduction == REDUCE_SQUARES ? REDUCE_SUM : p.reduction;
     int64_t strips = ((int64_t)p.inner + columns - 1) / columns;
     FOR_EACH_GROUP(group, p.outer * strips) {
@@ -91,7 +91,7 @@ KERNEL(top_k)
 INLINE float combine_threads(IN_LOCAL float *partial, int take_largest)
 {
     BARRIER();
-    for (int gap = GROUP_LANES / 2; gap > 0; gap /= 2) {
+    for (int gap = GROUP_THREADS / 2; gap > 0; gap /= 2) {
         FOR_EACH_THREAD(thread) {
             if (thread < gap)
                 partial[thread] = take_largest ? fmaxf(partial[thread], partial[thread + gap])
@@ -107,12 +107,12 @@ INLINE float combine_threads(IN_LOCAL float *partial, int take_largest)
 KERNEL(sum_above)
 {
     GLOBAL float *x = TENSOR(float, 1), *weights = TENSOR(float, 2);
-    LOCAL float partial[GROUP_LANES];
+    LOCAL float partial[GROUP_THREADS];
     FOR_EACH_GROUP(which, args.count) {
         float threshold = TENSOR(float, 3)[which];
         FOR_EACH_THREAD(thread) {
             float sum = 0.0f;
-            for (int64_t i = thread; i < args.params.terms; i += GROUP_LANES)
+            for (int64_t i = thread; i < args.params.terms; i += GROUP_THREADS)
                 sum += x[i] > threshold ? weights[i] : 0.0f;
             partial[thread] = sum;
         }
@@ -127,7 +127,7 @@ INLINE float row_largest(IN_LOCAL float *partial, const GLOBAL float *row, int32
 {
     FOR_EACH_THREAD(thread) {
         float largest = -INFINITY;
-        for (int64_t i = thread; i < width; i += GROUP_LANES)
+        for (int64_t i = thread; i < width; i += GROUP_THREADS)
             largest = fmaxf(largest, row[i]);
         partial[thread] = largest;
     }
@@ -139,7 +139,7 @@ INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32
 {
     FOR_EACH_THREAD(thread) {
         float sum = 0.0f;
-        for (int64_t i = thread; i < width; i += GROUP_LANES)
+        for (int64_t i = thread; i < width; i += GROUP_THREADS)
             sum += expf(row[i] - largest);
         partial[thread] = sum;
     }
@@ -149,13 +149,13 @@ INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32
 KERNEL(softmax)
 {
     struct row_params p = args.params.row;
-    LOCAL float partial[GROUP_LANES];
+    LOCAL float partial[GROUP_THREADS];
     FOR_EACH_GROUP(row, p.rows) {
         GLOBAL float *y = TENSOR(float, 0) + row * p.width, *x = TENSOR(float, 1) + row * p.width;
         float largest = row_largest(partial, x, p.width);
         float sum = row_exp_sum(partial, x, p.width, largest);
         FOR_EACH_THREAD(thread)
-            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
+            for (int64_t i = thread; i < p.width; i += GROUP_THREADS)
                 y[i] = p.logarithm ? x[i] - largest - logf(sum) : expf(x[i] - largest) / sum;
     }
 }
@@ -173,28 +173,28 @@ KERNEL(crossentropy)
     struct row_params p = args.params.row;
     GLOBAL float *losses = TENSOR(float, 0), *derivatives = TENSOR(float, 1);
     GLOBAL char *targets = TENSOR(char, 3);
-    LOCAL float partial[GROUP_LANES];
+    LOCAL float partial[GROUP_THREADS];
     FOR_EACH_GROUP(row, p.rows) {
         GLOBAL float *x = TENSOR(float, 2) + row * p.width;
         float largest = row_largest(partial, x, p.width);
         float sum = row_exp_sum(partial, x, p.width, largest);
         FOR_EACH_THREAD(thread) {
             partial[thread] = 0.0f;
-            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
+            for (int64_t i = thread; i < p.width; i += GROUP_THREADS)
                 partial[thread] += crossentropy_term(target_share(p, targets, row, i),
                                                      logf(sum) - (x[i] - largest));
         }
         float loss = combine_threads(partial, 0);
         FOR_EACH_THREAD(thread) {
             partial[thread] = 0.0f;
-            for (int64_t i = thread; i < p.width; i += GROUP_LANES)
+            for (int64_t i = thread; i < p.width; i += GROUP_THREADS)
                 partial[thread] += target_share(p, targets, row, i);
         }
         float total = combine_threads(partial, 0);
         FOR_EACH_THREAD(thread) {
             if (thread == 0 && losses)
                 losses[row] = loss;
-            for (int64_t i = thread; derivatives && i < p.width; i += GROUP_LANES)
+            for (int64_t i = thread; derivatives && i < p.width; i += GROUP_THREADS)
                 derivatives[row * p.width + i] =
                     expf(x[i] - largest) / sum * total - target_share(p, targets, row, i);
         }

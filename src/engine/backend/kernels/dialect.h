@@ -16,7 +16,7 @@
 #define INLINE static inline
 #define OUT_OF_LINE static
 #define ROLLED _Pragma("unroll 1")
-#define ENTRY __kernel __attribute__((reqd_work_group_size(GROUP_LANES, 1, 1)))
+#define ENTRY __kernel __attribute__((reqd_work_group_size(GROUP_THREADS, 1, 1)))
 #define GLOBAL __global
 #define LOCAL __local
 #define IN_LOCAL __local
@@ -54,7 +54,7 @@
 #define SET_FLAG(flag, value) (*(flag) = (value))
 #define CLAIM_FLAG(flag, value) __sync_bool_compare_and_swap(flag, 0, value)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
-#define FOR_EACH_THREAD(thread) for (int thread = 0; (thread) < GROUP_LANES; (thread)++)
+#define FOR_EACH_THREAD(thread) for (int thread = 0; (thread) < GROUP_THREADS; (thread)++)
 #endif
 
 /* Both loops cover `count` whatever the number of groups launched. */
@@ -62,7 +62,7 @@
     ROLLED for (int64_t group = GROUP_ID; (group) < (count); (group) += GROUP_COUNT)
 #define FOR_EACH_ITEM(item, count)                                                                 \
     FOR_EACH_THREAD(thread)                                                                        \
-    ROLLED for (int64_t item = GROUP_ID * GROUP_LANES + thread; (item) < (count);                  \
-                (item) += GROUP_COUNT * GROUP_LANES)
+    ROLLED for (int64_t item = GROUP_ID * GROUP_THREADS + thread; (item) < (count);                \
+                (item) += GROUP_COUNT * GROUP_THREADS)
 
 #endif

@@ -7,8 +7,8 @@ KERNEL(integer_reduce)
 {
     struct axis_params p = args.params.axis;
     GLOBAL int32_t *out = TENSOR(int32_t, 0), *x = TENSOR(int32_t, 1), *halt = TENSOR(int32_t, 2);
-    LOCAL int64_t partial[GROUP_LANES];
-    int is_short = p.length <= GROUP_LANES;
+    LOCAL int64_t partial[GROUP_THREADS];
+    int is_short = p.length <= GROUP_THREADS;
     FOR_EACH_ITEM(line, is_short ? args.count : 0) {
         int64_t result = reduce_integers(p, x + line_start((int32_t)line, p.length, p.inner), 0, 1);
         out[line] = narrowed(result, halt, args.halt_code, 0);
@@ -16,12 +16,12 @@ KERNEL(integer_reduce)
     FOR_EACH_GROUP(line, is_short ? 0 : args.count) {
         int64_t start = line_start((int32_t)line, p.length, p.inner);
         FOR_EACH_THREAD(thread)
-            partial[thread] = reduce_integers(p, x + start, thread, GROUP_LANES);
+            partial[thread] = reduce_integers(p, x + start, thread, GROUP_THREADS);
         BARRIER();
         FOR_EACH_THREAD(thread) {
             if (thread == 0) {
                 int64_t so_far = partial[0];
-                for (int other = 1; other < GROUP_LANES; other++)
+                for (int other = 1; other < GROUP_THREADS; other++)
                     so_far = integer_reduction_step(p.reduction, so_far, partial[other]);
                 out[line] = narrowed(so_far, halt, args.halt_code, 0);
             }

@@ -88,7 +88,7 @@ INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL i
 {
     int64_t current = -1;
     float sum = 0.0f;
-    for (int i = 0; i < GROUP_LANES; i++) {
+    for (int i = 0; i < GROUP_THREADS; i++) {
         if (positions[i] < 0)
             continue;
         if (positions[i] != current) {
@@ -109,13 +109,13 @@ KERNEL(scatter_rows)
     struct lookup_params p = args.params.lookup;
     GLOBAL float *dx = TENSOR(float, 0), *d = TENSOR(float, 1);
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
-    LOCAL int32_t positions[GROUP_LANES];
+    LOCAL int32_t positions[GROUP_THREADS];
     LOCAL int32_t tile_found; /* the last tile with an id of this group's */
     FOR_EACH_THREAD(thread)
         if (thread == 0)
             tile_found = -1;
     BARRIER();
-    for (int64_t tile = 0; tile < p.count; tile += GROUP_LANES) {
+    for (int64_t tile = 0; tile < p.count; tile += GROUP_THREADS) {
         FOR_EACH_THREAD(thread) {
             int32_t position = tile + thread < p.count ? id_position(p, ids[tile + thread]) : -1;
             int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
@@ -126,7 +126,7 @@ KERNEL(scatter_rows)
         BARRIER();
         FOR_EACH_THREAD(thread) {
             for (int64_t line = thread; tile_found == tile && line < args.count;
-                 line += GROUP_LANES)
+                 line += GROUP_THREADS)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
                            d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
                            positions, p.inner);

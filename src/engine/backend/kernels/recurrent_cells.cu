@@ -246,7 +246,7 @@ INLINE void multiply_gates(struct recurrent_params p, struct cell_tensors t,
     int32_t width = p.gates * p.units;
     FOR_EACH_THREAD(thread) {
         for (int32_t column = first * p.units + thread; column < end * p.units;
-             column += GROUP_LANES) {
+             column += GROUP_THREADS) {
             struct unit u = state_of(p, t.state, t.factors, row, 0);
             GLOBAL float *feed = &GATE(feed, column / p.units),
                          *product = &GATE(product, column / p.units);
@@ -284,7 +284,7 @@ KERNEL(recurrent_loop)
             if (forward && c.step < length)
                 multiply_gates(p, tensors, TENSOR(float, 6), row, first, end);
             FOR_EACH_THREAD(thread)
-                for (int32_t unit = thread; unit < p.units; unit += GROUP_LANES)
+                for (int32_t unit = thread; unit < p.units; unit += GROUP_THREADS)
                     run_stage(c, tensors, row, unit);
             BARRIER();
             if (!forward)

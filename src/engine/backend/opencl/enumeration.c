@@ -46,7 +46,7 @@ static const char *find_defect(const struct opencl_api *api, cl_device_id id)
         return "has no compiler";
     if (!device_number(api, id, CL_DEVICE_ENDIAN_LITTLE))
         return "is big-endian";
-    if (device_number(api, id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < GROUP_LANES)
+    if (device_number(api, id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < GROUP_THREADS)
         return "has work groups of fewer than 256 work items";
     if (device_number(api, id, CL_DEVICE_LOCAL_MEM_SIZE) < LOCAL_BYTES_NEEDED)
         return "has less than 16 KiB of local memory";
@@ -134,8 +134,8 @@ static void list_other_gpus(const struct device_list *list, int first, struct ot
         const struct opencl_device *device = &list->devices[ordinal];
         if (device->platform != chosen->platform || rank(device) != rank(chosen))
             continue;
-        later->cards[later->count].ordinal = ordinal;
-        later->cards[later->count++].bytes = device->bytes;
+        later->gpus[later->count].ordinal = ordinal;
+        later->gpus[later->count++].bytes = device->bytes;
     }
 }
 

@@ -32,7 +32,8 @@ static bool enqueue(struct gpu_queue *queue, struct launch launch)
         ok = OPENCL(cl, queue->error, clSetKernelArg, kernel, 1 + i, sizeof(cl_mem),
                     (const void *)&launch.buffers[i]);
     int64_t most = cl->device.is_gpu ? MAX_GROUPS : MAX_GROUPS_ON_A_CPU;
-    const size_t threads = GROUP_LANES, all_threads = threads * (size_t)LESSER(launch.groups, most);
+    const size_t threads = GROUP_THREADS,
+                 all_threads = threads * (size_t)LESSER(launch.groups, most);
     cl->launches[launch.kernel]++;
     return ok && ENQUEUE(cl, queue->error, clEnqueueNDRangeKernel, kernel, 1, NULL, &all_threads,
                          &threads);
@@ -75,7 +76,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
                                 .depth = p.depth,
                                 .products = p.repeats + 1};
     int64_t area = (int64_t)p.rows * p.columns;
-    int64_t plain_groups = DIVIDE_UP(area * args.products, GROUP_LANES);
+    int64_t plain_groups = DIVIDE_UP(area * args.products, GROUP_THREADS);
     int64_t tiles = DIVIDE_UP((int64_t)p.rows, PRODUCT_TILE) *
                     DIVIDE_UP((int64_t)p.columns, PRODUCT_TILE) * args.products;
     bool is_tiled = LESSER(LESSER(p.rows, p.columns), p.depth) >= LEAST_TILED_SIDE;

@@ -43,9 +43,9 @@ PRODUCT_KERNEL(product_plain)
 INLINE void load_tile(IN_LOCAL float *tile, const GLOBAL float *from, int32_t side_step,
                       int32_t depth_step, int32_t sides, int32_t depth)
 {
-    for (uint32_t iteration = 0; iteration < PRODUCT_TILE * PRODUCT_TILE_DEPTH / GROUP_LANES;
+    for (uint32_t iteration = 0; iteration < PRODUCT_TILE * PRODUCT_TILE_DEPTH / GROUP_THREADS;
          iteration++) {
-        uint32_t i = iteration * GROUP_LANES + (uint32_t)get_local_id(0);
+        uint32_t i = iteration * GROUP_THREADS + (uint32_t)get_local_id(0);
         int32_t side = side_step == 1 ? i % PRODUCT_TILE : i / PRODUCT_TILE_DEPTH;
         int32_t k = side_step == 1 ? i / PRODUCT_TILE : i % PRODUCT_TILE_DEPTH;
         tile[k * TILE_STRIDE + side] =

@@ -3,7 +3,7 @@
 #ifndef RECURD_ENGINE_GRAPH_OPS_ARGUMENTS_H
 #define RECURD_ENGINE_GRAPH_OPS_ARGUMENTS_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 /* An attribute that must be a whole number from `least` to `most`. */
 int64_t whole_attribute(struct builder *builder, const char *name, int64_t fallback, int64_t least,

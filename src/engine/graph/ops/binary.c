@@ -1,7 +1,7 @@
 /* Functions of two or three elements, with NumPy's broadcasting. */
 #include "engine/backend/kernels/integers.h"
-#include "engine/compiler/halts.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/runtime/halts.h"
 
 static struct value *scalar(struct builder *builder, float number)
 {

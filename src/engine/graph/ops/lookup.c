@@ -1,6 +1,6 @@
 /* Operations that find elements by their ids. */
-#include "engine/compiler/ids.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/ir/ids.h"
 
 static void differentiate_lookup(struct builder *builder, struct instruction *lookup);
 

@@ -4,8 +4,8 @@
 #define RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 
 #include "engine/backend/kernels/scalar.h"
-#include "engine/compiler/builder.h"
 #include "engine/graph/ops/arguments.h"
+#include "engine/ir/builder.h"
 
 /* A result for each input but the first. */
 #define RESULT_PER_SOURCE UINT32_MAX

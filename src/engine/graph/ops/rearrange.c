@@ -1,6 +1,6 @@
 /* Operations that reorder, repeat or join whole tensors. */
-#include "engine/compiler/ids.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/ir/ids.h"
 
 #include "base/util.h"
 

@@ -1,6 +1,6 @@
 /* Operations that change a value's shape or type, and leave each element where it is. */
-#include "engine/compiler/ids.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/ir/ids.h"
 
 static void differentiate_view(struct builder *builder, struct instruction *view)
 {

@@ -1,6 +1,6 @@
 /* Operations that look at an axis through windows. A slice, or a padded tensor, is a single one. */
-#include "engine/compiler/ids.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/ir/ids.h"
 
 #include "base/util.h"
 

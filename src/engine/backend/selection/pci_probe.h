@@ -1,7 +1,7 @@
 /* The PCI bus shows a GPU even when it has no driver. Having no GPU is no problem; having one that
  * cannot be used is, unless the user has hidden it. */
-#ifndef RECURD_ENGINE_BACKEND_PCI_PROBE_H
-#define RECURD_ENGINE_BACKEND_PCI_PROBE_H
+#ifndef RECURD_ENGINE_BACKEND_SELECTION_PCI_PROBE_H
+#define RECURD_ENGINE_BACKEND_SELECTION_PCI_PROBE_H
 
 #include "base/error.h"
 

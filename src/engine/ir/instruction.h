@@ -1,9 +1,9 @@
 /* What back ends execute. Operations are lowered to these, with every shape known. */
-#ifndef RECURD_ENGINE_BACKEND_INSTRUCTION_H
-#define RECURD_ENGINE_BACKEND_INSTRUCTION_H
+#ifndef RECURD_ENGINE_IR_INSTRUCTION_H
+#define RECURD_ENGINE_IR_INSTRUCTION_H
 
-#include "engine/backend/recurrent.h"
-#include "engine/graph/shape.h"
+#include "engine/ir/recurrent.h"
+#include "engine/ir/shape.h"
 #include "memory/arena.h"
 
 #define MAX_OPERANDS 24

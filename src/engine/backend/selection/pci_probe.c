@@ -1,4 +1,4 @@
-#include "engine/backend/pci_probe.h"
+#include "engine/backend/selection/pci_probe.h"
 
 #include "base/text.h"
 #include "engine/backend/opencl/backend.h"

@@ -1,7 +1,7 @@
 /* Emits instructions. The first failure sticks: later calls do nothing and return a placeholder,
  * so that a shape rule or a gradient reads as its formula. */
-#ifndef RECURD_ENGINE_COMPILER_BUILDER_H
-#define RECURD_ENGINE_COMPILER_BUILDER_H
+#ifndef RECURD_ENGINE_IR_BUILDER_H
+#define RECURD_ENGINE_IR_BUILDER_H
 
 #include "base/util.h"
 #include "engine/compiler/program.h"

@@ -1,17 +1,17 @@
 /* Faults that only the device can see: an id that was computed out of range, or a whole number that
  * int32 cannot hold. The instruction that meets one sets the halt flag to a code of its own, which
  * suppresses the updates of that step and of those behind it, and comes back with the outputs. */
-#ifndef RECURD_ENGINE_COMPILER_HALTS_H
-#define RECURD_ENGINE_COMPILER_HALTS_H
+#ifndef RECURD_ENGINE_RUNTIME_HALTS_H
+#define RECURD_ENGINE_RUNTIME_HALTS_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 #include "engine/runtime/workspace.h"
 
 /* For a scheduled program: gives a code to each instruction that can halt it. */
 void halts_assign_codes(struct builder *builder, struct program *program);
 
 /* Whether a step of it reads or sets the flag. */
-bool halts_are_possible(const struct program *program);
+bool program_can_halt(const struct program *program);
 
 /* After a step of `program` has come back halted with `code`: waits for the queue, clears the flag
  * and sets `error` to the cause. */

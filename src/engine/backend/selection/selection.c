@@ -1,10 +1,10 @@
-#include "engine/backend/selection.h"
+#include "engine/backend/selection/selection.h"
 
 #include "base/util.h"
 #include "engine/backend/cpu/backend.h"
 #include "engine/backend/cuda/backend.h"
 #include "engine/backend/opencl/backend.h"
-#include "engine/backend/pci_probe.h"
+#include "engine/backend/selection/pci_probe.h"
 #include "engine/backend/selftest/selftest.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
-#include "engine/compiler/halts.h"
+#include "engine/runtime/halts.h"
 
 #include "engine/backend/kernels/halt.h"
 #include "engine/backend/kernels/scalar.h"
-#include "engine/compiler/ids.h"
+#include "engine/ir/ids.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -32,7 +32,7 @@ void halts_assign_codes(struct builder *builder, struct program *program)
     }
 }
 
-bool halts_are_possible(const struct program *program)
+bool program_can_halt(const struct program *program)
 {
     if (program->after_forward)
         return true;

@@ -2,10 +2,10 @@
  * give their position. While a graph is lowered, a value whose elements are only moved from the
  * inputs keeps the way back to them: its origin. All other ids are checked on the device: see
  * halts.h. */
-#ifndef RECURD_ENGINE_COMPILER_IDS_H
-#define RECURD_ENGINE_COMPILER_IDS_H
+#ifndef RECURD_ENGINE_IR_IDS_H
+#define RECURD_ENGINE_IR_IDS_H
 
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 enum id_use {
     NOT_IDS,

@@ -1,4 +1,4 @@
-#include "engine/compiler/builder.h"
+#include "engine/ir/builder.h"
 
 #include <assert.h>
 

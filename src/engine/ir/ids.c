@@ -1,4 +1,4 @@
-#include "engine/compiler/ids.h"
+#include "engine/ir/ids.h"
 
 #include "engine/backend/kernels/lines.h"
 #include "engine/graph/ops/operation.h"

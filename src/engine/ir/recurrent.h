@@ -1,6 +1,6 @@
 /* The operands of the two recurrent instructions, and how their gates divide into products. */
-#ifndef RECURD_ENGINE_BACKEND_RECURRENT_H
-#define RECURD_ENGINE_BACKEND_RECURRENT_H
+#ifndef RECURD_ENGINE_IR_RECURRENT_H
+#define RECURD_ENGINE_IR_RECURRENT_H
 
 #include "engine/backend/kernels/recurrent_abi.h"
 

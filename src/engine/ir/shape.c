@@ -1,4 +1,4 @@
-#include "engine/graph/shape.h"
+#include "engine/ir/shape.h"
 
 #include <inttypes.h>
 

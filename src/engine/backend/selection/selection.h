@@ -1,6 +1,6 @@
 /* Chooses and opens a back end. Whatever it passes over or switches off, it says so. */
-#ifndef RECURD_ENGINE_BACKEND_SELECTION_H
-#define RECURD_ENGINE_BACKEND_SELECTION_H
+#ifndef RECURD_ENGINE_BACKEND_SELECTION_SELECTION_H
+#define RECURD_ENGINE_BACKEND_SELECTION_SELECTION_H
 
 #include "engine/backend/gpu/gpu.h"
 

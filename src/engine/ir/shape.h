@@ -1,6 +1,6 @@
 /* The type and extent of a dense, row-major tensor. */
-#ifndef RECURD_ENGINE_GRAPH_SHAPE_H
-#define RECURD_ENGINE_GRAPH_SHAPE_H
+#ifndef RECURD_ENGINE_IR_SHAPE_H
+#define RECURD_ENGINE_IR_SHAPE_H
 
 #include "base/error.h"
 #include "base/text.h"
