@@ -4,7 +4,7 @@
 #define RECURD_WIRE_CHANNEL_H
 
 #include "base/log.h"
-#include "engine/backend/selection.h"
+#include "engine/backend/selection/selection.h"
 #include "memory/slots.h"
 #include "wire/names.h"
 

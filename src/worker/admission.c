@@ -260,7 +260,8 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
     struct device_memory *device = &program->backend->memory;
     struct charge need = step_buffers_charge(program);
     struct charge totals = memory->totals ? totals_charge(program) : (struct charge){0};
-    size_t arena = program->arena_bytes + kept_input_bytes(program, memory->kind == STEP_TO_HOLD);
+    size_t arena =
+        program->arena_bytes + retained_input_bytes(program, memory->kind == STEP_TO_HOLD);
     need.host_bytes = need.host_bytes * memory->frame_count + totals.host_bytes +
                       (program == refusal->plan->program ? 0 : program->host_bytes) +
                       (growth_takes_host_memory(device) ? arena : 0);
@@ -312,9 +313,9 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
     struct shape shapes[MAX_GRAPH_INPUTS];
     if (refusal.plan->nothing_fits)
-        workspace_explain_split(refusal.resident->workspace,
-                                with_batch(&refusal, too_large, shapes), error->statement,
-                                sizeof error->statement);
+        workspace_explain_microbatching(refusal.resident->workspace,
+                                        with_batch(&refusal, too_large, shapes), error->statement,
+                                        sizeof error->statement);
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
         if (batch_fits(&refusal, middle))
@@ -333,7 +334,7 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
 {
     bool ok = arena_ensure(&workspace->arena, program->arena_bytes, error) &&
               arena_ensure(&workspace->inputs,
-                           kept_input_bytes(program, memory->kind == STEP_TO_HOLD), error);
+                           retained_input_bytes(program, memory->kind == STEP_TO_HOLD), error);
     for (int i = 0; ok && i < memory->frame_count; i++)
         ok = step_buffers_fit(memory->frames[i], program, error);
     return ok && (!memory->totals || totals_fit(memory->totals, program, error));

@@ -1,5 +1,5 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
-#include "engine/compiler/halts.h"
+#include "engine/runtime/halts.h"
 #include "worker/admission.h"
 #include "worker/commands.h"
 #include "worker/decode.h"
@@ -107,9 +107,9 @@ static void number_step(struct call *call, const Recurd__V1__PredictResponse *re
         types[i] = response->outputs[i]->type;
         result.data.len += response->outputs[i]->data.len;
     }
-    replay_buffer_open(&workspace->kept, sequence);
-    replay_buffer_add(&workspace->kept, &result, 1);
-    replay_buffer_close(&workspace->kept);
+    replay_buffer_open(&workspace->replay_buffer, sequence);
+    replay_buffer_add(&workspace->replay_buffer, &result, 1);
+    replay_buffer_close(&workspace->replay_buffer);
 }
 
 static bool respond_with_outputs(struct call *call, const struct program *program,

@@ -276,8 +276,8 @@ static bool run_batch(struct runner *runner, struct step_buffers *frame, struct 
     bool holds = command->action == ACTION(HOLD);
     assert(runner->plan); /* only a command whose steps are all skipped has none */
     frame->summing = next_summing(runner);
-    frame->is_gauged = command->action == ACTION(TRAIN) &&
-                       (meter_begin_step(runner) || runner->wants_gradient_stats);
+    frame->wants_gradient_stats = command->action == ACTION(TRAIN) &&
+                                  (meter_begin_step(runner) || runner->wants_gradient_stats);
     if ((command->reads_samples && !read_samples(runner, step, frame, error)) ||
         (holds ? !workspace_hold(workspace, command->sequence, runner->plan, frame, error)
                : !workspace_submit(workspace, runner->plan, frame, error))) {
@@ -301,7 +301,7 @@ static bool resume(struct runner *runner, struct step_buffers *frame, struct err
     if (runner->command.drop) {
         workspace->applied.sequence = runner->command.sequence;
     } else {
-        frame->is_gauged = hold->plan->program->trains && meter_begin_step(runner);
+        frame->wants_gradient_stats = hold->plan->program->trains && meter_begin_step(runner);
         if (!workspace_resume(workspace, hold, frame, error))
             return false;
         launch_graph(runner, EXTENT_REMAINDER);

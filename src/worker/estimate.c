@@ -37,7 +37,7 @@ static size_t respond(struct worker *worker, const struct workspace *sketch,
     response.device = worker->report.name;
     response.host_memory = encode_memory(&host, need.host_bytes, most.host_bytes);
     response.device_memory = encode_memory(&device, need.device_bytes, most.device_bytes);
-    response.parts = workspace_fits(sketch, program, request) ? program->parts : 0;
+    response.parts = workspace_fits(sketch, program, request) ? program->microbatches : 0;
     response.rows_are_independent = independent;
     return recurd__v1__estimate_memory_response__pack(&response, worker->response);
 }
@@ -81,7 +81,7 @@ bool estimate_memory(struct worker *worker, struct workspace_id id, size_t reque
 {
     struct remote_budget budget = {
         {reserve_nothing, release_nothing, NULL, NULL}, worker, .id = id};
-    struct workspace *sketch = workspace_sketch(worker->backend, &budget.budget, error);
+    struct workspace *sketch = workspace_create_shapes_only(worker->backend, &budget.budget, error);
     struct shape shapes[MAX_GRAPH_INPUTS];
     struct step_request request = {GRAPH_ID, shapes, .measure_ceiling = measure_ceiling};
     bool defined =

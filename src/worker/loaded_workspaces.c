@@ -72,7 +72,7 @@ struct stamp resident_stamp(const struct resident *resident)
 {
     const struct workspace *workspace = resident->workspace;
     return (struct stamp){workspace->version, workspace->graphs_version,
-                          workspace_kept_bytes(workspace), workspace->applied};
+                          workspace_replay_bytes(workspace), workspace->applied};
 }
 
 bool stamps_are_equal(struct stamp a, struct stamp b)

@@ -99,7 +99,7 @@ void meter_end_step(struct runner *runner, const struct step_buffers *frame, uin
 {
     struct meter *meter = &runner->resident->meter;
     count(meter, (struct effort){.steps = 1, .samples = (double)samples});
-    if (frame->is_gauged)
+    if (frame->wants_gradient_stats)
         meter->unreported.reading = frame_reading(frame, runner->resident->workspace->applied.step);
     meter_report_if_due(runner);
 }

@@ -1,5 +1,5 @@
 /* Steps between their start and their place in a reply. */
-#include "engine/compiler/halts.h"
+#include "engine/runtime/halts.h"
 #include "worker/runner.h"
 
 struct flight *flight_launch(struct runner *runner, size_t output_bytes)
@@ -59,7 +59,7 @@ static bool begin_result(struct runner *runner, const struct flight *flight,
         return false;
     runner->announced_sequence = flight->result_sequence;
     result->summed_steps = flight->summed_steps;
-    result->parts = is_first && program ? program->parts : 0;
+    result->parts = is_first && program ? program->microbatches : 0;
     for (size_t i = 0; i < count; i++) {
         if (!program)
             replies_add_type(replies, runner->transfer.variables[i]->shape);

@@ -45,7 +45,7 @@ _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BY
 
 static void start_keeping(struct stream *stream)
 {
-    struct replay_buffer *kept = &stream->runner.resident->workspace->kept;
+    struct replay_buffer *kept = &stream->runner.resident->workspace->replay_buffer;
     stream->replies.recovered = stream->recovers_results ? kept : NULL;
     if (stream->keep_results_from == 0)
         return;

@@ -13,11 +13,11 @@ void devices_learn(struct server *server, struct supervisor *ready)
         struct supervisor *added = &server->devices[server->device_count++];
         struct device_request request = ready->request;
         request.kind = report->kind;
-        request.ordinal = report->later.cards[i].ordinal;
+        request.ordinal = report->later.gpus[i].ordinal;
         char name[sizeof report->name] = "";
         text_append(name, sizeof name, "%s:%d", device_kind_name(request.kind), request.ordinal);
         supervisor_init(added, server, request, name);
-        uint64_t bytes = report->later.cards[i].bytes;
+        uint64_t bytes = report->later.gpus[i].bytes;
         added->ledger.device_limit = request.cap_bytes ? LESSER(request.cap_bytes, bytes) : bytes;
     }
 }

@@ -1,6 +1,6 @@
 /* A job's history by step. Where a point ends follows from the step's number alone, and the point
  * that is open is in each checkpoint, so a job that is interrupted has the same history. */
-#include "engine/compiler/halts.h"
+#include "engine/runtime/halts.h"
 #include "worker/admission.h"
 #include "worker/jobs/job.h"
 
@@ -53,7 +53,7 @@ void history_take_step(struct job *job, const struct step_buffers *frame, uint64
     position->point_steps++;
     position->point_rows += rows;
     position->point_loss += (double)*(const float *)frame->outputs * (double)rows;
-    if (frame->is_gauged)
+    if (frame->wants_gradient_stats)
         job->history.reading = frame_reading(frame, position->step);
     job->history.is_point_due = history_ends_point(position->step);
 }
@@ -64,7 +64,7 @@ static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinary
     struct workspace *workspace = job->resident->workspace;
     struct step_buffers *frame = &job->resident->predict_frame;
     struct error ignored;
-    if (plan->program->updates || halts_are_possible(plan->program) ||
+    if (plan->program->updates || program_can_halt(plan->program) ||
         program_output_bytes(plan->program, EXTENT_WHOLE) !=
             job->plan->training->n_score_names * sizeof(float))
         return false;

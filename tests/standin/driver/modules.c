@@ -112,9 +112,9 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
     SIM_REQUIRE(gridDimX >= 1 && gridDimX <= INT32_MAX && gridDimY == 1 && gridDimZ == 1,
                 CUDA_ERROR_INVALID_VALUE, "the grid is %u x %u x %u, not a row of groups", gridDimX,
                 gridDimY, gridDimZ);
-    SIM_REQUIRE(blockDimX == GROUP_LANES && blockDimY == 1 && blockDimZ == 1,
+    SIM_REQUIRE(blockDimX == GROUP_THREADS && blockDimY == 1 && blockDimZ == 1,
                 CUDA_ERROR_INVALID_VALUE, "the block is %u x %u x %u, not %d x 1 x 1", blockDimX,
-                blockDimY, blockDimZ, GROUP_LANES);
+                blockDimY, blockDimZ, GROUP_THREADS);
     SIM_MODELS(sharedMemBytes == 0, CUDA_ERROR_NOT_SUPPORTED, "dynamic shared memory");
     SIM_MODELS(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters passed in `extra`");
     return submit_launch(stream, module->address, launch, kernelParams);

@@ -117,7 +117,7 @@ TEST(modules_are_checked)
     assert_refused(cuModuleGetFunction(&function, module, "fill"), CUDA_ERROR_NOT_FOUND, "fill");
     OK(cuModuleGetFunction(&function, module, "recurd_optimize"));
     OK(cuModuleUnload(module));
-    assert_refused(cuLaunchKernel(function, 1, 1, 1, GROUP_LANES, 1, 1, 0, stream, NULL, NULL),
+    assert_refused(cuLaunchKernel(function, 1, 1, 1, GROUP_THREADS, 1, 1, 0, stream, NULL, NULL),
                    CUDA_ERROR_INVALID_HANDLE, "loaded module");
 }
 
@@ -125,7 +125,7 @@ TEST(a_kernel_runs_in_every_group)
 {
     float values[1001];
     CUdeviceptr buffer = device_floats(NULL, COUNT(values));
-    OK(launch_fill(stream, buffer, sizeof(float), 1000, GROUP_LANES));
+    OK(launch_fill(stream, buffer, sizeof(float), 1000, GROUP_THREADS));
     download(values, buffer, COUNT(values));
     assert_true(isnan(values[0]));
     for (size_t i = 1; i < COUNT(values); i++)
@@ -137,14 +137,14 @@ TEST(launches_are_checked)
     float host;
     CUdeviceptr buffer = device_floats(NULL, 4), other = device_floats(NULL, 4);
     assert_refused(launch_fill(stream, buffer, 0, 4, 128), CUDA_ERROR_INVALID_VALUE, "block");
-    assert_refused(launch_fill(stream, (uintptr_t)&host, 0, 1, GROUP_LANES),
+    assert_refused(launch_fill(stream, (uintptr_t)&host, 0, 1, GROUP_THREADS),
                    CUDA_ERROR_ILLEGAL_ADDRESS, "not a device");
     assert_int_equal(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
     recover();
-    assert_refused(launch_fill(stream, buffer, other - buffer, 1, GROUP_LANES),
+    assert_refused(launch_fill(stream, buffer, other - buffer, 1, GROUP_THREADS),
                    CUDA_ERROR_ILLEGAL_ADDRESS, "leaves its buffer");
     recover();
-    assert_refused(launch_fill(stream, buffer, 2, 1, GROUP_LANES), CUDA_ERROR_MISALIGNED_ADDRESS,
+    assert_refused(launch_fill(stream, buffer, 2, 1, GROUP_THREADS), CUDA_ERROR_MISALIGNED_ADDRESS,
                    "aligned");
 }
 
@@ -152,7 +152,7 @@ TEST(a_kernel_that_overruns_ruins_the_context)
 {
     CUdeviceptr buffer = device_floats(NULL, 7);
     for (int attempt = 0; attempt < 2; attempt++) {
-        OK(launch_fill(stream, buffer, 0, 8, GROUP_LANES));
+        OK(launch_fill(stream, buffer, 0, 8, GROUP_THREADS));
         assert_refused(cuStreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS, "recurd_fill");
         assert_int_equal(cuMemsetD32Async(buffer, 0, 1, stream), CUDA_ERROR_ILLEGAL_ADDRESS);
         recover();

@@ -28,7 +28,7 @@ TEST(captured_work_runs_at_each_launch_and_not_before)
     OK(cublasSetStream(blas, stream));
     begin();
     OK(cuMemcpyHtoDAsync(a, host, 4, stream));
-    OK(launch_fill(stream, b, 0, 1, GROUP_LANES));
+    OK(launch_fill(stream, b, 0, 1, GROUP_THREADS));
     OK(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, as_pointer(a), 1, as_pointer(b),
                    1, &one, as_pointer(c), 1));
     OK(cuMemcpyDtoHAsync(host + 1, c, 4, stream));
@@ -109,13 +109,13 @@ TEST(a_wrong_graph_drops_its_last_kernel)
     CUdeviceptr buffer = device_floats(NULL, 2);
     set_variable("RECURD_STANDIN_WRONG", "graph");
     begin();
-    OK(launch_fill(stream, buffer, 0, 1, GROUP_LANES));
-    OK(launch_fill(stream, buffer, 4, 1, GROUP_LANES));
+    OK(launch_fill(stream, buffer, 0, 1, GROUP_THREADS));
+    OK(launch_fill(stream, buffer, 4, 1, GROUP_THREADS));
     CUgraphExec graph = end();
     OK(cuGraphLaunch(graph, stream));
     assert_near(peek(buffer, 0), 1, 0);
     assert_true(isnan(peek(buffer, 1)));
-    OK(launch_fill(stream, buffer, 4, 1, GROUP_LANES));
+    OK(launch_fill(stream, buffer, 4, 1, GROUP_THREADS));
     assert_int_equal(standin_kernel_launches(), 1);
     OK(cuGraphExecDestroy(graph));
 }

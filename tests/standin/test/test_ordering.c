@@ -111,7 +111,7 @@ TEST(the_default_stream_orders_only_blocking_streams)
     CUdeviceptr buffer = device_floats(NULL, 1);
     float value = 0;
     OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
-    OK(launch_fill(NULL, buffer, 0, 1, GROUP_LANES));
+    OK(launch_fill(NULL, buffer, 0, 1, GROUP_THREADS));
     assert_true(isnan(peek(buffer, 0)));
     OK(cuMemcpyDtoHAsync(&value, buffer, 4, blocking));
     assert_near(value, 1, 0);
@@ -136,7 +136,7 @@ TEST(overlapped_uploads_are_counted)
 {
     float *source = pinned_value(1);
     CUdeviceptr slot = device_floats(NULL, 1);
-    OK(launch_fill(stream, device_floats(NULL, 1), 0, 1, GROUP_LANES));
+    OK(launch_fill(stream, device_floats(NULL, 1), 0, 1, GROUP_THREADS));
     OK(cuMemcpyHtoDAsync(slot, source, 4, copier));
     assert_int_equal(standin_overlapped_copies(), 1);
     OK(cuMemcpyHtoDAsync(slot, (float[]){1}, 4, copier));

@@ -62,7 +62,7 @@ TEST(a_tensor_spans_mappings_which_start_poisoned)
         map(base + PAGE, PAGE);
         OK(cuMemSetAccess(base, 2 * PAGE, &read_write, 1));
         assert_true(isnan(peek(base + PAGE, 1)));
-        OK(launch_fill(stream, base, PAGE - 8, 4, GROUP_LANES));
+        OK(launch_fill(stream, base, PAGE - 8, 4, GROUP_THREADS));
         assert_near(peek(base + PAGE, 1), 1, 0);
         OK(cuMemUnmap(base, 2 * PAGE));
     }
@@ -74,7 +74,7 @@ TEST(unmapped_and_inaccessible_ranges_are_bad_pointers)
     assert_invalid(cuMemsetD32Async(base, 0, 1, stream), "cuMemSetAccess");
     OK(cuMemSetAccess(base, PAGE, &read_write, 1));
     assert_invalid(cuMemsetD32Async(base + PAGE - 4, 0, 2, stream), "not mapped");
-    OK(launch_fill(stream, base, PAGE - 4, 2, GROUP_LANES));
+    OK(launch_fill(stream, base, PAGE - 4, 2, GROUP_THREADS));
     assert_refused(cuStreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS, "outside");
     recover();
     OK(cuMemUnmap(base, PAGE));
