@@ -1,7 +1,7 @@
 /* Small graphs whose right answers are written out. */
 #include "cases.h"
 #include "check.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 #include "engine/runtime/halts.h"
 
 #define N NUMBER_ATTRIBUTE

@@ -4,8 +4,9 @@
 #include "cases.h"
 #include "check.h"
 #include "engine/backend/cpu/backend.h"
+#include "engine/backend/kernels/random.h"
 #include "engine/backend/selftest/selftest.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 #include "reference.h"
 
 #include <stdio.h>

@@ -1,5 +1,7 @@
 /* Wrong graphs are refused with their cause, and no graph does any harm. */
-#include "engine/graph/ops/operation.h"
+#include "engine/backend/kernels/random.h"
+#include "engine/compiler/compile.h"
+#include "engine/graph/ops/registry.h"
 #include "fixtures.h"
 
 #include <stdio.h>

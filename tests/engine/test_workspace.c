@@ -1,5 +1,6 @@
 /* Plan, admit, allocate, seal. The linker sends the engine's allocations through this file. */
 #include "engine/backend/selftest/selftest.h"
+#include "engine/compiler/compile.h"
 #include "fixtures.h"
 
 #include <math.h>

@@ -1,6 +1,8 @@
 #include "engine/compiler/gradient_stats.h"
 
 #include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/primitives.h"
+#include "engine/graph/ops/registry.h"
 
 /* A large gradient is summed in pieces, so that a GPU can share it out. */
 #define MAX_PIECES 256

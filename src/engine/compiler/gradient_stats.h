@@ -4,6 +4,7 @@
 #ifndef RECURD_ENGINE_COMPILER_GRADIENT_STATS_H
 #define RECURD_ENGINE_COMPILER_GRADIENT_STATS_H
 
+#include "engine/compiler/program.h"
 #include "engine/ir/builder.h"
 
 /* Once the graph is lowered to `results`: the first gradient node's loss, and every gradient that

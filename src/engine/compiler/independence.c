@@ -3,6 +3,7 @@
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 
 /* A shared node is "sized" if its value or its shape follows from the size of the batch. It does no
  * harm while it only gives a shape, or is a tensor with the same numbers in each row. */

@@ -4,7 +4,8 @@
 #ifndef RECURD_ENGINE_COMPILER_INDEPENDENCE_H
 #define RECURD_ENGINE_COMPILER_INDEPENDENCE_H
 
-#include "engine/runtime/variables.h"
+#include "engine/graph/graph.h"
+#include "engine/ir/variable_table.h"
 
 /* True if the graph writes no variable, and each row of its outputs depends only on that row of
  * its inputs: not on other rows, on its position or on the size of the batch. False where in doubt.

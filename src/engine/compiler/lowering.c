@@ -1,6 +1,7 @@
 #include "engine/compiler/lowering.h"
 
 #include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/primitives.h"
 
 void lower_node(struct builder *builder, const struct node *node, struct value **inputs,
                 struct value **results)

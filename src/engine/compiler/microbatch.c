@@ -3,7 +3,8 @@
 #include "base/util.h"
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/gradient.h"
+#include "engine/graph/ops/primitives.h"
 
 /* A result of a node that runs in micro-batches, which something reads for the whole batch. */
 struct boundary {

@@ -14,6 +14,7 @@
 #ifndef RECURD_ENGINE_COMPILER_MICROBATCH_H
 #define RECURD_ENGINE_COMPILER_MICROBATCH_H
 
+#include "engine/compiler/program.h"
 #include "engine/ir/builder.h"
 
 /* Replaces the instructions that the builder holds for the whole batch, whose values are `whole`,

@@ -5,7 +5,9 @@
 
 #include "base/util.h"
 #include "engine/compiler/lowering.h"
+#include "engine/graph/ops/family.h"
 #include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 
 #include <string.h>
 

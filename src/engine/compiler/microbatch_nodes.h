@@ -2,6 +2,7 @@
 #ifndef RECURD_ENGINE_COMPILER_MICROBATCH_NODES_H
 #define RECURD_ENGINE_COMPILER_MICROBATCH_NODES_H
 
+#include "engine/graph/graph.h"
 #include "engine/ir/builder.h"
 
 enum scope {

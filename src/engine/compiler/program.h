@@ -2,7 +2,9 @@
 #ifndef RECURD_ENGINE_COMPILER_PROGRAM_H
 #define RECURD_ENGINE_COMPILER_PROGRAM_H
 
-#include "engine/runtime/variables.h"
+#include "engine/backend/backend.h"
+#include "engine/graph/graph.h"
+#include "engine/ir/variable_table.h"
 
 struct program_input {
     const char *name;
@@ -44,16 +46,10 @@ struct program {
     bool updates;             /* it writes any variable */
 };
 
-/* Checks shapes, differentiates, drops what nothing reads and plans the arena. It allocates no
- * device memory. There is one shape for each of the graph's inputs. */
-struct program *program_compile(const struct graph *graph, const struct shape *shapes,
-                                const struct variables *variables, struct error *error);
-/* The batch is the first axis of the first input. Unless `microbatches` is 1, it has more than half
- * as many rows. Micro-batches have the same number of rows, but for the last. */
-struct program *program_compile_microbatched(const struct graph *graph, const struct shape *shapes,
-                                             const struct variables *variables,
-                                             uint32_t microbatches, struct error *error);
 void program_destroy(struct program *program);
+
+/* Whether a step of it reads or sets the halt flag. */
+bool program_can_halt(const struct program *program);
 
 /* Which instructions a step runs, and so which outputs it has. */
 enum extent {
@@ -75,12 +71,6 @@ static inline uint64_t program_rows(const struct program *program)
 {
     const struct value *first = program->input_count > 0 ? program->inputs[0].value : NULL;
     return first && first->shape.rank > 0 ? (uint64_t)first->shape.dims[0] : 1;
-}
-
-/* The value that owns a view's bytes. */
-static inline struct value *value_storage(struct value *value)
-{
-    return value->placement == PLACEMENT_VIEW ? value->viewed : value;
 }
 
 #endif

@@ -1,9 +1,12 @@
 #include "engine/compiler/schedule.h"
 
 #include "base/util.h"
+#include "engine/backend/kernels/halt.h"
 #include "engine/compiler/gradient_stats.h"
-#include "engine/graph/ops/operation.h"
-#include "engine/runtime/halts.h"
+#include "engine/graph/ops/primitives.h"
+
+#include <assert.h>
+#include <string.h>
 
 /* It is taken before the program is admitted, so it must fit in the worker's allowance. */
 #define MAX_PREPARED_BYTES (5 * MIB)
@@ -115,6 +118,31 @@ static size_t order_by_phase(struct builder *builder, struct program *program)
     return count;
 }
 
+/* Updates only obey the flag, and they all write variables. */
+static bool can_halt(const struct builder *builder, const struct instruction *instruction)
+{
+    return instruction->operands[instruction->operand_count - 1] == builder->halt_flag &&
+           instruction->operands[0]->placement != PLACEMENT_FIXED;
+}
+
+/* Each instruction that can halt a step gets a code of its own: see runtime/halts.h. */
+static void assign_halt_codes(struct builder *builder, struct program *program)
+{
+    int32_t code = FIRST_INSTRUCTION_HALT;
+    for (struct instruction *at = program->first; at; at = at->next) {
+        if (!can_halt(builder, at))
+            continue;
+        assert(at->explain_halt);
+        /* A plan that is in use outlives its graph. */
+        size_t bytes = strlen(at->node_name) + 1;
+        char *name = build_allocate(builder, bytes, 1);
+        if (!name)
+            return;
+        at->node_name = memcpy(name, at->node_name, bytes);
+        at->halt_code = code++;
+    }
+}
+
 static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
     if (backend->switched_off[FEATURE_BASIC].code != ERROR_NONE)
@@ -174,7 +202,7 @@ bool schedule_program(struct builder *builder, struct program *program)
         return false;
     drop_unneeded(builder, program);
     size_t most_blocks = order_by_phase(builder, program);
-    halts_assign_codes(builder, program);
+    assign_halt_codes(builder, program);
     most_blocks += gradient_stats_append(builder, program);
     if (builder->failed)
         return false;

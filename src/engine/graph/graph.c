@@ -1,7 +1,7 @@
 #include "engine/graph/graph.h"
 
 #include "base/util.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,20 +17,6 @@ bool name_check(const char *what, const char *name, struct error *error)
     return FAIL(error, ERROR_INVALID,
                 "A name is 1 to 128 bytes of UTF-8 without colons or control characters.",
                 "\"%.140s\" cannot name a %s", name, what);
-}
-
-const struct attribute *node_attribute(const struct node *node, const char *name)
-{
-    for (uint32_t i = 0; i < node->attribute_count; i++)
-        if (strcmp(node->attributes[i].name, name) == 0)
-            return &node->attributes[i];
-    return NULL;
-}
-
-double node_number(const struct node *node, const char *name, double fallback)
-{
-    const struct attribute *attribute = node_attribute(node, name);
-    return attribute ? attribute->number : fallback;
 }
 
 static bool too_large(const struct graph *graph, struct error *error)

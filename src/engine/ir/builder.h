@@ -4,7 +4,9 @@
 #define RECURD_ENGINE_IR_BUILDER_H
 
 #include "base/util.h"
-#include "engine/compiler/program.h"
+#include "engine/ir/instruction.h"
+#include "engine/ir/variable_table.h"
+#include "memory/pool.h"
 
 /* The most that lowering one graph may take. */
 #define PROGRAM_POOL_BYTES (8 * MIB)
@@ -52,13 +54,5 @@ struct instruction *build_update(struct builder *builder, enum instruction_kind 
 bool require_float(struct builder *builder, const char *role, const struct value *value);
 bool require_shape(struct builder *builder, const char *role, const struct value *value,
                    struct shape shape);
-
-/* Sets gradients[i] to the gradient of the scalar `loss` with respect to sources[i]. */
-void build_gradients(struct builder *builder, struct value *loss, struct value *const *sources,
-                     uint32_t count, struct value **gradients);
-/* For `differentiate`: adds a term to a value's gradient. Call it only if the value `varies`. */
-void add_gradient(struct builder *builder, struct value *value, struct value *term);
-/* A `differentiate` for results that are constant wherever they have a derivative at all. */
-void differentiate_nothing(struct builder *builder, struct instruction *instruction);
 
 #endif

@@ -1,13 +1,9 @@
 #include "engine/ir/ids.h"
 
 #include "engine/backend/kernels/lines.h"
-#include "engine/graph/ops/operation.h"
 
 /* Tracing an id back costs about as much as testing this many elements in a row. */
 #define TRACE_COST 16
-/* From here on, a float32 may be a neighbouring whole number that was rounded. */
-#define FIRST_AMBIGUOUS_FLOAT (1 << 24)
-
 struct origin {
     const struct value *input; /* if it is one */
     bool is_partial;           /* some of its elements may be computed, or be padding */
@@ -60,15 +56,9 @@ void follow_origins(struct builder *builder, struct instruction *movement)
     movement->operands[0]->origin = origin;
 }
 
-struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
-                          enum id_use use)
+bool ids_add_rule(struct builder *builder, struct value *ids, int32_t least, int32_t limit,
+                  enum id_use use)
 {
-    int32_t least = use == IDS_OF_POSITIONS ? -limit : 0;
-    if (ids->shape.dtype == DTYPE_FLOAT32 && limit > FIRST_AMBIGUOUS_FLOAT) {
-        limit = FIRST_AMBIGUOUS_FLOAT;
-        least = least < 0 ? 1 - limit : 0;
-        use = IDS_AS_FLOATS;
-    }
     const struct origin *origin = origin_of(builder, ids);
     struct id_rule *rule = origin ? build_allocate(builder, 1, sizeof *rule) : NULL;
     if (rule) {
@@ -76,10 +66,7 @@ struct value *checked_ids(struct builder *builder, struct value *ids, int32_t li
                                  use,    builder->id_rules};
         builder->id_rules = rule;
     }
-    if (origin && !origin->is_partial && ids->shape.dtype == DTYPE_INT32)
-        return ids;
-    return build_cast_in_range(
-        builder, ids, (struct cast_params){.least = least, .most = limit - 1, .id_use = use});
+    return origin && !origin->is_partial;
 }
 
 const char *ids_hint(enum id_use use)
@@ -140,29 +127,21 @@ static bool whole_input_obeys(const struct id_rule *rule, const char *inputs)
     return all;
 }
 
-static bool refuse(const struct program *program, const struct id_rule *rule,
-                   const struct value *input, int32_t element, double id, struct error *error)
+bool ids_find_bad(const struct id_rule *rules, const void *inputs, struct bad_id *bad)
 {
-    const char *name = "";
-    for (uint32_t i = 0; i < program->input_count; i++)
-        if (program->inputs[i].value->block.address == input->block.address)
-            name = program->inputs[i].name;
-    return FAIL(error, ERROR_INVALID, ids_hint(rule->use),
-                "Input \"%s\" holds the id %.10g at %s, but ids run from %d to %d", name, id,
-                shape_position_text(input->shape, element).text, rule->least, rule->limit - 1);
-}
-
-bool ids_check(const struct program *program, const void *inputs, struct error *error)
-{
-    for (const struct id_rule *rule = program->id_rules; rule; rule = rule->next) {
+    for (const struct id_rule *rule = rules; rule; rule = rule->next) {
         if (whole_input_obeys(rule, inputs))
             continue;
         for (int32_t i = 0; i < rule->count; i++) {
             int32_t element = i;
             const struct value *input = trace(rule->origin, &element);
-            if (input && !obeys(rule, id_at(input, inputs, element)))
-                return refuse(program, rule, input, element, id_at(input, inputs, element), error);
+            if (input && !obeys(rule, id_at(input, inputs, element))) {
+                *bad = (struct bad_id){
+                    input,    element, rule->least, rule->limit, id_at(input, inputs, element),
+                    rule->use};
+                return true;
+            }
         }
     }
-    return true;
+    return false;
 }

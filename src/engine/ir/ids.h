@@ -20,12 +20,20 @@ const struct origin *origin_of(struct builder *builder, struct value *value);
 /* Gives an origin to the output of a rearrangement, of windows or of a concatenation. */
 void follow_origins(struct builder *builder, struct instruction *movement);
 
-/* The ids as int32. A step fails unless each names one of `limit` things. */
-struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
-                          enum id_use use);
-/* The remedy for one that does not. */
+/* Has the host check that the ids which come from the inputs are at least `least` and below
+ * `limit`. True if that covers them all. */
+bool ids_add_rule(struct builder *builder, struct value *ids, int32_t least, int32_t limit,
+                  enum id_use use);
+/* The remedy for an id that is out of range. */
 const char *ids_hint(enum id_use use);
-/* Holds one step's block of inputs to the program's rules. */
-bool ids_check(const struct program *program, const void *inputs, struct error *error);
+struct bad_id {
+    const struct value *input;
+    int32_t element, least, limit;
+    double id;
+    enum id_use use;
+};
+
+/* Holds one step's block of inputs to the rules. False if every id obeys them. */
+bool ids_find_bad(const struct id_rule *rules, const void *inputs, struct bad_id *bad);
 
 #endif

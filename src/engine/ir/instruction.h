@@ -82,6 +82,12 @@ struct value {
     struct value *gradient;      /* of that loss, so far */
 };
 
+/* The value that owns a view's bytes. */
+static inline struct value *value_storage(struct value *value)
+{
+    return value->placement == PLACEMENT_VIEW ? value->viewed : value;
+}
+
 struct builder;
 
 /* An instruction's place in a micro-batched program; see microbatch.h. */
@@ -107,6 +113,9 @@ struct instruction {
 
     /* Emits the gradients of its inputs. NULL if it cannot be differentiated. */
     void (*differentiate)(struct builder *builder, struct instruction *instruction);
+    /* Says why it has halted a step, from the bits of the element at fault. Required if it is given
+     * the halt flag and is not an update. */
+    void (*explain_halt)(const struct instruction *instruction, int32_t bits, struct error *error);
     const char *node_name; /* the graph's, unless it has a halt_code */
     struct repetition repetition;
 

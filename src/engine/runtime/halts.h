@@ -4,14 +4,7 @@
 #ifndef RECURD_ENGINE_RUNTIME_HALTS_H
 #define RECURD_ENGINE_RUNTIME_HALTS_H
 
-#include "engine/ir/builder.h"
 #include "engine/runtime/workspace.h"
-
-/* For a scheduled program: gives a code to each instruction that can halt it. */
-void halts_assign_codes(struct builder *builder, struct program *program);
-
-/* Whether a step of it reads or sets the flag. */
-bool program_can_halt(const struct program *program);
 
 /* After a step of `program` has come back halted with `code`: waits for the queue, clears the flag
  * and sets `error` to the cause. */
@@ -20,11 +13,5 @@ void halts_explain(struct workspace *workspace, const struct program *program, i
 
 /* For a held step whose forward pass has failed, so that it cannot be resumed. */
 void halts_drop_hold(struct workspace *workspace, uint64_t handle);
-
-/* Why an int32 function has no result, given its right operand. */
-struct integer_fault {
-    const char *statement, *hint;
-};
-struct integer_fault integer_fault(int function, int32_t right);
 
 #endif

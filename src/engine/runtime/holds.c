@@ -1,5 +1,6 @@
-/* Steps that stop after their forward pass, and go on later. */
-#include "engine/runtime/workspace.h"
+#include "engine/runtime/holds.h"
+
+#include "engine/runtime/plans.h"
 
 #include <inttypes.h>
 

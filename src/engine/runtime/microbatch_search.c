@@ -1,6 +1,4 @@
-/* What steps take, and the number of micro-batches that brings that within a workspace's ceiling.
- */
-#include "engine/runtime/workspace.h"
+#include "engine/runtime/microbatch_search.h"
 
 #include "base/util.h"
 
@@ -36,19 +34,6 @@ bool workspace_fits(const struct workspace *workspace, const struct program *pro
     struct account need = workspace_footprint(workspace, program, request);
     return account_host_bytes(&need) <= workspace->ceiling.host_bytes &&
            account_device_bytes(&need) <= workspace->ceiling.device_bytes;
-}
-
-const struct graph *workspace_graph_for(struct workspace *workspace, struct step_request request,
-                                        struct error *error)
-{
-    struct stored_graph *stored = workspace_find_graph(workspace, request.graph_id, error);
-    if (stored && request.shape_count != stored->graph->input_count) {
-        error_set(error, ERROR_INVALID, "Give one tensor for each, in the order declared.",
-                  "The graph has %u inputs, but was given %zu", stored->graph->input_count,
-                  request.shape_count);
-        return NULL;
-    }
-    return stored ? stored->graph : NULL;
 }
 
 static uint32_t checksum_of_shapes(struct step_request request)

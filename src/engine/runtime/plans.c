@@ -1,5 +1,6 @@
-/* A workspace's compiled programs, of which it keeps the most recent. */
-#include "engine/runtime/workspace.h"
+#include "engine/runtime/plans.h"
+
+#include "engine/runtime/microbatch_search.h"
 
 static struct charge plan_charge(const struct program *program)
 {

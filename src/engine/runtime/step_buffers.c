@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 #include "engine/ir/ids.h"
-#include "engine/runtime/halts.h"
 
 #include <math.h>
 #include <string.h>
@@ -107,6 +106,20 @@ static int32_t first_not_finite(const uint32_t *words, int32_t count)
     return -1;
 }
 
+static bool check_ids(const struct program *program, const void *inputs, struct error *error)
+{
+    struct bad_id bad;
+    if (!ids_find_bad(program->id_rules, inputs, &bad))
+        return true;
+    const char *name = "";
+    for (uint32_t i = 0; i < program->input_count; i++)
+        if (program->inputs[i].value->block.address == bad.input->block.address)
+            name = program->inputs[i].name;
+    return FAIL(error, ERROR_INVALID, ids_hint(bad.use),
+                "Input \"%s\" holds the id %.10g at %s, but ids run from %d to %d", name, bad.id,
+                shape_position_text(bad.input->shape, bad.element).text, bad.least, bad.limit - 1);
+}
+
 bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct program *program,
                                struct error *error)
 {
@@ -122,7 +135,7 @@ bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct 
                         words[at] << 9 ? "NaN" : "infinity",
                         shape_position_text(input->shape, at).text);
     }
-    return ids_check(program, buffers->inputs, error);
+    return check_ids(program, buffers->inputs, error);
 }
 
 /* The outputs, unless they have been added to totals, and the halt flag. */

@@ -45,25 +45,6 @@ void variables_close(struct variables *variables)
     variables->groups = NULL;
 }
 
-static const struct variable *find(const struct variables *variables, const char *name)
-{
-    for (const struct variable_group *group = variables->groups; group; group = group->next)
-        for (size_t i = 0; i < group->count; i++)
-            if (strcmp(group->variables[i].name, name) == 0)
-                return &group->variables[i];
-    return NULL;
-}
-
-const struct variable *variables_find(const struct variables *variables, const char *name,
-                                      struct error *error)
-{
-    const struct variable *variable = find(variables, name);
-    if (!variable)
-        error_set(error, ERROR_INVALID, "Declare it with CreateVariables first.",
-                  "The workspace has no variable \"%.128s\"", name);
-    return variable;
-}
-
 static bool check_names(const struct variables *variables, const struct input_spec *specs,
                         size_t count, struct error *error)
 {
@@ -77,7 +58,7 @@ static bool check_names(const struct variables *variables, const struct input_sp
         if (strncmp(specs[i].name, "__", 2) == 0)
             return FAIL(error, ERROR_INVALID, "Snapshots use such names; choose another.",
                         "The variable name \"%s\" starts with two underscores", specs[i].name);
-        bool taken = find(variables, specs[i].name) != NULL;
+        bool taken = variables_lookup(variables, specs[i].name) != NULL;
         for (size_t k = 0; k < i && !taken; k++)
             taken = strcmp(specs[k].name, specs[i].name) == 0;
         if (taken)

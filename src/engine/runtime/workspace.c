@@ -76,19 +76,11 @@ void workspace_destroy(struct workspace *workspace)
     free(workspace);
 }
 
-static struct stored_graph *entry_with_id(struct workspace *workspace, uint32_t id)
-{
-    for (int i = 0; i < MAX_GRAPHS; i++)
-        if (workspace->graphs[i].id == id)
-            return &workspace->graphs[i];
-    return NULL;
-}
-
 bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph *graph,
                          const uint8_t *source, size_t source_bytes, struct error *error)
 {
-    struct stored_graph *stored = entry_with_id(workspace, 0);
-    bool is_free = stored && !entry_with_id(workspace, id);
+    struct stored_graph *stored = workspace_graph_entry(workspace, 0);
+    bool is_free = stored && !workspace_graph_entry(workspace, id);
     if (stored && !is_free)
         error_set(error, ERROR_EXISTS, "Try again.", "The graph id %u is in use", id);
     if (!stored)
@@ -106,16 +98,6 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
     memcpy(stored->source, source, source_bytes);
     workspace->graphs_version++;
     return true;
-}
-
-struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t id,
-                                          struct error *error)
-{
-    struct stored_graph *stored = id == 0 ? NULL : entry_with_id(workspace, id);
-    if (!stored)
-        error_set(error, ERROR_NOT_FOUND, "Use an id that CreateGraph returned.",
-                  "The workspace has no graph %u", id);
-    return stored;
 }
 
 bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct error *error)

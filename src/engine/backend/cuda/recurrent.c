@@ -6,7 +6,7 @@
  * backward pass that cannot be sure whose they are computes them again first. */
 #include "base/log.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
-#include "engine/graph/graph.h"
+#include "engine/ir/node.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,6 @@
 /* Functions of two or three elements, with NumPy's broadcasting. */
 #include "engine/backend/kernels/integers.h"
-#include "engine/graph/ops/operation.h"
-#include "engine/runtime/halts.h"
+#include "engine/graph/ops/family.h"
 
 static struct value *scalar(struct builder *builder, float number)
 {
@@ -106,6 +105,41 @@ static bool both_int32(const struct value *a, const struct value *b)
     return a->shape.dtype == DTYPE_INT32 && b->shape.dtype == DTYPE_INT32;
 }
 
+#define WIDER_TYPE_HINT "Make the numbers smaller, or cast them to float32 if rounding will do."
+
+/* Why an int32 function has no result, given its right operand. */
+struct integer_fault {
+    const char *statement, *hint;
+};
+
+static struct integer_fault integer_fault(int function, int32_t right)
+{
+    if ((function == BINARY_floor_divide || function == BINARY_mod) && right == 0)
+        return (struct integer_fault){"divides a whole number by 0",
+                                      "Replace the divisor first, with where or maximum."};
+    if (function == BINARY_power && right < 0)
+        return (struct integer_fault){"raises a whole number to a negative power",
+                                      "Cast it to float32 first."};
+    return (struct integer_fault){"gives a whole number that int32 cannot hold", WIDER_TYPE_HINT};
+}
+
+static void explain_fault(const struct instruction *instruction, struct integer_fault fault,
+                          struct error *error)
+{
+    error_set(error, ERROR_INVALID, fault.hint, "Node \"%s\" %s", instruction->node_name,
+              fault.statement);
+}
+
+static void explain_binary(const struct instruction *binary, int32_t right, struct error *error)
+{
+    explain_fault(binary, integer_fault(binary->params.kernel.strided.function, right), error);
+}
+
+void explain_overflow(const struct instruction *instruction, int32_t bits, struct error *error)
+{
+    explain_fault(instruction, integer_fault(BINARY_add, bits), error);
+}
+
 static struct value *combine_lengths(struct builder *builder, enum binary_function function,
                                      int32_t left, int32_t right)
 {
@@ -137,6 +171,7 @@ struct value *build_binary(struct builder *builder, enum binary_function functio
     binary->params.kernel.strided = broadcast_strides(shape, OPERANDS(left, right));
     binary->params.kernel.strided.function = function;
     binary->params.kernel.strided.on_integers = on_integers;
+    binary->explain_halt = explain_binary;
     binary->differentiate =
         function < FIRST_FLAT_BINARY ? differentiate_binary : differentiate_nothing;
     return out;

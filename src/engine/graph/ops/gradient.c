@@ -1,5 +1,6 @@
-/* Reverse-mode differentiation: instructions in, more instructions out. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/gradient.h"
+
+#include "engine/graph/ops/primitives.h"
 
 void add_gradient(struct builder *builder, struct value *value, struct value *term)
 {

@@ -1,6 +1,23 @@
 /* Operations that find elements by their ids. */
-#include "engine/graph/ops/operation.h"
-#include "engine/ir/ids.h"
+#include "engine/graph/ops/family.h"
+
+/* From here on, a float32 may be a neighbouring whole number that was rounded. */
+#define FIRST_AMBIGUOUS_FLOAT (1 << 24)
+
+struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
+                          enum id_use use)
+{
+    int32_t least = use == IDS_OF_POSITIONS ? -limit : 0;
+    if (ids->shape.dtype == DTYPE_FLOAT32 && limit > FIRST_AMBIGUOUS_FLOAT) {
+        limit = FIRST_AMBIGUOUS_FLOAT;
+        least = least < 0 ? 1 - limit : 0;
+        use = IDS_AS_FLOATS;
+    }
+    if (ids_add_rule(builder, ids, least, limit, use) && ids->shape.dtype == DTYPE_INT32)
+        return ids;
+    return build_cast_in_range(
+        builder, ids, (struct cast_params){.least = least, .most = limit - 1, .id_use = use});
+}
 
 static void differentiate_lookup(struct builder *builder, struct instruction *lookup);
 

@@ -1,6 +1,5 @@
 /* Losses. Each takes predictions and then targets, and leaves out their last axis. */
-#include "engine/graph/ops/operation.h"
-#include "engine/ir/ids.h"
+#include "engine/graph/ops/family.h"
 
 static bool require_targets(struct builder *builder, struct value **inputs, struct shape wanted)
 {

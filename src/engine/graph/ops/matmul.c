@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 static void differentiate_product(struct builder *builder, struct instruction *product);
 
@@ -104,6 +104,7 @@ static struct value *build_integer_product(struct builder *builder, struct shape
     product->params.kernel.integer_matmul =
         (struct integer_matmul_params){p.rows, p.columns, p.depth};
     product->differentiate = differentiate_nothing;
+    product->explain_halt = explain_overflow;
     return out;
 }
 

@@ -1,10 +1,7 @@
-/* The table of operations. Each file here holds one family: its shape rules, the instructions
- * it lowers to, and their gradients. */
+/* The record of one operation: all that the rest of the engine knows about it. */
 #ifndef RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 #define RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 
-#include "engine/backend/kernels/scalar.h"
-#include "engine/graph/ops/arguments.h"
 #include "engine/ir/builder.h"
 
 /* A result for each input but the first. */
@@ -25,68 +22,5 @@ struct operation {
     int variant; /* for operations that share `lower` */
     struct attribute_rule attributes[MAX_ATTRIBUTES];
 };
-
-#define NUMBER(name) {name, ATTRIBUTE_NUMBER, true}
-#define OPTIONAL_NUMBER(name) {name, ATTRIBUTE_NUMBER, false}
-#define OPTIONAL_INTEGERS(name) {name, ATTRIBUTE_INTEGERS, false}
-#define OPTIONAL_TEXT(name) {name, ATTRIBUTE_TEXT, false}
-
-/* Each family's table ends with a nameless entry. */
-extern const struct operation binary_operations[], lookup_operations[], loss_operations[],
-    matmul_operations[], random_operations[], rearrange_operations[], recurrent_operations[],
-    reduce_operations[], source_operations[], unary_operations[], update_operations[],
-    view_operations[], window_operations[];
-
-const struct operation *operation_find(const char *name);
-/* NULL beyond the last. */
-const struct operation *operation_at(size_t index);
-
-/* What the families offer one another. An axis here is counted from 0, and exists. */
-struct value *build_constant(struct builder *builder, struct shape shape, float number);
-struct value *build_length(struct builder *builder, int32_t length);
-/* int32 0, 1, 2, ... */
-struct value *build_arange(struct builder *builder, int64_t count);
-struct value *build_copy(struct builder *builder, struct value *x);
-
-/* The same bytes as another value, with a gradient of its own. */
-struct value *build_alias(struct builder *builder, struct value *x);
-/* These two keep x's type. */
-struct value *build_reshape(struct builder *builder, struct value *x, struct shape shape);
-struct value *build_broadcast(struct builder *builder, struct value *x, struct shape shape);
-struct value *build_cast(struct builder *builder, struct value *x, enum dtype dtype);
-/* To int32, from either type. `range` has the last three fields. */
-struct value *build_cast_in_range(struct builder *builder, struct value *x,
-                                  struct cast_params range);
-/* Axis i of the result is axes[i] of x. */
-struct value *build_transpose(struct builder *builder, struct value *x, const int *axes);
-/* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
-struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
-                          int32_t count, int32_t step);
-/* `ids` is int32, with x's shape on every other axis. */
-struct value *build_pick(struct builder *builder, struct value *x, struct value *ids, int axis);
-
-struct value *build_unary(struct builder *builder, enum unary_function function, struct value *x);
-struct value *build_binary(struct builder *builder, enum binary_function function,
-                           struct value *left, struct value *right);
-struct value *build_where(struct builder *builder, struct value *condition, struct value *a,
-                          struct value *b);
-/* x[..., depth] kernel[depth, columns] + bias[columns], if there is one. */
-struct value *build_dense(struct builder *builder, struct value *x, struct value *kernel,
-                          struct value *bias);
-
-/* Over the axes whose bits are set, which stay with length 1. */
-struct value *build_reduce(struct builder *builder, struct value *x, uint32_t axes, bool mean);
-/* A scalar. It cannot be differentiated. */
-struct value *build_sum_of_squares(struct builder *builder, struct value *x);
-/* Undoes a broadcast from `shape`. */
-struct value *build_sum_to(struct builder *builder, struct value *x, struct shape shape);
-/* Of the largest or the smallest along an axis, which stays with length 1. */
-struct value *build_extreme_position(struct builder *builder, struct value *x, int axis,
-                                     enum reduction extreme);
-
-/* 0 at `rate`, or else 1 / (1 - rate), keyed by the node's `seed` and `stream`. Axis 0 is the
- * batch. `draw` tells one node's masks apart. */
-struct value *build_dropout_mask(struct builder *builder, struct shape shape, double rate, int draw,
-                                 struct value *step);
 
 #endif

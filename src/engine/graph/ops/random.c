@@ -1,5 +1,5 @@
 /* Operations that draw random numbers. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 /* Elements are counted from the start of the whole batch, of which `shape` may be a micro-batch. */
 static struct random_params find_keys(struct builder *builder, enum distribution distribution,

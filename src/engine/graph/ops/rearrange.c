@@ -1,6 +1,5 @@
 /* Operations that reorder, repeat or join whole tensors. */
-#include "engine/graph/ops/operation.h"
-#include "engine/ir/ids.h"
+#include "engine/graph/ops/family.h"
 
 #include "base/util.h"
 

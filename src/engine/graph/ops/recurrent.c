@@ -1,5 +1,5 @@
 /* LSTM, GRU and the simple cell over a whole sequence, as docs/recurrent.md defines them. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 #include "base/util.h"
 

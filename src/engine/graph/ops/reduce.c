@@ -1,5 +1,5 @@
 /* Operations that combine the elements along axes. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 #define MEAN (-1) /* a variant beside enum reduction */
 
@@ -23,6 +23,7 @@ static struct instruction *build_along(struct builder *builder, enum instruction
     }
     struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x, halt));
     instruction->params.kernel.axis = params;
+    instruction->explain_halt = explain_overflow;
     instruction->count = (int64_t)params.outer * params.inner;
     return instruction;
 }

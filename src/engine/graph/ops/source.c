@@ -1,5 +1,5 @@
 /* Where values come from. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 #include <string.h>
 

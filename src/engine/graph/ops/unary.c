@@ -1,5 +1,5 @@
 /* Functions of one element. Their values and derivatives are tabled in kernels/scalar.h. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 static void differentiate_unary(struct builder *builder, struct instruction *unary)
 {

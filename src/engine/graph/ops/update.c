@@ -1,5 +1,5 @@
 /* Taking and clipping gradients, and writing variables. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 /* Optimizers square a gradient, and an infinite variance would turn the weight to NaN a step later.
  */

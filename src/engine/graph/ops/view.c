@@ -1,6 +1,7 @@
 /* Operations that change a value's shape or type, and leave each element where it is. */
-#include "engine/graph/ops/operation.h"
-#include "engine/ir/ids.h"
+#include "engine/graph/ops/family.h"
+
+#include <string.h>
 
 static void differentiate_view(struct builder *builder, struct instruction *view)
 {
@@ -36,6 +37,21 @@ struct value *build_reshape(struct builder *builder, struct value *x, struct sha
     return shape_equal(x->shape, shape) ? x : build_view(builder, x, shape, true);
 }
 
+static void explain_cast(const struct instruction *cast, int32_t bits, struct error *error)
+{
+    struct cast_params p = cast->params.kernel.cast;
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    double given = p.from_float ? (double)number : (double)bits;
+    if (p.id_use == NOT_IDS)
+        error_set(error, ERROR_INVALID, "Clip or replace such values before the cast.",
+                  "Node \"%s\" casts %.10g to int32, which cannot hold it", cast->node_name, given);
+    else
+        error_set(error, ERROR_INVALID, ids_hint(p.id_use),
+                  "Node \"%s\" is given the id %.10g, but ids run from %d to %d", cast->node_name,
+                  given, p.least, p.most);
+}
+
 static struct value *build_conversion(struct builder *builder, struct value *x,
                                       struct cast_params params)
 {
@@ -46,6 +62,7 @@ static struct value *build_conversion(struct builder *builder, struct value *x,
     struct instruction *cast = build(builder, INSTRUCTION_CAST, 1,
                                      OPERANDS(out, x, params.to_float ? NULL : builder->halt_flag));
     cast->params.kernel.cast = params;
+    cast->explain_halt = explain_cast;
     cast->differentiate = differentiate_nothing;
     return out;
 }

@@ -1,6 +1,5 @@
 /* Operations that look at an axis through windows. A slice, or a padded tensor, is a single one. */
-#include "engine/graph/ops/operation.h"
-#include "engine/ir/ids.h"
+#include "engine/graph/ops/family.h"
 
 #include "base/util.h"
 

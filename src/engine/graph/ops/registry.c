@@ -1,6 +1,7 @@
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 
 #include "base/util.h"
+#include "engine/graph/ops/family.h"
 
 #include <string.h>
 

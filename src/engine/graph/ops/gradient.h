@@ -1,0 +1,20 @@
+/* Reverse-mode differentiation: instructions in, more instructions out.
+ *
+ * A pass from the first instruction to the last marks the values that depend on a source. A pass
+ * back from the loss then calls each instruction's `differentiate`, which turns the gradients of
+ * its outputs into terms of the gradients of its marked inputs. What that emits is ordinary
+ * instructions, so back ends know nothing of gradients. */
+#ifndef RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
+#define RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
+
+#include "engine/ir/builder.h"
+
+/* Sets gradients[i] to the gradient of the scalar `loss` with respect to sources[i]. */
+void build_gradients(struct builder *builder, struct value *loss, struct value *const *sources,
+                     uint32_t count, struct value **gradients);
+/* For `differentiate`: adds a term to a value's gradient. Call it only if the value `varies`. */
+void add_gradient(struct builder *builder, struct value *value, struct value *term);
+/* A `differentiate` for results that are constant wherever they have a derivative at all. */
+void differentiate_nothing(struct builder *builder, struct instruction *instruction);
+
+#endif
