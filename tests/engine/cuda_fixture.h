@@ -2,6 +2,7 @@
 #ifndef RECURD_TESTS_CUDA_FIXTURE_H
 #define RECURD_TESTS_CUDA_FIXTURE_H
 
+#include "engine/backend/cuda/backend.h"
 #include "engine/backend/cuda/device.h"
 #include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"

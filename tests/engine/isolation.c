@@ -1,7 +1,7 @@
 #include "isolation.h"
 
 #include "check.h"
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/execute.h"
 
 struct visitor {
     struct span home, away;

@@ -1,6 +1,7 @@
 /* What is particular to the OpenCL back end. Faults are planted in its table of functions. */
+#include "engine/backend/opencl/backend.h"
 #include "engine/backend/opencl/cache.h"
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/program.h"
 #include "engine/backend/selection/selection.h"
 #include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"

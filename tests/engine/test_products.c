@@ -2,7 +2,8 @@
  * Usage: test_products [small | plant race | plant overrun] */
 #include "check.h"
 #include "engine/backend/kernels/random.h"
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/backend.h"
+#include "engine/backend/opencl/execute.h"
 #include "isolation.h"
 
 #define TOLERANCE 1e-6

@@ -1,6 +1,6 @@
 /* Instructions that work along an axis. */
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/matmul.h"
-#include "engine/backend/cpu/task.h"
 #include "engine/backend/kernels/lines.h"
 
 /* Longer sums down columns go to sum_rows, which keeps them accurate and divides the columns. */

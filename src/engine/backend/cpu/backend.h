@@ -3,8 +3,7 @@
 #define RECURD_ENGINE_BACKEND_CPU_BACKEND_H
 
 #include "engine/backend/backend.h"
-
-#define MAX_THREADS 64
+#include "engine/backend/cpu/threads.h"
 
 struct cpu_options {
     int threads;      /* 0 for one on each core that the process may use, up to 16 */

@@ -1,6 +1,6 @@
 /* Instructions whose every element stands alone. Each function gets a dense loop of its own, which
  * the compiler can vectorise. */
-#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/vector.h"
 #include "engine/backend/kernels/integers.h"
 

@@ -1,39 +1,7 @@
-/* Runs one instruction: hands it to the file of its family, and divides work among threads. */
+/* Runs one instruction: hands it to the file of its family. */
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/recurrent.h"
-#include "engine/backend/cpu/task.h"
 #include "engine/backend/cpu/vector.h"
-
-struct divided {
-    const struct task *task;
-    task_part *part;
-};
-
-static void visit_runs(const void *context, struct share share)
-{
-    const struct divided *work = context;
-    for (int64_t run = share.first; run < share.end; run++)
-        work->part(work->task, run * RUN_LENGTH,
-                   LESSER((run + 1) * RUN_LENGTH, work->task->instruction->count));
-}
-
-void for_each_run(const struct task *task, task_part *part)
-{
-    int64_t count = task->instruction->count, runs = DIVIDE_UP(count, RUN_LENGTH);
-    team_run(task->team, team_shares(task->team, runs, OPERATIONS_PER_ELEMENT * (double)count),
-             runs, visit_runs, &(struct divided){task, part});
-}
-
-static void visit_share(const void *context, struct share share)
-{
-    const struct divided *work = context;
-    work->part(work->task, share.first, share.end);
-}
-
-void for_each_share(const struct task *task, int64_t items, double elements, task_part *part)
-{
-    team_run(task->team, team_shares(task->team, items, OPERATIONS_PER_ELEMENT * elements), items,
-             visit_share, &(struct divided){task, part});
-}
 
 static void execute(struct team *team, const struct instruction *instruction, float *const *o,
                     float *scratch)

@@ -1,6 +1,6 @@
 /* Instructions that combine many int32 elements. */
 #include "engine/backend/kernels/integers.h"
-#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/kernels/lines.h"
 
 static void lines(const struct task *task, int64_t first, int64_t end)

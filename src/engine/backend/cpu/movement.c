@@ -1,61 +1,12 @@
 /* Instructions that move elements of either type, and those that sum their gradients back. */
-#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/vector.h"
 #include "engine/backend/kernels/lines.h"
-
-#include <assert.h>
-
-/* The bits of a float or of an int32. */
-typedef uint32_t __attribute__((may_alias)) word;
-
-ALWAYS_INLINE void fill_words(word *to, uint32_t bits, ptrdiff_t count)
-{
-    for (ptrdiff_t i = 0; i < count; i++)
-        to[i] = bits;
-}
-
-ALWAYS_INLINE void copy_words(word *restrict to, const word *from, ptrdiff_t stride,
-                              ptrdiff_t count)
-{
-    if (stride == 0)
-        fill_words(to, *from, count);
-    else if (stride == 1 && count > LANES)
-        memcpy(to, from, (size_t)count * sizeof *to);
-    else
-        for (ptrdiff_t i = 0; i < count; i++)
-            to[i] = from[i * stride];
-}
 
 ALWAYS_INLINE void add_floats(float *restrict to, const float *from, ptrdiff_t count)
 {
     for (ptrdiff_t i = 0; i < count; i++)
         to[i] += from[i];
-}
-
-/* Finds its place by division once, and then counts on like an odometer. */
-void read_strided(const struct task *task, int input, int64_t first, int64_t end, void *to)
-{
-    const struct strided_params *p = &task->params->strided;
-    const int32_t *strides = p->strides[input];
-    const word *from = (const word *)task->operands[1 + input];
-    int last = p->rank - 1;
-    assert(last >= 0 && last < MAX_RANK);
-    ptrdiff_t place[MAX_RANK] = {0}, at = 0;
-    for (int64_t axis = last, rest = first; axis >= 0; rest /= p->dims[axis--]) {
-        place[axis] = rest % p->dims[axis];
-        at += place[axis] * strides[axis];
-    }
-    for (ptrdiff_t done = 0, count; done < end - first; done += count) {
-        count = LESSER(end - first - done, p->dims[last] - place[last]);
-        copy_words((word *)to + done, from + at, strides[last], count);
-        place[last] += count;
-        at += count * strides[last];
-        for (int axis = last; axis > 0 && place[axis] == p->dims[axis]; axis--) {
-            at += strides[axis - 1] - place[axis] * strides[axis];
-            place[axis] = 0;
-            place[axis - 1]++;
-        }
-    }
 }
 
 static void rearrange(const struct task *task, int64_t first, int64_t end)
@@ -88,8 +39,9 @@ static void windows(const struct task *task, int64_t first, int64_t end)
     ptrdiff_t inner = p.inner, outer = first / p.count, window = first % p.count;
     for (ptrdiff_t item = first; item < end; item++) {
         struct overlap inside = find_overlap(&p, window);
-        word *to = (word *)task->operands[0] + item * p.width * inner;
-        const word *from = (word *)task->operands[1] + (outer * p.length + inside.position) * inner;
+        raw_word *to = (raw_word *)task->operands[0] + item * p.width * inner;
+        const raw_word *from =
+            (raw_word *)task->operands[1] + (outer * p.length + inside.position) * inner;
         ptrdiff_t places = inside.end - inside.first;
         fill_words(to, p.fill_bits, inside.first * inner);
         fill_words(to + inside.end * inner, p.fill_bits, (p.width - inside.end) * inner);
@@ -131,11 +83,12 @@ static void fold(const struct task *task, int64_t first, int64_t end)
 static void concatenate(const struct task *task, int64_t first, int64_t end)
 {
     ptrdiff_t row_width = task->params->place.row_width;
-    word *to = (word *)task->operands[0];
+    raw_word *to = (raw_word *)task->operands[0];
     for (int part = 1; part < task->instruction->operand_count; part++) {
         ptrdiff_t width = part_width(task->instruction, part);
         for (ptrdiff_t row = first; row < end; row++)
-            copy_words(to + row * row_width, (word *)task->operands[part] + row * width, 1, width);
+            copy_words(to + row * row_width, (raw_word *)task->operands[part] + row * width, 1,
+                       width);
         to += width;
     }
 }
@@ -146,9 +99,9 @@ static void gather(const struct task *task, int64_t first, int64_t end)
     const struct lookup_params p = task->params->lookup;
     const int32_t *ids = (const int32_t *)task->operands[2];
     ptrdiff_t inner = p.inner, which = first % p.count;
-    const word *x = (word *)task->operands[1] + first / p.count * p.length * inner;
+    const raw_word *x = (raw_word *)task->operands[1] + first / p.count * p.length * inner;
     for (ptrdiff_t row = first; row < end; row++) {
-        word *to = (word *)task->operands[0] + row * inner;
+        raw_word *to = (raw_word *)task->operands[0] + row * inner;
         if (p.id_per_element) {
             for (ptrdiff_t i = 0; i < inner; i++) {
                 ptrdiff_t position = id_position(p, ids[row * inner + i]);

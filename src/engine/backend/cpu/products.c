@@ -1,6 +1,6 @@
 /* The instruction for matrix products: how a batch of them, or one deep one, is shared out. */
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/matmul.h"
-#include "engine/backend/cpu/task.h"
 
 /* A small result of great depth is summed in slices, which are then added. A thread then reads only
  * some rows of the weights, and they are those that it later updates. */

@@ -1,7 +1,6 @@
-/* The time loop. With a packed kernel each thread takes some of the slots, and waits for no other.
- */
+#include "engine/backend/cpu/recurrent_loop.h"
+
 #include "engine/backend/cpu/cells.h"
-#include "engine/backend/cpu/recurrent_pass.h"
 
 /* The visits of one depth, for `count` neighbouring slots. */
 struct slice {

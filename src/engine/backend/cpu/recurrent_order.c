@@ -1,4 +1,9 @@
-#include "engine/backend/cpu/recurrent_pass.h"
+#include "engine/backend/cpu/recurrent_order.h"
+
+#include "base/util.h"
+#include "engine/backend/kernels/recurrent_record.h"
+
+#include <string.h>
 
 size_t order_words(struct recurrent_params p)
 {

@@ -1,33 +1,10 @@
-/* What the CPU's recurrent files share. */
+/* One forward or backward pass of a recurrent layer, as recurrent.c hands it to the time loop. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_PASS_H
 #define RECURD_ENGINE_BACKEND_CPU_RECURRENT_PASS_H
 
 #include "engine/backend/cpu/matmul.h"
+#include "engine/backend/cpu/recurrent_order.h"
 #include "engine/backend/kernels/recurrent_record.h"
-
-#define order_words FOR_ISA(order_words)
-#define order_steps FOR_ISA(order_steps)
-#define panel_floats FOR_ISA(panel_floats)
-#define run_time_loop FOR_ISA(run_time_loop)
-
-/* One step of one sample that is not masked. */
-struct visit {
-    int32_t sample, input_row;
-    int32_t output_row, outputs; /* the rows of the sequence that take its result */
-};
-
-/* Masked steps are squeezed out, and the samples take slots from the longest to the shortest. The
- * records are every slot's first visit, then every second one, and so on: so the visits of one
- * depth are neighbouring rows of a matrix, and belong to the first few slots. */
-struct order {
-    ptrdiff_t rows;             /* records in all */
-    int32_t *samples, *lengths; /* for each slot */
-    int32_t *first_rows;        /* for each depth, and one more */
-    struct visit *visits;       /* for each record */
-};
-
-size_t order_words(struct recurrent_params p);
-struct order order_steps(struct recurrent_params p, const float *mask, int32_t *words);
 
 struct pass {
     struct recurrent_params p;
@@ -48,10 +25,6 @@ struct pass {
     float *hidden, *cell, *dropped; /* a row for each slot */
     float *sequence;                /* or its gradient */
 };
-
-size_t panel_floats(const struct pass *pass);
-/* Takes the state, or its gradient, from one end of every sequence to the other. */
-void run_time_loop(const struct pass *pass);
 
 static inline const float *factors_of(const float *factors, struct recurrent_params p,
                                       ptrdiff_t sample, int gate, ptrdiff_t width)

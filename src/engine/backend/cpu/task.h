@@ -1,11 +1,14 @@
-/* One instruction on its way through the CPU, and the functions that execute each kind. */
+/* One instruction on its way through the CPU, and how its work is divided among threads. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_TASK_H
 #define RECURD_ENGINE_BACKEND_CPU_TASK_H
 
 #include "base/util.h"
 #include "engine/backend/cpu/isa.h"
+#include "engine/backend/cpu/vector.h"
 
 #include <stddef.h>
+
+#include <string.h>
 
 /* What reading and writing one element is worth, for deciding how many threads to use. */
 #define OPERATIONS_PER_ELEMENT 16.0
@@ -23,16 +26,30 @@ struct task {
 
 typedef void task_part(const struct task *task, int64_t first, int64_t end);
 
+/* The bits of a float or of an int32. */
+typedef uint32_t __attribute__((may_alias)) raw_word;
+
+ALWAYS_INLINE void fill_words(raw_word *to, uint32_t bits, ptrdiff_t count)
+{
+    for (ptrdiff_t i = 0; i < count; i++)
+        to[i] = bits;
+}
+
+ALWAYS_INLINE void copy_words(raw_word *restrict to, const raw_word *from, ptrdiff_t stride,
+                              ptrdiff_t count)
+{
+    if (stride == 0)
+        fill_words(to, *from, count);
+    else if (stride == 1 && count > LANES)
+        memcpy(to, from, (size_t)count * sizeof *to);
+    else
+        for (ptrdiff_t i = 0; i < count; i++)
+            to[i] = from[i * stride];
+}
+
 #define for_each_run FOR_ISA(for_each_run)
 #define for_each_share FOR_ISA(for_each_share)
 #define read_strided FOR_ISA(read_strided)
-#define run_elementwise FOR_ISA(run_elementwise)
-#define run_movement FOR_ISA(run_movement)
-#define run_along_axis FOR_ISA(run_along_axis)
-#define run_on_integers FOR_ISA(run_on_integers)
-#define run_product FOR_ISA(run_product)
-#define product_scratch_floats FOR_ISA(product_scratch_floats)
-#define run_update FOR_ISA(run_update)
 
 /* Calls `part` for each run of the instruction's elements. */
 void for_each_run(const struct task *task, task_part *part);
@@ -41,13 +58,5 @@ void for_each_share(const struct task *task, int64_t items, double elements, tas
 
 /* Copies what a strided input has for the output's elements from `first` up to `end`. */
 void read_strided(const struct task *task, int input, int64_t first, int64_t end, void *to);
-
-void run_elementwise(const struct task *task);
-void run_movement(const struct task *task);
-void run_along_axis(const struct task *task);
-void run_on_integers(const struct task *task);
-void run_product(const struct task *task);
-size_t product_scratch_floats(const struct team *team, struct matmul_params p);
-void run_update(const struct task *task);
 
 #endif

@@ -1,7 +1,6 @@
 #include "engine/backend/cpu/threads.h"
 
 #include "base/util.h"
-#include "engine/backend/cpu/backend.h"
 
 #include <linux/futex.h>
 #include <pthread.h>

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#define MAX_THREADS 64
+
 struct team;
 
 /* `size` counts the caller. Every member, the caller too, flushes denormal numbers to zero. */

@@ -1,5 +1,5 @@
 /* Instructions that write variables, or the flag that stops them. */
-#include "engine/backend/cpu/task.h"
+#include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/vector.h"
 #include "engine/backend/kernels/halt.h"
 #include "engine/backend/kernels/optimizer.h"

@@ -1,7 +1,14 @@
 /* Opening the GPU, and its queues. */
+#include "engine/backend/cuda/backend.h"
+
 #include "base/util.h"
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/fallback_reasons.h"
+#include "engine/backend/cuda/graphs.h"
+#include "engine/backend/cuda/memory.h"
+#include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/probe.h"
+#include "engine/backend/cuda/recurrent.h"
+#include "engine/backend/cuda/status.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Says why a layer that cuDNN could have run is left to our own kernels. */
+#include "engine/backend/cuda/fallback_reasons.h"
+
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "

@@ -1,5 +1,7 @@
-/* CUDA graphs: one launch in place of a step's dozens. */
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/graphs.h"
+
+#include "engine/backend/cuda/recurrent.h"
+#include "engine/backend/cuda/status.h"
 
 /* What the driver keeps for each node of an executable graph. It has no call that says. NVIDIA's
  * CCCL reckons with 10 KB, and PyTorch's manual gives 64 KB on the GPU before CUDA 12.4. */

@@ -1,6 +1,8 @@
-/* The GPU's memory, and pinned host memory. */
+#include "engine/backend/cuda/memory.h"
+
 #include "base/util.h"
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/nvml.h"
+#include "engine/backend/cuda/status.h"
 
 static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
 {

@@ -1,5 +1,4 @@
-/* Asks NVML, which comes with the driver, who holds a GPU's memory and how busy it is. */
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/nvml.h"
 
 #if __has_include(<nvml.h>)
 #include "base/util.h"

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "engine/backend/cuda/backend.h"
+#include "engine/backend/cuda/probe_command.h"
 #include "engine/backend/cuda/search.h"
 
 #include <errno.h>

@@ -1,11 +1,9 @@
-/* Gives a recurrent layer to cuDNN if that can run it, and otherwise to our own kernels.
- *
- * cuDNN may refuse an algorithm only when a pass is called, long after the step's memory was
- * planned. So a layer is planned with room for the largest of its algorithms, and a pass that is
- * refused goes on with the next. Each algorithm saves its activations in a form of its own, so a
- * backward pass that cannot be sure whose they are computes them again first. */
+#include "engine/backend/cuda/recurrent.h"
+
 #include "base/log.h"
+#include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
+#include "engine/backend/gpu/execute.h"
 #include "engine/ir/node.h"
 
 #include <stdlib.h>
@@ -220,8 +218,8 @@ static bool queue_with_fallbacks(struct gpu_queue *queue, struct layer *layer,
     return true;
 }
 
-bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
-                           const struct span *operands, struct span scratch, struct error *error)
+static bool execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
+                             const struct span *operands, struct span scratch, struct error *error)
 {
     /* A refusal that is overcome must not be left in the caller's error. */
     struct error failure;
@@ -234,4 +232,14 @@ bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruct
     if (!ok)
         *error = failure;
     return ok;
+}
+
+bool cuda_execute(struct backend *backend, const struct instruction *instruction,
+                  const struct span *operands, struct span scratch, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (instruction->prepared)
+        return execute_on_cudnn(cuda, instruction, operands, scratch, error);
+    struct gpu_queue queue = cuda_queue(cuda, error);
+    return gpu_execute(&queue, instruction, operands, scratch);
 }

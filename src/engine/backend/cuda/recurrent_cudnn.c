@@ -2,6 +2,8 @@
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
 #include "base/util.h"
+#include "engine/backend/cuda/queue.h"
+#include "engine/backend/cuda/status.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,6 @@
-/* The libraries' status codes as errors. */
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/status.h"
+
+#include "engine/backend/cuda/nvml.h"
 
 void explain_full_gpu(struct cuda *cuda, struct error *error)
 {

@@ -1,4 +1,5 @@
-/* Turns one instruction into launches and products. */
+#include "engine/backend/gpu/execute.h"
+
 #include "engine/backend/gpu/recurrent.h"
 
 #include <string.h>
@@ -7,18 +8,6 @@
 #define SHORT_LINE 32
 /* Each of scatter_rows's groups reads every id, so more of them than fill a GPU only add work. */
 #define SCATTER_GROUPS 512
-
-bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args args,
-                int64_t groups, const struct span *tensors, int tensor_count)
-{
-    void *buffers[KERNEL_TENSORS] = {0};
-    for (int i = 0; i < tensor_count; i++) {
-        buffers[i] = tensors[i].buffer;
-        args.offsets[i] = tensors[i].offset;
-    }
-    return queue->launch(queue, kernel, &args,
-                         groups ? groups : DIVIDE_UP(args.count, GROUP_THREADS), buffers);
-}
 
 static bool matmul(struct gpu_queue *queue, struct matmul_params p, const struct span *operands)
 {

@@ -63,9 +63,4 @@ static inline bool is_recurrent(const struct instruction *instruction)
            instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
 }
 
-/* A back end's `prepare` and `execute`, on our own kernels alone. */
-bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
-bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
-                 const struct span *operands, struct span scratch);
-
 #endif

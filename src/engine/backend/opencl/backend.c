@@ -1,5 +1,12 @@
 /* Opening and closing the device. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/backend.h"
+
+#include "engine/backend/gpu/execute.h"
+#include "engine/backend/opencl/enumeration.h"
+#include "engine/backend/opencl/execute.h"
+#include "engine/backend/opencl/memory.h"
+#include "engine/backend/opencl/program.h"
+#include "engine/backend/opencl/queue.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

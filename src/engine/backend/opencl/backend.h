@@ -4,9 +4,6 @@
 
 #include "engine/backend/gpu/gpu.h"
 
-/* Names the loader to use instead of the system's. Empty, it hides every OpenCL device. */
-#define OPENCL_LIBRARY_VARIABLE "RECURD_OPENCL_LIBRARY"
-
 /* Devices are numbered over all drivers: discrete GPUs, built-in ones, those that recurd cannot
  * use, and then the rest. ERROR_NOT_FOUND means that there is no such device; it has no hint if the
  * remedy depends on the hardware. Run the self-check before use. */

@@ -1,9 +1,9 @@
-/* What the files of the OpenCL back end share. */
+/* The state of an open OpenCL back end. */
 #ifndef RECURD_ENGINE_BACKEND_OPENCL_DEVICE_H
 #define RECURD_ENGINE_BACKEND_OPENCL_DEVICE_H
 
+#include "engine/backend/gpu/gpu.h"
 #include "engine/backend/gpu/queue.h"
-#include "engine/backend/opencl/backend.h"
 #include "engine/backend/opencl/library.h"
 #include "engine/backend/opencl/product_abi.h"
 
@@ -50,35 +50,5 @@ struct opencl {
     /* OpenCL need not repeat an error, but nothing is known of a queue after one. */
     struct error fault;
 };
-
-/* Calls a function that returns a status, and turns its failure into an error that names it. */
-#define OPENCL(cl, error, function, ...)                                                           \
-    opencl_succeeded(cl, (cl)->api.function(__VA_ARGS__), #function, error)
-/* The same for a command on the queue, without its last three arguments, which are events. */
-#define ENQUEUE(cl, error, function, ...)                                                          \
-    (opencl_throttle(cl, error) &&                                                                 \
-     OPENCL(cl, error, function, (cl)->queue, __VA_ARGS__, 0, NULL, NULL))
-
-/* queue.c. Any failure but a lack of memory is a fault. */
-bool opencl_succeeded(struct opencl *cl, cl_int status, const char *call, struct error *error);
-/* Before each command: fails after a fault, and waits if the device is far behind. */
-bool opencl_throttle(struct opencl *cl, struct error *error);
-/* Fills in the back end's copies and fences. */
-void opencl_offer_queue(struct backend *backend);
-
-/* survey.c: sets `device`, and lists the later GPUs. */
-bool opencl_enumerate(struct opencl *cl, struct gpu_options options, struct error *error);
-
-/* program.c: sets `program` and `kernels`, from the cache if it can. */
-bool opencl_build(struct opencl *cl, struct diagnosis *diagnosis, struct error *error);
-extern const char *const opencl_kernel_names[OPENCL_KERNEL_COUNT];
-
-/* memory.c: fills in the back end's memory, and takes `slice_sums`. */
-bool opencl_open_memory(struct opencl *cl, struct error *error);
-
-/* execute.c */
-struct gpu_queue opencl_queue(struct opencl *cl, struct error *error);
-bool opencl_execute(struct backend *backend, const struct instruction *instruction,
-                    const struct span *operands, struct span scratch, struct error *error);
 
 #endif

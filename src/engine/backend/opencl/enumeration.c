@@ -1,5 +1,4 @@
-/* Lists every driver's devices, in an order that is the same in each worker. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/enumeration.h"
 
 #include <string.h>
 

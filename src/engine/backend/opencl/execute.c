@@ -1,5 +1,7 @@
-/* Launches kernels, and lays out products for those of products.cl. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/execute.h"
+
+#include "engine/backend/gpu/execute.h"
+#include "engine/backend/opencl/queue.h"
 
 /* Beyond 65,535 threads PoCL compiles each kernel again, in the middle of a step. */
 #define MAX_GROUPS_ON_A_CPU 255

@@ -2,7 +2,7 @@
 
 #include "base/util.h"
 #include "engine/backend/gpu/symbols.h"
-#include "engine/backend/opencl/backend.h"
+#include "engine/backend/opencl/environment.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -1,5 +1,6 @@
-/* The device's memory. A buffer is a cl_mem. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/memory.h"
+
+#include "engine/backend/opencl/queue.h"
 #include "memory/host.h"
 
 #include <CL/cl_ext.h>

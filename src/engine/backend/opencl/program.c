@@ -1,6 +1,7 @@
-/* Has the driver compile the kernels, once for each version of it and of them. */
+#include "engine/backend/opencl/program.h"
+
 #include "engine/backend/opencl/cache.h"
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/queue.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,4 @@
-/* The command queue: copies, fences, its length, and its faults. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/queue.h"
 
 #include <stdlib.h>
 

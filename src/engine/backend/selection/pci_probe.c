@@ -1,7 +1,7 @@
 #include "engine/backend/selection/pci_probe.h"
 
 #include "base/text.h"
-#include "engine/backend/opencl/backend.h"
+#include "engine/backend/opencl/environment.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -1,5 +1,6 @@
-/* Queues one instruction: kernels of ours, cuBLAS's products, or a cuDNN layer. */
-#include "engine/backend/cuda/device.h"
+#include "engine/backend/cuda/queue.h"
+
+#include "engine/backend/cuda/status.h"
 
 static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                    int64_t groups, void **buffers)
@@ -52,14 +53,4 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error)
 {
     return (struct gpu_queue){launch, multiply, &cuda->backend, &cuda->updates, error};
-}
-
-bool cuda_execute(struct backend *backend, const struct instruction *instruction,
-                  const struct span *operands, struct span scratch, struct error *error)
-{
-    struct cuda *cuda = (struct cuda *)backend;
-    if (instruction->prepared)
-        return cuda_execute_on_cudnn(cuda, instruction, operands, scratch, error);
-    struct gpu_queue queue = cuda_queue(cuda, error);
-    return gpu_execute(&queue, instruction, operands, scratch);
 }

@@ -1,0 +1,23 @@
+/* What execute.c calls: one function for each family of instructions, each in a file of its own. */
+#ifndef RECURD_ENGINE_BACKEND_CPU_FAMILIES_H
+#define RECURD_ENGINE_BACKEND_CPU_FAMILIES_H
+
+#include "engine/backend/cpu/task.h"
+
+#define run_elementwise FOR_ISA(run_elementwise)
+#define run_movement FOR_ISA(run_movement)
+#define run_along_axis FOR_ISA(run_along_axis)
+#define run_on_integers FOR_ISA(run_on_integers)
+#define run_product FOR_ISA(run_product)
+#define product_scratch_floats FOR_ISA(product_scratch_floats)
+#define run_update FOR_ISA(run_update)
+
+void run_elementwise(const struct task *task);
+void run_movement(const struct task *task);
+void run_along_axis(const struct task *task);
+void run_on_integers(const struct task *task);
+void run_product(const struct task *task);
+size_t product_scratch_floats(const struct team *team, struct matmul_params p);
+void run_update(const struct task *task);
+
+#endif

@@ -1,0 +1,15 @@
+/* The time loop. With a packed kernel each thread takes some of the slots, and waits for no other.
+ */
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_LOOP_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_LOOP_H
+
+#include "engine/backend/cpu/recurrent_pass.h"
+
+#define panel_floats FOR_ISA(panel_floats)
+#define run_time_loop FOR_ISA(run_time_loop)
+
+size_t panel_floats(const struct pass *pass);
+/* Takes the state, or its gradient, from one end of every sequence to the other. */
+void run_time_loop(const struct pass *pass);
+
+#endif

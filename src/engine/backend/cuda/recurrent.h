@@ -1,0 +1,22 @@
+/* Gives a recurrent layer to cuDNN if that can run it, and otherwise to our own kernels.
+ *
+ * cuDNN may refuse an algorithm only when a pass is called, long after the step's memory was
+ * planned. So a layer is planned with room for the largest of its algorithms, and a pass that is
+ * refused goes on with the next. Each algorithm saves its activations in a form of its own, so a
+ * backward pass that cannot be sure whose they are computes them again first. */
+#ifndef RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
+#define RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
+
+#include "engine/backend/cuda/device.h"
+
+/* The back end's own three, which hand every other instruction to gpu/execute.h. Only a layer that
+ * cuDNN runs has `prepared`. */
+bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
+void cuda_unprepare(struct backend *backend, struct instruction *instruction);
+bool cuda_execute(struct backend *backend, const struct instruction *instruction,
+                  const struct span *operands, struct span scratch, struct error *error);
+
+/* At most about so many. */
+size_t cuda_recurrent_launches(const struct instruction *instruction);
+
+#endif
