@@ -2,7 +2,9 @@
  * workloads. Times are the process's CPU seconds, so they mean something only on PoCL.
  * Usage: bench_products own|LIBRARY [small] */
 #include "engine/backend/kernels/random.h"
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/backend.h"
+#include "engine/backend/opencl/execute.h"
+#include "engine/backend/opencl/queue.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
