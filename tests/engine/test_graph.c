@@ -1,6 +1,7 @@
 /* Wrong graphs are refused with their cause, and no graph does any harm. */
 #include "engine/backend/kernels/random.h"
 #include "engine/compiler/compile.h"
+#include "engine/compiler/independence.h"
 #include "engine/graph/ops/registry.h"
 #include "fixtures.h"
 
@@ -270,9 +271,45 @@ TEST(random_graphs_run_or_are_refused)
     assert_true(refused > accepted / 10);
 }
 
+TEST(every_operation_states_its_batch_rule)
+{
+    size_t index = 0;
+    for (; operation_at(index); index++)
+        if (operation_at(index)->batch.kind == BATCH_RULE_MISSING)
+            FAIL_TEST("\"%s\" has no batch rule: see family.h", operation_at(index)->name);
+    assert_true(index > 0);
+}
+
+static bool has_independent_rows(struct backend *backend, double dropout)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(4, 5, 3)}),
+         NODES(VARIABLE("kernel"), VARIABLE("recurrent"), VARIABLE("step"),
+               {"y", "simple_rnn", NAMES("x", "kernel", "recurrent", "", "", "", "step"),
+                WITH(NUMBER_ATTRIBUTE("dropout", dropout))}),
+         NAMES("y")},
+        INPUTS({"kernel", SHAPE(3, 2)}, {"recurrent", SHAPE(2, 2)}, {"step", COUNTER})};
+    struct test_graph test;
+    struct error error;
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    bool independent = rows_are_independent(
+        test.workspace->graphs[0].graph, &spec.graph.inputs[0].shape, &test.workspace->variables);
+    test_graph_close(&test);
+    return independent;
+}
+
+/* A row's mask depends on its position in the batch, whether or not the node names a seed. */
+TEST(rows_with_dropout_are_not_independent)
+{
+    assert_true(has_independent_rows(*state, 0));
+    assert_false(has_independent_rows(*state, 0.5));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_operation_states_its_batch_rule),
+        cmocka_unit_test(rows_with_dropout_are_not_independent),
         cmocka_unit_test(a_wrong_structure_is_refused),
         cmocka_unit_test(a_wrong_shape_is_refused),
         cmocka_unit_test(a_wrong_size_or_axis_is_refused),

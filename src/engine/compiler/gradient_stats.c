@@ -2,7 +2,6 @@
 
 #include "engine/graph/ops/operation.h"
 #include "engine/graph/ops/primitives.h"
-#include "engine/graph/ops/registry.h"
 
 /* A large gradient is summed in pieces, so that a GPU can share it out. */
 #define MAX_PIECES 256
@@ -16,10 +15,9 @@ struct measured_gradient {
 void gradient_stats_find(struct builder *builder, struct program *program,
                          const struct graph *graph, struct value ***results)
 {
-    const struct operation *gradient = operation_find("gradient");
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
         const struct node *node = &graph->nodes[graph->order[i]];
-        if (node->operation != gradient)
+        if (!node->operation || !node->operation->takes_gradient)
             continue;
         if (!program->gradient_stats[STAT_LOSS])
             program->gradient_stats[STAT_LOSS] =
@@ -73,8 +71,8 @@ size_t gradient_stats_append(struct builder *builder, struct program *program)
 {
     struct instruction **end = &program->first;
     for (; *end; end = &(*end)->next)
-        if ((*end)->kind == INSTRUCTION_OPTIMIZE && !program->gradient_stats[STAT_RATE])
-            program->gradient_stats[STAT_RATE] = (*end)->operands[OPTIMIZER_RATE];
+        if ((*end)->rate_operand && !program->gradient_stats[STAT_RATE])
+            program->gradient_stats[STAT_RATE] = (*end)->operands[(*end)->rate_operand];
     if (!program->trains) {
         program->gradient_stats[STAT_LOSS] = NULL;
         return 0;

@@ -3,64 +3,56 @@
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
 #include "engine/graph/ops/operation.h"
-#include "engine/graph/ops/registry.h"
 
 /* A shared node is "sized" if its value or its shape follows from the size of the batch. It does no
  * harm while it only gives a shape, or is a tensor with the same numbers in each row. */
 struct analysis {
-    struct batch_analysis rows;
+    struct batch_analysis batch;
     bool *is_sized; /* by node */
 };
 
-static bool is(const struct node *node, const char *operation)
-{
-    return node->operation == operation_find(operation);
-}
-
 static bool has_rows(const struct analysis *analysis, uint32_t node)
 {
-    return analysis->rows.scopes[node] == SCOPE_ROW || analysis->rows.scopes[node] == SCOPE_INPUT;
+    return analysis->batch.scopes[node] == SCOPE_ROW || analysis->batch.scopes[node] == SCOPE_INPUT;
 }
 
 static const struct value *value_at(const struct analysis *analysis, struct reference reference)
 {
-    return analysis->rows.whole[reference.node][reference.result];
+    return analysis->batch.whole[reference.node][reference.result];
 }
 
 static bool measures_batch(const struct analysis *analysis, const struct node *length)
 {
     struct reference from = length->inputs[0];
-    double axis = node_number(length, "axis", 0);
     return (has_rows(analysis, from.node) || analysis->is_sized[from.node]) &&
-           (axis == 0 || axis == -value_at(analysis, from)->shape.rank);
+           is_first_axis(node_number(length, "axis", 0), value_at(analysis, from)->shape);
 }
 
 /* `result` is the node's first. */
 static bool may_read_sized(const struct analysis *analysis, const struct node *node, uint32_t input,
                            const struct value *result)
 {
-    const struct batch_analysis *rows = &analysis->rows;
-    bool by_row = has_rows(analysis, (uint32_t)(node - rows->graph->nodes));
+    const struct batch_analysis *batch = &analysis->batch;
+    bool by_row = has_rows(analysis, (uint32_t)(node - batch->graph->nodes));
     const struct value *read = value_at(analysis, node->inputs[input]);
+    const struct batch_rule *rule = &node->operation->batch;
     if (read->is_length)
-        return (result->is_length && (is(node, "multiply") || is(node, "identity"))) ||
-               (is(node, "fill") && input == 0) ||
-               ((is(node, "broadcast") || (is(node, "reshape") && by_row)) && input == 1);
+        return (result->is_length && rule->scales_lengths) ||
+               (has_input(rule->size_inputs, input) && (by_row || rule->repeats_rows));
     if (by_row)
-        return batch_cuts_input(rows, node, input, batch_first_axis(rows, node));
-    return rows_is_elementwise(node) && read->shape.rank == result->shape.rank;
+        return batch_cuts_input(batch, node, input, batch_first_axis(batch, node));
+    return rule->kind == BATCH_ELEMENTWISE && read->shape.rank == result->shape.rank;
 }
 
 static bool keeps_rows_apart(struct analysis *analysis, uint32_t index)
 {
-    const struct node *node = &analysis->rows.graph->nodes[index];
-    enum scope scope = analysis->rows.scopes[index];
+    const struct node *node = &analysis->batch.graph->nodes[index];
+    enum scope scope = analysis->batch.scopes[index];
     if (!node->operation)
         return scope == SCOPE_INPUT;
-    /* A random number depends on its position. */
-    if (scope > SCOPE_ROW || node_attribute(node, "seed"))
+    if (scope > SCOPE_ROW)
         return false;
-    if (is(node, "length")) {
+    if (node->operation->batch.measures_axis) {
         analysis->is_sized[index] = measures_batch(analysis, node);
         return true;
     }
@@ -68,7 +60,7 @@ static bool keeps_rows_apart(struct analysis *analysis, uint32_t index)
         uint32_t from = node->inputs[i].node;
         if (from == NO_NODE || !analysis->is_sized[from])
             continue;
-        if (!may_read_sized(analysis, node, i, analysis->rows.whole[index][0]))
+        if (!may_read_sized(analysis, node, i, analysis->batch.whole[index][0]))
             return false;
         analysis->is_sized[index] = scope == SCOPE_SHARED;
     }
@@ -105,9 +97,10 @@ bool rows_are_independent(const struct graph *graph, const struct shape *shapes,
     struct analysis analysis = {
         {graph, lower_whole(&builder, graph, shapes), shapes[0].dims[0], .microbatch_rows = 1},
         .is_sized = build_allocate(&builder, graph->node_count, sizeof(bool))};
-    bool holds = !builder.failed && !builder.first_update;
+    /* A random number depends on its position. */
+    bool holds = !builder.failed && !builder.first_update && !builder.draws_random;
     if (holds)
-        batch_classify(&builder, &analysis.rows);
+        batch_classify(&builder, &analysis.batch);
     holds &= !builder.failed;
     for (uint32_t i = 0; holds && i < graph->node_count; i++)
         holds = keeps_rows_apart(&analysis, graph->order[i]);

@@ -31,7 +31,6 @@ struct batch_analysis {
 /* Sets the last two. Fails the build if the graph cannot be micro-batched at all. */
 void batch_classify(struct builder *builder, struct batch_analysis *analysis);
 
-bool rows_is_elementwise(const struct node *node);
 /* For a node that runs in micro-batches: the first axis of the inputs that carry its analysis,
  * which is a multiple of the batch. */
 int32_t batch_first_axis(const struct batch_analysis *analysis, const struct node *node);

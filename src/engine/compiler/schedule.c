@@ -16,7 +16,7 @@
 static void protect_reads(struct builder *builder, struct program *program)
 {
     for (struct instruction *at = builder->first_update; at; at = at->next) {
-        if (at->kind == INSTRUCTION_CHECK_FINITE)
+        if (at->is_check)
             continue;
         for (int i = 0; i < at->operand_count; i++) {
             if (!at->operands[i])
@@ -83,13 +83,13 @@ enum phase {
 
 static enum phase phase_of(const struct instruction *instruction)
 {
-    if (instruction->kind == INSTRUCTION_CHECK_FINITE)
+    if (instruction->is_check)
         return PHASE_CHECKS;
-    for (int i = 0; i < instruction->output_count && instruction->kind != INSTRUCTION_VIEW; i++) {
+    for (int i = 0; i < instruction->output_count; i++) {
         const struct value *output = instruction->operands[i];
         if (output && output->placement == PLACEMENT_FIXED)
             return PHASE_UPDATES;
-        if (output)
+        if (output && output->placement != PLACEMENT_VIEW)
             return output->after_gradient ? PHASE_BACKWARD : PHASE_FORWARD;
     }
     return PHASE_COUNT;

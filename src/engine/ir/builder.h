@@ -20,6 +20,7 @@ struct builder {
 
     int32_t first_row; /* of the whole batch, in a micro-batch: random draws count from it */
     bool differentiating;
+    bool draws_random; /* some instruction so far does */
     struct instruction *first, *last;
     struct instruction *first_update, *last_update;
     struct value *halt_flag;

@@ -1,19 +1,14 @@
 #include "engine/ir/ids.h"
 
-#include "engine/backend/kernels/lines.h"
-
 /* Tracing an id back costs about as much as testing this many elements in a row. */
 #define TRACE_COST 16
 struct origin {
     const struct value *input; /* if it is one */
     bool is_partial;           /* some of its elements may be computed, or be padding */
-    enum instruction_kind kind;
+    source_finder *find_source;
     union kernel_params params;
     int part_count;
-    struct origin_part {
-        const struct origin *origin; /* NULL if it is computed */
-        int32_t width;               /* in a concatenation */
-    } parts[];
+    struct origin_part parts[];
 };
 
 struct id_rule {
@@ -34,7 +29,8 @@ const struct origin *origin_of(struct builder *builder, struct value *value)
     return value->origin;
 }
 
-void follow_origins(struct builder *builder, struct instruction *movement)
+void follow_origins(struct builder *builder, struct instruction *movement,
+                    source_finder *find_source, bool pads)
 {
     int parts = movement->operand_count - 1;
     bool any = false;
@@ -44,10 +40,10 @@ void follow_origins(struct builder *builder, struct instruction *movement)
         any ? build_allocate(builder, 1, sizeof *origin + parts * sizeof *origin->parts) : NULL;
     if (!origin)
         return;
-    origin->kind = movement->kind;
+    origin->find_source = find_source;
     origin->params = movement->params.kernel;
     origin->part_count = parts;
-    origin->is_partial = movement->kind == INSTRUCTION_WINDOWS;
+    origin->is_partial = pads;
     for (int i = 1; i <= parts; i++) {
         const struct origin *part = movement->operands[i]->origin;
         origin->parts[i - 1] = (struct origin_part){part, parts > 1 ? part_width(movement, i) : 0};
@@ -85,17 +81,8 @@ const char *ids_hint(enum id_use use)
 static const struct value *trace(const struct origin *origin, int32_t *element)
 {
     while (origin && !origin->input) {
-        const struct origin_part *part = origin->parts;
-        if (origin->kind == INSTRUCTION_REARRANGE) {
-            *element = strided_source(&origin->params.strided, 0, *element);
-        } else if (origin->kind == INSTRUCTION_WINDOWS) {
-            *element = (int32_t)window_source(origin->params.window, *element);
-        } else {
-            int32_t row_width = origin->params.place.row_width, column = *element % row_width;
-            for (; column >= part->width; part++)
-                column -= part->width;
-            *element = *element / row_width * part->width + column;
-        }
+        const struct origin_part *part =
+            origin->find_source(&origin->params, origin->parts, element);
         origin = *element < 0 ? NULL : part->origin;
     }
     return origin ? origin->input : NULL;

@@ -17,8 +17,21 @@ enum id_use {
 
 /* NULL if the value is computed. A view or a cast shares its input's. */
 const struct origin *origin_of(struct builder *builder, struct value *value);
-/* Gives an origin to the output of a rearrangement, of windows or of a concatenation. */
-void follow_origins(struct builder *builder, struct instruction *movement);
+
+/* One input of an instruction that only moves elements. */
+struct origin_part {
+    const struct origin *origin; /* NULL if it is computed */
+    int32_t width;               /* in a concatenation */
+};
+
+/* Returns the input that an element of the output comes from, and changes `element` to its position
+ * there: -1 for padding. */
+typedef const struct origin_part *source_finder(const union kernel_params *params,
+                                                const struct origin_part *parts, int32_t *element);
+
+/* Gives an origin to the output of such an instruction. `pads` says that it may add elements. */
+void follow_origins(struct builder *builder, struct instruction *movement,
+                    source_finder *find_source, bool pads);
 
 /* Has the host check that the ids which come from the inputs are at least `least` and below
  * `limit`. True if that covers them all. */

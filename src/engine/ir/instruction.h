@@ -104,6 +104,8 @@ struct instruction {
     uint32_t weak_operands; /* bits: inputs that are passed only if something else needs them */
     int64_t count;          /* elements visited, for instructions that visit each */
     bool trains;            /* it is an optimizer's update */
+    bool is_check;          /* it only tests its input, before any update runs */
+    int rate_operand;       /* its learning rate; 0 if it has none */
     int32_t halt_code;      /* what it sets the halt flag to; 0 if it never does */
     union {
         union kernel_params kernel;
@@ -116,6 +118,8 @@ struct instruction {
     /* Says why it has halted a step, from the bits of the element at fault. Required if it is given
      * the halt flag and is not an update. */
     void (*explain_halt)(const struct instruction *instruction, int32_t bits, struct error *error);
+    /* Optional. In a loop: adapts a copy of it to one iteration. */
+    void (*set_iteration)(struct instruction *copy, uint32_t iteration);
     const char *node_name; /* the graph's, unless it has a halt_code */
     struct repetition repetition;
 

@@ -24,11 +24,10 @@ static bool execute_one(const struct step *step, const struct instruction *instr
     }
     if (instruction->scratch.bytes > 0)
         scratch = arena_span(step->arena, instruction->scratch.address);
-    if (!repetition.loop || instruction->kind != INSTRUCTION_RANDOM)
+    if (!repetition.loop || !instruction->set_iteration)
         return backend->execute(backend, instruction, operands, scratch, error);
-    /* Each micro-batch draws the numbers that its rows have in the whole batch. */
     struct instruction for_microbatch = *instruction;
-    for_microbatch.params.kernel.random.first_element *= iteration;
+    instruction->set_iteration(&for_microbatch, iteration);
     return backend->execute(backend, &for_microbatch, operands, scratch, error);
 }
 

@@ -228,20 +228,21 @@ static void lower_where(struct builder *builder, struct value **inputs, struct v
     results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
 }
 
-#define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name}
+#define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name, ELEMENTWISE}
 
 const struct operation binary_operations[] = {
     BINARY(add),
     BINARY(subtract),
-    BINARY(multiply),
+    {"multiply", 2, 2, 1, lower_binary, BINARY_multiply,
+     .batch = {BATCH_ELEMENTWISE, .scales_lengths = true}},
     BINARY(floor_divide),
     BINARY(mod),
     BINARY(maximum),
     BINARY(minimum),
     BINARY(divide),
     BINARY(divide_no_nan),
-    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32},
-    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32},
+    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32, ELEMENTWISE},
+    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32, ELEMENTWISE},
     BINARY(arctan2),
     BINARY(equal),
     BINARY(not_equal),
@@ -252,6 +253,6 @@ const struct operation binary_operations[] = {
     BINARY(logical_and),
     BINARY(logical_or),
     BINARY(logical_xor),
-    {"where", 3, 3, 1, .lower = lower_where},
+    {"where", 3, 3, 1, lower_where, ELEMENTWISE},
     {0},
 };

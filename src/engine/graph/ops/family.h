@@ -13,6 +13,14 @@
 #define OPTIONAL_INTEGERS(name) {name, ATTRIBUTE_INTEGERS, false}
 #define OPTIONAL_TEXT(name) {name, ATTRIBUTE_TEXT, false}
 
+/* Every record has one of these. The arguments are the inputs that may carry rows, and then any
+ * further fields of `struct batch_rule`. */
+#define WHOLE_BATCH .batch = {BATCH_WHOLE}
+#define ELEMENTWISE .batch = {BATCH_ELEMENTWISE}
+#define BY_ROW(...) .batch = {BATCH_BY_ROW, .row_inputs = __VA_ARGS__}
+#define BY_ROW_UNLESS_AXIS_0(...) .batch = {BATCH_UNLESS_AXIS_0, .row_inputs = __VA_ARGS__}
+#define BY_ROW_UNLESS_AXES_0(...) .batch = {BATCH_UNLESS_AXES_0, .row_inputs = __VA_ARGS__}
+
 /* Each family's table ends with a nameless entry. */
 extern const struct operation binary_operations[], lookup_operations[], loss_operations[],
     matmul_operations[], random_operations[], rearrange_operations[], recurrent_operations[],

@@ -141,11 +141,24 @@ static void lower_in_top_k(struct builder *builder, struct value **inputs, struc
         rows);
 }
 
+/* Along the first axis it looks rows up in a table, and it is the ids that carry the batch. */
+static struct batch_rule batch_rule_of_take(const struct node *node, struct shape x,
+                                            struct shape result)
+{
+    (void)result;
+    return is_first_axis(node_number(node, "axis", -1), x)
+               ? (struct batch_rule){BATCH_BY_ROW, .row_inputs = INPUT(1)}
+               : node->operation->batch;
+}
+
 const struct operation lookup_operations[] = {
-    {"embedding", 2, 2, 1, .lower = lower_embedding},
-    {"take", 2, 2, 1, lower_take, .attributes = {NUMBER("axis")}},
-    {"take_along_axis", 2, 2, 1, lower_take_along_axis, .attributes = {NUMBER("axis")}},
-    {"one_hot", 1, 1, 1, lower_one_hot, .attributes = {NUMBER("depth")}},
-    {"in_top_k", 2, 2, 1, lower_in_top_k, .attributes = {NUMBER("k")}},
+    {"embedding", 2, 2, 1, lower_embedding, BY_ROW(INPUT(1))},
+    {"take", 2, 2, 1, lower_take, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0), .refine = batch_rule_of_take)},
+    {"take_along_axis", 2, 2, 1, lower_take_along_axis, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(ALIGNED)},
+    {"one_hot", 1, 1, 1, lower_one_hot, .attributes = {NUMBER("depth")}, BY_ROW(INPUT(0))},
+    {"in_top_k", 2, 2, 1, lower_in_top_k, .attributes = {NUMBER("k")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
     {0},
 };

@@ -68,9 +68,11 @@ static void lower_softmax(struct builder *builder, struct value **inputs, struct
 }
 
 const struct operation loss_operations[] = {
-    {"mse", 2, 2, 1, .lower = lower_mse},
-    {"sigmoid_crossentropy", 2, 2, 1, .lower = lower_sigmoid},
-    {"softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = false},
-    {"sparse_softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = true},
+    {"mse", 2, 2, 1, lower_mse, BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"sigmoid_crossentropy", 2, 2, 1, lower_sigmoid, BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = false,
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"sparse_softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = true,
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
     {0},
 };

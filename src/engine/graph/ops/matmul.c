@@ -146,9 +146,19 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
                              : build_product(builder, shape, p, a, b, NULL);
 }
 
+/* The first axis of a lone matrix on the right is summed over, or becomes the columns. */
+static struct batch_rule batch_rule_of_matmul(const struct node *node, struct shape left,
+                                              struct shape result)
+{
+    (void)left;
+    return result.rank == 2 ? (struct batch_rule){BATCH_BY_ROW, .row_inputs = INPUT(0)}
+                            : node->operation->batch;
+}
+
 const struct operation matmul_operations[] = {
-    {"dense", 2, 3, 1, .lower = lower_dense},
+    {"dense", 2, 3, 1, lower_dense, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"matmul", 2, 2, 1, lower_matmul,
-     .attributes = {OPTIONAL_NUMBER("transpose_a"), OPTIONAL_NUMBER("transpose_b")}},
+     .attributes = {OPTIONAL_NUMBER("transpose_a"), OPTIONAL_NUMBER("transpose_b")},
+     BY_ROW(ALIGNED, .refine = batch_rule_of_matmul)},
     {0},
 };

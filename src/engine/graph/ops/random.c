@@ -18,6 +18,13 @@ static struct random_params find_keys(struct builder *builder, enum distribution
     return params;
 }
 
+/* Each micro-batch draws the numbers that its rows have in the whole batch. In a loop,
+ * `first_element` was lowered for iteration 1. */
+static void draw_for_microbatch(struct instruction *random, uint32_t iteration)
+{
+    random->params.kernel.random.first_element *= iteration;
+}
+
 static void differentiate_dropout(struct builder *builder, struct instruction *dropout);
 
 static struct value *build_random(struct builder *builder, struct shape shape,
@@ -26,6 +33,8 @@ static struct value *build_random(struct builder *builder, struct shape shape,
     struct value *y = build_value(builder, shape);
     struct instruction *random = build(builder, INSTRUCTION_RANDOM, 1, OPERANDS(y, x, step));
     random->params.kernel.random = params;
+    random->set_iteration = draw_for_microbatch;
+    builder->draws_random = true;
     random->differentiate = x ? differentiate_dropout : differentiate_nothing;
     return y;
 }
@@ -97,20 +106,10 @@ static void lower_random(struct builder *builder, struct value **inputs, struct 
 
 const struct operation random_operations[] = {
     {"dropout", 2, 2, 1, lower_dropout,
-     .attributes = {NUMBER("rate"), KEYS, OPTIONAL_INTEGERS("noise_shape")}},
-    {"random_uniform",
-     1,
-     1 + MAX_RANK,
-     1,
-     lower_random,
-     RANDOM_UNIFORM,
-     {KEYS, OPTIONAL_INTEGERS("shape")}},
-    {"random_normal",
-     1,
-     1 + MAX_RANK,
-     1,
-     lower_random,
-     RANDOM_NORMAL,
-     {KEYS, OPTIONAL_INTEGERS("shape")}},
+     .attributes = {NUMBER("rate"), KEYS, OPTIONAL_INTEGERS("noise_shape")}, BY_ROW(ALIGNED)},
+    {"random_uniform", 1, 1 + MAX_RANK, 1, lower_random, RANDOM_UNIFORM,
+     .attributes = {KEYS, OPTIONAL_INTEGERS("shape")}, WHOLE_BATCH},
+    {"random_normal", 1, 1 + MAX_RANK, 1, lower_random, RANDOM_NORMAL,
+     .attributes = {KEYS, OPTIONAL_INTEGERS("shape")}, WHOLE_BATCH},
     {0},
 };

@@ -2,10 +2,19 @@
 #include "engine/graph/ops/family.h"
 
 #include "base/util.h"
+#include "engine/backend/kernels/lines.h"
 
 #include <assert.h>
 
 #define MAX_JOINED_PARTS (MAX_OPERANDS - 1)
+
+static const struct origin_part *source_of_strided(const union kernel_params *params,
+                                                   const struct origin_part *parts,
+                                                   int32_t *element)
+{
+    *element = strided_source(&params->strided, 0, *element);
+    return parts;
+}
 
 static struct value *build_strided(struct builder *builder, struct value *x, struct shape shape,
                                    struct strided_params params,
@@ -16,7 +25,7 @@ static struct value *build_strided(struct builder *builder, struct value *x, str
     struct instruction *rearrange = build(builder, INSTRUCTION_REARRANGE, 1, OPERANDS(out, x));
     rearrange->params.kernel.strided = params;
     rearrange->differentiate = differentiate;
-    follow_origins(builder, rearrange);
+    follow_origins(builder, rearrange, source_of_strided, false);
     return out;
 }
 
@@ -82,6 +91,17 @@ static void differentiate_concatenate(struct builder *builder, struct instructio
     }
 }
 
+static const struct origin_part *source_of_concatenated(const union kernel_params *params,
+                                                        const struct origin_part *parts,
+                                                        int32_t *element)
+{
+    int32_t row_width = params->place.row_width, column = *element % row_width;
+    for (; column >= parts->width; parts++)
+        column -= parts->width;
+    *element = *element / row_width * parts->width + column;
+    return parts;
+}
+
 /* As many parts as one instruction takes. */
 static struct value *join(struct builder *builder, struct value *const *parts, uint32_t count,
                           int axis)
@@ -100,7 +120,7 @@ static struct value *join(struct builder *builder, struct value *const *parts, u
         build(builder, INSTRUCTION_CONCATENATE, 1, operands, 1 + (int)count);
     concatenate->params.kernel.place.row_width = shape_product(shape, axis, shape.rank);
     concatenate->differentiate = differentiate_concatenate;
-    follow_origins(builder, concatenate);
+    follow_origins(builder, concatenate, source_of_concatenated, false);
     return operands[0];
 }
 
@@ -186,10 +206,15 @@ static void lower_concatenate(struct builder *builder, struct value **inputs,
 }
 
 const struct operation rearrange_operations[] = {
-    {"transpose", 1, 1, 1, lower_transpose, .attributes = {OPTIONAL_INTEGERS("axes")}},
-    {"broadcast", 1, 1 + MAX_RANK, 1, lower_broadcast, .attributes = {OPTIONAL_INTEGERS("shape")}},
-    {"tile", 1, 2, 1, lower_copies, 0, {NUMBER("axis"), OPTIONAL_NUMBER("count")}},
-    {"repeat", 1, 2, 1, lower_copies, 1, {NUMBER("axis"), OPTIONAL_NUMBER("count")}},
-    {"concatenate", 1, MAX_NODE_INPUTS, 1, lower_concatenate, .attributes = {NUMBER("axis")}},
+    {"transpose", 1, 1, 1, lower_transpose, .attributes = {OPTIONAL_INTEGERS("axes")},
+     BY_ROW(INPUT(0))},
+    {"broadcast", 1, 1 + MAX_RANK, 1, lower_broadcast, .attributes = {OPTIONAL_INTEGERS("shape")},
+     BY_ROW(ALIGNED, .size_inputs = INPUT(1), .repeats_rows = true)},
+    {"tile", 1, 2, 1, lower_copies, 0, .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("count")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"repeat", 1, 2, 1, lower_copies, 1, .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("count")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"concatenate", 1, MAX_NODE_INPUTS, 1, lower_concatenate, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(ALIGNED)},
     {0},
 };

@@ -210,11 +210,13 @@ static void lower_recurrent(struct builder *builder, struct value **inputs, stru
 
 const struct operation recurrent_operations[] = {
     {"lstm", 3, 8, 4, lower_recurrent, .variant = CELL_LSTM,
-     .attributes = {COMMON_OPTIONS, OPTION("recurrent_activation", TEXT)}},
+     .attributes = {COMMON_OPTIONS, OPTION("recurrent_activation", TEXT)},
+     BY_ROW(INPUT(0) | INPUT(4) | INPUT(5) | INPUT(6), .has_one_use = true)},
     {"gru", 3, 7, 3, lower_recurrent, .variant = CELL_GRU,
      .attributes = {COMMON_OPTIONS, OPTION("recurrent_activation", TEXT),
-                    OPTION("reset_after", NUMBER)}},
-    {"simple_rnn", 3, 7, 3, lower_recurrent, .variant = CELL_SIMPLE,
-     .attributes = {COMMON_OPTIONS}},
+                    OPTION("reset_after", NUMBER)},
+     BY_ROW(INPUT(0) | INPUT(4) | INPUT(5), .has_one_use = true)},
+    {"simple_rnn", 3, 7, 3, lower_recurrent, .variant = CELL_SIMPLE, .attributes = {COMMON_OPTIONS},
+     BY_ROW(INPUT(0) | INPUT(4) | INPUT(5), .has_one_use = true)},
     {0},
 };

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "engine/graph/ops/family.h"
 
+#include <assert.h>
 #include <string.h>
 
 static const struct operation *const families[] = {
@@ -23,9 +24,12 @@ const struct operation *operation_at(size_t index)
 
 const struct operation *operation_find(const char *name)
 {
-    for (size_t family = 0; family < COUNT_OF(families); family++)
-        for (const struct operation *operation = families[family]; operation->name; operation++)
+    for (size_t family = 0; family < COUNT_OF(families); family++) {
+        for (const struct operation *operation = families[family]; operation->name; operation++) {
+            assert(operation->batch.kind != BATCH_RULE_MISSING);
             if (strcmp(operation->name, name) == 0)
                 return operation;
+        }
+    }
     return NULL;
 }

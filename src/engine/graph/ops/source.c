@@ -70,11 +70,15 @@ static void lower_arange(struct builder *builder, struct value **inputs, struct 
 }
 
 const struct operation source_operations[] = {
-    {"variable", 0, 0, 1, lower_variable, .attributes = {{"name", ATTRIBUTE_TEXT, true}}},
-    {"constant", 0, 0, 1, lower_fill, .attributes = {NUMBER("value"), OPTIONAL_TEXT("dtype")}},
+    {"variable", 0, 0, 1, lower_variable, .attributes = {{"name", ATTRIBUTE_TEXT, true}},
+     WHOLE_BATCH},
+    {"constant", 0, 0, 1, lower_fill, .attributes = {NUMBER("value"), OPTIONAL_TEXT("dtype")},
+     WHOLE_BATCH},
     {"fill", 0, MAX_RANK, 1, lower_fill,
-     .attributes = {NUMBER("value"), OPTIONAL_TEXT("dtype"), OPTIONAL_INTEGERS("shape")}},
-    {"length", 1, 1, 1, lower_length, .attributes = {NUMBER("axis")}},
-    {"arange", 0, 1, 1, lower_arange, .attributes = {OPTIONAL_NUMBER("count")}},
+     .attributes = {NUMBER("value"), OPTIONAL_TEXT("dtype"), OPTIONAL_INTEGERS("shape")},
+     .batch = {BATCH_WHOLE, .size_inputs = INPUT(0), .repeats_rows = true}},
+    {"length", 1, 1, 1, lower_length, .attributes = {NUMBER("axis")},
+     .batch = {BATCH_WHOLE, .measures_axis = true}},
+    {"arange", 0, 1, 1, lower_arange, .attributes = {OPTIONAL_NUMBER("count")}, WHOLE_BATCH},
     {0},
 };

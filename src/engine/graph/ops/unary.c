@@ -38,7 +38,7 @@ static void lower_unary(struct builder *builder, struct value **inputs, struct v
     results[0] = build_function(builder, params, inputs[0]);
 }
 
-#define UNARY(name) #name, 1, 1, 1, lower_unary, .variant = UNARY_##name
+#define UNARY(name) #name, 1, 1, 1, lower_unary, .variant = UNARY_##name, ELEMENTWISE
 
 const struct operation unary_operations[] = {
     {UNARY(negative)},

@@ -15,6 +15,7 @@ static void halt_unless_below(struct builder *builder, struct value *x, float li
     x->checked_below = limit;
     struct instruction *check =
         build_update(builder, INSTRUCTION_CHECK_FINITE, 1, OPERANDS(builder->halt_flag, x));
+    check->is_check = true;
     check->count = shape_elements(x->shape);
     check->params.kernel.magnitude_limit = limit;
 }
@@ -100,6 +101,7 @@ static void build_optimizer(struct builder *builder, struct optimizer_params par
         build_update(builder, INSTRUCTION_OPTIMIZE, OPTIMIZER_GRADIENT, operands, KERNEL_TENSORS);
     update->params.kernel.optimizer = params;
     update->trains = true;
+    update->rate_operand = OPTIMIZER_RATE;
 }
 
 /* How much of an average each step keeps. Adam divides by one less a power of its own. */
@@ -191,19 +193,23 @@ static void lower_increment(struct builder *builder, struct value **inputs, stru
 }
 
 const struct operation update_operations[] = {
-    {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_gradient},
-    {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_clip_by_norm},
+    {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, lower_gradient, WHOLE_BATCH,
+     .takes_gradient = true},
+    {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, lower_clip_by_norm, WHOLE_BATCH},
     {"adam", 6, 7, 0, lower_adam,
      .attributes = {OPTIONAL_NUMBER("beta_1"), OPTIONAL_NUMBER("beta_2"),
-                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")}},
+                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
     {"rmsprop", 4, 6, 0, lower_rmsprop,
      .attributes = {OPTIONAL_NUMBER("rho"), OPTIONAL_NUMBER("momentum"), OPTIONAL_NUMBER("epsilon"),
-                    OPTIONAL_NUMBER("weight_decay")}},
+                    OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
     {"sgd", 3, 4, 0, lower_sgd,
      .attributes = {OPTIONAL_NUMBER("momentum"), OPTIONAL_NUMBER("nesterov"),
-                    OPTIONAL_NUMBER("weight_decay")}},
-    {"update", 2, 2, 0, lower_assign, .variant = true},
-    {"assign", 2, 2, 0, lower_assign, .variant = false},
-    {"increment", 1, 1, 0, .lower = lower_increment},
+                    OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
+    {"update", 2, 2, 0, lower_assign, .variant = true, WHOLE_BATCH},
+    {"assign", 2, 2, 0, lower_assign, .variant = false, WHOLE_BATCH},
+    {"increment", 1, 1, 0, lower_increment, WHOLE_BATCH},
     {0},
 };

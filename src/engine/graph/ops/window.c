@@ -2,10 +2,18 @@
 #include "engine/graph/ops/family.h"
 
 #include "base/util.h"
+#include "engine/backend/kernels/lines.h"
 
 #include <inttypes.h>
 
 #define BITS_OF_MINUS_INFINITY 0xff800000u
+
+static const struct origin_part *source_of_window(const union kernel_params *params,
+                                                  const struct origin_part *parts, int32_t *element)
+{
+    *element = (int32_t)window_source(params->window, *element);
+    return parts;
+}
 
 static void differentiate_windows(struct builder *builder, struct instruction *instruction);
 
@@ -19,7 +27,7 @@ static struct value *build_either_way(struct builder *builder, enum instruction_
     instruction->params.kernel.window = params;
     instruction->differentiate = differentiate_windows;
     if (kind == INSTRUCTION_WINDOWS)
-        follow_origins(builder, instruction);
+        follow_origins(builder, instruction, source_of_window, true);
     return out;
 }
 
@@ -212,14 +220,19 @@ static void lower_pool(struct builder *builder, struct value **inputs, struct va
 const struct operation window_operations[] = {
     {"slice", 1, 3, 1, lower_slice,
      .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("start"), OPTIONAL_NUMBER("stop"),
-                    OPTIONAL_NUMBER("step")}},
+                    OPTIONAL_NUMBER("step")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"pad", 1, 3, 1, lower_pad,
      .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("before"), OPTIONAL_NUMBER("after"),
-                    OPTIONAL_NUMBER("value")}},
+                    OPTIONAL_NUMBER("value")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"conv1d", 2, 3, 1, lower_conv1d,
      .attributes = {OPTIONAL_NUMBER("stride"), OPTIONAL_NUMBER("dilation"),
-                    OPTIONAL_TEXT("padding")}},
-    {"max_pool1d", 1, 1, 1, lower_pool, REDUCE_MAX, {POOL_ATTRIBUTES}},
-    {"average_pool1d", 1, 1, 1, lower_pool, REDUCE_SUM, {POOL_ATTRIBUTES}},
+                    OPTIONAL_TEXT("padding")},
+     BY_ROW(INPUT(0))},
+    {"max_pool1d", 1, 1, 1, lower_pool, REDUCE_MAX, .attributes = {POOL_ATTRIBUTES},
+     BY_ROW(INPUT(0))},
+    {"average_pool1d", 1, 1, 1, lower_pool, REDUCE_SUM, .attributes = {POOL_ATTRIBUTES},
+     BY_ROW(INPUT(0))},
     {0},
 };
