@@ -34,7 +34,7 @@ static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms
 
 TEST(random_layers_match_the_reference)
 {
-    sweep(*state, ((struct backend *)*state)->has_cudnn, false);
+    sweep(*state, has_feature(*state, FEATURE_LSTM), false);
 }
 
 /* A GPU's time loop is then several launches, and some rows end within the first. */
@@ -241,7 +241,7 @@ static int test_backend(struct backend *backend, struct error *error)
         is_gpu(backend) ? on_gpu : on_cpu,
     };
     printf("%d cases on %s: %s\n", CASES, backend->name, backend->description);
-    if (is_gpu(backend) && !backend->has_cudnn)
+    if (is_gpu(backend) && !has_feature(backend, FEATURE_LSTM))
         cmocka_set_skip_filter(on_gpu.name);
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);
     backend->close(backend);

@@ -7,11 +7,11 @@
 
 #define MAX_STEPS_IN_FLIGHT 4
 
-/* The parts of a back end that the self-check tests one by one. */
+/* The parts of a back end that the self-check tests one by one, and that can be switched off. */
 enum feature {
     FEATURE_BASIC,     /* everything else; a device without it is unusable */
-    FEATURE_RECURRENT, /* our own GPU kernels; layers that need them are refused without it */
-    FEATURE_LSTM,      /* cuDNN's; our kernels take over from one that fails */
+    FEATURE_RECURRENT, /* our own recurrent kernels; layers that need them are refused without it */
+    FEATURE_LSTM,      /* whole layers from a library; our kernels take over from one that fails */
     FEATURE_GRU,
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
@@ -23,14 +23,25 @@ enum feature {
     FEATURE_COUNT,
 };
 
-/* The most for which cuDNN's persistent algorithm also runs backward. */
-#define MAX_PERSISTENT_UNITS 128
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS "virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
      1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS)
+
+#define MAX_TEST_SIZES 4
+
+/* What a back end says of one feature. */
+struct feature_support {
+    bool is_supported; /* it has the code; `speedups_wanted` also depends on the device and the user
+                        */
+    const char *name;  /* to start a sentence; NULL if feature_name's own will do */
+    const char *remedy; /* for when the feature fails the self-check */
+    /* The units of the plain LSTM and GRU layers that the self-check must run to cover it, and then
+     * zeros. */
+    int32_t test_units[MAX_TEST_SIZES];
+};
 
 /* What a back end has done since its self-check, which reads them to prove that a feature ran. */
 struct device_counts {
@@ -68,7 +79,6 @@ struct backend {
     struct device_memory memory; /* first, so that its functions can find the back end */
     char name[16];               /* "cpu", "cuda:0", "opencl:0" */
     char description[160];
-    bool has_cudnn; /* without it there is no FEATURE_LSTM or FEATURE_GRU */
     struct {
         struct budget *budget;
         uint64_t bytes;
@@ -81,6 +91,8 @@ struct backend {
     char last_fallback[400]; /* a sentence: the layer, what it runs on, and why */
 
     void (*close)(struct backend *backend);
+    /* Required of any back end that is given to the self-check. */
+    struct feature_support (*support)(enum feature feature);
     /* Optional: notes what it has done since it was opened. */
     void (*describe_work)(struct backend *backend, struct diagnosis *diagnosis);
     /* Optional: what may be taken of the device's own memory now, and who holds the rest. */
@@ -127,9 +139,8 @@ struct backend {
 
 static inline bool has_feature(const struct backend *backend, enum feature feature)
 {
-    if (feature >= FIRST_SPEEDUP)
-        return backend->speedups_wanted >> feature & 1;
-    return backend->has_cudnn || feature < FEATURE_LSTM;
+    return backend->support(feature).is_supported &&
+           (feature < FIRST_SPEEDUP || backend->speedups_wanted >> feature & 1);
 }
 
 static inline bool is_on(const struct backend *backend, enum feature feature)

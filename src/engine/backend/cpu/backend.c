@@ -102,6 +102,13 @@ static bool execute(struct backend *backend, const struct instruction *instructi
     return true;
 }
 
+static struct feature_support support(enum feature feature)
+{
+    return (struct feature_support){feature <= FEATURE_RECURRENT ||
+                                        feature == FEATURE_DEVICE_METRICS,
+                                    .test_units = {feature == FEATURE_RECURRENT ? 12 : 0}};
+}
+
 static void close_cpu(struct backend *backend)
 {
     team_destroy(((struct cpu *)backend)->team);
@@ -149,6 +156,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .name = "cpu",
         .steps_in_flight = 1,
         .close = close_cpu,
+        .support = support,
         .allocate_pinned = allocate_pinned,
         .release_pinned = release_pinned,
         .upload = upload,

@@ -8,6 +8,7 @@
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/probe.h"
 #include "engine/backend/cuda/recurrent.h"
+#include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/cuda/status.h"
 
 #include <stdio.h>
@@ -194,6 +195,26 @@ static bool open_libraries(struct cuda *cuda, struct gpu_options options, struct
            gpu_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
 }
 
+/* cuDNN's persistent algorithm has a kernel for up to 32, 64, 96 and 128 units. The speed-ups that
+ * come after it are tested at its limit, and on the standard algorithm beyond that. */
+static struct feature_support support(enum feature feature)
+{
+    static const struct feature_support features[FEATURE_COUNT] = {
+        [FEATURE_LSTM] = {.name = "cuDNN's LSTM", .test_units = {12}},
+        [FEATURE_GRU] = {.name = "cuDNN's GRU", .test_units = {12}},
+        [FEATURE_PERSISTENT] = {.test_units = {12, 50, 80, MAX_PERSISTENT_UNITS}},
+        [FEATURE_REPLAY] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
+        [FEATURE_TF32] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
+    };
+    struct feature_support answer = features[feature];
+    answer.is_supported = true;
+    answer.remedy =
+        feature > FEATURE_RECURRENT
+            ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
+            : "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu.";
+    return answer;
+}
+
 /* The persistent algorithm needs Pascal, and TF32 Ampere. */
 static uint32_t speedups_of(const struct cuda *cuda, struct gpu_options options)
 {
@@ -281,10 +302,11 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
         return NULL;
     }
     cuda->backend = (struct backend){
-        .has_cudnn = true,
+
         .allowance.budget = options.budget,
         .steps_in_flight = MAX_STEPS_IN_FLIGHT,
         .close = close_cuda,
+        .support = support,
         .upload = upload,
         .download = download,
         .clear = clear,

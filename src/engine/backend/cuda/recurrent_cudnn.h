@@ -6,6 +6,8 @@
 #include "engine/backend/gpu/recurrent.h"
 
 #define MAX_CUDNN_STEPS 65535
+/* The most for which its persistent algorithm also runs backward. */
+#define MAX_PERSISTENT_UNITS 128
 
 /* One layer on one of cuDNN's algorithms. Where cuDNN refuses it, the error is ERROR_UNIMPLEMENTED.
  */

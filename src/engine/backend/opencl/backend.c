@@ -13,6 +13,18 @@
 
 #define OPENCL_SPEEDUPS (1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS)
 
+/* No library runs layers here, so the plain ones are also tested on our own kernels. */
+static struct feature_support support(enum feature feature)
+{
+    if (feature > FEATURE_RECURRENT)
+        return (struct feature_support){
+            OPENCL_SPEEDUPS >> feature & 1,
+            .remedy = "Work goes on without it, more slowly. A newer driver may help."};
+    return (struct feature_support){
+        true, .remedy = "Reinstall or update the OpenCL driver, or use --device cpu.",
+        .test_units = {feature == FEATURE_RECURRENT ? 12 : 0}};
+}
+
 static void close_opencl(struct backend *backend)
 {
     struct opencl *cl = (struct opencl *)backend;
@@ -72,6 +84,7 @@ struct backend *opencl_open(struct gpu_options options, struct error *error)
         .steps_in_flight = MAX_STEPS_IN_FLIGHT,
         .speedups_wanted = options.speedups & OPENCL_SPEEDUPS,
         .close = close_opencl,
+        .support = support,
         .describe_work = describe_work,
         .prepare = gpu_prepare,
         .execute = opencl_execute,

@@ -146,7 +146,7 @@ static bool open_gpu(struct selection *selection, struct device_request request,
             diagnosis_problem(diagnosis, "self-check", &backend->switched_off[feature]);
         else if (has_feature(backend, feature))
             diagnosis_note(diagnosis, "self-check", "%s ran, and agrees with the CPU",
-                           feature_name(feature));
+                           feature_name(backend, feature));
     }
     selection->backend = backend;
     selection->kind = kind;

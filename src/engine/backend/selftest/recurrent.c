@@ -32,8 +32,8 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
 
 /* Three layers: the commonest form, which trains from zeros and gives only its last state; one that
  * trains from a given state and gives its sequence; and one that only runs forward. */
-static bool check_library(struct backend *backend, struct backend *cpu, comparison *compare,
-                          enum feature feature, int32_t units, struct error *error)
+static bool check_plain_layers(struct backend *backend, struct backend *cpu, comparison *compare,
+                               enum feature feature, int32_t units, struct error *error)
 {
     const char *cell = feature == FEATURE_LSTM ? "lstm" : "gru";
     int32_t width = (feature == FEATURE_LSTM ? 4 : 3) * units;
@@ -58,34 +58,21 @@ static bool check_library(struct backend *backend, struct backend *cpu, comparis
     return compare(backend, cpu, &spec, error);
 }
 
-/* The persistent algorithm has a kernel for up to 32, 64, 96 and 128 units. The speed-ups that come
- * after it are checked at its limit, and on the standard algorithm beyond that. */
-static bool checks_size(enum feature feature, int32_t units)
-{
-    if (feature == FEATURE_PERSISTENT)
-        return units <= MAX_PERSISTENT_UNITS;
-    return feature < FIRST_SPEEDUP ? units == 12 : units >= MAX_PERSISTENT_UNITS;
-}
-
 /* A speed-up is checked on each of the library's cells that it changes and that is still on. */
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error)
 {
-    static const int32_t sizes[] = {12, 50, 80, MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1};
     bool has_kernels = is_on(backend, FEATURE_RECURRENT);
     if ((feature == FEATURE_RECURRENT || (feature == FEATURE_REPLAY && has_kernels)) &&
         !check_kernels(backend, cpu, compare, error))
         return false;
-    /* Without a library, its layers fall to our kernels. */
-    enum feature own = backend->has_cudnn ? FEATURE_COUNT : FEATURE_RECURRENT;
-    bool changes_both = feature == own || feature == FEATURE_PERSISTENT ||
-                        feature == FEATURE_REPLAY || feature == FEATURE_TF32;
+    struct feature_support support = backend->support(feature);
+    bool is_one_cell = feature == FEATURE_LSTM || feature == FEATURE_GRU;
     for (enum feature cell = FEATURE_LSTM; cell <= FEATURE_GRU; cell++) {
-        if (!is_on(backend, cell) || !(changes_both || feature == cell))
+        if (!is_on(backend, cell) || (is_one_cell && feature != cell))
             continue;
-        for (size_t i = 0; i < COUNT_OF(sizes); i++)
-            if (checks_size(feature, sizes[i]) &&
-                !check_library(backend, cpu, compare, cell, sizes[i], error))
+        for (int i = 0; i < MAX_TEST_SIZES && support.test_units[i] > 0; i++)
+            if (!check_plain_layers(backend, cpu, compare, cell, support.test_units[i], error))
                 return false;
     }
     return true;

@@ -140,19 +140,20 @@ static bool check_totals(struct backend *backend, struct backend *cpu, struct er
     return ok;
 }
 
-const char *feature_name(enum feature feature)
+const char *feature_name(const struct backend *backend, enum feature feature)
 {
     static const char *const names[] = {[FEATURE_BASIC] = "The basic arithmetic",
                                         [FEATURE_RECURRENT] = "The recurrent kernel set",
-                                        [FEATURE_LSTM] = "cuDNN's LSTM",
-                                        [FEATURE_GRU] = "cuDNN's GRU",
+                                        [FEATURE_LSTM] = "The library's LSTM",
+                                        [FEATURE_GRU] = "The library's GRU",
                                         [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
                                         [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
                                         [FEATURE_PERSISTENT] = "The persistent algorithm",
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_TF32] = "TF32"};
-    return names[feature];
+    const char *own = backend->support(feature).name;
+    return own ? own : names[feature];
 }
 
 /* A speed-up is checked on each feature that it changes and that is still on. */
@@ -209,25 +210,14 @@ static bool check_feature(struct backend *backend, struct backend *cpu, enum fea
            FAIL(error, ERROR_PRECONDITION, NULL, "none of its test graphs made use of it");
 }
 
-static const char *remedy(const struct backend *backend, enum feature feature)
-{
-    if (feature >= FEATURE_LSTM)
-        return backend->has_cudnn
-                   ? "Work goes on without it, more slowly. A newer driver or cuDNN may help."
-                   : "Work goes on without it, more slowly. A newer driver may help.";
-    return backend->has_cudnn
-               ? "Reinstall or update NVIDIA's driver, cuBLAS and cuDNN, or use --device cpu."
-               : "Reinstall or update the OpenCL driver, or use --device cpu.";
-}
-
 void selftest_switch_off(struct backend *backend, enum feature feature, const char *cause)
 {
     backend->speedups &= ~(1u << feature);
     if (feature == FEATURE_VIRTUAL_MEMORY)
         backend->memory.paging = NULL;
-    error_set(&backend->switched_off[feature], ERROR_PRECONDITION, remedy(backend, feature),
-              "%s failed the self-check on %s and is switched off: %s", feature_name(feature),
-              backend->name, cause);
+    error_set(&backend->switched_off[feature], ERROR_PRECONDITION, backend->support(feature).remedy,
+              "%s failed the self-check on %s and is switched off: %s",
+              feature_name(backend, feature), backend->name, cause);
 }
 
 static enum check_outcome check_one(struct backend *backend, struct backend *cpu,

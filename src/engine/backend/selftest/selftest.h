@@ -18,6 +18,6 @@ enum check_outcome selftest_feature(struct backend *backend, enum feature featur
 bool selftest(struct backend *backend, struct error *error);
 void selftest_switch_off(struct backend *backend, enum feature feature, const char *cause);
 
-const char *feature_name(enum feature feature);
+const char *feature_name(const struct backend *backend, enum feature feature);
 
 #endif
