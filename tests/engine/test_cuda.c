@@ -406,6 +406,35 @@ TEST(any_call_may_fail)
     unsetenv("RECURD_STANDIN_FAULT");
 }
 
+static int plans_to_pass_over;
+
+static void expect_lstm_to_stay_off(const struct earlier_attempts *next)
+{
+    if (!next)
+        return;
+    plans_to_pass_over += next->failed_kinds != 0;
+    assert_string_equal(next->faults[0][FEATURE_LSTM], "it crashed");
+}
+
+/* Whenever this process ends, even if `auto` then gives the whole GPU up. A fault under the other
+ * driver says nothing of this one. */
+TEST(a_feature_that_has_crashed_stays_off_in_every_later_worker)
+{
+    static struct selection again = {.plan_restart = expect_lstm_to_stay_off};
+    text_copy(again.earlier.faults[0][FEATURE_LSTM], 20, "it crashed");
+    text_copy(again.earlier.faults[DEVICE_OPENCL - DEVICE_CUDA][FEATURE_RECURRENT], 20, "it hung");
+    struct error error;
+    standin_reset();
+    budget = local_budget(&ledger);
+    struct device_request request = {DEVICE_AUTO, ANY_GPU, .cap_bytes = 8 * MIB};
+    assert_succeeds(selection_open(&again, request, &budget.budget, &error));
+    assert_int_equal(again.kind, DEVICE_CUDA);
+    assert_true(plans_to_pass_over > 0);
+    assert_false(is_on(again.backend, FEATURE_LSTM));
+    assert_true(is_on(again.backend, FEATURE_RECURRENT));
+    selection_close(&again);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
@@ -425,6 +454,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(memory_follows_the_growth_policy),
         cmocka_unit_test(reserved_memory_is_cleared_for_its_next_owner),
         cmocka_unit_test(speedups_save_launches_and_change_no_result),
+        cmocka_unit_test(a_feature_that_has_crashed_stays_off_in_every_later_worker),
         cmocka_unit_test(any_call_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

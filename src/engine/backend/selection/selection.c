@@ -48,8 +48,10 @@ static void plan_to_pass_over(const struct selection *selection, enum device_kin
                               bool has_gpu, const struct error *problem)
 {
     static struct earlier_attempts next;
-    next = (struct earlier_attempts){selection->earlier.failed_kinds | 1u << kind, has_gpu,
-                                     .diagnosis = selection->diagnosis};
+    next = selection->earlier;
+    next.failed_kinds |= 1u << kind;
+    next.has_gpu = has_gpu;
+    next.diagnosis = selection->diagnosis;
     if (problem)
         diagnosis_problem(&next.diagnosis, "card", problem);
     plan_restart(selection, &next);
@@ -69,27 +71,30 @@ static void plan_for_crash(const struct selection *selection, struct device_requ
         plan_restart(selection, NULL);
 }
 
-static void plan_to_do_without(const struct selection *selection, enum feature feature,
-                               const char *cause)
+static void plan_to_do_without(const struct selection *selection, enum device_kind kind,
+                               enum feature feature, const char *cause)
 {
     static struct earlier_attempts next;
     next = selection->earlier;
-    text_append(next.faults[feature], sizeof next.faults[feature],
+    char *fault = next.faults[kind - DEVICE_CUDA][feature];
+    text_append(fault, sizeof next.faults[0][0],
                 "%.300s, so the process was started again without it", cause);
-    text_make_printable(next.faults[feature]);
+    text_make_printable(fault);
     plan_restart(selection, &next);
 }
 
-static bool check_gpu(struct selection *selection, struct backend *backend, struct error *error)
+static bool check_gpu(struct selection *selection, enum device_kind kind, struct backend *backend,
+                      struct error *error)
 {
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
-        if (selection->earlier.faults[feature][0])
-            selftest_switch_off(backend, feature, selection->earlier.faults[feature]);
+        const char *fault = selection->earlier.faults[kind - DEVICE_CUDA][feature];
+        if (fault[0])
+            selftest_switch_off(backend, feature, fault);
         else if (feature != FEATURE_BASIC && has_feature(backend, feature))
-            plan_to_do_without(selection, feature, "it crashed or hung");
+            plan_to_do_without(selection, kind, feature, "it crashed or hung");
         enum check_outcome outcome = selftest_feature(backend, feature, error);
         if (outcome == CHECK_NEEDS_RESTART) {
-            plan_to_do_without(selection, feature, error->statement);
+            plan_to_do_without(selection, kind, feature, error->statement);
             *error = backend->switched_off[feature];
             error->code = selection->plan_restart ? ERROR_ABORTED : error->code;
         }
@@ -131,7 +136,7 @@ static bool open_gpu(struct selection *selection, struct device_request request,
     if (!backend)
         return false;
     uint64_t cap = 0;
-    bool ok = check_gpu(selection, backend, error);
+    bool ok = check_gpu(selection, kind, backend, error);
     if (ok || error->code != ERROR_ABORTED)
         plan_for_crash(selection, request, kind);
     ok = ok && gpu_measure_libraries(backend, diagnosis, error) &&

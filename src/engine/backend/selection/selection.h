@@ -13,6 +13,9 @@ enum device_kind {
     DEVICE_OPENCL,
 };
 
+/* The kinds from DEVICE_CUDA on. */
+#define GPU_KINDS 2
+
 /* As --device spells it. */
 const char *device_kind_name(enum device_kind kind);
 
@@ -31,10 +34,12 @@ struct device_request {
  * attempt to open a device may end by asking for a new process, and this is what that one is told.
  * It holds no pointer, and crosses between processes as bytes. */
 struct earlier_attempts {
-    uint32_t failed_kinds;           /* a bit for each kind of device that `auto` has passed over */
-    bool has_gpu;                    /* one of those was there, but could not be used */
-    char faults[FEATURE_COUNT][400]; /* how each feature has crashed or hung the process, or "" */
-    struct diagnosis diagnosis;      /* of the failed kinds */
+    uint32_t failed_kinds; /* a bit for each kind of device that `auto` has passed over */
+    bool has_gpu;          /* one of those was there, but could not be used */
+    /* By kind of GPU: how each feature has crashed or hung a process, or "". The server clears the
+     * other fields once a worker is ready, and keeps these until it exits. */
+    char faults[GPU_KINDS][FEATURE_COUNT][400];
+    struct diagnosis diagnosis; /* of the failed kinds */
 };
 
 #define MAX_ATTEMPTS (FEATURE_COUNT + 3)
