@@ -32,8 +32,9 @@ static bool report_is_valid(const struct device_report *report)
 static bool attempts_are_valid(const struct earlier_attempts *attempts)
 {
     bool ok = is_bool(&attempts->has_gpu) && attempts->diagnosis.count <= MAX_FINDINGS;
-    for (enum feature feature = 0; ok && feature < FEATURE_COUNT; feature++)
-        ok = TEXT_ENDS(attempts->faults[feature]);
+    for (int kind = 0; kind < GPU_KINDS; kind++)
+        for (enum feature feature = 0; ok && feature < FEATURE_COUNT; feature++)
+            ok = TEXT_ENDS(attempts->faults[kind][feature]);
     for (size_t i = 0; ok && i < attempts->diagnosis.count; i++) {
         const struct finding *finding = &attempts->diagnosis.findings[i];
         ok = TEXT_ENDS(finding->topic) && is_bool(&finding->is_problem) &&
