@@ -1,5 +1,5 @@
-/* A layer for OpenCL's loader that makes PoCL pass for other devices, sound or not. It is named in
- * OPENCL_LAYERS, and reads these variables, each after RECURD_DISGUISE_:
+/* A layer for OpenCL's loader that makes PoCL pass for other devices, working or not. It is named
+ * in OPENCL_LAYERS, and reads these variables, each after RECURD_DISGUISE_:
  *
  *   DEVICES     a letter for each device: c a GPU, b a built-in GPU, o a GPU with OpenCL 1.1,
  *               and anything else PoCL as it is

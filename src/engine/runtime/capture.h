@@ -3,8 +3,7 @@
  * A graph holds addresses, so it holds only work on memory that stays with the workspace: the
  * arena, the totals, and one block of inputs that each step's are first copied to. The copies to
  * and from the step buffers' host memory stay outside, and so one graph serves every set of those
- * and every stream. It is kept with its plan, is on the ledger, and is freed when memory is short.
- */
+ * and every stream. It belongs to its plan, is on the ledger, and is freed when memory is short. */
 #ifndef RECURD_ENGINE_RUNTIME_CAPTURE_H
 #define RECURD_ENGINE_RUNTIME_CAPTURE_H
 

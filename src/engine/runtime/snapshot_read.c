@@ -113,7 +113,7 @@ static bool read_metadata(struct input *input, json_t *header, struct workspace 
         return damaged(input, "it gives no position");
     json_unpack(header, "{s:{s:s}}", "__metadata__", "splits", &counts);
     return parse_microbatch_counts(counts, workspace) ||
-           damaged(input, "its splits cannot be read");
+           damaged(input, "its counts of micro-batches cannot be read");
 }
 
 static bool parse_shape(json_t *entry, struct shape *shape, struct error *error)

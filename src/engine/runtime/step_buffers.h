@@ -5,8 +5,7 @@
 
 #include "engine/runtime/capture.h"
 
-/* A step's part in running totals. Its buffers get no outputs, or else the totals in their place.
- */
+/* A step's part in running totals. Its buffers get no outputs, or else the totals. */
 struct summing {
     struct totals *totals; /* NULL if it has none */
     bool starts;           /* they go back to zero before it */
@@ -41,7 +40,7 @@ struct submission {
 struct charge step_buffers_charge(const struct program *program);
 
 struct step_buffers step_buffers_empty(struct backend *backend, struct budget *budget);
-/* The buffers must be idle for these. Fitting discards its contents. */
+/* The buffers must be idle for these. Fitting discards their contents. */
 bool step_buffers_fit(struct step_buffers *buffers, const struct program *program,
                       struct error *error);
 void step_buffers_release(struct step_buffers *buffers);

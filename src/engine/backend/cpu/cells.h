@@ -112,55 +112,56 @@ ALWAYS_INLINE struct gate recall(bool usual, int activation, vector saved)
 
 ALWAYS_INLINE void lstm_forward(CELL_PARAMETERS)
 {
-    vector input = activate(f.usual, f.gate, GET(row.record, 0));
-    vector forget = activate(f.usual, f.gate, GET(row.record, 1));
-    vector candidate = activate(f.usual, f.activation, GET(row.record, 2));
-    vector output = activate(f.usual, f.gate, GET(row.record, 3));
+    vector input = activate(f.usual, f.gate, GET(row.record, LSTM_INPUT));
+    vector forget = activate(f.usual, f.gate, GET(row.record, LSTM_FORGET));
+    vector candidate = activate(f.usual, f.activation, GET(row.record, CANDIDATE));
+    vector output = activate(f.usual, f.gate, GET(row.record, LSTM_OUTPUT));
     vector previous = GET(row.cell, 0), cell = forget * previous + input * candidate;
-    KEEP(0, input);
-    KEEP(1, forget);
-    KEEP(2, candidate);
-    KEEP(3, output);
+    KEEP(LSTM_INPUT, input);
+    KEEP(LSTM_FORGET, forget);
+    KEEP(CANDIDATE, candidate);
+    KEEP(LSTM_OUTPUT, output);
     SAVE(LSTM_PREVIOUS_CELL, previous);
-    SAVE(5, GET(row.hidden, 0));
+    SAVE(LSTM_PREVIOUS_HIDDEN, GET(row.hidden, 0));
     PUT(row.cell, 0, cell);
     PUT(row.hidden, 0, output * activate(f.usual, f.activation, cell));
 }
 
 ALWAYS_INLINE void lstm_backward(CELL_PARAMETERS)
 {
-    struct gate input = RECALL(f.gate, 0), forget = RECALL(f.gate, 1);
-    struct gate candidate = RECALL(f.activation, 2), output = RECALL(f.gate, 3);
+    struct gate input = RECALL(f.gate, LSTM_INPUT), forget = RECALL(f.gate, LSTM_FORGET);
+    struct gate candidate = RECALL(f.activation, CANDIDATE), output = RECALL(f.gate, LSTM_OUTPUT);
     vector previous = GET(row.record, LSTM_PREVIOUS_CELL), dhidden = GET(row.hidden, 0);
     vector cell = forget.value * previous + input.value * candidate.value;
     struct gate squashed =
         recall(f.usual, f.activation, f.usual ? activate(true, f.activation, cell) : cell);
     vector dcell = GET(row.cell, 0) + dhidden * output.value * squashed.derivative;
-    PUT(row.record, 0, dcell * candidate.value * input.derivative);
-    PUT(row.record, 1, dcell * previous * forget.derivative);
-    PUT(row.record, 2, dcell * input.value * candidate.derivative);
-    PUT(row.record, 3, dhidden * squashed.value * output.derivative);
+    PUT(row.record, LSTM_INPUT, dcell * candidate.value * input.derivative);
+    PUT(row.record, LSTM_FORGET, dcell * previous * forget.derivative);
+    PUT(row.record, CANDIDATE, dcell * input.value * candidate.derivative);
+    PUT(row.record, LSTM_OUTPUT, dhidden * squashed.value * output.derivative);
     PUT(row.cell, 0, dcell * forget.value);
     PUT(row.hidden, 0, (vector){0});
 }
 
-ALWAYS_INLINE void mix_in_candidate(vector sum, CELL_PARAMETERS)
+ALWAYS_INLINE void gru_candidate_forward(vector sum, CELL_PARAMETERS)
 {
-    vector update = activate(f.usual, f.gate, GET(row.record, 0));
+    vector update = activate(f.usual, f.gate, GET(row.record, GRU_UPDATE));
     vector candidate = activate(f.usual, f.activation, sum), previous = GET(row.hidden, 0);
-    KEEP(0, update);
+    KEEP(GRU_UPDATE, update);
     SAVE(CANDIDATE, f.usual ? candidate : sum);
-    SAVE(4, previous);
+    SAVE(GRU_PREVIOUS_HIDDEN, previous);
     PUT(row.hidden, 0, update * previous + (1.0f - update) * candidate);
 }
 
 /* Returns the gradient of the candidate's sum. */
-ALWAYS_INLINE vector unmix_candidate(CELL_PARAMETERS)
+ALWAYS_INLINE vector gru_candidate_backward(CELL_PARAMETERS)
 {
-    struct gate update = RECALL(f.gate, 0), candidate = RECALL(f.activation, CANDIDATE);
+    struct gate update = RECALL(f.gate, GRU_UPDATE), candidate = RECALL(f.activation, CANDIDATE);
     vector dhidden = GET(row.hidden, 0),
            dsum = dhidden * (1.0f - update.value) * candidate.derivative;
-    PUT(row.record, 0, dhidden * (GET(row.record, 4) - candidate.value) * update.derivative);
+    PUT(row.record, GRU_UPDATE,
+        dhidden * (GET(row.record, GRU_PREVIOUS_HIDDEN) - candidate.value) * update.derivative);
     PUT(row.record, CANDIDATE, dsum);
     PUT(row.hidden, 0, dhidden * update.value);
     return dsum;
@@ -168,52 +169,52 @@ ALWAYS_INLINE vector unmix_candidate(CELL_PARAMETERS)
 
 ALWAYS_INLINE void gru_forward(CELL_PARAMETERS)
 {
-    vector reset = activate(f.usual, f.gate, GET(row.record, 1));
+    vector reset = activate(f.usual, f.gate, GET(row.record, GRU_RESET));
     vector sum = GET(row.record, CANDIDATE) + reset * GET(row.record, GRU_TERM);
-    mix_in_candidate(sum, row, f, at, count);
-    KEEP(1, reset);
+    gru_candidate_forward(sum, row, f, at, count);
+    KEEP(GRU_RESET, reset);
 }
 
 ALWAYS_INLINE void gru_backward(CELL_PARAMETERS)
 {
-    struct gate reset = RECALL(f.gate, 1);
-    vector dsum = unmix_candidate(row, f, at, count);
-    PUT(row.record, 1, dsum * GET(row.record, GRU_TERM) * reset.derivative);
+    struct gate reset = RECALL(f.gate, GRU_RESET);
+    vector dsum = gru_candidate_backward(row, f, at, count);
+    PUT(row.record, GRU_RESET, dsum * GET(row.record, GRU_TERM) * reset.derivative);
     PUT(row.record, GRU_TERM, dsum * reset.value);
 }
 
 /* A GRU that resets before its product has two halves, with that product between them. */
 ALWAYS_INLINE void reset_forward(CELL_PARAMETERS)
 {
-    vector reset = activate(f.usual, f.gate, GET(row.record, 1));
-    KEEP(1, reset);
+    vector reset = activate(f.usual, f.gate, GET(row.record, GRU_RESET));
+    KEEP(GRU_RESET, reset);
     PUT(row.record, GRU_TERM, reset * GET(row.hidden, 0));
 }
 
 ALWAYS_INLINE void candidate_forward(CELL_PARAMETERS)
 {
-    mix_in_candidate(GET(row.record, CANDIDATE), row, f, at, count);
+    gru_candidate_forward(GET(row.record, CANDIDATE), row, f, at, count);
 }
 
 ALWAYS_INLINE void reset_backward(CELL_PARAMETERS)
 {
-    struct gate reset = RECALL(f.gate, 1);
+    struct gate reset = RECALL(f.gate, GRU_RESET);
     vector dterm = GET(row.dterm, 0);
-    PUT(row.record, 1, dterm * GET(row.record, 4) * reset.derivative);
+    PUT(row.record, GRU_RESET, dterm * GET(row.record, GRU_PREVIOUS_HIDDEN) * reset.derivative);
     PUT(row.hidden, 0, GET(row.hidden, 0) + dterm * reset.value);
 }
 
 ALWAYS_INLINE void simple_forward(CELL_PARAMETERS)
 {
-    vector hidden = activate(f.usual, f.activation, GET(row.record, 0));
-    KEEP(0, hidden);
-    SAVE(1, GET(row.hidden, 0));
+    vector hidden = activate(f.usual, f.activation, GET(row.record, SIMPLE_SUM));
+    KEEP(SIMPLE_SUM, hidden);
+    SAVE(SIMPLE_PREVIOUS_HIDDEN, GET(row.hidden, 0));
     PUT(row.hidden, 0, hidden);
 }
 
 ALWAYS_INLINE void simple_backward(CELL_PARAMETERS)
 {
-    PUT(row.record, 0, GET(row.hidden, 0) * RECALL(f.activation, 0).derivative);
+    PUT(row.record, SIMPLE_SUM, GET(row.hidden, 0) * RECALL(f.activation, SIMPLE_SUM).derivative);
     PUT(row.hidden, 0, (vector){0});
 }
 

@@ -1,4 +1,14 @@
-/* Matrix products. The order of each sum follows from the shape, however the work is divided. */
+/* Matrix products: out[rows, columns] = left[rows, depth] right[depth, columns] + start.
+ *
+ * The method is Goto's. A block of `right`, BLOCK_DEPTH by BLOCK_COLUMNS, is packed into panels
+ * that are two vectors wide, so that the innermost loop reads memory in order. That loop keeps a
+ * tile of `out`, TILE_ROWS rows by one panel, in registers. At each depth it adds one element of
+ * each row of `left` times one line of the panel. A panel stays in the first-level cache while the
+ * rows pass over it. A product of one or two rows would not repay packing, and reads `right` where
+ * it lies.
+ *
+ * Threads divide the rows or the columns. Only products.c cuts the depth, by the shape alone. So
+ * the order of each sum follows from the shape, however the work is divided. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_MATMUL_H
 #define RECURD_ENGINE_BACKEND_CPU_MATMUL_H
 

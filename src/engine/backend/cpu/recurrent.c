@@ -12,7 +12,7 @@
 #define MAX_CACHED_FLOATS ((ptrdiff_t)128 * 1024)
 
 /* A pass, and what only the products outside its time loop use. */
-struct job {
+struct layer {
     struct pass pass;
     const float *mask, *x, *input_factors;
     float *bias;                      /* of the projection */
@@ -89,30 +89,30 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 }
 
 /* `inputs` are the operands from FORWARD_X on, which both instructions have. */
-static struct job begin_job(struct team *team, struct recurrent_params p, bool forward,
-                            float *const *inputs, float *saved, float *scratch)
+static struct layer begin_layer(struct team *team, struct recurrent_params p, bool forward,
+                                float *const *inputs, float *saved, float *scratch)
 {
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
     const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
-    struct job job = {.pass = plan_pass(p, forward, saved, input_factors, hidden_factors),
-                      .x = inputs[0],
-                      .mask = inputs[FORWARD_MASK - FORWARD_X],
-                      .input_factors = input_factors};
-    struct layout at = layout_of(team, &job.pass, hidden_factors);
-    job.pass.order = order_steps(p, job.mask, (int32_t *)(scratch + at.order));
-    job.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
-    job.pass.hidden_factors = hidden_factors;
-    job.pass.records = saved ? saved : scratch + at.records;
-    job.pass.panels = scratch + at.panels;
-    job.pass.hidden = scratch + at.hidden;
-    job.pass.cell = scratch + at.cell;
-    job.pass.dropped = scratch + at.dropped;
-    job.bias = scratch + at.bias;
-    job.gathered = scratch + at.gathered;
-    job.gathered_block = scratch + at.gathered_block;
-    job.pass.team = team;
-    job.pass.products = scratch + at.products;
-    return job;
+    struct layer layer = {.pass = plan_pass(p, forward, saved, input_factors, hidden_factors),
+                          .x = inputs[0],
+                          .mask = inputs[FORWARD_MASK - FORWARD_X],
+                          .input_factors = input_factors};
+    struct layout at = layout_of(team, &layer.pass, hidden_factors);
+    layer.pass.order = order_steps(p, layer.mask, (int32_t *)(scratch + at.order));
+    layer.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
+    layer.pass.hidden_factors = hidden_factors;
+    layer.pass.records = saved ? saved : scratch + at.records;
+    layer.pass.panels = scratch + at.panels;
+    layer.pass.hidden = scratch + at.hidden;
+    layer.pass.cell = scratch + at.cell;
+    layer.pass.dropped = scratch + at.dropped;
+    layer.bias = scratch + at.bias;
+    layer.gathered = scratch + at.gathered;
+    layer.gathered_block = scratch + at.gathered_block;
+    layer.pass.team = team;
+    layer.pass.products = scratch + at.products;
+    return layer;
 }
 
 static void clear(float *to, ptrdiff_t count)
@@ -139,17 +139,17 @@ static void store_state(const struct pass *pass, float *to, const float *from)
 }
 
 /* Whether a slot's last output is its final hidden state, rather than zeros. */
-static bool ends_with_output(const struct job *job, ptrdiff_t slot)
+static bool ends_with_output(const struct layer *layer, ptrdiff_t slot)
 {
-    struct recurrent_params p = job->pass.p;
-    if (!job->mask || !p.zeros_where_masked)
-        return job->pass.order.lengths[slot] > 0;
-    return job->mask[job->pass.order.samples[slot] * p.steps + input_step(p, p.steps - 1)] != 0;
+    struct recurrent_params p = layer->pass.p;
+    if (!layer->mask || !p.zeros_where_masked)
+        return layer->pass.order.lengths[slot] > 0;
+    return layer->mask[layer->pass.order.samples[slot] * p.steps + input_step(p, p.steps - 1)] != 0;
 }
 
 /* Moves rows into `gathered` or out of it, times one gate's dropout factors if there are any. */
 struct move {
-    const struct job *job;
+    const struct layer *layer;
     enum {
         GATHER_INPUTS,
         GATHER_BLOCK,
@@ -163,18 +163,18 @@ struct move {
 static void move_share(const void *context, struct share share)
 {
     const struct move *move = context;
-    const struct job *job = move->job;
-    const struct pass *pass = &job->pass;
+    const struct layer *layer = move->layer;
+    const struct pass *pass = &layer->pass;
     ptrdiff_t width = move->kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
     for (ptrdiff_t row = share.first; row < share.end; row++) {
         struct visit visit = pass->order.visits[row];
         float *gathered =
-            (move->kind == GATHER_BLOCK ? job->gathered_block : job->gathered) + row * width;
+            (move->kind == GATHER_BLOCK ? layer->gathered_block : layer->gathered) + row * width;
         const float *factors =
-            factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : job->input_factors,
+            factors_of(move->kind == GATHER_BLOCK ? pass->hidden_factors : layer->input_factors,
                        pass->p, visit.sample, move->gate, width);
         if (move->kind == GATHER_INPUTS)
-            scale_row(gathered, job->x + visit.input_row * width, factors, false, width);
+            scale_row(gathered, layer->x + visit.input_row * width, factors, false, width);
         else if (move->kind == GATHER_BLOCK)
             scale_row(gathered, pass->records + row * pass->record + move->block * width, factors,
                       false, width);
@@ -186,7 +186,7 @@ static void move_share(const void *context, struct share share)
 
 static void move_rows(struct move move)
 {
-    const struct pass *pass = &move.job->pass;
+    const struct pass *pass = &move.layer->pass;
     double width = move.kind == GATHER_BLOCK ? pass->p.units : pass->p.inputs;
     int shares =
         team_shares(pass->team, pass->order.rows, 16 * (double)pass->order.rows * (width + 8));
@@ -194,34 +194,34 @@ static void move_rows(struct move move)
 }
 
 /* How many gates see the same inputs. */
-static int gates_together(const struct job *job)
+static int gates_together(const struct layer *layer)
 {
-    return job->input_factors ? 1 : job->pass.p.gates;
+    return layer->input_factors ? 1 : layer->pass.p.gates;
 }
 
 /* A GRU's second bias joins the first, but for the part that the reset gate scales. */
-static void project_inputs(struct job *job, const float *bias)
+static void project_inputs(struct layer *layer, const float *bias)
 {
-    struct pass *pass = &job->pass;
+    struct pass *pass = &layer->pass;
     ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
     if (bias && pass->p.cell == CELL_GRU) {
-        scale_row(job->bias, bias, NULL, false, pass->width);
-        scale_row(job->bias, bias + pass->width, NULL, true, CANDIDATE * units);
+        scale_row(layer->bias, bias, NULL, false, pass->width);
+        scale_row(layer->bias, bias + pass->width, NULL, true, CANDIDATE * units);
         pass->term_bias = bias + pass->width + CANDIDATE * units;
-        bias = job->bias;
+        bias = layer->bias;
     }
     if (pass->projects) {
-        move_rows((struct move){job, .kind = GATHER_INPUTS});
-        pass->inputs = job->gathered;
+        move_rows((struct move){layer, .kind = GATHER_INPUTS});
+        pass->inputs = layer->gathered;
         pass->bias = bias;
         return;
     }
-    for (int gate = 0; gate < pass->p.gates; gate += gates_together(job)) {
-        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
+    for (int gate = 0; gate < pass->p.gates; gate += gates_together(layer)) {
+        move_rows((struct move){layer, GATHER_INPUTS, .gate = gate});
         struct product product = {.rows = pass->order.rows,
-                                  .columns = gates_together(job) * units,
+                                  .columns = gates_together(layer) * units,
                                   .depth = inputs,
-                                  .left = {job->gathered, inputs, 1},
+                                  .left = {layer->gathered, inputs, 1},
                                   .right = {pass->kernel + gate * units, pass->width, 1},
                                   .start = {bias ? bias + gate * units : NULL, 0, 1},
                                   .out = pass->records + gate * units,
@@ -233,16 +233,16 @@ static void project_inputs(struct job *job, const float *bias)
 void recurrent_forward(struct team *team, struct recurrent_params p, float *const *o,
                        float *scratch)
 {
-    struct job job = begin_job(team, p, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
-    struct pass *pass = &job.pass;
+    struct layer layer = begin_layer(team, p, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
+    struct pass *pass = &layer.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[FORWARD_SEQUENCE];
     pass->kernel = o[FORWARD_KERNEL];
     pass->skips_first = !o[FORWARD_FIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
-    if (job.mask)
+    if (layer.mask)
         clear(pass->sequence, units * p.batch * p.steps);
     if (pass->order.rows > 0)
-        project_inputs(&job, o[FORWARD_BIAS]);
+        project_inputs(&layer, o[FORWARD_BIAS]);
     load_state(pass, pass->hidden, o[FORWARD_FIRST_HIDDEN]);
     load_state(pass, pass->cell, o[FORWARD_FIRST_CELL]);
     run_time_loop(pass);
@@ -250,7 +250,7 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
     store_state(pass, o[FORWARD_CELL], pass->cell);
     store_state(pass, o[FORWARD_LAST], pass->hidden);
     for (ptrdiff_t slot = 0; o[FORWARD_LAST] && slot < p.batch; slot++)
-        if (!ends_with_output(&job, slot))
+        if (!ends_with_output(&layer, slot))
             clear(o[FORWARD_LAST] + pass->order.samples[slot] * units, units);
 }
 
@@ -268,22 +268,22 @@ static struct product weight_gradient(const struct pass *pass, float *out, struc
                             .out_stride = pass->width};
 }
 
-static struct product kernel_gradient(const struct job *job, float *out, int gate, int count)
+static struct product kernel_gradient(const struct layer *layer, float *out, int gate, int count)
 {
-    ptrdiff_t inputs = job->pass.p.inputs;
-    return weight_gradient(&job->pass, out, (struct matrix){job->gathered, inputs, 1}, inputs,
+    ptrdiff_t inputs = layer->pass.p.inputs;
+    return weight_gradient(&layer->pass, out, (struct matrix){layer->gathered, inputs, 1}, inputs,
                            (struct gate_run){gate, count, .block = gate});
 }
 
-static struct product recurrent_kernel_gradient(const struct job *job, float *out,
+static struct product recurrent_kernel_gradient(const struct layer *layer, float *out,
                                                 struct gate_run run)
 {
-    const struct pass *pass = &job->pass;
+    const struct pass *pass = &layer->pass;
     ptrdiff_t units = pass->p.units;
     struct matrix sources = {pass->records + run.source * units, pass->record, 1};
     if (pass->hidden_factors) {
-        move_rows((struct move){job, GATHER_BLOCK, .gate = run.first, .block = run.source});
-        sources = (struct matrix){job->gathered_block, units, 1};
+        move_rows((struct move){layer, GATHER_BLOCK, .gate = run.first, .block = run.source});
+        sources = (struct matrix){layer->gathered_block, units, 1};
     }
     return weight_gradient(pass, out, sources, units, run);
 }
@@ -303,69 +303,70 @@ static void read_blocks(const struct pass *pass, struct product_group *group, in
 }
 
 /* Any of the three may be absent. */
-static void weight_gradients(const struct job *job, float *dkernel, float *drecurrent, float *dbias)
+static void weight_gradients(const struct layer *layer, float *dkernel, float *drecurrent,
+                             float *dbias)
 {
-    const struct pass *pass = &job->pass;
+    const struct pass *pass = &layer->pass;
     ptrdiff_t units = pass->p.units;
-    if (dkernel && !job->input_factors)
-        move_rows((struct move){job, .kind = GATHER_INPUTS});
+    if (dkernel && !layer->input_factors)
+        move_rows((struct move){layer, .kind = GATHER_INPUTS});
     for (int i = 0; i < pass->run_count; i++) {
         struct gate_run run = pass->runs[i];
         struct product_group group = {0};
         float *run_dbias = dbias ? dbias + run.first * units : NULL;
         if (drecurrent)
-            group.products[group.count++] = recurrent_kernel_gradient(job, drecurrent, run);
+            group.products[group.count++] = recurrent_kernel_gradient(layer, drecurrent, run);
         if (run.block != run.first)
             read_blocks(pass, &group, run.block, run.count, dbias ? run_dbias + pass->width : NULL);
-        if (dkernel && !job->input_factors)
-            group.products[group.count++] = kernel_gradient(job, dkernel, run.first, run.count);
+        if (dkernel && !layer->input_factors)
+            group.products[group.count++] = kernel_gradient(layer, dkernel, run.first, run.count);
         read_blocks(pass, &group, run.first, run.count, run_dbias);
     }
     if (dbias && pass->p.cell == CELL_GRU)
         scale_row(dbias + pass->width, dbias, NULL, false, CANDIDATE * units);
-    for (int gate = 0; dkernel && job->input_factors && gate < pass->p.gates; gate++) {
-        move_rows((struct move){job, GATHER_INPUTS, .gate = gate});
-        struct product product = kernel_gradient(job, dkernel, gate, 1);
+    for (int gate = 0; dkernel && layer->input_factors && gate < pass->p.gates; gate++) {
+        move_rows((struct move){layer, GATHER_INPUTS, .gate = gate});
+        struct product product = kernel_gradient(layer, dkernel, gate, 1);
         multiply(pass->team, &product, pass->products);
     }
 }
 
-static void input_gradient(const struct job *job, const float *kernel, float *dx)
+static void input_gradient(const struct layer *layer, const float *kernel, float *dx)
 {
-    const struct pass *pass = &job->pass;
+    const struct pass *pass = &layer->pass;
     ptrdiff_t units = pass->p.units, inputs = pass->p.inputs;
-    int count = gates_together(job);
+    int count = gates_together(layer);
     for (int gate = 0; gate < pass->p.gates; gate += count) {
         struct product product = {.rows = pass->order.rows,
                                   .columns = inputs,
                                   .depth = count * units,
                                   .left = {pass->records + gate * units, pass->record, 1},
                                   .right = {kernel + gate * units, 1, pass->width},
-                                  .out = job->gathered,
+                                  .out = layer->gathered,
                                   .out_stride = inputs};
         multiply(pass->team, &product, pass->products);
-        move_rows((struct move){job, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
+        move_rows((struct move){layer, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
     }
 }
 
 void recurrent_backward(struct team *team, struct recurrent_params p, float *const *o,
                         float *scratch)
 {
-    struct job job = begin_job(team, p, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
-    struct pass *pass = &job.pass;
+    struct layer layer = begin_layer(team, p, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
+    struct pass *pass = &layer.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[BACKWARD_DSEQUENCE];
     pass->skips_first = !o[BACKWARD_DFIRST_HIDDEN] && p.cell != CELL_GRU_RESET_BEFORE;
     load_state(pass, pass->hidden, o[BACKWARD_DHIDDEN]);
     load_state(pass, pass->cell, o[BACKWARD_DCELL]);
     for (ptrdiff_t slot = 0; o[BACKWARD_DLAST] && slot < p.batch; slot++)
-        if (ends_with_output(&job, slot))
+        if (ends_with_output(&layer, slot))
             scale_row(pass->hidden + slot * units,
                       o[BACKWARD_DLAST] + pass->order.samples[slot] * units, NULL, true, units);
     run_time_loop(pass);
     store_state(pass, o[BACKWARD_DFIRST_HIDDEN], pass->hidden);
     store_state(pass, o[BACKWARD_DFIRST_CELL], pass->cell);
-    if (job.mask)
+    if (layer.mask)
         clear(o[BACKWARD_DX], (ptrdiff_t)p.batch * p.steps * p.inputs);
     if (pass->order.rows == 0) {
         clear(o[BACKWARD_DKERNEL], p.inputs * pass->width);
@@ -379,7 +380,7 @@ void recurrent_backward(struct team *team, struct recurrent_params p, float *con
         clear(drecurrent, units * pass->width);
         drecurrent = NULL;
     }
-    weight_gradients(&job, o[BACKWARD_DKERNEL], drecurrent, o[BACKWARD_DBIAS]);
+    weight_gradients(&layer, o[BACKWARD_DKERNEL], drecurrent, o[BACKWARD_DBIAS]);
     if (o[BACKWARD_DX])
-        input_gradient(&job, o[BACKWARD_KERNEL], o[BACKWARD_DX]);
+        input_gradient(&layer, o[BACKWARD_KERNEL], o[BACKWARD_DX]);
 }

@@ -1,5 +1,17 @@
-/* Recurrent layers. Input projections and weight gradients are products outside the time loop, and
- * masked steps take part in neither. */
+/* Recurrent layers on the CPU. kernels/recurrent_record.h has the cells' equations.
+ *
+ * Only h U depends on the step before, so the rest is taken out of the time loop, as large
+ * products. Let n be the number of steps, over all samples, that are not masked, and let width be
+ * gates * units. Each such step has a record, in the order of recurrent_order.h.
+ *
+ *   Forward   records[n, width] = x[n, inputs] W + b. At each time step the loop then adds
+ *             h[samples, units] U for the samples that are still running, and applies the gates.
+ *   Backward  The loop runs from the last step to the first. It turns each record into d, the
+ *             gradient of its gates' sums, and adds d U^T to the gradient of h. Afterwards
+ *             dW = x^T d, dU = h^T d, dx = d W^T, and db is the sum of d's rows.
+ *
+ * Samples are independent, so each thread takes some of them through the whole
+ * loop. If W fits in the cache beside U, the loop computes x W as well, a step at a time. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_CPU_RECURRENT_H
 

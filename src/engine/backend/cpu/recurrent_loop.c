@@ -46,7 +46,7 @@ ALWAYS_INLINE void run_cells_with(const struct slice *slice, enum cell_stage sta
     } else if (cell == CELL_GRU_RESET_BEFORE && forward) {
         FOR_EACH_ROW(candidate_forward)
     } else if (cell == CELL_GRU_RESET_BEFORE) {
-        FOR_EACH_ROW(unmix_candidate)
+        FOR_EACH_ROW(gru_candidate_backward)
     } else if (forward) {
         FOR_EACH_ROW(simple_forward)
     } else {

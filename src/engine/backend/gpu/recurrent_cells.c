@@ -1,5 +1,14 @@
-/* Input projections and weight gradients are products outside the time loop. For a small layer that
- * loop is inside a kernel; otherwise each step is a product and a launch for the gates. */
+/* The cells on a GPU. kernels/recurrent_record.h has their equations. With n = batch * steps and
+ * width = gates * units:
+ *
+ *   Forward   records[n, width] = x[n, inputs] W, as one product. Each time step then multiplies
+ *             h[batch, units] by U, and one thread for each unit of each row applies the gates.
+ *   Backward  The steps run from last to first. Each turns its records into d, the gradient of the
+ *             gates' sums, and carries d U^T back to h. Afterwards dW = x^T d, dU = h^T d, dx = d
+ * W^T and db = 1^T d are products over all n records.
+ *
+ * A small layer would spend its time on launches, so its loop runs inside a kernel, with a work
+ * group for each row. For a large one each step is a product and a launch for the gates. */
 #include "engine/backend/gpu/recurrent.h"
 #include "engine/backend/kernels/recurrent_record.h"
 

@@ -1,6 +1,7 @@
 /* Kernels that work along an axis. */
 #include "engine/backend/kernels/lines.h"
 
+/* out[outer, inner] | x[outer, length, inner] */
 KERNEL(reduce_short)
 {
     struct axis_params p = args.params.axis;
@@ -29,7 +30,8 @@ INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t 
     return so_far;
 }
 
-/* A group takes up to 32 neighbouring columns, its threads sharing out the rows. */
+/* A group takes up to 32 neighbouring columns, its threads sharing out the rows.
+ * out[outer, inner] | x[outer, length, inner] */
 KERNEL(reduce_long)
 {
     struct axis_params p = args.params.axis;
@@ -62,6 +64,7 @@ KERNEL(reduce_long)
     }
 }
 
+/* out[outer, length, inner] | x[outer, length, inner] */
 KERNEL(scan)
 {
     struct axis_params p = args.params.axis;
@@ -71,6 +74,7 @@ KERNEL(scan)
     }
 }
 
+/* positions[outer, inner] | x[outer, length, inner] */
 KERNEL(extreme_position)
 {
     struct axis_params p = args.params.axis;
@@ -80,6 +84,7 @@ KERNEL(extreme_position)
             extreme_of_line(p, TENSOR(float, 1) + line_start((int32_t)line, p.length, p.inner));
 }
 
+/* positions[rows, k] | x[rows, width] */
 KERNEL(top_k)
 {
     struct row_params p = args.params.row;
@@ -104,6 +109,7 @@ INLINE float combine_threads(IN_LOCAL float *partial, int take_largest)
     return result;
 }
 
+/* sums[count] | x[terms], weights[terms], thresholds[count] */
 KERNEL(sum_above)
 {
     GLOBAL float *x = TENSOR(float, 1), *weights = TENSOR(float, 2);
@@ -146,6 +152,7 @@ INLINE float row_exp_sum(IN_LOCAL float *partial, const GLOBAL float *row, int32
     return combine_threads(partial, 0);
 }
 
+/* y[rows, width] | x[rows, width] */
 KERNEL(softmax)
 {
     struct row_params p = args.params.row;
@@ -168,6 +175,7 @@ INLINE float target_share(struct row_params p, const GLOBAL char *targets, int64
     return label < 0 || label >= p.width ? NAN : (float)(label == i);
 }
 
+/* losses?[rows], derivatives?[rows, width] | logits[rows, width], targets[rows, width] or [rows] */
 KERNEL(crossentropy)
 {
     struct row_params p = args.params.row;

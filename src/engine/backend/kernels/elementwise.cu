@@ -2,6 +2,7 @@
 #include "engine/backend/kernels/integers.h"
 #include "engine/backend/kernels/lines.h"
 
+/* out[count] */
 KERNEL(fill)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0);
@@ -9,6 +10,7 @@ KERNEL(fill)
         out[i] = args.params.fill.first + (uint32_t)i * args.params.fill.step;
 }
 
+/* out[count] | x[count], halt? */
 KERNEL(cast)
 {
     GLOBAL int32_t *whole = TENSOR(int32_t, 0), *halt = TENSOR(int32_t, 2);
@@ -20,6 +22,7 @@ KERNEL(cast)
     }
 }
 
+/* y[count] | x[count] */
 KERNEL(unary)
 {
     struct unary_params p = args.params.unary;
@@ -28,6 +31,7 @@ KERNEL(unary)
         y[i] = unary_value(p.function, x[i], p.a, p.b);
 }
 
+/* dx[count] | x[count], y[count], dy[count] */
 KERNEL(unary_gradient)
 {
     struct unary_params p = args.params.unary;
@@ -37,6 +41,7 @@ KERNEL(unary_gradient)
         dx[i] = dy[i] * unary_derivative(p.function, x[i], y[i], p.a, p.b);
 }
 
+/* out[dims] | left and right, each broadcast by its strides, halt? */
 KERNEL(binary)
 {
     int function = args.params.strided.function;
@@ -54,6 +59,7 @@ KERNEL(binary)
     }
 }
 
+/* out[dims] | condition, a and b, each broadcast by its strides */
 KERNEL(where)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *a = TENSOR(uint32_t, 2), *b = TENSOR(uint32_t, 3);
@@ -64,6 +70,7 @@ KERNEL(where)
                      : b[strided_source(&args.params.strided, 2, (int32_t)i)];
 }
 
+/* y[count] | x?[count], step[] */
 KERNEL(random)
 {
     struct random_params p = args.params.random;

@@ -30,6 +30,7 @@ KERNEL(integer_reduce)
     }
 }
 
+/* out[outer, length, inner] | x[outer, length, inner], halt */
 KERNEL(integer_scan)
 {
     struct axis_params p = args.params.axis;
@@ -40,6 +41,7 @@ KERNEL(integer_scan)
     }
 }
 
+/* out[n, rows, columns] | left[n, rows, depth], right[n, depth, columns], halt */
 KERNEL(integer_matmul)
 {
     GLOBAL int32_t *out = TENSOR(int32_t, 0), *halt = TENSOR(int32_t, 3);

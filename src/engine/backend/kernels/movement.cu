@@ -1,6 +1,7 @@
 /* Kernels that move elements of either type, and those that sum their gradients back. */
 #include "engine/backend/kernels/lines.h"
 
+/* out[dims] | x, read by its strides */
 KERNEL(rearrange)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *x = TENSOR(uint32_t, 1);
@@ -8,6 +9,7 @@ KERNEL(rearrange)
         out[i] = x[strided_source(&args.params.strided, 0, (int32_t)i)];
 }
 
+/* out[outer, count, width, inner] | x[outer, length, inner] */
 KERNEL(windows)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *x = TENSOR(uint32_t, 1);
@@ -18,7 +20,8 @@ KERNEL(windows)
 }
 
 /* Each element finds the windows that hold it. It tries each window or each place in a window,
- * whichever are fewer, and solves for the other. */
+ * whichever are fewer, and solves for the other.
+ * dx[outer, length, inner] | d[outer, count, width, inner] */
 KERNEL(fold)
 {
     struct window_params p = args.params.window;
@@ -42,6 +45,7 @@ KERNEL(fold)
     }
 }
 
+/* out[rows, row_width] | part[rows, width] */
 KERNEL(place)
 {
     struct place_params p = args.params.place;
@@ -50,6 +54,7 @@ KERNEL(place)
         out[(int32_t)i / p.width * p.row_width + p.column + (int32_t)i % p.width] = part[i];
 }
 
+/* out[outer, count, inner] | x[outer, length, inner], ids[count] or of the shape of out */
 KERNEL(gather)
 {
     struct lookup_params p = args.params.lookup;
@@ -65,7 +70,8 @@ KERNEL(gather)
 }
 
 /* Both scatters add to a tensor of zeros, in the order of the ids, and each element is written by
- * one thread. Here a thread has a whole line. */
+ * one thread. Here a thread has a whole line.
+ * dx[outer, length, inner] | d[outer, count, inner], ids[count] or of the shape of d */
 KERNEL(scatter_lines)
 {
     struct lookup_params p = args.params.lookup;
@@ -103,7 +109,8 @@ INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL i
 }
 
 /* For a table and many ids. Its rows are dealt out to the groups, each of which goes through all
- * the ids, a tile at a time, with its threads across the columns. */
+ * the ids, a tile at a time, with its threads across the columns.
+ * dx[outer, length, inner] | d[outer, count, inner], ids[count] */
 KERNEL(scatter_rows)
 {
     struct lookup_params p = args.params.lookup;

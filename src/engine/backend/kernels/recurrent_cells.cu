@@ -9,8 +9,13 @@ struct unit {
     GLOBAL float *record, *output, *bias; /* the output's gradient, going backward */
 };
 
-/* The tensors of recurrent_stage and recurrent_loop. All but the state and the records may be
- * absent. */
+/* The tensors of recurrent_stage and recurrent_loop:
+ *   state       see enum state_part
+ *   factors?    [batch, gates, units], of recurrent dropout
+ *   records     [batch, steps, record_floats]
+ *   sequence?   [batch, steps, units], or its gradient
+ *   bias?       [gates * units], or [2, gates * units] for a GRU that resets after its product
+ *   lengths?    [batch] */
 struct cell_tensors {
     GLOBAL float *state, *factors, *records, *sequence, *bias;
     GLOBAL int32_t *lengths;
@@ -73,19 +78,19 @@ INLINE void unit_forward(struct unit u)
         float term = recurrent_term(u, gate);
         if (u.p.cell == CELL_GRU && gate == CANDIDATE) {
             BLOCK(record, GRU_TERM) = term;
-            term *= value[1];
+            term *= value[GRU_RESET];
         }
         float sum = input_term(u, gate) + term;
         BLOCK(record, gate) = sum;
         value[gate] = activation_value(function_of(u.p, gate), sum);
     }
-    float hidden = value[0];
+    float hidden = value[SIMPLE_SUM];
     if (u.p.cell == CELL_LSTM) {
         BLOCK(record, LSTM_PREVIOUS_CELL) = *u.cell;
-        *u.cell = value[1] * *u.cell + value[0] * value[CANDIDATE];
-        hidden = value[3] * activation_value(u.p.activation, *u.cell);
+        *u.cell = value[LSTM_FORGET] * *u.cell + value[LSTM_INPUT] * value[CANDIDATE];
+        hidden = value[LSTM_OUTPUT] * activation_value(u.p.activation, *u.cell);
     } else if (u.p.cell != CELL_SIMPLE) {
-        hidden = value[0] * previous + (1.0f - value[0]) * value[CANDIDATE];
+        hidden = value[GRU_UPDATE] * previous + (1.0f - value[GRU_UPDATE]) * value[CANDIDATE];
     }
     BLOCK(record, previous_hidden_block(u.p)) = previous;
     *u.hidden = hidden;
@@ -96,7 +101,8 @@ INLINE void unit_forward(struct unit u)
 
 INLINE void reset_forward(struct unit u)
 {
-    float reset = activation_value(u.p.gate_activation, input_term(u, 1) + recurrent_term(u, 1));
+    float reset = activation_value(u.p.gate_activation,
+                                   input_term(u, GRU_RESET) + recurrent_term(u, GRU_RESET));
     BLOCK(record, GRU_TERM) = reset * *u.hidden;
     GATE(feed, CANDIDATE) = reset * *u.hidden * factor_of(u, CANDIDATE);
 }
@@ -118,31 +124,32 @@ INLINE void set_gradient(struct unit u, int gate, float gradient)
     GATE(feed, gate) = gradient;
 }
 
+/* `value` and `derivative` are each gate's, at its sum. Its block gets that sum's gradient. */
 INLINE void lstm_backward(struct unit u, const float *value, const float *derivative, float dhidden)
 {
     float previous = BLOCK(record, LSTM_PREVIOUS_CELL);
-    float cell = value[1] * previous + value[0] * value[CANDIDATE];
+    float cell = value[LSTM_FORGET] * previous + value[LSTM_INPUT] * value[CANDIDATE];
     float squashed = activation_value(u.p.activation, cell);
-    float dcell =
-        *u.cell + dhidden * value[3] * activation_derivative(u.p.activation, cell, squashed);
-    set_gradient(u, 0, dcell * value[CANDIDATE] * derivative[0]);
-    set_gradient(u, 1, dcell * previous * derivative[1]);
-    set_gradient(u, CANDIDATE, dcell * value[0] * derivative[CANDIDATE]);
-    set_gradient(u, 3, dhidden * squashed * derivative[3]);
-    *u.cell = dcell * value[1];
+    float dcell = *u.cell + dhidden * value[LSTM_OUTPUT] *
+                                activation_derivative(u.p.activation, cell, squashed);
+    set_gradient(u, LSTM_INPUT, dcell * value[CANDIDATE] * derivative[LSTM_INPUT]);
+    set_gradient(u, LSTM_FORGET, dcell * previous * derivative[LSTM_FORGET]);
+    set_gradient(u, CANDIDATE, dcell * value[LSTM_INPUT] * derivative[CANDIDATE]);
+    set_gradient(u, LSTM_OUTPUT, dhidden * squashed * derivative[LSTM_OUTPUT]);
+    *u.cell = dcell * value[LSTM_FORGET];
 }
 
 INLINE void gru_backward(struct unit u, const float *value, const float *derivative, float dhidden)
 {
     float previous = BLOCK(record, previous_hidden_block(u.p));
-    float dsum = dhidden * (1.0f - value[0]) * derivative[CANDIDATE];
-    set_gradient(u, 0, dhidden * (previous - value[CANDIDATE]) * derivative[0]);
+    float dsum = dhidden * (1.0f - value[GRU_UPDATE]) * derivative[CANDIDATE];
+    set_gradient(u, GRU_UPDATE, dhidden * (previous - value[CANDIDATE]) * derivative[GRU_UPDATE]);
     set_gradient(u, CANDIDATE, dsum);
-    *u.hidden = dhidden * value[0];
+    *u.hidden = dhidden * value[GRU_UPDATE];
     if (u.p.cell == CELL_GRU) {
-        set_gradient(u, 1, dsum * BLOCK(record, GRU_TERM) * derivative[1]);
-        BLOCK(record, GRU_TERM) = dsum * value[1];
-        GATE(feed, CANDIDATE) = dsum * value[1];
+        set_gradient(u, GRU_RESET, dsum * BLOCK(record, GRU_TERM) * derivative[GRU_RESET]);
+        BLOCK(record, GRU_TERM) = dsum * value[GRU_RESET];
+        GATE(feed, CANDIDATE) = dsum * value[GRU_RESET];
     }
 }
 
@@ -160,16 +167,16 @@ INLINE void unit_backward(struct unit u, uint32_t carried)
     if (u.p.cell == CELL_LSTM)
         lstm_backward(u, value, derivative, dhidden);
     else if (u.p.cell == CELL_SIMPLE)
-        set_gradient(u, 0, dhidden * derivative[0]);
+        set_gradient(u, SIMPLE_SUM, dhidden * derivative[SIMPLE_SUM]);
     else
         gru_backward(u, value, derivative, dhidden);
 }
 
 INLINE void reset_backward(struct unit u)
 {
-    float sum = BLOCK(record, 1), reset = activation_value(u.p.gate_activation, sum);
+    float sum = BLOCK(record, GRU_RESET), reset = activation_value(u.p.gate_activation, sum);
     float dterm = GATE(product, CANDIDATE) * factor_of(u, CANDIDATE);
-    set_gradient(u, 1,
+    set_gradient(u, GRU_RESET,
                  dterm * BLOCK(record, previous_hidden_block(u.p)) *
                      activation_derivative(u.p.gate_activation, sum, reset));
     *u.hidden += dterm * reset;
@@ -199,7 +206,8 @@ INLINE void run_stage(struct cell_params c, struct cell_tensors t, int64_t row, 
     }
 }
 
-/* Tensors: state, factors?, hidden?, cell? */
+/* Starts the state, or its gradient.
+ * state | factors?[batch, gates, units], hidden?[batch, units], cell?[batch, units] */
 KERNEL(recurrent_begin)
 {
     struct cell_params c = args.params.recurrent.cell;
@@ -216,7 +224,8 @@ KERNEL(recurrent_begin)
     }
 }
 
-/* The same tensors. */
+/* Writes the last state, or the gradient of the first, to `hidden` and `cell`. The tensors are
+ * those of recurrent_begin. */
 KERNEL(recurrent_end)
 {
     struct cell_params c = args.params.recurrent.cell;
@@ -231,6 +240,7 @@ KERNEL(recurrent_end)
     }
 }
 
+/* One stage of one time step, for each of [batch, units]: see struct cell_tensors. */
 KERNEL(recurrent_stage)
 {
     struct cell_params c = args.params.recurrent.cell;
@@ -293,7 +303,8 @@ KERNEL(recurrent_loop)
     }
 }
 
-/* Transposes each gate's block of the recurrent kernel where it stands. Tensors: out, kernel. */
+/* Transposes each gate's block of the recurrent kernel where it stands.
+ * out[units, gates * units] | kernel[units, gates * units] */
 KERNEL(recurrent_transpose)
 {
     int32_t units = args.params.recurrent.cell.layer.units;
@@ -304,7 +315,8 @@ KERNEL(recurrent_transpose)
     }
 }
 
-/* Tensors: to, from?, factors? */
+/* Applies one gate's dropout.
+ * to[batch, steps, width] | from?[batch, steps, from_stride], factors?[batch, gates, width] */
 KERNEL(recurrent_factors)
 {
     struct factor_params p = args.params.recurrent.factors;

@@ -28,7 +28,7 @@ INLINE int32_t shown_at(struct recurrent_params p, struct row_order order, int32
     return p.zeros_where_masked && !is_valid(order, iteration) ? -1 : order.latest[iteration];
 }
 
-/* Tensors: order, mask? */
+/* order[batch + 2 * batch * steps] | mask?[batch, steps] */
 KERNEL(recurrent_order)
 {
     struct recurrent_params p = args.params.recurrent.cell.layer;
@@ -45,7 +45,7 @@ KERNEL(recurrent_order)
     }
 }
 
-/* Tensors: order, packed x, x. */
+/* Tensors: order; packed x and x, both [batch, steps, inputs]. */
 KERNEL(recurrent_gather)
 {
     struct recurrent_params p = args.params.recurrent.cell.layer;
@@ -61,7 +61,8 @@ KERNEL(recurrent_gather)
     }
 }
 
-/* Tensors: order, sequence?, hidden?, last?, packed sequence, first hidden? */
+/* Tensors: order, sequence?, hidden?, last?, packed sequence, first hidden?
+ * Sequences are [batch, steps, units], and the rest [batch, units]. */
 KERNEL(recurrent_spread)
 {
     struct recurrent_params p = args.params.recurrent.cell.layer;
@@ -85,7 +86,8 @@ KERNEL(recurrent_spread)
     }
 }
 
-/* Tensors: order, and the gradients of the packed sequence, the sequence?, hidden? and last? */
+/* Tensors: order, and the gradients of the packed sequence, the sequence?, hidden? and last?
+ * Their shapes are as in recurrent_spread. */
 KERNEL(recurrent_collect)
 {
     struct recurrent_params p = args.params.recurrent.cell.layer;
@@ -106,8 +108,9 @@ KERNEL(recurrent_collect)
     }
 }
 
-/* Tensors: order, and the gradients of x?, first hidden?, packed x and hidden?
- * A row with no valid step hands its first state on as its last. */
+/* Tensors: order, and the gradients of x?, first hidden?, packed x and hidden? Those of x are
+ * [batch, steps, inputs], and the others [batch, units]. A row with no valid step hands its first
+ * state on as its last. */
 KERNEL(recurrent_scatter)
 {
     struct recurrent_params p = args.params.recurrent.cell.layer;

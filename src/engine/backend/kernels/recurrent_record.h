@@ -1,4 +1,16 @@
 /* What the CPU's recurrent layers and the GPU kernels agree on.
+ * A step takes an input x[inputs] and a hidden state h[units], and an LSTM's also a cell state
+ * c[units]. The kernel W[inputs, gates * units], the recurrent kernel U[units, gates * units] and
+ * the bias b have a block of columns for each gate. With the activation f, the gates' activation s
+ * and `*` for products of elements:
+ *   LSTM     input, forget, output = s(x W + h U + b)        candidate = f(x W + h U + b)
+ *            c' = forget * c + input * candidate             h' = output * f(c')
+ *   GRU      update, reset = s(x W + b + h U + b2)
+ *            candidate = f(x W + b + reset * (h U + b2))
+ *            h' = update * h + (1 - update) * candidate
+ *            If it resets before its product, there is no b2, and
+ *            candidate = f(x W + b + (reset * h) U)
+ *   simple   h' = f(x W + h U + b)
  *
  * Each step of each sample has a record of blocks that are `units` wide. It starts as the input's
  * projection, the forward pass turns it into what the backward pass needs, and that leaves the
@@ -12,14 +24,25 @@
 
 #include "engine/backend/kernels/scalar.h"
 
+#define LSTM_INPUT 0
+#define LSTM_FORGET 1
 #define CANDIDATE 2 /* in an LSTM and in a GRU */
-#define GRU_TERM 3
+#define LSTM_OUTPUT 3
 #define LSTM_PREVIOUS_CELL 4
+#define LSTM_PREVIOUS_HIDDEN 5
+
+#define GRU_UPDATE 0
+#define GRU_RESET 1
+#define GRU_TERM 3
+#define GRU_PREVIOUS_HIDDEN 4
+
+#define SIMPLE_SUM 0
+#define SIMPLE_PREVIOUS_HIDDEN 1
 
 /* The last block of a record. */
 INLINE int previous_hidden_block(struct recurrent_params p)
 {
-    return p.cell == CELL_SIMPLE ? 1 : p.gates + 1;
+    return p.cell == CELL_SIMPLE ? SIMPLE_PREVIOUS_HIDDEN : p.gates + 1;
 }
 
 INLINE int64_t record_floats(struct recurrent_params p)

@@ -3,6 +3,7 @@
 #include "engine/backend/kernels/optimizer.h"
 #include "engine/backend/kernels/scalar.h"
 
+/* halt | x[count] */
 KERNEL(check_finite)
 {
     GLOBAL float *x = TENSOR(float, 1);
@@ -16,6 +17,7 @@ INLINE GLOBAL float *slot_at(GLOBAL float *slot, int64_t at)
     return slot ? slot + at : slot;
 }
 
+/* weight[count] and three optional slots like it | gradient[count], halt, rate[], iterations?[] */
 KERNEL(optimize)
 {
     if (*TENSOR(int32_t, 5))
@@ -28,6 +30,7 @@ KERNEL(optimize)
                          slot_at(TENSOR(float, 3), i));
 }
 
+/* The same for several weights at once: see struct tensor_group. */
 KERNEL(optimize_group)
 {
     if (*TENSOR(int32_t, 5))
@@ -47,7 +50,8 @@ KERNEL(optimize_group)
     }
 }
 
-/* Also the plain copy, which has no halt flag. */
+/* Also the plain copy, which has no halt flag.
+ * to[count] | halt?, from[count] */
 KERNEL(assign)
 {
     GLOBAL int32_t *halted = TENSOR(int32_t, 1);
@@ -58,12 +62,14 @@ KERNEL(assign)
         to[i] = from[i];
 }
 
+/* counter[] | halt */
 KERNEL(increment)
 {
     FOR_EACH_ITEM(i, args.count)
         TENSOR(uint32_t, 0)[i] += *TENSOR(int32_t, 1) ? 0u : 1u;
 }
 
+/* totals[2, count] | halt, x[count] */
 KERNEL(accumulate)
 {
     if (*TENSOR(int32_t, 1))

@@ -1,4 +1,11 @@
-/* Matrix products, for which CUDA has cuBLAS. The order of every sum follows from the shapes. */
+/* Matrix products, for which CUDA has cuBLAS:
+ * out[products, rows, columns] = left[products, rows, depth] right[products, depth, columns] +
+ * bias.
+ *
+ * A work group computes a tile of 64 by 64. It copies 16 of the depth at a time from both operands
+ * into local memory, and each thread adds their products to 4 by 4 sums in its registers. If there
+ * are too few tiles to fill the GPU, the depth is cut into slices, whose sums a second kernel adds
+ * in order. The order of every sum follows from the shapes. */
 #include "engine/backend/kernels/dialect.h"
 #include "engine/backend/opencl/product_abi.h"
 

@@ -52,8 +52,7 @@ struct batch_rule {
     bool measures_axis;   /* its result is the length of its input's `axis` */
     bool scales_lengths;  /* from a multiple of the batch's size it makes another */
     bool has_one_use; /* its gradient overwrites what it has saved, so iterations cannot share it */
-    /* Optional: the rule for one node, where that depends on its first input's and result's shapes.
-     */
+    /* Optional: one node's rule, where that depends on the shapes of its first input and result. */
     struct batch_rule (*refine)(const struct node *node, struct shape input, struct shape result);
 };
 
