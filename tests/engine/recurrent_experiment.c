@@ -1,6 +1,7 @@
 #include "recurrent_experiment.h"
 
 #include "check.h"
+#include "engine/ir/recurrent.h"
 
 #include <math.h>
 

@@ -2,7 +2,6 @@
 #ifndef RECURD_ENGINE_IR_INSTRUCTION_H
 #define RECURD_ENGINE_IR_INSTRUCTION_H
 
-#include "engine/ir/recurrent.h"
 #include "engine/ir/shape.h"
 #include "memory/arena.h"
 
@@ -37,7 +36,7 @@ enum instruction_kind {
     INSTRUCTION_INTEGER_REDUCE,     /* out | x, halt? */
     INSTRUCTION_INTEGER_SCAN,       /* out | x, halt */
     INSTRUCTION_INTEGER_MATMUL,     /* out | left, right, halt */
-    INSTRUCTION_RECURRENT,          /* enum recurrent_operand */
+    INSTRUCTION_RECURRENT,          /* enum recurrent_operand, in recurrent.h */
     INSTRUCTION_RECURRENT_GRADIENT, /* enum recurrent_gradient_operand */
     INSTRUCTION_CHECK_FINITE,       /* halt | x */
     INSTRUCTION_OPTIMIZE,           /* enum optimizer_operand */

@@ -1,7 +1,6 @@
 #include "engine/ir/recurrent.h"
 
 #include "engine/backend/kernels/recurrent_record.h"
-#include "engine/ir/instruction.h"
 
 struct recurrent_form recurrent_form(const struct instruction *instruction)
 {

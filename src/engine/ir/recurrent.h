@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_IR_RECURRENT_H
 #define RECURD_ENGINE_IR_RECURRENT_H
 
-#include "engine/backend/kernels/recurrent_abi.h"
+#include "engine/ir/instruction.h"
 
 #include <stdbool.h>
 
@@ -56,9 +56,6 @@ enum recurrent_gradient_operand {
     BACKWARD_DLAST,
     BACKWARD_OPERANDS,
 };
-
-struct instruction;
-struct value;
 
 /* What a back end must know of either instruction to plan it. */
 struct recurrent_form {

@@ -5,6 +5,7 @@
 #include "engine/backend/cpu/matmul.h"
 #include "engine/backend/cpu/recurrent_order.h"
 #include "engine/backend/kernels/recurrent_record.h"
+#include "engine/ir/recurrent.h"
 
 struct pass {
     struct recurrent_params p;

@@ -8,6 +8,7 @@
 #define RECURD_ENGINE_BACKEND_GPU_RECURRENT_H
 
 #include "engine/backend/gpu/queue.h"
+#include "engine/ir/recurrent.h"
 
 /* Either instruction, with the memory that has not yet been shared out. Planning takes from spans
  * that start at 0, which leaves their offsets as the sizes. */

@@ -2,6 +2,7 @@
 #include "engine/graph/ops/family.h"
 
 #include "base/util.h"
+#include "engine/ir/recurrent.h"
 
 #include <string.h>
 
