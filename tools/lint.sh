@@ -44,18 +44,8 @@ check_buf() {
     done
 }
 
-# A directory may include from itself and from those after it; the server not from the worker.
 check_includes() {
-    local layers=(src/cli src/server src/worker src/wire src/engine src/memory src/base)
-    local layer above=c found=
-    for layer in "${layers[@]}"; do
-        found+=$(grep -rnE "^#include \"($above)/" "$layer" || true)
-        above+="|${layer#*/}"
-    done
-    found+=$(grep -rnE '^#include "worker/' src/server src/cli clients || true)
-    found+=$(grep -rnE '^#include "(cli|server|wire|engine|memory)/' clients/c || true)
-    found+=$(grep -rnE '^#include [<"](grpc|protobuf-c|recurd)/' src/{engine,memory,base} || true)
-    [[ -z $found ]] || die "these includes point the wrong way:"$'\n'"$found"
+    "$python_linters/python" tools/check_layers.py
 }
 
 check_generated() {
