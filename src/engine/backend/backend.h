@@ -16,7 +16,7 @@ enum feature {
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
-    FEATURE_PERSISTENT,
+    FEATURE_PERSISTENT, /* a library's algorithm that keeps recurrent weights on the chip */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
     FEATURE_TF32,
@@ -34,9 +34,8 @@ enum feature {
 
 /* What a back end says of one feature. */
 struct feature_support {
-    bool is_supported; /* it has the code; `speedups_wanted` also depends on the device and the user
-                        */
-    const char *name;  /* to start a sentence; NULL if feature_name's own will do */
+    bool is_supported;  /* a speed-up must also be in `speedups_wanted` */
+    const char *name;   /* to start a sentence; NULL if feature_name's own will do */
     const char *remedy; /* for when the feature fails the self-check */
     /* The units of the plain LSTM and GRU layers that the self-check must run to cover it, and then
      * zeros. */
@@ -45,8 +44,7 @@ struct feature_support {
 
 /* What a back end has done since its self-check, which reads them to prove that a feature ran. */
 struct device_counts {
-    uint64_t uses[FEATURE_COUNT]; /* for a recurrent feature its passes, and for FEATURE_REPLAY its
-                                     steps */
+    uint64_t uses[FEATURE_COUNT]; /* passes of a recurrent feature, or steps that were replayed */
     uint64_t plain_steps;         /* those that were not replayed */
     uint64_t captures;
     uint64_t fallbacks; /* algorithms that a library has refused for a layer */
@@ -54,9 +52,7 @@ struct device_counts {
 
 struct backend;
 
-/* For FEATURE_REPLAY. Work that is queued during a capture does not run until its graph is
- * launched.
- */
+/* For FEATURE_REPLAY. Work that is queued during a capture runs only when its graph is launched. */
 struct device_graphs {
     struct charge node_charge; /* what the driver keeps for each operation in a graph */
     size_t (*estimate_nodes)(const struct instruction *instruction);

@@ -19,8 +19,8 @@ struct microbatcher {
     struct value ***values, ***in_microbatch; /* by node and result */
     struct boundary *boundaries;
     uint32_t boundary_count, loop_count;
-    struct value *
-        *gradients; /* for each source, the sum so far; NULL before the boundaries have gradients */
+    /* For each source, the sum so far. NULL until the boundaries have their gradients. */
+    struct value **gradients;
 };
 
 /* Neighbouring micro-batches of one size. */

@@ -89,8 +89,7 @@ static uint32_t most_microbatches(struct step_request request)
 
 /* Micro-batching starts from the whole batch's lowering, though a tensor that is beyond the
  * device's largest buffer may fit in micro-batches. A passing fault must not choose their number,
- * which changes bits.
- */
+ * which changes bits. */
 static bool more_microbatches_may_help(const struct error *failure, uint32_t microbatches)
 {
     if (failure->is_out_of_memory || failure->code == ERROR_INTERNAL)
