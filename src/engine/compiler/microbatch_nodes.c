@@ -77,7 +77,9 @@ bool batch_cuts_input(const struct batch_analysis *analysis, const struct node *
 {
     struct batch_rule rule = rule_of(analysis, node);
     const struct value *value = whole_input(analysis, node, input);
-    if (has_input(rule.size_inputs, input) && value)
+    if (!value)
+        return false;
+    if (has_input(rule.size_inputs, input))
         return value->length > 0 && value->length % analysis->batch == 0;
     return may_carry_rows(analysis, node, rule, input) && value->shape.dims[0] == first_axis;
 }
