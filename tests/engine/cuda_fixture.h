@@ -1,7 +1,8 @@
-/* A CUDA back end on the stand-in, whose table of functions a test may change. */
+/* A CUDA back end on the fake CUDA, whose table of functions a test may change. */
 #ifndef RECURD_TESTS_CUDA_FIXTURE_H
 #define RECURD_TESTS_CUDA_FIXTURE_H
 
+#include "engine/backend/cuda/backend.h"
 #include "engine/backend/cuda/device.h"
 #include "engine/backend/selftest/selftest.h"
 #include "fixtures.h"
@@ -33,7 +34,7 @@ static inline int close_cuda(void **state)
     return 0;
 }
 
-/* Whether the self-check's comparison with the CPU objects to the path. */
+/* Whether the self-check's comparison with the CPU objects to the feature. */
 static inline bool is_switched_off(struct cuda *cuda, enum feature feature)
 {
     struct error error;

@@ -1,5 +1,8 @@
 /* Wrong graphs are refused with their cause, and no graph does any harm. */
-#include "engine/graph/ops/operation.h"
+#include "engine/backend/kernels/random.h"
+#include "engine/compiler/compile.h"
+#include "engine/compiler/independence.h"
+#include "engine/graph/ops/registry.h"
 #include "fixtures.h"
 
 #include <stdio.h>
@@ -13,12 +16,12 @@ static void expect_refusal(struct backend *backend, const char *text, size_t cou
                 {"many", SHAPE(262145, 1, 3)}),
          count, nodes, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
-    assert_fails(test_graph_open(&trial, backend, &spec, &error), ERROR_INVALID, text);
+    assert_fails(test_graph_open(&test, backend, &spec, &error), ERROR_INVALID, text);
     assert_true(error.hint[0] != '\0');
-    test_graph_close(&trial);
-    assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+    test_graph_close(&test);
+    assert_int_equal(account_host_bytes(&test.ledger.total), 0);
 }
 
 #define REFUSED(text, ...) expect_refusal(*state, text, NODES(__VA_ARGS__))
@@ -135,15 +138,15 @@ TEST(a_chain_as_long_as_the_limit_runs)
         nodes[i] = (struct node_spec){names[i], "negative", 1, &links[i + 1], NONE};
     struct test_graph_spec spec = {
         {INPUTS({names[MAX_NODES], SHAPE(3)}), MAX_NODES, nodes, NAMES("0")}, NONE};
-    struct test_graph trial;
+    struct test_graph test;
     struct error error;
     int32_t count;
-    assert_succeeds(test_graph_open(&trial, *state, &spec, &error) &&
-                    test_graph_step(&trial, &error));
-    assert_memory_equal(trial.frame.outputs, test_graph_input(&trial, 0, &count),
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error) &&
+                    test_graph_step(&test, &error));
+    assert_memory_equal(test.buffers.outputs, test_graph_input(&test, 0, &count),
                         3 * sizeof(float));
-    assert_int_equal(trial.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
-    test_graph_close(&trial);
+    assert_int_equal(test.plan->program->arena_bytes, 2 * MEMORY_ALIGNMENT);
+    test_graph_close(&test);
     spec.graph.node_count++;
     assert_fails(graph_create(&spec.graph, &error), ERROR_INVALID, "4097 nodes");
 }
@@ -253,11 +256,11 @@ TEST(random_graphs_run_or_are_refused)
             spec.graph.output_count = operation_find(graph.nodes[4 + index].operation)->results > 0;
             if (is_large(&spec, &empty.workspace->variables))
                 continue;
-            struct test_graph trial;
+            struct test_graph test;
             bool ok =
-                test_graph_open(&trial, *state, &spec, &error) && test_graph_step(&trial, &error);
-            test_graph_close(&trial);
-            assert_int_equal(account_host_bytes(&trial.ledger.total), 0);
+                test_graph_open(&test, *state, &spec, &error) && test_graph_step(&test, &error);
+            test_graph_close(&test);
+            assert_int_equal(account_host_bytes(&test.ledger.total), 0);
             assert_true(ok || (error.code == ERROR_INVALID && error.hint[0]));
             index += ok;
             accepted += ok;
@@ -268,9 +271,45 @@ TEST(random_graphs_run_or_are_refused)
     assert_true(refused > accepted / 10);
 }
 
+TEST(every_operation_states_its_batch_rule)
+{
+    size_t index = 0;
+    for (; operation_at(index); index++)
+        if (operation_at(index)->batch.kind == BATCH_RULE_MISSING)
+            FAIL_TEST("\"%s\" has no batch rule: see family.h", operation_at(index)->name);
+    assert_true(index > 0);
+}
+
+static bool has_independent_rows(struct backend *backend, double dropout)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(4, 5, 3)}),
+         NODES(VARIABLE("kernel"), VARIABLE("recurrent"), VARIABLE("step"),
+               {"y", "simple_rnn", NAMES("x", "kernel", "recurrent", "", "", "", "step"),
+                WITH(NUMBER_ATTRIBUTE("dropout", dropout))}),
+         NAMES("y")},
+        INPUTS({"kernel", SHAPE(3, 2)}, {"recurrent", SHAPE(2, 2)}, {"step", COUNTER})};
+    struct test_graph test;
+    struct error error;
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    bool independent = rows_are_independent(
+        test.workspace->graphs[0].graph, &spec.graph.inputs[0].shape, &test.workspace->variables);
+    test_graph_close(&test);
+    return independent;
+}
+
+/* A row's mask depends on its position in the batch, whether or not the node names a seed. */
+TEST(rows_with_dropout_are_not_independent)
+{
+    assert_true(has_independent_rows(*state, 0));
+    assert_false(has_independent_rows(*state, 0.5));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_operation_states_its_batch_rule),
+        cmocka_unit_test(rows_with_dropout_are_not_independent),
         cmocka_unit_test(a_wrong_structure_is_refused),
         cmocka_unit_test(a_wrong_shape_is_refused),
         cmocka_unit_test(a_wrong_size_or_axis_is_refused),

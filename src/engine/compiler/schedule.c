@@ -1,9 +1,12 @@
 #include "engine/compiler/schedule.h"
 
 #include "base/util.h"
+#include "engine/backend/kernels/halt.h"
 #include "engine/compiler/gradient_stats.h"
-#include "engine/compiler/halts.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/primitives.h"
+
+#include <assert.h>
+#include <string.h>
 
 /* It is taken before the program is admitted, so it must fit in the worker's allowance. */
 #define MAX_PREPARED_BYTES (5 * MIB)
@@ -13,7 +16,7 @@
 static void protect_reads(struct builder *builder, struct program *program)
 {
     for (struct instruction *at = builder->first_update; at; at = at->next) {
-        if (at->kind == INSTRUCTION_CHECK_FINITE)
+        if (at->is_check)
             continue;
         for (int i = 0; i < at->operand_count; i++) {
             if (!at->operands[i])
@@ -80,13 +83,13 @@ enum phase {
 
 static enum phase phase_of(const struct instruction *instruction)
 {
-    if (instruction->kind == INSTRUCTION_CHECK_FINITE)
+    if (instruction->is_check)
         return PHASE_CHECKS;
-    for (int i = 0; i < instruction->output_count && instruction->kind != INSTRUCTION_VIEW; i++) {
+    for (int i = 0; i < instruction->output_count; i++) {
         const struct value *output = instruction->operands[i];
-        if (output && output->home == HOME_FIXED)
+        if (output && output->placement == PLACEMENT_FIXED)
             return PHASE_UPDATES;
-        if (output)
+        if (output && output->placement != PLACEMENT_VIEW)
             return output->after_gradient ? PHASE_BACKWARD : PHASE_FORWARD;
     }
     return PHASE_COUNT;
@@ -115,6 +118,31 @@ static size_t order_by_phase(struct builder *builder, struct program *program)
     return count;
 }
 
+/* Updates only obey the flag, and they all write variables. */
+static bool can_halt(const struct builder *builder, const struct instruction *instruction)
+{
+    return instruction->operands[instruction->operand_count - 1] == builder->halt_flag &&
+           instruction->operands[0]->placement != PLACEMENT_FIXED;
+}
+
+/* Each instruction that can halt a step gets a code of its own: see runtime/halts.h. */
+static void assign_halt_codes(struct builder *builder, struct program *program)
+{
+    int32_t code = FIRST_INSTRUCTION_HALT;
+    for (struct instruction *at = program->first; at; at = at->next) {
+        if (!can_halt(builder, at))
+            continue;
+        assert(at->explain_halt);
+        /* A plan that is in use outlives its graph. */
+        size_t bytes = strlen(at->node_name) + 1;
+        char *name = build_allocate(builder, bytes, 1);
+        if (!name)
+            return;
+        at->node_name = memcpy(name, at->node_name, bytes);
+        at->halt_code = code++;
+    }
+}
+
 static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
     if (backend->switched_off[FEATURE_BASIC].code != ERROR_NONE)
@@ -135,7 +163,7 @@ static uint32_t loop_length(const struct instruction *first)
 }
 
 /* Lists the blocks in order of birth, each with its last reader. What a loop uses from before it
- * must outlast the loop, since another turn may follow. Positions start at 1. */
+ * must outlast the loop, since another iteration may follow. Positions start at 1. */
 static size_t find_lifetimes(struct program *program, struct block **blocks)
 {
     size_t count = 0;
@@ -147,7 +175,7 @@ static size_t find_lifetimes(struct program *program, struct block **blocks)
         }
         for (int i = 0; i < at->operand_count; i++) {
             struct value *storage = at->operands[i] ? value_storage(at->operands[i]) : NULL;
-            if (!storage || storage->home != HOME_ARENA)
+            if (!storage || storage->placement != PLACEMENT_ARENA)
                 continue;
             if (i < at->output_count && storage->block.first == 0) {
                 storage->block.first = position;
@@ -174,7 +202,7 @@ bool schedule_program(struct builder *builder, struct program *program)
         return false;
     drop_unneeded(builder, program);
     size_t most_blocks = order_by_phase(builder, program);
-    halts_assign_codes(builder, program);
+    assign_halt_codes(builder, program);
     most_blocks += gradient_stats_append(builder, program);
     if (builder->failed)
         return false;

@@ -1,7 +1,7 @@
 #include "engine/graph/graph.h"
 
 #include "base/util.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/registry.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,20 +17,6 @@ bool name_check(const char *what, const char *name, struct error *error)
     return FAIL(error, ERROR_INVALID,
                 "A name is 1 to 128 bytes of UTF-8 without colons or control characters.",
                 "\"%.140s\" cannot name a %s", name, what);
-}
-
-const struct attribute *node_attribute(const struct node *node, const char *name)
-{
-    for (uint32_t i = 0; i < node->attribute_count; i++)
-        if (strcmp(node->attributes[i].name, name) == 0)
-            return &node->attributes[i];
-    return NULL;
-}
-
-double node_number(const struct node *node, const char *name, double fallback)
-{
-    const struct attribute *attribute = node_attribute(node, name);
-    return attribute ? attribute->number : fallback;
 }
 
 static bool too_large(const struct graph *graph, struct error *error)
@@ -242,7 +228,7 @@ struct graph *graph_create(const struct graph_spec *spec, struct error *error)
                           .node_count = (uint32_t)(spec->input_count + spec->node_count),
                           .input_count = (uint32_t)spec->input_count,
                           .output_count = (uint32_t)spec->output_count};
-    struct graph *kept = pool_array(&graph.pool, 1, sizeof graph);
+    struct graph *created = pool_array(&graph.pool, 1, sizeof graph);
     graph.nodes = pool_array(&graph.pool, graph.node_count, sizeof *graph.nodes);
     graph.order = pool_array(&graph.pool, graph.node_count, sizeof *graph.order);
     graph.outputs = pool_array(&graph.pool, graph.output_count, sizeof *graph.outputs);
@@ -257,8 +243,8 @@ struct graph *graph_create(const struct graph_spec *spec, struct error *error)
         pool_clear(&graph.pool);
         return NULL;
     }
-    *kept = graph;
-    return kept;
+    *created = graph;
+    return created;
 }
 
 void graph_destroy(struct graph *graph)

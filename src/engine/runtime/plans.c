@@ -1,5 +1,6 @@
-/* A workspace's compiled programs, of which it keeps the most recent. */
-#include "engine/runtime/workspace.h"
+#include "engine/runtime/plans.h"
+
+#include "engine/runtime/microbatch_search.h"
 
 static struct charge plan_charge(const struct program *program)
 {
@@ -30,7 +31,7 @@ bool workspace_drop_captures(struct workspace *workspace)
     bool any = false;
     for (struct plan *plan = workspace->plans; plan < workspace->plans + MAX_PLANS; plan++)
         for (size_t i = 0; i < COUNT_OF(plan->captures); i++)
-            any |= capture_give_way(&plan->captures[i], workspace->backend, workspace->budget);
+            any |= capture_evict(&plan->captures[i], workspace->backend, workspace->budget);
     return any;
 }
 
@@ -41,9 +42,9 @@ static bool plan_serves(const struct workspace *workspace, const struct plan *pl
     bool same = plan->program && plan->graph_id == request.graph_id;
     for (uint32_t i = 0; same && i < plan->program->input_count; i++)
         same = shape_equal(plan->program->inputs[i].value->shape, request.shapes[i]);
-    return same && (plan->nothing_fits ||
-                    (plan->program->parts >= workspace_parts_used(workspace, request) &&
-                     workspace_fits(workspace, plan->program, request)));
+    return same && (plan->nothing_fits || (plan->program->microbatches >=
+                                               workspace_microbatches_used(workspace, request) &&
+                                           workspace_fits(workspace, plan->program, request)));
 }
 
 /* The least recently used. Holds and one stream cannot keep them all in use. */
@@ -65,8 +66,8 @@ static struct plan *add_plan(struct workspace *workspace, struct step_request re
         program_destroy(program);
         return NULL;
     }
-    if (program->parts > 1)
-        workspace_note_split(workspace, request, program->parts);
+    if (program->microbatches > 1)
+        workspace_note_microbatches(workspace, request, program->microbatches);
     struct plan *plan = plan_to_replace(workspace);
     destroy_plan(workspace, plan);
     *plan = (struct plan){program, request.graph_id,

@@ -13,7 +13,7 @@ static void give_back(struct budget *budget, size_t bytes)
     budget->release(budget, (struct charge){USE_GRAPHS, bytes, 0});
 }
 
-static struct workspace *create(struct backend *backend, struct budget *budget, bool is_sketch,
+static struct workspace *create(struct backend *backend, struct budget *budget, bool shapes_only,
                                 struct error *error)
 {
     if (!admit(budget, sizeof(struct workspace), error))
@@ -28,7 +28,7 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->budget = budget;
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
     workspace->arena = workspace->inputs = arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
-    if (variables_open(&workspace->variables, backend, budget, is_sketch, error))
+    if (variables_open(&workspace->variables, backend, budget, shapes_only, error))
         return workspace;
     workspace_destroy(workspace);
     return NULL;
@@ -40,8 +40,8 @@ struct workspace *workspace_create(struct backend *backend, struct budget *budge
     return create(backend, budget, false, error);
 }
 
-struct workspace *workspace_sketch(struct backend *backend, struct budget *budget,
-                                   struct error *error)
+struct workspace *workspace_create_shapes_only(struct backend *backend, struct budget *budget,
+                                               struct error *error)
 {
     return create(backend, budget, true, error);
 }
@@ -76,19 +76,11 @@ void workspace_destroy(struct workspace *workspace)
     free(workspace);
 }
 
-static struct stored_graph *entry_with_id(struct workspace *workspace, uint32_t id)
-{
-    for (int i = 0; i < MAX_GRAPHS; i++)
-        if (workspace->graphs[i].id == id)
-            return &workspace->graphs[i];
-    return NULL;
-}
-
 bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph *graph,
                          const uint8_t *source, size_t source_bytes, struct error *error)
 {
-    struct stored_graph *stored = entry_with_id(workspace, 0);
-    bool is_free = stored && !entry_with_id(workspace, id);
+    struct stored_graph *stored = workspace_graph_entry(workspace, 0);
+    bool is_free = stored && !workspace_graph_entry(workspace, id);
     if (stored && !is_free)
         error_set(error, ERROR_EXISTS, "Try again.", "The graph id %u is in use", id);
     if (!stored)
@@ -108,16 +100,6 @@ bool workspace_add_graph(struct workspace *workspace, uint32_t id, struct graph 
     return true;
 }
 
-struct stored_graph *workspace_find_graph(struct workspace *workspace, uint32_t id,
-                                          struct error *error)
-{
-    struct stored_graph *stored = id == 0 ? NULL : entry_with_id(workspace, id);
-    if (!stored)
-        error_set(error, ERROR_NOT_FOUND, "Use an id that CreateGraph returned.",
-                  "The workspace has no graph %u", id);
-    return stored;
-}
-
 bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct error *error)
 {
     struct stored_graph *stored = workspace_find_graph(workspace, id, error);
@@ -132,19 +114,19 @@ bool workspace_delete_graph(struct workspace *workspace, uint32_t id, struct err
     return true;
 }
 
-bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *frame,
+bool workspace_submit(struct workspace *workspace, struct plan *plan, struct step_buffers *buffers,
                       struct error *error)
 {
     const struct program *program = plan->program;
     struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
     if (can_replay(program))
-        submission.capture = &plan->captures[totals_are_on_device(frame->summing.totals)];
-    if (!step_buffers_check_inputs(frame, program, error) ||
+        submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
+    if (!step_buffers_check_inputs(buffers, program, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
-        !arena_ensure(&workspace->inputs, kept_input_bytes(program, false), error))
+        !arena_ensure(&workspace->inputs, retained_input_bytes(program, false), error))
         return false;
     workspace_note_updates(workspace, program);
-    return step_buffers_submit(frame, program, submission, error);
+    return step_buffers_submit(buffers, program, submission, error);
 }
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)

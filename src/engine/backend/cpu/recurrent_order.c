@@ -1,4 +1,9 @@
-#include "engine/backend/cpu/recurrent_pass.h"
+#include "engine/backend/cpu/recurrent_order.h"
+
+#include "base/util.h"
+#include "engine/backend/kernels/recurrent_record.h"
+
+#include <string.h>
 
 size_t order_words(struct recurrent_params p)
 {
@@ -19,9 +24,9 @@ static void list_visits(const struct order *order, struct recurrent_params p, co
 {
     int32_t sample = order->samples[slot], depth = 0;
     struct visit *visit = NULL;
-    for (int32_t turn = 0; turn < p.steps; turn++) {
-        int32_t input_row = sample * p.steps + input_step(p, turn);
-        int32_t output_row = sample * p.steps + output_step(p, turn);
+    for (int32_t iteration = 0; iteration < p.steps; iteration++) {
+        int32_t input_row = sample * p.steps + input_step(p, iteration);
+        int32_t output_row = sample * p.steps + output_step(p, iteration);
         if (!mask || mask[input_row] != 0) {
             visit = &order->visits[order->first_rows[depth++] + slot];
             *visit = (struct visit){sample, input_row, output_row, 1};

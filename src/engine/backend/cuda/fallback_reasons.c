@@ -1,4 +1,5 @@
-/* Says why a layer that cuDNN could have run is left to our own kernels. */
+#include "engine/backend/cuda/fallback_reasons.h"
+
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
@@ -16,7 +17,7 @@ const char *cuda_explain_fallback(const struct instruction *instruction)
     if (p.activation != ACTIVATION_tanh || p.gate_activation != ACTIVATION_sigmoid)
         return BECAUSE "of its activations. Use activation=\"tanh\" and "
                        "recurrent_activation=\"sigmoid\".";
-    if (form.thins_hidden)
+    if (form.has_recurrent_dropout)
         return BECAUSE "it has recurrent_dropout. Use dropout instead.";
     if (form.masked && form.has_cell)
         return BECAUSE "it has a mask, and its last cell state is read. Do without one of those, "

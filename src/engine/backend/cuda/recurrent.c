@@ -1,12 +1,10 @@
-/* Gives a recurrent layer to cuDNN if that can run it, and otherwise to our own kernels.
- *
- * cuDNN may refuse an algorithm only when a pass is called, long after the step's memory was
- * planned. So a layer is planned with room for the largest of its algorithms, and a pass that is
- * refused goes on with the next. Each algorithm saves its activations in a form of its own, so a
- * backward pass that cannot be sure whose they are computes them again first. */
+#include "engine/backend/cuda/recurrent.h"
+
 #include "base/log.h"
+#include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
-#include "engine/graph/graph.h"
+#include "engine/backend/gpu/execute.h"
+#include "engine/ir/node.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -44,7 +42,7 @@ static bool suits_cudnn(const struct backend *backend, const struct recurrent_ca
 {
     struct recurrent_params p = call->p;
     return (p.cell == CELL_LSTM || p.cell == CELL_GRU) && p.activation == ACTIVATION_tanh &&
-           p.gate_activation == ACTIVATION_sigmoid && !call->form.thins_hidden &&
+           p.gate_activation == ACTIVATION_sigmoid && !call->form.has_recurrent_dropout &&
            !(call->form.masked && call->form.has_cell) && p.steps <= MAX_CUDNN_STEPS &&
            is_on(backend, feature_of_cell(p)) &&
            (!needs_packing(call) || is_on(backend, FEATURE_RECURRENT));
@@ -124,7 +122,7 @@ static void plan_largest(const struct layer *layer, struct recurrent_call *call)
             plan_cells(&own);
         else
             cudnn_plan(layer->cudnn[each], &own);
-        call->kept.offset = GREATER(call->kept.offset, own.kept.offset);
+        call->saved.offset = GREATER(call->saved.offset, own.saved.offset);
         call->scratch.offset = GREATER(call->scratch.offset, own.scratch.offset);
     }
 }
@@ -220,8 +218,8 @@ static bool queue_with_fallbacks(struct gpu_queue *queue, struct layer *layer,
     return true;
 }
 
-bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
-                           const struct span *operands, struct span scratch, struct error *error)
+static bool execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
+                             const struct span *operands, struct span scratch, struct error *error)
 {
     /* A refusal that is overcome must not be left in the caller's error. */
     struct error failure;
@@ -234,4 +232,14 @@ bool cuda_execute_on_cudnn(struct cuda *cuda, const struct instruction *instruct
     if (!ok)
         *error = failure;
     return ok;
+}
+
+bool cuda_execute(struct backend *backend, const struct instruction *instruction,
+                  const struct span *operands, struct span scratch, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)backend;
+    if (instruction->prepared)
+        return execute_on_cudnn(cuda, instruction, operands, scratch, error);
+    struct gpu_queue queue = cuda_queue(cuda, error);
+    return gpu_execute(&queue, instruction, operands, scratch);
 }

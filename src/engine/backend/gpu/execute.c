@@ -1,24 +1,13 @@
-/* Turns one instruction into launches and products. */
+#include "engine/backend/gpu/execute.h"
+
 #include "engine/backend/gpu/recurrent.h"
 
 #include <string.h>
 
-/* The longest line that one lane reduces, or scatters although there are few such lines. */
+/* The longest line that one thread reduces, or scatters although there are few such lines. */
 #define SHORT_LINE 32
-/* Each of scatter_rows's groups reads every id, so more of them than fill a card only add work. */
+/* Each of scatter_rows's groups reads every id, so more of them than fill a GPU only add work. */
 #define SCATTER_GROUPS 512
-
-bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args args,
-                int64_t groups, const struct span *tensors, int tensor_count)
-{
-    void *buffers[KERNEL_TENSORS] = {0};
-    for (int i = 0; i < tensor_count; i++) {
-        buffers[i] = tensors[i].buffer;
-        args.offsets[i] = tensors[i].offset;
-    }
-    return queue->launch(queue, kernel, &args, groups ? groups : DIVIDE_UP(args.count, GROUP_LANES),
-                         buffers);
-}
 
 static bool matmul(struct gpu_queue *queue, struct matmul_params p, const struct span *operands)
 {
@@ -57,7 +46,7 @@ static bool scatter(struct gpu_queue *queue, const struct instruction *instructi
     struct kernel_args zeros = {.count = instruction->count};
     struct kernel_args lines = {.count = (int64_t)p.outer * p.inner, .params.lookup = p};
     bool by_line = p.id_per_element || p.count <= SHORT_LINE ||
-                   lines.count >= (int64_t)SHORT_LINE * GROUP_LANES;
+                   lines.count >= (int64_t)SHORT_LINE * GROUP_THREADS;
     return gpu_launch(queue, KERNEL_fill, zeros, 0, operands, 1) &&
            gpu_launch(queue, by_line ? KERNEL_scatter_lines : KERNEL_scatter_rows, lines,
                       by_line ? 0 : LESSER(LESSER(p.length, p.count), SCATTER_GROUPS), operands, 3);
@@ -155,7 +144,7 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
     } else if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
         groups = args.params.row.rows;
     } else if (kernel == KERNEL_sum_above ||
-               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_LANES)) {
+               (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_THREADS)) {
         groups = args.count;
     }
     return gpu_launch(queue, kernel, args, groups, operands, instruction->operand_count);

@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "engine/backend/backend.h"
 
-/* Enough to fill any card; kernels loop over the rest. */
+/* Enough to fill any GPU; kernels loop over the rest. */
 #define MAX_GROUPS 4096
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
@@ -62,10 +62,5 @@ static inline bool is_recurrent(const struct instruction *instruction)
     return instruction->kind == INSTRUCTION_RECURRENT ||
            instruction->kind == INSTRUCTION_RECURRENT_GRADIENT;
 }
-
-/* A back end's `prepare` and `execute`, on our own kernels alone. */
-bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
-bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
-                 const struct span *operands, struct span scratch);
 
 #endif

@@ -1,11 +1,11 @@
 /* How a kernel is called. Every kernel has the same parameters: one `struct kernel_args` by value,
- * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_LANES lanes. */
+ * then KERNEL_TENSORS buffers. It is launched on a 1-D grid of groups of GROUP_THREADS threads. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 
 #include "engine/backend/kernels/recurrent_abi.h"
 
-#define GROUP_LANES 256
+#define GROUP_THREADS 256
 #define KERNEL_TENSORS 8
 #define MAX_RANK 6
 
@@ -52,7 +52,7 @@ struct fill_params {
 struct cast_params {
     int32_t to_float, from_float;
     int32_t least, most;
-    int32_t id_use; /* for the message: see ids.h */
+    int32_t id_use; /* for the message: see ir/ids.h */
 };
 
 struct unary_params {
@@ -119,9 +119,9 @@ struct axis_params {
 
 struct row_params {
     int32_t rows, width;
-    int32_t sparse;            /* crossentropy: targets are class ids */
-    int32_t logarithm;         /* softmax */
-    int32_t kept, on_integers; /* top_k */
+    int32_t sparse;         /* crossentropy: targets are class ids */
+    int32_t logarithm;      /* softmax */
+    int32_t k, on_integers; /* top_k */
 };
 
 struct integer_matmul_params {

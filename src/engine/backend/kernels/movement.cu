@@ -1,6 +1,7 @@
 /* Kernels that move elements of either type, and those that sum their gradients back. */
 #include "engine/backend/kernels/lines.h"
 
+/* out[dims] | x, read by its strides */
 KERNEL(rearrange)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *x = TENSOR(uint32_t, 1);
@@ -8,6 +9,7 @@ KERNEL(rearrange)
         out[i] = x[strided_source(&args.params.strided, 0, (int32_t)i)];
 }
 
+/* out[outer, count, width, inner] | x[outer, length, inner] */
 KERNEL(windows)
 {
     GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *x = TENSOR(uint32_t, 1);
@@ -18,7 +20,8 @@ KERNEL(windows)
 }
 
 /* Each element finds the windows that hold it. It tries each window or each place in a window,
- * whichever are fewer, and solves for the other. */
+ * whichever are fewer, and solves for the other.
+ * dx[outer, length, inner] | d[outer, count, width, inner] */
 KERNEL(fold)
 {
     struct window_params p = args.params.window;
@@ -42,6 +45,7 @@ KERNEL(fold)
     }
 }
 
+/* out[rows, row_width] | part[rows, width] */
 KERNEL(place)
 {
     struct place_params p = args.params.place;
@@ -50,6 +54,7 @@ KERNEL(place)
         out[(int32_t)i / p.width * p.row_width + p.column + (int32_t)i % p.width] = part[i];
 }
 
+/* out[outer, count, inner] | x[outer, length, inner], ids[count] or of the shape of out */
 KERNEL(gather)
 {
     struct lookup_params p = args.params.lookup;
@@ -65,7 +70,8 @@ KERNEL(gather)
 }
 
 /* Both scatters add to a tensor of zeros, in the order of the ids, and each element is written by
- * one lane. Here a lane has a whole line. */
+ * one thread. Here a thread has a whole line.
+ * dx[outer, length, inner] | d[outer, count, inner], ids[count] or of the shape of d */
 KERNEL(scatter_lines)
 {
     struct lookup_params p = args.params.lookup;
@@ -88,7 +94,7 @@ INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL i
 {
     int64_t current = -1;
     float sum = 0.0f;
-    for (int i = 0; i < GROUP_LANES; i++) {
+    for (int i = 0; i < GROUP_THREADS; i++) {
         if (positions[i] < 0)
             continue;
         if (positions[i] != current) {
@@ -103,29 +109,31 @@ INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL i
 }
 
 /* For a table and many ids. Its rows are dealt out to the groups, each of which goes through all
- * the ids, a tile at a time, with its lanes across the columns. */
+ * the ids, a tile at a time, with its threads across the columns.
+ * dx[outer, length, inner] | d[outer, count, inner], ids[count] */
 KERNEL(scatter_rows)
 {
     struct lookup_params p = args.params.lookup;
     GLOBAL float *dx = TENSOR(float, 0), *d = TENSOR(float, 1);
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
-    LOCAL int32_t positions[GROUP_LANES];
+    LOCAL int32_t positions[GROUP_THREADS];
     LOCAL int32_t tile_found; /* the last tile with an id of this group's */
-    FOR_EACH_LANE(lane)
-        if (lane == 0)
+    FOR_EACH_THREAD(thread)
+        if (thread == 0)
             tile_found = -1;
     BARRIER();
-    for (int64_t tile = 0; tile < p.count; tile += GROUP_LANES) {
-        FOR_EACH_LANE(lane) {
-            int32_t position = tile + lane < p.count ? id_position(p, ids[tile + lane]) : -1;
+    for (int64_t tile = 0; tile < p.count; tile += GROUP_THREADS) {
+        FOR_EACH_THREAD(thread) {
+            int32_t position = tile + thread < p.count ? id_position(p, ids[tile + thread]) : -1;
             int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
-            positions[lane] = is_ours ? position : -1;
+            positions[thread] = is_ours ? position : -1;
             if (is_ours)
                 SET_FLAG(&tile_found, (int32_t)tile);
         }
         BARRIER();
-        FOR_EACH_LANE(lane) {
-            for (int64_t line = lane; tile_found == tile && line < args.count; line += GROUP_LANES)
+        FOR_EACH_THREAD(thread) {
+            for (int64_t line = thread; tile_found == tile && line < args.count;
+                 line += GROUP_THREADS)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
                            d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
                            positions, p.inner);

@@ -1,10 +1,29 @@
 /* Opening and closing the device. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/backend.h"
+
+#include "engine/backend/gpu/execute.h"
+#include "engine/backend/opencl/enumeration.h"
+#include "engine/backend/opencl/execute.h"
+#include "engine/backend/opencl/memory.h"
+#include "engine/backend/opencl/program.h"
+#include "engine/backend/opencl/queue.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define OPENCL_SPEEDUPS (1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS)
+
+/* No library runs layers here, so the plain ones are also tested on our own kernels. */
+static struct feature_support support(enum feature feature)
+{
+    if (feature > FEATURE_RECURRENT)
+        return (struct feature_support){
+            OPENCL_SPEEDUPS >> feature & 1,
+            .remedy = "Work goes on without it, more slowly. A newer driver may help."};
+    return (struct feature_support){
+        true, .remedy = "Reinstall or update the OpenCL driver, or use --device cpu.",
+        .test_units = {feature == FEATURE_RECURRENT ? 12 : 0}};
+}
 
 static void close_opencl(struct backend *backend)
 {
@@ -65,6 +84,7 @@ struct backend *opencl_open(struct gpu_options options, struct error *error)
         .steps_in_flight = MAX_STEPS_IN_FLIGHT,
         .speedups_wanted = options.speedups & OPENCL_SPEEDUPS,
         .close = close_opencl,
+        .support = support,
         .describe_work = describe_work,
         .prepare = gpu_prepare,
         .execute = opencl_execute,

@@ -1,9 +1,11 @@
-/* Launches kernels, and lays out products for those of products.cl. */
-#include "engine/backend/opencl/device.h"
+#include "engine/backend/opencl/execute.h"
 
-/* Beyond 65,535 lanes PoCL compiles each kernel again, in the middle of a step. */
+#include "engine/backend/gpu/execute.h"
+#include "engine/backend/opencl/queue.h"
+
+/* Beyond 65,535 threads PoCL compiles each kernel again, in the middle of a step. */
 #define MAX_GROUPS_ON_A_CPU 255
-/* A product with fewer groups than would fill a card has its depth cut into slices. */
+/* A product with fewer groups than would fill a GPU has its depth cut into slices. */
 #define GROUPS_WANTED 128
 #define LEAST_SLICE_DEPTH 128
 /* With fewer rows, columns or terms than this, a tile would be nearly all padding. */
@@ -32,10 +34,11 @@ static bool enqueue(struct gpu_queue *queue, struct launch launch)
         ok = OPENCL(cl, queue->error, clSetKernelArg, kernel, 1 + i, sizeof(cl_mem),
                     (const void *)&launch.buffers[i]);
     int64_t most = cl->device.is_gpu ? MAX_GROUPS : MAX_GROUPS_ON_A_CPU;
-    const size_t lanes = GROUP_LANES, all_lanes = lanes * (size_t)LESSER(launch.groups, most);
+    const size_t threads = GROUP_THREADS,
+                 all_threads = threads * (size_t)LESSER(launch.groups, most);
     cl->launches[launch.kernel]++;
-    return ok &&
-           ENQUEUE(cl, queue->error, clEnqueueNDRangeKernel, kernel, 1, NULL, &all_lanes, &lanes);
+    return ok && ENQUEUE(cl, queue->error, clEnqueueNDRangeKernel, kernel, 1, NULL, &all_threads,
+                         &threads);
 }
 
 static bool launch_shared(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
@@ -75,7 +78,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
                                 .depth = p.depth,
                                 .products = p.repeats + 1};
     int64_t area = (int64_t)p.rows * p.columns;
-    int64_t plain_groups = DIVIDE_UP(area * args.products, GROUP_LANES);
+    int64_t plain_groups = DIVIDE_UP(area * args.products, GROUP_THREADS);
     int64_t tiles = DIVIDE_UP((int64_t)p.rows, PRODUCT_TILE) *
                     DIVIDE_UP((int64_t)p.columns, PRODUCT_TILE) * args.products;
     bool is_tiled = LESSER(LESSER(p.rows, p.columns), p.depth) >= LEAST_TILED_SIDE;

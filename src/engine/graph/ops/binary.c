@@ -1,7 +1,6 @@
 /* Functions of two or three elements, with NumPy's broadcasting. */
 #include "engine/backend/kernels/integers.h"
-#include "engine/compiler/halts.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 static struct value *scalar(struct builder *builder, float number)
 {
@@ -26,10 +25,10 @@ static struct value *only_where(struct builder *builder, struct value *condition
     return build_where(builder, condition, wanted ? x : zero, wanted ? zero : x);
 }
 
-/* A power of 0 is flat in its base, and a base that is not positive has no slope in the exponent.
+/* A power of 0 is flat in its base, and a base that is not positive is flat in the exponent.
  */
-static struct value *power_slope(struct builder *builder, struct value *out, struct value *base,
-                                 struct value *exponent, bool for_base)
+static struct value *power_derivative(struct builder *builder, struct value *out,
+                                      struct value *base, struct value *exponent, bool for_base)
 {
     if (for_base) {
         struct value *less = build_binary(builder, BINARY_subtract, exponent, scalar(builder, 1));
@@ -42,8 +41,8 @@ static struct value *power_slope(struct builder *builder, struct value *out, str
                       times(builder, out, build_unary(builder, UNARY_log, base)));
 }
 
-static struct value *arctan2_slope(struct builder *builder, struct value *y, struct value *x,
-                                   bool for_y)
+static struct value *arctan2_derivative(struct builder *builder, struct value *y, struct value *x,
+                                        bool for_y)
 {
     struct value *squares =
         build_binary(builder, BINARY_add, times(builder, y, y), times(builder, x, x));
@@ -72,12 +71,12 @@ static struct value *side_gradient(struct builder *builder, const struct instruc
                    : times(builder, d,
                            minus(builder, build_binary(builder, BINARY_floor_divide, left, right)));
     case BINARY_power:
-        return times(builder, d, power_slope(builder, out, left, right, for_left));
+        return times(builder, d, power_derivative(builder, out, left, right, for_left));
     case BINARY_maximum:
     case BINARY_minimum:
         return only_where(builder, build_binary(builder, BINARY_equal, out, left), for_left, d);
     case BINARY_arctan2:
-        return times(builder, d, arctan2_slope(builder, left, right, for_left));
+        return times(builder, d, arctan2_derivative(builder, left, right, for_left));
     case BINARY_sigmoid_crossentropy:
         return times(builder, d,
                      for_left ? build_binary(builder, BINARY_subtract,
@@ -104,6 +103,41 @@ static void differentiate_binary(struct builder *builder, struct instruction *bi
 static bool both_int32(const struct value *a, const struct value *b)
 {
     return a->shape.dtype == DTYPE_INT32 && b->shape.dtype == DTYPE_INT32;
+}
+
+#define WIDER_TYPE_HINT "Make the numbers smaller, or cast them to float32 if rounding will do."
+
+/* Why an int32 function has no result, given its right operand. */
+struct integer_fault {
+    const char *statement, *hint;
+};
+
+static struct integer_fault integer_fault(int function, int32_t right)
+{
+    if ((function == BINARY_floor_divide || function == BINARY_mod) && right == 0)
+        return (struct integer_fault){"divides a whole number by 0",
+                                      "Replace the divisor first, with where or maximum."};
+    if (function == BINARY_power && right < 0)
+        return (struct integer_fault){"raises a whole number to a negative power",
+                                      "Cast it to float32 first."};
+    return (struct integer_fault){"gives a whole number that int32 cannot hold", WIDER_TYPE_HINT};
+}
+
+static void explain_fault(const struct instruction *instruction, struct integer_fault fault,
+                          struct error *error)
+{
+    error_set(error, ERROR_INVALID, fault.hint, "Node \"%s\" %s", instruction->node_name,
+              fault.statement);
+}
+
+static void explain_binary(const struct instruction *binary, int32_t right, struct error *error)
+{
+    explain_fault(binary, integer_fault(binary->params.kernel.strided.function, right), error);
+}
+
+void explain_overflow(const struct instruction *instruction, int32_t bits, struct error *error)
+{
+    explain_fault(instruction, integer_fault(BINARY_add, bits), error);
 }
 
 static struct value *combine_lengths(struct builder *builder, enum binary_function function,
@@ -137,6 +171,7 @@ struct value *build_binary(struct builder *builder, enum binary_function functio
     binary->params.kernel.strided = broadcast_strides(shape, OPERANDS(left, right));
     binary->params.kernel.strided.function = function;
     binary->params.kernel.strided.on_integers = on_integers;
+    binary->explain_halt = explain_binary;
     binary->differentiate =
         function < FIRST_FLAT_BINARY ? differentiate_binary : differentiate_nothing;
     return out;
@@ -193,20 +228,21 @@ static void lower_where(struct builder *builder, struct value **inputs, struct v
     results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
 }
 
-#define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name}
+#define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name, ELEMENTWISE}
 
 const struct operation binary_operations[] = {
     BINARY(add),
     BINARY(subtract),
-    BINARY(multiply),
+    {"multiply", 2, 2, 1, lower_binary, BINARY_multiply,
+     .batch = {BATCH_ELEMENTWISE, .scales_lengths = true}},
     BINARY(floor_divide),
     BINARY(mod),
     BINARY(maximum),
     BINARY(minimum),
     BINARY(divide),
     BINARY(divide_no_nan),
-    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32},
-    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32},
+    {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32, ELEMENTWISE},
+    {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32, ELEMENTWISE},
     BINARY(arctan2),
     BINARY(equal),
     BINARY(not_equal),
@@ -217,6 +253,6 @@ const struct operation binary_operations[] = {
     BINARY(logical_and),
     BINARY(logical_or),
     BINARY(logical_xor),
-    {"where", 3, 3, 1, .lower = lower_where},
+    {"where", 3, 3, 1, lower_where, ELEMENTWISE},
     {0},
 };

@@ -1,6 +1,23 @@
 /* Operations that find elements by their ids. */
-#include "engine/compiler/ids.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
+
+/* From here on, a float32 may be a neighbouring whole number that was rounded. */
+#define FIRST_AMBIGUOUS_FLOAT (1 << 24)
+
+struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
+                          enum id_use use)
+{
+    int32_t least = use == IDS_OF_POSITIONS ? -limit : 0;
+    if (ids->shape.dtype == DTYPE_FLOAT32 && limit > FIRST_AMBIGUOUS_FLOAT) {
+        limit = FIRST_AMBIGUOUS_FLOAT;
+        least = least < 0 ? 1 - limit : 0;
+        use = IDS_AS_FLOATS;
+    }
+    if (ids_add_rule(builder, ids, least, limit, use) && ids->shape.dtype == DTYPE_INT32)
+        return ids;
+    return build_cast_in_range(
+        builder, ids, (struct cast_params){.least = least, .most = limit - 1, .id_use = use});
+}
 
 static void differentiate_lookup(struct builder *builder, struct instruction *lookup);
 
@@ -124,11 +141,24 @@ static void lower_in_top_k(struct builder *builder, struct value **inputs, struc
         rows);
 }
 
+/* Along the first axis it looks rows up in a table, and it is the ids that carry the batch. */
+static struct batch_rule batch_rule_of_take(const struct node *node, struct shape x,
+                                            struct shape result)
+{
+    (void)result;
+    return is_first_axis(node_number(node, "axis", -1), x)
+               ? (struct batch_rule){BATCH_BY_ROW, .row_inputs = INPUT(1)}
+               : node->operation->batch;
+}
+
 const struct operation lookup_operations[] = {
-    {"embedding", 2, 2, 1, .lower = lower_embedding},
-    {"take", 2, 2, 1, lower_take, .attributes = {NUMBER("axis")}},
-    {"take_along_axis", 2, 2, 1, lower_take_along_axis, .attributes = {NUMBER("axis")}},
-    {"one_hot", 1, 1, 1, lower_one_hot, .attributes = {NUMBER("depth")}},
-    {"in_top_k", 2, 2, 1, lower_in_top_k, .attributes = {NUMBER("k")}},
+    {"embedding", 2, 2, 1, lower_embedding, BY_ROW(INPUT(1))},
+    {"take", 2, 2, 1, lower_take, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0), .refine = batch_rule_of_take)},
+    {"take_along_axis", 2, 2, 1, lower_take_along_axis, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(ALIGNED)},
+    {"one_hot", 1, 1, 1, lower_one_hot, .attributes = {NUMBER("depth")}, BY_ROW(INPUT(0))},
+    {"in_top_k", 2, 2, 1, lower_in_top_k, .attributes = {NUMBER("k")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
     {0},
 };

@@ -1,6 +1,5 @@
 /* Losses. Each takes predictions and then targets, and leaves out their last axis. */
-#include "engine/compiler/ids.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 static bool require_targets(struct builder *builder, struct value **inputs, struct shape wanted)
 {
@@ -34,9 +33,9 @@ static void lower_sigmoid(struct builder *builder, struct value **inputs, struct
 
 static void differentiate_crossentropy(struct builder *builder, struct instruction *crossentropy)
 {
-    struct value *losses = crossentropy->operands[0], *slopes = crossentropy->operands[1];
+    struct value *losses = crossentropy->operands[0], *derivatives = crossentropy->operands[1];
     struct value *logits = crossentropy->operands[2];
-    if (crossentropy->operands[3]->varies || slopes->gradient) {
+    if (crossentropy->operands[3]->varies || derivatives->gradient) {
         (void)BUILD_FAIL(builder, "Put stop_gradient on the targets.",
                          "\"%s\" can be differentiated only once, and only for its logits",
                          crossentropy->node_name);
@@ -46,7 +45,7 @@ static void differentiate_crossentropy(struct builder *builder, struct instructi
     if (column.rank > 0)
         column.dims[column.rank - 1] = 1;
     add_gradient(builder, logits,
-                 build_binary(builder, BINARY_multiply, slopes,
+                 build_binary(builder, BINARY_multiply, derivatives,
                               build_reshape(builder, losses->gradient, column)));
 }
 
@@ -69,9 +68,11 @@ static void lower_softmax(struct builder *builder, struct value **inputs, struct
 }
 
 const struct operation loss_operations[] = {
-    {"mse", 2, 2, 1, .lower = lower_mse},
-    {"sigmoid_crossentropy", 2, 2, 1, .lower = lower_sigmoid},
-    {"softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = false},
-    {"sparse_softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = true},
+    {"mse", 2, 2, 1, lower_mse, BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"sigmoid_crossentropy", 2, 2, 1, lower_sigmoid, BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = false,
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
+    {"sparse_softmax_crossentropy", 2, 2, 1, lower_softmax, .variant = true,
+     BY_ROW_UNLESS_AXIS_0(INPUT(0) | INPUT(1))},
     {0},
 };

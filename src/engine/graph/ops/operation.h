@@ -1,11 +1,8 @@
-/* The catalogue of operations. Each file here holds one family: its shape rules, the instructions
- * it lowers to, and their gradients. */
+/* The record of one operation: all that the rest of the engine knows about it. */
 #ifndef RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 #define RECURD_ENGINE_GRAPH_OPS_OPERATION_H
 
-#include "engine/backend/kernels/scalar.h"
-#include "engine/compiler/builder.h"
-#include "engine/graph/ops/arguments.h"
+#include "engine/ir/builder.h"
 
 /* A result for each input but the first. */
 #define RESULT_PER_SOURCE UINT32_MAX
@@ -16,6 +13,54 @@ struct attribute_rule {
     bool required;
 };
 
+/* How an operation treats the first axis, which holds the rows of a batch. */
+enum batch_kind {
+    BATCH_RULE_MISSING,  /* a mistake, which operation_find asserts against */
+    BATCH_WHOLE,         /* it reads no rows, or needs them all at once */
+    BATCH_ELEMENTWISE,   /* each element comes from those at the same place, with broadcasting */
+    BATCH_BY_ROW,        /* each row comes from the same row of its inputs */
+    BATCH_UNLESS_AXIS_0, /* likewise, unless its `axis`, by default the last, is the first */
+    BATCH_UNLESS_AXES_0, /* likewise, unless its `axes`, by default all, include the first */
+};
+
+/* How the results of micro-batches are combined, if it does work along the first axis. */
+enum batch_combination {
+    COMBINE_NEVER,
+    COMBINE_BY_SUM,
+    COMBINE_BY_MEAN,
+};
+
+/* Sets of inputs. ALIGNED is each one with as many axes as the result, since broadcasting lines up
+ * their first axes. */
+#define ALIGNED 0u
+#define INPUT(index) (1u << (index))
+
+static inline bool has_input(uint32_t inputs, uint32_t index)
+{
+    return index < 32 && inputs >> index & 1;
+}
+
+/* What micro-batching and the test for independent rows need to know. A rule only permits: a node
+ * also has to show, in a dry run, that its results shrink with the micro-batch. So a reshape or a
+ * transposition is BATCH_BY_ROW, although some of them mix rows. */
+struct batch_rule {
+    enum batch_kind kind;
+    uint32_t row_inputs; /* those that may carry rows */
+    enum batch_combination combination;
+    uint32_t size_inputs; /* those that may give the length of the result's first axis */
+    bool repeats_rows;    /* it fills that length with equal rows */
+    bool measures_axis;   /* its result is the length of its input's `axis` */
+    bool scales_lengths;  /* from a multiple of the batch's size it makes another */
+    bool has_one_use; /* its gradient overwrites what it has saved, so iterations cannot share it */
+    /* Optional: one node's rule, where that depends on the shapes of its first input and result. */
+    struct batch_rule (*refine)(const struct node *node, struct shape input, struct shape result);
+};
+
+static inline bool is_first_axis(double axis, struct shape shape)
+{
+    return axis == 0 || axis == -shape.rank;
+}
+
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the tables read best
 struct operation {
     const char *name;
@@ -24,69 +69,8 @@ struct operation {
     void (*lower)(struct builder *builder, struct value **inputs, struct value **results);
     int variant; /* for operations that share `lower` */
     struct attribute_rule attributes[MAX_ATTRIBUTES];
+    struct batch_rule batch; /* required */
+    bool takes_gradient;     /* of its first input, with respect to each of the others */
 };
-
-#define NUMBER(name) {name, ATTRIBUTE_NUMBER, true}
-#define OPTIONAL_NUMBER(name) {name, ATTRIBUTE_NUMBER, false}
-#define OPTIONAL_INTEGERS(name) {name, ATTRIBUTE_INTEGERS, false}
-#define OPTIONAL_TEXT(name) {name, ATTRIBUTE_TEXT, false}
-
-/* Each family's table ends with a nameless entry. */
-extern const struct operation binary_operations[], lookup_operations[], loss_operations[],
-    matmul_operations[], random_operations[], rearrange_operations[], recurrent_operations[],
-    reduce_operations[], source_operations[], unary_operations[], update_operations[],
-    view_operations[], window_operations[];
-
-const struct operation *operation_find(const char *name);
-/* NULL beyond the last. */
-const struct operation *operation_at(size_t index);
-
-/* What the families offer one another. An axis here is counted from 0, and exists. */
-struct value *build_constant(struct builder *builder, struct shape shape, float number);
-struct value *build_length(struct builder *builder, int32_t length);
-/* int32 0, 1, 2, ... */
-struct value *build_arange(struct builder *builder, int64_t count);
-struct value *build_copy(struct builder *builder, struct value *x);
-
-/* The same bytes as another value, with a gradient of its own. */
-struct value *build_alias(struct builder *builder, struct value *x);
-/* These two keep x's type. */
-struct value *build_reshape(struct builder *builder, struct value *x, struct shape shape);
-struct value *build_broadcast(struct builder *builder, struct value *x, struct shape shape);
-struct value *build_cast(struct builder *builder, struct value *x, enum dtype dtype);
-/* To int32, from either type. `range` has the last three fields. */
-struct value *build_cast_in_range(struct builder *builder, struct value *x,
-                                  struct cast_params range);
-/* Axis i of the result is axes[i] of x. */
-struct value *build_transpose(struct builder *builder, struct value *x, const int *axes);
-/* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
-struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
-                          int32_t count, int32_t step);
-/* `ids` is int32, with x's shape on every other axis. */
-struct value *build_pick(struct builder *builder, struct value *x, struct value *ids, int axis);
-
-struct value *build_unary(struct builder *builder, enum unary_function function, struct value *x);
-struct value *build_binary(struct builder *builder, enum binary_function function,
-                           struct value *left, struct value *right);
-struct value *build_where(struct builder *builder, struct value *condition, struct value *a,
-                          struct value *b);
-/* x[..., depth] kernel[depth, columns] + bias[columns], if there is one. */
-struct value *build_dense(struct builder *builder, struct value *x, struct value *kernel,
-                          struct value *bias);
-
-/* Over the axes whose bits are set, which stay with length 1. */
-struct value *build_reduce(struct builder *builder, struct value *x, uint32_t axes, bool mean);
-/* A scalar. It cannot be differentiated. */
-struct value *build_sum_of_squares(struct builder *builder, struct value *x);
-/* Undoes a broadcast from `shape`. */
-struct value *build_sum_to(struct builder *builder, struct value *x, struct shape shape);
-/* Of the largest or the smallest along an axis, which stays with length 1. */
-struct value *build_extreme_position(struct builder *builder, struct value *x, int axis,
-                                     enum reduction extreme);
-
-/* 0 at `rate`, or else 1 / (1 - rate), keyed by the node's `seed` and `stream`. Axis 0 is the
- * batch. `draw` tells one node's masks apart. */
-struct value *build_dropout_mask(struct builder *builder, struct shape shape, double rate, int draw,
-                                 struct value *step);
 
 #endif

@@ -1,5 +1,5 @@
 /* Operations that combine the elements along axes. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 #define MEAN (-1) /* a variant beside enum reduction */
 
@@ -23,6 +23,7 @@ static struct instruction *build_along(struct builder *builder, enum instruction
     }
     struct instruction *instruction = build(builder, kind, 1, OPERANDS(out, x, halt));
     instruction->params.kernel.axis = params;
+    instruction->explain_halt = explain_overflow;
     instruction->count = (int64_t)params.outer * params.inner;
     return instruction;
 }
@@ -239,7 +240,7 @@ static void lower_top_k(struct builder *builder, struct value **inputs, struct v
     shape.dtype = DTYPE_INT32;
     results[1] = build_value(builder, shape);
     struct instruction *top = build_by_row(builder, INSTRUCTION_TOP_K, results[1], inputs[0]);
-    top->params.kernel.row.kept = shape.dims[axis];
+    top->params.kernel.row.k = shape.dims[axis];
     top->params.kernel.row.on_integers = inputs[0]->shape.dtype == DTYPE_INT32;
     top->differentiate = differentiate_nothing;
     results[0] = build_pick(builder, inputs[0], results[1], axis);
@@ -260,17 +261,28 @@ static void lower_sum_above(struct builder *builder, struct value **inputs, stru
 #define AXES OPTIONAL_INTEGERS("axes"), OPTIONAL_NUMBER("keepdims")
 
 const struct operation reduce_operations[] = {
-    {"sum", 1, 1, 1, lower_reduce, REDUCE_SUM, {AXES}},
-    {"mean", 1, 1, 1, lower_reduce, MEAN, {AXES}},
-    {"prod", 1, 1, 1, lower_reduce, REDUCE_PRODUCT, {AXES}},
-    {"max", 1, 1, 1, lower_reduce, REDUCE_MAX, {AXES}},
-    {"min", 1, 1, 1, lower_reduce, REDUCE_MIN, {AXES}},
-    {"argmax", 1, 1, 1, lower_position, REDUCE_MAX, {OPTIONAL_NUMBER("axis")}},
-    {"argmin", 1, 1, 1, lower_position, REDUCE_MIN, {OPTIONAL_NUMBER("axis")}},
-    {"cumsum", 1, 1, 1, lower_cumsum, .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("reverse")}},
-    {"softmax", 1, 1, 1, lower_softmax, false, {OPTIONAL_NUMBER("axis")}},
-    {"log_softmax", 1, 1, 1, lower_softmax, true, {OPTIONAL_NUMBER("axis")}},
-    {"top_k", 1, 1, 2, lower_top_k, .attributes = {NUMBER("k")}},
-    {"sum_above", 3, 3, 1, .lower = lower_sum_above},
+    {"sum", 1, 1, 1, lower_reduce, REDUCE_SUM, .attributes = {AXES},
+     BY_ROW_UNLESS_AXES_0(INPUT(0), .combination = COMBINE_BY_SUM)},
+    {"mean", 1, 1, 1, lower_reduce, MEAN, .attributes = {AXES},
+     BY_ROW_UNLESS_AXES_0(INPUT(0), .combination = COMBINE_BY_MEAN)},
+    {"prod", 1, 1, 1, lower_reduce, REDUCE_PRODUCT, .attributes = {AXES},
+     BY_ROW_UNLESS_AXES_0(INPUT(0))},
+    {"max", 1, 1, 1, lower_reduce, REDUCE_MAX, .attributes = {AXES},
+     BY_ROW_UNLESS_AXES_0(INPUT(0))},
+    {"min", 1, 1, 1, lower_reduce, REDUCE_MIN, .attributes = {AXES},
+     BY_ROW_UNLESS_AXES_0(INPUT(0))},
+    {"argmax", 1, 1, 1, lower_position, REDUCE_MAX, .attributes = {OPTIONAL_NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"argmin", 1, 1, 1, lower_position, REDUCE_MIN, .attributes = {OPTIONAL_NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"cumsum", 1, 1, 1, lower_cumsum, .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("reverse")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"softmax", 1, 1, 1, lower_softmax, false, .attributes = {OPTIONAL_NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"log_softmax", 1, 1, 1, lower_softmax, true, .attributes = {OPTIONAL_NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"top_k", 1, 1, 2, lower_top_k, .attributes = {NUMBER("k")}, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"sum_above", 3, 3, 1, lower_sum_above,
+     BY_ROW_UNLESS_AXES_0(INPUT(0) | INPUT(1), .combination = COMBINE_BY_SUM)},
     {0},
 };

@@ -1,5 +1,5 @@
-/* Functions of one element. Their values and slopes are tabled in kernels/scalar.h. */
-#include "engine/graph/ops/operation.h"
+/* Functions of one element. Their values and derivatives are tabled in kernels/scalar.h. */
+#include "engine/graph/ops/family.h"
 
 static void differentiate_unary(struct builder *builder, struct instruction *unary)
 {
@@ -38,7 +38,7 @@ static void lower_unary(struct builder *builder, struct value **inputs, struct v
     results[0] = build_function(builder, params, inputs[0]);
 }
 
-#define UNARY(name) #name, 1, 1, 1, lower_unary, .variant = UNARY_##name
+#define UNARY(name) #name, 1, 1, 1, lower_unary, .variant = UNARY_##name, ELEMENTWISE
 
 const struct operation unary_operations[] = {
     {UNARY(negative)},

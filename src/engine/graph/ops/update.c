@@ -1,5 +1,5 @@
 /* Taking and clipping gradients, and writing variables. */
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
 
 /* Optimizers square a gradient, and an infinite variance would turn the weight to NaN a step later.
  */
@@ -15,6 +15,7 @@ static void halt_unless_below(struct builder *builder, struct value *x, float li
     x->checked_below = limit;
     struct instruction *check =
         build_update(builder, INSTRUCTION_CHECK_FINITE, 1, OPERANDS(builder->halt_flag, x));
+    check->is_check = true;
     check->count = shape_elements(x->shape);
     check->params.kernel.magnitude_limit = limit;
 }
@@ -100,11 +101,12 @@ static void build_optimizer(struct builder *builder, struct optimizer_params par
         build_update(builder, INSTRUCTION_OPTIMIZE, OPTIMIZER_GRADIENT, operands, KERNEL_TENSORS);
     update->params.kernel.optimizer = params;
     update->trains = true;
+    update->rate_operand = OPTIMIZER_RATE;
 }
 
 /* How much of an average each step keeps. Adam divides by one less a power of its own. */
-static double share_kept(struct builder *builder, const char *name, double fallback,
-                         bool may_be_all)
+static double decay_attribute(struct builder *builder, const char *name, double fallback,
+                              bool may_be_all)
 {
     double share = node_number(builder->node, name, fallback);
     if (share < 0 || share > 1 || ((float)share == 1 && !may_be_all))
@@ -130,8 +132,8 @@ static struct optimizer_params with_averages(struct builder *builder, int rule, 
 static void lower_adam(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    double beta_1 = share_kept(builder, "beta_1", 0.9, false);
-    double beta_2 = share_kept(builder, "beta_2", 0.999, false);
+    double beta_1 = decay_attribute(builder, "beta_1", 0.9, false);
+    double beta_2 = decay_attribute(builder, "beta_2", 0.999, false);
     require_shape(builder, "iteration count", inputs[5], (struct shape){.dtype = DTYPE_INT32});
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0], [OPTIMIZER_FIRST] = inputs[1],
@@ -145,8 +147,8 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
 static void lower_rmsprop(struct builder *builder, struct value **inputs, struct value **results)
 {
     (void)results;
-    double momentum = share_kept(builder, "momentum", 0, true);
-    double rho = share_kept(builder, "rho", 0.9, true);
+    double momentum = decay_attribute(builder, "momentum", 0, true);
+    double rho = decay_attribute(builder, "rho", 0.9, true);
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],   [OPTIMIZER_SECOND] = inputs[1],
         [OPTIMIZER_GRADIENT] = inputs[2], [OPTIMIZER_RATE] = inputs[3],
@@ -160,7 +162,7 @@ static void lower_sgd(struct builder *builder, struct value **inputs, struct val
     (void)results;
     struct optimizer_params params = {
         .rule = inputs[3] && switch_attribute(builder, "nesterov") ? RULE_VARIANT : 0,
-        .beta_1 = (float)share_kept(builder, "momentum", 0, true)};
+        .beta_1 = (float)decay_attribute(builder, "momentum", 0, true)};
     struct value *operands[KERNEL_TENSORS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],
         [OPTIMIZER_GRADIENT] = inputs[1],
@@ -191,19 +193,23 @@ static void lower_increment(struct builder *builder, struct value **inputs, stru
 }
 
 const struct operation update_operations[] = {
-    {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_gradient},
-    {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, .lower = lower_clip_by_norm},
+    {"gradient", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, lower_gradient, WHOLE_BATCH,
+     .takes_gradient = true},
+    {"clip_by_norm", 2, MAX_NODE_INPUTS, RESULT_PER_SOURCE, lower_clip_by_norm, WHOLE_BATCH},
     {"adam", 6, 7, 0, lower_adam,
      .attributes = {OPTIONAL_NUMBER("beta_1"), OPTIONAL_NUMBER("beta_2"),
-                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")}},
+                    OPTIONAL_NUMBER("epsilon"), OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
     {"rmsprop", 4, 6, 0, lower_rmsprop,
      .attributes = {OPTIONAL_NUMBER("rho"), OPTIONAL_NUMBER("momentum"), OPTIONAL_NUMBER("epsilon"),
-                    OPTIONAL_NUMBER("weight_decay")}},
+                    OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
     {"sgd", 3, 4, 0, lower_sgd,
      .attributes = {OPTIONAL_NUMBER("momentum"), OPTIONAL_NUMBER("nesterov"),
-                    OPTIONAL_NUMBER("weight_decay")}},
-    {"update", 2, 2, 0, lower_assign, .variant = true},
-    {"assign", 2, 2, 0, lower_assign, .variant = false},
-    {"increment", 1, 1, 0, .lower = lower_increment},
+                    OPTIONAL_NUMBER("weight_decay")},
+     WHOLE_BATCH},
+    {"update", 2, 2, 0, lower_assign, .variant = true, WHOLE_BATCH},
+    {"assign", 2, 2, 0, lower_assign, .variant = false, WHOLE_BATCH},
+    {"increment", 1, 1, 0, lower_increment, WHOLE_BATCH},
     {0},
 };

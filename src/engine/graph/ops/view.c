@@ -1,6 +1,7 @@
 /* Operations that change a value's shape or type, and leave each element where it is. */
-#include "engine/compiler/ids.h"
-#include "engine/graph/ops/operation.h"
+#include "engine/graph/ops/family.h"
+
+#include <string.h>
 
 static void differentiate_view(struct builder *builder, struct instruction *view)
 {
@@ -15,7 +16,7 @@ static struct value *build_view(struct builder *builder, struct value *x, struct
     struct value *out = build_value(builder, shape);
     if (builder->failed)
         return out;
-    out->home = HOME_VIEW;
+    out->placement = PLACEMENT_VIEW;
     out->viewed = value_storage(x);
     out->origin = origin_of(builder, x);
     out->is_length = x->is_length && shape.rank == 0;
@@ -36,6 +37,21 @@ struct value *build_reshape(struct builder *builder, struct value *x, struct sha
     return shape_equal(x->shape, shape) ? x : build_view(builder, x, shape, true);
 }
 
+static void explain_cast(const struct instruction *cast, int32_t bits, struct error *error)
+{
+    struct cast_params p = cast->params.kernel.cast;
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    double given = p.from_float ? (double)number : (double)bits;
+    if (p.id_use == NOT_IDS)
+        error_set(error, ERROR_INVALID, "Clip or replace such values before the cast.",
+                  "Node \"%s\" casts %.10g to int32, which cannot hold it", cast->node_name, given);
+    else
+        error_set(error, ERROR_INVALID, ids_hint(p.id_use),
+                  "Node \"%s\" is given the id %.10g, but ids run from %d to %d", cast->node_name,
+                  given, p.least, p.most);
+}
+
 static struct value *build_conversion(struct builder *builder, struct value *x,
                                       struct cast_params params)
 {
@@ -46,6 +62,7 @@ static struct value *build_conversion(struct builder *builder, struct value *x,
     struct instruction *cast = build(builder, INSTRUCTION_CAST, 1,
                                      OPERANDS(out, x, params.to_float ? NULL : builder->halt_flag));
     cast->params.kernel.cast = params;
+    cast->explain_halt = explain_cast;
     cast->differentiate = differentiate_nothing;
     return out;
 }
@@ -134,11 +151,13 @@ static void lower_cast(struct builder *builder, struct value **inputs, struct va
 }
 
 const struct operation view_operations[] = {
-    {"cast", 1, 1, 1, lower_cast, .attributes = {{"dtype", ATTRIBUTE_TEXT, true}}},
-    {"identity", 1, 1, 1, .lower = lower_identity},
-    {"stop_gradient", 1, 1, 1, .lower = lower_stop_gradient},
-    {"reshape", 1, 1 + MAX_RANK, 1, lower_reshape, .attributes = {OPTIONAL_INTEGERS("shape")}},
-    {"expand_dims", 1, 1, 1, lower_expand_dims, .attributes = {NUMBER("axis")}},
-    {"squeeze", 1, 1, 1, lower_squeeze, .attributes = {NUMBER("axis")}},
+    {"cast", 1, 1, 1, lower_cast, .attributes = {{"dtype", ATTRIBUTE_TEXT, true}}, ELEMENTWISE},
+    {"identity", 1, 1, 1, lower_identity, BY_ROW(ALIGNED, .scales_lengths = true)},
+    {"stop_gradient", 1, 1, 1, lower_stop_gradient, BY_ROW(ALIGNED)},
+    {"reshape", 1, 1 + MAX_RANK, 1, lower_reshape, .attributes = {OPTIONAL_INTEGERS("shape")},
+     BY_ROW(INPUT(0), .size_inputs = INPUT(1))},
+    {"expand_dims", 1, 1, 1, lower_expand_dims, .attributes = {NUMBER("axis")}, BY_ROW(INPUT(0))},
+    {"squeeze", 1, 1, 1, lower_squeeze, .attributes = {NUMBER("axis")},
+     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {0},
 };
