@@ -4,6 +4,7 @@
 #include "cli/joining.h"
 #include "cli/report.h"
 #include "cli/show.h"
+#include "server/transport/grpc_workarounds.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -68,7 +69,7 @@ static bool connect_to_daemon(struct invocation *invocation)
         .context = invocation,
     };
     /* What gRPC would log is in our errors, and would be written over `top`. */
-    setenv("GRPC_VERBOSITY", "NONE", false);
+    workaround_silence_log();
     invocation->connection = recurd_connect(&options, &invocation->error);
     return invocation->connection != NULL;
 }
