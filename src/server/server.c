@@ -6,8 +6,8 @@
 #include "server/config/reload.h"
 #include "server/metrics/http.h"
 #include "server/storage/dataset_leases.h"
+#include "server/transport/grpc_workarounds.h"
 
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -49,9 +49,8 @@ static void watch(uv_timer_t *timer)
     calls_poll(server);
     admission_watch(server);
     connections_watch(server);
-    /* gRPC's freed buffers otherwise stay with the process. */
     if (server->has_freed)
-        malloc_trim(0);
+        workaround_release_freed_buffers();
     server->has_freed = false;
     if (!server->connections.first && !devices_have_workers(server))
         uv_timer_stop(timer);
@@ -143,7 +142,7 @@ static void tick(uv_timer_t *timer)
         jobs_expire(server);
         leases_expire_snapshots(server);
     }
-    malloc_trim(0);
+    workaround_release_freed_buffers();
 }
 
 static void raise_descriptor_limit(void)

@@ -165,8 +165,7 @@ static void drop_oldest_client(struct http *http)
 {
     int socket = http->clients[0];
     forget_client(http, socket);
-    shutdown(socket, SHUT_RD);
-    shutdown(socket, SHUT_WR);
+    shutdown(socket, SHUT_RDWR);
 }
 
 static void arrived(uv_poll_t *poll, int status, int events)

@@ -2,9 +2,8 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "server/transport/grpc_workarounds.h"
 
-#include <malloc.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +17,6 @@
 #define RESTARTED_ON "RECURD_RESTARTED_ON"
 #define LAST_WORDS                                                                                 \
     "The server has run out of the memory that its budget allows, and is starting again."
-/* The limit counts a stack's whole size, and gRPC starts threads as it sees fit. */
-#define THREAD_STACK_BYTES (512 * KIB)
-#define MALLOC_ARENAS 2
 /* A process that cannot have this much has run out. */
 #define PROBE_BYTES (8 * MIB)
 
@@ -36,12 +32,7 @@ static struct {
 void restart_prepare(struct settings *settings)
 {
     getrlimit(RLIMIT_DATA, &restart.original);
-    mallopt(M_ARENA_MAX, MALLOC_ARENAS);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    pthread_setattr_default_np(&attributes);
-    pthread_attr_destroy(&attributes);
+    workaround_limit_thread_memory();
 
     const char *addresses = getenv(RESTARTED_ON);
     if (!addresses)

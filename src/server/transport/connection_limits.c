@@ -1,11 +1,6 @@
 #include "server/server.h"
 
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#else
-#include <grpc/grpc_security.h>
-#endif
-#include <grpc/grpc_posix.h>
+#include "server/transport/grpc_workarounds.h"
 
 #define MAX_METADATA_BYTES (16 * KIB)
 /* gRPC's objects for a connection, and for a call with its metadata. */
@@ -66,8 +61,7 @@ grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *que
         {"grpc.http2.lookahead_bytes", seat.lookahead_bytes},
         {"grpc.max_receive_message_length", seat.max_message_bytes},
         {"grpc.max_connection_age_ms", seat.age_milliseconds},
-        /* With window probing on, an unread stream buffers without bound. */
-        {"grpc.http2.bdp_probe", 0},
+        WORKAROUND_FIXED_WINDOWS,
         {"grpc.max_metadata_size", MAX_METADATA_BYTES / 2},
         {"grpc.absolute_max_metadata_size", MAX_METADATA_BYTES},
         /* Identity only: a small compressed message can inflate a thousandfold. */
@@ -89,8 +83,6 @@ grpc_server *seat_serve(struct seat seat, int socket, grpc_completion_queue *que
         grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
     grpc_server_register_completion_queue(served, queue, NULL);
     grpc_server_start(served);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    grpc_server_add_channel_from_fd(served, socket, credentials);
-    grpc_server_credentials_release(credentials);
+    workaround_serve_socket(served, socket);
     return served;
 }

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define MAX_SILENCE_MILLISECONDS 10000
@@ -20,15 +19,6 @@
 static void arrived(uv_poll_t *poll, int status, int events);
 static void cut(struct connection *connection);
 static void seat_those_waiting(struct server *server);
-
-/* Stands in for the C library's, for gRPC's sake. That shuts a socket both ways as soon as the last
- * call on an old connection ends. A client that then acknowledges anything gets a broken pipe, and
- * drops the results that it has not yet read. So the socket stays open for the client to write to,
- * until it hangs up or has outstayed its seat. */
-int shutdown(int socket, int how)
-{
-    return (int)syscall(SYS_shutdown, socket, how == SHUT_RDWR ? SHUT_WR : how);
-}
 
 static bool is_closing(const struct connection *connection)
 {
@@ -97,10 +87,8 @@ static void cut(struct connection *connection)
         return;
     shut_down(connection);
     grpc_server_cancel_all_calls(connection->served);
-    /* gRPC would wait for a write that a client which does not read never lets finish. Each
-     * direction is shut apart, because shutdown() above takes SHUT_RDWR to mean writing only. */
-    shutdown(connection->socket, SHUT_RD);
-    shutdown(connection->socket, SHUT_WR);
+    /* gRPC would wait for a write that a client which does not read never lets finish. */
+    shutdown(connection->socket, SHUT_RDWR);
 }
 
 void connection_evict(struct connection *connection)

@@ -140,7 +140,7 @@ static bool write_client(struct tls_relay *relay, struct buffer *buffer)
     return true;
 }
 
-/* Only this direction is closed: see shutdown() in connections.c. */
+/* The client may still write: a broken pipe would make it drop results that it has not read. */
 static void end_outward(struct tls_relay *relay)
 {
     int result = SSL_shutdown(relay->session);
