@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "c/tls.h"
+#include "c/credentials.h"
 
 #if __has_include(<grpc/credentials.h>)
 #include <grpc/credentials.h>

@@ -1,6 +1,6 @@
 /* A channel's TLS credentials, from PEM files. */
-#ifndef RECURD_C_TLS_H
-#define RECURD_C_TLS_H
+#ifndef RECURD_C_CREDENTIALS_H
+#define RECURD_C_CREDENTIALS_H
 
 #include "c/failure.h"
 

@@ -1,4 +1,4 @@
-#include "c/tls.h"
+#include "c/credentials.h"
 
 #include "base/permissions.h"
 #include "base/util.h"
