@@ -3,11 +3,6 @@
 
 #include "grpc/health/v1/health.pb-c.h"
 
-void recurd_free(void *response)
-{
-    protobuf_c_message_free_unpacked(response, NULL);
-}
-
 static void *call_once(struct exchange *exchange, const ProtobufCMessage *request,
                        struct recurd_error **error)
 {

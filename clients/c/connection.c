@@ -4,11 +4,6 @@
 #include "base/util.h"
 #include "c/credentials.h"
 
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#else
-#include <grpc/grpc_security.h>
-#endif
 #include <stdlib.h>
 #include <string.h>
 
@@ -95,9 +90,8 @@ static bool open_channel(struct recurd_connection *connection, const struct recu
                          struct recurd_error **error)
 {
     const struct address *address = &connection->address;
-    grpc_channel_credentials *credentials = connection->uses_tls
-                                                ? tls_client_credentials(options, error)
-                                                : grpc_insecure_credentials_create();
+    grpc_channel_credentials *credentials =
+        credentials_create(options, connection->uses_tls, error);
     if (!credentials)
         return false;
 #define SETTING(name, number) {GRPC_ARG_INTEGER, name, .value.integer = (number)}

@@ -3,6 +3,7 @@
 #include "base/permissions.h"
 #include "base/util.h"
 
+/* Debian 12's gRPC 1.51 declares the insecure credentials in the second, and 1.83 in the first. */
 #if __has_include(<grpc/credentials.h>)
 #include <grpc/credentials.h>
 #else
@@ -76,8 +77,8 @@ static bool check_pair(const struct recurd_options *options, const char *chain,
     return ok;
 }
 
-grpc_channel_credentials *tls_client_credentials(const struct recurd_options *options,
-                                                 struct recurd_error **error)
+static grpc_channel_credentials *load_tls(const struct recurd_options *options,
+                                          struct recurd_error **error)
 {
     char *roots = NULL, *chain = NULL, *key = NULL;
     ERR_set_mark();
@@ -99,4 +100,10 @@ grpc_channel_credentials *tls_client_credentials(const struct recurd_options *op
     free(chain);
     free(key);
     return credentials;
+}
+
+grpc_channel_credentials *credentials_create(const struct recurd_options *options, bool uses_tls,
+                                             struct recurd_error **error)
+{
+    return uses_tls ? load_tls(options, error) : grpc_insecure_credentials_create();
 }

@@ -1,4 +1,4 @@
-/* A channel's TLS credentials, from PEM files. */
+/* A channel's credentials: none, or TLS from PEM files. */
 #ifndef RECURD_C_CREDENTIALS_H
 #define RECURD_C_CREDENTIALS_H
 
@@ -7,7 +7,7 @@
 #include <grpc/grpc.h>
 
 /* Any of the three files may be NULL. The caller releases the result. */
-grpc_channel_credentials *tls_client_credentials(const struct recurd_options *options,
-                                                 struct recurd_error **error);
+grpc_channel_credentials *credentials_create(const struct recurd_options *options, bool uses_tls,
+                                             struct recurd_error **error);
 
 #endif

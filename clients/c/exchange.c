@@ -23,6 +23,11 @@ static gpr_timespec seconds_from_now(double seconds)
                         gpr_time_from_micros((int64_t)(seconds * 1e6), GPR_TIMESPAN));
 }
 
+void recurd_free(void *response)
+{
+    protobuf_c_message_free_unpacked(response, NULL);
+}
+
 void exchange_prepare(struct exchange *exchange, const struct recurd_connection *connection,
                       const ProtobufCMessage *request)
 {

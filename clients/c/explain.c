@@ -23,7 +23,7 @@ static struct recurd_error *from_trailer(const struct ending *ending)
                                             .step = detail->step,
                                             .largest_batch = detail->largest_batch,
                                             .fits_later = detail->fits_later});
-    recurd_free(detail);
+    recurd__v1__error_detail__free_unpacked(detail, NULL);
     return error;
 }
 
