@@ -1,12 +1,12 @@
 #include "cli/arguments.h"
 
+#include "base/flags.h"
 #include "base/text.h"
 #include "cli/show.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define WRONG_USAGE 2
 #define MAX_WORDS 2
 #define SHARED_FLAGS (~0u << FLAG_ADDRESS)
 
@@ -29,30 +29,30 @@ static const struct {
     const char *name, *value, *help;
     bool (*parse)(const char *text, uint64_t *number);
 } flags[FLAG_COUNT] = {
-    [FLAG_USER] = {"--user", "USER", "whose; naming another user needs an admin"},
-    [FLAG_ADMIN] = {"--admin", NULL, "the token makes its holder an admin"},
-    [FLAG_LABEL] = {"--label", "TEXT", "a note, such as the machine that it is for"},
-    [FLAG_EXPIRES] = {"--expires", "TIME", "how long it is good for; default: for ever",
+    [FLAG_USER] = {"user", "USER", "whose; naming another user needs an admin"},
+    [FLAG_ADMIN] = {"admin", NULL, "the token makes its holder an admin"},
+    [FLAG_LABEL] = {"label", "TEXT", "a note, such as the machine that it is for"},
+    [FLAG_EXPIRES] = {"expires", "TIME", "how long it is good for; default: for ever",
                       parse_lifetime},
-    [FLAG_RESUME] = {"--resume", NULL, "let work back on instead"},
-    [FLAG_DAYS] = {"--days", "N", "count the last N days, in UTC; default: all", parse_count},
-    [FLAG_YES] = {"--yes", NULL, "do not ask"},
-    [FLAG_ONCE] = {"--once", NULL, "print one frame"},
-    [FLAG_INTERVAL] = {"--interval", "TIME", "between frames; default: 1s", parse_time},
-    [FLAG_JSON] = {"--json", NULL, "print JSON"},
-    [FLAG_ADDRESS] = {"--address", "ADDRESS",
+    [FLAG_RESUME] = {"resume", NULL, "let work back on instead"},
+    [FLAG_DAYS] = {"days", "N", "count the last N days, in UTC; default: all", parse_count},
+    [FLAG_YES] = {"yes", NULL, "do not ask"},
+    [FLAG_ONCE] = {"once", NULL, "print one frame"},
+    [FLAG_INTERVAL] = {"interval", "TIME", "between frames; default: 1s", parse_time},
+    [FLAG_JSON] = {"json", NULL, "print JSON"},
+    [FLAG_ADDRESS] = {"address", "ADDRESS",
                       "unix:PATH or [tls://]HOST:PORT; default: RECURD_ADDRESS"},
-    [FLAG_TOKEN_FILE] = {"--token-file", "FILE", "holds your token; default: RECURD_TOKEN"},
-    [FLAG_CA] = {"--ca", "FILE", "the certificate to trust; default: RECURD_CA"},
-    [FLAG_CERT] = {"--cert", "FILE", "your own certificate; default: RECURD_CERT"},
-    [FLAG_KEY] = {"--key", "FILE", "its key; default: RECURD_KEY"},
-    [FLAG_TIMEOUT] = {"--timeout", "TIME", "how long to wait for an answer", parse_time},
+    [FLAG_TOKEN_FILE] = {"token-file", "FILE", "holds your token; default: RECURD_TOKEN"},
+    [FLAG_CA] = {"ca", "FILE", "the certificate to trust; default: RECURD_CA"},
+    [FLAG_CERT] = {"cert", "FILE", "your own certificate; default: RECURD_CERT"},
+    [FLAG_KEY] = {"key", "FILE", "its key; default: RECURD_KEY"},
+    [FLAG_TIMEOUT] = {"timeout", "TIME", "how long to wait for an answer", parse_time},
 };
 
 static struct short_text spelling(enum flag flag)
 {
     struct short_text result = {""};
-    text_append(result.text, sizeof result.text, "%s%s%s", flags[flag].name,
+    text_append(result.text, sizeof result.text, "--%s%s%s", flags[flag].name,
                 flags[flag].value ? " " : "", flags[flag].value ? flags[flag].value : "");
     return result;
 }
@@ -83,36 +83,61 @@ static void print_help(const char *command, const struct form *forms)
             printf("  %-18s %s\n", spelling(flag).text, flags[flag].help);
 }
 
-#define WRONG(...) (show_line(stderr, __VA_ARGS__), false)
+/* Two flags that no form lists. */
+enum {
+    FLAG_HELP = FLAG_COUNT,
+    FLAG_TOKEN,
+    ALL_FLAGS_COUNT,
+};
 
-/* Moves `at` on to the flag's value, if that is an argument of its own. The value of an unknown
- * flag is not repeated, since it may be a secret. */
-static bool read_flag(struct arguments *parsed, char ***at)
+struct parser {
+    struct arguments *parsed;
+    bool wants_help;
+    size_t word_count;
+    char *words[MAX_WORDS + 1];
+};
+
+static bool take_flag(void *owner, size_t flag, char *value, struct error *error)
 {
-    char *text = **at;
-    int length = (int)strcspn(text, "=");
-    enum flag flag = 0;
-    while (flag < FLAG_COUNT &&
-           (strncmp(flags[flag].name, text, length) != 0 || flags[flag].name[length] != '\0'))
-        flag++;
-    if (length == sizeof "--token" - 1 && strncmp(text, "--token", length) == 0)
-        return WRONG("Other users can read a command line. Use --token-file or RECURD_TOKEN.");
-    if (flag == FLAG_COUNT)
-        return WRONG("There is no flag %.*s. If that is a name, put -- before it.", length, text);
-    if (!flags[flag].value) {
-        parsed->flags[flag] = text;
-        return !text[length] || WRONG("%s takes no value.", flags[flag].name);
-    }
-    char *value = parsed->flags[flag] = text[length] ? text + length + 1 : *++*at;
-    if (!value || !*value)
-        return WRONG("%s lacks its %s.", flags[flag].name, flags[flag].value);
-    if (!flags[flag].parse || flags[flag].parse(value, &parsed->numbers[flag]))
+    struct parser *parser = owner;
+    if (flag == FLAG_TOKEN)
+        return FAIL(error, ERROR_INVALID, "Use --token-file or RECURD_TOKEN.",
+                    "Other users can read a command line");
+    if (flag == FLAG_HELP) {
+        parser->wants_help = true;
         return true;
-    return WRONG("%s cannot be \"%s\". Write %s.", flags[flag].name, value,
-                 flags[flag].parse == parse_count
-                     ? "a whole number above 0"
-                     : "a time above 0 with its unit, such as 500ms, 30s, 5min, 12h or 90d");
+    }
+    parser->parsed->flags[flag] = value ? value : "true";
+    return !flags[flag].parse || flags[flag].parse(value, &parser->parsed->numbers[flag]) ||
+           FAIL(error, ERROR_INVALID,
+                flags[flag].parse == parse_count
+                    ? "Write a whole number above 0."
+                    : "Write a time above 0 with its unit, such as 500ms, 30s, 5min, 12h or 90d.",
+                "--%s cannot be \"%s\"", flags[flag].name, value);
 }
+
+static bool take_word(void *owner, char *word, struct error *error)
+{
+    (void)error;
+    struct parser *parser = owner;
+    if (parser->word_count <= MAX_WORDS)
+        parser->words[parser->word_count++] = word;
+    return true;
+}
+
+static bool read_arguments(struct parser *parser, int count, char **arguments, struct error *error)
+{
+    struct flag_spec specs[ALL_FLAGS_COUNT] = {
+        [FLAG_HELP] = {.name = "help"},
+        [FLAG_TOKEN] = {"token", .may_have_value = true},
+    };
+    for (enum flag flag = 0; flag < FLAG_COUNT; flag++)
+        specs[flag] = (struct flag_spec){flags[flag].name, .value = flags[flag].value};
+    struct flag_group group = {specs, ALL_FLAGS_COUNT, take_flag, take_word, .owner = parser};
+    return flags_parse(&group, "Add --help to see the flags.", count, arguments, error);
+}
+
+#define WRONG(...) (show_line(stderr, __VA_ARGS__), false)
 
 static const struct form *find_form(const struct form *forms, const char *word)
 {
@@ -141,7 +166,7 @@ static bool match_form(struct arguments *parsed, const struct form *forms, char 
         return WRONG("%s is missing or empty.", form->operand);
     for (enum flag flag = 0; flag < FLAG_COUNT; flag++)
         if (parsed->flags[flag] && !((form->flags | SHARED_FLAGS) & 1u << flag))
-            return WRONG("%s does not apply here.", flags[flag].name);
+            return WRONG("--%s does not apply here.", flags[flag].name);
     return true;
 }
 
@@ -149,27 +174,20 @@ bool arguments_parse(struct arguments *parsed, const char *command, const struct
                      int count, char **arguments, int *status)
 {
     *parsed = (struct arguments){0};
-    char *words[MAX_WORDS + 1] = {0};
-    size_t word_count = 0;
-    bool ok = true, flags_ended = false;
-    for (char **at = arguments; ok && at < arguments + count; at++) {
-        if (flags_ended || **at != '-') {
-            if (word_count <= MAX_WORDS)
-                words[word_count++] = *at;
-        } else if (strcmp(*at, "--help") == 0 || strcmp(*at, "-h") == 0) {
-            print_help(command, forms);
-            *status = EXIT_SUCCESS;
-            return false;
-        } else if (strcmp(*at, "--") == 0) {
-            flags_ended = true;
-        } else {
-            ok = read_flag(parsed, &at);
-        }
+    struct parser parser = {.parsed = parsed};
+    struct error error;
+    bool ok = read_arguments(&parser, count, arguments, &error);
+    if (parser.wants_help) {
+        print_help(command, forms);
+        *status = EXIT_SUCCESS;
+        return false;
     }
-    if (ok && match_form(parsed, forms, words))
+    if (!ok)
+        show_line(stderr, "%s. %s", error.statement, error.hint);
+    else if (match_form(parsed, forms, parser.words))
         return true;
     for (const struct form *form = forms; form->run; form++)
         print_usage(stderr, command, form);
-    *status = WRONG_USAGE;
+    *status = EXIT_USAGE;
     return false;
 }

@@ -1,4 +1,4 @@
-/* The one parser of the subcommands that call a daemon. */
+/* The flags and forms of the subcommands that call a daemon. */
 #ifndef RECURD_CLI_ARGUMENTS_H
 #define RECURD_CLI_ARGUMENTS_H
 
@@ -49,7 +49,7 @@ struct arguments {
 };
 
 /* False if there is nothing to run: help or a complaint has been printed, and `status` is set.
- * `forms` ends with one of zeros, and NULL follows `arguments`. */
+ * `forms` ends with one of zeros. */
 bool arguments_parse(struct arguments *parsed, const char *command, const struct form *forms,
                      int count, char **arguments, int *status);
 

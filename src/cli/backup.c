@@ -3,7 +3,6 @@
 #include "cli/backup_steps.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static const char usage[] =
     "Usage: recurd backup TO      copy the daemon's state to a new directory, even while it runs\n"
@@ -14,51 +13,43 @@ static const char usage[] =
     "--keep-tokens DIR it keeps those that are still good in DIR, the state directory that you\n"
     "have moved aside. To keep them all, give the backup itself as DIR.\n";
 
-/* Takes the one argument that is not a flag or a flag's value out of the list. */
-static const char *take_directory(int *count, char **arguments)
+struct request {
+    const char *directory;
+    struct restored_tokens *tokens; /* NULL to take a backup */
+};
+
+static bool take_directory(void *owner, char *operand, struct error *error)
 {
-    for (int i = 0; i < *count; i++) {
-        const char *argument = arguments[i];
-        if (argument[0] != '-') {
-            for (--*count; i < *count; i++)
-                arguments[i] = arguments[i + 1];
-            return *argument ? argument : NULL;
-        }
-        i += !strchr(argument, '=') && strcmp(argument, "--help") != 0;
-    }
-    return NULL;
+    struct request *request = owner;
+    if (request->directory)
+        return FAIL(error, ERROR_INVALID, NULL, "Only one directory can be named");
+    request->directory = operand;
+    return true;
 }
 
-/* Takes the flag and its value out of the list. Without a value it is left, to be refused. */
-static const char *take_later_state(int *count, char **arguments)
+static bool take_later_state(void *owner, size_t flag, char *value, struct error *error)
 {
-    static const char flag[] = "--keep-tokens";
-    for (int i = 0; i < *count; i++) {
-        int words = strcmp(arguments[i], flag) == 0 ? 2 : 1;
-        bool is_joined =
-            strncmp(arguments[i], flag, strlen(flag)) == 0 && arguments[i][strlen(flag)] == '=';
-        if ((words == 1 && !is_joined) || i + words > *count)
-            continue;
-        const char *value = is_joined ? arguments[i] + sizeof flag : arguments[i + 1];
-        for (*count -= words; i < *count; i++)
-            arguments[i] = arguments[i + words];
-        return value;
-    }
-    return NULL;
+    (void)flag, (void)error;
+    ((struct request *)owner)->tokens->later_state = value;
+    return true;
 }
 
 /* `tokens` is NULL to take a backup. */
 static int run(int count, char **arguments, struct restored_tokens *tokens)
 {
+    static const struct flag_spec keep_tokens = {"keep-tokens", .value = "DIR"};
     static struct settings settings;
     struct error error;
-    const char *directory = take_directory(&count, arguments);
-    bool is_understood = settings_parse(&settings, count, arguments, &error);
+    struct request request = {.tokens = tokens};
+    struct flag_group own = {&keep_tokens, tokens ? 1 : 0, take_later_state, take_directory,
+                             .owner = &request};
+    bool is_understood = settings_parse_with(&settings, &own, count, arguments, &error);
+    const char *directory = request.directory;
     if (is_understood && settings.wants_help)
         return fputs(usage, stdout) < 0;
     if (!is_understood)
         fprintf(stderr, "%s.\n", error.statement);
-    if (!is_understood || !directory) {
+    if (!is_understood || !directory || !*directory) {
         fputs(usage, stderr);
         return EXIT_USAGE;
     }
@@ -84,7 +75,7 @@ int backup_main(int count, char **arguments)
 
 int restore_main(int count, char **arguments)
 {
-    struct restored_tokens tokens = {.later_state = take_later_state(&count, arguments)};
+    struct restored_tokens tokens = {0};
     int status = run(count, arguments, &tokens);
     if (status == EXIT_SUCCESS && tokens.revoked_count > 0)
         printf("Tokens revoked: %d. %s\n", tokens.revoked_count,

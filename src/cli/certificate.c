@@ -2,12 +2,12 @@
 #include "cli/certificate.h"
 
 #include "base/directories.h"
+#include "base/flags.h"
 #include "cli/pem.h"
 #include "server/auth/token_list.h"
 #include "server/storage/state_directory.h"
 
 #include <arpa/inet.h>
-#include <getopt.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <stdlib.h>
@@ -80,51 +80,61 @@ static void add_own_hosts(struct request *request)
     freeifaddrs(interfaces);
 }
 
-static bool read_options(struct request *request, int count, char **arguments, struct error *error)
+enum {
+    FLAG_CLIENT,
+    FLAG_REVOKE,
+    FLAG_DIR,
+    FLAG_DAYS,
+    FLAG_FORCE,
+    FLAG_HELP,
+};
+
+static bool take_flag(void *owner, size_t flag, char *value, struct error *error)
 {
-    static const struct option options[] = {{"client", required_argument, NULL, 'c'},
-                                            {"revoke", required_argument, NULL, 'r'},
-                                            {"dir", required_argument, NULL, 'd'},
-                                            {"days", required_argument, NULL, 'n'},
-                                            {"force", no_argument, NULL, 'f'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
-    for (int letter; (letter = getopt_long(count, arguments, ":h", options, NULL)) != -1;) {
-        if (letter == '?' || letter == ':')
-            return FAIL(error, ERROR_INVALID, usage_hint,
-                        letter == '?' ? "Unknown flag \"%s\"" : "%s takes a value",
-                        arguments[optind - 1]);
-        if (letter == 'n' && (!text_parse_count(optarg, &request->days) || request->days < 1 ||
-                              request->days > MAX_DAYS))
-            return FAIL(error, ERROR_INVALID, usage_hint,
-                        "--days takes a number from 1 to %d, not \"%s\"", MAX_DAYS, optarg);
-        if ((letter == 'c' || letter == 'r') && request->client)
+    struct request *request = owner;
+    if (flag == FLAG_DAYS &&
+        (!text_parse_count(value, &request->days) || request->days < 1 || request->days > MAX_DAYS))
+        return FAIL(error, ERROR_INVALID, usage_hint,
+                    "--days takes a number from 1 to %d, not \"%s\"", MAX_DAYS, value);
+    if (flag == FLAG_CLIENT || flag == FLAG_REVOKE) {
+        if (request->client)
             return FAIL(error, ERROR_INVALID, usage_hint, "Only one user can be named at a time");
-        if (letter == 'c' || letter == 'r')
-            request->client = optarg;
-        if (letter == 'd')
-            request->directory = optarg;
-        request->revokes |= letter == 'r';
-        request->replaces |= letter == 'f';
-        request->wants_help |= letter == 'h';
+        request->client = value;
     }
+    if (flag == FLAG_DIR)
+        request->directory = value;
+    request->revokes |= flag == FLAG_REVOKE;
+    request->replaces |= flag == FLAG_FORCE;
+    request->wants_help |= flag == FLAG_HELP;
     return true;
+}
+
+static bool take_host(void *request, char *host, struct error *error)
+{
+    return add_host(request, host) ||
+           FAIL(error, ERROR_INVALID, "Give up to 64 names or addresses, without a port.",
+                "\"%s\" cannot be a host of the certificate", host);
 }
 
 static bool read_request(struct request *request, int count, char **arguments, struct error *error)
 {
-    if (!read_options(request, count, arguments, error))
+    static const struct flag_spec specs[] = {
+        [FLAG_CLIENT] = {"client", .value = "NAME"},
+        [FLAG_REVOKE] = {"revoke", .value = "NAME"},
+        [FLAG_DIR] = {"dir", .value = "DIR"},
+        [FLAG_DAYS] = {"days", .value = "N"},
+        [FLAG_FORCE] = {.name = "force"},
+        [FLAG_HELP] = {.name = "help"},
+    };
+    struct flag_group group = {specs, COUNT_OF(specs), take_flag, take_host, .owner = request};
+    if (!flags_parse(&group, usage_hint, count, arguments, error))
         return false;
     const char *client = request->client;
-    if (client && optind < count)
+    if (client && request->host_count > 0)
         return FAIL(error, ERROR_INVALID, usage_hint, "A user's certificate names no host");
     if (client)
         return token_may_belong_to(client) ||
                FAIL(error, ERROR_INVALID, TOKEN_USER_HINT, "\"%s\" is not a user's name", client);
-    for (int i = optind; i < count; i++)
-        if (!add_host(request, arguments[i]))
-            return FAIL(error, ERROR_INVALID, "Give up to 64 names or addresses, without a port.",
-                        "\"%s\" cannot be a host of the certificate", arguments[i]);
     if (request->host_count == 0)
         add_own_hosts(request);
     /* For health checks on this machine, and for tunnels. */
@@ -210,8 +220,7 @@ int certificate_main(int count, char **arguments)
 {
     static struct request request = {.directory = ".", .days = USUAL_DAYS};
     struct error error;
-    /* getopt passes over the first, which is the command's name. */
-    bool is_understood = read_request(&request, count + 1, arguments - 1, &error);
+    bool is_understood = read_request(&request, count, arguments, &error);
     if (is_understood && request.wants_help)
         return fputs(usage, stdout) < 0;
     if (!is_understood || !choose_paths(&request, &error) ||

@@ -9,7 +9,6 @@
 #include <jansson.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
-#include <string.h>
 
 static void print_text(const struct diagnosis *diagnosis)
 {
@@ -51,20 +50,22 @@ static void check_tls(const struct tls_files *files, struct diagnosis *diagnosis
     SSL_CTX_free(context);
 }
 
+static bool take_json(void *as_json, size_t flag, char *value, struct error *error)
+{
+    (void)flag, (void)value, (void)error;
+    *(bool *)as_json = true;
+    return true;
+}
+
 int doctor_main(int count, char **arguments)
 {
+    static const struct flag_spec json = {.name = "json"};
     bool as_json = false;
-    int kept = 0;
-    for (int i = 0; i < count; i++) {
-        if (strcmp(arguments[i], "--json") == 0)
-            as_json = true;
-        else
-            arguments[kept++] = arguments[i];
-    }
+    struct flag_group own = {&json, 1, take_json, .owner = &as_json};
     static struct settings settings;
     static struct diagnosis diagnosis;
     struct error error;
-    if (!settings_parse(&settings, kept, arguments, &error)) {
+    if (!settings_parse_with(&settings, &own, count, arguments, &error)) {
         fprintf(stderr, "%s. %s\n", error.statement, error.hint);
         return EXIT_USAGE;
     }

@@ -117,26 +117,25 @@ static const struct setting *find_setting(const char *name, size_t length)
     return NULL;
 }
 
-static bool read_flags(struct parser *parser, int count, char **arguments, struct error *error)
+static bool take_flag(void *owner, size_t row, char *value, struct error *error)
 {
-    parser->source = FROM_FLAGS;
-    for (int i = 0; i < count; i++) {
-        const char *flag = arguments[i], *equals = strchr(flag, '=');
-        const struct setting *setting =
-            strncmp(flag, "--", 2) == 0 ? find_setting(flag + 2, strcspn(flag + 2, "=")) : NULL;
-        if (!setting)
-            return FAIL(error, ERROR_INVALID, help_hint, "Unknown flag \"%s\"", flag);
-        const char *value = setting->kind->is_switch ? "true" : "";
-        if (equals)
-            value = equals + 1;
-        else if (!setting->kind->is_switch && i + 1 < count)
-            value = arguments[++i];
-        char spelling[64] = "--";
-        text_append(spelling, sizeof spelling, "%s", setting->name);
-        if (!apply(parser, setting, spelling, value, error))
-            return false;
+    char spelling[64] = "--";
+    text_append(spelling, sizeof spelling, "%s", setting_table[row].name);
+    return apply(owner, &setting_table[row], spelling, value ? value : "true", error);
+}
+
+static bool read_flags(struct parser *parser, const struct flag_group *more, int count,
+                       char **arguments, struct error *error)
+{
+    struct flag_spec specs[MAX_SETTINGS];
+    for (size_t row = 0; row < setting_count; row++) {
+        const struct setting_kind *kind = setting_table[row].kind;
+        specs[row] = (struct flag_spec){setting_table[row].name, kind->is_switch ? NULL : "value",
+                                        kind->form, .may_have_value = true};
     }
-    return true;
+    struct flag_group group = {specs, setting_count, take_flag, .owner = parser, .next = more};
+    parser->source = FROM_FLAGS;
+    return flags_parse(&group, help_hint, count, arguments, error);
 }
 
 static bool read_environment(struct parser *parser, struct error *error)
@@ -265,6 +264,12 @@ uint32_t settings_stamp_files(const struct settings *settings)
 
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error)
 {
+    return settings_parse_with(settings, NULL, count, arguments, error);
+}
+
+bool settings_parse_with(struct settings *settings, const struct flag_group *more, int count,
+                         char **arguments, struct error *error)
+{
     memset(settings, 0, sizeof *settings);
     settings->argument_count = count;
     settings->arguments = arguments;
@@ -274,7 +279,7 @@ bool settings_parse(struct settings *settings, int count, char **arguments, stru
         if (at->usual)
             at->kind->parse((char *)settings + at->offset, at->usual);
     struct parser parser = {.settings = settings};
-    if (!read_flags(&parser, count, arguments, error))
+    if (!read_flags(&parser, more, count, arguments, error))
         return false;
     if (settings->wants_help)
         return true;

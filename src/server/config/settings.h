@@ -2,13 +2,13 @@
 #ifndef RECURD_SERVER_CONFIG_SETTINGS_H
 #define RECURD_SERVER_CONFIG_SETTINGS_H
 
+#include "base/flags.h"
 #include "engine/graph/graph.h"
 #include "server/auth/token_list.h"
 #include "wire/channel.h"
 
 #include <stdio.h>
 
-#define EXIT_USAGE 2
 #define UNIX_PREFIX "unix:"
 
 #define MAX_SETTINGS 48
@@ -69,6 +69,9 @@ struct settings {
 
 /* The arguments must outlive the settings. */
 bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error);
+/* For a subcommand that has `more` flags or operands beside those of `serve`. */
+bool settings_parse_with(struct settings *settings, const struct flag_group *more, int count,
+                         char **arguments, struct error *error);
 /* Takes over what can change while the daemon runs, and logs any other change. */
 void settings_adopt(struct settings *settings, const struct settings *fresh);
 /* Changes when the config file, the tokens or a TLS file is written or replaced. */
