@@ -1,8 +1,8 @@
 #include "worker/main.h"
-#include "cli/backup.h"
-#include "cli/certificate.h"
-#include "cli/commands.h"
-#include "cli/doctor.h"
+#include "cli/backup/backup.h"
+#include "cli/certificate/certificate.h"
+#include "cli/commands/commands.h"
+#include "cli/doctor/doctor.h"
 #include "engine/backend/cuda/backend.h"
 #include "server/server.h"
 

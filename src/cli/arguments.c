@@ -2,7 +2,7 @@
 
 #include "base/flags.h"
 #include "base/text.h"
-#include "cli/show.h"
+#include "cli/output/show.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 #include "cli/invocation.h"
 
 #include "base/permissions.h"
-#include "cli/joining.h"
-#include "cli/report.h"
-#include "cli/show.h"
+#include "cli/message_merge.h"
+#include "cli/output/report.h"
+#include "cli/output/show.h"
 #include "server/transport/grpc_workarounds.h"
 
 #include <ctype.h>

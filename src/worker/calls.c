@@ -1,11 +1,11 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
 #include "engine/compiler/halts.h"
-#include "worker/admission.h"
-#include "worker/commands.h"
 #include "worker/decode.h"
 #include "worker/estimate.h"
-#include "worker/result_replay.h"
-#include "worker/stream.h"
+#include "worker/scheduling/admission.h"
+#include "worker/streams/commands.h"
+#include "worker/streams/result_replay.h"
+#include "worker/streams/stream.h"
 
 #include <assert.h>
 #include <errno.h>

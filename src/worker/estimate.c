@@ -1,8 +1,8 @@
 #include "worker/estimate.h"
 
 #include "engine/compiler/independence.h"
-#include "worker/admission.h"
 #include "worker/decode.h"
+#include "worker/scheduling/admission.h"
 
 #define GRAPH_ID 1
 

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "worker/jobs/jobs.h"
-#include "worker/stream.h"
+#include "worker/streams/stream.h"
 
 #include <signal.h>
 #include <stdlib.h>

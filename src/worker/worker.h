@@ -3,9 +3,9 @@
 #define RECURD_WORKER_WORKER_H
 
 #include "engine/runtime/workspace.h"
-#include "worker/claims.h"
-#include "worker/meter.h"
-#include "worker/saves.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/streams/training_stats.h"
+#include "worker/workspaces/saves.h"
 
 /* The server's ledger, as one workspace sees it. */
 struct remote_budget {

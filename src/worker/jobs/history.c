@@ -1,8 +1,8 @@
 /* A job's history by step. Where a point ends follows from the step's number alone, and the point
  * that is open is in each checkpoint, so a job that is interrupted has the same history. */
 #include "engine/compiler/halts.h"
-#include "worker/admission.h"
 #include "worker/jobs/job.h"
+#include "worker/scheduling/admission.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef RECURD_WORKER_JOBS_JOB_H
 #define RECURD_WORKER_JOBS_JOB_H
 
-#include "worker/runner.h"
+#include "worker/streams/runner.h"
 
 #include "recurd/store/v1/checkpoint.pb-c.h"
 

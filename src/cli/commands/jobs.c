@@ -1,0 +1,166 @@
+/* `recurd jobs`: all of them, or one with its history. */
+#include "base/util.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/job_text.h"
+#include "cli/invocation.h"
+#include "cli/message_merge.h"
+#include "cli/output/table.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define HISTORY_COLUMNS 4 /* beside the scores */
+
+static bool print_list(const struct arguments *arguments, const void *response)
+{
+    (void)arguments;
+    const Recurd__V1__ListJobsResponse *list = response;
+    bool any_expires = false;
+    for (size_t i = 0; i < list->n_jobs; i++)
+        any_expires |= list->jobs[i]->expires_at > 0;
+    struct table table = {0};
+    table_column(&table, COLUMN_TEXT, "USER");
+    table_column(&table, COLUMN_TEXT, "NAME");
+    table_column(&table, COLUMN_FIXED, "STATE");
+    table_column(&table, COLUMN_NUMBER, "EPOCH");
+    table_column(&table, COLUMN_NUMBER, "LOSS");
+    table_column(&table, COLUMN_NUMBER, "TIME");
+    table_column(&table, COLUMN_FIXED, "SUBMITTED");
+    if (any_expires)
+        table_column(&table, COLUMN_FIXED, "EXPIRES");
+    table_column(&table, COLUMN_TEXT, "REASON");
+    for (size_t i = 0; i < list->n_jobs; i++) {
+        const Recurd__V1__Job *job = list->jobs[i];
+        table_cell(&table, "%s", job->owner);
+        table_cell(&table, "%s", job->name);
+        table_cell(&table, "%s", job_state(job).text);
+        table_cell(&table, "%s", job_epoch(job).text);
+        table_cell(&table, "%s", show_score(job->loss).text);
+        table_cell(&table, "%s", show_duration(job->device_seconds).text);
+        table_cell(&table, "%s", show_date(job->submitted_at).text);
+        if (any_expires)
+            table_cell(&table, "%s", job->expires_at > 0 ? show_date(job->expires_at).text : "-");
+        table_cell(&table, "%s", job_note(job));
+    }
+    return table_print(&table);
+}
+
+static void keep_jobs_of(Recurd__V1__ListJobsResponse *list, const char *user)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < list->n_jobs; i++) {
+        if (strcmp(list->jobs[i]->owner, user) == 0)
+            list->jobs[kept++] = list->jobs[i];
+        else
+            recurd_free(list->jobs[i]);
+    }
+    list->n_jobs = kept;
+}
+
+static bool list_jobs(struct invocation *invocation)
+{
+    Recurd__V1__ListJobsRequest request = RECURD__V1__LIST_JOBS_REQUEST__INIT;
+    request.all_users = true;
+    Recurd__V1__ListJobsResponse *list = ask_for_all(invocation, &request.base, &request.page);
+    if (list && invocation->arguments.flags[FLAG_USER])
+        keep_jobs_of(list, invocation->arguments.flags[FLAG_USER]);
+    return present(invocation, list, print_list);
+}
+
+static void print_job(const Recurd__V1__Job *job)
+{
+    show_line(stdout, "Job        %s", job->name);
+    show_line(stdout, "User       %s", job->owner);
+    printf("State      %s, since %s\n", job_state(job).text, show_date(job->changed_at).text);
+    if (*job->reason)
+        show_line(stdout, "Reason     %s", job->reason);
+    if (*job->warning)
+        show_line(stdout, "Warning    %s", job->warning);
+    printf("Submitted  %s\n", show_date(job->submitted_at).text);
+    if (job->expires_at > 0)
+        printf("Expires    %s\n", show_date(job->expires_at).text);
+    if (*job->device)
+        show_line(stdout, "Device     %s, for %s", job->device,
+                  show_duration(job->device_seconds).text);
+    printf("Epoch      %s (%s)\n", job_epoch(job).text, job_progress(job).text);
+    printf("Steps      %" PRIu64 ", of which %" PRIu64 " are saved\n", job->step,
+           job->durable_step);
+    printf("Loss       %s\n", show_score(job->loss).text);
+    if (job->best_epoch)
+        printf("Best epoch %u\n", job->best_epoch);
+}
+
+static bool print_history(const struct arguments *arguments, const void *response)
+{
+    (void)arguments;
+    const Recurd__V1__WatchJobResponse *history = response;
+    if (history->job)
+        print_job(history->job);
+    if (history->n_epochs == 0)
+        return true;
+    size_t scores = LESSER(history->n_score_names, MAX_COLUMNS - HISTORY_COLUMNS);
+    struct table table = {0};
+    table_column(&table, COLUMN_NUMBER, "EPOCH");
+    table_column(&table, COLUMN_NUMBER, "STEP");
+    table_column(&table, COLUMN_NUMBER, "TIME");
+    table_column(&table, COLUMN_NUMBER, "RATE");
+    for (size_t score = 0; score < scores; score++)
+        table_column(&table, COLUMN_NUMBER, history->score_names[score]);
+    for (size_t i = 0; i < history->n_epochs; i++) {
+        const Recurd__V1__Epoch *epoch = history->epochs[i];
+        table_cell(&table, "%u", epoch->epoch + 1);
+        table_cell(&table, "%" PRIu64, epoch->step);
+        table_cell(&table, "%s", show_duration(epoch->device_seconds).text);
+        table_cell(&table, "%s", show_score(epoch->learning_rate).text);
+        for (size_t score = 0; score < scores; score++)
+            table_cell(&table, "%s",
+                       score < epoch->n_scores ? show_score(epoch->scores[score]).text : "-");
+    }
+    puts("");
+    return table_print(&table);
+}
+
+/* Joining would merge the responses' jobs field by field, so the last is kept apart. */
+struct history {
+    struct joining epochs, job;
+};
+
+static bool note_history(const ProtobufCMessage *message, void *context)
+{
+    struct history *history = context;
+    Recurd__V1__WatchJobResponse news = *(const Recurd__V1__WatchJobResponse *)message;
+    Recurd__V1__WatchJobResponse latest = RECURD__V1__WATCH_JOB_RESPONSE__INIT;
+    latest.job = news.job;
+    news.job = NULL;
+    history->job.bytes = 0;
+    return joining_add(&history->epochs, &news.base) && joining_add(&history->job, &latest.base);
+}
+
+static bool show_one(struct invocation *invocation)
+{
+    Recurd__V1__JobName name = job_named_by(&invocation->arguments);
+    Recurd__V1__WatchJobRequest request = RECURD__V1__WATCH_JOB_REQUEST__INIT;
+    request.job = &name;
+    struct history history = {0};
+    bool ok = recurd_watch(invocation->connection, &request.base, note_history, &history,
+                           &invocation->error);
+    ProtobufCMessage *latest = joining_finish(&history.job, ok);
+    ok = latest && joining_add(&history.epochs, latest);
+    recurd_free(latest);
+    return present(invocation, joining_finish(&history.epochs, ok), print_history);
+}
+
+static bool run(struct invocation *invocation)
+{
+    return invocation->arguments.operand ? show_one(invocation) : list_jobs(invocation);
+}
+
+int jobs_main(int count, char **arguments)
+{
+    static const struct form forms[] = {
+        {NULL, "[NAME]", TAKES(USER) | TAKES(JSON), USUAL_TIMEOUT_SECONDS, run,
+         "Lists your jobs, or for an admin everyone's. With a name, shows that job's history."},
+        {0},
+    };
+    return invoke("jobs", forms, count, arguments);
+}

@@ -1,0 +1,37 @@
+/* Taking the memory that steps need, and explaining a refusal. */
+#ifndef RECURD_WORKER_SCHEDULING_ADMISSION_H
+#define RECURD_WORKER_SCHEDULING_ADMISSION_H
+
+#include "worker/worker.h"
+
+/* The workspace's budget is a remote one. */
+struct ceiling measure_ceiling(const struct workspace *workspace);
+
+enum step_kind {
+    STEPS_OF_STREAM,
+    STEP_TO_HOLD,
+    STEP_OF_CALL, /* a unary call, which may come between two steps of a stream */
+};
+
+/* What steps run on, beside the workspace's arena. None of it may be in use. */
+struct step_memory {
+    enum step_kind kind;
+    int frame_count;
+    struct step_buffers *frames[MAX_STEPS_IN_FLIGHT];
+    struct totals *totals; /* or NULL */
+};
+
+/* Takes all the memory that steps of the plan need. */
+bool admit_steps(struct resident *resident, const struct plan *plan,
+                 const struct step_memory *memory, struct error *error);
+
+/* Frees `memory`, and all else that the workspace keeps from earlier steps. They may be
+ * all that is in the way of something that was refused for good. */
+void give_memory_back(struct resident *resident, const struct step_memory *memory);
+
+static inline bool is_refused_for_good(const struct error *error)
+{
+    return error->code == ERROR_EXHAUSTED && error->needed_bytes > 0 && !error->fits_later;
+}
+
+#endif

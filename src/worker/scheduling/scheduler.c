@@ -1,0 +1,236 @@
+#include "worker/scheduling/scheduler.h"
+
+#include "worker/streams/commands.h"
+
+#include <assert.h>
+
+/* Long enough that refilling the caches for another model is a small part of it. */
+#define SLICE_MICROSECONDS 20000
+/* How far a clock may stay behind, so that work which has just come goes first. */
+#define HEAD_START_MICROSECONDS 40000
+/* How far calls may take a user ahead before the tasks catch up. */
+#define CALL_ADVANCE_MICROSECONDS 100000
+#define REPORTED_MICROSECONDS 250000
+#define RECENT_CALL_MICROSECONDS 5000000
+
+static void report(struct device_share *share)
+{
+    if (share->unreported_microseconds > 0)
+        send_packet((struct packet){PACKET_USAGE, .step = share->unreported_microseconds,
+                                    .workspace = owner_id(share->owner)},
+                    NULL);
+    share->unreported_microseconds = 0;
+}
+
+void scheduler_report(struct scheduler *scheduler)
+{
+    for (size_t i = 0; i < scheduler->share_count; i++)
+        report(&scheduler->shares[i]);
+}
+
+/* A share outlasts its tasks, or short streams would never be charged. */
+static struct device_share *share_of(struct scheduler *scheduler, uint32_t owner)
+{
+    struct device_share *spare = NULL;
+    for (size_t i = 0; i < scheduler->share_count; i++) {
+        struct device_share *share = &scheduler->shares[i];
+        if (share->owner == owner)
+            return share;
+        if (share->task_count == 0 && (!spare || share->clock < spare->clock))
+            spare = share;
+    }
+    if (scheduler->share_count < MAX_SHARES)
+        spare = &scheduler->shares[scheduler->share_count++];
+    assert(spare);
+    report(spare);
+    *spare = (struct device_share){.owner = owner};
+    return spare;
+}
+
+static void catch_up(uint64_t *clock, uint64_t least)
+{
+    *clock = GREATER(*clock, least - LESSER(least, HEAD_START_MICROSECONDS));
+}
+
+static void charge(struct device_share *share, struct task *task, uint64_t microseconds)
+{
+    share->clock += microseconds;
+    share->unreported_microseconds += microseconds;
+    if (share->unreported_microseconds >= REPORTED_MICROSECONDS)
+        report(share);
+    if (task) {
+        task->clock += microseconds;
+        task->used_microseconds += microseconds;
+    }
+}
+
+static void switch_activity(struct task *task, enum activity next, uint64_t now)
+{
+    now = GREATER(now, task->doing_since);
+    task->spent_microseconds[task->doing] += now - task->doing_since;
+    task->doing = next;
+    task->doing_since = now;
+}
+
+uint64_t task_take_times(struct task *task, uint64_t spent[ACTIVITY_COUNT])
+{
+    switch_activity(task, task->doing, monotonic_microseconds());
+    for (int i = 0; i < ACTIVITY_COUNT; i++) {
+        spent[i] = task->spent_microseconds[i];
+        task->spent_microseconds[i] = 0;
+    }
+    return task->doing_since;
+}
+
+/* One that sleeps without a runner is waiting for memory. */
+static void begin_waiting(struct task *task, uint64_t now)
+{
+    switch_activity(task, task->is_asleep && task->runner ? WAITING_FOR_DATA : WAITING_FOR_DEVICE,
+                    now);
+}
+
+void scheduler_wake(struct scheduler *scheduler, struct task *task)
+{
+    if (!task->is_asleep)
+        return;
+    task->is_asleep = false;
+    /* What wakes it may have lain unread through another's turn. */
+    begin_waiting(task,
+                  scheduler->turn_began_at ? scheduler->turn_began_at : monotonic_microseconds());
+    catch_up(&task->share->clock, scheduler->least_clock);
+    catch_up(&task->clock, task->share->least_task_clock);
+    scheduler->current_until = 0;
+}
+
+void scheduler_wake_all(struct scheduler *scheduler)
+{
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        scheduler_wake(scheduler, task);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner)
+{
+    struct task **end = &scheduler->tasks;
+    while (*end)
+        end = &(*end)->next;
+    *end = task;
+    *task = (struct task){task->take_turn, .share = share_of(scheduler, owner), .is_asleep = true};
+    task->doing_since = monotonic_microseconds();
+    task->share->task_count++;
+    scheduler_wake(scheduler, task);
+}
+
+void scheduler_remove(struct scheduler *scheduler, struct task *task)
+{
+    struct task **link = &scheduler->tasks;
+    while (*link != task)
+        link = &(*link)->next;
+    *link = task->next;
+    task->share->task_count--;
+    if (scheduler->current == task)
+        scheduler->current = NULL;
+    scheduler_note_room(scheduler);
+}
+
+void scheduler_note_room(struct scheduler *scheduler)
+{
+    scheduler->room_version++;
+    scheduler_wake_all(scheduler);
+}
+
+void scheduler_preempt(struct scheduler *scheduler, struct task *task)
+{
+    task->is_preempted = true;
+    scheduler_wake(scheduler, task);
+}
+
+bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner)
+{
+    uint64_t now = monotonic_microseconds();
+    for (const struct device_share *share = scheduler->shares;
+         share < scheduler->shares + scheduler->share_count; share++)
+        if (share->owner != owner &&
+            (share->task_count > 0 || now - share->called_at < RECENT_CALL_MICROSECONDS))
+            return true;
+    return false;
+}
+
+static struct task *neediest(const struct scheduler *scheduler)
+{
+    struct task *best = NULL;
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        if (!task->is_asleep &&
+            (!best || (task->share == best->share ? task->clock < best->clock
+                                                  : task->share->clock < best->share->clock)))
+            best = task;
+    return best;
+}
+
+bool scheduler_is_idle(const struct scheduler *scheduler)
+{
+    return !scheduler->turn_began_at && !neediest(scheduler);
+}
+
+/* A GPU is still running the steps that were queued last. They are waited for on their own user's
+ * clock, before another's begin. */
+static void hand_over(struct scheduler *scheduler)
+{
+    struct task *last = scheduler->current, *next = neediest(scheduler);
+    if (last && last->runner && next && next->share != last->share) {
+        uint64_t started = monotonic_microseconds();
+        switch_activity(last, COMPUTING, started);
+        runner_settle(last->runner);
+        uint64_t ended = monotonic_microseconds();
+        begin_waiting(last, ended);
+        charge(last->share, last, ended - started);
+    }
+    scheduler->current = next;
+    if (!next)
+        return;
+    scheduler->current_until = monotonic_microseconds() + SLICE_MICROSECONDS;
+    scheduler->least_clock = GREATER(scheduler->least_clock, next->share->clock);
+    next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
+}
+
+static bool give_turn(struct scheduler *scheduler)
+{
+    const struct task *last = scheduler->current;
+    if (!last || last->is_asleep || monotonic_microseconds() >= scheduler->current_until)
+        hand_over(scheduler);
+    struct task *task = scheduler->current;
+    uint64_t started = scheduler->turn_began_at = task ? monotonic_microseconds() : 0;
+    if (!task)
+        return false;
+    struct device_share *share = task->share;
+    switch_activity(task, COMPUTING, started);
+    bool is_busy = task->take_turn(task);
+    uint64_t took = monotonic_microseconds() - started;
+    charge(share, scheduler->current, took);
+    scheduler->owed_microseconds -= LESSER(scheduler->owed_microseconds, took);
+    if (scheduler->current) {
+        task->is_asleep = !is_busy;
+        begin_waiting(task, started + took);
+    }
+    return true;
+}
+
+void scheduler_run(struct scheduler *scheduler)
+{
+    bool is_busy = give_turn(scheduler);
+    while (is_busy && scheduler->owed_microseconds > 0)
+        is_busy = give_turn(scheduler);
+    scheduler->owed_microseconds = 0;
+}
+
+void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds)
+{
+    struct device_share *share = share_of(scheduler, owner);
+    catch_up(&share->clock, scheduler->least_clock);
+    charge(share, NULL, microseconds);
+    share->called_at = monotonic_microseconds();
+    const struct task *rival = neediest(scheduler);
+    if (!rival)
+        scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
+    else if (share->clock > rival->share->clock + CALL_ADVANCE_MICROSECONDS)
+        scheduler->owed_microseconds = microseconds;
+}

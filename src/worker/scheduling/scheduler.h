@@ -1,0 +1,72 @@
+/* Shares the device's time: equally between the users who can use it, and then equally between
+ * each one's streams and jobs. Whoever has had least goes next, at a step's boundary. */
+#ifndef RECURD_WORKER_SCHEDULING_SCHEDULER_H
+#define RECURD_WORKER_SCHEDULING_SCHEDULER_H
+
+#include "wire/jobs.h"
+
+/* Every stream and job can have a user of its own, and a call one more. */
+#define MAX_SHARES (MAX_STREAMS + MAX_RUNNING_JOBS + 1)
+
+struct runner;
+
+/* One user's. A clock counts the microseconds had, but does not fall behind while it is unused. */
+struct device_share {
+    uint32_t owner;
+    size_t task_count;
+    uint64_t clock, least_task_clock;
+    uint64_t unreported_microseconds;
+    uint64_t called_at; /* monotonic microseconds */
+};
+
+/* A stream or a job. */
+struct task {
+    /* Starts at most one step. False if it can do nothing until it is woken. It may remove itself.
+     */
+    bool (*take_turn)(struct task *task);
+    struct runner *runner; /* NULL while it has none */
+    uint64_t used_microseconds;
+    struct device_share *share;
+    uint64_t clock;
+    bool is_asleep;
+    bool is_preempted; /* it is to end at its next turn, losing nothing */
+    enum activity doing;
+    uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
+    struct task *next;
+};
+
+struct scheduler {
+    struct task *tasks; /* oldest first */
+    struct task *current;
+    uint64_t current_until;
+    uint64_t turn_began_at; /* the latest; 0 if all have slept since */
+    uint64_t least_clock;
+    uint64_t owed_microseconds; /* to the tasks, by a user whose calls have run ahead */
+    uint64_t room_version;      /* rises whenever work that waits for memory may now find some */
+    size_t share_count;
+    struct device_share shares[MAX_SHARES];
+};
+
+void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner);
+/* Wakes the others, which may be waiting for its memory. */
+void scheduler_remove(struct scheduler *scheduler, struct task *task);
+void scheduler_wake(struct scheduler *scheduler, struct task *task);
+void scheduler_wake_all(struct scheduler *scheduler);
+/* Has those that wait for memory try again. */
+void scheduler_note_room(struct scheduler *scheduler);
+void scheduler_preempt(struct scheduler *scheduler, struct task *task);
+bool scheduler_is_idle(const struct scheduler *scheduler);
+/* Whether another user has work here, or has called in the last seconds. */
+bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner);
+
+/* Moves the microseconds that it has spent since the last call to `spent`, and returns the time. */
+uint64_t task_take_times(struct task *task, uint64_t spent[ACTIVITY_COUNT]);
+
+/* Gives one turn, or more if the tasks are owed time. */
+void scheduler_run(struct scheduler *scheduler);
+/* For a call, which has run ahead of every task. */
+void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds);
+/* Tells the server of all time that it has not heard of. */
+void scheduler_report(struct scheduler *scheduler);
+
+#endif

@@ -1,0 +1,427 @@
+#include "worker/scheduling/admission.h"
+#include "worker/streams/runner.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#define NO_ACTION RECURD__V1__COMMAND__ACTION__NOT_SET
+#define TOTALS_INTERVAL_MICROSECONDS 50000
+
+static bool has_failed(const struct runner *runner)
+{
+    return runner->failure.code != ERROR_NONE;
+}
+
+/* Taking memory can be refused, make room and then succeed. That leaves `error` set, so it must not
+ * be the runner's own. */
+static bool keep_failure(struct runner *runner, bool succeeded, const struct error *error)
+{
+    if (!succeeded)
+        runner->failure = *error;
+    return succeeded;
+}
+
+void runner_open(struct runner *runner, struct worker *worker, struct task *task,
+                 struct resident *resident, const struct held_datasets *datasets)
+{
+    *runner = (struct runner){.worker = worker,
+                              .task = task,
+                              .resident = resident,
+                              .datasets = datasets,
+                              .opened_at = monotonic_microseconds(),
+                              .next_sequence = resident->workspace->applied.sequence + 1};
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        runner->flights[i].frame = &resident->frames[i];
+}
+
+void runner_close(struct runner *runner)
+{
+    runner_settle(runner);
+    meter_report(runner);
+    transfer_release(runner);
+    report_counts(runner->worker);
+    save_disown(runner->worker, runner->resident, runner);
+    workspace_return_plan(runner->resident->workspace, runner->plan);
+}
+
+static bool runs_graph(Recurd__V1__Command__ActionCase action)
+{
+    return action == ACTION(TRAIN) || action == ACTION(EVALUATE) || action == ACTION(HOLD);
+}
+
+bool command_computes(const Recurd__V1__Command *message)
+{
+    return runs_graph(message->action_case) || message->action_case == ACTION(RESUME);
+}
+
+/* Steps that have all been applied get no plan: their graph may be gone. */
+static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Command *message,
+                                 size_t *input_bytes)
+{
+    /* The three actions that run a graph share this member. */
+    const Recurd__V1__Batches *batches = message->train;
+    struct shape shapes[MAX_GRAPH_INPUTS];
+    for (size_t i = 0; i < LESSER(batches->n_inputs, MAX_GRAPH_INPUTS); i++) {
+        if (!decode_shape(batches->inputs[i], false, &shapes[i], &runner->failure))
+            return NULL;
+        *input_bytes += batches->samples ? 0 : shape_bytes(shapes[i]);
+    }
+    if (message->sequence > 0 && message->sequence < runner->next_sequence &&
+        batches->steps <= runner->next_sequence - message->sequence)
+        return NULL;
+    struct step_request request = {batches->graph_id,
+                                   shapes,
+                                   batches->n_inputs,
+                                   batches->sum_outputs,
+                                   message->action_case == ACTION(HOLD),
+                                   measure_ceiling};
+    return workspace_take_plan_for(runner->resident->workspace, request, &runner->failure);
+}
+
+static bool check_batches(const struct command *command, const struct program *program,
+                          struct error *error)
+{
+    if (command->steps == 0 || (command->action == ACTION(HOLD) && command->steps != 1))
+        return FAIL(error, ERROR_INVALID, "Give at least 1, and exactly 1 for \"hold\".",
+                    "The command asks for %u steps", command->steps);
+    if (command->action == ACTION(HOLD) && command->sums)
+        return FAIL(error, ERROR_INVALID, "Leave sum_outputs unset.", "A held step has no totals");
+    if (command->action == ACTION(TRAIN) && !program->trains)
+        return FAIL(error, ERROR_INVALID, "Run it with \"evaluate\".",
+                    "\"train\" needs a graph that holds an optimizer");
+    if (command->action == ACTION(EVALUATE) && program->trains)
+        return FAIL(error, ERROR_INVALID, "Run it with \"train\".",
+                    "\"evaluate\" cannot run a graph that holds an optimizer");
+    return true;
+}
+
+/* Makes `plan`, which is taken and may be NULL, the runner's own. */
+static void switch_plan(struct runner *runner, struct plan *plan)
+{
+    workspace_return_plan(runner->resident->workspace, runner->plan);
+    runner->admitted &= plan == runner->plan;
+    runner->plan = plan;
+    transfer_release(runner);
+}
+
+static struct step_memory memory_of(struct runner *runner, bool with_totals)
+{
+    struct step_memory memory = {.kind = runner->command.action == ACTION(HOLD) ? STEP_TO_HOLD
+                                                                                : STEPS_OF_STREAM,
+                                 .frame_count = (int)runner_depth(runner),
+                                 .totals = with_totals ? &runner->resident->totals : NULL};
+    for (int i = 0; i < memory.frame_count; i++)
+        memory.frames[i] = runner->flights[i].frame;
+    return memory;
+}
+
+static void set_up_batches(struct runner *runner, const Recurd__V1__Command *message)
+{
+    struct command *command = &runner->command;
+    const Recurd__V1__Batches *batches = message->train;
+    command->steps = batches->steps;
+    command->sums = batches->sum_outputs;
+    command->reads_samples = batches->samples != NULL;
+    command->reported_microseconds = monotonic_microseconds();
+    if (command->reads_samples && message->data.len > 0)
+        error_set(&runner->failure, ERROR_INVALID, "Give it one or the other.",
+                  "The command has both samples and data");
+    if (has_failed(runner) || !runner->plan ||
+        !check_batches(command, runner->plan->program, &runner->failure) ||
+        (command->reads_samples && !samples_open(&runner->samples, batches, runner->datasets,
+                                                 runner->plan->program, &runner->failure)))
+        return;
+    /* Steps that join others in flight have their memory already. */
+    struct step_memory memory = memory_of(runner, command->sums);
+    struct error error;
+    if (runner->emitted == runner->submitted)
+        runner->admitted = keep_failure(
+            runner, admit_steps(runner->resident, runner->plan, &memory, &error), &error);
+}
+
+/* Its frame is fitted now, while the command can still wait for memory. */
+static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *message)
+{
+    struct command *command = &runner->command;
+    command->held = message->held;
+    command->drop = message->drop;
+    if (command->drop || command->sequence < runner->next_sequence)
+        return;
+    struct hold *hold =
+        workspace_find_hold(runner->resident->workspace, command->held, &runner->failure);
+    if (!hold)
+        return;
+    hold->plan->users++;
+    switch_plan(runner, hold->plan);
+    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
+    struct error error;
+    keep_failure(runner, step_buffers_fit(frame, hold->plan->program, &error), &error);
+}
+
+static void set_up(struct runner *runner, const Recurd__V1__Command *message)
+{
+    struct command *command = &runner->command;
+    if (runs_graph(command->action)) {
+        set_up_batches(runner, message);
+    } else if (command->action == ACTION(RESUME)) {
+        set_up_resume(runner, message->resume);
+    } else if (command->action != ACTION(SNAPSHOT)) {
+        /* The three actions that name variables share this member. */
+        transfer_begin(runner, message->write_variables);
+    }
+}
+
+/* With no data to pass over, any number of steps that have been applied are skipped at once. */
+static void count_steps_left(struct runner *runner)
+{
+    struct command *command = &runner->command;
+    uint64_t applied = command->input_bytes > 0 ? 0 : runner->next_sequence - command->sequence;
+    uint32_t skipped = (uint32_t)LESSER(applied, command->steps);
+    command->steps_left = command->steps - skipped;
+    command->sequence += skipped;
+}
+
+static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
+                           struct replies *replies)
+{
+    Recurd__V1__Command__ActionCase action = message->action_case;
+    size_t input_bytes = 0;
+    struct plan *plan = runs_graph(action) ? plan_batches(runner, message, &input_bytes) : NULL;
+    if (has_failed(runner))
+        return PROGRESS_MADE;
+    /* Only more steps of the same plan can join those in flight. */
+    bool joins = plan && plan == runner->plan && runner->admitted && action != ACTION(HOLD) &&
+                 message->train->sum_outputs == runner->command.sums;
+    if (runner->emitted < runner->submitted && !joins) {
+        workspace_return_plan(runner->resident->workspace, plan);
+        return flight_retire(runner, replies);
+    }
+    switch_plan(runner, plan);
+    uint64_t sequence = message->sequence ? message->sequence : runner->next_sequence;
+    runner->command = (struct command){
+        .action = action, .sequence = sequence, .steps = 1, .input_bytes = input_bytes};
+    if (sequence > runner->next_sequence)
+        error_set(&runner->failure, ERROR_PRECONDITION,
+                  "Send the missing commands first. If the daemon lost them, the workspace is at "
+                  "its last snapshot.",
+                  "Command %" PRIu64 " leaves a gap: the workspace expects number %" PRIu64,
+                  sequence, runner->next_sequence);
+    else
+        set_up(runner, message);
+    if (has_failed(runner))
+        return PROGRESS_MADE;
+    count_steps_left(runner);
+    message->action_case = NO_ACTION;
+    return PROGRESS_MADE;
+}
+
+/* What earlier commands took may be all that is in this one's way. So after a refusal it begins
+ * once more without that. */
+static enum progress begin_or_make_room(struct runner *runner, Recurd__V1__Command *message,
+                                        struct replies *replies)
+{
+    enum progress progress = begin(runner, message, replies);
+    runner->made_room &= message->action_case != NO_ACTION;
+    if (!is_refused_for_good(&runner->failure) || runner->made_room)
+        return progress;
+    runner->failure.code = ERROR_NONE;
+    if (runner->emitted < runner->submitted)
+        return flight_retire(runner, replies);
+    struct step_memory memory = memory_of(runner, true);
+    switch_plan(runner, NULL);
+    give_memory_back(runner->resident, &memory);
+    runner->made_room = true;
+    return PROGRESS_MADE;
+}
+
+static struct flight *launch_graph(struct runner *runner, enum extent extent)
+{
+    const struct program *program = runner->plan->program;
+    struct flight *flight = flight_launch(runner, program_output_bytes(program, extent));
+    flight->extent = extent;
+    flight->trains = program->trains && extent != EXTENT_FORWARD;
+    flight->samples = program_rows(program);
+    return flight;
+}
+
+static struct summing next_summing(struct runner *runner)
+{
+    struct command *command = &runner->command;
+    if (!command->sums)
+        return (struct summing){0};
+    uint64_t now = monotonic_microseconds();
+    bool reports = command->steps_left == 1 ||
+                   now - command->reported_microseconds >= TOTALS_INTERVAL_MICROSECONDS;
+    if (reports)
+        command->reported_microseconds = now;
+    return (struct summing){&runner->resident->totals, command->result_sequence == 0, reports};
+}
+
+static bool read_samples(struct runner *runner, uint32_t step, struct step_buffers *frame,
+                         struct error *error)
+{
+    uint64_t started = monotonic_microseconds();
+    /* No call is being answered, so the buffer for responses is free. */
+    bool ok = samples_fill(&runner->samples, step, runner->plan->program, frame,
+                           runner->worker->response, error);
+    runner->reading_microseconds += monotonic_microseconds() - started;
+    return ok;
+}
+
+static bool run_batch(struct runner *runner, struct step_buffers *frame, struct error *error)
+{
+    struct workspace *workspace = runner->resident->workspace;
+    const struct command *command = &runner->command;
+    uint32_t step = command->steps - command->steps_left;
+    bool holds = command->action == ACTION(HOLD);
+    assert(runner->plan); /* only a command whose steps are all skipped has none */
+    frame->summing = next_summing(runner);
+    frame->is_gauged = command->action == ACTION(TRAIN) &&
+                       (meter_begin_step(runner) || runner->wants_gradient_stats);
+    if ((command->reads_samples && !read_samples(runner, step, frame, error)) ||
+        (holds ? !workspace_hold(workspace, command->sequence, runner->plan, frame, error)
+               : !workspace_submit(workspace, runner->plan, frame, error))) {
+        error_prefix(error, "Batch %u of %u", step + 1, command->steps);
+        return false;
+    }
+    /* A held step has taken the arena. */
+    runner->admitted &= !holds;
+    struct flight *flight = launch_graph(runner, holds ? EXTENT_FORWARD : EXTENT_WHOLE);
+    if (command->sums)
+        flight->summed_steps = (uint32_t)(command->sequence - command->result_sequence + 1);
+    return true;
+}
+
+static bool resume(struct runner *runner, struct step_buffers *frame, struct error *error)
+{
+    struct workspace *workspace = runner->resident->workspace;
+    struct hold *hold = workspace_find_hold(workspace, runner->command.held, error);
+    if (!hold)
+        return false;
+    if (runner->command.drop) {
+        workspace->applied.sequence = runner->command.sequence;
+    } else {
+        frame->is_gauged = hold->plan->program->trains && meter_begin_step(runner);
+        if (!workspace_resume(workspace, hold, frame, error))
+            return false;
+        launch_graph(runner, EXTENT_REMAINDER);
+    }
+    workspace_drop_hold(workspace, hold);
+    return true;
+}
+
+static void snapshot_ended(const struct save_request *request, const struct error *error)
+{
+    struct runner *runner = request->owner;
+    if (error)
+        runner->failure = *error;
+    else
+        request->resident->workspace->applied.sequence++;
+}
+
+/* The runner's owner holds it back until the save has ended. */
+static bool snapshot(struct runner *runner, struct error *error)
+{
+    struct save_request request = {runner->resident, .is_required = true, .is_a_command = true,
+                                   .on_end = snapshot_ended, .owner = runner};
+    return save_start(runner->worker, request, error);
+}
+
+static bool apply_step(struct runner *runner, struct step_buffers *frame, struct error *error)
+{
+    switch (runner->command.action) {
+    case ACTION(TRAIN):
+    case ACTION(EVALUATE):
+    case ACTION(HOLD):
+        return run_batch(runner, frame, error);
+    case ACTION(RESUME):
+        return resume(runner, frame, error);
+    case ACTION(SNAPSHOT):
+        return snapshot(runner, error);
+    default:
+        return transfer_apply(runner, error);
+    }
+}
+
+static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
+{
+    struct command *command = &runner->command;
+    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
+    bool skips = command->sequence < runner->next_sequence;
+    size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
+    if (bytes > 0) {
+        if (!skips && runner->plan)
+            step_buffers_fill(frame, runner->plan->program, command->filled_bytes, data->data,
+                              bytes);
+        else if (!skips && !transfer_fill(runner, data->data, bytes))
+            return PROGRESS_MADE;
+        *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
+        command->filled_bytes += bytes;
+    }
+    if (command->filled_bytes < command->input_bytes)
+        return PROGRESS_MADE;
+    /* Left-over data shows that the shapes are wrong, so the last step is not trusted either. */
+    if (command->steps_left == 1 && data->len > 0) {
+        command->steps_left = 0;
+        return PROGRESS_MADE;
+    }
+    struct error error;
+    if (!skips && !keep_failure(runner, apply_step(runner, frame, &error), &error)) {
+        /* Its data has been taken, so it cannot be started again. */
+        runner->failure.fits_later = false;
+        return PROGRESS_MADE;
+    }
+    runner->next_sequence += !skips;
+    command->sequence++;
+    command->steps_left--;
+    command->filled_bytes = 0;
+    return PROGRESS_STEP;
+}
+
+bool runner_expect_complete(struct runner *runner)
+{
+    const struct command *command = &runner->command;
+    if (command->steps_left > 0 && !has_failed(runner))
+        error_set(&runner->failure, ERROR_INVALID, "Send 4 bytes for each element of each step.",
+                  "The data is truncated: step %u of %u takes %zu bytes, but has only %zu",
+                  command->steps - command->steps_left + 1, command->steps, command->input_bytes,
+                  command->filled_bytes);
+    return !has_failed(runner);
+}
+
+static enum progress advance(struct runner *runner, Recurd__V1__Command *message,
+                             struct replies *replies)
+{
+    uint64_t in_flight = runner->submitted - runner->emitted;
+    if (runner->emitted < runner->settled || in_flight == runner_depth(runner))
+        return flight_retire(runner, replies);
+    const struct command *command = &runner->command;
+    bool starts = message && message->action_case != NO_ACTION;
+    ProtobufCBinaryData none = {0}, *data = message && !starts ? &message->data : &none;
+    bool can_step = command->steps_left > 0 && (data->len > 0 || command->input_bytes == 0);
+    if (has_failed(runner) && in_flight == 0 && flight_report_totals(runner))
+        return PROGRESS_MADE;
+    if (has_failed(runner) || !(can_step || starts || data->len > 0))
+        return in_flight > 0 ? flight_retire(runner, replies) : PROGRESS_NEEDS_DATA;
+    if (can_step)
+        return take_step(runner, data);
+    if (!starts)
+        error_set(&runner->failure, ERROR_INVALID, "Send 4 bytes for each element of each step.",
+                  "The data is too long: %zu bytes are left over, and a step takes %zu", data->len,
+                  command->input_bytes);
+    return runner_expect_complete(runner) ? begin_or_make_room(runner, message, replies)
+                                          : PROGRESS_MADE;
+}
+
+enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message,
+                             struct replies *replies)
+{
+    const struct device_counts *counts = &runner->worker->backend->counts;
+    uint64_t fallbacks = counts->fallbacks;
+    enum progress progress = advance(runner, message, replies);
+    if (counts->fallbacks > fallbacks) {
+        meter_note_fallback(runner);
+        report_counts(runner->worker);
+    }
+    return progress;
+}

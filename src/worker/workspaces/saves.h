@@ -1,0 +1,60 @@
+/* Snapshots that are on their way to the disk while other work goes on.
+ *
+ * There is no memory for a copy of a model, so a snapshot is read from its workspace piece by piece
+ * between other users' steps, and each piece is handed to the writer's thread. Its variables and
+ * graphs must stay as they are meanwhile. A save that is required holds its workspace's steps back
+ * until it has ended; one that is not is dropped if the workspace changes. Saves take turns, so
+ * that a small one does not wait for a large one. */
+#ifndef RECURD_WORKER_WORKSPACES_SAVES_H
+#define RECURD_WORKER_WORKSPACES_SAVES_H
+
+#include "engine/runtime/snapshot.h"
+#include "worker/workspaces/snapshot_writer.h"
+
+/* How long a workspace whose save has failed is not saved in the background. */
+#define RETRY_SAVE_MICROSECONDS 10000000
+
+struct resident;
+struct worker;
+
+struct save_request {
+    struct resident *resident; /* which has no step in flight */
+    const char *path;          /* NULL for its own snapshot, which it then counts as durable */
+    struct snapshot_note note; /* is copied */
+    bool is_required;
+    bool is_a_command; /* the position that is saved includes the command that asked for it */
+    /* Optional; called from the worker's loop, or by what waits for the save. `error` is NULL for
+     * success. */
+    void (*on_end)(const struct save_request *request, const struct error *error);
+    void *owner;
+    uint64_t call;
+};
+
+struct saves {
+    struct save *first; /* whose turn is next */
+    struct save *writing, *unflushed;
+    struct writer writer;
+    uint8_t *piece;
+};
+
+/* An earlier save of the workspace is first finished if it is required, and otherwise dropped. */
+bool save_start(struct worker *worker, struct save_request request, struct error *error);
+/* Starts it, and waits for its end. */
+bool save_now(struct worker *worker, struct save_request request, struct error *error);
+
+/* Whether its steps must wait. The scheduler is woken when they may go on. */
+bool save_holds_back(const struct resident *resident);
+/* Before a change that cannot wait: finishes a save that is required, and drops any other. */
+void save_make_way(struct worker *worker, struct resident *resident);
+/* Drops its save. Unless `reason` is NULL, `on_end` is told it. No file is renamed after this. */
+void save_cancel(struct worker *worker, struct resident *resident, const struct error *reason);
+/* Drops its save if that is this owner's. */
+void save_disown(struct worker *worker, struct resident *resident, const void *owner);
+
+/* Moves the saves on, waiting for the writer for up to so long. Returns the descriptor that becomes
+ * readable when there is more to do, or -1 if there are none. */
+int saves_run(struct worker *worker, uint64_t microseconds);
+/* No workspace may have a save. */
+void saves_close(struct worker *worker);
+
+#endif
