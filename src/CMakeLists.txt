@@ -76,8 +76,10 @@ else()
   target_sources(recurd_engine PRIVATE engine/backend/opencl/absent.c)
 endif()
 
-sources(program cli server server/auth server/config server/jobs server/metrics server/rpc
-        server/storage server/system server/transport server/workers wire worker worker/jobs)
+sources(program cli cli/backup cli/certificate cli/commands cli/doctor cli/output cli/top
+        server server/auth server/config server/jobs server/metrics server/rpc
+        server/storage server/system server/transport server/workers wire
+        worker worker/data worker/jobs worker/scheduling worker/streams worker/workspaces)
 add_executable(recurd main.c ${program})
 target_compile_definitions(recurd PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd PRIVATE
