@@ -14,7 +14,7 @@ struct job_progress {
     uint32_t epoch, epoch_step, best_epoch;
     uint64_t step;
     double loss, device_seconds;
-    struct effort effort;
+    struct training_counters counters;
     struct reading reading;
 };
 
@@ -32,7 +32,7 @@ struct job_event {
     uint64_t checkpoint;
     uint32_t score_count;
     double scores[2 * MAX_PASS_SCORES], learning_rate, epoch_seconds;
-    struct error trouble;
+    struct error problem;
 };
 
 /* The reply to PACKET_RUN_JOB. */

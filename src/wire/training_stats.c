@@ -7,7 +7,8 @@ struct reading reading_of_nothing(void)
     return (struct reading){0, NAN, NAN, NAN};
 }
 
-void effort_add(struct effort *to, double kept, const struct effort *more)
+void training_counters_add(struct training_counters *to, double kept,
+                           const struct training_counters *more)
 {
     to->steps = to->steps * kept + more->steps;
     to->samples = to->samples * kept + more->samples;
@@ -15,20 +16,20 @@ void effort_add(struct effort *to, double kept, const struct effort *more)
         to->seconds[i] = to->seconds[i] * kept + more->seconds[i];
 }
 
-double effort_seconds(const struct effort *effort)
+double training_counters_seconds(const struct training_counters *counters)
 {
     double seconds = 0;
     for (int i = 0; i < ACTIVITY_COUNT; i++)
-        seconds += effort->seconds[i];
+        seconds += counters->seconds[i];
     return seconds;
 }
 
-Recurd__V1__TimeSpent encode_time_spent(const struct effort *effort)
+Recurd__V1__TimeSpent encode_time_spent(const struct training_counters *counters)
 {
     Recurd__V1__TimeSpent message = RECURD__V1__TIME_SPENT__INIT;
-    message.computing_seconds = effort->seconds[COMPUTING];
-    message.waiting_for_data_seconds = effort->seconds[WAITING_FOR_DATA];
-    message.waiting_for_device_seconds = effort->seconds[WAITING_FOR_DEVICE];
+    message.computing_seconds = counters->seconds[COMPUTING];
+    message.waiting_for_data_seconds = counters->seconds[WAITING_FOR_DATA];
+    message.waiting_for_device_seconds = counters->seconds[WAITING_FOR_DEVICE];
     return message;
 }
 

@@ -15,7 +15,7 @@ enum activity {
 };
 
 /* Training steps, and the time that went by. Doubles, so that they can fade. */
-struct effort {
+struct training_counters {
     double steps, samples, seconds[ACTIVITY_COUNT];
 };
 
@@ -27,7 +27,7 @@ struct reading {
 
 /* The payload of PACKET_TRAINING_STATS. */
 struct training_stats {
-    struct effort effort; /* since the last */
+    struct training_counters counters; /* since the last */
     struct reading reading;
     char notice[NOTICE_BYTES];
 };
@@ -37,17 +37,18 @@ struct step_point {
     uint64_t steps;
     uint32_t epoch, score_count;
     struct reading reading; /* but its loss is the mean of all the steps */
-    struct effort total;
+    struct training_counters total;
     double time, scores[MAX_PASS_SCORES];
 };
 
 /* Of no step: NaN throughout. */
 struct reading reading_of_nothing(void);
 /* `*to = *to * kept + more` */
-void effort_add(struct effort *to, double kept, const struct effort *more);
-double effort_seconds(const struct effort *effort);
+void training_counters_add(struct training_counters *to, double kept,
+                           const struct training_counters *more);
+double training_counters_seconds(const struct training_counters *counters);
 
-Recurd__V1__TimeSpent encode_time_spent(const struct effort *effort);
+Recurd__V1__TimeSpent encode_time_spent(const struct training_counters *counters);
 Recurd__V1__Reading encode_reading(struct reading reading);
 
 #endif

@@ -89,7 +89,7 @@ static bool ledger_is_valid(const struct packet *packet, const void *payload)
         return bytes == 0;
     case PACKET_JOB_EVENT:
         return bytes == sizeof *event && (unsigned)event->kind <= JOB_EVENT_WARNING &&
-               event->score_count <= COUNT_OF(event->scores) && error_is_valid(&event->trouble);
+               event->score_count <= COUNT_OF(event->scores) && error_is_valid(&event->problem);
     case PACKET_JOB_POINTS:
         return bytes % sizeof(struct step_point) == 0;
     default:

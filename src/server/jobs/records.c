@@ -37,7 +37,7 @@ bool record_next(struct server *server, struct query *query, struct job_record *
                                           .step = (uint64_t)query_integer(query, 18),
                                           .loss = query_real(query, 19),
                                           .device_seconds = query_real(query, 20)};
-    record->saved.effort = (struct effort){
+    record->saved.counters = (struct training_counters){
         .samples = query_real(query, 21),
         .seconds = {query_real(query, 22), query_real(query, 23), query_real(query, 24)}};
     record->saved.reading =
@@ -88,9 +88,9 @@ static bool write_changes(struct database *database, const void *subject, struct
                    SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
                    SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
                    SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
-                   SQL_REAL(saved->effort.samples), SQL_REAL(saved->effort.seconds[COMPUTING]),
-                   SQL_REAL(saved->effort.seconds[WAITING_FOR_DATA]),
-                   SQL_REAL(saved->effort.seconds[WAITING_FOR_DEVICE]),
+                   SQL_REAL(saved->counters.samples), SQL_REAL(saved->counters.seconds[COMPUTING]),
+                   SQL_REAL(saved->counters.seconds[WAITING_FOR_DATA]),
+                   SQL_REAL(saved->counters.seconds[WAITING_FOR_DEVICE]),
                    SQL_INTEGER(saved->reading.step), SQL_REAL(saved->reading.loss),
                    SQL_REAL(saved->reading.learning_rate), SQL_REAL(saved->reading.gradient_norm),
                    SQL_INTEGER(record->earlier_step), SQL_INTEGER(record->earlier_best_epoch),

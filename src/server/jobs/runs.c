@@ -22,11 +22,11 @@ void job_log(const struct job_record *record, const char *message)
               *record->reason ? record->reason : NULL, NULL);
 }
 
-static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *trouble)
+static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *problem)
 {
     char event[JOB_TEXT_BYTES];
-    write_error(event, trouble);
-    if (strcmp(event, text) != 0 && !trouble->fits_later)
+    write_error(event, problem);
+    if (strcmp(event, text) != 0 && !problem->fits_later)
         log_event(LOG_WARNING, event, "user", job->record.owner->name, "job", job->record.name,
                   NULL);
     text_copy(text, JOB_TEXT_BYTES, event);
@@ -183,9 +183,9 @@ void job_take_event(struct server *server, struct workspace_id id, const struct 
     else if (event->kind == JOB_EVENT_CHECKPOINT)
         store_checkpoint(job, event, answer);
     else if (event->kind == JOB_EVENT_UNSAVED)
-        note_trouble(job, job->hindrance, &event->trouble);
+        note_trouble(job, job->hindrance, &event->problem);
     else if (event->kind == JOB_EVENT_WARNING)
-        note_trouble(job, job->record.warning, &event->trouble);
+        note_trouble(job, job->record.warning, &event->problem);
     if (event->kind == JOB_EVENT_UNSAVED ||
         (event->kind == JOB_EVENT_CHECKPOINT && answer->code == ERROR_NONE)) {
         job->saves++;

@@ -127,15 +127,15 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     device->is_drained = supervisor->is_drained;
     device->warnings = supervisor->report.warning_count;
     device->busy_seconds = supervisor->busy_seconds;
-    device->steps = (uint64_t)supervisor->effort.steps;
-    device->samples = (uint64_t)supervisor->effort.samples;
+    device->steps = (uint64_t)supervisor->counters.steps;
+    device->samples = (uint64_t)supervisor->counters.samples;
     const struct device_counts *counts = &supervisor->counts;
     device->replayed_steps = counts->uses[FEATURE_REPLAY];
     device->plain_steps = counts->plain_steps;
     device->graph_captures = counts->captures;
     device->cudnn_passes = counts->uses[FEATURE_LSTM] + counts->uses[FEATURE_GRU];
     device->cudnn_fallbacks = counts->fallbacks;
-    parts->spent = encode_time_spent(&supervisor->effort);
+    parts->spent = encode_time_spent(&supervisor->counters);
     device->spent = &parts->spent;
     if (supervisor->load.total_bytes == 0)
         return device;

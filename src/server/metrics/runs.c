@@ -12,27 +12,29 @@
 void run_take_stats(struct supervisor *supervisor, struct workspace_id id,
                     const struct training_stats *stats)
 {
-    const struct effort *effort = &stats->effort;
-    effort_add(&supervisor->effort, 1, effort);
+    const struct training_counters *counters = &stats->counters;
+    training_counters_add(&supervisor->counters, 1, counters);
     struct lease *lease = lease_find(supervisor->server, id);
     if (lease && !lease->run)
         lease->run = calloc(1, sizeof *lease->run);
     struct run *run = lease ? lease->run : NULL;
     if (!run)
         return;
-    effort_add(&run->total, 1, effort);
-    effort_add(&run->recent, exp(-effort_seconds(effort) / RECENT_SECONDS), effort);
-    effort_add(&run->lasting, exp(-effort_seconds(effort) / LASTING_SECONDS), effort);
+    training_counters_add(&run->total, 1, counters);
+    training_counters_add(&run->recent, exp(-training_counters_seconds(counters) / RECENT_SECONDS),
+                          counters);
+    training_counters_add(&run->lasting,
+                          exp(-training_counters_seconds(counters) / LASTING_SECONDS), counters);
     run->reading = stats->reading;
     text_copy(run->notice, sizeof run->notice, stats->notice);
     run->version++;
-    if (effort->steps > 0)
+    if (counters->steps > 0)
         run->stepped_at = uv_now(&supervisor->server->loop);
 }
 
 /* `run` is NULL for one that is not in memory. */
 static Recurd__V1__RunMetrics *describe(struct run_message *message, const struct server *server,
-                                        struct run *run, struct effort total,
+                                        struct run *run, struct training_counters total,
                                         struct reading reading)
 {
     Recurd__V1__RunMetrics *metrics = &message->run;
@@ -47,7 +49,7 @@ static Recurd__V1__RunMetrics *describe(struct run_message *message, const struc
     if (!run)
         return metrics;
     metrics->notice = run->notice;
-    double seconds = effort_seconds(&run->recent);
+    double seconds = training_counters_seconds(&run->recent);
     if (seconds == 0 || run->stepped_at == 0)
         return metrics;
     metrics->steps_per_second = run->recent.steps / seconds;
@@ -65,7 +67,7 @@ static double seconds_left(const Recurd__V1__Job *job, const struct run *run)
     if (!run || run->lasting.steps == 0)
         return NAN;
     double steps = ((double)job->epochs - job->epoch) * job->epoch_steps - job->epoch_step;
-    return GREATER(steps, 0) * effort_seconds(&run->lasting) / run->lasting.steps;
+    return GREATER(steps, 0) * training_counters_seconds(&run->lasting) / run->lasting.steps;
 }
 
 Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct server *server,
@@ -74,7 +76,7 @@ Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct ser
     const struct job *live = queue_find(server, record->number);
     const struct job_progress *progress = live ? &live->progress : &record->saved;
     struct run *run = live && live->worker_request.lease ? live->worker_request.lease->run : NULL;
-    struct effort total = progress->effort;
+    struct training_counters total = progress->counters;
     total.steps = (double)progress->step;
     Recurd__V1__RunMetrics *metrics =
         describe(message, server, run, total,
@@ -91,7 +93,7 @@ Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, stru
 {
     struct run *run = lease ? lease->run : NULL;
     Recurd__V1__RunMetrics *metrics =
-        describe(message, server, run, run ? run->total : (struct effort){0},
+        describe(message, server, run, run ? run->total : (struct training_counters){0},
                  run ? run->reading : reading_of_nothing());
     metrics->workspace_id = id;
     metrics->owner = owner->name;

@@ -6,8 +6,9 @@
 
 /* A lease has one from its worker's first report. */
 struct run {
-    struct effort total;
-    struct effort recent, lasting; /* each fades: one gives the rates, the other the time left */
+    struct training_counters total;
+    struct training_counters recent,
+        lasting; /* each fades: one gives the rates, the other the time left */
     struct reading reading;
     char notice[NOTICE_BYTES];
     uint64_t version;

@@ -46,7 +46,7 @@ struct supervisor {
     bool owes_ping;
     uint64_t avoid_until; /* it failed to start, so new work goes elsewhere */
     double busy_seconds;
-    struct effort effort; /* of all its runs */
+    struct training_counters counters; /* of all its runs */
     struct gpu_load load;
     struct device_counts counts;
     /* Each is allocated or NULL: what this worker was told, and what it wants the next to be told

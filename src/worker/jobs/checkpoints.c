@@ -109,27 +109,27 @@ bool job_load(struct job *job, struct error *error)
     job->is_saved = load_checkpoint(job, error);
     if (job->is_saved || !is_damage(error))
         return job->is_saved;
-    struct job_event warning = {JOB_EVENT_WARNING, .trouble = *error};
+    struct job_event warning = {JOB_EVENT_WARNING, .problem = *error};
     bool has_earlier = job->checkpoint > 0;
     job->checkpoint -= has_earlier;
     if (has_earlier && load_checkpoint(job, error)) {
-        error_set(&warning.trouble, ERROR_DATA_LOSS, "Check the daemon's disk.",
+        error_set(&warning.problem, ERROR_DATA_LOSS, "Check the daemon's disk.",
                   "%.420s; the job went back to the checkpoint before it, of step %" PRIu64,
-                  warning.trouble.statement, job->position.step);
+                  warning.problem.statement, job->position.step);
         job_tell(job, &warning, error);
         return true;
     }
     if (is_damage(error))
         error_set(error, ERROR_DATA_LOSS,
                   "Restore a backup, or delete the job and submit it again.",
-                  "The job has no checkpoint that can be read: %.400s", warning.trouble.statement);
+                  "The job has no checkpoint that can be read: %.400s", warning.problem.statement);
     return false;
 }
 
 static size_t pack_position(struct job *job, uint8_t *to)
 {
-    struct effort effort = history_effort(job);
-    Recurd__V1__TimeSpent spent = encode_time_spent(&effort);
+    struct training_counters counters = history_effort(job);
+    Recurd__V1__TimeSpent spent = encode_time_spent(&counters);
     Recurd__V1__Reading reading = encode_reading(job->history.reading);
     Recurd__Store__V1__JobPosition position = job->position;
     position.spent = &spent;

@@ -23,23 +23,23 @@ void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored)
 {
     const Recurd__V1__TimeSpent *spent = stored->spent;
     const Recurd__V1__Reading *reading = stored->reading;
-    job->history.earlier = (struct effort){0};
+    job->history.earlier = (struct training_counters){0};
     job->history.reading = reading_of_nothing();
     if (spent)
-        job->history.earlier =
-            (struct effort){.seconds = {spent->computing_seconds, spent->waiting_for_data_seconds,
-                                        spent->waiting_for_device_seconds}};
+        job->history.earlier = (struct training_counters){
+            .seconds = {spent->computing_seconds, spent->waiting_for_data_seconds,
+                        spent->waiting_for_device_seconds}};
     if (reading)
         job->history.reading = (struct reading){reading->step, reading->loss,
                                                 reading->learning_rate, reading->gradient_norm};
 }
 
-struct effort history_effort(struct job *job)
+struct training_counters history_effort(struct job *job)
 {
-    struct effort total = job->history.earlier;
+    struct training_counters total = job->history.earlier;
     if (job->task.runner) {
         meter_collect(&job->runner);
-        effort_add(&total, 1, &job->resident->meter.total);
+        training_counters_add(&total, 1, &job->resident->meter.total);
     }
     total.steps = (double)job->position.step;
     total.samples = (double)job->position.samples;

@@ -24,7 +24,7 @@ struct order {
 };
 
 struct job_history {
-    struct effort earlier; /* the time of its stays with other workers */
+    struct training_counters earlier; /* the time of its stays with other workers */
     struct reading reading;
     bool is_point_due;
     bool has_trained_scores; /* the job's first scores are those of the last training pass */
@@ -94,7 +94,7 @@ bool pass_score(struct job *job, struct error *error);
 bool history_ends_point(uint64_t step);
 void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored);
 /* Since the job was submitted. */
-struct effort history_effort(struct job *job);
+struct training_counters history_effort(struct job *job);
 /* After the position has counted a step of training. */
 void history_take_step(struct job *job, const struct step_buffers *frame, uint64_t rows);
 /* Ends the point that is open, if it has any step. */

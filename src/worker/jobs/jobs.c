@@ -37,7 +37,7 @@ bool job_tell(struct job *job, struct job_event *event, struct error *error)
                                             .step = position->step,
                                             .loss = position->loss,
                                             .device_seconds = position->device_seconds,
-                                            .effort = history_effort(job),
+                                            .counters = history_effort(job),
                                             .reading = job->history.reading};
     history_send(job);
     job->reported_at = monotonic_microseconds();
@@ -84,7 +84,7 @@ static enum next_move fail(struct job *job, const struct error *error)
 static void tell_unsaved(struct job *job, const struct error *cause)
 {
     struct error ignored;
-    job_tell(job, &(struct job_event){JOB_EVENT_UNSAVED, .trouble = *cause}, &ignored);
+    job_tell(job, &(struct job_event){JOB_EVENT_UNSAVED, .problem = *cause}, &ignored);
     job->retry_at = monotonic_microseconds() + RETRY_MICROSECONDS;
 }
 

@@ -7,10 +7,10 @@
  * wait for data. One that is longer than this is not part of the training. */
 #define LONGEST_PAUSE_MICROSECONDS 60000000
 
-static void count(struct meter *meter, struct effort effort)
+static void count(struct meter *meter, struct training_counters counters)
 {
-    effort_add(&meter->total, 1, &effort);
-    effort_add(&meter->unreported.effort, 1, &effort);
+    training_counters_add(&meter->total, 1, &counters);
+    training_counters_add(&meter->unreported.counters, 1, &counters);
 }
 
 void meter_collect(struct runner *runner)
@@ -23,11 +23,11 @@ void meter_collect(struct runner *runner)
         pause -= LESSER(pause, spent[i]);
     spent[COMPUTING] -= reading;
     spent[WAITING_FOR_DATA] += reading + (pause <= LONGEST_PAUSE_MICROSECONDS ? pause : 0);
-    struct effort effort = {0};
+    struct training_counters counters = {0};
     for (int i = 0; i < ACTIVITY_COUNT; i++)
-        effort.seconds[i] = (double)spent[i] / 1e6;
+        counters.seconds[i] = (double)spent[i] / 1e6;
     if (meter->has_begun)
-        count(meter, effort);
+        count(meter, counters);
     runner->reading_microseconds = 0;
     meter->collected_at = now;
 }
@@ -41,7 +41,7 @@ void meter_report(struct runner *runner)
     send_packet((struct packet){PACKET_TRAINING_STATS, sizeof meter->unreported,
                                 .workspace = runner->resident->budget.id},
                 &meter->unreported);
-    meter->unreported.effort = (struct effort){0};
+    meter->unreported.counters = (struct training_counters){0};
     meter->reported_at = meter->collected_at;
 }
 
@@ -98,7 +98,7 @@ struct reading frame_reading(const struct step_buffers *frame, uint64_t step)
 void meter_end_step(struct runner *runner, const struct step_buffers *frame, uint64_t samples)
 {
     struct meter *meter = &runner->resident->meter;
-    count(meter, (struct effort){.steps = 1, .samples = (double)samples});
+    count(meter, (struct training_counters){.steps = 1, .samples = (double)samples});
     if (frame->is_gauged)
         meter->unreported.reading = frame_reading(frame, runner->resident->workspace->applied.step);
     meter_report_if_due(runner);

@@ -10,7 +10,7 @@ struct runner;
 
 struct meter {
     bool has_begun;
-    struct effort total;
+    struct training_counters total;
     struct training_stats unreported;
     char fallback[NOTICE_BYTES]; /* the last time that a library refused one of its layers */
     bool has_fallback_to_tell;
