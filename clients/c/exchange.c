@@ -109,17 +109,17 @@ static void drop_call(struct exchange *exchange)
 /* Returns whether the call never reached a daemon. */
 static bool end_call(struct exchange *exchange)
 {
-    struct ending ending = {.status = GRPC_STATUS_UNKNOWN, .details = grpc_empty_slice()};
-    grpc_metadata_array_init(&ending.trailers);
-    grpc_op operation = {
-        .op = GRPC_OP_RECV_STATUS_ON_CLIENT,
-        .data.recv_status_on_client = {&ending.trailers, &ending.status, &ending.details, NULL}};
+    struct call_status received = {.status = GRPC_STATUS_UNKNOWN, .details = grpc_empty_slice()};
+    grpc_metadata_array_init(&received.trailers);
+    grpc_op operation = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+                         .data.recv_status_on_client = {&received.trailers, &received.status,
+                                                        &received.details, NULL}};
     perform(exchange, &operation, 1);
     bool never_sent = false;
-    if (!exchange->failure && ending.status != GRPC_STATUS_OK)
-        exchange->failure = explain_ending(exchange->connection, &ending, &never_sent);
-    grpc_metadata_array_destroy(&ending.trailers);
-    grpc_slice_unref(ending.details);
+    if (!exchange->failure && received.status != GRPC_STATUS_OK)
+        exchange->failure = explain_status(exchange->connection, &received, &never_sent);
+    grpc_metadata_array_destroy(&received.trailers);
+    grpc_slice_unref(received.details);
     drop_call(exchange);
     return never_sent;
 }

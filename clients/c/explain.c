@@ -3,11 +3,11 @@
 #include <grpc/support/alloc.h>
 #include <string.h>
 
-static struct recurd_error *from_trailer(const struct ending *ending)
+static struct recurd_error *from_trailer(const struct call_status *received)
 {
     Recurd__V1__ErrorDetail *detail = NULL;
-    for (size_t i = 0; !detail && i < ending->trailers.count; i++) {
-        const grpc_metadata *trailer = &ending->trailers.metadata[i];
+    for (size_t i = 0; !detail && i < received->trailers.count; i++) {
+        const grpc_metadata *trailer = &received->trailers.metadata[i];
         if (grpc_slice_str_cmp(trailer->key, "recurd-error-bin") == 0)
             detail = recurd__v1__error_detail__unpack(NULL, GRPC_SLICE_LENGTH(trailer->value),
                                                       GRPC_SLICE_START_PTR(trailer->value));
@@ -15,7 +15,7 @@ static struct recurd_error *from_trailer(const struct ending *ending)
     if (!detail)
         return NULL;
     struct recurd_error *error =
-        failure_copy(&(struct recurd_error){.code = (enum recurd_code)ending->status,
+        failure_copy(&(struct recurd_error){.code = (enum recurd_code)received->status,
                                             .cause = detail->statement,
                                             .remedy = detail->hint,
                                             .needed_bytes = detail->needed_bytes,
@@ -82,14 +82,14 @@ static struct recurd_error *from_status(const struct recurd_connection *connecti
                        "The server at %s answered with status %d: %s", address, status, details);
 }
 
-struct recurd_error *explain_ending(const struct recurd_connection *connection,
-                                    const struct ending *ending, bool *never_sent)
+struct recurd_error *explain_status(const struct recurd_connection *connection,
+                                    const struct call_status *received, bool *never_sent)
 {
-    struct recurd_error *error = from_trailer(ending);
+    struct recurd_error *error = from_trailer(received);
     if (error)
         return error;
-    char *details = grpc_slice_to_c_string(ending->details);
-    error = from_status(connection, ending->status, details, never_sent);
+    char *details = grpc_slice_to_c_string(received->details);
+    error = from_status(connection, received->status, details, never_sent);
     gpr_free(details);
     return error;
 }

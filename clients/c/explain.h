@@ -4,14 +4,14 @@
 
 #include "c/connection.h"
 
-struct ending {
+struct call_status {
     grpc_status_code status;
     grpc_slice details;
     grpc_metadata_array trailers;
 };
 
 /* Sets `never_sent` if the call is known not to have reached a daemon. */
-struct recurd_error *explain_ending(const struct recurd_connection *connection,
-                                    const struct ending *ending, bool *never_sent);
+struct recurd_error *explain_status(const struct recurd_connection *connection,
+                                    const struct call_status *received, bool *never_sent);
 
 #endif

@@ -94,17 +94,18 @@ int invoke(const char *command, const struct form *forms, int count, char **argu
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-void *ask(struct invocation *invocation, const ProtobufCMessage *request)
+void *call_daemon(struct invocation *invocation, const ProtobufCMessage *request)
 {
     return recurd_call(invocation->connection, request, &invocation->error);
 }
 
-void *ask_for_all(struct invocation *invocation, const ProtobufCMessage *request, uint64_t *page)
+void *call_for_all_pages(struct invocation *invocation, const ProtobufCMessage *request,
+                         uint64_t *page)
 {
-    struct joining joining = {0};
+    struct message_merge merge = {0};
     bool ok;
     do {
-        ProtobufCMessage *response = ask(invocation, request);
+        ProtobufCMessage *response = call_daemon(invocation, request);
         ok = response != NULL;
         if (ok) {
             const ProtobufCFieldDescriptor *field =
@@ -112,15 +113,15 @@ void *ask_for_all(struct invocation *invocation, const ProtobufCMessage *request
             uint64_t *next = (uint64_t *)((char *)response + field->offset);
             *page = *next;
             *next = 0;
-            ok = joining_add(&joining, response);
+            ok = message_merge_add(&merge, response);
         }
         recurd_free(response);
     } while (ok && *page != 0);
-    return joining_finish(&joining, ok);
+    return message_merge_finish(&merge, ok);
 }
 
-bool present(const struct invocation *invocation, void *response,
-             bool (*print)(const struct arguments *arguments, const void *response))
+bool print_response(const struct invocation *invocation, void *response,
+                    bool (*print)(const struct arguments *arguments, const void *response))
 {
     bool ok = response &&
               (invocation->arguments.flags[FLAG_JSON] ? report_print(report_of(response))

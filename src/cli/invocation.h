@@ -23,13 +23,14 @@ struct invocation {
 int invoke(const char *command, const struct form *forms, int count, char **arguments);
 
 /* As recurd_call. */
-void *ask(struct invocation *invocation, const ProtobufCMessage *request);
+void *call_daemon(struct invocation *invocation, const ProtobufCMessage *request);
 /* Every page of a listing, as one response. `page` is the request's field. */
-void *ask_for_all(struct invocation *invocation, const ProtobufCMessage *request, uint64_t *page);
+void *call_for_all_pages(struct invocation *invocation, const ProtobufCMessage *request,
+                         uint64_t *page);
 
 /* Prints a response as JSON if that was asked for, or else with `print`, and frees it. False if it
  * is NULL, or could not be printed. */
-bool present(const struct invocation *invocation, void *response,
-             bool (*print)(const struct arguments *arguments, const void *response));
+bool print_response(const struct invocation *invocation, void *response,
+                    bool (*print)(const struct arguments *arguments, const void *response));
 
 #endif

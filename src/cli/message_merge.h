@@ -6,15 +6,15 @@
 #include <stdbool.h>
 
 /* Starts as zeros. */
-struct joining {
+struct message_merge {
     const ProtobufCMessageDescriptor *type;
     uint8_t *data;
     size_t bytes;
 };
 
 /* Both say why on standard error if they fail. */
-bool joining_add(struct joining *joining, const ProtobufCMessage *message);
+bool message_merge_add(struct message_merge *merge, const ProtobufCMessage *message);
 /* Frees what was added. If `is_wanted`, returns the whole, to be freed with recurd_free. */
-void *joining_finish(struct joining *joining, bool is_wanted);
+void *message_merge_finish(struct message_merge *merge, bool is_wanted);
 
 #endif

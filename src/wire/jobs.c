@@ -131,7 +131,7 @@ static bool check_monitor(const Recurd__V1__JobPlan *plan, const Recurd__V1__Mon
                 monitor->min_delta);
 }
 
-static bool check_steering(const Recurd__V1__JobPlan *plan, struct error *error)
+static bool check_callbacks(const Recurd__V1__JobPlan *plan, struct error *error)
 {
     const Recurd__V1__EarlyStopping *stopping = plan->early_stopping;
     const Recurd__V1__RateReduction *reduction = plan->rate_reduction;
@@ -165,5 +165,5 @@ bool job_plan_check(const Recurd__V1__JobPlan *plan, struct error *error)
                     plan->epochs);
     return check_pass(plan->training, "training", error) &&
            (!plan->validation || check_pass(plan->validation, "validation", error)) &&
-           check_names_differ(plan, error) && check_steering(plan, error);
+           check_names_differ(plan, error) && check_callbacks(plan, error);
 }

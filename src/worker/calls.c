@@ -20,7 +20,7 @@
 
 struct call {
     struct worker *worker;
-    struct resident *resident;
+    struct loaded_workspace *loaded;
     struct pool pool;
     size_t response_bytes;
     bool is_answered_later;
@@ -38,8 +38,8 @@ static bool create_variables(struct call *call, const void *message)
     const Recurd__V1__CreateVariablesRequest *request = message;
     struct input_spec *specs = decode_declarations(request->variables, request->n_variables, false,
                                                    &call->pool, &call->error);
-    call->resident->workspace->version++;
-    return specs && variables_declare(&call->resident->workspace->variables, specs,
+    call->loaded->workspace->version++;
+    return specs && variables_declare(&call->loaded->workspace->variables, specs,
                                       request->n_variables, &call->error);
 }
 
@@ -62,7 +62,7 @@ static bool check_fixed_shapes(struct workspace *workspace, const struct graph *
 static bool create_graph(struct call *call, const void *message)
 {
     const Recurd__V1__Graph *given = ((const Recurd__V1__CreateGraphRequest *)message)->graph;
-    struct workspace *workspace = call->resident->workspace;
+    struct workspace *workspace = call->loaded->workspace;
     size_t bytes;
     /* The packed form is what snapshots keep, so it is also what is decoded. */
     uint8_t *source = call->worker->response;
@@ -89,20 +89,20 @@ static bool create_graph(struct call *call, const void *message)
 static bool delete_graph(struct call *call, const void *message)
 {
     const Recurd__V1__DeleteGraphRequest *request = message;
-    return workspace_delete_graph(call->resident->workspace, request->graph_id, &call->error);
+    return workspace_delete_graph(call->loaded->workspace, request->graph_id, &call->error);
 }
 
 /* Counts the step as a command, whose result is all of its outputs. */
 static void number_step(struct call *call, const Recurd__V1__PredictResponse *response,
                         uint64_t sequence)
 {
-    struct workspace *workspace = call->resident->workspace;
+    struct workspace *workspace = call->loaded->workspace;
     Recurd__V1__TensorType *types[MAX_GRAPH_OUTPUTS];
     Recurd__V1__Result result = RECURD__V1__RESULT__INIT;
     result.sequence = workspace->applied.sequence = sequence;
     result.n_outputs = response->n_outputs;
     result.outputs = types;
-    result.data.data = call->resident->predict_frame.outputs;
+    result.data.data = call->loaded->predict_buffers.outputs;
     for (size_t i = 0; i < response->n_outputs; i++) {
         types[i] = response->outputs[i]->type;
         result.data.len += response->outputs[i]->data.len;
@@ -122,7 +122,7 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     if (!outputs)
         return false;
     Recurd__V1__Tensor *tensors[MAX_GRAPH_OUTPUTS];
-    uint8_t *data = call->resident->predict_frame.outputs;
+    uint8_t *data = call->loaded->predict_buffers.outputs;
     for (uint32_t i = 0; i < program->output_count; i++) {
         tensors[i] = &outputs[i].tensor;
         recurd__v1__tensor__init(tensors[i]);
@@ -135,7 +135,7 @@ static bool respond_with_outputs(struct call *call, const struct program *progra
     response.outputs = tensors;
     if (sequence > 0)
         number_step(call, &response, sequence);
-    Recurd__V1__Position applied = encode_position(call->resident->workspace->applied);
+    Recurd__V1__Position applied = encode_position(call->loaded->workspace->applied);
     response.applied = &applied;
     return respond(call, &response);
 }
@@ -144,8 +144,8 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
                            struct plan *plan)
 {
     const struct program *program = plan->program;
-    struct workspace *workspace = call->resident->workspace;
-    struct step_buffers *frame = &call->resident->predict_frame;
+    struct workspace *workspace = call->loaded->workspace;
+    struct step_buffers *buffers = &call->loaded->predict_buffers;
     size_t bytes = program_output_bytes(program, EXTENT_WHOLE);
     if (program->trains)
         return FAIL(&call->error, ERROR_INVALID, "Run it with \"train\" on the stream.",
@@ -154,30 +154,30 @@ static bool run_prediction(struct call *call, const Recurd__V1__PredictRequest *
         return FAIL(&call->error, ERROR_UNIMPLEMENTED, "Run it with \"evaluate\" on the stream.",
                     "The outputs take %s, and Predict returns at most %s", text_bytes(bytes).text,
                     text_bytes(MAX_MESSAGE_BYTES).text);
-    struct step_memory memory = {STEP_OF_CALL, 1, {frame}, NULL};
-    if (!admit_steps(call->resident, plan, &memory, &call->error))
+    struct step_memory memory = {STEP_OF_CALL, 1, {buffers}, NULL};
+    if (!admit_steps(call->loaded, plan, &memory, &call->error))
         return false;
     for (size_t i = 0, offset = 0; i < request->n_inputs; offset += request->inputs[i++]->data.len)
-        step_buffers_fill(frame, program, offset, request->inputs[i]->data.data,
+        step_buffers_fill(buffers, program, offset, request->inputs[i]->data.data,
                           request->inputs[i]->data.len);
     if (program->updates)
-        save_make_way(call->worker, call->resident);
+        save_make_way(call->worker, call->loaded);
     /* Steps in flight could set the halt flag under it. */
-    if (call->resident->runner)
-        runner_settle(call->resident->runner);
-    if (!workspace_submit(workspace, plan, frame, &call->error) ||
-        !step_buffers_wait(frame, &call->error))
+    if (call->loaded->runner)
+        runner_wait_for_steps(call->loaded->runner);
+    if (!workspace_submit(workspace, plan, buffers, &call->error) ||
+        !step_buffers_wait(buffers, &call->error))
         return false;
-    if (*frame->halted)
-        halts_explain(workspace, program, *frame->halted, &call->error);
-    return !*frame->halted && respond_with_outputs(call, program, request->sequence);
+    if (*buffers->halted)
+        halts_explain(workspace, program, *buffers->halted, &call->error);
+    return !*buffers->halted && respond_with_outputs(call, program, request->sequence);
 }
 
 static bool predict(struct call *call, const void *message)
 {
     const Recurd__V1__PredictRequest *request = message;
-    uint64_t next = call->resident->workspace->applied.sequence + 1;
-    if (request->sequence > 0 && (request->sequence != next || call->resident->runner))
+    uint64_t next = call->loaded->workspace->applied.sequence + 1;
+    if (request->sequence > 0 && (request->sequence != next || call->loaded->runner))
         return FAIL(&call->error, ERROR_EXISTS, "Run it with \"evaluate\" on the stream.",
                     "Number %" PRIu64 " is not the workspace's next, or its stream is open",
                     request->sequence);
@@ -192,7 +192,7 @@ static bool predict(struct call *call, const void *message)
                         input->data.len < shape_bytes(shapes[i]) ? "truncated" : "too long",
                         shape_text(shapes[i]).text, shape_bytes(shapes[i]), input->data.len);
     }
-    struct workspace *workspace = call->resident->workspace;
+    struct workspace *workspace = call->loaded->workspace;
     struct step_request step = {request->graph_id, shapes, request->n_inputs,
                                 .measure_ceiling = measure_ceiling};
     struct plan *plan = workspace_take_plan_for(workspace, step, &call->error);
@@ -206,9 +206,9 @@ static bool delete_workspace(struct call *call, struct workspace_id id)
     struct error reason;
     error_set(&reason, ERROR_ABORTED, NULL, "The workspace was deleted");
     streams_abort(call->worker, &id, &reason);
-    struct resident *resident = resident_find(call->worker, id);
-    if (resident)
-        resident_drop(call->worker, resident);
+    struct loaded_workspace *loaded = loaded_workspace_find(call->worker, id);
+    if (loaded)
+        loaded_workspace_drop(call->worker, loaded);
     struct snapshot_path path = snapshot_path(&call->worker->settings, id);
     return unlink(path.text) == 0 || errno == ENOENT ||
            FAIL(&call->error, ERROR_INTERNAL, "Check the daemon's --state-dir.",
@@ -222,15 +222,15 @@ static bool park_workspace(struct call *call, struct workspace_id id, uint64_t n
               "The workspace's lease lapsed, and it was parked");
     reason.fits_later = true;
     streams_abort(call->worker, &id, &reason);
-    struct resident *resident = resident_find(call->worker, id);
-    call->is_answered_later = resident != NULL;
-    return !resident || resident_park_later(call->worker, resident, number, &call->error);
+    struct loaded_workspace *loaded = loaded_workspace_find(call->worker, id);
+    call->is_answered_later = loaded != NULL;
+    return !loaded || loaded_workspace_park_later(call->worker, loaded, number, &call->error);
 }
 
 static void copied(const struct save_request *request, const struct error *error)
 {
     if (error)
-        fail_call(request->resident->budget.worker, request->call, error);
+        fail_call(request->loaded->budget.worker, request->call, error);
     else
         send_packet((struct packet){PACKET_REPLY, .call = request->call}, NULL);
 }
@@ -239,10 +239,10 @@ static bool copy_workspace(struct call *call, uint64_t number)
 {
     struct workspace_id job;
     memcpy(&job, call->worker->request, sizeof job);
-    if (call->resident->runner)
-        runner_settle(call->resident->runner);
+    if (call->loaded->runner)
+        runner_wait_for_steps(call->loaded->runner);
     struct snapshot_path path = checkpoint_path(&call->worker->settings, job, 0);
-    struct save_request request = {call->resident, path.text, .is_required = true, .on_end = copied,
+    struct save_request request = {call->loaded, path.text, .is_required = true, .on_end = copied,
                                    .call = number};
     call->is_answered_later = true;
     return save_start(call->worker, request, &call->error);
@@ -261,7 +261,7 @@ static bool dispatch(struct call *call, const struct packet *packet)
         [PACKET_PREDICT] = {&recurd__v1__predict_request__descriptor, predict},
     };
     if (packet->kind == PACKET_CREATE_WORKSPACE)
-        return resident_create(call->worker, packet->workspace, &call->error) != NULL;
+        return loaded_workspace_create(call->worker, packet->workspace, &call->error) != NULL;
     if (packet->kind == PACKET_DIAGNOSE) {
         call->response_bytes = diagnose(call->worker, call->worker->response);
         return true;
@@ -273,14 +273,14 @@ static bool dispatch(struct call *call, const struct packet *packet)
         return delete_workspace(call, packet->workspace);
     if (packet->kind == PACKET_PARK_WORKSPACE)
         return park_workspace(call, packet->workspace, packet->call);
-    call->resident = resident_fetch(call->worker, packet->workspace, packet->kind == PACKET_PREDICT,
-                                    &call->error);
-    if (!call->resident)
+    call->loaded = loaded_workspace_fetch(call->worker, packet->workspace,
+                                          packet->kind == PACKET_PREDICT, &call->error);
+    if (!call->loaded)
         return false;
     if (packet->kind == PACKET_COPY_WORKSPACE)
         return copy_workspace(call, packet->call);
     if (packet->kind != PACKET_PREDICT)
-        save_make_way(call->worker, call->resident);
+        save_make_way(call->worker, call->loaded);
     assert(handlers[packet->kind].handle);
     void *request = message_unpack(handlers[packet->kind].type, call->worker->request,
                                    packet->payload_bytes, &call->pool, &call->error);
@@ -293,8 +293,8 @@ void answer_call(struct worker *worker, const struct packet *packet)
     uint64_t started = monotonic_microseconds();
     bool ok = dispatch(&call, packet);
     pool_clear(&call.pool);
-    if (!ok && call.resident && is_refused_for_good(&call.error)) {
-        give_memory_back(call.resident, &(struct step_memory){.kind = STEP_OF_CALL});
+    if (!ok && call.loaded && is_refused_for_good(&call.error)) {
+        give_memory_back(call.loaded, &(struct step_memory){.kind = STEP_OF_CALL});
         ok = dispatch(&call, packet);
         pool_clear(&call.pool);
     }
@@ -302,7 +302,7 @@ void answer_call(struct worker *worker, const struct packet *packet)
         packet->kind == PACKET_CREATE_VARIABLES || packet->kind == PACKET_CREATE_GRAPH ||
         packet->kind == PACKET_DELETE_GRAPH || packet->kind == PACKET_COPY_WORKSPACE;
     if (!ok && call.error.fits_later && needs_no_device &&
-        resident_fetch_to_disk(worker, packet->workspace, &call.error)) {
+        loaded_workspace_fetch_to_disk(worker, packet->workspace, &call.error)) {
         ok = dispatch(&call, packet);
         pool_clear(&call.pool);
     }

@@ -8,7 +8,8 @@
 /* What is free on a card wavers by a few pages. */
 #define LEAST_RISE_BYTES (16 * MIB)
 
-static void tell_of(struct device_report *report, const struct finding *finding, bool fell_back)
+static void report_finding(struct device_report *report, const struct finding *finding,
+                           bool fell_back)
 {
     if (!finding->is_problem) {
         log_line(LOG_INFO, "%s: %s.", finding->topic, finding->text.statement);
@@ -29,24 +30,24 @@ static void plan_restart(const struct earlier_attempts *next)
 
 bool open_device(struct worker *worker, struct error *error)
 {
-    struct selection *choice = &worker->choice;
+    struct selection *selection = &worker->selection;
     struct device_report *report = &worker->report;
-    choice->plan_restart = plan_restart;
-    bool opened = selection_open(choice, worker->settings.device, &worker->budget.budget, error);
+    selection->plan_restart = plan_restart;
+    bool opened = selection_open(selection, worker->settings.device, &worker->budget.budget, error);
     /* The next worker tells of all that was found. */
     if (!opened && error->code == ERROR_ABORTED)
         return false;
-    for (size_t i = 0; i < choice->diagnosis.count; i++)
-        tell_of(report, &choice->diagnosis.findings[i], choice->ordinal == ANY_GPU);
+    for (size_t i = 0; i < selection->diagnosis.count; i++)
+        report_finding(report, &selection->diagnosis.findings[i], selection->ordinal == ANY_GPU);
     if (!opened)
         return false;
-    worker->backend = choice->backend;
-    text_copy(report->name, sizeof report->name, choice->backend->name);
-    text_copy(report->description, sizeof report->description, choice->backend->description);
-    report->kind = choice->kind;
-    report->ordinal = choice->ordinal;
-    report->cap_bytes = choice->cap_bytes;
-    report->later = choice->later;
+    worker->backend = selection->backend;
+    text_copy(report->name, sizeof report->name, selection->backend->name);
+    text_copy(report->description, sizeof report->description, selection->backend->description);
+    report->kind = selection->kind;
+    report->ordinal = selection->ordinal;
+    report->cap_bytes = selection->cap_bytes;
+    report->later = selection->later;
     return true;
 }
 
@@ -83,7 +84,7 @@ void report_counts(struct worker *worker)
 size_t diagnose(struct worker *worker, uint8_t *to)
 {
     static struct diagnosis now;
-    const struct diagnosis *at_start = &worker->choice.diagnosis;
+    const struct diagnosis *at_start = &worker->selection.diagnosis;
     struct backend *backend = worker->backend;
     now.count = 0;
     for (size_t i = 0; i < at_start->count; i++)

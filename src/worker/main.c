@@ -28,7 +28,7 @@ static bool start(struct worker *worker)
     const struct worker_start *told = (const void *)worker->request;
     worker->settings = told->settings;
     if (packet.payload_bytes == sizeof *told)
-        worker->choice.earlier = told->earlier;
+        worker->selection.earlier = told->earlier;
     log_set_style(worker->settings.log);
     struct error error;
     if (!open_device(worker, &error)) {
@@ -48,7 +48,7 @@ static void report_load(struct backend *backend)
 
 static void answer_ping(struct worker *worker)
 {
-    residents_trim_if_idle(worker);
+    loaded_workspaces_trim_if_idle(worker);
     follow_free_memory(worker);
     report_counts(worker);
     scheduler_report(&worker->scheduler);
@@ -118,13 +118,13 @@ static bool park_everything(struct worker *worker, bool discard)
               "The daemon is shutting down");
     streams_abort(worker, NULL, &reason);
     bool all_saved = true;
-    while (worker->residents) {
-        if (!discard && resident_park(worker, worker->residents, &error))
+    while (worker->loaded_workspaces) {
+        if (!discard && loaded_workspace_park(worker, worker->loaded_workspaces, &error))
             continue;
         if (!discard)
             log_error(LOG_ERROR, &error);
         all_saved &= discard;
-        resident_drop(worker, worker->residents);
+        loaded_workspace_drop(worker, worker->loaded_workspaces);
     }
     return all_saved;
 }
@@ -150,7 +150,7 @@ int worker_main(void)
         saves_close(&worker);
         scheduler_report(&worker.scheduler);
         report_counts(&worker);
-        selection_close(&worker.choice);
+        selection_close(&worker.selection);
     }
     free(worker.request);
     free(worker.response);

@@ -19,12 +19,12 @@ struct remote_budget {
 
 /* Two states of a workspace have the same snapshot if their stamps are equal. */
 struct stamp {
-    uint64_t version, graphs_version, kept_bytes;
+    uint64_t version, graphs_version, replay_bytes;
     struct position applied;
 };
 
 /* A workspace that is in memory. */
-struct resident {
+struct loaded_workspace {
     struct remote_budget budget;
     struct workspace *workspace;
     uint32_t owner;
@@ -38,31 +38,31 @@ struct resident {
     uint64_t changed_at, unsaved_since, retry_save_at;
     uint64_t reported_use;
 
-    struct step_buffers predict_frame;
+    struct step_buffers predict_buffers;
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
-    struct step_buffers frames[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers step_buffers[MAX_STEPS_IN_FLIGHT];
     struct totals totals;
-    struct meter meter;
+    struct stats_collector stats;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */
     uint64_t used_at;      /* monotonic microseconds; no two uses have the same */
     uint64_t parking_use;  /* its `used_at` when it began to be saved for parking */
-    struct resident *next;
+    struct loaded_workspace *next;
 };
 
 struct worker {
     struct worker_settings settings;
     struct remote_budget budget;
-    struct selection choice;
+    struct selection selection;
     struct backend *backend; /* the choice's */
     struct device_report report;
-    struct resident *residents;
+    struct loaded_workspace *loaded_workspaces;
     struct stream *streams; /* oldest first */
     struct scheduler scheduler;
     struct claims claims;
     struct saves saves;
-    uint64_t last_use, look_at;  /* the latter is autosave.c's */
-    uint8_t *request, *response; /* MAX_MESSAGE_BYTES each */
+    uint64_t last_use, next_check_at; /* the latter is autosave.c's */
+    uint8_t *request, *response;      /* MAX_MESSAGE_BYTES each */
 };
 
 /* link.c. If the server has gone, sending does nothing and receiving fails. */
@@ -95,34 +95,35 @@ size_t diagnose(struct worker *worker, uint8_t *to);
 struct remote_budget remote_budget(struct worker *worker, struct workspace_id id);
 
 /* residents.c */
-struct resident *resident_create(struct worker *worker, struct workspace_id id,
-                                 struct error *error);
-struct resident *resident_find(struct worker *worker, struct workspace_id id);
-void resident_note_use(struct worker *worker, struct resident *resident);
+struct loaded_workspace *loaded_workspace_create(struct worker *worker, struct workspace_id id,
+                                                 struct error *error);
+struct loaded_workspace *loaded_workspace_find(struct worker *worker, struct workspace_id id);
+void loaded_workspace_note_use(struct worker *worker, struct loaded_workspace *loaded);
 /* Finds it, or reads it from its snapshot. Unless it is to compute, it may be on the disk. */
-struct resident *resident_fetch(struct worker *worker, struct workspace_id id, bool computes,
-                                struct error *error);
+struct loaded_workspace *loaded_workspace_fetch(struct worker *worker, struct workspace_id id,
+                                                bool computes, struct error *error);
 /* For one that has been refused with `fits_later`. Nothing may be running on it. */
-struct resident *resident_fetch_to_disk(struct worker *worker, struct workspace_id id,
-                                        struct error *error);
-uint64_t resident_variable_bytes(const struct resident *resident);
+struct loaded_workspace *
+loaded_workspace_fetch_to_disk(struct worker *worker, struct workspace_id id, struct error *error);
+uint64_t loaded_workspace_variable_bytes(const struct loaded_workspace *loaded);
 
-struct stamp resident_stamp(const struct resident *resident);
+struct stamp loaded_workspace_stamp(const struct loaded_workspace *loaded);
 bool stamps_are_equal(struct stamp a, struct stamp b);
-bool resident_is_saved(const struct resident *resident);
-void resident_note_save(struct resident *resident, struct stamp stamp);
+bool loaded_workspace_is_saved(const struct loaded_workspace *loaded);
+void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp stamp);
 
 /* Frees the frames and totals that its last runner has left. False if there were none. */
-bool resident_release_step_memory(struct resident *resident);
+bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded);
 /* Frees the frames of those that have not been used for some seconds. */
-void residents_trim_if_idle(struct worker *worker);
+void loaded_workspaces_trim_if_idle(struct worker *worker);
 /* Nothing may be running on it for these. If parking fails, the workspace stays. */
-bool resident_park(struct worker *worker, struct resident *resident, struct error *error);
+bool loaded_workspace_park(struct worker *worker, struct loaded_workspace *loaded,
+                           struct error *error);
 /* Parks it once it has been saved, unless it is used meanwhile, and then answers `call` if that is
  * not 0. */
-bool resident_park_later(struct worker *worker, struct resident *resident, uint64_t call,
-                         struct error *error);
-void resident_drop(struct worker *worker, struct resident *resident);
+bool loaded_workspace_park_later(struct worker *worker, struct loaded_workspace *loaded,
+                                 uint64_t call, struct error *error);
+void loaded_workspace_drop(struct worker *worker, struct loaded_workspace *loaded);
 
 /* autosave.c. Returns the milliseconds until it is to be called again, or -1 for after more work.
  */

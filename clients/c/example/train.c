@@ -44,10 +44,10 @@ static const float good_loss = 5e-4f;
 /* Each weight has a velocity beside it, for SGD with momentum. */
 #define DECLARE_WEIGHT(name, ...)                                                                  \
     DECLARE(name, SHAPE(__VA_ARGS__)), DECLARE(name "/velocity", SHAPE(__VA_ARGS__))
-#define DESCEND(weight, slope)                                                                     \
+#define DESCEND(weight, gradient)                                                                  \
     VARIABLE(weight "/velocity"),                                                                  \
         NEW(Node, node, .name = weight "/update", .operation = "sgd",                              \
-            LIST(inputs, char *, weight, slope, "rate", weight "/velocity"),                       \
+            LIST(inputs, char *, weight, gradient, "rate", weight "/velocity"),                    \
             LIST(attributes, Recurd__V1__Attribute *,                                              \
                  NEW(Attribute, attribute, .name = "momentum",                                     \
                      .value_case = RECURD__V1__ATTRIBUTE__VALUE_NUMBER, .number = 0.9)))
@@ -106,9 +106,9 @@ static uint32_t create_training_graph(void)
                  DECLARE("y", SHAPE(BATCH, 1))),
             LIST(nodes, Recurd__V1__Node *, MODEL, NODE("errors", "mse", "guess", "y"),
                  NODE("loss", "mean", "errors"),
-                 NODE("slopes", "gradient", "loss", "kernel", "recurrent", "head"),
-                 VARIABLE("rate"), DESCEND("kernel", "slopes"), DESCEND("recurrent", "slopes:1"),
-                 DESCEND("head", "slopes:2")),
+                 NODE("gradients", "gradient", "loss", "kernel", "recurrent", "head"),
+                 VARIABLE("rate"), DESCEND("kernel", "gradients"),
+                 DESCEND("recurrent", "gradients:1"), DESCEND("head", "gradients:2")),
             LIST(outputs, char *, "loss")));
 }
 

@@ -99,10 +99,10 @@ static bool hold_state(struct archive *archive, const char *state, sqlite3 **rea
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): SQLite's signature */
-static int note_verdict(void *is_sound, int count, char **values, char **names)
+static int note_verdict(void *is_intact, int count, char **values, char **names)
 {
     (void)names;
-    *(bool *)is_sound = count == 1 && values[0] && strcmp(values[0], "ok") == 0;
+    *(bool *)is_intact = count == 1 && values[0] && strcmp(values[0], "ok") == 0;
     return 0;
 }
 
@@ -113,15 +113,15 @@ static bool copy_database(sqlite3 *reader, const char *backup, struct error *err
     sqlite3_backup *copying = sqlite3_open(path.text, &copy) == SQLITE_OK
                                   ? sqlite3_backup_init(copy, "main", reader, "main")
                                   : NULL;
-    bool is_done = copying && sqlite3_backup_step(copying, -1) == SQLITE_DONE, is_sound = false;
+    bool is_done = copying && sqlite3_backup_step(copying, -1) == SQLITE_DONE, is_intact = false;
     bool ok =
         (sqlite3_backup_finish(copying) == SQLITE_OK && is_done &&
          sqlite3_exec(copy, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL) == SQLITE_OK &&
-         sqlite3_exec(copy, "PRAGMA quick_check", note_verdict, &is_sound, NULL) == SQLITE_OK) ||
+         sqlite3_exec(copy, "PRAGMA quick_check", note_verdict, &is_intact, NULL) == SQLITE_OK) ||
         explain(copy, path.text, error);
     sqlite3_close(copy);
-    return ok && (is_sound || FAIL(error, ERROR_DATA_LOSS, "Restore an earlier backup.",
-                                   "The daemon's database is damaged"));
+    return ok && (is_intact || FAIL(error, ERROR_DATA_LOSS, "Restore an earlier backup.",
+                                    "The daemon's database is damaged"));
 }
 
 static bool copy_state(struct archive *archive, const char *state, const char *backup,

@@ -34,8 +34,8 @@ static bool print_datasets(const struct arguments *arguments, const void *respon
 static bool list(struct invocation *invocation)
 {
     Recurd__V1__ListDatasetsRequest request = RECURD__V1__LIST_DATASETS_REQUEST__INIT;
-    return present(invocation, ask_for_all(invocation, &request.base, &request.page),
-                   print_datasets);
+    return print_response(invocation, call_for_all_pages(invocation, &request.base, &request.page),
+                          print_datasets);
 }
 
 static bool print_deleted(const struct arguments *arguments, const void *response)
@@ -50,7 +50,7 @@ static bool delete_one(struct invocation *invocation)
     Recurd__V1__DeleteDatasetRequest request = RECURD__V1__DELETE_DATASET_REQUEST__INIT;
     request.dataset_id = invocation->arguments.operand;
     request.owner = invocation->arguments.flags[FLAG_USER];
-    return present(invocation, ask(invocation, &request.base), print_deleted);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_deleted);
 }
 
 int datasets_main(int count, char **arguments)

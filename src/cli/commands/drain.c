@@ -16,7 +16,7 @@ static bool run(struct invocation *invocation)
     Recurd__V1__DrainDeviceRequest request = RECURD__V1__DRAIN_DEVICE_REQUEST__INIT;
     request.device = invocation->arguments.operand;
     request.resume = invocation->arguments.flags[FLAG_RESUME] != NULL;
-    return present(invocation, ask(invocation, &request.base), print_outcome);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_outcome);
 }
 
 int drain_main(int count, char **arguments)

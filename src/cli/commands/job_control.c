@@ -24,7 +24,7 @@ static bool run(struct invocation *invocation)
     Recurd__V1__ControlJobRequest request = RECURD__V1__CONTROL_JOB_REQUEST__INIT;
     request.job = &name;
     request.action = chosen_action;
-    return present(invocation, ask(invocation, &request.base), print_outcome);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_outcome);
 }
 
 static int control(const char *command, Recurd__V1__JobAction action, const char *description,

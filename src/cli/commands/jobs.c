@@ -61,10 +61,11 @@ static bool list_jobs(struct invocation *invocation)
 {
     Recurd__V1__ListJobsRequest request = RECURD__V1__LIST_JOBS_REQUEST__INIT;
     request.all_users = true;
-    Recurd__V1__ListJobsResponse *list = ask_for_all(invocation, &request.base, &request.page);
+    Recurd__V1__ListJobsResponse *list =
+        call_for_all_pages(invocation, &request.base, &request.page);
     if (list && invocation->arguments.flags[FLAG_USER])
         keep_jobs_of(list, invocation->arguments.flags[FLAG_USER]);
-    return present(invocation, list, print_list);
+    return print_response(invocation, list, print_list);
 }
 
 static void print_job(const Recurd__V1__Job *job)
@@ -122,18 +123,19 @@ static bool print_history(const struct arguments *arguments, const void *respons
 
 /* Joining would merge the responses' jobs field by field, so the last is kept apart. */
 struct history {
-    struct joining epochs, job;
+    struct message_merge epochs, job;
 };
 
 static bool note_history(const ProtobufCMessage *message, void *context)
 {
     struct history *history = context;
-    Recurd__V1__WatchJobResponse news = *(const Recurd__V1__WatchJobResponse *)message;
+    Recurd__V1__WatchJobResponse event = *(const Recurd__V1__WatchJobResponse *)message;
     Recurd__V1__WatchJobResponse latest = RECURD__V1__WATCH_JOB_RESPONSE__INIT;
-    latest.job = news.job;
-    news.job = NULL;
+    latest.job = event.job;
+    event.job = NULL;
     history->job.bytes = 0;
-    return joining_add(&history->epochs, &news.base) && joining_add(&history->job, &latest.base);
+    return message_merge_add(&history->epochs, &event.base) &&
+           message_merge_add(&history->job, &latest.base);
 }
 
 static bool show_one(struct invocation *invocation)
@@ -144,10 +146,10 @@ static bool show_one(struct invocation *invocation)
     struct history history = {0};
     bool ok = recurd_watch(invocation->connection, &request.base, note_history, &history,
                            &invocation->error);
-    ProtobufCMessage *latest = joining_finish(&history.job, ok);
-    ok = latest && joining_add(&history.epochs, latest);
+    ProtobufCMessage *latest = message_merge_finish(&history.job, ok);
+    ok = latest && message_merge_add(&history.epochs, latest);
     recurd_free(latest);
-    return present(invocation, joining_finish(&history.epochs, ok), print_history);
+    return print_response(invocation, message_merge_finish(&history.epochs, ok), print_history);
 }
 
 static bool run(struct invocation *invocation)

@@ -41,7 +41,7 @@ static bool run(struct invocation *invocation)
     Recurd__V1__DeleteUserDataRequest request = RECURD__V1__DELETE_USER_DATA_REQUEST__INIT;
     request.user = invocation->arguments.operand;
     return (invocation->arguments.flags[FLAG_YES] || is_confirmed(invocation)) &&
-           present(invocation, ask(invocation, &request.base), print_counts);
+           print_response(invocation, call_daemon(invocation, &request.base), print_counts);
 }
 
 int purge_main(int count, char **arguments)

@@ -57,7 +57,7 @@ static bool print_status(const struct arguments *arguments, const void *response
 static bool run(struct invocation *invocation)
 {
     Recurd__V1__GetStatusRequest request = RECURD__V1__GET_STATUS_REQUEST__INIT;
-    return present(invocation, ask(invocation, &request.base), print_status);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_status);
 }
 
 int status_main(int count, char **arguments)

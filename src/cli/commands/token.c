@@ -25,7 +25,7 @@ static bool create(struct invocation *invocation)
     request.is_admin = arguments->flags[FLAG_ADMIN] != NULL;
     request.label = arguments->flags[FLAG_LABEL];
     request.lifetime_seconds = (double)arguments->numbers[FLAG_EXPIRES] / 1e3;
-    return present(invocation, ask(invocation, &request.base), print_secret);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_secret);
 }
 
 static const char *state_of(const Recurd__V1__Token *token)
@@ -61,7 +61,8 @@ static bool print_tokens(const struct arguments *arguments, const void *response
 static bool list(struct invocation *invocation)
 {
     Recurd__V1__ListTokensRequest request = RECURD__V1__LIST_TOKENS_REQUEST__INIT;
-    return present(invocation, ask_for_all(invocation, &request.base, &request.page), print_tokens);
+    return print_response(invocation, call_for_all_pages(invocation, &request.base, &request.page),
+                          print_tokens);
 }
 
 static bool print_revoked(const struct arguments *arguments, const void *response)
@@ -75,7 +76,7 @@ static bool revoke_one(struct invocation *invocation)
 {
     Recurd__V1__RevokeTokenRequest request = RECURD__V1__REVOKE_TOKEN_REQUEST__INIT;
     request.id = invocation->arguments.operand;
-    return present(invocation, ask(invocation, &request.base), print_revoked);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_revoked);
 }
 
 int token_main(int count, char **arguments)

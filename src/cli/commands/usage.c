@@ -60,7 +60,8 @@ static bool run(struct invocation *invocation)
 {
     Recurd__V1__GetUsageRequest request = RECURD__V1__GET_USAGE_REQUEST__INIT;
     request.days = (uint32_t)invocation->arguments.numbers[FLAG_DAYS];
-    return present(invocation, ask_for_all(invocation, &request.base, &request.page), print_usage);
+    return print_response(invocation, call_for_all_pages(invocation, &request.base, &request.page),
+                          print_usage);
 }
 
 int usage_main(int count, char **arguments)

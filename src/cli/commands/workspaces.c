@@ -31,8 +31,8 @@ static bool print_workspaces(const struct arguments *arguments, const void *resp
 static bool list(struct invocation *invocation)
 {
     Recurd__V1__ListWorkspacesRequest request = RECURD__V1__LIST_WORKSPACES_REQUEST__INIT;
-    return present(invocation, ask_for_all(invocation, &request.base, &request.page),
-                   print_workspaces);
+    return print_response(invocation, call_for_all_pages(invocation, &request.base, &request.page),
+                          print_workspaces);
 }
 
 static bool print_deleted(const struct arguments *arguments, const void *response)
@@ -46,7 +46,7 @@ static bool delete_one(struct invocation *invocation)
 {
     Recurd__V1__DeleteWorkspaceRequest request = RECURD__V1__DELETE_WORKSPACE_REQUEST__INIT;
     request.workspace_id = invocation->arguments.operand;
-    return present(invocation, ask(invocation, &request.base), print_deleted);
+    return print_response(invocation, call_daemon(invocation, &request.base), print_deleted);
 }
 
 int workspaces_main(int count, char **arguments)

@@ -27,8 +27,8 @@ static struct short_text memory_text(const Recurd__V1__Memory *memory)
 static size_t print_heading(FILE *stream, const Recurd__V1__GetStatusResponse *status,
                             struct overview_terms terms)
 {
-    if (terms.trouble)
-        show_line(stream, "Trying again; these figures are old. %s.", terms.trouble);
+    if (terms.problem)
+        show_line(stream, "Trying again; these figures are old. %s.", terms.problem);
     else
         show_line(stream, "recurd %s at %s, as %s", status->version, terms.address, status->user);
     fprintf(stream,
@@ -40,30 +40,30 @@ static size_t print_heading(FILE *stream, const Recurd__V1__GetStatusResponse *s
     return 2 + (*status->shortage != '\0');
 }
 
-static const Recurd__V1__CardLoad *card_of(const struct sample *sample, size_t device)
+static const Recurd__V1__CardLoad *gpu_load_of(const struct sample *sample, size_t device)
 {
     return device < sample->metrics->n_devices ? sample->metrics->devices[device]->card : NULL;
 }
 
-static void add_card(struct table *table, const Recurd__V1__CardLoad *card)
+static void add_gpu_load(struct table *table, const Recurd__V1__CardLoad *gpu)
 {
-    if (card)
-        table_cell(table, "%.0f%% %s/%s", 100 * card->utilization, show_size(card->used_bytes).text,
-                   show_size(card->total_bytes).text);
+    if (gpu)
+        table_cell(table, "%.0f%% %s/%s", 100 * gpu->utilization, show_size(gpu->used_bytes).text,
+                   show_size(gpu->total_bytes).text);
     else
         table_cell(table, "-");
 }
 
 static void fill_devices(struct table *table, const struct samples *samples)
 {
-    bool has_cards = false;
+    bool has_gpus = false;
     for (size_t i = 0; i < samples->latest.status->n_devices; i++)
-        has_cards |= card_of(&samples->latest, i) != NULL;
+        has_gpus |= gpu_load_of(&samples->latest, i) != NULL;
     table_column(table, COLUMN_FIXED, "DEVICE");
     table_column(table, COLUMN_NUMBER, "BUSY");
     table_column(table, COLUMN_FIXED, "");
     table_column(table, COLUMN_NUMBER, "MEMORY");
-    if (has_cards)
+    if (has_gpus)
         table_column(table, COLUMN_NUMBER, "WHOLE CARD");
     table_column(table, COLUMN_TEXT, "STATE");
     for (size_t i = 0; i < samples->latest.status->n_devices; i++) {
@@ -75,8 +75,8 @@ static void fill_devices(struct table *table, const struct samples *samples)
         table_percent(table, busy);
         table_cell(table, "[%-*s]", BAR_COLUMNS, bar);
         table_cell(table, "%s", memory_text(device->memory).text);
-        if (has_cards)
-            add_card(table, card_of(&samples->latest, i));
+        if (has_gpus)
+            add_gpu_load(table, gpu_load_of(&samples->latest, i));
         table_cell(table, "%s",
                    device->is_drained   ? "drained"
                    : device->worker_pid ? device->description
@@ -184,7 +184,7 @@ static void share_out(size_t lines, const size_t wanted[TABLE_COUNT], size_t giv
 bool overview_print(FILE *stream, const struct samples *samples, struct overview_terms terms)
 {
     static void (*const fills[TABLE_COUNT])(struct table *, const struct samples *) = {
-        fill_devices, fill_users, training_fill, fill_jobs};
+        fill_devices, fill_users, training_table_fill, fill_jobs};
     const struct sample *latest = &samples->latest;
     size_t runs = latest->metrics->n_runs;
     const size_t wanted[] = {

@@ -9,7 +9,7 @@
 
 struct overview_terms {
     const char *address;
-    const char *trouble; /* why the samples are old, or NULL */
+    const char *problem; /* why the samples are old, or NULL */
     size_t width, height;
 };
 

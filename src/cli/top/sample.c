@@ -37,11 +37,13 @@ static bool ask_for_sample(struct sample *sample, struct invocation *invocation)
     Recurd__V1__GetMetricsRequest metrics = RECURD__V1__GET_METRICS_REQUEST__INIT;
     usage.days = 1;
     metrics.all_users = jobs.all_users = jobs.unfinished_only = true;
-    sample->status = ask(invocation, &status.base);
+    sample->status = call_daemon(invocation, &status.base);
     sample->seconds = (double)monotonic_microseconds() / 1e6;
-    sample->usage = sample->status ? ask_for_all(invocation, &usage.base, &usage.page) : NULL;
-    sample->jobs = sample->usage ? ask_for_all(invocation, &jobs.base, &jobs.page) : NULL;
-    sample->metrics = sample->jobs ? ask_for_all(invocation, &metrics.base, &metrics.page) : NULL;
+    sample->usage =
+        sample->status ? call_for_all_pages(invocation, &usage.base, &usage.page) : NULL;
+    sample->jobs = sample->usage ? call_for_all_pages(invocation, &jobs.base, &jobs.page) : NULL;
+    sample->metrics =
+        sample->jobs ? call_for_all_pages(invocation, &metrics.base, &metrics.page) : NULL;
     return sample->metrics != NULL;
 }
 

@@ -17,14 +17,14 @@ struct top {
     struct invocation *invocation;
     int interval_milliseconds;
     struct samples samples;
-    struct recurd_error *trouble; /* why the last sample could not be taken */
+    struct recurd_error *problem; /* why the last sample could not be taken */
     bool has_quit, has_failed;
 };
 
 static struct overview_terms terms_of(const struct top *top)
 {
     return (struct overview_terms){recurd_address(top->invocation->connection),
-                                   top->trouble ? top->trouble->cause : NULL, SIZE_MAX, SIZE_MAX};
+                                   top->problem ? top->problem->cause : NULL, SIZE_MAX, SIZE_MAX};
 }
 
 /* Rates need two samples. */
@@ -88,12 +88,12 @@ static bool run_live(struct top *top)
         wait_for_next_frame(top);
         if (!top->has_quit)
             samples_take(&top->samples, invocation);
-        recurd_error_free(top->trouble);
-        top->trouble = invocation->error;
+        recurd_error_free(top->problem);
+        top->problem = invocation->error;
         invocation->error = NULL;
     }
     screen_close();
-    recurd_error_free(top->trouble);
+    recurd_error_free(top->problem);
     invocation->keep_waiting = NULL;
     invocation->context = NULL;
     return !top->has_failed;

@@ -43,14 +43,14 @@ static void add_run(struct table *table, const Recurd__V1__RunMetrics *run)
     table_cell(table, "%s", run->notice);
 }
 
-void training_fill(struct table *table, const struct samples *samples)
+void training_table_fill(struct table *table, const struct samples *samples)
 {
-    static const char *const figures[] = {"SAMPLES/S", "LEFT", "COMPUTE", "DATA", "DEVICE", "GRAD"};
+    static const char *const titles[] = {"SAMPLES/S", "LEFT", "COMPUTE", "DATA", "DEVICE", "GRAD"};
     const Recurd__V1__GetMetricsResponse *metrics = samples->latest.metrics;
     table_column(table, COLUMN_TEXT, "TRAINING");
     table_column(table, COLUMN_TEXT, "USER");
-    for (size_t i = 0; i < COUNT_OF(figures); i++)
-        table_column(table, COLUMN_NUMBER, figures[i]);
+    for (size_t i = 0; i < COUNT_OF(titles); i++)
+        table_column(table, COLUMN_NUMBER, titles[i]);
     table_column(table, COLUMN_TEXT, "NOTE");
     for (size_t i = metrics->n_runs; i-- > 0;)
         add_run(table, metrics->runs[i]);

@@ -5,6 +5,6 @@
 #include "cli/output/table.h"
 #include "cli/top/sample.h"
 
-void training_fill(struct table *table, const struct samples *samples);
+void training_table_fill(struct table *table, const struct samples *samples);
 
 #endif

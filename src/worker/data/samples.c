@@ -243,12 +243,12 @@ static bool read_batch(struct reader *reader, const struct samples *samples, uin
 }
 
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
-                  struct step_buffers *frame, uint8_t *scratch, struct error *error)
+                  struct step_buffers *buffers, uint8_t *scratch, struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
         struct reader reader = {&samples->columns[i], scratch, .dtype = input->shape.dtype,
-                                .to = frame->inputs + input->block.address};
+                                .to = buffers->inputs + input->block.address};
         if (!read_batch(&reader, samples, samples->first + step * samples->batch,
                         program->inputs[i].name, error))
             return false;

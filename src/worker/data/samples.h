@@ -30,6 +30,6 @@ bool samples_open(struct samples *samples, const Recurd__V1__Batches *batches,
 
 /* Stores the inputs of one of those steps, counted from 0. `scratch` has MAX_MESSAGE_BYTES. */
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
-                  struct step_buffers *frame, uint8_t *scratch, struct error *error);
+                  struct step_buffers *buffers, uint8_t *scratch, struct error *error);
 
 #endif

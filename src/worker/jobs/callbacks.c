@@ -11,12 +11,12 @@ struct copies {
     size_t count;
 };
 
-static struct copies kept_weights(const struct job *job)
+static struct copies best_weights(const struct job *job)
 {
     return (struct copies){"best", job->plan->weights, job->plan->n_weights};
 }
 
-static struct copies kept_others(const struct job *job)
+static struct copies best_others(const struct job *job)
 {
     const Recurd__V1__BestKeeping *rule = job->plan->best_keeping;
     return (struct copies){"best-other", rule->others, rule->n_others};
@@ -40,7 +40,7 @@ static struct copy_name copy_name(const char *prefix, size_t index)
 
 static const struct variable *find(struct job *job, const char *name, struct error *error)
 {
-    return variables_find(&job->resident->workspace->variables, name, error);
+    return variables_find(&job->loaded->workspace->variables, name, error);
 }
 
 static bool declare_copies(struct job *job, struct copies copies, struct error *error)
@@ -63,7 +63,7 @@ static bool declare_copies(struct job *job, struct copies copies, struct error *
             specs[missing++] = (struct input_spec){.name = names[i].text, .shape = weight->shape};
     }
     ok = ok && (missing == 0 ||
-                variables_declare(&job->resident->workspace->variables, specs, missing, error));
+                variables_declare(&job->loaded->workspace->variables, specs, missing, error));
     free(specs);
     free(names);
     return ok;
@@ -73,7 +73,7 @@ static bool declare_copies(struct job *job, struct copies copies, struct error *
 static bool copy_variable(struct job *job, const struct variable *to, const struct variable *from,
                           struct error *error)
 {
-    struct workspace *workspace = job->resident->workspace;
+    struct workspace *workspace = job->loaded->workspace;
     size_t total = shape_bytes(from->shape);
     for (size_t done = 0; done < total; done += MAX_MESSAGE_BYTES) {
         size_t bytes = LESSER(MAX_MESSAGE_BYTES, total - done);
@@ -111,22 +111,21 @@ static const struct variable *find_rate(struct job *job, struct error *error)
     return NULL;
 }
 
-bool steering_prepare(struct job *job, struct error *error)
+bool callbacks_prepare(struct job *job, struct error *error)
 {
     return (!*job->plan->learning_rate_variable || find_rate(job, error)) &&
-           (!job->plan->best_keeping || (declare_copies(job, kept_weights(job), error) &&
-                                         declare_copies(job, kept_others(job), error))) &&
+           (!job->plan->best_keeping || (declare_copies(job, best_weights(job), error) &&
+                                         declare_copies(job, best_others(job), error))) &&
            (!restores_best(job) || declare_copies(job, stopping_weights(job), error));
 }
 
-bool steering_read_rate(struct job *job, double *rate, struct error *error)
+bool callbacks_read_rate(struct job *job, double *rate, struct error *error)
 {
     float stored = NAN;
     const struct variable *variable = NULL;
-    bool ok =
-        !*job->plan->learning_rate_variable ||
-        ((variable = find_rate(job, error)) &&
-         workspace_read(job->resident->workspace, variable, 0, &stored, sizeof stored, error));
+    bool ok = !*job->plan->learning_rate_variable ||
+              ((variable = find_rate(job, error)) &&
+               workspace_read(job->loaded->workspace, variable, 0, &stored, sizeof stored, error));
     *rate = stored;
     return ok;
 }
@@ -153,14 +152,14 @@ static const double *value_of(const Recurd__V1__Threshold *threshold)
 }
 
 /* Notes the score if it is the best. `first` is what the first must beat. */
-static bool is_new_best(const struct job *job, Recurd__Store__V1__Sighting *sighting,
+static bool is_new_best(const struct job *job, Recurd__Store__V1__Sighting *state,
                         const Recurd__V1__Monitor *monitor, const double *first)
 {
     double score = *monitored(job, monitor);
-    if (!improves(monitor, score, sighting->best_epoch ? &sighting->best : first))
+    if (!improves(monitor, score, state->best_epoch ? &state->best : first))
         return false;
-    sighting->best = score;
-    sighting->best_epoch = job->position.epoch + 1;
+    state->best = score;
+    state->best_epoch = job->position.epoch + 1;
     return true;
 }
 
@@ -169,8 +168,8 @@ static bool keep_best(struct job *job, struct error *error)
     const Recurd__V1__BestKeeping *rule = job->plan->best_keeping;
     return !rule || !monitored(job, rule->monitor) ||
            !is_new_best(job, &job->keeping, rule->monitor, value_of(rule->threshold)) ||
-           (copy_weights(job, kept_weights(job), false, error) &&
-            copy_weights(job, kept_others(job), false, error));
+           (copy_weights(job, best_weights(job), false, error) &&
+            copy_weights(job, best_others(job), false, error));
 }
 
 static bool reduce_rate(struct job *job, struct error *error)
@@ -190,14 +189,14 @@ static bool reduce_rate(struct job *job, struct error *error)
     if (seen->cooldown > 0 || ++seen->wait < rule->patience)
         return true;
     double rate;
-    if (!steering_read_rate(job, &rate, error))
+    if (!callbacks_read_rate(job, &rate, error))
         return false;
     if (!(rate > (float)rule->min_rate))
         return true;
     float reduced = (float)fmax(rate * rule->factor, rule->min_rate);
     seen->cooldown = rule->cooldown;
     seen->wait = 0;
-    return workspace_write(job->resident->workspace, find_rate(job, error), 0, &reduced,
+    return workspace_write(job->loaded->workspace, find_rate(job, error), 0, &reduced,
                            sizeof reduced, error);
 }
 
@@ -216,7 +215,7 @@ static bool stop_early(struct job *job, bool *stops, struct error *error)
            copy_weights(job, stopping_weights(job), false, error);
 }
 
-bool steering_end_epoch(struct job *job, struct error *error)
+bool callbacks_end_epoch(struct job *job, struct error *error)
 {
     Recurd__Store__V1__JobPosition *position = &job->position;
     bool stops = false;

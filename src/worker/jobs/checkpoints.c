@@ -19,7 +19,8 @@ static void point_at_members(struct job *job)
     position->reading = NULL;
 }
 
-static void copy_sighting(Recurd__Store__V1__Sighting *to, const Recurd__Store__V1__Sighting *from)
+static void copy_callback_state(Recurd__Store__V1__Sighting *to,
+                                const Recurd__Store__V1__Sighting *from)
 {
     recurd__store__v1__sighting__init(to);
     ProtobufCMessage base = to->base;
@@ -55,12 +56,12 @@ static bool adopt(struct job *job, const Recurd__Store__V1__JobPosition *stored,
         memcpy(job->totals, stored->totals, stored->n_totals * sizeof *job->totals);
     if (stored->n_scores > 0)
         memcpy(job->scores, stored->scores, stored->n_scores * sizeof *job->scores);
-    copy_sighting(&job->stopping, stored->stopping);
-    copy_sighting(&job->reducing, stored->reducing);
-    copy_sighting(&job->keeping, stored->keeping);
+    copy_callback_state(&job->stopping, stored->stopping);
+    copy_callback_state(&job->reducing, stored->reducing);
+    copy_callback_state(&job->keeping, stored->keeping);
     history_load(job, stored);
     point_at_members(job);
-    job->ordered_steps = stored->stage_step;
+    job->issued_steps = stored->stage_step;
     job->loaded_seconds = stored->device_seconds;
     return true;
 }
@@ -85,16 +86,16 @@ static bool load_checkpoint(struct job *job, struct error *error)
     struct worker *worker = job->worker;
     struct snapshot_path path = checkpoint_path(&worker->settings, job->budget.id, job->checkpoint);
     struct snapshot_note note = {worker->response, 0};
-    struct resident *resident = resident_create(worker, job->budget.id, error);
-    if (!resident)
+    struct loaded_workspace *loaded = loaded_workspace_create(worker, job->budget.id, error);
+    if (!loaded)
         return false;
-    resident->is_job = true;
-    if (snapshot_read_noted(resident->workspace, path.text, decode_graph, &note, error) &&
+    loaded->is_job = true;
+    if (snapshot_read_noted(loaded->workspace, path.text, decode_graph, &note, error) &&
         read_position(job, note, error)) {
-        job->resident = resident;
+        job->loaded = loaded;
         return true;
     }
-    resident_drop(worker, resident);
+    loaded_workspace_drop(worker, loaded);
     return false;
 }
 
@@ -116,7 +117,7 @@ bool job_load(struct job *job, struct error *error)
         error_set(&warning.problem, ERROR_DATA_LOSS, "Check the daemon's disk.",
                   "%.420s; the job went back to the checkpoint before it, of step %" PRIu64,
                   warning.problem.statement, job->position.step);
-        job_tell(job, &warning, error);
+        job_send_event(job, &warning, error);
         return true;
     }
     if (is_damage(error))
@@ -128,7 +129,7 @@ bool job_load(struct job *job, struct error *error)
 
 static size_t pack_position(struct job *job, uint8_t *to)
 {
-    struct training_counters counters = history_effort(job);
+    struct training_counters counters = history_counters(job);
     Recurd__V1__TimeSpent spent = encode_time_spent(&counters);
     Recurd__V1__Reading reading = encode_reading(job->history.reading);
     Recurd__Store__V1__JobPosition position = job->position;
@@ -142,7 +143,7 @@ static void written(const struct save_request *request, const struct error *erro
     struct job *job = request->owner;
     struct job_event event = {JOB_EVENT_CHECKPOINT, .checkpoint = job->checkpoint + !job->is_saved};
     job->save_error = error ? *error : (struct error){0};
-    if (!error && job_tell(job, &event, &job->save_error)) {
+    if (!error && job_send_event(job, &event, &job->save_error)) {
         job->checkpoint = event.checkpoint;
         job->is_saved = true;
     }
@@ -156,7 +157,7 @@ void job_begin_save(struct job *job)
     struct worker *worker = job->worker;
     struct snapshot_path path =
         checkpoint_path(&worker->settings, job->budget.id, job->checkpoint + 1);
-    struct save_request request = {job->resident,
+    struct save_request request = {job->loaded,
                                    path.text,
                                    {worker->response, pack_position(job, worker->response)},
                                    .is_required = true,

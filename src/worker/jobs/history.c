@@ -34,47 +34,48 @@ void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored)
                                                 reading->learning_rate, reading->gradient_norm};
 }
 
-struct training_counters history_effort(struct job *job)
+struct training_counters history_counters(struct job *job)
 {
     struct training_counters total = job->history.earlier;
     if (job->task.runner) {
-        meter_collect(&job->runner);
-        training_counters_add(&total, 1, &job->resident->meter.total);
+        stats_collect(&job->runner);
+        training_counters_add(&total, 1, &job->loaded->stats.total);
     }
     total.steps = (double)job->position.step;
     total.samples = (double)job->position.samples;
     return total;
 }
 
-void history_take_step(struct job *job, const struct step_buffers *frame, uint64_t rows)
+void history_take_step(struct job *job, const struct step_buffers *buffers, uint64_t rows)
 {
     Recurd__Store__V1__JobPosition *position = &job->position;
     position->samples += rows;
     position->point_steps++;
     position->point_rows += rows;
-    position->point_loss += (double)*(const float *)frame->outputs * (double)rows;
-    if (frame->is_gauged)
-        job->history.reading = frame_reading(frame, position->step);
+    position->point_loss += (double)*(const float *)buffers->outputs * (double)rows;
+    if (buffers->is_gauged)
+        job->history.reading = reading_from_buffers(buffers, position->step);
     job->history.is_point_due = history_ends_point(position->step);
 }
 
 /* As a Predict does, between two steps. A graph that writes variables runs only once a pass. */
 static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinaryData inputs)
 {
-    struct workspace *workspace = job->resident->workspace;
-    struct step_buffers *frame = &job->resident->predict_frame;
+    struct workspace *workspace = job->loaded->workspace;
+    struct step_buffers *buffers = &job->loaded->predict_buffers;
     struct error ignored;
     if (plan->program->updates || halts_are_possible(plan->program) ||
         program_output_bytes(plan->program, EXTENT_WHOLE) !=
             job->plan->training->n_score_names * sizeof(float))
         return false;
-    runner_settle(&job->runner);
+    runner_wait_for_steps(&job->runner);
     if (job->runner.failure.code != ERROR_NONE ||
-        !admit_steps(job->resident, plan, &(struct step_memory){STEP_OF_CALL, 1, {frame}, NULL},
+        !admit_steps(job->loaded, plan, &(struct step_memory){STEP_OF_CALL, 1, {buffers}, NULL},
                      &ignored))
         return false;
-    step_buffers_fill(frame, plan->program, 0, inputs.data, inputs.len);
-    return workspace_submit(workspace, plan, frame, &ignored) && step_buffers_wait(frame, &ignored);
+    step_buffers_fill(buffers, plan->program, 0, inputs.data, inputs.len);
+    return workspace_submit(workspace, plan, buffers, &ignored) &&
+           step_buffers_wait(buffers, &ignored);
 }
 
 /* Those of the epoch so far. If they cannot be had, the point goes without: the end of the pass
@@ -93,11 +94,11 @@ static bool score_so_far(struct job *job, double *scores)
     struct step_request request = {pass->scores_graph_id, shapes, SCORING_INPUTS,
                                    .measure_ceiling = measure_ceiling};
     struct error ignored;
-    struct plan *plan = workspace_take_plan_for(job->resident->workspace, request, &ignored);
+    struct plan *plan = workspace_take_plan_for(job->loaded->workspace, request, &ignored);
     bool ok = plan && run_scores_graph(job, plan, inputs);
     for (size_t i = 0; ok && i < pass->n_score_names; i++)
-        scores[i] = ((const float *)job->resident->predict_frame.outputs)[i];
-    workspace_return_plan(job->resident->workspace, plan);
+        scores[i] = ((const float *)job->loaded->predict_buffers.outputs)[i];
+    workspace_return_plan(job->loaded->workspace, plan);
     return ok;
 }
 
@@ -117,7 +118,7 @@ void history_end_point(struct job *job)
                                  .reading = history->reading.step == position->step
                                                 ? history->reading
                                                 : reading_of_nothing(),
-                                 .total = history_effort(job),
+                                 .total = history_counters(job),
                                  .time = wall_clock_seconds()};
     point->reading.step = position->step;
     point->reading.loss = position->point_loss / (double)position->point_rows;

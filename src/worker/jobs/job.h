@@ -14,7 +14,7 @@
 #define SCORING_INPUTS 3
 
 /* The command that the runner is being given. Points into itself and into the plan. */
-struct order {
+struct job_command {
     Recurd__V1__Command command;
     Recurd__V1__VariableNames names;
     Recurd__V1__Batches batches;
@@ -41,7 +41,7 @@ struct job {
     struct pool pool; /* holds `plan` */
     const Recurd__V1__JobPlan *plan;
     struct held_datasets datasets;
-    struct resident *resident; /* NULL until its first turn */
+    struct loaded_workspace *loaded; /* NULL until its first turn */
     struct runner runner;
 
     /* It counts only steps whose outputs have come back, and points at the members below. */
@@ -52,9 +52,9 @@ struct job {
     size_t output_capacity;
 
     struct job_history history;
-    struct order order;
-    uint32_t ordered_steps; /* of this pass */
-    bool has_reset, is_scoring, is_order_new;
+    struct job_command issued;
+    uint32_t issued_steps; /* of this pass */
+    bool has_reset, is_scoring, is_command_new;
 
     uint64_t checkpoint; /* the number of the last that the server has stored */
     bool is_saved, wants_save, wants_stop;
@@ -70,7 +70,7 @@ struct job {
 /* jobs.c. Enters host memory that lasts as long as the job. */
 bool job_charge(struct job *job, uint64_t bytes, struct error *error);
 /* Fills in the progress. False, with the server's answer, if it could not store the news. */
-bool job_tell(struct job *job, struct job_event *event, struct error *error);
+bool job_send_event(struct job *job, struct job_event *event, struct error *error);
 
 /* checkpoints.c. Loading makes the job's resident. */
 bool job_load(struct job *job, struct error *error);
@@ -81,10 +81,10 @@ void job_begin_save(struct job *job);
 /* passes.c */
 bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);
 /* Sets the order to the pass's next command. False if that needs the outputs of those in flight. */
-bool pass_order_next(struct job *job);
+bool pass_issue_next(struct job *job);
 /* Once the runner has planned a new order, and before it runs it. */
-bool pass_check_order(struct job *job, struct error *error);
-void pass_take_outputs(void *job, const struct step_buffers *frame);
+bool pass_check_command(struct job *job, struct error *error);
+void pass_take_outputs(void *job, const struct step_buffers *buffers);
 /* The inputs of the scores' graph, from the totals so far. */
 ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
 /* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
@@ -94,17 +94,17 @@ bool pass_score(struct job *job, struct error *error);
 bool history_ends_point(uint64_t step);
 void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored);
 /* Since the job was submitted. */
-struct training_counters history_effort(struct job *job);
+struct training_counters history_counters(struct job *job);
 /* After the position has counted a step of training. */
-void history_take_step(struct job *job, const struct step_buffers *frame, uint64_t rows);
+void history_take_step(struct job *job, const struct step_buffers *buffers, uint64_t rows);
 /* Ends the point that is open, if it has any step. */
 void history_end_point(struct job *job);
 void history_send(struct job *job);
 
 /* steering.c: the plan's early stopping, rate reduction and keeping of the best. */
-bool steering_prepare(struct job *job, struct error *error);
-bool steering_read_rate(struct job *job, double *rate, struct error *error);
+bool callbacks_prepare(struct job *job, struct error *error);
+bool callbacks_read_rate(struct job *job, double *rate, struct error *error);
 /* Acts on the epoch's scores, and moves on to the next epoch or to the end. */
-bool steering_end_epoch(struct job *job, struct error *error);
+bool callbacks_end_epoch(struct job *job, struct error *error);
 
 #endif

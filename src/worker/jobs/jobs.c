@@ -26,7 +26,7 @@ bool job_charge(struct job *job, uint64_t bytes, struct error *error)
     return true;
 }
 
-bool job_tell(struct job *job, struct job_event *event, struct error *error)
+bool job_send_event(struct job *job, struct job_event *event, struct error *error)
 {
     const Recurd__Store__V1__JobPosition *position = &job->position;
     event->progress = (struct job_progress){.epoch = position->epoch,
@@ -37,7 +37,7 @@ bool job_tell(struct job *job, struct job_event *event, struct error *error)
                                             .step = position->step,
                                             .loss = position->loss,
                                             .device_seconds = position->device_seconds,
-                                            .counters = history_effort(job),
+                                            .counters = history_counters(job),
                                             .reading = job->history.reading};
     history_send(job);
     job->reported_at = monotonic_microseconds();
@@ -53,14 +53,14 @@ static enum next_move end(struct job *job, enum job_outcome outcome, const struc
     uint64_t call = job->call;
     scheduler_remove(&worker->scheduler, &job->task);
     scheduler_report(&worker->scheduler);
-    if (job->resident)
-        save_disown(worker, job->resident, job);
+    if (job->loaded)
+        save_disown(worker, job->loaded, job);
     if (error && failure.fits_later)
         claims_make(worker, owner_of(job->budget.id.text), true, &failure);
     if (job->task.runner)
         runner_close(&job->runner);
-    if (job->resident)
-        resident_drop(worker, job->resident);
+    if (job->loaded)
+        loaded_workspace_drop(worker, job->loaded);
     datasets_let_go(&job->datasets);
     pool_clear(&job->pool);
     free(job->totals);
@@ -81,10 +81,10 @@ static enum next_move fail(struct job *job, const struct error *error)
 }
 
 /* If the device has failed rather than the disk, the next step says so. */
-static void tell_unsaved(struct job *job, const struct error *cause)
+static void report_unsaved(struct job *job, const struct error *cause)
 {
     struct error ignored;
-    job_tell(job, &(struct job_event){JOB_EVENT_UNSAVED, .problem = *cause}, &ignored);
+    job_send_event(job, &(struct job_event){JOB_EVENT_UNSAVED, .problem = *cause}, &ignored);
     job->retry_at = monotonic_microseconds() + RETRY_MICROSECONDS;
 }
 
@@ -108,7 +108,7 @@ static enum next_move leave(struct job *job)
     if (job->is_saving_again)
         return end(job, JOB_HAS_FINISHED, NULL);
     if (!is_saved)
-        tell_unsaved(job, &job->save_error);
+        report_unsaved(job, &job->save_error);
     if (job->runner.failure.code != ERROR_NONE)
         return fail(job, &job->runner.failure);
     if (!is_saved || job->position.stage != STAGE(DONE))
@@ -133,13 +133,13 @@ static enum next_move conclude_epoch(struct job *job)
     for (size_t i = 0; i < position->n_scores; i++)
         event.scores[i] = job->scores[i];
     struct error error;
-    if (!steering_read_rate(job, &event.learning_rate, &error))
+    if (!callbacks_read_rate(job, &event.learning_rate, &error))
         return fail(job, &error);
-    if (!job_tell(job, &event, &error)) {
-        tell_unsaved(job, &error);
+    if (!job_send_event(job, &event, &error)) {
+        report_unsaved(job, &error);
         return MOVE_SLEEP;
     }
-    return steering_end_epoch(job, &error) ? MOVE_ON : fail(job, &error);
+    return callbacks_end_epoch(job, &error) ? MOVE_ON : fail(job, &error);
 }
 
 static enum next_move move(struct job *job)
@@ -162,22 +162,22 @@ static enum next_move move(struct job *job)
 /* NULL while the steps in flight have to end first. */
 static Recurd__V1__Command *next_command(struct job *job)
 {
-    Recurd__V1__Command *command = &job->order.command;
+    Recurd__V1__Command *command = &job->issued.command;
     bool is_taken = command->action_case == ACTION(_NOT_SET);
     struct error error;
     if (job->runner.failure.code != ERROR_NONE)
         return NULL;
-    if (is_taken && job->is_order_new) {
-        job->is_order_new = false;
-        if (!pass_check_order(job, &error)) {
+    if (is_taken && job->is_command_new) {
+        job->is_command_new = false;
+        if (!pass_check_command(job, &error)) {
             job->runner.failure = error;
             return NULL;
         }
     }
     if (!is_taken || command->data.len > 0)
         return command;
-    bool may_order = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop;
-    return may_order && pass_order_next(job) ? command : NULL;
+    bool may_issue = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop;
+    return may_issue && pass_issue_next(job) ? command : NULL;
 }
 
 static void keep_time(struct job *job)
@@ -187,18 +187,18 @@ static void keep_time(struct job *job)
     job->position.device_seconds = job->loaded_seconds + (double)job->task.used_microseconds / 1e6;
     job->wants_save |= !job->is_saved &&
                        (now - job->saved_at) / 1000 >= job->worker->settings.snapshot_milliseconds;
-    if (job->ordered_steps > 0 && now - job->reported_at >= REPORT_MICROSECONDS)
-        job_tell(job, &(struct job_event){.kind = JOB_EVENT_PROGRESS}, &ignored);
+    if (job->issued_steps > 0 && now - job->reported_at >= REPORT_MICROSECONDS)
+        job_send_event(job, &(struct job_event){.kind = JOB_EVENT_PROGRESS}, &ignored);
 }
 
 static bool start(struct job *job, struct error *error)
 {
-    if (!job_load(job, error) || !steering_prepare(job, error))
+    if (!job_load(job, error) || !callbacks_prepare(job, error))
         return false;
-    runner_open(&job->runner, job->worker, &job->task, job->resident, &job->datasets);
+    runner_open(&job->runner, job->worker, &job->task, job->loaded, &job->datasets);
     job->runner.take_outputs = pass_take_outputs;
     job->runner.taker = job;
-    job->resident->runner = job->task.runner = &job->runner;
+    job->loaded->runner = job->task.runner = &job->runner;
     return true;
 }
 
@@ -211,16 +211,16 @@ static enum next_move advance(struct job *job)
     if (job->is_between_steps) {
         job->is_between_steps = job->has_tried_to_save = false;
         if (job->save_error.code != ERROR_NONE)
-            tell_unsaved(job, &job->save_error);
+            report_unsaved(job, &job->save_error);
         return MOVE_YIELD;
     }
-    if (!job->resident && job->wants_stop)
+    if (!job->loaded && job->wants_stop)
         return end(job, JOB_WAS_STOPPED, NULL);
     if (!datasets_are_verified(&job->datasets))
         return datasets_verify_more(&job->datasets, job->worker->response, &error)
                    ? MOVE_YIELD
                    : fail(job, &error);
-    if (!job->resident && !start(job, &error))
+    if (!job->loaded && !start(job, &error))
         return fail(job, &error);
     enum progress progress = runner_advance(&job->runner, next_command(job), NULL);
     if (job->history.is_point_due)
@@ -299,7 +299,7 @@ void jobs_stop(struct worker *worker, bool saves)
         if (!saves)
             end(job, JOB_WAS_STOPPED, NULL);
         while (saves && advance(job) != MOVE_END)
-            if (job->resident)
-                save_make_way(worker, job->resident);
+            if (job->loaded)
+                save_make_way(worker, job->loaded);
     }
 }

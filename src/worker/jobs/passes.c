@@ -48,72 +48,73 @@ bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error)
     return true;
 }
 
-static Recurd__V1__Batches *order_batch(struct order *order, uint32_t graph_id, bool trains)
+static Recurd__V1__Batches *issue_batch(struct job_command *issued, uint32_t graph_id, bool trains)
 {
-    recurd__v1__command__init(&order->command);
-    recurd__v1__batches__init(&order->batches);
-    order->command.action_case = trains ? ACTION(TRAIN) : ACTION(EVALUATE);
-    order->command.train = &order->batches;
-    order->batches.graph_id = graph_id;
-    order->batches.steps = 1;
-    order->batches.inputs = order->type_pointers;
-    return &order->batches;
+    recurd__v1__command__init(&issued->command);
+    recurd__v1__batches__init(&issued->batches);
+    issued->command.action_case = trains ? ACTION(TRAIN) : ACTION(EVALUATE);
+    issued->command.train = &issued->batches;
+    issued->batches.graph_id = graph_id;
+    issued->batches.steps = 1;
+    issued->batches.inputs = issued->type_pointers;
+    return &issued->batches;
 }
 
-static void order_step(struct job *job, uint32_t step)
+static void issue_step(struct job *job, uint32_t step)
 {
     const Recurd__V1__Pass *pass = current_pass(job);
-    struct order *order = &job->order;
-    Recurd__V1__Batches *batches = order_batch(order, pass->graph_id, is_training(job));
+    struct job_command *issued = &job->issued;
+    Recurd__V1__Batches *batches = issue_batch(issued, pass->graph_id, is_training(job));
     batches->n_inputs = pass->n_inputs;
     for (size_t i = 0; i < pass->n_inputs; i++) {
-        struct type_message *input = &order->types[i];
+        struct type_message *input = &issued->types[i];
         input->type = *pass->inputs[i];
         memcpy(input->dims, input->type.shape, input->type.n_shape * sizeof *input->dims);
         input->dims[0] = (int64_t)rows_of_step(job, step);
         input->type.shape = input->dims;
         batches->inputs[i] = &input->type;
     }
-    batches->samples = &order->samples;
-    order->samples = *pass->samples;
-    order->samples.first = place_of_step(job, step);
-    if (order->samples.shuffle_seed != 0)
-        order->samples.shuffle_seed += is_training(job) ? job->position.round : job->position.epoch;
+    batches->samples = &issued->samples;
+    issued->samples = *pass->samples;
+    issued->samples.first = place_of_step(job, step);
+    if (issued->samples.shuffle_seed != 0)
+        issued->samples.shuffle_seed +=
+            is_training(job) ? job->position.round : job->position.epoch;
     /* The last step of any epoch may turn out to be the job's last. */
     job->runner.wants_gradient_stats =
         history_ends_point(job->position.step + (step - job->position.stage_step) + 1) ||
         step + 1 == pass_steps(pass, place_of_step(job, 0));
-    job->is_order_new = true;
+    job->is_command_new = true;
 }
 
-static void order_reset(struct job *job)
+static void issue_reset(struct job *job)
 {
     const Recurd__V1__Pass *pass = current_pass(job);
-    struct order *order = &job->order;
-    recurd__v1__command__init(&order->command);
-    recurd__v1__variable_names__init(&order->names);
-    order->names.n_names = pass->n_reset_variables;
-    order->names.names = pass->reset_variables;
-    order->command.action_case = ACTION(RESET_VARIABLES);
-    order->command.reset_variables = &order->names;
+    struct job_command *issued = &job->issued;
+    recurd__v1__command__init(&issued->command);
+    recurd__v1__variable_names__init(&issued->names);
+    issued->names.n_names = pass->n_reset_variables;
+    issued->names.names = pass->reset_variables;
+    issued->command.action_case = ACTION(RESET_VARIABLES);
+    issued->command.reset_variables = &issued->names;
     job->has_reset = true;
 }
 
-bool pass_order_next(struct job *job)
+bool pass_issue_next(struct job *job)
 {
     if (job->position.stage >= STAGE(CONCLUDING) || job->is_scoring)
         return false;
     const Recurd__V1__Pass *pass = current_pass(job);
-    if (job->ordered_steps >= pass_steps(pass, place_of_step(job, 0)))
+    if (job->issued_steps >= pass_steps(pass, place_of_step(job, 0)))
         return false;
-    if (job->ordered_steps == 0 && !job->has_reset && pass->n_reset_variables > 0)
-        order_reset(job);
+    if (job->issued_steps == 0 && !job->has_reset && pass->n_reset_variables > 0)
+        issue_reset(job);
     else
-        order_step(job, job->ordered_steps++);
+        issue_step(job, job->issued_steps++);
     return true;
 }
 
-bool pass_check_order(struct job *job, struct error *error)
+bool pass_check_command(struct job *job, struct error *error)
 {
     const struct program *program = job->runner.plan->program;
     Recurd__Store__V1__JobPosition *position = &job->position;
@@ -166,14 +167,14 @@ static void end_pass(struct job *job)
     }
     position->stage =
         is_training(job) && job_validates(job) ? STAGE(VALIDATING) : STAGE(CONCLUDING);
-    position->stage_step = job->ordered_steps = 0;
+    position->stage_step = job->issued_steps = 0;
     position->n_totals = position->rows = 0;
     job->has_reset = job->is_scoring = job->is_saved = false;
 }
 
-void pass_take_outputs(void *owner, const struct step_buffers *frame)
+void pass_take_outputs(void *owner, const struct step_buffers *buffers)
 {
-    const float *outputs = (const float *)frame->outputs;
+    const float *outputs = (const float *)buffers->outputs;
     struct job *job = owner;
     Recurd__Store__V1__JobPosition *position = &job->position;
     if (job->is_scoring) {
@@ -193,7 +194,7 @@ void pass_take_outputs(void *owner, const struct step_buffers *frame)
     if (is_training(job)) {
         position->step++;
         position->loss = job->totals[count] / (double)position->rows;
-        history_take_step(job, frame, rows);
+        history_take_step(job, buffers, rows);
     }
 }
 
@@ -212,16 +213,16 @@ ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCO
     return (ProtobufCBinaryData){(2 * count + 1) * sizeof *inputs, (uint8_t *)inputs};
 }
 
-static void order_scores(struct job *job)
+static void issue_scores(struct job *job)
 {
-    struct order *order = &job->order;
-    Recurd__V1__Batches *batches = order_batch(order, current_pass(job)->scores_graph_id, false);
+    struct job_command *issued = &job->issued;
+    Recurd__V1__Batches *batches = issue_batch(issued, current_pass(job)->scores_graph_id, false);
     struct shape shapes[SCORING_INPUTS];
-    order->command.data = pass_scoring_inputs(job, shapes);
+    issued->command.data = pass_scoring_inputs(job, shapes);
     for (; batches->n_inputs < COUNT_OF(shapes); batches->n_inputs++)
         batches->inputs[batches->n_inputs] =
-            encode_shape(&order->types[batches->n_inputs], shapes[batches->n_inputs]);
-    job->is_scoring = job->is_order_new = true;
+            encode_shape(&issued->types[batches->n_inputs], shapes[batches->n_inputs]);
+    job->is_scoring = job->is_command_new = true;
 }
 
 bool pass_score(struct job *job, struct error *error)
@@ -232,7 +233,7 @@ bool pass_score(struct job *job, struct error *error)
         return FAIL(error, ERROR_DATA_LOSS, "Delete the job, and submit it again.",
                     "The job's checkpoint does not match its plan");
     if (pass->scores_graph_id) {
-        order_scores(job);
+        issue_scores(job);
         return true;
     }
     for (size_t i = 0; i < pass->n_score_names; i++)

@@ -15,26 +15,27 @@
 #define CLAIMED_FROM_BYTES MIB
 #define TOO_MUCH (UINT64_C(1) << 62)
 
-static bool is_other(const struct remote_budget *asking, const struct resident *resident)
+static bool is_other(const struct remote_budget *asking, const struct loaded_workspace *loaded)
 {
-    return strcmp(resident->budget.id.text, asking->id.text) != 0;
+    return strcmp(loaded->budget.id.text, asking->id.text) != 0;
 }
 
 /* Against a quota, only the same user's workspaces are. */
-static bool is_in_the_way(const struct remote_budget *asking, const struct resident *resident,
+static bool is_in_the_way(const struct remote_budget *asking, const struct loaded_workspace *loaded,
                           const struct error *refusal)
 {
-    return is_other(asking, resident) &&
-           (!refusal->is_quota || owner_of(resident->budget.id.text) == owner_of(asking->id.text));
+    return is_other(asking, loaded) &&
+           (!refusal->is_quota || owner_of(loaded->budget.id.text) == owner_of(asking->id.text));
 }
 
 /* A model that is in use is parked last for a user who holds more than its own. */
-static bool is_protected(const struct resident *asker, const struct resident *resident)
+static bool is_protected(const struct loaded_workspace *asker,
+                         const struct loaded_workspace *loaded)
 {
-    const struct worker *worker = resident->budget.worker;
-    if (!asker || monotonic_microseconds() >= resident->used_at + IN_USE_MICROSECONDS)
+    const struct worker *worker = loaded->budget.worker;
+    if (!asker || monotonic_microseconds() >= loaded->used_at + IN_USE_MICROSECONDS)
         return false;
-    return memory_held_by(worker, resident->owner) < memory_held_by(worker, asker->owner);
+    return memory_held_by(worker, loaded->owner) < memory_held_by(worker, asker->owner);
 }
 
 enum candidates {
@@ -43,12 +44,13 @@ enum candidates {
     WITH_HOLDS_TOO,
 };
 
-static struct resident *least_recent(const struct remote_budget *asking,
-                                     const struct error *refusal, enum candidates candidates)
+static struct loaded_workspace *least_recent(const struct remote_budget *asking,
+                                             const struct error *refusal,
+                                             enum candidates candidates)
 {
-    const struct resident *asker = resident_find(asking->worker, asking->id);
-    struct resident *oldest = NULL, *oldest_own = NULL;
-    for (struct resident *at = asking->worker->residents; at; at = at->next) {
+    const struct loaded_workspace *asker = loaded_workspace_find(asking->worker, asking->id);
+    struct loaded_workspace *oldest = NULL, *oldest_own = NULL;
+    for (struct loaded_workspace *at = asking->worker->loaded_workspaces; at; at = at->next) {
         if (!is_in_the_way(asking, at, refusal) || at->runner ||
             (candidates != WITH_HOLDS_TOO && workspace_has_holds(at->workspace)))
             continue;
@@ -65,17 +67,18 @@ static struct resident *least_recent(const struct remote_budget *asking,
 
 /* A large snapshot is not waited for while that would hold other users up. One that has just
  * failed is, so that the asker is refused instead of starting it again and again. */
-static bool park(const struct remote_budget *asking, struct resident *resident,
+static bool park(const struct remote_budget *asking, struct loaded_workspace *loaded,
                  struct error *refusal)
 {
     struct worker *worker = asking->worker;
     struct error error;
-    bool can_wait = resident_is_saved(resident) ||
-                    monotonic_microseconds() < resident->retry_save_at ||
-                    resident_variable_bytes(resident) <= QUICKLY_SAVED_BYTES ||
+    bool can_wait = loaded_workspace_is_saved(loaded) ||
+                    monotonic_microseconds() < loaded->retry_save_at ||
+                    loaded_workspace_variable_bytes(loaded) <= QUICKLY_SAVED_BYTES ||
                     !scheduler_serves_others(&worker->scheduler, owner_of(asking->id.text));
-    if (can_wait ? resident_park(worker, resident, &error)
-                 : save_holds_back(resident) || resident_park_later(worker, resident, 0, &error)) {
+    if (can_wait
+            ? loaded_workspace_park(worker, loaded, &error)
+            : save_holds_back(loaded) || loaded_workspace_park_later(worker, loaded, 0, &error)) {
         refusal->fits_later |= !can_wait;
         return can_wait;
     }
@@ -88,19 +91,19 @@ static bool park(const struct remote_budget *asking, struct resident *resident,
 static bool release_caches(const struct remote_budget *asking, const struct error *refusal)
 {
     bool any = false;
-    for (struct resident *at = asking->worker->residents; at; at = at->next) {
+    for (struct loaded_workspace *at = asking->worker->loaded_workspaces; at; at = at->next) {
         if (is_other(asking, at) && !is_in_the_way(asking, at, refusal))
             continue;
         any |= workspace_drop_captures(at->workspace);
         if (is_other(asking, at) && !at->runner)
-            any |= resident_release_step_memory(at);
+            any |= loaded_workspace_release_step_memory(at);
     }
     return any;
 }
 
 static bool others_are_running(const struct remote_budget *asking, const struct error *refusal)
 {
-    for (const struct resident *at = asking->worker->residents; at; at = at->next)
+    for (const struct loaded_workspace *at = asking->worker->loaded_workspaces; at; at = at->next)
         if (is_in_the_way(asking, at, refusal) && at->runner)
             return true;
     return false;
@@ -114,7 +117,7 @@ static bool park_or_wait(const struct remote_budget *remote, bool may_park, stru
     if (release_caches(remote, error))
         return true;
     error->fits_later = others_are_running(remote, error);
-    struct resident *idle = may_park ? least_recent(remote, error, UNPROTECTED) : NULL;
+    struct loaded_workspace *idle = may_park ? least_recent(remote, error, UNPROTECTED) : NULL;
     for (enum candidates more = PROTECTED_TOO;
          may_park && !idle && !error->fits_later && more <= WITH_HOLDS_TOO; more++)
         idle = least_recent(remote, error, more);
@@ -130,7 +133,7 @@ static bool make_room(struct budget *budget, struct error *error)
 {
     const struct remote_budget *remote = (struct remote_budget *)budget;
     uint64_t within_reach = error->available_bytes;
-    for (const struct resident *at = remote->worker->residents; at; at = at->next)
+    for (const struct loaded_workspace *at = remote->worker->loaded_workspaces; at; at = at->next)
         if (is_other(remote, at) && !at->runner)
             within_reach += at->budget.device_bytes;
     return park_or_wait(remote, error->needed_bytes <= within_reach, error);
@@ -167,7 +170,7 @@ static bool claims_allow(const struct remote_budget *remote, uint64_t device_byt
     struct worker *worker = remote->worker;
     if (worker->claims.count == 0 || device_bytes < CLAIMED_FROM_BYTES)
         return true;
-    const struct resident *asker = resident_find(worker, remote->id);
+    const struct loaded_workspace *asker = loaded_workspace_find(worker, remote->id);
     return !asker || (asker->runner && asker->runner->submitted > 0) ||
            !claims_forbid(worker, asker->owner, asker->is_job) ||
            FAIL_FOR_NOW(error, "It goes on when that has its share.",
@@ -248,7 +251,7 @@ struct ceiling measure_ceiling(const struct workspace *workspace)
 
 /* A step that was refused, whose memory has all been given back. */
 struct refusal {
-    struct resident *resident;
+    struct loaded_workspace *loaded;
     const struct plan *plan;
     const struct step_memory *memory;
     bool by_gpu; /* the ledger would take it, but another program has filled the card */
@@ -261,13 +264,13 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
     struct charge need = step_buffers_charge(program);
     struct charge totals = memory->totals ? totals_charge(program) : (struct charge){0};
     size_t arena = program->arena_bytes + kept_input_bytes(program, memory->kind == STEP_TO_HOLD);
-    need.host_bytes = need.host_bytes * memory->frame_count + totals.host_bytes +
+    need.host_bytes = need.host_bytes * memory->buffers_count + totals.host_bytes +
                       (program == refusal->plan->program ? 0 : program->host_bytes) +
                       (growth_takes_host_memory(device) ? arena : 0);
-    need.device_bytes = need.device_bytes * memory->frame_count + totals.device_bytes + arena;
+    need.device_bytes = need.device_bytes * memory->buffers_count + totals.device_bytes + arena;
     struct error error;
     /* The arena, and the frames together, may each start and end within a page. */
-    return ask_ledger(PACKET_PROBE, refusal->resident->budget.id, need, &error) &&
+    return ask_ledger(PACKET_PROBE, refusal->loaded->budget.id, need, &error) &&
            (!refusal->by_gpu ||
             device->check_room(device, need.device_bytes + 4 * device->page_bytes, &error));
 }
@@ -292,7 +295,7 @@ static bool batch_fits(const struct refusal *refusal, int32_t batch)
     struct shape shapes[MAX_GRAPH_INPUTS];
     struct step_request request = with_batch(refusal, batch, shapes);
     struct error error;
-    struct program *program = workspace_compile(refusal->resident->workspace, request, &error);
+    struct program *program = workspace_compile(refusal->loaded->workspace, request, &error);
     bool fits = program && would_fit(refusal, program);
     program_destroy(program);
     return fits;
@@ -312,9 +315,8 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];
     struct shape shapes[MAX_GRAPH_INPUTS];
     if (refusal.plan->nothing_fits)
-        workspace_explain_split(refusal.resident->workspace,
-                                with_batch(&refusal, too_large, shapes), error->statement,
-                                sizeof error->statement);
+        workspace_explain_split(refusal.loaded->workspace, with_batch(&refusal, too_large, shapes),
+                                error->statement, sizeof error->statement);
     while (too_large - fits > 1) {
         int32_t middle = fits + (too_large - fits) / 2;
         if (batch_fits(&refusal, middle))
@@ -334,44 +336,44 @@ static bool take_memory(struct workspace *workspace, const struct program *progr
     bool ok = arena_ensure(&workspace->arena, program->arena_bytes, error) &&
               arena_ensure(&workspace->inputs,
                            kept_input_bytes(program, memory->kind == STEP_TO_HOLD), error);
-    for (int i = 0; ok && i < memory->frame_count; i++)
-        ok = step_buffers_fit(memory->frames[i], program, error);
+    for (int i = 0; ok && i < memory->buffers_count; i++)
+        ok = step_buffers_fit(memory->step_buffers[i], program, error);
     return ok && (!memory->totals || totals_fit(memory->totals, program, error));
 }
 
-void give_memory_back(struct resident *resident, const struct step_memory *memory)
+void give_memory_back(struct loaded_workspace *loaded, const struct step_memory *memory)
 {
     /* A call must leave what its workspace's stream has been admitted. */
-    if (memory->kind != STEP_OF_CALL || !resident->runner) {
-        arena_release(&resident->workspace->arena);
-        arena_release(&resident->workspace->inputs);
-        resident_release_step_memory(resident);
+    if (memory->kind != STEP_OF_CALL || !loaded->runner) {
+        arena_release(&loaded->workspace->arena);
+        arena_release(&loaded->workspace->inputs);
+        loaded_workspace_release_step_memory(loaded);
     }
-    workspace_drop_captures(resident->workspace);
-    workspace_drop_plans(resident->workspace, 0);
-    step_buffers_release(&resident->predict_frame);
+    workspace_drop_captures(loaded->workspace);
+    workspace_drop_plans(loaded->workspace, 0);
+    step_buffers_release(&loaded->predict_buffers);
 }
 
-bool admit_steps(struct resident *resident, const struct plan *plan,
+bool admit_steps(struct loaded_workspace *loaded, const struct plan *plan,
                  const struct step_memory *memory, struct error *error)
 {
     /* A stream that has given way may still have all its memory, and would ask for none. */
     if (memory->kind != STEP_OF_CALL &&
-        !claims_allow(&resident->budget, resident->budget.device_bytes, error))
+        !claims_allow(&loaded->budget, loaded->budget.device_bytes, error))
         return false;
     /* What is held for other shapes may be all that is in the way, so it goes before a retry. */
     for (int attempt = 0; attempt < 2; attempt++) {
-        if (take_memory(resident->workspace, plan->program, memory, error))
+        if (take_memory(loaded->workspace, plan->program, memory, error))
             return true;
         if (error->needed_bytes == 0)
             return false;
-        give_memory_back(resident, memory);
+        give_memory_back(loaded, memory);
         if (error->fits_later)
             return false;
     }
-    if (workspace_has_holds(resident->workspace))
+    if (workspace_has_holds(loaded->workspace))
         text_copy(error->hint, sizeof error->hint,
                   "Resume or drop the steps that the workspace holds, or use a smaller batch.");
-    suggest_batch((struct refusal){resident, plan, memory, false}, error);
+    suggest_batch((struct refusal){loaded, plan, memory, false}, error);
     return false;
 }

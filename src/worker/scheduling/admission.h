@@ -16,18 +16,18 @@ enum step_kind {
 /* What steps run on, beside the workspace's arena. None of it may be in use. */
 struct step_memory {
     enum step_kind kind;
-    int frame_count;
-    struct step_buffers *frames[MAX_STEPS_IN_FLIGHT];
+    int buffers_count;
+    struct step_buffers *step_buffers[MAX_STEPS_IN_FLIGHT];
     struct totals *totals; /* or NULL */
 };
 
 /* Takes all the memory that steps of the plan need. */
-bool admit_steps(struct resident *resident, const struct plan *plan,
+bool admit_steps(struct loaded_workspace *loaded, const struct plan *plan,
                  const struct step_memory *memory, struct error *error);
 
 /* Frees `memory`, and all else that the workspace keeps from earlier steps. They may be
  * all that is in the way of something that was refused for good. */
-void give_memory_back(struct resident *resident, const struct step_memory *memory);
+void give_memory_back(struct loaded_workspace *loaded, const struct step_memory *memory);
 
 static inline bool is_refused_for_good(const struct error *error)
 {

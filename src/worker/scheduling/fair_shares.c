@@ -2,7 +2,7 @@
 
 #include "worker/streams/commands.h"
 
-#define LOOK_MILLISECONDS 100
+#define CHECK_MILLISECONDS 100
 #define SHORT_TURN_MICROSECONDS 1000000
 #define LONG_TURN_MICROSECONDS 60000000
 /* Longer than a client, and the server for a job, waits before it tries again. */
@@ -19,7 +19,7 @@ struct holding {
 static struct holding holding_of(const struct worker *worker, uint32_t owner)
 {
     struct holding holding = {0};
-    for (const struct resident *at = worker->residents; at; at = at->next) {
+    for (const struct loaded_workspace *at = worker->loaded_workspaces; at; at = at->next) {
         if (at->owner != owner)
             continue;
         holding.host_bytes += at->budget.host_bytes;
@@ -45,7 +45,7 @@ static uint64_t bytes_in(const struct claim *claim, uint64_t host_bytes, uint64_
 
 static uint64_t bytes_of(const struct claim *claim, const struct task *task)
 {
-    const struct remote_budget *budget = &task->runner->resident->budget;
+    const struct remote_budget *budget = &task->runner->loaded->budget;
     return bytes_in(claim, budget->host_bytes, budget->device_bytes);
 }
 
@@ -66,8 +66,8 @@ static uint64_t turn_of(const struct worker *worker, const struct claim *claim,
                         const struct task *task)
 {
     if (task->share->owner == claim->owner)
-        return task->runner->resident->is_job && !claim->is_for_job ? SHORT_TURN_MICROSECONDS
-                                                                    : UINT64_MAX;
+        return task->runner->loaded->is_job && !claim->is_for_job ? SHORT_TURN_MICROSECONDS
+                                                                  : UINT64_MAX;
     uint64_t wanted = bytes_kept_by(worker, claim, claim->owner) + claim->needed_bytes;
     uint64_t theirs = bytes_kept_by(worker, claim, task->share->owner);
     bool has_nothing = !holding_of(worker, claim->owner).is_running;
@@ -88,7 +88,7 @@ static struct task *next_to_preempt(const struct worker *worker, const struct cl
             continue;
         uint64_t theirs = bytes_kept_by(worker, claim, task->share->owner);
         bool is_stream_after_job =
-            chosen && chosen->runner->resident->is_job && !task->runner->resident->is_job;
+            chosen && chosen->runner->loaded->is_job && !task->runner->loaded->is_job;
         if (theirs > most || (theirs == most && !is_stream_after_job)) {
             chosen = task;
             most = theirs;
@@ -113,7 +113,7 @@ static void enforce(struct worker *worker, struct claim *claim, uint64_t now)
     for (struct task *task;
          claim->missing_bytes > 0 && (task = next_to_preempt(worker, claim, now));) {
         claim->missing_bytes -= LESSER(claim->missing_bytes, bytes_of(claim, task));
-        claim->yielder = task->share->owner;
+        claim->preempted_owner = task->share->owner;
         claim->yields_until = now + YIELD_MICROSECONDS;
         scheduler_preempt(&worker->scheduler, task);
     }
@@ -141,7 +141,7 @@ void claims_make(struct worker *worker, uint32_t owner, bool is_for_job,
                                 LESSER(refusal->available_bytes, refusal->needed_bytes - 1),
                             worker->scheduler.room_version,
                             monotonic_microseconds() + lasts,
-                            .yielder = claim->yielder,
+                            .preempted_owner = claim->preempted_owner,
                             .yields_until = is_new ? 0 : claim->yields_until};
     claim->met_bytes = bytes_kept_by(worker, claim, owner) + claim->needed_bytes;
     for (const struct task *task = worker->scheduler.tasks; task; task = task->next)
@@ -154,7 +154,8 @@ bool claims_forbid(struct worker *worker, uint32_t owner, bool is_for_job)
     const struct claims *claims = &worker->claims;
     struct holding holding = holding_of(worker, owner);
     for (const struct claim *claim = claims->all; claim < claims->all + claims->count; claim++)
-        if (claim->yields_until && claim->yielder == owner && (claim->owner != owner || is_for_job))
+        if (claim->yields_until && claim->preempted_owner == owner &&
+            (claim->owner != owner || is_for_job))
             return true;
     /* Nobody else is kept from a first job, or from a first stream or call. */
     if (!(is_for_job ? holding.is_running : holding.runs_stream))
@@ -179,9 +180,9 @@ int claims_run(struct worker *worker)
 {
     struct claims *claims = &worker->claims;
     uint64_t now = claims->count > 0 ? monotonic_microseconds() : 0;
-    if (now < claims->look_at && claims->count > 0)
-        return (int)DIVIDE_UP(claims->look_at - now, 1000);
-    claims->look_at = now + (uint64_t)LOOK_MILLISECONDS * 1000;
+    if (now < claims->next_check_at && claims->count > 0)
+        return (int)DIVIDE_UP(claims->next_check_at - now, 1000);
+    claims->next_check_at = now + (uint64_t)CHECK_MILLISECONDS * 1000;
     for (size_t i = claims->count; i-- > 0;) {
         if (now < claims->all[i].ends_at) {
             enforce(worker, &claims->all[i], now);
@@ -191,5 +192,5 @@ int claims_run(struct worker *worker)
         /* A stream that still waits makes its claim again, and one that was held back goes on. */
         scheduler_note_room(&worker->scheduler);
     }
-    return claims->count > 0 ? LOOK_MILLISECONDS : -1;
+    return claims->count > 0 ? CHECK_MILLISECONDS : -1;
 }

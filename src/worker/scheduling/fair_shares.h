@@ -23,18 +23,18 @@ struct claim {
     bool is_for_job;
     bool is_of_device;
     uint64_t needed_bytes;
-    uint64_t missing_bytes; /* that preempted work has yet to make up */
-    uint64_t room_version;  /* the scheduler's; once that rises, the claimant tries again */
-    uint64_t ends_at;       /* monotonic microseconds */
-    uint64_t met_bytes;     /* what its owner holds once it has been met */
-    uint32_t yielder;       /* who last gave way to it */
-    uint64_t yields_until;  /* 0 if nobody is staying back */
+    uint64_t missing_bytes;   /* that preempted work has yet to make up */
+    uint64_t room_version;    /* the scheduler's; once that rises, the claimant tries again */
+    uint64_t ends_at;         /* monotonic microseconds */
+    uint64_t met_bytes;       /* what its owner holds once it has been met */
+    uint32_t preempted_owner; /* who last gave way to it */
+    uint64_t yields_until;    /* 0 if nobody is staying back */
 };
 
 struct claims {
     size_t count;
     struct claim all[MAX_SHARES];
-    uint64_t look_at;
+    uint64_t next_check_at;
 };
 
 /* For work that has been refused with `fits_later`. */

@@ -155,7 +155,7 @@ bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner)
     return false;
 }
 
-static struct task *neediest(const struct scheduler *scheduler)
+static struct task *least_served(const struct scheduler *scheduler)
 {
     struct task *best = NULL;
     for (struct task *task = scheduler->tasks; task; task = task->next)
@@ -168,18 +168,18 @@ static struct task *neediest(const struct scheduler *scheduler)
 
 bool scheduler_is_idle(const struct scheduler *scheduler)
 {
-    return !scheduler->turn_began_at && !neediest(scheduler);
+    return !scheduler->turn_began_at && !least_served(scheduler);
 }
 
 /* A GPU is still running the steps that were queued last. They are waited for on their own user's
  * clock, before another's begin. */
 static void hand_over(struct scheduler *scheduler)
 {
-    struct task *last = scheduler->current, *next = neediest(scheduler);
+    struct task *last = scheduler->current, *next = least_served(scheduler);
     if (last && last->runner && next && next->share != last->share) {
         uint64_t started = monotonic_microseconds();
         switch_activity(last, COMPUTING, started);
-        runner_settle(last->runner);
+        runner_wait_for_steps(last->runner);
         uint64_t ended = monotonic_microseconds();
         begin_waiting(last, ended);
         charge(last->share, last, ended - started);
@@ -228,7 +228,7 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     catch_up(&share->clock, scheduler->least_clock);
     charge(share, NULL, microseconds);
     share->called_at = monotonic_microseconds();
-    const struct task *rival = neediest(scheduler);
+    const struct task *rival = least_served(scheduler);
     if (!rival)
         scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
     else if (share->clock > rival->share->clock + CALL_ADVANCE_MICROSECONDS)

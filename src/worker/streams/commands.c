@@ -22,26 +22,26 @@ static bool keep_failure(struct runner *runner, bool succeeded, const struct err
 }
 
 void runner_open(struct runner *runner, struct worker *worker, struct task *task,
-                 struct resident *resident, const struct held_datasets *datasets)
+                 struct loaded_workspace *loaded, const struct held_datasets *datasets)
 {
     *runner = (struct runner){.worker = worker,
                               .task = task,
-                              .resident = resident,
+                              .loaded = loaded,
                               .datasets = datasets,
                               .opened_at = monotonic_microseconds(),
-                              .next_sequence = resident->workspace->applied.sequence + 1};
+                              .next_sequence = loaded->workspace->applied.sequence + 1};
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        runner->flights[i].frame = &resident->frames[i];
+        runner->steps_in_flight[i].buffers = &loaded->step_buffers[i];
 }
 
 void runner_close(struct runner *runner)
 {
-    runner_settle(runner);
-    meter_report(runner);
+    runner_wait_for_steps(runner);
+    stats_report(runner);
     transfer_release(runner);
     report_counts(runner->worker);
-    save_disown(runner->worker, runner->resident, runner);
-    workspace_return_plan(runner->resident->workspace, runner->plan);
+    save_disown(runner->worker, runner->loaded, runner);
+    workspace_return_plan(runner->loaded->workspace, runner->plan);
 }
 
 static bool runs_graph(Recurd__V1__Command__ActionCase action)
@@ -75,7 +75,7 @@ static struct plan *plan_batches(struct runner *runner, const Recurd__V1__Comman
                                    batches->sum_outputs,
                                    message->action_case == ACTION(HOLD),
                                    measure_ceiling};
-    return workspace_take_plan_for(runner->resident->workspace, request, &runner->failure);
+    return workspace_take_plan_for(runner->loaded->workspace, request, &runner->failure);
 }
 
 static bool check_batches(const struct command *command, const struct program *program,
@@ -98,7 +98,7 @@ static bool check_batches(const struct command *command, const struct program *p
 /* Makes `plan`, which is taken and may be NULL, the runner's own. */
 static void switch_plan(struct runner *runner, struct plan *plan)
 {
-    workspace_return_plan(runner->resident->workspace, runner->plan);
+    workspace_return_plan(runner->loaded->workspace, runner->plan);
     runner->admitted &= plan == runner->plan;
     runner->plan = plan;
     transfer_release(runner);
@@ -108,10 +108,10 @@ static struct step_memory memory_of(struct runner *runner, bool with_totals)
 {
     struct step_memory memory = {.kind = runner->command.action == ACTION(HOLD) ? STEP_TO_HOLD
                                                                                 : STEPS_OF_STREAM,
-                                 .frame_count = (int)runner_depth(runner),
-                                 .totals = with_totals ? &runner->resident->totals : NULL};
-    for (int i = 0; i < memory.frame_count; i++)
-        memory.frames[i] = runner->flights[i].frame;
+                                 .buffers_count = (int)runner_depth(runner),
+                                 .totals = with_totals ? &runner->loaded->totals : NULL};
+    for (int i = 0; i < memory.buffers_count; i++)
+        memory.step_buffers[i] = runner->steps_in_flight[i].buffers;
     return memory;
 }
 
@@ -136,7 +136,7 @@ static void set_up_batches(struct runner *runner, const Recurd__V1__Command *mes
     struct error error;
     if (runner->emitted == runner->submitted)
         runner->admitted = keep_failure(
-            runner, admit_steps(runner->resident, runner->plan, &memory, &error), &error);
+            runner, admit_steps(runner->loaded, runner->plan, &memory, &error), &error);
 }
 
 /* Its frame is fitted now, while the command can still wait for memory. */
@@ -148,14 +148,14 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
     if (command->drop || command->sequence < runner->next_sequence)
         return;
     struct hold *hold =
-        workspace_find_hold(runner->resident->workspace, command->held, &runner->failure);
+        workspace_find_hold(runner->loaded->workspace, command->held, &runner->failure);
     if (!hold)
         return;
     hold->plan->users++;
     switch_plan(runner, hold->plan);
-    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
+    struct step_buffers *buffers = step_in_flight_at(runner, runner->submitted)->buffers;
     struct error error;
-    keep_failure(runner, step_buffers_fit(frame, hold->plan->program, &error), &error);
+    keep_failure(runner, step_buffers_fit(buffers, hold->plan->program, &error), &error);
 }
 
 static void set_up(struct runner *runner, const Recurd__V1__Command *message)
@@ -193,8 +193,8 @@ static enum progress begin(struct runner *runner, Recurd__V1__Command *message,
     bool joins = plan && plan == runner->plan && runner->admitted && action != ACTION(HOLD) &&
                  message->train->sum_outputs == runner->command.sums;
     if (runner->emitted < runner->submitted && !joins) {
-        workspace_return_plan(runner->resident->workspace, plan);
-        return flight_retire(runner, replies);
+        workspace_return_plan(runner->loaded->workspace, plan);
+        return step_retire(runner, replies);
     }
     switch_plan(runner, plan);
     uint64_t sequence = message->sequence ? message->sequence : runner->next_sequence;
@@ -226,22 +226,22 @@ static enum progress begin_or_make_room(struct runner *runner, Recurd__V1__Comma
         return progress;
     runner->failure.code = ERROR_NONE;
     if (runner->emitted < runner->submitted)
-        return flight_retire(runner, replies);
+        return step_retire(runner, replies);
     struct step_memory memory = memory_of(runner, true);
     switch_plan(runner, NULL);
-    give_memory_back(runner->resident, &memory);
+    give_memory_back(runner->loaded, &memory);
     runner->made_room = true;
     return PROGRESS_MADE;
 }
 
-static struct flight *launch_graph(struct runner *runner, enum extent extent)
+static struct step_in_flight *launch_graph(struct runner *runner, enum extent extent)
 {
     const struct program *program = runner->plan->program;
-    struct flight *flight = flight_launch(runner, program_output_bytes(program, extent));
-    flight->extent = extent;
-    flight->trains = program->trains && extent != EXTENT_FORWARD;
-    flight->samples = program_rows(program);
-    return flight;
+    struct step_in_flight *pending = step_launch(runner, program_output_bytes(program, extent));
+    pending->extent = extent;
+    pending->trains = program->trains && extent != EXTENT_FORWARD;
+    pending->samples = program_rows(program);
+    return pending;
 }
 
 static struct summing next_summing(struct runner *runner)
@@ -254,55 +254,55 @@ static struct summing next_summing(struct runner *runner)
                    now - command->reported_microseconds >= TOTALS_INTERVAL_MICROSECONDS;
     if (reports)
         command->reported_microseconds = now;
-    return (struct summing){&runner->resident->totals, command->result_sequence == 0, reports};
+    return (struct summing){&runner->loaded->totals, command->result_sequence == 0, reports};
 }
 
-static bool read_samples(struct runner *runner, uint32_t step, struct step_buffers *frame,
+static bool read_samples(struct runner *runner, uint32_t step, struct step_buffers *buffers,
                          struct error *error)
 {
     uint64_t started = monotonic_microseconds();
     /* No call is being answered, so the buffer for responses is free. */
-    bool ok = samples_fill(&runner->samples, step, runner->plan->program, frame,
+    bool ok = samples_fill(&runner->samples, step, runner->plan->program, buffers,
                            runner->worker->response, error);
-    runner->reading_microseconds += monotonic_microseconds() - started;
+    runner->input_microseconds += monotonic_microseconds() - started;
     return ok;
 }
 
-static bool run_batch(struct runner *runner, struct step_buffers *frame, struct error *error)
+static bool run_batch(struct runner *runner, struct step_buffers *buffers, struct error *error)
 {
-    struct workspace *workspace = runner->resident->workspace;
+    struct workspace *workspace = runner->loaded->workspace;
     const struct command *command = &runner->command;
     uint32_t step = command->steps - command->steps_left;
     bool holds = command->action == ACTION(HOLD);
     assert(runner->plan); /* only a command whose steps are all skipped has none */
-    frame->summing = next_summing(runner);
-    frame->is_gauged = command->action == ACTION(TRAIN) &&
-                       (meter_begin_step(runner) || runner->wants_gradient_stats);
-    if ((command->reads_samples && !read_samples(runner, step, frame, error)) ||
-        (holds ? !workspace_hold(workspace, command->sequence, runner->plan, frame, error)
-               : !workspace_submit(workspace, runner->plan, frame, error))) {
+    buffers->summing = next_summing(runner);
+    buffers->is_gauged = command->action == ACTION(TRAIN) &&
+                         (stats_begin_step(runner) || runner->wants_gradient_stats);
+    if ((command->reads_samples && !read_samples(runner, step, buffers, error)) ||
+        (holds ? !workspace_hold(workspace, command->sequence, runner->plan, buffers, error)
+               : !workspace_submit(workspace, runner->plan, buffers, error))) {
         error_prefix(error, "Batch %u of %u", step + 1, command->steps);
         return false;
     }
     /* A held step has taken the arena. */
     runner->admitted &= !holds;
-    struct flight *flight = launch_graph(runner, holds ? EXTENT_FORWARD : EXTENT_WHOLE);
+    struct step_in_flight *pending = launch_graph(runner, holds ? EXTENT_FORWARD : EXTENT_WHOLE);
     if (command->sums)
-        flight->summed_steps = (uint32_t)(command->sequence - command->result_sequence + 1);
+        pending->summed_steps = (uint32_t)(command->sequence - command->result_sequence + 1);
     return true;
 }
 
-static bool resume(struct runner *runner, struct step_buffers *frame, struct error *error)
+static bool resume(struct runner *runner, struct step_buffers *buffers, struct error *error)
 {
-    struct workspace *workspace = runner->resident->workspace;
+    struct workspace *workspace = runner->loaded->workspace;
     struct hold *hold = workspace_find_hold(workspace, runner->command.held, error);
     if (!hold)
         return false;
     if (runner->command.drop) {
         workspace->applied.sequence = runner->command.sequence;
     } else {
-        frame->is_gauged = hold->plan->program->trains && meter_begin_step(runner);
-        if (!workspace_resume(workspace, hold, frame, error))
+        buffers->is_gauged = hold->plan->program->trains && stats_begin_step(runner);
+        if (!workspace_resume(workspace, hold, buffers, error))
             return false;
         launch_graph(runner, EXTENT_REMAINDER);
     }
@@ -316,26 +316,26 @@ static void snapshot_ended(const struct save_request *request, const struct erro
     if (error)
         runner->failure = *error;
     else
-        request->resident->workspace->applied.sequence++;
+        request->loaded->workspace->applied.sequence++;
 }
 
 /* The runner's owner holds it back until the save has ended. */
 static bool snapshot(struct runner *runner, struct error *error)
 {
-    struct save_request request = {runner->resident, .is_required = true, .is_a_command = true,
+    struct save_request request = {runner->loaded, .is_required = true, .is_a_command = true,
                                    .on_end = snapshot_ended, .owner = runner};
     return save_start(runner->worker, request, error);
 }
 
-static bool apply_step(struct runner *runner, struct step_buffers *frame, struct error *error)
+static bool apply_step(struct runner *runner, struct step_buffers *buffers, struct error *error)
 {
     switch (runner->command.action) {
     case ACTION(TRAIN):
     case ACTION(EVALUATE):
     case ACTION(HOLD):
-        return run_batch(runner, frame, error);
+        return run_batch(runner, buffers, error);
     case ACTION(RESUME):
-        return resume(runner, frame, error);
+        return resume(runner, buffers, error);
     case ACTION(SNAPSHOT):
         return snapshot(runner, error);
     default:
@@ -346,12 +346,12 @@ static bool apply_step(struct runner *runner, struct step_buffers *frame, struct
 static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
 {
     struct command *command = &runner->command;
-    struct step_buffers *frame = flight_number(runner, runner->submitted)->frame;
+    struct step_buffers *buffers = step_in_flight_at(runner, runner->submitted)->buffers;
     bool skips = command->sequence < runner->next_sequence;
     size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
     if (bytes > 0) {
         if (!skips && runner->plan)
-            step_buffers_fill(frame, runner->plan->program, command->filled_bytes, data->data,
+            step_buffers_fill(buffers, runner->plan->program, command->filled_bytes, data->data,
                               bytes);
         else if (!skips && !transfer_fill(runner, data->data, bytes))
             return PROGRESS_MADE;
@@ -366,7 +366,7 @@ static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
         return PROGRESS_MADE;
     }
     struct error error;
-    if (!skips && !keep_failure(runner, apply_step(runner, frame, &error), &error)) {
+    if (!skips && !keep_failure(runner, apply_step(runner, buffers, &error), &error)) {
         /* Its data has been taken, so it cannot be started again. */
         runner->failure.fits_later = false;
         return PROGRESS_MADE;
@@ -393,16 +393,16 @@ static enum progress advance(struct runner *runner, Recurd__V1__Command *message
                              struct replies *replies)
 {
     uint64_t in_flight = runner->submitted - runner->emitted;
-    if (runner->emitted < runner->settled || in_flight == runner_depth(runner))
-        return flight_retire(runner, replies);
+    if (runner->emitted < runner->completed || in_flight == runner_depth(runner))
+        return step_retire(runner, replies);
     const struct command *command = &runner->command;
     bool starts = message && message->action_case != NO_ACTION;
     ProtobufCBinaryData none = {0}, *data = message && !starts ? &message->data : &none;
     bool can_step = command->steps_left > 0 && (data->len > 0 || command->input_bytes == 0);
-    if (has_failed(runner) && in_flight == 0 && flight_report_totals(runner))
+    if (has_failed(runner) && in_flight == 0 && step_report_totals(runner))
         return PROGRESS_MADE;
     if (has_failed(runner) || !(can_step || starts || data->len > 0))
-        return in_flight > 0 ? flight_retire(runner, replies) : PROGRESS_NEEDS_DATA;
+        return in_flight > 0 ? step_retire(runner, replies) : PROGRESS_NEEDS_DATA;
     if (can_step)
         return take_step(runner, data);
     if (!starts)
@@ -420,7 +420,7 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
     uint64_t fallbacks = counts->fallbacks;
     enum progress progress = advance(runner, message, replies);
     if (counts->fallbacks > fallbacks) {
-        meter_note_fallback(runner);
+        stats_note_fallback(runner);
         report_counts(runner->worker);
     }
     return progress;

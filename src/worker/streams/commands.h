@@ -9,8 +9,8 @@
 #include "worker/worker.h"
 
 /* A step that has been started, and whose outputs have not all gone into replies. */
-struct flight {
-    struct step_buffers *frame; /* one of the resident's */
+struct step_in_flight {
+    struct step_buffers *buffers; /* one of the resident's */
     uint64_t sequence;
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
@@ -43,7 +43,7 @@ struct transfer {
 struct runner {
     struct worker *worker;
     struct task *task;
-    struct resident *resident;
+    struct loaded_workspace *loaded;
     const struct held_datasets *datasets;
     uint64_t opened_at; /* monotonic microseconds */
     struct command command;
@@ -54,8 +54,8 @@ struct runner {
     struct plan *plan; /* of every step in flight */
     /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
      */
-    uint64_t submitted, settled, emitted;
-    struct flight flights[MAX_STEPS_IN_FLIGHT];
+    uint64_t submitted, completed, emitted;
+    struct step_in_flight steps_in_flight[MAX_STEPS_IN_FLIGHT];
     /* The last step to be retired, if no totals that include it have gone into the replies. */
     struct unreported {
         uint64_t result_sequence;
@@ -64,11 +64,11 @@ struct runner {
     uint64_t announced_sequence; /* of the last Result that was begun */
     struct transfer transfer;
     /* If set, it gets each step's outputs, and there are no replies. */
-    void (*take_outputs)(void *taker, const struct step_buffers *frame);
+    void (*take_outputs)(void *taker, const struct step_buffers *buffers);
     void *taker;
-    bool wants_gradient_stats;     /* of the next step, whether or not the meter does */
-    uint64_t reading_microseconds; /* of samples, since the meter last looked */
-    struct error failure;          /* once set, nothing more is applied */
+    bool wants_gradient_stats;   /* of the next step, whether or not the meter does */
+    uint64_t input_microseconds; /* of samples, since the meter last looked */
+    struct error failure;        /* once set, nothing more is applied */
 };
 
 enum progress {
@@ -81,7 +81,7 @@ enum progress {
 /* If a command fails with `fits_later`, none of it has been taken, and a new runner can start on
  * it. */
 void runner_open(struct runner *runner, struct worker *worker, struct task *task,
-                 struct resident *resident, const struct held_datasets *datasets);
+                 struct loaded_workspace *loaded, const struct held_datasets *datasets);
 void runner_close(struct runner *runner);
 
 /* Does one piece of work on `message`, of which it clears the action and advances the data as it
@@ -91,7 +91,7 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
 /* Whether the command needs its workspace on the device. */
 bool command_computes(const Recurd__V1__Command *message);
 /* Waits for the steps in flight. */
-void runner_settle(struct runner *runner);
+void runner_wait_for_steps(struct runner *runner);
 /* Fails unless the last command was given all its data. */
 bool runner_expect_complete(struct runner *runner);
 

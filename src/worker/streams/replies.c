@@ -57,8 +57,8 @@ size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t 
 
 void replies_clear(struct replies *replies)
 {
-    if (replies->kept)
-        replay_buffer_add(replies->kept, replies->results, replies->result_count);
+    if (replies->replay)
+        replay_buffer_add(replies->replay, replies->results, replies->result_count);
     replies->result_count = replies->type_count = 0;
     replies->data_bytes = replies->framing_bytes = 0;
 }

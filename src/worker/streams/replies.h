@@ -14,7 +14,7 @@ struct replies {
     size_t result_count, type_count;
     size_t data_bytes, framing_bytes;
     uint64_t opened_microseconds, last_sent_microseconds;
-    struct replay_buffer *kept;            /* where copies of the results go, or NULL */
+    struct replay_buffer *replay;          /* where copies of the results go, or NULL */
     const struct replay_buffer *recovered; /* for the next response, or NULL */
     Recurd__V1__Result results[MAX_RESULTS];
     uint64_t ready_microseconds[MAX_RESULTS]; /* since the stream was opened */

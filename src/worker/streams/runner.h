@@ -11,18 +11,18 @@ static inline uint64_t runner_depth(const struct runner *runner)
     return (uint64_t)runner->worker->backend->steps_in_flight;
 }
 
-static inline struct flight *flight_number(struct runner *runner, uint64_t number)
+static inline struct step_in_flight *step_in_flight_at(struct runner *runner, uint64_t number)
 {
-    return &runner->flights[number % runner_depth(runner)];
+    return &runner->steps_in_flight[number % runner_depth(runner)];
 }
 
 /* flights.c. Counts the command's next step as started, on the next flight's frame. */
-struct flight *flight_launch(struct runner *runner, size_t output_bytes);
+struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes);
 /* Settles the oldest step, or moves its outputs into the replies. */
-enum progress flight_retire(struct runner *runner, struct replies *replies);
+enum progress step_retire(struct runner *runner, struct replies *replies);
 /* After a failure, with nothing in flight: starts a flight that carries the totals of the steps
  * that were applied. False if there are none to send. */
-bool flight_report_totals(struct runner *runner);
+bool step_report_totals(struct runner *runner);
 
 /* transfers.c: the commands that name variables. */
 bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names);

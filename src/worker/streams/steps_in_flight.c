@@ -2,125 +2,125 @@
 #include "engine/compiler/halts.h"
 #include "worker/streams/runner.h"
 
-struct flight *flight_launch(struct runner *runner, size_t output_bytes)
+struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes)
 {
     struct command *command = &runner->command;
-    struct flight *flight = flight_number(runner, runner->submitted++);
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted++);
     if (command->result_sequence == 0)
         command->result_sequence = command->sequence;
-    *flight = (struct flight){.frame = flight->frame,
-                              .sequence = command->sequence,
-                              .result_sequence = command->result_sequence,
-                              .output_bytes = output_bytes};
-    return flight;
+    *pending = (struct step_in_flight){.buffers = pending->buffers,
+                                       .sequence = command->sequence,
+                                       .result_sequence = command->result_sequence,
+                                       .output_bytes = output_bytes};
+    return pending;
 }
 
 /* A halted step has suppressed its own updates and those of the steps queued behind it. Being the
  * earlier, its failure replaces any other. */
-static void settle_oldest(struct runner *runner)
+static void complete_oldest(struct runner *runner)
 {
-    struct workspace *workspace = runner->resident->workspace;
-    struct flight *flight = flight_number(runner, runner->settled);
+    struct workspace *workspace = runner->loaded->workspace;
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->completed);
     struct error error;
-    bool waited = step_buffers_wait(flight->frame, &error);
-    if (waited && !*flight->frame->halted) {
-        workspace->applied.sequence = flight->sequence;
-        workspace->applied.step += flight->trains;
-        runner->settled++;
-        if (flight->trains)
-            meter_end_step(runner, flight->frame, flight->samples);
+    bool waited = step_buffers_wait(pending->buffers, &error);
+    if (waited && !*pending->buffers->halted) {
+        workspace->applied.sequence = pending->sequence;
+        workspace->applied.step += pending->trains;
+        runner->completed++;
+        if (pending->trains)
+            stats_end_step(runner, pending->buffers, pending->samples);
         return;
     }
     if (waited)
-        halts_explain(workspace, runner->plan->program, *flight->frame->halted, &error);
-    if (flight->extent == EXTENT_FORWARD)
-        halts_drop_hold(workspace, flight->sequence);
+        halts_explain(workspace, runner->plan->program, *pending->buffers->halted, &error);
+    if (pending->extent == EXTENT_FORWARD)
+        halts_drop_hold(workspace, pending->sequence);
     runner->failure = error;
-    runner->submitted = runner->settled;
+    runner->submitted = runner->completed;
 }
 
-void runner_settle(struct runner *runner)
+void runner_wait_for_steps(struct runner *runner)
 {
-    while (runner->settled < runner->submitted)
-        settle_oldest(runner);
+    while (runner->completed < runner->submitted)
+        complete_oldest(runner);
 }
 
 /* A command's first Result has its types. Each set of totals starts another. */
-static bool begin_result(struct runner *runner, const struct flight *flight,
+static bool begin_result(struct runner *runner, const struct step_in_flight *pending,
                          struct replies *replies)
 {
     const struct program *program = runner->plan ? runner->plan->program : NULL;
-    bool is_first = runner->announced_sequence != flight->result_sequence;
+    bool is_first = runner->announced_sequence != pending->result_sequence;
     size_t count = !is_first ? 0 : program ? program->output_count : runner->transfer.count;
-    if (!is_first && flight->summed_steps == 0)
+    if (!is_first && pending->summed_steps == 0)
         return true;
-    Recurd__V1__Result *result = replies_begin(replies, flight->result_sequence, count);
+    Recurd__V1__Result *result = replies_begin(replies, pending->result_sequence, count);
     if (!result)
         return false;
-    runner->announced_sequence = flight->result_sequence;
-    result->summed_steps = flight->summed_steps;
+    runner->announced_sequence = pending->result_sequence;
+    result->summed_steps = pending->summed_steps;
     result->parts = is_first && program ? program->parts : 0;
     for (size_t i = 0; i < count; i++) {
         if (!program)
             replies_add_type(replies, runner->transfer.variables[i]->shape);
-        else if (extent_has_output(flight->extent, program->outputs[i]))
+        else if (extent_has_output(pending->extent, program->outputs[i]))
             replies_add_type(replies, program->outputs[i]->shape);
     }
     return true;
 }
 
-enum progress flight_retire(struct runner *runner, struct replies *replies)
+enum progress step_retire(struct runner *runner, struct replies *replies)
 {
-    if (runner->emitted == runner->settled) {
-        settle_oldest(runner);
+    if (runner->emitted == runner->completed) {
+        complete_oldest(runner);
         return PROGRESS_MADE;
     }
-    struct flight *flight = flight_number(runner, runner->emitted);
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->emitted);
     if (runner->take_outputs) {
         runner->emitted++;
-        runner->take_outputs(runner->taker, flight->frame);
+        runner->take_outputs(runner->taker, pending->buffers);
         return PROGRESS_MADE;
     }
-    if (flight->summed_steps > 0 && !flight->frame->summing.reports) {
-        runner->unreported = (struct unreported){flight->result_sequence, flight->summed_steps};
+    if (pending->summed_steps > 0 && !pending->buffers->summing.reports) {
+        runner->unreported = (struct unreported){pending->result_sequence, pending->summed_steps};
         runner->emitted++;
         return PROGRESS_MADE;
     }
-    if (!flight->begun && !begin_result(runner, flight, replies))
+    if (!pending->begun && !begin_result(runner, pending, replies))
         return PROGRESS_NEEDS_ROOM;
-    flight->begun = true;
+    pending->begun = true;
     if (runner->plan)
-        flight->emitted_bytes += replies_append(replies, flight->result_sequence,
-                                                flight->frame->outputs + flight->emitted_bytes,
-                                                flight->output_bytes - flight->emitted_bytes);
-    else if (!transfer_emit(runner, replies, flight->result_sequence, &flight->emitted_bytes))
-        flight->output_bytes = flight->emitted_bytes;
-    if (flight->emitted_bytes < flight->output_bytes)
+        pending->emitted_bytes += replies_append(replies, pending->result_sequence,
+                                                 pending->buffers->outputs + pending->emitted_bytes,
+                                                 pending->output_bytes - pending->emitted_bytes);
+    else if (!transfer_emit(runner, replies, pending->result_sequence, &pending->emitted_bytes))
+        pending->output_bytes = pending->emitted_bytes;
+    if (pending->emitted_bytes < pending->output_bytes)
         return PROGRESS_NEEDS_ROOM;
     runner->unreported.summed_steps = 0;
     runner->emitted++;
     return PROGRESS_MADE;
 }
 
-bool flight_report_totals(struct runner *runner)
+bool step_report_totals(struct runner *runner)
 {
     struct backend *backend = runner->worker->backend;
-    struct flight *flight = flight_number(runner, runner->submitted);
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted);
     struct unreported owed = runner->unreported;
     runner->unreported.summed_steps = 0;
     /* After a fault of the device, they might hold a part of the step that failed. */
     struct error ignored;
     if (owed.summed_steps == 0 || runner->failure.code == ERROR_INTERNAL)
         return false;
-    bool queued = totals_read(&runner->resident->totals, flight->frame->outputs, &ignored);
+    bool queued = totals_read(&runner->loaded->totals, pending->buffers->outputs, &ignored);
     if (!backend->wait(backend, NULL, &ignored) || !queued)
         return false;
-    *flight =
-        (struct flight){.frame = flight->frame,
-                        .result_sequence = owed.result_sequence,
-                        .summed_steps = owed.summed_steps,
-                        .output_bytes = program_output_bytes(runner->plan->program, EXTENT_WHOLE)};
-    flight->frame->summing.reports = true;
-    runner->settled = ++runner->submitted;
+    *pending = (struct step_in_flight){
+        .buffers = pending->buffers,
+        .result_sequence = owed.result_sequence,
+        .summed_steps = owed.summed_steps,
+        .output_bytes = program_output_bytes(runner->plan->program, EXTENT_WHOLE)};
+    pending->buffers->summing.reports = true;
+    runner->completed = ++runner->submitted;
     return true;
 }

@@ -45,12 +45,12 @@ _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BY
 
 static void start_keeping(struct stream *stream)
 {
-    struct replay_buffer *kept = &stream->runner.resident->workspace->kept;
-    stream->replies.recovered = stream->recovers_results ? kept : NULL;
+    struct replay_buffer *replay = &stream->runner.loaded->workspace->kept;
+    stream->replies.recovered = stream->recovers_results ? replay : NULL;
     if (stream->keep_results_from == 0)
         return;
-    stream->replies.kept = kept;
-    replay_buffer_open(kept, stream->keep_results_from);
+    stream->replies.replay = replay;
+    replay_buffer_open(replay, stream->keep_results_from);
 }
 
 /* Steps in flight are applied though nobody is listening, so their results are kept too. */
@@ -58,7 +58,7 @@ static void stop_keeping(struct stream *stream)
 {
     struct replies *replies = &stream->replies;
     replies->recovered = NULL;
-    if (!replies->kept)
+    if (!replies->replay)
         return;
     if (stream->runner.failure.code == ERROR_NONE)
         stream->runner.failure.code = ERROR_CANCELLED;
@@ -67,8 +67,8 @@ static void stop_keeping(struct stream *stream)
         progress = runner_advance(&stream->runner, NULL, replies);
         replies_clear(replies);
     } while (progress != PROGRESS_NEEDS_DATA);
-    replay_buffer_close(replies->kept);
-    replies->kept = NULL;
+    replay_buffer_close(replies->replay);
+    replies->replay = NULL;
 }
 
 static void stop_running(struct stream *stream)
@@ -77,8 +77,8 @@ static void stop_running(struct stream *stream)
         return;
     stop_keeping(stream);
     runner_close(&stream->runner);
-    stream->runner.resident->runner = stream->task.runner = NULL;
-    resident_note_use(stream->worker, stream->runner.resident);
+    stream->runner.loaded->runner = stream->task.runner = NULL;
+    loaded_workspace_note_use(stream->worker, stream->runner.loaded);
     stream->running = false;
 }
 
@@ -190,24 +190,24 @@ void stream_receive(struct worker *worker, const struct packet *packet)
 static bool has_event(const struct stream *stream)
 {
     return stream->replies.result_count > 0 || stream->taken != stream->reported_taken ||
-           stream->runner.resident->workspace->applied.sequence != stream->reported_sequence;
+           stream->runner.loaded->workspace->applied.sequence != stream->reported_sequence;
 }
 
 static void add_stats(struct stream *stream, Recurd__V1__TrainResponse *response,
                       Recurd__V1__TimeSpent *spent)
 {
-    struct meter *meter = &stream->runner.resident->meter;
-    if (meter->has_fallback_to_tell) {
-        response->notice = meter->fallback;
-        meter->has_fallback_to_tell = false;
-    } else if (!stream->has_told_notice && *meter->unreported.notice) {
-        response->notice = meter->unreported.notice;
+    struct stats_collector *stats = &stream->runner.loaded->stats;
+    if (stats->has_unsent_fallback) {
+        response->notice = stats->fallback;
+        stats->has_unsent_fallback = false;
+    } else if (!stream->has_told_notice && *stats->unreported.notice) {
+        response->notice = stats->unreported.notice;
         stream->has_told_notice = true;
     }
-    if (!meter->has_begun)
+    if (!stats->has_begun)
         return;
-    meter_collect(&stream->runner);
-    *spent = encode_time_spent(&meter->total);
+    stats_collect(&stream->runner);
+    *spent = encode_time_spent(&stats->total);
     response->spent = spent;
 }
 
@@ -221,8 +221,8 @@ static bool send_reply(struct stream *stream)
     Recurd__V1__TimeSpent spent;
     response.credit = stream->taken + stream->slots.request_slots;
     if (stream->running) {
-        applied = encode_position(stream->runner.resident->workspace->applied);
-        durable = encode_position(stream->runner.resident->saved.applied);
+        applied = encode_position(stream->runner.loaded->workspace->applied);
+        durable = encode_position(stream->runner.loaded->saved.applied);
         response.applied = &applied;
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;
@@ -318,7 +318,7 @@ static void give_up(struct stream *stream, struct error failure)
 {
     if (failure.code == ERROR_INTERNAL && stream->running)
         error_prefix(&failure, "After training step %" PRIu64,
-                     stream->runner.resident->workspace->applied.step);
+                     stream->runner.loaded->workspace->applied.step);
     if (!failure.fits_later) {
         finish(stream, &failure);
         return;
@@ -341,16 +341,16 @@ static struct stream *first_in_line(struct stream *last)
 }
 
 /* Reading and writing variables need not wait for room on the device. */
-static struct resident *fetch_resident(struct stream *stream, struct error *error)
+static struct loaded_workspace *fetch_workspace(struct stream *stream, struct error *error)
 {
     struct worker *worker = stream->worker;
-    struct resident *resident = resident_find(worker, stream->id);
+    struct loaded_workspace *loaded = loaded_workspace_find(worker, stream->id);
     stream->runner.failure.code = ERROR_NONE;
     stream->awaits_command = false;
-    if (!resident || !resident->disk) {
-        resident = resident_fetch(worker, stream->id, false, error);
-        if (resident || !error->fits_later)
-            return resident;
+    if (!loaded || !loaded->disk) {
+        loaded = loaded_workspace_fetch(worker, stream->id, false, error);
+        if (loaded || !error->fits_later)
+            return loaded;
     }
     const Recurd__V1__Command *command = current_command(stream);
     if (stream->runner.failure.code != ERROR_NONE) {
@@ -358,12 +358,12 @@ static struct resident *fetch_resident(struct stream *stream, struct error *erro
         return NULL;
     }
     bool computes = command && command_computes(command);
-    if (resident)
-        return resident_fetch(worker, stream->id, computes, error);
+    if (loaded)
+        return loaded_workspace_fetch(worker, stream->id, computes, error);
     stream->awaits_command = !command && !stream->ended;
     if (computes || stream->awaits_command)
         return NULL;
-    return resident_fetch_to_disk(worker, stream->id, error);
+    return loaded_workspace_fetch_to_disk(worker, stream->id, error);
 }
 
 /* A waiting stream tries again once another has ended, or when none is running. False if
@@ -379,13 +379,13 @@ static bool try_to_run(struct stream *stream)
     stream = first_in_line(stream);
     scheduler_wake(&worker->scheduler, &stream->task);
     struct error error;
-    struct resident *resident = fetch_resident(stream, &error);
-    if (!resident) {
+    struct loaded_workspace *loaded = fetch_workspace(stream, &error);
+    if (!loaded) {
         give_up(stream, error);
         return true;
     }
-    runner_open(&stream->runner, worker, &stream->task, resident, &stream->datasets);
-    resident->runner = stream->task.runner = &stream->runner;
+    runner_open(&stream->runner, worker, &stream->task, loaded, &stream->datasets);
+    loaded->runner = stream->task.runner = &stream->runner;
     stream->running = true;
     start_keeping(stream);
     return true;
@@ -394,7 +394,7 @@ static bool try_to_run(struct stream *stream)
 /* A ping wakes it now and then, so the server also hears of a long wait. */
 static bool fall_asleep(struct stream *stream)
 {
-    meter_report_if_due(&stream->runner);
+    stats_report_if_due(&stream->runner);
     return false;
 }
 
@@ -419,14 +419,14 @@ static bool run_one_step(struct stream *stream)
             send_reply(stream);
         return true;
     }
-    if (save_holds_back(runner->resident))
+    if (save_holds_back(runner->loaded))
         return false;
     for (;;) {
         Recurd__V1__Command *command = current_command(stream);
         /* The client checks where the workspace stood before any of this stream's commands. */
         if (!stream->has_told_position && !send_reply(stream))
             return false;
-        if (runner->resident->disk && command && command_computes(command) &&
+        if (runner->loaded->disk && command && command_computes(command) &&
             runner->command.steps_left == 0) {
             if (runner->emitted == runner->submitted)
                 return move_to_device(stream);

@@ -7,99 +7,101 @@
  * wait for data. One that is longer than this is not part of the training. */
 #define LONGEST_PAUSE_MICROSECONDS 60000000
 
-static void count(struct meter *meter, struct training_counters counters)
+static void count(struct stats_collector *stats, struct training_counters counters)
 {
-    training_counters_add(&meter->total, 1, &counters);
-    training_counters_add(&meter->unreported.counters, 1, &counters);
+    training_counters_add(&stats->total, 1, &counters);
+    training_counters_add(&stats->unreported.counters, 1, &counters);
 }
 
-void meter_collect(struct runner *runner)
+void stats_collect(struct runner *runner)
 {
-    struct meter *meter = &runner->resident->meter;
+    struct stats_collector *stats = &runner->loaded->stats;
     uint64_t spent[ACTIVITY_COUNT], now = task_take_times(runner->task, spent);
-    uint64_t reading = LESSER(runner->reading_microseconds, spent[COMPUTING]);
-    uint64_t pause = now - meter->collected_at;
+    uint64_t input = LESSER(runner->input_microseconds, spent[COMPUTING]);
+    uint64_t pause = now - stats->collected_at;
     for (int i = 0; i < ACTIVITY_COUNT; i++)
         pause -= LESSER(pause, spent[i]);
-    spent[COMPUTING] -= reading;
-    spent[WAITING_FOR_DATA] += reading + (pause <= LONGEST_PAUSE_MICROSECONDS ? pause : 0);
+    spent[COMPUTING] -= input;
+    spent[WAITING_FOR_DATA] += input + (pause <= LONGEST_PAUSE_MICROSECONDS ? pause : 0);
     struct training_counters counters = {0};
     for (int i = 0; i < ACTIVITY_COUNT; i++)
         counters.seconds[i] = (double)spent[i] / 1e6;
-    if (meter->has_begun)
-        count(meter, counters);
-    runner->reading_microseconds = 0;
-    meter->collected_at = now;
+    if (stats->has_begun)
+        count(stats, counters);
+    runner->input_microseconds = 0;
+    stats->collected_at = now;
 }
 
-void meter_report(struct runner *runner)
+void stats_report(struct runner *runner)
 {
-    struct meter *meter = &runner->resident->meter;
-    if (!meter->has_begun)
+    struct stats_collector *stats = &runner->loaded->stats;
+    if (!stats->has_begun)
         return;
-    meter_collect(runner);
-    send_packet((struct packet){PACKET_TRAINING_STATS, sizeof meter->unreported,
-                                .workspace = runner->resident->budget.id},
-                &meter->unreported);
-    meter->unreported.counters = (struct training_counters){0};
-    meter->reported_at = meter->collected_at;
+    stats_collect(runner);
+    send_packet((struct packet){PACKET_TRAINING_STATS, sizeof stats->unreported,
+                                .workspace = runner->loaded->budget.id},
+                &stats->unreported);
+    stats->unreported.counters = (struct training_counters){0};
+    stats->reported_at = stats->collected_at;
 }
 
-void meter_report_if_due(struct runner *runner)
+void stats_report_if_due(struct runner *runner)
 {
-    if (monotonic_microseconds() - runner->resident->meter.reported_at >= REPORT_MICROSECONDS)
-        meter_report(runner);
+    if (monotonic_microseconds() - runner->loaded->stats.reported_at >= REPORT_MICROSECONDS)
+        stats_report(runner);
 }
 
-static void write_notice(struct meter *meter, const struct program *program)
+static void write_notice(struct stats_collector *stats, const struct program *program)
 {
-    char *notice = meter->unreported.notice;
-    meter->program = program->serial;
+    char *notice = stats->unreported.notice;
+    stats->program = program->serial;
     notice[0] = '\0';
     if (program->fallback_reason)
         text_append(notice, NOTICE_BYTES, "\"%s\" %s", program->fallback_node,
                     program->fallback_reason);
     else
-        text_copy(notice, NOTICE_BYTES, meter->fallback);
+        text_copy(notice, NOTICE_BYTES, stats->fallback);
 }
 
-void meter_note_fallback(struct runner *runner)
+void stats_note_fallback(struct runner *runner)
 {
-    struct meter *meter = &runner->resident->meter;
-    text_copy(meter->fallback, NOTICE_BYTES, runner->worker->backend->last_fallback);
-    text_copy(meter->unreported.notice, NOTICE_BYTES, meter->fallback);
-    meter->has_fallback_to_tell = true;
+    struct stats_collector *stats = &runner->loaded->stats;
+    text_copy(stats->fallback, NOTICE_BYTES, runner->worker->backend->last_fallback);
+    text_copy(stats->unreported.notice, NOTICE_BYTES, stats->fallback);
+    stats->has_unsent_fallback = true;
 }
 
-bool meter_begin_step(struct runner *runner)
+bool stats_begin_step(struct runner *runner)
 {
-    struct meter *meter = &runner->resident->meter;
-    if (!meter->has_begun) {
-        meter_collect(runner);
-        meter->has_begun = true;
-        meter->unreported.reading = reading_of_nothing();
+    struct stats_collector *stats = &runner->loaded->stats;
+    if (!stats->has_begun) {
+        stats_collect(runner);
+        stats->has_begun = true;
+        stats->unreported.reading = reading_of_nothing();
     }
-    if (meter->program != runner->plan->program->serial)
-        write_notice(meter, runner->plan->program);
+    if (stats->program != runner->plan->program->serial)
+        write_notice(stats, runner->plan->program);
     uint64_t now = monotonic_microseconds();
-    bool is_due = meter->gauged_at == 0 || now - meter->gauged_at >= REPORT_MICROSECONDS;
+    bool is_due =
+        stats->gradient_stats_at == 0 || now - stats->gradient_stats_at >= REPORT_MICROSECONDS;
     if (is_due)
-        meter->gauged_at = now;
+        stats->gradient_stats_at = now;
     return is_due;
 }
 
-struct reading frame_reading(const struct step_buffers *frame, uint64_t step)
+struct reading reading_from_buffers(const struct step_buffers *buffers, uint64_t step)
 {
-    return (struct reading){step, frame->gradient_stats[STAT_LOSS],
-                            frame->gradient_stats[STAT_RATE],
-                            sqrt((double)frame->gradient_stats[STAT_SQUARED_NORM])};
+    return (struct reading){step, buffers->gradient_stats[STAT_LOSS],
+                            buffers->gradient_stats[STAT_RATE],
+                            sqrt((double)buffers->gradient_stats[STAT_SQUARED_NORM])};
 }
 
-void meter_end_step(struct runner *runner, const struct step_buffers *frame, uint64_t samples)
+void stats_end_step(struct runner *runner, const struct step_buffers *buffers, uint64_t samples)
 {
-    struct meter *meter = &runner->resident->meter;
-    count(meter, (struct training_counters){.steps = 1, .samples = (double)samples});
-    if (frame->is_gauged)
-        meter->unreported.reading = frame_reading(frame, runner->resident->workspace->applied.step);
-    meter_report_if_due(runner);
+    struct stats_collector *stats = &runner->loaded->stats;
+    count(stats, (struct training_counters){.steps = 1, .samples = (double)samples});
+    if (buffers->is_gauged)
+        stats->unreported.reading =
+            reading_from_buffers(buffers, runner->loaded->workspace->applied.step);
+    stats_report_if_due(runner);
 }

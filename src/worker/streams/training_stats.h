@@ -8,28 +8,28 @@
 
 struct runner;
 
-struct meter {
+struct stats_collector {
     bool has_begun;
     struct training_counters total;
     struct training_stats unreported;
     char fallback[NOTICE_BYTES]; /* the last time that a library refused one of its layers */
-    bool has_fallback_to_tell;
-    uint64_t program;                              /* the serial of the one that the notice is of */
-    uint64_t collected_at, reported_at, gauged_at; /* monotonic microseconds */
+    bool has_unsent_fallback;
+    uint64_t program; /* the serial of the one that the notice is of */
+    uint64_t collected_at, reported_at, gradient_stats_at; /* monotonic microseconds */
 };
 
 /* Before a step that trains. Returns whether it is time to read its gauges. */
-bool meter_begin_step(struct runner *runner);
+bool stats_begin_step(struct runner *runner);
 /* Once it has been applied. */
-void meter_end_step(struct runner *runner, const struct step_buffers *frame, uint64_t samples);
+void stats_end_step(struct runner *runner, const struct step_buffers *buffers, uint64_t samples);
 /* After any command of the runner's has made the back end fall back. */
-void meter_note_fallback(struct runner *runner);
+void stats_note_fallback(struct runner *runner);
 
 /* Brings the total up to now. */
-void meter_collect(struct runner *runner);
-void meter_report(struct runner *runner);
-void meter_report_if_due(struct runner *runner);
+void stats_collect(struct runner *runner);
+void stats_report(struct runner *runner);
+void stats_report_if_due(struct runner *runner);
 
-struct reading frame_reading(const struct step_buffers *frame, uint64_t step);
+struct reading reading_from_buffers(const struct step_buffers *buffers, uint64_t step);
 
 #endif

@@ -11,7 +11,7 @@
 void transfer_release(struct runner *runner)
 {
     struct transfer *transfer = &runner->transfer;
-    struct budget *budget = &runner->resident->budget.budget;
+    struct budget *budget = &runner->loaded->budget.budget;
     scratch_file_close(&transfer->file);
     free((void *)transfer->variables);
     if (transfer->charged_bytes > 0)
@@ -24,7 +24,7 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
 {
     struct transfer *transfer = &runner->transfer;
     const struct worker_settings *settings = &runner->worker->settings;
-    struct budget *budget = &runner->resident->budget.budget;
+    struct budget *budget = &runner->loaded->budget.budget;
     struct charge charge = {USE_STAGING, list_bytes + content_bytes, 0};
     bool may_spill = settings->has_disk && content_bytes > ALWAYS_IN_MEMORY_BYTES;
     bool is_reserved = may_spill && budget->reserve_if_free(budget, charge);
@@ -51,7 +51,7 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
 
 bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names)
 {
-    const struct variables *all = &runner->resident->workspace->variables;
+    const struct variables *all = &runner->loaded->workspace->variables;
     if (names->n_names > MAX_VARIABLES)
         return FAIL(&runner->failure, ERROR_INVALID, "Name each variable once.",
                     "The command names %zu variables, and the limit is %d", names->n_names,
@@ -66,7 +66,7 @@ bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *name
             content_bytes += shape_bytes(found[i]->shape);
     }
     /* A write names each variable once, or it could fill the disk with one. */
-    if (content_bytes > resident_variable_bytes(runner->resident) + ALWAYS_IN_MEMORY_BYTES)
+    if (content_bytes > loaded_workspace_variable_bytes(runner->loaded) + ALWAYS_IN_MEMORY_BYTES)
         return FAIL(&runner->failure, ERROR_INVALID, "Name each variable once.",
                     "The command writes more bytes than the workspace's variables have");
     if (!take_room(runner, (names->n_names + 1) * sizeof *found, content_bytes, &runner->failure))
@@ -96,8 +96,8 @@ bool transfer_emit(struct runner *runner, struct replies *replies, uint64_t sequ
         size_t end = start + shape_bytes(transfer->variables[i]->shape);
         while (*offset < end) {
             size_t bytes = LESSER(end - *offset, MAX_MESSAGE_BYTES - replies->data_bytes);
-            if (!workspace_read(runner->resident->workspace, transfer->variables[i],
-                                *offset - start, piece, bytes, &runner->failure))
+            if (!workspace_read(runner->loaded->workspace, transfer->variables[i], *offset - start,
+                                piece, bytes, &runner->failure))
                 return false;
             size_t taken = replies_append(replies, sequence, piece, bytes);
             *offset += taken;
@@ -113,7 +113,7 @@ static bool write_variable(struct runner *runner, const struct variable *variabl
                            struct error *error)
 {
     struct transfer *transfer = &runner->transfer;
-    struct workspace *workspace = runner->resident->workspace;
+    struct workspace *workspace = runner->loaded->workspace;
     size_t total = shape_bytes(variable->shape);
     if (!transfer->file.is_open) {
         bool resets = runner->command.action == ACTION(RESET_VARIABLES);
@@ -141,12 +141,12 @@ bool transfer_apply(struct runner *runner, struct error *error)
             return false;
         offset += shape_bytes(variable->shape);
     }
-    runner->resident->workspace->applied.sequence = runner->command.sequence;
+    runner->loaded->workspace->applied.sequence = runner->command.sequence;
     if (!reads) {
         transfer_release(runner);
         return true;
     }
-    flight_launch(runner, offset);
-    runner->settled++;
+    step_launch(runner, offset);
+    runner->completed++;
     return true;
 }

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "worker/streams/commands.h"
 
-#define LOOK_MICROSECONDS 200000
+#define CHECK_MICROSECONDS 200000
 /* Longer than the pause between two calls of a loop, which a save would only slow down. */
 #define QUIET_MICROSECONDS 500000
 /* Beyond this, a snapshot is not written again for its position or its graphs alone. A client can
@@ -12,71 +12,71 @@
 
 static void saved(const struct save_request *request, const struct error *error)
 {
-    struct resident *resident = request->resident;
+    struct loaded_workspace *loaded = request->loaded;
     if (error && error->code != ERROR_CANCELLED) {
         log_error(LOG_ERROR, error);
-        resident->retry_save_at = monotonic_microseconds() + RETRY_SAVE_MICROSECONDS;
+        loaded->retry_save_at = monotonic_microseconds() + RETRY_SAVE_MICROSECONDS;
     }
 }
 
-static bool is_worth_saving(const struct resident *resident)
+static bool is_worth_saving(const struct loaded_workspace *loaded)
 {
-    return !resident_is_saved(resident) &&
-           (resident->workspace->version != resident->saved.version || resident->disk ||
-            resident_variable_bytes(resident) <= SMALL_BYTES);
+    return !loaded_workspace_is_saved(loaded) &&
+           (loaded->workspace->version != loaded->saved.version || loaded->disk ||
+            loaded_workspace_variable_bytes(loaded) <= SMALL_BYTES);
 }
 
 /* Work that only reads a large model does not keep it from being saved. */
-static bool is_quiet(struct resident *resident, uint64_t now)
+static bool is_quiet(struct loaded_workspace *loaded, uint64_t now)
 {
-    struct stamp stamp = resident_stamp(resident);
-    bool has_changed = resident->workspace->version == resident->saved.version
-                           ? !stamps_are_equal(stamp, resident->seen)
-                           : stamp.version != resident->seen.version;
-    resident->seen = stamp;
+    struct stamp stamp = loaded_workspace_stamp(loaded);
+    bool has_changed = loaded->workspace->version == loaded->saved.version
+                           ? !stamps_are_equal(stamp, loaded->seen)
+                           : stamp.version != loaded->seen.version;
+    loaded->seen = stamp;
     if (has_changed)
-        resident->changed_at = now;
-    return now - resident->changed_at >= QUIET_MICROSECONDS;
+        loaded->changed_at = now;
+    return now - loaded->changed_at >= QUIET_MICROSECONDS;
 }
 
-static void save_if_due(struct worker *worker, struct resident *resident, uint64_t now)
+static void save_if_due(struct worker *worker, struct loaded_workspace *loaded, uint64_t now)
 {
-    if (!resident->unsaved_since && resident->workspace->version != resident->saved.version)
-        resident->unsaved_since = now;
-    bool is_overdue = resident->unsaved_since && (now - resident->unsaved_since) / 1000 >=
-                                                     worker->settings.snapshot_milliseconds;
-    if ((!is_quiet(resident, now) && !is_overdue) || now < resident->retry_save_at)
+    if (!loaded->unsaved_since && loaded->workspace->version != loaded->saved.version)
+        loaded->unsaved_since = now;
+    bool is_overdue = loaded->unsaved_since && (now - loaded->unsaved_since) / 1000 >=
+                                                   worker->settings.snapshot_milliseconds;
+    if ((!is_quiet(loaded, now) && !is_overdue) || now < loaded->retry_save_at)
         return;
-    if (resident->runner)
-        runner_settle(resident->runner);
-    struct save_request request = {resident, .is_required = is_overdue, .on_end = saved};
+    if (loaded->runner)
+        runner_wait_for_steps(loaded->runner);
+    struct save_request request = {loaded, .is_required = is_overdue, .on_end = saved};
     struct error error;
     if (!save_start(worker, request, &error))
         saved(&request, &error);
 }
 
 /* The server then knows that the worker's death would cost the workspace nothing. */
-static void settle(struct worker *worker, struct resident *resident, uint64_t now)
+static void note_saved(struct worker *worker, struct loaded_workspace *loaded, uint64_t now)
 {
-    if (resident->disk && is_quiet(resident, now)) {
-        resident_drop(worker, resident);
-    } else if (resident->reported_use != resident->used_at) {
-        resident->reported_use = resident->used_at;
-        send_packet((struct packet){PACKET_SAVED, .workspace = resident->budget.id}, NULL);
+    if (loaded->disk && is_quiet(loaded, now)) {
+        loaded_workspace_drop(worker, loaded);
+    } else if (loaded->reported_use != loaded->used_at) {
+        loaded->reported_use = loaded->used_at;
+        send_packet((struct packet){PACKET_SAVED, .workspace = loaded->budget.id}, NULL);
     }
 }
 
 int autosave_run(struct worker *worker, bool has_worked)
 {
     uint64_t now = monotonic_microseconds();
-    if (!has_worked && !worker->look_at)
+    if (!has_worked && !worker->next_check_at)
         return -1;
-    if (!worker->look_at)
-        worker->look_at = now + LOOK_MICROSECONDS;
-    if (now < worker->look_at)
-        return (int)DIVIDE_UP(worker->look_at - now, 1000);
+    if (!worker->next_check_at)
+        worker->next_check_at = now + CHECK_MICROSECONDS;
+    if (now < worker->next_check_at)
+        return (int)DIVIDE_UP(worker->next_check_at - now, 1000);
     bool has_more = false;
-    for (struct resident *at = worker->residents, *next; at; at = next) {
+    for (struct loaded_workspace *at = worker->loaded_workspaces, *next; at; at = next) {
         next = at->next;
         /* One on the disk holds a scratch file until it has been saved. */
         if (at->is_job || (worker->settings.snapshot_milliseconds == UINT64_MAX && !at->disk))
@@ -86,9 +86,9 @@ int autosave_run(struct worker *worker, bool has_worked)
             continue;
         if (is_worth_saving(at))
             save_if_due(worker, at, now);
-        else if (resident_is_saved(at) && !at->runner)
-            settle(worker, at, now);
+        else if (loaded_workspace_is_saved(at) && !at->runner)
+            note_saved(worker, at, now);
     }
-    worker->look_at = has_more ? now + LOOK_MICROSECONDS : 0;
-    return has_more ? LOOK_MICROSECONDS / 1000 : -1;
+    worker->next_check_at = has_more ? now + CHECK_MICROSECONDS : 0;
+    return has_more ? CHECK_MICROSECONDS / 1000 : -1;
 }

@@ -45,14 +45,14 @@ static void append(struct saves *saves, struct save *save)
 
 static bool is_wanted(const struct save *save)
 {
-    return save->request.resident && save->error.code == ERROR_NONE;
+    return save->request.loaded && save->error.code == ERROR_NONE;
 }
 
 static void detach(struct save *save)
 {
-    if (save->request.resident)
-        save->request.resident->save = NULL;
-    save->request.resident = NULL;
+    if (save->request.loaded)
+        save->request.loaded->save = NULL;
+    save->request.loaded = NULL;
 }
 
 /* False if the writer is still busy. */
@@ -78,11 +78,11 @@ static bool collect(struct saves *saves, int milliseconds)
 
 static bool begin(struct save *save)
 {
-    struct resident *resident = save->request.resident;
+    struct loaded_workspace *loaded = save->request.loaded;
     save->has_begun = true;
-    save->stamp = resident_stamp(resident);
+    save->stamp = loaded_workspace_stamp(loaded);
     save->stamp.applied.sequence += save->request.is_a_command;
-    return snapshot_source_open(&save->source, resident->workspace, save->stamp.applied,
+    return snapshot_source_open(&save->source, loaded->workspace, save->stamp.applied,
                                 save->request.note, &save->error);
 }
 
@@ -90,7 +90,7 @@ static bool begin(struct save *save)
  */
 static bool has_changed(const struct save *save)
 {
-    struct stamp now = resident_stamp(save->request.resident);
+    struct stamp now = loaded_workspace_stamp(save->request.loaded);
     return now.version != save->stamp.version || now.graphs_version != save->stamp.graphs_version;
 }
 
@@ -134,9 +134,9 @@ static void conclude(struct worker *worker, struct save *save)
     unlink_save(&worker->saves, save);
     detach(save);
     snapshot_source_close(&save->source);
-    if (request.resident && !request.path && !error)
-        resident_note_save(request.resident, save->stamp);
-    if (request.resident && request.on_end)
+    if (request.loaded && !request.path && !error)
+        loaded_workspace_note_save(request.loaded, save->stamp);
+    if (request.loaded && request.on_end)
         request.on_end(&request, error);
     scheduler_wake_all(&worker->scheduler);
     free(save);
@@ -151,45 +151,45 @@ static void finish(struct worker *worker, struct save *save)
     conclude(worker, save);
 }
 
-void save_make_way(struct worker *worker, struct resident *resident)
+void save_make_way(struct worker *worker, struct loaded_workspace *loaded)
 {
-    if (resident->save && resident->save->request.is_required)
-        finish(worker, resident->save);
+    if (loaded->save && loaded->save->request.is_required)
+        finish(worker, loaded->save);
     else
-        save_cancel(worker, resident, NULL);
+        save_cancel(worker, loaded, NULL);
 }
 
-void save_cancel(struct worker *worker, struct resident *resident, const struct error *reason)
+void save_cancel(struct worker *worker, struct loaded_workspace *loaded, const struct error *reason)
 {
-    struct save *save = resident->save;
+    struct save *save = loaded->save;
     if (!save)
         return;
     while (save->is_read && !save->has_ended)
         collect(&worker->saves, -1);
     if (save->has_ended && !save->request.path && save->error.code == ERROR_NONE)
-        resident_note_save(resident, save->stamp);
+        loaded_workspace_note_save(loaded, save->stamp);
     struct save_request request = save->request;
     detach(save);
     if (reason && request.on_end)
         request.on_end(&request, reason);
 }
 
-void save_disown(struct worker *worker, struct resident *resident, const void *owner)
+void save_disown(struct worker *worker, struct loaded_workspace *loaded, const void *owner)
 {
-    if (resident->save && resident->save->request.owner == owner)
-        save_cancel(worker, resident, NULL);
+    if (loaded->save && loaded->save->request.owner == owner)
+        save_cancel(worker, loaded, NULL);
 }
 
-bool save_holds_back(const struct resident *resident)
+bool save_holds_back(const struct loaded_workspace *loaded)
 {
-    return resident->save && resident->save->request.is_required;
+    return loaded->save && loaded->save->request.is_required;
 }
 
 bool save_start(struct worker *worker, struct save_request request, struct error *error)
 {
     struct saves *saves = &worker->saves;
-    struct resident *resident = request.resident;
-    save_make_way(worker, resident);
+    struct loaded_workspace *loaded = request.loaded;
+    save_make_way(worker, loaded);
     if (!saves->piece)
         saves->piece = host_allocate(PIECE_BYTES, error);
     if (!saves->piece || !writer_open(&saves->writer, error))
@@ -197,14 +197,14 @@ bool save_start(struct worker *worker, struct save_request request, struct error
     struct save *save = malloc(sizeof *save + request.note.bytes);
     if (!save)
         return FAIL_OUT_OF_MEMORY(error);
-    *save = (struct save){request, .stamp = resident_stamp(resident),
-                          .is_large = resident_variable_bytes(resident) > SMALL_BYTES};
+    *save = (struct save){request, .stamp = loaded_workspace_stamp(loaded),
+                          .is_large = loaded_workspace_variable_bytes(loaded) > SMALL_BYTES};
     if (request.note.bytes > 0)
         save->request.note.data = memcpy(save->note, request.note.data, request.note.bytes);
-    struct snapshot_path own = snapshot_path(&worker->settings, resident->budget.id);
+    struct snapshot_path own = snapshot_path(&worker->settings, loaded->budget.id);
     snapshot_file_name(&save->file, request.path ? request.path : own.text);
     save->request.path = request.path ? save->file.path : NULL;
-    append(saves, resident->save = save);
+    append(saves, loaded->save = save);
     return true;
 }
 
@@ -221,7 +221,7 @@ bool save_now(struct worker *worker, struct save_request request, struct error *
     request.owner = &outcome;
     if (!save_start(worker, request, error))
         return false;
-    finish(worker, request.resident->save);
+    finish(worker, request.loaded->save);
     if (outcome.code != ERROR_NONE)
         *error = outcome;
     return outcome.code == ERROR_NONE;

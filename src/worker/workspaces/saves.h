@@ -14,11 +14,11 @@
 /* How long a workspace whose save has failed is not saved in the background. */
 #define RETRY_SAVE_MICROSECONDS 10000000
 
-struct resident;
+struct loaded_workspace;
 struct worker;
 
 struct save_request {
-    struct resident *resident; /* which has no step in flight */
+    struct loaded_workspace *loaded; /* which has no step in flight */
     const char *path;          /* NULL for its own snapshot, which it then counts as durable */
     struct snapshot_note note; /* is copied */
     bool is_required;
@@ -43,13 +43,14 @@ bool save_start(struct worker *worker, struct save_request request, struct error
 bool save_now(struct worker *worker, struct save_request request, struct error *error);
 
 /* Whether its steps must wait. The scheduler is woken when they may go on. */
-bool save_holds_back(const struct resident *resident);
+bool save_holds_back(const struct loaded_workspace *loaded);
 /* Before a change that cannot wait: finishes a save that is required, and drops any other. */
-void save_make_way(struct worker *worker, struct resident *resident);
+void save_make_way(struct worker *worker, struct loaded_workspace *loaded);
 /* Drops its save. Unless `reason` is NULL, `on_end` is told it. No file is renamed after this. */
-void save_cancel(struct worker *worker, struct resident *resident, const struct error *reason);
+void save_cancel(struct worker *worker, struct loaded_workspace *loaded,
+                 const struct error *reason);
 /* Drops its save if that is this owner's. */
-void save_disown(struct worker *worker, struct resident *resident, const void *owner);
+void save_disown(struct worker *worker, struct loaded_workspace *loaded, const void *owner);
 
 /* Moves the saves on, waiting for the writer for up to so long. Returns the descriptor that becomes
  * readable when there is more to do, or -1 if there are none. */
