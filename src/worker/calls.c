@@ -1,11 +1,21 @@
 /* The calls that take one request and give one response. Each runs to its end between two steps. */
+#include "worker/calls.h"
+
 #include "engine/compiler/halts.h"
 #include "worker/decode.h"
+#include "worker/device.h"
 #include "worker/estimate.h"
 #include "worker/scheduling/admission.h"
-#include "worker/streams/commands.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
 #include "worker/streams/result_replay.h"
+#include "worker/streams/steps_in_flight.h"
 #include "worker/streams/stream.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/loading.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -1,6 +1,7 @@
-/* The worker's device: opening it, describing it, and giving it up after a fault. */
+#include "worker/device.h"
+
 #include "base/log.h"
-#include "worker/worker.h"
+#include "worker/server_channel.h"
 
 #include <stdlib.h>
 #include <string.h>

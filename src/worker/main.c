@@ -3,8 +3,19 @@
 #include "worker/main.h"
 
 #include "base/log.h"
+#include "worker/calls.h"
+#include "worker/device.h"
 #include "worker/jobs/jobs.h"
+#include "worker/scheduling/admission.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
+#include "worker/streams/steps_in_flight.h"
 #include "worker/streams/stream.h"
+#include "worker/workspaces/autosave.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -138,6 +149,7 @@ int worker_main(void)
     prctl(PR_SET_NAME, "recurd-worker");
     static struct worker worker;
     worker.budget = remote_budget(&worker, (struct workspace_id){""});
+    worker.scheduler.wait_for_steps = runner_wait_for_steps;
     worker.request = malloc(MAX_MESSAGE_BYTES);
     worker.response = malloc(MAX_MESSAGE_BYTES);
     bool ok = start(&worker);

@@ -1,6 +1,6 @@
-/* The worker's end of the channel. It blocks: the server always reads, and answers at once. */
+#include "worker/server_channel.h"
+
 #include "base/io.h"
-#include "worker/worker.h"
 
 #include <poll.h>
 

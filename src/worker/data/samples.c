@@ -1,5 +1,8 @@
 #include "worker/data/samples.h"
 
+#include "worker/data/datasets.h"
+#include "worker/data/shuffle.h"
+
 #include <inttypes.h>
 #include <string.h>
 

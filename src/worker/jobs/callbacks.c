@@ -1,5 +1,4 @@
-/* The rules are those of the Python client's callbacks, which follow Keras's. */
-#include "worker/jobs/job.h"
+#include "worker/jobs/callbacks.h"
 
 #include <math.h>
 #include <stdlib.h>

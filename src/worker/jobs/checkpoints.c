@@ -1,7 +1,13 @@
-/* A checkpoint is a snapshot whose note is the job's position. Number 0 is the workspace as it was
- * submitted, and has none. Each has a file of its own, so a failed write touches no earlier one. */
+#include "worker/jobs/checkpoints.h"
+
 #include "engine/runtime/snapshot.h"
+#include "worker/decode.h"
+#include "worker/jobs/events.h"
+#include "worker/jobs/history.h"
 #include "worker/jobs/job.h"
+#include "worker/workspaces/loading.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -48,7 +54,7 @@ static bool adopt(struct job *job, const Recurd__Store__V1__JobPosition *stored,
 {
     if (!suits_plan(stored, job->plan))
         return FAIL(error, ERROR_DATA_LOSS, NULL, "Its position does not suit the job");
-    if (!pass_reserve_totals(job, stored->n_totals / 2, error))
+    if (!job_reserve_totals(job, stored->n_totals / 2, error))
         return false;
     job->position = *stored;
     job->position.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(stored->base.descriptor);

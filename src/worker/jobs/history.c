@@ -1,8 +1,11 @@
-/* A job's history by step. Where a point ends follows from the step's number alone, and the point
- * that is open is in each checkpoint, so a job that is interrupted has the same history. */
+#include "worker/jobs/history.h"
+
 #include "engine/compiler/halts.h"
 #include "worker/jobs/job.h"
 #include "worker/scheduling/admission.h"
+#include "worker/server_channel.h"
+#include "worker/streams/steps_in_flight.h"
+#include "worker/streams/training_stats.h"
 
 #include <math.h>
 #include <string.h>
@@ -90,7 +93,7 @@ static bool score_so_far(struct job *job, double *scores)
         return count >= pass->n_score_names;
     }
     struct shape shapes[SCORING_INPUTS];
-    ProtobufCBinaryData inputs = pass_scoring_inputs(job, shapes);
+    ProtobufCBinaryData inputs = job_scoring_inputs(job, shapes);
     struct step_request request = {pass->scores_graph_id, shapes, SCORING_INPUTS,
                                    .measure_ceiling = measure_ceiling};
     struct error ignored;

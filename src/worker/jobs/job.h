@@ -1,4 +1,4 @@
-/* What the parts of a job share. */
+/* The state of a job that is running, and the totals of its current pass. */
 #ifndef RECURD_WORKER_JOBS_JOB_H
 #define RECURD_WORKER_JOBS_JOB_H
 
@@ -24,7 +24,7 @@ struct job_command {
 };
 
 struct job_history {
-    struct training_counters earlier; /* the time of its stays with other workers */
+    struct training_counters earlier; /* the time that it has spent in earlier workers */
     struct reading reading;
     bool is_point_due;
     bool has_trained_scores; /* the job's first scores are those of the last training pass */
@@ -67,44 +67,9 @@ struct job {
     uint64_t saved_at, reported_at, retry_at; /* monotonic microseconds */
 };
 
-/* jobs.c. Enters host memory that lasts as long as the job. */
+/* Enters host memory that lasts as long as the job. */
 bool job_charge(struct job *job, uint64_t bytes, struct error *error);
-/* Fills in the progress. False, with the server's answer, if it could not store the news. */
-bool job_send_event(struct job *job, struct job_event *event, struct error *error);
-
-/* checkpoints.c. Loading makes the job's resident. */
-bool job_load(struct job *job, struct error *error);
-/* Nothing may be in flight. Once `is_saving` is false again, the checkpoint has been written and
- * stored, unless there is a `save_error`. */
-void job_begin_save(struct job *job);
-
-/* passes.c */
-bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error);
-/* Sets the order to the pass's next command. False if that needs the outputs of those in flight. */
-bool pass_issue_next(struct job *job);
-/* Once the runner has planned a new order, and before it runs it. */
-bool pass_check_command(struct job *job, struct error *error);
-void pass_take_outputs(void *job, const struct step_buffers *buffers);
+bool job_reserve_totals(struct job *job, size_t outputs, struct error *error);
 /* The inputs of the scores' graph, from the totals so far. */
-ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
-/* After its last step's outputs: orders the scores' graph, or takes the scores without one. */
-bool pass_score(struct job *job, struct error *error);
-
-/* history.c */
-bool history_ends_point(uint64_t step);
-void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored);
-/* Since the job was submitted. */
-struct training_counters history_counters(struct job *job);
-/* After the position has counted a step of training. */
-void history_take_step(struct job *job, const struct step_buffers *buffers, uint64_t rows);
-/* Ends the point that is open, if it has any step. */
-void history_end_point(struct job *job);
-void history_send(struct job *job);
-
-/* steering.c: the plan's early stopping, rate reduction and keeping of the best. */
-bool callbacks_prepare(struct job *job, struct error *error);
-bool callbacks_read_rate(struct job *job, double *rate, struct error *error);
-/* Acts on the epoch's scores, and moves on to the next epoch or to the end. */
-bool callbacks_end_epoch(struct job *job, struct error *error);
-
+ProtobufCBinaryData job_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS]);
 #endif

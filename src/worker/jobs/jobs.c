@@ -1,6 +1,20 @@
 #include "worker/jobs/jobs.h"
 
+#include "worker/data/datasets.h"
+#include "worker/device.h"
+#include "worker/jobs/callbacks.h"
+#include "worker/jobs/checkpoints.h"
+#include "worker/jobs/events.h"
+#include "worker/jobs/history.h"
 #include "worker/jobs/job.h"
+#include "worker/jobs/passes.h"
+#include "worker/scheduling/admission.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
+#include "worker/streams/commands.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -16,34 +30,6 @@ enum next_move {
     MOVE_SLEEP,
     MOVE_END, /* it has been freed */
 };
-
-bool job_charge(struct job *job, uint64_t bytes, struct error *error)
-{
-    struct budget *budget = &job->budget.budget;
-    if (!budget->reserve(budget, (struct charge){USE_STAGING, bytes, 0}, error))
-        return false;
-    job->charged_bytes += bytes;
-    return true;
-}
-
-bool job_send_event(struct job *job, struct job_event *event, struct error *error)
-{
-    const Recurd__Store__V1__JobPosition *position = &job->position;
-    event->progress = (struct job_progress){.epoch = position->epoch,
-                                            .epoch_step = position->stage == STAGE_TRAINING
-                                                              ? position->stage_step
-                                                              : position->trained_steps,
-                                            .best_epoch = job->keeping.best_epoch,
-                                            .step = position->step,
-                                            .loss = position->loss,
-                                            .device_seconds = position->device_seconds,
-                                            .counters = history_counters(job),
-                                            .reading = job->history.reading};
-    history_send(job);
-    job->reported_at = monotonic_microseconds();
-    struct packet packet = {PACKET_JOB_EVENT, sizeof *event, .workspace = job->budget.id};
-    return ask_server(packet, event, error);
-}
 
 /* Memory goes back before the server hears of the end. `error` is NULL for success. */
 static enum next_move end(struct job *job, enum job_outcome outcome, const struct error *error)

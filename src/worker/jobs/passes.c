@@ -1,12 +1,10 @@
-/* A job's way through its samples, and the scores that come of it. Each step is a command of its
- * own and its outputs are added here in order, so where a job was interrupted changes no bit. */
+#include "worker/jobs/passes.h"
+
+#include "worker/decode.h"
+#include "worker/jobs/history.h"
 #include "worker/jobs/job.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-/* For each output: two sums, and two inputs of the scores' graph. Then the rows. */
-#define TOTALS_BYTES(outputs) ((outputs) * 2 * (sizeof(double) + sizeof(float)) + sizeof(float))
 
 static bool is_training(const struct job *job)
 {
@@ -28,24 +26,6 @@ static uint64_t rows_of_step(const struct job *job, uint32_t step)
 {
     const Recurd__V1__Pass *pass = current_pass(job);
     return LESSER(pass_batch(pass), pass->samples->count - place_of_step(job, step));
-}
-
-bool pass_reserve_totals(struct job *job, size_t outputs, struct error *error)
-{
-    if (outputs <= job->output_capacity)
-        return true;
-    if (outputs > MAX_JOB_OUTPUTS)
-        return FAIL(error, ERROR_INVALID, "Use fewer metrics, or fewer thresholds.",
-                    "A step of the job returns %zu numbers, and the limit is %d", outputs,
-                    MAX_JOB_OUTPUTS);
-    if (!job_charge(job, TOTALS_BYTES(outputs - job->output_capacity), error))
-        return false;
-    double *totals = realloc(job->totals, TOTALS_BYTES(outputs));
-    if (!totals)
-        return FAIL_OUT_OF_MEMORY(error);
-    job->position.totals = job->totals = totals;
-    job->output_capacity = outputs;
-    return true;
 }
 
 static Recurd__V1__Batches *issue_batch(struct job_command *issued, uint32_t graph_id, bool trains)
@@ -135,7 +115,7 @@ bool pass_check_command(struct job *job, struct error *error)
                     "A step of the job returns %zu numbers, which cannot be added up", count);
     if (position->n_totals > 0)
         return true;
-    if (!pass_reserve_totals(job, count, error))
+    if (!job_reserve_totals(job, count, error))
         return false;
     position->n_totals = 2 * count;
     memset(job->totals, 0, position->n_totals * sizeof *job->totals);
@@ -198,27 +178,12 @@ void pass_take_outputs(void *owner, const struct step_buffers *buffers)
     }
 }
 
-ProtobufCBinaryData pass_scoring_inputs(struct job *job, struct shape shapes[SCORING_INPUTS])
-{
-    size_t count = job->position.n_totals / 2;
-    double rows = (double)job->position.rows;
-    float *inputs = (float *)(job->totals + 2 * count);
-    for (size_t i = 0; i < count; i++) {
-        inputs[i] = (float)job->totals[i];
-        inputs[count + i] = (float)(job->totals[count + i] / rows);
-    }
-    inputs[2 * count] = (float)rows;
-    shapes[0] = shapes[1] = SHAPE((int32_t)count);
-    shapes[2] = SCALAR_SHAPE;
-    return (ProtobufCBinaryData){(2 * count + 1) * sizeof *inputs, (uint8_t *)inputs};
-}
-
 static void issue_scores(struct job *job)
 {
     struct job_command *issued = &job->issued;
     Recurd__V1__Batches *batches = issue_batch(issued, current_pass(job)->scores_graph_id, false);
     struct shape shapes[SCORING_INPUTS];
-    issued->command.data = pass_scoring_inputs(job, shapes);
+    issued->command.data = job_scoring_inputs(job, shapes);
     for (; batches->n_inputs < COUNT_OF(shapes); batches->n_inputs++)
         batches->inputs[batches->n_inputs] =
             encode_shape(&issued->types[batches->n_inputs], shapes[batches->n_inputs]);

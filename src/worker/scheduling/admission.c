@@ -3,7 +3,14 @@
 #include "worker/scheduling/admission.h"
 
 #include "base/log.h"
-#include "worker/streams/commands.h"
+#include "worker/device.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
+#include "worker/streams/runner.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <string.h>
 

@@ -4,6 +4,9 @@
 
 #include "worker/worker.h"
 
+/* A reservation that does not fit first parks idle workspaces. */
+struct remote_budget remote_budget(struct worker *worker, struct workspace_id id);
+
 /* The workspace's budget is a remote one. */
 struct ceiling measure_ceiling(const struct workspace *workspace);
 

@@ -1,6 +1,7 @@
 #include "worker/scheduling/fair_shares.h"
 
-#include "worker/streams/commands.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/streams/runner.h"
 
 #define CHECK_MILLISECONDS 100
 #define SHORT_TURN_MICROSECONDS 1000000

@@ -1,6 +1,6 @@
 #include "worker/scheduling/scheduler.h"
 
-#include "worker/streams/commands.h"
+#include "worker/server_channel.h"
 
 #include <assert.h>
 
@@ -179,7 +179,7 @@ static void hand_over(struct scheduler *scheduler)
     if (last && last->runner && next && next->share != last->share) {
         uint64_t started = monotonic_microseconds();
         switch_activity(last, COMPUTING, started);
-        runner_wait_for_steps(last->runner);
+        scheduler->wait_for_steps(last->runner);
         uint64_t ended = monotonic_microseconds();
         begin_waiting(last, ended);
         charge(last->share, last, ended - started);

@@ -36,6 +36,8 @@ struct task {
 };
 
 struct scheduler {
+    /* Waits for the steps that a task has in flight. */
+    void (*wait_for_steps)(struct runner *runner);
     struct task *tasks; /* oldest first */
     struct task *current;
     uint64_t current_until;

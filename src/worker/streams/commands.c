@@ -1,5 +1,14 @@
+#include "worker/streams/commands.h"
+
+#include "worker/data/samples.h"
+#include "worker/decode.h"
+#include "worker/device.h"
 #include "worker/scheduling/admission.h"
 #include "worker/streams/runner.h"
+#include "worker/streams/steps_in_flight.h"
+#include "worker/streams/training_stats.h"
+#include "worker/streams/transfers.h"
+#include "worker/workspaces/saves.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -139,7 +148,7 @@ static void set_up_batches(struct runner *runner, const Recurd__V1__Command *mes
             runner, admit_steps(runner->loaded, runner->plan, &memory, &error), &error);
 }
 
-/* Its frame is fitted now, while the command can still wait for memory. */
+/* Its step buffers are fitted now, while the command can still wait for memory. */
 static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *message)
 {
     struct command *command = &runner->command;
@@ -327,6 +336,19 @@ static bool snapshot(struct runner *runner, struct error *error)
     return save_start(runner->worker, request, error);
 }
 
+/* A read is a step that is complete at once, whose outputs are the variables. */
+static bool transfer(struct runner *runner, struct error *error)
+{
+    size_t bytes;
+    if (!transfer_apply(runner, &bytes, error))
+        return false;
+    if (runner->command.action == ACTION(READ_VARIABLES)) {
+        step_launch(runner, bytes);
+        runner->completed++;
+    }
+    return true;
+}
+
 static bool apply_step(struct runner *runner, struct step_buffers *buffers, struct error *error)
 {
     switch (runner->command.action) {
@@ -339,7 +361,7 @@ static bool apply_step(struct runner *runner, struct step_buffers *buffers, stru
     case ACTION(SNAPSHOT):
         return snapshot(runner, error);
     default:
-        return transfer_apply(runner, error);
+        return transfer(runner, error);
     }
 }
 

@@ -3,80 +3,7 @@
 #ifndef RECURD_WORKER_STREAMS_COMMANDS_H
 #define RECURD_WORKER_STREAMS_COMMANDS_H
 
-#include "base/scratch_file.h"
-#include "worker/data/samples.h"
-#include "worker/streams/replies.h"
-#include "worker/worker.h"
-
-/* A step that has been started, and whose outputs have not all gone into replies. */
-struct step_in_flight {
-    struct step_buffers *buffers; /* one of the resident's */
-    uint64_t sequence;
-    uint64_t result_sequence; /* its command's first step that was not skipped */
-    enum extent extent;
-    bool trains;
-    uint64_t samples;
-    bool begun;            /* its Result, if it has one of its own */
-    uint32_t summed_steps; /* that its command's totals cover with it; 0 without totals */
-    size_t output_bytes, emitted_bytes;
-};
-
-struct command {
-    Recurd__V1__Command__ActionCase action;
-    uint64_t sequence; /* of its next step */
-    uint64_t result_sequence, held;
-    uint32_t steps, steps_left;
-    size_t input_bytes, filled_bytes; /* of one step */
-    bool drop, sums, reads_samples;
-    uint64_t reported_microseconds; /* when its totals were last asked for */
-};
-
-/* The variables that a command names. What is written to them is first held whole, in memory or
- * else in a file, so that a write which is cut short changes nothing. */
-struct transfer {
-    size_t count, charged_bytes;
-    const struct variable **variables;
-    uint8_t *contents;
-    struct scratch_file file;
-};
-
-struct runner {
-    struct worker *worker;
-    struct task *task;
-    struct loaded_workspace *loaded;
-    const struct held_datasets *datasets;
-    uint64_t opened_at; /* monotonic microseconds */
-    struct command command;
-    struct samples samples; /* if the command reads them */
-    uint64_t next_sequence; /* the first that is neither applied nor in flight */
-    bool admitted;     /* every frame is fitted to the plan, and so are the totals if it sums */
-    bool made_room;    /* for the command that is about to begin */
-    struct plan *plan; /* of every step in flight */
-    /* Those from `emitted` to `settled` are applied; the rest, to `submitted`, are on the device.
-     */
-    uint64_t submitted, completed, emitted;
-    struct step_in_flight steps_in_flight[MAX_STEPS_IN_FLIGHT];
-    /* The last step to be retired, if no totals that include it have gone into the replies. */
-    struct unreported {
-        uint64_t result_sequence;
-        uint32_t summed_steps;
-    } unreported;
-    uint64_t announced_sequence; /* of the last Result that was begun */
-    struct transfer transfer;
-    /* If set, it gets each step's outputs, and there are no replies. */
-    void (*take_outputs)(void *taker, const struct step_buffers *buffers);
-    void *taker;
-    bool wants_gradient_stats;   /* of the next step, whether or not the meter does */
-    uint64_t input_microseconds; /* of samples, since the meter last looked */
-    struct error failure;        /* once set, nothing more is applied */
-};
-
-enum progress {
-    PROGRESS_MADE,
-    PROGRESS_STEP,       /* a step was started: let another stream have its turn */
-    PROGRESS_NEEDS_DATA, /* or a command */
-    PROGRESS_NEEDS_ROOM, /* for results: send the replies */
-};
+#include "worker/streams/runner.h"
 
 /* If a command fails with `fits_later`, none of it has been taken, and a new runner can start on
  * it. */
@@ -90,8 +17,6 @@ enum progress runner_advance(struct runner *runner, Recurd__V1__Command *message
                              struct replies *replies);
 /* Whether the command needs its workspace on the device. */
 bool command_computes(const Recurd__V1__Command *message);
-/* Waits for the steps in flight. */
-void runner_wait_for_steps(struct runner *runner);
 /* Fails unless the last command was given all its data. */
 bool runner_expect_complete(struct runner *runner);
 

@@ -1,5 +1,6 @@
 #include "worker/streams/replies.h"
 
+#include "worker/decode.h"
 #include "worker/streams/result_replay.h"
 
 #include <assert.h>

@@ -1,6 +1,10 @@
-/* Steps between their start and their place in a reply. */
+#include "worker/streams/steps_in_flight.h"
+
 #include "engine/compiler/halts.h"
+#include "worker/streams/replies.h"
 #include "worker/streams/runner.h"
+#include "worker/streams/training_stats.h"
+#include "worker/streams/transfers.h"
 
 struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes)
 {

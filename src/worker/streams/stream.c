@@ -1,7 +1,19 @@
 #include "worker/streams/stream.h"
 
+#include "worker/data/datasets.h"
+#include "worker/decode.h"
+#include "worker/device.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
 #include "worker/streams/commands.h"
+#include "worker/streams/replies.h"
 #include "worker/streams/result_replay.h"
+#include "worker/streams/runner.h"
+#include "worker/streams/training_stats.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/loading.h"
+#include "worker/workspaces/saves.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -25,7 +37,7 @@ struct stream {
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
     uint64_t keep_results_from;
-    bool recovers_results, has_told_notice, has_told_position;
+    bool recovers_results, has_sent_notice, has_sent_position;
     struct pool pool; /* holds `message` */
     Recurd__V1__TrainRequest *message;
     size_t next_command;
@@ -43,7 +55,7 @@ struct stream {
 _Static_assert(sizeof(struct stream) + UNPACKED_STREAM_BYTES <= STREAM_BUFFER_BYTES,
                "the server enters this much on the ledger for a stream");
 
-static void start_keeping(struct stream *stream)
+static void start_replay_buffer(struct stream *stream)
 {
     struct replay_buffer *replay = &stream->runner.loaded->workspace->kept;
     stream->replies.recovered = stream->recovers_results ? replay : NULL;
@@ -54,7 +66,7 @@ static void start_keeping(struct stream *stream)
 }
 
 /* Steps in flight are applied though nobody is listening, so their results are kept too. */
-static void stop_keeping(struct stream *stream)
+static void stop_replay_buffer(struct stream *stream)
 {
     struct replies *replies = &stream->replies;
     replies->recovered = NULL;
@@ -75,7 +87,7 @@ static void stop_running(struct stream *stream)
 {
     if (!stream->running)
         return;
-    stop_keeping(stream);
+    stop_replay_buffer(stream);
     runner_close(&stream->runner);
     stream->runner.loaded->runner = stream->task.runner = NULL;
     loaded_workspace_note_use(stream->worker, stream->runner.loaded);
@@ -200,9 +212,9 @@ static void add_stats(struct stream *stream, Recurd__V1__TrainResponse *response
     if (stats->has_unsent_fallback) {
         response->notice = stats->fallback;
         stats->has_unsent_fallback = false;
-    } else if (!stream->has_told_notice && *stats->unreported.notice) {
+    } else if (!stream->has_sent_notice && *stats->unreported.notice) {
         response->notice = stats->unreported.notice;
-        stream->has_told_notice = true;
+        stream->has_sent_notice = true;
     }
     if (!stats->has_begun)
         return;
@@ -226,7 +238,7 @@ static bool send_reply(struct stream *stream)
         response.applied = &applied;
         response.durable = &durable;
         stream->reported_sequence = applied.sequence;
-        stream->has_told_position = true;
+        stream->has_sent_position = true;
         add_stats(stream, &response, &spent);
     } else {
         response.waiting = stream->why_waiting.statement;
@@ -387,7 +399,7 @@ static bool try_to_run(struct stream *stream)
     runner_open(&stream->runner, worker, &stream->task, loaded, &stream->datasets);
     loaded->runner = stream->task.runner = &stream->runner;
     stream->running = true;
-    start_keeping(stream);
+    start_replay_buffer(stream);
     return true;
 }
 
@@ -424,7 +436,7 @@ static bool run_one_step(struct stream *stream)
     for (;;) {
         Recurd__V1__Command *command = current_command(stream);
         /* The client checks where the workspace stood before any of this stream's commands. */
-        if (!stream->has_told_position && !send_reply(stream))
+        if (!stream->has_sent_position && !send_reply(stream))
             return false;
         if (runner->loaded->disk && command && command_computes(command) &&
             runner->command.steps_left == 0) {

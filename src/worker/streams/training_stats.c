@@ -1,4 +1,8 @@
-#include "worker/streams/commands.h"
+#include "worker/streams/training_stats.h"
+
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
+#include "worker/streams/runner.h"
 
 #include <math.h>
 

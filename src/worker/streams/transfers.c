@@ -1,6 +1,9 @@
 /* Writing, reading and resetting variables. No call is being answered meanwhile, so pieces go
  * through the worker's buffer for responses. */
-#include "worker/streams/runner.h"
+#include "worker/streams/transfers.h"
+
+#include "worker/streams/replies.h"
+#include "worker/workspaces/loaded_workspace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -131,7 +134,7 @@ static bool write_variable(struct runner *runner, const struct variable *variabl
 }
 
 /* A read takes its bytes from the variables as they go into the replies. */
-bool transfer_apply(struct runner *runner, struct error *error)
+bool transfer_apply(struct runner *runner, size_t *bytes, struct error *error)
 {
     bool reads = runner->command.action == ACTION(READ_VARIABLES);
     size_t offset = 0;
@@ -142,11 +145,8 @@ bool transfer_apply(struct runner *runner, struct error *error)
         offset += shape_bytes(variable->shape);
     }
     runner->loaded->workspace->applied.sequence = runner->command.sequence;
-    if (!reads) {
+    if (!reads)
         transfer_release(runner);
-        return true;
-    }
-    step_launch(runner, offset);
-    runner->completed++;
+    *bytes = offset;
     return true;
 }

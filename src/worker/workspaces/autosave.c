@@ -1,7 +1,12 @@
-/* Decides when a workspace is saved without being asked: soon after it has stopped changing, and
- * once in --snapshot-interval while it goes on changing. Only the latter holds its steps back. */
+#include "worker/workspaces/autosave.h"
+
 #include "base/log.h"
-#include "worker/streams/commands.h"
+#include "worker/server_channel.h"
+#include "worker/streams/steps_in_flight.h"
+#include "worker/worker.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #define CHECK_MICROSECONDS 200000
 /* Longer than the pause between two calls of a loop, which a save would only slow down. */

@@ -2,7 +2,10 @@
 
 #include "engine/runtime/snapshot_format.h"
 #include "memory/host.h"
+#include "worker/scheduling/scheduler.h"
 #include "worker/worker.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/snapshot_writer.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,10 @@
+/* The unary calls about a workspace. */
+#ifndef RECURD_WORKER_CALLS_H
+#define RECURD_WORKER_CALLS_H
+
+#include "worker/worker.h"
+
+/* Answers any packet of the first group but those that start a job or a stream. */
+void answer_call(struct worker *worker, const struct packet *packet);
+
+#endif

@@ -1,0 +1,23 @@
+#include "worker/jobs/events.h"
+
+#include "worker/jobs/history.h"
+#include "worker/server_channel.h"
+
+bool job_send_event(struct job *job, struct job_event *event, struct error *error)
+{
+    const Recurd__Store__V1__JobPosition *position = &job->position;
+    event->progress = (struct job_progress){.epoch = position->epoch,
+                                            .epoch_step = position->stage == STAGE_TRAINING
+                                                              ? position->stage_step
+                                                              : position->trained_steps,
+                                            .best_epoch = job->keeping.best_epoch,
+                                            .step = position->step,
+                                            .loss = position->loss,
+                                            .device_seconds = position->device_seconds,
+                                            .counters = history_counters(job),
+                                            .reading = job->history.reading};
+    history_send(job);
+    job->reported_at = monotonic_microseconds();
+    struct packet packet = {PACKET_JOB_EVENT, sizeof *event, .workspace = job->budget.id};
+    return ask_server(packet, event, error);
+}

@@ -1,0 +1,11 @@
+/* Decides when a workspace is saved without being asked: soon after it has stopped changing, and
+ * once in --snapshot-interval while it goes on changing. Only the latter holds its steps back. */
+#ifndef RECURD_WORKER_WORKSPACES_AUTOSAVE_H
+#define RECURD_WORKER_WORKSPACES_AUTOSAVE_H
+
+#include "worker/worker.h"
+
+/* Returns the milliseconds until it is to be called again, or -1 for after more work. */
+int autosave_run(struct worker *worker, bool has_worked);
+
+#endif

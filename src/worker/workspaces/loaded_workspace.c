@@ -1,0 +1,77 @@
+#include "worker/workspaces/loaded_workspace.h"
+
+#include "worker/server_channel.h"
+#include "worker/worker.h"
+
+#include <string.h>
+
+#define KEEP_BUFFERS_MICROSECONDS 10000000
+
+void loaded_workspace_note_use(struct worker *worker, struct loaded_workspace *loaded)
+{
+    uint64_t now = monotonic_microseconds();
+    loaded->used_at = worker->last_use = GREATER(now, worker->last_use + 1);
+}
+
+struct loaded_workspace *loaded_workspace_find(struct worker *worker, struct workspace_id id)
+{
+    struct loaded_workspace *loaded = worker->loaded_workspaces;
+    while (loaded && strcmp(loaded->budget.id.text, id.text) != 0)
+        loaded = loaded->next;
+    return loaded;
+}
+
+uint64_t loaded_workspace_variable_bytes(const struct loaded_workspace *loaded)
+{
+    struct account account = {0};
+    variables_count_bytes(&loaded->workspace->variables, &account);
+    return account.device_bytes[USE_VARIABLES];
+}
+
+struct stamp loaded_workspace_stamp(const struct loaded_workspace *loaded)
+{
+    const struct workspace *workspace = loaded->workspace;
+    return (struct stamp){workspace->version, workspace->graphs_version,
+                          workspace_kept_bytes(workspace), workspace->applied};
+}
+
+bool stamps_are_equal(struct stamp a, struct stamp b)
+{
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+bool loaded_workspace_is_saved(const struct loaded_workspace *loaded)
+{
+    return loaded->has_snapshot && stamps_are_equal(loaded->saved, loaded_workspace_stamp(loaded));
+}
+
+void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp stamp)
+{
+    loaded->has_snapshot = true;
+    loaded->saved = stamp;
+    loaded->unsaved_since = 0;
+    report_durable(loaded->budget.id, stamp.applied.step);
+}
+
+static void release_step_buffers(struct loaded_workspace *loaded)
+{
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        step_buffers_release(&loaded->step_buffers[i]);
+}
+
+bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded)
+{
+    uint64_t before = loaded->budget.host_bytes + loaded->budget.device_bytes;
+    totals_release(&loaded->totals);
+    release_step_buffers(loaded);
+    return loaded->budget.host_bytes + loaded->budget.device_bytes < before;
+}
+
+/* The totals stay: they are small, and a captured graph holds their address. */
+void loaded_workspaces_trim_if_idle(struct worker *worker)
+{
+    uint64_t now = monotonic_microseconds();
+    for (struct loaded_workspace *at = worker->loaded_workspaces; at; at = at->next)
+        if (!at->runner && now >= at->used_at + KEEP_BUFFERS_MICROSECONDS)
+            release_step_buffers(at);
+}
