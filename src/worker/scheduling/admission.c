@@ -17,7 +17,6 @@
 /* Kept out of a step's reach: for other graphs and plans, which may be made while it runs. */
 #define BOOKKEEPING_BYTES MIB
 #define IN_USE_MICROSECONDS 5000000
-#define QUICKLY_SAVED_BYTES (32 * MIB)
 /* Less than this is never kept from anyone for the sake of a claim. */
 #define CLAIMED_FROM_BYTES MIB
 #define TOO_MUCH (UINT64_C(1) << 62)
@@ -81,7 +80,7 @@ static bool park(const struct remote_budget *asking, struct loaded_workspace *lo
     struct error error;
     bool can_wait = loaded_workspace_is_saved(loaded) ||
                     monotonic_microseconds() < loaded->retry_save_at ||
-                    loaded_workspace_variable_bytes(loaded) <= QUICKLY_SAVED_BYTES ||
+                    loaded_workspace_saves_quickly(loaded) ||
                     !scheduler_serves_others(&worker->scheduler, owner_of(asking->id.text));
     if (can_wait
             ? loaded_workspace_park(worker, loaded, &error)

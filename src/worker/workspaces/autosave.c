@@ -11,9 +11,6 @@
 #define CHECK_MICROSECONDS 200000
 /* Longer than the pause between two calls of a loop, which a save would only slow down. */
 #define QUIET_MICROSECONDS 500000
-/* Beyond this, a snapshot is not written again for its position or its graphs alone. A client can
- * make those good after a crash. */
-#define SMALL_BYTES (16 * MIB)
 
 static void saved(const struct save_request *request, const struct error *error)
 {
@@ -24,11 +21,13 @@ static void saved(const struct save_request *request, const struct error *error)
     }
 }
 
+/* A large snapshot is not written again for its position or its graphs alone. A client can make
+ * those good after a crash. */
 static bool is_worth_saving(const struct loaded_workspace *loaded)
 {
     return !loaded_workspace_is_saved(loaded) &&
            (loaded->workspace->version != loaded->saved.version || loaded->disk ||
-            loaded_workspace_variable_bytes(loaded) <= SMALL_BYTES);
+            loaded_workspace_saves_quickly(loaded));
 }
 
 /* Work that only reads a large model does not keep it from being saved. */

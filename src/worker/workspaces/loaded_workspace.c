@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#define QUICKLY_SAVED_BYTES (16 * MIB)
 #define KEEP_BUFFERS_MICROSECONDS 10000000
 
 void loaded_workspace_note_use(struct worker *worker, struct loaded_workspace *loaded)
@@ -26,6 +27,11 @@ uint64_t loaded_workspace_variable_bytes(const struct loaded_workspace *loaded)
     struct account account = {0};
     variables_count_bytes(&loaded->workspace->variables, &account);
     return account.device_bytes[USE_VARIABLES];
+}
+
+bool loaded_workspace_saves_quickly(const struct loaded_workspace *loaded)
+{
+    return loaded_workspace_variable_bytes(loaded) <= QUICKLY_SAVED_BYTES;
 }
 
 struct stamp loaded_workspace_stamp(const struct loaded_workspace *loaded)

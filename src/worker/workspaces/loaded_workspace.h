@@ -52,6 +52,8 @@ struct loaded_workspace {
 struct loaded_workspace *loaded_workspace_find(struct worker *worker, struct workspace_id id);
 void loaded_workspace_note_use(struct worker *worker, struct loaded_workspace *loaded);
 uint64_t loaded_workspace_variable_bytes(const struct loaded_workspace *loaded);
+/* Whether its snapshot is so small that other work can wait while it is written. */
+bool loaded_workspace_saves_quickly(const struct loaded_workspace *loaded);
 
 struct stamp loaded_workspace_stamp(const struct loaded_workspace *loaded);
 bool stamps_are_equal(struct stamp a, struct stamp b);

@@ -12,10 +12,8 @@
 
 #define PIECE_BYTES MIB
 /* Each that has begun holds a descriptor and its header, which the worker's allowance must cover.
- */
+ * One of these places is only for saves that are quick. */
 #define MAX_BEGUN 3
-/* One of those places is kept for saves of at most this, which soon give it up. */
-#define SMALL_BYTES (16 * MIB)
 
 /* Freed once `on_end` has been called, and the writer has let go of its file. */
 struct save {
@@ -201,7 +199,7 @@ bool save_start(struct worker *worker, struct save_request request, struct error
     if (!save)
         return FAIL_OUT_OF_MEMORY(error);
     *save = (struct save){request, .stamp = loaded_workspace_stamp(loaded),
-                          .is_large = loaded_workspace_variable_bytes(loaded) > SMALL_BYTES};
+                          .is_large = !loaded_workspace_saves_quickly(loaded)};
     if (request.note.bytes > 0)
         save->request.note.data = memcpy(save->note, request.note.data, request.note.bytes);
     struct snapshot_path own = snapshot_path(&worker->settings, loaded->budget.id);
