@@ -8,7 +8,7 @@
 
 #define ARENA_MAX_BUFFERS 16
 
-/* One tensor's claim: it is alive from instruction `first` through `last`. */
+/* One tensor's bytes. It is alive from instruction `first` through `last`. */
 struct block {
     size_t bytes;
     uint32_t first, last;
@@ -17,7 +17,9 @@ struct block {
 };
 
 /* Gives each block an address, reusing a block's bytes after its last reader, and returns the
- * arena's size. Blocks come in order of `first`; none crosses the end of a buffer. */
+ * arena's size. Blocks come in order of `first`. Each takes the lowest address at which it overlaps
+ * no block that is still alive (last >= its first), and does not cross the end of a buffer. The
+ * size is the highest end of any block. */
 bool arena_plan(struct block *const *blocks, size_t count, const struct device_memory *memory,
                 size_t *arena_bytes, struct error *error);
 

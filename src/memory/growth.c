@@ -1,6 +1,19 @@
-/* One range of addresses, shared out first fit. With paging, a page is mapped while anything lies
- * on it, so gaps cost addresses but no memory; without, the range is plain allocations, each as
- * large as the device allows. */
+/* A heap for a device's memory. It is one range of addresses, in which a request of n bytes,
+ * rounded up to MEMORY_ALIGNMENT, takes the first gap that is large enough. Nothing is ever moved.
+ *
+ * With the driver's virtual memory, the range is up to three times the cap, and has no memory
+ * behind it at first. With pages of P bytes, a request at offset a lies on the pages
+ *
+ *     floor(a / P) .. ceil((a + n) / P) - 1
+ *
+ * Each page counts the requests that lie on it, and is mapped only while that count is above 0. So
+ * gaps cost addresses but no memory. GROWTH_GROW creates and destroys pages as it maps and unmaps
+ * them. GROWTH_RESERVE creates the cap's worth at the start, and reuses them.
+ *
+ * Without virtual memory, GROWTH_RESERVE lays the range over plain allocations, each as large as
+ * the device allows, and no request crosses from one to the next. GROWTH_GROW then has no heap. A
+ * request that finds no gap, or whose pages cannot be mapped, gets a plain allocation of its own.
+ */
 #include "memory/growth.h"
 
 #include "base/log.h"

@@ -1,4 +1,16 @@
-/* The one account of the daemon's memory. Bytes are reserved here before they are allocated. */
+/* The one account of the daemon's memory. Bytes are reserved here before they are allocated, and
+ * released after they are freed.
+ *
+ * Each holder, such as a workspace or a worker, has an account with a line for each use. The ledger
+ * keeps the sums of all accounts, and grants a charge of h host bytes and d device bytes only if
+ *
+ *     host total + h <= host_limit   and   device total + d <= device_limit
+ *
+ * Otherwise it changes nothing, and the error says how much is needed and how much is free. It
+ * neither measures nor evicts: whoever is refused decides whether to make room or to wait. Since
+ * every byte is in an account, all that a dead worker held can be released at once. Only ledger_set
+ * can take the host total past its limit, and then no host bytes are granted until it has fallen.
+ */
 #ifndef RECURD_MEMORY_LEDGER_H
 #define RECURD_MEMORY_LEDGER_H
 

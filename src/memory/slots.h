@@ -1,5 +1,5 @@
 /* The shared memory that carries a stream's messages between server and worker. One sparse file
- * has a lane for each stream; a lane holds the reply slots and then the request slots. */
+ * has a region for each stream; a region holds the reply slots and then the request slots. */
 #ifndef RECURD_MEMORY_SLOTS_H
 #define RECURD_MEMORY_SLOTS_H
 
@@ -24,7 +24,7 @@ size_t slots_bytes(uint32_t request_slots);
 bool slots_map(struct slots *slots, int file, uint32_t region, uint32_t request_slots,
                struct error *error);
 void slots_unmap(struct slots *slots);
-/* Returns the lane's pages to the system; its next user finds zeros. */
+/* Returns the region's pages to the system; its next user finds zeros. */
 void slots_discard(int file, uint32_t region);
 
 /* Messages are counted from 0 in each direction, and take their slots in turn. */

@@ -33,7 +33,7 @@ enum packet_kind {
     PACKET_ESTIMATE,
     PACKET_COPY_WORKSPACE, /* payload: the id of the job whose first checkpoint it becomes */
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
-    PACKET_OPEN_STREAM, /* answered when the stream ends; `lane` and `request_slots` */
+    PACKET_OPEN_STREAM, /* answered when the stream ends; `region` and `request_slots` */
 
     PACKET_START,          /* first of all; payload: worker_start */
     PACKET_STOP,           /* park every workspace, and exit */
@@ -51,7 +51,7 @@ enum packet_kind {
     PACKET_REPLY,   /* payload: the response, if the call has one */
     PACKET_FAILURE, /* payload: error */
     PACKET_USAGE,   /* the owner of `workspace` has had the device for `step` microseconds more */
-    PACKET_TRAINING_STATS, /* of `workspace`; payload: figures */
+    PACKET_TRAINING_STATS, /* of `workspace`; payload: training_stats */
     PACKET_LOAD,           /* payload: gpu_load */
     PACKET_SAVED,          /* the snapshot of `workspace` holds all of it */
     PACKET_COUNTS,         /* payload: device_counts, since the last */

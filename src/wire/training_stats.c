@@ -7,13 +7,13 @@ struct reading reading_of_nothing(void)
     return (struct reading){0, NAN, NAN, NAN};
 }
 
-void training_counters_add(struct training_counters *to, double kept,
+void training_counters_add(struct training_counters *to, double decay,
                            const struct training_counters *more)
 {
-    to->steps = to->steps * kept + more->steps;
-    to->samples = to->samples * kept + more->samples;
+    to->steps = to->steps * decay + more->steps;
+    to->samples = to->samples * decay + more->samples;
     for (int i = 0; i < ACTIVITY_COUNT; i++)
-        to->seconds[i] = to->seconds[i] * kept + more->seconds[i];
+        to->seconds[i] = to->seconds[i] * decay + more->seconds[i];
 }
 
 double training_counters_seconds(const struct training_counters *counters)

@@ -1,4 +1,5 @@
-/* What a worker tells the server about how training goes. docs/metrics.md defines each figure. */
+/* What a worker tells the server about how training goes. docs/metrics.md defines each statistic.
+ */
 #ifndef RECURD_WIRE_TRAINING_STATS_H
 #define RECURD_WIRE_TRAINING_STATS_H
 
@@ -14,7 +15,7 @@ enum activity {
     ACTIVITY_COUNT,
 };
 
-/* Training steps, and the time that went by. Doubles, so that they can fade. */
+/* Training steps, and the time that went by. Doubles, so that they can be moving averages. */
 struct training_counters {
     double steps, samples, seconds[ACTIVITY_COUNT];
 };
@@ -43,8 +44,8 @@ struct step_point {
 
 /* Of no step: NaN throughout. */
 struct reading reading_of_nothing(void);
-/* `*to = *to * kept + more` */
-void training_counters_add(struct training_counters *to, double kept,
+/* `*to = *to * decay + more` */
+void training_counters_add(struct training_counters *to, double decay,
                            const struct training_counters *more);
 double training_counters_seconds(const struct training_counters *counters);
 

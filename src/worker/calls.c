@@ -1,4 +1,3 @@
-/* The calls that take one request and give one response. Each runs to its end between two steps. */
 #include "worker/calls.h"
 
 #include "engine/compiler/halts.h"

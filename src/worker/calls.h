@@ -1,4 +1,4 @@
-/* The unary calls about a workspace. */
+/* The calls that take one request and give one response. Each runs to its end between two steps. */
 #ifndef RECURD_WORKER_CALLS_H
 #define RECURD_WORKER_CALLS_H
 

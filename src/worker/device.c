@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What is free on a card wavers by a few pages. */
+/* What is free on a GPU wavers by a few pages. */
 #define LEAST_RISE_BYTES (16 * MIB)
 
 static void report_finding(struct device_report *report, const struct finding *finding,
@@ -100,7 +100,7 @@ size_t diagnose(struct worker *worker, uint8_t *to)
     return pack_diagnosis(&now, to);
 }
 
-/* After a sticky error every later call fails, and only a new process can use the card again.
+/* After a sticky error every later call fails, and only a new process can use the GPU again.
  * Nothing can be read back from it, so there is nothing to park. */
 void fail_call(struct worker *worker, uint64_t call, const struct error *error)
 {

@@ -12,7 +12,7 @@
 
 /* Shared with the child, which writes it. */
 static struct attempt {
-    struct selection choice;
+    struct selection selection;
     struct earlier_attempts next;
     bool wants_restart, is_done;
 } *attempt;
@@ -35,10 +35,10 @@ static _Noreturn void open_device(struct device_request request, uint64_t host_b
     struct ledger ledger = {.host_limit = host_bytes};
     struct local_budget budget = local_budget(&ledger);
     struct error error;
-    if (selection_open(&attempt->choice, request, &budget.budget, &error))
-        selection_close(&attempt->choice);
+    if (selection_open(&attempt->selection, request, &budget.budget, &error))
+        selection_close(&attempt->selection);
     else
-        diagnosis_problem(&attempt->choice.diagnosis, "device", &error);
+        diagnosis_problem(&attempt->selection.diagnosis, "device", &error);
     attempt->is_done = !attempt->wants_restart;
     _exit(0);
 }
@@ -57,7 +57,7 @@ static void await_end(pid_t child, uint64_t hang_milliseconds)
 static bool make_attempt(struct device_request request, uint64_t host_bytes,
                          uint64_t hang_milliseconds)
 {
-    attempt->choice = (struct selection){attempt->next, .plan_restart = plan_restart};
+    attempt->selection = (struct selection){attempt->next, .plan_restart = plan_restart};
     attempt->wants_restart = false;
     if (pipe2(pipe_ends, O_CLOEXEC) != 0)
         return false;
@@ -82,7 +82,7 @@ void diagnose_device(struct device_request request, uint64_t host_bytes, uint64_
         has_started = make_attempt(request, host_bytes, hang_milliseconds);
     struct error error;
     if (has_started) {
-        *diagnosis = attempt->choice.diagnosis;
+        *diagnosis = attempt->selection.diagnosis;
         error_set(&error, ERROR_PRECONDITION,
                   "Reinstall or update the GPU's driver and libraries, or use --device cpu.",
                   "The process that opened the device crashed or hung");

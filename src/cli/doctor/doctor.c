@@ -73,7 +73,7 @@ int doctor_main(int count, char **arguments)
         return puts("Usage: recurd doctor [--json] [FLAGS]\n\nSays what recurd serve would find "
                     "with "
                     "the same flags, such as --device and --host-memory.") < 0;
-    /* Looking must not take a card's memory from those who are using it. */
+    /* Looking must not take a GPU's memory from those who are using it. */
     settings.worker.device.growth = GROWTH_GROW;
     static struct host_budget host;
     budget_find(&host, settings.host_memory, NULL, &error);

@@ -28,7 +28,7 @@ static size_t print_heading(FILE *stream, const Recurd__V1__GetStatusResponse *s
                             struct overview_terms terms)
 {
     if (terms.problem)
-        show_line(stream, "Trying again; these figures are old. %s.", terms.problem);
+        show_line(stream, "Trying again; these numbers are old. %s.", terms.problem);
     else
         show_line(stream, "recurd %s at %s, as %s", status->version, terms.address, status->user);
     fprintf(stream,
@@ -64,7 +64,7 @@ static void fill_devices(struct table *table, const struct samples *samples)
     table_column(table, COLUMN_FIXED, "");
     table_column(table, COLUMN_NUMBER, "MEMORY");
     if (has_gpus)
-        table_column(table, COLUMN_NUMBER, "WHOLE CARD");
+        table_column(table, COLUMN_NUMBER, "WHOLE GPU");
     table_column(table, COLUMN_TEXT, "STATE");
     for (size_t i = 0; i < samples->latest.status->n_devices; i++) {
         const Recurd__V1__Device *device = samples->latest.status->devices[i];

@@ -1,5 +1,5 @@
-/* What happens when memory is short: idle workspaces make room, and work that can never fit learns
- * what would. */
+/* First the workspace's budget, which makes room when the ledger refuses. Then the admission of
+ * steps, with the search for a batch that would fit. */
 #include "worker/scheduling/admission.h"
 
 #include "base/log.h"
@@ -93,7 +93,7 @@ static bool park(const struct remote_budget *asking, struct loaded_workspace *lo
 }
 
 /* What workspaces keep only to be faster goes before anything is parked or has to wait. A call
- * that is refused for good frees its own workspace's frames. */
+ * that is refused for good frees its own workspace's step buffers. */
 static bool release_caches(const struct remote_budget *asking, const struct error *refusal)
 {
     bool any = false;
@@ -134,7 +134,7 @@ static bool park_or_wait(const struct remote_budget *remote, bool may_park, stru
     return false;
 }
 
-/* Nothing is parked in vain: on a card that another program has filled it could not come back. */
+/* Nothing is parked in vain: on a GPU that another program has filled it could not come back. */
 static bool make_room(struct budget *budget, struct error *error)
 {
     const struct remote_budget *remote = (struct remote_budget *)budget;
@@ -231,7 +231,7 @@ struct remote_budget remote_budget(struct worker *worker, struct workspace_id id
     return (struct remote_budget){{reserve, release, make_room, reserve_if_free}, worker, .id = id};
 }
 
-/* The ledger gives its figures when it refuses. With no workspace named, it leaves them all out. */
+/* The ledger gives its sizes when it refuses. With no workspace named, it leaves them all out. */
 static struct error ask_for_too_much(const struct workspace *workspace, struct charge charge)
 {
     struct error answer = {0};
@@ -260,7 +260,7 @@ struct refusal {
     struct loaded_workspace *loaded;
     const struct plan *plan;
     const struct step_memory *memory;
-    bool by_gpu; /* the ledger would take it, but another program has filled the card */
+    bool by_gpu; /* the ledger would take it, but another program has filled the GPU */
 };
 
 static bool would_fit(const struct refusal *refusal, const struct program *program)
@@ -275,7 +275,7 @@ static bool would_fit(const struct refusal *refusal, const struct program *progr
                       (growth_takes_host_memory(device) ? arena : 0);
     need.device_bytes = need.device_bytes * memory->buffers_count + totals.device_bytes + arena;
     struct error error;
-    /* The arena, and the frames together, may each start and end within a page. */
+    /* The arena, and the step buffers together, may each start and end within a page. */
     return ask_ledger(PACKET_PROBE, refusal->loaded->budget.id, need, &error) &&
            (!refusal->by_gpu ||
             device->check_room(device, need.device_bytes + 4 * device->page_bytes, &error));
@@ -315,7 +315,7 @@ static void suggest_batch(struct refusal refusal, struct error *error)
     if (program->input_count == 0 || program->inputs[0].value->shape.rank == 0)
         return;
     refusal.by_gpu = would_fit(&refusal, program);
-    /* If the card would take it too, the machine was short, and there is no measure of that. */
+    /* If the GPU would take it too, the machine was short, and there is no measure of that. */
     if (refusal.by_gpu && (!program->backend->memory.check_room || would_fit(&refusal, program)))
         return;
     int32_t fits = 0, too_large = program->inputs[0].value->shape.dims[0];

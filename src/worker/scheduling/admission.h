@@ -1,4 +1,19 @@
-/* Taking the memory that steps need, and explaining a refusal. */
+/* Admission: a command gets all the memory for its steps before it takes any of its data, so a step
+ * never runs out, and a command that must wait can begin again later. With d steps in flight it
+ * needs
+ *
+ *     arena + kept inputs + d * step buffers + totals
+ *
+ * where the plan gives each size, and what the workspace already holds is reused. Each part is
+ * reserved on the server's ledger before it is allocated. If the ledger refuses one that would fit
+ * without other workspaces, the worker frees caches, and then parks idle workspaces, the least
+ * recently used first. If running work holds the memory, the refusal has `fits_later`: the command
+ * gives back what it took, and waits. It waits only for work that is running or being saved, so two
+ * cannot wait for each other.
+ *
+ * A command that cannot fit even alone is tried once more without what the workspace had kept for
+ * other shapes. Then it fails, and names the largest batch that fits, which is found by bisection.
+ */
 #ifndef RECURD_WORKER_SCHEDULING_ADMISSION_H
 #define RECURD_WORKER_SCHEDULING_ADMISSION_H
 

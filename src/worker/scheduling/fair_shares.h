@@ -1,16 +1,26 @@
-/* Fair shares of memory. A user may take what nobody else wants, and gives it back when someone
- * does.
+/* Fair shares of memory, by preemption. A user may take what nobody else wants, and gives it back
+ * when someone does.
  *
- * Work that has to wait for running work makes a claim. While that stands, users who hold more than
- * the claimant start nothing large, so what comes free goes to the claimant. Streams and jobs are
- * also preempted for it, those of the user who holds most first:
- *   - after they have run for a second, if their user would still hold no less than the claimant;
- *   - likewise if the claimant has nothing running, and needs at most half of what that user holds;
- *   - after a minute if the claimant has nothing running, whatever it needs. So large work takes
- * turns. A user's jobs also give way to that user's own calls and streams. A preempted job is saved
- * and queued again, and a preempted stream's client goes on with a new one, so no step is lost.
- * Either comes back sooner than a refused call or job does, so its user starts nothing large until
- * the claim has been met. */
+ *
+ * Work that has to wait for running work leaves a claim: a note of its user, and of the bytes that
+ * it needs. The claim lapses after some seconds unless the work is refused again. Meanwhile, users
+ * who hold more than the claimant start nothing more that is large, so what comes free goes to the
+ * claimant. Streams and jobs are also preempted until the missing bytes are made up, beginning with
+ * those of the user who holds most. Let
+ *
+ *     W = what the claimant holds + what the claim needs
+ *     H = what another user holds, of which one task holds b
+ *
+ * all in the kind of memory that is short. That task may be preempted once it has run for
+ *
+ *     1 s    if W <= H - b, so that its user still holds as much as the claimant;
+ *     1 s    if the claimant has nothing running, and 2 W <= H;
+ *     60 s   if the claimant has nothing running, so that large models take turns.
+ *
+ * A user's jobs also give way after 1 s to that user's own calls and streams. A preempted job is
+ * saved and queued again, and a preempted stream's client opens a new one, so no step is lost.
+ * Either would be back before the claimant tries again. So its user starts nothing large until the
+ * claimant holds W, or 12 s have passed. */
 #ifndef RECURD_WORKER_SCHEDULING_FAIR_SHARES_H
 #define RECURD_WORKER_SCHEDULING_FAIR_SHARES_H
 

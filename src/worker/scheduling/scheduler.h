@@ -1,5 +1,19 @@
-/* Shares the device's time: equally between the users who can use it, and then equally between
- * each one's streams and jobs. Whoever has had least goes next, at a step's boundary. */
+/* Fair scheduling by virtual time. The device's time is shared equally between the users who can
+ * use it, and a user's part equally between their tasks, which are streams and jobs.
+ *
+ * Each user u has a clock U[u], and each task t a clock T[t]. A turn that takes d adds d to both.
+ * Of the tasks that are awake, the next is that with the least T, of the user with the least U. It
+ * runs for 20 ms, or until another wakes, but a step is never cut short. Steps that a GPU is still
+ * running are waited for on their own user's clock.
+ *
+ * A clock stands still while its work sleeps. So that this saves up no time, waking sets
+ *
+ *     U[u] = max(U[u], V - 40 ms)
+ *
+ * where V is the highest clock at which any user has been chosen. The same holds for T within a
+ * user. New work therefore goes first, but only briefly. Unary calls run at once, and are added to
+ * U afterwards. Once they have put a user 100 ms ahead of the next task's user, the tasks get as
+ * much time as each further call takes, before any other call is read. */
 #ifndef RECURD_WORKER_SCHEDULING_SCHEDULER_H
 #define RECURD_WORKER_SCHEDULING_SCHEDULER_H
 

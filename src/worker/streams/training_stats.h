@@ -18,7 +18,7 @@ struct stats_collector {
     uint64_t collected_at, reported_at, gradient_stats_at; /* monotonic microseconds */
 };
 
-/* Before a step that trains. Returns whether it is time to read its gauges. */
+/* Before a step that trains. Returns whether it is time to read its gradient statistics. */
 bool stats_begin_step(struct runner *runner);
 /* Once it has been applied. */
 void stats_end_step(struct runner *runner, const struct step_buffers *buffers, uint64_t samples);

@@ -17,7 +17,7 @@
 
 /* Freed once `on_end` has been called, and the writer has let go of its file. */
 struct save {
-    struct save_request request; /* its resident is NULL once it has been dropped */
+    struct save_request request; /* its `loaded` is NULL once it has been dropped */
     struct snapshot_source source;
     struct snapshot_file file;
     struct stamp stamp; /* of what is being saved */

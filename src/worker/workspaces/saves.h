@@ -1,10 +1,16 @@
-/* Snapshots that are on their way to the disk while other work goes on.
+/* Saves snapshots in pieces, while other work goes on.
  *
- * There is no memory for a copy of a model, so a snapshot is read from its workspace piece by piece
- * between other users' steps, and each piece is handed to the writer's thread. Its variables and
- * graphs must stay as they are meanwhile. A save that is required holds its workspace's steps back
- * until it has ended; one that is not is dropped if the workspace changes. Saves take turns, so
- * that a small one does not wait for a large one. */
+ *
+ * There is no memory for a copy of a model. So between steps the loop reads the next 1 MiB of a
+ * snapshot from its workspace, and hands that to the writer's thread. One buffer serves all saves,
+ * so they take 1 MiB whatever their number and size. Up to three saves take turns, a piece each,
+ * and at most two of those may be large, so a small save does not wait for large ones to end. With
+ * its last piece the file is synchronised and renamed, so a crash leaves either the old snapshot or
+ * the new.
+ *
+ * All pieces must come from one state of the variables and graphs. A save that is required holds
+ * its workspace's steps back until it has ended. Any other compares the workspace's versions before
+ * each piece, and is dropped if they have changed. */
 #ifndef RECURD_WORKER_WORKSPACES_SAVES_H
 #define RECURD_WORKER_WORKSPACES_SAVES_H
 
