@@ -76,8 +76,9 @@ static bool take(const struct parser *parser, int code, char *written, struct er
     bool lacks_value = code == ':';
     int place = (lacks_value ? optopt : code) - FIRST_FLAG;
     size_t length = strcspn(written, "=");
+    const char *name = place >= 0 ? parser->options[place].name : NULL;
     /* getopt_long also matches the start of a name. */
-    if (place >= 0 && length == strlen("--") + strlen(parser->options[place].name))
+    if (name && length == strlen("--") + strlen(name))
         return take_flag(parser, (size_t)place, lacks_value ? NULL : optarg, error);
     return FAIL(error, ERROR_INVALID,
                 parser->operand_taker ? "If that is a name, put -- before it." : parser->hint,
@@ -88,11 +89,14 @@ static bool take(const struct parser *parser, int code, char *written, struct er
 static bool take_all(const struct parser *parser, int count, char **list, struct error *error)
 {
     optind = 0; /* starts it afresh */
-    for (int at = 1, code;
-         (code = getopt_long(count, list, SHORT_OPTIONS, parser->options, NULL)) != -1; at = optind)
-        if (!take(parser, code, list[at], error))
+    int at = 1;
+    for (bool has_flags = true; has_flags && at < count; at = optind) {
+        int code = getopt_long(count, list, SHORT_OPTIONS, parser->options, NULL);
+        has_flags = code != -1;
+        if (has_flags && !take(parser, code, list[at], error))
             return false;
-    for (int at = optind; at < count; at++)
+    }
+    for (; at < count; at++)
         if (!take_operand(parser, list[at], error))
             return false;
     return true;
@@ -104,9 +108,11 @@ bool flags_parse(const struct flag_group *groups, const char *hint, int count, c
     struct parser parser = {groups, .hint = hint};
     char **list = (char **)calloc((size_t)count + 2, sizeof *list);
     bool ok = (list && list_options(&parser)) || FAIL_OUT_OF_MEMORY(error);
-    for (int i = 0; ok && i <= count; i++)
-        list[i] = i > 0 ? arguments[i - 1] : "recurd";
-    ok = ok && take_all(&parser, count + 1, list, error);
+    if (ok) {
+        list[0] = "recurd";
+        memcpy((void *)(list + 1), (const void *)arguments, (size_t)count * sizeof *list);
+        ok = take_all(&parser, count + 1, list, error);
+    }
     free(parser.options);
     free((void *)list);
     return ok;

@@ -58,8 +58,12 @@ static void other_sockets_shut_both_ways(void **state)
 {
     (void)state;
     assert_shuts_both_ways(pair_open());
-    assert_int_equal(shutdown(-1, SHUT_RDWR), -1);
-    assert_int_equal(errno, EBADF);
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(shutdown(ends[0], SHUT_RDWR), -1);
+    assert_int_equal(errno, ENOTSOCK);
+    close(ends[0]);
+    close(ends[1]);
 }
 
 static void the_callers_duplicate_shuts_both_ways(void **state)

@@ -1,6 +1,7 @@
 """Every subcommand reads its command line by the same rules."""
 
 import pytest
+
 from command_line import complaint, report, text
 
 # For each way to the parser: a command, a flag that takes a value, and a switch.
