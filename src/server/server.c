@@ -12,10 +12,10 @@
 #include "server/system/restart.h"
 #include "server/transport/call_admission.h"
 #include "server/transport/dispatch.h"
+#include "server/transport/grpc_workarounds.h"
 #include "server/workers/parking.h"
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -47,9 +47,8 @@ static void watch(uv_timer_t *timer)
     calls_poll(&server->calls);
     admission_watch(&server->calls);
     connections_watch(&server->connections, admission_is_contended(&server->calls));
-    /* gRPC's freed buffers otherwise stay with the process. */
     if (server->budget.has_freed)
-        malloc_trim(0);
+        workaround_release_freed_buffers();
     server->budget.has_freed = false;
     if (!server->connections.first && !devices_have_workers(&server->devices))
         uv_timer_stop(timer);
@@ -276,7 +275,7 @@ static void tick(uv_timer_t *timer)
         datasets_expire(&server->datasets);
         tmpfs_recount(&server->tmpfs);
     }
-    malloc_trim(0);
+    workaround_release_freed_buffers();
     if (server->settings.exits_when_unused)
         stop_if_unused(server);
 }

@@ -1,4 +1,5 @@
-/* What a worker tells the server about how training goes. docs/metrics.md defines each figure. */
+/* What a worker tells the server about how training goes. docs/metrics.md defines each statistic.
+ */
 #ifndef RECURD_WIRE_TRAINING_STATS_H
 #define RECURD_WIRE_TRAINING_STATS_H
 
@@ -14,8 +15,8 @@ enum activity {
     ACTIVITY_COUNT,
 };
 
-/* Training steps, and the time that went by. Doubles, so that they can fade. */
-struct effort {
+/* Training steps, and the time that went by. Doubles, so that they can be moving averages. */
+struct training_counters {
     double steps, samples, seconds[ACTIVITY_COUNT];
 };
 
@@ -27,7 +28,7 @@ struct reading {
 
 /* The payload of PACKET_TRAINING_STATS. */
 struct training_stats {
-    struct effort effort; /* since the last */
+    struct training_counters counters; /* since the last */
     struct reading reading;
     char notice[NOTICE_BYTES];
 };
@@ -37,17 +38,18 @@ struct step_point {
     uint64_t steps;
     uint32_t epoch, score_count;
     struct reading reading; /* but its loss is the mean of all the steps */
-    struct effort total;
+    struct training_counters total;
     double time, scores[MAX_PASS_SCORES];
 };
 
 /* Of no step: NaN throughout. */
 struct reading reading_of_nothing(void);
-/* `*to = *to * kept + more` */
-void effort_add(struct effort *to, double kept, const struct effort *more);
-double effort_seconds(const struct effort *effort);
+/* `*to = *to * decay + more` */
+void training_counters_add(struct training_counters *to, double decay,
+                           const struct training_counters *more);
+double training_counters_seconds(const struct training_counters *counters);
 
-Recurd__V1__TimeSpent encode_time_spent(const struct effort *effort);
+Recurd__V1__TimeSpent encode_time_spent(const struct training_counters *counters);
 Recurd__V1__Reading encode_reading(struct reading reading);
 
 #endif

@@ -3,8 +3,19 @@
 #include "worker/main.h"
 
 #include "base/log.h"
+#include "worker/calls.h"
+#include "worker/device.h"
 #include "worker/jobs/jobs.h"
-#include "worker/stream.h"
+#include "worker/scheduling/admission.h"
+#include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/scheduler.h"
+#include "worker/server_channel.h"
+#include "worker/streams/steps_in_flight.h"
+#include "worker/streams/stream.h"
+#include "worker/workspaces/autosave.h"
+#include "worker/workspaces/loaded_workspace.h"
+#include "worker/workspaces/parking.h"
+#include "worker/workspaces/saves.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -28,7 +39,7 @@ static bool start(struct worker *worker)
     const struct worker_start *told = (const void *)worker->request;
     worker->settings = told->settings;
     if (packet.payload_bytes == sizeof *told)
-        worker->choice.earlier = told->earlier;
+        worker->selection.earlier = told->earlier;
     log_set_style(worker->settings.log);
     struct error error;
     if (!open_device(worker, &error)) {
@@ -48,7 +59,7 @@ static void report_load(struct backend *backend)
 
 static void answer_ping(struct worker *worker)
 {
-    residents_trim_if_idle(worker);
+    loaded_workspaces_trim_if_idle(worker);
     follow_free_memory(worker);
     report_counts(worker);
     scheduler_report(&worker->scheduler);
@@ -118,13 +129,13 @@ static bool park_everything(struct worker *worker, bool discard)
               "The daemon is shutting down");
     streams_abort(worker, NULL, &reason);
     bool all_saved = true;
-    while (worker->residents) {
-        if (!discard && resident_park(worker, worker->residents, &error))
+    while (worker->loaded_workspaces) {
+        if (!discard && loaded_workspace_park(worker, worker->loaded_workspaces, &error))
             continue;
         if (!discard)
             log_error(LOG_ERROR, &error);
         all_saved &= discard;
-        resident_drop(worker, worker->residents);
+        loaded_workspace_drop(worker, worker->loaded_workspaces);
     }
     return all_saved;
 }
@@ -138,6 +149,7 @@ int worker_main(void)
     prctl(PR_SET_NAME, "recurd-worker");
     static struct worker worker;
     worker.budget = remote_budget(&worker, (struct workspace_id){""});
+    worker.scheduler.wait_for_steps = runner_wait_for_steps;
     worker.request = malloc(MAX_MESSAGE_BYTES);
     worker.response = malloc(MAX_MESSAGE_BYTES);
     bool ok = start(&worker);
@@ -150,7 +162,7 @@ int worker_main(void)
         saves_close(&worker);
         scheduler_report(&worker.scheduler);
         report_counts(&worker);
-        selection_close(&worker.choice);
+        selection_close(&worker.selection);
     }
     free(worker.request);
     free(worker.response);

@@ -16,11 +16,11 @@ static void write_error(char text[JOB_TEXT_BYTES], const struct error *error)
              error->hint);
 }
 
-static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struct error *trouble)
+static void note_problem(struct job *job, char text[JOB_TEXT_BYTES], const struct error *problem)
 {
     char message[JOB_TEXT_BYTES];
-    write_error(message, trouble);
-    if (strcmp(message, text) != 0 && !trouble->fits_later)
+    write_error(message, problem);
+    if (strcmp(message, text) != 0 && !problem->fits_later)
         log_event(LOG_WARNING, message, "user", job->record.owner->name, "job", job->record.name,
                   NULL);
     text_copy(text, JOB_TEXT_BYTES, message);
@@ -28,7 +28,7 @@ static void note_trouble(struct job *job, char text[JOB_TEXT_BYTES], const struc
 
 static void try_later(struct job *job, const struct error *cause)
 {
-    note_trouble(job, job->problem, cause);
+    note_problem(job, job->problem, cause);
     job->waits_for_memory = cause->fits_later;
     job->retry_at = uv_now(job->queue->loop) + RETRY_MILLISECONDS;
 }
@@ -67,7 +67,7 @@ static void survive_worker(struct job *job, const struct error *cause)
         error_set(&told, ERROR_ABORTED, NULL,
                   "%.400s; the job went back to its checkpoint of step %" PRIu64, cause->statement,
                   job->record.saved.step);
-        note_trouble(job, job->record.warning, &told);
+        note_problem(job, job->record.warning, &told);
     } else {
         error_prefix(&told, "The job's worker failed %d times with no checkpoint between",
                      MAX_FAULTS);
@@ -177,9 +177,9 @@ void job_take_event(struct job_queue *queue, struct workspace_id id, const struc
     else if (event->kind == JOB_EVENT_CHECKPOINT)
         store_checkpoint(job, event, answer);
     else if (event->kind == JOB_EVENT_UNSAVED)
-        note_trouble(job, job->problem, &event->trouble);
+        note_problem(job, job->problem, &event->problem);
     else if (event->kind == JOB_EVENT_WARNING)
-        note_trouble(job, job->record.warning, &event->trouble);
+        note_problem(job, job->record.warning, &event->problem);
     if (event->kind == JOB_EVENT_UNSAVED ||
         (event->kind == JOB_EVENT_CHECKPOINT && answer->code == ERROR_NONE)) {
         job->saves++;

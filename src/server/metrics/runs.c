@@ -4,7 +4,7 @@
 
 /* `run` is NULL for one that is not in memory. */
 static Recurd__V1__RunMetrics *describe(struct run_message *message, uint64_t now, struct run *run,
-                                        struct effort total, struct reading reading)
+                                        struct training_counters total, struct reading reading)
 {
     Recurd__V1__RunMetrics *metrics = &message->run;
     recurd__v1__run_metrics__init(metrics);
@@ -18,7 +18,7 @@ static Recurd__V1__RunMetrics *describe(struct run_message *message, uint64_t no
     if (!run)
         return metrics;
     metrics->notice = run->notice;
-    double seconds = effort_seconds(&run->recent);
+    double seconds = training_counters_seconds(&run->recent);
     if (seconds == 0 || run->stepped_at == 0)
         return metrics;
     metrics->steps_per_second = run->recent.steps / seconds;
@@ -36,7 +36,7 @@ static double seconds_left(const Recurd__V1__Job *job, const struct run *run)
     if (!run || run->lasting.steps == 0)
         return NAN;
     double steps = ((double)job->epochs - job->epoch) * job->epoch_steps - job->epoch_step;
-    return GREATER(steps, 0) * effort_seconds(&run->lasting) / run->lasting.steps;
+    return GREATER(steps, 0) * training_counters_seconds(&run->lasting) / run->lasting.steps;
 }
 
 Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct job_queue *queue,
@@ -45,7 +45,7 @@ Recurd__V1__RunMetrics *run_describe_job(struct run_message *message, struct job
     const struct job *live = queue_find(queue, record->number);
     const struct job_progress *progress = live ? &live->progress : &record->saved;
     struct run *run = live && live->request.lease ? live->request.lease->run : NULL;
-    struct effort total = progress->effort;
+    struct training_counters total = progress->counters;
     total.steps = (double)progress->step;
     Recurd__V1__RunMetrics *metrics =
         describe(message, uv_now(queue->loop), run, total,
@@ -62,7 +62,7 @@ Recurd__V1__RunMetrics *run_describe_workspace(struct run_message *message, uint
 {
     struct run *run = lease ? lease->run : NULL;
     Recurd__V1__RunMetrics *metrics =
-        describe(message, now, run, run ? run->total : (struct effort){0},
+        describe(message, now, run, run ? run->total : (struct training_counters){0},
                  run ? run->reading : reading_of_nothing());
     metrics->workspace_id = id;
     metrics->owner = owner->name;

@@ -1,14 +1,8 @@
 #include "server/transport/connection_limits.h"
 
+#include "server/transport/grpc_workarounds.h"
 #include "server/transport/tls_relay.h"
 #include "wire/messages.h"
-
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#else
-#include <grpc/grpc_security.h>
-#endif
-#include <grpc/grpc_posix.h>
 
 #define MAX_METADATA_BYTES (16 * KIB)
 /* gRPC's objects for a connection, and for a call with its metadata. */
@@ -71,8 +65,7 @@ grpc_server *connection_serve(struct connection_limits limits, int socket,
         {"grpc.http2.lookahead_bytes", limits.lookahead_bytes},
         {"grpc.max_receive_message_length", limits.max_message_bytes},
         {"grpc.max_connection_age_ms", limits.age_milliseconds},
-        /* With window probing on, an unread stream buffers without bound. */
-        {"grpc.http2.bdp_probe", 0},
+        WORKAROUND_FIXED_WINDOWS,
         {"grpc.max_metadata_size", MAX_METADATA_BYTES / 2},
         {"grpc.absolute_max_metadata_size", MAX_METADATA_BYTES},
         /* Identity only: a small compressed message can inflate a thousandfold. */
@@ -94,8 +87,6 @@ grpc_server *connection_serve(struct connection_limits limits, int socket,
         grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
     grpc_server_register_completion_queue(served, queue, NULL);
     grpc_server_start(served);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    grpc_server_add_channel_from_fd(served, socket, credentials);
-    grpc_server_credentials_release(credentials);
+    workaround_serve_socket(served, socket);
     return served;
 }

@@ -8,13 +8,15 @@
 
 void run_add_stats(struct run *run, const struct training_stats *stats, uint64_t now)
 {
-    const struct effort *effort = &stats->effort;
-    effort_add(&run->total, 1, effort);
-    effort_add(&run->recent, exp(-effort_seconds(effort) / RECENT_SECONDS), effort);
-    effort_add(&run->lasting, exp(-effort_seconds(effort) / LASTING_SECONDS), effort);
+    const struct training_counters *counters = &stats->counters;
+    training_counters_add(&run->total, 1, counters);
+    training_counters_add(&run->recent, exp(-training_counters_seconds(counters) / RECENT_SECONDS),
+                          counters);
+    training_counters_add(&run->lasting,
+                          exp(-training_counters_seconds(counters) / LASTING_SECONDS), counters);
     run->reading = stats->reading;
     text_copy(run->notice, sizeof run->notice, stats->notice);
     run->version++;
-    if (effort->steps > 0)
+    if (counters->steps > 0)
         run->stepped_at = now;
 }

@@ -150,7 +150,7 @@ static void count_usage(struct supervisor *supervisor, const struct packet *pack
 static void take_stats(struct supervisor *supervisor, struct workspace_id id,
                        const struct training_stats *stats)
 {
-    effort_add(&supervisor->effort, 1, &stats->effort);
+    training_counters_add(&supervisor->counters, 1, &stats->counters);
     struct lease *lease = lease_find(supervisor->context->leases, id);
     if (lease && !lease->run)
         lease->run = calloc(1, sizeof *lease->run);

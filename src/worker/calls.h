@@ -1,0 +1,10 @@
+/* The calls that take one request and give one response. Each runs to its end between two steps. */
+#ifndef RECURD_WORKER_CALLS_H
+#define RECURD_WORKER_CALLS_H
+
+#include "worker/worker.h"
+
+/* Answers any packet of the first group but those that start a job or a stream. */
+void answer_call(struct worker *worker, const struct packet *packet);
+
+#endif

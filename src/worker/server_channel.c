@@ -1,0 +1,60 @@
+#include "worker/server_channel.h"
+
+#include "base/io.h"
+
+#include <poll.h>
+
+static bool write_packet(int descriptor, const struct packet *packet, const void *payload)
+{
+    return write_all(descriptor, packet, sizeof *packet) &&
+           write_all(descriptor, payload, packet->payload_bytes);
+}
+
+void send_packet(struct packet packet, const void *payload)
+{
+    write_packet(CONTROL_DESCRIPTOR, &packet, payload);
+}
+
+void send_failure(uint64_t call, const struct error *error)
+{
+    send_packet((struct packet){PACKET_FAILURE, sizeof *error, .call = call}, error);
+}
+
+bool packet_is_waiting(void)
+{
+    return await_packet(-1, 0);
+}
+
+bool await_packet(int descriptor, int milliseconds)
+{
+    struct pollfd waits[] = {{CONTROL_DESCRIPTOR, POLLIN, 0}, {descriptor, POLLIN, 0}};
+    return poll(waits, COUNT_OF(waits), milliseconds) > 0 && waits[0].revents;
+}
+
+bool receive_packet(struct packet *packet, uint8_t *payload)
+{
+    return read_all(CONTROL_DESCRIPTOR, packet, sizeof *packet) &&
+           packet->payload_bytes <= MAX_MESSAGE_BYTES &&
+           read_all(CONTROL_DESCRIPTOR, payload, packet->payload_bytes);
+}
+
+bool ask_server(struct packet packet, const void *payload, struct error *answer)
+{
+    if (!write_packet(LEDGER_DESCRIPTOR, &packet, payload) ||
+        !read_all(LEDGER_DESCRIPTOR, answer, sizeof *answer))
+        return FAIL(answer, ERROR_UNAVAILABLE, NULL, "The server has gone");
+    return answer->code == ERROR_NONE;
+}
+
+/* Releases are answered too, so that the ledger is up to date before any reply is sent. */
+bool ask_ledger(enum packet_kind kind, struct workspace_id id, struct charge charge,
+                struct error *answer)
+{
+    return ask_server((struct packet){kind, sizeof charge, .workspace = id}, &charge, answer);
+}
+
+void report_durable(struct workspace_id id, uint64_t step)
+{
+    struct error answer;
+    ask_server((struct packet){PACKET_DURABLE, .step = step, .workspace = id}, NULL, &answer);
+}

@@ -1,0 +1,130 @@
+#include "worker/streams/steps_in_flight.h"
+
+#include "engine/runtime/halts.h"
+#include "worker/streams/replies.h"
+#include "worker/streams/runner.h"
+#include "worker/streams/training_stats.h"
+#include "worker/streams/transfers.h"
+
+struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes)
+{
+    struct command *command = &runner->command;
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted++);
+    if (command->result_sequence == 0)
+        command->result_sequence = command->sequence;
+    *pending = (struct step_in_flight){.buffers = pending->buffers,
+                                       .sequence = command->sequence,
+                                       .result_sequence = command->result_sequence,
+                                       .output_bytes = output_bytes};
+    return pending;
+}
+
+/* A halted step has suppressed its own updates and those of the steps queued behind it. Being the
+ * earlier, its failure replaces any other. */
+static void complete_oldest(struct runner *runner)
+{
+    struct workspace *workspace = runner->loaded->workspace;
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->completed);
+    struct error error;
+    bool waited = step_buffers_wait(pending->buffers, &error);
+    if (waited && !*pending->buffers->halted) {
+        workspace->applied.sequence = pending->sequence;
+        workspace->applied.step += pending->trains;
+        runner->completed++;
+        if (pending->trains)
+            stats_end_step(runner, pending->buffers, pending->samples);
+        return;
+    }
+    if (waited)
+        halts_explain(workspace, runner->plan->program, *pending->buffers->halted, &error);
+    if (pending->extent == EXTENT_FORWARD)
+        halts_drop_hold(workspace, pending->sequence);
+    runner->failure = error;
+    runner->submitted = runner->completed;
+}
+
+void runner_wait_for_steps(struct runner *runner)
+{
+    while (runner->completed < runner->submitted)
+        complete_oldest(runner);
+}
+
+/* A command's first Result has its types. Each set of totals starts another. */
+static bool begin_result(struct runner *runner, const struct step_in_flight *pending,
+                         struct replies *replies)
+{
+    const struct program *program = runner->plan ? runner->plan->program : NULL;
+    bool is_first = runner->announced_sequence != pending->result_sequence;
+    size_t count = !is_first ? 0 : program ? program->output_count : runner->transfer.count;
+    if (!is_first && pending->summed_steps == 0)
+        return true;
+    Recurd__V1__Result *result = replies_begin(replies, pending->result_sequence, count);
+    if (!result)
+        return false;
+    runner->announced_sequence = pending->result_sequence;
+    result->summed_steps = pending->summed_steps;
+    result->parts = is_first && program ? program->microbatches : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!program)
+            replies_add_type(replies, runner->transfer.variables[i]->shape);
+        else if (extent_has_output(pending->extent, program->outputs[i]))
+            replies_add_type(replies, program->outputs[i]->shape);
+    }
+    return true;
+}
+
+enum progress step_retire(struct runner *runner, struct replies *replies)
+{
+    if (runner->emitted == runner->completed) {
+        complete_oldest(runner);
+        return PROGRESS_MADE;
+    }
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->emitted);
+    if (runner->take_outputs) {
+        runner->emitted++;
+        runner->take_outputs(runner->taker, pending->buffers);
+        return PROGRESS_MADE;
+    }
+    if (pending->summed_steps > 0 && !pending->buffers->summing.reports) {
+        runner->unreported = (struct unreported){pending->result_sequence, pending->summed_steps};
+        runner->emitted++;
+        return PROGRESS_MADE;
+    }
+    if (!pending->begun && !begin_result(runner, pending, replies))
+        return PROGRESS_NEEDS_ROOM;
+    pending->begun = true;
+    if (runner->plan)
+        pending->emitted_bytes += replies_append(replies, pending->result_sequence,
+                                                 pending->buffers->outputs + pending->emitted_bytes,
+                                                 pending->output_bytes - pending->emitted_bytes);
+    else if (!transfer_emit(runner, replies, pending->result_sequence, &pending->emitted_bytes))
+        pending->output_bytes = pending->emitted_bytes;
+    if (pending->emitted_bytes < pending->output_bytes)
+        return PROGRESS_NEEDS_ROOM;
+    runner->unreported.summed_steps = 0;
+    runner->emitted++;
+    return PROGRESS_MADE;
+}
+
+bool step_report_totals(struct runner *runner)
+{
+    struct backend *backend = runner->worker->backend;
+    struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted);
+    struct unreported owed = runner->unreported;
+    runner->unreported.summed_steps = 0;
+    /* After a fault of the device, they might hold a part of the step that failed. */
+    struct error ignored;
+    if (owed.summed_steps == 0 || runner->failure.code == ERROR_INTERNAL)
+        return false;
+    bool queued = totals_read(&runner->loaded->totals, pending->buffers->outputs, &ignored);
+    if (!backend->wait(backend, NULL, &ignored) || !queued)
+        return false;
+    *pending = (struct step_in_flight){
+        .buffers = pending->buffers,
+        .result_sequence = owed.result_sequence,
+        .summed_steps = owed.summed_steps,
+        .output_bytes = program_output_bytes(runner->plan->program, EXTENT_WHOLE)};
+    pending->buffers->summing.reports = true;
+    runner->completed = ++runner->submitted;
+    return true;
+}
