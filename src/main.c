@@ -4,7 +4,8 @@
 #include "cli/commands/commands.h"
 #include "cli/doctor/doctor.h"
 #include "engine/backend/cuda/backend.h"
-#include "server/server.h"
+#include "server/config/settings.h"
+#include "server/main.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -11,27 +11,29 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 # From top to bottom. A folder may include from itself and from the lines below it, so folders that
-# share a line do not include each other. Every folder that holds sources must be listed.
+# share a line do not include each other. `/*` makes a folder and those inside it one layer. Every
+# folder that holds sources must be listed.
 LAYERS = """
     clients/c/example
     clients/c
     src
+    src/cli/top  src/cli/backup  src/cli/doctor  src/cli/certificate
+    src/cli/commands
     src/cli
+    src/cli/output
     clients/c/include/recurd
 
     src/server
     src/server/rpc
     src/server/metrics
     src/server/jobs
-    src/server/workers
-    src/server/transport
+    src/server/workers  src/server/transport
     src/server/auth
-    src/server/system
     src/server/storage
+    src/server/system
     src/server/config
 
-    src/worker
-    src/worker/jobs
+    src/worker/*
     src/wire
 
     src/engine/backend/selection
@@ -52,6 +54,10 @@ LAYERS = """
 
 # Headers that only these sources may include, wherever the layers put them.
 RESTRICTED = {"src/server/server.h": r"src/server/(rpc/.*|[^/]*\.c)"}
+
+# The worker's modules take its whole state, so they and the header that declares it include each
+# other. That header has no functions.
+CYCLE_EXEMPT = {"src/worker/worker.h"}
 
 
 class Ban(NamedTuple):
@@ -107,6 +113,12 @@ def folder_of(path: str) -> str:
     return str(PurePosixPath(path).parent)
 
 
+def layer_of(path: str) -> str:
+    """As LAYERS writes it."""
+    trees = (each for each in LAYERS.split() if each.endswith("/*"))
+    return next((each for each in trees if fnmatchcase(path, each)), folder_of(path))
+
+
 def matches(path: str, patterns: str) -> bool:
     return any(fnmatchcase(path, pattern) for pattern in patterns.split())
 
@@ -124,7 +136,7 @@ def read_includes(root: Path, sources: set[str]) -> Iterator[Include]:
 
 def check_folders(sources: set[str], depths: dict[str, int]) -> Iterator[str]:
     for folder, count in sorted(Counter(map(folder_of, sources)).items()):
-        if folder not in depths:
+        if layer_of(f"{folder}/any.c") not in depths:
             yield f"{folder} has no layer: give it a line in LAYERS"
         if count > MAX_SOURCES_IN_A_FOLDER:
             yield f"{folder} has {count} sources, and the limit is {MAX_SOURCES_IN_A_FOLDER}"
@@ -132,7 +144,7 @@ def check_folders(sources: set[str], depths: dict[str, int]) -> Iterator[str]:
 
 def check_include(include: Include, depths: dict[str, int]) -> Iterator[str]:
     source, header = include.source, include.header
-    upper, lower = folder_of(source), folder_of(header)
+    upper, lower = layer_of(source), layer_of(header)
     crosses_layers = include.is_ours and upper != lower and {upper, lower} <= depths.keys()
     if header in RESTRICTED:
         if not re.fullmatch(RESTRICTED[header], source):
@@ -146,12 +158,12 @@ def check_include(include: Include, depths: dict[str, int]) -> Iterator[str]:
 
 
 def check_cycles(includes: list[Include]) -> Iterator[str]:
-    """Within each folder. The files that share a stem, such as x.c and x.h, are one module."""
+    """Within each layer. The files that share a stem, such as x.c and x.h, are one module."""
     users: dict[str, list[str]] = defaultdict(list)
     for include in includes:
         user, used = (os.path.splitext(path)[0] for path in (include.source, include.header))
-        is_neighbor = include.is_ours and folder_of(user) == folder_of(used) and user != used
-        if is_neighbor and user not in users[used]:
+        is_neighbor = include.is_ours and layer_of(user) == layer_of(used) and user != used
+        if is_neighbor and include.source not in CYCLE_EXEMPT and user not in users[used]:
             users[used].append(user)
     while True:
         try:
@@ -163,7 +175,7 @@ def check_cycles(includes: list[Include]) -> Iterator[str]:
         names = " -> ".join(
             PurePosixPath(each).name for each in cycle[start:-1] + cycle[: start + 1]
         )
-        yield f"{folder_of(cycle[0])} has a cycle of includes: {names}"
+        yield f"{layer_of(cycle[0])} has a cycle of includes: {names}"
         users[cycle[1]].remove(cycle[0])
 
 

@@ -1,5 +1,6 @@
 #include "server/reload.h"
 
+#include "server/config/settings_parser.h"
 #include "server/transport/dispatch.h"
 #include "server/transport/tls.h"
 

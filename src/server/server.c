@@ -428,10 +428,11 @@ static bool open_storage(struct server *server, struct error *error)
     return true;
 }
 
-static int run(struct server *server)
+int server_run(struct server *server)
 {
     struct error error;
     log_set_style(server->settings.worker.log);
+    workaround_limit_thread_memory();
     restart_prepare(&server->settings);
     raise_descriptor_limit();
     server->counters.started_at = wall_clock_seconds();
@@ -459,18 +460,4 @@ static int run(struct server *server)
     for (size_t i = 0; i < server->devices.count; i++)
         ok &= !server->devices.items[i].stopped_badly;
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int server_main(int count, char **arguments)
-{
-    static struct server server;
-    struct error error;
-    if (!settings_parse(&server.settings, count, arguments, &error)) {
-        fprintf(stderr, "%s. %s\n", error.statement, error.hint);
-        return EXIT_USAGE;
-    }
-    if (!server.settings.wants_help)
-        return run(&server);
-    settings_print_help(stdout);
-    return EXIT_SUCCESS;
 }

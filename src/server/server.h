@@ -50,7 +50,7 @@ struct server {
     uint64_t cancel_at; /* when calls that outlast the worker are cut off */
 };
 
-/* `recurd serve`, given the arguments that follow. Returns the exit status. */
-int server_main(int count, char **arguments);
+/* Serves with its `settings` until it is stopped. Returns the exit status. */
+int server_run(struct server *server);
 
 #endif

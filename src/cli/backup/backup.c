@@ -1,6 +1,7 @@
 #include "cli/backup/backup.h"
 
 #include "cli/backup/steps.h"
+#include "server/config/settings_parser.h"
 
 #include <stdlib.h>
 

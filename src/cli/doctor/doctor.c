@@ -2,7 +2,7 @@
 #include "cli/doctor/doctor.h"
 
 #include "cli/doctor/device.h"
-#include "server/config/settings.h"
+#include "server/config/settings_parser.h"
 #include "server/system/budget.h"
 #include "server/transport/tls.h"
 

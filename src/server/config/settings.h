@@ -1,13 +1,10 @@
-/* The settings of `recurd serve`. Flags beat the environment, which beats the --config file. */
+/* The settings of `recurd serve`. */
 #ifndef RECURD_SERVER_CONFIG_SETTINGS_H
 #define RECURD_SERVER_CONFIG_SETTINGS_H
 
-#include "base/flags.h"
 #include "engine/graph/graph.h"
 #include "server/config/token_list.h"
 #include "wire/channel.h"
-
-#include <stdio.h>
 
 #define UNIX_PREFIX "unix:"
 
@@ -69,17 +66,9 @@ struct settings {
     char text[32 * KIB];
 };
 
-/* The arguments must outlive the settings. */
-bool settings_parse(struct settings *settings, int count, char **arguments, struct error *error);
-/* For a subcommand that has `more` flags or operands beside those of `serve`. */
-bool settings_parse_with(struct settings *settings, const struct flag_group *more, int count,
-                         char **arguments, struct error *error);
-/* Takes over what can change while the daemon runs, and logs any other change. */
-void settings_adopt(struct settings *settings, const struct settings *fresh);
-/* Changes when the config file, the tokens or a TLS file is written or replaced. */
-uint32_t settings_stamp_files(const struct settings *settings);
-void settings_print_help(FILE *to);
-
+/* NULL if the user has none. */
+const struct user_section *settings_find_section(const struct user_settings *users,
+                                                 const char *name);
 struct quota settings_quota(const struct settings *settings, const char *user);
 /* Whether --admin names the user. */
 bool settings_is_admin(const struct settings *settings, const char *user);

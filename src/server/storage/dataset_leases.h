@@ -6,8 +6,6 @@
 
 #include "server/storage/datasets.h"
 
-#define DATASET_LEASES_SUFFIX ".leases"
-
 /* Before the data set has a file, so that no crash can leave it without its lease. */
 bool dataset_lease_add(const struct datasets *datasets, struct dataset_name name,
                        struct error *error);

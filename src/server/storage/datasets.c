@@ -1,7 +1,6 @@
 #include "server/storage/datasets.h"
 
 #include "base/directories.h"
-#include "server/storage/dataset_leases.h"
 #include "wire/checksums.h"
 
 #include <errno.h>

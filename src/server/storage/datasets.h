@@ -8,6 +8,8 @@
 #include "server/storage/database.h"
 
 #define MAX_DATASETS 4096
+/* Follows the directory's path, for the directory of leases (dataset_leases.h). */
+#define DATASET_LEASES_SUFFIX ".leases"
 
 struct datasets {
     const struct state_directory *state;

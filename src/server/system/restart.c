@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "base/log.h"
-#include "server/transport/grpc_workarounds.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -32,7 +31,6 @@ static struct {
 void restart_prepare(struct settings *settings)
 {
     getrlimit(RLIMIT_DATA, &restart.original);
-    workaround_limit_thread_memory();
 
     const char *addresses = getenv(RESTARTED_ON);
     if (!addresses)

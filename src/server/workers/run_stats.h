@@ -7,8 +7,8 @@
 /* A lease has one from its worker's first report. */
 struct run {
     struct training_counters total;
-    struct training_counters recent,
-        lasting; /* each fades: one gives the rates, the other the time left */
+    /* Each fades: the first gives the rates, and the second the time left. */
+    struct training_counters recent, lasting;
     struct reading reading;
     char notice[NOTICE_BYTES];
     uint64_t version;
