@@ -15,12 +15,13 @@ arm_compile() {
         -Wextra -Werror -Isrc -isystem "$toolchain/arm-libraries/usr/include" -o "$@"
 }
 
-# arm_test NAME SOURCE...: builds tests/engine/NAME.c with those of its neighbours, and runs it.
+# arm_test NAME SOURCE...: builds that conformance test with the sources named, and runs it.
 arm_test() {
     local program=build/arm/$1 libraries=$toolchain/arm-libraries/usr/lib/aarch64-linux-gnu
-    local sources=("$@")
-    sources=("${sources[@]/#/tests/engine/}")
-    arm_compile "$program" "${sources[@]/%/.c}" build/arm/*.o -L"$libraries" \
+    local sources=("backends/$1" "${@:2}")
+    sources=("${sources[@]/#/tests/conformance/}")
+    arm_compile "$program" -Itests/{support/c,conformance/reference} "${sources[@]/%/.c}" \
+        build/arm/*.o -L"$libraries" \
         -Wl,-rpath,"$libraries" -Wl,--gc-sections -lcmocka \
         "$libraries/libz.a" -lm -pthread
     "$toolchain/arm/bin/qemu-execve-aarch64" -L "$toolchain/arm/aarch64-conda-linux-gnu/sysroot" \
@@ -43,7 +44,7 @@ run_arm_tests() {
         arm_compile "build/arm/${source//\//-}.o" -c "$source" -ffunction-sections \
             -DCPU_ISA=baseline "${options[@]}"
     done
-    arm_test test_recurrent recurrent_experiment recurrent_reference
-    arm_test test_backends cases compositions corners updates recurrent_{cases,reference} \
-        reference{,_axes,_elementwise,_movement}
+    arm_test test_recurrent backends/recurrent_{experiment,forms} reference/recurrent_reference
+    arm_test test_backends backends/{cases,compositions,corners,updates,recurrent_cases} \
+        reference/{recurrent_reference,reference{,_axes,_elementwise,_movement}}
 }

@@ -12,7 +12,7 @@ suite_deploy() {
     need_monitoring_tools
     build_with_tests
     RECURD_KUBERNETES_DIR=$toolchain/kubernetes/bin RECURD_STANDIN_DIR=$PWD/build/standin \
-        "$deploy_python" -m pytest tests/deploy "$@"
+        "$deploy_python" -m pytest tests/system/deploy "$@"
 }
 
 need_ray_python() {
@@ -27,7 +27,7 @@ suite_ray() {
     need_ray_python
     build_with_tests
     unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-        "$ray_python" -m pytest tests/ray "$@"
+        "$ray_python" -m pytest tests/system/ray "$@"
 }
 
 # It pulls no image: the bases are made from Debian's packages.
@@ -42,5 +42,5 @@ suite_image() {
     command_package
     build_with_tests
     RECURD_DEBIAN_ROOT=$toolchain/image-root RECURD_STANDIN_DIR=$PWD/build/standin \
-        "$deploy_python" -m pytest tests/image "$@"
+        "$deploy_python" -m pytest tests/system/image "$@"
 }

@@ -7,16 +7,17 @@ kit_limit_mib=40
 pack_gpu_kit() {
     local kit=$1.partial python=$2 contents=$1.partial/contents size_mib
     rm -rf "$1" "$kit"
-    pack_programs "$contents" build/recurd build/tests/engine/{test_backends,test_recurrent,one_step}
+    pack_programs "$contents" build/recurd build/tests/{test_backends,test_recurrent,one_step}
     # The repository's layout is kept, so that the tests find what they expect around them.
-    tar -c --dereference --exclude __pycache__ --exclude '.*_cache' \
-        clients/python/recurd tests/{conftest.py,python,memory} examples bench pytest.ini \
+    tar -c --dereference --exclude __pycache__ --exclude '.*_cache' --exclude '*.[ch]' \
+        --exclude standin clients/python/recurd examples bench pytest.ini \
+        tests/{conftest.py,support,conformance,integration,system/{devices,memory}} \
         README.md docs deploy proto -C tools/gpu-kit kit |
         tar -x -C "$contents"
-    "$python" tests/python/keras_oracle.py "$contents/keras-reference.npz"
+    "$python" tests/support/oracle/keras_oracle.py "$contents/keras-reference.npz"
     # One file that cannot be imported would stop the whole stage, on a machine that is hard to get.
     (cd "$contents" && PYTHONPATH=clients/python "$python" -B -m pytest --collect-only -q \
-        -p no:cacheprovider tests/python tests/memory >/dev/null) ||
+        -p no:cacheprovider >/dev/null) ||
         die "the kit's tests cannot be collected; they need a file that it lacks"
     tar -czf "$kit/contents.tar.gz" -C "$contents" .
     rm -r "$contents"

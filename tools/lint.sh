@@ -33,13 +33,13 @@ check_mypy() {
 
 check_shellcheck() {
     "$linters/shellcheck" --external-sources dev .ci/run tools/*.sh tools/gpu-kit/run \
-        tools/opencl-device tests/memory/*.sh deploy/debian/{postinst,prerm,postrm}
+        tools/opencl-device tests/system/memory/*.sh deploy/debian/{postinst,prerm,postrm}
 }
 
 check_buf() {
     local released
     "$linters/buf" lint proto
-    for released in tests/released/*/protocol.binpb; do
+    for released in tests/support/releases/*/protocol.binpb; do
         "$linters/buf" breaking proto --against "$released"
     done
 }

@@ -37,5 +37,5 @@ run_memory_trials() {
     rm -rf "$copy"
     pack_programs "$copy" build/recurd
     RECURD_BINARY=$copy/bin/recurd RECURD_TRIALS=full RECURD_TEST_DEVICES=cpu \
-        "$python" -m pytest tests/memory "$@"
+        "$python" -m pytest tests/system/memory "$@"
 }

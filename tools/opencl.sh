@@ -2,19 +2,19 @@
 # The parts of ./dev opencl: what is too slow for CI.
 
 opencl_oclgrind() {
-    tools/opencl-device oclgrind build/tests/engine/test_backends opencl 20000 1
-    tools/opencl-device oclgrind build/tests/engine/test_recurrent opencl 20000 2
+    tools/opencl-device oclgrind build/tests/test_backends opencl 20000 1
+    tools/opencl-device oclgrind build/tests/test_recurrent opencl 20000 2
 }
 
 opencl_programs() {
     need_example_data
     RECURD_TRIALS=full RECURD_STANDIN_DIR=$PWD/build/standin "$test_python" -m pytest -q -s \
-        tests/python/test_opencl_programs.py
+        tests/system/examples/test_opencl_programs.py
 }
 
 # Each starts with nothing of its own compiled.
 opencl_products() {
-    local library cache program=build/tests/engine/bench_products
+    local library cache program=build/tests/bench_products
     need_debian clblast libclblast1
     compile build bench_products
     for library in own "$toolchain/clblast/usr/lib/$(uname -m)-linux-gnu/libclblast.so.1"; do

@@ -97,7 +97,7 @@ pack_all() (
     mv "$scratch"/packages/* "$1"
 )
 
-# For tests/packages: the oldest and the newest Python, each with wheels of what the client needs.
+# For the tests of the packages: the oldest and the newest Python, with wheels for the client.
 need_client_extremes() {
     local age
     for age in oldest newest; do

@@ -93,7 +93,7 @@ def bench(stage: Stage) -> None:
 def _pytest(stage: Stage, step: str, *flags: str, seconds: float = float("inf")) -> None:
     command = ["-m", "pytest", "-p", "kit.selection", "-p", "pytest_timeout", "-p", "xdist.plugin"]
     command += ["-p", "no:cacheprovider", "-q", "--tb=short", "-rfEs", "--maxfail", "40"]
-    command += ["--timeout", f"{60 * stage.scale:.0f}", "tests/python", "tests/memory"]
+    command += ["--timeout", f"{60 * stage.scale:.0f}"]
     outcome = stage.python(step, *command, *flags, seconds=seconds)
     if failures := re.findall(r"^FAILURE OF (.*)", outcome.output, re.M):
         stage.report.add_section(f"Failed tests: {step}", _block(failures))

@@ -1,0 +1,58 @@
+# The tests that are written in C, and the libraries that the Python tests load into a daemon.
+
+if(TARGET cuda_headers)
+  add_subdirectory(support/standin)
+endif()
+if(RECURD_SANITIZE)
+  add_subdirectory(system/fuzz)
+endif()
+
+# test_program(SOURCE...): a program that is named after its first source.
+function(test_program source)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source} ${ARGN})
+  target_include_directories(${name} PRIVATE support/c conformance/backends conformance/reference)
+  target_link_libraries(${name} PRIVATE recurd_warnings recurd_engine PkgConfig::CMOCKA)
+endfunction()
+
+# cpu_test(NAME COMMAND...): one that needs no other device.
+function(cpu_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS cpu)
+endfunction()
+
+foreach(name allocation_counter disk_faults)
+  add_library(${name} MODULE support/c/${name}.c)
+  target_link_libraries(${name} PRIVATE recurd_warnings)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
+test_program(support/c/one_step.c)
+
+# Each file in these folders is a test program of its own.
+file(GLOB unit_tests CONFIGURE_DEPENDS
+  unit/base/test_*.c unit/memory/test_*.c unit/engine/test_*.c)
+foreach(source ${unit_tests})
+  string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${source})
+  test_program(${source})
+  cpu_test(${name} test_${name})
+endforeach()
+target_link_options(test_workspace PRIVATE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
+target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
+
+file(GLOB reference CONFIGURE_DEPENDS conformance/reference/*.c)
+set(cases cases.c compositions.c corners.c updates.c recurrent_cases.c)
+list(TRANSFORM cases PREPEND conformance/backends/)
+set(recurrent_forms conformance/backends/recurrent_experiment.c
+    conformance/backends/recurrent_forms.c conformance/reference/recurrent_reference.c)
+test_program(conformance/backends/test_backends.c ${cases} ${reference})
+test_program(conformance/backends/test_recurrent.c ${recurrent_forms})
+cpu_test(backends_cpu test_backends cpu)
+cpu_test(recurrent_cpu test_recurrent cpu)
+
+if(TARGET opencl_headers)
+  include(opencl.cmake)
+endif()
+if(TARGET standin)
+  include(cuda.cmake)
+endif()

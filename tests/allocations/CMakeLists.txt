@@ -1,3 +1,0 @@
-add_library(allocation_counter MODULE counter.c)
-target_link_libraries(allocation_counter PRIVATE recurd_warnings)
-set_target_properties(allocation_counter PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
