@@ -28,7 +28,7 @@ cmake_path(GET GRPC_LIBRARY PARENT_PATH grpc_directory)
 target_link_options(recurd_example PRIVATE LINKER:-rpath-link,${grpc_directory})
 
 # The tests build this against an installed library. Here it only tells clang-tidy how.
-add_library(recurd_cases OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/client/cases.c)
+add_library(recurd_cases OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/system/c_client/cases.c)
 target_link_libraries(recurd_cases PRIVATE recurd_warnings recurd_shared recurd_proto)
 
 # What is installed finds its parts by relative paths, so the prefix can be moved.
