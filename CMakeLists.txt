@@ -4,7 +4,7 @@ file(STRINGS clients/python/recurd/_version.py version_line REGEX "^__version__"
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(recurd VERSION ${version} LANGUAGES C)
 
-option(RECURD_TESTS "Build the C tests and the CUDA stand-in (needs cmocka)" OFF)
+option(RECURD_TESTS "Build the C tests and the fake CUDA (needs cmocka)" OFF)
 option(RECURD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(RECURD_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(RECURD_WERROR "Treat warnings as errors" OFF)

@@ -1,7 +1,7 @@
 # The tests that are written in C, and the libraries that the Python tests load into a daemon.
 
 if(TARGET cuda_headers)
-  add_subdirectory(support/standin)
+  add_subdirectory(support/fake_cuda)
 endif()
 if(RECURD_SANITIZE)
   add_subdirectory(system/fuzz)
@@ -53,6 +53,6 @@ cpu_test(recurrent_cpu test_recurrent cpu)
 if(TARGET opencl_headers)
   include(opencl.cmake)
 endif()
-if(TARGET standin)
+if(TARGET fake_cuda)
   include(cuda.cmake)
 endif()

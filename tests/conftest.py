@@ -1,9 +1,9 @@
 """The fixtures, and the environment that they read.
 
 RECURD_BINARY           the daemon to test
-RECURD_TEST_DEVICES     some of cpu, standin, pocl, cuda (a real card) and opencl (the machine's
+RECURD_TEST_DEVICES     some of cpu, fake_cuda, pocl, cuda (a real card) and opencl (the machine's
                         own driver); by default the first three
-RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
+RECURD_FAKE_CUDA_DIR    the fake CUDA's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
 RECURD_JUPYTER_PATH     where ipykernel and nbclient are, unless they are installed beside pytest
 RECURD_MONITORING_PATH  directories that hold prometheus, promtool and grpcurl, before PATH
@@ -27,7 +27,7 @@ from recurd._remote import discovery  # noqa: E402
 from trial import FULL, Figures  # noqa: E402
 from wire import Wire  # noqa: E402
 
-DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin,pocl").split(",")
+DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
 # The files whose tests of a `device` also run on OpenCL.
 ON_OPENCL = {
     *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
@@ -41,8 +41,8 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
     )
-    config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
-    config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
+    config.addinivalue_line("markers", "fake_cuda: runs only when the fake CUDA is a test device")
+    config.addinivalue_line("markers", "not_on_fake_cuda: runs on every other test device")
     config.addinivalue_line("markers", "pocl: runs only when PoCL is a test device")
     config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
     config.addinivalue_line("markers", "whole_card: no other test may use a real card meanwhile")
@@ -52,11 +52,11 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "cuda_device" in metafunc.fixturenames:
-        marks = {"standin": pytest.mark.dev_only, "cuda": ()}
+        marks = {"fake_cuda": pytest.mark.dev_only, "cuda": ()}
         wanted = [pytest.param(each, marks=marks[each]) for each in DEVICES if each in marks]
         metafunc.parametrize("cuda_device", wanted)
     if "device" in metafunc.fixturenames:
-        marks = dict.fromkeys(["standin", "pocl"], pytest.mark.dev_only)
+        marks = dict.fromkeys(["fake_cuda", "pocl"], pytest.mark.dev_only)
         takes_opencl = metafunc.module.__name__ in ON_OPENCL
         devices = [each for each in DEVICES if takes_opencl or device_flag(each) != "opencl"]
         metafunc.parametrize("device", [pytest.param(d, marks=marks.get(d, ())) for d in devices])
@@ -66,11 +66,16 @@ def pytest_collection_modifyitems(config, items):
     spared = {
         item
         for item in items
-        if item.get_closest_marker("not_on_standin") and item.callspec.params["device"] == "standin"
+        if item.get_closest_marker("not_on_fake_cuda")
+        and item.callspec.params["device"] == "fake_cuda"
     }
     config.hook.pytest_deselected(items=list(spared))
     items[:] = [item for item in items if item not in spared]
-    wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
+    wanted = {
+        "fake_cuda": "fake_cuda" in DEVICES,
+        "real_card": "cuda" in DEVICES,
+        "full_only": FULL,
+    }
     wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
     wanted["pocl"] = "pocl" in DEVICES
     for marker in wanted:

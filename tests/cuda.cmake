@@ -1,22 +1,22 @@
-# The CUDA back end on the stand-in.
-set(on_standin "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin" "RECURD_CUDA_PATH="
+# The CUDA back end on the fake CUDA.
+set(on_fake_cuda "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda" "RECURD_CUDA_PATH="
                "CUDA_VISIBLE_DEVICES=0")
-if(STANDIN_REAL_CUDNN)
-  list(APPEND on_standin "RECURD_STANDIN_REAL_CUDNN=${STANDIN_REAL_CUDNN}")
+if(FAKE_CUDA_REAL_CUDNN)
+  list(APPEND on_fake_cuda "RECURD_FAKE_CUDA_REAL_CUDNN=${FAKE_CUDA_REAL_CUDNN}")
 endif()
 
 foreach(name backends recurrent)
-  add_dependencies(test_${name} standin)
-  add_test(NAME ${name}_cuda_standin COMMAND test_${name} cuda)
-  set_tests_properties(${name}_cuda_standin PROPERTIES
-    ENVIRONMENT "${on_standin}" FAIL_REGULAR_EXPRESSION "stand-in: ")
+  add_dependencies(test_${name} fake_cuda)
+  add_test(NAME ${name}_fake_cuda COMMAND test_${name} cuda)
+  set_tests_properties(${name}_fake_cuda PROPERTIES
+    ENVIRONMENT "${on_fake_cuda}" FAIL_REGULAR_EXPRESSION "fake CUDA: ")
 endforeach()
 
 test_program(unit/cuda/test_cuda.c)
 test_program(unit/cuda/test_cuda_paths.c ${recurrent_forms})
 foreach(name cuda cuda_paths)
-  target_link_libraries(test_${name} PRIVATE cuda_headers standin_cuda)
-  add_dependencies(test_${name} standin)
-  add_test(NAME ${name}_standin COMMAND test_${name})
-  set_tests_properties(${name}_standin PROPERTIES ENVIRONMENT "${on_standin}")
+  target_link_libraries(test_${name} PRIVATE cuda_headers fake_cuda_driver)
+  add_dependencies(test_${name} fake_cuda)
+  add_test(NAME ${name}_fake COMMAND test_${name})
+  set_tests_properties(${name}_fake PROPERTIES ENVIRONMENT "${on_fake_cuda}")
 endforeach()

@@ -16,7 +16,7 @@ target_link_libraries(bench_products PRIVATE recurd_warnings recurd_engine openc
 add_library(opencl_disguise MODULE support/c/disguise.c)
 target_link_libraries(opencl_disguise PRIVATE recurd_warnings opencl_headers)
 set_target_properties(opencl_disguise PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin)
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
 
 # opencl_test(NAME DEVICE TARGET ARGUMENT...)
 function(opencl_test name device target)

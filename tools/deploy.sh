@@ -11,7 +11,7 @@ suite_deploy() {
     need_conda kubernetes
     need_monitoring_tools
     build_with_tests
-    RECURD_KUBERNETES_DIR=$toolchain/kubernetes/bin RECURD_STANDIN_DIR=$PWD/build/standin \
+    RECURD_KUBERNETES_DIR=$toolchain/kubernetes/bin RECURD_FAKE_CUDA_DIR=$PWD/build/fake-cuda \
         "$deploy_python" -m pytest tests/system/deploy "$@"
 }
 
@@ -41,6 +41,6 @@ suite_image() {
     provide image-root bookworm debootstrap --variant=minbase bookworm "$toolchain/image-root"
     command_package
     build_with_tests
-    RECURD_DEBIAN_ROOT=$toolchain/image-root RECURD_STANDIN_DIR=$PWD/build/standin \
+    RECURD_DEBIAN_ROOT=$toolchain/image-root RECURD_FAKE_CUDA_DIR=$PWD/build/fake-cuda \
         "$deploy_python" -m pytest tests/system/image "$@"
 }

@@ -10,7 +10,7 @@ pack_gpu_kit() {
     pack_programs "$contents" build/recurd build/tests/{test_backends,test_recurrent,one_step}
     # The repository's layout is kept, so that the tests find what they expect around them.
     tar -c --dereference --exclude __pycache__ --exclude '.*_cache' --exclude '*.[ch]' \
-        --exclude standin clients/python/recurd examples bench pytest.ini \
+        --exclude fake_cuda clients/python/recurd examples bench pytest.ini \
         tests/{conftest.py,support,conformance,integration,system/{devices,memory}} \
         README.md docs deploy proto -C tools/gpu-kit kit |
         tar -x -C "$contents"

@@ -8,7 +8,7 @@ opencl_oclgrind() {
 
 opencl_programs() {
     need_example_data
-    RECURD_TRIALS=full RECURD_STANDIN_DIR=$PWD/build/standin "$test_python" -m pytest -q -s \
+    RECURD_TRIALS=full RECURD_FAKE_CUDA_DIR=$PWD/build/fake-cuda "$test_python" -m pytest -q -s \
         tests/system/examples/test_opencl_programs.py
 }
 

@@ -78,16 +78,16 @@ def _opencl_settings(device):
 
 
 def device_flag(device):
-    return {"standin": "cuda", "pocl": "opencl"}.get(device, device)
+    return {"fake_cuda": "cuda", "pocl": "opencl"}.get(device, device)
 
 
 def device_environment(device):
-    """Ours, changed so that a process finds the stand-in or OpenCL if that is its device."""
+    """Ours, changed so that a process finds the fake CUDA or OpenCL if that is its device."""
     environment = dict(os.environ)
     if device_flag(device) == "opencl":
         environment |= _opencl_settings(device)
-    if device == "standin":
-        environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
+    if device == "fake_cuda":
+        environment["LD_LIBRARY_PATH"] = os.environ["RECURD_FAKE_CUDA_DIR"]
         environment.pop("RECURD_CUDA_PATH", None)
         environment.pop("CUDA_VISIBLE_DEVICES", None)
     return environment
@@ -208,7 +208,7 @@ class Daemon:
     def _check_log(self):
         lines = self.log.splitlines()[self._checked_lines :]
         self._checked_lines += len(lines)
-        assert [line for line in lines if line.startswith("stand-in: ")] == []
+        assert [line for line in lines if line.startswith("fake CUDA: ")] == []
 
 
 def ledger(connection):

@@ -132,12 +132,12 @@ def test_what_cannot_be_summed_is_refused(wire):
         wire.run(learner.id, learner.learn([1], action="hold", sum_outputs=True))
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_without_device_metrics_the_totals_are_kept_on_the_host(make_daemon, shared_daemon):
-    without = make_daemon("--without", "device-metrics", device="standin").start()
+    without = make_daemon("--without", "device-metrics", device="fake_cuda").start()
     staged = []
-    for daemon in (shared_daemon("standin"), without):
+    for daemon in (shared_daemon("fake_cuda"), without):
         with Wire(daemon.address) as wire:
             adder = Adder(wire)
             stream = wire.stream(adder.id)

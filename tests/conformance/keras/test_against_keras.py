@@ -19,8 +19,8 @@ pytestmark = [
     *([] if STORED else [pytest.mark.dev_only]),
 ]
 
-# The stand-in is slow, and its kernels are the GPU's, so it gets one program for each kind of them.
-ON_THE_STAND_IN = {
+# The fake CUDA is slow, and its kernels are the GPU's, so it gets one program for each kind.
+ON_FAKE_CUDA = {
     *("lstm_masked", "gru", "backwards_masked", "other_activations", "bidirectional_masked"),
     *("simple_rnn_masked", "regularized", "reshaping", "conv_same", "max_pooling", "activations"),
     *("average_pooling", "batch_normalization_masked", "Maximum_masked", "multi_head", "stateful"),
@@ -52,8 +52,8 @@ def with_essence(results):
 
 
 def programs(module):
-    marks = {True: (), False: pytest.mark.not_on_standin}
-    names = [pytest.param(each, marks=marks[each in ON_THE_STAND_IN]) for each in module.PROGRAMS]
+    marks = {True: (), False: pytest.mark.not_on_fake_cuda}
+    names = [pytest.param(each, marks=marks[each in ON_FAKE_CUDA]) for each in module.PROGRAMS]
     return pytest.mark.parametrize("name", names)
 
 

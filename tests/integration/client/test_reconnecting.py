@@ -172,10 +172,10 @@ def test_random_cuts_change_nothing(work, seed, daemon, relay, monkeypatch):
     print(f"{relay.cuts} cuts")
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_steps_in_flight_on_a_card_keep_their_results(shared_daemon):
-    daemon = shared_daemon("standin")
+    daemon = shared_daemon("fake_cuda")
     with contextlib.closing(Relay(daemon)) as relay, connected(relay, upload=False):
         expected = train(model_with_all_kinds_of_state(), 12)
         relay.cut_at_random(0, 40_000, 1_500)

@@ -266,16 +266,16 @@ def test_a_server_that_runs_out_starts_again_and_loses_nothing(kind, make_daemon
         assert outputs(wire.run(adder.id, adder.add([4]))) == [7]
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.parametrize("taken", [0, 400])
 def test_a_cuda_workers_allowance_follows_what_it_takes(taken, make_daemon):
-    environment = {"RECURD_STANDIN_HOST_MEMORY": str(taken * MIB)}
-    daemon = make_daemon(device="standin", environment=environment).start()
+    environment = {"RECURD_FAKE_CUDA_HOST_MEMORY": str(taken * MIB)}
+    daemon = make_daemon(device="fake_cuda", environment=environment).start()
     with Wire(daemon.address) as wire:
         allowance = lines(wire)["processes"] / MIB - 64
     assert taken * 1.25 + 64 <= allowance <= taken * 1.25 + 128
     if taken:
-        small = make_daemon("--host-memory", "640M", device="standin", environment=environment)
+        small = make_daemon("--host-memory", "640M", device="fake_cuda", environment=environment)
         assert re.search("libraries have taken 4.*--host-memory", small.refusal())
 
 

@@ -199,12 +199,15 @@ def test_a_call_that_meets_a_worker_on_its_way_out_goes_to_the_next(make_daemon)
     assert connection.status().devices[0].worker_pid != worker
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_idle_workspaces_make_room_when_the_card_fills_before_the_ledger(make_daemon, tmp_path):
     held = tmp_path / "held"
-    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
-    daemon = make_daemon(device="standin", environment=environment).start()
+    environment = {
+        "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
+        "RECURD_FAKE_CUDA_OCCUPIED": str(held),
+    }
+    daemon = make_daemon(device="fake_cuda", environment=environment).start()
     held.write_text(str(80 * MIB))
     with Wire(daemon.address) as wire:
         variables = [declaration("big", [20 * MIB // 4]), declaration("n")]
@@ -231,12 +234,15 @@ def test_a_refused_prediction_leaves_a_stream_its_memory(make_daemon, device):
         assert wire.call("GetStatus").devices[0].memory.used_bytes == admitted
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_a_card_that_another_program_fills_names_a_batch_too(make_daemon, tmp_path):
     held = tmp_path / "held"
-    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
-    daemon = make_daemon(device="standin", environment=environment).start()
+    environment = {
+        "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
+        "RECURD_FAKE_CUDA_OCCUPIED": str(held),
+    }
+    daemon = make_daemon(device="fake_cuda", environment=environment).start()
     with Wire(daemon.address) as wire:
         widener = Widener(wire, "sum")
         held.write_text(str(136 * MIB))
@@ -247,14 +253,17 @@ def test_a_card_that_another_program_fills_names_a_batch_too(make_daemon, tmp_pa
         assert widener.predict(rows) == floats([rows * MIB // 4])
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 @pytest.mark.parametrize(("flags", "limit_mib"), [([], 160), (["--device-memory", "120M"], 120)])
 def test_the_cap_rises_when_another_program_frees_memory(make_daemon, tmp_path, flags, limit_mib):
     held = tmp_path / "held"
     held.write_text(str(136 * MIB))
-    environment = {"RECURD_STANDIN_MEMORY": str(256 * MIB), "RECURD_STANDIN_OCCUPIED": str(held)}
-    daemon = make_daemon(*flags, device="standin", environment=environment).start()
+    environment = {
+        "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
+        "RECURD_FAKE_CUDA_OCCUPIED": str(held),
+    }
+    daemon = make_daemon(*flags, device="fake_cuda", environment=environment).start()
     with Wire(daemon.address) as wire:
         large = declaration("big", [100 * MIB // 4])
         with refused(Code.RESOURCE_EXHAUSTED, "of 24.0 MiB is free"):

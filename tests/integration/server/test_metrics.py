@@ -384,12 +384,15 @@ def test_users_see_only_their_own_runs(make_daemon):
         assert {run.job.name for run in admin.metrics(all_users=True).runs} == {job.name, ""}
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_the_worker_asks_nvml_and_the_server_loads_none_of_it(make_daemon, tmp_path):
     (tmp_path / "occupied").write_text(f"{1 << 30}\n")
-    settings = {"RECURD_STANDIN_BUSY": "37", "RECURD_STANDIN_OCCUPIED": str(tmp_path / "occupied")}
-    daemon = make_daemon("--lease", "1s", device="standin", environment=settings).start()
+    settings = {
+        "RECURD_FAKE_CUDA_BUSY": "37",
+        "RECURD_FAKE_CUDA_OCCUPIED": str(tmp_path / "occupied"),
+    }
+    daemon = make_daemon("--lease", "1s", device="fake_cuda", environment=settings).start()
     connection = daemon.connect()
     wait_until(lambda: connection.metrics().devices[0].HasField("card"), "NVML has been asked")
     card = connection.metrics().devices[0].card
@@ -398,12 +401,12 @@ def test_the_worker_asks_nvml_and_the_server_loads_none_of_it(make_daemon, tmp_p
     assert not re.search("nvidia|libcu", Path(f"/proc/{daemon.process.pid}/maps").read_text())
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 @pytest.mark.parametrize("function", ["nvmlInit_v2", "nvmlDeviceGetUtilizationRates"])
 def test_a_card_that_nvml_cannot_measure_still_trains(make_daemon, function):
-    settings = {"RECURD_STANDIN_FAULT": f"{function}:1+:3"}
-    daemon = make_daemon("--snapshot-interval", "100ms", device="standin", environment=settings)
+    settings = {"RECURD_FAKE_CUDA_FAULT": f"{function}:1+:3"}
+    daemon = make_daemon("--snapshot-interval", "100ms", device="fake_cuda", environment=settings)
     connection = daemon.start().connect()
     model = small_model()
     model.fit(*small_data(), verbose=0)

@@ -1,8 +1,8 @@
 """Does with local processes what a kubelet does with a Pod's containers.
 
 Volumes are directories, and each mount's path is replaced by its directory's wherever it is named.
-The limit is in a made-up cgroup, and a GPU is the stand-in. Only root can run each container as its
-own user: those may then read any file, as they must the toolchain, but write only what is theirs.
+The limit is in a made-up cgroup, and a GPU is the fake CUDA. Only root can run each container as
+its own user: those may then read any file, as they must the toolchain, but write only what is theirs.
 """
 
 import http.client
@@ -33,7 +33,7 @@ class Container:
         }
         limits = spec["resources"]["limits"]
         self.limit = quantity(limits["memory"])
-        self.environment = device_environment("standin" if "nvidia.com/gpu" in limits else "cpu")
+        self.environment = device_environment("fake_cuda" if "nvidia.com/gpu" in limits else "cpu")
         self.environment |= {"HOME": "/nonexistent", "PYTHONUNBUFFERED": "1"}
         self.environment["RECURD_SYSTEM_ROOT"] = str(self._make_cgroup())
         for each in spec["env"]:

@@ -1,4 +1,4 @@
-"""Cards that other programs use, and several cards: the same tests on hardware and the stand-in."""
+"""Cards that other programs use, and several cards: on hardware and on the fake CUDA."""
 
 import contextlib
 import os
@@ -23,13 +23,13 @@ CARD_USER = [sys.executable, Path(__file__).with_name("card_user.py")]
 
 
 class Machine:
-    """A real one's first two cards, or a stand-in with two."""
+    """A real one's first two cards, or a fake CUDA with two."""
 
     def __init__(self, device, make_daemon, directory):
         self.device = device
         self._make_daemon = make_daemon
         self._held = directory / "held"
-        self._environment = device_environment(device) | {"RECURD_STANDIN_CARDS": "8.0,8.6"}
+        self._environment = device_environment(device) | {"RECURD_FAKE_CUDA_CARDS": "8.0,8.6"}
         self.cards = self._environment.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[:2]
 
     def require_two_cards(self):
@@ -40,8 +40,8 @@ class Machine:
     def daemon(self, *cards):
         environment = self._environment | {
             "CUDA_VISIBLE_DEVICES": ",".join(cards),
-            # The stand-in's other program would be on every card.
-            "RECURD_STANDIN_OCCUPIED": str(self._held) if self.cards[0] in cards else "",
+            # The fake CUDA's other program would be on every card.
+            "RECURD_FAKE_CUDA_OCCUPIED": str(self._held) if self.cards[0] in cards else "",
         }
         return self._make_daemon(device=self.device, environment=environment)
 
@@ -53,7 +53,7 @@ class Machine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         ) as user:
-            # Each process has a stand-in of its own, so the daemon's has to be told.
+            # Each process has a fake CUDA of its own, so the daemon's has to be told.
             self._held.write_text(str(int(user.stdout.readline())))
             yield
         self._held.unlink()
@@ -61,7 +61,7 @@ class Machine:
 
 @pytest.fixture(
     params=[
-        pytest.param("standin", marks=[pytest.mark.standin, pytest.mark.dev_only]),
+        pytest.param("fake_cuda", marks=[pytest.mark.fake_cuda, pytest.mark.dev_only]),
         pytest.param("cuda", marks=pytest.mark.real_card),
     ]
 )
@@ -88,7 +88,7 @@ def test_a_card_that_is_filled_in_mid_run_fails_one_request(machine):
     assert large.predict(np.zeros((1, 3)), verbose=0).shape == (1, 4096)
     assert connection.status().devices[0].worker_pid == worker
     # In a container, a real driver may not list the card's processes.
-    if machine.device == "standin":
+    if machine.device == "fake_cuda":
         assert "process 4242 holds 3.5 GiB" in str(caught.value)
 
 
@@ -124,4 +124,4 @@ def test_a_card_that_is_not_visible_is_left_alone(machine):
         first, *_, last = train(small_model(), epochs=5)
     assert last < first
     [device] = connection.status().devices
-    assert machine.device == "cuda" or "stand-in 1" in device.description
+    assert machine.device == "cuda" or "fake CUDA 1" in device.description

@@ -50,15 +50,15 @@ def assert_goes_on_from_its_snapshot(model):
     assert train(model) == train(twin)
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 @pytest.mark.parametrize(
     ("code", "cause"), [("700", "CUDA_ERROR_ILLEGAL_ADDRESS"), ("hang", "It hung")]
 )
 def test_a_worker_whose_card_fails_is_replaced(make_daemon, tmp_path, code, cause):
     flags = ["--device", "auto", "--snapshot-interval", "100ms", "--hang-timeout", "3s"]
-    environment = {"RECURD_STANDIN_FAULT_FILE": str(tmp_path / "fault")}
-    daemon = make_daemon(*flags, device="standin", environment=environment).start()
+    environment = {"RECURD_FAKE_CUDA_FAULT_FILE": str(tmp_path / "fault")}
+    daemon = make_daemon(*flags, device="fake_cuda", environment=environment).start()
     connection = daemon.connect()
     model = saved_model(daemon)
     worker = worker_of(connection)

@@ -9,9 +9,9 @@ import pytest
 import recurd
 from harness import ledger, wait_until
 from small_models import assert_trains, small_model, train
-from test_gpu_setup import doctor, standin_settings
+from test_gpu_setup import doctor, fake_cuda_settings
 
-pytestmark = [pytest.mark.standin, pytest.mark.dev_only]
+pytestmark = [pytest.mark.fake_cuda, pytest.mark.dev_only]
 
 MIB = 2**20
 
@@ -21,7 +21,9 @@ def device_of(connection):
 
 
 def assert_works_without(make_daemon, name, cause, *flags, **settings):
-    daemon = make_daemon(*flags, device="standin", environment=standin_settings(**settings)).start()
+    daemon = make_daemon(
+        *flags, device="fake_cuda", environment=fake_cuda_settings(**settings)
+    ).start()
     with pytest.warns(recurd.DeviceWarning) as shown:
         connection = daemon.connect()
         assert_trains()
@@ -52,14 +54,16 @@ def test_plain_allocations_take_over_from_virtual_memory(make_daemon, fault, gro
 
 
 def test_a_driver_with_few_addresses_is_asked_for_fewer(make_daemon):
-    daemon = make_daemon(device="standin", environment=standin_settings(ADDRESSES=4096 * MIB))
+    daemon = make_daemon(device="fake_cuda", environment=fake_cuda_settings(ADDRESSES=4096 * MIB))
     assert not device_of(daemon.start().connect()).warnings
     assert_trains()
     assert_works_without(make_daemon, "Virtual memory", "cuMemAddressReserve", ADDRESSES=1024 * MIB)
 
 
 def test_virtual_memory_that_fails_later_fails_no_model(make_daemon, tmp_path):
-    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=tmp_path / "f"))
+    daemon = make_daemon(
+        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=tmp_path / "f")
+    )
     daemon.start().connect()
     (tmp_path / "f").write_text("cuMemCreate:1+:801\n")
     expected = train(small_model())
@@ -70,8 +74,8 @@ def test_virtual_memory_that_fails_later_fails_no_model(make_daemon, tmp_path):
 
 
 def test_virtual_memory_can_be_done_without(make_daemon):
-    never = standin_settings(FAULT="cuMemAddressReserve:1+:700")
-    daemon = make_daemon("--without", "virtual-memory", device="standin", environment=never)
+    never = fake_cuda_settings(FAULT="cuMemAddressReserve:1+:700")
+    daemon = make_daemon("--without", "virtual-memory", device="fake_cuda", environment=never)
     assert not device_of(daemon.start().connect()).warnings
     assert_trains()
 
@@ -94,8 +98,8 @@ def test_a_speedup_that_ruins_the_card_is_named_and_left_out(
 
 
 def test_two_such_speedups_stay_off_for_later_workers(make_daemon):
-    faults = standin_settings(FAULT="cuGraphLaunch:1+:700,cuMemMap:1+:700")
-    daemon = make_daemon("--idle-release", "300ms", device="standin", environment=faults).start()
+    faults = fake_cuda_settings(FAULT="cuGraphLaunch:1+:700,cuMemMap:1+:700")
+    daemon = make_daemon("--idle-release", "300ms", device="fake_cuda", environment=faults).start()
     with pytest.warns(recurd.DeviceWarning):
         connection = daemon.connect()
         wait_until(lambda: not device_of(connection).worker_pid, "the worker has gone")
@@ -109,9 +113,9 @@ def resident_bytes(pid):
 
 
 def test_auto_gives_the_cpu_the_whole_of_a_budget_that_the_libraries_would_fill(make_daemon):
-    large = standin_settings(HOST_MEMORY=500 * MIB)
+    large = fake_cuda_settings(HOST_MEMORY=500 * MIB)
     flags = ["--device", "auto", "--host-memory", "600M"]
-    daemon = make_daemon(*flags, device="standin", environment=large).start()
+    daemon = make_daemon(*flags, device="fake_cuda", environment=large).start()
     with pytest.warns(recurd.DeviceWarning, match="Using the CPU.*libraries have taken 5"):
         connection = daemon.connect()
         assert_trains()
@@ -124,8 +128,8 @@ def test_auto_gives_the_cpu_the_whole_of_a_budget_that_the_libraries_would_fill(
 
 def test_auto_tries_the_card_again_with_its_next_worker(make_daemon, tmp_path):
     (tmp_path / "held").write_text(str(4096 * MIB - 560 * MIB))
-    settings = standin_settings(HOST_MEMORY=50 * MIB, OCCUPIED=tmp_path / "held")
-    daemon = make_daemon("--device", "auto", device="standin", environment=settings).start()
+    settings = fake_cuda_settings(HOST_MEMORY=50 * MIB, OCCUPIED=tmp_path / "held")
+    daemon = make_daemon("--device", "auto", device="fake_cuda", environment=settings).start()
     (tmp_path / "held").write_text(str(4096 * MIB - 544 * MIB))
     connection = daemon.connect()
     with pytest.warns(recurd.DeviceWarning, match="Using the CPU"):
@@ -140,9 +144,9 @@ def test_auto_tries_the_card_again_with_its_next_worker(make_daemon, tmp_path):
 
 
 def test_a_driver_that_hangs_leaves_auto_the_cpu_and_doctor_an_answer(make_daemon):
-    hangs = standin_settings(FAULT="cuInit:1:hang")
+    hangs = fake_cuda_settings(FAULT="cuInit:1:hang")
     flags = ["--hang-timeout", "3s"]
-    daemon = make_daemon("--device", "auto", *flags, device="standin", environment=hangs).start()
+    daemon = make_daemon("--device", "auto", *flags, device="fake_cuda", environment=hangs).start()
     with pytest.warns(recurd.DeviceWarning, match="Using the CPU.*crashed or hung"):
         daemon.connect()
         assert_trains()

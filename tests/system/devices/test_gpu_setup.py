@@ -16,7 +16,7 @@ ALL_LIBRARIES = {"libcudnn.so.9": "libcudnn.so.9", "libcublas.so.12": "libcublas
 LT = "libcublasLt.so.12"
 NVIDIA, AMD = "0x10de", "0x1002"
 
-# What is wrong: the stand-in's settings, the libraries installed, a phrase of cause and of remedy.
+# What is wrong: the fake CUDA's settings, the libraries installed, a phrase of cause and of remedy.
 SETUPS = {
     "old driver": ({"DRIVER": "11040"}, ALL_LIBRARIES, "supports CUDA 11.4", "driver 525"),
     "no cuDNN": ({}, {}, "libcudnn.so.9 was not found", "pip install"),
@@ -45,18 +45,18 @@ SETUPS = {
 }
 
 
-def on_standin(test):
-    return pytest.mark.standin(pytest.mark.dev_only(test))
+def on_fake_cuda(test):
+    return pytest.mark.fake_cuda(pytest.mark.dev_only(test))
 
 
-def standin_settings(**settings):
-    return {f"RECURD_STANDIN_{name}": str(value) for name, value in settings.items()}
+def fake_cuda_settings(**settings):
+    return {f"RECURD_FAKE_CUDA_{name}": str(value) for name, value in settings.items()}
 
 
 def install(directory, libraries):
     directory.mkdir(parents=True, exist_ok=True)
     for name, source in libraries.items():
-        shutil.copy(Path(os.environ["RECURD_STANDIN_DIR"], source), directory / name)
+        shutil.copy(Path(os.environ["RECURD_FAKE_CUDA_DIR"], source), directory / name)
     return str(directory)
 
 
@@ -97,21 +97,27 @@ def assert_explained(make_daemon, capsys, cause, remedy, **options):
     assert remedy in asked.remedy
 
 
-@on_standin
+@on_fake_cuda
 @pytest.mark.parametrize("setup", SETUPS)
 def test_a_broken_setup_is_explained(make_daemon, capsys, tmp_path, setup):
     settings, libraries, cause, remedy = SETUPS[setup]
-    environment = standin_settings(**settings) | {"RECURD_CUDA_PATH": install(tmp_path, libraries)}
-    assert_explained(make_daemon, capsys, cause, remedy, device="standin", environment=environment)
+    environment = fake_cuda_settings(**settings) | {
+        "RECURD_CUDA_PATH": install(tmp_path, libraries)
+    }
+    assert_explained(
+        make_daemon, capsys, cause, remedy, device="fake_cuda", environment=environment
+    )
 
 
-@on_standin
+@on_fake_cuda
 @pytest.mark.parametrize("free_mib", [1, 44], ids=["no room for a context", "nor for cuDNN"])
 def test_a_card_that_is_full_before_the_start(make_daemon, capsys, tmp_path, free_mib):
     (tmp_path / "held").write_text(str(4 * 2**30 - free_mib * 2**20))
-    environment = standin_settings(OCCUPIED=tmp_path / "held")
+    environment = fake_cuda_settings(OCCUPIED=tmp_path / "held")
     cause, remedy = "holds 4.0 GiB", "other programs"
-    assert_explained(make_daemon, capsys, cause, remedy, device="standin", environment=environment)
+    assert_explained(
+        make_daemon, capsys, cause, remedy, device="fake_cuda", environment=environment
+    )
 
 
 @pytest.mark.real_card
@@ -134,21 +140,21 @@ def test_a_card_without_a_driver(make_daemon, capsys, tmp_path, monkeypatch):
     assert "AMD card" in refusal and "--device opencl" in refusal
 
 
-@on_standin
+@on_fake_cuda
 def test_having_no_gpu_is_said_but_is_no_problem(make_daemon, tmp_path):
-    environment = standin_settings(CARDS="") | bus_with(tmp_path, "0x8086")
-    daemon = make_daemon("--device", "auto", device="standin", environment=environment).start()
+    environment = fake_cuda_settings(CARDS="") | bus_with(tmp_path, "0x8086")
+    daemon = make_daemon("--device", "auto", device="fake_cuda", environment=environment).start()
     connection = daemon.connect()
     assert_trains()
     assert not connection.status().devices[0].warnings
     assert "because no GPU was found" in daemon.log
 
 
-@on_standin
+@on_fake_cuda
 @pytest.mark.parametrize("release", [13, 0])
 @pytest.mark.parametrize("variable", ["RECURD_CUDA_PATH", "LD_LIBRARY_PATH"])
 def test_a_cudnn_that_cannot_serve_does_not_spoil_the_next(tmp_path, release, variable):
-    standin = Path(os.environ["RECURD_STANDIN_DIR"])
+    fake_cuda = Path(os.environ["RECURD_FAKE_CUDA_DIR"])
     bad, good = (
         install(
             tmp_path / name,
@@ -156,7 +162,7 @@ def test_a_cudnn_that_cannot_serve_does_not_spoil_the_next(tmp_path, release, va
         )
         for name, number in [("bad", release), ("good", 12)]
     )
-    environment = {"RECURD_CUDA_PATH": good, "LD_LIBRARY_PATH": str(standin)}
+    environment = {"RECURD_CUDA_PATH": good, "LD_LIBRARY_PATH": str(fake_cuda)}
     environment[variable] = f"{bad}:{environment[variable]}"
     found = {each["topic"]: each["statement"] for each in doctor(environment, "--device", "cuda")}
     assert found["cudnn"].startswith(good) and found["cudnn"].endswith("for CUDA 12")
@@ -172,31 +178,33 @@ def printed(environment, *flags):
     return found
 
 
-@on_standin
+@on_fake_cuda
 def test_each_library_gets_the_parts_that_lie_beside_it(tmp_path):
     parts = ["libcudnn_graph.so.9", "libcudnn_engines_precompiled.so.9"]
     own = {name: f"graph-12/{name}" for name in parts} | {LT: LT}
     other = {name: f"graph-13/{name}" for name in parts} | {LT: f"other-lt/{LT}"}
     good = install(tmp_path / "a [good] one", ALL_LIBRARIES | own)
-    path = f"{install(tmp_path / 'other', other)}:{os.environ['RECURD_STANDIN_DIR']}"
+    path = f"{install(tmp_path / 'other', other)}:{os.environ['RECURD_FAKE_CUDA_DIR']}"
     found = printed({"RECURD_CUDA_PATH": good, "LD_LIBRARY_PATH": path})
     assert f"{good}/{LT}, version 12.9.0" in found["cublas"]
 
 
-@on_standin
+@on_fake_cuda
 def test_a_cublas_that_is_bound_to_another_release_is_refused(make_daemon, capsys, tmp_path):
     libraries = install(tmp_path, ALL_LIBRARIES | {LT: f"other-lt/{LT}"})
     cause, remedy = "cuBLAS 12.9.0 is bound to cuBLASLt 12.4.0", "Reinstall cuBLAS"
     environment = {"RECURD_CUDA_PATH": libraries}
-    assert_explained(make_daemon, capsys, cause, remedy, device="standin", environment=environment)
+    assert_explained(
+        make_daemon, capsys, cause, remedy, device="fake_cuda", environment=environment
+    )
 
 
-@on_standin
+@on_fake_cuda
 def test_a_cudnn_that_hangs_as_it_loads_is_passed_over(tmp_path):
     graph = {"libcudnn_graph.so.9": "graph-1/libcudnn_graph.so.9"}
     bad = install(tmp_path / "bad", ALL_LIBRARIES | graph)
     good = install(tmp_path / "good", ALL_LIBRARIES)
-    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_STANDIN_DIR"]}
+    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_FAKE_CUDA_DIR"]}
     found = printed(environment | {"RECURD_CUDA_PATH": f"{bad}:{good}"}, "--hang-timeout", "6s")
     assert found["cudnn"].startswith(good)
     alone = doctor(environment | {"RECURD_CUDA_PATH": bad}, "--hang-timeout", "4s")
@@ -204,20 +212,20 @@ def test_a_cudnn_that_hangs_as_it_loads_is_passed_over(tmp_path):
     assert "did not load within 2" in problem
 
 
-@on_standin
+@on_fake_cuda
 def test_the_driver_and_nvml_are_found_in_the_folder_of_wsl(tmp_path):
-    standin = os.environ["RECURD_STANDIN_DIR"]
+    fake_cuda = os.environ["RECURD_FAKE_CUDA_DIR"]
     (tmp_path / "held").write_text(str(2**30))
-    environment = {"RECURD_WSL_LIBRARIES": standin, "RECURD_CUDA_PATH": standin}
-    found = printed(environment | standin_settings(OCCUPIED=tmp_path / "held"))
+    environment = {"RECURD_WSL_LIBRARIES": fake_cuda, "RECURD_CUDA_PATH": fake_cuda}
+    found = printed(environment | fake_cuda_settings(OCCUPIED=tmp_path / "held"))
     assert "process 4242" in found["device memory"]
 
 
-@on_standin
+@on_fake_cuda
 def test_a_card_without_tf32_says_so():
-    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_STANDIN_DIR"]}
+    environment = {"LD_LIBRARY_PATH": os.environ["RECURD_FAKE_CUDA_DIR"]}
     assert "TF32 ran" in printed(environment, "--tf32")["self-check"]
-    found = printed(environment | standin_settings(CARDS="7.5"), "--tf32")
+    found = printed(environment | fake_cuda_settings(CARDS="7.5"), "--tf32")
     assert "has no TF32" in found["card"] and "TF32" not in found["self-check"]
 
 
@@ -231,12 +239,12 @@ def test_doctor_does_not_say_ok_of_a_driver_that_is_absent(tmp_path):
     assert "none     card           No NVIDIA driver was found" in said
 
 
-@on_standin
+@on_fake_cuda
 @pytest.mark.parametrize("place", ["lib", "lib/python3.12/site-packages/nvidia"])
 def test_libraries_are_found_in_an_environment_on_path(tmp_path, place):
-    standin = Path(os.environ["RECURD_STANDIN_DIR"])
+    fake_cuda = Path(os.environ["RECURD_FAKE_CUDA_DIR"])
     driver = {
-        each.name: each.name for each in standin.glob("lib*") if each.name not in ALL_LIBRARIES
+        each.name: each.name for each in fake_cuda.glob("lib*") if each.name not in ALL_LIBRARIES
     }
     (tmp_path / "bin").mkdir()
     for name, package in [("libcudnn.so.9", "cudnn"), ("libcublas.so.12", "cublas")]:
@@ -264,13 +272,13 @@ def test_doctor_describes_a_sound_machine(daemon, connection, device):
     assert printed["host memory"] == "The budget is 1.0 GiB, which is --host-memory"
 
 
-@on_standin
+@on_fake_cuda
 @pytest.mark.parametrize(
     ("wrong", "name", "switch"),
     [("graph", "Graph replay", "replay"), ("persistent", "persistent algorithm", "persistent")],
 )
 def test_work_goes_on_without_a_wrong_speedup(make_daemon, wrong, name, switch):
-    options = {"device": "standin", "environment": standin_settings(WRONG=wrong)}
+    options = {"device": "fake_cuda", "environment": fake_cuda_settings(WRONG=wrong)}
     with pytest.warns(recurd.DeviceWarning, match=f"{name} failed the self-check"):
         make_daemon(**options).start().connect()
     assert_trains()
@@ -282,11 +290,11 @@ def devices_in_use(connection):
     return [each.name for each in connection.status().devices if each.memory.used_bytes]
 
 
-@on_standin
+@on_fake_cuda
 def test_work_is_spread_over_the_cards_that_can_be_used(make_daemon):
-    environment = standin_settings(CARDS="3.7,8.0,3.5,8.6")
+    environment = fake_cuda_settings(CARDS="3.7,8.0,3.5,8.6")
     with pytest.warns(recurd.DeviceWarning):
-        connection = make_daemon(device="standin", environment=environment).start().connect()
+        connection = make_daemon(device="fake_cuda", environment=environment).start().connect()
     models = [small_model(), small_model()]
     for model in models:
         first, *_, last = train(model, epochs=5)
@@ -295,18 +303,18 @@ def test_work_is_spread_over_the_cards_that_can_be_used(make_daemon):
     assert len({each.worker_pid for each in connection.status().devices}) == 2
 
 
-@on_standin
+@on_fake_cuda
 def test_only_visible_cards_are_used(make_daemon):
-    environment = standin_settings(CARDS="8.0,8.6:2147483648") | {"CUDA_VISIBLE_DEVICES": "1"}
-    connection = make_daemon(device="standin", environment=environment).start().connect()
+    environment = fake_cuda_settings(CARDS="8.0,8.6:2147483648") | {"CUDA_VISIBLE_DEVICES": "1"}
+    connection = make_daemon(device="fake_cuda", environment=environment).start().connect()
     [device] = connection.status().devices
     assert 2**30 < device.memory.limit_bytes < 2**31
 
 
-@on_standin
+@on_fake_cuda
 def test_work_for_a_card_that_cannot_start_goes_to_the_first(make_daemon, tmp_path):
-    environment = standin_settings(CARDS="8.0,8.0", OCCUPIED=tmp_path / "held")
-    daemon = make_daemon(device="standin", environment=environment).start()
+    environment = fake_cuda_settings(CARDS="8.0,8.0", OCCUPIED=tmp_path / "held")
+    daemon = make_daemon(device="fake_cuda", environment=environment).start()
     connection = daemon.connect()
     first = small_model()
     first.fit(*small_data(), verbose=0)

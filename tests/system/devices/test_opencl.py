@@ -19,7 +19,7 @@ from small_models import (
     train,
 )
 from test_faults import assert_goes_on_from_its_snapshot, saved_model, worker_of
-from test_gpu_setup import AMD, bus_with, doctor, standin_settings
+from test_gpu_setup import AMD, bus_with, doctor, fake_cuda_settings
 
 pytestmark = [pytest.mark.pocl, pytest.mark.dev_only]
 
@@ -32,7 +32,7 @@ def disguised(tmp_path):
     """The environment of a machine with no CUDA card, an empty bus, and such OpenCL devices."""
 
     def environment(**settings):
-        layer = Path(os.environ["RECURD_STANDIN_DIR"], "libopencl_disguise.so")
+        layer = Path(os.environ["RECURD_FAKE_CUDA_DIR"], "libopencl_disguise.so")
         return (
             device_environment("pocl")
             | {"OPENCL_LAYERS": str(layer), "CUDA_VISIBLE_DEVICES": ""}
@@ -69,11 +69,11 @@ def test_auto_takes_a_gpu_but_never_an_opencl_cpu(disguised, devices, asked, cho
     assert sum(each.startswith("opencl:") for each in statements(findings, "card")) == len(devices)
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.parametrize(("cards", "chosen"), [("8.0", "cuda:0"), ("3.7", "opencl:0")])
 def test_auto_prefers_a_cuda_card_that_works(disguised, cards, chosen):
-    environment = disguised() | standin_settings(CARDS=cards) | {"CUDA_VISIBLE_DEVICES": "0"}
-    environment["LD_LIBRARY_PATH"] = os.environ["RECURD_STANDIN_DIR"]
+    environment = disguised() | fake_cuda_settings(CARDS=cards) | {"CUDA_VISIBLE_DEVICES": "0"}
+    environment["LD_LIBRARY_PATH"] = os.environ["RECURD_FAKE_CUDA_DIR"]
     environment.pop("RECURD_CUDA_PATH", None)
     findings = doctor(environment)
     assert statements(findings, "device")[0].startswith(f"Using {chosen}")
@@ -269,9 +269,9 @@ def test_a_budget_too_small_for_any_driver_is_no_problem_without_a_card(disguise
     assert statements(findings, "device")[0].startswith("Using cpu")
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 def test_a_run_moves_from_every_back_end_to_every_other(make_daemon):
-    route = ["cpu", "pocl", "standin", "cpu", "standin", "pocl", "cpu"]
+    route = ["cpu", "pocl", "fake_cuda", "cpu", "fake_cuda", "pocl", "cpu"]
     daemon = make_daemon().start()
     connection = daemon.connect()
     staying, moving = model_with_all_kinds_of_state(), model_with_all_kinds_of_state()

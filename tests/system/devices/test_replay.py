@@ -8,7 +8,7 @@ from harness import ledger, wait_until
 from recurd.layers import Dense, SimpleRNN
 from recurd.v1.metrics_pb2 import GetMetricsRequest
 from small_models import assert_same_bits, small_data, small_model, train
-from test_gpu_setup import standin_settings
+from test_gpu_setup import fake_cuda_settings
 from wire import Wire, declaration
 
 MIB = 2**20
@@ -58,12 +58,14 @@ def test_a_loop_of_train_on_batch_replays(make_daemon, cuda_device):
     assert ledger(connection)["host", "staging"] == lines["host", "staging"] > 0
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_such_a_loop_asks_the_driver_for_nothing(make_daemon, tmp_path):
     """Each of those calls would ruin the card."""
     faults = tmp_path / "faults"
-    make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start().connect()
+    make_daemon(
+        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+    ).start().connect()
     model, (x, y) = small_model(), small_data(8)
     losses = [model.train_on_batch(x, y) for _ in range(3)]
     calls = ["cuMemHostAlloc", "cuMemAlloc", "cuMemCreate", "cuEventCreate"]
@@ -126,7 +128,7 @@ def test_an_idle_model_gives_its_buffers_back(make_daemon):
     wait_until(lambda: ledger(connection).get(("host", "staging"), 0) < MIB, "they are freed")
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 @pytest.mark.parametrize(
     ("fault", "runs_on"),
@@ -138,7 +140,9 @@ def test_an_idle_model_gives_its_buffers_back(make_daemon):
 )
 def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fault, runs_on):
     faults = tmp_path / "faults"
-    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start()
+    daemon = make_daemon(
+        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+    ).start()
     connection = daemon.connect()
     expected = train(small_model())
     model = small_model()
@@ -150,7 +154,7 @@ def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fa
     assert any(f"runs on {runs_on}" in run.notice for run in runs)
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.parametrize(
     ("fault", "work"),
     [
@@ -161,7 +165,9 @@ def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fa
 )
 def test_the_client_hears_of_a_refusal(make_daemon, tmp_path, capsys, fault, work):
     faults = tmp_path / "faults"
-    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start()
+    daemon = make_daemon(
+        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+    ).start()
     connection = daemon.connect()
     model, (x, y) = small_model(), small_data(40)
     faults.write_text(fault + "\n")
@@ -170,10 +176,12 @@ def test_the_client_hears_of_a_refusal(make_daemon, tmp_path, capsys, fault, wor
     assert metrics(connection).cudnn_fallbacks > 0
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 def test_a_capture_that_lacked_memory_is_tried_again(make_daemon, tmp_path):
     faults = tmp_path / "faults"
-    daemon = make_daemon(device="standin", environment=standin_settings(FAULT_FILE=faults)).start()
+    daemon = make_daemon(
+        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+    ).start()
     connection = daemon.connect()
     model = small_model()
     faults.write_text("cuGraphInstantiateWithFlags:1:2\n")

@@ -7,11 +7,11 @@ import pytest
 import recurd
 from small_models import assert_trains, small_data, small_model, train
 
-pytestmark = [pytest.mark.standin, pytest.mark.dev_only]
+pytestmark = [pytest.mark.fake_cuda, pytest.mark.dev_only]
 
 
 def test_a_sound_device_gives_no_warning(make_daemon):
-    connection = make_daemon(device="standin").start().connect()
+    connection = make_daemon(device="fake_cuda").start().connect()
     assert_trains()
     [device] = connection.status().devices
     assert (device.name, list(device.warnings)) == ("cuda:0", [])
@@ -19,8 +19,8 @@ def test_a_sound_device_gives_no_warning(make_daemon):
 
 @pytest.mark.parametrize("asked", ["cuda", "auto"])
 def test_a_wrong_lstm_is_switched_off_and_our_kernels_take_over(make_daemon, asked):
-    wrong = {"RECURD_STANDIN_WRONG": "lstm"}
-    daemon = make_daemon("--device", asked, device="standin", environment=wrong).start()
+    wrong = {"RECURD_FAKE_CUDA_WRONG": "lstm"}
+    daemon = make_daemon("--device", asked, device="fake_cuda", environment=wrong).start()
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         daemon.connect()
@@ -32,13 +32,13 @@ def test_a_wrong_lstm_is_switched_off_and_our_kernels_take_over(make_daemon, ask
 
 
 def test_cuda_refuses_to_start_with_a_wrong_product(make_daemon):
-    daemon = make_daemon(device="standin", environment={"RECURD_STANDIN_WRONG": "sgemm"})
+    daemon = make_daemon(device="fake_cuda", environment={"RECURD_FAKE_CUDA_WRONG": "sgemm"})
     assert "CPU" in daemon.refusal()
 
 
 def test_auto_warns_and_uses_the_cpu_with_a_wrong_product(make_daemon, capsys):
-    wrong = {"RECURD_STANDIN_WRONG": "sgemm"}
-    daemon = make_daemon("--device", "auto", device="standin", environment=wrong).start()
+    wrong = {"RECURD_FAKE_CUDA_WRONG": "sgemm"}
+    daemon = make_daemon("--device", "auto", device="fake_cuda", environment=wrong).start()
     with pytest.warns(recurd.DeviceWarning, match="CPU"):
         daemon.connect()
         small_model().fit(*small_data())

@@ -45,9 +45,9 @@ def images(tmp_path_factory):
 
 
 @pytest.fixture
-def standin(tmp_path):
+def fake_cuda(tmp_path):
     """A copy that any user can read."""
-    return shutil.copytree(os.environ["RECURD_STANDIN_DIR"], tmp_path / "standin")
+    return shutil.copytree(os.environ["RECURD_FAKE_CUDA_DIR"], tmp_path / "fake_cuda")
 
 
 def volumes(image, directory):
@@ -91,22 +91,22 @@ def test_the_cpu_image_serves_as_process_1_without_root_or_a_writable_root(image
             parent.kill()
 
 
-def test_the_cuda_image_needs_a_driver_and_finds_its_own_libraries(images, standin, tmp_path):
+def test_the_cuda_image_needs_a_driver_and_finds_its_own_libraries(images, fake_cuda, tmp_path):
     image = images.get("cuda")
     mounts = volumes(image, tmp_path)
     refusal = run(image, image.config["Entrypoint"] + image.config["Cmd"], mounts)
     assert refusal.returncode == 1 and "libcuda.so.1" in refusal.stdout
-    for library in [*standin.glob("libcudnn*"), *standin.glob("libcublas*")]:
+    for library in [*fake_cuda.glob("libcudnn*"), *fake_cuda.glob("libcublas*")]:
         library.unlink()
-    mounts["/driver"] = standin
+    mounts["/driver"] = fake_cuda
     said = run(image, ["recurd", "doctor"], mounts, LD_LIBRARY_PATH="/driver").stdout
     print(said)
     assert "/opt/cuda/nvidia/cudnn/lib/libcudnn.so.9" in said
 
 
 @pytest.fixture
-def in_image(images, standin):
-    """A container with its image's files and the manifest's own paths. A GPU is the stand-in."""
+def in_image(images, fake_cuda):
+    """A container with its image's files and the manifest's own paths. A GPU is the fake CUDA."""
 
     class InImage(Container):
         def __init__(self, pod, spec):
@@ -115,8 +115,11 @@ def in_image(images, standin):
             own = {each["name"]: self.environment[each["name"]] for each in spec["env"]}
             self.environment = self._image.environment | own
             if "nvidia.com/gpu" in spec["resources"]["limits"]:
-                self._mounts["/standin"] = standin
-                self.environment |= {"LD_LIBRARY_PATH": "/standin", "RECURD_CUDA_PATH": "/standin"}
+                self._mounts["/fake_cuda"] = fake_cuda
+                self.environment |= {
+                    "LD_LIBRARY_PATH": "/fake_cuda",
+                    "RECURD_CUDA_PATH": "/fake_cuda",
+                }
 
         def moved(self, text):
             return text

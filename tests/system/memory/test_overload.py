@@ -82,11 +82,11 @@ def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
         assert outcomes == [right_loss] * clients, "\n".join(map(str, set(outcomes)))
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_the_flood_can_start_beside_large_libraries(make_daemon, figures):
-    large = {"RECURD_STANDIN_HOST_MEMORY": str(600 * MIB)}
-    Overload(make_daemon, figures, "standin", environment=large).assert_others_are_served()
+    large = {"RECURD_FAKE_CUDA_HOST_MEMORY": str(600 * MIB)}
+    Overload(make_daemon, figures, "fake_cuda", environment=large).assert_others_are_served()
 
 
 @pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])

@@ -78,13 +78,13 @@ class Prometheus:
 @pytest.fixture
 def card(make_daemon):
     """A daemon that has every series."""
-    daemon = make_daemon(*HTTP_FLAGS, "--lease", "2s", device="standin").start()
+    daemon = make_daemon(*HTTP_FLAGS, "--lease", "2s", device="fake_cuda").start()
     daemon.connect()
     wait_until(lambda: 'card_utilization_ratio{device="cuda:0"}' in scrape(daemon), "NVML is read")
     return daemon
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 def test_every_query_finds_its_series_in_a_real_prometheus(card, tmp_path):
     prometheus = Prometheus(tmp_path, http_address(card))
     try:
@@ -105,7 +105,7 @@ def test_every_query_finds_its_series_in_a_real_prometheus(card, tmp_path):
         prometheus.process.wait()
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 def test_promtool_accepts_the_page_and_the_manual_lists_all_of_it(card):
     page = fetch(card, "/metrics").text
     promtool("check", "metrics", input=page)

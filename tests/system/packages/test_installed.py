@@ -63,19 +63,19 @@ def test_it_serves_metrics_with_a_library_of_its_own(newest):
         assert f"/recurd_server/lib/recurd/{library}" in maps
 
 
-@pytest.mark.standin
+@pytest.mark.fake_cuda
 def test_it_has_the_cuda_back_end_and_takes_nvidias_wheels_from_beside_it(newest):
-    """The stand-in's libraries lie where those wheels put theirs."""
-    standin, driver = Path(os.environ["RECURD_STANDIN_DIR"]), newest.directory / "driver"
+    """The fake CUDA's libraries lie where those wheels put theirs."""
+    fake_cuda, driver = Path(os.environ["RECURD_FAKE_CUDA_DIR"]), newest.directory / "driver"
     [nvidia] = [each / "nvidia" for each in newest.bin.parent.glob("lib/python3.*/site-packages")]
     for directory, names in {
-        driver: ["libcuda.so.1", "libstandin_core.so"],
+        driver: ["libcuda.so.1", "libfake_cuda_core.so"],
         nvidia / "cudnn/lib": ["libcudnn.so.9"],
         nvidia / "cublas/lib": ["libcublas.so.12", "libcublasLt.so.12"],
     }.items():
         directory.mkdir(parents=True)
         for name in names:
-            shutil.copy(standin / name, directory)
+            shutil.copy(fake_cuda / name, directory)
     variables = {"LD_LIBRARY_PATH": driver, "RECURD_DEVICE": "cuda"}
     assert f"{nvidia}/cudnn/lib/libcudnn.so.9" in newest.run(
         newest.bin / "recurd", "doctor", **variables

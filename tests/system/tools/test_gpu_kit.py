@@ -57,7 +57,7 @@ class Run:
 
 
 def rehearse(kit, directory, *arguments, **environment):
-    fake = ["--rehearse", os.environ["RECURD_STANDIN_DIR"]]
+    fake = ["--rehearse", os.environ["RECURD_FAKE_CUDA_DIR"]]
     return Run(kit, directory, *fake, *arguments, **environment)
 
 
@@ -79,9 +79,9 @@ def test_its_programs_need_nothing_from_outside_but_glibc(unpacked):
             assert path.startswith(str(unpacked)) or GLIBC.match(name), f"{name} => {path}"
 
 
-def test_it_holds_no_links_and_nothing_of_the_stand_in(unpacked):
+def test_it_holds_no_links_and_nothing_of_the_fake_cuda(unpacked):
     assert not [path for path in unpacked.rglob("*") if path.is_symlink()]
-    assert not [*unpacked.rglob("libcu*"), *unpacked.rglob("libstandin*")]
+    assert not [*unpacked.rglob("libcu*"), *unpacked.rglob("libfake_cuda*")]
 
 
 def test_with_no_card_it_stops_at_once_and_names_the_cause(kit, tmp_path):
@@ -95,7 +95,7 @@ def test_with_no_card_it_stops_at_once_and_names_the_cause(kit, tmp_path):
 
 
 def test_a_speedup_that_fails_is_found(kit, tmp_path):
-    run = rehearse(kit, tmp_path, "smoke", RECURD_STANDIN_WRONG="persistent")
+    run = rehearse(kit, tmp_path, "smoke", RECURD_FAKE_CUDA_WRONG="persistent")
     assert "It passes without persistent. To go on, set RECURD_WITHOUT=persistent." in run.summary
     assert [step for step in run.results if run.results[step] == "passed"] == [
         "smoke without persistent"
@@ -103,7 +103,7 @@ def test_a_speedup_that_fails_is_found(kit, tmp_path):
 
 
 def test_the_run_goes_on_without_the_speedup_that_failed(kit, tmp_path):
-    faulty = {"RECURD_STANDIN_WRONG": "graph", "RECURD_WITHOUT": "replay"}
+    faulty = {"RECURD_FAKE_CUDA_WRONG": "graph", "RECURD_WITHOUT": "replay"}
     run = rehearse(kit, tmp_path, "--time-scale", "10", "smoke", **faulty)
     assert run.process.returncode == 0, run.summary
 
@@ -115,7 +115,7 @@ def test_the_demo_runs_on_cudnn_and_is_replayed(kit, tmp_path):
     assert run.process.returncode == 0
     assert run.summary.startswith("**A rehearsal on the fake driver.")
     mapped = run.summary.partition("## Libraries mapped")[2].partition("##")[0]
-    assert all(f"/standin/lib{name}.so" in mapped for name in ("cuda", "cudnn", "cublasLt"))
+    assert all(f"/fake-cuda/lib{name}.so" in mapped for name in ("cuda", "cudnn", "cublasLt"))
     calls, replayed = re.search(r"with (\d+) calls of cuDNN; (\d+) steps rep", run.summary).groups()
     assert int(calls) > 0 and int(replayed) > 6000
 

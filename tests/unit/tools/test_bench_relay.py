@@ -1,4 +1,4 @@
-"""The relay has to be an honest stand-in for a long link."""
+"""The relay has to be an honest imitation of a long link."""
 
 import math
 import random

@@ -39,13 +39,13 @@ def test_pip_puts_the_client_beside_tensorflow_2_12(packages, place, order):
 
 @pytest.mark.parametrize("major", [12, 13])
 def test_the_daemon_loads_what_an_extra_brings(packages, place, major):
-    """NVIDIA's own cuDNN and cuBLAS, with the stand-in's driver, on which they cannot compute."""
+    """NVIDIA's own cuDNN and cuBLAS, with the fake CUDA's driver, on which they cannot compute."""
     place.make_environment("newest")
     place.pip(f"{packages.server}[cuda{major}]", offline=False)
     (place.directory / "driver").mkdir()
-    for name in ("libcuda.so.1", "libstandin_core.so"):
-        shutil.copy(Path(os.environ["RECURD_STANDIN_DIR"], name), place.directory / "driver")
-    variables = {"LD_LIBRARY_PATH": place.directory / "driver", "RECURD_STANDIN_DRIVER": "13000"}
+    for name in ("libcuda.so.1", "libfake_cuda_core.so"):
+        shutil.copy(Path(os.environ["RECURD_FAKE_CUDA_DIR"], name), place.directory / "driver")
+    variables = {"LD_LIBRARY_PATH": place.directory / "driver", "RECURD_FAKE_CUDA_DRIVER": "13000"}
     script = '"$0" doctor --device cuda --json; true'
     findings = json.loads(place.run("sh", "-c", script, place.bin / "recurd", **variables))
     said = {each["topic"]: each["statement"] for each in findings["findings"]}
