@@ -1,11 +1,11 @@
-/* A CUDA back end on the stand-in, whose table of functions a test may change. */
+/* A CUDA back end on the fake CUDA, whose table of functions a test may change. */
 #ifndef RECURD_TESTS_CUDA_FIXTURE_H
 #define RECURD_TESTS_CUDA_FIXTURE_H
 
 #include "engine/backend/cuda/device.h"
 #include "engine/backend/selftest/selftest.h"
+#include "fake_cuda.h"
 #include "fixtures.h"
-#include "standin.h"
 
 static struct ledger ledger = {.host_limit = UINT64_MAX};
 static struct local_budget budget;
@@ -14,7 +14,7 @@ static struct nvidia honest;
 static inline int open_cuda(void **state)
 {
     struct error error;
-    standin_reset();
+    fake_cuda_reset();
     budget = local_budget(&ledger);
     struct cuda *cuda = *state = cuda_open((struct gpu_options){.budget = &budget.budget}, &error);
     assert_succeeds(cuda);
@@ -26,9 +26,9 @@ static inline int close_cuda(void **state)
 {
     struct cuda *cuda = *state;
     cuda->api = honest;
-    standin_reset();
+    fake_cuda_reset();
     close_backend(state);
-    assert_int_equal(standin_live_objects(), 0);
+    assert_int_equal(fake_cuda_live_objects(), 0);
     assert_int_equal(account_host_bytes(&ledger.total), 0);
     return 0;
 }

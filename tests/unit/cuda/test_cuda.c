@@ -1,4 +1,4 @@
-/* The CUDA back end on the stand-in. Mistakes are planted in the back end's table of functions, to
+/* The CUDA back end on the fake CUDA. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
 #include "cuda_fixture.h"
 #include "engine/backend/selection.h"
@@ -10,18 +10,18 @@
 
 static void assert_violation(const char *text)
 {
-    assert_true(standin_violations() > 0);
-    if (!strstr(standin_last_violation(), text))
-        FAIL_TEST("expected \"%s\" in: %s", text, standin_last_violation());
+    assert_true(fake_cuda_violations() > 0);
+    if (!strstr(fake_cuda_last_violation(), text))
+        FAIL_TEST("expected \"%s\" in: %s", text, fake_cuda_last_violation());
 }
 
 TEST(the_self_check_runs_every_kernel)
 {
     struct cuda *cuda = *state;
-    assert_string_not_equal(standin_unused_kernel(), "");
+    assert_string_not_equal(fake_cuda_unused_kernel(), "");
     cuda->backend.speedups_wanted = DEFAULT_SPEEDUPS;
     assert_false(is_switched_off(cuda, FEATURE_BASIC));
-    assert_string_equal(standin_unused_kernel(), "");
+    assert_string_equal(fake_cuda_unused_kernel(), "");
 }
 
 TEST(without_a_mistake_nothing_is_caught)
@@ -30,7 +30,7 @@ TEST(without_a_mistake_nothing_is_caught)
     assert_false(is_switched_off(cuda, FEATURE_BASIC));
     assert_int_equal(cuda->backend.switched_off[FEATURE_LSTM].code, ERROR_NONE);
     assert_int_equal(cuda->backend.switched_off[FEATURE_GRU].code, ERROR_NONE);
-    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(fake_cuda_violations(), 0);
 }
 
 static CUresult skip_waiting_for_stream(CUstream stream, CUevent event, unsigned flags)
@@ -44,7 +44,7 @@ TEST(arithmetic_that_does_not_wait_for_its_upload_is_caught)
     struct cuda *cuda = *state;
     cuda->api.cuStreamWaitEvent = skip_waiting_for_stream;
     assert_true(is_switched_off(cuda, FEATURE_BASIC));
-    assert_true(standin_violations() > 0);
+    assert_true(fake_cuda_violations() > 0);
 }
 
 static CUresult skip_waiting_for_host(CUevent event)
@@ -188,16 +188,16 @@ TEST(the_next_batch_is_copied_while_a_step_computes)
         assert_succeeds(step_buffers_fit(&frames[i], program, &error));
         memcpy(frames[i].inputs, queued.frame.inputs, program->input_block_bytes);
     }
-    size_t before = standin_overlapped_copies();
+    size_t before = fake_cuda_overlapped_copies();
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         assert_succeeds(workspace_submit(queued.workspace, queued.plan, &frames[i], &error));
-    assert_int_equal(standin_overlapped_copies() - before, MAX_STEPS_IN_FLIGHT - 1);
+    assert_int_equal(fake_cuda_overlapped_copies() - before, MAX_STEPS_IN_FLIGHT - 1);
     assert_true(same_contents(queued.workspace, contents_of(one_by_one.workspace)));
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         step_buffers_release(&frames[i]);
     test_graph_close(&queued);
     test_graph_close(&one_by_one);
-    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(fake_cuda_violations(), 0);
 }
 
 static struct graph *decode_training_graph(const uint8_t *source, size_t bytes, struct error *error)
@@ -245,8 +245,8 @@ static size_t free_on_card(void)
 static void check_growth(enum growth growth, bool has_paging)
 {
     struct error error;
-    setenv("RECURD_STANDIN_NO_VMM", has_paging ? "0" : "1", true);
-    standin_reset();
+    setenv("RECURD_FAKE_CUDA_NO_VMM", has_paging ? "0" : "1", true);
+    fake_cuda_reset();
     assert_succeeds(choose_card(growth, 1u << FEATURE_VIRTUAL_MEMORY, &error));
     assert_int_equal(choice.backend->memory.paging != NULL, has_paging);
     size_t at_start = free_on_card();
@@ -265,9 +265,9 @@ static void check_growth(enum growth growth, bool has_paging)
         growth_give_back(&choice.backend->memory, spans[i], i == 1 ? 4 * MIB : 2 * MIB);
     assert_int_equal(free_on_card(), at_start);
     selection_close(&choice);
-    unsetenv("RECURD_STANDIN_NO_VMM");
-    assert_int_equal(standin_violations(), 0);
-    assert_int_equal(standin_live_objects(), 0);
+    unsetenv("RECURD_FAKE_CUDA_NO_VMM");
+    assert_int_equal(fake_cuda_violations(), 0);
+    assert_int_equal(fake_cuda_live_objects(), 0);
 }
 
 TEST(memory_follows_the_growth_policy)
@@ -299,13 +299,13 @@ static void check_clearing(struct backend *backend)
 TEST(reserved_memory_is_cleared_for_its_next_owner)
 {
     struct error error;
-    /* The stand-in poisons a page that is mapped again, which would hide what it held. */
-    setenv("RECURD_STANDIN_NO_VMM", "1", true);
-    standin_reset();
+    /* The fake CUDA poisons a page that is mapped again, which would hide what it held. */
+    setenv("RECURD_FAKE_CUDA_NO_VMM", "1", true);
+    fake_cuda_reset();
     assert_succeeds(choose_card(GROWTH_RESERVE, 0, &error));
     check_clearing(choice.backend);
     selection_close(&choice);
-    unsetenv("RECURD_STANDIN_NO_VMM");
+    unsetenv("RECURD_FAKE_CUDA_NO_VMM");
 
     struct backend *cpu = cpu_open((struct cpu_options){1, 0}, &error);
     assert_succeeds(cpu && growth_start(&cpu->memory, GROWTH_RESERVE, MIB, &error));
@@ -320,19 +320,19 @@ static size_t train_with(uint32_t speedups, struct contents *contents)
     struct test_graph trial;
     struct error error;
     size_t launches = 0;
-    standin_reset();
+    fake_cuda_reset();
     assert_succeeds(choose_card(GROWTH_GROW, speedups, &error));
     assert_int_equal(choice.backend->speedups, speedups);
     assert_succeeds(test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error));
     for (int step = 0; step < 4; step++) {
-        launches = standin_kernel_launches();
+        launches = fake_cuda_kernel_launches();
         assert_succeeds(test_graph_step(&trial, &error));
     }
-    launches = standin_kernel_launches() - launches;
+    launches = fake_cuda_kernel_launches() - launches;
     *contents = contents_of(trial.workspace);
     test_graph_close(&trial);
     selection_close(&choice);
-    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(fake_cuda_violations(), 0);
     return launches;
 }
 
@@ -340,12 +340,12 @@ TEST(speedups_save_launches_and_change_no_result)
 {
     struct contents plain, fast;
     size_t launches = train_with(0, &plain);
-    assert_int_equal(standin_persistent_passes() + standin_graph_launches(), 0);
+    assert_int_equal(fake_cuda_persistent_passes() + fake_cuda_graph_launches(), 0);
     assert_int_equal(train_with(1u << FEATURE_FUSED_OPTIMIZER, &fast), launches - 2);
     assert_memory_equal(&plain, &fast, sizeof plain);
     /* The copy of its inputs. */
     assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 1);
-    assert_true(standin_persistent_passes() > 0 && standin_graph_launches() > 0);
+    assert_true(fake_cuda_persistent_passes() > 0 && fake_cuda_graph_launches() > 0);
     assert_memory_equal(&plain, &fast, sizeof plain);
     train_with(1u << FEATURE_TF32, &fast);
     assert_memory_not_equal(&plain, &fast, sizeof plain);
@@ -356,8 +356,8 @@ static bool train_once(bool starts_cleanly, const char *fault)
 {
     struct test_graph trial;
     struct error error;
-    setenv("RECURD_STANDIN_FAULT", starts_cleanly ? "" : fault, true);
-    standin_reset();
+    setenv("RECURD_FAKE_CUDA_FAULT", starts_cleanly ? "" : fault, true);
+    fake_cuda_reset();
     if (!choose_card(GROWTH_GROW,
                      1u << FEATURE_VIRTUAL_MEMORY | (uint32_t)!starts_cleanly
                                                         << FEATURE_FUSED_OPTIMIZER,
@@ -365,8 +365,8 @@ static bool train_once(bool starts_cleanly, const char *fault)
         return false;
     choice.backend->speedups |= starts_cleanly ? DEFAULT_SPEEDUPS : 0;
     if (starts_cleanly) {
-        setenv("RECURD_STANDIN_FAULT", fault, true);
-        standin_reset();
+        setenv("RECURD_FAKE_CUDA_FAULT", fault, true);
+        fake_cuda_reset();
     }
     bool ok = test_graph_open(&trial, choice.backend, &TRAINING_SPEC, &error);
     for (int step = 0; ok && step < 3; step++)
@@ -393,14 +393,14 @@ TEST(any_call_may_fail)
             calls += calls < SWEPT_CALLS ? 1 : 13;
             snprintf(fault, sizeof fault, "*:%d:%d", calls, variant % 2 ? 700 : 2);
             ok = train_once(variant / 2, fault);
-            if (standin_live_objects() != 0)
-                FAIL_TEST("%s leaked %zu objects", fault, (size_t)standin_live_objects());
+            if (fake_cuda_live_objects() != 0)
+                FAIL_TEST("%s leaked %zu objects", fault, (size_t)fake_cuda_live_objects());
             assert_int_equal(account_host_bytes(&ledger.total), 0);
-        } while (standin_injected_faults() > 0);
+        } while (fake_cuda_injected_faults() > 0);
         assert_true(ok && calls > 100);
         assert_true(variant < 2 || calls < SWEPT_CALLS);
     }
-    unsetenv("RECURD_STANDIN_FAULT");
+    unsetenv("RECURD_FAKE_CUDA_FAULT");
 }
 
 int main(int argc, char **argv)

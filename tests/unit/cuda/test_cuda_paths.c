@@ -210,7 +210,7 @@ static void sweep(struct backend *backend, uint32_t cases)
         }
         experiment_close(&e);
     }
-    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(fake_cuda_violations(), 0);
     assert_true(backend->counts.fallbacks > 0);
 }
 
@@ -284,7 +284,7 @@ TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
     assert_true(test_graph_difference(&held, &expected) < 1e-5);
     test_graph_close(&held);
     test_graph_close(&expected);
-    assert_int_equal(standin_violations(), 0);
+    assert_int_equal(fake_cuda_violations(), 0);
 }
 
 /* Takes three steps, and gives what the graph then has on the ledger. */
@@ -347,11 +347,11 @@ static int launches_for(struct backend *backend, int32_t steps)
 {
     struct test_graph trial;
     struct error error;
-    int before = standin_kernel_launches();
+    int before = fake_cuda_kernel_launches();
     assert_succeeds(test_graph_open(&trial, backend, layer_of("simple_rnn", steps, 1), &error) &&
                     test_graph_step(&trial, &error));
     test_graph_close(&trial);
-    return standin_kernel_launches() - before;
+    return fake_cuda_kernel_launches() - before;
 }
 
 TEST(no_launch_takes_a_long_sequence_whole)
@@ -372,7 +372,7 @@ TEST(a_long_wait_keeps_no_core_busy)
     struct cuda *cuda = *state;
     cuda->api.cuEventQuery = never_ready;
     assert_false(is_switched_off(cuda, FEATURE_BASIC));
-    assert_int_equal(standin_spinning_waits(), 0);
+    assert_int_equal(fake_cuda_spinning_waits(), 0);
 }
 
 int main(int argc, char **argv)
