@@ -1,7 +1,7 @@
 """The fixtures, and the environment that they read.
 
 RECURD_BINARY           the daemon to test
-RECURD_TEST_DEVICES     some of cpu, fake_cuda, pocl, cuda (a real card) and opencl (the machine's
+RECURD_TEST_DEVICES     some of cpu, fake_cuda, pocl, cuda (a real GPU) and opencl (the machine's
                         own driver); by default the first three
 RECURD_FAKE_CUDA_DIR    the fake CUDA's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
@@ -24,14 +24,14 @@ import recurd  # noqa: E402
 from harness import Daemon, device_flag, short_directory  # noqa: E402
 from lab import Lab  # noqa: E402
 from recurd._remote import discovery  # noqa: E402
-from trial import FULL, Figures  # noqa: E402
+from trial import FULL, Measurements  # noqa: E402
 from wire import Wire  # noqa: E402
 
 DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
 # The files whose tests of a `device` also run on OpenCL.
 ON_OPENCL = {
     *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
-    *("test_dropout", "test_holds", "test_totals", "test_splitting", "test_tape"),
+    *("test_dropout", "test_holds", "test_totals", "test_microbatching", "test_tape"),
 }
 
 
@@ -44,8 +44,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "fake_cuda: runs only when the fake CUDA is a test device")
     config.addinivalue_line("markers", "not_on_fake_cuda: runs on every other test device")
     config.addinivalue_line("markers", "pocl: runs only when PoCL is a test device")
-    config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
-    config.addinivalue_line("markers", "whole_card: no other test may use a real card meanwhile")
+    config.addinivalue_line("markers", "real_gpu: runs only when cuda is a test device")
+    config.addinivalue_line("markers", "whole_gpu: no other test may use a real GPU meanwhile")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
     config.addinivalue_line("markers", "as_root: needs root; left out for others, except in CI")
 
@@ -73,7 +73,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in spared]
     wanted = {
         "fake_cuda": "fake_cuda" in DEVICES,
-        "real_card": "cuda" in DEVICES,
+        "real_gpu": "cuda" in DEVICES,
         "full_only": FULL,
     }
     wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
@@ -91,7 +91,7 @@ def pytest_terminal_summary(terminalreporter):
         row
         for report in sorted(reports, key=lambda report: report.start)
         for name, row in report.user_properties
-        if name == "figure"
+        if name == "measurement"
     ]
     if rows:
         terminalreporter.write_line("")
@@ -100,8 +100,8 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture
-def figures(record_property):
-    return Figures(record_property)
+def measurements(record_property):
+    return Measurements(record_property)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,7 +11,7 @@ import subprocess
 import termios
 import unicodedata
 
-from harness import PATIENCE_SECONDS, binary, wait_until
+from harness import TIMEOUT_SECONDS, binary, wait_until
 
 # A name, and how it must be shown.
 HOSTILE = 'a\n\x1b[2J\x9b\u202e\u2066\u200b\t\\n\x7f"<b>%s\U000e0041'
@@ -26,7 +26,7 @@ def run(*arguments, status=0, stdin=subprocess.DEVNULL, **environment):
         capture_output=True,
         encoding="utf-8",
         check=False,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
     assert result.returncode == status, result.stderr
     return result

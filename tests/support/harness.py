@@ -15,7 +15,7 @@ from pathlib import Path
 import recurd
 
 # Only ever a bound on how long a broken test may hang.
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 COMPILING_SECONDS = 900
 ROOT = Path(__file__).parents[2]
 # Before conftest.py hides it.
@@ -33,7 +33,7 @@ def short_directory():
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.02)
@@ -132,7 +132,7 @@ class Daemon:
                 stderr=log,
                 text=True,
             )
-        assert select.select([self.process.stdout], [], [], PATIENCE_SECONDS)[0], self.log
+        assert select.select([self.process.stdout], [], [], TIMEOUT_SECONDS)[0], self.log
         line = self.process.stdout.readline()
         if not line:
             self.wait()
@@ -153,12 +153,12 @@ class Daemon:
         assert self.process.returncode > 0
         return self.log
 
-    def connect(self, patience=PATIENCE_SECONDS):
+    def connect(self, patience=TIMEOUT_SECONDS):
         self._connections.append(recurd.connect(self.address, patience=patience))
         return self._connections[-1]
 
     def wait(self):
-        later_output, _ = self.process.communicate(timeout=PATIENCE_SECONDS)
+        later_output, _ = self.process.communicate(timeout=TIMEOUT_SECONDS)
         assert later_output == ""
         return self.process.returncode
 
@@ -179,7 +179,7 @@ class Daemon:
 
     def crash(self):
         """Kills the worker too, which would otherwise park its workspaces."""
-        with recurd.Connection(self.address, None, PATIENCE_SECONDS) as connection:
+        with recurd.Connection(self.address, None, TIMEOUT_SECONDS) as connection:
             worker = connection.status().devices[0].worker_pid
         # As in a power cut, neither sees the other go.
         self.process.send_signal(signal.SIGSTOP)

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 import recurd
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from recurd.v1.dataset_pb2 import Column, Samples
 from recurd.v1.graph_pb2 import TensorType
 from recurd.v1.job_pb2 import JobName, JobPlan, JobState, Pass
@@ -34,7 +34,7 @@ class Lab(contextlib.ExitStack):
     def connect(self, user):
         secret = self.token(user).secret
         return self.enter_context(
-            recurd.connect(self.daemon.addresses[-1], token=secret, patience=PATIENCE_SECONDS)
+            recurd.connect(self.daemon.addresses[-1], token=secret, patience=TIMEOUT_SECONDS)
         )
 
     def usage(self, user):

@@ -6,7 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 
 HTTP_FLAGS = ("--http-listen", "127.0.0.1:0")
 
@@ -24,7 +24,7 @@ def http_address(daemon):
 
 def fetch(daemon, path, method="GET", **options):
     """The response, with its body as `text`."""
-    client = http.client.HTTPConnection(http_address(daemon), timeout=PATIENCE_SECONDS)
+    client = http.client.HTTPConnection(http_address(daemon), timeout=TIMEOUT_SECONDS)
     try:
         client.request(method, path, **options)
         response = client.getresponse()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from google.protobuf import message_factory
 
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 from recurd.v1 import service_pb2
 from recurd.v1.dataset_pb2 import UploadDatasetRequest
 from recurd.v1.graph_pb2 import Attribute, Declaration, Graph, Integers, Node, Tensor, TensorType
@@ -119,7 +119,7 @@ class Stream:
         self._ids = {"workspace_id": workspace_id, "dataset_ids": dataset_ids}
         self._outbox = queue.SimpleQueue()
         method = wire.channel.stream_stream(SERVICE + "Train", None, TrainResponse.FromString)
-        self._call = method(iter(self._outbox.get, None), PATIENCE_SECONDS, wire.metadata)
+        self._call = method(iter(self._outbox.get, None), TIMEOUT_SECONDS, wire.metadata)
 
     def send_bytes(self, message):
         self._outbox.put(message)
@@ -172,7 +172,7 @@ class Wire:
         self.channel.close()
 
     def call_with_bytes(self, method, message):
-        return self.channel.unary_unary(SERVICE + method)(message, PATIENCE_SECONDS, self.metadata)
+        return self.channel.unary_unary(SERVICE + method)(message, TIMEOUT_SECONDS, self.metadata)
 
     def call(self, method, **fields):
         request = request_for(method, **fields).SerializeToString()
@@ -181,7 +181,7 @@ class Wire:
     def exchange(self, method, *requests):
         """Sends all of them to a method of any kind, and gives all that it answers."""
         packed = (each.SerializeToString() for each in requests)
-        call = self.channel.stream_stream(SERVICE + method)(packed, PATIENCE_SECONDS, self.metadata)
+        call = self.channel.stream_stream(SERVICE + method)(packed, TIMEOUT_SECONDS, self.metadata)
         return [response_of(method, each) for each in call]
 
     def workspace(self, *variables):
@@ -254,9 +254,9 @@ class Learner:
             *model,
             node("squares", "square", "y"),
             node("loss", "mean", "squares"),
-            node("slope", "gradient", "loss", "weight"),
+            node("derivative", "gradient", "loss", "weight"),
             node("rate", "constant", value=0.5),
-            node("update", "adam", "weight", "mean", "variance", "slope", "rate", "count"),
+            node("update", "adam", "weight", "mean", "variance", "derivative", "rate", "count"),
             node("tick", "increment", "count"),
         ]
         x = [declaration("x", [1])]

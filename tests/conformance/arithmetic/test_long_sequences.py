@@ -22,11 +22,11 @@ def test_every_step_counts_forward_and_backward(connection, device):
     x[1, ::35] = 0
     lengths = x.sum(axis=(1, 2))
     np.testing.assert_array_equal(model.predict(x, verbose=0)[:, 0], lengths)
-    # For n steps, the output has the slope n in the kernel and n (n - 1) / 2 in the other weight.
+    # For n steps, the derivative is n in the kernel and n (n - 1) / 2 in the other weight.
     model.compile(recurd.optimizers.SGD(1.0), "mae")
     model.train_on_batch(x, np.zeros((2, 1)))
-    slopes = [lengths.mean(), (lengths * (lengths - 1) / 2).mean()]
-    np.testing.assert_allclose(1 - np.ravel(model.get_weights()), slopes, rtol=1e-4)
+    derivatives = [lengths.mean(), (lengths * (lengths - 1) / 2).mean()]
+    np.testing.assert_allclose(1 - np.ravel(model.get_weights()), derivatives, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])

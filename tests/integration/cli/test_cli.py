@@ -11,7 +11,7 @@ import pytest
 
 import recurd
 from command_line import ESCAPED, HOSTILE, Terminal, complaint, report, rows, run, text
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from wire import Wire, store_dataset
 
 FOR_EVER = 1_000_000
@@ -242,6 +242,6 @@ def test_only_other_machines_are_reached_through_a_proxy(lab, monkeypatch):
         monkeypatch.setenv("no_grpc_proxy", "")
         for address in lab.address, lab.port, lab.port.replace("127.0.0.1", "localhost"):
             text("health", "--address", address, "--timeout", "30s")
-        proxy.settimeout(PATIENCE_SECONDS)
+        proxy.settimeout(TIMEOUT_SECONDS)
         with Terminal("status", "--address", "lab.invalid:7"), proxy.accept()[0] as client:
             assert client.recv(100).startswith(b"CONNECT lab.invalid:7 ")

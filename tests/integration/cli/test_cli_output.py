@@ -8,8 +8,8 @@ import pytest
 from google.protobuf.json_format import ParseDict
 
 from command_line import ESCAPED, HOSTILE, complaint, report, rows, run, text, width
+from fake_daemon import fake_daemon, refuse
 from harness import ROOT, binary
-from impostor import impostor, refuse
 from recurd.v1.job_pb2 import ListJobsResponse
 from wire import Code
 
@@ -32,7 +32,7 @@ def jobs_by_twos(request, context):
 @pytest.fixture
 def serve(runtime_dir, monkeypatch, request):
     def start(**answers):
-        server = impostor(runtime_dir, **answers)
+        server = fake_daemon(runtime_dir, **answers)
         monkeypatch.setenv("RECURD_ADDRESS", server.__enter__())
         request.addfinalizer(lambda: server.__exit__(None, None, None))
 

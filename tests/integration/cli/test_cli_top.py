@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from command_line import ESCAPED, HOSTILE, Terminal, complaint, report, rows, text, width
-from harness import PATIENCE_SECONDS, wait_until
-from impostor import impostor
+from fake_daemon import fake_daemon
+from harness import TIMEOUT_SECONDS, wait_until
 
 FAST = ["--interval", "20ms"]
 RESTORED = "\x1b[?7h\x1b[?25h\x1b[?1049l"
@@ -29,7 +29,7 @@ class Lab:
             self.is_hanging.set()
             ended = threading.Event()
             if context.add_callback(ended.set):
-                ended.wait(PATIENCE_SECONDS)
+                ended.wait(TIMEOUT_SECONDS)
         self.samples += 1
         memory = {"used_bytes": 3 << 29, "limit_bytes": 8 << 30}
         busy = {"name": "cuda:0", "busy_seconds": self.samples / 1000, "memory": memory}
@@ -58,15 +58,15 @@ class Lab:
         run = rates | {"recent": recent, "reading": {"gradient_norm": 1.5}}
         job = run | {"job": {"name": HOSTILE}, "seconds_left": 187, "notice": HOSTILE}
         fit = run | {"workspace_id": "0123456789", "seconds_left": math.nan}
-        card = {"utilization": 0.37, "used_bytes": 1 << 30, "total_bytes": 8 << 30}
-        return {"devices": [{"card": card}], "runs": [fit | {"seconds_since_step": 9}, job]}
+        gpu = {"utilization": 0.37, "used_bytes": 1 << 30, "total_bytes": 8 << 30}
+        return {"devices": [{"card": gpu}], "runs": [fit | {"seconds_since_step": 9}, job]}
 
 
 @pytest.fixture
 def lab(runtime_dir, monkeypatch):
     lab = Lab()
     answers = {"GetStatus": lab.status, "GetUsage": lab.usage, "ListJobs": lab.jobs}
-    with impostor(runtime_dir, GetMetrics=lab.metrics, **answers) as address:
+    with fake_daemon(runtime_dir, GetMetrics=lab.metrics, **answers) as address:
         monkeypatch.setenv("RECURD_ADDRESS", address)
         yield lab
 

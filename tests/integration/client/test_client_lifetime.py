@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from harness import PATIENCE_SECONDS, start_python, wait_until
+from harness import TIMEOUT_SECONDS, start_python, wait_until
 from small_models import assert_same_bits, small_data, small_model, train
 
 PRELUDE = """
@@ -22,7 +22,7 @@ def run(source, daemon):
     path = os.pathsep.join(sys.path)
     process = start_python(PRELUDE + source, RECURD_ADDRESS=address, PYTHONPATH=path)
     try:
-        printed, said = process.communicate(timeout=PATIENCE_SECONDS)
+        printed, said = process.communicate(timeout=TIMEOUT_SECONDS)
     finally:
         process.kill()
     assert process.returncode == 0, said

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from recurd._remote import patience, probes, workspace
 from recurd._remote.routes import Route
 from recurd.callbacks import LambdaCallback
@@ -17,11 +17,11 @@ from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of
 
 
-class Doorman:
-    """Stands before a daemon's socket. It hangs up on everyone while it is shut."""
+class RefusingProxy:
+    """Stands before a daemon's socket. It hangs up on everyone while it is refusing."""
 
     def __init__(self, path, daemon):
-        self.address, self.is_shut, self.turned_away = f"unix:{path}", False, 0
+        self.address, self.is_refusing, self.refused = f"unix:{path}", False, 0
         self.clients = set()
         self._daemon_path = str(daemon.socket)
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
@@ -39,8 +39,8 @@ class Doorman:
     def _serve(self):
         with contextlib.suppress(OSError):
             while client := self._listener.accept()[0]:
-                if self.is_shut:
-                    self.turned_away += 1
+                if self.is_refusing:
+                    self.refused += 1
                     client.close()
                 else:
                     threading.Thread(target=self._relay, args=[client], daemon=True).start()
@@ -62,23 +62,23 @@ class Doorman:
 
 
 @pytest.fixture
-def doorman(runtime_dir, daemon):
-    with contextlib.closing(Doorman(runtime_dir / "door.sock", daemon)) as doorman:
-        yield doorman
+def proxy(runtime_dir, daemon):
+    with contextlib.closing(RefusingProxy(runtime_dir / "proxy.sock", daemon)) as proxy:
+        yield proxy
 
 
-def test_a_client_that_is_turned_away_waits_beyond_its_timeout(doorman, capsys):
-    with recurd.connect(doorman.address, timeout=PATIENCE_SECONDS) as connection:
+def test_a_client_that_is_turned_away_waits_beyond_its_timeout(proxy, capsys):
+    with recurd.connect(proxy.address, timeout=TIMEOUT_SECONDS) as connection:
         model, reference = small_model(), small_model()
         expected = train(reference, epochs=4)
         first_half = train(model)
         connection._service()._patience = 0.1
-        doorman.is_shut = True
-        doorman.hang_up()
+        proxy.is_refusing = True
+        proxy.hang_up()
         with ThreadPoolExecutor(1) as pool:
             second_half = pool.submit(train, model)
-            wait_until(lambda: doorman.turned_away > 6 or second_half.done(), "it has tried again")
-            doorman.is_shut = False
+            wait_until(lambda: proxy.refused > 6 or second_half.done(), "it has tried again")
+            proxy.is_refusing = False
             assert first_half + second_half.result() == expected
     [line] = capsys.readouterr().err.splitlines()
     assert "waiting" in line and "takes no more connections" in line
@@ -102,12 +102,12 @@ def test_only_what_may_be_a_daemon_is_waited_for(answer, is_waited_for, monkeypa
     assert not probes.probe(route).may_be_busy
 
 
-def test_an_idle_client_closes_its_connection_and_opens_another(doorman, capsys):
-    with recurd.connect(doorman.address):
+def test_an_idle_client_closes_its_connection_and_opens_another(proxy, capsys):
+    with recurd.connect(proxy.address):
         model = small_model()
         before = model.get_weights()
-        assert doorman.clients
-        wait_until(lambda: not doorman.clients, "the connection is closed")
+        assert proxy.clients
+        wait_until(lambda: not proxy.clients, "the connection is closed")
         assert_same_bits(model.get_weights(), before)
     assert capsys.readouterr().err == ""
 
@@ -144,7 +144,7 @@ def test_many_more_clients_than_there_is_room_for_all_finish(make_daemon, monkey
     monkeypatch.setattr(workspace, "current_connection", lambda: own.connection)
 
     def client(model):
-        with recurd.Connection(daemon.address, None, PATIENCE_SECONDS) as own.connection:
+        with recurd.Connection(daemon.address, None, TIMEOUT_SECONDS) as own.connection:
             return train(model, 30)
 
     with ThreadPoolExecutor(clients) as pool:

@@ -10,7 +10,7 @@ import grpc
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, binary, is_running, start_python, wait_until
+from harness import TIMEOUT_SECONDS, binary, is_running, start_python, wait_until
 from recurd._remote.local_sockets import lasting_socket
 from recurd._remote.routes import is_local
 from small_models import assert_trains
@@ -104,8 +104,8 @@ def test_a_named_daemon_is_waited_for(make_daemon):
         # Hanging up on the client's first attempt shows that it came before the daemon.
         stub.bind(str(daemon.socket))
         stub.listen()
-        stub.settimeout(PATIENCE_SECONDS)
-        pending = pool.submit(recurd.connect, f"unix:{daemon.socket}", timeout=PATIENCE_SECONDS)
+        stub.settimeout(TIMEOUT_SECONDS)
+        pending = pool.submit(recurd.connect, f"unix:{daemon.socket}", timeout=TIMEOUT_SECONDS)
         stub.accept()[0].close()
         stub.close()
         daemon.start()

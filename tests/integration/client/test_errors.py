@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, start_python
+from harness import TIMEOUT_SECONDS, start_python
 from job_cases import submit
 from public_calls import MODULES, X, Y, calls_in, job_calls, model_calls, model_with, parameters
 from recurd import callbacks, ops
@@ -142,7 +142,7 @@ def test_a_file_error_has_the_usual_facts(tmp_path):
 def test_a_program_ends_with_its_own_line_and_one_of_explanation(line, daemon, runtime_dir):
     absent = str(runtime_dir / "absent")
     process = start_python(f"import sys, recurd\n{line}", absent, RECURD_ADDRESS=daemon.address)
-    _, said = process.communicate(timeout=PATIENCE_SECONDS)
+    _, said = process.communicate(timeout=TIMEOUT_SECONDS)
     heading, frame, error = said.splitlines()
     assert heading.startswith("Traceback") and "line 2" in frame
     assert error.startswith("recurd.errors.") and "grpc" not in said.lower()

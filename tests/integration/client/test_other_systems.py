@@ -5,7 +5,7 @@ That is no run on either system. It shows that the client's own code asks for no
 
 import pytest
 
-from harness import PATIENCE_SECONDS, start_python
+from harness import TIMEOUT_SECONDS, start_python
 
 pytestmark = pytest.mark.dev_only
 
@@ -38,7 +38,7 @@ import recurd
 
 def run_on(system, source, *arguments):
     process = start_python(PRELUDE + source, system, LACKS[system], *arguments)
-    output, errors = process.communicate(timeout=4 * PATIENCE_SECONDS)
+    output, errors = process.communicate(timeout=4 * TIMEOUT_SECONDS)
     assert process.returncode == 0, errors
     return output
 

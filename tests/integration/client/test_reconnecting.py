@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, start_python, wait_until
+from harness import TIMEOUT_SECONDS, start_python, wait_until
 from recurd._remote import backlog, patience, train_call
 from recurd.callbacks import LambdaCallback
 from recurd.layers import GRU, LSTM, Dense, Dropout
@@ -35,7 +35,7 @@ def relay(daemon):
 
 @contextlib.contextmanager
 def connected(relay, **options):
-    with recurd.connect(relay.address, patience=PATIENCE_SECONDS, **options) as connection:
+    with recurd.connect(relay.address, patience=TIMEOUT_SECONDS, **options) as connection:
         yield connection
         relay.mend()
         relay.cut()
@@ -174,7 +174,7 @@ def test_random_cuts_change_nothing(work, seed, daemon, relay, monkeypatch):
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-def test_steps_in_flight_on_a_card_keep_their_results(shared_daemon):
+def test_steps_in_flight_on_a_gpu_keep_their_results(shared_daemon):
     daemon = shared_daemon("fake_cuda")
     with contextlib.closing(Relay(daemon)) as relay, connected(relay, upload=False):
         expected = train(model_with_all_kinds_of_state(), 12)
@@ -450,7 +450,7 @@ def test_ctrl_c_leaves_the_model_as_after_a_whole_number_of_steps(daemon, monkey
     monkeypatch.setenv("PYTHONPATH", str(request.path.parent), ":")
     client = start_python(INTERRUPTED, str(8 * len(SEEDS)), RECURD_ADDRESS=daemon.address)
     try:
-        _, errors = client.communicate(timeout=4 * PATIENCE_SECONDS)
+        _, errors = client.communicate(timeout=4 * TIMEOUT_SECONDS)
     finally:
         client.kill()
     assert client.returncode == 0, errors

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, binary
-from impostor import impostor, refuse
+from fake_daemon import fake_daemon, refuse
+from harness import TIMEOUT_SECONDS, binary
 from recurd._remote import rpc
 from recurd.v1 import service_pb2
 from small_models import small_model, train
@@ -27,7 +27,7 @@ def test_the_program_the_daemon_and_the_client_have_one_version(connection):
 def test_no_method_ignores_a_later_field(wire, method):
     call = wire.channel.stream_stream(f"/{SERVICE.full_name}/{method}")
     with refused(Code.UNIMPLEMENTED, UNKNOWN):
-        list(call(iter([LATER_FIELD]), timeout=PATIENCE_SECONDS))
+        list(call(iter([LATER_FIELD]), timeout=TIMEOUT_SECONDS))
 
 
 def test_a_later_field_is_found_deep_in_a_graph(wire):
@@ -73,7 +73,7 @@ def test_versions_that_agree_are_not_blamed(connection):
 @pytest.mark.dev_only
 def test_clients_accept_a_later_daemons_answer(runtime_dir):
     status = service_pb2.GetStatusResponse(version="99.0.0").SerializeToString() + LATER_FIELD
-    with impostor(runtime_dir, GetStatus=lambda request, context: status) as address:
+    with fake_daemon(runtime_dir, GetStatus=lambda request, context: status) as address:
         assert recurd.connect(address).status().version == "99.0.0"
         said = subprocess.check_output([binary(), "status", "--address", address], text=True)
     assert "recurd 99.0.0" in said
@@ -85,7 +85,7 @@ def test_a_later_daemon_can_tell_a_client_that_it_is_too_old(runtime_dir):
         client = dict(context.invocation_metadata())["user-agent"].split()[0]
         refuse(context, Code.FAILED_PRECONDITION, statement=f"{client} is too old", hint="Upgrade.")
 
-    with impostor(runtime_dir, GetStatus=too_old) as address:
+    with fake_daemon(runtime_dir, GetStatus=too_old) as address:
         with pytest.raises(recurd.Error, match=f"recurd-python/{recurd.__version__} is too old"):
             recurd.connect(address)
         run = subprocess.run(

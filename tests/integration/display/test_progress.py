@@ -83,12 +83,12 @@ def test_wide_characters_take_two_columns():
     assert 58 <= len(written.strip("\r")) + written.count("損") <= 59
 
 
-def test_news_takes_the_place_of_a_moving_bar():
+def test_a_notice_takes_the_place_of_a_moving_bar():
     def interrupted():
         ProgressBar(9, 1).update(1, "cpu", dict)
-        say("news")
+        say("notice")
 
-    assert left_on_screen(in_terminal(80, interrupted)) == ["recurd: news", ""]
+    assert left_on_screen(in_terminal(80, interrupted)) == ["recurd: notice", ""]
 
 
 def test_a_log_gets_whole_lines_and_hears_of_a_long_epoch(connection, capsys, monkeypatch):

@@ -101,7 +101,7 @@ def test_a_shuffled_timeseries_dataset():
 
 
 def test_early_stopping_and_rate_reduction_act_as_in_a_fit():
-    def steering():
+    def job_callbacks():
         return [
             callbacks.ReduceLROnPlateau(factor=0.3, patience=1, cooldown=1, min_lr=1e-3),
             callbacks.EarlyStopping(patience=5, restore_best_weights=True, start_from_epoch=1),
@@ -113,7 +113,7 @@ def test_early_stopping_and_rate_reduction_act_as_in_a_fit():
         return model
 
     job, _ = assert_job_equals_fit(
-        make, X, Y, batch_size=8, epochs=60, validation_data=HELD_OUT, callbacks=steering
+        make, X, Y, batch_size=8, epochs=60, validation_data=HELD_OUT, callbacks=job_callbacks
     )
     assert job.epoch == len(job.history["loss"]) < 60
     assert len(set(job.history["learning_rate"])) > 2

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, ledger, start_python, wait_until
+from harness import TIMEOUT_SECONDS, ledger, start_python, wait_until
 from job_cases import assert_same_history, endless, everything, new_name, submit
 from recurd import callbacks
 from recurd._remote.rpc import Method
@@ -39,7 +39,7 @@ else:
 
 def run(daemon, *arguments):
     process = start_python(SCRIPT, *arguments, RECURD_ADDRESS=daemon.address)
-    printed, said = process.communicate(timeout=PATIENCE_SECONDS)
+    printed, said = process.communicate(timeout=TIMEOUT_SECONDS)
     assert process.returncode == 0, said
     return printed, said
 
@@ -116,7 +116,7 @@ def test_ctrl_c_stops_only_the_watching(daemon, connection):
     try:
         assert process.stdout.readline().startswith("Epoch 1/")
         process.send_signal(signal.SIGINT)
-        _, said = process.communicate(timeout=PATIENCE_SECONDS)
+        _, said = process.communicate(timeout=TIMEOUT_SECONDS)
         assert "which goes on" in said
         assert said.splitlines()[-1] == "KeyboardInterrupt"
         assert job.state == "running"
@@ -150,7 +150,7 @@ def test_following_rides_out_a_restart_and_gives_each_epoch_once(make_daemon, en
     daemon = make_daemon().start()
     daemon.connect()
     job = endless()
-    stream = job.follow(timeout=PATIENCE_SECONDS)
+    stream = job.follow(timeout=TIMEOUT_SECONDS)
     seen = [next(stream)]
     getattr(daemon, end)()
     daemon.start()

@@ -33,9 +33,9 @@ class Model:
             node("one each", "mean", "y:1", axes=[1], keepdims=1),
             node("wide", "add", "one each", "ballast"),
             node("loss", "mean", "wide"),
-            node("slope", "gradient", "loss", "weight"),
+            node("derivative", "gradient", "loss", "weight"),
             node("rate", "constant", value=0.01),
-            node("update", "adam", "weight", "mean", "variance", "slope", "rate", "count"),
+            node("update", "adam", "weight", "mean", "variance", "derivative", "rate", "count"),
             node("tick", "increment", "count"),
         ]
         self.graph_id = wire.graph(self.id, [declaration("x", [-1, -1, 1])], nodes, ["loss"])
@@ -107,8 +107,10 @@ def test_the_largest_requests_stay_in_the_workers_allowance_and_leave_nothing(ma
     names = [f"{number:0>100}" for number in range(3000)]
     variables = [declaration(name) for name in names]
     chain = [node(f"n{i}", "tanh", f"n{i - 1}") for i in range(1, 3500)]
-    ending = [node("loss", "mean", "n3499"), node("slope", "gradient", "loss", "n0")]
-    graph = Graph(inputs=[declaration("n0", [-1, 10**5])], nodes=chain + ending, outputs=["slope"])
+    ending = [node("loss", "mean", "n3499"), node("derivative", "gradient", "loss", "n0")]
+    graph = Graph(
+        inputs=[declaration("n0", [-1, 10**5])], nodes=chain + ending, outputs=["derivative"]
+    )
     shape = (64, 10**5)
     with Wire(make_daemon("--host-memory", "128M").start().address) as wire:
         wire.workspace()

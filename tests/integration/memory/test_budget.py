@@ -11,7 +11,7 @@ import subprocess
 import grpc
 import pytest
 
-from harness import PATIENCE_SECONDS, binary, is_running, wait_until
+from harness import TIMEOUT_SECONDS, binary, is_running, wait_until
 from recurd.v1.status_pb2 import ErrorDetail
 from wire import Adder, Code, Wire, declaration, outputs, read, refused
 
@@ -136,14 +136,14 @@ def test_the_reserved_calls_answer_when_every_connection_is_taken(make_daemon):
             assert late.call("GetStatus").streams == 1
             late.call("RenewLease", workspace_id=spare)
             late.call("DeleteWorkspace", workspace_id=spare)
-            # An idle client gives up its seat, and is none the worse.
+            # An idle client gives up its connection slot, and is none the worse.
             watch.cancel()
-            wait_until(lambda: is_admitted(late), "the late client has a seat")
+            wait_until(lambda: is_admitted(late), "the late client is admitted")
         stream.finish()
         wait_until(lambda: is_admitted(second), "the idle client is back")
 
 
-def test_silent_connections_take_no_seat(make_daemon):
+def test_silent_connections_take_no_slot(make_daemon):
     daemon = make_daemon("--host-memory", "96M").start()
     with contextlib.ExitStack() as stack:
         for _ in range(50):
@@ -153,7 +153,7 @@ def test_silent_connections_take_no_seat(make_daemon):
 
 
 def test_a_probe_does_not_wait_behind_connections_that_make_no_call(make_daemon):
-    """In their order, the lobby would take two minutes over them."""
+    """In their order, the overflow pool would take two minutes over them."""
     daemon = make_daemon("--host-memory", "96M").start()
     with contextlib.ExitStack() as stack:
         for _ in range(500):
@@ -168,7 +168,7 @@ def test_a_client_may_still_write_when_the_daemon_has_ended_its_connection(make_
     acknowledged_settings = bytes([0, 0, 0, 4, 1, 0, 0, 0, 0])
     daemon = make_daemon().start()
     with socket.socket(socket.AF_UNIX) as client:
-        client.settimeout(PATIENCE_SECONDS)
+        client.settimeout(TIMEOUT_SECONDS)
         client.connect(str(daemon.socket))
         # An older protocol is the quickest way to have gRPC end a connection.
         client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
@@ -177,7 +177,7 @@ def test_a_client_may_still_write_when_the_daemon_has_ended_its_connection(make_
         assert client.send(acknowledged_settings) == len(acknowledged_settings)
 
 
-def test_health_watchers_do_not_keep_their_seats_from_others(make_daemon):
+def test_health_watchers_do_not_keep_their_slots_from_others(make_daemon):
     daemon = make_daemon("--host-memory", "96M").start()
     with Wire(daemon.address) as first, Wire(daemon.address) as second:
         path = "/grpc.health.v1.Health/Watch"
@@ -186,7 +186,7 @@ def test_health_watchers_do_not_keep_their_seats_from_others(make_daemon):
             watches.append(watcher.channel.unary_stream(path)(b""))
             next(watches[-1])
         with Wire(daemon.address) as late:
-            wait_until(lambda: is_admitted(late), "the late client has a seat")
+            wait_until(lambda: is_admitted(late), "the late client is admitted")
 
 
 def test_a_client_that_does_not_read_gives_way_to_one_that_waits(make_daemon):
@@ -287,7 +287,7 @@ def status_command(*arguments, **environment):
         capture_output=True,
         text=True,
         check=False,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
 
 

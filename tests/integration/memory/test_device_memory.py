@@ -55,7 +55,7 @@ def test_five_models_of_three_times_the_cap_all_train(make_daemon, daemon, devic
     expected, most = train_five_in_turn(daemon.connect())
     assert most >= 5
     assert 3 * sum(weight.nbytes for weight in expected) > 3 * 10 * MIB
-    # What cuDNN asks for on a real card is not known in advance.
+    # What cuDNN asks for on a real GPU is not known in advance.
     cap = 10 * MIB + (scratch_bytes(daemon) if device == "cuda" else 0)
     capped = make_daemon("--device-memory", str(cap), "--memory-growth", growth, device=device)
     weights, most = train_five_in_turn(capped.start().connect())
@@ -201,7 +201,7 @@ def test_a_call_that_meets_a_worker_on_its_way_out_goes_to_the_next(make_daemon)
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-def test_idle_workspaces_make_room_when_the_card_fills_before_the_ledger(make_daemon, tmp_path):
+def test_idle_workspaces_make_room_when_the_gpu_fills_before_the_ledger(make_daemon, tmp_path):
     held = tmp_path / "held"
     environment = {
         "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
@@ -236,7 +236,7 @@ def test_a_refused_prediction_leaves_a_stream_its_memory(make_daemon, device):
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-def test_a_card_that_another_program_fills_names_a_batch_too(make_daemon, tmp_path):
+def test_a_gpu_that_another_program_fills_names_a_batch_too(make_daemon, tmp_path):
     held = tmp_path / "held"
     environment = {
         "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
@@ -270,6 +270,6 @@ def test_the_cap_rises_when_another_program_frees_memory(make_daemon, tmp_path, 
             wire.workspace(large)
         held.write_text("0")
         wire.workspace(large)
-        # The card, less its headroom, cuBLAS's workspace and the rest of a page in use.
+        # The GPU, less its headroom, cuBLAS's workspace and the rest of a page in use.
         limit = wire.call("GetStatus").devices[0].memory.limit_bytes
         assert (limit_mib - 2) * MIB <= limit <= limit_mib * MIB

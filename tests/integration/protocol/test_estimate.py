@@ -17,9 +17,9 @@ def recurrent_model(units):
         node("y", "lstm", "x", "kernel", "weight", "bias"),
         node("errors", "mse", "y", "y"),
         node("loss", "mean", "errors"),
-        node("slope", "gradient", "loss", "weight"),
+        node("derivative", "gradient", "loss", "weight"),
         node("rate", "constant", value=0.5),
-        node("update", "adam", "weight", "mean", "variance", "slope", "rate", "count"),
+        node("update", "adam", "weight", "mean", "variance", "derivative", "rate", "count"),
     ]
     graph = Graph(inputs=[declaration("x", [-1, -1, 1])], nodes=nodes, outputs=["loss"])
     return [*variables, declaration("count", dtype="DATA_TYPE_INT32")], graph

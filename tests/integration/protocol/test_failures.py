@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, idle_ledger, start_python, wait_for_ledger
+from harness import TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger
 from recurd import Input, Sequential
 from recurd._display.progress import ProgressBar
 from recurd.layers import LSTM, Dense
@@ -142,7 +142,7 @@ def test_ctrl_c_leaves_the_model_usable(device, daemon):
 def test_ctrl_c_at_any_moment_leaves_the_model_usable(daemon):
     client = start_python(INTERRUPTED_AT_RANDOM, RECURD_ADDRESS=daemon.address)
     try:
-        _, errors = client.communicate(timeout=2 * PATIENCE_SECONDS)
+        _, errors = client.communicate(timeout=2 * TIMEOUT_SECONDS)
     finally:
         client.kill()
     assert client.returncode == 0, errors

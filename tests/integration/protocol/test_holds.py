@@ -44,8 +44,8 @@ class Descent:
             node("errors", "add", "error", "row"),
             node("squares", "square", "errors"),
             node("loss", "mean", "squares"),
-            node("slope", "gradient", "loss", name),
-            node("update", "adam", *slots, "slope", "rate", "count"),
+            node("derivative", "gradient", "loss", name),
+            node("update", "adam", *slots, "derivative", "rate", "count"),
         ]
         return wire.graph(self.id, [declaration("x", [1])], nodes, ["loss"])
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, Daemon, start_python, wait_until
+from harness import TIMEOUT_SECONDS, Daemon, start_python, wait_until
 from lab import Lab, WireJob
 from recurd.v1.graph_pb2 import Graph, Tensor, TensorType
 from recurd.v1.job_pb2 import JobName
@@ -115,7 +115,7 @@ def belongings(lab):
     wire.channel.close()
 
 
-def survey(it):
+def state_of(it):
     """All that the owner can see of their things."""
     return [
         it.wire.call("ListJobs"),
@@ -136,7 +136,7 @@ def test_only_the_owner_or_an_admin_gets_through(method, lab, belongings):
     revoked = lab.token(OWNER)
     lab.admin.call("RevokeToken", id=revoked.token.id)
     good = belongings.token.secret
-    before = survey(belongings)
+    before = state_of(belongings)
 
     for secret, phrase in [
         (None, "needs a token"),
@@ -159,7 +159,7 @@ def test_only_the_owner_or_an_admin_gets_through(method, lab, belongings):
             shown = str(other.exchange(method, request))
             for private in (OWNER, "the-job", belongings.spare_id, belongings.adder.id):
                 assert private not in shown
-    assert survey(belongings) == before
+    assert state_of(belongings) == before
 
     # The request is a good one: it was refused for who made it.
     entitled = lab.admin if method in ("CreateToken", "DrainDevice") else belongings.wire
@@ -244,8 +244,8 @@ from small_models import small_data, small_model
 address, uid, rival = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 # Another user may be unable to read the checkout, so the code is run, and imported, beforehand.
 with recurd.connect(address):
-    small_model().submit(*small_data(), name="rehearsal", verbose=0).wait(verbose=0)
-    recurd.job("rehearsal").delete()
+    small_model().submit(*small_data(), name="warm-up", verbose=0).wait(verbose=0)
+    recurd.job("warm-up").delete()
 os.setgroups([])
 os.setgid(uid)
 os.setuid(uid)
@@ -273,7 +273,7 @@ def test_two_unix_users_are_told_apart_with_no_set_up(make_daemon):
         process = start_python(
             AS_A_UNIX_USER, daemon.address, str(uid), rival, PYTHONPATH=os.pathsep.join(sys.path)
         )
-        printed, said = process.communicate(timeout=PATIENCE_SECONDS)
+        printed, said = process.communicate(timeout=TIMEOUT_SECONDS)
         assert process.returncode == 0, said
         user, is_admin, seen, refusal = json.loads(printed)
         assert (user, is_admin, seen) == (name, False, [f"of {uid}"])

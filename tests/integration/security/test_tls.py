@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 import pytest
 
-from harness import PATIENCE_SECONDS, binary, wait_until
+from harness import TIMEOUT_SECONDS, binary, wait_until
 from wire import Wire, declaration, read, store_dataset, write
 
 
@@ -77,7 +77,7 @@ def assert_turned_away(wire, daemon, logged):
 
 def dial(address):
     host, port = address.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
+    return socket.create_connection((host, int(port)), TIMEOUT_SECONDS)
 
 
 def shake_hands(daemon, files, name="lab.example", newest=ssl.TLSVersion.TLSv1_3, protocol="h2"):
@@ -135,7 +135,7 @@ class SlowLink:
 
 
 def test_results_that_are_still_in_the_relay_outlive_their_call(files, make_tls_daemon):
-    """A lobby's connection is closed by gRPC after 200 ms, and a crowded one after 2 s."""
+    """An overflow connection is closed by gRPC after 200 ms, and a crowded one after 2 s."""
     daemon = make_tls_daemon("--host-memory", "96M").start()
     values = np.random.default_rng(0).random(60_000, np.float32)
     link = SlowLink(daemon.address)
@@ -176,7 +176,7 @@ def test_plain_text_is_logged_but_not_without_end(files, make_tls_daemon):
     assert shake_hands(daemon, files)
 
 
-def test_stalled_handshakes_give_up_their_seats(files, make_tls_daemon):
+def test_stalled_handshakes_give_up_their_slots(files, make_tls_daemon):
     daemon = make_tls_daemon("--host-memory", "96M").start()
     with contextlib.ExitStack() as stack:
         for _ in range(6):

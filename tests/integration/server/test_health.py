@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from command_line import complaint, text
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 from scraping import HTTP_FLAGS, fetch
 from wire import Wire
 
@@ -19,7 +19,7 @@ def test_health_follows_the_state_directory(part, make_daemon):
     aside = daemon.directory / "aside"
     with Wire(daemon.address) as wire:
         method = wire.channel.unary_stream("/grpc.health.v1.Health/Watch")
-        watch = method(b"", timeout=PATIENCE_SECONDS)
+        watch = method(b"", timeout=TIMEOUT_SECONDS)
         assert next(watch) == SERVING
 
         place.rename(aside)

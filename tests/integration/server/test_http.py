@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_SECONDS, idle_ledger, wait_until
+from harness import TIMEOUT_SECONDS, idle_ledger, wait_until
 from scraping import HTTP_FLAGS, fetch, http_address, scrape
 
 pytestmark = pytest.mark.dev_only  # the kit has no libmicrohttpd
@@ -21,7 +21,7 @@ def served(make_daemon):
 
 def open_socket(daemon):
     host, port = http_address(daemon).split(":")
-    return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
+    return socket.create_connection((host, int(port)), TIMEOUT_SECONDS)
 
 
 def open_files(daemon):

@@ -12,7 +12,7 @@ import pytest
 
 import recurd
 from command_line import HOSTILE
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from job_cases import endless, submit
 from recurd._remote.rpc import Method
 from recurd.layers import Dense, Embedding, GlobalAveragePooling1D
@@ -33,7 +33,7 @@ def watch(wire, **fields):
         SERVICE + "WatchMetrics", None, metrics_pb2.WatchMetricsResponse.FromString
     )
     request = metrics_pb2.WatchMetricsRequest(**fields).SerializeToString()
-    return method(request, timeout=10 * PATIENCE_SECONDS)
+    return method(request, timeout=10 * TIMEOUT_SECONDS)
 
 
 def total(spent):
@@ -395,16 +395,16 @@ def test_the_worker_asks_nvml_and_the_server_loads_none_of_it(make_daemon, tmp_p
     daemon = make_daemon("--lease", "1s", device="fake_cuda", environment=settings).start()
     connection = daemon.connect()
     wait_until(lambda: connection.metrics().devices[0].HasField("card"), "NVML has been asked")
-    card = connection.metrics().devices[0].card
-    assert (card.utilization, card.total_bytes) == (0.37, 4 << 30)
-    assert 1 << 30 <= card.used_bytes < 2 << 30
+    gpu = connection.metrics().devices[0].card
+    assert (gpu.utilization, gpu.total_bytes) == (0.37, 4 << 30)
+    assert 1 << 30 <= gpu.used_bytes < 2 << 30
     assert not re.search("nvidia|libcu", Path(f"/proc/{daemon.process.pid}/maps").read_text())
 
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
 @pytest.mark.parametrize("function", ["nvmlInit_v2", "nvmlDeviceGetUtilizationRates"])
-def test_a_card_that_nvml_cannot_measure_still_trains(make_daemon, function):
+def test_a_gpu_that_nvml_cannot_measure_still_trains(make_daemon, function):
     settings = {"RECURD_FAKE_CUDA_FAULT": f"{function}:1+:3"}
     daemon = make_daemon("--snapshot-interval", "100ms", device="fake_cuda", environment=settings)
     connection = daemon.start().connect()

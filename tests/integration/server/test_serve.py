@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, is_running, wait_until
+from harness import TIMEOUT_SECONDS, is_running, wait_until
 from small_models import assert_trains
 from wire import Code, Learner, Wire, refused
 
@@ -126,9 +126,9 @@ def test_the_standard_health_service(make_daemon):
             health.Check(HealthCheckRequest(service="other"))
         assert caught.value.code() == Code.NOT_FOUND
 
-        unknown = health.Watch(HealthCheckRequest(service="other"), timeout=PATIENCE_SECONDS)
+        unknown = health.Watch(HealthCheckRequest(service="other"), timeout=TIMEOUT_SECONDS)
         assert next(unknown).status == HealthCheckResponse.SERVICE_UNKNOWN
-        overall = health.Watch(HealthCheckRequest(), timeout=PATIENCE_SECONDS)
+        overall = health.Watch(HealthCheckRequest(), timeout=TIMEOUT_SECONDS)
         assert next(overall).status == HealthCheckResponse.SERVING
         daemon.process.terminate()
         assert next(overall).status == HealthCheckResponse.NOT_SERVING

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from small_models import small_model, train
 
 READY = {"READY": "1", "STATUS": "Serving."}
@@ -19,7 +19,7 @@ class Manager:
         self.environment = {"NOTIFY_SOCKET": name}
         self._listener = listener
 
-    def next(self, seconds=PATIENCE_SECONDS):
+    def next(self, seconds=TIMEOUT_SECONDS):
         self._listener.settimeout(seconds)
         return dict(line.split("=", 1) for line in self._listener.recv(4096).decode().split("\n"))
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
+from harness import TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
 from small_models import assert_same_bits, model_with_all_kinds_of_state, train
 from wire import Adder, Code, Wire, outputs, refused
 
@@ -56,7 +56,7 @@ def test_a_run_resumes_bit_for_bit_after_a_restart(device, make_daemon):
     with pytest.raises(recurd.UnavailableError, match="Check that it is running"):
         train(resumed)
     daemon.start()
-    connection._transport._patience = PATIENCE_SECONDS
+    connection._transport._patience = TIMEOUT_SECONDS
 
     assert connection.status().workspaces == 0
     assert first_half + train(resumed) == losses

@@ -10,7 +10,7 @@ import tempfile
 import grpc
 import pytest
 
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from recurd.v1.dataset_pb2 import DeleteDatasetRequest, UploadDatasetRequest, UploadDatasetResponse
 from wire import SERVICE, Code, Wire, declaration, refused
 
@@ -31,7 +31,7 @@ class Upload:
             UploadDatasetRequest.SerializeToString,
             UploadDatasetResponse.FromString,
         )
-        self.call = method(iter(self._outbox.get, None), timeout=PATIENCE_SECONDS)
+        self.call = method(iter(self._outbox.get, None), timeout=TIMEOUT_SECONDS)
         self.call.add_done_callback(lambda _: self._outbox.put(None))
         self.stored = next(self.call).stored_bytes
 

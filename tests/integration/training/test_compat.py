@@ -22,8 +22,8 @@ from recurd.datasets import _cache, mnist
 
 def test_config_reports_the_daemons_devices_and_policy(device, make_daemon):
     make_daemon(device=device).start().connect()
-    cards = tf.config.list_physical_devices("GPU")
-    assert bool(cards) == (device != "cpu")
+    gpus = tf.config.list_physical_devices("GPU")
+    assert bool(gpus) == (device != "cpu")
     assert tf.config.experimental.list_physical_devices()[0].device_type == "CPU"
     used = tf.config.list_physical_devices()[-1]
     tf.config.experimental.set_memory_growth(used, True)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 from recurd._remote.rpc import Method, Transport
 from recurd._remote.stream import Stream
 from recurd.callbacks import (
@@ -128,7 +128,7 @@ def test_a_callback_or_a_generator_may_use_the_model(device, connection):
         seen.append(steps_of(model))
         model.predict(X, 5, verbose=0)
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(model.evaluate, X, Y, verbose=0).result(PATIENCE_SECONDS)
+            pool.submit(model.evaluate, X, Y, verbose=0).result(TIMEOUT_SECONDS)
 
     def batches():
         for batch in cycle(batches_of(X, Y)):

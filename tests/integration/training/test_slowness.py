@@ -82,7 +82,7 @@ def test_it_speaks_only_if_the_device_has_mostly_waited_for_the_client(
             waiting_for_data_seconds=100 + share * data,
             waiting_for_device_seconds=share * turn,
         )
-        starvation.judge(spent, lambda _, news: lines.append(news))
+        starvation.judge(spent, lambda _, notice: lines.append(notice))
     assert [phrase in line for line in lines] == ([True] if phrase else [])
 
 

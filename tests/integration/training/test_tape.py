@@ -175,6 +175,6 @@ def test_a_gradient_of_a_gradient_is_refused(connection):
     with recurd.GradientTape() as outer:
         with recurd.GradientTape() as inner:
             loss = weight * weight * weight
-        slope = inner.gradient(loss, weight)
+        derivative = inner.gradient(loss, weight)
     with pytest.raises(recurd.UnsupportedError, match="gradient of a gradient"):
-        outer.gradient(slope, weight)
+        outer.gradient(derivative, weight)

@@ -21,7 +21,7 @@ function(add_fake_cuda_library target)
 endfunction()
 
 add_fake_cuda_library(fake_cuda_core
-    core/arithmetic.c core/calls.c core/capture.c core/cards.c core/memory.c core/objects.c
+    core/arithmetic.c core/calls.c core/capture.c core/gpus.c core/memory.c core/objects.c
     core/queue.c core/settings.c)
 add_fake_cuda_library(fake_cuda_driver
     driver/allocation.c driver/copies.c driver/device.c driver/graphs.c driver/host_kernels.c

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import PATIENCE_SECONDS, ROOT, binary
-from impostor import impostor, refuse
+from fake_daemon import fake_daemon, refuse
+from harness import ROOT, TIMEOUT_SECONDS, binary
 from recurd.v1.dataset_pb2 import UploadDatasetRequest, UploadDatasetResponse
 from wire import SERVICE, Code, Wire, declaration
 
@@ -58,7 +58,7 @@ def run(program, *arguments, address=""):
         capture_output=True,
         text=True,
         check=False,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -153,7 +153,7 @@ def test_giving_up_on_a_full_daemon_gives_its_refusal(cases, runtime_dir):
         detail = {"statement": "No\nroom", "hint": "Wait.", "fits_later": True}
         refuse(context, Code.RESOURCE_EXHAUSTED, **detail, **figures)
 
-    with impostor(runtime_dir, GetStatus=no_room) as address:
+    with fake_daemon(runtime_dir, GetStatus=no_room) as address:
         run(cases, "giving_up_gives_the_refusal", address=address)
 
 

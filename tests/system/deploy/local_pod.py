@@ -2,7 +2,7 @@
 
 Volumes are directories, and each mount's path is replaced by its directory's wherever it is named.
 The limit is in a made-up cgroup, and a GPU is the fake CUDA. Only root can run each container as
-its own user: those may then read any file, as they must the toolchain, but write only what is theirs.
+its own user: those may then read any file, as they must the toolchain, but write only their own.
 """
 
 import http.client

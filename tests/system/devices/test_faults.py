@@ -55,7 +55,7 @@ def assert_goes_on_from_its_snapshot(model):
 @pytest.mark.parametrize(
     ("code", "cause"), [("700", "CUDA_ERROR_ILLEGAL_ADDRESS"), ("hang", "It hung")]
 )
-def test_a_worker_whose_card_fails_is_replaced(make_daemon, tmp_path, code, cause):
+def test_a_worker_whose_gpu_fails_is_replaced(make_daemon, tmp_path, code, cause):
     flags = ["--device", "auto", "--snapshot-interval", "100ms", "--hang-timeout", "3s"]
     environment = {"RECURD_FAKE_CUDA_FAULT_FILE": str(tmp_path / "fault")}
     daemon = make_daemon(*flags, device="fake_cuda", environment=environment).start()
@@ -74,7 +74,7 @@ def test_a_worker_whose_card_fails_is_replaced(make_daemon, tmp_path, code, caus
     ("number", "cause"), [(signal.SIGKILL, "signal 9"), (signal.SIGSTOP, "hung")]
 )
 def test_a_killed_or_stopped_worker_is_replaced(make_daemon, device, number, cause):
-    # The timeout also covers the start, which takes a real card some seconds.
+    # The timeout also covers the start, which takes a real GPU some seconds.
     patience = "20s" if device == "cuda" else "3s"
     flags = ["--snapshot-interval", "100ms", "--hang-timeout", patience]
     daemon = make_daemon(*flags, device=device).start()

@@ -1,4 +1,4 @@
-"""What fails as a card is opened costs only that feature, or for `auto` only that card."""
+"""What fails as a GPU is opened costs only that feature, or for `auto` only that GPU."""
 
 import os
 import signal
@@ -89,9 +89,7 @@ def test_virtual_memory_can_be_done_without(make_daemon):
         ("Graph replay", "cuGraphLaunch:1:hang", "it crashed or hung"),
     ],
 )
-def test_a_speedup_that_ruins_the_card_is_named_and_left_out(
-    make_daemon, asked, name, fault, cause
-):
+def test_a_speedup_that_ruins_the_gpu_is_named_and_left_out(make_daemon, asked, name, fault, cause):
     flags = ["--device", asked, "--hang-timeout", "4s"]
     daemon, _ = assert_works_without(make_daemon, name, cause, *flags, FAULT=fault)
     assert daemon.log.count("so another worker is started") == 1
@@ -126,7 +124,7 @@ def test_auto_gives_the_cpu_the_whole_of_a_budget_that_the_libraries_would_fill(
     assert any(each["statement"].startswith("Using cpu") for each in findings)
 
 
-def test_auto_tries_the_card_again_with_its_next_worker(make_daemon, tmp_path):
+def test_auto_tries_the_gpu_again_with_its_next_worker(make_daemon, tmp_path):
     (tmp_path / "held").write_text(str(4096 * MIB - 560 * MIB))
     settings = fake_cuda_settings(HOST_MEMORY=50 * MIB, OCCUPIED=tmp_path / "held")
     daemon = make_daemon("--device", "auto", device="fake_cuda", environment=settings).start()

@@ -35,12 +35,12 @@ SETUPS = {
         "nvidia-cudnn-cu12",
     ),
     "Pascal with cuDNN 9.11": (
-        {"CARDS": "6.1", "CUDNN": "91100"},
+        {"GPUS": "6.1", "CUDNN": "91100"},
         ALL_LIBRARIES,
         "cuDNN 9.11 for CUDA 12 does not support compute capability 6.1",
         "<9.11",
     ),
-    "K80": ({"CARDS": "3.7"}, ALL_LIBRARIES, "compute capability 3.7", "newer card"),
+    "K80": ({"GPUS": "3.7"}, ALL_LIBRARIES, "compute capability 3.7", "newer card"),
     "wrong numbers": ({"WRONG": "sgemm"}, ALL_LIBRARIES, "differ from the CPU", "Reinstall"),
 }
 
@@ -60,12 +60,12 @@ def install(directory, libraries):
     return str(directory)
 
 
-def bus_with(directory, vendor):
-    card = directory / "bus" / "0000:01:00.0"
-    card.mkdir(parents=True)
-    (card / "vendor").write_text(vendor + "\n")
-    (card / "class").write_text("0x030000\n")
-    return {"RECURD_PCI_DEVICES": str(card.parent)}
+def pci_devices_with(directory, vendor):
+    gpu = directory / "bus" / "0000:01:00.0"
+    gpu.mkdir(parents=True)
+    (gpu / "vendor").write_text(vendor + "\n")
+    (gpu / "class").write_text("0x030000\n")
+    return {"RECURD_PCI_DEVICES": str(gpu.parent)}
 
 
 def doctor(environment, *flags):
@@ -111,7 +111,7 @@ def test_a_broken_setup_is_explained(make_daemon, capsys, tmp_path, setup):
 
 @on_fake_cuda
 @pytest.mark.parametrize("free_mib", [1, 44], ids=["no room for a context", "nor for cuDNN"])
-def test_a_card_that_is_full_before_the_start(make_daemon, capsys, tmp_path, free_mib):
+def test_a_gpu_that_is_full_before_the_start(make_daemon, capsys, tmp_path, free_mib):
     (tmp_path / "held").write_text(str(4 * 2**30 - free_mib * 2**20))
     environment = fake_cuda_settings(OCCUPIED=tmp_path / "held")
     cause, remedy = "holds 4.0 GiB", "other programs"
@@ -120,29 +120,29 @@ def test_a_card_that_is_full_before_the_start(make_daemon, capsys, tmp_path, fre
     )
 
 
-@pytest.mark.real_card
-def test_a_real_card_without_cudnn(make_daemon, capsys, tmp_path):
+@pytest.mark.real_gpu
+def test_a_real_gpu_without_cudnn(make_daemon, capsys, tmp_path):
     environment = {"RECURD_CUDA_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
     cause, remedy = "libcudnn.so.9 was not found", "pip install"
     assert_explained(make_daemon, capsys, cause, remedy, device="cuda", environment=environment)
 
 
-def test_a_card_without_a_driver(make_daemon, capsys, tmp_path, monkeypatch):
+def test_a_gpu_without_a_driver(make_daemon, capsys, tmp_path, monkeypatch):
     # An empty file hides this machine's own driver, if it has one.
     (tmp_path / "libcuda.so.1").touch()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    environment = bus_with(tmp_path, NVIDIA) | {"LD_LIBRARY_PATH": str(tmp_path)}
+    environment = pci_devices_with(tmp_path, NVIDIA) | {"LD_LIBRARY_PATH": str(tmp_path)}
     cause, remedy = "No NVIDIA driver was found", "Install NVIDIA's driver"
     assert_explained(make_daemon, capsys, cause, remedy, environment=environment)
 
-    environment |= bus_with(tmp_path / "another", AMD)
+    environment |= pci_devices_with(tmp_path / "another", AMD)
     refusal = make_daemon("--device", "cuda", environment=environment).refusal()
     assert "AMD card" in refusal and "--device opencl" in refusal
 
 
 @on_fake_cuda
 def test_having_no_gpu_is_said_but_is_no_problem(make_daemon, tmp_path):
-    environment = fake_cuda_settings(CARDS="") | bus_with(tmp_path, "0x8086")
+    environment = fake_cuda_settings(GPUS="") | pci_devices_with(tmp_path, "0x8086")
     daemon = make_daemon("--device", "auto", device="fake_cuda", environment=environment).start()
     connection = daemon.connect()
     assert_trains()
@@ -170,7 +170,7 @@ def test_a_cudnn_that_cannot_serve_does_not_spoil_the_next(tmp_path, release, va
 
 
 def printed(environment, *flags):
-    """What `doctor` says of a card that works, by topic."""
+    """What `doctor` says of a GPU that works, by topic."""
     found = {}
     for each in doctor(environment, "--device", "cuda", *flags):
         assert not each["is_problem"], each
@@ -222,17 +222,17 @@ def test_the_driver_and_nvml_are_found_in_the_folder_of_wsl(tmp_path):
 
 
 @on_fake_cuda
-def test_a_card_without_tf32_says_so():
+def test_a_gpu_without_tf32_says_so():
     environment = {"LD_LIBRARY_PATH": os.environ["RECURD_FAKE_CUDA_DIR"]}
     assert "TF32 ran" in printed(environment, "--tf32")["self-check"]
-    found = printed(environment | fake_cuda_settings(CARDS="7.5"), "--tf32")
+    found = printed(environment | fake_cuda_settings(GPUS="7.5"), "--tf32")
     assert "has no TF32" in found["card"] and "TF32" not in found["self-check"]
 
 
 def test_doctor_does_not_say_ok_of_a_driver_that_is_absent(tmp_path):
     (tmp_path / "libcuda.so.1").touch()
     environment = {"LD_LIBRARY_PATH": str(tmp_path), "RECURD_OPENCL_LIBRARY": ""}
-    environment |= bus_with(tmp_path, "0x1234")
+    environment |= pci_devices_with(tmp_path, "0x1234")
     said = subprocess.check_output([binary(), "doctor"], env=environment, text=True)
     verdicts = {line.split()[1]: line.split()[0] for line in said.splitlines()}
     assert verdicts == {"card": "none", "device": "ok", "host": "ok"}
@@ -291,8 +291,8 @@ def devices_in_use(connection):
 
 
 @on_fake_cuda
-def test_work_is_spread_over_the_cards_that_can_be_used(make_daemon):
-    environment = fake_cuda_settings(CARDS="3.7,8.0,3.5,8.6")
+def test_work_is_spread_over_the_gpus_that_can_be_used(make_daemon):
+    environment = fake_cuda_settings(GPUS="3.7,8.0,3.5,8.6")
     with pytest.warns(recurd.DeviceWarning):
         connection = make_daemon(device="fake_cuda", environment=environment).start().connect()
     models = [small_model(), small_model()]
@@ -304,16 +304,16 @@ def test_work_is_spread_over_the_cards_that_can_be_used(make_daemon):
 
 
 @on_fake_cuda
-def test_only_visible_cards_are_used(make_daemon):
-    environment = fake_cuda_settings(CARDS="8.0,8.6:2147483648") | {"CUDA_VISIBLE_DEVICES": "1"}
+def test_only_visible_gpus_are_used(make_daemon):
+    environment = fake_cuda_settings(GPUS="8.0,8.6:2147483648") | {"CUDA_VISIBLE_DEVICES": "1"}
     connection = make_daemon(device="fake_cuda", environment=environment).start().connect()
     [device] = connection.status().devices
     assert 2**30 < device.memory.limit_bytes < 2**31
 
 
 @on_fake_cuda
-def test_work_for_a_card_that_cannot_start_goes_to_the_first(make_daemon, tmp_path):
-    environment = fake_cuda_settings(CARDS="8.0,8.0", OCCUPIED=tmp_path / "held")
+def test_work_for_a_gpu_that_cannot_start_goes_to_the_first(make_daemon, tmp_path):
+    environment = fake_cuda_settings(GPUS="8.0,8.0", OCCUPIED=tmp_path / "held")
     daemon = make_daemon(device="fake_cuda", environment=environment).start()
     connection = daemon.connect()
     first = small_model()

@@ -19,7 +19,7 @@ from small_models import (
     train,
 )
 from test_faults import assert_goes_on_from_its_snapshot, saved_model, worker_of
-from test_gpu_setup import AMD, bus_with, doctor, fake_cuda_settings
+from test_gpu_setup import AMD, doctor, fake_cuda_settings, pci_devices_with
 
 pytestmark = [pytest.mark.pocl, pytest.mark.dev_only]
 
@@ -29,14 +29,14 @@ INTEL = "0x8086"
 
 @pytest.fixture
 def disguised(tmp_path):
-    """The environment of a machine with no CUDA card, an empty bus, and such OpenCL devices."""
+    """The environment of a machine with no CUDA GPU, no PCI devices, and such OpenCL devices."""
 
     def environment(**settings):
         layer = Path(os.environ["RECURD_FAKE_CUDA_DIR"], "libopencl_disguise.so")
         return (
             device_environment("pocl")
             | {"OPENCL_LAYERS": str(layer), "CUDA_VISIBLE_DEVICES": ""}
-            | {"RECURD_PCI_DEVICES": str(tmp_path / "no bus")}
+            | {"RECURD_PCI_DEVICES": str(tmp_path / "no PCI devices")}
             | {f"RECURD_DISGUISE_{name}": str(value) for name, value in settings.items()}
         )
 
@@ -70,9 +70,9 @@ def test_auto_takes_a_gpu_but_never_an_opencl_cpu(disguised, devices, asked, cho
 
 
 @pytest.mark.fake_cuda
-@pytest.mark.parametrize(("cards", "chosen"), [("8.0", "cuda:0"), ("3.7", "opencl:0")])
-def test_auto_prefers_a_cuda_card_that_works(disguised, cards, chosen):
-    environment = disguised() | fake_cuda_settings(CARDS=cards) | {"CUDA_VISIBLE_DEVICES": "0"}
+@pytest.mark.parametrize(("gpus", "chosen"), [("8.0", "cuda:0"), ("3.7", "opencl:0")])
+def test_auto_prefers_a_cuda_gpu_that_works(disguised, gpus, chosen):
+    environment = disguised() | fake_cuda_settings(GPUS=gpus) | {"CUDA_VISIBLE_DEVICES": "0"}
     environment["LD_LIBRARY_PATH"] = os.environ["RECURD_FAKE_CUDA_DIR"]
     environment.pop("RECURD_CUDA_PATH", None)
     findings = doctor(environment)
@@ -80,7 +80,7 @@ def test_auto_prefers_a_cuda_card_that_works(disguised, cards, chosen):
     assert len(problems(findings)) == (chosen != "cuda:0")
 
 
-# The card on the bus, what OpenCL shows, and a phrase of the cause and of the remedy.
+# The GPU on the bus, what OpenCL shows, and a phrase of the cause and of the remedy.
 SETUPS = {
     "AMD, no driver": (AMD, {"DEVICES": ""}, "has an AMD card", "mesa-opencl-icd"),
     "AMD, only PoCL": (AMD, {"DEVICES": "p"}, "No OpenCL driver shows a GPU", "mesa-opencl-icd"),
@@ -98,9 +98,9 @@ SETUPS = {
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-def test_a_card_that_cannot_be_used_is_explained(disguised, make_daemon, tmp_path, setup):
+def test_a_gpu_that_cannot_be_used_is_explained(disguised, make_daemon, tmp_path, setup):
     vendor, settings, cause, remedy = SETUPS[setup]
-    environment = disguised(**settings) | bus_with(tmp_path, vendor)
+    environment = disguised(**settings) | pci_devices_with(tmp_path, vendor)
     if "OPTIONS" in settings:
         environment["CACHE_DIRECTORY"] = str(tmp_path)
     findings = doctor(environment)
@@ -113,7 +113,7 @@ def test_a_card_that_cannot_be_used_is_explained(disguised, make_daemon, tmp_pat
 
 
 def test_clients_are_warned_and_train_on_the_cpu(disguised, make_daemon, tmp_path):
-    environment = disguised(DEVICES="") | bus_with(tmp_path, AMD)
+    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, AMD)
     daemon = make_daemon("--device", "auto", environment=environment).start()
     with pytest.warns(recurd.DeviceWarning, match=r"Using the CPU, because.*AMD.*RUSTICL_ENABLE"):
         daemon.connect()
@@ -121,14 +121,14 @@ def test_clients_are_warned_and_train_on_the_cpu(disguised, make_daemon, tmp_pat
 
 
 def test_a_device_file_that_is_out_of_reach_is_named(disguised, tmp_path):
-    environment = disguised(DEVICES="") | bus_with(tmp_path, AMD)
+    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, AMD)
     (tmp_path / "bus/0000:01:00.0/drm/renderD9999").mkdir(parents=True)
     [problem] = problems(doctor(environment))
     assert "/dev/dri/renderD9999 cannot be opened" in problem and "pass /dev/dri in" in problem
 
 
 def test_built_in_graphics_without_a_driver_get_advice_but_no_warning(disguised, tmp_path):
-    environment = disguised(DEVICES="") | bus_with(tmp_path, INTEL)
+    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, INTEL)
     (tmp_path / "bus/0000:01:00.0").rename(tmp_path / "bus/0000:00:02.0")
     findings = doctor(environment)
     assert problems(findings) == []
@@ -136,7 +136,7 @@ def test_built_in_graphics_without_a_driver_get_advice_but_no_warning(disguised,
 
 
 def test_the_loader_can_be_hidden_or_missing(disguised, tmp_path):
-    environment = disguised() | bus_with(tmp_path, AMD)
+    environment = disguised() | pci_devices_with(tmp_path, AMD)
     hidden = doctor(environment | {"RECURD_OPENCL_LIBRARY": ""})
     assert problems(hidden) == []
     assert statements(hidden, "device")[0].startswith("Using cpu")
@@ -157,7 +157,7 @@ def test_a_device_that_does_not_exist_is_refused(make_daemon, asked, answer):
     assert answer in make_daemon("--device", asked, device="pocl").refusal()
 
 
-def test_the_cards_of_one_driver_share_the_work(disguised, make_daemon):
+def test_the_gpus_of_one_driver_share_the_work(disguised, make_daemon):
     daemon = make_daemon("--device", "auto", environment=disguised(DEVICES="bcpc")).start()
     connection = daemon.connect()
     models = [small_model(), small_model()]
@@ -182,7 +182,7 @@ def test_a_fault_replaces_the_worker(disguised, make_daemon, tmp_path):
     assert connection.status().devices[0].name == "opencl:0"
 
 
-def test_a_card_that_another_program_fills_fails_one_request(disguised, make_daemon, tmp_path):
+def test_a_gpu_that_another_program_fills_fails_one_request(disguised, make_daemon, tmp_path):
     free = tmp_path / "free"
     free.write_text(str(2048 * MIB))
     connection = make_daemon(device="pocl", environment=disguised(FREE=free)).start().connect()
@@ -263,7 +263,7 @@ def test_the_compiler_needs_room_in_the_budget_until_the_kernels_are_kept(make_d
     assert "They were read from" in make_daemon(*flags, device="pocl").start().log
 
 
-def test_a_budget_too_small_for_any_driver_is_no_problem_without_a_card(disguised):
+def test_a_budget_too_small_for_any_driver_is_no_problem_without_a_gpu(disguised):
     findings = doctor(disguised(), "--host-memory", "96M")
     assert problems(findings) == []
     assert statements(findings, "device")[0].startswith("Using cpu")

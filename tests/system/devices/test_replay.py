@@ -61,7 +61,7 @@ def test_a_loop_of_train_on_batch_replays(make_daemon, cuda_device):
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_such_a_loop_asks_the_driver_for_nothing(make_daemon, tmp_path):
-    """Each of those calls would ruin the card."""
+    """Each of those calls would ruin the GPU."""
     faults = tmp_path / "faults"
     make_daemon(
         device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
@@ -86,7 +86,7 @@ def train_long_sequences(steps):
 
 
 def test_a_graph_takes_no_more_than_it_is_charged(make_daemon, cuda_device):
-    """On a real card this tests the figures in cuda/graphs.c, which nothing else can."""
+    """On a real GPU this tests the figures in cuda/graphs.c, which nothing else can."""
     taken = []
     for flags in (["--without", "replay"], []):
         daemon = make_daemon(*flags, device=cuda_device).start()

@@ -64,11 +64,11 @@ def submit_eventful_job():
     layers = [LSTM(12, dropout=0.1, return_sequences=True), Dropout(0.2), GRU(6), Dense(1)]
     model = recurd.Sequential([recurd.Input((5, 3)), *layers])
     model.compile(recurd.optimizers.Adam(0.02), "mse", metrics=["mae"])
-    steering = [
+    job_callbacks = [
         callbacks.ReduceLROnPlateau(patience=3, factor=0.9),
         callbacks.EarlyStopping(patience=1000, restore_best_weights=True),
     ]
-    return submit(model, *small_data(500), 7, 100, validation_split=0.2, callbacks=steering)
+    return submit(model, *small_data(500), 7, 100, validation_split=0.2, callbacks=job_callbacks)
 
 
 def kill_at_random(daemon, disk, name, chance):
@@ -171,8 +171,8 @@ class FromStartToEnd:
             self._submit(wire)
         wait_for_job(wire, "job", "FINISHED")
         assert check_checkpoint(wire, samples=2) == 4
-        news = wire.exchange("WatchJob", request_for("WatchJob", job=JobName(name="job")))
-        assert [each.step for part in news for each in part.epochs] == [2, 4]
+        events = wire.exchange("WatchJob", request_for("WatchJob", job=JobName(name="job")))
+        assert [each.step for part in events for each in part.epochs] == [2, 4]
 
 
 class InTheMiddle:

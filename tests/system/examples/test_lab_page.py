@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_SECONDS, ROOT, binary
+from harness import ROOT, TIMEOUT_SECONDS, binary
 
 pytestmark = pytest.mark.dev_only
 
@@ -60,7 +60,7 @@ class Lab:
             cwd=self.moved("/etc/recurd/tls") if self.port else self.root,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             check=False,
         )
         assert run.returncode == 0, (command, run.stdout, run.stderr)

@@ -56,7 +56,7 @@ def fuzz(rng, request):
         assert len(corpus) > seed_count, "no edit reached new code"
         summary = f"{done} trials from {seed_count} seeds; {edges} edges became"
         request.node.user_properties.append(
-            ("figure", [request.node.name, summary, str(rig.probe.edges_found), ""])
+            ("measurement", [request.node.name, summary, str(rig.probe.edges_found), ""])
         )
 
     return run

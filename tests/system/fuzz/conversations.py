@@ -8,7 +8,7 @@ import grpc
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 from wire import SERVICE, Wire, request_for, response_of
 
 _ID_FIELDS = ("workspace_id", "graph_id", "scores_graph_id", "id")
@@ -74,7 +74,7 @@ def _with_workspace_ids(messages, ids):
 class Player:
     """Makes recorded calls, with the ids that the daemon gives now."""
 
-    def __init__(self, wire, seconds=PATIENCE_SECONDS):
+    def __init__(self, wire, seconds=TIMEOUT_SECONDS):
         self.wire, self.seconds, self.ids = wire, seconds, {}
 
     def play(self, call, seconds=None):
@@ -138,4 +138,4 @@ def recording(daemon):
         try:
             yield address, recorder.calls
         finally:
-            server.stop(PATIENCE_SECONDS).wait()
+            server.stop(TIMEOUT_SECONDS).wait()

@@ -10,7 +10,7 @@ import time
 import grpc
 
 from conversations import Player
-from harness import PATIENCE_SECONDS, Daemon
+from harness import TIMEOUT_SECONDS, Daemon
 from probe import create_probe
 from wire import Code, Wire
 
@@ -57,7 +57,7 @@ class Rig:
         self.daemon.dispose()
         assert status == 0 and "LeakSanitizer" not in log
 
-    def news(self):
+    def new_log(self):
         """What has been logged since the last time."""
         return self._log.read()
 
@@ -70,7 +70,10 @@ class Rig:
         except grpc.RpcError as failure:
             is_ours = "recurd-error-bin" in dict(failure.trailing_metadata() or ())
             is_grpcs = failure.code() in (Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED)
-            assert (is_ours or is_grpcs) and failure.code() != Code.INTERNAL, (failure, self.news())
+            assert (is_ours or is_grpcs) and failure.code() != Code.INTERNAL, (
+                failure,
+                self.new_log(),
+            )
 
     def kill_worker(self):
         if worker := self.wire.call("GetStatus").devices[0].worker_pid:
@@ -95,20 +98,20 @@ class Rig:
                 self.wire.call("DeleteUserData", user=self.user)
                 if self._is_empty():
                     break
-            log += self.news()
-            assert self.daemon.process.poll() is None, log + self.news()
+            log += self.new_log()
+            assert self.daemon.process.poll() is None, log + self.new_log()
             assert time.monotonic() < deadline, f"the ledger is not idle\n{log}"
             time.sleep(0.005)
-        log += self.news()
+        log += self.new_log()
         if not worker_may_die:
             assert not _SANITIZER_REPORT.search(log) and not _WORKER_DEATH.search(log), log
         return log
 
     def reload(self):
         self.daemon.process.send_signal(signal.SIGHUP)
-        deadline, log = time.monotonic() + PATIENCE_SECONDS, ""
+        deadline, log = time.monotonic() + TIMEOUT_SECONDS, ""
         while "reloaded" not in log:
             assert self.daemon.process.poll() is None and time.monotonic() < deadline, log
             time.sleep(0.0005)
-            log += self.news()
+            log += self.new_log()
         return log

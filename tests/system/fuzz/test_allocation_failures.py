@@ -83,7 +83,7 @@ def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_lon
         if not has_failed:
             break
     assert refusals > 0 or (countdown, tour) == ("library_allocations_to_failure", "workspace")
-    record_property("figure", [f"{countdown}, {tour}", "the last", str(number), ""])
+    record_property("measurement", [f"{countdown}, {tour}", "the last", str(number), ""])
 
 
 def test_a_refused_allocation_lets_no_wrong_token_in(make_rig):

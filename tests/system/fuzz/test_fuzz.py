@@ -206,7 +206,7 @@ def test_what_a_worker_sends(fuzz, make_rig, rng):
             for call in conversations[number]:
                 player.play(call)
         probe.writes_to_garbling = 0
-        assert rig.daemon.process.poll() is None, rig.news()
+        assert rig.daemon.process.poll() is None, rig.new_log()
         rig.kill_worker()
         rig.settle(worker_may_die=True)
 

@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 from harness import binary
-from trial import PATIENCE_SECONDS
+from trial import TIMEOUT_SECONDS
 
 PORT = 7000
 # For the disk and the network, with what those need.
@@ -109,7 +109,7 @@ class Guest:
         """The last command's exit status and output."""
         output = b""
         while not (end := re.search(rb"status=(\d+)\r\n", output)):
-            assert select.select([self._qemu.stdout], [], [], PATIENCE_SECONDS)[0], output
+            assert select.select([self._qemu.stdout], [], [], TIMEOUT_SECONDS)[0], output
             more = self._qemu.stdout.read(4096)
             assert more, f"the guest has stopped: {output}"
             output += more

@@ -13,7 +13,7 @@ import pytest
 import flooding
 import recurd
 from flooding import DATA, lstm_model
-from harness import PATIENCE_SECONDS, wait_until
+from harness import TIMEOUT_SECONDS, wait_until
 from lab import ENDLESS_EPOCHS
 from recurd.layers import LSTM, Dense
 from small_models import assert_same_bits, small_data, small_model, train
@@ -70,7 +70,7 @@ def test_small_calls_return_during_a_flood(make_lab, budget, kind, record_proper
                 call()
                 seconds[name] = max(seconds[name], time.monotonic() - started)
     row = [f"A flood of {kind} at {budget}", "Another user's slowest call"]
-    record_property("figure", [*row, f"{max(seconds.values()):.2f} s", f"{LONGEST_SECONDS} s"])
+    record_property("measurement", [*row, f"{max(seconds.values()):.2f} s", f"{LONGEST_SECONDS} s"])
     assert max(seconds.values()) < LONGEST_SECONDS, seconds
 
 
@@ -139,7 +139,7 @@ def test_one_large_task_that_gives_way_does_not_take_the_memory_back(make_lab, k
     lab.connect("greedy")
     greedy, data = dense_model(18_000), (np.zeros((8, 1000)), np.zeros((8, 18_000)))
     terms = {"batch_size": 1, "epochs": ENDLESS_EPOCHS, "verbose": 0}
-    epochs, deadline = [], time.monotonic() + PATIENCE_SECONDS
+    epochs, deadline = [], time.monotonic() + TIMEOUT_SECONDS
 
     class Watcher(recurd.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):

@@ -3,7 +3,7 @@
 import pytest
 
 import users
-from gauge import MIB, Gauge
+from sampler import MIB, MemorySampler
 from trial import Program, sized
 
 # A leak has less time to show in the quick form, so less is allowed.
@@ -17,15 +17,18 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_nothing_grows(make_daemon, figures, kind):
+def test_nothing_grows(make_daemon, measurements, kind):
     count, what = KINDS[kind]
     daemon = make_daemon().start()
     with Program(users.repeat, daemon.address, kind, count) as client:
-        gauges = {"daemon": Gauge(daemon.process.pid), "client": Gauge(client.process.pid)}
+        samplers = {
+            "daemon": MemorySampler(daemon.process.pid),
+            "client": MemorySampler(client.process.pid),
+        }
         workspaces = client.reply()
-        warm = {name: gauge.own() for name, gauge in gauges.items()}
+        warm = {name: sampler.own() for name, sampler in samplers.items()}
         assert client.advance() == workspaces
-        for name, gauge in gauges.items():
+        for name, sampler in samplers.items():
             assert warm[name] > 0
-            growth = gauge.own() - warm[name]
-            figures.at_most(f"{count:,} {what}", f"the {name}'s growth", growth, ALLOWED_BYTES)
+            growth = sampler.own() - warm[name]
+            measurements.at_most(f"{count:,} {what}", f"the {name}'s growth", growth, ALLOWED_BYTES)

@@ -8,10 +8,10 @@ import pytest
 
 import misuse
 import users
-from gauge import MIB
 from guest import PORT, Guest
+from sampler import MIB
 from trial import (
-    PATIENCE_SECONDS,
+    TIMEOUT_SECONDS,
     Program,
     assert_reserved_calls_answer,
     full_only,
@@ -54,7 +54,7 @@ def serve(guest, environment=""):
         return wire.call("GetStatus")
 
 
-def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path):
+def test_the_daemon_finds_the_limit_and_stays_under_it(guest, measurements, tmp_path):
     status = serve(guest)
     assert status.host_memory.limit_bytes <= LIMIT_BYTES
     assert "memory.max of the cgroup /pod" in status.host_limit_source
@@ -84,9 +84,11 @@ def test_the_daemon_finds_the_limit_and_stays_under_it(guest, figures, tmp_path)
     written_bytes = 512 * int(guest.run("cat /sys/block/vda/stat").split()[6])
     trial = f"{load_bytes // MIB:,} MiB of data and models, in a cgroup of {size_text(LIMIT_BYTES)}"
     kills = count(guest, "memory.events", "oom_kill")
-    figures.note(trial, "`oom_kill`", kills, 0)
-    figures.at_most(trial, "peak that cannot be reclaimed", unreclaimable_peak(guest), LIMIT_BYTES)
-    figures.note(trial, "written to the disk", f"{written_bytes / MIB:.0f} MiB")
+    measurements.note(trial, "`oom_kill`", kills, 0)
+    measurements.at_most(
+        trial, "peak that cannot be reclaimed", unreclaimable_peak(guest), LIMIT_BYTES
+    )
+    measurements.note(trial, "written to the disk", f"{written_bytes / MIB:.0f} MiB")
     assert kills == 0
     assert written_bytes >= UPLOAD_BYTES
 
@@ -101,7 +103,7 @@ def unreclaimable_peak(guest):
     return int(guest.run(f"awk '{program}' /stats"))
 
 
-def test_a_process_that_exceeds_the_same_limit_is_killed(guest, figures):
+def test_a_process_that_exceeds_the_same_limit_is_killed(guest, measurements):
     def exit_status(size_bytes):
         command = f"within pod/container dd if=/dev/zero of=/dev/null bs={size_bytes} count=1"
         return guest.attempt(command)[0]
@@ -110,17 +112,21 @@ def test_a_process_that_exceeds_the_same_limit_is_killed(guest, figures):
     assert count(guest, "memory.events", "oom_kill") == 0
     assert exit_status(2 * LIMIT_BYTES) == 128 + signal.SIGKILL
     kills = count(guest, "memory.events", "oom_kill")
-    figures.note(f"Control: a process of {size_text(2 * LIMIT_BYTES)} there", "`oom_kill`", kills)
+    measurements.note(
+        f"Control: a process of {size_text(2 * LIMIT_BYTES)} there", "`oom_kill`", kills
+    )
     assert kills == 1
 
 
-def test_a_daemon_that_cannot_see_the_limit_is_killed(guest, figures):
+def test_a_daemon_that_cannot_see_the_limit_is_killed(guest, measurements):
     # Its code is charged elsewhere, or the kernel would drop and reread that for minutes first.
     guest.run("cat /disk/recurd /disk/lib/* >/dev/null")
     guest.run("mkdir -p /disk/blind/proc && cat /proc/meminfo >/disk/blind/proc/meminfo")
     assert serve(guest, "RECURD_SYSTEM_ROOT=/blind").host_memory.limit_bytes > 4 * LIMIT_BYTES
     with Program(users.keep_models, guest.address, MODELS) as keeper:
-        assert keeper.has_reply(PATIENCE_SECONDS)
+        assert keeper.has_reply(TIMEOUT_SECONDS)
     kills = count(guest, "memory.events", "oom_kill")
-    figures.note("Control: the daemon there, with the limit hidden from it", "`oom_kill`", kills)
+    measurements.note(
+        "Control: the daemon there, with the limit hidden from it", "`oom_kill`", kills
+    )
     assert kills > 0

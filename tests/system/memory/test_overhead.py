@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import recurd
-from gauge import GIB, MIB, Gauge
+from sampler import GIB, MIB, MemorySampler
 from trial import Program, full_only, size_text, sized
 from users import FEATURES, ROW_BYTES, connect, linear_model
 
@@ -70,12 +70,14 @@ def client(address, directory, case):
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=() if "arrays" in case else full_only) for case in CASES]
 )
-def test_the_client_adds_little_to_its_data(daemon, figures, tmp_path, case):
+def test_the_client_adds_little_to_its_data(daemon, measurements, tmp_path, case):
     with Program(client, daemon.address, str(tmp_path), case) as program:
         program.reply()
-        with Gauge(program.process.pid) as gauge:
-            with_data_alone = gauge.own()
+        with MemorySampler(program.process.pid) as sampler:
+            with_data_alone = sampler.own()
             program.advance()
     assert with_data_alone > 0
     trial = f"Client: {size_text(SIZE_BYTES)} as {case}"
-    figures.at_most(trial, "peak beyond its data", gauge.peak_own - with_data_alone, ALLOWED_BYTES)
+    measurements.at_most(
+        trial, "peak beyond its data", sampler.peak_own - with_data_alone, ALLOWED_BYTES
+    )

@@ -7,8 +7,8 @@ import pytest
 
 import misuse
 import users
-from gauge import GIB, MIB, Gauge
 from harness import ledger
+from sampler import GIB, MIB, MemorySampler
 from trial import Program, assert_reserved_calls_answer, full_only, result_of, size_text, sized
 from wire import Wire, declaration, floats, node, outputs, read, steps
 
@@ -33,14 +33,16 @@ def bytes_for_cuda(make_daemon, device, environment):
 class Overload:
     """A daemon, and what an ordinary job gives on it when it is quiet."""
 
-    def __init__(self, make_daemon, figures, device="cpu", flags=(), listen=None, environment=None):
-        self._figures = figures
+    def __init__(
+        self, make_daemon, measurements, device="cpu", flags=(), listen=None, environment=None
+    ):
+        self._measurements = measurements
         self._budget = BUDGET_BYTES + bytes_for_cuda(make_daemon, device, environment)
-        card = [] if device == "cpu" else ["--device", "cuda:0"]
+        gpu = [] if device == "cpu" else ["--device", "cuda:0"]
         self._daemon = make_daemon(
             "--host-memory",
             str(self._budget),
-            *card,
+            *gpu,
             *flags,
             device=device,
             listen=listen,
@@ -54,22 +56,22 @@ class Overload:
     @contextlib.contextmanager
     def by(self, trial, function, *arguments):
         """The block starts with the pressure on."""
-        gauge = Gauge(self._daemon.process.pid)
-        with gauge, Program(function, self.address, *arguments) as program:
+        sampler = MemorySampler(self._daemon.process.pid)
+        with sampler, Program(function, self.address, *arguments) as program:
             program.reply()
             yield program
-        self._figures.at_most(trial, "peak PSS", gauge.peak_pss, self._budget)
+        self._measurements.at_most(trial, "peak PSS", sampler.peak_pss, self._budget)
         assert self._daemon.process.poll() is None
-        assert gauge.peak_own > 0
+        assert sampler.peak_own > 0
 
     def assert_others_are_served(self):
         assert_reserved_calls_answer(self.address, self._unwanted)
         assert result_of(users.ordinary_job, self.address) == self._right_result
 
 
-@pytest.mark.whole_card
-def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
-    overload = Overload(make_daemon, figures, device)
+@pytest.mark.whole_gpu
+def test_clients_sending_flat_out_all_finish(make_daemon, measurements, device):
+    overload = Overload(make_daemon, measurements, device)
     clients, size_bytes = CROWD
     with Program(users.crowd, overload.address, 1, size_bytes) as alone:
         alone.reply()
@@ -84,14 +86,14 @@ def test_clients_sending_flat_out_all_finish(make_daemon, figures, device):
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-def test_the_flood_can_start_beside_large_libraries(make_daemon, figures):
+def test_the_flood_can_start_beside_large_libraries(make_daemon, measurements):
     large = {"RECURD_FAKE_CUDA_HOST_MEMORY": str(600 * MIB)}
-    Overload(make_daemon, figures, "fake_cuda", environment=large).assert_others_are_served()
+    Overload(make_daemon, measurements, "fake_cuda", environment=large).assert_others_are_served()
 
 
 @pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])
-def test_clients_that_never_read(make_daemon, figures, suspended):
-    overload, clients = Overload(make_daemon, figures, **TCP), sized(60, 100)
+def test_clients_that_never_read(make_daemon, measurements, suspended):
+    overload, clients = Overload(make_daemon, measurements, **TCP), sized(60, 100)
     trial = f"{clients} clients that never read" + (", and are suspended" if suspended else "")
     with overload.by(trial, misuse.never_read, clients) as program:
         if suspended:
@@ -126,9 +128,9 @@ LOADS = {
 
 
 @pytest.mark.parametrize("load", LOADS)
-def test_a_load_is_refused(make_daemon, figures, load):
+def test_a_load_is_refused(make_daemon, measurements, load):
     trial, program, allowed_outcomes = LOADS[load]
-    overload = Overload(make_daemon, figures, **TCP)
+    overload = Overload(make_daemon, measurements, **TCP)
     with overload.by(trial, *program) as running:
         overload.assert_others_are_served()
         outcomes = running.advance()
@@ -137,9 +139,9 @@ def test_a_load_is_refused(make_daemon, figures, load):
 
 
 @full_only
-def test_the_last_resort_holds_endless_metadata(make_daemon, figures):
+def test_the_last_resort_holds_endless_metadata(make_daemon, measurements):
     """gRPC's read buffer grows with it, so the server may start again and fail other calls."""
-    overload = Overload(make_daemon, figures, **TCP)
+    overload = Overload(make_daemon, measurements, **TCP)
     trial = "300 MiB of metadata, with the job run afterwards"
     with overload.by(trial, misuse.huge_metadata, 300 * MIB) as program:
         assert set(program.advance()) <= {TOO_MUCH, "UNAVAILABLE"}
@@ -164,11 +166,14 @@ def test_cancelling_makes_room_in_a_full_budget(make_daemon):
 
 
 @full_only
-def test_it_is_the_budget_that_holds_the_crowd(make_daemon, figures):
+def test_it_is_the_budget_that_holds_the_crowd(make_daemon, measurements):
     daemon = make_daemon("--host-memory", "16G").start()
-    with Gauge(daemon.process.pid) as gauge, Program(users.crowd, daemon.address, *CROWD) as crowd:
+    with (
+        MemorySampler(daemon.process.pid) as sampler,
+        Program(users.crowd, daemon.address, *CROWD) as crowd,
+    ):
         crowd.reply()
         crowd.reply()
     trial = f"Control: {CROWD[0]} clients flat out, under 16G"
-    figures.note(trial, "peak PSS", f"{gauge.peak_pss / MIB:.1f} MiB")
-    assert gauge.peak_pss > BUDGET_BYTES
+    measurements.note(trial, "peak PSS", f"{sampler.peak_pss / MIB:.1f} MiB")
+    assert sampler.peak_pss > BUDGET_BYTES

@@ -12,13 +12,13 @@ from pathlib import Path
 import grpc
 import pytest
 
-from gauge import GIB, MIB
 from recurd.v1 import service_pb2
+from sampler import GIB, MIB
 from wire import SERVICE, Code, Wire, refused
 
 FULL = os.environ.get("RECURD_TRIALS") == "full"
 # Only ever a bound on how long a broken trial may hang.
-PATIENCE_SECONDS = 1800 if FULL else 240
+TIMEOUT_SECONDS = 1800 if FULL else 240
 HEALTH_SERVING = b"\x08\x01"
 
 full_only = pytest.mark.full_only
@@ -32,14 +32,14 @@ def size_text(count):
     return f"{count / GIB:g} GiB" if count >= GIB else f"{count / MIB:g} MiB"
 
 
-class Figures:
+class Measurements:
     """Rows for the table that ./dev memory prints. A row is kept even if its check fails."""
 
     def __init__(self, record_property):
         self._record = record_property
 
     def note(self, trial, measure, figure, limit=""):
-        self._record("figure", [trial, measure, str(figure), str(limit)])
+        self._record("measurement", [trial, measure, str(figure), str(limit)])
 
     def at_most(self, trial, measure, measured_bytes, limit_bytes):
         self.note(trial, measure, f"{measured_bytes / MIB:.1f} MiB", size_text(limit_bytes))
@@ -75,7 +75,7 @@ class Program:
         return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def reply(self):
-        assert self.has_reply(PATIENCE_SECONDS), "the program hangs"
+        assert self.has_reply(TIMEOUT_SECONDS), "the program hangs"
         line = self.process.stdout.readline()
         assert line, "the program failed: see its standard error"
         return json.loads(line)
@@ -100,7 +100,7 @@ def assert_reserved_calls_answer(address, workspace_id):
         try:
             with Wire(address) as wire:
                 send = wire.channel.unary_unary(method)
-                return send(request, timeout=PATIENCE_SECONDS, wait_for_ready=True)
+                return send(request, timeout=TIMEOUT_SECONDS, wait_for_ready=True)
         except grpc.RpcError as failure:
             # A full daemon closes a connection that is slow to call, as on a busy machine.
             if failure.code() != Code.UNAVAILABLE or tries == 1:

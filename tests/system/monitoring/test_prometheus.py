@@ -10,7 +10,7 @@ import pytest
 
 import recurd
 from command_line import HOSTILE
-from harness import PATIENCE_SECONDS, ROOT, wait_until
+from harness import ROOT, TIMEOUT_SECONDS, wait_until
 from job_cases import submit
 from scraping import HTTP_FLAGS, fetch, http_address, scrape, tool
 from small_models import small_data, small_model
@@ -28,7 +28,7 @@ def promtool(*arguments, **options):
         [tool("promtool"), *arguments],
         capture_output=True,
         text=True,
-        timeout=4 * PATIENCE_SECONDS,
+        timeout=4 * TIMEOUT_SECONDS,
         check=False,
         **options,
     )
@@ -68,7 +68,7 @@ class Prometheus:
     def get(self, path, **parameters):
         url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(url, timeout=PATIENCE_SECONDS) as response:
+        with direct.open(url, timeout=TIMEOUT_SECONDS) as response:
             return json.load(response)["data"]
 
     def values(self, query):
@@ -76,7 +76,7 @@ class Prometheus:
 
 
 @pytest.fixture
-def card(make_daemon):
+def gpu(make_daemon):
     """A daemon that has every series."""
     daemon = make_daemon(*HTTP_FLAGS, "--lease", "2s", device="fake_cuda").start()
     daemon.connect()
@@ -85,8 +85,8 @@ def card(make_daemon):
 
 
 @pytest.mark.fake_cuda
-def test_every_query_finds_its_series_in_a_real_prometheus(card, tmp_path):
-    prometheus = Prometheus(tmp_path, http_address(card))
+def test_every_query_finds_its_series_in_a_real_prometheus(gpu, tmp_path):
+    prometheus = Prometheus(tmp_path, http_address(gpu))
     try:
         prometheus.wait()
         wait_until(lambda: prometheus.values("up") == [1], "it has scraped the daemon")
@@ -106,8 +106,8 @@ def test_every_query_finds_its_series_in_a_real_prometheus(card, tmp_path):
 
 
 @pytest.mark.fake_cuda
-def test_promtool_accepts_the_page_and_the_manual_lists_all_of_it(card):
-    page = fetch(card, "/metrics").text
+def test_promtool_accepts_the_page_and_the_manual_lists_all_of_it(gpu):
+    page = fetch(gpu, "/metrics").text
     promtool("check", "metrics", input=page)
     table = PAGE.partition("| `recurd_` …")[2].partition("\n\n")[0]
     listed = re.findall(r"`(\w+)`", " ".join(line.split("|")[1] for line in table.splitlines()[2:]))

@@ -11,7 +11,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
 from command_line import HOSTILE
-from harness import PATIENCE_SECONDS, ROOT
+from harness import ROOT, TIMEOUT_SECONDS
 from job_cases import submit
 from recurd.v1 import service_pb2
 from scraping import tool
@@ -30,7 +30,7 @@ def shell(script, address):
         env=os.environ | {"PATH": path, "RECURD_ADDRESS": address},
         capture_output=True,
         text=True,
-        timeout=4 * PATIENCE_SECONDS,
+        timeout=4 * TIMEOUT_SECONDS,
         check=False,
     )
 
@@ -114,7 +114,7 @@ def fields(message):
 
 def reflect(wire, version, *requests):
     path = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
-    responses = wire.channel.stream_stream(path)(iter(requests), timeout=PATIENCE_SECONDS)
+    responses = wire.channel.stream_stream(path)(iter(requests), timeout=TIMEOUT_SECONDS)
     return [dict(fields(each)) for each in responses]
 
 

@@ -12,7 +12,7 @@ import recurd
 from harness import ROOT, short_directory
 
 # Only ever a bound on how long a broken test may hang.
-PATIENCE_SECONDS = 1200
+TIMEOUT_SECONDS = 1200
 _PRELUDE = """set -euo pipefail
     for part in toolchain build bundle package; do source tools/$part.sh; done
 """
@@ -113,7 +113,7 @@ class Place:
     def run(self, *command, **variables):
         with self._start(command, variables, stderr=subprocess.PIPE) as process:
             try:
-                output, errors = process.communicate(timeout=PATIENCE_SECONDS)
+                output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
             finally:
                 process.kill()
         assert process.returncode == 0, output + errors

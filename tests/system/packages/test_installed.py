@@ -14,7 +14,7 @@ import pytest
 import tomllib
 
 import recurd
-from installing import PATIENCE_SECONDS, ROOT, Place, packaging
+from installing import ROOT, TIMEOUT_SECONDS, Place, packaging
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_it_serves_metrics_with_a_library_of_its_own(newest):
     with newest.serving(newest.bin / "recurd", flags=["--http-listen", "127.0.0.1:0"]) as process:
         port = re.search(r"over HTTP.*127.0.0.1:(\d+)", newest.log.read_text())[1]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE_SECONDS) as page:
+        with direct.open(f"http://127.0.0.1:{port}/metrics", timeout=TIMEOUT_SECONDS) as page:
             assert b"recurd_build_info" in page.read()
         maps = Path(f"/proc/{process.pid}/maps").read_text()
     for library in ("libmicrohttpd.so.12", "libgnutls.so.30"):
@@ -115,7 +115,7 @@ def test_the_client_works_beside_tensorflow(packages, place, order):
         cwd=place.directory,
         env=environment,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
     assert "tensorflow: 2." in said and f"client: {place.directory}/recurd/" in said
 

@@ -151,9 +151,11 @@ def test_nothing_grows_and_no_result_is_wrong(make_lab, make_daemon, tmp_path, r
         print(rests[-1], outcomes, crowd.kills)
 
     for name, count in (outcomes + crowd.kills).items():
-        record_property("figure", ["Soak", name, str(count), ""])
+        record_property("measurement", ["Soak", name, str(count), ""])
     for name in rests[0]:
-        record_property("figure", ["Soak", name, " ".join(str(each[name]) for each in rests), ""])
+        record_property(
+            "measurement", ["Soak", name, " ".join(str(each[name]) for each in rests), ""]
+        )
     assert outcomes["right"] > 0 and crowd.kills["workers"] > 0
     for name, last in rests[-1].items():
         earlier = rests[SPELLS_WITH_KILLS if name.startswith("worker") else 1][name]

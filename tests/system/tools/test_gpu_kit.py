@@ -56,8 +56,8 @@ class Run:
         self.results = {f"{stage} {step}".strip(): result for stage, step, result, *_ in cells}
 
 
-def rehearse(kit, directory, *arguments, **environment):
-    fake = ["--rehearse", os.environ["RECURD_FAKE_CUDA_DIR"]]
+def run_on_fake_cuda(kit, directory, *arguments, **environment):
+    fake = ["--fake-cuda", os.environ["RECURD_FAKE_CUDA_DIR"]]
     return Run(kit, directory, *fake, *arguments, **environment)
 
 
@@ -84,7 +84,7 @@ def test_it_holds_no_links_and_nothing_of_the_fake_cuda(unpacked):
     assert not [*unpacked.rglob("libcu*"), *unpacked.rglob("libfake_cuda*")]
 
 
-def test_with_no_card_it_stops_at_once_and_names_the_cause(kit, tmp_path):
+def test_with_no_gpu_it_stops_at_once_and_names_the_cause(kit, tmp_path):
     # An empty file hides this machine's own driver, if it has one.
     (tmp_path / "libcuda.so.1").touch()
     run = Run(kit, tmp_path, "smoke", "bench", LD_LIBRARY_PATH=str(tmp_path))
@@ -95,7 +95,7 @@ def test_with_no_card_it_stops_at_once_and_names_the_cause(kit, tmp_path):
 
 
 def test_a_speedup_that_fails_is_found(kit, tmp_path):
-    run = rehearse(kit, tmp_path, "smoke", RECURD_FAKE_CUDA_WRONG="persistent")
+    run = run_on_fake_cuda(kit, tmp_path, "smoke", RECURD_FAKE_CUDA_WRONG="persistent")
     assert "It passes without persistent. To go on, set RECURD_WITHOUT=persistent." in run.summary
     assert [step for step in run.results if run.results[step] == "passed"] == [
         "smoke without persistent"
@@ -104,16 +104,16 @@ def test_a_speedup_that_fails_is_found(kit, tmp_path):
 
 def test_the_run_goes_on_without_the_speedup_that_failed(kit, tmp_path):
     faulty = {"RECURD_FAKE_CUDA_WRONG": "graph", "RECURD_WITHOUT": "replay"}
-    run = rehearse(kit, tmp_path, "--time-scale", "10", "smoke", **faulty)
+    run = run_on_fake_cuda(kit, tmp_path, "--time-scale", "10", "smoke", **faulty)
     assert run.process.returncode == 0, run.summary
 
 
 def test_the_demo_runs_on_cudnn_and_is_replayed(kit, tmp_path):
-    run = rehearse(kit, tmp_path, "--time-scale", "10", "smoke")
+    run = run_on_fake_cuda(kit, tmp_path, "--time-scale", "10", "smoke")
     steps = ["doctor", "demo", "operations", "recurrent layers"]
     assert run.results == {f"smoke {step}": "passed" for step in steps}, run.summary
     assert run.process.returncode == 0
-    assert run.summary.startswith("**A rehearsal on the fake driver.")
+    assert run.summary.startswith("**This ran on the fake CUDA.")
     mapped = run.summary.partition("## Libraries mapped")[2].partition("##")[0]
     assert all(f"/fake-cuda/lib{name}.so" in mapped for name in ("cuda", "cudnn", "cublasLt"))
     calls, replayed = re.search(r"with (\d+) calls of cuDNN; (\d+) steps rep", run.summary).groups()
@@ -136,14 +136,14 @@ def test_a_demo_that_took_another_path_fails(monkeypatch, changes, shortfall):
     assert shortfalls(DeviceMetrics(**sound | changes), 19, 33) == [shortfall]
 
 
-def test_only_the_tests_of_the_card_are_chosen_and_keras_comes_first(unpacked):
+def test_only_the_tests_of_the_gpu_are_chosen_and_keras_comes_first(unpacked):
     command = [sys.executable, "-m", "pytest", "-p", "kit.selection", "--collect-only", "-q"]
     command += ["-m", "not dev_only"]
     environment = {"PYTHONPATH": ".:clients/python", "RECURD_TEST_DEVICES": "cuda"}
     environment["RECURD_KERAS_REFERENCE"] = "keras-reference.npz"
     listing = subprocess.check_output(command, cwd=unpacked, env=environment, text=True)
     chosen = [line for line in listing.splitlines() if "::" in line]
-    assert all("cuda" in name or "real_card" in name for name in chosen)
+    assert all("cuda" in name or "real_gpu" in name for name in chosen)
     with_keras = ["against_keras.py" in name for name in chosen]
     assert with_keras == sorted(with_keras, reverse=True)
     assert with_keras.count(True) > 100 < with_keras.count(False)
@@ -163,9 +163,9 @@ def test_a_stage_that_runs_out_of_time_keeps_each_traceback(kit, unpacked, tmp_p
     core = min(os.sched_getaffinity(0))
     pinned.write_text(f'#!/bin/sh\nexec taskset -c {core} {sys.executable} "$@"\n')
     pinned.chmod(0o755)
-    run = rehearse(kit, tmp_path, "--time-scale", "0.2", "tests", PYTHON=str(pinned))
-    assert run.results["tests sharing the card"] == "TIMED OUT"
-    log = run.logs["logs/tests-sharing-the-card.log"]
+    run = run_on_fake_cuda(kit, tmp_path, "--time-scale", "0.2", "tests", PYTHON=str(pinned))
+    assert run.results["tests sharing the GPU"] == "TIMED OUT"
+    log = run.logs["logs/tests-sharing-the-GPU.log"]
     assert re.search(r"FAILURE OF \S*test_wrong.*?assert \(2 \+ 2\) == 5", log, re.DOTALL)
     assert re.search(r"FAILURE OF \S*test_hangs\[.*?time.sleep.*?Timeout", log, re.DOTALL)
     assert "test_hanging.py::test_hangs[cuda]" in run.summary
@@ -187,9 +187,9 @@ def test_the_tools_get_programs_that_run_and_a_missing_one_is_named(kit, tmp_pat
     (tmp_path / "ncu").chmod(0o755)
     path = f"{tmp_path}:{os.defpath}"
     if not shutil.which("compute-sanitizer", path=path):
-        run = rehearse(kit, tmp_path, "sanitize", PATH=path)
+        run = run_on_fake_cuda(kit, tmp_path, "sanitize", PATH=path)
         assert "| memcheck | FAILED | 0 | Cannot run compute-sanitizer" in run.summary
     shutil.copy(tmp_path / "ncu", tmp_path / "compute-sanitizer")
-    run = rehearse(kit, tmp_path, "sanitize", PATH=path)
+    run = run_on_fake_cuda(kit, tmp_path, "sanitize", PATH=path)
     assert list(run.results.values()) == ["passed"] * 4, run.summary
     assert "| gemm<1, 2> | 1 | 9.0 |\n| recurd_fill | 2 | 3.5 |\n| All | 3 | 12.5 |" in run.summary

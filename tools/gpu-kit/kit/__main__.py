@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
         "--time-scale", type=float, default=1, metavar="N", help="allow N times as long"
     )
     parser.add_argument(
-        "--rehearse",
+        "--fake-cuda",
         type=Path,
         metavar="DIRECTORY",
         help="use the fake driver in that directory, and run PyTorch on the CPU",
@@ -71,9 +71,9 @@ def set_environment(device: str, fake_driver: Path | None) -> None:
 
 def main() -> int:
     options = parse_options()
-    set_environment(options.device, options.rehearse)
+    set_environment(options.device, options.fake_cuda)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    report = Report(options.out.resolve(), options.stages, is_rehearsal=bool(options.rehearse))
+    report = Report(options.out.resolve(), options.stages, is_fake=bool(options.fake_cuda))
     for name in options.stages:
         run, seconds = STAGES[name]
         stage = Stage(name, options.device, seconds, options.time_scale, report)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 LOGS = Path(__file__).parents[1] / "logs"
 PASSED = "passed"
-REHEARSAL = "**A rehearsal on the fake driver. Nothing here is a GPU result.**"
+FAKE_CUDA_NOTICE = "**This ran on the fake CUDA. Nothing here is a GPU result.**"
 
 
 @dataclass
@@ -24,8 +24,8 @@ def table(header: list[str], rows: list[list[object]]) -> str:
 
 
 class Report:
-    def __init__(self, directory: Path, stages: list[str], *, is_rehearsal: bool) -> None:
-        self.directory, self.is_rehearsal = directory, is_rehearsal
+    def __init__(self, directory: Path, stages: list[str], *, is_fake: bool) -> None:
+        self.directory, self.is_fake = directory, is_fake
         self.rows: list[Row] = []
         self._stages = stages
         self._sections: list[str] = []
@@ -46,7 +46,7 @@ class Report:
         """The table comes last, where a reader of the output's end will find it."""
         rows = [list(astuple(row)) for row in self._all_rows()]
         results = table(["Stage", "Step", "Result", "Seconds", "Remark"], rows)
-        banner = [f"{REHEARSAL}\n"] if self.is_rehearsal else []
+        banner = [f"{FAKE_CUDA_NOTICE}\n"] if self.is_fake else []
         return "\n".join([*banner, *self._sections, f"## Results\n\n{results}\n"])
 
     def write(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 def _uses_the_device(item: Any) -> bool:
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     devices = [parameters.get("device"), parameters.get("cuda_device")]
-    return os.environ["RECURD_TEST_DEVICES"] in devices or item.get_closest_marker("real_card")
+    return os.environ["RECURD_TEST_DEVICES"] in devices or item.get_closest_marker("real_gpu")
 
 
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:

@@ -11,7 +11,7 @@ from kit.steps import Outcome, Stage
 
 SPEEDUPS = ["virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"]
 # The fake driver computes with plain loops, and would take an hour over the larger workloads.
-REHEARSED_WORKLOADS = ["stateful", "mlp-once"]
+FAKE_CUDA_WORKLOADS = ["stateful", "mlp-once"]
 
 
 def _block(lines: list[str]) -> str:
@@ -81,8 +81,8 @@ def bench(stage: Stage) -> None:
     flags = ["--device", stage.device, "--repeats", "3"]
     if stage.device != "opencl":
         flags += ["--suites", "training", "--peers", "pytorch-defaults", "pytorch"]
-    if stage.report.is_rehearsal:
-        flags += ["--peer-device", "cpu", "--workloads", *REHEARSED_WORKLOADS]
+    if stage.report.is_fake:
+        flags += ["--peer-device", "cpu", "--workloads", *FAKE_CUDA_WORKLOADS]
     outcome = stage.python("workloads", "-m", "bench", *flags)
     tables = [line for line in outcome.output.splitlines() if line[:1] in "|" or "Device:" in line]
     stage.report.add_section("Benchmark", "\n".join(tables))
@@ -100,12 +100,12 @@ def _pytest(stage: Stage, step: str, *flags: str, seconds: float = float("inf"))
 
 
 def tests(stage: Stage) -> None:
-    """the end-to-end tests that use the card, the comparisons with Keras first"""
+    """the end-to-end tests that use the GPU, the comparisons with Keras first"""
     # Each process starts daemons of its own, which take a core and a context each.
     processes = max(1, min(8, len(os.sched_getaffinity(0)) // 2))
-    sharing = ["-m", "not dev_only and not whole_card", "-n", str(processes)]
-    _pytest(stage, "sharing the card", *sharing, "--maxschedchunk", "1", seconds=120)
-    _pytest(stage, "alone on the card", "-m", "not dev_only and whole_card")
+    sharing = ["-m", "not dev_only and not whole_gpu", "-n", str(processes)]
+    _pytest(stage, "sharing the GPU", *sharing, "--maxschedchunk", "1", seconds=120)
+    _pytest(stage, "alone on the GPU", "-m", "not dev_only and whole_gpu")
 
 
 def _kernel_times(output: str) -> str:
@@ -126,7 +126,7 @@ def sanitize(stage: Stage) -> None:
     for tool in ("memcheck", "racecheck", "synccheck"):
         sample = ["bin/test_recurrent", "cuda", "100000", "5"]
         stage.run(tool, "compute-sanitizer", "--tool", tool, *common, *sample, seconds=45)
-    # The card's clocks are left as they are.
+    # The GPU's clocks are left as they are.
     flags = ["--clock-control", "none", "--cache-control", "none", "--csv", "--print-units", "base"]
     flags += ["--target-processes", "application-only", "--metrics", "gpu__time_duration.sum"]
     profile = stage.run("profile", "ncu", *flags, "bin/one_step", "cuda")

@@ -122,7 +122,7 @@ static void read_wrong_routine(void)
 void sim_read_settings(bool restart)
 {
     read_faults(restart);
-    sim_read_cards();
+    sim_read_gpus();
     read_wrong_routine();
 }
 

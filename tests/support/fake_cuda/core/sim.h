@@ -11,7 +11,7 @@
 
 #define SIM_PRINTF __attribute__((format(printf, 1, 2)))
 #define SIM_MESSAGE_BYTES 512
-#define SIM_MAX_CARDS 16
+#define SIM_MAX_GPUS 16
 
 /* calls.c: entering a call, reporting on it, and making it fail. */
 
@@ -26,17 +26,17 @@ struct sim_library {
     int no_context, ruined_context;
 };
 
-struct sim_card {
+struct sim_gpu {
     int major, minor;
     unsigned bus;
     size_t memory_bytes;
 };
 
 struct sim_state {
-    struct sim_card cards[SIM_MAX_CARDS];
-    const struct sim_card *devices[SIM_MAX_CARDS]; /* the visible cards, by ordinal */
-    const struct sim_card *open_card;              /* the context's */
-    int card_count, device_count;
+    struct sim_gpu gpus[SIM_MAX_GPUS];
+    const struct sim_gpu *devices[SIM_MAX_GPUS]; /* the visible GPUs, by ordinal */
+    const struct sim_gpu *open_gpu;              /* the context's */
+    int gpu_count, device_count;
     CUresult start_error; /* what cuInit makes of them */
     bool initialised, has_virtual_memory, context_blocks;
     int nvml_starts;
@@ -109,17 +109,17 @@ bool sim_is_wrong(const char *routine);
 /* The factor on a routine's results: 1 unless RECURD_FAKE_CUDA_WRONG names it. */
 float sim_error_factor(const char *routine);
 
-/* cards.c: the cards and their memory. */
+/* GPUs.c: the GPUs and their memory. */
 
 /* What must be free to create these beside another process. Neither goes on to use it. */
 #define SIM_CONTEXT_BYTES ((size_t)32 << 20)
 #define SIM_HANDLE_BYTES ((size_t)8 << 20)
 
-void sim_read_cards(void);
-/* What another process is using on every card. */
+void sim_read_gpus(void);
+/* What another process is using on every GPU. */
 size_t sim_occupied_bytes(void);
 size_t sim_free_bytes(void);
-/* Whether there is another process, and less than `bytes` free on the open card. */
+/* Whether there is another process, and less than `bytes` free on the open GPU. */
 bool sim_is_crowded_out(size_t bytes);
 
 /* objects.c: everything that is created and destroyed. */

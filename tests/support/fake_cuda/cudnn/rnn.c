@@ -73,8 +73,8 @@ static cudnnStatus_t check_persistence(const struct network *network,
                                        const struct data_descriptor *x, bool forward)
 {
     const char *obstacle = NULL;
-    if (sim.open_card->major < PERSISTENT_MIN_MAJOR)
-        obstacle = "a newer card";
+    if (sim.open_gpu->major < PERSISTENT_MIN_MAJOR)
+        obstacle = "a newer GPU";
     if (network->units > (forward ? PERSISTENT_FORWARD_UNITS : PERSISTENT_BACKWARD_UNITS))
         obstacle = "fewer units";
     for (int row = 0; row < x->batch; row++)

@@ -6,7 +6,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     SIM_REQUIRE(free && total, CUDA_ERROR_INVALID_VALUE, "a result pointer is null");
     *free = sim_free_bytes();
-    *total = sim.open_card->memory_bytes;
+    *total = sim.open_gpu->memory_bytes;
     return CUDA_SUCCESS;
 }
 

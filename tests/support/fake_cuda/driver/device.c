@@ -131,7 +131,7 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     SIM_ENTER(DRIVER, SIM_NEEDS_INIT);
     SIM_REQUIRE(name && len > 0, CUDA_ERROR_INVALID_VALUE, "there is no room for the name");
     REQUIRE_DEVICE(dev);
-    int index = (int)(sim.devices[dev] - sim.cards);
+    int index = (int)(sim.devices[dev] - sim.gpus);
     if (index == 0)
         snprintf(name, len, "recurd fake CUDA (not a GPU)");
     else
@@ -198,9 +198,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
     REQUIRE_DEVICE(dev);
     if (sim.sticky_error)
         return sim.sticky_error;
-    SIM_MODELS(sim.context_retains == 0 || sim.open_card == sim.devices[dev],
-               CUDA_ERROR_NOT_SUPPORTED, "contexts on two cards at once");
-    sim.open_card = sim.devices[dev];
+    SIM_MODELS(sim.context_retains == 0 || sim.open_gpu == sim.devices[dev],
+               CUDA_ERROR_NOT_SUPPORTED, "contexts on two GPUs at once");
+    sim.open_gpu = sim.devices[dev];
     if (sim.context_retains == 0 && sim_is_crowded_out(SIM_CONTEXT_BYTES))
         return CUDA_ERROR_OUT_OF_MEMORY;
     sim.context_retains++;
@@ -212,7 +212,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
     SIM_ENTER_TO_DESTROY(DRIVER, SIM_NEEDS_INIT);
     REQUIRE_DEVICE(dev);
-    SIM_REQUIRE(sim.context_retains > 0 && sim.open_card == sim.devices[dev],
+    SIM_REQUIRE(sim.context_retains > 0 && sim.open_gpu == sim.devices[dev],
                 CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
     if (--sim.context_retains == 0) {
         sim_finish_all();

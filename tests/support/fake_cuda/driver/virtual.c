@@ -37,7 +37,7 @@ static CUresult check_location(CUmemLocation location)
     SIM_MODELS(location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED,
                "locations other than a device");
     SIM_REQUIRE(location.id >= 0 && location.id < sim.device_count &&
-                    sim.devices[location.id] == sim.open_card,
+                    sim.devices[location.id] == sim.open_gpu,
                 CUDA_ERROR_INVALID_DEVICE, "device %d is not the context's", location.id);
     return CUDA_SUCCESS;
 }

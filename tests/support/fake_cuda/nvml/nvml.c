@@ -1,4 +1,4 @@
-/* NVML: who else is using a card. It needs no cuInit, and CUDA_VISIBLE_DEVICES hides nothing. */
+/* NVML: who else is using a GPU. It needs no cuInit, and CUDA_VISIBLE_DEVICES hides nothing. */
 #include <stdlib.h>
 
 #include <nvml.h>
@@ -59,19 +59,19 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *pciBusId, nvmlDevice_t
     SIM_REQUIRE(device, NVML_ERROR_INVALID_ARGUMENT, "the result pointer is null");
     SIM_REQUIRE(pciBusId && parse_bus_id(pciBusId, parts), NVML_ERROR_INVALID_ARGUMENT,
                 "the bus id is malformed");
-    for (struct sim_card *card = sim.cards; card < sim.cards + sim.card_count; card++) {
-        if (!parts[0] && parts[1] == card->bus && !parts[2] && !parts[3]) {
-            *device = (nvmlDevice_t)card;
+    for (struct sim_gpu *gpu = sim.gpus; gpu < sim.gpus + sim.gpu_count; gpu++) {
+        if (!parts[0] && parts[1] == gpu->bus && !parts[2] && !parts[3]) {
+            *device = (nvmlDevice_t)gpu;
             return NVML_SUCCESS;
         }
     }
     return NVML_ERROR_NOT_FOUND;
 }
 
-static bool is_card(nvmlDevice_t device)
+static bool is_gpu(nvmlDevice_t device)
 {
-    for (int i = 0; i < sim.card_count; i++)
-        if (device == (nvmlDevice_t)&sim.cards[i])
+    for (int i = 0; i < sim.gpu_count; i++)
+        if (device == (nvmlDevice_t)&sim.gpus[i])
             return true;
     return false;
 }
@@ -80,7 +80,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsign
                                                      nvmlProcessInfo_v2_t *infos)
 {
     ENTER_STARTED();
-    SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
+    SIM_REQUIRE(is_gpu(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
     SIM_REQUIRE(infoCount && (infos || *infoCount == 0), NVML_ERROR_INVALID_ARGUMENT,
                 "a result pointer is null");
     size_t bytes = sim_occupied_bytes();
@@ -97,7 +97,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsign
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization)
 {
     ENTER_STARTED();
-    SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
+    SIM_REQUIRE(is_gpu(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
     SIM_REQUIRE(utilization, NVML_ERROR_INVALID_ARGUMENT, "the result pointer is null");
     *utilization = (nvmlUtilization_t){(unsigned)sim_number_setting("RECURD_FAKE_CUDA_BUSY", 0), 0};
     return NVML_SUCCESS;
@@ -106,13 +106,11 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     ENTER_STARTED();
-    SIM_REQUIRE(is_card(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
+    SIM_REQUIRE(is_gpu(device), NVML_ERROR_INVALID_ARGUMENT, "%p is not a device", (void *)device);
     SIM_REQUIRE(memory, NVML_ERROR_INVALID_ARGUMENT, "the result pointer is null");
-    const struct sim_card *card = (const struct sim_card *)device;
-    size_t total = card->memory_bytes, occupied = sim_occupied_bytes();
-    size_t left = card == sim.open_card ? sim_free_bytes()
-                  : occupied < total    ? total - occupied
-                                        : 0;
+    const struct sim_gpu *gpu = (const struct sim_gpu *)device;
+    size_t total = gpu->memory_bytes, occupied = sim_occupied_bytes();
+    size_t left = gpu == sim.open_gpu ? sim_free_bytes() : occupied < total ? total - occupied : 0;
     *memory = (nvmlMemory_t){.total = total, .free = left, .used = total - left};
     return NVML_SUCCESS;
 }

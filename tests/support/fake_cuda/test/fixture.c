@@ -71,7 +71,7 @@ void recover(void)
 void clear_variables(void)
 {
     static const char *const names[] = {
-        "CUDA_VISIBLE_DEVICES",           "RECURD_FAKE_CUDA_CARDS",
+        "CUDA_VISIBLE_DEVICES",           "RECURD_FAKE_CUDA_GPUS",
         "RECURD_FAKE_CUDA_CUDNN",         "RECURD_FAKE_CUDA_CUDNN_CUDA",
         "RECURD_FAKE_CUDA_DRIVER",        "RECURD_FAKE_CUDA_FAULT",
         "RECURD_FAKE_CUDA_FAULT_FILE",    "RECURD_FAKE_CUDA_MEMORY",

@@ -40,12 +40,12 @@ TEST(versions_can_be_chosen)
     assert_int_equal(cudnnCreateRNNDescriptor(&rnn), 3009);
 }
 
-TEST(cards_are_listed_and_can_be_hidden)
+TEST(gpus_are_listed_and_can_be_hidden)
 {
     int count, major;
     size_t bytes;
     char bus_id[16];
-    set_variable("RECURD_FAKE_CUDA_CARDS", "8.0,6.1:2147483648");
+    set_variable("RECURD_FAKE_CUDA_GPUS", "8.0,6.1:2147483648");
     OK(cuDeviceGetCount(&count));
     assert_int_equal(count, 2);
     set_variable("CUDA_VISIBLE_DEVICES", "1,7,0");
@@ -58,11 +58,11 @@ TEST(cards_are_listed_and_can_be_hidden)
     set_variable("CUDA_VISIBLE_DEVICES", "");
     assert_int_equal(cuInit(0), CUDA_ERROR_NO_DEVICE);
     unsetenv("CUDA_VISIBLE_DEVICES");
-    set_variable("RECURD_FAKE_CUDA_CARDS", "");
+    set_variable("RECURD_FAKE_CUDA_GPUS", "");
     assert_int_equal(cuInit(0), CUDA_ERROR_NO_DEVICE);
 }
 
-TEST(another_process_can_fill_the_card)
+TEST(another_process_can_fill_the_gpu)
 {
     CUdeviceptr buffer;
     CUcontext opened;
@@ -81,18 +81,18 @@ TEST(another_process_can_fill_the_card)
 
 TEST(nvml_names_the_other_process)
 {
-    nvmlDevice_t card;
+    nvmlDevice_t gpu;
     nvmlProcessInfo_v2_t process;
     unsigned count = 0;
     assert_refused(nvmlShutdown(), NVML_ERROR_UNINITIALIZED, "nvmlInit");
     OK(nvmlInit_v2());
-    assert_int_equal(nvmlDeviceGetHandleByPciBusId_v2("2:0.0", &card), NVML_ERROR_NOT_FOUND);
-    OK(nvmlDeviceGetHandleByPciBusId_v2("0000:01:00.0", &card));
-    OK(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, NULL));
+    assert_int_equal(nvmlDeviceGetHandleByPciBusId_v2("2:0.0", &gpu), NVML_ERROR_NOT_FOUND);
+    OK(nvmlDeviceGetHandleByPciBusId_v2("0000:01:00.0", &gpu));
+    OK(nvmlDeviceGetComputeRunningProcesses_v2(gpu, &count, NULL));
     const char *path = name_file("RECURD_FAKE_CUDA_OCCUPIED", "1000");
-    assert_int_equal(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, NULL),
+    assert_int_equal(nvmlDeviceGetComputeRunningProcesses_v2(gpu, &count, NULL),
                      NVML_ERROR_INSUFFICIENT_SIZE);
-    OK(nvmlDeviceGetComputeRunningProcesses_v2(card, &count, &process));
+    OK(nvmlDeviceGetComputeRunningProcesses_v2(gpu, &count, &process));
     assert_true(count == 1 && process.pid == 4242 && process.usedGpuMemory == 1000);
     OK(unlink(path));
     OK(nvmlShutdown());
@@ -127,12 +127,9 @@ TEST(a_call_can_hang)
 int run_setup_tests(void)
 {
     const struct CMUnitTest setups[] = {
-        CASE(versions_can_be_chosen),
-        CASE(cards_are_listed_and_can_be_hidden),
-        CASE(another_process_can_fill_the_card),
-        CASE(nvml_names_the_other_process),
-        CASE(a_fault_can_arrive_in_a_file),
-        CASE(a_call_can_hang),
+        CASE(versions_can_be_chosen),           CASE(gpus_are_listed_and_can_be_hidden),
+        CASE(another_process_can_fill_the_gpu), CASE(nvml_names_the_other_process),
+        CASE(a_fault_can_arrive_in_a_file),     CASE(a_call_can_hang),
     };
     return cmocka_run_group_tests(setups, NULL, NULL);
 }

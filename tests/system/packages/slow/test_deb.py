@@ -9,7 +9,7 @@ import pytest
 
 import recurd
 from guest import PORT, Guest
-from installing import PATIENCE_SECONDS, TOOLCHAIN, Place, packaging
+from installing import TIMEOUT_SECONDS, TOOLCHAIN, Place, packaging
 from small_models import small_data, small_model
 
 CONFIG = "/etc/recurd/recurd.conf"
@@ -59,7 +59,7 @@ def fill_disk(tree, packages):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(1)
@@ -147,7 +147,7 @@ def open_to_the_network(machine):
     machine.run("systemctl restart recurd")
     token = machine.run("recurd token create user-a 2>/dev/null").strip()
     certificate = machine.run("cat /etc/recurd/tls/server.pem").encode()
-    return recurd.connect(machine.address, token, ca=certificate, timeout=PATIENCE_SECONDS)
+    return recurd.connect(machine.address, token, ca=certificate, timeout=TIMEOUT_SECONDS)
 
 
 def test_an_upgrade_a_removal_and_a_purge_keep_what_users_have(machine):

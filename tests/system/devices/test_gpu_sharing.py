@@ -1,4 +1,4 @@
-"""Cards that other programs use, and several cards: on hardware and on the fake CUDA."""
+"""GPUs that other programs use, and several GPUs: on hardware and on the fake CUDA."""
 
 import contextlib
 import os
@@ -16,39 +16,39 @@ from recurd.layers import Dense
 from small_models import small_model, train
 from wire import Code, Learner, Wire, outputs, refused
 
-pytestmark = pytest.mark.whole_card
+pytestmark = pytest.mark.whole_gpu
 
 MIB = 2**20
-CARD_USER = [sys.executable, Path(__file__).with_name("card_user.py")]
+OTHER_GPU_PROGRAM = [sys.executable, Path(__file__).with_name("other_gpu_program.py")]
 
 
 class Machine:
-    """A real one's first two cards, or a fake CUDA with two."""
+    """A real one's first two GPUs, or a fake CUDA with two."""
 
     def __init__(self, device, make_daemon, directory):
         self.device = device
         self._make_daemon = make_daemon
         self._held = directory / "held"
-        self._environment = device_environment(device) | {"RECURD_FAKE_CUDA_CARDS": "8.0,8.6"}
-        self.cards = self._environment.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[:2]
+        self._environment = device_environment(device) | {"RECURD_FAKE_CUDA_GPUS": "8.0,8.6"}
+        self.gpus = self._environment.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[:2]
 
-    def require_two_cards(self):
-        if int(subprocess.check_output([*CARD_USER, "count"], env=self._environment)) < 2:
+    def require_two_gpus(self):
+        if int(subprocess.check_output([*OTHER_GPU_PROGRAM, "count"], env=self._environment)) < 2:
             assert self.device == "cuda"
-            pytest.skip("this machine has one card")
+            pytest.skip("this machine has one GPU")
 
-    def daemon(self, *cards):
+    def daemon(self, *gpus):
         environment = self._environment | {
-            "CUDA_VISIBLE_DEVICES": ",".join(cards),
-            # The fake CUDA's other program would be on every card.
-            "RECURD_FAKE_CUDA_OCCUPIED": str(self._held) if self.cards[0] in cards else "",
+            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            # The fake CUDA's other program would be on every GPU.
+            "RECURD_FAKE_CUDA_OCCUPIED": str(self._held) if self.gpus[0] in gpus else "",
         }
         return self._make_daemon(device=self.device, environment=environment)
 
     @contextlib.contextmanager
-    def first_card_filled(self, left_bytes):
+    def first_gpu_filled(self, left_bytes):
         with subprocess.Popen(
-            [*CARD_USER, "leave", str(left_bytes)],
+            [*OTHER_GPU_PROGRAM, "leave", str(left_bytes)],
             env=self._environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -62,41 +62,41 @@ class Machine:
 @pytest.fixture(
     params=[
         pytest.param("fake_cuda", marks=[pytest.mark.fake_cuda, pytest.mark.dev_only]),
-        pytest.param("cuda", marks=pytest.mark.real_card),
+        pytest.param("cuda", marks=pytest.mark.real_gpu),
     ]
 )
 def machine(request, make_daemon, tmp_path):
     return Machine(request.param, make_daemon, tmp_path)
 
 
-def test_a_card_that_is_filled_before_the_start_is_refused(machine):
-    with machine.first_card_filled(left_bytes=40 * MIB):
-        assert "other programs" in machine.daemon(machine.cards[0]).refusal()
-    machine.daemon(machine.cards[0]).start()
+def test_a_gpu_that_is_filled_before_the_start_is_refused(machine):
+    with machine.first_gpu_filled(left_bytes=40 * MIB):
+        assert "other programs" in machine.daemon(machine.gpus[0]).refusal()
+    machine.daemon(machine.gpus[0]).start()
 
 
-def test_a_card_that_is_filled_in_mid_run_fails_one_request(machine):
-    connection = machine.daemon(machine.cards[0]).start().connect()
+def test_a_gpu_that_is_filled_in_mid_run_fails_one_request(machine):
+    connection = machine.daemon(machine.gpus[0]).start().connect()
     small = small_model()
     train(small)
     worker = connection.status().devices[0].worker_pid
     large = recurd.Sequential([recurd.Input((3,)), Dense(4096), Dense(4096)])
-    with machine.first_card_filled(left_bytes=540 * MIB):
+    with machine.first_gpu_filled(left_bytes=540 * MIB):
         with pytest.raises(recurd.ResourceExhaustedError, match="is full") as caught:
             large.predict(np.zeros((1, 3)), verbose=0)
         train(small)
     assert large.predict(np.zeros((1, 3)), verbose=0).shape == (1, 4096)
     assert connection.status().devices[0].worker_pid == worker
-    # In a container, a real driver may not list the card's processes.
+    # In a container, a real driver may not list the GPU's processes.
     if machine.device == "fake_cuda":
         assert "process 4242 holds 3.5 GiB" in str(caught.value)
 
 
-def test_two_cards_work_side_by_side_and_fail_apart(machine):
-    machine.require_two_cards()
-    with Wire(machine.daemon(*machine.cards).start().address) as wire:
+def test_two_gpus_work_side_by_side_and_fail_apart(machine):
+    machine.require_two_gpus()
+    with Wire(machine.daemon(*machine.gpus).start().address) as wire:
         running = []
-        for _ in machine.cards:
+        for _ in machine.gpus:
             learner = Learner(wire)
             stream = wire.stream(learner.id)
             stream.send(learner.learn([3] * 4))
@@ -115,12 +115,12 @@ def test_two_cards_work_side_by_side_and_fail_apart(machine):
         assert second.finish()[-1].applied.step == 5
 
 
-def test_a_card_that_is_not_visible_is_left_alone(machine):
-    machine.require_two_cards()
-    # On hardware the hidden card is full, so that using it would fail.
-    filled = machine.first_card_filled(40 * MIB) if machine.device == "cuda" else None
+def test_a_gpu_that_is_not_visible_is_left_alone(machine):
+    machine.require_two_gpus()
+    # On hardware the hidden GPU is full, so that using it would fail.
+    filled = machine.first_gpu_filled(40 * MIB) if machine.device == "cuda" else None
     with filled or contextlib.nullcontext():
-        connection = machine.daemon(machine.cards[1]).start().connect()
+        connection = machine.daemon(machine.gpus[1]).start().connect()
         first, *_, last = train(small_model(), epochs=5)
     assert last < first
     [device] = connection.status().devices

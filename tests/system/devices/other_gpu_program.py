@@ -1,6 +1,6 @@
-"""Another program on the first card, written against the driver's API.
+"""Another program on the first GPU, written against the driver's API.
 
-`card_user.py count` prints the number of cards. `card_user.py leave BYTES` takes all of the card's
+Given `count`, it prints the number of GPUs. Given `leave BYTES`, it takes all of the GPU's
 memory but that much, prints what it took, and keeps it until its standard input closes.
 """
 
@@ -23,15 +23,15 @@ class Driver:
             sys.exit(f"{name} failed with {code}")
         return code == 0
 
-    def count_cards(self):
+    def count_gpus(self):
         count = c_int()
         self._call("cuDeviceGetCount", byref(count))
         return count.value
 
-    def open_first_card(self):
-        card, context = c_int(), c_void_p()
-        self._call("cuDeviceGet", byref(card), 0)
-        self._call("cuDevicePrimaryCtxRetain", byref(context), card)
+    def open_first_gpu(self):
+        gpu, context = c_int(), c_void_p()
+        self._call("cuDeviceGet", byref(gpu), 0)
+        self._call("cuDevicePrimaryCtxRetain", byref(context), gpu)
         self._call("cuCtxSetCurrent", context)
 
     def free_bytes(self):
@@ -40,7 +40,7 @@ class Driver:
         return free.value
 
     def take_all_but(self, left_bytes):
-        """In pieces, since a real card may not have its free memory in one."""
+        """In pieces, since a real GPU may not have its free memory in one."""
         taken, piece = 0, 2**30
         while piece >= PAGE_BYTES:
             if self.free_bytes() - piece >= left_bytes and self._call(
@@ -55,9 +55,9 @@ class Driver:
 def main(command, left_bytes=0):
     driver = Driver()
     if command == "count":
-        print(driver.count_cards())
+        print(driver.count_gpus())
         return
-    driver.open_first_card()
+    driver.open_first_gpu()
     print(driver.take_all_but(int(left_bytes)), flush=True)
     sys.stdin.read()
 

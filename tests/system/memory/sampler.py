@@ -23,7 +23,7 @@ def _read(pid, *names):
     return ""
 
 
-class Gauge:
+class MemorySampler:
     """Inside a `with` block it keeps the peaks of the sums over those processes.
 
     `pss` is the proportional set size. Its share of the code shrinks when other programs use the

@@ -152,7 +152,7 @@ ACROSS_ROWS = {
 
 @pytest.fixture
 def cap(device):
-    """What cuDNN asks for on a real card is not known in advance, so there it is made small."""
+    """What cuDNN asks for on a real GPU is not known in advance, so there it is made small."""
     return 2**28 if device == "cuda" else 2**19
 
 
@@ -199,12 +199,12 @@ class Case:
             node("mean of y", "mean", "of y"),
             node("mean of heavy", "mean", "heavy"),
             node("loss", "multiply", "mean of y", "mean of heavy"),
-            node("slopes", "gradient", "loss", "x", *VARIABLES),
+            node("derivatives", "gradient", "loss", "x", *VARIABLES),
         ]
         inputs = [declaration("x", [N, N, N]), declaration("ids", [N, N], INT32)]
-        slopes = [f"slopes:{i}" for i in range(1 + len(VARIABLES))]
+        derivatives = [f"derivatives:{i}" for i in range(1 + len(VARIABLES))]
         self.wire, self.id = wire, wire.workspace(*self.variables)
-        self.graph_id = wire.graph(self.id, inputs, nodes, ["y as floats", "loss", *slopes])
+        self.graph_id = wire.graph(self.id, inputs, nodes, ["y as floats", "loss", *derivatives])
 
     def run(self, ids=None):
         """Returns the parts, and each output."""
@@ -286,8 +286,8 @@ class Trainer:
             node("squares", "square", "weight"),
             node("penalty", "mean", "squares"),
             node("loss", "add", "error", "penalty"),
-            node("slope", "gradient", "loss", "weight"),
-            node("clipped", "clip", "slope", min=-0.01, max=0.01),
+            node("derivative", "gradient", "loss", "weight"),
+            node("clipped", "clip", "derivative", min=-0.01, max=0.01),
             node("rate", "constant", value=0.05),
             node("update", "adam", "weight", "mean", "variance", "clipped", "rate", "step"),
             node("tick", "increment", "step"),

@@ -29,10 +29,10 @@ def _handler(method, answer):
 
 
 @contextlib.contextmanager
-def impostor(directory, **answers):
+def fake_daemon(directory, **answers):
     """Each answer takes a request and a context, and gives the response's fields or bytes."""
     handlers = {name: _handler(_SERVICE.methods_by_name[name], answers[name]) for name in answers}
-    address = f"unix:{directory}/impostor.sock"
+    address = f"unix:{directory}/fake_daemon.sock"
     with ThreadPoolExecutor(2) as pool:
         server = grpc.server(
             pool, [grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)]

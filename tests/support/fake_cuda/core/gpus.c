@@ -1,23 +1,23 @@
-/* The machine's cards, which of them this process sees, and how much memory is left on them. */
+/* The machine's GPUs, which of them this process sees, and how much memory is left on them. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/sim.h"
 
 #define DIGITS "0123456789"
-#define DEFAULT_CARDS "8.0"
+#define DEFAULT_GPUS "8.0"
 #define DEFAULT_MEMORY_BYTES ((size_t)4 << 30)
 
 /* Gives the text after one "major.minor[:bytes]", or NULL if it is malformed. */
-static const char *parse_card(const char *text, struct sim_card *card)
+static const char *parse_gpu(const char *text, struct sim_gpu *gpu)
 {
     char *end;
-    card->major = (int)strtol(text, &end, 10);
-    if (card->major < 1 || *end != '.' || !strspn(end + 1, DIGITS))
+    gpu->major = (int)strtol(text, &end, 10);
+    if (gpu->major < 1 || *end != '.' || !strspn(end + 1, DIGITS))
         return NULL;
-    card->minor = (int)strtol(end + 1, &end, 10);
+    gpu->minor = (int)strtol(end + 1, &end, 10);
     if (*end == ':' && strspn(end + 1, DIGITS))
-        card->memory_bytes = strtoull(end + 1, &end, 10);
+        gpu->memory_bytes = strtoull(end + 1, &end, 10);
     if (*end && *end != ',')
         return NULL;
     return *end ? end + 1 : end;
@@ -25,43 +25,43 @@ static const char *parse_card(const char *text, struct sim_card *card)
 
 static void read_installed(void)
 {
-    const char *text = getenv("RECURD_FAKE_CUDA_CARDS");
+    const char *text = getenv("RECURD_FAKE_CUDA_GPUS");
     size_t memory_bytes = sim_number_setting("RECURD_FAKE_CUDA_MEMORY", DEFAULT_MEMORY_BYTES);
-    text = text ? text : DEFAULT_CARDS;
-    for (sim.card_count = 0; *text; sim.card_count++) {
-        struct sim_card card = {.memory_bytes = memory_bytes, .bus = 1 + sim.card_count};
-        text = sim.card_count < SIM_MAX_CARDS ? parse_card(text, &card) : NULL;
+    text = text ? text : DEFAULT_GPUS;
+    for (sim.gpu_count = 0; *text; sim.gpu_count++) {
+        struct sim_gpu gpu = {.memory_bytes = memory_bytes, .bus = 1 + sim.gpu_count};
+        text = sim.gpu_count < SIM_MAX_GPUS ? parse_gpu(text, &gpu) : NULL;
         if (!text) {
-            sim_violation("RECURD_FAKE_CUDA_CARDS must list at most %d of major.minor[:bytes]",
-                          SIM_MAX_CARDS);
+            sim_violation("RECURD_FAKE_CUDA_GPUS must list at most %d of major.minor[:bytes]",
+                          SIM_MAX_GPUS);
             return;
         }
-        sim.cards[sim.card_count] = card;
+        sim.gpus[sim.gpu_count] = gpu;
     }
 }
 
-/* The list ends at the first entry that names no card. One that repeats spoils all of it. */
+/* The list ends at the first entry that names no GPU. One that repeats spoils all of it. */
 static CUresult read_visible(void)
 {
     const char *text = getenv("CUDA_VISIBLE_DEVICES");
     unsigned listed = 0;
-    for (sim.device_count = 0; !text && sim.device_count < sim.card_count; sim.device_count++)
-        sim.devices[sim.device_count] = &sim.cards[sim.device_count];
+    for (sim.device_count = 0; !text && sim.device_count < sim.gpu_count; sim.device_count++)
+        sim.devices[sim.device_count] = &sim.gpus[sim.device_count];
     while (text) {
         char *end;
         long index = strtol(text, &end, 10);
-        if (end == text || index < 0 || index >= SIM_MAX_CARDS || index >= sim.card_count)
+        if (end == text || index < 0 || index >= SIM_MAX_GPUS || index >= sim.gpu_count)
             break;
         if (listed & 1u << index)
             return CUDA_ERROR_INVALID_DEVICE;
         listed |= 1u << index;
-        sim.devices[sim.device_count++] = &sim.cards[index];
+        sim.devices[sim.device_count++] = &sim.gpus[index];
         text = *end == ',' ? end + 1 : NULL;
     }
     return sim.device_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-void sim_read_cards(void)
+void sim_read_gpus(void)
 {
     read_installed();
     sim.start_error = read_visible();
@@ -80,7 +80,7 @@ size_t sim_occupied_bytes(void)
 
 static size_t left_beside(size_t occupied)
 {
-    size_t total = sim.open_card->memory_bytes;
+    size_t total = sim.open_gpu->memory_bytes;
     uint64_t used = sim_total_span(SIM_DEVICE_MEMORY) + sim_total_span(SIM_PAGES);
     return occupied < total && used < total - occupied ? total - occupied - used : 0;
 }
