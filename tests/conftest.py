@@ -21,18 +21,39 @@ import pytest
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
 
 import recurd  # noqa: E402
-from harness import Daemon, device_flag, short_directory  # noqa: E402
+from harness import ROOT, Daemon, device_flag, short_directory  # noqa: E402
 from lab import Lab  # noqa: E402
 from recurd._remote import discovery  # noqa: E402
 from trial import FULL, Measurements  # noqa: E402
 from wire import Wire  # noqa: E402
 
 DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
+# A test is quick if it needs only the CPU and lies outside these folders. Every other test is slow.
+SLOW_FOLDERS = ("conformance/keras", "system")
+PARTS = {
+    "quick": "part: quick; ./dev test slow has system/, conformance/keras/ and the other devices",
+    "slow": "part: slow; ./dev test python has the tests that need only the CPU",
+}
 # The files whose tests of a `device` also run on OpenCL.
 ON_OPENCL = {
     *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
-    *("test_dropout", "test_holds", "test_totals", "test_microbatching", "test_tape"),
+    *(
+        "test_dropout",
+        "test_holds",
+        "test_totals",
+        "test_microbatching",
+        "test_tape",
+        "test_tape_against_tensorflow",
+    ),
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=PARTS, help="run only the quick tests, or only the others")
+
+
+def pytest_report_header(config):
+    return PARTS.get(config.getoption("part"), [])
 
 
 def pytest_configure(config):
@@ -62,27 +83,48 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [pytest.param(d, marks=marks.get(d, ())) for d in devices])
 
 
-def pytest_collection_modifyitems(config, items):
-    spared = {
-        item
-        for item in items
-        if item.get_closest_marker("not_on_fake_cuda")
-        and item.callspec.params["device"] == "fake_cuda"
-    }
-    config.hook.pytest_deselected(items=list(spared))
-    items[:] = [item for item in items if item not in spared]
-    wanted = {
+def _is_in_a_quick_folder(path):
+    place = path.relative_to(ROOT / "tests")
+    return not any(place.is_relative_to(folder) for folder in SLOW_FOLDERS)
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _is_quick(item):
+    devices = {_parameters(item).get(name, "cpu") for name in ("device", "cuda_device")}
+    needs_a_gpu = any(map(item.get_closest_marker, ("fake_cuda", "pocl", "real_gpu")))
+    return _is_in_a_quick_folder(item.path) and devices == {"cpu"} and not needs_a_gpu
+
+
+def _applies_here(item):
+    """Whether the devices, the user and the sizes of this run are those that it is meant for."""
+    conditions = {
         "fake_cuda": "fake_cuda" in DEVICES,
+        "not_on_fake_cuda": _parameters(item).get("device") != "fake_cuda",
+        "pocl": "pocl" in DEVICES,
         "real_gpu": "cuda" in DEVICES,
         "full_only": FULL,
+        "as_root": os.geteuid() == 0 or "CI" in os.environ,
     }
-    wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
-    wanted["pocl"] = "pocl" in DEVICES
-    for marker in wanted:
-        if not wanted[marker]:
-            left_out = [item for item in items if item.get_closest_marker(marker)]
-            config.hook.pytest_deselected(items=left_out)
-            items[:] = [item for item in items if item not in left_out]
+    return all(is_met for marker, is_met in conditions.items() if item.get_closest_marker(marker))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The slow folders may import what the quick tests' Python lacks."""
+    if config.getoption("part") == "quick" and not _is_in_a_quick_folder(collection_path):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    part, chosen, others = config.getoption("part"), [], []
+    for item in items:
+        is_in_part = part is None or _is_quick(item) == (part == "quick")
+        (chosen if is_in_part and _applies_here(item) else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = chosen
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -24,7 +24,7 @@ configure() {
         -DCMAKE_C_COMPILER="$core/bin/$triple-gcc"
         -DCMAKE_PREFIX_PATH="$core;$protobuf_c;$toolchain/http"
         -DCMAKE_BUILD_RPATH="$core/lib;$protobuf_c/lib;$toolchain/http/lib"
-        -DRECURD_WERROR=ON -DRECURD_TESTS=OFF -DRECURD_CUDA="$cuda"
+        -DRECURD_WERROR=ON -DRECURD_TESTS=ON -DRECURD_CUDA="$cuda"
         -DRECURD_OPENCL=ON -DOPENCL_INCLUDE_DIR="$toolchain/opencl-headers/include"
     )
     if [[ $cuda == ON ]]; then
@@ -59,24 +59,43 @@ compile() {
     in_core ninja -C "$directory" -j "$(nproc)" "$@"
 }
 
-# The daemon alone, with CUDA only where it can be used.
-build_for_this_machine() {
+# All that is installed, without the tests.
+compile_product() {
+    compile build src/all clients/c/all
+}
+
+# CUDA is built where it can be used. It also stays on once a command has turned it on in build/,
+# since each change of that setting would compile the engine again.
+configure_for_this_machine() {
     if has_nvidia_gpu; then
-        need_cuda_libraries
+        configure build ON
+    elif [[ -f $toolchain/nvcc/.recipe ]] && grep -qsx 'RECURD_CUDA:.*=ON' build/CMakeCache.txt; then
         configure build ON
     else
         configure build OFF
     fi
+}
+
+build_for_this_machine() {
+    if has_nvidia_gpu; then
+        need_cuda_libraries
+    fi
+    configure_for_this_machine
+    compile_product
+}
+
+build_quick_tests() {
+    configure_for_this_machine
     compile build
 }
 
 build_with_tests() {
-    configure build ON -DRECURD_TESTS=ON
+    configure build ON
     compile build
 }
 
 # build_sanitized [TARGET...]
 build_sanitized() {
-    configure build/sanitize ON -DRECURD_TESTS=ON -DRECURD_SANITIZE=ON
+    configure build/sanitize ON -DRECURD_SANITIZE=ON
     compile build/sanitize "$@"
 }

@@ -71,7 +71,7 @@ check_generated() {
 }
 
 check_clang-tidy() {
-    configure build ON -DRECURD_TESTS=ON
+    configure build ON
     compile build recurd_proto
     local sysroot
     sysroot=$("$toolchain/core/bin/$triple-gcc" -print-sysroot)

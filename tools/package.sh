@@ -6,7 +6,7 @@ release=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' "$tools/../clients/python/rec
 build_for_packages() {
     [[ $(uname -m) == x86_64 ]] || die "the daemon is packaged only for x86-64"
     configure build ON
-    compile build
+    compile_product
 }
 
 # need_wheels NAME PYTHON: $toolchain/wheels-NAME holds those of pip/NAME.txt.

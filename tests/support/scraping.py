@@ -14,7 +14,7 @@ HTTP_FLAGS = ("--http-listen", "127.0.0.1:0")
 def tool(name):
     path = os.environ.get("RECURD_MONITORING_PATH", "") + os.pathsep + os.environ["PATH"]
     found = shutil.which(name, path=path)
-    assert found, f"{name} is missing; ./dev test fetches it"
+    assert found, f"{name} is missing; ./dev test slow fetches it"
     return Path(found)
 
 

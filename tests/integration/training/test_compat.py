@@ -5,8 +5,6 @@ import hashlib
 import http.server
 import os
 import re
-import subprocess
-import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -15,7 +13,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import ROOT
+from event_files import scalars_in
 from recurd.compat import tf
 from recurd.datasets import _cache, mnist
 
@@ -37,23 +35,6 @@ def test_config_reports_the_daemons_devices_and_policy(device, make_daemon):
     with pytest.warns(recurd.DeviceWarning, match="--memory-growth grow"):
         tf.config.experimental.set_memory_growth(used, True)
     assert not tf.config.experimental.get_memory_growth(used)
-
-
-def scalars_in(directory):
-    """As TensorBoard reads them, checksums included."""
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
-
-    (path,) = Path(directory).glob("events.out.tfevents.*")
-    reader, events = pywrap_tensorflow.PyRecordReader_New(str(path)), []
-    while True:
-        try:
-            reader.GetNext()
-        except errors.OutOfRangeError:
-            break
-        events.append(Event.FromString(reader.record()))
-    assert events[0].file_version == "brain.Event:2"
-    return [(e.step, each.tag, each.simple_value) for e in events for each in e.summary.value]
 
 
 @pytest.mark.dev_only
@@ -228,33 +209,3 @@ def test_any_other_name_says_what_to_use(name, remedy):
     with pytest.raises(recurd.UnsupportedError, match=remedy) as caught:
         eval(f"tf.{name}")
     assert isinstance(caught.value, AttributeError)
-
-
-def run_bilstm(source, directory, *options, **environment):
-    (directory / "program.py").write_text(source)
-    path = os.pathsep.join([str(ROOT / "examples"), os.environ["PYTHONPATH"]])
-    output = subprocess.check_output(
-        [sys.executable, directory / "program.py", "--out", directory, *options],
-        env=os.environ | environment | {"PYTHONPATH": path},
-        text=True,
-    )
-    return map(float, re.findall(r"^(?:Held-out|Naive) error: +([\d.]+)", output, re.MULTILINE))
-
-
-@pytest.mark.dev_only
-def test_the_bilstm_example_learns_within_256_mib(make_daemon, tmp_path):
-    address = make_daemon("--host-memory", "256M").start().address
-    source = (ROOT / "examples/bilstm.py").read_text()
-    held_out, naive = run_bilstm(source, tmp_path, "--epochs=2", RECURD_ADDRESS=address)
-    assert held_out < 0.97 * naive
-    assert [step for step, _, _ in scalars_in(tmp_path / "logs")][:3] == [1, 2, 3]
-    assert tf.train.latest_checkpoint(tmp_path / "checkpoints")
-
-
-@pytest.mark.dev_only
-def test_the_bilstm_example_runs_on_tensorflow_with_its_import_changed(tmp_path):
-    source = (ROOT / "examples/bilstm.py").read_text()
-    changed = source.replace("\nfrom recurd.compat import tf\n", "\nimport tensorflow as tf\n")
-    assert "recurd" not in changed
-    held_out, naive = run_bilstm(changed, tmp_path, "--epochs=1", "--sayings=500")
-    assert held_out < 2 * naive

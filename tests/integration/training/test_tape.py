@@ -7,17 +7,9 @@ import numpy as np
 import pytest
 
 import recurd
-import tape_cases
 from harness import ledger
-from keras_oracle import reference, run
-from keras_programs import assert_matches
 from recurd import layers, ops
 from tape_cases import normal
-
-
-@pytest.mark.parametrize("name", tape_cases.PROGRAMS)
-def test_a_program_matches_tensorflow(name, device, connection):
-    assert_matches(run("tape_cases", name, recurd), reference("tape_cases")[name])
 
 
 def noisy_model():

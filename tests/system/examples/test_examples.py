@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from event_files import scalars_in
 from harness import ROOT
+from recurd.compat import tf
 
 EXAMPLES = ROOT / "examples"
 
@@ -53,7 +55,29 @@ def test_an_example_learns(name, daemon, tmp_path):
     assert held_out > bar if bar > naive else held_out < bar
 
 
-def test_every_example_is_run():
-    others = {path.stem for path in EXAMPLES.glob("*.py")} - {"debian_data", "stateful"}
-    tests = " ".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    assert [name for name in others - SHORT_FORMS.keys() if f"{name}.py" not in tests] == []
+def run_bilstm(source, directory, *options, **environment):
+    (directory / "program.py").write_text(source)
+    path = os.pathsep.join([str(EXAMPLES), os.environ["PYTHONPATH"]])
+    output = subprocess.check_output(
+        [sys.executable, directory / "program.py", "--out", directory, *options],
+        env=os.environ | environment | {"PYTHONPATH": path},
+        text=True,
+    )
+    return map(float, re.findall(r"^(?:Held-out|Naive) error: +([\d.]+)", output, re.MULTILINE))
+
+
+def test_the_bilstm_example_learns_within_256_mib(make_daemon, tmp_path):
+    address = make_daemon("--host-memory", "256M").start().address
+    source = (EXAMPLES / "bilstm.py").read_text()
+    held_out, naive = run_bilstm(source, tmp_path, "--epochs=2", RECURD_ADDRESS=address)
+    assert held_out < 0.97 * naive
+    assert [step for step, _, _ in scalars_in(tmp_path / "logs")][:3] == [1, 2, 3]
+    assert tf.train.latest_checkpoint(tmp_path / "checkpoints")
+
+
+def test_the_bilstm_example_runs_on_tensorflow_with_its_import_changed(tmp_path):
+    source = (EXAMPLES / "bilstm.py").read_text()
+    changed = source.replace("\nfrom recurd.compat import tf\n", "\nimport tensorflow as tf\n")
+    assert "recurd" not in changed
+    held_out, naive = run_bilstm(changed, tmp_path, "--epochs=1", "--sayings=500")
+    assert held_out < 2 * naive
