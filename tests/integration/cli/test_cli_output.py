@@ -210,7 +210,7 @@ def test_the_manuals_have_every_command_and_flag():
     forms = re.findall(r"(?m)^\.B recurd (.*)", calling)
     helps = "".join(text(command, "--help") for command in {form.split()[0] for form in forms})
     assert sorted(forms) == sorted(re.findall(r"(?m)^Usage: recurd (.*)", helps))
-    for flag in re.findall(r"(?m)^  (--\S+)", helps):
-        assert flag in manual and flag in page
-    for command in commands:
-        assert f"`{command}" in page
+    flags = set(re.findall(r"(?m)^  (--\S+)", helps))
+    for document in manual, page:
+        assert flags <= set(re.findall(r"--\w[\w-]*", document))
+    assert set(commands) <= set(re.findall(r"`(\w+)[ `]", page))

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from test_examples import EXAMPLES, SHORT_FORMS
+from example_programs import SHORT_FORMS
+from harness import ROOT
 
 pytestmark = [pytest.mark.pocl, pytest.mark.dev_only, pytest.mark.full_only]
 
@@ -24,7 +25,7 @@ def test_a_program_learns_as_it_does_on_the_cpu(name, shared_daemon, tmp_path, m
     figures = {}
     for device in ("cpu", "pocl"):
         monkeypatch.setenv("RECURD_ADDRESS", shared_daemon(device).address)
-        command = [sys.executable, EXAMPLES / f"{name}.py", *OPTIONS[name].split()]
+        command = [sys.executable, ROOT / f"examples/{name}.py", *OPTIONS[name].split()]
         output = subprocess.check_output(command, cwd=tmp_path, text=True)
         found = re.findall(r"^(?:Held-out|Naive) [\w ]+: +([\d.]+)", output, re.MULTILINE)
         figures[device], naive = map(float, found)

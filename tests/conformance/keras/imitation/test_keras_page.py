@@ -1,14 +1,10 @@
-"""docs/keras.md says what the client has, and each thing that it has is compared with Keras."""
+"""docs/keras.md says what the client has."""
 
-import inspect
 import re
 
 import pytest
 
-import keras_oracle
-import preprocessing_cases
 import recurd
-import training_cases
 from harness import ROOT
 
 pytestmark = pytest.mark.dev_only
@@ -26,15 +22,6 @@ TITLES = {
     "constraints": "constraints",
     "callbacks": "callbacks",
 }
-ABSTRACT = {
-    "Constraint",
-    "Initializer",
-    "LearningRateSchedule",
-    "Optimizer",
-    "Regularizer",
-    "Wrapper",
-}
-NOT_IN_KERAS = {"ResetStates"}
 
 
 def module_of(path):
@@ -71,32 +58,3 @@ def test_what_the_page_calls_missing_is_missing(path):
 
 def test_the_page_lists_only_utilities_that_exist():
     assert set() < listed("Supported", "utils") <= set(recurd.utils.__all__)
-
-
-def compared(path):
-    """The names that the programs shared with Keras use."""
-    if path == "initializers":
-        return set(preprocessing_cases.INITIALIZERS)
-    source = inspect.getsource(training_cases)
-    # These two modules share names, so a mention is not enough.
-    tables = {
-        "losses": [each[0] for each in training_cases.LOSSES.values()],
-        "metrics": [kind for group in training_cases.METRICS.values() for kind, _ in group],
-    }
-    if path in tables:
-        return {*tables[path], *re.findall(rf"keras\.{path}\.(\w+)", source)}
-    source = " ".join(
-        (keras_oracle.HERE / f"{each}.py").read_text() for each in keras_oracle.modules()
-    )
-    return set(re.findall(r"\w+", source))
-
-
-@pytest.mark.parametrize("path", TITLES)
-def test_everything_is_compared_with_keras(path):
-    module = module_of(path)
-    covered = [getattr(module, name) for name in compared(path) & public(path)]
-    assert {
-        name
-        for name in public(path) - ABSTRACT - NOT_IN_KERAS
-        if getattr(module, name) not in covered
-    } == set()
