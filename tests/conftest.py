@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
+pytest.register_assert_rewrite("c_library", "example_programs", "lab_page", "tutorial")
 
 import recurd  # noqa: E402
 from harness import ROOT, Daemon, device_flag, short_directory  # noqa: E402

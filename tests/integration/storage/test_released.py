@@ -1,4 +1,4 @@
-"""What each release offered is still there, and what it stored still opens."""
+"""What each release stored still opens. system/releases runs the programs of its manual."""
 
 import json
 import subprocess
@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import ROOT, binary
-from interfaces import look_up, other_names
+from harness import binary
 from lab import Lab
-from record import EPOCHS, FIT, MODEL_FILES, X, Y, make_model, predictions
+from record import EPOCHS, FIT, MODEL_FILES, RELEASES, X, Y, make_model, predictions
 from scraping import series_names
 from wire import floats
 
-RELEASES = sorted(each.parent for each in ROOT.glob("tests/support/releases/*/expected.json"))
 assert RELEASES
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda each: each.name)
 
@@ -23,17 +21,6 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda each: each.
 @pytest.fixture
 def expected(release):
     return json.loads((release / "expected.json").read_text())
-
-
-def test_python_keeps_its_names_and_parameters(release):
-    for name, *old in map(str.split, (release / "python.txt").read_text().splitlines()):
-        new = look_up(name)
-        by_position = old[: old.index("*")] if "*" in old else old
-        assert new[: len(by_position)] == by_position and {*old} - {"*"} <= {*new}, name
-
-
-def test_c_and_the_command_line_keep_theirs(release):
-    assert set((release / "others.txt").read_text().splitlines()) - set(other_names()) == set()
 
 
 def test_prometheus_keeps_its_series(expected, make_daemon):

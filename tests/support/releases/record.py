@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import recurd
-from harness import Daemon, binary, wait_until
-from interfaces import other_names, python_names
+from harness import ROOT, Daemon, binary, wait_until
 from lab import Lab
 from recurd.layers import GRU, LSTM, Bidirectional, Dense, Dropout, Embedding
 from scraping import series_names
@@ -23,6 +22,9 @@ X = np.arange(96).reshape(16, 6) % 11
 Y = np.linspace(-1, 1, 16, dtype="float32")
 FIT = {"batch_size": 4, "verbose": 0}
 EPOCHS = 300
+MANUAL = ["README.md", "docs/*.md", "examples/*.py", "examples/*.ipynb"]
+MANUAL += ["clients/c/example/*.c", "clients/c/include/recurd/*.h"]
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/expected.json"))
 
 
 def make_model():
@@ -84,11 +86,17 @@ def record_state(directory):
     return facts
 
 
+def record_manual(checkout, directory):
+    """An archive, so that no formatter or rename can change what the release showed."""
+    with tarfile.open(directory / "manual.tar.xz", "w:xz") as archive:
+        for pattern in MANUAL:
+            for path in sorted(checkout.glob(pattern)):
+                archive.add(path, path.relative_to(checkout), filter=without_owner)
+
+
 def main(directory):
     (directory / "expected.json").write_text(json.dumps(record_state(directory), indent=1) + "\n")
-    lines = [" ".join([name, *parameters]) for name, parameters in python_names().items()]
-    (directory / "python.txt").write_text("\n".join(lines) + "\n")
-    (directory / "others.txt").write_text("\n".join(other_names()) + "\n")
+    record_manual(ROOT, directory)
 
 
 if __name__ == "__main__":

@@ -5,39 +5,22 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from c_library import check_example, install, run, shell
 from fake_daemon import fake_daemon, refuse
-from harness import ROOT, TIMEOUT_SECONDS, binary
+from harness import ROOT
 from recurd.v1.dataset_pb2 import UploadDatasetRequest, UploadDatasetResponse
 from wire import SERVICE, Code, Wire, declaration
 
 LARGE_BYTES = 6_000_004
-# conda's linker has a sysroot, and so does not follow an RPATH.
-PRELUDE = """set -euo pipefail
-    for part in toolchain build; do source tools/$part.sh; done
-    runs="-Wl,-rpath-link,$toolchain/core/lib -Wl,-rpath,$PREFIX/lib:$toolchain/protobuf-c/lib"
-"""
-
-
-def shell(prefix, script):
-    environment = os.environ | {"PREFIX": str(prefix), "BUILD": str(Path(binary()).parent)}
-    return subprocess.check_output(
-        ["bash", "-c", PRELUDE + script], cwd=ROOT, env=environment, text=True
-    )
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("prefix")
-    shell(directory / "installed", 'in_core cmake --install "$BUILD" --prefix "$PREFIX"')
-    moved = (directory / "installed").rename(directory / "moved")
-    if not (moved / "lib").exists():
-        (moved / "lib").symlink_to("lib64")
-    return moved
+    return install(tmp_path_factory.mktemp("prefix"))
 
 
 @pytest.fixture(scope="module")
@@ -49,27 +32,6 @@ def cases(prefix):
         in_core ninja -C "$PREFIX/cases" """
     shell(prefix, script)
     return prefix / "cases/cases"
-
-
-def run(program, *arguments, address=""):
-    result = subprocess.run(
-        [program, *arguments],
-        env=os.environ | {"RECURD_ADDRESS": address},
-        capture_output=True,
-        text=True,
-        check=False,
-        timeout=TIMEOUT_SECONDS,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def check_example(program, address):
-    output = run(program, address=address)
-    losses = [float(loss) for loss in re.findall(r"Epoch \d+: loss (\S+)", output)]
-    assert output.startswith("Training on cpu\n") and losses[0] > 0.1 and losses[-1] <= 5e-4
-    guess = float(re.search(r"Predicted (\S+);", output)[1])
-    assert guess == pytest.approx(np.sin(0.3 * (1024 + 16)), abs=0.05)
 
 
 def test_the_example_builds_with_pkg_config_and_learns(prefix, make_daemon):

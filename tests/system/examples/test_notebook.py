@@ -1,14 +1,13 @@
 """The tutorial, and the client's displays, in a real Jupyter kernel."""
 
-import json
 import re
 
 import pytest
 
-import recurd
 from harness import ROOT
 from kernel import run_cells
 from pages import OUR_TAGS, Page
+from tutorial import check_tutorial
 
 TUTORIAL = ROOT / "examples" / "tutorial.ipynb"
 
@@ -152,34 +151,5 @@ def test_names_are_only_text(cells):
     assert all(each.isprintable() for each in cells["names"].shown("text/plain"))
 
 
-def tutorial_cells(*tags):
-    """The code of those with one of the tags, or of all."""
-    code = [each for each in json.loads(TUTORIAL.read_text())["cells"] if "outputs" in each]
-    assert [each["outputs"] for each in code] == [[]] * len(code), "commit it without outputs"
-    chosen = [each for each in code if not tags or set(tags) & {*each["metadata"].get("tags", ())}]
-    return ["".join(each["source"]) for each in chosen]
-
-
-def run_tutorial(sources, daemon, directory):
-    """The figures that it prints."""
-    found = run_cells(sources, daemon, directory)
-    assert [error["evalue"] for cell in found for error in cell.errors] == []
-    # TensorFlow has much to say as it starts.
-    assert not any(
-        cell.said for cell, code in zip(found, sources, strict=True) if "keras" not in code
-    )
-    lines = re.findall(r"^(.*): +([\d.e+-]+)", "".join(each.printed for each in found), re.M)
-    return {name: float(value) for name, value in lines}
-
-
 def test_the_tutorial_runs_and_a_new_kernel_can_reattach(make_daemon, tmp_path):
-    daemon = make_daemon().start()
-    *cells, last = tutorial_cells()
-    assert last == "job.delete()"
-    figures = run_tutorial(cells, daemon, tmp_path)
-    assert figures["Held-out RMSE"] < 2.8 and figures["Naive RMSE"] == 2.91
-    assert figures.pop("Largest difference in Keras") < 1e-4
-    assert list(tmp_path.glob("logs/seattle/validation/*tfevents*"))
-    assert run_tutorial(tutorial_cells("setup", "reattach"), daemon, tmp_path) == figures
-    daemon.connect()
-    assert recurd.jobs() == []
+    check_tutorial(TUTORIAL, make_daemon, tmp_path)
