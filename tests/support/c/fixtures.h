@@ -65,19 +65,28 @@ static inline bool same_contents(struct workspace *a, struct contents b)
     return memcmp(own.bytes, b.bytes, MAX_STATE_BYTES) == 0;
 }
 
-/* As the worker does, but in one go. The pieces are small, so that they end within every part. */
+/* As the worker does, but in one go. The first and last pieces are small, so that they end within
+ * every part. Those in the middle of a large snapshot are not, since a test fails each in turn. */
 static inline bool snapshot_write(struct workspace *workspace, const char *path,
                                   struct error *error)
 {
-    uint8_t piece[1000];
+    enum {
+        SMALL_PIECE = 1000,
+        LARGE_PIECE = 100000,
+        SMALL_PIECES_AT_FIRST = 40
+    };
+    static uint8_t piece[LARGE_PIECE];
     struct snapshot_source source;
     struct snapshot_file file;
     snapshot_file_name(&file, path);
     bool ok = snapshot_source_open(&source, workspace, workspace->applied,
                                    (struct snapshot_note){0}, error);
-    for (size_t bytes; ok && source.bytes_left > 0;)
-        ok = snapshot_source_read(&source, piece, sizeof piece, &bytes, error) &&
+    for (size_t bytes, count = 0; ok && source.bytes_left > 0; count++) {
+        bool is_small = count < SMALL_PIECES_AT_FIRST || source.bytes_left <= LARGE_PIECE;
+        size_t capacity = is_small ? SMALL_PIECE : LARGE_PIECE;
+        ok = snapshot_source_read(&source, piece, capacity, &bytes, error) &&
              snapshot_file_put(&file, piece, bytes, error);
+    }
     ok = ok && snapshot_file_commit(&file, error);
     snapshot_source_close(&source);
     snapshot_file_abandon(&file);
