@@ -1,5 +1,5 @@
-#include "../engine/check.h"
 #include "base/text.h"
+#include "check.h"
 #include "memory/limits.h"
 
 #include <ftw.h>
