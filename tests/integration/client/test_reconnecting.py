@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import TIMEOUT_SECONDS, start_python, wait_until
+from harness import ROOT, TIMEOUT_SECONDS, start_python, wait_until
 from recurd._remote import backlog, patience, train_call
 from recurd.callbacks import LambdaCallback
 from recurd.layers import GRU, LSTM, Dense, Dropout
@@ -349,8 +349,8 @@ here.assert_same_outcome(found, expected)
 """
 
 
-def test_a_client_that_sleeps_beyond_its_lease_goes_on(make_daemon, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent), ":")
+def test_a_client_that_sleeps_beyond_its_lease_goes_on(make_daemon, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
     daemon = make_daemon("--lease", "1s").start()
     connection = daemon.connect()
     client = start_python(SLEEPS_MIDWAY, RECURD_ADDRESS=daemon.address)
@@ -446,8 +446,8 @@ while cut_short < int(sys.argv[1]):
 """
 
 
-def test_ctrl_c_leaves_the_model_as_after_a_whole_number_of_steps(daemon, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent), ":")
+def test_ctrl_c_leaves_the_model_as_after_a_whole_number_of_steps(daemon, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
     client = start_python(INTERRUPTED, str(8 * len(SEEDS)), RECURD_ADDRESS=daemon.address)
     try:
         _, errors = client.communicate(timeout=4 * TIMEOUT_SECONDS)
@@ -470,8 +470,8 @@ print(int(model.optimizer.iterations))
 """
 
 
-def test_ctrl_c_ends_the_wait_for_a_daemon(own_daemon, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent), ":")
+def test_ctrl_c_ends_the_wait_for_a_daemon(own_daemon, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
     client = start_python(WAITS_FOR_A_DAEMON, RECURD_ADDRESS=own_daemon.address)
     try:
         assert client.stdout.readline() == "paused\n"

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import recurd
-from harness import TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
+from harness import ROOT, TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
 from small_models import assert_same_bits, model_with_all_kinds_of_state, train
 from wire import Adder, Code, Wire, outputs, refused
 
@@ -26,8 +26,8 @@ def files_in(directory):
     return {path for path in directory.rglob("*") if path.is_file()}
 
 
-def test_a_sleeping_client_resumes_bit_for_bit(device, make_daemon, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.path.parent), ":")
+def test_a_sleeping_client_resumes_bit_for_bit(device, make_daemon, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
     daemon = make_daemon("--lease", "1s", device=device).start()
     connection = daemon.connect()
     idle = idle_ledger(connection)
