@@ -13,9 +13,9 @@ endforeach()
 add_executable(bench_products ${PROJECT_SOURCE_DIR}/bench/products.c)
 target_link_libraries(bench_products PRIVATE recurd_warnings recurd_engine opencl_headers)
 
-add_library(opencl_disguise MODULE support/c/disguise.c)
-target_link_libraries(opencl_disguise PRIVATE recurd_warnings opencl_headers)
-set_target_properties(opencl_disguise PROPERTIES
+add_library(fake_opencl_devices MODULE support/c/fake_opencl_devices.c)
+target_link_libraries(fake_opencl_devices PRIVATE recurd_warnings opencl_headers)
+set_target_properties(fake_opencl_devices PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
 
 # opencl_test(NAME DEVICE TARGET ARGUMENT...)

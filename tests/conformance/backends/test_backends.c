@@ -1,6 +1,6 @@
 /* Holds a back end to the plain reference: each case's results, and its gradients against finite
- * differences. cards.h has its command line. */
-#include "cards.h"
+ * differences. arguments.h has its command line. */
+#include "arguments.h"
 #include "cases.h"
 #include "check.h"
 #include "engine/backend/cpu/backend.h"

@@ -1,6 +1,6 @@
 /* Holds a back end's recurrent layers to the plain reference, over random forms of them.
- * cards.h has its command line. */
-#include "cards.h"
+ * arguments.h has its command line. */
+#include "arguments.h"
 #include "check.h"
 #include "engine/backend/cpu/backend.h"
 #include "engine/backend/gpu/recurrent.h"

@@ -1,6 +1,6 @@
 /* One training step of the benchmark's `gru` workload and nothing else, for a profiler to watch.
- * cards.h has its command line. */
-#include "cards.h"
+ * arguments.h has its command line. */
+#include "arguments.h"
 #include "fixtures.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 """Choosing an OpenCL device, and living with it. PoCL stands in for each kind of GPU, through
-tests/support/c/disguise.c."""
+tests/support/c/fake_opencl_devices.c."""
 
 import os
 from pathlib import Path
@@ -28,16 +28,16 @@ INTEL = "0x8086"
 
 
 @pytest.fixture
-def disguised(tmp_path):
+def fake_devices(tmp_path):
     """The environment of a machine with no CUDA GPU, no PCI devices, and such OpenCL devices."""
 
     def environment(**settings):
-        layer = Path(os.environ["RECURD_FAKE_CUDA_DIR"], "libopencl_disguise.so")
+        layer = Path(os.environ["RECURD_FAKE_CUDA_DIR"], "libfake_opencl_devices.so")
         return (
             device_environment("pocl")
             | {"OPENCL_LAYERS": str(layer), "CUDA_VISIBLE_DEVICES": ""}
             | {"RECURD_PCI_DEVICES": str(tmp_path / "no PCI devices")}
-            | {f"RECURD_DISGUISE_{name}": str(value) for name, value in settings.items()}
+            | {f"RECURD_FAKE_OPENCL_{name}": str(value) for name, value in settings.items()}
         )
 
     return environment
@@ -60,8 +60,8 @@ def problems(findings):
         ("pc", "OpenCL:1", "opencl:1 (not a GPU"),
     ],
 )
-def test_auto_takes_a_gpu_but_never_an_opencl_cpu(disguised, devices, asked, chosen):
-    findings = doctor(disguised(DEVICES=devices), "--device", asked)
+def test_auto_takes_a_gpu_but_never_an_opencl_cpu(fake_devices, devices, asked, chosen):
+    findings = doctor(fake_devices(DEVICES=devices), "--device", asked)
     [choice] = statements(findings, "device")
     assert choice.startswith(f"Using {chosen}")
     assert ("not a GPU" in choice) == ("not a GPU" in chosen)
@@ -71,8 +71,8 @@ def test_auto_takes_a_gpu_but_never_an_opencl_cpu(disguised, devices, asked, cho
 
 @pytest.mark.fake_cuda
 @pytest.mark.parametrize(("gpus", "chosen"), [("8.0", "cuda:0"), ("3.7", "opencl:0")])
-def test_auto_prefers_a_cuda_gpu_that_works(disguised, gpus, chosen):
-    environment = disguised() | fake_cuda_settings(GPUS=gpus) | {"CUDA_VISIBLE_DEVICES": "0"}
+def test_auto_prefers_a_cuda_gpu_that_works(fake_devices, gpus, chosen):
+    environment = fake_devices() | fake_cuda_settings(GPUS=gpus) | {"CUDA_VISIBLE_DEVICES": "0"}
     environment["LD_LIBRARY_PATH"] = os.environ["RECURD_FAKE_CUDA_DIR"]
     environment.pop("RECURD_CUDA_PATH", None)
     findings = doctor(environment)
@@ -98,9 +98,9 @@ SETUPS = {
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-def test_a_gpu_that_cannot_be_used_is_explained(disguised, make_daemon, tmp_path, setup):
+def test_a_gpu_that_cannot_be_used_is_explained(fake_devices, make_daemon, tmp_path, setup):
     vendor, settings, cause, remedy = SETUPS[setup]
-    environment = disguised(**settings) | pci_devices_with(tmp_path, vendor)
+    environment = fake_devices(**settings) | pci_devices_with(tmp_path, vendor)
     if "OPTIONS" in settings:
         environment["CACHE_DIRECTORY"] = str(tmp_path)
     findings = doctor(environment)
@@ -112,31 +112,31 @@ def test_a_gpu_that_cannot_be_used_is_explained(disguised, make_daemon, tmp_path
         assert cause.removesuffix("GPU") in refusal and remedy in refusal
 
 
-def test_clients_are_warned_and_train_on_the_cpu(disguised, make_daemon, tmp_path):
-    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, AMD)
+def test_clients_are_warned_and_train_on_the_cpu(fake_devices, make_daemon, tmp_path):
+    environment = fake_devices(DEVICES="") | pci_devices_with(tmp_path, AMD)
     daemon = make_daemon("--device", "auto", environment=environment).start()
     with pytest.warns(recurd.DeviceWarning, match=r"Using the CPU, because.*AMD.*RUSTICL_ENABLE"):
         daemon.connect()
         assert_trains()
 
 
-def test_a_device_file_that_is_out_of_reach_is_named(disguised, tmp_path):
-    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, AMD)
+def test_a_device_file_that_is_out_of_reach_is_named(fake_devices, tmp_path):
+    environment = fake_devices(DEVICES="") | pci_devices_with(tmp_path, AMD)
     (tmp_path / "bus/0000:01:00.0/drm/renderD9999").mkdir(parents=True)
     [problem] = problems(doctor(environment))
     assert "/dev/dri/renderD9999 cannot be opened" in problem and "pass /dev/dri in" in problem
 
 
-def test_built_in_graphics_without_a_driver_get_advice_but_no_warning(disguised, tmp_path):
-    environment = disguised(DEVICES="") | pci_devices_with(tmp_path, INTEL)
+def test_built_in_graphics_without_a_driver_get_advice_but_no_warning(fake_devices, tmp_path):
+    environment = fake_devices(DEVICES="") | pci_devices_with(tmp_path, INTEL)
     (tmp_path / "bus/0000:01:00.0").rename(tmp_path / "bus/0000:00:02.0")
     findings = doctor(environment)
     assert problems(findings) == []
     assert "Install Intel's OpenCL driver" in statements(findings, "card")[-1]
 
 
-def test_the_loader_can_be_hidden_or_missing(disguised, tmp_path):
-    environment = disguised() | pci_devices_with(tmp_path, AMD)
+def test_the_loader_can_be_hidden_or_missing(fake_devices, tmp_path):
+    environment = fake_devices() | pci_devices_with(tmp_path, AMD)
     hidden = doctor(environment | {"RECURD_OPENCL_LIBRARY": ""})
     assert problems(hidden) == []
     assert statements(hidden, "device")[0].startswith("Using cpu")
@@ -157,8 +157,8 @@ def test_a_device_that_does_not_exist_is_refused(make_daemon, asked, answer):
     assert answer in make_daemon("--device", asked, device="pocl").refusal()
 
 
-def test_the_gpus_of_one_driver_share_the_work(disguised, make_daemon):
-    daemon = make_daemon("--device", "auto", environment=disguised(DEVICES="bcpc")).start()
+def test_the_gpus_of_one_driver_share_the_work(fake_devices, make_daemon):
+    daemon = make_daemon("--device", "auto", environment=fake_devices(DEVICES="bcpc")).start()
     connection = daemon.connect()
     models = [small_model(), small_model()]
     assert train(models[0]) == train(models[1])
@@ -167,8 +167,8 @@ def test_the_gpus_of_one_driver_share_the_work(disguised, make_daemon):
     assert all(each.memory.used_bytes for each in devices)
 
 
-def test_a_fault_replaces_the_worker(disguised, make_daemon, tmp_path):
-    environment = disguised(FAULT=tmp_path / "fault")
+def test_a_fault_replaces_the_worker(fake_devices, make_daemon, tmp_path):
+    environment = fake_devices(FAULT=tmp_path / "fault")
     flags = ["--device", "auto", "--snapshot-interval", "100ms"]
     daemon = make_daemon(*flags, environment=environment).start()
     connection = daemon.connect()
@@ -182,10 +182,10 @@ def test_a_fault_replaces_the_worker(disguised, make_daemon, tmp_path):
     assert connection.status().devices[0].name == "opencl:0"
 
 
-def test_a_gpu_that_another_program_fills_fails_one_request(disguised, make_daemon, tmp_path):
+def test_a_gpu_that_another_program_fills_fails_one_request(fake_devices, make_daemon, tmp_path):
     free = tmp_path / "free"
     free.write_text(str(2048 * MIB))
-    connection = make_daemon(device="pocl", environment=disguised(FREE=free)).start().connect()
+    connection = make_daemon(device="pocl", environment=fake_devices(FREE=free)).start().connect()
     assert connection.status().devices[0].memory.limit_bytes == 1536 * MIB
     worker = worker_of(connection)
     large = recurd.Sequential([recurd.Input((3,)), Dense(2048), Dense(2048)])
@@ -199,7 +199,7 @@ def test_a_gpu_that_another_program_fills_fails_one_request(disguised, make_daem
 
 
 @pytest.mark.parametrize("growth", ["grow", "reserve"])
-def test_no_buffer_is_larger_than_the_device_allows(disguised, make_daemon, daemon, growth):
+def test_no_buffer_is_larger_than_the_device_allows(fake_devices, make_daemon, daemon, growth):
     def losses():
         recurd.utils.set_random_seed(0)
         model = recurd.Sequential([recurd.Input((400, 1)), LSTM(8), Dense(1)])
@@ -210,7 +210,9 @@ def test_no_buffer_is_larger_than_the_device_allows(disguised, make_daemon, daem
     daemon.connect()
     expected = losses()
     flags = ["--memory-growth", growth, "--device-memory", "30M"]
-    make_daemon(*flags, device="pocl", environment=disguised(MAX_BUFFER=4 * MIB)).start().connect()
+    make_daemon(
+        *flags, device="pocl", environment=fake_devices(MAX_BUFFER=4 * MIB)
+    ).start().connect()
     # The layer keeps 4.7 MiB for its gradient.
     np.testing.assert_allclose(losses(), expected, rtol=1e-4)
     large = recurd.Sequential([recurd.Input((1100,)), Dense(1000)])
@@ -219,8 +221,10 @@ def test_no_buffer_is_larger_than_the_device_allows(disguised, make_daemon, daem
 
 
 @pytest.mark.parametrize("kind", ["b", "c"], ids=["built in", "card"])
-def test_only_memory_that_is_the_hosts_counts_against_its_budget(disguised, make_daemon, kind):
-    connection = make_daemon(device="pocl", environment=disguised(DEVICES=kind)).start().connect()
+def test_only_memory_that_is_the_hosts_counts_against_its_budget(fake_devices, make_daemon, kind):
+    connection = (
+        make_daemon(device="pocl", environment=fake_devices(DEVICES=kind)).start().connect()
+    )
     model = small_model()
     train(model)
     lines = ledger(connection)
@@ -245,10 +249,10 @@ def test_the_worker_stays_within_what_the_ledger_has_for_it(make_daemon):
     assert worker_bytes(connection) < ledger(connection)["host", "processes"] - 64 * MIB
 
 
-def test_drivers_that_were_loaded_in_vain_leave_with_their_worker(disguised, make_daemon):
+def test_drivers_that_were_loaded_in_vain_leave_with_their_worker(fake_devices, make_daemon):
     lines = []
     for library in ({"RECURD_OPENCL_LIBRARY": ""}, {}):
-        environment = disguised(DEVICES="p") | library
+        environment = fake_devices(DEVICES="p") | library
         connection = make_daemon("--device", "auto", environment=environment).start().connect()
         connection.doctor()
         lines.append(ledger(connection)["host", "processes"])
@@ -263,8 +267,8 @@ def test_the_compiler_needs_room_in_the_budget_until_the_kernels_are_kept(make_d
     assert "They were read from" in make_daemon(*flags, device="pocl").start().log
 
 
-def test_a_budget_too_small_for_any_driver_is_no_problem_without_a_gpu(disguised):
-    findings = doctor(disguised(), "--host-memory", "96M")
+def test_a_budget_too_small_for_any_driver_is_no_problem_without_a_gpu(fake_devices):
+    findings = doctor(fake_devices(), "--host-memory", "96M")
     assert problems(findings) == []
     assert statements(findings, "device")[0].startswith("Using cpu")
 
@@ -291,10 +295,10 @@ def test_a_run_moves_from_every_back_end_to_every_other(make_daemon):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
-def test_a_long_sequence_is_handed_to_the_driver_in_parts(disguised, make_daemon, tmp_path):
+def test_a_long_sequence_is_handed_to_the_driver_in_parts(fake_devices, make_daemon, tmp_path):
     """A display's watchdog times whatever was submitted together."""
     flushes = tmp_path / "flushes"
-    make_daemon(device="pocl", environment=disguised(FLUSHES=flushes)).start().connect()
+    make_daemon(device="pocl", environment=fake_devices(FLUSHES=flushes)).start().connect()
     model = recurd.Sequential([recurd.Input((None, 1)), LSTM(2)])
     model.predict(np.ones((1, 4, 1)), verbose=0)
     flushes.write_text("")

@@ -1,5 +1,5 @@
 /* A layer for OpenCL's loader that makes PoCL pass for other devices, sound or not. It is named in
- * OPENCL_LAYERS, and reads these variables, each after RECURD_DISGUISE_:
+ * OPENCL_LAYERS, and reads these variables, each after RECURD_FAKE_OPENCL_:
  *
  *   DEVICES     a letter for each device: c a card, b a built-in GPU, o a card with OpenCL 1.1,
  *               and anything else PoCL as it is
@@ -18,7 +18,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SETTING(name) getenv("RECURD_DISGUISE_" name)
+#define SETTING(name) getenv("RECURD_FAKE_OPENCL_" name)
 #define CARD_BYTES (4ull << 30)
 
 static const cl_icd_dispatch *real;

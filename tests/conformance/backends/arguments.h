@@ -2,8 +2,8 @@
  *
  * The numbers are for Oclgrind and compute-sanitizer, which are slow: of the cases with no more
  * than LARGEST elements, one in EVERY is run. On OpenCL its tensors are isolated. */
-#ifndef RECURD_TESTS_CARDS_H
-#define RECURD_TESTS_CARDS_H
+#ifndef RECURD_TESTS_ARGUMENTS_H
+#define RECURD_TESTS_ARGUMENTS_H
 
 #include "engine/backend/cuda/backend.h"
 #include "engine/backend/opencl/backend.h"
