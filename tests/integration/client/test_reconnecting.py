@@ -3,13 +3,14 @@
 import contextlib
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import recurd
-from harness import ROOT, TIMEOUT_SECONDS, start_python, wait_until
+from harness import TIMEOUT_SECONDS, start_python, wait_until
 from recurd._remote import backlog, patience, train_call
 from recurd.callbacks import LambdaCallback
 from recurd.layers import GRU, LSTM, Dense, Dropout
@@ -350,7 +351,7 @@ here.assert_same_outcome(found, expected)
 
 
 def test_a_client_that_sleeps_beyond_its_lease_goes_on(make_daemon, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     daemon = make_daemon("--lease", "1s").start()
     connection = daemon.connect()
     client = start_python(SLEEPS_MIDWAY, RECURD_ADDRESS=daemon.address)
@@ -447,7 +448,7 @@ while cut_short < int(sys.argv[1]):
 
 
 def test_ctrl_c_leaves_the_model_as_after_a_whole_number_of_steps(daemon, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     client = start_python(INTERRUPTED, str(8 * len(SEEDS)), RECURD_ADDRESS=daemon.address)
     try:
         _, errors = client.communicate(timeout=4 * TIMEOUT_SECONDS)
@@ -471,7 +472,7 @@ print(int(model.optimizer.iterations))
 
 
 def test_ctrl_c_ends_the_wait_for_a_daemon(own_daemon, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     client = start_python(WAITS_FOR_A_DAEMON, RECURD_ADDRESS=own_daemon.address)
     try:
         assert client.stdout.readline() == "paused\n"

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
 import recurd
-from harness import ROOT, TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
+from harness import TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger, wait_until
 from small_models import assert_same_bits, model_with_all_kinds_of_state, train
 from wire import Adder, Code, Wire, outputs, refused
 
@@ -27,7 +28,7 @@ def files_in(directory):
 
 
 def test_a_sleeping_client_resumes_bit_for_bit(device, make_daemon, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support"), ":")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     daemon = make_daemon("--lease", "1s", device=device).start()
     connection = daemon.connect()
     idle = idle_ledger(connection)
