@@ -92,6 +92,15 @@ def test_a_tensor_keeps_the_value_of_its_time(rows, write, connection):
     np.testing.assert_array_equal(derived, outputs.numpy() > 0)
 
 
+def settled_object_count():
+    """A collection stops tracking only one level of nested tuples, so one is not enough."""
+    counts = []
+    while len(counts) < 2 or counts[-1] < counts[-2]:
+        gc.collect()
+        counts.append(len(gc.get_objects()))
+    return counts[-1]
+
+
 def test_changing_scalars_and_lengths_grow_nothing(connection):
     model = recurd.Sequential([recurd.Input((None, 2)), layers.GRU(4, return_sequences=True)])
     optimizer, sizes = recurd.optimizers.Adam(), []
@@ -102,11 +111,8 @@ def test_changing_scalars_and_lengths_grow_nothing(connection):
             loss = ops.mean(ops.square(outputs)) * (1 + index / 1000)
         optimizer.apply(tape.gradient(loss, model.weights), model.weights)
         if index % 120 == 119:
-            gc.collect()
-            held = ledger(connection)
-            sizes.append(
-                (held["host", "graphs"] + held["host", "variables"], len(gc.get_objects()))
-            )
+            objects, held = settled_object_count(), ledger(connection)
+            sizes.append((held["host", "graphs"] + held["host", "variables"], objects))
     assert sizes[1][0] <= sizes[0][0] * 1.05
     assert sizes[1][1] <= sizes[0][1] + 100
 
