@@ -1,10 +1,10 @@
 #include "worker/main.h"
+#include "base/flags.h"
 #include "cli/backup/backup.h"
 #include "cli/certificate/certificate.h"
 #include "cli/commands/commands.h"
 #include "cli/doctor/doctor.h"
 #include "engine/backend/cuda/backend.h"
-#include "server/config/settings.h"
 #include "server/main.h"
 
 #include <signal.h>

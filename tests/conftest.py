@@ -1,9 +1,9 @@
 """The fixtures, and the environment that they read.
 
 RECURD_BINARY           the daemon to test
-RECURD_TEST_DEVICES     some of cpu, standin, pocl, cuda (a real card) and opencl (the machine's
+RECURD_TEST_DEVICES     some of cpu, fake_cuda, pocl, cuda (a real GPU) and opencl (the machine's
                         own driver); by default the first three
-RECURD_STANDIN_DIR      the stand-in's libraries; required if it is among the devices
+RECURD_FAKE_CUDA_DIR    the fake CUDA's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
 RECURD_JUPYTER_PATH     where ipykernel and nbclient are, unless they are installed beside pytest
 RECURD_MONITORING_PATH  directories that hold prometheus, promtool and grpcurl, before PATH
@@ -21,20 +21,42 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
+pytest.register_assert_rewrite("c_library", "example_programs", "lab_page", "tutorial")
 
 import recurd  # noqa: E402
-from harness import Daemon, device_flag, is_running, short_directory, wait_until  # noqa: E402
+from harness import ROOT, Daemon, device_flag, is_running, short_directory, wait_until  # noqa: E402
 from lab import Lab  # noqa: E402
 from recurd._transport import discovery  # noqa: E402
-from trial import FULL, Figures  # noqa: E402
+from trial import FULL, Measurements  # noqa: E402
 from wire import Wire  # noqa: E402
 
-DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,standin,pocl").split(",")
+DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
+# A test is quick if it needs only the CPU and lies outside these folders. Every other test is slow.
+SLOW_FOLDERS = ("conformance/keras", "system")
+PARTS = {
+    "quick": "part: quick; ./dev test slow has system/, conformance/keras/ and the other devices",
+    "slow": "part: slow; ./dev test python has the tests that need only the CPU",
+}
 # The files whose tests of a `device` also run on OpenCL.
 ON_OPENCL = {
     *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
-    *("test_dropout", "test_holds", "test_totals", "test_splitting", "test_tape"),
+    *(
+        "test_dropout",
+        "test_holds",
+        "test_totals",
+        "test_microbatching",
+        "test_tape",
+        "test_tape_against_tensorflow",
+    ),
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=PARTS, help="run only the quick tests, or only the others")
+
+
+def pytest_report_header(config):
+    return PARTS.get(config.getoption("part"), [])
 
 
 def pytest_configure(config):
@@ -43,43 +65,69 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "dev_only: needs more than numpy, grpcio, protobuf, pytest and PyTorch"
     )
-    config.addinivalue_line("markers", "standin: runs only when the stand-in is a test device")
-    config.addinivalue_line("markers", "not_on_standin: runs on every other test device")
+    config.addinivalue_line("markers", "fake_cuda: runs only when the fake CUDA is a test device")
+    config.addinivalue_line("markers", "not_on_fake_cuda: runs on every other test device")
     config.addinivalue_line("markers", "pocl: runs only when PoCL is a test device")
-    config.addinivalue_line("markers", "real_card: runs only when cuda is a test device")
-    config.addinivalue_line("markers", "whole_card: no other test may use a real card meanwhile")
+    config.addinivalue_line("markers", "real_gpu: runs only when cuda is a test device")
+    config.addinivalue_line("markers", "whole_gpu: no other test may use a real GPU meanwhile")
     config.addinivalue_line("markers", "full_only: runs only with the full memory trials")
     config.addinivalue_line("markers", "as_root: needs root; left out for others, except in CI")
 
 
 def pytest_generate_tests(metafunc):
     if "cuda_device" in metafunc.fixturenames:
-        marks = {"standin": pytest.mark.dev_only, "cuda": ()}
+        marks = {"fake_cuda": pytest.mark.dev_only, "cuda": ()}
         wanted = [pytest.param(each, marks=marks[each]) for each in DEVICES if each in marks]
         metafunc.parametrize("cuda_device", wanted)
     if "device" in metafunc.fixturenames:
-        marks = dict.fromkeys(["standin", "pocl"], pytest.mark.dev_only)
+        marks = dict.fromkeys(["fake_cuda", "pocl"], pytest.mark.dev_only)
         takes_opencl = metafunc.module.__name__ in ON_OPENCL
         devices = [each for each in DEVICES if takes_opencl or device_flag(each) != "opencl"]
         metafunc.parametrize("device", [pytest.param(d, marks=marks.get(d, ())) for d in devices])
 
 
-def pytest_collection_modifyitems(config, items):
-    spared = {
-        item
-        for item in items
-        if item.get_closest_marker("not_on_standin") and item.callspec.params["device"] == "standin"
+def _is_in_a_quick_folder(path):
+    place = path.relative_to(ROOT / "tests")
+    return not any(place.is_relative_to(folder) for folder in SLOW_FOLDERS)
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _is_quick(item):
+    devices = {_parameters(item).get(name, "cpu") for name in ("device", "cuda_device")}
+    needs_a_gpu = any(map(item.get_closest_marker, ("fake_cuda", "pocl", "real_gpu")))
+    return _is_in_a_quick_folder(item.path) and devices == {"cpu"} and not needs_a_gpu
+
+
+def _applies_here(item):
+    """Whether the devices, the user and the sizes of this run are those that it is meant for."""
+    conditions = {
+        "fake_cuda": "fake_cuda" in DEVICES,
+        "not_on_fake_cuda": _parameters(item).get("device") != "fake_cuda",
+        "pocl": "pocl" in DEVICES,
+        "real_gpu": "cuda" in DEVICES,
+        "full_only": FULL,
+        "as_root": os.geteuid() == 0 or "CI" in os.environ,
     }
-    config.hook.pytest_deselected(items=list(spared))
-    items[:] = [item for item in items if item not in spared]
-    wanted = {"standin": "standin" in DEVICES, "real_card": "cuda" in DEVICES, "full_only": FULL}
-    wanted["as_root"] = os.geteuid() == 0 or "CI" in os.environ
-    wanted["pocl"] = "pocl" in DEVICES
-    for marker in wanted:
-        if not wanted[marker]:
-            left_out = [item for item in items if item.get_closest_marker(marker)]
-            config.hook.pytest_deselected(items=left_out)
-            items[:] = [item for item in items if item not in left_out]
+    return all(is_met for marker, is_met in conditions.items() if item.get_closest_marker(marker))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The slow folders may import what the quick tests' Python lacks."""
+    if config.getoption("part") == "quick" and not _is_in_a_quick_folder(collection_path):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    part, chosen, others = config.getoption("part"), [], []
+    for item in items:
+        is_in_part = part is None or _is_quick(item) == (part == "quick")
+        (chosen if is_in_part and _applies_here(item) else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = chosen
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -88,7 +136,7 @@ def pytest_terminal_summary(terminalreporter):
         row
         for report in sorted(reports, key=lambda report: report.start)
         for name, row in report.user_properties
-        if name == "figure"
+        if name == "measurement"
     ]
     if rows:
         terminalreporter.write_line("")
@@ -97,8 +145,8 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture
-def figures(record_property):
-    return Figures(record_property)
+def measurements(record_property):
+    return Measurements(record_property)
 
 
 @pytest.fixture(scope="session", autouse=True)

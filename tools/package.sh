@@ -6,7 +6,7 @@ release=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' "$tools/../clients/python/rec
 build_for_packages() {
     [[ $(uname -m) == x86_64 ]] || die "the daemon is packaged only for x86-64"
     configure build ON
-    compile build
+    compile_product
 }
 
 # need_wheels NAME PYTHON: $toolchain/wheels-NAME holds those of pip/NAME.txt.
@@ -97,7 +97,7 @@ pack_all() (
     mv "$scratch"/packages/* "$1"
 )
 
-# For tests/packages: the oldest and the newest Python, each with wheels of what the client needs.
+# For the tests of the packages: the oldest and the newest Python, with wheels for the client.
 need_client_extremes() {
     local age
     for age in oldest newest; do

@@ -17,7 +17,7 @@ from recurd._transport.private import PrivateDaemon
 from recurd._transport.renewal import DatasetRenewal
 from recurd._transport.retry import NOTEBOOK_TIMEOUT_SECONDS
 from recurd._transport.routes import Route
-from recurd._transport.rpc import PATIENCE_SECONDS, Transport
+from recurd._transport.rpc import TIMEOUT_SECONDS, Transport
 from recurd._transport.status import DaemonStatus
 from recurd._transport.tls import Tls
 from recurd._transport.tokens import as_pasted, metadata_for
@@ -51,7 +51,7 @@ class Connection:
         private: PrivateDaemon | None = None,
         *,
         tls: Tls | None = None,
-        patience: float = PATIENCE_SECONDS,
+        patience: float = TIMEOUT_SECONDS,
     ) -> None:
         check_not_forked()
         token = as_pasted(token)

@@ -14,7 +14,7 @@ from recurd._transport.connection import Connection, check_not_forked
 from recurd._transport.local_sockets import find_machines_socket, find_own_socket
 from recurd._transport.private import PrivateDaemon
 from recurd._transport.routes import INSECURE_SCHEME, TLS_SCHEME
-from recurd._transport.rpc import PATIENCE_SECONDS
+from recurd._transport.rpc import TIMEOUT_SECONDS
 from recurd._transport.tls import FileName, Tls
 from recurd._transport.tokens import Secret, as_pasted, token_from_environment
 from recurd.errors import InvalidArgumentError, UnavailableError
@@ -35,7 +35,7 @@ def connect(
     cert: FileName | None = None,
     key: FileName | None = None,
     timeout: float = _TIMEOUT_SECONDS,
-    patience: float = PATIENCE_SECONDS,
+    patience: float = TIMEOUT_SECONDS,
     upload: bool = True,
 ) -> Connection:
     """Chooses the daemon for models that have not yet been used.
@@ -88,7 +88,7 @@ def lasting_connection() -> Connection:
             return connect()
         check_not_forked()
         timeout = before._timeout if before else _TIMEOUT_SECONDS
-        patience = before._patience if before else PATIENCE_SECONDS
+        patience = before._patience if before else TIMEOUT_SECONDS
         _current = _find_local(None, timeout, patience) or Connection(
             f"unix:{own_daemon.start()}", None, timeout, patience=patience
         )

@@ -22,7 +22,7 @@ from recurd._version import __version__
 from recurd.v1 import dataset_pb2, metrics_pb2, service_pb2, status_pb2, stream_pb2
 
 MAX_MESSAGE_BYTES = 512 * 1024
-PATIENCE_SECONDS = 1800.0
+TIMEOUT_SECONDS = 1800.0
 
 
 class AlreadyExistsError(errors.InvalidArgumentError):

@@ -9,7 +9,7 @@ import sys
 from recurd.errors import UnavailableError
 
 ORIGIN = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _MAX_BYTES = 1 << 30
 _PIECE_BYTES = 1 << 20
 
@@ -32,7 +32,7 @@ def _download(url: str, place: str, sha256: str | None) -> None:
 
     print(f"recurd: downloading {url}", file=sys.stderr)
     try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as reply:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply:
             expected = int(reply.headers.get("Content-Length", -1))
             with replacing(place, True) as file:
                 digest = hashlib.sha256()

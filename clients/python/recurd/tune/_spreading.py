@@ -21,7 +21,7 @@ from recurd.errors import AbortedError, InvalidArgumentError, NotFoundError, Una
 from recurd.tune import _trial
 from recurd.tune._dispatcher import Dispatcher
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 _LEAVING_SECONDS = 10.0
 # A model that brings down every worker that it meets must not go round for ever.
 _MAX_LOSSES_IN_AN_EPOCH = 5
@@ -79,7 +79,7 @@ def _portable(address: str, given: dict[str, Any]) -> dict[str, Any]:
             raise InvalidArgumentError(
                 f"recurd.connect takes no `{name}`", f"Use {', '.join(_CONNECT_OPTIONS)}."
             )
-    options = {"patience": _PATIENCE_SECONDS, **given}
+    options = {"patience": _TIMEOUT_SECONDS, **given}
     options["token"] = as_pasted(options.get("token")) or token_from_environment(address)
     if address.strip().startswith(("unix:", INSECURE_SCHEME)):
         return options
