@@ -3,6 +3,7 @@
 #include "worker/main.h"
 
 #include "base/log.h"
+#include "memory/host.h"
 #include "worker/calls.h"
 #include "worker/device.h"
 #include "worker/jobs/jobs.h"
@@ -147,6 +148,7 @@ int worker_main(void)
     signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     prctl(PR_SET_NAME, "recurd-worker");
+    host_unmap_unused_library("/libgrpc.so");
     static struct worker worker;
     worker.budget = remote_budget(&worker, (struct workspace_id){""});
     worker.scheduler.wait_for_steps = runner_wait_for_steps;
