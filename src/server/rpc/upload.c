@@ -105,7 +105,9 @@ static bool complete(struct upload *upload)
 {
     if (!verification_finish(upload->verification, &upload->failure) || !flush(upload))
         return false;
-    if (rename(upload->file.partial_path, upload->file.path) != 0 ||
+    /* Others may use it as soon as it has its name. */
+    if (flock(upload->file.descriptor, LOCK_SH | LOCK_NB) != 0 ||
+        rename(upload->file.partial_path, upload->file.path) != 0 ||
         !sync_directory_of(upload->file.path))
         return fail_with_errno(upload);
     return upload->is_complete = true;

@@ -6,13 +6,15 @@ import queue
 import resource
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 
 from harness import TIMEOUT_SECONDS, wait_until
 from recurd.v1.dataset_pb2 import DeleteDatasetRequest, UploadDatasetRequest, UploadDatasetResponse
-from wire import SERVICE, Code, Wire, declaration, refused
+from wire import SERVICE, Code, Wire, declaration, refused, store_dataset
 
 MIB = 1 << 20
 PIECE_BYTES = 500_000
@@ -215,3 +217,16 @@ def test_a_shutdown_ends_an_upload_with_its_cause(make_daemon):
         with pytest.raises(grpc.RpcError, match="shutting down"):
             next(under_way.call)
         assert daemon.wait() == 0
+
+
+def test_several_calls_may_upload_the_same_data_at_once(wire):
+    def store(data):
+        while True:
+            try:
+                return store_dataset(wire, data)
+            except grpc.RpcError as error:
+                assert "Another call is uploading" in error.details()
+
+    with ThreadPoolExecutor(4) as pool:
+        for number in range(50):
+            assert len(set(pool.map(store, [np.arange(number + 1)] * 4))) == 1
