@@ -276,6 +276,7 @@ static void tick(uv_timer_t *timer)
         tmpfs_recount(&server->tmpfs);
     }
     workaround_release_freed_buffers();
+    restart_if_stuck();
     if (server->settings.exits_when_unused)
         stop_if_unused(server);
 }

@@ -18,6 +18,8 @@
     "The server has run out of the memory that its budget allows, and is starting again."
 /* A process that cannot have this much has run out. */
 #define PROBE_BYTES (8 * MIB)
+/* More than a thread's stack. */
+#define THREAD_PROBE_BYTES MIB
 
 /* Made beforehand: the handler cannot allocate. */
 static struct {
@@ -54,15 +56,14 @@ void restart_prepare(struct settings *settings)
 }
 
 // NOLINTBEGIN(bugprone-signal-handler): it makes only system calls
-void restart_if_exhausted(void)
+static void restart_without(size_t bytes)
 {
     const char *line = restart.logs_json ? "{\"level\":\"error\",\"message\":\"" RESTART_MESSAGE
                                            "\"}\n"
                                          : RESTART_MESSAGE "\n";
-    void *probe =
-        mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *probe = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (probe != MAP_FAILED) {
-        munmap(probe, PROBE_BYTES);
+        munmap(probe, bytes);
     } else if (restart.arguments && restart.environment) {
         write_all(STDERR_FILENO, line, strlen(line));
         setrlimit(RLIMIT_DATA, &restart.original);
@@ -70,6 +71,16 @@ void restart_if_exhausted(void)
     }
 }
 // NOLINTEND(bugprone-signal-handler)
+
+void restart_if_exhausted(void)
+{
+    restart_without(PROBE_BYTES);
+}
+
+void restart_if_stuck(void)
+{
+    restart_without(THREAD_PROBE_BYTES);
+}
 
 /* Any other crash takes its usual course. */
 static void crashed(int number)

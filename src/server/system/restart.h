@@ -17,6 +17,9 @@ void restart_arm(uint64_t bytes, const struct settings *settings, const char *co
 /* For an allocation that cannot be done without. Returns only if memory has not run out. */
 void restart_if_exhausted(void);
 
+/* On every tick. gRPC does not crash when it cannot start a thread: it may stop serving instead. */
+void restart_if_stuck(void);
+
 /* Lifts the limit from a worker, before it is told to start. */
 void restart_exempt(int process);
 

@@ -168,6 +168,14 @@ def test_every_address_is_served_even_after_the_server_has_run_out(make_daemon):
     assert json.loads(last_words[last_words.index("{") :])["level"] == "error"
 
 
+def test_a_server_that_has_run_out_starts_again_even_if_nothing_crashes(make_daemon):
+    daemon = make_daemon("--lease", "1s").start()
+    most = resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA)[1]
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (MIB, most))
+    wait_until(lambda: daemon.log.count("serves on") == 2, "the server has started again")
+    assert status(daemon.address).pid == daemon.process.pid
+
+
 def test_a_port_beyond_loopback_needs_tls(make_daemon):
     # An address that is kept for documentation, so that no machine can listen on it.
     daemon = make_daemon("--listen", "192.0.2.1:0")
