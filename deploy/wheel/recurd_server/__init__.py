@@ -14,15 +14,15 @@ def program() -> str | None:
 
 def environment() -> dict[str, str]:
     """This process's, changed so that the daemon tries this Python's NVIDIA wheels first."""
-    holders = [
+    directories = [
         directory
         for directory in sys.path
         if os.path.isabs(directory) and os.path.isdir(os.path.join(directory, "nvidia"))
     ]
-    if os.environ.get("RECURD_CUDA_PATH") or not holders:
+    if os.environ.get("RECURD_CUDA_PATH") or not directories:
         return dict(os.environ)
     # The colon at the end stands for the usual places.
-    return {**os.environ, "RECURD_CUDA_PATH": ":".join(holders) + ":"}
+    return {**os.environ, "RECURD_CUDA_PATH": ":".join(directories) + ":"}
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 import os
 import re
 import signal
+import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -12,9 +12,8 @@ import recurd
 from harness import TIMEOUT_SECONDS, is_running, start_python, wait_until
 from small_models import assert_same_bits, small_data, small_model, train
 
-PROLOGUE = f"""
+PROLOGUE = """
 import sys
-sys.path.insert(0, {str(Path(__file__).parent)!r})
 import recurd
 from small_models import small_data, small_model
 def submit(name, epochs):
@@ -31,6 +30,7 @@ def state(runtime_dir, monkeypatch):
     """A daemon that is started here exits after two seconds without use."""
     monkeypatch.setenv("RECURD_LEASE", "1s")
     monkeypatch.setenv("RECURD_DEVICE", "cpu")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     return runtime_dir / "state" / "recurd"
 
 
