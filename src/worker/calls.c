@@ -1,6 +1,6 @@
 #include "worker/calls.h"
 
-#include "engine/runtime/halts.h"
+#include "engine/runtime/halt_codes.h"
 #include "worker/decode.h"
 #include "worker/device.h"
 #include "worker/estimate.h"

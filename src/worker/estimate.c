@@ -1,6 +1,6 @@
 #include "worker/estimate.h"
 
-#include "engine/compiler/independence.h"
+#include "engine/compiler/row_independence.h"
 #include "worker/decode.h"
 #include "worker/scheduling/admission.h"
 

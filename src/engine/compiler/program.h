@@ -37,7 +37,7 @@ struct program {
     char mixes_rows[MAX_NAME_BYTES + 1]; /* with several: the first whole-batch node, or "" */
     struct program_input *inputs;
     struct value **outputs;
-    const struct id_rule *id_rules; /* see ids.h */
+    const struct id_rule *id_rules; /* see id_checks.h */
     struct span halt_flag;
     size_t host_bytes; /* that the program itself takes */
     size_t arena_bytes;

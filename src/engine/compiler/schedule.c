@@ -125,7 +125,7 @@ static bool can_halt(const struct builder *builder, const struct instruction *in
            instruction->operands[0]->placement != PLACEMENT_FIXED;
 }
 
-/* Each instruction that can halt a step gets a code of its own: see runtime/halts.h. */
+/* Each instruction that can halt a step gets a code of its own: see runtime/halt_codes.h. */
 static void assign_halt_codes(struct builder *builder, struct program *program)
 {
     int32_t code = FIRST_INSTRUCTION_HALT;

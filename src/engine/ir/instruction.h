@@ -9,7 +9,8 @@
 
 /* Operands are listed outputs first; `?` marks one that may be absent. No output overlaps an input.
  * An update writes variables, and does nothing while its `halt` flag is set. Any other
- * instruction that is given the flag sets it on meeting a number that is out of range: see halts.h.
+ * instruction that is given the flag sets it on meeting a number that is out of range: see
+ * halt_codes.h.
  */
 enum instruction_kind {
     INSTRUCTION_FILL,               /* out */
@@ -70,7 +71,7 @@ struct value {
     struct value *viewed;            /* PLACEMENT_VIEW; never itself a view */
 
     /* Used while compiling. */
-    const struct origin *origin; /* see ids.h */
+    const struct origin *origin; /* see id_checks.h */
     bool is_length;              /* an int32 scalar that is known already */
     int32_t length;              /* its value */
     float checked_below;         /* its magnitude is checked against this, if it is not 0 */

@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_RUNTIME_EXECUTION_H
 #define RECURD_ENGINE_RUNTIME_EXECUTION_H
 
-#include "engine/runtime/totals.h"
+#include "engine/runtime/output_totals.h"
 
 /* A program, and the device memory that one step of it runs on. */
 struct step {

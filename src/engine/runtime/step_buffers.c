@@ -1,7 +1,7 @@
 #include "engine/runtime/step_buffers.h"
 
 #include "base/util.h"
-#include "engine/ir/ids.h"
+#include "engine/ir/id_checks.h"
 
 #include <math.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef RECURD_ENGINE_RUNTIME_WORKSPACE_H
 #define RECURD_ENGINE_RUNTIME_WORKSPACE_H
 
-#include "engine/runtime/holds.h"
+#include "engine/runtime/held_steps.h"
 #include "engine/runtime/microbatch_search.h"
 #include "engine/runtime/plans.h"
 

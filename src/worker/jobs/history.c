@@ -1,6 +1,6 @@
 #include "worker/jobs/history.h"
 
-#include "engine/runtime/halts.h"
+#include "engine/runtime/halt_codes.h"
 #include "worker/jobs/job.h"
 #include "worker/scheduling/admission.h"
 #include "worker/server_channel.h"

@@ -1,6 +1,6 @@
 #include "worker/streams/steps_in_flight.h"
 
-#include "engine/runtime/halts.h"
+#include "engine/runtime/halt_codes.h"
 #include "worker/streams/replies.h"
 #include "worker/streams/runner.h"
 #include "worker/streams/training_stats.h"

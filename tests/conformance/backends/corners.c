@@ -2,7 +2,7 @@
 #include "cases.h"
 #include "check.h"
 #include "engine/graph/ops/registry.h"
-#include "engine/runtime/halts.h"
+#include "engine/runtime/halt_codes.h"
 
 #define N NUMBER_ATTRIBUTE
 #define FLOATS(...) LIST_OF(float, __VA_ARGS__)

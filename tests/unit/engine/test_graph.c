@@ -1,7 +1,7 @@
 /* Wrong graphs are refused with their cause, and no graph does any harm. */
 #include "engine/backend/kernels/random.h"
 #include "engine/compiler/compile.h"
-#include "engine/compiler/independence.h"
+#include "engine/compiler/row_independence.h"
 #include "engine/graph/ops/registry.h"
 #include "fixtures.h"
 

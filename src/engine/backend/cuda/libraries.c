@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "engine/backend/cuda/search.h"
-#include "engine/backend/gpu/symbols.h"
+#include "engine/backend/cuda/library_search.h"
+#include "engine/backend/gpu/dynamic_loading.h"
 
 #include <dlfcn.h>
 #include <glob.h>

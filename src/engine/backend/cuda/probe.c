@@ -2,8 +2,8 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "engine/backend/cuda/library_search.h"
 #include "engine/backend/cuda/probe_command.h"
-#include "engine/backend/cuda/search.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -52,7 +52,7 @@ struct fill_params {
 struct cast_params {
     int32_t to_float, from_float;
     int32_t least, most;
-    int32_t id_use; /* for the message: see ir/ids.h */
+    int32_t id_use; /* for the message: see ir/id_checks.h */
 };
 
 struct unary_params {

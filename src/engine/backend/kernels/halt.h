@@ -1,5 +1,6 @@
 /* The halt flag: two words that stay set until the host clears the first. That says why the step
- * halted, and the second holds the bits of the element at fault. runtime/halts.h reads them. */
+ * halted, and the second holds the bits of the element at fault. runtime/halt_codes.h reads them.
+ */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_HALT_H
 #define RECURD_ENGINE_BACKEND_KERNELS_HALT_H
 

@@ -1,7 +1,7 @@
 #include "engine/backend/opencl/library.h"
 
 #include "base/util.h"
-#include "engine/backend/gpu/symbols.h"
+#include "engine/backend/gpu/dynamic_loading.h"
 #include "engine/backend/opencl/environment.h"
 
 #include <dlfcn.h>

@@ -5,7 +5,7 @@
 #define RECURD_ENGINE_GRAPH_OPS_PRIMITIVES_H
 
 #include "engine/backend/kernels/scalar.h"
-#include "engine/ir/ids.h"
+#include "engine/ir/id_checks.h"
 
 struct value *build_constant(struct builder *builder, struct shape shape, float number);
 struct value *build_length(struct builder *builder, int32_t length);

@@ -1,4 +1,4 @@
-#include "engine/backend/gpu/symbols.h"
+#include "engine/backend/gpu/dynamic_loading.h"
 
 #include <dlfcn.h>
 #include <string.h>

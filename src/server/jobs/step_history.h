@@ -1,6 +1,6 @@
 /* Jobs' histories by step, as the database holds them. They go when their job does. */
-#ifndef RECURD_SERVER_JOBS_POINTS_H
-#define RECURD_SERVER_JOBS_POINTS_H
+#ifndef RECURD_SERVER_JOBS_STEP_HISTORY_H
+#define RECURD_SERVER_JOBS_STEP_HISTORY_H
 
 #include "server/jobs/queue.h"
 

@@ -1,9 +1,9 @@
 /* Ids that a client sends are checked on the host, before their step runs, so that the error can
  * give their position. While a graph is lowered, a value whose elements are only moved from the
  * inputs keeps the way back to them: its origin. All other ids are checked on the device: see
- * halts.h. */
-#ifndef RECURD_ENGINE_IR_IDS_H
-#define RECURD_ENGINE_IR_IDS_H
+ * halt_codes.h. */
+#ifndef RECURD_ENGINE_IR_ID_CHECKS_H
+#define RECURD_ENGINE_IR_ID_CHECKS_H
 
 #include "engine/ir/builder.h"
 

@@ -1,8 +1,8 @@
 /* Whether a batch may be cut into smaller ones, each run as a step of its own. Unlike the
  * micro-batches of microbatch.h, those need memory for only their share of the inputs and outputs.
  */
-#ifndef RECURD_ENGINE_COMPILER_INDEPENDENCE_H
-#define RECURD_ENGINE_COMPILER_INDEPENDENCE_H
+#ifndef RECURD_ENGINE_COMPILER_ROW_INDEPENDENCE_H
+#define RECURD_ENGINE_COMPILER_ROW_INDEPENDENCE_H
 
 #include "engine/graph/graph.h"
 #include "engine/ir/variable_table.h"

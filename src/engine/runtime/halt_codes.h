@@ -1,8 +1,8 @@
 /* Faults that only the device can see: an id that was computed out of range, or a whole number that
  * int32 cannot hold. The instruction that meets one sets the halt flag to a code of its own, which
  * suppresses the updates of that step and of those behind it, and comes back with the outputs. */
-#ifndef RECURD_ENGINE_RUNTIME_HALTS_H
-#define RECURD_ENGINE_RUNTIME_HALTS_H
+#ifndef RECURD_ENGINE_RUNTIME_HALT_CODES_H
+#define RECURD_ENGINE_RUNTIME_HALT_CODES_H
 
 #include "engine/runtime/workspace.h"
 

@@ -1,6 +1,6 @@
 /* Steps that stop after their forward pass, and go on later. */
-#ifndef RECURD_ENGINE_RUNTIME_HOLDS_H
-#define RECURD_ENGINE_RUNTIME_HOLDS_H
+#ifndef RECURD_ENGINE_RUNTIME_HELD_STEPS_H
+#define RECURD_ENGINE_RUNTIME_HELD_STEPS_H
 
 #include "engine/runtime/workspace_state.h"
 

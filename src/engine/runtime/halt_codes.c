@@ -1,4 +1,4 @@
-#include "engine/runtime/halts.h"
+#include "engine/runtime/halt_codes.h"
 
 #include <inttypes.h>
 

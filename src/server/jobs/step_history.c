@@ -1,4 +1,4 @@
-#include "server/jobs/points.h"
+#include "server/jobs/step_history.h"
 
 /* Scores, and at most 128 bytes of the rest. */
 #define MAX_PACKED_BYTES (MAX_PASS_SCORES * sizeof(double) + 128)

@@ -1,6 +1,6 @@
 /* Tables of functions from libraries that are loaded at run time. */
-#ifndef RECURD_ENGINE_BACKEND_GPU_SYMBOLS_H
-#define RECURD_ENGINE_BACKEND_GPU_SYMBOLS_H
+#ifndef RECURD_ENGINE_BACKEND_GPU_DYNAMIC_LOADING_H
+#define RECURD_ENGINE_BACKEND_GPU_DYNAMIC_LOADING_H
 
 #include <stddef.h>
 

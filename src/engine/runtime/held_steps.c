@@ -1,4 +1,4 @@
-#include "engine/runtime/holds.h"
+#include "engine/runtime/held_steps.h"
 
 #include "engine/runtime/plans.h"
 

@@ -1,4 +1,4 @@
-#include "engine/runtime/totals.h"
+#include "engine/runtime/output_totals.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "engine/ir/ids.h"
+#include "engine/ir/id_checks.h"
 
 /* Tracing an id back costs about as much as testing this many elements in a row. */
 #define TRACE_COST 16

@@ -1,6 +1,6 @@
 /* The places where NVIDIA's libraries may be. */
-#ifndef RECURD_ENGINE_BACKEND_CUDA_SEARCH_H
-#define RECURD_ENGINE_BACKEND_CUDA_SEARCH_H
+#ifndef RECURD_ENGINE_BACKEND_CUDA_LIBRARY_SEARCH_H
+#define RECURD_ENGINE_BACKEND_CUDA_LIBRARY_SEARCH_H
 
 #include "base/error.h"
 

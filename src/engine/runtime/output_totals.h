@@ -1,7 +1,7 @@
 /* The running totals of a program's outputs over many steps. With FEATURE_DEVICE_METRICS they are
  * kept on the device, and otherwise on the host. A step that halts adds nothing to them. */
-#ifndef RECURD_ENGINE_RUNTIME_TOTALS_H
-#define RECURD_ENGINE_RUNTIME_TOTALS_H
+#ifndef RECURD_ENGINE_RUNTIME_OUTPUT_TOTALS_H
+#define RECURD_ENGINE_RUNTIME_OUTPUT_TOTALS_H
 
 #include "engine/compiler/program.h"
 

@@ -1,4 +1,4 @@
-#include "engine/compiler/independence.h"
+#include "engine/compiler/row_independence.h"
 
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
