@@ -32,6 +32,7 @@ enum packet_kind {
     PACKET_DIAGNOSE,
     PACKET_ESTIMATE,
     PACKET_COPY_WORKSPACE, /* payload: the id of the job whose first checkpoint it becomes */
+    /* All those above are answered by worker/calls.c. */
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `region` and `request_slots` */
 

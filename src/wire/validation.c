@@ -21,7 +21,7 @@ static bool error_is_valid(const struct error *error)
 static bool report_is_valid(const struct device_report *report)
 {
     bool ok = TEXT_ENDS(report->name) && TEXT_ENDS(report->description) &&
-              (unsigned)report->kind <= DEVICE_OPENCL && report->ordinal >= ANY_GPU &&
+              (unsigned)report->kind <= LAST_DEVICE_KIND && report->ordinal >= ANY_GPU &&
               (report->kind == DEVICE_CPU) == (report->ordinal == ANY_GPU) &&
               (unsigned)report->later.count < MAX_GPUS && report->warning_count <= MAX_WARNINGS;
     for (uint32_t i = 0; ok && i < report->warning_count; i++)

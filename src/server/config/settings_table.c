@@ -119,7 +119,7 @@ static bool parse_device(void *field, const char *value)
     uint64_t ordinal = 0;
     const char *colon = strchr(value, ':');
     size_t length = colon ? (size_t)(colon - value) : strlen(value);
-    for (enum device_kind kind = DEVICE_AUTO; kind <= DEVICE_OPENCL; kind++) {
+    for (enum device_kind kind = DEVICE_AUTO; kind <= LAST_DEVICE_KIND; kind++) {
         const char *name = device_kind_name(kind);
         if (strlen(name) != length || strncasecmp(value, name, length) != 0)
             continue;

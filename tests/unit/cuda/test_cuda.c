@@ -1,6 +1,7 @@
 /* The CUDA back end on the fake CUDA. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
 #include "cuda_fixture.h"
+#include "engine/backend/cuda/execute.h"
 #include "engine/backend/cuda/recurrent.h"
 #include "engine/backend/selection/selection.h"
 #include "engine/runtime/snapshot.h"

@@ -2,6 +2,7 @@
 #include "engine/backend/cuda/backend.h"
 
 #include "base/util.h"
+#include "engine/backend/cuda/execute.h"
 #include "engine/backend/cuda/fallback_reasons.h"
 #include "engine/backend/cuda/graphs.h"
 #include "engine/backend/cuda/memory.h"

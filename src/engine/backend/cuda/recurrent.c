@@ -218,8 +218,8 @@ static bool queue_with_fallbacks(struct gpu_queue *queue, struct layer *layer,
     return true;
 }
 
-static bool execute_on_cudnn(struct cuda *cuda, const struct instruction *instruction,
-                             const struct span *operands, struct span scratch, struct error *error)
+bool cuda_execute_layer(struct cuda *cuda, const struct instruction *instruction,
+                        const struct span *operands, struct span scratch, struct error *error)
 {
     /* A refusal that is overcome must not be left in the caller's error. */
     struct error failure;
@@ -232,14 +232,4 @@ static bool execute_on_cudnn(struct cuda *cuda, const struct instruction *instru
     if (!ok)
         *error = failure;
     return ok;
-}
-
-bool cuda_execute(struct backend *backend, const struct instruction *instruction,
-                  const struct span *operands, struct span scratch, struct error *error)
-{
-    struct cuda *cuda = (struct cuda *)backend;
-    if (instruction->prepared)
-        return execute_on_cudnn(cuda, instruction, operands, scratch, error);
-    struct gpu_queue queue = cuda_queue(cuda, error);
-    return gpu_execute(&queue, instruction, operands, scratch);
 }

@@ -9,12 +9,12 @@
 
 #include "engine/backend/cuda/device.h"
 
-/* The back end's own three, which hand every other instruction to gpu/execute.h. Only a layer that
- * cuDNN runs has `prepared`. */
+/* The back end's own two. Only a layer that cuDNN runs has `prepared`. */
 bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
 void cuda_unprepare(struct backend *backend, struct instruction *instruction);
-bool cuda_execute(struct backend *backend, const struct instruction *instruction,
-                  const struct span *operands, struct span scratch, struct error *error);
+/* For an instruction that has `prepared`. */
+bool cuda_execute_layer(struct cuda *cuda, const struct instruction *instruction,
+                        const struct span *operands, struct span scratch, struct error *error);
 
 /* At most about so many. */
 size_t cuda_recurrent_launches(const struct instruction *instruction);

@@ -211,7 +211,7 @@ static bool open_best(struct selection *selection, struct device_request request
 {
     uint64_t bytes_before = gpu_process_bytes();
     bool has_gpu = selection->earlier.has_gpu;
-    for (enum device_kind kind = DEVICE_CUDA; kind <= DEVICE_OPENCL; kind++) {
+    for (enum device_kind kind = DEVICE_CUDA; kind <= LAST_DEVICE_KIND; kind++) {
         if ((request.ordinal != ANY_GPU && kind != request.kind_found) ||
             selection->earlier.failed_kinds >> kind & 1)
             continue;

@@ -13,8 +13,9 @@ enum device_kind {
     DEVICE_OPENCL,
 };
 
+#define LAST_DEVICE_KIND DEVICE_OPENCL
 /* The kinds from DEVICE_CUDA on. */
-#define GPU_KINDS 2
+#define GPU_KINDS (LAST_DEVICE_KIND - DEVICE_CUDA + 1)
 
 /* As --device spells it. */
 const char *device_kind_name(enum device_kind kind);
