@@ -3,7 +3,6 @@
 if(TARGET cuda_headers)
   add_subdirectory(support/fake_cuda)
 endif()
-add_subdirectory(system/grpc)
 if(RECURD_SANITIZE)
   add_subdirectory(system/fuzz)
 endif()
@@ -40,6 +39,7 @@ endforeach()
 target_link_options(test_workspace PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
 target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
+add_subdirectory(unit/grpc)
 
 file(GLOB reference CONFIGURE_DEPENDS conformance/reference/*.c)
 set(cases cases.c compositions.c corners.c updates.c recurrent_cases.c)

@@ -1,5 +1,5 @@
 /* What recurd does only because of a fault or a gap in gRPC's C library. For each, a test in
- * tests/system/grpc/test_faults.c drives the plain library, and fails once the workaround can go.
+ * tests/unit/grpc/test_faults.c drives the plain library, and fails once the workaround can go.
  *
  * Five more shape other modules, and are tested there too:
  * - gRPC does not say which connection a call came on, so each has its own server (connections.c).

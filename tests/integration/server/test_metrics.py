@@ -167,6 +167,8 @@ def test_a_crash_changes_no_point_and_a_follower_gets_each_once(make_daemon):
     resumed = job.durable_step
     while seen[-1]["step"] < 1.1 * resumed:
         seen.append(next(follower))
+    # Those points may all be from before the crash.
+    wait_until(lambda: job.step >= seen[-1]["step"], "it has come as far again")
     job.cancel()
     stored = job.step_history()
     assert_covers_every_step(stored, job.step)
