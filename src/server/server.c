@@ -127,6 +127,7 @@ static void join_transport(struct server *server)
     calls->budget = &server->budget;
     calls->users = &server->users;
     calls->logins = &server->logins;
+    calls->sync = &server->database.sync;
     calls->counters = &server->counters;
     calls->connections = &server->connections;
     calls->methods = all_methods;
@@ -434,6 +435,7 @@ int server_run(struct server *server)
     struct error error;
     log_set_style(server->settings.worker.log);
     workaround_limit_thread_memory();
+    thread_pool_configure();
     restart_prepare(&server->settings);
     raise_descriptor_limit();
     server->counters.started_at = wall_clock_seconds();

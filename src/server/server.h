@@ -9,6 +9,7 @@
 
 #include "server/metrics/machine.h"
 #include "server/reload.h"
+#include "server/system/thread_pool.h"
 
 struct server {
     uv_loop_t loop;
@@ -18,6 +19,7 @@ struct server {
     struct diagnosis diagnosis; /* of the host */
     struct counters counters;
     struct systemd systemd;
+    struct bulk_queue bulk;
     /* storage/ and auth/ */
     struct state_directory state;
     struct database database;

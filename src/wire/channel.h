@@ -11,7 +11,7 @@
 #include <limits.h>
 
 #define CONTROL_DESCRIPTOR 3 /* packets in both directions */
-#define LEDGER_DESCRIPTOR 4  /* the worker's reservations, each answered at once */
+#define LEDGER_DESCRIPTOR 4  /* the worker's reservations, each answered before it goes on */
 #define SLOTS_DESCRIPTOR 5
 #define LOCK_DESCRIPTOR 6 /* of the state directory; only held */
 

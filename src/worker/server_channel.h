@@ -1,5 +1,6 @@
 /* The worker's end of its sockets to the server. It blocks: the server always reads, and answers at
- * once. If the server has gone, sending does nothing and receiving fails. */
+ * once unless a job's record must first reach the disk. If the server has gone, sending does
+ * nothing and receiving fails. */
 #ifndef RECURD_WORKER_SERVER_CHANNEL_H
 #define RECURD_WORKER_SERVER_CHANNEL_H
 

@@ -23,7 +23,7 @@ class FakeSystem:
             (self._directory / name).unlink()
 
     def having(self, trouble):
-        """One of slow-disk, failing-disk and slow-names."""
+        """One of slow-disk, sluggish-disk, failing-disk and slow-names."""
         return self._with_file(trouble)
 
     def calling_as(self, uid, name):

@@ -11,24 +11,18 @@
 
 /* A container's users often have no names. A lookup that fails is not taken for that: it would
  * part a user from their work. */
-static bool name_of_uid(uid_t uid, char name[MAX_USER_NAME_BYTES + 1], struct error *error)
-{
-    char strings[16 * KIB];
-    struct passwd entry, *found = NULL;
-    int status = getpwuid_r(uid, &entry, strings, sizeof strings, &found);
-    if (status != 0 && status != ENOENT && status != ESRCH)
-        return FAIL(error, ERROR_UNAVAILABLE, "Check the machine's name service.",
-                    "Cannot look up user %u: %s", (unsigned)uid, strerror(status));
-    if (!found || !text_copy(name, MAX_USER_NAME_BYTES + 1, entry.pw_name) ||
-        !text_is_printable(name))
-        snprintf(name, MAX_USER_NAME_BYTES + 1, "%u", (unsigned)uid);
-    return true;
-}
-
 static void look_up(uv_work_t *work)
 {
     struct lookup *lookup = (struct lookup *)work;
-    name_of_uid(lookup->uid, lookup->name, &lookup->failure);
+    char strings[16 * KIB];
+    struct passwd entry, *found = NULL;
+    int status = getpwuid_r(lookup->uid, &entry, strings, sizeof strings, &found);
+    if (status != 0 && status != ENOENT && status != ESRCH)
+        error_set(&lookup->failure, ERROR_UNAVAILABLE, "Check the machine's name service.",
+                  "Cannot look up user %u: %s", (unsigned)lookup->uid, strerror(status));
+    else if (!found || !text_copy(lookup->name, sizeof lookup->name, entry.pw_name) ||
+             !text_is_printable(lookup->name))
+        snprintf(lookup->name, sizeof lookup->name, "%u", (unsigned)lookup->uid);
 }
 
 static struct user *last_known(struct users *users, uid_t uid)

@@ -10,7 +10,7 @@
 
 #include <unistd.h>
 
-/* So that a name service that hangs leaves the pool's other threads to uploads and the database. */
+/* The thread pool has room for so many. */
 #define MAX_LOOKUPS 2
 
 struct logins {

@@ -72,7 +72,7 @@ Recurd__V1__Job *job_describe(struct job_message *message, struct job_queue *que
     job->epoch_step = progress->epoch_step;
     job->epoch_steps = record->epoch_steps;
     job->step = progress->step;
-    job->durable_step = record->saved.step;
+    job->durable_step = live ? live->durable_step : record->saved.step;
     job->loss = progress->loss;
     job->device_seconds = progress->device_seconds;
     job->submitted_at = record->submitted_at;

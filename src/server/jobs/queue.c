@@ -80,7 +80,8 @@ bool queue_add(struct job_queue *queue, const struct job_record *record, struct 
         return FAIL_OUT_OF_MEMORY(error);
     while (*link && (*link)->record.number < record->number)
         link = &(*link)->next;
-    *job = (struct job){queue, *record, record->saved, .next = *link};
+    *job = (struct job){queue, *record, record->saved, .durable_step = record->saved.step,
+                        .next = *link};
     *link = job;
     queue->count++;
     queue_note_change(job);
@@ -96,6 +97,7 @@ static void remove_job(struct job *job)
         link = &(*link)->next;
     *link = job->next;
     queue->count--;
+    database_sync_cancel(&queue->records->database->sync, &job->sync_waiter);
     queue->records_version = ++queue->version;
     free(job);
 }

@@ -20,10 +20,12 @@ struct job {
     char problem[JOB_TEXT_BYTES];  /* why it cannot start or cannot be saved, or "" */
     uint64_t retry_at;             /* the loop's milliseconds */
     bool waits_for_memory;
-    bool is_preempted; /* it has been told to leave its place to another user's */
-    uint32_t rank;     /* how many of its owner's jobs run, or come before it */
-    uint32_t faults;   /* since its last checkpoint */
-    uint64_t saves;    /* that were tried */
+    bool is_preempted;              /* it has been told to leave its place to another user's */
+    uint32_t rank;                  /* how many of its owner's jobs run, or come before it */
+    uint32_t faults;                /* since its last checkpoint */
+    uint64_t saves;                 /* that were tried */
+    uint64_t durable_step;          /* of the last checkpoint whose row is on the disk */
+    struct sync_waiter sync_waiter; /* for that row */
     uint64_t version;
     struct job *next;
 };

@@ -159,15 +159,16 @@ bool record_update(struct job_records *records, const struct job_record *record,
                    struct error *error)
 {
     bool is_stopping = record->state != JOB(QUEUED);
-    if (!(is_stopping ? database_change_urgently(records->database, write_changes, record, error)
-                      : write_changes(records->database, record, error)))
-        return false;
-    /* The worker began this checkpoint only when the row of the one before was on the disk. */
+    return is_stopping ? database_change_urgently(records->database, write_changes, record, error)
+                       : write_changes(records->database, record, error);
+}
+
+void record_drop_old_checkpoint(struct job_records *records, const struct job_record *record)
+{
     if (record->checkpoint >= 2)
         unlink(
             checkpoint_path(&records->settings->worker, record->id, record->checkpoint - 2).text);
     tmpfs_recount(records->tmpfs);
-    return true;
 }
 
 /* The job's next checkpoint takes this to the disk with it. */
@@ -274,10 +275,12 @@ struct file_removal {
 
 static void remove_checkpoints(void *owner, const struct error *error)
 {
-    (void)error;
     struct file_removal *removal = owner;
     struct job_records *records = removal->records;
-    visit_files(records->settings->worker.checkpoint_directory, remove_if_named, removal->id.text);
+    /* A full disk needs the room. After any other failure they go at the next start. */
+    if (!error || error->code == ERROR_EXHAUSTED)
+        visit_files(records->settings->worker.checkpoint_directory, remove_if_named,
+                    removal->id.text);
     reserve_refill(&records->database->reserve);
     tmpfs_recount(records->tmpfs);
     free(removal);
@@ -350,8 +353,8 @@ static void remove_if_stray(void *owner, const char *name, const char *path,
         unlink(path);
 }
 
-/* A commit whose sync failed can still be found after a crash. Such a submission was refused, and
- * its checkpoint removed. */
+/* A submission that was refused has no checkpoint, but a power cut may have undone the deletion of
+ * its row. */
 static void forget_refused(struct job_records *records)
 {
     struct error ignored;

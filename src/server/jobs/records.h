@@ -67,9 +67,11 @@ bool record_read(struct job_records *records, int64_t number, struct job_record 
 /* Sets its number. Its first checkpoint must be on the disk. */
 bool record_insert(struct job_records *records, struct job_record *record,
                    const Recurd__V1__SubmitJobRequest *request, struct error *error);
-/* Stores what can change, and then deletes the checkpoint that is no longer needed. */
+/* Stores what can change. */
 bool record_update(struct job_records *records, const struct job_record *record,
                    struct error *error);
+/* Once the record is on the disk: deletes the checkpoint that it no longer needs. */
+void record_drop_old_checkpoint(struct job_records *records, const struct job_record *record);
 bool record_add_epoch(struct job_records *records, const struct job_record *record,
                       const struct job_event *event, struct error *error);
 /* For a job that has left the queue: stores it, and drops the history that its checkpoint does not

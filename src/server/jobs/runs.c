@@ -140,6 +140,26 @@ static void note_beginning(struct job *job)
     queue_wake(job->queue);
 }
 
+static void note_save(struct job *job)
+{
+    job->saves++;
+    job->queue->on_save(job->queue->owner);
+}
+
+/* After a failure the worker is told, and reports the job as unsaved. */
+static void checkpoint_synced(void *owner, const struct error *error)
+{
+    struct job *job = owner;
+    if (error)
+        return;
+    job->durable_step = job->record.saved.step;
+    record_drop_old_checkpoint(job->queue->records, &job->record);
+    if (job->has_begun)
+        job->problem[0] = '\0';
+    queue_note_change(job);
+    note_save(job);
+}
+
 static void store_checkpoint(struct job *job, const struct job_event *event, struct error *answer)
 {
     struct job_record record = job->record;
@@ -156,8 +176,10 @@ static void store_checkpoint(struct job *job, const struct job_event *event, str
     if (record.checkpoint != job->record.checkpoint)
         job->faults = 0;
     job->record = record;
-    if (job->has_begun)
-        job->problem[0] = '\0';
+    struct database_sync *sync = &job->queue->records->database->sync;
+    database_sync_cancel(sync, &job->sync_waiter);
+    job->sync_waiter = (struct sync_waiter){job, .on_end = checkpoint_synced};
+    database_sync_await(sync, &job->sync_waiter);
 }
 
 void job_take_event(struct job_queue *queue, struct workspace_id id, const struct job_event *event,
@@ -180,9 +202,6 @@ void job_take_event(struct job_queue *queue, struct workspace_id id, const struc
         note_problem(job, job->problem, &event->problem);
     else if (event->kind == JOB_EVENT_WARNING)
         note_problem(job, job->record.warning, &event->problem);
-    if (event->kind == JOB_EVENT_UNSAVED ||
-        (event->kind == JOB_EVENT_CHECKPOINT && answer->code == ERROR_NONE)) {
-        job->saves++;
-        queue->on_save(queue->owner);
-    }
+    if (event->kind == JOB_EVENT_UNSAVED)
+        note_save(job);
 }

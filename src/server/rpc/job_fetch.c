@@ -17,7 +17,7 @@
 #define CHUNK_BYTES (32 * KIB)
 
 struct fetch {
-    uv_work_t work;
+    struct bulk_task work;
     int64_t number;
     uint64_t run, saves;      /* of a running job, when it was asked to save */
     bool has_begun;           /* to copy */
@@ -149,8 +149,8 @@ static bool copy_checkpoint(struct call *call)
     state_touch(&server->state, fetch->id);
     tmpfs_recount(&server->tmpfs);
     call_retain(call);
-    fetch->work.data = call;
-    uv_queue_work(&server->loop, &fetch->work, check_copy, copy_checked);
+    fetch->work.request.data = call;
+    bulk_queue_work(&server->bulk, &server->loop, &fetch->work, check_copy, copy_checked);
     return true;
 }
 

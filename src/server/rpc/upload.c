@@ -33,14 +33,14 @@ struct stored_copy {
 
 /* While `call->is_working`, a thread of the pool owns all of it. */
 struct upload {
-    uv_work_t work;
+    struct bulk_task work;
     struct dataset_file file;
     struct stored_copy copy;
     struct dataset_name name;
     uint64_t size_bytes, synced_bytes, most_dirty_bytes;
     struct verification *verification;
     bool is_temporary, is_allocated, has_answered, is_complete;
-    bool owes_lease_sync; /* the removal of its lease is not yet on the disk */
+    bool owes_lease_sync; /* the removal of its lease, by any call, may not be on the disk */
     struct error failure;
     size_t piece_bytes;
     uint8_t piece[MAX_MESSAGE_BYTES];
@@ -230,8 +230,8 @@ static void start_work(struct call *call, uv_work_cb task)
     struct upload *upload = call->state;
     call->is_working = true;
     call_retain(call);
-    upload->work.data = call;
-    uv_queue_work(&call->server->loop, &upload->work, task, work_ended);
+    upload->work.request.data = call;
+    bulk_queue_work(&call->server->bulk, &call->server->loop, &upload->work, task, work_ended);
 }
 
 static void answer_sent(struct call *call)
@@ -293,7 +293,7 @@ static bool update_lease(struct call *call, bool is_new, struct error *error)
 {
     struct upload *upload = call->state;
     const struct datasets *datasets = &call->server->datasets;
-    upload->owes_lease_sync = !upload->is_temporary && dataset_is_temporary(datasets, upload->name);
+    upload->owes_lease_sync = !upload->is_temporary;
     if (!upload->is_temporary)
         return dataset_lease_remove(datasets, upload->name, error);
     dataset_lease_renew(datasets, upload->name);

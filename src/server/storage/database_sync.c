@@ -4,35 +4,55 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-/* A commit that was on its way as the checkpoint began needs a second. */
+/* The log starts again only if nothing was committed during the checkpoint. */
 #define CHECKPOINT_TRIES 3
+/* If commits keep coming, the loop stops for a checkpoint at this length. */
+#define MAX_LOG_FRAMES (3 * CHECKPOINT_FRAMES)
 
 static bool is_checkpoint_due(const struct database_sync *sync)
 {
     return sync->frames - sync->checkpointed_frames >= CHECKPOINT_FRAMES;
 }
 
-/* Whether the whole log is now in the database, on the disk. */
-static bool checkpoint(struct database_sync *sync)
+static int note_frames(void *to, sqlite3 *handle, const char *name, int frames)
 {
-    int status = SQLITE_OK, frames = 1, copied = 0;
-    uv_mutex_lock(&sync->checkpoint_lock);
-    for (int i = 0; i < CHECKPOINT_TRIES && status == SQLITE_OK && copied < frames; i++)
-        status = sqlite3_wal_checkpoint_v2(sync->handle, NULL, SQLITE_CHECKPOINT_PASSIVE, &frames,
-                                           &copied);
-    bool is_whole = status == SQLITE_OK && copied == frames;
-    /* The first write after that starts the log again, and syncs its header. This one changes
-     * nothing, and spares the loop that wait. */
+    (void)handle, (void)name;
+    *(int *)to = frames;
+    return SQLITE_OK;
+}
+
+/* True if the log has started again, so that all it held is in the database, on the disk. */
+static bool try_checkpoint(sqlite3 *handle)
+{
+    int before, copied, after = INT_MAX;
+    if (sqlite3_wal_checkpoint_v2(handle, NULL, SQLITE_CHECKPOINT_PASSIVE, &before, &copied) !=
+            SQLITE_OK ||
+        copied < before)
+        return false;
+    /* The first write after a checkpoint starts the log again, and syncs its header. This one
+     * changes nothing, and spares the loop that wait. */
     char rewrite[48];
     snprintf(rewrite, sizeof rewrite, "PRAGMA user_version = %zu", schema_version);
-    if (is_whole)
-        sqlite3_exec(sync->handle, rewrite, NULL, NULL, NULL);
-    uv_mutex_unlock(&sync->checkpoint_lock);
-    return is_whole;
+    sqlite3_wal_hook(handle, note_frames, &after);
+    sqlite3_exec(handle, rewrite, NULL, NULL, NULL);
+    sqlite3_wal_hook(handle, NULL, NULL);
+    return after == 1 || after <= before;
+}
+
+static bool checkpoint(struct database_sync *sync)
+{
+    bool has_restarted = false;
+    for (int i = 0; i < CHECKPOINT_TRIES && !has_restarted; i++) {
+        uv_mutex_lock(&sync->checkpoint_lock);
+        has_restarted = try_checkpoint(sync->handle);
+        uv_mutex_unlock(&sync->checkpoint_lock);
+    }
+    return has_restarted;
 }
 
 /* Linux reports a failed write once, and does not try it again. So after a failure the log has a
@@ -86,8 +106,10 @@ static void round_ended(uv_work_t *work, int status)
 
 static int committed(void *owner, sqlite3 *handle, const char *name, int frames)
 {
-    (void)handle, (void)name;
+    (void)name;
     struct database_sync *sync = owner;
+    if (frames >= MAX_LOG_FRAMES)
+        database_sync_checkpoint_now(sync, handle);
     if (frames < sync->frames)
         sync->checkpointed_frames = 0;
     sync->frames = frames;

@@ -1,5 +1,5 @@
-/* Takes the database's changes to the disk on the thread pool, so that a slow disk delays only
- * those who need their change to be there.
+/* Takes the database's changes to the disk on the thread pool, so that the loop goes on serving
+ * while a slow disk works.
  *
  * A commit on the loop appends to SQLite's write-ahead log and does not wait. It then outlives the
  * daemon, but not yet a power cut. Whoever promises more awaits the next fdatasync of the log,
@@ -60,9 +60,9 @@ void database_sync_cancel(struct database_sync *sync, struct sync_waiter *waiter
 void database_sync_soon(struct database_sync *sync);
 
 /* Whoever writes often must await the disk when this is true. The log can start again only if
- * nothing is added to it during a checkpoint, and would otherwise grow without end. */
+ * nothing is added to it during a checkpoint, and the loop would otherwise have to stop for one. */
 bool database_sync_is_behind(const struct database_sync *sync);
-/* A checkpoint that holds the loop up, for when the disk is full. */
+/* A checkpoint that holds the loop up, for when the disk is full or the log is too long. */
 void database_sync_checkpoint_now(struct database_sync *sync, sqlite3 *handle);
 
 #endif

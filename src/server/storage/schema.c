@@ -84,8 +84,10 @@ static const char second_tables[] =
     "  name TEXT NOT NULL,"
     "  digest TEXT NOT NULL,"
     "  PRIMARY KEY (job, name)) WITHOUT ROWID;"
-    "CREATE TABLE revoked_file_tokens (sha256 BLOB PRIMARY KEY) WITHOUT ROWID;"
+    "CREATE TABLE revoked_file_tokens (sha256 BLOB PRIMARY KEY) WITHOUT ROWID;";
+
+static const char third_tables[] =
     "CREATE TABLE login_uids (user INTEGER PRIMARY KEY, uid INTEGER NOT NULL);";
 
-const char *const schema_steps[] = {first_tables, second_tables};
+const char *const schema_steps[] = {first_tables, second_tables, third_tables};
 const size_t schema_version = COUNT_OF(schema_steps);

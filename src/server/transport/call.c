@@ -197,7 +197,7 @@ void call_respond_when_durable(struct call *call, const void *message)
     call->holds_response = call->is_working = true;
     call->sync_waiter = (struct sync_waiter){call, .on_end = send_held_response};
     call_retain(call);
-    database_sync_await(&call->calls->users->database->sync, &call->sync_waiter);
+    database_sync_await(call->calls->sync, &call->sync_waiter);
 }
 
 void call_interrupt(struct call *call, const struct error *reason)

@@ -45,6 +45,7 @@ struct calls {
     struct host_budget *budget;
     struct users *users;
     struct logins *logins;
+    struct database_sync *sync;
     struct counters *counters;
     struct connections *connections;
     /* Tables, each ending in a method with no path, and then NULL. */

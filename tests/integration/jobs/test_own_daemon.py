@@ -118,6 +118,14 @@ def test_a_job_goes_on_after_its_daemon_was_stopped():
     wait_until(lambda: job.step > step, "it has taken more steps")
 
 
+def test_a_program_starts_its_daemon_again_after_that_was_stopped():
+    small_model().submit(*small_data(), name="a", epochs=1).wait(verbose=0)
+    daemon = recurd.connect().status().pid
+    os.kill(daemon, signal.SIGTERM)
+    wait_until(lambda: not is_running(daemon), "the daemon has stopped")
+    assert [each.name for each in recurd.jobs()] == ["a"]
+
+
 def test_nothing_is_left_by_a_program_that_submits_nothing(state):
     train(small_model())
     assert recurd.jobs() == [] and recurd.connect().is_private and not state.exists()

@@ -5,6 +5,7 @@
  *   UID.name        that uid's login name
  *   slow-names      while it is there, getpwuid_r does not return
  *   slow-disk       likewise for fsync and fdatasync in the server
+ *   sluggish-disk   while it is there, each of those takes 50 ms
  *   failing-disk    while it is there, those two fail in the server
  *
  * For each of these calls the server adds a line to `calls`: "sync" or "name", and then "loop" if
@@ -65,6 +66,8 @@ static int sync_with(long call, int descriptor)
 {
     if (is_server)
         note_and_wait("sync", "slow-disk");
+    if (is_server && exists("sluggish-disk"))
+        usleep(50000);
     if (!is_server || !exists("failing-disk"))
         return (int)syscall(call, descriptor);
     errno = EIO;

@@ -1,9 +1,11 @@
-"""A slow disk delays only the calls that promise to have reached it."""
+"""The server goes on while its disk is slow, and promises nothing that has not reached it."""
 
+import contextlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ from harness import TIMEOUT_SECONDS, wait_until
 from job_cases import checkpoints
 from lab import WireJob
 from recurd.v1.dataset_pb2 import UploadDatasetRequest
-from wire import Adder, Code, Wire, outputs, refused, store_dataset
+from recurd.v1.job_pb2 import JobName
+from wire import SERVICE, Adder, Code, Wire, outputs, refused, request_for, store_dataset
 
 pytestmark = pytest.mark.dev_only
 
@@ -121,6 +124,51 @@ def test_a_worker_that_waits_for_the_disk_has_not_hung(system):
         assert paused.result(TIMEOUT_SECONDS).durable_step > 0
     os.kill(worker, 0)
     assert "hung" not in system.daemon.log
+
+
+def test_a_checkpoint_counts_only_once_its_row_is_on_the_disk(system):
+    job = WireJob(system.wire, "job", samples=10**6)
+    job.wait_for("RUNNING")
+
+    def save():
+        return system.wire.call("FetchJobModel", job=JobName(name="job")).job.durable_step
+
+    wait_until(lambda: save() and checkpoints(system.daemon)[0].name.split(".")[1] != "0", "saved")
+    durable_step, saved = job.status().durable_step, checkpoints(system.daemon)
+    wait_until(lambda: job.status().step > durable_step, "it has gone on")
+    system.take_calls()
+    with ThreadPoolExecutor() as pool:
+        with system.having("slow-disk"):
+            saving = pool.submit(save)
+            wait_until(system.take_calls, "it has asked the disk")
+            assert job.status().durable_step == durable_step
+            assert set(saved) < set(checkpoints(system.daemon))
+        assert saving.result(TIMEOUT_SECONDS) > durable_step
+    assert saved[0] not in checkpoints(system.daemon)
+
+
+def test_uploads_that_wait_for_the_disk_keep_nobody_from_logging_in(system):
+    with ThreadPoolExecutor(8) as pool, system.having("slow-disk"):
+        for length in range(1, 9):
+            pool.submit(store_dataset, system.wire, np.arange(length))
+        asked = []
+        wait_until(lambda: asked.extend(system.take_calls()) or len(asked) >= 4, "four wait")
+        with system.calling_as(61001, "newcomer"):
+            assert system.wire.call("GetStatus").user == "newcomer"
+
+
+def test_steady_changes_on_a_slow_disk_do_not_lengthen_the_log_for_ever(system):
+    sizes = []
+    # Callers who give up keep changes coming while the disk works.
+    with system.having("sluggish-disk"), Wire(system.daemon.address) as wire:
+        create = wire.channel.unary_unary(SERVICE + "CreateToken")
+        for number in range(600):
+            with contextlib.suppress(grpc.RpcError):
+                create(
+                    request_for("CreateToken", user=f"u{number // 50}").SerializeToString(), 0.005
+                )
+            sizes.append((system.daemon.state_dir / "recurd.db-wal").stat().st_size)
+    assert 1 << 20 < max(sizes) < 4 << 20
 
 
 def test_a_job_keeps_its_files_until_its_deletion_is_on_the_disk(system):

@@ -24,6 +24,8 @@ _LOCAL_DAEMONS = (("your own", find_own_socket), ("this machine's", find_machine
 
 _lock = threading.RLock()
 _current: Connection | None = None
+# Of the user's own daemon, once this program has looked there for jobs.
+_own_address = ""
 
 
 @briefly
@@ -79,10 +81,13 @@ def lasting_connection() -> Connection:
 
     New models then go there too. The private one ends when its last model does.
     """
-    global _current
+    global _current, _own_address
     with _lock:
         before = _current if _current and _current._usable else None
         if before and not before.is_private:
+            # It may have been stopped. The connection finds the new one by itself.
+            if before.address == _own_address and not find_own_socket():
+                own_daemon.start()
             return before
         if not before and os.environ.get("RECURD_ADDRESS", "").strip():
             return connect()
@@ -92,6 +97,7 @@ def lasting_connection() -> Connection:
         _current = _find_local(None, timeout, patience) or Connection(
             f"unix:{own_daemon.start()}", None, timeout, patience=patience
         )
+        _own_address = f"unix:{find_own_socket()}"
         _current.uploads.automatic = before.uploads.automatic if before else True
         return _current
 
