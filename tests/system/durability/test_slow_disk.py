@@ -1,11 +1,10 @@
 """The server goes on while its disk is slow, and promises nothing that has not reached it."""
 
-import contextlib
 import os
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import numpy as np
 import pytest
 
@@ -15,7 +14,7 @@ from job_cases import checkpoints
 from lab import WireJob
 from recurd.v1.dataset_pb2 import UploadDatasetRequest
 from recurd.v1.job_pb2 import JobName
-from wire import SERVICE, Adder, Code, Wire, outputs, refused, request_for, store_dataset
+from wire import Adder, Code, Wire, outputs, refused, store_dataset
 
 pytestmark = pytest.mark.dev_only
 
@@ -158,16 +157,19 @@ def test_uploads_that_wait_for_the_disk_keep_nobody_from_logging_in(system):
 
 
 def test_steady_changes_on_a_slow_disk_do_not_lengthen_the_log_for_ever(system):
-    sizes = []
-    # Callers who give up keep changes coming while the disk works.
-    with system.having("sluggish-disk"), Wire(system.daemon.address) as wire:
-        create = wire.channel.unary_unary(SERVICE + "CreateToken")
-        for number in range(600):
-            with contextlib.suppress(grpc.RpcError):
-                create(
-                    request_for("CreateToken", user=f"u{number // 50}").SerializeToString(), 0.005
-                )
-            sizes.append((system.daemon.state_dir / "recurd.db-wal").stat().st_size)
+    log, sizes = system.daemon.state_dir / "recurd.db-wal", []
+
+    def create_tokens(number):
+        with Wire(system.daemon.address) as wire:
+            for _ in range(30):
+                # So that they do not all come together, just after a sync.
+                time.sleep(chance.uniform(0, 0.1))
+                wire.call("CreateToken", user=f"user-{number}")
+                sizes.append(log.stat().st_size)
+
+    chance = random.Random(0)
+    with system.having("sluggish-disk"), ThreadPoolExecutor(24) as pool:
+        list(pool.map(create_tokens, range(24)))
     assert 1 << 20 < max(sizes) < 4 << 20
 
 
