@@ -11,6 +11,7 @@ import platform
 import signal
 import sys
 import tempfile
+import time
 
 import numpy as np
 
@@ -51,6 +52,7 @@ def run_job(model, x, y):
     job = model.submit(x, y, epochs=2, name="smoke")
     job.wait(verbose=0)
     assert job.model().evaluate(x, y, verbose=0)[0] < y.var() / 10
+    job.delete()
 
 
 def take_gradient():
@@ -108,7 +110,10 @@ def main():
     loaded = set(files_loaded_by(status.pid, status.devices[0].worker_pid))
     print("loaded:", os.pathsep.join(sorted(loaded)))
     if connection.is_private:  # The job had another started, which would stay for two minutes.
-        os.kill(recurd.connect().status().pid, signal.SIGTERM)
+        own = recurd.connect().status().pid
+        os.kill(own, signal.SIGTERM)
+        while os.path.exists(f"/proc/{own}/exe"):
+            time.sleep(0.02)
 
 
 if __name__ == "__main__":
