@@ -8,8 +8,8 @@ import pytest
 
 import recurd
 from job_cases import submit
+from recurd._training import slowness
 from recurd.layers import GRU, LSTM, RNN, Dense, LSTMCell, SimpleRNN
-from recurd.models import _slowness
 from recurd.v1.metrics_pb2 import TimeSpent
 from small_models import small_data, small_model
 
@@ -18,7 +18,7 @@ X, Y = small_data(8)
 
 @pytest.fixture
 def said(capsys, monkeypatch, connection):
-    monkeypatch.setattr(_slowness, "_LEAST_SECONDS", 0.8)
+    monkeypatch.setattr(slowness, "_LEAST_SECONDS", 0.8)
     return lambda: capsys.readouterr().err.splitlines()
 
 
@@ -74,7 +74,7 @@ def test_the_time_between_two_fits_is_nobodys_fault(said):
 def test_it_speaks_only_if_the_device_has_mostly_waited_for_the_client(
     computing, data, turn, habit, phrase
 ):
-    starvation, lines = _slowness.Starvation(), []
+    starvation, lines = slowness.Starvation(), []
     vars(starvation)[habit] = True
     for share in (0, 1):
         spent = TimeSpent(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,6 +35,24 @@ class Rule(NamedTuple):
             range(classes),
             f"but there are {classes} classes",
             f"Use whole numbers from 0 to {classes - 1}.",
+        )
+
+    @staticmethod
+    def of_rows(rows: int) -> Rule:
+        return Rule(
+            range(rows),
+            f"but the Embedding has {rows} rows",
+            f"Use whole numbers from 0 to {rows - 1}, or raise input_dim. "
+            "Pad with 0, and set mask_zero=True to skip the padding.",
+        )
+
+    @staticmethod
+    def of_targets(classes: int, ignored: int | None = None) -> Rule:
+        return Rule(
+            range(classes),
+            f"but the model has {classes} classes",
+            f"Use whole numbers from 0 to {classes - 1}, or widen the last layer.",
+            ignored,
         )
 
     def is_bad(self, values: Array) -> Array:
@@ -80,11 +98,11 @@ class Column:
 
 
 class Samples:
-    """`weight_ranks` has, for each of the model's outputs, the rank of its weights or 0."""
+    """`layout` says what the columns stand for. Samples with equal layouts share a step."""
 
-    def __init__(self, columns: Sequence[Column], weight_ranks: tuple[int, ...] = ()) -> None:
+    def __init__(self, columns: Sequence[Column], layout: Hashable = ()) -> None:
         self.columns = columns
-        self.weight_ranks = weight_ranks
+        self.layout = layout
         self.count = columns[0].view.length
         self.row_size = sum(column.row.size for column in columns)
 
@@ -95,7 +113,7 @@ class Samples:
 
     def select(self, samples: range) -> Samples:
         columns = [replace(column, view=column.view.select(samples)) for column in self.columns]
-        return Samples(columns, self.weight_ranks)
+        return Samples(columns, self.layout)
 
 
 class Run(NamedTuple):

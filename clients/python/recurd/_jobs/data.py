@@ -8,10 +8,10 @@ from typing import Any
 from recurd._data.datasets import ArrayBatches
 from recurd._data.placement import DataPlacement
 from recurd._data.samples import Samples
+from recurd._training.feeds import holds_batches
 from recurd._transport.connection import Connection
 from recurd._types import INT32
 from recurd.errors import ResourceExhaustedError, UnsupportedError
-from recurd.models._feeds import holds_batches
 from recurd.v1 import dataset_pb2
 
 

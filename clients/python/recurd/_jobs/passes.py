@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from recurd import ops
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import Tensor, TensorSpec
 from recurd._tracer.trace import Trace
+from recurd._training.feeds import ArrayFeed
+from recurd._training.passes import Pass, graph_for
 from recurd.errors import UnsupportedError
-from recurd.models._feeds import ArrayFeed
 from recurd.models._interface import Step, Totals
-from recurd.models._passes import Pass, graph_for
 from recurd.models._trainer import Trainer
 from recurd.v1 import dataset_pb2, job_pb2
 
@@ -32,7 +32,7 @@ class TracedPass:
         assert isinstance(what.feed, ArrayFeed)
         self.feed, self._batch = what.feed, what.feed.first_run()
         self.seed = self.feed.next_seed()
-        step = what.step_for(self.feed.samples)
+        step = cast(Step, what.step_for(self.feed.samples))
         self.graph = graph_for(network, step, self._batch.types())
         self._check_last_batch(network, step)
         with Trace() as trace:

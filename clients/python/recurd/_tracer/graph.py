@@ -60,7 +60,7 @@ class Graph:
         self._identity = frozenset([self._outline])
         self._written = [each for node in updates for each in _written_by(node)]
         self.is_repeatable = not updates
-        self._trains = any(node.operation not in ("assign", "increment") for node in updates)
+        self.trains = any(node.operation not in ("assign", "increment") for node in updates)
 
     def estimate_request(self, shapes: Sequence[tuple[int, ...]]) -> EstimateMemoryRequest:
         """The graph and its variables under names of their own, for an estimate of its memory."""
@@ -89,9 +89,7 @@ class Graph:
         """Takes one step."""
         workspace, graph_id = self.place()
         stored = [each.astype(spec.storage, copy=False) for each, spec in zip(arrays, self.inputs)]
-        results = workspace.run(
-            graph_id, stored, trains=self._trains, repeatable=self.is_repeatable
-        )
+        results = workspace.run(graph_id, stored, trains=self.trains, repeatable=self.is_repeatable)
         return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
 
     def computes_as(self, other: Graph) -> bool:

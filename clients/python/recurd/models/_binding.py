@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recurd._data.mapped import Rows
 from recurd._data.samples import Column, Samples
-from recurd._data.tables import Table
 from recurd._data.views import View, as_view
-from recurd._types import FLOAT32, Array, Shape
+from recurd._training.checks import check_count
+from recurd._training.class_weights import ClassWeights, checked_class_weights
+from recurd._training.interface import DEFAULT_BATCH_SIZE, Names
+from recurd._types import FLOAT32, Shape
 from recurd.errors import InvalidArgumentError
 from recurd.models import _checks
 from recurd.models._interface import Network, Spec
@@ -23,11 +22,6 @@ if TYPE_CHECKING:
 
 _MAX_REMEMBERED_SHAPES = 256
 _MAX_GUESSED_INPUTS = 16
-
-DEFAULT_BATCH_SIZE = 32
-
-Names = tuple[str, str, str]
-ARGUMENT_NAMES = ("x", "y", "sample_weight")
 
 
 def _is_array(value: Any) -> bool:
@@ -88,47 +82,6 @@ def _distribute(
     return parts
 
 
-class _ClassWeights(Table):
-    """The weight of each target's class."""
-
-    def __init__(self, targets: Column, holds_ids: bool, weights: Mapping[int, float]) -> None:
-        view, row = targets.view, targets.row.shape
-        self._is_one_hot = not holds_ids and not view.classes and row[-1:] not in ((), (1,))
-        positions = row if holds_ids else row[:-1]
-        super().__init__(view, (view.length, *positions), FLOAT32)
-        self._classes = np.array(sorted(weights))
-        self._weights = np.array([weights[each] for each in sorted(weights)], FLOAT32)
-        self._rows_at_once = max(1, (1 << 17) // math.prod(row))
-
-    def _read(self, rows: Rows) -> Array:
-        if isinstance(rows, slice):
-            rows = np.arange(rows.start, rows.stop)
-        starts = range(0, len(rows), self._rows_at_once)
-        return np.concatenate([self._look_up(rows[at:][: self._rows_at_once]) for at in starts])
-
-    def _look_up(self, rows: Array) -> Array:
-        targets = self.source.read_elements(rows)
-        ids = targets.argmax(-1) if self._is_one_hot else np.rint(targets.astype(np.float64))
-        places = np.searchsorted(self._classes, ids).clip(max=len(self._classes) - 1)
-        weights = np.where(self._classes[places] == ids, self._weights[places], np.float32(1))
-        return weights.reshape(-1, *self.shape[1:])
-
-
-def _checked_class_weights(given: Any) -> dict[int, float]:
-    if isinstance(given, Mapping) and all(
-        isinstance(key, (numbers.Real, np.bool_))
-        and float(key).is_integer()
-        and isinstance(weight, numbers.Real)
-        and math.isfinite(weight)
-        for key, weight in given.items()
-    ):
-        return {int(key): float(weight) for key, weight in given.items()}
-    raise InvalidArgumentError(
-        f"`class_weight` is {given!r}",
-        "Give a dict from class numbers to weights, such as dict(enumerate(weights)).",
-    )
-
-
 class Binder:
     """Makes samples for a model, which it builds if need be. For `predict`, `objective` is None."""
 
@@ -145,7 +98,7 @@ class Binder:
         # A stateful model that is not yet built takes its batch size from one of these.
         self.batch_size = batch_size
         self.whole_batches = whole_batches
-        self._class_weights = {} if class_weight is None else _checked_class_weights(class_weight)
+        self._class_weights = {} if class_weight is None else checked_class_weights(class_weight)
         self._specs: list[Spec] = []
         self._expectations: dict[object, tuple[list[Shape], list[Spec | None]]] = {}
 
@@ -168,7 +121,7 @@ class Binder:
                 ranks.append(0)
                 continue
             view = values if isinstance(values, View) else as_view(name, values)
-            _checks.check_count(name, view, count)
+            check_count(name, view, count)
             columns.append(_checks.weight_column(name, view, shape))
             ranks.append(1 + len(columns[-1].row.shape))
         return Samples(columns, tuple(ranks))
@@ -204,7 +157,7 @@ class Binder:
         for (name, values), spec in zip(given, self._specs):
             view = as_view(name, spec.encode(values) if spec.encode else values)
             if columns:
-                _checks.check_count(name, view, columns[0].view.length)
+                check_count(name, view, columns[0].view.length)
             columns.append(_checks.feature_column(name, view, spec))
         return columns
 
@@ -256,7 +209,7 @@ class Binder:
         for place, (part_name, values) in zip(places, given):
             if spec := specs[place]:
                 view = as_view(part_name, values)
-                _checks.check_count(part_name, view, count)
+                check_count(part_name, view, count)
                 columns.append(_checks.target_column(part_name, view, spec, shapes[place]))
         return columns
 
@@ -272,5 +225,5 @@ class Binder:
                 "`class_weight` needs a model with one output, and a loss for it",
                 "Give `sample_weight` instead.",
             )
-        table = _ClassWeights(targets[0], specs[0].dtype != FLOAT32, self._class_weights)
+        table = ClassWeights(targets[0], specs[0].dtype != FLOAT32, self._class_weights)
         return {self.network._output_names()[0]: View(table, table.shape[0], table.shape[1:])}

@@ -85,6 +85,9 @@ class Network:
     def _input_specs(self) -> list[Spec]:
         raise NotImplementedError
 
+    def _declared_rows(self) -> int | None:
+        return self._input_specs()[0].shape[0]
+
     def _input_nest(self) -> Any:
         """The inputs' tensor specs, as they were declared or first seen."""
         raise NotImplementedError

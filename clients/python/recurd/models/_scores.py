@@ -45,6 +45,8 @@ class Scores:
         )
         return self._step.logs(Totals(sums, means, self._rows))
 
+    batch_logs = logs
+
     def _add_steps(self, batch_size: int, types: Sequence[TensorType], table: Array) -> None:
         terms = table[:, None] * np.array([[1.0], [batch_size]])
         terms[0] += self._sums

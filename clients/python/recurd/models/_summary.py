@@ -9,11 +9,11 @@ from recurd import _tree
 from recurd._display import markup
 from recurd._sizes import size_text
 from recurd._text import plain
+from recurd._training.feeds import usual_batch_size
 from recurd._transport.discovery import current_connection
 from recurd._types import ELEMENT_BYTES
 from recurd.errors import Error, FailedPreconditionError
 from recurd.models import _steps
-from recurd.models._feeds import usual_batch_size
 from recurd.v1 import service_pb2
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from recurd._arguments import function_given, refuse_unsupported, whole_number
@@ -14,34 +15,30 @@ from recurd._random import shuffling_seed
 from recurd._reporting import briefly
 from recurd._serialization import Config
 from recurd._tracer.origins import note_fit
-from recurd.callbacks import CallbackList, History
-from recurd.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    UnsupportedError,
-    WrongArgumentError,
-)
-from recurd.models import _checks, _fitting, _predicting, _steps, _summary
-from recurd.models._binding import ARGUMENT_NAMES, Binder
-from recurd.models._feeds import (
+from recurd._training import fitting, predicting
+from recurd._training.arguments import check_before_training, checked_frequency, open_feeds
+from recurd._training.feeds import (
     ArrayFeed,
-    Feed,
-    array_feed,
-    holds_batches,
     open_feed,
     optional_count,
 )
+from recurd._training.interface import ARGUMENT_NAMES
+from recurd._training.passes import Pass, Sender
+from recurd.callbacks import CallbackList, History
+from recurd.errors import (
+    FailedPreconditionError,
+    WrongArgumentError,
+)
+from recurd.models import _fitting, _steps, _summary
+from recurd.models._binding import Binder
+from recurd.models._fitting import SummedPass
 from recurd.models._interface import Network, Step
 from recurd.models._objective import compile_arguments
 from recurd.models._old_spellings import OldSpellings
-from recurd.models._passes import Pass, Sender
 from recurd.models._scores import Scores
 
 if TYPE_CHECKING:
     from recurd._jobs.job import Job
-
-_SIZES = ("batch_size", "steps_per_epoch", "validation_batch_size", "validation_steps")
-_VALIDATION_NAMES = ("validation_data[0]", "validation_data[1]", "validation_data[2]")
 
 
 def _accept_old_options(method: str, options: dict[str, object]) -> None:
@@ -52,12 +49,6 @@ def _accept_old_options(method: str, options: dict[str, object]) -> None:
             options.pop("max_queue_size", 10),
         )
         refuse_unsupported(method, options)
-
-
-def _checked_frequency(given: object) -> int | Container[int]:
-    if isinstance(given, (list, tuple, set, range)):
-        return {whole_number("validation_freq", epoch) for epoch in given}
-    return whole_number("validation_freq", given)
 
 
 class Trainer(Network, OldSpellings):
@@ -183,7 +174,7 @@ class Trainer(Network, OldSpellings):
         if feed.samples:
             feed.samples.check()
         callbacks = CallbackList(callbacks, model=self, verbose=verbose, epochs=1, steps=feed.steps)
-        logs = _fitting.evaluate(self, Pass(feed, self._test_step), callbacks, level)
+        logs = fitting.evaluate(self, SummedPass(feed, self._test_step), callbacks, level)
         return _as_keras_returns(logs, return_dict)
 
     @briefly
@@ -203,14 +194,14 @@ class Trainer(Network, OldSpellings):
         level, inference = verbosity(verbose), self._inference(x, batch_size, steps)
         steps = inference.feed.steps
         callbacks = CallbackList(callbacks, model=self, verbose=verbose, epochs=1, steps=steps)
-        return self._pack_outputs(_predicting.predict(self, inference, callbacks, level, out))
+        return self._pack_outputs(predicting.predict(self, inference, callbacks, level, out))
 
     @briefly
     def predict_batches(
         self, x: Any, batch_size: int | None = None, steps: int | None = None
     ) -> Iterator[Any]:
         """Gives the predictions a batch at a time, so that they need not fit in memory."""
-        return _predicting.predict_batches(self, self._inference(x, batch_size, steps))
+        return predicting.predict_batches(self, self._inference(x, batch_size, steps))
 
     @briefly
     def train_on_batch(
@@ -235,7 +226,7 @@ class Trainer(Network, OldSpellings):
     @briefly
     def predict_on_batch(self, x: Any) -> Any:
         inference = Pass(self._one_batch(None, x), self._predict_step)
-        return self._pack_outputs(_predicting.predict(self, inference, CallbackList(), verbose=0))
+        return self._pack_outputs(predicting.predict(self, inference, CallbackList(), verbose=0))
 
     def reset_metrics(self) -> None:
         """Every call starts them afresh anyway, so only what their `result` gives is changed."""
@@ -302,10 +293,12 @@ class Trainer(Network, OldSpellings):
         _accept_old_options(method, old_options)
         first = whole_number("initial_epoch", given["initial_epoch"], 0)
         last = whole_number("epochs", epochs, 0)
-        level, frequency = verbosity(given["verbose"]), _checked_frequency(given["validation_freq"])
+        level, frequency = verbosity(given["verbose"]), checked_frequency(given["validation_freq"])
         callbacks, history = CallbackList(given["callbacks"], model=self), History()
-        training, validation = self._open_feeds(given)
-        self._check_before_training(training, validation)
+        training, validation = open_feeds(
+            given, partial(Binder, self, self._compiled()), shuffling_seed
+        )
+        check_before_training(self, training, validation)
         history.set_model(self)
         for each in (callbacks, history):
             each.set_params(
@@ -313,84 +306,14 @@ class Trainer(Network, OldSpellings):
             )
         return _fitting.Fit(
             self,
-            Pass(training, self._train_step, trains=True),
-            Pass(validation, self._test_step) if validation else None,
+            SummedPass(training, self._train_step, trains=True),
+            SummedPass(validation, self._test_step) if validation else None,
             frequency,
             range(first, last),
             level,
             callbacks,
             history,
         )
-
-    def _open_feeds(self, given: Mapping[str, Any]) -> tuple[Feed, Feed | None]:
-        """For training, and for validation."""
-        shuffle, held_out = given["shuffle"], given["validation_data"]
-        if shuffle == "batch":
-            raise UnsupportedError('`shuffle="batch"` is not supported', "Give True or False.")
-        if shuffle not in (True, False):
-            raise InvalidArgumentError(f"`shuffle` is {shuffle!r}", "Give True or False.")
-        size, limit, test_size, test_limit = (optional_count(name, given[name]) for name in _SIZES)
-        binder = Binder(self, self._compiled(), size, given["class_weight"])
-        data, fraction = (given["x"], given["y"], given["sample_weight"]), given["validation_split"]
-        if held_out is None and fraction:
-            sizes = (size, limit), (test_size, test_limit)
-            return self._split(binder, data, fraction, shuffle, *sizes)
-        training = open_feed(binder, data, ARGUMENT_NAMES, size, limit, shuffle, "training")
-        if held_out is None:
-            return training, None
-        return training, self._validation_feed(held_out, test_size or size, test_limit)
-
-    def _split(
-        self,
-        binder: Binder,
-        data: tuple[Any, Any, Any],
-        fraction: float,
-        shuffle: bool,
-        sizes: tuple[int | None, int | None],
-        test_sizes: tuple[int | None, int | None],
-    ) -> tuple[Feed, Feed]:
-        """The sizes are those of a batch and of an epoch."""
-        if holds_batches(data[0]):
-            raise InvalidArgumentError(
-                f"`validation_split` needs arrays, but x is a {type(data[0]).__name__}",
-                "Give `validation_data`.",
-            )
-        samples = binder(*data, names=ARGUMENT_NAMES)
-        head, tail = _checks.split_for_validation(samples, fraction)
-        seeds = shuffling_seed if shuffle else int
-        training = array_feed(self, head, *sizes, "training", seeds)
-        size = test_sizes[0] or sizes[0] or (self._state_rows() and training.batch_size)
-        tail = binder.without_class_weights(tail)
-        return training, array_feed(self, tail, size, test_sizes[1], "validation")
-
-    def _validation_feed(self, given: Any, batch_size: int | None, limit: int | None) -> Feed:
-        data, names = (given, None, None), ("validation_data", "", "")
-        if not holds_batches(given):
-            if not isinstance(given, (tuple, list)) or not 1 <= len(given) <= 3:
-                raise InvalidArgumentError(
-                    f"`validation_data` is a {type(given).__name__} that cannot be unpacked",
-                    "Give (inputs, targets), (inputs, targets, sample_weight) or batches of them.",
-                )
-            padded = (*given, None, None)
-            data, names = (padded[0], padded[1], padded[2]), _VALIDATION_NAMES
-        binder = Binder(self, self._compiled())
-        return open_feed(binder, data, names, batch_size, limit, role="validation")
-
-    def _check_before_training(self, training: Feed, validation: Feed | None) -> None:
-        if (
-            self._state_rows()
-            and isinstance(training, ArrayFeed)
-            and isinstance(validation, ArrayFeed)
-            and validation.batch_size != training.batch_size
-        ):
-            raise InvalidArgumentError(
-                f"The model is stateful with batches of {training.batch_size}, "
-                f"but validation has batches of {validation.batch_size}",
-                "Use one size for both.",
-            )
-        for feed in (training, validation):
-            if feed and feed.samples:
-                feed.samples.check()
 
     def _inference(self, x: Any, batch_size: int | None, steps: int | None) -> Pass:
         size, limit = optional_count("batch_size", batch_size), optional_count("steps", steps)

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from recurd._data.mapped import write_rows
 from recurd._data.samples import Run
 from recurd._display.progress import ProgressBar
+from recurd._training.feeds import ArrayFeed
+from recurd._training.interface import Callbacks, Model, Network, Step
+from recurd._training.passes import BatchHooks, Pass, graph_for
+from recurd._training.smaller_batches import PredictionSender
 from recurd._transport.results import Receiver, RowReceiver, bytes_of
 from recurd._transport.workspace import fits_a_message
 from recurd._types import Array
-from recurd.callbacks import CallbackList
 from recurd.errors import InvalidArgumentError, ResourceExhaustedError
-from recurd.models._feeds import ArrayFeed
-from recurd.models._interface import Network, Step
-from recurd.models._passes import BatchHooks, Pass, graph_for
-from recurd.models._smaller_batches import PredictionSender
-
-if TYPE_CHECKING:
-    from recurd.models._trainer import Trainer
 
 # How far `predict_batches` works ahead of its reader.
 _AHEAD_BYTES = 4 << 20
@@ -169,25 +165,26 @@ def _destinations(network: Network, inference: Pass, out: Any) -> list[Any]:
     return [found[index] for index in range(count)]
 
 
-def run_once(network: Network, step: Step, run: Run) -> tuple[list[Array], str] | None:
+def run_once(network: Network, inference: Pass, run: Run) -> tuple[list[Array], str] | None:
     """A small batch's outputs and the device's name, in one round trip."""
     types = run.types()
     if not fits_a_message(types):
         return None
+    graph = graph_for(network, inference.step_for(run.samples), types)
+    inference.check(graph, run.samples)
     inputs = run.first_batch()
-    graph = graph_for(network, step, types)
     workspace, graph_id = graph.place()
     outputs = workspace.run(graph_id, inputs, repeatable=graph.is_repeatable)
     return outputs, workspace.device_name
 
 
 def predict(
-    model: Trainer, inference: Pass, callbacks: CallbackList, verbose: int, out: Any = None
+    model: Model, inference: Pass, callbacks: Callbacks, verbose: int, out: Any = None
 ) -> list[Any]:
     feed, bar = inference.feed, ProgressBar(inference.feed.steps, verbose)
     if isinstance(feed, ArrayFeed) and feed.steps == 1 and out is None and not callbacks.callbacks:
         try:
-            done = run_once(model, inference.step_for(feed.samples), feed.first_run())
+            done = run_once(model, inference, feed.first_run())
         except ResourceExhaustedError as refusal:
             if not refusal.largest_batch:
                 raise
@@ -209,7 +206,7 @@ def predict(
     return sink.results()
 
 
-def _hooks(model: Trainer, sink: _Outputs, callbacks: CallbackList) -> BatchHooks:
+def _hooks(model: Model, sink: _Outputs, callbacks: Callbacks) -> BatchHooks:
     starts: dict[_Output, int] = {}
 
     def end(number: int) -> bool:
@@ -225,7 +222,7 @@ def predict_batches(network: Network, inference: Pass) -> Iterator[Any]:
     """No stream is open while the caller has the turn."""
     sender = PredictionSender(network, runs_user_code=not inference.feed.samples)
     sender.prepare([(inference, 1)])
-    runs, ahead = inference.feed.epoch(1), 1
+    runs, ahead = inference.epoch(1), 1
     while True:
         sinks: list[_Outputs] = []
         with sender:

@@ -10,12 +10,13 @@ from recurd._arguments import whole_number
 from recurd._data.datasets import ArrayBatches
 from recurd._data.order import Order
 from recurd._data.samples import Run, Samples
-from recurd._random import shuffling_seed
 from recurd._reporting import warn
+from recurd._training.checks import check_stateful_batches
+from recurd._training.interface import DEFAULT_BATCH_SIZE, Binder, Names, Network
 from recurd.errors import InvalidArgumentError
-from recurd.models import _checks
-from recurd.models._binding import DEFAULT_BATCH_SIZE, Binder, Names
-from recurd.models._interface import Network
+
+# Gives the seed of each time through the data, for shuffling.
+Seeds = Callable[[], int]
 
 
 def holds_batches(x: Any) -> bool:
@@ -107,13 +108,13 @@ class BatchFeed(Feed):
     """It never reads ahead, so what a generator does to the model happens between two batches."""
 
     def __init__(
-        self, name: str, source: Any, binder: Binder, shuffle: bool, limit: int | None
+        self, name: str, source: Any, binder: Binder, seeds: Seeds | None, limit: int | None
     ) -> None:
         super().__init__(limit)
         self._name = name
         self._source = source
         self._binder = binder
-        self._shuffle = shuffle
+        self._seeds = seeds
         self._runs: Iterator[Run] | None = None
         self._has_begun = False
         self._has_given = False
@@ -179,8 +180,8 @@ class BatchFeed(Feed):
     def _indexed_batches(self) -> Iterator[tuple[int, Any]]:
         source, length = self._source, self._length()
         indices: Any = count() if length is None else range(length)
-        if length and self._shuffle:
-            order = Order(length, shuffling_seed())
+        if length and self._seeds:
+            order = Order(length, self._seeds())
             indices = (order.sample_at(place) for place in range(length))
         return ((index, source[index]) for index in indices)
 
@@ -205,7 +206,7 @@ def _runs(
 
 
 def usual_batch_size(network: Network) -> int:
-    return network._input_specs()[0].shape[0] or network._state_rows() or DEFAULT_BATCH_SIZE
+    return network._declared_rows() or network._state_rows() or DEFAULT_BATCH_SIZE
 
 
 def array_feed(
@@ -221,7 +222,7 @@ def array_feed(
     if not batch_size and not role:
         size = min(size, samples.count)
     if network._state_rows() and (not limit or limit * size > samples.count):
-        _checks.check_stateful_batches(f"{role} samples".lstrip(), samples.count, size)
+        check_stateful_batches(f"{role} samples".lstrip(), samples.count, size)
     return ArrayFeed(samples, size, next_seed, limit)
 
 
@@ -231,14 +232,15 @@ def open_feed(
     names: Names,
     batch_size: int | None,
     limit: int | None,
-    shuffle: bool = False,
+    seeds: Seeds | None = None,
     role: str = "",
 ) -> Feed:
     """`data` is the features, the targets and the sample weights."""
     x, network = data[0], binder.network
     if not holds_batches(x):
-        seeds = shuffling_seed if shuffle else int
-        return array_feed(network, binder(*data, names=names), batch_size, limit, role, seeds)
+        return array_feed(
+            network, binder(*data, names=names), batch_size, limit, role, seeds or int
+        )
     for name, value in zip(names[1:], data[1:]):
         if value is not None:
             raise InvalidArgumentError(
@@ -251,7 +253,7 @@ def open_feed(
         samples = binder(x.x, x.y, names=(f"{names[0]}.x", f"{names[0]}.y", ""))
         return array_feed(network, samples, x.batch_size, limit, role, x.next_seed)
     binder.whole_batches = True
-    return BatchFeed(names[0], x, binder, shuffle, limit)
+    return BatchFeed(names[0], x, binder, seeds, limit)
 
 
 def optional_count(name: str, value: object) -> int | None:

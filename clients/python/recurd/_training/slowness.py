@@ -5,8 +5,6 @@ from __future__ import annotations
 import time
 from typing import Callable
 
-from recurd._text import plain
-from recurd.models._interface import Network
 from recurd.v1.metrics_pb2 import TimeSpent
 
 # A shorter fit is not worth a word, and says little.
@@ -76,11 +74,3 @@ class Starvation:
 def _total(spent: TimeSpent) -> float:
     waiting = spent.waiting_for_data_seconds + spent.waiting_for_device_seconds
     return spent.computing_seconds + waiting
-
-
-def stepping_notices(network: Network) -> list[str]:
-    return [
-        f'"{plain(name)}" runs one time step at a time, which is slower than the '
-        f"daemon's own recurrent layers, because {plain(reason)}"
-        for reason, name in network._stepped_layers().items()
-    ]

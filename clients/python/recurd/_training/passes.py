@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Callable, NamedTuple, Protocol, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from recurd._data.placement import DataPlacement
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
+from recurd._training.feeds import ArrayFeed, Feed
+from recurd._training.interface import Network, Scores, Sink, Step
+from recurd._training.slowness import Starvation
 from recurd._transport.results import REPLAY_BYTES, Receiver, RowReceiver, TotalReceiver
 from recurd._transport.session import Session
 from recurd._transport.stream import NO_DATASETS, Datasets, is_missing_dataset
 from recurd._types import ELEMENT_BYTES, TensorType
 from recurd.errors import NotFoundError
-from recurd.models._feeds import ArrayFeed, Feed
-from recurd.models._interface import Network, Step
-from recurd.models._slowness import Starvation
 from recurd.v1.stream_pb2 import Batches, Command
 
 # Bounds the rounding of the daemon's float32 sums.
@@ -43,10 +43,6 @@ def output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
     )
 
 
-class Sink(Protocol):
-    def receiver_for(self, step: Step, run: Run) -> Receiver: ...
-
-
 def _receiver(sink: Sink, step: Step, run: Run, graph: Graph) -> Receiver:
     receiver = sink.receiver_for(step, run)
     # Totals come too seldom to say which data is no longer needed.
@@ -68,25 +64,40 @@ class BatchHooks(NamedTuple):
 
 
 class Pass:
-    """A feed, and the step for its batches, which depends on the ranks of their weights."""
+    """A feed, and the step for its batches, which depends on their layout."""
 
-    def __init__(
-        self, feed: Feed, make_step: Callable[[tuple[int, ...]], Step], trains: bool = False
-    ) -> None:
+    def __init__(self, feed: Feed, make_step: Callable[[Any], Step], trains: bool = False) -> None:
         self.feed = feed
         self.trains = trains
         self._make_step = make_step
-        self._steps: dict[tuple[int, ...], Step] = {}
+        self._steps: dict[Hashable, Step] = {}
 
     def step_for(self, samples: Samples) -> Step:
-        ranks = samples.weight_ranks
-        if ranks not in self._steps:
-            self._steps[ranks] = self._make_step(ranks)
-        return self._steps[ranks]
+        layout = samples.layout
+        if layout not in self._steps:
+            self._steps[layout] = self._make_step(layout)
+        return self._steps[layout]
+
+    def epoch(self, longest_run: int) -> Iterator[Run]:
+        return self.feed.epoch(longest_run)
+
+    def check(self, graph: Graph, samples: Samples) -> None:
+        """Refuses data that the graph is known not to take, before any of it is sent."""
 
     def refresh(self) -> None:
         """A callback may have compiled the model again, or frozen a layer."""
         self._steps.clear()
+
+
+class ScoredPass(Pass):
+    """One that trains or evaluates."""
+
+    def new_scores(self, on_steps: Callable[[Scores], None] | None = None) -> Scores:
+        """For one time through it. They call `on_steps` as results come, on any thread."""
+        raise NotImplementedError
+
+    def begin(self, scores: Scores) -> None:
+        """Called just before the first step that goes to `scores` is sent."""
 
 
 class Sender:
@@ -119,9 +130,9 @@ class Sender:
         for each, times in passes:
             if isinstance(each.feed, ArrayFeed) and times:
                 run = each.feed.first_run()
-                workspace, _ = graph_for(
-                    self._network, each.step_for(run.samples), run.types()
-                ).place()
+                graph = graph_for(self._network, each.step_for(run.samples), run.types())
+                each.check(graph, run.samples)
+                workspace, _ = graph.place()
                 uses[run.samples] = each.feed.rows * times
         if workspace:
             self._placement = DataPlacement(workspace.connection(), uses, recurring, bool(verbose))
@@ -131,7 +142,7 @@ class Sender:
         steps, turn_to = 0, self.starvation.turn_to
         self.starvation.has_hooks |= bool(hooks)
         turn_to("batches")
-        for run in what.feed.epoch(1 if hooks else _LONGEST_RUN):
+        for run in what.epoch(1 if hooks else _LONGEST_RUN):
             if hooks:
                 turn_to("callbacks")
                 hooks.begin(steps)
@@ -150,6 +161,7 @@ class Sender:
     def send(self, what: Pass, run: Run, sink: Sink) -> None:
         step, types = what.step_for(run.samples), run.types()
         graph = graph_for(self._network, step, types)
+        what.check(graph, run.samples)
         # The daemon keeps only so many results for a connection that breaks.
         if run.steps > 1 and not _fits_replay_buffer(sink, step, run, graph):
             half = run.steps // 2
@@ -203,6 +215,6 @@ class Sender:
             samples=source,
             sum_outputs=isinstance(receiver, TotalReceiver),
         )
-        command = Command(train=batches) if what.trains else Command(evaluate=batches)
+        command = Command(train=batches) if graph.trains else Command(evaluate=batches)
         self.session.send(command, run.chunks() if source is None else (), receiver)
         self._last, self.receiver = (likeness, receiver) if likeness else None, receiver

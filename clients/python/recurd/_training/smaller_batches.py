@@ -6,10 +6,10 @@ The daemon splits a step's activations by itself, but takes its inputs and gives
 from __future__ import annotations
 
 from recurd._data.samples import Run
+from recurd._training.interface import Network, Sink
+from recurd._training.passes import Pass, Sender, graph_for, output_bytes
 from recurd._types import ELEMENT_BYTES
 from recurd.errors import ResourceExhaustedError
-from recurd.models._interface import Network
-from recurd.models._passes import Pass, Sender, Sink, graph_for, output_bytes
 
 # Inputs and outputs of this size are not what keeps a step from fitting.
 _NEGLIGIBLE_BYTES = 64 << 10

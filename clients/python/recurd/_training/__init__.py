@@ -1,0 +1,1 @@
+"""The loops of fit, evaluate and predict, for any front end that can trace a step."""
