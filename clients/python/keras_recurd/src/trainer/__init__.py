@@ -1,5 +1,5 @@
 """Keras's fit, evaluate and predict, run on the daemon."""
 
-from keras.src.trainers.trainer import Trainer
+from keras_recurd.src.trainer.trainer import Trainer
 
 __all__ = ["Trainer"]

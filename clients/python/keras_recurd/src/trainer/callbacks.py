@@ -1,0 +1,105 @@
+"""Keras's callbacks, and which of them make the client wait for each batch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+from keras.src import tree
+
+from recurd._training.interface import Logs
+from recurd.errors import InvalidArgumentError
+
+
+def _library() -> Any:
+    # Keras imports the trainer before its callbacks, some of which need the trainer's models.
+    from keras.src import callbacks
+
+    return callbacks
+
+
+def _to_all(hook: str) -> Callable[..., None]:
+    """The callbacks share one dict of logs, so each sees what those before it have added."""
+
+    def call(self: Callbacks, *arguments: Any) -> None:
+        needed = 2 if "_epoch_" in hook or "_batch_" in hook else 1
+        given = arguments if len(arguments) == needed else (*arguments, {})
+        for callback in self.callbacks:
+            getattr(callback, hook)(*given)
+
+    return call
+
+
+def listed(given: Any) -> list[Any]:
+    library, found = _library(), []
+    for each in tree.flatten(given) if given else ():
+        if isinstance(each, type):
+            raise InvalidArgumentError(
+                f"`callbacks` holds the class {each.__name__}", f"Write {each.__name__}(...)."
+            )
+        found += each.callbacks if isinstance(each, library.CallbackList) else [each]
+    return found
+
+
+class Callbacks:
+    """`params` are Keras's: verbose, epochs and steps."""
+
+    def __init__(self, given: Any, model: Any, **params: Any) -> None:
+        self.callbacks = listed(given)
+        for callback in self.callbacks:
+            callback.set_model(model)
+            callback.set_params(params)
+
+    def has_progress_bar(self) -> bool:
+        return any(isinstance(each, _library().ProgbarLogger) for each in self.callbacks)
+
+    def take_history(self) -> Any:
+        """The one among them, or a new one. It needs no waiting, so it is called apart."""
+        kind = _library().History
+        history = next((each for each in self.callbacks if type(each) is kind), None) or kind()
+        self.callbacks = [each for each in self.callbacks if each is not history]
+        return history
+
+    def _listens_to(self, hook: str) -> bool:
+        return any(_listens_to(each, hook) for each in self.callbacks)
+
+    def needs_batches(self, mode: str) -> bool:
+        hooks = [f"on_{mode}_batch_begin", f"on_{mode}_batch_end"]
+        hooks += ["on_batch_begin", "on_batch_end"] if mode == "train" else []
+        return any(map(self._listens_to, hooks))
+
+    def end_on_divergence(self, batch: int) -> bool:
+        """Tells a TerminateOnNaN, if there is one, of the step that the daemon has refused."""
+        found = [each for each in self.callbacks if isinstance(each, _library().TerminateOnNaN)]
+        logs: Logs = {"loss": math.nan}
+        for callback in found:
+            callback.on_batch_end(batch, logs)
+        return bool(found)
+
+    on_train_begin = _to_all("on_train_begin")
+    on_train_end = _to_all("on_train_end")
+    on_epoch_begin = _to_all("on_epoch_begin")
+    on_epoch_end = _to_all("on_epoch_end")
+    on_train_batch_begin = _to_all("on_train_batch_begin")
+    on_train_batch_end = _to_all("on_train_batch_end")
+    on_test_begin = _to_all("on_test_begin")
+    on_test_end = _to_all("on_test_end")
+    on_test_batch_begin = _to_all("on_test_batch_begin")
+    on_test_batch_end = _to_all("on_test_batch_end")
+    on_predict_begin = _to_all("on_predict_begin")
+    on_predict_end = _to_all("on_predict_end")
+    on_predict_batch_begin = _to_all("on_predict_batch_begin")
+    on_predict_batch_end = _to_all("on_predict_batch_end")
+
+
+def _listens_to(callback: Any, hook: str) -> bool:
+    library = _library()
+    method = getattr(callback, hook, None)
+    function = getattr(method, "__func__", method)
+    # The daemon itself stops at a loss that is not finite.
+    idle = [getattr(library.Callback, hook), library.TerminateOnNaN.on_batch_end]
+    if getattr(callback, "save_freq", None) == "epoch":
+        from keras.src.callbacks.backup_and_restore import BackupAndRestore
+
+        idle += [library.ModelCheckpoint.on_train_batch_end, BackupAndRestore.on_train_batch_end]
+    return function not in idle

@@ -1,0 +1,110 @@
+"""The shared loop of `fit`, with what Keras does at its beginning and end."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from keras.src.backend import config
+
+from keras_recurd.src.trainer.binding import Binder
+from keras_recurd.src.trainer.callbacks import Callbacks
+from keras_recurd.src.trainer.network import Network
+from keras_recurd.src.trainer.passes import ScoredPass, naming_bad_data
+from recurd._arguments import whole_number
+from recurd._display.progress import ProgressBar, verbosity
+from recurd._random import shuffling_seeds
+from recurd._training import fitting
+from recurd._training.arguments import check_before_training, checked_frequency, open_feeds
+from recurd._training.feeds import Seeds
+from recurd._training.interface import Logs
+from recurd._transport.session import Session
+from recurd.errors import NonFiniteError
+
+
+class Fit(fitting.Fit):
+    model: Network
+    training: ScoredPass
+    validation: ScoredPass | None
+    callbacks: Callbacks
+
+    def run(self) -> None:
+        self.model.model.history = self.history
+        with naming_bad_data(self.training, self.validation):
+            super().run()
+
+    def _begin(self) -> None:
+        super()._begin()
+        self.history.on_train_begin()
+        # BackupAndRestore sets it.
+        self.epochs = range(self.model.model._initial_epoch or self.epochs.start, self.epochs.stop)
+
+    def _end(self) -> None:
+        model = self.model.model
+        finalize = getattr(model.optimizer, "finalize_variable_values", None)
+        if finalize and self.epochs and model.optimizer.built:
+            finalize(model.trainable_weights)
+        super()._end()
+
+    def _terminate(self, divergence: NonFiniteError, batch: int) -> None:
+        if not self.callbacks.end_on_divergence(batch):
+            raise divergence
+
+    def _end_epoch(
+        self, session: Session, epoch: int, bar: ProgressBar, steps: int, logs: Logs
+    ) -> None:
+        # Without callbacks this runs on any thread, and the next pass looks instead.
+        if self.validation and self.callbacks.callbacks:
+            self.validation.refuse_spoiled()
+        super()._end_epoch(session, epoch, bar, steps, logs)
+
+
+def _seeds() -> Seeds:
+    """They follow NumPy's generator, as Keras's own shuffling does, which set_random_seed seeds."""
+    seeds = None
+
+    def next_seed() -> int:
+        nonlocal seeds
+        seeds = seeds or shuffling_seeds(int(np.random.randint(2**31)))
+        return next(seeds)
+
+    return next_seed
+
+
+def capped(name: str, asked: Any, most: int | None) -> Any:
+    """Keras's settings for short trial runs."""
+    if not most or (asked is not None and asked <= most):
+        return asked
+    warnings.warn(f"Limiting {name} to {most}", stacklevel=2)
+    return most
+
+
+def arrange(model: Any, given: Mapping[str, Any]) -> Fit:
+    """Checks `fit`'s arguments, which are given by name, and opens its data."""
+    model._assert_compile_called("fit")
+    first = whole_number("initial_epoch", given["initial_epoch"], 0)
+    last = capped("epochs", whole_number("epochs", given["epochs"], 0), config.max_epochs())
+    level, frequency = verbosity(given["verbose"]), checked_frequency(given["validation_freq"])
+    names = ["steps_per_epoch", *["validation_steps"] * (given["validation_data"] is not None)]
+    limits = {name: capped(name, given[name], config.max_steps_per_epoch()) for name in names}
+    network = Network(model)
+    training, validation = open_feeds({**given, **limits}, partial(Binder, network), _seeds())
+    check_before_training(network, training, validation)
+    params = {"verbose": given["verbose"], "epochs": last, "steps": training.steps}
+    callbacks = Callbacks(given["callbacks"], model, **params)
+    history = callbacks.take_history()
+    history.set_model(model)
+    history.set_params(params)
+    return Fit(
+        network,
+        ScoredPass(network, "train", training),
+        ScoredPass(network, "test", validation) if validation else None,
+        frequency,
+        range(first, last),
+        0 if callbacks.has_progress_bar() else level,
+        callbacks,
+        history,
+    )

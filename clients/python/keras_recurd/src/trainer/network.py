@@ -1,0 +1,101 @@
+"""A Keras model, as the loops of recurd._training see one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras.src import tree
+
+from recurd._tracer.tensor import TensorSpec
+from recurd._types import Shape
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+
+def _flag(name: str) -> Any:
+    return property(
+        lambda self: getattr(self.model, name, False),
+        lambda self, value: setattr(self.model, name, value),
+    )
+
+
+class Network:
+    """One is made for each call of fit, evaluate or predict."""
+
+    # A step's trace builds the model, so no batch is needed before that.
+    _knows_inputs = True
+
+    stop_training = _flag("stop_training")
+    stop_evaluating = _flag("stop_evaluating")
+    stop_predicting = _flag("stop_predicting")
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.name: str = model.name
+        self.stateful_layers = [
+            each for each in model._flatten_layers() if getattr(each, "stateful", False)
+        ]
+        # What the latest step to be traced or used returns: the logs' names, and for a prediction
+        # a nest of TensorSpec.
+        self.log_names: Sequence[str] = ("loss",)
+        self.outputs: Any = None
+
+    @property
+    def metrics_names(self) -> list[str]:
+        return list(self.log_names)
+
+    def input_count(self) -> int:
+        """0 if only its `call` knows."""
+        return len(self._inputs()) or int(hasattr(self.model, "_functional"))
+
+    def takes_class_ids(self) -> bool:
+        loss = self.model.loss
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        return "sparse" in name.lower()
+
+    def states(self) -> list[Any]:
+        held = [getattr(each, "states", None) for each in self.stateful_layers]
+        return [each for each in tree.flatten(held) if each is not None]
+
+    def _inputs(self) -> list[Any]:
+        graph = getattr(self.model, "_functional", None) or self.model
+        return list(getattr(graph, "_inputs", None) or ())
+
+    def _declared_rows(self) -> int | None:
+        # A Sequential that was built from data has that batch's size, which binds nothing.
+        inputs = [] if hasattr(self.model, "_functional") else self._inputs()
+        return next((each.shape[0] for each in inputs if each.shape), None)
+
+    def _state_rows(self) -> int | None:
+        return next((each.shape[0] for each in self.states()), None)
+
+    def _resize_states(self, rows: int) -> None:
+        raise InvalidArgumentError(
+            f"{self.name} is stateful with batches of {self._state_rows()}, "
+            f"but was given one of {rows}",
+            "Use that size, or build a second model for this one and copy the weights to it.",
+        )
+
+    def output_specs(self) -> list[TensorSpec]:
+        if self.outputs is None:
+            raise UnsupportedError(
+                "`out` needs x to be arrays", "Give arrays, or fill it from predict_batches."
+            )
+        return [each for each in tree.flatten(self.outputs) if each is not None]
+
+    def _output_names(self) -> list[str]:
+        return [each.name for each in self.output_specs()]
+
+    def _output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [each.shape for each in self.output_specs()]
+
+    def _pack_outputs(self, outputs: Sequence[Any]) -> Any:
+        remaining = iter(outputs)
+
+        def value(spec: TensorSpec | None) -> Any:
+            output = spec and next(remaining)
+            # The daemon holds truth as float32.
+            is_truth = spec and spec.dtype == "bool" and hasattr(output, "astype")
+            return output != 0 if is_truth else output
+
+        return tree.pack_sequence_as(self.outputs, list(map(value, tree.flatten(self.outputs))))

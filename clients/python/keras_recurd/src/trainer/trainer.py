@@ -1,0 +1,259 @@
+"""The methods that a back end adds to Keras's Model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from keras.src import tree
+from keras.src.backend import config
+from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
+from keras.src.trainers.trainer import BaseTrainer
+
+from keras_recurd.src.trainer.binding import Binder
+from keras_recurd.src.trainer.callbacks import Callbacks
+from keras_recurd.src.trainer.fitting import arrange, capped
+from keras_recurd.src.trainer.network import Network
+from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
+from recurd import ops
+from recurd._arguments import refuse_unsupported
+from recurd._data.samples import Samples
+from recurd._display.progress import verbosity
+from recurd._reporting import briefly
+from recurd._tracer.graph_cache import GraphCache
+from recurd._tracer.tape import GradientTape
+from recurd._tracer.variable import read_variables, write_variables
+from recurd._training import fitting, predicting
+from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count
+from recurd._training.interface import ARGUMENT_NAMES, Logs
+from recurd._training.passes import Sender
+from recurd._types import Array
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+
+class Trainer(BaseTrainer):  # type: ignore[misc]
+    """Each step is traced once, and runs on the daemon.
+
+    So `jit_compile` and `steps_per_execution` change nothing: as many steps go in one command as
+    the callbacks allow.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.train_function = self.test_function = self.predict_function = None
+        self._step_graphs = GraphCache()
+        self._step_graphs.learns_shapes = True
+
+    @property
+    def run_eagerly(self) -> bool:
+        return False
+
+    @run_eagerly.setter
+    def run_eagerly(self, value: bool) -> None:
+        if value:
+            raise UnsupportedError(
+                "`run_eagerly=True` is not supported, since steps run on the daemon",
+                "Leave it out. To see a step's values, call model.train_step((x, y)) yourself.",
+            )
+
+    def train_step(self, data: Any) -> Any:
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        with GradientTape() as tape:
+            predictions = self._forward(x, training=True)
+            loss = self._tracked_loss(x, y, predictions, sample_weight, training=True)
+            if self.optimizer is not None:
+                loss = self.optimizer.scale_loss(loss)
+        if weights := self.trainable_weights:
+            self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+        else:
+            warnings.warn("The model does not have any trainable weights.", stacklevel=2)
+        return self.compute_metrics(x, y, predictions, sample_weight=sample_weight)
+
+    def test_step(self, data: Any) -> Any:
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        predictions = self._forward(x, training=False)
+        self._tracked_loss(x, y, predictions, sample_weight, training=False)
+        return self.compute_metrics(x, y, predictions, sample_weight=sample_weight)
+
+    def predict_step(self, data: Any) -> Any:
+        return self._forward(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def make_train_function(self, force: bool = False) -> None:
+        """A step is traced again whenever its code may have changed, so only `force` does more."""
+        if force:
+            self._step_graphs.clear()
+
+    make_test_function = make_predict_function = make_train_function
+
+    @briefly
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: Any = 1,
+    ) -> Any:
+        """After an error the model keeps the steps it took, and `history` the whole epochs."""
+        fit = arrange(self, dict(locals()))
+        fit.run()
+        return fit.history
+
+    @briefly
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        self._assert_compile_called("evaluate")
+        refuse_unsupported("evaluate", kwargs)
+        level, network = verbosity(verbose), Network(self)
+        feed = _open(network, (x, y, sample_weight), batch_size, steps, predicts=False)
+        hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
+        test = ScoredPass(network, "test", feed)
+        with naming_bad_data(test):
+            logs = fitting.evaluate(network, test, hooks, 0 if hooks.has_progress_bar() else level)
+        return self._returned(logs, return_dict)
+
+    @briefly
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+        *,
+        out: Any = None,
+    ) -> Any:
+        """`out` is an array or memory map to fill, or several, arranged as the outputs are."""
+        level, network = verbosity(verbose), Network(self)
+        feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
+        hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
+        return _predict(Inference(network, feed), hooks, 0 if hooks.has_progress_bar() else level, out)
+
+    @briefly
+    def predict_batches(
+        self, x: Any, batch_size: int | None = None, steps: int | None = None
+    ) -> Iterator[Any]:
+        """Gives the predictions a batch at a time, so that they need not fit in memory."""
+        network = Network(self)
+        feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
+        return _checked_batches(Inference(network, feed))
+
+    @briefly
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        self._assert_compile_called("train_on_batch")
+        binder = Binder(Network(self), class_weight=class_weight)
+        return self._returned(_score_once(binder, "train", x, y, sample_weight), return_dict)
+
+    @briefly
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        self._assert_compile_called("test_on_batch")
+        logs = _score_once(Binder(Network(self)), "test", x, y, sample_weight)
+        return self._returned(logs, return_dict)
+
+    @briefly
+    def predict_on_batch(self, x: Any) -> Any:
+        network = Network(self)
+        samples = Binder(network, predicts=True)(x, names=ARGUMENT_NAMES)
+        return _predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
+
+    def get_weights(self) -> list[Array]:
+        """In one call, so they are all from the same moment."""
+        return read_variables([each.storage for each in self.weights])
+
+    def set_weights(self, weights: Any) -> None:
+        """Sets all of them, or none."""
+        variables = [each.storage for each in self.weights]
+        if len(weights) != len(variables):
+            raise InvalidArgumentError(
+                f"{self.name} has {len(variables)} weights, but set_weights got {len(weights)}",
+                "Give values in the order and shapes of get_weights().",
+            )
+        write_variables(variables, list(weights))
+
+    def _forward(self, x: Any, training: bool) -> Any:
+        return self(x, training=training) if self._call_has_training_arg else self(x)
+
+    def _tracked_loss(self, x: Any, y: Any, predictions: Any, weights: Any, training: bool) -> Any:
+        loss = self._compute_loss(x, y, predictions, weights, training=training)
+        rows = ops.shape(next(each for each in tree.flatten(x) if each is not None))[0]
+        self._loss_tracker.update_state(loss, sample_weight=rows)
+        return loss
+
+    def _returned(self, logs: Logs, return_dict: bool) -> Any:
+        return logs if return_dict else self._flatten_metrics_in_order(logs)
+
+
+def _open(
+    network: Network, data: tuple[Any, Any, Any], batch_size: Any, steps: Any, predicts: bool
+) -> Feed:
+    size = optional_count("batch_size", batch_size)
+    limit = capped("steps", optional_count("steps", steps), config.max_steps_per_epoch())
+    feed = open_feed(Binder(network, size, predicts=predicts), data, ARGUMENT_NAMES, size, limit)
+    if feed.samples:
+        feed.samples.check()
+    return feed
+
+
+def _one_batch(samples: Samples) -> ArrayFeed:
+    samples.check()
+    return ArrayFeed(samples, samples.count, int, None)
+
+
+def _score_once(binder: Binder, mode: str, x: Any, y: Any, weights: Any) -> Logs:
+    feed = _one_batch(binder(x, y, weights, names=ARGUMENT_NAMES))
+    what = ScoredPass(binder.network, mode, feed)
+    scores = what.new_scores()
+    with naming_bad_data(what), Sender(binder.network, runs_user_code=False) as sender:
+        what.begin(scores)
+        sender.send_epoch(what, scores)
+    return scores.batch_logs()
+
+
+def _predict(inference: Inference, hooks: Callbacks, verbose: int, out: Any = None) -> Any:
+    network, feed = inference.network, inference.feed
+    if out is not None and isinstance(feed, ArrayFeed):
+        # Only the trace says what the outputs are.
+        inference.step_for(feed.samples).graph([each.shape for each in feed.first_run().types()])
+    outputs = predicting.predict(network, inference, hooks, verbose, out)
+    inference.refuse_spoiled(outputs)
+    return network._pack_outputs(outputs)
+
+
+def _checked_batches(inference: Inference) -> Iterator[Any]:
+    done = 0
+    for batch in predicting.predict_batches(inference.network, inference):
+        outputs = [each for each in tree.flatten(batch) if each is not None]
+        inference.refuse_spoiled(outputs, done)
+        done += len(outputs[0])
+        yield batch
