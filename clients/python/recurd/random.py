@@ -6,7 +6,7 @@ With a `SeedGenerator` or no seed the numbers differ at each step; with a plain 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Union
+from typing import Any, Callable, Union
 
 from recurd import ops
 from recurd._arguments import fraction
@@ -44,17 +44,27 @@ def uniform(
 def randint(
     shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: _Seed = None
 ) -> Tensor:
-    offsets = ops.cast(uniform(shape, 0, maxval - minval, seed=seed), "int32")
-    return ops.cast(ops.minimum(offsets + minval, maxval - 1), dtype)
+    return ops.cast(whole_numbers(_noise("random_uniform", shape, seed), minval, maxval), dtype)
+
+
+def whole_numbers(noise: Tensor, minval: Any, maxval: Any) -> Tensor:
+    """Spreads uniform noise from 0 to 1 over the whole numbers from `minval` to below `maxval`."""
+    offsets = ops.cast(noise * (maxval - minval), "int32")
+    return ops.minimum(offsets + minval, maxval - 1)
 
 
 @checked
 def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: _Seed = None) -> Tensor:
+    chosen = gumbel_choice(logits, num_samples, lambda shape: _noise("random_uniform", shape, seed))
+    return ops.cast(chosen, dtype)
+
+
+def gumbel_choice(logits: Any, num_samples: int, noise_of: Callable[[Any], Tensor]) -> Tensor:
     """Draws classes for each row, by adding Gumbel noise and taking the largest."""
     scores = ops.expand_dims(logits, -2)
     *rows, _, classes = ops.shape(scores)
-    noise = _noise("random_uniform", [*rows, num_samples, classes], seed)
-    return ops.cast(ops.argmax(scores - ops.log(-ops.log(noise)), -1), dtype)
+    noise = noise_of([*rows, num_samples, classes])
+    return ops.argmax(scores - ops.log(-ops.log(noise)), -1)
 
 
 @checked

@@ -12,6 +12,9 @@ from recurd.errors import NoLengthError
 if TYPE_CHECKING:
     from recurd._tracer.tensor import Tensor
 
+# Types whose own operators take over when the other operand is a tensor: Keras's symbolic tensors.
+overriding_types: list[type] = []
+
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
     """A method that calls `recurd.ops.<name>`."""
@@ -19,6 +22,8 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
     def method(*operands: Any) -> Tensor:
         from recurd import ops  # It imports this module.
 
+        if overriding_types and isinstance(operands[-1], tuple(overriding_types)):
+            return NotImplemented  # type: ignore[no-any-return]
         result: Tensor = getattr(ops, name)(*(operands[::-1] if reflected else operands))
         return result
 

@@ -76,7 +76,7 @@ def _from_other(x: Any, wanted: str | None) -> Tensor:
     """It has the `wanted` type already where a cast from its own would lose something."""
     if isinstance(x, Variable):
         return x.value
-    # A metric's variable has one while its `result` is traced.
+    # Keras's variables have one, and so does a metric's while its `result` is traced.
     if isinstance(stand_in := getattr(x, "stand_in", None), Tensor):
         return stand_in
     if isinstance(x, (bool, int, float)):
@@ -87,7 +87,8 @@ def _from_other(x: Any, wanted: str | None) -> Tensor:
             raise cannot_hold("A tensor", x, "int32")
         return constant(x, "int32" if is_whole else "float32")
     if isinstance(x, (list, tuple)) and any(
-        isinstance(each, (Tensor, Variable)) for each in _tree.flatten(x)
+        isinstance(each, (Tensor, Variable)) or hasattr(type(each), "stand_in")
+        for each in _tree.flatten(x)
     ):
         from recurd.ops._shaping import stack  # It imports this module.
 

@@ -1,0 +1,4 @@
+"""A Keras back end that computes on a recurd daemon. Keras loads `keras_recurd.src`."""
+
+# Keras and its back end import each other, which works only if Keras starts.
+import keras  # noqa: F401

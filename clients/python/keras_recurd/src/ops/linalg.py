@@ -1,0 +1,27 @@
+"""Linear algebra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from keras_recurd.src.ops.core import convert_to_numpy
+from keras_recurd.src.ops.refusals import add_refusals, unsupported
+from recurd._tracer.tensor import Tensor, from_array
+from recurd.ops import norm
+from recurd.ops._core import as_float
+
+__all__ = ["norm", "qr"]
+
+
+def qr(x: Any, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    """Computed here, for the orthogonal initializer."""
+    tensor = as_float(x)
+    if tensor.node.symbolic or tensor.node.deferred:
+        raise unsupported("the operation `keras.ops.linalg.qr` in a traced step")
+    q, r = np.linalg.qr(convert_to_numpy(tensor), mode)  # type: ignore[call-overload]
+    return from_array(q), from_array(r)
+
+
+add_refusals(globals())

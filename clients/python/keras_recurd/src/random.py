@@ -1,0 +1,144 @@
+"""Random numbers.
+
+A generator's state is a variable, so a traced step advances it on the daemon. With a plain number
+as the seed and a fixed shape the result is a constant, and is drawn here: that is how Keras's
+initializers ask.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from keras.src.random.seed_generator import SeedGenerator, draw_seed, global_seed_generator
+from keras.src.random.seed_generator import make_default_seed as make_default_seed  # Keras asks.
+
+from keras_recurd.src.dtypes import computed_as
+from keras_recurd.src.ops.refusals import add_refusals
+from recurd import ops
+from recurd._tracer.tensor import Tensor, TensorSpec, constant, from_array
+from recurd._types import Array
+from recurd.ops._core import apply_shaped, as_float, as_lengths, refuse, static
+from recurd.random import dropout_with, gumbel_choice, whole_numbers
+
+# A truncated normal number lies within this many deviations.
+_BOUND = 2.0
+# With this many tries, one element in 10^13 finds none within the bound, and is the mean.
+_TRIES = 10
+
+
+def seed_dtype() -> str:
+    return "int32"
+
+
+def draw(seed: Any) -> tuple[Tensor, int]:
+    """The `step` and `seed` for one of the daemon's random operations. It advances a generator."""
+    generator = global_seed_generator() if seed is None else seed
+    if not isinstance(generator, SeedGenerator):
+        return constant(0, "int32"), int(draw_seed(seed).numpy()[0]) % 2**32
+    # The state is the seed and a count. An attribute cannot follow a variable, so it holds the
+    # first seed, and any change to that since goes into the step.
+    storage = generator.state.storage
+    first = int(storage.first()[0]) if storage is not None and storage.first else 0
+    return ops.sum(generator.next() - np.array([first, 0], np.int32)), first % 2**32
+
+
+def _host_generator(shape: Any, seed: Any) -> np.random.Generator | None:
+    if isinstance(seed, numbers.Integral) and None not in static(as_lengths(shape)):
+        return np.random.default_rng(int(seed) % 2**32)
+    return None
+
+
+def _fixed(shape: Any) -> list[int]:
+    return [int(each) for each in as_lengths(shape)]
+
+
+def _on_daemon(operation: str, shape: Any, drawn: tuple[Tensor, int], stream: int = 0) -> Tensor:
+    lengths, (step, seed) = as_lengths(shape), drawn
+    result = TensorSpec(static(lengths))
+    return apply_shaped(operation, [step], lengths, result, seed=seed, stream=stream or None)
+
+
+def _unit_uniform(shape: Any, seed: Any) -> Tensor:
+    if generator := _host_generator(shape, seed):
+        return from_array(generator.random(_fixed(shape), np.float32))
+    return _on_daemon("random_uniform", shape, draw(seed))
+
+
+def _scaled(noise: Tensor, scale: Any, offset: Any, dtype: Any) -> Tensor:
+    return ops.cast(noise * scale + offset, computed_as(dtype))
+
+
+def uniform(
+    shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Any = None
+) -> Tensor:
+    width = as_float(maxval) - as_float(minval)
+    return _scaled(_unit_uniform(shape, seed), width, minval, dtype)
+
+
+def normal(
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
+) -> Tensor:
+    if generator := _host_generator(shape, seed):
+        noise = from_array(generator.standard_normal(_fixed(shape), np.float32))
+    else:
+        noise = _on_daemon("random_normal", shape, draw(seed))
+    return _scaled(noise, stddev, mean, dtype)
+
+
+def _truncated_on_host(generator: np.random.Generator, shape: list[int]) -> Array:
+    values = generator.standard_normal(math.prod(shape), np.float32)
+    outside = np.flatnonzero(np.abs(values) > _BOUND)
+    while outside.size:
+        values[outside] = generator.standard_normal(outside.size, np.float32)
+        outside = outside[np.abs(values[outside]) > _BOUND]
+    return values.reshape(shape)
+
+
+def truncated_normal(
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
+) -> Tensor:
+    if generator := _host_generator(shape, seed):
+        noise = from_array(_truncated_on_host(generator, _fixed(shape)))
+    else:
+        noise, drawn = constant(0, "float32"), draw(seed)
+        for stream in range(_TRIES):
+            tried = _on_daemon("random_normal", shape, drawn, stream)
+            noise = ops.where(abs(tried) <= _BOUND, tried, noise)
+    return _scaled(noise, stddev, mean, dtype)
+
+
+def randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: Any = None) -> Tensor:
+    drawn = whole_numbers(_unit_uniform(shape, seed), minval, maxval)
+    return ops.cast(drawn, computed_as(dtype))
+
+
+def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Any = None) -> Tensor:
+    chosen = gumbel_choice(logits, num_samples, lambda shape: _unit_uniform(shape, seed))
+    return ops.cast(chosen, computed_as(dtype))
+
+
+def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -> Tensor:
+    x = as_float(inputs)
+    if not isinstance(rate, numbers.Real):
+        lengths = ops.shape(x)
+        given = lengths if noise_shape is None else tuple(noise_shape)
+        pairs = zip(given, lengths[len(lengths) - len(given) :])
+        shape = [whole if each is None else each for each, whole in pairs]
+        kept = _on_daemon("random_uniform", shape, draw(seed)) >= rate
+        return ops.where(kept, ops.divide_no_nan(x, 1 - as_float(rate)), 0.0)
+    if not 0 <= float(rate) <= 1:
+        raise refuse(f"the `rate` of dropout is {rate}", "Give a number from 0 to 1.")
+    if rate == 1:
+        return ops.zeros_like(x)
+    return dropout_with(x, float(rate), noise_shape, draw(seed))
+
+
+def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
+    count = ops._core.fixed_length(ops.convert_to_tensor(x), axis)
+    return ops.take(x, ops.top_k(_unit_uniform([count], seed), count)[1], axis)
+
+
+add_refusals(globals())

@@ -1,0 +1,93 @@
+"""Keras's variables, each kept in one of the tracer's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from keras.src.backend.common import KerasVariable
+from keras.src.backend.common.stateless_scope import get_stateless_scope
+
+from keras_recurd.src import host
+from keras_recurd.src.dtypes import computed_as
+from keras_recurd.src.ops.core import convert_to_numpy, convert_to_tensor
+from recurd._tracer import variable as tracer
+from recurd._tracer.context import changed, context, outside_trace
+from recurd._tracer.tensor import Tensor, TensorSpec, placeholder
+from recurd._types import Array
+
+
+class Variable(KerasVariable):
+    """`storage` holds the value. It is None while Keras defers the first value."""
+
+    storage: tracer.Variable = None  # type: ignore[assignment]
+    # Makes `array * variable` come here, and not to NumPy.
+    __array_priority__ = 100
+
+    def _initialize(self, value: Any) -> None:
+        dtype = self._dtype = computed_as(self._dtype)
+        with outside_trace(), changed(scope=""):
+            array = convert_to_numpy(convert_to_tensor(value, dtype))
+            # Zeros need not be kept here, nor sent.
+            first = array if array.any() else None
+            self.storage = tracer.Variable(
+                first, array.shape, dtype, self._trainable, name=self.path
+            )
+
+    def _initialize_with_initializer(self, initializer: Any) -> None:
+        with outside_trace():
+            self._initialize(initializer(self._shape, dtype=computed_as(self._dtype)))
+
+    def _direct_assign(self, value: Tensor) -> None:
+        known = None if context.trace else host.value_of(value)
+        if known is not None and not known.any():
+            self.storage.reset()
+        else:
+            self.storage.assign(value if known is None else known)
+
+    def _convert_to_tensor(self, value: Any, dtype: Any = None) -> Tensor:
+        return convert_to_tensor(value, dtype)
+
+    @property
+    def _value(self) -> Any:
+        """Keras asks this for its shape, or whether there is a value, so it must fetch nothing."""
+        return self.storage
+
+    @_value.setter
+    def _value(self, value: Any) -> None:
+        if value is None:
+            vars(self).pop("storage", None)
+        else:
+            self._direct_assign(convert_to_tensor(value, self._dtype))
+
+    @property
+    def value(self) -> Tensor:
+        scope = get_stateless_scope()
+        value = None if scope is None else scope.get_current_value(self)
+        if value is None and self.storage is not None:
+            value = self.storage.value
+        elif value is None and context.trace and context.trace.shapes_only:
+            value = placeholder(TensorSpec(self._shape, computed_as(self._dtype)))
+        elif value is None:
+            value = self._initializer(self._shape, dtype=computed_as(self._dtype))
+        return convert_to_tensor(self._maybe_autocast(value))
+
+    # What the tracer's operations take in place of an object that is not theirs.
+    stand_in = value
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+        if self.storage is not None:
+            self.storage.trainable = self._trainable
+
+    def numpy(self) -> Array:
+        return convert_to_numpy(self.value)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
