@@ -10,7 +10,7 @@ from recurd._integers import first_beyond
 from recurd._tracer.tensor import Node, Tensor, in_order, storage
 from recurd._types import Array
 
-# What Keras's initializers and seeds use. Each is exact or correctly rounded, as on the daemon.
+# What initializers, seeds and loops use. Each is exact or correctly rounded, as on the daemon.
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -19,6 +19,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
     "sign": np.sign,
     "equal": np.equal,
+    "not_equal": np.not_equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
 }
 # These take the node's attributes first.
 _MOVEMENT: dict[str, Callable[..., Any]] = {
@@ -29,6 +32,9 @@ _MOVEMENT: dict[str, Callable[..., Any]] = {
     "cast": lambda given, x: x,
     "transpose": lambda given, x: np.transpose(x, given["axes"]),
     "expand_dims": lambda given, x: np.expand_dims(x, given["axis"]),
+    "slice": lambda given, x: x[
+        (slice(None),) * given["axis"] + (slice(*map(given.get, ("start", "stop", "step"))),)
+    ],
     "concatenate": lambda given, *parts: np.concatenate(parts, given["axis"]),
 }
 

@@ -57,7 +57,10 @@ def fused(
         valid = ops.squeeze(valid, -1)
     given = [None if each is None else as_float(each) for each in weights]
     units = weights[1].shape[0]
-    specs = [TensorSpec((*x.shape[:2], units)), *[TensorSpec((x.shape[0], units))] * (len(states) + 1)]
+    specs = [
+        TensorSpec((*x.shape[:2], units)),
+        *[TensorSpec((x.shape[0], units))] * (len(states) + 1),
+    ]
     operands = [x, *given, *map(_first_state, states), valid, step]
     sequence, *final, last = apply_many(operation, operands, specs, **attributes)
     last = ops.copy(final[0]) if valid is None else last

@@ -12,7 +12,7 @@ from recurd._tracer.context import context
 from recurd.errors import UnsupportedError
 
 
-class name_scope(keras_name_scope):  # noqa: N801
+class name_scope(keras_name_scope):
     """Also prefixes the names of nodes, so that the daemon's errors point at a layer."""
 
     def __enter__(self) -> name_scope:
@@ -30,6 +30,6 @@ def device_scope(device_name: Any) -> contextlib.AbstractContextManager[None]:
     if device_name is None or str(device_name).lower().lstrip("/").partition(":")[0] == "cpu":
         return contextlib.nullcontext()
     raise UnsupportedError(
-        f"recurd does not support `keras.device({device_name!r})`, as the daemon chooses the device",
+        f"recurd does not support `keras.device({device_name!r})`: the daemon chooses the device",
         "Leave the scope out, and see `recurd serve --help` for how to choose a device.",
     )

@@ -11,7 +11,7 @@ from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 from keras_recurd.src import host
 from keras_recurd.src.dtypes import computed_as
-from keras_recurd.src.ops.core import convert_to_numpy, convert_to_tensor
+from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from recurd._tracer import variable as tracer
 from recurd._tracer.context import changed, context, outside_trace
 from recurd._tracer.tensor import Tensor, TensorSpec, placeholder

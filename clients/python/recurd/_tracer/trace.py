@@ -6,7 +6,7 @@ import contextlib
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -69,6 +69,8 @@ class Trace:
         self.is_vague = False
         self.seed_uses: Counter[int] = Counter()
         self.chosen_seeds: list[int] = []
+        # How many calls of `either` are under way.
+        self.open_branches = 0
         self._inputs: dict[Node, TensorSpec] = {}
         self._assigned: dict[Variable, Tensor] = {}
         self._updates: list[Node] = []
@@ -115,6 +117,36 @@ class Trace:
                 "Give a value of the variable's shape.",
             )
         self._assigned[variable] = tensor
+
+    def either(
+        self, condition: Tensor, first: Callable[[], Any], second: Callable[[], Any]
+    ) -> list[Any]:
+        """What both functions return. Only the assignments of the one that is chosen count."""
+        before, count, results, assigned = self._assigned, len(self._updates), [], []
+        self.open_branches += 1
+        try:
+            for function in (first, second):
+                self._assigned = dict(before)
+                results.append(function())
+                assigned.append(self._assigned)
+        finally:
+            self._assigned = before
+            self.open_branches -= 1
+        if len(self._updates) > count:
+            raise UnsupportedError(
+                "recurd does not support a fused update that depends on a condition",
+                "Apply the gradients outside the branch.",
+            )
+        for variable in assigned[0] | assigned[1]:
+            a, b = (
+                each[variable] if variable in each else variable._as_found() for each in assigned
+            )
+            before[variable] = (
+                a
+                if a is b
+                else apply("where", condition, a, b, shape=variable.shape, dtype=a.dtype)
+            )
+        return results
 
     def update(
         self, operation: str, /, *inputs: Tensor | Variable | None, **attributes: Any

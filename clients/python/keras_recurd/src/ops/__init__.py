@@ -3,4 +3,4 @@
 from keras_recurd.src.ops import core, image, linalg, math, nn, numpy
 from keras_recurd.src.ops.core import *  # noqa: F403
 
-__all__ = ["core", "image", "linalg", "math", "nn", "numpy", *core.__all__]
+__all__ = ["core", "image", "linalg", "math", "nn", "numpy"]

@@ -1,57 +1,67 @@
-"""Conversions and slices."""
+"""Keras's `core` operations."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from keras.src.backend.common import KerasTensor, KerasVariable, standardize_dtype
-
-from keras_recurd.src import host
-from keras_recurd.src.dtypes import WRAPPING, computed_as, taken_as
-from keras_recurd.src.ops.refusals import add_refusals, refuse_layout
+from keras_recurd.src.ops.control_flow import (
+    associative_scan,
+    cond,
+    fori_loop,
+    map,
+    remat,
+    scan,
+    switch,
+    vectorized_map,
+    while_loop,
+)
+from keras_recurd.src.ops.conversions import cast, convert_to_numpy, convert_to_tensor, shape
+from keras_recurd.src.ops.gradients import grad
+from keras_recurd.src.ops.refusals import add_refusals
+from keras_recurd.src.ops.scattering import scatter, scatter_update, slice_update
 from recurd import ops
-from recurd._integers import converted
-from recurd._tracer.operators import overriding_types
 from recurd._tracer.tensor import Tensor
-from recurd._types import Array
-from recurd.ops import is_tensor, shape, slice, stop_gradient, unstack
+from recurd.ops import is_tensor, stop_gradient, unstack
+from recurd.ops._core import refuse
 
 __all__ = [
+    "associative_scan",
     "cast",
+    "cond",
     "convert_to_numpy",
     "convert_to_tensor",
+    "fori_loop",
+    "grad",
     "is_tensor",
+    "map",
+    "remat",
+    "scan",
+    "scatter",
+    "scatter_update",
     "shape",
     "slice",
+    "slice_update",
     "stop_gradient",
+    "switch",
     "unstack",
+    "vectorized_map",
+    "while_loop",
 ]
 
-overriding_types.append(KerasTensor)
 
-
-def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
-    refuse_layout(sparse, ragged)
-    if dtype is None:
-        return ops.convert_to_tensor(x)
-    tensor = ops.convert_to_tensor(x, taken_as(dtype))
-    name = standardize_dtype(dtype)
-    if name in WRAPPING and (known := host.value_of(tensor)) is not None:
-        converted("A tensor", known, name)
-    return tensor
-
-
-def convert_to_numpy(x: Any) -> Array:
-    if isinstance(x, KerasVariable):
-        x = x.value
-    known = host.value_of(x) if isinstance(x, Tensor) else None
-    return np.array(x if known is None else known)
-
-
-def cast(x: Any, dtype: Any) -> Tensor:
-    is_exact = standardize_dtype(dtype) in WRAPPING and ops.dtype(x) == "bool"
-    return ops.cast(x, "int32" if is_exact else computed_as(dtype))
+def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
+    tensor, starts, counts = ops.copy(inputs), list(start_indices), list(shape)
+    if not len(starts) == len(counts) == tensor.ndim:
+        raise refuse(
+            f"{len(starts)} starts and {len(counts)} lengths cannot slice shape {tensor.shape}",
+            "Give one of each for every axis.",
+        )
+    for axis, start in enumerate(starts):
+        # The daemon's slices need bounds that are known when the plan is made.
+        if isinstance(start, Tensor) and start.node.symbolic and not start.node.is_length:
+            tensor = ops.take(tensor, start + ops.arange(counts[axis]), axis)
+            starts[axis], counts[axis] = 0, -1
+    return ops.slice(tensor, starts, counts)
 
 
 __all__ += add_refusals(globals())

@@ -8,36 +8,27 @@ from recurd.errors import UnsupportedError
 
 MISSING = {
     "core": """
-        associative_scan cond custom_gradient fori_loop grad map remat scan scatter scatter_update
-        slice_update switch vectorized_map while_loop
+        custom_gradient
     """,
     "image": """
-        affine_transform elastic_transform gaussian_blur hsv_to_rgb map_coordinates
-        perspective_transform resize rgb_to_grayscale rgb_to_hsv scale_and_translate sobel_edges
+        affine_transform compute_homography_matrix elastic_transform gaussian_blur hsv_to_rgb
+        map_coordinates perspective_transform resize rgb_to_grayscale rgb_to_hsv scale_and_translate
+        sobel_edges
     """,
     "linalg": """
         cholesky cholesky_inverse det eig eigh inv jvp lstsq lu_factor matrix_power matrix_rank pinv
         solve solve_triangular svd
     """,
     "math": """
-        cdist erfc erfinv extract_sequences fft fft2 gammainc ifft2 irfft istft logdet rfft
-        segment_max segment_min segment_prod segment_sum stft
+        erfc erfinv fft fft2 gammainc ifft2 irfft istft logdet rfft stft
     """,
     "nn": """
-        adaptive_average_pool adaptive_max_pool batch_normalization binary_crossentropy
-        categorical_crossentropy celu conv_transpose ctc_decode ctc_loss depth_to_space
-        depthwise_conv dot_product_attention fold glu hard_shrink hard_tanh multi_hot psnr
-        separable_conv soft_shrink space_to_depth sparse_categorical_crossentropy sparse_plus
-        sparse_sigmoid sparsemax tanh_shrink threshold unfold
+        adaptive_average_pool adaptive_max_pool ctc_decode depth_to_space fold space_to_depth unfold
     """,
     "numpy": """
-        arccosh arcsinh arctanh argsort bartlett bincount bitwise_and bitwise_invert
-        bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor column_stack conj
-        conjugate cross cumprod diagonal digitize empty heaviside hstack i0 imag inner isin isneginf
-        isposinf isreal kaiser kron lcm ldexp left_shift logaddexp2 logspace median meshgrid
-        nan_to_num nextafter nonzero percentile ptp quantile real right_shift rot90 searchsorted
-        select signbit sinc slogdet sort trace trapezoid trunc unique unravel_index vander vdot
-        vectorize view vstack
+        bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+        bitwise_xor cross i0 kron lcm ldexp left_shift nextafter nonzero percentile quantile
+        right_shift slogdet unique vander vectorize view
     """,
     "random": """
         beta binomial gamma

@@ -1,0 +1,54 @@
+"""`keras.ops.grad`."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from keras.src import tree
+from keras.src.backend.common import KerasVariable
+from keras.src.backend.common.backend_utils import standardize_argnums
+from keras.src.backend.common.stateless_scope import in_stateless_scope
+
+from recurd import ops
+from recurd._tracer.context import context
+from recurd._tracer.trace import Trace, become_value, evaluate, gradients
+from recurd.ops._core import refuse
+
+
+def _source(argument: Any) -> Any:
+    """A variable stays itself, so that layers which read it count too."""
+    if isinstance(argument, KerasVariable) and not in_stateless_scope():
+        source = argument
+    else:
+        # A node of its own: the same tensor may also reach the function in another way.
+        source = ops.stop_gradient(argument) * 1
+    if source.dtype != "float32":
+        raise refuse(f"a tensor of {source.dtype} has no gradient", "Cast it to float32.")
+    return source
+
+
+def _differentiate(f: Callable[..., Any], argnums: Any, args: list[Any], kwargs: Any) -> Any:
+    positions = [each % len(args) for each in standardize_argnums(argnums, len(args))]
+    for position in set(positions):
+        args[position] = tree.map_structure(_source, args[position])
+    wanted = tuple(args[position] for position in positions)
+    sources = [getattr(each, "storage", each) for each in tree.flatten(wanted)]
+    found = gradients(ops.sum(ops.cast(f(*args, **kwargs), "float32")), sources)
+    dense = [ops.zeros(ops.shape(x)) if each is None else each for each, x in zip(found, sources)]
+    results = tree.pack_sequence_as(wanted, dense)
+    return results[0] if isinstance(argnums, int) else results
+
+
+def grad(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        if context.trace:
+            return _differentiate(f, argnums, list(args), kwargs)
+        # Outside a trace, a tensor forgets its operations once it has a value.
+        with Trace(eager=True) as trace:
+            results = _differentiate(f, argnums, list(args), kwargs)
+        evaluate(tree.flatten(results), trace.updates())
+        for each in tree.flatten(results):
+            become_value(each)
+        return results
+
+    return gradient

@@ -1,0 +1,103 @@
+"""Crossentropies, on the daemon's fused losses where the logits are known, and CTC."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras.src.backend.config import epsilon
+
+from recurd import ops
+from recurd._reporting import warn
+from recurd._tracer.tensor import Tensor, apply
+from recurd.ops._core import as_float, as_ids, fixed_length, may_equal, refuse
+
+# Stands for the logarithm of 0, whose gradient would be NaN. Keras has the same.
+_IMPOSSIBLE = -1e5
+
+
+def _scores(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
+    """The logits if they are known, since a loss of those is exact when it saturates."""
+    tensor = as_float(output)
+    if tensor.logits is None:
+        return tensor, from_logits
+    if from_logits:
+        warn(
+            "A crossentropy has from_logits=True, but its input comes from a softmax or sigmoid. "
+            "The loss is taken from the values before that activation."
+        )
+    return tensor.logits, True
+
+
+def _expect(target: Tensor, shape: tuple[int | None, ...], output: Tensor) -> None:
+    if not may_equal(target.shape, shape):
+        raise refuse(
+            f"a `target` of shape {target.shape} does not suit an `output` of shape {output.shape}",
+            f"Give targets of shape {shape}. Only the sparse losses take class numbers.",
+        )
+
+
+def _clipped(probabilities: Tensor) -> Tensor:
+    return ops.clip(probabilities, epsilon(), 1 - epsilon())
+
+
+def categorical_crossentropy(
+    target: Any, output: Any, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    shares, (scores, are_logits) = as_float(target), _scores(output, from_logits)
+    _expect(shares, scores.shape, scores)
+    shares, scores = ops.moveaxis(shares, axis, -1), ops.moveaxis(scores, axis, -1)
+    if are_logits:
+        return apply("softmax_crossentropy", scores, shares, shape=scores.shape[:-1])
+    return -ops.sum(shares * ops.log(_clipped(scores / ops.sum(scores, -1, keepdims=True))), -1)
+
+
+def sparse_categorical_crossentropy(
+    target: Any, output: Any, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    ids, (scores, are_logits) = as_ids(target), _scores(output, from_logits)
+    logits = ops.moveaxis(scores if are_logits else ops.log(_clipped(scores)), axis, -1)
+    if ids.ndim == logits.ndim and ids.shape[-1] == 1:
+        ids = ops.squeeze(ids, -1)
+    _expect(ids, logits.shape[:-1], scores)
+    return apply("sparse_softmax_crossentropy", logits, ids, shape=logits.shape[:-1])
+
+
+def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
+    truth, (scores, are_logits) = as_float(target), _scores(output, from_logits)
+    _expect(truth, scores.shape, scores)
+    if are_logits:
+        # The fused loss takes a mean over the last axis, and this must not.
+        operands = [ops.expand_dims(each, -1) for each in (scores, truth)]
+        return apply("sigmoid_crossentropy", *operands, shape=scores.shape)
+    probabilities = _clipped(scores)
+    return -(truth * ops.log(probabilities) + (1 - truth) * ops.log(1 - probabilities))
+
+
+def _shifted(x: Tensor, distance: int, value: float) -> Tensor:
+    return ops.pad(x, [(0, 0), (distance, 0)], constant_values=value)[:, :-distance]
+
+
+def ctc_loss(
+    target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int = 0
+) -> Tensor:
+    """The forward algorithm, unrolled over time. Its states are the labels, between blanks."""
+    labels, scores = as_ids(target), ops.log_softmax(output)
+    batch, width = ops.shape(labels)
+    counts, steps = (ops.reshape(as_ids(each), [-1, 1]) for each in (target_length, output_length))
+    labels = ops.where(ops.arange(width) < counts, labels, mask_index)
+    pairs = ops.stack([ops.full_like(labels, mask_index), labels], -1)
+    states = ops.pad(
+        ops.reshape(pairs, [batch, 2 * width]), [(0, 0), (0, 1)], "constant", mask_index
+    )
+    emitted = ops.take_along_axis(scores, ops.expand_dims(states, 1), 2)
+    # A blank may be skipped only between two labels that differ.
+    may_skip = states != _shifted(states, 2, mask_index)
+    paths = ops.where(
+        ops.arange(2 * width + 1) == 0, ops.zeros_like(states, "float32"), _IMPOSSIBLE
+    )
+    for time in range(fixed_length(scores, 1)):
+        skipping = ops.where(may_skip, _shifted(paths, 2, _IMPOSSIBLE), _IMPOSSIBLE)
+        arriving = ops.logsumexp(ops.stack([paths, _shifted(paths, 1, _IMPOSSIBLE), skipping]), 0)
+        paths = ops.where(time < steps, arriving + emitted[:, time], paths)
+    ends = [ops.take_along_axis(x, 2 * counts, 1) for x in (paths, _shifted(paths, 1, _IMPOSSIBLE))]
+    return -ops.logsumexp(ops.concatenate(ends, 1), 1)
