@@ -12,6 +12,7 @@ from recurd._arguments import refuse_unsupported, unique_name
 from recurd._reporting import check_constructor, checked, warn
 from recurd._serialization import Config, serialize
 from recurd._text import plain
+from recurd._tracer import lost_masks
 from recurd._tracer.context import changed, context, outside_trace
 from recurd._tracer.symbolic import Call, has_keras_tensor, infer
 from recurd._tracer.tensor import Tensor, TensorSpec
@@ -24,7 +25,7 @@ from recurd.errors import (
     MissingNameError,
     must_define,
 )
-from recurd.layers import _lost_masks, _options
+from recurd.layers import _options
 from recurd.layers._calling import Arguments, has_tensor, shapes_of, signature
 from recurd.layers._state import LayerState, derived
 from recurd.ops._core import may_equal
@@ -252,17 +253,17 @@ class Layer(LayerState):
             if unmasked[index] and mask is not None:
                 outputs[index] = outputs[index].with_mask(ops.convert_to_tensor(mask, "bool"))
             elif unmasked[index] and not self._ends_masks():
-                outputs[index] = _lost_masks.inherited(outputs[index], arguments.first)
+                outputs[index] = lost_masks.inherited(outputs[index], arguments.first)
         return outputs
 
     def _guess_mask(self, output: Tensor, arguments: Arguments) -> Tensor:
         """For a layer that does not say what becomes of a mask."""
         if self._runs_user_code():
-            return _lost_masks.guessed(self.name, output, arguments.first, self._uses_masks())
+            return lost_masks.guessed(self.name, output, arguments.first, self._uses_masks())
         # A built-in layer drops it as Keras's does, since stored models were trained that way.
         if has_tensor(arguments.mask):
             warn(f"{self.name} does not support masks, so the layers after it will get none.")
-        return _lost_masks.inherited(output, arguments.first)
+        return lost_masks.inherited(output, arguments.first)
 
     def _runs_user_code(self) -> bool:
         return not type(self).call.__module__.startswith("recurd.")

@@ -11,7 +11,7 @@ from recurd._arguments import choose
 from recurd._serialization import Config, CustomObjects
 from recurd._tracer.context import context
 from recurd._tracer.graph_cache import invalidate_graphs
-from recurd._tracer.tensor import Tensor, TensorSpec, apply_many
+from recurd._tracer.tensor import Tensor
 from recurd._tracer.trace import draw
 from recurd._tracer.variable import Variable, reset_variables, write_variables
 from recurd._types import Shape
@@ -20,15 +20,10 @@ from recurd.layers._base import Layer
 from recurd.layers._cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, StackedRNNCells
 from recurd.layers._options import imply_input_shape
 from recurd.ops._core import fixed_length
+from recurd.ops._recurrence import ACTIVATIONS, cell_activations, recur
 
 # What the daemon's recurrent operations have built in. Any other function is stepped from here.
-_FUSED_ACTIVATIONS: dict[Any, str] = {activations.exponential: "exp"} | {
-    getattr(activations, name): name
-    for name in (
-        *("linear", "tanh", "sigmoid", "hard_sigmoid", "relu", "relu6", "leaky_relu", "elu"),
-        *("selu", "gelu", "silu", "hard_silu", "mish", "softplus", "softsign"),
-    )
-}
+_FUSED_ACTIVATIONS = {getattr(activations, name): each for name, each in ACTIVATIONS.items()}
 _SWITCHES = (
     *("return_sequences", "return_state", "go_backwards", "stateful", "unroll"),
     "zero_output_for_mask",
@@ -213,10 +208,6 @@ class RNN(Layer):
         with self._name_scope():
             vars(self)["_states"] = _new_states(rows, self.state_size)
 
-    def _activations(self) -> dict[str, Any]:
-        names = ("activation", "recurrent_activation")
-        return {name: getattr(self.cell, name) for name in names if hasattr(self.cell, name)}
-
     def _why_stepped(self) -> str:
         """With the remedy; empty if it runs as one operation."""
         if type(self.cell) not in (LSTMCell, GRUCell, SimpleRNNCell):
@@ -224,7 +215,7 @@ class RNN(Layer):
             return f"its cell is a {type(self.cell).__name__}. {remedy}"
         if self.cell.activity_regularizer is not None:
             return "its cell has an activity_regularizer. Give that to the layer instead."
-        if not all(each in _FUSED_ACTIVATIONS for each in self._activations().values()):
+        if not all(each in _FUSED_ACTIVATIONS for each in cell_activations(self.cell).values()):
             return 'its activation is not built in. Name one that is, such as "tanh" or "relu".'
         return ""
 
@@ -233,29 +224,18 @@ class RNN(Layer):
     ) -> tuple[Tensor, list[Any]]:
         cell, count = self.cell, len(self.state_size)
         self._expect(x, None, None, cell.kernel.shape[0])
-        attributes: dict[str, Any] = {
-            name: _FUSED_ACTIVATIONS[function] for name, function in self._activations().items()
-        }
-        if self.go_backwards:
-            attributes["direction"] = "backward_aligned" if in_input_order else "backward"
-        if mask is not None and self.zero_output_for_mask:
-            attributes["zero_output_for_mask"] = 1
-        if not getattr(cell, "reset_after", True):
-            attributes["reset_after"] = 0
-        step = None
-        if training and (cell.dropout or cell.recurrent_dropout):
-            step, seed = draw(cell.seed_generator)
-            rates = {"dropout": cell.dropout, "recurrent_dropout": cell.recurrent_dropout}
-            attributes.update(rates, seed=seed)
-        first = [None] * count if states is None else cell.checked_states(states)
-        operands = [x, cell.kernel, cell.recurrent_kernel, cell.bias, *first, mask]
-        inputs = [None if each is None else ops.cast(each, "float32") for each in operands]
-        row = TensorSpec((x.shape[0], cell.units))
-        specs = [TensorSpec((*x.shape[:2], cell.units)), *[row] * (count + 1)]
-        sequence, *final, last = apply_many(cell.operation, [*inputs, step], specs, **attributes)
-        if self.return_sequences:
-            return sequence, final
-        return ops.copy(final[0]) if mask is None else last, final
+        drops = training and (cell.dropout or cell.recurrent_dropout)
+        last, sequence, final = recur(
+            cell.operation,
+            self,
+            x,
+            [None] * count if states is None else cell.checked_states(states),
+            mask,
+            activation_names=_FUSED_ACTIVATIONS,
+            drawn=draw(cell.seed_generator) if drops else None,
+            in_input_order=in_input_order,
+        )
+        return sequence if self.return_sequences else last, final
 
     def _run_steps(
         self, x: Tensor, states: Any, mask: Tensor | None, training: bool, in_input_order: bool

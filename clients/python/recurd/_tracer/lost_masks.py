@@ -11,7 +11,6 @@ from typing import Any
 from recurd import _tree
 from recurd._reporting import warn
 from recurd._tracer.tensor import LostMask, Node, Tensor, in_order
-from recurd.layers._calling import mask_of
 
 _ELEMENTWISE = frozenset(
     "abs add arccos arcsin arctan arctan2 cast clip cos cosh divide divide_no_nan elu equal erf "  # noqa: SIM905
@@ -29,7 +28,7 @@ _ALONG_AXES = frozenset(
 
 def guessed(layer: str, output: Tensor, inputs: Any, saw_mask: bool) -> Tensor:
     """`output`, with its input's mask, or with a record of the loss if it may hold padding."""
-    masked = [each for each in _tree.flatten(inputs) if mask_of(each) is not None]
+    masked = [each for each in _tree.flatten(inputs) if isinstance(each, Tensor) and each.mask is not None]
     if not masked:
         return inherited(output, inputs)
     source = masked[0]
