@@ -94,6 +94,7 @@ class DeferredStep(Trace):
         weight_shapes = {each.shape for each in self._variables_read()}
         self.generation += bool(self._made)
         self._assigned, self._updates, self._reads = {}, [], []
+        self.trained, self._offers = set(), []
         self.losses, self.memos = {}, {}
         self.seed_uses.clear()
         held = self._held_by_the_program(updates)

@@ -72,6 +72,10 @@ class Trace:
         self._inputs: dict[Node, TensorSpec] = {}
         self._assigned: dict[Variable, Tensor] = {}
         self._updates: list[Node] = []
+        # Those whose assignments are training: one value that is not finite stops them all.
+        self.trained: set[Variable] = set()
+        # Fused updates, each with the assignments that it can stand for.
+        self._offers: list[tuple[Node, dict[Variable, Tensor]]] = []
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Trace:
@@ -120,17 +124,51 @@ class Trace:
         self, operation: str, /, *inputs: Tensor | Variable | None, **attributes: Any
     ) -> None:
         """Adds one of the daemon's updates, whose variables are as the step found them."""
-        tensors = [each._as_found() if isinstance(each, Variable) else each for each in inputs]
-        given = {name: value for name, value in attributes.items() if value is not None}
-        self._updates.append(Node(operation, tensors, given))
+        self._updates.append(_update(operation, inputs, attributes))
+
+    def offer_update(
+        self,
+        written: Iterable[Variable],
+        operation: str,
+        inputs: Sequence[Tensor | Variable | None],
+        **attributes: Any,
+    ) -> None:
+        """Notes an update that gives `written` the values that they have just been assigned.
+
+        It replaces those assignments if they turn out to be the last. Later reads still see them.
+        """
+        values = {each: self._assigned[each] for each in written}
+        self._offers.append((_update(operation, inputs, attributes), values))
+
+    def assigned(self) -> set[Variable]:
+        return set(self._assigned)
 
     def updates(self) -> list[Node]:
-        return [*self._updates, *(_assignment(*each) for each in self._assigned.items())]
+        nodes, left = list(self._updates), dict(self._assigned)
+        for node, values in self._offers:
+            if all(left.get(variable) is value for variable, value in values.items()):
+                nodes.append(node)
+                for variable in values:
+                    del left[variable]
+        for variable, value in left.items():
+            if variable in self.trained:
+                nodes.append(_update("update", [variable, value], {}))
+            else:
+                nodes.append(_assignment(variable, value))
+        return nodes
 
     def finish(self, outputs: Iterable[Tensor]) -> Graph:
         graph = Graph(self._inputs, list(outputs), self.updates())
         chosen_seeds[graph] = self.chosen_seeds
         return graph
+
+
+def _update(
+    operation: str, inputs: Sequence[Tensor | Variable | None], attributes: dict[str, Any]
+) -> Node:
+    tensors = [each._as_found() if isinstance(each, Variable) else each for each in inputs]
+    given = {name: value for name, value in attributes.items() if value is not None}
+    return Node(operation, tensors, given)
 
 
 def _assignment(variable: Variable, value: Tensor) -> Node:
