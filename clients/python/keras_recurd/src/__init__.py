@@ -1,6 +1,6 @@
 """What Keras takes from a back end."""
 
-from keras_recurd.src import ops, random, rnn
+from keras_recurd.src import ops, patching, random, rnn
 from keras_recurd.src.scopes import device_scope, name_scope
 from keras_recurd.src.shapes import compute_output_spec
 from keras_recurd.src.variable import Variable
@@ -13,6 +13,8 @@ SUPPORTS_RAGGED_TENSORS = False
 SUPPORTS_SPARSE_TENSORS = False
 
 distribution_lib = None
+
+patching.apply_after_import()
 
 __all__ = [
     "IS_THREAD_SAFE",
