@@ -1,0 +1,111 @@
+"""Optimizers write with the daemon's updates, so that a step that is not finite changes no weight.
+
+Keras's own arithmetic is always traced, since the rest of a step may read its results. For Adam,
+AdamW, RMSprop and SGD, one fused update for each weight then takes its place.
+"""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from keras.src import ops, optimizers
+from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+
+from keras_recurd.src.patching import overrides, replaces
+from recurd._tracer.context import context
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.trace import Trace, evaluate
+
+# What a fused update would skip.
+_METHODS = (
+    *("update_step", "_backend_update_step", "_backend_apply_gradients", "_apply_weight_decay"),
+    *("assign", "assign_add", "assign_sub", "iterations", "learning_rate"),
+)
+_Update = tuple[str, list[Any], list[Any], dict[str, Any]]
+
+
+def _is_between(value: Any, limit: float) -> bool:
+    return isinstance(value, numbers.Real) and 0 <= float(value) < limit
+
+
+def _is_fusable(optimizer: Any) -> bool:
+    kinds = (optimizers.Adam, optimizers.RMSprop, optimizers.SGD)
+    kind = next((each for each in kinds if isinstance(optimizer, each)), None)
+    if not kind or overrides(optimizer, kind, _METHODS) or optimizer.gradient_accumulation_steps:
+        return False
+    # A setting that is a variable, or beyond what the fused updates take, is left to Keras.
+    fractions = (getattr(optimizer, each, 0) for each in ("beta_1", "beta_2", "rho", "momentum"))
+    epsilon = getattr(optimizer, "epsilon", 1)
+    amounts = (_is_between(each, 1e30) for each in (epsilon, optimizer.weight_decay or 0))
+    return all(_is_between(each, 1) for each in fractions) and all(amounts) and epsilon > 0
+
+
+def _fused(optimizer: Any, weight: Any, gradient: Tensor, rate: Tensor) -> _Update:
+    """The operation, the slots that it writes, its inputs after the weight, and its attributes."""
+    index = optimizer._get_variable_index(weight)
+
+    def slot(name: str) -> Any:
+        slots = getattr(optimizer, name, None)
+        return slots[index].storage if slots else None
+
+    def settings(*names: str) -> dict[str, float]:
+        return {name: float(getattr(optimizer, name)) for name in names}
+
+    if isinstance(optimizer, optimizers.Adam):
+        slots = [slot("_momentums"), slot("_velocities"), slot("_velocity_hats")]
+        inputs = [*slots[:2], gradient, rate, optimizer._iterations.storage, slots[2]]
+        return "adam", slots, inputs, settings("beta_1", "beta_2", "epsilon")
+    if isinstance(optimizer, optimizers.RMSprop):
+        slots = [slot("_velocities"), slot("_momentums"), slot("_average_gradients")]
+        options = settings("rho", "epsilon", *(["momentum"] if optimizer.momentum else []))
+        return "rmsprop", slots, [slots[0], gradient, rate, *slots[1:]], options
+    options = settings("momentum", "nesterov") if optimizer.momentum else {}
+    return "sgd", [slot("momentums")], [gradient, rate, slot("momentums")], options
+
+
+@replaces("_backend_update_step", BaseOptimizer)
+def _update_step(original: Any, optimizer: Any, grads: Any, weights: Any, rate: Any) -> None:
+    original(optimizer, grads, weights, rate)
+    trace = context.trace
+    earlier = trace.memos.get(optimizer) if trace else None
+    if not trace or earlier is None or optimizer._iterations.storage in earlier:
+        return
+    assigned, rate = trace.assigned(), ops.convert_to_tensor(rate, "float32")
+    for gradient, weight in zip(grads, weights):
+        gradient = ops.convert_to_tensor(gradient, "float32")
+        operation, slots, inputs, options = _fused(optimizer, weight, gradient, rate)
+        written = {weight.storage, *(each for each in slots if each is not None)}
+        if optimizer.weight_decay and optimizer._use_weight_decay(weight):
+            options["weight_decay"] = float(optimizer.weight_decay)
+        # A fused update starts from the values with which the step began.
+        suits = gradient.shape == weight.shape and not rate.ndim and written.isdisjoint(earlier)
+        if suits and written <= assigned:
+            trace.offer_update(written, operation, [weight.storage, *inputs], **options)
+
+
+@replaces("apply", BaseOptimizer)
+def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
+    weights = None if trainable_variables is None else list(trainable_variables)
+    if in_stateless_scope():
+        return original(optimizer, grads, weights)
+    if context.trace:
+        return _traced_apply(original, optimizer, grads, weights, context.trace)
+    if any(isinstance(each, Tensor) and each.node.deferred for each in grads):
+        return original(optimizer, grads, weights)  # It belongs to a tape's step.
+    # One step on the daemon, so that it changes all the weights or none.
+    with Trace(eager=True) as trace:
+        _traced_apply(original, optimizer, grads, weights, trace)
+    return evaluate([], trace.updates())
+
+
+def _traced_apply(original: Any, optimizer: Any, grads: Any, weights: Any, trace: Trace) -> None:
+    if _is_fusable(optimizer):
+        trace.memos[optimizer] = trace.assigned()
+    try:
+        original(optimizer, grads, weights)
+    finally:
+        trace.memos.pop(optimizer, None)
+    variables = (*optimizer._trainable_variables, *optimizer.variables)
+    trace.trained.update(each.storage for each in variables if each.dtype == "float32")

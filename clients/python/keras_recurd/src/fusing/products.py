@@ -1,0 +1,56 @@
+"""Dense, Conv1D, Embedding and the mean squared error, each as one operation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras.src import layers, ops
+from keras.src.losses.losses import LossFunctionWrapper, mean_squared_error
+
+from keras_recurd.src.patching import overrides, replaces
+from recurd._tracer.tensor import Tensor, apply
+from recurd.ops._nn import conv1d
+from recurd.ops._products import dense
+
+
+def _activated(layer: Any, x: Tensor) -> Any:
+    return x if layer.activation is None else layer.activation(x)
+
+
+@replaces("call", layers.Dense)
+def _dense(original: Any, layer: Any, inputs: Any, training: Any = None) -> Any:
+    if not isinstance(inputs, Tensor) or inputs.ndim < 2:
+        return original(layer, inputs, training)
+    return _activated(layer, dense(inputs, layer.kernel, layer.bias))
+
+
+@replaces("call", layers.Conv1D)
+def _convolution(original: Any, layer: Any, inputs: Any) -> Any:
+    is_plain = layer.data_format == "channels_last" and layer.groups == 1
+    is_changed = overrides(layer, layers.Conv1D, ["_compute_causal_padding"])
+    if not isinstance(inputs, Tensor) or not is_plain or is_changed:
+        return original(layer, inputs)
+    bias = layer.bias if layer.use_bias else None
+    window = layer.strides[0], layer.dilation_rate[0], layer.padding
+    return _activated(layer, conv1d(inputs, layer.kernel, bias, *window))
+
+
+@replaces("call", layers.Embedding)
+def _embedding(original: Any, layer: Any, inputs: Any) -> Any:
+    """Unlike `take`, it refuses a negative id."""
+    if not isinstance(inputs, Tensor):
+        return original(layer, inputs)
+    table = ops.convert_to_tensor(layer.embeddings)
+    return apply("embedding", table, inputs, shape=(*inputs.shape, table.shape[1]))
+
+
+@replaces("call", LossFunctionWrapper)
+def _loss(original: Any, loss: Any, y_true: Any, y_pred: Any) -> Any:
+    pair = (y_pred, y_true)
+    are_floats = all(isinstance(each, Tensor) and each.dtype == "float32" for each in pair)
+    if loss.fn is not mean_squared_error or not are_floats:
+        return original(loss, y_true, y_pred)
+    # A free last axis may turn out to be 1, and need broadcasting.
+    if y_true.shape != y_pred.shape or y_pred.ndim < 2 or y_pred.shape[-1] is None:
+        return original(loss, y_true, y_pred)
+    return apply("mse", *pair, shape=y_pred.shape[:-1])

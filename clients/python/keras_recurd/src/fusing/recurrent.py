@@ -1,0 +1,148 @@
+"""A recurrent layer with a built-in cell is one operation, and TimeDistributed is one call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras.src import activations, layers, ops, tree
+
+from keras_recurd.src.patching import overrides, replaces
+from keras_recurd.src.random import draw
+from recurd._tracer.tensor import Tensor
+from recurd.errors import InvalidArgumentError
+from recurd.ops._core import may_equal
+from recurd.ops._recurrence import ACTIVATIONS, cell_activations, recur
+
+_OPERATIONS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
+_ACTIVATIONS = {getattr(activations, name): each for name, each in ACTIVATIONS.items()}
+# What the fused operation would skip.
+_CELL_METHODS = (
+    *("__call__", "call", "_compute_carry_and_output", "_compute_carry_and_output_fused"),
+    *("get_dropout_mask", "get_recurrent_dropout_mask", "_create_dropout_mask"),
+)
+
+
+def _kind(cell: Any) -> Any:
+    return next((each for each in _OPERATIONS if isinstance(cell, each)), None)
+
+
+def why_stepped(layer: Any) -> str:
+    """Why a recurrent layer runs a step at a time, with the remedy. Empty if it is fused."""
+    cell, kind = layer.cell, _kind(layer.cell)
+    if not kind or overrides(cell, kind, _CELL_METHODS):
+        remedy = "Use LSTM, GRU or SimpleRNN layers where they will do."
+        return f"its cell is a {type(cell).__name__}. {remedy}"
+    if cell.activity_regularizer is not None:
+        return "its cell has an activity_regularizer. Give that to the layer instead."
+    if not all(each in _ACTIVATIONS for each in cell_activations(cell).values()):
+        return 'its activation is not built in. Name one that is, such as "tanh" or "relu".'
+    if max(cell.dropout, cell.recurrent_dropout) >= 1:
+        return "its dropout is 1. Give a rate below that."
+    return ""
+
+
+def _unless_zeros(state: Tensor) -> Tensor | None:
+    """The daemon skips the first step's product with a state that is left out."""
+    is_zero = state.node.operation == "fill" and not state.node.attributes["value"]
+    return None if is_zero else state
+
+
+def _check(layer: Any, x: Tensor, states: list[Tensor], mask: Tensor | None) -> None:
+    cell, count = layer.cell, len(layer.state_size)
+    wanted = [(None, None, cell.kernel.shape[0]), *[(x.shape[0], cell.units)] * count]
+    given = [each.shape for each in (x, *states)]
+    if len(given) != len(wanted) or not all(map(may_equal, given, wanted)):
+        raise InvalidArgumentError(
+            f"{layer.name} needs an input and states of shapes {wanted}, but was given {given}",
+            "An LSTM's state is [h, c], and that of a GRU or SimpleRNN is [h].",
+        )
+    if mask is not None and not may_equal(mask.shape, x.shape[:2]):
+        raise InvalidArgumentError(
+            f"{layer.name} was given a mask of shape {mask.shape} for an input of shape {x.shape}",
+            "Give a mask of shape (batch, time).",
+        )
+
+
+# Theirs try a narrower hook of Keras's first, and then fall back on the one below.
+del layers.LSTM.inner_loop, layers.GRU.inner_loop
+
+
+@replaces("inner_loop", layers.RNN)
+def _inner_loop(
+    original: Any, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: Any = False
+) -> Any:
+    mask = tree.flatten(mask)[0]
+    if why_stepped(layer):
+        return original(layer, sequences, initial_state, mask, training)
+    cell, x = layer.cell, ops.convert_to_tensor(sequences)
+    states = [ops.convert_to_tensor(each) for each in tree.flatten(initial_state)]
+    if mask is not None:
+        mask = ops.cast(mask, "bool")
+        mask = ops.squeeze(mask, -1) if mask.shape[2:] == (1,) else mask
+    _check(layer, x, states, mask)
+    drops = training and (cell.dropout or cell.recurrent_dropout)
+    return recur(
+        _OPERATIONS[_kind(cell)],
+        layer,
+        x,
+        [_unless_zeros(each) for each in states],
+        mask,
+        activation_names=_ACTIVATIONS,
+        drawn=draw(cell.seed_generator) if drops else None,
+    )
+
+
+@replaces("_maybe_config_dropout_masks", layers.RNN)
+def _draw_masks(original: Any, layer: Any, *args: Any) -> None:
+    """The fused operation draws its own."""
+    if why_stepped(layer) or overrides(layer, layers.RNN, ["inner_loop"]):
+        original(layer, *args)
+
+
+@replaces("_can_attempt_fused_lstm", layers.Bidirectional)
+@replaces("_can_attempt_fused_gru", layers.Bidirectional)
+def _fuses_both_halves(*_: Any) -> bool:
+    """Each half is fused by itself. Keras's way would skip whatever a subclass overrides."""
+    return False
+
+
+def _mixes_samples(layer: Any) -> bool:
+    return any(
+        isinstance(each, layers.BatchNormalization)
+        or getattr(each, "stateful", False)
+        or getattr(each, "noise_shape", None) is not None
+        for each in layer._flatten_layers()
+    )
+
+
+def _merge_time(x: Tensor) -> Any:
+    return ops.reshape(x, (-1, *ops.shape(x)[2:]))
+
+
+@replaces("call", layers.TimeDistributed)
+def _distribute(
+    original: Any, wrapper: Any, inputs: Any, training: Any = None, mask: Any = None
+) -> Any:
+    """The steps become samples, so the graph does not grow with their number."""
+    layer = wrapper.layer
+    is_wrong = mask is not None and not may_equal(mask.shape[:2], inputs.shape[:2])
+    if is_wrong or not isinstance(inputs, Tensor) or _mixes_samples(layer):
+        return original(wrapper, inputs, training, mask)
+    if type(layer) is layers.Dense:
+        # Keras loses a softmax's logits here, and so clips the probabilities in a loss.
+        return layer.call(inputs).relabelled("float32")
+    # Only a mask of what is inside each step is of use to the layer.
+    inner = _merge_time(mask) if mask is not None and mask.ndim > 2 else None
+    samples = _merge_time(inputs).with_mask(inner)
+    options = {"mask": inner} if layer._call_has_mask_arg and inner is not None else {}
+    if layer._call_has_training_arg:
+        options["training"] = training
+    outputs = layer.call(samples, **options)
+    inner = outputs.mask
+    if inner is None and layer.supports_masking:
+        inner = layer.compute_mask(samples, samples.mask)
+
+    def part_time(x: Tensor) -> Any:
+        return ops.reshape(x, (*ops.shape(inputs)[:2], *ops.shape(x)[1:]))
+
+    return part_time(outputs).with_mask(None if inner is None else part_time(inner))
