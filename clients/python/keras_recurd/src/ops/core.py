@@ -1,0 +1,67 @@
+"""Keras's `core` operations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras_recurd.src.ops.control_flow import (
+    associative_scan,
+    cond,
+    fori_loop,
+    map,
+    remat,
+    scan,
+    switch,
+    vectorized_map,
+    while_loop,
+)
+from keras_recurd.src.ops.conversions import cast, convert_to_numpy, convert_to_tensor, shape
+from keras_recurd.src.ops.gradients import grad
+from keras_recurd.src.ops.refusals import add_refusals
+from keras_recurd.src.ops.scattering import scatter, scatter_update, slice_update
+from recurd import ops
+from recurd._tracer.tensor import Tensor
+from recurd.ops import is_tensor, stop_gradient, unstack
+from recurd.ops._core import refuse
+
+__all__ = [
+    "associative_scan",
+    "cast",
+    "cond",
+    "convert_to_numpy",
+    "convert_to_tensor",
+    "fori_loop",
+    "grad",
+    "is_tensor",
+    "map",
+    "remat",
+    "scan",
+    "scatter",
+    "scatter_update",
+    "shape",
+    "slice",
+    "slice_update",
+    "stop_gradient",
+    "switch",
+    "unstack",
+    "vectorized_map",
+    "while_loop",
+]
+
+
+def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
+    tensor, starts, counts = ops.copy(inputs), list(start_indices), list(shape)
+    if not len(starts) == len(counts) == tensor.ndim:
+        raise refuse(
+            f"{len(starts)} starts and {len(counts)} lengths cannot slice shape {tensor.shape}",
+            "Give one of each for every axis.",
+        )
+    for axis, start in enumerate(starts):
+        # The daemon's slices need bounds that are known when the plan is made.
+        if isinstance(start, Tensor) and start.node.symbolic and not start.node.is_length:
+            tensor = ops.take(tensor, start + ops.arange(counts[axis]), axis)
+            starts[axis], counts[axis] = 0, -1
+    return ops.slice(tensor, starts, counts)
+
+
+__all__ += add_refusals(globals())

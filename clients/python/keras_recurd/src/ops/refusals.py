@@ -1,0 +1,67 @@
+"""The one list of what Keras can ask for and the engine lacks."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NoReturn
+
+from recurd.errors import UnsupportedError
+
+MISSING = {
+    "core": """
+        custom_gradient
+    """,
+    "image": """
+        affine_transform compute_homography_matrix elastic_transform gaussian_blur hsv_to_rgb
+        map_coordinates perspective_transform resize rgb_to_grayscale rgb_to_hsv scale_and_translate
+        sobel_edges
+    """,
+    "linalg": """
+        cholesky cholesky_inverse det eig eigh inv jvp lstsq lu_factor matrix_power matrix_rank pinv
+        solve solve_triangular svd
+    """,
+    "math": """
+        erfc erfinv fft fft2 gammainc ifft2 irfft istft logdet rfft stft
+    """,
+    "nn": """
+        adaptive_average_pool adaptive_max_pool ctc_decode depth_to_space fold space_to_depth unfold
+    """,
+    "numpy": """
+        bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+        bitwise_xor cross i0 kron lcm ldexp left_shift nextafter nonzero percentile quantile
+        right_shift slogdet unique vander vectorize view
+    """,
+    "random": """
+        beta binomial gamma
+    """,
+}
+
+
+def unsupported(what: str, remedy: str = "") -> UnsupportedError:
+    return UnsupportedError(
+        f"recurd does not support {what}",
+        remedy or "Write it with other operations, or compute it with NumPy outside the model.",
+    )
+
+
+def refuse_layout(sparse: Any, ragged: Any = False) -> None:
+    if sparse or ragged:
+        kind = "sparse" if sparse else "ragged"
+        raise unsupported(f"{kind} tensors", "Use dense tensors, padded if need be.")
+
+
+def _refusal(module: str, name: str) -> Callable[..., NoReturn]:
+    prefix = {"random": "random", "image": "ops.image", "linalg": "ops.linalg"}.get(module, "ops")
+
+    def refuse(*arguments: Any, **options: Any) -> NoReturn:
+        raise unsupported(f"the operation `keras.{prefix}.{name}`")
+
+    refuse.__name__ = refuse.__qualname__ = name
+    return refuse
+
+
+def add_refusals(namespace: dict[str, Any]) -> list[str]:
+    """Gives a module, by its globals, a function for each name that it lacks. Returns the names."""
+    module = namespace["__name__"].rpartition(".")[2]
+    names = MISSING[module].split()
+    namespace.update({name: _refusal(module, name) for name in names})
+    return names
