@@ -7,6 +7,7 @@ from the daemon when it is first asked for it.
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +29,9 @@ MAX_AXES = 6
 _MAX_PENDING = 512
 _LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
 _KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
+
+# Numbers the nodes as they are made, so that a tape can tell which came before it.
+node_serials = itertools.count()
 
 
 def standard_dtype(dtype: Any) -> str:
@@ -84,6 +88,7 @@ class Node:
         self.inputs = tuple(inputs)
         self.attributes = attributes or {}
         self.scope = context.scope
+        self.serial = next(node_serials)
         self.variable: Variable | None = None
         sources = [each.node for each in inputs if each is not None]
         self.symbolic: bool = operation == "input" or any(each.symbolic for each in sources)
