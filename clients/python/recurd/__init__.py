@@ -50,6 +50,7 @@ from recurd.errors import (
 )
 from recurd.layers import Input, Layer
 from recurd.models import Model, Sequential
+from recurd.models import _job_models as _job_models
 from recurd.saving import from_keras
 
 __all__ = [

@@ -5,21 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from recurd import _tree
-from recurd.callbacks import (
-    Callback,
-    CallbackList,
-    EarlyStopping,
-    ModelCheckpoint,
-    ReduceLROnPlateau,
-    ResetStates,
-    TerminateOnNaN,
-)
-from recurd.callbacks._monitor import MonitorCallback, other_spelling
+from recurd._jobs.front_ends import FrontEnd
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.v1 import job_pb2
 
-_KINDS = (EarlyStopping, ReduceLROnPlateau, ModelCheckpoint, ResetStates, TerminateOnNaN)
 _MAX_COUNT = 2**32 - 1
 _REMEDIES = {
     "LearningRateScheduler": "Give the optimizer a schedule from recurd.optimizers.schedules.",
@@ -32,113 +21,122 @@ _REMEDIES = {
 class ClientActions(NamedTuple):
     """What is left for `wait` to do, in the program that submitted the job."""
 
-    checkpoint: ModelCheckpoint | None = None
+    checkpoint: Any = None
     forgives_divergence: bool = False
 
 
 class JobCallbacks:
+    """A subclass stands for one library's callbacks, whose attributes are as in Keras."""
+
+    front_end: FrontEnd
+    kinds: Sequence[type]
+
     def __init__(self, callbacks: Any) -> None:
-        self._found: dict[type, Any] = {}
-        for callback in CallbackList(callbacks).callbacks:
-            _check(callback)
-            if self._found.setdefault(type(callback), callback) is not callback:
+        self._found: dict[str, Any] = {}
+        for callback in self.listed(callbacks):
+            self._check(callback)
+            if self._found.setdefault(type(callback).__name__, callback) is not callback:
                 raise UnsupportedError(
                     f"A job takes one {type(callback).__name__}, but was given two", "Keep one."
                 )
 
     @property
     def client_actions(self) -> ClientActions:
-        terminate = self._found.get(TerminateOnNaN)
+        terminate = self._found.get("TerminateOnNaN")
         forgives = bool(terminate and not terminate.raise_error)
-        return ClientActions(self._found.get(ModelCheckpoint), forgives)
+        return ClientActions(self._found.get("ModelCheckpoint"), forgives)
 
     def add_to(self, plan: job_pb2.JobPlan, model: Any) -> None:
         """The plan's passes must be there already, and the model's variables placed."""
         names = [*plan.training.score_names, *plan.validation.score_names]
-        if stopping := self._found.get(EarlyStopping):
-            plan.early_stopping.CopyFrom(_early_stopping(stopping, names))
-        if reduction := self._found.get(ReduceLROnPlateau):
-            plan.rate_reduction.CopyFrom(_rate_reduction(reduction, names))
-            plan.learning_rate_variable = _rate_variable(model.optimizer)
-        if checkpoint := self._found.get(ModelCheckpoint):
-            plan.best_keeping.CopyFrom(_best_keeping(checkpoint, names, bool(reduction)))
-        if resets := self._found.get(ResetStates):
-            layers = model._stateful_layers()
-            states = [each.key for layer in layers for each in _tree.flatten(layer.states)]
-            plan.training.reset_variables.extend(states)
-            if resets.before_validation and plan.HasField("validation"):
-                plan.validation.reset_variables.extend(states)
+        if stopping := self._found.get("EarlyStopping"):
+            plan.early_stopping.CopyFrom(self._early_stopping(stopping, names))
+        if reduction := self._found.get("ReduceLROnPlateau"):
+            plan.rate_reduction.CopyFrom(self._rate_reduction(reduction, names))
+            plan.learning_rate_variable = self.rate_variable(model.optimizer)
+        if checkpoint := self._found.get("ModelCheckpoint"):
+            plan.best_keeping.CopyFrom(self._best_keeping(checkpoint, names, bool(reduction)))
 
+    def listed(self, given: Any) -> Sequence[Any]:
+        raise NotImplementedError
 
-def _check(callback: Callback) -> None:
-    kind = type(callback)
-    if kind not in _KINDS or any(name.startswith("on_") for name in vars(callback)):
-        usual = f"Use only {', '.join(each.__name__ for each in _KINDS)}, as they are; or use fit."
-        raise UnsupportedError(
-            f"The callback {kind.__name__} is Python code, which the daemon cannot run in a job",
-            _REMEDIES.get(kind.__name__, usual),
+    def rises(self, callback: Any) -> bool:
+        """Whether a higher value of what it monitors is better."""
+        raise NotImplementedError
+
+    def rate_variable(self, optimizer: Any) -> str:
+        """The name on the daemon of its learning rate."""
+        raise NotImplementedError
+
+    def spellings(self, score: str) -> Sequence[str | None]:
+        return (score,)
+
+    def _check(self, callback: Any) -> None:
+        kind = type(callback)
+        if kind not in self.kinds or any(name.startswith("on_") for name in vars(callback)):
+            names = ", ".join(each.__name__ for each in self.kinds)
+            raise UnsupportedError(
+                f"The callback {kind.__name__} is Python code, "
+                "which the daemon cannot run in a job",
+                _REMEDIES.get(kind.__name__, f"Use only {names}, as they are; or use fit."),
+            )
+        if kind.__name__ == "ModelCheckpoint" and not (
+            callback.save_best_only
+            and callback.save_freq == "epoch"
+            and getattr(callback, "period", 1) == 1
+        ):
+            raise UnsupportedError(
+                "In a job, ModelCheckpoint can only keep the best of all the epochs",
+                "Give save_best_only=True, and no `save_freq` or `period`. The daemon saves a "
+                "job's latest state by itself, and job.model() fetches it.",
+            )
+
+    def _monitor(self, callback: Any, names: Sequence[str]) -> job_pb2.Monitor:
+        wanted, kind = callback.monitor, type(callback).__name__
+        score = next((each for each in self.spellings(wanted) if each in names), None)
+        if score is None:
+            raise InvalidArgumentError(
+                f"{kind} monitors `{wanted}`, but the job's scores are: {', '.join(names)}",
+                "Monitor one of them. Those that start with val_ need validation data.",
+            )
+        rises = self.rises(callback)
+        return job_pb2.Monitor(score=score, rises=rises, min_delta=abs(callback.min_delta))
+
+    def _early_stopping(self, callback: Any, names: Sequence[str]) -> job_pb2.EarlyStopping:
+        return job_pb2.EarlyStopping(
+            monitor=self._monitor(callback, names),
+            patience=min(callback.patience, _MAX_COUNT),
+            baseline=_threshold(callback.baseline),
+            start_from_epoch=min(callback.start_from_epoch, _MAX_COUNT),
+            restore_best_weights=bool(callback.restore_best_weights),
         )
-    if isinstance(callback, ModelCheckpoint) and not (
-        callback.save_best_only and callback.save_freq == "epoch" and callback.period == 1
-    ):
-        raise UnsupportedError(
-            "In a job, ModelCheckpoint can only keep the best of all the epochs",
-            "Give save_best_only=True, and no `save_freq` or `period`. The daemon saves a job's "
-            "latest state by itself, and job.model() fetches it.",
+
+    def _rate_reduction(self, callback: Any, names: Sequence[str]) -> job_pb2.RateReduction:
+        return job_pb2.RateReduction(
+            monitor=self._monitor(callback, names),
+            factor=callback.factor,
+            patience=min(callback.patience, _MAX_COUNT),
+            cooldown=min(callback.cooldown, _MAX_COUNT),
+            min_rate=callback.min_lr,
         )
 
-
-def _monitor(callback: MonitorCallback, names: Sequence[str]) -> job_pb2.Monitor:
-    wanted, kind = callback.monitor, type(callback).__name__
-    score = next((each for each in (wanted, other_spelling(wanted)) if each in names), None)
-    if score is None:
-        raise InvalidArgumentError(
-            f"{kind} monitors `{wanted}`, but the job's scores are: {', '.join(names)}",
-            "Monitor one of them. Those that start with val_ need validation data.",
+    def _best_keeping(
+        self, callback: Any, names: Sequence[str], logs_rate: bool
+    ) -> job_pb2.BestKeeping:
+        # Now, so that a bad field in the file's name does not come to light only at the end.
+        fields = [*names, *["learning_rate"] * logs_rate]
+        self.front_end.checkpoint_path(callback, 1, dict.fromkeys(fields, 0.0))
+        return job_pb2.BestKeeping(
+            monitor=self._monitor(callback, names), threshold=_threshold(callback.best)
         )
-    rises = callback._better_is_higher()
-    return job_pb2.Monitor(score=score, rises=rises, min_delta=callback.min_delta)
 
 
 def _threshold(value: float | None) -> job_pb2.Threshold | None:
     return None if value is None else job_pb2.Threshold(value=value)
 
 
-def _early_stopping(callback: EarlyStopping, names: Sequence[str]) -> job_pb2.EarlyStopping:
-    return job_pb2.EarlyStopping(
-        monitor=_monitor(callback, names),
-        patience=min(callback.patience, _MAX_COUNT),
-        baseline=_threshold(callback.baseline),
-        start_from_epoch=min(callback.start_from_epoch, _MAX_COUNT),
-        restore_best_weights=bool(callback.restore_best_weights),
-    )
-
-
-def _rate_reduction(callback: ReduceLROnPlateau, names: Sequence[str]) -> job_pb2.RateReduction:
-    return job_pb2.RateReduction(
-        monitor=_monitor(callback, names),
-        factor=callback.factor,
-        patience=min(callback.patience, _MAX_COUNT),
-        cooldown=min(callback.cooldown, _MAX_COUNT),
-        min_rate=callback.min_lr,
-    )
-
-
-def _rate_variable(optimizer: Any) -> str:
-    if optimizer._schedule is not None:
-        raise InvalidArgumentError(
-            "The learning rate follows a schedule, so ReduceLROnPlateau cannot set it",
-            "Give the optimizer a number, or leave the callback out.",
-        )
-    return str(optimizer.learning_rate.key)
-
-
-def _best_keeping(
-    callback: ModelCheckpoint, names: Sequence[str], logs_rate: bool
-) -> job_pb2.BestKeeping:
-    # Now, so that a bad field in the file's name does not come to light only at the end.
-    fields = [*names, *["learning_rate"] * logs_rate]
-    callback._path(dict.fromkeys(fields, 0.0) | {"epoch": 1})
-    return job_pb2.BestKeeping(
-        monitor=_monitor(callback, names), threshold=_threshold(callback.best)
+def scheduled_rate() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "The learning rate follows a schedule, so ReduceLROnPlateau cannot set it",
+        "Give the optimizer a number, or leave the callback out.",
     )

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from recurd._jobs.description import Description, Inventory, Place
+from recurd._jobs.description import Description, Place
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
-from recurd._tracer.variable import Variable, write_variables
+from recurd._tracer.variable import write_variables
 from recurd._transport.connection import Connection
 from recurd._transport.jobs import JobCalls
 from recurd._transport.workspace import Workspace
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
-from recurd.models import Model
 from recurd.saving._transfer import _groups
 from recurd.v1 import job_pb2
 
@@ -28,39 +27,24 @@ class Copy(NamedTuple):
     optimizer: Mapping[str, Place]
     workspace: Workspace
 
-    def load_into(self, model: Model) -> None:
+    def load_into(self, model: Any) -> None:
         """If the model does not match, it is left as it was."""
-        model._require_built()
-        inventory, described = Inventory.of(model), self.description
-        keys = self._matched("weights", inventory.weights, self.weights)
-        if model.optimizer:
-            keys |= self._matched("optimizer's variables", inventory.optimizer, self.optimizer)
-        if inventory.states and described.states:
-            rows = next(iter(described.states.values())).shape[0]
-            if rows != model._state_rows():
-                model.reset_states()
-                model._resize_states(rows)
-            keys |= self._matched("states", Inventory.of(model).states, described.states)
+        described, front_end = self.description, self.description.front_end
+        if not isinstance(model, front_end.model_class):
+            raise InvalidArgumentError(
+                f"{self.title} was submitted with another library's kind of model",
+                "Build the model as it was submitted, or use the job's model().",
+            )
+        front_end.prepare(model, described)
+        inventory = front_end.inventory(model)
+        described.check_fits(inventory)
+        places = {**self.weights, **described.states, **self.optimizer}
+        keys = {x: places[path].key for path, x in inventory.everything().items() if path in places}
         groups = _groups(keys)
         if len(groups) > 1:
             gather(list(keys))  # One that is not yet placed would keep its value here.
         for group in groups:
             write_variables(group, self.workspace.read([keys[each] for each in group]))
-
-    def _matched(
-        self, what: str, variables: Mapping[str, Variable], places: Mapping[str, Place]
-    ) -> dict[Variable, str]:
-        for path in (*places, *variables):
-            ours, theirs = (
-                each[path].shape if path in each else "none" for each in (variables, places)
-            )
-            if ours != theirs:
-                raise InvalidArgumentError(
-                    f"{self.title} does not fit the model's {what}: at {path!r} it has {theirs}, "
-                    f"and the model has {ours}",
-                    "Build the model as it was submitted, and compile it alike or not at all.",
-                )
-        return {each: places[path].key for path, each in variables.items()}
 
 
 def _copies(prefix: str, places: Mapping[str, Place]) -> dict[str, Place]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recurd._jobs.description import Inventory
+from recurd._jobs.front_ends import Inventory
 from recurd._jobs.passes import TracedPass
 from recurd._random import is_by_chance
 from recurd._tracer.graph import Graph
@@ -104,6 +104,32 @@ def identity(
     }
     return Identity(
         fingerprint,
+        [job_pb2.JobTrait(name=name, digest=_digest(each)) for name, each in traits.items()],
+    )
+
+
+def exact_identity(
+    inventory: Inventory,
+    passes: Sequence[TracedPass],
+    plan: job_pb2.JobPlan,
+    start: Start,
+    output_names: Sequence[str],
+) -> Identity:
+    """For a model that cannot tell which of its values came by chance, so that all count."""
+    paths = {each: path for path, each in inventory.everything().items()}
+    graphs = [_graph_digest(graph, paths) for each in passes for graph in each.graphs]
+    bare = _anonymous(plan, output_names)
+    traits = {
+        "model, loss or optimizer": graphs,
+        "data": _take_data(bare),
+        "arguments": bare.SerializeToString(deterministic=True),
+        "starting weights": [start[each] for each in inventory.weights.values()],
+        "recurrent or random state": [start[each] for each in inventory.states.values()],
+        "optimizer's rate or state": [start[each] for each in inventory.optimizer.values()],
+        "other variables": sorted(repr(start[each]) for each in start.keys() - paths.keys()),
+    }
+    return Identity(
+        _digest(traits),
         [job_pb2.JobTrait(name=name, digest=_digest(each)) for name, each in traits.items()],
     )
 

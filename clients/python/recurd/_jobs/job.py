@@ -15,17 +15,17 @@ from recurd._jobs.callbacks import ClientActions
 from recurd._jobs.events import Display, JobEvent, as_events
 from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
+from recurd._jobs.front_ends import front_end_of
 from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import briefly, warn
-from recurd._serialization import CustomObjects, custom_object_scope
+from recurd._serialization import CustomObjects
 from recurd._text import plain
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import connection_with_jobs
 from recurd._transport.jobs import JobCalls, StepResponses, error_class
-from recurd.callbacks import ModelCheckpoint
 from recurd.errors import (
     AbortedError,
     Error,
@@ -35,7 +35,6 @@ from recurd.errors import (
     WaitTimeoutError,
     WrongArgumentError,
 )
-from recurd.models import Model
 from recurd.saving._paths import FilePath
 from recurd.v1 import job_pb2, metrics_pb2
 
@@ -235,15 +234,15 @@ class Job:
         With `best`, the weights and optimizer are those that ModelCheckpoint kept. Without
         `compile`, it has no loss or optimizer, and needs none of their code.
         """
-        with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
+        with fetched(self._connection, self._id, best) as copy:
             model = copy.description.new_model({**self._code, **(custom_objects or {})}, compile)
             copy.load_into(model)
         return model
 
     @briefly
-    def load_into(self, model: Model, best: bool = False) -> None:
+    def load_into(self, model: Any, best: bool = False) -> None:
         """As `model`, but into one that you have built, such as the one that was submitted."""
-        if not isinstance(model, Model):
+        if not front_end_of(model):
             raise InvalidArgumentError(f"{model!r} is not a recurd model", "Give one.")
         with fetched(self._connection, self._id, best) as copy:
             copy.load_into(model)
@@ -325,15 +324,17 @@ class Job:
         submission.note_result(model, self._last_seen.step)
         model.history = self.history if history is None else history
 
-    def _save_best(self, checkpoint: ModelCheckpoint) -> None:
+    def _save_best(self, checkpoint: Any) -> None:
         best = self._last_seen.best_epoch
         if not best:
             warn(f"No epoch of job {self.name!r} was the best, so no file is written.")
             return
         stream = as_events(self._calls.replay(self._id))
         logs = [each.logs for event in stream for each in event.epochs if each.number == best - 1]
-        path = checkpoint._path(logs[0] | {"epoch": best})
         model = self.model(best=True)
+        front_end = front_end_of(model)
+        assert front_end
+        path = front_end.checkpoint_path(checkpoint, best, logs[0])
         (model.save_weights if checkpoint.save_weights_only else model.save)(path)
         if checkpoint.verbose:
             console.write(f"Epoch {best} was the best, and its model was saved to {path}")

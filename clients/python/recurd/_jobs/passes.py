@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from recurd import ops
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import Tensor, TensorSpec
 from recurd._tracer.trace import Trace
+from recurd._tracer.variable import Variable
 from recurd._training.feeds import ArrayFeed
+from recurd._training.interface import Network, Step, Totals
 from recurd._training.passes import Pass, graph_for
 from recurd.errors import UnsupportedError
-from recurd.models._interface import Step, Totals
-from recurd.models._trainer import Trainer
 from recurd.v1 import dataset_pb2, job_pb2
 
 _MAX_SCORES = 32
@@ -28,18 +28,30 @@ _ELEMENT = re.compile(r"(.*)\[(\d+(?:,\d+)*)\]", re.DOTALL)
 class TracedPass:
     """`prefix` goes before the names of its scores."""
 
-    def __init__(self, network: Trainer, what: Pass, prefix: str = "") -> None:
+    # Filled with zeros before it, in each epoch.
+    resets: Sequence[Variable] = ()
+
+    def __init__(self, network: Network, what: Pass, prefix: str = "") -> None:
         assert isinstance(what.feed, ArrayFeed)
         self.feed, self._batch = what.feed, what.feed.first_run()
         self.seed = self.feed.next_seed()
-        step = cast(Step, what.step_for(self.feed.samples))
+        step = what.step_for(self.feed.samples)
         self.graph = graph_for(network, step, self._batch.types())
+        what.check(self.graph, self.feed.samples)
         self._check_last_batch(network, step)
         with Trace() as trace:
-            scores = _elements(step.traced_logs(_totals(trace, self.graph)))
+            scores = _elements(self._scores(step, _totals(trace, self.graph)))
         self.score_names = [prefix + name for name in scores]
-        # Without metrics, the scores are the losses as they come.
-        self.scores_graph = trace.finish(scores.values()) if network.metrics else None
+        self.scores_graph = trace.finish(scores.values()) if self._needs_graph(network) else None
+
+    def _scores(self, step: Any, totals: Totals) -> Mapping[str, Tensor]:
+        """Traces what is done at the end of the pass."""
+        scores: Mapping[str, Tensor] = step.traced_logs(totals)
+        return scores
+
+    def _needs_graph(self, network: Any) -> bool:
+        """Without metrics, the scores are the losses as they come."""
+        return bool(network.metrics)
 
     @property
     def graphs(self) -> list[Graph]:
@@ -53,10 +65,11 @@ class TracedPass:
             samples=dataset_pb2.Samples(count=self.feed.samples.count, shuffle_seed=self.seed),
             steps=self.feed.steps if self.feed.limit else 0,
             scores_graph_id=ids[self.scores_graph] if self.scores_graph else 0,
+            reset_variables=[each.key for each in self.resets],
             score_names=self.score_names,
         )
 
-    def _check_last_batch(self, network: Trainer, step: Step) -> None:
+    def _check_last_batch(self, network: Network, step: Step) -> None:
         count, size = self.feed.samples.count, self._batch.batch_size
         last = self._batch._replace(batch_size=count % size or size)
         # A stateful model's batches have been checked, and its state must keep its size.

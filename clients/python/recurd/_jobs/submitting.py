@@ -3,83 +3,114 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from recurd._display.console import say
 from recurd._jobs.callbacks import JobCallbacks
 from recurd._jobs.data import JobData, refuse_batches
-from recurd._jobs.description import Inventory, Structure, describe
-from recurd._jobs.fingerprint import Start, identity, start_of
+from recurd._jobs.description import Structure, describe
+from recurd._jobs.fingerprint import Identity, Start
+from recurd._jobs.front_ends import Inventory, front_end_of
 from recurd._jobs.job import Job, checked_name
 from recurd._jobs.passes import TracedPass
 from recurd._jobs.status import JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import warn
 from recurd._tracer.graph import Graph, place_for_job
+from recurd._tracer.variable import Variable
+from recurd._training.fitting import Fit
 from recurd._transport.connection import Connection
 from recurd._transport.jobs import JobCalls
 from recurd._transport.rpc import AlreadyExistsError
 from recurd._transport.stream import is_missing_dataset
 from recurd._transport.workspace import Workspace
 from recurd.errors import InvalidArgumentError, NotFoundError, UnsupportedError
-from recurd.models import Model
-from recurd.models._fitting import Fit
 from recurd.v1 import job_pb2
 
 _MAX_EPOCHS = 1_000_000
 _MAX_UPLOADS_AGAIN = 2
 
 
-def check_arguments(name: str, given: Mapping[str, Any]) -> None:
+def check_arguments(name: str, given: Mapping[str, Any], callbacks: type[JobCallbacks]) -> None:
     """Refuses what no job can do, before any data is read."""
     checked_name(name)
-    JobCallbacks(given["callbacks"])
+    callbacks(given["callbacks"])
     for argument in ("x", "validation_data"):
         refuse_batches(argument, given[argument])
 
 
-def submit(fit: Fit, name: str) -> Job:
-    model, callbacks = cast(Model, fit.model), JobCallbacks(fit.callbacks)
-    plan = _schedule(fit)
-    passes = [TracedPass(model, fit.training)]
-    if fit.validation and (plan.validation_every or plan.validation_epochs):
-        passes.append(TracedPass(model, fit.validation, "val_"))
-    structure, inventory = _structure(model, callbacks), Inventory.of(model)
-    graphs = [graph for each in passes for graph in each.graphs]
-    workspace, ids = place_for_job(graphs, list(inventory.everything().values()))
-    _add_passes(plan, passes, ids)
-    plan.weights.extend(each.key for each in inventory.weights.values())
-    callbacks.add_to(plan, model)
-    if plan.HasField("best_keeping"):
-        plan.best_keeping.others.extend(each.key for each in inventory.optimizer.values())
+class Submitter:
+    """A subclass says how its library's models are traced, described and told apart."""
 
-    connection = workspace.connection()
-    data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
-    for message, each in zip((plan.training, plan.validation), passes):
-        message.samples.columns.extend(data.columns_of(each.feed.samples))
-    variables = [
-        *inventory.everything().values(),
-        *(v for each in passes for v in each.graph.variables),
-    ]
-    start = start_of(model, list(dict.fromkeys(variables)), _earlier_start(connection, model, name))
-    fingerprint, traits = identity(model, inventory, passes, plan, start)
-    request = job_pb2.SubmitJobRequest(
-        workspace_id=workspace.id,
-        name=name,
-        plan=plan,
-        fingerprint=fingerprint,
-        traits=traits,
-        description=describe(structure, inventory),
-    )
-    response = _send(request, workspace, data, model.optimizer.iterations.key)
-    submission = Submission(model, response.job, start, passes[0])
-    job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
-    _announce(JobStatus.of(response.job), response.attached, fit.verbose)
-    return job
+    pass_class = TracedPass
+
+    def __init__(self, model: Any, fit: Fit, callbacks: JobCallbacks) -> None:
+        self.model, self.fit, self.callbacks = model, fit, callbacks
+
+    def structure(self) -> Structure:
+        raise NotImplementedError
+
+    def start_of(self, variables: Sequence[Variable], known: Start) -> Start:
+        raise NotImplementedError
+
+    def identity(
+        self,
+        inventory: Inventory,
+        passes: Sequence[TracedPass],
+        plan: job_pb2.JobPlan,
+        start: Start,
+    ) -> Identity:
+        raise NotImplementedError
+
+    def submit(self, name: str) -> Job:
+        model, fit, callbacks = self.model, self.fit, self.callbacks
+        front_end = front_end_of(model)
+        assert front_end
+        plan = _schedule(fit)
+        passes = [self.pass_class(fit.model, fit.training)]
+        if fit.validation and (plan.validation_every or plan.validation_epochs):
+            passes.append(self.pass_class(fit.model, fit.validation, "val_"))
+        structure, inventory = self.structure(), front_end.inventory(model)
+        _check_structure(structure, model, callbacks)
+        graphs = [graph for each in passes for graph in each.graphs]
+        workspace, ids = place_for_job(
+            graphs, [*inventory.everything().values(), *(v for p in passes for v in p.resets)]
+        )
+        _add_passes(plan, passes, ids)
+        plan.weights.extend(each.key for each in inventory.weights.values())
+        callbacks.add_to(plan, model)
+        if plan.HasField("best_keeping"):
+            plan.best_keeping.others.extend(each.key for each in inventory.optimizer.values())
+
+        connection = workspace.connection()
+        data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
+        for message, each in zip((plan.training, plan.validation), passes):
+            message.samples.columns.extend(data.columns_of(each.feed.samples))
+        variables = [
+            *inventory.everything().values(),
+            *(v for each in passes for v in each.graph.variables),
+        ]
+        start = self.start_of(
+            list(dict.fromkeys(variables)), _earlier_start(connection, model, name)
+        )
+        fingerprint, traits = self.identity(inventory, passes, plan, start)
+        request = job_pb2.SubmitJobRequest(
+            workspace_id=workspace.id,
+            name=name,
+            plan=plan,
+            fingerprint=fingerprint,
+            traits=traits,
+            description=describe(front_end.format, structure, inventory),
+        )
+        response = _send(request, workspace, data, passes[0].graph.variables[0].key)
+        submission = Submission(model, response.job, start, passes[0].feed)
+        job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
+        _announce(JobStatus.of(response.job), response.attached, fit.verbose)
+        return job
 
 
-def _earlier_start(connection: Connection, model: Model, name: str) -> Start:
+def _earlier_start(connection: Connection, model: Any, name: str) -> Start:
     """A cell that is run again finds the model with the job's result, and means the same job."""
     earlier = Submission.with_result_in(model, name)
     with contextlib.suppress(NotFoundError):
@@ -103,8 +134,7 @@ def _schedule(fit: Fit) -> job_pb2.JobPlan:
     return plan
 
 
-def _structure(model: Model, callbacks: JobCallbacks) -> Structure:
-    structure = Structure.of(model)
+def _check_structure(structure: Structure, model: Any, callbacks: JobCallbacks) -> None:
     if structure.obstacle:
         cause = f"A job cannot store the structure of {model.name}. {structure.obstacle}"
         if callbacks.client_actions.checkpoint:
@@ -113,7 +143,6 @@ def _structure(model: Model, callbacks: JobCallbacks) -> Structure:
                 "Use EarlyStopping(restore_best_weights=True) and job.load_into(model) instead.",
             )
         warn(f"{cause}. Fetch the result with job.load_into(model), in place of job.model().")
-    return structure
 
 
 def _add_passes(plan: job_pb2.JobPlan, passes: list[TracedPass], ids: Mapping[Graph, int]) -> None:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from recurd import errors
 from recurd.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -31,7 +29,7 @@ class _Context(threading.local):
 
 context = _Context()
 
-_LIBRARIES = tuple(os.path.dirname(each) + os.sep for each in (errors.__file__, np.__file__))
+_LIBRARIES = ("recurd", "numpy", "keras", "keras_recurd")
 
 
 @contextlib.contextmanager
@@ -57,9 +55,9 @@ def outside_trace() -> contextlib.AbstractContextManager[None]:
 
 def untraceable(what: str, remedy: str) -> InvalidArgumentError:
     """An error that quotes the innermost line of the user's own code."""
-    frames = [
-        each for each in traceback.extract_stack() if not each.filename.startswith(_LIBRARIES)
-    ]
+    paths = (getattr(sys.modules.get(name), "__file__", None) for name in _LIBRARIES)
+    folders = tuple(os.path.dirname(path) + os.sep for path in paths if path)
+    frames = [each for each in traceback.extract_stack() if not each.filename.startswith(folders)]
     if not frames:
         return InvalidArgumentError(what, remedy)
     frame = frames[-1]

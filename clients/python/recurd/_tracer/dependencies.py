@@ -34,6 +34,19 @@ from recurd._types import Array
 _MAX_COMPARED_BYTES = 256 << 10
 # The methods that recurd calls while it traces, and those that Python calls without naming them.
 _ENTRY_POINTS = ("call", "compute_mask", "update_state", "__call__", "__getitem__", "__getattr__")
+# What their code reads is found from their objects' attributes, without following it.
+_LIBRARIES = ("recurd", "numpy", "keras", "keras_recurd")
+# The attributes and methods of Keras's objects on which no step depends.
+_KERAS_BOOKKEEPING = {
+    *("history", "stop_training", "stop_evaluating", "stop_predicting", "_initial_epoch"),
+    *("_step_graphs", "_tracker", "_lock", "_called", "_losses", "_loss_ids"),
+    *("_losses_override", "_inbound_nodes", "_outbound_nodes", "_nodes", "_nodes_by_depth"),
+    *("_operations", "_operations_by_depth", "_inputs", "_inputs_struct", "_outputs"),
+    *("_outputs_struct", "_auto_config", "_compile_config", "_compiled_trainable_state"),
+    *("_build_shapes_dict", "_call_signature", "_parent_path", "_path", "_initializer"),
+    *("_jit_compile", "steps_per_execution", "__init__", "__new__", "build", "quantize"),
+    *("compile", "fit", "evaluate", "predict", "get_config", "from_config"),
+}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _STANDARD_LIBRARY = ("<frozen", os.path.dirname(functools.__file__) + os.sep)
@@ -113,7 +126,7 @@ class _Walk:
         is_installed = "-packages" in path
         is_standard = path.startswith(_STANDARD_LIBRARY) and not is_installed
         package = function.__globals__.get("__name__", "").partition(".")[0]
-        if is_standard or package in ("recurd", "numpy"):
+        if is_standard or package in _LIBRARIES:
             self._follow(getattr(function, "__wrapped__", None))
             return
         variables, attributes = reads_of(code)
@@ -171,10 +184,18 @@ class _Walk:
     def _visit_object(self, owner: Any) -> None:
         """An instance, a class or a module."""
         kinds = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-        classes = [each for each in kinds if not _is_ours(each) and each.__module__ != "builtins"]
+        classes = [each for each in kinds if not _is_library(each)]
         own = _namespace(owner)
         names = {name for name in own if name in self._attributes}
-        if isinstance(owner, Configurable):
+        if library := [each for each in kinds if _is_from_keras(each)]:
+            if not isinstance(owner, type):
+                self._visit_keras_object(own)
+                names.clear()
+            # Keras may call any method that the user's class overrides.
+            overriding = (name for kind in classes for name in vars(kind) if name[:2] != "__")
+            known = {name for name in overriding if any(name in vars(each) for each in library)}
+            names.update(known - _KERAS_BOOKKEEPING)
+        elif isinstance(owner, Configurable):
             names.update(own)  # recurd's own code reads the settings of losses and their like.
         elif _is_ours(kinds[0]):
             return
@@ -188,6 +209,37 @@ class _Walk:
             self._watch(read, self._attributes.get(name, _WHOLE))
         self._follow(*classes)
 
+    def _visit_keras_object(self, own: Mapping[str, object]) -> None:
+        """Keras's code may read any attribute. They are many, so one check covers them all."""
+        if own:
+            settings = {name: each for name, each in own.items() if name not in _KERAS_BOOKKEEPING}
+            self.checks.append(_still_holds(own, settings))
+            self._pending += [
+                (each, self._attributes.get(name, _WHOLE)) for name, each in settings.items()
+            ]
+
+
+def _still_holds(own: Mapping[str, object], settings: Mapping[str, object]) -> Callable[[], bool]:
+    names, values, length = list(settings), list(settings.values()), len(own)
+
+    def check() -> bool:
+        if len(own) != length and own.keys() - _KERAS_BOOKKEEPING != settings.keys():
+            return False
+        return all(map(operator.is_, map(own.get, names), values)) or all(
+            now is was or (isinstance(was, _PLAIN) and type(now) is type(was) and now == was)
+            for now, was in zip(map(own.get, names), values)
+        )
+
+    return check
+
+
+def _is_from_keras(kind: type) -> bool:
+    return str(kind.__module__).startswith(("keras.", "keras_recurd."))
+
+
+def _is_library(kind: type) -> bool:
+    return _is_ours(kind) or _is_from_keras(kind) or kind.__module__ == "builtins"
+
 
 def _is_ours(kind: type) -> bool:
     return str(kind.__module__).startswith("recurd.")
@@ -198,7 +250,7 @@ def _is_users(module: ModuleType) -> bool:
     if not path:
         return module.__name__ not in sys.builtin_module_names
     is_library = "-packages" in path or path.startswith(_STANDARD_LIBRARY)
-    return not is_library and module.__name__.partition(".")[0] not in ("recurd", "numpy")
+    return not is_library and module.__name__.partition(".")[0] not in _LIBRARIES
 
 
 def _is_setting(name: str, value: object) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, NoReturn
 
 from recurd import _tree, ops
 from recurd._tracer.context import changed, context
 from recurd._tracer.deferred_step import DeferredStep
-from recurd._tracer.tensor import Node, Tensor, from_array, in_order
+from recurd._tracer.tensor import Node, Tensor, from_array, in_order, node_serials
 from recurd._tracer.trace import gradients
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -31,11 +31,14 @@ class GradientTape:
         self._generation = 0
         # What other tapes had recorded when this one began.
         self._earlier: weakref.WeakSet[Node] = weakref.WeakSet()
+        # In a traced step: the serial number of its first node.
+        self._first_serial: int | None = None
         self._is_spent = False
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> GradientTape:
         if context.trace and context.trace is not context.deferred:
+            self._first_serial = self._first_serial or next(node_serials)
             return self
         deferred = context.deferred = context.deferred or DeferredStep()
         if not context.trace:
@@ -56,8 +59,8 @@ class GradientTape:
     def watch(self, tensor: Any) -> None:
         """Makes tensors, or variables that are not trainable, sources of gradients."""
         for each in _tree.flatten(tensor):
-            if isinstance(_source(each), Variable):
-                self._watched.add(each)
+            if isinstance(source := _source(each), Variable):
+                self._watched.add(source)
             elif self._deferred and not each.node.deferred:
                 # A node of its own, since equal constants are one node in the daemon's graph.
                 each.node, each.index = from_array(each.numpy()).node, 0
@@ -81,7 +84,10 @@ class GradientTape:
         followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
         with changed(trace=context.trace or context.deferred):
             ends: list[Any] = [_total(target, output_gradients), *followed]
-            total, *origins = _cut_off(ends, self._earlier) if self._earlier else ends
+            earlier: Collection[Node] = self._earlier
+            if self._first_serial:
+                earlier = _leading_to_sources(ends, self._first_serial)
+            total, *origins = _cut_off(ends, earlier) if earlier else ends
             found = dict(zip(followed, gradients(total, origins)))
         results = [found.get(each) for each in flat]
         if unconnected_gradients == "zero":
@@ -125,6 +131,7 @@ class GradientTape:
 
 
 def _source(value: Any) -> Variable | Tensor:
+    value = getattr(value, "storage", value)  # A Keras variable keeps its value in one of ours.
     if not isinstance(value, (Variable, Tensor)):
         raise InvalidArgumentError(
             f"A tape follows tensors and variables, not a {type(value).__name__}",
@@ -146,6 +153,30 @@ def _total(target: Any, weights: Any) -> Tensor:
     sums = [ops.sum(each) if each.ndim else each for each in parts]
     total: Tensor = sum(sums[1:], sums[0])
     return total
+
+
+def _leading_to_sources(ends: Sequence[Any], first_serial: int) -> set[Node]:
+    """The earlier nodes by which a gradient would pass from the target to a source.
+
+    Cutting off any others too would have the step compute all that follows them twice.
+    """
+    target, *sources = ends
+    wanted = {each if isinstance(each, Variable) else each.node for each in sources}
+    nodes = list(in_order([target.node]))
+
+    def passed_to(node: Node) -> list[Node]:
+        inputs = () if node.operation == "stop_gradient" else node.inputs
+        return [each.node for each in inputs if each is not None and each.dtype == "float32"]
+
+    dependent: set[Node] = set()
+    for node in nodes:
+        if node.variable in wanted or any(x in dependent or x in wanted for x in passed_to(node)):
+            dependent.add(node)
+    reached = {target.node}
+    for node in reversed(nodes):
+        if node in reached and node.serial > first_serial:
+            reached.update(passed_to(node))
+    return {each for each in reached & dependent if each.serial < first_serial}
 
 
 def _cut_off(ends: Sequence[Any], earlier: Container[Node]) -> list[Any]:

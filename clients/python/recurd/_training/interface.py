@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, NamedTuple, Protocol
 
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import Tensor
 from recurd._transport.results import Receiver
-from recurd._types import Shape
+from recurd._types import Array, Shape
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -17,6 +18,14 @@ Names = tuple[str, str, str]
 ARGUMENT_NAMES = ("x", "y", "sample_weight")
 
 Logs = dict[str, Any]
+
+
+class Totals(NamedTuple):
+    """A graph's outputs over some steps, in float64. `means` weights each step by its rows."""
+
+    sums: Sequence[Array | Tensor]
+    means: Sequence[Array | Tensor]
+    rows: int | Tensor
 
 
 class Step(Protocol):

@@ -9,6 +9,7 @@ from recurd._tracer.graph import Graph
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor
 from recurd._tracer.variable import Variable
+from recurd._training.interface import Totals as Totals
 from recurd._types import Array, Shape
 
 
@@ -25,14 +26,6 @@ class Spec(NamedTuple):
     ids: int | None = None
     ignored: int | None = None
     encode: Callable[[Any], Array] | None = None
-
-
-class Totals(NamedTuple):
-    """A graph's outputs over some steps, in float64. `means` weights each step by its rows."""
-
-    sums: Sequence[Array | Tensor]
-    means: Sequence[Array | Tensor]
-    rows: int | Tensor
 
 
 class Step(NamedTuple):

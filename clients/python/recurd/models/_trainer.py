@@ -143,15 +143,18 @@ class Trainer(Network, OldSpellings):
         It returns once the job is on the daemon's disk. If you have this very job under `name`
         already, that is the one returned. Its `wait` leaves this model as `fit` would.
         """
-        from recurd._jobs import submitting  # It imports the models.
+        # They import the models.
+        from recurd._jobs import submitting
+        from recurd.models._job_models import Callbacks, Submitter
 
         try:
             given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
         except TypeError as failure:
             raise WrongArgumentError(f"submit got {failure}", "Give those of fit.") from None
         given.apply_defaults()
-        submitting.check_arguments(name, given.arguments)
-        return submitting.submit(self._arrange("submit", given.arguments), name)
+        submitting.check_arguments(name, given.arguments, Callbacks)
+        fit = self._arrange("submit", given.arguments)
+        return Submitter(self, fit, Callbacks(fit.callbacks)).submit(name)
 
     @briefly
     def evaluate(

@@ -90,7 +90,7 @@ def _dtype(view: View) -> str:
 
 
 def _add(columns: list[Column], name: str, role: str, value: Any) -> Layout:
-    """Errors in the data use `name`, and the step's inputs `role`, which is alike in all batches."""
+    """Errors in the data use `name`, and the step's inputs `role`, the same in all batches."""
     if value is None:
         return None
     if not isinstance(value, View) and _is_nest(value):

@@ -11,7 +11,7 @@ from recurd._training.interface import Logs
 from recurd.errors import InvalidArgumentError
 
 
-def _library() -> Any:
+def library() -> Any:
     # Keras imports the trainer before its callbacks, some of which need the trainer's models.
     from keras.src import callbacks
 
@@ -31,13 +31,13 @@ def _to_all(hook: str) -> Callable[..., None]:
 
 
 def listed(given: Any) -> list[Any]:
-    library, found = _library(), []
+    found = []
     for each in tree.flatten(given) if given else ():
         if isinstance(each, type):
             raise InvalidArgumentError(
                 f"`callbacks` holds the class {each.__name__}", f"Write {each.__name__}(...)."
             )
-        found += each.callbacks if isinstance(each, library.CallbackList) else [each]
+        found += each.callbacks if isinstance(each, library().CallbackList) else [each]
     return found
 
 
@@ -51,11 +51,11 @@ class Callbacks:
             callback.set_params(params)
 
     def has_progress_bar(self) -> bool:
-        return any(isinstance(each, _library().ProgbarLogger) for each in self.callbacks)
+        return any(isinstance(each, library().ProgbarLogger) for each in self.callbacks)
 
     def take_history(self) -> Any:
         """The one among them, or a new one. It needs no waiting, so it is called apart."""
-        kind = _library().History
+        kind = library().History
         history = next((each for each in self.callbacks if type(each) is kind), None) or kind()
         self.callbacks = [each for each in self.callbacks if each is not history]
         return history
@@ -70,7 +70,7 @@ class Callbacks:
 
     def end_on_divergence(self, batch: int) -> bool:
         """Tells a TerminateOnNaN, if there is one, of the step that the daemon has refused."""
-        found = [each for each in self.callbacks if isinstance(each, _library().TerminateOnNaN)]
+        found = [each for each in self.callbacks if isinstance(each, library().TerminateOnNaN)]
         logs: Logs = {"loss": math.nan}
         for callback in found:
             callback.on_batch_end(batch, logs)
@@ -93,13 +93,13 @@ class Callbacks:
 
 
 def _listens_to(callback: Any, hook: str) -> bool:
-    library = _library()
+    keras = library()
     method = getattr(callback, hook, None)
     function = getattr(method, "__func__", method)
     # The daemon itself stops at a loss that is not finite.
-    idle = [getattr(library.Callback, hook), library.TerminateOnNaN.on_batch_end]
+    idle = [getattr(keras.Callback, hook), keras.TerminateOnNaN.on_batch_end]
     if getattr(callback, "save_freq", None) == "epoch":
         from keras.src.callbacks.backup_and_restore import BackupAndRestore
 
-        idle += [library.ModelCheckpoint.on_train_batch_end, BackupAndRestore.on_train_batch_end]
+        idle += [keras.ModelCheckpoint.on_train_batch_end, BackupAndRestore.on_train_batch_end]
     return function not in idle

@@ -14,6 +14,7 @@ from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import ScoredPass, naming_bad_data
+from keras_recurd.src.trainer.steps import Step
 from recurd._arguments import whole_number
 from recurd._display.progress import ProgressBar, verbosity
 from recurd._random import shuffling_seeds
@@ -82,7 +83,7 @@ def capped(name: str, asked: Any, most: int | None) -> Any:
     return most
 
 
-def arrange(model: Any, given: Mapping[str, Any]) -> Fit:
+def arrange(model: Any, given: Mapping[str, Any], kind: type[Step] = Step) -> Fit:
     """Checks `fit`'s arguments, which are given by name, and opens its data."""
     model._assert_compile_called("fit")
     first = whole_number("initial_epoch", given["initial_epoch"], 0)
@@ -100,8 +101,8 @@ def arrange(model: Any, given: Mapping[str, Any]) -> Fit:
     history.set_params(params)
     return Fit(
         network,
-        ScoredPass(network, "train", training),
-        ScoredPass(network, "test", validation) if validation else None,
+        ScoredPass(network, "train", training, kind),
+        ScoredPass(network, "test", validation, kind) if validation else None,
         frequency,
         range(first, last),
         0 if callbacks.has_progress_bar() else level,

@@ -1,4 +1,4 @@
-"""The logs of a pass. Metrics add up on the daemon, so the latest step's outputs are all it needs."""
+"""The logs of a pass. Metrics add up on the daemon, so only the latest step's are kept."""
 
 from __future__ import annotations
 

@@ -24,8 +24,8 @@ from recurd.errors import NonFiniteError
 
 
 class _Pass(passes.Pass):
-    def __init__(self, network: Network, mode: str, feed: Feed) -> None:
-        super().__init__(feed, partial(Step, network, mode), trains=mode == "train")
+    def __init__(self, network: Network, mode: str, feed: Feed, kind: type[Step] = Step) -> None:
+        super().__init__(feed, partial(kind, network, mode), trains=mode == "train")
         self.network = network
 
     def check(self, graph: Graph, samples: Samples) -> None:
@@ -51,8 +51,8 @@ class _Sent(NamedTuple):
 
 
 class ScoredPass(_Pass, passes.ScoredPass):
-    def __init__(self, network: Network, mode: str, feed: Feed) -> None:
-        super().__init__(network, mode, feed)
+    def __init__(self, network: Network, mode: str, feed: Feed, kind: type[Step] = Step) -> None:
+        super().__init__(network, mode, feed, kind)
         self._scores = LatestScores()
         self._sent: deque[_Sent] = deque()
 

@@ -14,6 +14,7 @@ from keras_recurd.src.trainer.network import Network
 from recurd import ops
 from recurd._data.samples import Rule
 from recurd._tracer.graph import Graph
+from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor, TensorSpec, in_order
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
@@ -52,13 +53,14 @@ class Step:
             for leaf in leaves(layout)
             for _ in range(leaf.columns)
         ]
+        self._graphs: GraphCache = network.model._step_graphs
         # Of the graph that it last gave.
         self.traced = Traced({})
 
     def graph(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
-        network, key = self._network, (type(self), self._mode, self._layout)
+        network, key = self._network, (self._mode, self._layout)
         model = network.model
-        graph: Graph = model._step_graphs.get(key, self._specs, shapes, self._build, lambda: [model])
+        graph = self._graphs.get(key, self._specs, shapes, self._build, lambda: [model])
         self.traced = traced(graph)
         if self._mode == "predict":
             network.outputs = self.traced.outputs
@@ -103,10 +105,11 @@ class Step:
         logs, totals = flat_logs(result), set(metric_variables(model))
         final: dict[str, Tensor] = {}
         # Keras ends a pass with the metrics' results, if they have the names of the step's logs.
-        if not self._logs_are_results() and not totals.isdisjoint(trace._assigned):
+        if not self._logs_are_results() and not totals.isdisjoint(trace.assigned()):
             final = flat_logs(model.get_metrics_result())
         if self._mode == "train":
-            _write_as_training(trace, totals)
+            # Written with `update`, a value that is not finite stops the whole step.
+            trace.trained.update(x for x in trace.assigned() - totals if x.dtype == "float32")
         return logs, final if final.keys() == logs.keys() else {}
 
     def _logs_are_results(self) -> bool:
@@ -142,10 +145,3 @@ def metric_variables(model: Any) -> list[Variable]:
     """Also those of metrics that the model's `metrics` leaves out, such as an inner model's."""
     metrics = [*model.metrics, *(m for layer in model._flatten_layers() for m in layer._metrics)]
     return list(dict.fromkeys(each.storage for metric in metrics for each in metric.variables))
-
-
-def _write_as_training(trace: Trace, totals: set[Variable]) -> None:
-    """With `update` in place of `assign`, a value that is not finite stops the whole step."""
-    for variable in list(trace._assigned):
-        if variable.dtype == "float32" and variable not in totals:
-            trace.update("update", variable, trace._assigned.pop(variable))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +15,14 @@ from keras.src.trainers.trainer import BaseTrainer
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
 from keras_recurd.src.trainer.fitting import arrange, capped
+from keras_recurd.src.trainer.jobs import submit
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
 from recurd import ops
 from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
 from recurd._display.progress import verbosity
+from recurd._jobs.job import Job
 from recurd._reporting import briefly
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tape import GradientTape
@@ -29,7 +32,7 @@ from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count
 from recurd._training.interface import ARGUMENT_NAMES, Logs
 from recurd._training.passes import Sender
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError, UnsupportedError, WrongArgumentError
 
 
 class Trainer(BaseTrainer):  # type: ignore[misc]
@@ -112,6 +115,20 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         return fit.history
 
     @briefly
+    def submit(self, x: Any = None, y: Any = None, *args: Any, name: str, **kwargs: Any) -> Job:
+        """Has the daemon run `fit`, with these arguments, on a copy of the model.
+
+        It returns once the job is on the daemon's disk. If you have this very job under `name`
+        already, that is the one returned. Its `wait` leaves this model as `fit` would.
+        """
+        try:
+            given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
+        except TypeError as failure:
+            raise WrongArgumentError(f"submit got {failure}", "Give those of fit.") from None
+        given.apply_defaults()
+        return submit(self, name, given.arguments)
+
+    @briefly
     def evaluate(
         self,
         x: Any = None,
@@ -149,7 +166,9 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         level, network = verbosity(verbose), Network(self)
         feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
         hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
-        return _predict(Inference(network, feed), hooks, 0 if hooks.has_progress_bar() else level, out)
+        return _predict(
+            Inference(network, feed), hooks, 0 if hooks.has_progress_bar() else level, out
+        )
 
     @briefly
     def predict_batches(
