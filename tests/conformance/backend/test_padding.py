@@ -1,0 +1,148 @@
+"""Adding padding changes no prediction, loss, metric or gradient of a random model."""
+
+import random
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, losses, metrics, ops
+from traced_steps import assert_all_close, gradients_of, traced
+
+pytestmark = [
+    pytest.mark.usefixtures("connection"),
+    pytest.mark.filterwarnings("ignore:.*treats each step alone"),
+]
+
+WIDTH = 3
+LENGTHS = (11, 14, 17)
+
+
+class Squashed(layers.Layer):
+    def call(self, x):
+        return ops.tanh(x) + 1
+
+
+def recurrent(choose, **options):
+    return choose([layers.LSTM, layers.GRU, layers.SimpleRNN])(WIDTH, **options)
+
+
+def decoded(choose, x):
+    _, state = layers.GRU(WIDTH, return_state=True)(x)
+    return layers.GRU(WIDTH, return_sequences=True)(x, initial_state=state)
+
+
+def with_unmasked(choose, x):
+    unmasked = layers.Lambda(ops.cos, mask=lambda *_: None)(x)
+    return choose([layers.Add, layers.Multiply, layers.Concatenate])()([x, unmasked])
+
+
+def attended(choose, x):
+    return layers.Add()([x, layers.MultiHeadAttention(1, 2)(x, x)])
+
+
+def convolved(choose, x):
+    padding, dilation = choose(["same", "causal"]), choose([1, 2])
+    return layers.Conv1D(WIDTH, choose([2, 3]), 1, padding, dilation_rate=dilation)(x)
+
+
+# Each gives a step for each step.
+BLOCKS = [
+    lambda choose, x: recurrent(choose, return_sequences=True)(x),
+    lambda choose, x: layers.Bidirectional(recurrent(choose, return_sequences=True))(x),
+    lambda choose, x: layers.TimeDistributed(layers.Dense(WIDTH, "tanh"))(x),
+    lambda choose, x: layers.Dense(WIDTH, activity_regularizer="l2")(x),
+    lambda choose, x: choose([layers.BatchNormalization, layers.LayerNormalization])()(x),
+    lambda choose, x: choose([layers.MaxPooling1D, layers.AveragePooling1D])(3, 1, "same")(x),
+    lambda choose, x: Squashed()(x),
+    *(decoded, with_unmasked, attended, convolved),
+]
+
+
+def rearranged(choose):
+    """A layer whose steps are not those of its input."""
+    window = choose([2, 3, 4]), choose([1, 2, 3]), choose(["valid", "same"])
+    return choose(
+        [
+            lambda: layers.Conv1D(WIDTH, *window),
+            lambda: layers.Conv1D(WIDTH, *window[:2], "causal"),
+            lambda: layers.MaxPooling1D(*window),
+            lambda: layers.AveragePooling1D(*window),
+            lambda: recurrent(choose, return_sequences=True, go_backwards=True),
+        ]
+    )()
+
+
+def random_model(choose, has_ids, is_per_step):
+    inputs = keras.Input((None,), dtype="int32") if has_ids else keras.Input((None, 2))
+    x = (layers.Embedding(9, WIDTH, "normal", mask_zero=True) if has_ids else layers.Masking())(inputs)
+    for _ in range(2):
+        x = choose(BLOCKS)(choose, x)
+    if not is_per_step:
+        ends = [layers.GlobalMaxPooling1D(), layers.GlobalAveragePooling1D(), recurrent(choose)]
+        x = choose(ends)(rearranged(choose)(x))
+    model = keras.Model(inputs, layers.Dense(1, "sigmoid")(x))
+    # Biases of zero would hide padding.
+    for weight in model.trainable_weights:
+        weight.assign(np.random.normal(scale=0.5, size=weight.shape))
+    return model
+
+
+def padded(rows, leads, steps, filler):
+    batch = np.full((len(rows), steps, *rows[0].shape[1:]), filler, rows[0].dtype)
+    for place, row, lead in zip(batch, rows, leads):
+        place[lead : lead + len(row)] = row
+    return batch
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_padding_changes_nothing(seed):
+    keras.utils.set_random_seed(seed)
+    choose, numbers = random.Random(seed).choice, np.random.default_rng(seed)
+    has_ids, is_per_step = choose([True, False]), seed % 2
+    model = random_model(choose, has_ids, is_per_step)
+    loss = choose([losses.BinaryCrossentropy, losses.MeanSquaredError, losses.Huber])()
+    watched = [metrics.RootMeanSquaredError(), metrics.MeanAbsoluteError(), metrics.TruePositives()]
+    rows = [
+        numbers.integers(1, 9, n, "int32") if has_ids else numbers.random((n, 2), "float32") + 0.1
+        for n in LENGTHS
+    ]
+    labels = [numbers.integers(0, 2, (n, 1)).astype("float32") for n in LENGTHS]
+
+    def step(x, y):
+        y_pred = model(x, training=True)
+        total = loss(y, y_pred) + sum(model.losses)
+        for metric in watched:
+            metric.reset_state()
+            metric.update_state(y, y_pred)
+        values = [metric.result() for metric in watched]
+        return [y_pred, total, *values, *gradients_of(total, model.trainable_weights)]
+
+    results = []
+    for leads, steps, filler in [((0, 0, 0), 17, 0), ((5, 0, 1), 22, np.nan)]:
+        x, y = padded(rows, leads, steps, 0), np.array([each[0] for each in labels])
+        y = padded(labels, leads, steps, filler) if is_per_step else y
+        graph = traced(step, x, y, free_axes=seed % 2 * 2)
+        y_pred, *others = graph.run([x, y])
+        if is_per_step:
+            y_pred = np.concatenate([p[a : a + n] for p, a, n in zip(y_pred, leads, LENGTHS)])
+        results.append([y_pred, *others])
+    assert_all_close(*results)
+
+
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (2, 3), (3, 1), (4, 2), (5, 3)])
+@pytest.mark.parametrize(
+    "make", [lambda *window: layers.Conv1D(2, *window), layers.MaxPooling1D, layers.AveragePooling1D]
+)
+def test_windows_fall_as_on_the_sequence_alone(make, size, stride, padding):
+    layer, numbers = make(size, stride, padding), np.random.default_rng(0)
+    rows = [numbers.normal(size=(n, 2)).astype("float32") for n in (5, 6, 7, 9)]
+    batch = padded(rows, (2, 4, 0, 1), 10, 0)
+
+    def step(x):
+        y = layer(layers.Masking()(x))
+        return [y, y.mask]
+
+    outputs, masks = traced(step, batch, free_axes=2).run([batch])
+    alone = [layer(row[None]).numpy()[0] for row in rows]
+    assert_all_close([output[mask] for output, mask in zip(outputs, masks)], alone)
