@@ -29,6 +29,11 @@ def targets(*values):
     return np.array(values, "float32").reshape(1, -1, 1)
 
 
+def nan_padded(*values):
+    """Targets with NaN for each zero. The daemon takes NaN only if it is computed there."""
+    return ops.where(targets(*values), targets(*values), ops.sqrt(targets(*values) - 1))
+
+
 def summing(**options):
     """A recurrent layer whose state is the sum of its inputs, and 1 for each step."""
     return layers.SimpleRNN(1, "linear", True, "ones", "ones", "ones", **options)
@@ -178,7 +183,7 @@ CASES = {
     "batches of two lengths": (two_lengths, 2, [WRAPPER]),
     "accuracy of logits": (accuracy_of_logits, 1, [(compile_utils, "get_metric")]),
     "NaN target of a loss": (
-        lambda: losses.MeanSquaredError()(targets(0, np.nan), steps(2, 0)),
+        lambda: losses.MeanSquaredError()(nan_padded(1, 0), steps(3, 0)),
         4,
         [(losses.Loss, "__call__")],
     ),
@@ -188,7 +193,7 @@ CASES = {
         [(losses.Loss, "__call__")],
     ),
     "NaN target of a metric": (
-        lambda: measured(metrics.MeanSquaredError(), targets(0, np.nan), steps(2, 0)),
+        lambda: measured(metrics.MeanSquaredError(), nan_padded(1, 0), steps(3, 0)),
         4,
         [WRAPPER],
     ),
@@ -218,8 +223,9 @@ def test_keras_still_needs_the_correction(case, monkeypatch):
         monkeypatch.setattr(owner, name, getattr(owner, name).__wrapped__)
     try:
         wrong = value(compute)
-    except NonFiniteError:
-        wrong = np.nan  # A variable does not take it.
+    except (NonFiniteError, InvalidArgumentError) as error:
+        assert "finite" in str(error)  # A variable does not take NaN.
+        wrong = np.nan
     assert wrong != pytest.approx(right, rel=1e-2)
 
 
@@ -240,10 +246,10 @@ def test_a_masked_nan_target_leaves_the_gradient_alone(loss, gradient):
     model.set_weights([np.ones((1, 1))])
 
     def step(x, y):
-        y_pred = model(x)
+        y_pred, y = model(x), ops.sqrt(y)
         return gradients_of(compile_utils.get_loss(loss, y, y_pred)(y, y_pred), model.weights)
 
-    assert_all_close(run(step, targets(2, 0), targets(0, np.nan)), [[[gradient]]])
+    assert_all_close(run(step, targets(2, 0), targets(0, -1)), [[[gradient]]])
 
 
 @pytest.mark.parametrize("labels", [2, 3])
@@ -304,3 +310,10 @@ def test_saving_and_loading_say_once_that_other_back_ends_differ(tmp_path, mask_
         keras.models.load_model(tmp_path / "model.keras").save(tmp_path / "model.keras")
     told = [each for each in caught if "padding counts as data in or after conv" in str(each)]
     assert len(told) == 2 * mask_zero
+
+
+def test_an_error_inside_a_layer_keeps_its_remedy():
+    model = keras.Sequential([keras.Input((3, 1)), layers.Masking(), Running(), summing()])
+    with pytest.raises(InvalidArgumentError) as caught:
+        model(targets(1, 4, 0))
+    assert "supports_masking = True" in caught.value.remedy

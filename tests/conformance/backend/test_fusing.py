@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops, optimizers
+from keras.src.metrics import metrics_utils
 from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
 from recurd.errors import InvalidArgumentError, NonFiniteError
@@ -164,6 +165,30 @@ def test_the_mean_squared_error_is_one_operation():
     graph = traced(lambda a, b: [keras.losses.MeanSquaredError()(a, b)], X, 3 * X)
     assert operations(graph)["mse"] == 1
     assert_all_close(graph.run([X, 3 * X]), [4 * np.mean(X**2)])
+
+
+@pytest.mark.parametrize("is_weighted", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: keras.metrics.Precision([0.2, 0.7]),
+        lambda: keras.metrics.Recall(top_k=2, class_id=1),
+        keras.metrics.TrueNegatives,
+        lambda: keras.metrics.AUC(9, label_weights=[1, 2, 3]),
+        lambda: keras.metrics.AUC(9, multi_label=True, from_logits=True),
+    ],
+)
+def test_threshold_metrics_count_as_keras_s_for_any_batch(make, is_weighted, monkeypatch):
+    def step(y_true, y_pred, weights):
+        metric.update_state(y_true, y_pred, weights if is_weighted else None)
+        return [each.value for each in metric.variables]
+
+    arrays, metric = (MASK[:, :3], STATE + 0.5, np.array([1, 2, 0.5], "float32")), make()
+    fused = traced(step, *arrays, free_axes=1)
+    assert operations(fused)["sum_above"] or metric.multi_label
+    name, metric = "update_confusion_matrix_variables", make()
+    monkeypatch.setattr(metrics_utils, name, getattr(metrics_utils, name).__wrapped__)
+    assert_all_close(fused.run(arrays), run(step, *arrays))
 
 
 def training_step(optimizer, weights, times=1):

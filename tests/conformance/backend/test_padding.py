@@ -109,7 +109,7 @@ def test_padding_changes_nothing(seed):
     labels = [numbers.integers(0, 2, (n, 1)).astype("float32") for n in LENGTHS]
 
     def step(x, y):
-        y_pred = model(x, training=True)
+        y_pred, y = model(x, training=True), ops.sqrt(y)  # NaN for a filler below 0.
         total = loss(y, y_pred) + sum(model.losses)
         for metric in watched:
             metric.reset_state()
@@ -118,7 +118,7 @@ def test_padding_changes_nothing(seed):
         return [y_pred, total, *values, *gradients_of(total, model.trainable_weights)]
 
     results = []
-    for leads, steps, filler in [((0, 0, 0), 17, 0), ((5, 0, 1), 22, np.nan)]:
+    for leads, steps, filler in [((0, 0, 0), 17, 0), ((5, 0, 1), 22, -1)]:
         x, y = padded(rows, leads, steps, 0), np.array([each[0] for each in labels])
         y = padded(labels, leads, steps, filler) if is_per_step else y
         graph = traced(step, x, y, free_axes=seed % 2 * 2)

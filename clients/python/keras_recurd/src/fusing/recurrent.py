@@ -99,6 +99,20 @@ def _draw_masks(original: Any, layer: Any, *args: Any) -> None:
         original(layer, *args)
 
 
+@replaces("call", layers.GRUCell)
+def _gru_step(original: Any, cell: Any, inputs: Any, states: Any, training: Any = False) -> Any:
+    """Without `reset_after`, Keras's usual form makes an empty tensor. Its other form does not."""
+    if cell.reset_after or cell.implementation == 1:
+        return original(cell, inputs, states, training)
+    if training and 0 < cell.dropout < 1:
+        inputs = inputs * cell.get_dropout_mask(inputs)
+    usual, cell.implementation = cell.implementation, 1
+    try:
+        return original(cell, inputs, states, False)
+    finally:
+        cell.implementation = usual
+
+
 @replaces("_can_attempt_fused_lstm", layers.Bidirectional)
 @replaces("_can_attempt_fused_gru", layers.Bidirectional)
 def _fuses_both_halves(*_: Any) -> bool:
