@@ -90,10 +90,12 @@ def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any =
     weights = None if trainable_variables is None else list(trainable_variables)
     if in_stateless_scope():
         return original(optimizer, grads, weights)
-    if context.trace:
+    if context.trace and context.trace is not context.deferred:
         return _traced_apply(original, optimizer, grads, weights, context.trace)
-    if any(isinstance(each, Tensor) and each.node.deferred for each in grads):
-        return original(optimizer, grads, weights)  # It belongs to a tape's step.
+    if context.deferred:
+        # A step writes a weight once, so a tape's step that has assigned one runs first.
+        known = getattr(optimizer, "_trainable_variables", ()) if weights is None else weights
+        context.deferred.flush_if_conflicting([each.storage for each in known], ())
     # One step on the daemon, so that it changes all the weights or none.
     with Trace(eager=True) as trace:
         _traced_apply(original, optimizer, grads, weights, trace)
