@@ -105,7 +105,9 @@ def test_nests_of_inputs_and_outputs():
     given = model.predict({"b": Y, "a": X}, batch_size=8, verbose=0)
     close(given["sum"], X + Y)
     np.testing.assert_array_equal(given["big"], X > Y, strict=True)
-    model = keras.Model([a, b], [keras.layers.Add(name="p")([a, a]), keras.layers.ReLU(name="q")(b)])
+    model = keras.Model(
+        [a, b], [keras.layers.Add(name="p")([a, a]), keras.layers.ReLU(name="q")(b)]
+    )
     model.compile(loss=["mse", "mae"], loss_weights=[1.0, 2.0])
     logs = model.evaluate([X, Y], [X, Y], sample_weight=np.full(22, 2), return_dict=True, verbose=0)
     close(logs["loss"], 2 * np.mean(X**2) + 4 * np.mean(np.maximum(-Y, 0)))

@@ -267,3 +267,23 @@ def test_an_error_quotes_the_line_of_the_step():
 
     with pytest.raises(recurd.InvalidArgumentError, match=r"own_steps.py, line \d+, `return \{"):
         linear(Branching).fit(X, Y, **PLAIN)
+
+
+def test_validation_calls_an_evaluate_of_the_model_s_own():
+    class Counting(keras.Model):
+        def evaluate(self, x, y, **options):
+            return super().evaluate(x, y, **options) | {"rows": len(x)}
+
+    history = linear(Counting).fit(X, Y, validation_split=0.25, epochs=2, **PLAIN).history
+    assert history["val_rows"] == [6, 6]
+    close(history["loss"], np.mean(by_hand(X[:16], Y[:16], epochs=2)[1] ** 2, 1))
+    close(history["val_loss"][0], np.mean((X @ by_hand(X[:16], Y[:16])[0] - Y)[16:] ** 2))
+
+
+def test_a_train_function_of_the_model_s_own_is_refused():
+    class Wrapping(keras.Model):
+        def make_train_function(self, force=False):
+            self.train_function = print
+
+    with pytest.raises(recurd.UnsupportedError, match="overrides `make_train_function`"):
+        linear(Wrapping).fit(X, Y, **PLAIN)

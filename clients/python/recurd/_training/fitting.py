@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 from recurd._display.panel import show_epochs
 from recurd._display.progress import ProgressBar
@@ -120,18 +120,14 @@ class Fit:
             self.training.refresh()
         session.then(lambda: bar.announce(self._ended_at))
         scores = _scores_shown_on(bar, session, self.training)
-        validation_scores = (self.validation or self.training).new_scores()
+        validation_logs: Callable[[], Logs] = dict
         try:
             self.training.begin(scores)
             if not sender.send_epoch(self.training, scores, self._hooks(scores)):
                 _warn_of_spent_data("x", f"training stops before epoch {epoch + 1}")
                 return False
             if self.validation and self._validates_after(epoch):
-                self.validation.refresh()
-                if not _send_test(
-                    self.model, sender, self.validation, validation_scores, self.callbacks
-                ):
-                    _warn_of_spent_data("validation_data", "there are no more validation scores")
+                validation_logs = self._validate(sender, self.validation)
             if has_callbacks:
                 session.wait()
         except NonFiniteError as divergence:
@@ -146,7 +142,7 @@ class Fit:
 
         def end() -> None:
             self._ended_at = last.ready_at if last else None
-            validation = {f"val_{name}": each for name, each in validation_scores.logs().items()}
+            validation = {f"val_{name}": each for name, each in validation_logs().items()}
             self._end_epoch(session, epoch, bar, scores.steps, scores.logs() | validation)
 
         if has_callbacks:
@@ -155,6 +151,14 @@ class Fit:
         else:
             session.then(end)
         return True
+
+    def _validate(self, sender: Sender, validation: ScoredPass) -> Callable[[], Logs]:
+        """Returns what gives the logs, once the results are in."""
+        scores = validation.new_scores()
+        validation.refresh()
+        if not _send_test(self.model, sender, validation, scores, self.callbacks):
+            _warn_of_spent_data("validation_data", "there are no more validation scores")
+        return scores.logs
 
     def _hooks(self, scores: Scores) -> BatchHooks | None:
         def end(number: int) -> bool:

@@ -31,6 +31,8 @@ def _to_all(hook: str) -> Callable[..., None]:
 
 
 def listed(given: Any) -> list[Any]:
+    if isinstance(given, Callbacks):
+        return list(given.callbacks)
     found = []
     for each in tree.flatten(given) if given else ():
         if isinstance(each, type):
@@ -46,6 +48,8 @@ class Callbacks:
 
     def __init__(self, given: Any, model: Any, **params: Any) -> None:
         self.callbacks = listed(given)
+        if isinstance(given, Callbacks):
+            return  # They are those of a fit, whose params stay.
         for callback in self.callbacks:
             callback.set_model(model)
             callback.set_params(params)

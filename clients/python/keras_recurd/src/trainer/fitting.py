@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from keras.src.backend import config
+from keras.src.trainers.data_adapters.array_slicing import train_validation_split
+from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
 
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
@@ -22,6 +24,7 @@ from recurd._training import fitting
 from recurd._training.arguments import check_before_training, checked_frequency, open_feeds
 from recurd._training.feeds import Seeds
 from recurd._training.interface import Logs
+from recurd._training.passes import Sender
 from recurd._transport.session import Session
 from recurd.errors import NonFiniteError
 
@@ -31,6 +34,8 @@ class Fit(fitting.Fit):
     training: ScoredPass
     validation: ScoredPass | None
     callbacks: Callbacks
+    # Set if the model has an `evaluate` of its own, which Keras calls for validation.
+    own_evaluate: Callable[[], Logs] | None = None
 
     def run(self) -> None:
         self.model.model.history = self.history
@@ -49,6 +54,12 @@ class Fit(fitting.Fit):
         if finalize and self.epochs and model.optimizer.built:
             finalize(model.trainable_weights)
         super()._end()
+
+    def _validate(self, sender: Sender, validation: Any) -> Callable[[], Logs]:
+        if not self.own_evaluate:
+            return super()._validate(sender, validation)
+        sender.session.wait()
+        return dict(self.own_evaluate()).copy
 
     def _terminate(self, divergence: NonFiniteError, batch: int) -> None:
         if not self.callbacks.end_on_divergence(batch):
@@ -99,7 +110,7 @@ def arrange(model: Any, given: Mapping[str, Any], kind: type[Step] = Step) -> Fi
     history = callbacks.take_history()
     history.set_model(model)
     history.set_params(params)
-    return Fit(
+    fit = Fit(
         network,
         ScoredPass(network, "train", training, kind),
         ScoredPass(network, "test", validation, kind) if validation else None,
@@ -109,3 +120,17 @@ def arrange(model: Any, given: Mapping[str, Any], kind: type[Step] = Step) -> Fi
         callbacks,
         history,
     )
+    if validation and network.overrides("evaluate"):
+        fit.own_evaluate = _own_evaluate(model, given, callbacks)
+    return fit
+
+
+def _own_evaluate(model: Any, given: Mapping[str, Any], callbacks: Callbacks) -> Callable[[], Logs]:
+    data = given["validation_data"]
+    if data is None:
+        whole = (given["x"], given["y"], given["sample_weight"])
+        data = train_validation_split(whole, given["validation_split"])[1]
+    x, y, weights = unpack_x_y_sample_weight(data)
+    options = {"steps": given["validation_steps"], "verbose": 0, "return_dict": True}
+    options["batch_size"] = given["validation_batch_size"] or given["batch_size"]
+    return partial(model.evaluate, x=x, y=y, sample_weight=weights, callbacks=callbacks, **options)

@@ -145,4 +145,9 @@ def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
             "Use fit, or leave `use_ema` out.",
         )
     fit = arrange(model, given, _JobStep)
+    if fit.own_evaluate:
+        raise UnsupportedError(
+            f"{model.name} overrides `evaluate`, which the daemon cannot call for validation",
+            "Move that code to `test_step`, or use fit.",
+        )
     return _Submitter(model, fit, _Callbacks(fit.callbacks.callbacks)).submit(name)

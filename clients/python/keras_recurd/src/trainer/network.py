@@ -44,6 +44,11 @@ class Network:
     def metrics_names(self) -> list[str]:
         return list(self.log_names)
 
+    def overrides(self, method: str) -> bool:
+        """Whether the user has given the model another version of it."""
+        module = getattr(getattr(self.model, method), "__module__", None) or ""
+        return not module.startswith(("keras.", "keras_recurd."))
+
     def input_count(self) -> int:
         """0 if only its `call` knows."""
         return len(self._inputs()) or int(hasattr(self.model, "_functional"))

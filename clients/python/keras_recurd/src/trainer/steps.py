@@ -18,7 +18,7 @@ from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor, TensorSpec, in_order
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.ops._core import as_float
 
 
@@ -47,6 +47,11 @@ class Step:
     """`mode` is "train", "test" or "predict"."""
 
     def __init__(self, network: Network, mode: str, layout: Layout) -> None:
+        if network.overrides(maker := f"make_{mode}_function"):
+            raise UnsupportedError(
+                f"{network.name} overrides `{maker}`, but its steps run on the daemon",
+                f"Move that code to `{mode}_step`, or to a callback.",
+            )
         self._network, self._mode, self._layout = network, mode, layout
         self._specs = [
             TensorSpec((), leaf.dtype, leaf.name)
@@ -113,10 +118,8 @@ class Step:
         return logs, final if final.keys() == logs.keys() else {}
 
     def _logs_are_results(self) -> bool:
-        model = self._network.model
-        methods = (getattr(model, f"{self._mode}_step"), model.compute_metrics)
-        modules = (getattr(each, "__module__", None) or "" for each in methods)
-        return all(each.startswith(("keras.", "keras_recurd.")) for each in modules)
+        methods = (f"{self._mode}_step", "compute_metrics")
+        return not any(map(self._network.overrides, methods))
 
     def _loss(self, trace: Trace, logs: Mapping[str, Tensor]) -> Tensor:
         """In training it is this batch's, which is the first that is differentiated."""
