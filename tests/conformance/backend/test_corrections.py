@@ -6,11 +6,12 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, losses, metrics, ops
+from keras.src.ops.operation import Operation
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.trainers import compile_utils
-from traced_steps import assert_all_close, gradients_of, run
 
 from recurd.errors import InvalidArgumentError, NonFiniteError
+from traced_steps import assert_all_close, gradients_of, run
 
 pytestmark = [
     pytest.mark.usefixtures("connection"),
@@ -67,7 +68,9 @@ def clipped_step(**limit):
 
 
 def activity():
-    layer = layers.Dense(1, None, True, "ones", "ones", activity_regularizer=keras.regularizers.L1(1))
+    layer = layers.Dense(
+        1, None, True, "ones", "ones", activity_regularizer=keras.regularizers.L1(1)
+    )
     layer(steps(2, 0))
     return layer.losses[0]
 
@@ -76,6 +79,11 @@ def after_attention():
     x = steps(2, 0)
     layers.MultiHeadAttention(1, 1)(x, x)
     return summing()(x)
+
+
+def doubled():
+    inputs = keras.Input((2, 1))
+    return keras.Model(inputs, summing()(layers.Masking()(inputs) * 2))(targets(2, 0))
 
 
 def joined():
@@ -124,6 +132,12 @@ CASES = {
     "initial_state": (lambda: summing()(steps(2, 0), initial_state=[ops.ones((1, 1))]), 4, [CALL]),
     "merge with an unmasked input": (lambda: summing()(joined()), 4, [CALL]),
     "mask after attention": (after_attention, 3, [CALL]),
+    "arithmetic between layers": (doubled, 5, [(Operation, "__call__")]),
+    "Softmax over steps": (
+        lambda: layers.Softmax(1)(steps(1, 0))[0, 0, 0],
+        1,
+        [(layers.Softmax, "call")],
+    ),
     "activity": (activity, 3, [CALL]),
     "Conv1D": (lambda: mean_square(convolved()), 1, [(layers.Conv1D, "call"), CALL]),
     "MaxPooling1D": (
@@ -312,8 +326,32 @@ def test_saving_and_loading_say_once_that_other_back_ends_differ(tmp_path, mask_
     assert len(told) == 2 * mask_zero
 
 
+def test_layers_that_claim_to_support_masks_do_not_read_padding_silently():
+    with pytest.raises(InvalidArgumentError, match="Use LayerNormalization"):
+        layers.GroupNormalization(1)(steps(2, 0))
+    dot, pair = layers.Dot(2), [steps(2, 0), ops.ones((1, 1, 1))]
+    with pytest.raises(InvalidArgumentError, match=f"{dot.name} drops its input's mask"):
+        summing()(dot(pair))
+    dot.supports_masking = True
+    assert value(lambda: summing()(dot(pair))) == 3
+
+
 def test_an_error_inside_a_layer_keeps_its_remedy():
     model = keras.Sequential([keras.Input((3, 1)), layers.Masking(), Running(), summing()])
     with pytest.raises(InvalidArgumentError) as caught:
         model(targets(1, 4, 0))
     assert "supports_masking = True" in caught.value.remedy
+
+
+def test_evaluate_compares_a_logit_with_zero():
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, kernel_initializer="ones")])
+    model.compile(loss=losses.BinaryCrossentropy(from_logits=True), metrics=["accuracy"])
+    assert model.evaluate(np.array([[0.25], [-0.25]]), np.array([1, 0]), verbose=0)[1] == 1
+
+
+def test_fit_takes_nan_targets_under_a_mask():
+    last = layers.Dense(1, None, False, "ones")
+    model = keras.Sequential([keras.Input((2, 1)), layers.Masking(), last])
+    model.compile(keras.optimizers.SGD(0.125), "mse", metrics=["mae"])
+    history = model.fit(targets(2, 0), targets(0, np.nan), verbose=0).history
+    assert (history, last.kernel.numpy().item()) == ({"loss": [4], "mae": [2]}, 0)

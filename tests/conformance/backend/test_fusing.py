@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from keras import layers, ops, optimizers
 from keras.src.metrics import metrics_utils
-from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
+from recurd._tracer.graph import Graph
 from recurd.errors import InvalidArgumentError, NonFiniteError
 from recurd.ops._recurrence import ACTIVATIONS
+from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
 pytestmark = pytest.mark.usefixtures("connection")
 
@@ -74,7 +75,9 @@ def test_a_recurrent_layer_is_one_operation(operation, options, given):
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_each_built_in_activation_is_keras_s(name):
-    assert_fused_as_stepped(layers.SimpleRNN(3, name, recurrent_initializer="uniform"), "simple_rnn")
+    assert_fused_as_stepped(
+        layers.SimpleRNN(3, name, recurrent_initializer="uniform"), "simple_rnn"
+    )
 
 
 def test_other_forms_of_the_gates_are_fused():
@@ -276,3 +279,18 @@ def test_a_step_that_is_not_finite_changes_nothing(make, is_traced):
     with pytest.raises(NonFiniteError):
         run(step, STATE) if is_traced else step(ops.array(STATE))
     assert_all_close([each.numpy() for each in variables], before, tolerance=0)
+
+
+def test_the_step_of_fit_holds_the_fused_operations(monkeypatch):
+    counts, place = [], Graph.place
+    monkeypatch.setattr(
+        Graph, "place", lambda graph: counts.append(operations(graph)) or place(graph)
+    )
+    recurrent = layers.LSTM(3, dropout=0.1, recurrent_dropout=0.1)
+    stack = [layers.Embedding(5, 2, mask_zero=True), recurrent, layers.Dropout(0.1)]
+    model = keras.Sequential([*stack, layers.Dense(4, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(MASK * 3, np.array([0, 1, 3]), verbose=0)
+    step = next(each for each in counts if each["gradient"])
+    names = ("embedding", "lstm", "dropout", "dense", "sparse_softmax_crossentropy")
+    assert [step[name] for name in names] == [1] * 5 and step["adam"] == 6

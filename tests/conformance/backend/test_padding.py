@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, losses, metrics, ops
+
 from traced_steps import assert_all_close, gradients_of, traced
 
 pytestmark = [
@@ -54,6 +55,8 @@ BLOCKS = [
     lambda choose, x: choose([layers.BatchNormalization, layers.LayerNormalization])()(x),
     lambda choose, x: choose([layers.MaxPooling1D, layers.AveragePooling1D])(3, 1, "same")(x),
     lambda choose, x: Squashed()(x),
+    lambda choose, x: layers.Softmax(choose([1, -1]))(x),
+    lambda choose, x: x * 2 + layers.Dense(x.shape[-1])(x),
     *(decoded, with_unmasked, attended, convolved),
 ]
 
@@ -74,7 +77,9 @@ def rearranged(choose):
 
 def random_model(choose, has_ids, is_per_step):
     inputs = keras.Input((None,), dtype="int32") if has_ids else keras.Input((None, 2))
-    x = (layers.Embedding(9, WIDTH, "normal", mask_zero=True) if has_ids else layers.Masking())(inputs)
+    x = (layers.Embedding(9, WIDTH, "normal", mask_zero=True) if has_ids else layers.Masking())(
+        inputs
+    )
     for _ in range(2):
         x = choose(BLOCKS)(choose, x)
     if not is_per_step:
@@ -132,7 +137,8 @@ def test_padding_changes_nothing(seed):
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(("size", "stride"), [(1, 2), (2, 3), (3, 1), (4, 2), (5, 3)])
 @pytest.mark.parametrize(
-    "make", [lambda *window: layers.Conv1D(2, *window), layers.MaxPooling1D, layers.AveragePooling1D]
+    "make",
+    [lambda *window: layers.Conv1D(2, *window), layers.MaxPooling1D, layers.AveragePooling1D],
 )
 def test_windows_fall_as_on_the_sequence_alone(make, size, stride, padding):
     layer, numbers = make(size, stride, padding), np.random.default_rng(0)
@@ -146,3 +152,33 @@ def test_windows_fall_as_on_the_sequence_alone(make, size, stride, padding):
     outputs, masks = traced(step, batch, free_axes=2).run([batch])
     alone = [layer(row[None]).numpy()[0] for row in rows]
     assert_all_close([output[mask] for output, mask in zip(outputs, masks)], alone)
+
+
+def tagger(kind):
+    words, letters = keras.Input((None,), dtype="int32"), keras.Input((None, None), dtype="int32")
+    spelt = layers.TimeDistributed(layers.Embedding(9, 2, mask_zero=True))(letters)
+    parts = [layers.Embedding(9, 2, mask_zero=True)(words), layers.TimeDistributed(kind(2))(spelt)]
+    x = layers.Bidirectional(kind(WIDTH, return_sequences=True))(layers.Concatenate()(parts))
+    return keras.Model([words, letters], layers.TimeDistributed(layers.Dense(3, "softmax"))(x))
+
+
+@pytest.mark.parametrize("weights_shape", [None, (4,), (4, 3)])
+def test_padding_changes_nothing_in_fit_and_evaluate(weights_shape):
+    numbers = np.random.default_rng(0)
+    words, letters = numbers.integers(1, 9, (4, 3)), numbers.integers(1, 9, (4, 3, 2))
+    tags, weights = numbers.integers(0, 3, (4, 3)), weights_shape and numbers.random(weights_shape)
+    results = []
+    for extra in (0, 2):
+
+        def pad(x, filler=0, extra=extra):
+            return np.pad(x, [(0, 0), *[(0, extra)] * (x.ndim - 1)], constant_values=filler)
+
+        keras.utils.set_random_seed(0)
+        model = tagger(layers.LSTM)
+        overlap = metrics.MeanIoU(3, sparse_y_pred=False)
+        model.compile("adam", "sparse_categorical_crossentropy", None, [overlap], ["accuracy"])
+        data = [pad(words), pad(letters)], pad(tags, 99)
+        options = {"sample_weight": weights_shape and pad(weights, 7), "verbose": 0}
+        history = model.fit(*data, 2, 2, shuffle=False, **options).history
+        results.append([*history.values(), model.evaluate(*data, **options), *model.get_weights()])
+    assert_all_close(*results)

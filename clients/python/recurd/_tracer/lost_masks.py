@@ -32,7 +32,7 @@ def guessed(layer: str, output: Tensor, inputs: Any, saw_mask: bool) -> Tensor:
     if not masked:
         return inherited(output, inputs)
     source = masked[0]
-    if len(masked) == 1 and _acts_on_each_step(source, output):
+    if len(masked) == 1 and acts_on_each_step(source, output):
         warn(
             f"{layer} treats each step alone, so its input's mask is passed on. Keras does that "
             "only if the layer has `supports_masking = True`."
@@ -61,7 +61,7 @@ def _marked(tensor: Tensor, lost: LostMask) -> Tensor:
     return twin
 
 
-def _acts_on_each_step(source: Tensor, output: Tensor) -> bool:
+def acts_on_each_step(source: Tensor, output: Tensor) -> bool:
     """Whether each step of `output` is computed from that step of `source`, and from no other."""
     assert source.mask is not None
     rank, reached = source.mask.ndim, {source.node}

@@ -1,5 +1,14 @@
 """Where Keras computes something wrong, and this back end does not. Importing it applies them."""
 
-from keras_recurd.src.corrections import clipping, errors, losses, masks, metrics, notice, windows
+from keras_recurd.src.corrections import (
+    clipping,
+    errors,
+    layer_masks,
+    losses,
+    masks,
+    metrics,
+    notice,
+    windows,
+)
 
-__all__ = ["clipping", "errors", "losses", "masks", "metrics", "notice", "windows"]
+__all__ = ["clipping", "errors", "layer_masks", "losses", "masks", "metrics", "notice", "windows"]

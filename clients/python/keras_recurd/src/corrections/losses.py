@@ -42,7 +42,9 @@ def step_terms(
             return compute(filled(y_true, mask), filled(y_pred, mask)), None
         # The user's own function may find the padding by its targets.
         targets = filled(y_true, mask) if name else y_true
-        predictions = y_pred if name.endswith("crossentropy") else _without_gradient(y_pred, mask)
+        # A crossentropy of logits is finite, and its predictions may be the step's largest tensor.
+        is_safe = name.endswith("crossentropy") and (is_logit(y_pred) or y_pred.logits is not None)
+        predictions = y_pred if is_safe else _without_gradient(y_pred, mask)
         if name in _OF_ELEMENTS and y_pred.ndim == mask.ndim:
             targets, predictions = widened(targets, mask.ndim + 1), _with_last_axis(predictions)
         terms = ops.convert_to_tensor(compute(targets, predictions))
@@ -87,7 +89,9 @@ def _call(original: Any, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any
         own_mask = None if terms is y_pred else mask_of(terms)
         if mask is None:
             _refuse_lost_mask(loss, y_pred, terms, sample_weight)
-            return reduce_weighted_values(terms, sample_weight, own_mask, loss.reduction, loss.dtype)
+            return reduce_weighted_values(
+                terms, sample_weight, own_mask, loss.reduction, loss.dtype
+            )
         mask = ops.broadcast_to(widened(mask, terms.ndim), ops.shape(terms))
         if own_mask is not None:
             mask = ops.logical_and(mask, widened(own_mask, terms.ndim))

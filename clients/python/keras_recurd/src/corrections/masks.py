@@ -12,52 +12,36 @@ from keras.src.backend.common import get_keras_mask
 from keras.src.layers import layer as layer_module
 from keras.src.layers.merging.base_merge import Merge
 from keras.src.models import Functional, Sequential
+from keras.src.ops.operation import Operation
 
 from keras_recurd.src.corrections import notice, windows
 from keras_recurd.src.corrections.padding import filled, has_steps, mask_of
 from keras_recurd.src.patching import replaces
+from recurd._reporting import warn
 from recurd._tracer import lost_masks
 from recurd._tracer.tensor import Tensor, in_order
 
 _RECURRENT = (layers.RNN, layers.Bidirectional)
 
 
-@replaces("__init__", *_RECURRENT, layers.TimeDistributed)
-def _pass_masks_on(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
-    self.supports_masking = True
-
-
-@replaces("compute_mask", layers.RNN)
-def _recurrent_mask(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
-    """The outputs of a layer that goes backwards are in reverse order, so their mask is too."""
-    mask = tree.flatten(mask)[0]
-    if mask is not None and layer.go_backwards and layer.return_sequences:
-        mask = ops.flip(mask, 1)
-    return original(layer, inputs, mask)
-
-
-@replaces("compute_mask", layers.Bidirectional)
-def _bidirectional_mask(_: Any, layer: Any, inputs: Any, mask: Any) -> Any:
-    """Keras's own fails for a stateful layer that returns its states."""
-    passed = tree.flatten(layer.forward_layer.compute_mask(inputs, mask))[0]
-    return passed if layer.merge_mode else (passed, passed)
-
-
-@replaces("compute_mask", layers.TimeDistributed)
-def _distributed_mask(_: Any, layer: Any, inputs: Any, mask: Any) -> Any:
-    """A step is valid if any part of it is, such as a word with one character."""
-    if mask is None or len(mask.shape) <= 2:
-        return mask
-    return ops.any(mask, axis=tuple(range(2, len(mask.shape))))
-
-
-@replaces("compute_mask", layers.Lambda)
-def _lambda_mask(original: Any, layer: Any, inputs: Any, mask: Any = None) -> Any:
-    """So that `supports_masking = True` means here what it means for any other layer."""
-    if layer.mask is None and layer.supports_masking:
-        return mask
-    return original(layer, inputs, mask)
+@replaces("__call__", Operation)
+def _operate(original: Any, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For arithmetic between the layers of a functional model, such as `x * 2` or `x + y`."""
+    output = original(operation, *args, **kwargs)
+    if isinstance(operation, layers.Layer) or not isinstance(output, Tensor):
+        return output
+    masked = [each for each in tree.flatten((args, kwargs)) if mask_of(each) is not None]
+    if not masked:
+        return lost_masks.inherited(output, args)
+    is_alike = len({each.mask.ndim for each in masked}) == 1
+    if output.mask is not None or not is_alike:
+        return output
+    kind = type(operation).__name__
+    if not all(lost_masks.acts_on_each_step(each, output) for each in masked):
+        warn(f"The operation {kind} reads every step, padded or not, and passes no mask on.")
+        return output
+    warn(f"{kind} treats each step alone, so its input's mask is passed on. Keras drops it.")
+    return output.with_mask(functools.reduce(ops.logical_or, map(mask_of, masked)))
 
 
 def _warn(message: Any, *args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
@@ -113,7 +97,7 @@ def _differs_from_keras(layer: Any, inputs: Any, has_state: bool) -> bool:
     if isinstance(layer, _RECURRENT):
         return has_state or bool(layer.return_sequences)
     if isinstance(layer, Merge):
-        return not all(masked)
+        return not all(masked) and not isinstance(layer, layers.Dot)
     if isinstance(layer, layers.GlobalAveragePooling1D):
         return False
     return isinstance(layer, layers.TimeDistributed) or windows.reads_mask(layer)

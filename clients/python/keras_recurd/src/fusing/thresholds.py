@@ -53,7 +53,9 @@ def _count(
         options = (top_k, class_id, sample_weight, multi_label, label_weights)
         arguments = (variables_to_update, y_true, y_pred, thresholds, *options)
         return original(*arguments, thresholds_distributed_evenly)
-    x, labels = squeeze_or_expand_to_same_rank(ops.cast(y_pred, "float32"), ops.cast(y_true, "bool"))
+    x, labels = squeeze_or_expand_to_same_rank(
+        ops.cast(y_pred, "float32"), ops.cast(y_true, "bool")
+    )
     if not may_equal(x.shape, labels.shape):
         raise InvalidArgumentError(
             f"A metric was given predictions of shape {x.shape} and labels of shape {labels.shape}",
