@@ -32,6 +32,7 @@ from wire import Wire  # noqa: E402
 
 DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
 # A test is quick if it needs only the CPU and lies outside these folders. Every other test is slow.
+# Neither part has the folders that pytest.ini leaves to suites of their own.
 SLOW_FOLDERS = ("conformance/keras", "system")
 PARTS = {
     "quick": "part: quick; ./dev test slow has system/, conformance/keras/ and the other devices",

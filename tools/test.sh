@@ -6,6 +6,11 @@ need_test_python() {
     test_python=$toolchain/python-test/bin/python
 }
 
+need_backend_python() {
+    need_python backend client backend
+    backend_python=$toolchain/python-backend/bin/python
+}
+
 run_ctest() {
     in_core ctest --parallel "$(nproc)" --output-on-failure --no-tests=error --test-dir "$@"
 }
@@ -37,6 +42,14 @@ suite_python() {
     need_python quick client test quick
     build_quick_tests
     run_pytest "$toolchain/python-quick/bin/python" quick "$@"
+}
+
+suite_backend() {
+    need_backend_python
+    build_quick_tests
+    (($#)) || set -- --numprocesses "$(pytest_processes slow)" --dist worksteal
+    RECURD_TEST_DEVICES=cpu env -u PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX="$PWD/build/bytecode" \
+        "$backend_python" -m pytest -o testpaths=tests/conformance/backend "$@"
 }
 
 suite_c-gpu() {

@@ -60,6 +60,14 @@ def test_the_clients_wheel_is_all_of_its_python_and_nothing_else(packages):
     assert f"recurd-{recurd.__version__}.dist-info/licenses/LICENSE" in names
 
 
+def test_no_wheel_has_the_keras_back_end(packages):
+    for wheel in (packages.client, packages.server):
+        assert [name for name in zipfile.ZipFile(wheel).namelist() if "keras_recurd" in name] == []
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    included = [ROOT / each for each in build["targets"]["wheel"]["packages"]]
+    assert not any((ROOT / "clients/python/keras_recurd").is_relative_to(each) for each in included)
+
+
 def test_the_repository_asks_for_what_the_two_wheels_do():
     whole, client, server = project("."), project("clients/python"), project("deploy/wheel")
     assert whole["requires-python"] == client["requires-python"] == server["requires-python"]

@@ -7,7 +7,10 @@ import sys
 from harness import ROOT
 
 # Each has a suite of its own, in tools/test.sh or tools/deploy.sh, or is run by ./dev installs.
-OWN_SUITES = {"deploy", "fuzz", "image", "packages/slow", "ray", "soak"}
+OWN_SUITES = {
+    "conformance/backend",
+    *(f"system/{name}" for name in ("deploy", "fuzz", "image", "packages/slow", "ray", "soak")),
+}
 
 
 def collected(*options):
@@ -24,4 +27,4 @@ def test_every_test_is_in_exactly_one_part():
 
     files = {ROOT / name.partition("::")[0] for name in whole}
     others = set(ROOT.glob("tests/**/test_*.py")) - files
-    assert {os.path.relpath(path.parent, ROOT / "tests/system") for path in others} == OWN_SUITES
+    assert {os.path.relpath(path.parent, ROOT / "tests") for path in others} == OWN_SUITES

@@ -28,7 +28,9 @@ _ALONG_AXES = frozenset(
 
 def guessed(layer: str, output: Tensor, inputs: Any, saw_mask: bool) -> Tensor:
     """`output`, with its input's mask, or with a record of the loss if it may hold padding."""
-    masked = [each for each in _tree.flatten(inputs) if isinstance(each, Tensor) and each.mask is not None]
+    masked = [
+        each for each in _tree.flatten(inputs) if isinstance(each, Tensor) and each.mask is not None
+    ]
     if not masked:
         return inherited(output, inputs)
     source = masked[0]

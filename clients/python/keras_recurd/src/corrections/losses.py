@@ -87,7 +87,9 @@ def _call(original: Any, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any
         own_mask = None if terms is y_pred else mask_of(terms)
         if mask is None:
             _refuse_lost_mask(loss, y_pred, terms, sample_weight)
-            return reduce_weighted_values(terms, sample_weight, own_mask, loss.reduction, loss.dtype)
+            return reduce_weighted_values(
+                terms, sample_weight, own_mask, loss.reduction, loss.dtype
+            )
         mask = ops.broadcast_to(widened(mask, terms.ndim), ops.shape(terms))
         if own_mask is not None:
             mask = ops.logical_and(mask, widened(own_mask, terms.ndim))
