@@ -8,7 +8,6 @@ from keras import ops
 import recurd
 from linear_models import START, X, Y, by_hand, close, kernel_of, linear
 
-pytestmark = pytest.mark.usefixtures("connection")
 PLAIN = {"batch_size": 8, "shuffle": False, "verbose": 0}
 
 

@@ -1,6 +1,7 @@
 """fit, evaluate and predict of real Keras, against arithmetic in NumPy."""
 
 import contextlib
+import pickle
 
 import keras
 import numpy as np
@@ -15,7 +16,6 @@ from recurd._transport.session import Session
 from recurd._transport.stream import Stream
 from relay import Relay
 
-pytestmark = pytest.mark.usefixtures("connection")
 PLAIN = {"batch_size": 8, "shuffle": False, "verbose": 0}
 
 
@@ -282,3 +282,38 @@ def test_set_weights_sets_all_or_none():
 def test_running_eagerly_is_refused():
     with pytest.raises(recurd.UnsupportedError, match="run_eagerly"):
         linear(run_eagerly=True)
+
+
+def test_code_that_needs_the_batch_size_is_traced_for_each():
+    class Scaled(keras.Model):
+        def call(self, x):
+            return x * float(x.shape[0])
+
+    close(Scaled().predict(X, 8, verbose=0), X * np.r_[[8] * 16, [6] * 6][:, None])
+
+
+def test_training_ends_with_the_moving_averages():
+    model = linear()
+    model.compile(keras.optimizers.SGD(RATE, use_ema=True, ema_momentum=0.75), "mse")
+    with pytest.raises(recurd.UnsupportedError, match="use_ema"):
+        model.submit(X, Y, name="averages")
+    model.fit(X[:16], Y[:16], **PLAIN)
+    close(kernel_of(model), 0.75 * by_hand(X[:8], Y[:8])[0] + 0.25 * by_hand(X[:16], Y[:16])[0])
+
+
+def test_the_reasons_for_slowness_are_given(capsys):
+    with pytest.warns(UserWarning, match="`workers` and `use_multiprocessing` have no effect"):
+        linear().fit(Indexed(workers=4), verbose=0)
+    layer = keras.layers.SimpleRNN(1, activation=lambda x: x / 2, name="halving")
+    model = keras.Sequential([layer])
+    model.compile("sgd", "mse")
+    model.fit(X[..., None], Y, verbose=0)
+    assert '"halving" runs one time step at a time' in capsys.readouterr().err
+
+
+def test_a_trained_model_can_be_pickled():
+    model = linear()
+    model.fit(X, Y, **PLAIN)
+    copy = pickle.loads(pickle.dumps(model))
+    copy.fit(X, Y, **PLAIN)
+    close(kernel_of(copy), by_hand(epochs=2)[0])

@@ -8,7 +8,6 @@ from keras import ops
 import recurd
 from linear_models import RATE, START, X, Y, by_hand, close, kernel_of, linear
 
-pytestmark = pytest.mark.usefixtures("connection")
 PLAIN = {"batch_size": 8, "shuffle": False, "verbose": 0}
 
 
@@ -94,7 +93,7 @@ def test_a_variational_autoencoder():
     history = model.fit(X[:16], callbacks=[keep], **PLAIN)
     assert not np.allclose(*noises)
     a, b, c, losses = START, -START, START.T, []
-    for x, noise in zip((X[:8], X[8:16]), noises):
+    for x, noise in zip((X[:8], X[8:16]), noises, strict=True):
         mean, deviation = x @ a, np.exp(x @ b / 2)
         z = mean + deviation * noise
         error = z @ c - x
@@ -103,7 +102,9 @@ def test_a_variational_autoencoder():
         a = a - 0.01 * x.T @ (by_z + mean)
         b = b - 0.01 * x.T @ (by_z * noise * deviation + deviation**2 - 1) / 2
         c = c - 0.01 * 2 * z.T @ error
-    for layer, kernel in zip((model.mean, model.log_variance, model.decode), (a, b, c)):
+    for layer, kernel in zip(
+        (model.mean, model.log_variance, model.decode), (a, b, c), strict=True
+    ):
         close(kernel_of(layer), kernel)
     close(history.history["total"], [np.mean(losses)])
 
@@ -131,7 +132,7 @@ class Adversaries(keras.Model):
         with recurd.GradientTape() as tape:
             g = ops.mean((self.critic(self.generator(z)) - 1) ** 2)
         self.g_optimizer.apply(tape.gradient(g, self.generator.weights), self.generator.weights)
-        for tracker, loss in zip(self.trackers, (d, g)):
+        for tracker, loss in zip(self.trackers, (d, g), strict=True):
             tracker.update_state(loss)
         return {"d": d, "g": g}
 
@@ -170,7 +171,7 @@ def test_a_plain_loop_takes_one_step_on_the_daemon_for_each_batch():
         with recurd.GradientTape() as tape:
             loss = keras.losses.MeanSquaredError()(Y[at : at + 8], model(X[at : at + 8]))
         gradients = tape.gradient(loss, model.trainable_weights)
-        model.optimizer.apply_gradients(zip(gradients, model.trainable_weights))
+        model.optimizer.apply_gradients(zip(gradients, model.trainable_weights, strict=True))
         losses.append(float(loss))
         mean.update_state(loss)
     kernel, errors = by_hand()

@@ -21,7 +21,7 @@ from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import briefly, warn
-from recurd._serialization import CustomObjects
+from recurd._serialization import CustomObjects, custom_object_scope
 from recurd._text import plain
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import connection_with_jobs
@@ -234,7 +234,7 @@ class Job:
         With `best`, the weights and optimizer are those that ModelCheckpoint kept. Without
         `compile`, it has no loss or optimizer, and needs none of their code.
         """
-        with fetched(self._connection, self._id, best) as copy:
+        with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
             model = copy.description.new_model({**self._code, **(custom_objects or {})}, compile)
             copy.load_into(model)
         return model

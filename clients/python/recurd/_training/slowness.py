@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from typing import Callable
 
+from recurd._text import plain
 from recurd.v1.metrics_pb2 import TimeSpent
 
 # A shorter fit is not worth a word, and says little.
@@ -74,3 +76,12 @@ class Starvation:
 def _total(spent: TimeSpent) -> float:
     waiting = spent.waiting_for_data_seconds + spent.waiting_for_device_seconds
     return spent.computing_seconds + waiting
+
+
+def stepping_notices(layers: Mapping[str, str]) -> list[str]:
+    """`layers` has a layer's name for each reason why one is not a single operation."""
+    return [
+        f'"{plain(name)}" runs one time step at a time, which is slower than the '
+        f"daemon's own recurrent layers, because {plain(reason)}"
+        for reason, name in layers.items()
+    ]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from recurd._text import plain
 from recurd._training import fitting
 from recurd._training.passes import ScoredPass
-from recurd.callbacks import TerminateOnNaN
+from recurd._training.slowness import stepping_notices
+from recurd.callbacks import History, TerminateOnNaN
 from recurd.errors import NonFiniteError
 from recurd.models._scores import Scores
 
@@ -19,13 +19,10 @@ class SummedPass(ScoredPass):
 
 class Fit(fitting.Fit):
     model: Any
+    history: History
 
     def _notices(self) -> list[str]:
-        return [
-            f'"{plain(name)}" runs one time step at a time, which is slower than the '
-            f"daemon's own recurrent layers, because {plain(reason)}"
-            for reason, name in self.model._stepped_layers().items()
-        ]
+        return stepping_notices(self.model._stepped_layers())
 
     def _terminate(self, divergence: NonFiniteError, batch: int) -> None:
         for callback in self.callbacks.callbacks:

@@ -12,7 +12,7 @@ from recurd._jobs.description import Description, Structure
 from recurd._jobs.fingerprint import Identity, Start, identity, start_of
 from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends, numbered
 from recurd._jobs.passes import TracedPass
-from recurd._serialization import CustomObjects, custom_object_scope, noting_code
+from recurd._serialization import CustomObjects, noting_code
 from recurd._tracer.variable import Variable
 from recurd.callbacks import (
     CallbackList,
@@ -70,12 +70,11 @@ def structure_of(model: Model) -> Structure:
 
 def _new_model(job: Description, custom_objects: CustomObjects | None, compiled: bool) -> Model:
     source = Source(job.title, job.packed_bytes)
-    with custom_object_scope(custom_objects):
-        model = make_model(job.entry, source, custom_objects)
-        for path, weight in _inventory(model).weights.items():
-            weight.trainable = path not in job.frozen
-        if compiled:
-            compile_model(model, job.entry["compile_config"], source, custom_objects)
+    model = make_model(job.entry, source, custom_objects)
+    for path, weight in _inventory(model).weights.items():
+        weight.trainable = path not in job.frozen
+    if compiled:
+        compile_model(model, job.entry["compile_config"], source, custom_objects)
     return model
 
 

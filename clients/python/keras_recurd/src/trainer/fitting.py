@@ -11,6 +11,7 @@ import numpy as np
 from keras.src.backend import config
 from keras.src.trainers.data_adapters.array_slicing import train_validation_split
 from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDataset
 
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
@@ -18,6 +19,7 @@ from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import ScoredPass, naming_bad_data
 from keras_recurd.src.trainer.steps import Step
 from recurd._arguments import whole_number
+from recurd._data.datasets import accept_loader_options
 from recurd._display.progress import ProgressBar, verbosity
 from recurd._random import shuffling_seeds
 from recurd._training import fitting
@@ -25,6 +27,7 @@ from recurd._training.arguments import check_before_training, checked_frequency,
 from recurd._training.feeds import Seeds
 from recurd._training.interface import Logs
 from recurd._training.passes import Sender
+from recurd._training.slowness import stepping_notices
 from recurd._transport.session import Session
 from recurd.errors import NonFiniteError
 
@@ -41,6 +44,13 @@ class Fit(fitting.Fit):
         self.model.model.history = self.history
         with naming_bad_data(self.training, self.validation):
             super().run()
+
+    def _notices(self) -> list[str]:
+        # It needs Keras's layers, which are imported after the trainer.
+        from keras_recurd.src.fusing.recurrent import why_stepped
+
+        layers = [x for x in self.model.model._flatten_layers() if hasattr(x, "inner_loop")]
+        return stepping_notices({why: x.name for x in layers if (why := why_stepped(x))})
 
     def _begin(self) -> None:
         super()._begin()
@@ -86,6 +96,12 @@ def _seeds() -> Seeds:
     return next_seed
 
 
+def accept_workers(data: Any) -> None:
+    """Says that a PyDataset's batches are made in the calling thread, if it asks for others."""
+    if isinstance(data, PyDataset) and hasattr(data, "workers"):
+        accept_loader_options(data.workers, data.use_multiprocessing, data.max_queue_size)
+
+
 def capped(name: str, asked: Any, most: int | None) -> Any:
     """Keras's settings for short trial runs."""
     if not most or (asked is not None and asked <= most):
@@ -103,6 +119,8 @@ def arrange(model: Any, given: Mapping[str, Any], kind: type[Step] = Step) -> Fi
     names = ["steps_per_epoch", *["validation_steps"] * (given["validation_data"] is not None)]
     limits = {name: capped(name, given[name], config.max_steps_per_epoch()) for name in names}
     network = Network(model)
+    accept_workers(given["x"])
+    accept_workers(given["validation_data"])
     training, validation = open_feeds({**given, **limits}, partial(Binder, network), _seeds())
     check_before_training(network, training, validation)
     params = {"verbose": given["verbose"], "epochs": last, "steps": training.steps}

@@ -14,7 +14,7 @@ from keras.src.trainers.trainer import BaseTrainer
 
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
-from keras_recurd.src.trainer.fitting import arrange, capped
+from keras_recurd.src.trainer.fitting import accept_workers, arrange, capped
 from keras_recurd.src.trainer.jobs import submit
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
@@ -236,6 +236,7 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
 def _open(
     network: Network, data: tuple[Any, Any, Any], batch_size: Any, steps: Any, predicts: bool
 ) -> Feed:
+    accept_workers(data[0])
     size = optional_count("batch_size", batch_size)
     limit = capped("steps", optional_count("steps", steps), config.max_steps_per_epoch())
     feed = open_feed(Binder(network, size, predicts=predicts), data, ARGUMENT_NAMES, size, limit)
