@@ -13,10 +13,7 @@ from keras.src.trainers import compile_utils
 from recurd.errors import InvalidArgumentError, NonFiniteError
 from traced_steps import assert_all_close, gradients_of, run
 
-pytestmark = [
-    pytest.mark.usefixtures("connection"),
-    pytest.mark.filterwarnings("ignore:.*treats each step alone"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*treats each step alone")
 
 
 def steps(*values, mask=None):
@@ -134,7 +131,7 @@ CASES = {
     "mask after attention": (after_attention, 3, [CALL]),
     "arithmetic between layers": (doubled, 5, [(Operation, "__call__")]),
     "Softmax over steps": (
-        lambda: layers.Softmax(1)(steps(1, 0))[0, 0, 0],
+        lambda: layers.Softmax(1)(ops.ones((1, 2, 2)).with_mask(steps(1, 0).mask))[0, 0, 0],
         1,
         [(layers.Softmax, "call")],
     ),
@@ -334,6 +331,14 @@ def test_layers_that_claim_to_support_masks_do_not_read_padding_silently():
         summing()(dot(pair))
     dot.supports_masking = True
     assert value(lambda: summing()(dot(pair))) == 3
+
+
+def test_a_loss_added_in_a_branch_is_refused():
+    def step(x):
+        return [ops.cond(ops.sum(x) > 0, lambda: layers.ActivityRegularization(1)(x), lambda: x)]
+
+    with pytest.raises(InvalidArgumentError, match="adds a loss in a branch"):
+        run(step, targets(-1))
 
 
 def test_an_error_inside_a_layer_keeps_its_remedy():

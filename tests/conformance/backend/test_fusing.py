@@ -11,18 +11,11 @@ from recurd.errors import InvalidArgumentError, NonFiniteError
 from recurd.ops._recurrence import ACTIVATIONS
 from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
-pytestmark = pytest.mark.usefixtures("connection")
-
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3, 4, 2)).astype("float32")
 MASK = np.array([[1, 1, 1, 0], [0, 1, 0, 1], [0, 0, 1, 1]], bool)
 STATE = RANDOM.normal(size=(3, 3)).astype("float32")
 KINDS = {"lstm": layers.LSTM, "gru": layers.GRU, "simple_rnn": layers.SimpleRNN}
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    keras.utils.set_random_seed(0)
 
 
 def stepped(layer):
@@ -113,7 +106,7 @@ def test_both_directions_are_fused_for_any_length(operation):
     fused = traced(step, X, free_axes=2)
     stepped(layer.forward_layer)
     stepped(layer.backward_layer)
-    assert operations(fused)[operation] == 2
+    assert operations(fused)[operation] == 2 and not operations(fused)["slice"]
     assert_all_close(fused.run([X]), run(step, X))
 
 

@@ -9,10 +9,7 @@ from keras import layers, losses, metrics, ops
 
 from traced_steps import assert_all_close, gradients_of, traced
 
-pytestmark = [
-    pytest.mark.usefixtures("connection"),
-    pytest.mark.filterwarnings("ignore:.*treats each step alone"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*treats each step alone")
 
 WIDTH = 3
 LENGTHS = (11, 14, 17)
@@ -94,7 +91,7 @@ def random_model(choose, has_ids, is_per_step):
 
 def padded(rows, leads, steps, filler):
     batch = np.full((len(rows), steps, *rows[0].shape[1:]), filler, rows[0].dtype)
-    for place, row, lead in zip(batch, rows, leads):
+    for place, row, lead in zip(batch, rows, leads, strict=True):
         place[lead : lead + len(row)] = row
     return batch
 
@@ -129,7 +126,7 @@ def test_padding_changes_nothing(seed):
         graph = traced(step, x, y, free_axes=seed % 2 * 2)
         y_pred, *others = graph.run([x, y])
         if is_per_step:
-            y_pred = np.concatenate([p[a : a + n] for p, a, n in zip(y_pred, leads, LENGTHS)])
+            y_pred = np.concatenate([p[a : a + n] for p, a, n in zip(y_pred, leads, LENGTHS, strict=True)])
         results.append([y_pred, *others])
     assert_all_close(*results)
 
@@ -151,7 +148,7 @@ def test_windows_fall_as_on_the_sequence_alone(make, size, stride, padding):
 
     outputs, masks = traced(step, batch, free_axes=2).run([batch])
     alone = [layer(row[None]).numpy()[0] for row in rows]
-    assert_all_close([output[mask] for output, mask in zip(outputs, masks)], alone)
+    assert_all_close([output[mask] for output, mask in zip(outputs, masks, strict=True)], alone)
 
 
 def tagger(kind):

@@ -1,15 +1,28 @@
-"""Keras rebuilds an error in a layer's `call` from its first argument, which loses the remedy."""
+"""Errors that Keras would garble, or would not raise."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from keras.src import layers
 from keras.src.utils import traceback_utils
 
+from keras_recurd.src.ops.control_flow import in_branch
 from keras_recurd.src.patching import replaces
-from recurd.errors import Error
+from recurd.errors import Error, UnsupportedError
 
 
 @replaces("inject_argument_info_in_error", traceback_utils)
 def _keep_our_errors(original: Any, error: Exception, *args: Any, **kwargs: Any) -> Any:
+    """Keras rebuilds an error in a `call` from its first argument, which loses the remedy."""
     return error if isinstance(error, Error) else original(error, *args, **kwargs)
+
+
+@replaces("add_loss", layers.Layer)
+def _add_loss(original: Any, layer: Any, loss: Any) -> Any:
+    if in_branch():
+        raise UnsupportedError(
+            f"{layer.name} adds a loss in a branch of `ops.cond`, and both branches are traced",
+            "Return the loss from the branches, and call add_loss on the result.",
+        )
+    return original(layer, loss)

@@ -56,7 +56,7 @@ layer_module.warnings = types.SimpleNamespace(**vars(warnings) | {"warn": _warn}
 @replaces("__call__", layers.Layer)
 def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     first = args[0] if args else next(iter(kwargs.values()), None)
-    if "compute_mask" in vars(layer):
+    if "compute_mask" in vars(layer) and not layer.supports_masking:
         layer.supports_masking = True
     if _differs_from_keras(layer, first, has_state=_has_state(args, kwargs)):
         notice.corrected.add(layer)
@@ -70,12 +70,12 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     masks = [(each, each.mask) for each in tensors if each.mask is not None]
     regularizer = vars(layer).get("activity_regularizer")
     if regularizer is not None:
-        layer.activity_regularizer = None
+        vars(layer)["activity_regularizer"] = None  # Keras would apply it before it sets masks.
     try:
         outputs = original(layer, *args, **kwargs)
     finally:
         if regularizer is not None:
-            layer.activity_regularizer = regularizer
+            vars(layer)["activity_regularizer"] = regularizer
         # MultiHeadAttention takes the masks off its inputs, which other layers may yet read.
         for tensor, mask in masks:
             tensor.mask = mask if tensor.mask is None else tensor.mask

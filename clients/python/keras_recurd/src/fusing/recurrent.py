@@ -10,7 +10,7 @@ from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
 from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
-from recurd.ops._core import may_equal
+from recurd.ops._core import copy, may_equal
 from recurd.ops._recurrence import ACTIVATIONS, cell_activations, recur
 
 _OPERATIONS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
@@ -81,7 +81,7 @@ def _inner_loop(
         mask = ops.squeeze(mask, -1) if mask.shape[2:] == (1,) else mask
     _check(layer, x, states, mask)
     drops = training and (cell.dropout or cell.recurrent_dropout)
-    return recur(
+    last, sequence, final = recur(
         _OPERATIONS[_kind(cell)],
         layer,
         x,
@@ -89,7 +89,21 @@ def _inner_loop(
         mask,
         activation_names=_ACTIVATIONS,
         drawn=draw(cell.seed_generator) if drops else None,
+        in_input_order=True,
     )
+    return last, ops.flip(sequence, 1) if layer.go_backwards else sequence, final
+
+
+@replaces("flip", ops)
+def _flip(original: Any, x: Any, axis: Any = None) -> Any:
+    """Bidirectional turns its backward half's outputs round again, so neither turn is needed."""
+    if isinstance(x, Tensor) and x.node.operation == "slice" and axis == 1:
+        source, *bounds = x.node.inputs
+        is_whole = all(each is None for each in bounds)
+        is_turn = is_whole and x.node.attributes == {"axis": 1, "step": -1}
+        if is_turn and source is not None and source.node.operation in _OPERATIONS.values():
+            return copy(source)
+    return original(x, axis)
 
 
 @replaces("_maybe_config_dropout_masks", layers.RNN)
@@ -106,11 +120,11 @@ def _gru_step(original: Any, cell: Any, inputs: Any, states: Any, training: Any 
         return original(cell, inputs, states, training)
     if training and 0 < cell.dropout < 1:
         inputs = inputs * cell.get_dropout_mask(inputs)
-    usual, cell.implementation = cell.implementation, 1
+    usual, vars(cell)["implementation"] = cell.implementation, 1
     try:
         return original(cell, inputs, states, False)
     finally:
-        cell.implementation = usual
+        vars(cell)["implementation"] = usual
 
 
 @replaces("_can_attempt_fused_lstm", layers.Bidirectional)
