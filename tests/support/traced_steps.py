@@ -32,6 +32,5 @@ def gradients_of(loss, weights):
 
 
 def assert_all_close(actual, expected, tolerance=1e-5):
-    assert len(actual) == len(expected)
-    for index, (a, b) in enumerate(zip(actual, expected)):
+    for index, (a, b) in enumerate(zip(actual, expected, strict=True)):
         np.testing.assert_allclose(a, b, tolerance, tolerance, False, f"result {index}")

@@ -34,6 +34,7 @@ def guessed(layer: str, output: Tensor, inputs: Any, saw_mask: bool) -> Tensor:
     if not masked:
         return inherited(output, inputs)
     source = masked[0]
+    assert source.mask is not None
     if len(masked) == 1 and acts_on_each_step(source, output):
         warn(
             f"{layer} treats each step alone, so its input's mask is passed on. Keras does that "

@@ -44,10 +44,10 @@ def _operate(original: Any, operation: Any, /, *args: Any, **kwargs: Any) -> Any
     return output.with_mask(functools.reduce(ops.logical_or, map(mask_of, masked)))
 
 
-def _warn(message: Any, *args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
+def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
     """Keras warns that a mask is destroyed, even where it is carried. `_passed_on` says which."""
     if "destroy the mask" not in str(message):
-        warnings.warn(message, *args, stacklevel=stacklevel + 1, **kwargs)  # type: ignore[misc]
+        warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
 layer_module.warnings = types.SimpleNamespace(**vars(warnings) | {"warn": _warn})
