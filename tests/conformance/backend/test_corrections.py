@@ -191,6 +191,15 @@ CASES = {
         1,
         [(metrics.AUC, "update_state")],
     ),
+    "ignore_class of a metric": (
+        lambda: measured(
+            metrics.SparseCategoricalCrossentropy(ignore_class=0),
+            ops.array([1, 0]),
+            ops.array([[0.5, 0.5]] * 2),
+        ),
+        np.log(2),
+        [(metrics.Mean, "update_state")],
+    ),
     "batches of two lengths": (two_lengths, 2, [WRAPPER]),
     "accuracy of logits": (accuracy_of_logits, 1, [(compile_utils, "get_metric")]),
     "NaN target of a loss": (
@@ -339,6 +348,14 @@ def test_a_loss_added_in_a_branch_is_refused():
 
     with pytest.raises(InvalidArgumentError, match="adds a loss in a branch"):
         run(step, targets(-1))
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1), (2, 3)])
+@pytest.mark.parametrize("function", ["mse", lambda _, y: ops.mean(ops.reshape(y * y, (2, -1)), 1)])
+def test_a_mask_may_have_a_last_axis_of_one(shape, function):
+    y_pred = ops.array(np.array([2, 5], "float32").repeat(np.prod(shape) // 2).reshape(shape))
+    y_pred, y_true = y_pred.with_mask(ops.array([[True], [False]])), np.zeros(shape, "float32")
+    assert compile_utils.get_loss(function, y_true, y_pred)(y_true, y_pred) == 4
 
 
 def test_an_error_inside_a_layer_keeps_its_remedy():

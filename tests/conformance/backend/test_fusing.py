@@ -157,6 +157,18 @@ def test_other_layers_are_one_operation(operation, make, x):
     )
 
 
+def test_a_distributed_layer_of_the_user_s_gets_each_step_s_mask():
+    class Gated(layers.Layer):
+        def call(self, x, mask=None):
+            return x * mask[:, None]
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    gated = layers.TimeDistributed(Gated())(X, mask=MASK)
+    np.testing.assert_array_equal(gated, X * MASK[..., None])
+
+
 def test_the_mean_squared_error_is_one_operation():
     graph = traced(lambda a, b: [keras.losses.MeanSquaredError()(a, b)], X, 3 * X)
     assert operations(graph)["mse"] == 1

@@ -8,7 +8,7 @@ from typing import Any
 from keras.src import backend, losses, ops, tree
 from keras.src.losses.loss import reduce_weighted_values
 
-from keras_recurd.src.corrections.padding import filled, has_steps, mask_of, step_weights, widened
+from keras_recurd.src.corrections.padding import filled, fitted, has_steps, mask_of, step_weights, widened
 from keras_recurd.src.patching import replaces
 from recurd._tracer.tensor import Tensor
 
@@ -51,6 +51,7 @@ def step_terms(
         if has_steps(terms, mask):
             return terms, mask
     terms = ops.convert_to_tensor(compute(y_true, y_pred))
+    mask = None if mask is None else fitted(mask, terms)
     return terms, mask if mask is not None and has_steps(terms, mask) else None
 
 

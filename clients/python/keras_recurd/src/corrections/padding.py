@@ -12,7 +12,16 @@ from recurd.ops._core import may_equal
 
 def mask_of(x: Any) -> Tensor | None:
     """None for a KerasTensor too: the corrections act when a step is traced."""
-    return ops.cast(x.mask, "bool") if isinstance(x, Tensor) and x.mask is not None else None
+    if not isinstance(x, Tensor) or x.mask is None:
+        return None
+    return fitted(ops.cast(x.mask, "bool"), x)
+
+
+def fitted(mask: Tensor, x: Tensor) -> Tensor:
+    """Without those last axes of length 1 that `x` does not have."""
+    while mask.ndim > 1 and mask.shape[-1] == 1 and not has_steps(x, mask):
+        mask = ops.squeeze(mask, -1)
+    return mask
 
 
 def has_steps(x: Any, mask: Tensor) -> bool:

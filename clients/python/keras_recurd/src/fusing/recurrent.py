@@ -127,11 +127,11 @@ def _gru_step(original: Any, cell: Any, inputs: Any, states: Any, training: Any 
         vars(cell)["implementation"] = usual
 
 
-@replaces("_can_attempt_fused_lstm", layers.Bidirectional)
-@replaces("_can_attempt_fused_gru", layers.Bidirectional)
-def _fuses_both_halves(*_: Any) -> bool:
+@replaces("_call_fused_lstm", layers.Bidirectional)
+@replaces("_call_fused_gru", layers.Bidirectional)
+def _fuse_both_halves(*_: Any) -> None:
     """Each half is fused by itself. Keras's way would skip whatever a subclass overrides."""
-    return False
+    raise NotImplementedError  # Keras then calls the halves.
 
 
 def _mixes_samples(layer: Any) -> bool:
@@ -159,10 +159,11 @@ def _distribute(
     if type(layer) is layers.Dense:
         # Keras loses a softmax's logits here, and so clips the probabilities in a loss.
         return layer.call(inputs).relabelled("float32")
-    # Only a mask of what is inside each step is of use to the layer.
-    inner = _merge_time(mask) if mask is not None and mask.ndim > 2 else None
-    samples = _merge_time(inputs).with_mask(inner)
-    options = {"mask": inner} if layer._call_has_mask_arg and inner is not None else {}
+    mask = None if mask is None else _merge_time(mask)
+    # Keras's own layers can use only a mask of what is inside each step.
+    samples = _merge_time(inputs).with_mask(mask if mask is not None and mask.ndim > 1 else None)
+    given = samples.mask if layer.call.__module__.startswith("keras.") else mask
+    options = {"mask": given} if layer._call_has_mask_arg and given is not None else {}
     if layer._call_has_training_arg:
         options["training"] = training
     outputs = layer.call(samples, **options)

@@ -48,8 +48,9 @@ def _count(
     thresholds_distributed_evenly: bool = False,
 ) -> Any:
     is_known = variables_to_update and variables_to_update.keys() <= _COUNTS.keys()
-    is_symbolic = isinstance(y_pred, KerasTensor)
-    if not is_known or is_symbolic or (multi_label and label_weights is not None):
+    lacks_classes = class_id is not None and ops.ndim(y_pred) == 1
+    is_wrong = not is_known or lacks_classes or (multi_label and label_weights is not None)
+    if is_wrong or isinstance(y_pred, KerasTensor):
         options = (top_k, class_id, sample_weight, multi_label, label_weights)
         arguments = (variables_to_update, y_true, y_pred, thresholds, *options)
         return original(*arguments, thresholds_distributed_evenly)
@@ -68,11 +69,6 @@ def _count(
     if top_k is not None:
         x = metrics_utils._filter_top_k(x, top_k)
     if class_id is not None:
-        if x.ndim == 1:
-            raise InvalidArgumentError(
-                f"When class_id is provided, y_pred must be a 2D array, but it has shape {x.shape}",
-                "Give predictions of shape (samples, classes), or leave `class_id` out.",
-            )
         x, labels = x[..., class_id, None], labels[..., class_id, None]
     if label_weights is not None:
         weights = weights * ops.cast(label_weights, "float32")
