@@ -1,19 +1,28 @@
 """Each operation against NumPy, called directly and in a step whose first axis is free."""
 
+import importlib
 import inspect
 import math
+import sys
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 from keras import ops
 from keras.src import backend
-from keras.src.backend.numpy import ops as numpy_backend
 
 from keras_recurd.src.ops.refusals import MISSING
 from recurd import UnsupportedError
 from recurd._tracer.tensor import TensorSpec
 from recurd._tracer.trace import Trace
+
+# Keras's back end on NumPy imports JAX, for its convolutions. Those are worked out below instead.
+ABSENT = dict.fromkeys(["jax", "keras.src.backend.jax.ops.math"], mock.Mock())
+sys.modules.update(ABSENT)
+numpy_backend = importlib.import_module("keras.src.backend.numpy.ops")
+for absent in ABSENT:
+    del sys.modules[absent]
 
 generator = np.random.default_rng(0)
 
