@@ -5,23 +5,17 @@ import numpy as np
 import pytest
 from keras import layers, ops, optimizers
 from keras.src.metrics import metrics_utils
-from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
+from recurd._tracer.graph import Graph
 from recurd.errors import InvalidArgumentError, NonFiniteError
 from recurd.ops._recurrence import ACTIVATIONS
-
-pytestmark = pytest.mark.usefixtures("connection")
+from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3, 4, 2)).astype("float32")
 MASK = np.array([[1, 1, 1, 0], [0, 1, 0, 1], [0, 0, 1, 1]], bool)
 STATE = RANDOM.normal(size=(3, 3)).astype("float32")
 KINDS = {"lstm": layers.LSTM, "gru": layers.GRU, "simple_rnn": layers.SimpleRNN}
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    keras.utils.set_random_seed(0)
 
 
 def stepped(layer):
@@ -74,7 +68,9 @@ def test_a_recurrent_layer_is_one_operation(operation, options, given):
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_each_built_in_activation_is_keras_s(name):
-    assert_fused_as_stepped(layers.SimpleRNN(3, name, recurrent_initializer="uniform"), "simple_rnn")
+    assert_fused_as_stepped(
+        layers.SimpleRNN(3, name, recurrent_initializer="uniform"), "simple_rnn"
+    )
 
 
 def test_other_forms_of_the_gates_are_fused():
@@ -110,7 +106,7 @@ def test_both_directions_are_fused_for_any_length(operation):
     fused = traced(step, X, free_axes=2)
     stepped(layer.forward_layer)
     stepped(layer.backward_layer)
-    assert operations(fused)[operation] == 2
+    assert operations(fused)[operation] == 2 and not operations(fused)["slice"]
     assert_all_close(fused.run([X]), run(step, X))
 
 
@@ -276,3 +272,18 @@ def test_a_step_that_is_not_finite_changes_nothing(make, is_traced):
     with pytest.raises(NonFiniteError):
         run(step, STATE) if is_traced else step(ops.array(STATE))
     assert_all_close([each.numpy() for each in variables], before, tolerance=0)
+
+
+def test_the_step_of_fit_holds_the_fused_operations(monkeypatch):
+    counts, place = [], Graph.place
+    monkeypatch.setattr(
+        Graph, "place", lambda graph: counts.append(operations(graph)) or place(graph)
+    )
+    recurrent = layers.LSTM(3, dropout=0.1, recurrent_dropout=0.1)
+    stack = [layers.Embedding(5, 2, mask_zero=True), recurrent, layers.Dropout(0.1)]
+    model = keras.Sequential([*stack, layers.Dense(4, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(MASK * 3, np.array([0, 1, 3]), verbose=0)
+    step = next(each for each in counts if each["gradient"])
+    names = ("embedding", "lstm", "dropout", "dense", "sparse_softmax_crossentropy")
+    assert [step[name] for name in names] == [1] * 5 and step["adam"] == 6
