@@ -15,7 +15,7 @@ from keras.src import backend, testing
 
 from recurd.errors import UnsupportedError
 
-FRAMEWORKS = ("tensorflow", "torch", "jax", "flax", "grain", "orbax")
+FRAMEWORKS = ("tensorflow", "torch", "jax", "flax", "grain", "orbax", "tensorboardX")
 OUTCOMES = ("passed", "failed", "missing", "framework", "excluded", "skipped")
 LEGEND = """missing: recurd refused an operation, a type, or a tensor with no elements or over 6 axes
 framework: the test, or what it tests, imports another framework

@@ -174,13 +174,19 @@ def with_numpy(name, *operands, **settings):
 
 
 def traced(function, operands, free_first_axis=True):
-    def spec(array):
+    fed = []
+
+    def as_input(array):
+        if not np.isfinite(array).all():
+            above = np.nan_to_num(array, nan=0, posinf=1, neginf=-1)
+            return as_input(above) / as_input(np.isfinite(array))
+        fed.append(array)
         first = None if free_first_axis else len(array)
-        return TensorSpec((first, *array.shape[1:]), array.dtype.name)
+        return trace.input(TensorSpec((first, *array.shape[1:]), array.dtype.name))
 
     with Trace() as trace:
-        results = function(*keras.tree.map_structure(lambda x: trace.input(spec(x)), operands))
-    return trace.finish(keras.tree.flatten(results)).run(keras.tree.flatten(operands))
+        results = function(*keras.tree.map_structure(as_input, operands))
+    return trace.finish(keras.tree.flatten(results)).run(fed)
 
 
 def assert_same(results, expected):

@@ -126,7 +126,9 @@ def test_padding_changes_nothing(seed):
         graph = traced(step, x, y, free_axes=seed % 2 * 2)
         y_pred, *others = graph.run([x, y])
         if is_per_step:
-            y_pred = np.concatenate([p[a : a + n] for p, a, n in zip(y_pred, leads, LENGTHS, strict=True)])
+            y_pred = np.concatenate(
+                [p[a : a + n] for p, a, n in zip(y_pred, leads, LENGTHS, strict=True)]
+            )
         results.append([y_pred, *others])
     assert_all_close(*results)
 

@@ -29,6 +29,7 @@ MAX_AXES = 6
 _MAX_PENDING = 512
 _LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
 _KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
+_divides_non_finite = False
 
 # Numbers the nodes as they are made, so that a tape can tell which came before it.
 node_serials = itertools.count()
@@ -211,10 +212,21 @@ def placeholder(spec: TensorSpec) -> Tensor:
     return Tensor(Node("input"), spec.shape, spec.dtype)
 
 
+def admit_non_finite_arrays() -> None:
+    """The daemon refuses NaN and infinity as inputs. From now on they travel as 0/0 and 1/0."""
+    global _divides_non_finite
+    _divides_non_finite = True
+
+
 def from_array(array: Array) -> Tensor:
     """The array must be float32, int32 or bool, and must not change afterwards."""
     array = np.asarray(array)  # What `numpy` gives for a scalar is not an array.
-    tensor = Tensor(Node("array", (), {"value": array}), array.shape, array.dtype.name)
+    if _divides_non_finite and array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        parts = [np.nan_to_num(array, nan=0, posinf=1, neginf=-1), finite.astype(array.dtype)]
+        node = Node("divide", [from_array(each) for each in parts])
+    else:
+        node = Node("array", (), {"value": array})
+    tensor = Tensor(node, array.shape, array.dtype.name)
     tensor.known = array
     return tensor
 

@@ -8,7 +8,7 @@ from keras.src.backend.config import epsilon
 
 from recurd import ops
 from recurd._reporting import warn
-from recurd._tracer.tensor import Tensor, apply
+from recurd._tracer.tensor import Tensor, apply, in_order
 from recurd.ops._core import as_float, as_ids, fixed_length, may_equal, refuse
 
 # Stands for the logarithm of 0, whose gradient would be NaN. Keras has the same.
@@ -31,13 +31,19 @@ def _scores(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
 def _expect(target: Tensor, shape: tuple[int | None, ...], output: Tensor) -> None:
     if not may_equal(target.shape, shape):
         raise refuse(
-            f"a `target` of shape {target.shape} does not suit an `output` of shape {output.shape}",
-            f"Give targets of shape {shape}. Only the sparse losses take class numbers.",
+            f"`target` has shape {target.shape}, and `output` has shape {output.shape}",
+            "They must have the same shape, except that class numbers for a sparse loss lack the "
+            "axis of the classes.",
         )
 
 
 def _clipped(probabilities: Tensor) -> Tensor:
     return ops.clip(probabilities, epsilon(), 1 - epsilon())
+
+
+def _may_need_gradient(targets: Tensor) -> bool:
+    """The fused loss has none for its targets. The sources of `grad` come from a stop_gradient."""
+    return any(each.operation in ("variable", "stop_gradient") for each in in_order([targets.node]))
 
 
 def categorical_crossentropy(
@@ -46,6 +52,8 @@ def categorical_crossentropy(
     shares, (scores, are_logits) = as_float(target), _scores(output, from_logits)
     _expect(shares, scores.shape, scores)
     shares, scores = ops.moveaxis(shares, axis, -1), ops.moveaxis(scores, axis, -1)
+    if are_logits and _may_need_gradient(shares):
+        return -ops.sum(shares * ops.log_softmax(scores), -1)
     if are_logits:
         return apply("softmax_crossentropy", scores, shares, shape=scores.shape[:-1])
     return -ops.sum(shares * ops.log(_clipped(scores / ops.sum(scores, -1, keepdims=True))), -1)
