@@ -1,19 +1,28 @@
 """Each operation against NumPy, called directly and in a step whose first axis is free."""
 
+import importlib
 import inspect
 import math
+import sys
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 from keras import ops
 from keras.src import backend
-from keras.src.backend.numpy import ops as numpy_backend
 
 from keras_recurd.src.ops.refusals import MISSING
 from recurd import UnsupportedError
 from recurd._tracer.tensor import TensorSpec
 from recurd._tracer.trace import Trace
+
+# Keras's back end on NumPy imports JAX, for its convolutions. Those are worked out below instead.
+ABSENT = dict.fromkeys(["jax", "keras.src.backend.jax.ops.math"], mock.Mock())
+sys.modules.update(ABSENT)
+numpy_backend = importlib.import_module("keras.src.backend.numpy.ops")
+for absent in ABSENT:
+    del sys.modules[absent]
 
 generator = np.random.default_rng(0)
 
@@ -165,13 +174,19 @@ def with_numpy(name, *operands, **settings):
 
 
 def traced(function, operands, free_first_axis=True):
-    def spec(array):
+    fed = []
+
+    def as_input(array):
+        if not np.isfinite(array).all():
+            above = np.nan_to_num(array, nan=0, posinf=1, neginf=-1)
+            return as_input(above) / as_input(np.isfinite(array))
+        fed.append(array)
         first = None if free_first_axis else len(array)
-        return TensorSpec((first, *array.shape[1:]), array.dtype.name)
+        return trace.input(TensorSpec((first, *array.shape[1:]), array.dtype.name))
 
     with Trace() as trace:
-        results = function(*keras.tree.map_structure(lambda x: trace.input(spec(x)), operands))
-    return trace.finish(keras.tree.flatten(results)).run(keras.tree.flatten(operands))
+        results = function(*keras.tree.map_structure(as_input, operands))
+    return trace.finish(keras.tree.flatten(results)).run(fed)
 
 
 def assert_same(results, expected):
