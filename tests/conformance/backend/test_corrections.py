@@ -13,10 +13,7 @@ from keras.src.trainers import compile_utils
 from recurd.errors import InvalidArgumentError, NonFiniteError
 from traced_steps import assert_all_close, gradients_of, run
 
-pytestmark = [
-    pytest.mark.usefixtures("connection"),
-    pytest.mark.filterwarnings("ignore:.*treats each step alone"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*treats each step alone")
 
 
 def steps(*values, mask=None):
@@ -134,7 +131,7 @@ CASES = {
     "mask after attention": (after_attention, 3, [CALL]),
     "arithmetic between layers": (doubled, 5, [(Operation, "__call__")]),
     "Softmax over steps": (
-        lambda: layers.Softmax(1)(steps(1, 0))[0, 0, 0],
+        lambda: layers.Softmax(1)(ops.ones((1, 2, 2)).with_mask(steps(1, 0).mask))[0, 0, 0],
         1,
         [(layers.Softmax, "call")],
     ),
@@ -193,6 +190,15 @@ CASES = {
         lambda: measured(metrics.AUC(), targets(1, 0, 1), steps(0.9, 0.5, 0)),
         1,
         [(metrics.AUC, "update_state")],
+    ),
+    "ignore_class of a metric": (
+        lambda: measured(
+            metrics.SparseCategoricalCrossentropy(ignore_class=0),
+            ops.array([1, 0]),
+            ops.array([[0.5, 0.5]] * 2),
+        ),
+        np.log(2),
+        [(metrics.Mean, "update_state")],
     ),
     "batches of two lengths": (two_lengths, 2, [WRAPPER]),
     "accuracy of logits": (accuracy_of_logits, 1, [(compile_utils, "get_metric")]),
@@ -334,6 +340,22 @@ def test_layers_that_claim_to_support_masks_do_not_read_padding_silently():
         summing()(dot(pair))
     dot.supports_masking = True
     assert value(lambda: summing()(dot(pair))) == 3
+
+
+def test_a_loss_added_in_a_branch_is_refused():
+    def step(x):
+        return [ops.cond(ops.sum(x) > 0, lambda: layers.ActivityRegularization(1)(x), lambda: x)]
+
+    with pytest.raises(InvalidArgumentError, match="adds a loss in a branch"):
+        run(step, targets(-1))
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1), (2, 3)])
+@pytest.mark.parametrize("function", ["mse", lambda _, y: ops.mean(ops.reshape(y * y, (2, -1)), 1)])
+def test_a_mask_may_have_a_last_axis_of_one(shape, function):
+    y_pred = ops.array(np.array([2, 5], "float32").repeat(np.prod(shape) // 2).reshape(shape))
+    y_pred, y_true = y_pred.with_mask(ops.array([[True], [False]])), np.zeros(shape, "float32")
+    assert compile_utils.get_loss(function, y_true, y_pred)(y_true, y_pred) == 4
 
 
 def test_an_error_inside_a_layer_keeps_its_remedy():

@@ -11,18 +11,11 @@ from recurd.errors import InvalidArgumentError, NonFiniteError
 from recurd.ops._recurrence import ACTIVATIONS
 from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
-pytestmark = pytest.mark.usefixtures("connection")
-
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3, 4, 2)).astype("float32")
 MASK = np.array([[1, 1, 1, 0], [0, 1, 0, 1], [0, 0, 1, 1]], bool)
 STATE = RANDOM.normal(size=(3, 3)).astype("float32")
 KINDS = {"lstm": layers.LSTM, "gru": layers.GRU, "simple_rnn": layers.SimpleRNN}
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    keras.utils.set_random_seed(0)
 
 
 def stepped(layer):
@@ -113,7 +106,7 @@ def test_both_directions_are_fused_for_any_length(operation):
     fused = traced(step, X, free_axes=2)
     stepped(layer.forward_layer)
     stepped(layer.backward_layer)
-    assert operations(fused)[operation] == 2
+    assert operations(fused)[operation] == 2 and not operations(fused)["slice"]
     assert_all_close(fused.run([X]), run(step, X))
 
 
@@ -162,6 +155,18 @@ def test_other_layers_are_one_operation(operation, make, x):
         run(lambda x: with_gradients(layer(x), layer.trainable_weights), x, free_axes=2),
         run(lambda x: with_gradients(keras_call(layer, x), layer.trainable_weights), x),
     )
+
+
+def test_a_distributed_layer_of_the_user_s_gets_each_step_s_mask():
+    class Gated(layers.Layer):
+        def call(self, x, mask=None):
+            return x * mask[:, None]
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    gated = layers.TimeDistributed(Gated())(X, mask=MASK)
+    np.testing.assert_array_equal(gated, X * MASK[..., None])
 
 
 def test_the_mean_squared_error_is_one_operation():

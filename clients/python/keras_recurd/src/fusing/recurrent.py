@@ -10,7 +10,7 @@ from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
 from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
-from recurd.ops._core import may_equal
+from recurd.ops._core import copy, may_equal
 from recurd.ops._recurrence import ACTIVATIONS, cell_activations, recur
 
 _OPERATIONS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
@@ -81,7 +81,7 @@ def _inner_loop(
         mask = ops.squeeze(mask, -1) if mask.shape[2:] == (1,) else mask
     _check(layer, x, states, mask)
     drops = training and (cell.dropout or cell.recurrent_dropout)
-    return recur(
+    last, sequence, final = recur(
         _OPERATIONS[_kind(cell)],
         layer,
         x,
@@ -89,7 +89,21 @@ def _inner_loop(
         mask,
         activation_names=_ACTIVATIONS,
         drawn=draw(cell.seed_generator) if drops else None,
+        in_input_order=True,
     )
+    return last, ops.flip(sequence, 1) if layer.go_backwards else sequence, final
+
+
+@replaces("flip", ops)
+def _flip(original: Any, x: Any, axis: Any = None) -> Any:
+    """Bidirectional turns its backward half's outputs round again, so neither turn is needed."""
+    if isinstance(x, Tensor) and x.node.operation == "slice" and axis == 1:
+        source, *bounds = x.node.inputs
+        is_whole = all(each is None for each in bounds)
+        is_turn = is_whole and x.node.attributes == {"axis": 1, "step": -1}
+        if is_turn and source is not None and source.node.operation in _OPERATIONS.values():
+            return copy(source)
+    return original(x, axis)
 
 
 @replaces("_maybe_config_dropout_masks", layers.RNN)
@@ -106,18 +120,18 @@ def _gru_step(original: Any, cell: Any, inputs: Any, states: Any, training: Any 
         return original(cell, inputs, states, training)
     if training and 0 < cell.dropout < 1:
         inputs = inputs * cell.get_dropout_mask(inputs)
-    usual, cell.implementation = cell.implementation, 1
+    usual, vars(cell)["implementation"] = cell.implementation, 1
     try:
         return original(cell, inputs, states, False)
     finally:
-        cell.implementation = usual
+        vars(cell)["implementation"] = usual
 
 
-@replaces("_can_attempt_fused_lstm", layers.Bidirectional)
-@replaces("_can_attempt_fused_gru", layers.Bidirectional)
-def _fuses_both_halves(*_: Any) -> bool:
+@replaces("_call_fused_lstm", layers.Bidirectional)
+@replaces("_call_fused_gru", layers.Bidirectional)
+def _fuse_both_halves(*_: Any) -> None:
     """Each half is fused by itself. Keras's way would skip whatever a subclass overrides."""
-    return False
+    raise NotImplementedError  # Keras then calls the halves.
 
 
 def _mixes_samples(layer: Any) -> bool:
@@ -145,10 +159,11 @@ def _distribute(
     if type(layer) is layers.Dense:
         # Keras loses a softmax's logits here, and so clips the probabilities in a loss.
         return layer.call(inputs).relabelled("float32")
-    # Only a mask of what is inside each step is of use to the layer.
-    inner = _merge_time(mask) if mask is not None and mask.ndim > 2 else None
-    samples = _merge_time(inputs).with_mask(inner)
-    options = {"mask": inner} if layer._call_has_mask_arg and inner is not None else {}
+    mask = None if mask is None else _merge_time(mask)
+    # Keras's own layers can use only a mask of what is inside each step.
+    samples = _merge_time(inputs).with_mask(mask if mask is not None and mask.ndim > 1 else None)
+    given = samples.mask if layer.call.__module__.startswith("keras.") else mask
+    options = {"mask": given} if layer._call_has_mask_arg and given is not None else {}
     if layer._call_has_training_arg:
         options["training"] = training
     outputs = layer.call(samples, **options)
