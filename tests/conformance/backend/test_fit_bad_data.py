@@ -89,3 +89,12 @@ def test_a_step_that_assigns_its_weights_itself_is_guarded_too():
     with pytest.raises(recurd.NonFiniteError):
         model.fit(np.full((24, 3), 1e30), **PLAIN)
     close(kernel_of(model), START * 1e30)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (3,), (3, 1, 1)])
+def test_targets_that_would_be_broadcast_over_the_steps_are_refused(shape):
+    model = keras.Sequential([keras.Input((3, 1)), keras.layers.ReLU()])
+    model.compile(loss="mse")
+    with pytest.raises(recurd.InvalidArgumentError, match=r"\(3, 3, 1\) need targets of that"):
+        model.evaluate(X[:3, :, None], np.ones(shape))
+    close(model.evaluate(X[:3, :, None], X[:3]), np.mean(np.minimum(X[:3], 0) ** 2))

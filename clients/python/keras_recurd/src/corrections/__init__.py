@@ -8,7 +8,18 @@ from keras_recurd.src.corrections import (
     masks,
     metrics,
     notice,
+    targets,
     windows,
 )
 
-__all__ = ["clipping", "errors", "layer_masks", "losses", "masks", "metrics", "notice", "windows"]
+__all__ = [
+    "clipping",
+    "errors",
+    "layer_masks",
+    "losses",
+    "masks",
+    "metrics",
+    "notice",
+    "targets",
+    "windows",
+]
