@@ -33,7 +33,7 @@ def _to_all(hook: str) -> Callable[..., None]:
 def listed(given: Any) -> list[Any]:
     if isinstance(given, Callbacks):
         return list(given.callbacks)
-    found = []
+    found: list[Any] = []
     for each in tree.flatten(given) if given else ():
         if isinstance(each, type):
             raise InvalidArgumentError(

@@ -126,12 +126,8 @@ class Step:
         for node in in_order(trace.updates()):
             if node.operation == "gradient" and node.inputs[0] is not None:
                 return node.inputs[0]
-        scalars = [each for each in (logs.get("loss"), *logs.values()) if _is_scalar(each)]
+        scalars = [x for x in (logs.get("loss"), *logs.values()) if x is not None and not x.ndim]
         return scalars[0] if scalars else ops.convert_to_tensor(0.0)
-
-
-def _is_scalar(tensor: Tensor | None) -> bool:
-    return tensor is not None and not tensor.ndim
 
 
 def flat_logs(logs: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -35,7 +35,7 @@ from recurd._types import Array
 from recurd.errors import InvalidArgumentError, UnsupportedError, WrongArgumentError
 
 
-class Trainer(BaseTrainer):  # type: ignore[misc]
+class Trainer(BaseTrainer):
     """Each step is traced once, and runs on the daemon.
 
     So `jit_compile` and `steps_per_execution` change nothing: as many steps go in one command as
