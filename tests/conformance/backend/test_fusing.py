@@ -1,4 +1,4 @@
-"""Layers and optimizers reach the daemon's fused operations, and give what Keras's own code does."""
+"""Layers and optimizers reach the fused operations, and give what Keras's own code does."""
 
 import keras
 import numpy as np

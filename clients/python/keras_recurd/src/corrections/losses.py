@@ -8,7 +8,14 @@ from typing import Any
 from keras.src import backend, losses, ops, tree
 from keras.src.losses.loss import reduce_weighted_values
 
-from keras_recurd.src.corrections.padding import filled, fitted, has_steps, mask_of, step_weights, widened
+from keras_recurd.src.corrections.padding import (
+    filled,
+    fitted,
+    has_steps,
+    mask_of,
+    step_weights,
+    widened,
+)
 from keras_recurd.src.patching import replaces
 from recurd._tracer.tensor import Tensor
 

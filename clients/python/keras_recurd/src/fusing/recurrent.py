@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from keras.src import activations, layers, ops, tree
+from keras.src import activations, layers, models, ops, tree
 
 from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
@@ -19,6 +19,11 @@ _ACTIVATIONS = {getattr(activations, name): each for name, each in ACTIVATIONS.i
 _CELL_METHODS = (
     *("__call__", "call", "_compute_carry_and_output", "_compute_carry_and_output_fused"),
     *("get_dropout_mask", "get_recurrent_dropout_mask", "_create_dropout_mask"),
+)
+# These take a mask of what is inside a sample, and would misread one of whole samples.
+_MASKED_WITHIN = (
+    *(layers.RNN, layers.Bidirectional, layers.TimeDistributed, layers.GlobalAveragePooling1D),
+    *(layers.Softmax, models.Functional, models.Sequential),
 )
 
 
@@ -160,9 +165,8 @@ def _distribute(
         # Keras loses a softmax's logits here, and so clips the probabilities in a loss.
         return layer.call(inputs).relabelled("float32")
     mask = None if mask is None else _merge_time(mask)
-    # Keras's own layers can use only a mask of what is inside each step.
     samples = _merge_time(inputs).with_mask(mask if mask is not None and mask.ndim > 1 else None)
-    given = samples.mask if layer.call.__module__.startswith("keras.") else mask
+    given = samples.mask if isinstance(layer, _MASKED_WITHIN) else mask
     options = {"mask": given} if layer._call_has_mask_arg and given is not None else {}
     if layer._call_has_training_arg:
         options["training"] = training
