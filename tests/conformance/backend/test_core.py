@@ -102,6 +102,16 @@ def test_mixed_precision_is_refused():
         layers.Dense(2, dtype="mixed_float16")(X)
 
 
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_quantization_is_refused_before_any_weight_is_lost(mode):
+    model = keras.Sequential([layers.Dense(2)])
+    before = value(model(X))
+    for owner in (model.layers[0], model):
+        with pytest.raises(UnsupportedError, match="quantization"):
+            owner.quantize(mode)
+    assert_array_equal(value(model(X)), before)
+
+
 def test_data_of_other_types_is_taken_exactly_or_not_at_all():
     assert_array_equal(value(ops.add(np.uint8([200]), np.int64([2**30]))), [2**30 + 200])
     assert ops.convert_to_tensor(np.float64([1])).dtype == "float32"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from keras.src import layers
+from keras.src import layers, models
 from keras.src.utils import traceback_utils
 
 from keras_recurd.src.ops.control_flow import in_branch
@@ -26,3 +26,13 @@ def _add_loss(original: Any, layer: Any, loss: Any) -> Any:
             "Return the loss from the branches, and call add_loss on the result.",
         )
     return original(layer, loss)
+
+
+@replaces("quantize", layers.Layer, models.Model)
+@replaces("quantized_build", layers.Layer)
+def _refuse_to_quantize(*arguments: Any, **options: Any) -> Any:
+    """Keras deletes a layer's kernel before it asks for the type that would be refused."""
+    raise UnsupportedError(
+        "recurd does not support quantization",
+        "Save the model, and quantize it on another back end.",
+    )
