@@ -6,6 +6,7 @@ arguments go to pytest, where a path such as keras/src/losses replaces the usual
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,12 @@ def lay_out(checkout: Path, scratch: Path) -> None:
         copy = scratch / file.relative_to(checkout)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
+    # This file knows only the back ends that come with Keras.
+    trainer_test = scratch / "keras/src/trainers/trainer_test.py"
+    ours = "from keras_recurd.src.trainer import Trainer"
+    trainer_test.write_text(
+        re.sub(r'raise ImportError\(f"Invalid backend.*', ours, trainer_test.read_text())
+    )
     folders = " ".join(f"keras/src/{area}" for area in AREAS)
     (scratch / "pytest.ini").write_text(f"[pytest]\ntestpaths = {folders}\n")
 

@@ -271,14 +271,14 @@ DIFFERENTIABLE = (
     "arcsinh arctanh sinc logaddexp cumprod sort median diagonal pad roll scatter scatter_update "
     "slice_update segment_sum celu sparse_plus batch_normalization dot_product_attention "
     "binary_crossentropy categorical_crossentropy"
-).split()
+)
 
 
 @by_name(
     [
         each
         for each in CASES
-        if each[0] in DIFFERENTIABLE
+        if each[0] in DIFFERENTIABLE.split()
         and "constant_values" not in each[2]
         and all(np.abs(x).max() < 10 for x in each[1])
         and any(x.dtype.kind == "f" for x in each[1])
@@ -322,8 +322,8 @@ def test_every_operation_is_tested_or_refused():
         einsum sparsemax conv depthwise_conv separable_conv conv_transpose max_pool average_pool qr
         associative_scan cond fori_loop grad map remat scan switch vectorized_map while_loop
         convert_to_numpy convert_to_tensor is_tensor shape empty
-    """.split()
-    tested = {each[0] for each in CASES + CREATIONS} | set(in_tests_of_their_own)
+    """
+    tested = {each[0] for each in CASES + CREATIONS} | set(in_tests_of_their_own.split())
     for module in MODULES:
         ours = public_functions(getattr(numpy_backend, module)) & set(
             dir(getattr(backend.ops, module))

@@ -47,7 +47,7 @@ def _result(tensor: Tensor, values: dict[Node, Array]) -> Array | None:
         wide = [each.astype(np.int64) if each.dtype == np.int32 else each for each in inputs]
         result = np.asarray(_ARITHMETIC[node.operation](*wide))
     elif node.operation == "reshape":
-        result = inputs[0].reshape(tensor.shape)  # type: ignore[arg-type]
+        result = inputs[0].reshape(tensor.shape)
     else:
         result = np.asarray(_MOVEMENT[node.operation](node.attributes, *inputs))
     if tensor.dtype == "int32" and first_beyond(result, "int32") is not None:

@@ -22,6 +22,7 @@ class Variable(KerasVariable):
     """`storage` holds the value. It is None while Keras defers the first value."""
 
     storage: tracer.Variable = None  # type: ignore[assignment]
+    _dtype: str
     # Makes `array * variable` come here, and not to NumPy.
     __array_priority__ = 100
 
@@ -57,7 +58,7 @@ class Variable(KerasVariable):
     @_value.setter
     def _value(self, value: Any) -> None:
         if value is None:
-            vars(self).pop("storage", None)
+            self.storage = None  # type: ignore[assignment]
         else:
             self._direct_assign(convert_to_tensor(value, self._dtype))
 

@@ -142,7 +142,7 @@ def batch_normalization(
     later_axes = range(1, x.ndim - one_axis(axis, x.ndim))
     factor = ops.rsqrt(ops.add(variance, epsilon))
     factor = factor if scale is None else factor * scale
-    result = (x - ops.expand_dims(mean, later_axes)) * ops.expand_dims(factor, later_axes)
+    result: Tensor = (x - ops.expand_dims(mean, later_axes)) * ops.expand_dims(factor, later_axes)
     return result if offset is None else result + ops.expand_dims(offset, later_axes)
 
 
