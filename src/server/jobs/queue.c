@@ -89,9 +89,8 @@ bool queue_add(struct job_queue *queue, const struct job_record *record, struct 
     return true;
 }
 
-static void remove_job(struct job *job)
+static void remove_job(struct job_queue *queue, struct job *job)
 {
-    struct job_queue *queue = job->queue;
     struct job **link = &queue->first;
     while (*link != job)
         link = &(*link)->next;
@@ -107,7 +106,7 @@ bool queue_retire(struct job *job, struct job_record *record, struct error *erro
     struct job_queue *queue = job->queue;
     if (!record_finalize(queue->records, record, error))
         return false;
-    remove_job(job);
+    remove_job(queue, job);
     queue_wake(queue);
     return true;
 }
@@ -131,7 +130,7 @@ bool queue_open(struct job_queue *queue, uv_timer_cb start_jobs, struct error *e
 void queue_close(struct job_queue *queue)
 {
     while (queue->first)
-        remove_job(queue->first);
+        remove_job(queue, queue->first);
 }
 
 static bool queue_again(struct job_queue *queue, const struct job_record *record,
@@ -141,7 +140,7 @@ static bool queue_again(struct job_queue *queue, const struct job_record *record
         return false;
     if (record_update(queue->records, record, error))
         return true;
-    remove_job(queue_find(queue, record->number));
+    remove_job(queue, queue_find(queue, record->number));
     queue_rank(queue);
     return false;
 }

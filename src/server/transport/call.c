@@ -260,9 +260,10 @@ static void start_method(struct call *call, grpc_byte_buffer *message)
         error_set(&error, ERROR_INVALID, "Send one message of at most 512 KiB.",
                   "The call ended before its first message");
     size_t state_bytes = call->method->state_bytes;
-    if (request && state_bytes > 0 && !(call->state = calloc(1, state_bytes)))
-        (void)FAIL_OUT_OF_MEMORY(&error);
+    call->state = request && state_bytes > 0 ? calloc(1, state_bytes) : NULL;
     call->started = request && (call->state || state_bytes == 0);
+    if (request && !call->started)
+        (void)FAIL_OUT_OF_MEMORY(&error);
     if (!call->started || !call->method->start(call, request, &error))
         call_finish(call, &error);
     pool_clear(&pool);
