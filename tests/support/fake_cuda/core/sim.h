@@ -109,7 +109,7 @@ bool sim_is_wrong(const char *routine);
 /* The factor on a routine's results: 1 unless RECURD_FAKE_CUDA_WRONG names it. */
 float sim_error_factor(const char *routine);
 
-/* GPUs.c: the GPUs and their memory. */
+/* gpus.c: the GPUs and their memory. */
 
 /* What must be free to create these beside another process. Neither goes on to use it. */
 #define SIM_CONTEXT_BYTES ((size_t)32 << 20)
