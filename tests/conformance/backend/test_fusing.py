@@ -247,6 +247,55 @@ def test_an_optimizer_is_one_update_for_each_weight(operation, kind, options):
     assert_all_close(*results)
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "constraint", "steps_traced"),
+    [
+        (optimizers.AdamW, {"weight_decay": 0.5, "clipnorm": 1.0}, None, 0),
+        (optimizers.RMSprop, {"centered": True, "learning_rate": SCHEDULE}, None, 0),
+        (optimizers.SGD, {"momentum": 0.5, "weight_decay": 0.1}, None, 0),
+        (optimizers.Adam, {"use_ema": True}, None, 4),
+        (optimizers.Adam, {}, keras.constraints.NonNeg(), 4),
+    ],
+)
+def test_a_plain_loop_traces_keras_s_update_only_if_it_is_read(
+    kind, options, constraint, steps_traced, monkeypatch
+):
+    class Unfused(kind):
+        def update_step(self, *args):
+            super().update_step(*args)
+
+    calls, update_step, results = [], kind.update_step, []
+    owner = optimizers.Adam if kind is optimizers.AdamW else kind
+    monkeypatch.setattr(
+        owner, "update_step", lambda *args: calls.append(type(args[0])) or update_step(*args)
+    )
+    for each in (kind, Unfused):
+        optimizer, weights = each(**{"learning_rate": 0.1} | options), new_weights()
+        weights[0].constraint = constraint
+        for n in (3, -1):
+            optimizer.apply([n * ops.cos(weight) for weight in weights], weights)
+        results.append([variable.numpy() for variable in weights + optimizer.variables])
+    assert_all_close(*results)
+    assert calls.count(kind) == steps_traced
+
+
+def test_an_optimizer_sees_what_one_inside_it_did():
+    class Halving(optimizers.Optimizer):
+        def update_step(self, gradient, variable, learning_rate):
+            inner.apply([gradient], [variable])
+            variable.assign(variable / 2)
+
+    inner, weight = optimizers.SGD(1.0), keras.Variable(STATE)
+    Halving(1.0).apply([ops.ones_like(weight)], [weight])
+    assert_all_close([weight.numpy()], [(STATE - 1) / 2])
+
+
+def test_a_weight_that_is_listed_twice_gets_both_gradients():
+    weight = keras.Variable(STATE)
+    optimizers.SGD(1.0).apply([ops.ones_like(weight), ops.cos(weight)], [weight, weight])
+    assert_all_close([weight.numpy()], [STATE - 1 - np.cos(STATE)])
+
+
 def test_a_second_update_or_a_constraint_in_a_step_is_not_lost():
     twice, once = new_weights(), new_weights()
     training_step(optimizers.Adam(0.1), twice, times=2).run([STATE])
@@ -299,3 +348,4 @@ def test_the_step_of_fit_holds_the_fused_operations(monkeypatch):
     step = next(each for each in counts if each["gradient"])
     names = ("embedding", "lstm", "dropout", "dense", "sparse_softmax_crossentropy")
     assert [step[name] for name in names] == [1] * 5 and step["adam"] == 6
+    assert (step["mean"], step["prod"], step["broadcast"]) == (1, 0, 0)

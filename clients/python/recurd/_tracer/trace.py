@@ -172,6 +172,10 @@ class Trace:
         values = {each: self._assigned[each] for each in written}
         self._offers.append((_update(operation, inputs, attributes), values))
 
+    def discard(self, variable: Variable) -> None:
+        """Takes back any assignment to it."""
+        self._assigned.pop(variable, None)
+
     def assigned(self) -> set[Variable]:
         return set(self._assigned)
 

@@ -1,12 +1,14 @@
 """Optimizers write with the daemon's updates, so that a step that is not finite changes no weight.
 
-Keras's own arithmetic is always traced, since the rest of a step may read its results. For Adam,
-AdamW, RMSprop and SGD, one fused update for each weight then takes its place.
+Keras's own arithmetic is traced wherever the rest of a step may read its results. For Adam, AdamW,
+RMSprop and SGD, one fused update for each weight then takes its place.
 """
 
 from __future__ import annotations
 
 import numbers
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from keras.src import ops, optimizers
@@ -23,6 +25,8 @@ _METHODS = (
     *("update_step", "_backend_update_step", "_backend_apply_gradients", "_apply_weight_decay"),
     *("assign", "assign_add", "assign_sub", "iterations", "learning_rate"),
 )
+# The key in a trace's memos of the optimizer whose `apply` is the last thing in that step.
+_LAST = object()
 _Update = tuple[str, list[Any], list[Any], dict[str, Any]]
 
 
@@ -66,13 +70,31 @@ def _fused(optimizer: Any, weight: Any, gradient: Tensor, rate: Tensor) -> _Upda
 
 
 @replaces("_backend_update_step", BaseOptimizer)
-def _update_step(original: Any, optimizer: Any, grads: Any, weights: Any, rate: Any) -> None:
-    original(optimizer, grads, weights, rate)
+def _update_step(original: Any, optimizer: Any, grads: Any, weights: Any, rate: Any) -> Any:
     trace = context.trace
     earlier = trace.memos.get(optimizer) if trace else None
     if not trace or earlier is None or optimizer._iterations.storage in earlier:
-        return
-    assigned, rate = trace.assigned(), ops.convert_to_tensor(rate, "float32")
+        return original(optimizer, grads, weights, rate)
+    updates = list(_suitable(optimizer, grads, weights, rate, earlier))
+    is_read = optimizer.use_ema or any(each.constraint is not None for each in weights)
+    if trace.memos.get(_LAST) is optimizer and not is_read and len(updates) == len(weights):
+        for _, operation, inputs, options in updates:
+            trace.discard(inputs[0])  # The fused update has the weight decay.
+            trace.update(operation, *inputs, **options)
+        return None
+    original(optimizer, grads, weights, rate)
+    assigned = trace.assigned()
+    for written, operation, inputs, options in updates:
+        if written <= assigned:
+            trace.offer_update(written, operation, inputs, **options)
+    return None
+
+
+def _suitable(
+    optimizer: Any, grads: Any, weights: Any, rate: Any, earlier: set[Any]
+) -> Iterator[tuple[set[Any], str, list[Any], dict[str, Any]]]:
+    """Each fused update that will do: what it writes, its operation, inputs and attributes."""
+    rate, uses = ops.convert_to_tensor(rate, "float32"), Counter(map(id, weights))
     for gradient, weight in zip(grads, weights):
         gradient = ops.convert_to_tensor(gradient, "float32")
         operation, slots, inputs, options = _fused(optimizer, weight, gradient, rate)
@@ -80,9 +102,9 @@ def _update_step(original: Any, optimizer: Any, grads: Any, weights: Any, rate: 
         if optimizer.weight_decay and optimizer._use_weight_decay(weight):
             options["weight_decay"] = float(optimizer.weight_decay)
         # A fused update starts from the values with which the step began.
-        suits = gradient.shape == weight.shape and not rate.ndim and written.isdisjoint(earlier)
-        if suits and written <= assigned:
-            trace.offer_update(written, operation, [weight.storage, *inputs], **options)
+        is_first = written.isdisjoint(earlier) and uses[id(weight)] == 1
+        if is_first and gradient.shape == weight.shape and not rate.ndim:
+            yield written, operation, [weight.storage, *inputs], options
 
 
 @replaces("apply", BaseOptimizer)
@@ -98,6 +120,7 @@ def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any =
         context.deferred.flush_if_conflicting([each.storage for each in known], ())
     # One step on the daemon, so that it changes all the weights or none.
     with Trace(eager=True) as trace:
+        trace.memos[_LAST] = optimizer
         _traced_apply(original, optimizer, grads, weights, trace)
     return evaluate([], trace.updates())
 

@@ -1,11 +1,13 @@
-"""Dense, Conv1D, Embedding and the mean squared error, each as one operation."""
+"""Dense, Conv1D, Embedding and the means in losses and metrics, each as one operation."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from keras.src import layers, ops
+from keras.src.losses import loss as reductions
 from keras.src.losses.losses import LossFunctionWrapper, mean_squared_error
+from keras.src.metrics import reduction_metrics
 
 from keras_recurd.src.patching import overrides, replaces
 from recurd._tracer.tensor import Tensor, apply
@@ -54,3 +56,28 @@ def _loss(original: Any, loss: Any, y_true: Any, y_pred: Any) -> Any:
     if y_true.shape != y_pred.shape or y_pred.ndim < 2 or y_pred.shape[-1] is None:
         return original(loss, y_true, y_pred)
     return apply("mse", *pair, shape=y_pred.shape[:-1])
+
+
+@replaces("reduce_values", reductions)
+def _mean(
+    original: Any, values: Any, sample_weight: Any = None, reduction: Any = "sum_over_batch_size"
+) -> Any:
+    is_mean = reduction in ("sum_over_batch_size", "mean")
+    if is_mean and isinstance(values, Tensor) and values.ndim and values.dtype == "float32":
+        return ops.mean(values)
+    return original(values, sample_weight, reduction)
+
+
+@replaces("reduce_to_samplewise_values", reduction_metrics)
+def _weighted(original: Any, values: Any, sample_weight: Any, reduce_fn: Any, dtype: Any) -> Any:
+    """A batch's loss and its number of rows need no broadcasting."""
+    is_scalar = isinstance(values, Tensor) and not values.ndim and values.mask is None
+    if (
+        is_scalar
+        and isinstance(sample_weight, (int, Tensor))
+        and not getattr(sample_weight, "ndim", 0)
+    ):
+        pair = (values, sample_weight)
+        values, sample_weight = (ops.convert_to_tensor(x, dtype or "float32") for x in pair)
+        return values * sample_weight, sample_weight
+    return original(values, sample_weight, reduce_fn, dtype)
