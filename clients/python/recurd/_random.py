@@ -46,8 +46,18 @@ def is_seeded() -> bool:
     return _given is not None
 
 
+def as_drawn(value: int) -> int:
+    """Marks a seed that was made up just now."""
+    return _drawn(value, _given)
+
+
 def draw_seed() -> int:
-    return _drawn(_seeds.getrandbits(32), _given)
+    return as_drawn(_seeds.getrandbits(32))
+
+
+def seeds_following(value: int) -> Iterator[int]:
+    """Shuffling seeds, from a number that was made up just now."""
+    return (_drawn(each, _given) for each in shuffling_seeds(value))
 
 
 def shuffling_seed() -> int:

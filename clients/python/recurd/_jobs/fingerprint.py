@@ -44,6 +44,12 @@ def start_of(model: Model, variables: Sequence[Variable], known: Start) -> Start
     start.setdefault(optimizer.iterations, int(optimizer.iterations))
     if isinstance(rate := optimizer.learning_rate, Variable):
         start.setdefault(rate, float(rate))
+    return completed_start(variables, start)
+
+
+def completed_start(variables: Sequence[Variable], known: Start) -> Start:
+    """A value that came by chance counts by how the program got it."""
+    start = dict(known)
     by_chance = depend_on_chance(each.origin for each in variables)
     for each in variables:
         if each.is_zero:
@@ -96,11 +102,7 @@ def identity(
             for each in layers
             if isinstance(each, TextVectorization)
         ],
-        # Of shuffling, only the seed that the program gave: each submission draws the next from it.
-        "seed": [
-            (getattr(each.seed, "source", None), sorted(chosen_seeds[each.graph]))
-            for each in passes
-        ],
+        "seed": _seeds(passes),
     }
     return Identity(
         fingerprint,
@@ -115,7 +117,7 @@ def exact_identity(
     start: Start,
     output_names: Sequence[str],
 ) -> Identity:
-    """For a model that cannot tell which of its values came by chance, so that all count."""
+    """For a model whose metrics and schedules are all in its graphs."""
     paths = {each: path for path, each in inventory.everything().items()}
     graphs = [_graph_digest(graph, paths) for each in passes for graph in each.graphs]
     bare = _anonymous(plan, output_names)
@@ -127,11 +129,19 @@ def exact_identity(
         "recurrent or random state": [start[each] for each in inventory.states.values()],
         "optimizer's rate or state": [start[each] for each in inventory.optimizer.values()],
         "other variables": sorted(repr(start[each]) for each in start.keys() - paths.keys()),
+        "seed": _seeds(passes),
     }
     return Identity(
         _digest(traits),
         [job_pb2.JobTrait(name=name, digest=_digest(each)) for name, each in traits.items()],
     )
+
+
+def _seeds(passes: Sequence[TracedPass]) -> list[object]:
+    """Of shuffling, only the seed that the program gave: each submission draws the next from it."""
+    return [
+        (getattr(each.seed, "source", None), sorted(chosen_seeds[each.graph])) for each in passes
+    ]
 
 
 def _counters(optimizer: Any, start: Start) -> list[object]:
