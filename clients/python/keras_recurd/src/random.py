@@ -18,6 +18,7 @@ from keras.src.random.seed_generator import make_default_seed as make_default_se
 from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.refusals import add_refusals
 from recurd import ops
+from recurd._tracer import trace
 from recurd._tracer.tensor import Tensor, TensorSpec, constant, from_array
 from recurd._types import Array
 from recurd.ops._core import apply_shaped, as_float, as_lengths, refuse, static
@@ -37,12 +38,15 @@ def draw(seed: Any) -> tuple[Tensor, int]:
     """The `step` and `seed` for one of the daemon's random operations. It advances a generator."""
     generator = global_seed_generator() if seed is None else seed
     if not isinstance(generator, SeedGenerator):
-        return constant(0, "int32"), int(draw_seed(seed).numpy()[0]) % 2**32
+        draw_seed(seed)  # It refuses what is no seed.
+        return trace.draw(seed)
     # The state is the seed and a count. An attribute cannot follow a variable, so it holds the
     # first seed, and any change to that since goes into the step.
     storage = generator.state.storage
     first = int(storage.first()[0]) if storage is not None and storage.first else 0
-    return ops.sum(generator.next() - np.array([first, 0], np.int32)), first % 2**32
+    # A seed that came by chance is small enough to add, and as a constant would tell jobs apart.
+    offset = 0 if storage is not None and storage.origin.is_random else first
+    return ops.sum(generator.next() - np.array([offset, 0], np.int32)), first % 2**32
 
 
 def _host_generator(shape: Any, seed: Any) -> np.random.Generator | None:

@@ -14,6 +14,7 @@ from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from recurd._tracer import variable as tracer
 from recurd._tracer.context import changed, context, outside_trace
+from recurd._tracer.origins import Origin
 from recurd._tracer.tensor import Tensor, TensorSpec, placeholder
 from recurd._types import Array
 
@@ -39,6 +40,8 @@ class Variable(KerasVariable):
     def _initialize_with_initializer(self, initializer: Any) -> None:
         with outside_trace():
             self._initialize(initializer(self._shape, dtype=computed_as(self._dtype)))
+        if (origin := Origin.of_initializer(initializer)).is_random:
+            self.storage.origin = origin
 
     def _direct_assign(self, value: Tensor) -> None:
         known = None if context.trace else host.value_of(value)
