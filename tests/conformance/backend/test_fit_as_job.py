@@ -71,3 +71,74 @@ def test_metrics_outlast_a_pause_in_the_middle_of_an_epoch():
     assert 0 < job.step < len(x)
     job.resume()
     assert job.wait(verbose=0).history["rows"] == [len(x)]
+
+
+def unseeded(rate=0.5, seed=None, earlier=None, **options):
+    inputs = keras.Input((3,))
+    hidden = keras.layers.Dense(4, **options)(inputs)
+    hidden = keras.layers.Dropout(rate, seed=seed)(hidden)
+    hidden = keras.layers.GRU(2, dropout=0.1)(keras.layers.RepeatVector(2)(hidden))
+    model = keras.Model(inputs, keras.layers.Dense(1)(Noise()(hidden)))
+    if earlier is not None:
+        model.compile("sgd", "mse")
+        model.fit(X, earlier, verbose=0)
+    model.compile("adam", "mse")
+    return model
+
+
+class Noise(keras.layers.Layer):
+    def build(self, shape):
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(self, x):
+        noise = keras.random.normal(keras.ops.shape(x), seed=self.seeds)
+        return x + noise * keras.random.uniform(keras.ops.shape(x))
+
+
+@pytest.fixture
+def no_seed(monkeypatch):
+    monkeypatch.setattr("recurd._random._given", None)
+    keras.utils.clear_session(free_memory=False)
+
+
+def submitted(model):
+    return model.submit(X, Y, name="a", verbose=0).submitted_at
+
+
+@pytest.mark.parametrize("earlier", [None, Y])
+def test_a_script_without_a_seed_attaches_when_run_again(no_seed, earlier):
+    first = unseeded(earlier=earlier)
+    at = submitted(first)
+    keras.utils.clear_session(free_memory=False)
+    second = unseeded(earlier=earlier)
+    assert not np.array_equal(kernel_of(first), kernel_of(second))
+    assert submitted(second) == at
+
+
+def test_what_a_script_chose_makes_another_job(no_seed):
+    submitted(unseeded())
+    assigned = unseeded()
+    assigned.set_weights([each + 1 for each in assigned.get_weights()])
+    others = [
+        unseeded(rate=0.25),
+        unseeded(seed=1),
+        unseeded(earlier=Y),
+        unseeded(kernel_initializer="he_normal"),
+        unseeded(kernel_initializer=keras.initializers.GlorotUniform(seed=1)),
+        assigned,
+    ]
+    for model in others:
+        with pytest.raises(recurd.InvalidArgumentError, match="Choose another name"):
+            submitted(model)
+
+
+@pytest.mark.parametrize("make", [unseeded, linear])
+def test_another_seed_makes_another_job(make):
+    def run(seed):
+        keras.utils.set_random_seed(seed)
+        keras.utils.clear_session(free_memory=False)
+        return submitted(make())
+
+    assert run(1) == run(1)
+    with pytest.raises(recurd.InvalidArgumentError, match="seed"):
+        run(2)

@@ -21,7 +21,8 @@ from keras_recurd.src.trainer.steps import Step
 from recurd._arguments import whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._display.progress import ProgressBar, verbosity
-from recurd._random import shuffling_seeds
+from recurd._random import seeds_following
+from recurd._tracer.origins import note_fit
 from recurd._training import fitting
 from recurd._training.arguments import check_before_training, checked_frequency, open_feeds
 from recurd._training.feeds import Seeds
@@ -41,7 +42,10 @@ class Fit(fitting.Fit):
     own_evaluate: Callable[[], Logs] | None = None
 
     def run(self) -> None:
-        self.model.model.history = self.history
+        model, feed = self.model.model, self.training.feed
+        model.history = self.history
+        origins = [each.storage.origin for each in model.trainable_weights]
+        note_fit(origins, feed.samples, feed.steps, self.epochs)
         with naming_bad_data(self.training, self.validation):
             super().run()
 
@@ -90,7 +94,7 @@ def _seeds() -> Seeds:
 
     def next_seed() -> int:
         nonlocal seeds
-        seeds = seeds or shuffling_seeds(int(np.random.randint(2**31)))
+        seeds = seeds or seeds_following(int(np.random.randint(2**31)))
         return next(seeds)
 
     return next_seed

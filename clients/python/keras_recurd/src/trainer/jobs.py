@@ -6,7 +6,6 @@ graph of scores that it runs afterwards reads them, in place of the sums that it
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,7 +28,7 @@ from recurd._jobs.job import Job
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor
 from recurd._tracer.trace import Trace
-from recurd._tracer.variable import Variable, read_variables
+from recurd._tracer.variable import Variable
 from recurd._training.interface import Totals
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.v1 import job_pb2
@@ -117,12 +116,11 @@ class _Submitter(submitting.Submitter):
 
     def start_of(self, variables: Sequence[Variable], known: Start) -> Start:
         start, zeroed = dict(known), set(zeroed_by_reset(self.model) or ())
-        for each in variables:
-            if each in zeroed:
-                start[each] = "zeroed"
-            elif each not in start:
-                start[each] = hashlib.sha256(read_variables([each])[0].tobytes()).hexdigest()
-        return start
+        start.update((each, "zeroed") for each in variables if each in zeroed)
+        # The steps tell a model that has been trained from one that has not.
+        for optimizer in optimizers_of(self.model).values():
+            start.setdefault(optimizer._iterations.storage, int(optimizer._iterations))
+        return fingerprint.completed_start(variables, start)
 
     def identity(
         self,
