@@ -11,10 +11,11 @@ from typing import Any, Callable, NamedTuple, TypeVar
 
 import numpy as np
 
+from recurd._files.configs import SHARED_ID as SHARED_ID
+from recurd._files.configs import Config as Config
 from recurd._reporting import check_constructor
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
-Config = dict[str, Any]
 CustomObjects = Mapping[str, Any]
 
 _Registered = TypeVar("_Registered", bound=Callable[..., Any])
@@ -22,7 +23,6 @@ _Registered = TypeVar("_Registered", bound=Callable[..., Any])
 _registered: dict[str, Any] = {}
 _in_scope: contextvars.ContextVar[CustomObjects] = contextvars.ContextVar("custom_objects")
 
-SHARED_ID = "shared_object_id"
 _KERAS_PACKAGES = ("keras", "tensorflow", "tf_keras")
 
 

@@ -34,7 +34,7 @@ CAUGHT_INSIDE = {
     "_transport/probes.py": "OSError",
     "_transport/routes.py": "ValueError",
     "datasets/_cache.py": "OSError",
-    "saving/_paths.py": "OSError",
+    "_files/paths.py": "OSError",
 }
 
 

@@ -13,7 +13,8 @@ import pytest
 
 import recurd
 from recurd import layers
-from recurd.saving import _transfer, load_model
+from recurd._files import transfer
+from recurd.saving import load_model
 from test_saving import EVERY, WHOLE, assert_equal, make, save, train
 
 pytestmark = [
@@ -45,7 +46,7 @@ def assert_refused(path, message, model=None, **options):
     before = model.get_weights()
     # With a variable a group, nothing stays whole merely because it was sent in one piece.
     with (
-        mock.patch.object(_transfer, "GROUP_BYTES", 1),
+        mock.patch.object(transfer, "GROUP_BYTES", 1),
         pytest.raises(recurd.InvalidArgumentError, match=message) as failure,
     ):
         model.load_weights(path, **options)

@@ -14,7 +14,8 @@ import pytest
 
 import recurd
 from recurd import layers
-from recurd.saving import _hdf5, _transfer, load_model
+from recurd._files import hdf5, transfer
+from recurd.saving import load_model
 
 pytestmark = [
     pytest.mark.dev_only,
@@ -213,7 +214,7 @@ def test_a_vocabulary_may_hold_any_character(name, tmp_path):
 
 
 def test_a_long_list_of_layers_is_split_over_attributes(tmp_path, monkeypatch):
-    monkeypatch.setattr(_hdf5, "_NAMES_AN_ATTRIBUTE", 2)
+    monkeypatch.setattr(hdf5, "_NAMES_AN_ATTRIBUTE", 2)
     model = make()
     model.save_weights(tmp_path / "weights.h5")
     assert_holds(tmp_path / "weights.h5", model.get_weights())
@@ -221,7 +222,7 @@ def test_a_long_list_of_layers_is_split_over_attributes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EVERY)
 def test_a_large_model_passes_through_the_client_in_groups(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(_transfer, "GROUP_BYTES", 1 << 20)
+    monkeypatch.setattr(transfer, "GROUP_BYTES", 1 << 20)
 
     def large():
         """Far larger than the eight messages that a stream may have in flight."""

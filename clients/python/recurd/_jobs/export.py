@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from recurd._display.tensorboard import Scalar, scalars_of, whole_file
+from recurd._files.paths import replacing
 from recurd._jobs.events import Epoch
 from recurd.callbacks._tensorboard import by_run
-from recurd.saving._paths import replacing
 
 
 def export(log_dir: str, submitted_at: float, epochs: Sequence[Epoch]) -> None:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from recurd._files.transfer import _groups
 from recurd._jobs.description import Description, Place
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
@@ -14,7 +15,6 @@ from recurd._transport.connection import Connection
 from recurd._transport.jobs import JobCalls
 from recurd._transport.workspace import Workspace
 from recurd.errors import FailedPreconditionError, InvalidArgumentError
-from recurd.saving._transfer import _groups
 from recurd.v1 import job_pb2
 
 

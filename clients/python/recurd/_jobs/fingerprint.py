@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recurd._files.transfer import values_of
 from recurd._jobs.front_ends import Inventory
 from recurd._jobs.passes import TracedPass
 from recurd._random import is_by_chance
@@ -23,7 +24,6 @@ from recurd._tracer.variable import Variable
 from recurd.initializers import Constant, Initializer
 from recurd.layers import TextVectorization
 from recurd.models import Model
-from recurd.saving._transfer import values_of
 from recurd.v1 import job_pb2
 
 # What stands for each variable's value as a job starts.

@@ -11,6 +11,7 @@ from recurd._arguments import local_path, number_in_range, whole_number
 from recurd._display import console
 from recurd._display.console import say
 from recurd._display.progress import verbosity
+from recurd._files.paths import FilePath
 from recurd._jobs.callbacks import ClientActions
 from recurd._jobs.events import Display, JobEvent, as_events
 from recurd._jobs.export import export
@@ -35,7 +36,6 @@ from recurd.errors import (
     WaitTimeoutError,
     WrongArgumentError,
 )
-from recurd.saving._paths import FilePath
 from recurd.v1 import job_pb2, metrics_pb2
 
 _MAX_NAME_BYTES = 128

@@ -38,7 +38,7 @@ class ModelCheckpoint(MonitorCallback):
     ) -> None:
         """`save_freq` counts batches, and the older `period` counts epochs."""
         # Saving needs the models, which need the callbacks.
-        from recurd.saving._paths import check_path
+        from recurd._files.paths import check_path
 
         super().__init__(monitor, mode)
         self.filepath = check_path(filepath, save_weights_only)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from recurd._arguments import local_path
+from recurd._files.paths import FilePath, replacing
 from recurd._tracer.variable import Variable, read_variables, write_variables
 from recurd.errors import (
     FailedPreconditionError,
@@ -22,7 +23,6 @@ from recurd.errors import (
 )
 from recurd.layers import Layer
 from recurd.optimizers import Optimizer
-from recurd.saving._paths import FilePath, replacing
 
 _SUFFIX = ".npz"
 _LAYOUT = "layout.json"

@@ -28,7 +28,7 @@ def _download(url: str, place: str, sha256: str | None) -> None:
     import http.client
     import urllib.request
 
-    from recurd.saving._paths import replacing
+    from recurd._files.paths import replacing
 
     print(f"recurd: downloading {url}", file=sys.stderr)
     try:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from recurd import _tree
+from recurd._files.configs import entries
+from recurd._files.source import Source
 from recurd._jobs import submitting
 from recurd._jobs.callbacks import JobCallbacks, scheduled_rate
 from recurd._jobs.description import Description, Structure
@@ -28,8 +30,7 @@ from recurd.layers import RNN, Layer
 from recurd.models import Model
 from recurd.saving._layout import parts_of
 from recurd.saving._optimizer_state import state_of
-from recurd.saving._source import Source
-from recurd.saving._structure import _entries, compile_model, describe_for_file, make_model
+from recurd.saving._structure import compile_model, describe_for_file, make_model
 from recurd.v1 import job_pb2
 
 FORMAT = "recurd-job-1"
@@ -55,7 +56,7 @@ def structure_of(model: Model) -> Structure:
             entry = describe_for_file(model, include_optimizer=True)
     except (UnsupportedError, NotImplementedError) as failure:
         return Structure(None, obstacle=getattr(failure, "cause", str(failure)))
-    for each in _entries(entry):
+    for each in entries(entry):
         # A table of initial values is of no use once there are weights.
         if each["class_name"] == "Constant" and each.get("module") == "keras.initializers":
             value = each["config"]["value"]

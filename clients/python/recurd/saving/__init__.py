@@ -1,5 +1,6 @@
 """Models and weights in Keras's files. Saving is atomic, and loading runs no code from a file."""
 
+from recurd._files.paths import check_path
 from recurd._serialization import (
     custom_object_scope,
     get_custom_objects,
@@ -8,7 +9,6 @@ from recurd._serialization import (
 from recurd._serialization import serialize as serialize_keras_object
 from recurd.saving._files import load_model, load_weights, save_model, save_weights
 from recurd.saving._keras import from_keras
-from recurd.saving._paths import check_path
 from recurd.saving._structure import deserialize_keras_object, model_from_json
 
 CustomObjectScope = custom_object_scope

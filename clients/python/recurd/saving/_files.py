@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
-import stat
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from recurd._arguments import local_path, refuse_unsupported
+from recurd._arguments import refuse_unsupported
+from recurd._files.archive import writing_archive
+from recurd._files.hdf5 import Reader, Writer
+from recurd._files.legacy import optimizer_state
+from recurd._files.old_training import Order, order_of
+from recurd._files.opening import configurations, opened
+from recurd._files.paths import ARCHIVE, WEIGHTS, FilePath, check_path, replacing
+from recurd._files.transfer import Loading
 from recurd._reporting import briefly, warn
-from recurd._serialization import Config, CustomObjects
-from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
+from recurd._serialization import CustomObjects
+from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.models._model import Model
-from recurd.saving import _archive, _hdf5, _legacy, _weights
-from recurd.saving._archive import Archive, writing_archive
-from recurd.saving._hdf5 import Reader, Writer
-from recurd.saving._optimizer_state import Order, restore_state
-from recurd.saving._paths import ARCHIVE, WEIGHTS, FilePath, check_path, replacing
-from recurd.saving._source import Source
+from recurd.saving import _legacy, _weights
+from recurd.saving._optimizer_state import restore_state
 from recurd.saving._structure import compile_model, describe_for_file, make_model
-from recurd.saving._training_config import from_training_config
-from recurd.saving._transfer import Loading
 
 
 @briefly
@@ -78,8 +76,8 @@ def load_model(
     safe_mode: bool = True,
 ) -> Any:
     """The model in a .keras or .h5 file. Whatever `safe_mode` says, no code in it is run."""
-    with _opened(filepath) as (source, reader, archive, legacy_root):
-        entry, compiled = _configurations(reader, archive)
+    with opened(filepath) as (source, reader, archive, legacy_root):
+        entry, compiled = configurations(reader, archive)
         model = make_model(entry, source, custom_objects)
         loading = Loading(source)
         if legacy_root is None:
@@ -90,7 +88,7 @@ def load_model(
             _weights.read_vocabularies(reader, archive, model)
         if compile and compiled:
             compile_model(model, compiled, source, custom_objects)
-            _read_optimizer(loading, reader, model, _order(source, compiled), bool(archive))
+            _read_optimizer(loading, reader, model, order_of(source, compiled), bool(archive))
         loading.apply(is_new=True)
     return model
 
@@ -106,7 +104,7 @@ def load_weights(
     """Takes the weights from a file of any format. If it is refused, the model is as it was."""
     refuse_unsupported("load_weights", unsupported, objects_to_skip=None)
     _checked(model)._require_built()
-    with _opened(filepath) as (source, reader, _, legacy_root):
+    with opened(filepath) as (source, reader, _, legacy_root):
         loading = Loading(source, skip_mismatch)
         if legacy_root is not None:
             _legacy.read_weights(loading, reader, legacy_root, model, by_name)
@@ -129,64 +127,6 @@ def _checked(model: Model) -> Model:
     return model
 
 
-class _Opened(NamedTuple):
-    source: Source
-    reader: Reader
-    archive: Archive | None
-    legacy_root: str | None
-
-
-@contextlib.contextmanager
-def _opened(filepath: FilePath) -> Iterator[_Opened]:
-    path = local_path(filepath)
-    with using_file("read", path):
-        status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise UnsupportedError(
-            f"{path} is not a file, and a SavedModel or other directory cannot be loaded",
-            "Load it in Keras, and save it under a name that ends in .keras or .h5.",
-        )
-    source = Source(path, status.st_size)
-    with using_file("read", path), open(path, "rb") as file:
-        start = file.read(len(_hdf5.SIGNATURE))
-        if start.startswith(_archive.SIGNATURE):
-            archive = Archive(file, source)
-            with archive.weights() as reader:
-                yield _Opened(source, reader, archive, None)
-        elif start == _hdf5.SIGNATURE:
-            with contextlib.closing(Reader(file, source)) as reader:
-                yield _Opened(source, reader, None, _legacy.weights_root(reader))
-        else:
-            raise source.damaged(
-                f"it begins with {start!r}, like neither a zip nor an HDF5 file"
-                if start
-                else "it is empty"
-            )
-
-
-def _configurations(reader: Reader, archive: Archive | None) -> tuple[Config, Config | None]:
-    """That of the model, and that of `compile`."""
-    if archive:
-        whole = archive.config()
-        return whole, whole.get("compile_config")
-    entry = _legacy.configuration(reader, "model_config")
-    if entry is None:
-        raise InvalidArgumentError(
-            f"{reader.source.name} holds no model, but at most its weights",
-            "Build the model, and call its load_weights.",
-        )
-    training = _legacy.configuration(reader, "training_config")
-    return entry, training and from_training_config(training)
-
-
-def _order(source: Source, compiled: Config) -> Order:
-    if not source.is_from_keras_2:
-        return "keras 3"
-    optimizer = compiled["optimizer"]
-    is_recent = not isinstance(optimizer, dict) or "use_ema" in optimizer["config"]
-    return "keras 2.11" if is_recent else "keras 2"
-
-
 def _read_optimizer(
     loading: Loading, reader: Reader, model: Model, order: Order, is_archive: bool
 ) -> None:
@@ -194,5 +134,5 @@ def _read_optimizer(
         warn(f"The weights in {loading.source.name} were converted, so its optimizer starts anew.")
     elif is_archive:
         _weights.read_optimizers(loading, reader, model, order, is_new=True)
-    elif stored := _legacy.optimizer_state(reader):
+    elif stored := optimizer_state(reader):
         restore_state(loading, model.optimizer, model.trainable_weights, stored, order, is_new=True)

@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from recurd._files.hdf5 import join
 from recurd._serialization import snake_case
 from recurd.errors import UnsupportedError
 from recurd.layers import Layer, MultiHeadAttention
 from recurd.models._model import Model
 from recurd.models._sequential import Sequential
 from recurd.optimizers import Optimizer
-from recurd.saving._hdf5 import join
 
 # Attributes that can hold layers here, and that Keras does not follow or does not have.
 _UNFOLLOWED = {"_init_arguments", "_stack", "_facts", "activity_regularizer"}

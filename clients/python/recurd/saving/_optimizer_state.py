@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
 
+from recurd._files.hdf5 import Stored
+from recurd._files.old_training import Order, keras_2_state
+from recurd._files.transfer import Loading
 from recurd._reporting import warn
 from recurd._tracer.variable import Variable
 from recurd.optimizers import Nadam, Optimizer
-from recurd.saving._hdf5 import Stored
-from recurd.saving._transfer import Loading
-
-# Keras 2 did not store the rate. Until 2.11 it listed one role for all weights, and then the next.
-Order = Literal["keras 3", "keras 2.11", "keras 2"]
 
 
 def state_of(optimizer: Optimizer, weights: Sequence[Variable] | None) -> list[Variable]:
@@ -75,8 +72,5 @@ def _as_keras_2(
     groups = optimizer._roles()
     if order == "keras 2":
         groups = [(role,) for roles in groups for role in roles]
-    # Keras 2.2's RMSprop did not count its steps, and some optimizers kept slots they never used.
-    counter = [optimizer.iterations] if stored[0].shape == () else []
-    variables = [*counter, *_slots(optimizer, weights, groups)]
-    spare = len(stored) - len(variables)
-    return variables, stored[: len(variables)] if spare == len(weights) else stored
+    slots = _slots(optimizer, weights, groups)
+    return keras_2_state(optimizer.iterations, slots, len(weights), stored)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from recurd import (
@@ -17,6 +16,10 @@ from recurd import (
     optimizers,
     regularizers,
 )
+from recurd._files.configs import disarm, entries, mark_first_uses
+from recurd._files.old_configs import upgraded
+from recurd._files.old_training import upgraded_compile_config
+from recurd._files.source import Source
 from recurd._reporting import checked, warn
 from recurd._serialization import (
     SHARED_ID,
@@ -31,12 +34,9 @@ from recurd._serialization import (
 )
 from recurd._tracer.symbolic import OPERATIONS
 from recurd._tracer.trace import SeedGenerator
-from recurd.errors import Error, InvalidArgumentError, UnsupportedError, WrongArgumentError
+from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.models._model import Model
 from recurd.models._sequential import Sequential
-from recurd.saving._old_configs import upgraded
-from recurd.saving._source import Source
-from recurd.saving._training_config import upgraded_compile_config
 
 _MODULES = {
     each.__name__.replace("recurd", "keras"): each
@@ -66,7 +66,7 @@ def describe(model: Model) -> Config:
         wanted = ", ".join(f"{name!r}: function" for name in sorted(whole.anonymous))
         warn(f"Code is not saved. Load {model.name} with custom_objects={{{wanted}}}.")
     objects = dict(whole.objects.values())
-    numbered = [each for each in _entries(entry) if SHARED_ID in each]
+    numbered = [each for each in entries(entry) if SHARED_ID in each]
     uses = Counter(each[SHARED_ID] for each in numbered)
     for each in numbered:
         described = objects[each[SHARED_ID]]
@@ -88,7 +88,7 @@ def _learnt(layer: layers.TextVectorization) -> Config:
 def describe_for_file(model: Model, include_optimizer: bool) -> Config:
     entry = describe(model)
     if not include_optimizer:
-        for each in _entries(entry):
+        for each in entries(entry):
             each.pop("compile_config", None)
     return entry | {
         _SEEDS: [each.seed for each in _generators(model)],
@@ -128,12 +128,12 @@ def model_from_json(json_string: str, custom_objects: CustomObjects | None = Non
 
 
 def make_model(entry: Config, source: Source, custom_objects: CustomObjects | None) -> Model:
-    with _blaming(source, "a model"), custom_object_scope(custom_objects), reading_a_whole():
-        entry = upgraded(entry) if source.is_from_keras_2 else entry
-        for each in _entries(entry):
-            _disarm(each)
+    with source.making("a model"), custom_object_scope(custom_objects), reading_a_whole():
+        entry = upgraded(entry, layers.BUILT_IN) if source.is_from_keras_2 else entry
+        for each in entries(entry):
+            disarm(each, is_custom_object)
             _mark_operation(each)
-        _mark_first_uses(entry)
+        mark_first_uses(entry)
         model = layers.deserialize(entry)
         if not isinstance(model, Model):
             raise source.damaged(f"it describes a {type(model).__name__}, and not a model")
@@ -152,40 +152,12 @@ def compile_model(
     model: Model, compiled: Config, source: Source, custom_objects: CustomObjects | None
 ) -> None:
     try:
-        with _blaming(source, "a way to train"), custom_object_scope(custom_objects):
+        with source.making("a way to train"), custom_object_scope(custom_objects):
             is_old = source.is_from_keras_2
             model.compile_from_config(upgraded_compile_config(compiled) if is_old else compiled)
     except InvalidArgumentError as failure:
         remedy = f"{failure.remedy} To load the model without it, give compile=False."
         raise type(failure)(failure.cause, remedy) from failure.__cause__
-
-
-@contextlib.contextmanager
-def _blaming(source: Source, what: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as failure:
-        if isinstance(failure, Error) and not isinstance(failure, WrongArgumentError):
-            raise
-        raise InvalidArgumentError(
-            f"{source.name} does not describe {what} that can be made: {failure!r}",
-            "If a class of your own failed, make its from_config take what get_config gives.",
-        ) from failure
-
-
-def _entries(nest: Any) -> Iterator[Config]:
-    """Every object that is described in `nest`, parents first."""
-    if isinstance(nest, dict):
-        if "class_name" in nest:
-            yield nest
-        if nest.get("class_name") not in ("__numpy__", "__tensor__"):
-            yield from _entries(list(nest.values()))
-    elif isinstance(nest, (list, tuple)):
-        for each in nest:
-            if isinstance(each, (dict, list, tuple)):
-                yield from _entries(each)
 
 
 def _warn_of_lost_masks(model: Model) -> None:
@@ -211,42 +183,9 @@ def _generators(model: Model) -> list[SeedGenerator]:
     return [each for each in held if isinstance(each, SeedGenerator)]
 
 
-def _disarm(entry: Config) -> None:
-    """Puts the user's function in the place of a Lambda layer's code."""
-    kind, config = entry["class_name"], entry.get("config")
-    if kind != "Lambda" or not config:
-        return
-    config.pop("output_shape", None)  # It is worked out from the function.
-    if config["function"]["class_name"] == "__lambda__":
-        config["function"] = {"class_name": "function", "config": config["name"]}
-    name = config["function"]["config"]
-    if config["function"].get("module") is None and not is_custom_object(name):
-        raise UnsupportedError(
-            f"The Lambda layer {config['name']} needs its function: no code in a file is run",
-            f"Give custom_objects={{{name!r}: function}}.",
-        )
-
-
 def _mark_operation(entry: Config) -> None:
     """In an .h5 file only a lack of `trainable` tells the operation Add from the layer."""
     is_bare = "inbound_nodes" in entry and "module" not in entry
     is_layer = entry["class_name"] == "InputLayer" or "trainable" in entry.get("config", ())
     if is_bare and not is_layer and entry["class_name"] in OPERATIONS:
         entry["module"] = "keras.src.ops"
-
-
-def _mark_first_uses(whole: Config) -> None:
-    """Keras leaves the number off a shared layer's first entry, if that is in a Sequential."""
-    named = [
-        each
-        for each in _entries(whole)
-        if isinstance(each.get("config"), dict) and "trainable" in each["config"]
-    ]
-    uses = Counter(each.get(SHARED_ID) for each in named)
-    unnumbered: dict[tuple[str, str], Config] = {}
-    for each in named:
-        key = each["class_name"], each["config"].get("name")
-        if SHARED_ID not in each:
-            unnumbered[key] = each
-        elif uses[each[SHARED_ID]] == 1 and key in unnumbered:
-            unnumbered.pop(key)[SHARED_ID] = each[SHARED_ID]

@@ -24,18 +24,6 @@ def to_training_config(compiled: Config) -> Config:
     }
 
 
-def from_training_config(training: Config) -> Config:
-    return training | {"optimizer": training.get("optimizer_config")}
-
-
-def upgraded_compile_config(compiled: Config) -> Config:
-    """Keras 2's, as Keras 3 would have written it."""
-    return compiled | {
-        "optimizer": _map(_upgraded_optimizer, compiled.get("optimizer")),
-        "loss": _map(_upgraded_loss, compiled.get("loss")),
-    }
-
-
 def _spelt_out_loss(loss: Any) -> Any:
     if not isinstance(loss, str) or loss in _VAGUE_NAMES:
         return loss
@@ -51,27 +39,3 @@ def _spelt_out_metric(metric: Any) -> Any:
         found = metrics.MeanMetricWrapper(found)
     found.name = metric
     return serialize(found)
-
-
-def _upgraded_optimizer(entry: Any) -> Any:
-    if isinstance(entry, str):
-        return entry
-    config = dict(entry["config"])
-    if "lr" in config:
-        config["learning_rate"] = config.pop("lr")
-    if not config.get("use_ema"):
-        config = {key: each for key, each in config.items() if not key.startswith("ema_")}
-    if entry["class_name"].endswith("Nadam"):
-        # Both were at times the decay of its momentum, which Keras 3 has fixed.
-        config = {k: v for k, v in config.items() if k not in ("schedule_decay", "decay")}
-    return {"class_name": entry["class_name"].rpartition(">")[2], "config": config}
-
-
-def _upgraded_loss(entry: Any) -> Any:
-    config = entry.get("config") if isinstance(entry, dict) else None
-    if not isinstance(config, dict):
-        return entry
-    config = {key: each for key, each in config.items() if key != "fn"}
-    if config.get("reduction") == "auto":
-        config["reduction"] = "sum_over_batch_size"
-    return {**entry, "config": config}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 
-from recurd._reporting import warn
+from recurd._files.archive import Archive
+from recurd._files.groups import Groups
+from recurd._files.hdf5 import Reader, Writer, join
+from recurd._files.old_training import Order
+from recurd._files.old_weights import modernise
+from recurd._files.transfer import Loading, values_of
 from recurd._tracer.variable import Variable
 from recurd.layers import Layer, TextVectorization
 from recurd.models._model import Model
 from recurd.optimizers import Optimizer
-from recurd.saving._archive import Archive
-from recurd.saving._hdf5 import Reader, Stored, Writer, join
 from recurd.saving._layout import parts_of
-from recurd.saving._old_weights import modernise
-from recurd.saving._optimizer_state import Order, restore_state, state_of
-from recurd.saving._transfer import Loading, values_of
+from recurd.saving._legacy import owner_of
+from recurd.saving._optimizer_state import restore_state, state_of
 
 _IDF_WEIGHTS = "idf_weights"
 
@@ -44,24 +46,22 @@ def write_weights(writer: Writer, model: Model, include_optimizer: bool = True) 
 
 
 def read_weights(loading: Loading, reader: Reader, model: Model) -> None:
-    groups = _Groups(reader)
+    groups = Groups(reader)
     for path, layer in parts_of(model):
         if isinstance(layer, Layer):
             weights, stored = layer._own_weights(), groups.take(path)
             owner = _title(model, layer)
             if loading.counts_agree(owner, weights, stored):
                 values = dict(zip(weights, stored))
-                modernise(layer, values, loading.source)
+                modernise(owner_of(layer, weights), values, loading.source)
                 loading.add(owner, values)
-    unused = groups.unused_layers()
-    if unused:
-        warn(f"{loading.source.name} has weights that the model lacks: {', '.join(unused)}.")
+    groups.warn_of_unused()
 
 
 def read_optimizers(
     loading: Loading, reader: Reader, model: Model, order: Order, is_new: bool
 ) -> None:
-    groups = _Groups(reader)
+    groups = Groups(reader)
     for path, owner in parts_of(model):
         if isinstance(owner, Optimizer) and (stored := groups.take(path)):
             restore_state(loading, owner, _weights_of(model, owner), stored, order, is_new)
@@ -86,30 +86,3 @@ def _title(model: Model, layer: Layer) -> str:
         return layer.name
     holder = next((each for each in model.layers if layer in each._flatten_layers()), layer)
     return layer.name if holder is layer else f"{holder.name}/{layer.name}"
-
-
-class _Groups:
-    """The file's lists of variables, by the path that Keras would give their owners today."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._paths = {
-            _modern_path(path): path
-            for path in reader.filled_groups()
-            if path.rpartition("/")[2] == "vars" and "0" in reader.members(path)
-        }
-
-    def take(self, owner_path: str) -> list[Stored]:
-        path = self._paths.pop(_modern_path(join(owner_path, "vars")), None)
-        count = len(self._reader.members(path)) if path else 0
-        return [self._reader.array(f"{path}/{index}") for index in range(count)]
-
-    def unused_layers(self) -> list[str]:
-        others = re.compile("optimizer|metric")
-        return [path.removesuffix("/vars") for path in self._paths if not others.search(path)]
-
-
-def _modern_path(path: str) -> str:
-    """Keras 2.13 had another name for a model's layers, and later ones for attention's parts."""
-    path = path.replace("_layer_checkpoint_dependencies", "layers")
-    return re.sub(r"/_(query|key|value|output)_dense/", r"/\1_dense/", path)

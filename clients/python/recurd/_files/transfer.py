@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from recurd._data import describe_non_finite
+from recurd._files.hdf5 import Stored
+from recurd._files.source import Source
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
 from recurd._tracer.variable import Variable, read_variables, reset_variables, write_variables
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
 from recurd.errors import InvalidArgumentError
-from recurd.saving._hdf5 import Stored
-from recurd.saving._source import Source
 
 # A larger variable is a group of its own.
 GROUP_BYTES = 16 << 20
@@ -75,14 +75,23 @@ class Loading:
                 return
         self.values.update(values)
 
-    def apply(self, is_new: bool) -> None:
-        """A model that `is_new` has no values worth computing."""
+    def apply_at_once(self) -> None:
+        """Holds all the values, and sets them in one call to the daemon."""
+        self._check()
+        with interrupt_deferred():
+            write_variables(list(self.values), [each.read() for each in self.values.values()])
+
+    def _check(self) -> None:
         for variable, stored in self.values.items():
             flaw = describe_non_finite(variable.path, stored.read())
             if flaw:
                 raise InvalidArgumentError(
                     f"In {self.source.name}, {flaw}", "Load a file from before training diverged."
                 )
+
+    def apply(self, is_new: bool) -> None:
+        """A model that `is_new` has no values worth computing."""
+        self._check()
         groups = _groups(self.values)
         if len(groups) > 1:
             if is_new:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from recurd._serialization import Config
-from recurd.errors import Error, InvalidArgumentError, UnsupportedError
+from recurd._files.configs import Config
+from recurd.errors import Error, InvalidArgumentError, UnsupportedError, WrongArgumentError
 
 # Weights hardly compress, so no honest file grows by more than this.
 _MAX_EXPANSION = 100
@@ -75,3 +75,18 @@ class Source:
         if not isinstance(found, dict):
             raise self.damaged("its configuration is not a JSON object")
         return found
+
+    @contextlib.contextmanager
+    def making(self, what: str) -> Iterator[None]:
+        """Around the making of objects from its configuration."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as failure:
+            if isinstance(failure, Error) and not isinstance(failure, WrongArgumentError):
+                raise
+            raise InvalidArgumentError(
+                f"{self.name} does not describe {what} that can be made: {failure!r}",
+                "If a class of your own failed, make its from_config take what get_config gives.",
+            ) from failure

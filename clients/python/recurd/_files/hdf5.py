@@ -11,10 +11,10 @@ from typing import IO, Any, Callable, NamedTuple
 
 import numpy as np
 
+from recurd._files.source import Source
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import Array
 from recurd.errors import FailedPreconditionError, UnsupportedError
-from recurd.saving._source import Source
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

@@ -1,6 +1,6 @@
 """The .keras file: a zip of a configuration, a weights file and vocabularies.
 
-Members are read by name and never extracted under one, so their names lead nowhere.
+A member's name never leads to a file outside the directory that is given for it.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, BinaryIO
 
-from recurd._serialization import Config
+from recurd._files.configs import Config
+from recurd._files.hdf5 import Reader, Writer
+from recurd._files.source import Source
 from recurd._version import __version__
-from recurd.saving._hdf5 import Reader, Writer
-from recurd.saving._source import Source
 
 SIGNATURE = b"PK"
 # The Keras whose formats are written.
@@ -68,6 +68,20 @@ class Archive:
     def text(self, name: str) -> str | None:
         with self._source.parsing():
             return self._read(name).decode() if name in self._entries else None
+
+    def copy_assets(self, directory: str) -> bool:
+        """Puts the files under assets/ in an empty directory, and says whether there were any."""
+        for name in self._entries:
+            top, *parts = name.split("/")
+            if top != "assets" or not parts or not parts[-1]:
+                continue
+            if any(part in ("", ".", "..") or ":" in part for part in parts):
+                raise self._source.unsafe(f"its member {name!r} leads to another directory")
+            path = os.path.join(directory, *parts)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as file:
+                self._copy(name, file)
+        return bool(os.listdir(directory))
 
     @contextlib.contextmanager
     def weights(self) -> Iterator[Reader]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import Any
 
-from recurd._serialization import Config
+from recurd._files.configs import Config
+from recurd._files.old_wiring import upgraded_wiring
 from recurd.errors import UnsupportedError
-from recurd.layers import BUILT_IN
-from recurd.saving._old_wiring import upgraded_wiring
 
 # They made no difference to the numbers.
 _DROPPED = {"implementation", "input_length", "softmax_robust_masking"}
@@ -24,39 +24,40 @@ def layer_name(old_name: str) -> str:
     return re.sub("[/:]", "_", old_name)
 
 
-def upgraded(entry: Config) -> Config:
+def upgraded(entry: Config, built_in: Container[str]) -> Config:
+    """The settings of a layer whose class is not `built_in` are its own."""
     kind, config = entry["class_name"], entry["config"]
     if kind == "Sequential":
-        config = _sequential({"layers": config} if isinstance(config, list) else config)
+        config = _sequential({"layers": config} if isinstance(config, list) else config, built_in)
     elif "input_layers" in config:
         kind = "Functional" if kind == "Model" else kind
-        config = upgraded_wiring(config, upgraded, layer_name)
+        config = upgraded_wiring(config, lambda each: upgraded(each, built_in), layer_name)
     else:
-        kind, config = _layer(kind, config)
+        kind, config = _layer(kind, config, built_in)
     if isinstance(config.get("name"), str):
         config["name"] = layer_name(config["name"])
     return entry | {"class_name": kind, "config": config}
 
 
-def _sequential(config: Config) -> Config:
+def _sequential(config: Config, built_in: Container[str]) -> Config:
     entries = list(config["layers"])
     first: Config = entries[0] if entries else {"class_name": "InputLayer"}
     if first["class_name"] != "InputLayer" and (shape := _declared_shape(first["config"])):
         start = {"batch_input_shape": shape, "dtype": first["config"].get("dtype")}
         entries.insert(0, {"class_name": "InputLayer", "config": start})
-    return config | {"layers": [upgraded(each) for each in entries]}
+    return config | {"layers": [upgraded(each, built_in) for each in entries]}
 
 
 def _declared_shape(config: Any) -> Any:
     return config.get("batch_input_shape") if isinstance(config, dict) else None
 
 
-def _layer(kind: str, old: Config) -> tuple[str, Config]:
-    config = {key: _setting(key, value) for key, value in old.items()}
+def _layer(kind: str, old: Config, built_in: Container[str]) -> tuple[str, Config]:
+    config = {key: _setting(key, value, built_in) for key, value in old.items()}
     shape = config.pop("batch_input_shape", None)
     if kind == "InputLayer":
         return kind, config | {"batch_shape": shape}
-    if kind not in BUILT_IN:
+    if kind not in built_in and kind not in _CUDNN:
         return kind, config
     kind, implied = _CUDNN.get(kind, (kind, {}))
     renamed = _RENAMED.get(kind, {})
@@ -79,13 +80,13 @@ def _layer(kind: str, old: Config) -> tuple[str, Config]:
     return kind, _lambda(config) if kind == "Lambda" else config
 
 
-def _setting(key: str, value: Any) -> Any:
+def _setting(key: str, value: Any, built_in: Container[str]) -> Any:
     if key == "cells" and isinstance(value, list):
-        return [upgraded(each) for each in value]
+        return [upgraded(each, built_in) for each in value]
     if not isinstance(value, dict) or not isinstance(value.get("config"), (dict, list)):
         return value
     if key in ("layer", "backward_layer", "cell"):
-        return upgraded(value)
+        return upgraded(value, built_in)
     if not key.endswith("initializer"):
         return value
     config = {name: each for name, each in value["config"].items() if name != "dtype"}
