@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,20 @@ from recurd._tracer import variable as tracer
 from recurd._tracer.context import changed, context, outside_trace
 from recurd._tracer.tensor import Tensor, TensorSpec, placeholder
 from recurd._types import Array
+
+Values = dict[tracer.Variable, Array]
+
+_held: contextvars.ContextVar[Values | None] = contextvars.ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def holding(values: Values) -> Iterator[Values]:
+    """In the block, variables are read from `values` if they are there, and assigned only there."""
+    token = _held.set(values)
+    try:
+        yield values
+    finally:
+        _held.reset(token)
 
 
 class Variable(KerasVariable):
@@ -41,6 +58,9 @@ class Variable(KerasVariable):
             self._initialize(initializer(self._shape, dtype=computed_as(self._dtype)))
 
     def _direct_assign(self, value: Tensor) -> None:
+        if not context.trace and (held := _held.get()) is not None:
+            held[self.storage] = convert_to_numpy(value)
+            return
         known = None if context.trace else host.value_of(value)
         if known is not None and not known.any():
             self.storage.reset()
@@ -67,7 +87,8 @@ class Variable(KerasVariable):
         scope = get_stateless_scope()
         value = None if scope is None else scope.get_current_value(self)
         if value is None and self.storage is not None:
-            value = self.storage.value
+            held = None if context.trace else _held.get()
+            value = held[self.storage] if held and self.storage in held else self.storage.value
         elif value is None and context.trace and context.trace.shapes_only:
             value = placeholder(TensorSpec(self._shape, computed_as(self._dtype)))
         elif value is None:
