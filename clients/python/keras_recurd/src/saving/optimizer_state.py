@@ -1,0 +1,47 @@
+"""Restores an optimizer from the lists of variables that Keras itself would not take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras.src import optimizers
+
+from recurd._files.hdf5 import Stored
+from recurd._files.old_training import Order, keras_2_state
+from recurd._files.transfer import Loading
+from recurd._reporting import warn
+
+
+def _slots(optimizer: Any) -> list[Any]:
+    common = {id(optimizer._iterations), id(optimizer._learning_rate)}
+    return [each for each in optimizer.variables if id(each) not in common]
+
+
+def _by_role(optimizer: Any) -> list[Any]:
+    """An optimizer has a list for each role, with a slot for each weight."""
+    places = {id(each): index for index, each in enumerate(_slots(optimizer))}
+    lists = [each for each in vars(optimizer).values() if isinstance(each, list) and each]
+    roles = [each for each in lists if id(each[0]) in places]
+    return [slot for role in sorted(roles, key=lambda each: places[id(each[0])]) for slot in role]
+
+
+def restore_state(loading: Loading, optimizer: Any, stored: list[Stored], order: Order) -> None:
+    """As in Keras, state that does not fit is a warning: the weights are of use without it."""
+    variables = [each.storage for each in optimizer.variables]
+    if order != "keras 3":
+        slots = [x.storage for x in (_by_role if order == "keras 2" else _slots)(optimizer)]
+        count = len(optimizer._trainable_variables)
+        variables, stored = keras_2_state(optimizer._iterations.storage, slots, count, stored)
+        if isinstance(optimizer, optimizers.Nadam):  # It lacks a variable, or defines it otherwise.
+            variables = []
+    elif len(stored) == len(variables) - len(
+        _slots(optimizer)
+    ):  # It was saved before it was built.
+        variables = variables[: len(stored)]
+    if [each.shape for each in variables] == [each.shape for each in stored]:
+        loading.values.update(zip(variables, stored))
+    else:
+        warn(
+            f"The optimizer's state in {loading.source.name} does not fit "
+            f"{type(optimizer).__name__}, and is not loaded."
+        )

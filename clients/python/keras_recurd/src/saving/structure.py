@@ -1,0 +1,186 @@
+"""Makes a model from the configuration that any Keras wrote, and runs no code from it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from keras.src import api_export, layers, models
+from keras.src.ops import math, nn, numpy
+from keras.src.saving import object_registration, serialization_lib
+
+from recurd._files.configs import Config, disarm, entries, mark_first_uses
+from recurd._files.old_configs import upgraded
+from recurd._files.old_training import map_objects, upgraded_compile_config
+from recurd._files.source import Source
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+# Keras 3.3 to 3.6 wrote these names.
+_RENAMED = {"OrthogonalInitializer": "Orthogonal", "IdentityInitializer": "Identity"}
+_MODELS = {"Sequential": "keras", "Functional": "keras.src.models.functional"}
+_HOLDS_LAYERS = ("layers", "layer", "backward_layer", "cell", "cells")
+_BUILT_IN = {name for name, each in vars(layers).items() if isinstance(each, type)}
+
+
+@contextlib.contextmanager
+def _making(source: Source, what: str, custom_objects: Any) -> Iterator[None]:
+    scope = object_registration.CustomObjectScope(custom_objects)
+    with source.making(what), scope, serialization_lib.SafeModeScope(True):
+        yield
+
+
+def make_model(entry: Config, source: Source, custom_objects: Any) -> Any:
+    """It is not compiled."""
+    with _making(source, "a model", custom_objects), serialization_lib.ObjectSharingScope():
+        entry = _with_tuples(entry)
+        if source.is_from_keras_2:
+            entry = upgraded(entry, _BUILT_IN)
+        entry = entry | {"compile_config": None}
+        _place_layer(entry, source.is_from_keras_2)
+        for each in entries(entry):
+            _modernise(each)
+        mark_first_uses(entry)
+        model = serialization_lib.deserialize_keras_object(entry)
+        for each in model._flatten_layers() if isinstance(model, layers.Layer) else ():
+            if isinstance(each, models.Sequential) and not each.built:
+                each._maybe_rebuild()
+    source.lacks_structure = False
+    return model
+
+
+def _with_tuples(nest: Any) -> Any:
+    """Older files mark their tuples, in two ways that Keras no longer reads."""
+    if isinstance(nest, list):
+        return [_with_tuples(each) for each in nest]
+    if not isinstance(nest, dict) or nest.get("class_name") in ("__numpy__", "__tensor__"):
+        return nest
+    if nest.get("class_name") == "__tuple__":
+        return tuple(_with_tuples(nest["items"] if "items" in nest else nest["config"]["value"]))
+    return {key: _with_tuples(each) for key, each in nest.items()}
+
+
+def _is_custom(name: str) -> bool:
+    return object_registration.get_registered_object(name) is not None
+
+
+def _modernise(entry: Config) -> None:
+    disarm(entry, _is_custom)
+    kind = entry["class_name"]
+    if kind in _RENAMED and not _is_custom(kind):
+        entry.update(class_name=_RENAMED[kind], module="keras.initializers", registered_name=None)
+    elif kind == "__keras_tensor__":  # Keras wants these, and uses only the history.
+        entry["config"] = {"shape": (), "dtype": "float32"} | entry["config"]
+    elif kind == "__ellipsis__":
+        entry.setdefault("config", {})
+
+
+def _place(entry: Config, module: str) -> None:
+    """Says where its class is, which the older files leave out."""
+    name = entry.get("registered_name") or entry["class_name"]
+    if _is_custom(name) or not api_export.get_symbol_from_name(f"{module}.{entry['class_name']}"):
+        entry.update(module=None, registered_name=name)
+    else:
+        entry.update(module=module, registered_name=None)
+
+
+def _place_layer(entry: Config, is_old: bool) -> None:
+    kind, config = entry["class_name"], entry["config"]
+    module = entry.get("module", "keras") or ""
+    is_bare = "module" not in entry
+    # In an .h5 file only a lack of `trainable` tells the operation Add from the layer.
+    is_operation = "inbound_nodes" in entry and kind != "InputLayer" and "trainable" not in config
+    home = next((each for each in (numpy, nn, math) if hasattr(each, kind)), None)
+    if is_operation and home and (is_bare or is_old) and not _is_custom(kind):
+        entry.update(module=home.__name__, registered_name=kind)
+        config.setdefault("name", entry["name"])
+    elif (is_bare or is_old) and module.startswith(("keras", "tf_keras")):
+        _place(entry, "keras.layers")
+        if kind in _MODELS:
+            entry.update(module=_MODELS[kind], registered_name=kind)
+        if "build_input_shape" in config:
+            entry.setdefault("build_config", {"input_shape": config["build_input_shape"]})
+    if is_old and kind in _BUILT_IN:
+        entry.pop("build_config", None)  # Keras 2 gave `build` other arguments.
+        if config.pop("time_major", False):
+            raise UnsupportedError(
+                f"{config.get('name')} has `time_major=True`, which Keras 3 lacks",
+                "Build the model with the batch as the first axis, and use load_weights.",
+            )
+    for key in _HOLDS_LAYERS:
+        held = config.get(key)
+        for each in held if isinstance(held, list) else [held]:
+            if isinstance(each, dict) and "class_name" in each:
+                _place_layer(each, is_old)
+
+
+def compile_model(model: Any, compiled: Config, source: Source, custom_objects: Any) -> None:
+    try:
+        with _making(source, "a way to train", custom_objects):
+            if source.is_from_keras_2 or "optimizer_config" in compiled:
+                compiled = _compile_arguments(model, compiled, source.is_from_keras_2)
+            model.compile_from_config(compiled)
+    except InvalidArgumentError as failure:
+        remedy = f"{failure.remedy} To load the model without it, give compile=False."
+        raise type(failure)(failure.cause, remedy) from failure.__cause__
+
+
+def _compile_arguments(model: Any, compiled: Config, is_old: bool) -> Config:
+    """Those of an .h5 file or of Keras 2, as a .keras file of Keras 3 holds them."""
+    compiled = upgraded_compile_config(compiled) if is_old else compiled
+    found = {
+        "optimizer": map_objects(_optimizer, compiled["optimizer"]),
+        "loss": map_objects(lambda each: _placed(each, "keras.losses"), compiled.get("loss")),
+        "loss_weights": compiled.get("loss_weights"),
+    }
+    for key in ("metrics", "weighted_metrics"):
+        metrics = map_objects(lambda each: _placed(each, "keras.metrics"), compiled.get(key))
+        found[key] = _by_output(model, metrics) if is_old else metrics
+    return found
+
+
+def _by_output(model: Any, metrics: Any) -> Any:
+    """Keras 2 gave a flat list to every output, and might nest the list of a single output."""
+    if not metrics or not isinstance(metrics, list):
+        return metrics
+    if any(isinstance(each, list) for each in metrics):
+        return metrics[0] if len(metrics) == 1 else metrics
+    count = len(getattr(model, "outputs", None) or ())
+    return [metrics] * count if count > 1 else metrics
+
+
+def _placed(entry: Any, module: str) -> Any:
+    if isinstance(entry, str):
+        return _function(entry, module) if _is_custom(entry) else entry
+    if entry["class_name"] == "function":
+        return entry if _is_custom(entry["config"]) else entry["config"]
+    _place(entry, module)
+    if isinstance(function := entry["config"].get("fn"), str):
+        entry["config"]["fn"] = _function(function, module)
+    return entry
+
+
+def _function(name: str, module: str) -> Config:
+    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
+
+
+def _optimizer(entry: Any) -> Any:
+    if isinstance(entry, str):
+        return entry
+    config = entry["config"]
+    for key in ("jit_compile", "is_legacy_optimizer"):
+        config.pop(key, None)
+    if decay := config.pop("decay", 0):  # Keras 3 would ignore it.
+        if isinstance(config["learning_rate"], dict):
+            raise UnsupportedError(
+                "The optimizer has both a schedule and Keras 2's `decay`", "Compile the model anew."
+            )
+        settings = {"initial_learning_rate": config["learning_rate"], "decay_rate": decay}
+        config["learning_rate"] = {
+            "class_name": "InverseTimeDecay",
+            "config": settings | {"decay_steps": 1},
+        }
+    if isinstance(config.get("learning_rate"), dict):
+        _place(config["learning_rate"], "keras.optimizers.schedules")
+    _place(entry, "keras.optimizers")
+    return entry

@@ -1,0 +1,103 @@
+"""Keras writes the contents of a file. It takes the place of the old one only when it is whole."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+from keras.src.legacy.saving import legacy_h5_format
+from keras.src.saving import saving_api, saving_lib
+
+from keras_recurd.src.patching import replaces
+from keras_recurd.src.trainer.job_models import optimizers_of
+from keras_recurd.src.variable import holding
+from recurd._arguments import refuse_unsupported
+from recurd._files.paths import ARCHIVE, WEIGHTS, check_path, replacing
+from recurd._tracer.variable import read_variables
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+
+def require_built(model: Any) -> None:
+    if not model.built:
+        raise InvalidArgumentError(
+            f"{model.name} has not yet been built, so it has no weights",
+            "Call it on a batch, or give it an Input.",
+        )
+
+
+def _fetched(model: Any) -> contextlib.AbstractContextManager[Any]:
+    """Keras asks for one variable at a time, and each would be a call to the daemon."""
+    owners = optimizers_of(model).values()
+    variables = [*getattr(model, "weights", ()), *(x for each in owners for x in each.variables)]
+    stored = [each.storage for each in variables if each.storage is not None]
+    return holding(dict(zip(stored, read_variables(stored))))
+
+
+@replaces("save_model", saving_api)
+def _save_model(
+    _: Any, model: Any, filepath: Any, overwrite: bool = True, zipped: Any = None, **options: Any
+) -> None:
+    include_optimizer = options.pop("include_optimizer", True)
+    save_format = options.pop("save_format", None)
+    refuse_unsupported("save", options | {"zipped": zipped in (None, True)}, zipped=True)
+    path = check_path(filepath)
+    is_archive = path.lower().endswith(ARCHIVE)
+    if save_format not in (None, *(("keras", "keras_v3") if is_archive else ("h5", "hdf5"))):
+        raise UnsupportedError(
+            f"`save_format` is {save_format!r}, which is not the format of {path}",
+            "Leave it out: the name's ending chooses the format.",
+        )
+    with _fetched(model), replacing(path, overwrite) as file:
+        if is_archive:
+            with contextlib.nullcontext() if include_optimizer else _uncompiled(model):
+                saving_lib.save_model(model, file)
+        else:
+            # HDF5 cannot recover from a failed write, so it writes to memory.
+            contents = io.BytesIO()
+            with h5py.File(contents, "w") as root:
+                has_optimizer = include_optimizer and getattr(model, "optimizer", None) is not None
+                legacy_h5_format.save_model_to_hdf5(model, root, True, has_optimizer)
+            file.write(contents.getbuffer())
+
+
+@contextlib.contextmanager
+def _uncompiled(model: Any) -> Iterator[None]:
+    """Keras ignores `include_optimizer` for a .keras file."""
+    attributes = vars(model)
+    hidden = {x: attributes.pop(x) for x in ("optimizer", "_compile_config") if x in attributes}
+    try:
+        yield
+    finally:
+        attributes.update(hidden)
+
+
+@replaces("save_weights", saving_api)
+def _save_weights(
+    _: Any,
+    model: Any,
+    filepath: Any,
+    overwrite: bool = True,
+    max_shard_size: Any = None,
+    **options: Any,
+) -> None:
+    skipped = {id(each) for each in options.pop("objects_to_skip", None) or ()}
+    options["max_shard_size"] = max_shard_size
+    refuse_unsupported("save_weights", options, max_shard_size=None, save_format="h5")
+    path = check_path(filepath, weights_only=True)
+    require_built(model)
+    contents = io.BytesIO()
+    with _fetched(model):
+        if path.lower().endswith(WEIGHTS):
+            with contextlib.closing(saving_lib.H5IOStore(contents, mode="w")) as store:
+                saving_lib._save_state(model, store, None, "", skipped)
+        else:
+            refuse_unsupported(
+                "The older .h5", {"objects_to_skip": bool(skipped)}, objects_to_skip=False
+            )
+            with h5py.File(contents, "w") as root:
+                legacy_h5_format.save_weights_to_hdf5_group(root, model)
+    with replacing(path, overwrite) as file:
+        file.write(contents.getbuffer())
