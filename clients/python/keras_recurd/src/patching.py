@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # In this order, so that a correction wraps the fused form of a method.
-_PATCHES = ("keras_recurd.src.fusing", "keras_recurd.src.corrections")
+_PATCHES = ("keras_recurd.src.fusing", "keras_recurd.src.saving", "keras_recurd.src.corrections")
 
 
 class _ImportWatcher:
