@@ -13,10 +13,10 @@ import numpy as np
 
 from recurd._files.configs import SHARED_ID as SHARED_ID
 from recurd._files.configs import Config as Config
+from recurd._files.configs import CustomObjects as CustomObjects
+from recurd._files.configs import check_custom_objects
 from recurd._reporting import check_constructor
 from recurd.errors import InvalidArgumentError, UnsupportedError
-
-CustomObjects = Mapping[str, Any]
 
 _Registered = TypeVar("_Registered", bound=Callable[..., Any])
 
@@ -87,11 +87,7 @@ def get_custom_objects() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def custom_object_scope(custom_objects: CustomObjects | None) -> Iterator[None]:
-    if not isinstance(custom_objects or {}, Mapping):
-        raise InvalidArgumentError(
-            f"`custom_objects` is a {type(custom_objects).__name__}",
-            'Give a dictionary, such as {"Pooling": Pooling}.',
-        )
+    check_custom_objects(custom_objects)
     token = _in_scope.set({**_in_scope.get({}), **(custom_objects or {})})
     try:
         yield

@@ -108,3 +108,11 @@ class EventFile:
     def _write(self, record: bytes) -> None:
         with using_file("write", self.path), open(self.path, "ab") as file:
             file.write(record)
+
+
+def by_run(logs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """An epoch's scores, for each of TensorBoard's two directories."""
+    return {
+        "train": {name: each for name, each in logs.items() if not name.startswith("val_")},
+        "validation": {name[4:]: each for name, each in logs.items() if name.startswith("val_")},
+    }

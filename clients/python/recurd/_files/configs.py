@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
-from recurd.errors import UnsupportedError
+from recurd.errors import InvalidArgumentError, UnsupportedError
 
 Config = dict[str, Any]
+CustomObjects = Mapping[str, Any]
 
 SHARED_ID = "shared_object_id"
+
+
+def check_custom_objects(custom_objects: CustomObjects | None) -> None:
+    if not isinstance(custom_objects or {}, Mapping):
+        raise InvalidArgumentError(
+            f"`custom_objects` is a {type(custom_objects).__name__}",
+            'Give a dictionary, such as {"Pooling": Pooling}.',
+        )
 
 
 def entries(nest: Any) -> Iterator[Config]:

@@ -18,7 +18,7 @@ from recurd.errors import InvalidArgumentError
 GROUP_BYTES = 16 << 20
 
 
-def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
+def in_groups(variables: Iterable[Variable]) -> list[list[Variable]]:
     groups: list[list[Variable]] = []
     room = 0
     for variable in variables:
@@ -32,7 +32,7 @@ def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
 
 
 def values_of(variables: Sequence[Variable]) -> Iterator[Array]:
-    groups = _groups(variables)
+    groups = in_groups(variables)
     if len(groups) > 1:
         gather(list(dict.fromkeys(variables)))  # One that is not yet placed keeps its value here.
     for group in groups:
@@ -92,7 +92,7 @@ class Loading:
     def apply(self, is_new: bool) -> None:
         """A model that `is_new` has no values worth computing."""
         self._check()
-        groups = _groups(self.values)
+        groups = in_groups(self.values)
         if len(groups) > 1:
             if is_new:
                 reset_variables(list(self.values))

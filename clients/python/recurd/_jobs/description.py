@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends
-from recurd._serialization import Config, CustomObjects
+from recurd._files.configs import Config, CustomObjects
+from recurd._jobs.front_ends import FrontEnd, Inventory, converters, front_ends
 from recurd._sizes import size_text
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -81,8 +81,11 @@ class Description:
                 "Fetch its model with the client that submitted it.",
             ) from None
 
-    @property
-    def front_end(self) -> FrontEnd:
+    def front_end(self, model: object = None) -> FrontEnd:
+        """The one that fills `model`, or that makes a new one."""
+        converter = converters.get(self._format)
+        if converter and (model is None or isinstance(model, converter.model_class)):
+            return converter
         if self._format not in front_ends:
             raise FailedPreconditionError(
                 f"{self.title} holds a Keras model, but Keras is not running on recurd here",
@@ -97,7 +100,7 @@ class Description:
                 f"{self.title} does not hold its model's structure. {self._obstacle}",
                 "Build the model again, and give it to the job's load_into.",
             )
-        return self.front_end.new_model(self, custom_objects, compiled)
+        return self.front_end().new_model(self, custom_objects, compiled)
 
     def check_fits(self, inventory: Inventory) -> None:
         """A model may lack an optimizer, and either side may lack states."""

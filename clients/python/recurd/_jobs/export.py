@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from recurd._display.tensorboard import Scalar, scalars_of, whole_file
+from recurd._display.tensorboard import Scalar, by_run, scalars_of, whole_file
 from recurd._files.paths import replacing
 from recurd._jobs.events import Epoch
-from recurd.callbacks._tensorboard import by_run
 
 
 def export(log_dir: str, submitted_at: float, epochs: Sequence[Epoch]) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from recurd._files.transfer import _groups
+from recurd._files.transfer import in_groups
 from recurd._jobs.description import Description, Place
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
@@ -29,7 +29,7 @@ class Copy(NamedTuple):
 
     def load_into(self, model: Any) -> None:
         """If the model does not match, it is left as it was."""
-        described, front_end = self.description, self.description.front_end
+        described, front_end = self.description, self.description.front_end(model)
         if not isinstance(model, front_end.model_class):
             raise InvalidArgumentError(
                 f"{self.title} was submitted with another library's kind of model",
@@ -40,7 +40,7 @@ class Copy(NamedTuple):
         described.check_fits(inventory)
         places = {**self.weights, **described.states, **self.optimizer}
         keys = {x: places[path].key for path, x in inventory.everything().items() if path in places}
-        groups = _groups(keys)
+        groups = in_groups(keys)
         if len(groups) > 1:
             gather(list(keys))  # One that is not yet placed would keep its value here.
         for group in groups:

@@ -40,6 +40,8 @@ class FrontEnd(NamedTuple):
 
 # By format. Each adds itself as it is imported.
 front_ends: dict[str, FrontEnd] = {}
+# By format too. Each fetches the jobs that another library's models submitted, as its own models.
+converters: dict[str, FrontEnd] = {}
 
 
 def front_end_of(model: object) -> FrontEnd | None:

@@ -11,6 +11,7 @@ from recurd._arguments import local_path, number_in_range, whole_number
 from recurd._display import console
 from recurd._display.console import say
 from recurd._display.progress import verbosity
+from recurd._files.configs import CustomObjects, check_custom_objects
 from recurd._files.paths import FilePath
 from recurd._jobs.callbacks import ClientActions
 from recurd._jobs.events import Display, JobEvent, as_events
@@ -22,7 +23,6 @@ from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import briefly, warn
-from recurd._serialization import CustomObjects, custom_object_scope
 from recurd._text import plain
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import connection_with_jobs
@@ -234,7 +234,8 @@ class Job:
         With `best`, the weights and optimizer are those that ModelCheckpoint kept. Without
         `compile`, it has no loss or optimizer, and needs none of their code.
         """
-        with custom_object_scope(custom_objects), fetched(self._connection, self._id, best) as copy:
+        check_custom_objects(custom_objects)
+        with fetched(self._connection, self._id, best) as copy:
             model = copy.description.new_model({**self._code, **(custom_objects or {})}, compile)
             copy.load_into(model)
         return model

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recurd._arguments import local_path, refuse_unsupported, whole_number
-from recurd._display.tensorboard import EventFile, scalars_of
+from recurd._display.tensorboard import EventFile, by_run, scalars_of
 from recurd._reporting import warn
 from recurd.callbacks._base import Callback, Logs
 from recurd.errors import InvalidArgumentError
@@ -115,11 +115,3 @@ class TensorBoard(Callback):
     def _write(self, run: str, pattern: str, scores: Mapping[str, Any], step: int) -> None:
         for scalar in scalars_of(pattern, scores, step, time.time()):
             self._file(run).add(scalar)
-
-
-def by_run(logs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """An epoch's scores, for each of TensorBoard's two directories."""
-    return {
-        "train": {name: each for name, each in logs.items() if not name.startswith("val_")},
-        "validation": {name[4:]: each for name, each in logs.items() if name.startswith("val_")},
-    }

@@ -11,7 +11,7 @@ from recurd._files.source import Source
 from recurd._jobs import submitting
 from recurd._jobs.callbacks import JobCallbacks, scheduled_rate
 from recurd._jobs.description import Description, Structure
-from recurd._jobs.fingerprint import Identity, Start, identity, start_of
+from recurd._jobs.fingerprint import Identity, Start
 from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends, numbered
 from recurd._jobs.passes import TracedPass
 from recurd._serialization import CustomObjects, noting_code
@@ -28,6 +28,7 @@ from recurd.callbacks._monitor import other_spelling
 from recurd.errors import UnsupportedError
 from recurd.layers import RNN, Layer
 from recurd.models import Model
+from recurd.models._job_identity import identity, start_of
 from recurd.saving._layout import parts_of
 from recurd.saving._optimizer_state import state_of
 from recurd.saving._structure import compile_model, describe_for_file, make_model
