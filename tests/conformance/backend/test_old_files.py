@@ -1,6 +1,7 @@
 """Files of earlier releases and of older versions of Keras open as they did."""
 
 import json
+import tarfile
 import zipfile
 
 import keras
@@ -9,6 +10,7 @@ import pytest
 from keras import layers
 from keras.saving import load_model
 
+import recurd
 from harness import ROOT
 
 RELEASE = ROOT / "tests/support/releases/0.1.0"
@@ -114,3 +116,25 @@ def test_the_initializers_names_of_keras_3_3_to_3_6(tmp_path):
                 contents = contents.replace(b'"Orthogonal"', b'"OrthogonalInitializer"')
             old.writestr(name, contents)
     assert_predicts_as_released(load_model(path))
+
+
+def test_a_released_job_is_fetched_as_a_keras_model(make_daemon):
+    expected = json.loads((RELEASE / "expected.json").read_text())
+    flags = ["--listen", "127.0.0.1:0", "--retention", "never", "--job-retention", "never"]
+    daemon = make_daemon(*flags)
+    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
+        members = [each for each in archive if each.name.startswith("state")]
+        archive.extractall(daemon.directory, members, filter="data")
+    with recurd.connect(daemon.start().addresses[-1], expected["token"]):
+        model = recurd.job("finished").model()
+        assert isinstance(model, keras.Sequential)
+        assert_close(model.predict_on_batch(X).ravel(), np.array(expected["trained"]))
+        model.train_on_batch(X, Y)
+        assert int(model.optimizer.iterations.numpy()) == 901
+
+        recurd.job("paused").resume()
+        recurd.job("paused").wait(verbose=0)
+        recurd.job("paused").load_into(model)
+        # Another processor rounds otherwise, over a thousand steps.
+        assert_close(model.predict_on_batch(X).ravel(), np.array(expected["trained"]), 1e-3)
+        assert int(model.optimizer.iterations.numpy()) == 900

@@ -10,7 +10,7 @@ from keras.src import api_export, layers, models
 from keras.src.ops import math, nn, numpy
 from keras.src.saving import object_registration, serialization_lib
 
-from recurd._files.configs import Config, disarm, entries, mark_first_uses
+from recurd._files.configs import Config, check_custom_objects, disarm, entries, mark_first_uses
 from recurd._files.old_configs import upgraded
 from recurd._files.old_training import map_objects, upgraded_compile_config
 from recurd._files.source import Source
@@ -25,6 +25,7 @@ _BUILT_IN = {name for name, each in vars(layers).items() if isinstance(each, typ
 
 @contextlib.contextmanager
 def _making(source: Source, what: str, custom_objects: Any) -> Iterator[None]:
+    check_custom_objects(custom_objects)
     scope = object_registration.CustomObjectScope(custom_objects)
     with source.making(what), scope, serialization_lib.SafeModeScope(True):
         yield
