@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from keras import layers
 from keras.saving import load_model
+from keras.src.legacy.saving import legacy_h5_format
 
 from recurd._transport.workspace import Workspace
 from recurd.errors import InvalidArgumentError, UnsupportedError
@@ -51,6 +52,34 @@ def test_bare_operations_are_loaded(name, tmp_path):
     model = keras.Model(x, layers.Dense(1)(keras.ops.sigmoid(x * 2 + x)[:, -1]))
     loaded = load_model(save(model, tmp_path / name))
     assert_equal(loaded.predict_on_batch(X), model.predict_on_batch(X))
+
+
+def test_keras_own_reader_predicts_with_a_sequential_from_h5(model, tmp_path):
+    loaded = legacy_h5_format.load_model_from_hdf5(save(model, tmp_path / "model.h5"))
+    assert_equal(loaded.predict_on_batch(X), model.predict_on_batch(X))
+
+
+class Stack(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.dense = layers.Dense(2)
+
+    def call(self, x):
+        return self.dense(x)
+
+
+def sharing():
+    shared, x = layers.Dense(2), keras.Input((3, 2))
+    return keras.Model(x, keras.Sequential([shared])(keras.Sequential([shared])(x)))
+
+
+@pytest.mark.parametrize("make", [Stack, sharing])
+def test_h5_keeps_a_subclass_and_shared_layers(make, tmp_path):
+    model = make()
+    expected = model.predict_on_batch(X)
+    loaded = load_model(save(model, tmp_path / "model.h5"), {"Stack": Stack})
+    assert_equal(loaded.get_weights(), model.get_weights())
+    assert_equal(loaded.predict_on_batch(X), expected)
 
 
 @pytest.mark.parametrize("name", NAMES[:2])

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import io
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import h5py
+from keras.src import models
 from keras.src.legacy.saving import legacy_h5_format
 from keras.src.saving import saving_api, saving_lib
 
@@ -15,6 +17,7 @@ from keras_recurd.src.patching import replaces
 from keras_recurd.src.trainer.job_models import optimizers_of
 from keras_recurd.src.variable import holding
 from recurd._arguments import refuse_unsupported
+from recurd._files.configs import Config
 from recurd._files.paths import ARCHIVE, WEIGHTS, check_path, replacing
 from recurd._tracer.variable import read_variables
 from recurd.errors import InvalidArgumentError, UnsupportedError
@@ -60,7 +63,22 @@ def _save_model(
             with h5py.File(contents, "w") as root:
                 has_optimizer = include_optimizer and getattr(model, "optimizer", None) is not None
                 legacy_h5_format.save_model_to_hdf5(model, root, True, has_optimizer)
+                root.attrs["model_config"] = json.dumps(_structure(model))
             file.write(contents.getbuffer())
+
+
+def _structure(model: Any) -> Config:
+    """As in a .keras file. Keras's older form loses shared layers, and how a subclass is built."""
+    entry: Config = json.loads(saving_lib._serialize_model_as_json(model)[0])
+    # With no module beside it, a class is looked up by the name that it was registered under.
+    entry["class_name"] = entry.pop("registered_name") or entry["class_name"]
+    for key in ("module", "compile_config"):
+        entry.pop(key, None)
+    # Keras wires a Sequential from this format only if one of its layers has no module.
+    first = entry["config"]["layers"][:1] if isinstance(model, models.Sequential) else []
+    if first and first[0]["class_name"] == "InputLayer":
+        del first[0]["module"]
+    return entry
 
 
 @contextlib.contextmanager
