@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, Union
 
 from recurd._arguments import local_path
-from recurd.errors import InvalidArgumentError, using_file
+from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
 
 FilePath = Union[str, "os.PathLike[str]"]
 
@@ -30,6 +30,17 @@ def check_path(filepath: FilePath, weights_only: bool = False) -> str:
             f'End it in "{usual}", or in ".h5" for the older format.',
         )
     return path
+
+
+def names_archive(path: str, save_format: str | None) -> bool:
+    """Whether it is a .keras file. A `save_format` must agree with its ending."""
+    is_archive = path.lower().endswith(ARCHIVE)
+    if save_format not in (None, *(("keras", "keras_v3") if is_archive else ("h5", "hdf5"))):
+        raise UnsupportedError(
+            f"`save_format` is {save_format!r}, which is not the format of {path}",
+            "Leave it out: the name's ending chooses the format.",
+        )
+    return is_archive
 
 
 @contextlib.contextmanager

@@ -8,16 +8,24 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from recurd._files.transfer import values_of
 from recurd._jobs.front_ends import Inventory
 from recurd._jobs.passes import TracedPass
+from recurd._random import is_by_chance
 from recurd._tracer.graph import Graph
+from recurd._tracer.origins import Origin, depend_on_chance, sampled_checksum
+from recurd._tracer.trace import chosen_seeds
 from recurd._tracer.variable import Variable
 from recurd.v1 import job_pb2
 
 # What stands for each variable's value as a job starts.
 Start = Mapping[Variable, object]
+# The classes of initializers that count by their `value`. Each front end adds its own.
+constant_initializers: list[type] = []
 
 
 class Identity(NamedTuple):
@@ -25,6 +33,23 @@ class Identity(NamedTuple):
 
     fingerprint: str
     traits: list[job_pb2.JobTrait]
+
+
+def completed_start(variables: Sequence[Variable], known: Start) -> Start:
+    """A value that came by chance counts by how the program got it."""
+    start = dict(known)
+    by_chance = depend_on_chance(each.origin for each in variables)
+    for each in variables:
+        if each.is_zero:
+            start.setdefault(each, "zeros")
+        elif each.origin.is_random or (by_chance and each.version != each.origin.version):
+            start.setdefault(each, _origin_digest(each.origin))
+    unread = [each for each in variables if each not in start]
+    for each, value in zip(unread, values_of(unread)):
+        start[each] = (
+            hashlib.sha256(np.ascontiguousarray(value).data).hexdigest() if value.any() else "zeros"
+        )
+    return start
 
 
 def exact_identity(
@@ -51,6 +76,36 @@ def exact_identity(
         digest(traits),
         [job_pb2.JobTrait(name=name, digest=digest(each)) for name, each in traits.items()],
     )
+
+
+def seeds_of(passes: Sequence[TracedPass]) -> list[object]:
+    """Of shuffling, only the seed that the program gave: each submission draws the next from it."""
+    return [
+        (getattr(each.seed, "source", None), sorted(chosen_seeds[each.graph])) for each in passes
+    ]
+
+
+def _origin_digest(origin: Origin) -> str:
+    source = origin.source
+    if isinstance(source, tuple(constant_initializers)):
+        source = sampled_checksum(np.asarray(vars(source)["value"], np.float32))
+    elif hasattr(source, "__dict__"):
+        seed = getattr(source, "seed", None)
+        source = (
+            plain_settings(source),
+            seed if isinstance(seed, int) and not is_by_chance(seed) else None,
+        )
+    return digest(source, origin.fits)
+
+
+def plain_settings(owner: Any) -> list[object]:
+    """Its class, and its attributes that are numbers or text, but for a seed."""
+    plain = (
+        (name, value)
+        for name, value in vars(owner).items()
+        if isinstance(value, (str, int, float)) and "seed" not in name
+    )
+    return [type(owner).__name__, *sorted(plain)]
 
 
 def take_data(plan: job_pb2.JobPlan) -> list[bytes]:

@@ -12,11 +12,11 @@ from recurd._files.hdf5 import Reader, Writer
 from recurd._files.legacy import optimizer_state
 from recurd._files.old_training import Order, order_of
 from recurd._files.opening import configurations, opened
-from recurd._files.paths import ARCHIVE, WEIGHTS, FilePath, check_path, replacing
+from recurd._files.paths import WEIGHTS, FilePath, check_path, names_archive, replacing
 from recurd._files.transfer import Loading
 from recurd._reporting import briefly, warn
 from recurd._serialization import CustomObjects
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError
 from recurd.models._model import Model
 from recurd.saving import _legacy, _weights
 from recurd.saving._optimizer_state import restore_state
@@ -38,12 +38,7 @@ def save_model(
         del unsupported["zipped"]
     refuse_unsupported("save", unsupported, zipped=True)
     path = check_path(filepath)
-    is_archive = path.lower().endswith(ARCHIVE)
-    if save_format not in (None, *(("keras", "keras_v3") if is_archive else ("h5", "hdf5"))):
-        raise UnsupportedError(
-            f"`save_format` is {save_format!r}, which is not the format of {path}",
-            "Leave it out: the name's ending chooses the format.",
-        )
+    is_archive = names_archive(path, save_format)
     if not _checked(model).built:
         warn(f"{model.name} has no weights yet, so only its structure is saved.")
     entry = describe_for_file(model, include_optimizer)

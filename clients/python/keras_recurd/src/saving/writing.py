@@ -18,9 +18,9 @@ from keras_recurd.src.trainer.job_models import optimizers_of
 from keras_recurd.src.variable import holding
 from recurd._arguments import refuse_unsupported
 from recurd._files.configs import Config
-from recurd._files.paths import ARCHIVE, WEIGHTS, check_path, replacing
+from recurd._files.paths import WEIGHTS, check_path, names_archive, replacing
 from recurd._tracer.variable import read_variables
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError
 
 
 def require_built(model: Any) -> None:
@@ -47,12 +47,7 @@ def _save_model(
     save_format = options.pop("save_format", None)
     refuse_unsupported("save", options | {"zipped": zipped in (None, True)}, zipped=True)
     path = check_path(filepath)
-    is_archive = path.lower().endswith(ARCHIVE)
-    if save_format not in (None, *(("keras", "keras_v3") if is_archive else ("h5", "hdf5"))):
-        raise UnsupportedError(
-            f"`save_format` is {save_format!r}, which is not the format of {path}",
-            "Leave it out: the name's ending chooses the format.",
-        )
+    is_archive = names_archive(path, save_format)
     with _fetched(model), replacing(path, overwrite) as file:
         if is_archive:
             with contextlib.nullcontext() if include_optimizer else _uncompiled(model):
