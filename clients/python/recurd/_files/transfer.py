@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from recurd._data import describe_non_finite
+from recurd._files.hdf5 import Stored
+from recurd._files.source import Source
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
 from recurd._tracer.variable import Variable, read_variables, reset_variables, write_variables
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
 from recurd.errors import InvalidArgumentError
-from recurd.saving._hdf5 import Stored
-from recurd.saving._source import Source
 
 # A larger variable is a group of its own.
 GROUP_BYTES = 16 << 20
 
 
-def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
+def in_groups(variables: Iterable[Variable]) -> list[list[Variable]]:
     groups: list[list[Variable]] = []
     room = 0
     for variable in variables:
@@ -32,7 +32,7 @@ def _groups(variables: Iterable[Variable]) -> list[list[Variable]]:
 
 
 def values_of(variables: Sequence[Variable]) -> Iterator[Array]:
-    groups = _groups(variables)
+    groups = in_groups(variables)
     if len(groups) > 1:
         gather(list(dict.fromkeys(variables)))  # One that is not yet placed keeps its value here.
     for group in groups:
@@ -75,15 +75,24 @@ class Loading:
                 return
         self.values.update(values)
 
-    def apply(self, is_new: bool) -> None:
-        """A model that `is_new` has no values worth computing."""
+    def apply_at_once(self) -> None:
+        """Holds all the values, and sets them in one call to the daemon."""
+        self._check()
+        with interrupt_deferred():
+            write_variables(list(self.values), [each.read() for each in self.values.values()])
+
+    def _check(self) -> None:
         for variable, stored in self.values.items():
             flaw = describe_non_finite(variable.path, stored.read())
             if flaw:
                 raise InvalidArgumentError(
                     f"In {self.source.name}, {flaw}", "Load a file from before training diverged."
                 )
-        groups = _groups(self.values)
+
+    def apply(self, is_new: bool) -> None:
+        """A model that `is_new` has no values worth computing."""
+        self._check()
+        groups = in_groups(self.values)
         if len(groups) > 1:
             if is_new:
                 reset_variables(list(self.values))
