@@ -209,6 +209,18 @@ def test_it_agrees_with_numpy(name, operands, settings):
         assert_same(traced(lambda *x: function(*x, **settings), operands, is_free), expected)
 
 
+def test_an_average_has_its_weights_along_the_given_axes():
+    square = X[:, :3]
+    assert_same(ops.average(square, (0,), UNIT[:, 0]), np.average(square, 0, UNIT[:, 0]))
+    assert_same(ops.average(CUBE, (2, 1), UNIT.T), np.average(CUBE, (2, 1), UNIT.T))
+
+
+def test_a_slice_from_a_loops_counter_has_a_fixed_shape():
+    part = ops.slice(ROW, [ops.array(1) + 1], [2])
+    assert part.shape == (2,)
+    assert_same(part, ROW[2:])
+
+
 def test_einsum():
     assert_same(ops.einsum("abc,dc->adb", CUBE, X), np.einsum("abc,dc->adb", CUBE, X))
 

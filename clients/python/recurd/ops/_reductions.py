@@ -23,7 +23,7 @@ from recurd.ops._core import (
     stop_gradient,
 )
 from recurd.ops._elementwise import absolute, exp, isfinite, log, maximum, sqrt, square, where
-from recurd.ops._shaping import expand_dims, ravel, squeeze
+from recurd.ops._shaping import expand_dims, moveaxis, ravel, squeeze
 
 
 def _reduce(name: str, x: Any, axis: Axes, keepdims: bool) -> Tensor:
@@ -90,9 +90,10 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
     if weights is None:
         return mean(x, axis)
     tensor, factors = as_float(x), as_float(weights)
-    if factors.ndim == 1 and isinstance(axis, int):
-        others = [each for each in range(tensor.ndim) if each != one_axis(axis, tensor.ndim)]
-        factors = expand_dims(factors, others)
+    axes = some_axes(axis, tensor.ndim)
+    if factors.ndim == len(axes) < tensor.ndim:
+        factors = expand_dims(factors, range(len(axes), tensor.ndim))
+        factors = moveaxis(factors, range(len(axes)), axes)
     return sum(tensor * factors, axis) / sum(factors, axis)
 
 

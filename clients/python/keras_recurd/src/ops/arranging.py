@@ -11,7 +11,7 @@ from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from keras_recurd.src.ops.refusals import unsupported
 from recurd import ops
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import fixed_length, refuse
+from recurd.ops._core import fixed_length, refuse, some_axes
 
 
 def _plain(value: Any) -> Any:
@@ -91,8 +91,9 @@ def column_stack(xs: Any) -> Tensor:
 
 def rot90(array: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     tensor = ops.copy(array)
+    first, second = some_axes(axes, tensor.ndim)
     for _ in range(k % 4):
-        tensor = ops.swapaxes(ops.flip(tensor, axes[1]), *axes)
+        tensor = ops.swapaxes(ops.flip(tensor, second), first, second)
     return tensor
 
 

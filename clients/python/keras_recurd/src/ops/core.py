@@ -57,8 +57,10 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
             "Give one of each for every axis.",
         )
     for axis, start in enumerate(starts):
-        # The daemon's slices need bounds that are known when the plan is made.
-        if isinstance(start, Tensor) and start.node.symbolic and not start.node.is_length:
+        if isinstance(start, Tensor) and not start.node.symbolic:
+            starts[axis] = int(convert_to_numpy(start))
+        elif isinstance(start, Tensor) and not start.node.is_length:
+            # The daemon's slices need bounds that are known when the plan is made.
             tensor = ops.take(tensor, start + ops.arange(counts[axis]), axis)
             starts[axis], counts[axis] = 0, -1
     return ops.slice(tensor, starts, counts)
