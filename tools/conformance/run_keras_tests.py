@@ -28,10 +28,9 @@ def lay_out(checkout: Path, scratch: Path) -> None:
         shutil.copy(file, copy)
     # This file knows only the back ends that come with Keras.
     trainer_test = scratch / "keras/src/trainers/trainer_test.py"
+    text = trainer_test.read_text().replace("CPU_DEVICES[backend.backend()]", '"cpu"')
     ours = "from keras_recurd.src.trainer import Trainer"
-    trainer_test.write_text(
-        re.sub(r'raise ImportError\(f"Invalid backend.*', ours, trainer_test.read_text())
-    )
+    trainer_test.write_text(re.sub(r'raise ImportError\(f"Invalid backend.*', ours, text))
     folders = " ".join(f"keras/src/{area}" for area in AREAS)
     (scratch / "pytest.ini").write_text(f"[pytest]\ntestpaths = {folders}\n")
 

@@ -221,6 +221,13 @@ def test_a_slice_from_a_loops_counter_has_a_fixed_shape():
     assert_same(part, ROW[2:])
 
 
+def test_a_slice_that_does_not_fit_is_not_cut_short():
+    with pytest.raises(ValueError, match="does not fit"):
+        ops.slice(X, (2, 0), (2, 4))
+    with pytest.raises(ValueError, match="reshape"):
+        traced(lambda x: ops.slice(x, (ops.shape(x)[0] - 1, 0), (2, 4)), (X,))
+
+
 def test_einsum():
     assert_same(ops.einsum("abc,dc->adb", CUBE, X), np.einsum("abc,dc->adb", CUBE, X))
 

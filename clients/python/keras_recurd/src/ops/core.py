@@ -22,7 +22,7 @@ from keras_recurd.src.ops.scattering import scatter, scatter_update, slice_updat
 from recurd import ops
 from recurd._tracer.tensor import Tensor
 from recurd.ops import is_tensor, stop_gradient, unstack
-from recurd.ops._core import refuse
+from recurd.ops._core import as_lengths, may_equal, refuse, static
 
 __all__ = [
     "associative_scan",
@@ -63,7 +63,16 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
             # The daemon's slices need bounds that are known when the plan is made.
             tensor = ops.take(tensor, start + ops.arange(counts[axis]), axis)
             starts[axis], counts[axis] = 0, -1
-    return ops.slice(tensor, starts, counts)
+    part = ops.slice(tensor, starts, counts)
+    # Python's slices stop at the end of an axis, and Keras's must have the lengths asked for.
+    asked = as_lengths(counts)
+    lengths = [n if static([k]) == (-1,) else k for k, n in zip(asked, ops.shape(part))]
+    if not may_equal(part.shape, static(lengths)):
+        raise refuse(
+            f"a slice of shape {static(lengths)} does not fit in {tensor.shape} from there",
+            "Give an earlier start, or -1 as a length for all the rest.",
+        )
+    return ops.reshape(part, lengths) if None in part.shape else part
 
 
 __all__ += add_refusals(globals())
