@@ -41,7 +41,7 @@ def test_the_host_computes_what_the_daemon_does():
         moved = ops.concatenate([ops.transpose(x)[::-2], ops.eye(2, 3)])
         return [moved / 3 - ops.sign(-moved), ops.cast(x * 5, "int32") * 3, x <= 0, ops.diag(x)]
 
-    for on_host, on_daemon in zip(tensors(), tensors()):
+    for on_host, on_daemon in zip(tensors(), tensors(), strict=True):
         assert_array_equal(host.value_of(on_host), on_daemon.numpy(), strict=True)
     with pytest.raises(InvalidArgumentError, match="int32"):
         value(ops.array([2**30]) * 2)

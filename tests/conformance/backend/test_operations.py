@@ -267,7 +267,7 @@ def test_convolutions_and_pools():
     first = ops.conv(SERIES.swapaxes(1, 2), kernel, data_format="channels_first", dilation_rate=2)
     assert_same(first, plain.swapaxes(1, 2))
     parts = windows(SERIES, 3, 2)
-    halves = zip(np.split(parts, 2, 2), np.split(grouped, 2, 2))
+    halves = zip(np.split(parts, 2, 2), np.split(grouped, 2, 2), strict=True)
     by_group = np.concatenate([np.einsum("btdw,wdn->btn", *half) for half in halves], -1)
     assert_same(ops.conv(SERIES, grouped, 2), by_group)
     spread = np.einsum("btdw,wdm->btdm", parts, kernel).reshape(2, -1, 8)
