@@ -1,4 +1,4 @@
-"""Recurrence for any cell, unrolled. `fusing` makes one operation of a layer with a built-in cell."""
+"""Recurrence for any cell, unrolled. A layer with a built-in cell is fused by `fusing`."""
 
 from __future__ import annotations
 
