@@ -209,6 +209,25 @@ def test_it_agrees_with_numpy(name, operands, settings):
         assert_same(traced(lambda *x: function(*x, **settings), operands, is_free), expected)
 
 
+def test_an_average_has_its_weights_along_the_given_axes():
+    square = X[:, :3]
+    assert_same(ops.average(square, (0,), UNIT[:, 0]), np.average(square, 0, UNIT[:, 0]))
+    assert_same(ops.average(CUBE, (2, 1), UNIT.T), np.average(CUBE, (2, 1), UNIT.T))
+
+
+def test_a_slice_from_a_loops_counter_has_a_fixed_shape():
+    part = ops.slice(ROW, [ops.array(1) + 1], [2])
+    assert part.shape == (2,)
+    assert_same(part, ROW[2:])
+
+
+def test_a_slice_that_does_not_fit_is_not_cut_short():
+    with pytest.raises(ValueError, match="does not fit"):
+        ops.slice(X, (2, 0), (2, 4))
+    with pytest.raises(ValueError, match="reshape"):
+        traced(lambda x: ops.slice(x, (ops.shape(x)[0] - 1, 0), (2, 4)), (X,))
+
+
 def test_einsum():
     assert_same(ops.einsum("abc,dc->adb", CUBE, X), np.einsum("abc,dc->adb", CUBE, X))
 
@@ -248,7 +267,7 @@ def test_convolutions_and_pools():
     first = ops.conv(SERIES.swapaxes(1, 2), kernel, data_format="channels_first", dilation_rate=2)
     assert_same(first, plain.swapaxes(1, 2))
     parts = windows(SERIES, 3, 2)
-    halves = zip(np.split(parts, 2, 2), np.split(grouped, 2, 2))
+    halves = zip(np.split(parts, 2, 2), np.split(grouped, 2, 2), strict=True)
     by_group = np.concatenate([np.einsum("btdw,wdn->btn", *half) for half in halves], -1)
     assert_same(ops.conv(SERIES, grouped, 2), by_group)
     spread = np.einsum("btdw,wdm->btdm", parts, kernel).reshape(2, -1, 8)
