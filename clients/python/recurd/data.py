@@ -9,6 +9,7 @@ from recurd._data.changes import watch_for_changes
 from recurd._data.datasets import ArrayBatches, PyDataset
 from recurd._data.placement import contents_of, narrowest_type
 from recurd._data.samples import Column, Rule
+from recurd._data.text_files import text_dataset_from_directory
 from recurd._data.views import LazyArray, View, as_view, windows_of
 from recurd._reporting import checked
 from recurd._transport.connection import Connection
@@ -22,6 +23,7 @@ __all__ = [
     "PyDataset",
     "UploadedArray",
     "one_hot",
+    "text_dataset_from_directory",
     "timeseries_dataset_from_array",
     "upload",
     "windows",
@@ -98,10 +100,13 @@ def timeseries_dataset_from_array(
     seed: int | None = None,
     start_index: int | None = None,
     end_index: int | None = None,
+    format: str = "tf",
     **unsupported: object,
 ) -> ArrayBatches:
     """Batches of windows. `targets[i]` goes with the window that starts at `data[i]`."""
-    refuse_unsupported("timeseries_dataset_from_array", unsupported, format="tf")
+    refuse_unsupported(
+        "timeseries_dataset_from_array", {"format": format, **unsupported}, format="tf"
+    )
     series, stride = as_view("data", data), whole_number("sequence_stride", sequence_stride)
     start = 0 if start_index is None else whole_number("start_index", start_index, 0)
     end = series.length if end_index is None else whole_number("end_index", end_index)

@@ -19,7 +19,12 @@ from recurd._serialization import (
     register_keras_serializable,
 )
 from recurd._types import Array
-from recurd.data import PyDataset, one_hot, timeseries_dataset_from_array
+from recurd.data import (
+    PyDataset,
+    one_hot,
+    text_dataset_from_directory,
+    timeseries_dataset_from_array,
+)
 from recurd.preprocessing.sequence import pad_sequences
 
 __all__ = [
@@ -31,6 +36,7 @@ __all__ = [
     "pad_sequences",
     "register_keras_serializable",
     "set_random_seed",
+    "text_dataset_from_directory",
     "timeseries_dataset_from_array",
     "to_categorical",
 ]

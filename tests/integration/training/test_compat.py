@@ -201,7 +201,7 @@ def test_a_bad_data_set_is_explained():
         ("train.AdamOptimizer", "tf.keras.optimizers"),
         ("config.set_visible_devices", "flags"),
         ("keras.datasets.cifar10", "pass the arrays"),
-        ("data.Dataset.from_tensor_slices([1]).window", "from_generator"),
+        ("data.Dataset.from_tensor_slices([1]).interleave", "from_generator"),
         ("data.Dataset.list_files", "from_generator"),
     ],
 )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
-from typing import Any
-
-import numpy as np
+from typing import Any, Callable
 
 from recurd._arguments import whole_number
+from recurd._data.elements import TensorSpec, host_array
 from recurd._data.order import Order
+from recurd._data.pipeline import Dataset
 from recurd._data.views import LazyArray
 from recurd._random import draw_seed, shuffling_seeds
 from recurd._reporting import checked, warn
@@ -57,7 +58,7 @@ class PyDataset:
         """Called after each epoch's last batch has been given."""
 
 
-class ArrayBatches:
+class ArrayBatches(Dataset):
     """Lazy arrays in batches. `fit` reads the arrays themselves, so they can be uploaded."""
 
     def __init__(
@@ -69,25 +70,25 @@ class ArrayBatches:
         seed: int | None,
     ) -> None:
         self.x, self.y, self.batch_size = x, y, batch_size
-        self._seeds = shuffling_seeds(draw_seed() if seed is None else seed) if shuffle else None
+        seeds = shuffling_seeds(draw_seed() if seed is None else seed) if shuffle else None
+        # Gives the seed of the next pass's order.
+        self.next_seed: Callable[[], int] = int if seeds is None else partial(next, seeds)
+        arrays, batch_axis = [x] if y is None else [x, y], (None,) if batch_size else ()
+        specs = tuple(TensorSpec((*batch_axis, *each.shape[1:]), each.dtype) for each in arrays)
+        super().__init__(
+            partial(_batches, arrays, batch_size, self.next_seed),
+            -(-len(x) // (batch_size or 1)),
+            lambda: specs[0] if y is None else specs,
+        )
 
-    def __len__(self) -> int:
-        return -(-len(self.x) // (self.batch_size or 1))
 
-    def __iter__(self) -> Iterator[Any]:
-        order, size = Order(len(self.x), self.next_seed()), self.batch_size or 1
-        for first in range(0, len(self.x), size):
-            rows = order.rows(first, min(size, len(self.x) - first))
-            batch = [np.asarray(each[rows]) for each in (self.x, self.y) if each is not None]
-            parts = tuple(batch if self.batch_size else (each[0] for each in batch))
-            yield parts[0] if self.y is None else parts
-
-    def next_seed(self) -> int:
-        """Of the next pass's order."""
-        return next(self._seeds) if self._seeds else 0
-
-    def as_numpy_iterator(self) -> Iterator[Any]:
-        return iter(self)
-
-    def take(self, count: int) -> Iterator[Any]:
-        return (batch for _, batch in zip(range(count), self))
+def _batches(
+    arrays: list[LazyArray], batch_size: int | None, next_seed: Callable[[], int]
+) -> Iterator[Any]:
+    samples, size = len(arrays[0]), batch_size or 1
+    order = Order(samples, next_seed())
+    for first in range(0, samples, size):
+        rows = order.rows(first, min(size, samples - first))
+        batch = [host_array(each[rows]) for each in arrays]
+        parts = tuple(batch if batch_size else (each[0, ...] for each in batch))
+        yield parts[0] if len(parts) == 1 else parts

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Callable
+
+import numpy as np
 
 import recurd
 from recurd import ops
+from recurd._data.elements import host_array, is_text
 from recurd._tracer.tensor import Tensor
 from recurd.errors import UnsupportedError
 from recurd.ops._reductions import overflow_scale
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    shape: Sequence[int | None] | None
-    dtype: Any = "float32"
-    name: str | None = None
 
 
 class _AnyVariable(type):
@@ -44,6 +39,12 @@ class Variable(recurd.Variable, metaclass=_AnyVariable):
 
 def identity(input: Any) -> Tensor:
     return ops.copy(input)
+
+
+def expand_dims(input: Any, axis: int) -> Any:
+    if isinstance(input, (str, bytes)) or (isinstance(input, np.ndarray) and is_text(input)):
+        return host_array(np.expand_dims(input, axis))
+    return ops.expand_dims(input, axis)
 
 
 def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:

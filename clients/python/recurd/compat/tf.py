@@ -8,8 +8,11 @@ import numpy as np
 import recurd as keras
 from recurd import GradientTape, Tensor, ops
 from recurd._arguments import missing_name
-from recurd.compat import _checkpoints, _config, _data, _functions, _summary
-from recurd.compat._functions import TensorSpec, Variable, function
+from recurd._data import pipeline as _data
+from recurd._data import strings as _strings
+from recurd._data.elements import TensorSpec
+from recurd.compat import _checkpoints, _config, _functions, _summary
+from recurd.compat._functions import Variable, function
 from recurd.compat._modules import ELSEWHERE, namespace
 from recurd.compat._spelling import spelled
 
@@ -19,6 +22,7 @@ __version__ = f"recurd {keras.__version__}"
 
 float32, float64 = np.dtype("float32"), np.dtype("float64")
 int32, int64, uint8, bool = map(np.dtype, ("int32", "int64", "uint8", "bool"))
+string = "string"
 newaxis = None
 
 
@@ -35,11 +39,12 @@ _ARITHMETIC = _operations(
 )
 _MOVEMENT = _operations(
     "broadcast_to cast clip_by_norm clip_by_value concat constant convert_to_tensor einsum "
-    "expand_dims fill gather ones ones_like range rank reshape reverse sequence_mask "
+    "fill gather ones ones_like range rank reshape reverse sequence_mask "
     "shape size squeeze stack stop_gradient tensordot tile unstack where zeros zeros_like"
 )
 _OWN = _operations(
-    "argmax argmin clip_by_global_norm cumsum identity matmul one_hot split transpose", _functions
+    "argmax argmin clip_by_global_norm cumsum expand_dims identity matmul one_hot split transpose",
+    _functions,
 )
 globals().update(_ARITHMETIC, **_MOVEMENT, **_OWN)
 
@@ -76,6 +81,12 @@ data = namespace(
     Dataset=_data.Dataset,
     AUTOTUNE=_data.AUTOTUNE,
     experimental=namespace("tf.data.experimental", AUTOTUNE=_data.AUTOTUNE),
+)
+strings = namespace(
+    "tf.strings",
+    "Use the methods of Python's strings, or re.",
+    lower=_strings.lower,
+    regex_replace=_strings.regex_replace,
 )
 summary = namespace(
     "tf.summary",

@@ -1,4 +1,4 @@
-"""Sequences of unequal length, made into one array."""
+"""Sequences made into arrays: padded to one length, or cut into windows."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 from recurd._arguments import choose, whole_number
+from recurd._data.datasets import PyDataset
 from recurd._integers import converted
 from recurd._reporting import checked
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError
+from recurd.errors import BadIndexError, InvalidArgumentError
 
-__all__ = ["pad_sequences"]
+__all__ = ["TimeseriesGenerator", "pad_sequences"]
 
 _AT_FRONT = {"pre": True, "post": False}
 
@@ -58,6 +59,67 @@ def pad_sequences(
         start = width - count if pads_front else 0
         padded[index, start : start + count] = kept
     return padded
+
+
+class TimeseriesGenerator(PyDataset):
+    """Batches of the `length` rows before each target. `end_index` is the last target's row.
+
+    With `shuffle`, each batch is drawn anew from all the windows, as in Keras.
+    """
+
+    @checked
+    def __init__(
+        self,
+        data: Any,
+        targets: Any,
+        length: int,
+        sampling_rate: int = 1,
+        stride: int = 1,
+        start_index: int = 0,
+        end_index: int | None = None,
+        shuffle: bool = False,
+        reverse: bool = False,
+        batch_size: int = 128,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        for name, rows in (("data", data), ("targets", targets)):
+            if isinstance(rows, (str, bytes, dict)) or not hasattr(rows, "__len__"):
+                raise InvalidArgumentError(f"`{name}` is {rows!r:.40}", "Give an array or a list.")
+        if len(data) != len(targets):
+            raise InvalidArgumentError(
+                f"data has {len(data)} rows, but targets has {len(targets)}",
+                "Give a target for each row.",
+            )
+        self.data, self.targets, self.shuffle, self.reverse = data, targets, shuffle, reverse
+        self.length, self.stride = whole_number("length", length), whole_number("stride", stride)
+        self.sampling_rate = whole_number("sampling_rate", sampling_rate)
+        self.batch_size = whole_number("batch_size", batch_size)
+        self.start_index = whole_number("start_index", start_index, 0) + length
+        self.end_index = (
+            len(data) - 1 if end_index is None else whole_number("end_index", end_index)
+        )
+        if not self.start_index <= self.end_index < len(data):
+            raise InvalidArgumentError(
+                f"data has {len(data)} rows, so it has no targets from row {self.start_index} "
+                f"to row {self.end_index}",
+                "Give more data, or correct `length`, `start_index` or `end_index`.",
+            )
+
+    def __len__(self) -> int:
+        return len(range(self.start_index, self.end_index + 1, self.stride * self.batch_size))
+
+    def __getitem__(self, index: int) -> tuple[Array, Array]:
+        if not -len(self) <= index < len(self):
+            raise BadIndexError(f"There is no batch {index} of {len(self)}", "Count from 0.")
+        rows: Any = range(self.start_index, self.end_index + 1, self.stride)
+        rows = rows[index % len(self) * self.batch_size :][: self.batch_size]
+        if self.shuffle:
+            rows = np.random.randint(self.start_index, self.end_index + 1, self.batch_size)
+        x = np.array([self.data[row - self.length : row : self.sampling_rate] for row in rows])
+        # A slice goes by position, in pandas too.
+        y = np.concatenate([np.asarray(self.targets[row : row + 1]) for row in rows])
+        return x[:, ::-1] if self.reverse else x, y
 
 
 def _length(index: int, row: Any) -> int:
