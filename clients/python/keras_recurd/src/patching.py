@@ -12,7 +12,11 @@ from typing import Any, TypeVar
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # In this order, so that a correction wraps the fused form of a method.
-_PATCHES = ("keras_recurd.src.fusing", "keras_recurd.src.corrections")
+_PATCHES = (
+    "keras_recurd.src.fusing",
+    "keras_recurd.src.corrections",
+    "keras_recurd.src.preprocessing",
+)
 
 
 class _ImportWatcher:
