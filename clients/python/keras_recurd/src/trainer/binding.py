@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Union
 
 import numpy as np
 
+from keras_recurd.src.text_inputs import encoded_inputs
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.non_finite import finite_columns
 from recurd._data.samples import Column, Samples
@@ -130,6 +131,7 @@ class Binder:
 
     def __call__(self, x: Any, y: Any = None, weights: Any = None, *, names: Names) -> Samples:
         columns: list[Column] = []
+        x = encoded_inputs(self.network.model, x)
         is_several = isinstance(x, list) and len(x) > 1 and _is_nest(x)
         if is_several and self.network.input_count() == 1:
             x = as_view(names[0], x)  # A list of samples.
