@@ -34,6 +34,14 @@ def test_fit_and_predict_take_windows(batches):
     assert summing().predict(batches(), verbose=0).ravel().tolist() == [3, 6, 9, 12]
 
 
+@pytest.mark.parametrize("batches", [windows, mapped, generated])
+def test_normalization_adapts_to_batches(batches):
+    layer = keras.layers.Normalization()
+    layer.adapt(batches())
+    # The windows hold 0 and 5 once, 1 and 4 twice, and 2 and 3 three times.
+    np.testing.assert_allclose(np.ravel(layer.get_weights()[:2]), [2.5, 23 / 12], 1e-6)
+
+
 def test_a_job_takes_windows_so_the_daemon_makes_them():
     job = summing().submit(windows().prefetch(1), epochs=2, name="windows", verbose=0)
     assert job.wait(verbose=0).history["loss"] == [3, 3]

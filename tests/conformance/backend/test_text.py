@@ -168,6 +168,12 @@ def test_refusals():
     text = keras.Input((1,), dtype="string")
     with pytest.raises(UnsupportedError, match="exactly one"):
         keras.Model(text, [adapted()(text), adapted()(text)]).predict(np.array(TEXTS))
+    with pytest.raises(InvalidArgumentError, match="takes strings"):
+        keras.Model(text, adapted()(text)).predict(keras.ops.ones((2, 1)))
+    subclassed = keras.Model()
+    subclassed.words = adapted()
+    with pytest.raises(UnsupportedError, match="no Input of text"):
+        subclassed.predict(np.array(TEXTS))
     back = layers.StringLookup(vocabulary=["a"], invert=True)
     with pytest.raises(UnsupportedError, match="inside a step"):
         keras.Sequential([back]).predict(np.array([[1]]))

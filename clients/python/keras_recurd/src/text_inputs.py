@@ -42,7 +42,9 @@ def _encoder(model: Any, start: Any) -> Any:
 
 
 def _encoded(model: Any, start: Any, value: Any) -> Any:
-    if not is_text_input(start) or value is None or isinstance(value, (Tensor, KerasTensor)):
+    if not is_text_input(start) or value is None or isinstance(value, KerasTensor):
+        return value
+    if isinstance(value, Tensor) and (value.node.symbolic or hasattr(value, "is_encoded_text")):
         return value
     texts = np.atleast_1d(np.asarray(value, object))
     if texts.ndim == len(start.shape) - 1 and start.shape[-1] == 1:
@@ -59,12 +61,25 @@ def _starts_with_text(model: Any) -> bool:
     return getattr(model._layers[0], "takes_text", False) or _starts_with_text(model._layers[0])
 
 
+def _refuse_inner_encoders(model: Any, x: Any) -> None:
+    if not isinstance(x, np.ndarray) or x.dtype.kind not in "OSU":
+        return
+    for layer in model._flatten_layers():
+        if getattr(layer, "takes_text", False):
+            raise UnsupportedError(
+                f"{model.name} is given text, but has no Input of text for {layer.name}",
+                'Apply the layer to keras.Input(..., dtype="string") in a functional or '
+                "Sequential model, or to the data before the model.",
+            )
+
+
 def encoded_inputs(model: Any, x: Any) -> Any:
     """`x`, with numbers in the place of its text."""
     if _starts_with_text(model) and not isinstance(x, (Tensor, KerasTensor)):
         model.build((None, *np.asarray(x, object).shape[1:]))
     starts: Any = getattr(_graph(model), "_inputs", None) or ()
     if not any(map(is_text_input, starts)):
+        _refuse_inner_encoders(model, x)
         return x
     if isinstance(x, Mapping):
         named = _graph(model)._inputs_struct

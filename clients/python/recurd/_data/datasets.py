@@ -73,13 +73,18 @@ class ArrayBatches(Dataset):
         seeds = shuffling_seeds(draw_seed() if seed is None else seed) if shuffle else None
         # Gives the seed of the next pass's order.
         self.next_seed: Callable[[], int] = int if seeds is None else partial(next, seeds)
-        arrays, batch_axis = [x] if y is None else [x, y], (None,) if batch_size else ()
-        specs = tuple(TensorSpec((*batch_axis, *each.shape[1:]), each.dtype) for each in arrays)
+        arrays = [x] if y is None else [x, y]
         super().__init__(
             partial(_batches, arrays, batch_size, self.next_seed),
             -(-len(x) // (batch_size or 1)),
-            lambda: specs[0] if y is None else specs,
+            partial(_spec, arrays, batch_size),
         )
+
+
+def _spec(arrays: list[LazyArray], batch_size: int | None) -> Any:
+    batch_axis = (None,) if batch_size else ()
+    specs = tuple(TensorSpec((*batch_axis, *each.shape[1:]), each.dtype) for each in arrays)
+    return specs[0] if len(specs) == 1 else specs
 
 
 def _batches(
