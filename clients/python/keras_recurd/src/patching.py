@@ -17,6 +17,7 @@ _PATCHES = (
     "keras_recurd.src.fusing",
     "keras_recurd.src.saving",
     "keras_recurd.src.corrections",
+    "keras_recurd.src.preprocessing",
 )
 
 
