@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
+from keras.src.random.seed_generator import draw_seed
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_recurd.src import host
@@ -258,3 +259,8 @@ def test_an_unrolled_cell_treats_a_mask_as_the_fused_operation_does(
     stepped.set_weights(fused.get_weights())
     for got, wanted in zip(stepped(x, mask=mask), fused(x, mask=mask), strict=True):
         assert_allclose(value(got), value(wanted), atol=1e-6)
+
+
+def test_seeds_from_the_global_generator_differ_and_do_not_overflow():
+    seeds = [tuple(value(draw_seed(None))) for _ in range(3)]
+    assert len(set(seeds)) == 3

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keras.src import layers, models
+from keras.src.random import SeedGenerator
 from keras.src.utils import traceback_utils
 
 from keras_recurd.src.ops.control_flow import in_branch
@@ -36,3 +37,9 @@ def _refuse_to_quantize(*arguments: Any, **options: Any) -> Any:
         "recurd does not support quantization",
         "Save the model, and quantize it on another back end.",
     )
+
+
+@replaces("next", SeedGenerator)
+def _next_in_order(original: Any, generator: Any, ordered: bool = True) -> Any:
+    """The other order needs products that wrap around, and the daemon refuses those."""
+    return original(generator)
