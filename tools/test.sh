@@ -49,7 +49,7 @@ suite_backend() {
     build_quick_tests
     (($#)) || set -- --numprocesses "$(pytest_processes slow)" --dist worksteal
     RECURD_TEST_DEVICES=cpu env -u PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX="$PWD/build/bytecode" \
-        "$backend_python" -m pytest -o testpaths=tests/conformance/backend "$@"
+        "$backend_python" -m pytest -o testpaths=tests/conformance/keras_backend "$@"
 }
 
 suite_c-gpu() {
