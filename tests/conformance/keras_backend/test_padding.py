@@ -181,3 +181,13 @@ def test_padding_changes_nothing_in_fit_and_evaluate(weights_shape):
         history = model.fit(*data, 2, 2, shuffle=False, **options).history
         results.append([*history.values(), model.evaluate(*data, **options), *model.get_weights()])
     assert_all_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore:.*mask is passed on")
+def test_a_mask_of_whole_rows_of_ids_covers_their_steps():
+    embedding, recurrent = keras.layers.Embedding(5, 2), keras.layers.GRU(1)
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Masking(4), embedding, recurrent])
+    ids = np.array([[1, 2, 3], [4, 4, 4]])
+    valid, masked = model.predict(ids, verbose=0)
+    np.testing.assert_allclose(valid, np.array(recurrent(embedding(ids[:1])))[0], atol=1e-6)
+    assert valid != 0 and masked == 0

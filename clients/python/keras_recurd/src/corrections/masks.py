@@ -15,7 +15,7 @@ from keras.src.models import Functional, Sequential
 from keras.src.ops.operation import Operation
 
 from keras_recurd.src.corrections import notice, windows
-from keras_recurd.src.corrections.padding import filled, has_steps, mask_of
+from keras_recurd.src.corrections.padding import filled, has_steps, mask_of, widened
 from keras_recurd.src.patching import replaces
 from recurd._reporting import warn
 from recurd._tracer import lost_masks
@@ -150,8 +150,13 @@ def _passed_on(layer: Any, inputs: Any, output: Any) -> Any:
     # The layers inside it may have read the mask, though its own `call` does not take one.
     saw_mask = _uses_masks(layer) or masks[0].node in in_order([output.node])
     output = lost_masks.guessed(layer.name, output, inputs, saw_mask)
-    if output.mask is not None:
-        notice.corrected.add(layer)
+    if output.mask is None:
+        return output
+    notice.corrected.add(layer)
+    if isinstance(layer, layers.Embedding):
+        # Each id becomes a step, so a mask of whole rows of ids now covers all their steps.
+        steps = ops.broadcast_to(widened(output.mask, inputs.ndim), ops.shape(inputs))
+        return output.with_mask(steps)
     return output
 
 
