@@ -9,6 +9,7 @@ import os
 import random
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -33,7 +34,7 @@ LOSS = re.compile("was killed by signal 9|has no workspace|its worker crashed")
 TOO_LATE = re.compile("has ended")
 MIB = 1 << 20
 # malloc's arenas and SQLite's cache and pages come to rest only within these.
-SLACK = {"server bytes": 4 * MIB, "worker bytes": 2 * MIB, "disk bytes": MIB}
+SLACK = {"server bytes": 4 * MIB, "worker bytes": 2 * MIB, "database bytes": MIB // 64}
 
 
 def worker_of(lab):
@@ -110,6 +111,16 @@ class Owner:
             connection.close()
 
 
+def bytes_in_use(path):
+    """The file itself stays as large as at the busiest moment, and its free pages are reused."""
+    with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
+        pages, free, size = (
+            database.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+    return (pages - free) * size
+
+
 def measure_at_rest(lab):
     """Once all that the clients left has expired."""
     state = lab.daemon.state_dir
@@ -124,7 +135,8 @@ def measure_at_rest(lab):
     lab.admin.call("Diagnose")
     status = lab.admin.call("GetStatus")
     assert (status.workspaces, status.streams, status.devices[0].memory.used_bytes) == (0, 0, 0)
-    found = {"disk bytes": sum(each.stat().st_size for each in state.glob("recurd.db*"))}
+    assert (state / "recurd.db-wal").stat().st_size < 4 * MIB
+    found = {"database bytes": bytes_in_use(state / "recurd.db")}
     for name, pid in {"server": status.pid, "worker": status.devices[0].worker_pid}.items():
         facts = Path(f"/proc/{pid}/status").read_text()
         found[f"{name} bytes"] = 1024 * int(re.search(r"RssAnon:\s+(\d+)", facts)[1])
