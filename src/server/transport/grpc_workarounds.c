@@ -93,6 +93,9 @@ void workaround_serve_socket(grpc_server *server, int socket)
 void workaround_limit_thread_memory(void)
 {
     mallopt(M_ARENA_MAX, MALLOC_ARENAS);
+    /* A free block in a fast bin keeps a thread's arena from shrinking, and malloc_trim does not
+     * release the end of such an arena either. */
+    mallopt(M_MXFAST, 0);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);

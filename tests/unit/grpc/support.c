@@ -279,8 +279,12 @@ static size_t resident_bytes(void)
     return strtoull(second, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static void (*before_buffering)(void);
+
 static void buffer_and_free(void (*after)(void), size_t *results)
 {
+    if (before_buffering)
+        before_buffering();
     grpc_init();
     struct server server = server_start((struct setting){0});
     fill_streams(server, 1);
@@ -294,8 +298,9 @@ static void buffer_and_free(void (*after)(void), size_t *results)
     results[0] = GREATER(resident_bytes(), before) - before;
 }
 
-size_t bytes_retained(void (*after)(void))
+size_t bytes_retained(void (*before)(void), void (*after)(void))
 {
+    before_buffering = before;
     return in_child(buffer_and_free, after).values[0];
 }
 

@@ -63,7 +63,7 @@ struct thread_memory {
 };
 struct thread_memory measure_thread_memory(void (*before)(void));
 /* What stays resident once 64 MiB that were buffered have been freed. */
-size_t bytes_retained(void (*after)(void));
+size_t bytes_retained(void (*before)(void), void (*after)(void));
 /* What gRPC writes to standard error when it is given a bad certificate. */
 size_t bytes_logged(void (*before)(void));
 

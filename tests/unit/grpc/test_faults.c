@@ -26,7 +26,7 @@ static void each_thread_takes_a_default_stack_and_an_arena(void **state)
 static void freed_buffers_stay_resident(void **state)
 {
     (void)state;
-    assert_uint_in_range(bytes_retained(NULL), 16 * MIB, SIZE_MAX);
+    assert_uint_in_range(bytes_retained(NULL, NULL), 16 * MIB, SIZE_MAX);
 }
 #endif
 

@@ -21,7 +21,8 @@ static void threads_take_small_stacks_and_share_arenas(void **state)
 static void freed_buffers_are_released(void **state)
 {
     (void)state;
-    assert_uint_in_range(bytes_retained(workaround_release_freed_buffers), 0, 16 * MIB);
+    size_t bytes = bytes_retained(workaround_limit_thread_memory, workaround_release_freed_buffers);
+    assert_uint_in_range(bytes, 0, 4 * MIB);
 }
 #endif
 
