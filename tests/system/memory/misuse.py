@@ -136,7 +136,7 @@ def _endless_results(wire):
 
 
 def never_read(address, connections):
-    """Yields when every stream has been answered or refused, and at least one is stuck."""
+    """Yields when every stream has been answered or refused, and at least one has stuck."""
     with Wire(address) as wire:
         requests = [_endless_results(wire) for _ in range(2 * connections)]
     many = _Connections(address, connections)
@@ -144,14 +144,9 @@ def never_read(address, connections):
     async def open_all():
         methods = [channel.unary_stream(SERVICE + "Train") for channel in many.channels]
         calls = [method(request) for method, request in zip(2 * methods, requests, strict=True)]
-        stuck = 0
-        for call in calls:
-            try:
-                await call.read()
-                stuck += 1
-            except grpc.RpcError:
-                pass
-        return calls, stuck
+        # All at once: the daemon drops a stuck stream sooner than it refuses a queued one.
+        answers = await asyncio.gather(*(call.read() for call in calls), return_exceptions=True)
+        return calls, sum(isinstance(each, bytes) for each in answers)
 
     calls, stuck = many.run(open_all())
     assert stuck
