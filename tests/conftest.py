@@ -5,6 +5,7 @@ RECURD_TEST_DEVICES     some of cpu, fake_cuda, pocl, cuda (a real GPU) and open
                         own driver); by default the first three
 RECURD_FAKE_CUDA_DIR    the fake CUDA's libraries; required if it is among the devices
 RECURD_KERAS_REFERENCE  what keras_oracle.py wrote; if unset, the tests run it
+RECURD_ORACLE_PATH      where the Keras that it runs on is installed
 RECURD_JUPYTER_PATH     where ipykernel and nbclient are, unless they are installed beside pytest
 RECURD_MONITORING_PATH  directories that hold prometheus, promtool and grpcurl, before PATH
 RECURD_TRIALS           "full" gives the memory trials their full sizes
@@ -29,6 +30,8 @@ from lab import Lab  # noqa: E402
 from recurd._transport import discovery  # noqa: E402
 from trial import FULL, Measurements  # noqa: E402
 from wire import Wire  # noqa: E402
+
+os.environ["KERAS_HOME"] = str(ROOT / "build/keras-home")
 
 DEVICES = os.environ.get("RECURD_TEST_DEVICES", "cpu,fake_cuda,pocl").split(",")
 # A test is quick if it needs only the CPU and lies outside these folders. Every other test is slow.
@@ -168,6 +171,7 @@ def runtime_dir(monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(directory / "state"))
     for setting in ("ADDRESS", "TOKEN", "CA", "CERT", "KEY", "STATE_DIR"):
         monkeypatch.delenv(f"RECURD_{setting}", raising=False)
+    recurd.utils.clear_session(free_memory=False)
     recurd.utils.set_random_seed(0)
     yield directory
     if discovery._current:

@@ -2,7 +2,7 @@
 # The suites that try the recipes of docs/deploy.md.
 
 need_deploy_python() {
-    need_python deploy client files deploy
+    need_python deploy client deploy
     deploy_python=$toolchain/python-deploy/bin/python
 }
 
@@ -16,7 +16,7 @@ suite_deploy() {
 }
 
 need_ray_python() {
-    need_python ray client files deploy ray
+    need_python ray client deploy ray
     ray_python=$toolchain/python-ray/bin/python
     # Each trial is a new process, which would otherwise compile Ray again.
     unset PYTHONDONTWRITEBYTECODE

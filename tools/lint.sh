@@ -46,6 +46,7 @@ check_buf() {
 
 check_includes() {
     "$python_linters/python" tools/check_layers.py
+    "$python_linters/lint-imports" --no-cache
 }
 
 check_generated() {

@@ -1,14 +1,18 @@
 # shellcheck shell=bash disable=SC2154 # toolchain.sh sets $toolchain
 # The suites of ./dev test. deploy.sh has those of the recipes.
 
-need_test_python() {
-    need_python test client examples keras test
-    test_python=$toolchain/python-test/bin/python
+need_quick_python() {
+    need_python quick client test quick
+    quick_python=$toolchain/python-quick/bin/python
 }
 
-need_backend_python() {
-    need_python backend client backend
-    backend_python=$toolchain/python-backend/bin/python
+# The oracle's Keras lies apart, and only the oracle's process has it on its path.
+need_test_python() {
+    need_python test client examples tensorflow test
+    test_python=$toolchain/python-test/bin/python
+    export RECURD_ORACLE_PATH=$toolchain/keras-oracle
+    provide keras-oracle "$(entries "$tools/pip/oracle.txt")" "$test_python" -I -m pip install \
+        --quiet --no-deps --no-compile --target "$RECURD_ORACLE_PATH" -r "$tools/pip/oracle.txt"
 }
 
 run_ctest() {
@@ -39,17 +43,9 @@ suite_c() {
 }
 
 suite_python() {
-    need_python quick client test quick
+    need_quick_python
     build_quick_tests
-    run_pytest "$toolchain/python-quick/bin/python" quick "$@"
-}
-
-suite_backend() {
-    need_backend_python
-    build_quick_tests
-    (($#)) || set -- --numprocesses "$(pytest_processes slow)" --dist worksteal
-    RECURD_TEST_DEVICES=cpu env -u PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX="$PWD/build/bytecode" \
-        "$backend_python" -m pytest -o testpaths=tests/conformance/keras_backend "$@"
+    run_pytest "$quick_python" quick "$@"
 }
 
 suite_c-gpu() {

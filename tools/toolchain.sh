@@ -88,15 +88,13 @@ need_conda() {
         conda_create "$toolchain/$name" "$@" "${specs[@]}"
 }
 
-# venv_create PREFIX PACKAGE...: one that is given as NAME~=VERSION is exempt from constraints.txt.
+# venv_create PREFIX PACKAGE...
 venv_create() {
-    local prefix=$1 exempt
+    local prefix=$1
     shift
-    exempt=$(printf '%s\n' "$@" | sed -n 's/~=.*//p' | paste -sd '|')
     "$toolchain/python/bin/python" -I -m venv "$prefix" &&
-        grep -Ev "^($exempt)==" "$tools/pip/constraints.txt" >"$prefix/constraints.txt" &&
         "$prefix/bin/python" -I -m pip install --quiet --no-compile \
-            --constraint "$prefix/constraints.txt" "$@"
+            --constraint "$tools/pip/constraints.txt" "$@"
 }
 
 # need_python NAME LIST...: $toolchain/python-NAME holds the packages of each pip/LIST.txt.

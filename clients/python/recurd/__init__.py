@@ -1,32 +1,18 @@
-"""Trains recurrent networks on a recurd daemon: `import recurd as keras`."""
+"""Trains recurrent networks on a recurd daemon: `import recurd as keras`.
 
-from recurd import (
-    activations,
-    backend,
-    callbacks,
-    constraints,
-    data,
-    datasets,
-    initializers,
-    layers,
-    losses,
-    metrics,
-    models,
-    ops,
-    optimizers,
-    preprocessing,
-    random,
-    regularizers,
-    saving,
-    tune,
-    utils,
-)
+Keras itself is imported when one of its names is first used.
+"""
+
+import importlib
+import sys
+from typing import Any
+
+from recurd._aliases import KERAS_NAMES, AliasFinder, look_up
 from recurd._jobs.job import Job, job, jobs
 from recurd._jobs.status import JobStatus
-from recurd._tracer.symbolic import KerasTensor
-from recurd._tracer.tape import GradientTape
+from recurd._keras import BackendChooser
+from recurd._tape.tape import GradientTape
 from recurd._tracer.tensor import Tensor
-from recurd._tracer.variable import Variable
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import connect
 from recurd._transport.status import DaemonStatus
@@ -40,6 +26,7 @@ from recurd.errors import (
     FileError,
     InternalError,
     InvalidArgumentError,
+    MissingNameError,
     NonFiniteError,
     NotFoundError,
     ResourceExhaustedError,
@@ -48,10 +35,6 @@ from recurd.errors import (
     UnsupportedError,
     WaitTimeoutError,
 )
-from recurd.layers import Input, Layer
-from recurd.models import Model, Sequential
-from recurd.models import _job_models as _job_models
-from recurd.saving import from_keras
 
 __all__ = [
     "AbortedError",
@@ -63,46 +46,40 @@ __all__ = [
     "FailedPreconditionError",
     "FileError",
     "GradientTape",
-    "Input",
     "InternalError",
     "InvalidArgumentError",
     "Job",
     "JobStatus",
-    "KerasTensor",
-    "Layer",
-    "Model",
     "NonFiniteError",
     "NotFoundError",
     "ResourceExhaustedError",
     "SecurityWarning",
-    "Sequential",
     "Tensor",
     "UnavailableError",
     "UnsupportedError",
-    "Variable",
     "WaitTimeoutError",
     "__version__",
-    "activations",
-    "backend",
-    "callbacks",
     "connect",
-    "constraints",
-    "data",
-    "datasets",
-    "from_keras",
-    "initializers",
     "job",
     "jobs",
-    "layers",
-    "losses",
-    "metrics",
-    "models",
-    "ops",
-    "optimizers",
-    "preprocessing",
-    "random",
-    "regularizers",
-    "saving",
-    "tune",
-    "utils",
 ]
+
+_SUBMODULES = ("compat", "data", "tune")
+_REMEDIES = dict.fromkeys(
+    ["from_keras", "to_keras"], "Leave the call out: recurd's models are Keras's own."
+)
+
+sys.meta_path[:0] = [BackendChooser(), AliasFinder()]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"recurd.{name}")
+    if name not in KERAS_NAMES:
+        remedy = _REMEDIES.get(name, "It has Keras 3's names, and those in dir(recurd).")
+        raise MissingNameError(f"recurd has no `{name}`", remedy)
+    return globals().setdefault(name, look_up(name))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, *KERAS_NAMES]

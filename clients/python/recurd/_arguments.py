@@ -7,13 +7,11 @@ import numbers
 import os
 import re
 import sys
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any, Callable, NoReturn, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from recurd._serialization import snake_case
 from recurd.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -22,20 +20,6 @@ from recurd.errors import (
 )
 
 _Choice = TypeVar("_Choice")
-
-_name_uses: Counter[str] = Counter()
-
-
-def unique_name(title: str) -> str:
-    """Keras's automatic names: "SimpleRNN" gives simple_rnn, then simple_rnn_1."""
-    stem = snake_case(title)
-    earlier = _name_uses[stem]
-    _name_uses[stem] += 1
-    return f"{stem}_{earlier}" if earlier else stem
-
-
-def restart_names() -> None:
-    _name_uses.clear()
 
 
 def refuse_unsupported(owner: str, given: Mapping[str, object], **defaults: object) -> None:

@@ -7,10 +7,10 @@ import inspect
 import os
 import reprlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from traceback import walk_tb
 from types import FrameType
-from typing import Any, Callable, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from recurd._text import plain
 from recurd.errors import Error, WrongArgumentError, is_ours, shows_every_frame, users_frames

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple
 
 import numpy.typing as npt
 
@@ -11,7 +11,7 @@ from recurd.v1 import graph_pb2
 
 Array = npt.NDArray[Any]
 # None marks a free axis.
-Shape = tuple[Optional[int], ...]
+Shape = tuple[int | None, ...]
 
 ELEMENT_BYTES = 4
 # Keras's guard against dividing by zero and taking its logarithm.

@@ -4,10 +4,10 @@ import email
 import os
 import re
 import subprocess
+import tomllib
 import zipfile
 
 import pytest
-import tomllib
 
 import recurd
 from installing import ROOT, TOOLCHAIN, Place, packaging

@@ -6,12 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import urllib.request
 import zipfile
 from pathlib import Path
 
 import pytest
-import tomllib
 
 import recurd
 from installing import ROOT, TIMEOUT_SECONDS, Place, packaging

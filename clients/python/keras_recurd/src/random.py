@@ -17,12 +17,12 @@ from keras.src.random.seed_generator import make_default_seed as make_default_se
 
 from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.refusals import add_refusals
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import apply_shaped, as_float, as_lengths, refuse, static
+from recurd._ops._random import dropout_with, gumbel_choice, whole_numbers
 from recurd._tracer import trace
 from recurd._tracer.tensor import Tensor, TensorSpec, constant, from_array
 from recurd._types import Array
-from recurd.ops._core import apply_shaped, as_float, as_lengths, refuse, static
-from recurd.random import dropout_with, gumbel_choice, whole_numbers
 
 # A truncated normal number lies within this many deviations.
 _BOUND = 2.0

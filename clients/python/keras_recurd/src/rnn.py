@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from keras.src import tree
 
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import fixed_length
 from recurd._tracer.tensor import Tensor
 from recurd.errors import MissingMethodError
-from recurd.ops._core import fixed_length
 
 # The last output, all outputs, and the final states.
 _Result = tuple[Any, Any, Any]

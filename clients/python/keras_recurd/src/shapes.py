@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common import KerasTensor, StatelessScope, SymbolicScope
 
 from keras_recurd.src.dtypes import taken_as
 from keras_recurd.src.ops.refusals import refuse_layout
-from recurd._tracer.symbolic import infer
+from recurd._tracer.inference import infer
 from recurd._tracer.tensor import Tensor, TensorSpec
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
-from typing import Any, Callable
+from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._data.elements import TensorSpec, host_array

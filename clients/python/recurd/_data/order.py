@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Callable
 
 import numpy as np
 
-from recurd._data.mapped import Rows
+from recurd._mapped import Rows
 from recurd._types import Array
 
 _WORD = np.uint64

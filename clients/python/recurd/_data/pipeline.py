@@ -6,9 +6,9 @@ import itertools
 import numbers
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 

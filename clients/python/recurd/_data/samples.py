@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recurd._data.arrays import is_not_finite
-from recurd._data.mapped import Rows
+from recurd._arrays import is_not_finite
 from recurd._data.order import Order
 from recurd._data.views import View
+from recurd._mapped import Rows
 from recurd._transport.stream import PAYLOAD_BYTES
 from recurd._types import ELEMENT_BYTES, FLOAT32, Array, TensorType
 from recurd.errors import InvalidArgumentError

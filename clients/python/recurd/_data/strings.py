@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 import string
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Iterator
-from typing import Any, Callable
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
-from recurd._data.arrays import (
+from recurd._arrays import (
     BLOCK_ELEMENTS,
     as_array,
     block_spans,
@@ -17,7 +17,7 @@ from recurd._data.arrays import (
     refuse_ragged,
     require_real,
 )
-from recurd._data.mapped import Rows, read_rows
+from recurd._mapped import Rows, read_rows
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from recurd._data.arrays import block_spans
-from recurd._data.mapped import Rows
+from recurd._arrays import block_spans
 from recurd._data.tables import Table, as_table
+from recurd._mapped import Rows
 from recurd._sizes import size_text
 from recurd._types import FLOAT32, Array
 from recurd.errors import BadIndexError, InvalidArgumentError, ResourceExhaustedError

@@ -6,15 +6,16 @@ import contextlib
 import io
 import math
 import os
-from collections.abc import Iterator, Sequence
-from typing import IO, Any, Callable, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
+import h5py
 import numpy as np
 
 from recurd._files.source import Source
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import Array
-from recurd.errors import FailedPreconditionError, UnsupportedError
+from recurd.errors import UnsupportedError
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -30,23 +31,13 @@ class Stored(NamedTuple):
     read: Callable[[], Array]
 
 
-def _h5py() -> Any:
-    try:
-        import h5py
-    except ImportError as failure:
-        raise FailedPreconditionError(
-            f"Model files need h5py, which cannot be imported: {failure}", "Run: pip install h5py"
-        ) from failure
-    return h5py
-
-
 def join(*names: str) -> str:
     return "/".join(name for name in names if name)
 
 
 class Reader:
     def __init__(self, file: IO[bytes], source: Source) -> None:
-        self.source, self._h5py = source, _h5py()
+        self.source, self._h5py = source, h5py
         # Keras on Windows once wrote its paths with backslashes.
         self._links: dict[str, bytes] = {"": b"/"}
         self._members: dict[str, list[str]] = {}
@@ -186,7 +177,7 @@ class Writer:
     """Writes to the file's descriptor, past its buffer. Groups are made as they are named."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._h5py, self._disk = _h5py(), _Forgiving(file.fileno())
+        self._h5py, self._disk = h5py, _Forgiving(file.fileno())
         with interrupt_deferred():
             self._file = self._h5py.File(self._disk, "w")
 

@@ -8,12 +8,12 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO, Union
+from typing import BinaryIO
 
 from recurd._arguments import local_path
 from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
 
-FilePath = Union[str, "os.PathLike[str]"]
+FilePath = str | os.PathLike[str]
 
 ARCHIVE = ".keras"
 WEIGHTS = ".weights.h5"

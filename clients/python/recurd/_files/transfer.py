@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from recurd._data import describe_non_finite
-from recurd._files.hdf5 import Stored
+from recurd._arrays import describe_non_finite
 from recurd._files.source import Source
 from recurd._reporting import warn
 from recurd._tracer.placement import gather
@@ -13,6 +13,9 @@ from recurd._tracer.variable import Variable, read_variables, reset_variables, w
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
 from recurd.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from recurd._files.hdf5 import Stored  # `import recurd` does without h5py.
 
 # A larger variable is a group of its own.
 GROUP_BYTES = 16 << 20

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from recurd._files.configs import Config, CustomObjects
-from recurd._jobs.front_ends import FrontEnd, Inventory, converters, front_ends
+from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends
+from recurd._keras import import_keras
 from recurd._sizes import size_text
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
@@ -76,21 +77,12 @@ class Description:
             # A job that 0.1.0 stored kept only the weights of its best epoch.
             self.best_has_optimizer = bool(contents.get("best_has_optimizer"))
         except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise UnsupportedError(
-                f"{title} was not submitted by this release of recurd's Python client",
-                "Fetch its model with the client that submitted it.",
-            ) from None
+            raise _from_another_release(title) from None
 
-    def front_end(self, model: object = None) -> FrontEnd:
-        """The one that fills `model`, or that makes a new one."""
-        converter = converters.get(self._format)
-        if converter and (model is None or isinstance(model, converter.model_class)):
-            return converter
+    def front_end(self) -> FrontEnd:
+        import_keras()
         if self._format not in front_ends:
-            raise FailedPreconditionError(
-                f"{self.title} holds a Keras model, but Keras is not running on recurd here",
-                "Set KERAS_BACKEND=recurd and KERAS_ALLOW_UNOFFICIAL_BACKEND=1, and import keras.",
-            )
+            raise _from_another_release(self.title)
         return front_ends[self._format]
 
     def new_model(self, custom_objects: CustomObjects | None, compiled: bool) -> Any:
@@ -127,3 +119,10 @@ class Description:
 
 def _places(entries: Mapping[str, Any]) -> dict[str, Place]:
     return {path: Place(str(key), tuple(map(int, shape))) for path, (key, shape) in entries.items()}
+
+
+def _from_another_release(title: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{title} was not submitted by this release of recurd's Python client",
+        "Fetch its model with the client that submitted it.",
+    )

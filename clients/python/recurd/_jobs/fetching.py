@@ -29,7 +29,7 @@ class Copy(NamedTuple):
 
     def load_into(self, model: Any) -> None:
         """If the model does not match, it is left as it was."""
-        described, front_end = self.description, self.description.front_end(model)
+        described, front_end = self.description, self.description.front_end()
         if not isinstance(model, front_end.model_class):
             raise InvalidArgumentError(
                 f"{self.title} was submitted with another library's kind of model",

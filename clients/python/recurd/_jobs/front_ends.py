@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from recurd._tracer.variable import Variable
 
@@ -36,16 +37,18 @@ class FrontEnd(NamedTuple):
     prepare: Callable[[Any, Any], None]
     # Takes a ModelCheckpoint, the number of an epoch counted from 1, and that epoch's logs.
     checkpoint_path: Callable[[Any, int, dict[str, Any]], Any]
+    # False for a format that only earlier releases wrote.
+    submits: bool = True
 
 
 # By format. Each adds itself as it is imported.
 front_ends: dict[str, FrontEnd] = {}
-# By format too. Each fetches the jobs that another library's models submitted, as its own models.
-converters: dict[str, FrontEnd] = {}
 
 
 def front_end_of(model: object) -> FrontEnd | None:
-    return next((each for each in front_ends.values() if isinstance(model, each.model_class)), None)
+    return next(
+        (x for x in front_ends.values() if x.submits and isinstance(model, x.model_class)), None
+    )
 
 
 def inventory_of(model: object) -> Inventory:

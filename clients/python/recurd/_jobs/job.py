@@ -285,7 +285,7 @@ class Job:
     def _gather(self, stream: Iterator[JobEvent], display: Display | None = None) -> JobHistory:
         history = JobHistory()
         for event in stream:
-            history.set_params({"epochs": event.job.epochs, "steps": event.job.epoch_steps})
+            history.params = {"epochs": event.job.epochs, "steps": event.job.epoch_steps}
             for epoch in event.epochs:
                 history.on_epoch_end(epoch.number, epoch.logs)
             if display:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recurd import ops
+from recurd import _ops as ops
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import Tensor, TensorSpec
 from recurd._tracer.trace import Trace

@@ -5,8 +5,8 @@ from __future__ import annotations
 import datetime
 from typing import Any, NamedTuple
 
+from recurd._display.history import HistoryViews
 from recurd._text import plain
-from recurd.callbacks import History
 from recurd.v1 import job_pb2
 
 
@@ -55,9 +55,17 @@ def _expiry(seconds: float) -> datetime.datetime | None:
     return datetime.datetime.fromtimestamp(seconds).astimezone() if 0 < seconds < 1e11 else None
 
 
-class JobHistory(History, dict[str, list[Any]]):
-    """Keras's History, and also the dictionary that is its `history`."""
+class JobHistory(HistoryViews, dict[str, list[Any]]):
+    """Like Keras's History, and also the dictionary that is its `history`."""
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        super().on_epoch_end(epoch, logs)
+    def __init__(self) -> None:
+        super().__init__()
+        self.epoch, self.history = [], {}
+        self.params: dict[str, Any] = {}
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        self.note_places(logs)
+        self.epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)
         self.update(self.history)

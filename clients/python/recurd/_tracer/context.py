@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from recurd.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from recurd._tracer.deferred_step import DeferredStep
+    from recurd._tape.deferred_step import DeferredStep
     from recurd._tracer.trace import Trace
 
 
@@ -30,6 +30,18 @@ class _Context(threading.local):
 context = _Context()
 
 _LIBRARIES = ("recurd", "numpy", "keras", "keras_recurd")
+
+_revision = 0
+
+
+def invalidate_graphs() -> None:
+    """Has every model traced again, after a change that traced code may depend on."""
+    global _revision
+    _revision += 1
+
+
+def revision() -> int:
+    return _revision
 
 
 @contextlib.contextmanager

@@ -19,14 +19,13 @@ import random
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
 from recurd._read_only import ReadOnly
-from recurd._serialization import Configurable
 from recurd._tracer.bytecode import APPEND, SIZE, WHOLE, Uses, reads_of
 from recurd._tracer.origins import sampled_checksum
 from recurd._types import Array
@@ -195,8 +194,6 @@ class _Walk:
             overriding = (name for kind in classes for name in vars(kind) if name[:2] != "__")
             known = {name for name in overriding if any(name in vars(each) for each in library)}
             names.update(known - _KERAS_BOOKKEEPING)
-        elif isinstance(owner, Configurable):
-            names.update(own)  # recurd's own code reads the settings of losses and their like.
         elif _is_ours(kinds[0]):
             return
         elif "__dict__" in self._attributes:

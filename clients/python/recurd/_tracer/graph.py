@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import math
 import struct
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Callable, NamedTuple, Union
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from recurd._tracer.context import changed, context
 from recurd._tracer.placement import daemon_name, gather, gather_for_job
@@ -24,7 +24,7 @@ _SLOT_INPUTS = {"adam": (1, 2, 6), "rmsprop": (1, 4, 5), "sgd": (3,)}
 
 # Numbers are compared by their bytes, which tell 0 from -0.
 _NUMBER = struct.Struct("d")
-_Attribute = Union[str, tuple[int, ...], bytes]
+_Attribute = str | tuple[int, ...] | bytes
 _Input = tuple[str, str, Shape]
 # Its name, operation, inputs and attributes.
 _Node = tuple[str, str, tuple[str, ...], tuple[tuple[str, _Attribute], ...]]

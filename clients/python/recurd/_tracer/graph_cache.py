@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Callable
 
+from recurd._tracer.context import revision
 from recurd._tracer.dependencies import Dependencies
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import TensorSpec
@@ -16,19 +16,6 @@ from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 
 _MAX_CACHED_GRAPHS = 64
-
-_revision = 0
-
-
-def invalidate_graphs() -> None:
-    """Has every model traced again, after a change that traced code may depend on."""
-    global _revision
-    _revision += 1
-
-
-def revision() -> int:
-    return _revision
-
 
 Build = Callable[[list[TensorSpec]], Graph]
 # The layers, losses and other objects whose code a trace runs.
@@ -47,7 +34,7 @@ class GraphCache:
         # None stands for shapes that are too free to be traced.
         self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
         self._seen: dict[Hashable, list[Shape]] = {}
-        self._revision = _revision
+        self._revision = revision()
         self._dependencies = Dependencies()
 
     def clear(self) -> None:
@@ -64,7 +51,7 @@ class GraphCache:
         roots: Roots,
     ) -> Graph:
         """The graph known by `key`, for inputs that are declared as `specs` and have `shapes`."""
-        if self._revision != _revision or self._dependencies.have_changed():
+        if self._revision != revision() or self._dependencies.have_changed():
             self._graphs.clear()
         build = partial(self._trace, build, roots)
         exact = [tuple(shape) for shape in shapes]
@@ -80,7 +67,7 @@ class GraphCache:
             self._remember(identity, graph)
             return graph
         finally:
-            self._revision = _revision  # Tracing may build layers.
+            self._revision = revision()  # Tracing may build layers.
 
     def _trace(self, build: Build, roots: Roots, specs: list[TensorSpec]) -> Graph:
         try:

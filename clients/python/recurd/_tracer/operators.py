@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Callable, Optional
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from recurd._tracer.context import untraceable
 from recurd._types import Shape
@@ -15,22 +15,22 @@ if TYPE_CHECKING:
 # Types whose own operators take over when the other operand is a tensor: Keras's symbolic tensors.
 overriding_types: list[type] = []
 
+# The functions of `_ops`, by name. They are written on tensors, so that package fills this in.
+operations: dict[str, Callable[..., Tensor]] = {}
+
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
-    """A method that calls `recurd.ops.<name>`."""
+    """A method that calls the operation of that name."""
 
     def method(*operands: Any) -> Tensor:
-        from recurd import ops  # It imports this module.
-
         if overriding_types and isinstance(operands[-1], tuple(overriding_types)):
             return NotImplemented  # type: ignore[no-any-return]
-        result: Tensor = getattr(ops, name)(*(operands[::-1] if reflected else operands))
-        return result
+        return operations[name](*(operands[::-1] if reflected else operands))
 
     return method
 
 
-class TensorShape(tuple[Optional[int], ...]):
+class TensorShape(tuple[int | None, ...]):
     """A tuple that answers to TensorFlow's names too."""
 
     @property

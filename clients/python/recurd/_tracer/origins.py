@@ -10,14 +10,10 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
-from recurd._data.samples import Samples
 from recurd._random import is_by_chance, is_seeded
 from recurd._types import Array
 
 _SAMPLED_ELEMENTS = 1024
-_SAMPLED_ROWS = 8
 
 
 @dataclass
@@ -31,8 +27,6 @@ class Origin:
 
     @staticmethod
     def of_initializer(initializer: object) -> Origin:
-        if isinstance(initializer, str):
-            return Origin(initializer, is_random=not is_seeded())
         return Origin(initializer, is_random=is_by_chance(getattr(initializer, "seed", None)))
 
 
@@ -44,18 +38,3 @@ def sampled_checksum(array: Array) -> int:
 def depend_on_chance(origins: Iterable[Origin]) -> bool:
     """Whether training these may end otherwise in another run of the same program."""
     return not is_seeded() or any(each.is_random for each in origins)
-
-
-def note_fit(origins: list[Origin], samples: Samples | None, *arguments: object) -> None:
-    if not depend_on_chance(origins):
-        return
-    data = []
-    if samples:
-        rows = np.arange(0, samples.count, -(-samples.count // _SAMPLED_ROWS))
-        data = [
-            samples.count,
-            *(sampled_checksum(each.view.read_elements(rows)) for each in samples.columns),
-        ]
-    text = repr((data, arguments)).encode()
-    for origin in origins:
-        origin.fits = zlib.crc32(text, origin.fits)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -21,7 +21,7 @@ from recurd._types import FLOAT32, INT32, Array, Shape
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
-    from recurd._tracer.deferred_step import DeferredStep
+    from recurd._tape.deferred_step import DeferredStep
     from recurd._tracer.variable import Variable
 
 MAX_AXES = 6
@@ -109,6 +109,8 @@ class Node:
 class Tensor(Operators):
     """`shape` has None for a free axis, and `dtype` is "float32", "int32" or "bool"."""
 
+    # Gives tensors their values. It needs graphs, which are made of tensors, so `trace` sets it.
+    evaluate: ClassVar[Callable[[Iterable[Tensor]], None]]
     # Set where `mask` would have been, had an earlier layer passed it on.
     lost_mask: LostMask | None = None
 
@@ -201,9 +203,7 @@ class Tensor(Operators):
                     f"this code is traced once, to run on the daemon, so a tensor in it {failure}",
                     remedy,
                 )
-            from recurd._tracer.trace import evaluate  # It imports this module.
-
-            evaluate([self])
+            Tensor.evaluate([self])
         assert self.known is not None
         return self.known
 
@@ -259,9 +259,7 @@ def apply_many(
     node = Node(operation, inputs, given)
     tensors = [Tensor(node, spec.shape, spec.dtype, index) for index, spec in enumerate(results)]
     if node.pending == _MAX_PENDING and not (context.trace or node.symbolic or node.deferred):
-        from recurd._tracer.trace import evaluate  # It imports this module.
-
-        evaluate(tensors)
+        Tensor.evaluate(tensors)
     return tensors
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from recurd._random import draw_seed, is_by_chance
 from recurd._reporting import checked
 from recurd._tracer.context import changed, context, name_scope, outside_trace
 from recurd._tracer.graph import Graph
+from recurd._tracer.operators import operations
 from recurd._tracer.tensor import (
     Node,
     Tensor,
@@ -111,9 +112,7 @@ class Trace:
         return value
 
     def assign(self, variable: Variable, value: Any) -> None:
-        from recurd.ops import convert_to_tensor  # It imports this module.
-
-        tensor = convert_to_tensor(value, variable.dtype)
+        tensor = operations["convert_to_tensor"](value, variable.dtype)
         lengths = zip(tensor.shape, variable.shape)
         if tensor.ndim != variable.ndim or any(a not in (b, None) for a, b in lengths):
             raise InvalidArgumentError(
@@ -279,6 +278,9 @@ def evaluate(tensors: Iterable[Tensor], updates: Sequence[Node] = ()) -> None:
         compute(wanted, updates)
         for tensor in () if context.trace else wanted:
             become_value(tensor)
+
+
+Tensor.evaluate = staticmethod(evaluate)
 
 
 def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:

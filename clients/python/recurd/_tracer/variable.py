@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from recurd._arguments import unique_name, whole_number
-from recurd._data import as_array, describe_non_finite
+from recurd._arguments import whole_number
+from recurd._arrays import as_array, describe_non_finite
 from recurd._integers import converted, widened
 from recurd._text import plain
-from recurd._tracer.context import context, outside_trace, untraceable
+from recurd._tracer.context import context, invalidate_graphs, untraceable
 from recurd._tracer.operators import Operators, operator
 from recurd._tracer.origins import Origin, sampled_checksum
 from recurd._tracer.placement import Placement
@@ -28,7 +26,7 @@ from recurd.errors import InvalidArgumentError
 class Variable(Operators):
     """A tensor that lasts. It goes to the daemon when a graph that uses it first runs.
 
-    `initializer` is a value, None for zeros, or an initializer or its name, called when needed.
+    A `value` of None stands for zeros.
     """
 
     shape: tuple[int, ...]
@@ -37,40 +35,33 @@ class Variable(Operators):
 
     def __init__(
         self,
-        initializer: Any = None,
+        value: Any = None,
         shape: Sequence[int] | None = None,
         dtype: Any = None,
         trainable: bool = True,
         *,
-        name: str | None = None,
+        name: str = "variable",
     ) -> None:
-        self.path = context.scope + (name or unique_name("variable"))
+        self.path = context.scope + name
         self.name = self.path.rpartition("/")[2]
-        value = None
-        if not (initializer is None or isinstance(initializer, str) or callable(initializer)):
-            value = as_array(self.path, initializer)
+        if value is not None:
+            value = as_array(self.path, value)
             value = value if shape is None else np.broadcast_to(value, shape)
             shape, dtype = value.shape, dtype or value.dtype
         self.shape = tuple(whole_number(f"{self.path}'s shape", n) for n in shape or ())
         self.dtype = standard_dtype(dtype or "float32")
         self.type = TensorType(storage(self.dtype), self.shape)
-        self.regularizer: Callable[[Any], Tensor] | None = None
-        self.constraint: Callable[[Any], Tensor] | None = None
-        self._trainable = self.made_trainable = bool(trainable)
+        self._trainable = bool(trainable)
         # Its value is given by `initial` until it is placed, and is then stored under `key`.
         self.initial: Callable[[], Array] | None = None
         self.placement: Placement | None = None
         self.key = ""
         if value is not None:
             self.initial = _checked(self.path, self.type, value).copy().view
-        elif initializer is not None:
-            self.initial = partial(_initial_value, self.path, self.type, initializer)
         self._is_zero = self.initial is None
         # It rises with every write.
         self.version = 0
-        self.origin = (
-            Origin.of_initializer(initializer) if value is None else Origin(sampled_checksum(value))
-        )
+        self.origin = Origin(None if value is None else sampled_checksum(value))
         # After a crash the program must give the weights again. The others are set from these: the
         # value that it began with, and the version and value that the program last gave.
         self.is_weight = bool(trainable)
@@ -87,12 +78,6 @@ class Variable(Operators):
         return operator("not_equal")(self, other) if _is_value(other) else NotImplemented
 
     __hash__ = object.__hash__
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Until it is placed, no graph has run with it.
-        if name in ("regularizer", "constraint") and vars(self).get("placement"):
-            _invalidate_graphs()
-        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with this one's value, and no placement."""
@@ -146,7 +131,7 @@ class Variable(Operators):
     def trainable(self, value: bool) -> None:
         if self._trainable != bool(value):
             self._trainable = bool(value)
-            _invalidate_graphs()
+            invalidate_graphs()
 
     @property
     def value(self) -> Tensor:
@@ -191,15 +176,7 @@ class Variable(Operators):
     def _local_value(self) -> Array:
         if not self.initial:
             return np.zeros(self.shape, self.type.dtype)
-        value = self.initial()
-        self.initial = value.view  # The user's own initializer may not give the same again.
-        return value.copy()
-
-
-def _invalidate_graphs() -> None:
-    from recurd._tracer.graph_cache import invalidate_graphs  # It imports this module.
-
-    invalidate_graphs()
+        return self.initial().copy()
 
 
 def _is_value(other: object) -> bool:
@@ -207,16 +184,6 @@ def _is_value(other: object) -> bool:
     if isinstance(other, (list, tuple)):
         return bool(other) and all(map(_is_value, other))
     return isinstance(other, (numbers.Real, np.bool_, np.ndarray, Tensor))
-
-
-def _initial_value(path: str, kind: TensorType, initializer: Any) -> Array:
-    from recurd import initializers  # It may import this module.
-
-    function = initializers.get(initializer) if isinstance(initializer, str) else initializer
-    takes_dtype = "dtype" in inspect.signature(function).parameters
-    options = {"dtype": np.dtype(kind.dtype).name} if takes_dtype else {}
-    with outside_trace():
-        return _checked(path, kind, function(kind.shape, **options))
 
 
 def _checked(path: str, kind: TensorType, value: Any) -> Array:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
-from typing import Any, Callable
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._training.checks import split_for_validation

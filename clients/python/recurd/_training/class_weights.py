@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from recurd._data.mapped import Rows
 from recurd._data.samples import Column
 from recurd._data.tables import Table
+from recurd._mapped import Rows
 from recurd._types import FLOAT32, Array
 from recurd.errors import InvalidArgumentError
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from itertools import chain, count
-from typing import Any, Callable
+from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._data.datasets import ArrayBatches

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any
 
 from recurd._display.panel import show_epochs
 from recurd._display.progress import ProgressBar

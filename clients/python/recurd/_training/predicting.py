@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from recurd._data.mapped import write_rows
 from recurd._data.samples import Run
 from recurd._display.progress import ProgressBar
+from recurd._mapped import write_rows
 from recurd._training.feeds import ArrayFeed
 from recurd._training.interface import Callbacks, Model, Network, Step
 from recurd._training.passes import BatchHooks, Pass, graph_for

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from typing import Callable
+from collections.abc import Callable, Mapping
 
 from recurd._text import plain
 from recurd.v1.metrics_pb2 import TimeSpent

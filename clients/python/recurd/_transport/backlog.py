@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
-from typing import Callable, Union
 
 from recurd._transport.results import REPLAY_BYTES, Receiver, unasked_results
 from recurd._transport.train_call import batches_of
@@ -14,7 +13,7 @@ from recurd._types import ELEMENT_BYTES
 from recurd.errors import UnavailableError
 from recurd.v1.stream_pb2 import Command, Result
 
-Piece = Union[bytes, memoryview]
+Piece = bytes | memoryview
 
 
 class Pending:

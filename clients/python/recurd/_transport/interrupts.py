@@ -10,9 +10,8 @@ import _thread
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Callable
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
-from typing import Any, Union
+from typing import Any
 
 from recurd import errors
 from recurd._display.console import say
@@ -28,7 +28,7 @@ _FIRST_ANSWER_SECONDS = 10.0
 
 Responses = Iterator[job_pb2.WatchJobResponse]
 StepResponses = Iterator[metrics_pb2.WatchMetricsResponse]
-_Watch = Union[job_pb2.WatchJobRequest, metrics_pb2.WatchMetricsRequest]
+_Watch = job_pb2.WatchJobRequest | metrics_pb2.WatchMetricsRequest
 
 
 def error_class(code: int) -> type[errors.Error]:

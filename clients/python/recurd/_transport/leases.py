@@ -6,8 +6,8 @@ import contextlib
 import queue
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
-from typing import Callable
 
 from recurd._display.console import say
 from recurd._transport.probes import probe

@@ -81,7 +81,7 @@ def _hangs_up_after_handshake(route: Route) -> bool:
             secured = route.tls.context.wrap_socket(link, server_hostname=route.host)
         except ssl.SSLCertVerificationError as failure:
             raise _bad_certificate(route, failure) from None
-        except socket.timeout:
+        except TimeoutError:
             return False
         except OSError:
             _refuse_if_plain(route)
@@ -122,7 +122,7 @@ def _greet(link: socket.socket) -> bytes | None:
     try:
         link.sendall(_HTTP2_GREETING)
         return link.recv(len(_SETTINGS_FRAME))
-    except socket.timeout:
+    except TimeoutError:
         return None
     except OSError:
         return b""

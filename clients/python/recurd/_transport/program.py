@@ -23,7 +23,7 @@ def _find_binary() -> tuple[str, dict[str, str]]:
     named = os.environ.get("RECURD_BINARY")
     # A notebook's own environment is often not on PATH.
     with contextlib.suppress(ImportError):
-        import recurd_server
+        import recurd_server  # noqa: PLC0415 - It is optional.
 
         if not named and (binary := recurd_server.program()):
             return binary, recurd_server.environment()

@@ -8,13 +8,13 @@ import ssl
 import stat
 import sys
 from pathlib import Path
-from typing import NoReturn, Union
+from typing import NoReturn
 
 import grpc
 
 from recurd.errors import AccessError, InvalidArgumentError
 
-FileName = Union[str, os.PathLike[str]]
+FileName = str | os.PathLike[str]
 
 _PEM_MARK = "-----BEGIN "
 _MAX_FILE_BYTES = 4 << 20
@@ -103,8 +103,8 @@ def _check_permissions(argument: str, name: FileName) -> None:
 def _others_can_write(path: Path) -> bool:
     if sys.platform == "win32":
         return False  # Its modes say nothing of other users.
-    import grp
-    import pwd
+    import grp  # noqa: PLC0415 - Windows has neither.
+    import pwd  # noqa: PLC0415
 
     found = path.stat()
     if not stat.S_ISREG(found.st_mode) or not found.st_mode & 0o022:

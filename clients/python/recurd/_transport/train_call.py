@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import queue
 import time
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._transport.rpc import MAX_MESSAGE_BYTES, Transport

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import queue
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._transport.renewal import DatasetRenewal

@@ -7,13 +7,12 @@ import math
 import threading
 import weakref
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Callable
 
 import numpy as np
 
-from recurd._data.arrays import converted_blocks
+from recurd._arrays import converted_blocks
 from recurd._transport import rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection

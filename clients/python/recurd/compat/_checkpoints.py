@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from keras import Layer, Optimizer
 
 from recurd._arguments import local_path
 from recurd._files.paths import FilePath, replacing
@@ -21,8 +22,6 @@ from recurd.errors import (
     UnsupportedError,
     using_file,
 )
-from recurd.layers import Layer
-from recurd.optimizers import Optimizer
 
 _SUFFIX = ".npz"
 _LAYOUT = "layout.json"

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 import recurd
-from recurd import ops
+from recurd import _ops as ops
 from recurd._data.elements import host_array, is_text
+from recurd._ops._reductions import overflow_scale
 from recurd._tracer.tensor import Tensor
 from recurd.errors import UnsupportedError
-from recurd.ops._reductions import overflow_scale
 
 
 class _AnyVariable(type):

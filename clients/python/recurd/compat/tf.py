@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import recurd as keras
-from recurd import GradientTape, Tensor, ops
+from recurd import GradientTape, Tensor
+from recurd import _ops as ops
 from recurd._arguments import missing_name
 from recurd._data import pipeline as _data
 from recurd._data import strings as _strings

@@ -7,17 +7,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from recurd.callbacks import Callback, History
-from recurd.callbacks._base import Logs
+from recurd._keras import import_keras
+from recurd._training.interface import Logs
 from recurd.errors import FailedPreconditionError
-from recurd.models import Model
 from recurd.tune import _trial
 
 WEIGHTS_FILE = "model.weights.h5"
 _PROGRESS_FILE = "progress.json"
 
+_Callback: Any = import_keras().callbacks.Callback
 
-def fit(model: Model, x: Any = None, y: Any = None, **arguments: Any) -> History:
+
+def fit(model: Any, x: Any = None, y: Any = None, **arguments: Any) -> Any:
     """`model.fit`, once in a function that was given to `spread`.
 
     Each epoch's logs go to Tune, with `epoch`, counted from 1, and `daemon`. So does a checkpoint
@@ -46,28 +47,27 @@ def fit(model: Model, x: Any = None, y: Any = None, **arguments: Any) -> History
         # The report is last, since other callbacks may add to the logs or change the model.
         callbacks = [_Restore(weights), *(arguments.pop("callbacks", None) or ()), _Report(attempt)]
         arguments.setdefault("verbose", 0)
-        history: History = model.fit(x, y, callbacks=callbacks, **arguments)
-    return history
+        return model.fit(x, y, callbacks=callbacks, **arguments)
 
 
-class _Restore(Callback):
+class _Restore(_Callback):
     """Only once training begins is every model sure to be built."""
 
     def __init__(self, weights: Path | None) -> None:
         super().__init__()
         self._weights = weights
 
-    def on_train_begin(self, logs: Logs = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         if self._weights:
             self.model.load_weights(self._weights)
 
 
-class _Report(Callback):
+class _Report(_Callback):
     def __init__(self, attempt: _trial.Attempt) -> None:
         super().__init__()
         self._attempt = attempt
 
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         tune = _trial.ray_module("ray.tune")
         progress = {"epoch": epoch + 1}
         with tempfile.TemporaryDirectory(prefix="recurd-epoch-") as directory:

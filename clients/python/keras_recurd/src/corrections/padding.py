@@ -6,8 +6,8 @@ from typing import Any
 
 from keras.src import ops
 
+from recurd._ops._core import may_equal
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import may_equal
 
 
 def mask_of(x: Any) -> Tensor | None:

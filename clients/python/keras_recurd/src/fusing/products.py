@@ -10,9 +10,9 @@ from keras.src.losses.losses import LossFunctionWrapper, mean_squared_error
 from keras.src.metrics import reduction_metrics
 
 from keras_recurd.src.patching import overrides, replaces
+from recurd._ops._nn import conv1d
+from recurd._ops._products import dense
 from recurd._tracer.tensor import Tensor, apply
-from recurd.ops._nn import conv1d
-from recurd.ops._products import dense
 
 
 def _activated(layer: Any, x: Tensor) -> Any:

@@ -8,10 +8,10 @@ from keras.src import activations, layers, models, ops, tree
 
 from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
+from recurd._ops._core import copy, may_equal
+from recurd._ops._recurrence import ACTIVATIONS, cell_activations, recur
 from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
-from recurd.ops._core import copy, may_equal
-from recurd.ops._recurrence import ACTIVATIONS, cell_activations, recur
 
 _OPERATIONS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
 _ACTIVATIONS = {getattr(activations, name): each for name, each in ACTIVATIONS.items()}
@@ -179,3 +179,7 @@ def _distribute(
         return ops.reshape(x, (*ops.shape(inputs)[:2], *ops.shape(x)[1:]))
 
     return part_time(outputs).with_mask(None if inner is None else part_time(inner))
+
+
+# For the trainer, which Keras imports before its layers.
+layers.RNN._why_stepped = why_stepped

@@ -11,9 +11,9 @@ from keras.src.metrics import metrics_utils
 from keras.src.metrics.metrics_utils import ConfusionMatrix
 
 from keras_recurd.src.patching import replaces
+from recurd._ops._core import may_equal
 from recurd._tracer.tensor import Tensor, apply
 from recurd.errors import InvalidArgumentError
-from recurd.ops._core import may_equal
 
 # Whether each counts the true labels, and whether it counts the predictions above the threshold.
 _COUNTS = {

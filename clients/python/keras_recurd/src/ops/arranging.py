@@ -9,9 +9,9 @@ import numpy as np
 
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from keras_recurd.src.ops.refusals import unsupported
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import fixed_length, refuse, some_axes
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import fixed_length, refuse, some_axes
 
 
 def _plain(value: Any) -> Any:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from keras_recurd.src.ops.refusals import unsupported
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import fixed_length, may_equal, refuse
+from recurd._ops._shaping import slice_axis
 from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import fixed_length, may_equal, refuse
-from recurd.ops._shaping import slice_axis
 
 _Function = Callable[..., Any]
 

@@ -10,7 +10,7 @@ from keras.src.backend.common import KerasTensor, KerasVariable, standardize_dty
 from keras_recurd.src import host
 from keras_recurd.src.dtypes import WRAPPING, computed_as, taken_as
 from keras_recurd.src.ops.refusals import refuse_layout
-from recurd import ops
+from recurd import _ops as ops
 from recurd._integers import converted
 from recurd._tracer.operators import overriding_types
 from recurd._tracer.tensor import Tensor, admit_non_finite_arrays

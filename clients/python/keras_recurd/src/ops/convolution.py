@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from keras.src.backend.common import standardize_data_format
 from keras.src.backend.common.backend_utils import compute_conv_transpose_padding_args_for_jax
 
 from keras_recurd.src.ops.refusals import unsupported
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import as_float, fixed_length, refuse
+from recurd._ops._nn import one_number
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import as_float, fixed_length, refuse
-from recurd.ops._nn import one_number
 
 
 def _along_time(

@@ -19,10 +19,10 @@ from keras_recurd.src.ops.conversions import cast, convert_to_numpy, convert_to_
 from keras_recurd.src.ops.gradients import grad
 from keras_recurd.src.ops.refusals import add_refusals
 from keras_recurd.src.ops.scattering import scatter, scatter_update, slice_update
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops import is_tensor, stop_gradient, unstack
+from recurd._ops._core import as_lengths, may_equal, refuse, static
 from recurd._tracer.tensor import Tensor
-from recurd.ops import is_tensor, stop_gradient, unstack
-from recurd.ops._core import as_lengths, may_equal, refuse, static
 
 __all__ = [
     "associative_scan",

@@ -9,7 +9,7 @@ from keras.src.backend.common import KerasVariable
 
 from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.conversions import convert_to_tensor, shape
-from recurd import ops
+from recurd import _ops as ops
 from recurd._tracer.tensor import Tensor
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import standardize_argnums
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import refuse
 from recurd._tracer.context import context
 from recurd._tracer.trace import Trace, become_value, evaluate, gradients
-from recurd.ops._core import refuse
 
 
 def _source(argument: Any) -> Any:

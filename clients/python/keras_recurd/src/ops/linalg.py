@@ -8,10 +8,10 @@ import numpy as np
 
 from keras_recurd.src.ops.conversions import convert_to_numpy
 from keras_recurd.src.ops.refusals import add_refusals, unsupported
+from recurd._ops import norm
+from recurd._ops._core import as_float
 from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor, from_array
-from recurd.ops import norm
-from recurd.ops._core import as_float
 
 __all__ = ["norm", "qr"]
 

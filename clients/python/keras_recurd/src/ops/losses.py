@@ -6,10 +6,10 @@ from typing import Any
 
 from keras.src.backend.config import epsilon
 
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import as_float, as_ids, fixed_length, may_equal, refuse
 from recurd._reporting import warn
 from recurd._tracer.tensor import Tensor, apply, in_order
-from recurd.ops._core import as_float, as_ids, fixed_length, may_equal, refuse
 
 # Stands for the logarithm of 0, whose gradient would be NaN. Keras has the same.
 _IMPOSSIBLE = -1e5

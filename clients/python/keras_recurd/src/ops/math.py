@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras_recurd.src.ops.refusals import add_refusals
 from keras_recurd.src.ops.scattering import by_segment
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops import erf, in_top_k, logsumexp, rsqrt
 from recurd._tracer.tensor import Tensor
-from recurd.ops import erf, in_top_k, logsumexp, rsqrt
 
 __all__ = ["erf", "in_top_k", "logsumexp", "rsqrt"]
 

@@ -24,9 +24,8 @@ from keras_recurd.src.ops.losses import (
     sparse_categorical_crossentropy,
 )
 from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
-from recurd import ops
-from recurd._tracer.tensor import Tensor
-from recurd.ops import (
+from recurd import _ops as ops
+from recurd._ops import (
     elu,
     gelu,
     hard_sigmoid,
@@ -42,7 +41,8 @@ from recurd.ops import (
     softsign,
     tanh,
 )
-from recurd.ops._core import as_float, fixed_length, one_axis, refuse
+from recurd._ops._core import as_float, fixed_length, one_axis, refuse
+from recurd._tracer.tensor import Tensor
 
 # Far enough from the largest float that a softmax can subtract from it.
 _MASKED_SCORE = -0.7 * float(np.finfo(np.float32).max)

@@ -47,9 +47,8 @@ from keras_recurd.src.ops.creation import (
 )
 from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
 from keras_recurd.src.ops.scattering import by_segment
-from recurd import ops
-from recurd._tracer.tensor import Tensor
-from recurd.ops import (
+from recurd import _ops as ops
+from recurd._ops import (
     absolute,
     add,
     all,
@@ -133,7 +132,8 @@ from recurd.ops import (
     triu,
     var,
 )
-from recurd.ops._core import as_float, fixed_length, promoted, some_axes
+from recurd._ops._core import as_float, fixed_length, promoted, some_axes
+from recurd._tracer.tensor import Tensor
 
 abs = absolute
 true_divide = divide

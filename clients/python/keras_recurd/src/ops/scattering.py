@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras_recurd.src.ops.conversions import convert_to_tensor
-from recurd import ops
+from recurd import _ops as ops
+from recurd._ops._core import as_ids, promoted, refuse
 from recurd._tracer.tensor import Tensor
-from recurd.ops._core import as_ids, promoted, refuse
 
 # How the values for one place are reduced, and how that is combined with what the place held.
 _REDUCTIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {

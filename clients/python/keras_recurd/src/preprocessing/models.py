@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Callable
+from typing import Any
 
 from keras.src import tree
 from keras.src.layers import InputSpec
@@ -12,7 +13,7 @@ from keras.src.models import Functional, Sequential
 
 from keras_recurd.src.patching import replaces
 from keras_recurd.src.text_inputs import encoded_inputs, is_text_input
-from recurd import ops
+from recurd import _ops as ops
 
 
 @replaces("__call__", Functional, Sequential)

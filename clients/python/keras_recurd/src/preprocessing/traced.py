@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recurd import ops
+from recurd import _ops as ops
 from recurd._data.vocabulary import DROPPED, Vocabulary
 from recurd._integers import converted
 from recurd._tracer.tensor import Tensor, from_array

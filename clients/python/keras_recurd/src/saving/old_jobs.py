@@ -15,7 +15,7 @@ from keras_recurd.src.trainer.job_models import FRONT_END
 from recurd._files.hdf5 import join
 from recurd._files.source import Source
 from recurd._jobs.description import Description
-from recurd._jobs.front_ends import Inventory, converters, numbered
+from recurd._jobs.front_ends import Inventory, front_ends, numbered
 
 _FORMAT = "recurd-job-1"
 _CONTAINERS = (list, tuple, dict)
@@ -75,6 +75,6 @@ def _prepare(model: Any, job: Description) -> None:
         optimizer.build(model.trainable_variables)
 
 
-converters[_FORMAT] = FRONT_END._replace(
-    format=_FORMAT, inventory=_inventory, new_model=_new_model, prepare=_prepare
+front_ends[_FORMAT] = FRONT_END._replace(
+    format=_FORMAT, inventory=_inventory, new_model=_new_model, prepare=_prepare, submits=False
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Branch(NamedTuple):
     parts: tuple[Layout, ...]
 
 
-Layout = Union[Leaf, Branch, None]
+Layout = Leaf | Branch | None
 
 
 def leaves(layout: Layout) -> Iterator[Leaf]:

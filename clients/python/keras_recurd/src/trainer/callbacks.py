@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import math
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from keras.src import tree
 
@@ -13,9 +15,7 @@ from recurd.errors import InvalidArgumentError
 
 def library() -> Any:
     # Keras imports the trainer before its callbacks, some of which need the trainer's models.
-    from keras.src import callbacks
-
-    return callbacks
+    return importlib.import_module("keras.callbacks")
 
 
 def _to_all(hook: str) -> Callable[..., None]:
@@ -103,7 +103,8 @@ def _listens_to(callback: Any, hook: str) -> bool:
     # The daemon itself stops at a loss that is not finite.
     idle = [getattr(keras.Callback, hook), keras.TerminateOnNaN.on_batch_end]
     if getattr(callback, "save_freq", None) == "epoch":
-        from keras.src.callbacks.backup_and_restore import BackupAndRestore
-
-        idle += [keras.ModelCheckpoint.on_train_batch_end, BackupAndRestore.on_train_batch_end]
+        idle += [
+            keras.ModelCheckpoint.on_train_batch_end,
+            keras.BackupAndRestore.on_train_batch_end,
+        ]
     return function not in idle

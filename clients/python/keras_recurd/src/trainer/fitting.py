@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 from keras.src.backend import config
@@ -22,11 +22,11 @@ from recurd._arguments import whole_number
 from recurd._data.datasets import accept_loader_options
 from recurd._display.progress import ProgressBar, verbosity
 from recurd._random import seeds_following
-from recurd._tracer.origins import note_fit
 from recurd._training import fitting
 from recurd._training.arguments import check_before_training, checked_frequency, open_feeds
 from recurd._training.feeds import Seeds
 from recurd._training.interface import Logs
+from recurd._training.origins import note_fit
 from recurd._training.passes import Sender
 from recurd._training.slowness import stepping_notices
 from recurd._transport.session import Session
@@ -50,11 +50,8 @@ class Fit(fitting.Fit):
             super().run()
 
     def _notices(self) -> list[str]:
-        # It needs Keras's layers, which are imported after the trainer.
-        from keras_recurd.src.fusing.recurrent import why_stepped
-
-        layers = [x for x in self.model.model._flatten_layers() if hasattr(x, "inner_loop")]
-        return stepping_notices({why: x.name for x in layers if (why := why_stepped(x))})
+        layers = [x for x in self.model.model._flatten_layers() if hasattr(x, "_why_stepped")]
+        return stepping_notices({why: x.name for x in layers if (why := x._why_stepped())})
 
     def _begin(self) -> None:
         super()._begin()

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from recurd._data.mapped import Rows
 from recurd._data.samples import Column, Run, Samples
 from recurd._data.tables import Table
+from recurd._mapped import Rows
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 

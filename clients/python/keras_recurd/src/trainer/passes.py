@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from keras_recurd.src.trainer.logs import LatestScores
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.resets import reset_metrics
 from keras_recurd.src.trainer.steps import Step, traced
-from recurd._data.arrays import block_spans
+from recurd._arrays import block_spans
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
 from recurd._training import passes

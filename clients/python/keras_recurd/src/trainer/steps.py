@@ -11,15 +11,15 @@ from keras.src import tree
 from keras_recurd.src.trainer.binding import Layout, leaves, nested
 from keras_recurd.src.trainer.ids import id_rules
 from keras_recurd.src.trainer.network import Network
-from recurd import ops
+from recurd import _ops as ops
 from recurd._data.samples import Rule
+from recurd._ops._core import as_float
 from recurd._tracer.graph import Graph
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor, TensorSpec, in_order
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
 from recurd.errors import InvalidArgumentError, UnsupportedError
-from recurd.ops._core import as_float
 
 
 class Traced(NamedTuple):

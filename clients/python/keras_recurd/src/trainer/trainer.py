@@ -18,14 +18,14 @@ from keras_recurd.src.trainer.fitting import accept_workers, arrange, capped
 from keras_recurd.src.trainer.jobs import submit
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
-from recurd import ops
+from recurd import _ops as ops
 from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
 from recurd._display.progress import verbosity
 from recurd._jobs.job import Job
 from recurd._reporting import briefly
+from recurd._tape.tape import GradientTape
 from recurd._tracer.graph_cache import GraphCache
-from recurd._tracer.tape import GradientTape
 from recurd._tracer.variable import read_variables, write_variables
 from recurd._training import fitting, predicting
 from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count

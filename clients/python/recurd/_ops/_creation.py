@@ -1,0 +1,111 @@
+"""New tensors."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from recurd._ops import _core
+from recurd._ops._core import apply_shaped, as_length, as_lengths, cast, convert_to_tensor, static
+from recurd._ops._elementwise import where
+from recurd._ops._shaping import broadcast_to, expand_dims
+from recurd._reporting import checked
+from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
+
+
+def array(x: Any, dtype: Any = None) -> Tensor:
+    return convert_to_tensor(x, dtype)
+
+
+@checked
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    dtype, lengths = standard_dtype(dtype or "float32"), as_lengths(shape)
+    value = convert_to_tensor(fill_value, dtype)
+    if not lengths:
+        return value
+    if value.node.operation != "constant" or not np.isfinite(value.numpy()):
+        return broadcast_to(value, lengths)
+    result = TensorSpec(static(lengths), dtype)
+    return apply_shaped("fill", [], lengths, result, **value.node.attributes)
+
+
+@checked
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+@checked
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    return full(shape, 1, dtype)
+
+
+@checked
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return full(_core.shape(x), fill_value, dtype or _core.dtype(x))
+
+
+@checked
+def zeros_like(x: Any, dtype: Any = None) -> Tensor:
+    return full_like(x, 0, dtype)
+
+
+@checked
+def ones_like(x: Any, dtype: Any = None) -> Tensor:
+    return full_like(x, 1, dtype)
+
+
+@checked
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
+    if stop is None:
+        start, stop = 0, start
+    step = 1 if step is None else step
+    if any(_core.dtype(each) == "float32" for each in (start, stop, step)):
+        return convert_to_tensor(np.arange(float(start), float(stop), float(step)), dtype)
+    first, last, stride = as_length(start), as_length(stop), int(step)
+    count = (last - first + stride - (1 if stride > 0 else -1)) // stride
+    if isinstance(count, Tensor):
+        values = apply("arange", count, shape=(None,), dtype="int32")
+    else:
+        values = apply("arange", shape=(count,), dtype="int32", count=count)
+    values = values if stride == 1 else values * stride
+    values = values if isinstance(first, numbers.Integral) and first == 0 else values + first
+    return cast(values, dtype or "int32")
+
+
+@checked
+def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True) -> Tensor:
+    return convert_to_tensor(np.linspace(float(start), float(stop), num, endpoint))
+
+
+def _diagonals(rows: Any, columns: Any) -> Tensor:
+    """Which diagonal each element is on: 0 for the main one, and more above it."""
+    return arange(rows if columns is None else columns) - expand_dims(arange(rows), 1)
+
+
+@checked
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
+    return cast(_diagonals(N, M) == k, dtype or "float32")
+
+
+@checked
+def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
+    return cast(_diagonals(N, M) <= k, dtype or "float32")
+
+
+def identity(x: Any, dtype: Any = None) -> Tensor:
+    """For a number n, Keras's n by n matrix. For anything else, TensorFlow's copy."""
+    if isinstance(x, numbers.Integral):
+        return eye(x, dtype=dtype)
+    return convert_to_tensor(_core.copy(x), dtype)
+
+
+@checked
+def tril(x: Any, k: int = 0) -> Tensor:
+    return where(_diagonals(*_core.shape(x)[-2:]) <= k, x, False)
+
+
+@checked
+def triu(x: Any, k: int = 0) -> Tensor:
+    return where(_diagonals(*_core.shape(x)[-2:]) >= k, x, False)

@@ -1,0 +1,1 @@
+"""Gradient tapes, and the steps that they record."""

@@ -1,0 +1,210 @@
+"""`GradientTape`, for training loops of the user's own."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Collection, Container, Sequence
+from typing import Any, NoReturn
+
+from recurd import _ops as ops
+from recurd import _tree
+from recurd._tape.deferred_step import DeferredStep
+from recurd._tracer.context import changed, context
+from recurd._tracer.tensor import Node, Tensor, from_array, in_order, node_serials
+from recurd._tracer.trace import gradients
+from recurd._tracer.variable import Variable
+from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
+
+# One step may span this many tapes in a row, if the earlier ones have not been asked yet.
+_MAX_WAITING_TAPES = 4
+
+_waiting: weakref.WeakSet[GradientTape] = weakref.WeakSet()
+
+
+class GradientTape:
+    """Records what is computed in its block. The step runs when the gradients are applied."""
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._is_persistent, self._watches_all = persistent, watch_accessed_variables
+        self._watched: set[Variable] = set()
+        self._deferred: DeferredStep | None = None
+        self._generation = 0
+        # What other tapes had recorded when this one began.
+        self._earlier: weakref.WeakSet[Node] = weakref.WeakSet()
+        # In a traced step: the serial number of its first node.
+        self._first_serial: int | None = None
+        self._is_spent = False
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> GradientTape:
+        if context.trace and context.trace is not context.deferred:
+            self._first_serial = self._first_serial or next(node_serials)
+            return self
+        deferred = context.deferred = context.deferred or DeferredStep()
+        if not context.trace:
+            waiting = [each for each in _waiting if each._is_open_in(deferred)]
+            if not 0 < len(waiting) < _MAX_WAITING_TAPES:
+                deferred.flush()
+            self._exits.enter_context(changed(trace=deferred, training=None, in_layer=False))
+            self._exits.callback(_hand_back_losses, deferred)
+        if not self._is_open_in(deferred):
+            self._deferred, self._generation = deferred, deferred.generation
+            self._earlier = weakref.WeakSet(each.node for each in deferred.held())
+        _waiting.add(self)
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._exits.close()
+
+    def watch(self, tensor: Any) -> None:
+        """Makes tensors, or variables that are not trainable, sources of gradients."""
+        for each in _tree.flatten(tensor):
+            if isinstance(source := _source(each), Variable):
+                self._watched.add(source)
+            elif self._deferred and not each.node.deferred:
+                # A node of its own, since equal constants are one node in the daemon's graph.
+                each.node, each.index = from_array(each.numpy()).node, 0
+                each.node.deferred = self._deferred
+                self._deferred.note_made(each)
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Any = "none",
+    ) -> Any:
+        """The gradients of the sum of `target`, nested like `sources`."""
+        if unconnected_gradients not in ("none", "zero"):
+            raise InvalidArgumentError(
+                f"`unconnected_gradients` is {unconnected_gradients!r}", 'Give "none" or "zero".'
+            )
+        self._spend()
+        flat = [_source(each) for each in _tree.flatten(sources)]
+        followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
+        with changed(trace=context.trace or context.deferred):
+            ends: list[Any] = [_total(target, output_gradients), *followed]
+            earlier: Collection[Node] = self._earlier
+            if self._first_serial:
+                earlier = _leading_to_sources(ends, self._first_serial)
+            total, *origins = _cut_off(ends, earlier) if earlier else ends
+            found = dict(zip(followed, gradients(total, origins)))
+        results = [found.get(each) for each in flat]
+        if unconnected_gradients == "zero":
+            pairs = zip(results, flat)
+            results = [ops.zeros(x.shape) if result is None else result for result, x in pairs]
+        return _tree.pack(sources, results)
+
+    def stop_recording(self) -> NoReturn:
+        raise UnsupportedError("`stop_recording` is not supported", "Use ops.stop_gradient.")
+
+    def jacobian(self, *arguments: object, **options: object) -> NoReturn:
+        raise UnsupportedError(
+            "Jacobians are not supported", "Take a gradient for each output, on a persistent tape."
+        )
+
+    batch_jacobian = jacobian
+
+    def _is_open_in(self, deferred: DeferredStep) -> bool:
+        return self._deferred is deferred and self._generation == deferred.generation
+
+    def _spend(self) -> None:
+        if self._is_spent:
+            raise FailedPreconditionError(
+                "This tape has already given its gradients", "Make it with persistent=True."
+            )
+        if self._deferred and not self._is_open_in(self._deferred):
+            raise FailedPreconditionError(
+                "The step that this tape recorded has already run, because an optimizer or the "
+                "program needed one of its variables",
+                "Take every gradient before applying any, or setting weights or states.",
+            )
+        self._is_spent = not self._is_persistent
+        _waiting.discard(self)
+
+    def _follows(self, source: Variable | Tensor) -> bool:
+        if source.dtype != "float32":
+            return False
+        if isinstance(source, Tensor):
+            return True
+        return source in self._watched or (self._watches_all and source.trainable)
+
+
+def _source(value: Any) -> Variable | Tensor:
+    value = getattr(value, "storage", value)  # A Keras variable keeps its value in one of ours.
+    if not isinstance(value, (Variable, Tensor)):
+        raise InvalidArgumentError(
+            f"A tape follows tensors and variables, not a {type(value).__name__}",
+            "Convert it with ops.convert_to_tensor, before it is used.",
+        )
+    return value
+
+
+def _total(target: Any, weights: Any) -> Tensor:
+    parts = _tree.flatten(target)
+    if not parts or not all(isinstance(each, Tensor) and each.dtype == "float32" for each in parts):
+        raise InvalidArgumentError(
+            "The target of a gradient must be a float tensor, or a list of them",
+            "Compute the loss with recurd.ops, and not with NumPy or float().",
+        )
+    if weights is not None:
+        factors = _tree.flatten(weights) if len(parts) > 1 else [weights]
+        parts = [each * ops.stop_gradient(factor) for each, factor in zip(parts, factors)]
+    sums = [ops.sum(each) if each.ndim else each for each in parts]
+    total: Tensor = sum(sums[1:], sums[0])
+    return total
+
+
+def _leading_to_sources(ends: Sequence[Any], first_serial: int) -> set[Node]:
+    """The earlier nodes by which a gradient would pass from the target to a source.
+
+    Cutting off any others too would have the step compute all that follows them twice.
+    """
+    target, *sources = ends
+    wanted = {each if isinstance(each, Variable) else each.node for each in sources}
+    nodes = list(in_order([target.node]))
+
+    def passed_to(node: Node) -> list[Node]:
+        inputs = () if node.operation == "stop_gradient" else node.inputs
+        return [each.node for each in inputs if each is not None and each.dtype == "float32"]
+
+    dependent: set[Node] = set()
+    for node in nodes:
+        if node.variable in wanted or any(x in dependent or x in wanted for x in passed_to(node)):
+            dependent.add(node)
+    reached = {target.node}
+    for node in reversed(nodes):
+        if node in reached and node.serial > first_serial:
+            reached.update(passed_to(node))
+    return {each for each in reached & dependent if each.serial < first_serial}
+
+
+def _cut_off(ends: Sequence[Any], earlier: Container[Node]) -> list[Any]:
+    """The same tensors, computed as if the earlier nodes' results were constants."""
+    stopped: dict[tuple[Node, int], Tensor] = {}
+    twins: dict[Node, Node] = {}
+
+    def cut(each: Any) -> Any:
+        if not isinstance(each, Tensor):
+            return each
+        if each.node in earlier and each.dtype == "float32":
+            key = (each.node, each.index)
+            if key not in stopped:
+                stopped[key] = ops.stop_gradient(each)
+            return stopped[key]
+        twin = twins.get(each.node)
+        return Tensor(twin, each.shape, each.dtype, each.index) if twin else each
+
+    for node in in_order([ends[0].node]):
+        inputs = node.inputs if node in earlier else [cut(each) for each in node.inputs]
+        if any(new is not old for new, old in zip(inputs, node.inputs)):
+            twins[node] = Node(node.operation, inputs, node.attributes)
+    return [cut(each) for each in ends]
+
+
+def _hand_back_losses(deferred: DeferredStep) -> None:
+    """After the block, `model.losses` is what the calls in it added."""
+    for layer, losses in deferred.losses.items():
+        vars(layer)["_eager_losses"] = losses
+    deferred.losses, deferred.memos = {}, {}
