@@ -6,10 +6,10 @@ import argparse
 
 import numpy as np
 from debian_data import fortunes
-from recurd.preprocessing.text import Tokenizer
 
 import recurd as keras
 from recurd import layers
+from recurd.preprocessing.text import Tokenizer
 
 TOPICS = ["people", "politics", "science", "wisdom", "work"]
 LENGTH = 64

@@ -6,13 +6,13 @@ It is written as for Keras 2, with CuDNNGRU, CuDNNLSTM and `lr=`. They run on an
 import argparse
 
 import numpy as np
+from vega_datasets import local_data
+
+import recurd as keras
 from recurd.callbacks import EarlyStopping
 from recurd.layers import CuDNNGRU, CuDNNLSTM, Dense
 from recurd.models import Sequential
 from recurd.optimizers import Adam
-from vega_datasets import local_data
-
-import recurd as keras
 
 WINDOW = 14
 HELD_OUT = 365

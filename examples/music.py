@@ -9,12 +9,12 @@ from pathlib import Path
 import mido
 import numpy as np
 from debian_data import midi_files
+
+import recurd as keras
 from recurd.callbacks import ModelCheckpoint
 from recurd.layers import Activation, CuDNNLSTM, Dense, Dropout
 from recurd.models import Sequential, load_model
 from recurd.utils import to_categorical
-
-import recurd as keras
 
 DRUMS = 9  # The channel that General MIDI keeps for them.
 PITCHES = 128

@@ -9,11 +9,11 @@ import datetime
 import random
 
 import numpy as np
-from recurd.preprocessing.sequence import pad_sequences
-from recurd.preprocessing.text import Tokenizer
 
 import recurd as keras
 from recurd import layers
+from recurd.preprocessing.sequence import pad_sequences
+from recurd.preprocessing.text import Tokenizer
 
 FORMATS = ["%A, %-d %B %Y", "%B %-d, %Y", "%-d %b %Y", "%a %b %d %Y", "%d.%m.%Y", "%-m/%-d/%Y"]
 START = "^"

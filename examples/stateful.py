@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from matplotlib.figure import Figure
-from recurd.layers import LSTM, Dense
-from recurd.models import Sequential
 from statsmodels.datasets import sunspots
 
 import recurd as keras
+from recurd.layers import LSTM, Dense
+from recurd.models import Sequential
 
 Array = npt.NDArray[Any]
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import gc
 import os
 import select
 import shutil
@@ -225,6 +226,7 @@ def idle_ledger(connection):
     model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
     model.get_weights()
     del model
+    gc.collect()
     connection.leases.wait_for_deletions()
 
     def is_idle():

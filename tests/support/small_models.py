@@ -1,9 +1,9 @@
 """A model and data for the tests that need some, but care little which."""
 
 import numpy as np
-from recurd.layers import GRU, LSTM, Dense, Dropout
 
 import recurd
+from recurd.layers import GRU, LSTM, Dense, Dropout
 
 
 def small_model(seed=0):

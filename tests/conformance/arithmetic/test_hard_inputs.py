@@ -27,14 +27,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from recurd.callbacks import LambdaCallback
-from recurd.layers import GRU, LSTM, Dense, Dropout, Embedding
 
 import recurd
 from harness import idle_ledger, wait_for_ledger
 from recurd import Input, Sequential, data
 from recurd._data.samples import Column
 from recurd._transport.rpc import Method
+from recurd.callbacks import LambdaCallback
+from recurd.layers import GRU, LSTM, Dense, Dropout, Embedding
 from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from keras import layers, ops, optimizers
 from keras.src.metrics import metrics_utils
-from recurd.ops._recurrence import ACTIVATIONS
 
 from recurd._tracer.graph import Graph
 from recurd.errors import InvalidArgumentError, NonFiniteError
+from recurd.ops._recurrence import ACTIVATIONS
 from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
 RANDOM = np.random.default_rng(0)

@@ -7,12 +7,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from recurd.callbacks import LambdaCallback
 
 import recurd
 from harness import TIMEOUT_SECONDS, wait_until
 from recurd._transport import probes, retry, workspace
 from recurd._transport.routes import Route
+from recurd.callbacks import LambdaCallback
 from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of
 

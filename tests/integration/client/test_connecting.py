@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from recurd.callbacks import LambdaCallback
 
 import recurd
 from harness import Daemon, binary, short_directory, wait_until
 from recurd._transport import routes
+from recurd.callbacks import LambdaCallback
 from recurd.v1.admin_pb2 import CreateTokenRequest, CreateTokenResponse, RevokeTokenRequest
 from relay import Proxy
 from small_models import assert_same_bits, assert_trains, small_data, small_model, train

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from recurd.callbacks import LambdaCallback
-from recurd.layers import GRU, LSTM, Dense, Dropout
 
 import recurd
 from harness import TIMEOUT_SECONDS, start_python, wait_until
 from recurd._transport import backlog, retry, train_call
+from recurd.callbacks import LambdaCallback
+from recurd.layers import GRU, LSTM, Dense, Dropout
 from recurd.v1.stream_pb2 import TrainRequest, TrainResponse
 from relay import Relay
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train

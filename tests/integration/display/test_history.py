@@ -7,13 +7,13 @@ import sys
 
 import numpy as np
 import pytest
-from recurd.callbacks import History
 
 import recurd
 from job_cases import submit
 from pages import Page
 from recurd._display import svg
 from recurd._display.curves import Chart, Curve
+from recurd.callbacks import History
 from small_models import small_data, small_model
 
 ARGUMENTS = {"epochs": 6, "initial_epoch": 1, "validation_split": 0.25, "validation_freq": 2}

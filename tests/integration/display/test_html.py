@@ -2,14 +2,13 @@
 
 import copy
 
-from recurd.layers import Add, Dense
-
 import recurd
 from harness import wait_until
 from job_cases import endless, submit
 from pages import Page
 from recurd._jobs import notebook_views
 from recurd._sizes import size_text
+from recurd.layers import Add, Dense
 from small_models import small_data, small_model
 
 

@@ -4,11 +4,11 @@ import csv
 import io
 
 import pytest
-from recurd.layers import Dense
 
 import recurd
 from pages import OUR_TAGS, Page
 from recurd import callbacks
+from recurd.layers import Dense
 from small_models import small_data
 
 NAME = "=1+1<img src=x onerror=a()>\"'&lt; $\\oops$ \x9b2J\u202e\u2028 \n\r\x1b[2J"

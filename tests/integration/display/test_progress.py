@@ -11,12 +11,12 @@ import threading
 from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import pytest
-from recurd.callbacks import LambdaCallback
 
 from recurd._display import progress
 from recurd._display.console import say
 from recurd._display.formatting import duration
 from recurd._display.progress import ProgressBar
+from recurd.callbacks import LambdaCallback
 from small_models import small_data, small_model
 
 # With a hook for batches, the daemon answers after each.

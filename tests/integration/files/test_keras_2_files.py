@@ -5,12 +5,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from recurd.models import load_model, model_from_json
 
 import keras_2_files
 import recurd
 from keras_programs import leaves
 from recurd import layers
+from recurd.models import load_model, model_from_json
 
 pytestmark = [
     pytest.mark.dev_only,

@@ -10,11 +10,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from recurd.saving import load_model
 
 import recurd
 from recurd import layers
 from recurd._files import transfer
+from recurd.saving import load_model
 from test_saving import EVERY, WHOLE, assert_equal, make, save, train
 
 pytestmark = [

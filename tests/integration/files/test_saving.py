@@ -11,11 +11,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from recurd.saving import load_model
 
 import recurd
 from recurd import layers
 from recurd._files import hdf5, transfer
+from recurd.saving import load_model
 
 pytestmark = [
     pytest.mark.dev_only,

@@ -5,7 +5,6 @@ import tarfile
 
 import numpy as np
 import pytest
-from recurd.initializers import Constant, GlorotUniform
 
 import record
 import recurd
@@ -13,6 +12,7 @@ from harness import ROOT, start_python
 from job_cases import new_name, submit
 from lab import WireJob
 from recurd import _random, layers
+from recurd.initializers import Constant, GlorotUniform
 from recurd.v1.job_pb2 import JobTrait
 from small_models import assert_same_bits, small_data
 from wire import Code, refused

@@ -7,10 +7,10 @@ import time
 
 import grpc
 import pytest
-from recurd.layers import LSTM, Dense
 
 import recurd
 from harness import is_running, wait_until
+from recurd.layers import LSTM, Dense
 from recurd.v1.status_pb2 import ErrorDetail
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
 from wire import (

@@ -1,9 +1,9 @@
 """A variable goes in and out in pieces, so that it needs room only once."""
 
 import numpy as np
-from recurd.layers import Dense, Embedding, Flatten
 
 import recurd
+from recurd.layers import Dense, Embedding, Flatten
 from recurd.v1.stream_pb2 import Command
 from small_models import assert_same_bits
 from wire import Code, Wire, declaration, floats, outputs, read, refused, write

@@ -7,12 +7,12 @@ import traceback
 
 import numpy as np
 import pytest
-from recurd.layers import LSTM, Dense
 
 import recurd
 from harness import TIMEOUT_SECONDS, idle_ledger, start_python, wait_for_ledger
 from recurd import Input, Sequential
 from recurd._display.progress import ProgressBar
+from recurd.layers import LSTM, Dense
 from small_models import (
     assert_same_bits,
     assert_trains,

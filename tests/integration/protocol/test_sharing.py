@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from recurd.layers import GRU, LSTM, Dense
 
 import recurd
 from harness import wait_until
+from recurd.layers import GRU, LSTM, Dense
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
 from wire import Adder, Learner, Wire, floats
 

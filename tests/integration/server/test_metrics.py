@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recurd.layers import Dense, Embedding, GlobalAveragePooling1D
 
 import recurd
 from command_line import HOSTILE
 from harness import TIMEOUT_SECONDS, wait_until
 from job_cases import endless, submit
 from recurd._transport.rpc import Method
+from recurd.layers import Dense, Embedding, GlobalAveragePooling1D
 from recurd.v1 import admin_pb2, metrics_pb2
 from small_models import small_data, small_model
 from wire import SERVICE, Code, Learner, Wire, refused

@@ -6,11 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
-from recurd.callbacks import LambdaCallback
 
 import recurd
 from harness import wait_until
 from lab import WireJob, find_job
+from recurd.callbacks import LambdaCallback
 from small_models import assert_same_bits, small_data, small_model
 from test_uploads import MIB, Upload, upload
 from wire import Adder, Code, Wire, outputs, refused, store_dataset

@@ -1,8 +1,8 @@
 """ModelCheckpoint keeps the best model, even through epochs that have no score."""
 
 import pytest
-from recurd.callbacks import ModelCheckpoint
 
+from recurd.callbacks import ModelCheckpoint
 from small_models import assert_same_bits, small_data, small_model
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recurd.datasets import _cache, mnist
 
 import recurd
 from event_files import scalars_in
 from recurd.compat import tf
+from recurd.datasets import _cache, mnist
 
 
 def test_config_reports_the_daemons_devices_and_policy(device, make_daemon):

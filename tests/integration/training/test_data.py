@@ -6,8 +6,6 @@ import re
 
 import numpy as np
 import pytest
-from recurd.callbacks import LambdaCallback
-from recurd.layers import GRU, Dense
 
 import recurd
 from recurd import Input, Sequential, data
@@ -15,6 +13,8 @@ from recurd._data import mapped, placement, tables
 from recurd._data.order import Order, shuffled
 from recurd._data.tables import as_table
 from recurd._transport import uploads
+from recurd.callbacks import LambdaCallback
+from recurd.layers import GRU, Dense
 from small_models import assert_same_bits, small_data, small_model
 
 ROWS, WIDTH = 700, 200  # More than a message, and than a block.

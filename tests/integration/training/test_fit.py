@@ -7,6 +7,11 @@ from itertools import cycle
 
 import numpy as np
 import pytest
+
+import recurd
+from harness import TIMEOUT_SECONDS
+from recurd._transport.rpc import Method, Transport
+from recurd._transport.stream import Stream
 from recurd.callbacks import (
     Callback,
     CSVLogger,
@@ -16,11 +21,6 @@ from recurd.callbacks import (
     ModelCheckpoint,
     TerminateOnNaN,
 )
-
-import recurd
-from harness import TIMEOUT_SECONDS
-from recurd._transport.rpc import Method, Transport
-from recurd._transport.stream import Stream
 from recurd.data import PyDataset
 from small_models import assert_same_bits, small_data, small_model, train
 from trainer_cases import batches_of

@@ -7,12 +7,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from recurd.layers import GRU, LSTM, Dense, Dropout
-from recurd.optimizers import Adam
 
 import recurd
 from harness import wait_until
 from recurd import Input, Sequential
+from recurd.layers import GRU, LSTM, Dense, Dropout
+from recurd.optimizers import Adam
 from small_models import (
     assert_same_bits,
     model_with_all_kinds_of_state,

@@ -6,11 +6,11 @@ import pickle
 
 import numpy as np
 import pytest
-from recurd.layers import GRU, LSTM, Bidirectional, Dense, Embedding
 
 import recurd
 from harness import ledger, wait_until
 from recurd import Input, Model, Sequential, layers
+from recurd.layers import GRU, LSTM, Bidirectional, Dense, Embedding
 from small_models import (
     assert_same_bits,
     model_with_all_kinds_of_state,

@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 import pytest
-from recurd.layers import GRU, LSTM, RNN, Dense, LSTMCell, SimpleRNN
 
 import recurd
 from job_cases import submit
 from recurd._training import slowness
+from recurd.layers import GRU, LSTM, RNN, Dense, LSTMCell, SimpleRNN
 from recurd.v1.metrics_pb2 import TimeSpent
 from small_models import small_data, small_model
 

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from recurd.callbacks import LambdaCallback
-from recurd.layers import LSTM, Add, Dense
 
 import recurd
 from harness import ledger
 from recurd import Input, Sequential
 from recurd._sizes import size_text
+from recurd.callbacks import LambdaCallback
+from recurd.layers import LSTM, Add, Dense
 from small_models import small_model
 
 

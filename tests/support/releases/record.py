@@ -8,11 +8,11 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
-from recurd.layers import GRU, LSTM, Bidirectional, Dense, Dropout, Embedding
 
 import recurd
 from harness import ROOT, Daemon, binary, wait_until
 from lab import Lab
+from recurd.layers import GRU, LSTM, Bidirectional, Dense, Dropout, Embedding
 from scraping import series_names
 from wire import Adder, store_dataset
 

@@ -6,10 +6,10 @@ import signal
 import grpc
 import numpy as np
 import pytest
-from recurd.layers import LSTM, Dense
 
 import recurd
 from harness import wait_until
+from recurd.layers import LSTM, Dense
 from recurd.v1.service_pb2 import PredictRequest
 from recurd.v1.stream_pb2 import Command, Resume, Snapshot
 from small_models import (

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recurd.layers import Dense
 
 import recurd
 from harness import device_environment
+from recurd.layers import Dense
 from small_models import small_model, train
 from wire import Code, Learner, Wire, outputs, refused
 

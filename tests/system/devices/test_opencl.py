@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recurd.layers import LSTM, Dense
 
 import recurd
 from harness import device_environment, device_flag, ledger
+from recurd.layers import LSTM, Dense
 from small_models import (
     assert_same_bits,
     assert_trains,

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from recurd.layers import Dense, SimpleRNN
 
 import recurd
 from harness import ledger, wait_until
+from recurd.layers import Dense, SimpleRNN
 from recurd.v1.metrics_pb2 import GetMetricsRequest
 from small_models import assert_same_bits, small_data, small_model, train
 from test_gpu_setup import fake_cuda_settings

@@ -14,13 +14,13 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from recurd.layers import GRU, LSTM, Dense, Dropout
 
 import recurd
 from harness import binary, is_running, wait_until
 from job_cases import checkpoints, cut_short, endless, everything, flip_a_bit, submit
 from lab import WireJob, find_job, wait_for_job
 from recurd import callbacks
+from recurd.layers import GRU, LSTM, Dense, Dropout
 from recurd.v1.job_pb2 import JobName, JobState
 from small_models import assert_same_bits, small_data
 from wire import Code, Learner, Wire, outputs, read, request_for

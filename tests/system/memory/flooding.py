@@ -8,10 +8,10 @@ import sys
 import threading
 
 import grpc
-from recurd.layers import LSTM, Dense
 
 import recurd
 from lab import ENDLESS_EPOCHS
+from recurd.layers import LSTM, Dense
 from small_models import small_data
 from wire import Wire, declaration
 

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from recurd.layers import LSTM, Dense
 
 import flooding
 import recurd
 from flooding import DATA, lstm_model
 from harness import TIMEOUT_SECONDS, wait_until
 from lab import ENDLESS_EPOCHS
+from recurd.layers import LSTM, Dense
 from small_models import assert_same_bits, small_data, small_model, train
 from wire import Adder
 

@@ -9,10 +9,10 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-from recurd.layers import Dense
 
 import recurd
 from program import BUSY, end_with_parent, is_resumed
+from recurd.layers import Dense
 from small_models import model_with_all_kinds_of_state, small_data, small_model, train
 
 FEATURES = 1024

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from recurd.layers import GRU, LSTM, Dense, Dropout, InputLayer
-from recurd.optimizers import Adam
 
 import recurd
 from recurd import Input, Sequential
+from recurd.layers import GRU, LSTM, Dense, Dropout, InputLayer
+from recurd.optimizers import Adam
 from small_models import small_data, small_model
 
 

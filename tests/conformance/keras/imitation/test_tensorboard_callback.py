@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from recurd.callbacks import CallbackList, LambdaCallback, TensorBoard
 
 import recurd
 from callback_cases import X, Y, scalars_in, small_model
+from recurd.callbacks import CallbackList, LambdaCallback, TensorBoard
 
 
 def fit(*callbacks, **options):

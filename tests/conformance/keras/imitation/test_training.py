@@ -6,12 +6,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from recurd.models import _steps
-from recurd.optimizers import SGD, Adam, schedules
-from recurd.preprocessing.text import Tokenizer
 
 import recurd
 from recurd import initializers, layers, losses, metrics, ops, optimizers, regularizers, utils
+from recurd.models import _steps
+from recurd.optimizers import SGD, Adam, schedules
+from recurd.preprocessing.text import Tokenizer
 from training_cases import FEATURES, ROWS, STEPS, WIDTH, draw, features, small_model
 
 X, Y = features(), draw("real", (ROWS, WIDTH))
