@@ -29,7 +29,8 @@ def endless(**arguments):
 
 def everything(model):
     """Weights, the optimizer's variables and carried state."""
-    states = [each for layer in model._stateful_layers() for each in layer.states]
+    layers = [each for each in model._flatten_layers() if getattr(each, "stateful", False)]
+    states = recurd.tree.flatten([getattr(each, "states", None) or [] for each in layers])
     return [
         np.atleast_1d(each.numpy())
         for each in (*model.weights, *model.optimizer.variables, *states)
