@@ -1,9 +1,10 @@
-"""Runs the PROGRAMS of every *_cases.py on Keras 3 with TensorFlow, and stores what they return.
+"""Runs the PROGRAMS of every *_cases.py on Keras with TensorFlow, and stores what they return.
 
 python tests/support/oracle/keras_oracle.py [OUT.npz]
 
 A module's results are kept in build/keras until it, keras_programs.py or Keras changes.
 OUT.npz gets them all, for a machine without Keras: see RECURD_KERAS_REFERENCE.
+That Keras is the one in RECURD_ORACLE_PATH. Other scripts get it from `import_keras`.
 """
 
 import argparse
@@ -33,11 +34,19 @@ def modules():
     return [path.stem for path in paths if "\nPROGRAMS" in path.read_text()]
 
 
+def oracle_path():
+    path = os.environ.get("RECURD_ORACLE_PATH")
+    assert path, "RECURD_ORACLE_PATH must name the directory of the Keras to compare with"
+    return path
+
+
 def cache_path(module):
     versions = [
         f"{each.name} {each.version}"
-        for each in importlib.metadata.distributions()
-        if each.name in ("keras", "numpy", "tensorflow", "tensorflow_cpu", "tensorflow-cpu")
+        for name in ("keras", "numpy", "tensorflow", "tensorflow_cpu")
+        for each in importlib.metadata.distributions(
+            name=name, path=[oracle_path()] if name == "keras" else sys.path
+        )
     ]
     digest = hashlib.sha256(repr(sorted(versions)).encode())
     for name in (module, "keras_programs"):
@@ -70,7 +79,9 @@ def run(module, program, keras):
     return importlib.import_module(module).PROGRAMS[program](keras)
 
 
-def _import_keras():
+def import_keras():
+    """The oracle's Keras, on TensorFlow. A process has one Keras, so it cannot use recurd's too."""
+    sys.path.insert(0, oracle_path())
     # Keras on JAX silently drops the state of stateful layers, and a GPU would round to TF32.
     os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="2")
     os.environ.update(
@@ -80,7 +91,8 @@ def _import_keras():
 
     logging.getLogger("tensorflow").setLevel(logging.ERROR)  # It warns of each new model's tracing.
     warnings.simplefilter("ignore")
-    assert keras.__version__.startswith("3."), keras.__version__
+    assert Path(keras.__file__).is_relative_to(oracle_path()), keras.__file__
+    assert keras.backend.backend() == "tensorflow"
     return keras
 
 
@@ -92,7 +104,7 @@ def _entries(module, program, results):
 
 
 def _refresh(module):
-    keras, stored = _import_keras(), {}
+    keras, stored = import_keras(), {}
     for program in importlib.import_module(module).PROGRAMS:
         try:
             results = run(module, program, keras)
