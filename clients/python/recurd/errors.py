@@ -171,7 +171,7 @@ def using_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
 
 def is_ours(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    return module.startswith(("recurd.", "keras_recurd.")) or module == "contextlib"
+    return module.startswith(("recurd.", "keras_recurd.", "keras.")) or module == "contextlib"
 
 
 def shows_every_frame() -> bool:

@@ -9,7 +9,8 @@ import pytest
 
 import recurd
 from recurd import Input, Sequential, data
-from recurd._data import mapped, placement, tables
+from recurd import _mapped as mapped
+from recurd._data import placement, tables
 from recurd._data.order import Order, shuffled
 from recurd._data.tables import as_table
 from recurd._transport import uploads

@@ -105,6 +105,11 @@ class EventFile:
     def add(self, scalar: Scalar) -> None:
         self._write(_scalar_record(scalar))
 
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    flush = close
+
     def _write(self, record: bytes) -> None:
         with using_file("write", self.path), open(self.path, "ab") as file:
             file.write(record)

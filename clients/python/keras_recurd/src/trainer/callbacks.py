@@ -107,4 +107,7 @@ def _listens_to(callback: Any, hook: str) -> bool:
             keras.ModelCheckpoint.on_train_batch_end,
             keras.BackupAndRestore.on_train_batch_end,
         ]
+    if getattr(callback, "update_freq", None) == "epoch":
+        board = keras.TensorBoard
+        idle += [board.on_train_batch_begin, board.on_train_batch_end, board.on_test_batch_begin]
     return function not in idle

@@ -9,7 +9,7 @@ from keras.src import tree
 
 from recurd._tracer.tensor import TensorSpec
 from recurd._types import Shape
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import UnsupportedError
 
 
 def _flag(name: str) -> Any:
@@ -17,6 +17,10 @@ def _flag(name: str) -> Any:
         lambda self: getattr(self.model, name, False),
         lambda self, value: setattr(self.model, name, value),
     )
+
+
+def _is_from_data(start: Any) -> bool:
+    return hasattr(start._keras_history.operation, "_is_from_data")
 
 
 class Network:
@@ -67,19 +71,16 @@ class Network:
         return list(getattr(graph, "_inputs", None) or ())
 
     def _declared_rows(self) -> int | None:
-        # A Sequential that was built from data has that batch's size, which binds nothing.
-        inputs = [] if hasattr(self.model, "_functional") else self._inputs()
-        return next((each.shape[0] for each in inputs if each.shape), None)
+        shapes = (each.shape for each in self._inputs() if not _is_from_data(each))
+        return next((each[0] for each in shapes if each), None)
 
     def _state_rows(self) -> int | None:
         return next((each.shape[0] for each in self.states()), None)
 
     def _resize_states(self, rows: int) -> None:
-        raise InvalidArgumentError(
-            f"{self.name} is stateful with batches of {self._state_rows()}, "
-            f"but was given one of {rows}",
-            "Use that size, or build a second model for this one and copy the weights to it.",
-        )
+        for layer in self.stateful_layers:
+            if hasattr(layer, "_resize_states"):
+                layer._resize_states(rows)
 
     def output_specs(self) -> list[TensorSpec]:
         if self.outputs is None:

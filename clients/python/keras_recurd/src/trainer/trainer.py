@@ -206,6 +206,14 @@ class Trainer(BaseTrainer):
         samples = Binder(network, predicts=True)(x, names=ARGUMENT_NAMES)
         return _predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
 
+    def reset_states(self) -> None:
+        """Zeroes the state of every stateful layer. Nothing else ever does."""
+        for layer in self._flatten_layers(include_self=False):
+            if getattr(layer, "stateful", False) and hasattr(layer, "reset_states"):
+                layer.reset_states()
+
+    reset_state = reset_states
+
     def get_weights(self) -> list[Array]:
         """In one call, so they are all from the same moment."""
         return read_variables([each.storage for each in self.weights])

@@ -1,0 +1,23 @@
+"""What recurd adds to Keras's models and callbacks. Importing it applies them."""
+
+from keras_recurd.src.additions import (
+    building,
+    callbacks,
+    history,
+    sample_weights,
+    states,
+    summary,
+    tensorboard,
+    tracebacks,
+)
+
+__all__ = [
+    "building",
+    "callbacks",
+    "history",
+    "sample_weights",
+    "states",
+    "summary",
+    "tensorboard",
+    "tracebacks",
+]

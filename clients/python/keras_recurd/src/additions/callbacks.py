@@ -1,0 +1,48 @@
+"""Keeps Keras's callbacks from losing the best model, and from writing formulas."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from keras.src.callbacks import CSVLogger, ModelCheckpoint
+from keras.src.callbacks.monitor_callback import MonitorCallback
+
+from keras_recurd.src.patching import replaces
+from recurd._reporting import warn
+from recurd._text import plain, spreadsheet_text
+
+
+@replaces("_is_improvement", MonitorCallback)
+def _is_improvement(original: Any, callback: Any, score: Any, best: Any) -> Any:
+    """Keras takes any first score for the best, and nothing is ever better than NaN."""
+    return not np.isnan(score).any() and original(callback, score, best)
+
+
+@replaces("_should_save_model", ModelCheckpoint)
+def _should_save(original: Any, keep: Any, epoch: int, batch: Any, logs: Any, path: str) -> Any:
+    if keep.save_best_only and (logs or {}).get(keep.monitor) is None:
+        names = ", ".join(logs or ())
+        warn(f"ModelCheckpoint monitors `{keep.monitor}`, so it saves nothing from: {names}.")
+        return False
+    if keep.save_best_only and keep.monitor_op is None:
+        keep._set_monitor_op()  # Keras waits for the end of an epoch, even with `save_freq`.
+    return original(keep, epoch, batch, logs, path)
+
+
+def _heading(name: str) -> str:
+    """Keras finds a score's validation by its name."""
+    return f"val_{_heading(name[4:])}" if name[:4] == "val_" else spreadsheet_text(plain(name))
+
+
+def _cell(value: Any) -> Any:
+    is_numeric = isinstance(value, (numbers.Number, list, tuple)) or hasattr(value, "__array__")
+    if is_numeric and not isinstance(value, str):
+        return value
+    return "\n".join(map(plain, spreadsheet_text(value).split("\n")))
+
+
+@replaces("on_epoch_end", CSVLogger)
+def _log(original: Any, logger: Any, epoch: int, logs: Any = None) -> None:
+    original(logger, epoch, {_heading(name): _cell(each) for name, each in (logs or {}).items()})
