@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from recurd._arguments import optional_package
@@ -25,12 +25,10 @@ class HistoryViews:
     # "loss", "val_loss" and each metric, with its value in every epoch.
     history: dict[str, list[Any]]
 
-    def add_epoch(self, epoch: int, logs: Mapping[str, Any]) -> None:
-        for name, value in logs.items():
-            # Validation may skip epochs.
+    def note_places(self, names: Iterable[str]) -> None:
+        """Before an epoch with these scores is added. Validation may skip epochs."""
+        for name in names:
             vars(self).setdefault("_places", {}).setdefault(name, []).append(len(self.epoch))
-            self.history.setdefault(name, []).append(value)
-        self.epoch.append(epoch)
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """For IPython, where it is the value of every cell that ends in fit."""

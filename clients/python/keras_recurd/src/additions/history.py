@@ -25,6 +25,9 @@ def _init(original: Any, history: Any) -> None:
 
 @replaces("on_epoch_end", History)
 def _end_epoch(original: Any, history: Any, epoch: int, logs: Any = None) -> None:
-    history.add_epoch(epoch, logs or {})
+    history.note_places(logs or ())
+    history.epoch.append(epoch)
+    for name, value in (logs or {}).items():
+        history.history.setdefault(name, []).append(value)
     if history.model is not None:
         history.model.history = history
