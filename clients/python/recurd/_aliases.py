@@ -16,10 +16,10 @@ KERAS_NAMES = (
     *("KerasTensor", "Layer", "Loss", "Metric", "Model", "Operation", "Optimizer", "Quantizer"),
     *("Regularizer", "RematScope", "Sequential", "StatelessScope", "SymbolicScope", "Variable"),
     *("activations", "applications", "backend", "callbacks", "config", "constraints", "datasets"),
-    *("device", "distillation", "distribution", "dtype_policies", "export", "initializers"),
-    *("layers", "legacy", "losses", "metrics", "mixed_precision", "models", "name_scope", "ops"),
-    *("optimizers", "preprocessing", "quantizers", "random", "regularizers", "remat", "saving"),
-    *("tree", "utils", "version", "visualization", "wrappers"),
+    *("device", "distillation", "distribution", "dtype_policies", "engine", "export"),
+    *("initializers", "layers", "legacy", "losses", "metrics", "mixed_precision", "models"),
+    *("name_scope", "ops", "optimizers", "preprocessing", "quantizers", "random", "regularizers"),
+    *("remat", "saving", "tree", "utils", "version", "visualization", "wrappers"),
 )
 
 
@@ -37,9 +37,13 @@ class AliasFinder:
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         package, *path = name.split(".")
-        if package != "recurd" or not path or path[0] not in KERAS_NAMES:
+        if name.startswith("recurd.compat.tf."):
+            parent = sys.modules[name.rpartition(".")[0]]
+        elif package == "recurd" and path and path[0] in KERAS_NAMES:
+            parent = look_up(*path[:-1])
+        else:
             return None
-        module = getattr(look_up(*path[:-1]), path[-1], None)
+        module = getattr(parent, path[-1], None)
         if not isinstance(module, ModuleType):
             return None
         return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]

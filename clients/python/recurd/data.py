@@ -6,11 +6,12 @@ from typing import Any
 
 from recurd._arguments import refuse_unsupported, whole_number
 from recurd._data.changes import watch_for_changes
-from recurd._data.datasets import ArrayBatches, PyDataset
+from recurd._data.datasets import ArrayBatches
 from recurd._data.placement import contents_of, narrowest_type
 from recurd._data.samples import Column, Rule
 from recurd._data.text_files import text_dataset_from_directory
 from recurd._data.views import LazyArray, View, as_view, windows_of
+from recurd._keras import import_keras
 from recurd._reporting import checked
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
@@ -20,7 +21,6 @@ from recurd.v1.dataset_pb2 import DeleteDatasetRequest
 
 __all__ = [
     "LazyArray",
-    "PyDataset",
     "UploadedArray",
     "one_hot",
     "text_dataset_from_directory",
@@ -139,3 +139,10 @@ def timeseries_dataset_from_array(
 
 def _check(name: str, view: View, rule: Rule) -> None:
     Column(name, view, TensorType(FLOAT32, ()), rule).check()
+
+
+def __getattr__(name: str) -> Any:
+    """`PyDataset` is Keras's, which is imported only when it is asked for."""
+    if name != "PyDataset":
+        raise AttributeError(f"recurd.data has no `{name}`")
+    return import_keras().utils.PyDataset

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from typing import Any
 
 from recurd._arguments import whole_number
@@ -13,8 +12,7 @@ from recurd._data.order import Order
 from recurd._data.pipeline import Dataset
 from recurd._data.views import LazyArray
 from recurd._random import draw_seed, shuffling_seeds
-from recurd._reporting import checked, warn
-from recurd.errors import must_define
+from recurd._reporting import warn
 
 
 def accept_loader_options(workers: object, use_multiprocessing: object, queue: object) -> None:
@@ -25,37 +23,6 @@ def accept_loader_options(workers: object, use_multiprocessing: object, queue: o
             "`workers` and `use_multiprocessing` have no effect: batches are made in the calling "
             "thread, while the daemon trains on the ones before."
         )
-
-
-class PyDataset:
-    """A subclass gives batch number `index` in `__getitem__`, and how many there are in `__len__`.
-
-    Without `__len__` it has no end.
-    """
-
-    @checked
-    def __init__(
-        self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
-    ) -> None:
-        accept_loader_options(workers, use_multiprocessing, max_queue_size)
-
-    def __getitem__(self, index: int) -> Any:
-        raise must_define(self, "__getitem__")
-
-    def __iter__(self) -> Iterator[Any]:
-        batches = self.num_batches
-        return (self[index] for index in (count() if batches is None else range(batches)))
-
-    @property
-    def num_batches(self) -> int | None:
-        length = getattr(self, "__len__", None)
-        return length() if length else None
-
-    def on_epoch_begin(self) -> None:
-        """Called before each epoch's first batch is asked for."""
-
-    def on_epoch_end(self) -> None:
-        """Called after each epoch's last batch has been given."""
 
 
 class ArrayBatches(Dataset):

@@ -105,3 +105,17 @@ def regex_replace(
         return compiled.sub(expand, text, count=0 if replace_global else 1)
 
     return _each("strings.regex_replace", replaced, input)
+
+
+def split(input: Any, sep: str | None = None, maxsplit: int = -1, name: str | None = None) -> Any:
+    """The parts of one string, as a `split` function of TextVectorization is given."""
+    texts = as_strings("strings.split", input)
+    if texts.ndim:
+        raise UnsupportedError(
+            "strings.split of several strings gives a ragged tensor, which is not supported",
+            "Split one string at a time.",
+        )
+    # As bytes, for which only ASCII has white space.
+    text = texts.item().encode("utf-8", "surrogateescape")
+    parts = text.split(sep.encode() if sep else None, maxsplit)
+    return host_array(as_strings("strings.split", parts))

@@ -3,9 +3,18 @@
 `from recurd.compat import tf` gives the part of TensorFlow that Keras programs commonly use.
 """
 
+import importlib
+
 from recurd._keras import import_keras
 
 import_keras()
+
+# Each changes Keras as it is imported. `_paths` comes last, as it copies what the others have added.
+for _name in (
+    *("_tensors", "_layers", "_models", "_optimizers", "_callbacks", "_scores", "_preprocessing"),
+    *("_backend", "_paths"),
+):
+    importlib.import_module(f"{__name__}.{_name}")
 
 from recurd.compat import tf  # noqa: E402
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from keras import Layer, Optimizer
+from keras.src.backend import Variable as KerasVariable
 
 from recurd._arguments import local_path
 from recurd._files.paths import FilePath, replacing
@@ -28,14 +29,16 @@ _LAYOUT = "layout.json"
 
 
 def _variables_of(name: str, part: Any) -> list[Variable]:
-    if isinstance(part, Variable):
-        return [part]
+    if isinstance(part, KerasVariable):
+        return [part.storage]
     if not isinstance(part, (Layer, Optimizer)):
         raise UnsupportedError(
             f"A checkpoint cannot hold `{name}`, which is a {type(part).__name__}",
             "Give it models, layers, optimizers and variables.",
         )
-    return list(part.variables)
+    # A layer's `variables` also has its seeds and its metrics' totals.
+    variables = part.weights if isinstance(part, Layer) else part.variables
+    return [each.storage for each in variables]
 
 
 class _Restored:
@@ -124,13 +127,13 @@ class Checkpoint:
             if isinstance(part, Layer):
                 parts[name]["build"] = part.get_build_config()
             elif isinstance(part, Optimizer):
-                parts[name]["weights"] = [keys.get(weight) for weight in part._slots]
+                parts[name]["weights"] = [keys.get(x.storage) for x in part._trainable_variables]
         return {"saves": self._saves, "parts": parts}
 
     def _build(self, layout: Mapping[str, Any]) -> None:
         described = layout["parts"]
         for name, part in self._parts.items():
-            if isinstance(part, Layer):
+            if isinstance(part, Layer) and not part.built:
                 part.build_from_config(described[name]["build"])
         weights = self._variables(False)
         for name, part in self._parts.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 from recurd._reporting import warn
@@ -61,3 +62,20 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
             f"The daemon's memory policy stays as it is. Start it with --memory-growth {wanted}.",
             DeviceWarning,
         )
+
+
+def is_gpu_available() -> bool:
+    return bool(list_physical_devices("GPU"))
+
+
+def gpu_device_name() -> str:
+    return "/device:GPU:0" if is_gpu_available() else ""
+
+
+def device(device_name: str | None) -> contextlib.AbstractContextManager[None]:
+    """A wish, as under TensorFlow's soft placement. It is told if the daemon has no such device."""
+    if "gpu" in str(device_name).lower() and not is_gpu_available():
+        warn(
+            f"The daemon has no GPU, so what is under {device_name} runs on its CPU.", DeviceWarning
+        )
+    return contextlib.nullcontext()

@@ -1,27 +1,33 @@
-"""TensorFlow's functions that are not merely other names for `recurd.ops`."""
+"""TensorFlow's functions that are not merely other names for `keras.ops`.
+
+They are written with it, so they take symbolic tensors too.
+"""
 
 from __future__ import annotations
 
+import builtins
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
+from keras import ops
+from keras.src.backend.common import KerasVariable
 
-import recurd
-from recurd import _ops as ops
 from recurd._data.elements import host_array, is_text
-from recurd._ops._reductions import overflow_scale
-from recurd._tracer.tensor import Tensor
 from recurd.errors import UnsupportedError
+
+_TopK = namedtuple("_TopK", ["values", "indices"])
 
 
 class _AnyVariable(type):
     def __instancecheck__(cls, instance: object) -> bool:
         """A layer's weights are `tf.Variable`s too."""
-        return isinstance(instance, recurd.Variable)
+        return isinstance(instance, KerasVariable)
 
 
-class Variable(recurd.Variable, metaclass=_AnyVariable):
+class Variable(keras.Variable, metaclass=_AnyVariable):
     def __init__(
         self,
         initial_value: Any,
@@ -29,7 +35,7 @@ class Variable(recurd.Variable, metaclass=_AnyVariable):
         *,
         name: str | None = None,
         dtype: Any = None,
-        constraint: Callable[[Any], Tensor] | None = None,
+        constraint: Callable[[Any], Any] | None = None,
         shape: Sequence[int] | None = None,
     ) -> None:
         value = initial_value() if callable(initial_value) else initial_value
@@ -37,7 +43,7 @@ class Variable(recurd.Variable, metaclass=_AnyVariable):
         self.constraint = constraint
 
 
-def identity(input: Any) -> Tensor:
+def identity(input: Any) -> Any:
     return ops.copy(input)
 
 
@@ -56,61 +62,145 @@ def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:
     return func or (lambda later: later)
 
 
-def _scaled_norm(t_list: Iterable[Any]) -> tuple[Tensor, Tensor]:
+def _overflow_scale(sum_of_squares: Any) -> Any:
+    """1, or where the sum has overflowed, a power of two that keeps any finite squares finite."""
+    return ops.where(ops.isfinite(sum_of_squares), 1.0, 2.0**-85)
+
+
+def _scaled_norm(t_list: Iterable[Any]) -> tuple[Any, Any]:
     """The norm times a scale that keeps it finite, and that scale."""
     tensors = [ops.cast(each, "float32") for each in t_list if each is not None]
 
-    def squares(scale: Any) -> Tensor:
+    def squares(scale: Any) -> Any:
         sums = [ops.sum(ops.square(each * scale)) for each in tensors]
-        total: Tensor = sum(sums[1:], sums[0])
-        return total
+        return sum(sums[1:], sums[0])
 
-    scale = overflow_scale(squares(1.0))
+    scale = _overflow_scale(squares(1.0))
     return ops.sqrt(squares(scale)), scale
 
 
-def global_norm(t_list: Iterable[Any]) -> Tensor:
+def _scaled_squares(x: Any, axes: Any) -> tuple[Any, Any, Any]:
+    """`x` times a scale that keeps the sum of its squares finite, that sum, and the scale."""
+    tensor = ops.cast(x, "float32")
+    scale = _overflow_scale(ops.sum(ops.square(tensor), axes, keepdims=True))
+    scaled = tensor * scale
+    return scaled, ops.sum(ops.square(scaled), axes, keepdims=True), scale
+
+
+def clip_by_norm(t: Any, clip_norm: float, axes: Sequence[int] | None = None) -> Any:
+    scaled, squares, scale = _scaled_squares(t, axes)
+    # The floor comes before the root, whose gradient at 0 is infinite.
+    return scaled / ops.sqrt(ops.maximum(squares, ops.square(clip_norm * scale))) * clip_norm
+
+
+def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
+    scaled, squares, scale = _scaled_squares(x, axis)
+    return scaled / ops.sqrt(ops.maximum(squares, epsilon * scale * scale))
+
+
+def global_norm(t_list: Iterable[Any]) -> Any:
     norm, scale = _scaled_norm(t_list)
     return norm / scale
 
 
-def clip_by_global_norm(t_list: Sequence[Any], clip_norm: float) -> tuple[list[Any], Tensor]:
+def clip_by_global_norm(t_list: Sequence[Any], clip_norm: float) -> tuple[list[Any], Any]:
     norm, scale = _scaled_norm(t_list)
     # An infinite element makes every tensor NaN, as in TensorFlow.
     factor = clip_norm / ops.maximum(norm, clip_norm * scale) + 0.0 * norm
     return [None if each is None else each * scale * factor for each in t_list], norm / scale
 
 
-def argmax(input: Any, axis: int = 0) -> Tensor:
+def argmax(input: Any, axis: int = 0) -> Any:
     return ops.argmax(input, axis)
 
 
-def argmin(input: Any, axis: int = 0) -> Tensor:
+def argmin(input: Any, axis: int = 0) -> Any:
     return ops.argmin(input, axis)
 
 
-def cumsum(x: Any, axis: int = 0) -> Tensor:
+def cumsum(x: Any, axis: int = 0) -> Any:
     return ops.cumsum(x, axis)
 
 
-def transpose(a: Any, perm: Sequence[int] | None = None) -> Tensor:
+def transpose(a: Any, perm: Sequence[int] | None = None) -> Any:
     return ops.transpose(a, perm)
 
 
-def one_hot(indices: Any, depth: int) -> Tensor:
+def one_hot(indices: Any, depth: int) -> Any:
     return ops.one_hot(indices, depth)
 
 
-def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     left = ops.swapaxes(a, -1, -2) if transpose_a else a
     return ops.matmul(left, ops.swapaxes(b, -1, -2) if transpose_b else b)
 
 
-def split(value: Any, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(value: Any, num_or_size_splits: int | Sequence[int], axis: int = 0) -> Any:
     """TensorFlow's list holds the parts' sizes, where NumPy's holds the cuts."""
     if isinstance(num_or_size_splits, int):
         return ops.split(value, num_or_size_splits, axis)
     sizes = list(num_or_size_splits)
     if -1 in sizes:
         sizes[sizes.index(-1)] = ops.shape(value)[axis] - sum(sizes) - 1
-    return ops.split(value, [sum(sizes[:end]) for end in range(1, len(sizes))], axis)
+    return ops.split(value, [sum(sizes[:end]) for end in builtins.range(1, len(sizes))], axis)
+
+
+def concat(values: Sequence[Any], axis: int) -> Any:
+    return ops.concatenate(values, axis)
+
+
+def constant(value: Any, dtype: Any = None, shape: Any = None) -> Any:
+    if isinstance(value, (str, bytes, list, np.ndarray)) and np.asarray(value).dtype.kind in "SU":
+        return host_array(np.asarray(value, object))
+    tensor = ops.convert_to_tensor(value, dtype)
+    if shape is None:
+        return tensor
+    return ops.reshape(tensor, shape) if tensor.ndim else ops.broadcast_to(tensor, shape)
+
+
+def fill(dims: Any, value: Any) -> Any:
+    return ops.full(dims, value, ops.convert_to_tensor(value).dtype)
+
+
+def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Any:
+    return ops.arange(start, limit, delta, dtype)
+
+
+def gather(params: Any, indices: Any, axis: int = 0) -> Any:
+    return ops.take(params, indices, axis)
+
+
+def reverse(tensor: Any, axis: Sequence[int]) -> Any:
+    return ops.flip(tensor, axis)
+
+
+def rank(input: Any) -> int:
+    return len(input.shape if hasattr(input, "shape") else np.shape(input))
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Any:
+    return ops.clip(t, clip_value_min, clip_value_max)
+
+
+def squared_difference(x: Any, y: Any) -> Any:
+    return ops.square(ops.subtract(x, y))
+
+
+def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = "bool") -> Any:
+    steps = ops.arange(int(ops.max(lengths)) if maxlen is None else maxlen)
+    return ops.cast(ops.greater(ops.expand_dims(lengths, -1), steps), dtype)
+
+
+def top_k(input: Any, k: int = 1, sorted: bool = True) -> Any:
+    return _TopK(*ops.top_k(input, k, sorted))
+
+
+def unsorted_segment_sum(data: Any, segment_ids: Any, num_segments: int) -> Any:
+    return ops.segment_sum(data, segment_ids, num_segments)
+
+
+def rfft(input_tensor: Any, fft_length: Any = None) -> Any:
+    raise UnsupportedError(
+        "tf.signal.rfft is not supported, since recurd has no complex numbers",
+        "Apply np.fft.rfft to the data before the model.",
+    )

@@ -11,6 +11,7 @@ ELSEWHERE = "docs/loops.md lists TensorFlow's names that recurd has."
 
 
 def namespace(name: str, remedy: str = ELSEWHERE, /, **members: Any) -> Any:
+    """It has a `__path__`, since an import statement looks only inside packages."""
     module = ModuleType(name)
-    vars(module).update(members, __getattr__=missing_name(name, remedy))
+    vars(module).update(members, __path__=[], __getattr__=missing_name(name, remedy))
     return module

@@ -4,22 +4,36 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from keras import ops
 
 import recurd as keras
 from recurd import GradientTape, Tensor
-from recurd import _ops as ops
 from recurd._arguments import missing_name
 from recurd._data import pipeline as _data
 from recurd._data import strings as _strings
 from recurd._data.elements import TensorSpec
-from recurd.compat import _checkpoints, _config, _functions, _summary
+from recurd._tracer.operators import TensorShape
+from recurd.compat import _checkpoints, _config, _functions, _random, _summary
+from recurd.compat._config import device
 from recurd.compat._functions import Variable, function
 from recurd.compat._modules import ELSEWHERE, namespace
 from recurd.compat._spelling import spelled
 
-__all__ = ["GradientTape", "Tensor", "TensorSpec", "Variable", "function", "keras"]
+__all__ = [
+    "GradientTape",
+    "Tensor",
+    "TensorShape",
+    "TensorSpec",
+    "Variable",
+    "device",
+    "function",
+    "keras",
+]
 
-__version__ = f"recurd {keras.__version__}"
+# The first TensorFlow with Keras 3, for programs that compare versions.
+__version__ = "2.16.1"
+# Makes it a package, so that `from recurd.compat.tf.keras.layers import LSTM` works.
+__path__: list[str] = []
 
 float32, float64 = np.dtype("float32"), np.dtype("float64")
 int32, int64, uint8, bool = map(np.dtype, ("int32", "int64", "uint8", "bool"))
@@ -31,7 +45,7 @@ def _operations(names: str, module: ModuleType = ops) -> dict[str, Any]:
     return {name: spelled(name, getattr(module, name)) for name in names.split()}
 
 
-# These mean the same in recurd.ops.
+# These mean the same in keras.ops.
 _ARITHMETIC = _operations(
     "abs add cos divide equal exp floor greater greater_equal less less_equal logical_and "
     "logical_not logical_or maximum minimum multiply negative not_equal pow reduce_all reduce_any "
@@ -56,14 +70,24 @@ math = namespace(
         "ceil divide_no_nan erf is_finite is_nan l2_normalize log log1p reduce_std reduce_variance "
         "rsqrt softplus squared_difference"
     ),
-    **_operations("argmax argmin cumsum", _functions),
+    **_operations("argmax argmin cumsum top_k unsorted_segment_sum", _functions),
 )
 nn = namespace(
     "tf.nn",
     **_operations("elu l2_normalize log_softmax relu selu sigmoid silu softmax softplus tanh"),
+    **_operations("top_k", _functions),
 )
 linalg = namespace("tf.linalg", **_operations("global_norm matmul", _functions))
-random = namespace("tf.random", "Use recurd.random.", set_seed=keras.utils.set_random_seed)
+random = namespace(
+    "tf.random",
+    "Use recurd.random.",
+    set_seed=_random.set_seed,
+    **_operations("categorical normal truncated_normal uniform", _random),
+)
+signal = namespace("tf.signal", "Use NumPy on the data.", rfft=_functions.rfft)
+test = namespace(
+    "tf.test", is_gpu_available=_config.is_gpu_available, gpu_device_name=_config.gpu_device_name
+)
 config = namespace(
     "tf.config",
     "The daemon's flags choose its devices: see docs/daemon.md.",
@@ -88,6 +112,7 @@ strings = namespace(
     "Use the methods of Python's strings, or re.",
     lower=_strings.lower,
     regex_replace=_strings.regex_replace,
+    split=_strings.split,
 )
 summary = namespace(
     "tf.summary",
@@ -106,7 +131,6 @@ optimizers, losses, metrics = keras.optimizers, keras.losses, keras.metrics
 initializers = keras.initializers
 
 _REMEDIES = {
-    "device": "The daemon chooses the device: see its --device.",
     "distribute": "The daemon places work on its cards by itself.",
     "cond": "Use tf.where.",
     "while_loop": "Use a Python loop.",

@@ -1,0 +1,146 @@
+"""Keras 2's names and arguments of layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, tree
+
+from keras_recurd.src.patching import replaces
+from recurd._tracer.variable import write_variables
+from recurd.errors import InvalidArgumentError
+
+_ADD_WEIGHT_ORDER = (
+    "name",
+    "shape",
+    "dtype",
+    "initializer",
+    "regularizer",
+    "trainable",
+    "constraint",
+)
+
+vars(layers).update(CuDNNLSTM=layers.LSTM, CuDNNGRU=layers.GRU)
+
+
+@replaces("__init__", keras.Layer)
+def _init(original: Any, layer: Any, /, *args: Any, **options: Any) -> None:
+    names = ("batch_input_shape", "input_shape", "input_dim", "batch_size", "weights")
+    whole, shape, width, batch_size, weights = (options.pop(name, None) for name in names)
+    original(layer, *args, **options)
+    if shape is None and width is not None:
+        shape = (width,)
+    if whole is None and shape is not None:
+        whole = (batch_size, *shape)
+    elif whole is None and batch_size is not None:
+        raise InvalidArgumentError(
+            f"{layer.name} has `batch_size` without `input_shape`", "Give both, or neither."
+        )
+    if whole is not None:
+        layer._batch_input_shape = tuple(whole)
+    if weights is not None:
+        vars(layer)["_first_weights"] = tuple(weights)
+
+
+def _imply_shape(options: dict[str, Any], *shape: int | None) -> None:
+    if any(shape) and options.get("input_shape") is None:
+        options["input_shape"] = shape
+
+
+@replaces("__init__", layers.RNN)
+def _init_recurrent(original: Any, layer: Any, /, *args: Any, **options: Any) -> None:
+    _imply_shape(options, options.pop("input_length", None), options.pop("input_dim", None))
+    original(layer, *args, **options)
+
+
+@replaces("__init__", layers.Embedding)
+def _init_embedding(original: Any, layer: Any, /, *args: Any, **options: Any) -> None:
+    _imply_shape(options, options.pop("input_length", None))
+    original(layer, *args, **options)
+
+
+@replaces("__init__", layers.Bidirectional)
+def _init_bidirectional(original: Any, layer: Any, /, *args: Any, **options: Any) -> None:
+    """Keras takes `weights` here, and never uses them."""
+    original(layer, *args, **options)
+    halves = (layer.forward_layer, layer.backward_layer)
+    if weights := [x for half in halves for x in vars(half).pop("initial_weights", ())]:
+        vars(layer)["_first_weights"] = tuple(weights)
+
+
+@replaces("add", keras.Sequential)
+def _add(original: Any, model: Any, layer: Any, *args: Any, **options: Any) -> None:
+    if not model._layers and (shape := getattr(layer, "_batch_input_shape", None)):
+        dtype = "string" if getattr(layer, "takes_text", False) else None
+        original(model, layers.InputLayer(batch_shape=shape, dtype=dtype))
+    original(model, layer, *args, **options)
+
+
+@replaces("_post_build", keras.Layer)
+def _set_first_weights(original: Any, layer: Any) -> None:
+    original(layer)
+    if (values := vars(layer).pop("_first_weights", None)) is None:
+        return
+    shapes, given = [each.shape for each in layer.weights], [np.shape(each) for each in values]
+    if shapes != given:
+        raise InvalidArgumentError(
+            f"{layer.name} has weights of shapes {shapes}, but `weights` has {given}",
+            "Give them in the order and shapes of get_weights().",
+        )
+    for weight, value in zip(layer.weights, values):
+        if weight.storage is None:  # Keras defers those that are made while it finds a shape.
+            weight._initializer = lambda *_, value=value, **__: value
+        else:
+            write_variables([weight.storage], [value])
+
+
+@replaces("add_weight", keras.Layer)
+def _add_weight(original: Any, layer: Any, *args: Any, **options: Any) -> Any:
+    if args and isinstance(args[0], str) and len(args) <= len(_ADD_WEIGHT_ORDER):
+        return original(layer, **dict(zip(_ADD_WEIGHT_ORDER, args)), **options)
+    return original(layer, *args, **options)
+
+
+def _set_states(layer: Any, values: Any) -> None:
+    states = tree.flatten(layer.states or [])
+    if values is None:
+        layer.reset_state()
+        return
+    # An array of states is one state, and a list of arrays is several.
+    given = list(values) if isinstance(values, (list, tuple)) else [values]
+    if not states:
+        raise InvalidArgumentError(
+            f"{layer.name} carries no state from batch to batch",
+            "Make it stateful and build it, or call it with initial_state=.",
+        )
+    if len(given) != len(states):
+        raise InvalidArgumentError(
+            f"{layer.name} carries {len(states)} states, but was given {len(given)}",
+            "Give one for each of its `states`.",
+        )
+    write_variables([each.storage for each in states], [np.asarray(each) for each in given])
+
+
+@replaces("__setattr__", layers.RNN, layers.Bidirectional)
+def _assign_states(original: Any, layer: Any, name: str, value: Any) -> None:
+    """`layer.states = [h, c]` sets the values of the variables, which Keras would replace."""
+    if name == "states":
+        parts = [each for each in tree.flatten(value) if each is not None]
+        is_held = any(isinstance(x, keras.Variable) for x in tree.flatten(getattr(layer, name, 0)))
+        if is_held or (parts and not layer.stateful):
+            _set_states(layer, value)
+            return
+    original(layer, name, value)
+
+
+@replaces("_create_state_variables", layers.RNN)
+def _create_states(original: Any, layer: Any, *args: Any) -> None:
+    vars(layer)["states"] = None
+    original(layer, *args)
+
+
+layers.RNN.reset_states = layers.Bidirectional.reset_states = lambda layer, states=None: (
+    _set_states(layer, states)
+)

@@ -1,0 +1,51 @@
+"""Where Keras 2 kept what Keras 3 has moved or renamed."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import keras
+
+from recurd.compat._modules import namespace
+
+_SUBMODULES = {
+    keras.layers: "advanced_activations convolutional convolutional_recurrent core embeddings "
+    "experimental merge noise normalization pooling preprocessing recurrent wrappers",
+    keras.optimizers: "experimental legacy",
+    keras.utils: "data_utils generic_utils np_utils vis_utils",
+}
+_SHORT_NAMES = {
+    "kl_divergence": "KLD kld kullback_leibler_divergence",
+    "log_cosh": "logcosh",
+    "mean_absolute_error": "MAE mae",
+    "mean_absolute_percentage_error": "MAPE mape",
+    "mean_squared_error": "MSE mse",
+    "mean_squared_logarithmic_error": "MSLE msle",
+}
+
+
+def _copy(module: ModuleType, name: str, **more: Any) -> Any:
+    members = {key: each for key, each in vars(module).items() if not key.startswith("_")}
+    return namespace(name, f"Look in {module.__name__}.", **members | more)
+
+
+for _name, _short_names in _SHORT_NAMES.items():
+    for _module in (keras.losses, keras.metrics):
+        vars(_module).update(dict.fromkeys(_short_names.split(), getattr(keras.losses, _name)))
+
+for _module, _names in _SUBMODULES.items():
+    vars(_module).update({x: _copy(_module, f"{_module.__name__}.{x}") for x in _names.split()})
+keras.layers.experimental.preprocessing = keras.layers.preprocessing
+
+_ENGINE = {name: getattr(keras, name) for name in ("Input", "InputSpec", "Layer", "Model")}
+keras.engine = namespace(
+    "keras.engine",
+    "Look in keras.",
+    **_ENGINE,
+    **{
+        name: namespace(f"keras.engine.{name}", "Look in keras.", **_ENGINE)
+        for name in ("base_layer", "topology", "training")
+    },
+)
+keras.models.Input = keras.Input
