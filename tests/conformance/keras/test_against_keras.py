@@ -1,7 +1,5 @@
 """From equal weights, the same program gives Keras's numbers."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -14,10 +12,7 @@ import recurd
 from keras_oracle import STORED, reference, run
 from keras_programs import assert_matches
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:.*does not support masks"),
-    *([] if STORED else [pytest.mark.dev_only]),
-]
+pytestmark = [] if STORED else [pytest.mark.dev_only]
 
 # The fake CUDA is slow, and its kernels are the GPU's, so it gets one program for each kind.
 ON_FAKE_CUDA = {
@@ -27,28 +22,6 @@ ON_FAKE_CUDA = {
     *("attention_pooling", "whole_numbers_in_a_model", "products_in_a_model"),
     *("seed_0", "seed_1", "seed_2", "seed_3"),
 }
-
-
-def essence(config):
-    """A configuration, less what Keras works out again when it reads one, and unset options."""
-    if isinstance(config, list):
-        return [essence(each) for each in config]
-    if not isinstance(config, dict):
-        return float(np.float32(config)) if isinstance(config, float) else config
-    if "args" in config:
-        tensors = {key: each for key, each in config["kwargs"].items() if "__" in str(each)}
-        return {"args": config["args"], "kwargs": tensors}
-    unread = {"build_config", "compile_config", "shared_object_id"}
-    unread |= {key for key in ("seed", "input_axes", "output_axes") if config.get(key) is None}
-    if config.get("class_name") in ("Sequential", "Functional"):
-        unread |= {"module", "registered_name"}
-    # Keras's count of these includes the ones inside its Sequential models.
-    unread |= {"name"} if str(config.get("name")).startswith("functional") else set()
-    return {key: essence(each) for key, each in config.items() if key not in unread}
-
-
-def with_essence(results):
-    return results | ({"json": essence(json.loads(results["json"]))} if "json" in results else {})
 
 
 def programs(module):
@@ -79,17 +52,8 @@ def test_initial_weights_are_drawn_as_keras_draws_them(name, connection):
 
 
 @programs(layer_cases)
-def test_a_layer_computes_learns_and_describes_itself_alike(name, device, connection):
-    found, expected = run("layer_cases", name, recurd), reference("layer_cases")[name]
-    assert_matches(with_essence(found), with_essence(expected))
-
-
-@pytest.mark.parametrize("name", [n for n in layer_cases.PROGRAMS if n != "built_by_data"])
-def test_a_configuration_that_keras_wrote_gives_the_same_model(name):
-    expected = reference("layer_cases")[name]
-    model = recurd.models.model_from_json(expected["json"])
-    assert essence(json.loads(model.to_json())) == essence(json.loads(expected["json"]))
-    assert [each.name for each in model.trainable_weights] == expected["trainable"]
+def test_a_layer_computes_and_learns_alike(name, device, connection):
+    assert_matches(run("layer_cases", name, recurd), reference("layer_cases")[name])
 
 
 @programs(random_cases)

@@ -6,9 +6,9 @@ import pytest
 from keras import layers, ops, optimizers
 from keras.src.metrics import metrics_utils
 
+from recurd._ops._recurrence import ACTIVATIONS
 from recurd._tracer.graph import Graph
 from recurd.errors import InvalidArgumentError, NonFiniteError
-from recurd.ops._recurrence import ACTIVATIONS
 from traced_steps import assert_all_close, gradients_of, operations, run, traced
 
 RANDOM = np.random.default_rng(0)

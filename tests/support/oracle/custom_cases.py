@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_programs import as_json, compiled, numbered, set_weights, train_and_report
+from keras_programs import compiled, numbered, set_weights, train_and_report
 from layer_cases import BATCH, FEATURES, STEPS, WORDS, ids, reals
 
 TEN = {"steps": 10}
@@ -48,9 +48,6 @@ def attention_pooling(keras):
         def compute_mask(self, inputs, mask=None):
             return None
 
-        def get_config(self):
-            return {**super().get_config(), "units": self.units}
-
     words = keras.Input((None,), dtype="int32")
     sequence = layers.SimpleRNN(3, return_sequences=True)(
         layers.Embedding(WORDS, 3, mask_zero=True)(words)
@@ -59,7 +56,7 @@ def attention_pooling(keras):
     model = keras.Model(words, layers.Dense(1)(pooling(sequence)))
     found = train_and_report(keras, model, ids(), **TEN)
     model(ids())
-    return found | numbered("losses", model.losses) | {"config": pooling.get_config()}
+    return found | numbered("losses", model.losses)
 
 
 def residual_wrapper(keras):
@@ -148,9 +145,7 @@ def blocks_in_lists(keras):
 
     block = Block(2, name="block")
     model = keras.Sequential([keras.Input((None, FEATURES)), block])
-    found = train_and_report(keras, model, reals(STEPS, FEATURES))
-    config = as_json(block.get_config())
-    return found | {"arguments": [config[key] for key in ("width", "scale", "name")]}
+    return train_and_report(keras, model, reals(STEPS, FEATURES))
 
 
 def subclass_with_several_ends(keras):

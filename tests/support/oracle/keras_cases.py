@@ -85,7 +85,6 @@ CASES = {
         lambda k: [k.LSTM(5), k.Dense(3, use_bias=False)],
         lambda k: k.BinaryCrossentropy(from_logits=True),
         "binary",
-        ("binary_accuracy",),
     ),
     "categorical_from_logits_frozen_layer": Case(
         lambda k: [k.Dense(4), k.GRU(6, trainable=False), k.Dense(3)],

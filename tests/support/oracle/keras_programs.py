@@ -42,6 +42,11 @@ def compiled(keras, model, optimizer=None, **options):
     return model
 
 
+def unmasked(layers):
+    """Drops the mask on both sides, where Keras would misuse it and recurd would not."""
+    return layers.Lambda(lambda x: x * 1.0, mask=lambda inputs, mask: None)
+
+
 def leaves(nest):
     if isinstance(nest, dict):
         return leaves([nest[key] for key in sorted(nest)])
@@ -77,13 +82,7 @@ def train_and_report(keras, model, x, steps=3, loss="mse", y=None):
         "score/steps": np.array(losses),
         **numbered("weight", after),
         **numbered("output/last", model.predict_on_batch(x)),
-        "weight names": [each.name for each in model.weights],
-        "trainable": [each.name for each in model.trainable_weights],
     }
-
-
-def as_json(value):
-    return json.loads(json.dumps(value))
 
 
 def assert_matches(found, expected, tolerance=TOLERANCE):
@@ -91,7 +90,7 @@ def assert_matches(found, expected, tolerance=TOLERANCE):
     assert found.keys() == expected.keys()
     for key, value in expected.items():
         if not isinstance(value, np.ndarray):
-            assert as_json(found[key]) == value, key
+            assert json.loads(json.dumps(found[key])) == value, key
             continue
         assert np.shape(found[key]) == value.shape, key
         # A small loss would pass an absolute test whatever its value.

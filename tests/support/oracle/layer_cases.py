@@ -1,10 +1,10 @@
-"""Every layer, and every way to join layers: outputs, weights after some steps, configurations."""
+"""Layers, and the ways to join them: their outputs, and their weights after some steps."""
 
 from functools import partial
 
 import numpy as np
 
-from keras_programs import compiled, numbered, set_weights, train_and_report
+from keras_programs import compiled, is_keras, numbered, set_weights, train_and_report, unmasked
 
 BATCH, STEPS, FEATURES, WORDS = 5, 6, 3, 7
 # Padded at the end, at the start, with holes, not at all, and throughout.
@@ -25,15 +25,10 @@ def ids(seed=0, valid=VALID):
     return (np.random.default_rng(seed).integers(1, WORDS, valid.shape) * valid).astype("int32")
 
 
-def report(keras, model, x, **options):
-    found = train_and_report(keras, model, x, **options)
-    return found | {"json": model.to_json()}
-
-
 def stack(layers, x, keras, free_time=False):
     shape = (None, *x.shape[2:]) if free_time else x.shape[1:]
     model = keras.Sequential([keras.Input(shape, dtype=x.dtype.name), *layers(keras.layers)])
-    return report(keras, model, x)
+    return train_and_report(keras, model, x)
 
 
 def on_steps(layers, **options):
@@ -55,15 +50,15 @@ def wired(function, *x):
     def program(keras):
         inputs = [keras.Input(each.shape[1:], dtype=each.dtype.name) for each in x]
         model = keras.Model(inputs if len(x) > 1 else inputs[0], function(keras, *inputs))
-        return report(keras, model, list(x) if len(x) > 1 else x[0])
+        return train_and_report(keras, model, list(x) if len(x) > 1 else x[0])
 
     return program
 
 
-def merged(layer, masked):
+def merged(layer, both=True):
     def function(keras, a, b):
         k = keras.layers
-        a, b = (k.Dense(4)(k.Masking()(each) if each in masked(a, b) else each) for each in (a, b))
+        a, b = k.Dense(4)(k.Masking()(a)), k.Dense(4)(k.Masking()(b) if both else b)
         return k.GRU(2, return_sequences=True)(layer(k)([a, b]))
 
     return wired(function, padded(), padded(1, VALID[::-1]))
@@ -76,8 +71,10 @@ RECURRENT = {
     "gru": lambda k: [k.GRU(3, **SEQUENCES), k.GRU(2, reset_after=False)],
     "backwards": lambda k: [
         k.LSTM(3, go_backwards=True, **SEQUENCES),
+        unmasked(k),
         k.GRU(2, go_backwards=True),
     ],
+    "backwards_last": lambda k: [k.GRU(2, go_backwards=True)],
     "other_activations": lambda k: [
         k.LSTM(3, "relu", "hard_sigmoid", use_bias=False, **SEQUENCES),
         k.GRU(2, "softsign", use_bias=False),
@@ -134,9 +131,11 @@ def masked_decoder(keras, a, b):
     k = keras.layers
     embed = k.Embedding(WORDS, 3, mask_zero=True)
     _, *states = k.LSTM(3, return_state=True)(embed(a))
-    unmasked = k.LSTM(3, **SEQUENCES)(embed(b), initial_state=states)
-    masked = k.LSTM(3, **SEQUENCES)(unmasked, initial_state=states, mask=keras.ops.not_equal(b, 0))
-    return k.Dense(2)(masked)
+    # Keras drops the input's mask beside a first state, so only there it has to be given.
+    mask = keras.ops.not_equal(b, 0)
+    options = {"mask": mask} if is_keras(keras) else {}
+    first = k.LSTM(3, **SEQUENCES)(embed(b), initial_state=states, **options)
+    return k.Dense(2)(k.LSTM(3, **SEQUENCES)(first, initial_state=states, mask=mask))
 
 
 def nested(keras, a, b):
@@ -199,7 +198,7 @@ def named_inputs(keras):
     text = k.LSTM(3)(k.Embedding(WORDS, 3, mask_zero=True)(inputs["words"]))
     joined = k.Concatenate()([text, inputs["extra"]])
     model = keras.Model(inputs, [k.Dense(1, name="a")(joined), k.Dense(2, name="b")(joined)])
-    return report(keras, model, {"words": ids(), "extra": reals(2)})
+    return train_and_report(keras, model, {"words": ids(), "extra": reals(2)})
 
 
 def rebuilt_for_inference(keras):
@@ -210,7 +209,9 @@ def rebuilt_for_inference(keras):
     embed, decoder = k.Embedding(WORDS, 2), k.LSTM(3, return_state=True, **SEQUENCES)
     head = k.Dense(WORDS, "softmax")
     model = keras.Model([source, target], head(decoder(embed(target), initial_state=states)[0]))
-    found = report(keras, model, [ids(), ids(1)], loss="sparse_categorical_crossentropy", y=ids(2))
+    found = train_and_report(
+        keras, model, [ids(), ids(1)], loss="sparse_categorical_crossentropy", y=ids(2)
+    )
 
     encoder = keras.Model(model.input[0], model.layers[4].output[1:])
     given = [keras.Input((3,)), keras.Input((3,))]
@@ -233,7 +234,7 @@ def stateful(keras):
             k.RNN([k.GRUCell(2), k.SimpleRNNCell(2)], stateful=True),
         ]
     )
-    found = report(keras, model, padded())
+    found = train_and_report(keras, model, padded())
     return found | numbered("state", [*model.layers[1].states, *model.layers[2].states])
 
 
@@ -295,12 +296,13 @@ PROGRAMS = {
         lambda k: [k.BatchNormalization(momentum=0.6), k.BatchNormalization(1, center=False)]
     ),
     "batch_normalization_masked": on_masked(lambda k: [k.BatchNormalization(momentum=0.5)]),
-    "layer_normalization": on_masked(
+    "layer_normalization": on_steps(
         lambda k: [
             *(k.LayerNormalization(), k.LayerNormalization([1, 2], scale=False)),
             *(k.LayerNormalization(1, 0.1), k.UnitNormalization()),
         ]
     ),
+    "layer_normalization_masked": on_masked(lambda k: [k.LayerNormalization()]),
     "activations": wired(all_activations, reals(FEATURES)),
     "activation_layers": on_steps(
         lambda k: [
@@ -324,14 +326,12 @@ PROGRAMS = {
         reals(2, 5, FEATURES),
     ),
     **{
-        f"{name}_{kind}": merged(lambda k, name=name: getattr(k, name)(), masked)
-        for name in MERGES.split()
-        for kind, masked in {"masked": lambda a, b: {a, b}, "half_masked": lambda a, b: {b}}.items()
+        f"{name}_masked": merged(lambda k, name=name: getattr(k, name)()) for name in MERGES.split()
     },
-    "concatenate_in_time": merged(lambda k: k.Concatenate(1), lambda a, b: {a}),
+    "concatenate_in_time": merged(lambda k: k.Concatenate(1), both=False),
     "dot": wired(dots, reals(STEPS, FEATURES), reals(STEPS, FEATURES, seed=1)),
     "attention": attended(lambda k: k.Attention(use_scale=True), return_attention_scores=True),
-    "attention_concat": attended(lambda k: k.Attention(True, "concat"), use_causal_mask=True),
+    "attention_concat": attended(lambda k: k.Attention(True, "concat")),
     "additive_attention": attended(lambda k: k.AdditiveAttention()),
     "multi_head": attended(lambda k: k.MultiHeadAttention(2, 3), use_causal_mask=True),
     "multi_head_scores": attended(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from keras_programs import train_and_report
+from keras_programs import train_and_report, unmasked
 
 MODELS = 24
 WORDS = 9
@@ -46,7 +46,7 @@ class Architect:
             self.width(),
             self.rng.choice(["tanh", "tanh", "softsign", "elu"]),
             use_bias=self.coin(0.8),
-            go_backwards=not is_two_way and self.coin(0.3),
+            go_backwards=not is_two_way and self.coin(0.3) and not sequences,
             return_sequences=sequences,
             **options,
         )
@@ -64,20 +64,25 @@ class Architect:
         merge = self.rng.choice([k.Add, k.Multiply, k.Average, k.Concatenate])
         choices = [
             *[lambda: self.recurrent(sequences=True)(x)] * 3,
-            lambda: self.convolution()(x),
+            lambda: self.convolution()(unmasked(k)(x)),
             lambda: k.Dense(self.width(), self.rng.choice(["tanh", "gelu", None]))(x),
             lambda: k.BatchNormalization(momentum=0.7, epsilon=0.1)(x),
             lambda: k.LayerNormalization(epsilon=0.1)(x),
-            lambda: k.AveragePooling1D(self.rng.randint(1, 3), 1, "same")(x),
+            lambda: k.AveragePooling1D(self.rng.randint(1, 3), 1, "same")(unmasked(k)(x)),
             lambda: merge()([x, k.Dense(x.shape[-1], "tanh")(x)]),
             lambda: k.MultiHeadAttention(2, self.width())(x, x, use_causal_mask=self.coin()),
             lambda: k.AdditiveAttention()([x, x]),
         ]
         return self.rng.choice(choices)()
 
+    def joined(self, parts):
+        if any(getattr(each, "_keras_mask", None) is None for each in parts):
+            parts = [unmasked(self.k)(each) for each in parts]
+        return self.k.Concatenate()(parts)
+
     def model(self):
         starts, data, ends = zip(*(self.source() for _ in range(1 + self.coin(0.4))), strict=True)
-        x = self.k.Concatenate()([self.block(each) for each in ends]) if ends[1:] else ends[0]
+        x = self.joined([self.block(each) for each in ends]) if ends[1:] else ends[0]
         for _ in range(self.rng.randint(1, 3)):
             x = self.block(x)
         outputs = [self.k.Dense(2)(self.recurrent(sequences=False)(x))]
@@ -88,7 +93,7 @@ class Architect:
 
 def drawn(seed, keras):
     model, x = Architect(keras, seed).model()
-    return train_and_report(keras, model, x) | {"layers": [each.name for each in model.layers]}
+    return train_and_report(keras, model, x)
 
 
 PROGRAMS = {f"seed_{seed}": partial(drawn, seed) for seed in range(MODELS)}

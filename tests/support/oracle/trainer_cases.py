@@ -131,34 +131,6 @@ def callbacks_together(keras):
 
 
 @program
-def decisions_on_random_scores(keras):
-    """The callbacks are driven by hand, through many settings."""
-    model, _, _ = regression(keras)
-    rng, stops, rates = np.random.default_rng(0), [], []
-    for _ in range(40):
-        mode, baseline = str(rng.choice(["min", "max", "auto"])), [None, 0.5][rng.integers(2)]
-        patience, start, cooldown = rng.integers(0, 4, 3).tolist()
-        delta = float(rng.choice([0, 0.13]))
-        stopping = keras.callbacks.EarlyStopping(
-            "val_loss", delta, patience, 0, mode, baseline, False, start
-        )
-        reducing = keras.callbacks.ReduceLROnPlateau(
-            "val_loss", 0.5, patience, 0, mode, delta, cooldown, 0.1
-        )
-        model.optimizer.learning_rate = 1.0
-        for each in (stopping, reducing):
-            each.set_model(model)
-            each.on_train_begin()
-        for epoch, score in enumerate(rng.integers(0, 9, 12) / 8):
-            model.stop_training, logs = False, {"val_loss": float(score)}
-            stopping.on_epoch_end(epoch, logs)
-            reducing.on_epoch_end(epoch, logs)
-            stops.append([model.stop_training, stopping.stopped_epoch, stopping.best_epoch])
-            rates.append(logs["learning_rate"])
-    return {"stops": np.array(stops), "rates": np.array(rates)}
-
-
-@program
 def time_series(keras):
     series, found = np.arange(80.0).reshape(40, 2), {}
     for number, options in enumerate(

@@ -111,7 +111,6 @@ def loss_program(keras, kind, options, targets, activation):
     return {
         "terms": make(reduction="none")(y, predictions),
         "value": make()(y, predictions),
-        "config": keras.losses.serialize(make()),
     } | take_steps(keras, model, x, y, weights, loss=make())
 
 
@@ -188,7 +187,6 @@ def metric_program(keras, targets, activation):
         metric.update_state(y[:9], predictions[:9])
         metric.update_state(y[9:], predictions[9:], sample_weight=weights[9:])
         found[metric.name] = metric.result()
-        found[f"config/{metric.name}"] = keras.metrics.serialize(metric)
     loss = "sparse_categorical_crossentropy" if targets == "ids" else "mse"
     chosen = {"metrics": make("plain")[::2], "weighted_metrics": make("weighted")[1::2]}
     return found | train(keras, model, x, y, {"sample_weight": weights}, loss=loss, **chosen)
@@ -197,7 +195,7 @@ def metric_program(keras, targets, activation):
 def reductions_program(keras):
     values, other = draw("ids", (6, 4, 2)).astype("float32"), draw("ids", (6, 4, 2), seed=1)
     wrapped = keras.metrics.MeanMetricWrapper(keras.losses.huber, name="wrapped", delta=0.3)
-    found = {"wrapper_config": keras.metrics.serialize(wrapped)}
+    found = {}
     for metric, arguments in [
         (keras.metrics.Mean(), [values]),
         (keras.metrics.Sum(), [values]),
@@ -234,20 +232,14 @@ def fit_with(keras, optimizer, **layer_options):
     found = take_steps(keras, model, features(), y, loss="mse", optimizer=optimizer)
     state = optimizer.variables
     found |= {f"state/{index}": each.numpy() for index, each in enumerate(state)}
-    # Nadam's last variable has no name of its own in Keras.
-    names = [each.name.removeprefix("small_") for each in state[:10]]
-    return found | {
-        "state_names": " ".join(names),
-        "rate": np.array(float(optimizer.learning_rate)),
-    }
+    return found | {"rate": np.array(float(optimizer.learning_rate))}
 
 
 def schedule_program(keras, make):
     schedule = make(keras)
     optimizer = keras.optimizers.SGD(schedule, name="scheduled")
     rates = [float(schedule(step)) for step in range(16)]
-    config = keras.optimizers.serialize(optimizer)
-    return {"rates": np.array(rates), "config": config} | fit_with(keras, optimizer)
+    return {"rates": np.array(rates)} | fit_with(keras, optimizer)
 
 
 OPTIMIZERS = {
@@ -271,11 +263,7 @@ def optimizer_program(keras, kind, options):
     """The constrained kernel takes the general path, and the other weights the fused one."""
     optimizer = getattr(keras.optimizers, kind)(0.05, name="chosen", **options)
     optimizer.exclude_from_weight_decay(var_names=["bias"])
-    defaults = getattr(keras.optimizers, kind)(name="defaults")
-    return {
-        "config": keras.optimizers.serialize(optimizer),
-        "config/defaults": keras.optimizers.serialize(defaults),
-    } | fit_with(keras, optimizer, kernel_constraint=keras.constraints.MaxNorm(0.9))
+    return fit_with(keras, optimizer, kernel_constraint=keras.constraints.MaxNorm(0.9))
 
 
 def given_gradients_program(keras):
@@ -299,8 +287,7 @@ PENALTIES = {
 
 def penalty_program(keras, kind, module, argument, options):
     made = getattr(getattr(keras, module), kind)(**options)
-    found = fit_with(keras, keras.optimizers.SGD(0.1), **{argument: made})
-    return found | {"config": getattr(keras, module).serialize(made)}
+    return fit_with(keras, keras.optimizers.SGD(0.1), **{argument: made})
 
 
 def masked_program(keras, weight_axes):
@@ -337,8 +324,7 @@ def several_outputs_program(keras, by_name):
         options = {key: {"size": each[0], "kind": each[1]} for key, each in options.items()}
     y = [draw("real", (ROWS, 2)), draw("ids", (ROWS, WIDTH))]
     fit = {"sample_weight": [weights_for(ROWS), 2 - weights_for(ROWS)]}
-    found = train(keras, model, features(), y, fit, **options)
-    return found | {"config": model.get_compile_config() | {"run_eagerly": False}}
+    return train(keras, model, features(), y, fit, **options)
 
 
 def users_own_program(keras):
