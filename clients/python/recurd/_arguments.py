@@ -10,8 +10,6 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-
 from recurd.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -41,40 +39,6 @@ def whole_number(name: str, value: object, minimum: int = 1) -> int:
             f"`{name}` is {value!r}", f"Give a whole number, {minimum} or more."
         )
     return int(value)
-
-
-def positive_number(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a number above 0.")
-    return float(value)
-
-
-def finite_number(name: str, value: _Choice) -> _Choice:
-    """It stays as it was given, so that a configuration says 2 where Keras's does."""
-    array = np.asarray(value if isinstance(value, (numbers.Real, np.ndarray, list, tuple)) else "")
-    if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
-        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a finite number.")
-    return value
-
-
-def axes_given(name: str, value: _Choice) -> _Choice:
-    """One axis, or a list of them."""
-    parts = value if isinstance(value, (list, tuple)) else [value]
-    if not all(each is None or isinstance(each, numbers.Integral) for each in parts):
-        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give an axis's number, such as -1.")
-    return value
-
-
-def text_given(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a string.")
-    return value
-
-
-def function_given(name: str, value: _Choice) -> _Choice:
-    if not callable(value):
-        raise InvalidArgumentError(f"`{name}` is {value!r}", "Give a function.")
-    return value
 
 
 def fraction(name: str, value: object) -> float:

@@ -29,20 +29,19 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def briefly(function: _Function) -> _Function:
-    """For the calls that users make: the traceback of a `recurd.Error` keeps only their frames."""
+    """For the calls that users make: an error's traceback keeps only their frames."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except Error as error:
-            error.__traceback__ = users_frames(error.__traceback__)
-            raise
-        except TypeError as failure:
+        except Exception as failure:
             # With no frame beyond this one, the arguments did not match the signature.
-            if failure.__traceback__ and failure.__traceback__.tb_next:
-                raise
-            raise _blame(function, args, kwargs, failure) from None
+            if type(failure) is TypeError and len(list(walk_tb(failure.__traceback__))) == 1:
+                raise _blame(function, args, kwargs, failure) from None
+            if isinstance(failure, Error) or not _is_our_mistake(failure):
+                failure.__traceback__ = users_frames(failure.__traceback__)
+            raise
 
     return cast(_Function, call)
 
@@ -69,10 +68,9 @@ def checked(function: _Function) -> _Function:
     return cast(_Function, call)
 
 
-def check_constructor(kind: type[Any]) -> None:
-    """For a base class's `__init_subclass__`. Users' classes are left alone."""
-    if kind.__module__.startswith("recurd.") and "__init__" in vars(kind):
-        kind.__init__ = checked(vars(kind)["__init__"])
+def _is_our_mistake(failure: Exception) -> bool:
+    *_, (frame, _) = walk_tb(failure.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith(("recurd.", "keras_recurd."))
 
 
 def _is_library(frame: FrameType) -> bool:

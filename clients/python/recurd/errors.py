@@ -115,13 +115,12 @@ class WrongArgumentError(InvalidArgumentError, TypeError):
     """Python or NumPy refused an argument that no check of ours had looked at."""
 
 
+class NotCompiledError(FailedPreconditionError, ValueError):
+    """As Keras's is."""
+
+
 class MissingMethodError(UnsupportedError, NotImplementedError):
     """A user's subclass lacks a method."""
-
-
-def must_define(owner: object, method: str) -> MissingMethodError:
-    kind = type(owner).__name__
-    return MissingMethodError(f"{kind} must define {method}", "Add that method to the class.")
 
 
 class MissingFileError(FileError, InvalidArgumentError, FileNotFoundError):

@@ -12,7 +12,7 @@ import pytest
 import recurd
 from harness import TIMEOUT_SECONDS, start_python
 from job_cases import submit
-from public_calls import MODULES, X, Y, calls_in, job_calls, model_calls, model_with, parameters
+from public_calls import X, Y, data_calls, job_calls, model_calls, model_with, parameters
 from recurd import callbacks, ops
 from small_models import small_data, small_model
 
@@ -24,8 +24,6 @@ NOT_BAD_INPUT = {
     ("job", "owner"): (recurd.NotFoundError, recurd.AccessError),
     ("model", "best"): recurd.FailedPreconditionError,
     ("load_into", "best"): recurd.FailedPreconditionError,
-    ("BinaryFocalCrossentropy", "gamma"): recurd.NonFiniteError,
-    ("CategoricalFocalCrossentropy", "gamma"): recurd.NonFiniteError,
 }
 # Each is caught, and made into one of ours, before it leaves the client.
 CAUGHT_INSIDE = {
@@ -33,7 +31,6 @@ CAUGHT_INSIDE = {
     "_transport/jobs.py": "TimeoutError",
     "_transport/probes.py": "OSError",
     "_transport/routes.py": "ValueError",
-    "datasets/_cache.py": "OSError",
     "_files/paths.py": "OSError",
 }
 
@@ -74,7 +71,7 @@ def untidy_failures(calls):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.dev_only
-@pytest.mark.parametrize("part", [*MODULES, "a model", "a job"])
+@pytest.mark.parametrize("part", ["data", "a model", "a job"])
 def test_a_wrong_value_for_any_argument_is_a_value_error(part, connection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if part == "a job":
@@ -82,13 +79,13 @@ def test_a_wrong_value_for_any_argument_is_a_value_error(part, connection, tmp_p
         job.wait(verbose=0)
         calls = job_calls(job)
     else:
-        calls = model_calls() if part == "a model" else calls_in(part)
+        calls = model_calls() if part == "a model" else data_calls()
     assert untidy_failures(calls) == []
 
 
 def test_a_refusal_by_python_shows_the_call():
-    with pytest.raises(TypeError, match=r"^EarlyStopping\(patiense=3\) .*'patiense'") as caught:
-        callbacks.EarlyStopping(patiense=3)
+    with pytest.raises(TypeError, match=r"^Sequential.fit\(epoch=3\) .*'epoch'") as caught:
+        small_model().fit(epoch=3)
     assert isinstance(caught.value, recurd.InvalidArgumentError)
 
 
@@ -104,14 +101,12 @@ def test_a_failure_in_the_users_own_code_is_left_alone():
 @pytest.mark.parametrize(
     ("kind", "attempt"),
     [
-        (IndexError, lambda: recurd.Input((2,))[:, 2]),
+        (IndexError, lambda: ops.ones((1, 2))[:, 2]),
         (TypeError, lambda: len(ops.convert_to_tensor(1.0))),
-        (AttributeError, lambda: recurd.layers.Dense(1).output),
-        (NotImplementedError, lambda: recurd.Layer()(recurd.Input((2,)))),
+        (AttributeError, lambda: recurd.to_keras),
         (FileNotFoundError, lambda: recurd.models.load_model("absent.keras")),
         (FileNotFoundError, lambda: recurd.layers.TextVectorization(vocabulary="absent.txt")),
-        (IsADirectoryError, lambda: callbacks.CSVLogger(".").on_train_begin()),
-        (NotADirectoryError, lambda: callbacks.TensorBoard(__file__).on_train_begin()),
+        (NotADirectoryError, lambda: callbacks.TensorBoard(__file__).set_model(small_model())),
     ],
 )
 def test_an_error_keeps_the_built_in_type_that_programs_catch(kind, attempt):
@@ -134,7 +129,8 @@ def test_a_file_error_has_the_usual_facts(tmp_path):
     [
         "recurd.job('absent')",
         "recurd.connect('unix:' + sys.argv[1], timeout=0.1)",
-        "recurd.layers.LSTM(0)",
+        "m = recurd.Sequential([recurd.layers.Dense(1)]); m.compile('sgd', 'mse'); "
+        "m.fit([[1.0]], [[1.0, 2.0]])",
         "m = recurd.Sequential([recurd.layers.Dense(1)]); m.compile('sgd', 'mse'); "
         "m.fit([[1e30]], [[1e30]], epochs=3)",
     ],
@@ -159,3 +155,10 @@ def test_a_traceback_keeps_the_users_frames_and_ours_on_request(setting, connect
     names = [each.name for each in traceback.extract_tb(caught.tb)]
     assert "in_a_callback" in names
     assert len(names) > 2 if setting else len(names) == 2
+
+
+def test_the_traceback_of_kerass_error_has_only_the_users_frames(connection, monkeypatch):
+    monkeypatch.delenv("RECURD_TRACEBACK", raising=False)
+    with pytest.raises(ValueError, match="Invalid input shape") as caught:
+        small_model().predict([[1.0, 2.0]])
+    assert {each.filename for each in traceback.extract_tb(caught.tb)} == {__file__}

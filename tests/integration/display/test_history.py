@@ -88,8 +88,9 @@ def test_arrays_and_text_in_the_logs(pyplot):
 def test_a_history_of_several_fits_counts_its_epochs(connection):
     model, kept = small_model(), History()
     for _ in range(3):
-        last = model.fit(*small_data(), verbose=0, callbacks=[kept])
+        model.fit(*small_data(), verbose=0, callbacks=[kept])
     assert kept.to_dataframe().loss.to_dict() == dict(enumerate(kept.history["loss"]))
+    last = model.fit(*small_data(), verbose=0)
     last.history["loss"] += [2.0, 3.0]
     assert list(last.to_dataframe().loss)[1:] == [2, 3]
 

@@ -21,7 +21,7 @@ def test_a_model_is_shown_without_a_daemon(monkeypatch, tmp_path):
     start = recurd.Input((2,), name="start")
     total = Add(name="sum")([start, Dense(2, name="mix", trainable=False)(start)])
     text = shown(recurd.Model(start, total, name="wired")).text
-    assert "mix (Dense) (None, 2) 6 start sum (Add) (None, 2) 0 start, mix" in text
+    assert "mix (Dense) (None, 2) 6 sum (Add) (None, 2) 0" in text
     assert "Trainable params 0 " in text and "Non-trainable params 6 " in text
     assert "optimizer Adam" in shown(small_model()).text
     assert "not built yet" in shown(recurd.Sequential([Dense(1)])).text

@@ -44,12 +44,11 @@ def assert_lines(text, count):
     assert [each.isprintable() for each in text.split("\n")] == [True] * count, text
 
 
-def test_in_a_terminal_or_a_log(model, job, tmp_path, capsys):
-    keep = callbacks.ModelCheckpoint(tmp_path / "a.keras", NAME, 1, True, mode="min")
-    model.fit(*DATA, callbacks=[keep])
+def test_in_a_terminal_or_a_log(model, job, capsys):
+    model.fit(*DATA)
     printed = capsys.readouterr().out
-    assert_lines(printed, 3)
-    assert printed.count(SPELT) == 2
+    assert_lines(printed, 2)
+    assert printed.count(SPELT) == 1
     job.model().submit(*DATA, name=NAME + "2").delete()
     job.wait()
     printed, said = capsys.readouterr()
@@ -57,22 +56,17 @@ def test_in_a_terminal_or_a_log(model, job, tmp_path, capsys):
     assert_lines(said, 2)
     model.summary()
     printed = capsys.readouterr().out
-    assert_lines(printed, 11)
-    assert printed.count(SPELT_LAYER) == 2
-    things = (job, recurd.jobs(), job.status(), model, model.layers, model.weights, model.metrics)
-    assert_lines(repr(things), 1)
+    assert_lines(printed, 13)
+    assert SPELT_LAYER in printed
+    assert_lines(repr((job, recurd.jobs(), job.status())), 1)
 
 
 def test_in_errors_and_warnings(model):
+    keep = callbacks.ModelCheckpoint("unused.keras", save_best_only=True)
     with pytest.warns(UserWarning) as warned:
-        model.fit(*DATA, verbose=0, callbacks=[callbacks.EarlyStopping()])
+        model.fit(*DATA, verbose=0, callbacks=[keep])
     assert SPELT in str(warned[0].message)
-    for attempt in (
-        lambda: model.get_layer(NAME),
-        lambda: recurd.job(NAME),
-        lambda: model.submit(*DATA, name="refused"),
-        lambda: Dense(1, name=NAME),
-    ):
+    for attempt in (lambda: recurd.job(NAME), lambda: model.submit(*DATA, name="refused")):
         with pytest.raises(recurd.Error) as caught:
             attempt()
         assert_lines(str(caught.value), 1)

@@ -1,8 +1,10 @@
 """ModelCheckpoint keeps the best model, even through epochs that have no score."""
 
+import math
+
 import pytest
 
-from recurd.callbacks import ModelCheckpoint
+from recurd.callbacks import LambdaCallback, ModelCheckpoint
 from small_models import assert_same_bits, small_data, small_model
 
 
@@ -17,3 +19,11 @@ def test_an_epoch_without_validation_does_not_overwrite_the_best(connection, tmp
     expected = best.get_weights()
     best.load_weights(path)
     assert_same_bits(best.get_weights(), expected)
+
+
+def test_a_score_that_is_nan_is_never_the_best(connection, tmp_path):
+    scores = [math.nan, 2, math.nan, 1, 3]
+    scorer = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(loss=scores[epoch]))
+    keep = ModelCheckpoint(tmp_path / "{epoch}.weights.h5", "loss", 0, True, True)
+    small_model().fit(*small_data(), epochs=5, callbacks=[scorer, keep], verbose=0)
+    assert sorted(each.name[0] for each in tmp_path.glob("*.h5")) == ["2", "4"]

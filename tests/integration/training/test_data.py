@@ -27,7 +27,7 @@ def numbers(seed=0, rows=ROWS):
 
 def dense_model(width=WIDTH):
     recurd.utils.set_random_seed(0)
-    model = Sequential([Input((width,)), Dense(2)])
+    model = Sequential([Input((width,), name="features"), Dense(2)])
     model.compile("adam", "mse", metrics=["mae"])
     return model
 
@@ -199,16 +199,16 @@ def test_uploading_changes_no_bit_of_the_result(options, device, daemon):
 
 def test_a_loop_of_fits_uploads_its_data_once_and_notices_a_change(own_daemon, monkeypatch):
     x, y = numbers(), np.zeros((ROWS, 2))
-    at_once = outcome(dense_model(), x + 0, y, epochs=4)[1]
+    at_once = outcome(dense_model(), x + 0, y, epochs=4, shuffle=False)[1]
     for name in stored_files(own_daemon):
         own_daemon.datasets()[name].unlink()
     own_daemon.connect()
     sent = []
     monkeypatch.setattr(uploads, "bytes_of", lambda a: sent.append(a.nbytes) or a.data)
     model = dense_model()
-    outcome(model, x, y)
+    outcome(model, x, y, shuffle=False)
     assert not sent
-    assert [outcome(model, x, y)[1] for _ in range(3)][-1] == at_once
+    assert [outcome(model, x, y, shuffle=False)[1] for _ in range(3)][-1] == at_once
     assert sum(sent) == x.nbytes + y.size
     x[123, 45] = 1e3
     assert outcome(model, x, y)[0]["loss"] > outcome(model, numbers(), y)[0]["loss"]
@@ -282,7 +282,7 @@ def test_an_uploaded_array_is_not_read_again(own_daemon, monkeypatch):
     x[:] = np.nan
     assert uploaded.dataset_id not in stored_files(own_daemon)
     with pytest.raises(ValueError, match=r"x\[0, 0\] is nan"):
-        dense_model().fit(uploaded, np.ones((len(x), 2)))
+        dense_model().fit(uploaded, np.ones((len(x), 2)), shuffle=False)
 
 
 def test_lazy_arrays_equal_the_arrays_that_they_describe(connection):
@@ -356,7 +356,9 @@ def test_batches_may_change_their_shape(device, connection):
     [loss] = fitted.fit(iter(batches), verbose=0).history["loss"]
     losses = [stepped.train_on_batch(*batch) for batch in batches]
     assert_same_bits(fitted.get_weights(), stepped.get_weights())
-    assert loss == pytest.approx(np.average(losses, weights=[n for n, _ in sizes]), rel=1e-12)
+    # Keras's metrics add up in float32.
+    total = sum(np.float32(each) * np.float32(n) for each, (n, _) in zip(losses, sizes, strict=True))
+    assert loss == pytest.approx(total / 16, rel=2**-22)
     assert [each.shape[:2] for each in fitted.predict_batches(iter(batches))] == sizes
     with pytest.raises(ValueError, match=r"\(2, 1\) and \(9, 1\).*predict_batches"):
         fitted.predict(iter(batches), verbose=0)

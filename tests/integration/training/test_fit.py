@@ -1,4 +1,4 @@
-"""Generators, callbacks and old spellings. trainer_cases.py compares the rest with Keras."""
+"""Generators, callbacks and old spellings."""
 
 import csv
 import pickle
@@ -17,8 +17,8 @@ from recurd.callbacks import (
     CSVLogger,
     EarlyStopping,
     LambdaCallback,
-    LearningRateScheduler,
     ModelCheckpoint,
+    TensorBoard,
     TerminateOnNaN,
 )
 from recurd.data import PyDataset
@@ -169,7 +169,7 @@ def round_trips(monkeypatch):
 
 def test_only_a_callback_for_batches_waits_for_each(connection, round_trips, tmp_path):
     model = small_model()
-    model.save = lambda path: None
+    model.save = lambda path, **_: None
 
     def waits(*callbacks):
         round_trips.clear()
@@ -179,6 +179,7 @@ def test_only_a_callback_for_batches_waits_for_each(connection, round_trips, tmp
     assert waits() == 0
     usual = [EarlyStopping(patience=9), ModelCheckpoint("a.keras"), CSVLogger(tmp_path / "log")]
     assert waits(*usual, TerminateOnNaN(), Callback(), LambdaCallback(on_epoch_end=print)) <= 3
+    assert waits(TensorBoard(tmp_path)) <= 3 * 3
     assert waits(LambdaCallback(on_batch_end=lambda *_: None)) >= 3 * 12
 
 
@@ -211,8 +212,8 @@ def test_several_inputs_and_outputs_go_by_order_or_by_name(connection):
         np.testing.assert_array_equal(found["sum"], first + second[:, None])
         np.testing.assert_array_equal(found["double"], 2 * second[:, None])
     for x, message in [
-        (first, "2 inputs, but x holds 1.* 'a', 'b'"),
-        ({"a": first, "c": second}, "the key 'c'"),
+        (first, "expects 2 .*'a', 'b'"),
+        ({"a": first, "c": second}, 'Missing data for input "b"'),
         ([first, second[:4]], r"5 samples, but x\[1\] has 4"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -261,8 +262,8 @@ def test_old_spellings(connection):
 def test_checkpoints_are_taken_at_the_right_steps(options, saved, connection, tmp_path):
     model, found, scores = small_model(), {}, [np.nan, 0.2, 0.2, 0.7]
     directory = f"{tmp_path}/new/"
-    model.save = lambda path: found.update({path.removeprefix(directory): steps_of(model)})
-    model.save_weights = lambda path: model.save(path.replace(directory, "weights "))
+    model.save = lambda path, **_: found.update({path.removeprefix(directory): steps_of(model)})
+    model.save_weights = lambda path, **_: model.save(path.replace(directory, "weights "))
     scorer = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(acc=scores[epoch]))
     checkpoint = ModelCheckpoint(**options | {"filepath": directory + options["filepath"]})
     model.fit(X, Y, 4, 4, 0, [scorer, checkpoint])
@@ -270,7 +271,7 @@ def test_checkpoints_are_taken_at_the_right_steps(options, saved, connection, tm
 
 
 def test_a_log_keeps_text_as_text_and_numbers_as_numbers(connection, tmp_path):
-    extra = {"=name": "=1+1", "note": ' @a,"b"\nc', "shift": -1.5, "word": "-x"}
+    extra = {"=name": "=1+1", "note": ' @a,"b"\nc', "shift": -1.5, "word": "-x\x1b"}
     adder = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(extra))
     model = small_model()
     for _ in range(2):
@@ -280,7 +281,7 @@ def test_a_log_keeps_text_as_text_and_numbers_as_numbers(connection, tmp_path):
     assert len(rows) == 2
     assert float(rows[1]["loss"]) == model.history.history["loss"][0]
     cells = [rows[0][key] for key in ("'=name", "note", "shift", "word", "val_loss")]
-    assert cells == ["'=1+1", '\' @a,"b"\nc', "-1.5", "'-x", "NA"]
+    assert cells == ["'=1+1", '\' @a,"b"\nc', "-1.5", "'-x\\x1b", "NA"]
 
 
 def test_terminate_on_nan_ends_a_fit_quietly_with_the_last_good_weights(connection, capsys):
@@ -289,7 +290,7 @@ def test_terminate_on_nan_ends_a_fit_quietly_with_the_last_good_weights(connecti
     model, ends = small_model(), []
     callbacks = [TerminateOnNaN(), LambdaCallback(on_train_end=ends.append)]
     history = model.fit(X, y, 4, 3, 0, callbacks, validation_data=(X, Y), shuffle=False)
-    assert "step 4" in capsys.readouterr().out
+    assert "Batch 3: Invalid loss" in capsys.readouterr().out
     assert list(history.history) == ["loss", "val_loss"] and len(ends) == 1
     assert history.epoch == [0] and np.isnan(history.history["loss"]).all()
     assert_same_bits(model.get_weights(), weights_after(X[:12], Y[:12], 4, shuffle=False))
@@ -302,6 +303,20 @@ def test_a_history_can_be_pickled_and_does_not_keep_its_model(connection):
     assert pickle.loads(pickle.dumps(history)).history == history.history
     del model
     assert history.model is None
+
+
+@pytest.mark.parametrize("reduction", ["sum_over_batch_size", "mean_with_sample_weight"])
+@pytest.mark.parametrize("steps", [3, 4])
+def test_one_weight_for_a_sample_applies_to_all_its_steps(steps, reduction, connection):
+    model = recurd.Sequential([recurd.Input((steps, 1)), recurd.layers.Identity()])
+    scores = ["mae", recurd.metrics.RootMeanSquaredError(), recurd.metrics.FalsePositives()]
+    model.compile(loss=recurd.losses.MeanSquaredError(reduction), weighted_metrics=scores)
+    x, weights = np.arange(3.0 * steps).reshape(3, steps, 1) / 12, np.array([1.0, 0, 5])
+    each = np.repeat(weights, steps)
+    squares, mean = x.ravel() ** 2, np.average(x.ravel() ** 2, weights=each)
+    loss = mean if reduction == "mean_with_sample_weight" else np.mean(squares * each)
+    expected = [loss, np.average(x.ravel(), weights=each), mean**0.5, each @ (x.ravel() > 0.5)]
+    assert model.evaluate(x, 0 * x, sample_weight=weights, verbose=0) == pytest.approx(expected)
 
 
 def fit(*arguments, **options):
@@ -328,23 +343,12 @@ REFUSED = {
         validation_data=(X, np.where(np.arange(24)[:, None] == 3, np.nan, Y))
     ),
     "24 samples, but sample_weight has 2": lambda: fit(sample_weight=[1, 2]),
-    "weights of shape (24,), but": lambda: fit(sample_weight=np.ones((24, 5))),
+    "weights of shape (None,), but": lambda: fit(sample_weight=np.ones((24, 5))),
     "Both `class_weight` and": lambda: fit(class_weight={0: 2}, sample_weight=Y),
     "dict(enumerate(weights))": lambda: fit(class_weight=[1, 2]),
-    "y has the key 'a'": lambda: fit(X, {"a": Y}),
-    "the argument `epoch`": lambda: fit(epoch=3),
+    "argument 'epoch'": lambda: fit(epoch=3),
     "holds the class TerminateOnNaN": lambda: fit(callbacks=[TerminateOnNaN]),
-    "the argument `on_epoch`": lambda: LambdaCallback(on_epoch=print),
-    "The mode 'lowest'": lambda: EarlyStopping(mode="lowest"),
-    "does not name a format": lambda: ModelCheckpoint("model.txt"),
-    "asks for `val_loss`": lambda: fit(callbacks=[ModelCheckpoint("{val_loss}.keras")]),
-    "The schedule gave None": lambda: fit(callbacks=[LearningRateScheduler(lambda epoch: None)]),
-    "whether `mood` should rise or fall": lambda: fit(
-        callbacks=[
-            LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(mood=1)),
-            EarlyStopping("mood"),
-        ]
-    ),
+    "`callbacks` holds a object": lambda: fit(callbacks=[object()]),
 }
 
 

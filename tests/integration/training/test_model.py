@@ -71,7 +71,7 @@ def test_one_seed_gives_one_result(device, connection):
 
 def test_shuffling_keeps_every_sample_with_its_target(connection):
     x = np.arange(50.0)[:, None]
-    model = linear_model(1, rate=0)
+    model = linear_model(1, rate=0.0)
     model.set_weights([[[1.0]]])
     losses = model.fit(x, 2 * x, batch_size=8, epochs=3, verbose=0).history["loss"]
     np.testing.assert_allclose(losses, np.mean(x**2), rtol=1e-6)
@@ -110,7 +110,7 @@ def test_compiling_again_keeps_the_weights_and_restarts_the_optimizer(connection
 
 def test_dropout_acts_only_in_training(device, connection):
     model = Sequential([Input((1000,)), Dropout(0.2), Dense(1, kernel_initializer="ones")])
-    model.compile(Adam(0), "mse")
+    model.compile(Adam(0.0), "mse")
     x, y = np.ones((400, 1000)), np.full(400, 1000)
     assert model.evaluate(x, y, verbose=0) == 0
     first, second = model.fit(x, y, epochs=2, verbose=0).history["loss"]
@@ -133,11 +133,18 @@ def test_a_model_without_an_input_takes_its_shape_from_the_data(connection):
     model = Sequential([LSTM(3), Dense(1)])
     model.compile("adam", "mse")
     assert model.get_weights() == []
-    with pytest.raises(ValueError, match="return_sequences"):
+    with pytest.raises(ValueError, match="expected ndim=3"):
         model.predict(np.ones((2, 5)))
     train(model)
     assert model.input_shape == (None, 5, 3)
+    assert model.predict(np.ones((2, 9, 3)), verbose=0).shape == (2, 1)
     assert_same_bits(model.layers[1].get_weights(), model.get_weights()[3:])
+
+
+def test_the_default_batch_is_the_inputs_but_not_that_of_the_first_data(connection):
+    declared, learnt = Sequential([Input((3,), batch_size=2), Dense(1)]), Sequential([Dense(1)])
+    learnt(np.ones((2, 3)))
+    assert [len(next(each.predict_batches(np.ones((40, 3))))) for each in (declared, learnt)] == [2, 32]
 
 
 def test_state_is_carried_until_it_is_reset(device, connection):

@@ -10,7 +10,7 @@ from harness import ledger
 from recurd import Input, Sequential
 from recurd._sizes import size_text
 from recurd.callbacks import LambdaCallback
-from recurd.layers import LSTM, Add, Dense
+from recurd.layers import LSTM, Dense
 from small_models import small_model
 
 
@@ -49,10 +49,26 @@ def test_without_a_daemon_the_table_is_still_printed(monkeypatch, tmp_path):
     assert re.search(r"Total params.*memory: unknown. RECURD_BINARY", summary(small_model()), re.S)
 
 
-def test_connections_are_shown_unless_it_is_a_plain_stack():
-    start, shared = Input((2,), name="start"), Dense(2, name="shared")
-    text = summary(recurd.Model(start, Add(name="sum")([start, shared(shared(start))])))
-    assert re.search(r"sum \(Add\) .* start, shared\n", text) and "Total params: 6 " in text
-    assert "Connected" not in summary(recurd.Model(start, shared(start)))
-    with pytest.raises(recurd.UnsupportedError, match="expand_nested"):
-        summary(small_model(), expand_nested=True)
+def test_it_leaves_the_model_as_it_was(connection):
+    start = Input((2,))
+    model = recurd.Model(start, [Dense(1, name=name)(start) for name in "ab"])
+    model.compile("adam", {"a": "mse", "b": "mae"}, metrics={"a": "mae"})
+    assert "for batches of 32:" in summary(model) and not model.optimizer.built
+    y = {"a": np.ones((4, 1)), "b": np.ones((4, 1))}
+    assert "a_mae" in model.fit(np.ones((4, 2)), y, verbose=0).history
+
+
+def test_a_subclass_has_the_shapes_of_its_first_data(connection):
+    class Reader(recurd.Model):
+        def __init__(self):
+            super().__init__()
+            self.read = LSTM(2)
+
+        def call(self, x):
+            return self.read(x)
+
+    model = Reader()
+    model(np.ones((1, 5, 3)))
+    assert "compile the model" in summary(model)
+    model.compile("sgd", "mse")
+    assert "for batches of 7:" in summary(model, batch_size=7)

@@ -74,7 +74,7 @@ def _split(
     head, tail = split_for_validation(samples, fraction)
     network = binder.network
     training = array_feed(network, head, *sizes, "training", seeds or int)
-    size = test_sizes[0] or sizes[0] or (network._state_rows() and training.batch_size)
+    size = test_sizes[0] or sizes[0] or (training.batch_size if network.stateful_layers else None)
     tail = binder.without_class_weights(tail)
     return training, array_feed(network, tail, size, test_sizes[1], "validation")
 
@@ -94,7 +94,7 @@ def _validation_feed(binder: Binder, given: Any, batch_size: int | None, limit: 
 
 def check_before_training(network: Network, training: Feed, validation: Feed | None) -> None:
     if (
-        network._state_rows()
+        network.stateful_layers
         and isinstance(training, ArrayFeed)
         and isinstance(validation, ArrayFeed)
         and validation.batch_size != training.batch_size

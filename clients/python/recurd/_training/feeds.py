@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sized
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 from recurd._arguments import whole_number
@@ -28,7 +28,7 @@ def holds_batches(x: Any) -> bool:
 
 
 def _is_indexed(x: Any) -> bool:
-    """A PyDataset, ours or Keras's."""
+    """A PyDataset, or its like."""
     return hasattr(x, "__getitem__") and hasattr(x, "on_epoch_end")
 
 
@@ -116,7 +116,6 @@ class BatchFeed(Feed):
         self._binder = binder
         self._seeds = seeds
         self._runs: Iterator[Run] | None = None
-        self._has_begun = False
         self._has_given = False
         self._batches = self._length()
         if _is_indexed(source) and self._batches is None and not limit:
@@ -124,18 +123,15 @@ class BatchFeed(Feed):
                 f"{name} has no length, so an epoch would never end",
                 "Define __len__, or give the number of steps.",
             )
-        if not binder.network._knows_inputs:
-            self._begin()
-            runs = self._start()
-            self._runs = chain([next(runs)], runs)
 
     @property
     def steps(self) -> int | None:
         return self.limit or self._batches
 
     def epoch(self, longest_run: int) -> Iterator[Run]:
-        self._begin()
-        self._has_begun, done = False, 0
+        if _is_indexed(self._source):
+            getattr(self._source, "on_epoch_begin", bool)()
+        done = 0
         while not self.limit or done < self.limit:
             run = next(self._runs, None) if self._runs else None
             if run is None and done == 0:
@@ -154,13 +150,7 @@ class BatchFeed(Feed):
             self._source.on_epoch_end()
 
     def rewind(self) -> None:
-        if not self._has_begun:
-            self._runs = None
-
-    def _begin(self) -> None:
-        if not self._has_begun and _is_indexed(self._source):
-            getattr(self._source, "on_epoch_begin", bool)()
-        self._has_begun = True
+        self._runs = None
 
     def _length(self) -> int | None:
         source = self._source
@@ -221,7 +211,7 @@ def array_feed(
     size = batch_size or usual_batch_size(network)
     if not batch_size and not role:
         size = min(size, samples.count)
-    if network._state_rows() and (not limit or limit * size > samples.count):
+    if network.stateful_layers and (not limit or limit * size > samples.count):
         check_stateful_batches(f"{role} samples".lstrip(), samples.count, size)
     return ArrayFeed(samples, size, next_seed, limit)
 
@@ -252,7 +242,6 @@ def open_feed(
         binder.batch_size = x.batch_size
         samples = binder(x.x, x.y, names=(f"{names[0]}.x", f"{names[0]}.y", ""))
         return array_feed(network, samples, x.batch_size, limit, role, x.next_seed)
-    binder.whole_batches = True
     return BatchFeed(names[0], x, binder, seeds, limit)
 
 

@@ -10,16 +10,16 @@ from recurd._data.placement import DataPlacement
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
 from recurd._training.feeds import ArrayFeed, Feed
-from recurd._training.interface import Network, Scores, Sink, Step
+from recurd._training.interface import Network, Sink, Step
 from recurd._training.slowness import Starvation
-from recurd._transport.results import REPLAY_BYTES, Receiver, RowReceiver, TotalReceiver
+from recurd._transport.results import REPLAY_BYTES, Receiver, RowReceiver
 from recurd._transport.session import Session
 from recurd._transport.stream import NO_DATASETS, Datasets, is_missing_dataset
 from recurd._types import ELEMENT_BYTES, TensorType
 from recurd.errors import NotFoundError
 from recurd.v1.stream_pb2 import Batches, Command
 
-# Bounds the rounding of the daemon's float32 sums.
+# The most steps in one command.
 _LONGEST_RUN = 256
 _MAX_UPLOADS_AGAIN = 2
 
@@ -45,15 +45,10 @@ def output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
 
 def _receiver(sink: Sink, step: Step, run: Run, graph: Graph) -> Receiver:
     receiver = sink.receiver_for(step, run)
-    # Totals come too seldom to say which data is no longer needed.
+    # Lost scores cannot be had again: their steps have changed the metrics.
     receiver.is_repeatable = graph.is_repeatable and isinstance(receiver, RowReceiver)
     receiver.expect(len(graph.outputs), output_bytes(graph, run.types()))
     return receiver
-
-
-def _fits_replay_buffer(sink: Sink, step: Step, run: Run, graph: Graph) -> bool:
-    receiver = _receiver(sink, step, run, graph)
-    return isinstance(receiver, TotalReceiver) or receiver.replay_bytes() <= REPLAY_BYTES // 4
 
 
 class BatchHooks(NamedTuple):
@@ -84,20 +79,12 @@ class Pass:
     def check(self, graph: Graph, samples: Samples) -> None:
         """Refuses data that the graph is known not to take, before any of it is sent."""
 
+    def before_sending(self, graph: Graph) -> None:
+        """Called for each command."""
+
     def refresh(self) -> None:
         """A callback may have compiled the model again, or frozen a layer."""
         self._steps.clear()
-
-
-class ScoredPass(Pass):
-    """One that trains or evaluates."""
-
-    def new_scores(self, on_steps: Callable[[Scores], None] | None = None) -> Scores:
-        """For one time through it. They call `on_steps` as results come, on any thread."""
-        raise NotImplementedError
-
-    def begin(self, scores: Scores) -> None:
-        """Called just before the first step that goes to `scores` is sent."""
 
 
 class Sender:
@@ -163,12 +150,13 @@ class Sender:
         graph = graph_for(self._network, step, types)
         what.check(graph, run.samples)
         # The daemon keeps only so many results for a connection that breaks.
-        if run.steps > 1 and not _fits_replay_buffer(sink, step, run, graph):
+        if run.steps > 1 and _receiver(sink, step, run, graph).replay_bytes() > REPLAY_BYTES // 4:
             half = run.steps // 2
             self.send(what, run._replace(steps=half), sink)
             rest = run._replace(first=run.first + half * run.batch_size, steps=run.steps - half)
             self.send(what, rest, sink)
             return
+        what.before_sending(graph)
         workspace, graph_id = graph.place()
         while what.trains and self.notices:
             workspace.connection()._say_once(self.notices[-1], self.notices.pop())
@@ -213,7 +201,6 @@ class Sender:
             steps=run.steps,
             inputs=[kind.message() for kind in types],
             samples=source,
-            sum_outputs=isinstance(receiver, TotalReceiver),
         )
         command = Command(train=batches) if graph.trains else Command(evaluate=batches)
         self.session.send(command, run.chunks() if source is None else (), receiver)

@@ -12,7 +12,7 @@ from recurd._display.history import HistoryViews
 
 History.__bases__ += (HistoryViews,)
 # A list of histories would otherwise keep every model's weights on the daemon.
-History.set_model = lambda self, model: vars(self).update(_model=model and weakref.ref(model))
+History.set_model = lambda self, model: setattr(self, "_model", model and weakref.ref(model))
 History.model = property(lambda self: self._model and self._model())
 History.__getstate__ = lambda self: vars(self) | {"_model": None}
 

@@ -7,7 +7,7 @@ import copy
 import inspect
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from keras.src import tree
@@ -16,7 +16,7 @@ from keras.src.trainers.compile_utils import CompileLoss, CompileMetrics
 from keras.src.utils import io_utils
 
 from keras_recurd.src.patching import replaces
-from keras_recurd.src.trainer.binding import Binder
+from keras_recurd.src.trainer.binding import Binder, Layout
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.steps import Step
 from recurd._arguments import whole_number
@@ -87,8 +87,9 @@ def _memory_lines(model: Any, batch_size: int | None, timesteps: int) -> list[st
 
 
 def _trace(network: Network, mode: str, x: Any, y: Any = None) -> tuple[Graph, Run]:
-    run = Run.whole(Binder(network)(x, y, names=ARGUMENT_NAMES))
-    return Step(network, mode, run.samples.layout).graph([t.shape for t in run.types()]), run
+    run = Run.whole(Binder(network, predicts=y is None)(x, y, names=ARGUMENT_NAMES))
+    step = Step(network, mode, cast(Layout, run.samples.layout))
+    return step.graph([each.shape for each in run.types()]), run
 
 
 @contextlib.contextmanager

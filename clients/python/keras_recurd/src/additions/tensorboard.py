@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Any
 
@@ -11,6 +12,7 @@ from keras_recurd.src.patching import replaces
 from recurd._arguments import local_path
 from recurd._display.tensorboard import EventFile, scalars_of
 from recurd._reporting import warn
+from recurd.errors import using_file
 
 
 def _writes_only_scalars(board: Any) -> bool:
@@ -38,6 +40,15 @@ def _write(original: Any, board: Any, writer: Any, name: str, value: Any, step: 
         return
     for scalar in scalars_of("{}", {name: value}, step, time.time()):
         writer.add(scalar)
+
+
+@replaces("set_model", TensorBoard)
+def _set_model(original: Any, board: Any, model: Any) -> None:
+    original(board, model)
+    if _writes_only_scalars(board):
+        # Now, so that a path that cannot be written fails before any training.
+        with using_file("write", board.log_dir):
+            os.makedirs(board._train_dir, exist_ok=True)
 
 
 @replaces("_write_keras_model_summary", TensorBoard)

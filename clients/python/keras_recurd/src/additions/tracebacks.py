@@ -12,4 +12,4 @@ from recurd.errors import users_frames
 
 @replaces("_process_traceback_frames", traceback_utils)
 def _frames(original: Any, traceback: Any) -> Any:
-    return users_frames(traceback) or original(traceback)
+    return users_frames(traceback)

@@ -125,19 +125,21 @@ class Binder:
     ) -> None:
         self.network = network
         self.batch_size = batch_size
-        self.whole_batches = False
         self._predicts = predicts
         self._class_weights = {} if class_weight is None else checked_class_weights(class_weight)
 
     def __call__(self, x: Any, y: Any = None, weights: Any = None, *, names: Names) -> Samples:
         columns: list[Column] = []
         x = encoded_inputs(self.network.model, x)
-        is_several = isinstance(x, list) and len(x) > 1 and _is_nest(x)
-        if is_several and self.network.input_count() == 1:
-            x = as_view(names[0], x)  # A list of samples.
+        if isinstance(x, list) and _is_nest(x) and self.network.input_count() == 1:
+            # A list of samples, or of the one input.
+            is_input = len(x) == 1 and not self.network.is_sample(x[0])
+            x = x[0] if is_input else as_view(names[0], x)
         features = _add(columns, names[0], "x", x)
         if not columns:
             raise InvalidArgumentError(f"{names[0]} holds no array", "Give the model's inputs.")
+        if y is None and not self._predicts and self.network.needs_targets():
+            raise InvalidArgumentError(f"{names[1]} is missing", "Give the targets of the loss.")
         if self._predicts or (y is None and weights is None and not self._class_weights):
             return Samples(columns, features if self._is_bare(features) else _tuple(features))
         first_target = len(columns)

@@ -9,25 +9,13 @@ from typing import Any
 
 from keras.src import tree
 
-from recurd._training.interface import Logs
-from recurd.errors import InvalidArgumentError
+from recurd._training.passes import BatchHooks
+from recurd.errors import InvalidArgumentError, UnsupportedError
 
 
 def library() -> Any:
     # Keras imports the trainer before its callbacks, some of which need the trainer's models.
     return importlib.import_module("keras.callbacks")
-
-
-def _to_all(hook: str) -> Callable[..., None]:
-    """The callbacks share one dict of logs, so each sees what those before it have added."""
-
-    def call(self: Callbacks, *arguments: Any) -> None:
-        needed = 2 if "_epoch_" in hook or "_batch_" in hook else 1
-        given = arguments if len(arguments) == needed else (*arguments, {})
-        for callback in self.callbacks:
-            getattr(callback, hook)(*given)
-
-    return call
 
 
 def listed(given: Any) -> list[Any]:
@@ -38,6 +26,10 @@ def listed(given: Any) -> list[Any]:
         if isinstance(each, type):
             raise InvalidArgumentError(
                 f"`callbacks` holds the class {each.__name__}", f"Write {each.__name__}(...)."
+            )
+        if not hasattr(each, "set_model"):
+            raise UnsupportedError(
+                f"`callbacks` holds a {type(each).__name__}", "Give instances of Callback."
             )
         found += each.callbacks if isinstance(each, library().CallbackList) else [each]
     return found
@@ -64,36 +56,28 @@ class Callbacks:
         self.callbacks = [each for each in self.callbacks if each is not history]
         return history
 
-    def _listens_to(self, hook: str) -> bool:
+    def call(self, hook: str, *arguments: Any) -> None:
+        """The callbacks share one dict of logs, so each sees what those before it have added."""
+        for callback in self.callbacks:
+            getattr(callback, hook)(*arguments)
+
+    def listens_to(self, hook: str) -> bool:
         return any(_listens_to(each, hook) for each in self.callbacks)
 
-    def needs_batches(self, mode: str) -> bool:
+    def batch_hooks(self, mode: str, end: Callable[[int], bool]) -> BatchHooks | None:
+        """None if the client need not wait for each batch."""
         hooks = [f"on_{mode}_batch_begin", f"on_{mode}_batch_end"]
         hooks += ["on_batch_begin", "on_batch_end"] if mode == "train" else []
-        return any(map(self._listens_to, hooks))
+        if not any(map(self.listens_to, hooks)):
+            return None
+        return BatchHooks(lambda number: self.call(hooks[0], number, {}), end)
 
     def end_on_divergence(self, batch: int) -> bool:
         """Tells a TerminateOnNaN, if there is one, of the step that the daemon has refused."""
         found = [each for each in self.callbacks if isinstance(each, library().TerminateOnNaN)]
-        logs: Logs = {"loss": math.nan}
         for callback in found:
-            callback.on_batch_end(batch, logs)
+            callback.on_batch_end(batch, {"loss": math.nan})
         return bool(found)
-
-    on_train_begin = _to_all("on_train_begin")
-    on_train_end = _to_all("on_train_end")
-    on_epoch_begin = _to_all("on_epoch_begin")
-    on_epoch_end = _to_all("on_epoch_end")
-    on_train_batch_begin = _to_all("on_train_batch_begin")
-    on_train_batch_end = _to_all("on_train_batch_end")
-    on_test_begin = _to_all("on_test_begin")
-    on_test_end = _to_all("on_test_end")
-    on_test_batch_begin = _to_all("on_test_batch_begin")
-    on_test_batch_end = _to_all("on_test_batch_end")
-    on_predict_begin = _to_all("on_predict_begin")
-    on_predict_end = _to_all("on_predict_end")
-    on_predict_batch_begin = _to_all("on_predict_batch_begin")
-    on_predict_batch_end = _to_all("on_predict_batch_end")
 
 
 def _listens_to(callback: Any, hook: str) -> bool:

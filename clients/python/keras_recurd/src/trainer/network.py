@@ -1,4 +1,4 @@
-"""A Keras model, as the loops of recurd._training see one."""
+"""A Keras model, as the feeds and passes of recurd._training see one."""
 
 from __future__ import annotations
 
@@ -8,15 +8,6 @@ from typing import Any
 from keras.src import tree
 
 from recurd._tracer.tensor import TensorSpec
-from recurd._types import Shape
-from recurd.errors import UnsupportedError
-
-
-def _flag(name: str) -> Any:
-    return property(
-        lambda self: getattr(self.model, name, False),
-        lambda self, value: setattr(self.model, name, value),
-    )
 
 
 def _is_from_data(start: Any) -> bool:
@@ -25,13 +16,6 @@ def _is_from_data(start: Any) -> bool:
 
 class Network:
     """One is made for each call of fit, evaluate or predict."""
-
-    # A step's trace builds the model, so no batch is needed before that.
-    _knows_inputs = True
-
-    stop_training = _flag("stop_training")
-    stop_evaluating = _flag("stop_evaluating")
-    stop_predicting = _flag("stop_predicting")
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -44,14 +28,14 @@ class Network:
         self.log_names: Sequence[str] = ("loss",)
         self.outputs: Any = None
 
-    @property
-    def metrics_names(self) -> list[str]:
-        return list(self.log_names)
-
     def overrides(self, method: str) -> bool:
         """Whether the user has given the model another version of it."""
         module = getattr(getattr(self.model, method), "__module__", None) or ""
         return not module.startswith(("keras.", "keras_recurd."))
+
+    def needs_targets(self) -> bool:
+        is_usual = not any(map(self.overrides, ("train_step", "test_step", "compute_loss")))
+        return is_usual and getattr(self.model, "loss", None) is not None
 
     def input_count(self) -> int:
         """0 if only its `call` knows."""
@@ -65,6 +49,9 @@ class Network:
     def states(self) -> list[Any]:
         held = [getattr(each, "states", None) for each in self.stateful_layers]
         return [each for each in tree.flatten(held) if each is not None]
+
+    def is_sample(self, x: Any) -> bool:
+        return [getattr(x, "shape", None)] == [each.shape[1:] for each in self._inputs()]
 
     def _inputs(self) -> list[Any]:
         graph = getattr(self.model, "_functional", None) or self.model
@@ -82,20 +69,7 @@ class Network:
             if hasattr(layer, "_resize_states"):
                 layer._resize_states(rows)
 
-    def output_specs(self) -> list[TensorSpec]:
-        if self.outputs is None:
-            raise UnsupportedError(
-                "`out` needs x to be arrays", "Give arrays, or fill it from predict_batches."
-            )
-        return [each for each in tree.flatten(self.outputs) if each is not None]
-
-    def _output_names(self) -> list[str]:
-        return [each.name for each in self.output_specs()]
-
-    def _output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [each.shape for each in self.output_specs()]
-
-    def _pack_outputs(self, outputs: Sequence[Any]) -> Any:
+    def packed(self, outputs: Sequence[Any]) -> Any:
         remaining = iter(outputs)
 
         def value(spec: TensorSpec | None) -> Any:

@@ -13,11 +13,11 @@ import numpy as np
 from keras_recurd.src.trainer import non_finite
 from keras_recurd.src.trainer.logs import LatestScores
 from keras_recurd.src.trainer.network import Network
-from keras_recurd.src.trainer.resets import reset_metrics
 from keras_recurd.src.trainer.steps import Step, traced
 from recurd._arrays import block_spans
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
+from recurd._tracer.variable import reset_variables
 from recurd._training import passes
 from recurd._training.feeds import Feed
 from recurd.errors import NonFiniteError
@@ -50,18 +50,29 @@ class _Sent(NamedTuple):
         return non_finite.describe(self.run, (step - self.steps.start) * size, size)
 
 
-class ScoredPass(_Pass, passes.ScoredPass):
+class ScoredPass(_Pass):
+    """One that trains or evaluates."""
+
     def __init__(self, network: Network, mode: str, feed: Feed, kind: type[Step] = Step) -> None:
         super().__init__(network, mode, feed, kind)
         self._scores = LatestScores()
         self._sent: deque[_Sent] = deque()
+        self._has_begun = False
 
-    def new_scores(self, on_steps: Callable[[Any], None] | None = None) -> LatestScores:
-        return LatestScores(on_steps)
+    def begin(self, on_steps: Callable[[LatestScores], None] | None = None) -> LatestScores:
+        """For one time through it. `on_steps` is called as results come, on any thread."""
+        self._scores, self._has_begun = LatestScores(on_steps), False
+        return self._scores
 
-    def begin(self, scores: Any) -> None:
-        self._scores = scores
-        reset_metrics(self.network.model)
+    def before_sending(self, graph: Graph) -> None:
+        """Zeros go with the next command. Any other value takes a round trip."""
+        if self._has_begun:
+            return
+        self._has_begun, zeroed = True, traced(graph).zeroed
+        if zeroed is None:
+            self.network.model.reset_metrics()
+        else:
+            reset_variables([each for each in zeroed if not each.is_zero])
 
     def epoch(self, longest_run: int) -> Iterator[Run]:
         done = 0

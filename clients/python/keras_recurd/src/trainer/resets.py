@@ -1,4 +1,4 @@
-"""Resets a model's metrics without waiting for the daemon."""
+"""Finds out whether a model's metrics can be reset without waiting for the daemon."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_recurd.src import host
 from recurd._tracer.trace import Trace
-from recurd._tracer.variable import Variable, reset_variables
+from recurd._tracer.variable import Variable
 from recurd.errors import Error
 
 
@@ -23,12 +23,3 @@ def zeroed_by_reset(model: Any) -> list[Variable] | None:
     if trace._updates or any(each is None or np.any(each) for each in values):
         return None
     return list(trace._assigned)
-
-
-def reset_metrics(model: Any) -> None:
-    """Zeros go with the next command. Any other value takes a round trip."""
-    zeroed = zeroed_by_reset(model)
-    if zeroed is None:
-        model.reset_metrics()
-    else:
-        reset_variables([each for each in zeroed if not each.is_zero])

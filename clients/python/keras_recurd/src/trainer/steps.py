@@ -11,6 +11,7 @@ from keras.src import tree
 from keras_recurd.src.trainer.binding import Layout, leaves, nested
 from keras_recurd.src.trainer.ids import id_rules
 from keras_recurd.src.trainer.network import Network
+from keras_recurd.src.trainer.resets import zeroed_by_reset
 from recurd import _ops as ops
 from recurd._data.samples import Rule
 from recurd._ops._core import as_float
@@ -34,6 +35,8 @@ class Traced(NamedTuple):
     outputs: Any = None
     logs: Sequence[str] = ()
     final_logs: Sequence[str] = ()
+    # What resetting the metrics fills with zeros, if that is all it does.
+    zeroed: Sequence[Variable] | None = None
 
 
 _traced: weakref.WeakKeyDictionary[Graph, Traced] = weakref.WeakKeyDictionary()
@@ -84,7 +87,8 @@ class Step:
             outputs, description = finish(trace, result)
         roots = [*(each.node for each in outputs), *trace.updates()]
         graph = trace.finish(outputs)
-        _traced[graph] = description._replace(rules=id_rules(inputs, roots))
+        zeroed = None if self._mode == "predict" else zeroed_by_reset(self._network.model)
+        _traced[graph] = description._replace(rules=id_rules(inputs, roots), zeroed=zeroed)
         return graph
 
     def _predictions(self, trace: Trace, result: Any) -> tuple[list[Tensor], Traced]:

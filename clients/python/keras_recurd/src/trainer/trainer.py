@@ -14,10 +14,11 @@ from keras.src.trainers.trainer import BaseTrainer
 
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
-from keras_recurd.src.trainer.fitting import accept_workers, arrange, capped
+from keras_recurd.src.trainer.fitting import accept_workers, arrange, capped, evaluate
 from keras_recurd.src.trainer.jobs import submit
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
+from keras_recurd.src.trainer.predicting import predict, predict_batches
 from recurd import _ops as ops
 from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
@@ -27,12 +28,16 @@ from recurd._reporting import briefly
 from recurd._tape.tape import GradientTape
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.variable import read_variables, write_variables
-from recurd._training import fitting, predicting
 from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count
 from recurd._training.interface import ARGUMENT_NAMES, Logs
 from recurd._training.passes import Sender
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError, UnsupportedError, WrongArgumentError
+from recurd.errors import (
+    InvalidArgumentError,
+    NotCompiledError,
+    UnsupportedError,
+    WrongArgumentError,
+)
 
 
 class Trainer(BaseTrainer):
@@ -147,8 +152,7 @@ class Trainer(BaseTrainer):
         feed = _open(network, (x, y, sample_weight), batch_size, steps, predicts=False)
         hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
         test = ScoredPass(network, "test", feed)
-        with naming_bad_data(test):
-            logs = fitting.evaluate(network, test, hooks, 0 if hooks.has_progress_bar() else level)
+        logs = evaluate(test, hooks, 0 if hooks.has_progress_bar() else level)
         return self._returned(logs, return_dict)
 
     @briefly
@@ -166,7 +170,7 @@ class Trainer(BaseTrainer):
         level, network = verbosity(verbose), Network(self)
         feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
         hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
-        return _predict(
+        return predict(
             Inference(network, feed), hooks, 0 if hooks.has_progress_bar() else level, out
         )
 
@@ -177,7 +181,7 @@ class Trainer(BaseTrainer):
         """Gives the predictions a batch at a time, so that they need not fit in memory."""
         network = Network(self)
         feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
-        return _checked_batches(Inference(network, feed))
+        return predict_batches(Inference(network, feed))
 
     @briefly
     def train_on_batch(
@@ -204,7 +208,7 @@ class Trainer(BaseTrainer):
     def predict_on_batch(self, x: Any) -> Any:
         network = Network(self)
         samples = Binder(network, predicts=True)(x, names=ARGUMENT_NAMES)
-        return _predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
+        return predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
 
     def reset_states(self) -> None:
         """Zeroes the state of every stateful layer. Nothing else ever does."""
@@ -227,6 +231,14 @@ class Trainer(BaseTrainer):
                 "Give values in the order and shapes of get_weights().",
             )
         write_variables(variables, list(weights))
+
+    def _assert_compile_called(self, method_name: str) -> None:
+        if not self.compiled:
+            raise NotCompiledError(
+                f"{self.name} has not been compiled",
+                f"You must call `compile()` before using the model's `{method_name}`.",
+            )
+        super()._assert_compile_called(method_name)
 
     def _forward(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)
@@ -261,27 +273,7 @@ def _one_batch(samples: Samples) -> ArrayFeed:
 def _score_once(binder: Binder, mode: str, x: Any, y: Any, weights: Any) -> Logs:
     feed = _one_batch(binder(x, y, weights, names=ARGUMENT_NAMES))
     what = ScoredPass(binder.network, mode, feed)
-    scores = what.new_scores()
+    scores = what.begin()
     with naming_bad_data(what), Sender(binder.network, runs_user_code=False) as sender:
-        what.begin(scores)
         sender.send_epoch(what, scores)
     return scores.batch_logs()
-
-
-def _predict(inference: Inference, hooks: Callbacks, verbose: int, out: Any = None) -> Any:
-    network, feed = inference.network, inference.feed
-    if out is not None and isinstance(feed, ArrayFeed):
-        # Only the trace says what the outputs are.
-        inference.step_for(feed.samples).graph([each.shape for each in feed.first_run().types()])
-    outputs = predicting.predict(network, inference, hooks, verbose, out)
-    inference.refuse_spoiled(outputs)
-    return network._pack_outputs(outputs)
-
-
-def _checked_batches(inference: Inference) -> Iterator[Any]:
-    done = 0
-    for batch in predicting.predict_batches(inference.network, inference):
-        outputs = [each for each in tree.flatten(batch) if each is not None]
-        inference.refuse_spoiled(outputs, done)
-        done += len(outputs[0])
-        yield batch
