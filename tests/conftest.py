@@ -162,6 +162,17 @@ def without_the_machines_opencl():
 
 
 @pytest.fixture(autouse=True)
+def without_signals_to_pid_0(monkeypatch):
+    """That is the status's pid for a worker that has not started, and to kill the whole group."""
+
+    def kill(pid, number, kill=os.kill):
+        assert pid != 0, "no worker is running"
+        kill(pid, number)
+
+    monkeypatch.setattr(os, "kill", kill)
+
+
+@pytest.fixture(autouse=True)
 def runtime_dir(monkeypatch):
     """Hides this machine's own daemon from the test, and seeds it."""
     directory = short_directory()
