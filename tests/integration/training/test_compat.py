@@ -1,12 +1,8 @@
 """`recurd.compat.tf`. tape_cases.py compares its arithmetic and data sets with TensorFlow's."""
 
-import gzip
-import hashlib
-import http.server
+import json
 import os
-import re
-import threading
-from functools import partial
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +11,6 @@ import pytest
 import recurd
 from event_files import scalars_in
 from recurd.compat import tf
-from recurd.datasets import _cache, mnist
 
 
 def test_config_reports_the_daemons_devices_and_policy(device, make_daemon):
@@ -69,7 +64,7 @@ class Run:
     def train(self):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(self.model(np.array([[1, 2, 4]])))
-        weights = self.model.variables
+        weights = self.model.trainable_variables
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         self.checkpoint.step.assign_add(1)
         return float(loss)
@@ -123,46 +118,22 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(connection, tmp_path):
         first.checkpoint.restore(saved)
 
 
-@pytest.fixture
-def origin(tmp_path, monkeypatch):
-    """A directory that is served on loopback in place of Keras's origin."""
-    (tmp_path / "origin").mkdir()
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "origin")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(_cache, "ORIGIN", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield tmp_path / "origin"
-        server.shutdown()
-
-
-def test_mnist_is_downloaded_once_to_the_cache_of_keras(origin, monkeypatch):
-    cached = origin.parent / "keras/datasets/mnist.npz"
-    with pytest.raises(recurd.UnavailableError, match=f"404.*{re.escape(str(cached))}"):
-        tf.keras.datasets.mnist.load_data()
-    arrays = {
-        name: np.full(2, n) for n, name in enumerate(["x_train", "y_train", "x_test", "y_test"])
+def test_a_checkpoint_of_the_first_release_is_restored(connection, tmp_path):
+    """It has a build configuration, each part's variables in order, and whose slots they are."""
+    arrays = {"net/0": [[2.0]], "net/1": [3.0], "sgd/0": 7, "sgd/1": 0.5}
+    arrays |= {"sgd/2": [[1.0]], "sgd/3": [-1.0]}
+    parts = {
+        "net": {"count": 2, "build": {"input_shape": [None, 1]}},
+        "sgd": {"count": 4, "weights": ["net/0", "net/1"]},
     }
-    np.savez(origin / "mnist.npz", **arrays)
-    with pytest.raises(recurd.UnavailableError, match="changed"):
-        tf.keras.datasets.mnist.load_data()
-    assert list(cached.parent.iterdir()) == []
-    contents = (origin / "mnist.npz").read_bytes()
-    monkeypatch.setattr(mnist, "SHA256", hashlib.sha256(contents).hexdigest())
-    tf.keras.datasets.mnist.load_data()
-    (origin / "mnist.npz").unlink()
-    assert cached.read_bytes() == contents
-    assert np.array(tf.keras.datasets.mnist.load_data())[..., 0].tolist() == [[0, 1], [2, 3]]
-
-
-def test_fashion_mnist_is_read_from_its_four_files(origin):
-    for part, count in [("train", 3), ("t10k", 2)]:
-        images, labels = bytes(16) + bytes([count]) * count * 784, bytes(8) + bytes(range(count))
-        (origin / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
-        (origin / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
-    (x, y), (held_out, _) = tf.keras.datasets.fashion_mnist.load_data()
-    assert (x.shape, y.tolist(), held_out.max()) == ((3, 28, 28), [0, 1, 2], 2)
+    np.savez(tmp_path / "old-1.npz", **arrays)
+    with zipfile.ZipFile(tmp_path / "old-1.npz", "a") as archive:
+        archive.writestr("layout.json", json.dumps({"saves": 1, "parts": parts}))
+    net, sgd = tf.keras.Sequential([tf.keras.layers.Dense(1)]), tf.optimizers.SGD(momentum=0.5)
+    tf.train.Checkpoint(net=net, sgd=sgd).restore(tmp_path / "old-1")
+    sgd.apply([tf.ones((1, 1)), tf.ones((1,))])
+    assert [each.item() for each in net.get_weights()] == [2, 2]
+    assert int(sgd.iterations) == 8
 
 
 def test_fit_takes_a_data_set(connection):
@@ -195,12 +166,11 @@ def test_a_bad_data_set_is_explained():
 @pytest.mark.parametrize(
     ("name", "remedy"),
     [
-        ("device", "--device"),
+        ("distribute", "by itself"),
         ("roll", "recurd.ops"),
         ("summary.histogram", "Only scalars"),
         ("train.AdamOptimizer", "tf.keras.optimizers"),
         ("config.set_visible_devices", "flags"),
-        ("keras.datasets.cifar10", "pass the arrays"),
         ("data.Dataset.from_tensor_slices([1]).interleave", "from_generator"),
         ("data.Dataset.list_files", "from_generator"),
     ],

@@ -67,7 +67,7 @@ def test_timeseries_generator():
         ([[2, 0], [4, 2]], [-4, -6]),
         ([[6, 4]], [-8]),
     ]
-    with pytest.raises(recurd.InvalidArgumentError, match="no targets from row 3"):
+    with pytest.raises(ValueError, match="no part of the sequence"):
         make([1, 2, 3], [1, 2, 3], 3)
 
 

@@ -1,18 +1,10 @@
-"""Resetting stateful layers, for which Keras 3 has neither a model's method nor a callback."""
+"""A callback that Keras lacks."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from keras.src.callbacks.callback import Callback
-from keras.src.layers.rnn.rnn import RNN
-
-
-def reset_states(model: Any) -> None:
-    """Zeroes the state of every stateful layer. Nothing else ever does."""
-    for layer in model._flatten_layers(include_self=False):
-        if isinstance(layer, RNN) and layer.stateful:
-            layer.reset_state()
 
 
 class ResetStates(Callback):
@@ -26,8 +18,8 @@ class ResetStates(Callback):
         self.before_validation = before_validation
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        reset_states(self.model)
+        self.model.reset_states()
 
     def on_test_begin(self, logs: Any = None) -> None:
         if self.before_validation:
-            reset_states(self.model)
+            self.model.reset_states()

@@ -9,10 +9,10 @@ from recurd._keras import import_keras
 
 import_keras()
 
-# Each changes Keras as it is imported. `_paths` comes last, as it copies what the others have added.
+# Each changes Keras as it is imported. `_paths` is last, as it copies what the others add.
 for _name in (
-    *("_tensors", "_layers", "_models", "_optimizers", "_callbacks", "_scores", "_preprocessing"),
-    *("_backend", "_paths"),
+    *("_tensors", "_layers", "_calls", "_models", "_metrics", "_optimizers", "_callbacks"),
+    *("_scores", "_preprocessing", "_backend", "_paths"),
 ):
     importlib.import_module(f"{__name__}.{_name}")
 

@@ -83,5 +83,6 @@ vars(keras.backend).update(
     {name: getattr(ops, name) for name in _AS_IN_OPS.split()},
     **{each.__name__: each for each in _OWN},
     eval=get_value,
+    name_scope=keras.name_scope,
     __getattr__=missing_name("keras.backend", "Use keras.ops."),
 )

@@ -15,7 +15,7 @@ from keras.src.backend import Variable as KerasVariable
 
 from recurd._arguments import local_path
 from recurd._files.paths import FilePath, replacing
-from recurd._tracer.variable import Variable, read_variables, write_variables
+from recurd._tracer.variable import read_variables, write_variables
 from recurd.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -28,17 +28,16 @@ _SUFFIX = ".npz"
 _LAYOUT = "layout.json"
 
 
-def _variables_of(name: str, part: Any) -> list[Variable]:
+def _variables_of(name: str, part: Any) -> list[Any]:
     if isinstance(part, KerasVariable):
-        return [part.storage]
+        return [part]
     if not isinstance(part, (Layer, Optimizer)):
         raise UnsupportedError(
             f"A checkpoint cannot hold `{name}`, which is a {type(part).__name__}",
             "Give it models, layers, optimizers and variables.",
         )
     # A layer's `variables` also has its seeds and its metrics' totals.
-    variables = part.weights if isinstance(part, Layer) else part.variables
-    return [each.storage for each in variables]
+    return list(part.weights if isinstance(part, Layer) else part.variables)
 
 
 class _Restored:
@@ -82,7 +81,7 @@ class Checkpoint:
             archive.writestr(_LAYOUT, json.dumps(self._layout()))
             for key, variable in self._variables().items():
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, read_variables([variable])[0])
+                    np.lib.format.write_array(entry, read_variables([variable.storage])[0])
         return prefix
 
     def restore(self, save_path: FilePath | None) -> _Restored:
@@ -95,7 +94,8 @@ class Checkpoint:
                 layout = json.loads(stored[_LAYOUT])
                 self._build(layout)
                 variables = self._variables()
-                write_variables(list(variables.values()), [stored[key] for key in variables])
+                targets = [each.storage for each in variables.values()]
+                write_variables(targets, [stored[key] for key in variables])
         except (zipfile.BadZipFile, KeyError, EOFError, json.JSONDecodeError) as failure:
             raise InvalidArgumentError(
                 f"{path} is damaged, or is not a checkpoint of these parts: {failure}",
@@ -110,7 +110,7 @@ class Checkpoint:
         _variables_of(name, part)
         self._parts[name] = part
 
-    def _variables(self, with_optimizers: bool = True) -> dict[str, Variable]:
+    def _variables(self, with_optimizers: bool = True) -> dict[str, Any]:
         return {
             f"{name}/{index}": variable
             for name, part in self._parts.items()
@@ -120,14 +120,14 @@ class Checkpoint:
 
     def _layout(self) -> dict[str, Any]:
         """What it takes to build the parts in a program that has not yet called them."""
-        keys = {variable: key for key, variable in self._variables(False).items()}
+        keys = {id(variable): key for key, variable in self._variables(False).items()}
         parts: dict[str, Any] = {}
         for name, part in self._parts.items():
             parts[name] = {"count": len(_variables_of(name, part))}
             if isinstance(part, Layer):
                 parts[name]["build"] = part.get_build_config()
             elif isinstance(part, Optimizer):
-                parts[name]["weights"] = [keys.get(x.storage) for x in part._trainable_variables]
+                parts[name]["weights"] = [keys.get(id(x)) for x in part._trainable_variables]
         return {"saves": self._saves, "parts": parts}
 
     def _build(self, layout: Mapping[str, Any]) -> None:
@@ -137,8 +137,9 @@ class Checkpoint:
                 part.build_from_config(described[name]["build"])
         weights = self._variables(False)
         for name, part in self._parts.items():
-            if isinstance(part, Optimizer) and not part.built:
-                part.build(weights[key] for key in described[name]["weights"] if key in weights)
+            trained = [weights[x] for x in described[name].get("weights", ()) if x in weights]
+            if isinstance(part, Optimizer) and trained and not part.built:
+                part.build(trained)
             if (count := len(_variables_of(name, part))) != described[name]["count"]:
                 raise FailedPreconditionError(
                     f"`{name}` has {count} variables, and had {described[name]['count']} when it "

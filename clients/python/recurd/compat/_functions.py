@@ -6,6 +6,7 @@ They are written with it, so they take symbolic tensors too.
 from __future__ import annotations
 
 import builtins
+import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from keras import ops
 from keras.src.backend.common import KerasVariable
 
 from recurd._data.elements import host_array, is_text
+from recurd._tracer.context import context
 from recurd.errors import UnsupportedError
 
 _TopK = namedtuple("_TopK", ["values", "indices"])
@@ -41,6 +43,48 @@ class Variable(keras.Variable, metaclass=_AnyVariable):
         value = initial_value() if callable(initial_value) else initial_value
         super().__init__(value, shape, dtype, trainable is None or trainable, name=name)
         self.constraint = constraint
+
+
+class _Length(int):
+    def numpy(self) -> Any:
+        return np.int32(self)
+
+
+class _Lengths(tuple[Any, ...]):
+    def numpy(self) -> Any:
+        return np.array(self, np.int32)
+
+
+def shape(input: Any) -> Any:
+    """A tuple. Outside a step it has a tensor's `numpy()`, and so has each length."""
+    lengths = ops.shape(input if hasattr(input, "shape") else np.asarray(input))
+    return tuple(lengths) if context.trace or None in lengths else _Lengths(map(_Length, lengths))
+
+
+def print(*inputs: Any, sep: str = " ", end: str = "\n", output_stream: Any = None) -> None:
+    if context.trace and not context.trace.eager and context.trace is not context.deferred:
+        raise UnsupportedError(
+            "tf.print cannot run inside a step, which is on the daemon",
+            "Return the value among the step's logs, or print it from a callback.",
+        )
+    values = (each.numpy() if hasattr(each, "numpy") else each for each in inputs)
+    builtins.print(*values, sep=sep, end=end, file=output_stream or sys.stderr)
+
+
+def embedding_lookup(params: Any, ids: Any) -> Any:
+    return ops.take(params, ids, 0)
+
+
+def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any) -> Any:
+    return ops.binary_crossentropy(labels, logits, from_logits=True)
+
+
+def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1) -> Any:
+    return ops.categorical_crossentropy(labels, logits, from_logits=True, axis=axis)
+
+
+def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any) -> Any:
+    return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
 
 def identity(input: Any) -> Any:

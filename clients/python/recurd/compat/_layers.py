@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -22,7 +23,7 @@ _ADD_WEIGHT_ORDER = (
     "constraint",
 )
 
-vars(layers).update(CuDNNLSTM=layers.LSTM, CuDNNGRU=layers.GRU)
+vars(layers).update(CuDNNLSTM=layers.LSTM, CuDNNGRU=layers.GRU, Recurrent=layers.RNN)
 
 
 @replaces("__init__", keras.Layer)
@@ -103,44 +104,40 @@ def _add_weight(original: Any, layer: Any, *args: Any, **options: Any) -> Any:
     return original(layer, *args, **options)
 
 
-def _set_states(layer: Any, values: Any) -> None:
-    states = tree.flatten(layer.states or [])
-    if values is None:
+def _set_both_halves(layer: Any, states: Any = None) -> None:
+    halves = (layer.forward_layer, layer.backward_layer)
+    if states is None:
         layer.reset_state()
-        return
-    # An array of states is one state, and a list of arrays is several.
-    given = list(values) if isinstance(values, (list, tuple)) else [values]
-    if not states:
-        raise InvalidArgumentError(
-            f"{layer.name} carries no state from batch to batch",
-            "Make it stateful and build it, or call it with initial_state=.",
-        )
-    if len(given) != len(states):
-        raise InvalidArgumentError(
-            f"{layer.name} carries {len(states)} states, but was given {len(given)}",
-            "Give one for each of its `states`.",
-        )
-    write_variables([each.storage for each in states], [np.asarray(each) for each in given])
+    else:
+        joined = SimpleNamespace(name=layer.name, states=[each.states for each in halves])
+        layers.RNN.reset_states(joined, states)
+
+
+layers.Bidirectional.reset_states = _set_both_halves
 
 
 @replaces("__setattr__", layers.RNN, layers.Bidirectional)
 def _assign_states(original: Any, layer: Any, name: str, value: Any) -> None:
     """`layer.states = [h, c]` sets the values of the variables, which Keras would replace."""
-    if name == "states":
-        parts = [each for each in tree.flatten(value) if each is not None]
-        is_held = any(isinstance(x, keras.Variable) for x in tree.flatten(getattr(layer, name, 0)))
-        if is_held or (parts and not layer.stateful):
-            _set_states(layer, value)
-            return
-    original(layer, name, value)
+    if name != "states":
+        original(layer, name, value)
+    elif any(isinstance(x, keras.Variable) for x in tree.flatten(getattr(layer, name, None))):
+        layer.reset_states(value)
+    elif all(each is None for each in tree.flatten(value)) or layer.stateful:
+        original(layer, name, value)
+    else:
+        raise InvalidArgumentError(
+            f"{layer.name} carries no state from batch to batch",
+            "Make it stateful, or call it with initial_state=.",
+        )
 
 
-@replaces("_create_state_variables", layers.RNN)
-def _create_states(original: Any, layer: Any, *args: Any) -> None:
-    vars(layer)["states"] = None
-    original(layer, *args)
-
-
-layers.RNN.reset_states = layers.Bidirectional.reset_states = lambda layer, states=None: (
-    _set_states(layer, states)
+@replaces(
+    "get_initial_state",
+    *(layers.GRUCell, layers.LSTMCell, layers.SimpleRNNCell, layers.StackedRNNCells),
 )
+def _initial_state(
+    original: Any, cell: Any, batch_size: Any = None, *, inputs: Any = None, dtype: Any = None
+) -> Any:
+    """Every float is float32 here, whatever `dtype` asks for."""
+    return original(cell, batch_size if inputs is None else keras.ops.shape(inputs)[0])

@@ -6,12 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
-from keras.src.trainers.compile_utils import CompileMetrics
+from keras.src.models import Functional
+from keras.src.models import model as model_module
 
 from keras_recurd.src.patching import replaces
-from keras_recurd.src.reset_states import reset_states
 from keras_recurd.src.trainer.trainer import Trainer
-from recurd._arguments import choose
 from recurd._data.datasets import accept_loader_options
 from recurd._reporting import briefly
 from recurd._types import Array
@@ -31,41 +30,23 @@ for _name in ("fit", "submit", "evaluate", "predict"):
     setattr(Trainer, _name, briefly(getattr(Trainer, _name)))
 
 
-def _for_each_output(metrics: Any, outputs: int) -> Any:
-    """Keras 2 applied a flat list to every output. Keras 3 takes one that has an item for each."""
-    is_flat = isinstance(metrics, (list, tuple)) and not any(map(keras.tree.is_nested, metrics))
-    if not is_flat or outputs < 2 or len(metrics) in (0, outputs):
-        return metrics
-    return [
-        [x.from_config(x.get_config()) if isinstance(x, keras.Metric) else x for x in metrics]
-        for _ in range(outputs)
-    ]
+def _plural(options: dict[str, Any]) -> dict[str, Any]:
+    return {f"{key}s" if key in ("input", "output") else key: x for key, x in options.items()}
 
 
-@replaces("compile", Trainer)
-def _compile(original: Any, model: Any, /, *args: Any, **options: Any) -> None:
-    # The shape of the weights says whether they are for samples or for steps.
-    mode = options.pop("sample_weight_mode", None) or "samplewise"
-    choose("sample_weight_mode", mode, dict.fromkeys(["samplewise", "temporal"]))
-    for name in options.keys() & {"metrics", "weighted_metrics"}:
-        given = options[name]
-        listed = [given] if isinstance(given, str) or callable(given) else given
-        # Here, where the outputs are known, so that a saved file is in Keras 3's form.
-        options[name] = _for_each_output(listed, len(getattr(model, "outputs", None) or ()))
-    original(model, *args, **options)
+@replaces("__init__", Functional)
+def _init(original: Any, model: Any, /, *args: Any, **options: Any) -> None:
+    original(model, *args, **_plural(options))
 
 
-@replaces("_build_metrics_set", CompileMetrics)
-def _build_metrics(
-    original: Any, owner: Any, given: Any, outputs: int, *args: Any, **named: Any
-) -> Any:
-    return original(owner, _for_each_output(given, outputs), outputs, *args, **named)
+@replaces("functional_init_arguments", model_module)
+def _is_functional(original: Any, args: Any, options: Any) -> Any:
+    """`Model(input=x, output=y)`."""
+    return original(args, _plural(options))
 
 
 class _OldMethods:
     """Its members are copied to Keras's Model."""
-
-    reset_states = reset_state = reset_states
 
     def fit_generator(
         self: Any,
@@ -115,7 +96,7 @@ class _OldMethods:
     def compiled_loss(
         self: Any, y: Any, y_pred: Any, sample_weight: Any = None, regularization_losses: Any = None
     ) -> Any:
-        """As in Keras 2, it adds only the penalties that it is given, and updates the `loss` log."""
+        """It adds only the penalties that it is given, and updates the `loss` log."""
         loss = self._compile_loss(y, y_pred, sample_weight)
         loss = sum(map(keras.ops.sum, regularization_losses or ()), loss)
         rows = keras.ops.shape(keras.tree.flatten(y_pred)[0])[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from types import ModuleType
 from typing import Any
 
@@ -30,12 +31,21 @@ def _copy(module: ModuleType, name: str, **more: Any) -> Any:
     return namespace(name, f"Look in {module.__name__}.", **members | more)
 
 
+def _has_arg(fn: Any, name: str, accept_all: bool = False) -> bool:
+    spec = inspect.getfullargspec(fn)
+    return name in (*spec.args, *spec.kwonlyargs) or (accept_all and spec.varkw is not None)
+
+
 for _name, _short_names in _SHORT_NAMES.items():
     for _module in (keras.losses, keras.metrics):
         vars(_module).update(dict.fromkeys(_short_names.split(), getattr(keras.losses, _name)))
 
+for _name in ("Adadelta", "Adagrad", "Adam", "Adamax", "Nadam", "RMSprop", "SGD"):
+    setattr(keras.optimizers, _name.lower(), getattr(keras.optimizers, _name))
+
 for _module, _names in _SUBMODULES.items():
     vars(_module).update({x: _copy(_module, f"{_module.__name__}.{x}") for x in _names.split()})
+keras.utils.generic_utils.has_arg = _has_arg
 keras.layers.experimental.preprocessing = keras.layers.preprocessing
 
 _ENGINE = {name: getattr(keras, name) for name in ("Input", "InputSpec", "Layer", "Model")}

@@ -1,4 +1,4 @@
-"""A score answers to its other names: Keras 2 logged `acc` for "accuracy", and spelled out "mae"."""
+"""A score answers to its other name: Keras 2 logged "accuracy" as acc, and spelled out "mae"."""
 
 from __future__ import annotations
 

@@ -25,9 +25,16 @@ def _set_shape(tensor: Any, shape: Any) -> None:
         )
 
 
-for _kind in (Tensor, keras.KerasTensor, Variable):
+_KINDS: tuple[Any, ...] = (Tensor, keras.KerasTensor, Variable)
+for _kind in _KINDS:
     _kind.get_shape = lambda tensor: TensorShape(tensor.shape)
     _kind.set_shape = _set_shape
+
+
+@replaces("numpy", Variable)
+def _numpy(original: Any, variable: Any) -> Any:
+    """A scalar gives a NumPy number, which `round` and `json` take."""
+    return original(variable)[()]
 
 
 @replaces("__eq__", Variable)
@@ -55,11 +62,11 @@ def _identity(original: Any, n: Any, *args: Any, **options: Any) -> Any:
 
 
 for _name in (
-    "clip_by_norm clip_by_value concat constant fill gather l2_normalize range rank reverse "
-    "sequence_mask squared_difference"
-).split():
+    *("clip_by_norm", "clip_by_value", "concat", "constant", "fill", "gather", "l2_normalize"),
+    *("range", "rank", "reverse", "sequence_mask", "squared_difference"),
+):
     setattr(keras.ops, _name, getattr(_functions, _name))
-for _name in "all any logsumexp max mean min prod std sum".split():
+for _name in ("all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum"):
     setattr(keras.ops, f"reduce_{_name}", getattr(keras.ops, _name))
 vars(keras.ops).update(
     is_finite=keras.ops.isfinite,

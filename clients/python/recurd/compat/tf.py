@@ -1,5 +1,7 @@
 """Stands in for `tensorflow`. docs/loops.md lists what it has."""
 
+import functools
+import logging
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -55,10 +57,11 @@ _ARITHMETIC = _operations(
 _MOVEMENT = _operations(
     "broadcast_to cast clip_by_norm clip_by_value concat constant convert_to_tensor einsum "
     "fill gather ones ones_like range rank reshape reverse sequence_mask "
-    "shape size squeeze stack stop_gradient tensordot tile unstack where zeros zeros_like"
+    "size squeeze stack stop_gradient tensordot tile unstack where zeros zeros_like"
 )
 _OWN = _operations(
-    "argmax argmin clip_by_global_norm cumsum expand_dims identity matmul one_hot split transpose",
+    "argmax argmin clip_by_global_norm cumsum expand_dims identity matmul one_hot print "
+    "shape split transpose",
     _functions,
 )
 globals().update(_ARITHMETIC, **_MOVEMENT, **_OWN)
@@ -75,7 +78,11 @@ math = namespace(
 nn = namespace(
     "tf.nn",
     **_operations("elu l2_normalize log_softmax relu selu sigmoid silu softmax softplus tanh"),
-    **_operations("top_k", _functions),
+    **_operations(
+        "embedding_lookup sigmoid_cross_entropy_with_logits softmax_cross_entropy_with_logits "
+        "sparse_softmax_cross_entropy_with_logits top_k",
+        _functions,
+    ),
 )
 linalg = namespace("tf.linalg", **_operations("global_norm matmul", _functions))
 random = namespace(
@@ -128,13 +135,13 @@ train = namespace(
     latest_checkpoint=_checkpoints.latest_checkpoint,
 )
 optimizers, losses, metrics = keras.optimizers, keras.losses, keras.metrics
-initializers = keras.initializers
+initializers, name_scope = keras.initializers, keras.name_scope
+get_logger = functools.partial(logging.getLogger, "tensorflow")
 
 _REMEDIES = {
     "distribute": "The daemon places work on its cards by itself.",
     "cond": "Use tf.where.",
     "while_loop": "Use a Python loop.",
-    "print": "Use Python's print, once the step has run.",
     "compat": "TensorFlow 1's sessions are not supported. Use tf.keras.",
     "saved_model": 'Use model.save("NAME.keras"), which Keras opens.',
 }
