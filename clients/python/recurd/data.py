@@ -16,7 +16,7 @@ from recurd._reporting import checked
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
 from recurd._types import FLOAT32, TensorType
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, MissingNameError
 from recurd.v1.dataset_pb2 import DeleteDatasetRequest
 
 __all__ = [
@@ -144,5 +144,5 @@ def _check(name: str, view: View, rule: Rule) -> None:
 def __getattr__(name: str) -> Any:
     """`PyDataset` is Keras's, which is imported only when it is asked for."""
     if name != "PyDataset":
-        raise AttributeError(f"recurd.data has no `{name}`")
+        raise MissingNameError(f"recurd.data has no `{name}`", "docs/data.md lists what it has.")
     return import_keras().utils.PyDataset

@@ -357,7 +357,9 @@ def test_batches_may_change_their_shape(device, connection):
     losses = [stepped.train_on_batch(*batch) for batch in batches]
     assert_same_bits(fitted.get_weights(), stepped.get_weights())
     # Keras's metrics add up in float32.
-    total = sum(np.float32(each) * np.float32(n) for each, (n, _) in zip(losses, sizes, strict=True))
+    total = sum(
+        np.float32(each) * np.float32(n) for each, (n, _) in zip(losses, sizes, strict=True)
+    )
     assert loss == pytest.approx(total / 16, rel=2**-22)
     assert [each.shape[:2] for each in fitted.predict_batches(iter(batches))] == sizes
     with pytest.raises(ValueError, match=r"\(2, 1\) and \(9, 1\).*predict_batches"):

@@ -144,7 +144,10 @@ def test_a_model_without_an_input_takes_its_shape_from_the_data(connection):
 def test_the_default_batch_is_the_inputs_but_not_that_of_the_first_data(connection):
     declared, learnt = Sequential([Input((3,), batch_size=2), Dense(1)]), Sequential([Dense(1)])
     learnt(np.ones((2, 3)))
-    assert [len(next(each.predict_batches(np.ones((40, 3))))) for each in (declared, learnt)] == [2, 32]
+    assert [len(next(each.predict_batches(np.ones((40, 3))))) for each in (declared, learnt)] == [
+        2,
+        32,
+    ]
 
 
 def test_state_is_carried_until_it_is_reset(device, connection):

@@ -8,6 +8,8 @@ from itertools import takewhile
 from typing import Any
 
 import keras
+from keras.src.backend.common.global_state import get_global_attribute
+from keras.src.layers.rnn.dropout_rnn_cell import DropoutRNNCell
 from keras.src.models import Functional
 
 from keras_recurd.src.patching import replaces
@@ -53,3 +55,14 @@ def _build_inner_layers(original: Any, layer: Any, /, *args: Any, **options: Any
         with contextlib.suppress(Exception):
             keras.Operation.compute_output_spec(layer, *args, **options)
     return spec
+
+
+@replaces("_maybe_reset_call_context", keras.Layer)
+def _end_call(original: Any, layer: Any) -> None:
+    """A cell that is stepped by hand keeps its dropout masks for one call of the whole model."""
+    original(layer)
+    if get_global_attribute("current_call_ctx") is None:
+        for cell in layer._flatten_layers():
+            if isinstance(cell, DropoutRNNCell):
+                cell.reset_dropout_mask()
+                cell.reset_recurrent_dropout_mask()

@@ -10,6 +10,7 @@ import numpy as np
 from keras import layers, tree
 
 from keras_recurd.src.patching import replaces
+from recurd._tracer.context import outside_trace
 from recurd._tracer.variable import write_variables
 from recurd.errors import InvalidArgumentError
 
@@ -63,12 +64,17 @@ def _init_embedding(original: Any, layer: Any, /, *args: Any, **options: Any) ->
 
 
 @replaces("__init__", layers.Bidirectional)
-def _init_bidirectional(original: Any, layer: Any, /, *args: Any, **options: Any) -> None:
-    """Keras takes `weights` here, and never uses them."""
-    original(layer, *args, **options)
-    halves = (layer.forward_layer, layer.backward_layer)
-    if weights := [x for half in halves for x in vars(half).pop("initial_weights", ())]:
-        vars(layer)["_first_weights"] = tuple(weights)
+def _init_bidirectional(
+    original: Any, wrapper: Any, /, layer: Any, *args: Any, **options: Any
+) -> None:
+    original(wrapper, layer, *args, **options)
+    if hasattr(layer, "_batch_input_shape"):
+        vars(wrapper).setdefault("_batch_input_shape", layer._batch_input_shape)
+    # Keras takes `weights` here, and never uses them.
+    halves = (wrapper.forward_layer, wrapper.backward_layer)
+    weights = [x for half in halves for x in vars(half).pop("initial_weights", ())]
+    if weights := weights or 2 * getattr(layer, "_first_weights", ()):
+        vars(wrapper)["_first_weights"] = tuple(weights)
 
 
 @replaces("add", keras.Sequential)
@@ -94,7 +100,8 @@ def _set_first_weights(original: Any, layer: Any) -> None:
         if weight.storage is None:  # Keras defers those that are made while it finds a shape.
             weight._initializer = lambda *_, value=value, **__: value
         else:
-            write_variables([weight.storage], [value])
+            with outside_trace():
+                write_variables([weight.storage], [value])
 
 
 @replaces("add_weight", keras.Layer)

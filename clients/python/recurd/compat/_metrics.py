@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 from keras.src.trainers.compile_utils import CompileMetrics, MetricsList
+from keras.src.trainers.trainer import BaseTrainer
 
 from keras_recurd.src.patching import replaces
-from keras_recurd.src.trainer.trainer import Trainer
 from recurd._arguments import choose
 
 
@@ -23,7 +23,7 @@ def _for_each_output(metrics: Any, outputs: int) -> Any:
     ]
 
 
-@replaces("compile", Trainer)
+@replaces("compile", BaseTrainer)
 def _compile(original: Any, model: Any, /, *args: Any, **options: Any) -> None:
     # The shape of the weights says whether they are for samples or for steps.
     mode = options.pop("sample_weight_mode", None) or "samplewise"
@@ -63,3 +63,15 @@ def _update(_: Any, listed: Any, y_true: Any, y_pred: Any, sample_weight: Any = 
     for metric in listed.metrics:
         targets = _shaped_like(y_true, y_pred) if _is_own(metric) else y_true
         metric.update_state(targets, y_pred, sample_weight=sample_weight)
+
+
+@replaces("add_variable", keras.Metric)
+def _add_variable(
+    original: Any,
+    metric: Any,
+    shape: Any = (),
+    initializer: Any = "zeros",
+    *args: Any,
+    **named: Any,
+) -> Any:
+    return original(metric, shape, initializer or "zeros", *args, **named)
