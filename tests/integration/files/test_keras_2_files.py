@@ -3,12 +3,12 @@
 import json
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 
 import keras_2_files
 import recurd
-from keras_programs import leaves
 from recurd import layers
 from recurd.models import load_model, model_from_json
 
@@ -35,7 +35,7 @@ def recorded(path, key):
 
 
 def assert_close(found, expected, tolerance=1e-5):
-    for ours, theirs in zip(leaves(found), leaves(expected), strict=True):
+    for ours, theirs in zip(*map(recurd.tree.flatten, (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
@@ -45,8 +45,6 @@ def assert_predicts(model, path):
 
 def edit(path, change):
     """Calls `change(file, model's configuration, compile's)`, and stores those again."""
-    import h5py
-
     with h5py.File(path, "r+") as file:
         configs = {key: json.loads(file.attrs[key]) for key in ("model_config", "training_config")}
         change(file, *configs.values())
@@ -140,16 +138,12 @@ def test_weights_from_when_gates_were_hard_by_default_get_a_warning(files):
         model.load_weights(files / "hard_gates.h5")
 
 
-def test_a_mask_that_no_longer_reaches_its_layer_gets_a_warning(files):
-    def mask_the_decoder(file, model, training):
-        by_name = {each["name"]: each for each in model["config"]["layers"]}
-        by_name["embedding"]["config"]["mask_zero"] = True
-        by_name["lstm_1"]["inbound_nodes"][0][0][0] = "embedding"
-
-    edit(files / "wired.h5", mask_the_decoder)
-    with pytest.warns(UserWarning, match="lstm_1 skipped masked steps") as caught:
-        load_model(files / "wired.h5", CUSTOM)
-    assert caught[-1].filename == __file__
+def test_the_initializers_names_of_keras_3_3_to_3_6(tmp_path):
+    model = recurd.Sequential([recurd.Input((3, 2)), layers.GRU(2)])
+    old = model.to_json().replace('"Orthogonal"', '"OrthogonalInitializer"')
+    assert old != model.to_json()
+    initializer = model_from_json(old).layers[0].cell.recurrent_initializer
+    assert type(initializer) is recurd.initializers.Orthogonal
 
 
 def test_a_lambda_stored_as_code_needs_its_function(files):

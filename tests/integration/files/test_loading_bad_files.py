@@ -8,6 +8,7 @@ import sys
 import zipfile
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 
@@ -24,13 +25,6 @@ pytestmark = [
 ]
 
 LAST_WEIGHT = "layers/dense/vars/1"
-
-
-@pytest.fixture
-def h5py():
-    import h5py
-
-    return h5py
 
 
 def saved(path):
@@ -91,12 +85,12 @@ def with_top(*top):
 def test_another_shape_names_the_layer_and_both_shapes(name, tmp_path):
     source, model = saved(tmp_path / name), with_top(layers.Dense(5, name="wide"))
     model.compile()
-    message = r"kernel of layer wide has shape \(3, 5\), and the file has shape \(3, 2\)"
+    message = r"wide .*\(3, 5\).*\(3, 2\)"
     assert_refused(tmp_path / name, message, model)
 
     model = with_top(layers.Dense(5, name="wide"))
     top = model.layers[1].get_weights()
-    with pytest.warns(UserWarning, match="skipped: .* of layer wide"):
+    with pytest.warns(UserWarning, match="skipped: .*wide"):
         model.load_weights(tmp_path / name, skip_mismatch=True)
     assert_equal(model.get_weights(), [*source.layers[0].get_weights(), *top])
 
@@ -104,7 +98,7 @@ def test_another_shape_names_the_layer_and_both_shapes(name, tmp_path):
 @pytest.mark.parametrize("name", EVERY)
 def test_a_mismatch_in_a_cell_names_its_layer(name, tmp_path):
     saved(tmp_path / name)
-    assert_refused(tmp_path / name, r"layer memory.* \(2, 16\).* \(2, 12\)", make(units=4))
+    assert_refused(tmp_path / name, r"memory.*\(2, 16\).*\(2, 12\)", make(units=4))
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -112,17 +106,23 @@ def test_other_numbers_of_layers_or_weights(name, tmp_path):
     saved(tmp_path / name)
     for top, message in [
         ([layers.Dense(2), layers.Dense(1, name="extra")], "extra"),
-        ([layers.Dense(2, use_bias=False, name="lean")], r"lean .*\[\(3, 2\)\].*\(2,\)\]"),
+        (
+            [layers.Dense(2, use_bias=False, name="lean")],
+            r"lean .*(\[\(3, 2\)\].*\(2,\)\]|1 variables.* 2 variables)",
+        ),
     ]:
         model = with_top(*top)
         model.compile()
         assert_refused(tmp_path / name, message, model)
 
 
-def test_weights_that_the_model_has_no_place_for_get_a_warning(tmp_path):
-    saved(tmp_path / "model.keras")
-    with pytest.warns(UserWarning, match="the model lacks: layers/dense"):
-        with_top().load_weights(tmp_path / "model.keras")
+def test_weights_that_the_model_has_no_place_for_are_refused_unless_skipped(tmp_path):
+    source, model = saved(tmp_path / "model.keras"), with_top()
+    model.compile()
+    assert_refused(tmp_path / "model.keras", "the model lacks, in layers/dense", model)
+    with pytest.warns(UserWarning, match="skipped: .*layers/dense"):
+        model.load_weights(tmp_path / "model.keras", skip_mismatch=True)
+    assert_equal(model.get_weights(), source.layers[0].get_weights())
 
 
 def test_by_name(tmp_path):
@@ -138,7 +138,8 @@ def test_by_name(tmp_path):
     stranger.compile()
     assert_refused(tmp_path / "model.h5", "which has memory, top", stranger, by_name=True)
     saved(tmp_path / "model.keras")
-    assert_refused(tmp_path / "model.keras", "`by_name` needs the older", by_name=True)
+    path = (tmp_path / "model.keras").rename(tmp_path / "renamed.h5")
+    assert_refused(path, "`by_name` is for another format", by_name=True)
 
 
 def test_another_optimizers_state_is_left_out_with_a_warning(tmp_path):
@@ -146,7 +147,7 @@ def test_another_optimizers_state_is_left_out_with_a_warning(tmp_path):
     train(model)
     state = model.optimizer.get_weights()
 
-    with pytest.warns(UserWarning, match="does not fit rmsprop"):
+    with pytest.warns(UserWarning, match="does not fit RMSprop"):
         model.load_weights(tmp_path / "model.weights.h5")
 
     assert_equal(model.get_weights(), source.get_weights())
@@ -208,7 +209,7 @@ def test_what_is_not_a_model_file(tmp_path):
         ("overflow", r"top/bias\[0\]"),
     ],
 )
-def test_an_array_that_is_not_plainly_there(kind, message, h5py, tmp_path):
+def test_an_array_that_is_not_plainly_there(kind, message, tmp_path):
     path, other, raw = (tmp_path / name for name in ("model.weights.h5", "other.h5", "raw"))
     saved(path)
     raw.write_bytes(bytes(8))
@@ -245,7 +246,7 @@ def test_an_array_that_is_not_plainly_there(kind, message, h5py, tmp_path):
     assert_refused(path, message)
 
 
-def test_compressed_arrays_and_other_types_are_read(h5py, tmp_path):
+def test_compressed_arrays_and_other_types_are_read(tmp_path):
     path, model = tmp_path / "model.weights.h5", with_top(layers.Dense(2))
     model.save_weights(path)
     with h5py.File(path, "r+") as file:
@@ -256,7 +257,7 @@ def test_compressed_arrays_and_other_types_are_read(h5py, tmp_path):
 
 
 @pytest.mark.parametrize("layers_name", ["layers\\", "_layer_checkpoint_dependencies/"])
-def test_the_paths_of_earlier_releases_are_read(layers_name, h5py, tmp_path):
+def test_the_paths_of_earlier_releases_are_read(layers_name, tmp_path):
     path, source = tmp_path / "model.weights.h5", with_top(layers.Dense(2))
     source.save_weights(path)
     with h5py.File(path, "r+") as file:
@@ -287,19 +288,47 @@ def test_the_names_in_an_archive_lead_nowhere(tmp_path, monkeypatch):
     repack(path, lambda members: members.update(dict.fromkeys(names, b"text")))
     monkeypatch.chdir(path.parent)
 
+    with pytest.raises(recurd.InvalidArgumentError, match="leads to another directory"):
+        load_model(path)
+    repack(path, lambda members: members.pop(names[1]))
     assert_equal(load_model(path).get_weights(), weights)
     assert sorted(each.name for each in tmp_path.rglob("*")) == ["inner", "model.keras"]
 
 
-def test_no_module_that_a_file_names_is_imported(tmp_path, monkeypatch):
-    (tmp_path / "planted.py").write_text("class Planted: pass")
+@pytest.mark.parametrize("module", ["planted", "keras_hub"])
+def test_no_module_that_a_file_names_is_imported(module, tmp_path, monkeypatch):
+    (tmp_path / f"{module}.py").write_text("class Planted: pass")
     monkeypatch.syspath_prepend(tmp_path)
-    function = {"module": "planted", "class_name": "function", "config": "Planted"}
+    function = {"module": module, "class_name": "function", "config": "Planted"}
 
-    for kind, config in [("Planted", {"module": "planted"}), ("Lambda", {"function": function})]:
+    for kind, config in [("Planted", {"module": module}), ("Lambda", {"function": function})]:
+        path = with_layer(tmp_path, kind, **config)
         with pytest.raises(recurd.UnsupportedError, match=r"'Planted'.*custom_objects"):
-            load_model(with_layer(tmp_path, kind, **config), safe_mode=False)
-    assert "planted" not in sys.modules
+            load_model(path, safe_mode=False)
+        with zipfile.ZipFile(path) as archive, pytest.raises(recurd.UnsupportedError):
+            recurd.models.model_from_json(archive.read("config.json"))
+    assert module not in sys.modules
+
+
+def test_a_file_can_name_only_those_functions_of_keras_that_compute(tmp_path):
+    def applying(module, name):
+        function = {"module": module, "class_name": "function", "config": name}
+        return load_model(with_layer(tmp_path, "Lambda", function=function), compile=False)
+
+    assert applying("keras.ops", "tanh").layers[-1].function is recurd.ops.tanh
+    with pytest.raises(recurd.UnsupportedError, match="'set_floatx' is not known"):
+        applying("keras.config", "set_floatx")
+
+
+def test_a_damaged_backup_gives_way_to_the_earlier_one(tmp_path):
+    def backup():
+        return [recurd.callbacks.BackupAndRestore(tmp_path, "epoch", True, False)]
+
+    model, other = make(dropout=0.3), make(dropout=0.3)
+    train(model, callbacks=backup())
+    (tmp_path / "latest.weights.h5").write_text("damaged")
+    assert len(train(other, callbacks=backup())["loss"]) == 1
+    assert_equal(other.get_weights(), model.get_weights())
 
 
 def test_no_code_in_a_file_is_run(tmp_path):
@@ -322,11 +351,12 @@ def test_no_file_that_a_configuration_names_is_read(tmp_path):
 
 
 def test_what_recurd_lacks_is_named(tmp_path):
-    with pytest.raises(recurd.UnsupportedError, match="'Conv3DTranspose' is not supported"):
-        load_model(with_layer(tmp_path, "Conv3DTranspose"))
+    with pytest.raises(recurd.UnsupportedError, match="'Conv4D' is not known"):
+        load_model(with_layer(tmp_path, "Conv4D"))
 
-    path = reconfigured(tmp_path, lambda whole: whole["compile_config"].update(loss="ctc"))
-    with pytest.raises(recurd.UnsupportedError, match=r"'ctc'.*compile=False"):
+    unknown = {"module": None, "class_name": "function", "config": "own"}
+    path = reconfigured(tmp_path, lambda whole: whole["compile_config"].update(loss=unknown))
+    with pytest.raises(recurd.UnsupportedError, match=r"'own'.*compile=False"):
         load_model(path)
     assert load_model(path, compile=False).built
 

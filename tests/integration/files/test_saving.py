@@ -8,13 +8,15 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import recurd
 from recurd import layers
-from recurd._files import hdf5, transfer
+from recurd._files import transfer
+from recurd._transport.workspace import Workspace
 from recurd.saving import load_model
 
 pytestmark = [
@@ -93,16 +95,16 @@ def test_compiling_can_be_left_out_on_either_side(name, tmp_path):
     recurd.models.save_model(model, tmp_path / f"bare {name}", include_optimizer=False)
 
     for loaded in load_model(tmp_path / name, compile=False), load_model(tmp_path / f"bare {name}"):
-        assert loaded.optimizer is None
+        assert not loaded.compiled
         assert_equal(loaded.get_weights(), model.get_weights())
     assert (tmp_path / f"bare {name}").stat().st_size < (tmp_path / name).stat().st_size
 
 
 def test_load_weights_sets_only_an_optimizer_that_is_built(tmp_path):
-    model, path = make(), tmp_path / "model.weights.h5"
+    model, path = make(dropout=0.3), tmp_path / "model.weights.h5"
     train(model)
     model.save_weights(path)
-    other = make(recurd.optimizers.Adam(0.5))
+    other = make(recurd.optimizers.Adam(0.5), dropout=0.3)
 
     with pytest.warns(UserWarning, match=r"optimizer\.build"):
         other.load_weights(path)
@@ -135,6 +137,8 @@ def test_a_layer_shared_by_nested_models_comes_back_shared(name, tmp_path):
 
     for loaded in load_model(tmp_path / name), recurd.models.model_from_json(model.to_json()):
         assert loaded.layers[1] is loaded.layers[2].layers[0]
+        loaded.set_weights(model.get_weights())
+        assert_equal(loaded.predict_on_batch(Y), model.predict_on_batch(Y))
 
 
 @pytest.mark.parametrize("name", WHOLE)
@@ -153,7 +157,7 @@ def test_an_anonymous_function_is_saved_as_its_layers_name(name, tmp_path):
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_registered_subclass_needs_no_custom_objects(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(recurd._serialization, "_registered", {})
+    monkeypatch.setattr("keras.src.saving.object_registration.GLOBAL_CUSTOM_OBJECTS", {})
 
     @recurd.saving.register_keras_serializable("tests")
     class Tagger(recurd.Model):
@@ -174,6 +178,24 @@ def test_a_registered_subclass_needs_no_custom_objects(name, tmp_path, monkeypat
     assert type(loaded) is Tagger
     for _ in range(2):
         assert loaded.train_on_batch(ids[:, :2], Y) == model.train_on_batch(ids[:, :2], Y)
+
+
+class Scaled(recurd.Model):
+    def __init__(self, inner=None, table=(0.0, 0.0), scale=1.0, **options):
+        super().__init__(**options)
+        self.inner, self.table, self.scale = inner or layers.Identity(), np.float32(table), scale
+
+    def call(self, x):
+        return self.inner(x) * self.scale + self.table
+
+
+@pytest.mark.parametrize("name", WHOLE)
+@pytest.mark.parametrize("held", [dict, lambda: {"inner": layers.Dense(2), "table": Y[0]}])
+def test_a_subclass_is_made_again_from_its_arguments(held, name, tmp_path):
+    model = Scaled(scale=3.0, **held())
+    expected = model.predict_on_batch(Y)
+    model.save(tmp_path / name)
+    assert_equal(load_model(tmp_path / name, {"Scaled": Scaled}).predict_on_batch(Y), expected)
 
 
 @pytest.mark.parametrize("name", WHOLE)
@@ -204,7 +226,9 @@ def test_a_model_that_its_data_built_still_takes_other_lengths(name, tmp_path):
 def test_a_vocabulary_may_hold_any_character(name, tmp_path):
     texts, vectorizer = ["a\nb\r", "é \u2028"], layers.TextVectorization(split="character")
     vectorizer.adapt(texts)
-    model = recurd.Sequential([vectorizer, layers.Embedding(9, 2)])
+    model = recurd.Sequential(
+        [recurd.Input((), dtype="string"), vectorizer, layers.Embedding(9, 2)]
+    )
     model.save(tmp_path / name)
 
     loaded = load_model(tmp_path / name)
@@ -213,11 +237,28 @@ def test_a_vocabulary_may_hold_any_character(name, tmp_path):
     np.testing.assert_array_equal(loaded.predict_on_batch(texts), model.predict_on_batch(texts))
 
 
-def test_a_long_list_of_layers_is_split_over_attributes(tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "_NAMES_AN_ATTRIBUTE", 2)
-    model = make()
-    model.save_weights(tmp_path / "weights.h5")
-    assert_holds(tmp_path / "weights.h5", model.get_weights())
+@pytest.mark.parametrize("name", WHOLE)
+def test_bare_operations_are_loaded(name, tmp_path):
+    x = recurd.Input((3, 2))
+    model = recurd.Model(x, layers.Dense(1)(recurd.ops.sigmoid(x * 2 + x)[:, -1]))
+    model.save(tmp_path / name)
+    assert_equal(load_model(tmp_path / name).predict_on_batch(X), model.predict_on_batch(X))
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_a_small_model_moves_in_one_call(name, tmp_path, monkeypatch):
+    model, calls = make(), []
+    train(model)
+
+    def count(method):
+        original = getattr(Workspace, method)
+        monkeypatch.setattr(Workspace, method, lambda *x: calls.append(method) or original(*x))
+
+    count("read")
+    count("write")
+    save(model, tmp_path / name)
+    model.load_weights(tmp_path / name)
+    assert calls == ["read", "write"]
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -236,10 +277,7 @@ def test_a_large_model_passes_through_the_client_in_groups(name, tmp_path, monke
     tracemalloc.start()
     try:
         save(model, tmp_path / name)
-        if name in WHOLE:
-            other = load_model(tmp_path / name)
-        else:
-            other.load_weights(tmp_path / name)
+        other.load_weights(tmp_path / name)
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -313,8 +351,8 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("method", "name", "options", "message"),
     [
-        ("save", "model", {}, r'End it in "\.keras"'),
-        ("save_weights", "model.keras", {}, r'End it in "\.weights\.h5"'),
+        ("save", "model", {}, r"add either a `\.keras` extension"),
+        ("save_weights", "model.keras", {}, r"must end in `\.weights\.h5`"),
         ("save", "gs://bucket/model.keras", {}, "not a local path"),
         ("save", 3, {}, "`filepath` is a int"),
         ("save", "model.h5", {"save_format": "tf"}, "save_format"),
@@ -324,7 +362,7 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
 )
 def test_what_cannot_be_saved_is_refused(method, name, options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(recurd.InvalidArgumentError, match=message):
+    with pytest.raises(ValueError, match=message):
         getattr(make(), method)(name, **options)
     assert not os.listdir()
 
@@ -332,21 +370,32 @@ def test_what_cannot_be_saved_is_refused(method, name, options, message, tmp_pat
 def test_a_model_without_weights_yet(tmp_path):
     model = recurd.Sequential([layers.Dense(2)])
     for method in (model.save_weights, model.load_weights):
-        with pytest.raises(recurd.FailedPreconditionError, match="no weights yet"):
+        with pytest.raises(recurd.InvalidArgumentError, match="not yet been built"):
             method(tmp_path / "model.weights.h5")
     with pytest.warns(UserWarning, match="only its structure"):
         model.save(tmp_path / "model.keras")
     assert load_model(tmp_path / "model.keras").predict_on_batch(Y).shape == (8, 2)
 
 
-def test_a_layer_that_stores_itself_is_refused(tmp_path):
+def test_a_layer_may_store_itself(tmp_path):
     class Own(layers.Dense):
         def save_own_variables(self, store):
-            store["extra"] = 1
+            store["halved"] = self.kernel / 2
 
-    with pytest.raises(recurd.UnsupportedError, match="Own defines `save_own_variables`"):
-        recurd.Sequential([recurd.Input((2,)), Own(2)]).save(tmp_path / "model.keras")
-    assert not os.listdir(tmp_path)
+        def load_own_variables(self, store):
+            self.kernel.assign(store["halved"] * 2)
+
+        def save_assets(self, directory):
+            Path(directory, "note").write_text("kept")
+
+        def load_assets(self, directory):
+            self.note = Path(directory, "note").read_text()
+
+    model = recurd.Sequential([recurd.Input((2,)), Own(2)])
+    model.save(tmp_path / "model.keras")
+    loaded = load_model(tmp_path / "model.keras", {"Own": Own})
+    assert_equal(loaded.get_weights(), model.get_weights())
+    assert loaded.layers[0].note == "kept"
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -394,19 +443,3 @@ def test_a_full_disk_at_any_point_leaves_the_old_file(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert set(result.stdout.splitlines()) == {f"{errno.EFBIG} {name}" for name in EVERY}
     assert sorted(os.listdir(tmp_path)) == sorted(EVERY)
-
-
-def test_from_keras_takes_only_a_keras_model():
-    for wrong in (make(), "model.keras"):
-        with pytest.raises(recurd.InvalidArgumentError, match="not a Keras model"):
-            recurd.from_keras(wrong)
-
-
-def test_missing_packages_are_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    monkeypatch.setitem(sys.modules, "keras", None)
-    with pytest.raises(recurd.FailedPreconditionError, match="pip install h5py"):
-        make().save(tmp_path / "model.keras")
-    with pytest.raises(recurd.FailedPreconditionError, match="needs Keras 3"):
-        make().to_keras()
-    assert not os.listdir(tmp_path)

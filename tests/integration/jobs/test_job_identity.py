@@ -68,6 +68,11 @@ def with_outside_variable(number):
     return plain(layers.Lambda(lambda x: x * scale))
 
 
+def reading(number):
+    words = layers.TextVectorization(vocabulary=["a", str(number)], output_sequence_length=2)
+    return compiled(words, layers.Embedding(4, 2), layers.GRU(1))
+
+
 def fitted(model, y=Y):
     model.fit(X, y, verbose=0)
     return model
@@ -84,11 +89,11 @@ CHOICES = {
     "table": (lambda n: embedding(n, True), IDS, "starting weights"),
     "frozen table": (lambda n: embedding(n, False), IDS, "constant tables or frozen weights"),
     "variable": (with_outside_variable, X, "constant tables or frozen weights"),
+    "vocabulary": (reading, np.array(["a b", "b 1", "a 2"] * 8), "data, vocabulary"),
     "layers": (lambda n: plain(layers.Dense(n)), X, "model, loss or optimizer.*"),
 }
 
 
-@pytest.mark.filterwarnings("ignore:Code is not saved")
 @pytest.mark.parametrize("choice", CHOICES)
 def test_another_choice_is_refused_by_name_and_the_same_attaches(choice, unseeded):
     (make, x, difference), name = CHOICES[choice], new_name()
@@ -155,18 +160,21 @@ def test_a_cell_that_is_run_again_attaches(compiles, connection):
         submit(seeded(0), X, Y, name=name, epochs=2)
 
 
-def test_the_script_of_a_job_that_the_first_release_stored_attaches(make_daemon):
+def test_the_script_of_a_job_that_the_first_release_stored_is_told_what_to_do(make_daemon):
     daemon = make_daemon("--listen", "127.0.0.1:0")
     with tarfile.open(ROOT / "tests/support/releases/0.1.0/stored.tar.xz") as archive:
         members = [each for each in archive if each.name.startswith("state")]
         archive.extractall(daemon.directory, members, filter="data")
     expected = json.loads((ROOT / "tests/support/releases/0.1.0/expected.json").read_text())
     with recurd.connect(daemon.start().addresses[-1], expected["token"]):
-        stored, model = recurd.job("finished").submitted_at, record.make_model()
+        model = record.make_model()
         terms = {"epochs": record.EPOCHS, "validation_split": 0.25, **record.FIT}
-        job = model.submit(record.X, record.Y, name="finished", **terms)
+        advice = r"from recurd 0\.1\.0.*job = recurd\.job\('finished'\).*job\.load_into\(model\)"
+        with pytest.raises(recurd.InvalidArgumentError, match=advice):
+            model.submit(record.X, record.Y, name="finished", **terms)
+        job = recurd.job("finished")
         job.wait(verbose=0)
-        assert job.submitted_at == stored
+        job.load_into(model)
         np.testing.assert_allclose(record.predictions(model), expected["trained"], atol=1e-5)
 
 

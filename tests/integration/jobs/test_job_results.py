@@ -108,7 +108,7 @@ def test_the_advice_for_a_missing_loss_works(connection):
     with pytest.raises(recurd.InvalidArgumentError, match="compile=False"):
         recurd.job(job.name).model()
     bare = recurd.job(job.name).model(compile=False)
-    assert bare.optimizer is None
+    assert not bare.compiled
     assert_same_bits(bare.get_weights(), job.model().get_weights())
 
 

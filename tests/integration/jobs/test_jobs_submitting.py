@@ -172,7 +172,7 @@ def test_one_job_does_the_loop_of_the_stateful_example():
 class Spread(metrics.Metric):
     def __init__(self, **options):
         super().__init__(**options)
-        self.squares, self.rows = self.add_variable(), self.add_variable()
+        self.squares, self.rows = (self.add_variable((), "zeros") for _ in range(2))
         self.inner = metrics.MeanAbsoluteError()
 
     def update_state(self, y_true, y_pred, sample_weight=None):
@@ -196,7 +196,7 @@ def worst(y_true, y_pred):
 
 def every_built_in_metric():
     abstract = {"Metric", "Mean", "Sum", "MeanMetricWrapper"}
-    names = [each for each in metrics.__all__ if each[0].isupper() and each not in abstract]
+    names = [each for each in dir(metrics) if each[0].isupper() and each not in abstract]
     return [getattr(metrics, name)() for name in names if not name.startswith("Sparse")]
 
 
@@ -350,7 +350,7 @@ def test_a_generator_is_refused_unread():
     ("metric", "words"),
     [
         (OnlyOnTheClient(), r"only_on_the_client cannot be computed in a job.*float\(self.squares"),
-        (metrics.Recall(np.linspace(0, 1, 32)), "records 32 numbers.*recall has 32"),
+        (metrics.Recall(np.linspace(0, 1, 32).tolist()), "records 32 numbers.*recall has 32"),
     ],
 )
 def test_a_metric_that_cannot_run_there_is_refused_by_name(metric, words):
@@ -427,7 +427,6 @@ class Forecaster(recurd.Model):
         return self.head(self.reader(x, training=training))
 
 
-@pytest.mark.filterwarnings("ignore:Code is not saved")
 def test_the_program_that_submitted_it_needs_no_custom_objects():
     make = seeded(lambda: Forecaster(3), "adamw", worst)
     job, model = submit(make(), *small_data(), batch_size=4, epochs=2), make()

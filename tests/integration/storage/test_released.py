@@ -29,6 +29,7 @@ def test_prometheus_keeps_its_series(expected, make_daemon):
     assert set(expected["series"]) <= set(series_names(daemon))
 
 
+@pytest.mark.filterwarnings("ignore:On Keras's other back ends", "ignore:The optimizer's state")
 @pytest.mark.parametrize("name", MODEL_FILES)
 def test_a_model_file_opens(name, release, expected, connection):
     if "weights" in name:
@@ -67,4 +68,5 @@ def test_a_state_directory_opens_whole(kind, release, expected, make_daemon):
             # Another processor rounds otherwise, over a thousand steps.
             np.testing.assert_allclose(losses[:: EPOCHS // 10], expected["losses"], atol=1e-3)
             np.testing.assert_allclose(predictions(job.model()), expected["trained"], atol=1e-3)
+            assert int(job.model().optimizer.iterations) == 3 * EPOCHS
             assert job.step_history()[-1]["step"] == 3 * EPOCHS

@@ -6,24 +6,20 @@ A member's name never leads to a file outside the directory that is given for it
 from __future__ import annotations
 
 import contextlib
-import datetime
 import io
-import json
 import os
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, BinaryIO
 
 from recurd._files.configs import Config
-from recurd._files.hdf5 import Reader, Writer
+from recurd._files.hdf5 import Reader
 from recurd._files.source import Source
-from recurd._version import __version__
 
 SIGNATURE = b"PK"
-# The Keras whose formats are written.
-KERAS_VERSION = "3.15.1"
 
 _CONFIG = "config.json"
 _METADATA = "metadata.json"
@@ -33,23 +29,20 @@ _BLOCK_BYTES = 1 << 20
 _MAX_WEIGHTS_IN_MEMORY_BYTES = 16 << 20
 
 
-@contextlib.contextmanager
-def writing_archive(file: BinaryIO, config_json: str) -> Iterator[Writer]:
-    """Gives the weights file to fill."""
-    now = datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S")
-    metadata = {"keras_version": KERAS_VERSION, "date_saved": now, "recurd_version": __version__}
-    # HDF5 seeks as it writes, which a member of a zip cannot.
-    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as weights:
-        with contextlib.closing(Writer(weights)) as writer:
-            yield writer
-        entry = zipfile.ZipInfo(_WEIGHTS)
-        entry.file_size = weights.seek(0, os.SEEK_END)
-        weights.seek(0)
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(zipfile.ZipInfo(_METADATA), json.dumps(metadata))
-            archive.writestr(zipfile.ZipInfo(_CONFIG), config_json)
-            with archive.open(entry, "w") as member:
-                shutil.copyfileobj(weights, member, _BLOCK_BYTES)
+def write_archive(
+    file: BinaryIO, config: str, metadata: str, weights: IO[bytes], assets: str
+) -> None:
+    """`assets` is a directory."""
+    entry = zipfile.ZipInfo(_WEIGHTS)
+    entry.file_size = weights.seek(0, os.SEEK_END)
+    weights.seek(0)
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        archive.writestr(zipfile.ZipInfo(_METADATA), metadata)
+        archive.writestr(zipfile.ZipInfo(_CONFIG), config)
+        with archive.open(entry, "w") as member:
+            shutil.copyfileobj(weights, member, _BLOCK_BYTES)
+        for path in filter(Path.is_file, sorted(Path(assets).rglob("*"))):
+            archive.write(path, "assets" / path.relative_to(assets))
 
 
 class Archive:
@@ -64,10 +57,6 @@ class Archive:
 
     def config(self) -> Config:
         return self._source.json_object(self._read(_CONFIG))
-
-    def text(self, name: str) -> str | None:
-        with self._source.parsing():
-            return self._read(name).decode() if name in self._entries else None
 
     def copy_assets(self, directory: str) -> bool:
         """Puts the files under assets/ in an empty directory, and says whether there were any."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recurd.errors import InvalidArgumentError, UnsupportedError
+from recurd.errors import InvalidArgumentError
 
 Config = dict[str, Any]
 CustomObjects = Mapping[str, Any]
@@ -35,20 +35,20 @@ def entries(nest: Any) -> Iterator[Config]:
                 yield from entries(each)
 
 
-def disarm(entry: Config, is_custom_object: Callable[[str], bool]) -> None:
-    """Puts the user's function in the place of a Lambda layer's code."""
-    kind, config = entry["class_name"], entry.get("config")
-    if kind != "Lambda" or not config:
-        return
-    config.pop("output_shape", None)  # It is worked out from the function.
-    if config["function"]["class_name"] == "__lambda__":
-        config["function"] = {"class_name": "function", "config": config["name"]}
-    name = config["function"]["config"]
-    if config["function"].get("module") is None and not is_custom_object(name):
-        raise UnsupportedError(
-            f"The Lambda layer {config['name']} needs its function: no code in a file is run",
-            f"Give custom_objects={{{name!r}: function}}.",
-        )
+def remove_code(whole: Config) -> list[str]:
+    """Puts a name in the place of each function that is stored as code, and lists those names."""
+    names = []
+    for entry in entries(whole):
+        config = entry.get("config")
+        if entry["class_name"] == "Lambda" and config:
+            if isinstance(config.get("output_shape"), dict):
+                del config["output_shape"]  # It is worked out from the function.
+            if config["function"]["class_name"] == "__lambda__":
+                config["function"]["name"] = config["name"]
+        elif entry["class_name"] == "__lambda__":
+            names.append(name := entry.pop("name", "<lambda>"))
+            entry.update(module=None, class_name="function", config=name, registered_name=name)
+    return names
 
 
 def mark_first_uses(whole: Config) -> None:

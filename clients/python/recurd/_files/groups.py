@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from recurd._files.hdf5 import Reader, Stored, join
-from recurd._reporting import warn
 
 
 class Groups:
@@ -20,15 +19,7 @@ class Groups:
         }
         self._taken: set[str | None] = set()
 
-    def take(self, owner_path: str) -> list[Stored]:
-        path = self._paths.get(_modern_path(join(owner_path, "vars")))
-        self._taken.add(path)
-        names = self._reader.members(path) if path else []
-        count = len(names) if "0" in names else 0
-        return [self._reader.array(f"{path}/{index}") for index in range(count)]
-
-    def take_named(self, owner_path: str) -> dict[str, Stored]:
-        """For a layer that may store its variables under other keys than numbers."""
+    def take(self, owner_path: str) -> dict[str, Stored]:
         path = self._paths.get(_modern_path(join(owner_path, "vars")))
         self._taken.add(path)
         names = self._reader.members(path) if path else []
@@ -38,19 +29,20 @@ class Groups:
         start = _modern_path(f"{owner_path}/")
         return any(path.startswith(start) for path in self._paths)
 
-    def warn_of_unused(self) -> None:
-        others = re.compile("optimizer|metric")
-        unused = [
+    def unused(self) -> list[str]:
+        """The layers whose weights have not been taken."""
+        return [
             name.removesuffix("/vars")
             for name, path in self._paths.items()
-            if path not in self._taken
-            and "0" in self._reader.members(path)
-            and not others.search(name)
+            if path not in self._taken and self._holds_weights(path)
         ]
-        if unused:
-            warn(
-                f"{self._reader.source.name} has weights that the model lacks: {', '.join(unused)}."
-            )
+
+    def _holds_weights(self, path: str) -> bool:
+        """Keras 2 stored its metrics too. An optimizer's variables begin with its steps."""
+        if "0" not in self._reader.members(path) or re.search("(^|/)(optimizer|_?metrics)/", path):
+            return False
+        first = self._reader.array(f"{path}/0")
+        return first.shape != () or first.read().dtype.kind == "f"
 
 
 def _modern_path(path: str) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import io
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import h5py
@@ -20,8 +20,6 @@ from recurd.errors import UnsupportedError
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _MAX_LINKS = 1 << 20
-# An attribute holds 64 KiB, and a name takes 16 bytes of it. Keras reads longer lists in pieces.
-_NAMES_AN_ATTRIBUTE = 2048
 
 
 class Stored(NamedTuple):
@@ -37,13 +35,13 @@ def join(*names: str) -> str:
 
 class Reader:
     def __init__(self, file: IO[bytes], source: Source) -> None:
-        self.source, self._h5py = source, h5py
+        self.source = source
         # Keras on Windows once wrote its paths with backslashes.
         self._links: dict[str, bytes] = {"": b"/"}
         self._members: dict[str, list[str]] = {}
         self._claimed_bytes = 0
         with source.parsing():
-            self._file = self._h5py.File(file, "r")
+            self._file = h5py.File(file, "r")
         try:
             self._index()
         except BaseException:
@@ -81,7 +79,7 @@ class Reader:
     def array(self, path: str) -> Stored:
         with self.source.parsing():
             dataset = self._node(path)
-            if not isinstance(dataset, self._h5py.Dataset):
+            if not isinstance(dataset, h5py.Dataset):
                 raise self.source.damaged(f"{path} is not an array")
             self._vet(path, dataset)
             return Stored(tuple(dataset.shape), lambda: self._read(path))
@@ -92,8 +90,9 @@ class Reader:
 
         def visit(name: bytes, link: Any) -> bool | None:
             path = name.decode(errors="replace").replace("\\", "/")
-            if link.type != self._h5py.h5l.TYPE_HARD:
-                refusals.append(f"{path} is a link")
+            if link.type != h5py.h5l.TYPE_HARD:
+                kind = "SoftLink" if link.type == h5py.h5l.TYPE_SOFT else "ExternalLink"
+                refusals.append(f"{path} is a link ({kind})")
             if len(self._links) > _MAX_LINKS:
                 refusals.append(f"it has more than {_MAX_LINKS} entries")
             self._links[path] = name
@@ -112,9 +111,9 @@ class Reader:
         return self._file[self._links[path]]
 
     def _vet(self, path: str, dataset: Any) -> None:
-        layout, z = dataset.id.get_create_plist(), self._h5py.h5z
+        layout, z = dataset.id.get_create_plist(), h5py.h5z
         # This comes first: even the shape of a virtual data set may be read from other files.
-        if layout.get_layout() == self._h5py.h5d.VIRTUAL or layout.get_external_count():
+        if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():
             raise self.source.unsafe(f"{path} is kept in another file")
         # For any other filter, HDF5 would look for a plug-in to load.
         built_in = (z.FILTER_DEFLATE, z.FILTER_SHUFFLE, z.FILTER_FLETCHER32, z.FILTER_LZF)
@@ -173,38 +172,13 @@ class _Forgiving(io.RawIOBase):
             self.failure = self.failure or failure
 
 
-class Writer:
-    """Writes to the file's descriptor, past its buffer. Groups are made as they are named."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._h5py, self._disk = h5py, _Forgiving(file.fileno())
-        with interrupt_deferred():
-            self._file = self._h5py.File(self._disk, "w")
-
-    def close(self) -> None:
-        with self._writing():
-            self._file.close()
-
-    def put_array(self, path: str, array: Array) -> None:
-        with self._writing():
-            self._file.create_dataset(path, data=array)
-
-    def put_attribute(self, path: str, name: str, value: Any) -> None:
-        with self._writing():
-            self._file.require_group(path or "/").attrs[name] = value
-
-    def put_names(self, path: str, attribute: str, names: Sequence[str]) -> None:
-        starts = range(0, len(names) or 1, _NAMES_AN_ATTRIBUTE)
-        for number, start in enumerate(starts):
-            piece = np.array(names[start : start + _NAMES_AN_ATTRIBUTE], self._h5py.string_dtype())
-            self.put_attribute(path, f"{attribute}{number if len(starts) > 1 else ''}", piece)
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        # Ctrl-C in the middle of a write would be a failed write.
-        with interrupt_deferred():
-            try:
-                yield
-            finally:
-                if self._disk.failure:
-                    raise self._disk.failure
+@contextlib.contextmanager
+def writing(file: IO[bytes]) -> Iterator[Any]:
+    """An h5py.File on the file's descriptor. Ctrl-C waits, as it would be a failed write."""
+    disk = _Forgiving(file.fileno())
+    try:
+        with interrupt_deferred(), h5py.File(disk, "w") as root:
+            yield root
+    finally:
+        if disk.failure:
+            raise disk.failure

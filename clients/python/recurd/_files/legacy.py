@@ -51,12 +51,22 @@ def read_weights(
 
 
 def _add(loading: Loading, layer: Owner, stored: list[Stored]) -> None:
-    if loading.counts_agree(layer.name, layer.weights, stored):
-        values = dict(zip(layer.weights, stored))
-        modernise(layer, values, loading.source)
-        # For this format, Keras skips a weight that does not fit, and not its whole layer.
-        for weight, each in values.items():
-            loading.add(layer.name, {weight: each})
+    if len(layer.weights) != len(stored):
+        loading.mismatch(
+            f"layer {layer.name} has weights of shapes {[each.shape for each in layer.weights]}, "
+            f"and the file has {[each.shape for each in stored] or 'none'} for it"
+        )
+        return
+    values = dict(zip(layer.weights, stored))
+    modernise(layer, values, loading.source)
+    for weight, each in values.items():
+        if weight.shape == each.shape:
+            loading.values[weight] = each
+        else:
+            loading.mismatch(
+                f"{weight.name} of layer {layer.name} has shape {weight.shape}, "
+                f"and the file has shape {each.shape}"
+            )
 
 
 def _group(reader: Reader, path: str) -> list[Stored]:

@@ -17,7 +17,7 @@ Order = Literal["keras 3", "keras 2.11", "keras 2"]
 def order_of(source: Source, compiled: Config) -> Order:
     if not source.is_from_keras_2:
         return "keras 3"
-    optimizer = compiled["optimizer"]
+    optimizer = compiled.get("optimizer")
     is_recent = not isinstance(optimizer, dict) or "use_ema" in optimizer["config"]
     return "keras 2.11" if is_recent else "keras 2"
 

@@ -40,7 +40,7 @@ def upgraded_wiring(
     # an output, so the lowest number in use is that of the first one listed.
     first_call: dict[str, int] = {}
     everything = [config["output_layers"], *(each["inbound_nodes"] for each in config["layers"])]
-    for name, index, *_ in _references(everything):
+    for name, index, *_ in references(everything):
         first_call[name] = min(index, first_call.get(name, index))
     nested = {each["name"] for each in config["layers"] if "input_layers" in each["config"]}
 
@@ -77,13 +77,13 @@ def _is_reference(value: Any) -> bool:
     return is_list and isinstance(value[0], str) and isinstance(value[1], int)
 
 
-def _references(nest: Any) -> Iterator[list[Any]]:
+def references(nest: Any) -> Iterator[list[Any]]:
     if _is_reference(nest):
         yield nest
-        yield from _references(nest[3:])
+        yield from references(nest[3:])
     elif isinstance(nest, (list, dict)):
         for each in nest.values() if isinstance(nest, dict) else nest:
-            yield from _references(each)
+            yield from references(each)
 
 
 def _replaced(function: Callable[[list[Any]], Any], nest: Any) -> Any:
@@ -100,7 +100,7 @@ def _single(nest: Any) -> Any:
 
 def _call(node: Any, tensor: Callable[[list[Any]], Any]) -> tuple[Any, Config]:
     """The first argument and the keyword arguments."""
-    first = next(_references(node))
+    first = next(references(node))
     return _single(_replaced(tensor, node)), _replaced(tensor, first[3] if first[3:] else {})
 
 

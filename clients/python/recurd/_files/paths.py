@@ -1,4 +1,4 @@
-"""Where a file goes, and replacing it whole or not at all."""
+"""Replaces a file whole or not at all."""
 
 from __future__ import annotations
 
@@ -10,37 +10,13 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from recurd._arguments import local_path
-from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
+from recurd.errors import using_file
 
 FilePath = str | os.PathLike[str]
 
 ARCHIVE = ".keras"
 WEIGHTS = ".weights.h5"
 LEGACY = (".h5", ".hdf5")
-
-
-def check_path(filepath: FilePath, weights_only: bool = False) -> str:
-    """The path to save to. Its ending must name a format."""
-    path = local_path(filepath)
-    usual = WEIGHTS if weights_only else ARCHIVE
-    if not path.lower().endswith((usual, *LEGACY)):
-        raise InvalidArgumentError(
-            f"{path!r} does not name a format for {'weights' if weights_only else 'a model'}",
-            f'End it in "{usual}", or in ".h5" for the older format.',
-        )
-    return path
-
-
-def names_archive(path: str, save_format: str | None) -> bool:
-    """Whether it is a .keras file. A `save_format` must agree with its ending."""
-    is_archive = path.lower().endswith(ARCHIVE)
-    if save_format not in (None, *(("keras", "keras_v3") if is_archive else ("h5", "hdf5"))):
-        raise UnsupportedError(
-            f"`save_format` is {save_format!r}, which is not the format of {path}",
-            "Leave it out: the name's ending chooses the format.",
-        )
-    return is_archive
 
 
 @contextlib.contextmanager

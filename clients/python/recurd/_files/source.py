@@ -9,11 +9,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from recurd._files.configs import Config
-from recurd.errors import Error, InvalidArgumentError, UnsupportedError, WrongArgumentError
+from recurd.errors import (
+    Error,
+    FileError,
+    InvalidArgumentError,
+    UnsupportedError,
+    WrongArgumentError,
+)
 
 # Weights hardly compress, so no honest file grows by more than this.
 _MAX_EXPANSION = 100
 _ALWAYS_ALLOWED_BYTES = 64 << 20
+
+
+class DamagedFileError(FileError, InvalidArgumentError):
+    """It is an OSError, as with h5py, so that BackupAndRestore turns to its earlier backup."""
 
 
 class Source:
@@ -43,7 +53,7 @@ class Source:
         self.version = version
 
     def damaged(self, detail: object) -> InvalidArgumentError:
-        return InvalidArgumentError(
+        return DamagedFileError(
             f"{self.name} is damaged or incomplete: {detail}", "Copy it, or save the model, again."
         )
 
@@ -84,9 +94,13 @@ class Source:
         except MemoryError:
             raise
         except Exception as failure:
-            if isinstance(failure, Error) and not isinstance(failure, WrongArgumentError):
-                raise
+            first: BaseException = failure
+            # Keras wraps it in a TypeError at each level, with all of that level's configuration.
+            while type(first) is TypeError and first.__context__:
+                first = first.__context__
+            if isinstance(first, Error) and not isinstance(first, WrongArgumentError):
+                raise first from None
             raise InvalidArgumentError(
-                f"{self.name} does not describe {what} that can be made: {failure!r}",
+                f"{self.name} does not describe {what} that can be made: {first!r}",
                 "If a class of your own failed, make its from_config take what get_config gives.",
             ) from failure

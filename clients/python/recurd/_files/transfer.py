@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from recurd._arrays import describe_non_finite
 from recurd._files.source import Source
 from recurd._reporting import warn
+from recurd._tracer.context import invalidate_graphs
 from recurd._tracer.placement import gather
-from recurd._tracer.variable import Variable, read_variables, reset_variables, write_variables
+from recurd._tracer.variable import Variable, read_variables, write_variables
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
 from recurd.errors import InvalidArgumentError
@@ -35,11 +36,27 @@ def in_groups(variables: Iterable[Variable]) -> list[list[Variable]]:
 
 
 def values_of(variables: Sequence[Variable]) -> Iterator[Array]:
-    groups = in_groups(variables)
-    if len(groups) > 1:
-        gather(list(dict.fromkeys(variables)))  # One that is not yet placed keeps its value here.
-    for group in groups:
+    for group in in_groups(variables):
         yield from read_variables(group)
+
+
+def write_in_groups(
+    variables: Sequence[Variable], read: Callable[[list[Variable]], Sequence[Array]]
+) -> None:
+    groups = in_groups(variables)
+    with interrupt_deferred():
+        if len(groups) > 1:
+            gather(variables)  # One that is not yet placed would keep its value here.
+        for group in groups:
+            write_variables(group, read(group))
+
+
+def restart_seeds(states: Sequence[Variable]) -> None:
+    """After they are written. A step's random operations hold the seeds that they began with."""
+    for state, value in zip(states, read_variables(states)):
+        if not state.first or state.first()[0] != value[0]:
+            state.first = value.view
+            invalidate_graphs()
 
 
 class Loading:
@@ -59,47 +76,11 @@ class Loading:
             )
         warn(f"Part of {self.source.name} is skipped: {detail}.")
 
-    def counts_agree(self, owner: str, weights: Sequence[Variable], stored: list[Stored]) -> bool:
-        if len(weights) != len(stored):
-            self.mismatch(
-                f"layer {owner} has weights of shapes {[each.shape for each in weights]}, "
-                f"and the file has {[each.shape for each in stored] or 'none'} for it"
-            )
-        return len(weights) == len(stored)
-
-    def add(self, owner: str, values: dict[Variable, Stored]) -> None:
-        """Takes all of these, or none."""
-        for weight, stored in values.items():
-            if weight.shape != stored.shape:
-                self.mismatch(
-                    f"{weight.name} of layer {owner} has shape {weight.shape}, "
-                    f"and the file has shape {stored.shape}"
-                )
-                return
-        self.values.update(values)
-
-    def apply_at_once(self) -> None:
-        """Holds all the values, and sets them in one call to the daemon."""
-        self._check()
-        with interrupt_deferred():
-            write_variables(list(self.values), [each.read() for each in self.values.values()])
-
-    def _check(self) -> None:
+    def apply(self) -> None:
         for variable, stored in self.values.items():
             flaw = describe_non_finite(variable.path, stored.read())
             if flaw:
                 raise InvalidArgumentError(
                     f"In {self.source.name}, {flaw}", "Load a file from before training diverged."
                 )
-
-    def apply(self, is_new: bool) -> None:
-        """A model that `is_new` has no values worth computing."""
-        self._check()
-        groups = in_groups(self.values)
-        if len(groups) > 1:
-            if is_new:
-                reset_variables(list(self.values))
-            gather(list(self.values))  # One that is not yet placed would keep its value here.
-        with interrupt_deferred():
-            for group in groups:
-                write_variables(group, [self.values[each].read() for each in group])
+        write_in_groups(list(self.values), lambda group: [self.values[x].read() for x in group])

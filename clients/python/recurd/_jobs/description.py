@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import zlib
 from collections.abc import Mapping
@@ -9,12 +10,10 @@ from typing import Any, NamedTuple
 
 from recurd._files.configs import Config, CustomObjects
 from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends
-from recurd._keras import import_keras
 from recurd._sizes import size_text
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
-_FORMATS = ("recurd-job-1", "recurd-keras-job-1")
 # It shares a message with the plan.
 _MAX_PACKED_BYTES = 384 << 10
 _MAX_UNPACKED_BYTES = 64 << 20
@@ -48,7 +47,6 @@ def describe(format: str, structure: Structure, inventory: Inventory) -> bytes:
     }
     frozen = [path for path, each in inventory.weights.items() if not each.trainable]
     whole: Config = {"model": structure.entry, "obstacle": structure.obstacle, "frozen": frozen}
-    whole["best_has_optimizer"] = True
     return _packed({"format": format} | whole | places)
 
 
@@ -66,21 +64,21 @@ class Description:
         self.title, self.packed_bytes = title, len(packed)
         try:
             contents = json.loads(zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES))
-            if (format := contents["format"]) not in _FORMATS:
-                raise ValueError(format)
-            self._format = format
-            self.weights, self.states, self.optimizer = (
-                _places(contents[part]) for part in Inventory._fields
+            self._format = str(contents["format"])
+            # A job that 0.1.0 stored has no seeds, and kept only the weights of its best epoch.
+            self.best_is_whole = "seeds" in contents
+            self.weights, self.states, self.optimizer, self.seeds = (
+                _places(({"seeds": {}} | contents)[part]) for part in Inventory._fields
             )
             self.entry, self._obstacle = contents["model"], str(contents["obstacle"])
             self.frozen = set(contents["frozen"])
-            # A job that 0.1.0 stored kept only the weights of its best epoch.
-            self.best_has_optimizer = bool(contents.get("best_has_optimizer"))
         except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise _from_another_release(title) from None
 
     def front_end(self) -> FrontEnd:
-        import_keras()
+        if self._format not in front_ends:
+            # The program has not used Keras yet, so it gets what `import recurd as keras` gives.
+            importlib.import_module("recurd.compat")
         if self._format not in front_ends:
             raise _from_another_release(self.title)
         return front_ends[self._format]
@@ -98,7 +96,9 @@ class Description:
         """A model may lack an optimizer, and either side may lack states."""
         self._check("weights", inventory.weights, self.weights)
         if inventory.optimizer:
-            self._check("optimizer's variables", inventory.optimizer, self.optimizer)
+            # The job has no slots for a weight that its steps never train.
+            slots = {path: x for path, x in inventory.optimizer.items() if path in self.optimizer}
+            self._check("optimizer's variables", slots, self.optimizer)
         if inventory.states and self.states:
             self._check("states", inventory.states, self.states)
 

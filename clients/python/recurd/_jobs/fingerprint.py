@@ -8,36 +8,30 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from recurd._files.transfer import values_of
 from recurd._jobs.front_ends import Inventory
 from recurd._jobs.passes import TracedPass
-from recurd._random import is_by_chance
 from recurd._tracer.graph import Graph
-from recurd._tracer.origins import Origin, depend_on_chance, sampled_checksum
+from recurd._tracer.origins import Origin, depend_on_chance
 from recurd._tracer.trace import chosen_seeds
 from recurd._tracer.variable import Variable
 from recurd.v1 import job_pb2
 
 # What stands for each variable's value as a job starts.
 Start = Mapping[Variable, object]
-# The classes of initializers that count by their `value`. Each front end adds its own.
-constant_initializers: list[type] = []
 
 
-class Identity(NamedTuple):
-    """Stored jobs are compared with these, so what goes into one of them must never change."""
-
-    fingerprint: str
-    traits: list[job_pb2.JobTrait]
-
-
-def completed_start(variables: Sequence[Variable], known: Start) -> Start:
-    """A value that came by chance counts by how the program got it."""
-    start = dict(known)
+def start_of(inventory: Inventory, passes: Sequence[TracedPass], known: Start) -> Start:
+    """A value that came by chance counts by how the program got it. Those `known` are not read."""
+    used = (each for what in passes for each in what.graph.variables)
+    variables = list(dict.fromkeys([*inventory.everything().values(), *used]))
+    start = dict(known) | {each: "zeros" for what in passes for each in what.resets}
+    # Its steps tell a model that has been trained from one that has not.
+    counters = [x for x in inventory.optimizer.values() if x.dtype == "int32" and x not in start]
+    start.update(zip(counters, (each.tolist() for each in values_of(counters))))
     by_chance = depend_on_chance(each.origin for each in variables)
     for each in variables:
         if each.is_zero:
@@ -52,64 +46,48 @@ def completed_start(variables: Sequence[Variable], known: Start) -> Start:
     return start
 
 
-def exact_identity(
+def traits_of(
     inventory: Inventory,
     passes: Sequence[TracedPass],
     plan: job_pb2.JobPlan,
     start: Start,
     output_names: Sequence[str],
-) -> Identity:
-    """For a model whose metrics and schedules are all in its graphs."""
+) -> dict[str, object]:
+    """Stored jobs are compared with these, so what goes into one of them must never change."""
     paths = {each: path for path, each in inventory.everything().items()}
-    graphs = [graph_digest(graph, paths) for each in passes for graph in each.graphs]
-    bare = anonymous(plan, output_names)
-    traits = {
-        "model, loss or optimizer": graphs,
-        "data": take_data(bare),
+    bare, weights = _anonymous(plan, output_names), inventory.weights.values()
+    zeroed = {each for what in passes for each in what.resets}
+    return {
+        "model, loss or optimizer": [_graph_digest(x, paths) for p in passes for x in p.graphs],
+        "data": _take_data(bare),
         "arguments": bare.SerializeToString(deterministic=True),
-        "starting weights": [start[each] for each in inventory.weights.values()],
-        "recurrent or random state": [start[each] for each in inventory.states.values()],
+        "starting weights": [start[each] for each in weights if each.trainable],
+        "constant tables or frozen weights": (
+            [start[each] for each in weights if not each.trainable],
+            sorted(repr(start[each]) for each in start.keys() - paths.keys() - zeroed),
+        ),
+        "recurrent state": [start[each] for each in inventory.states.values()],
         "optimizer's rate or state": [start[each] for each in inventory.optimizer.values()],
-        "other variables": sorted(repr(start[each]) for each in start.keys() - paths.keys()),
-        "seed": seeds_of(passes),
+        "seed": (
+            [start[each] for each in inventory.seeds.values()],
+            # Of shuffling, only the program's own seed: each submission draws the next from it.
+            [(getattr(x.seed, "source", None), sorted(chosen_seeds[x.graph])) for x in passes],
+        ),
     }
-    return Identity(
-        digest(traits),
-        [job_pb2.JobTrait(name=name, digest=digest(each)) for name, each in traits.items()],
-    )
-
-
-def seeds_of(passes: Sequence[TracedPass]) -> list[object]:
-    """Of shuffling, only the seed that the program gave: each submission draws the next from it."""
-    return [
-        (getattr(each.seed, "source", None), sorted(chosen_seeds[each.graph])) for each in passes
-    ]
 
 
 def _origin_digest(origin: Origin) -> str:
     source = origin.source
-    if isinstance(source, tuple(constant_initializers)):
-        source = sampled_checksum(np.asarray(vars(source)["value"], np.float32))
-    elif hasattr(source, "__dict__"):
-        seed = getattr(source, "seed", None)
-        source = (
-            plain_settings(source),
-            seed if isinstance(seed, int) and not is_by_chance(seed) else None,
-        )
+    if hasattr(source, "__dict__"):  # An initializer, whose seed came by chance.
+        settings = vars(source).items()
+        plain = [
+            (k, v) for k, v in settings if isinstance(v, (str, int, float)) and "seed" not in k
+        ]
+        source = type(source).__name__, sorted(plain)
     return digest(source, origin.fits)
 
 
-def plain_settings(owner: Any) -> list[object]:
-    """Its class, and its attributes that are numbers or text, but for a seed."""
-    plain = (
-        (name, value)
-        for name, value in vars(owner).items()
-        if isinstance(value, (str, int, float)) and "seed" not in name
-    )
-    return [type(owner).__name__, *sorted(plain)]
-
-
-def take_data(plan: job_pb2.JobPlan) -> list[bytes]:
+def _take_data(plan: job_pb2.JobPlan) -> list[bytes]:
     """Removes it from the plan, but for whether it is shuffled."""
     found = []
     for name in filter(plan.HasField, ("training", "validation")):
@@ -125,7 +103,7 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
-def graph_digest(graph: Graph, paths: Mapping[Variable, str]) -> str:
+def _graph_digest(graph: Graph, paths: Mapping[Variable, str]) -> str:
     """Each node is known by what it computes, so neither names nor their order count."""
     outsiders = set(graph.variables) - paths.keys()
 
@@ -147,7 +125,7 @@ def graph_digest(graph: Graph, paths: Mapping[Variable, str]) -> str:
     return digest(sorted(known.values()), sorted(map(source, message.outputs)))
 
 
-def anonymous(plan: job_pb2.JobPlan, output_names: Sequence[str]) -> job_pb2.JobPlan:
+def _anonymous(plan: job_pb2.JobPlan, output_names: Sequence[str]) -> job_pb2.JobPlan:
     def renamed(score: str) -> str:
         # Longest first, since dense_1 is the start of dense_12.
         for name in sorted(output_names, key=len, reverse=True):

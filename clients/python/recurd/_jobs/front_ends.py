@@ -1,4 +1,4 @@
-"""What fetching a job needs of the library whose model was submitted."""
+"""What jobs need of the library whose models are submitted."""
 
 from __future__ import annotations
 
@@ -16,42 +16,25 @@ class Inventory(NamedTuple):
     weights: Variables
     states: Variables
     optimizer: Variables
+    seeds: Variables
 
     def everything(self) -> Variables:
-        return self.weights | self.states | self.optimizer
+        return self.weights | self.states | self.optimizer | self.seeds
 
 
-def numbered(stem: str, variables: list[Variable]) -> Variables:
+def numbered(stem: str, variables: list[Any]) -> dict[str, Any]:
     return {f"{stem}/{index}".lstrip("/"): each for index, each in enumerate(variables)}
 
 
 class FrontEnd(NamedTuple):
-    """`format` marks the descriptions of its jobs."""
-
-    format: str
-    model_class: type
     inventory: Callable[[Any], Inventory]
-    # Takes a job's Description, the custom objects, and whether to compile it.
+    # Gives a model's Structure.
+    structure: Callable[[Any], Any]
+    # Takes a job's Description, the custom objects, and whether to compile the model.
     new_model: Callable[[Any, Any, bool], Any]
     # Readies a model for the variables of a Description, or says why it cannot take them.
     prepare: Callable[[Any, Any], None]
-    # Takes a ModelCheckpoint, the number of an epoch counted from 1, and that epoch's logs.
-    checkpoint_path: Callable[[Any, int, dict[str, Any]], Any]
-    # False for a format that only earlier releases wrote.
-    submits: bool = True
 
 
-# By format. Each adds itself as it is imported.
+# By the format that marks the descriptions of their jobs. Each adds itself as it is imported.
 front_ends: dict[str, FrontEnd] = {}
-
-
-def front_end_of(model: object) -> FrontEnd | None:
-    return next(
-        (x for x in front_ends.values() if x.submits and isinstance(model, x.model_class)), None
-    )
-
-
-def inventory_of(model: object) -> Inventory:
-    front_end = front_end_of(model)
-    assert front_end
-    return front_end.inventory(model)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Generator, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple, NoReturn
 
 from recurd._arguments import local_path, number_in_range, whole_number
 from recurd._display import console
@@ -13,11 +13,9 @@ from recurd._display.console import say
 from recurd._display.progress import verbosity
 from recurd._files.configs import CustomObjects, check_custom_objects
 from recurd._files.paths import FilePath
-from recurd._jobs.callbacks import ClientActions
 from recurd._jobs.events import Display, JobEvent, as_events
 from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
-from recurd._jobs.front_ends import front_end_of
 from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
@@ -40,6 +38,14 @@ from recurd.v1 import job_pb2, metrics_pb2
 
 _MAX_NAME_BYTES = 128
 _MAX_SHOWN_EPOCHS = 5000
+
+
+class ClientActions(NamedTuple):
+    """What is left for `wait` to do, in the program that submitted the job."""
+
+    # Takes the best model, its epoch counted from 0, and that epoch's logs.
+    save_best: Callable[[Any, int, dict[str, Any]], None] | None = None
+    forgives_divergence: bool = False
 
 
 def checked_name(name: object, what: str = "A job's name") -> str:
@@ -199,8 +205,8 @@ class Job:
         except KeyboardInterrupt:
             say(f"no longer watching job {self.name!r}, which goes on; its cancel() would end it")
             raise
-        if self._client_actions.checkpoint:
-            self._save_best(self._client_actions.checkpoint)
+        if self._client_actions.save_best:
+            self._save_best(self._client_actions.save_best)
         self._raise_unless_finished()
         self._update_model(history)
         return history
@@ -243,8 +249,6 @@ class Job:
     @briefly
     def load_into(self, model: Any, best: bool = False) -> None:
         """As `model`, but into one that you have built, such as the one that was submitted."""
-        if not front_end_of(model):
-            raise InvalidArgumentError(f"{model!r} is not a recurd model", "Give one.")
         with fetched(self._connection, self._id, best) as copy:
             copy.load_into(model)
 
@@ -323,19 +327,14 @@ class Job:
             return
         self.load_into(model)
         submission.note_result(model, self._last_seen.step)
-        model.history = self.history if history is None else history
+        # Keras's own __setattr__ would put a plain copy of the dictionary in its place.
+        vars(model)["history"] = self.history if history is None else history
 
-    def _save_best(self, checkpoint: Any) -> None:
+    def _save_best(self, save: Callable[..., None]) -> None:
         best = self._last_seen.best_epoch
         if not best:
             warn(f"No epoch of job {self.name!r} was the best, so no file is written.")
             return
         stream = as_events(self._calls.replay(self._id))
         logs = [each.logs for event in stream for each in event.epochs if each.number == best - 1]
-        model = self.model(best=True)
-        front_end = front_end_of(model)
-        assert front_end
-        path = front_end.checkpoint_path(checkpoint, best, logs[0])
-        (model.save_weights if checkpoint.save_weights_only else model.save)(path)
-        if checkpoint.verbose:
-            console.write(f"Epoch {best} was the best, and its model was saved to {path}")
+        save(self.model(best=True), best - 1, logs[0])

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from recurd import _ops as ops
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import Tensor, TensorSpec
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
 from recurd._training.feeds import ArrayFeed
-from recurd._training.interface import Network, Step, Totals
+from recurd._training.interface import Network, Step
 from recurd._training.passes import Pass, graph_for
-from recurd.errors import UnsupportedError
+from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.v1 import dataset_pb2, job_pb2
 
 _MAX_SCORES = 32
@@ -25,37 +24,40 @@ _MAX_SCORES = 32
 _ELEMENT = re.compile(r"(.*)\[(\d+(?:,\d+)*)\]", re.DOTALL)
 
 
+class JobStep(Step, Protocol):
+    """Its only output is the loss. It keeps its scores in variables."""
+
+    def scores(self) -> Mapping[str, Tensor]:
+        """Traces what is done at the end of a pass."""
+
+    def resets(self) -> list[Variable]:
+        """Those to fill with zeros before a pass."""
+
+
 class TracedPass:
     """`prefix` goes before the names of its scores."""
-
-    # Filled with zeros before it, in each epoch.
-    resets: Sequence[Variable] = ()
 
     def __init__(self, network: Network, what: Pass, prefix: str = "") -> None:
         assert isinstance(what.feed, ArrayFeed)
         self.feed, self._batch = what.feed, what.feed.first_run()
         self.seed = self.feed.next_seed()
-        step = what.step_for(self.feed.samples)
+        step = cast(JobStep, what.step_for(self.feed.samples))
         self.graph = graph_for(network, step, self._batch.types())
         what.check(self.graph, self.feed.samples)
         self._check_last_batch(network, step)
+        if what.trains and not self.graph.trains:
+            raise InvalidArgumentError(
+                "The model's train_step changes no weight",
+                "Make some layer trainable, or apply the gradients.",
+            )
         with Trace() as trace:
-            scores = _elements(self._scores(step, _totals(trace, self.graph)))
+            # The daemon gives a graph of scores these totals of the steps' outputs.
+            for name, shape in (("sums", (1,)), ("means", (1,)), ("rows", ())):
+                trace.input(TensorSpec(shape, name=name))
+            scores = _elements(step.scores())
         self.score_names = [prefix + name for name in scores]
-        self.scores_graph = trace.finish(scores.values()) if self._needs_graph(network) else None
-
-    def _scores(self, step: Any, totals: Totals) -> Mapping[str, Tensor]:
-        """Traces what is done at the end of the pass."""
-        scores: Mapping[str, Tensor] = step.traced_logs(totals)
-        return scores
-
-    def _needs_graph(self, network: Any) -> bool:
-        """Without metrics, the scores are the losses as they come."""
-        return bool(network.metrics)
-
-    @property
-    def graphs(self) -> list[Graph]:
-        return [self.graph, self.scores_graph] if self.scores_graph else [self.graph]
+        self.scores_graph = trace.finish(scores.values())
+        self.graphs, self.resets = [self.graph, self.scores_graph], step.resets()
 
     def message(self, ids: Mapping[Graph, int]) -> job_pb2.Pass:
         """Its samples have no columns yet."""
@@ -64,7 +66,7 @@ class TracedPass:
             inputs=[kind.message() for kind in self._batch.types()],
             samples=dataset_pb2.Samples(count=self.feed.samples.count, shuffle_seed=self.seed),
             steps=self.feed.steps if self.feed.limit else 0,
-            scores_graph_id=ids[self.scores_graph] if self.scores_graph else 0,
+            scores_graph_id=ids[self.scores_graph],
             reset_variables=[each.key for each in self.resets],
             score_names=self.score_names,
         )
@@ -79,25 +81,6 @@ class TracedPass:
                 f"into batches of {size}, and a job has one graph for all its steps",
                 f"Give {count - count % size} samples, or use ops.shape(x)[0] for the batch size.",
             )
-
-
-def _totals(trace: Trace, graph: Graph) -> Totals:
-    """The inputs of a scores graph, cut up as the outputs of `graph` are."""
-    shapes = [each.shape for each in graph.outputs]
-    if any(None in shape for shape in shapes):
-        raise UnsupportedError(
-            "A metric adds an amount of no fixed shape to a variable, which a job cannot sum",
-            "Give the model's Input a fixed shape, or compile without that metric.",
-        )
-    sizes = [math.prod(length or 1 for length in shape) for shape in shapes]
-    ends = np.cumsum(sizes).tolist()
-
-    def parts(name: str) -> list[Tensor]:
-        joined = trace.input(TensorSpec((ends[-1],), name=name))
-        pieces = (joined[end - size : end] for size, end in zip(sizes, ends))
-        return list(map(ops.reshape, pieces, shapes))
-
-    return Totals(parts("sums"), parts("means"), trace.input(TensorSpec((), name="rows")))
 
 
 def _elements(logs: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from recurd._display.console import say
-from recurd._jobs.callbacks import JobCallbacks
-from recurd._jobs.data import JobData, refuse_batches
+from recurd._jobs.data import JobData
 from recurd._jobs.description import Structure, describe
-from recurd._jobs.fingerprint import Identity, Start
-from recurd._jobs.front_ends import Inventory, front_end_of
-from recurd._jobs.job import Job, checked_name
+from recurd._jobs.fingerprint import Start, digest, start_of, traits_of
+from recurd._jobs.front_ends import front_ends
+from recurd._jobs.job import ClientActions, Job
 from recurd._jobs.passes import TracedPass
 from recurd._jobs.status import JobStatus
 from recurd._jobs.submission import Submission
 from recurd._reporting import warn
-from recurd._tracer.graph import Graph, place_for_job
-from recurd._tracer.variable import Variable
+from recurd._tracer.graph import place_for_job
 from recurd._training.fitting import Fit
 from recurd._transport.connection import Connection
 from recurd._transport.jobs import JobCalls
@@ -32,82 +30,56 @@ _MAX_EPOCHS = 1_000_000
 _MAX_UPLOADS_AGAIN = 2
 
 
-def check_arguments(name: str, given: Mapping[str, Any], callbacks: type[JobCallbacks]) -> None:
-    """Refuses what no job can do, before any data is read."""
-    checked_name(name)
-    callbacks(given["callbacks"])
-    for argument in ("x", "validation_data"):
-        refuse_batches(argument, given[argument])
+class Callbacks(Protocol):
+    @property
+    def client_actions(self) -> ClientActions: ...
+
+    def add_to(self, plan: job_pb2.JobPlan, model: Any) -> None: ...
 
 
-class Submitter:
-    """A subclass says how its library's models are traced, described and told apart."""
+def submit(
+    name: str, model: Any, format: str, fit: Fit, callbacks: Callbacks, more: Mapping[str, object]
+) -> Job:
+    """`more` has the traits of the job that neither its graphs nor its variables show."""
+    front_end, plan = front_ends[format], _schedule(fit)
+    passes = [TracedPass(fit.model, fit.training)]
+    if fit.validation and (plan.validation_every or plan.validation_epochs):
+        passes.append(TracedPass(fit.model, fit.validation, "val_"))
+    structure, inventory = front_end.structure(model), front_end.inventory(model)
+    _check_structure(structure, model, callbacks)
+    workspace, ids = place_for_job(
+        [graph for each in passes for graph in each.graphs],
+        [*inventory.everything().values(), *(x for each in passes for x in each.resets)],
+    )
+    messages = list(zip((plan.training, plan.validation), passes))
+    for message, each in messages:
+        message.CopyFrom(each.message(ids))
+    plan.weights.extend(each.key for each in inventory.weights.values())
+    callbacks.add_to(plan, model)
+    if plan.HasField("best_keeping"):
+        others = inventory.optimizer | inventory.seeds
+        plan.best_keeping.others.extend(each.key for each in others.values())
 
-    pass_class = TracedPass
-
-    def __init__(self, model: Any, fit: Fit, callbacks: JobCallbacks) -> None:
-        self.model, self.fit, self.callbacks = model, fit, callbacks
-
-    def structure(self) -> Structure:
-        raise NotImplementedError
-
-    def start_of(self, variables: Sequence[Variable], known: Start) -> Start:
-        raise NotImplementedError
-
-    def identity(
-        self,
-        inventory: Inventory,
-        passes: Sequence[TracedPass],
-        plan: job_pb2.JobPlan,
-        start: Start,
-    ) -> Identity:
-        raise NotImplementedError
-
-    def submit(self, name: str) -> Job:
-        model, fit, callbacks = self.model, self.fit, self.callbacks
-        front_end = front_end_of(model)
-        assert front_end
-        plan = _schedule(fit)
-        passes = [self.pass_class(fit.model, fit.training)]
-        if fit.validation and (plan.validation_every or plan.validation_epochs):
-            passes.append(self.pass_class(fit.model, fit.validation, "val_"))
-        structure, inventory = self.structure(), front_end.inventory(model)
-        _check_structure(structure, model, callbacks)
-        graphs = [graph for each in passes for graph in each.graphs]
-        workspace, ids = place_for_job(
-            graphs, [*inventory.everything().values(), *(v for p in passes for v in p.resets)]
-        )
-        _add_passes(plan, passes, ids)
-        plan.weights.extend(each.key for each in inventory.weights.values())
-        callbacks.add_to(plan, model)
-        if plan.HasField("best_keeping"):
-            plan.best_keeping.others.extend(each.key for each in inventory.optimizer.values())
-
-        connection = workspace.connection()
-        data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
-        for message, each in zip((plan.training, plan.validation), passes):
-            message.samples.columns.extend(data.columns_of(each.feed.samples))
-        variables = [
-            *inventory.everything().values(),
-            *(v for each in passes for v in each.graph.variables),
-        ]
-        start = self.start_of(
-            list(dict.fromkeys(variables)), _earlier_start(connection, model, name)
-        )
-        fingerprint, traits = self.identity(inventory, passes, plan, start)
-        request = job_pb2.SubmitJobRequest(
-            workspace_id=workspace.id,
-            name=name,
-            plan=plan,
-            fingerprint=fingerprint,
-            traits=traits,
-            description=describe(front_end.format, structure, inventory),
-        )
-        response = _send(request, workspace, data, passes[0].graph.variables[0].key)
-        submission = Submission(model, response.job, start, passes[0].feed)
-        job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
-        _announce(JobStatus.of(response.job), response.attached, fit.verbose)
-        return job
+    connection = workspace.connection()
+    data = JobData(connection, [each.feed.samples for each in passes], bool(fit.verbose))
+    for message, each in messages:
+        message.samples.columns.extend(data.columns_of(each.feed.samples))
+    start = start_of(inventory, passes, _earlier_start(connection, model, name))
+    outputs = getattr(model, "output_names", None) or ()
+    traits = traits_of(inventory, passes, plan, start, outputs) | dict(more)
+    request = job_pb2.SubmitJobRequest(
+        workspace_id=workspace.id,
+        name=name,
+        plan=plan,
+        fingerprint=digest(traits),
+        traits=[job_pb2.JobTrait(name=key, digest=digest(each)) for key, each in traits.items()],
+        description=describe(format, structure, inventory),
+    )
+    response = _send(request, workspace, data, passes[0].graph.variables[0].key)
+    submission = Submission(model, front_end, response.job, start, passes[0].feed)
+    job = Job(connection, response.job, callbacks.client_actions, structure.code, submission)
+    _announce(JobStatus.of(response.job), response.attached, fit.verbose)
+    return job
 
 
 def _earlier_start(connection: Connection, model: Any, name: str) -> Start:
@@ -134,20 +106,15 @@ def _schedule(fit: Fit) -> job_pb2.JobPlan:
     return plan
 
 
-def _check_structure(structure: Structure, model: Any, callbacks: JobCallbacks) -> None:
+def _check_structure(structure: Structure, model: Any, callbacks: Callbacks) -> None:
     if structure.obstacle:
         cause = f"A job cannot store the structure of {model.name}. {structure.obstacle}"
-        if callbacks.client_actions.checkpoint:
+        if callbacks.client_actions.save_best:
             raise UnsupportedError(
                 f"{cause}, so ModelCheckpoint could not write its file",
                 "Use EarlyStopping(restore_best_weights=True) and job.load_into(model) instead.",
             )
         warn(f"{cause}. Fetch the result with job.load_into(model), in place of job.model().")
-
-
-def _add_passes(plan: job_pb2.JobPlan, passes: list[TracedPass], ids: Mapping[Graph, int]) -> None:
-    for message, each in zip((plan.training, plan.validation), passes):
-        message.CopyFrom(each.message(ids))
 
 
 def _send(
@@ -161,17 +128,27 @@ def _send(
                 workspace.read([any_key])
                 return JobCalls(data.connection).submit(request)
         except AlreadyExistsError as refusal:
-            job = f"recurd.job({request.name!r})"
-            raise InvalidArgumentError(
-                refusal.cause,
-                f"Choose another name, or first call {job}.delete(). To use that job, call {job}.",
-            ) from None
+            raise _name_taken(request.name, refusal.cause) from None
         except NotFoundError as loss:
             # The daemon may delete a data set to make room, until a job holds it.
             if not is_missing_dataset(loss) or not uploads_left:
                 raise
         uploads_left -= 1
         data.upload()
+
+
+def _name_taken(name: str, cause: str) -> InvalidArgumentError:
+    job = f"recurd.job({name!r})"
+    anew = f"Choose another name, or first call {job}.delete()."
+    # The daemon names the traits that differ, and only such a job has none.
+    if not cause.rstrip(".").endswith('"'):
+        return InvalidArgumentError(cause, f"{anew} To use that job, call {job}.")
+    return InvalidArgumentError(
+        f"There is a job named {name!r} from recurd 0.1.0 or another client, "
+        "which cannot be compared with this one",
+        f"To go on with it, write job = {job} in place of submit, and job.load_into(model) "
+        f"after job.wait(). Or train anew: {anew[0].lower()}{anew[1:]}",
+    )
 
 
 def _announce(status: JobStatus, attached: bool, verbose: int) -> None:

@@ -1,4 +1,4 @@
-"""Restores an optimizer from the lists of variables that Keras itself would not take."""
+"""Restores an optimizer whole or not at all, also from the lists of variables of Keras 2."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from keras.src import optimizers
 
+from keras_recurd.src.trainer.job_models import state_of
 from recurd._files.hdf5 import Stored
 from recurd._files.old_training import Order, keras_2_state
 from recurd._files.transfer import Loading
@@ -25,23 +26,28 @@ def _by_role(optimizer: Any) -> list[Any]:
     return [slot for role in sorted(roles, key=lambda each: places[id(each[0])]) for slot in role]
 
 
-def restore_state(loading: Loading, optimizer: Any, stored: list[Stored], order: Order) -> None:
+def restore_state(
+    loading: Loading, model: Any, optimizer: Any, stored: list[Stored], order: Order
+) -> bool:
     """As in Keras, state that does not fit is a warning: the weights are of use without it."""
-    variables = [each.storage for each in optimizer.variables]
+    variables = [each.storage for each in state_of(model, optimizer)]
     if order != "keras 3":
         slots = [x.storage for x in (_by_role if order == "keras 2" else _slots)(optimizer)]
         count = len(optimizer._trainable_variables)
         variables, stored = keras_2_state(optimizer._iterations.storage, slots, count, stored)
         if isinstance(optimizer, optimizers.Nadam):  # It lacks a variable, or defines it otherwise.
             variables = []
-    elif len(stored) == len(variables) - len(
-        _slots(optimizer)
-    ):  # It was saved before it was built.
-        variables = variables[: len(stored)]
-    if [each.shape for each in variables] == [each.shape for each in stored]:
+    elif len(stored) == len(optimizer.variables) - len(_slots(optimizer)):
+        variables = variables[: len(stored)]  # It was saved before it was built.
+    fits = [each.shape for each in variables] == [each.shape for each in stored]
+    name, kind = loading.source.name, type(optimizer).__name__
+    if fits:
         loading.values.update(zip(variables, stored))
+    elif optimizer.built:
+        warn(f"The optimizer's state in {name} does not fit {kind}, and is not loaded.")
     else:
         warn(
-            f"The optimizer's state in {loading.source.name} does not fit "
-            f"{type(optimizer).__name__}, and is not loaded."
+            f"The optimizer's state in {name} is not loaded, since {kind} is not built. "
+            "To train on from it, first call model.optimizer.build(model.trainable_weights)."
         )
+    return fits

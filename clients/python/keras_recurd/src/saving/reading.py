@@ -5,35 +5,45 @@ from __future__ import annotations
 import contextlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from keras.src import activations, layers
+from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.saving import saving_api, saving_lib
 
 from keras_recurd.src.patching import replaces
 from keras_recurd.src.saving.optimizer_state import restore_state
 from keras_recurd.src.saving.structure import compile_model, make_model
-from keras_recurd.src.saving.writing import require_built
+from keras_recurd.src.saving.writing import SEEDS, own_weights, require_built
+from keras_recurd.src.trainer.job_models import seeds_of
 from keras_recurd.src.variable import holding
-from recurd._arguments import refuse_unsupported
 from recurd._files import legacy
 from recurd._files.groups import Groups
 from recurd._files.hdf5 import Stored
-from recurd._files.old_training import order_of
+from recurd._files.old_training import Order, order_of
 from recurd._files.old_weights import Cell, Owner, modernise
 from recurd._files.opening import Opened, configurations, opened, reading
-from recurd._files.transfer import Loading
+from recurd._files.paths import ARCHIVE, WEIGHTS
+from recurd._files.transfer import Loading, restart_seeds
 from recurd._reporting import warn
+from recurd._tracer.variable import Variable
 from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 
 
-class _Store(saving_lib.H5IOStore):
-    """Gives Keras's layers their values through a reader that stays inside the file."""
+class _Store(saving_lib.H5IOStore, Mapping[str, Array]):
+    """Gives Keras's layers their values through a reader that stays inside the file.
+
+    As with Keras's own, `get` makes it the mapping of one layer's values.
+    """
 
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
+        self.entry: dict[str, Stored] = {}
+        self.last: tuple[Stored, Array] | None = None
+        self.optimizers: dict[Any, list[Stored]] = {}
         # Keras would report damage as a layer's mismatch, which may be skipped.
         self.damage: Exception | None = None
 
@@ -43,12 +53,46 @@ class _Store(saving_lib.H5IOStore):
     def has_path(self, path: str) -> bool:
         return self._groups.has(path)
 
-    def get(self, path: str) -> dict[str, Array]:
+    def get(self, path: str) -> _Store:  # type: ignore[override]
+        self._h5_entry_group = self.entry = self._groups.take(path)
+        return self
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entry)
+
+    def __getitem__(self, key: str) -> Array:
         try:
-            return {name: each.read() for name, each in self._groups.take_named(path).items()}
+            self.last = self.entry[key], self.entry[key].read()
         except InvalidArgumentError as failure:
-            self.damage = self.damage or failure
+            self.damage = failure
             raise
+        return self.last[1]
+
+
+class _Assigned(dict[Variable, Any]):
+    """What the layers assign. A value that is the file's own is not kept, but read again."""
+
+    def __init__(self, store: _Store) -> None:
+        self._store = store
+
+    def __setitem__(self, variable: Variable, value: Array) -> None:
+        last = self._store.last
+        is_stored = last and np.array_equal(last[1], value)
+        super().__setitem__(
+            variable, last[0] if last and is_stored else Stored(value.shape, value.view)
+        )
+
+    def __getitem__(self, variable: Variable) -> Any:
+        return super().__getitem__(variable).read()
+
+
+@replaces("load_own_variables", BaseOptimizer)
+def _load_optimizer(original: Any, optimizer: Any, store: Any) -> None:
+    """Keras would set those variables that fit, and fail at the first that does not."""
+    if not isinstance(store, _Store):
+        original(optimizer, store)
+    elif store.entry:
+        store.optimizers[optimizer] = [store.entry[str(i)] for i in range(len(store.entry))]
 
 
 def _owner(layer: Any, weights: list[Any]) -> Owner:
@@ -67,21 +111,18 @@ def _owner(layer: Any, weights: list[Any]) -> Owner:
 def _read_legacy(loading: Loading, file: Opened, model: Any, by_name: bool = False) -> None:
     assert file.legacy_root is not None
     owners = [_owner(x, x.trainable_weights + x.non_trainable_weights) for x in model.layers]
-    weights = set(map(id, model.weights))
-    own = [
-        x for x in model._trainable_variables + model._non_trainable_variables if id(x) in weights
-    ]
+    own = own_weights(model)
     legacy.read_weights(loading, file.reader, file.legacy_root, _owner(model, own), owners, by_name)
 
 
 def _read_state(
     loading: Loading, file: Opened, model: Any, skipped: list[Any], assets: Any = None
-) -> None:
-    """Each layer takes its own variables, as Keras has it do, but nothing reaches the daemon."""
+) -> dict[Any, list[Stored]]:
+    """Each layer takes its own variables, but nothing reaches the daemon. Gives the optimizers'."""
     groups = Groups(file.reader)
     store = _Store(groups)
     failures: dict[int, tuple[Any, Exception]] = {}
-    with holding({}) as values:
+    with holding(_Assigned(store)) as values:
         saving_lib._load_state(
             model,
             store,
@@ -95,12 +136,31 @@ def _read_state(
         raise store.damage
     for owner, failure in failures.values():
         reason = " ".join(str(failure).split()).rstrip(".")
-        loading.mismatch(f"{getattr(owner, 'name', owner)} cannot take its values. {reason}")
-    stored = {variable: Stored(each.shape, each.view) for variable, each in values.items()}
+        name = getattr(owner, "path", None) or getattr(owner, "name", owner)
+        loading.mismatch(f"{name} cannot take its values. {reason}")
+    if not skipped and (unused := groups.unused()):
+        loading.mismatch(f"it has weights that the model lacks, in {', '.join(unused)}")
+    stored: dict[Variable, Any] = dict(values.items())
     modernise(_owner(model, []), stored, file.source)
     loading.values.update(stored)
-    if not any(isinstance(each, layers.Layer) for each in skipped):
-        groups.warn_of_unused()
+    return store.optimizers
+
+
+def _apply(
+    loading: Loading, file: Opened, model: Any, states: dict[Any, list[Stored]], order: Order
+) -> None:
+    """The states of random numbers come with an optimizer's, or with a whole model."""
+    if states and file.source.has_converted_weights:
+        warn(f"The weights in {file.source.name} were converted, so its optimizer starts anew.")
+        states = {}
+    restored = [restore_state(loading, model, x, stored, order) for x, stored in states.items()]
+    seeds, saved = list(seeds_of(model).values()), file.reader.attribute("", SEEDS)
+    resumes = any(restored) or not file.source.lacks_structure
+    if not resumes or np.shape(saved) != (len(seeds), 2):
+        seeds, saved = [], []
+    loading.values.update((each, Stored((2,), value.view)) for each, value in zip(seeds, saved))
+    loading.apply()
+    restart_seeds(seeds)
 
 
 @contextlib.contextmanager
@@ -133,46 +193,42 @@ def _load_model(
         model = make_model(entry, source, custom_objects)
         if compile and compiled:
             compile_model(model, compiled, source, custom_objects)
-        optimizer = getattr(model, "optimizer", None)
-        if optimizer is not None and model.built and not optimizer.built:
-            optimizer.build(model.trainable_variables)
         loading = Loading(source)
-        if file.archive:
-            state = Groups(file.reader).take("optimizer")
-            fits = optimizer is not None and len(state) == len(optimizer.variables)
-            is_read = fits and not source.is_from_keras_2
-            with _assets(file) as assets:
-                _read_state(loading, file, model, [] if is_read else [optimizer], assets)
-            state = [] if is_read else state
-        else:
-            _read_legacy(loading, file, model)
-            state = legacy.optimizer_state(file.reader)
-        if compiled and optimizer is not None and source.has_converted_weights:
-            warn(f"The weights in {source.name} were converted, so its optimizer starts anew.")
-        elif compiled and optimizer is not None and state:
-            restore_state(loading, optimizer, state, order_of(source, compiled))
         with _finalizing(model):
-            loading.apply_at_once()
+            if file.archive:
+                with _assets(file) as assets:
+                    states = _read_state(loading, file, model, [], assets)
+            else:
+                _read_legacy(loading, file, model)
+                optimizer = getattr(model, "optimizer", None)
+                state = legacy.optimizer_state(file.reader)
+                states = {optimizer: state} if optimizer and state else {}
+            _apply(loading, file, model, states, order_of(source, compiled or {}))
     return model
 
 
 @replaces("load_weights", saving_api)
 def _load_weights(
-    _: Any, model: Any, filepath: Any, skip_mismatch: bool = False, **options: Any
+    original: Any, model: Any, filepath: Any, skip_mismatch: bool = False, **options: Any
 ) -> None:
-    skipped, by_name = options.pop("objects_to_skip", None), options.pop("by_name", False)
-    refuse_unsupported("load_weights", options)
+    skipped, by_name = options.get("objects_to_skip"), options.get("by_name")
+    if options.keys() - {"objects_to_skip", "by_name"}:
+        original(model, filepath, **options)  # Keras says what is wrong.
     require_built(model)
     with opened(filepath) as file, _finalizing(model):
-        loading = Loading(file.source, skip_mismatch)
-        if file.legacy_root is not None:
-            refuse_unsupported("The older .h5", {"objects_to_skip": skipped}, objects_to_skip=None)
-            _read_legacy(loading, file, model, by_name)
-        elif by_name:
+        name, is_legacy = file.source.name, file.legacy_root is not None
+        if (by_name and not is_legacy and name.endswith((ARCHIVE, WEIGHTS))) or (
+            skipped is not None and not name.endswith(WEIGHTS)
+        ):
+            original(model, name, **options)  # Likewise.
+        if skipped if is_legacy else by_name:
+            argument = "objects_to_skip" if is_legacy else "by_name"
             raise InvalidArgumentError(
-                f"`by_name` needs the older .h5 format, and {file.source.name} is in Keras 3's",
-                "Leave it out, or save the weights under a name that ends in plain .h5.",
+                f"`{argument}` is for another format than that of {name}", "Leave it out."
             )
+        loading, states = Loading(file.source, skip_mismatch), {}
+        if is_legacy:
+            _read_legacy(loading, file, model, bool(by_name))
         else:
-            _read_state(loading, file, model, list(skipped or ()))
-        loading.apply_at_once()
+            states = _read_state(loading, file, model, list(skipped or ()))
+        _apply(loading, file, model, states, "keras 3")

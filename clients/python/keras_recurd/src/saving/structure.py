@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import importlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from keras.src import api_export, layers, models
+from keras.src.models import functional
+from keras.src.models import model as model_module
 from keras.src.ops import math, nn, numpy
 from keras.src.saving import object_registration, serialization_lib
 
-from recurd._files.configs import Config, check_custom_objects, disarm, entries, mark_first_uses
+from keras_recurd.src.patching import replaces
+from keras_recurd.src.saving.describing import BUILT_BY_DATA, layers_in, stacks_in
+from recurd._files.configs import (
+    SHARED_ID,
+    Config,
+    check_custom_objects,
+    entries,
+    mark_first_uses,
+    remove_code,
+)
 from recurd._files.old_configs import upgraded
 from recurd._files.old_training import map_objects, upgraded_compile_config
+from recurd._files.old_wiring import references
 from recurd._files.source import Source
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
@@ -21,14 +36,69 @@ _RENAMED = {"OrthogonalInitializer": "Orthogonal", "IdentityInitializer": "Ident
 _MODELS = {"Sequential": "keras", "Functional": "keras.src.models.functional"}
 _HOLDS_LAYERS = ("layers", "layer", "backward_layer", "cell", "cells")
 _BUILT_IN = {name for name, each in vars(layers).items() if isinstance(each, type)}
+# The parts of Keras whose functions only compute. Others read files, or change settings.
+_PARTS = ("activations", "constraints", "initializers", "layers", "losses", "metrics", "ops")
+_PARTS_WITH_FUNCTIONS = tuple(f"keras.{each}" for each in (*_PARTS, "random", "regularizers"))
+
+_is_making = contextvars.ContextVar("is_making", default=False)
 
 
 @contextlib.contextmanager
 def _making(source: Source, what: str, custom_objects: Any) -> Iterator[None]:
     check_custom_objects(custom_objects)
     scope = object_registration.CustomObjectScope(custom_objects)
-    with source.making(what), scope, serialization_lib.SafeModeScope(True):
-        yield
+    token = _is_making.set(True)
+    try:
+        with source.making(what), scope, serialization_lib.SafeModeScope(True):
+            yield
+    finally:
+        _is_making.reset(token)
+
+
+@replaces("_retrieve_class_or_fn", serialization_lib)
+def _find(original: Any, name: Any, registered_name: Any, module: Any, **options: Any) -> Any:
+    """Keras would import the module that a file names. Here it is used only if it is imported."""
+    if not _is_making.get():
+        return original(name, registered_name, module, **options)
+    kind = options["obj_type"]
+    symbol = api_export.get_symbol_from_name(f"{module}.{name}")
+    is_usable = isinstance(symbol, type) or module in sys.modules
+    if symbol and not isinstance(symbol, type):
+        is_usable = module.startswith(_PARTS_WITH_FUNCTIONS)
+    with contextlib.suppress(TypeError, ValueError):
+        return original(name, registered_name, module if is_usable else None, **options)
+    # Its package may have been left out when it was registered, or when it was saved.
+    for short in (name, str(name).rpartition(">")[2]):
+        if _is_custom(short):
+            return object_registration.get_registered_object(short)
+    raise UnsupportedError(
+        f"The {kind} {name!r} is not known, and no code in a file is run",
+        f"Give custom_objects={{{name!r}: {kind}}}, or first import the package that has it.",
+    )
+
+
+@replaces("model_from_json", model_module)
+def _model_from_json(_: Any, json_string: str, custom_objects: Any = None) -> Any:
+    source = Source("The JSON", len(json_string))
+    entry = source.json_object(json_string)
+    source.note_version(entry.get("keras_version", source.version))
+    return make_model(entry, source, custom_objects)
+
+
+@replaces("functional_from_config", functional)
+def _wire(original: Any, kind: type, config: Config, custom_objects: Any = None) -> Any:
+    """A configuration counts a layer's calls in one model, but Keras those in all that share it."""
+    made = {}
+    for entry in config["layers"] if _is_making.get() else ():
+        entry.setdefault(SHARED_ID, f"layer {id(entry)}")  # So Keras does not make it again.
+        made[entry["name"]] = serialization_lib.deserialize_keras_object(entry, custom_objects)
+    earlier = {name: sum(not x.is_input for x in made[name]._inbound_nodes) for name in made}
+    if any(earlier.values()):
+        nodes = [each["inbound_nodes"] for each in config["layers"]]
+        tensors = [x["config"] for x in entries(nodes) if x["class_name"] == "__keras_tensor__"]
+        for call in references([config["output_layers"], tensors]):
+            call[1] += earlier[call[0]]
+    return original(kind, config, custom_objects)
 
 
 def make_model(entry: Config, source: Source, custom_objects: Any) -> Any:
@@ -39,13 +109,17 @@ def make_model(entry: Config, source: Source, custom_objects: Any) -> Any:
             entry = upgraded(entry, _BUILT_IN)
         entry = entry | {"compile_config": None}
         _place_layer(entry, source.is_from_keras_2)
+        remove_code(entry)
         for each in entries(entry):
             _modernise(each)
         mark_first_uses(entry)
         model = serialization_lib.deserialize_keras_object(entry)
-        for each in model._flatten_layers() if isinstance(model, layers.Layer) else ():
+        for each in layers_in(model):
             if isinstance(each, models.Sequential) and not each.built:
                 each._maybe_rebuild()
+        for stack, is_from_data in zip(stacks_in(model), entry.get(BUILT_BY_DATA, ())):
+            if is_from_data:
+                stack._layers[0]._is_from_data = True
     source.lacks_structure = False
     return model
 
@@ -66,7 +140,6 @@ def _is_custom(name: str) -> bool:
 
 
 def _modernise(entry: Config) -> None:
-    disarm(entry, _is_custom)
     kind = entry["class_name"]
     if kind in _RENAMED and not _is_custom(kind):
         entry.update(class_name=_RENAMED[kind], module="keras.initializers", registered_name=None)
@@ -120,6 +193,12 @@ def compile_model(model: Any, compiled: Config, source: Source, custom_objects: 
         with _making(source, "a way to train", custom_objects):
             if source.is_from_keras_2 or "optimizer_config" in compiled:
                 compiled = _compile_arguments(model, compiled, source.is_from_keras_2)
+            remove_code(compiled)
+            if any(
+                isinstance(x.get("config"), dict) and x["config"].get("decay")
+                for x in entries(compiled)
+            ):
+                importlib.import_module("recurd.compat")  # Keras 3 alone would ignore `decay`.
             model.compile_from_config(compiled)
     except InvalidArgumentError as failure:
         remedy = f"{failure.remedy} To load the model without it, give compile=False."
@@ -171,16 +250,8 @@ def _optimizer(entry: Any) -> Any:
     config = entry["config"]
     for key in ("jit_compile", "is_legacy_optimizer"):
         config.pop(key, None)
-    if decay := config.pop("decay", 0):  # Keras 3 would ignore it.
-        if isinstance(config["learning_rate"], dict):
-            raise UnsupportedError(
-                "The optimizer has both a schedule and Keras 2's `decay`", "Compile the model anew."
-            )
-        settings = {"initial_learning_rate": config["learning_rate"], "decay_rate": decay}
-        config["learning_rate"] = {
-            "class_name": "InverseTimeDecay",
-            "config": settings | {"decay_steps": 1},
-        }
+    if not config.get("decay"):
+        config.pop("decay", None)
     if isinstance(config.get("learning_rate"), dict):
         _place(config["learning_rate"], "keras.optimizers.schedules")
     _place(entry, "keras.optimizers")

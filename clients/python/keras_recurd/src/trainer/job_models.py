@@ -1,23 +1,20 @@
-"""Keras's models as jobs store them."""
+"""The variables of a Keras model, as jobs and files list them."""
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
+from keras.src.backend.common import KerasVariable
 from keras.src.optimizers.base_optimizer import BaseOptimizer
-from keras.src.saving import serialization_lib
-from keras.src.trainers.trainer import BaseTrainer
 
 from keras_recurd.src.trainer.network import Network
-from recurd._jobs.description import Description, Structure
-from recurd._jobs.front_ends import FrontEnd, Inventory, front_ends, numbered
-from recurd._tracer.variable import Variable
-from recurd.errors import FailedPreconditionError
+from recurd._jobs.front_ends import Inventory, Variables, numbered
+
+FORMAT = "recurd-keras-job-1"
 
 
-def _stored(variables: list[Any]) -> list[Variable]:
-    return [each.storage for each in variables]
+def stored(stem: str, variables: list[Any]) -> Variables:
+    return {path: x.storage for path, x in numbered(stem, variables).items() if x is not None}
 
 
 def optimizers_of(model: Any) -> dict[str, Any]:
@@ -27,50 +24,47 @@ def optimizers_of(model: Any) -> dict[str, Any]:
     }
 
 
-def _inventory(model: Any) -> Inventory:
-    weights = _stored(model.weights)
-    # The other variables are the states of its random numbers.
-    others = dict.fromkeys(_stored([*Network(model).states(), *model.variables]))
-    states = [each for each in others if each not in set(weights)]
-    found = Inventory(numbered("weights", weights), numbered("states", states), {})
-    for name, optimizer in optimizers_of(model).items():
-        found.optimizer.update(numbered(name, _stored(optimizer.variables)))
+def seeds_of(model: Any) -> Variables:
+    """The states of its random numbers."""
+    layers = model._flatten_layers() if hasattr(model, "_flatten_layers") else ()
+    return stored("seeds", [each.state for layer in layers for each in layer._seed_generators])
+
+
+def _places(optimizer: Any) -> dict[int, object]:
+    """What each variable is: an attribute, or a weight's slot in a list that is an attribute."""
+    found: dict[int, object] = {}
+    for name, held in vars(optimizer).items():
+        if isinstance(held, KerasVariable):
+            found[id(held)] = name
+        elif isinstance(held, list) and name not in ("_variables", "_trainable_variables"):
+            weights = optimizer._trainable_variables
+            found.update((id(slot), (name, id(weight))) for slot, weight in zip(held, weights))
     return found
 
 
-def structure_of(model: Any) -> Structure:
-    try:
-        entry = json.loads(json.dumps(serialization_lib.serialize_keras_object(model)))
-    except (NotImplementedError, TypeError, ValueError) as failure:
-        return Structure(None, obstacle=" ".join(str(failure).split())[:300].rstrip("."))
-    kinds = {type(each) for each in model._flatten_layers()}
-    own = [each for each in kinds if not each.__module__.startswith("keras.")]
-    # A name that stands for two classes is better missed than guessed.
-    names = [each.__name__ for each in own]
-    return Structure.checked(entry, {x.__name__: x for x in own if names.count(x.__name__) == 1})
+def state_of(model: Any, optimizer: Any, with_new_slots: bool = True) -> list[Any]:
+    """Its variables, as the optimizer of a copy of the model would list them.
+
+    That has slots for the weights that can be trained now. One that this lacks is new, or None.
+    """
+    is_main = optimizer.built and vars(model).get("optimizer") is optimizer
+    weights = model.trainable_variables if is_main else optimizer._trainable_variables
+    if list(map(id, weights)) == list(map(id, optimizer._trainable_variables)):
+        return list(optimizer.variables)
+    twin = optimizer.from_config(optimizer.get_config())
+    twin.build(weights)
+    ours, theirs = _places(optimizer), _places(twin)
+    if not all(id(each) in ours for each in optimizer.variables):
+        return list(optimizer.variables)  # It keeps them in some other way.
+    own = {ours[id(each)]: each for each in optimizer.variables}
+    return [own.get(theirs[id(x)], x if with_new_slots else None) for x in twin.variables]
 
 
-def _new_model(job: Description, custom_objects: Any, compiled: bool) -> Any:
-    entry = job.entry if compiled else {**job.entry, "compile_config": None}
-    return serialization_lib.deserialize_keras_object(entry, custom_objects, safe_mode=True)
-
-
-def _prepare(model: Any, job: Description) -> None:
-    if job.weights and not model.weights:
-        raise FailedPreconditionError(
-            f"{model.name} has not been built", "Call it on a batch, or give it an Input."
+def inventory(model: Any) -> Inventory:
+    states = stored("states", Network(model).states())
+    found = Inventory(stored("weights", model.weights), states, {}, seeds_of(model))
+    for name, each in optimizers_of(model).items():
+        found.optimizer.update(
+            stored(f"{name}/{type(each).__name__}", state_of(model, each, False))
         )
-    optimizer = getattr(model, "optimizer", None)
-    has_slots = optimizer and f"optimizer/{len(optimizer.variables)}" in job.optimizer
-    if optimizer and has_slots and not optimizer.built:
-        optimizer.build(model.trainable_variables)
-
-
-def _checkpoint_path(checkpoint: Any, epoch: int, logs: dict[str, Any]) -> Any:
-    return checkpoint._get_file_path(epoch - 1, None, logs)
-
-
-FRONT_END = FrontEnd(
-    "recurd-keras-job-1", BaseTrainer, _inventory, _new_model, _prepare, _checkpoint_path
-)
-front_ends[FRONT_END.format] = FRONT_END
+    return found

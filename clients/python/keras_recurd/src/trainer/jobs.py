@@ -6,32 +6,24 @@ graph of scores that it runs afterwards reads them, in place of the sums that it
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from keras.src import ops
-from keras.src.backend.common import KerasVariable
-
-from keras_recurd.src.trainer import callbacks
 from keras_recurd.src.trainer.binding import Layout
 from keras_recurd.src.trainer.fitting import arrange
-from keras_recurd.src.trainer.job_models import FRONT_END, optimizers_of, structure_of
+from keras_recurd.src.trainer.job_callbacks import JobCallbacks
+from keras_recurd.src.trainer.job_models import FORMAT, optimizers_of
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.resets import zeroed_by_reset
 from keras_recurd.src.trainer.steps import Step, Traced, flat_logs
-from recurd._jobs import fingerprint, passes, submitting
-from recurd._jobs.callbacks import JobCallbacks, scheduled_rate
-from recurd._jobs.description import Structure
-from recurd._jobs.fingerprint import Identity, Start
-from recurd._jobs.front_ends import Inventory
-from recurd._jobs.job import Job
+from recurd._jobs import submitting
+from recurd._jobs.data import refuse_batches
+from recurd._jobs.job import Job, checked_name
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor
 from recurd._tracer.trace import Trace
 from recurd._tracer.variable import Variable
-from recurd._training.interface import Totals
-from recurd.errors import InvalidArgumentError, UnsupportedError
-from recurd.v1 import job_pb2
+from recurd.errors import UnsupportedError
 
 
 class _JobStep(Step):
@@ -46,6 +38,15 @@ class _JobStep(Step):
     def scores(self) -> dict[str, Tensor]:
         kept = {name: each.value for name, each in self._last_logs.items()}
         return kept or flat_logs(self._network.model.get_metrics_result())
+
+    def resets(self) -> list[Variable]:
+        resets = zeroed_by_reset(self._network.model)
+        if resets is None:
+            raise UnsupportedError(
+                "A metric's reset_state sets other values than zeros, which a job cannot do",
+                "Keep its state as the difference from that value, or compile without it.",
+            )
+        return resets
 
     def _scores(self, trace: Trace, result: Any) -> tuple[list[Tensor], Traced]:
         logs, final = self._logs(trace, result)
@@ -65,77 +66,13 @@ def _variable_for(name: str, log: Tensor) -> Variable:
     return Variable(None, shape, trainable=False, name=f"logs/{name}")
 
 
-class _TracedPass(passes.TracedPass):
-    def __init__(self, network: Any, what: Any, prefix: str = "") -> None:
-        super().__init__(network, what, prefix)
-        if what.trains and not self.graph.trains:
-            raise InvalidArgumentError(
-                f"The train_step of {network.name} changes no weight",
-                "Make some layer trainable, or apply the gradients.",
-            )
-        resets = zeroed_by_reset(network.model)
-        if resets is None:
-            raise UnsupportedError(
-                "A metric's reset_state sets other values than zeros, which a job cannot do",
-                "Keep its state as the difference from that value, or compile without it.",
-            )
-        self.resets = resets
-
-    def _scores(self, step: Any, totals: Totals) -> Mapping[str, Tensor]:
-        scores: dict[str, Tensor] = step.scores()
-        return scores
-
-    def _needs_graph(self, network: Any) -> bool:
-        return True
-
-
-class _Callbacks(JobCallbacks):
-    front_end = FRONT_END
-
-    def listed(self, given: Any) -> Sequence[Any]:
-        names = ("EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint", "TerminateOnNaN")
-        self.kinds = [getattr(callbacks.library(), name) for name in names]
-        return callbacks.listed(given)
-
-    def rises(self, callback: Any) -> bool:
-        if callback.monitor_op is None:
-            callback._set_monitor_op()
-        return callback.monitor_op is ops.greater
-
-    def rate_variable(self, optimizer: Any) -> str:
-        if not isinstance(optimizer._learning_rate, KerasVariable):
-            raise scheduled_rate()
-        return str(optimizer._learning_rate.storage.key)
-
-
-class _Submitter(submitting.Submitter):
-    pass_class = _TracedPass
-
-    def structure(self) -> Structure:
-        return structure_of(self.model)
-
-    def start_of(self, variables: Sequence[Variable], known: Start) -> Start:
-        start, zeroed = dict(known), set(zeroed_by_reset(self.model) or ())
-        start.update((each, "zeroed") for each in variables if each in zeroed)
-        # The steps tell a model that has been trained from one that has not.
-        for optimizer in optimizers_of(self.model).values():
-            start.setdefault(optimizer._iterations.storage, int(optimizer._iterations))
-        return fingerprint.completed_start(variables, start)
-
-    def identity(
-        self,
-        inventory: Inventory,
-        passes: Sequence[passes.TracedPass],
-        plan: job_pb2.JobPlan,
-        start: Start,
-    ) -> Identity:
-        outputs = getattr(self.model, "output_names", None) or ()
-        return fingerprint.exact_identity(inventory, passes, plan, start, outputs)
-
-
 def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
     """`given` has the arguments of `fit` by name."""
-    submitting.check_arguments(name, given, _Callbacks)
+    # What no job can do is refused before any data is read.
+    checked_name(name)
+    callbacks = JobCallbacks(given["callbacks"])
+    for argument in ("x", "validation_data"):
+        refuse_batches(argument, given[argument])
     if any(each.use_ema for each in optimizers_of(model).values()):
         raise UnsupportedError(
             "With `use_ema`, training ends by copying the averages to the weights, "
@@ -148,4 +85,6 @@ def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
             f"{model.name} overrides `evaluate`, which the daemon cannot call for validation",
             "Move that code to `test_step`, or use fit.",
         )
-    return _Submitter(model, fit, _Callbacks(fit.callbacks.callbacks)).submit(name)
+    lookups = [each for each in model._flatten_layers() if hasattr(each, "get_vocabulary")]
+    vocabularies = [list(map(str, each.get_vocabulary())) for each in lookups]
+    return submitting.submit(name, model, FORMAT, fit, callbacks, {"vocabulary": vocabularies})

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from recurd._jobs.front_ends import FrontEnd
+from keras.src import ops
+from keras.src.backend.common import KerasVariable
+
+from keras_recurd.src.trainer.callbacks import library, listed
+from keras_recurd.src.trainer.network import Network
+from recurd._jobs.job import ClientActions
 from recurd.errors import InvalidArgumentError, UnsupportedError
 from recurd.v1 import job_pb2
 
+_KINDS = ("EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint", "ResetStates", "TerminateOnNaN")
 _MAX_COUNT = 2**32 - 1
 _REMEDIES = {
     "LearningRateScheduler": "Give the optimizer a schedule from recurd.optimizers.schedules.",
@@ -18,22 +26,10 @@ _REMEDIES = {
 }
 
 
-class ClientActions(NamedTuple):
-    """What is left for `wait` to do, in the program that submitted the job."""
-
-    checkpoint: Any = None
-    forgives_divergence: bool = False
-
-
 class JobCallbacks:
-    """A subclass stands for one library's callbacks, whose attributes are as in Keras."""
-
-    front_end: FrontEnd
-    kinds: Sequence[type]
-
     def __init__(self, callbacks: Any) -> None:
         self._found: dict[str, Any] = {}
-        for callback in self.listed(callbacks):
+        for callback in listed(callbacks):
             self._check(callback)
             if self._found.setdefault(type(callback).__name__, callback) is not callback:
                 raise UnsupportedError(
@@ -44,7 +40,15 @@ class JobCallbacks:
     def client_actions(self) -> ClientActions:
         terminate = self._found.get("TerminateOnNaN")
         forgives = bool(terminate and not terminate.raise_error)
-        return ClientActions(self._found.get("ModelCheckpoint"), forgives)
+        return ClientActions(
+            self._save_best if "ModelCheckpoint" in self._found else None, forgives
+        )
+
+    def _save_best(self, model: Any, epoch: int, logs: dict[str, Any]) -> None:
+        checkpoint = copy.copy(self._found["ModelCheckpoint"])
+        checkpoint.save_best_only = False  # The daemon has chosen.
+        checkpoint.set_model(model)
+        checkpoint._save_model(epoch, None, logs)
 
     def add_to(self, plan: job_pb2.JobPlan, model: Any) -> None:
         """The plan's passes must be there already, and the model's variables placed."""
@@ -53,32 +57,25 @@ class JobCallbacks:
             plan.early_stopping.CopyFrom(self._early_stopping(stopping, names))
         if reduction := self._found.get("ReduceLROnPlateau"):
             plan.rate_reduction.CopyFrom(self._rate_reduction(reduction, names))
-            plan.learning_rate_variable = self.rate_variable(model.optimizer)
+            plan.learning_rate_variable = _rate_variable(model.optimizer)
         if checkpoint := self._found.get("ModelCheckpoint"):
             plan.best_keeping.CopyFrom(self._best_keeping(checkpoint, names, bool(reduction)))
-
-    def listed(self, given: Any) -> Sequence[Any]:
-        raise NotImplementedError
-
-    def rises(self, callback: Any) -> bool:
-        """Whether a higher value of what it monitors is better."""
-        raise NotImplementedError
-
-    def rate_variable(self, optimizer: Any) -> str:
-        """The name on the daemon of its learning rate."""
-        raise NotImplementedError
-
-    def spellings(self, score: str) -> Sequence[str | None]:
-        return (score,)
+        if resets := self._found.get("ResetStates"):
+            states = [each.storage.key for each in Network(model).states()]
+            plan.training.reset_variables.extend(states)
+            if resets.before_validation and plan.HasField("validation"):
+                plan.validation.reset_variables.extend(states)
 
     def _check(self, callback: Any) -> None:
         kind = type(callback)
-        if kind not in self.kinds or any(name.startswith("on_") for name in vars(callback)):
-            names = ", ".join(each.__name__ for each in self.kinds)
+        kinds = {name: each for name in _KINDS if (each := vars(library()).get(name))}
+        if kind not in kinds.values() or any(name.startswith("on_") for name in vars(callback)):
             raise UnsupportedError(
                 f"The callback {kind.__name__} is Python code, "
                 "which the daemon cannot run in a job",
-                _REMEDIES.get(kind.__name__, f"Use only {names}, as they are; or use fit."),
+                _REMEDIES.get(
+                    kind.__name__, f"Use only {', '.join(kinds)}, as they are; or use fit."
+                ),
             )
         if kind.__name__ == "ModelCheckpoint" and not (
             callback.save_best_only
@@ -93,13 +90,16 @@ class JobCallbacks:
 
     def _monitor(self, callback: Any, names: Sequence[str]) -> job_pb2.Monitor:
         wanted, kind = callback.monitor, type(callback).__name__
-        score = next((each for each in self.spellings(wanted) if each in names), None)
+        other = re.sub("acc(uracy)?$", lambda match: "acc" if match[1] else "accuracy", wanted)
+        score = next((each for each in (wanted, other) if each in names), None)
         if score is None:
             raise InvalidArgumentError(
                 f"{kind} monitors `{wanted}`, but the job's scores are: {', '.join(names)}",
                 "Monitor one of them. Those that start with val_ need validation data.",
             )
-        rises = self.rises(callback)
+        if callback.monitor_op is None:
+            callback._set_monitor_op()
+        rises = callback.monitor_op is ops.greater
         return job_pb2.Monitor(score=score, rises=rises, min_delta=abs(callback.min_delta))
 
     def _early_stopping(self, callback: Any, names: Sequence[str]) -> job_pb2.EarlyStopping:
@@ -125,7 +125,13 @@ class JobCallbacks:
     ) -> job_pb2.BestKeeping:
         # Now, so that a bad field in the file's name does not come to light only at the end.
         fields = [*names, *["learning_rate"] * logs_rate]
-        self.front_end.checkpoint_path(callback, 1, dict.fromkeys(fields, 0.0))
+        try:
+            callback.filepath.format(epoch=1, **dict.fromkeys(fields, 0.0))
+        except KeyError as missing:
+            raise InvalidArgumentError(
+                f"{callback.filepath!r} asks for `{missing.args[0]}`, which is not in the logs",
+                f"Use one of: epoch, {', '.join(fields)}.",
+            ) from None
         return job_pb2.BestKeeping(
             monitor=self._monitor(callback, names), threshold=_threshold(callback.best)
         )
@@ -135,8 +141,10 @@ def _threshold(value: float | None) -> job_pb2.Threshold | None:
     return None if value is None else job_pb2.Threshold(value=value)
 
 
-def scheduled_rate() -> InvalidArgumentError:
-    return InvalidArgumentError(
-        "The learning rate follows a schedule, so ReduceLROnPlateau cannot set it",
-        "Give the optimizer a number, or leave the callback out.",
-    )
+def _rate_variable(optimizer: Any) -> str:
+    if not isinstance(optimizer._learning_rate, KerasVariable):
+        raise InvalidArgumentError(
+            "The learning rate follows a schedule, so ReduceLROnPlateau cannot set it",
+            "Give the optimizer a number, or leave the callback out.",
+        )
+    return str(optimizer._learning_rate.storage.key)
