@@ -96,7 +96,8 @@ def test_wide_numbers_serve_where_floats_are_wanted(connection):
     np.testing.assert_array_equal(ops.cast(WIDE, "bool"), [True, True])
     np.testing.assert_array_equal(ops.divide(WIDE, 2), WIDE / 2)
     np.testing.assert_allclose(ops.cumsum(T, dtype="float32"), np.cumsum(T), rtol=1e-6)
-    model = recurd.Sequential([recurd.Input((2,)), layers.Identity()])
+    inputs = recurd.Input((2,))
+    model = recurd.Model(inputs, layers.Identity()(inputs))
     np.testing.assert_array_equal(model(WIDE[None]), WIDE[None])
 
 

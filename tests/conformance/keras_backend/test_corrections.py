@@ -1,19 +1,18 @@
 """Each correction gives the value worked out by hand, and without it Keras gives another."""
 
+import inspect
 import warnings
 
 import keras
 import numpy as np
 import pytest
 from keras import layers, losses, metrics, ops
-from keras.src.ops.operation import Operation
+from keras.src.models import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.trainers import compile_utils
 
 from recurd.errors import InvalidArgumentError, NonFiniteError
 from traced_steps import assert_all_close, gradients_of, run
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*treats each step alone")
 
 
 def steps(*values, mask=None):
@@ -129,11 +128,16 @@ CASES = {
     "initial_state": (lambda: summing()(steps(2, 0), initial_state=[ops.ones((1, 1))]), 4, [CALL]),
     "merge with an unmasked input": (lambda: summing()(joined()), 4, [CALL]),
     "mask after attention": (after_attention, 3, [CALL]),
-    "arithmetic between layers": (doubled, 5, [(Operation, "__call__")]),
+    "arithmetic between layers": (doubled, 5, [(Functional, "__call__"), CALL]),
     "Softmax over steps": (
         lambda: layers.Softmax(1)(ops.ones((1, 2, 2)).with_mask(steps(1, 0).mask))[0, 0, 0],
         1,
         [(layers.Softmax, "call")],
+    ),
+    "normalization over steps": (
+        lambda: layers.LayerNormalization(1, 1e-9)(steps(1, 3, 0))[0, 0],
+        -1,
+        [CALL],
     ),
     "activity": (activity, 3, [CALL]),
     "Conv1D": (lambda: mean_square(convolved()), 1, [(layers.Conv1D, "call"), CALL]),
@@ -240,7 +244,7 @@ def test_the_value_is_right(case):
 def test_keras_still_needs_the_correction(case, monkeypatch):
     compute, right, corrected = CASES[case]
     for owner, name in corrected:
-        monkeypatch.setattr(owner, name, getattr(owner, name).__wrapped__)
+        monkeypatch.setattr(owner, name, inspect.unwrap(getattr(owner, name)))
     try:
         wrong = value(compute)
     except (NonFiniteError, InvalidArgumentError) as error:
@@ -273,7 +277,7 @@ def test_a_masked_nan_target_leaves_the_gradient_alone(loss, gradient):
 
 
 @pytest.mark.parametrize("labels", [2, 3])
-def test_a_loss_of_whole_sequences_gets_every_step(labels):
+def test_a_loss_of_whole_sequences_gets_every_label(labels):
     """As CTC does, whose labels are not one for each step, even if they are as many."""
 
     class OfSequences(losses.Loss):
@@ -287,19 +291,23 @@ def test_a_loss_of_whole_sequences_gets_every_step(labels):
         return [loss, *gradients_of(loss, [layer.cell.bias])]
 
     results = run(step, targets(2, 0, 0), np.ones((1, labels), "float32"), free_axes=2)
-    assert_all_close(results, [9 * labels, [3 * labels]])
+    assert_all_close(results, [3 * labels, [labels]])
 
 
 def test_a_layer_that_treats_each_step_alone_keeps_the_mask():
     assert value(lambda: summing()(layers.Lambda(lambda x: x + 1)(steps(2, 0)))) == 4
 
 
+def running_sum(x):
+    return ops.tri(x.shape[1]) @ x
+
+
 class Running(layers.Layer):
     def call(self, x):
-        return ops.cumsum(x, 1)
+        return running_sum(x)
 
 
-@pytest.mark.parametrize("make", [Running, lambda: layers.Lambda(lambda x: ops.cumsum(x, 1))])
+@pytest.mark.parametrize("make", [Running, lambda: layers.Lambda(running_sum)])
 @pytest.mark.parametrize(
     ("use", "masked", "unmasked"),
     [
@@ -335,7 +343,7 @@ def test_saving_and_loading_say_once_that_other_back_ends_differ(tmp_path, mask_
 def test_layers_that_claim_to_support_masks_do_not_read_padding_silently():
     with pytest.raises(InvalidArgumentError, match="Use LayerNormalization"):
         layers.GroupNormalization(1)(steps(2, 0))
-    dot, pair = layers.Dot(2), [steps(2, 0), ops.ones((1, 1, 1))]
+    dot, pair = layers.Dot(2), [steps(2, 0), steps(1, 0)]
     with pytest.raises(InvalidArgumentError, match=f"{dot.name} drops its input's mask"):
         summing()(dot(pair))
     dot.supports_masking = True

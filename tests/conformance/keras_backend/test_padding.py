@@ -9,8 +9,6 @@ from keras import layers, losses, metrics, ops
 
 from traced_steps import assert_all_close, gradients_of, traced
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*treats each step alone")
-
 WIDTH = 3
 LENGTHS = (11, 14, 17)
 
@@ -18,6 +16,31 @@ LENGTHS = (11, 14, 17)
 class Squashed(layers.Layer):
     def call(self, x):
         return ops.tanh(x) + 1
+
+
+class Attending(keras.Model):
+    """Operations between layers, across the steps, and with no word of masks."""
+
+    def __init__(self):
+        super().__init__()
+        self.score, self.read = layers.Dense(1), layers.GRU(WIDTH, return_sequences=True)
+
+    def call(self, x):
+        context = ops.sum(x * ops.softmax(self.score(x), 1), 1, keepdims=True)
+        return self.read(x * 2 + context)
+
+
+class Bias(metrics.Metric):
+    def __init__(self):
+        super().__init__()
+        self.total, self.count = (self.add_variable((), "zeros") for _ in range(2))
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.total.assign_add(ops.sum(y_pred - y_true))
+        self.count.assign_add(ops.size(y_true))
+
+    def result(self):
+        return self.total / self.count
 
 
 def recurrent(choose, **options):
@@ -54,6 +77,12 @@ BLOCKS = [
     lambda choose, x: Squashed()(x),
     lambda choose, x: layers.Softmax(choose([1, -1]))(x),
     lambda choose, x: x * 2 + layers.Dense(x.shape[-1])(x),
+    lambda choose, x: Attending()(x),
+    lambda choose, x: layers.Lambda(lambda x: x - ops.mean(x, 1, keepdims=True))(x),
+    lambda choose, x: x / (1 + ops.max(ops.abs(x), 1, keepdims=True)),
+    lambda choose, x: layers.LayerNormalization([1, 2], center=False, scale=False)(x),
+    lambda choose, x: layers.UnitNormalization(1)(x),
+    lambda choose, x: layers.Activation(lambda x: keras.activations.softmax(x, 1))(x),
     *(decoded, with_unmasked, attended, convolved),
 ]
 
@@ -96,14 +125,19 @@ def padded(rows, leads, steps, filler):
     return batch
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_padding_changes_nothing(seed):
     keras.utils.set_random_seed(seed)
     choose, numbers = random.Random(seed).choice, np.random.default_rng(seed)
     has_ids, is_per_step = choose([True, False]), seed % 2
     model = random_model(choose, has_ids, is_per_step)
     loss = choose([losses.BinaryCrossentropy, losses.MeanSquaredError, losses.Huber])()
-    watched = [metrics.RootMeanSquaredError(), metrics.MeanAbsoluteError(), metrics.TruePositives()]
+    watched = [
+        metrics.RootMeanSquaredError(),
+        metrics.MeanAbsoluteError(),
+        metrics.TruePositives(),
+        Bias(),
+    ]
     rows = [
         numbers.integers(1, 9, n, "int32") if has_ids else numbers.random((n, 2), "float32") + 0.1
         for n in LENGTHS
@@ -183,7 +217,6 @@ def test_padding_changes_nothing_in_fit_and_evaluate(weights_shape):
     assert_all_close(*results)
 
 
-@pytest.mark.filterwarnings("ignore:.*mask is passed on")
 def test_a_mask_of_whole_rows_of_ids_covers_their_steps():
     embedding, recurrent = keras.layers.Embedding(5, 2), keras.layers.GRU(1)
     model = keras.Sequential([keras.Input((3,)), keras.layers.Masking(4), embedding, recurrent])

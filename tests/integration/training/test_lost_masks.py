@@ -1,4 +1,4 @@
-"""Padding does not silently get into a result through a layer of the user's own."""
+"""Padding does not silently get into a result through the user's own code."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,7 @@ import pytest
 import recurd
 from recurd import layers, ops
 
-pytestmark = [
-    pytest.mark.usefixtures("connection"),
-    pytest.mark.filterwarnings("ignore:.*treats each step alone"),
-]
+pytestmark = pytest.mark.usefixtures("connection")
 
 X = np.random.default_rng(0).normal(size=(4, 3, 2)).astype(np.float32)
 PADDED = np.pad(X, [(0, 0), (0, 2), (0, 0)])
@@ -36,7 +33,8 @@ def model_of(*stack):
 
 
 def running_sum(x):
-    return ops.cumsum(x, axis=1) + 1
+    """As a product with a matrix, whose effect on padding cannot be told."""
+    return ops.tri(ops.shape(x)[1]) @ x + 1
 
 
 def assert_ignores_padding(model):
@@ -49,11 +47,15 @@ EACH_STEP = {
     "product": lambda x: x @ np.ones((2, 3)) + 1,
     "features": lambda x: ops.concatenate([x[..., :1], x - ops.mean(x, -1, keepdims=True) + 1], -1),
 }
-ACROSS_STEPS = {
-    "sum": running_sum,
-    "mean": lambda x: x - ops.mean(x, 1, keepdims=True),
-    "reversal": lambda x: x[:, ::-1],
+OVER_STEPS = {
+    "running sum": lambda x: ops.cumsum(x + 1, axis=1),
+    "centred": lambda x: x - ops.mean(x, 1, keepdims=True),
+    "extremes": lambda x: x * ops.max(x - 9, 1, keepdims=True) / ops.min(x + 9, 1, keepdims=True),
+    "softmax": lambda x: x * ops.softmax(x[..., 0])[..., None],
+    "reversal": lambda x: x[:, ::-1] + 1,
+    "merged rows": lambda x: ops.reshape(ops.reshape(x, (-1, 2)) + 1, ops.shape(x)),
 }
+ACROSS_STEPS = {"product": running_sum, "rolled": lambda x: ops.roll(x, 1, 1)}
 USERS = {
     "recurrent": lambda: layers.GRU(3, name="user"),
     "bidirectional": lambda: layers.Bidirectional(layers.GRU(3), name="user"),
@@ -62,9 +64,90 @@ USERS = {
 
 
 @pytest.mark.parametrize("wrap", [Own, ReadsMask, layers.Lambda])
-@pytest.mark.parametrize("kind", EACH_STEP)
-def test_a_mask_is_carried_through_code_that_treats_each_step_alone(kind, wrap):
-    assert_ignores_padding(model_of(wrap(EACH_STEP[kind]), layers.GRU(3)))
+@pytest.mark.parametrize("kind", EACH_STEP | OVER_STEPS)
+def test_a_mask_is_carried_and_reductions_leave_padding_out(kind, wrap):
+    assert_ignores_padding(model_of(wrap((EACH_STEP | OVER_STEPS)[kind]), layers.GRU(3)))
+
+
+class Subclassed(recurd.Model):
+    def __init__(self, function):
+        super().__init__(name="own")
+        self.function, self.masking, self.last = function, layers.Masking(), layers.Dense(2)
+
+    def call(self, x):
+        return self.last(self.function(self.masking(x) + 1))
+
+
+def wired(function):
+    start = recurd.Input((None, 2))
+    return recurd.Model(start, layers.Dense(2)(function(layers.Masking()(start) + 1)), name="own")
+
+
+def stacked(function):
+    return model_of(Own(lambda x: function(x + 1)), layers.Dense(2))
+
+
+@pytest.mark.parametrize("make", [Subclassed, wired, stacked])
+def test_pooling_with_operations_leaves_padding_out_or_is_refused(make):
+    assert_ignores_padding(make(lambda x: ops.mean(x, 1) + ops.sum(x * ops.softmax(x, 1), 1)))
+    model = make(lambda x: ops.sum(ops.swapaxes(x, 1, 2), -1))
+    with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask"):
+        model.predict(PADDED, verbose=0)
+    [culprit] = [each for each in model._flatten_layers() if each.name == "own"]
+    culprit.compute_mask = lambda inputs, mask: None
+    assert model.predict(PADDED, verbose=0).shape == (4, 2)
+
+
+@pytest.mark.parametrize("has_own_mask", [True, False])
+def test_code_that_leaves_padding_out_by_itself_computes_what_it_says(has_own_mask):
+    class Pooling(recurd.Model):
+        def call(self, x):
+            steps = layers_of_steps(x)
+            valid = ops.any(x != 0, -1) if has_own_mask else steps._keras_mask
+            valid = ops.cast(valid, "float32")[..., None]
+            mean = ops.mean(steps * valid, 1) / ops.mean(valid, 1)
+            return mean + ops.sum(ops.swapaxes(steps * valid, 1, 2), -1)
+
+    layers_of_steps = layers.Masking()
+    np.testing.assert_allclose(Pooling().predict(PADDED, verbose=0), 4 * X.mean(1), atol=1e-6)
+
+
+class Totals(recurd.metrics.Metric):
+    def __init__(self, total):
+        super().__init__(name="own")
+        self.total, self.sums = total, self.add_variable((2,), "zeros")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.sums.assign_add(ops.stack([self.total(y_true, y_pred), ops.size(y_true)]))
+
+    def result(self):
+        return self.sums[0] / self.sums[1]
+
+
+def test_a_loss_and_a_metric_of_the_users_own_leave_padding_out():
+    model, y = model_of(Own(lambda x: x + 1)), np.where(PADDED, PADDED, 7)
+    metric = Totals(lambda y, p: ops.sum(ops.abs(ops.ravel(y) - ops.ravel(p))))
+    model.compile(loss=lambda y, p: ops.mean(ops.square(y - p)), metrics=[metric])
+    assert model.evaluate(PADDED, y, verbose=0) == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("role", ["loss", "metric"])
+def test_a_loss_or_a_metric_that_mixes_steps_is_refused_unless_it_reads_the_mask(role):
+    def mixed(y, p):
+        return ops.sum(ops.swapaxes(p - y, 1, 2)) / 24
+
+    def masked(y, p):
+        return mixed(0, ops.where(p._keras_mask[..., None], p - y, 0))
+
+    def score(function):
+        model = model_of(Own(lambda x: x + 1))
+        options = {"loss": function} if role == "loss" else {"metrics": [Totals(function)]}
+        model.compile(**{"loss": "mse"} | options)
+        return np.ravel(model.evaluate(PADDED, PADDED, verbose=0))[-1]
+
+    with pytest.raises(recurd.InvalidArgumentError, match=r"y_pred\._keras_mask"):
+        score(mixed)
+    assert score(masked) == pytest.approx(1 if role == "loss" else 1 / 24)
 
 
 @pytest.mark.parametrize("kind", ACROSS_STEPS)
@@ -106,7 +189,6 @@ def test_both_remedies_work_on_a_model_that_is_already_built(wrap):
     np.testing.assert_allclose(model.predict(PADDED, verbose=0), expected, atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:.*does not support masks")
 def test_a_layer_that_leaves_no_steps_needs_no_mask_after_it():
     first = Own(lambda x: x[:, 0])
     assert_ignores_padding(model_of(first, layers.RepeatVector(2), layers.GRU(3)))

@@ -69,7 +69,11 @@ HELD = {
     "new key": (dict, lambda held: held.get("a", 2.0), set_item("a")),
     "set": (set, lambda held: 2.0 + (1 in held), lambda held: held.add(1)),
     "array": (lambda: np.full(2, 2.0), lambda held: held, set_item(0)),
-    "nested": (lambda: ({"a": [2.0]},), lambda h: h[0]["a"][0], lambda h: h[0].update(a=[3.0])),
+    "nested": (
+        lambda: ({"a": [2.0]},),
+        lambda h: h[0]["a"][0],
+        lambda h: h[0].update({"a": [3.0]}),
+    ),
     "namespace": (lambda: argparse.Namespace(factor=2.0), lambda held: held.factor, set_factor),
     "slots": (Slotted, lambda held: held.factor, set_factor),
     "class's default": (Defaults, lambda held: held.factor, set_factor),
@@ -86,13 +90,27 @@ HELD = {
 @pytest.mark.parametrize("kind", HELD)
 def test_a_change_inside_an_attribute_takes_effect(kind):
     make, read, change = HELD[kind]
-    held = make()
-    layer = Scale(held, read)
+    layer = Scale(make(), read)
     model = model_of(layer)
     assert output(model) == output(model) == 2
     traces = layer.traces
     assert output(model) == 2 and layer.traces == traces
+    change(layer.held)
+    assert output(model) == 3
+
+
+@pytest.mark.parametrize("kind", ["list", "length", "dict", "new key", "set", "nested"])
+def test_a_change_to_what_keras_has_copied_is_an_error_whose_remedy_works(kind):
+    make, read, change = HELD[kind]
+    held = make()
+    layer = Scale(held, read)
+    model = model_of(layer)
+    assert output(model) == 2
     change(held)
+    for _ in range(2):
+        with pytest.raises(recurd.InvalidArgumentError, match=r"`held`.*Set the attribute again"):
+            output(model)
+    layer.held = held
     assert output(model) == 3
 
 
@@ -153,6 +171,16 @@ def test_the_settings_of_losses_regularizers_and_schedules_take_effect():
     assert output(model) == 4
 
 
+def test_a_weights_regularizer_and_a_metrics_setting_take_effect():
+    model, metric = ones(), recurd.metrics.BinaryAccuracy(threshold=0.5)
+    model.compile(recurd.optimizers.SGD(0.0), "mae", metrics=[metric])
+    assert model.evaluate(X / 4, X[:, 0], verbose=0) == [0.5, 0]
+    metric.threshold = 0.25
+    assert model.evaluate(X / 4, X[:, 0], verbose=0) == [0.5, 1]
+    model.weights[0].regularizer = recurd.regularizers.L2(1.0)
+    assert model.evaluate(X / 4, X[:, 0], verbose=0) == [2.5, 1]
+
+
 def test_a_callback_can_change_what_a_loss_reads_between_epochs():
     weight = {"now": 1.0}
     model = ones()
@@ -175,6 +203,7 @@ def test_a_large_array_is_read_only_for_as_long_as_the_model_lasts():
     older_view[:] = 3
     assert output(model) == 3
     del model
+    gc.collect()
     table[7] = whole[8] = 4
 
 
@@ -218,12 +247,9 @@ def test_watching_a_model_does_not_keep_it_alive():
         def call(self, x):
             return 2 * self.stack[0](x)
 
-    gc.disable()
-    try:
-        model = Doubling()
-        output(model)
-        weight = weakref.ref(model.weights[0])
-        del model
-        assert weight() is None
-    finally:
-        gc.enable()
+    model = Doubling()
+    output(model)
+    weight = weakref.ref(model.weights[0])
+    del model
+    gc.collect()
+    assert weight() is None

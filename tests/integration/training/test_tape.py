@@ -21,9 +21,9 @@ def noisy_model():
 def step(model, optimizer, x, scale=1.0, look=lambda *tensors: None):
     with recurd.GradientTape() as tape:
         loss = ops.mean(ops.square(model(x, training=True) - 1)) * scale
-    gradients = tape.gradient(loss, model.variables)
+    gradients = tape.gradient(loss, model.weights)
     look(loss, *gradients)
-    optimizer.apply_gradients(zip(gradients, model.variables, strict=True))
+    optimizer.apply_gradients(zip(gradients, model.weights, strict=True))
     return loss, gradients
 
 

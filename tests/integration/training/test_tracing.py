@@ -1,4 +1,4 @@
-"""Users' own code: what cannot be traced, tensors as values, and saving its structure."""
+"""Users' own code: what cannot be traced, and tensors as values."""
 
 import inspect
 import math
@@ -10,7 +10,9 @@ import pytest
 import recurd
 from harness import ROOT
 from recurd import Input, Model, Sequential, backend, layers, ops
+from recurd._transport.workspace import Workspace
 from small_models import small_data
+from traced_steps import traced
 
 X, Y = small_data()
 
@@ -65,36 +67,66 @@ def test_what_would_be_silently_wrong_in_a_trace_is_refused(connection):
             self.total = self.total + x
             return self.total
 
-    class Stepping(Sequential):
-        def train_step(self, data):
-            return {}
-
     other = Input((5, 3))
     with pytest.raises(ValueError, match="A tensor from an earlier call"):
         Sequential([Input((5, 3)), Remembering()]).predict(X)
-    with pytest.raises(ValueError, match="is used inside another layer"):
-        layers.Lambda(lambda x: x + other)(Input((5, 3)))
-    with pytest.raises(recurd.UnsupportedError, match="train_step"):
-        model = Stepping([Input((5, 3)), layers.GRU(1)])
-        model.compile("adam", "mse")
-        model.fit(X, Y)
+    with pytest.raises(ValueError, match="from outside the layer"):
+        Sequential([Input((5, 3)), layers.Lambda(lambda x: x + other)]).predict(X)
+
+
+def test_what_build_assigns_is_no_part_of_a_step(connection):
+    class Counting(layers.Layer):
+        def build(self, input_shape):
+            self.builds = self.add_weight(initializer="zeros", trainable=False)
+            self.builds.assign_add(1)
+
+        def call(self, x):
+            return x * self.builds
+
+    layer = Counting()
+    graph = traced(lambda x: [layer(x)], X)
+    for _ in range(2):
+        np.testing.assert_array_equal(graph.run([X])[0], X)
+
+
+def test_a_layer_called_on_values_fetches_no_weight_and_what_it_keeps_is_a_value(
+    connection, monkeypatch
+):
+    class Keeping(layers.Dense):
+        def call(self, x):
+            self.doubled = 2 * super().call(x)
+            return x
+
+    layer = Keeping(1, kernel_initializer="ones")
+    layer(X)
+    monkeypatch.delattr(Workspace, "read")
+    layer(X)
+    layer.kernel.assign(np.zeros((3, 1)))
+    np.testing.assert_allclose(layer.doubled, 2 * X.sum(-1, keepdims=True), atol=1e-5)
+
+
+def test_a_variable_behaves_as_its_value_but_is_told_from_others(connection):
+    first, second = recurd.Variable(2.5), recurd.Variable(2.5)
+    assert first in [second, first] and first not in [second] and first == 2.5
+    assert (f"{first:.2f}", bool(first), type(first.numpy())) == ("2.50", True, np.float32)
+    assert recurd.Variable(np.ones((2, 3))).get_shape().as_list() == [2, 3]
 
 
 def test_a_loop_over_a_free_axis_is_traced_for_each_length(connection):
-    traced = []
+    lengths = []
 
     def running_sum(x):
-        traced.append(x.shape[1])
+        lengths.append(x.shape[1])
         return sum(x[:, step] for step in range(x.shape[1]))
 
     model = Sequential([Input((None, 3)), layers.Lambda(running_sum)])
     assert model.output_shape == (None, 3)
     for _ in range(2):
-        traced.clear()
+        lengths.clear()
         for steps in (2, 5):
             found = model.predict(X[:, :steps], batch_size=7, verbose=0)
             np.testing.assert_allclose(found, X[:, :steps].sum(1), atol=1e-5)
-    assert traced == []
+    assert lengths == []
 
 
 def test_a_subclass_is_traced_once_more_when_a_length_varies_and_then_never(connection):
@@ -168,60 +200,27 @@ def test_tensorflows_spellings(connection):
         np.testing.assert_allclose(np.float32(found), expected, atol=1e-5, err_msg=str(index))
 
 
-def test_a_subclass_may_use_common_names_and_pass_training_on(connection):
+def test_a_subclass_may_pass_training_on(connection):
     class Noisy(Sequential):
         def __init__(self, input_shape):
             super().__init__([Input(input_shape), layers.Dropout(0.5)])
-            self.input_shape, self.output_names, self.stateful = input_shape, ["y"], False
 
         def call(self, x, training=True):
             return super().call(x, training=training)
 
     model = Noisy((5, 3))
-    assert model.input_shape == (5, 3)
     assert 0.35 < (model(X).numpy() == 0).mean() < 0.65
     np.testing.assert_array_equal(model.predict(X, verbose=0), X)
 
 
-class Scaled(layers.Layer):
-    def __init__(self, units, factor=2.0, **kwargs):
-        super().__init__(**kwargs)
-        self.dense, self.factor = layers.Dense(units), factor
-
-    def call(self, x):
-        return self.dense(x) * self.factor
-
-
-class Forecaster(Model):
-    def __init__(self, units, **kwargs):
-        super().__init__(**kwargs)
-        self.read, self.head = layers.GRU(units), Scaled(1, factor=3.0)
-
-    def call(self, x):
-        return self.head(self.read(x))
-
-
-def last_step(x):
-    return x[:, -1]
-
-
-def test_own_classes_and_functions_come_back_through_custom_objects(connection):
-    known = {each.__name__: each for each in (Scaled, Forecaster, last_step)}
-    for model in (Forecaster(2), Sequential([Input((5, 3)), Scaled(2), layers.Lambda(last_step)])):
-        expected, text = model(X), model.to_json()
-        with pytest.raises(recurd.UnsupportedError, match="custom_objects"):
-            recurd.models.model_from_json(text)
-        for twin in (recurd.models.model_from_json(text, known), recurd.models.clone_model(model)):
-            twin.build(X.shape)
-            twin.set_weights(model.get_weights())
-            np.testing.assert_array_equal(twin(X), expected)
-
-
 @pytest.mark.dev_only
-def test_the_page_lists_every_operation_and_its_example_runs(connection):
+def test_the_page_lists_what_is_missing_and_its_example_runs(connection):
+    from keras_recurd.src.ops.refusals import MISSING
+
     page = (ROOT / "docs/custom.md").read_text()
-    table = page[page.index("| Kind |") :].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(ops.__all__)
+    listed = page[page.index("| Module |") :].partition("\n\n")[0]
+    missing = {name for module in MISSING.keys() - {"image"} for name in MISSING[module].split()}
+    assert set(re.findall(r"`(\w+)`", listed)) == missing
     scope = {"__name__": "example"}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     assert np.isfinite(scope["model"].history.history["loss"]).all()

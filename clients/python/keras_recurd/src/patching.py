@@ -14,10 +14,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # In this order, so that a correction wraps the fused form of a method.
 _PATCHES = (
     "keras_recurd.src.seeds",
-    "keras_recurd.src.history",
+    "keras_recurd.src.additions",
     "keras_recurd.src.fusing",
     "keras_recurd.src.saving",
     "keras_recurd.src.corrections",
+    "keras_recurd.src.eager",
+    "keras_recurd.src.settings",
     "keras_recurd.src.preprocessing",
 )
 

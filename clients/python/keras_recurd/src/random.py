@@ -20,7 +20,8 @@ from keras_recurd.src.ops.refusals import add_refusals
 from recurd import _ops as ops
 from recurd._ops._core import apply_shaped, as_float, as_lengths, refuse, static
 from recurd._ops._random import dropout_with, gumbel_choice, whole_numbers
-from recurd._tracer import trace
+from recurd._random import is_by_chance
+from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor, TensorSpec, constant, from_array
 from recurd._types import Array
 
@@ -28,6 +29,7 @@ from recurd._types import Array
 _BOUND = 2.0
 # With this many tries, one element in 10^13 finds none within the bound, and is the mean.
 _TRIES = 10
+_ADVANCE = np.array([0, 1], np.int32)
 
 
 def seed_dtype() -> str:
@@ -39,14 +41,17 @@ def draw(seed: Any) -> tuple[Tensor, int]:
     generator = global_seed_generator() if seed is None else seed
     if not isinstance(generator, SeedGenerator):
         draw_seed(seed)  # It refuses what is no seed.
-        return trace.draw(seed)
+        if context.trace and not is_by_chance(seed):
+            context.trace.chosen_seeds.append(int(seed))
+        return constant(0, "int32"), int(seed) % 2**32
     # The state is the seed and a count. An attribute cannot follow a variable, so it holds the
     # first seed, and any change to that since goes into the step.
     storage = generator.state.storage
     first = int(storage.first()[0]) if storage is not None and storage.first else 0
-    # A seed that came by chance is small enough to add, and as a constant would tell jobs apart.
-    offset = 0 if storage is not None and storage.origin.is_random else first
-    return ops.sum(generator.next() - np.array([offset, 0], np.int32)), first % 2**32
+    state = generator.state.value
+    generator.state.assign(state + _ADVANCE)
+    # The limit keeps the sum within int32.
+    return ops.sum(ops.minimum(state, 2**30 - 1)), first % 2**32
 
 
 def _host_generator(shape: Any, seed: Any) -> np.random.Generator | None:

@@ -16,7 +16,7 @@ from keras_recurd.src import host
 from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from recurd._tracer import variable as tracer
-from recurd._tracer.context import changed, context, outside_trace
+from recurd._tracer.context import changed, context, invalidate_graphs, outside_trace
 from recurd._tracer.origins import Origin
 from recurd._tracer.tensor import Tensor, TensorSpec, placeholder
 from recurd._types import Array
@@ -61,6 +61,8 @@ class Variable(KerasVariable):
             self.storage.origin = origin
 
     def _direct_assign(self, value: Tensor) -> None:
+        if context.follower:
+            context.follower.settle(value)
         if not context.trace and (held := _held.get()) is not None:
             held[self.storage] = convert_to_numpy(value)
             return
@@ -101,6 +103,11 @@ class Variable(KerasVariable):
     # What the tracer's operations take in place of an object that is not theirs.
     stand_in = value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("_regularizer", "_constraint") and getattr(self.storage, "placement", None):
+            invalidate_graphs()
+
     @property
     def trainable(self) -> bool:
         return self._trainable
@@ -111,8 +118,15 @@ class Variable(KerasVariable):
         if self.storage is not None:
             self.storage.trainable = self._trainable
 
-    def numpy(self) -> Array:
-        return convert_to_numpy(self.value)
+    def numpy(self) -> Any:
+        """An array, or for a scalar a NumPy number, as in TensorFlow."""
+        return convert_to_numpy(self.value)[()]
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __format__(self, pattern: str) -> str:
+        return format(self.value, pattern) if pattern else repr(self)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)

@@ -95,11 +95,9 @@ class DeferredStep(Trace):
         self.generation += bool(self._made)
         self._assigned, self._updates, self._reads = {}, [], []
         self.trained, self._offers = set(), []
-        self.losses, self.memos = {}, {}
-        self.seed_uses.clear()
         held = self._held_by_the_program(updates)
         self._made = []
-        with changed(trace=None, deferred=None, scope=""):
+        with changed(trace=None, deferred=None, follower=None, scope=""):
             fetched, keeping = dict.fromkeys(wanted), {}
             for tensor in held:
                 if tensor.known is not None or tensor in fetched:

@@ -46,8 +46,7 @@ class GradientTape:
             waiting = [each for each in _waiting if each._is_open_in(deferred)]
             if not 0 < len(waiting) < _MAX_WAITING_TAPES:
                 deferred.flush()
-            self._exits.enter_context(changed(trace=deferred, training=None, in_layer=False))
-            self._exits.callback(_hand_back_losses, deferred)
+            self._exits.enter_context(changed(trace=deferred))
         if not self._is_open_in(deferred):
             self._deferred, self._generation = deferred, deferred.generation
             self._earlier = weakref.WeakSet(each.node for each in deferred.held())
@@ -201,10 +200,3 @@ def _cut_off(ends: Sequence[Any], earlier: Container[Node]) -> list[Any]:
         if any(new is not old for new, old in zip(inputs, node.inputs)):
             twins[node] = Node(node.operation, inputs, node.attributes)
     return [cut(each) for each in ends]
-
-
-def _hand_back_losses(deferred: DeferredStep) -> None:
-    """After the block, `model.losses` is what the calls in it added."""
-    for layer, losses in deferred.losses.items():
-        vars(layer)["_eager_losses"] = losses
-    deferred.losses, deferred.memos = {}, {}

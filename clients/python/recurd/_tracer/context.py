@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from recurd.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from recurd._ops._following import MaskFollower
     from recurd._tape.deferred_step import DeferredStep
     from recurd._tracer.trace import Trace
 
@@ -23,8 +23,8 @@ class _Context(threading.local):
     deferred: DeferredStep | None = None
     # The names of the layers being called or built, each followed by a slash.
     scope = ""
-    training: bool | None = None
-    in_layer = False
+    # Set in code that does not say what becomes of its inputs' masks.
+    follower: MaskFollower | None = None
 
 
 context = _Context()
@@ -44,25 +44,26 @@ def revision() -> int:
     return _revision
 
 
-@contextlib.contextmanager
-def changed(**values: object) -> Iterator[None]:
+class changed(contextlib.ContextDecorator):
     """Sets some of the context's attributes for a while."""
-    before = {name: getattr(context, name) for name in values}
-    vars(context).update(values)
-    try:
-        yield
-    finally:
-        vars(context).update(before)
 
+    def __init__(self, **values: object) -> None:
+        self._values = values
 
-def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
-    """Prefixes the names of nodes and variables, so that the daemon's errors point at a layer."""
-    return changed(scope=f"{context.scope}{name}/")
+    def _recreate_cm(self) -> changed:
+        return changed(**self._values)
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(context, name) for name in self._values}
+        vars(context).update(self._values)
+
+    def __exit__(self, *failure: object) -> None:
+        vars(context).update(self._before)
 
 
 def outside_trace() -> contextlib.AbstractContextManager[None]:
     """For code that runs once, on real values, though a trace set it off."""
-    return changed(trace=None, training=None, in_layer=False)
+    return changed(trace=None, follower=None)
 
 
 def untraceable(what: str, remedy: str) -> InvalidArgumentError:

@@ -3,7 +3,7 @@
 Tracing again at every call would cost several times a small step. Instead, after a trace, this
 follows the names in the code's bytecode: from the layers and losses to their methods, and on to the
 globals, closures and attributes that those name, and what is inside them. Each value that it meets
-leaves a check of about 0.1 µs. It may find more than was read, which only costs a needless trace.
+is checked before every step. It may find more than was read, which only costs a needless trace.
 
 A large array would take too long to compare at every step, so it is made read-only instead.
 """
@@ -12,14 +12,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 import os
 import pickle
 import random
 import sys
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -29,6 +29,7 @@ from recurd._read_only import ReadOnly
 from recurd._tracer.bytecode import APPEND, SIZE, WHOLE, Uses, reads_of
 from recurd._tracer.origins import sampled_checksum
 from recurd._types import Array
+from recurd.errors import InvalidArgumentError
 
 _MAX_COMPARED_BYTES = 256 << 10
 # The methods that recurd calls while it traces, and those that Python calls without naming them.
@@ -54,10 +55,7 @@ _WHOLE: Set[object] = frozenset([WHOLE])
 
 
 class Dependencies:
-    """What can be reached from `roots`, as it is now.
-
-    It refers to objects weakly where Python allows, so that a model's own does not form a cycle.
-    """
+    """What can be reached from `roots`, as it is now."""
 
     def __init__(self, roots: Iterable[object] = ()) -> None:
         roots, attributes = list(roots), {name: {WHOLE} for name in _ENTRY_POINTS}
@@ -65,9 +63,22 @@ class Dependencies:
         while (walk := _Walk(roots, attributes)).found_attributes != attributes:
             attributes = walk.found_attributes
         self._checks, self.generators = walk.checks, walk.generators
+        self._collections, self._collection_checks = walk.collections, walk.collection_checks
         self._protected = [ReadOnly(each) for each in walk.large_arrays]
+        self._remember_items()
+
+    def _remember_items(self) -> None:
+        self._lengths = list(map(len, self._collections))
+        self._items = list(itertools.chain.from_iterable(self._collections))
 
     def have_changed(self) -> bool:
+        # One loop in C shows that most of the checks would pass.
+        items = itertools.chain.from_iterable(self._collections)
+        has_lengths = list(map(len, self._collections)) == self._lengths
+        if not (has_lengths and all(map(operator.is_, items, self._items))):
+            if not all(check() for check in self._collection_checks):
+                return True
+            self._remember_items()
         return not all(check() for check in self._checks)
 
     def generator_states(self) -> bytes:
@@ -78,6 +89,9 @@ class Dependencies:
 class _Walk:
     def __init__(self, roots: Iterable[object], attributes: Uses) -> None:
         self.checks: list[Callable[[], bool]] = []
+        # These checks pass for as long as those collections hold the very same items.
+        self.collection_checks: list[Callable[[], bool]] = []
+        self.collections: list[Collection[object]] = []
         self.generators: list[object] = []
         self.large_arrays: list[Array] = []
         self.found_attributes = {name: set(uses) for name, uses in attributes.items()}
@@ -117,7 +131,7 @@ class _Walk:
     def _watch(self, read: Callable[[], object], uses: Set[object]) -> None:
         """`read` gives what a name, key or attribute is bound to."""
         value = read()
-        self.checks.append(_still_gives(read, value))
+        self.checks.append(lambda: _is_same(read(), value))
         self._pending.append((value, uses))
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -156,10 +170,30 @@ class _Walk:
             for key in uses:
                 self._watch(functools.partial(dict.get, container, key, _ABSENT), _WHOLE)
         else:
-            for part in (dict.keys(container), dict.values(container)) if is_dict else [container]:
+            for part in _parts(container):
                 if not isinstance(container, tuple):
-                    self.checks.append(functools.partial(_has_same_items, part, list(part)))
+                    self._watch_items(part)
                 self._follow(*part)
+
+    def _watch_items(self, items: Collection[object]) -> None:
+        self.collections.append(items)
+        self.collection_checks.append(functools.partial(_has_same_items, items, list(items)))
+
+    def _watch_originals(self, name: str, value: Any) -> None:
+        """An attribute holds Keras's copy of a container, so the original must not change."""
+        if isinstance(value, (dict, list, set)):
+            original, before = getattr(value, "copied_from", ((), ()))
+            for now, then, kept in zip(_parts(original), _parts(before), _parts(value)):
+                if not (_has_same_items(now, list(then)) or _has_same_items(now, list(kept))):
+                    raise InvalidArgumentError(
+                        f"The attribute `{name}` holds Keras's copy of a {type(original).__name__} "
+                        "that has since changed, so the change would have no effect",
+                        "Set the attribute again after each change, or give it a copy of its own.",
+                    )
+                self._watch_items(now)
+        if isinstance(value, (dict, list, tuple)):
+            for each in _parts(value)[-1]:
+                self._watch_originals(name, each)
 
     def _visit_array(self, array: Array, uses: Set[object]) -> None:
         if uses == {SIZE}:
@@ -187,7 +221,10 @@ class _Walk:
         own = _namespace(owner)
         names = {name for name in own if name in self._attributes}
         if library := [each for each in kinds if _is_from_keras(each)]:
-            if not isinstance(owner, type):
+            if "_regularizer" in own:
+                # Variables are many, and have the graphs traced again when they are changed.
+                self._follow(own["_regularizer"], own.get("_constraint"))
+            elif not isinstance(owner, type):
                 self._visit_keras_object(own)
                 names.clear()
             # Keras may call any method that the user's class overrides.
@@ -200,34 +237,36 @@ class _Walk:
             names.update(name for name, each in own.items() if _is_setting(name, each))
         for kind in classes:
             names.update(vars(kind).keys() & self._attributes.keys() - {"__dict__"})
-        reference = _reference_to(owner)
         for name in names:
-            read = functools.partial(_own_attribute, reference, name)
+            read = functools.partial(_own_attribute, owner, name)
             self._watch(read, self._attributes.get(name, _WHOLE))
         self._follow(*classes)
 
     def _visit_keras_object(self, own: Mapping[str, object]) -> None:
         """Keras's code may read any attribute. They are many, so one check covers them all."""
-        if own:
-            settings = {name: each for name, each in own.items() if name not in _KERAS_BOOKKEEPING}
-            self.checks.append(_still_holds(own, settings))
-            self._pending += [
-                (each, self._attributes.get(name, _WHOLE)) for name, each in settings.items()
-            ]
+        settings = {name: each for name, each in own.items() if name not in _KERAS_BOOKKEEPING}
+        self.collections.append(own.values())
+        self.collection_checks.append(functools.partial(_still_holds, own, settings))
+        for name, each in settings.items():
+            self._pending.append((each, self._attributes.get(name, _WHOLE)))
+            if name in self._attributes:
+                self._watch_originals(name, each)
 
 
-def _still_holds(own: Mapping[str, object], settings: Mapping[str, object]) -> Callable[[], bool]:
-    names, values, length = list(settings), list(settings.values()), len(own)
+def _still_holds(own: Mapping[str, object], settings: Mapping[str, object]) -> bool:
+    return own.keys() - _KERAS_BOOKKEEPING == settings.keys() and all(
+        _is_same(own[name], each) for name, each in settings.items()
+    )
 
-    def check() -> bool:
-        if len(own) != length and own.keys() - _KERAS_BOOKKEEPING != settings.keys():
-            return False
-        return all(map(operator.is_, map(own.get, names), values)) or all(
-            now is was or (isinstance(was, _PLAIN) and type(now) is type(was) and now == was)
-            for now, was in zip(map(own.get, names), values)
-        )
 
-    return check
+def _is_same(now: object, before: object) -> bool:
+    is_plain = isinstance(before, _PLAIN) and type(now) is type(before)
+    return now is before or (is_plain and now == before)
+
+
+def _parts(container: Any) -> list[Collection[object]]:
+    is_dict = isinstance(container, dict)
+    return [dict.keys(container), dict.values(container)] if is_dict else [container]
 
 
 def _is_from_keras(kind: type) -> bool:
@@ -263,9 +302,8 @@ def _namespace(owner: object) -> Mapping[str, object]:
     return found
 
 
-def _own_attribute(reference: Callable[[], object], name: str) -> object:
+def _own_attribute(owner: object, name: str) -> object:
     """It runs none of the user's code, as a property would."""
-    owner = reference()
     value = _namespace(owner).get(name, _ABSENT)
     if value is _ABSENT and name in getattr(type(owner), "__slots__", ()):
         return getattr(owner, name, _ABSENT)
@@ -277,20 +315,6 @@ def _contents(cell: Any) -> object:
         return cell.cell_contents
     except ValueError:
         return _ABSENT
-
-
-def _reference_to(value: object) -> Callable[[], object]:
-    try:
-        return weakref.ref(value)
-    except TypeError:
-        return lambda: value
-
-
-def _still_gives(read: Callable[[], object], value: object) -> Callable[[], bool]:
-    if isinstance(value, _PLAIN):
-        return lambda: (now := read()) is value or (type(now) is type(value) and now == value)
-    reference = _reference_to(value)
-    return lambda: (now := read()) is reference() and now is not None
 
 
 def _has_same_items(items: Any, before: list[object]) -> bool:

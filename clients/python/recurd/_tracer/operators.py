@@ -68,7 +68,7 @@ class Operators:
     __gt__ = operator("greater")
     __ge__ = operator("greater_equal")
     __neg__ = operator("negative")
-    __pos__ = operator("identity")
+    __pos__ = operator("copy")
     __abs__ = operator("absolute")
     __invert__ = operator("logical_not")
     __getitem__ = operator("get_item")
@@ -76,9 +76,6 @@ class Operators:
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    def get_shape(self) -> TensorShape:
-        return TensorShape(self.shape)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))

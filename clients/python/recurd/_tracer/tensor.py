@@ -6,7 +6,6 @@ from the daemon when it is first asked for it.
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +28,9 @@ MAX_AXES = 6
 _MAX_PENDING = 512
 _LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
 _KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
-_divides_non_finite = False
+
+# Stands where a layer's name would, for the user's own loss or metric.
+SCORES = "A loss or metric of your own"
 
 # Numbers the nodes as they are made, so that a tape can tell which came before it.
 node_serials = itertools.count()
@@ -67,17 +68,34 @@ class LostMask(NamedTuple):
     layer: str
     shape: Shape
 
+    def within(self, x: Tensor, may_resize: bool = True) -> LostMask | None:
+        """The record for a tensor that was computed from this one's, if it still has steps."""
+        steps = x.shape[: len(self.shape)]
+        has_steps = steps == self.shape or (may_resize and x.ndim > len(steps))
+        return self._replace(shape=steps) if has_steps else None
+
     def refusal(self, user: str) -> InvalidArgumentError:
-        return InvalidArgumentError(
-            f"{self.layer} drops its input's mask, so {user} would take padding for data",
+        remedy = (
             "If each step of its output stands for that step of its input, set its "
             "`supports_masking = True`. Otherwise give it a `compute_mask(inputs, mask)`, which "
-            "may return None if padding is meant to count.",
+            "may return None if padding is meant to count."
         )
+        if self.layer == SCORES:
+            remedy = "Leave the padding out yourself, with the mask in `y_pred._keras_mask`."
+        cause = f"{self.layer} drops its input's mask, so {user} would take padding for data"
+        return InvalidArgumentError(cause, remedy)
 
 
 class Node:
     """One of the daemon's operations, or a leaf: "input", or "array" for a value held here."""
+
+    variable: Variable | None = None
+    # Set if it is part of a step that a tape has recorded, and that has not yet run.
+    deferred: DeferredStep | None = None
+    # Whether the daemon knows its value once the inputs' shapes are known.
+    is_length = False
+    # Whether its result has been some tensor's mask.
+    is_mask = False
 
     def __init__(
         self,
@@ -90,20 +108,19 @@ class Node:
         self.attributes = attributes or {}
         self.scope = context.scope
         self.serial = next(node_serials)
-        self.variable: Variable | None = None
-        sources = [each.node for each in inputs if each is not None]
-        self.symbolic: bool = operation == "input" or any(each.symbolic for each in sources)
-        self.pending: int = min(1 + sum(each.pending for each in sources), _MAX_PENDING)
-        # Set if it is part of a step that a tape has recorded, and that has not yet run.
-        self.deferred: DeferredStep | None = None
-        for source in sources:
-            self.deferred = self.deferred or source.deferred
+        symbolic, pending = operation == "input", 1
+        for each in inputs:
+            if each is not None:
+                source = each.node
+                symbolic, pending = symbolic or source.symbolic, pending + source.pending
+                self.deferred = self.deferred or source.deferred
+        self.symbolic: bool = symbolic
+        self.pending: int = min(pending, _MAX_PENDING)
         if operation == "variable" and context.deferred and context.trace is context.deferred:
             context.deferred.note_read(self)
-        # Whether the daemon knows its value once the inputs' shapes are known.
-        self.is_length: bool = operation == "length" or (
-            operation in _LENGTH_ARITHMETIC and all(each.is_length for each in sources)
-        )
+        elif operation == "length" or operation in _LENGTH_ARITHMETIC:
+            lengths = (each is None or each.node.is_length for each in inputs)
+            self.is_length = operation == "length" or all(lengths)
 
 
 class Tensor(Operators):
@@ -111,6 +128,11 @@ class Tensor(Operators):
 
     # Gives tensors their values. It needs graphs, which are made of tensors, so `trace` sets it.
     evaluate: ClassVar[Callable[[Iterable[Tensor]], None]]
+    # Which steps are valid. Layers pass it on, and so do operations under a `context.follower`.
+    mask: Tensor | None = None
+    # What a softmax or sigmoid was applied to. A crossentropy of that is exact at saturation.
+    logits: Tensor | None = None
+    known: Array | None = None
     # Set where `mask` would have been, had an earlier layer passed it on.
     lost_mask: LostMask | None = None
 
@@ -119,11 +141,6 @@ class Tensor(Operators):
         self.index = index
         self.shape = tuple(shape)
         self.dtype = dtype
-        # Which steps are valid. Layers pass it on; operations do not.
-        self.mask: Tensor | None = None
-        # What a softmax or sigmoid was applied to. A crossentropy of that is exact at saturation.
-        self.logits: Tensor | None = None
-        self.known: Array | None = None
         if node.deferred:
             node.deferred.note_made(self)
 
@@ -142,18 +159,21 @@ class Tensor(Operators):
     @_keras_mask.setter
     def _keras_mask(self, mask: Tensor | None) -> None:
         self.mask = mask
+        if isinstance(mask, Tensor):
+            mask.node.is_mask = True
 
     def with_mask(self, mask: Tensor | None) -> Tensor:
-        twin = copy.copy(self)
-        twin.mask, twin.lost_mask = mask, None
-        if self.node.deferred:
-            self.node.deferred.note_made(twin)
+        twin = Tensor(self.node, self.shape, self.dtype, self.index)
+        vars(twin).update(vars(self), lost_mask=None)
+        twin._keras_mask = mask
         return twin
 
     def relabelled(self, dtype: str) -> Tensor:
-        """The same elements as another type that is stored alike, without mask or logits."""
+        """The same elements as another type that is stored alike, without logits."""
         twin = Tensor(self.node, self.shape, dtype, self.index)
         twin.known = None if self.known is None else self.known.astype(dtype, copy=False)
+        if context.follower:
+            twin.mask, twin.lost_mask = self.mask, self.lost_mask
         return twin
 
     def numpy(self) -> Any:
@@ -212,16 +232,11 @@ def placeholder(spec: TensorSpec) -> Tensor:
     return Tensor(Node("input"), spec.shape, spec.dtype)
 
 
-def admit_non_finite_arrays() -> None:
-    """The daemon refuses NaN and infinity as inputs. From now on they travel as 0/0 and 1/0."""
-    global _divides_non_finite
-    _divides_non_finite = True
-
-
 def from_array(array: Array) -> Tensor:
     """The array must be float32, int32 or bool, and must not change afterwards."""
     array = np.asarray(array)  # What `numpy` gives for a scalar is not an array.
-    if _divides_non_finite and array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+    # The daemon refuses NaN and infinity as inputs, so they travel as 0/0 and 1/0.
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
         parts = [np.nan_to_num(array, nan=0, posinf=1, neginf=-1), finite.astype(array.dtype)]
         node = Node("divide", [from_array(each) for each in parts])
     else:
@@ -256,8 +271,18 @@ def apply_many(
                 f"A tensor has at most {MAX_AXES} axes, and none of length 0.",
             )
     given = {name: value for name, value in attributes.items() if value is not None}
-    node = Node(operation, inputs, given)
-    tensors = [Tensor(node, spec.shape, spec.dtype, index) for index, spec in enumerate(results)]
+    make = context.follower.apply if context.follower else new_tensors
+    return make(operation, inputs, results, given)
+
+
+def new_tensors(
+    operation: str,
+    inputs: Sequence[Tensor | None],
+    specs: Sequence[TensorSpec],
+    attributes: dict[str, Any],
+) -> list[Tensor]:
+    node = Node(operation, inputs, attributes)
+    tensors = [Tensor(node, spec.shape, spec.dtype, index) for index, spec in enumerate(specs)]
     if node.pending == _MAX_PENDING and not (context.trace or node.symbolic or node.deferred):
         Tensor.evaluate(tensors)
     return tensors

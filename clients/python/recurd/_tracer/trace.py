@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from recurd._random import draw_seed, is_by_chance
-from recurd._reporting import checked
-from recurd._tracer.context import changed, context, name_scope, outside_trace
+from recurd._tracer.context import changed, context, outside_trace
 from recurd._tracer.graph import Graph
 from recurd._tracer.operators import operations
 from recurd._tracer.tensor import (
@@ -21,7 +16,6 @@ from recurd._tracer.tensor import (
     TensorSpec,
     apply,
     apply_many,
-    constant,
     from_array,
     in_order,
     placeholder,
@@ -32,43 +26,23 @@ from recurd._types import INT32
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
 _MAX_INPUTS = 32
-_SEED_STRIDE = 0x9E3779B9  # 2^32 over the golden ratio: its multiples lie far apart.
 
 # The seeds in each graph that the program chose, or that follow from one that it did.
 chosen_seeds: weakref.WeakKeyDictionary[Graph, list[int]] = weakref.WeakKeyDictionary()
 
 
-class SeedGenerator:
-    """A source of random numbers that differ at every step, and repeat from run to run."""
-
-    @checked
-    def __init__(self, seed: int | None = None) -> None:
-        self.seed = draw_seed() if seed is None else seed
-        # Outside `fit` there is no optimizer to count steps.
-        self.steps = Variable(dtype="int32", trainable=False, name="seed_generator")
-        self.eager_steps = 0
-
-
 class Trace:
     """Collects what traced code does besides computing its results.
 
-    `step` counts training steps, for random numbers. In an `eager` trace the inputs are values, so
-    any tensor can be computed on demand. One that is `shapes_only` will never run.
+    In an `eager` trace the inputs are values, so any tensor can be computed on demand. One that is
+    `shapes_only` will never run.
     """
 
-    def __init__(
-        self, step: Variable | None = None, eager: bool = False, shapes_only: bool = False
-    ) -> None:
-        self.step = step
+    def __init__(self, eager: bool = False, shapes_only: bool = False) -> None:
         self.eager = eager
         self.shapes_only = shapes_only
-        # What each layer gave to add_loss.
-        self.losses: dict[object, list[Tensor]] = {}
-        # What layers keep from one of their calls to the next.
-        self.memos: dict[object, Any] = {}
         # Set if some axis was left free that fixed inputs would have fixed.
         self.is_vague = False
-        self.seed_uses: Counter[int] = Counter()
         self.chosen_seeds: list[int] = []
         # How many calls of `either` are under way.
         self.open_branches = 0
@@ -84,13 +58,11 @@ class Trace:
     def __enter__(self) -> Trace:
         # Ctrl-C between here and the end of __exit__ could leave the thread tracing for good.
         self._exits.enter_context(interrupt_deferred())
-        self._exits.enter_context(changed(trace=self, training=None, in_layer=False))
+        self._exits.enter_context(changed(trace=self, follower=None))
         return self
 
     def __exit__(self, *failure: object) -> None:
         self._exits.close()
-
-    scope = staticmethod(name_scope)
 
     def input(self, spec: TensorSpec) -> Tensor:
         tensor = placeholder(spec)
@@ -213,33 +185,6 @@ def _assignment(variable: Variable, value: Tensor) -> Node:
         if old.node.variable is variable and added.node.is_length and added.known == 1:
             return Node("increment", [old])
     return Node("assign", [variable._as_found(), value])
-
-
-def _note_seed(seed: int) -> None:
-    if context.trace and not is_by_chance(seed):
-        context.trace.chosen_seeds.append(int(seed))
-
-
-def draw(source: SeedGenerator | int | None) -> tuple[Tensor, int]:
-    """The `step` and `seed` for one random operation. A plain number always gives the same."""
-    if source is not None and not isinstance(source, SeedGenerator):
-        _note_seed(source)
-        return constant(0, "int32"), int(source) % 2**32
-    generator, trace = source or SeedGenerator(), context.trace
-    _note_seed(generator.seed)
-    if not trace or trace.eager:
-        generator.eager_steps += 1
-        step, kind = from_array(np.array(generator.eager_steps, np.int32)), 1
-    elif trace.step is not None:
-        step, kind = trace.step._as_found(), 0
-    else:
-        step, kind = generator.steps._as_found(), 2
-        trace.assign(generator.steps, step + 1)
-    earlier = 0
-    if trace:
-        earlier = trace.seed_uses[generator.seed]
-        trace.seed_uses[generator.seed] += 1
-    return step, (generator.seed + (3 * earlier + kind) * _SEED_STRIDE) % 2**32
 
 
 def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor | None]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
-from keras.src import layers, models
+from keras.src import backend, layers, models
+from keras.src.ops.operation import Operation
 from keras.src.random import SeedGenerator
+from keras.src.trainers.compile_utils import CompileLoss
 from keras.src.utils import traceback_utils
 
 from keras_recurd.src.ops.control_flow import in_branch
@@ -17,6 +20,28 @@ from recurd.errors import Error, UnsupportedError
 def _keep_our_errors(original: Any, error: Exception, *args: Any, **kwargs: Any) -> Any:
     """Keras rebuilds an error in a `call` from its first argument, which loses the remedy."""
     return error if isinstance(error, Error) else original(error, *args, **kwargs)
+
+
+@replaces("compute_output_spec", Operation)
+@replaces("compute_output_shape", layers.Lambda)
+@replaces("_call_loss", CompileLoss)
+def _unwrap_our_errors(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """These raise an error of their own in its place."""
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:
+        if isinstance(error.__context__, Error):
+            raise error.__context__ from None
+        raise
+
+
+@replaces("compute_output_spec", layers.Lambda)
+def _lambda_spec(original: Any, layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keras takes its inputs and its results for floats, whatever they are."""
+    if layer._output_shape is None:
+        with contextlib.suppress(Exception):
+            return backend.compute_output_spec(layer.call, inputs, *args, **kwargs)
+    return original(layer, inputs, *args, **kwargs)
 
 
 @replaces("add_loss", layers.Layer)

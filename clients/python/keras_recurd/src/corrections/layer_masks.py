@@ -7,8 +7,8 @@ from typing import Any
 from keras.src import layers, ops, tree
 from keras.src.backend.common import get_keras_mask
 
-from keras_recurd.src.corrections.padding import mask_of, widened
 from keras_recurd.src.patching import replaces
+from recurd._ops._masking import mask_of, widened
 from recurd.errors import UnsupportedError
 
 

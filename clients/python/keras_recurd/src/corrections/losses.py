@@ -8,16 +8,19 @@ from typing import Any
 from keras.src import backend, losses, ops, tree
 from keras.src.losses.loss import reduce_weighted_values
 
-from keras_recurd.src.corrections.padding import (
+from keras_recurd.src.patching import replaces
+from recurd._ops._following import MaskFollower
+from recurd._ops._masking import (
     filled,
     fitted,
     has_steps,
     mask_of,
+    spread,
     step_weights,
     widened,
 )
-from keras_recurd.src.patching import replaces
-from recurd._tracer.tensor import Tensor
+from recurd._tracer.context import changed
+from recurd._tracer.tensor import SCORES, Tensor
 
 # Keras's functions that treat each element alone, and then take the mean over the last axis.
 _OF_ELEMENTS = frozenset(
@@ -41,7 +44,7 @@ def step_terms(
     """A loss's or a metric's terms, and the mask that holds for them. `name` is a `keras_name`.
 
     No mask holds for terms that are not one for each step, such as those of CTC. They are computed
-    from the targets and predictions as they came.
+    from the targets as they came.
     """
     mask = mask_of(y_pred)
     if mask is not None and has_steps(y_true, mask) and name != "ctc":
@@ -54,12 +57,23 @@ def step_terms(
         predictions = y_pred if is_safe else _without_gradient(y_pred, mask)
         if name in _OF_ELEMENTS and y_pred.ndim == mask.ndim:
             targets, predictions = widened(targets, mask.ndim + 1), _with_last_axis(predictions)
-        terms = ops.convert_to_tensor(compute(targets, predictions))
+        terms = _terms(compute, name, targets, predictions)
         if has_steps(terms, mask):
             return terms, mask
-    terms = ops.convert_to_tensor(compute(y_true, y_pred))
+    terms = _terms(compute, name, y_true, y_pred)
     mask = None if mask is None else fitted(mask, terms)
     return terms, mask if mask is not None and has_steps(terms, mask) else None
+
+
+def _terms(compute: Callable[[Any, Any], Any], name: str, y_true: Any, y_pred: Tensor) -> Tensor:
+    """The user's own function may reduce over the steps, and padding is then left out."""
+    follower = None if name else MaskFollower(SCORES)
+    with changed(follower=follower):
+        terms: Tensor = ops.convert_to_tensor(compute(y_true, y_pred))
+    if follower:
+        follower.settle(terms)
+        terms.lost_mask = None if follower.masks_itself else terms.lost_mask
+    return terms
 
 
 def _without_gradient(x: Tensor, mask: Tensor) -> Tensor:
@@ -81,6 +95,7 @@ def is_logit(y_pred: Any) -> bool:
 
 
 @replaces("__call__", losses.SparseCategoricalCrossentropy, losses.Loss)
+@changed(follower=None)
 def _call(original: Any, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
     if not isinstance(y_pred, Tensor):
         return original(loss, y_true, y_pred, sample_weight)
@@ -96,11 +111,11 @@ def _call(original: Any, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any
         terms, mask = step_terms(loss.call, name, y_true, y_pred)
         own_mask = None if terms is y_pred else mask_of(terms)
         if mask is None:
-            _refuse_lost_mask(loss, y_pred, terms, sample_weight)
+            _refuse_lost_mask(loss, y_pred if name else terms, terms, sample_weight)
             return reduce_weighted_values(
                 terms, sample_weight, own_mask, loss.reduction, loss.dtype
             )
-        mask = ops.broadcast_to(widened(mask, terms.ndim), ops.shape(terms))
+        mask = spread(mask, terms)
         if own_mask is not None:
             mask = ops.logical_and(mask, widened(own_mask, terms.ndim))
         return _reduced(filled(terms, mask), mask, sample_weight, loss.reduction)

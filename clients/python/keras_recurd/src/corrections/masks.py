@@ -12,40 +12,25 @@ from keras.src.backend.common import get_keras_mask
 from keras.src.layers import layer as layer_module
 from keras.src.layers.merging.base_merge import Merge
 from keras.src.models import Functional, Sequential
-from keras.src.ops.operation import Operation
 
 from keras_recurd.src.corrections import notice, windows
-from keras_recurd.src.corrections.padding import filled, has_steps, mask_of, widened
+from keras_recurd.src.corrections.losses import keras_name
 from keras_recurd.src.patching import replaces
-from recurd._reporting import warn
-from recurd._tracer import lost_masks
-from recurd._tracer.tensor import Tensor, in_order
+from recurd._ops._following import MaskFollower
+from recurd._ops._masking import filled, has_steps, mask_of, spread
+from recurd._tracer.context import changed, context
+from recurd._tracer.tensor import Tensor
 
 _RECURRENT = (layers.RNN, layers.Bidirectional)
-
-
-@replaces("__call__", Operation)
-def _operate(original: Any, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For arithmetic between the layers of a functional model, such as `x * 2` or `x + y`."""
-    output = original(operation, *args, **kwargs)
-    if isinstance(operation, layers.Layer) or not isinstance(output, Tensor):
-        return output
-    masked = [each for each in tree.flatten((args, kwargs)) if mask_of(each) is not None]
-    if not masked:
-        return lost_masks.inherited(output, args)
-    is_alike = len({each.mask.ndim for each in masked}) == 1
-    if output.mask is not None or not is_alike:
-        return output
-    kind = type(operation).__name__
-    if not all(lost_masks.acts_on_each_step(each, output) for each in masked):
-        warn(f"The operation {kind} reads every step, padded or not, and passes no mask on.")
-        return output
-    warn(f"{kind} treats each step alone, so its input's mask is passed on. Keras drops it.")
-    return output.with_mask(functools.reduce(ops.logical_or, map(mask_of, masked)))
+# Keras's layers that pass masks on, but whose operations may read across the steps.
+_FOLLOWED = (
+    *(Functional, layers.Lambda, layers.Activation),
+    *(layers.LayerNormalization, layers.RMSNormalization, layers.UnitNormalization),
+)
 
 
 def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
-    """Keras warns that a mask is destroyed, even where it is carried. `_passed_on` says which."""
+    """Keras warns that a mask is destroyed, even where it is carried."""
     if "destroy the mask" not in str(message):
         warnings.warn(message, category, stacklevel=stacklevel + 1)
 
@@ -56,34 +41,73 @@ layer_module.warnings = types.SimpleNamespace(**vars(warnings) | {"warn": _warn}
 @replaces("__call__", layers.Layer)
 def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     first = args[0] if args else next(iter(kwargs.values()), None)
+    leaves = tree.flatten((args, kwargs))
+    tensors = [each for each in leaves if isinstance(each, Tensor)]
+    padded = [each for each in tensors if each.mask is not None or each.lost_mask]
     if "compute_mask" in vars(layer) and not layer.supports_masking:
         layer.supports_masking = True
-    if _differs_from_keras(layer, first, has_state=_has_state(args, kwargs)):
+    if (padded or not tensors) and _differs_from_keras(layer, first, _has_state(args, kwargs)):
         notice.corrected.add(layer)
-    tensors = [each for each in tree.flatten((args, kwargs)) if isinstance(each, Tensor)]
-    if not tensors:
-        return original(layer, *args, **kwargs)
-    _refuse_lost_mask(layer, tensors, kwargs)
+    if outer := context.follower:
+        for each in padded:
+            outer.settle(each)
+    with changed(follower=None):
+        if padded:
+            _refuse_lost_mask(layer, padded, kwargs)
+            args = _hand_over_mask(layer, first, args, kwargs)
+        masks, follower = [(each, each.mask) for each in padded], _follower(layer, bool(padded))
+        regularizer = vars(layer).get("activity_regularizer")
+        if regularizer is not None:
+            vars(layer)["activity_regularizer"] = None  # Keras would apply it before it sets masks.
+        try:
+            context.follower = follower
+            outputs = original(layer, *args, **kwargs)
+        finally:
+            context.follower = None
+            if regularizer is not None:
+                vars(layer)["activity_regularizer"] = regularizer
+            # MultiHeadAttention takes the masks off its inputs, which other layers may yet read.
+            for tensor, mask in masks:
+                tensor.mask = mask if tensor.mask is None else tensor.mask
+        if follower:
+            _finish(layer, follower, outputs)
+        if padded or _sets_own_mask(layer):
+            outputs = tree.map_structure(functools.partial(_passed_on, layer, first), outputs)
+        if regularizer is not None:
+            _add_activity_losses(layer, outputs)
+    return outputs
+
+
+def _follower(layer: Any, is_padded: bool) -> MaskFollower | None:
+    """In a user's layer or a model, a mask may also come from one of the layers inside."""
+    is_users = isinstance(layer, (Functional, layers.Lambda)) or not keras_name(layer.call)
+    is_unaware = is_padded and (
+        isinstance(layer, _FOLLOWED) or not (layer.supports_masking or _uses_masks(layer))
+    )
+    if not (is_users or is_unaware) or _sets_own_mask(layer):
+        return None
+    return MaskFollower(layer.name, not is_users, is_users and _uses_masks(layer))
+
+
+def _finish(layer: Any, follower: MaskFollower, outputs: Any) -> None:
+    for each in tree.flatten(outputs):
+        if isinstance(each, Tensor):
+            follower.settle(each)
+    keras_drops_it = isinstance(layer, Functional) or not layer.supports_masking
+    if follower.has_filled or (follower.has_carried and keras_drops_it):
+        notice.corrected.add(layer)
+
+
+def _hand_over_mask(layer: Any, first: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    mask = mask_of(first)
     # Keras hands a mask only to a call that has one tensor, and `initial_state` is a second.
     if isinstance(layer, _RECURRENT) and len(args) < 3 and kwargs.get("mask") is None:
-        kwargs["mask"] = mask_of(first)
-    masks = [(each, each.mask) for each in tensors if each.mask is not None]
-    regularizer = vars(layer).get("activity_regularizer")
-    if regularizer is not None:
-        vars(layer)["activity_regularizer"] = None  # Keras would apply it before it sets masks.
-    try:
-        outputs = original(layer, *args, **kwargs)
-    finally:
-        if regularizer is not None:
-            vars(layer)["activity_regularizer"] = regularizer
-        # MultiHeadAttention takes the masks off its inputs, which other layers may yet read.
-        for tensor, mask in masks:
-            tensor.mask = mask if tensor.mask is None else tensor.mask
-    if masks or any(each.lost_mask for each in tensors) or _sets_own_mask(layer):
-        outputs = tree.map_structure(functools.partial(_passed_on, layer, first), outputs)
-    if regularizer is not None:
-        _add_activity_losses(layer, outputs)
-    return outputs
+        kwargs["mask"] = mask
+    # These take the last axis for features, so here they leave no steps.
+    reads_steps = isinstance(layer, (layers.Dense, layers.BatchNormalization))
+    if reads_steps and args and mask is not None and mask.ndim == first.ndim:
+        return filled(first, mask), *args[1:]
+    return args
 
 
 def _has_state(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -143,20 +167,16 @@ def _passed_on(layer: Any, inputs: Any, output: Any) -> Any:
     masks = [mask for mask in map(mask_of, tree.flatten(inputs)) if mask is not None]
     if isinstance(layer, Merge) and _merges_steps(layer, inputs, masks, output):
         return output.with_mask(functools.reduce(ops.logical_or, masks))
-    if output.mask is not None:
-        return output
-    if not masks or layer.supports_masking or windows.reads_mask(layer):
-        return lost_masks.inherited(output, inputs)
-    # The layers inside it may have read the mask, though its own `call` does not take one.
-    saw_mask = _uses_masks(layer) or masks[0].node in in_order([output.node])
-    output = lost_masks.guessed(layer.name, output, inputs, saw_mask)
-    if output.mask is None:
-        return output
-    notice.corrected.add(layer)
-    if isinstance(layer, layers.Embedding):
+    if isinstance(layer, layers.Embedding) and masks and output.mask is not None:
         # Each id becomes a step, so a mask of whole rows of ids now covers all their steps.
-        steps = ops.broadcast_to(widened(output.mask, inputs.ndim), ops.shape(inputs))
-        return output.with_mask(steps)
+        return (
+            output.with_mask(spread(output.mask, inputs)) if masks[0].ndim < inputs.ndim else output
+        )
+    lost = next((x.lost_mask for x in tree.flatten(inputs) if getattr(x, "lost_mask", None)), None)
+    if lost and output.mask is None and not output.lost_mask and keras_name(layer.call):
+        # The record of a loss goes wherever the mask would have gone.
+        output = output.with_mask(None)
+        output.lost_mask = lost.within(output)
     return output
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import types
 from typing import Any
 
-from keras.src import metrics, ops
+import numpy as np
+from keras.src import backend, metrics, ops, tree
 from keras.src.metrics import confusion_metrics, iou_metrics
 from keras.src.metrics.accuracy_metrics import binary_accuracy
 from keras.src.trainers import compile_utils
 
 from keras_recurd.src.corrections.losses import is_logit, keras_name, step_terms
-from keras_recurd.src.corrections.padding import filled, has_steps, mask_of, step_weights
 from keras_recurd.src.patching import replaces
-from recurd._tracer.tensor import Tensor
+from recurd._ops._following import MaskFollower
+from recurd._ops._masking import filled, has_steps, mask_of, step_weights
+from recurd._tracer.context import changed, context
+from recurd._tracer.tensor import SCORES, Tensor
 
 # Those that take no notice of a mask in Keras. The others are their subclasses, or means.
 _IGNORING_MASKS = (
@@ -29,6 +33,7 @@ def _steps_as_samples(x: Tensor, mask: Tensor) -> Any:
 
 
 @replaces("update_state", *_IGNORING_MASKS)
+@changed(follower=None)
 def _count_steps(
     original: Any, metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None
 ) -> Any:
@@ -46,6 +51,7 @@ def _count_steps(
 
 
 @replaces("update_state", metrics.Mean, metrics.Sum)
+@changed(follower=None)
 def _add_steps(original: Any, metric: Any, values: Any, sample_weight: Any = None) -> Any:
     """Keras divides each batch's total and count by its length, padding and all."""
     mask = mask_of(values)
@@ -60,6 +66,7 @@ def _add_steps(original: Any, metric: Any, values: Any, sample_weight: Any = Non
 
 
 @replaces("update_state", metrics.MeanMetricWrapper)
+@changed(follower=None)
 def _average_steps(
     original: Any, metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None
 ) -> Any:
@@ -72,6 +79,54 @@ def _average_steps(
     y_true = ops.convert_to_tensor(y_true)
     terms, mask = step_terms(compute, keras_name(metric._fn), y_true, y_pred)
     return metrics.Mean.update_state(metric, terms.with_mask(mask), sample_weight)
+
+
+def _follow_masks(kind: type, **options: Any) -> None:
+    super(metrics.Metric, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+    if "update_state" in vars(kind) and not keras_name(vars(kind)["update_state"]):
+        replaces("update_state", kind)(_update_own)
+
+
+metrics.Metric.__init_subclass__ = classmethod(_follow_masks)
+
+
+def _update_own(original: Any, metric: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """In the user's own metric, the targets and weights have the mask of the predictions."""
+    mask = next(
+        (each for each in map(mask_of, [*args, *kwargs.values()]) if each is not None), None
+    )
+
+    def masked(x: Any) -> Any:
+        x = ops.convert_to_tensor(x) if isinstance(x, np.ndarray) else x
+        return x.with_mask(mask) if mask is not None and has_steps(x, mask) else x
+
+    if mask is not None:
+        args, kwargs = tree.map_structure(masked, (args, kwargs))
+    with changed(follower=MaskFollower(SCORES)):
+        return original(metric, *args, **kwargs)
+
+
+@replaces("size", backend.ops.numpy)
+def _size(original: Any, x: Any) -> Any:
+    """A loss or metric that counts its elements counts no padding."""
+    if (
+        context.follower
+        and context.follower.name == SCORES
+        and getattr(x, "mask", None) is not None
+    ):
+        return ops.sum(ops.ones_like(x, "int32").with_mask(x.mask))
+    return original(x)
+
+
+@replaces("result", metrics.R2Score)
+def _adjusted_r2(original: Any, metric: Any) -> Any:
+    """Keras branches on the number of samples, which a traced step does not know."""
+    if not metric.num_regressors:
+        return original(metric)
+    unadjusted = types.SimpleNamespace(**vars(metric) | {"num_regressors": 0})
+    score, freedom = original(unadjusted), metric.num_samples - 1 - metric.num_regressors
+    adjusted = 1 - (1 - score) * (metric.num_samples - 1) / ops.maximum(freedom, 1)
+    return ops.where(freedom > 0, adjusted, score)
 
 
 @replaces("get_metric", compile_utils)

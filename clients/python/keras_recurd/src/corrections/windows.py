@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from keras.src import layers, ops
 
-from keras_recurd.src.corrections.padding import filled, mask_of
 from keras_recurd.src.patching import replaces
+from recurd._ops._masking import filled, mask_of
 from recurd._tracer.tensor import Tensor
 
 _CONVOLUTIONS = (layers.Conv1D, layers.DepthwiseConv1D, layers.SeparableConv1D)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numbers
 from collections import Counter
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from keras.src import ops, optimizers
@@ -25,8 +26,9 @@ _METHODS = (
     *("update_step", "_backend_update_step", "_backend_apply_gradients", "_apply_weight_decay"),
     *("assign", "assign_add", "assign_sub", "iterations", "learning_rate"),
 )
-# The key in a trace's memos of the optimizer whose `apply` is the last thing in that step.
-_LAST = object()
+# While a fusable optimizer's `apply` is traced: it, what the step had assigned before, and whether
+# nothing comes after it.
+_applying: ContextVar[tuple[Any, set[Any], bool]] = ContextVar("applying")
 _Update = tuple[str, list[Any], list[Any], dict[str, Any]]
 
 
@@ -71,13 +73,12 @@ def _fused(optimizer: Any, weight: Any, gradient: Tensor, rate: Tensor) -> _Upda
 
 @replaces("_backend_update_step", BaseOptimizer)
 def _update_step(original: Any, optimizer: Any, grads: Any, weights: Any, rate: Any) -> Any:
-    trace = context.trace
-    earlier = trace.memos.get(optimizer) if trace else None
-    if not trace or earlier is None or optimizer._iterations.storage in earlier:
+    trace, (fusable, earlier, is_last) = context.trace, _applying.get((None, set(), False))
+    if not trace or fusable is not optimizer or optimizer._iterations.storage in earlier:
         return original(optimizer, grads, weights, rate)
     updates = list(_suitable(optimizer, grads, weights, rate, earlier))
     is_read = optimizer.use_ema or any(each.constraint is not None for each in weights)
-    if trace.memos.get(_LAST) is optimizer and not is_read and len(updates) == len(weights):
+    if is_last and not is_read and len(updates) == len(weights):
         for _, operation, inputs, options in updates:
             trace.discard(inputs[0])  # The fused update has the weight decay.
             trace.update(operation, *inputs, **options)
@@ -120,17 +121,19 @@ def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any =
         context.deferred.flush_if_conflicting([each.storage for each in known], ())
     # One step on the daemon, so that it changes all the weights or none.
     with Trace(eager=True) as trace:
-        trace.memos[_LAST] = optimizer
-        _traced_apply(original, optimizer, grads, weights, trace)
+        _traced_apply(original, optimizer, grads, weights, trace, is_last=True)
     return evaluate([], trace.updates())
 
 
-def _traced_apply(original: Any, optimizer: Any, grads: Any, weights: Any, trace: Trace) -> None:
-    if _is_fusable(optimizer):
-        trace.memos[optimizer] = trace.assigned()
+def _traced_apply(
+    original: Any, optimizer: Any, grads: Any, weights: Any, trace: Trace, is_last: bool = False
+) -> None:
+    token = _applying.set(
+        (optimizer if _is_fusable(optimizer) else None, trace.assigned(), is_last)
+    )
     try:
         original(optimizer, grads, weights)
     finally:
-        trace.memos.pop(optimizer, None)
+        _applying.reset(token)
     variables = (*optimizer._trainable_variables, *optimizer.variables)
     trace.trained.update(each.storage for each in variables if each.dtype == "float32")

@@ -13,12 +13,10 @@ from keras_recurd.src.ops.refusals import refuse_layout
 from recurd import _ops as ops
 from recurd._integers import converted
 from recurd._tracer.operators import overriding_types
-from recurd._tracer.tensor import Tensor, admit_non_finite_arrays
+from recurd._tracer.tensor import Tensor
 from recurd._types import Array
 
 overriding_types.append(KerasTensor)
-# Keras's own code has arrays of infinities, and `isnan` must be given NaN.
-admit_non_finite_arrays()
 
 
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:

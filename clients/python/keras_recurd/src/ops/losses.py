@@ -9,6 +9,7 @@ from keras.src.backend.config import epsilon
 from recurd import _ops as ops
 from recurd._ops._core import as_float, as_ids, fixed_length, may_equal, refuse
 from recurd._reporting import warn
+from recurd._tracer.context import changed
 from recurd._tracer.tensor import Tensor, apply, in_order
 
 # Stands for the logarithm of 0, whose gradient would be NaN. Keras has the same.
@@ -85,6 +86,7 @@ def _shifted(x: Tensor, distance: int, value: float) -> Tensor:
     return ops.pad(x, [(0, 0), (distance, 0)], constant_values=value)[:, :-distance]
 
 
+@changed(follower=None)  # It is told the lengths.
 def ctc_loss(
     target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int = 0
 ) -> Tensor:

@@ -58,7 +58,8 @@ def sigmoid(x: Any) -> Tensor:
 def softmax(x: Any, axis: Any = -1) -> Tensor:
     logits = as_float(x)
     result = ops.softmax(logits, axis)
-    result.logits = logits if axis in (-1, logits.ndim - 1) else None
+    # Its input is `logits` without any padding.
+    result.logits = result.node.inputs[0] if axis in (-1, logits.ndim - 1) else None
     return result
 
 

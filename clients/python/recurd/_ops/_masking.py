@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from keras.src import ops
-
-from recurd._ops._core import may_equal
+from recurd._ops._core import as_float, cast, may_equal, shape
+from recurd._ops._elementwise import where
+from recurd._ops._shaping import broadcast_to, expand_dims, squeeze
 from recurd._tracer.tensor import Tensor
 
 
 def mask_of(x: Any) -> Tensor | None:
-    """None for a KerasTensor too: the corrections act when a step is traced."""
+    """None for anything but a tensor: masks are put to use when a step is traced."""
     if not isinstance(x, Tensor) or x.mask is None:
         return None
-    return fitted(ops.cast(x.mask, "bool"), x)
+    return fitted(cast(x.mask, "bool"), x)
 
 
 def fitted(mask: Tensor, x: Tensor) -> Tensor:
     """Without those last axes of length 1 that `x` does not have."""
     while mask.ndim > 1 and mask.shape[-1] == 1 and not has_steps(x, mask):
-        mask = ops.squeeze(mask, -1)
+        mask = squeeze(mask, -1)
     return mask
 
 
@@ -31,20 +31,22 @@ def has_steps(x: Any, mask: Tensor) -> bool:
 
 def widened(x: Tensor, rank: int) -> Tensor:
     """With axes of length 1 at its end, so that it broadcasts along the leading axes."""
-    for _ in range(x.ndim, rank):
-        x = ops.expand_dims(x, -1)
-    return x
+    return expand_dims(x, range(x.ndim, rank))
+
+
+def spread(mask: Tensor, like: Tensor) -> Tensor:
+    """An entry for each element of `like`, from those for its leading axes."""
+    return broadcast_to(widened(mask, like.ndim), shape(like))
 
 
 def filled(x: Tensor, mask: Tensor, value: Any = 0) -> Tensor:
     """`x`, with `value` at the masked steps, whatever they held."""
-    result: Tensor = ops.where(widened(mask, x.ndim), x, value)
-    return result
+    return where(widened(mask, x.ndim), x, value)
 
 
 def step_weights(weights: Any, like: Tensor, mask: Tensor) -> Tensor:
     """A weight for each element of `like`, from weights for its leading axes; 0 for padding."""
-    given = ops.convert_to_tensor(1.0 if weights is None else weights, "float32")
+    given = as_float(1.0 if weights is None else weights)
     if given.ndim == like.ndim + 1:
-        given = ops.squeeze(given, -1)
-    return filled(ops.broadcast_to(widened(given, like.ndim), ops.shape(like)), mask)
+        given = squeeze(given, -1)
+    return filled(spread(given, like), mask)

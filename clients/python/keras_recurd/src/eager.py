@@ -1,0 +1,43 @@
+"""A layer that is called on values runs as one step, and its weights stay on the daemon."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from keras.src import layers, tree
+from keras.src.backend.common import KerasTensor
+from keras.src.backend.common.stateless_scope import in_stateless_scope
+
+from keras_recurd.src.patching import replaces
+from recurd._tracer.context import context, outside_trace
+from recurd._tracer.tensor import Tensor, node_serials
+from recurd._tracer.trace import Trace, evaluate
+
+
+@replaces("__call__", layers.Layer)
+def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if context.trace or in_stateless_scope() or _is_wiring(args, kwargs):
+        return original(layer, *args, **kwargs)
+    first_serial = next(node_serials)
+    with Trace(eager=True) as trace:
+        outputs = original(layer, *args, **kwargs)
+    # Computed later, what the layers have kept would see other weights.
+    kept = [x for each in layer._flatten_layers() for x in (*vars(each).values(), *each._losses)]
+    results = [each for each in (*tree.flatten(outputs), *kept) if type(each) is Tensor]
+    results += [each.mask for each in results if type(each.mask) is Tensor]
+    new = [each for each in results if each.node.serial > first_serial and not each.node.symbolic]
+    evaluate(new, trace.updates())
+    return outputs
+
+
+def _is_wiring(*arguments: Any) -> bool:
+    return any(isinstance(each, KerasTensor) for each in tree.flatten(arguments))
+
+
+@replaces("_maybe_build", layers.Layer)
+def _build_once(original: Any, layer: Any, call_spec: Any) -> None:
+    """What `build` assigns is no part of the step that happens to call the layer first."""
+    if not layer.built:
+        with contextlib.nullcontext() if in_stateless_scope() else outside_trace():
+            original(layer, call_spec)

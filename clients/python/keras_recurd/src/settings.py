@@ -1,0 +1,28 @@
+"""A change to a setting takes effect, or is an error, where Keras keeps it somewhere else."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keras.src.losses.losses import LossFunctionWrapper
+from keras.src.metrics import MeanMetricWrapper
+from keras.src.utils.tracking import Tracker
+
+from keras_recurd.src.patching import replaces
+
+
+@replaces("__setattr__", LossFunctionWrapper, MeanMetricWrapper)
+def _set(original: Any, owner: Any, name: str, value: Any) -> None:
+    """Such as a Huber's `delta`, which Keras reads only from the arguments of its function."""
+    if name in vars(owner).get("_fn_kwargs", ()):
+        owner._fn_kwargs[name] = value
+    original(owner, name, value)
+
+
+@replaces("track", Tracker)
+def _track(original: Any, tracker: Any, value: Any) -> Any:
+    """An attribute is a copy of the list, dict or set that it is given. `Dependencies` is told."""
+    kept = original(tracker, value)
+    if kept is not value and type(value) in (list, dict, set):
+        kept.copied_from = value, value.copy()
+    return kept

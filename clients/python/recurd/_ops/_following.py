@@ -1,0 +1,186 @@
+"""Follows masks through the operations of code that does not say what becomes of them.
+
+An operation that treats each step alone passes its input's mask on, and a reduction over the steps
+leaves padding out. After any other the result records the loss of the mask, and it is an error to
+give it to whatever would take its padding for data.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from recurd._ops import _reductions as reductions
+from recurd._ops._core import shape
+from recurd._ops._elementwise import divide_no_nan, logical_or
+from recurd._ops._masking import filled, has_steps, mask_of, spread
+from recurd._ops._shaping import ravel, reshape
+from recurd._tracer.context import changed
+from recurd._tracer.tensor import LostMask, Tensor, TensorSpec, apply_many, new_tensors
+
+_COMPARISONS = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
+_ELEMENTWISE = _COMPARISONS | set(
+    "abs add arccos arcsin arctan arctan2 broadcast cast ceil clip cos cosh divide divide_no_nan "  # noqa: SIM905
+    "dropout elu erf exp expm1 floor floor_divide gelu gelu_tanh hard_sigmoid hard_silu "
+    "integer_power isfinite isinf isnan leaky_relu log log1p log_sigmoid logical_and logical_not "
+    "logical_or logical_xor maximum minimum mod multiply negative power reciprocal relu relu6 "
+    "round rsqrt selu sigmoid sign silu sin sinh softplus softsign sqrt square stop_gradient "
+    "subtract tan tanh where".split()
+)
+# These read the last axis of their inputs, or else add one.
+_ON_FEATURES = {"dense", "top_k", "mse", "sigmoid_crossentropy", "softmax_crossentropy"}
+_ON_IDS = {"embedding", "one_hot", "in_top_k", "sparse_softmax_crossentropy"}
+# What a masked step must hold to have no effect on each of these. They all have axes.
+_NEUTRAL = {"sum": 0, "mean": 0, "cumsum": 0, "prod": 1, "min": math.inf, "argmin": math.inf}
+_NEUTRAL |= dict.fromkeys(["max", "argmax", "softmax", "log_softmax"], -math.inf)
+_EXTREMES = {"float32": (-1e30, 1e30), "int32": (-(2**31), 2**31 - 1), "bool": (False, True)}
+
+
+class MaskFollower:
+    """Serves one call of the layer, loss or metric called `name`, as `context.follower`.
+
+    Code that `is_library` gets zeros for padding where it loses a mask. That, or code that
+    `takes_mask`, is trusted with a result that has no steps.
+    """
+
+    def __init__(self, name: str, is_library: bool = False, takes_mask: bool = False) -> None:
+        self.name, self._is_library, self._takes_mask = name, is_library, takes_mask
+        # Set once the code has been seen to use a mask, or to make one.
+        self.masks_itself = False
+        self.has_carried = self.has_filled = False
+
+    def apply(
+        self,
+        operation: str,
+        inputs: Sequence[Tensor | None],
+        specs: Sequence[TensorSpec],
+        attributes: dict[str, Any],
+    ) -> list[Tensor]:
+        given = [each for each in inputs if each is not None]
+        padded = [each for each in given if each.mask is not None or each.lost_mask]
+        self.masks_itself = self.masks_itself or _is_masking(operation, given, padded)
+        if not padded or operation in ("length", "gradient"):
+            return new_tensors(operation, inputs, specs, attributes)
+        with changed(follower=None):
+            masks = {x: m for x in padded if (m := mask_of(x)) is not None and has_steps(x, m)}
+            lost = next((each.lost_mask for each in padded if each.mask is None), None)
+            results = new_tensors(operation, inputs, specs, attributes)
+            if masks and not lost:
+                return self._followed(results, masks)
+        for each in results:
+            each.lost_mask = lost
+        return results
+
+    def settle(self, x: Tensor) -> None:
+        """For a tensor that leaves the code. Padding that is no longer in steps is in for good."""
+        if x.mask is not None or not (lost := x.lost_mask):
+            return
+        x.lost_mask = lost.within(x, may_resize=not (self.masks_itself or self._takes_mask))
+        is_trusted = (self._is_library or self._takes_mask) and lost.layer == self.name
+        if not (x.lost_mask or self.masks_itself or is_trusted):
+            raise lost.refusal("its result" if lost.layer == self.name else self.name)
+
+    def _followed(self, results: list[Tensor], masks: dict[Tensor, Tensor]) -> list[Tensor]:
+        result, (x, mask) = results[0], max(masks.items(), key=lambda pair: pair[1].ndim)
+        node = result.node
+        if _keeps_steps(result, list(masks), mask):
+            alike = {(m.node, m.index): m for m in masks.values() if m.ndim == mask.ndim}
+            return self._carry(results, functools.reduce(logical_or, alike.values()))
+        if node.operation in _NEUTRAL:
+            return self._reduced(result, x, mask)
+        if node.operation == "reshape" and (reshaped := _reshaped(mask, x, result)) is not None:
+            return self._carry(results, reshaped)
+        if node.operation == "slice" and not self._is_library:
+            # The code has chosen these steps by their places, and one step alone needs no mask.
+            if result.shape[node.attributes["axis"]] == 1:
+                return results
+            spec = TensorSpec(result.shape[: mask.ndim], "bool")
+            operands = [mask, *node.inputs[1:]]
+            return self._carry(results, *apply_many("slice", operands, [spec], **node.attributes))
+        if self._is_library or (node.operation == "dense" and x is node.inputs[0]):
+            inputs = [filled(t, masks[t], False) if t in masks else t for t in node.inputs]
+            results, self.has_filled = _again(results, inputs), True
+        for each in results if node.operation != "dense" or x is not node.inputs[0] else ():
+            each.lost_mask = LostMask(self.name, x.shape[: mask.ndim])
+        return results
+
+    def _carry(self, results: list[Tensor], mask: Tensor) -> list[Tensor]:
+        self.has_carried = True
+        for each in results:
+            each._keras_mask = mask
+        return results
+
+    def _reduced(self, result: Tensor, x: Tensor, mask: Tensor) -> list[Tensor]:
+        operation, axes = result.node.operation, _axes(result)
+        over, keepdims = [each for each in axes if each < mask.ndim], result.ndim == x.ndim
+        if operation == "mean" and self.masks_itself:
+            return [result]  # It may go on to divide by the mean of its mask.
+        self.has_filled = True
+        if operation == "mean":
+            count = reductions.sum(spread(mask, x), axes, keepdims)
+            result = divide_no_nan(reductions.sum(filled(x, mask), axes, keepdims), count)
+        elif math.isinf(value := _NEUTRAL[operation]):
+            # A row that is all padding stays as it is, so that its result is an ordinary number.
+            kept = mask | ~reductions.any(mask, over, keepdims=True)
+            [result] = _again([result], [filled(x, kept, _EXTREMES[x.dtype][value > 0])])
+        else:
+            [result] = _again([result], [filled(x, mask, value)])
+        if operation in ("softmax", "log_softmax", "cumsum"):
+            return self._carry([result], mask)
+        if min(over) > 1:
+            return self._carry([result], reductions.any(mask, over, keepdims))
+        return [result]
+
+
+def _again(results: list[Tensor], inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    node = results[0].node
+    return apply_many(node.operation, inputs, [each.spec for each in results], **node.attributes)
+
+
+def _is_masking(operation: str, inputs: list[Tensor], padded: list[Tensor]) -> bool:
+    """Whether it reads a mask, makes one as `ids != 0` does, or gives each step a weight."""
+    if any(each.node.is_mask for each in inputs):
+        return True
+    if operation == "multiply" and len(padded) == 1:
+        x, other = inputs if inputs[0] is padded[0] else inputs[::-1]
+        is_per_step = other.shape[:2] == x.shape[:2] and set(other.shape[2:]) <= {1}
+        return is_per_step and other.ndim == x.ndim > 1
+    return operation in _COMPARISONS and not padded and inputs[0].ndim > 1
+
+
+def _axes(result: Tensor) -> list[int]:
+    attributes = result.node.attributes
+    return list(attributes.get("axes", [attributes["axis"]] if "axis" in attributes else []))
+
+
+def _keeps_steps(result: Tensor, masked: list[Tensor], mask: Tensor) -> bool:
+    """Whether each step of the result is computed from that step of the masked inputs alone."""
+    operation, inputs, rank = result.node.operation, result.node.inputs, mask.ndim
+    if not has_steps(result, mask):
+        return False
+    if operation in _ELEMENTWISE or operation == "take_along_axis":
+        # Broadcasting lines up the last axes, so an input with fewer would be shifted.
+        is_aligned = all(each.ndim == result.ndim for each in masked)
+        return is_aligned and all(axis >= rank for axis in _axes(result))
+    if operation in _ON_FEATURES:
+        return all(each.ndim > rank for each in masked)
+    if operation == "matmul":
+        return len(masked) == 1 and masked[0] is not inputs[1] and masked[0].ndim == result.ndim
+    if operation == "transpose":
+        return _axes(result)[:rank] == list(range(rank))
+    if operation == "take" and masked[0] is inputs[1]:
+        return _axes(result) == [0]
+    return operation in _ON_IDS or min(_axes(result), default=0) >= rank
+
+
+def _reshaped(mask: Tensor, x: Tensor, result: Tensor) -> Tensor | None:
+    """The mask of a reshaped tensor, if each step's elements stay together or all come apart."""
+    if result.ndim == 1:
+        return ravel(spread(mask, x))
+    for rank in range(1, result.ndim + 1):
+        parts = x.shape[mask.ndim :], result.shape[rank:]
+        if None not in parts[0] + parts[1] and len({math.prod(each) for each in parts}) == 1:  # type: ignore[arg-type]
+            return reshape(mask, shape(result)[:rank])
+    return None
