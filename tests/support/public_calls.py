@@ -37,8 +37,8 @@ def parameters(function):
 
 def data_calls():
     return [
-        Call(recurd.data.windows, {"array": Y, "length": 2}.copy),
-        Call(recurd.data.one_hot, {"ids": [0, 1], "classes": 2}.copy),
+        Call(recurd.data.windows, {"data": Y, "length": 2}.copy),
+        Call(recurd.data.one_hot, {"ids": [0, 1], "num_classes": 2}.copy),
         Call(recurd.data.upload, {"array": Y}.copy),
     ]
 

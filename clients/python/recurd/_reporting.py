@@ -39,8 +39,7 @@ def briefly(function: _Function) -> _Function:
             # With no frame beyond this one, the arguments did not match the signature.
             if type(failure) is TypeError and len(list(walk_tb(failure.__traceback__))) == 1:
                 raise _blame(function, args, kwargs, failure) from None
-            if isinstance(failure, Error) or not _is_our_mistake(failure):
-                failure.__traceback__ = users_frames(failure.__traceback__)
+            failure.__traceback__ = users_frames(failure.__traceback__)
             raise
 
     return cast(_Function, call)
@@ -66,11 +65,6 @@ def checked(function: _Function) -> _Function:
             raise _blame(function, args, kwargs, failure) from cause
 
     return cast(_Function, call)
-
-
-def _is_our_mistake(failure: Exception) -> bool:
-    *_, (frame, _) = walk_tb(failure.__traceback__)
-    return str(frame.f_globals.get("__name__")).startswith(("recurd.", "keras_recurd."))
 
 
 def _is_library(frame: FrameType) -> bool:

@@ -32,6 +32,7 @@ CAUGHT_INSIDE = {
     "_transport/probes.py": "OSError",
     "_transport/routes.py": "ValueError",
     "_files/paths.py": "OSError",
+    "_lazy_imports.py": "ImportError",
 }
 
 

@@ -180,7 +180,7 @@ def test_only_a_callback_for_batches_waits_for_each(connection, round_trips, tmp
     usual = [EarlyStopping(patience=9), ModelCheckpoint("a.keras"), CSVLogger(tmp_path / "log")]
     assert waits(*usual, TerminateOnNaN(), Callback(), LambdaCallback(on_epoch_end=print)) <= 3
     assert waits(TensorBoard(tmp_path)) <= 3 * 3
-    assert waits(LambdaCallback(on_batch_end=lambda *_: None)) >= 3 * 12
+    assert waits(LambdaCallback(on_batch_end=lambda batch, logs: None)) >= 3 * 12
 
 
 def test_a_small_batch_takes_one_round_trip(connection, round_trips):
@@ -253,7 +253,7 @@ def test_old_spellings(connection):
             {"2-4.keras": 10, "4-2.keras": 20},
         ),
         (
-            {"filepath": "{acc:.1f}.h5", "monitor": "accuracy", "save_best_only": True},
+            {"filepath": "{acc:.1f}.h5", "monitor": "acc", "mode": "max", "save_best_only": True},
             {"0.2.h5": 12, "0.7.h5": 24},
         ),
         ({"filepath": "a.weights.h5", "save_weights_only": True}, {"weights a.weights.h5": 24}),
@@ -343,7 +343,7 @@ REFUSED = {
         validation_data=(X, np.where(np.arange(24)[:, None] == 3, np.nan, Y))
     ),
     "24 samples, but sample_weight has 2": lambda: fit(sample_weight=[1, 2]),
-    "weights of shape (None,), but": lambda: fit(sample_weight=np.ones((24, 5))),
+    "weights of shape (24,), but": lambda: fit(sample_weight=np.ones((24, 5))),
     "Both `class_weight` and": lambda: fit(class_weight={0: 2}, sample_weight=Y),
     "dict(enumerate(weights))": lambda: fit(class_weight=[1, 2]),
     "argument 'epoch'": lambda: fit(epoch=3),

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pytest
 
 import recurd
 from harness import ledger

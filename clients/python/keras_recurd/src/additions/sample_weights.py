@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from keras.src import ops
+from keras.src import metrics, ops
 from keras.src.losses import loss
+from keras.src.metrics import confusion_metrics
 
 from keras_recurd.src.patching import replaces
 from recurd._ops._core import may_equal
 from recurd.errors import InvalidArgumentError
+
+_COUNTS = (
+    confusion_metrics._ConfusionMatrixConditionCount,
+    confusion_metrics.SensitivitySpecificityBase,
+)
 
 
 @replaces("reduce_weighted_values", loss)
@@ -26,3 +32,10 @@ def _reduce(original: Any, values: Any, sample_weight: Any = None, *args: Any, *
         weights = ops.expand_dims(weights, list(range(weights.ndim, values.ndim)))
         weights = ops.broadcast_to(weights, ops.shape(values))
     return original(values, weights, *args, **kw)
+
+
+@replaces("update_state", metrics.Precision, metrics.Recall, metrics.AUC, *_COUNTS)
+def _count(original: Any, metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+    if getattr(sample_weight, "ndim", 0) == 1 and (rank := getattr(y_pred, "ndim", 0)) > 2:
+        sample_weight = ops.expand_dims(sample_weight, list(range(1, rank)))
+    return original(metric, y_true, y_pred, sample_weight)

@@ -9,6 +9,8 @@ from typing import Any
 
 from keras.src import tree
 from keras.src.backend import config
+from keras.src.backend.common.keras_tensor import any_symbolic_tensors
+from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
 from keras.src.trainers.trainer import BaseTrainer
 
@@ -24,9 +26,13 @@ from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
 from recurd._display.progress import verbosity
 from recurd._jobs.job import Job
-from recurd._reporting import briefly
+from recurd._reporting import briefly, checked
 from recurd._tape.tape import GradientTape
+from recurd._tracer.context import context
 from recurd._tracer.graph_cache import GraphCache
+from recurd._tracer.tensor import Tensor
+from recurd._tracer.trace import Trace
+from recurd._tracer.trace import evaluate as compute_now
 from recurd._tracer.variable import read_variables, write_variables
 from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count
 from recurd._training.interface import ARGUMENT_NAMES, Logs
@@ -52,6 +58,24 @@ class Trainer(BaseTrainer):
         self.train_function = self.test_function = self.predict_function = None
         self._step_graphs = GraphCache()
         self._step_graphs.learns_shapes = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """On values it is one step on the daemon. Otherwise each weight would be fetched."""
+        call = super().__call__
+        if (
+            context.trace
+            or not self.built
+            or in_stateless_scope()
+            or any_symbolic_tensors(args, kwargs)
+        ):
+            return call(*args, **kwargs)
+        with Trace(eager=True) as trace:
+            outputs = call(*args, **kwargs)
+        losses = [loss for layer in self._flatten_layers() for loss in layer._losses]
+        results = [each for each in tree.flatten([outputs, losses]) if isinstance(each, Tensor)]
+        masks = [each.mask for each in results if each.mask is not None]
+        compute_now([*results, *masks], trace.updates())
+        return outputs
 
     @property
     def run_eagerly(self) -> bool:
@@ -222,6 +246,7 @@ class Trainer(BaseTrainer):
         """In one call, so they are all from the same moment."""
         return read_variables([each.storage for each in self.weights])
 
+    @checked
     def set_weights(self, weights: Any) -> None:
         """Sets all of them, or none."""
         variables = [each.storage for each in self.weights]
