@@ -1,6 +1,7 @@
 """What programs written for Keras 2 and TensorFlow take for granted."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -99,15 +100,17 @@ def test_training_and_mask_need_no_defaults():
     assert model(X, training=True).numpy().max() == 24
 
 
-class Scale(layers.Layer):
-    traces = 0
+# Not an attribute, whose change would itself have the model traced again.
+CALLS = itertools.count()
 
+
+class Scale(layers.Layer):
     def __init__(self):
         super().__init__()
         self.factor, self._offset = 1.0, np.zeros(3)
 
     def call(self, x):
-        self.traces += 1
+        next(CALLS)
         return x * self.factor + self._offset
 
 
@@ -148,8 +151,9 @@ def test_using_a_model_does_not_have_it_traced_again():
         scale.factor = 1.0
         model.fit(X, X, verbose=0, validation_data=(X, X))
         model(model.predict(X, verbose=0))
-        counts.append(scale.traces)
-    assert counts[2] == counts[1] + 1
+        counts.append(next(CALLS))
+    # One for the direct call, and one for reading the count.
+    assert counts[2] == counts[1] + 2
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, layers.Bidirectional])

@@ -27,6 +27,9 @@ UPGRADES = {
     "0.1.0": {
         # Give `restore` the option --keep-tokens.
         "recurd restore /var/": "recurd restore --keep-tokens /var/lib/recurd.old /var/",
+        # Leave out from_keras and to_keras.
+        "recurd.to_keras(model)": "model",
+        "recurd.from_keras(theirs)": "theirs",
     },
 }
 

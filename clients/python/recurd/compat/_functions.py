@@ -240,7 +240,8 @@ def top_k(input: Any, k: int = 1, sorted: bool = True) -> Any:
 
 
 def unsorted_segment_sum(data: Any, segment_ids: Any, num_segments: int) -> Any:
-    return ops.segment_sum(data, segment_ids, num_segments)
+    tensors = (x if hasattr(x, "shape") else np.asarray(x) for x in (data, segment_ids))
+    return ops.segment_sum(*tensors, num_segments)
 
 
 def rfft(input_tensor: Any, fft_length: Any = None) -> Any:

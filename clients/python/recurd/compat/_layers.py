@@ -72,9 +72,9 @@ def _init_bidirectional(
         vars(wrapper).setdefault("_batch_input_shape", layer._batch_input_shape)
     # Keras takes `weights` here, and never uses them.
     halves = (wrapper.forward_layer, wrapper.backward_layer)
-    weights = [x for half in halves for x in vars(half).pop("initial_weights", ())]
-    if weights := weights or 2 * getattr(layer, "_first_weights", ()):
-        vars(wrapper)["_first_weights"] = tuple(weights)
+    given = tuple(x for half in halves for x in vars(half).pop("initial_weights", ()))
+    if weights := given or 2 * getattr(layer, "_first_weights", ()):
+        vars(wrapper)["_first_weights"] = weights
 
 
 @replaces("add", keras.Sequential)
