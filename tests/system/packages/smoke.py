@@ -1,7 +1,7 @@
-"""Uses each part of an installed client once, and prints what it ran with. For Python 3.9 too.
+"""Uses each part of an installed client once, and prints what it ran with.
 
-With the argument "before" or "after", TensorFlow is imported before or after recurd, and computes
-beside it.
+With the argument "before" or "after", TensorFlow is imported before or after recurd, and
+feeds it.
 """
 
 import importlib
@@ -71,12 +71,11 @@ def be_refused():
         raise AssertionError("there is no such job")
 
 
-def compare_with_tensorflow(model, x):
+def predict_from_tensorflow(model, x):
     tf = importlib.import_module("tensorflow")
-    layers = tf.keras.layers
-    twin = tf.keras.Sequential([tf.keras.Input((6, 1)), layers.LSTM(8), layers.Dense(1)])
-    twin.set_weights(model.get_weights())
-    np.testing.assert_allclose(twin(x).numpy(), model.predict(x, verbose=0), atol=1e-5)
+    batches = tf.data.Dataset.from_tensor_slices(x / 2).map(lambda row: 2 * row).batch(32)
+    np.testing.assert_array_equal(model.predict(batches, verbose=0), model.predict(x, verbose=0))
+    assert tf.keras.layers.LSTM is recurd.layers.LSTM
     print("tensorflow:", tf.__version__)
 
 
@@ -93,7 +92,7 @@ def main():
     y = x.mean(axis=1)
     model = train(x, y)
     if TENSORFLOW:
-        compare_with_tensorflow(model, x)
+        predict_from_tensorflow(model, x)
     save_and_load(model, x)
     run_job(model, x, y)
     take_gradient()
@@ -101,7 +100,7 @@ def main():
 
     status = connection.status()
     print("python:", platform.python_version())
-    for name in ("grpc", "h5py", "numpy", "google.protobuf", "recurd"):
+    for name in ("grpc", "h5py", "keras", "numpy", "google.protobuf", "recurd"):
         print(f"{name}:", importlib.import_module(name).__version__)
     print("client:", recurd.__file__)
     print("daemon:", os.readlink(f"/proc/{status.pid}/exe"))

@@ -32,6 +32,19 @@ def test_the_wheels_train_on_the_newest_python_with_nothing_on_path(newest):
     assert newest.bin.parent in Path(facts["daemon"]).parents
 
 
+def test_plain_keras_trains_on_the_wheels_with_no_framework(newest):
+    program = """if True:
+        import importlib.util, keras
+        assert not any(map(importlib.util.find_spec, ["jax", "tensorflow", "torch"]))
+        model = keras.Sequential([keras.layers.GRU(4), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.Adam(0.05), "mse")
+        x = keras.random.normal((64, 3, 1), seed=0).numpy()
+        losses = model.fit(x, x[:, -1], epochs=20, verbose=0).history["loss"]
+        print(keras.backend.backend(), losses[-1] < losses[0] / 10)"""
+    choice = {"KERAS_BACKEND": "recurd", "KERAS_ALLOW_UNOFFICIAL_BACKEND": 1}
+    assert newest.run(newest.bin / "python", "-c", program, **choice) == "recurd True\n"
+
+
 def test_the_servers_wheel_gives_the_command(newest):
     on_path = {"PATH": f"{newest.bin}:{os.defpath}"}
     assert newest.run("recurd", "--version", **on_path) == f"recurd {recurd.__version__}\n"
@@ -102,7 +115,7 @@ def test_the_oldest_python_and_libraries_train_on_the_tarballs_daemon(packages, 
     project = tomllib.loads((ROOT / "clients/python/pyproject.toml").read_text())["project"]
     facts |= {"grpcio": facts["grpc"], "protobuf": facts["google.protobuf"]}
     for floor in [*project["dependencies"], "python" + project["requires-python"]]:
-        name, version = floor.split(">=")
+        name, version = re.split("[>~]=", floor)
         assert f"{facts[name]}.".startswith(f"{version}."), floor
 
 

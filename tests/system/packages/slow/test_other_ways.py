@@ -25,7 +25,7 @@ def test_pip_builds_a_daemon_from_a_git_url(place):
 def test_the_oldest_python_takes_the_client_alone_from_a_git_url(place):
     place.make_environment("oldest")
     place.pip("--no-deps", f"git+{ROOT.as_uri()}#subdirectory=clients/python", offline=False)
-    [packages] = place.bin.parent.glob("lib/python3.9/site-packages")
+    [packages] = place.bin.parent.glob("lib/python3.11/site-packages")
     installed = {path.name for path in packages.iterdir()}
     assert installed == {"recurd", f"recurd-{recurd.__version__}.dist-info"}
 
