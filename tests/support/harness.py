@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import recurd
 
 # Only ever a bound on how long a broken test may hang.
@@ -224,7 +226,7 @@ def ledger(connection):
 def idle_ledger(connection):
     """The ledger with nothing held but the worker, which starts with the first model."""
     model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
-    model.get_weights()
+    model.predict_on_batch(np.zeros((1, 1)))
     del model
     gc.collect()
     connection.leases.wait_for_deletions()
@@ -246,6 +248,7 @@ def _in_whole_allowances(lines):
 
 
 def wait_for_ledger(connection, expected, *, has_new_gpu_worker=False):
+    gc.collect()
     seen_as = _in_whole_allowances if has_new_gpu_worker else dict
     try:
         wait_until(lambda: seen_as(ledger(connection)) == seen_as(expected), "the ledger is idle")

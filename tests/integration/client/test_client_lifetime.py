@@ -1,5 +1,6 @@
 """The client among threads, across a fork, and as the interpreter exits."""
 
+import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import recurd
 from harness import TIMEOUT_SECONDS, start_python, wait_until
 from small_models import assert_same_bits, small_data, small_model, train
 
@@ -135,3 +137,27 @@ def test_a_program_ends_quietly_and_leaves_nothing(ending, is_private, make_daem
         connection = daemon.connect()
         wait_until(lambda: connection.status().workspaces == 0, "its models are gone")
         assert not list((daemon.state_dir / "workspaces").iterdir())
+
+
+@pytest.fixture
+def without_automatic_collections():
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    yield
+    gc.set_threshold(*thresholds)
+
+
+def test_a_dropped_model_goes_while_the_program_idles(make_daemon, without_automatic_collections):
+    connection, model = make_daemon("--lease", "1s").start().connect(), small_model()
+    train(model)
+    assert connection.status().workspaces == 1
+    del model
+    wait_until(lambda: connection.status().workspaces == 0, "it is deleted")
+
+
+def test_a_dropped_model_goes_before_a_large_one_comes(connection, without_automatic_collections):
+    before = connection.status().workspaces
+    for _ in range(3):
+        model = recurd.Sequential([recurd.layers.Embedding(1 << 16, 32)])
+        model.predict_on_batch(np.zeros((1, 1), int))
+        assert connection.status().workspaces <= before + 1

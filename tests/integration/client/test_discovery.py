@@ -18,7 +18,7 @@ from small_models import assert_trains
 HOLDS_A_MODEL = """
 import sys, recurd
 model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
-model.get_weights()
+model.predict_on_batch(recurd.ops.ones((1, 1)))
 connection = recurd.connect()
 status = connection.status()
 print(status.pid, status.devices[0].worker_pid, connection.address, flush=True)

@@ -41,7 +41,7 @@ CALLS = [
     "model.get_weights()",
     "model.summary(print_fn=len)",
     "model.submit(x, y, name='a', verbose=0)",
-    "make().get_weights()",
+    "make().predict_on_batch(x)",
 ]
 
 

@@ -23,6 +23,7 @@ LACKS = {"darwin": LINUX_ONLY, "win32": f"{LINUX_ONLY} {UNIX_ONLY}"}
 PRELUDE = """
 import importlib, os, pkgutil, sys
 import grpc, h5py, numpy as np, numpy.testing, ssl, subprocess, urllib.request
+import absl.logging, multiprocessing.pool, rich.console
 
 sys.platform = sys.argv[1]
 for name in sys.argv[2].split():
@@ -52,7 +53,7 @@ for module in pkgutil.walk_packages(recurd.__path__, "recurd."):
     except ModuleNotFoundError as failure:
         assert failure.name not in sys.argv[2].split(), module.name
 try:
-    recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)]).get_weights()
+    recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)]).predict(np.ones((1, 1)))
 except recurd.UnavailableError as error:
     print(error)
 """

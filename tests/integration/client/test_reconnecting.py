@@ -212,7 +212,7 @@ def own_relay(own_daemon):
 
 def unheard(relay, daemon, model, work, meanwhile=lambda: None):
     """The daemon applies some of `work`, and no result arrives until after `meanwhile`."""
-    workspace_id = model.weights[0].placement.workspace.id
+    workspace_id = model.weights[0].storage.placement.workspace.id
     with ThreadPoolExecutor(1) as pool, Wire(daemon.address) as wire:
         graph_id = wire.graph(workspace_id, [], [node("one", "constant", value=1)], ["one"])
 
@@ -223,7 +223,7 @@ def unheard(relay, daemon, model, work, meanwhile=lambda: None):
 
         before = position()
         # The connection is open, and will not be closed for being idle.
-        model.weights[0].placement.workspace.connection().status()
+        model.weights[0].storage.placement.workspace.connection().status()
         relay.is_deaf = True
         future = pool.submit(work)
         try:

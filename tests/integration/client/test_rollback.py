@@ -170,10 +170,10 @@ def test_a_crash_that_loses_nothing_needs_no_consent(crash, own):
     model = small_model()
     train(model)
     restart(own)
-    weights, loss = model.get_weights(), model.evaluate(X, Y, verbose=0)
+    weights, predictions = model.get_weights(), model.predict(X, verbose=0)
     crash(own)
     assert_same_bits(model.get_weights(), weights)
-    assert model.evaluate(X, Y, verbose=0) == loss
+    assert_same_bits([model.predict(X, verbose=0)], [predictions])
 
 
 def test_operations_without_weights_go_on_after_one_error(own):

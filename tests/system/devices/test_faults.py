@@ -173,7 +173,7 @@ def test_a_model_goes_on_from_a_snapshot_that_predates_its_optimizer(make_daemon
     for _ in range(2):
         recurd.utils.set_random_seed(0)
         models.append(recurd.Sequential([recurd.Input((5, 3)), LSTM(6), Dense(1)]))
-        models[-1].get_weights()
+        models[-1].predict_on_batch(np.zeros((1, 5, 3)))
     restart(daemon, connection)
     for model in models:
         model.compile(recurd.optimizers.Adam(0.03), "mse")

@@ -68,7 +68,7 @@ def test_virtual_memory_that_fails_later_fails_no_model(make_daemon, tmp_path):
     (tmp_path / "f").write_text("cuMemCreate:1+:801\n")
     expected = train(small_model())
     model = recurd.Sequential([recurd.Input((1000,)), recurd.layers.Dense(1000)])
-    model.get_weights()
+    model.predict_on_batch(recurd.ops.zeros((1, 1000)))
     assert train(small_model()) == expected
     assert daemon.log.count("Plain allocations are used where virtual memory fails") == 1
 

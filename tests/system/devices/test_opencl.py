@@ -1,6 +1,7 @@
 """Choosing an OpenCL device, and living with it. PoCL stands in for each kind of GPU, through
 tests/support/c/fake_opencl_devices.c."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -244,6 +245,7 @@ def test_the_worker_stays_within_what_the_ledger_has_for_it(make_daemon):
         model = recurd.Sequential([recurd.Input((3000,)), Dense(width)])
         model.predict(np.zeros((1, 3000)), verbose=0)
         del model
+        gc.collect()
         connection.leases.wait_for_deletions()
     assert_trains()
     assert worker_bytes(connection) < ledger(connection)["host", "processes"] - 64 * MIB

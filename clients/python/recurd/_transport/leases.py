@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from recurd._display.console import say
+from recurd._transport import garbage
 from recurd._transport.probes import probe
 from recurd._transport.retry import backoff_delays
 from recurd._transport.rpc import Transport
@@ -26,6 +27,7 @@ class LeaseKeeper:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.has_held = False
         # The thread alone touches these four.
         self._held: set[str] = set()
         self._dropped: list[str] = []
@@ -35,6 +37,7 @@ class LeaseKeeper:
         self._thread.start()
 
     def hold(self, workspace: service_pb2.Workspace) -> None:
+        self.has_held = True
         self._tasks.put(partial(self._hold, workspace))
 
     def drop(self, workspace_id: str) -> None:
@@ -61,6 +64,8 @@ class LeaseKeeper:
             if remaining <= 0:
                 renewed_at = time.monotonic()
                 self._renew_held()
+                if self._held:
+                    garbage.collect()
                 self._delete_dropped()
             try:
                 task = self._tasks.get(timeout=max(remaining, 0))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import dropwhile
 
 import numpy as np
 
@@ -61,7 +60,7 @@ class Receiver:
         types = self._expected_outputs * _TYPE_FRAMING_BYTES
         if self.is_repeatable or types + each > REPLAY_BYTES:
             return 0
-        return types + each * self._results_in(steps or self.steps)
+        return types + each * (steps or self.steps)
 
     def expect_step_again(self) -> None:
         """The step whose results were cut short will come from its start."""
@@ -93,9 +92,6 @@ class Receiver:
         self._consume()
         if self.steps_done > self.steps:
             raise unasked_results()
-
-    def _results_in(self, steps: int) -> int:
-        return steps
 
     def _consume(self) -> None:
         raise NotImplementedError
@@ -188,44 +184,3 @@ class StepReceiver(Receiver):
         if steps:
             self.steps_done += steps
             self._on_steps(self.types, self._take(steps * self._step_bytes).reshape(steps, -1))
-
-
-class TotalReceiver(Receiver):
-    """For summed outputs. Hands `on_totals` their types, their elements and the steps so far."""
-
-    def __init__(
-        self, steps: int, on_totals: Callable[[Sequence[TensorType], Array, int], None]
-    ) -> None:
-        super().__init__(steps)
-        self._on_totals = on_totals
-        self._sequence = self._summed_steps = 0
-        self._totals: Array = np.zeros(1)
-        # A command that is sent again starts its totals afresh. These are from before that.
-        self._earlier = self.steps_done, self._totals
-
-    def receive(self, result: stream_pb2.Result) -> None:
-        if result.summed_steps:
-            if result.sequence != self._sequence:
-                self._sequence, self._earlier = result.sequence, (self.steps_done, self._totals)
-            self._summed_steps = result.summed_steps
-            self._unread.clear()
-        super().receive(result)
-
-    def recover(self, kept: Sequence[stream_pb2.Result], steps: int) -> bool:
-        current = (result for result in kept if result.sequence >= self._sequence)
-        for result in dropwhile(lambda each: not each.summed_steps, current):
-            if not self._step_bytes and not result.outputs:
-                return False
-            self.receive(result)
-        return self.steps_done == steps
-
-    def _results_in(self, steps: int) -> int:
-        """The first set and the latest."""
-        return 2
-
-    def _consume(self) -> None:
-        if len(self._unread) >= self._step_bytes:
-            steps, totals = self._earlier
-            self.steps_done = steps + self._summed_steps
-            self._totals = totals + self._take(self._step_bytes)
-            self._on_totals(self.types, self._totals, self.steps_done)

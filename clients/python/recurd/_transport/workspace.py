@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from recurd._arrays import converted_blocks
-from recurd._transport import rollback
+from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
 from recurd._transport.results import ArrayReceiver, type_of
@@ -29,6 +29,7 @@ InitialValue = Callable[[], Array]
 
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _TENSOR_FRAMING_BYTES = 128
+_LARGE_BYTES = 8 << 20
 
 
 def fits_a_message(types: Sequence[TensorType]) -> bool:
@@ -36,7 +37,7 @@ def fits_a_message(types: Sequence[TensorType]) -> bool:
 
 
 class Workspace:
-    """It refers to no layer or model, so dropping those deletes it without waiting for a cycle."""
+    """It refers to no layer or model, and is deleted on the daemon when it is dropped."""
 
     def __init__(self) -> None:
         self.id = ""
@@ -413,6 +414,9 @@ class Workspace:
     def _create(self, connection: Connection) -> Connection:
         transport = connection._service()
         # The memory of a model dropped a moment ago may be needed for this one.
+        if connection.leases.has_held:
+            size = sum(ELEMENT_BYTES * each.size for each in self._types.values())
+            garbage.collect(is_urgent=size >= _LARGE_BYTES)
         connection.leases.wait_for_deletions()
         workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace
         connection.leases.hold(workspace)
