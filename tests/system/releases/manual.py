@@ -28,8 +28,8 @@ UPGRADES = {
         # Give `restore` the option --keep-tokens.
         "recurd restore /var/": "recurd restore --keep-tokens /var/lib/recurd.old /var/",
         # Leave out from_keras and to_keras.
-        "recurd.to_keras(model)": "model",
-        "recurd.from_keras(theirs)": "theirs",
+        "theirs = model.to_keras()": "theirs = model",
+        "ours = recurd.from_keras(theirs)": "ours = theirs",
     },
 }
 
