@@ -7,7 +7,6 @@ import sys
 
 import recurd
 
-# Importing TensorFlow is the slowest cell.
 CELL_SECONDS = 600
 
 

@@ -19,10 +19,7 @@ def run_tutorial(sources, daemon, directory):
     """The figures that it prints."""
     found = run_cells(sources, daemon, directory)
     assert [error["evalue"] for cell in found for error in cell.errors] == []
-    # TensorFlow has much to say as it starts.
-    assert not any(
-        cell.said for cell, code in zip(found, sources, strict=True) if "keras" not in code
-    )
+    assert [cell.said for cell in found if cell.said] == []
     lines = re.findall(r"^(.*): +([\d.e+-]+)", "".join(each.printed for each in found), re.M)
     return {name: float(value) for name, value in lines}
 
@@ -34,7 +31,7 @@ def check_tutorial(notebook, make_daemon, directory):
     assert last == "job.delete()"
     figures = run_tutorial(cells, daemon, directory)
     assert figures["Held-out RMSE"] < 2.8 and figures["Naive RMSE"] == 2.91
-    assert figures.pop("Largest difference in Keras") < 1e-4
+    assert figures.pop("Largest difference after loading") == 0
     assert list(directory.glob("logs/seattle/validation/*tfevents*"))
     assert run_tutorial(tutorial_cells(notebook, "setup", "reattach"), daemon, directory) == figures
     daemon.connect()

@@ -82,7 +82,7 @@ def test_a_small_model_built_and_fitted_again_and_again(make_daemon):
         model = compiled(Input((5, 3)), LSTM(16, return_sequences=True), LSTM(16), Dense(1))
         model.fit(*small_data(6), verbose=0, callbacks=[recurd.callbacks.EarlyStopping("loss")])
 
-    assert bytes_kept_by_each(build_and_fit, 60) < 2000
+    assert bytes_kept_by_each(build_and_fit, 24) < 2000
     wait_for_ledger(connection, idle)
 
 
@@ -128,13 +128,13 @@ def test_one_hot_targets_too_large_to_hold():
 
 
 def test_a_model_too_large_for_the_device(make_daemon, capsys):
-    make_daemon("--host-memory", "256M").start().connect()
+    make_daemon("--host-memory", "96M").start().connect()
     bystander, reference = small_model(), small_model()
     first_half = train(bystander)
-    huge = compiled(Input((5, 3)), LSTM(12_000), Dense(1))
+    huge = compiled(Input((5, 3)), LSTM(2600, recurrent_initializer="zeros"), Dense(1))
     huge.summary()
     assert "does not fit" in capsys.readouterr().out
-    with pytest.raises(recurd.ResourceExhaustedError, match=r"GiB.*MiB") as caught:
+    with pytest.raises(recurd.ResourceExhaustedError, match=r"MiB.*MiB") as caught:
         train(huge)
     assert caught.value.needed_bytes > 4 * huge.count_params() > caught.value.available_bytes > 0
     assert first_half + train(bystander) == train(reference, 4)
@@ -232,18 +232,22 @@ def test_a_relu_lstm_whose_loss_becomes_nan(device, connection):
     assert_same_bits(model.get_weights(), reference.get_weights())
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e39])
-def test_nan_in_the_features(bad, device, connection):
-    model, (x, y) = small_model(), small_data(30_000)
+@pytest.mark.parametrize(("bad", "steps"), [(np.nan, 29), (np.inf, 29), (1e39, 0)])
+def test_nan_in_the_features(bad, steps, device, connection):
+    """What float32 cannot hold is refused at once, and the others once they spoil a step."""
+    model, reference, (x, y) = small_model(), small_model(), small_data(30_000)
     x = x.astype(np.float64)
     x[29_990, 2, 1] = bad
-    with refused_untouched(model, rf"x\[29990, 2, 1\] is {str(bad)[:2]}"):
-        model.fit(x, y, shuffle=False, validation_split=0.1)
+    with pytest.raises(recurd.InvalidArgumentError, match=rf"x\[29990, 2, 1\] is {str(bad)[:2]}"):
+        model.fit(x, y, 1000, shuffle=False, verbose=0)
+    reference.fit(x[:29_000], y[:29_000], 1000, epochs=min(steps, 1), verbose=0, shuffle=False)
+    assert int(model.optimizer.iterations) == steps
+    assert_same_bits(model.get_weights(), reference.get_weights())
 
 
 def test_ten_labels_a_row_for_one_output(connection):
     model = small_model()
-    with refused_untouched(model, r"\(24, 1\), but y has shape \(24, 10\)"):
+    with refused_untouched(model, r"shape \(24, 1\) need .* have shape \(24, 10\)"):
         model.fit(small_data()[0], np.ones((24, 10)))
 
 

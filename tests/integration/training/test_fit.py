@@ -253,7 +253,7 @@ def test_old_spellings(connection):
             {"2-4.keras": 10, "4-2.keras": 20},
         ),
         (
-            {"filepath": "{acc:.1f}.h5", "monitor": "acc", "mode": "max", "save_best_only": True},
+            {"filepath": "{acc:.1f}.h5", "monitor": "accuracy", "save_best_only": True},
             {"0.2.h5": 12, "0.7.h5": 24},
         ),
         ({"filepath": "a.weights.h5", "save_weights_only": True}, {"weights a.weights.h5": 24}),
@@ -317,6 +317,28 @@ def test_one_weight_for_a_sample_applies_to_all_its_steps(steps, reduction, conn
     loss = mean if reduction == "mean_with_sample_weight" else np.mean(squares * each)
     expected = [loss, np.average(x.ravel(), weights=each), mean**0.5, each @ (x.ravel() > 0.5)]
     assert model.evaluate(x, 0 * x, sample_weight=weights, verbose=0) == pytest.approx(expected)
+
+
+def test_a_metrics_default_name_is_numbered_only_within_its_model(connection):
+    for _ in range(2):
+        model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Activation("sigmoid")])
+        model.compile(loss="mse", metrics=[recurd.metrics.Recall(x) for x in (0.5, 0.8)])
+        logs = model.evaluate([[1.0], [2.0]], [[1], [1]], verbose=0, return_dict=True)
+        assert (logs["recall"], logs["recall_1"]) == (1, 0.5)
+
+
+def test_each_outputs_loss_weights_batches_by_their_rows(connection):
+    start = recurd.Input((1,))
+    model = recurd.Model(start, [recurd.layers.Identity(name=name)(start) for name in "ab"])
+    model.compile(loss=["mae", "mse"])
+    x = np.arange(5.0)[:, None]
+    logs = model.evaluate(x, [0 * x, 0 * x], 4, verbose=0, return_dict=True)
+    assert logs == pytest.approx({"a_loss": 2, "b_loss": 6, "loss": 8})
+
+
+def test_a_stack_whose_first_layer_takes_several_inputs_is_given_a_list(connection):
+    model = recurd.Sequential([recurd.layers.Concatenate()])
+    assert model.predict([np.ones((4, 2)), np.ones((4, 3))], verbose=0).shape == (4, 5)
 
 
 def fit(*arguments, **options):

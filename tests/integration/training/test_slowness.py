@@ -87,7 +87,8 @@ def test_it_speaks_only_if_the_device_has_mostly_waited_for_the_client(
 
 
 class OwnCell(LSTMCell):
-    pass
+    def call(self, inputs, states):
+        return super().call(2 * inputs, states)
 
 
 @pytest.mark.parametrize(

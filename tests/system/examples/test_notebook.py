@@ -61,7 +61,8 @@ print(log.getvalue().count("\\n"), end="")
     "interrupted": "make().fit(x, y, epochs=9, callbacks=[LambdaCallback(interrupt)])",
     "diverged": "make(1e4).fit(x, y, epochs=99)",
     "absent": "def find():\n    return recurd.job('absent').history\nfind()",
-    "lacking": "recurd.layers.ConvLSTM2D",
+    "lacking": "recurd.to_keras",
+    "summary": "make().summary()",
     "names": """
 name = "<img src=x onerror=a()>$x$"
 make(name=name, metric=name + "\\n\\x1b[2J").fit(x, y, epochs=2)
@@ -111,6 +112,11 @@ def test_the_other_kinds_of_progress_are_text(cells):
     assert "Epoch 2/2\n" in cells["lines"].printed and not cells["lines"].shown("text/html")
     assert cells["silent"].outputs == []
     assert cells["redirected"].printed == "4" and not cells["redirected"].shown("text/html")
+
+
+def test_a_summary_has_the_layers_and_the_memory(cells):
+    assert any("Total params" in each for each in cells["summary"].shown("text/html"))
+    assert "Training memory, for batches of 32" in cells["summary"].printed
 
 
 def test_a_plot_is_shown_once(cells):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
-from recurd._tracer.tensor import Tensor
 from recurd._transport.results import Receiver
-from recurd._types import Array
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -18,14 +16,6 @@ Names = tuple[str, str, str]
 ARGUMENT_NAMES = ("x", "y", "sample_weight")
 
 Logs = dict[str, Any]
-
-
-class Totals(NamedTuple):
-    """A graph's outputs over some steps, in float64. `means` weights each step by its rows."""
-
-    sums: Sequence[Array | Tensor]
-    means: Sequence[Array | Tensor]
-    rows: int | Tensor
 
 
 class Step(Protocol):

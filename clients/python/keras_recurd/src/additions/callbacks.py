@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,23 @@ from keras.src.callbacks.monitor_callback import MonitorCallback
 from keras_recurd.src.patching import replaces
 from recurd._reporting import warn
 from recurd._text import plain, spreadsheet_text
+
+_FALLING = re.compile(r"loss|error|entropy|(^|_)(mae|mape|mse|msle|rmse)(_|$)")
+_RISING = re.compile(r"accuracy|precision|recall|(^|_)(acc|auc|f1|r2|iou)(_|$)")
+
+
+@replaces("_set_monitor_op", MonitorCallback)
+def _set_direction(original: Any, callback: Any) -> None:
+    """Keras finds no metric for one output's score, or for one that a callback logs."""
+    try:
+        original(callback)
+    except ValueError:
+        falls = _FALLING.search(callback.monitor.lower())
+        if not falls and not _RISING.search(callback.monitor.lower()):
+            raise
+        mode, callback.mode = callback.mode, "min" if falls else "max"
+        original(callback)
+        callback.mode = mode
 
 
 @replaces("_is_improvement", MonitorCallback)

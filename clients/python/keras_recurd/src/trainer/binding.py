@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,25 +90,32 @@ def _dtype(view: View) -> str:
     return "int32" if _INT32.min <= low and high <= _INT32.max else "float32"
 
 
-def _add(columns: list[Column], name: str, role: str, value: Any) -> Layout:
-    """Errors in the data use `name`, and the step's inputs `role`, the same in all batches."""
+def _add(
+    columns: list[Column], name: str, role: str, value: Any, whole: Container[str] = ()
+) -> Layout:
+    """Errors in the data use `name`, and the step's inputs `role`, the same in all batches.
+
+    The roles in `whole` take int32, whatever their type.
+    """
     if value is None:
         return None
     if not isinstance(value, View) and _is_nest(value):
         is_dict = isinstance(value, Mapping)
         keys = tuple(value) if is_dict else range(len(value))
         parts = tuple(
-            _add(columns, f"{name}[{key!r}]", f"{role}[{key!r}]", value[key]) for key in keys
+            _add(columns, f"{name}[{key!r}]", f"{role}[{key!r}]", value[key], whole) for key in keys
         )
         return Branch(dict, tuple(keys), parts) if is_dict else Branch(type(value), (), parts)
     view = value if isinstance(value, View) else as_view(name, value)
     if columns:
         check_count(name, view, columns[0].view.length)
-    dtype, row = _dtype(view), view.shape[1:]
+    dtype = "int32" if role in whole and not view.classes else _dtype(view)
+    row = view.shape[1:]
     # Keras takes a pandas Series for a table of one column.
     if hasattr(value, "iloc") and not row:
         row = (1,)
-    added = finite_columns(column_of(name, view, TensorType(storage(dtype), row)))
+    column = column_of(name, view, TensorType(storage(dtype), row))
+    added = finite_columns(column) if dtype == "float32" else [column]
     columns += added
     return Leaf(role, dtype, len(added))
 
@@ -135,7 +142,7 @@ class Binder:
             # A list of samples, or of the one input.
             is_input = len(x) == 1 and not self.network.is_sample(x[0])
             x = x[0] if is_input else as_view(names[0], x)
-        features = _add(columns, names[0], "x", x)
+        features = _add(columns, names[0], "x", x, self.network.integer_inputs())
         if not columns:
             raise InvalidArgumentError(f"{names[0]} holds no array", "Give the model's inputs.")
         if y is None and not self._predicts and self.network.needs_targets():

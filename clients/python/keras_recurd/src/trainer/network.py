@@ -39,7 +39,20 @@ class Network:
 
     def input_count(self) -> int:
         """0 if only its `call` knows."""
-        return len(self._inputs()) or int(hasattr(self.model, "_functional"))
+        stack = self.model.layers if hasattr(self.model, "_functional") else ()
+        home = type(stack[0]).__module__ if stack else ""
+        takes_one = home.startswith("keras.") and not {"merging", "attention"} & {*home.split(".")}
+        return len(self._inputs()) or int(takes_one)
+
+    def integer_inputs(self) -> set[str]:
+        """Each way in which x can hold an input that was declared as whole numbers."""
+        inputs = self._inputs()
+        return {
+            role
+            for place, each in enumerate(inputs)
+            if "int" in str(each.dtype)
+            for role in (f"x[{place}]", f"x[{each.name!r}]", "x" if len(inputs) == 1 else "")
+        }
 
     def takes_class_ids(self) -> bool:
         loss = self.model.loss

@@ -9,8 +9,6 @@ from typing import Any
 
 from keras.src import tree
 from keras.src.backend import config
-from keras.src.backend.common.keras_tensor import any_symbolic_tensors
-from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
 from keras.src.trainers.trainer import BaseTrainer
 
@@ -28,11 +26,7 @@ from recurd._display.progress import verbosity
 from recurd._jobs.job import Job
 from recurd._reporting import briefly, checked
 from recurd._tape.tape import GradientTape
-from recurd._tracer.context import context
 from recurd._tracer.graph_cache import GraphCache
-from recurd._tracer.tensor import Tensor
-from recurd._tracer.trace import Trace
-from recurd._tracer.trace import evaluate as compute_now
 from recurd._tracer.variable import read_variables, write_variables
 from recurd._training.feeds import ArrayFeed, Feed, open_feed, optional_count
 from recurd._training.interface import ARGUMENT_NAMES, Logs
@@ -59,24 +53,6 @@ class Trainer(BaseTrainer):
         self._step_graphs = GraphCache()
         self._step_graphs.learns_shapes = True
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """On values it is one step on the daemon. Otherwise each weight would be fetched."""
-        call = super().__call__
-        if (
-            context.trace
-            or not self.built
-            or in_stateless_scope()
-            or any_symbolic_tensors(args, kwargs)
-        ):
-            return call(*args, **kwargs)
-        with Trace(eager=True) as trace:
-            outputs = call(*args, **kwargs)
-        losses = [loss for layer in self._flatten_layers() for loss in layer._losses]
-        results = [each for each in tree.flatten([outputs, losses]) if isinstance(each, Tensor)]
-        masks = [each.mask for each in results if each.mask is not None]
-        compute_now([*results, *masks], trace.updates())
-        return outputs
-
     @property
     def run_eagerly(self) -> bool:
         return False
@@ -98,6 +74,12 @@ class Trainer(BaseTrainer):
                 loss = self.optimizer.scale_loss(loss)
         if weights := self.trainable_weights:
             self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+        elif self.weights and not all(each.trainable for each in self._flatten_layers()):
+            raise InvalidArgumentError(
+                f"All weights of {self.name} are frozen, and `trainable` counts as it is now",
+                "Set it to True before training this model. For a GAN's discriminator, set it to "
+                "False again before each step of the combined model.",
+            )
         else:
             warnings.warn("The model does not have any trainable weights.", stacklevel=2)
         return self.compute_metrics(x, y, predictions, sample_weight=sample_weight)
