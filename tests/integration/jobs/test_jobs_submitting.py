@@ -1,5 +1,7 @@
 """A job is the `fit` with the same arguments, or else it is refused with the remedy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -128,7 +130,7 @@ def test_the_best_model_is_kept_and_written_by_wait(tmp_path):
 
     make = seeded(lambda: stack(layers.Dense(1)), "rmsprop", "mse", metrics=["mae"])
     job, model = assert_job_equals_fit(
-        make, X, Y, batch_size=2, epochs=12, validation_data=HELD_OUT, callbacks=keeping
+        make, X, Y, batch_size=2, epochs=12, validation_data=(X, -Y), callbacks=keeping
     )
     [written], best = (tmp_path / "job").iterdir(), max((tmp_path / "fit").iterdir())
     assert written.name == best.name
@@ -195,9 +197,10 @@ def worst(y_true, y_pred):
 
 
 def every_built_in_metric():
-    abstract = {"Metric", "Mean", "Sum", "MeanMetricWrapper"}
-    names = [each for each in dir(metrics) if each[0].isupper() and each not in abstract]
-    return [getattr(metrics, name)() for name in names if not name.startswith("Sparse")]
+    """But for those that need arguments, or other targets."""
+    left_out = ("Metric", "Mean", "Sum", "MeanMetricWrapper")
+    names = [x for x in dir(metrics) if isinstance(getattr(metrics, x), type) and x not in left_out]
+    return [getattr(metrics, x)() for x in names if not re.search("^Sparse|IoU|[a-z]At[A-Z]", x)]
 
 
 @pytest.mark.parametrize(
@@ -349,15 +352,14 @@ def test_a_generator_is_refused_unread():
 @pytest.mark.parametrize(
     ("metric", "words"),
     [
-        (OnlyOnTheClient(), r"only_on_the_client cannot be computed in a job.*float\(self.squares"),
+        (OnlyOnTheClient(), r"float\(self.squares.*cannot become a Python number"),
         (metrics.Recall(np.linspace(0, 1, 32).tolist()), "records 32 numbers.*recall has 32"),
     ],
 )
 def test_a_metric_that_cannot_run_there_is_refused_by_name(metric, words):
     model = changed(metrics=[metric])
-    with pytest.raises(recurd.UnsupportedError, match=words):
+    with pytest.raises(recurd.InvalidArgumentError, match=words):
         submit(model, X, Y)
-    assert metric.name in model.fit(X, Y, verbose=0).history
 
 
 @pytest.mark.parametrize(

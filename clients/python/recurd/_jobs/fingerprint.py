@@ -56,6 +56,7 @@ def traits_of(
     """Stored jobs are compared with these, so what goes into one of them must never change."""
     paths = {each: path for path, each in inventory.everything().items()}
     bare, weights = _anonymous(plan, output_names), inventory.weights.values()
+    used = {each for what in passes for each in what.graph.variables}
     zeroed = {each for what in passes for each in what.resets}
     return {
         "model, loss or optimizer": [_graph_digest(x, paths) for p in passes for x in p.graphs],
@@ -69,7 +70,7 @@ def traits_of(
         "recurrent state": [start[each] for each in inventory.states.values()],
         "optimizer's rate or state": [start[each] for each in inventory.optimizer.values()],
         "seed": (
-            [start[each] for each in inventory.seeds.values()],
+            [start[each] for each in inventory.seeds.values() if each in used],
             # Of shuffling, only the program's own seed: each submission draws the next from it.
             [(getattr(x.seed, "source", None), sorted(chosen_seeds[x.graph])) for x in passes],
         ),
