@@ -1,4 +1,4 @@
-"""`preprocessing.text`, which Keras 3 keeps only for tf.keras, and a `to_categorical` that fits."""
+"""`preprocessing.text`, which Keras 3 keeps only for tf.keras, and safer array makers."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from keras.src.legacy.preprocessing import text
 
 from keras_recurd.src.patching import replaces
 from recurd._arrays import as_array
+from recurd._integers import converted
 from recurd._reporting import checked
 from recurd.compat._modules import namespace
 from recurd.data import one_hot
@@ -59,3 +60,20 @@ def to_categorical(x: Any, num_classes: int | None = None, dtype: Any = "float32
 
 
 keras.utils.to_categorical = to_categorical
+
+
+@replaces("pad_sequences", keras.utils, keras.preprocessing.sequence)
+def _pad(
+    original: Any,
+    sequences: Any,
+    maxlen: Any = None,
+    dtype: Any = "int32",
+    *args: Any,
+    **named: Any,
+) -> Any:
+    """Keras lets a number that is too large for `dtype` wrap around."""
+    rows = list(sequences)
+    for index, row in enumerate(rows):
+        if hasattr(row, "dtype"):
+            converted(f"sequences[{index}]", np.asarray(row), dtype)
+    return original(rows, maxlen, dtype, *args, **named)
