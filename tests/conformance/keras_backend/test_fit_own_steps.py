@@ -233,7 +233,7 @@ def test_changes_to_the_objects_of_keras_take_effect():
     model.compile("sgd", "mae")
     close(model.test_on_batch(X, Y), np.mean(abs(X @ kernel_of(model) - Y)))
     model.trainable, before = False, kernel_of(model)
-    with pytest.warns(UserWarning, match="trainable"):
+    with pytest.raises(recurd.InvalidArgumentError, match="frozen"):
         model.train_on_batch(X, Y)
     np.testing.assert_array_equal(kernel_of(model), before)
 

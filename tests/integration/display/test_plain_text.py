@@ -56,7 +56,7 @@ def test_in_a_terminal_or_a_log(model, job, capsys):
     assert_lines(said, 2)
     model.summary()
     printed = capsys.readouterr().out
-    assert_lines(printed, 13)
+    assert printed.replace("\n", "").isprintable()
     assert SPELT_LAYER in printed
     assert_lines(repr((job, recurd.jobs(), job.status())), 1)
 

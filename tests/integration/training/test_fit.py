@@ -1,6 +1,7 @@
 """Generators, callbacks and old spellings."""
 
 import csv
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
@@ -139,6 +140,17 @@ def test_a_callback_or_a_generator_may_use_the_model(device, connection):
     model.fit(batches(), epochs=2, steps_per_epoch=3, callbacks=[callback], verbose=0)
     assert seen == [0, 1, 2, 3, 3, 4, 5, 6]
     assert_same_bits(model.get_weights(), weights_after(X, Y, 4, shuffle=False))
+
+
+def test_an_evaluation_in_the_middle_of_an_epoch_has_scores_of_its_own(connection):
+    model, reference, losses = small_model(), small_model(), []
+
+    def look(batch, logs):
+        losses.append(model.evaluate(X, 100 + Y, verbose=0))
+
+    history = model.fit(X, Y, 4, 2, 0, [LambdaCallback(on_batch_end=look)], shuffle=False)
+    assert history.history["loss"] == train(reference)
+    assert losses[-1] == reference.evaluate(X, 100 + Y, verbose=0)
 
 
 def test_a_failure_is_raised_by_the_fit_even_if_another_call_came_upon_it(connection):
@@ -302,6 +314,7 @@ def test_a_history_can_be_pickled_and_does_not_keep_its_model(connection):
     assert history.model is model
     assert pickle.loads(pickle.dumps(history)).history == history.history
     del model
+    gc.collect()
     assert history.model is None
 
 

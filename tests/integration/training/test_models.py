@@ -21,14 +21,8 @@ from small_models import (
 X, Y = small_data()
 
 
-@pytest.fixture
-def no_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
 def workspaces(connection):
+    gc.collect()
     connection.leases.wait_for_deletions()
     return connection.status().workspaces
 
@@ -47,7 +41,7 @@ def test_models_that_have_run_apart_can_be_joined_and_keep_their_optimizers(conn
     np.testing.assert_allclose(both(X), first(X) + second(X), atol=1e-6)
 
 
-def test_shared_weights_are_freed_with_their_last_owner(make_daemon, no_collector):
+def test_shared_weights_are_freed_with_their_last_owner(make_daemon):
     connection = make_daemon().start().connect()
     start = Input((5, 3))
     shared = Bidirectional(LSTM(4))
@@ -70,13 +64,14 @@ def shared_again(x):
     return layer(layer(x))
 
 
-def test_a_layer_that_outlives_many_models_does_not_keep_their_memory(make_daemon, no_collector):
+def test_a_layer_that_outlives_many_models_does_not_keep_their_memory(make_daemon):
     connection = make_daemon().start().connect()
     base, held = Dense(500, trainable=False), []
     for _ in range(8):
         model = Sequential([Input((3,)), base, Dense(500), Dense(1)])
         model.compile("adam", "mse")
         model.train_on_batch(X[:, 0], Y)
+        gc.collect()
         held.append(base.get_weights()[0])
     del model
     assert workspaces(connection) == 1

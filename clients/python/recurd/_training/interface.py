@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from recurd._data.samples import Run, Samples
@@ -26,6 +27,10 @@ class Step(Protocol):
 
 class Network(Protocol):
     """A model."""
+
+    @property
+    def lock(self) -> AbstractContextManager[Any]:
+        """Reentrant. It is held to find a step's graph, and to send a command."""
 
     @property
     def stateful_layers(self) -> Sequence[object]: ...

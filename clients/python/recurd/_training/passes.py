@@ -28,10 +28,11 @@ _Sender = TypeVar("_Sender", bound="Sender")
 
 def graph_for(network: Network, step: Step, types: Sequence[TensorType]) -> Graph:
     """The graph for batches of these types. The model's states are sized for them."""
-    state_rows, rows = network._state_rows(), types[0].shape[0]
-    if state_rows and state_rows != rows:
-        network._resize_states(rows)
-    return step.graph([kind.shape for kind in types])
+    with network.lock:
+        state_rows, rows = network._state_rows(), types[0].shape[0]
+        if state_rows and state_rows != rows:
+            network._resize_states(rows)
+        return step.graph([kind.shape for kind in types])
 
 
 def output_bytes(graph: Graph, types: Sequence[TensorType]) -> int:
@@ -134,7 +135,8 @@ class Sender:
                 turn_to("callbacks")
                 hooks.begin(steps)
             turn_to()
-            self.send(what, run, sink)
+            with self._network.lock:
+                self.send(what, run, sink)
             steps += run.steps
             if hooks:
                 self.session.wait()

@@ -145,6 +145,8 @@ class Binder:
         features = _add(columns, names[0], "x", x, self.network.integer_inputs())
         if not columns:
             raise InvalidArgumentError(f"{names[0]} holds no array", "Give the model's inputs.")
+        if isinstance(features, Leaf):
+            self.network.check_features(names[0], columns[0].view.shape)
         if y is None and not self._predicts and self.network.needs_targets():
             raise InvalidArgumentError(f"{names[1]} is missing", "Give the targets of the loss.")
         if self._predicts or (y is None and weights is None and not self._class_weights):

@@ -7,7 +7,9 @@ from typing import Any
 
 from keras.src import tree
 
+from keras_recurd.src.trainer.turns import turns_of
 from recurd._tracer.tensor import TensorSpec
+from recurd.errors import InvalidArgumentError
 
 
 def _is_from_data(start: Any) -> bool:
@@ -20,6 +22,8 @@ class Network:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.name: str = model.name
+        self.turns = turns_of(model)
+        self.lock = self.turns.lock
         self.stateful_layers = [
             each for each in model._flatten_layers() if getattr(each, "stateful", False)
         ]
@@ -62,6 +66,15 @@ class Network:
     def states(self) -> list[Any]:
         held = [getattr(each, "states", None) for each in self.stateful_layers]
         return [each for each in tree.flatten(held) if each is not None]
+
+    def check_features(self, name: str, shape: tuple[int, ...]) -> None:
+        """Keras does not hold a Sequential to its Input, and its layers may take other lengths."""
+        [wanted, *others] = [x.shape for x in self._inputs() if x.dtype != "string"] or [()]
+        if not others and len(wanted) == len(shape) > 2 and wanted[-1] not in (None, shape[-1]):
+            raise InvalidArgumentError(
+                f"{self.name} takes shape {wanted}, but {name} has shape {shape}",
+                "Give each step that many features, or change the Input.",
+            )
 
     def is_sample(self, x: Any) -> bool:
         return [getattr(x, "shape", None)] == [each.shape[1:] for each in self._inputs()]

@@ -13,7 +13,7 @@ import numpy as np
 from keras_recurd.src.trainer import non_finite
 from keras_recurd.src.trainer.logs import LatestScores
 from keras_recurd.src.trainer.network import Network
-from keras_recurd.src.trainer.steps import Step, traced
+from keras_recurd.src.trainer.steps import Step, metric_variables, traced
 from recurd._arrays import block_spans
 from recurd._data.samples import Run, Samples
 from recurd._tracer.graph import Graph
@@ -57,31 +57,35 @@ class ScoredPass(_Pass):
         super().__init__(network, mode, feed, kind)
         self._scores = LatestScores()
         self._sent: deque[_Sent] = deque()
-        self._has_begun = False
 
     def begin(self, on_steps: Callable[[LatestScores], None] | None = None) -> LatestScores:
         """For one time through it. `on_steps` is called as results come, on any thread."""
-        self._scores, self._has_begun = LatestScores(on_steps), False
+        self._scores = LatestScores(on_steps)
         return self._scores
 
     def before_sending(self, graph: Graph) -> None:
         """Zeros go with the next command. Any other value takes a round trip."""
-        if self._has_begun:
+        turns, scores, zeroed = self.network.turns, self._scores, traced(graph).zeroed
+        if turns.holder is scores or turns.take(
+            scores, partial(metric_variables, self.network.model)
+        ):
             return
-        self._has_begun, zeroed = True, traced(graph).zeroed
         if zeroed is None:
             self.network.model.reset_metrics()
         else:
             reset_variables([each for each in zeroed if not each.is_zero])
 
     def epoch(self, longest_run: int) -> Iterator[Run]:
-        done = 0
-        for run in super().epoch(longest_run):
-            self.refuse_spoiled()
-            kept = run if non_finite.has_non_finite(run.samples) else None
-            self._sent.append(_Sent(self._scores, range(done, done + run.steps), kept))
-            done += run.steps
-            yield run
+        done, scores = 0, self._scores
+        try:
+            for run in super().epoch(longest_run):
+                self.refuse_spoiled()
+                kept = run if non_finite.has_non_finite(run.samples) else None
+                self._sent.append(_Sent(scores, range(done, done + run.steps), kept))
+                done += run.steps
+                yield run
+        finally:
+            self.network.turns.leave(scores)
 
     def refuse_spoiled(self) -> None:
         """Looks through the results that have come."""

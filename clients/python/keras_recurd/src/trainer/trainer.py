@@ -224,6 +224,13 @@ class Trainer(BaseTrainer):
 
     reset_state = reset_states
 
+    @briefly
+    def accept_rollback(self) -> None:
+        """Goes on from the snapshot that a crash took it back to. If none did, it does nothing."""
+        for placement in dict.fromkeys(each.storage.placement for each in self.weights):
+            if placement:
+                placement.accept_rollback()
+
     def get_weights(self) -> list[Array]:
         """In one call, so they are all from the same moment."""
         return read_variables([each.storage for each in self.weights])
