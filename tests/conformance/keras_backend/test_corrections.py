@@ -63,12 +63,12 @@ def clipped_step(**limit):
     return weight[1]
 
 
-def activity():
+def activity(wrap=lambda layer: layer):
     layer = layers.Dense(
         1, None, True, "ones", "ones", activity_regularizer=keras.regularizers.L1(1)
     )
-    layer(steps(2, 0))
-    return layer.losses[0]
+    wrap(layer)(steps(2, 0))
+    return sum(layer.losses, ops.zeros(()))
 
 
 def after_attention():
@@ -100,6 +100,17 @@ def both_ways():
 
 def backwards():
     return summing(return_sequences=True, go_backwards=True)(steps(2, 0))
+
+
+def after_training_dropout():
+    inputs = keras.Input((1,))
+    outputs = layers.BatchNormalization(epsilon=0)(layers.Dropout(0)(inputs, training=True))
+    return keras.Model(inputs, outputs)(np.array([[1], [3]]))[1]
+
+
+def training_by_call():
+    model = keras.Sequential([keras.Input((1,)), layers.BatchNormalization(epsilon=0)])
+    return model.call(ops.array([[1.0], [3]]), training=True)[1]
 
 
 CALL, WRAPPER = (layers.Layer, "__call__"), (metrics.MeanMetricWrapper, "update_state")
@@ -139,6 +150,7 @@ CASES = {
         -1,
         [CALL],
     ),
+    "activity inside TimeDistributed": (lambda: activity(layers.TimeDistributed), 3, [CALL]),
     "activity": (activity, 3, [CALL]),
     "Conv1D": (lambda: mean_square(convolved()), 1, [(layers.Conv1D, "call"), CALL]),
     "MaxPooling1D": (
@@ -221,6 +233,8 @@ CASES = {
         4,
         [WRAPPER],
     ),
+    "training of one layer": (after_training_dropout, 3, [CALL]),
+    "training given to call": (training_by_call, 1, [(Functional, "call")]),
     "clipnorm": (lambda: clipped_step(clipnorm=1), 0.8, [(BaseOptimizer, "_clip_gradients")]),
     "global_clipnorm": (
         lambda: clipped_step(global_clipnorm=1),
@@ -377,6 +391,14 @@ def test_evaluate_compares_a_logit_with_zero():
     model = keras.Sequential([keras.Input((1,)), layers.Dense(1, kernel_initializer="ones")])
     model.compile(loss=losses.BinaryCrossentropy(from_logits=True), metrics=["accuracy"])
     assert model.evaluate(np.array([[0.25], [-0.25]]), np.array([1, 0]), verbose=0)[1] == 1
+
+
+@pytest.mark.parametrize(("regressors", "score"), [(1, 1 - 0.2 * 3 / 2), (3, 0.8)])
+def test_an_adjusted_r2_can_be_traced(regressors, score):
+    metric, y = metrics.R2Score(num_regressors=regressors), np.arange(4.0).reshape(4, 1)
+    model = keras.Sequential([keras.Input((1,)), layers.Identity()])
+    model.compile(loss="mse", metrics=[metric])
+    assert model.evaluate(y + 0.5, y, verbose=0)[1] == pytest.approx(score)
 
 
 def test_fit_takes_nan_targets_under_a_mask():

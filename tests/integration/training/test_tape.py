@@ -9,6 +9,8 @@ import pytest
 import recurd
 from harness import ledger
 from recurd import layers, ops
+from recurd._tracer.replay import Recording
+from recurd.losses import CategoricalCrossentropy
 from tape_cases import normal
 
 
@@ -64,6 +66,27 @@ def test_reading_early_changes_nothing_and_shows_what_is_applied(connection):
         np.testing.assert_array_equal(unseen, looked_at)
     for old, gradient, new in zip(before, seen[-1][1:], model.get_weights(), strict=True):
         np.testing.assert_allclose(new, old - 0.1 * gradient, atol=1e-7)
+
+
+def test_a_model_that_is_replayed_trains_as_when_its_code_runs(connection, monkeypatch):
+    results, replays, replay = [], [], Recording.replay
+    monkeypatch.setattr(Recording, "replay", lambda *given: replays.append(1) or replay(*given))
+    # The user's own function, in the second, has the whole model's code run at every call.
+    for first in (layers.Identity(), layers.Lambda(lambda x: x)):
+        recurd.utils.set_random_seed(1)
+        stack = [layers.GRU(3, stateful=True, return_sequences=True), layers.BatchNormalization()]
+        stack += [dropout := layers.Dropout(0.5), layers.Dense(2, "softmax")]
+        model = recurd.Sequential([recurd.Input((3, 2), 4), first, layers.Masking(), *stack])
+        optimizer, loss_of, found = recurd.optimizers.SGD(0.1), CategoricalCrossentropy(), []
+        for index in range(10):
+            x, dropout.rate = normal(4, 3, 2, seed=index) * [[1], [1], [0]], 0.5 / (1 + index // 5)
+            with recurd.GradientTape() as tape:
+                loss = loss_of(np.abs(normal(4, 3, 2)), model(x, training=True))
+            optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+            found += [loss.numpy(), model(x).numpy()]
+        results.append([*found, *model.get_weights()])
+        assert len(replays) == 15
+    np.testing.assert_equal(*results)
 
 
 def test_each_step_draws_new_masks(connection):

@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def test_what_would_be_silently_wrong_in_a_trace_is_refused(connection):
     other = Input((5, 3))
     with pytest.raises(ValueError, match="A tensor from an earlier call"):
         Sequential([Input((5, 3)), Remembering()]).predict(X)
-    with pytest.raises(ValueError, match="from outside the layer"):
+    with pytest.raises(ValueError, match="is used inside another layer"):
         Sequential([Input((5, 3)), layers.Lambda(lambda x: x + other)]).predict(X)
 
 
@@ -103,6 +104,15 @@ def test_a_layer_called_on_values_fetches_no_weight_and_what_it_keeps_is_a_value
     layer(X)
     layer.kernel.assign(np.zeros((3, 1)))
     np.testing.assert_allclose(layer.doubled, 2 * X.sum(-1, keepdims=True), atol=1e-5)
+
+
+def test_a_large_weight_is_made_only_when_it_is_needed():
+    tracemalloc.start()
+    model = Sequential([Input((5, 3)), layers.LSTM(2000)])
+    recurd.optimizers.Adam().build(model.weights)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4 * model.count_params() / 10
 
 
 def test_a_variable_behaves_as_its_value_but_is_told_from_others(connection):

@@ -167,7 +167,7 @@ METRICS = {
         ("CosineSimilarity", {}),
         ("Poisson", {}),
         ("R2Score", {}),
-        ("R2Score", {"class_aggregation": "variance_weighted_average", "num_regressors": 4}),
+        ("R2Score", {"class_aggregation": "variance_weighted_average"}),
         ("R2Score", {"class_aggregation": None}),
     ],
 }

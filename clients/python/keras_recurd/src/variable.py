@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+import copy
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,29 +38,51 @@ def holding(values: Values) -> Iterator[Values]:
         _held.reset(token)
 
 
+def _first_value(make: Callable[[], Any], dtype: str) -> Array:
+    with outside_trace():
+        return convert_to_numpy(convert_to_tensor(make(), dtype))
+
+
 class Variable(KerasVariable):
     """`storage` holds the value. It is None while Keras defers the first value."""
 
     storage: tracer.Variable = None  # type: ignore[assignment]
     _dtype: str
+    is_weight = False
     # Makes `array * variable` come here, and not to NumPy.
     __array_priority__ = 100
 
     def _initialize(self, value: Any) -> None:
-        dtype = self._dtype = computed_as(self._dtype)
-        with outside_trace(), changed(scope=""):
-            array = convert_to_numpy(convert_to_tensor(value, dtype))
-            # Zeros need not be kept here, nor sent.
-            first = array if array.any() else None
-            self.storage = tracer.Variable(
-                first, array.shape, dtype, self._trainable, name=self.path
-            )
+        array = _first_value(lambda: value, computed_as(self._dtype))
+        # Zeros need not be kept here, nor sent.
+        self._store(array if array.any() else None, array.shape)
 
     def _initialize_with_initializer(self, initializer: Any) -> None:
-        with outside_trace():
-            self._initialize(initializer(self._shape, dtype=computed_as(self._dtype)))
-        if (origin := Origin.of_initializer(initializer)).is_random:
-            self.storage.origin = origin
+        dtype, origin = computed_as(self._dtype), Origin.of_initializer(initializer)
+        is_kerass = type(initializer).__module__.startswith("keras.")
+        if is_kerass and type(initializer).__name__ == "Zeros":
+            self._store(None, self._shape)
+        elif (
+            is_kerass
+            and isinstance(getattr(initializer, "seed", None), int)
+            and len(self._shape) > 1
+        ):
+            # It gives the same at any time, so it is put off until the daemon has room for it.
+            self._store(None, self._shape)
+            make = functools.partial(copy.copy(initializer), self._shape, dtype=dtype)
+            self.storage.put_off(functools.cache(lambda: _first_value(make, dtype)), origin)
+        else:
+            self._initialize(_first_value(lambda: initializer(self._shape, dtype=dtype), dtype))
+            if origin.is_random:
+                self.storage.origin = origin
+
+    def _store(self, first: Array | None, shape: Any) -> None:
+        self._dtype = computed_as(self._dtype)
+        with changed(scope=""):
+            self.storage = tracer.Variable(
+                first, shape, self._dtype, self._trainable, name=self.path
+            )
+        self.storage.is_weight |= self.is_weight
 
     def _direct_assign(self, value: Tensor) -> None:
         if context.follower:

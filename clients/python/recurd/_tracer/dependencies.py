@@ -64,6 +64,7 @@ class Dependencies:
             attributes = walk.found_attributes
         self._checks, self.generators = walk.checks, walk.generators
         self._collections, self._collection_checks = walk.collections, walk.collection_checks
+        self.reach_users_code = walk.reaches_users_code
         self._protected = [ReadOnly(each) for each in walk.large_arrays]
         self._remember_items()
 
@@ -93,6 +94,7 @@ class _Walk:
         self.collection_checks: list[Callable[[], bool]] = []
         self.collections: list[Collection[object]] = []
         self.generators: list[object] = []
+        self.reaches_users_code = False
         self.large_arrays: list[Array] = []
         self.found_attributes = {name: set(uses) for name, uses in attributes.items()}
         self._attributes = attributes
@@ -142,6 +144,7 @@ class _Walk:
         if is_standard or package in _LIBRARIES:
             self._follow(getattr(function, "__wrapped__", None))
             return
+        self.reaches_users_code = True
         variables, attributes = reads_of(code)
         if "getattr" in variables or "vars" in variables:
             attributes = {**attributes, "__dict__": {WHOLE}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 import struct
@@ -152,6 +153,11 @@ class _Outline(NamedTuple):
         return message
 
 
+@functools.lru_cache(maxsize=_MAX_NODES)
+def _node_name(wanted: str) -> str:
+    return daemon_name(wanted.replace("#", "_"))
+
+
 def _plain(attribute: Any) -> _Attribute:
     if isinstance(attribute, str):
         return attribute
@@ -244,6 +250,6 @@ class _Writer:
         return name
 
     def _unique(self, wanted: str) -> str:
-        name = daemon_name(wanted.replace("#", "_"))
+        name = _node_name(wanted)
         uses = self._uses[name] = self._uses.get(name, 0) + 1
         return name if uses == 1 else f"{name}#{uses}"

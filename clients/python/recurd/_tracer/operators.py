@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from recurd._tracer.context import untraceable
+from recurd._tracer.context import context, untraceable
 from recurd._types import Shape
 from recurd.errors import NoLengthError
 
@@ -24,6 +24,11 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
 
     def method(*operands: Any) -> Tensor:
         if overriding_types and isinstance(operands[-1], tuple(overriding_types)):
+            if context.trace and not context.trace.eager:
+                raise untraceable(
+                    "a functional model's tensor is used inside another layer",
+                    "Pass it to that layer as an input.",
+                )
             return NotImplemented  # type: ignore[no-any-return]
         return operations[name](*(operands[::-1] if reflected else operands))
 

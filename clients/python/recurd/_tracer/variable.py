@@ -65,7 +65,7 @@ class Variable(Operators):
         # After a crash the program must give the weights again. The others are set from these: the
         # value that it began with, and the version and value that the program last gave.
         self.is_weight = bool(trainable)
-        self.first = self.initial
+        self.first: Callable[[], Array] | None = self.initial
         self.given: tuple[int, Callable[[], Array]] | None = None
 
     def __repr__(self) -> str:
@@ -165,6 +165,11 @@ class Variable(Operators):
 
     def reset(self) -> None:
         reset_variables([self])
+
+    def put_off(self, initial: Callable[[], Array], origin: Origin) -> None:
+        """Gives a new variable a first value that is computed only when it is needed."""
+        self.initial = self.first = initial
+        self._is_zero, self.origin = False, origin
 
     def bind(self, placement: Placement, key: str) -> None:
         if self.is_weight:

@@ -1,5 +1,7 @@
 """Where Keras computes something wrong, and this back end does not. Importing it applies them."""
 
+# ruff: noqa: F401
+
 from keras_recurd.src.corrections import (
     clipping,
     errors,
@@ -9,17 +11,6 @@ from keras_recurd.src.corrections import (
     metrics,
     notice,
     targets,
+    training,
     windows,
 )
-
-__all__ = [
-    "clipping",
-    "errors",
-    "layer_masks",
-    "losses",
-    "masks",
-    "metrics",
-    "notice",
-    "targets",
-    "windows",
-]

@@ -75,6 +75,8 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
             outputs = tree.map_structure(functools.partial(_passed_on, layer, first), outputs)
         if regularizer is not None:
             _add_activity_losses(layer, outputs)
+        if isinstance(layer, layers.TimeDistributed) and layer.layer.activity_regularizer:
+            _add_activity_losses(layer.layer, outputs)  # Keras ignores it.
     return outputs
 
 

@@ -81,8 +81,8 @@ def _average_steps(
     return metrics.Mean.update_state(metric, terms.with_mask(mask), sample_weight)
 
 
-def _follow_masks(kind: type, **options: Any) -> None:
-    super(metrics.Metric, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+def _follow_masks(kind: type[Any], /, **options: Any) -> None:
+    super(metrics.Metric, kind).__init_subclass__(**options)
     if "update_state" in vars(kind) and not keras_name(vars(kind)["update_state"]):
         replaces("update_state", kind)(_update_own)
 

@@ -1,4 +1,4 @@
-"""A layer that is called on values runs as one step, and its weights stay on the daemon."""
+"""How a layer meets the tracer: it is built outside any trace, and on values it is one step."""
 
 from __future__ import annotations
 
@@ -33,6 +33,16 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _is_wiring(*arguments: Any) -> bool:
     return any(isinstance(each, KerasTensor) for each in tree.flatten(arguments))
+
+
+@replaces("add_weight", layers.Layer)
+def _add_weight(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Frozen or not, a weight that the daemon has lost must be given again."""
+    weight = original(layer, *args, **kwargs)
+    weight.is_weight = True
+    if weight.storage is not None:
+        weight.storage.is_weight = True
+    return weight
 
 
 @replaces("_maybe_build", layers.Layer)
