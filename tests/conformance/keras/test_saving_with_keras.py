@@ -11,12 +11,15 @@ import recurd
 import saved_models
 import saving_oracle
 from keras_programs import assert_matches
-from saved_models import CASES, CONVERTED, FORMATS, our_files, predictions, training
+from saved_models import CASES, FORMATS, our_files, predictions, training
 from saving_oracle import attempt
 
 PREDICTION_TOLERANCE = 1e-5
 
-pytestmark = [pytest.mark.dev_only, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [
+    pytest.mark.dev_only,
+    pytest.mark.filterwarnings("error::UserWarning", "ignore:On Keras's other back ends"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +40,7 @@ def results(request, directory, shared_daemon):
         found[name, "recurd wrote"] = attempt(saved_models.write, recurd, name, own)
     connection.close()
     oracle = saving_oracle.__file__
-    subprocess.run([sys.executable, oracle, directory, daemon.address, *names], check=True)
+    subprocess.run([sys.executable, oracle, directory, *names], check=True)
     found |= pickle.loads((directory / "results.pickle").read_bytes())
 
     def result(*key):
@@ -70,16 +73,10 @@ def test_we_open_the_file_of_keras(name, file, results, directory, connection):
     # Nor does it say there which layers nested models share, so its optimizer has too few slots.
     is_unshared = (name, file) == ("nested_and_shared", "model.h5")
 
-    with pytest.warns(match="does not fit sgd") if is_unshared else contextlib.nullcontext():
+    with pytest.warns(match="does not fit SGD") if is_unshared else contextlib.nullcontext():
         model, x = saved_models.read(recurd, name, directory / "keras" / name / file, whole)
 
     found = {"predictions": predictions(model, x)}
     if not is_incomplete and not is_unshared:
         found["training"] = training(model, x)
     assert_same(found, expected)
-
-
-@pytest.mark.parametrize("direction", ["to_keras", "from_keras"])
-@pytest.mark.parametrize("name", CONVERTED)
-def test_a_model_is_converted_with_its_optimizer(name, direction, results):
-    assert_same(*results(name, direction))

@@ -146,6 +146,16 @@ def test_the_initializers_names_of_keras_3_3_to_3_6(tmp_path):
     assert type(initializer) is recurd.initializers.Orthogonal
 
 
+def test_an_operation_whose_argument_has_become_a_setting():
+    x = recurd.Input((3,))
+    whole = json.loads(recurd.Model(x, recurd.ops.slice(x, (0, 1), (1, 2))).to_json())
+    entry = whole["config"]["layers"][1]
+    entry["inbound_nodes"][0]["args"].append(entry["config"].pop("shape"))
+    del entry["module"]  # As in an .h5 file.
+    found = model_from_json(json.dumps(whole)).predict_on_batch(np.float32([[1, 2, 3]]))
+    assert found.tolist() == [[2, 3]]
+
+
 def test_a_lambda_stored_as_code_needs_its_function(files):
     with pytest.raises(recurd.UnsupportedError, match=r"custom_objects=\{'triple': function\}"):
         load_model(files / "wired.h5", safe_mode=False)

@@ -126,11 +126,11 @@ def test_the_best_model_is_kept_and_written_by_wait(tmp_path):
 
     def keeping():
         path = tmp_path / next(directories) / "{epoch:02}-{val_mae:.2f}.keras"
-        return [callbacks.ModelCheckpoint(path, "val_mae", save_best_only=True)]
+        return [callbacks.ModelCheckpoint(path, "val_mae", save_best_only=True, mode="max")]
 
     make = seeded(lambda: stack(layers.Dense(1)), "rmsprop", "mse", metrics=["mae"])
     job, model = assert_job_equals_fit(
-        make, X, Y, batch_size=2, epochs=12, validation_data=(X, -Y), callbacks=keeping
+        make, X, Y, batch_size=2, epochs=12, validation_data=HELD_OUT, callbacks=keeping
     )
     [written], best = (tmp_path / "job").iterdir(), max((tmp_path / "fit").iterdir())
     assert written.name == best.name

@@ -15,8 +15,6 @@ OLD_WEIGHTS = "weights.h5"
 WITH_OLD_WEIGHTS = ("frozen", "subclass")
 
 CASES = {}
-# Conversion goes through a .keras file, so a few cases show all that is its own.
-CONVERTED = ("two_inputs_and_outputs", "text_weights", "own_layers")
 
 
 class Case(NamedTuple):

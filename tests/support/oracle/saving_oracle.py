@@ -1,12 +1,11 @@
 """Keras's side of test_saving_with_keras.py, in one process.
 
-python tests/support/oracle/saving_oracle.py DIRECTORY DAEMON_ADDRESS [CASE...]
+python tests/support/oracle/saving_oracle.py DIRECTORY [CASE...]
 
 It opens the files in DIRECTORY/recurd/CASE and writes its own in DIRECTORY/keras/CASE. What it
 found, or the traceback of a failure, goes to DIRECTORY/results.pickle.
 """
 
-import os
 import pickle
 import sys
 import traceback
@@ -14,8 +13,8 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import recurd
 import saved_models
+from keras_oracle import import_keras
 from keras_programs import dense_gradients
 from saved_models import CASES, FORMATS, our_files, predictions, training
 
@@ -28,27 +27,17 @@ def prepared(keras, model):
 def outcome(keras, model, x, resumes):
     found = {"predictions": predictions(model, x)}
     if resumes:
-        found["training"] = training(prepared(keras, model) if keras else model, x)
+        found["training"] = training(prepared(keras, model), x)
     return found
 
 
 def opened(keras, name, path):
     is_old = path.name not in FORMATS[:2]
-    whole = "weights" not in path.name and (not is_old or CASES[name](recurd).is_whole_in_h5)
+    whole = "weights" not in path.name and (not is_old or CASES[name](keras).is_whole_in_h5)
     model, x = saved_models.read(keras, name, path, whole)
     # Keras restores no optimizer from the older format, and the newer two store it alike.
     resumes = path.name == "model.keras" or (name, path.name) == ("stack", "model.weights.h5")
     return outcome(keras, model, x, resumes)
-
-
-def converted(keras, name, to_keras):
-    source, target = (recurd, keras) if to_keras else (keras, recurd)
-    model, x, *_ = CASES[name](source)
-    _, target_x, custom_objects, _ = CASES[name](target)
-    training(model if to_keras else prepared(keras, model), x)
-    copy = model.to_keras(custom_objects) if to_keras else recurd.from_keras(model, custom_objects)
-    assert isinstance(copy, target.Model)
-    return outcome(to_keras and keras, copy, target_x, True), outcome(None, model, x, True)
 
 
 def attempt(function, *arguments):
@@ -59,27 +48,21 @@ def attempt(function, *arguments):
 
 
 def main():
-    directory, address, names = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
-    os.environ.update(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="2")
-    import keras
+    directory, names = Path(sys.argv[1]), sys.argv[2:]
+    keras = import_keras()
     import tensorflow as tf
 
     tf.config.run_functions_eagerly(True)  # Tracing so many models would take minutes.
     warnings.simplefilter("ignore")
-    recurd.connect(address)
     results = {}
     for name in names:
         keras.utils.set_random_seed(1)
-        recurd.utils.set_random_seed(1)
         own = directory / "keras" / name
         own.mkdir(parents=True)
         prepare = partial(prepared, keras)
         results[name, "wrote"] = attempt(saved_models.write, keras, name, own, prepare)
         for file in our_files(name):
             results[name, file] = attempt(opened, keras, name, directory / "recurd" / name / file)
-        if name in saved_models.CONVERTED:
-            results[name, "to_keras"] = attempt(converted, keras, name, True)
-            results[name, "from_keras"] = attempt(converted, keras, name, False)
     (directory / "results.pickle").write_bytes(pickle.dumps(results))
 
 

@@ -103,6 +103,47 @@ def test_a_daemon_is_killed_halfway_and_no_trial_shows_it(comes_back, pair, tmp_
     wait_until(lambda: workspaces(survivor) == 0, "the trials' models are gone")
 
 
+def test_a_trial_that_is_started_again_keeps_what_its_callbacks_remember(pair, tmp_path):
+    def train(config):
+        model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
+        model.compile(recurd.optimizers.SGD(config["rate"]), "mse")
+        marker = tmp_path / "has failed"
+
+        def fail_once(epoch, logs):
+            if epoch == 1:
+                np.save(tmp_path / "first.npy", model.get_weights()[0])
+            if epoch == 3 and not marker.exists():
+                marker.touch()
+                raise recurd.AbortedError("The worker died")
+
+        watching = [
+            recurd.callbacks.LambdaCallback(on_epoch_begin=fail_once),
+            recurd.callbacks.EarlyStopping("loss", 100, patience=4, restore_best_weights=True),
+            recurd.callbacks.ReduceLROnPlateau("loss", 0.5, patience=3, min_delta=100),
+        ]
+        recurd.tune.fit(model, np.ones((4, 1)), np.ones(4), epochs=20, callbacks=watching)
+        assert model.get_weights()[0] == np.load(tmp_path / "first.npy")
+
+    trainable = recurd.tune.spread(train, [each.address for each in pair])
+    assert search(trainable, [0.125], tmp_path / "out").errors == []
+    [trial] = reports(tmp_path / "out")
+    assert [each["learning_rate"] for each in trial] == [0.125] * 4 + [0.0625]
+
+
+def test_a_trial_may_be_given_objects_of_keras(pair, tmp_path):
+    from ray import tune
+
+    def train(config, first):
+        model = recurd.Sequential([recurd.Input((2, 1)), first(3), recurd.layers.Dense(1)])
+        model.compile(config["rate"], "mse")
+        recurd.tune.fit(model, np.ones((4, 2, 1)), np.ones(4))
+
+    spread = recurd.tune.spread(train, [pair[0].address])
+    trainable = tune.with_parameters(spread, first=recurd.layers.CuDNNGRU)
+    [result] = search(trainable, [recurd.optimizers.SGD(0.1)], tmp_path)
+    assert (result.error, result.metrics["epoch"]) == (None, 1)
+
+
 def test_poor_trials_are_stopped_and_leave_their_places(pair, tmp_path):
     from ray.tune.schedulers import ASHAScheduler
 

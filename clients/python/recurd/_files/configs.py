@@ -12,6 +12,7 @@ Config = dict[str, Any]
 CustomObjects = Mapping[str, Any]
 
 SHARED_ID = "shared_object_id"
+_ARRAYS = ("__numpy__", "__tensor__")
 
 
 def check_custom_objects(custom_objects: CustomObjects | None) -> None:
@@ -27,7 +28,7 @@ def entries(nest: Any) -> Iterator[Config]:
     if isinstance(nest, dict):
         if "class_name" in nest:
             yield nest
-        if nest.get("class_name") not in ("__numpy__", "__tensor__"):
+        if nest.get("class_name") not in _ARRAYS:
             yield from entries(list(nest.values()))
     elif isinstance(nest, (list, tuple)):
         for each in nest:
@@ -49,6 +50,16 @@ def remove_code(whole: Config) -> list[str]:
             names.append(name := entry.pop("name", "<lambda>"))
             entry.update(module=None, class_name="function", config=name, registered_name=name)
     return names
+
+
+def list_arrays(compiled: Config) -> None:
+    """Keras describes an array in its own metric's or loss's settings, and cannot read it back."""
+    for entry in entries(compiled):
+        config = entry.get("config")
+        if str(entry.get("module")).startswith("keras.") and isinstance(config, dict):
+            for key, each in config.items():
+                if isinstance(each, dict) and each.get("class_name") in _ARRAYS:
+                    config[key] = each["config"]["value"]
 
 
 def mark_first_uses(whole: Config) -> None:

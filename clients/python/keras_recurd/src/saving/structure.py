@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import importlib
+import inspect
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from keras.src import api_export, layers, models
 from keras.src.models import functional
 from keras.src.models import model as model_module
-from keras.src.ops import math, nn, numpy
+from keras.src.ops import core, linalg, math, nn, numpy
 from keras.src.saving import object_registration, serialization_lib
 
 from keras_recurd.src.patching import replaces
@@ -22,6 +23,7 @@ from recurd._files.configs import (
     Config,
     check_custom_objects,
     entries,
+    list_arrays,
     mark_first_uses,
     remove_code,
 )
@@ -34,6 +36,7 @@ from recurd.errors import InvalidArgumentError, UnsupportedError
 # Keras 3.3 to 3.6 wrote these names.
 _RENAMED = {"OrthogonalInitializer": "Orthogonal", "IdentityInitializer": "Identity"}
 _MODELS = {"Sequential": "keras", "Functional": "keras.src.models.functional"}
+_OPERATIONS = (numpy, nn, math, core, linalg)
 _HOLDS_LAYERS = ("layers", "layer", "backward_layer", "cell", "cells")
 _BUILT_IN = {name for name, each in vars(layers).items() if isinstance(each, type)}
 # The parts of Keras whose functions only compute. Others read files, or change settings.
@@ -147,6 +150,20 @@ def _modernise(entry: Config) -> None:
         entry["config"] = {"shape": (), "dtype": "float32"} | entry["config"]
     elif kind == "__ellipsis__":
         entry.setdefault("config", {})
+    elif str(entry.get("module")).startswith("keras.src.ops.") and entry.get("inbound_nodes"):
+        _move_settings(entry)
+
+
+def _move_settings(entry: Config) -> None:
+    """Some arguments that an operation once took with each call are now its settings."""
+    kind = getattr(sys.modules.get(entry["module"]), entry["class_name"], None)
+    if isinstance(kind, type) and hasattr(kind, "call"):
+        called, node = inspect.getfullargspec(kind.call), entry["inbound_nodes"][0]
+        names = [x for x in inspect.getfullargspec(kind).args if x not in called.args]
+        count = len(node["args"] if called.varargs else called.args[1:])
+        entry["config"].update(zip(names, node["args"][count:]))
+        entry["config"].update((x, node["kwargs"].pop(x)) for x in names if x in node["kwargs"])
+        node["args"] = node["args"][:count]
 
 
 def _place(entry: Config, module: str) -> None:
@@ -164,7 +181,7 @@ def _place_layer(entry: Config, is_old: bool) -> None:
     is_bare = "module" not in entry
     # In an .h5 file only a lack of `trainable` tells the operation Add from the layer.
     is_operation = "inbound_nodes" in entry and kind != "InputLayer" and "trainable" not in config
-    home = next((each for each in (numpy, nn, math) if hasattr(each, kind)), None)
+    home = next((each for each in _OPERATIONS if hasattr(each, kind)), None)
     if is_operation and home and (is_bare or is_old) and not _is_custom(kind):
         entry.update(module=home.__name__, registered_name=kind)
         config.setdefault("name", entry["name"])
@@ -194,6 +211,7 @@ def compile_model(model: Any, compiled: Config, source: Source, custom_objects: 
             if source.is_from_keras_2 or "optimizer_config" in compiled:
                 compiled = _compile_arguments(model, compiled, source.is_from_keras_2)
             remove_code(compiled)
+            list_arrays(compiled)
             if any(
                 isinstance(x.get("config"), dict) and x["config"].get("decay")
                 for x in entries(compiled)

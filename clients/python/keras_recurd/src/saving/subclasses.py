@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from keras.src import tree
-from keras.src.layers import Layer
+from keras.src.backend.common import global_state
+from keras.src.layers import RNN, Layer
 from keras.src.models import Model
 from keras.src.ops.operation import Operation
 from keras.src.saving import serialization_lib
@@ -56,6 +57,17 @@ def _get_config(original: Any, layer: Any) -> Any:
     if _is_automatic(type(layer)) and not taken.varkw:
         return {key: config[key] for key in config if key in (*taken.args, *taken.kwonlyargs)}
     return config
+
+
+@replaces("_create_state_variables", RNN)
+def _create_states(original: Any, layer: Any, rows: int) -> None:
+    """A subclass is built from its input's shape in a stateless scope, which would refuse them."""
+    scope = global_state.get_global_attribute("stateless_scope")
+    global_state.set_global_attribute("stateless_scope", None)
+    try:
+        original(layer, rows)
+    finally:
+        global_state.set_global_attribute("stateless_scope", scope)
 
 
 def _revived(kind: Any, config: Config) -> Config:
