@@ -245,3 +245,25 @@ def test_to_categorical():
     assert isinstance(keras.utils.to_categorical(np.arange(20_000)), keras.data.LazyArray)
     with pytest.raises(keras.InvalidArgumentError, match="-1"):
         keras.utils.to_categorical([-1], 2)
+
+
+def test_a_wide_type_is_narrowed():
+    for tensor in (
+        tf.cast([1], tf.float64),
+        tf.Variable(1, dtype="float64"),
+        backend.cast(X, "float64"),
+    ):
+        assert tensor.dtype == tf.float32
+    assert tf.zeros((1,), dtype=tf.uint8).dtype == tf.int32
+    assert tf.Variable(np.ones(2)).dtype == tf.float32
+
+
+def test_each_score_has_a_name():
+    model = line(metrics=["mae", "mape"])
+    assert len(model.evaluate(X, X[:, 1], verbose=0)) == 3
+    assert model.metrics_names == ["loss", "mae", "mape"]
+
+
+def test_nested_sequences_are_refused():
+    with pytest.raises(keras.UnsupportedError, match="several inputs"):
+        layers.RNN(layers.GRUCell(1))([X[None], X[None]])

@@ -18,6 +18,7 @@ from keras.src.backend.common import KerasVariable
 
 from recurd._data.elements import host_array, is_text
 from recurd._tracer.context import context
+from recurd.compat._spelling import narrowed
 from recurd.errors import UnsupportedError
 
 _TopK = namedtuple("_TopK", ["values", "indices"])
@@ -41,7 +42,7 @@ class Variable(keras.Variable, metaclass=_AnyVariable):
         shape: Sequence[int] | None = None,
     ) -> None:
         value = initial_value() if callable(initial_value) else initial_value
-        super().__init__(value, shape, dtype, trainable is None or trainable, name=name)
+        super().__init__(value, shape, narrowed(dtype), trainable is None or trainable, name=name)
         self.constraint = constraint
 
 

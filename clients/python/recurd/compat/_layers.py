@@ -12,7 +12,7 @@ from keras import layers, tree
 from keras_recurd.src.patching import replaces
 from recurd._tracer.context import outside_trace
 from recurd._tracer.variable import write_variables
-from recurd.errors import InvalidArgumentError
+from recurd.errors import InvalidArgumentError, UnsupportedError
 
 _ADD_WEIGHT_ORDER = (
     "name",
@@ -148,3 +148,13 @@ def _initial_state(
 ) -> Any:
     """Every float is float32 here, whatever `dtype` asks for."""
     return original(cell, batch_size if inputs is None else keras.ops.shape(inputs)[0])
+
+
+@replaces("_assert_input_compatibility", layers.RNN)
+def _refuse_nested(original: Any, layer: Any, inputs: Any) -> None:
+    if len(tree.flatten(inputs)) > 1 and type(layer).call.__module__.startswith("keras."):
+        raise UnsupportedError(
+            f"{layer.name} was given several inputs, which only Keras 2's recurrent layers took",
+            "Concatenate the sequences, and give states as initial_state=.",
+        )
+    original(layer, inputs)

@@ -104,6 +104,16 @@ class _OldMethods:
         return loss
 
     @property
+    def metrics_names(self: Any) -> list[str]:
+        """A name for each value that `evaluate` gives, where Keras 3 has one for all metrics."""
+        names: list[str] = []
+        for each in self.metrics:
+            names += (
+                [x.name for x in each.metrics] if each is self._compile_metrics else [each.name]
+            )
+        return names
+
+    @property
     def compiled_metrics(self: Any) -> Any:
         """Not the metric itself, which Keras would then save under this name."""
 

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from recurd.errors import UnsupportedError
 
 Function = Callable[..., Any]
@@ -28,7 +30,17 @@ _PARAMETERS = {
     "condition x y": "where",
     "a b": "tensordot",
 }
+_NARROWED = {"float64": "float32", "int64": "int32", "uint8": "int32"}
 _LEADING = {name: given.split() for given, names in _PARAMETERS.items() for name in names.split()}
+
+
+def narrowed(value: Any) -> Any:
+    """A type as the daemon has it, whatever its width. Any other value is left as it is."""
+    is_type = isinstance(value, np.dtype) or (
+        isinstance(value, type) and issubclass(value, np.number)
+    )
+    name = np.dtype(value).name if is_type else value
+    return _NARROWED.get(name, value) if isinstance(name, str) else value
 
 
 def spelled(name: str, function: Function) -> Function:
@@ -43,6 +55,7 @@ def spelled(name: str, function: Function) -> Function:
             raise UnsupportedError(
                 f"tf.{name}'s `{min(unknown)}` is not supported", "Leave it out."
             )
-        return function(*arguments, **{renamed.get(k, k): value for k, value in options.items()})
+        named = {renamed.get(key, key): narrowed(value) for key, value in options.items()}
+        return function(*map(narrowed, arguments), **named)
 
     return call
