@@ -22,6 +22,7 @@ from bench.workloads import Array, Workload
 FRAMEWORKS = {
     "recurd": ("bench.keras_style", "Recurd"),
     "recurd-loop": ("bench.keras_style", "RecurdLoop"),
+    "other-recurd": ("bench.keras_style", "OtherRecurd"),
     "pytorch": ("bench.pytorch", "PyTorch"),
     "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
     "keras-jax": ("bench.keras_style", "KerasOnJax"),

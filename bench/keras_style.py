@@ -1,6 +1,8 @@
 """recurd and Keras, which take the same program."""
 
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,6 +81,17 @@ class Recurd:
         return KerasTrainer(self._recurd, workload)
 
 
+class OtherRecurd(Recurd):
+    """Another version, from the built checkout that RECURD_BENCH_OTHER names, on its own daemon."""
+
+    def __init__(self, target: Target) -> None:
+        checkout = Path(os.environ["RECURD_BENCH_OTHER"]).resolve()
+        sys.path.insert(0, str(checkout / "clients/python"))
+        os.environ["RECURD_BINARY"] = str(checkout / "build/recurd")
+        super().__init__(Target(target.device, None))
+        self.version += f" in {checkout.name}"
+
+
 class _LoopTrainer(KerasTrainer):
     """A loop of the user's own, which holds its gradients and reads its loss at every step."""
 
@@ -133,6 +146,7 @@ class KerasOnJax(_Keras):
 
 class KerasOnTensorFlow(_Keras):
     def __init__(self, target: Target) -> None:
+        os.environ["KERAS_BACKEND"] = "tensorflow"  # TensorFlow imports Keras.
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
         import tensorflow as tf

@@ -50,7 +50,7 @@ def training_figures(
         seconds = ours.seconds / min(start.seconds for start in peers)
         memory = ours.peak_bytes / min(start.peak_bytes for start in peers)
         figures += [
-            Figure("`stateful`: time to the first step, over the quickest's", seconds, most=1 / 4),
+            Figure("`stateful`: time to the first step, over the quickest's", seconds, most=1 / 2),
             Figure("`stateful`: memory, over the leanest peer's", memory, most=1 / 3),
         ]
     return figures

@@ -27,14 +27,14 @@ def test_the_oldest_python_takes_the_client_alone_from_a_git_url(place):
     place.pip("--no-deps", f"git+{ROOT.as_uri()}#subdirectory=clients/python", offline=False)
     [packages] = place.bin.parent.glob("lib/python3.11/site-packages")
     installed = {path.name for path in packages.iterdir()}
-    assert installed == {"recurd", f"recurd-{recurd.__version__}.dist-info"}
+    assert installed == {"keras_recurd", "recurd", f"recurd-{recurd.__version__}.dist-info"}
 
 
 @pytest.mark.parametrize("order", ["before", "after"])
-def test_pip_puts_the_client_beside_tensorflow_2_12(packages, place, order):
+def test_pip_puts_the_client_beside_tensorflow_2_16(packages, place, order):
     place.make_environment("oldest")
-    place.pip("tensorflow-cpu==2.12.1", packages.client, packages.server, offline=False)
-    assert place.smoke(order)["tensorflow"] == "2.12.1"
+    place.pip("tensorflow-cpu==2.16.2", packages.client, packages.server, offline=False)
+    assert place.smoke(order)["tensorflow"] == "2.16.2"
 
 
 @pytest.mark.parametrize("major", [12, 13])
