@@ -169,8 +169,8 @@ def using_file(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def is_ours(frame: FrameType) -> bool:
-    module = str(frame.f_globals.get("__name__"))
-    return module.startswith(("recurd.", "keras_recurd.", "keras.")) or module == "contextlib"
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("recurd", "keras_recurd", "keras", "contextlib")
 
 
 def shows_every_frame() -> bool:

@@ -27,7 +27,6 @@ NOT_BAD_INPUT = {
 }
 # Each is caught, and made into one of ours, before it leaves the client.
 CAUGHT_INSIDE = {
-    "_jobs/description.py": "ValueError",
     "_transport/jobs.py": "TimeoutError",
     "_transport/probes.py": "OSError",
     "_transport/routes.py": "ValueError",
