@@ -10,7 +10,7 @@ from keras.src import layers, models
 from keras.src.saving import object_registration, serialization_lib
 
 from keras_recurd.src.patching import replaces
-from recurd._files.configs import Config, list_arrays, remove_code
+from recurd._files.configs import Config, list_arrays, mark_first_uses, remove_code
 from recurd._reporting import warn
 
 # Keras ignores it. It says of each Sequential whether its Input only follows its first data.
@@ -66,6 +66,7 @@ def describe(model: Any) -> Described:
         _named.reset(token)
     entry[BUILT_BY_DATA] = [hasattr(x._layers[0], "_is_from_data") for x in stacks_in(model)]
     list_arrays(entry.get("compile_config", {}))
+    mark_first_uses(entry)
     code = dict(named)
     for name, each in named:
         # A name that stands for two things is better missed than guessed.

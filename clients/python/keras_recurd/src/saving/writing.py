@@ -41,7 +41,8 @@ _VAGUE_NAMES = ("accuracy", "acc", "crossentropy", "ce")
 
 
 def require_built(model: Any) -> None:
-    if not model.built:
+    """A model whose own step calls only its parts, as a GAN's does, is never marked as built."""
+    if not model.built and not model.weights:
         raise InvalidArgumentError(
             f"{model.name} has not yet been built, so it has no weights",
             "Call it on a batch, or give it an Input.",
@@ -109,7 +110,7 @@ def _save_model(
             f"`save_format` is {save_format!r}, which is not the format of {path}",
             "Leave it out: the name's ending chooses the format.",
         )
-    if not model.built:
+    if not model.built and not model.weights:
         warn(f"{model.name} has not yet been built, so only its structure is saved.")
     with holding(values := _Fetched(model)):
         entry, has_optimizers = describe_for_file(model), options.get("include_optimizer", True)
