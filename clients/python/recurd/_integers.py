@@ -33,9 +33,3 @@ def converted(name: str, array: Array, dtype: npt.DTypeLike) -> Array:
     if number is not None:
         raise cannot_hold(name, number, dtype)
     return array.astype(dtype, copy=False)
-
-
-def widened(value: npt.ArrayLike) -> Array:
-    """An array whose sum with one of int32 does not wrap around, so that it can be refused."""
-    array = np.asarray(value)
-    return array.astype(np.float64) if array.dtype.kind in "iu" else array

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -17,19 +17,6 @@ def flatten(nest: Any) -> list[Any]:
 def pack(like: Any, leaves: Iterable[Any]) -> Any:
     """Undoes `flatten(like)`, with other leaves."""
     return _pack(like, iter(leaves))
-
-
-def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
-    return pack(nests[0], [function(*leaves) for leaves in zip(*map(flatten, nests))])
-
-
-def map_shapes(function: Callable[[Any], Any], shapes: Any) -> Any:
-    """Like `map_leaves`, but a sequence of lengths is one leaf, and arrives as a tuple."""
-    if isinstance(shapes, dict):
-        return {key: map_shapes(function, each) for key, each in shapes.items()}
-    if any(isinstance(each, (list, tuple, dict)) for each in shapes):
-        return [None if each is None else map_shapes(function, each) for each in shapes]
-    return function(tuple(shapes))
 
 
 def _pack(like: Any, leaves: Iterator[Any]) -> Any:

@@ -226,7 +226,7 @@ NOISES = {
 def test_random_numbers_that_would_be_frozen_are_refused(kind):
     model = model_of(layers.Lambda(NOISES[kind]))
     for _ in range(2):
-        with pytest.raises(recurd.InvalidArgumentError, match=r"Use recurd\.random"):
+        with pytest.raises(recurd.InvalidArgumentError, match=r"Use keras\.random"):
             output(model)
 
 

@@ -25,10 +25,10 @@ def assigning(x):
 UNTRACEABLE = [
     (lambda x: x if ops.sum(x) > 0 else -x, "ops.where"),
     (lambda x: max(ops.sum(x), 0), "ops.maximum"),
-    (lambda x: np.mean(x), "recurd.ops"),
-    (lambda x: np.exp(x), "recurd.ops"),
+    (lambda x: np.mean(x), "keras.ops"),
+    (lambda x: np.exp(x), "keras.ops"),
     (lambda x: x / math.sqrt(ops.sum(x)), "ops.sqrt"),
-    (lambda x: x.numpy(), "recurd.ops"),
+    (lambda x: x.numpy(), "keras.ops"),
     (lambda x: x[x > 0], "ops.where"),
     (assigning, "ops.concatenate"),
 ]

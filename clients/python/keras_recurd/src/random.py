@@ -19,11 +19,10 @@ from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.refusals import add_refusals
 from recurd import _ops as ops
 from recurd._ops._core import apply_shaped, as_float, as_lengths, refuse, static
-from recurd._ops._random import dropout_with, gumbel_choice, whole_numbers
 from recurd._random import is_by_chance
 from recurd._tracer.context import context
-from recurd._tracer.tensor import Tensor, TensorSpec, constant, from_array
-from recurd._types import Array
+from recurd._tracer.tensor import Tensor, TensorSpec, apply, constant, from_array
+from recurd._types import Array, Shape
 
 # A truncated normal number lies within this many deviations.
 _BOUND = 2.0
@@ -120,13 +119,16 @@ def truncated_normal(
 
 
 def randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: Any = None) -> Tensor:
-    drawn = whole_numbers(_unit_uniform(shape, seed), minval, maxval)
-    return ops.cast(drawn, computed_as(dtype))
+    offsets = ops.cast(_unit_uniform(shape, seed) * (maxval - minval), "int32")
+    return ops.cast(ops.minimum(offsets + minval, maxval - 1), computed_as(dtype))
 
 
 def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Any = None) -> Tensor:
-    chosen = gumbel_choice(logits, num_samples, lambda shape: _unit_uniform(shape, seed))
-    return ops.cast(chosen, computed_as(dtype))
+    """Draws classes for each row, by adding Gumbel noise and taking the largest."""
+    scores = ops.expand_dims(logits, -2)
+    *rows, _, classes = ops.shape(scores)
+    noise = _unit_uniform([*rows, num_samples, classes], seed)
+    return ops.cast(ops.argmax(scores - ops.log(-ops.log(noise)), -1), computed_as(dtype))
 
 
 def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -> Tensor:
@@ -142,11 +144,25 @@ def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -
         raise refuse(f"the `rate` of dropout is {rate}", "Give a number from 0 to 1.")
     if rate == 1:
         return ops.zeros_like(x)
-    return dropout_with(x, float(rate), noise_shape, draw(seed))
+    shared = None if noise_shape is None else _noise_lengths(static(noise_shape), x)
+    step, first = draw(seed)
+    return apply(
+        "dropout", x, step, shape=x.shape, rate=float(rate), seed=first, noise_shape=shared
+    )
+
+
+def _noise_lengths(lengths: Shape, x: Tensor) -> list[int]:
+    widest = tuple(None if n == 1 else n for n in lengths)
+    if not ops.may_equal(widest, x.shape[x.ndim - len(lengths) :]):
+        raise refuse(
+            f"`noise_shape` is {lengths}, but the input has shape {x.shape}",
+            "Give each axis its own length, None, or 1 to share the mask along it.",
+        )
+    return [n or 0 for n in lengths]
 
 
 def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
-    count = ops._core.fixed_length(ops.convert_to_tensor(x), axis)
+    count = ops.fixed_length(ops.convert_to_tensor(x), axis)
     return ops.take(x, ops.top_k(_unit_uniform([count], seed), count)[1], axis)
 
 

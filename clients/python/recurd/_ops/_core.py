@@ -94,15 +94,16 @@ def _from_other(x: Any, wanted: str | None) -> Tensor:
     return from_array(np.array(converted("A tensor", array, dtype), order="C"))
 
 
-def convert_to_numpy(x: Any) -> Any:
-    return np.asarray(x)
-
-
 def as_float(x: Any) -> Tensor:
     return convert_to_tensor(x, "float32")
 
 
 def as_ids(x: Any) -> Tensor:
+    """Keras's losses cast class numbers to floats, and that is undone."""
+    if isinstance(x, Tensor) and x.node.operation == "cast":
+        source = x.node.inputs[0]
+        if source is not None and source.dtype == "int32":
+            return source
     return convert_to_tensor(x, "int32")
 
 

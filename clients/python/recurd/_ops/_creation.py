@@ -15,10 +15,6 @@ from recurd._reporting import checked
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
 
 
-def array(x: Any, dtype: Any = None) -> Tensor:
-    return convert_to_tensor(x, dtype)
-
-
 @checked
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     dtype, lengths = standard_dtype(dtype or "float32"), as_lengths(shape)
@@ -37,23 +33,8 @@ def zeros(shape: Any, dtype: Any = None) -> Tensor:
 
 
 @checked
-def ones(shape: Any, dtype: Any = None) -> Tensor:
-    return full(shape, 1, dtype)
-
-
-@checked
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    return full(_core.shape(x), fill_value, dtype or _core.dtype(x))
-
-
-@checked
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
-    return full_like(x, 0, dtype)
-
-
-@checked
-def ones_like(x: Any, dtype: Any = None) -> Tensor:
-    return full_like(x, 1, dtype)
+    return full(_core.shape(x), 0, dtype or _core.dtype(x))
 
 
 @checked
@@ -74,11 +55,6 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     return cast(values, dtype or "int32")
 
 
-@checked
-def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True) -> Tensor:
-    return convert_to_tensor(np.linspace(float(start), float(stop), num, endpoint))
-
-
 def _diagonals(rows: Any, columns: Any) -> Tensor:
     """Which diagonal each element is on: 0 for the main one, and more above it."""
     return arange(rows if columns is None else columns) - expand_dims(arange(rows), 1)
@@ -92,13 +68,6 @@ def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
 @checked
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) <= k, dtype or "float32")
-
-
-def identity(x: Any, dtype: Any = None) -> Tensor:
-    """For a number n, Keras's n by n matrix. For anything else, TensorFlow's copy."""
-    if isinstance(x, numbers.Integral):
-        return eye(x, dtype=dtype)
-    return convert_to_tensor(_core.copy(x), dtype)
 
 
 @checked

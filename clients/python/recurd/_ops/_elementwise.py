@@ -23,7 +23,6 @@ def each_element(name: str, x: Any, dtype: str = "float32", **attributes: float)
 
 def _named(function: _Function, name: str) -> _Function:
     function.__name__ = function.__qualname__ = name
-    function.__module__ = "recurd.ops"
     return function
 
 
@@ -149,11 +148,6 @@ def log10(x: Any) -> Tensor:
 
 
 @checked
-def logaddexp(x1: Any, x2: Any) -> Tensor:
-    return add(x2, each_element("softplus", subtract(x1, x2)))
-
-
-@checked
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     bounds = [each for each in (x_min, x_max) if isinstance(each, numbers.Real)]
@@ -168,8 +162,3 @@ def where(condition: Any, x1: Any, x2: Any) -> Tensor:
     chooser, (a, b) = convert_to_tensor(condition), promoted(x1, x2)
     shape = broadcast_shapes(chooser.shape, a.shape, b.shape)
     return apply("where", chooser, a, b, shape=shape, dtype=a.dtype)
-
-
-@checked
-def isclose(x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
-    return absolute(subtract(x1, x2)) <= atol + rtol * absolute(x2)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import numbers
 from typing import Any
 
 from recurd._arguments import whole_number
 from recurd._ops._core import (
     as_ids,
-    as_lengths,
     broadcast_shapes,
     cast,
     convert_to_tensor,
@@ -31,14 +29,14 @@ def get_item(x: Any, key: Any) -> Tensor:
     # JSON has no tuples, so a list that holds more than numbers is a key for several axes.
     is_several = isinstance(key, tuple) or (
         isinstance(key, list)
-        and any(each is None or each is ... or isinstance(each, builtins.slice) for each in key)
+        and any(each is None or each is ... or isinstance(each, slice) for each in key)
     )
     parts = _spelt_out(list(key) if is_several else [key], tensor)
     axis = 0
     for part in parts:
         if part is None:
             tensor, axis = expand_dims(tensor, axis), axis + 1
-        elif isinstance(part, builtins.slice):
+        elif isinstance(part, slice):
             tensor, axis = slice_axis(tensor, axis, part.start, part.stop, part.step), axis + 1
         elif isinstance(part, Tensor):
             tensor, axis = take(tensor, part, axis), axis + part.ndim
@@ -62,8 +60,8 @@ def _spelt_out(key: list[Any], x: Tensor) -> list[Any]:
     parts: list[Any] = []
     for each in key:
         if each is ...:
-            parts += [builtins.slice(None)] * (x.ndim - used)
-        elif each is None or isinstance(each, builtins.slice):
+            parts += [slice(None)] * (x.ndim - used)
+        elif each is None or isinstance(each, slice):
             parts.append(each)
         else:
             parts.append(
@@ -78,15 +76,6 @@ def _spelt_out(key: list[Any], x: Tensor) -> list[Any]:
     if sum(each.ndim > 0 for each in tensors) > 1:
         raise untraceable("only one axis can be indexed by an array", "Use ops.take_along_axis.")
     return parts
-
-
-@checked
-def slice(x: Any, start_indices: Any, shape: Any) -> Tensor:
-    tensor = copy(x)
-    for axis, (start, count) in enumerate(zip(as_lengths(start_indices), as_lengths(shape))):
-        to_end = not isinstance(count, Tensor) and count == -1
-        tensor = slice_axis(tensor, axis, start, None if to_end else start + count)
-    return tensor
 
 
 @checked

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from recurd._arguments import choose, refuse_unsupported, whole_number
+from recurd._arguments import choose, whole_number
 from recurd._ops._core import Axes, as_float, convert_to_tensor, may_equal, refuse, some_axes
 from recurd._ops._elementwise import each_element, exp, maximum, unary
 from recurd._ops._reductions import logsumexp
@@ -88,7 +88,9 @@ def _windows(x: Tensor, span: int, stride: int, padding: str) -> int | None:
     return (steps - span) // stride + 1
 
 
-def conv1d(x: Any, kernel: Any, bias: Any, stride: int, dilation: int, padding: str) -> Tensor:
+@checked
+def conv1d(x: Any, kernel: Any, bias: Any, strides: Any, dilations: Any, padding: str) -> Tensor:
+    stride, dilation = one_number("strides", strides), one_number("dilation_rate", dilations)
     tensor, weights = as_float(x), as_float(kernel)
     choose("padding", padding, dict.fromkeys(["valid", "same", "causal"]))
     steps = _windows(tensor, (len(weights) - 1) * dilation + 1, stride, padding)
@@ -103,53 +105,12 @@ def conv1d(x: Any, kernel: Any, bias: Any, stride: int, dilation: int, padding: 
     return apply("conv1d", tensor, weights, added, shape=shape, dtype="float32", **options)
 
 
-def _check_format(owner: str, data_format: str | None) -> None:
-    given = {"data_format": data_format or "channels_last"}
-    refuse_unsupported(owner, given, data_format="channels_last")
-
-
 @checked
-def conv(
-    inputs: Any,
-    kernel: Any,
-    strides: int | Sequence[int] = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: int | Sequence[int] = 1,
-) -> Tensor:
-    _check_format("ops.conv", data_format)
-    stride, dilation = one_number("strides", strides), one_number("dilation_rate", dilation_rate)
-    return conv1d(inputs, kernel, None, stride, dilation, padding)
-
-
-def _pool(name: str, x: Any, pool_size: Any, strides: Any, padding: str) -> Tensor:
+def pool1d(name: str, x: Any, pool_size: Any, strides: Any, padding: str) -> Tensor:
+    """`name` is "max_pool" or "average_pool"."""
     tensor, size = as_float(x), one_number("pool_size", pool_size)
     stride = size if strides is None else one_number("strides", strides)
     choose("padding", padding, dict.fromkeys(["valid", "same"]))
     steps = _windows(tensor, size, stride, padding)
     shape = (tensor.shape[0], steps, tensor.shape[2])
-    return apply(name, tensor, shape=shape, size=size, stride=stride, padding=padding)
-
-
-@checked
-def max_pool(
-    inputs: Any,
-    pool_size: int | Sequence[int],
-    strides: int | Sequence[int] | None = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Tensor:
-    _check_format("ops.max_pool", data_format)
-    return _pool("max_pool1d", inputs, pool_size, strides, padding)
-
-
-@checked
-def average_pool(
-    inputs: Any,
-    pool_size: int | Sequence[int],
-    strides: int | Sequence[int] | None = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Tensor:
-    _check_format("ops.average_pool", data_format)
-    return _pool("average_pool1d", inputs, pool_size, strides, padding)
+    return apply(f"{name}1d", tensor, shape=shape, size=size, stride=stride, padding=padding)

@@ -19,10 +19,10 @@ from recurd._ops._core import (
     some_axes,
     stop_gradient,
 )
-from recurd._ops._elementwise import absolute, exp, isfinite, log, maximum, sqrt, square, where
+from recurd._ops._elementwise import absolute, exp, isfinite, log, sqrt, square, where
 from recurd._ops._shaping import expand_dims, moveaxis, ravel, squeeze
 from recurd._reporting import checked
-from recurd._tracer.tensor import Tensor, TensorSpec, apply, apply_many, standard_dtype
+from recurd._tracer.tensor import Tensor, TensorSpec, apply, apply_many
 from recurd.errors import UnsupportedError
 
 
@@ -39,10 +39,9 @@ def _reduce(name: str, x: Any, axis: Axes, keepdims: bool) -> Tensor:
     )
 
 
-def _as_numbers(x: Any, dtype: Any = None) -> Tensor:
-    """Truth counts as int32. Whole numbers are combined as floats only if `dtype` asks for that."""
-    wants_floats = dtype is not None and standard_dtype(dtype) == "float32"
-    return _core.promoted(x, at_least="float32" if wants_floats else "int32")[0]
+def _as_numbers(x: Any) -> Tensor:
+    """Truth counts as int32."""
+    return _core.promoted(x, at_least="int32")[0]
 
 
 @checked
@@ -51,8 +50,8 @@ def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @checked
-def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
-    return convert_to_tensor(_reduce("prod", _as_numbers(x, dtype), axis, keepdims), dtype)
+def prod(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return _reduce("prod", _as_numbers(x), axis, keepdims)
 
 
 @checked
@@ -140,20 +139,6 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     return sum(sizes, axis, keepdims) if ord == 1 else sum(sizes**ord, axis, keepdims) ** (1 / ord)
 
 
-@checked
-def normalize(x: Any, axis: Axes = -1, order: int = 2, epsilon: float | None = None) -> Tensor:
-    tensor, least = as_float(x), 1e-7 if epsilon is None else epsilon
-    if order == 2:
-        # The floor comes before the root, whose gradient at 0 is infinite.
-        return tensor / sqrt(maximum(sum(square(tensor), axis, keepdims=True), least**2))
-    return tensor / maximum(norm(tensor, order, axis, keepdims=True), least)
-
-
-def overflow_scale(sum_of_squares: Tensor) -> Tensor:
-    """1, or where the sum has overflowed, a power of two that keeps any finite squares finite."""
-    return where(isfinite(sum_of_squares), 1.0, 2.0**-85)
-
-
 def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     tensor = convert_to_tensor(ravel(x) if axis is None else x)
     chosen = one_axis(axis or 0, tensor.ndim)
@@ -172,15 +157,14 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 
 @checked
-def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
-    tensor = _as_numbers(x, dtype) if axis is not None else ravel(_as_numbers(x, dtype))
+def cumsum(x: Any, axis: int | None = None) -> Tensor:
+    tensor = _as_numbers(ravel(x) if axis is None else x)
     chosen = one_axis(axis or 0, tensor.ndim)
-    result = apply("cumsum", tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
-    return convert_to_tensor(result, dtype)
+    return apply("cumsum", tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
 
 
 @checked
-def top_k(x: Any, k: int, sorted: bool = True) -> Sequence[Tensor]:
+def top_k(x: Any, k: int) -> Sequence[Tensor]:
     """The values and their positions, always in falling order."""
     tensor, count = convert_to_tensor(x), whole_number("k", k)
     if not tensor.ndim or count > (tensor.shape[-1] or count):

@@ -27,7 +27,6 @@ from recurd._reporting import checked
 from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor, TensorSpec, apply
 from recurd._types import Shape
-from recurd.errors import UnsupportedError
 
 
 def along(name: str, x: Tensor, axis: int, length: int | None, /, **amounts: Any) -> Tensor:
@@ -43,12 +42,6 @@ def reshape(x: Any, newshape: Any) -> Tensor:
     tensor, lengths = convert_to_tensor(x), as_lengths(newshape)
     result = TensorSpec(_reshaped(tensor.shape, static(lengths)), tensor.dtype)
     return apply_shaped("reshape", [tensor], lengths, result)
-
-
-def reshape_rows(x: Tensor, row_shape: Sequence[int]) -> Tensor:
-    """Leaves the batch axis alone, so that the daemon can still split a large batch."""
-    shape = (x.shape[0], *_reshaped(x.shape[1:], tuple(row_shape)))
-    return apply_shaped("reshape", [x], [0, *row_shape], TensorSpec(shape, x.dtype))
 
 
 def _reshaped(old: Shape, new: Shape) -> Shape:
@@ -188,12 +181,12 @@ def slice_axis(x: Tensor, axis: int, start: Any, stop: Any, step: int | None = N
 
 
 @checked
-def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     tensor = convert_to_tensor(x)
     axis = one_axis(axis, tensor.ndim)
     cuts: Sequence[Length]
-    if isinstance(indices_or_sections, int):
-        length, count = _core.fixed_length(tensor, axis), indices_or_sections
+    if isinstance(indices_or_sections, int) or getattr(indices_or_sections, "ndim", 1) == 0:
+        length, count = _core.fixed_length(tensor, axis), int(indices_or_sections)
         if count < 1 or length % count:
             raise refuse(
                 f"an axis of length {length} cannot be split into {count} equal parts",
@@ -222,16 +215,6 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
     return tensor
 
 
-@checked
-def roll(x: Any, shift: int, axis: int | None = None) -> Tensor:
-    tensor = convert_to_tensor(x)
-    if axis is None:
-        return reshape(roll(ravel(tensor), shift, 0), _core.shape(tensor))
-    axis = one_axis(axis, tensor.ndim)
-    cut = -shift % _core.fixed_length(tensor, axis)
-    return concatenate(split(tensor, [cut], axis)[::-1], axis) if cut else _core.copy(tensor)
-
-
 def _multiplied(name: str, x: Tensor, axis: int, count: Length) -> Tensor:
     if isinstance(count, Tensor):
         return along(name, x, axis, None, count=count)
@@ -250,19 +233,12 @@ def tile(x: Any, repeats: Any) -> Tensor:
 
 @checked
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    tensor = ravel(x) if axis is None else _core.copy(x)
-    counts = as_lengths(repeats)
-    if len(counts) != 1:
-        raise UnsupportedError("ops.repeat supports only one number as `repeats`", "Use ops.take.")
-    return _multiplied("repeat", tensor, one_axis(axis or 0, tensor.ndim), counts[0])
+    tensor, [count] = ravel(x) if axis is None else _core.copy(x), as_lengths(repeats)
+    return _multiplied("repeat", tensor, one_axis(axis or 0, tensor.ndim), count)
 
 
 @checked
-def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
-    if mode != "constant":
-        raise UnsupportedError(
-            f"ops.pad does not support `mode={mode!r}`", "Concatenate slices of the tensor."
-        )
+def pad(x: Any, pad_width: Any, constant_values: Any = None) -> Tensor:
     tensor = _core.copy(x)
     pairs = pad_width if isinstance(pad_width, Sequence) else [pad_width]
     pairs = pairs if isinstance(pairs[0], Sequence) else [pairs]
@@ -275,13 +251,4 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
             added = sum(each or 0 for each in static([before, after]))
             amounts = {"before": before, "after": after, "value": constant_values}
             tensor = along("pad", tensor, axis, length and length + added, **amounts)
-    return tensor
-
-
-@checked
-def diff(x: Any, n: int = 1, axis: int = -1) -> Tensor:
-    tensor = convert_to_tensor(x)
-    axis = one_axis(axis, tensor.ndim)
-    for _ in range(n):
-        tensor = slice_axis(tensor, axis, 1, None) - slice_axis(tensor, axis, None, -1)
     return tensor

@@ -145,7 +145,7 @@ def _total(target: Any, weights: Any) -> Tensor:
     if not parts or not all(isinstance(each, Tensor) and each.dtype == "float32" for each in parts):
         raise InvalidArgumentError(
             "The target of a gradient must be a float tensor, or a list of them",
-            "Compute the loss with recurd.ops, and not with NumPy or float().",
+            "Compute the loss with keras.ops, and not with NumPy or float().",
         )
     if weights is not None:
         factors = _tree.flatten(weights) if len(parts) > 1 else [weights]

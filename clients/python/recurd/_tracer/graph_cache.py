@@ -83,7 +83,7 @@ class GraphCache:
             raise InvalidArgumentError(
                 "A layer, loss or metric draws from `random` or `np.random`, but its code is "
                 "traced once, so every step would get the same numbers",
-                "Use recurd.random, or draw the numbers in `build` if they are meant to be fixed.",
+                "Use keras.random, or draw the numbers in `build` if they are meant to be fixed.",
             )
         self._dependencies = Dependencies(roots())
         return second

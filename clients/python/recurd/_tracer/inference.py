@@ -6,8 +6,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from recurd import _tree
-from recurd._tracer.tensor import TensorSpec, placeholder
+from recurd._tracer.tensor import Tensor, TensorSpec, placeholder
 from recurd._tracer.trace import Trace
 
 # Two lengths for the free axes of code that cannot do without. What differs with them is free.
@@ -15,21 +14,22 @@ from recurd._tracer.trace import Trace
 _PROBES = ((12, 24), (120, 240))
 
 
-def infer(function: Callable[[Any], Any], arguments: Any) -> Any:
-    """The specs of what `function` returns for a nest that holds specs."""
+_Function = Callable[[list[Tensor]], list[Any]]
+
+
+def infer(function: _Function, specs: list[TensorSpec]) -> list[Any]:
+    """What `function` returns for inputs like these, with a spec in the place of each tensor."""
     try:
-        results, is_vague = _trace_shapes(function, arguments, None)
+        results, is_vague = _trace_shapes(function, specs, None)
     except Exception:
         # Code can trip over None in any way. If lengths do not help, the first error stands.
-        results = _probe(function, arguments)
-        if results is None:
+        if (probed := _probe(function, specs)) is None:
             raise
-        return results
-    probed = _probe(function, arguments) if is_vague else None
-    return results if probed is None else probed
+        return probed
+    return (is_vague and _probe(function, specs)) or results
 
 
-def _probe(function: Callable[[Any], Any], arguments: Any) -> Any:
+def _probe(function: _Function, specs: list[TensorSpec]) -> list[Any] | None:
     def common(first: Any, second: Any) -> Any:
         if not isinstance(first, TensorSpec):
             return first
@@ -38,23 +38,18 @@ def _probe(function: Callable[[Any], Any], arguments: Any) -> Any:
 
     for lengths in _PROBES:
         with contextlib.suppress(Exception):
-            results = [_trace_shapes(function, arguments, length)[0] for length in lengths]
-            return _tree.map_leaves(common, *results)
+            return list(map(common, *(_trace_shapes(function, specs, n)[0] for n in lengths)))
     return None
 
 
 def _trace_shapes(
-    function: Callable[[Any], Any], arguments: Any, free: int | None
-) -> tuple[Any, bool]:
-    def stand_in(leaf: Any) -> Any:
-        if not isinstance(leaf, TensorSpec):
-            return leaf
-        return placeholder(TensorSpec(tuple(n or free for n in leaf.shape), leaf.dtype))
-
+    function: _Function, specs: list[TensorSpec], free: int | None
+) -> tuple[list[Any], bool]:
     def describe(leaf: Any) -> Any:
         is_tensor = hasattr(leaf, "shape") and hasattr(leaf, "dtype")
         return TensorSpec(tuple(leaf.shape), str(leaf.dtype)) if is_tensor else leaf
 
+    fixed = [TensorSpec(tuple(n or free for n in each.shape), each.dtype) for each in specs]
     with Trace(shapes_only=True) as trace:
-        results = function(_tree.map_leaves(stand_in, arguments))
-    return _tree.map_leaves(describe, results), trace.is_vague
+        results = function([placeholder(each) for each in fixed])
+    return [describe(each) for each in results], trace.is_vague

@@ -1,4 +1,4 @@
-"""Python's operators, for tensors and variables."""
+"""Python's operators, for tensors."""
 
 from __future__ import annotations
 

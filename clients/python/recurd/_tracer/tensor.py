@@ -178,10 +178,10 @@ class Tensor(Operators):
 
     def numpy(self) -> Any:
         """An array, or for a scalar a NumPy number, as in TensorFlow."""
-        return self._value("has no value", "Use recurd.ops on it.").copy()[()]
+        return self._value("has no value", "Use keras.ops on it.").copy()[()]
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
-        remedy = "Use the function of the same name in recurd.ops, such as ops.mean."
+        remedy = "Use the function of the same name in keras.ops, such as ops.mean."
         return np.array(self._value("cannot be given to NumPy", remedy), dtype)
 
     def __bool__(self) -> bool:
@@ -213,7 +213,7 @@ class Tensor(Operators):
         return f"<{type(self).__name__} shape={self.shape}, dtype={self.dtype}{value}>"
 
     def _number(self) -> Any:
-        remedy = "Keep it as a tensor, and use ops.cast and recurd.ops, such as ops.sqrt, on it."
+        remedy = "Keep it as a tensor, and use ops.cast and keras.ops, such as ops.sqrt, on it."
         return self._value("cannot become a Python number", remedy).item()
 
     def _value(self, failure: str, remedy: str) -> Array:

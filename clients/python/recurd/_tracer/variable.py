@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,10 +11,9 @@ import numpy.typing as npt
 
 from recurd._arguments import whole_number
 from recurd._arrays import as_array, describe_non_finite
-from recurd._integers import converted, widened
+from recurd._integers import converted
 from recurd._text import plain
 from recurd._tracer.context import context, invalidate_graphs, untraceable
-from recurd._tracer.operators import Operators, operator
 from recurd._tracer.origins import Origin, sampled_checksum
 from recurd._tracer.placement import Placement
 from recurd._tracer.tensor import Node, Tensor, from_array, standard_dtype, storage
@@ -23,7 +21,7 @@ from recurd._types import Array, TensorType
 from recurd.errors import InvalidArgumentError
 
 
-class Variable(Operators):
+class Variable:
     """A tensor that lasts. It goes to the daemon when a graph that uses it first runs.
 
     A `value` of None stands for zeros.
@@ -71,14 +69,6 @@ class Variable(Operators):
     def __repr__(self) -> str:
         return f"<Variable path={plain(self.path)}, shape={self.shape}, dtype={self.dtype}>"
 
-    def __eq__(self, other: object) -> Any:
-        return operator("equal")(self, other) if _is_value(other) else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        return operator("not_equal")(self, other) if _is_value(other) else NotImplemented
-
-    __hash__ = object.__hash__
-
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with this one's value, and no placement."""
         value = np.array(self.numpy(), self.type.dtype).view
@@ -98,17 +88,9 @@ class Variable(Operators):
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self.numpy().item())
-
-    def __int__(self) -> int:
-        return int(self.numpy().item())
-
-    def __format__(self, pattern: str) -> str:
-        return format(self.numpy(), pattern) if pattern else repr(self)
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:
@@ -146,22 +128,15 @@ class Variable(Operators):
         return Tensor(node, self.shape, self.dtype)
 
     def numpy(self) -> Any:
-        """An array, or for a scalar a NumPy number, as in TensorFlow."""
         if context.trace:
             return self.value.numpy()
-        return read_variables([self])[0][()]
+        return read_variables([self])[0]
 
     def assign(self, value: Any) -> None:
         if context.trace:
             context.trace.assign(self, value)
         else:
             write_variables([self], [value])
-
-    def assign_add(self, value: Any) -> None:
-        self.assign(self + value if context.trace else self.numpy() + widened(value))
-
-    def assign_sub(self, value: Any) -> None:
-        self.assign(self - value if context.trace else self.numpy() - widened(value))
 
     def reset(self) -> None:
         reset_variables([self])
@@ -182,13 +157,6 @@ class Variable(Operators):
         if not self.initial:
             return np.zeros(self.shape, self.type.dtype)
         return self.initial().copy()
-
-
-def _is_value(other: object) -> bool:
-    """Another variable is not: `weight in weights` has to ask whether it is the same one."""
-    if isinstance(other, (list, tuple)):
-        return bool(other) and all(map(_is_value, other))
-    return isinstance(other, (numbers.Real, np.bool_, np.ndarray, Tensor))
 
 
 def _checked(path: str, kind: TensorType, value: Any) -> Array:

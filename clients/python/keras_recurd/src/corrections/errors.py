@@ -13,6 +13,8 @@ from keras.src.utils import traceback_utils
 
 from keras_recurd.src.ops.control_flow import in_branch
 from keras_recurd.src.patching import replaces
+from recurd._ops._core import fixed_length
+from recurd._tracer.tensor import Tensor
 from recurd.errors import Error, UnsupportedError
 
 
@@ -52,6 +54,14 @@ def _add_loss(original: Any, layer: Any, loss: Any) -> Any:
             "Return the loss from the branches, and call add_loss on the result.",
         )
     return original(layer, loss)
+
+
+@replaces("_center_crop", layers.CenterCrop)
+def _crop(original: Any, layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keras takes an image whose size is free to be large enough. This has it traced for each."""
+    for axis in (-3, -2, -1) if isinstance(inputs, Tensor) else ():
+        fixed_length(inputs, axis)
+    return original(layer, inputs, *args, **kwargs)
 
 
 @replaces("quantize", layers.Layer, models.Model)

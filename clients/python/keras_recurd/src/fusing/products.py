@@ -33,7 +33,7 @@ def _convolution(original: Any, layer: Any, inputs: Any) -> Any:
     if not isinstance(inputs, Tensor) or not is_plain or is_changed:
         return original(layer, inputs)
     bias = layer.bias if layer.use_bias else None
-    window = layer.strides[0], layer.dilation_rate[0], layer.padding
+    window = layer.strides, layer.dilation_rate, layer.padding
     return _activated(layer, conv1d(inputs, layer.kernel, bias, *window))
 
 

@@ -25,8 +25,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
     if mode == "constant":
         value = None if constant_values is None else float(ops.cast(constant_values, tensor.dtype))
         if value is None or np.isfinite(value):
-            return ops.pad(tensor, _plain(widths), mode, value)
-        return ops.where(pad(ops.ones_like(tensor), widths), pad(tensor, widths), value)
+            return ops.pad(tensor, _plain(widths), value)
+        return ops.where(pad(ops.full(ops.shape(tensor), 1), widths), pad(tensor, widths), value)
     if constant_values is not None:
         raise refuse(f"`constant_values` is given with `mode={mode!r}`", "Leave it out.")
     if mode not in ("reflect", "symmetric", "edge", "wrap"):
@@ -49,27 +49,27 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
 def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         return ops.reshape(roll(ops.ravel(x), shift, 0), ops.shape(x))
-    tensor = convert_to_tensor(x)
+    tensor = ops.copy(x)
     shifts = [shift] if ops.ndim(shift) == 0 else list(shift)
     for index, each in np.broadcast(np.arange(len(shifts)), axis):
         length = ops.shape(tensor)[each]
         if isinstance(shifts[index], numbers.Integral) and not isinstance(length, Tensor):
-            tensor = ops.roll(tensor, int(shifts[index]), each)
+            cut = -int(shifts[index]) % length
+            tensor = ops.concatenate(ops.split(tensor, [cut], each)[::-1], each) if cut else tensor
         else:
             tensor = ops.take(tensor, (ops.arange(length) - shifts[index]) % length, each)
     return tensor
 
 
-def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    cuts = indices_or_sections
-    return ops.split(x, int(cuts) if getattr(cuts, "ndim", 1) == 0 else cuts, axis)
-
-
 def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
     tensor = convert_to_tensor(a)
-    if tensor.dtype == "bool":
-        return ops.diff(tensor, n, axis) % 2 == 1
-    return ops.diff(tensor, n, axis)
+    difference = ops.not_equal if tensor.dtype == "bool" else ops.subtract
+    for _ in range(n):
+        ends = [(1, None), (None, -1)]
+        tensor = difference(
+            *(ops.slice_axis(tensor, ops.one_axis(axis, tensor.ndim), *x) for x in ends)
+        )
+    return tensor
 
 
 def _with_axes(x: Any, count: int) -> Tensor:

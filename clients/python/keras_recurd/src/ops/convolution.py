@@ -55,7 +55,7 @@ def conv(
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
         weights = _ungrouped(as_float(kernel), fixed_length(x, -1))
-        return ops.conv(x, weights, strides, padding, None, dilation_rate)
+        return ops.conv1d(x, weights, None, strides, dilation_rate, padding)
 
     return _along_time("conv", inputs, data_format, convolve)
 
@@ -109,7 +109,7 @@ def conv_transpose(
         padded = ops.pad(spaced, [(0, 0), (max(before, 0), max(after, 0)), (0, 0)])
         cropped = padded[:, max(-before, 0) or None : min(after, 0) or None]
         weights = ops.swapaxes(ops.flip(kernel, 0), 1, 2)
-        return ops.conv(cropped, weights, dilation_rate=dilation_rate)
+        return ops.conv1d(cropped, weights, None, 1, dilation_rate, "valid")
 
     return _along_time("conv_transpose", inputs, data_format, convolve)
 
@@ -122,9 +122,8 @@ def _pooling(name: str) -> Callable[..., Tensor]:
         padding: str = "valid",
         data_format: str | None = None,
     ) -> Tensor:
-        function = getattr(ops, name)
         return _along_time(
-            name, inputs, data_format, lambda x: function(x, pool_size, strides, padding)
+            name, inputs, data_format, lambda x: ops.pool1d(name, x, pool_size, strides, padding)
         )
 
     return pool

@@ -1,5 +1,7 @@
 """Keras's `core` operations."""
 
+# ruff: noqa: F401, F811 - Keras looks the imported names up here.
+
 from __future__ import annotations
 
 from typing import Any
@@ -24,30 +26,6 @@ from recurd._ops import is_tensor, stop_gradient, unstack
 from recurd._ops._core import as_lengths, may_equal, refuse, static
 from recurd._tracer.tensor import Tensor
 
-__all__ = [
-    "associative_scan",
-    "cast",
-    "cond",
-    "convert_to_numpy",
-    "convert_to_tensor",
-    "fori_loop",
-    "grad",
-    "is_tensor",
-    "map",
-    "remat",
-    "scan",
-    "scatter",
-    "scatter_update",
-    "shape",
-    "slice",
-    "slice_update",
-    "stop_gradient",
-    "switch",
-    "unstack",
-    "vectorized_map",
-    "while_loop",
-]
-
 
 def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
     tensor, starts, counts = ops.copy(inputs), list(start_indices), list(shape)
@@ -56,14 +34,17 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
             f"{len(starts)} starts and {len(counts)} lengths cannot slice shape {tensor.shape}",
             "Give one of each for every axis.",
         )
-    for axis, start in enumerate(starts):
+    part = tensor
+    for axis, (start, count) in enumerate(zip(starts, as_lengths(counts))):
         if isinstance(start, Tensor) and not start.node.symbolic:
-            starts[axis] = int(convert_to_numpy(start))
-        elif isinstance(start, Tensor) and not start.node.is_length:
+            start = int(convert_to_numpy(start))
+        if isinstance(start, Tensor) and not start.node.is_length:
             # The daemon's slices need bounds that are known when the plan is made.
-            tensor = ops.take(tensor, start + ops.arange(counts[axis]), axis)
-            starts[axis], counts[axis] = 0, -1
-    part = ops.slice(tensor, starts, counts)
+            part = ops.take(part, start + ops.arange(count), axis)
+        else:
+            part = ops.slice_axis(
+                part, axis, start, None if static([count]) == (-1,) else start + count
+            )
     # Python's slices stop at the end of an axis, and Keras's must have the lengths asked for.
     asked = as_lengths(counts)
     lengths = [n if static([k]) == (-1,) else k for k, n in zip(asked, ops.shape(part))]
@@ -75,4 +56,4 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
     return ops.reshape(part, lengths) if None in part.shape else part
 
 
-__all__ += add_refusals(globals())
+add_refusals(globals())

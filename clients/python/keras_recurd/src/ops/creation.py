@@ -13,10 +13,6 @@ from recurd import _ops as ops
 from recurd._tracer.tensor import Tensor
 
 
-def array(x: Any, dtype: Any = None) -> Tensor:
-    return convert_to_tensor(x, dtype)
-
-
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     return ops.full(shape, fill_value, computed_as(dtype))
 

@@ -95,10 +95,8 @@ def ctc_loss(
     batch, width = ops.shape(labels)
     counts, steps = (ops.reshape(as_ids(each), [-1, 1]) for each in (target_length, output_length))
     labels = ops.where(ops.arange(width) < counts, labels, mask_index)
-    pairs = ops.stack([ops.full_like(labels, mask_index), labels], -1)
-    states = ops.pad(
-        ops.reshape(pairs, [batch, 2 * width]), [(0, 0), (0, 1)], "constant", mask_index
-    )
+    pairs = ops.stack([ops.zeros_like(labels) + mask_index, labels], -1)
+    states = ops.pad(ops.reshape(pairs, [batch, 2 * width]), [(0, 0), (0, 1)], mask_index)
     emitted = ops.take_along_axis(scores, ops.expand_dims(states, 1), 2)
     # A blank may be skipped only between two labels that differ.
     may_skip = states != _shifted(states, 2, mask_index)

@@ -22,14 +22,12 @@ from keras_recurd.src.ops.arranging import (
     roll,
     rot90,
     sort,
-    split,
     vstack,
 )
 from keras_recurd.src.ops.control_flow import associative_scan
 from keras_recurd.src.ops.conversions import convert_to_tensor, shape
 from keras_recurd.src.ops.creation import (
     arange,
-    array,
     bartlett,
     eye,
     full,
@@ -113,6 +111,7 @@ from recurd._ops import (
     sin,
     sinh,
     size,
+    split,
     sqrt,
     square,
     squeeze,
@@ -136,6 +135,7 @@ from recurd._ops._core import as_float, fixed_length, promoted, some_axes
 from recurd._tracer.tensor import Tensor
 
 abs = absolute
+array = convert_to_tensor
 true_divide = divide
 empty = zeros
 # No tensor is complex.
@@ -229,7 +229,8 @@ def inner(x1: Any, x2: Any) -> Tensor:
 def isclose(
     x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    close = (ops.isclose(x1, x2, rtol, atol) & isfinite(x2)) | equal(x1, x2)
+    is_near = absolute(subtract(x1, x2)) <= atol + rtol * absolute(x2)
+    close = (is_near & isfinite(x2)) | equal(x1, x2)
     return close | (isnan(x1) & isnan(x2)) if equal_nan else close
 
 

@@ -60,9 +60,8 @@ def _refusal(module: str, name: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def add_refusals(namespace: dict[str, Any]) -> list[str]:
-    """Gives a module, by its globals, a function for each name that it lacks. Returns the names."""
+def add_refusals(namespace: dict[str, Any]) -> None:
+    """Gives a module, by its globals, a function for each name that it lacks."""
     module = namespace["__name__"].rpartition(".")[2]
     names = MISSING[module].split()
     namespace.update({name: _refusal(module, name) for name in names})
-    return names
