@@ -232,16 +232,15 @@ def test_a_relu_lstm_whose_loss_becomes_nan(device, connection):
     assert_same_bits(model.get_weights(), reference.get_weights())
 
 
-@pytest.mark.parametrize(("bad", "steps"), [(np.nan, 29), (np.inf, 29), (1e39, 0)])
-def test_nan_in_the_features(bad, steps, device, connection):
-    """What float32 cannot hold is refused at once, and the others once they spoil a step."""
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e39])
+def test_nan_in_the_features(bad, device, connection):
     model, reference, (x, y) = small_model(), small_model(), small_data(30_000)
     x = x.astype(np.float64)
     x[29_990, 2, 1] = bad
     with pytest.raises(recurd.InvalidArgumentError, match=rf"x\[29990, 2, 1\] is {str(bad)[:2]}"):
         model.fit(x, y, 1000, shuffle=False, verbose=0)
-    reference.fit(x[:29_000], y[:29_000], 1000, epochs=min(steps, 1), verbose=0, shuffle=False)
-    assert int(model.optimizer.iterations) == steps
+    reference.fit(x[:29_000], y[:29_000], 1000, verbose=0, shuffle=False)
+    assert int(model.optimizer.iterations) == 29
     assert_same_bits(model.get_weights(), reference.get_weights())
 
 

@@ -21,10 +21,10 @@ def masked_error(y_true, y_pred):
     return ops.square(ops.where(ops.isfinite(y_true), y_true, y_pred) - y_pred)[:, 0]
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -1e39])
 def test_targets_that_the_loss_masks_are_accepted(value):
     model = linear(loss=masked_error)
-    model.fit(X, with_value(Y, [3, 17], value), epochs=2, **PLAIN)
+    model.fit(X, with_value(Y.astype(float), [3, 17], value), epochs=2, **PLAIN)
     close(kernel_of(model), by_hand(epochs=2, weights=with_value(np.ones(22), [3, 17], 0))[0])
 
 

@@ -18,7 +18,6 @@ from recurd.errors import InvalidArgumentError
 
 # Leaves room for a command in the same message.
 _CHUNK_ELEMENTS = (PAYLOAD_BYTES - 1024) // ELEMENT_BYTES
-_LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
 
 
 class Rule(NamedTuple):
@@ -27,7 +26,6 @@ class Rule(NamedTuple):
     allowed: range | None = None
     objection: str = "which is not a finite float32"
     remedy: str = "Remove or fill in such values."
-    also_allowed: int | None = None
 
     @staticmethod
     def of_classes(classes: int) -> Rule:
@@ -47,12 +45,11 @@ class Rule(NamedTuple):
         )
 
     @staticmethod
-    def of_targets(classes: int, ignored: int | None = None) -> Rule:
+    def of_targets(classes: int) -> Rule:
         return Rule(
             range(classes),
             f"but the model has {classes} classes",
             f"Use whole numbers from 0 to {classes - 1}, or widen the last layer.",
-            ignored,
         )
 
     def is_bad(self, values: Array) -> Array:
@@ -61,7 +58,7 @@ class Rule(NamedTuple):
         # In float32, the limit itself could be rounded.
         wide = values.astype(np.float64)
         good = (wide >= self.allowed.start) & (wide < self.allowed.stop) & (wide == np.rint(wide))
-        bad: Array = ~good if self.also_allowed is None else ~good & (wide != self.also_allowed)
+        bad: Array = ~good
         return bad
 
 
@@ -82,9 +79,7 @@ class Column:
             low, high = table.bounds()
             good = allowed.start <= low and high < allowed.stop and table.integrality()[0]
         else:
-            good = table.dtype.kind != "f" or all(
-                abs(bound) <= _LARGEST_FLOAT32 for bound in table.bounds()
-            )
+            good = table.is_finite()
         flaw = None if good else table.describe_first(self.name, self.rule.is_bad)
         if flaw:
             raise InvalidArgumentError(f"{flaw}, {self.rule.objection}", self.rule.remedy)

@@ -22,6 +22,7 @@ from recurd._types import Array
 from recurd.errors import InvalidArgumentError
 
 _FINGERPRINT_ROWS = 5
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Table:
@@ -73,6 +74,10 @@ class Table:
                 low, high = min(low, least), max(high, float(block.max()))
             self._bounds = low, high
         return self._bounds
+
+    def is_finite(self) -> bool:
+        """As float32."""
+        return self.dtype.kind != "f" or all(abs(x) <= _LARGEST_FLOAT32 for x in self.bounds())
 
     def integrality(self) -> tuple[bool, bool]:
         """Whether all are whole numbers, and if so whether one is -0.0, which no integer is."""

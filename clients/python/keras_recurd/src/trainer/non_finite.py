@@ -1,16 +1,17 @@
 """NaN and infinity in the data, which are legitimate as long as the program masks them.
 
 The daemon takes only finite inputs. So a column that has others travels as two, which the step
-divides: NaN is 0 / 0, infinity is 1 / 0, and any other value is itself over 1.
+divides: NaN is 0 / 0, infinity is 1 / 0, and any other value is itself over 1. What is too large
+for float32 is infinite.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
+from recurd._arrays import is_not_finite
 from recurd._data.samples import Column, Run, Samples
 from recurd._data.tables import Table
 from recurd._mapped import Rows
@@ -23,8 +24,8 @@ class _Numerators(Table):
         super().__init__(table, table.shape, table.dtype)
 
     def _read(self, rows: Rows) -> Array:
-        values: Array = np.nan_to_num(self.source.read(rows), nan=0, posinf=1, neginf=-1)
-        return values
+        values = self.source.read(rows)
+        return np.where(is_not_finite(values), np.sign(np.nan_to_num(values)), values)
 
 
 class _Denominators(Table):
@@ -32,14 +33,14 @@ class _Denominators(Table):
         super().__init__(table, table.shape, np.uint8)
 
     def _read(self, rows: Rows) -> Array:
-        finite: Array = np.isfinite(self.source.read(rows))
+        finite: Array = ~is_not_finite(self.source.read(rows))
         return finite.view(np.uint8)
 
 
 def finite_columns(column: Column) -> list[Column]:
     """The column itself, or its numerators and denominators."""
     table = column.view.table
-    if table.dtype.kind != "f" or column.view.classes or all(map(math.isfinite, table.bounds())):
+    if column.view.classes or table.is_finite():
         return [column]
     parts = (_Numerators(table), _Denominators(table))
     return [replace(column, view=column.view._replace(table=each)) for each in parts]
@@ -60,7 +61,7 @@ def describe(run: Run, first: int, count: int) -> list[str]:
             continue
         table = view.table.source
         values = view._replace(table=table).read_elements(samples)
-        if (bad := ~np.isfinite(values)).any():
+        if (bad := is_not_finite(values)).any():
             place = np.unravel_index(bad.argmax(), bad.shape)
             row = table._start + view.first + samples[place[0]] * view.stride
             row += place[1] * view.dilation if view.window else 0
