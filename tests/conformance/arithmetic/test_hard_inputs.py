@@ -79,7 +79,10 @@ def test_a_small_model_built_and_fitted_again_and_again(make_daemon):
     idle = idle_ledger(connection)
 
     def build_and_fit():
-        model = compiled(Input((5, 3)), LSTM(16, return_sequences=True), LSTM(16), Dense(1))
+        # New names would go on filling a cache of a megabyte.
+        first, second = LSTM(16, return_sequences=True, name="a"), LSTM(16, name="b")
+        model = Sequential([Input((5, 3)), first, second, Dense(1, name="c")], name="again")
+        model.compile(recurd.optimizers.Adam(name="adam"), "mse")
         model.fit(*small_data(6), verbose=0, callbacks=[recurd.callbacks.EarlyStopping("loss")])
 
     assert bytes_kept_by_each(build_and_fit, 24) < 2000
@@ -128,13 +131,13 @@ def test_one_hot_targets_too_large_to_hold():
 
 
 def test_a_model_too_large_for_the_device(make_daemon, capsys):
-    make_daemon("--host-memory", "96M").start().connect()
+    make_daemon("--host-memory", "256M").start().connect()
     bystander, reference = small_model(), small_model()
     first_half = train(bystander)
-    huge = compiled(Input((5, 3)), LSTM(2600, recurrent_initializer="zeros"), Dense(1))
+    huge = compiled(Input((5, 3)), LSTM(12_000), Dense(1))
     huge.summary()
     assert "does not fit" in capsys.readouterr().out
-    with pytest.raises(recurd.ResourceExhaustedError, match=r"MiB.*MiB") as caught:
+    with pytest.raises(recurd.ResourceExhaustedError, match=r"GiB.*MiB") as caught:
         train(huge)
     assert caught.value.needed_bytes > 4 * huge.count_params() > caught.value.available_bytes > 0
     assert first_half + train(bystander) == train(reference, 4)

@@ -25,7 +25,8 @@ class _Numerators(Table):
 
     def _read(self, rows: Rows) -> Array:
         values = self.source.read(rows)
-        return np.where(is_not_finite(values), np.sign(np.nan_to_num(values)), values)
+        finite: Array = np.where(is_not_finite(values), np.sign(np.nan_to_num(values)), values)
+        return finite
 
 
 class _Denominators(Table):
