@@ -33,6 +33,10 @@ for name in sys.argv[2].split():
     else:
         sys.modules[module] = None
 
+import shutil
+
+shutil._use_fd_functions = sys.platform != "win32"  # As it finds when it is imported there.
+
 import recurd
 """
 

@@ -1,5 +1,6 @@
 """The wheels and the tarball, installed outside the checkout and used."""
 
+import importlib.util
 import json
 import os
 import re
@@ -131,6 +132,20 @@ def test_the_client_works_beside_tensorflow(packages, place, order):
         timeout=TIMEOUT_SECONDS,
     )
     assert "tensorflow: 2." in said and f"client: {place.directory}/recurd/" in said
+
+
+def test_tensorflow_is_not_imported_for_being_installed(connection, tmp_path):
+    program = """if True:
+        import sys, recurd
+        from small_models import small_model, train
+        train(model := small_model())
+        for name in ("a.keras", "a.h5"):
+            model.save(name), recurd.models.load_model(name)
+        print("tensorflow" in sys.modules)"""
+    variables = {"PYTHONPATH": os.pathsep.join(sys.path), "RECURD_ADDRESS": connection.address}
+    command = [sys.executable, "-c", program]
+    assert importlib.util.find_spec("tensorflow")
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables) == b"False\n"
 
 
 WITH_PKG_CONFIG = """flags=$(in_core env PKG_CONFIG_LIBDIR="$0/lib/pkgconfig" \\

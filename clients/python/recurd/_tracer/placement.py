@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection, lasting_connection
 from recurd._transport.workspace import Workspace
@@ -99,6 +101,13 @@ class Placement:
             finally:
                 if self._outdated and not workspace.loss:
                     workspace.loss = loss
+
+    def reset(self, names: Sequence[str]) -> None:
+        """Zeros count as given, like any other value, if the workspace is waiting for weights."""
+        waiting = [x for x in names if self.workspace.loss and self._variables[x].is_weight]
+        if waiting:
+            self.write({x: np.zeros(self._types[x].shape, self._types[x].dtype) for x in waiting})
+        self.workspace.reset(names)
 
     def accept_rollback(self) -> None:
         workspace = self.workspace
