@@ -18,12 +18,12 @@ from recurd.errors import UnsupportedError
 
 FRAMEWORKS = ("tensorflow", "torch", "jax", "flax", "grain", "orbax", "tensorboardX")
 OUTCOMES = ("passed", "failed", "missing", "framework", "excluded", "skipped")
-LEGEND = """missing: recurd refused an operation, a type, an empty tensor or one of over 6 axes
+LEGEND = """missing: recurd refused an operation, a type, or a tensor or graph beyond its limits
 framework: the test, or what it tests, imports another framework
 excluded: listed in tools/conformance/exclusions.txt; skipped: by Keras itself"""
 
 # Keras sometimes keeps only the text of an error.
-_REFUSAL = re.compile(r"recurd does not support|and none of length 0|has length 0\. An axis")
+_REFUSAL = re.compile(r"recurd does not support|and none of length 0|has length 0\. An axis|The step takes \d+ op")
 _NO_FRAMEWORK = re.compile(
     rf"(?i)(requires (the )?|\) or |No module named '|needs the framework )({'|'.join(FRAMEWORKS)})"
 )
