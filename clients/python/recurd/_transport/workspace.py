@@ -61,7 +61,6 @@ class Workspace:
         # Resets wait for the next command: a loop of fit and reset_states makes one call a turn.
         self._unsent_resets: set[str] = set()
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
-        self._last_reset: tuple[int, set[str]] | None = None
         self._applied = 0
         self._position_known = True
         # No command after this one has changed a variable.
@@ -207,7 +206,6 @@ class Workspace:
             ):
                 stale.clear()
             self._applied, self._changed_at, self._position_known = 0, 0, True
-            self._last_reset = None
 
     # What follows is for sessions, which hold the lock.
 
@@ -245,7 +243,7 @@ class Workspace:
         self._confirm_resets(stream.applied)
         names = self._unsent_resets
         self._unconfirmed_resets.append((stream.last_sequence + 1, names))
-        self._unsent_resets, self._last_reset = set(), self._unconfirmed_resets[-1]
+        self._unsent_resets = set()
         self._changed_at = math.inf
         stream.send(Command(reset_variables=VariableNames(names=sorted(names))))
 
@@ -325,7 +323,8 @@ class Workspace:
         return stream
 
     def _confirm_resets(self, applied: int) -> None:
-        while self._unconfirmed_resets and self._unconfirmed_resets[0][0] <= applied:
+        """Not the very last command: until another follows, it can be repeated."""
+        while self._unconfirmed_resets and self._unconfirmed_resets[0][0] < applied:
             self._unconfirmed_resets.popleft()
 
     def _relearn_position(self, connection: Connection) -> None:
@@ -333,13 +332,10 @@ class Workspace:
         with contextlib.closing(Stream(connection, self.id, 0, NO_DATASETS)) as stream:
             stream.finish()
         self._confirm_resets(stream.applied)
-        # A fit begins by zeroing its metrics. If only that is lost, it is simply done again.
-        if self._last_reset and self._last_reset[0] == needed == stream.applied + 1:
-            self._unconfirmed_resets.append(self._last_reset)
-            needed = stream.applied
-        self._last_reset = None
-        for _, names in self._unconfirmed_resets:
+        for sequence, names in self._unconfirmed_resets:
             self._unsent_resets |= names - self._unwritten.keys()
+            # A fit begins by zeroing its metrics. If only that is lost, doing it again is enough.
+            needed -= sequence == needed > stream.applied
         self._unconfirmed_resets.clear()
         self._changed_at = min(self._changed_at, stream.applied)
         self.note_finished(stream)
