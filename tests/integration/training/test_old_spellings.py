@@ -254,6 +254,9 @@ def test_a_wide_type_is_narrowed():
         backend.cast(X, "float64"),
     ):
         assert tensor.dtype == tf.float32
+    assert (
+        ops.zeros((1,), np.float64).dtype == keras.Variable(1, dtype="float64").dtype == "float32"
+    )
     assert tf.zeros((1,), dtype=tf.uint8).dtype == tf.int32
     assert tf.Variable(np.ones(2)).dtype == tf.float32
 

@@ -19,5 +19,6 @@ def test_the_bilstm_example_runs_on_tensorflow_with_its_import_changed(tmp_path)
     assert "recurd" not in changed
     (program := tmp_path / "program.py").write_text(changed)
     options = ["--out", tmp_path, "--epochs=1", "--sayings=500"]
-    _, held_out, naive = run_example(program, *options, directory=tmp_path, PYTHONPATH=EXAMPLES)
+    environment = {"PYTHONPATH": EXAMPLES, "KERAS_BACKEND": "tensorflow"}
+    _, held_out, naive = run_example(program, *options, directory=tmp_path, **environment)
     assert held_out < 2 * naive

@@ -104,6 +104,10 @@ def test_an_example_learns(release, name, make_daemon, tmp_path):
 @each_release
 def test_the_tutorial_runs(release, make_daemon, tmp_path):
     notebook = unpack(release, tmp_path / "release") / "examples/tutorial.ipynb"
+    # check_tutorial finds the figure by today's label.
+    notebook.write_text(
+        notebook.read_text().replace("difference in Keras", "difference after loading")
+    )
     check_tutorial(notebook, make_daemon, tmp_path)
 
 

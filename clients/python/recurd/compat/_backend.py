@@ -11,11 +11,10 @@ from keras import ops
 
 from recurd._arguments import missing_name
 from recurd.compat._functions import Variable
-from recurd.compat._spelling import narrowed
 
 # In Keras 2 these took the arguments that they take in `ops`.
 _AS_IN_OPS = (
-    "abs all any arange clip constant cos dot equal exp gather greater greater_equal "
+    "abs all any arange cast clip constant cos dot equal exp gather greater greater_equal "
     "l2_normalize less less_equal log logsumexp max maximum mean min minimum ndim not_equal ones "
     "ones_like one_hot pow prod relu reshape reverse round shape sigmoid sign sin softmax softplus "
     "square squeeze stack std stop_gradient sum tanh tile transpose var zeros zeros_like "
@@ -84,7 +83,6 @@ vars(keras.backend).update(
     {name: getattr(ops, name) for name in _AS_IN_OPS.split()},
     **{each.__name__: each for each in _OWN},
     eval=get_value,
-    cast=lambda x, dtype: ops.cast(x, narrowed(dtype)),
     name_scope=keras.name_scope,
     __getattr__=missing_name("keras.backend", "Use keras.ops."),
 )

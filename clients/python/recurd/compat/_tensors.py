@@ -12,6 +12,7 @@ from keras_recurd.src.patching import replaces
 from recurd._tracer.operators import TensorShape
 from recurd._tracer.tensor import Tensor
 from recurd.compat import _functions
+from recurd.compat._spelling import narrowed
 from recurd.errors import InvalidArgumentError
 
 
@@ -74,3 +75,20 @@ vars(keras.ops).update(
     pow=keras.ops.power,
     reduce_variance=keras.ops.var,
 )
+
+
+def _float32_for_float64(original: Any, /, *args: Any, **options: Any) -> Any:
+    """Programs for TensorFlow ask for float64 because NumPy's arrays are."""
+
+    def narrow(value: Any) -> Any:
+        return "float32" if (kind := narrowed(value)) is not value and kind == "float32" else value
+
+    return original(*map(narrow, args), **{key: narrow(each) for key, each in options.items()})
+
+
+for _name in (
+    *("arange", "array", "cast", "constant", "convert_to_tensor", "eye", "full", "full_like"),
+    *("linspace", "one_hot", "ones", "ones_like", "zeros", "zeros_like"),
+):
+    replaces(_name, keras.ops)(_float32_for_float64)
+replaces("__init__", keras.Variable)(_float32_for_float64)
