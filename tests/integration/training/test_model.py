@@ -150,6 +150,11 @@ def test_the_default_batch_is_the_inputs_but_not_that_of_the_first_data(connecti
     ]
 
 
+def test_first_data_fixes_no_axis_that_the_layers_leave_free(connection):
+    batches = iter([np.ones((3, 5, 7)), np.ones((2, 7, 5))])
+    assert Sequential([recurd.layers.Flatten()]).predict(batches, verbose=0).shape == (5, 35)
+
+
 def test_state_is_carried_until_it_is_reset(device, connection):
     model = model_with_all_kinds_of_state()
     x, _ = small_data(8)

@@ -69,7 +69,8 @@ class Network:
 
     def check_features(self, name: str, shape: tuple[int, ...]) -> None:
         """Keras does not hold a Sequential to its Input, and its layers may take other lengths."""
-        [wanted, *others] = [x.shape for x in self._inputs() if x.dtype != "string"] or [()]
+        declared = [x for x in self._inputs() if x.dtype != "string" and not _is_from_data(x)]
+        [wanted, *others] = [each.shape for each in declared] or [()]
         if not others and len(wanted) == len(shape) > 2 and wanted[-1] not in (None, shape[-1]):
             raise InvalidArgumentError(
                 f"{self.name} takes shape {wanted}, but {name} has shape {shape}",
