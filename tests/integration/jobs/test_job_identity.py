@@ -26,7 +26,6 @@ TABLE = np.random.default_rng(0).standard_normal((7, 3), np.float32)
 def unseeded(connection, monkeypatch):
     """As in a program that has never called set_random_seed."""
     monkeypatch.setattr(_random, "_given", None)
-    monkeypatch.setattr(_random, "_shuffles", _random.shuffling_seeds(None))
 
 
 def compiled(*stack):

@@ -55,12 +55,30 @@ def test_a_job_outlives_its_program_and_another_takes_it_up(daemon, connection):
         recurd.job(name).model()
 
 
+LATER = """
+import sys, recurd
+job = recurd.job(sys.argv[1])
+print(len(job.wait(verbose=0)["loss"]), job in recurd.jobs(), job.state, "keras" in sys.modules)
+model = job.model()
+model.reset_states()
+print(model.optimizer.decay)
+"""
+
+
+def test_another_program_imports_keras_only_for_the_model(daemon, connection):
+    model = small_model()
+    model.compile(recurd.optimizers.SGD(decay=0.25), "mse")
+    job = submit(model, *small_data(), epochs=2)
+    output, _ = start_python(LATER, job.name, RECURD_ADDRESS=daemon.address).communicate()
+    assert output.split() == ["2", "True", "finished", "False", "0.25"]
+
+
 def test_the_history_is_replayed_and_shown_as_fit_shows_it(connection, capsys):
     name = new_name()
     followed = list(submit(small_model(), *small_data(), 5, 3, name=name, initial_epoch=1).follow())
     job = recurd.job(name)
     history = job.wait(timeout=0, verbose=2)
-    assert isinstance(history, callbacks.History)
+    assert (history.epoch, history.params["epochs"]) == ([1, 2], 3)
     assert history["loss"] == history.history["loss"] == job.history["loss"]
     assert followed == [
         (n, {"loss": loss}) for n, loss in zip((1, 2), history["loss"], strict=True)

@@ -107,7 +107,7 @@ def _call(node: Any, tensor: Callable[[list[Any]], Any]) -> tuple[Any, Config]:
 def _layer_node(kind: str, inputs: Any, kwargs: Config) -> Config:
     if kind in _RECURRENT and isinstance(inputs, list):
         inputs, kwargs = inputs[0], kwargs | {"initial_state": inputs[1:]}
-    return {"args": [inputs], "kwargs": kwargs, "training_is_fixed": "training" in kwargs}
+    return {"args": [inputs], "kwargs": kwargs}
 
 
 def _operation(old: Config, calls: list[tuple[Any, Config]]) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -44,9 +45,10 @@ def write_in_groups(
     variables: Sequence[Variable], read: Callable[[list[Variable]], Sequence[Array]]
 ) -> None:
     groups = in_groups(variables)
-    with interrupt_deferred():
-        if len(groups) > 1:
-            gather(variables)  # One that is not yet placed would keep its value here.
+    if len(groups) > 1:
+        gather(variables)  # One that is not yet placed would keep its value here.
+    # Ctrl-C between two groups would leave a mixture.
+    with interrupt_deferred() if len(groups) > 1 else contextlib.nullcontext():
         for group in groups:
             write_variables(group, read(group))
 

@@ -10,7 +10,14 @@ from keras.src import layers, models
 from keras.src.saving import object_registration, serialization_lib
 
 from keras_recurd.src.patching import replaces
-from recurd._files.configs import Config, list_arrays, mark_first_uses, remove_code
+from recurd._files.configs import (
+    SHARED_ID,
+    Config,
+    entries,
+    list_arrays,
+    mark_first_uses,
+    remove_code,
+)
 from recurd._reporting import warn
 
 # Keras ignores it. It says of each Sequential whether its Input only follows its first data.
@@ -67,6 +74,10 @@ def describe(model: Any) -> Described:
     entry[BUILT_BY_DATA] = [hasattr(x._layers[0], "_is_from_data") for x in stacks_in(model)]
     list_arrays(entry.get("compile_config", {}))
     mark_first_uses(entry)
+    numbers: dict[int, int] = {}  # Keras's are addresses, which differ from run to run.
+    for each in entries(entry):
+        if (key := each.pop(SHARED_ID, None)) and each["class_name"] != "DTypePolicy":
+            each[SHARED_ID] = numbers.setdefault(key, len(numbers) + 1)
     code = dict(named)
     for name, each in named:
         # A name that stands for two things is better missed than guessed.

@@ -92,7 +92,8 @@ def _model_from_json(_: Any, json_string: str, custom_objects: Any = None) -> An
 def _wire(original: Any, kind: type, config: Config, custom_objects: Any = None) -> Any:
     """A configuration counts a layer's calls in one model, but Keras those in all that share it."""
     made = {}
-    for entry in config["layers"] if _is_making.get() else ():
+    is_ours = _is_making.get() and all("module" in each for each in config["layers"])
+    for entry in config["layers"] if is_ours else ():
         entry.setdefault(SHARED_ID, f"layer {id(entry)}")  # So Keras does not make it again.
         made[entry["name"]] = serialization_lib.deserialize_keras_object(entry, custom_objects)
     earlier = {name: sum(not x.is_input for x in made[name]._inbound_nodes) for name in made}

@@ -58,6 +58,8 @@ class _Fetched(dict[Variable, Any]):
         variables = [*seeds_of(model).values(), *(x for x in stored if x is not None)]
         super().__init__({each: group for group in in_groups(variables) for each in group})
         self._values: dict[Variable, Array] = {}
+        if variables:
+            self[variables[0]]  # Now, while one Ctrl-C can end the wait for a busy daemon.
 
     def __getitem__(self, variable: Variable) -> Array:
         if variable not in self._values:
@@ -152,8 +154,7 @@ def _save_weights(
     skipped = {id(each) for each in options.pop("objects_to_skip", None) or ()}
     options["max_shard_size"] = max_shard_size
     refuse_unsupported("save_weights", options, max_shard_size=None, save_format="h5")
-    path = local_path(filepath)
-    name = path.lower()
+    name = (path := local_path(filepath)).lower()
     if not name.endswith(LEGACY):
         original(model, path)  # Keras says what is wrong.
     is_legacy = not name.endswith(WEIGHTS)
