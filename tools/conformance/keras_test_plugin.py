@@ -23,7 +23,9 @@ framework: the test, or what it tests, imports another framework
 excluded: listed in tools/conformance/exclusions.txt; skipped: by Keras itself"""
 
 # Keras sometimes keeps only the text of an error.
-_REFUSAL = re.compile(r"recurd does not support|and none of length 0|has length 0\. An axis|The step takes \d+ op")
+_REFUSAL = re.compile(
+    r"recurd does not support|and none of length 0|has length 0\. An axis|The step takes \d+ op"
+)
 _NO_FRAMEWORK = re.compile(
     rf"(?i)(requires (the )?|\) or |No module named '|needs the framework )({'|'.join(FRAMEWORKS)})"
 )

@@ -357,11 +357,7 @@ def test_saving_and_loading_say_once_that_other_back_ends_differ(tmp_path, mask_
 def test_layers_that_claim_to_support_masks_do_not_read_padding_silently():
     with pytest.raises(InvalidArgumentError, match="Use LayerNormalization"):
         layers.GroupNormalization(1)(steps(2, 0))
-    dot, pair = layers.Dot(2), [steps(2, 0), steps(1, 0)]
-    with pytest.raises(InvalidArgumentError, match=f"{dot.name} drops its input's mask"):
-        summing()(dot(pair))
-    dot.supports_masking = True
-    assert value(lambda: summing()(dot(pair))) == 3
+    assert value(lambda: summing()(layers.Dot(2)([steps(2, 0), steps(1, 7, mask=[1, 0])]))) == 3
 
 
 def test_a_loss_added_in_a_branch_is_refused():

@@ -61,6 +61,11 @@ def attended(choose, x):
     return layers.Add()([x, layers.MultiHeadAttention(1, 2)(x, x)])
 
 
+def dotted(choose, x):
+    weights = layers.Softmax()(layers.Dot(2)([x, x]) / 4)
+    return layers.Dot((2, 1))([weights, x])
+
+
 def convolved(choose, x):
     padding, dilation = choose(["same", "causal"]), choose([1, 2])
     return layers.Conv1D(WIDTH, choose([2, 3]), 1, padding, dilation_rate=dilation)(x)
@@ -83,7 +88,7 @@ BLOCKS = [
     lambda choose, x: layers.LayerNormalization([1, 2], center=False, scale=False)(x),
     lambda choose, x: layers.UnitNormalization(1)(x),
     lambda choose, x: layers.Activation(lambda x: keras.activations.softmax(x, 1))(x),
-    *(decoded, with_unmasked, attended, convolved),
+    *(decoded, with_unmasked, attended, dotted, convolved),
 ]
 
 

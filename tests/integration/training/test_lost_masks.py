@@ -53,9 +53,15 @@ OVER_STEPS = {
     "extremes": lambda x: x * ops.max(x - 9, 1, keepdims=True) / ops.min(x + 9, 1, keepdims=True),
     "softmax": lambda x: x * ops.softmax(x[..., 0])[..., None],
     "reversal": lambda x: x[:, ::-1] + 1,
+    "attention": lambda x: ops.softmax((x + 1) @ ops.swapaxes(x + 1, 1, 2)) @ (x + 1),
+    "einsum": lambda x: ops.einsum(
+        "bst,btf->bsf", ops.softmax(ops.einsum("bsf,btf->bst", x, x)), x
+    ),
+    "additive": lambda x: ops.mean(ops.tanh(x[:, None] + x[:, :, None] + 1), 2),
+    "joined": lambda x: ops.concatenate([x + 1, x[:, :1] * 2], 1),
     "merged rows": lambda x: ops.reshape(ops.reshape(x, (-1, 2)) + 1, ops.shape(x)),
 }
-ACROSS_STEPS = {"product": running_sum, "rolled": lambda x: ops.roll(x, 1, 1)}
+ACROSS_STEPS = {"product": running_sum, "padded": lambda x: ops.pad(x, [(0, 0), (1, 0), (0, 0)])}
 USERS = {
     "recurrent": lambda: layers.GRU(3, name="user"),
     "bidirectional": lambda: layers.Bidirectional(layers.GRU(3), name="user"),
@@ -90,7 +96,7 @@ def stacked(function):
 @pytest.mark.parametrize("make", [Subclassed, wired, stacked])
 def test_pooling_with_operations_leaves_padding_out_or_is_refused(make):
     assert_ignores_padding(make(lambda x: ops.mean(x, 1) + ops.sum(x * ops.softmax(x, 1), 1)))
-    model = make(lambda x: ops.sum(ops.swapaxes(x, 1, 2), -1))
+    model = make(lambda x: ops.sum(ACROSS_STEPS["padded"](ops.tril(x)), 1))
     with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask"):
         model.predict(PADDED, verbose=0)
     [culprit] = [each for each in model._flatten_layers() if each.name == "own"]
@@ -106,7 +112,7 @@ def test_code_that_leaves_padding_out_by_itself_computes_what_it_says(has_own_ma
             valid = ops.any(x != 0, -1) if has_own_mask else steps._keras_mask
             valid = ops.cast(valid, "float32")[..., None]
             mean = ops.mean(steps * valid, 1) / ops.mean(valid, 1)
-            return mean + ops.sum(ops.swapaxes(steps * valid, 1, 2), -1)
+            return mean + ops.sum(ACROSS_STEPS["padded"](steps * valid), 1)
 
     layers_of_steps = layers.Masking()
     np.testing.assert_allclose(Pooling().predict(PADDED, verbose=0), 4 * X.mean(1), atol=1e-6)
@@ -134,7 +140,7 @@ def test_a_loss_and_a_metric_of_the_users_own_leave_padding_out():
 @pytest.mark.parametrize("role", ["loss", "metric"])
 def test_a_loss_or_a_metric_that_mixes_steps_is_refused_unless_it_reads_the_mask(role):
     def mixed(y, p):
-        return ops.sum(ops.swapaxes(p - y, 1, 2)) / 24
+        return ops.sum(ACROSS_STEPS["padded"](p - y)) / 24
 
     def masked(y, p):
         return mixed(0, ops.where(p._keras_mask[..., None], p - y, 0))
@@ -154,6 +160,23 @@ def test_a_loss_or_a_metric_that_mixes_steps_is_refused_unless_it_reads_the_mask
 @pytest.mark.parametrize("user", USERS)
 def test_a_lost_mask_is_an_error_where_it_would_have_been_used(kind, user):
     model = model_of(Own(ACROSS_STEPS[kind]), layers.Dense(2), layers.Dropout(0.1), USERS[user]())
+    with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask, so user"):
+        model.predict(PADDED, verbose=0)
+
+
+@pytest.mark.parametrize("softmax", [layers.Softmax, lambda: layers.Activation("softmax")])
+def test_attention_that_is_wired_from_dots_leaves_padding_out(softmax):
+    start = recurd.Input((None, 2))
+    steps = layers.GRU(3, return_sequences=True)(layers.Masking()(start))
+    weights = layers.Dropout(0.1)(softmax()(layers.dot([steps, steps], (2, 2))))
+    joined = layers.concatenate([layers.dot([weights, steps], (2, 1)), steps])
+    assert_ignores_padding(recurd.Model(start, layers.GlobalAveragePooling1D()(joined)))
+
+
+def test_a_merge_with_a_masked_input_does_not_hide_the_loss():
+    start = recurd.Input((None, 2))
+    steps = layers.Masking()(start)
+    model = recurd.Model(start, layers.Add(name="user")([steps, Own(running_sum)(steps)]))
     with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask, so user"):
         model.predict(PADDED, verbose=0)
 

@@ -41,7 +41,7 @@ _calls: weakref.WeakKeyDictionary[Any, _Calls | None] = weakref.WeakKeyDictionar
 @replaces("_run_through_graph", Functional)
 def _run(original: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
     trace, flat = context.trace, tree.flatten(inputs)
-    is_plain = all(type(x) is Tensor and x.mask is None and not x.lost_mask for x in flat)
+    is_plain = all(type(x) is Tensor and not x.is_padded for x in flat)
     is_usual = is_plain and not (args or kwargs or in_stateless_scope())
     recording = _recording(original, model, flat) if trace and trace.eager and is_usual else None
     if not trace or not recording:
@@ -81,6 +81,10 @@ def _record(run: Any, model: Any, inputs: list[Tensor]) -> Recording | None:
     adds_losses = any(len(layer._losses) != len(before) for layer, before in losses)
     for layer, before in losses:
         layer._losses[:] = before
-    if not recording or adds_losses or any(each.lost_mask for each in recording.outputs):
+    if (
+        not recording
+        or adds_losses
+        or any(x.lost_mask or x.valid is not None for x in recording.outputs)
+    ):
         return None
     return recording

@@ -12,6 +12,7 @@ from recurd._ops._core import apply_shaped, as_length, as_lengths, cast, convert
 from recurd._ops._elementwise import where
 from recurd._ops._shaping import broadcast_to, expand_dims
 from recurd._reporting import checked
+from recurd._tracer.context import changed
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
 
 
@@ -61,20 +62,24 @@ def _diagonals(rows: Any, columns: Any) -> Tensor:
 
 
 @checked
+@changed(follower=None)  # This comparison makes no mask of padding.
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) == k, dtype or "float32")
 
 
 @checked
+@changed(follower=None)
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) <= k, dtype or "float32")
 
 
 @checked
 def tril(x: Any, k: int = 0) -> Tensor:
-    return where(_diagonals(*_core.shape(x)[-2:]) <= k, x, False)
+    rows, columns = _core.shape(x)[-2:]
+    return where(tri(rows, columns, k, "bool"), x, False)
 
 
 @checked
 def triu(x: Any, k: int = 0) -> Tensor:
-    return where(_diagonals(*_core.shape(x)[-2:]) >= k, x, False)
+    rows, columns = _core.shape(x)[-2:]
+    return where(tri(rows, columns, k - 1, "bool"), False, x)

@@ -1,8 +1,9 @@
 """Follows masks through the operations of code that does not say what becomes of them.
 
-An operation that treats each step alone passes its input's mask on, and a reduction over the steps
-leaves padding out. After any other the result records the loss of the mask, and it is an error to
-give it to whatever would take its padding for data.
+An operation that treats each step alone passes its input's mask on. One that moves the steps to
+another axis gives its result `valid` instead. A reduction or a product over the steps leaves
+padding out. After any other operation the result records the loss of the mask, and it is an error
+to give it to whatever would take its padding for data.
 """
 
 from __future__ import annotations
@@ -14,9 +15,10 @@ from typing import Any
 
 from recurd._ops import _reductions as reductions
 from recurd._ops._core import shape
-from recurd._ops._elementwise import divide_no_nan, logical_or
-from recurd._ops._masking import filled, has_steps, mask_of, spread
-from recurd._ops._shaping import ravel, reshape
+from recurd._ops._creation import full
+from recurd._ops._elementwise import divide_no_nan, logical_and, logical_or
+from recurd._ops._masking import filled, has_steps, mask_of, spread, widened
+from recurd._ops._shaping import broadcast_to, expand_dims, reshape, squeeze, transpose
 from recurd._tracer.context import changed
 from recurd._tracer.tensor import LostMask, Tensor, TensorSpec, apply_many, new_tensors
 
@@ -35,6 +37,7 @@ _ON_IDS = {"embedding", "one_hot", "in_top_k", "sparse_softmax_crossentropy"}
 # What a masked step must hold to have no effect on each of these. They all have axes.
 _NEUTRAL = {"sum": 0, "mean": 0, "cumsum": 0, "prod": 1, "min": math.inf, "argmin": math.inf}
 _NEUTRAL |= dict.fromkeys(["max", "argmax", "softmax", "log_softmax"], -math.inf)
+_MOVEMENTS = {"concatenate", "repeat", "reshape", "slice", "tile"}
 _EXTREMES = {"float32": (-1e30, 1e30), "int32": (-(2**31), 2**31 - 1), "bool": (False, True)}
 
 
@@ -59,22 +62,24 @@ class MaskFollower:
         attributes: dict[str, Any],
     ) -> list[Tensor]:
         given = [each for each in inputs if each is not None]
-        padded = [each for each in given if each.mask is not None or each.lost_mask]
+        padded = [each for each in given if each.is_padded]
         self.masks_itself = self.masks_itself or _is_masking(operation, given, padded)
         if not padded or operation in ("length", "gradient"):
             return new_tensors(operation, inputs, specs, attributes)
         with changed(follower=None):
-            masks = {x: m for x in padded if (m := mask_of(x)) is not None and has_steps(x, m)}
-            lost = next((each.lost_mask for each in padded if each.mask is None), None)
             results = new_tensors(operation, inputs, specs, attributes)
-            if masks and not lost:
-                return self._followed(results, masks)
+            lost = next((x.lost_mask for x in padded if x.lost_mask and x.mask is None), None)
+            if not lost:
+                return self._followed(results, padded)
         for each in results:
             each.lost_mask = lost
         return results
 
     def settle(self, x: Tensor) -> None:
         """For a tensor that leaves the code. Padding that is no longer in steps is in for good."""
+        if x.mask is None and x.valid is not None and x.valid.shape[1] != 1:
+            with changed(follower=None):
+                x._keras_mask = _steps_of(x.valid, x)
         if x.mask is not None or not (lost := x.lost_mask):
             return
         x.lost_mask = lost.within(x, may_resize=not (self.masks_itself or self._takes_mask))
@@ -82,29 +87,33 @@ class MaskFollower:
         if not (x.lost_mask or self.masks_itself or is_trusted):
             raise lost.refusal("its result" if lost.layer == self.name else self.name)
 
-    def _followed(self, results: list[Tensor], masks: dict[Tensor, Tensor]) -> list[Tensor]:
-        result, (x, mask) = results[0], max(masks.items(), key=lambda pair: pair[1].ndim)
-        node = result.node
+    def _followed(self, results: list[Tensor], padded: list[Tensor]) -> list[Tensor]:
+        result, node = results[0], results[0].node
+        masks = {x: m for x in padded if (m := mask_of(x)) is not None and has_steps(x, m)}
+        finer = {x: x.valid for x in padded if x.valid is not None}
+        if masks and not finer and (mask := self._mask_after(result, masks)) is not None:
+            return self._carry(results, mask)
+        valids = {x: widened(m, x.ndim) for x, m in masks.items()} | finer
+        # The code has chosen a step by its place, and one step alone needs no mask.
+        is_one = node.operation == "slice" and result.shape[node.attributes["axis"]] == 1
+        if not valids or (is_one and not finer):
+            return results
+        x = next(iter(valids))
+        if node.operation in _NEUTRAL:
+            return self._reduced(result, x, valids[x])
+        if node.operation in ("matmul", "dense"):
+            return self._product(result, valids)
+        is_cropping = self._is_library and node.operation == "slice"
+        if not is_cropping and (valid := _valid_after(result, valids)) is not None:
+            return self._mark(result, valid)
+        return self._lose(self._on_zeros(results, valids) if self._is_library else results, x)
+
+    def _mask_after(self, result: Tensor, masks: dict[Tensor, Tensor]) -> Tensor | None:
+        x, mask = max(masks.items(), key=lambda pair: pair[1].ndim)
         if _keeps_steps(result, list(masks), mask):
             alike = {(m.node, m.index): m for m in masks.values() if m.ndim == mask.ndim}
-            return self._carry(results, functools.reduce(logical_or, alike.values()))
-        if node.operation in _NEUTRAL:
-            return self._reduced(result, x, mask)
-        if node.operation == "reshape" and (reshaped := _reshaped(mask, x, result)) is not None:
-            return self._carry(results, reshaped)
-        if node.operation == "slice" and not self._is_library:
-            # The code has chosen these steps by their places, and one step alone needs no mask.
-            if result.shape[node.attributes["axis"]] == 1:
-                return results
-            spec = TensorSpec(result.shape[: mask.ndim], "bool")
-            operands = [mask, *node.inputs[1:]]
-            return self._carry(results, *apply_many("slice", operands, [spec], **node.attributes))
-        if self._is_library or (node.operation == "dense" and x is node.inputs[0]):
-            inputs = [filled(t, masks[t], False) if t in masks else t for t in node.inputs]
-            results, self.has_filled = _again(results, inputs), True
-        for each in results if node.operation != "dense" or x is not node.inputs[0] else ():
-            each.lost_mask = LostMask(self.name, x.shape[: mask.ndim])
-        return results
+            return functools.reduce(logical_or, alike.values())
+        return _reshaped(mask, x, result) if result.node.operation == "reshape" else None
 
     def _carry(self, results: list[Tensor], mask: Tensor) -> list[Tensor]:
         self.has_carried = True
@@ -112,26 +121,71 @@ class MaskFollower:
             each._keras_mask = mask
         return results
 
-    def _reduced(self, result: Tensor, x: Tensor, mask: Tensor) -> list[Tensor]:
-        operation, axes = result.node.operation, _axes(result)
-        over, keepdims = [each for each in axes if each < mask.ndim], result.ndim == x.ndim
-        if operation == "mean" and self.masks_itself:
-            return [result]  # It may go on to divide by the mean of its mask.
-        self.has_filled = True
-        if operation == "mean":
-            count = reductions.sum(spread(mask, x), axes, keepdims)
-            result = divide_no_nan(reductions.sum(filled(x, mask), axes, keepdims), count)
-        elif math.isinf(value := _NEUTRAL[operation]):
-            # A row that is all padding stays as it is, so that its result is an ordinary number.
-            kept = mask | ~reductions.any(mask, over, keepdims=True)
-            [result] = _again([result], [filled(x, kept, _EXTREMES[x.dtype][value > 0])])
-        else:
-            [result] = _again([result], [filled(x, mask, value)])
-        if operation in ("softmax", "log_softmax", "cumsum"):
-            return self._carry([result], mask)
-        if min(over) > 1:
-            return self._carry([result], reductions.any(mask, over, keepdims))
+    def _mark(self, result: Tensor, valid: Tensor) -> list[Tensor]:
+        valid = expand_dims(valid, range(result.ndim - valid.ndim))
+        if set(valid.shape[2:]) - {1}:
+            result.valid, self.has_carried = valid, True
+        elif valid.ndim > 1 and valid.shape[1] != 1:
+            return self._carry([result], _steps_of(valid, result))
         return [result]
+
+    def _lose(self, results: list[Tensor], x: Tensor) -> list[Tensor]:
+        for each in results:
+            each.lost_mask = LostMask(self.name, x.shape[: 2 if x.mask is None else x.mask.ndim])
+        return results
+
+    def _on_zeros(self, results: list[Tensor], valids: dict[Tensor, Tensor]) -> list[Tensor]:
+        self.has_filled, inputs = True, results[0].node.inputs
+        return _again(results, [filled(x, valids[x], False) if x in valids else x for x in inputs])
+
+    def _product(self, result: Tensor, valids: dict[Tensor, Tensor]) -> list[Tensor]:
+        a, b = result.node.inputs[:2]
+        assert a is not None and b is not None
+        [result] = self._on_zeros([result], valids)
+        if a not in valids and a.shape[-2] == a.shape[-1] and b in valids:
+            return self._lose([result], b)  # A square matrix may turn steps into steps.
+        kept = [reductions.any(valids[x], n, True) for x, n in [(a, -1), (b, -2)] if x in valids]
+        return self._mark(result, functools.reduce(logical_and, kept)) if kept else [result]
+
+    def _reduced(self, result: Tensor, x: Tensor, valid: Tensor) -> list[Tensor]:
+        operation, axes, keepdims = result.node.operation, _axes(result), result.ndim == x.ndim
+        self.has_filled = True
+        if math.isinf(value := _NEUTRAL[operation]):
+            # A row that is all padding stays as it is, so that its result is an ordinary number.
+            kept = valid | ~reductions.any(valid, axes, keepdims=True)
+            [result] = _again([result], [filled(x, kept, _EXTREMES[x.dtype][value > 0])])
+        elif operation != "mean":
+            [result] = _again([result], [filled(x, valid, value)])
+        elif not self.masks_itself:  # Or it may go on to divide by the mean of its mask.
+            count = reductions.sum(spread(valid, x), axes, keepdims)
+            result = divide_no_nan(reductions.sum(filled(x, valid), axes, keepdims), count)
+        is_running = operation in ("softmax", "log_softmax", "cumsum")
+        return self._mark(result, valid if is_running else reductions.any(valid, axes, keepdims))
+
+
+def _steps_of(valid: Tensor, x: Tensor) -> Tensor:
+    steps = reductions.any(valid, range(2, valid.ndim))
+    return broadcast_to(steps, shape(x)[:2])
+
+
+def _valid_after(result: Tensor, valids: dict[Tensor, Tensor]) -> Tensor | None:
+    node, valid = result.node, next(iter(valids.values()))
+    if node.operation in _ELEMENTWISE:
+        return functools.reduce(logical_and, valids.values())
+    if node.operation == "transpose":
+        return transpose(valid, _axes(result))
+    if node.operation in ("expand_dims", "squeeze"):
+        return (squeeze if node.operation == "squeeze" else expand_dims)(valid, _axes(result))
+    if node.operation not in _MOVEMENTS:
+        return None
+    # The other inputs are lengths, except those of a concatenation.
+    count = len(node.inputs) if node.operation == "concatenate" else 1
+    whole = [
+        spread(valids[x], x) if x in valids else full(shape(x), True, "bool")
+        for x in node.inputs[:count]
+    ]
+    spec = TensorSpec(result.shape, "bool")
+    return apply_many(node.operation, [*whole, *node.inputs[count:]], [spec], **node.attributes)[0]
 
 
 def _again(results: list[Tensor], inputs: Sequence[Tensor | None]) -> list[Tensor]:
@@ -167,7 +221,9 @@ def _keeps_steps(result: Tensor, masked: list[Tensor], mask: Tensor) -> bool:
     if operation in _ON_FEATURES:
         return all(each.ndim > rank for each in masked)
     if operation == "matmul":
-        return len(masked) == 1 and masked[0] is not inputs[1] and masked[0].ndim == result.ndim
+        return (
+            len(masked) == 1 and masked[0] is not inputs[1] and masked[0].ndim == result.ndim > rank
+        )
     if operation == "transpose":
         return _axes(result)[:rank] == list(range(rank))
     if operation == "take" and masked[0] is inputs[1]:
@@ -178,7 +234,7 @@ def _keeps_steps(result: Tensor, masked: list[Tensor], mask: Tensor) -> bool:
 def _reshaped(mask: Tensor, x: Tensor, result: Tensor) -> Tensor | None:
     """The mask of a reshaped tensor, if each step's elements stay together or all come apart."""
     if result.ndim == 1:
-        return ravel(spread(mask, x))
+        return reshape(spread(mask, x), [-1])
     for rank in range(1, result.ndim + 1):
         parts = x.shape[mask.ndim :], result.shape[rank:]
         if None not in parts[0] + parts[1] and len({math.prod(each) for each in parts}) == 1:  # type: ignore[arg-type]

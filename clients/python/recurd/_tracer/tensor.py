@@ -130,6 +130,8 @@ class Tensor(Operators):
     evaluate: ClassVar[Callable[[Iterable[Tensor]], None]]
     # Which steps are valid. Layers pass it on, and so do operations under a `context.follower`.
     mask: Tensor | None = None
+    # Which elements are no padding, where no mask of steps could say so. It has as many axes.
+    valid: Tensor | None = None
     # What a softmax or sigmoid was applied to. A crossentropy of that is exact at saturation.
     logits: Tensor | None = None
     known: Array | None = None
@@ -153,6 +155,10 @@ class Tensor(Operators):
         return TensorSpec(self.shape, self.dtype)
 
     @property
+    def is_padded(self) -> bool:
+        return self.mask is not None or self.valid is not None or self.lost_mask is not None
+
+    @property
     def _keras_mask(self) -> Tensor | None:
         return self.mask
 
@@ -173,7 +179,7 @@ class Tensor(Operators):
         twin = Tensor(self.node, self.shape, dtype, self.index)
         twin.known = None if self.known is None else self.known.astype(dtype, copy=False)
         if context.follower:
-            twin.mask, twin.lost_mask = self.mask, self.lost_mask
+            twin.mask, twin.valid, twin.lost_mask = self.mask, self.valid, self.lost_mask
         return twin
 
     def numpy(self) -> Any:

@@ -221,7 +221,7 @@ def reset_variables(variables: Sequence[Variable]) -> None:
         return
     for placement, group in _by_placement(variables).items():
         if placement:
-            placement.workspace.reset([each.key for each in group])
+            placement.reset([each.key for each in group])
     for variable in variables:
         variable.initial, variable.is_zero = None, True
         variable.origin = Origin(None, variable.version)

@@ -43,7 +43,7 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     first = args[0] if args else next(iter(kwargs.values()), None)
     leaves = tree.flatten((args, kwargs))
     tensors = [each for each in leaves if isinstance(each, Tensor)]
-    padded = [each for each in tensors if each.mask is not None or each.lost_mask]
+    padded = [each for each in tensors if each.is_padded]
     if "compute_mask" in vars(layer) and not layer.supports_masking:
         layer.supports_masking = True
     if (padded or not tensors) and _differs_from_keras(layer, first, _has_state(args, kwargs)):
@@ -52,10 +52,17 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         for each in padded:
             outer.settle(each)
     with changed(follower=None):
+        follower = _follower(layer, padded)
         if padded:
             _refuse_lost_mask(layer, padded, kwargs)
             args = _hand_over_mask(layer, first, args, kwargs)
-        masks, follower = [(each, each.mask) for each in padded], _follower(layer, bool(padded))
+        if (
+            not follower
+            and any(each.valid is not None for each in padded)
+            and keras_name(layer.call)
+        ):
+            args = tree.map_structure(_with_zeros, args)
+        masks = [(each, each.mask) for each in padded]
         regularizer = vars(layer).get("activity_regularizer")
         if regularizer is not None:
             vars(layer)["activity_regularizer"] = None  # Keras would apply it before it sets masks.
@@ -80,15 +87,22 @@ def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     return outputs
 
 
-def _follower(layer: Any, is_padded: bool) -> MaskFollower | None:
+def _follower(layer: Any, padded: list[Tensor]) -> MaskFollower | None:
     """In a user's layer or a model, a mask may also come from one of the layers inside."""
     is_users = isinstance(layer, (Functional, layers.Lambda)) or not keras_name(layer.call)
-    is_unaware = is_padded and (
-        isinstance(layer, _FOLLOWED) or not (layer.supports_masking or _uses_masks(layer))
+    is_finer = any(each.valid is not None for each in padded)
+    kinds = (*_FOLLOWED, layers.Softmax, layers.Dropout) if is_finer else _FOLLOWED
+    is_unaware = bool(padded) and (
+        isinstance(layer, kinds) or not (layer.supports_masking or _uses_masks(layer))
     )
     if not (is_users or is_unaware) or _sets_own_mask(layer):
         return None
     return MaskFollower(layer.name, not is_users, is_users and _uses_masks(layer))
+
+
+def _with_zeros(x: Any) -> Any:
+    """For a layer that knows only of a mask of steps."""
+    return x if getattr(x, "valid", None) is None else filled(x, x.valid).with_mask(x.mask)
 
 
 def _finish(layer: Any, follower: MaskFollower, outputs: Any) -> None:
@@ -146,7 +160,8 @@ def _uses_masks(layer: Any) -> bool:
 
 def _refuse_lost_mask(layer: Any, tensors: list[Tensor], kwargs: dict[str, Any]) -> None:
     lost = next((each.lost_mask for each in tensors if each.lost_mask and each.mask is None), None)
-    if not lost or not _uses_masks(layer):
+    is_merged = isinstance(layer, Merge) and any(each.mask is not None for each in tensors)
+    if not lost or not (is_merged or _uses_masks(layer)):
         return
     given = tree.flatten([each for name, each in kwargs.items() if _is_mask_argument(name)])
     if all(each is None for each in given):
