@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
+from keras.src import backend
 from keras.src.random.seed_generator import draw_seed
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -89,10 +90,11 @@ def test_the_daemons_errors_name_the_layer():
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "uint8", "complex64"])
 def test_computing_in_a_type_that_the_engine_lacks_is_refused(dtype):
     for call in (
-        lambda: ops.cast(X, dtype),
-        lambda: ops.zeros(2, dtype),
-        lambda: ops.cumsum(X, dtype=dtype),
-        lambda: keras.Variable("zeros", (2,), dtype),
+        # Once recurd.compat is imported, the public names narrow float64.
+        lambda: backend.ops.cast(X, dtype),
+        lambda: backend.ops.numpy.zeros(2, dtype),
+        lambda: backend.ops.numpy.cumsum(X, dtype=dtype),
+        lambda: backend.Variable("zeros", (2,), dtype),
     ):
         with pytest.raises(UnsupportedError, match=dtype):
             call()

@@ -115,6 +115,11 @@ def test_a_large_weight_is_made_only_when_it_is_needed():
     assert peak < 4 * model.count_params() / 10
 
 
+def test_a_wrong_argument_is_blamed_on_the_operation_that_was_called():
+    with pytest.raises(recurd.InvalidArgumentError, match=r"^swapaxes\(.*'time'"):
+        ops.swapaxes(X, 0, "time")
+
+
 def test_a_variable_behaves_as_its_value_but_is_told_from_others(connection):
     first, second = recurd.Variable(2.5), recurd.Variable(2.5)
     assert first in [second, first] and first not in [second] and first == 2.5

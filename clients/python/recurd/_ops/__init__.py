@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403
 
+from inspect import isfunction
+
 from recurd._ops._core import *
 from recurd._ops._creation import *
 from recurd._ops._elementwise import *
@@ -10,6 +12,7 @@ from recurd._ops._nn import *
 from recurd._ops._products import *
 from recurd._ops._reductions import *
 from recurd._ops._shaping import *
+from recurd._reporting import checked
 from recurd._tracer.operators import operations
 
-operations.update({name: each for name, each in globals().items() if callable(each)})
+operations.update({name: checked(each) for name, each in globals().items() if isfunction(each)})

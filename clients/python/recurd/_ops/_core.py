@@ -12,7 +12,6 @@ import numpy as np
 from recurd import _tree
 from recurd._arrays import as_array
 from recurd._integers import cannot_hold, converted, first_beyond
-from recurd._reporting import checked
 from recurd._tracer.context import context, untraceable
 from recurd._tracer.operators import operations
 from recurd._tracer.tensor import (
@@ -117,7 +116,6 @@ def promoted(*operands: Any, at_least: str = "bool") -> list[Tensor]:
     return [convert_to_tensor(each, dtype) for each in given]
 
 
-@checked
 def cast(x: Any, dtype: Any) -> Tensor:
     dtype = standard_dtype(dtype)
     tensor = convert_to_tensor(x if isinstance(x, Tensor) else _from_other(x, dtype))
@@ -134,7 +132,6 @@ def cast(x: Any, dtype: Any) -> Tensor:
     return apply_many("cast", [tensor], [TensorSpec(tensor.shape, dtype)], dtype=dtype)[0]
 
 
-@checked
 def copy(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     if tensor.node.deferred and tensor.dtype == "float32":
@@ -143,7 +140,6 @@ def copy(x: Any) -> Tensor:
     return tensor.relabelled(tensor.dtype)
 
 
-@checked
 def stop_gradient(variable: Any) -> Tensor:
     x = convert_to_tensor(variable)
     return apply("stop_gradient", x, shape=x.shape, dtype=x.dtype)
@@ -168,7 +164,6 @@ def dtype(x: Any) -> str:
     return x.dtype if isinstance(x, (Tensor, Variable)) else convert_to_tensor(x).dtype
 
 
-@checked
 def size(x: Any) -> Tensor:
     return convert_to_tensor(product(shape(x)))
 

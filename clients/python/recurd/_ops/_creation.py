@@ -11,12 +11,10 @@ from recurd._ops import _core
 from recurd._ops._core import apply_shaped, as_length, as_lengths, cast, convert_to_tensor, static
 from recurd._ops._elementwise import where
 from recurd._ops._shaping import broadcast_to, expand_dims
-from recurd._reporting import checked
 from recurd._tracer.context import changed
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
 
 
-@checked
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     dtype, lengths = standard_dtype(dtype or "float32"), as_lengths(shape)
     value = convert_to_tensor(fill_value, dtype)
@@ -28,17 +26,14 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     return apply_shaped("fill", [], lengths, result, **value.node.attributes)
 
 
-@checked
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
     return full(shape, 0, dtype)
 
 
-@checked
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
     return full(_core.shape(x), 0, dtype or _core.dtype(x))
 
 
-@checked
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     if stop is None:
         start, stop = 0, start
@@ -61,25 +56,21 @@ def _diagonals(rows: Any, columns: Any) -> Tensor:
     return arange(rows if columns is None else columns) - expand_dims(arange(rows), 1)
 
 
-@checked
 @changed(follower=None)  # This comparison makes no mask of padding.
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) == k, dtype or "float32")
 
 
-@checked
 @changed(follower=None)
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) <= k, dtype or "float32")
 
 
-@checked
 def tril(x: Any, k: int = 0) -> Tensor:
     rows, columns = _core.shape(x)[-2:]
     return where(tri(rows, columns, k, "bool"), x, False)
 
 
-@checked
 def triu(x: Any, k: int = 0) -> Tensor:
     rows, columns = _core.shape(x)[-2:]
     return where(tri(rows, columns, k - 1, "bool"), False, x)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from recurd._ops._core import as_float, broadcast_shapes, cast, convert_to_tensor, promoted
-from recurd._reporting import checked
 from recurd._tracer.tensor import Tensor, apply
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
@@ -30,7 +29,7 @@ def unary(name: str, dtype: str = "float32") -> _Unary:
     def function(x: Any) -> Tensor:
         return each_element(name, x, dtype)
 
-    return checked(_named(function, name))
+    return _named(function, name)
 
 
 def _binary(name: str, at_least: str = "int32", dtype: str | None = None) -> _Binary:
@@ -40,7 +39,7 @@ def _binary(name: str, at_least: str = "int32", dtype: str | None = None) -> _Bi
         a, b = promoted(x1, x2, at_least=at_least)
         return apply(name, a, b, shape=broadcast_shapes(a.shape, b.shape), dtype=dtype or a.dtype)
 
-    return checked(_named(function, name))
+    return _named(function, name)
 
 
 sqrt = unary("sqrt")
@@ -88,31 +87,26 @@ logical_or = _binary("logical_or", "bool", "bool")
 logical_xor = _binary("logical_xor", "bool", "bool")
 
 
-@checked
 def negative(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     return each_element("negative", tensor) if tensor.dtype == "float32" else 0 - tensor
 
 
-@checked
 def absolute(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     return each_element("abs", tensor) if tensor.dtype == "float32" else maximum(tensor, -tensor)
 
 
-@checked
 def square(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     return each_element("square", tensor) if tensor.dtype == "float32" else tensor * tensor
 
 
-@checked
 def sign(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     return cast(each_element("sign", tensor), tensor.dtype)
 
 
-@checked
 def round(x: Any, decimals: int = 0) -> Tensor:
     tensor = convert_to_tensor(x)
     if tensor.dtype != "float32":
@@ -128,7 +122,6 @@ def _nearest_multiple(x: Tensor, unit: int) -> Tensor:
     return (below + (x % unit + below % 2 > unit // 2)) * unit
 
 
-@checked
 def power(x1: Any, x2: Any) -> Tensor:
     if isinstance(x2, int) and x2 == 2:
         return square(x1)
@@ -137,17 +130,14 @@ def power(x1: Any, x2: Any) -> Tensor:
     return apply(name, a, b, shape=broadcast_shapes(a.shape, b.shape), dtype=a.dtype)
 
 
-@checked
 def log2(x: Any) -> Tensor:
     return log(x) / math.log(2)
 
 
-@checked
 def log10(x: Any) -> Tensor:
     return log(x) / math.log(10)
 
 
-@checked
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     bounds = [each for each in (x_min, x_max) if isinstance(each, numbers.Real)]
@@ -157,7 +147,6 @@ def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
     return tensor if x_max is None else minimum(tensor, x_max)
 
 
-@checked
 def where(condition: Any, x1: Any, x2: Any) -> Tensor:
     chooser, (a, b) = convert_to_tensor(condition), promoted(x1, x2)
     shape = broadcast_shapes(chooser.shape, a.shape, b.shape)

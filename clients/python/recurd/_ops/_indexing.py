@@ -17,13 +17,11 @@ from recurd._ops._core import (
     replaced,
 )
 from recurd._ops._shaping import expand_dims, moveaxis, ravel, slice_axis, squeeze
-from recurd._reporting import checked
 from recurd._tracer.context import untraceable
 from recurd._tracer.tensor import Tensor, apply
 from recurd.errors import BadIndexError
 
 
-@checked
 def get_item(x: Any, key: Any) -> Tensor:
     tensor = copy(x)
     # JSON has no tuples, so a list that holds more than numbers is a key for several axes.
@@ -78,7 +76,6 @@ def _spelt_out(key: list[Any], x: Tensor) -> list[Any]:
     return parts
 
 
-@checked
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     tensor, ids = ravel(x) if axis is None else convert_to_tensor(x), convert_to_tensor(indices)
     axis = one_axis(axis or 0, tensor.ndim)
@@ -86,7 +83,6 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     return apply("take", tensor, ids, shape=shape, dtype=tensor.dtype, axis=axis)
 
 
-@checked
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     tensor, ids = ravel(x) if axis is None else convert_to_tensor(x), convert_to_tensor(indices)
     if tensor.ndim != ids.ndim:
@@ -99,7 +95,6 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     return apply("take_along_axis", tensor, ids, shape=shape, dtype=tensor.dtype, axis=axis)
 
 
-@checked
 def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None) -> Tensor:
     ids, depth = as_ids(x), whole_number("num_classes", num_classes)
     rows = apply("one_hot", ids, shape=(*ids.shape, depth), depth=depth)

@@ -9,7 +9,6 @@ from recurd._arguments import choose, whole_number
 from recurd._ops._core import Axes, as_float, convert_to_tensor, may_equal, refuse, some_axes
 from recurd._ops._elementwise import each_element, exp, maximum, unary
 from recurd._ops._reductions import logsumexp
-from recurd._reporting import checked
 from recurd._tracer.tensor import Tensor, apply
 
 relu6 = unary("relu6")
@@ -23,28 +22,23 @@ softplus = unary("softplus")
 softsign = unary("softsign")
 
 
-@checked
 def relu(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
     return maximum(tensor, 0) if tensor.dtype == "int32" else each_element("relu", tensor)
 
 
-@checked
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     return each_element("elu", x, alpha=alpha)
 
 
-@checked
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
     return each_element("leaky_relu", x, slope=negative_slope)
 
 
-@checked
 def gelu(x: Any, approximate: bool = True) -> Tensor:
     return each_element("gelu_tanh" if approximate else "gelu", x)
 
 
-@checked
 def softmax(x: Any, axis: Axes = -1) -> Tensor:
     tensor = as_float(x)
     axes = some_axes(axis, tensor.ndim)
@@ -53,7 +47,6 @@ def softmax(x: Any, axis: Axes = -1) -> Tensor:
     return apply("softmax", tensor, shape=tensor.shape, axis=axes[0])
 
 
-@checked
 def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
     tensor = as_float(x)
     axes = some_axes(axis, tensor.ndim)
@@ -88,7 +81,6 @@ def _windows(x: Tensor, span: int, stride: int, padding: str) -> int | None:
     return (steps - span) // stride + 1
 
 
-@checked
 def conv1d(x: Any, kernel: Any, bias: Any, strides: Any, dilations: Any, padding: str) -> Tensor:
     stride, dilation = one_number("strides", strides), one_number("dilation_rate", dilations)
     tensor, weights = as_float(x), as_float(kernel)
@@ -105,7 +97,6 @@ def conv1d(x: Any, kernel: Any, bias: Any, strides: Any, dilations: Any, padding
     return apply("conv1d", tensor, weights, added, shape=shape, dtype="float32", **options)
 
 
-@checked
 def pool1d(name: str, x: Any, pool_size: Any, strides: Any, padding: str) -> Tensor:
     """`name` is "max_pool" or "average_pool"."""
     tensor, size = as_float(x), one_number("pool_size", pool_size)

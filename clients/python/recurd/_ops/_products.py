@@ -18,7 +18,6 @@ from recurd._ops._core import (
     some_axes,
 )
 from recurd._ops._shaping import broadcast_to, expand_dims, ravel, reshape, squeeze, transpose
-from recurd._reporting import checked
 from recurd._tracer.tensor import Tensor, apply
 from recurd.errors import UnsupportedError
 
@@ -39,7 +38,6 @@ def _check_inner(a: Tensor, b: Tensor, axis: int) -> None:
         )
 
 
-@checked
 def matmul(x1: Any, x2: Any) -> Tensor:
     a, b = promoted(x1, x2, at_least="int32")
     _check_inner(a, b, -min(b.ndim, 2))
@@ -53,7 +51,6 @@ def matmul(x1: Any, x2: Any) -> Tensor:
     return apply("matmul", a, b, shape=shape, dtype=a.dtype)
 
 
-@checked
 def dot(x1: Any, x2: Any) -> Tensor:
     a, b = promoted(x1, x2)
     if not a.ndim or not b.ndim:
@@ -61,12 +58,10 @@ def dot(x1: Any, x2: Any) -> Tensor:
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, [[-1], [-2]])
 
 
-@checked
 def outer(x1: Any, x2: Any) -> Tensor:
     return expand_dims(ravel(x1), 1) * ravel(x2)
 
 
-@checked
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
     a, b = promoted(x1, x2)
     if isinstance(axes, int):
@@ -78,7 +73,6 @@ def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
     return einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
 
 
-@checked
 def einsum(subscripts: str, *operands: Any) -> Tensor:
     tensors = promoted(*operands, at_least="int32")
     terms, wanted = _parse(subscripts, [each.ndim for each in tensors])

@@ -21,7 +21,6 @@ from recurd._ops._core import (
 )
 from recurd._ops._elementwise import absolute, exp, isfinite, log, sqrt, square, where
 from recurd._ops._shaping import expand_dims, moveaxis, ravel, squeeze
-from recurd._reporting import checked
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, apply_many
 from recurd.errors import UnsupportedError
 
@@ -44,47 +43,38 @@ def _as_numbers(x: Any) -> Tensor:
     return _core.promoted(x, at_least="int32")[0]
 
 
-@checked
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("sum", _as_numbers(x), axis, keepdims)
 
 
-@checked
 def prod(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("prod", _as_numbers(x), axis, keepdims)
 
 
-@checked
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("mean", as_float(x), axis, keepdims)
 
 
-@checked
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("max", x, axis, keepdims)
 
 
-@checked
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("min", x, axis, keepdims)
 
 
-@checked
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("max", cast(x, "bool"), axis, keepdims)
 
 
-@checked
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("min", cast(x, "bool"), axis, keepdims)
 
 
-@checked
 def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
     return sum(cast(x, "bool"), axis)
 
 
-@checked
 def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
     if weights is None:
         return mean(x, axis)
@@ -96,7 +86,6 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
     return sum(tensor * factors, axis) / sum(factors, axis)
 
 
-@checked
 def moments(x: Any, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     tensor = as_float(x)
     centre = mean(tensor, axes, keepdims=True)
@@ -105,17 +94,14 @@ def moments(x: Any, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]
     return centre if keepdims else squeeze(centre, some_axes(axes, tensor.ndim)), variance
 
 
-@checked
 def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return moments(x, axis, keepdims)[1]
 
 
-@checked
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return sqrt(var(x, axis, keepdims))
 
 
-@checked
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     tensor = as_float(x)
     peak = stop_gradient(max(tensor, axis, keepdims=True))
@@ -124,7 +110,6 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return result if keepdims else squeeze(result, some_axes(axis, tensor.ndim))
 
 
-@checked
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     is_matrix = len(some_axes(axis, _core.ndim(x))) > 1
     if ord in (None, "fro") or (ord == 2 and not is_matrix):
@@ -146,24 +131,20 @@ def _position(name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     return expand_dims(result, some_axes(axis, _core.ndim(x))) if keepdims else result
 
 
-@checked
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return _position("argmax", x, axis, keepdims)
 
 
-@checked
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return _position("argmin", x, axis, keepdims)
 
 
-@checked
 def cumsum(x: Any, axis: int | None = None) -> Tensor:
     tensor = _as_numbers(ravel(x) if axis is None else x)
     chosen = one_axis(axis or 0, tensor.ndim)
     return apply("cumsum", tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
 
 
-@checked
 def top_k(x: Any, k: int) -> Sequence[Tensor]:
     """The values and their positions, always in falling order."""
     tensor, count = convert_to_tensor(x), whole_number("k", k)

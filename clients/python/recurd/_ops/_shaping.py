@@ -23,7 +23,6 @@ from recurd._ops._core import (
     some_axes,
     static,
 )
-from recurd._reporting import checked
 from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor, TensorSpec, apply
 from recurd._types import Shape
@@ -37,7 +36,6 @@ def along(name: str, x: Tensor, axis: int, length: int | None, /, **amounts: Any
     return apply(name, x, *inputs, shape=shape, dtype=x.dtype, axis=axis, **numbers)
 
 
-@checked
 def reshape(x: Any, newshape: Any) -> Tensor:
     tensor, lengths = convert_to_tensor(x), as_lengths(newshape)
     result = TensorSpec(_reshaped(tensor.shape, static(lengths)), tensor.dtype)
@@ -61,12 +59,10 @@ def _reshaped(old: Shape, new: Shape) -> Shape:
     return tuple((total // given if is_fixed else None) if n == -1 else n for n in new)
 
 
-@checked
 def ravel(x: Any) -> Tensor:
     return reshape(x, [-1])
 
 
-@checked
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     tensor = convert_to_tensor(x)
     added = len(axis) if isinstance(axis, Sequence) else 1
@@ -76,7 +72,6 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     return tensor
 
 
-@checked
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
     tensor = convert_to_tensor(x)
     if axis is None:
@@ -93,7 +88,6 @@ def squeeze(x: Any, axis: Axes = None) -> Tensor:
     return tensor
 
 
-@checked
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
     tensor = convert_to_tensor(x)
     order = some_axes(axes, tensor.ndim)[:: -1 if axes is None else 1]
@@ -105,7 +99,6 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
     return apply("transpose", tensor, shape=shape, dtype=tensor.dtype, axes=order)
 
 
-@checked
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     order = list(range(_core.ndim(x)))
     first, second = one_axis(axis1, len(order)), one_axis(axis2, len(order))
@@ -113,7 +106,6 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     return transpose(x, order)
 
 
-@checked
 def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     rank = _core.ndim(x)
     moved = some_axes(source, rank)
@@ -123,7 +115,6 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
     return transpose(x, order)
 
 
-@checked
 def broadcast_to(x: Any, shape: Any) -> Tensor:
     tensor, lengths = convert_to_tensor(x), as_lengths(shape)
     wanted = static(lengths)
@@ -135,7 +126,6 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     return apply_shaped("broadcast", [tensor], lengths, TensorSpec(wanted, tensor.dtype))
 
 
-@checked
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
     tensors = promoted(*xs)
     if not tensors:
@@ -154,12 +144,10 @@ def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
     return apply("concatenate", *tensors, shape=shape, dtype=tensors[0].dtype, axis=axis)
 
 
-@checked
 def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
     return concatenate([ravel(x1), ravel(x2)]) if axis is None else concatenate([x1, x2], axis)
 
 
-@checked
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
     return concatenate([expand_dims(each, axis) for each in x], axis)
 
@@ -180,7 +168,6 @@ def slice_axis(x: Tensor, axis: int, start: Any, stop: Any, step: int | None = N
     return along("slice", x, axis, length, start=ends[0], stop=ends[1], step=step)
 
 
-@checked
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     tensor = convert_to_tensor(x)
     axis = one_axis(axis, tensor.ndim)
@@ -198,7 +185,6 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     return [slice_axis(tensor, axis, *ends) for ends in zip([None, *cuts], [*cuts, None])]
 
 
-@checked
 def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
     tensor = convert_to_tensor(x)
     count = _core.fixed_length(tensor, one_axis(axis, tensor.ndim))
@@ -207,7 +193,6 @@ def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
     return [squeeze(part, axis) for part in split(tensor, count, axis)]
 
 
-@checked
 def flip(x: Any, axis: Axes = None) -> Tensor:
     tensor = convert_to_tensor(x)
     for each in some_axes(axis, tensor.ndim):
@@ -222,7 +207,6 @@ def _multiplied(name: str, x: Tensor, axis: int, count: Length) -> Tensor:
     return x if count == 1 else along(name, x, axis, length and length * count, count=count)
 
 
-@checked
 def tile(x: Any, repeats: Any) -> Tensor:
     tensor, counts = _core.copy(x), as_lengths(repeats)
     tensor = expand_dims(tensor, range(len(counts) - tensor.ndim))
@@ -231,13 +215,11 @@ def tile(x: Any, repeats: Any) -> Tensor:
     return tensor
 
 
-@checked
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     tensor, [count] = ravel(x) if axis is None else _core.copy(x), as_lengths(repeats)
     return _multiplied("repeat", tensor, one_axis(axis or 0, tensor.ndim), count)
 
 
-@checked
 def pad(x: Any, pad_width: Any, constant_values: Any = None) -> Tensor:
     tensor = _core.copy(x)
     pairs = pad_width if isinstance(pad_width, Sequence) else [pad_width]
