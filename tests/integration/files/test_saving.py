@@ -143,15 +143,14 @@ def test_a_layer_shared_by_nested_models_comes_back_shared(name, tmp_path):
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_an_anonymous_function_is_saved_as_its_layers_name(name, tmp_path):
-    model = recurd.Sequential(
-        [recurd.Input((2,)), layers.Lambda(lambda x: x * x * 2, name="square")]
-    )
-    with pytest.warns(UserWarning, match=r"custom_objects=\{'square': function\}"):
+    stack = [layers.Lambda(lambda x: x * x, name="square"), layers.Activation(lambda x: x * 2)]
+    model = recurd.Sequential([recurd.Input((2,)), *stack])
+    with pytest.warns(UserWarning, match=r"=\{'<lambda>': function, 'square': function\}"):
         model.save(tmp_path / name)
 
     with pytest.raises(recurd.UnsupportedError, match=r"custom_objects=\{'square': function\}"):
         load_model(tmp_path / name)
-    loaded = load_model(tmp_path / name, {"square": lambda x: x * x * 2})
+    loaded = load_model(tmp_path / name, {"square": lambda x: x * x, "<lambda>": lambda x: x * 2})
     np.testing.assert_array_equal(loaded.predict_on_batch(Y), Y * Y * 2)
 
 
@@ -277,7 +276,10 @@ def test_a_large_model_passes_through_the_client_in_groups(name, tmp_path, monke
     tracemalloc.start()
     try:
         save(model, tmp_path / name)
-        other.load_weights(tmp_path / name)
+        if name in WHOLE:
+            other = load_model(tmp_path / name)
+        else:
+            other.load_weights(tmp_path / name)
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -271,6 +271,15 @@ def test_a_fetched_model_trains_on_as_if_never_stopped():
     assert_same_bits(everything(fetched), everything(model))
 
 
+def test_a_job_gives_its_state_to_a_model_that_holds_one_of_another_size():
+    make = seeded(lambda: recurd.Sequential([layers.GRU(1, stateful=True)]), "sgd", "mse")
+    job, model = assert_job_equals_fit(make, *small_data(), batch_size=4, shuffle=False)
+    other = make()
+    other.predict_on_batch(X[:1])
+    job.load_into(other)
+    assert_same_bits(everything(other), everything(model))
+
+
 def test_the_same_program_attaches_whatever_its_names(capsys):
     name, jobs = new_name(), []
     for _ in range(6):

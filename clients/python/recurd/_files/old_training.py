@@ -32,10 +32,6 @@ def keras_2_state(
     return variables, stored[: len(variables)] if spare == weight_count else stored
 
 
-def from_training_config(training: Config) -> Config:
-    return training | {"optimizer": training.get("optimizer_config")}
-
-
 def upgraded_compile_config(compiled: Config) -> Config:
     """Keras 2's, as Keras 3 would have written it."""
     return compiled | {

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from recurd._arguments import local_path
-from recurd._files import legacy
 from recurd._files.archive import SIGNATURE as ZIP_SIGNATURE
 from recurd._files.archive import Archive
 from recurd._files.configs import Config
 from recurd._files.hdf5 import SIGNATURE as HDF5_SIGNATURE
 from recurd._files.hdf5 import Reader
-from recurd._files.old_training import from_training_config
 from recurd._files.paths import FilePath
 from recurd._files.source import Source
 from recurd.errors import InvalidArgumentError, UnsupportedError, using_file
+
+LEGACY_WEIGHTS = "model_weights"
 
 
 class Opened(NamedTuple):
@@ -53,7 +53,7 @@ def reading(file: BinaryIO, name: str) -> Iterator[Opened]:
             yield Opened(source, reader, archive, None)
     elif start == HDF5_SIGNATURE:
         with contextlib.closing(Reader(file, source)) as reader:
-            yield Opened(source, reader, None, legacy.weights_root(reader))
+            yield Opened(source, reader, None, _legacy_root(reader))
     else:
         raise source.damaged(
             f"it begins with {start!r}, like neither a zip nor an HDF5 file"
@@ -62,16 +62,28 @@ def reading(file: BinaryIO, name: str) -> Iterator[Opened]:
         )
 
 
+def _legacy_root(reader: Reader) -> str | None:
+    """The group that lists the layers, or None if the file is of another format."""
+    for root in ("", LEGACY_WEIGHTS):
+        lists = ("layer_names", "layer_names0")
+        if reader.has(root) and any(reader.attribute(root, each) is not None for each in lists):
+            reader.source.note_version(
+                reader.attribute(root, "keras_version") or reader.attribute("", "keras_version")
+            )
+            return root
+    return None
+
+
 def configurations(reader: Reader, archive: Archive | None) -> tuple[Config, Config | None]:
     """That of the model, and that of `compile`."""
     if archive:
         whole = archive.config()
         return whole, whole.get("compile_config")
-    entry = legacy.configuration(reader, "model_config")
+    texts = (reader.attribute("", name) for name in ("model_config", "training_config"))
+    entry, training = (None if text is None else reader.source.json_object(text) for text in texts)
     if entry is None:
         raise InvalidArgumentError(
             f"{reader.source.name} holds no model, but at most its weights",
             "Build the model, and call its load_weights.",
         )
-    training = legacy.configuration(reader, "training_config")
-    return entry, training and from_training_config(training)
+    return entry, training and training | {"optimizer": training.get("optimizer_config")}

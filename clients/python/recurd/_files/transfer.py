@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from recurd._arrays import describe_non_finite
@@ -11,7 +11,7 @@ from recurd._files.source import Source
 from recurd._reporting import warn
 from recurd._tracer.context import invalidate_graphs
 from recurd._tracer.placement import gather
-from recurd._tracer.variable import Variable, read_variables, write_variables
+from recurd._tracer.variable import Variable, read_variables, reset_variables, write_variables
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import ELEMENT_BYTES, Array
 from recurd.errors import InvalidArgumentError
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 GROUP_BYTES = 16 << 20
 
 
-def in_groups(variables: Iterable[Variable]) -> list[list[Variable]]:
+def in_groups(variables: Sequence[Variable]) -> list[list[Variable]]:
+    """If there are several, it places them: one that is not yet placed keeps its value here."""
     groups: list[list[Variable]] = []
     room = 0
     for variable in variables:
@@ -33,6 +34,8 @@ def in_groups(variables: Iterable[Variable]) -> list[list[Variable]]:
             room = GROUP_BYTES
         groups[-1].append(variable)
         room -= size
+    if len(groups) > 1:
+        gather(list(dict.fromkeys(variables)))
     return groups
 
 
@@ -45,8 +48,6 @@ def write_in_groups(
     variables: Sequence[Variable], read: Callable[[list[Variable]], Sequence[Array]]
 ) -> None:
     groups = in_groups(variables)
-    if len(groups) > 1:
-        gather(variables)  # One that is not yet placed would keep its value here.
     # Ctrl-C between two groups would leave a mixture.
     with interrupt_deferred() if len(groups) > 1 else contextlib.nullcontext():
         for group in groups:
@@ -85,4 +86,6 @@ class Loading:
                 raise InvalidArgumentError(
                     f"In {self.source.name}, {flaw}", "Load a file from before training diverged."
                 )
+        if not self.source.lacks_structure:  # The model is new, so its values are not worth making.
+            reset_variables(list(self.values))
         write_in_groups(list(self.values), lambda group: [self.values[x].read() for x in group])

@@ -11,8 +11,9 @@ from keras.src.saving import saving_lib
 from keras.src.utils.naming import to_snake_case
 
 from keras_recurd.src.saving.describing import describe
+from keras_recurd.src.saving.legacy import own_weights
 from keras_recurd.src.saving.structure import compile_model, make_model
-from keras_recurd.src.saving.writing import own_weights, require_built
+from keras_recurd.src.saving.writing import require_built
 from keras_recurd.src.trainer.job_models import FORMAT, inventory, stored
 from keras_recurd.src.trainer.network import Network
 from recurd._files.configs import entries

@@ -9,21 +9,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from keras.src import activations, layers
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.saving import saving_api, saving_lib
 
 from keras_recurd.src.patching import replaces
+from keras_recurd.src.saving import legacy
+from keras_recurd.src.saving.old_weights import modernise
 from keras_recurd.src.saving.optimizer_state import restore_state
 from keras_recurd.src.saving.structure import compile_model, make_model
-from keras_recurd.src.saving.writing import SEEDS, own_weights, require_built
+from keras_recurd.src.saving.writing import SEEDS, require_built
 from keras_recurd.src.trainer.job_models import seeds_of
 from keras_recurd.src.variable import holding
-from recurd._files import legacy
 from recurd._files.groups import Groups
 from recurd._files.hdf5 import Stored
 from recurd._files.old_training import Order, order_of
-from recurd._files.old_weights import Cell, Owner, modernise
 from recurd._files.opening import Opened, configurations, opened, reading
 from recurd._files.paths import ARCHIVE, WEIGHTS
 from recurd._files.transfer import Loading, restart_seeds
@@ -95,26 +94,6 @@ def _load_optimizer(original: Any, optimizer: Any, store: Any) -> None:
         store.optimizers[optimizer] = [store.entry[str(i)] for i in range(len(store.entry))]
 
 
-def _owner(layer: Any, weights: list[Any]) -> Owner:
-    cells = [
-        Cell(
-            [weight.storage for weight in each._trainable_variables],
-            getattr(each, "reset_after", True),
-            each.recurrent_activation is activations.hard_sigmoid,
-        )
-        for each in layer._flatten_layers()
-        if isinstance(each, (layers.LSTMCell, layers.GRUCell))
-    ]
-    return Owner(layer.name, [each.storage for each in weights], cells)
-
-
-def _read_legacy(loading: Loading, file: Opened, model: Any, by_name: bool = False) -> None:
-    assert file.legacy_root is not None
-    owners = [_owner(x, x.trainable_weights + x.non_trainable_weights) for x in model.layers]
-    own = own_weights(model)
-    legacy.read_weights(loading, file.reader, file.legacy_root, _owner(model, own), owners, by_name)
-
-
 def _read_state(
     loading: Loading, file: Opened, model: Any, skipped: list[Any], assets: Any = None
 ) -> dict[Any, list[Stored]]:
@@ -141,7 +120,7 @@ def _read_state(
     if not skipped and (unused := groups.unused()):
         loading.mismatch(f"it has weights that the model lacks, in {', '.join(unused)}")
     stored: dict[Variable, Any] = dict(values.items())
-    modernise(_owner(model, []), stored, file.source)
+    modernise(model, stored, file.source)
     loading.values.update(stored)
     return store.optimizers
 
@@ -195,11 +174,11 @@ def _load_model(
             compile_model(model, compiled, source, custom_objects)
         loading = Loading(source)
         with _finalizing(model):
-            if file.archive:
+            if file.legacy_root is None:
                 with _assets(file) as assets:
                     states = _read_state(loading, file, model, [], assets)
             else:
-                _read_legacy(loading, file, model)
+                legacy.read_weights(loading, file.reader, file.legacy_root, model, False)
                 optimizer = getattr(model, "optimizer", None)
                 state = legacy.optimizer_state(file.reader)
                 states = {optimizer: state} if optimizer and state else {}
@@ -227,8 +206,8 @@ def _load_weights(
                 f"`{argument}` is for another format than that of {name}", "Leave it out."
             )
         loading, states = Loading(file.source, skip_mismatch), {}
-        if is_legacy:
-            _read_legacy(loading, file, model, bool(by_name))
+        if file.legacy_root is not None:
+            legacy.read_weights(loading, file.reader, file.legacy_root, model, bool(by_name))
         else:
             states = _read_state(loading, file, model, list(skipped or ()))
         _apply(loading, file, model, states, "keras 3")

@@ -11,21 +11,19 @@ from collections.abc import Iterator
 from typing import IO, Any, BinaryIO
 
 import numpy as np
-from keras.src import losses, metrics, models
-from keras.src.legacy.saving.legacy_h5_format import save_attributes_to_hdf5_group
 from keras.src.optimizers.base_optimizer import BaseOptimizer
-from keras.src.saving import saving_api, saving_lib, serialization_lib
+from keras.src.saving import saving_api, saving_lib
 from keras.src.version import __version__ as keras_version
 
 from keras_recurd.src.patching import replaces
+from keras_recurd.src.saving import legacy
 from keras_recurd.src.saving.describing import describe_for_file
 from keras_recurd.src.trainer.job_models import optimizers_of, seeds_of, state_of
 from keras_recurd.src.variable import holding
 from recurd._arguments import local_path, refuse_unsupported
-from recurd._files import hdf5, legacy
+from recurd._files import hdf5
 from recurd._files.archive import write_archive
 from recurd._files.configs import Config, entries
-from recurd._files.old_training import map_objects
 from recurd._files.paths import ARCHIVE, LEGACY, WEIGHTS, replacing
 from recurd._files.transfer import in_groups
 from recurd._reporting import warn
@@ -36,8 +34,6 @@ from recurd.errors import InvalidArgumentError, UnsupportedError
 
 # The attribute of an HDF5 file that has the states of random numbers. Keras ignores it.
 SEEDS = "recurd_seeds"
-# Their meaning depends on the targets, so they stay names.
-_VAGUE_NAMES = ("accuracy", "acc", "crossentropy", "ce")
 
 
 def require_built(model: Any) -> None:
@@ -121,7 +117,7 @@ def _save_model(
     with replacing(path, overwrite) as file:
         if is_legacy:
             with _hdf5_file(file, model, values) as root:
-                _write_legacy_model(root, model, entry)
+                legacy.write_model(root, model, entry)
         else:
             _write_archive(file, model, values, entry, has_optimizers)
 
@@ -163,76 +159,6 @@ def _save_weights(
     require_built(model)
     with replacing(path, overwrite) as file, _hdf5_file(file, model, _Fetched(model)) as root:
         if is_legacy:
-            _write_legacy_weights(root, model)
+            legacy.write_weights(root, model)
         else:
             saving_lib._save_state(model, _Store(root, model, True), None, "", skipped)
-
-
-def _write_legacy_model(root: Any, model: Any, entry: Config) -> None:
-    """The structure is as in a .keras file. Keras's own loses shared layers and input shapes."""
-    # With no module beside it, a class is looked up by the name that it was registered under.
-    entry["class_name"] = entry.pop("registered_name") or entry["class_name"]
-    del entry["module"]
-    # Keras wires a Sequential from this format only if one of its layers has no module.
-    first = entry["config"]["layers"][:1] if isinstance(model, models.Sequential) else []
-    if first and first[0]["class_name"] == "InputLayer":
-        del first[0]["module"]
-    compiled = entry.pop("compile_config", None)
-    root.attrs.update(model_config=json.dumps(entry), keras_version=keras_version, backend="recurd")
-    _write_legacy_weights(root.create_group(legacy.WEIGHTS), model)
-    if compiled and compiled.get("optimizer"):
-        root.attrs["training_config"] = json.dumps(_training_config(compiled))
-        _write_group(root, legacy.OPTIMIZER, state_of(model, model.optimizer))
-
-
-def _write_legacy_weights(group: Any, model: Any) -> None:
-    group.attrs.update(keras_version=keras_version, backend="recurd")
-    save_attributes_to_hdf5_group(group, "layer_names", [x.name.encode() for x in model.layers])
-    for layer in model.layers:
-        _write_group(group, layer.name, layer.trainable_weights + layer.non_trainable_weights)
-    _write_group(group, legacy.MODELS_OWN, own_weights(model))
-
-
-def own_weights(layer: Any) -> list[Any]:
-    weights = set(map(id, layer.weights))
-    own = layer._trainable_variables + layer._non_trainable_variables
-    return [each for each in own if id(each) in weights]
-
-
-def _write_group(parent: Any, name: str, variables: list[Any]) -> None:
-    """They are numbered, since two may have one path."""
-    group = parent.create_group(name)
-    names = [f"{each.name}:{index}".encode() for index, each in enumerate(variables)]
-    save_attributes_to_hdf5_group(group, "weight_names", names)
-    for key, each in zip(names, variables):
-        group[key] = each.numpy()
-
-
-def _training_config(compiled: Config) -> Config:
-    """Keras cannot read an abbreviation such as "mse" back from this format, so none is written."""
-    found = {
-        key: map_objects(_spelt_out_metric, compiled.get(key))
-        for key in ("metrics", "weighted_metrics")
-    }
-    return found | {
-        "optimizer_config": compiled["optimizer"],
-        "loss": map_objects(_spelt_out_loss, compiled.get("loss")),
-        "loss_weights": compiled.get("loss_weights"),
-    }
-
-
-def _spelt_out_loss(loss: Any) -> Any:
-    if not isinstance(loss, str) or loss in _VAGUE_NAMES:
-        return loss
-    found = losses.get(loss)
-    return getattr(found, "__name__", None) or serialization_lib.serialize_keras_object(found)
-
-
-def _spelt_out_metric(metric: Any) -> Any:
-    if not isinstance(metric, str) or metric in _VAGUE_NAMES:
-        return metric
-    found = metrics.get(metric)
-    if not isinstance(found, metrics.Metric):
-        found = metrics.MeanMetricWrapper(found)
-    found.name = metric
-    return serialization_lib.serialize_keras_object(found)
