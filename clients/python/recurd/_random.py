@@ -32,14 +32,13 @@ def shuffling_seeds(seed: int | None) -> Iterator[int]:
 
 
 _seeds = random.Random()
-_shuffles = shuffling_seeds(None)
 _given: int | None = None
 
 
 def restart_seeds(seed: int) -> None:
-    global _shuffles, _given
+    global _given
     _seeds.seed(seed)
-    _shuffles, _given = shuffling_seeds(seed), seed
+    _given = seed
 
 
 def is_seeded() -> bool:
@@ -58,7 +57,3 @@ def draw_seed() -> int:
 def seeds_following(value: int) -> Iterator[int]:
     """Shuffling seeds, from a number that was made up just now."""
     return (_drawn(each, _given) for each in shuffling_seeds(value))
-
-
-def shuffling_seed() -> int:
-    return next(_shuffles)

@@ -8,7 +8,7 @@ from keras.src import backend
 from keras.src.random.seed_generator import draw_seed
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_recurd.src import host
+from keras_recurd.src import Variable, host
 from recurd import InvalidArgumentError, UnsupportedError
 from recurd._tracer.graph import Graph
 from recurd._tracer.tensor import TensorSpec
@@ -94,7 +94,7 @@ def test_computing_in_a_type_that_the_engine_lacks_is_refused(dtype):
         lambda: backend.ops.cast(X, dtype),
         lambda: backend.ops.numpy.zeros(2, dtype),
         lambda: backend.ops.numpy.cumsum(X, dtype=dtype),
-        lambda: backend.Variable("zeros", (2,), dtype),
+        lambda: Variable("zeros", (2,), dtype),
     ):
         with pytest.raises(UnsupportedError, match=dtype):
             call()

@@ -99,7 +99,8 @@ def test_a_layer_called_on_values_fetches_no_weight_and_what_it_keeps_is_a_value
             return x
 
     layer = Keeping(1, kernel_initializer="ones")
-    layer(X)
+    layer.build(X.shape)
+    traced(lambda x: [x @ layer.kernel + layer.bias], X).run([X])
     monkeypatch.delattr(Workspace, "read")
     layer(X)
     layer.kernel.assign(np.zeros((3, 1)))
