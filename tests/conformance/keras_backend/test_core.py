@@ -1,5 +1,7 @@
 """Variables, types, shapes, control flow, gradients and random numbers."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -94,7 +96,7 @@ def test_computing_in_a_type_that_the_engine_lacks_is_refused(dtype):
         lambda: backend.ops.cast(X, dtype),
         lambda: backend.ops.numpy.zeros(2, dtype),
         lambda: backend.ops.numpy.cumsum(X, dtype=dtype),
-        lambda: Variable("zeros", (2,), dtype),
+        lambda: inspect.unwrap(Variable.__init__)(object.__new__(Variable), "zeros", (2,), dtype),
     ):
         with pytest.raises(UnsupportedError, match=dtype):
             call()
