@@ -105,8 +105,9 @@ class _LoopTrainer(KerasTrainer):
                 with GradientTape() as tape:
                     outputs = model(x[at : at + size], training=True)
                     loss = ops.mean(ops.square(outputs - y[at : at + size]))
-                gradients = tape.gradient(loss, model.variables)
-                model.optimizer.apply_gradients(zip(gradients, model.variables, strict=True))
+                weights = model.trainable_variables
+                gradients = tape.gradient(loss, weights)
+                model.optimizer.apply_gradients(zip(gradients, weights, strict=True))
                 losses.append(loss.numpy())
         return float(np.mean(losses))
 

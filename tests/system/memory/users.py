@@ -1,6 +1,7 @@
 """Programs that use recurd as its users do. Each runs as a trial.Program."""
 
 import ctypes
+import gc
 import hashlib
 import json
 import os
@@ -177,6 +178,9 @@ def repeat(address, kind, count):
     def models(times):
         for seed in range(times):
             small_model(seed).train_on_batch(x[:2], y[:2])
+            # How many wait for the collector depends on the time, and they are no leak.
+            if seed % 10 == 9:
+                gc.collect()
 
     work = {each.__name__: each for each in (fit_steps, single_steps, predictions, models)}[kind]
     # What the imports have freed would otherwise absorb the first megabytes of a leak.

@@ -139,7 +139,7 @@ def test_a_demo_that_took_another_path_fails(monkeypatch, changes, shortfall):
 def test_only_the_tests_of_the_gpu_are_chosen_and_keras_comes_first(unpacked):
     command = [sys.executable, "-m", "pytest", "-p", "kit.selection", "--collect-only", "-q"]
     command += ["-m", "not dev_only"]
-    environment = {"PYTHONPATH": ".:clients/python", "RECURD_TEST_DEVICES": "cuda"}
+    environment = {"PYTHONPATH": ".:clients/python:packages", "RECURD_TEST_DEVICES": "cuda"}
     environment["RECURD_KERAS_REFERENCE"] = "keras-reference.npz"
     listing = subprocess.check_output(command, cwd=unpacked, env=environment, text=True)
     chosen = [line for line in listing.splitlines() if "::" in line]

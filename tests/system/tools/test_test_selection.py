@@ -8,8 +8,7 @@ from harness import ROOT
 
 # Each has a suite of its own, in tools/test.sh or tools/deploy.sh, or is run by ./dev installs.
 OWN_SUITES = {
-    "conformance/keras_backend",
-    *(f"system/{name}" for name in ("deploy", "fuzz", "image", "packages/slow", "ray", "soak")),
+    f"system/{name}" for name in ("deploy", "fuzz", "image", "packages/slow", "ray", "soak")
 }
 
 
