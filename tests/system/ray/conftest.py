@@ -25,6 +25,9 @@ def cluster():
         # Even without the dashboard or statistics, that server asks each cloud's metadata address.
         patch.setattr(node.Node, "start_api_server", lambda *arguments, **options: None)
         patch.setattr(accelerators, "get_all_accelerator_resource_names", set)
+        # A real cluster's nodes do not inherit this program's choice of back end.
+        for name in ("KERAS_BACKEND", "KERAS_ALLOW_UNOFFICIAL_BACKEND"):
+            patch.delenv(name, raising=False)
         context = ray.init(
             "local",
             num_cpus=2,

@@ -133,8 +133,10 @@ def test_a_trial_that_is_started_again_keeps_what_its_callbacks_remember(pair, t
 def test_a_trial_may_be_given_objects_of_keras(pair, tmp_path):
     from ray import tune
 
+    last = recurd.layers.Dense
+
     def train(config, first):
-        model = recurd.Sequential([recurd.Input((2, 1)), first(3), recurd.layers.Dense(1)])
+        model = recurd.Sequential([recurd.Input((2, 1)), first(3), last(1)])
         model.compile(config["rate"], "mse")
         recurd.tune.fit(model, np.ones((4, 2, 1)), np.ones(4))
 

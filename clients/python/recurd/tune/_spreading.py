@@ -57,6 +57,7 @@ def spread(
         return _run(partial(function, config, **parameters), dispatcher, wait)
 
     trainable.__name__ = getattr(function, "__name__", "trial")
+    # A function's attributes are unpickled before what it uses, so recurd is imported before Keras.
     vars(trainable).update(
         __mixins__=(_trial.ReleasesWhenStopped,), _resources=getattr(function, "_resources", None)
     )
