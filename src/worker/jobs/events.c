@@ -16,8 +16,11 @@ bool job_send_event(struct job *job, struct job_event *event, struct error *erro
                                             .device_seconds = position->device_seconds,
                                             .counters = history_counters(job),
                                             .reading = job->history.reading};
-    history_send(job);
     job->reported_at = monotonic_microseconds();
+    /* Nothing is recorded ahead of its points, which a job that resumes would not make again. */
+    bool is_recorded = event->kind == JOB_EVENT_EPOCH || event->kind == JOB_EVENT_CHECKPOINT;
+    if (!history_send(job, error) && is_recorded)
+        return false;
     struct packet packet = {PACKET_JOB_EVENT, sizeof *event, .workspace = job->budget.id};
     return ask_server(packet, event, error);
 }

@@ -131,19 +131,25 @@ void history_end_point(struct job *job)
     position->point_steps = position->point_rows = 0;
     position->point_loss = 0;
     job->is_saved = false;
-    if (history->point_count == MAX_UNSENT_POINTS)
-        history_send(job);
+    struct error ignored;
+    if (history_is_full(job))
+        history_send(job, &ignored);
 }
 
-/* Points that the disk refuses are lost, and training goes on. */
-void history_send(struct job *job)
+bool history_is_full(const struct job *job)
+{
+    /* Each step in flight may still end a point, and so may the job's stopping. */
+    return job->history.point_count >= MAX_UNSENT_POINTS - MAX_STEPS_IN_FLIGHT - 2;
+}
+
+bool history_send(struct job *job, struct error *error)
 {
     struct job_history *history = &job->history;
     struct packet packet = {PACKET_JOB_POINTS,
                             (uint32_t)(history->point_count * sizeof *history->points),
                             .workspace = job->budget.id};
-    struct error ignored;
-    if (history->point_count > 0)
-        ask_server(packet, history->points, &ignored);
+    if (history->point_count > 0 && !ask_server(packet, history->points, error))
+        return false;
     history->point_count = 0;
+    return true;
 }

@@ -13,6 +13,9 @@ struct training_counters history_counters(struct job *job);
 void history_take_step(struct job *job, const struct step_buffers *buffers, uint64_t rows);
 /* Ends the point that is open, if it has any step. */
 void history_end_point(struct job *job);
-void history_send(struct job *job);
+/* If so, the job must start no step until they have been sent. */
+bool history_is_full(const struct job *job);
+/* Points that the disk refuses are kept. */
+bool history_send(struct job *job, struct error *error);
 
 #endif

@@ -128,6 +128,19 @@ static enum next_move conclude_epoch(struct job *job)
     return callbacks_end_epoch(job, &error) ? MOVE_ON : fail(job, &error);
 }
 
+static enum next_move send_points(struct job *job)
+{
+    struct error error;
+    if (monotonic_microseconds() < job->retry_at)
+        return MOVE_SLEEP;
+    if (!history_send(job, &error)) {
+        report_unsaved(job, &error);
+        return MOVE_SLEEP;
+    }
+    job->wants_save = true; /* which ends the report of the full disk */
+    return MOVE_ON;
+}
+
 static enum next_move move(struct job *job)
 {
     struct error error = job->runner.failure;
@@ -138,6 +151,8 @@ static enum next_move move(struct job *job)
         return leave(job);
     if (job->wants_save && stage != STAGE(DONE))
         return save_and_go_on(job);
+    if (history_is_full(job))
+        return send_points(job);
     if (stage < STAGE(CONCLUDING))
         return pass_score(job, &error) ? MOVE_ON : fail(job, &error);
     if (!job->wants_save && monotonic_microseconds() < job->retry_at)
@@ -162,7 +177,8 @@ static Recurd__V1__Command *next_command(struct job *job)
     }
     if (!is_taken || command->data.len > 0)
         return command;
-    bool may_issue = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop;
+    bool may_issue = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop &&
+                     !history_is_full(job);
     return may_issue && pass_issue_next(job) ? command : NULL;
 }
 

@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 import recurd
+from harness import wait_until
 from job_cases import endless, everything, submit
 from lab import Lab, WireJob
 from small_models import assert_same_bits, small_data, small_model
@@ -128,3 +129,20 @@ def test_a_running_job_that_cannot_be_saved_says_how_old_its_model_is(make_daemo
     with pytest.warns(UserWarning, match="cannot be saved, so its model is from step 0 of"):
         assert int(job.model().optimizer.iterations) == 0
     disk.heal()
+
+
+def test_a_job_waits_in_the_middle_of_an_epoch_rather_than_lose_points(make_daemon):
+    daemon = make_daemon()
+    disk = Disk(daemon)
+    daemon.start().connect()
+    x, y = small_data(100_000)
+    job = submit(small_model(), x, y, batch_size=1, epochs=1000)
+    wait_until(lambda: job.step > 0, "it has begun")
+    disk.fail(1, errno.ENOSPC, FOR_EVER)
+    wait_until(lambda: "disk" in job.reason, "it says why it waits")
+    stuck = job.step
+    disk.heal()
+    wait_until(lambda: job.step > stuck, "it goes on")
+    job.cancel()
+    points = job.step_history()
+    assert sum(point["steps"] for point in points) == points[-1]["step"] > stuck
