@@ -55,8 +55,63 @@ def test_decay_divides_the_rate_and_is_saved(tmp_path):
     line(optimizer=optimizers.Adam(decay=0.5, epsilon=None)).save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras").optimizer
     assert (loaded.decay, loaded.epsilon) == (0.5, 1e-7)
-    with pytest.warns(UserWarning, match="`schedule_decay` has no effect"):
-        optimizers.Nadam(schedule_decay=0.004)
+
+
+@pytest.mark.parametrize("speed", [0.004, 1])
+def test_nadam_follows_its_schedule_decay(speed):
+    """At 1 it is Keras's own step, which checks the formula here."""
+    config = optimizers.Nadam(0.1, schedule_decay=speed).get_config()
+    weight, optimizer = keras.Variable(1.0), optimizers.Nadam.from_config(config)
+    expected, mean, square, product = 1.0, 0.0, 0.0, 1.0
+    for t, gradient in enumerate([1.0, -2.0, 0.5, 3.0], 1):
+        optimizer.apply([ops.array(gradient)], [weight])
+        now, after = (0.9 * (1 - 0.96 ** (speed * each) / 2) for each in (t, t + 1))
+        product *= now
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        ahead = after * mean / (1 - product * after) + (1 - now) * gradient / (1 - product)
+        expected -= 0.1 * ahead / (square / (1 - 0.999**t)) ** 0.5
+        assert weight.numpy() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_hook_for_batches_may_name_its_arguments_freely():
+    seen = []
+    hooks = callbacks.LambdaCallback(
+        on_batch_begin=lambda i, _: seen.append(i), on_batch_end=lambda _, got: seen.extend(got)
+    )
+    line().fit(X, X[:, 1], batch_size=2, callbacks=[hooks], verbose=0)
+    assert seen == [0, "loss", 1, "loss"]
+
+
+def test_a_schedule_may_give_a_whole_number_or_a_tensor():
+    schedule = callbacks.LearningRateScheduler(lambda epoch: [0, tf.square(0.125)][epoch])
+    history = line().fit(X, X[:, 1], epochs=2, callbacks=[schedule], verbose=0)
+    assert history.history["lr"] == [0, 1 / 64]
+
+
+def test_an_unknown_mode_is_refused():
+    with pytest.raises(keras.UnsupportedError, match="'Max'"):
+        callbacks.EarlyStopping("val_loss", mode="Max")
+
+
+def test_one_state_can_be_set():
+    layer = layers.LSTM(2, stateful=True, batch_input_shape=(4, 3, 1))
+    model, x, h = keras.Sequential([layer]), X[..., None], X[:, :2] / 10
+    layer.reset_states([h, 0 * h])
+    expected = model.predict(x, verbose=0)
+    model.reset_states()
+    layer.states[0] = h
+    assert np.array_equal(model.predict(x, verbose=0), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tape_over_all_variables_passes_over_the_seeds():
+    dense = layers.Dense(1, use_bias=False, kernel_initializer="zeros", input_dim=3)
+    model = keras.Sequential([dense, layers.Dropout(0.5)])
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(model(X))
+    gradients = tape.gradient(loss, model.variables)
+    optimizers.SGD(1.0).apply_gradients(zip(gradients, model.variables, strict=True))
+    assert dense.kernel.numpy().ravel().tolist() == [-18, -22, -26]
 
 
 @pytest.mark.parametrize("kind", [optimizers.Adam, optimizers.Nadam, optimizers.RMSprop])

@@ -3,17 +3,50 @@
 from __future__ import annotations
 
 import os
+from types import SimpleNamespace
 from typing import Any
 
 from keras import callbacks
+from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from keras_recurd.src.patching import replaces
 from keras_recurd.src.reset_states import ResetStates
-from recurd._arguments import local_path, whole_number
+from recurd._arguments import choose, local_path, whole_number
 from recurd._files.paths import ARCHIVE, LEGACY, WEIGHTS
 from recurd.errors import InvalidArgumentError
 
 callbacks.ResetStates = ResetStates
+
+
+@replaces("on_train_batch_begin", callbacks.Callback)
+def _begin_batch(_: Any, callback: Any, batch: int, logs: Any = None) -> None:
+    """Keras 3 passes `logs` by name, which `lambda batch, _: ...` does not take."""
+    callback.on_batch_begin(batch, logs)
+
+
+@replaces("on_train_batch_end", callbacks.Callback)
+def _end_batch(_: Any, callback: Any, batch: int, logs: Any = None) -> None:
+    callback.on_batch_end(batch, logs)
+
+
+@replaces("__init__", MonitorCallback)
+def _init_monitor(
+    original: Any, callback: Any, monitor: str = "val_loss", mode: str = "auto", *a: Any, **kw: Any
+) -> None:
+    """Keras warns and guesses, and may so keep the worst model."""
+    choose("mode", mode, dict.fromkeys(["auto", "min", "max"]))
+    original(callback, monitor, mode, *a, **kw)
+
+
+@replaces("_update_optimizer_lr", callbacks.LearningRateScheduler)
+def _set_rate(original: Any, callback: Any, *args: Any) -> Any:
+    """A schedule may give a whole number or a tensor, where Keras 3 takes only a float."""
+
+    def schedule(*given: Any) -> Any:
+        rate = callback.schedule(*given)
+        return float(rate) if hasattr(rate, "__float__") else rate
+
+    return original(SimpleNamespace(schedule=schedule), *args)
 
 
 @replaces("__init__", callbacks.ReduceLROnPlateau)

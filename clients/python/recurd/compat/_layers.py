@@ -7,7 +7,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, tree
+from keras import layers
+from keras.src import tree
+from keras.src.utils.tracking import TrackedList
 
 from keras_recurd.src.patching import replaces
 from recurd._tracer.context import outside_trace
@@ -137,6 +139,25 @@ def _assign_states(original: Any, layer: Any, name: str, value: Any) -> None:
             f"{layer.name} carries no state from batch to batch",
             "Make it stateful, or call it with initial_state=.",
         )
+
+
+@tree.register_tree_node_class
+class _States(TrackedList):
+    """`layer.states[0] = h` does so too. What is computed from it is a plain list."""
+
+    def __setitem__(self, place: Any, value: Any) -> None:
+        layers.RNN.reset_states(SimpleNamespace(name=f"states[{place}]", states=self[place]), value)
+
+    @classmethod
+    def tree_unflatten(cls, _: Any, children: Any) -> list[Any]:
+        return list(children)
+
+
+@replaces("_create_state_variables", layers.RNN)
+def _create_states(original: Any, layer: Any, batch_size: int) -> None:
+    original(layer, batch_size)
+    if isinstance(layer.states, list):
+        vars(layer)["states"] = _States(layer.states)
 
 
 @replaces(

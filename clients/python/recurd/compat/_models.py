@@ -13,6 +13,7 @@ from keras_recurd.src.patching import replaces
 from keras_recurd.src.trainer.trainer import Trainer
 from recurd._data.datasets import accept_loader_options
 from recurd._reporting import briefly
+from recurd._tracer.trace import Trace
 from recurd._types import Array
 
 _LOADER_DEFAULTS = {"workers": 1, "use_multiprocessing": False, "max_queue_size": 10}
@@ -106,12 +107,10 @@ class _OldMethods:
     @property
     def metrics_names(self: Any) -> list[str]:
         """A name for each value that `evaluate` gives, where Keras 3 has one for all metrics."""
-        names: list[str] = []
-        for each in self.metrics:
-            names += (
-                [x.name for x in each.metrics] if each is self._compile_metrics else [each.name]
-            )
-        return names
+        if self._compile_metrics is not None and not self._compile_metrics.built:
+            return [each.name for each in self.metrics if each is not self._compile_metrics]
+        with Trace():  # So that no value is computed.
+            return list(self._in_returned_order(self.get_metrics_result()))
 
     @property
     def compiled_metrics(self: Any) -> Any:

@@ -11,7 +11,6 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from keras_recurd.src.patching import replaces
 from recurd._arguments import number_in_range
-from recurd._reporting import warn
 from recurd._tape.tape import GradientTape
 from recurd.errors import InvalidArgumentError
 
@@ -38,9 +37,30 @@ def _init(original: Any, optimizer: Any, /, *args: Any, **options: Any) -> None:
 def _init_adaptive(original: Any, optimizer: Any, /, *args: Any, **options: Any) -> None:
     if options.get("epsilon", 0) is None:
         del options["epsilon"]
-    if isinstance(optimizer, optimizers.Nadam) and options.pop("schedule_decay", None) is not None:
-        warn("`schedule_decay` has no effect: Keras 3 has fixed the schedule of Nadam's momentum.")
+    is_nadam = isinstance(optimizer, optimizers.Nadam)
+    speed = options.pop("schedule_decay", None) if is_nadam else None
     original(optimizer, *args, **options)
+    if speed is not None:
+        optimizer._schedule_decay = number_in_range("schedule_decay", speed)
+
+
+@replaces("_backend_update_step", optimizers.Nadam)
+def _step_nadam(original: Any, nadam: Any, gradients: Any, weights: Any, rate: Any) -> None:
+    """Dozat's rule. Keras 3 has it only for a `schedule_decay` of 1."""
+    if (speed := getattr(nadam, "_schedule_decay", 1)) == 1:
+        original(nadam, gradients, weights, rate)
+        return
+    step = ops.cast(nadam.iterations + 1, "float32")
+    now, after = (nadam.beta_1 * (1 - ops.power(0.96, speed * t) / 2) for t in (step, step + 1))
+    nadam.assign(product := nadam._u_product, product * now)
+    for gradient, weight in zip(gradients, weights):
+        place = nadam._get_variable_index(weight)
+        mean, square = nadam._momentums[place], nadam._velocities[place]
+        nadam.assign_add(mean, (gradient - mean) * (1 - nadam.beta_1))
+        nadam.assign_add(square, (gradient * gradient - square) * (1 - nadam.beta_2))
+        ahead = after * mean / (1 - product * after) + (1 - now) * gradient / (1 - product)
+        scale = ops.sqrt(square / (1 - ops.power(nadam.beta_2, step))) + nadam.epsilon
+        nadam.assign_sub(weight, rate * ahead / scale)
 
 
 def _decay_of(optimizer: Any) -> float:
@@ -67,7 +87,16 @@ def _rate(original: Any, optimizer: Any) -> Any:
 
 @replaces("get_config", BaseOptimizer)
 def _config(original: Any, optimizer: Any) -> Any:
-    return original(optimizer) | ({"decay": optimizer.decay} if _decay_of(optimizer) else {})
+    config = original(optimizer) | ({"decay": optimizer.decay} if _decay_of(optimizer) else {})
+    speed = getattr(optimizer, "_schedule_decay", 1)
+    return config if speed == 1 else config | {"schedule_decay": speed}
+
+
+@replaces("_filter_empty_gradients", BaseOptimizer)
+def _skip_seeds(original: Any, optimizer: Any, gradients: Any, weights: Any) -> Any:
+    """Keras 3's `model.variables` has the states of random numbers, which have no gradient."""
+    pairs = [(g, w) for g, w in zip(gradients, weights) if g is not None or "float" in w.dtype]
+    return original(optimizer, [g for g, _ in pairs], [w for _, w in pairs])
 
 
 @replaces("_check_variables_are_known", BaseOptimizer)

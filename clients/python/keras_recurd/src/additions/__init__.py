@@ -1,25 +1,9 @@
 """What recurd adds to Keras's models and callbacks. Importing it applies them."""
 
-from keras_recurd.src.additions import (
-    building,
-    callbacks,
-    history,
-    sample_weights,
-    scores,
-    states,
-    summary,
-    tensorboard,
-    tracebacks,
-)
+import importlib
 
-__all__ = [
-    "building",
-    "callbacks",
-    "history",
-    "sample_weights",
-    "scores",
-    "states",
-    "summary",
-    "tensorboard",
-    "tracebacks",
-]
+for _name in (
+    *("building", "callbacks", "history", "named_outputs", "sample_weights", "scores"),
+    *("states", "summary", "tensorboard", "tracebacks"),
+):
+    importlib.import_module(f"{__name__}.{_name}")

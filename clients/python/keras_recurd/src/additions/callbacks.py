@@ -14,8 +14,8 @@ from keras_recurd.src.patching import replaces
 from recurd._reporting import warn
 from recurd._text import plain, spreadsheet_text
 
-_FALLING = re.compile(r"loss|error|entropy|(^|_)(mae|mape|mse|msle|rmse)(_|$)")
-_RISING = re.compile(r"accuracy|precision|recall|(^|_)(acc|auc|f1|r2|iou)(_|$)")
+_FALLING = r"loss|error|entropy|(?<![^_])(?:mae|mape|mse|msle|rmse)(?![^_])"
+_RISING = r"accuracy|precision|recall|(?<![^_])(?:acc|auc|f1|r2|iou)(?![^_])"
 
 
 @replaces("_set_monitor_op", MonitorCallback)
@@ -24,10 +24,10 @@ def _set_direction(original: Any, callback: Any) -> None:
     try:
         original(callback)
     except ValueError:
-        falls = _FALLING.search(callback.monitor.lower())
-        if not falls and not _RISING.search(callback.monitor.lower()):
+        if not (falls := re.findall(f"({_FALLING})|{_RISING}", callback.monitor.lower())):
             raise
-        mode, callback.mode = callback.mode, "min" if falls else "max"
+        # The last word decides, since the first may be an output's name.
+        mode, callback.mode = callback.mode, "min" if falls[-1] else "max"
         original(callback)
         callback.mode = mode
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keras.src import tree
@@ -12,6 +12,7 @@ from keras.src.backend import config
 from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
 from keras.src.trainers.trainer import BaseTrainer
 
+from keras_recurd.src.patching import overrides
 from keras_recurd.src.trainer.binding import Binder
 from keras_recurd.src.trainer.callbacks import Callbacks
 from keras_recurd.src.trainer.fitting import accept_workers, arrange, capped, evaluate
@@ -70,6 +71,13 @@ class Trainer(BaseTrainer):
         with GradientTape() as tape:
             predictions = self._forward(x, training=True)
             loss = self._tracked_loss(x, y, predictions, sample_weight, training=True)
+            if ops.convert_to_tensor(loss).ndim and not overrides(
+                self, BaseTrainer, ["compute_loss"]
+            ):
+                raise UnsupportedError(
+                    "Training needs one number from the loss, but it has no `reduction`",
+                    'Leave that argument out, or give "sum".',
+                )
             if self.optimizer is not None:
                 loss = self.optimizer.scale_loss(loss)
         if weights := self.trainable_weights:
@@ -264,7 +272,13 @@ class Trainer(BaseTrainer):
         return loss
 
     def _returned(self, logs: Logs, return_dict: bool) -> Any:
-        return logs if return_dict else self._flatten_metrics_in_order(logs)
+        values = [logs[name] for name in self._in_returned_order(logs)]
+        return logs if return_dict else values[0] if len(values) == 1 else values
+
+    def _in_returned_order(self, names: Iterable[str]) -> list[str]:
+        """Keras gives a score twice if a weighted metric has its name."""
+        ordered = self._flatten_metrics_in_order({name: name for name in names})
+        return list(dict.fromkeys(tree.flatten(ordered)))
 
 
 def _open(
