@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,19 +19,22 @@ _UNAFFECTED_BY_RELOAD = ("keras", "tensorflow")
 
 
 class BackendChooser:
-    """An import finder that finds nothing, and chooses recurd when any module imports Keras."""
+    """An import finder that chooses recurd when any module imports Keras."""
 
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "keras" and _installed_version().startswith(f"{KERAS_VERSION}."):
-            os.environ.update(KERAS_BACKEND="recurd", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != "keras" or not _installed_version().startswith(f"{KERAS_VERSION}."):
+            return None
+        os.environ.update(KERAS_BACKEND="recurd", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
+        spec = PathFinder.find_spec(name)
+        if spec and spec.loader:
+            vars(spec.loader)["exec_module"] = optional_packages_put_off()(spec.loader.exec_module)
+        return spec
 
 
 def import_keras() -> Any:
     if "keras" not in sys.modules or "keras_recurd.src" not in sys.modules:
         _require_version()
         _unload_other_keras()
-        with optional_packages_put_off():
-            importlib.import_module("keras")
     return importlib.import_module("keras")
 
 
