@@ -253,7 +253,7 @@ def test_every_step_counts_once_through_lost_connections(daemon, monkeypatch):
     ):
         model = linear()
         model.test_on_batch(X, Y)
-        relay.cut_at_random(0, 40_000, 20_000)
+        relay.cut_at_random(0, 40_000, 6_000)
         history = model.fit(x, y, epochs=12, **PLAIN)
         relay.mend()
         kernel, errors = by_hand(x, y, epochs=12)

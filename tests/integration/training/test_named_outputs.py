@@ -49,8 +49,15 @@ def test_a_key_that_names_no_output_is_refused():
 
 def test_one_output_may_be_given_by_name():
     model = keras.Sequential([keras.Input((1,)), layers.Dense(1, name="a")])
-    model.compile("sgd", "mae", metrics=["mse"])
-    assert model.evaluate(X, {"a": Y["a"]}, verbose=0) == [10, 100]
+    model.compile("sgd", {"a": "mae"}, {"a": 2}, metrics=["mse"])
+    assert model.evaluate(X, {"a": Y["a"]}, verbose=0) == [20, 100]
+
+
+def test_only_an_output_with_a_loss_needs_targets():
+    model = two_outputs(loss={"a": "mae"}, loss_weights={"a": 2})
+    assert model.evaluate(X, {"a": Y["a"]}, verbose=0) == 20
+    with pytest.raises(keras.InvalidArgumentError, match="'z' has a loss, but no targets"):
+        two_outputs().evaluate(X, {"a": Y["a"]}, verbose=0)
 
 
 def test_metrics_names_are_those_of_the_values():

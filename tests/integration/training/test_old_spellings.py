@@ -88,6 +88,14 @@ def test_a_schedule_may_give_a_whole_number_or_a_tensor():
     assert history.history["lr"] == [0, 1 / 64]
 
 
+def test_old_names_of_losses():
+    model = keras.Sequential([layers.Dense(1, input_dim=1, kernel_initializer="zeros")])
+    model.compile("sgd", "huber_loss", metrics=["logcosh"])
+    y = np.full((2, 1), 3.0)
+    assert model.test_on_batch(y, y) == pytest.approx([2.5, np.log(np.cosh(3))])
+    assert keras.losses.MeanAbsoluteError(keras.losses.Reduction.SUM)(y, 0 * y) == 6
+
+
 def test_an_unknown_mode_is_refused():
     with pytest.raises(keras.UnsupportedError, match="'Max'"):
         callbacks.EarlyStopping("val_loss", mode="Max")

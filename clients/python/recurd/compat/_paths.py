@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import keras
+from keras.src import losses, metrics
 
 from recurd.compat._modules import namespace
 
@@ -17,6 +18,7 @@ _SUBMODULES = {
     keras.utils: "data_utils generic_utils np_utils vis_utils",
 }
 _SHORT_NAMES = {
+    "huber": "huber_loss",
     "kl_divergence": "KLD kld kullback_leibler_divergence",
     "log_cosh": "logcosh",
     "mean_absolute_error": "MAE mae",
@@ -37,8 +39,16 @@ def _has_arg(fn: Any, name: str, accept_all: bool = False) -> bool:
 
 
 for _name, _short_names in _SHORT_NAMES.items():
-    for _module in (keras.losses, keras.metrics):
-        vars(_module).update(dict.fromkeys(_short_names.split(), getattr(keras.losses, _name)))
+    _aliases = dict.fromkeys(_short_names.split(), getattr(keras.losses, _name))
+    for _table in (vars(keras.losses), vars(keras.metrics), losses.ALL_OBJECTS_DICT):
+        _table.update(_aliases)
+# In Keras 2 the name of any loss was also that of a metric.
+for _name, _loss in losses.ALL_OBJECTS_DICT.items():
+    if inspect.isfunction(_loss):
+        metrics.ALL_OBJECTS_DICT.setdefault(_name, _loss)
+keras.losses.Reduction = SimpleNamespace(
+    AUTO="sum_over_batch_size", SUM_OVER_BATCH_SIZE="sum_over_batch_size", SUM="sum", NONE="none"
+)
 
 for _name in ("Adadelta", "Adagrad", "Adam", "Adamax", "Nadam", "RMSprop", "SGD"):
     setattr(keras.optimizers, _name.lower(), getattr(keras.optimizers, _name))

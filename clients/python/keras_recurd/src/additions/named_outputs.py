@@ -39,9 +39,23 @@ def _score(original: Any, owner: Any, y_true: Any, y_pred: Any, sample_weight: A
 
 @replaces("build", CompileLoss)
 def _build(original: Any, owner: Any, y_true: Any, y_pred: Any) -> None:
+    loss, weights, names = owner._user_loss, owner._user_loss_weights, owner.output_names
     if isinstance(y_pred, (list, tuple)):
-        weights = _like_outputs("loss_weights", owner._user_loss_weights, owner, y_pred, 1.0)
-        owner._user_loss_weights = weights
-        if isinstance(weights, (list, tuple)) and not tree.is_nested(owner._user_loss):
-            owner._user_loss = [owner._user_loss] * len(y_pred)
+        weights = _like_outputs("loss_weights", weights, owner, y_pred, 1.0)
+        if isinstance(loss, dict) and loss.keys() < set(names or ()):
+            loss = _like_outputs("loss", loss, owner, y_pred)
+        elif isinstance(weights, (list, tuple)) and not tree.is_nested(loss):
+            loss = [loss] * len(y_pred)
+    elif not names and not tree.is_nested(y_pred):  # As in a Sequential.
+        loss, weights = (_like_outputs("loss", each, owner, y_pred) for each in (loss, weights))
+    owner._user_loss, owner._user_loss_weights = loss, weights
     original(owner, y_true, y_pred)
+
+
+@replaces("_call_loss", CompileLoss)
+def _need_targets(original: Any, owner: Any, loss: Any, y_true: Any, *rest: Any) -> Any:
+    if y_true is None and len(owner.output_names or ()) > 1:
+        raise InvalidArgumentError(
+            f"The output {rest[-1]!r} has a loss, but no targets", "Give them, or None as its loss."
+        )
+    return original(owner, loss, y_true, *rest)
