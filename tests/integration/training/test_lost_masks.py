@@ -37,6 +37,11 @@ def running_sum(x):
     return ops.tri(ops.shape(x)[1]) @ x + 1
 
 
+def earlier(x):
+    places = ops.arange(ops.shape(x)[1])
+    return places[:, None] >= places[None]
+
+
 def assert_ignores_padding(model):
     found, expected = (model.predict(each, verbose=0) for each in (PADDED, X))
     np.testing.assert_allclose(found, expected, atol=1e-6)
@@ -59,6 +64,8 @@ OVER_STEPS = {
     ),
     "additive": lambda x: ops.mean(ops.tanh(x[:, None] + x[:, :, None] + 1), 2),
     "joined": lambda x: ops.concatenate([x + 1, x[:, :1] * 2], 1),
+    "causal": lambda x: x - ops.mean(ops.where(earlier(x), x @ ops.swapaxes(x, 1, 2), 1) @ x),
+    "differences": lambda x: x * ops.mean(x[:, 1:, 0] - x[:, :-1, 0]),
     "merged rows": lambda x: ops.reshape(ops.reshape(x, (-1, 2)) + 1, ops.shape(x)),
 }
 ACROSS_STEPS = {"product": running_sum, "padded": lambda x: ops.pad(x, [(0, 0), (1, 0), (0, 0)])}
@@ -116,6 +123,70 @@ def test_code_that_leaves_padding_out_by_itself_computes_what_it_says(has_own_ma
 
     layers_of_steps = layers.Masking()
     np.testing.assert_allclose(Pooling().predict(PADDED, verbose=0), 4 * X.mean(1), atol=1e-6)
+
+
+def test_a_comparison_of_what_weights_gave_makes_no_mask():
+    gate = layers.Dense(2)
+    gated = Own(lambda x: ops.where(gate(ops.max(x, 1)) > -99, ops.mean(x, 1), 0))
+    gated.gate = gate
+    assert_ignores_padding(model_of(gated))
+
+
+def test_a_mask_that_has_been_computed_is_still_known_for_one():
+    class Pooling(layers.Layer):
+        def call(self, x, mask):
+            valid = mask[..., None]
+            return ops.mean(ops.where(valid, x, 0), 1) / ops.mean(ops.cast(valid, "float32"), 1)
+
+    np.testing.assert_allclose(Pooling()(layers.Masking()(PADDED)), X.mean(1), atol=1e-6)
+
+
+def test_a_median_over_the_steps_is_refused():
+    with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask"):
+        model_of(Own(lambda x: ops.median(x, 1)), layers.Dense(1)).predict(PADDED, verbose=0)
+
+
+def squares_where_given(y, p):
+    given = ops.cast(y > 0, "float32")
+    return ops.mean(given * (y - p) ** 2) / ops.mean(given)
+
+
+OWN_LOSSES = {
+    "crossentropy": lambda y, p: -ops.mean(y * ops.log(p) + (1 - y) * ops.log(1 - p)),
+    "built in": lambda y, p: ops.mean(recurd.losses.binary_crossentropy(y, p)),
+    "class weights": lambda y, p: ops.mean(ops.where(y > 0.5, 3.0, 1.0) * (y - p) ** 2),
+    "dice": lambda y, p: 1 - 2 * ops.sum(y * p) / (ops.sum(y) + ops.sum(p)),
+    "scaled": lambda y, p: ops.mean((y - p) ** 2, -1) / ops.var(y),
+    "slopes": lambda y, p: ops.mean(ops.square(ops.diff(p, axis=1) - ops.diff(y, axis=1))),
+    "own mask": squares_where_given,
+}
+
+
+@pytest.mark.parametrize("kind", OWN_LOSSES)
+def test_a_loss_of_the_users_own_leaves_the_padded_targets_out(kind):
+    model, y = model_of(layers.Dense(1, "sigmoid")), np.float32(PADDED[..., :1] >= 0)
+    model.compile(loss=OWN_LOSSES[kind])
+    expected = np.mean(OWN_LOSSES[kind](y[:, :3], model.predict(X, verbose=0)))
+    assert model.evaluate(PADDED, y, verbose=0) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_loss_that_shifts_its_targets_leaves_padding_out():
+    def of_next(y, p):
+        terms = recurd.losses.sparse_categorical_crossentropy(y[:, 1:], p[:, :-1], from_logits=True)
+        return ops.mean(terms)
+
+    model, y = model_of(layers.Dense(2)), np.int32(PADDED[..., 0] > 0)
+    model.compile(loss=of_next)
+    expected = float(of_next(y[:, :3], model.predict(X, verbose=0)))
+    assert model.evaluate(PADDED, y, verbose=0) == pytest.approx(expected, rel=1e-5)
+
+
+def test_targets_of_another_length_than_the_predictions_count_whole():
+    model = model_of(layers.Identity())
+    model.compile(loss=lambda y, p: ops.mean(y) + ops.mean(p))
+    for length in (2, 7, 4):
+        y = np.arange(4 * length * 2.0).reshape(4, length, 2)
+        assert model.evaluate(PADDED, y, verbose=0) == pytest.approx(y.mean() + X.mean())
 
 
 class Totals(recurd.metrics.Metric):

@@ -11,7 +11,6 @@ from recurd._ops import _core
 from recurd._ops._core import apply_shaped, as_length, as_lengths, cast, convert_to_tensor, static
 from recurd._ops._elementwise import where
 from recurd._ops._shaping import broadcast_to, expand_dims
-from recurd._tracer.context import changed
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, standard_dtype
 
 
@@ -56,12 +55,10 @@ def _diagonals(rows: Any, columns: Any) -> Tensor:
     return arange(rows if columns is None else columns) - expand_dims(arange(rows), 1)
 
 
-@changed(follower=None)  # This comparison makes no mask of padding.
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) == k, dtype or "float32")
 
 
-@changed(follower=None)
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     return cast(_diagonals(N, M) <= k, dtype or "float32")
 

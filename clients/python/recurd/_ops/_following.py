@@ -19,8 +19,9 @@ from recurd._ops._creation import full
 from recurd._ops._elementwise import divide_no_nan, logical_and, logical_or
 from recurd._ops._masking import filled, has_steps, mask_of, spread, widened
 from recurd._ops._shaping import broadcast_to, expand_dims, reshape, squeeze, transpose
-from recurd._tracer.context import changed
-from recurd._tracer.tensor import LostMask, Tensor, TensorSpec, apply_many, new_tensors
+from recurd._tracer.context import changed, context
+from recurd._tracer.tensor import SCORES, LostMask, Tensor, TensorSpec, apply_many, new_tensors
+from recurd._types import Shape
 
 _COMPARISONS = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
 _ELEMENTWISE = _COMPARISONS | set(
@@ -52,7 +53,10 @@ class MaskFollower:
         self.name, self._is_library, self._takes_mask = name, is_library, takes_mask
         # Set once the code has been seen to use a mask, or to make one.
         self.masks_itself = False
+        # Set too by a comparison of targets. That may be a mask, but means go on as before.
+        self.may_mask = False
         self.has_carried = self.has_filled = False
+        self._mask_shape: Shape | None = None
 
     def apply(
         self,
@@ -64,6 +68,8 @@ class MaskFollower:
         given = [each for each in inputs if each is not None]
         padded = [each for each in given if each.is_padded]
         self.masks_itself = self.masks_itself or _is_masking(operation, given, padded)
+        compares_targets = self.name == SCORES and operation in _COMPARISONS and _is_data(given)
+        self.may_mask = self.may_mask or self.masks_itself or compares_targets
         if not padded or operation in ("length", "gradient"):
             return new_tensors(operation, inputs, specs, attributes)
         with changed(follower=None):
@@ -82,21 +88,20 @@ class MaskFollower:
                 x._keras_mask = _steps_of(x.valid, x)
         if x.mask is not None or not (lost := x.lost_mask):
             return
-        x.lost_mask = lost.within(x, may_resize=not (self.masks_itself or self._takes_mask))
+        x.lost_mask = lost.within(x, may_resize=not (self.may_mask or self._takes_mask))
         is_trusted = (self._is_library or self._takes_mask) and lost.layer == self.name
-        if not (x.lost_mask or self.masks_itself or is_trusted):
+        if not (x.lost_mask or self.may_mask or is_trusted):
             raise lost.refusal("its result" if lost.layer == self.name else self.name)
 
     def _followed(self, results: list[Tensor], padded: list[Tensor]) -> list[Tensor]:
         result, node = results[0], results[0].node
         masks = {x: m for x in padded if (m := mask_of(x)) is not None and has_steps(x, m)}
         finer = {x: x.valid for x in padded if x.valid is not None}
+        self._mask_shape = next((m.shape for m in masks.values()), self._mask_shape)
         if masks and not finer and (mask := self._mask_after(result, masks)) is not None:
             return self._carry(results, mask)
         valids = {x: widened(m, x.ndim) for x, m in masks.items()} | finer
-        # The code has chosen a step by its place, and one step alone needs no mask.
-        is_one = node.operation == "slice" and result.shape[node.attributes["axis"]] == 1
-        if not valids or (is_one and not finer):
+        if not valids or (_is_one_step(result) and not finer):
             return results
         x = next(iter(valids))
         if node.operation in _NEUTRAL:
@@ -110,10 +115,16 @@ class MaskFollower:
 
     def _mask_after(self, result: Tensor, masks: dict[Tensor, Tensor]) -> Tensor | None:
         x, mask = max(masks.items(), key=lambda pair: pair[1].ndim)
+        node = result.node
         if _keeps_steps(result, list(masks), mask):
             alike = {(m.node, m.index): m for m in masks.values() if m.ndim == mask.ndim}
-            return functools.reduce(logical_or, alike.values())
-        return _reshaped(mask, x, result) if result.node.operation == "reshape" else None
+            # Keras's merges keep a step that any input has. `x[:, 1:] - x[:, :-1]` needs both.
+            is_shifted = any(each.operation in ("slice", "logical_and") for each, _ in alike)
+            return functools.reduce(logical_and if is_shifted else logical_or, alike.values())
+        if node.operation == "slice" and not (self._is_library or _is_one_step(result)):
+            spec = TensorSpec(result.shape[: mask.ndim], "bool")
+            return apply_many("slice", [mask, *node.inputs[1:]], [spec], **node.attributes)[0]
+        return _reshaped(mask, x, result) if node.operation == "reshape" else None
 
     def _carry(self, results: list[Tensor], mask: Tensor) -> list[Tensor]:
         self.has_carried = True
@@ -130,8 +141,12 @@ class MaskFollower:
         return [result]
 
     def _lose(self, results: list[Tensor], x: Tensor) -> list[Tensor]:
+        # Without a mask, `x` has its steps on some other axis than the second.
+        moved = self._mask_shape or (x.shape[0], x.shape[-1])
         for each in results:
-            each.lost_mask = LostMask(self.name, x.shape[: 2 if x.mask is None else x.mask.ndim])
+            each.lost_mask = LostMask(
+                self.name, moved if x.mask is None else x.shape[: x.mask.ndim]
+            )
         return results
 
     def _on_zeros(self, results: list[Tensor], valids: dict[Tensor, Tensor]) -> list[Tensor]:
@@ -161,6 +176,11 @@ class MaskFollower:
             result = divide_no_nan(reductions.sum(filled(x, valid), axes, keepdims), count)
         is_running = operation in ("softmax", "log_softmax", "cumsum")
         return self._mark(result, valid if is_running else reductions.any(valid, axes, keepdims))
+
+
+def _is_one_step(x: Tensor) -> bool:
+    """The code has chosen a step by its place, and one step alone needs no mask."""
+    return x.node.operation == "slice" and x.shape[x.node.attributes["axis"]] == 1
 
 
 def _steps_of(valid: Tensor, x: Tensor) -> Tensor:
@@ -200,8 +220,27 @@ def _is_masking(operation: str, inputs: list[Tensor], padded: list[Tensor]) -> b
     if operation == "multiply" and len(padded) == 1:
         x, other = inputs if inputs[0] is padded[0] else inputs[::-1]
         is_per_step = other.shape[:2] == x.shape[:2] and set(other.shape[2:]) <= {1}
-        return is_per_step and other.ndim == x.ndim > 1
-    return operation in _COMPARISONS and not padded and inputs[0].ndim > 1
+        return is_per_step and other.ndim == x.ndim > 1 and _is_data([other])
+    return operation in _COMPARISONS and not padded and inputs[0].ndim > 1 and _is_data(inputs)
+
+
+def _is_data(tensors: list[Tensor]) -> bool:
+    """Whether they come from the inputs' values by way of no weight, so that they can show padding.
+
+    A causal mask comes from lengths alone, and a gate from weights.
+    """
+    is_eager = not context.trace or context.trace.eager
+    pending, seen, is_found = [each.node for each in tensors], set(), False
+    while pending:
+        node = pending.pop()
+        if node.variable is not None and node.variable.is_weight:
+            return False
+        if node.is_mask or node.operation == "input" or (is_eager and node.operation == "array"):
+            is_found = True
+        elif not node.is_length and node not in seen:
+            seen.add(node)
+            pending += [each.node for each in node.inputs if each is not None]
+    return is_found
 
 
 def _axes(result: Tensor) -> list[int]:

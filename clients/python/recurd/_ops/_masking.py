@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from recurd._ops._core import as_float, cast, may_equal, shape
-from recurd._ops._elementwise import where
+from recurd._ops._creation import arange
+from recurd._ops._elementwise import minimum, not_equal, where
+from recurd._ops._indexing import take
 from recurd._ops._shaping import broadcast_to, expand_dims, squeeze
 from recurd._tracer.tensor import Tensor
 
@@ -27,6 +29,17 @@ def fitted(mask: Tensor, x: Tensor) -> Tensor:
 def has_steps(x: Any, mask: Tensor) -> bool:
     """Whether `x` has an entry for each of the mask's."""
     return isinstance(x, Tensor) and may_equal(x.shape[: mask.ndim], mask.shape)
+
+
+def as_padded_as(x: Any, mask: Tensor) -> Any:
+    """Targets or weights with the predictions' mask, if they have the same steps."""
+    if not has_steps(x, mask):
+        return x
+    if mask.ndim == 2 and None in (x.shape[1], mask.shape[1]):
+        # Free lengths may turn out to differ, as for CTC, and the mask then does not apply.
+        own, steps = shape(x)[1], shape(mask)[1]
+        mask = take(mask, minimum(arange(own), steps - 1), 1) | not_equal(own, steps)
+    return x.with_mask(mask)
 
 
 def widened(x: Tensor, rank: int) -> Tensor:

@@ -251,4 +251,6 @@ def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
 def become_value(tensor: Tensor) -> None:
     """It no longer depends on variables, which may change, and what it held is freed."""
     assert tensor.known is not None
-    tensor.node, tensor.index, tensor.logits = from_array(tensor.known).node, 0, None
+    node = from_array(tensor.known).node
+    node.is_mask = tensor.node.is_mask
+    tensor.node, tensor.index, tensor.logits = node, 0, None

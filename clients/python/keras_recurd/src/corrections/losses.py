@@ -11,6 +11,7 @@ from keras.src.losses.loss import reduce_weighted_values
 from keras_recurd.src.patching import replaces
 from recurd._ops._following import MaskFollower
 from recurd._ops._masking import (
+    as_padded_as,
     filled,
     fitted,
     has_steps,
@@ -44,14 +45,14 @@ def step_terms(
     """A loss's or a metric's terms, and the mask that holds for them. `name` is a `keras_name`.
 
     No mask holds for terms that are not one for each step, such as those of CTC. They are computed
-    from the targets as they came.
+    from the targets' values as they came.
     """
     mask = mask_of(y_pred)
     if mask is not None and has_steps(y_true, mask) and name != "ctc":
         if name in _OF_OVERLAPS:
             return compute(filled(y_true, mask), filled(y_pred, mask)), None
         # The user's own function may find the padding by its targets.
-        targets = filled(y_true, mask) if name else y_true
+        targets = filled(y_true, mask) if name else as_padded_as(y_true, mask)
         # A crossentropy of logits is finite, and its predictions may be the step's largest tensor.
         is_safe = name.endswith("crossentropy") and (is_logit(y_pred) or y_pred.logits is not None)
         predictions = y_pred if is_safe else _without_gradient(y_pred, mask)
@@ -60,6 +61,9 @@ def step_terms(
         terms = _terms(compute, name, targets, predictions)
         if has_steps(terms, mask):
             return terms, mask
+        # Labels that give one term to each sequence may be as many as the steps by chance.
+        if not name and (terms.ndim != 1 or y_true.ndim == y_pred.ndim):
+            y_true = targets
     terms = _terms(compute, name, y_true, y_pred)
     mask = None if mask is None else fitted(mask, terms)
     return terms, mask if mask is not None and has_steps(terms, mask) else None
@@ -72,7 +76,7 @@ def _terms(compute: Callable[[Any, Any], Any], name: str, y_true: Any, y_pred: T
         terms: Tensor = ops.convert_to_tensor(compute(y_true, y_pred))
     if follower:
         follower.settle(terms)
-        terms.lost_mask = None if follower.masks_itself else terms.lost_mask
+        terms.lost_mask = None if follower.may_mask else terms.lost_mask
     return terms
 
 

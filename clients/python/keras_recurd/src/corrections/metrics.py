@@ -15,7 +15,7 @@ from keras.src.trainers import compile_utils
 from keras_recurd.src.corrections.losses import is_logit, keras_name, step_terms
 from keras_recurd.src.patching import replaces
 from recurd._ops._following import MaskFollower
-from recurd._ops._masking import filled, has_steps, mask_of, step_weights
+from recurd._ops._masking import as_padded_as, filled, has_steps, mask_of, step_weights
 from recurd._tracer.context import changed, context
 from recurd._tracer.tensor import SCORES, Tensor
 
@@ -98,10 +98,11 @@ def _update_own(original: Any, metric: Any, /, *args: Any, **kwargs: Any) -> Any
 
     def masked(x: Any) -> Any:
         x = ops.convert_to_tensor(x) if isinstance(x, np.ndarray) else x
-        return x.with_mask(mask) if mask is not None and has_steps(x, mask) else x
+        return x if mask is None or mask_of(x) is not None else as_padded_as(x, mask)
 
     if mask is not None:
-        args, kwargs = tree.map_structure(masked, (args, kwargs))
+        with changed(follower=None):
+            args, kwargs = tree.map_structure(masked, (args, kwargs))
     with changed(follower=MaskFollower(SCORES)):
         return original(metric, *args, **kwargs)
 
