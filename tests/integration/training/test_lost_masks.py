@@ -141,6 +141,11 @@ def test_a_mask_that_has_been_computed_is_still_known_for_one():
     np.testing.assert_allclose(Pooling()(layers.Masking()(PADDED)), X.mean(1), atol=1e-6)
 
 
+def test_pooling_finds_steps_that_were_moved_to_the_last_axis():
+    pool = layers.GlobalAveragePooling1D(data_format="channels_first")
+    assert_ignores_padding(model_of(layers.Permute((2, 1)), pool))
+
+
 def test_a_median_over_the_steps_is_refused():
     with pytest.raises(recurd.InvalidArgumentError, match="own drops its input's mask"):
         model_of(Own(lambda x: ops.median(x, 1)), layers.Dense(1)).predict(PADDED, verbose=0)

@@ -39,6 +39,11 @@ def keras_name(function: Any) -> str:
     return getattr(function, "__name__", "") if is_own else ""
 
 
+def loss_name(loss: Any) -> str:
+    """The `keras_name` of the function that a loss object computes."""
+    return keras_name(getattr(loss, "fn", None)) if keras_name(type(loss).call) else ""
+
+
 def step_terms(
     compute: Callable[[Any, Any], Any], name: str, y_true: Any, y_pred: Tensor
 ) -> tuple[Tensor, Tensor | None]:
@@ -111,7 +116,7 @@ def _call(original: Any, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any
     with backend.name_scope(loss.name):
         dtype = None if isinstance(loss, losses.SparseCategoricalCrossentropy) else loss.dtype
         y_true = tree.map_structure(lambda each: ops.convert_to_tensor(each, dtype), y_true)
-        name = keras_name(getattr(loss, "fn", None)) if keras_name(type(loss).call) else ""
+        name = loss_name(loss)
         terms, mask = step_terms(loss.call, name, y_true, y_pred)
         own_mask = None if terms is y_pred else mask_of(terms)
         if mask is None:

@@ -27,6 +27,8 @@ _FOLLOWED = (
     *(Functional, layers.Lambda, layers.Activation),
     *(layers.LayerNormalization, layers.RMSNormalization, layers.UnitNormalization),
 )
+# Those that understand a mask of steps, but no other record of padding.
+_FOLLOWED_IF_FINER = (layers.Softmax, layers.Dropout, layers.GlobalAveragePooling1D)
 
 
 def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
@@ -91,7 +93,7 @@ def _follower(layer: Any, padded: list[Tensor]) -> MaskFollower | None:
     """In a user's layer or a model, a mask may also come from one of the layers inside."""
     is_users = isinstance(layer, (Functional, layers.Lambda)) or not keras_name(layer.call)
     is_finer = any(each.valid is not None for each in padded)
-    kinds = (*_FOLLOWED, layers.Softmax, layers.Dropout) if is_finer else _FOLLOWED
+    kinds = (*_FOLLOWED, *_FOLLOWED_IF_FINER) if is_finer else _FOLLOWED
     is_unaware = bool(padded) and (
         isinstance(layer, kinds) or not (layer.supports_masking or _uses_masks(layer))
     )

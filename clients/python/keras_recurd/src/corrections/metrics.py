@@ -92,15 +92,13 @@ metrics.Metric.__init_subclass__ = classmethod(_follow_masks)
 
 def _update_own(original: Any, metric: Any, /, *args: Any, **kwargs: Any) -> Any:
     """In the user's own metric, the targets and weights have the mask of the predictions."""
-    mask = next(
-        (each for each in map(mask_of, [*args, *kwargs.values()]) if each is not None), None
-    )
+    masks = [each for each in map(mask_of, [*args, *kwargs.values()]) if each is not None]
 
     def masked(x: Any) -> Any:
         x = ops.convert_to_tensor(x) if isinstance(x, np.ndarray) else x
-        return x if mask is None or mask_of(x) is not None else as_padded_as(x, mask)
+        return as_padded_as(x, masks[0]) if mask_of(x) is None else x
 
-    if mask is not None:
+    if masks:
         with changed(follower=None):
             args, kwargs = tree.map_structure(masked, (args, kwargs))
     with changed(follower=MaskFollower(SCORES)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras.src.trainers.compile_utils import CompileLoss
 
-from keras_recurd.src.corrections.losses import _OF_ELEMENTS, keras_name
+from keras_recurd.src.corrections.losses import _OF_ELEMENTS, loss_name
 from keras_recurd.src.patching import replaces
 from recurd._tracer.tensor import Tensor
 from recurd._types import Shape
@@ -26,7 +26,7 @@ def _agree(a: Shape, b: Shape) -> bool:
 
 @replaces("_call_loss", CompileLoss)
 def _call_loss(original: Any, owner: Any, loss: Any, y_true: Any, y_pred: Any, *rest: Any) -> Any:
-    name = keras_name(getattr(loss, "fn", None)) if keras_name(type(loss).call) else ""
+    name = loss_name(loss)
     are_tensors = isinstance(y_true, Tensor) and isinstance(y_pred, Tensor)
     if name in _OF_EQUAL_SHAPES and are_tensors and not _agree(y_true.shape, y_pred.shape):
         raise InvalidArgumentError(
