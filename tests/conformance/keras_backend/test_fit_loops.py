@@ -249,7 +249,7 @@ def test_every_step_counts_once_through_lost_connections(daemon, monkeypatch):
     x, y = np.tile(X, (40, 1)), np.tile(Y, (40, 1))
     with (
         contextlib.closing(Relay(daemon)) as relay,
-        recurd.connect(relay.address, patience=TIMEOUT_SECONDS),
+        recurd.connect(relay.address, patience=TIMEOUT_SECONDS, upload=False),
     ):
         model = linear()
         model.test_on_batch(X, Y)
