@@ -75,6 +75,7 @@ def test_an_optimizer_of_other_arithmetic_starts_anew(files):
         model = load_model(files / "old_nadam.h5")
     assert_predicts(model, files / "old_nadam.h5")
     assert int(model.optimizer.iterations) == 0
+    assert model.optimizer.get_config()["schedule_decay"] == 0.004
 
 
 def test_a_weights_file_of_the_newer_format(files):

@@ -57,9 +57,8 @@ def _upgraded_optimizer(entry: Any) -> Any:
         config["learning_rate"] = config.pop("lr")
     if not config.get("use_ema"):
         config = {key: each for key, each in config.items() if not key.startswith("ema_")}
-    if entry["class_name"].endswith("Nadam"):
-        # Both were at times the decay of its momentum, which Keras 3 has fixed.
-        config = {k: v for k, v in config.items() if k not in ("schedule_decay", "decay")}
+    if entry["class_name"].endswith("Nadam") and "decay" in config:
+        config.setdefault("schedule_decay", config.pop("decay"))  # It was that of its momentum.
     return {"class_name": entry["class_name"].rpartition(">")[2], "config": config}
 
 

@@ -213,11 +213,9 @@ def compile_model(model: Any, compiled: Config, source: Source, custom_objects: 
                 compiled = _compile_arguments(model, compiled, source.is_from_keras_2)
             remove_code(compiled)
             list_arrays(compiled)
-            if any(
-                isinstance(x.get("config"), dict) and x["config"].get("decay")
-                for x in entries(compiled)
-            ):
-                importlib.import_module("recurd.compat")  # Keras 3 alone would ignore `decay`.
+            configs = [x["config"] for x in entries(compiled) if isinstance(x.get("config"), dict)]
+            if any(each.get("decay") or "schedule_decay" in each for each in configs):
+                importlib.import_module("recurd.compat")  # Keras 3 alone has neither.
             model.compile_from_config(compiled)
     except InvalidArgumentError as failure:
         remedy = f"{failure.remedy} To load the model without it, give compile=False."
