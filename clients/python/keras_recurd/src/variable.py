@@ -70,7 +70,7 @@ class Variable(KerasVariable):
             # It gives the same at any time, so it is put off until the daemon has room for it.
             self._store(None, self._shape)
             make = functools.partial(copy.copy(initializer), self._shape, dtype=dtype)
-            self.storage.put_off(functools.cache(lambda: _first_value(make, dtype)), origin)
+            self.storage.put_off(lambda: _first_value(make, dtype), origin)
         else:
             self._initialize(_first_value(lambda: initializer(self._shape, dtype=dtype), dtype))
             if origin.is_random:
