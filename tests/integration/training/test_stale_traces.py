@@ -253,3 +253,12 @@ def test_watching_a_model_does_not_keep_it_alive():
     del model
     gc.collect()
     assert weight() is None
+
+
+def test_weights_that_are_set_on_a_normalization_take_effect():
+    x = np.float32([[1, 10], [3, 50]])
+    adapted, copy = (recurd.Sequential([recurd.Input((2,)), layers.Normalization()]) for _ in "ab")
+    adapted.layers[0].adapt(x)
+    np.testing.assert_allclose(copy.predict(x, verbose=0), x)
+    copy.set_weights(adapted.get_weights())
+    np.testing.assert_allclose(copy.predict(x, verbose=0), [[-1, -1], [1, 1]], 1e-6)

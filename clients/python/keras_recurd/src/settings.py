@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from keras.src import layers, models
 from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.metrics import MeanMetricWrapper
 from keras.src.utils.tracking import Tracker
@@ -17,6 +18,15 @@ def _set(original: Any, owner: Any, name: str, value: Any) -> None:
     if name in vars(owner).get("_fn_kwargs", ()):
         owner._fn_kwargs[name] = value
     original(owner, name, value)
+
+
+@replaces("set_weights", models.Model, layers.Layer)
+def _set_weights(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A Normalization computes with copies of its weights, which Keras would leave as they were."""
+    original(layer, *args, **kwargs)
+    for each in layer._flatten_layers():
+        if isinstance(each, layers.Normalization):
+            each.finalize_state()
 
 
 @replaces("track", Tracker)
