@@ -320,6 +320,15 @@ def test_a_file_can_name_only_those_functions_of_keras_that_compute(tmp_path):
         applying("keras.config", "set_floatx")
 
 
+@pytest.mark.parametrize("name", EVERY)
+def test_a_flipped_bit_in_a_weight_is_refused(name, tmp_path):
+    kernel = saved(path := tmp_path / name).get_weights()[-2]
+    contents = bytearray(path.read_bytes())
+    contents[contents.index(kernel.tobytes())] ^= 1
+    path.write_bytes(contents)
+    assert_refused(path, "damaged")
+
+
 def test_a_damaged_backup_gives_way_to_the_earlier_one(tmp_path):
     def backup():
         return [recurd.callbacks.BackupAndRestore(tmp_path, "epoch", True, False)]

@@ -392,3 +392,25 @@ def test_a_mistake_is_named(phrase, connection):
     with pytest.raises(recurd.InvalidArgumentError) as caught:
         REFUSED[phrase]()
     assert phrase in str(caught.value) and caught.value.remedy
+
+
+def test_a_model_is_built_from_its_first_batch_before_callbacks_begin(connection):
+    events = []
+
+    class Batches(recurd.utils.PyDataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            events.append(index)
+            return np.ones((2, 3)), np.ones((2, 1))
+
+        def on_epoch_begin(self):
+            events.append("epoch")
+
+    model = recurd.Sequential([recurd.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    look = recurd.callbacks.LambdaCallback(on_train_begin=lambda _: events.append(model.built))
+    model.fit(Batches(), epochs=2, shuffle=False, callbacks=[look], verbose=0)
+    assert events == ["epoch", 0, True, 1, "epoch", 0, 1]
+    assert int(model.optimizer.iterations) == 4

@@ -172,6 +172,11 @@ class _Forgiving(io.RawIOBase):
             self.failure = self.failure or failure
 
 
+def write_array(group: Any, name: str | bytes, value: Array) -> None:
+    """With a checksum, which every reader of HDF5 verifies. A scalar cannot have one."""
+    group.create_dataset(name, data=value, fletcher32=value.ndim > 0 and value.size > 0)
+
+
 @contextlib.contextmanager
 def writing(file: IO[bytes]) -> Iterator[Any]:
     """An h5py.File on the file's descriptor. Ctrl-C waits, as it would be a failed write."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sized
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from recurd._arguments import whole_number
@@ -44,6 +44,10 @@ class Feed:
     @property
     def steps(self) -> int | None:
         """In an epoch, if that is known."""
+        raise NotImplementedError
+
+    def first_run(self) -> Run:
+        """The first batch, which the first epoch still gives."""
         raise NotImplementedError
 
     def epoch(self, longest_run: int) -> Iterator[Run]:
@@ -116,7 +120,7 @@ class BatchFeed(Feed):
         self._binder = binder
         self._seeds = seeds
         self._runs: Iterator[Run] | None = None
-        self._has_given = False
+        self._has_given = self._has_begun = False
         self._batches = self._length()
         if _is_indexed(source) and self._batches is None and not limit:
             raise InvalidArgumentError(
@@ -128,9 +132,16 @@ class BatchFeed(Feed):
     def steps(self) -> int | None:
         return self.limit or self._batches
 
+    def first_run(self) -> Run:
+        self._begin_epoch()
+        runs = self._start()
+        first = next(runs)
+        self._runs = chain([first], runs)
+        return first
+
     def epoch(self, longest_run: int) -> Iterator[Run]:
-        if _is_indexed(self._source):
-            getattr(self._source, "on_epoch_begin", bool)()
+        self._begin_epoch()
+        self._has_begun = False
         done = 0
         while not self.limit or done < self.limit:
             run = next(self._runs, None) if self._runs else None
@@ -151,6 +162,11 @@ class BatchFeed(Feed):
 
     def rewind(self) -> None:
         self._runs = None
+
+    def _begin_epoch(self) -> None:
+        if _is_indexed(self._source) and not self._has_begun:
+            getattr(self._source, "on_epoch_begin", bool)()
+        self._has_begun = True
 
     def _length(self) -> int | None:
         source = self._source

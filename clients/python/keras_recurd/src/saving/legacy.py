@@ -13,7 +13,7 @@ from keras.src.version import __version__ as keras_version
 from keras_recurd.src.saving.old_weights import modernise
 from keras_recurd.src.trainer.job_models import state_of
 from recurd._files.configs import Config
-from recurd._files.hdf5 import Reader, Stored, join
+from recurd._files.hdf5 import Reader, Stored, join, write_array
 from recurd._files.old_configs import layer_name
 from recurd._files.old_training import map_objects
 from recurd._files.opening import LEGACY_WEIGHTS
@@ -125,7 +125,7 @@ def _write_group(parent: Any, name: str, variables: list[Any]) -> None:
     names = [f"{each.name}:{index}".encode() for index, each in enumerate(variables)]
     save_attributes_to_hdf5_group(group, "weight_names", names)
     for key, each in zip(names, variables):
-        group[key] = each.numpy()
+        write_array(group, key, each.numpy())
 
 
 def _training_config(compiled: Config) -> Config:

@@ -15,6 +15,7 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.saving import saving_api, saving_lib
 from keras.src.version import __version__ as keras_version
 
+from keras_recurd.src.ops.conversions import convert_to_numpy
 from keras_recurd.src.patching import replaces
 from keras_recurd.src.saving import legacy
 from keras_recurd.src.saving.describing import describe_for_file
@@ -76,6 +77,15 @@ class _Store(saving_lib.H5IOStore):
     def __init__(self, root: Any, model: Any, has_optimizers: bool) -> None:
         self.h5_file, self.mode = root, "w"
         self.model, self.has_optimizers = model, has_optimizers
+
+
+class _CheckedStore(_Store):
+    """For a file that is not inside a zip, which has checksums of its own."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not self._h5_entry_initialized:
+            self._create_h5_group(self._h5_entry_path)
+        hdf5.write_array(self._h5_entry_group, key, convert_to_numpy(value))
 
 
 @replaces("save_own_variables", BaseOptimizer)
@@ -161,4 +171,4 @@ def _save_weights(
         if is_legacy:
             legacy.write_weights(root, model)
         else:
-            saving_lib._save_state(model, _Store(root, model, True), None, "", skipped)
+            saving_lib._save_state(model, _CheckedStore(root, model, True), None, "", skipped)

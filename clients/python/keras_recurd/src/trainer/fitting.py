@@ -32,7 +32,7 @@ from recurd._training.arguments import check_before_training, checked_frequency,
 from recurd._training.feeds import Seeds
 from recurd._training.interface import Logs
 from recurd._training.origins import note_fit
-from recurd._training.passes import Sender
+from recurd._training.passes import Sender, graph_for
 from recurd._training.slowness import stepping_notices
 from recurd._transport.session import Session
 from recurd.errors import NonFiniteError
@@ -119,6 +119,10 @@ class Fit(fitting.Fit):
             stepped = {why: each.name for each in layers if (why := each._why_stepped())}
             sender.notices = stepping_notices(stepped)
             sender.prepare(passes, self.verbose, recurring=True)
+            if self.callbacks.callbacks and not model.built:
+                # A trace builds it, so that a callback can read or load its weights.
+                run = self.training.feed.first_run()
+                graph_for(self.model, self.training.step_for(run.samples), run.types())
             self.callbacks.call("on_train_begin", {})
             self.history.on_train_begin()
             # BackupAndRestore sets it.
