@@ -29,8 +29,8 @@ from recurd.errors import UnsupportedError
 class _JobStep(Step):
     """Its only output is the loss. Logs that are not the metrics' results stay in variables."""
 
-    def __init__(self, network: Network, mode: str, layout: Layout) -> None:
-        super().__init__(network, mode, layout)
+    def __init__(self, network: Network, mode: str, layout: Layout, is_long: bool) -> None:
+        super().__init__(network, mode, layout, is_long)
         self._graphs = GraphCache()
         self._graphs.learns_shapes = True
         self._last_logs: dict[str, Variable] = {}

@@ -12,6 +12,7 @@ import numpy as np
 
 from keras_recurd.src.trainer import non_finite
 from keras_recurd.src.trainer.logs import LatestScores
+from keras_recurd.src.trainer.long_sums import MAX_PLAIN_STEPS
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.steps import Step, metric_variables, traced
 from recurd._arrays import block_spans
@@ -25,7 +26,9 @@ from recurd.errors import NonFiniteError
 
 class _Pass(passes.Pass):
     def __init__(self, network: Network, mode: str, feed: Feed, kind: type[Step] = Step) -> None:
-        super().__init__(feed, partial(kind, network, mode), trains=mode == "train")
+        is_long = mode != "predict" and (feed.steps is None or feed.steps > MAX_PLAIN_STEPS)
+        step_for = partial(kind, network, mode, is_long=is_long)
+        super().__init__(feed, step_for, trains=mode == "train")
         self.network = network
 
     def check(self, graph: Graph, samples: Samples) -> None:

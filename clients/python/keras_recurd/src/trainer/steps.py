@@ -10,6 +10,7 @@ from keras.src import tree
 
 from keras_recurd.src.trainer.binding import Layout, leaves, nested
 from keras_recurd.src.trainer.ids import id_rules
+from keras_recurd.src.trainer.long_sums import compensate
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.resets import zeroed_by_reset
 from recurd import _ops as ops
@@ -47,15 +48,16 @@ def traced(graph: Graph) -> Traced:
 
 
 class Step:
-    """`mode` is "train", "test" or "predict"."""
+    """`mode` is "train", "test" or "predict". `is_long` says so of the pass that it is for."""
 
-    def __init__(self, network: Network, mode: str, layout: Layout) -> None:
+    def __init__(self, network: Network, mode: str, layout: Layout, is_long: bool = False) -> None:
         if network.overrides(maker := f"make_{mode}_function"):
             raise UnsupportedError(
                 f"{network.name} overrides `{maker}`, but its steps run on the daemon",
                 f"Move that code to `{mode}_step`, or to a callback.",
             )
         self._network, self._mode, self._layout = network, mode, layout
+        self._is_long = is_long
         self._specs = [
             TensorSpec((), leaf.dtype, leaf.name)
             for leaf in leaves(layout)
@@ -66,7 +68,7 @@ class Step:
         self.traced = Traced({})
 
     def graph(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
-        network, key = self._network, (self._mode, self._layout)
+        network, key = self._network, (self._mode, self._layout, self._is_long)
         model = network.model
         graph = self._graphs.get(key, self._specs, shapes, self._build, lambda: [model])
         self.traced = traced(graph)
@@ -119,6 +121,8 @@ class Step:
         if self._mode == "train":
             # Written with `update`, a value that is not finite stops the whole step.
             trace.trained.update(x for x in trace.assigned() - totals if x.dtype == "float32")
+        if self._is_long:
+            compensate(trace, metric_variables(model))
         return logs, final if final.keys() == logs.keys() else {}
 
     def _logs_are_results(self) -> bool:
