@@ -173,8 +173,8 @@ def test_a_feature_that_is_not_finite_is_refused_with_its_position(bad, device, 
         lambda: model.evaluate(x, y, verbose=0),
         lambda: model.predict(x, verbose=0),
     ]
-    # An LSTM's gates take infinity to 0 or 1, so that spoils only the gradient.
-    for call in calls[: 1 if np.isinf(bad) else None]:
+    # An LSTM's gates take a huge value to 0 or 1, so it spoils only the gradient.
+    for call in calls[: None if np.isnan(bad) else 1]:
         with pytest.raises(recurd.InvalidArgumentError) as caught:
             call()
         assert f"x[17, 2, 1] is {bad}" in str(caught.value)
