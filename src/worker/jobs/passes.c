@@ -80,9 +80,17 @@ static void issue_reset(struct job *job)
     job->has_reset = true;
 }
 
+/* A graph of scores may read variables, so no step may follow a point's last until it has run. */
+static bool is_waiting_for_point(const struct job *job)
+{
+    uint64_t in_flight = job->issued_steps - job->position.stage_step;
+    return is_training(job) && job->plan->training->scores_graph_id && in_flight > 0 &&
+           history_ends_point(job->position.step + in_flight);
+}
+
 bool pass_issue_next(struct job *job)
 {
-    if (job->position.stage >= STAGE(CONCLUDING) || job->is_scoring)
+    if (job->position.stage >= STAGE(CONCLUDING) || job->is_scoring || is_waiting_for_point(job))
         return false;
     const Recurd__V1__Pass *pass = current_pass(job);
     if (job->issued_steps >= pass_steps(pass, place_of_step(job, 0)))
