@@ -21,6 +21,16 @@ def test_an_epoch_without_validation_does_not_overwrite_the_best(connection, tmp
     assert_same_bits(best.get_weights(), expected)
 
 
+def test_a_misspelt_score_still_leaves_the_last_model(connection, tmp_path):
+    path, model, other = tmp_path / "best.weights.h5", small_model(), small_model(seed=1)
+    keep = ModelCheckpoint(path, "vall_loss", save_best_only=True, save_weights_only=True)
+    with pytest.warns(UserWarning, match="`vall_loss`, which is not among the scores: loss"):
+        model.fit(*small_data(), epochs=2, callbacks=[keep], verbose=0)
+    other.optimizer.build(other.trainable_weights)
+    other.load_weights(path)
+    assert_same_bits(other.get_weights(), model.get_weights())
+
+
 def test_a_score_that_is_nan_is_never_the_best(connection, tmp_path):
     scores = [math.nan, 2, math.nan, 1, 3]
     scorer = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(loss=scores[epoch]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import re
 from typing import Any
 
@@ -42,8 +43,9 @@ def _is_improvement(original: Any, callback: Any, score: Any, best: Any) -> Any:
 def _should_save(original: Any, keep: Any, epoch: int, batch: Any, logs: Any, path: str) -> Any:
     if keep.save_best_only and (logs or {}).get(keep.monitor) is None:
         names = ", ".join(logs or ())
-        warn(f"ModelCheckpoint monitors `{keep.monitor}`, so it saves nothing from: {names}.")
-        return False
+        warn(f"ModelCheckpoint monitors `{keep.monitor}`, which is not among the scores: {names}.")
+        # It saves all the same, lest a misspelt name lose the model, but never over the best.
+        return keep.best is None or not os.path.exists(path)
     if keep.save_best_only and keep.monitor_op is None:
         keep._set_monitor_op()  # Keras waits for the end of an epoch, even with `save_freq`.
     return original(keep, epoch, batch, logs, path)
