@@ -1,6 +1,7 @@
 """The client among threads, across a fork, and as the interpreter exits."""
 
 import gc
+import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 
 import recurd
 from harness import TIMEOUT_SECONDS, start_python, wait_until
+from recurd._transport import garbage
 from small_models import assert_same_bits, small_data, small_model, train
 
 PRELUDE = """
@@ -140,7 +142,10 @@ def test_a_program_ends_quietly_and_leaves_nothing(ending, is_private, make_daem
 
 
 @pytest.fixture
-def without_automatic_collections():
+def without_automatic_collections(monkeypatch):
+    # In a process as large as pytest's, the client's own would be a minute apart.
+    monkeypatch.setattr(garbage, "_SHARE_OF_TIME", 0.5)
+    monkeypatch.setattr(garbage, "_due_at", 0.0)
     thresholds = gc.get_threshold()
     gc.set_threshold(0)
     yield
@@ -156,6 +161,7 @@ def test_a_dropped_model_goes_while_the_program_idles(make_daemon, without_autom
 
 
 def test_a_dropped_model_goes_before_a_large_one_comes(connection, without_automatic_collections):
+    garbage._due_at = math.inf
     before = connection.status().workspaces
     for _ in range(3):
         model = recurd.Sequential([recurd.layers.Embedding(1 << 16, 32)])

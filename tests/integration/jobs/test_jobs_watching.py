@@ -1,5 +1,6 @@
 """Finding, following and controlling jobs, from this program and from others."""
 
+import gc
 import json
 import pickle
 import re
@@ -123,6 +124,7 @@ def test_fetching_leaves_nothing_on_the_daemon(make_daemon):
     job = submit(small_model(), *small_data())
     job.wait(verbose=0)
     job.model()
+    gc.collect()
     wait_until(lambda: ledger(connection)["workspaces"] == 0, "the copy is gone")
 
 
