@@ -61,8 +61,8 @@ def test_in_a_terminal_or_a_log(model, job, capsys):
     assert_lines(repr((job, recurd.jobs(), job.status())), 1)
 
 
-def test_in_errors_and_warnings(model):
-    keep = callbacks.ModelCheckpoint("unused.keras", save_best_only=True)
+def test_in_errors_and_warnings(model, tmp_path):
+    keep = callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True)
     with pytest.warns(UserWarning) as warned:
         model.fit(*DATA, verbose=0, callbacks=[keep])
     assert SPELT in str(warned[0].message)
