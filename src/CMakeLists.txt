@@ -19,8 +19,8 @@ recurd_library(recurd_base base)
 recurd_library(recurd_memory memory)
 target_link_libraries(recurd_memory PUBLIC recurd_base)
 
-recurd_library(recurd_engine engine/ir engine/graph engine/graph/ops engine/compiler engine/runtime
-               engine/backend/selection engine/backend/selftest engine/backend/gpu)
+recurd_library(recurd_engine engine/ir engine/graph engine/graph/ops engine/graph/ops/*
+               engine/compiler engine/runtime engine/backend/selection engine/backend/selftest engine/backend/gpu)
 set(cpu_common engine/backend/cpu/backend.c engine/backend/cpu/threads.c)
 target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine
@@ -29,7 +29,7 @@ target_link_libraries(recurd_engine
 set_source_files_properties(engine/runtime/step_buffers.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # The CPU's arithmetic, once for each instruction set; the back end chooses at run time.
-sources(cpu_arithmetic engine/backend/cpu)
+sources(cpu_arithmetic engine/backend/cpu engine/backend/cpu/*)
 list(REMOVE_ITEM cpu_arithmetic ${cpu_common})
 function(recurd_cpu_arithmetic isa)
   add_library(recurd_cpu_${isa} OBJECT ${cpu_arithmetic})

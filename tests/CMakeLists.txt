@@ -42,12 +42,16 @@ target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
 add_subdirectory(unit/grpc)
 
 file(GLOB reference CONFIGURE_DEPENDS conformance/reference/*.c)
-set(cases cases.c compositions.c corners.c updates.c recurrent_cases.c)
-list(TRANSFORM cases PREPEND conformance/backends/)
+file(GLOB cases CONFIGURE_DEPENDS conformance/backends/*cases.c)
+foreach(name compositions corners updates)
+  list(APPEND cases conformance/backends/${name}.c)
+endforeach()
 set(recurrent_forms conformance/backends/recurrent_experiment.c
     conformance/backends/recurrent_forms.c conformance/reference/recurrent_reference.c)
 test_program(conformance/backends/test_backends.c ${cases} ${reference})
 test_program(conformance/backends/test_recurrent.c ${recurrent_forms})
+test_program(conformance/backends/test_loops.c conformance/backends/random_graphs.c)
+cpu_test(loops_cpu test_loops cpu)
 cpu_test(backends_cpu test_backends cpu)
 cpu_test(recurrent_cpu test_recurrent cpu)
 

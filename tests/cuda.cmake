@@ -5,7 +5,7 @@ if(FAKE_CUDA_REAL_CUDNN)
   list(APPEND on_fake_cuda "RECURD_FAKE_CUDA_REAL_CUDNN=${FAKE_CUDA_REAL_CUDNN}")
 endif()
 
-foreach(name backends recurrent)
+foreach(name backends recurrent loops)
   add_dependencies(test_${name} fake_cuda)
   add_test(NAME ${name}_fake_cuda COMMAND test_${name} cuda)
   set_tests_properties(${name}_fake_cuda PROPERTIES

@@ -2,10 +2,10 @@
 # ./dev opencl runs more of them.
 test_program(unit/opencl/test_opencl.c)
 test_program(unit/opencl/test_products.c)
-foreach(name opencl products backends recurrent)
+foreach(name opencl products backends recurrent loops)
   target_link_libraries(test_${name} PRIVATE opencl_headers)
 endforeach()
-foreach(name products backends recurrent)
+foreach(name products backends recurrent loops)
   target_sources(test_${name} PRIVATE support/c/isolation.c)
   target_compile_definitions(test_${name} PRIVATE HAS_OPENCL)
 endforeach()
@@ -35,7 +35,9 @@ endif()
 opencl_test(products pocl test_products)
 opencl_test(backends pocl test_backends opencl)
 opencl_test(recurrent pocl test_recurrent opencl)
-set_tests_properties(products_pocl backends_pocl recurrent_pocl PROPERTIES FIXTURES_REQUIRED kernels)
+opencl_test(loops pocl test_loops opencl)
+set_tests_properties(products_pocl backends_pocl recurrent_pocl loops_pocl
+                     PROPERTIES FIXTURES_REQUIRED kernels)
 
 opencl_test(products oclgrind test_products small)
 opencl_test(backends oclgrind test_backends opencl 600 3)

@@ -34,8 +34,8 @@ run_arm_tests() {
     provide arm-libraries "${arm_packages[*]}" arm_unpack "$toolchain/arm-libraries"
     rm -rf build/arm
     mkdir -p build/arm
-    for source in src/{base,memory}/*.c src/engine/{ir,graph,graph/ops,compiler,runtime}/*.c \
-        src/engine/backend/{selection,selftest,gpu,cpu}/*.c src/engine/backend/{cuda,opencl}/absent.c; do
+    for source in $(find src/{base,memory,engine} -name '*.c' -not -path '*/cuda/*' -not -path '*/opencl/*') \
+        src/engine/backend/{cuda,opencl}/absent.c; do
         case $source in
         */snapshot_* | */json_memory.c) continue ;;
         */cpu/*) options=(-O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math) ;;

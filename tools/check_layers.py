@@ -41,8 +41,8 @@ LAYERS = """
     src/engine/runtime
     src/engine/compiler
     src/engine/graph
-    src/engine/graph/ops
-    src/engine/backend/cpu  src/engine/backend/cuda  src/engine/backend/opencl
+    src/engine/graph/ops/*
+    src/engine/backend/cpu/*  src/engine/backend/cuda  src/engine/backend/opencl
     src/engine/backend/gpu
     src/engine/backend
     src/engine/ir

@@ -52,8 +52,14 @@ struct input_spec *decode_declarations(Recurd__V1__Declaration *const *declarati
     return specs;
 }
 
-static bool decode_attribute(const Recurd__V1__Attribute *message, struct attribute *attribute,
-                             struct error *error)
+/* Those that have been decoded, and so may be named. */
+struct subgraphs {
+    struct graph_spec *specs;
+    size_t count;
+};
+
+static bool decode_attribute(const Recurd__V1__Attribute *message, struct subgraphs subgraphs,
+                             struct attribute *attribute, struct error *error)
 {
     attribute->name = message->name;
     switch (message->value_case) {
@@ -74,24 +80,33 @@ static bool decode_attribute(const Recurd__V1__Attribute *message, struct attrib
         for (int i = 0; i < attribute->count; i++)
             attribute->integers[i] = message->integers->values[i];
         return true;
+    case RECURD__V1__ATTRIBUTE__VALUE_SUBGRAPH:
+        if (message->subgraph >= subgraphs.count)
+            return FAIL(error, ERROR_INVALID, "List each subgraph, and before any that uses it.",
+                        "\"%.128s\" names subgraph %u, but only %zu come before it", message->name,
+                        message->subgraph, subgraphs.count);
+        attribute->kind = ATTRIBUTE_SUBGRAPH;
+        attribute->subgraph = &subgraphs.specs[message->subgraph];
+        return true;
     default:
-        return FAIL(error, ERROR_INVALID, "Give it a number, integers or text.",
+        return FAIL(error, ERROR_INVALID, "Give it a number, integers, text or a subgraph.",
                     "\"%.128s\" has no value", message->name);
     }
 }
 
-static struct node_spec *decode_nodes(const Recurd__V1__Graph *graph, struct pool *pool,
+static struct node_spec *decode_nodes(Recurd__V1__Node *const *nodes, size_t count,
+                                      struct subgraphs subgraphs, struct pool *pool,
                                       struct error *error)
 {
-    struct node_spec *specs = decode_array(pool, graph->n_nodes, sizeof *specs, error);
-    for (size_t i = 0; specs && i < graph->n_nodes; i++) {
-        const Recurd__V1__Node *node = graph->nodes[i];
+    struct node_spec *specs = decode_array(pool, count, sizeof *specs, error);
+    for (size_t i = 0; specs && i < count; i++) {
+        const Recurd__V1__Node *node = nodes[i];
         struct attribute *attributes =
             decode_array(pool, node->n_attributes, sizeof *attributes, error);
         if (!attributes)
             return NULL;
         for (size_t k = 0; k < node->n_attributes; k++) {
-            if (!decode_attribute(node->attributes[k], &attributes[k], error)) {
+            if (!decode_attribute(node->attributes[k], subgraphs, &attributes[k], error)) {
                 error_prefix(error, "Node \"%.128s\"", node->name);
                 return NULL;
             }
@@ -101,6 +116,27 @@ static struct node_spec *decode_nodes(const Recurd__V1__Graph *graph, struct poo
                                       node->n_attributes, attributes};
     }
     return specs;
+}
+
+static bool decode_subgraphs(const Recurd__V1__Graph *graph, struct subgraphs *subgraphs,
+                             struct pool *pool, struct error *error)
+{
+    subgraphs->specs = decode_array(pool, graph->n_subgraphs, sizeof *subgraphs->specs, error);
+    for (; subgraphs->specs && subgraphs->count < graph->n_subgraphs; subgraphs->count++) {
+        const Recurd__V1__Subgraph *message = graph->subgraphs[subgraphs->count];
+        struct input_spec *inputs = decode_array(pool, message->n_inputs, sizeof *inputs, error);
+        struct node_spec *nodes =
+            inputs ? decode_nodes(message->nodes, message->n_nodes, *subgraphs, pool, error) : NULL;
+        if (!nodes)
+            return false;
+        for (size_t i = 0; i < message->n_inputs; i++)
+            inputs[i].name = message->inputs[i];
+        subgraphs->specs[subgraphs->count] =
+            (struct graph_spec){message->n_inputs,  inputs,
+                                message->n_nodes,   nodes,
+                                message->n_outputs, (const char *const *)message->outputs};
+    }
+    return subgraphs->specs != NULL;
 }
 
 bool pack_graph(const Recurd__V1__Graph *graph, uint8_t *to, size_t *bytes, struct error *error)
@@ -118,13 +154,16 @@ struct graph *decode_graph(const uint8_t *source, size_t bytes, struct error *er
     struct graph_spec spec = {0};
     const Recurd__V1__Graph *message =
         message_unpack(&recurd__v1__graph__descriptor, source, bytes, &pool, error);
-    if (message) {
+    struct subgraphs subgraphs = {0};
+    if (message && decode_subgraphs(message, &subgraphs, &pool, error)) {
         spec.input_count = message->n_inputs;
         spec.node_count = message->n_nodes;
         spec.output_count = message->n_outputs;
         spec.outputs = (const char *const *)message->outputs;
         spec.inputs = decode_declarations(message->inputs, message->n_inputs, true, &pool, error);
-        spec.nodes = spec.inputs ? decode_nodes(message, &pool, error) : NULL;
+        spec.nodes = spec.inputs
+                         ? decode_nodes(message->nodes, message->n_nodes, subgraphs, &pool, error)
+                         : NULL;
     }
     struct graph *graph = spec.nodes ? graph_create(&spec, error) : NULL;
     pool_clear(&pool);

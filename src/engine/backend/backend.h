@@ -81,6 +81,7 @@ struct backend {
     } allowance; /* a GPU's, for the host memory of its libraries: see gpu/gpu.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
+    bool packs_weights;  /* it has INSTRUCTION_PACK, for the weights that a loop multiplies by */
     struct error switched_off[FEATURE_COUNT];
     uint32_t speedups_wanted, speedups; /* a bit for each feature */
     struct device_counts counts;
@@ -121,7 +122,7 @@ struct backend {
 
     struct device_graphs graphs;
 
-    /* Sets the instruction's scratch size, and the size of its FORWARD_SAVED output.
+    /* Sets the instruction's scratch size, and that of a FORWARD_SAVED or packed output.
      * `unprepare` follows if it has set `prepared`, even when it fails. */
     bool (*prepare)(struct backend *backend, struct instruction *instruction, struct error *error);
     void (*unprepare)(struct backend *backend, struct instruction *instruction);

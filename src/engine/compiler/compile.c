@@ -2,9 +2,9 @@
 
 #include "base/util.h"
 #include "engine/compiler/gradient_stats.h"
-#include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch.h"
 #include "engine/compiler/schedule.h"
+#include "engine/graph/ops/lowering.h"
 
 static struct value *lower_input(struct builder *builder, struct program *program, uint32_t index,
                                  struct shape shape)
@@ -33,20 +33,13 @@ static struct value *lower_input(struct builder *builder, struct program *progra
 static bool lower_graph(struct builder *builder, struct program *program, const struct graph *graph,
                         const struct shape *shapes)
 {
-    struct value ***results =
-        (struct value ***)build_allocate(builder, graph->node_count, sizeof *results);
-    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
-        uint32_t index = graph->order[i];
-        builder->node = &graph->nodes[index];
-        results[index] =
-            (struct value **)build_allocate(builder, builder->node->result_count, sizeof **results);
-        if (builder->failed)
-            return false;
-        if (index < graph->input_count)
-            results[index][0] = lower_input(builder, program, index, shapes[index]);
-        else
-            lower_from_table(builder, builder->node, results, results[index]);
+    struct value **inputs =
+        (struct value **)build_allocate(builder, graph->input_count, sizeof *inputs);
+    for (uint32_t i = 0; i < graph->input_count && !builder->failed; i++) {
+        builder->node = &graph->nodes[i];
+        inputs[i] = lower_input(builder, program, i, shapes[i]);
     }
+    struct value ***results = lower_nodes(builder, graph, inputs);
     program->id_rules = builder->id_rules;
     if (program->microbatches > 1 && !builder->failed)
         results = lower_microbatched(builder, program, graph, results);
@@ -61,23 +54,25 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error)
 {
-    return program_compile_microbatched(graph, shapes, variables, 1, error);
+    return program_compile_with(graph, shapes, variables, (struct compile_options){0}, error);
 }
 
-struct program *program_compile_microbatched(const struct graph *graph, const struct shape *shapes,
-                                             const struct variables *variables,
-                                             uint32_t microbatches, struct error *error)
+struct program *program_compile_with(const struct graph *graph, const struct shape *shapes,
+                                     const struct variables *variables,
+                                     struct compile_options options, struct error *error)
 {
     static uint64_t last_serial;
     struct pool pool = {.limit_bytes = PROGRAM_POOL_BYTES};
-    struct builder builder = {.pool = &pool, .variables = variables, .error = error};
+    struct builder builder = {
+        .pool = &pool, .variables = variables, .error = error, .checkpoints = options.splits > 0};
     struct program *program = build_allocate(&builder, 1, sizeof *program);
     if (!program)
         return NULL;
     *program = (struct program){.pool = pool,
                                 .backend = variables->backend,
                                 .serial = ++last_serial,
-                                .microbatches = microbatches,
+                                .splits = options.splits,
+                                .microbatches = GREATER(options.splits, 1),
                                 .input_count = graph->input_count,
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;
@@ -87,7 +82,8 @@ struct program *program_compile_microbatched(const struct graph *graph, const st
     builder.halt_flag = build_value(&builder, (struct shape){DTYPE_INT32, 1, {2}}); /* see halt.h */
     builder.halt_flag->placement = PLACEMENT_FIXED;
     builder.halt_flag->span = program->halt_flag = variables->halt_flag;
-    if (lower_graph(&builder, program, graph, shapes) && schedule_program(&builder, program))
+    if (lower_graph(&builder, program, graph, shapes) &&
+        schedule_program(&builder, program, !options.without_fusion))
         return program;
     program_destroy(program);
     return NULL;

@@ -10,10 +10,17 @@
  * device memory. There is one shape for each of the graph's inputs. */
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error);
-/* The batch is the first axis of the first input. Unless `microbatches` is 1, it has more than half
- * as many rows. Micro-batches have the same number of rows, but for the last. */
-struct program *program_compile_microbatched(const struct graph *graph, const struct shape *shapes,
-                                             const struct variables *variables,
-                                             uint32_t microbatches, struct error *error);
+
+struct compile_options {
+    /* Above 0, long loops keep only checkpoints for their gradient, and the batch is split into so
+     * many micro-batches. The batch is the first axis of the first input, and unless `splits` is 1
+     * it has more than half as many rows. Micro-batches have the same number, but for the last. */
+    uint32_t splits;
+    bool without_fusion; /* to test fusion against */
+};
+
+struct program *program_compile_with(const struct graph *graph, const struct shape *shapes,
+                                     const struct variables *variables,
+                                     struct compile_options options, struct error *error);
 
 #endif

@@ -36,13 +36,19 @@ void gradient_stats_find(struct builder *builder, struct program *program,
 }
 
 /* 0 for a gradient that nothing reads, which is not computed for a statistic's sake. */
-static int32_t count_pieces(const struct value *gradient)
+static int32_t count_pieces(struct value *gradient)
 {
     int32_t elements = shape_elements(gradient->shape), pieces = 1;
     while (pieces < MAX_PIECES && elements % (2 * pieces) == 0 &&
            elements / (2 * pieces) >= MIN_PIECE_ELEMENTS)
         pieces *= 2;
-    return gradient->needed ? pieces : 0;
+    return value_owner(gradient)->is_kept ? pieces : 0;
+}
+
+void gradient_stats_keep(const struct builder *builder)
+{
+    for (const struct measured_gradient *at = builder->gradients; at; at = at->next)
+        value_owner(at->value)->is_kept = value_owner(at->value)->needed;
 }
 
 static struct value *build_squared_norm(struct builder *builder)
@@ -61,7 +67,7 @@ static struct value *build_squared_norm(struct builder *builder)
         sum->count = pieces;
         sum->params.kernel.axis = (struct axis_params){
             pieces, shape_elements(at->value->shape) / pieces, 1, REDUCE_SQUARES, .scale = 1};
-        sum->repetition.first_byte = (size_t)done * ELEMENT_BYTES;
+        sum->slide.first_byte = (size_t)done * ELEMENT_BYTES;
         done += pieces;
     }
     return build_reduce(builder, sums, 1, false);

@@ -11,6 +11,8 @@
  * is taken with respect to a variable. */
 void gradient_stats_find(struct builder *builder, struct program *program,
                          const struct graph *graph, struct value ***results);
+/* Once dead code has been dropped: has fusion leave in memory those that are still computed. */
+void gradient_stats_keep(const struct builder *builder);
 /* Once the program's instructions are in order. Returns how many it has added. */
 size_t gradient_stats_append(struct builder *builder, struct program *program);
 

@@ -1,9 +1,9 @@
 #include "engine/compiler/microbatch.h"
 
 #include "base/util.h"
-#include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
 #include "engine/graph/ops/gradient.h"
+#include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/primitives.h"
 
 /* A result of a node that runs in micro-batches, which something reads for the whole batch. */
@@ -18,7 +18,7 @@ struct microbatcher {
     struct batch_analysis analysis;
     struct value ***values, ***in_microbatch; /* by node and result */
     struct boundary *boundaries;
-    uint32_t boundary_count, loop_count;
+    uint32_t boundary_count;
     /* For each source, the sum so far. NULL until the boundaries have their gradients. */
     struct value **gradients;
 };
@@ -68,17 +68,17 @@ static void add_into(struct builder *builder, struct value *sum, struct value *t
 static void slide(struct instruction *assign, int operand, struct segment segment)
 {
     size_t row_bytes = (size_t)assign->count / (size_t)segment.rows * ELEMENT_BYTES;
-    assign->repetition = (struct repetition){.sliding_operand = operand,
-                                             .first_byte = (size_t)segment.first_row * row_bytes,
-                                             .step_bytes = (size_t)segment.rows * row_bytes};
+    assign->slide = (struct slide){.operand = operand,
+                                   .first_byte = (size_t)segment.first_row * row_bytes,
+                                   .step_bytes = (size_t)segment.rows * row_bytes};
 }
 
 static void differentiate_cut(struct builder *builder, struct instruction *cut)
 {
     struct value *whole = cut->operands[2], *term = build_constant(builder, whole->shape, 0);
     struct instruction *paste = copy(builder, term, cut->operands[0]->gradient);
-    paste->repetition = cut->repetition;
-    paste->repetition.sliding_operand = 0;
+    paste->slide = cut->slide;
+    paste->slide.operand = 0;
     add_gradient(builder, whole, term);
 }
 
@@ -197,13 +197,13 @@ static void lower_segment(struct microbatcher *microbatcher, struct segment segm
     }
     if (microbatcher->analysis.gradient && microbatcher->gradients && !builder->failed)
         add_microbatch_gradients(microbatcher, segment);
-    if (segment.first_row > 0)
+    struct loop *loop = segment.first_row == 0 ? build_allocate(builder, 1, sizeof *loop) : NULL;
+    if (!loop)
         return;
-    microbatcher->loop_count++;
-    for (struct instruction *each = builder->last; each != before; each = each->previous) {
-        each->repetition.loop = microbatcher->loop_count;
-        each->repetition.iterations = (uint32_t)segment.iterations;
-    }
+    loop->iterations = segment.iterations;
+    for (struct instruction *each = builder->last; each != before; each = each->previous)
+        if (!is_within(each->loop, loop))
+            *(each->loop ? &loop_within(NULL, each->loop)->outer : &each->loop) = loop;
 }
 
 /* What is collected starts as zeros, so that it has its place before the loop begins. */

@@ -4,7 +4,7 @@
 #include "engine/compiler/microbatch_nodes.h"
 
 #include "base/util.h"
-#include "engine/compiler/lowering.h"
+#include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/operation.h"
 #include "engine/graph/ops/primitives.h"
 
@@ -180,12 +180,22 @@ static enum scope classify(struct builder *builder, const struct batch_analysis 
                : SCOPE_WHOLE;
 }
 
+static bool takes_gradient(const struct node *node)
+{
+    bool takes = node->operation && node->operation->takes_gradient;
+    for (uint32_t i = 0; node->body && i < node->body->node_count; i++)
+        takes |= takes_gradient(&node->body->nodes[i]);
+    return takes;
+}
+
 void batch_classify(struct builder *builder, struct batch_analysis *analysis)
 {
     const struct graph *graph = analysis->graph;
     for (const struct node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (!node->operation || !node->operation->takes_gradient)
+        if (!takes_gradient(node))
             continue;
+        if (node->body)
+            (void)BUILD_FAIL(builder, NULL, "a loop takes a gradient");
         if (analysis->gradient)
             (void)BUILD_FAIL(builder, NULL, "the graph takes more than one gradient");
         analysis->gradient = node;

@@ -33,6 +33,7 @@ struct program {
     const char *fallback_reason;              /* of the first instruction that has one */
     char fallback_node[MAX_NAME_BYTES + 1];
     uint32_t input_count, output_count;
+    uint32_t splits;       /* see struct compile_options */
     uint32_t microbatches; /* micro-batches in a step; 1 for the whole batch at once */
     char mixes_rows[MAX_NAME_BYTES + 1]; /* with several: the first whole-batch node, or "" */
     struct program_input *inputs;

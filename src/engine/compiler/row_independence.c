@@ -1,7 +1,7 @@
 #include "engine/compiler/row_independence.h"
 
-#include "engine/compiler/lowering.h"
 #include "engine/compiler/microbatch_nodes.h"
+#include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/operation.h"
 
 /* A shared node is "sized" if its value or its shape follows from the size of the batch. It does no
@@ -70,20 +70,11 @@ static bool keeps_rows_apart(struct analysis *analysis, uint32_t index)
 static struct value ***lower_whole(struct builder *builder, const struct graph *graph,
                                    const struct shape *shapes)
 {
-    struct value ***table =
-        (struct value ***)build_allocate(builder, graph->node_count, sizeof *table);
-    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
-        uint32_t index = graph->order[i];
-        const struct node *node = &graph->nodes[index];
-        table[index] = (struct value **)build_allocate(builder, node->result_count, sizeof **table);
-        if (builder->failed)
-            break;
-        if (index < graph->input_count)
-            table[index][0] = build_value(builder, shapes[index]);
-        else
-            lower_from_table(builder, node, table, table[index]);
-    }
-    return table;
+    struct value **inputs =
+        (struct value **)build_allocate(builder, graph->input_count, sizeof *inputs);
+    for (uint32_t i = 0; inputs && i < graph->input_count; i++)
+        inputs[i] = build_value(builder, shapes[i]);
+    return lower_nodes(builder, graph, inputs);
 }
 
 bool rows_are_independent(const struct graph *graph, const struct shape *shapes,

@@ -2,7 +2,12 @@
 
 #include "base/util.h"
 #include "engine/backend/kernels/halt.h"
+#include "engine/compiler/dead_code.h"
+#include "engine/compiler/fusion.h"
 #include "engine/compiler/gradient_stats.h"
+#include "engine/compiler/lifetimes.h"
+#include "engine/compiler/loop_passes.h"
+#include "engine/compiler/simplify.h"
 #include "engine/graph/ops/primitives.h"
 
 #include <assert.h>
@@ -21,56 +26,22 @@ static void protect_reads(struct builder *builder, struct program *program)
         for (int i = 0; i < at->operand_count; i++) {
             if (!at->operands[i])
                 continue;
-            struct value *storage = value_storage(at->operands[i]);
-            if (i >= at->output_count && storage->written)
+            struct value *storage = value_owner(at->operands[i]);
+            if (i >= at->output_count && storage->is_updated)
                 at->operands[i] = build_copy(builder, at->operands[i]);
-            else if (i < at->output_count && storage->written)
+            else if (i < at->output_count && storage->is_updated)
                 (void)BUILD_FAIL(builder, "Update each variable in one node.",
                                  "Node \"%s\": The variable \"%s\" is updated twice in one step",
                                  at->node_name, storage->variable->name);
             else if (i < at->output_count)
-                storage->written = true;
+                storage->is_updated = true;
         }
         program->updates = true;
         program->trains |= at->trains;
     }
     for (uint32_t i = 0; i < program->output_count; i++)
-        if (value_storage(program->outputs[i])->written)
+        if (value_owner(program->outputs[i])->is_updated)
             program->outputs[i] = build_copy(builder, program->outputs[i]);
-}
-
-static void need_inputs(struct instruction *instruction)
-{
-    for (int i = instruction->output_count; i < instruction->operand_count; i++)
-        if (instruction->operands[i] && !(instruction->weak_operands >> i & 1))
-            instruction->operands[i]->needed = true;
-}
-
-/* Leaves an instruction only the outputs that something reads; false if there are none. */
-static bool trim_outputs(struct instruction *instruction)
-{
-    bool any = false;
-    for (int i = 0; i < instruction->output_count; i++) {
-        if (instruction->operands[i] && !instruction->operands[i]->needed)
-            instruction->operands[i] = NULL;
-        any |= instruction->operands[i] != NULL;
-    }
-    return any;
-}
-
-static void drop_unneeded(struct builder *builder, struct program *program)
-{
-    for (uint32_t i = 0; i < program->output_count; i++)
-        program->outputs[i]->needed = true;
-    for (struct instruction *at = builder->first_update; at; at = at->next)
-        need_inputs(at);
-    for (struct instruction *at = builder->last; at; at = at->previous)
-        if (trim_outputs(at))
-            need_inputs(at);
-    for (struct instruction *at = builder->first; at; at = at->next)
-        for (int i = at->output_count; i < at->operand_count; i++)
-            if (at->operands[i] && !at->operands[i]->needed)
-                at->operands[i] = NULL;
 }
 
 enum phase {
@@ -153,54 +124,29 @@ static bool prepare(struct backend *backend, struct instruction *instruction, st
     return false;
 }
 
-static uint32_t loop_length(const struct instruction *first)
+static bool optimize(struct builder *builder, struct program *program, bool fuses)
 {
-    uint32_t length = 0;
-    for (const struct instruction *at = first; at && at->repetition.loop == first->repetition.loop;
-         at = at->next)
-        length++;
-    return length;
-}
-
-/* Lists the blocks in order of birth, each with its last reader. What a loop uses from before it
- * must outlast the loop, since another iteration may follow. Positions start at 1. */
-static size_t find_lifetimes(struct program *program, struct block **blocks)
-{
-    size_t count = 0;
-    uint32_t position = 1, loop_start = 0, loop_end = 0;
-    for (struct instruction *at = program->first; at; at = at->next, position++) {
-        if (position > loop_end) {
-            loop_start = position;
-            loop_end = at->repetition.loop ? position + loop_length(at) - 1 : position;
-        }
-        for (int i = 0; i < at->operand_count; i++) {
-            struct value *storage = at->operands[i] ? value_storage(at->operands[i]) : NULL;
-            if (!storage || storage->placement != PLACEMENT_ARENA)
-                continue;
-            if (i < at->output_count && storage->block.first == 0) {
-                storage->block.first = position;
-                blocks[count++] = &storage->block;
-            }
-            storage->block.last = storage->block.first < loop_start ? loop_end : position;
-        }
-        at->scratch.first = at->scratch.last = position;
-        if (at->scratch.bytes > 0)
-            blocks[count++] = &at->scratch;
-    }
-    for (uint32_t i = 0; i < program->output_count; i++)
-        value_storage(program->outputs[i])->block.last = position;
-    for (int i = 0; i < STAT_COUNT; i++)
-        if (program->gradient_stats[i])
-            value_storage(program->gradient_stats[i])->block.last = position;
-    return count;
-}
-
-bool schedule_program(struct builder *builder, struct program *program)
-{
-    protect_reads(builder, program);
+    simplify(builder);
+    drop_dead_code(builder, program);
+    compile_loops(builder, program);
+    if (!builder->failed)
+        protect_reads(builder, program);
     if (builder->failed)
         return false;
-    drop_unneeded(builder, program);
+    drop_dead_code(builder, program);
+    if (program->trains)
+        gradient_stats_keep(builder);
+    if (fuses) {
+        fuse(builder, program);
+        drop_dead_code(builder, program);
+    }
+    return !builder->failed;
+}
+
+bool schedule_program(struct builder *builder, struct program *program, bool fuses)
+{
+    if (!optimize(builder, program, fuses))
+        return false;
     size_t most_blocks = order_by_phase(builder, program);
     assign_halt_codes(builder, program);
     most_blocks += gradient_stats_append(builder, program);

@@ -1,10 +1,11 @@
 /* Scheduling and memory planning. Lowering leaves two lists of instructions, the computation and
  * the updates, each with every value written before it is read. From those:
  *
- *   1. A read of a variable that an earlier update would have overwritten gets a copy.
- *   2. A pass from last to first drops what no output and no update needs.
- *   3. A stable sort puts the rest in phases: forward, backward, checks, updates. So a step can be
- *      held after its forward pass, and a failed check stops every update.
+ *   1. What no output and no update needs is dropped (dead_code.h).
+ *   2. Loops are made lean and given their addresses (loop_passes.h), and instructions are fused
+ *      (fusion.h). A read of a variable that an earlier update would have overwritten gets a copy.
+ *   3. A stable sort puts the instructions in phases: forward, backward, checks, updates. So a step
+ * can be held after its forward pass, and a failed check stops every update.
  *   4. The back end prepares each instruction, and says how much scratch space it needs.
  *   5. Each value lives from the instruction that writes it to its last reader, and scratch space
  *      for its one instruction. arena_plan gives them addresses such that two overlap only if
@@ -16,6 +17,6 @@
 #include "engine/ir/builder.h"
 
 /* Turns what the builder holds into the program's instruction list and memory plan. */
-bool schedule_program(struct builder *builder, struct program *program);
+bool schedule_program(struct builder *builder, struct program *program, bool fuses);
 
 #endif

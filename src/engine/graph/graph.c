@@ -19,16 +19,39 @@ bool name_check(const char *what, const char *name, struct error *error)
                 "\"%.140s\" cannot name a %s", name, what);
 }
 
-static bool too_large(const struct graph *graph, struct error *error)
+/* What a graph and its subgraphs share while they are made. */
+struct definition {
+    struct pool pool;
+    size_t nodes;
+    int depth;
+};
+
+static struct graph *define_graph(struct definition *definition, const struct graph_spec *spec,
+                                  struct error *error);
+
+static bool too_large(const struct pool *pool, struct error *error)
 {
-    return POOL_FAIL(&graph->pool, error, "Split it, or shorten its names.",
+    return POOL_FAIL(pool, error, "Split it, or shorten its names.",
                      "The graph takes more than %s to hold", text_bytes(GRAPH_POOL_BYTES).text);
 }
 
-static bool add_attribute(struct graph *graph, struct node *node, struct attribute attribute,
-                          struct error *error)
+static bool define_body(struct definition *definition, struct node *node,
+                        const struct graph_spec *spec, struct error *error)
 {
-    static const char *const kinds[] = {"a number", "a list of integers", "text"};
+    if (definition->depth == MAX_SUBGRAPH_DEPTH)
+        return FAIL(error, ERROR_INVALID, "Merge two of the loops, or write the shortest out.",
+                    "Loops lie more than %d deep in one another", MAX_SUBGRAPH_DEPTH);
+    definition->depth++;
+    node->body = define_graph(definition, spec, error);
+    definition->depth--;
+    node->result_count = (uint32_t)spec->output_count;
+    return node->body != NULL;
+}
+
+static bool add_attribute(struct definition *definition, struct node *node,
+                          struct attribute attribute, struct error *error)
+{
+    static const char *const kinds[] = {"a number", "a list of integers", "text", "a subgraph"};
     const struct attribute_rule *rule = node->operation->attributes;
     const struct attribute_rule *end = rule + MAX_ATTRIBUTES;
     while (rule < end && !(rule->name && strcmp(rule->name, attribute.name) == 0))
@@ -41,14 +64,18 @@ static bool add_attribute(struct graph *graph, struct node *node, struct attribu
     if (attribute.kind != rule->kind || isnan(attribute.number))
         return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "\"%s\" must be %s", rule->name,
                     kinds[rule->kind]);
+    if (attribute.kind == ATTRIBUTE_SUBGRAPH &&
+        !define_body(definition, node, attribute.subgraph, error))
+        return false;
     attribute.name = rule->name;
-    attribute.text = pool_string(&graph->pool, attribute.text ? attribute.text : "");
+    attribute.subgraph = NULL;
+    attribute.text = pool_string(&definition->pool, attribute.text ? attribute.text : "");
     node->attributes[node->attribute_count++] = attribute;
-    return attribute.text || too_large(graph, error);
+    return attribute.text || too_large(&definition->pool, error);
 }
 
-static bool define_node(struct graph *graph, struct node *node, const struct node_spec *spec,
-                        struct error *error)
+static bool define_node(struct definition *definition, struct node *node,
+                        const struct node_spec *spec, struct error *error)
 {
     const struct operation *operation = node->operation = operation_find(spec->operation);
     if (!operation)
@@ -58,16 +85,21 @@ static bool define_node(struct graph *graph, struct node *node, const struct nod
         return FAIL(error, ERROR_INVALID, OPERATIONS_HINT, "%s takes %u to %u inputs, not %zu",
                     operation->name, operation->min_inputs, operation->max_inputs,
                     spec->input_count);
+    if (definition->depth > 0 &&
+        (operation->results == 0 || strcmp(operation->name, "variable") == 0))
+        return FAIL(error, ERROR_INVALID,
+                    "Pass a variable in as an input, and carry its changes out as a state.",
+                    "A subgraph cannot hold %s", operation->name);
     node->input_count = (uint32_t)spec->input_count;
     node->result_count =
         operation->results == RESULT_PER_SOURCE ? node->input_count - 1 : operation->results;
-    node->inputs = pool_array(&graph->pool, spec->input_count, sizeof *node->inputs);
-    node->attributes = pool_array(&graph->pool, LESSER(spec->attribute_count, MAX_ATTRIBUTES),
+    node->inputs = pool_array(&definition->pool, spec->input_count, sizeof *node->inputs);
+    node->attributes = pool_array(&definition->pool, LESSER(spec->attribute_count, MAX_ATTRIBUTES),
                                   sizeof *node->attributes);
-    if (graph->pool.refused)
-        return too_large(graph, error);
+    if (definition->pool.refused)
+        return too_large(&definition->pool, error);
     for (size_t i = 0; i < spec->attribute_count; i++)
-        if (!add_attribute(graph, node, spec->attributes[i], error))
+        if (!add_attribute(definition, node, spec->attributes[i], error))
             return false;
     for (int i = 0; i < MAX_ATTRIBUTES; i++)
         if (operation->attributes[i].required &&
@@ -77,7 +109,8 @@ static bool define_node(struct graph *graph, struct node *node, const struct nod
     return true;
 }
 
-static bool define_nodes(struct graph *graph, const struct graph_spec *spec, struct error *error)
+static bool define_nodes(struct definition *definition, struct graph *graph,
+                         const struct graph_spec *spec, struct error *error)
 {
     for (uint32_t i = 0; i < graph->node_count; i++) {
         struct node *node = &graph->nodes[i];
@@ -86,16 +119,17 @@ static bool define_nodes(struct graph *graph, const struct graph_spec *spec, str
             is_input ? spec->inputs[i].name : spec->nodes[i - graph->input_count].name;
         if (!name_check("node", name, error))
             return false;
-        node->name = pool_string(&graph->pool, name);
+        node->name = pool_string(&definition->pool, name);
         if (!node->name)
-            return too_large(graph, error);
+            return too_large(&definition->pool, error);
         if (is_input) {
             node->input_shape = spec->inputs[i].shape;
             node->result_count = 1;
-        } else if (!define_node(graph, node, &spec->nodes[i - graph->input_count], error)) {
+        } else if (!define_node(definition, node, &spec->nodes[i - graph->input_count], error)) {
             error_prefix(error, "Node \"%s\"", name);
             return false;
         }
+        graph->has_loops |= node->body != NULL;
     }
     return true;
 }
@@ -212,39 +246,66 @@ static bool order_nodes(struct graph *graph, struct visit *visits, struct error 
     return true;
 }
 
+static void find_gradient_orders(struct graph *graph)
+{
+    for (uint32_t i = graph->node_count; i-- > 0;) {
+        const struct node *node = &graph->nodes[graph->order[i]];
+        for (uint32_t k = 0; k < node->input_count && !node->operation->stops_gradient; k++) {
+            if (node->inputs[k].node == NO_NODE)
+                continue;
+            int *order = &graph->nodes[node->inputs[k].node].gradient_order;
+            *order =
+                GREATER(*order, node->gradient_order + (node->operation->takes_gradient && k == 0));
+        }
+    }
+}
+
 static bool check_count(const char *what, size_t count, size_t limit, struct error *error)
 {
     return count <= limit || FAIL(error, ERROR_INVALID, "Split it into several graphs.",
                                   "The graph has %zu %s, and the limit is %zu", count, what, limit);
 }
 
-struct graph *graph_create(const struct graph_spec *spec, struct error *error)
+static struct graph *define_graph(struct definition *definition, const struct graph_spec *spec,
+                                  struct error *error)
 {
-    if (!check_count("nodes", spec->node_count, MAX_NODES, error) ||
-        !check_count("inputs", spec->input_count, MAX_GRAPH_INPUTS, error) ||
+    definition->nodes += spec->node_count;
+    if (!check_count("nodes", definition->nodes, MAX_NODES, error) ||
+        !check_count("inputs", spec->input_count,
+                     definition->depth > 0 ? MAX_NODE_INPUTS - 1 : MAX_GRAPH_INPUTS, error) ||
         !check_count("outputs", spec->output_count, MAX_GRAPH_OUTPUTS, error))
         return NULL;
-    struct graph graph = {.pool = {.limit_bytes = GRAPH_POOL_BYTES},
-                          .node_count = (uint32_t)(spec->input_count + spec->node_count),
+    struct pool *pool = &definition->pool, scratch = {.limit_bytes = GRAPH_POOL_BYTES};
+    struct graph graph = {.node_count = (uint32_t)(spec->input_count + spec->node_count),
                           .input_count = (uint32_t)spec->input_count,
                           .output_count = (uint32_t)spec->output_count};
-    struct graph *created = pool_array(&graph.pool, 1, sizeof graph);
-    graph.nodes = pool_array(&graph.pool, graph.node_count, sizeof *graph.nodes);
-    graph.order = pool_array(&graph.pool, graph.node_count, sizeof *graph.order);
-    graph.outputs = pool_array(&graph.pool, graph.output_count, sizeof *graph.outputs);
-    struct pool scratch = {.limit_bytes = GRAPH_POOL_BYTES};
+    struct graph *created = pool_array(pool, 1, sizeof graph);
+    graph.nodes = pool_array(pool, graph.node_count, sizeof *graph.nodes);
+    graph.order = pool_array(pool, graph.node_count, sizeof *graph.order);
+    graph.outputs = pool_array(pool, graph.output_count, sizeof *graph.outputs);
     struct named *index = pool_array(&scratch, graph.node_count, sizeof *index);
     struct visit *visits = pool_array(&scratch, graph.node_count, sizeof *visits);
-    bool valid = (!(graph.pool.refused || scratch.refused) || FAIL_OUT_OF_MEMORY(error)) &&
-                 define_nodes(&graph, spec, error) && connect_nodes(&graph, spec, index, error) &&
-                 order_nodes(&graph, visits, error);
+    bool valid = (!pool->refused || too_large(pool, error)) &&
+                 (!scratch.refused || FAIL_OUT_OF_MEMORY(error)) &&
+                 define_nodes(definition, &graph, spec, error) &&
+                 connect_nodes(&graph, spec, index, error) && order_nodes(&graph, visits, error);
     pool_clear(&scratch);
-    if (!valid) {
-        pool_clear(&graph.pool);
+    if (!valid)
         return NULL;
-    }
+    find_gradient_orders(&graph);
     *created = graph;
     return created;
+}
+
+struct graph *graph_create(const struct graph_spec *spec, struct error *error)
+{
+    struct definition definition = {.pool = {.limit_bytes = GRAPH_POOL_BYTES}};
+    struct graph *graph = define_graph(&definition, spec, error);
+    if (graph)
+        graph->pool = definition.pool;
+    else
+        pool_clear(&definition.pool);
+    return graph;
 }
 
 void graph_destroy(struct graph *graph)

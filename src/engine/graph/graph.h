@@ -3,9 +3,9 @@
 #define RECURD_ENGINE_GRAPH_GRAPH_H
 
 #include "engine/ir/node.h"
-#include "memory/pool.h"
 
-#define MAX_NODES 4096
+#define MAX_NODES 4096 /* with those of its subgraphs, each counted wherever it is used */
+#define MAX_SUBGRAPH_DEPTH 4
 #define MAX_GRAPH_INPUTS 32
 #define MAX_GRAPH_OUTPUTS 256
 
@@ -20,7 +20,7 @@ struct node_spec {
 
 struct input_spec {
     const char *name;
-    struct shape shape;
+    struct shape shape; /* not read in a subgraph, which takes what it is given */
 };
 
 struct graph_spec {
@@ -30,15 +30,6 @@ struct graph_spec {
     const struct node_spec *nodes;
     size_t output_count;
     const char *const *outputs;
-};
-
-/* The graph's inputs are its first nodes. */
-struct graph {
-    struct pool pool; /* owns the graph and all it points to */
-    uint32_t node_count, input_count, output_count;
-    struct node *nodes;
-    uint32_t *order; /* every node after its inputs */
-    struct reference *outputs;
 };
 
 /* Checks everything that does not depend on shapes: names, operations, attributes and cycles. */

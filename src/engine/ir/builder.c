@@ -49,45 +49,65 @@ struct value *build_variable(struct builder *builder, const char *name)
     return value;
 }
 
-static struct instruction *append(struct builder *builder, struct instruction **first,
-                                  struct instruction **last, struct instruction model,
-                                  struct value *const *operands)
+static struct instruction *create(struct builder *builder, enum instruction_kind kind, int outputs,
+                                  struct value *const *operands, int operand_count)
 {
-    assert(model.operand_count <= MAX_OPERANDS);
+    assert(operand_count <= MAX_OPERANDS);
     struct instruction *instruction = build_allocate(builder, 1, sizeof *instruction);
     if (!instruction)
-        return &builder->spare;
-    *instruction = model;
-    for (int i = 0; i < model.operand_count; i++)
+        return NULL;
+    *instruction = (struct instruction){
+        kind, outputs, operand_count, .count = operands[0] ? shape_elements(operands[0]->shape) : 0,
+        .node_name = builder->node ? builder->node->name : ""};
+    for (int i = 0; i < operand_count; i++)
         instruction->operands[i] = operands[i];
-    instruction->count = operands[0] ? shape_elements(operands[0]->shape) : 0;
-    instruction->node_name = builder->node ? builder->node->name : "";
-    instruction->previous = *last;
-    *(*last ? &(*last)->next : first) = instruction;
-    *last = instruction;
     return instruction;
+}
+
+void build_remove(struct builder *builder, struct instruction *instruction)
+{
+    *(instruction->previous ? &instruction->previous->next : &builder->first) = instruction->next;
+    *(instruction->next ? &instruction->next->previous : &builder->last) = instruction->previous;
+}
+
+void build_insert(struct builder *builder, struct instruction *instruction)
+{
+    struct instruction **back = builder->position ? &builder->position->previous : &builder->last;
+    instruction->previous = *back;
+    instruction->next = builder->position;
+    *(*back ? &(*back)->next : &builder->first) = instruction;
+    *back = instruction;
 }
 
 struct instruction *build(struct builder *builder, enum instruction_kind kind, int outputs,
                           struct value *const *operands, int operand_count)
 {
+    struct instruction *instruction = create(builder, kind, outputs, operands, operand_count);
+    if (!instruction)
+        return &builder->spare;
     bool after_gradient = builder->differentiating;
-    for (int i = outputs; i < operand_count; i++)
-        after_gradient |= operands[i] && operands[i]->after_gradient;
-    for (int i = 0; i < outputs; i++)
-        if (operands[i])
-            operands[i]->after_gradient = after_gradient;
-    struct instruction model = {
-        .kind = kind, .output_count = outputs, .operand_count = operand_count};
-    return append(builder, &builder->first, &builder->last, model, operands);
+    FOR_EACH_INPUT(input, instruction)
+        after_gradient |= input->after_gradient;
+    FOR_EACH_OUTPUT(output, instruction) {
+        output->after_gradient = after_gradient;
+        output->producer = output->written ? NULL : instruction;
+        output->written = true;
+        output->loop = builder->loop;
+    }
+    instruction->loop = builder->loop;
+    build_insert(builder, instruction);
+    return instruction;
 }
 
 struct instruction *build_update(struct builder *builder, enum instruction_kind kind, int outputs,
                                  struct value *const *operands, int operand_count)
 {
-    struct instruction model = {
-        .kind = kind, .output_count = outputs, .operand_count = operand_count};
-    return append(builder, &builder->first_update, &builder->last_update, model, operands);
+    struct instruction *update = create(builder, kind, outputs, operands, operand_count);
+    if (!update)
+        return &builder->spare;
+    update->previous = builder->last_update;
+    *(update->previous ? &update->previous->next : &builder->first_update) = update;
+    return builder->last_update = update;
 }
 
 bool require_float(struct builder *builder, const char *role, const struct value *value)

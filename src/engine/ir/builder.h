@@ -4,12 +4,12 @@
 #define RECURD_ENGINE_IR_BUILDER_H
 
 #include "base/util.h"
-#include "engine/ir/instruction.h"
+#include "engine/ir/loop.h"
 #include "engine/ir/variable_table.h"
 #include "memory/pool.h"
 
 /* The most that lowering one graph may take. */
-#define PROGRAM_POOL_BYTES (8 * MIB)
+#define PROGRAM_POOL_BYTES (10 * MIB)
 
 struct builder {
     struct pool *pool;
@@ -20,7 +20,13 @@ struct builder {
 
     int32_t first_row; /* of the whole batch, in a micro-batch: random draws count from it */
     bool differentiating;
-    bool draws_random; /* some instruction so far does */
+    /* So many gradients pass through the node being lowered, each through the one before. Above 1,
+     * an operation must lower to instructions whose gradients can be differentiated in turn. */
+    int gradient_order;
+    bool checkpoints;  /* long loops are to save memory by computing their iterations twice */
+    struct loop *loop; /* that new instructions join */
+    struct instruction *position; /* that they go before; NULL for the end */
+    bool draws_random;            /* some instruction so far does */
     struct instruction *first, *last;
     struct instruction *first_update, *last_update;
     struct value *halt_flag;
@@ -50,6 +56,27 @@ struct instruction *build(struct builder *builder, enum instruction_kind kind, i
 /* The same, for an instruction that runs among the updates. */
 struct instruction *build_update(struct builder *builder, enum instruction_kind kind, int outputs,
                                  struct value *const *operands, int operand_count);
+
+/* Takes one out of the list that is not the updates', and puts one in at the builder's position. */
+void build_remove(struct builder *builder, struct instruction *instruction);
+void build_insert(struct builder *builder, struct instruction *instruction);
+
+/* The one after `instruction`, or the first for NULL. */
+static inline struct instruction *following(const struct builder *builder,
+                                            const struct instruction *instruction)
+{
+    return instruction ? instruction->next : builder->first;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare the name
+/* Those of inner loops too. The instruction may be removed. */
+#define FOR_EACH_IN_BODY(name, builder, body)                                                      \
+    for (struct instruction *name = following(builder, (body).before), *next_##name;               \
+         (name) != (body).after && (next_##name = (name)->next, true); (name) = next_##name)
+#define FOR_EACH_IN_BODY_BACKWARD(name, builder, body)                                             \
+    for (struct instruction *name = (body).after ? (body).after->previous : (builder)->last;       \
+         (name) != (body).before; (name) = (name)->previous)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Each fails the build unless it holds. `role` names the value in the message. */
 bool require_float(struct builder *builder, const char *role, const struct value *value);

@@ -2,50 +2,11 @@
 #ifndef RECURD_ENGINE_IR_INSTRUCTION_H
 #define RECURD_ENGINE_IR_INSTRUCTION_H
 
+#include "engine/ir/instruction_kind.h"
 #include "engine/ir/shape.h"
 #include "memory/arena.h"
 
 #define MAX_OPERANDS 24
-
-/* Operands are listed outputs first; `?` marks one that may be absent. No output overlaps an input.
- * An update writes variables, and does nothing while its `halt` flag is set. Any other
- * instruction that is given the flag sets it on meeting a number that is out of range: see
- * halt_codes.h.
- */
-enum instruction_kind {
-    INSTRUCTION_FILL,               /* out */
-    INSTRUCTION_CAST,               /* out | x, halt? */
-    INSTRUCTION_UNARY,              /* y | x */
-    INSTRUCTION_UNARY_GRADIENT,     /* dx | x, y, dy */
-    INSTRUCTION_BINARY,             /* out | left, right, halt? */
-    INSTRUCTION_WHERE,              /* out | condition, if it holds, otherwise */
-    INSTRUCTION_RANDOM,             /* y | x?, step */
-    INSTRUCTION_REARRANGE,          /* out | x: a transposition or a broadcast */
-    INSTRUCTION_WINDOWS,            /* windows | x: also a slice, or padding */
-    INSTRUCTION_FOLD,               /* dx | dwindows */
-    INSTRUCTION_CONCATENATE,        /* out | parts... */
-    INSTRUCTION_GATHER,             /* out | x, ids */
-    INSTRUCTION_SCATTER,            /* dx | dout, ids */
-    INSTRUCTION_REDUCE,             /* out | x */
-    INSTRUCTION_SCAN,               /* out | x */
-    INSTRUCTION_EXTREME_POSITION,   /* positions | x */
-    INSTRUCTION_TOP_K,              /* positions | x */
-    INSTRUCTION_SUM_ABOVE,          /* sums | x, weights, thresholds */
-    INSTRUCTION_SOFTMAX,            /* y | x */
-    INSTRUCTION_CROSSENTROPY,       /* losses?, derivatives? | logits, targets */
-    INSTRUCTION_MATMUL,             /* out | left, right, bias? */
-    INSTRUCTION_INTEGER_REDUCE,     /* out | x, halt? */
-    INSTRUCTION_INTEGER_SCAN,       /* out | x, halt */
-    INSTRUCTION_INTEGER_MATMUL,     /* out | left, right, halt */
-    INSTRUCTION_RECURRENT,          /* enum recurrent_operand, in recurrent.h */
-    INSTRUCTION_RECURRENT_GRADIENT, /* enum recurrent_gradient_operand */
-    INSTRUCTION_CHECK_FINITE,       /* halt | x */
-    INSTRUCTION_OPTIMIZE,           /* enum optimizer_operand */
-    INSTRUCTION_ASSIGN,             /* to | halt?, from */
-    INSTRUCTION_INCREMENT,          /* counter | halt */
-    INSTRUCTION_ACCUMULATE,         /* totals[2, count] | halt, x: see add_compensated */
-    INSTRUCTION_VIEW,               /* never reaches a back end */
-};
 
 /* out[rows, columns] = left[rows, depth] right[depth, columns]; a transposed operand is stored
  * with its two axes exchanged. */
@@ -53,6 +14,7 @@ struct matmul_params {
     int32_t rows, columns, depth;
     bool transpose_left, transpose_right;
     int32_t batches; /* products, each with three matrices of its own; several have no bias */
+    bool is_packed;  /* `right` is the result of INSTRUCTION_PACK */
 };
 
 enum placement {
@@ -60,6 +22,15 @@ enum placement {
     PLACEMENT_INPUT, /* the step's block of inputs */
     PLACEMENT_FIXED, /* a variable, or the halt flag */
     PLACEMENT_VIEW,  /* another value's bytes */
+    PLACEMENT_PART,  /* some of another value's bytes */
+};
+
+/* The value that a part lies in is cut into slots. In a loop's iteration i, the part starts at slot
+ * (first + i) % slots. Without a loop it starts at `first`. */
+struct slot {
+    const struct loop *loop;
+    int32_t first, slots;
+    size_t slot_bytes;
 };
 
 struct value {
@@ -68,32 +39,50 @@ struct value {
     struct block block;              /* the size; in the arena or the inputs, also the address */
     struct span span;                /* PLACEMENT_FIXED */
     const struct variable *variable; /* PLACEMENT_FIXED */
-    struct value *viewed;            /* PLACEMENT_VIEW; never itself a view */
+    struct value *viewed;            /* PLACEMENT_VIEW and PLACEMENT_PART */
+    const struct slot *part;         /* PLACEMENT_PART */
 
     /* Used while compiling. */
-    const struct origin *origin; /* see id_checks.h */
-    bool is_length;              /* an int32 scalar that is known already */
-    int32_t length;              /* its value */
-    float checked_below;         /* its magnitude is checked against this, if it is not 0 */
-    bool after_gradient;         /* computed from a gradient */
-    bool needed;                 /* something that runs reads it */
-    bool written;                /* an update has been scheduled for it */
-    bool varies;                 /* depends on a source of the gradient being taken */
-    struct value *gradient;      /* of that loss, so far */
+    struct instruction *producer; /* NULL unless exactly one instruction writes it, not an update */
+    struct loop *loop;            /* in each of whose iterations it is another tensor */
+    const struct origin *origin;  /* see id_checks.h */
+    struct value *gradient;       /* of the loss whose gradient is being taken, so far */
+    struct value *counterpart;    /* for one pass, which leaves it NULL again */
+    int32_t length;               /* see is_length */
+    int32_t readers;              /* for one pass */
+    float checked_below;          /* its magnitude is checked against this, if it is not 0 */
+    bool is_length;               /* an int32 scalar whose value is known already */
+    bool after_gradient;          /* computed from a gradient */
+    bool is_kept;                 /* in memory, for the gradient statistics */
+    bool needed;                  /* something that runs reads it */
+    bool written;                 /* an instruction has been emitted for it */
+    bool is_updated;              /* an update has been scheduled for it */
+    bool varies;                  /* depends on a source of the gradient being taken */
+    bool reaches_loss;            /* that loss depends on it */
+    bool is_marked;               /* for one pass */
 };
 
-/* The value that owns a view's bytes. */
+/* The value whose elements a view has. */
 static inline struct value *value_storage(struct value *value)
 {
-    return value->placement == PLACEMENT_VIEW ? value->viewed : value;
+    while (value->placement == PLACEMENT_VIEW)
+        value = value->viewed;
+    return value;
+}
+
+/* The value that owns the bytes of a view or a part. */
+static inline struct value *value_owner(struct value *value)
+{
+    while (value->viewed)
+        value = value->viewed;
+    return value;
 }
 
 struct builder;
 
-/* An instruction's place in a micro-batched program; see microbatch.h. */
-struct repetition {
-    uint32_t loop, iterations; /* neighbours in the same loop, which is not 0, repeat together */
-    int sliding_operand;       /* starts first_byte + iteration * step_bytes into its value */
+/* One operand starts first_byte + i step_bytes into its value, in micro-batch i. */
+struct slide {
+    int operand;
     size_t first_byte, step_bytes;
 };
 
@@ -111,6 +100,7 @@ struct instruction {
         union kernel_params kernel;
         struct matmul_params matmul;
         struct recurrent_params recurrent;
+        const struct fusion *fusion;
     } params;
 
     /* Emits the gradients of its inputs. NULL if it cannot be differentiated. */
@@ -118,10 +108,13 @@ struct instruction {
     /* Says why it has halted a step, from the bits of the element at fault. Required if it is given
      * the halt flag and is not an update. */
     void (*explain_halt)(const struct instruction *instruction, int32_t bits, struct error *error);
-    /* Optional. In a loop: adapts a copy of it to one iteration. */
-    void (*set_iteration)(struct instruction *copy, uint32_t iteration);
+    /* Optional. Adapts a copy of it to one of a loop's micro-batches. */
+    void (*set_microbatch)(struct instruction *copy, uint32_t microbatch);
     const char *node_name; /* the graph's, unless it has a halt_code */
-    struct repetition repetition;
+    struct loop *loop;     /* the innermost that repeats it: see loop.h */
+    struct slide slide;
+    struct instruction *group; /* while fusing: the first of those that it runs as one with */
+    bool is_marked;            /* for one pass */
 
     /* Set by the back end's `prepare`. */
     struct block scratch;
@@ -130,6 +123,18 @@ struct instruction {
 
     struct instruction *previous, *next;
 };
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare the name
+#define FOR_OPERANDS(name, instruction, first, end)                                                \
+    for (struct value *const *at_##name = (instruction)->operands + (first), *name;                \
+         at_##name < (instruction)->operands + (end); at_##name++)                                 \
+        for (name = *at_##name; name; name = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
+/* Both skip those that are absent. */
+#define FOR_EACH_OUTPUT(name, instruction)                                                         \
+    FOR_OPERANDS(name, instruction, 0, (instruction)->output_count)
+#define FOR_EACH_INPUT(name, instruction)                                                          \
+    FOR_OPERANDS(name, instruction, (instruction)->output_count, (instruction)->operand_count)
 
 /* How many elements of each of a concatenation's rows come from operand `part`. */
 static inline int32_t part_width(const struct instruction *concatenate, int part)

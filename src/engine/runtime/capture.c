@@ -1,6 +1,7 @@
 #include "engine/runtime/capture.h"
 
 #include "base/log.h"
+#include "engine/ir/loop.h"
 
 /* After a lack of memory. */
 #define STEPS_BETWEEN_TRIES 256
@@ -16,7 +17,7 @@ static size_t estimate_nodes(const struct program *program)
     size_t nodes = program->output_count;
     for (const struct instruction *at = program->first; at != program->first_for_stats;
          at = at->next)
-        nodes += program->backend->graphs.estimate_nodes(at);
+        nodes += program->backend->graphs.estimate_nodes(at) * (size_t)loop_repeats(at->loop);
     return nodes;
 }
 

@@ -1,55 +1,92 @@
 #include "engine/runtime/execution.h"
 
-struct span step_locate(const struct step *step, struct value *value)
+#include "engine/ir/loop.h"
+
+/* A step on its way through its program. */
+struct cursor {
+    const struct step *step;
+    const struct instruction *at, *end;
+    int32_t indices[MAX_LOOP_DEPTH]; /* of the loops that it is in, by depth */
+};
+
+static struct span locate(const struct cursor *cursor, const struct value *value)
 {
     if (!value)
         return (struct span){0};
-    value = value_storage(value);
+    size_t offset = 0;
+    for (; value->viewed; value = value->viewed) {
+        const struct slot *part = value->part;
+        if (part)
+            offset += part->slot_bytes *
+                      (size_t)(part->loop ? (part->first + cursor->indices[part->loop->depth]) %
+                                                part->slots
+                                          : part->first);
+    }
+    const struct step *step = cursor->step;
+    struct span span = value->span;
     if (value->placement == PLACEMENT_INPUT)
-        return (struct span){step->inputs.buffer, step->inputs.offset + value->block.address};
-    return value->placement == PLACEMENT_FIXED ? value->span
-                                               : arena_span(step->arena, value->block.address);
+        span = (struct span){step->inputs.buffer, step->inputs.offset + value->block.address};
+    else if (value->placement == PLACEMENT_ARENA)
+        span = arena_span(step->arena, value->block.address);
+    span.offset += offset;
+    return span;
 }
 
-static bool execute_one(const struct step *step, const struct instruction *instruction,
-                        uint32_t iteration, struct error *error)
+struct span step_locate(const struct step *step, struct value *value)
 {
-    struct backend *backend = step->program->backend;
-    struct repetition repetition = instruction->repetition;
+    return locate(&(struct cursor){.step = step}, value);
+}
+
+static bool execute_one(const struct cursor *cursor, struct error *error)
+{
+    const struct instruction *instruction = cursor->at;
+    struct backend *backend = cursor->step->program->backend;
     struct span operands[MAX_OPERANDS], scratch = {0};
+    uint32_t microbatch = (uint32_t)cursor->indices[0];
     for (int i = 0; i < instruction->operand_count; i++) {
-        operands[i] = step_locate(step, instruction->operands[i]);
-        if (i == repetition.sliding_operand)
-            operands[i].offset += repetition.first_byte + iteration * repetition.step_bytes;
+        operands[i] = locate(cursor, instruction->operands[i]);
+        if (i == instruction->slide.operand)
+            operands[i].offset +=
+                instruction->slide.first_byte + microbatch * instruction->slide.step_bytes;
     }
     if (instruction->scratch.bytes > 0)
-        scratch = arena_span(step->arena, instruction->scratch.address);
-    if (!repetition.loop || !instruction->set_iteration)
+        scratch = arena_span(cursor->step->arena, instruction->scratch.address);
+    if (!instruction->set_microbatch || !instruction->loop ||
+        loop_within(NULL, instruction->loop)->depth > 0)
         return backend->execute(backend, instruction, operands, scratch, error);
     struct instruction for_microbatch = *instruction;
-    instruction->set_iteration(&for_microbatch, iteration);
+    instruction->set_microbatch(&for_microbatch, microbatch);
     return backend->execute(backend, &for_microbatch, operands, scratch, error);
+}
+
+/* One iteration of a loop, or with NULL all that is left. */
+static bool execute_body(struct cursor *cursor, const struct loop *loop, struct error *error)
+{
+    bool ok = true;
+    while (ok && cursor->at && cursor->at != cursor->end && is_within(cursor->at->loop, loop)) {
+        const struct instruction *first = cursor->at;
+        if (first->loop == loop) {
+            ok = execute_one(cursor, error);
+            cursor->at = first->next;
+            continue;
+        }
+        const struct loop *inner = loop_within(loop, first->loop);
+        for (int32_t i = 0; ok && i < inner->iterations; i++) {
+            cursor->at = first;
+            cursor->indices[inner->depth] = inner->reverse ? inner->iterations - 1 - i : i;
+            ok = execute_body(cursor, inner, error);
+        }
+    }
+    return ok;
 }
 
 static bool execute_extent(const struct step *step, struct error *error)
 {
     const struct program *program = step->program;
-    const struct instruction *at =
-        step->extent == EXTENT_REMAINDER ? program->after_forward : program->first;
-    const struct instruction *end =
-        step->extent == EXTENT_FORWARD ? program->after_forward : program->first_for_stats;
-    const struct instruction *loop_start = at;
-    for (uint32_t iteration = 0; at && at != end;) {
-        struct repetition repetition = at->repetition;
-        if (!execute_one(step, at, iteration, error))
-            return false;
-        at = at->next;
-        if (repetition.loop && at && at->repetition.loop == repetition.loop)
-            continue;
-        iteration = iteration + 1 < repetition.iterations ? iteration + 1 : 0;
-        at = loop_start = iteration > 0 ? loop_start : at;
-    }
-    return true;
+    struct cursor cursor = {
+        step, .at = step->extent == EXTENT_REMAINDER ? program->after_forward : program->first,
+        .end = step->extent == EXTENT_FORWARD ? program->after_forward : program->first_for_stats};
+    return execute_body(&cursor, NULL, error);
 }
 
 bool step_execute(const struct step *step, struct error *error)
@@ -67,8 +104,5 @@ bool step_execute(const struct step *step, struct error *error)
 
 bool step_execute_gradient_stats(const struct step *step, struct error *error)
 {
-    bool ok = true;
-    for (const struct instruction *at = step->program->first_for_stats; ok && at; at = at->next)
-        ok = execute_one(step, at, 0, error);
-    return ok;
+    return execute_body(&(struct cursor){step, .at = step->program->first_for_stats}, NULL, error);
 }

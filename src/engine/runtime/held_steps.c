@@ -15,7 +15,7 @@ bool workspace_has_holds(const struct workspace *workspace)
 static const struct variable *variable_of(const struct instruction *instruction, int operand)
 {
     struct value *value = instruction->operands[operand];
-    return value ? value_storage(value)->variable : NULL;
+    return value ? value_owner(value)->variable : NULL;
 }
 
 void workspace_note_updates(struct workspace *workspace, const struct program *program)

@@ -61,7 +61,7 @@ static size_t find_microbatch_count(const struct workspace *workspace, struct st
 uint32_t workspace_microbatches_used(const struct workspace *workspace, struct step_request request)
 {
     size_t i = find_microbatch_count(workspace, request);
-    return i < workspace->microbatch_counts_used ? workspace->microbatch_counts[i].microbatches : 1;
+    return i < workspace->microbatch_counts_used ? workspace->microbatch_counts[i].microbatches : 0;
 }
 
 void workspace_note_microbatches(struct workspace *workspace, struct step_request request,
@@ -106,11 +106,14 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
         return NULL;
     if (request.measure_ceiling)
         workspace->ceiling = request.measure_ceiling(workspace);
+    uint32_t first_split = graph->has_loops ? 1 : 2;
     for (uint32_t microbatches = workspace_microbatches_used(workspace, request);
-         microbatches <= most_microbatches(request); microbatches *= 2) {
+         microbatches <= most_microbatches(request);
+         microbatches = GREATER(2 * microbatches, first_split)) {
         struct error failure;
-        struct program *program = program_compile_microbatched(
-            graph, request.shapes, &workspace->variables, microbatches, &failure);
+        struct program *program =
+            program_compile_with(graph, request.shapes, &workspace->variables,
+                                 (struct compile_options){.splits = microbatches}, &failure);
         if (program && workspace_fits(workspace, program, request))
             return program;
         if (!program && !more_microbatches_may_help(&failure, microbatches)) {
@@ -129,8 +132,9 @@ void workspace_explain_microbatching(struct workspace *workspace, struct step_re
     const struct graph *graph = workspace_graph_for(workspace, request, &error);
     if (!graph || most_microbatches(request) == 1)
         return;
-    struct program *finest = program_compile_microbatched(
-        graph, request.shapes, &workspace->variables, most_microbatches(request), &error);
+    struct program *finest = program_compile_with(
+        graph, request.shapes, &workspace->variables,
+        (struct compile_options){.splits = most_microbatches(request)}, &error);
     if (!finest) {
         text_append(text, capacity, "; the batch cannot be split: %.200s", error.statement);
         return;

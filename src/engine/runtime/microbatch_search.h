@@ -12,8 +12,8 @@ struct account workspace_footprint(const struct workspace *workspace, const stru
                                    struct step_request request);
 bool workspace_fits(const struct workspace *workspace, const struct program *program,
                     struct step_request request);
-/* A program that the caller owns and nothing has admitted. It has the fewest micro-batches, a power
- * of two, that are within the ceiling; if none are, it runs the whole batch at once. */
+/* A program that the caller owns and nothing has admitted. It has the fewest `splits`, 0 or a power
+ * of two, that are within the ceiling; if none are, it has 0. */
 struct program *workspace_compile(struct workspace *workspace, struct step_request request,
                                   struct error *error);
 /* Appends why micro-batching did not bring such a program within the ceiling, if there is more to
@@ -21,7 +21,7 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
  */
 void workspace_explain_microbatching(struct workspace *workspace, struct step_request request,
                                      char *text, size_t capacity);
-/* 1 unless these shapes have been micro-batched. */
+/* The `splits` that these shapes have been compiled with. */
 uint32_t workspace_microbatches_used(const struct workspace *workspace,
                                      struct step_request request);
 void workspace_note_microbatches(struct workspace *workspace, struct step_request request,

@@ -42,9 +42,9 @@ static bool plan_serves(const struct workspace *workspace, const struct plan *pl
     bool same = plan->program && plan->graph_id == request.graph_id;
     for (uint32_t i = 0; same && i < plan->program->input_count; i++)
         same = shape_equal(plan->program->inputs[i].value->shape, request.shapes[i]);
-    return same && (plan->nothing_fits || (plan->program->microbatches >=
-                                               workspace_microbatches_used(workspace, request) &&
-                                           workspace_fits(workspace, plan->program, request)));
+    return same && (plan->nothing_fits ||
+                    (plan->program->splits >= workspace_microbatches_used(workspace, request) &&
+                     workspace_fits(workspace, plan->program, request)));
 }
 
 /* The least recently used. Holds and one stream cannot keep them all in use. */
@@ -58,29 +58,37 @@ static struct plan *plan_to_replace(struct workspace *workspace)
     return oldest;
 }
 
+static struct plan *use_plan(struct workspace *workspace, struct plan *plan)
+{
+    plan->users++;
+    plan->last_used = ++workspace->plans_taken;
+    return plan;
+}
+
+struct plan *workspace_adopt_plan(struct workspace *workspace, uint32_t graph_id,
+                                  struct program *program, struct error *error)
+{
+    if (!workspace->budget->reserve(workspace->budget, plan_charge(program), error)) {
+        program_destroy(program);
+        return NULL;
+    }
+    struct plan *plan = plan_to_replace(workspace);
+    destroy_plan(workspace, plan);
+    *plan = (struct plan){program, .graph_id = graph_id};
+    return use_plan(workspace, plan);
+}
+
 static struct plan *add_plan(struct workspace *workspace, struct step_request request,
                              struct error *error)
 {
     struct program *program = workspace_compile(workspace, request, error);
-    if (!program || !workspace->budget->reserve(workspace->budget, plan_charge(program), error)) {
-        program_destroy(program);
+    struct plan *plan =
+        program ? workspace_adopt_plan(workspace, request.graph_id, program, error) : NULL;
+    if (!plan)
         return NULL;
-    }
-    if (program->microbatches > 1)
-        workspace_note_microbatches(workspace, request, program->microbatches);
-    struct plan *plan = plan_to_replace(workspace);
-    destroy_plan(workspace, plan);
-    *plan = (struct plan){program, request.graph_id,
-                          .nothing_fits = !workspace_fits(workspace, program, request)};
-    return plan;
-}
-
-static struct plan *use_plan(struct workspace *workspace, struct plan *plan)
-{
-    if (plan) {
-        plan->users++;
-        plan->last_used = ++workspace->plans_taken;
-    }
+    if (program->splits > 0)
+        workspace_note_microbatches(workspace, request, program->splits);
+    plan->nothing_fits = !workspace_fits(workspace, program, request);
     return plan;
 }
 
@@ -92,7 +100,7 @@ struct plan *workspace_take_plan_for(struct workspace *workspace, struct step_re
     for (struct plan *plan = workspace->plans; plan < workspace->plans + MAX_PLANS; plan++)
         if (plan_serves(workspace, plan, request))
             return use_plan(workspace, plan);
-    return use_plan(workspace, add_plan(workspace, request, error));
+    return add_plan(workspace, request, error);
 }
 
 struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,

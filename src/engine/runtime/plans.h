@@ -9,6 +9,9 @@ struct plan *workspace_take_plan_for(struct workspace *workspace, struct step_re
                                      struct error *error);
 struct plan *workspace_take_plan(struct workspace *workspace, uint32_t graph_id,
                                  const struct shape *shapes, size_t count, struct error *error);
+/* Takes a plan for a program that the caller has compiled, which is destroyed if that fails. */
+struct plan *workspace_adopt_plan(struct workspace *workspace, uint32_t graph_id,
+                                  struct program *program, struct error *error);
 void workspace_return_plan(struct workspace *workspace, struct plan *plan);
 /* Frees the plans that are not in use: all of them for id 0, or else one graph's. */
 void workspace_drop_plans(struct workspace *workspace, uint32_t graph_id);

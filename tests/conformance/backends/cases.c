@@ -280,11 +280,19 @@ static struct op_case *add_batches_and_windows(struct op_case *end)
 
 size_t list_cases(struct op_case cases[MAX_CASES])
 {
-    struct op_case *(*const families[])(struct op_case *) = {
-        add_unary,          add_binary,   add_sources_and_views,
-        add_movement,       add_lookups,  add_along_axes,
-        add_integers,       add_products, add_batches_and_windows,
-        add_recurrent_cases};
+    struct op_case *(*const families[])(struct op_case *) = {add_unary,
+                                                             add_binary,
+                                                             add_sources_and_views,
+                                                             add_movement,
+                                                             add_lookups,
+                                                             add_along_axes,
+                                                             add_integers,
+                                                             add_products,
+                                                             add_batches_and_windows,
+                                                             add_convolution_cases,
+                                                             add_attention_cases,
+                                                             add_ctc_cases,
+                                                             add_recurrent_cases};
     struct op_case *end = cases;
     for (size_t i = 0; i < COUNT_OF(families); i++)
         end = families[i](end);

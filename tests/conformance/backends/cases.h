@@ -11,7 +11,7 @@ struct op_case {
     const char *operation;
     int input_count;
     struct shape shapes[MAX_CASE_INPUTS];
-    struct attribute attributes[4];
+    struct attribute attributes[MAX_ATTRIBUTES];
     float spread, centre;  /* of the float inputs; a spread of 0 means 1 */
     bool whole_numbers;    /* round them */
     int32_t ids[2];        /* the least and the greatest int32 input; 0, 1, 2, 0, ... if equal */
@@ -20,11 +20,14 @@ struct op_case {
     uint32_t unused;       /* bits: results that nothing reads */
 };
 
-#define MAX_CASES 512
+#define MAX_CASES 1024
 #define ADD(...) (*end++ = (struct op_case){__VA_ARGS__})
 
 /* Returns how many it wrote. */
 size_t list_cases(struct op_case cases[MAX_CASES]);
+struct op_case *add_convolution_cases(struct op_case *end);
+struct op_case *add_attention_cases(struct op_case *end);
+struct op_case *add_ctc_cases(struct op_case *end);
 struct op_case *add_recurrent_cases(struct op_case *end);
 
 /* cmocka tests whose state is the back end. updates.c: operations that have a state or are random.

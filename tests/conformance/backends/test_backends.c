@@ -308,7 +308,7 @@ TEST(the_self_check_passes)
 TEST(every_operation_has_a_case)
 {
     const char *elsewhere =
-        " gradient variable adam rmsprop sgd update assign increment clip_by_norm ";
+        " gradient scan variable adam rmsprop sgd update assign increment clip_by_norm ";
     for (size_t index = 0; operation_at(index); index++) {
         char word[64];
         snprintf(word, sizeof word, " %s ", operation_at(index)->name);

@@ -191,6 +191,11 @@ int reference_run(const struct node_spec *node, const struct tensor *inputs,
         reference_top_k(node, inputs[0], results);
         return 2;
     }
+    int count = reference_convolution(node, inputs, results);
+    count = count ? count : reference_attention(node, inputs, results);
+    count = count ? count : reference_ctc(node, inputs, results);
+    if (count)
+        return count;
     results[0] = only_result(node, inputs);
     return 1;
 }

@@ -92,5 +92,10 @@ struct tensor reference_elementwise(const struct node_spec *node, const struct t
 struct tensor reference_movement(const struct node_spec *node, const struct tensor *in);
 struct tensor reference_along_axes(const struct node_spec *node, const struct tensor *in);
 void reference_top_k(const struct node_spec *node, struct tensor x, struct tensor *out);
+/* These return the number of results: 0 for an operation that is not their own. */
+int reference_convolution(const struct node_spec *node, const struct tensor *in,
+                          struct tensor *out);
+int reference_attention(const struct node_spec *node, const struct tensor *in, struct tensor *out);
+int reference_ctc(const struct node_spec *node, const struct tensor *in, struct tensor *out);
 
 #endif

@@ -53,7 +53,7 @@ static bool execute_apart(struct backend *backend, const struct instruction *ins
     bool has_sizes = true;
     for (int i = 0; i < instruction->operand_count; i++)
         has_sizes &= !operands[i].buffer || instruction->operands[i];
-    if (!has_sizes || instruction->repetition.loop ||
+    if (!has_sizes || instruction->slide.step_bytes > 0 ||
         (instruction->kind == INSTRUCTION_OPTIMIZE &&
          uses_speedup(backend, FEATURE_FUSED_OPTIMIZER)))
         return opencl_execute(backend, instruction, operands, scratch, error);

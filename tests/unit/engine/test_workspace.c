@@ -157,9 +157,9 @@ static int count_instructions(const struct program *program, enum instruction_ki
 static struct program *compile_microbatched(struct test_graph *test, uint32_t parts,
                                             struct error *error)
 {
-    return program_compile_microbatched(test->workspace->graphs[0].graph,
-                                        (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
-                                        &test->workspace->variables, parts, error);
+    return program_compile_with(
+        test->workspace->graphs[0].graph, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)},
+        &test->workspace->variables, (struct compile_options){.splits = parts}, error);
 }
 
 TEST(a_microbatched_step_runs_forward_once_and_any_of_its_allocations_may_fail)

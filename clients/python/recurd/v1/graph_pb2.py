@@ -13,15 +13,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15recurd/v1/graph.proto\x12\trecurd.v1\"?\n\nTensorType\x12\"\n\x05\x64type\x18\x01 \x01(\x0e\x32\x13.recurd.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\";\n\x06Tensor\x12#\n\x04type\x18\x01 \x01(\x0b\x32\x15.recurd.v1.TensorType\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"@\n\x0b\x44\x65\x63laration\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x04type\x18\x02 \x01(\x0b\x32\x15.recurd.v1.TensorType\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x03\"m\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\'\n\x08integers\x18\x03 \x01(\x0b\x32\x13.recurd.v1.IntegersH\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x42\x07\n\x05value\"a\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\toperation\x18\x02 \x01(\t\x12\x0e\n\x06inputs\x18\x03 \x03(\t\x12(\n\nattributes\x18\x04 \x03(\x0b\x32\x14.recurd.v1.Attribute\"`\n\x05Graph\x12&\n\x06inputs\x18\x01 \x03(\x0b\x32\x16.recurd.v1.Declaration\x12\x1e\n\x05nodes\x18\x02 \x03(\x0b\x32\x0f.recurd.v1.Node\x12\x0f\n\x07outputs\x18\x03 \x03(\t*Q\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15recurd/v1/graph.proto\x12\trecurd.v1\"?\n\nTensorType\x12\"\n\x05\x64type\x18\x01 \x01(\x0e\x32\x13.recurd.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\";\n\x06Tensor\x12#\n\x04type\x18\x01 \x01(\x0b\x32\x15.recurd.v1.TensorType\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"@\n\x0b\x44\x65\x63laration\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x04type\x18\x02 \x01(\x0b\x32\x15.recurd.v1.TensorType\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x03\"\x81\x01\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\'\n\x08integers\x18\x03 \x01(\x0b\x32\x13.recurd.v1.IntegersH\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x12\n\x08subgraph\x18\x05 \x01(\rH\x00\x42\x07\n\x05value\"a\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\toperation\x18\x02 \x01(\t\x12\x0e\n\x06inputs\x18\x03 \x03(\t\x12(\n\nattributes\x18\x04 \x03(\x0b\x32\x14.recurd.v1.Attribute\"K\n\x08Subgraph\x12\x0e\n\x06inputs\x18\x01 \x03(\t\x12\x1e\n\x05nodes\x18\x02 \x03(\x0b\x32\x0f.recurd.v1.Node\x12\x0f\n\x07outputs\x18\x03 \x03(\t\"\x88\x01\n\x05Graph\x12&\n\x06inputs\x18\x01 \x03(\x0b\x32\x16.recurd.v1.Declaration\x12\x1e\n\x05nodes\x18\x02 \x03(\x0b\x32\x0f.recurd.v1.Node\x12\x0f\n\x07outputs\x18\x03 \x03(\t\x12&\n\tsubgraphs\x18\x04 \x03(\x0b\x32\x13.recurd.v1.Subgraph*Q\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x02\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'recurd.v1.graph_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _DATATYPE._serialized_start=564
-  _DATATYPE._serialized_end=645
+  _DATATYPE._serialized_start=703
+  _DATATYPE._serialized_end=784
   _TENSORTYPE._serialized_start=36
   _TENSORTYPE._serialized_end=99
   _TENSOR._serialized_start=101
@@ -30,10 +30,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _DECLARATION._serialized_end=226
   _INTEGERS._serialized_start=228
   _INTEGERS._serialized_end=254
-  _ATTRIBUTE._serialized_start=256
-  _ATTRIBUTE._serialized_end=365
-  _NODE._serialized_start=367
-  _NODE._serialized_end=464
-  _GRAPH._serialized_start=466
-  _GRAPH._serialized_end=562
+  _ATTRIBUTE._serialized_start=257
+  _ATTRIBUTE._serialized_end=386
+  _NODE._serialized_start=388
+  _NODE._serialized_end=485
+  _SUBGRAPH._serialized_start=487
+  _SUBGRAPH._serialized_end=562
+  _GRAPH._serialized_start=565
+  _GRAPH._serialized_end=701
 # @@protoc_insertion_point(module_scope)

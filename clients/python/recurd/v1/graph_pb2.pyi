@@ -10,16 +10,18 @@ DATA_TYPE_UNSPECIFIED: DataType
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Attribute(_message.Message):
-    __slots__ = ["integers", "name", "number", "text"]
+    __slots__ = ["integers", "name", "number", "subgraph", "text"]
     INTEGERS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SUBGRAPH_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     integers: Integers
     name: str
     number: float
+    subgraph: int
     text: str
-    def __init__(self, name: _Optional[str] = ..., number: _Optional[float] = ..., integers: _Optional[_Union[Integers, _Mapping]] = ..., text: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[float] = ..., integers: _Optional[_Union[Integers, _Mapping]] = ..., text: _Optional[str] = ..., subgraph: _Optional[int] = ...) -> None: ...
 
 class Declaration(_message.Message):
     __slots__ = ["name", "type"]
@@ -30,14 +32,16 @@ class Declaration(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[TensorType, _Mapping]] = ...) -> None: ...
 
 class Graph(_message.Message):
-    __slots__ = ["inputs", "nodes", "outputs"]
+    __slots__ = ["inputs", "nodes", "outputs", "subgraphs"]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    SUBGRAPHS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[Declaration]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     outputs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+    subgraphs: _containers.RepeatedCompositeFieldContainer[Subgraph]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., subgraphs: _Optional[_Iterable[_Union[Subgraph, _Mapping]]] = ...) -> None: ...
 
 class Integers(_message.Message):
     __slots__ = ["values"]
@@ -56,6 +60,16 @@ class Node(_message.Message):
     name: str
     operation: str
     def __init__(self, name: _Optional[str] = ..., operation: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., attributes: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+
+class Subgraph(_message.Message):
+    __slots__ = ["inputs", "nodes", "outputs"]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ["data", "type"]

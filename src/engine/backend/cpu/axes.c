@@ -48,6 +48,18 @@ ALWAYS_INLINE float reduce_row(const int reduction, const float *x, ptrdiff_t le
     return so_far;
 }
 
+float reduce_line(int reduction, const float *x, ptrdiff_t length)
+{
+    switch (reduction) {
+    case REDUCE_SUM:
+        return reduce_row(REDUCE_SUM, x, length);
+    case REDUCE_MAX:
+        return reduce_row(REDUCE_MAX, x, length);
+    default:
+        return reduce_row(reduction, x, length);
+    }
+}
+
 ALWAYS_INLINE void reduce_with(const int reduction, const struct task *task, int64_t first,
                                int64_t end)
 {
@@ -106,7 +118,7 @@ static void lines(const struct task *task, int64_t first, int64_t end)
     float *out = task->operands[0], *x = task->operands[1];
     ptrdiff_t column = first % p.inner, start = line_start((int32_t)first, p.length, p.inner);
     for (ptrdiff_t line = first; line < end; line++, start++) {
-        if (task->instruction->kind == INSTRUCTION_SCAN)
+        if (task->instruction->kind == INSTRUCTION_CUMULATE)
             scan_line(p, out + start, x + start);
         else
             ((int32_t *)out)[line] = extreme_of_line(p, x + start);
@@ -222,7 +234,7 @@ void run_along_axis(const struct task *task)
     case INSTRUCTION_REDUCE:
         reduce(task, (double)count * p->axis.length);
         break;
-    case INSTRUCTION_SCAN:
+    case INSTRUCTION_CUMULATE:
     case INSTRUCTION_EXTREME_POSITION:
         for_each_share(task, count, (double)count * p->axis.length, lines);
         break;

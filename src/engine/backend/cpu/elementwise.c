@@ -1,7 +1,6 @@
-/* Instructions whose every element stands alone. Each function gets a dense loop of its own, which
- * the compiler can vectorise. */
+/* Instructions whose every element stands alone, and that have not been fused. */
 #include "engine/backend/cpu/families.h"
-#include "engine/backend/cpu/vector.h"
+#include "engine/backend/cpu/functions.h"
 #include "engine/backend/kernels/integers.h"
 
 static void fill(const struct task *task, int64_t first, int64_t end)
@@ -17,92 +16,54 @@ static void cast(const struct task *task, int64_t first, int64_t end)
     float *restrict out = task->operands[0], *x = task->operands[1];
     const struct cast_params p = task->params->cast;
     int32_t *halt = (int32_t *)task->operands[2], code = task->instruction->halt_code;
-    for (int64_t i = first; i < end; i++) {
-        if (p.to_float)
-            out[i] = (float)((int32_t *)x)[i];
-        else
-            ((int32_t *)out)[i] = cast_to_int32(p, x, i, halt, code);
-    }
+    if (p.to_float)
+        map_to_float(out + first, (struct run[]){dense_run(x + first)}, end - first);
+    for (int64_t i = first; !p.to_float && i < end; i++)
+        ((int32_t *)out)[i] = cast_to_int32(p, x, i, halt, code);
 }
-
-ALWAYS_INLINE void squash(float *y, const float *x, bool is_tanh, ptrdiff_t at, ptrdiff_t count)
-{
-    vector value = load(x + at, count);
-    store(y + at, is_tanh ? vector_tanh(value) : vector_sigmoid(value), count);
-}
-
-/* The switch in unary_value is too large to be inlined into each loop. */
-#define UNARY_FORMULAS(name, value, derivative)                                                    \
-    ALWAYS_INLINE float value_of_##name(float x, float a, float b)                                 \
-    {                                                                                              \
-        (void)a, (void)b;                                                                          \
-        return value;                                                                              \
-    }                                                                                              \
-    ALWAYS_INLINE float derivative_of_##name(float x, float y, float a, float b)                   \
-    {                                                                                              \
-        (void)x, (void)y, (void)a, (void)b;                                                        \
-        return derivative;                                                                         \
-    }
-UNARY_FUNCTIONS(UNARY_FORMULAS)
 
 static void unary(const struct task *task, int64_t first, int64_t end)
 {
-    struct unary_params p = task->params->unary;
-    float *restrict y = task->operands[0], *x = task->operands[1];
-    if (p.function == UNARY_tanh || p.function == UNARY_sigmoid) {
-        ALONG_ROW(end - first, squash, y + first, x + first, p.function == UNARY_tanh);
-        return;
-    }
-#define VALUE_LOOP(name, value, derivative)                                                        \
-    for (int64_t i = first; p.function == UNARY_##name && i < end; i++)                            \
-        y[i] = value_of_##name(x[i], p.a, p.b);
-    UNARY_FUNCTIONS(VALUE_LOOP)
+    float *const *o = task->operands;
+    map_unary(task->params->unary, o[0] + first, (struct run[]){dense_run(o[1] + first)},
+              end - first);
 }
 
 static void unary_gradient(const struct task *task, int64_t first, int64_t end)
 {
-    struct unary_params p = task->params->unary;
-    float *restrict dx = task->operands[0];
-    const float *x = task->operands[1], *y = task->operands[2], *dy = task->operands[3];
-#define DERIVATIVE_LOOP(name, value, derivative)                                                   \
-    for (int64_t i = first; p.function == UNARY_##name && i < end; i++)                            \
-        dx[i] = dy[i] * derivative_of_##name(x[i], y[i], p.a, p.b);
-    UNARY_FUNCTIONS(DERIVATIVE_LOOP)
+    float *const *o = task->operands;
+    struct run in[] = {dense_run(o[1] + first), dense_run(o[2] + first), dense_run(o[3] + first)};
+    map_derivative(task->params->unary, o[0] + first, in, end - first);
 }
 
-union run {
+union room {
     float floats[RUN_LENGTH];
     int32_t integers[RUN_LENGTH];
 };
 
 /* An input's part of a run: where it lies if it is not broadcast, or else a copy in `room`. */
-static const void *dense_run(const struct task *task, int input, int64_t first, int64_t end,
-                             union run *room)
+static struct run input_run(const struct task *task, int input, int64_t first, int64_t end,
+                            union room *room)
 {
-    if (shape_elements(task->instruction->operands[1 + input]->shape) == task->instruction->count)
-        return task->operands[1 + input] + first;
+    int32_t elements = shape_elements(task->instruction->operands[1 + input]->shape);
+    if (elements == task->instruction->count)
+        return dense_run(task->operands[1 + input] + first);
+    if (elements == 1)
+        return repeated_run(room->floats, task->operands[1 + input]);
     read_strided(task, input, first, end, room);
-    return room;
+    return dense_run(room->floats);
 }
-
-#define BINARY_LOOP(name, value)                                                                   \
-    for (int64_t i = 0; function == BINARY_##name && i < count; i++) {                             \
-        float x = left[i], y = right[i];                                                           \
-        out[i] = value;                                                                            \
-    }
-
-static void combine_floats(int function, float *restrict out, const float *left, const float *right,
-                           int64_t count){BINARY_FUNCTIONS(BINARY_LOOP)}
 
 #define INTEGER_LOOP(name, value)                                                                  \
     for (int64_t i = 0; function == BINARY_##name && i < count; i++) {                             \
-        int64_t x = left[i], y = right[i];                                                         \
-        out[i] = narrowed(value, halt, code, right[i]);                                            \
+        int64_t x = (int32_t)left[i & in[0].mask], y = (int32_t)right[i & in[1].mask];             \
+        out[i] = narrowed(value, halt, code, (int32_t)y);                                          \
     }
 
-static void combine_integers(const struct task *task, int32_t *restrict out, const int32_t *left,
-                             const int32_t *right, int64_t count)
+static void combine_integers(const struct task *task, int32_t *restrict out, const struct run *in,
+                             int64_t count)
 {
+    const raw_word *left = (const raw_word *)in[0].data, *right = (const raw_word *)in[1].data;
     int function = task->params->strided.function;
     int32_t *halt = (int32_t *)task->operands[3], code = task->instruction->halt_code;
     INTEGER_FUNCTIONS(INTEGER_LOOP)
@@ -111,26 +72,22 @@ static void combine_integers(const struct task *task, int32_t *restrict out, con
 static void binary(const struct task *task, int64_t first, int64_t end)
 {
     const struct strided_params *p = &task->params->strided;
-    union run room[2];
-    const void *left = dense_run(task, 0, first, end, &room[0]);
-    const void *right = dense_run(task, 1, first, end, &room[1]);
+    union room room[2];
+    struct run in[] = {input_run(task, 0, first, end, &room[0]),
+                       input_run(task, 1, first, end, &room[1])};
     if (p->on_integers)
-        combine_integers(task, (int32_t *)task->operands[0] + first, left, right, end - first);
+        combine_integers(task, (int32_t *)task->operands[0] + first, in, end - first);
     else
-        combine_floats(p->function, task->operands[0] + first, left, right, end - first);
+        map_binary(p->function, task->operands[0] + first, in, end - first);
 }
 
 static void where(const struct task *task, int64_t first, int64_t end)
 {
-    union run room[3];
-    const float *condition = dense_run(task, 0, first, end, &room[0]);
-    const uint32_t *a = dense_run(task, 1, first, end, &room[1]);
-    const uint32_t *b = dense_run(task, 2, first, end, &room[2]);
-    uint32_t *restrict out = (uint32_t *)task->operands[0] + first;
-    for (int64_t i = 0; i < end - first; i++) {
-        uint32_t chosen = a[i], otherwise = b[i];
-        out[i] = condition[i] != 0 ? chosen : otherwise;
-    }
+    union room room[3];
+    struct run in[3];
+    for (int i = 0; i < 3; i++)
+        in[i] = input_run(task, i, first, end, &room[i]);
+    map_where(task->operands[0] + first, in, end - first);
 }
 
 static void draw(const struct task *task, int64_t first, int64_t end)

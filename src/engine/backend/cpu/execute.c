@@ -1,6 +1,10 @@
 /* Runs one instruction: hands it to the file of its family. */
+#include "engine/backend/cpu/attention/attention.h"
+#include "engine/backend/cpu/convolution/convolution.h"
+#include "engine/backend/cpu/ctc/ctc.h"
 #include "engine/backend/cpu/families.h"
-#include "engine/backend/cpu/recurrent.h"
+#include "engine/backend/cpu/matmul.h"
+#include "engine/backend/cpu/recurrent/recurrent.h"
 #include "engine/backend/cpu/vector.h"
 
 static void execute(struct team *team, const struct instruction *instruction, float *const *o,
@@ -17,6 +21,9 @@ static void execute(struct team *team, const struct instruction *instruction, fl
     case INSTRUCTION_RANDOM:
         run_elementwise(&task);
         break;
+    case INSTRUCTION_FUSED:
+        run_fused(&task);
+        break;
     case INSTRUCTION_REARRANGE:
     case INSTRUCTION_WINDOWS:
     case INSTRUCTION_FOLD:
@@ -26,7 +33,7 @@ static void execute(struct team *team, const struct instruction *instruction, fl
         run_movement(&task);
         break;
     case INSTRUCTION_REDUCE:
-    case INSTRUCTION_SCAN:
+    case INSTRUCTION_CUMULATE:
     case INSTRUCTION_EXTREME_POSITION:
     case INSTRUCTION_TOP_K:
     case INSTRUCTION_SUM_ABOVE:
@@ -35,18 +42,30 @@ static void execute(struct team *team, const struct instruction *instruction, fl
         run_along_axis(&task);
         break;
     case INSTRUCTION_INTEGER_REDUCE:
-    case INSTRUCTION_INTEGER_SCAN:
+    case INSTRUCTION_INTEGER_CUMULATE:
     case INSTRUCTION_INTEGER_MATMUL:
         run_on_integers(&task);
         break;
     case INSTRUCTION_MATMUL:
         run_product(&task);
         break;
+    case INSTRUCTION_PACK:
+        run_pack(&task);
+        break;
     case INSTRUCTION_RECURRENT:
         recurrent_forward(team, instruction->params.recurrent, o, scratch);
         break;
     case INSTRUCTION_RECURRENT_GRADIENT:
         recurrent_backward(team, instruction->params.recurrent, o, scratch);
+        break;
+    case INSTRUCTION_CONVOLUTION:
+        run_convolution(&task);
+        break;
+    case INSTRUCTION_ATTENTION:
+        run_attention(&task);
+        break;
+    case INSTRUCTION_CTC:
+        run_ctc(&task);
         break;
     case INSTRUCTION_CHECK_FINITE:
     case INSTRUCTION_OPTIMIZE:
@@ -56,6 +75,10 @@ static void execute(struct team *team, const struct instruction *instruction, fl
         run_update(&task);
         break;
     case INSTRUCTION_VIEW:
+    case INSTRUCTION_ELEMENT:
+    case INSTRUCTION_STATE:
+    case INSTRUCTION_STACK:
+    case INSTRUCTION_TOTAL:
         break;
     }
 }
@@ -65,6 +88,16 @@ static void prepare(const struct team *team, struct instruction *instruction)
     if (instruction->kind == INSTRUCTION_MATMUL)
         instruction->scratch.bytes =
             product_scratch_floats(team, instruction->params.matmul) * sizeof(float);
+    else if (instruction->kind == INSTRUCTION_PACK)
+        instruction->operands[0]->block.bytes =
+            packed_floats(instruction->params.matmul.depth, instruction->params.matmul.columns) *
+            sizeof(float);
+    else if (instruction->kind == INSTRUCTION_CONVOLUTION)
+        prepare_convolution(team, instruction);
+    else if (instruction->kind == INSTRUCTION_ATTENTION)
+        prepare_attention(team, instruction);
+    else if (instruction->kind == INSTRUCTION_CTC)
+        prepare_ctc(team, instruction);
     else if (instruction->kind == INSTRUCTION_RECURRENT ||
              instruction->kind == INSTRUCTION_RECURRENT_GRADIENT)
         prepare_recurrent(team, instruction);

@@ -11,7 +11,7 @@ static void lines(const struct task *task, int64_t first, int64_t end)
     int32_t code = task->instruction->halt_code;
     for (int64_t line = first; line < end; line++) {
         int64_t start = line_start((int32_t)line, p.length, p.inner);
-        if (task->instruction->kind == INSTRUCTION_INTEGER_SCAN)
+        if (task->instruction->kind == INSTRUCTION_INTEGER_CUMULATE)
             scan_integers(p, out + start, x + start, halt, code);
         else
             out[line] = narrowed(reduce_integers(p, x + start, 0, 1), halt, code, 0);

@@ -8,6 +8,10 @@
 #define MIN_SLICED_OPERATIONS 4e6
 #define MIN_SLICE_DEPTH 128
 #define MAX_SLICES 8
+/* For weights that have been packed before a loop. */
+#define MIN_SHARED_ROWS 8
+#define MAX_CACHED_WEIGHTS (128 * 1024)
+#define PACKED_BLOCK_ROWS 96
 
 static double operations_of_one(struct matmul_params p)
 {
@@ -50,9 +54,17 @@ static size_t share_offset(struct matmul_params p, int share)
 
 size_t product_scratch_floats(const struct team *team, struct matmul_params p)
 {
+    if (p.is_packed)
+        return 0;
     int shares = count_shares(team, p);
     return shares > 0 ? share_offset(p, shares)
                       : multiply_scratch_floats(team, p.rows, p.columns, p.depth);
+}
+
+static struct matrix right_of(struct matmul_params p, const float *data)
+{
+    return (struct matrix){data, p.transpose_right ? 1 : p.columns,
+                           p.transpose_right ? p.depth : 1};
 }
 
 static struct product product_of(const struct task *task, ptrdiff_t batch)
@@ -65,8 +77,7 @@ static struct product product_of(const struct task *task, ptrdiff_t batch)
         .depth = p.depth,
         .left = {o[1] + batch * p.rows * p.depth, p.transpose_left ? 1 : p.depth,
                  p.transpose_left ? p.rows : 1},
-        .right = {o[2] + batch * p.depth * p.columns, p.transpose_right ? 1 : p.columns,
-                  p.transpose_right ? p.depth : 1},
+        .right = right_of(p, o[2] + batch * p.depth * p.columns),
         .start = {o[3], 0, 1},
         .out = o[0] + batch * p.rows * p.columns,
         .out_stride = p.columns,
@@ -98,9 +109,61 @@ static void multiply_share(const void *context, struct share share)
     }
 }
 
+static void pack_share(const void *context, struct share share)
+{
+    const struct task *task = context;
+    struct matmul_params p = task->instruction->params.matmul;
+    ptrdiff_t first = share.first * PANEL_WIDTH;
+    struct matrix right = right_of(p, task->operands[1]);
+    right.data += first * right.column_stride;
+    pack_panels(task->operands[0] + first * p.depth, right, p.depth,
+                LESSER(share.end * PANEL_WIDTH, p.columns) - first);
+}
+
+void run_pack(const struct task *task)
+{
+    struct matmul_params p = task->instruction->params.matmul;
+    int64_t panels = DIVIDE_UP(p.columns, PANEL_WIDTH);
+    team_run(task->team, task_shares(task, panels, OPERATIONS_PER_ELEMENT * p.depth * p.columns),
+             panels, pack_share, task);
+}
+
+/* Threads take rows, as they do of the elementwise work around the product, unless the weights are
+ * so large that each had better keep only some of them in its cache. */
+static bool shares_rows(struct matmul_params p)
+{
+    return p.rows >= MIN_SHARED_ROWS &&
+           ((int64_t)p.depth * p.columns <= MAX_CACHED_WEIGHTS || p.rows > p.columns);
+}
+
+static void multiply_packed_share(const void *context, struct share share)
+{
+    const struct task *task = context;
+    struct product whole = product_of(task, 0), part = whole;
+    bool by_rows = shares_rows(task->instruction->params.matmul);
+    ptrdiff_t column = by_rows ? 0 : share.first * PANEL_WIDTH,
+              end = by_rows ? share.end : whole.rows;
+    part.columns =
+        by_rows ? whole.columns : LESSER(share.end * PANEL_WIDTH, whole.columns) - column;
+    part.right.data += column * whole.depth;
+    part.start.data = whole.start.data ? whole.start.data + column : NULL;
+    for (ptrdiff_t row = by_rows ? share.first : 0; row < end; row += part.rows) {
+        part.rows = LESSER(PACKED_BLOCK_ROWS, end - row);
+        part.left.data = whole.left.data + row * whole.left.row_stride;
+        part.out = whole.out + row * whole.out_stride + column;
+        multiply_packed(&part, false, (struct lookahead){0});
+    }
+}
+
 void run_product(const struct task *task)
 {
     struct matmul_params p = task->instruction->params.matmul;
+    if (p.is_packed) {
+        int64_t items = shares_rows(p) ? p.rows : DIVIDE_UP(p.columns, PANEL_WIDTH);
+        team_run(task->team, task_shares(task, items, operations_of_one(p)), items,
+                 multiply_packed_share, task);
+        return;
+    }
     int shares = count_shares(task->team, p), slices = count_slices(p);
     if (shares > 0)
         team_run(task->team, shares, GREATER(p.batches, slices), multiply_share, task);

@@ -18,8 +18,8 @@ static void visit_runs(const void *context, struct share share)
 void for_each_run(const struct task *task, task_part *part)
 {
     int64_t count = task->instruction->count, runs = DIVIDE_UP(count, RUN_LENGTH);
-    team_run(task->team, team_shares(task->team, runs, OPERATIONS_PER_ELEMENT * (double)count),
-             runs, visit_runs, &(struct divided){task, part});
+    team_run(task->team, task_shares(task, runs, OPERATIONS_PER_ELEMENT * (double)count), runs,
+             visit_runs, &(struct divided){task, part});
 }
 
 static void visit_share(const void *context, struct share share)
@@ -30,7 +30,7 @@ static void visit_share(const void *context, struct share share)
 
 void for_each_share(const struct task *task, int64_t items, double elements, task_part *part)
 {
-    team_run(task->team, team_shares(task->team, items, OPERATIONS_PER_ELEMENT * elements), items,
+    team_run(task->team, task_shares(task, items, OPERATIONS_PER_ELEMENT * elements), items,
              visit_share, &(struct divided){task, part});
 }
 

@@ -24,6 +24,12 @@ struct task {
     float *scratch;
 };
 
+/* In a loop the other threads are awake, so far less work is worth sharing. */
+static inline int task_shares(const struct task *task, int64_t items, double operations)
+{
+    return team_shares(task->team, items, task->instruction->loop ? 8 * operations : operations);
+}
+
 typedef void task_part(const struct task *task, int64_t first, int64_t end);
 
 /* The bits of a float or of an int32. */

@@ -1,5 +1,9 @@
 #include "engine/backend/gpu/execute.h"
 
+#include "engine/backend/gpu/attention.h"
+#include "engine/backend/gpu/convolution.h"
+#include "engine/backend/gpu/ctc.h"
+#include "engine/backend/gpu/fused.h"
 #include "engine/backend/gpu/recurrent.h"
 
 #include <string.h>
@@ -57,7 +61,7 @@ static bool launch_updates(struct gpu_queue *queue)
     queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += queue->updates->count > 1;
     queue->updates->count = 0;
     return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0, queue->updates->first,
-                      KERNEL_TENSORS);
+                      OPTIMIZER_OPERANDS);
 }
 
 static bool same_settings(struct optimizer_params a, struct optimizer_params b)
@@ -79,17 +83,17 @@ static bool join_updates(struct pending_updates *updates, const struct instructi
     if (updates->count == MAX_GROUPED_TENSORS || updates->args.count + update->count > INT32_MAX ||
         !same_settings(updates->args.params.optimizer, update->params.kernel.optimizer))
         return false;
-    for (int i = 0; i < KERNEL_TENSORS; i++) {
+    for (int i = 0; i < OPTIMIZER_OPERANDS; i++) {
         int64_t shift =
             (int64_t)(operands[i].offset - updates->first[i].offset) / (int64_t)ELEMENT_BYTES;
         if (operands[i].buffer != updates->first[i].buffer || shift != (int32_t)shift ||
             (i >= OPTIMIZER_HALT && shift != 0))
             return false;
         if (i < OPTIMIZER_HALT)
-            updates->args.group.shifts[updates->count][i] = (int32_t)shift;
+            updates->args.table.group.shifts[updates->count][i] = (int32_t)shift;
     }
     updates->args.count += update->count;
-    updates->args.group.ends[updates->count++] = (int32_t)updates->args.count;
+    updates->args.table.group.ends[updates->count++] = (int32_t)updates->args.count;
     return true;
 }
 
@@ -119,14 +123,14 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_FOLD] = KERNEL_fold,
         [INSTRUCTION_GATHER] = KERNEL_gather,
         [INSTRUCTION_REDUCE] = KERNEL_reduce_short,
-        [INSTRUCTION_SCAN] = KERNEL_scan,
+        [INSTRUCTION_CUMULATE] = KERNEL_scan,
         [INSTRUCTION_EXTREME_POSITION] = KERNEL_extreme_position,
         [INSTRUCTION_TOP_K] = KERNEL_top_k,
         [INSTRUCTION_SUM_ABOVE] = KERNEL_sum_above,
         [INSTRUCTION_SOFTMAX] = KERNEL_softmax,
         [INSTRUCTION_CROSSENTROPY] = KERNEL_crossentropy,
         [INSTRUCTION_INTEGER_REDUCE] = KERNEL_integer_reduce,
-        [INSTRUCTION_INTEGER_SCAN] = KERNEL_integer_scan,
+        [INSTRUCTION_INTEGER_CUMULATE] = KERNEL_integer_scan,
         [INSTRUCTION_INTEGER_MATMUL] = KERNEL_integer_matmul,
         [INSTRUCTION_CHECK_FINITE] = KERNEL_check_finite,
         [INSTRUCTION_OPTIMIZE] = KERNEL_optimize,
@@ -152,6 +156,12 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
 
 bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
+    if (instruction->kind == INSTRUCTION_CONVOLUTION)
+        plan_convolution(instruction);
+    if (instruction->kind == INSTRUCTION_ATTENTION)
+        plan_attention(instruction);
+    if (instruction->kind == INSTRUCTION_CTC)
+        plan_ctc(instruction);
     if (!is_recurrent(instruction))
         return true;
     if (!is_on(backend, FEATURE_RECURRENT)) {
@@ -181,10 +191,18 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
     switch (instruction->kind) {
     case INSTRUCTION_MATMUL:
         return matmul(queue, instruction->params.matmul, operands);
+    case INSTRUCTION_FUSED:
+        return queue_fused(queue, instruction, operands);
     case INSTRUCTION_CONCATENATE:
         return concatenate(queue, instruction, operands);
     case INSTRUCTION_SCATTER:
         return scatter(queue, instruction, operands);
+    case INSTRUCTION_CONVOLUTION:
+        return queue_convolution(queue, instruction, operands, scratch);
+    case INSTRUCTION_ATTENTION:
+        return queue_attention(queue, instruction, operands, scratch);
+    case INSTRUCTION_CTC:
+        return queue_ctc(queue, instruction, operands, scratch);
     case INSTRUCTION_RECURRENT:
     case INSTRUCTION_RECURRENT_GRADIENT:
         return recurrent(queue, recurrent_call(instruction, operands, scratch));

@@ -35,7 +35,7 @@ struct gpu_product {
 struct pending_updates {
     int count;
     struct kernel_args args;
-    struct span first[KERNEL_TENSORS];
+    struct span first[OPTIMIZER_OPERANDS];
 };
 
 /* Made for one instruction. Work runs in the order queued. */

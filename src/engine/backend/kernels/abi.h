@@ -3,10 +3,14 @@
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_ABI_H
 
+#include "engine/backend/kernels/attention_abi.h"
+#include "engine/backend/kernels/convolution_abi.h"
+#include "engine/backend/kernels/ctc_abi.h"
+#include "engine/backend/kernels/fused_abi.h"
 #include "engine/backend/kernels/recurrent_abi.h"
 
 #define GROUP_THREADS 256
-#define KERNEL_TENSORS 8
+#define KERNEL_TENSORS FUSED_TENSORS
 #define MAX_RANK 6
 
 #define KERNEL_LIST(X)                                                                             \
@@ -16,6 +20,7 @@
     X(unary_gradient)                                                                              \
     X(binary)                                                                                      \
     X(where)                                                                                       \
+    X(fused)                                                                                       \
     X(random)                                                                                      \
     X(rearrange)                                                                                   \
     X(windows)                                                                                     \
@@ -41,6 +46,9 @@
     X(assign)                                                                                      \
     X(increment)                                                                                   \
     X(accumulate)                                                                                  \
+    CONVOLUTION_KERNEL_LIST(X)                                                                     \
+    ATTENTION_KERNEL_LIST(X)                                                                       \
+    CTC_KERNEL_LIST(X)                                                                             \
     RECURRENT_KERNEL_LIST(X)
 
 /* Element i has the bits `first` + i `step`. */
@@ -153,10 +161,12 @@ enum optimizer_operand {
     OPTIMIZER_HALT,
     OPTIMIZER_RATE,
     OPTIMIZER_ITERATIONS,
+    OPTIMIZER_OPERANDS,
 };
 
 union kernel_params {
-    int32_t terms; /* sum_above: how many elements each threshold meets */
+    int32_t terms;       /* sum_above: how many elements each threshold meets */
+    int32_t row_threads; /* fused: how many share a row, a power of two */
     float magnitude_limit;
     struct fill_params fill;
     struct cast_params cast;
@@ -170,6 +180,9 @@ union kernel_params {
     struct row_params row;
     struct integer_matmul_params integer_matmul;
     struct optimizer_params optimizer;
+    struct convolution_params convolution;
+    struct attention_params attention;
+    struct ctc_params ctc;
     union recurrent_kernel_params recurrent;
 };
 
@@ -187,13 +200,19 @@ struct kernel_args {
     int64_t count;                    /* elements, for kernels that visit each one */
     int32_t halt_code;                /* see halt.h */
     union kernel_params params;
-    struct tensor_group group; /* optimize_group */
+    union {
+        struct tensor_group group; /* optimize_group */
+        struct fused_program fused;
+    } table;
 };
 
+// clang-format off
+#define KERNEL_BUFFERS(X) \
+    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+// clang-format on
+#define BUFFER_PARAMETER(index) , GLOBAL char *buffer##index
 #define KERNEL(name)                                                                               \
-    ENTRY void recurd_##name(struct kernel_args args, GLOBAL char *buffer0, GLOBAL char *buffer1,  \
-                             GLOBAL char *buffer2, GLOBAL char *buffer3, GLOBAL char *buffer4,     \
-                             GLOBAL char *buffer5, GLOBAL char *buffer6, GLOBAL char *buffer7)
+    ENTRY void recurd_##name(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER))
 
 /* An unused or absent tensor has a null buffer. */
 #define TENSOR(type, index)                                                                        \

@@ -39,14 +39,15 @@ KERNEL(optimize_group)
     float rate = *TENSOR(float, 6), corrected = corrected_rate(p, rate, TENSOR(uint32_t, 7));
     FOR_EACH_ITEM(i, args.count) {
         int which = 0;
-        while (i >= args.group.ends[which])
+        while (i >= args.table.group.ends[which])
             which++;
-        int64_t at = i - (which > 0 ? args.group.ends[which - 1] : 0);
-        optimize_element(p, rate, corrected, TENSOR(float, 4)[at + args.group.shifts[which][4]],
-                         TENSOR(float, 0) + at + args.group.shifts[which][0],
-                         slot_at(TENSOR(float, 1), at + args.group.shifts[which][1]),
-                         slot_at(TENSOR(float, 2), at + args.group.shifts[which][2]),
-                         slot_at(TENSOR(float, 3), at + args.group.shifts[which][3]));
+        int64_t at = i - (which > 0 ? args.table.group.ends[which - 1] : 0);
+        optimize_element(p, rate, corrected,
+                         TENSOR(float, 4)[at + args.table.group.shifts[which][4]],
+                         TENSOR(float, 0) + at + args.table.group.shifts[which][0],
+                         slot_at(TENSOR(float, 1), at + args.table.group.shifts[which][1]),
+                         slot_at(TENSOR(float, 2), at + args.table.group.shifts[which][2]),
+                         slot_at(TENSOR(float, 3), at + args.table.group.shifts[which][3]));
     }
 }
 

@@ -104,8 +104,12 @@ bool check_operations(struct backend *backend, struct backend *cpu, comparison *
         feature == FEATURE_BASIC || feature == FEATURE_REPLAY || feature == FEATURE_TF32;
     bool optimizers = feature == FEATURE_BASIC || feature == FEATURE_FUSED_OPTIMIZER;
     return (!products || check_movement(backend, cpu, compare, error)) &&
-           (feature != FEATURE_BASIC || (check_axes(backend, cpu, compare, error) &&
-                                         check_integers(backend, cpu, compare, error) &&
-                                         check_products(backend, cpu, compare, error))) &&
+           (feature != FEATURE_BASIC ||
+            (check_axes(backend, cpu, compare, error) &&
+             check_integers(backend, cpu, compare, error) &&
+             check_loops(backend, cpu, compare, error) && check_ctc(backend, cpu, compare, error) &&
+             check_attention(backend, cpu, compare, error) &&
+             check_convolution(backend, cpu, compare, error) &&
+             check_products(backend, cpu, compare, error))) &&
            (!optimizers || check_optimizers(backend, cpu, compare, error));
 }

@@ -7,5 +7,13 @@
 /* Runs the test graphs that bear on the feature, if there are any. */
 bool check_operations(struct backend *backend, struct backend *cpu, comparison *compare,
                       enum feature feature, struct error *error);
+bool check_convolution(struct backend *backend, struct backend *cpu, comparison *compare,
+                       struct error *error);
+bool check_attention(struct backend *backend, struct backend *cpu, comparison *compare,
+                     struct error *error);
+bool check_ctc(struct backend *backend, struct backend *cpu, comparison *compare,
+               struct error *error);
+bool check_loops(struct backend *backend, struct backend *cpu, comparison *compare,
+                 struct error *error);
 
 #endif

@@ -39,6 +39,13 @@ static void draw_inputs(struct test_graph *test, const struct graph_spec *graph)
 bool test_graph_open(struct test_graph *test, struct backend *backend,
                      const struct test_graph_spec *spec, struct error *error)
 {
+    return test_graph_open_with(test, backend, spec, (struct compile_options){0}, error);
+}
+
+bool test_graph_open_with(struct test_graph *test, struct backend *backend,
+                          const struct test_graph_spec *spec, struct compile_options options,
+                          struct error *error)
+{
     *test = (struct test_graph){.ledger = {.host_limit = UINT64_MAX, .device_limit = UINT64_MAX}};
     test->budget = local_budget(&test->ledger);
     test->buffers = step_buffers_empty(backend, &test->budget.budget);
@@ -52,7 +59,9 @@ bool test_graph_open(struct test_graph *test, struct backend *backend,
     struct shape shapes[MAX_GRAPH_INPUTS];
     for (size_t i = 0; i < spec->graph.input_count; i++)
         shapes[i] = spec->graph.inputs[i].shape;
-    test->plan = workspace_take_plan(test->workspace, 1, shapes, spec->graph.input_count, error);
+    struct program *program =
+        program_compile_with(graph, shapes, &test->workspace->variables, options, error);
+    test->plan = program ? workspace_adopt_plan(test->workspace, 1, program, error) : NULL;
     if (!test->plan || !step_buffers_fit(&test->buffers, test->plan->program, error))
         return false;
     draw_inputs(test, &spec->graph);

@@ -2,6 +2,7 @@
 #ifndef RECURD_ENGINE_BACKEND_SELFTEST_TEST_GRAPH_H
 #define RECURD_ENGINE_BACKEND_SELFTEST_TEST_GRAPH_H
 
+#include "engine/compiler/compile.h"
 #include "engine/runtime/workspace.h"
 
 /* A count and then a pointer, as the spec structures have them. */
@@ -48,6 +49,9 @@ struct test_graph {
  * Close the test graph even if this fails. */
 bool test_graph_open(struct test_graph *test, struct backend *backend,
                      const struct test_graph_spec *spec, struct error *error);
+bool test_graph_open_with(struct test_graph *test, struct backend *backend,
+                          const struct test_graph_spec *spec, struct compile_options options,
+                          struct error *error);
 void test_graph_close(struct test_graph *test);
 bool test_graph_step(struct test_graph *test, struct error *error);
 

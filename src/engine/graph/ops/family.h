@@ -24,7 +24,8 @@
 /* Each family's table ends with a nameless entry. */
 extern const struct operation binary_operations[], lookup_operations[], loss_operations[],
     matmul_operations[], random_operations[], rearrange_operations[], recurrent_operations[],
-    reduce_operations[], source_operations[], unary_operations[], update_operations[],
+    reduce_operations[], convolution_operations[], attention_operations[], ctc_operations[],
+    scan_operations[], source_operations[], unary_operations[], update_operations[],
     view_operations[], window_operations[];
 
 #endif

@@ -3,7 +3,8 @@
  * A pass from the first instruction to the last marks the values that depend on a source. A pass
  * back from the loss then calls each instruction's `differentiate`, which turns the gradients of
  * its outputs into terms of the gradients of its marked inputs. What that emits is ordinary
- * instructions, so back ends know nothing of gradients. */
+ * instructions, so back ends know nothing of gradients, and they can be differentiated in
+ * turn. A loop's gradient is another loop: see loop_gradient.h. */
 #ifndef RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
 #define RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
 
@@ -16,5 +17,15 @@ void build_gradients(struct builder *builder, struct value *loss, struct value *
 void add_gradient(struct builder *builder, struct value *value, struct value *term);
 /* A `differentiate` for results that are constant wherever they have a derivative at all. */
 void differentiate_nothing(struct builder *builder, struct instruction *instruction);
+
+/* For loop_gradient.c: the pass back, from `last` until it meets `before`. The instructions that
+ * lie in `scope`, or in a loop around it, count as straight code. */
+void differentiate_back(struct builder *builder, struct instruction *last,
+                        const struct instruction *before, const struct loop *scope);
+/* A term of the gradient of a value from outside a loop, summed over that. */
+struct outer_term {
+    struct value *value, *total;
+    struct outer_term *next;
+};
 
 #endif

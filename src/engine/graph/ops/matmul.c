@@ -19,8 +19,8 @@ static struct value *build_product(struct builder *builder, struct shape shape,
 static void add_product(struct builder *builder, struct value *x, bool is_transposed,
                         struct matmul_params p, struct value *left, struct value *right)
 {
-    struct matmul_params transposed = {p.columns,         p.rows,   p.depth, !p.transpose_right,
-                                       !p.transpose_left, p.batches};
+    struct matmul_params transposed = {
+        p.columns, p.rows, p.depth, !p.transpose_right, !p.transpose_left, .batches = p.batches};
     if (x->varies)
         add_gradient(builder, x,
                      build_product(builder, x->shape, is_transposed ? transposed : p,
@@ -33,10 +33,10 @@ static void differentiate_product(struct builder *builder, struct instruction *p
     struct matmul_params p = product->params.matmul;
     struct value *d = product->operands[0]->gradient, *left = product->operands[1];
     struct value *right = product->operands[2], *bias = product->operands[3];
-    struct matmul_params for_left = {p.rows,   p.depth, p.columns, false, !p.transpose_right,
-                                     p.batches};
+    struct matmul_params for_left = {
+        p.rows, p.depth, p.columns, false, !p.transpose_right, .batches = p.batches};
     struct matmul_params for_right = {p.depth,           p.columns, p.rows,
-                                      !p.transpose_left, false,     p.batches};
+                                      !p.transpose_left, false,     .batches = p.batches};
     add_product(builder, left, p.transpose_left, for_left, d, right);
     add_product(builder, right, p.transpose_right, for_right, left, d);
     if (bias && bias->varies)
@@ -132,7 +132,7 @@ static void lower_matmul(struct builder *builder, struct value **inputs, struct 
                               left.dims[left.rank - 1 - transpose_a],
                               transpose_a,
                               transpose_b,
-                              shape_elements(leading)};
+                              .batches = shape_elements(leading)};
     struct shape shape = of_matrices(builder, leading, p.rows, p.columns);
     /* With one matrix on the right, those on the left are the rows of a single product. */
     if (!transpose_a && shape_elements(leading_axes(right)) == 1) {

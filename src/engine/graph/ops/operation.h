@@ -64,13 +64,14 @@ static inline bool is_first_axis(double axis, struct shape shape)
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the tables read best
 struct operation {
     const char *name;
-    uint32_t min_inputs, max_inputs, results;
+    uint32_t min_inputs, max_inputs, results; /* one with a subgraph has its outputs instead */
     /* Checks the inputs of `builder->node` and sets its results. */
     void (*lower)(struct builder *builder, struct value **inputs, struct value **results);
     int variant; /* for operations that share `lower` */
     struct attribute_rule attributes[MAX_ATTRIBUTES];
     struct batch_rule batch; /* required */
     bool takes_gradient;     /* of its first input, with respect to each of the others */
+    bool stops_gradient;
 };
 
 #endif

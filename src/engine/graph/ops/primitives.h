@@ -27,6 +27,8 @@ struct value *build_transpose(struct builder *builder, struct value *x, const in
 /* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
 struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
                           int32_t count, int32_t step);
+struct value *build_concatenate(struct builder *builder, struct value *const *parts, uint32_t count,
+                                int axis);
 /* The ids as int32. A step fails unless each names one of `limit` things. */
 struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
                           enum id_use use);

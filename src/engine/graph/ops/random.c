@@ -33,7 +33,7 @@ static struct value *build_random(struct builder *builder, struct shape shape,
     struct value *y = build_value(builder, shape);
     struct instruction *random = build(builder, INSTRUCTION_RANDOM, 1, OPERANDS(y, x, step));
     random->params.kernel.random = params;
-    random->set_iteration = draw_for_microbatch;
+    random->set_microbatch = draw_for_microbatch;
     builder->draws_random = true;
     random->differentiate = x ? differentiate_dropout : differentiate_nothing;
     return y;

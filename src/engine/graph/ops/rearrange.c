@@ -124,8 +124,8 @@ static struct value *join(struct builder *builder, struct value *const *parts, u
     return operands[0];
 }
 
-static struct value *build_concatenate(struct builder *builder, struct value *const *parts,
-                                       uint32_t count, int axis)
+struct value *build_concatenate(struct builder *builder, struct value *const *parts, uint32_t count,
+                                int axis)
 {
     struct shape pattern = parts[0]->shape;
     pattern.dims[axis] = FREE_AXIS;

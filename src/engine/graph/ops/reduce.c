@@ -17,7 +17,8 @@ static struct instruction *build_along(struct builder *builder, enum instruction
     struct value *halt = NULL;
     params.on_integers = x->shape.dtype == DTYPE_INT32;
     if (params.on_integers && kind != INSTRUCTION_EXTREME_POSITION) {
-        kind = kind == INSTRUCTION_SCAN ? INSTRUCTION_INTEGER_SCAN : INSTRUCTION_INTEGER_REDUCE;
+        kind = kind == INSTRUCTION_CUMULATE ? INSTRUCTION_INTEGER_CUMULATE
+                                            : INSTRUCTION_INTEGER_REDUCE;
         if (params.reduction == REDUCE_SUM || params.reduction == REDUCE_PRODUCT)
             halt = builder->halt_flag;
     }
@@ -33,7 +34,7 @@ static void differentiate_cumsum(struct builder *builder, struct instruction *sc
 static struct value *build_scan(struct builder *builder, struct value *x, struct axis_params params)
 {
     struct value *out = build_value(builder, x->shape);
-    build_along(builder, INSTRUCTION_SCAN, out, x, params)->differentiate =
+    build_along(builder, INSTRUCTION_CUMULATE, out, x, params)->differentiate =
         params.reduction == REDUCE_SUM ? differentiate_cumsum : NULL;
     return out;
 }

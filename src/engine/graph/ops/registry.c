@@ -7,10 +7,11 @@
 #include <string.h>
 
 static const struct operation *const families[] = {
-    source_operations, view_operations,   rearrange_operations, window_operations,
-    lookup_operations, unary_operations,  binary_operations,    random_operations,
-    reduce_operations, matmul_operations, loss_operations,      recurrent_operations,
-    update_operations,
+    source_operations, view_operations,        rearrange_operations, window_operations,
+    lookup_operations, unary_operations,       binary_operations,    random_operations,
+    reduce_operations, matmul_operations,      loss_operations,      recurrent_operations,
+    update_operations, convolution_operations, attention_operations, ctc_operations,
+    scan_operations,
 };
 
 const struct operation *operation_at(size_t index)

@@ -28,7 +28,9 @@ static void lower_gradient(struct builder *builder, struct value **inputs, struc
         require_float(builder, "source", inputs[i]);
     if (builder->failed)
         return;
-    halt_unless_below(builder, inputs[0], INFINITY);
+    /* A loop's losses are checked through what they lead to. */
+    if (!builder->loop)
+        halt_unless_below(builder, inputs[0], INFINITY);
     build_gradients(builder, inputs[0], inputs + 1, sources, results);
 }
 
@@ -76,7 +78,7 @@ static bool require_variable(struct builder *builder, const char *role, const st
 
 /* `operands` has all but the halt flag. */
 static void build_optimizer(struct builder *builder, struct optimizer_params params,
-                            struct value *operands[KERNEL_TENSORS])
+                            struct value *operands[OPTIMIZER_OPERANDS])
 {
     struct value *weight = operands[OPTIMIZER_WEIGHT];
     require_float(builder, "weight", weight);
@@ -97,8 +99,8 @@ static void build_optimizer(struct builder *builder, struct optimizer_params par
     halt_unless_below(builder, operands[OPTIMIZER_GRADIENT], SQUARE_IS_FINITE_BELOW);
     halt_unless_below(builder, operands[OPTIMIZER_RATE], SQUARE_IS_FINITE_BELOW);
     operands[OPTIMIZER_HALT] = builder->halt_flag;
-    struct instruction *update =
-        build_update(builder, INSTRUCTION_OPTIMIZE, OPTIMIZER_GRADIENT, operands, KERNEL_TENSORS);
+    struct instruction *update = build_update(builder, INSTRUCTION_OPTIMIZE, OPTIMIZER_GRADIENT,
+                                              operands, OPTIMIZER_OPERANDS);
     update->params.kernel.optimizer = params;
     update->trains = true;
     update->rate_operand = OPTIMIZER_RATE;
@@ -135,7 +137,7 @@ static void lower_adam(struct builder *builder, struct value **inputs, struct va
     double beta_1 = decay_attribute(builder, "beta_1", 0.9, false);
     double beta_2 = decay_attribute(builder, "beta_2", 0.999, false);
     require_shape(builder, "iteration count", inputs[5], (struct shape){.dtype = DTYPE_INT32});
-    struct value *operands[KERNEL_TENSORS] = {
+    struct value *operands[OPTIMIZER_OPERANDS] = {
         [OPTIMIZER_WEIGHT] = inputs[0], [OPTIMIZER_FIRST] = inputs[1],
         [OPTIMIZER_SECOND] = inputs[2], [OPTIMIZER_GRADIENT] = inputs[3],
         [OPTIMIZER_RATE] = inputs[4],   [OPTIMIZER_ITERATIONS] = inputs[5],
@@ -149,7 +151,7 @@ static void lower_rmsprop(struct builder *builder, struct value **inputs, struct
     (void)results;
     double momentum = decay_attribute(builder, "momentum", 0, true);
     double rho = decay_attribute(builder, "rho", 0.9, true);
-    struct value *operands[KERNEL_TENSORS] = {
+    struct value *operands[OPTIMIZER_OPERANDS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],   [OPTIMIZER_SECOND] = inputs[1],
         [OPTIMIZER_GRADIENT] = inputs[2], [OPTIMIZER_RATE] = inputs[3],
         [OPTIMIZER_FIRST] = inputs[4],    [OPTIMIZER_THIRD] = inputs[5],
@@ -163,7 +165,7 @@ static void lower_sgd(struct builder *builder, struct value **inputs, struct val
     struct optimizer_params params = {
         .rule = inputs[3] && switch_attribute(builder, "nesterov") ? RULE_VARIANT : 0,
         .beta_1 = (float)decay_attribute(builder, "momentum", 0, true)};
-    struct value *operands[KERNEL_TENSORS] = {
+    struct value *operands[OPTIMIZER_OPERANDS] = {
         [OPTIMIZER_WEIGHT] = inputs[0],
         [OPTIMIZER_GRADIENT] = inputs[1],
         [OPTIMIZER_RATE] = inputs[2],

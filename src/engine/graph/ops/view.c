@@ -153,7 +153,7 @@ static void lower_cast(struct builder *builder, struct value **inputs, struct va
 const struct operation view_operations[] = {
     {"cast", 1, 1, 1, lower_cast, .attributes = {{"dtype", ATTRIBUTE_TEXT, true}}, ELEMENTWISE},
     {"identity", 1, 1, 1, lower_identity, BY_ROW(ALIGNED, .scales_lengths = true)},
-    {"stop_gradient", 1, 1, 1, lower_stop_gradient, BY_ROW(ALIGNED)},
+    {"stop_gradient", 1, 1, 1, lower_stop_gradient, BY_ROW(ALIGNED), .stops_gradient = true},
     {"reshape", 1, 1 + MAX_RANK, 1, lower_reshape, .attributes = {OPTIONAL_INTEGERS("shape")},
      BY_ROW(INPUT(0), .size_inputs = INPUT(1))},
     {"expand_dims", 1, 1, 1, lower_expand_dims, .attributes = {NUMBER("axis")}, BY_ROW(INPUT(0))},

@@ -14,11 +14,12 @@ static int64_t group_id, group_count;
 #include "engine/backend/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
 #pragma GCC diagnostic pop
 
+#define BUFFER_ARGUMENT(index) , launch->buffers[index]
 #define KERNEL_ENTRY(name) {"recurd_" #name, recurd_##name},
 
 static const struct {
     const char *name;
-    void (*run)(struct kernel_args, char *, char *, char *, char *, char *, char *, char *, char *);
+    void (*run)(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER));
 } kernels[] = {KERNEL_LIST(KERNEL_ENTRY)};
 _Static_assert(sizeof kernels / sizeof *kernels <= 64, "sim.kernels_used has a bit for each");
 
@@ -46,10 +47,9 @@ static void on_fault(int number)
 /* Backwards, since a GPU promises no order among groups. */
 static void run_groups(const struct launch *launch)
 {
-    char *const *b = launch->buffers;
     group_count = launch->groups;
     for (group_id = group_count - 1; group_id >= 0; group_id--)
-        kernels[launch->kernel].run(launch->args, b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]);
+        kernels[launch->kernel].run(launch->args KERNEL_BUFFERS(BUFFER_ARGUMENT));
 }
 
 bool host_kernel_run(const struct launch *launch)

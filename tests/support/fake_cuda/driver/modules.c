@@ -4,6 +4,7 @@
 #include "driver/driver.h"
 #include "driver/host_kernels.h"
 
+#define TENSOR_NAME(index) "tensor " #index,
 #define FATBIN_MAGIC UINT32_C(0xba55ed50)
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -57,9 +58,7 @@ static void run_launch(void *job)
 static CUresult bind_tensor(struct launch *launch, struct sim_work *work, int index,
                             CUdeviceptr buffer)
 {
-    static const char *const names[KERNEL_TENSORS] = {"tensor 0", "tensor 1", "tensor 2",
-                                                      "tensor 3", "tensor 4", "tensor 5",
-                                                      "tensor 6", "tensor 7"};
+    static const char *const names[] = {KERNEL_BUFFERS(TENSOR_NAME)};
     CUdeviceptr address = buffer + launch->args.offsets[index];
     char *bytes = sim_use(work, names[index], address, sizeof(float), SIM_TOUCHES);
     if (!bytes)

@@ -15,6 +15,8 @@ from recurd._ops._core import as_float, fixed_length, refuse
 from recurd._ops._nn import one_number
 from recurd._tracer.tensor import Tensor
 
+__all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
+
 
 def _along_time(
     name: str, inputs: Any, data_format: str | None, function: Callable[[Tensor], Tensor]

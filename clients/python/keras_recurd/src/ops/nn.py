@@ -1,6 +1,6 @@
 """Keras's `nn` operations."""
 
-# ruff: noqa: F401 - Keras looks the imported names up here.
+# ruff: noqa: F401, F403 - Keras looks the imported names up here.
 
 from __future__ import annotations
 
@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 
 from keras_recurd.src.dtypes import computed_as
-from keras_recurd.src.ops.convolution import (
-    average_pool,
-    conv,
-    conv_transpose,
-    depthwise_conv,
-    max_pool,
-    separable_conv,
-)
+from keras_recurd.src.ops.attention import *
+from keras_recurd.src.ops.convolution import *
+from keras_recurd.src.ops.ctc import *
 from keras_recurd.src.ops.losses import (
     binary_crossentropy,
     categorical_crossentropy,
-    ctc_loss,
     sparse_categorical_crossentropy,
 )
 from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
@@ -43,9 +37,6 @@ from recurd._ops import (
 )
 from recurd._ops._core import as_float, fixed_length, one_axis, refuse
 from recurd._tracer.tensor import Tensor
-
-# Far enough from the largest float that a softmax can subtract from it.
-_MASKED_SCORE = -0.7 * float(np.finfo(np.float32).max)
 
 
 def sigmoid(x: Any) -> Tensor:
@@ -152,40 +143,6 @@ def psnr(x1: Any, x2: Any, max_val: Any) -> Tensor:
     if first.shape != second.shape:
         raise refuse(f"the shapes {first.shape} and {second.shape} differ", "Give equal shapes.")
     return 20 * ops.log10(max_val) - 10 * ops.log10(ops.mean(ops.square(first - second)))
-
-
-def dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    bias: Any = None,
-    mask: Any = None,
-    scale: Any = None,
-    is_causal: bool = False,
-    flash_attention: bool | None = None,
-    attn_logits_soft_cap: float | None = None,
-) -> Tensor:
-    if flash_attention:
-        raise unsupported("flash attention", "Leave `flash_attention` out.")
-    query, key, value = as_float(query), as_float(key), as_float(value)
-    if not query.ndim == key.ndim == value.ndim == 4:
-        raise refuse(
-            f"attention was given the shapes {query.shape}, {key.shape} and {value.shape}",
-            "Give (batch, time, heads, features) for each.",
-        )
-    sharing = fixed_length(query, 2) // fixed_length(key, 2)
-    key, value = ops.repeat(key, sharing, 2), ops.repeat(value, sharing, 2)
-    factor = fixed_length(key, 3) ** -0.5 if scale is None else scale
-    scores = ops.einsum("btnh,bsnh->bnts", query * factor, key)
-    if attn_logits_soft_cap:
-        scores = ops.tanh(scores / attn_logits_soft_cap) * attn_logits_soft_cap
-    if bias is not None:
-        scores += bias
-    if mask is not None:
-        scores = ops.where(mask, scores, _MASKED_SCORE)
-    if is_causal:
-        scores = ops.where(ops.tri(*ops.shape(scores)[2:]), scores, _MASKED_SCORE)
-    return ops.einsum("bnts,bsnh->btnh", ops.softmax(scores), value)
 
 
 add_refusals(globals())

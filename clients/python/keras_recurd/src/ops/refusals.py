@@ -64,4 +64,4 @@ def add_refusals(namespace: dict[str, Any]) -> None:
     """Gives a module, by its globals, a function for each name that it lacks."""
     module = namespace["__name__"].rpartition(".")[2]
     names = MISSING[module].split()
-    namespace.update({name: _refusal(module, name) for name in names})
+    namespace.update({name: _refusal(module, name) for name in names if name not in namespace})

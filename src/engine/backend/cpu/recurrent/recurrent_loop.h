@@ -1,9 +1,9 @@
 /* The time loop. With a packed kernel each thread takes some of the slots, and waits for no other.
  */
-#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_LOOP_H
-#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_LOOP_H
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_LOOP_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_LOOP_H
 
-#include "engine/backend/cpu/recurrent_pass.h"
+#include "engine/backend/cpu/recurrent/recurrent_pass.h"
 
 #define panel_floats FOR_ISA(panel_floats)
 #define run_time_loop FOR_ISA(run_time_loop)

@@ -1,6 +1,6 @@
-#include "engine/backend/cpu/recurrent.h"
+#include "engine/backend/cpu/recurrent/recurrent.h"
 
-#include "engine/backend/cpu/recurrent_loop.h"
+#include "engine/backend/cpu/recurrent/recurrent_loop.h"
 
 /* Packing the recurrent kernel takes about as long as this many steps of a small batch. */
 #define MAX_UNPACKED_STEPS 3

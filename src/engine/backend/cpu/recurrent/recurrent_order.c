@@ -1,4 +1,4 @@
-#include "engine/backend/cpu/recurrent_order.h"
+#include "engine/backend/cpu/recurrent/recurrent_order.h"
 
 #include "base/util.h"
 #include "engine/backend/kernels/recurrent_record.h"

@@ -12,8 +12,8 @@
  *
  * Samples are independent, so each thread takes some of them through the whole
  * loop. If W fits in the cache beside U, the loop computes x W as well, a step at a time. */
-#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_H
-#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_H
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_H
 
 #include "engine/backend/cpu/isa.h"
 

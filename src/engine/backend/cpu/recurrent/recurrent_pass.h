@@ -1,9 +1,9 @@
 /* One forward or backward pass of a recurrent layer, as recurrent.c hands it to the time loop. */
-#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_PASS_H
-#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_PASS_H
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_PASS_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_PASS_H
 
 #include "engine/backend/cpu/matmul.h"
-#include "engine/backend/cpu/recurrent_order.h"
+#include "engine/backend/cpu/recurrent/recurrent_order.h"
 #include "engine/backend/kernels/recurrent_record.h"
 #include "engine/ir/recurrent.h"
 

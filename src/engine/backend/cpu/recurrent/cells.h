@@ -1,8 +1,8 @@
 /* The gate arithmetic of one time step, for `count` units of one sample starting at `at`.
  * Going forward, a record's gates already hold their sums. Going backward, `hidden` is left with
  * what reaches the previous state other than through the recurrent kernel. */
-#ifndef RECURD_ENGINE_BACKEND_CPU_CELLS_H
-#define RECURD_ENGINE_BACKEND_CPU_CELLS_H
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_CELLS_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_CELLS_H
 
 #include "engine/backend/cpu/vector.h"
 #include "engine/backend/kernels/recurrent_record.h"

@@ -1,4 +1,4 @@
-#include "engine/compiler/lowering.h"
+#include "engine/graph/ops/lowering.h"
 
 #include "engine/graph/ops/operation.h"
 #include "engine/graph/ops/primitives.h"
@@ -9,7 +9,9 @@ void lower_node(struct builder *builder, const struct node *node, struct value *
     if (builder->failed)
         return;
     builder->node = node;
+    builder->gradient_order += node->gradient_order;
     node->operation->lower(builder, inputs, results);
+    builder->gradient_order -= node->gradient_order;
     /* An operation with nothing to do hands on its input, but a gradient must tell the two apart.
      */
     if (node->result_count > 0 && node->input_count > 0 && results[0] == inputs[0] &&
@@ -27,4 +29,24 @@ void lower_from_table(struct builder *builder, const struct node *node, struct v
         if (node->inputs[i].node != NO_NODE)
             inputs[i] = table[node->inputs[i].node][node->inputs[i].result];
     lower_node(builder, node, inputs, results);
+}
+
+struct value ***lower_nodes(struct builder *builder, const struct graph *graph,
+                            struct value **inputs)
+{
+    const struct node *outer = builder->node;
+    struct value ***table =
+        (struct value ***)build_allocate(builder, graph->node_count, sizeof *table);
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+        uint32_t index = graph->order[i];
+        const struct node *node = &graph->nodes[index];
+        if (index < graph->input_count) {
+            table[index] = inputs + index;
+            continue;
+        }
+        table[index] = (struct value **)build_allocate(builder, node->result_count, sizeof **table);
+        lower_from_table(builder, node, table, table[index]);
+    }
+    builder->node = outer;
+    return table;
 }

@@ -1,6 +1,6 @@
-/* Turns one node into instructions. */
-#ifndef RECURD_ENGINE_COMPILER_LOWERING_H
-#define RECURD_ENGINE_COMPILER_LOWERING_H
+/* Turns nodes into instructions. */
+#ifndef RECURD_ENGINE_GRAPH_OPS_LOWERING_H
+#define RECURD_ENGINE_GRAPH_OPS_LOWERING_H
 
 #include "engine/ir/builder.h"
 
@@ -10,5 +10,9 @@ void lower_node(struct builder *builder, const struct node *node, struct value *
 /* The same, with its inputs from a table by node and result. */
 void lower_from_table(struct builder *builder, const struct node *node, struct value **const *table,
                       struct value **results);
+/* A whole graph, from a value for each of its inputs. Returns such a table, which points into
+ * `inputs`, and is incomplete if the build has failed. */
+struct value ***lower_nodes(struct builder *builder, const struct graph *graph,
+                            struct value **inputs);
 
 #endif

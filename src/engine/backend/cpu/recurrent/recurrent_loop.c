@@ -1,6 +1,6 @@
-#include "engine/backend/cpu/recurrent_loop.h"
+#include "engine/backend/cpu/recurrent/recurrent_loop.h"
 
-#include "engine/backend/cpu/cells.h"
+#include "engine/backend/cpu/recurrent/cells.h"
 
 /* The visits of one depth, for `count` neighbouring slots. */
 struct slice {
@@ -249,13 +249,13 @@ static void step_backward(const struct slice *slice)
         multiply_backward(slice, run);
 }
 
-struct loop {
+struct time_loop {
     const struct pass *pass;
     int shares;
 };
 
 /* Shares have about as many visits each. Slots with none belong to no share. */
-static ptrdiff_t first_slot(const struct loop *loop, int share)
+static ptrdiff_t first_slot(const struct time_loop *loop, int share)
 {
     const struct order *order = &loop->pass->order;
     ptrdiff_t slot = 0;
@@ -275,7 +275,7 @@ static struct lookahead records_at(const struct pass *pass, const int32_t *rows,
 
 static void run_share(const void *context, struct share share)
 {
-    const struct loop *loop = context;
+    const struct time_loop *loop = context;
     const struct pass *pass = loop->pass;
     ptrdiff_t first = first_slot(loop, share.index), end = first_slot(loop, share.index + 1);
     ptrdiff_t length = first < end ? pass->order.lengths[first] : 0, state = first * pass->p.units;
@@ -305,12 +305,12 @@ static void run_share(const void *context, struct share share)
 void run_time_loop(const struct pass *pass)
 {
     if (pass->unpacked) {
-        run_share(&(struct loop){pass, 1}, (struct share){0});
+        run_share(&(struct time_loop){pass, 1}, (struct share){0});
         return;
     }
     pack_kernels(pass);
     double operations =
         (double)pass->order.rows * (double)pass->width * (2.0 * pass->p.units + 100);
-    struct loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};
+    struct time_loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};
     team_run(pass->team, loop.shares, loop.shares, run_share, &loop);
 }

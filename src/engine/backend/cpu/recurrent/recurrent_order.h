@@ -1,6 +1,6 @@
 /* The order in which the CPU visits the steps of a batch of sequences. */
-#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_ORDER_H
-#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_ORDER_H
+#ifndef RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_ORDER_H
+#define RECURD_ENGINE_BACKEND_CPU_RECURRENT_RECURRENT_ORDER_H
 
 #include "engine/backend/cpu/isa.h"
 

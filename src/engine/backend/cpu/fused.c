@@ -1,0 +1,216 @@
+/* Interprets a fused instruction: see ir/fusion.h.
+ *
+ * The elements are cut into blocks of whole rows, small enough for a block of every register to
+ * stay in the first-level cache. Each step is then one vector loop over the block, so choosing the
+ * step costs little. A dense tensor is read and written where it lies. */
+#include "engine/backend/cpu/families.h"
+#include "engine/backend/cpu/functions.h"
+#include "engine/backend/kernels/scalar.h"
+#include "engine/ir/fusion.h"
+
+#include <stdalign.h>
+
+#define BLOCK_ELEMENTS 1024
+/* What one step on one element is worth, for deciding how many threads to use. */
+#define ELEMENTS_PER_STEP 0.35
+
+/* How a step goes through a tensor: by the program's axes, less those of a row if it is per row. */
+struct walk {
+    float *data;
+    ptrdiff_t dims[FUSED_RANK], strides[FUSED_RANK];
+    bool is_dense, is_scalar;
+};
+
+struct interpreter {
+    const struct fused_program *program;
+    struct walk walks[FUSED_TENSORS];
+    struct run registers[FUSED_REGISTERS + FUSED_CONSTANTS];
+    alignas(64) float repeated[FUSED_CONSTANTS + FUSED_TENSORS][LANES];
+    /* A register has `stride` floats of this, and only those that it has are touched. */
+    ptrdiff_t stride;
+    alignas(64) float room[FUSED_REGISTERS * FUSED_WIDTH];
+};
+
+static ptrdiff_t rows_in_a_block(const struct fused_program *program)
+{
+    return GREATER(BLOCK_ELEMENTS / program->width, 1);
+}
+
+static struct walk find_walk(const struct task *task, const struct fused_step *step)
+{
+    const struct fusion *fusion = task->instruction->params.fusion;
+    const struct fused_program *p = &fusion->program;
+    struct fused_tensor tensor = fusion->tensors[step->function];
+    struct walk walk = {task->operands[tensor.operand] + tensor.offset,
+                        {1, 1, 1},
+                        .is_dense = true,
+                        .is_scalar = true};
+    int axis = FUSED_RANK - 1;
+    for (int32_t row = 1; step->per_row && row < p->width;)
+        row *= p->dims[axis--];
+    for (ptrdiff_t place = FUSED_RANK - 1, dense = 1; axis >= 0;
+         dense *= p->dims[axis--], place--) {
+        walk.dims[place] = p->dims[axis];
+        walk.strides[place] = p->strides[step->function][axis];
+        walk.is_dense &= p->dims[axis] == 1 || walk.strides[place] == dense;
+        walk.is_scalar &= walk.strides[place] == 0;
+    }
+    return walk;
+}
+
+ALWAYS_INLINE void copy_lanes(float *to, struct run from, ptrdiff_t at, ptrdiff_t count)
+{
+    store(to + at, load(from.data + (at & from.mask), count), count);
+}
+
+ALWAYS_INLINE void repeat_number(float *to, const float *number, ptrdiff_t count)
+{
+    float room[LANES];
+    struct run from = repeated_run(room, number);
+    ALONG_ROW(count, copy_lanes, to, from);
+}
+
+/* Copies `count` elements of a tensor to `loaded`, or with NULL from `stored`. A stored tensor's
+ * last stride is 1, or that of a concatenation's rows. */
+ALWAYS_INLINE void transfer(const struct walk *walk, ptrdiff_t first, ptrdiff_t count,
+                            float *loaded, struct run stored)
+{
+    const ptrdiff_t length = walk->dims[2], stride = walk->strides[2];
+    ptrdiff_t column = first % length, middle = first / length % walk->dims[1];
+    float *line =
+        walk->data + first / length / walk->dims[1] * walk->strides[0] + middle * walk->strides[1];
+    for (ptrdiff_t done = 0, part; done < count; done += part, column = 0) {
+        part = LESSER(count - done, length - column);
+        float *at = line + column * stride;
+        struct run from =
+            loaded ? dense_run(at) : (struct run){stored.data + (done & stored.mask), stored.mask};
+        if (stride == 1)
+            ALONG_ROW(part, copy_lanes, loaded ? loaded + done : at, from);
+        else if (loaded && stride == 0)
+            repeat_number(loaded + done, at, part);
+        else if (loaded)
+            copy_words((raw_word *)loaded + done, (const raw_word *)at, stride, part);
+        else
+            for (ptrdiff_t i = 0; i < part; i++)
+                ((raw_word *)at)[i * stride] = ((const raw_word *)from.data)[i & from.mask];
+        middle = middle + 1 < walk->dims[1] ? middle + 1 : 0;
+        if (done + part < count)
+            line += middle > 0 ? walk->strides[1]
+                               : walk->strides[0] - (walk->dims[1] - 1) * walk->strides[1];
+    }
+}
+
+static struct run load_block(struct interpreter *it, const struct fused_step *step, ptrdiff_t first,
+                             ptrdiff_t count, float *room)
+{
+    const struct walk *walk = &it->walks[step->function];
+    if (walk->is_dense)
+        return dense_run(walk->data + first);
+    if (walk->is_scalar)
+        return repeated_run(it->repeated[FUSED_CONSTANTS + step->function], walk->data);
+    transfer(walk, first, count, room, (struct run){0});
+    return dense_run(room);
+}
+
+static void store_block(const struct walk *walk, ptrdiff_t first, ptrdiff_t count, struct run from)
+{
+    if (!walk->is_dense)
+        transfer(walk, first, count, NULL, from);
+    else if (from.data != walk->data + first)
+        ALONG_ROW(count, copy_lanes, walk->data + first, from);
+}
+
+static void reduce_block(int reduction, float *out, const struct run *in, ptrdiff_t rows,
+                         ptrdiff_t width)
+{
+    float same[FUSED_WIDTH];
+    if (!in[0].mask)
+        repeat_number(same, in[0].data, width);
+    for (ptrdiff_t row = 0; row < rows; row++)
+        out[row] = reduce_line(reduction, in[0].mask ? in[0].data + row * width : same, width) *
+                   *in[1].data;
+}
+
+static void compute(const struct interpreter *it, const struct fused_step *step, float *out,
+                    ptrdiff_t rows, ptrdiff_t count)
+{
+    const struct run in[] = {it->registers[step->in[0]], it->registers[step->in[1]],
+                             it->registers[step->in[2]]};
+    const float *parameters = it->program->constants + step->in[3] - FUSED_REGISTERS;
+    const ptrdiff_t width = it->program->width;
+    switch (step->kind) {
+    case FUSED_EXPAND:
+        for (ptrdiff_t row = 0; row < rows; row++)
+            repeat_number(out + row * width, in[0].data + (row & in[0].mask), width);
+        break;
+    case FUSED_TO_FLOAT:
+        map_to_float(out, in, count);
+        break;
+    case FUSED_UNARY:
+        map_unary((struct unary_params){step->function, parameters[0], parameters[1]}, out, in,
+                  count);
+        break;
+    case FUSED_DERIVATIVE:
+        map_derivative((struct unary_params){step->function, parameters[0], parameters[1]}, out, in,
+                       count);
+        break;
+    case FUSED_BINARY:
+        map_binary(step->function, out, in, count);
+        break;
+    case FUSED_WHERE:
+        map_where(out, in, count);
+        break;
+    default:
+        reduce_block(step->function, out, in, rows, width);
+    }
+}
+
+static void run_block(struct interpreter *it, ptrdiff_t first_row, ptrdiff_t rows)
+{
+    const struct fused_program *p = it->program;
+    for (const struct fused_step *step = p->steps, *end = step + p->step_count; step < end;
+         step++) {
+        ptrdiff_t unit = step->per_row ? 1 : p->width, first = first_row * unit,
+                  count = rows * unit;
+        float *out = it->room + step->out * it->stride;
+        if (step->kind == FUSED_LOAD) {
+            it->registers[step->out] = load_block(it, step, first, count, out);
+        } else if (step->kind == FUSED_STORE) {
+            store_block(&it->walks[step->function], first, count, it->registers[step->in[0]]);
+        } else {
+            const struct fused_step *next = step + 1;
+            if (next < end && next->kind == FUSED_STORE && next->in[0] == step->out &&
+                it->walks[next->function].is_dense)
+                out = it->walks[next->function].data + first;
+            compute(it, step, out, rows, count);
+            it->registers[step->out] = dense_run(out);
+        }
+    }
+}
+
+static void run_blocks(const struct task *task, int64_t first, int64_t end)
+{
+    struct interpreter it;
+    const struct fused_program *p = it.program = &task->instruction->params.fusion->program;
+    ptrdiff_t rows = task->instruction->count / p->width, block_rows = rows_in_a_block(p);
+    /* Registers that lay a whole number of pages apart would evict one another. */
+    it.stride = LESSER(ROUND_UP(LESSER(rows, block_rows) * p->width, CACHE_LINE_FLOATS) +
+                           3 * CACHE_LINE_FLOATS,
+                       FUSED_WIDTH);
+    for (int i = 0; i < FUSED_CONSTANTS; i++)
+        it.registers[FUSED_REGISTERS + i] = repeated_run(it.repeated[i], &p->constants[i]);
+    for (const struct fused_step *step = p->steps; step < p->steps + p->step_count; step++)
+        if (step->kind == FUSED_LOAD || step->kind == FUSED_STORE)
+            it.walks[step->function] = find_walk(task, step);
+    for (ptrdiff_t row = first * block_rows; row < LESSER(end * block_rows, rows);
+         row += block_rows)
+        run_block(&it, row, LESSER(block_rows, rows - row));
+}
+
+void run_fused(const struct task *task)
+{
+    const struct fused_program *p = &task->instruction->params.fusion->program;
+    int64_t count = task->instruction->count;
+    for_each_share(task, DIVIDE_UP(count / p->width, rows_in_a_block(p)),
+                   ELEMENTS_PER_STEP * p->step_count * (double)count, run_blocks);
+}

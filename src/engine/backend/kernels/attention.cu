@@ -1,0 +1,2 @@
+/* Kernels for attention. */
+#include "engine/backend/kernels/scalar.h"

@@ -1,0 +1,2 @@
+/* Kernels for convolution and pooling. */
+#include "engine/backend/kernels/scalar.h"

@@ -1,0 +1,2 @@
+/* Kernels for connectionist temporal classification. */
+#include "engine/backend/kernels/scalar.h"

@@ -1,0 +1,17 @@
+/* Random recurrent graphs, each of which can be written with `scan` or with its steps written out.
+ */
+#ifndef RECURD_TESTS_RANDOM_GRAPHS_H
+#define RECURD_TESTS_RANDOM_GRAPHS_H
+
+#include "engine/backend/selftest/test_graph.h"
+
+struct graph_choices {
+    uint32_t seed;
+    bool unrolled;
+    bool twice; /* its loss holds a gradient */
+};
+
+/* It has the results of the loop, and then their gradients. All of it lies in the pool. */
+struct graph_spec random_graph(struct pool *pool, struct graph_choices choices);
+
+#endif

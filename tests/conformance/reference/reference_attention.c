@@ -1,0 +1,7 @@
+#include "reference_parts.h"
+
+int reference_attention(const struct node_spec *node, const struct tensor *in, struct tensor *out)
+{
+    (void)node, (void)in, (void)out;
+    return 0;
+}
