@@ -185,7 +185,11 @@ static struct attribute draw_attribute(struct attribute_rule rule)
 {
     static const char *const texts[] = {"w", "int32", "float32", "same", "causal"};
     static const double fractions[] = {0.5, 1e300, -INFINITY};
-    struct attribute attribute = {rule.name, rule.kind, .count = 0};
+    static const struct input_spec given[] = {{.name = "a"}, {.name = "b"}};
+    static const char *const links[] = {"a", "b", "sum", "a"};
+    static const struct node_spec sum = {"sum", "add", 2, links, NONE};
+    static const struct graph_spec body = {2, given, 1, &sum, 2, links + 2};
+    struct attribute attribute = {rule.name, rule.kind, .subgraph = &body};
     attribute.number = draw(5) ? (double)draw_integer() : fractions[draw(COUNT_OF(fractions))];
     attribute.text = texts[draw(COUNT_OF(texts))];
     for (size_t count = draw(4); count > 0; count--)

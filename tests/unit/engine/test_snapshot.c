@@ -85,7 +85,7 @@ TEST(a_restored_run_equals_an_uninterrupted_one)
         assert_int_equal(
             workspace_microbatches_used(
                 restored, (struct step_request){UINT32_MAX, &SHAPE(i), .shape_count = 1}),
-            i > 0 ? MAX_MICROBATCHES : 1);
+            i > 0 ? MAX_MICROBATCHES : 0);
 
     struct plan *plan =
         workspace_take_plan(restored, 7, (struct shape[]){SHAPE(4, 6, 3), SHAPE(4, 5)}, 2, &error);

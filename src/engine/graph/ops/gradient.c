@@ -1,6 +1,5 @@
 #include "engine/graph/ops/gradient.h"
 
-#include "engine/graph/ops/loops/loop_gradient.h"
 #include "engine/graph/ops/loops/loops.h"
 #include "engine/graph/ops/primitives.h"
 

@@ -4,7 +4,7 @@
  * back from the loss then calls each instruction's `differentiate`, which turns the gradients of
  * its outputs into terms of the gradients of its marked inputs. What that emits is ordinary
  * instructions, so back ends know nothing of gradients, and they can be differentiated in
- * turn. A loop's gradient is another loop: see loop_gradient.h. */
+ * turn. A loop's gradient is another loop: see loops/loop_gradient.c. */
 #ifndef RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
 #define RECURD_ENGINE_GRAPH_OPS_GRADIENT_H
 
@@ -18,7 +18,9 @@ void add_gradient(struct builder *builder, struct value *value, struct value *te
 /* A `differentiate` for results that are constant wherever they have a derivative at all. */
 void differentiate_nothing(struct builder *builder, struct instruction *instruction);
 
-/* For loop_gradient.c: the pass back, from `last` until it meets `before`. The instructions that
+/* These two call each other. The first is in loop_gradient.c. */
+void differentiate_loop(struct builder *builder, struct body forward);
+/* The pass back, from `last` until it meets `before`. The instructions that
  * lie in `scope`, or in a loop around it, count as straight code. */
 void differentiate_back(struct builder *builder, struct instruction *last,
                         const struct instruction *before, const struct loop *scope);
