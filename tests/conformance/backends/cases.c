@@ -1,6 +1,7 @@
 #include "cases.h"
 
 #include "base/util.h"
+#include "engine/backend/kernels/random.h"
 
 #define SHAPES(...)                                                                                \
     sizeof((struct shape[]){__VA_ARGS__}) / sizeof(struct shape),                                  \
@@ -297,4 +298,24 @@ size_t list_cases(struct op_case cases[MAX_CASES])
     for (size_t i = 0; i < COUNT_OF(families); i++)
         end = families[i](end);
     return (size_t)(end - cases);
+}
+
+void draw_case_input(const struct op_case *op, struct test_graph *test, uint32_t input,
+                     double *copy)
+{
+    int32_t count, choices = op->ids[1] - op->ids[0] + 1;
+    float *data = test_graph_input(test, input, &count);
+    int32_t *ids = (int32_t *)data;
+    bool is_own = input < (uint32_t)op->input_count;
+    bool has_ids = is_own && op->shapes[input].dtype == DTYPE_INT32;
+    for (int32_t i = 0; i < count; i++) {
+        if (is_own && !has_ids) {
+            data[i] = data[i] * (op->spread != 0 ? op->spread : 1) + op->centre;
+            data[i] = op->whole_numbers ? roundf(data[i]) : data[i];
+        }
+        if (has_ids && choices > 1)
+            ids[i] =
+                op->ids[0] + (int32_t)(random_uniform(1, input, 0, (uint32_t)i) * (float)choices);
+        copy[i] = has_ids ? (double)ids[i] : data[i];
+    }
 }

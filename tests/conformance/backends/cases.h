@@ -30,6 +30,12 @@ struct op_case *add_attention_cases(struct op_case *end);
 struct op_case *add_ctc_cases(struct op_case *end);
 struct op_case *add_recurrent_cases(struct op_case *end);
 
+/* Sets an input of the case's graph, and copies it to `copy`. Those after the case's own stay. */
+void draw_case_input(const struct op_case *op, struct test_graph *test, uint32_t input,
+                     double *copy);
+/* It passes over a case that is large or flat. */
+void check_second_derivatives(struct backend *backend, const struct op_case *op);
+
 /* cmocka tests whose state is the back end. updates.c: operations that have a state or are random.
  */
 void optimizers_follow_their_formulas(void **state);

@@ -120,23 +120,8 @@ static void run(struct experiment *e, struct test_graph *test, struct backend *b
 {
     struct error error;
     assert_succeeds(test_graph_open(test, backend, &e->spec, &error));
-    for (uint32_t input = 0; input < e->spec.graph.input_count; input++) {
-        int32_t count;
-        float *data = test_graph_input(test, input, &count);
-        enum dtype dtype = e->inputs[input].shape.dtype;
-        for (int32_t i = 0; i < count; i++) {
-            if (dtype == DTYPE_FLOAT32 && input < e->node.input_count) {
-                data[i] = data[i] * (e->op->spread != 0 ? e->op->spread : 1) + e->op->centre;
-                data[i] = e->op->whole_numbers ? roundf(data[i]) : data[i];
-            }
-            int32_t choices = e->op->ids[1] - e->op->ids[0] + 1;
-            if (dtype == DTYPE_INT32 && choices > 1)
-                ((int32_t *)data)[i] =
-                    e->op->ids[0] +
-                    (int32_t)(random_uniform(1, input, 0, (uint32_t)i) * (float)choices);
-            e->inputs[input].data[i] = element(data, dtype, i);
-        }
-    }
+    for (uint32_t input = 0; input < e->spec.graph.input_count; input++)
+        draw_case_input(e->op, test, input, e->inputs[input].data);
     assert_succeeds(test_graph_step(test, &error));
     assert_int_equal(*test->buffers.halted, 0);
 }
@@ -274,6 +259,12 @@ TEST(gradients_match_finite_differences)
     check_cases(*state, true);
 }
 
+TEST(second_derivatives_match_finite_differences)
+{
+    for (size_t i = 0; i < case_count; i++)
+        check_second_derivatives(*state, &cases[i]);
+}
+
 static struct backend *(*open_twin)(void);
 
 /* On the CPU the twin has another number of threads. */
@@ -342,6 +333,7 @@ static int test_backend(struct backend *backend, const struct error *error)
         cmocka_unit_test_prestate(the_self_check_passes, backend),
         cmocka_unit_test_prestate(results_match_the_reference, backend),
         cmocka_unit_test_prestate(gradients_match_finite_differences, backend),
+        cmocka_unit_test_prestate(second_derivatives_match_finite_differences, backend),
         cmocka_unit_test_prestate(a_second_run_gives_the_same_bits, backend),
         cmocka_unit_test_prestate(random_compositions_match_the_reference, backend),
         cmocka_unit_test_prestate(lengths_give_shapes, backend),

@@ -30,12 +30,13 @@ static struct instruction *build_along(struct builder *builder, enum instruction
 }
 
 static void differentiate_cumsum(struct builder *builder, struct instruction *scan);
+static void differentiate_cumprod(struct builder *builder, struct instruction *scan);
 
 static struct value *build_scan(struct builder *builder, struct value *x, struct axis_params params)
 {
     struct value *out = build_value(builder, x->shape);
     build_along(builder, INSTRUCTION_CUMULATE, out, x, params)->differentiate =
-        params.reduction == REDUCE_SUM ? differentiate_cumsum : NULL;
+        params.reduction == REDUCE_SUM ? differentiate_cumsum : differentiate_cumprod;
     return out;
 }
 
@@ -45,6 +46,32 @@ static void differentiate_cumsum(struct builder *builder, struct instruction *sc
     params.reverse = !params.reverse;
     add_gradient(builder, scan->operands[1],
                  build_scan(builder, scan->operands[0]->gradient, params));
+}
+
+/* With y[i] = x[0] ... x[i], dx[k] = x[0] ... x[k - 1] r[k], where r[k] = dy[k] + x[k + 1] r[k +
+ * 1]. Nothing is divided, since an element may be 0. Each pass doubles how far r looks ahead, and
+ * `factor` is the product of x over that distance. */
+static void differentiate_cumprod(struct builder *builder, struct instruction *scan)
+{
+    struct axis_params p = scan->params.kernel.axis;
+    struct shape lines = SHAPE(p.outer, p.length, p.inner);
+    struct value *x = build_reshape(builder, scan->operands[1], lines);
+    struct value *r = build_reshape(builder, scan->operands[0]->gradient, lines);
+    int32_t ahead = p.reverse ? -1 : 1;
+    struct value *factor = build_slice(builder, x, 1, ahead, p.length, 1);
+    if (p.exclusive)
+        r = build_slice(builder, r, 1, ahead, p.length, 1);
+    for (int64_t distance = 1; distance < p.length; distance *= 2) {
+        int32_t shift = ahead * (int32_t)distance;
+        struct value *later = build_slice(builder, r, 1, shift, p.length, 1);
+        struct value *next = build_slice(builder, factor, 1, shift, p.length, 1);
+        r = build_binary(builder, BINARY_add, r,
+                         build_binary(builder, BINARY_multiply, factor, later));
+        factor = build_binary(builder, BINARY_multiply, factor, next);
+    }
+    p.exclusive = true;
+    r = build_binary(builder, BINARY_multiply, build_scan(builder, x, p), r);
+    add_gradient(builder, scan->operands[1], build_reshape(builder, r, scan->operands[1]->shape));
 }
 
 /* Without dividing, since an element may be 0. */

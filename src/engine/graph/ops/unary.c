@@ -1,13 +1,12 @@
 /* Functions of one element. Their values and derivatives are tabled in kernels/scalar.h. */
+#include "engine/graph/ops/derivatives.h"
 #include "engine/graph/ops/family.h"
 
 static void differentiate_unary(struct builder *builder, struct instruction *unary)
 {
     struct value *y = unary->operands[0], *x = unary->operands[1];
-    struct value *dx = build_value(builder, x->shape);
-    build(builder, INSTRUCTION_UNARY_GRADIENT, 1, OPERANDS(dx, x, y, y->gradient))->params =
-        unary->params;
-    add_gradient(builder, x, dx);
+    add_gradient(builder, x,
+                 build_unary_gradient(builder, unary->params.kernel.unary, x, y, y->gradient));
 }
 
 static struct value *build_function(struct builder *builder, struct unary_params params,
