@@ -30,7 +30,7 @@ def run(source, daemon):
     finally:
         process.kill()
     assert process.returncode == 0, said
-    assert [line for line in said.splitlines() if not line.startswith("recurd: ")] == []
+    assert [line for line in said.splitlines() if not line.startswith("recurd: ")] == [], said
     return printed
 
 
@@ -106,6 +106,9 @@ def fit():
         model.fit(*small_data(), epochs=10**6, verbose=0, callbacks=[tell])
     except recurd.Error:
         pass
+    except Exception:
+        # optree forgets its types as the interpreter exits, and then any code of Keras's may fail.
+        assert recurd.tree.flatten([1]) != [1]
 threading.Thread(target=fit, daemon=True).start()
 started.wait()
 """,

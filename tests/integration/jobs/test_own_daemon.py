@@ -1,5 +1,6 @@
 """With no daemon running, a job goes to one that the client starts, and outlasts its program."""
 
+import gc
 import os
 import re
 import signal
@@ -83,6 +84,7 @@ def test_a_model_leaves_its_private_daemon_and_wait_fills_it_in():
     assert_same_bits(model.get_weights(), twin.get_weights())
     assert recurd.jobs() == [job] and is_running(private)
     del twin, each
+    gc.collect()
     wait_until(lambda: not is_running(private), "the private daemon has ended with its last model")
     train(model)
 

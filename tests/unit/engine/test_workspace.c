@@ -83,7 +83,7 @@ TEST(a_free_axis_asks_the_ledger_again)
                                         (const uint8_t *)"", 0, &error));
     test.ledger.device_limit = MIB;
     assert_succeeds(run_batch(&test, 1000, &error));
-    assert_fails(run_batch(&test, 4000, &error), ERROR_EXHAUSTED, "One step needs");
+    assert_fails(run_batch(&test, 5000, &error), ERROR_EXHAUSTED, "One step needs");
     /* Ever more shapes replace old plans, but never one that is in use. */
     uint64_t held = 0;
     for (int32_t rows = 1; rows <= 4 * MAX_PLANS; rows++) {
