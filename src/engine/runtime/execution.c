@@ -76,6 +76,8 @@ static bool execute_body(struct cursor *cursor, const struct loop *loop, struct 
             cursor->indices[inner->depth] = inner->reverse ? inner->iterations - 1 - i : i;
             ok = execute_body(cursor, inner, error);
         }
+        /* What follows the loop over micro-batches must not slide. */
+        cursor->indices[inner->depth] = 0;
     }
     return ok;
 }
