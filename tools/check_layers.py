@@ -39,7 +39,7 @@ LAYERS = """
     src/engine/backend/selection
     src/engine/backend/selftest
     src/engine/runtime
-    src/engine/compiler
+    src/engine/compiler/*
     src/engine/graph
     src/engine/graph/ops/*
     src/engine/backend/cpu/*  src/engine/backend/cuda  src/engine/backend/opencl

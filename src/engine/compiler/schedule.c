@@ -2,12 +2,13 @@
 
 #include "base/util.h"
 #include "engine/backend/kernels/halt.h"
-#include "engine/compiler/dead_code.h"
-#include "engine/compiler/fusion.h"
 #include "engine/compiler/gradient_stats.h"
 #include "engine/compiler/lifetimes.h"
-#include "engine/compiler/loop_passes.h"
-#include "engine/compiler/simplify.h"
+#include "engine/compiler/passes/common_values.h"
+#include "engine/compiler/passes/dead_code.h"
+#include "engine/compiler/passes/fusion.h"
+#include "engine/compiler/passes/loop_passes.h"
+#include "engine/compiler/passes/simplify.h"
 #include "engine/graph/ops/primitives.h"
 
 #include <assert.h>
@@ -128,6 +129,7 @@ static bool optimize(struct builder *builder, struct program *program, bool fuse
 {
     simplify(builder);
     drop_dead_code(builder, program);
+    share_common_values(builder);
     compile_loops(builder, program);
     if (!builder->failed)
         protect_reads(builder, program);

@@ -1,7 +1,8 @@
 /* Scheduling and memory planning. Lowering leaves two lists of instructions, the computation and
- * the updates, each with every value written before it is read. From those:
+ * the updates, each with every value written before it is read. From those, with passes/:
  *
- *   1. What no output and no update needs is dropped (dead_code.h).
+ *   1. What no output and no update needs is dropped, and so is what would be
+ *      computed twice (dead_code.h, common_values.h).
  *   2. Loops are made lean and given their addresses (loop_passes.h), and instructions are fused
  *      (fusion.h). A read of a variable that an earlier update would have overwritten gets a copy.
  *   3. A stable sort puts the instructions in phases: forward, backward, checks, updates. So a step

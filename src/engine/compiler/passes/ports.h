@@ -5,8 +5,8 @@
  * used in turn, are enough unless the state is stacked too. Then there is one more than there are
  * iterations, and the stacks of `now` and of `next` are both that row. A TOTAL is a state that each
  * iteration adds to. */
-#ifndef RECURD_ENGINE_COMPILER_PORTS_H
-#define RECURD_ENGINE_COMPILER_PORTS_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_PORTS_H
+#define RECURD_ENGINE_COMPILER_PASSES_PORTS_H
 
 #include "engine/ir/builder.h"
 

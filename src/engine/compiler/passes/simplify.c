@@ -1,4 +1,4 @@
-#include "engine/compiler/simplify.h"
+#include "engine/compiler/passes/simplify.h"
 
 #include "engine/backend/kernels/scalar.h"
 

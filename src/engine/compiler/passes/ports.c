@@ -1,4 +1,4 @@
-#include "engine/compiler/ports.h"
+#include "engine/compiler/passes/ports.h"
 
 #include "engine/graph/ops/loops/loops.h"
 #include "engine/graph/ops/primitives.h"

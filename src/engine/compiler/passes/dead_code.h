@@ -1,7 +1,7 @@
 /* Drops the instructions, and the outputs of instructions, that no output of the program and no
  * update needs. Views go too: they have served differentiation, and their values say the rest. */
-#ifndef RECURD_ENGINE_COMPILER_DEAD_CODE_H
-#define RECURD_ENGINE_COMPILER_DEAD_CODE_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_DEAD_CODE_H
+#define RECURD_ENGINE_COMPILER_PASSES_DEAD_CODE_H
 
 #include "engine/compiler/program.h"
 #include "engine/ir/builder.h"

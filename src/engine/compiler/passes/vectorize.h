@@ -1,6 +1,6 @@
 /* Turns an instruction of a loop into one that does the work of all its iterations at once. */
-#ifndef RECURD_ENGINE_COMPILER_VECTORIZE_H
-#define RECURD_ENGINE_COMPILER_VECTORIZE_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_VECTORIZE_H
+#define RECURD_ENGINE_COMPILER_PASSES_VECTORIZE_H
 
 #include "engine/ir/loop.h"
 

@@ -1,6 +1,6 @@
 /* Translates a group of instructions into one fused instruction: see ir/fusion.h. */
-#ifndef RECURD_ENGINE_COMPILER_FUSED_PROGRAM_H
-#define RECURD_ENGINE_COMPILER_FUSED_PROGRAM_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_FUSED_PROGRAM_H
+#define RECURD_ENGINE_COMPILER_PASSES_FUSED_PROGRAM_H
 
 #include "engine/ir/fusion.h"
 #include "engine/ir/instruction.h"

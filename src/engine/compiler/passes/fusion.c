@@ -1,6 +1,6 @@
-#include "engine/compiler/fusion.h"
+#include "engine/compiler/passes/fusion.h"
 
-#include "engine/compiler/fused_program.h"
+#include "engine/compiler/passes/fused_program.h"
 
 /* How far apart two groups may lie, which bounds both the time to compile and how much longer their
  * tensors live. */

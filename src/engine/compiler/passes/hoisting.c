@@ -1,6 +1,6 @@
-#include "engine/compiler/hoisting.h"
+#include "engine/compiler/passes/hoisting.h"
 
-#include "engine/compiler/vectorize.h"
+#include "engine/compiler/passes/vectorize.h"
 #include "engine/graph/ops/loops/loops.h"
 
 /* Here the `counterpart` of a value in the loop is its stack, outside. */

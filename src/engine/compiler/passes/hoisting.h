@@ -5,8 +5,8 @@
  * is computed after the loop, from STACKs of its inputs. A weight's gradient, the TOTAL of h^T dz,
  * so becomes one product H^T dZ. Elementwise instructions stay where they can: fused with those
  * around them they cost almost nothing, but alone they would take a pass over memory. */
-#ifndef RECURD_ENGINE_COMPILER_HOISTING_H
-#define RECURD_ENGINE_COMPILER_HOISTING_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_HOISTING_H
+#define RECURD_ENGINE_COMPILER_PASSES_HOISTING_H
 
 #include "engine/ir/builder.h"
 

@@ -1,4 +1,4 @@
-#include "engine/compiler/dead_code.h"
+#include "engine/compiler/passes/dead_code.h"
 
 /* True if it has marked any anew. */
 static bool need_inputs(const struct instruction *instruction)

@@ -1,4 +1,4 @@
-#include "engine/compiler/vectorize.h"
+#include "engine/compiler/passes/vectorize.h"
 
 #include "engine/graph/ops/arguments.h"
 

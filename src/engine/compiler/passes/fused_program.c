@@ -1,4 +1,4 @@
-#include "engine/compiler/fused_program.h"
+#include "engine/compiler/passes/fused_program.h"
 
 #include "base/util.h"
 #include "engine/backend/kernels/lines.h"

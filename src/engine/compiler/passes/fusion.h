@@ -5,8 +5,8 @@
  * list. So to join two, whatever lies between them moves behind the second if it depends on the
  * first, and otherwise before the first. They cannot be joined if the second depends on the first
  * through something else, or if their program would exceed a limit. */
-#ifndef RECURD_ENGINE_COMPILER_FUSION_H
-#define RECURD_ENGINE_COMPILER_FUSION_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_FUSION_H
+#define RECURD_ENGINE_COMPILER_PASSES_FUSION_H
 
 #include "engine/compiler/program.h"
 #include "engine/ir/builder.h"

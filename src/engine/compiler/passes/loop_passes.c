@@ -1,8 +1,8 @@
-#include "engine/compiler/loop_passes.h"
+#include "engine/compiler/passes/loop_passes.h"
 
-#include "engine/compiler/dead_code.h"
-#include "engine/compiler/hoisting.h"
-#include "engine/compiler/ports.h"
+#include "engine/compiler/passes/dead_code.h"
+#include "engine/compiler/passes/hoisting.h"
+#include "engine/compiler/passes/ports.h"
 #include "engine/graph/ops/loops/loops.h"
 
 typedef void loop_pass(struct builder *builder, struct body body);

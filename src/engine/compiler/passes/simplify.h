@@ -1,6 +1,6 @@
 /* Rewrites what differentiation has emitted into cheaper instructions with the same results. */
-#ifndef RECURD_ENGINE_COMPILER_SIMPLIFY_H
-#define RECURD_ENGINE_COMPILER_SIMPLIFY_H
+#ifndef RECURD_ENGINE_COMPILER_PASSES_SIMPLIFY_H
+#define RECURD_ENGINE_COMPILER_PASSES_SIMPLIFY_H
 
 #include "engine/ir/builder.h"
 
