@@ -4,9 +4,12 @@
 #include "engine/ir/recurrent.h"
 
 #include <math.h>
+#include <stdio.h>
 
 /* As a share of the largest magnitude in a result, or of the size of a gradient. */
 #define TOLERANCE 3e-5
+/* Of both differences for a second derivative, where rounding grows with its inverse square. */
+#define SECOND_STEP 1e-4
 #define HAS(bits, index) ((bits) >> (index) & 1)
 
 static const char *const input_names[] = {"x",      "kernel", "recurrent", "bias",
@@ -51,13 +54,16 @@ static uint32_t add_input(struct experiment *e, const char *name, struct shape s
     return (uint32_t)e->graph.input_count++;
 }
 
+/* With NULL it makes up a name. */
 static struct node_spec *add_node(struct experiment *e, const char *name, const char *operation,
                                   size_t count, const char *const *inputs)
 {
     size_t index = e->graph.node_count++;
     for (size_t i = 0; i < count; i++)
         e->links[index][i] = inputs[i];
-    e->nodes[index] = (struct node_spec){name, operation, count, e->links[index], NONE};
+    snprintf(e->names[index], sizeof *e->names, "n%d", (uint8_t)index);
+    e->nodes[index] =
+        (struct node_spec){name ? name : e->names[index], operation, count, e->links[index], NONE};
     return &e->nodes[index];
 }
 
@@ -88,33 +94,74 @@ static void add_layer(struct experiment *e)
     node->attribute_count = COUNT_OF(attributes) - (plain_gates(l) != 3) - (plain_gates(l) == 1);
 }
 
+/* Makes the layer, which is the only node so far, the body of a scan of all the inputs. */
+static void put_in_scan(struct experiment *e)
+{
+    static const struct attribute two[] = {NUMBER_ATTRIBUTE("value", 2),
+                                           TEXT_ATTRIBUTE("dtype", "int32")};
+    e->layer = e->nodes[0];
+    e->body = (struct graph_spec){
+        e->graph.input_count, e->inputs, 1, &e->layer, 3 + (plain_gates(&e->c.layer) == 4),
+        result_names};
+    e->body_attribute = (struct attribute){"body", ATTRIBUTE_SUBGRAPH, .subgraph = &e->body};
+    e->nodes[0] = (struct node_spec){"count", "constant", NONE, COUNT_OF(two), two};
+    const char *inputs[2 + PLAIN_INPUTS] = {"count"};
+    for (size_t i = 0; i < e->graph.input_count; i++)
+        inputs[1 + i] = e->inputs[i].name;
+    struct node_spec *scan = add_node(e, "rnn", "scan", 1 + e->graph.input_count, inputs);
+    scan->attribute_count = 1;
+    scan->attributes = &e->body_attribute;
+}
+
+static const char *mean_of_steps(struct experiment *e, const char *stack)
+{
+    static const struct attribute first_axis = {"axes", ATTRIBUTE_INTEGERS, .count = 1};
+    struct node_spec *mean = add_node(e, NULL, "mean", NAMES(stack));
+    mean->attribute_count = 1;
+    mean->attributes = &first_axis;
+    return mean->name;
+}
+
+/* `total`, if there is one, plus the sum of a times b. */
+static const char *add_product(struct experiment *e, const char *total, const char *a,
+                               const char *b)
+{
+    const char *product = add_node(e, NULL, "multiply", NAMES(a, b))->name;
+    const char *sum = add_node(e, NULL, "sum", NAMES(product))->name;
+    return total ? add_node(e, NULL, "add", NAMES(total, sum))->name : sum;
+}
+
 /* The outputs are the results that are read, and then the gradients. */
 static void design(struct experiment *e)
 {
-    static const char *const names[][4] = {{"w0", "p0", "s0", "l0"},
-                                           {"w1", "p1", "s1", "l1"},
-                                           {"w2", "p2", "s2", "l2"},
-                                           {"w3", "p3", "s3", "l3"}};
+    static const char *const weights[] = {"w0", "w1", "w2", "w3"};
     static const char *const gradients[][6] = {{"d", "d:1", "d:2", "d:3", "d:4", "d:5"},
                                                {"e", "e:1", "e:2", "e:3", "e:4", "e:5"}};
     e->graph = (struct graph_spec){0, e->inputs, 0, e->nodes, 0, e->outputs};
     add_layer(e);
+    if (e->c.in_scan)
+        put_in_scan(e);
     const char *links[1 + PLAIN_INPUTS] = {NULL};
     for (int i = 0; i < PLAIN_RESULTS; i++) {
         if (!HAS(e->c.read, i))
             continue;
-        const char *const *name = names[i];
         const char *result = result_names[i - (i == OUT_LAST && plain_gates(&e->c.layer) != 4)];
+        result = e->c.in_scan ? mean_of_steps(e, result) : result;
         e->outputs[e->graph.output_count++] = result;
-        e->weights_at[i] = add_input(e, name[0], result_shape(&e->c.layer, i));
-        add_node(e, name[1], "multiply", NAMES(result, name[0]));
-        add_node(e, name[2], "sum", NAMES(name[1]));
-        links[0] = links[0] ? add_node(e, name[3], "add", NAMES(links[0], name[2]))->name : name[2];
+        e->weights_at[i] = add_input(e, weights[i], result_shape(&e->c.layer, i));
+        links[0] = add_product(e, links[0], result, weights[i]);
     }
     size_t sources = 0;
     for (int i = 0; i < PLAIN_INPUTS; i++)
         if (HAS(e->c.sources, i))
             links[++sources] = input_names[i];
+    if (e->c.twice) {
+        add_node(e, gradients[1][0], "gradient", 1 + sources, links);
+        links[0] = NULL;
+        for (size_t i = 0; i < sources; i++)
+            links[0] = add_product(e, links[0], gradients[1][i],
+                                   add_node(e, NULL, "stop_gradient", NAMES(links[1 + i]))->name);
+    }
     for (int node = 0; node < e->c.gradients; node++) {
         add_node(e, gradients[node][0], "gradient", 1 + sources, links);
         for (size_t i = 0; i < sources; i++)
@@ -129,8 +176,9 @@ void experiment_open(struct experiment *e, const struct recurrent_case *c, struc
     *e = (struct experiment){.c = *c};
     struct plain_layer *l = &e->c.layer;
     design(e);
-    assert_succeeds(
-        test_graph_open(&e->test, backend, &(struct test_graph_spec){.graph = e->graph}, &error));
+    assert_succeeds(test_graph_open_with(&e->test, backend,
+                                         &(struct test_graph_spec){.graph = e->graph},
+                                         (struct compile_options){.splits = c->splits}, &error));
     for (int input = 0; input < PLAIN_INPUTS; input++) {
         if (!HAS(c->given, input))
             continue;
@@ -262,6 +310,29 @@ static double reference_loss(struct experiment *e)
     return loss;
 }
 
+static void move_along_sources(struct experiment *e, double share)
+{
+    for (int input = 0; input < PLAIN_INPUTS; input++) {
+        int32_t count = 0;
+        const float *fixed = HAS(e->c.sources, input)
+                                 ? test_graph_input(&e->test, e->input_at[input], &count)
+                                 : NULL;
+        for (int32_t i = 0; i < count; i++)
+            e->c.layer.in[input][i] += share * fixed[i];
+    }
+}
+
+/* The loss's gradient times the sources is its slope in their direction. */
+static double reference_slope(struct experiment *e)
+{
+    move_along_sources(e, SECOND_STEP);
+    double rise = reference_loss(e);
+    move_along_sources(e, -2 * SECOND_STEP);
+    rise -= reference_loss(e);
+    move_along_sources(e, SECOND_STEP);
+    return rise / (2 * SECOND_STEP);
+}
+
 static void compare(const struct experiment *e, uint32_t output, double got, double wanted,
                     double scale)
 {
@@ -278,7 +349,7 @@ static void compare(const struct experiment *e, uint32_t output, double got, dou
 /* Every element moves at once, each up or down by chance, so one difference tests them all. */
 static void check_gradient(struct experiment *e, uint32_t output, double *input)
 {
-    const double step = 1e-7;
+    const double step = e->c.twice ? SECOND_STEP : 1e-7;
     int32_t count;
     const float *gradient = test_graph_output(&e->test, output, &count);
     double *original = memcpy(zeros(count), input, count * sizeof *input), *signs = zeros(count);
@@ -291,7 +362,7 @@ static void check_gradient(struct experiment *e, uint32_t output, double *input)
     for (int side = 0; side < 2; side++) {
         for (int32_t i = 0; i < count; i++)
             input[i] = original[i] + signs[i] * (side ? -step : step);
-        losses[side] = reference_loss(e);
+        losses[side] = e->c.twice ? reference_slope(e) : reference_loss(e);
     }
     memcpy(input, original, count * sizeof *input);
     free(original);

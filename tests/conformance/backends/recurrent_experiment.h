@@ -11,10 +11,12 @@ struct recurrent_case {
     uint32_t given, sources, read; /* a bit for each enum plain_input, or plain_result */
     int gradients;                 /* how many nodes take one: 0, 1 or 2 */
     double dropout, recurrent_dropout;
-    uint32_t seed;
+    uint32_t seed, splits;
+    bool in_scan; /* the layer lies in a loop, whose two steps are averaged */
+    bool twice;   /* the gradient is that of the first gradient times the sources, held fixed */
 };
 
-#define EXPERIMENT_NODES (4 + 3 * PLAIN_RESULTS)
+#define EXPERIMENT_NODES (6 + 4 * PLAIN_RESULTS + 4 * PLAIN_INPUTS)
 
 /* Points into itself: do not copy it. */
 struct experiment {
@@ -24,11 +26,12 @@ struct experiment {
 
     uint32_t input_at[PLAIN_INPUTS], weights_at[PLAIN_RESULTS], step_at;
     double *results[PLAIN_RESULTS];
-    struct graph_spec graph;
+    struct graph_spec graph, body;
     struct input_spec inputs[PLAIN_INPUTS + PLAIN_RESULTS + 1];
-    struct node_spec nodes[EXPERIMENT_NODES];
-    struct attribute attributes[MAX_ATTRIBUTES];
-    const char *links[EXPERIMENT_NODES][1 + PLAIN_INPUTS];
+    struct node_spec nodes[EXPERIMENT_NODES], layer;
+    struct attribute attributes[MAX_ATTRIBUTES], body_attribute;
+    const char *links[EXPERIMENT_NODES][2 + PLAIN_INPUTS];
+    char names[EXPERIMENT_NODES][8];
     const char *outputs[PLAIN_RESULTS + 2 * PLAIN_INPUTS];
 };
 

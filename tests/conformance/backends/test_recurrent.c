@@ -57,6 +57,72 @@ TEST(long_sequences_match_the_reference)
     }
 }
 
+/* A form that runs as a loop of plain instructions. The reference has the dropout factors that the
+ * fused layer draws. */
+static void check_as_loop(struct backend *backend, struct recurrent_case c)
+{
+    struct recurrent_case plain = c;
+    plain.in_scan = plain.twice = false;
+    struct experiment fused, e;
+    experiment_open(&fused, &plain, backend);
+    experiment_step(&fused, 7, true);
+    experiment_open(&e, &c, backend);
+    experiment_step(&e, 7, false);
+    const struct plain_layer *from = &fused.c.layer;
+    size_t mask_bytes = (size_t)(from->batch * plain_gates(from)) * sizeof(double);
+    if (from->input_factors)
+        memcpy(e.c.layer.input_factors, from->input_factors, mask_bytes * from->inputs);
+    if (from->hidden_factors)
+        memcpy(e.c.layer.hidden_factors, from->hidden_factors, mask_bytes * from->units);
+    experiment_check(&e);
+    experiment_close(&e);
+    experiment_close(&fused);
+}
+
+static bool is_small(const struct plain_layer *l)
+{
+    return l->batch < 10 && l->units <= 20;
+}
+
+TEST(layers_in_a_scan_match_the_reference)
+{
+    for (uint32_t index = 0; index < (is_gpu(*state) ? CASES / 10 : CASES / 2); index++) {
+        struct recurrent_case c = draw_case(index);
+        c.in_scan = true;
+        if (is_small(&c.layer))
+            check_as_loop(*state, c);
+    }
+}
+
+/* A difference across a corner says nothing. */
+static bool is_smooth(const char *activation)
+{
+    static const char *const smooth[] = {"tanh", "sigmoid", "linear",   "gelu",
+                                         "silu", "mish",    "softplus", "exp"};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(smooth); i++)
+        found |= strcmp(activation, smooth[i]) == 0;
+    return found;
+}
+
+TEST(second_derivatives_match_finite_differences)
+{
+    for (uint32_t index = 0; index < (is_gpu(*state) ? CASES / 10 : CASES / 2); index++) {
+        struct recurrent_case c = draw_case(index);
+        c.twice = true;
+        c.gradients = 1;
+        c.in_scan = index % 4 == 1;
+        /* Long enough for checkpoints. */
+        if (index % 4 == 2 && c.layer.steps > 3) {
+            c.layer.steps += 5;
+            c.splits = 1;
+        }
+        if (is_small(&c.layer) && is_smooth(c.layer.activation) &&
+            is_smooth(c.layer.gate_activation))
+            check_as_loop(*state, c);
+    }
+}
+
 static struct gpu_test gpu;
 
 TEST(a_sample_of_layers_matches_the_reference)
@@ -237,6 +303,8 @@ static int test_backend(struct backend *backend, struct error *error)
         cmocka_unit_test_prestate(a_wrong_layer_is_refused, backend),
         cmocka_unit_test_prestate(random_layers_match_the_reference, backend),
         cmocka_unit_test_prestate(long_sequences_match_the_reference, backend),
+        cmocka_unit_test_prestate(layers_in_a_scan_match_the_reference, backend),
+        cmocka_unit_test_prestate(second_derivatives_match_finite_differences, backend),
         cmocka_unit_test_prestate(dropout_draws_the_masks_that_keras_does, backend),
         is_gpu(backend) ? on_gpu : on_cpu,
     };

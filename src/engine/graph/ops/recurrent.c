@@ -2,6 +2,7 @@
 #include "engine/graph/ops/family.h"
 
 #include "base/util.h"
+#include "engine/graph/ops/recurrent_loop.h"
 #include "engine/ir/recurrent.h"
 
 #include <string.h>
@@ -175,6 +176,22 @@ static void add_dropout(struct builder *builder, struct recurrent_params p, stru
         operands[FORWARD_X] = build_binary(builder, BINARY_multiply, operands[FORWARD_X], factors);
 }
 
+static void build_fused(struct builder *builder, struct recurrent_params p, struct value **operands)
+{
+    struct shape state = SHAPE(p.batch, p.units);
+    operands[FORWARD_SEQUENCE] = build_value(builder, SHAPE(p.batch, p.steps, p.units));
+    operands[FORWARD_HIDDEN] = build_value(builder, state);
+    if (p.cell == CELL_LSTM)
+        operands[FORWARD_CELL] = build_value(builder, state);
+    if (operands[FORWARD_MASK])
+        operands[FORWARD_LAST] = build_value(builder, state);
+    operands[FORWARD_SAVED] = build_value(builder, SCALAR_SHAPE);
+    struct instruction *forward =
+        build(builder, INSTRUCTION_RECURRENT, FORWARD_X, operands, FORWARD_OPERANDS);
+    forward->params.recurrent = p;
+    forward->differentiate = differentiate_recurrent;
+}
+
 static void lower_recurrent(struct builder *builder, struct value **inputs, struct value **results)
 {
     struct recurrent_params p = read_attributes(builder);
@@ -186,21 +203,18 @@ static void lower_recurrent(struct builder *builder, struct value **inputs, stru
     if (!check_inputs(builder, operands, &p))
         return;
     add_dropout(builder, p, operands, *inputs);
-    struct shape state = SHAPE(p.batch, p.units);
-    operands[FORWARD_SEQUENCE] = *results++ =
-        build_value(builder, SHAPE(p.batch, p.steps, p.units));
-    operands[FORWARD_HIDDEN] = *results++ = build_value(builder, state);
+    if (builder->gradient_order > 1 || builder->loop)
+        build_recurrent_loop(builder, p, operands);
+    else
+        build_fused(builder, p, operands);
+    if (builder->failed)
+        return;
+    *results++ = operands[FORWARD_SEQUENCE];
+    *results++ = operands[FORWARD_HIDDEN];
     if (has_cell)
-        operands[FORWARD_CELL] = *results++ = build_value(builder, state);
-    if (operands[FORWARD_MASK])
-        operands[FORWARD_LAST] = *results = build_value(builder, state);
-    operands[FORWARD_SAVED] = build_value(builder, SCALAR_SHAPE);
-    struct instruction *forward =
-        build(builder, INSTRUCTION_RECURRENT, FORWARD_X, operands, FORWARD_OPERANDS);
-    forward->params.recurrent = p;
-    forward->differentiate = differentiate_recurrent;
-    if (!operands[FORWARD_MASK])
-        *results = build_alias(builder, operands[FORWARD_HIDDEN]);
+        *results++ = operands[FORWARD_CELL];
+    *results = operands[FORWARD_MASK] ? operands[FORWARD_LAST]
+                                      : build_alias(builder, operands[FORWARD_HIDDEN]);
 }
 
 #define OPTION(name, kind) {name, ATTRIBUTE_##kind, false}

@@ -9,7 +9,7 @@ from keras.src.backend.config import epsilon
 from recurd import _ops as ops
 from recurd._ops._core import as_float, as_ids, may_equal, refuse
 from recurd._reporting import warn
-from recurd._tracer.tensor import Tensor, apply, in_order
+from recurd._tracer.tensor import Tensor, apply
 
 
 def _scores(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
@@ -38,19 +38,12 @@ def _clipped(probabilities: Tensor) -> Tensor:
     return ops.clip(probabilities, epsilon(), 1 - epsilon())
 
 
-def _may_need_gradient(targets: Tensor) -> bool:
-    """The fused loss has none for its targets. The sources of `grad` come from a stop_gradient."""
-    return any(each.operation in ("variable", "stop_gradient") for each in in_order([targets.node]))
-
-
 def categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     shares, (scores, are_logits) = as_float(target), _scores(output, from_logits)
     _expect(shares, scores.shape, scores)
     shares, scores = ops.moveaxis(shares, axis, -1), ops.moveaxis(scores, axis, -1)
-    if are_logits and _may_need_gradient(shares):
-        return -ops.sum(shares * ops.log_softmax(scores), -1)
     if are_logits:
         return apply("softmax_crossentropy", scores, shares, shape=scores.shape[:-1])
     return -ops.sum(shares * ops.log(_clipped(scores / ops.sum(scores, -1, keepdims=True))), -1)

@@ -1,8 +1,5 @@
-/* A loop over a subgraph, as docs/loops.md defines it.
- *
- * The gradient of n iterations needs the activations of them all. With checkpoints, they run as
- * about sqrt(n) chunks of sqrt(n), and only the states between chunks are kept: the gradient runs
- * each chunk forward again. The iterations that are left over follow in a loop of their own. */
+#include "engine/graph/ops/loops/scan.h"
+
 #include "engine/graph/ops/family.h"
 #include "engine/graph/ops/loops/loops.h"
 #include "engine/graph/ops/lowering.h"
@@ -11,14 +8,6 @@
 #include <string.h>
 
 #define MIN_CHECKPOINTED_ITERATIONS 9
-
-/* Its `inputs` are the states, the sequences and the rest, and its `results` the states and the
- * stacks. Here sequences and stacks run along their first axis. */
-struct scan {
-    const struct graph *body;
-    uint32_t states, sequences;
-    bool reverse;
-};
 
 static struct value **allocate_values(struct builder *builder, uint32_t count)
 {
@@ -35,7 +24,7 @@ static struct instruction **begin_scan(struct builder *builder, const struct sca
         (struct instruction **)build_allocate(builder, scan->states, sizeof *states);
     if (!loop_begin(builder, iterations, scan->reverse))
         return NULL;
-    for (uint32_t i = 0; i < scan->body->input_count; i++) {
+    for (uint32_t i = 0; i < scan->inputs; i++) {
         struct shape shape = inputs[i]->shape;
         if (i < scan->states) {
             states[i] = loop_state(builder, inputs[i]);
@@ -56,7 +45,7 @@ static void end_scan(struct builder *builder, const struct scan *scan,
                      struct instruction *const *states, bool is_chunked, struct value **results)
 {
     int32_t iterations = builder->loop->iterations;
-    for (uint32_t i = 0; i < scan->body->output_count && !builder->failed; i++) {
+    for (uint32_t i = 0; i < scan->results && !builder->failed; i++) {
         if (i < scan->states) {
             loop_carry(builder, states[i], results[i]);
             results[i] = states[i]->operands[STATE_FINAL];
@@ -74,13 +63,11 @@ static void end_scan(struct builder *builder, const struct scan *scan,
 static void build_plain(struct builder *builder, const struct scan *scan,
                         struct value *const *inputs, int32_t iterations, struct value **results)
 {
-    struct value **inner = allocate_values(builder, scan->body->input_count);
+    struct value **inner = allocate_values(builder, scan->inputs);
     struct instruction **states = begin_scan(builder, scan, inputs, iterations, 0, inner);
     if (!states)
         return;
-    struct value ***table = lower_nodes(builder, scan->body, inner);
-    for (uint32_t i = 0; i < scan->body->output_count && !builder->failed; i++)
-        results[i] = table[scan->body->outputs[i].node][scan->body->outputs[i].result];
+    scan->build_step(builder, scan->body, inner, results);
     end_scan(builder, scan, states, false, results);
 }
 
@@ -88,8 +75,8 @@ static void build_plain(struct builder *builder, const struct scan *scan,
 static struct value **cut_sequences(struct builder *builder, const struct scan *scan,
                                     struct value *const *inputs, int32_t start, int32_t count)
 {
-    struct value **cut = allocate_values(builder, scan->body->input_count);
-    for (uint32_t i = 0; cut && i < scan->body->input_count; i++) {
+    struct value **cut = allocate_values(builder, scan->inputs);
+    for (uint32_t i = 0; cut && i < scan->inputs; i++) {
         bool is_sequence = i >= scan->states && i < scan->states + scan->sequences;
         cut[i] = is_sequence ? build_slice(builder, inputs[i], 0, start, count, 1) : inputs[i];
     }
@@ -102,7 +89,7 @@ static void build_checkpointed(struct builder *builder, const struct scan *scan,
 {
     int32_t chunk = (int32_t)sqrt(iterations), left_over = iterations % chunk,
             chunked = iterations - left_over;
-    struct value **inner = allocate_values(builder, scan->body->input_count);
+    struct value **inner = allocate_values(builder, scan->inputs);
     struct value **most =
         cut_sequences(builder, scan, inputs, scan->reverse ? left_over : 0, chunked);
     struct instruction **states = begin_scan(builder, scan, most, chunked / chunk, chunk, inner);
@@ -115,19 +102,19 @@ static void build_checkpointed(struct builder *builder, const struct scan *scan,
         return;
     struct value **rest =
         cut_sequences(builder, scan, inputs, scan->reverse ? 0 : chunked, left_over);
-    struct value **last = allocate_values(builder, scan->body->output_count);
+    struct value **last = allocate_values(builder, scan->results);
     if (builder->failed)
         return;
     memcpy((void *)rest, (const void *)results, scan->states * sizeof *rest);
     build_plain(builder, scan, rest, left_over, last);
-    for (uint32_t i = 0; i < scan->body->output_count && !builder->failed; i++) {
+    for (uint32_t i = 0; i < scan->results && !builder->failed; i++) {
         struct value *parts[] = {results[i], last[i], results[i]};
         results[i] =
             i < scan->states ? last[i] : build_concatenate(builder, parts + scan->reverse, 2, 0);
     }
 }
 
-static struct value *move_axis(struct builder *builder, struct value *x, int from, int to)
+struct value *build_moved_axis(struct builder *builder, struct value *x, int from, int to)
 {
     int axes[MAX_RANK] = {0};
     if (checked_axis(builder, x->shape, GREATER(from, to)) != GREATER(from, to))
@@ -139,9 +126,28 @@ static struct value *move_axis(struct builder *builder, struct value *x, int fro
     return build_transpose(builder, x, axes);
 }
 
-static bool check_counts(struct builder *builder, const struct scan *scan, int64_t iterations)
+void build_scan_loop(struct builder *builder, const struct scan *scan, struct value *const *inputs,
+                     int32_t iterations, struct value **results)
 {
-    const struct graph *body = scan->body;
+    if (builder->failed)
+        return;
+    if (builder->checkpoints && !builder->loop && iterations >= MIN_CHECKPOINTED_ITERATIONS)
+        build_checkpointed(builder, scan, inputs, iterations, results);
+    else
+        build_plain(builder, scan, inputs, iterations, results);
+}
+
+static void lower_subgraph(struct builder *builder, const void *body, struct value **inputs,
+                           struct value **results)
+{
+    const struct graph *graph = body;
+    struct value ***table = lower_nodes(builder, graph, inputs);
+    for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
+        results[i] = table[graph->outputs[i].node][graph->outputs[i].result];
+}
+
+static bool check_counts(struct builder *builder, const struct graph *body, int64_t iterations)
+{
     if (body->input_count != builder->node->input_count - 1)
         (void)BUILD_FAIL(builder, "After the count, give one for each of the body's.",
                          "It has %u inputs, and its body has %u", builder->node->input_count,
@@ -155,7 +161,8 @@ static bool check_counts(struct builder *builder, const struct scan *scan, int64
 static void lower_scan(struct builder *builder, struct value **inputs, struct value **results)
 {
     const struct graph *body = builder->node->body;
-    struct scan scan = {body, .reverse = switch_attribute(builder, "reverse")};
+    struct scan scan = {lower_subgraph, body, body->input_count, body->output_count,
+                        .reverse = switch_attribute(builder, "reverse")};
     scan.states = (uint32_t)whole_attribute(builder, "states", 0, 0,
                                             LESSER(body->input_count, body->output_count));
     scan.sequences =
@@ -163,25 +170,22 @@ static void lower_scan(struct builder *builder, struct value **inputs, struct va
     int axis = (int)whole_attribute(builder, "axis", 0, 0, MAX_RANK - 1);
     int64_t count = 1;
     given_length(builder, inputs[0], "count", &count);
-    if (!check_counts(builder, &scan, count) || body->output_count == 0)
+    if (!check_counts(builder, body, count) || body->output_count == 0)
         return;
     struct value **given = allocate_values(builder, body->input_count);
     for (uint32_t i = 0; i < body->input_count && !builder->failed; i++) {
         given[i] = inputs[1 + i];
         if (i < scan.states || i >= scan.states + scan.sequences)
             continue;
-        given[i] = move_axis(builder, given[i], axis, 0);
+        given[i] = build_moved_axis(builder, given[i], axis, 0);
         if (given[i]->shape.dims[0] != count)
             (void)BUILD_FAIL(builder, "Give every sequence the same length.",
                              "The loop has %d steps, but a sequence has shape %s", (int)count,
                              shape_text(inputs[1 + i]->shape).text);
     }
-    if (builder->checkpoints && !builder->loop && count >= MIN_CHECKPOINTED_ITERATIONS)
-        build_checkpointed(builder, &scan, given, (int32_t)count, results);
-    else
-        build_plain(builder, &scan, given, (int32_t)count, results);
+    build_scan_loop(builder, &scan, given, (int32_t)count, results);
     for (uint32_t i = scan.states; i < body->output_count && !builder->failed; i++)
-        results[i] = move_axis(builder, results[i], 0, axis);
+        results[i] = build_moved_axis(builder, results[i], 0, axis);
 }
 
 const struct operation scan_operations[] = {
