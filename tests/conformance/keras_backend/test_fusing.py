@@ -137,7 +137,7 @@ def test_a_wrong_state_or_mask_is_named():
     ("operation", "make", "x"),
     [
         ("dense", lambda: layers.Dense(3, "tanh", bias_initializer="ones"), X),
-        ("conv1d", lambda: layers.Conv1D(3, 2, 2, "causal", bias_initializer="ones"), X),
+        ("conv", lambda: layers.Conv1D(3, 2, 2, "causal", bias_initializer="ones"), X),
         ("embedding", lambda: layers.Embedding(5, 2), np.array([[1, 4], [0, 4]], "int32")),
         ("dense", lambda: layers.TimeDistributed(layers.Dense(3)), X),
         ("gru", lambda: layers.TimeDistributed(layers.GRU(3)), X.reshape(3, 2, 2, 2)),

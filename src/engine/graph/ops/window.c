@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 
-#define BITS_OF_MINUS_INFINITY 0xff800000u
-
 static const struct origin_part *source_of_window(const union kernel_params *params,
                                                   const struct origin_part *parts, int32_t *element)
 {
@@ -122,101 +120,6 @@ static void lower_pad(struct builder *builder, struct value **inputs, struct val
                          before + from.dims[axis] + after, 1, value_attribute(builder, from.dtype));
 }
 
-enum padding {
-    PADDING_VALID,
-    PADDING_SAME,
-    PADDING_CAUSAL,
-};
-
-/* Sets the count and the start of windows that slide over the steps of x. */
-static bool slide(struct builder *builder, const struct value *x, enum padding padding,
-                  struct window_params *p)
-{
-    if (!require_shape(builder, "input", x, SHAPE(FREE_AXIS, FREE_AXIS, FREE_AXIS)))
-        return false;
-    int64_t steps = x->shape.dims[1], span = (int64_t)(p->width - 1) * p->dilation + 1;
-    int64_t most = padding == PADDING_VALID ? steps : INT32_MAX;
-    if (span > most) {
-        (void)BUILD_FAIL(
-            builder,
-            padding == PADDING_VALID ? "Use longer sequences, a narrower window or padding."
-                                     : "Use a narrower window or less dilation.",
-            "A window spans %" PRId64 " steps, and a sequence has %" PRId64, span, steps);
-        return false;
-    }
-    int64_t count = DIVIDE_UP(padding == PADDING_VALID ? steps - span + 1 : steps, p->stride);
-    int64_t excess = GREATER((count - 1) * p->stride + span - steps, 0);
-    p->count = (int32_t)count;
-    p->start = (int32_t)(padding == PADDING_CAUSAL ? 1 - span : -(excess / 2));
-    return true;
-}
-
-/* (batch, windows, width, features) */
-static struct value *build_sliding(struct builder *builder, struct value *x, struct window_params p)
-{
-    const int64_t dims[] = {x->shape.dims[0], p.count, p.width, x->shape.dims[2]};
-    return build_windows(builder, x, 1, checked_shape(builder, DTYPE_FLOAT32, dims, 4), p);
-}
-
-static void lower_conv1d(struct builder *builder, struct value **inputs, struct value **results)
-{
-    static const char *const paddings[] = {"valid", "same", "causal", NULL};
-    struct value *x = inputs[0], *kernel = inputs[1];
-    struct window_params p = {.width = kernel->shape.dims[0]};
-    p.stride = (int32_t)whole_attribute(builder, "stride", 1, 1, INT32_MAX);
-    p.dilation = (int32_t)whole_attribute(builder, "dilation", 1, 1, INT32_MAX);
-    enum padding padding = choice_attribute(builder, "padding", paddings);
-    if (!require_shape(builder, "kernel", kernel,
-                       SHAPE(FREE_AXIS, shape_width(x->shape), FREE_AXIS)) ||
-        !slide(builder, x, padding, &p))
-        return;
-    int32_t depth = p.width * x->shape.dims[2];
-    struct value *rows = build_reshape(builder, build_sliding(builder, x, p),
-                                       SHAPE(x->shape.dims[0], p.count, depth));
-    results[0] =
-        build_dense(builder, rows,
-                    build_reshape(builder, kernel, SHAPE(depth, kernel->shape.dims[2])), inputs[2]);
-}
-
-static struct value *average_of_windows(struct builder *builder, struct value *x,
-                                        struct window_params p)
-{
-    int32_t steps = x->shape.dims[1];
-    bool is_padded = p.start < 0 || (int64_t)(p.count - 1) * p.stride + p.width > steps;
-    struct value *totals = build_reduce(builder, build_sliding(builder, x, p), 1u << 2, !is_padded);
-    if (!is_padded)
-        return totals;
-    struct value *inside =
-        build_sliding(builder, build_constant(builder, SHAPE(1, steps, 1), 1), p);
-    return build_binary(builder, BINARY_divide, totals,
-                        build_reduce(builder, inside, 1u << 2, false));
-}
-
-static struct value *largest_of_windows(struct builder *builder, struct value *x,
-                                        struct window_params p)
-{
-    p.fill_bits = BITS_OF_MINUS_INFINITY;
-    struct value *windows = build_sliding(builder, x, p);
-    return build_pick(builder, windows, build_extreme_position(builder, windows, 2, REDUCE_MAX), 2);
-}
-
-static void lower_pool(struct builder *builder, struct value **inputs, struct value **results)
-{
-    static const char *const paddings[] = {"valid", "same", NULL};
-    struct value *x = inputs[0];
-    struct window_params p = {.dilation = 1};
-    p.width = (int32_t)whole_attribute(builder, "size", 1, 1, INT32_MAX);
-    p.stride = (int32_t)whole_attribute(builder, "stride", p.width, 1, INT32_MAX);
-    if (!slide(builder, x, choice_attribute(builder, "padding", paddings), &p))
-        return;
-    struct value *pooled = builder->node->operation->variant == REDUCE_MAX
-                               ? largest_of_windows(builder, x, p)
-                               : average_of_windows(builder, x, p);
-    results[0] = build_reshape(builder, pooled, without_axis(pooled->shape, 2));
-}
-
-#define POOL_ATTRIBUTES NUMBER("size"), OPTIONAL_NUMBER("stride"), OPTIONAL_TEXT("padding")
-
 const struct operation window_operations[] = {
     {"slice", 1, 3, 1, lower_slice,
      .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("start"), OPTIONAL_NUMBER("stop"),
@@ -226,13 +129,5 @@ const struct operation window_operations[] = {
      .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("before"), OPTIONAL_NUMBER("after"),
                     OPTIONAL_NUMBER("value")},
      BY_ROW_UNLESS_AXIS_0(INPUT(0))},
-    {"conv1d", 2, 3, 1, lower_conv1d,
-     .attributes = {OPTIONAL_NUMBER("stride"), OPTIONAL_NUMBER("dilation"),
-                    OPTIONAL_TEXT("padding")},
-     BY_ROW(INPUT(0))},
-    {"max_pool1d", 1, 1, 1, lower_pool, REDUCE_MAX, .attributes = {POOL_ATTRIBUTES},
-     BY_ROW(INPUT(0))},
-    {"average_pool1d", 1, 1, 1, lower_pool, REDUCE_SUM, .attributes = {POOL_ATTRIBUTES},
-     BY_ROW(INPUT(0))},
     {0},
 };

@@ -1,4 +1,4 @@
-"""Dense, Conv1D, Embedding and the means in losses and metrics, each as one operation."""
+"""Dense, convolutions, Embedding and the means in losses and metrics, each as one operation."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from keras.src.losses import loss as reductions
 from keras.src.losses.losses import LossFunctionWrapper, mean_squared_error
 from keras.src.metrics import reduction_metrics
 
+from keras_recurd.src.ops.convolution import with_channels_last
 from keras_recurd.src.patching import overrides, replaces
-from recurd._ops._nn import conv1d
+from recurd._ops._convolution import conv
 from recurd._ops._products import dense
 from recurd._tracer.tensor import Tensor, apply
 
@@ -26,15 +27,18 @@ def _dense(original: Any, layer: Any, inputs: Any, training: Any = None) -> Any:
     return _activated(layer, dense(inputs, layer.kernel, layer.bias))
 
 
-@replaces("call", layers.Conv1D)
+@replaces("call", layers.Conv1D, layers.Conv2D, layers.Conv3D)
 def _convolution(original: Any, layer: Any, inputs: Any) -> Any:
-    is_plain = layer.data_format == "channels_last" and layer.groups == 1
-    is_changed = overrides(layer, layers.Conv1D, ["_compute_causal_padding"])
-    if not isinstance(inputs, Tensor) or not is_plain or is_changed:
+    base = layers.Conv1D if layer.rank == 1 else layers.Conv2D
+    is_changed = overrides(layer, base, ["_compute_causal_padding", "convolution_op"])
+    if not isinstance(inputs, Tensor) or is_changed:
         return original(layer, inputs)
     bias = layer.bias if layer.use_bias else None
     window = layer.strides, layer.dilation_rate, layer.padding
-    return _activated(layer, conv1d(inputs, layer.kernel, bias, *window))
+    outputs = with_channels_last(
+        inputs, layer.data_format, lambda x: conv(x, layer.kernel, bias, *window)
+    )
+    return _activated(layer, outputs)
 
 
 @replaces("call", layers.Embedding)

@@ -1,50 +1,46 @@
-"""Convolution and pooling, along one axis."""
+"""Convolution and pooling, in either data format."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from keras.src.backend.common import standardize_data_format
 from keras.src.backend.common.backend_utils import compute_conv_transpose_padding_args_for_jax
 
-from keras_recurd.src.ops.refusals import unsupported
 from recurd import _ops as ops
+from recurd._arguments import choose
+from recurd._ops import _convolution
+from recurd._ops._convolution import for_each_axis, spatial_axes
 from recurd._ops._core import as_float, fixed_length, refuse
-from recurd._ops._nn import one_number
 from recurd._tracer.tensor import Tensor
 
-__all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
+__all__ = [
+    "adaptive_average_pool",
+    "adaptive_max_pool",
+    "average_pool",
+    "conv",
+    "conv_transpose",
+    "depthwise_conv",
+    "max_pool",
+    "separable_conv",
+]
 
 
-def _along_time(
-    name: str, inputs: Any, data_format: str | None, function: Callable[[Tensor], Tensor]
+def with_channels_last(
+    inputs: Any, data_format: str | None, function: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Gives `function` the inputs as (batch, time, features)."""
+    """Gives `function` the inputs with their channels last, and puts those back afterwards."""
     x = as_float(inputs)
-    if x.ndim > 3:
-        raise unsupported(
-            f"the operation `keras.ops.{name}` along {x.ndim - 2} axes", "Use its 1D form."
-        )
+    axes = spatial_axes(x)
     if standardize_data_format(data_format) == "channels_last":
         return function(x)
-    return ops.swapaxes(function(ops.swapaxes(x, 1, 2)), 1, 2)
+    result = function(ops.transpose(x, [0, *range(2, axes + 2), 1]))
+    return ops.transpose(result, [0, axes + 1, *range(1, axes + 1)])
 
 
-def _ungrouped(kernel: Tensor, features: int) -> Tensor:
-    """The kernel of the plain convolution that equals a grouped one: zero between the groups."""
-    inner, filters = fixed_length(kernel, 1), fixed_length(kernel, 2)
-    groups = features // inner
-    if features % inner or filters % groups:
-        raise refuse(
-            f"a kernel of shape {kernel.shape} does not suit {features} features",
-            "A kernel is (width, features / groups, filters), and each group has as many filters.",
-        )
-    if groups == 1:
-        return kernel
-    is_same = np.arange(features)[:, None] // inner == np.arange(filters) // (filters // groups)
-    return ops.where(is_same, ops.tile(kernel, [1, groups, 1]), 0.0)
+def _lower(padding: Any) -> Any:
+    return padding.lower() if isinstance(padding, str) else padding
 
 
 def conv(
@@ -56,10 +52,9 @@ def conv(
     dilation_rate: Any = 1,
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        weights = _ungrouped(as_float(kernel), fixed_length(x, -1))
-        return ops.conv1d(x, weights, None, strides, dilation_rate, padding)
+        return _convolution.conv(x, kernel, None, strides, dilation_rate, _lower(padding))
 
-    return _along_time("conv", inputs, data_format, convolve)
+    return with_channels_last(inputs, data_format, convolve)
 
 
 def depthwise_conv(
@@ -71,10 +66,18 @@ def depthwise_conv(
     dilation_rate: Any = 1,
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        grouped = ops.reshape(kernel, [kernel.shape[0], 1, x.shape[-1] * kernel.shape[2]])
+        weights = as_float(kernel)
+        if weights.ndim != x.ndim or weights.shape[-2] != fixed_length(x, -1):
+            raise refuse(
+                f"a kernel of shape {weights.shape} does not suit {x.shape[-1]} input channels "
+                f"along {x.ndim - 2} axes",
+                "A depthwise kernel is (sizes, channels, multiplier).",
+            )
+        filters = fixed_length(weights, -2) * fixed_length(weights, -1)
+        grouped = ops.reshape(weights, [*weights.shape[:-2], 1, filters])
         return conv(x, grouped, strides, padding, "channels_last", dilation_rate)
 
-    return _along_time("depthwise_conv", inputs, data_format, convolve)
+    return with_channels_last(inputs, data_format, convolve)
 
 
 def separable_conv(
@@ -86,8 +89,11 @@ def separable_conv(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Tensor:
-    spread = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
-    return conv(spread, pointwise_kernel, data_format=data_format)
+    def convolve(x: Tensor) -> Tensor:
+        x = depthwise_conv(x, depthwise_kernel, strides, padding, "channels_last", dilation_rate)
+        return _convolution.conv(x, pointwise_kernel)
+
+    return with_channels_last(inputs, data_format, convolve)
 
 
 def conv_transpose(
@@ -100,20 +106,23 @@ def conv_transpose(
     dilation_rate: Any = 1,
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        """A convolution with the kernel reversed, over the steps with zeros between them."""
-        [(before, after)] = compute_conv_transpose_padding_args_for_jax(
-            x.shape, kernel.shape, strides, padding, output_padding, dilation_rate
-        )
-        stride, (batch, steps, features) = one_number("strides", strides), ops.shape(x)
-        spaced = ops.pad(ops.expand_dims(x, 2), [(0, 0), (0, 0), (0, stride - 1), (0, 0)])
-        spaced = ops.reshape(spaced, [batch, steps * stride, features])
-        after -= stride - 1
-        padded = ops.pad(spaced, [(0, 0), (max(before, 0), max(after, 0)), (0, 0)])
-        cropped = padded[:, max(-before, 0) or None : min(after, 0) or None]
-        weights = ops.swapaxes(ops.flip(kernel, 0), 1, 2)
-        return ops.conv1d(cropped, weights, None, 1, dilation_rate, "valid")
+        weights, axes, crops = as_float(kernel), x.ndim - 2, None
+        steps = for_each_axis("strides", strides, axes)
+        dilations = for_each_axis("dilation_rate", dilation_rate, axes)
+        word = choose("padding", _lower(padding), {"valid": "valid", "same": "same"})
+        added = output_padding
+        if added is not None:
+            added = for_each_axis("output_padding", added, axes, 0)
+        if weights.ndim == x.ndim:
+            # Keras says how to pad the input once it is spread out. Full padding crops nothing.
+            pads = compute_conv_transpose_padding_args_for_jax(
+                x.shape, weights.shape, steps, word, added, dilations
+            )
+            full = [(fixed_length(weights, i) - 1) * each for i, each in enumerate(dilations)]
+            crops = [(n - before, n - after) for n, (before, after) in zip(full, pads, strict=True)]
+        return _convolution.conv_transpose(x, weights, None, steps, dilations, crops)
 
-    return _along_time("conv_transpose", inputs, data_format, convolve)
+    return with_channels_last(inputs, data_format, convolve)
 
 
 def _pooling(name: str) -> Callable[..., Tensor]:
@@ -124,8 +133,19 @@ def _pooling(name: str) -> Callable[..., Tensor]:
         padding: str = "valid",
         data_format: str | None = None,
     ) -> Tensor:
-        return _along_time(
-            name, inputs, data_format, lambda x: ops.pool1d(name, x, pool_size, strides, padding)
+        return with_channels_last(
+            inputs,
+            data_format,
+            lambda x: _convolution.pool(name, x, pool_size, strides, _lower(padding)),
+        )
+
+    return pool
+
+
+def _adaptive_pooling(name: str) -> Callable[..., Tensor]:
+    def pool(inputs: Any, output_size: Any, data_format: str | None = None) -> Tensor:
+        return with_channels_last(
+            inputs, data_format, lambda x: _convolution.adaptive_pool(name, x, output_size)
         )
 
     return pool
@@ -133,3 +153,5 @@ def _pooling(name: str) -> Callable[..., Tensor]:
 
 max_pool = _pooling("max_pool")
 average_pool = _pooling("average_pool")
+adaptive_max_pool = _adaptive_pooling("max_pool")
+adaptive_average_pool = _adaptive_pooling("average_pool")

@@ -1,0 +1,18 @@
+/* The two ways in which the CPU runs a pass. */
+#ifndef RECURD_ENGINE_BACKEND_CPU_CONVOLUTION_PASSES_H
+#define RECURD_ENGINE_BACKEND_CPU_CONVOLUTION_PASSES_H
+
+#include "engine/backend/cpu/convolution/blocks.h"
+
+#define panel_scratch_floats FOR_ISA(panel_scratch_floats)
+#define run_in_panels FOR_ISA(run_in_panels)
+#define run_per_channel FOR_ISA(run_per_channel)
+
+/* Convolutions that mix channels. */
+size_t panel_scratch_floats(const struct convolution_params *p, int shares);
+void run_in_panels(const struct task *task);
+
+/* Depthwise convolutions, and pools. */
+void run_per_channel(const struct task *task);
+
+#endif
