@@ -1,6 +1,7 @@
 /* Instructions whose every element stands alone, and that have not been fused. */
 #include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/functions.h"
+#include "engine/backend/cpu/lanes.h"
 #include "engine/backend/kernels/integers.h"
 
 static void fill(const struct task *task, int64_t first, int64_t end)
@@ -90,28 +91,75 @@ static void where(const struct task *task, int64_t first, int64_t end)
     map_where(task->operands[0] + first, in, end - first);
 }
 
+/* So many independent vectors hide the latency of a round of Philox. */
+#define PHILOX_VECTORS 8
+#define WORDS_AT_ONCE (PHILOX_VECTORS * LANES)
+
+typedef uint32_t vector_words __attribute__((vector_size(sizeof(vector))));
+
+ALWAYS_INLINE vector_words in_each_block(uint32_t a, uint32_t b, uint32_t c, uint32_t d)
+{
+    vector_words place = (vector_words)lane_numbers() % 4;
+    return ((vector_words)(place == 0) & a) | ((vector_words)(place == 1) & b) |
+           ((vector_words)(place == 2) & c) | ((vector_words)(place == 3) & d);
+}
+
+/* Fills `words` as random_block would, from the block of `element` on, and rounds their count up.
+ * A vector holds whole blocks (a, b, c, d). A round multiplies a and c, reverses the four words of
+ * the products, and mixes b and d and the key into the first and the third. */
+static void draw_words(uint32_t *words, struct random_params p, uint32_t step, uint32_t element,
+                       int64_t count)
+{
+    const vector_pairs factors = (vector_pairs)in_each_block(0xd2511f53u, 0, 0xcd9e8d57u, 0);
+    const vector_words counter = in_each_block(0, step, p.draw, 0);
+    const vector_words first_key = in_each_block(p.seed, 0, p.stream, 0);
+    vector_words elements = (vector_words)lane_numbers() + element;
+    for (int64_t at = 0; at < count; at += WORDS_AT_ONCE) {
+        vector_pairs blocks[PHILOX_VECTORS];
+        vector_words key = first_key;
+        for (int k = 0; k < PHILOX_VECTORS; k++, elements += LANES)
+            blocks[k] =
+                (vector_pairs)(counter | (elements / 4 & in_each_block(UINT32_MAX, 0, 0, 0)));
+        for (int pass = 0; pass < 10; pass++, key += in_each_block(0x9e3779b9u, 0, 0xbb67ae85u, 0))
+            for (int k = 0; k < PHILOX_VECTORS; k++)
+                blocks[k] =
+                    (vector_pairs)swap_lanes((vector)multiply_low_halves(blocks[k], factors), 3) ^
+                    (blocks[k] >> 32) ^ (vector_pairs)key;
+        for (int k = 0; k < PHILOX_VECTORS; k++)
+            store((float *)words + at + k * LANES, (vector)blocks[k], LANES);
+    }
+}
+
+/* The two numbers of a pair share their logarithm and their angle. */
+static void draw_normal(float *y, const uint32_t *words, int64_t skipped, int64_t count)
+{
+    for (int64_t at = skipped & ~1; at < skipped + count; at += 2) {
+        float even = normal_value(words[at], words[at + 1], 0);
+        float odd = normal_value(words[at], words[at + 1], 1);
+        if (at >= skipped)
+            y[at - skipped] = even;
+        if (at + 1 < skipped + count)
+            y[at + 1 - skipped] = odd;
+    }
+}
+
 static void draw(const struct task *task, int64_t first, int64_t end)
 {
-    struct random_params p = task->params->random;
+    const struct random_params p = task->params->random;
     uint32_t step = *(uint32_t *)task->operands[2], element = p.first_element + (uint32_t)first;
-    uint32_t words[RUN_LENGTH + 4];
+    uint32_t words[RUN_LENGTH + WORDS_AT_ONCE];
     int64_t skipped = element % 4, count = end - first;
-    for (int64_t i = 0; i < DIVIDE_UP(skipped + count, 4); i++) {
-        struct random_words block = random_block(p, step, (element + 4 * (uint32_t)i) / 4);
-        words[4 * i] = block.a;
-        words[4 * i + 1] = block.b;
-        words[4 * i + 2] = block.c;
-        words[4 * i + 3] = block.d;
-    }
+    draw_words(words, p, step, element, skipped + count);
     float *restrict y = task->operands[0] + first;
     const float *x = task->operands[1];
-    for (int64_t i = 0, at = skipped; i < count; i++, at++) {
-        if (p.distribution == RANDOM_MASK)
-            y[i] = masked_value(p.rate, words[at], x ? x[first + i] : 1);
-        else if (p.distribution == RANDOM_UNIFORM)
-            y[i] = unit_fraction(words[at]);
-        else
-            y[i] = normal_value(words[at & ~1], words[at | 1], at & 1);
+    if (p.distribution == RANDOM_NORMAL) {
+        draw_normal(y, words, skipped, count);
+    } else if (p.distribution == RANDOM_UNIFORM) {
+        for (int64_t i = 0; i < count; i++)
+            y[i] = unit_fraction(words[skipped + i]);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            y[i] = masked_value(p.rate, words[skipped + i], x ? x[first + i] : 1);
     }
 }
 

@@ -1,129 +1,107 @@
-/* Each function gets a loop of its own, which the compiler can vectorise. */
+/* Each formula of scalar.h gets a loop of its own, which the compiler vectorises. So that it can,
+ * the formulas' calls of libm go to elementary.h. The few others are made lane by lane. */
 #include "engine/backend/cpu/functions.h"
 
+#include "engine/backend/cpu/elementary.h"
+
+#define cosf inline_cos
+#define erfcf inline_erfc
+#define erff inline_erf
+#define expf inline_exp
+#define expm1f inline_expm1
+#define log1pf inline_log1p
+#define logf inline_log
+#define powf inline_pow
+#define sinf inline_sin
+#define tanhf inline_tanh
 #include "engine/backend/kernels/scalar.h"
-
-/* Sets out[i] to the formula, in which AT(input) is that run's element i. */
-#define AT(input) lanes_##input[lane]
-#define MAP(formula)                                                                               \
-    do {                                                                                           \
-        ptrdiff_t i = 0;                                                                           \
-        for (; i + LANES <= count; i += LANES)                                                     \
-            MAP_LANES(formula, LANES);                                                             \
-        MAP_LANES(formula, count - i);                                                             \
-    } while (0)
-#define MAP_LANES(formula, lanes)                                                                  \
-    do {                                                                                           \
-        const float *lanes_0 = lanes_of(runs[0], i), *lanes_1 = lanes_of(runs[1], i),              \
-                    *lanes_2 = lanes_of(runs[2], i);                                               \
-        (void)lanes_0, (void)lanes_1, (void)lanes_2;                                               \
-        _Pragma("GCC ivdep") _Pragma("GCC unroll 1") for (ptrdiff_t lane = 0; lane < (lanes);      \
-                                                          lane++) out[i + lane] = formula;         \
-    } while (0)
-
-ALWAYS_INLINE const float *lanes_of(struct run run, ptrdiff_t first)
-{
-    return run.data + (first & run.mask);
-}
 
 ALWAYS_INLINE vector load_run(struct run run, ptrdiff_t at, ptrdiff_t count)
 {
-    return load(lanes_of(run, at), count);
+    return load(run.data + (at & run.mask), count);
 }
 
-ALWAYS_INLINE void convert(float *out, struct run x, ptrdiff_t at, ptrdiff_t count)
-{
-    store(out + at, __builtin_convertvector((vector_bits)load_run(x, at, count), vector), count);
-}
+typedef void map(float *out, const struct run *in, ptrdiff_t count, float a, float b);
+
+/* Defines a map that computes a formula of `x`, `y` and `z`, which are the elements of its first
+ * `inputs` runs. The end of a run is computed as a whole vector too. */
+#define DEFINE_MAP(name, inputs, formula)                                                          \
+    ALWAYS_INLINE void name##_lanes(float *out, const struct run *in, float a, float b,            \
+                                    ptrdiff_t at, ptrdiff_t count)                                 \
+    {                                                                                              \
+        vector xs = load_run(in[0], at, count), ys = load_run(in[1], at, count);                   \
+        vector zs = load_run(in[2], at, count), results = xs;                                      \
+        _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)                           \
+        {                                                                                          \
+            float x = xs[lane], y = ys[lane], z = zs[lane];                                        \
+            (void)x, (void)y, (void)z, (void)a, (void)b;                                           \
+            results[lane] = formula;                                                               \
+        }                                                                                          \
+        store(out + at, results, count);                                                           \
+    }                                                                                              \
+    __attribute__((flatten)) static void name(float *out, const struct run *in, ptrdiff_t count,   \
+                                              float a, float b)                                    \
+    {                                                                                              \
+        const struct run runs[] = {in[0], in[(inputs) > 1], in[(inputs) - 1]};                     \
+        const ptrdiff_t rest = count & (LANES - 1);                                                \
+        for (ptrdiff_t at = 0; at < count - rest; at += LANES)                                     \
+            name##_lanes(out, runs, a, b, at, LANES);                                              \
+        if (rest > 0)                                                                              \
+            name##_lanes(out, runs, a, b, count - rest, rest);                                     \
+    }
+
+#define UNARY_MAPS(name, value, derivative)                                                        \
+    DEFINE_MAP(value_of_##name, 1, value)                                                          \
+    DEFINE_MAP(derivative_of_##name, 3, (derivative) * z)
+#define BINARY_MAP(name, value) DEFINE_MAP(value_of_##name, 2, value)
+UNARY_FUNCTIONS(UNARY_MAPS)
+BINARY_FUNCTIONS(BINARY_MAP)
+DEFINE_MAP(convert, 1, (float)(int32_t)float_bits(x))
+DEFINE_MAP(select_between, 3, pick(x != 0.0f, y, z))
+
+#define VALUE_ENTRY(name, ...) value_of_##name,
+#define DERIVATIVE_ENTRY(name, ...) derivative_of_##name,
 
 void map_to_float(float *out, const struct run *in, ptrdiff_t count)
 {
-    const struct run x = in[0];
-    ALONG_ROW(count, convert, out, x);
+    convert(out, in, count, 0, 0);
 }
 
-ALWAYS_INLINE void squash(float *y, struct run x, bool is_tanh, ptrdiff_t at, ptrdiff_t count)
+/* The recurrent layers' tanh is as accurate as the formula and quicker, but loses the sign of 0. */
+ALWAYS_INLINE void squash(float *y, struct run x, ptrdiff_t at, ptrdiff_t count)
 {
     vector value = load_run(x, at, count);
-    store(y + at, is_tanh ? vector_tanh(value) : vector_sigmoid(value), count);
+    store(y + at, (vector)((vector_bits)vector_tanh(value) | ((vector_bits)value & INT32_MIN)),
+          count);
 }
-
-/* The switch in unary_value is too large to be inlined into each loop. */
-#define UNARY_FORMULAS(name, value, derivative)                                                    \
-    ALWAYS_INLINE float value_of_##name(float x, float a, float b)                                 \
-    {                                                                                              \
-        (void)a, (void)b;                                                                          \
-        return value;                                                                              \
-    }                                                                                              \
-    ALWAYS_INLINE float derivative_of_##name(float x, float y, float a, float b)                   \
-    {                                                                                              \
-        (void)x, (void)y, (void)a, (void)b;                                                        \
-        return derivative;                                                                         \
-    }
-UNARY_FUNCTIONS(UNARY_FORMULAS)
-
-#define VALUE_CASE(name, value, derivative)                                                        \
-    case UNARY_##name:                                                                             \
-        MAP(value_of_##name(AT(0), p.a, p.b));                                                     \
-        break;
 
 void map_unary(struct unary_params p, float *out, const struct run *in, ptrdiff_t count)
 {
-    const struct run runs[] = {in[0], in[0], in[0]};
-    if (p.function == UNARY_tanh) {
-        ALONG_ROW(count, squash, out, runs[0], true);
-    } else if (p.function == UNARY_sigmoid) {
-        ALONG_ROW(count, squash, out, runs[0], false);
-    } else {
-        switch ((enum unary_function)p.function) {
-            UNARY_FUNCTIONS(VALUE_CASE)
-        }
-    }
+    static map *const maps[] = {UNARY_FUNCTIONS(VALUE_ENTRY)};
+    const struct run x = in[0];
+    if (p.function == UNARY_tanh)
+        ALONG_ROW(count, squash, out, x);
+    else
+        maps[p.function](out, in, count, p.a, p.b);
 }
-
-#define DERIVATIVE_CASE(name, value, derivative)                                                   \
-    case UNARY_##name:                                                                             \
-        MAP(AT(2) * derivative_of_##name(AT(0), AT(1), p.a, p.b));                                 \
-        break;
 
 void map_derivative(struct unary_params p, float *out, const struct run *in, ptrdiff_t count)
 {
-    const struct run runs[] = {in[0], in[1], in[2]};
-    switch ((enum unary_function)p.function) {
-        UNARY_FUNCTIONS(DERIVATIVE_CASE)
-    }
+    static map *const maps[] = {UNARY_FUNCTIONS(DERIVATIVE_ENTRY)};
+    maps[p.function](out, in, count, p.a, p.b);
 }
-
-#define BINARY_FORMULA(name, value)                                                                \
-    ALWAYS_INLINE float value_of_##name(float x, float y)                                          \
-    {                                                                                              \
-        return value;                                                                              \
-    }
-BINARY_FUNCTIONS(BINARY_FORMULA)
-
-#define BINARY_CASE(name, value)                                                                   \
-    case BINARY_##name:                                                                            \
-        MAP(value_of_##name(AT(0), AT(1)));                                                        \
-        break;
 
 void map_binary(int function, float *out, const struct run *in, ptrdiff_t count)
 {
-    const struct run runs[] = {in[0], in[1], in[1]};
-    switch ((enum binary_function)function) {
-        BINARY_FUNCTIONS(BINARY_CASE)
-    }
-}
-
-ALWAYS_INLINE void select_lanes(float *out, const struct run *in, ptrdiff_t at, ptrdiff_t count)
-{
-    store(out + at,
-          choose(load_run(in[0], at, count) != 0, load_run(in[1], at, count),
-                 load_run(in[2], at, count)),
-          count);
+    static map *const maps[] = {BINARY_FUNCTIONS(VALUE_ENTRY)};
+    /* A vector would compute both branches of the power's formula. */
+    if (function == BINARY_power && in[1].mask == 0 && in[1].data[0] == 2.0f)
+        value_of_square(out, in, count, 0, 0);
+    else
+        maps[function](out, in, count, 0, 0);
 }
 
 void map_where(float *out, const struct run *in, ptrdiff_t count)
 {
-    const struct run runs[] = {in[0], in[1], in[2]};
-    ALONG_ROW(count, select_lanes, out, runs);
+    select_between(out, in, count, 0, 0);
 }
