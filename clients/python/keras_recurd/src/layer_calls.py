@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 from keras.src import layers, tree
@@ -12,7 +13,7 @@ from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras_recurd.src.patching import replaces
 from recurd._tracer.context import context, outside_trace
 from recurd._tracer.tensor import Tensor, node_serials
-from recurd._tracer.trace import Trace, evaluate
+from recurd._tracer.trace import Term, Trace, evaluate
 
 
 @replaces("__call__", layers.Layer)
@@ -43,6 +44,16 @@ def _add_weight(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     if weight.storage is not None:
         weight.storage.is_weight = True
     return weight
+
+
+@replaces("add_loss", layers.Layer)
+def _add_loss(original: Any, layer: Any, loss: Any) -> None:
+    """In the body of a loop, the layer gets the sum over the steps when the loop ends."""
+    for each in tree.flatten(loss):
+        if context.trace and isinstance(each, Tensor):
+            context.trace.add_term(Term(each, functools.partial(original, layer)))
+        else:
+            original(layer, each)
 
 
 @replaces("_maybe_build", layers.Layer)

@@ -18,7 +18,7 @@ from recurd._tracer.graph import Graph
 from recurd._tracer.origins import Origin, depend_on_chance
 from recurd._tracer.trace import chosen_seeds
 from recurd._tracer.variable import Variable
-from recurd.v1 import job_pb2
+from recurd.v1 import graph_pb2, job_pb2
 
 # What stands for each variable's value as a job starts.
 Start = Mapping[Variable, object]
@@ -114,16 +114,32 @@ def _graph_digest(graph: Graph, paths: Mapping[Variable, str]) -> str:
         return digest(paths.get(variable), variable.type, contents)
 
     message = graph.labelled(label)
-    known = {each.name: digest(index) for index, each in enumerate(message.inputs)} | {"": ""}
+    bodies: list[str] = []
+    for body in message.subgraphs:
+        known, outputs = _node_digests(body.inputs, body, bodies)
+        bodies.append(digest(known, outputs))
+    known, outputs = _node_digests([each.name for each in message.inputs], message, bodies)
+    return digest(known, sorted(outputs))
+
+
+def _node_digests(
+    inputs: Sequence[str], graph: graph_pb2.Graph | graph_pb2.Subgraph, bodies: Sequence[str]
+) -> tuple[list[str], list[tuple[str, str]]]:
+    """Those of all the nodes, sorted, and those of the outputs."""
+    known = {name: digest(index) for index, name in enumerate(inputs)} | {"": ""}
 
     def source(reference: str) -> tuple[str, str]:
         name, _, index = reference.partition(":")
         return known[name], index
 
-    for node in message.nodes:
-        settings = [each.SerializeToString() for each in node.attributes if each.name != "seed"]
+    for node in graph.nodes:
+        settings = [
+            bodies[each.subgraph] if each.HasField("subgraph") else each.SerializeToString()
+            for each in node.attributes
+            if each.name != "seed"
+        ]
         known[node.name] = digest(node.operation, list(map(source, node.inputs)), settings)
-    return digest(sorted(known.values()), sorted(map(source, message.outputs)))
+    return sorted(known.values()), list(map(source, graph.outputs))
 
 
 def _anonymous(plan: job_pb2.JobPlan, output_names: Sequence[str]) -> job_pb2.JobPlan:

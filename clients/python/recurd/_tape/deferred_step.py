@@ -31,7 +31,8 @@ class DeferredStep(Trace):
         self._reads: list[weakref.ref[Node]] = []
 
     def note_made(self, tensor: Tensor) -> None:
-        self._made.append(weakref.ref(tensor))
+        if not tensor.node.symbolic:  # One in the body of a loop never gets a value.
+            self._made.append(weakref.ref(tensor))
 
     def note_read(self, node: Node) -> None:
         node.deferred = self

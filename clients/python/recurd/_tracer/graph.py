@@ -1,4 +1,4 @@
-"""Traced code as the flat graph that the daemon runs."""
+"""Traced code as the graph that the daemon runs."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import functools
 import hashlib
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from recurd._tracer.context import changed, context
 from recurd._tracer.placement import daemon_name, gather, gather_for_job
-from recurd._tracer.tensor import Node, Tensor, TensorSpec, in_order
+from recurd._tracer.tensor import Node, Tensor, TensorSpec, escape_error, in_order
 from recurd._tracer.variable import Variable
 from recurd._transport.workspace import Workspace
 from recurd._types import Array, Shape, type_message
@@ -19,13 +19,18 @@ from recurd.errors import InvalidArgumentError
 from recurd.v1 import graph_pb2
 from recurd.v1.service_pb2 import EstimateMemoryRequest
 
-_MAX_NODES = 4096
+MAX_NODES = 4096
+LOOP_REMEDY = (
+    "A Python `for` repeats its operations for every step, so use ops.scan, ops.fori_loop or an "
+    "RNN layer. Their body counts once, if its states keep their shapes and it needs no index or "
+    "tensor as a Python number."
+)
 # Which inputs of a fused update are the optimizer's slots, which it writes beside the weight.
 _SLOT_INPUTS = {"adam": (1, 2, 6), "rmsprop": (1, 4, 5), "sgd": (3,)}
 
 # Numbers are compared by their bytes, which tell 0 from -0.
 _NUMBER = struct.Struct("d")
-_Attribute = str | tuple[int, ...] | bytes
+_Attribute: TypeAlias = "str | tuple[int, ...] | bytes | _Outline"
 _Input = tuple[str, str, Shape]
 # Its name, operation, inputs and attributes.
 _Node = tuple[str, str, tuple[str, ...], tuple[tuple[str, _Attribute], ...]]
@@ -45,10 +50,9 @@ class Graph:
             writer.declare(node, spec)
         for node in in_order([*(each.node for each in outputs), *updates]):
             writer.add(node)
-        if len(writer.nodes) > _MAX_NODES:
+        if (count := _count(writer.nodes)) > MAX_NODES:
             raise InvalidArgumentError(
-                f"The step takes {len(writer.nodes)} operations, of at most {_MAX_NODES}",
-                "Shorten loops in Python, or use LSTM, GRU or SimpleRNN in their place.",
+                f"The step takes {count} operations, of at most {MAX_NODES}", LOOP_REMEDY
             )
         self.inputs = list(inputs.values())
         self.outputs = [each.spec for each in outputs]
@@ -96,14 +100,16 @@ class Graph:
     def computes_as(self, other: Graph) -> bool:
         """Whether two traces of the same code agree, but for the seeds that recurd drew."""
 
-        def contents(graph: Graph) -> object:
-            nodes = [
-                (operation, inputs, [each for each in attributes if each[0] != "seed"])
-                for _, operation, inputs, attributes in graph._outline.nodes
+        def contents(value: _Attribute) -> object:
+            if not isinstance(value, _Outline):
+                return value
+            return [
+                (operation, inputs, [(key, contents(x)) for key, x in attributes if key != "seed"])
+                for _, operation, inputs, attributes in value.nodes
             ]
-            return nodes, graph._constant_keys
 
-        return contents(self) == contents(other)
+        has_constants = self._constant_keys == other._constant_keys
+        return has_constants and contents(self._outline) == contents(other._outline)
 
     def _id_in(self, workspace: Workspace) -> int:
         keys = tuple(each.key for each in self._slots)
@@ -136,30 +142,62 @@ class _Outline(NamedTuple):
     outputs: tuple[str, ...]
 
     def message(self, variable_names: Iterable[str]) -> graph_pb2.Graph:
-        message, unused_names = graph_pb2.Graph(outputs=self.outputs), iter(variable_names)
+        message = graph_pb2.Graph(outputs=self.outputs)
         for name, dtype, shape in self.inputs:
             message.inputs.add(name=name, type=type_message(dtype, shape))
+        self._add_nodes(message, message, iter(variable_names))
+        return message
+
+    def _add_nodes(
+        self,
+        target: graph_pb2.Graph | graph_pb2.Subgraph,
+        whole: graph_pb2.Graph,
+        unused_names: Iterator[str],
+    ) -> None:
         for name, operation, inputs, attributes in self.nodes:
-            node = message.nodes.add(name=name, operation=operation, inputs=inputs)
+            node = target.nodes.add(name=name, operation=operation, inputs=inputs)
             if operation == "variable":
                 node.attributes.add(name="name", text=next(unused_names))
             for key, value in attributes:
                 if isinstance(value, str):
                     node.attributes.add(name=key, text=value)
+                elif isinstance(value, _Outline):
+                    names = [each[0] for each in value.inputs]
+                    body = graph_pb2.Subgraph(inputs=names, outputs=value.outputs)
+                    value._add_nodes(body, whole, unused_names)
+                    node.attributes.add(name=key, subgraph=len(whole.subgraphs))
+                    whole.subgraphs.append(body)
                 elif isinstance(value, tuple):
-                    node.attributes.add(name=key, integers=graph_pb2.Integers(values=value))
+                    node.attributes.add(name=key, integers={"values": value})
                 else:
                     node.attributes.add(name=key, number=_NUMBER.unpack(value)[0])
-        return message
 
 
-@functools.lru_cache(maxsize=_MAX_NODES)
+def _count(nodes: Sequence[_Node]) -> int:
+    bodies = (dict(each[3])["body"] for each in nodes if each[1] == "scan")
+    return len(nodes) + sum(_count(each.nodes) for each in bodies if isinstance(each, _Outline))
+
+
+def subgraph(
+    arguments: Sequence[Tensor], nodes: Sequence[Node], outputs: Sequence[Tensor]
+) -> tuple[_Outline, list[Tensor]]:
+    """The body that has these nodes, and the tensors that it needs after its arguments."""
+    writer = _BodyWriter()
+    for each in arguments:
+        writer.declare(each.node, each.spec)
+    for node in nodes:
+        writer.add(node)
+    results = tuple(map(writer.reference, outputs))
+    return _Outline(tuple(writer.inputs), tuple(writer.nodes), results), writer.captured
+
+
+@functools.lru_cache(maxsize=MAX_NODES)
 def _node_name(wanted: str) -> str:
     return daemon_name(wanted.replace("#", "_"))
 
 
 def _plain(attribute: Any) -> _Attribute:
-    if isinstance(attribute, str):
+    if isinstance(attribute, (str, _Outline)):
         return attribute
     return tuple(attribute) if isinstance(attribute, (list, tuple)) else _NUMBER.pack(attribute)
 
@@ -191,6 +229,8 @@ class _Writer:
     def add(self, node: Node) -> None:
         if node in self._names:
             return
+        if node.operation == "argument":
+            raise escape_error()
         if node.operation == "input":
             raise InvalidArgumentError(
                 "A tensor from an earlier call, or from outside the layer, was used",
@@ -253,3 +293,25 @@ class _Writer:
         name = _node_name(wanted)
         uses = self._uses[name] = self._uses.get(name, 0) + 1
         return name if uses == 1 else f"{name}#{uses}"
+
+
+class _BodyWriter(_Writer):
+    """Makes an input of whatever it has not written, but for constants and lengths."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.captured: list[Tensor] = []
+
+    def reference(self, tensor: Tensor | None) -> str:
+        if tensor is None or tensor.node in self._names:
+            return super().reference(tensor)
+        node = tensor.node
+        if node.is_length or node.operation == "constant":
+            self.add(node)
+            return self._names[node]
+        key = node.variable or (node, tensor.index)
+        if key not in self._leaves:
+            self._leaves[key] = name = self._unique("captured")
+            self.inputs.append((name, tensor.spec.storage, tensor.shape))
+            self.captured.append(tensor)
+        return self._leaves[key]

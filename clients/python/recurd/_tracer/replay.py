@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from recurd._tracer.tensor import Node, Tensor, in_order
+from recurd._tracer.tensor import Tensor, in_order
 from recurd._tracer.trace import Trace
 
 
@@ -39,8 +39,7 @@ class Recording:
                 places[old] = value.node, value.index
             else:
                 operands = [None if each is None else twin(each) for each in old.inputs]
-                places[old] = (node := Node(old.operation, operands, old.attributes)), 0
-                node.scope = old.scope
+                places[old] = old.with_inputs(operands), 0
         for variable, value in self._assigned.items():
             trace.assign(variable, twin(value))
         outputs = [twin(each).with_mask(None) for each in self.outputs]

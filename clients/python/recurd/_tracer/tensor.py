@@ -87,7 +87,11 @@ class LostMask(NamedTuple):
 
 
 class Node:
-    """One of the daemon's operations, or a leaf: "input", or "array" for a value held here."""
+    """One of the daemon's operations, or a leaf.
+
+    The leaves are "input", "argument" for what a loop's body is given, and "array" for a value
+    that is held here.
+    """
 
     variable: Variable | None = None
     # Set if it is part of a step that a tape has recorded, and that has not yet run.
@@ -96,6 +100,10 @@ class Node:
     is_length = False
     # Whether its result has been some tensor's mask.
     is_mask = False
+    # Set for an argument once its body has been traced.
+    has_escaped = False
+    # From the gradients of its results, gives pairs of a tensor and a gradient for that.
+    custom_gradient: Callable[[list[Tensor]], list[tuple[Tensor, Tensor]]] | None = None
 
     def __init__(
         self,
@@ -108,7 +116,7 @@ class Node:
         self.attributes = attributes or {}
         self.scope = context.scope
         self.serial = next(node_serials)
-        symbolic, pending = operation == "input", 1
+        symbolic, pending = operation in ("input", "argument"), 1
         for each in inputs:
             if each is not None:
                 source = each.node
@@ -121,6 +129,11 @@ class Node:
         elif operation == "length" or operation in _LENGTH_ARITHMETIC:
             lengths = (each is None or each.node.is_length for each in inputs)
             self.is_length = operation == "length" or all(lengths)
+
+    def with_inputs(self, inputs: Sequence[Tensor | None]) -> Node:
+        twin = Node(self.operation, inputs, self.attributes)
+        twin.scope = self.scope
+        return twin
 
 
 class Tensor(Operators):
@@ -225,6 +238,8 @@ class Tensor(Operators):
     def _value(self, failure: str, remedy: str) -> Array:
         if self.known is None:
             if self.node.symbolic:
+                if any(each.has_escaped for each in in_order([self.node])):
+                    raise escape_error()
                 raise untraceable(
                     f"this code is traced once, to run on the daemon, so a tensor in it {failure}",
                     remedy,
@@ -232,6 +247,14 @@ class Tensor(Operators):
             Tensor.evaluate([self])
         assert self.known is not None
         return self.known
+
+
+def escape_error() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "A tensor from the body of a loop, or from a recurrent cell, was used outside it",
+        "The body is traced once for all the steps, so it cannot keep tensors in a list or an "
+        "attribute. Return the tensor as a state or an output, or assign it to a variable.",
+    )
 
 
 def placeholder(spec: TensorSpec) -> Tensor:

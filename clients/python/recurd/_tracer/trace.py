@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from recurd._tracer.context import changed, context, outside_trace
 from recurd._tracer.graph import Graph
@@ -31,6 +31,13 @@ _MAX_INPUTS = 32
 chosen_seeds: weakref.WeakKeyDictionary[Graph, list[int]] = weakref.WeakKeyDictionary()
 
 
+class Term(NamedTuple):
+    """A part of a sum, such as a layer's loss. A loop adds up those of its steps for `take`."""
+
+    value: Tensor
+    take: Callable[[Tensor], None]
+
+
 class Trace:
     """Collects what traced code does besides computing its results.
 
@@ -46,6 +53,8 @@ class Trace:
         self.chosen_seeds: list[int] = []
         # How many calls of `either` are under way.
         self.open_branches = 0
+        # Set in the body of a loop.
+        self.terms: list[Term] | None = None
         self._inputs: dict[Node, TensorSpec] = {}
         self._assigned: dict[Variable, Tensor] = {}
         self._updates: list[Node] = []
@@ -92,6 +101,12 @@ class Trace:
                 "Give a value of the variable's shape.",
             )
         self._assigned[variable] = tensor
+
+    def add_term(self, term: Term) -> None:
+        if self.terms is None:
+            term.take(term.value)
+        else:
+            self.terms.append(term)
 
     def either(
         self, condition: Tensor, first: Callable[[], Any], second: Callable[[], Any]
@@ -192,11 +207,6 @@ def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor
     reached: set[object] = {loss.node}
     for node in reversed(list(in_order([loss.node]))):
         if node in reached and node.operation != "stop_gradient":
-            if node.operation == "gradient":
-                raise UnsupportedError(
-                    "A gradient of a gradient is not supported",
-                    "Use ops.stop_gradient on the first, or approximate it by a difference.",
-                )
             reached.add(node.variable)
             inputs = [each for each in node.inputs if each is not None]
             reached.update(each.node for each in inputs if each.dtype == "float32")

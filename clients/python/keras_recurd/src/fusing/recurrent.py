@@ -14,6 +14,7 @@ from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 
 _OPERATIONS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
+_RECURRENCES = ("scan", *_OPERATIONS.values())
 _ACTIVATIONS = {getattr(activations, name): each for name, each in ACTIVATIONS.items()}
 # What the fused operation would skip.
 _CELL_METHODS = (
@@ -106,7 +107,7 @@ def _flip(original: Any, x: Any, axis: Any = None) -> Any:
         source, *bounds = x.node.inputs
         is_whole = all(each is None for each in bounds)
         is_turn = is_whole and x.node.attributes == {"axis": 1, "step": -1}
-        if is_turn and source is not None and source.node.operation in _OPERATIONS.values():
+        if is_turn and source is not None and source.node.operation in _RECURRENCES:
             return copy(source)
     return original(x, axis)
 
