@@ -78,6 +78,14 @@ static inline struct value *value_owner(struct value *value)
     return value;
 }
 
+/* Whether a step's instructions see the same numbers in it throughout. Micro-batching writes some
+ * values again. */
+static inline bool is_unchanging(struct value *value)
+{
+    value = value_storage(value);
+    return value->producer || value->placement != PLACEMENT_ARENA;
+}
+
 struct builder;
 
 /* One operand starts first_byte + i step_bytes into its value, in micro-batch i. */

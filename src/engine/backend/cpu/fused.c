@@ -5,6 +5,7 @@
  * step costs little. A dense tensor is read and written where it lies. */
 #include "engine/backend/cpu/families.h"
 #include "engine/backend/cpu/functions.h"
+#include "engine/backend/cpu/reductions.h"
 #include "engine/backend/kernels/scalar.h"
 #include "engine/ir/fusion.h"
 
@@ -123,12 +124,14 @@ static void store_block(const struct walk *walk, ptrdiff_t first, ptrdiff_t coun
 static void reduce_block(int reduction, float *out, const struct run *in, ptrdiff_t rows,
                          ptrdiff_t width)
 {
-    float same[FUSED_WIDTH];
-    if (!in[0].mask)
-        repeat_number(same, in[0].data, width);
-    for (ptrdiff_t row = 0; row < rows; row++)
-        out[row] = reduce_line(reduction, in[0].mask ? in[0].data + row * width : same, width) *
-                   *in[1].data;
+    if (in[0].mask) {
+        reduce_lines(reduction, out, in[0].data, rows, width, *in[1].data);
+        return;
+    }
+    float same[FUSED_WIDTH], result;
+    repeat_number(same, in[0].data, width);
+    reduce_lines(reduction, &result, same, 1, width, *in[1].data);
+    repeat_number(out, &result, rows);
 }
 
 static void compute(const struct interpreter *it, const struct fused_step *step, float *out,

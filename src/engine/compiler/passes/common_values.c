@@ -6,7 +6,7 @@
  * the program depend on where its pool lies. */
 #define RECENT 256
 
-/* A large constant is better made twice than kept. Micro-batching writes some values again. */
+/* A large constant is better made twice than kept. */
 static bool may_share(const struct instruction *instruction)
 {
     enum instruction_kind kind = instruction->kind;
@@ -14,8 +14,7 @@ static bool may_share(const struct instruction *instruction)
                kind == INSTRUCTION_UNARY || kind == INSTRUCTION_BINARY ||
                kind == INSTRUCTION_WHERE || kind == INSTRUCTION_REDUCE;
     FOR_OPERANDS(operand, instruction, 0, instruction->operand_count)
-        may &= value_storage(operand)->producer ||
-               value_storage(operand)->placement != PLACEMENT_ARENA;
+        may &= is_unchanging(operand);
     return may;
 }
 

@@ -1,5 +1,6 @@
 #include "engine/compiler/passes/hoisting.h"
 
+#include "engine/backend/backend.h"
 #include "engine/compiler/passes/vectorize.h"
 #include "engine/graph/ops/loops/loops.h"
 
@@ -144,6 +145,29 @@ static bool has_state(const struct builder *builder, struct body body)
     return found;
 }
 
+/* Clears the values' marks, and counts as `readers` only those that will want their stacks. */
+static void count_stack_readers(const struct builder *builder, struct body body)
+{
+    FOR_EACH_IN_BODY(at, builder, body) {
+        FOR_OPERANDS(operand, at, 0, at->operand_count) {
+            value_storage(operand)->is_marked = false;
+            value_storage(operand)->readers = 0;
+        }
+    }
+    FOR_EACH_IN_BODY(at, builder, body)
+        FOR_EACH_INPUT(input, at)
+            value_storage(input)->readers += at->kind == INSTRUCTION_STACK || (at->is_marked && !is_elementwise(at) && at->kind != INSTRUCTION_REDUCE);
+}
+
+/* A GPU saves a launch in each iteration. But the CPU does better to reduce what it has in its
+ * cache than to stack it only for that. */
+static bool is_worth_moving(const struct builder *builder, const struct instruction *instruction)
+{
+    if (instruction->kind == INSTRUCTION_REDUCE && builder->variables->backend->packs_weights)
+        return value_storage(instruction->operands[1])->readers > 0;
+    return !is_elementwise(instruction);
+}
+
 /* Gives an instruction that leaves the loop a stack of each input that does not. */
 static void stack_inputs(struct builder *builder, struct instruction *instruction)
 {
@@ -167,9 +191,7 @@ static void move_after(struct builder *builder, struct body body)
     mark_late(builder, body);
     bool is_map = !has_state(builder, body);
     struct instruction *end = body.after;
-    FOR_EACH_IN_BODY(at, builder, body)
-        FOR_OPERANDS(operand, at, 0, at->operand_count)
-            value_storage(operand)->is_marked = false;
+    count_stack_readers(builder, body);
     for (struct instruction *at = following(builder, body.before), *next;
          at && at != end && is_within(at->loop, body.loop) && !builder->failed; at = next) {
         next = at->next;
@@ -180,7 +202,7 @@ static void move_after(struct builder *builder, struct body body)
             at->operands[0]->placement = PLACEMENT_VIEW;
             at->operands[0]->viewed = value_storage(at->operands[1])->counterpart;
             build_remove(builder, at);
-        } else if (at->is_marked && (reads_late || is_map || !is_elementwise(at))) {
+        } else if (at->is_marked && (reads_late || is_map || is_worth_moving(builder, at))) {
             stack_inputs(builder, at);
             builder->position = end;
             build_vectorized(builder, at, totals);

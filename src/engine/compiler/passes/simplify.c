@@ -2,24 +2,48 @@
 
 #include "engine/backend/kernels/scalar.h"
 
+#include <ctype.h>
+#include <string.h>
+
 #define MAX_JOINED_SLICES 8
 
-/* These derivatives follow from the function's value, so its argument need not be kept. */
-static void read_only_the_value(struct instruction *gradient)
+static bool mentions(const char *formula, char variable)
 {
-    switch (gradient->params.kernel.unary.function) {
-    case UNARY_sqrt:
-    case UNARY_rsqrt:
-    case UNARY_reciprocal:
-    case UNARY_exp:
-    case UNARY_sigmoid:
-    case UNARY_tanh:
-    case UNARY_relu:
+    for (const char *at = strchr(formula, variable); at; at = strchr(at + 1, variable))
+        if (!isalnum(at[-1]) && at[-1] != '_' && !isalnum(at[1]) && at[1] != '_')
+            return true;
+    return false;
+}
+
+#define DERIVATIVE_TEXT(name, value, derivative) " " #derivative,
+
+/* Most derivatives follow from only one of the argument x and the value y, so the other need not be
+ * kept. For relu either will do, and y is usually kept anyway. */
+static void read_one_side(struct instruction *gradient)
+{
+    static const char *const formulas[] = {UNARY_FUNCTIONS(DERIVATIVE_TEXT)};
+    int function = gradient->params.kernel.unary.function;
+    if (function == UNARY_relu || !mentions(formulas[function], 'x'))
         gradient->operands[1] = gradient->operands[2];
-        break;
-    default:
-        break;
-    }
+    else if (!mentions(formulas[function], 'y'))
+        gradient->operands[2] = gradient->operands[1];
+}
+
+/* A sum can negate or square its terms itself, so that those are never written. */
+static void absorb_terms(struct instruction *sum)
+{
+    struct axis_params *p = &sum->params.kernel.axis;
+    const struct instruction *terms = value_storage(sum->operands[1])->producer;
+    if (p->reduction != REDUCE_SUM || !terms || terms->kind != INSTRUCTION_UNARY || terms->loop != sum->loop || !is_unchanging(terms->operands[1]))
+        return;
+    int function = terms->params.kernel.unary.function;
+    if (function == UNARY_negative)
+        p->scale = -p->scale;
+    else if (function == UNARY_square && p->inner == 1 && p->length > FUSED_WIDTH)
+        p->reduction = REDUCE_SQUARES;
+    else
+        return;
+    sum->operands[1] = terms->operands[1];
 }
 
 static bool is_addition(const struct instruction *instruction)
@@ -81,7 +105,9 @@ void simplify(struct builder *builder)
 {
     for (struct instruction *at = builder->first; at; at = at->next) {
         if (at->kind == INSTRUCTION_UNARY_GRADIENT)
-            read_only_the_value(at);
+            read_one_side(at);
+        else if (at->kind == INSTRUCTION_REDUCE)
+            absorb_terms(at);
         else if (is_addition(at))
             join_slices(at);
     }

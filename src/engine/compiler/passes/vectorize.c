@@ -63,6 +63,14 @@ static bool stack_products(struct instruction *product, int32_t times)
     return !p->transpose_left && p->batches == 1 && multiply_by(&p->rows, times);
 }
 
+static bool stack_convolutions(struct instruction *convolution, int32_t times)
+{
+    struct convolution_params *p = &convolution->params.kernel.convolution;
+    bool has_kernel = p->pass == PASS_CONVOLVE || p->pass == PASS_TRANSPOSED;
+    return p->pass != PASS_KERNEL_GRADIENT && is_stacked(convolution, 1) && !is_stacked(convolution, 3) &&
+           (!convolution->operands[2] || is_stacked(convolution, 2) != has_kernel) && multiply_by(&p->batch, times);
+}
+
 static bool stack(struct instruction *instruction, int32_t times)
 {
     union kernel_params *p = &instruction->params.kernel;
@@ -97,6 +105,8 @@ static bool stack(struct instruction *instruction, int32_t times)
         return stack_lookups(instruction, times);
     case INSTRUCTION_MATMUL:
         return stack_products(instruction, times);
+    case INSTRUCTION_CONVOLUTION:
+        return stack_convolutions(instruction, times);
     default:
         return false;
     }
@@ -118,6 +128,8 @@ static bool total(struct instruction *instruction, int32_t times)
         return are_stacked(instruction, 1, 3) && !instruction->operands[3] &&
                product->batches == 1 && product->transpose_left && !product->transpose_right &&
                multiply_by(&product->depth, times);
+    case INSTRUCTION_CONVOLUTION:
+        return p->convolution.pass == PASS_KERNEL_GRADIENT && are_stacked(instruction, 1, 3) && multiply_by(&p->convolution.batch, times);
     default:
         return false;
     }
