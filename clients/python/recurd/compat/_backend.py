@@ -75,8 +75,32 @@ def batch_dot(x: Any, y: Any, axes: int | Sequence[int] | None = None) -> Any:
     return keras.layers.Dot((-1, -1 if ops.ndim(y) == 2 else -2) if axes is None else axes)([x, y])
 
 
+def _as_logits(probabilities: Any) -> Any:
+    return ops.log(ops.add(probabilities, keras.backend.epsilon()))
+
+
+def ctc_batch_cost(y_true: Any, y_pred: Any, input_length: Any, label_length: Any) -> Any:
+    """The blank is the last class. Labels from its number up are padding, as in TensorFlow."""
+    labels, counts = ops.cast(y_true, "int32"), ops.cast(ops.reshape(label_length, [-1]), "int32")
+    is_counted = ops.arange(ops.shape(labels)[1]) < ops.expand_dims(counts, 1)
+    is_padding = ops.logical_and(is_counted, labels >= ops.shape(y_pred)[2] - 1)
+    counts -= ops.sum(ops.cast(is_padding, "int32"), 1)
+    return ops.expand_dims(ops.ctc_loss(labels, _as_logits(y_pred), counts, input_length, -1), 1)
+
+
+def ctc_decode(
+    y_pred: Any, input_length: Any, greedy: bool = True, beam_width: int = 100, top_paths: int = 1
+) -> tuple[list[Any], Any]:
+    strategy = "greedy" if greedy else "beam_search"
+    paths, scores = ops.ctc_decode(
+        _as_logits(y_pred), input_length, strategy, beam_width, top_paths, mask_index=-1
+    )
+    return ops.unstack(paths), scores
+
+
 _OWN = (
-    *(argmax, batch_dot, concatenate, expand_dims, flatten, get_value, int_shape),
+    *(argmax, batch_dot, concatenate, ctc_batch_cost, ctc_decode, expand_dims, flatten),
+    *(get_value, int_shape),
     *(permute_dimensions, repeat, repeat_elements, set_value, sqrt, variable),
 )
 vars(keras.backend).update(
