@@ -191,11 +191,10 @@ def test_gradients_can_be_applied_inside_the_block(connection):
     assert weight.numpy().tolist() == [1.0]
 
 
-def test_a_gradient_of_a_gradient_is_refused(connection):
+def test_a_gradient_of_a_gradient(connection):
     weight = recurd.Variable([4.0])
     with recurd.GradientTape() as outer:
         with recurd.GradientTape() as inner:
             loss = weight * weight * weight
         derivative = inner.gradient(loss, weight)
-    with pytest.raises(recurd.UnsupportedError, match="gradient of a gradient"):
-        outer.gradient(derivative, weight)
+    assert outer.gradient(derivative, weight).numpy().tolist() == [24.0]

@@ -50,7 +50,7 @@ def _add_weight(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _add_loss(original: Any, layer: Any, loss: Any) -> None:
     """In the body of a loop, the layer gets the sum over the steps when the loop ends."""
     for each in tree.flatten(loss):
-        if context.trace and isinstance(each, Tensor):
+        if context.trace and not context.trace.open_branches and isinstance(each, Tensor):
             context.trace.add_term(Term(each, functools.partial(original, layer)))
         else:
             original(layer, each)

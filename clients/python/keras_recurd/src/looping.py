@@ -6,14 +6,37 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from keras.src import tree
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
+from keras_recurd.src.ops.conversions import convert_to_tensor
 from keras_recurd.src.ops.refusals import unsupported
 from recurd import _ops as ops
 from recurd._ops._core import Length, as_length, refuse
 from recurd._ops._loops import Loop, Tensors
 from recurd._tracer.context import context
 from recurd._tracer.tensor import Tensor
+
+
+class Nest:
+    """Remembers how the latest values were nested, and which of them were None."""
+
+    def __init__(self) -> None:
+        self._structure: Any = None
+
+    def flatten(self, values: Any) -> Tensors:
+        leaves = tree.flatten(values)
+        self._structure = tree.pack_sequence_as(values, [x is not None for x in leaves])
+        return [convert_to_tensor(each) for each in leaves if each is not None]
+
+    def pack(self, tensors: Sequence[Tensor]) -> Any:
+        marks, unused = tree.flatten(self._structure), iter(tensors)
+        if sum(marks) != len(tensors):
+            raise refuse(
+                f"a loop's function returns {len(tensors)} tensors where it is given {sum(marks)}",
+                "Return the next value of each one.",
+            )
+        return tree.pack_sequence_as(self._structure, [next(unused) if x else None for x in marks])
 
 
 def common_length(tensors: Sequence[Tensor], axis: int, given: Any = None) -> Length:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from keras.src import tree
 
-from keras_recurd.src.looping import common_length, run
+from keras_recurd.src.looping import Nest, common_length, run
 from recurd import _ops as ops
 from recurd._ops._loops import Loop, Tensors
 from recurd._ops._masking import fitted, widened
@@ -71,8 +71,8 @@ class _Steps:
         self._function, self._inputs, self._constants = function, inputs, constants or ()
         self._states, self._count = states, len(tree.flatten(states))
         self.is_masked = self.repeats = self.stacks = False
-        # As the latest step has left them: its outputs, and where among the states each is.
-        self.outputs: Any = None
+        self.outputs = Nest()
+        # Where among the states each of the outputs is.
         self.places: list[int] = []
 
     def __call__(self, carried: Tensors, now: Tensors) -> tuple[Tensors, Tensors]:
@@ -80,8 +80,7 @@ class _Steps:
         valid = now.pop() if self.is_masked else None
         given = (*tree.pack_sequence_as(self._states, states), *self._constants)
         output, following = self._function(tree.pack_sequence_as(self._inputs, now), given)
-        outputs, following = _tensors(output), _tensors(following)
-        self.outputs = tree.map_structure(lambda _: 0, output)
+        outputs, following = self.outputs.flatten(output), _tensors(following)
         tree.pack_sequence_as(self._states, following)  # It refuses another number of states.
         if valid is not None:
             before = previous if self.repeats and previous else [False] * len(outputs)
@@ -142,7 +141,7 @@ def rnn(
         last = [final[place].with_mask(None) for place in steps.places]
         stacks = [ops.expand_dims(each, axis) for each in last]
     return (
-        tree.pack_sequence_as(steps.outputs, last),
-        tree.pack_sequence_as(steps.outputs, stacks),
+        steps.outputs.pack(last),
+        steps.outputs.pack(stacks),
         tree.pack_sequence_as(initial_states, final[: len(first)]),
     )

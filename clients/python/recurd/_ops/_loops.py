@@ -134,7 +134,7 @@ class Loop:
                 with changed(follower=None):
                     states = list(map(body.state, rehearsal.first_states()))
                     for state, like in zip(states, rehearsal.following):
-                        _copy_padding(like, state)
+                        copy_padding(like, state)
                     elements = [body.element(self._rest(x, done)) for x in self.sequences]
                     values = {each: body.state(trace.read(each)) for each in carried}
                 with held_back(trace, values) as effects:
@@ -190,11 +190,12 @@ class Loop:
         found = iter(
             body.loop(convert_to_tensor(count), results, reverse=self.reverse, guard=guard)
         )
-        states = [_copy_padding(like, next(found)) for like in traced.following]
+        states = [copy_padding(like, next(found)) for like in traced.following]
         finals = {each: next(found) for each in values}
         stacks = [next(found) for _ in traced.outputs]
         for stack, output in zip(stacks, traced.outputs):
-            stack._keras_mask = None if output.mask is None else next(found)
+            # A node of its own, or all the loop's results would count as masks.
+            stack._keras_mask = None if output.mask is None else stop_gradient(next(found))
             stack.valid = None if output.valid is None else next(found)
             stack.lost_mask = output.lost_mask
         # What only the rehearsal assigns happens once, such as drawing a mask that is then cached.
@@ -332,6 +333,6 @@ def _with_padding_of(parts: Sequence[Tensor], combine: Callable[[Tensors], Tenso
     return result
 
 
-def _copy_padding(source: Tensor, target: Tensor) -> Tensor:
+def copy_padding(source: Tensor, target: Tensor) -> Tensor:
     target.mask, target.valid, target.lost_mask = source.mask, source.valid, source.lost_mask
     return target

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from recurd import _ops as ops
 from recurd import _tree
+from recurd._ops._gradients import differentiable_copy, gradients
 from recurd._tape.deferred_step import DeferredStep
 from recurd._tracer.context import changed, context
 from recurd._tracer.tensor import Node, Tensor, from_array, in_order, node_serials
-from recurd._tracer.trace import gradients
 from recurd._tracer.variable import Variable
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
@@ -30,9 +30,7 @@ class GradientTape:
         self._watched: set[Variable] = set()
         self._deferred: DeferredStep | None = None
         self._generation = 0
-        # What other tapes had recorded when this one began.
-        self._earlier: weakref.WeakSet[Node] = weakref.WeakSet()
-        # In a traced step: the serial number of its first node.
+        # The serial number of its first node, unless nothing had been recorded before it.
         self._first_serial: int | None = None
         self._is_spent = False
         self._exits = contextlib.ExitStack()
@@ -49,7 +47,7 @@ class GradientTape:
             self._exits.enter_context(changed(trace=deferred))
         if not self._is_open_in(deferred):
             self._deferred, self._generation = deferred, deferred.generation
-            self._earlier = weakref.WeakSet(each.node for each in deferred.held())
+            self._first_serial = next(node_serials) if deferred.held() else None
         _waiting.add(self)
         return self
 
@@ -61,7 +59,7 @@ class GradientTape:
         for each in _tree.flatten(tensor):
             if isinstance(source := _source(each), Variable):
                 self._watched.add(source)
-            elif self._deferred and not each.node.deferred:
+            elif self._deferred and not (each.node.deferred or each.node.symbolic):
                 # A node of its own, since equal constants are one node in the daemon's graph.
                 each.node, each.index = from_array(each.numpy()).node, 0
                 each.node.deferred = self._deferred
@@ -84,10 +82,9 @@ class GradientTape:
         followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
         with changed(trace=context.trace or context.deferred):
             ends: list[Any] = [_total(target, output_gradients), *followed]
-            earlier: Collection[Node] = self._earlier
-            if self._first_serial:
-                earlier = _leading_to_sources(ends, self._first_serial)
-            total, *origins = _cut_off(ends, earlier) if earlier else ends
+            if self._first_serial and _passes_earlier_nodes(ends, self._first_serial):
+                ends = _from_serial_on(ends, self._first_serial)
+            total, *origins = ends
             found = dict(zip(followed, gradients(total, origins)))
         results = [found.get(each) for each in flat]
         if unconnected_gradients == "zero":
@@ -155,11 +152,8 @@ def _total(target: Any, weights: Any) -> Tensor:
     return total
 
 
-def _leading_to_sources(ends: Sequence[Any], first_serial: int) -> set[Node]:
-    """The earlier nodes by which a gradient would pass from the target to a source.
-
-    Cutting off any others too would have the step compute all that follows them twice.
-    """
+def _passes_earlier_nodes(ends: Sequence[Any], first_serial: int) -> bool:
+    """Whether a gradient would pass from the target to a source by what came before the tape."""
     target, *sources = ends
     wanted = {each if isinstance(each, Variable) else each.node for each in sources}
     nodes = list(in_order([target.node]))
@@ -176,27 +170,38 @@ def _leading_to_sources(ends: Sequence[Any], first_serial: int) -> set[Node]:
     for node in reversed(nodes):
         if node in reached and node.serial > first_serial:
             reached.update(passed_to(node))
-    return {each for each in reached & dependent if each.serial < first_serial}
+    return any(each.serial < first_serial for each in reached & dependent)
 
 
-def _cut_off(ends: Sequence[Any], earlier: Container[Node]) -> list[Any]:
-    """The same tensors, computed as if the earlier nodes' results were constants."""
-    stopped: dict[tuple[Node, int], Tensor] = {}
+def _from_serial_on(ends: Sequence[Any], first_serial: int) -> list[Any]:
+    """The target computed again, and for each source a copy that only the tape's own nodes read.
+
+    Stopping the gradient at the earlier nodes would also stop that of a tape around this one.
+    """
+    target, *sources = ends
+
+    def key(x: Tensor | Variable) -> object:
+        return x if isinstance(x, Variable) else x.node.variable or (x.node, x.index)
+
+    copies: dict[object, Tensor] = {}
     twins: dict[Node, Node] = {}
+    wanted = set(map(key, sources))
+    variables = {each for each in sources if isinstance(each, Variable)}
 
-    def cut(each: Any) -> Any:
-        if not isinstance(each, Tensor):
-            return each
-        if each.node in earlier and each.dtype == "float32":
-            key = (each.node, each.index)
-            if key not in stopped:
-                stopped[key] = ops.stop_gradient(each)
-            return stopped[key]
-        twin = twins.get(each.node)
-        return Tensor(twin, each.shape, each.dtype, each.index) if twin else each
+    def twin(x: Tensor) -> Tensor:
+        new = Tensor(twins[x.node], x.shape, x.dtype, x.index) if x.node in twins else x
+        if key(x) not in wanted or (key(x) in variables and x.node.serial < first_serial):
+            return new
+        if key(x) not in copies:
+            copies[key(x)] = differentiable_copy(new)
+        return copies[key(x)]
 
-    for node in in_order([ends[0].node]):
-        inputs = node.inputs if node in earlier else [cut(each) for each in node.inputs]
-        if any(new is not old for new, old in zip(inputs, node.inputs)):
-            twins[node] = Node(node.operation, inputs, node.attributes)
-    return [cut(each) for each in ends]
+    with changed(follower=None):
+        for node in in_order([target.node]):
+            if node.serial > first_serial:
+                inputs = [None if each is None else twin(each) for each in node.inputs]
+                if any(new is not old for new, old in zip(inputs, node.inputs)):
+                    twins[node] = node.with_inputs(inputs)
+        total = twin(target)
+        # A source that the tape's nodes do not read gets a node that nothing reads.
+        return [total, *(copies.get(key(each), ops.zeros((1,))) for each in sources)]

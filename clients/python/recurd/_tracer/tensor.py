@@ -86,6 +86,15 @@ class LostMask(NamedTuple):
         return InvalidArgumentError(cause, remedy)
 
 
+@dataclass(eq=False)
+class CustomGradient:
+    """`backward` turns the gradients of the `outputs` into those of the `inputs`."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    backward: Callable[[list[Tensor]], Sequence[Tensor | None]]
+
+
 class Node:
     """One of the daemon's operations, or a leaf.
 
@@ -102,8 +111,8 @@ class Node:
     is_mask = False
     # Set for an argument once its body has been traced.
     has_escaped = False
-    # From the gradients of its results, gives pairs of a tensor and a gradient for that.
-    custom_gradient: Callable[[list[Tensor]], list[tuple[Tensor, Tensor]]] | None = None
+    # Set if its result is an output of a function that brings its own gradient.
+    custom_gradient: CustomGradient | None = None
 
     def __init__(
         self,
@@ -131,6 +140,12 @@ class Node:
             self.is_length = operation == "length" or all(lengths)
 
     def with_inputs(self, inputs: Sequence[Tensor | None]) -> Node:
+        if self.custom_gradient:
+            raise UnsupportedError(
+                "recurd does not support ops.custom_gradient in a tape whose target also uses "
+                "what was computed from its sources before the tape began",
+                "Compute that inside the tape, or pass it through ops.stop_gradient.",
+            )
         twin = Node(self.operation, inputs, self.attributes)
         twin.scope = self.scope
         return twin

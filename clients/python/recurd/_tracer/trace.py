@@ -202,14 +202,20 @@ def _assignment(variable: Variable, value: Tensor) -> Node:
     return Node("assign", [variable._as_found(), value])
 
 
-def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor | None]:
-    """The gradient of a scalar for each source, or None if it does not depend on that one."""
-    reached: set[object] = {loss.node}
+def reached_from(loss: Tensor) -> set[Node]:
+    """The nodes to which a gradient passes."""
+    reached = {loss.node}
     for node in reversed(list(in_order([loss.node]))):
         if node in reached and node.operation != "stop_gradient":
-            reached.add(node.variable)
             inputs = [each for each in node.inputs if each is not None]
             reached.update(each.node for each in inputs if each.dtype == "float32")
+    return reached
+
+
+def gradients(loss: Tensor, sources: Sequence[Variable | Tensor]) -> list[Tensor | None]:
+    """The daemon's gradient of a scalar for each source, or None if it does not depend on it."""
+    nodes = reached_from(loss)
+    reached = {*nodes, *(each.variable for each in nodes)}
     tensors = {
         index: each._as_found() if isinstance(each, Variable) else each
         for index, each in enumerate(sources)

@@ -80,7 +80,7 @@ def _total(spent: TimeSpent) -> float:
 def stepping_notices(layers: Mapping[str, str]) -> list[str]:
     """`layers` has a layer's name for each reason why one is not a single operation."""
     return [
-        f'"{plain(name)}" runs one time step at a time, which is slower than the '
-        f"daemon's own recurrent layers, because {plain(reason)}"
+        f'"{plain(name)}" runs one time step at a time, in a loop on the daemon that is '
+        f"slower than its own recurrent layers, because {plain(reason)}"
         for reason, name in layers.items()
     ]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from keras.src import activations, layers, models, ops, tree
 
+from keras_recurd.src.looping import run
 from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
 from recurd._ops._core import copy, may_equal
+from recurd._ops._loops import Loop, Tensors
 from recurd._ops._recurrence import ACTIVATIONS, cell_activations, recur
+from recurd._tracer.context import changed
 from recurd._tracer.tensor import Tensor
 from recurd.errors import InvalidArgumentError
 
@@ -32,9 +36,21 @@ def _kind(cell: Any) -> Any:
     return next((each for each in _OPERATIONS if isinstance(cell, each)), None)
 
 
+def _cells(layer: Any) -> list[Any]:
+    """Stacked cells give what they would as layers, one after another."""
+    cell = layer.cell
+    is_stack = isinstance(cell, layers.StackedRNNCells) and cell.activity_regularizer is None
+    is_plain = is_stack and not overrides(cell, layers.StackedRNNCells, ["__call__", "call"])
+    return list(cell.cells) if is_plain else [cell]
+
+
 def why_stepped(layer: Any) -> str:
-    """Why a recurrent layer runs a step at a time, with the remedy. Empty if it is fused."""
-    cell, kind = layer.cell, _kind(layer.cell)
+    """Why a recurrent layer is a loop over its cell, with the remedy. Empty if it is fused."""
+    return next(filter(None, map(_why_not_fused, _cells(layer))), "")
+
+
+def _why_not_fused(cell: Any) -> str:
+    kind = _kind(cell)
     if not kind or overrides(cell, kind, _CELL_METHODS):
         remedy = "Use LSTM, GRU or SimpleRNN layers where they will do."
         return f"its cell is a {type(cell).__name__}. {remedy}"
@@ -54,8 +70,9 @@ def _unless_zeros(state: Tensor) -> Tensor | None:
 
 
 def _check(layer: Any, x: Tensor, states: list[Tensor], mask: Tensor | None) -> None:
-    cell, count = layer.cell, len(layer.state_size)
-    wanted = [(None, None, cell.kernel.shape[0]), *[(x.shape[0], cell.units)] * count]
+    cells = _cells(layer)
+    wanted: list[Any] = [(None, None, cells[0].kernel.shape[0])]
+    wanted += [(x.shape[0], cell.units) for cell in cells for _ in tree.flatten(cell.state_size)]
     given = [each.shape for each in (x, *states)]
     if len(given) != len(wanted) or not all(map(may_equal, given, wanted)):
         raise InvalidArgumentError(
@@ -80,24 +97,30 @@ def _inner_loop(
     mask = tree.flatten(mask)[0]
     if why_stepped(layer):
         return original(layer, sequences, initial_state, mask, training)
-    cell, x = layer.cell, ops.convert_to_tensor(sequences)
+    x = ops.convert_to_tensor(sequences)
     states = [ops.convert_to_tensor(each) for each in tree.flatten(initial_state)]
     if mask is not None:
         mask = ops.cast(mask, "bool")
         mask = ops.squeeze(mask, -1) if mask.shape[2:] == (1,) else mask
     _check(layer, x, states, mask)
-    drops = training and (cell.dropout or cell.recurrent_dropout)
-    last, sequence, final = recur(
-        _OPERATIONS[_kind(cell)],
-        layer,
-        x,
-        [_unless_zeros(each) for each in states],
-        mask,
-        activation_names=_ACTIVATIONS,
-        drawn=draw(cell.seed_generator) if drops else None,
-        in_input_order=True,
-    )
-    return last, ops.flip(sequence, 1) if layer.go_backwards else sequence, final
+    unused, final = map(_unless_zeros, states), []
+    for cell in _cells(layer):
+        drops = training and (cell.dropout or cell.recurrent_dropout)
+        settings = {name: getattr(layer, name) for name in ("go_backwards", "zero_output_for_mask")}
+        last, x, ends = recur(
+            _OPERATIONS[_kind(cell)],
+            SimpleNamespace(cell=cell, **settings),
+            x,
+            [next(unused) for _ in tree.flatten(cell.state_size)],
+            mask,
+            activation_names=_ACTIVATIONS,
+            drawn=draw(cell.seed_generator) if drops else None,
+            in_input_order=True,
+        )
+        final += ends
+    if isinstance(layer.cell, layers.StackedRNNCells):
+        final = tree.pack_sequence_as(initial_state, final)
+    return last, ops.flip(x, 1) if layer.go_backwards else x, final
 
 
 @replaces("flip", ops)
@@ -153,6 +176,18 @@ def _merge_time(x: Tensor) -> Any:
     return ops.reshape(x, (-1, *ops.shape(x)[2:]))
 
 
+@changed(follower=None)
+def _call_at_each_step(layer: Any, inputs: Tensor, training: Any, mask: Any) -> Tensor:
+    options = {"training": training} if layer._call_has_training_arg else {}
+    masks = [ops.convert_to_tensor(mask)] if layer._call_has_mask_arg and mask is not None else []
+
+    def step(_: Tensors, now: Tensors) -> tuple[Tensors, Tensors]:
+        output = layer.call(now[0], **options, **({"mask": now[1]} if masks else {}))
+        return [], [output.with_mask(None)]
+
+    return run(Loop(step, ops.shape(inputs)[1], [inputs, *masks], axis=1), [])[1][0]
+
+
 @replaces("call", layers.TimeDistributed)
 def _distribute(
     original: Any, wrapper: Any, inputs: Any, training: Any = None, mask: Any = None
@@ -160,8 +195,10 @@ def _distribute(
     """The steps become samples, so the graph does not grow with their number."""
     layer = wrapper.layer
     is_wrong = mask is not None and not may_equal(mask.shape[:2], inputs.shape[:2])
-    if is_wrong or not isinstance(inputs, Tensor) or _mixes_samples(layer):
+    if is_wrong or not isinstance(inputs, Tensor):
         return original(wrapper, inputs, training, mask)
+    if _mixes_samples(layer):
+        return _call_at_each_step(layer, inputs, training, mask)
     if type(layer) is layers.Dense:
         # Keras loses a softmax's logits here, and so clips the probabilities in a loss.
         return layer.call(inputs).relabelled("float32")

@@ -1,7 +1,8 @@
-"""Branches and loops. The engine has neither, so it runs both branches, and loops are unrolled."""
+"""Branches, of which the engine computes both, and loops, which become its `scan`."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,24 @@ from typing import Any
 from keras.src import tree
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
+from keras_recurd.src.looping import Nest, common_length, run
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from keras_recurd.src.ops.refusals import unsupported
 from recurd import _ops as ops
-from recurd._ops._core import fixed_length, may_equal, refuse
-from recurd._ops._shaping import slice_axis
+from recurd._ops._associative import combine_prefixes
+from recurd._ops._core import as_length, may_equal, refuse
+from recurd._ops._loop_masks import following_masks
+from recurd._ops._loops import Loop, Tensors
 from recurd._tracer.context import context
-from recurd._tracer.tensor import Tensor
+from recurd._tracer.loops import held_back
+from recurd._tracer.tensor import Node, Tensor
 
 _Function = Callable[..., Any]
+
+# While a `while_loop`'s condition has a value, its steps are unrolled. After the first few it
+# becomes a scan all the same, unless that would take far more steps than it may need.
+_MAX_UNROLLED_STEPS = 4
+_MAX_SPARE_STEPS = 10_000
 
 
 def in_branch() -> bool:
@@ -80,51 +90,137 @@ def while_loop(
     cond: _Function, body: _Function, loop_vars: Any, maximum_iterations: Any = None
 ) -> Any:
     is_several = isinstance(loop_vars, (tuple, list))
-    values = tuple(tree.map_structure(convert_to_tensor, loop_vars if is_several else [loop_vars]))
+    nest = Nest()
+    values = nest.flatten(tuple(loop_vars) if is_several else (loop_vars,))
 
-    def advance(now: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(tree.pack_sequence_as(now, tree.flatten(body(*now))))
+    def holds(now: Tensors) -> Tensor:
+        return ops.reshape(ops.cast(cond(*nest.pack(now)), "bool"), ())
 
-    done, running = 0, None
-    while maximum_iterations is None or done < int(maximum_iterations):
-        holds = ops.cast(cond(*values), "bool")
-        running = holds if running is None or not _is_symbolic(running) else running & holds
+    def advance(now: Tensors) -> Tensors:
+        return Nest().flatten(body(*nest.pack(now)))
+
+    limit = None if maximum_iterations is None else as_length(maximum_iterations)
+    final = _counted(holds, advance, values, limit)
+    packed = nest.pack(_conditional(holds, advance, values, limit) if final is None else final)
+    return packed if is_several else packed[0]
+
+
+class _NoCounter(Exception):
+    pass
+
+
+def _counted(holds: _Function, advance: _Function, values: Tensors, limit: Any) -> Tensors | None:
+    """A loop on `i < n` that adds 1 to i is a `fori_loop`. None for any other."""
+    if not (trace := context.trace):
+        return None
+    arguments = [Tensor(Node("argument"), each.shape, each.dtype) for each in values]
+    try:
+        with held_back(trace, {}):
+            test = holds(arguments).node.inputs[0]
+    except Exception:
+        return None  # A real fault comes up again.
+    if test.node.operation not in ("less", "less_equal"):
+        return None
+    counter, bound = test.node.inputs
+    place = next((i for i, each in enumerate(arguments) if each.node is counter.node), None)
+    if place is None or not (values[place].node.is_length and bound.node.is_length):
+        return None
+    ends = [x if _is_symbolic(x) else int(convert_to_numpy(x)) for x in (values[place], bound)]
+    count = ends[1] - ends[0] + (1 if test.node.operation == "less_equal" else 0)
+    if limit is not None:
+        is_free = ops.is_tensor(count) or ops.is_tensor(limit)
+        count = ops.minimum(count, limit) if is_free else min(count, limit)
+
+    def step(_: Any, now: Tensors) -> Tensors:
+        following: Tensors = advance(now)
+        node = following[place].node
+        others = [x for x in node.inputs if x is not None and x.node is not now[place].node]
+        is_one = len(others) == 1 and others[0].node.is_length and others[0].known == 1
+        if node.operation != "add" or not is_one:
+            raise _NoCounter
+        return following
+
+    with contextlib.suppress(_NoCounter):
+        with held_back(trace, {}) as effects:
+            final: Tensors = fori_loop(0, count, step, values)
+        effects.commit(trace)
+        return final
+    return None
+
+
+def _conditional(holds: _Function, advance: _Function, values: Tensors, limit: Any) -> Tensors:
+    done = 0
+    while limit is None or _exceeds(limit, done):
+        running = holds(values)
         if not _is_symbolic(running) and not convert_to_numpy(running):
             break
-        if _is_symbolic(running) and maximum_iterations is None:
+        if _is_symbolic(running) and limit is None:
             raise unsupported(
                 "a `keras.ops.while_loop` whose length depends on the data",
-                "Give `maximum_iterations`, and that many are unrolled.",
+                "Give `maximum_iterations`. The loop always takes the time of that many steps.",
             )
-        values = _cond(
-            running, functools.partial(advance, values), functools.partial(tuple, values)
-        )
-        done += 1
-    return values if is_several else values[0]
+        is_bounded = isinstance(limit, int) and limit <= _MAX_SPARE_STEPS
+        is_long = context.trace and is_bounded and done >= _MAX_UNROLLED_STEPS
+        if _is_symbolic(running) or _is_free(limit) or is_long:
+            return _while_running(holds, advance, [running, *values], limit - done)
+        values, done = advance(values), done + 1
+    return values
 
 
-_cond = cond
+def _is_free(length: Any) -> bool:
+    return isinstance(length, Tensor) and _is_symbolic(length)
+
+
+def _exceeds(length: Any, number: int) -> bool:
+    """Or may do so, if it is free."""
+    return _is_free(length) or int(length) > number
+
+
+def _while_running(holds: _Function, advance: _Function, first: Tensors, count: Any) -> Tensors:
+    """The first state says whether the loop still runs.
+
+    After that, a step works on the first values again, which are known to do no harm: the last
+    ones may index out of range, or have no finite derivative.
+    """
+    harmless = [ops.stop_gradient(each) for each in first[1:]]
+
+    def step(states: Tensors, _: Any) -> tuple[Tensors, Tensors]:
+        running, *values = states
+        if not _is_symbolic(running) and not convert_to_numpy(running):
+            return states, []
+        given = values
+        if _is_symbolic(running):
+            given = [_chosen(running, now, other) for now, other in zip(values, harmless)]
+        following = cond(running, lambda: advance(given), lambda: values)
+        return [running & holds(following), *following], []
+
+    if _is_free(count):
+        first, count = [first[0] & (count > 0), *first[1:]], ops.maximum(count, 1)
+    loop = Loop(step, _plain(count), only_if=first[0] if _is_symbolic(first[0]) else None)
+    return run(loop, first)[0][1:]
+
+
+def _plain(length: Any) -> Any:
+    """A Python number, unless it depends on a free axis."""
+    return as_length(length) if _is_free(length) else int(length)
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: _Function, init_val: Any) -> Any:
-    value = init_val
-    for index in range(int(lower), int(upper)):
-        value = body_fun(index, value)
-    return value
+    start, stop, nest = _plain(lower), _plain(upper), Nest()
 
+    def step(states: Tensors, index: list[Any]) -> tuple[Tensors, Tensors]:
+        return nest.flatten(body_fun(index[0], nest.pack(states))), []
 
-def _common_length(tensors: list[Tensor], axis: int, given: int | None = None) -> int:
-    lengths = {fixed_length(each, axis) for each in tensors} | ({given} - {None})
-    if len(lengths) != 1:
-        raise refuse(
-            f"a loop cannot run over the shapes {[each.shape for each in tensors]}"
-            + ("" if given is None else f" with `length={given}`"),
-            "Give one length, and give it to every tensor.",
-        )
-    length = lengths.pop()
-    if not length:
-        raise unsupported("a loop of no steps, whose result would be empty", "Leave the loop out.")
-    return length
+    if not (_is_free(start) or _is_free(stop)):
+        if stop <= start:
+            return init_val
+        loop = Loop(step, stop - start, [range(start, stop)])
+        return nest.pack(run(loop, nest.flatten(init_val))[0])
+    # The engine's loop takes at least one step.
+    runs, count = ops.greater(stop, start), ops.maximum(stop - start, 1)
+    loop = Loop(step, count, [ops.arange(count) + start], only_if=runs)
+    first = nest.flatten(init_val)
+    return nest.pack(cond(runs, lambda: run(loop, first)[0], lambda: first))
 
 
 def scan(
@@ -135,17 +231,16 @@ def scan(
     reverse: bool = False,
     unroll: Any = 1,
 ) -> tuple[Any, Any]:
-    sequences = [] if xs is None else [convert_to_tensor(each) for each in tree.flatten(xs)]
-    order = -1 if reverse else 1
-    carry, outputs = tree.map_structure(convert_to_tensor, init), []
-    for index in range(_common_length(sequences, 0, length))[::order]:
-        now = None if xs is None else tree.pack_sequence_as(xs, [x[index] for x in sequences])
-        carry, output = f(carry, now)
-        outputs.append(output)
-    stacked = tree.map_structure(
-        lambda *steps: None if steps[0] is None else ops.stack(steps), *outputs[::order]
-    )
-    return carry, stacked
+    carry, inputs, outputs = Nest(), Nest(), Nest()
+    sequences = inputs.flatten(xs)
+
+    def step(states: Tensors, elements: Tensors) -> tuple[Tensors, Tensors]:
+        following, output = f(carry.pack(states), inputs.pack(elements))
+        return carry.flatten(following), outputs.flatten(output)
+
+    loop = Loop(step, common_length(sequences, 0, length), sequences, reverse=reverse)
+    final, stacks = run(following_masks(loop), carry.flatten(init))
+    return carry.pack(final), outputs.pack(stacks)
 
 
 def map(f: _Function, xs: Any) -> Any:
@@ -156,22 +251,14 @@ vectorized_map = map
 
 
 def associative_scan(f: _Function, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """Combines ever more distant parts, so that it calls `f` only about log2(length) times."""
-    parts = [convert_to_tensor(each) for each in tree.flatten(elems)]
-    length, distance = _common_length(parts, axis), 1
-    parts = [ops.flip(each, axis) if reverse else each for each in parts]
+    nest = Nest()
+    parts = nest.flatten(elems)
+    common_length(parts, axis)
 
-    def cut(start: int | None, stop: int | None) -> list[Tensor]:
-        return [slice_axis(each, axis % each.ndim, start, stop) for each in parts]
+    def combine(earlier: Tensors, later: Tensors) -> Tensors:
+        return Nest().flatten(f(nest.pack(earlier), nest.pack(later)))
 
-    while distance < length:
-        pair = [
-            tree.pack_sequence_as(elems, x) for x in (cut(None, -distance), cut(distance, None))
-        ]
-        joined = zip(cut(None, distance), tree.flatten(f(*pair)))
-        parts = [ops.concatenate(each, axis) for each in joined]
-        distance *= 2
-    return tree.pack_sequence_as(elems, [ops.flip(x, axis) if reverse else x for x in parts])
+    return nest.pack(combine_prefixes(combine, parts, axis, reverse))
 
 
 def remat(f: _Function) -> _Function:

@@ -1,7 +1,9 @@
-"""`keras.ops.grad`."""
+"""`keras.ops.grad` and `keras.ops.custom_gradient`."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +14,9 @@ from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 from recurd import _ops as ops
 from recurd._ops._core import refuse
+from recurd._ops._gradients import differentiable_copy, gradients, with_gradient
 from recurd._tracer.context import context
-from recurd._tracer.trace import Trace, become_value, evaluate, gradients
+from recurd._tracer.trace import Trace, become_value, evaluate
 
 
 def _source(argument: Any) -> Any:
@@ -22,7 +25,7 @@ def _source(argument: Any) -> Any:
         source = argument
     else:
         # A node of its own: the same tensor may also reach the function in another way.
-        source = ops.stop_gradient(argument) * 1
+        source = differentiable_copy(ops.convert_to_tensor(argument))
     if source.dtype != "float32":
         raise refuse(f"a tensor of {source.dtype} has no gradient", "Cast it to float32.")
     return source
@@ -53,3 +56,32 @@ def grad(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
         return results
 
     return gradient
+
+
+def _upstream_call(function: Callable[..., Any], args: Any, upstream: list[Any]) -> Any:
+    """Keras allows the forms of PyTorch, TensorFlow and JAX, which are tried in that order."""
+    signature = inspect.signature(function)
+    parameter = signature.parameters.get("upstream")
+    if parameter and parameter.kind is parameter.KEYWORD_ONLY:
+        return function(*args, upstream=upstream[0] if len(upstream) == 1 else upstream)
+    try:
+        signature.bind(*upstream)
+    except TypeError:
+        return function(tuple(upstream))
+    return function(*upstream)
+
+
+def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(f)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        inputs = [ops.convert_to_tensor(each) for each in tree.flatten(args)]
+        given = tree.pack_sequence_as(args, list(map(ops.stop_gradient, inputs)))
+        outputs, gradient = f(*given, **kwargs)
+
+        def backward(upstream: list[Any]) -> list[Any]:
+            return list(tree.flatten(_upstream_call(gradient, given, upstream)))
+
+        results = [ops.convert_to_tensor(each) for each in tree.flatten(outputs)]
+        return tree.pack_sequence_as(outputs, with_gradient(inputs, results, backward))
+
+    return function

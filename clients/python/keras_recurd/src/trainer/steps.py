@@ -130,9 +130,12 @@ class Step:
         return not any(map(self._network.overrides, methods))
 
     def _loss(self, trace: Trace, logs: Mapping[str, Tensor]) -> Tensor:
-        """In training it is this batch's, which is the first that is differentiated."""
-        for node in in_order(trace.updates()):
-            if node.operation == "gradient" and node.inputs[0] is not None:
+        """In training it is this batch's, the first that is differentiated for a variable."""
+        nodes = [each for each in in_order(trace.updates()) if each.operation == "gradient"]
+        for node in sorted(
+            nodes, key=lambda x: not any(y is not None and y.node.variable for y in x.inputs)
+        ):
+            if node.inputs[0] is not None:
                 return node.inputs[0]
         scalars = [x for x in (logs.get("loss"), *logs.values()) if x is not None and not x.ndim]
         return scalars[0] if scalars else ops.convert_to_tensor(0.0)
