@@ -39,6 +39,8 @@ endforeach()
 target_link_options(test_workspace PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=mmap)
 target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
+target_sources(test_loop_failures PRIVATE conformance/backends/random_graphs.c)
+target_link_options(test_loop_failures PRIVATE LINKER:--wrap=pool_array)
 add_subdirectory(unit/grpc)
 
 file(GLOB reference CONFIGURE_DEPENDS conformance/reference/*.c)

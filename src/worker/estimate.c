@@ -38,6 +38,7 @@ static size_t respond(struct worker *worker, const struct workspace *sketch,
     response.host_memory = encode_memory(&host, need.host_bytes, most.host_bytes);
     response.device_memory = encode_memory(&device, need.device_bytes, most.device_bytes);
     response.parts = workspace_fits(sketch, program, request) ? program->microbatches : 0;
+    response.recomputes = program->recomputes;
     response.rows_are_independent = independent;
     return recurd__v1__estimate_memory_response__pack(&response, worker->response);
 }

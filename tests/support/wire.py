@@ -12,7 +12,16 @@ from google.protobuf import message_factory
 from harness import TIMEOUT_SECONDS
 from recurd.v1 import service_pb2
 from recurd.v1.dataset_pb2 import UploadDatasetRequest
-from recurd.v1.graph_pb2 import Attribute, Declaration, Graph, Integers, Node, Tensor, TensorType
+from recurd.v1.graph_pb2 import (
+    Attribute,
+    Declaration,
+    Graph,
+    Integers,
+    Node,
+    Subgraph,
+    Tensor,
+    TensorType,
+)
 from recurd.v1.status_pb2 import ErrorDetail
 from recurd.v1.stream_pb2 import Batches, Command, TrainRequest, TrainResponse, VariableNames
 
@@ -47,6 +56,22 @@ def _attribute(name, value):
 def node(node_name, operation, *inputs, **attributes):
     settings = [_attribute(*each) for each in attributes.items()]
     return Node(name=node_name, operation=operation, inputs=inputs, attributes=settings)
+
+
+def scan(node_name, body, count, *inputs, **attributes):
+    """`body` is a position among the graph's subgraphs."""
+    loop = node(node_name, "scan", count, *inputs, **attributes)
+    loop.attributes.append(Attribute(name="body", subgraph=body))
+    return loop
+
+
+def subgraph(inputs, nodes, body_outputs):
+    """The inputs and the outputs are names with spaces between them."""
+    return Subgraph(inputs=inputs.split(), nodes=nodes, outputs=body_outputs.split())
+
+
+def whole_number(name, value):
+    return node(name, "constant", value=value, dtype="int32")
 
 
 def variable(name):
@@ -194,8 +219,8 @@ class Wire:
         while self._workspaces:
             self.call("DeleteWorkspace", workspace_id=self._workspaces.pop())
 
-    def graph(self, workspace_id, inputs, nodes, graph_outputs):
-        graph = Graph(inputs=inputs, nodes=nodes, outputs=graph_outputs)
+    def graph(self, workspace_id, inputs, nodes, graph_outputs, subgraphs=()):
+        graph = Graph(inputs=inputs, nodes=nodes, outputs=graph_outputs, subgraphs=subgraphs)
         return self.call("CreateGraph", workspace_id=workspace_id, graph=graph).graph_id
 
     def predict(self, workspace_id, graph_id, data, shape=(1,)):
@@ -271,3 +296,62 @@ class Learner:
         """The steps taken so far, asked for beside the stream."""
         reply = wire.predict(self.id, self._count_graph_id, floats([0]))
         return int.from_bytes(reply.outputs[0].data, "little")
+
+
+class Looper:
+    """A workspace that trains a gated cell with dropout, as a scan over (batch, steps, 1).
+
+    The seed counter is one of the loop's states. A step gives its loss, and that of `predict_id` the
+    last hidden state.
+    """
+
+    def __init__(self, wire, units):
+        shapes = {"kernel": [1, units], "recurrent": [units, units]}
+        self.variables = [declaration(*each) for each in shapes.items()]
+        self.variables.append(declaration("seed", dtype="DATA_TYPE_INT32"))
+        cell = [
+            node("from x", "dense", "x", "kernel"),
+            node("thinned", "dropout", "from x", "seed", rate=0.1, seed=1),
+            node("from h", "dense", "h", "recurrent"),
+            node("gate", "sigmoid", "from h"),
+            node("kept", "multiply", "gate", "h"),
+            node("sum", "add", "kept", "thinned"),
+            node("next", "tanh", "sum"),
+            node("y", "mean", "next", axes=[1]),
+            whole_number("one", 1),
+            node("later", "add", "seed", "one"),
+        ]
+        body = subgraph("h seed x kernel recurrent", cell, "next later y")
+        forward = [
+            *(variable(each.name) for each in self.variables),
+            node("batch", "length", "x", axis=0),
+            node("steps", "length", "x", axis=1),
+            whole_number("units", units),
+            node("zeros", "fill", "batch", "units", value=0),
+            scan("loop", 0, "steps", "zeros", "seed", "x", *shapes, states=2, sequences=1, axis=1),
+        ]
+        training = [
+            node("waves", "cos", "loop:2"),
+            node("loss", "mean", "waves"),
+            node("d", "gradient", "loss", *shapes),
+            node("count", "assign", "seed", "loop:1"),
+        ]
+        for number, name in enumerate(shapes):
+            training.append(node(f"new {name}", "subtract", name, f"d:{number}"))
+            training.append(node(f"keep {name}", "assign", name, f"new {name}"))
+        x = [declaration("x", [-1, -1, 1])]
+        self.graph = Graph(inputs=x, nodes=forward + training, outputs=["loss"], subgraphs=[body])
+        self.forward = Graph(inputs=x, nodes=forward, outputs=["loop"], subgraphs=[body])
+        self.id = wire.workspace(*self.variables)
+        self.graph_id, self.predict_id = (
+            wire.call("CreateGraph", workspace_id=self.id, graph=each).graph_id
+            for each in (self.graph, self.forward)
+        )
+        rng = np.random.default_rng(0)
+        weights = {name: rng.normal(size=each) / each[0] ** 0.5 for name, each in shapes.items()}
+        wire.run(self.id, *(write(name, floats(each)) for name, each in weights.items()))
+
+    def run(self, batches, action="evaluate", graph_id=None, **fields):
+        """`batches` is (count, batch, steps, 1)."""
+        graph_id, shapes = graph_id or self.graph_id, [batches.shape[1:]]
+        return steps(action, graph_id, len(batches), floats(batches), shapes=shapes, **fields)

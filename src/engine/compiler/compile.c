@@ -51,6 +51,15 @@ static bool lower_graph(struct builder *builder, struct program *program, const 
     return !builder->failed;
 }
 
+static bool recomputes(const struct program *program)
+{
+    for (const struct instruction *at = program->first; at; at = at->next)
+        for (const struct loop *loop = at->loop; loop; loop = loop->outer)
+            if (loop->is_checkpointed && loop->forward)
+                return true;
+    return false;
+}
+
 struct program *program_compile(const struct graph *graph, const struct shape *shapes,
                                 const struct variables *variables, struct error *error)
 {
@@ -83,8 +92,10 @@ struct program *program_compile_with(const struct graph *graph, const struct sha
     builder.halt_flag->placement = PLACEMENT_FIXED;
     builder.halt_flag->span = program->halt_flag = variables->halt_flag;
     if (lower_graph(&builder, program, graph, shapes) &&
-        schedule_program(&builder, program, !options.without_fusion))
+        schedule_program(&builder, program, !options.without_fusion)) {
+        program->recomputes = recomputes(program);
         return program;
+    }
     program_destroy(program);
     return NULL;
 }

@@ -1,9 +1,8 @@
 #include "engine/compiler/microbatch.h"
 
 #include "base/util.h"
-#include "engine/compiler/microbatch_nodes.h"
+#include "engine/compiler/microbatch_rows.h"
 #include "engine/graph/ops/gradient.h"
-#include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/primitives.h"
 
 /* A result of a node that runs in micro-batches, which something reads for the whole batch. */
@@ -23,108 +22,22 @@ struct microbatcher {
     struct value **gradients;
 };
 
-/* Neighbouring micro-batches of one size. */
-struct segment {
-    int32_t first_row, rows, iterations;
-};
-
-static struct value **at(struct value ***table, struct reference reference)
+static struct split_graph split_of(const struct microbatcher *microbatcher)
 {
-    return &table[reference.node][reference.result];
-}
-
-static struct value ***new_table(struct builder *builder, const struct graph *graph)
-{
-    struct value ***table =
-        (struct value ***)build_allocate(builder, graph->node_count, sizeof *table);
-    for (uint32_t i = 0; table && i < graph->node_count; i++)
-        table[i] =
-            (struct value **)build_allocate(builder, graph->nodes[i].result_count, sizeof **table);
-    return table;
-}
-
-/* No gradient passes through it, and `to` may have been written before. */
-static struct instruction *copy(struct builder *builder, struct value *to, struct value *from)
-{
-    struct instruction *assign = build(builder, INSTRUCTION_ASSIGN, 1, OPERANDS(to, NULL, from));
-    assign->count = LESSER(shape_elements(to->shape), shape_elements(from->shape));
-    assign->differentiate = differentiate_nothing;
-    return assign;
+    return (struct split_graph){&microbatcher->analysis, microbatcher->values,
+                                microbatcher->in_microbatch};
 }
 
 static struct value *frozen_copy(struct builder *builder, struct value *x)
 {
     struct value *out = build_value(builder, x->shape);
-    copy(builder, out, x);
+    build_assign(builder, out, x);
     return out;
 }
 
 static void add_into(struct builder *builder, struct value *sum, struct value *term)
 {
-    copy(builder, sum, build_binary(builder, BINARY_add, sum, term));
-}
-
-/* Makes one operand of a copy move along a whole tensor, a micro-batch at each iteration. */
-static void slide(struct instruction *assign, int operand, struct segment segment)
-{
-    size_t row_bytes = (size_t)assign->count / (size_t)segment.rows * ELEMENT_BYTES;
-    assign->slide = (struct slide){.operand = operand,
-                                   .first_byte = (size_t)segment.first_row * row_bytes,
-                                   .step_bytes = (size_t)segment.rows * row_bytes};
-}
-
-static void differentiate_cut(struct builder *builder, struct instruction *cut)
-{
-    struct value *whole = cut->operands[2], *term = build_constant(builder, whole->shape, 0);
-    struct instruction *paste = copy(builder, term, cut->operands[0]->gradient);
-    paste->slide = cut->slide;
-    paste->slide.operand = 0;
-    add_gradient(builder, whole, term);
-}
-
-static struct value *cut(struct microbatcher *microbatcher, struct value *whole,
-                         struct segment segment, bool passes_gradient)
-{
-    struct builder *builder = microbatcher->builder;
-    if (whole->is_length)
-        return build_length(builder, whole->length / microbatcher->analysis.batch * segment.rows);
-    struct value *microbatch =
-        build_value(builder, microbatch_shape(&microbatcher->analysis, whole->shape, segment.rows));
-    struct instruction *assign = copy(builder, microbatch, whole);
-    slide(assign, 2, segment);
-    assign->differentiate = passes_gradient ? differentiate_cut : differentiate_nothing;
-    return microbatch;
-}
-
-static void lower_in_microbatch(struct microbatcher *microbatcher, uint32_t index,
-                                struct segment segment)
-{
-    struct builder *builder = microbatcher->builder;
-    const struct batch_analysis *analysis = &microbatcher->analysis;
-    const struct node *node = builder->node = &analysis->graph->nodes[index];
-    struct value *inputs[MAX_NODE_INPUTS] = {0}, **results = microbatcher->in_microbatch[index];
-    int32_t first_axis = batch_first_axis(analysis, node);
-    for (uint32_t i = 0; i < node->input_count; i++) {
-        struct reference from = node->inputs[i];
-        if (from.node == NO_NODE)
-            continue;
-        if (analysis->scopes[from.node] == SCOPE_ROW)
-            inputs[i] = *at(microbatcher->in_microbatch, from);
-        else if (batch_cuts_input(analysis, node, i, first_axis))
-            inputs[i] = cut(microbatcher, *at(microbatcher->values, from), segment, true);
-        else
-            inputs[i] = *at(microbatcher->values, from);
-    }
-    /* In a loop, random draws are lowered for the second iteration, and scaled as each iteration
-     * runs. */
-    builder->first_row =
-        (segment.first_row ? segment.first_row : segment.rows) * (first_axis / analysis->batch);
-    lower_node(builder, node, inputs, results);
-    builder->first_row = 0;
-    if (analysis->scopes[index] == SCOPE_MEAN && !builder->failed)
-        results[0] = build_binary(
-            builder, BINARY_multiply, results[0],
-            build_constant(builder, SCALAR_SHAPE, (float)segment.rows / (float)analysis->batch));
+    build_assign(builder, sum, build_binary(builder, BINARY_add, sum, term));
 }
 
 static void collect(struct microbatcher *microbatcher, uint32_t index, struct segment segment)
@@ -133,13 +46,14 @@ static void collect(struct microbatcher *microbatcher, uint32_t index, struct se
     for (uint32_t i = 0; i < microbatcher->analysis.graph->nodes[index].result_count; i++) {
         struct value *whole = microbatcher->values[index][i],
                      *microbatch = microbatcher->in_microbatch[index][i];
-        if (!whole || builder->failed)
+        if (!whole || builder->failed ||
+            result_scope(&microbatcher->analysis, (struct reference){index, i}) == SCOPE_SHARED)
             continue;
         if (microbatcher->analysis.scopes[index] != SCOPE_ROW)
             add_into(builder, whole, microbatch);
         else if (shape_equal(microbatch->shape,
                              microbatch_shape(&microbatcher->analysis, whole->shape, segment.rows)))
-            slide(copy(builder, whole, microbatch), 0, segment);
+            paste_rows(builder, whole, microbatch, segment);
         else
             (void)BUILD_FAIL(builder, NULL, "node \"%s\" does not go row by row",
                              builder->node->name);
@@ -152,7 +66,7 @@ static struct value **gradient_sources(struct microbatcher *microbatcher, uint32
     struct value **sources = (struct value **)build_allocate(
         microbatcher->builder, gradient->result_count + spare, sizeof *sources);
     for (uint32_t i = 0; sources && i < gradient->result_count; i++)
-        sources[i] = *at(microbatcher->values, gradient->inputs[1 + i]);
+        sources[i] = *value_at(microbatcher->values, gradient->inputs[1 + i]);
     return sources;
 }
 
@@ -168,11 +82,13 @@ static void add_microbatch_gradients(struct microbatcher *microbatcher, struct s
          boundary = boundary->next) {
         if (!boundary->gradient)
             continue;
-        struct value *gradient = microbatcher->analysis.scopes[boundary->of.node] == SCOPE_ROW
-                                     ? cut(microbatcher, boundary->gradient, segment, false)
-                                     : frozen_copy(builder, boundary->gradient);
-        struct value *terms = build_binary(
-            builder, BINARY_multiply, *at(microbatcher->in_microbatch, boundary->of), gradient);
+        struct value *gradient =
+            microbatcher->analysis.scopes[boundary->of.node] == SCOPE_ROW
+                ? cut_rows(builder, &microbatcher->analysis, boundary->gradient, segment, false)
+                : frozen_copy(builder, boundary->gradient);
+        struct value *terms =
+            build_binary(builder, BINARY_multiply,
+                         *value_at(microbatcher->in_microbatch, boundary->of), gradient);
         sum = build_binary(builder, BINARY_add, sum, build_sum_to(builder, terms, SCALAR_SHAPE));
     }
     struct value **sources = gradient_sources(microbatcher, count);
@@ -192,7 +108,7 @@ static void lower_segment(struct microbatcher *microbatcher, struct segment segm
     for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
         if (!runs_in_microbatches(microbatcher->analysis.scopes[graph->order[i]]))
             continue;
-        lower_in_microbatch(microbatcher, graph->order[i], segment);
+        lower_for_microbatch(builder, split_of(microbatcher), graph->order[i], segment);
         collect(microbatcher, graph->order[i], segment);
     }
     if (microbatcher->analysis.gradient && microbatcher->gradients && !builder->failed)
@@ -212,31 +128,16 @@ static void lower_pass(struct microbatcher *microbatcher)
     const struct batch_analysis *analysis = &microbatcher->analysis;
     for (struct boundary *boundary = microbatcher->boundaries; boundary;
          boundary = boundary->next) {
-        struct value *zeros =
-            build_constant(microbatcher->builder, (*at(analysis->whole, boundary->of))->shape, 0);
+        struct value *zeros = build_constant(microbatcher->builder,
+                                             (*value_at(analysis->whole, boundary->of))->shape, 0);
         zeros->is_length = false; /* a sum of int32 is not known until the loop has run */
-        *at(microbatcher->values, boundary->of) = zeros;
+        *value_at(microbatcher->values, boundary->of) = zeros;
     }
     int32_t iterations = analysis->batch / analysis->microbatch_rows,
             left_over = analysis->batch % analysis->microbatch_rows;
     lower_segment(microbatcher, (struct segment){0, analysis->microbatch_rows, iterations});
     if (left_over > 0)
         lower_segment(microbatcher, (struct segment){analysis->batch - left_over, left_over, 1});
-}
-
-static void lower_for_all_rows(struct microbatcher *microbatcher, uint32_t index)
-{
-    const struct node *node = &microbatcher->analysis.graph->nodes[index];
-    struct value *whole = node->result_count > 0 ? microbatcher->analysis.whole[index][0] : NULL;
-    if (whole && !node->operation) {
-        whole->checked_below = 0;
-        microbatcher->values[index][0] = whole;
-    } else if (whole && whole->is_length) {
-        microbatcher->values[index][0] = build_length(microbatcher->builder, whole->length);
-    } else {
-        lower_from_table(microbatcher->builder, node, microbatcher->values,
-                         microbatcher->values[index]);
-    }
 }
 
 /* The gradients start as what does not pass through the micro-batches, such as a regularizer's. */
@@ -248,7 +149,7 @@ static void differentiate_boundaries(struct microbatcher *microbatcher)
          &analysis->graph->nodes[*index] != analysis->gradient && !builder->failed; index++)
         if (analysis->scopes[*index] == SCOPE_WHOLE &&
             analysis->graph->nodes[*index].result_count > 0)
-            lower_for_all_rows(microbatcher, *index);
+            lower_for_all_rows(builder, split_of(microbatcher), *index);
     builder->node = analysis->gradient;
     uint32_t own = analysis->gradient->result_count, count = own;
     struct value **sources = gradient_sources(microbatcher, microbatcher->boundary_count);
@@ -257,12 +158,12 @@ static void differentiate_boundaries(struct microbatcher *microbatcher)
     if (builder->failed)
         return;
     for (struct boundary *boundary = microbatcher->boundaries; boundary; boundary = boundary->next)
-        if ((*at(analysis->whole, boundary->of))->gradient)
-            sources[count++] = *at(microbatcher->values, boundary->of);
-    build_gradients(builder, *at(microbatcher->values, analysis->gradient->inputs[0]), sources,
-                    count, microbatcher->gradients);
+        if ((*value_at(analysis->whole, boundary->of))->gradient)
+            sources[count++] = *value_at(microbatcher->values, boundary->of);
+    build_gradients(builder, *value_at(microbatcher->values, analysis->gradient->inputs[0]),
+                    sources, count, microbatcher->gradients);
     for (struct boundary *boundary = microbatcher->boundaries; boundary; boundary = boundary->next)
-        boundary->gradient = (*at(microbatcher->values, boundary->of))->gradient;
+        boundary->gradient = (*value_at(microbatcher->values, boundary->of))->gradient;
     for (uint32_t i = 0; i < own; i++)
         microbatcher->gradients[i] = frozen_copy(builder, microbatcher->gradients[i]);
 }
@@ -279,7 +180,7 @@ static void lower_the_rest(struct microbatcher *microbatcher)
     for (uint32_t i = 0; i < analysis->graph->node_count && !builder->failed; i++) {
         uint32_t index = analysis->graph->order[i];
         if (analysis->scopes[index] == SCOPE_WHOLE)
-            lower_for_all_rows(microbatcher, index);
+            lower_for_all_rows(builder, split_of(microbatcher), index);
         /* Of the gradient node itself, only its check of the loss is kept. */
         const struct node *node = &analysis->graph->nodes[index];
         for (uint32_t k = 0; node == analysis->gradient && k < node->result_count; k++) {
@@ -291,8 +192,8 @@ static void lower_the_rest(struct microbatcher *microbatcher)
 
 static void note_reader(struct microbatcher *microbatcher, struct reference read)
 {
-    if (read.node == NO_NODE || !runs_in_microbatches(microbatcher->analysis.scopes[read.node]) ||
-        *at(microbatcher->values, read))
+    if (!runs_in_microbatches(result_scope(&microbatcher->analysis, read)) ||
+        *value_at(microbatcher->values, read))
         return;
     struct boundary *boundary = build_allocate(microbatcher->builder, 1, sizeof *boundary);
     if (!boundary)
@@ -300,7 +201,7 @@ static void note_reader(struct microbatcher *microbatcher, struct reference read
     *boundary = (struct boundary){read, .next = microbatcher->boundaries};
     microbatcher->boundaries = boundary;
     microbatcher->boundary_count++;
-    *at(microbatcher->values, read) = *at(microbatcher->analysis.whole, read);
+    *value_at(microbatcher->values, read) = *value_at(microbatcher->analysis.whole, read);
 }
 
 /* Also names the first node that needs all the rows of something at once. */
@@ -316,7 +217,7 @@ static void find_boundaries(struct microbatcher *microbatcher, struct program *p
         for (uint32_t k = 0; analysis->scopes[index] == SCOPE_WHOLE && k < node->input_count; k++) {
             struct reference read = node->inputs[k];
             note_reader(microbatcher, read);
-            enum scope from = read.node == NO_NODE ? SCOPE_SHARED : analysis->scopes[read.node];
+            enum scope from = result_scope(analysis, read);
             if ((from == SCOPE_ROW || from == SCOPE_INPUT) && node->result_count > 0 &&
                 !program->mixes_rows[0])
                 text_copy(program->mixes_rows, sizeof program->mixes_rows, node->name);
@@ -332,16 +233,20 @@ struct value ***lower_microbatched(struct builder *builder, struct program *prog
         builder,
         .analysis = {graph, whole, batch,
                      .microbatch_rows = (batch - 1) / (int32_t)program->microbatches + 1},
-        .values = new_table(builder, graph), .in_microbatch = new_table(builder, graph)};
+        .values = new_value_table(builder, graph),
+        .in_microbatch = new_value_table(builder, graph)};
     batch_classify(builder, &microbatcher.analysis);
     if (builder->failed)
         return NULL;
     find_boundaries(&microbatcher, program);
     builder->first = builder->last = builder->first_update = builder->last_update = NULL;
     builder->variables_used = NULL;
-    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++)
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
         if (microbatcher.analysis.scopes[graph->order[i]] <= SCOPE_INPUT)
-            lower_for_all_rows(&microbatcher, graph->order[i]);
+            lower_for_all_rows(builder, split_of(&microbatcher), graph->order[i]);
+        else if (microbatcher.analysis.bodies[graph->order[i]])
+            lower_shared_results(builder, split_of(&microbatcher), graph->order[i]);
+    }
     if (microbatcher.analysis.gradient) {
         lower_pass(&microbatcher);
         differentiate_boundaries(&microbatcher);

@@ -1,14 +1,21 @@
 /* A node runs in micro-batches only if its operation's batch rule allows that, and a dry run shows
  * that its results shrink with the micro-batch. Any other runs on the whole batch, which takes more
- * memory but is never wrong. */
+ * memory but is never wrong.
+ *
+ * A scan goes row by row if every node of its body does, or is shared. The body is divided like any
+ * graph: what is shared keeps the whole batch's shapes and lengths in each micro-batch, and is cut
+ * where a node needs its rows. So only the states and the sequences are cut outside. */
 #include "engine/compiler/microbatch_nodes.h"
 
 #include "base/util.h"
+#include "engine/graph/ops/arguments.h"
+#include "engine/graph/ops/loops/scan.h"
 #include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/operation.h"
 #include "engine/graph/ops/primitives.h"
 
 #define DRY_RUN_POOL_BYTES MIB
+
 /* NULL for an input that the node leaves out. */
 static const struct value *whole_input(const struct batch_analysis *analysis,
                                        const struct node *node, uint32_t input)
@@ -17,11 +24,26 @@ static const struct value *whole_input(const struct batch_analysis *analysis,
     return from.node == NO_NODE ? NULL : analysis->whole[from.node][from.result];
 }
 
+bool scan_result_has_rows(const struct batch_analysis *body, uint32_t result)
+{
+    return result < scan_layout(body->scan).states
+               ? body->scopes[result] == SCOPE_ROW
+               : result_scope(body, body->graph->outputs[result]) != SCOPE_SHARED;
+}
+
+enum scope result_scope(const struct batch_analysis *analysis, struct reference result)
+{
+    if (result.node == NO_NODE)
+        return SCOPE_SHARED;
+    const struct batch_analysis *body = analysis->bodies[result.node];
+    return body && !scan_result_has_rows(body, result.result) ? SCOPE_SHARED
+                                                              : analysis->scopes[result.node];
+}
+
 static enum scope scope_of_input(const struct batch_analysis *analysis, const struct node *node,
                                  uint32_t input)
 {
-    return node->inputs[input].node == NO_NODE ? SCOPE_SHARED
-                                               : analysis->scopes[node->inputs[input].node];
+    return result_scope(analysis, node->inputs[input]);
 }
 
 static struct shape result_shape(const struct batch_analysis *analysis, const struct node *node,
@@ -79,6 +101,9 @@ bool batch_cuts_input(const struct batch_analysis *analysis, const struct node *
     const struct value *value = whole_input(analysis, node, input);
     if (!value)
         return false;
+    const struct batch_analysis *body = analysis->bodies[node - analysis->graph->nodes];
+    if (body)
+        return input > 0 && body->scopes[input - 1] == SCOPE_ROW;
     if (has_input(rule.size_inputs, input))
         return value->length > 0 && value->length % analysis->batch == 0;
     return may_carry_rows(analysis, node, rule, input) && value->shape.dims[0] == first_axis;
@@ -151,6 +176,70 @@ static bool is_source(const struct batch_analysis *analysis, const struct node *
     return false;
 }
 
+static void classify_nodes(struct builder *builder, struct batch_analysis *analysis);
+
+/* Gives an input of the body its scope, and a value of its shape. A state of the batch's length is
+ * taken to have rows: if it has not, the body will not go row by row. */
+static struct value *enter_body(struct builder *builder, const struct batch_analysis *analysis,
+                                struct batch_analysis *body, uint32_t input)
+{
+    struct scan_layout layout = scan_layout(body->scan);
+    const struct value *whole = whole_input(analysis, body->scan, 1 + input);
+    enum scope *scope = &body->scopes[input];
+    *scope = scope_of_input(analysis, body->scan, 1 + input);
+    if (input < layout.states) {
+        if (whole->shape.rank > 0 && whole->shape.dims[0] == analysis->batch)
+            *scope = SCOPE_ROW;
+        return build_value(builder, whole->shape);
+    }
+    if (input >= layout.states + layout.sequences)
+        return placeholder_for(builder, analysis, whole, false);
+    /* Along its first axis, a sequence is read whole. */
+    if (*scope == SCOPE_INPUT)
+        *scope = layout.axis > 0 ? SCOPE_ROW : SCOPE_SHARED;
+    else if (*scope == SCOPE_ROW && layout.axis == 0)
+        *scope = SCOPE_WHOLE;
+    return build_value(builder, without_axis(whole->shape, layout.axis));
+}
+
+static bool body_goes_by_row(const struct batch_analysis *body)
+{
+    struct scan_layout layout = scan_layout(body->scan);
+    bool holds = true;
+    for (uint32_t i = 0; i < body->graph->node_count; i++)
+        holds &= body->scopes[i] <= SCOPE_ROW;
+    for (uint32_t i = 0; i < body->graph->output_count; i++)
+        if (result_scope(body, body->graph->outputs[i]) != SCOPE_SHARED)
+            holds &= i < layout.states ? body->scopes[i] == SCOPE_ROW : layout.axis > 0;
+    return holds;
+}
+
+static enum scope classify_scan(struct builder *builder, const struct batch_analysis *analysis,
+                                const struct node *scan)
+{
+    /* The body is lowered only for its shapes, into a list that is thrown away. */
+    struct builder aside = {
+        .pool = builder->pool, .variables = builder->variables, .error = builder->error};
+    const struct graph *graph = scan->body;
+    struct batch_analysis *body = build_allocate(&aside, 1, sizeof *body);
+    struct value **inputs =
+        (struct value **)build_allocate(&aside, graph->input_count, sizeof *inputs);
+    enum scope *scopes = build_allocate(&aside, graph->node_count, sizeof *scopes);
+    if (!aside.failed) {
+        *body = (struct batch_analysis){
+            graph, NULL, analysis->batch, analysis->microbatch_rows, scan, .scopes = scopes};
+        for (uint32_t i = 0; i < graph->input_count; i++)
+            inputs[i] = enter_body(&aside, analysis, body, i);
+        body->whole = lower_nodes(&aside, graph, inputs);
+        classify_nodes(&aside, body);
+    }
+    builder->failed = aside.failed;
+    if (aside.failed || !body_goes_by_row(body))
+        return SCOPE_WHOLE;
+    analysis->bodies[scan - analysis->graph->nodes] = body;
+    return SCOPE_ROW;
+}
+
 static enum scope classify(struct builder *builder, const struct batch_analysis *analysis,
                            const struct node *node)
 {
@@ -170,6 +259,8 @@ static enum scope classify(struct builder *builder, const struct batch_analysis 
     struct batch_rule rule = rule_of(analysis, node);
     if (widest > SCOPE_ROW || rule.kind == BATCH_WHOLE || is_source(analysis, node))
         return SCOPE_WHOLE;
+    if (rule.kind == BATCH_AS_BODY)
+        return classify_scan(builder, analysis, node);
     static const enum scope combined[] = {[COMBINE_NEVER] = SCOPE_WHOLE,
                                           [COMBINE_BY_SUM] = SCOPE_SUM,
                                           [COMBINE_BY_MEAN] = SCOPE_MEAN};
@@ -178,6 +269,19 @@ static enum scope classify(struct builder *builder, const struct batch_analysis 
     return scope != SCOPE_WHOLE && shrinks_with_microbatch(builder, analysis, node, scope)
                ? scope
                : SCOPE_WHOLE;
+}
+
+/* The inputs of a body have their scopes already. */
+static void classify_nodes(struct builder *builder, struct batch_analysis *analysis)
+{
+    const struct graph *graph = analysis->graph;
+    analysis->bodies = (struct batch_analysis **)build_allocate(builder, graph->node_count,
+                                                                sizeof *analysis->bodies);
+    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+        const struct node *node = &graph->nodes[graph->order[i]];
+        if (node->operation || !analysis->scan)
+            analysis->scopes[graph->order[i]] = classify(builder, analysis, node);
+    }
 }
 
 static bool takes_gradient(const struct node *node)
@@ -201,7 +305,5 @@ void batch_classify(struct builder *builder, struct batch_analysis *analysis)
         analysis->gradient = node;
     }
     analysis->scopes = build_allocate(builder, graph->node_count, sizeof *analysis->scopes);
-    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++)
-        analysis->scopes[graph->order[i]] =
-            classify(builder, analysis, &graph->nodes[graph->order[i]]);
+    classify_nodes(builder, analysis);
 }

@@ -24,14 +24,21 @@ struct batch_analysis {
     const struct graph *graph;
     struct value ***whole; /* by node and result */
     int32_t batch, microbatch_rows;
-    enum scope *scopes;          /* by node */
-    const struct node *gradient; /* NULL if it takes none */
+    const struct node *scan;        /* whose body the graph is, if it is one */
+    enum scope *scopes;             /* by node */
+    struct batch_analysis **bodies; /* by node: for each scan that goes row by row */
+    const struct node *gradient;    /* NULL if it takes none */
 };
 
-/* Sets the last two. Fails the build if the graph cannot be micro-batched at all. */
+/* Sets the last three. Fails the build if the graph cannot be micro-batched at all. */
 void batch_classify(struct builder *builder, struct batch_analysis *analysis);
 
-/* For a node that runs in micro-batches: the first axis of the inputs that carry its analysis,
+/* Its node's, but that a scan which goes row by row may also have shared results, such as a
+ * counter. An input that is left out is shared. */
+enum scope result_scope(const struct batch_analysis *analysis, struct reference result);
+bool scan_result_has_rows(const struct batch_analysis *body, uint32_t result);
+
+/* For a node that runs in micro-batches: the first axis of the inputs that carry its rows,
  * which is a multiple of the batch. */
 int32_t batch_first_axis(const struct batch_analysis *analysis, const struct node *node);
 /* Whether it takes only a micro-batch's share of this input. A length's share is a smaller number.

@@ -43,6 +43,7 @@ struct program {
     size_t host_bytes; /* that the program itself takes */
     size_t arena_bytes;
     size_t input_block_bytes; /* the inputs, each aligned */
+    bool recomputes;          /* the gradient of a loop runs it forward again, from checkpoints */
     bool trains;              /* it holds an optimizer's update */
     bool updates;             /* it writes any variable */
 };

@@ -129,7 +129,6 @@ static bool define_nodes(struct definition *definition, struct graph *graph,
             error_prefix(error, "Node \"%s\"", name);
             return false;
         }
-        graph->has_loops |= node->body != NULL;
     }
     return true;
 }
@@ -250,6 +249,8 @@ static void find_gradient_orders(struct graph *graph)
 {
     for (uint32_t i = graph->node_count; i-- > 0;) {
         const struct node *node = &graph->nodes[graph->order[i]];
+        /* A recurrent layer is a loop if it is differentiated twice. */
+        graph->has_loops |= node->body || node->gradient_order > 1;
         for (uint32_t k = 0; k < node->input_count && !node->operation->stops_gradient; k++) {
             if (node->inputs[k].node == NO_NODE)
                 continue;

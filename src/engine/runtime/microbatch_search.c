@@ -88,13 +88,15 @@ static uint32_t most_microbatches(struct step_request request)
 }
 
 /* Micro-batching starts from the whole batch's lowering, though a tensor that is beyond the
- * device's largest buffer may fit in micro-batches. A passing fault must not choose their number,
- * which changes bits. */
-static bool more_microbatches_may_help(const struct error *failure, uint32_t microbatches)
+ * device's largest buffer may fit in micro-batches. With checkpoints, so may a loop's stack that
+ * has too many elements for any tensor. A passing fault must not choose the split, which changes
+ * bits. */
+static bool more_splits_may_help(const struct graph *graph, const struct error *failure,
+                                 uint32_t splits)
 {
     if (failure->is_out_of_memory || failure->code == ERROR_INTERNAL)
         return false;
-    return microbatches > 1 || failure->code == ERROR_EXHAUSTED;
+    return splits > 1 || (splits == 0 && graph->has_loops) || failure->code == ERROR_EXHAUSTED;
 }
 
 /* One program is alive at a time, since the ledger covers none of them. */
@@ -116,7 +118,7 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
                                  (struct compile_options){.splits = microbatches}, &failure);
         if (program && workspace_fits(workspace, program, request))
             return program;
-        if (!program && !more_microbatches_may_help(&failure, microbatches)) {
+        if (!program && !more_splits_may_help(graph, &failure, microbatches)) {
             *error = failure;
             return NULL;
         }
@@ -130,7 +132,7 @@ void workspace_explain_microbatching(struct workspace *workspace, struct step_re
 {
     struct error error;
     const struct graph *graph = workspace_graph_for(workspace, request, &error);
-    if (!graph || most_microbatches(request) == 1)
+    if (!graph || (most_microbatches(request) == 1 && !graph->has_loops))
         return;
     struct program *finest = program_compile_with(
         graph, request.shapes, &workspace->variables,
@@ -140,9 +142,15 @@ void workspace_explain_microbatching(struct workspace *workspace, struct step_re
         return;
     }
     struct account need = workspace_footprint(workspace, finest, request);
-    text_append(text, capacity, "; with the batch split into %u parts, the model still needs %s",
-                finest->microbatches,
-                text_bytes(GREATER(account_host_bytes(&need), account_device_bytes(&need))).text);
+    if (finest->microbatches > 1)
+        text_append(text, capacity, "; with the batch split into %u parts", finest->microbatches);
+    if (finest->recomputes)
+        text_append(text, capacity, "%s checkpoints in its loops",
+                    finest->microbatches > 1 ? " and" : "; with");
+    if (finest->microbatches > 1 || finest->recomputes)
+        text_append(
+            text, capacity, ", the model still needs %s",
+            text_bytes(GREATER(account_host_bytes(&need), account_device_bytes(&need))).text);
     if (finest->mixes_rows[0])
         text_append(text, capacity, ", and node \"%s\" takes all its rows at once",
                     finest->mixes_rows);

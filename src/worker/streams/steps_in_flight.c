@@ -64,6 +64,7 @@ static bool begin_result(struct runner *runner, const struct step_in_flight *pen
     runner->announced_sequence = pending->result_sequence;
     result->summed_steps = pending->summed_steps;
     result->parts = is_first && program ? program->microbatches : 0;
+    result->recomputes = is_first && program && program->recomputes;
     for (size_t i = 0; i < count; i++) {
         if (!program)
             replies_add_type(replies, runner->transfer.variables[i]->shape);

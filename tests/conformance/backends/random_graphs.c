@@ -188,11 +188,43 @@ static const char *outer_product(struct writer *w, const char *a, const char *b)
     return add(w, "mean", NAMES(OP("sin", OP("matmul", column, row))), WITH(AXES(1 + draw(w, 2))));
 }
 
+static const char *slope(struct writer *w, const char *a, const char *b, const char *kernel)
+{
+    const char *source = OP("identity", a);
+    const char *y = draw(w, 2) ? OP("dense", source, kernel) : inner_loop(w, source, b, kernel);
+    return OP("gradient", OP("sum", OP("sin", OP("add", y, b))), source);
+}
+
+static const char *one_step_of_gru(struct writer *w, const char *a, const char *b,
+                                   const char *kernel)
+{
+    const char *x = add(w, "expand_dims", NAMES(a), WITH(N("axis", 1)));
+    return numbered(w, OP("gru", x, kernel, kernel, "", b), ':', 1);
+}
+
+/* Each of these depends on the size of the whole batch, or on the row's place in it. */
+static const char *by_position(struct writer *w, const char *a, const char *count)
+{
+    const char *rows = add(w, "length", NAMES(a), WITH(N("axis", 0)));
+    switch (draw(w, 3)) {
+    case 0:
+        return OP("divide", a, rows);
+    case 1:
+        return OP("add", a,
+                  add(w, "expand_dims", NAMES(OP("divide", OP("arange", rows), rows)),
+                      WITH(N("axis", 1))));
+    default:
+        return OP("multiply", a,
+                  add(w, "random_uniform", NAMES(count, rows, constant(w, w->units, "int32")),
+                      WITH(N("seed", 5))));
+    }
+}
+
 /* Each of these is (batch, units). */
 static const char *random_value_of(struct writer *w, const char *const *in, const char *a,
                                    const char *b)
 {
-    switch (draw(w, 18)) {
+    switch (draw(w, w->choices.inner_gradients ? 26 : 20)) {
     case 0:
         return OP("tanh", a);
     case 1:
@@ -229,8 +261,14 @@ static const char *random_value_of(struct writer *w, const char *const *in, cons
         return normalize(w, a, 0);
     case 16:
         return add(w, "matmul", NAMES(a, in[W]), WITH(N("transpose_b", 1)));
-    default:
+    case 17:
         return add(w, "slice", NAMES(OP("sin", a)), WITH(N("axis", draw(w, 2)), N("step", -1)));
+    case 18:
+        return one_step_of_gru(w, a, b, in[V]);
+    case 19:
+        return by_position(w, a, in[COUNT]);
+    default:
+        return slope(w, a, b, in[W]);
     }
 }
 
@@ -270,10 +308,10 @@ static const char *sum_some(struct writer *w, const char *const *results, int co
 struct graph_spec random_graph(struct pool *pool, struct graph_choices choices)
 {
     struct writer writer = with_own_nodes((struct writer){pool, .choices = choices}), *w = &writer;
-    int32_t b = w->batch = (int32_t[]){1, 2, 5, 17}[draw(w, 4)];
+    int32_t b = w->batch = (int32_t[]){1, 2, 5, 17, 3, 8}[draw(w, 4) + 2 * choices.for_splits];
     int32_t u = w->units = (int32_t[]){1, 3, 8, 19}[draw(w, 4)];
     int32_t t = w->steps = (int32_t[]){1, 2, 3, 9, 11}[draw(w, choices.twice ? 4 : 5)],
-            axis = draw(w, 2);
+            axis = draw(w, 2) || choices.for_splits;
     int32_t first = axis ? b : t, second = axis ? t : b;
     const struct input_spec inputs[] = {{"h", SHAPE(b, u)},
                                         {"c", SHAPE(b, u)},
@@ -295,6 +333,8 @@ struct graph_spec random_graph(struct pool *pool, struct graph_choices choices)
     size_t output_count = 0;
     const char *loss = sum_some(w, (const char *[]){out[H], out[C], out[STATES], out[STATES + 1]},
                                 4, outputs, &output_count);
+    /* The counter has no rows, though the loop that gives it has. */
+    loss = OP("multiply", loss, OP("divide", out[COUNT], constant(w, t, "float32")));
     for (int order = 0; order <= choices.twice; order++) {
         for (int i = 0; order > 0 && i < 7; i += 1 + draw(w, 3))
             loss = OP("add", loss, OP("mean", OP("square", gradients[i])));

@@ -8,7 +8,9 @@
 struct graph_choices {
     uint32_t seed;
     bool unrolled;
-    bool twice; /* its loss holds a gradient */
+    bool twice;           /* its loss holds a gradient */
+    bool inner_gradients; /* so may a step */
+    bool for_splits;      /* it has at least three rows, which run along the first axis */
 };
 
 /* It has the results of the loop, and then their gradients. All of it lies in the pool. */

@@ -47,41 +47,84 @@ static void assert_close(const struct test_graph *test, const struct test_graph 
     }
 }
 
-static void compare(struct backend *backend, struct graph_choices choices,
-                    struct compile_options options)
+static bool splits_a_scan(const struct program *program)
 {
-    uint32_t first = choices.seed;
-    for (; choices.seed < first + graph_count; choices.seed++) {
+    const struct instruction *at = program->first;
+    while (at && !(at->loop && at->loop->depth > 0 && loop_within(NULL, at->loop)->depth == 0))
+        at = at->next;
+    return at != NULL;
+}
+
+/* Returns how many of the graphs ran a scan in micro-batches. */
+static uint32_t compare(struct backend *backend, struct graph_choices choices,
+                        struct compile_options options, uint32_t count)
+{
+    uint32_t first = choices.seed, by_row = 0;
+    for (; choices.seed < first + count; choices.seed++) {
         struct test_graph test, expected;
-        run(&expected, one_thread, (struct graph_choices){choices.seed, true, choices.twice},
-            (struct compile_options){.without_fusion = true});
+        struct graph_choices unrolled = choices;
+        unrolled.unrolled = true;
+        run(&expected, one_thread, unrolled, (struct compile_options){.without_fusion = true});
         run(&test, backend, choices, options);
         assert_close(&test, &expected, choices.seed);
+        by_row += splits_a_scan(test.plan->program);
         test_graph_close(&test);
         test_graph_close(&expected);
     }
+    return by_row;
 }
 
 TEST(fusion_changes_no_result)
 {
     compare(*state, (struct graph_choices){.seed = 100000, .unrolled = true},
-            (struct compile_options){0});
+            (struct compile_options){0}, graph_count);
 }
 
 TEST(a_scan_equals_its_steps_written_out)
 {
     compare(*state, (struct graph_choices){.seed = 200000},
-            (struct compile_options){.without_fusion = true});
+            (struct compile_options){.without_fusion = true}, graph_count);
 }
 
 TEST(a_fused_scan_equals_them_too)
 {
-    compare(*state, (struct graph_choices){.seed = 300000}, (struct compile_options){0});
+    compare(*state, (struct graph_choices){.seed = 300000}, (struct compile_options){0},
+            graph_count);
 }
 
 TEST(checkpoints_change_no_result)
 {
-    compare(*state, (struct graph_choices){.seed = 400000}, (struct compile_options){.splits = 1});
+    compare(*state, (struct graph_choices){.seed = 400000}, (struct compile_options){.splits = 1},
+            graph_count);
+}
+
+/* Unfused, fused, and with checkpoints. */
+static void compare_each_way(struct backend *backend, struct graph_choices choices)
+{
+    const struct compile_options ways[] = {{.without_fusion = true}, {0}, {.splits = 1}};
+    for (size_t i = 0; i < COUNT_OF(ways); i++, choices.seed += 10000)
+        compare(backend, choices, ways[i], DIVIDE_UP(graph_count, 3));
+}
+
+TEST(a_scan_has_second_derivatives)
+{
+    compare_each_way(*state, (struct graph_choices){.seed = 500000, .twice = true});
+}
+
+TEST(a_step_may_take_a_gradient)
+{
+    compare_each_way(*state, (struct graph_choices){.seed = 600000, .inner_gradients = true});
+}
+
+TEST(microbatches_change_no_result)
+{
+    uint32_t by_row = 0;
+    for (uint32_t splits = 2; splits <= 4; splits *= 2)
+        by_row +=
+            compare(*state, (struct graph_choices){700000 + 10000 * splits, .for_splits = true},
+                    (struct compile_options){.splits = splits}, DIVIDE_UP(graph_count, 2));
+    /* The rest mix rows. */
+    assert_true(by_row >= graph_count / 3);
 }
 
 TEST(a_second_run_gives_the_same_bits)
@@ -112,6 +155,9 @@ static int test_backend(struct backend *backend, int isas_skipped, struct error 
         cmocka_unit_test_prestate(a_scan_equals_its_steps_written_out, backend),
         cmocka_unit_test_prestate(a_fused_scan_equals_them_too, backend),
         cmocka_unit_test_prestate(checkpoints_change_no_result, backend),
+        cmocka_unit_test_prestate(a_scan_has_second_derivatives, backend),
+        cmocka_unit_test_prestate(a_step_may_take_a_gradient, backend),
+        cmocka_unit_test_prestate(microbatches_change_no_result, backend),
         cmocka_unit_test_prestate(a_second_run_gives_the_same_bits, backend),
     };
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);

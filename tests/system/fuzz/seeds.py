@@ -16,7 +16,18 @@ from recurd.v1.graph_pb2 import Graph, TensorType
 from recurd.v1.job_pb2 import JobName
 from recurd.v1.stream_pb2 import Command, Resume, Snapshot
 from small_models import small_data, small_model
-from wire import Adder, Wire, declaration, floats, node, read, request_for, store_dataset, write
+from wire import (
+    Adder,
+    Looper,
+    Wire,
+    declaration,
+    floats,
+    node,
+    read,
+    request_for,
+    store_dataset,
+    write,
+)
 
 # What the client does by itself, at times of its own.
 _HOUSEKEEPING = ("GetStatus", "RenewLease", "DeleteWorkspace", "DeleteGraph")
@@ -55,6 +66,14 @@ def _tour_of_a_job(wire):
     wire.run(job.learner.id, job.learner.learn([2], 1, "hold"), resume, read("weight", 3))
 
 
+def _tour_of_a_loop(wire):
+    looper = Looper(wire, 3)
+    wire.run(looper.id, looper.run(np.ones((2, 4, 5, 1))), read("kernel"))
+    # So large that checkpoints and micro-batches are tried.
+    longest = [TensorType(shape=[2048, 2**16, 1])]
+    wire.call("EstimateMemory", variables=looper.variables, graph=looper.graph, inputs=longest)
+
+
 def _tour_of_the_rest(wire):
     dataset_id = store_dataset(wire, np.arange(20, dtype="<f4"))
     wire.call("ListDatasets")
@@ -70,7 +89,12 @@ def _tour_of_the_rest(wire):
     wire.call("DeleteUserData", user="guest")
 
 
-TOURS = {"workspace": _tour_of_a_workspace, "job": _tour_of_a_job, "rest": _tour_of_the_rest}
+TOURS = {
+    "workspace": _tour_of_a_workspace,
+    "job": _tour_of_a_job,
+    "loop": _tour_of_a_loop,
+    "rest": _tour_of_the_rest,
+}
 
 
 def steered_job(keras, epochs=3):

@@ -91,18 +91,20 @@ class EstimateMemoryRequest(_message.Message):
     def __init__(self, variables: _Optional[_Iterable[_Union[_graph_pb2.Declaration, _Mapping]]] = ..., graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ...) -> None: ...
 
 class EstimateMemoryResponse(_message.Message):
-    __slots__ = ["device", "device_memory", "host_memory", "parts", "rows_are_independent"]
+    __slots__ = ["device", "device_memory", "host_memory", "parts", "recomputes", "rows_are_independent"]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_MEMORY_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
+    RECOMPUTES_FIELD_NUMBER: _ClassVar[int]
     ROWS_ARE_INDEPENDENT_FIELD_NUMBER: _ClassVar[int]
     device: str
     device_memory: _status_pb2.Memory
     host_memory: _status_pb2.Memory
     parts: int
+    recomputes: bool
     rows_are_independent: bool
-    def __init__(self, device: _Optional[str] = ..., device_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., parts: _Optional[int] = ..., rows_are_independent: bool = ...) -> None: ...
+    def __init__(self, device: _Optional[str] = ..., device_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., host_memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., parts: _Optional[int] = ..., rows_are_independent: bool = ..., recomputes: bool = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = []

@@ -56,18 +56,20 @@ class Position(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["data", "outputs", "parts", "sequence", "summed_steps"]
+    __slots__ = ["data", "outputs", "parts", "recomputes", "sequence", "summed_steps"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
+    RECOMPUTES_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SUMMED_STEPS_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.TensorType]
     parts: int
+    recomputes: bool
     sequence: int
     summed_steps: int
-    def __init__(self, sequence: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., data: _Optional[bytes] = ..., summed_steps: _Optional[int] = ..., parts: _Optional[int] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., data: _Optional[bytes] = ..., summed_steps: _Optional[int] = ..., parts: _Optional[int] = ..., recomputes: bool = ...) -> None: ...
 
 class Resume(_message.Message):
     __slots__ = ["drop", "held"]

@@ -21,6 +21,7 @@ enum batch_kind {
     BATCH_BY_ROW,        /* each row comes from the same row of its inputs */
     BATCH_UNLESS_AXIS_0, /* likewise, unless its `axis`, by default the last, is the first */
     BATCH_UNLESS_AXES_0, /* likewise, unless its `axes`, by default all, include the first */
+    BATCH_AS_BODY,       /* a scan, which goes row by row if its body does */
 };
 
 /* How the results of micro-batches are combined, if it does work along the first axis. */

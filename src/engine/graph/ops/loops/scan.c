@@ -158,10 +158,18 @@ static bool check_counts(struct builder *builder, const struct graph *body, int6
     return !builder->failed;
 }
 
-static void lower_scan(struct builder *builder, struct value **inputs, struct value **results)
+struct scan_layout scan_layout(const struct node *scan)
+{
+    return (struct scan_layout){(uint32_t)node_number(scan, "states", 0),
+                                (uint32_t)node_number(scan, "sequences", 0),
+                                (int)node_number(scan, "axis", 0)};
+}
+
+void lower_scan_with(struct builder *builder, struct value **inputs, struct value **results,
+                     step_builder *build_step, const void *context)
 {
     const struct graph *body = builder->node->body;
-    struct scan scan = {lower_subgraph, body, body->input_count, body->output_count,
+    struct scan scan = {build_step, context, body->input_count, body->output_count,
                         .reverse = switch_attribute(builder, "reverse")};
     scan.states = (uint32_t)whole_attribute(builder, "states", 0, 0,
                                             LESSER(body->input_count, body->output_count));
@@ -188,6 +196,11 @@ static void lower_scan(struct builder *builder, struct value **inputs, struct va
         results[i] = build_moved_axis(builder, results[i], 0, axis);
 }
 
+static void lower_scan(struct builder *builder, struct value **inputs, struct value **results)
+{
+    lower_scan_with(builder, inputs, results, lower_subgraph, builder->node->body);
+}
+
 const struct operation scan_operations[] = {
     {"scan", 1, MAX_NODE_INPUTS, 1, lower_scan,
      .attributes = {{"body", ATTRIBUTE_SUBGRAPH, true},
@@ -195,6 +208,6 @@ const struct operation scan_operations[] = {
                     OPTIONAL_NUMBER("sequences"),
                     OPTIONAL_NUMBER("axis"),
                     OPTIONAL_NUMBER("reverse")},
-     WHOLE_BATCH},
+     .batch = {BATCH_AS_BODY}},
     {0},
 };
