@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from bench import report, targets
+from bench import models, report, targets
 from bench.contender import FRAMEWORKS, ContenderError
 from bench.daemon import DaemonError
 from bench.peak import measure_peak
@@ -18,6 +18,7 @@ SUITES = [
     "training",
     "starts",
     "sweep",
+    "models",
     "variants",
     "tape",
     "predict",
@@ -47,7 +48,10 @@ def parse_options() -> argparse.Namespace:
         help="default: training, and with it starts: the first step and the memory",
     )
     parser.add_argument(
-        "--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="default: all"
+        "--workloads",
+        nargs="+",
+        choices=dict.fromkeys([*WORKLOADS, *models.NAMES]),
+        help="of the training and models suites (default: all)",
     )
     parser.add_argument("--repeats", type=int, default=5, help="timed fits of each (default: 5)")
     options = parser.parse_args()
@@ -59,6 +63,12 @@ def parse_options() -> argparse.Namespace:
         options.suites = SUITES
     if "starts" in options.suites and "training" not in options.suites:
         parser.error("the starts suite is part of training")
+    offered = [*WORKLOADS] if "training" in options.suites else []
+    offered += models.NAMES if "models" in options.suites else []
+    for name in options.workloads or []:
+        if name not in offered:
+            parser.error(f"{name} needs --suites {'training' if name in WORKLOADS else 'models'}")
+    options.workloads = options.workloads or list(dict.fromkeys(offered))
     if options.peers is None:
         # ./dev installs JAX and TensorFlow without their GPU parts.
         options.peers = CPU_PEERS if options.device == "cpu" else ["pytorch-defaults", "pytorch"]
@@ -95,9 +105,9 @@ def main() -> int:
     # On a card it takes PyTorch, and only the training suite has a use for it.
     peak = measure_peak(options.peer_device or device) if "training" in options.suites else None
     print(report.hardware(device, peak), flush=True)
-    figures, results = [], {}
+    figures, results, sound = [], {}, True
     if "training" in options.suites:
-        workloads = {name: WORKLOADS[name] for name in options.workloads}
+        workloads = {name: WORKLOADS[name] for name in options.workloads if name in WORKLOADS}
         results = run_training(options, workloads, peak)
         shares = {
             name: share
@@ -110,6 +120,10 @@ def main() -> int:
         print(f"\n{report.sweep_table(swept)}", flush=True)
         figures += targets.sweep_figures(swept)
         results |= swept
+    if "models" in options.suites:
+        names = [name for name in models.NAMES if name in options.workloads]
+        found, sound = models.model_figures(device, peers, names, repeats)
+        figures += found
     if "variants" in options.suites:
         figures += variant_figures(device, repeats)
     if "tape" in options.suites:
@@ -130,7 +144,7 @@ def main() -> int:
         figures += watcher_figures(device, repeats)
     if figures:
         print(f"\n{report.targets_table(figures)}")
-    return 0 if all(result.sound for each in results.values() for result in each) else 1
+    return 0 if sound and all(result.sound for each in results.values() for result in each) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Keeps a framework in a process of its own, so that no two share threads or libraries."""
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.framework import Framework, Target
+from bench.framework import Framework, Target, Trainer
 from bench.workloads import Array, Workload
 
 # Named, not imported: only a framework's own process loads it.
@@ -72,6 +73,10 @@ def _peak_bytes(process: int) -> int:
 class _Session:
     """The half of a contender that lives in the framework's process."""
 
+    def __init__(self) -> None:
+        self._kept: dict[Workload, Trainer] = {}
+        self._fits = 0
+
     def load(self, name: str, target: Target) -> str:
         module, factory = FRAMEWORKS[name]
         framework: Framework = getattr(importlib.import_module(module), factory)(target)
@@ -102,6 +107,22 @@ class _Session:
         self._workload, self._fits = workload, 0
         self._trainer = self._framework.trainer(workload)
         self._trainer.set_weights(workload.first_weights())
+
+    def switch_to(self, workload: Workload) -> None:
+        if workload not in self._kept:
+            self._kept[workload] = self._framework.trainer(workload)
+            self._kept[workload].set_weights(workload.first_weights())
+        self._workload, self._trainer = workload, self._kept[workload]
+
+    def time_tracing(self, workload: Workload) -> float:
+        x, y = workload.data()
+        gc.collect()  # or the last model's would be timed
+        started = time.thread_time()
+        loss = self._framework.trainer(workload).fit(x, y)
+        seconds = time.thread_time() - started
+        if not np.isfinite(loss):
+            raise ValueError(f"the loss is {loss}")
+        return seconds
 
     def time_fit(self) -> Fit:
         # New data each time, so that nobody has it already.
@@ -162,6 +183,14 @@ class Contender:
     def prepare(self, workload: Workload) -> None:
         """Builds the model that is timed from now on."""
         self._call("prepare", workload)
+
+    def switch_to(self, workload: Workload) -> None:
+        """As `prepare`, but keeps each model, so that several can take turns."""
+        self._call("switch_to", workload)
+
+    def time_tracing(self, workload: Workload) -> float:
+        """The calling thread's CPU seconds for building a new model, and for its first fit."""
+        return float(self._call("time_tracing", workload))
 
     def time_fit(self) -> Fit:
         fit: Fit = self._call("time_fit")

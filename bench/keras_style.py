@@ -1,5 +1,6 @@
 """recurd and Keras, which take the same program."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -8,13 +9,25 @@ from typing import Any
 import numpy as np
 
 from bench.framework import Target
-from bench.workloads import Array, Dense, Dropout, Embedding, Layer, Recurrent, Workload
+from bench.workloads import (
+    Array,
+    Average,
+    ConvLSTM,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    Layer,
+    Recurrent,
+    Shape,
+    Workload,
+)
 
 # Keras pays for Python once for this many steps.
 STEPS_PER_EXECUTION = 32
 
 
-def _layer(layers: Any, layer: Layer) -> Any:
+def _layer(layers: Any, layer: Layer, sample: Shape) -> Any:
     match layer:
         case Dense(units, activation):
             return layers.Dense(units, activation=activation)
@@ -26,7 +39,13 @@ def _layer(layers: Any, layer: Layer) -> Any:
             options = {"stateful": stateful, "return_sequences": return_sequences}
             made = getattr(layers, cell)(units, recurrent_dropout=dropout, **options)
             return layers.Bidirectional(made) if bidirectional else made
-    return layers.Flatten()
+        case Flatten():
+            return layers.Flatten()
+        case Average():
+            return layers.GlobalAveragePooling1D()
+        case ConvLSTM(filters, kernel_size):
+            return layers.ConvLSTM2D(filters, kernel_size, padding="same")
+    return importlib.import_module("bench.keras_layers").custom_layer(layer, sample)
 
 
 class KerasTrainer:
@@ -36,11 +55,15 @@ class KerasTrainer:
             batch_shape=(workload.batch_size, *workload.sample_shape),
             dtype="int32" if workload.takes_ids else "float32",
         )
-        layers = [_layer(keras.layers, each) for each in workload.layers]
+        layers = [
+            _layer(keras.layers, each, sample)
+            for each, sample in zip(workload.layers, workload.shapes(), strict=False)
+        ]
         self.model = keras.Sequential([first, *layers])
         sparse = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         loss = sparse if workload.loss == "sparse" else "mse"
-        self.model.compile(optimizer="adam", loss=loss, **compile_options)
+        optimizer = getattr(keras.optimizers, workload.optimizer)()
+        self.model.compile(optimizer=optimizer, loss=loss, **compile_options)
 
     def set_weights(self, weights: list[list[Array]]) -> None:
         self.model.set_weights([array for layer in weights for array in layer])
@@ -118,19 +141,24 @@ class RecurdLoop(Recurd):
 
 
 class _Keras:
-    def __init__(self, backend: str, backend_version: str, *, use_xla: bool) -> None:
+    def __init__(self, backend: str, backend_version: str) -> None:
         os.environ["KERAS_BACKEND"] = backend
         import keras
 
         self._keras = keras
-        self._use_xla = use_xla
         self.version = f"Keras {keras.__version__} on {backend_version}"
 
     def trainer(self, workload: Workload) -> KerasTrainer:
         together = STEPS_PER_EXECUTION if workload.steps >= STEPS_PER_EXECUTION else 1
         return KerasTrainer(
-            self._keras, workload, steps_per_execution=together, jit_compile=self._use_xla
+            self._keras,
+            workload,
+            steps_per_execution=together,
+            jit_compile=self._uses_xla(workload),
         )
+
+    def _uses_xla(self, workload: Workload) -> bool:
+        return True
 
 
 class KerasOnJax(_Keras):
@@ -142,7 +170,7 @@ class KerasOnJax(_Keras):
 
         jax.config.update("jax_default_matmul_precision", "float32")
         jax.devices()
-        super().__init__("jax", f"JAX {jax.__version__}", use_xla=True)
+        super().__init__("jax", f"JAX {jax.__version__}")
 
 
 class KerasOnTensorFlow(_Keras):
@@ -157,6 +185,10 @@ class KerasOnTensorFlow(_Keras):
             tf.config.set_visible_devices([], "GPU")
         elif not tf.config.list_physical_devices("GPU"):
             raise RuntimeError("this TensorFlow sees no GPU")
-        # XLA makes small steps several times faster on a CPU; on a GPU it would exclude cuDNN.
-        use_xla = target.device == "cpu"
-        super().__init__("tensorflow", f"TensorFlow {tf.__version__}", use_xla=use_xla)
+        self._device = target.device
+        super().__init__("tensorflow", f"TensorFlow {tf.__version__}")
+
+    def _uses_xla(self, workload: Workload) -> bool:
+        # XLA makes small steps several times faster on a CPU, but a convolution in a loop several
+        # times slower. On a GPU it would exclude cuDNN.
+        return self._device == "cpu" and not any(isinstance(x, ConvLSTM) for x in workload.layers)

@@ -7,7 +7,18 @@ import numpy as np
 import torch
 
 from bench.framework import Target
-from bench.workloads import Array, Dense, Dropout, Embedding, Layer, Recurrent, Shape, Workload
+from bench.pytorch_layers import Block, block
+from bench.workloads import (
+    Array,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    Layer,
+    Recurrent,
+    Shape,
+    Workload,
+)
 
 _KERAS_EPSILON = 1e-7
 
@@ -27,12 +38,16 @@ class _Plain:
                 self.module = torch.nn.Embedding(rows, units)
             case Dropout(rate):
                 self.module = torch.nn.Dropout(rate)
-            case _:
+            case Flatten():
                 self.module = torch.nn.Flatten()
+            case _:
+                self.module = block(layer, sample)
 
     def load(self, weights: list[Array]) -> None:
         if isinstance(self.module, torch.nn.Linear):
             weights = [weights[0].T, weights[1]]
+        elif isinstance(self.module, Block):
+            weights = self.module.converted(weights)
         for parameter, values in zip(self.module.parameters(), weights, strict=True):
             _load(parameter, values)
 

@@ -60,9 +60,13 @@ def share_of_peak(workload: Workload, result: Result, peak: float | None) -> flo
     return workload.operations_per_step() / median(result.step_seconds) / peak
 
 
+def failure(error: str) -> str:
+    return f"FAILED: {' '.join(error.split())[:200]}"
+
+
 def _verdict(result: Result) -> str:
     if result.error is not None:
-        return f"FAILED: {' '.join(result.error.split())[:200]}"
+        return failure(result.error)
     difference = "" if result.difference is None else f"{result.difference:.0e}"
     return difference + ("" if result.sound else " DISAGREES")
 

@@ -20,6 +20,8 @@ TF32_TOLERANCE = 3e-2
 TIMED_LOSS_TOLERANCE = 0.1
 # Thread pools spin for a while after their work, at the next contender's expense.
 SETTLE_SECONDS = 0.2
+# A peer whose fit takes longer is timed only once.
+LONG_FIT_SECONDS = 10
 
 
 @dataclass
@@ -67,7 +69,7 @@ def _time_once(workload: Workload, contender: Contender, result: Result, ours: l
 def _race(
     name: str, workload: Workload, entrants: list[tuple[Contender, Result]], repeats: int
 ) -> None:
-    ours = None
+    ours, finished = None, set()
     for contender, result in entrants:
         print(f"{name}: warming up {result.framework}", file=sys.stderr)
         with _noting_failure(result):
@@ -76,13 +78,17 @@ def _race(
                 ours = outcome
             elif ours is not None:
                 result.difference = difference(ours, outcome)
-            if workload != workload.without_dropout():
+            is_compiled = workload == workload.without_dropout()
+            if not is_compiled:
                 contender.prepare(workload)
-            contender.time_fit()
+            seconds = contender.time_fit().seconds
+            if is_compiled and seconds > LONG_FIT_SECONDS and contender.name != "recurd":
+                result.step_seconds.append(seconds / workload.steps / workload.epochs)
+                finished.add(contender)
     for _ in range(repeats):
         losses: list[float] = []
         for contender, result in entrants:
-            if result.error is None:
+            if result.error is None and contender not in finished:
                 with _noting_failure(result):
                     _time_once(workload, contender, result, losses)
                     milliseconds = result.step_seconds[-1] * 1e3

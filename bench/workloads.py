@@ -44,7 +44,80 @@ class Flatten:
     pass
 
 
-Layer = Dense | Recurrent | Embedding | Dropout | Flatten
+@dataclass(frozen=True)
+class Average:
+    """Over time."""
+
+
+@dataclass(frozen=True)
+class ConvLSTM:
+    """In two dimensions, padded to the same size."""
+
+    filters: int
+    kernel_size: int
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A recurrent layer whose cell the user has written."""
+
+    kind: Literal["LSTM", "LayerNormLSTM", "minGRU"]
+    units: int
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A GRU cell that starts from its input, and is fed its own forecasts."""
+
+    horizon: int
+    features: int
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Adds a learned vector to each time step."""
+
+
+@dataclass(frozen=True)
+class TemporalBlock:
+    """Two causal convolutions with ReLU, added to their input."""
+
+    kernel_size: int
+    dilation: int
+
+
+@dataclass(frozen=True)
+class TransformerBlock:
+    """Attention, then two dense layers with GELU. Each has dropout, a residual and a norm."""
+
+    heads: int
+    hidden: int
+    rate: float
+
+
+CustomLayer = Cell | Decoder | Positions | TemporalBlock | TransformerBlock
+Layer = Dense | Recurrent | Embedding | Dropout | Flatten | Average | ConvLSTM | CustomLayer
+
+
+def _custom_weight_shapes(layer: CustomLayer, sample: Shape) -> list[Shape]:
+    width = sample[-1]
+    match layer:
+        case Cell("minGRU", units):
+            return weight_shapes(Dense(units), sample) * 2
+        case Cell(kind, units):
+            norms: list[Shape] = [(gates * units,) for gates in (4, 4, 4, 4, 1, 1)]
+            return weight_shapes(Recurrent("LSTM", units), sample) + norms * (kind != "LSTM")
+        case Decoder(_, features):
+            cell = weight_shapes(Recurrent("GRU", width), (features,))
+            return cell + weight_shapes(Dense(features), sample)
+        case TemporalBlock(size):
+            return [(size, width, width), (width,)] * 2
+        case TransformerBlock(heads, hidden):
+            head, vector = (heads, width // heads), (width,)
+            attention = [*[(width, *head), head] * 3, (*head, width), vector]
+            dense = [(width, hidden), (hidden,), (hidden, width), vector]
+            return [*attention, vector, vector, *dense, vector, vector]
+    return [sample]
 
 
 def weight_shapes(layer: Layer, sample: Shape) -> list[Shape]:
@@ -58,7 +131,10 @@ def weight_shapes(layer: Layer, sample: Shape) -> list[Shape]:
             width = units * (4 if cell == "LSTM" else 3)
             bias = (width,) if cell == "LSTM" else (2, width)
             return [(sample[-1], width), (units, width), bias] * (1 + layer.bidirectional)
-    return []
+        case ConvLSTM(filters, size):
+            kernels = [(size, size, channels, 4 * filters) for channels in (sample[-1], filters)]
+            return [*kernels, (4 * filters,)]
+    return _custom_weight_shapes(layer, sample) if isinstance(layer, CustomLayer) else []
 
 
 def output_shape(layer: Layer, sample: Shape) -> Shape:
@@ -71,12 +147,20 @@ def output_shape(layer: Layer, sample: Shape) -> Shape:
             return (*sample[: layer.return_sequences], units * (1 + layer.bidirectional))
         case Flatten():
             return (math.prod(sample),)
+        case Average():
+            return sample[1:]
+        case ConvLSTM(filters):
+            return (*sample[1:-1], filters)
+        case Cell(_, units):
+            return (units,)
+        case Decoder(horizon, features):
+            return (horizon, features)
     return sample
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A stack of layers, trained with Adam. The sparse loss is crossentropy from logits."""
+    """A stack of layers. The sparse loss is crossentropy from logits."""
 
     batch_size: int
     sample_shape: Shape
@@ -84,6 +168,7 @@ class Workload:
     steps: int  # in one epoch
     epochs: int = 1  # in one timed fit
     loss: Literal["mse", "sparse"] = "mse"
+    optimizer: str = "Adam"  # the name of Keras's class; PyTorch has only this one
 
     @property
     def takes_ids(self) -> bool:
@@ -111,10 +196,10 @@ class Workload:
             x[np.arange(x.shape[1]) >= lengths] = 0
         else:
             x = random.standard_normal((rows, *self.sample_shape), dtype=np.float32)
-        (outputs,) = self.shapes()[-1]
+        outputs = self.shapes()[-1]
         if self.loss == "sparse":
-            return x, random.integers(0, outputs, rows, dtype=np.int32)
-        return x, random.standard_normal((rows, outputs), dtype=np.float32)
+            return x, random.integers(0, outputs[0], rows, dtype=np.int32)
+        return x, random.standard_normal((rows, *outputs), dtype=np.float32)
 
     def first_weights(self) -> list[list[Array]]:
         """Each layer's. No bias is zero, so that a misplaced one shows."""
@@ -126,10 +211,14 @@ class Workload:
             limit = np.sqrt(3 / (before[-1] + after[-1]))
             shapes = weight_shapes(layer, before)
             weights.append([random.uniform(-limit, limit, s).astype(np.float32) for s in shapes])
+            if isinstance(layer, TransformerBlock):
+                # With its norms' scales near zero, every sample would give the same output.
+                weights[-1][8] += 1
+                weights[-1][14] += 1
         return weights
 
     def operations_per_step(self) -> int:
-        """Multiplications and additions in the matrix products that a step cannot do without."""
+        """Multiplications and additions that a step needs in its dense and recurrent layers."""
         total, has_weights_below = 0, False
         for layer, sample in zip(self.layers, self.shapes(), strict=False):
             shapes = weight_shapes(layer, sample)
@@ -145,7 +234,10 @@ class Workload:
 
     def without_dropout(self) -> "Workload":
         """Frameworks draw other masks, so their numbers are compared on this."""
-        layers = [Dropout(0) if isinstance(layer, Dropout) else layer for layer in self.layers]
+        layers = [
+            replace(layer, rate=0) if isinstance(layer, Dropout | TransformerBlock) else layer
+            for layer in self.layers
+        ]
         return replace(self, layers=tuple(layers))
 
 

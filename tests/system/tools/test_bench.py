@@ -1,5 +1,6 @@
 """The benchmark's checks and arithmetic, and short real runs."""
 
+import contextlib
 import math
 import sys
 from dataclasses import replace
@@ -7,16 +8,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import contender, report
-from bench.contender import Outcome
+import recurd
+from bench import contender, models, report, training
+from bench.contender import Contender, Outcome
+from bench.daemon import running_daemon
+from bench.framework import Target
 from bench.streaming import LONG_LINK, measure_streams
 from bench.targets import Figure
 from bench.training import Result, add_starts, compare, difference
 from bench.watchers import watcher_figures
-from bench.workloads import WORKLOADS
+from bench.workloads import WORKLOADS, Cell, Decoder, Dense
 
 GRU = WORKLOADS["gru"]
 SHORT = replace(WORKLOADS["stateful"], steps=32)
+
+
+def tiny(workload):
+    sample = (*(min(size, 4) for size in workload.sample_shape[:-1]), workload.sample_shape[-1])
+    layers = [replace(x, horizon=3) if isinstance(x, Decoder) else x for x in workload.layers]
+    return replace(workload, batch_size=2, sample_shape=sample, layers=tuple(layers), steps=2)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +59,12 @@ def test_a_peer_that_cannot_load_stops_nobody_else():
     assert ours.sound
     assert len(ours.step_seconds) == 2
     assert not theirs.sound
+
+
+def test_a_slow_peer_is_timed_once(monkeypatch):
+    monkeypatch.setattr(training, "LONG_FIT_SECONDS", 0)
+    ours, theirs = compare("cpu", ["recurd-loop"], {"w": tiny(GRU)}, repeats=2)["w"]
+    assert (len(ours.step_seconds), len(theirs.step_seconds)) == (2, 1)
 
 
 def test_each_workload_is_reported_before_the_next_begins(capsys):
@@ -100,3 +116,49 @@ def test_a_start_counts_the_private_daemon():
     assert results["w"][0].start.seconds > 0
     # Python with NumPy and gRPC, and the two processes of the daemon, each of 10 MiB or more.
     assert results["w"][0].start.peak_bytes > 60 << 20
+
+
+@pytest.fixture(scope="module")
+def ours():
+    with running_daemon("cpu") as address, contextlib.closing(Contender("recurd")) as started:
+        started.load(Target("cpu", address))
+        yield started
+
+
+@pytest.mark.parametrize("name", [*models.AGAINST_JAX, *models.AGAINST_ALL])
+def test_each_model_trains_from_its_first_weights(ours, name):
+    workload = tiny((models.AGAINST_JAX | models.AGAINST_ALL)[name][0])
+    outcome = ours.check(workload)
+    assert 0 < outcome.loss < math.inf
+    assert outcome.prediction.shape == workload.data()[1].shape
+
+
+def test_a_cell_is_timed_only_if_it_computes_what_the_fused_layer_does(ours):
+    (figure,) = models.custom_lstm_figures(ours, tiny(models.CUSTOM_LSTM), repeats=1)
+    assert 0 < figure.ratio < math.inf
+    other = replace(tiny(models.CUSTOM_LSTM), layers=(Cell("minGRU", 4), Dense(1)))
+    (figure,) = models.custom_lstm_figures(ours, other, repeats=1)
+    assert not figure.is_met
+    assert "numbers differ" in figure.detail
+
+
+def test_an_optimizer_that_fails_stops_no_other(ours):
+    absent, sgd = models.optimizer_figures(ours, "w", tiny(GRU), ["Absent", "SGD"], repeats=1)
+    assert "FAILED" in absent.detail
+    assert not absent.is_met
+    assert 0 < sgd.ratio < math.inf
+
+
+def test_every_optimizer_of_keras_is_timed():
+    base = recurd.optimizers.Optimizer
+    members = [getattr(recurd.optimizers, name) for name in dir(recurd.optimizers)]
+    found = {x.__name__ for x in members if isinstance(x, type) and issubclass(x, base)}
+    assert found - {"Optimizer", "LossScaleOptimizer", "MultiOptimizer"} == {
+        "Adam",
+        *models.OPTIMIZERS,
+    }
+
+
+def test_tracing_is_timed_at_both_lengths(ours):
+    (figure,) = models.tracing_figures(ours, tiny(models.TRACED), 8, repeats=1)
+    assert 0 < figure.ratio < math.inf
