@@ -4,6 +4,7 @@
 #include "check.h"
 #include "engine/backend/cpu/backend.h"
 #include "engine/compiler/compile.h"
+#include "engine/ir/loop.h"
 #include "random_graphs.h"
 
 #include <math.h>

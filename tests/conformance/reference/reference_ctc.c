@@ -79,7 +79,8 @@ static void add_paths(struct beam *beam, struct prefix from, int added, double b
     from.blank = from.label = 0;
     struct prefix *same = beam->prefixes;
     beam->prefixes[beam->count] = from;
-    while (same->length != from.length || memcmp(same->labels, from.labels, sizeof from.labels) != 0)
+    while (same->length != from.length ||
+           memcmp(same->labels, from.labels, sizeof from.labels) != 0)
         same++;
     beam->count += same == beam->prefixes + beam->count;
     same->blank += blank;
@@ -89,7 +90,8 @@ static void add_paths(struct beam *beam, struct prefix from, int added, double b
 static int likelier_first(const void *first, const void *second)
 {
     const struct prefix *a = first, *b = second;
-    return (a->blank + a->label < b->blank + b->label) - (a->blank + a->label > b->blank + b->label);
+    return (a->blank + a->label < b->blank + b->label) -
+           (a->blank + a->label > b->blank + b->label);
 }
 
 static const struct beam *search(struct sample s, int width)

@@ -45,7 +45,9 @@ def attention(
 
     def attend(tensors: Sequence[Tensor], padding: Sequence[Tensor] = ()) -> Tensor:
         shape = (scores[0], *query.shape[1:3], value.shape[3])
-        return apply("attention", *tensors, added, step, *given, *padding, shape=shape, **attributes)
+        return apply(
+            "attention", *tensors, added, step, *given, *padding, shape=shape, **attributes
+        )
 
     tensors, follower = [query, key, value], context.follower
     if not follower or any(x.lost_mask and x.mask is None for x in tensors):

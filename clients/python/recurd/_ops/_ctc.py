@@ -58,7 +58,10 @@ def ctc_loss(
             f"CTC was given labels of shape {labels.shape} for logits of shape {logits.shape}",
             "Give (batch, labels), padded at the end.",
         )
-    sizes = _per_sample("label lengths", label_lengths, logits), _per_sample("lengths", lengths, logits)
+    sizes = (
+        _per_sample("label lengths", label_lengths, logits),
+        _per_sample("lengths", lengths, logits),
+    )
     options = {"blank": int(blank), "zero_infinity": 1 if zero_infinity else None}
     return apply("ctc_loss", logits, labels, *sizes, shape=logits.shape[:1], **options)
 

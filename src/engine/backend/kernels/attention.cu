@@ -73,16 +73,18 @@ INLINE float row_element(struct head_rows x, int row, int64_t feature)
 INLINE void clear_rows(struct head_rows x)
 {
     FOR_EACH_IN_TILE(i, j)
-        for (int64_t feature = j; i < x.count && feature < x.width; feature += ATTENTION_TILE)
-            x.data[i * x.stride + feature] = 0.0f;
+    for (int64_t feature = j; i < x.count && feature < x.width; feature += ATTENTION_TILE)
+        x.data[i * x.stride + feature] = 0.0f;
 }
 
 /* out[i, j] = a[i] . b[j]. `staged` has room for two tiles. */
 INLINE void multiply_rows(IN_LOCAL float *out, IN_LOCAL float *staged, struct head_rows a,
                           struct head_rows b)
 {
-    ROLLED for (int64_t first = 0; first < a.width; first += ATTENTION_TILE) {
-        FOR_EACH_IN_TILE(i, j) {
+    ROLLED for (int64_t first = 0; first < a.width; first += ATTENTION_TILE)
+    {
+        FOR_EACH_IN_TILE(i, j)
+        {
             staged[i * SCORE_STRIDE + j] = row_element(a, i, first + j);
             staged[SCORE_FLOATS + i * SCORE_STRIDE + j] = row_element(b, i, first + j);
         }
@@ -108,9 +110,10 @@ INLINE void multiply_rows(IN_LOCAL float *out, IN_LOCAL float *staged, struct he
 INLINE void add_weighted_rows(struct head_rows out, IN_LOCAL float *weights, IN_LOCAL float *staged,
                               struct head_rows x)
 {
-    ROLLED for (int64_t first = 0; first < x.width; first += ATTENTION_TILE) {
+    ROLLED for (int64_t first = 0; first < x.width; first += ATTENTION_TILE)
+    {
         FOR_EACH_IN_TILE(i, j)
-            staged[i * SCORE_STRIDE + j] = row_element(x, i, first + j);
+        staged[i * SCORE_STRIDE + j] = row_element(x, i, first + j);
         BARRIER();
         FOR_EACH_THREAD(thread) {
             int band = thread / ATTENTION_TILE, d = thread % ATTENTION_TILE;
@@ -161,9 +164,8 @@ INLINE float kept_factor(const struct attention_params *p, const struct attentio
     struct weight_draws own = weight_draws(p, at);
     struct random_params keys = {RANDOM_MASK, p->rate, p->seed, p->stream, own.draw, 0};
     struct random_words w = random_block(keys, *in->step, own.block);
-    return masked_value(p->rate,
-                        own.word & 2 ? (own.word & 1 ? w.d : w.c) : (own.word & 1 ? w.b : w.a),
-                        1.0f);
+    return masked_value(
+        p->rate, own.word & 2 ? (own.word & 1 ? w.d : w.c) : (own.word & 1 ? w.b : w.a), 1.0f);
 }
 
 /* The corner of a group's tile, if `heads` heads each have `length` rows. */
@@ -187,7 +189,8 @@ INLINE void weigh_tile(const struct attention_params *p, const struct attention_
                        struct score_place at, IN_LOCAL float *weights, IN_LOCAL float *undropped,
                        IN_LOCAL float *largest, IN_LOCAL float *totals)
 {
-    FOR_EACH_IN_TILE(t, s) {
+    FOR_EACH_IN_TILE(t, s)
+    {
         struct score_place own = place_in_tile(at, t, s);
         IN_LOCAL float *score = weights + t * SCORE_STRIDE + s;
         *score = is_seen(p, in, own) ? score_of(p, in, own, *score) : -INFINITY;
@@ -203,7 +206,8 @@ INLINE void weigh_tile(const struct attention_params *p, const struct attention_
         }
     }
     BARRIER();
-    FOR_EACH_IN_TILE(t, s) {
+    FOR_EACH_IN_TILE(t, s)
+    {
         float weight = expf(weights[t * SCORE_STRIDE + s] - largest[t]);
         undropped[t * SCORE_STRIDE + s] = weight;
         weights[t * SCORE_STRIDE + s] =
@@ -236,13 +240,15 @@ KERNEL(attention)
             if (t < ATTENTION_TILE)
                 largest[t] = NO_LARGEST_SCORE, totals[t] = 0.0f;
         BARRIER();
-        ROLLED for (at.key = keys.first; at.key < keys.end; at.key += ATTENTION_TILE) {
+        ROLLED for (at.key = keys.first; at.key < keys.end; at.key += ATTENTION_TILE)
+        {
             multiply_rows(weights, staged, query_rows(&p, &in, in.query, p.width, at),
                           key_rows(&p, &in, in.key, p.width, at));
             weigh_tile(&p, &in, at, weights, staged + SCORE_FLOATS, largest, totals);
             add_weighted_rows(out, weights, staged, key_rows(&p, &in, in.value, p.value_width, at));
         }
-        FOR_EACH_IN_TILE(t, j) {
+        FOR_EACH_IN_TILE(t, j)
+        {
             float inverse = totals[t] == 0.0f ? 0.0f : 1.0f / totals[t];
             for (int64_t d = j; t < out.count && d < out.width; d += ATTENTION_TILE)
                 out.data[t * out.stride + d] =
@@ -302,7 +308,8 @@ INLINE void add_tile_gradients(const struct attention_params *p, const struct at
     struct head_rows values = key_rows(p, in, in->value, p->value_width, at);
     multiply_rows(weights, staged, to_keys ? keys : queries, to_keys ? queries : keys);
     multiply_rows(dscores, staged, to_keys ? values : douts, to_keys ? douts : values);
-    FOR_EACH_IN_TILE(i, j) {
+    FOR_EACH_IN_TILE(i, j)
+    {
         struct score_place place = place_in_tile(at, to_keys ? j : i, to_keys ? i : j);
         struct score_gradient found = {0.0f, 0.0f};
         int element = i * SCORE_STRIDE + j;
@@ -340,7 +347,8 @@ KERNEL(attention_gradient)
         clear_rows(own);
         clear_rows(dvalues);
         BARRIER();
-        ROLLED for (int64_t tile = 0; tile < sharing * count; tile++) {
+        ROLLED for (int64_t tile = 0; tile < sharing * count; tile++)
+        {
             int64_t other = others.first + tile % count * ATTENTION_TILE;
             struct score_place corner = {at.sample, first_head + tile / count,
                                          to_keys ? other : at.query, to_keys ? at.key : other};
@@ -358,7 +366,8 @@ KERNEL(attention_bias_gradient)
     int64_t queries = p.bias.query ? 1 : p.queries;
     FOR_EACH_ITEM(element, args.count) {
         float sum = 0.0f;
-        ROLLED for (int64_t i = 0; i < samples * heads * queries; i++) {
+        ROLLED for (int64_t i = 0; i < samples * heads * queries; i++)
+        {
             struct score_place at = {
                 p.bias.sample ? element / p.bias.sample : i / queries / heads,
                 p.bias.head ? element / p.bias.head % p.heads : i / queries % heads,

@@ -54,8 +54,9 @@ struct weight_draws {
 
 INLINE struct weight_draws weight_draws(const struct attention_params *p, struct score_place at)
 {
-    uint64_t row = (uint64_t)(((at.sample + p->first_sample) * p->heads + at.head) * p->queries +
-                              at.query) * (uint64_t)p->keys;
+    uint64_t row =
+        (uint64_t)(((at.sample + p->first_sample) * p->heads + at.head) * p->queries + at.query) *
+        (uint64_t)p->keys;
     uint64_t element = row + (uint64_t)at.key;
     struct weight_draws draws = {(uint32_t)(element / 4), (uint32_t)(element % 4),
                                  (uint32_t)(row >> 34)};

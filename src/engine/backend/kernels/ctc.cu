@@ -34,19 +34,22 @@ KERNEL(ctc_loss)
         GLOBAL int32_t *labels = TENSOR(int32_t, 4) + sample * p.labels;
         GLOBAL float *rows = TENSOR(float, 6) + sample * ctc_lattice_floats(&p, with_derivatives);
         const int64_t states = 2 * (int64_t)sizes.labels + 1;
-        ROLLED for (int way = 1; way >= (with_derivatives ? -1 : 1); way -= 2) {
+        ROLLED for (int way = 1; way >= (with_derivatives ? -1 : 1); way -= 2)
+        {
             FOR_EACH_THREAD(thread)
                 for (int64_t s = thread; s < states; s += GROUP_THREADS)
                     rows[s] = s == (way > 0 ? 0 : states - 1) ? 0.0f : -INFINITY;
             BARRIER();
             struct ctc_sum shifts = {0.0f, 0.0f};
             float shift = 0.0f;
-            ROLLED for (int64_t i = 0; i < sizes.steps; i++) {
+            ROLLED for (int64_t i = 0; i < sizes.steps; i++)
+            {
                 int64_t t = way > 0 ? i : sizes.steps - 1 - i;
                 GLOBAL float *from = rows + i % 2 * stride, *to = rows + (1 - i % 2) * stride;
                 FOR_EACH_THREAD(thread) {
                     float most = -INFINITY;
-                    ROLLED for (int64_t s = thread; s < states; s += GROUP_THREADS) {
+                    ROLLED for (int64_t s = thread; s < states; s += GROUP_THREADS)
+                    {
                         float arriving = ctc_arriving(from, labels, states, s, way) - shift;
                         int64_t kept = (2 + t) * stride + s;
                         to[s] = arriving + scores[t * p.classes + ctc_class(labels, p.blank, s)];

@@ -87,7 +87,8 @@ INLINE float ctc_paths_before(const struct ctc_search *s, int32_t place, int32_t
 
 INLINE void ctc_offer_stays(struct ctc_search *s, const GLOBAL float *scores, int32_t blank)
 {
-    ROLLED for (int32_t i = 0; i < s->beam_count; i++) {
+    ROLLED for (int32_t i = 0; i < s->beam_count; i++)
+    {
         struct ctc_candidate stay = s->beam[i];
         struct ctc_prefix own = s->prefixes[stay.prefix];
         stay.ends_in_blank = stay.total + scores[blank];
@@ -106,8 +107,8 @@ INLINE void ctc_offer_stays(struct ctc_search *s, const GLOBAL float *scores, in
 /* The beam is in order, so once a label is too unlikely for one prefix it is for the rest. */
 INLINE void ctc_offer_label(struct ctc_search *s, int32_t label, float score)
 {
-    ROLLED for (int32_t i = 0; i < s->beam_count && ctc_may_enter(s, s->beam[i].total + score);
-                i++) {
+    ROLLED for (int32_t i = 0; i < s->beam_count && ctc_may_enter(s, s->beam[i].total + score); i++)
+    {
         float total = ctc_paths_before(s, i, label) + score;
         struct ctc_candidate grown = {total, -INFINITY, total, s->beam[i].prefix, label};
         int32_t child = ctc_find_child(s, grown.prefix, label);
@@ -132,7 +133,8 @@ INLINE void ctc_renew_beam(struct ctc_search *s)
     for (int32_t i = 0; i < s->beam_count; i++)
         s->prefixes[s->beam[i].prefix].place = -1;
     s->beam_count = s->heap_count;
-    ROLLED while (s->heap_count > 0) {
+    ROLLED while (s->heap_count > 0)
+    {
         struct ctc_candidate worst = s->heap[0];
         ctc_replace_worst(s, s->heap[--s->heap_count]);
         if (worst.added >= 0)
@@ -157,17 +159,22 @@ INLINE void ctc_beam_search(const struct ctc_params *p, int32_t steps, const GLO
                             GLOBAL int32_t *paths, GLOBAL float *path_scores, GLOBAL char *scratch)
 {
     GLOBAL struct ctc_candidate *beam = (GLOBAL struct ctc_candidate *)scratch;
-    struct ctc_search s = {(GLOBAL struct ctc_prefix *)(beam + 2 * (int64_t)p->beam_width), beam,
-                           beam + p->beam_width, p->beam_width, 1, 1, 0};
+    struct ctc_search s = {(GLOBAL struct ctc_prefix *)(beam + 2 * (int64_t)p->beam_width),
+                           beam,
+                           beam + p->beam_width,
+                           p->beam_width,
+                           1,
+                           1,
+                           0};
     struct ctc_prefix empty = {-1, -1, -1, -1, 0};
     struct ctc_candidate start = {0.0f, 0.0f, -INFINITY, 0, -1};
     s.prefixes[0] = empty;
     beam[0] = start;
-    ROLLED for (int32_t step = 0; step < steps; step++, scores += p->classes) {
+    ROLLED for (int32_t step = 0; step < steps; step++, scores += p->classes)
+    {
         ctc_offer_stays(&s, scores, p->blank);
-        ROLLED for (int32_t label = 0; label < p->classes; label++)
-            if (label != p->blank)
-                ctc_offer_label(&s, label, scores[label]);
+        ROLLED for (int32_t label = 0; label < p->classes; label++) if (label != p->blank)
+            ctc_offer_label(&s, label, scores[label]);
         ctc_renew_beam(&s);
     }
     for (int32_t i = 0; i < p->paths; i++) {

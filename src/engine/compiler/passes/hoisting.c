@@ -156,7 +156,9 @@ static void count_stack_readers(const struct builder *builder, struct body body)
     }
     FOR_EACH_IN_BODY(at, builder, body)
         FOR_EACH_INPUT(input, at)
-            value_storage(input)->readers += at->kind == INSTRUCTION_STACK || (at->is_marked && !is_elementwise(at) && at->kind != INSTRUCTION_REDUCE);
+            value_storage(input)->readers +=
+                at->kind == INSTRUCTION_STACK ||
+                (at->is_marked && !is_elementwise(at) && at->kind != INSTRUCTION_REDUCE);
 }
 
 /* A GPU saves a launch in each iteration. But the CPU does better to reduce what it has in its

@@ -34,7 +34,8 @@ static void absorb_terms(struct instruction *sum)
 {
     struct axis_params *p = &sum->params.kernel.axis;
     const struct instruction *terms = value_storage(sum->operands[1])->producer;
-    if (p->reduction != REDUCE_SUM || !terms || terms->kind != INSTRUCTION_UNARY || terms->loop != sum->loop || !is_unchanging(terms->operands[1]))
+    if (p->reduction != REDUCE_SUM || !terms || terms->kind != INSTRUCTION_UNARY ||
+        terms->loop != sum->loop || !is_unchanging(terms->operands[1]))
         return;
     int function = terms->params.kernel.unary.function;
     if (function == UNARY_negative)

@@ -67,8 +67,10 @@ static bool stack_convolutions(struct instruction *convolution, int32_t times)
 {
     struct convolution_params *p = &convolution->params.kernel.convolution;
     bool has_kernel = p->pass == PASS_CONVOLVE || p->pass == PASS_TRANSPOSED;
-    return p->pass != PASS_KERNEL_GRADIENT && is_stacked(convolution, 1) && !is_stacked(convolution, 3) &&
-           (!convolution->operands[2] || is_stacked(convolution, 2) != has_kernel) && multiply_by(&p->batch, times);
+    return p->pass != PASS_KERNEL_GRADIENT && is_stacked(convolution, 1) &&
+           !is_stacked(convolution, 3) &&
+           (!convolution->operands[2] || is_stacked(convolution, 2) != has_kernel) &&
+           multiply_by(&p->batch, times);
 }
 
 static bool stack(struct instruction *instruction, int32_t times)
@@ -129,7 +131,8 @@ static bool total(struct instruction *instruction, int32_t times)
                product->batches == 1 && product->transpose_left && !product->transpose_right &&
                multiply_by(&product->depth, times);
     case INSTRUCTION_CONVOLUTION:
-        return p->convolution.pass == PASS_KERNEL_GRADIENT && are_stacked(instruction, 1, 3) && multiply_by(&p->convolution.batch, times);
+        return p->convolution.pass == PASS_KERNEL_GRADIENT && are_stacked(instruction, 1, 3) &&
+               multiply_by(&p->convolution.batch, times);
     default:
         return false;
     }

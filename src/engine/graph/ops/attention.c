@@ -31,17 +31,23 @@ static bool read_sizes(struct builder *builder, struct value **inputs, struct at
 {
     struct shape q = inputs[QUERY]->shape, k = inputs[KEY]->shape, v = inputs[VALUE]->shape;
     *p = (struct attention_params){.batch = GREATER(q.dims[0], GREATER(k.dims[0], v.dims[0])),
-                                   q.dims[1], k.dims[1], q.dims[2], k.dims[2], q.dims[3], v.dims[3]};
+                                   q.dims[1],
+                                   k.dims[1],
+                                   q.dims[2],
+                                   k.dims[2],
+                                   q.dims[3],
+                                   v.dims[3]};
     bool fits = q.rank == 4 && k.rank == 4 && v.rank == 4 && v.dims[1] == p->keys &&
                 v.dims[2] == p->key_heads && k.dims[3] == p->width && p->heads % p->key_heads == 0;
     for (int i = QUERY; i <= VALUE; i++)
         fits &= inputs[i]->shape.dims[0] == 1 || inputs[i]->shape.dims[0] == p->batch;
     if (!fits)
-        (void)BUILD_FAIL(builder,
-                         "Give (batch, time, heads, features) for each. The key needs the query's "
-                         "features, and the value's time and heads, which divide the query's heads.",
-                         "A query of shape %s, a key of shape %s and a value of shape %s do not fit",
-                         shape_text(q).text, shape_text(k).text, shape_text(v).text);
+        (void)BUILD_FAIL(
+            builder,
+            "Give (batch, time, heads, features) for each. The key needs the query's "
+            "features, and the value's time and heads, which divide the query's heads.",
+            "A query of shape %s, a key of shape %s and a value of shape %s do not fit",
+            shape_text(q).text, shape_text(k).text, shape_text(v).text);
     return require_float(builder, "query", inputs[QUERY]) &&
            require_float(builder, "key", inputs[KEY]) &&
            require_float(builder, "value", inputs[VALUE]);
@@ -194,9 +200,9 @@ static struct value *build_band(struct builder *builder, const struct attention_
         build_reshape(builder, build_arange(builder, p->queries), SHAPE(p->queries, 1));
     struct value *lag =
         build_binary(builder, BINARY_subtract, queries, build_arange(builder, p->keys));
-    return both(builder,
-                build_binary(builder, BINARY_less_equal, lag, number(builder, (float)p->behind)),
-                build_binary(builder, BINARY_greater_equal, lag, number(builder, -(float)p->ahead)));
+    return both(
+        builder, build_binary(builder, BINARY_less_equal, lag, number(builder, (float)p->behind)),
+        build_binary(builder, BINARY_greater_equal, lag, number(builder, -(float)p->ahead)));
 }
 
 /* With all the scores in memory, from instructions that can be differentiated any number of times.
@@ -228,8 +234,9 @@ static struct value *build_plainly(struct builder *builder, struct attention a, 
     if (a.step)
         weights = build_binary(builder, BINARY_multiply, weights,
                                build_dropout_mask(builder, scores_shape(p), p->rate, 0, a.step));
-    return heads_first(builder, build_operation(builder, "matmul", weights,
-                                                as_matrices(builder, a.value, a.key_mask, p->heads)));
+    return heads_first(builder,
+                       build_operation(builder, "matmul", weights,
+                                       as_matrices(builder, a.value, a.key_mask, p->heads)));
 }
 
 static struct value *for_each_sample(struct builder *builder, struct value *x, int32_t batch)

@@ -26,20 +26,21 @@ static void explain_sample(const struct instruction *check, int32_t bits, struct
     else if (fault == CTC_BAD_LABEL)
         error_set(error, ERROR_INVALID,
                   "Give the model an output for each label, and one more for the blank.",
-                  "Node \"%s\": CTC is given the label %d%s, but the classes run from 0 to %d", name,
-                  number, beyond, p->classes - 1);
+                  "Node \"%s\": CTC is given the label %d%s, but the classes run from 0 to %d",
+                  name, number, beyond, p->classes - 1);
     else if (fault == CTC_BLANK_LABEL)
         error_set(error, ERROR_INVALID,
                   "Give no label the blank's number, and pad only at the end. With the blank 0, "
                   "number the labels from 1.",
                   "Node \"%s\": CTC finds the blank, %d, among a sample's labels", name, p->blank);
     else
-        error_set(error, ERROR_INVALID,
-                  "Leave such samples out, or give the model's output more steps, as by pooling "
-                  "less.",
-                  "Node \"%s\": CTC cannot align a sample, which has fewer than the %d%s steps that "
-                  "its labels need, with a blank between equal neighbours",
-                  name, number, beyond);
+        error_set(
+            error, ERROR_INVALID,
+            "Leave such samples out, or give the model's output more steps, as by pooling "
+            "less.",
+            "Node \"%s\": CTC cannot align a sample, which has fewer than the %d%s steps that "
+            "its labels need, with a blank between equal neighbours",
+            name, number, beyond);
 }
 
 static bool read_logits(struct builder *builder, const struct value *logits, struct ctc_params *p)
@@ -121,9 +122,9 @@ static void lower_loss(struct builder *builder, struct value **inputs, struct va
     struct value *sizes = build_sizes(builder, p, labels, inputs[2], inputs[3]);
     struct value *scores = build_operation(builder, "log_softmax", logits, NULL);
     results[0] = build_value(builder, SHAPE(p.batch));
-    build_pass(builder, p, CTC_LOSS,
-               OPERANDS(results[0], build_value(builder, logits->shape), scores, sizes, labels,
-                        logits))
+    build_pass(
+        builder, p, CTC_LOSS,
+        OPERANDS(results[0], build_value(builder, logits->shape), scores, sizes, labels, logits))
         ->differentiate = differentiate_loss;
 }
 

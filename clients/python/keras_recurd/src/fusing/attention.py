@@ -43,7 +43,9 @@ def _is_fusable(layer: Any, base: type, tensors: list[Any], rate: Any, given: An
 
 def _dropout(owner: Any, rate: float, training: Any) -> dict[str, Any]:
     """`owner` has the generator, from which Keras would draw the same numbers."""
-    return {"dropout": float(rate), "drawn": draw(owner.seed_generator)} if training and rate else {}
+    return (
+        {"dropout": float(rate), "drawn": draw(owner.seed_generator)} if training and rate else {}
+    )
 
 
 def _of_queries(mask: Any) -> Tensor | None:
@@ -55,7 +57,11 @@ def _of_keys(mask: Any) -> Tensor | None:
 
 
 def _inputs(given: dict[str, Any]) -> list[Any]:
-    return [given["query"], given["value"] if given["key"] is None else given["key"], given["value"]]
+    return [
+        given["query"],
+        given["value"] if given["key"] is None else given["key"],
+        given["value"],
+    ]
 
 
 def _has_plain_heads(layer: Any, base: type, given: dict[str, Any]) -> bool:
@@ -145,6 +151,8 @@ def _einsum_dense(original: Any, layer: Any, inputs: Any, training: Any = None) 
         return original(layer, inputs, training)
     leading, depth = ops.shape(inputs)[:-count], math.prod(inner)
     rows = inputs if count == 1 else ops.reshape(inputs, [*leading, depth])
-    product = dense(rows, ops.reshape(kernel, [depth, -1]), None if bias is None else ops.ravel(bias))
+    product = dense(
+        rows, ops.reshape(kernel, [depth, -1]), None if bias is None else ops.ravel(bias)
+    )
     outputs = product if len(outer) == 1 else ops.reshape(product, [*leading, *outer])
     return outputs if layer.activation is None else layer.activation(outputs)

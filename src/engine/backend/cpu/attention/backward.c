@@ -60,8 +60,14 @@ static void add_over_queries(const struct panel *panel, float *sums, ptrdiff_t w
                              const float *weights, const float *packed)
 {
     sums += panel->at.key * width;
-    multiply_packed(&(struct product){panel->keys, width, panel->queries, {weights, PANEL_WIDTH, 1},
-                                      {.data = packed}, {sums, width, 1}, sums, width},
+    multiply_packed(&(struct product){panel->keys,
+                                      width,
+                                      panel->queries,
+                                      {weights, PANEL_WIDTH, 1},
+                                      {.data = packed},
+                                      {sums, width, 1},
+                                      sums,
+                                      width},
                     false, (struct lookahead){0});
 }
 
@@ -80,7 +86,8 @@ static void differentiate_panel(struct panel *panel)
     struct query_numbers numbers;
     load_panel(panel, &numbers);
     memset(panel->sums, 0, (size_t)(p->width * PANEL_WIDTH) * sizeof(float));
-    FOR_EACH_BLOCK(panel) {
+    FOR_EACH_BLOCK(panel)
+    {
         compute_scores(panel);
         multiply_keys(panel, panel->dscores, panel->value_rows, p->value_width, panel->dout_lanes);
         if (o[ATTENTION_STEP]) {

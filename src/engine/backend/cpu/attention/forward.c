@@ -34,7 +34,8 @@ static void attend_panel(struct panel *panel)
         largest[t] = NO_LARGEST_SCORE;
     load_queries(panel);
     memset(panel->sums, 0, (size_t)(p->value_width * PANEL_WIDTH) * sizeof(float));
-    FOR_EACH_BLOCK(panel) {
+    FOR_EACH_BLOCK(panel)
+    {
         compute_scores(panel);
         exponentiate(panel, largest, totals);
         if (panel->operands[ATTENTION_STEP]) {

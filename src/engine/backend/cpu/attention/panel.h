@@ -91,9 +91,13 @@ static inline bool enter_block(struct panel *panel, int64_t key)
 static inline void multiply_keys(const struct panel *panel, float *out, const float *x,
                                  ptrdiff_t width, const float *lanes)
 {
-    multiply_packed(&(struct product){panel->keys, PANEL_WIDTH, width,
-                                      {x + panel->at.key * width, width, 1}, {.data = lanes},
-                                      .out = out, PANEL_WIDTH},
+    multiply_packed(&(struct product){panel->keys,
+                                      PANEL_WIDTH,
+                                      width,
+                                      {x + panel->at.key * width, width, 1},
+                                      {.data = lanes},
+                                      .out = out,
+                                      PANEL_WIDTH},
                     false, (struct lookahead){0});
 }
 
@@ -101,9 +105,14 @@ static inline void multiply_keys(const struct panel *panel, float *out, const fl
 static inline void add_over_keys(const struct panel *panel, const float *x, ptrdiff_t width,
                                  const float *weights)
 {
-    multiply_packed(&(struct product){width, PANEL_WIDTH, panel->keys,
-                                      {x + panel->at.key * width, 1, width}, {.data = weights},
-                                      {panel->sums, PANEL_WIDTH, 1}, panel->sums, PANEL_WIDTH},
+    multiply_packed(&(struct product){width,
+                                      PANEL_WIDTH,
+                                      panel->keys,
+                                      {x + panel->at.key * width, 1, width},
+                                      {.data = weights},
+                                      {panel->sums, PANEL_WIDTH, 1},
+                                      panel->sums,
+                                      PANEL_WIDTH},
                     false, (struct lookahead){0});
 }
 

@@ -42,10 +42,9 @@ static void run_share(const void *context, struct share share)
     float *scratch = floats ? task->scratch + (size_t)share.index * floats : NULL;
     for (int64_t sample = share.first; sample < share.end; sample++) {
         if (p->pass == CTC_CHECK)
-            ((struct ctc_sizes *)o[0])[sample] =
-                ctc_check_sample(p, sample, (const int32_t *)o[1], (const int32_t *)o[2],
-                                 (const int32_t *)o[3], (int32_t *)o[4],
-                                 task->instruction->halt_code);
+            ((struct ctc_sizes *)o[0])[sample] = ctc_check_sample(
+                p, sample, (const int32_t *)o[1], (const int32_t *)o[2], (const int32_t *)o[3],
+                (int32_t *)o[4], task->instruction->halt_code);
         else if (p->pass == CTC_LOSS)
             compute_ctc_loss(task, sample, scratch);
         else

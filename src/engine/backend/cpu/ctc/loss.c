@@ -137,9 +137,14 @@ void compute_ctc_loss(const struct task *task, int64_t sample, float *scratch)
     const struct ctc_params *p = &task->params->ctc;
     float *const *o = task->operands;
     const struct ctc_sizes sizes = ((const struct ctc_sizes *)o[CTC_SIZES])[sample];
-    const ptrdiff_t first = sample * p->steps * p->classes, states = 2 * (ptrdiff_t)sizes.labels + 1;
-    struct sample s = {p, sizes.steps, states, row_stride(states),
-                       (const int32_t *)o[CTC_LABELS] + sample * p->labels, o[CTC_SCORES] + first,
+    const ptrdiff_t first = sample * p->steps * p->classes,
+                    states = 2 * (ptrdiff_t)sizes.labels + 1;
+    struct sample s = {p,
+                       sizes.steps,
+                       states,
+                       row_stride(states),
+                       (const int32_t *)o[CTC_LABELS] + sample * p->labels,
+                       o[CTC_SCORES] + first,
                        .derivatives = o[CTC_DERIVATIVES] ? o[CTC_DERIVATIVES] + first : NULL};
     for (ptrdiff_t row = 0; row < WORK_ROWS; row++)
         s.rows[row] = scratch + LANES + row * s.stride;
