@@ -301,8 +301,8 @@ class Learner:
 class Looper:
     """A workspace that trains a gated cell with dropout, as a scan over (batch, steps, 1).
 
-    The seed counter is one of the loop's states. A step gives its loss, and that of `predict_id` the
-    last hidden state.
+    The seed counter is one of the loop's states. A step gives its loss, and that of `predict_id`
+    the last hidden state.
     """
 
     def __init__(self, wire, units):

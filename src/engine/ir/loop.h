@@ -4,8 +4,9 @@
  * everything else across:
  *
  *   ELEMENT  x = xs[i]
- *   STATE    now = first in the first iteration, and then the last one's next; final = the last
- * next STACK    ys[i] = y TOTAL    total = the sum of every iteration's term
+ *   STATE    now = first, and then the last iteration's next; final = the last next
+ *   STACK    ys[i] = y
+ *   TOTAL    total = the sum of every iteration's term
  *
  * The index i counts down in a loop that runs in reverse. The compiler replaces the ports by
  * addresses that move with i, so a back end is only given the same instructions again. */

@@ -22,7 +22,9 @@ def likelihoods(probabilities, blank):
     found = collections.Counter()
     for path in itertools.product(range(3), repeat=len(probabilities)):
         labels = tuple(each for each, _ in itertools.groupby(path) if each != blank)
-        found[labels] += math.prod(float(row[each]) for row, each in zip(probabilities, path))
+        found[labels] += math.prod(
+            float(row[each]) for row, each in zip(probabilities, path, strict=True)
+        )
     return found
 
 
@@ -32,7 +34,9 @@ def padded(labels):
 
 @pytest.mark.parametrize("blank", [0, 1, -1])
 def test_the_loss_and_a_wide_beam_agree_with_the_sums_over_paths(blank):
-    labellings, expected = zip(*likelihoods(PROBABILITIES[0, :4], blank % 3).most_common())
+    labellings, expected = zip(
+        *likelihoods(PROBABILITIES[0, :4], blank % 3).most_common(), strict=True
+    )
     count = len(labellings)
     logits = np.repeat(LOGITS[:1], count, 0)
     logits[:, 4] = np.nan

@@ -137,7 +137,7 @@ def test_a_fault_in_a_late_step_names_its_node_and_stops_the_updates(wire):
 
 
 ROWS = node("rows", "length", "h", axis=0)
-# Each makes "next" from the state "h" and the element "x", both (4, 4), and the variable "w" (4, 4).
+# Each makes "next" from the state "h", the element "x" and the variable "w", all (4, 4).
 APART = {
     "a product with a variable": [node("next", "dense", "h", "w")],
     "a constant in each row": [ROWS, node("next", "fill", "rows", "width", value=1)],

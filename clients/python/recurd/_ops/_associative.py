@@ -72,7 +72,7 @@ def _by_pairs(combine: _Combine, parts: Tensors, axes: list[int]) -> Tensors:
         return [slice_axis(x, axis, start, stop, step) for x, axis in zip(tensors, axes)]
 
     def joined(*pieces: Tensors) -> Tensors:
-        return [concatenate(each, axis) for *each, axis in zip(*pieces, axes)]  # type: ignore[arg-type]
+        return [concatenate(each, axis) for *each, axis in zip(*pieces, axes)]
 
     length = fixed_length(parts[0], axes[0])
     if length == 1:

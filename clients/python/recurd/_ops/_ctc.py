@@ -62,8 +62,15 @@ def ctc_loss(
         _per_sample("label lengths", label_lengths, logits),
         _per_sample("lengths", lengths, logits),
     )
-    options = {"blank": int(blank), "zero_infinity": 1 if zero_infinity else None}
-    return apply("ctc_loss", logits, labels, *sizes, shape=logits.shape[:1], **options)
+    return apply(
+        "ctc_loss",
+        logits,
+        labels,
+        *sizes,
+        shape=logits.shape[:1],
+        blank=int(blank),
+        zero_infinity=1 if zero_infinity else None,
+    )
 
 
 @changed(follower=None)

@@ -7,7 +7,7 @@
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_CTC_DECODING_H
 #define RECURD_ENGINE_BACKEND_KERNELS_CTC_DECODING_H
 
-#include "engine/backend/kernels/ctc.h"
+#include "engine/backend/kernels/ctc_paths.h"
 
 /* Prefix 0 is the empty one. -1 stands for none. */
 struct ctc_prefix {

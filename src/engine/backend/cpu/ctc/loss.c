@@ -2,7 +2,7 @@
 #include "engine/backend/cpu/ctc/loss.h"
 
 #include "engine/backend/cpu/log_space.h"
-#include "engine/backend/kernels/ctc.h"
+#include "engine/backend/kernels/ctc_paths.h"
 
 enum work_row {
     ROW_EVEN,

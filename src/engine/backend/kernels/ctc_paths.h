@@ -1,6 +1,6 @@
 /* The checks and the states of CTC, shared by the GPU kernels and the CPU. */
-#ifndef RECURD_ENGINE_BACKEND_KERNELS_CTC_H
-#define RECURD_ENGINE_BACKEND_KERNELS_CTC_H
+#ifndef RECURD_ENGINE_BACKEND_KERNELS_CTC_PATHS_H
+#define RECURD_ENGINE_BACKEND_KERNELS_CTC_PATHS_H
 
 #include "engine/backend/kernels/abi.h"
 #include "engine/backend/kernels/halt.h"
