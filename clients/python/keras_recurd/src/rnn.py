@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from keras.src import tree
 
-from keras_recurd.src.looping import Nest, common_length, run
+from keras_recurd.src.ops.looping import Nest, common_length, run
 from recurd import _ops as ops
 from recurd._ops._loops import Loop, Tensors
 from recurd._ops._masking import fitted, widened

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras.src import activations, layers, models, ops, tree
 
-from keras_recurd.src.looping import run
+from keras_recurd.src.ops.looping import run
 from keras_recurd.src.patching import overrides, replaces
 from keras_recurd.src.random import draw
 from recurd._ops._core import copy, may_equal

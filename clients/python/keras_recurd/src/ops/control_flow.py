@@ -10,8 +10,8 @@ from typing import Any
 from keras.src import tree
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
-from keras_recurd.src.looping import Nest, common_length, run
 from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
+from keras_recurd.src.ops.looping import Nest, common_length, run
 from keras_recurd.src.ops.refusals import unsupported
 from recurd import _ops as ops
 from recurd._ops._associative import combine_prefixes
