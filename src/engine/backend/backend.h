@@ -16,7 +16,8 @@ enum feature {
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
-    FEATURE_PERSISTENT, /* a library's algorithm that keeps recurrent weights on the chip */
+    FEATURE_PERSISTENT,  /* a library's algorithm that keeps recurrent weights on the chip */
+    FEATURE_CONVOLUTION, /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
     FEATURE_TF32,
@@ -25,10 +26,11 @@ enum feature {
 
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
-#define SPEEDUP_WORDS "virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"
+#define SPEEDUP_WORDS                                                                              \
+    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
-     1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS)
+     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS)
 
 #define MAX_TEST_SIZES 4
 
@@ -44,7 +46,7 @@ struct feature_support {
 
 /* What a back end has done since its self-check, which reads them to prove that a feature ran. */
 struct device_counts {
-    uint64_t uses[FEATURE_COUNT]; /* passes of a recurrent feature, or steps that were replayed */
+    uint64_t uses[FEATURE_COUNT]; /* passes that a feature ran, or steps that were replayed */
     uint64_t plain_steps;         /* those that were not replayed */
     uint64_t captures;
     uint64_t fallbacks; /* algorithms that a library has refused for a layer */

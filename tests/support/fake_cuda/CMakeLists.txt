@@ -28,8 +28,8 @@ add_fake_cuda_library(fake_cuda_driver
     driver/inspect.c driver/modules.c driver/streams.c driver/virtual.c)
 add_fake_cuda_library(fake_cuda_cublas cublas/cublas.c)
 add_fake_cuda_library(fake_cuda_cudnn
-    cudnn/cells.c cudnn/descriptors.c cudnn/library.c cudnn/passes.c cudnn/real.c cudnn/rnn.c
-    cudnn/spaces.c)
+    cudnn/cells.c cudnn/convolution.c cudnn/convolution_descriptors.c cudnn/descriptors.c
+    cudnn/library.c cudnn/passes.c cudnn/real.c cudnn/rnn.c cudnn/spaces.c)
 add_fake_cuda_library(fake_cuda_nvml nvml/nvml.c)
 target_link_libraries(fake_cuda_cudnn PRIVATE ${CMAKE_DL_LIBS})
 

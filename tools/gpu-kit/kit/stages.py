@@ -9,7 +9,14 @@ from bench.report import hardware
 from kit.report import LOGS, table
 from kit.steps import Outcome, Stage
 
-SPEEDUPS = ["virtual-memory", "fused-optimizer", "persistent", "replay", "device-metrics"]
+SPEEDUPS = [
+    "virtual-memory",
+    "fused-optimizer",
+    "persistent",
+    "convolution",
+    "replay",
+    "device-metrics",
+]
 # The fake driver computes with plain loops, and would take an hour over the larger workloads.
 FAKE_CUDA_WORKLOADS = ["stateful", "mlp-once"]
 

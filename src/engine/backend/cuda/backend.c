@@ -8,7 +8,6 @@
 #include "engine/backend/cuda/memory.h"
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/probe.h"
-#include "engine/backend/cuda/recurrent.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/cuda/status.h"
 
@@ -204,6 +203,7 @@ static struct feature_support support(enum feature feature)
         [FEATURE_LSTM] = {.name = "cuDNN's LSTM", .test_units = {12}},
         [FEATURE_GRU] = {.name = "cuDNN's GRU", .test_units = {12}},
         [FEATURE_PERSISTENT] = {.test_units = {12, 50, 80, MAX_PERSISTENT_UNITS}},
+        [FEATURE_CONVOLUTION] = {.name = "cuDNN's convolution"},
         [FEATURE_REPLAY] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
         [FEATURE_TF32] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
     };

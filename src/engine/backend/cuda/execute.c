@@ -1,13 +1,32 @@
 #include "engine/backend/cuda/execute.h"
 
+#include "engine/backend/cuda/convolution.h"
 #include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent.h"
 #include "engine/backend/gpu/execute.h"
+
+bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error)
+{
+    if (instruction->kind == INSTRUCTION_CONVOLUTION)
+        return cuda_prepare_convolution((struct cuda *)backend, instruction, error);
+    return is_recurrent(instruction) ? cuda_prepare_layer(backend, instruction, error)
+                                     : gpu_prepare(backend, instruction, error);
+}
+
+void cuda_unprepare(struct backend *backend, struct instruction *instruction)
+{
+    if (instruction->kind == INSTRUCTION_CONVOLUTION)
+        cuda_unprepare_convolution((struct cuda *)backend, instruction);
+    else
+        cuda_unprepare_layer(backend, instruction);
+}
 
 bool cuda_execute(struct backend *backend, const struct instruction *instruction,
                   const struct span *operands, struct span scratch, struct error *error)
 {
     struct cuda *cuda = (struct cuda *)backend;
+    if (instruction->prepared && instruction->kind == INSTRUCTION_CONVOLUTION)
+        return cuda_execute_convolution(cuda, instruction, operands, scratch, error);
     if (instruction->prepared)
         return cuda_execute_layer(cuda, instruction, operands, scratch, error);
     struct gpu_queue queue = cuda_queue(cuda, error);

@@ -1,10 +1,11 @@
-/* Queues one instruction: a layer that cuDNN runs, or else kernels of ours and cuBLAS's products.
- */
+/* Prepares and queues one instruction, on cuDNN or else on kernels of ours and cuBLAS. */
 #ifndef RECURD_ENGINE_BACKEND_CUDA_EXECUTE_H
 #define RECURD_ENGINE_BACKEND_CUDA_EXECUTE_H
 
 #include "engine/backend/backend.h"
 
+bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
+void cuda_unprepare(struct backend *backend, struct instruction *instruction);
 bool cuda_execute(struct backend *backend, const struct instruction *instruction,
                   const struct span *operands, struct span scratch, struct error *error);
 

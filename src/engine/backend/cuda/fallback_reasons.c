@@ -1,5 +1,6 @@
 #include "engine/backend/cuda/fallback_reasons.h"
 
+#include "base/log.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
@@ -25,4 +26,16 @@ const char *cuda_explain_fallback(const struct instruction *instruction)
     if (p.steps > MAX_CUDNN_STEPS)
         return BECAUSE "it has more than 65,535 time steps. Use shorter sequences.";
     return BECAUSE "cuDNN failed the self-check. \"recurd doctor\" says how.";
+}
+
+void note_fallback(struct backend *backend, const char *node, const char *instead,
+                   const struct error *refusal)
+{
+    backend->counts.fallbacks++;
+    backend->last_fallback[0] = '\0';
+    text_append(backend->last_fallback, sizeof backend->last_fallback,
+                "\"%s\" runs on %s, which may be slower, because %.200s.", node, instead,
+                refusal->statement);
+    text_make_printable(backend->last_fallback);
+    log_line(LOG_WARNING, "%s", backend->last_fallback);
 }

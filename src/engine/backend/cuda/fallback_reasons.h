@@ -2,9 +2,18 @@
 #ifndef RECURD_ENGINE_BACKEND_CUDA_FALLBACK_REASONS_H
 #define RECURD_ENGINE_BACKEND_CUDA_FALLBACK_REASONS_H
 
-#include "engine/ir/instruction.h"
+#include "engine/backend/backend.h"
 
 /* The back end's `explain_fallback`. */
 const char *cuda_explain_fallback(const struct instruction *instruction);
+
+static inline bool is_refusal(const struct error *error)
+{
+    return error->code == ERROR_UNIMPLEMENTED;
+}
+
+/* Counts and logs that cuDNN has refused a node, and keeps the sentence for the client. */
+void note_fallback(struct backend *backend, const char *node, const char *instead,
+                   const struct error *refusal);
 
 #endif

@@ -7,12 +7,16 @@
  * CCCL reckons with 10 KB, and PyTorch's manual gives 64 KB on the GPU before CUDA 12.4. */
 #define NODE_BYTES (12 * KIB)
 #define NODE_DEVICE_BYTES_BEFORE_12_4 (64 * KIB)
+/* Three of ours around it, and cuDNN may change each tensor's layout and sum in two stages. */
+#define LAUNCHES_OF_A_CUDNN_CONVOLUTION 8
 
 /* A product may be two kernels, or follow one that repeats its bias. */
 static size_t estimate_nodes(const struct instruction *instruction)
 {
     if (is_recurrent(instruction))
         return cuda_recurrent_launches(instruction);
+    if (instruction->kind == INSTRUCTION_CONVOLUTION)
+        return instruction->prepared ? LAUNCHES_OF_A_CUDNN_CONVOLUTION : 2;
     if (instruction->kind == INSTRUCTION_CONCATENATE)
         return (size_t)instruction->operand_count;
     return instruction->kind == INSTRUCTION_MATMUL ? 3 : 1;

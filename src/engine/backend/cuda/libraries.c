@@ -160,7 +160,7 @@ static bool load_cublas(void *context, const char *wanted)
 /* The shim misses these only at their first use. */
 static bool load_cudnn_parts(struct loading loading)
 {
-    load_beside(loading.found->cudnn, "libcudnn_{ops,adv,engines_*,heuristic}.so.9");
+    load_beside(loading.found->cudnn, "libcudnn_{ops,adv,cnn,engines_*,heuristic}.so.9");
     cudnnRNNDescriptor_t descriptor;
     cudnnStatus_t status = loading.api->cudnnCreateRNNDescriptor(&descriptor);
     if (status == CUDNN_STATUS_SUCCESS)

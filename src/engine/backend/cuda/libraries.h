@@ -83,6 +83,20 @@
     X(cudnnCreateTensorDescriptor)                                                                 \
     X(cudnnDestroyTensorDescriptor)                                                                \
     X(cudnnSetTensorNdDescriptor)                                                                  \
+    X(cudnnCreateFilterDescriptor)                                                                 \
+    X(cudnnDestroyFilterDescriptor)                                                                \
+    X(cudnnSetFilterNdDescriptor)                                                                  \
+    X(cudnnCreateConvolutionDescriptor)                                                            \
+    X(cudnnDestroyConvolutionDescriptor)                                                           \
+    X(cudnnSetConvolutionNdDescriptor)                                                             \
+    X(cudnnSetConvolutionGroupCount)                                                               \
+    X(cudnnSetConvolutionMathType)                                                                 \
+    X(cudnnGetConvolutionForwardWorkspaceSize)                                                     \
+    X(cudnnGetConvolutionBackwardDataWorkspaceSize)                                                \
+    X(cudnnGetConvolutionBackwardFilterWorkspaceSize)                                              \
+    X(cudnnConvolutionForward)                                                                     \
+    X(cudnnConvolutionBackwardData)                                                                \
+    X(cudnnConvolutionBackwardFilter)                                                              \
     X(cudnnCreateDropoutDescriptor)                                                                \
     X(cudnnDestroyDropoutDescriptor)                                                               \
     X(cudnnSetDropoutDescriptor)                                                                   \

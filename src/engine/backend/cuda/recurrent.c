@@ -1,6 +1,6 @@
 #include "engine/backend/cuda/recurrent.h"
 
-#include "base/log.h"
+#include "engine/backend/cuda/fallback_reasons.h"
 #include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/gpu/execute.h"
@@ -56,22 +56,12 @@ static enum algorithm first_from(const struct layer *layer, enum algorithm algor
     return algorithm == OWN_KERNELS && !layer->has_own_kernels ? ALGORITHM_COUNT : algorithm;
 }
 
-static bool is_refusal(const struct error *error)
-{
-    return error->code == ERROR_UNIMPLEMENTED;
-}
-
 static void note_refusal(struct backend *backend, const struct layer *layer, enum algorithm next,
                          const struct error *refusal)
 {
-    backend->counts.fallbacks++;
-    backend->last_fallback[0] = '\0';
-    text_append(backend->last_fallback, sizeof backend->last_fallback,
-                "\"%s\" runs on %s, which may be slower, because %.200s.", layer->name,
-                next == STANDARD ? "cuDNN's standard algorithm" : "recurd's own kernels",
-                refusal->statement);
-    text_make_printable(backend->last_fallback);
-    log_line(LOG_WARNING, "%s", backend->last_fallback);
+    note_fallback(backend, layer->name,
+                  next == STANDARD ? "cuDNN's standard algorithm" : "recurd's own kernels",
+                  refusal);
 }
 
 static bool create_layer(struct cuda *cuda, struct instruction *instruction,
@@ -127,10 +117,9 @@ static void plan_largest(const struct layer *layer, struct recurrent_call *call)
     }
 }
 
-bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error)
+bool cuda_prepare_layer(struct backend *backend, struct instruction *instruction,
+                        struct error *error)
 {
-    if (!is_recurrent(instruction))
-        return true;
     struct recurrent_call call = recurrent_call(instruction, NULL, (struct span){0});
     struct layer *shared = call.form.forward ? NULL : layer_of_forward_pass(instruction);
     if (call.form.forward ? !suits_cudnn(backend, &call) : !shared)
@@ -147,7 +136,7 @@ bool cuda_prepare(struct backend *backend, struct instruction *instruction, stru
     return true;
 }
 
-void cuda_unprepare(struct backend *backend, struct instruction *instruction)
+void cuda_unprepare_layer(struct backend *backend, struct instruction *instruction)
 {
     struct layer *layer = instruction->prepared;
     if (--layer->users > 0)

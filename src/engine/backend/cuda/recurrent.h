@@ -9,9 +9,10 @@
 
 #include "engine/backend/cuda/device.h"
 
-/* The back end's own two. Only a layer that cuDNN runs has `prepared`. */
-bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error);
-void cuda_unprepare(struct backend *backend, struct instruction *instruction);
+/* Only a layer that cuDNN runs has `prepared`. */
+bool cuda_prepare_layer(struct backend *backend, struct instruction *instruction,
+                        struct error *error);
+void cuda_unprepare_layer(struct backend *backend, struct instruction *instruction);
 /* For an instruction that has `prepared`. */
 bool cuda_execute_layer(struct cuda *cuda, const struct instruction *instruction,
                         const struct span *operands, struct span scratch, struct error *error);

@@ -149,6 +149,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
                                         [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
                                         [FEATURE_PERSISTENT] = "The persistent algorithm",
+                                        [FEATURE_CONVOLUTION] = "The library's convolution",
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_TF32] = "TF32"};
@@ -168,6 +169,11 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
     if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER) &&
          !check_basic(backend, cpu, error)) ||
         (rounds && !check_large_product(backend, cpu, error)))
+        return false;
+    bool is_later = feature == FEATURE_REPLAY || feature == FEATURE_TF32;
+    if ((feature == FEATURE_CONVOLUTION ||
+         (is_later && uses_speedup(backend, FEATURE_CONVOLUTION))) &&
+        !check_convolution(backend, cpu, compare, error))
         return false;
     return check_operations(backend, cpu, compare, feature, error) &&
            check_recurrent(backend, cpu, compare, feature, error);

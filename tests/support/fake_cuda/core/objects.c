@@ -25,6 +25,8 @@ static const char *const kind_names[SIM_KINDS] = {
     [SIM_DROPOUT_DESCRIPTOR] = "dropout descriptor",
     [SIM_RNN_DESCRIPTOR] = "RNN descriptor",
     [SIM_DATA_DESCRIPTOR] = "RNN data descriptor",
+    [SIM_FILTER_DESCRIPTOR] = "filter descriptor",
+    [SIM_CONVOLUTION_DESCRIPTOR] = "convolution descriptor",
 };
 
 static struct sim_object *objects[SIM_KINDS];

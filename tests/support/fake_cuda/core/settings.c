@@ -112,11 +112,13 @@ static void read_wrong_routine(void)
 {
     const char *text = setting("RECURD_FAKE_CUDA_WRONG");
     snprintf(wrong_routine, sizeof wrong_routine, "%s", text);
-    static const char *const known[] = {"", "lstm", "gru", "sgemm", "persistent", "graph"};
+    static const char *const known[] = {"",      "lstm",       "gru",  "convolution",
+                                        "sgemm", "persistent", "graph"};
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(text, known[i]) == 0)
             return;
-    sim_violation("RECURD_FAKE_CUDA_WRONG must be lstm, gru, sgemm, persistent or graph");
+    sim_violation(
+        "RECURD_FAKE_CUDA_WRONG must be lstm, gru, convolution, sgemm, persistent or graph");
 }
 
 void sim_read_settings(bool restart)

@@ -12,7 +12,7 @@
     if (sim_number_setting("RECURD_FAKE_CUDA_NO_SUBLIBRARY", 0))                                   \
     return CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE
 
-static cudnnStatus_t destroy(enum sim_kind kind, const void *handle, int admission)
+cudnnStatus_t dnn_destroy(enum sim_kind kind, const void *handle, int admission)
 {
     if (!handle)
         return admission;
@@ -23,7 +23,7 @@ static cudnnStatus_t destroy(enum sim_kind kind, const void *handle, int admissi
     return admission;
 }
 
-static bool is_on_host(const void *pointer)
+bool dnn_is_on_host(const void *pointer)
 {
     return pointer && !sim_is_device_address(pointer);
 }
@@ -40,7 +40,7 @@ cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t *tensorDesc)
 cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensorDesc)
 {
     SIM_ENTER_TO_DESTROY(DNN, SIM_NEEDS_NOTHING);
-    return destroy(SIM_TENSOR_DESCRIPTOR, tensorDesc, admission);
+    return dnn_destroy(SIM_TENSOR_DESCRIPTOR, tensorDesc, admission);
 }
 
 cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensorDesc,
@@ -51,7 +51,8 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensorDesc,
     struct tensor_descriptor *tensor = sim_find(SIM_TENSOR_DESCRIPTOR, tensorDesc);
     if (!tensor)
         return CUDNN_STATUS_BAD_PARAM;
-    DNN_REQUIRE(is_on_host(dimA) && is_on_host(strideA), "dimA and strideA must be on the host");
+    DNN_REQUIRE(dnn_is_on_host(dimA) && dnn_is_on_host(strideA),
+                "dimA and strideA must be on the host");
     cudnnStatus_t verdict = dnn_real_check_tensor(dataType, nbDims, dimA, strideA);
     if (verdict)
         return verdict;
@@ -104,7 +105,7 @@ cudnnStatus_t cudnnCreateDropoutDescriptor(cudnnDropoutDescriptor_t *dropoutDesc
 cudnnStatus_t cudnnDestroyDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc)
 {
     SIM_ENTER_TO_DESTROY(DNN, SIM_NEEDS_NOTHING);
-    return destroy(SIM_DROPOUT_DESCRIPTOR, dropoutDesc, admission);
+    return dnn_destroy(SIM_DROPOUT_DESCRIPTOR, dropoutDesc, admission);
 }
 
 cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t dropoutDesc, cudnnHandle_t handle,
@@ -132,7 +133,7 @@ cudnnStatus_t cudnnCreateRNNDescriptor(cudnnRNNDescriptor_t *rnnDesc)
 cudnnStatus_t cudnnDestroyRNNDescriptor(cudnnRNNDescriptor_t rnnDesc)
 {
     SIM_ENTER_TO_DESTROY(DNN, SIM_NEEDS_NOTHING);
-    return destroy(SIM_RNN_DESCRIPTOR, rnnDesc, admission);
+    return dnn_destroy(SIM_RNN_DESCRIPTOR, rnnDesc, admission);
 }
 
 static cudnnStatus_t check_rnn_settings(const struct rnn_settings *s)
@@ -218,7 +219,7 @@ cudnnStatus_t cudnnCreateRNNDataDescriptor(cudnnRNNDataDescriptor_t *rnnDataDesc
 cudnnStatus_t cudnnDestroyRNNDataDescriptor(cudnnRNNDataDescriptor_t rnnDataDesc)
 {
     SIM_ENTER_TO_DESTROY(DNN, SIM_NEEDS_NOTHING);
-    return destroy(SIM_DATA_DESCRIPTOR, rnnDataDesc, admission);
+    return dnn_destroy(SIM_DATA_DESCRIPTOR, rnnDataDesc, admission);
 }
 
 cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t rnnDataDesc,
@@ -230,7 +231,7 @@ cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t rnnDataDesc,
     struct data_descriptor *data = sim_find(SIM_DATA_DESCRIPTOR, rnnDataDesc);
     if (!data)
         return CUDNN_STATUS_BAD_PARAM;
-    DNN_REQUIRE(is_on_host(seqLengthArray), "seqLengthArray must be on the host");
+    DNN_REQUIRE(dnn_is_on_host(seqLengthArray), "seqLengthArray must be on the host");
     DNN_REQUIRE(!sim_is_device_address(paddingFill), "paddingFill must be on the host");
     cudnnStatus_t verdict = dnn_real_check_data(dataType, layout, maxSeqLength, batchSize,
                                                 vectorSize, seqLengthArray, paddingFill);

@@ -120,3 +120,13 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId)
     dnn->stream = streamId;
     return CUDNN_STATUS_SUCCESS;
 }
+
+cudnnStatus_t dnn_check_overlap(const struct sim_work *work)
+{
+    const struct sim_access *first = work->accesses, *end = first + work->access_count;
+    for (const struct sim_access *a = first; a < end; a++)
+        for (const struct sim_access *b = first; b < end; b++)
+            DNN_REQUIRE(a == b || a->mode != SIM_WRITES || !sim_overlap(a, b), "%s overlaps %s",
+                        a->name, b->name);
+    return CUDNN_STATUS_SUCCESS;
+}

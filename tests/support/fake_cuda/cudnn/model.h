@@ -45,8 +45,30 @@ struct data_descriptor {
     int *lengths; /* NULL until set */
 };
 
-/* descriptors.c. Each gives NULL, with a violation, unless the descriptor is live and set. */
+struct filter_descriptor {
+    struct sim_object object;
+    cudnnTensorFormat_t format;
+    int rank; /* 0 until set */
+    int dims[CUDNN_DIM_MAX];
+};
 
+struct convolution_descriptor {
+    struct sim_object object;
+    int axes; /* 0 until set */
+    int pads[3], strides[3], dilations[3], groups;
+    cudnnMathType_t math;
+};
+
+/* library.c. What a call writes may overlap nothing else that it uses. */
+
+cudnnStatus_t dnn_check_overlap(const struct sim_work *work);
+
+/* descriptors.c. */
+
+cudnnStatus_t dnn_destroy(enum sim_kind kind, const void *handle, int admission);
+bool dnn_is_on_host(const void *pointer);
+
+/* Each gives NULL, with a violation, unless the descriptor is live and set. */
 const struct tensor_descriptor *dnn_find_tensor(cudnnTensorDescriptor_t handle);
 const struct rnn_descriptor *dnn_find_rnn(cudnnRNNDescriptor_t handle);
 const struct data_descriptor *dnn_find_data(cudnnRNNDataDescriptor_t handle);
@@ -67,6 +89,9 @@ struct rnn_settings {
 
 cudnnStatus_t dnn_real_check_tensor(cudnnDataType_t type, int rank, const int *dims,
                                     const int *strides);
+cudnnStatus_t dnn_real_check_filter(cudnnDataType_t type, cudnnTensorFormat_t format, int rank,
+                                    const int *dims);
+cudnnStatus_t dnn_real_check_convolution(const struct convolution_descriptor *settings);
 cudnnStatus_t dnn_real_check_rnn(const struct rnn_settings *settings);
 cudnnStatus_t dnn_real_check_data(cudnnDataType_t type, cudnnRNNDataLayout_t layout, int steps,
                                   int batch, int width, const int *lengths, void *fill);

@@ -13,6 +13,14 @@
     X(cudnnCreateTensorDescriptor)                                                                 \
     X(cudnnSetTensorNdDescriptor)                                                                  \
     X(cudnnDestroyTensorDescriptor)                                                                \
+    X(cudnnCreateFilterDescriptor)                                                                 \
+    X(cudnnSetFilterNdDescriptor)                                                                  \
+    X(cudnnDestroyFilterDescriptor)                                                                \
+    X(cudnnCreateConvolutionDescriptor)                                                            \
+    X(cudnnSetConvolutionNdDescriptor)                                                             \
+    X(cudnnSetConvolutionGroupCount)                                                               \
+    X(cudnnSetConvolutionMathType)                                                                 \
+    X(cudnnDestroyConvolutionDescriptor)                                                           \
     X(cudnnCreateRNNDescriptor)                                                                    \
     X(cudnnSetRNNDescriptor_v8)                                                                    \
     X(cudnnDestroyRNNDescriptor)                                                                   \
@@ -85,6 +93,39 @@ cudnnStatus_t dnn_real_check_tensor(cudnnDataType_t type, int rank, const int *d
         return verdict(call, status);
     status = verdict(call, real.cudnnSetTensorNdDescriptor(descriptor, type, rank, dims, strides));
     real.cudnnDestroyTensorDescriptor(descriptor);
+    return status;
+}
+
+cudnnStatus_t dnn_real_check_filter(cudnnDataType_t type, cudnnTensorFormat_t format, int rank,
+                                    const int *dims)
+{
+    const char *call = sim.call;
+    if (!is_available())
+        return CUDNN_STATUS_SUCCESS;
+    cudnnFilterDescriptor_t descriptor;
+    cudnnStatus_t status = real.cudnnCreateFilterDescriptor(&descriptor);
+    if (status)
+        return verdict(call, status);
+    status = verdict(call, real.cudnnSetFilterNdDescriptor(descriptor, type, format, rank, dims));
+    real.cudnnDestroyFilterDescriptor(descriptor);
+    return status;
+}
+
+cudnnStatus_t dnn_real_check_convolution(const struct convolution_descriptor *s)
+{
+    const char *call = sim.call;
+    if (!is_available())
+        return CUDNN_STATUS_SUCCESS;
+    cudnnConvolutionDescriptor_t descriptor;
+    cudnnStatus_t status = real.cudnnCreateConvolutionDescriptor(&descriptor);
+    if (status)
+        return verdict(call, status);
+    status =
+        real.cudnnSetConvolutionNdDescriptor(descriptor, s->axes, s->pads, s->strides, s->dilations,
+                                             CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+    status = status ? status : real.cudnnSetConvolutionGroupCount(descriptor, s->groups);
+    status = verdict(call, status ? status : real.cudnnSetConvolutionMathType(descriptor, s->math));
+    real.cudnnDestroyConvolutionDescriptor(descriptor);
     return status;
 }
 

@@ -222,11 +222,9 @@ static cudnnStatus_t submit(struct call *call)
 {
     if (call->status)
         return call->status;
-    const struct sim_access *first = call->work.accesses, *end = first + call->work.access_count;
-    for (const struct sim_access *a = first; a < end; a++)
-        for (const struct sim_access *b = first; b < end; b++)
-            DNN_REQUIRE(a == b || a->mode != SIM_WRITES || !sim_overlap(a, b), "%s overlaps %s",
-                        a->name, b->name);
+    cudnnStatus_t overlap = dnn_check_overlap(&call->work);
+    if (overlap)
+        return overlap;
     size_t lengths_bytes = call->job->batch * sizeof *call->lengths;
     struct rnn_job *job = sim_calloc(sizeof *job + lengths_bytes);
     *job = *call->job;

@@ -163,6 +163,23 @@ static void pack_kernel(const struct task *task, int64_t first, int64_t end)
     }
 }
 
+/* About where the next block lies in x or y, which have `count` rows for each sample. The product
+ * fetches that behind its arithmetic. */
+static struct lookahead next_rows(const struct window_block *block, const float *tensor,
+                                  ptrdiff_t count, ptrdiff_t width)
+{
+    ptrdiff_t windows = count_windows(block->p);
+    ptrdiff_t first = (block->first + block->rows) * count / windows;
+    ptrdiff_t rows = LESSER(BLOCK_WINDOWS, block->p->batch * count - first);
+    return (struct lookahead){tensor + first * width, width, rows, width};
+}
+
+static struct lookahead next_x(const struct window_block *block)
+{
+    return next_rows(block, block->task->operands[1], count_positions(block->p),
+                     block->p->channels);
+}
+
 static void convolve_block(const struct window_block *block)
 {
     const struct task *task = block->task;
@@ -180,7 +197,7 @@ static void convolve_block(const struct window_block *block)
                               .right = {.data = task->scratch + i * l.packed_floats},
                               .start = part.column ? (struct matrix){y, filters, 1} : start,
                               .out = y, .out_stride = filters},
-            false, (struct lookahead){0});
+            false, i == 0 ? next_x(block) : (struct lookahead){0});
     }
 }
 
@@ -210,11 +227,13 @@ static void spread_block(const struct window_block *block)
     for (ptrdiff_t i = 0; i < l.parts; i++) {
         struct part part = part_of(&l, i);
         const float *y = task->operands[1] + block->first * filters + part.filter;
-        multiply_packed(&(struct product){block->rows, part.columns, l.filters,
-                                          .left = {y, filters, 1},
-                                          .right = {.data = task->scratch + i * l.packed_floats},
-                                          .out = panel_of(block, &l), .out_stride = l.stride},
-                        false, (struct lookahead){0});
+        multiply_packed(
+            &(struct product){block->rows, part.columns, l.filters, .left = {y, filters, 1},
+                              .right = {.data = task->scratch + i * l.packed_floats},
+                              .out = panel_of(block, &l), .out_stride = l.stride},
+            false,
+            i == 0 ? next_rows(block, task->operands[1], count_windows(block->p), filters)
+                   : (struct lookahead){0});
         move_panel(MOVE_ADD, block, &l, part, task->operands[0]);
     }
 }
@@ -240,7 +259,7 @@ static void add_to_kernel(const struct window_block *block)
     multiply_packed(&(struct product){part.columns, l.filters, block->rows,
                                       .left = {panel, 1, l.stride}, .right = {.data = spare},
                                       .start = start, .out = sums, .out_stride = filters},
-                    false, (struct lookahead){0});
+                    false, block->p->groups == 1 ? next_x(block) : (struct lookahead){0});
 }
 
 void run_in_panels(const struct task *task)
