@@ -93,3 +93,14 @@ def test_long_sequences_train_in_the_least_budget(make_daemon, capsys):
     assert second < first
     assert "split into" in capsys.readouterr().err
     assert connection.status().host_memory.used_bytes <= 96 * 2**20
+
+
+def test_fit_and_summary_say_that_a_loop_is_computed_twice(make_daemon, capsys):
+    make_daemon("--device-memory", "1M").start().connect()
+    cell = layers.SimpleRNNCell(64, activation=lambda x: recurd.ops.sin(x))
+    model = recurd.Sequential([recurd.Input((2000, 1), batch_size=2), layers.RNN(cell)])
+    model.compile("sgd", "mse")
+    model.summary()
+    assert "compute their steps twice" in capsys.readouterr().out
+    model.fit(np.ones((2, 2000, 1)), np.ones((2, 64)), verbose=0)
+    assert "compute their steps twice" in capsys.readouterr().err

@@ -9,7 +9,6 @@ from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
 import recurd
-from keras_recurd.src.ops.gradients import custom_gradient
 from recurd import InvalidArgumentError, UnsupportedError
 from traced_steps import assert_all_close, gradients_of, operations, traced
 
@@ -293,12 +292,12 @@ def test_a_gradient_of_a_gradient():
     assert_allclose(looped(third, X, scans=0)[0], 24 * X, 1e-5)
 
 
-@custom_gradient
+@ops.custom_gradient
 def clipped_triple(x):
     return 3 * x, lambda upstream: ops.clip(upstream, -1, 1)
 
 
-@custom_gradient
+@ops.custom_gradient
 def swapped(a, b):
     def gradient(*args, upstream=None):
         return upstream * args[0], None

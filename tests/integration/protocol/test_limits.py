@@ -18,8 +18,11 @@ from wire import (
     node,
     read,
     request_for,
+    scan,
     store_dataset,
+    subgraph,
     variable,
+    whole_number,
 )
 
 FIRST_TABLE = (ROOT / "docs/limits.md").read_text().partition("\n## ")[0]
@@ -34,9 +37,9 @@ def define(wire, nodes=(), inputs=X, outputs=("x",), workspace_id=None):
     return wire.graph(workspace_id or wire.workspace(), inputs, nodes, outputs)
 
 
-def estimate(wire, inputs, nodes, variables=()):
+def estimate(wire, inputs, nodes, variables=(), subgraphs=()):
     """Checks every shape, and allocates nothing."""
-    graph = Graph(inputs=inputs, nodes=nodes, outputs=[nodes[-1].name])
+    graph = Graph(inputs=inputs, nodes=nodes, outputs=[nodes[-1].name], subgraphs=subgraphs)
     types = [each.type for each in inputs]
     return wire.call("EstimateMemory", graph=graph, inputs=types, variables=variables)
 
@@ -45,6 +48,14 @@ def recur(wire, batch, steps):
     weights = [declaration("kernel", [1, 4]), declaration("inner", [1, 4])]
     nodes = [variable("kernel"), variable("inner"), node("y", "lstm", "x", "kernel", "inner")]
     estimate(wire, [declaration("x", [batch, steps, 1])], nodes, weights)
+
+
+def loop(wire, depth=1, outputs=1, count=1):
+    """Each body hands on its input, which is the count, or a loop over the body before."""
+    bodies = [subgraph("n", [], "n " * outputs)]
+    bodies += [subgraph("n", [scan("y", i, "n", "n")], "y") for i in range(depth - 1)]
+    nodes = [whole_number("n", count), scan("y", depth - 1, "n", "n")]
+    estimate(wire, X, nodes, subgraphs=bodies)
 
 
 def large_message(wire, size):
@@ -115,6 +126,12 @@ CALLS = {
     ),
     "Axes of a tensor": lambda wire, n: wire.workspace(declaration("v", [1] * n)),
     "Elements of a tensor": lambda wire, n: estimate(wire, [declaration("x", [n])], chain(1)),
+    "Loops inside one another": lambda wire, n: loop(wire, depth=n),
+    "Outputs of a loop's body": lambda wire, n: loop(wire, outputs=n),
+    "Steps of a loop": lambda wire, n: loop(wire, count=n),
+    "Width of a CTC beam": lambda wire, n: estimate(
+        wire, [declaration("x", [1, 2, 3])], [node("y", "ctc_beam_decode", "x", beam_width=n)]
+    ),
     "Steps in a sequence": lambda wire, n: recur(wire, 1, n),
     "Sequences in a batch": lambda wire, n: recur(wire, n, 1),
     "Bytes in the name of a variable": lambda wire, n: wire.workspace(declaration("v" * n)),

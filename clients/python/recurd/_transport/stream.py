@@ -240,6 +240,12 @@ class Stream:
                 f"each batch is split into {max(each.parts for each in response.results)} parts to "
                 "fit in memory, which changes the results only by rounding",
             )
+        if any(result.recomputes for result in response.results):
+            self._connection._say_once(
+                "recomputes",
+                "loops keep only checkpoints and compute their steps twice to fit in memory, which "
+                "changes the results only by rounding",
+            )
         if response.notice:
             self._connection._say_once(response.notice, plain(response.notice))
         if self.on_spent and response.HasField("spent"):

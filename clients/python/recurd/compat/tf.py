@@ -141,7 +141,7 @@ get_logger = functools.partial(logging.getLogger, "tensorflow")
 _REMEDIES = {
     "distribute": "The daemon places work on its cards by itself.",
     "cond": "Use tf.where.",
-    "while_loop": "Use a Python loop.",
+    "while_loop": "Use recurd.ops.while_loop.",
     "compat": "TensorFlow 1's sessions are not supported. Use tf.keras.",
     "saved_model": 'Use model.save("NAME.keras"), which Keras opens.',
 }

@@ -123,6 +123,8 @@ def _describe(estimate: Any) -> Iterator[str]:
         uses = ", ".join(f"{use.name} {size_text(use.bytes)}" for use in memory.uses)
         used, limit = size_text(memory.used_bytes), size_text(memory.limit_bytes)
         yield f"  {used} of {limit} on {name} ({uses})"
+    if estimate.recomputes:
+        yield "  Loops compute their steps twice to fit."
     if estimate.parts > 1:
         yield f"  Each batch is split into {estimate.parts} parts to fit."
     elif not estimate.parts:

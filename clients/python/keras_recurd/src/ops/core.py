@@ -18,8 +18,7 @@ from keras_recurd.src.ops.control_flow import (
     while_loop,
 )
 from keras_recurd.src.ops.conversions import cast, convert_to_numpy, convert_to_tensor, shape
-from keras_recurd.src.ops.gradients import grad
-from keras_recurd.src.ops.refusals import add_refusals
+from keras_recurd.src.ops.gradients import custom_gradient, grad
 from keras_recurd.src.ops.scattering import scatter, scatter_update, slice_update
 from recurd import _ops as ops
 from recurd._ops import is_tensor, stop_gradient, unstack
@@ -56,4 +55,3 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
     return ops.reshape(part, lengths) if None in part.shape else part
 
 
-add_refusals(globals())

@@ -8,9 +8,6 @@ from typing import Any, NoReturn
 from recurd.errors import UnsupportedError
 
 MISSING = {
-    "core": """
-        custom_gradient
-    """,
     "image": """
         affine_transform compute_homography_matrix elastic_transform gaussian_blur hsv_to_rgb
         map_coordinates perspective_transform resize rgb_to_grayscale rgb_to_hsv scale_and_translate
@@ -24,7 +21,7 @@ MISSING = {
         erfc erfinv fft fft2 gammainc ifft2 irfft istft logdet rfft stft
     """,
     "nn": """
-        adaptive_average_pool adaptive_max_pool ctc_decode depth_to_space fold space_to_depth unfold
+        adaptive_average_pool adaptive_max_pool depth_to_space fold space_to_depth unfold
     """,
     "numpy": """
         bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
