@@ -53,5 +53,3 @@ def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
             "Give an earlier start, or -1 as a length for all the rest.",
         )
     return ops.reshape(part, lengths) if None in part.shape else part
-
-

@@ -131,7 +131,9 @@ void build_scan_loop(struct builder *builder, const struct scan *scan, struct va
 {
     if (builder->failed)
         return;
-    if (builder->checkpoints && !builder->loop && iterations >= MIN_CHECKPOINTED_ITERATIONS)
+    /* One with too many iterations must be refused, although its chunks would not be. */
+    if (builder->checkpoints && !builder->loop && iterations >= MIN_CHECKPOINTED_ITERATIONS &&
+        iterations <= MAX_LOOP_ITERATIONS)
         build_checkpointed(builder, scan, inputs, iterations, results);
     else
         build_plain(builder, scan, inputs, iterations, results);
