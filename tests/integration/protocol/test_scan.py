@@ -75,7 +75,7 @@ REFUSALS = {
     "axis": ([SUM], summing(axis=2)),
     "count": ([SUM], [scan("y", 0, "zeros", "zeros", "x", states=1, sequences=1)]),
     "has 3 steps, but a sequence has shape (3, 2)": ([SUM], summing(axis=1)),
-    "shape ()": ([SUM], [scan("y", 0, "count", "zeros", "count", states=1, sequences=1)]),
+    "() has no axis 0": ([SUM], [scan("y", 0, "count", "zeros", "count", states=1, sequences=1)]),
     "a step gives it shape ()": in_body(node("next", "sum", "h")),
     "a step gives it shape int32 (2,)": in_body(node("next", "cast", "h", dtype="int32")),
     'Node "y" (scan): Node "next" (dense)': in_body(node("next", "dense", "h", "x")),
