@@ -40,10 +40,10 @@ struct op_case *add_attention_cases(struct op_case *end)
     ADD("attention", 5, {QKV(2, 34, 67, 1, 1, 2, 2), SHAPE(1, 1, 1, 1), COUNTER},
         {DROPOUT, N("window", 30)}, .spread = 4, .ids = {5, 9}, BIAS_IS_FIXED);
     /* With so few keys, some queries see none. */
-    const struct shape masks[] = {IDS(4, 1, 1, 3), IDS(4, 1, 7, 1), IDS(4, 2, 7, 3),
-                                  IDS(1, 1, 7, 3), IDS(4, 2, 7, 1), IDS(4, 2, 1, 1)};
+    const struct shape masks[] = {IDS(4, 1, 1, 4), IDS(4, 1, 7, 1), IDS(4, 2, 7, 4),
+                                  IDS(1, 1, 7, 4), IDS(4, 2, 7, 1), IDS(4, 2, 1, 1)};
     for (size_t i = 0; i < COUNT_OF(masks); i++)
-        ADD("attention", 6, {QKV(4, 7, 3, 2, 1, 3, 2), SHAPE(1, 2, 7, 3), COUNTER, masks[i]},
+        ADD("attention", 6, {QKV(4, 7, 4, 2, 1, 3, 2), SHAPE(1, 2, 7, 4), COUNTER, masks[i]},
             {DROPOUT}, .spread = 4, .ids = {0, 1});
     const struct shape long_masks[] = {IDS(3, 1, 1, 75), IDS(1, 1, 1, 75), IDS(3, 1, 41, 1),
                                        IDS(3, 1, 41, 75)};

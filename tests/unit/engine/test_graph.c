@@ -13,7 +13,7 @@ static void expect_refusal(struct backend *backend, const char *text, size_t cou
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(2, 5, 3)}, {"k", SHAPE(3, 8)}, {"r", SHAPE(2, 8)}, {"b", SHAPE(8)},
                 {"ids", IDS(2)}, {"long", SHAPE(1, 1048577, 3)}, {"tall", SHAPE(65536, 1, 1, 1)},
-                {"many", SHAPE(262145, 1, 3)}),
+                {"many", SHAPE(262145, 1, 3)}, {"labels", IDS(2, 1)}),
          count, nodes, NONE},
         INPUTS({"w", SHAPE(8)}, {"m", SHAPE(8)})};
     struct test_graph test;
@@ -119,9 +119,10 @@ TEST(a_wrong_gradient_or_update_is_refused)
             NODE("n", "sgd", "w", "b", "s", "w"));
     REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("p", "assign", "w", "b"),
             NODE("q", "assign", "w", "b"));
-    REFUSED("\"d\" cannot be differentiated", NODE("t", "tanh", "b"), NODE("l", "sum", "t"),
-            NODE("d", "gradient", "l", "b"), NODE("s", "sum", "d"),
-            NODE("e", "gradient", "s", "b"));
+    REFUSED("cannot be differentiated",
+            {"t", "ctc_loss", NAMES("x", "labels", "ids", "ids"), WITH(N("blank", 0))},
+            NODE("l", "sum", "t"), NODE("d", "gradient", "l", "x"), NODE("s", "sum", "d"),
+            NODE("e", "gradient", "s", "x"));
 }
 
 TEST(a_chain_as_long_as_the_limit_runs)
