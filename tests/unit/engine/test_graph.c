@@ -119,7 +119,7 @@ TEST(a_wrong_gradient_or_update_is_refused)
             NODE("n", "sgd", "w", "b", "s", "w"));
     REFUSED("\"w\" is updated twice", VARIABLE("w"), NODE("p", "assign", "w", "b"),
             NODE("q", "assign", "w", "b"));
-    REFUSED("cannot be differentiated",
+    REFUSED("can be differentiated only once",
             {"t", "ctc_loss", NAMES("x", "labels", "ids", "ids"), WITH(N("blank", 0))},
             NODE("l", "sum", "t"), NODE("d", "gradient", "l", "x"), NODE("s", "sum", "d"),
             NODE("e", "gradient", "s", "x"));
