@@ -107,15 +107,45 @@ def regex_replace(
     return _each("strings.regex_replace", replaced, input)
 
 
-def split(input: Any, sep: str | None = None, maxsplit: int = -1, name: str | None = None) -> Any:
-    """The parts of one string, as a `split` function of TextVectorization is given."""
-    texts = as_strings("strings.split", input)
+def _single(owner: str, data: Any) -> str:
+    texts = as_strings(owner, data)
     if texts.ndim:
         raise UnsupportedError(
-            "strings.split of several strings gives a ragged tensor, which is not supported",
+            f"{owner} of several strings gives a ragged tensor, which is not supported",
             "Split one string at a time.",
         )
+    return str(texts.item())
+
+
+def split(input: Any, sep: str | None = None, maxsplit: int = -1, name: str | None = None) -> Any:
+    """The parts of one string, as a `split` function of TextVectorization is given."""
     # As bytes, for which only ASCII has white space.
-    text = texts.item().encode("utf-8", "surrogateescape")
+    text = _single("strings.split", input).encode("utf-8", "surrogateescape")
     parts = text.split(sep.encode() if sep else None, maxsplit)
     return host_array(as_strings("strings.split", parts))
+
+
+def unicode_split(input: Any, input_encoding: str, name: str | None = None) -> Any:
+    """The characters of one string. Bytes that are not UTF-8 become U+FFFD."""
+    if input_encoding.upper() != "UTF-8":
+        raise UnsupportedError(f"`input_encoding` is {input_encoding!r}", 'Give "UTF-8".')
+    text = _single("strings.unicode_split", input).encode("utf-8", "surrogateescape")
+    return host_array(np.array(list(text.decode("utf-8", "replace")), object))
+
+
+def reduce_join(
+    inputs: Any,
+    axis: int | None = None,
+    keepdims: bool = False,
+    separator: str = "",
+    name: str | None = None,
+) -> Any:
+    """Joins the strings along one axis, or all of them."""
+    texts = as_strings("strings.reduce_join", inputs)
+    rows = texts.ravel() if axis is None else np.moveaxis(texts, axis, -1)
+    joined = np.empty(rows.shape[:-1], object)
+    for place in np.ndindex(joined.shape):
+        joined[place] = separator.join(rows[place])
+    if keepdims:
+        joined = np.expand_dims(joined, tuple(range(texts.ndim)) if axis is None else axis)
+    return host_array(joined)

@@ -184,14 +184,23 @@ def as_length(value: Any) -> Length:
     return operator.index(value)
 
 
+def _entries(vector: Tensor) -> list[Any]:
+    """Those of a shape that was put together from lengths stay lengths."""
+    node, given = vector.node, vector.node.attributes
+    inputs = [each for each in node.inputs if each is not None]
+    if vector.known is None and vector.ndim == 1:
+        if node.operation == "expand_dims":
+            return inputs
+        if node.operation == "concatenate":
+            return [entry for part in inputs for entry in _entries(part)]
+        if node.operation == "slice" and len(inputs) == 1:
+            return _entries(inputs[0])[given.get("start") : given.get("stop") : given.get("step")]
+    return list(vector.numpy())
+
+
 def as_lengths(values: Any) -> list[Length]:
-    if isinstance(values, Tensor) and values.node.operation == "concatenate":
-        # A shape that was put together with ops.stack.
-        parts = [each.node for each in values.node.inputs if each is not None]
-        if all(part.operation == "expand_dims" for part in parts):
-            values = [part.inputs[0] for part in parts]
-    elif isinstance(values, Tensor) and values.ndim:
-        values = values.numpy()
+    if isinstance(values, Tensor) and values.ndim:
+        values = _entries(values)
     is_sequence = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
     return [as_length(each) for each in (values if is_sequence else [values])]
 

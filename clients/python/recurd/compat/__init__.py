@@ -11,8 +11,8 @@ import_keras()
 
 # Each changes Keras as it is imported. `_paths` is last, as it copies what the others add.
 for _name in (
-    *("_tensors", "_layers", "_calls", "_models", "_metrics", "_optimizers", "_callbacks"),
-    *("_scores", "_preprocessing", "_backend", "_paths"),
+    *("_selections", "_tensors", "_layers", "_calls", "_models", "_metrics", "_optimizers"),
+    *("_callbacks", "_scores", "_preprocessing", "_backend", "_paths"),
 ):
     importlib.import_module(f"{__name__}.{_name}")
 

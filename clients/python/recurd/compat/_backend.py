@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from recurd._arguments import missing_name
+from recurd.compat._ctc import padded_loss
 from recurd.compat._functions import Variable
 
 # In Keras 2 these took the arguments that they take in `ops`.
@@ -82,10 +83,7 @@ def _as_logits(probabilities: Any) -> Any:
 def ctc_batch_cost(y_true: Any, y_pred: Any, input_length: Any, label_length: Any) -> Any:
     """The blank is the last class. Labels from its number up are padding, as in TensorFlow."""
     labels, counts = ops.cast(y_true, "int32"), ops.cast(ops.reshape(label_length, [-1]), "int32")
-    is_counted = ops.arange(ops.shape(labels)[1]) < ops.expand_dims(counts, 1)
-    is_padding = ops.logical_and(is_counted, labels >= ops.shape(y_pred)[2] - 1)
-    counts -= ops.sum(ops.cast(is_padding, "int32"), 1)
-    return ops.expand_dims(ops.ctc_loss(labels, _as_logits(y_pred), counts, input_length, -1), 1)
+    return ops.expand_dims(padded_loss(_as_logits(y_pred), labels, counts, input_length), 1)
 
 
 def ctc_decode(

@@ -6,6 +6,7 @@ They are written with it, so they take symbolic tensors too.
 from __future__ import annotations
 
 import builtins
+import functools
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
@@ -240,9 +241,56 @@ def top_k(input: Any, k: int = 1, sorted: bool = True) -> Any:
     return _TopK(*ops.top_k(input, k, sorted))
 
 
+def _with_shapes(*values: Any) -> list[Any]:
+    return [each if hasattr(each, "shape") else np.asarray(each) for each in values]
+
+
 def unsorted_segment_sum(data: Any, segment_ids: Any, num_segments: int) -> Any:
-    tensors = (x if hasattr(x, "shape") else np.asarray(x) for x in (data, segment_ids))
-    return ops.segment_sum(*tensors, num_segments)
+    return ops.segment_sum(*_with_shapes(data, segment_ids), num_segments)
+
+
+def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: int) -> Any:
+    """An empty segment is 0."""
+    sums = unsorted_segment_sum(data, segment_ids, num_segments)
+    counts = unsorted_segment_sum(ops.ones_like(segment_ids), segment_ids, num_segments)
+    return sums / ops.reshape(ops.maximum(counts, 1), [-1] + [1] * (len(sums.shape) - 1))
+
+
+def _limits(x: Any) -> Any:
+    return np.finfo(np.float32) if x.dtype == "float32" else np.iinfo(np.int32)
+
+
+def unsorted_segment_max(data: Any, segment_ids: Any, num_segments: int) -> Any:
+    """An empty segment is the lowest finite number."""
+    largest = ops.segment_max(*_with_shapes(data, segment_ids), num_segments)
+    return ops.maximum(largest, _limits(largest).min)
+
+
+def unsorted_segment_min(data: Any, segment_ids: Any, num_segments: int) -> Any:
+    least = ops.segment_min(*_with_shapes(data, segment_ids), num_segments)
+    return ops.minimum(least, _limits(least).max)
+
+
+def scan(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    *,
+    reverse: bool = False,
+) -> Any:
+    """Every state that the loop has had. Without `initializer`, the first element is the first."""
+    each = keras.tree.map_structure
+    elems = each(ops.convert_to_tensor, elems)
+    if initializer is not None:
+        return ops.scan(lambda *given: (fn(*given),) * 2, initializer, elems, reverse=reverse)[1]
+    if reverse:
+        backwards = functools.partial(each, lambda x: x[::-1])
+        return backwards(scan(fn, backwards(elems)))
+    if keras.tree.flatten(elems)[0].shape[0] == 1:
+        return elems
+    later = scan(fn, each(lambda x: x[1:], elems), each(lambda x: x[0], elems))
+    return each(lambda x, rest: ops.concatenate([x[:1], rest]), elems, later)
 
 
 def rfft(input_tensor: Any, fft_length: Any = None) -> Any:

@@ -15,14 +15,16 @@ from recurd._data import pipeline as _data
 from recurd._data import strings as _strings
 from recurd._data.elements import TensorSpec
 from recurd._tracer.operators import TensorShape
-from recurd.compat import _checkpoints, _config, _functions, _random, _summary
+from recurd.compat import _checkpoints, _config, _ctc, _functions, _images, _random, _selections, _summary
 from recurd.compat._config import device
 from recurd.compat._functions import Variable, function
 from recurd.compat._modules import ELSEWHERE, namespace
+from recurd.compat._selections import SparseTensor
 from recurd.compat._spelling import spelled
 
 __all__ = [
     "GradientTape",
+    "SparseTensor",
     "Tensor",
     "TensorShape",
     "TensorSpec",
@@ -61,10 +63,11 @@ _MOVEMENT = _operations(
 )
 _OWN = _operations(
     "argmax argmin clip_by_global_norm cumsum expand_dims identity matmul one_hot print "
-    "shape split transpose",
+    "scan shape split transpose",
     _functions,
 )
-globals().update(_ARITHMETIC, **_MOVEMENT, **_OWN)
+_SELECTING = _operations("boolean_mask gather_nd", _selections)
+globals().update(_ARITHMETIC, **_MOVEMENT, **_OWN, **_SELECTING)
 
 math = namespace(
     "tf.math",
@@ -73,7 +76,11 @@ math = namespace(
         "ceil divide_no_nan erf is_finite is_nan l2_normalize log log1p reduce_std reduce_variance "
         "rsqrt softplus squared_difference"
     ),
-    **_operations("argmax argmin cumsum top_k unsorted_segment_sum", _functions),
+    **_operations(
+        "argmax argmin cumsum top_k unsorted_segment_max unsorted_segment_mean "
+        "unsorted_segment_min unsorted_segment_sum",
+        _functions,
+    ),
 )
 nn = namespace(
     "tf.nn",
@@ -83,6 +90,38 @@ nn = namespace(
         "sparse_softmax_cross_entropy_with_logits top_k",
         _functions,
     ),
+    **_operations("ctc_beam_search_decoder ctc_greedy_decoder", _ctc),
+)
+sparse = namespace("tf.sparse", SparseTensor=SparseTensor, **_operations("to_dense", _selections))
+compat = namespace(
+    "tf.compat",
+    v1=namespace(
+        "tf.compat.v1",
+        "TensorFlow 1's sessions are not supported. Use tf.keras.",
+        scan=_OWN["scan"],
+        **_SELECTING,
+        nn=namespace(
+            "tf.compat.v1.nn",
+            "Look in tf.nn.",
+            **_operations("ctc_greedy_decoder ctc_loss", _ctc),
+            ctc_beam_search_decoder=spelled(
+                "ctc_beam_search_decoder", _ctc.merging_beam_search_decoder
+            ),
+        ),
+    ),
+)
+_DECODING = _operations("decode_png", _images)
+io = namespace(
+    "tf.io",
+    "Read the data in Python, or with TensorFlow's own tf.data, which fit takes.",
+    **_DECODING,
+    **_operations("read_file", _images),
+)
+image = namespace(
+    "tf.image",
+    "Prepare the images in Python, or with TensorFlow's own tf.data, which fit takes.",
+    **_DECODING,
+    **_operations("convert_image_dtype resize", _images),
 )
 linalg = namespace("tf.linalg", **_operations("global_norm matmul", _functions))
 random = namespace(
@@ -118,8 +157,10 @@ strings = namespace(
     "tf.strings",
     "Use the methods of Python's strings, or re.",
     lower=_strings.lower,
+    reduce_join=_strings.reduce_join,
     regex_replace=_strings.regex_replace,
     split=_strings.split,
+    unicode_split=_strings.unicode_split,
 )
 summary = namespace(
     "tf.summary",
@@ -142,7 +183,6 @@ _REMEDIES = {
     "distribute": "The daemon places work on its cards by itself.",
     "cond": "Use tf.where.",
     "while_loop": "Use recurd.ops.while_loop.",
-    "compat": "TensorFlow 1's sessions are not supported. Use tf.keras.",
     "saved_model": 'Use model.save("NAME.keras"), which Keras opens.',
 }
 

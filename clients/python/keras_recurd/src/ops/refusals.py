@@ -10,7 +10,7 @@ from recurd.errors import UnsupportedError
 MISSING = {
     "image": """
         affine_transform compute_homography_matrix elastic_transform gaussian_blur hsv_to_rgb
-        map_coordinates perspective_transform resize rgb_to_grayscale rgb_to_hsv scale_and_translate
+        map_coordinates perspective_transform rgb_to_grayscale rgb_to_hsv scale_and_translate
         sobel_edges
     """,
     "linalg": """
