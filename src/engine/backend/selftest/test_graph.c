@@ -1,6 +1,7 @@
 #include "engine/backend/selftest/test_graph.h"
 
 #include "engine/backend/kernels/scalar.h"
+#include "engine/runtime/microbatch_search.h"
 
 #include <float.h>
 
@@ -59,8 +60,11 @@ bool test_graph_open_with(struct test_graph *test, struct backend *backend,
     struct shape shapes[MAX_GRAPH_INPUTS];
     for (size_t i = 0; i < spec->graph.input_count; i++)
         shapes[i] = spec->graph.inputs[i].shape;
+    struct step_request request = {1, shapes, .shape_count = spec->graph.input_count};
     struct program *program =
-        program_compile_with(graph, shapes, &test->workspace->variables, options, error);
+        options.splits || options.without_fusion
+            ? program_compile_with(graph, shapes, &test->workspace->variables, options, error)
+            : workspace_compile(test->workspace, request, error);
     test->plan = program ? workspace_adopt_plan(test->workspace, 1, program, error) : NULL;
     if (!test->plan || !step_buffers_fit(&test->buffers, test->plan->program, error))
         return false;

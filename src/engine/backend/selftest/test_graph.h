@@ -49,6 +49,7 @@ struct test_graph {
  * Close the test graph even if this fails. */
 bool test_graph_open(struct test_graph *test, struct backend *backend,
                      const struct test_graph_spec *spec, struct error *error);
+/* With no option set, the workspace chooses them, as it does for a client. */
 bool test_graph_open_with(struct test_graph *test, struct backend *backend,
                           const struct test_graph_spec *spec, struct compile_options options,
                           struct error *error);
