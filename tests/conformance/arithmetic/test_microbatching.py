@@ -28,7 +28,8 @@ INT32 = "DATA_TYPE_INT32"
 VARIABLES = {"scale": [N], "square": [N, N], "cube": [N, N, N], "bias": [N]}
 VARIABLES |= {f"gates {count}": [N, count * N] for count in (3, 4)}
 # The widths of ballast at which, in units of the cap, 3, 2 and 1 rows fit.
-BALLAST = {2: 1 / 72, 4: 1 / 52, 8: 1 / 32}
+# The variable and each row take 4 bytes for each unit of width.
+BALLAST = {2: 1 / 22, 4: 1 / 15.8, 8: 1 / 11.5}
 
 
 def op(operation, *inputs, name="y", **attributes):
@@ -163,7 +164,10 @@ def capped(make_daemon, device, cap):
 
 
 def ballast(source, offset):
-    """Makes "heavy" (N) from rows and a scalar, by way of rows as wide as "ballast"."""
+    """Makes "heavy" (N) from rows and a scalar, by way of rows as wide as "ballast".
+
+    A product reads those, so fusion cannot keep them out of memory. It adds 0 at any width.
+    """
     return [
         node("as floats", "cast", source, dtype="float32"),
         node("the rest", "constant", value=-1, dtype="int32"),
@@ -172,7 +176,10 @@ def ballast(source, offset):
         node("means", "mean", "waves", axes=[1], keepdims=1),
         node("one each", "add", "means", offset),
         node("wide", "add", "one each", "ballast"),
-        node("bent", "tanh", "wide"),
+        node("zeros", "expand_dims", "ballast", axis=1),
+        node("nothing", "matmul", "wide", "zeros"),
+        node("narrow", "add", "one each", "nothing"),
+        node("bent", "tanh", "narrow"),
         node("heavy", "mean", "bent", axes=[1]),
     ]
 
