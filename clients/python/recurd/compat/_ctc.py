@@ -1,4 +1,4 @@
-"""TensorFlow's CTC functions. Logits are (time, batch, classes), and the blank is the last class."""
+"""TensorFlow's CTC functions. Logits are (time, batch, classes), and the blank is last."""
 
 from __future__ import annotations
 

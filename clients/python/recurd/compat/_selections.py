@@ -17,7 +17,6 @@ from recurd._data.elements import host_array
 from recurd._ops._core import as_lengths, may_equal, one_axis, product, refuse, replaced, static
 from recurd._tracer.operators import Operators, operator
 from recurd._tracer.tensor import Tensor
-from recurd._types import Shape
 from recurd.errors import UnsupportedError
 
 
@@ -33,13 +32,9 @@ class Selection(Operators):
     __eq__ = operator("equal")  # type: ignore[assignment]
     __ne__ = operator("not_equal")  # type: ignore[assignment]
 
-    @property
-    def shape(self) -> Shape:
-        return replaced(self.candidates.shape, self.axis, None)
-
-    @property
-    def dtype(self) -> str:
-        return self.candidates.dtype
+    def __post_init__(self) -> None:
+        self.shape = replaced(self.candidates.shape, self.axis, None)
+        self.dtype = self.candidates.dtype
 
     def is_like(self, other: Any) -> bool:
         return isinstance(other, Selection) and other.mask is self.mask and other.axis == self.axis

@@ -15,7 +15,16 @@ from recurd._data import pipeline as _data
 from recurd._data import strings as _strings
 from recurd._data.elements import TensorSpec
 from recurd._tracer.operators import TensorShape
-from recurd.compat import _checkpoints, _config, _ctc, _functions, _images, _random, _selections, _summary
+from recurd.compat import (
+    _checkpoints,
+    _config,
+    _ctc,
+    _functions,
+    _images,
+    _random,
+    _selections,
+    _summary,
+)
 from recurd.compat._config import device
 from recurd.compat._functions import Variable, function
 from recurd.compat._modules import ELSEWHERE, namespace
