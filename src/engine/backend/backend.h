@@ -83,7 +83,7 @@ struct backend {
     } allowance; /* a GPU's, for the host memory of its libraries: see gpu/gpu.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
-    bool packs_weights;  /* it has INSTRUCTION_PACK, for the weights that a loop multiplies by */
+    bool is_cpu;         /* so its loops are compiled for its caches, with INSTRUCTION_PACK */
     struct error switched_off[FEATURE_COUNT];
     uint32_t speedups_wanted, speedups; /* a bit for each feature */
     struct device_counts counts;

@@ -30,7 +30,7 @@ enum instruction_kind {
     INSTRUCTION_SOFTMAX,            /* y | x */
     INSTRUCTION_CROSSENTROPY,       /* losses?, derivatives? | logits, targets */
     INSTRUCTION_MATMUL,             /* out | left, right, bias? */
-    INSTRUCTION_PACK,               /* packed | right: for a back end that `packs_weights` */
+    INSTRUCTION_PACK,               /* packed | right: only on the CPU */
     INSTRUCTION_INTEGER_REDUCE,     /* out | x, halt? */
     INSTRUCTION_INTEGER_CUMULATE,   /* out | x, halt */
     INSTRUCTION_INTEGER_MATMUL,     /* out | left, right, halt */

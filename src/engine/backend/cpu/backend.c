@@ -155,7 +155,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .memory = {true, (size_t)1 << 46, allocate, .release = release},
         .name = "cpu",
         .steps_in_flight = 1,
-        .packs_weights = true,
+        .is_cpu = true,
         .close = close_cpu,
         .support = support,
         .allocate_pinned = allocate_pinned,

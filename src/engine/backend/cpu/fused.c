@@ -8,6 +8,7 @@
 #include "engine/backend/cpu/reductions.h"
 #include "engine/backend/kernels/scalar.h"
 #include "engine/ir/fusion.h"
+#include "engine/ir/loop.h"
 
 #include <stdalign.h>
 
@@ -15,11 +16,21 @@
 /* What one step on one element is worth, for deciding how many threads to use. */
 #define ELEMENTS_PER_STEP 0.35
 
+/* A tensor of so many bytes is taken to lie beyond the second-level cache. */
+#define COLD_BYTES (512 * KIB)
+
 /* How a step goes through a tensor: by the program's axes, less those of a row if it is per row. */
 struct walk {
     float *data;
     ptrdiff_t dims[FUSED_RANK], strides[FUSED_RANK];
-    bool is_dense, is_scalar;
+    bool is_dense, is_scalar, is_cold;
+    ptrdiff_t to_next_iteration; /* if it is a part of a stack */
+};
+
+/* Some of the program's rows, in this iteration of its loop or in the next. */
+struct block_rows {
+    ptrdiff_t first, count;
+    bool is_in_next_iteration;
 };
 
 struct interpreter {
@@ -56,6 +67,12 @@ static struct walk find_walk(const struct task *task, const struct fused_step *s
         walk.is_dense &= p->dims[axis] == 1 || walk.strides[place] == dense;
         walk.is_scalar &= walk.strides[place] == 0;
     }
+    struct value *value = value_storage(task->instruction->operands[tensor.operand]);
+    const struct slot *part = value->part;
+    walk.is_cold = !step->per_row && value_owner(value)->block.bytes >= COLD_BYTES;
+    if (part && part->loop && part->slots > 2)
+        walk.to_next_iteration =
+            (ptrdiff_t)(part->slot_bytes / sizeof(float)) * (part->loop->reverse ? -1 : 1);
     return walk;
 }
 
@@ -71,8 +88,8 @@ ALWAYS_INLINE void repeat_number(float *to, const float *number, ptrdiff_t count
     ALONG_ROW(count, copy_lanes, to, from);
 }
 
-/* Copies `count` elements of a tensor to `loaded`, or with NULL from `stored`. A stored tensor's
- * last stride is 1, or that of a concatenation's rows. */
+/* Copies `count` elements of a tensor to `loaded`, or with NULL from `stored`. With neither it only
+ * prefetches them. A stored tensor's last stride is 1, or that of a concatenation's rows. */
 ALWAYS_INLINE void transfer(const struct walk *walk, ptrdiff_t first, ptrdiff_t count,
                             float *loaded, struct run stored)
 {
@@ -85,7 +102,9 @@ ALWAYS_INLINE void transfer(const struct walk *walk, ptrdiff_t first, ptrdiff_t 
         float *at = line + column * stride;
         struct run from =
             loaded ? dense_run(at) : (struct run){stored.data + (done & stored.mask), stored.mask};
-        if (stride == 1)
+        if (!loaded && !stored.data)
+            prefetch_row(at, stride == 1 ? part : 1);
+        else if (stride == 1)
             ALONG_ROW(part, copy_lanes, loaded ? loaded + done : at, from);
         else if (loaded && stride == 0)
             repeat_number(loaded + done, at, part);
@@ -99,6 +118,19 @@ ALWAYS_INLINE void transfer(const struct walk *walk, ptrdiff_t first, ptrdiff_t 
             line += middle > 0 ? walk->strides[1]
                                : walk->strides[0] - (walk->dims[1] - 1) * walk->strides[1];
     }
+}
+
+/* A step waits for one tensor at a time, and the processor foresees none of the others. */
+static void prefetch_block(const struct walk *walk, struct block_rows rows, ptrdiff_t width)
+{
+    if (!walk->is_cold || (rows.is_in_next_iteration && !walk->to_next_iteration))
+        return;
+    struct walk ahead = *walk;
+    ahead.data += rows.is_in_next_iteration ? walk->to_next_iteration : 0;
+    if (walk->is_dense)
+        prefetch_row(ahead.data + rows.first * width, rows.count * width);
+    else
+        transfer(&ahead, rows.first * width, rows.count * width, NULL, (struct run){0});
 }
 
 static struct run load_block(struct interpreter *it, const struct fused_step *step, ptrdiff_t first,
@@ -168,27 +200,35 @@ static void compute(const struct interpreter *it, const struct fused_step *step,
     }
 }
 
-static void run_block(struct interpreter *it, ptrdiff_t first_row, ptrdiff_t rows)
+static void run_block(struct interpreter *it, struct block_rows rows, struct block_rows ahead)
 {
     const struct fused_program *p = it->program;
     for (const struct fused_step *step = p->steps, *end = step + p->step_count; step < end;
          step++) {
-        ptrdiff_t unit = step->per_row ? 1 : p->width, first = first_row * unit,
-                  count = rows * unit;
+        ptrdiff_t unit = step->per_row ? 1 : p->width, first = rows.first * unit,
+                  count = rows.count * unit;
         float *out = it->room + step->out * it->stride;
         if (step->kind == FUSED_LOAD) {
             it->registers[step->out] = load_block(it, step, first, count, out);
+            prefetch_block(&it->walks[step->function], ahead, unit);
         } else if (step->kind == FUSED_STORE) {
             store_block(&it->walks[step->function], first, count, it->registers[step->in[0]]);
+            prefetch_block(&it->walks[step->function], ahead, unit);
         } else {
             const struct fused_step *next = step + 1;
             if (next < end && next->kind == FUSED_STORE && next->in[0] == step->out &&
                 it->walks[next->function].is_dense)
                 out = it->walks[next->function].data + first;
-            compute(it, step, out, rows, count);
+            compute(it, step, out, rows.count, count);
             it->registers[step->out] = dense_run(out);
         }
     }
+}
+
+static struct block_rows block_at(int64_t block, ptrdiff_t block_rows, ptrdiff_t rows)
+{
+    return (struct block_rows){block * block_rows, LESSER(block_rows, rows - block * block_rows),
+                               false};
 }
 
 static void run_blocks(const struct task *task, int64_t first, int64_t end)
@@ -205,9 +245,12 @@ static void run_blocks(const struct task *task, int64_t first, int64_t end)
     for (const struct fused_step *step = p->steps; step < p->steps + p->step_count; step++)
         if (step->kind == FUSED_LOAD || step->kind == FUSED_STORE)
             it.walks[step->function] = find_walk(task, step);
-    for (ptrdiff_t row = first * block_rows; row < LESSER(end * block_rows, rows);
-         row += block_rows)
-        run_block(&it, row, LESSER(block_rows, rows - row));
+    struct block_rows now = block_at(first, block_rows, rows), ahead;
+    for (int64_t next = first + 1; next <= end; next++, now = ahead) {
+        ahead = block_at(next < end ? next : first, block_rows, rows);
+        ahead.is_in_next_iteration = next == end;
+        run_block(&it, now, ahead);
+    }
 }
 
 void run_fused(const struct task *task)

@@ -6,7 +6,7 @@
 
 /* Here the `counterpart` of a value in the loop is its stack, outside. */
 
-static bool is_elementwise(const struct instruction *instruction)
+bool is_elementwise(const struct instruction *instruction)
 {
     switch (instruction->kind) {
     case INSTRUCTION_UNARY:
@@ -29,7 +29,7 @@ static bool can_vectorize(const struct instruction *instruction, const struct lo
     return instruction->loop == loop && vectorize(&trial, totals);
 }
 
-static void clear_marks(const struct builder *builder, struct body body)
+void clear_marks(const struct builder *builder, struct body body)
 {
     FOR_EACH_IN_BODY(at, builder, body) {
         at->is_marked = false;
@@ -165,7 +165,7 @@ static void count_stack_readers(const struct builder *builder, struct body body)
  * cache than to stack it only for that. */
 static bool is_worth_moving(const struct builder *builder, const struct instruction *instruction)
 {
-    if (instruction->kind == INSTRUCTION_REDUCE && builder->variables->backend->packs_weights)
+    if (instruction->kind == INSTRUCTION_REDUCE && builder->variables->backend->is_cpu)
         return value_storage(instruction->operands[1])->readers > 0;
     return !is_elementwise(instruction);
 }

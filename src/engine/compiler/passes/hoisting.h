@@ -10,6 +10,11 @@
 
 #include "engine/ir/builder.h"
 
+/* Whether it is likely to be fused with those around it. */
+bool is_elementwise(const struct instruction *instruction);
+/* Resets the fields that are for one pass, in a body and in all that it reads. */
+void clear_marks(const struct builder *builder, struct body body);
+
 /* For a loop without views, once those within it have been done. */
 void hoist(struct builder *builder, struct body body);
 

@@ -3,6 +3,7 @@
 #include "engine/compiler/passes/dead_code.h"
 #include "engine/compiler/passes/hoisting.h"
 #include "engine/compiler/passes/ports.h"
+#include "engine/compiler/passes/rematerialization.h"
 #include "engine/graph/ops/loops/loops.h"
 
 typedef void loop_pass(struct builder *builder, struct body body);
@@ -58,11 +59,13 @@ static void pack_weights(struct builder *builder, struct body body)
 
 void compile_loops(struct builder *builder, const struct program *program)
 {
+    visit_loops(builder, builder->first, NULL, rematerialize);
+    drop_dead_code(builder, program);
     visit_loops(builder, builder->first, NULL, hoist_unless_checkpointed);
     if (builder->failed)
         return;
     drop_dead_code(builder, program);
-    if (program->backend->packs_weights)
+    if (program->backend->is_cpu)
         visit_loops(builder, builder->first, NULL, pack_weights);
     visit_loops(builder, builder->first, NULL, bind_ports);
 }
