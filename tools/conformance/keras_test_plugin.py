@@ -1,34 +1,20 @@
-"""A pytest plugin that sorts the outcomes of Keras's tests, and counts them for each area."""
+"""Runs Keras's tests on recurd, and gives each one of the outcomes of outcomes.py."""
 
 import builtins
-import collections
-import fnmatch
 import functools
-import re
+import json
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import outcomes
 import pytest
 from keras.src import backend, layers, ops, testing
 
-from recurd.errors import UnsupportedError
-
-FRAMEWORKS = ("tensorflow", "torch", "jax", "flax", "grain", "orbax", "tensorboardX")
-OUTCOMES = ("passed", "failed", "missing", "framework", "excluded", "skipped")
-LEGEND = """missing: recurd refused an operation, a type, or a tensor or graph beyond its limits
-framework: the test, or what it tests, imports another framework
-excluded: listed in tools/conformance/exclusions.txt; skipped: by Keras itself"""
-
-# Keras sometimes keeps only the text of an error.
-_REFUSAL = re.compile(
-    r"recurd does not support|and none of length 0|has length 0\. An axis|The step takes \d+ op"
-)
-_NO_FRAMEWORK = re.compile(
-    rf"(?i)(requires (the )?|\) or |No module named '|needs the framework )({'|'.join(FRAMEWORKS)})"
-)
+# The outcome of each test, and its cause.
+_results: dict[str, tuple[str, str]] = {}
 
 
 class _AbsentFramework:
@@ -55,16 +41,24 @@ class _AbsentFramework:
 
 def _import(original: Any, name: str, globals: Any = None, *arguments: Any, **options: Any) -> Any:
     package = name.partition(".")[0]
-    if package in FRAMEWORKS and (globals or {}).get("__name__", "").endswith("_test"):
+    if package in outcomes.ABSENT_FRAMEWORKS and (globals or {}).get("__name__", "").endswith("_test"):
         return _AbsentFramework(package)()
     return original(name, globals, *arguments, **options)
 
 
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample")
+    parser.addoption(
+        "--outcomes",
+        type=Path,
+        metavar="FILE",
+        help="keep the outcomes in this JSON file, and do not run again what has passed there",
+    )
 
 
-def pytest_configure() -> None:
+def pytest_configure(config: Any) -> None:
+    if (kept := config.getoption("outcomes")) and kept.exists():
+        _results.update(json.loads(kept.read_text()))
     builtins.__import__ = functools.partial(_import, builtins.__import__)
     case = testing.TestCase
     case.run_layer_test = functools.partialmethod(_run_layer_test, case.run_layer_test)
@@ -96,61 +90,39 @@ def _spread_scalar(
     original(case, *(np.broadcast_arrays(*pair) if is_scalar else pair), *args, **more)
 
 
-def _exclusions() -> Iterator[tuple[str, str]]:
-    """Each pattern, with the reason above it."""
-    for block in (Path(__file__).parent / "exclusions.txt").read_text().split("\n\n")[1:]:
-        reason, *patterns = block.strip().splitlines()
-        yield from ((pattern.strip(), reason) for pattern in patterns)
-
-
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
     _AbsentFramework.is_collecting = False
-    count, exclusions = config.getoption("one_in"), list(_exclusions())
-    items[:] = [each for each in items if zlib.crc32(each.nodeid.encode()) % count == 0]
-    for item in items:
-        for pattern, reason in exclusions:
-            if fnmatch.fnmatchcase(item.nodeid, f"*{pattern}"):
-                item.add_marker(pytest.mark.skip(reason=f"excluded: {reason}"))
+    count, to_run = config.getoption("one_in"), []
+    for item in (each for each in items if zlib.crc32(each.nodeid.encode()) % count == 0):
+        if settled := outcomes.by_name(item.nodeid):
+            _results[item.nodeid] = settled
+        elif _results.get(item.nodeid, [""])[0] != "passed":
+            to_run.append(item)
+    items[:] = to_run
 
 
-def _kind_of_failure(error: BaseException | None) -> str:
-    while error:
-        if isinstance(error, UnsupportedError) or _REFUSAL.search(str(error)):
-            return "missing"
-        if _NO_FRAMEWORK.search(str(error)):
-            return "framework"
-        error = error.__cause__ or error.__context__
-    return "failed"
+def pytest_collectreport(report: Any) -> None:
+    """A file that cannot be collected counts as one failure."""
+    if report.failed:
+        _results[report.nodeid] = ("failed", "it cannot be collected")
+    else:
+        _results.pop(report.nodeid, None)
 
 
 @pytest.hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
 def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, Any]:
     report = yield
-    if report.failed and call.excinfo:
-        kind = _kind_of_failure(call.excinfo.value)
-        if kind != "failed":
-            cause = str(call.excinfo.value).strip().partition("\n")[0]
-            report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"{kind}: {cause}")
+    if call.excinfo:
+        judge = outcomes.of_skip if report.skipped else outcomes.of_error
+        outcome, cause = _results[item.nodeid] = judge(call.excinfo.value)
+        if outcome not in ("wrong", "failed"):
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"{outcome}: {cause}")
+    elif call.when == "call":
+        _results[item.nodeid] = ("passed", "")
     return report
 
 
-def _outcome(report: Any) -> str:
-    if not report.skipped:
-        return str(report.outcome)
-    reason = report.longrepr[2].removeprefix("Skipped: ") if type(report.longrepr) is tuple else ""
-    return next((each for each in OUTCOMES if reason.startswith(f"{each}: ")), "skipped")
-
-
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    """A file that cannot be collected counts as one failure."""
-    outcomes: dict[str, str] = {}
-    for status in ("passed", "skipped", "xfailed", "failed", "error"):
-        outcomes.update((r.nodeid, _outcome(r)) for r in terminalreporter.getreports(status))
-    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for name, outcome in outcomes.items():
-        counts[name.split("/")[2]][outcome] += 1
-    write = terminalreporter.write_line
-    write("\n" + " " * 12 + "".join(f"{each:>10}" for each in OUTCOMES))
-    for area, row in sorted(counts.items()):
-        write(f"{area:12}" + "".join(f"{row[each]:10}" for each in OUTCOMES))
-    write(LEGEND)
+def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:
+    if kept := config.getoption("outcomes"):
+        kept.write_text(json.dumps(_results, indent=0))
+    terminalreporter.write_line("\n" + outcomes.table({k: v[0] for k, v in _results.items()}))

@@ -35,14 +35,24 @@ def lay_out(checkout: Path, scratch: Path) -> None:
     (scratch / "pytest.ini").write_text(f"[pytest]\ntestpaths = {folders}\n")
 
 
+def install_jax(target: Path) -> None:
+    """Many of the tests compare with it. It lies apart, since our own tests must do without."""
+    if not (target / "jaxlib").exists():
+        options = ["--quiet", "--no-deps", "--no-compile", "--target", str(target)]
+        options += ["-c", str(HERE.parent / "pip/constraints.txt"), "jax", "jaxlib", "opt_einsum"]
+        subprocess.run([sys.executable, "-I", "-m", "pip", "install", *options], check=True)
+
+
 def main(checkout: str, scratch: str, *arguments: str) -> int:
     directory = Path(scratch).resolve()
     lay_out(Path(checkout), directory)
+    install_jax(directory / "jax-packages")
+    paths = [HERE, HERE.parents[1] / "clients/python", directory / "jax-packages"]
     environment = os.environ | {
         "KERAS_BACKEND": "recurd",
         "KERAS_ALLOW_UNOFFICIAL_BACKEND": "1",
         "KERAS_HOME": str(directory / "home"),
-        "PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parents[1] / "clients/python")]),
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
     }
     command = [sys.executable, "-m", "pytest", "-p", "keras_test_plugin", "-q", "--tb=short"]
     command += ["--disable-warnings", "--continue-on-collection-errors", *arguments]
