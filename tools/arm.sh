@@ -29,7 +29,7 @@ arm_test() {
 }
 
 run_arm_tests() {
-    local source options
+    local source options parts
     need_conda arm
     provide arm-libraries "${arm_packages[*]}" arm_unpack "$toolchain/arm-libraries"
     rm -rf build/arm
@@ -45,6 +45,6 @@ run_arm_tests() {
             -DCPU_ISA=baseline "${options[@]}"
     done
     arm_test test_recurrent backends/recurrent_{experiment,forms} reference/recurrent_reference
-    arm_test test_backends backends/{cases,compositions,corners,updates,recurrent_cases} \
-        reference/{recurrent_reference,reference{,_axes,_elementwise,_movement}}
+    mapfile -t parts < <(cd tests/conformance && printf '%s\n' backends/*cases.c reference/*.c)
+    arm_test test_backends backends/{compositions,corners,updates} "${parts[@]%.c}"
 }

@@ -41,7 +41,9 @@ class _AbsentFramework:
 
 def _import(original: Any, name: str, globals: Any = None, *arguments: Any, **options: Any) -> Any:
     package = name.partition(".")[0]
-    if package in outcomes.ABSENT_FRAMEWORKS and (globals or {}).get("__name__", "").endswith("_test"):
+    if package in outcomes.ABSENT_FRAMEWORKS and (globals or {}).get("__name__", "").endswith(
+        "_test"
+    ):
         return _AbsentFramework(package)()
     return original(name, globals, *arguments, **options)
 
@@ -94,7 +96,8 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
     _AbsentFramework.is_collecting = False
     count, to_run = config.getoption("one_in"), []
     for item in (each for each in items if zlib.crc32(each.nodeid.encode()) % count == 0):
-        if settled := outcomes.by_name(item.nodeid):
+        parameters = getattr(item.cls, "_test_params_reprs", {}).get(item.name, "")
+        if settled := outcomes.by_name(item.nodeid, parameters):
             _results[item.nodeid] = settled
         elif _results.get(item.nodeid, [""])[0] != "passed":
             to_run.append(item)

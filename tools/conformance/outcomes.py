@@ -19,7 +19,8 @@ share: passed, of all the tests that count. Those are the columns before it:
   refused: recurd refused an operation, or a tensor or graph beyond its limits
   differs: listed in tools/conformance/exclusions.txt
   not run: Keras skips it here, or it needs a framework that is not installed
-The columns after it are left out. They are tests of, or that ask for:
+The columns after it are left out. A test's name or parameters, or Keras's reason
+for skipping it, say that it is about:
   type: a type other than float32, int32 and bool; sparse: sparse or ragged tensors
   quantized: quantization; image: image layers; framework: another framework's own features"""
 
@@ -32,15 +33,14 @@ _NAMES = {
     "type": rf"::.*::.*({_OTHER_TYPE})",
     "framework": r"::.*::.*(tf_?data|_tf_|tensorflow|torch|jax|grain|cudnn)",
 }
-# The same, in an error or in the reason for a skip. Keras sometimes keeps only an error's text.
+_PARAMETERS = {"type": rf"'({_OTHER_TYPE})'"}
+# These are looked for in an error, of which Keras sometimes keeps only the text.
 _CAUSES = {
-    "type": r"recurd does not support the type",
-    "sparse": r"(?i)does not support (sparse|ragged) tensors",
-    "quantized": r"recurd does not support quantiz",
     "refused": r"recurd does not support|none of length 0|has length 0\. An axis|step takes \d+ op",
     "not run": r"(?i)(requires (the )?|\) or |No module named '|needs the framework )"
     + f"({'|'.join(ABSENT_FRAMEWORKS)})",
 }
+# And these in the reason for which Keras skips a test.
 _SKIPS = {
     "sparse": r"(?i)sparse|ragged",
     "type": rf"(?i)complex|string (tensor|dtype|input)|{_OTHER_TYPE}",
@@ -48,7 +48,7 @@ _SKIPS = {
 }
 # Assertions about something other than numbers: an exception, a warning or the name of a type.
 _NOT_ABOUT_VALUES = re.compile(
-    r"not raised|not triggered|\" does not match \"|^'?(float32|int32|bool)'? != |Expected dtype"
+    r"not raised|not triggered|\" does not match \"|- (float32|int32|bool)\s+\+ "
 )
 
 
@@ -64,9 +64,9 @@ def _first_found(patterns: dict[str, str], text: str) -> str | None:
     return next((kind for kind, pattern in patterns.items() if re.search(pattern, text)), None)
 
 
-def by_name(name: str) -> tuple[str, str] | None:
+def by_name(name: str, parameters: str) -> tuple[str, str] | None:
     """The outcome and its cause, for a test that need not be run."""
-    if kind := _first_found(_NAMES, name):
+    if kind := _first_found(_NAMES, name) or _first_found(_PARAMETERS, parameters):
         return kind, "its name"
     listed = (why for pattern, why in _exclusions() if fnmatch.fnmatchcase(name, f"*{pattern}"))
     return next((("differs", why) for why in listed), None)

@@ -16,16 +16,23 @@ enum instruction_kind {
     INSTRUCTION_WHERE,              /* out | condition, if it holds, otherwise */
     INSTRUCTION_FUSED,              /* outputs... | inputs...: see fusion.h */
     INSTRUCTION_RANDOM,             /* y | x?, step */
+    INSTRUCTION_SAMPLE,             /* y | step, a, b?: of a distribution with parameters */
     INSTRUCTION_REARRANGE,          /* out | x: a transposition or a broadcast */
     INSTRUCTION_WINDOWS,            /* windows | x: also a slice, or padding */
     INSTRUCTION_FOLD,               /* dx | dwindows */
     INSTRUCTION_CONCATENATE,        /* out | parts... */
     INSTRUCTION_GATHER,             /* out | x, ids */
     INSTRUCTION_SCATTER,            /* dx | dout, ids */
+    INSTRUCTION_SPLICE,             /* out | x, block, start */
     INSTRUCTION_REDUCE,             /* out | x */
     INSTRUCTION_CUMULATE,           /* out | x */
     INSTRUCTION_EXTREME_POSITION,   /* positions | x */
     INSTRUCTION_TOP_K,              /* positions | x */
+    INSTRUCTION_SORT,               /* positions | x */
+    INSTRUCTION_SEARCH,             /* places | sorted, values */
+    INSTRUCTION_SEGMENTS,           /* out | x, order, starts, halt? */
+    INSTRUCTION_ROOTS,              /* roots */
+    INSTRUCTION_FOURIER,            /* y | x, roots */
     INSTRUCTION_SUM_ABOVE,          /* sums | x, weights, thresholds */
     INSTRUCTION_SOFTMAX,            /* y | x */
     INSTRUCTION_CROSSENTROPY,       /* losses?, derivatives? | logits, targets */

@@ -293,6 +293,7 @@ size_t list_cases(struct op_case cases[MAX_CASES])
                                                              add_convolution_cases,
                                                              add_attention_cases,
                                                              add_ctc_cases,
+                                                             add_numerics_cases,
                                                              add_recurrent_cases};
     struct op_case *end = cases;
     for (size_t i = 0; i < COUNT_OF(families); i++)
@@ -312,6 +313,7 @@ void draw_case_input(const struct op_case *op, struct test_graph *test, uint32_t
         if (is_own && !has_ids) {
             data[i] = data[i] * (op->spread != 0 ? op->spread : 1) + op->centre;
             data[i] = op->whole_numbers ? roundf(data[i]) : data[i];
+            data[i] = op->adjust ? op->adjust(input, i, data[i]) : data[i];
         }
         if (has_ids && choices > 1)
             ids[i] =

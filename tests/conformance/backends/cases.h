@@ -12,12 +12,15 @@ struct op_case {
     int input_count;
     struct shape shapes[MAX_CASE_INPUTS];
     struct attribute attributes[MAX_ATTRIBUTES];
-    float spread, centre;  /* of the float inputs; a spread of 0 means 1 */
-    bool whole_numbers;    /* round them */
-    int32_t ids[2];        /* the least and the greatest int32 input; 0, 1, 2, 0, ... if equal */
-    bool is_flat;          /* its gradient is zero by definition */
-    uint32_t fixed_inputs; /* bits: inputs whose gradient is not asked for */
-    uint32_t unused;       /* bits: results that nothing reads */
+    float spread, centre; /* of the float inputs; a spread of 0 means 1 */
+    bool whole_numbers;   /* round them */
+    int32_t ids[2];       /* the least and the greatest int32 input; 0, 1, 2, 0, ... if equal */
+    /* Optional: gives element i of a float input another value than the one drawn. */
+    float (*adjust)(uint32_t input, int32_t i, float drawn);
+    bool is_flat;            /* its gradient is zero by definition */
+    bool has_one_derivative; /* its gradient cannot be differentiated */
+    uint32_t fixed_inputs;   /* bits: inputs whose gradient is not asked for */
+    uint32_t unused;         /* bits: results that nothing reads */
 };
 
 #define MAX_CASES 1024
@@ -27,6 +30,7 @@ struct op_case {
 size_t list_cases(struct op_case cases[MAX_CASES]);
 struct op_case *add_convolution_cases(struct op_case *end);
 struct op_case *add_attention_cases(struct op_case *end);
+struct op_case *add_numerics_cases(struct op_case *end);
 struct op_case *add_ctc_cases(struct op_case *end);
 struct op_case *add_recurrent_cases(struct op_case *end);
 

@@ -17,8 +17,7 @@
 #define DESIGN_NODES (5 + 3 * (MAX_CASE_INPUTS + MAX_RESULTS))
 
 /* These cannot be differentiated twice. */
-static const char exempt[] = " lstm gru simple_rnn softmax_crossentropy "
-                             "sparse_softmax_crossentropy ctc ctc_loss ";
+static const char exempt[] = " ctc_loss ";
 
 struct design {
     const struct op_case *op;
@@ -175,7 +174,7 @@ void check_second_derivatives(struct backend *backend, const struct op_case *op)
     int32_t elements = 0;
     for (int i = 0; i < op->input_count; i++)
         elements += shape_elements(op->shapes[i]);
-    if (op->is_flat || elements > LARGEST_CASE || strstr(exempt, word))
+    if (op->is_flat || op->has_one_derivative || elements > LARGEST_CASE || strstr(exempt, word))
         return;
     struct design d;
     if (design(&d, op))

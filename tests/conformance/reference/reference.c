@@ -194,6 +194,7 @@ int reference_run(const struct node_spec *node, const struct tensor *inputs,
     int count = reference_convolution(node, inputs, results);
     count = count ? count : reference_attention(node, inputs, results);
     count = count ? count : reference_ctc(node, inputs, results);
+    count = count ? count : reference_numerics(node, inputs, results);
     if (count)
         return count;
     results[0] = only_result(node, inputs);

@@ -35,12 +35,13 @@ static void of_line(const struct node_spec *node, double *out, const double *x, 
                     ptrdiff_t stride)
 {
     bool logarithm = IS("log_softmax"), sums = IS("cumsum"), reverse = whole(node, "reverse", 0);
-    double sum = 0;
+    bool multiplies = IS("cumprod");
+    double sum = multiplies;
     for (ptrdiff_t i = 0; i < length; i++) {
         ptrdiff_t at = (reverse ? length - 1 - i : i) * stride;
-        out[at] = sum += sums ? x[at] : exp(x[at]);
+        out[at] = sum = multiplies ? sum * x[at] : sum + (sums ? x[at] : exp(x[at]));
     }
-    for (ptrdiff_t at = 0; !sums && at < length * stride; at += stride)
+    for (ptrdiff_t at = 0; !sums && !multiplies && at < length * stride; at += stride)
         out[at] = logarithm ? x[at] - log(sum) : exp(x[at]) / sum;
 }
 
@@ -139,7 +140,8 @@ struct tensor reference_along_axes(const struct node_spec *node, const struct te
 {
     if (IS("sum") || IS("mean") || IS("prod") || IS("max") || IS("min"))
         return reduce(node, in[0]);
-    if (IS("argmax") || IS("argmin") || IS("cumsum") || IS("softmax") || IS("log_softmax"))
+    if (IS("argmax") || IS("argmin") || IS("cumsum") || IS("cumprod") || IS("softmax") ||
+        IS("log_softmax"))
         return by_line(node, in[0]);
     if (IS("mse") || IS("in_top_k") || strstr(node->operation, "entropy"))
         return by_row(node, in);

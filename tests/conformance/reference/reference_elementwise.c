@@ -6,6 +6,46 @@ static double sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
+/* By bisection. */
+static double inverse_erf(double x)
+{
+    double y = 0;
+    for (int halvings = 0; halvings < 60; halvings++)
+        y += ldexp(erf(y) < x ? 4 : -4, -halvings);
+    return y;
+}
+
+/* The series of 1/(x + k), or of its square, with the Euler-Maclaurin formula for its tail. */
+static double polygamma(int order, double x)
+{
+    double far = x + 200;
+    double sum = order
+                     ? 1 / far + 0.5 / pow(far, 2) + 1 / (6 * pow(far, 3)) - 1 / (30 * pow(far, 5))
+                     : log(far) - 0.5 / far - 1 / (12 * pow(far, 2)) + 1 / (120 * pow(far, 4));
+    for (int k = 199; k >= 0; k--)
+        sum += order ? 1 / ((x + k) * (x + k)) : -1 / (x + k);
+    return sum;
+}
+
+/* The mean of exp(x cos t) over half a turn. */
+static double bessel_i0(double x)
+{
+    double sum = 0;
+    for (int k = 0; k < 64; k++)
+        sum += exp(x * cos(M_PI * (k + 0.5) / 64));
+    return sum / 64;
+}
+
+static double gammainc(double a, double x)
+{
+    double sum = 0, term = exp(a * log(x) - x - lgamma(a + 1));
+    for (int k = 1; k < 1000; k++) {
+        sum += term;
+        term *= x / (a + k);
+    }
+    return sum;
+}
+
 /* X(name, value) of `x`, with the node's attributes as `a` and `b`. */
 #define OF_ONE(X)                                                                                  \
     X(negative, -x)                                                                                \
@@ -28,6 +68,15 @@ static double sigmoid(double x)
     X(sinh, sinh(x))                                                                               \
     X(cosh, cosh(x))                                                                               \
     X(tanh, tanh(x))                                                                               \
+    X(arcsinh, log(x + sqrt(x * x + 1)))                                                           \
+    X(arccosh, log(x + sqrt(x * x - 1)))                                                           \
+    X(arctanh, log((1 + x) / (1 - x)) / 2)                                                         \
+    X(erfc, 1 - erf(x))                                                                            \
+    X(erfinv, inverse_erf(x))                                                                      \
+    X(lgamma, log(fabs(tgamma(x))))                                                                \
+    X(digamma, polygamma(0, x))                                                                    \
+    X(trigamma, polygamma(1, x))                                                                   \
+    X(i0, bessel_i0(x))                                                                            \
     X(sign, (x > 0) - (x < 0))                                                                     \
     X(floor, floor(x))                                                                             \
     X(ceil, ceil(x))                                                                               \
@@ -63,6 +112,13 @@ static double sigmoid(double x)
     X(maximum, fmax(x, a))                                                                         \
     X(minimum, fmin(x, a))                                                                         \
     X(integer_power, pow(x, a))                                                                    \
+    X(bitwise_and, ((int)x & (int)a))                                                              \
+    X(bitwise_or, (int)x | (int)a)                                                                 \
+    X(bitwise_xor, (int)x ^ (int)a)                                                                \
+    X(left_shift, ldexp(x, (int)a))                                                                \
+    X(right_shift, floor(ldexp(x, -(int)a)))                                                       \
+    X(nextafter, x + copysign(ldexp(1, ilogb(x) - 23), a - x))                                     \
+    X(gammainc, gammainc(x, a))                                                                    \
     X(divide, x / a)                                                                               \
     X(divide_no_nan, a == 0 ? 0 : x / a)                                                           \
     X(power, pow(x, a))                                                                            \
@@ -76,7 +132,7 @@ static double sigmoid(double x)
     X(logical_and, x != 0 && a != 0)                                                               \
     X(logical_or, x != 0 || a != 0)                                                                \
     X(logical_xor, (x != 0) + (a != 0) == 1)
-#define KEEPING_INT32 8
+#define KEEPING_INT32 13
 
 #define DEFINE(name, value)                                                                        \
     static double of_##name(double x, double a, double b)                                          \

@@ -96,6 +96,7 @@ void reference_top_k(const struct node_spec *node, struct tensor x, struct tenso
 int reference_convolution(const struct node_spec *node, const struct tensor *in,
                           struct tensor *out);
 int reference_attention(const struct node_spec *node, const struct tensor *in, struct tensor *out);
+int reference_numerics(const struct node_spec *node, const struct tensor *in, struct tensor *out);
 int reference_ctc(const struct node_spec *node, const struct tensor *in, struct tensor *out);
 
 #endif

@@ -16,7 +16,7 @@ from keras.src.random.seed_generator import SeedGenerator, draw_seed, global_see
 from keras.src.random.seed_generator import make_default_seed as make_default_seed  # Keras asks.
 
 from keras_recurd.src.dtypes import computed_as
-from keras_recurd.src.ops.refusals import add_refusals
+from keras_recurd.src.ops.ordering import argsort
 from recurd import _ops as ops
 from recurd._ops._core import apply_shaped, as_float, as_lengths, refuse, static
 from recurd._random import is_by_chance
@@ -28,6 +28,8 @@ from recurd._types import Array, Shape
 _BOUND = 2.0
 # With this many tries, one element in 10^13 finds none within the bound, and is the mean.
 _TRIES = 10
+# From this shape on, the gradient of a gamma number is that of its normal approximation.
+_NEARLY_NORMAL = 500.0
 _ADVANCE = np.array([0, 1], np.int32)
 
 
@@ -162,8 +164,53 @@ def _noise_lengths(lengths: Shape, x: Tensor) -> list[int]:
 
 
 def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
-    count = ops.fixed_length(ops.convert_to_tensor(x), axis)
-    return ops.take(x, ops.top_k(_unit_uniform([count], seed), count)[1], axis)
+    count = ops.shape(x)[axis]
+    return ops.take(x, argsort(_unit_uniform([count], seed)), axis)
 
 
-add_refusals(globals())
+def _sampled(
+    operation: str, shape: Any, drawn: tuple[Tensor, int], stream: int, *parameters: Any
+) -> Tensor:
+    spread = [ops.broadcast_to(as_float(each), shape) for each in parameters]
+    step, seed = drawn
+    return apply(operation, step, *spread, shape=spread[0].shape, seed=seed, stream=stream or None)
+
+
+def _gradient_of_log_gamma(a: Tensor, x: Tensor) -> Tensor:
+    """Zero, with the gradient for `a` that log x has if the draw x keeps its quantile.
+
+    For a large `a` the density would lose its digits, but x is then nearly a + z sqrt(a).
+    """
+    small, fixed = ops.minimum(a, _NEARLY_NORMAL), ops.stop_gradient(a)
+    level = ops.gammainc(small, x)
+    density = ops.stop_gradient(ops.exp(small * ops.log(x) - x - ops.lgamma(small)))
+    exact = ops.divide_no_nan(ops.stop_gradient(level) - level, density)
+    return ops.where(a < _NEARLY_NORMAL, exact, (a - fixed) * ops.rsqrt(fixed * x))
+
+
+def _log_of_gamma(shape: Any, alpha: Any, drawn: tuple[Tensor, int], stream: int) -> Tensor:
+    """Gamma(a) is Gamma(a + 1) times U ** (1 / a). For a small `a` only its logarithm fits."""
+    a = as_float(alpha)
+    x = _sampled("random_gamma", shape, drawn, stream, a + 1)
+    logarithm = ops.log(x)
+    if a.node.symbolic or a.node.deferred:
+        logarithm += _gradient_of_log_gamma(a + 1, x)
+    unit = 1 - _on_daemon("random_uniform", shape, drawn, stream + 1)
+    return ops.where(a > 0, logarithm + ops.log(unit) / a, math.nan)
+
+
+def gamma(shape: Any, alpha: Any, dtype: Any = None, seed: Any = None) -> Tensor:
+    return ops.cast(ops.exp(_log_of_gamma(shape, alpha, draw(seed), 0)), computed_as(dtype))
+
+
+def beta(shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None) -> Tensor:
+    drawn = draw(seed)
+    log_odds = _log_of_gamma(shape, alpha, drawn, 0) - _log_of_gamma(shape, beta, drawn, 2)
+    return ops.cast(ops.sigmoid(log_odds), computed_as(dtype))
+
+
+def binomial(
+    shape: Any, counts: Any, probabilities: Any, dtype: Any = None, seed: Any = None
+) -> Tensor:
+    successes = _sampled("random_binomial", shape, draw(seed), 0, counts, probabilities)
+    return ops.cast(successes, computed_as(dtype))

@@ -59,6 +59,14 @@ arctan = unary("arctan")
 sinh = unary("sinh")
 cosh = unary("cosh")
 tanh = unary("tanh")
+arcsinh = unary("arcsinh")
+arccosh = unary("arccosh")
+arctanh = unary("arctanh")
+erfc = unary("erfc")
+erfinv = unary("erfinv")
+lgamma = unary("lgamma")
+digamma = unary("digamma")
+i0 = unary("i0")
 logical_not = unary("logical_not", "bool")
 isnan = unary("isnan", "bool")
 isinf = unary("isinf", "bool")
@@ -76,6 +84,8 @@ minimum = _binary("minimum", "bool")
 divide = _binary("divide", "float32")
 divide_no_nan = _binary("divide_no_nan", "float32")
 arctan2 = _binary("arctan2", "float32")
+nextafter = _binary("nextafter", "float32")
+gammainc = _binary("gammainc", "float32")
 equal = _binary("equal", "bool", "bool")
 not_equal = _binary("not_equal", "bool", "bool")
 greater = _binary("greater", "bool", "bool")
@@ -94,6 +104,8 @@ def negative(x: Any) -> Tensor:
 
 def absolute(x: Any) -> Tensor:
     tensor = convert_to_tensor(x)
+    if tensor.dtype == "bool":
+        return tensor
     return each_element("abs", tensor) if tensor.dtype == "float32" else maximum(tensor, -tensor)
 
 

@@ -30,13 +30,22 @@ _ELEMENTWISE = _COMPARISONS | set(
     "integer_power isfinite isinf isnan leaky_relu log log1p log_sigmoid logical_and logical_not "
     "logical_or logical_xor maximum minimum mod multiply negative power reciprocal relu relu6 "
     "round rsqrt selu sigmoid sign silu sin sinh softplus softsign sqrt square stop_gradient "
-    "subtract tan tanh where".split()
+    "subtract tan tanh where arcsinh arccosh arctanh erfc erfinv lgamma digamma i0 gammainc "
+    "nextafter bitwise_and bitwise_or bitwise_xor left_shift right_shift".split()
 )
 # These read the last axis of their inputs, or else add one.
-_ON_FEATURES = {"dense", "top_k", "mse", "sigmoid_crossentropy", "softmax_crossentropy"}
+_ON_FEATURES = {"dense", "fft", "top_k", "mse", "sigmoid_crossentropy", "softmax_crossentropy"}
 _ON_IDS = {"embedding", "one_hot", "in_top_k", "sparse_softmax_crossentropy"}
 # What a masked step must hold to have no effect on each of these. They all have axes.
-_NEUTRAL = {"sum": 0, "mean": 0, "cumsum": 0, "prod": 1, "min": math.inf, "argmin": math.inf}
+_NEUTRAL = {
+    "sum": 0,
+    "mean": 0,
+    "cumsum": 0,
+    "prod": 1,
+    "cumprod": 1,
+    "min": math.inf,
+    "argmin": math.inf,
+}
 _NEUTRAL |= dict.fromkeys(["max", "argmax", "softmax", "log_softmax"], -math.inf)
 _MOVEMENTS = {"concatenate", "repeat", "reshape", "slice", "tile"}
 _EXTREMES = {"float32": (-1e30, 1e30), "int32": (-(2**31), 2**31 - 1), "bool": (False, True)}
@@ -174,7 +183,7 @@ class MaskFollower:
         elif not self.masks_itself:  # Or it may go on to divide by the mean of its mask.
             count = reductions.sum(spread(valid, x), axes, keepdims)
             result = divide_no_nan(reductions.sum(filled(x, valid), axes, keepdims), count)
-        is_running = operation in ("softmax", "log_softmax", "cumsum")
+        is_running = operation in ("softmax", "log_softmax", "cumsum", "cumprod")
         return self._mark(result, valid if is_running else reductions.any(valid, axes, keepdims))
 
 
@@ -257,6 +266,8 @@ def _keeps_steps(result: Tensor, masked: list[Tensor], mask: Tensor) -> bool:
         # Broadcasting lines up the last axes, so an input with fewer would be shifted.
         is_aligned = all(each.ndim == result.ndim for each in masked)
         return is_aligned and all(axis >= rank for axis in _axes(result))
+    if operation == "searchsorted":
+        return all(each is inputs[1] for each in masked)
     if operation in _ON_FEATURES:
         return all(each.ndim > rank for each in masked)
     if operation == "matmul":

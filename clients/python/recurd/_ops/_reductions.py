@@ -20,7 +20,7 @@ from recurd._ops._core import (
     stop_gradient,
 )
 from recurd._ops._elementwise import absolute, exp, isfinite, log, sqrt, square, where
-from recurd._ops._shaping import expand_dims, moveaxis, ravel, squeeze
+from recurd._ops._shaping import expand_dims, moveaxis, ravel, reshape, squeeze
 from recurd._tracer.tensor import Tensor, TensorSpec, apply, apply_many
 from recurd.errors import UnsupportedError
 
@@ -139,10 +139,34 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return _position("argmin", x, axis, keepdims)
 
 
-def cumsum(x: Any, axis: int | None = None) -> Tensor:
+def _running(name: str, x: Any, axis: int | None) -> Tensor:
     tensor = _as_numbers(ravel(x) if axis is None else x)
     chosen = one_axis(axis or 0, tensor.ndim)
-    return apply("cumsum", tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
+    return apply(name, tensor, shape=tensor.shape, dtype=tensor.dtype, axis=chosen)
+
+
+def cumsum(x: Any, axis: int | None = None) -> Tensor:
+    return _running("cumsum", x, axis)
+
+
+def cumprod(x: Any, axis: int | None = None) -> Tensor:
+    return _running("cumprod", x, axis)
+
+
+def by_segment(reduction: str, data: Any, segment_ids: Any, count: Any) -> Tensor:
+    """The "sum", "prod", "max" or "min" of the rows with each id. Other ids are left out."""
+    rows, ids, length = _as_numbers(data), as_ids(segment_ids), _core.as_length(count)
+    if not ids.ndim or not _core.may_equal(ids.shape, rows.shape[: ids.ndim]):
+        raise refuse(
+            f"ids of shape {ids.shape} cannot put shape {rows.shape} into segments",
+            "Give an id for each row.",
+        )
+    if ids.ndim > 1:
+        rows, ids = reshape(rows, [-1, *_core.shape(rows)[ids.ndim :]]), ravel(ids)
+    [fixed] = _core.static([length])
+    inputs = [rows, ids, length if isinstance(length, Tensor) else None]
+    shape = (fixed, *rows.shape[1:])
+    return apply(f"segment_{reduction}", *inputs, shape=shape, dtype=rows.dtype, count=fixed)
 
 
 def top_k(x: Any, k: int) -> Sequence[Tensor]:

@@ -17,6 +17,7 @@ import numpy as np
 from keras import ops
 from keras.src.backend.common import KerasVariable
 
+from recurd import _ops
 from recurd._data.elements import host_array, is_text
 from recurd._tracer.context import context
 from recurd.compat._spelling import narrowed
@@ -293,8 +294,13 @@ def scan(
     return each(lambda x, rest: ops.concatenate([x[:1], rest]), elems, later)
 
 
+def digamma(x: Any) -> Any:
+    """Keras has no such operation, so this one takes no symbolic tensor."""
+    return _ops.digamma(x)
+
+
 def rfft(input_tensor: Any, fft_length: Any = None) -> Any:
     raise UnsupportedError(
         "tf.signal.rfft is not supported, since recurd has no complex numbers",
-        "Apply np.fft.rfft to the data before the model.",
+        "Use keras.ops.rfft, which gives the real and the imaginary part.",
     )

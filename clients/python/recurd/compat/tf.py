@@ -82,11 +82,11 @@ math = namespace(
     "tf.math",
     **_ARITHMETIC,
     **_operations(
-        "ceil divide_no_nan erf is_finite is_nan l2_normalize log log1p reduce_std reduce_variance "
-        "rsqrt softplus squared_difference"
+        "ceil divide_no_nan erf erfc erfinv is_finite is_nan l2_normalize lgamma log log1p "
+        "reduce_std reduce_variance rsqrt softplus squared_difference"
     ),
     **_operations(
-        "argmax argmin cumsum top_k unsorted_segment_max unsorted_segment_mean "
+        "argmax argmin cumsum digamma top_k unsorted_segment_max unsorted_segment_mean "
         "unsorted_segment_min unsorted_segment_sum",
         _functions,
     ),
@@ -139,7 +139,7 @@ random = namespace(
     set_seed=_random.set_seed,
     **_operations("categorical normal truncated_normal uniform", _random),
 )
-signal = namespace("tf.signal", "Use NumPy on the data.", rfft=_functions.rfft)
+signal = namespace("tf.signal", "Use keras.ops.stft, rfft and the like.", rfft=_functions.rfft)
 test = namespace(
     "tf.test", is_gpu_available=_config.is_gpu_available, gpu_device_name=_config.gpu_device_name
 )

@@ -7,80 +7,67 @@
 #include "engine/backend/cpu/recurrent/recurrent.h"
 #include "engine/backend/cpu/vector.h"
 
+static void run_recurrent(const struct task *task)
+{
+    struct recurrent_params p = task->instruction->params.recurrent;
+    if (task->instruction->kind == INSTRUCTION_RECURRENT)
+        recurrent_forward(task->team, p, task->operands, task->scratch);
+    else
+        recurrent_backward(task->team, p, task->operands, task->scratch);
+}
+
+/* Every kind that reaches a back end. */
+static void (*const families[])(const struct task *task) = {
+    [INSTRUCTION_FILL] = run_elementwise,
+    [INSTRUCTION_CAST] = run_elementwise,
+    [INSTRUCTION_UNARY] = run_elementwise,
+    [INSTRUCTION_UNARY_GRADIENT] = run_elementwise,
+    [INSTRUCTION_BINARY] = run_elementwise,
+    [INSTRUCTION_WHERE] = run_elementwise,
+    [INSTRUCTION_RANDOM] = run_elementwise,
+    [INSTRUCTION_FUSED] = run_fused,
+    [INSTRUCTION_SAMPLE] = run_sampling,
+    [INSTRUCTION_REARRANGE] = run_movement,
+    [INSTRUCTION_WINDOWS] = run_movement,
+    [INSTRUCTION_FOLD] = run_movement,
+    [INSTRUCTION_CONCATENATE] = run_movement,
+    [INSTRUCTION_GATHER] = run_movement,
+    [INSTRUCTION_SCATTER] = run_movement,
+    [INSTRUCTION_SPLICE] = run_movement,
+    [INSTRUCTION_REDUCE] = run_along_axis,
+    [INSTRUCTION_CUMULATE] = run_along_axis,
+    [INSTRUCTION_EXTREME_POSITION] = run_along_axis,
+    [INSTRUCTION_TOP_K] = run_along_axis,
+    [INSTRUCTION_SUM_ABOVE] = run_along_axis,
+    [INSTRUCTION_SOFTMAX] = run_along_axis,
+    [INSTRUCTION_CROSSENTROPY] = run_along_axis,
+    [INSTRUCTION_SORT] = run_ordering,
+    [INSTRUCTION_SEARCH] = run_ordering,
+    [INSTRUCTION_SEGMENTS] = run_ordering,
+    [INSTRUCTION_ROOTS] = run_fourier,
+    [INSTRUCTION_FOURIER] = run_fourier,
+    [INSTRUCTION_INTEGER_REDUCE] = run_on_integers,
+    [INSTRUCTION_INTEGER_CUMULATE] = run_on_integers,
+    [INSTRUCTION_INTEGER_MATMUL] = run_on_integers,
+    [INSTRUCTION_MATMUL] = run_product,
+    [INSTRUCTION_PACK] = run_pack,
+    [INSTRUCTION_RECURRENT] = run_recurrent,
+    [INSTRUCTION_RECURRENT_GRADIENT] = run_recurrent,
+    [INSTRUCTION_CONVOLUTION] = run_convolution,
+    [INSTRUCTION_ATTENTION] = run_attention,
+    [INSTRUCTION_CTC] = run_ctc,
+    [INSTRUCTION_CHECK_FINITE] = run_update,
+    [INSTRUCTION_OPTIMIZE] = run_update,
+    [INSTRUCTION_ASSIGN] = run_update,
+    [INSTRUCTION_INCREMENT] = run_update,
+    [INSTRUCTION_ACCUMULATE] = run_update,
+};
+
 static void execute(struct team *team, const struct instruction *instruction, float *const *o,
                     float *scratch)
 {
-    struct task task = {team, instruction, &instruction->params.kernel, o, scratch};
-    switch (instruction->kind) {
-    case INSTRUCTION_FILL:
-    case INSTRUCTION_CAST:
-    case INSTRUCTION_UNARY:
-    case INSTRUCTION_UNARY_GRADIENT:
-    case INSTRUCTION_BINARY:
-    case INSTRUCTION_WHERE:
-    case INSTRUCTION_RANDOM:
-        run_elementwise(&task);
-        break;
-    case INSTRUCTION_FUSED:
-        run_fused(&task);
-        break;
-    case INSTRUCTION_REARRANGE:
-    case INSTRUCTION_WINDOWS:
-    case INSTRUCTION_FOLD:
-    case INSTRUCTION_CONCATENATE:
-    case INSTRUCTION_GATHER:
-    case INSTRUCTION_SCATTER:
-        run_movement(&task);
-        break;
-    case INSTRUCTION_REDUCE:
-    case INSTRUCTION_CUMULATE:
-    case INSTRUCTION_EXTREME_POSITION:
-    case INSTRUCTION_TOP_K:
-    case INSTRUCTION_SUM_ABOVE:
-    case INSTRUCTION_SOFTMAX:
-    case INSTRUCTION_CROSSENTROPY:
-        run_along_axis(&task);
-        break;
-    case INSTRUCTION_INTEGER_REDUCE:
-    case INSTRUCTION_INTEGER_CUMULATE:
-    case INSTRUCTION_INTEGER_MATMUL:
-        run_on_integers(&task);
-        break;
-    case INSTRUCTION_MATMUL:
-        run_product(&task);
-        break;
-    case INSTRUCTION_PACK:
-        run_pack(&task);
-        break;
-    case INSTRUCTION_RECURRENT:
-        recurrent_forward(team, instruction->params.recurrent, o, scratch);
-        break;
-    case INSTRUCTION_RECURRENT_GRADIENT:
-        recurrent_backward(team, instruction->params.recurrent, o, scratch);
-        break;
-    case INSTRUCTION_CONVOLUTION:
-        run_convolution(&task);
-        break;
-    case INSTRUCTION_ATTENTION:
-        run_attention(&task);
-        break;
-    case INSTRUCTION_CTC:
-        run_ctc(&task);
-        break;
-    case INSTRUCTION_CHECK_FINITE:
-    case INSTRUCTION_OPTIMIZE:
-    case INSTRUCTION_ASSIGN:
-    case INSTRUCTION_INCREMENT:
-    case INSTRUCTION_ACCUMULATE:
-        run_update(&task);
-        break;
-    case INSTRUCTION_VIEW:
-    case INSTRUCTION_ELEMENT:
-    case INSTRUCTION_STATE:
-    case INSTRUCTION_STACK:
-    case INSTRUCTION_TOTAL:
-        break;
-    }
+    families[instruction->kind](
+        &(struct task){team, instruction, &instruction->params.kernel, o, scratch});
 }
 
 static void prepare(const struct team *team, struct instruction *instruction)
@@ -92,6 +79,11 @@ static void prepare(const struct team *team, struct instruction *instruction)
         instruction->operands[0]->block.bytes =
             packed_floats(instruction->params.matmul.depth, instruction->params.matmul.columns) *
             sizeof(float);
+    else if (instruction->kind == INSTRUCTION_SORT)
+        instruction->scratch.bytes = shape_bytes(instruction->operands[0]->shape);
+    else if (instruction->kind == INSTRUCTION_FOURIER)
+        instruction->scratch.bytes =
+            fourier_scratch_floats(team, instruction->params.kernel.fourier) * sizeof(float);
     else if (instruction->kind == INSTRUCTION_CONVOLUTION)
         prepare_convolution(team, instruction);
     else if (instruction->kind == INSTRUCTION_ATTENTION)

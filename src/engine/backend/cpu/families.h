@@ -13,6 +13,10 @@
 #define run_on_integers FOR_ISA(run_on_integers)
 #define run_product FOR_ISA(run_product)
 #define product_scratch_floats FOR_ISA(product_scratch_floats)
+#define run_ordering FOR_ISA(run_ordering)
+#define run_fourier FOR_ISA(run_fourier)
+#define fourier_scratch_floats FOR_ISA(fourier_scratch_floats)
+#define run_sampling FOR_ISA(run_sampling)
 #define run_update FOR_ISA(run_update)
 
 void run_elementwise(const struct task *task);
@@ -25,6 +29,11 @@ void run_on_integers(const struct task *task);
 void run_product(const struct task *task);
 void run_pack(const struct task *task);
 size_t product_scratch_floats(const struct team *team, struct matmul_params p);
+/* A sort needs a word of scratch space for each element. */
+void run_ordering(const struct task *task);
+void run_fourier(const struct task *task);
+size_t fourier_scratch_floats(const struct team *team, struct fourier_params p);
+void run_sampling(const struct task *task);
 void run_update(const struct task *task);
 
 #endif

@@ -142,6 +142,19 @@ static void scatter(const struct task *task, int64_t first, int64_t end)
     }
 }
 
+static void splice(const struct task *task, int64_t first, int64_t end)
+{
+    const struct lookup_params p = task->params->lookup;
+    ptrdiff_t inner = p.inner, whole = p.length * inner, part = p.count * inner;
+    ptrdiff_t start = *(const int32_t *)task->operands[3] * inner;
+    raw_word *out = (raw_word *)task->operands[0];
+    copy_words(out + first * whole, (raw_word *)task->operands[1] + first * whole, 1,
+               (end - first) * whole);
+    for (ptrdiff_t outer = first; outer < end; outer++)
+        copy_words(out + outer * whole + start, (raw_word *)task->operands[2] + outer * part, 1,
+                   part);
+}
+
 void run_movement(const struct task *task)
 {
     const union kernel_params *p = task->params;
@@ -163,6 +176,9 @@ void run_movement(const struct task *task)
         break;
     case INSTRUCTION_SCATTER:
         for_each_share(task, count / p->lookup.inner, both, scatter);
+        break;
+    case INSTRUCTION_SPLICE:
+        for_each_share(task, p->lookup.outer, elements, splice);
         break;
     default:
         for_each_run(task, rearrange);

@@ -5,6 +5,7 @@
 #include "engine/backend/gpu/ctc.h"
 #include "engine/backend/gpu/fused.h"
 #include "engine/backend/gpu/recurrent.h"
+#include "engine/backend/kernels/lines.h"
 
 #include <string.h>
 
@@ -54,6 +55,46 @@ static bool scatter(struct gpu_queue *queue, const struct instruction *instructi
     return gpu_launch(queue, KERNEL_fill, zeros, 0, operands, 1) &&
            gpu_launch(queue, by_line ? KERNEL_scatter_lines : KERNEL_scatter_rows, lines,
                       by_line ? 0 : LESSER(LESSER(p.length, p.count), SCATTER_GROUPS), operands, 3);
+}
+
+/* The passes of these two go back and forth between the scratch space and the result. */
+static bool sort(struct gpu_queue *queue, const struct instruction *instruction,
+                 const struct span *operands, struct span scratch)
+{
+    struct kernel_args args = {.params = instruction->params.kernel};
+    int64_t width = args.params.order.width;
+    args.count = instruction->count / width * DIVIDE_UP(width, MERGED_PER_THREAD);
+    int passes = 1;
+    while ((int64_t)1 << passes < width)
+        passes++;
+    struct span from = {0};
+    for (int pass = 0; pass < passes; pass++) {
+        struct span to = (passes - pass) % 2 ? operands[0] : scratch;
+        args.params.order.run = 1 << pass;
+        if (!LAUNCH(queue, merge, args, 0, to, operands[1], from))
+            return false;
+        from = to;
+    }
+    return true;
+}
+
+static bool fourier(struct gpu_queue *queue, const struct instruction *instruction,
+                    const struct span *operands, struct span scratch)
+{
+    struct kernel_args args = {.count = instruction->count / 2,
+                               .params = instruction->params.kernel};
+    struct fourier_params *p = &args.params.fourier;
+    int passes = 0;
+    for (int32_t stride = 1; stride < p->length; stride *= fourier_radix(p->length / stride))
+        passes++;
+    struct span from = operands[1];
+    for (p->stride = 1; passes > 0; p->stride *= fourier_radix(p->length / p->stride)) {
+        struct span to = passes-- % 2 ? operands[0] : scratch;
+        if (!LAUNCH(queue, fourier_pass, args, 0, to, from, operands[2]))
+            return false;
+        from = to;
+    }
+    return true;
 }
 
 static bool launch_updates(struct gpu_queue *queue)
@@ -126,6 +167,11 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_CUMULATE] = KERNEL_scan,
         [INSTRUCTION_EXTREME_POSITION] = KERNEL_extreme_position,
         [INSTRUCTION_TOP_K] = KERNEL_top_k,
+        [INSTRUCTION_SEARCH] = KERNEL_search,
+        [INSTRUCTION_SEGMENTS] = KERNEL_segments,
+        [INSTRUCTION_SPLICE] = KERNEL_splice,
+        [INSTRUCTION_ROOTS] = KERNEL_roots,
+        [INSTRUCTION_SAMPLE] = KERNEL_sample,
         [INSTRUCTION_SUM_ABOVE] = KERNEL_sum_above,
         [INSTRUCTION_SOFTMAX] = KERNEL_softmax,
         [INSTRUCTION_CROSSENTROPY] = KERNEL_crossentropy,
@@ -156,6 +202,8 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
 
 bool gpu_prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
+    if (instruction->kind == INSTRUCTION_SORT || instruction->kind == INSTRUCTION_FOURIER)
+        instruction->scratch.bytes = shape_bytes(instruction->operands[0]->shape);
     if (instruction->kind == INSTRUCTION_CONVOLUTION)
         plan_convolution(instruction);
     if (instruction->kind == INSTRUCTION_ATTENTION)
@@ -197,6 +245,10 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
         return concatenate(queue, instruction, operands);
     case INSTRUCTION_SCATTER:
         return scatter(queue, instruction, operands);
+    case INSTRUCTION_SORT:
+        return sort(queue, instruction, operands, scratch);
+    case INSTRUCTION_FOURIER:
+        return fourier(queue, instruction, operands, scratch);
     case INSTRUCTION_CONVOLUTION:
         return queue_convolution(queue, instruction, operands, scratch);
     case INSTRUCTION_ATTENTION:

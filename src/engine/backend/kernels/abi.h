@@ -12,6 +12,7 @@
 #define GROUP_THREADS 256
 #define KERNEL_TENSORS FUSED_TENSORS
 #define MAX_RANK 6
+#define MERGED_PER_THREAD 8
 
 #define KERNEL_LIST(X)                                                                             \
     X(fill)                                                                                        \
@@ -34,6 +35,13 @@
     X(scan)                                                                                        \
     X(extreme_position)                                                                            \
     X(top_k)                                                                                       \
+    X(merge)                                                                                       \
+    X(search)                                                                                      \
+    X(segments)                                                                                    \
+    X(splice)                                                                                      \
+    X(roots)                                                                                       \
+    X(fourier_pass)                                                                                \
+    X(sample)                                                                                      \
     X(sum_above)                                                                                   \
     X(softmax)                                                                                     \
     X(crossentropy)                                                                                \
@@ -80,6 +88,8 @@ enum distribution {
     RANDOM_MASK, /* 0 at `rate`, or else 1 / (1 - rate) */
     RANDOM_UNIFORM,
     RANDOM_NORMAL,
+    RANDOM_GAMMA, /* this and the next are for INSTRUCTION_SAMPLE */
+    RANDOM_BINOMIAL,
 };
 
 struct random_params {
@@ -122,7 +132,7 @@ struct axis_params {
     int32_t outer, length, inner, reduction;
     float scale;                /* reduce: multiplies the result */
     int32_t reverse, exclusive; /* scan */
-    int32_t on_integers;        /* extreme_position */
+    int32_t on_integers;        /* extreme_position, segments */
 };
 
 struct row_params {
@@ -130,6 +140,20 @@ struct row_params {
     int32_t sparse;         /* crossentropy: targets are class ids */
     int32_t logarithm;      /* softmax */
     int32_t k, on_integers; /* top_k */
+};
+
+/* For sorting rows of `width`, and for searching in one. */
+struct order_params {
+    int32_t width, on_integers, descending;
+    int32_t after_equal; /* search: a value goes after those that equal it */
+    int32_t run;         /* merge: how long the sorted runs are before this pass */
+};
+
+/* For complex rows: all the real parts, and then all the imaginary ones. */
+struct fourier_params {
+    int32_t rows, length, inverse;
+    int32_t stride;   /* of one pass: the product of the radices of those before it */
+    int32_t is_chirp; /* roots: exp(-pi i k^2 / length), and not exp(-2 pi i k / length) */
 };
 
 struct integer_matmul_params {
@@ -178,6 +202,8 @@ union kernel_params {
     struct lookup_params lookup;
     struct axis_params axis;
     struct row_params row;
+    struct order_params order;
+    struct fourier_params fourier;
     struct integer_matmul_params integer_matmul;
     struct optimizer_params optimizer;
     struct convolution_params convolution;

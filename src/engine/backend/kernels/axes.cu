@@ -92,6 +92,97 @@ KERNEL(top_k)
         top_of_row(p, TENSOR(int32_t, 0) + row * p.k, TENSOR(float, 1) + row * p.width);
 }
 
+/* Without an order, every run has one element. */
+INLINE int32_t listed(const GLOBAL int32_t *order, int64_t place)
+{
+    return order ? order[place] : (int32_t)place;
+}
+
+/* One pass of a merge sort. A thread makes MERGED_PER_THREAD elements of the result. It finds by
+ * bisection how many of those before them come from the left run, and merges on from there.
+ * order[rows, width] | x[rows, width], the order before this pass? */
+KERNEL(merge)
+{
+    struct order_params p = args.params.order;
+    int64_t run = p.run, pieces = ((int64_t)p.width + MERGED_PER_THREAD - 1) / MERGED_PER_THREAD;
+    FOR_EACH_ITEM(item, args.count) {
+        int64_t row = item / pieces * p.width, first = item % pieces * MERGED_PER_THREAD;
+        GLOBAL int32_t *to = TENSOR(int32_t, 0) + row, *from = TENSOR(int32_t, 2);
+        GLOBAL uint32_t *x = TENSOR(uint32_t, 1) + row;
+        from = from ? from + row : from;
+        int64_t left = 0, right = 0, middle = 0, end = 0;
+        ROLLED for (int64_t at = first; at < first + MERGED_PER_THREAD && at < p.width; at++)
+        {
+            if (at >= end) {
+                int64_t start = at / (2 * run) * (2 * run);
+                middle = start + run < p.width ? start + run : p.width;
+                end = middle + run < p.width ? middle + run : p.width;
+                left = at - (end - middle) > start ? at - (end - middle) : start;
+                for (int64_t high = at < middle ? at : middle; left < high;) {
+                    int64_t tried = (left + high) / 2;
+                    if (sort_key(p, x[listed(from, tried)]) <=
+                        sort_key(p, x[listed(from, middle + at - tried - 1)]))
+                        left = tried + 1;
+                    else
+                        high = tried;
+                }
+                right = middle + at - left;
+            }
+            int is_left =
+                right == end || (left < middle && sort_key(p, x[listed(from, left)]) <=
+                                                      sort_key(p, x[listed(from, right)]));
+            to[at] = listed(from, is_left ? left++ : right++);
+        }
+    }
+}
+
+/* places[count] | sorted[width], values[count] */
+KERNEL(search)
+{
+    GLOBAL int32_t *places = TENSOR(int32_t, 0);
+    FOR_EACH_ITEM(i, args.count)
+        places[i] = search_line(args.params.order, TENSOR(uint32_t, 1), TENSOR(uint32_t, 2)[i]);
+}
+
+/* out[length, inner] | x[rows, inner], order[rows], starts[length + 1], halt? */
+KERNEL(segments)
+{
+    FOR_EACH_ITEM(i, args.count)
+        reduce_segment(args.params.axis, (int32_t)i, TENSOR(float, 0), TENSOR(float, 1),
+                       TENSOR(int32_t, 2), TENSOR(int32_t, 3), TENSOR(int32_t, 4), args.halt_code);
+}
+
+/* roots[2, length] */
+KERNEL(roots)
+{
+    FOR_EACH_ITEM(k, args.count)
+        fill_root(args.params.fourier, TENSOR(float, 0), k);
+}
+
+/* The sum that lines.h gives above `fourier_radix`.
+ * y[2, rows, length] | x[2, rows, length], roots[2, length] */
+KERNEL(fourier_pass)
+{
+    struct fourier_params p = args.params.fourier;
+    GLOBAL float *y = TENSOR(float, 0), *x = TENSOR(float, 1), *roots = TENSOR(float, 2);
+    int32_t n = p.length, radix = fourier_radix(n / p.stride), turn = n / radix;
+    FOR_EACH_ITEM(i, args.count) {
+        int32_t column = (int32_t)i % n, k = column / p.stride % radix;
+        int32_t first = column / p.stride / radix * p.stride, root = k * first;
+        int64_t at = i - column + first + column % p.stride;
+        float real = 0.0f, imaginary = 0.0f;
+        ROLLED for (int j = 0; j < radix; j++, at += turn)
+        {
+            float c = roots[root], s = p.inverse ? -roots[n + root] : roots[n + root];
+            real += x[at] * c - x[args.count + at] * s;
+            imaginary += x[at] * s + x[args.count + at] * c;
+            root += k * turn - (root + k * turn >= n ? n : 0);
+        }
+        y[i] = real;
+        y[args.count + i] = imaginary;
+    }
+}
+
 /* Combines one value from each thread, in a fixed order, and gives every thread the result. */
 INLINE float combine_threads(IN_LOCAL float *partial, int take_largest)
 {
@@ -206,5 +297,57 @@ KERNEL(crossentropy)
                 derivatives[row * p.width + i] =
                     expf(x[i] - largest) / sum * total - target_share(p, targets, row, i);
         }
+    }
+}
+
+/* From here on they combine int32 elements, and halt the step if a result does not fit. */
+
+/* [outer, length, inner] -> [outer, inner]. A thread takes a short line, and a group a long one. */
+KERNEL(integer_reduce)
+{
+    struct axis_params p = args.params.axis;
+    GLOBAL int32_t *out = TENSOR(int32_t, 0), *x = TENSOR(int32_t, 1), *halt = TENSOR(int32_t, 2);
+    LOCAL int64_t partial[GROUP_THREADS];
+    int is_short = p.length <= GROUP_THREADS;
+    FOR_EACH_ITEM(line, is_short ? args.count : 0) {
+        int64_t result = reduce_integers(p, x + line_start((int32_t)line, p.length, p.inner), 0, 1);
+        out[line] = narrowed(result, halt, args.halt_code, 0);
+    }
+    FOR_EACH_GROUP(line, is_short ? 0 : args.count) {
+        int64_t start = line_start((int32_t)line, p.length, p.inner);
+        FOR_EACH_THREAD(thread)
+            partial[thread] = reduce_integers(p, x + start, thread, GROUP_THREADS);
+        BARRIER();
+        FOR_EACH_THREAD(thread) {
+            if (thread == 0) {
+                int64_t so_far = partial[0];
+                for (int other = 1; other < GROUP_THREADS; other++)
+                    so_far = integer_reduction_step(p.reduction, so_far, partial[other]);
+                out[line] = narrowed(so_far, halt, args.halt_code, 0);
+            }
+        }
+        BARRIER();
+    }
+}
+
+/* out[outer, length, inner] | x[outer, length, inner], halt */
+KERNEL(integer_scan)
+{
+    struct axis_params p = args.params.axis;
+    FOR_EACH_ITEM(line, args.count) {
+        int64_t start = line_start((int32_t)line, p.length, p.inner);
+        scan_integers(p, TENSOR(int32_t, 0) + start, TENSOR(int32_t, 1) + start, TENSOR(int32_t, 2),
+                      args.halt_code);
+    }
+}
+
+/* out[n, rows, columns] | left[n, rows, depth], right[n, depth, columns], halt */
+KERNEL(integer_matmul)
+{
+    GLOBAL int32_t *out = TENSOR(int32_t, 0), *halt = TENSOR(int32_t, 3);
+    GLOBAL int32_t *left = TENSOR(int32_t, 1), *right = TENSOR(int32_t, 2);
+    FOR_EACH_ITEM(i, args.count) {
+        int64_t sum = integer_product(args.params.integer_matmul, left, right, (int32_t)i);
+        out[i] = narrowed(sum, halt, args.halt_code, 0);
     }
 }

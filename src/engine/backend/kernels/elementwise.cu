@@ -79,3 +79,13 @@ KERNEL(random)
     FOR_EACH_ITEM(i, args.count)
         y[i] = random_value(p, step, p.first_element + (uint32_t)i, x ? x[i] : 1.0f);
 }
+
+/* Draws from a distribution that has parameters for each element.
+ * y[count] | step[], a[count], b?[count] */
+KERNEL(sample)
+{
+    GLOBAL float *y = TENSOR(float, 0), *a = TENSOR(float, 2), *b = TENSOR(float, 3);
+    uint32_t step = *TENSOR(uint32_t, 1);
+    FOR_EACH_ITEM(i, args.count)
+        y[i] = sampled_value(args.params.random, step, (uint32_t)i, a[i], b ? b[i] : 0.0f);
+}

@@ -22,6 +22,11 @@
     X(power, y < 0 ? NO_INT32 : integer_power(x, y))                                               \
     X(maximum, x > y ? x : y)                                                                      \
     X(minimum, x < y ? x : y)                                                                      \
+    X(bitwise_and, (x & y))                                                                        \
+    X(bitwise_or, x | y)                                                                           \
+    X(bitwise_xor, x ^ y)                                                                          \
+    X(left_shift, y < 0 ? NO_INT32 : x * power_of_two(y))                                          \
+    X(right_shift, y < 0 ? NO_INT32 : floored_quotient(x, power_of_two(y)))                        \
     COMPARISONS(X, truth_bits)
 
 INLINE int fits_int32(int64_t x)
@@ -46,6 +51,12 @@ INLINE int32_t truth_bits(int holds)
 INLINE int64_t floored_quotient(int64_t x, int64_t y)
 {
     return x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+/* A shift of an int32 by more than 32 does what one by 32 does. */
+INLINE int64_t power_of_two(int64_t exponent)
+{
+    return (int64_t)1 << (exponent < 32 ? exponent : 32);
 }
 
 /* Only a factor of 0 brings a product back from NO_INT32, so the order of factors is free. */
@@ -93,7 +104,7 @@ INLINE int64_t integer_reduction_start(int reduction)
 {
     if (reduction != REDUCE_MAX && reduction != REDUCE_MIN)
         return reduction == REDUCE_PRODUCT;
-    return reduction == REDUCE_MAX ? -NO_INT32 : NO_INT32;
+    return reduction == REDUCE_MAX ? -((int64_t)1 << 31) : ((int64_t)1 << 31) - 1;
 }
 
 INLINE int64_t integer_reduction_step(int reduction, int64_t so_far, int64_t x)
@@ -112,14 +123,14 @@ INLINE int64_t reduce_integers(struct axis_params p, const GLOBAL int32_t *x, in
     return so_far;
 }
 
-/* The running sums of one line. */
+/* The running sums or products of one line. */
 INLINE void scan_integers(struct axis_params p, GLOBAL int32_t *out, const GLOBAL int32_t *x,
                           GLOBAL int32_t *halt, int32_t code)
 {
-    int64_t so_far = 0;
+    int64_t so_far = integer_reduction_start(p.reduction);
     for (int64_t i = 0; i < p.length; i++) {
         int64_t at = (p.reverse ? p.length - 1 - i : i) * p.inner;
-        so_far += x[at];
+        so_far = integer_reduction_step(p.reduction, so_far, x[at]);
         out[at] = narrowed(so_far, halt, code, 0);
     }
 }

@@ -8,7 +8,6 @@
 #include "engine/backend/kernels/ctc.cu"         // NOLINT(bugprone-suspicious-include)
 #include "engine/backend/kernels/elementwise.cu" // NOLINT(bugprone-suspicious-include)
 #include "engine/backend/kernels/fused.cu"       // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/integers.cu"    // NOLINT(bugprone-suspicious-include)
 #include "engine/backend/kernels/movement.cu"    // NOLINT(bugprone-suspicious-include)
 #include "engine/backend/kernels/recurrent.cu"   // NOLINT(bugprone-suspicious-include)
 #include "engine/backend/kernels/updates.cu"     // NOLINT(bugprone-suspicious-include)

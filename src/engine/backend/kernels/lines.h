@@ -2,7 +2,7 @@
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_LINES_H
 #define RECURD_ENGINE_BACKEND_KERNELS_LINES_H
 
-#include "engine/backend/kernels/scalar.h"
+#include "engine/backend/kernels/integers.h"
 
 /* Where an input has what the output has at `element`. */
 INLINE int32_t strided_source(const struct strided_params *p, int input, int32_t element)
@@ -66,46 +66,41 @@ INLINE void scan_line(struct axis_params p, GLOBAL float *out, const GLOBAL floa
     }
 }
 
-/* A NaN is larger than any number. */
-INLINE int exceeds(float x, float y)
+/* Keys are in the order of their numbers. A NaN is larger than any number, and -0 equals 0. Only
+ * bits are read, so denormal numbers keep their order where arithmetic flushes them to 0. */
+#define KEY_OF_NAN 0xffffffffu
+INLINE uint32_t order_key(uint32_t bits, int on_integers)
 {
-    return x > y || (x != x && y == y);
+    uint32_t sign = 0x80000000u, size = bits & ~sign;
+    if (on_integers)
+        return bits ^ sign;
+    return size > 0x7f800000u ? KEY_OF_NAN : (bits & sign ? sign - size : sign + size);
 }
 
-INLINE int32_t extreme_of_integers(struct axis_params p, const GLOBAL int32_t *x)
+INLINE uint32_t sort_key(struct order_params p, uint32_t bits)
 {
-    int32_t best = x[0], position = 0;
-    for (int32_t i = 1; i < p.length; i++) {
-        int32_t value = x[(int64_t)i * p.inner];
-        if (p.reduction == REDUCE_MAX ? value > best : value < best) {
-            position = i;
-            best = value;
-        }
-    }
-    return position;
+    return order_key(bits, p.on_integers) ^ (p.descending ? ~0u : 0u);
 }
 
 /* The first of the largest, or of the smallest; the first NaN, if there is one. */
 INLINE int32_t extreme_of_line(struct axis_params p, const GLOBAL float *x)
 {
-    if (p.on_integers)
-        return extreme_of_integers(p, (const GLOBAL int32_t *)x);
-    float sign = p.reduction == REDUCE_MAX ? 1.0f : -1.0f, best = sign * x[0];
+    uint32_t best = 0, flip = p.reduction == REDUCE_MAX ? 0u : ~0u;
     int32_t position = 0;
-    for (int32_t i = 1; i < p.length; i++) {
-        float value = sign * x[(int64_t)i * p.inner];
-        position = exceeds(value, best) ? i : position;
-        best = exceeds(value, best) ? value : best;
+    for (int32_t i = 0; i < p.length; i++) {
+        uint32_t key = order_key(((const GLOBAL uint32_t *)x)[(int64_t)i * p.inner], p.on_integers);
+        key = key == KEY_OF_NAN && !p.on_integers ? key : key ^ flip;
+        position = key > best ? i : position;
+        best = key > best ? key : best;
     }
     return position;
 }
 
 INLINE int ranks_after(struct row_params p, const GLOBAL float *row, int32_t a, int32_t b)
 {
-    const GLOBAL int32_t *whole = (const GLOBAL int32_t *)row;
-    if (p.on_integers)
-        return whole[b] > whole[a] || (whole[b] == whole[a] && a > b);
-    return exceeds(row[b], row[a]) || (!exceeds(row[a], row[b]) && a > b);
+    const GLOBAL uint32_t *bits = (const GLOBAL uint32_t *)row;
+    uint32_t of_a = order_key(bits[a], p.on_integers), of_b = order_key(bits[b], p.on_integers);
+    return of_b > of_a || (of_b == of_a && a > b);
 }
 
 /* Puts a position at or below `slot` of a heap whose root ranks last. */
@@ -134,6 +129,66 @@ INLINE void top_of_row(struct row_params p, GLOBAL int32_t *top, const GLOBAL fl
         top[size] = top[0];
         sink(p, top, size, row, 0, displaced);
     }
+}
+
+/* How many elements of a sorted line come before a value. */
+INLINE int32_t search_line(struct order_params p, const GLOBAL uint32_t *sorted, uint32_t value)
+{
+    uint32_t key = sort_key(p, value);
+    int32_t low = 0, high = p.width;
+    while (low < high) {
+        int32_t middle = low + (high - low) / 2;
+        uint32_t there = sort_key(p, sorted[middle]);
+        if (there < key || (there == key && p.after_equal))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* One element of out[length, inner], from the rows of x[rows, inner] that `order` lists between two
+ * `starts`. An empty segment gives what the reduction starts from. */
+INLINE void reduce_segment(struct axis_params p, int32_t element, GLOBAL float *out,
+                           const GLOBAL float *x, const GLOBAL int32_t *order,
+                           const GLOBAL int32_t *starts, GLOBAL int32_t *halt, int32_t code)
+{
+    int32_t first = starts[element / p.inner], end = starts[element / p.inner + 1];
+    x += element % p.inner;
+    if (!p.on_integers) {
+        float so_far = reduction_start(p.reduction);
+        for (int32_t i = first; i < end; i++)
+            so_far = reduction_step(p.reduction, so_far, x[(int64_t)order[i] * p.inner]);
+        out[element] = so_far;
+        return;
+    }
+    int64_t so_far = integer_reduction_start(p.reduction);
+    for (int32_t i = first; i < end; i++)
+        so_far = integer_reduction_step(p.reduction, so_far,
+                                        ((const GLOBAL int32_t *)x)[(int64_t)order[i] * p.inner]);
+    ((GLOBAL int32_t *)out)[element] = narrowed(so_far, halt, code, 0);
+}
+
+/* A Fourier transform of length n makes a pass for each factor r of n, in Stockham's order, which
+ * needs no reordering at the end. With s the stride, q below s, k below r and w = exp(-2 pi i / n),
+ *     y[(g r + k) s + q] = sum over j below r of x[g s + q + j n / r] w^(k (g s + j n / r)).
+ * This is the r for what is left of the length, n / s; 0 if all its factors are too large. */
+#define LARGEST_RADIX 31
+INLINE int fourier_radix(int32_t rest)
+{
+    if (rest % 4 == 0)
+        return 4;
+    for (int radix = 2; radix <= LARGEST_RADIX; radix++)
+        if (rest % radix == 0)
+            return radix;
+    return 0;
+}
+
+/* roots[2, length] */
+INLINE void fill_root(struct fourier_params p, GLOBAL float *roots, int64_t k)
+{
+    int64_t n = p.is_chirp ? 2 * (int64_t)p.length : p.length;
+    root_of_unity(p.is_chirp ? k * k % n : k, n, roots + k, roots + p.length + k);
 }
 
 #endif

@@ -69,6 +69,20 @@ KERNEL(gather)
     }
 }
 
+/* out[outer, length, inner] | x of that shape, block[outer, count, inner], start[] */
+KERNEL(splice)
+{
+    struct lookup_params p = args.params.lookup;
+    GLOBAL uint32_t *out = TENSOR(uint32_t, 0), *x = TENSOR(uint32_t, 1);
+    GLOBAL uint32_t *block = TENSOR(uint32_t, 2);
+    int32_t first = *TENSOR(int32_t, 3) * p.inner, whole = p.length * p.inner;
+    int32_t part = p.count * p.inner;
+    FOR_EACH_ITEM(i, args.count) {
+        int32_t offset = (int32_t)i % whole - first;
+        out[i] = offset >= 0 && offset < part ? block[(int32_t)i / whole * part + offset] : x[i];
+    }
+}
+
 /* Both scatters add to a tensor of zeros, in the order of the ids, and each element is written by
  * one thread. Here a thread has a whole line.
  * dx[outer, length, inner] | d[outer, count, inner], ids[count] or of the shape of d */

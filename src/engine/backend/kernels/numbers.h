@@ -9,9 +9,12 @@
 #define int64_t long
 #define uint64_t ulong
 #define acosf acos
+#define acoshf acosh
 #define asinf asin
+#define asinhf asinh
 #define atanf atan
 #define atan2f atan2
+#define atanhf atanh
 #define ceilf ceil
 #define cosf cos
 #define coshf cosh
@@ -25,6 +28,7 @@
 #define fmodf fmod
 #define logf log
 #define log1pf log1p
+#define nextafterf nextafter
 #define powf pow
 #define rintf rint
 #define sinf sin

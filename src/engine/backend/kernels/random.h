@@ -62,4 +62,59 @@ INLINE float random_uniform(uint32_t seed, uint32_t stream, uint32_t step, uint3
     return random_value(p, step, element, 0.0f);
 }
 
+/* Every try of a rejection method takes the element's next block of words. */
+#define MAX_GAMMA_TRIES 16
+/* So many trials of a binomial are made one by one. */
+#define FEW_TRIALS 16.0f
+#define MAX_TRIALS 16777216.0f
+
+/* Marsaglia and Tsang's method, for a shape of at least 1: d (1 + t)^3, with t normal. At least 95%
+ * of the tries are accepted. */
+INLINE float gamma_value(struct random_params *p, uint32_t step, uint32_t element, float shape)
+{
+    float d = shape - 1.0f / 3.0f;
+    ROLLED for (int tries = 0; tries < MAX_GAMMA_TRIES; tries++)
+    {
+        struct random_words w = random_block(*p, step, element);
+        p->draw++;
+        float z = normal_value(w.a, w.b, 0), t = z / sqrtf(9.0f * d);
+        if (t > -1.0f && logf(1.0f - unit_fraction(w.c)) <=
+                             0.5f * z * z + d * (3.0f * (log1pf(t) - t) - t * t * (3.0f + t)))
+            return d * (1.0f + t) * (1.0f + t) * (1.0f + t);
+    }
+    return d;
+}
+
+/* It counts how many of n uniform numbers are below the chance. The middle one of those has a beta
+ * distribution, and drawing it settles half of them. */
+INLINE float binomial_value(struct random_params *p, uint32_t step, uint32_t element, float n,
+                            float chance)
+{
+    float successes = 0.0f;
+    ROLLED while (n > FEW_TRIALS)
+    {
+        float rank = floorf(0.5f * n) + 1.0f, below = gamma_value(p, step, element, rank);
+        float middle = below / (below + gamma_value(p, step, element, n - rank + 1.0f));
+        successes += middle < chance ? rank : 0.0f;
+        n = middle < chance ? n - rank : rank - 1.0f;
+        chance = middle < chance ? (chance - middle) / (1.0f - middle) : chance / middle;
+    }
+    ROLLED for (int trial = 0; trial < (int)n; trial++, p->draw++) successes +=
+        unit_fraction(random_block(*p, step, element).a) < chance ? 1.0f : 0.0f;
+    return successes;
+}
+
+/* NaN for parameters that are out of range. */
+INLINE float sampled_value(struct random_params p, uint32_t step, uint32_t element, float a,
+                           float b)
+{
+    if (p.distribution == RANDOM_GAMMA)
+        return a >= 1.0f && a < INFINITY ? gamma_value(&p, step, element, a) : NAN;
+    if (!(a >= 0.0f && a <= MAX_TRIALS && b >= 0.0f && b <= 1.0f))
+        return NAN;
+    /* Small chances are the ones that a float holds exactly. */
+    float n = floorf(a), rarer = binomial_value(&p, step, element, n, b > 0.5f ? 1.0f - b : b);
+    return b > 0.5f ? n - rarer : rarer;
+}
+
 #endif

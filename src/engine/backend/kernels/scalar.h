@@ -5,12 +5,12 @@
 #include "engine/backend/kernels/abi.h"
 #include "engine/backend/kernels/dialect.h"
 #include "engine/backend/kernels/random.h"
+#include "engine/backend/kernels/special.h"
 
 #define SELU_SCALE 1.05070098f
 #define SELU_ALPHA 1.67326324f
 #define INVERSE_SQRT_2 0.70710678f
 #define INVERSE_SQRT_2_PI 0.39894228f
-#define TWO_OVER_SQRT_PI 1.12837917f
 #define GELU_CUBIC 0.044715f
 #define GELU_SCALE 1.59576912f /* 2 sqrt(2 / pi) */
 #define BITS_OF_ONE 0x3f800000
@@ -56,6 +56,15 @@
     X(hard_silu, (hard_logistic(x) * x), hard_logistic(x) + (fabsf(x) < 3.0f ? x / 6.0f : 0.0f))   \
     X(mish, (tanhf(soft_ramp(x)) * x), mish_derivative(x))                                         \
     X(log_sigmoid, -soft_ramp(-x), logistic(-x))                                                   \
+    X(arcsinh, asinhf(x), 1.0f / coshf(y))                                                         \
+    X(arccosh, acoshf(x), 1.0f / (sqrtf(x - 1.0f) * sqrtf(x + 1.0f)))                              \
+    X(arctanh, atanhf(x), 1.0f / ((1.0f - x) * (1.0f + x)))                                        \
+    X(erfc, erfcf(x), (-TWO_OVER_SQRT_PI * expf(-x * x)))                                          \
+    X(erfinv, inverse_erf(x), expf(y *y) / TWO_OVER_SQRT_PI)                                       \
+    X(lgamma, log_gamma(x), polygamma(0, x))                                                       \
+    X(digamma, polygamma(0, x), polygamma(1, x))                                                   \
+    X(trigamma, polygamma(1, x), polygamma(2, x))                                                  \
+    X(i0, bessel_i(0, x), bessel_i(1, x))                                                          \
     /* From here on they are flat. */                                                              \
     X(sign, x > 0.0f ? 1.0f : (x < 0.0f ? -1.0f : x), 0.0f)                                        \
     X(floor, floorf(x), 0.0f)                                                                      \
@@ -88,8 +97,19 @@
     X(minimum, smaller(x, y))                                                                      \
     X(arctan2, atan2f(x, y))                                                                       \
     X(sigmoid_crossentropy, (x < 0.0f ? 0.0f : x) - x * y + log1pf(expf(-fabsf(x))))               \
-    /* From here on they are flat, and after this one they give 0 or 1. */                         \
+    X(nextafter, nextafterf(x, y))                                                                 \
+    X(gammainc, incomplete_gamma(GAMMA_VALUE, x, y))                                               \
+    X(gammainc_slope_in_a, incomplete_gamma(GAMMA_SLOPE_IN_A, x, y))                               \
+    X(gammainc_slope_in_x, incomplete_gamma(GAMMA_SLOPE_IN_X, x, y))                               \
+    /* From here on they are flat. */                                                              \
     X(floor_divide, floorf(x / y))                                                                 \
+    /* These are only for int32: see integers.h. */                                                \
+    X(bitwise_and, (x + y) * NAN)                                                                  \
+    X(bitwise_or, (x + y) * NAN)                                                                   \
+    X(bitwise_xor, (x + y) * NAN)                                                                  \
+    X(left_shift, (x + y) * NAN)                                                                   \
+    X(right_shift, (x + y) * NAN)                                                                  \
+    /* From here on they give 0 or 1. */                                                           \
     X(logical_and, truth(x != 0.0f && y != 0.0f))                                                  \
     X(logical_or, truth(x != 0.0f || y != 0.0f))                                                   \
     X(logical_xor, truth((x != 0.0f) != (y != 0.0f)))                                              \
@@ -196,7 +216,7 @@ INLINE float unary_derivative(int function, float x, float y, float a, float b)
 INLINE float binary_value(int function, float x, float y)
 {
     switch (function) {
-        BINARY_FUNCTIONS(BINARY_VALUE_CASE)
+        BINARY_FUNCTIONS(BINARY_VALUE_CASE) // NOLINT(bugprone-branch-clone): those for int32
     default:
         return NAN;
     }

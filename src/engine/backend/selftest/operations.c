@@ -66,6 +66,21 @@ static bool check_integers(struct backend *backend, struct backend *cpu, compari
     return compare(backend, cpu, &spec, error);
 }
 
+static bool check_numerics(struct backend *backend, struct backend *cpu, comparison *compare,
+                           struct error *error)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(3, 30)}, {"block", SHAPE(3, 2)}, {"ids", IDS(3)}, {"step", COUNTER}),
+         NODES(NODE("order", "argsort", "x"), AS_FLOAT("ranks", "order"),
+               {"largest", "segment_max", NAMES("x", "ids"), WITH(N("count", 2))},
+               {"updated", "slice_update", NAMES("x", "block", "step"), WITH(N("axis", 1))},
+               NODE("spectrum", "fft", "x", "updated"), NODE("shapes", "cosh", "block"),
+               {"drawn", "random_gamma", NAMES("step", "shapes"), WITH(N("seed", 7))}),
+         NAMES("ranks", "largest", "spectrum", "spectrum:1", "drawn")},
+        NONE};
+    return compare(backend, cpu, &spec, error);
+}
+
 /* Deep enough to be summed in slices, wide or narrow, by a back end that does so. */
 static bool check_products(struct backend *backend, struct backend *cpu, comparison *compare,
                            struct error *error)
@@ -107,6 +122,7 @@ bool check_operations(struct backend *backend, struct backend *cpu, comparison *
            (feature != FEATURE_BASIC ||
             (check_axes(backend, cpu, compare, error) &&
              check_integers(backend, cpu, compare, error) &&
+             check_numerics(backend, cpu, compare, error) &&
              check_loops(backend, cpu, compare, error) && check_ctc(backend, cpu, compare, error) &&
              check_attention(backend, cpu, compare, error) &&
              check_convolution(backend, cpu, compare, error) &&

@@ -49,6 +49,20 @@ static struct value *arctan2_derivative(struct builder *builder, struct value *y
     return build_binary(builder, BINARY_divide, for_y ? x : minus(builder, y), squares);
 }
 
+/* Of the density x^(a - 1) exp(-x) / gamma(a), as a share of it. */
+static struct value *log_density_derivative(struct builder *builder, struct value *a,
+                                            struct value *x, bool for_a)
+{
+    if (for_a) {
+        struct value *logarithm = build_unary(builder, UNARY_log, x);
+        return build_binary(builder, BINARY_subtract, logarithm,
+                            build_unary(builder, UNARY_digamma, a));
+    }
+    struct value *one = scalar(builder, 1), *power = build_binary(builder, BINARY_subtract, a, one);
+    return build_binary(builder, BINARY_subtract, build_binary(builder, BINARY_divide, power, x),
+                        one);
+}
+
 /* The gradient for one side, before the broadcast is undone. */
 static struct value *side_gradient(struct builder *builder, const struct instruction *binary,
                                    bool for_left)
@@ -82,6 +96,20 @@ static struct value *side_gradient(struct builder *builder, const struct instruc
                      for_left ? build_binary(builder, BINARY_subtract,
                                              build_unary(builder, UNARY_sigmoid, left), right)
                               : minus(builder, left));
+    case BINARY_nextafter:
+        return for_left ? d : build_constant(builder, d->shape, 0);
+    case BINARY_gammainc:
+        function = for_left ? BINARY_gammainc_slope_in_a : BINARY_gammainc_slope_in_x;
+        return times(builder, d, build_binary(builder, function, left, right));
+    case BINARY_gammainc_slope_in_x:
+        d = times(builder, d, out);
+        return times(builder, d, log_density_derivative(builder, left, right, for_left));
+    case BINARY_gammainc_slope_in_a:
+        if (for_left)
+            return BUILD_FAIL(builder, "Put stop_gradient on its first input.",
+                              "gammainc cannot be differentiated twice for its first input");
+        d = times(builder, d, build_binary(builder, BINARY_gammainc_slope_in_x, left, right));
+        return times(builder, d, log_density_derivative(builder, left, right, true));
     default:
         return d;
     }
@@ -98,7 +126,7 @@ static void differentiate_binary(struct builder *builder, struct instruction *bi
     }
 }
 
-#define BINARY_BIT(name, value) | 1u << BINARY_##name
+#define BINARY_BIT(name, value) | (uint64_t)1 << BINARY_##name
 
 static bool both_int32(const struct value *a, const struct value *b)
 {
@@ -117,6 +145,9 @@ static struct integer_fault integer_fault(int function, int32_t right)
     if ((function == BINARY_floor_divide || function == BINARY_mod) && right == 0)
         return (struct integer_fault){"divides a whole number by 0",
                                       "Replace the divisor first, with where or maximum."};
+    if ((function == BINARY_left_shift || function == BINARY_right_shift) && right < 0)
+        return (struct integer_fault){"shifts by a negative number of bits",
+                                      "Use the shift in the other direction."};
     if (function == BINARY_power && right < 0)
         return (struct integer_fault){"raises a whole number to a negative power",
                                       "Cast it to float32 first."};
@@ -163,8 +194,9 @@ struct value *build_binary(struct builder *builder, enum binary_function functio
         right = build_cast(builder, right, DTYPE_FLOAT32);
     }
     struct value *out = build_value(builder, shape);
-    bool can_halt =
-        shape.dtype == DTYPE_INT32 && function != BINARY_maximum && function != BINARY_minimum;
+    bool can_halt = shape.dtype == DTYPE_INT32 && function != BINARY_maximum &&
+                    function != BINARY_minimum &&
+                    (function < BINARY_bitwise_and || function > BINARY_bitwise_xor);
     struct instruction *binary =
         build(builder, INSTRUCTION_BINARY, 1,
               OPERANDS(out, left, right, can_halt ? builder->halt_flag : NULL));
@@ -223,12 +255,20 @@ static void lower_power(struct builder *builder, struct value **inputs, struct v
         build_binary(builder, BINARY_power, build_cast(builder, inputs[0], dtype), inputs[1]);
 }
 
+static void lower_bitwise(struct builder *builder, struct value **inputs, struct value **results)
+{
+    if (!both_int32(inputs[0], inputs[1]))
+        (void)BUILD_FAIL(builder, "Cast them to int32.", "Its inputs are not both int32");
+    lower_binary(builder, inputs, results);
+}
+
 static void lower_where(struct builder *builder, struct value **inputs, struct value **results)
 {
     results[0] = build_where(builder, inputs[0], inputs[1], inputs[2]);
 }
 
 #define BINARY(name) {#name, 2, 2, 1, lower_binary, .variant = BINARY_##name, ELEMENTWISE}
+#define BITWISE(name) {#name, 2, 2, 1, lower_bitwise, .variant = BINARY_##name, ELEMENTWISE}
 
 const struct operation binary_operations[] = {
     BINARY(add),
@@ -244,6 +284,13 @@ const struct operation binary_operations[] = {
     {"power", 2, 2, 1, lower_power, .variant = DTYPE_FLOAT32, ELEMENTWISE},
     {"integer_power", 2, 2, 1, lower_power, .variant = DTYPE_INT32, ELEMENTWISE},
     BINARY(arctan2),
+    BINARY(nextafter),
+    BINARY(gammainc),
+    BITWISE(bitwise_and),
+    BITWISE(bitwise_or),
+    BITWISE(bitwise_xor),
+    BITWISE(left_shift),
+    BITWISE(right_shift),
     BINARY(equal),
     BINARY(not_equal),
     BINARY(greater),

@@ -1,7 +1,6 @@
 /* The gradient of y = f(x) is one instruction, dx = dy f'(x). It is linear in dy, so its own
  * gradient for dy is the same instruction. That for x needs f''(x), which is written here with
  * instructions that can be differentiated in turn. */
-#include "engine/graph/ops/derivatives.h"
 
 #include "engine/graph/ops/gradient.h"
 #include "engine/graph/ops/primitives.h"
@@ -62,6 +61,18 @@ static struct value *cube(struct builder *builder, struct value *x)
     X(log, F(negative, F(square, slope)))                                                          \
     X(log1p, F(negative, F(square, slope)))                                                        \
     X(erf, MUL(MUL(K(-2), x), slope))                                                              \
+    X(erfc, MUL(MUL(K(-2), x), slope))                                                             \
+    X(erfinv, MUL(MUL(K(2), y), F(square, slope)))                                                 \
+    X(lgamma, F(trigamma, x))                                                                      \
+    X(digamma, build_unary_gradient(builder, (struct unary_params){.function = UNARY_trigamma}, x, \
+                                    slope, ones))                                                  \
+    X(trigamma, BUILD_FAIL(builder, "Put stop_gradient after the last gradient that is needed.",   \
+                           "lgamma has only three derivatives, digamma two and trigamma one"))     \
+    X(i0, SUB(y, build_where(builder, x, build_binary(builder, BINARY_divide_no_nan, slope, x),    \
+                             K(0.5f))))                                                            \
+    X(arcsinh, MUL(F(negative, x), cube(builder, slope)))                                          \
+    X(arccosh, MUL(F(negative, x), cube(builder, slope)))                                          \
+    X(arctanh, MUL(MUL(K(2), x), F(square, slope)))                                                \
     X(sin, F(negative, y))                                                                         \
     X(cos, F(negative, y))                                                                         \
     X(tan, MUL(MUL(K(2), y), slope))                                                               \

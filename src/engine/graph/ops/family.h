@@ -26,6 +26,7 @@ extern const struct operation binary_operations[], lookup_operations[], loss_ope
     matmul_operations[], random_operations[], rearrange_operations[], recurrent_operations[],
     reduce_operations[], convolution_operations[], attention_operations[], ctc_operations[],
     scan_operations[], source_operations[], unary_operations[], update_operations[],
-    view_operations[], window_operations[];
+    view_operations[], window_operations[], block_operations[], fourier_operations[],
+    segment_operations[], sort_operations[];
 
 #endif

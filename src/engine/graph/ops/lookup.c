@@ -64,6 +64,29 @@ struct value *build_pick(struct builder *builder, struct value *x, struct value 
                         (struct lookup_params){.id_per_element = true});
 }
 
+struct value *build_positions(struct builder *builder, struct value *x, struct value *ids, int axis)
+{
+    struct shape shape = with_length(builder, x->shape, axis, ids->shape.dims[0]);
+    return build_gather(builder, x, ids, axis, shape, (struct lookup_params){0});
+}
+
+struct value *build_rows_or_zeros(struct builder *builder, struct value *x, struct value *ids)
+{
+    struct lookup_params p = {.outer = 1,
+                              .length = x->shape.dims[0],
+                              .inner = x->shape.dims[1],
+                              .count = ids->shape.dims[0]};
+    return build_lookup(builder, INSTRUCTION_GATHER, SHAPE(p.count, p.inner), x, ids, p);
+}
+
+struct value *build_add_rows(struct builder *builder, struct value *x, struct value *ids,
+                             int32_t count)
+{
+    struct lookup_params p = {
+        .outer = 1, .length = count, .inner = x->shape.dims[1], .count = ids->shape.dims[0]};
+    return build_lookup(builder, INSTRUCTION_SCATTER, SHAPE(count, p.inner), x, ids, p);
+}
+
 static struct value *build_take(struct builder *builder, struct value *x, struct value *ids,
                                 int axis, enum id_use use)
 {

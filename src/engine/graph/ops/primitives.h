@@ -24,6 +24,8 @@ struct value *build_cast_in_range(struct builder *builder, struct value *x,
                                   struct cast_params range);
 /* Axis i of the result is axes[i] of x. */
 struct value *build_transpose(struct builder *builder, struct value *x, const int *axes);
+/* That axis and the last change places. */
+struct value *build_exchange_with_last(struct builder *builder, struct value *x, int axis);
 /* `count` positions of an axis, from `start` in steps of `step`. Those outside it are zeros. */
 struct value *build_slice(struct builder *builder, struct value *x, int axis, int32_t start,
                           int32_t count, int32_t step);
@@ -34,8 +36,24 @@ struct value *checked_ids(struct builder *builder, struct value *ids, int32_t li
                           enum id_use use);
 /* `ids` is int32, with x's shape on every other axis. */
 struct value *build_pick(struct builder *builder, struct value *x, struct value *ids, int axis);
+/* `ids` is a list of int32 positions on that axis, which are in range. */
+struct value *build_positions(struct builder *builder, struct value *x, struct value *ids,
+                              int axis);
+/* These two are each other's gradient, and pass over an id that names no row. The first looks up
+ * rows of a matrix, and the second adds x's rows into `count` new ones. */
+struct value *build_rows_or_zeros(struct builder *builder, struct value *x, struct value *ids);
+struct value *build_add_rows(struct builder *builder, struct value *x, struct value *ids,
+                             int32_t count);
+/* The int32 positions that sort the last axis, stably. */
+struct value *build_order(struct builder *builder, struct value *x, bool descending);
+/* How many elements of a sorted list come before each value. */
+struct value *build_search(struct builder *builder, struct value *sorted, struct value *values,
+                           bool after_equal);
 
 struct value *build_unary(struct builder *builder, enum unary_function function, struct value *x);
+/* dy f'(x), where y = f(x). It can be differentiated in turn. */
+struct value *build_unary_gradient(struct builder *builder, struct unary_params f, struct value *x,
+                                   struct value *y, struct value *dy);
 struct value *build_binary(struct builder *builder, enum binary_function function,
                            struct value *left, struct value *right);
 /* An `explain_halt` for sums and products of int32. */

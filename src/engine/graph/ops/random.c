@@ -102,6 +102,22 @@ static void lower_random(struct builder *builder, struct value **inputs, struct 
     results[0] = build_random(builder, shape, params, NULL, inputs[0]);
 }
 
+/* The inputs are the step, and one or two parameters that have the result's shape. */
+static void lower_sample(struct builder *builder, struct value **inputs, struct value **results)
+{
+    struct shape shape = inputs[1]->shape;
+    require_float(builder, "parameter", inputs[1]);
+    if (inputs[2])
+        require_shape(builder, "second parameter", inputs[2], shape);
+    results[0] = build_value(builder, shape);
+    struct instruction *sample = build(builder, INSTRUCTION_SAMPLE, 1,
+                                       OPERANDS(results[0], inputs[0], inputs[1], inputs[2]));
+    sample->params.kernel.random =
+        find_keys(builder, builder->node->operation->variant, 0, shape, inputs[0]);
+    sample->differentiate = differentiate_nothing;
+    builder->draws_random = true;
+}
+
 #define KEYS NUMBER("seed"), OPTIONAL_NUMBER("stream")
 
 const struct operation random_operations[] = {
@@ -111,5 +127,7 @@ const struct operation random_operations[] = {
      .attributes = {KEYS, OPTIONAL_INTEGERS("shape")}, WHOLE_BATCH},
     {"random_normal", 1, 1 + MAX_RANK, 1, lower_random, RANDOM_NORMAL,
      .attributes = {KEYS, OPTIONAL_INTEGERS("shape")}, WHOLE_BATCH},
+    {"random_gamma", 2, 2, 1, lower_sample, RANDOM_GAMMA, .attributes = {KEYS}, WHOLE_BATCH},
+    {"random_binomial", 3, 3, 1, lower_sample, RANDOM_BINOMIAL, .attributes = {KEYS}, WHOLE_BATCH},
     {0},
 };

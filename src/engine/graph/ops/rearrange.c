@@ -75,6 +75,14 @@ struct value *build_transpose(struct builder *builder, struct value *x, const in
                             : build_strided(builder, x, to, params, differentiate_transpose);
 }
 
+struct value *build_exchange_with_last(struct builder *builder, struct value *x, int axis)
+{
+    int exchange[MAX_RANK], last = x->shape.rank - 1;
+    for (int i = 0; i < MAX_RANK; i++)
+        exchange[i] = i == axis ? last : (i == last ? axis : i);
+    return build_transpose(builder, x, exchange);
+}
+
 static void differentiate_concatenate(struct builder *builder, struct instruction *concatenate)
 {
     int32_t row_width = concatenate->params.kernel.place.row_width, column = 0;

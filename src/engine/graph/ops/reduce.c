@@ -2,6 +2,8 @@
 #include "engine/graph/ops/family.h"
 
 #define MEAN (-1) /* a variant beside enum reduction */
+/* top_k keeps a heap for so many, or for one in so many of a row. For more it sorts the row. */
+#define FEW_LARGEST 32
 
 /* The axes from `first` up to `end` count as one. */
 static struct axis_params along(struct shape shape, int first, int end, enum reduction reduction)
@@ -207,12 +209,13 @@ static void lower_position(struct builder *builder, struct value **inputs, struc
     results[0] = build_reshape(builder, out, without_axis(out->shape, axis));
 }
 
-static void lower_cumsum(struct builder *builder, struct value **inputs, struct value **results)
+static void lower_running(struct builder *builder, struct value **inputs, struct value **results)
 {
     int axis = axis_attribute(builder, inputs[0]->shape);
     if (builder->failed)
         return;
-    struct axis_params params = along(inputs[0]->shape, axis, axis + 1, REDUCE_SUM);
+    struct axis_params params =
+        along(inputs[0]->shape, axis, axis + 1, builder->node->operation->variant);
     params.reverse = switch_attribute(builder, "reverse");
     results[0] = build_scan(builder, inputs[0], params);
 }
@@ -247,30 +250,36 @@ static void differentiate_softmax(struct builder *builder, struct instruction *s
 /* Another axis changes places with the last, and back. */
 static void lower_softmax(struct builder *builder, struct value **inputs, struct value **results)
 {
-    int axis = axis_attribute(builder, inputs[0]->shape), last = inputs[0]->shape.rank - 1;
+    int axis = axis_attribute(builder, inputs[0]->shape);
     require_float(builder, "input", inputs[0]);
-    int exchange[MAX_RANK];
-    for (int i = 0; i < MAX_RANK; i++)
-        exchange[i] = i == axis ? last : (i == last ? axis : i);
-    struct value *x = build_transpose(builder, inputs[0], exchange);
+    struct value *x = build_exchange_with_last(builder, inputs[0], axis);
     struct value *y = build_value(builder, x->shape);
     struct instruction *softmax = build_by_row(builder, INSTRUCTION_SOFTMAX, y, x);
     softmax->params.kernel.row.logarithm = builder->node->operation->variant;
     softmax->differentiate = differentiate_softmax;
-    results[0] = build_transpose(builder, y, exchange);
+    results[0] = build_exchange_with_last(builder, y, axis);
+}
+
+static struct value *build_largest(struct builder *builder, struct value *x, int axis, int32_t k)
+{
+    struct shape shape = x->shape;
+    if (k > FEW_LARGEST && k > shape.dims[axis] / FEW_LARGEST)
+        return build_slice(builder, build_order(builder, x, true), axis, 0, k, 1);
+    shape.dims[axis] = k;
+    shape.dtype = DTYPE_INT32;
+    struct value *positions = build_value(builder, shape);
+    struct instruction *top = build_by_row(builder, INSTRUCTION_TOP_K, positions, x);
+    top->params.kernel.row.k = k;
+    top->params.kernel.row.on_integers = x->shape.dtype == DTYPE_INT32;
+    top->differentiate = differentiate_nothing;
+    return positions;
 }
 
 static void lower_top_k(struct builder *builder, struct value **inputs, struct value **results)
 {
-    struct shape shape = inputs[0]->shape;
-    int axis = checked_axis(builder, shape, -1);
-    shape.dims[axis] = (int32_t)whole_attribute(builder, "k", 1, 1, shape_width(shape));
-    shape.dtype = DTYPE_INT32;
-    results[1] = build_value(builder, shape);
-    struct instruction *top = build_by_row(builder, INSTRUCTION_TOP_K, results[1], inputs[0]);
-    top->params.kernel.row.k = shape.dims[axis];
-    top->params.kernel.row.on_integers = inputs[0]->shape.dtype == DTYPE_INT32;
-    top->differentiate = differentiate_nothing;
+    int axis = checked_axis(builder, inputs[0]->shape, -1);
+    int32_t k = (int32_t)whole_attribute(builder, "k", 1, 1, shape_width(inputs[0]->shape));
+    results[1] = build_largest(builder, inputs[0], axis, k);
     results[0] = build_pick(builder, inputs[0], results[1], axis);
 }
 
@@ -303,8 +312,10 @@ const struct operation reduce_operations[] = {
      BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"argmin", 1, 1, 1, lower_position, REDUCE_MIN, .attributes = {OPTIONAL_NUMBER("axis")},
      BY_ROW_UNLESS_AXIS_0(INPUT(0))},
-    {"cumsum", 1, 1, 1, lower_cumsum, .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("reverse")},
-     BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"cumprod", 1, 1, 1, lower_running, REDUCE_PRODUCT,
+     .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("reverse")}, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"cumsum", 1, 1, 1, lower_running, REDUCE_SUM,
+     .attributes = {NUMBER("axis"), OPTIONAL_NUMBER("reverse")}, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"softmax", 1, 1, 1, lower_softmax, false, .attributes = {OPTIONAL_NUMBER("axis")},
      BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"log_softmax", 1, 1, 1, lower_softmax, true, .attributes = {OPTIONAL_NUMBER("axis")},

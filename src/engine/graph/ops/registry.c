@@ -11,7 +11,8 @@ static const struct operation *const families[] = {
     lookup_operations, unary_operations,       binary_operations,    random_operations,
     reduce_operations, matmul_operations,      loss_operations,      recurrent_operations,
     update_operations, convolution_operations, attention_operations, ctc_operations,
-    scan_operations,
+    scan_operations,   block_operations,       fourier_operations,   segment_operations,
+    sort_operations,
 };
 
 const struct operation *operation_at(size_t index)

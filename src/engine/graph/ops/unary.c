@@ -1,5 +1,4 @@
 /* Functions of one element. Their values and derivatives are tabled in kernels/scalar.h. */
-#include "engine/graph/ops/derivatives.h"
 #include "engine/graph/ops/family.h"
 
 static void differentiate_unary(struct builder *builder, struct instruction *unary)
@@ -60,6 +59,15 @@ const struct operation unary_operations[] = {
     {UNARY(sinh)},
     {UNARY(cosh)},
     {UNARY(tanh)},
+    {UNARY(arcsinh)},
+    {UNARY(arccosh)},
+    {UNARY(arctanh)},
+    {UNARY(erfc)},
+    {UNARY(erfinv)},
+    {UNARY(lgamma)},
+    {UNARY(digamma)},
+    {UNARY(trigamma)},
+    {UNARY(i0)},
     {UNARY(sign)},
     {UNARY(floor)},
     {UNARY(ceil)},

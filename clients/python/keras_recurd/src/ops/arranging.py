@@ -1,4 +1,4 @@
-"""Operations that move or order elements, where NumPy's take more than the tracer's."""
+"""Operations that move elements, where NumPy's take more than the tracer's."""
 
 from __future__ import annotations
 
@@ -28,14 +28,29 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
             return ops.pad(tensor, _plain(widths), value)
         return ops.where(pad(ops.full(ops.shape(tensor), 1), widths), pad(tensor, widths), value)
     if constant_values is not None:
-        raise refuse(f"`constant_values` is given with `mode={mode!r}`", "Leave it out.")
+        raise refuse(
+            "Argument `constant_values` can only be provided when `mode == 'constant'`",
+            f"Leave it out with `mode={mode!r}`.",
+        )
     if mode not in ("reflect", "symmetric", "edge", "wrap"):
         raise unsupported(f"the operation `keras.ops.pad` with `mode={mode!r}`")
     for axis, pair in enumerate(np.broadcast_to(widths, (tensor.ndim, 2))):
         if pair.any():
-            places = np.pad(np.arange(fixed_length(tensor, axis)), pair, mode)  # type: ignore[call-overload]
-            tensor = ops.take(tensor, places, axis)
+            length, (before, after) = ops.shape(tensor)[axis], pair.tolist()
+            places = ops.arange(length + before + after) - before
+            tensor = ops.take(tensor, _brought_inside(places, length, mode), axis)
     return tensor
+
+
+def _brought_inside(places: Tensor, length: Any, mode: str) -> Tensor:
+    if mode == "edge":
+        return ops.clip(places, 0, length - 1)
+    if mode == "wrap":
+        return ops.mod(places, length)
+    if mode == "symmetric":
+        return ops.minimum(places % (2 * length), (-1 - places) % (2 * length))
+    period = ops.maximum(2 * length - 2, 1)
+    return ops.minimum(places % period, -places % period)
 
 
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
@@ -116,22 +131,26 @@ def diag(x: Any, k: int = 0) -> Tensor:
     return ops.where(ops.eye(ops.shape(by_column)[0], k=k, dtype="bool"), by_column, False)
 
 
-def _falling_order(x: Tensor) -> Tensor:
-    return ops.top_k(x, fixed_length(x, -1))[1]
+def kron(x1: Any, x2: Any) -> Tensor:
+    rank = max(ops.ndim(x1), ops.ndim(x2))
+    a, b = _with_axes(x1, rank), _with_axes(x2, rank)
+    for axis, (outer, inner) in enumerate(zip(ops.shape(a), ops.shape(b))):
+        a = ops.repeat(a, inner, axis)
+        b = ops.tile(b, [outer if each == axis else 1 for each in range(rank)])
+    return ops.logical_and(a, b) if a.dtype == b.dtype == "bool" else a * b
 
 
-def argsort(x: Any, axis: int | None = -1) -> Tensor:
-    """Stable, with NaN last."""
-    if axis is None or ops.ndim(x) == 0:
-        return argsort(ops.ravel(x))
-    keys = ops.moveaxis(x, axis, -1)
-    if keys.dtype != "float32":
-        return ops.moveaxis(_falling_order(-1 - keys), -1, axis)
-    is_number = keys == keys
-    order = _falling_order(ops.where(is_number, -keys, 0.0))
-    numbers_first = _falling_order(ops.take_along_axis(is_number, order, -1))
-    return ops.moveaxis(ops.take_along_axis(order, numbers_first, -1), -1, axis)
-
-
-def sort(x: Any, axis: int | None = -1) -> Tensor:
-    return ops.take_along_axis(x, argsort(x, axis), axis)
+def cross(
+    x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Tensor:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = ops.unstack(x1, axis=axisa), ops.unstack(x2, axis=axisb)
+    if {len(a), len(b)} - {2, 3}:
+        raise refuse(
+            f"vectors of {len(a)} and {len(b)} elements have no cross product", "Give them 2 or 3."
+        )
+    if len(a) == len(b) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    a, b = ([*each, ops.zeros_like(each[0])][:3] for each in (a, b))
+    return ops.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axisc)

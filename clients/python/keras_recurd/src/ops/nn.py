@@ -17,6 +17,8 @@ from keras_recurd.src.ops.losses import (
     categorical_crossentropy,
     sparse_categorical_crossentropy,
 )
+from keras_recurd.src.ops.ordering import sort
+from keras_recurd.src.ops.patches import depth_to_space, fold, space_to_depth, unfold
 from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
 from recurd import _ops as ops
 from recurd._ops import (
@@ -35,7 +37,7 @@ from recurd._ops import (
     softsign,
     tanh,
 )
-from recurd._ops._core import as_float, fixed_length, one_axis, refuse
+from recurd._ops._core import as_float, one_axis, refuse
 from recurd._tracer.tensor import Tensor
 
 
@@ -56,9 +58,9 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
 
 def sparsemax(x: Any, axis: int = -1) -> Tensor:
     scores = ops.moveaxis(as_float(x), axis, -1)
-    count = fixed_length(scores, -1)
+    count = ops.shape(scores)[-1]
     # The threshold is the largest of those that the k best classes would have, for every k.
-    levels = (ops.cumsum(ops.top_k(scores, count)[0], -1) - 1) / ops.arange(1, count + 1)
+    levels = (ops.cumsum(-sort(-scores), -1) - 1) / ops.arange(1, count + 1)
     return ops.moveaxis(relu(scores - ops.max(levels, -1, keepdims=True)), -1, axis)
 
 

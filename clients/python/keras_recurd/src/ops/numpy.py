@@ -8,23 +8,24 @@ import math
 from typing import Any
 
 import numpy as np
+from keras.src.backend.common.backend_utils import vectorize_impl
 
 from keras_recurd.src.dtypes import computed_as
 from keras_recurd.src.ops.arranging import (
-    argsort,
     column_stack,
+    cross,
     diag,
     diagonal,
     diff,
     hstack,
+    kron,
     pad,
     repeat,
     roll,
     rot90,
-    sort,
     vstack,
 )
-from keras_recurd.src.ops.control_flow import associative_scan
+from keras_recurd.src.ops.control_flow import vectorized_map
 from keras_recurd.src.ops.conversions import convert_to_tensor, shape
 from keras_recurd.src.ops.creation import (
     arange,
@@ -43,8 +44,28 @@ from keras_recurd.src.ops.creation import (
     zeros,
     zeros_like,
 )
-from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
-from keras_recurd.src.ops.scattering import by_segment
+from keras_recurd.src.ops.ordering import (
+    argsort,
+    digitize,
+    median,
+    nonzero,
+    percentile,
+    quantile,
+    searchsorted,
+    sort,
+    unique,
+)
+from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, require_value, unsupported
+from keras_recurd.src.ops.whole_numbers import (
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    gcd,
+    lcm,
+    left_shift,
+    right_shift,
+)
 from recurd import _ops as ops
 from recurd._ops import (
     absolute,
@@ -53,9 +74,12 @@ from recurd._ops import (
     any,
     append,
     arccos,
+    arccosh,
     arcsin,
+    arcsinh,
     arctan,
     arctan2,
+    arctanh,
     argmax,
     argmin,
     average,
@@ -79,6 +103,7 @@ from recurd._ops import (
     floor_divide,
     greater,
     greater_equal,
+    i0,
     isfinite,
     isinf,
     isnan,
@@ -100,6 +125,7 @@ from recurd._ops import (
     moveaxis,
     multiply,
     negative,
+    nextafter,
     not_equal,
     outer,
     power,
@@ -131,20 +157,22 @@ from recurd._ops import (
     triu,
     var,
 )
-from recurd._ops._core import as_float, fixed_length, promoted, some_axes
+from recurd._ops._core import as_float, refuse
 from recurd._tracer.tensor import Tensor
+from recurd.errors import WrongArgumentError
 
 abs = absolute
 array = convert_to_tensor
 true_divide = divide
 empty = zeros
+bitwise_invert = bitwise_not
+bitwise_left_shift = left_shift
+bitwise_right_shift = right_shift
 # No tensor is complex.
 conj = conjugate = real = copy
 imag = zeros_like
 
 _LARGEST = float(np.finfo(np.float32).max)
-# Beyond this, 1 is lost in the sum with a square.
-_LARGE = 2.0**13
 
 
 def ndim(x: Any) -> int:
@@ -155,11 +183,11 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
     return ops.einsum(subscripts, *operands)
 
 
-def where(condition: Any, x1: Any = None, x2: Any = None) -> Tensor:
+def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
+    if x1 is None and x2 is None:
+        return nonzero(condition)
     if x1 is None or x2 is None:
-        raise unsupported(
-            "the operation `keras.ops.where` with only a condition", "Give both values too."
-        )
+        raise refuse("`x1` and `x2` either both should be `None`, or neither", "Give both values.")
     return ops.where(condition, x1, x2)
 
 
@@ -193,19 +221,7 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     factors = x if dtype in (None, "bool") else ops.cast(x, computed_as(dtype))
-    [factors] = promoted(ravel(factors) if axis is None else factors, at_least="int32")
-    return convert_to_tensor(associative_scan(multiply, factors, axis=axis or 0))
-
-
-def median(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    tensor = as_float(x)
-    axes = some_axes(axis, tensor.ndim)
-    count = math.prod(fixed_length(tensor, each) for each in axes)
-    moved = moveaxis(tensor, axes, range(-len(axes), 0))
-    ordered = sort(reshape(moved, [*shape(moved)[: -len(axes) or None], count]))
-    middle = ordered[..., (count - 1) // 2] / 2 + ordered[..., count // 2] / 2
-    result = ops.where(isnan(ordered[..., -1]), math.nan, middle)
-    return expand_dims(result, axes) if keepdims else result
+    return ops.cumprod(factors, axis)
 
 
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -282,24 +298,36 @@ def sinc(x: Any) -> Tensor:
     return ops.where(is_zero, 1.0, sin(angle) / angle)
 
 
-def arcsinh(x: Any) -> Tensor:
-    # Not `abs` and `sign`, through which the gradient at 0 would be 0.
-    side = ops.where(less(x, 0), -1.0, 1.0)
-    magnitude = side * x
-    small = minimum(magnitude, _LARGE)
-    near = log1p(small + square(small) / (1 + sqrt(1 + square(small))))
-    return side * ops.where(magnitude <= _LARGE, near, log(maximum(magnitude, 1)) + math.log(2))
+def ldexp(x1: Any, x2: Any) -> Tensor:
+    """In three factors, since float32 may hold the result but not the power of two."""
+    if ops.dtype(x2) != "int32":
+        raise WrongArgumentError("The exponent of ldexp must be an integer", "Cast it to int32.")
+    exponent = clip(x2, -378, 378)
+    third = exponent // 3
+    return as_float(x1) * 2.0**third * 2.0**third * 2.0 ** (exponent - 2 * third)
 
 
-def arccosh(x: Any) -> Tensor:
-    x = as_float(x)
-    excess = minimum(x, _LARGE) - 1
-    near = log1p(excess + sqrt(excess) * sqrt(excess + 2))
-    return ops.where(x <= _LARGE, near, log(x) + math.log(2))
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+    exponents = arange(shape(x)[0] if N is None else N)
+    return power(expand_dims(x, 1), exponents if increasing else flip(exponents))
 
 
-def arctanh(x: Any) -> Tensor:
-    return (log1p(x) - log1p(-as_float(x))) / 2
+def vectorize(pyfunc: Any, *, excluded: Any = None, signature: str | None = None) -> Any:
+    if excluded:
+        raise unsupported("`excluded` in `keras.ops.vectorize`", "Use functools.partial.")
+
+    def over_first_axes(function: Any, in_axes: Any) -> Any:
+        def mapped(*operands: Any) -> Any:
+            places = [place for place, axis in enumerate(in_axes) if axis is not None]
+
+            def one(rows: Any) -> Any:
+                return function(*(dict(enumerate(operands)) | dict(zip(places, rows))).values())
+
+            return vectorized_map(one, [operands[place] for place in places])
+
+        return mapped
+
+    return vectorize_impl(pyfunc, over_first_axes, signature=signature)
 
 
 def logaddexp(x1: Any, x2: Any) -> Tensor:
@@ -311,35 +339,17 @@ def logaddexp2(x1: Any, x2: Any) -> Tensor:
     return logaddexp(multiply(x1, math.log(2)), multiply(x2, math.log(2))) / math.log(2)
 
 
-def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tensor:
-    if ndim(sorted_sequence) != 1:
-        raise unsupported("the operation `keras.ops.searchsorted` in more than one sequence")
-    # Counted from the end, so that a NaN comes last.
-    is_later = {"left": greater_equal, "right": greater}[side]
-    return sum(~is_later(sorted_sequence, expand_dims(values, -1)), -1)
-
-
-def digitize(x: Any, bins: Any) -> Tensor:
-    edges = convert_to_tensor(bins)
-    rising = searchsorted(edges, x, "right")
-    return ops.where(edges[0] <= edges[-1], rising, size(edges) - rising)
-
-
 def bincount(x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Tensor:
     refuse_layout(sparse)
-    ids = ops.cast(x, "int32")
-    if ids.node.symbolic:
-        raise unsupported(
-            "the operation `keras.ops.bincount` in a traced step, as its shape depends on the data",
-            "Use keras.ops.segment_sum with `num_segments`.",
-        )
+    remedy = "Use keras.ops.segment_sum with `num_segments`."
+    ids = require_value(ops.cast(x, "int32"), "bincount", remedy)
     if int(min(ids)) < 0:
         raise ValueError("keras.ops.bincount counts only numbers from 0 up.")
     count = int(maximum(max(ids) + 1, minlength))
     counted = ones_like(ids) if weights is None else convert_to_tensor(weights)
     if ids.ndim == 1:
-        return by_segment("add", counted, ids, count)
-    return stack([by_segment("add", *row, count) for row in zip(counted, ids)])
+        return ops.by_segment("sum", counted, ids, count)
+    return stack([ops.by_segment("sum", *row, count) for row in zip(counted, ids)])
 
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:

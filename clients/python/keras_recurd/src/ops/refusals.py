@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from recurd._tracer.tensor import Tensor
 from recurd.errors import UnsupportedError
 
 MISSING = {
@@ -18,18 +19,13 @@ MISSING = {
         solve solve_triangular svd
     """,
     "math": """
-        erfc erfinv fft fft2 gammainc ifft2 irfft istft logdet rfft stft
+        logdet
     """,
     "nn": """
-        adaptive_average_pool adaptive_max_pool depth_to_space fold space_to_depth unfold
+        adaptive_average_pool adaptive_max_pool
     """,
     "numpy": """
-        bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-        bitwise_xor cross i0 kron lcm ldexp left_shift nextafter nonzero percentile quantile
-        right_shift slogdet unique vander vectorize view
-    """,
-    "random": """
-        beta binomial gamma
+        slogdet view
     """,
 }
 
@@ -47,8 +43,18 @@ def refuse_layout(sparse: Any, ragged: Any = False) -> None:
         raise unsupported(f"{kind} tensors", "Use dense tensors, padded if need be.")
 
 
+def require_value(x: Tensor, name: str, remedy: str) -> Tensor:
+    """For an operation whose result has a shape that depends on the data."""
+    if x.node.symbolic:
+        raise unsupported(
+            f"the operation `keras.ops.{name}` in a traced step, as its shape depends on the data",
+            remedy,
+        )
+    return x
+
+
 def _refusal(module: str, name: str) -> Callable[..., NoReturn]:
-    prefix = {"random": "random", "image": "ops.image", "linalg": "ops.linalg"}.get(module, "ops")
+    prefix = {"image": "ops.image", "linalg": "ops.linalg"}.get(module, "ops")
 
     def refuse(*arguments: Any, **options: Any) -> NoReturn:
         raise unsupported(f"the operation `keras.{prefix}.{name}`")

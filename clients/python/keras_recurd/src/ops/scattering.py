@@ -1,36 +1,22 @@
-"""Writes to chosen places. The engine has none, so each place picks the values that are its own."""
+"""Reads and writes at chosen places."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from keras_recurd.src.ops.conversions import convert_to_tensor
+from keras_recurd.src.ops.conversions import convert_to_numpy, convert_to_tensor
 from recurd import _ops as ops
-from recurd._ops._core import as_ids, promoted, refuse
-from recurd._tracer.tensor import Tensor
+from recurd._ops._core import Length, as_ids, as_lengths, refuse, replaced, static
+from recurd._tracer.tensor import Tensor, apply
 
 # How the values for one place are reduced, and how that is combined with what the place held.
-_REDUCTIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "add": (ops.sum, ops.add),
-    "mul": (ops.prod, ops.multiply),
-    "max": (ops.max, ops.maximum),
-    "min": (ops.min, ops.minimum),
+_REDUCTIONS: dict[str, tuple[str, Callable[..., Tensor]]] = {
+    "add": ("sum", ops.add),
+    "mul": ("prod", ops.multiply),
+    "max": ("max", ops.maximum),
+    "min": ("min", ops.minimum),
 }
-
-
-def _neutral(reduction: str, dtype: str) -> float:
-    least, most = (-math.inf, math.inf) if dtype == "float32" else (-(2**31), 2**31 - 1)
-    return {"add": 0, "mul": 1, "max": least, "min": most}[reduction]
-
-
-def by_segment(reduction: str, data: Any, ids: Any, count: Any) -> Tensor:
-    """Reduces the rows of `data` that have the same id. An id outside the segments is left out."""
-    [rows] = promoted(data, at_least="int32")
-    belongs = ops.expand_dims(ops.arange(count), 1) == as_ids(ids)
-    belongs = ops.expand_dims(belongs, range(2, rows.ndim + 1))
-    return _REDUCTIONS[reduction][0](ops.where(belongs, rows, _neutral(reduction, rows.dtype)), 1)
 
 
 def _places(indices: Any, shape: tuple[Any, ...]) -> tuple[Tensor, Any, tuple[Any, ...]]:
@@ -46,7 +32,7 @@ def _places(indices: Any, shape: tuple[Any, ...]) -> tuple[Tensor, Any, tuple[An
 
 def scatter(indices: Any, values: Any, shape: Any) -> Tensor:
     places, count, row = _places(indices, tuple(shape))
-    sums = by_segment("add", ops.reshape(values, [-1, *row]), places, count)
+    sums = ops.by_segment("sum", ops.reshape(values, [-1, *row]), places, count)
     return ops.cast(ops.reshape(sums, shape), ops.dtype(values))
 
 
@@ -59,22 +45,80 @@ def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | Non
     given = ops.broadcast_to(ops.cast(updates, tensor.dtype), [*ops.shape(indices)[:-1], *row])
     rows = ops.reshape(given, [-1, *row])
     if reduction:
-        new = _REDUCTIONS[reduction][1](old, by_segment(reduction, rows, places, count))
+        within, combine = _REDUCTIONS[reduction]
+        new = combine(old, ops.by_segment(within, rows, places, count))
     else:
-        last = by_segment("max", ops.arange(ops.shape(places)[0]), places, count)
+        last = ops.by_segment("max", ops.arange(ops.shape(places)[0]), places, count)
         is_set = ops.expand_dims(last >= 0, range(1, old.ndim))
         new = ops.where(is_set, ops.take(rows, ops.maximum(last, 0), 0), old)
     return ops.cast(ops.reshape(new, ops.shape(tensor)), tensor.dtype)
 
 
+def _starts(start_indices: Any, shape: tuple[Any, ...], x: Tensor) -> list[Any]:
+    """Each is a number, or an int32 scalar whose value is not known yet."""
+    if isinstance(start_indices, Tensor) and not _is_computed(start_indices):
+        start_indices = convert_to_numpy(start_indices)
+    given = list(start_indices)
+    if not len(given) == len(shape) == x.ndim:
+        raise refuse(
+            f"{len(given)} starts and {len(shape)} lengths cannot slice shape {x.shape}",
+            "Give one of each for every axis.",
+        )
+    return [as_ids(x) if _is_computed(x) else int(convert_to_numpy(x)) for x in given]
+
+
+def _is_computed(start: Any) -> bool:
+    return isinstance(start, Tensor) and (start.node.symbolic or start.node.deferred is not None)
+
+
+def _block(x: Tensor, axis: int, start: Any, count: Length) -> Tensor:
+    """A `count` of -1 is all the rest."""
+    length = x.shape[axis]
+    if isinstance(count, int) and count == -1:
+        return ops.slice_axis(x, axis, start, None)
+    if isinstance(start, int) and isinstance(count, int) and length is not None:
+        first = start + length if start < 0 else start
+        if not 0 <= first <= length - count:
+            raise refuse(
+                f"a slice of length {count} from {start} does not fit in axis {axis} of {x.shape}",
+                "Give an earlier start, or -1 as a length for all the rest.",
+            )
+        return ops.slice_axis(x, axis, first, first + count)
+    if isinstance(start, Tensor) and not start.node.is_length:
+        inputs = [x, start, count if isinstance(count, Tensor) else None]
+        [fixed] = static([count])
+        shape = replaced(x.shape, axis, fixed)
+        return apply("slice_at", *inputs, shape=shape, dtype=x.dtype, axis=axis, count=fixed)
+    # Python's slices stop at the end of an axis. The reshape refuses one that has been cut short.
+    part = ops.slice_axis(ops.slice_axis(x, axis, start, None), axis, None, count)
+    lengths = ops.shape(x)
+    return ops.reshape(part, [*lengths[:axis], count, *lengths[axis + 1 :]])
+
+
+def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:
+    part = ops.copy(inputs)
+    counts = tuple(as_lengths(shape))
+    for axis, start in enumerate(_starts(start_indices, counts, part)):
+        part = _block(part, axis, start, counts[axis])
+    return part
+
+
 def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
+    """The daemon replaces a block of one axis. For several, the block is itself updated first."""
     tensor = convert_to_tensor(inputs)
-    new, inside = ops.cast(updates, tensor.dtype), convert_to_tensor(True)
-    spans = zip(start_indices, ops.shape(tensor), ops.shape(new), strict=True)
-    for axis, (start, length, count) in enumerate(spans):
-        # The lookup refuses a start from which the updates do not fit.
-        offsets = ops.arange(length) - ops.take(ops.arange(length - count + 1), start)
-        nearest = ops.clip(offsets, 0, count - 1)
-        new = ops.take(new, nearest, axis)
-        inside &= ops.expand_dims(offsets == nearest, range(1, tensor.ndim - axis))
-    return ops.where(inside, new, tensor)
+    new = ops.cast(updates, tensor.dtype)
+    counts = ops.shape(new)
+    starts = _starts(start_indices, counts, tensor)
+
+    def updated(x: Tensor, axis: int, *later: int) -> Tensor:
+        block = updated(_block(x, axis, starts[axis], counts[axis]), *later) if later else new
+        start = convert_to_tensor(starts[axis])
+        return apply("slice_update", x, block, start, shape=x.shape, dtype=x.dtype, axis=axis)
+
+    # Axes that the block is known to fill need no work.
+    axes = [
+        axis
+        for axis, (start, length) in enumerate(zip(starts, tensor.shape))
+        if isinstance(start, Tensor) or start != 0 or length is None or length != new.shape[axis]
+    ]
+    return updated(tensor, *axes) if axes else ops.copy(new)
