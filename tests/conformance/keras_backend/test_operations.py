@@ -347,7 +347,7 @@ def test_every_operation_is_tested_or_refused():
         ours = public_functions(getattr(numpy_backend, module)) & set(
             dir(getattr(backend.ops, module))
         )
-        assert ours - tested - set(MISSING[module].split()) == set()
+        assert ours - tested - set(MISSING.get(module, "").split()) == set()
 
 
 def test_qr_empty_and_shape():
@@ -359,7 +359,7 @@ def test_qr_empty_and_shape():
 
 @pytest.mark.parametrize("module", MISSING)
 def test_what_is_missing_is_refused_by_name(module):
-    owner = backend.random if module == "random" else getattr(backend.ops, module)
+    owner = getattr(backend.ops, module)
     for name in MISSING[module].split():
         with pytest.raises(UnsupportedError, match=rf"`keras\.[a-z.]+\.{name}`"):
             getattr(owner, name)(X)
@@ -368,9 +368,8 @@ def test_what_is_missing_is_refused_by_name(module):
 @pytest.mark.parametrize(
     "call, named",
     [
-        (lambda: keras.layers.Conv2D(2, 1)(HEADS), "conv` along 2 axes"),
-        (lambda: keras.layers.MaxPooling2D()(HEADS), "max_pool` along 2 axes"),
-        (lambda: ops.where(X > 0), "only a condition"),
+        (lambda: traced(ops.where, (X > 0,)), "nonzero"),
+        (lambda: traced(ops.unique, (IDS,)), "unique"),
         (lambda: ops.one_hot(IDS, 3, sparse=True), "sparse"),
         (lambda: ops.grad(lambda x: ops.qr(x)[0])(X), "qr"),
         (lambda: traced(ops.bincount, (IDS,)), "bincount"),

@@ -19,7 +19,7 @@ from keras_recurd.src.ops.losses import (
 )
 from keras_recurd.src.ops.ordering import sort
 from keras_recurd.src.ops.patches import depth_to_space, fold, space_to_depth, unfold
-from keras_recurd.src.ops.refusals import add_refusals, refuse_layout, unsupported
+from keras_recurd.src.ops.refusals import refuse_layout, unsupported
 from recurd import _ops as ops
 from recurd._ops import (
     elu,
@@ -145,6 +145,3 @@ def psnr(x1: Any, x2: Any, max_val: Any) -> Tensor:
     if first.shape != second.shape:
         raise refuse(f"the shapes {first.shape} and {second.shape} differ", "Give equal shapes.")
     return 20 * ops.log10(max_val) - 10 * ops.log10(ops.mean(ops.square(first - second)))
-
-
-add_refusals(globals())

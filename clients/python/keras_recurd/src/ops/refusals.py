@@ -21,9 +21,6 @@ MISSING = {
     "math": """
         logdet
     """,
-    "nn": """
-        adaptive_average_pool adaptive_max_pool
-    """,
     "numpy": """
         slogdet view
     """,
