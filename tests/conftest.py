@@ -44,6 +44,7 @@ PARTS = {
 # The files whose tests of a `device` also run on OpenCL.
 ON_OPENCL = {
     *("test_against_keras", "test_training_against_keras", "test_device_memory", "test_parking"),
+    "test_convolution_against_keras",
     *(
         "test_dropout",
         "test_holds",

@@ -35,6 +35,15 @@ static struct op_case *add_convolutions(struct op_case *end)
     ADD("conv", BIASED(SHAPE(1, 6, 70), SHAPE(3, 70, 67), 67), .attributes = {PADDING("same")});
     ADD("conv", BIASED(SHAPE(2, 5, 5, 25), SHAPE(3, 3, 25, 1), 1), .spread = 1);
     ADD("conv", PAIR(SHAPE(1, 29, 28, 6), SHAPE(3, 3, 6, 17)), .attributes = {PADDING("same")});
+    /* Enough channels to be read in place: with groups, with strides, with several cuts of the
+     * taps, with more padding than a window spans, and in slices. */
+    ADD("conv", BIASED(SHAPE(2, 5, 18), SHAPE(2, 9, 38), 38), .attributes = {PADDING("causal")});
+    ADD("conv", PAIR(SHAPE(1, 5, 7, 8), SHAPE(2, 3, 8, 41)),
+        .attributes = {PADDING("same"), STRIDES(2, 3)});
+    ADD("conv", BIASED(SHAPE(1, 3, 4, 3, 8), SHAPE(3, 2, 3, 8, 9), 9),
+        .attributes = {PADDING("same"), DILATIONS(1, 2, 1)});
+    ADD("conv", PAIR(SHAPE(1, 4, 11), SHAPE(2, 11, 8)), .attributes = {PADS(3, 4)});
+    ADD("conv", PAIR(SHAPE(3, 270, 9), SHAPE(2, 9, 10)), .attributes = {DILATIONS(3)});
     /* Depthwise: plain, with a multiplier, wider than a band, and in slices. */
     ADD("conv", BIASED(SHAPE(2, 6, 7, 5), SHAPE(3, 2, 1, 5), 5),
         .attributes = {PADDING("same"), STRIDES(1, 2), DILATIONS(2, 1)});
@@ -47,6 +56,7 @@ static struct op_case *add_convolutions(struct op_case *end)
         .attributes = {STRIDES(2, 3), DILATIONS(1, 2), PADS(1, 2, 0, -2)});
     ADD("conv_transpose", BIASED(SHAPE(1, 2, 3, 2, 4), SHAPE(2, 2, 3, 3, 4), 6),
         .attributes = {STRIDES(3, 1, 2), GROUPS(2)});
+    ADD("conv_transpose", BIASED(SHAPE(2, 4, 8), SHAPE(3, 9, 8), 9), .attributes = {PADS(3, -2)});
     ADD("conv_transpose", BIASED(SHAPE(2, 4, 3, 5), SHAPE(2, 3, 1, 5), 5),
         .attributes = {STRIDES(2, 2), PADS(0, 1, 1, 1), GROUPS(5)});
     return end;

@@ -6,6 +6,7 @@
 #ifndef RECURD_ENGINE_BACKEND_CPU_CONVOLUTION_BLOCKS_H
 #define RECURD_ENGINE_BACKEND_CPU_CONVOLUTION_BLOCKS_H
 
+#include "engine/backend/cpu/matmul.h"
 #include "engine/backend/cpu/task.h"
 #include "engine/backend/kernels/convolution_geometry.h"
 
@@ -44,6 +45,26 @@ typedef void block_work(const struct window_block *block);
 /* Returns how many there are. They are in the order of their rows. */
 int find_stretches(const struct window_block *block, ptrdiff_t tap,
                    struct stretch stretches[BLOCK_WINDOWS]);
+
+/* About where the next block lies in a tensor that has `count` rows for each sample. */
+static inline struct lookahead next_rows(const struct window_block *block, const float *tensor,
+                                         ptrdiff_t count, ptrdiff_t width)
+{
+    ptrdiff_t first = (block->first + block->rows) * count / count_windows(block->p);
+    ptrdiff_t rows = LESSER(BLOCK_WINDOWS, block->p->batch * count - first);
+    return (struct lookahead){tensor + first * width, width, rows, width};
+}
+
+static inline struct lookahead next_x(const struct window_block *block)
+{
+    return next_rows(block, block->task->operands[1], count_positions(block->p),
+                     block->p->channels);
+}
+
+static inline struct lookahead next_y(const struct window_block *block, const float *y)
+{
+    return next_rows(block, y, count_windows(block->p), block->p->filters);
+}
 
 /* The most threads that the walks below use. */
 int count_shares(const struct team *team, const struct instruction *instruction);

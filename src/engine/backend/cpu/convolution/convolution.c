@@ -6,7 +6,9 @@ void prepare_convolution(const struct team *team, struct instruction *instructio
 {
     const struct convolution_params *p = &instruction->params.kernel.convolution;
     size_t floats = 0;
-    if (!is_depthwise(p))
+    if (runs_in_place(p))
+        floats = in_place_scratch_floats(p, count_shares(team, instruction));
+    else if (!is_depthwise(p))
         floats = panel_scratch_floats(p, count_shares(team, instruction));
     else if (p->pass == PASS_KERNEL_GRADIENT)
         floats = slice_floats(p);
@@ -15,7 +17,9 @@ void prepare_convolution(const struct team *team, struct instruction *instructio
 
 void run_convolution(const struct task *task)
 {
-    if (is_depthwise(&task->params->convolution))
+    if (runs_in_place(&task->params->convolution))
+        run_in_place(task);
+    else if (is_depthwise(&task->params->convolution))
         run_per_channel(task);
     else
         run_in_panels(task);

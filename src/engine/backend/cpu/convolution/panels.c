@@ -163,23 +163,6 @@ static void pack_kernel(const struct task *task, int64_t first, int64_t end)
     }
 }
 
-/* About where the next block lies in x or y, which have `count` rows for each sample. The product
- * fetches that behind its arithmetic. */
-static struct lookahead next_rows(const struct window_block *block, const float *tensor,
-                                  ptrdiff_t count, ptrdiff_t width)
-{
-    ptrdiff_t windows = count_windows(block->p);
-    ptrdiff_t first = (block->first + block->rows) * count / windows;
-    ptrdiff_t rows = LESSER(BLOCK_WINDOWS, block->p->batch * count - first);
-    return (struct lookahead){tensor + first * width, width, rows, width};
-}
-
-static struct lookahead next_x(const struct window_block *block)
-{
-    return next_rows(block, block->task->operands[1], count_positions(block->p),
-                     block->p->channels);
-}
-
 static void convolve_block(const struct window_block *block)
 {
     const struct task *task = block->task;
@@ -232,8 +215,7 @@ static void spread_block(const struct window_block *block)
                               .right = {.data = task->scratch + i * l.packed_floats},
                               .out = panel_of(block, &l), .out_stride = l.stride},
             false,
-            i == 0 ? next_rows(block, task->operands[1], count_windows(block->p), filters)
-                   : (struct lookahead){0});
+            i == 0 ? next_y(block, task->operands[1]) : (struct lookahead){0});
         move_panel(MOVE_ADD, block, &l, part, task->operands[0]);
     }
 }
