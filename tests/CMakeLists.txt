@@ -41,6 +41,7 @@ target_link_options(test_workspace PRIVATE
 target_link_options(test_snapshot PRIVATE LINKER:--wrap=write,--wrap=fdatasync)
 target_sources(test_loop_failures PRIVATE conformance/backends/random_graphs.c)
 target_link_options(test_loop_failures PRIVATE LINKER:--wrap=pool_array)
+target_link_options(test_convolution_loops PRIVATE LINKER:--wrap=hoist)
 add_subdirectory(unit/grpc)
 
 file(GLOB reference CONFIGURE_DEPENDS conformance/reference/*.c)

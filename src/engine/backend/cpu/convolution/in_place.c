@@ -284,9 +284,13 @@ static void add_to_kernel(const struct window_block *block)
     float *packed = block->task->scratch + zeros_offset(p) + l.zero_floats +
                     block->share * BLOCK_WINDOWS * TILE_WIDTH;
     window_table table;
-    struct strip s = {&table, .windows = block->rows, .channel = group * l.channels,
-                      .channels = l.channels, .packed = packed,
-                      .columns = LESSER(TILE_WIDTH, l.filters - j), .out_stride = p->filters};
+    struct strip s = {&table,
+                      .windows = block->rows,
+                      .channel = group * l.channels,
+                      .channels = l.channels,
+                      .packed = packed,
+                      .columns = LESSER(TILE_WIDTH, l.filters - j),
+                      .out_stride = p->filters};
     struct lookahead ahead[] = {next_y(block, block->task->operands[2] + filter), next_x(block)};
     ahead[0].width = s.columns;
     ahead[1].data += s.channel;

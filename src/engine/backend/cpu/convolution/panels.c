@@ -210,12 +210,11 @@ static void spread_block(const struct window_block *block)
     for (ptrdiff_t i = 0; i < l.parts; i++) {
         struct part part = part_of(&l, i);
         const float *y = task->operands[1] + block->first * filters + part.filter;
-        multiply_packed(
-            &(struct product){block->rows, part.columns, l.filters, .left = {y, filters, 1},
-                              .right = {.data = task->scratch + i * l.packed_floats},
-                              .out = panel_of(block, &l), .out_stride = l.stride},
-            false,
-            i == 0 ? next_y(block, task->operands[1]) : (struct lookahead){0});
+        multiply_packed(&(struct product){block->rows, part.columns, l.filters,
+                                          .left = {y, filters, 1},
+                                          .right = {.data = task->scratch + i * l.packed_floats},
+                                          .out = panel_of(block, &l), .out_stride = l.stride},
+                        false, i == 0 ? next_y(block, task->operands[1]) : (struct lookahead){0});
         move_panel(MOVE_ADD, block, &l, part, task->operands[0]);
     }
 }
