@@ -75,7 +75,15 @@ TEST(a_pass_without_an_algorithm_is_left_to_our_kernels)
                                     "cudnnGetConvolutionForwardWorkspaceSize:1:3000");
     assert_true(difference_in_training(backend) < 1e-6f);
     assert_int_equal(backend->counts.uses[FEATURE_CONVOLUTION], 4);
-    assert_int_equal(backend->counts.fallbacks, 0);
+    assert_int_equal(backend->counts.fallbacks, 1);
+    assert_non_null(strstr(backend->last_fallback, "runs on recurd's own kernels"));
+}
+
+TEST(a_missing_algorithm_does_not_fail_the_self_check)
+{
+    with_speedups(*state, 0);
+    plant("RECURD_FAKE_CUDA_FAULT", "cudnnGetConvolutionBackwardFilterWorkspaceSize:1+:3000");
+    assert_false(is_switched_off(*state, FEATURE_CONVOLUTION));
 }
 
 TEST(wrong_numbers_switch_off_only_the_library)
@@ -107,7 +115,9 @@ TEST(operands_that_are_not_aligned_never_reach_cudnn)
                NODE("d", "gradient", "loss", "h", "kernel")),
          NAMES("scan:1", "d", "d:1")},
         NONE};
-    assert_true(difference_from_cpu(with_speedups(*state, 0), &spec) < 1e-5f);
+    struct backend *backend = with_speedups(*state, 0);
+    assert_true(difference_from_cpu(backend, &spec) < 1e-5f);
+    assert_non_null(strstr(backend->last_fallback, "not aligned"));
 }
 
 int main(int argc, char **argv)
@@ -118,6 +128,7 @@ int main(int argc, char **argv)
         ON_CUDA(cudnn_runs_all_three_passes_and_rounds_only_when_asked),
         ON_CUDA(our_kernels_take_over_a_pass_that_is_refused),
         ON_CUDA(a_pass_without_an_algorithm_is_left_to_our_kernels),
+        ON_CUDA(a_missing_algorithm_does_not_fail_the_self_check),
         ON_CUDA(wrong_numbers_switch_off_only_the_library),
         ON_CUDA(operands_that_are_not_aligned_never_reach_cudnn),
     };

@@ -1,6 +1,5 @@
 #include "engine/backend/cuda/convolution.h"
 
-#include "base/log.h"
 #include "engine/backend/cuda/fallback_reasons.h"
 #include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/status.h"
@@ -10,6 +9,7 @@
 
 #include <stdlib.h>
 
+#define OUR_KERNELS "recurd's own kernels"
 #define OPERAND_ALIGNMENT 16
 #define SCRATCH_ALIGNMENT ((size_t)256)
 /* An algorithm may have this much workspace beyond twice the size of its tensors. */
@@ -20,7 +20,7 @@
 struct described {
     struct convolution_params p; /* as cuDNN sees it */
     bool stages_x;               /* then x is a copy with its padding, and `p` has none */
-    bool is_refused;
+    bool is_refused, was_misaligned;
     cudnnTensorDescriptor_t x, y;
     cudnnFilterDescriptor_t kernel;
     cudnnConvolutionDescriptor_t convolution;
@@ -184,11 +184,8 @@ bool cuda_prepare_convolution(struct cuda *cuda, struct instruction *instruction
         return false;
     }
     /* It is no fault of a release to lack these algorithms for some shapes. */
-    if (is_described)
-        log_line(LOG_INFO, "A convolution runs on recurd's own kernels, because %s",
-                 failure.statement);
-    else
-        note_fallback(&cuda->backend, d->name, "recurd's own kernels", &failure);
+    cuda->backend.counts.unsupported += is_described;
+    note_fallback(&cuda->backend, d->name, OUR_KERNELS, &failure);
     cuda_unprepare_convolution(cuda, instruction);
     return true;
 }
@@ -267,11 +264,26 @@ static bool are_aligned(const struct described *d, const struct span *operands)
            device_address(operands[y]) % OPERAND_ALIGNMENT == 0;
 }
 
+static void note_misalignment(struct cuda *cuda, struct described *d)
+{
+    if (d->was_misaligned)
+        return;
+    d->was_misaligned = true;
+    struct error cause;
+    error_set(&cause, ERROR_UNIMPLEMENTED, NULL,
+              "in some steps of its loop its tensors are not aligned as cuDNN needs. Use channels "
+              "and filters in multiples of 4");
+    cuda->backend.counts.unsupported++;
+    note_fallback(&cuda->backend, d->name, OUR_KERNELS, &cause);
+}
+
 bool cuda_execute_convolution(struct cuda *cuda, const struct instruction *instruction,
                               const struct span *operands, struct span scratch, struct error *error)
 {
     struct described *d = instruction->prepared;
-    if (!d->is_refused && are_aligned(d, operands)) {
+    if (!are_aligned(d, operands)) {
+        note_misalignment(cuda, d);
+    } else if (!d->is_refused) {
         /* A refusal that is overcome must not be left in the caller's error. */
         struct error failure;
         struct gpu_queue attempt = cuda_queue(cuda, &failure);
@@ -284,7 +296,7 @@ bool cuda_execute_convolution(struct cuda *cuda, const struct instruction *instr
             return false;
         }
         d->is_refused = true;
-        note_fallback(&cuda->backend, d->name, "recurd's own kernels", &failure);
+        note_fallback(&cuda->backend, d->name, OUR_KERNELS, &failure);
     }
     struct gpu_queue queue = cuda_queue(cuda, error);
     return queue_convolution(&queue, instruction, operands, scratch);

@@ -207,7 +207,7 @@ static bool check_feature(struct backend *backend, struct backend *cpu, enum fea
     backend->counts = (struct device_counts){0};
     if (!run_tests_on_heap(backend, cpu, feature, error) || !backend->wait(backend, NULL, error))
         return false;
-    if (backend->counts.fallbacks > 0)
+    if (backend->counts.fallbacks > backend->counts.unsupported)
         return FAIL(error, ERROR_PRECONDITION, NULL, "%.*s",
                     (int)strlen(backend->last_fallback) - 1, backend->last_fallback);
     bool is_the_only_way =

@@ -149,12 +149,12 @@ ALWAYS_INLINE void store_tile(tile sums, const struct strip *s, struct tile_rows
                       v + 1 < vectors ? LANES : s->columns - v * LANES);
 }
 
-ALWAYS_INLINE void add_to_row(vector *sums, float x, const float *line, ptrdiff_t panel_floats,
+ALWAYS_INLINE void add_to_row(tile sums, const int i, float x, const float *line, ptrdiff_t panel_floats,
                               const int vectors)
 {
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++)
-        sums[v] += x * load(line + v / 2 * panel_floats + v % 2 * LANES, LANES);
+        sums[i * vectors + v] += x * load(line + v / 2 * panel_floats + v % 2 * LANES, LANES);
 }
 
 ALWAYS_INLINE void convolve_strip(const struct strip *s, const int vectors)
@@ -172,7 +172,7 @@ ALWAYS_INLINE void convolve_strip(const struct strip *s, const int vectors)
             for (ptrdiff_t k = s->channel; k < end; k++, line += PANEL_WIDTH)
 #pragma GCC unroll 12
                 for (int i = 0; i < rows; i++)
-                    add_to_row(sums + i * vectors, x[i][k], line, panel_floats, vectors);
+                    add_to_row(sums, i, x[i][k], line, panel_floats, vectors);
         }
         store_tile(sums, s, r, rows, vectors);
     }
@@ -206,7 +206,7 @@ ALWAYS_INLINE void add_strip_to_kernel(const struct strip *s, const int vectors)
             __builtin_prefetch(ahead.data + k * ahead.row_stride, 0, 2);
 #pragma GCC unroll 12
             for (int i = 0; i < rows; i++)
-                add_to_row(sums + i * vectors, x[i], line, windows * PANEL_WIDTH, vectors);
+                add_to_row(sums, i, x[i], line, windows * PANEL_WIDTH, vectors);
         }
         store_tile(sums, s, r, rows, vectors);
     }
