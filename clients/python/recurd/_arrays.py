@@ -30,6 +30,14 @@ def as_array(name: str, values: Any) -> Array:
             array = np.asarray(array.tolist())
     except Error:
         raise  # A traced tensor's refusal has its own remedy.
+    except NotImplementedError as failure:
+        if not type(values).__module__.startswith("tensorflow."):
+            raise
+        raise UnsupportedError(
+            f"{name} is a tensor that TensorFlow is tracing, which recurd cannot compute with",
+            "In TensorFlow's own tf.data and tf.function, use its functions in place of keras.ops. "
+            "Or write `from recurd.compat import tf`, whose data sets take keras.ops.",
+        ) from failure
     except ValueError as failure:
         refuse_ragged(name, values)
         raise InvalidArgumentError(

@@ -11,6 +11,7 @@ import numpy as np
 from keras.src.backend.common import KerasTensor
 from keras.src.layers.layer import Layer
 
+from keras_recurd.src.preprocessing import tf_data
 from recurd._data.vocabulary import Vocabulary, refuse_vocabulary_file
 from recurd._tracer.tensor import Tensor, from_array
 from recurd._types import Array
@@ -81,11 +82,15 @@ class VocabularyLayer(Layer):
     def build(self, input_shape: Any = None) -> None:
         """It has no variables."""
 
+    def _result_dtype(self) -> str:
+        return "int64" if self._vocabulary.mode == "int" else "float32"
+
     def compute_output_spec(self, inputs: Any) -> Any:
-        dtype = "int64" if self._vocabulary.mode == "int" else "float32"
-        return KerasTensor(self.compute_output_shape(inputs.shape), dtype)
+        return KerasTensor(self.compute_output_shape(inputs.shape), self._result_dtype())
 
     def call(self, inputs: Any) -> Any:
+        if tf_data.is_tensorflows(inputs):
+            return tf_data.encoded(self, inputs, self._result_dtype())
         if getattr(inputs, "is_encoded_text", False):
             return inputs.relabelled(inputs.dtype)
         if isinstance(inputs, Tensor) and inputs.node.symbolic:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_recurd.src.preprocessing import traced
+from keras_recurd.src.preprocessing import tf_data, traced
 from keras_recurd.src.preprocessing.base import VocabularyLayer, features_of
 from recurd._arguments import refuse_unsupported
 from recurd._data.elements import host_array, map_items
@@ -130,9 +130,14 @@ class StringLookup(_Lookup):
     def _tokens(self, data: Any) -> Array:
         return as_strings(self.name, data, self.encoding)
 
+    def encode(self, data: Any) -> Array:
+        return self._inverted(data) if self.invert else super().encode(data)
+
     def call(self, inputs: Any) -> Any:
+        if self.invert and tf_data.is_tensorflows(inputs):
+            return tf_data.encoded(self, inputs, "string")
         if self.invert and not (isinstance(inputs, Tensor) and inputs.node.symbolic):
-            return host_array(self._inverted(inputs))
+            return host_array(self.encode(inputs))
         return super().call(inputs)
 
     def get_config(self) -> dict[str, Any]:
