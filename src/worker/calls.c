@@ -63,6 +63,11 @@ static bool check_fixed_shapes(struct workspace *workspace, const struct graph *
                 return true;
     }
     struct program *program = program_compile(graph, shapes, &workspace->variables, error);
+    /* With checkpoints, a loop's stacks may be small enough for a tensor. */
+    struct error unreported;
+    if (!program && graph->has_loops)
+        program = program_compile_with(graph, shapes, &workspace->variables,
+                                       (struct compile_options){.splits = 1}, &unreported);
     bool valid = program != NULL;
     program_destroy(program);
     return valid;

@@ -33,8 +33,7 @@ static struct value *lower_input(struct builder *builder, struct program *progra
 static bool lower_graph(struct builder *builder, struct program *program, const struct graph *graph,
                         const struct shape *shapes)
 {
-    struct value **inputs =
-        (struct value **)build_allocate(builder, graph->input_count, sizeof *inputs);
+    struct value **inputs = new_values(builder, graph->input_count);
     for (uint32_t i = 0; i < graph->input_count && !builder->failed; i++) {
         builder->node = &graph->nodes[i];
         inputs[i] = lower_input(builder, program, i, shapes[i]);
@@ -86,8 +85,7 @@ struct program *program_compile_with(const struct graph *graph, const struct sha
                                 .output_count = graph->output_count};
     builder.pool = &program->pool;
     program->inputs = build_allocate(&builder, graph->input_count, sizeof *program->inputs);
-    program->outputs =
-        (struct value **)build_allocate(&builder, graph->output_count, sizeof *program->outputs);
+    program->outputs = new_values(&builder, graph->output_count);
     builder.halt_flag = build_value(&builder, (struct shape){DTYPE_INT32, 1, {2}}); /* see halt.h */
     builder.halt_flag->placement = PLACEMENT_FIXED;
     builder.halt_flag->span = program->halt_flag = variables->halt_flag;

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "engine/compiler/microbatch_rows.h"
 #include "engine/graph/ops/gradient.h"
+#include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/primitives.h"
 
 /* A result of a node that runs in micro-batches, which something reads for the whole batch. */
@@ -63,8 +64,7 @@ static void collect(struct microbatcher *microbatcher, uint32_t index, struct se
 static struct value **gradient_sources(struct microbatcher *microbatcher, uint32_t spare)
 {
     const struct node *gradient = microbatcher->analysis.gradient;
-    struct value **sources = (struct value **)build_allocate(
-        microbatcher->builder, gradient->result_count + spare, sizeof *sources);
+    struct value **sources = new_values(microbatcher->builder, gradient->result_count + spare);
     for (uint32_t i = 0; sources && i < gradient->result_count; i++)
         sources[i] = *value_at(microbatcher->values, gradient->inputs[1 + i]);
     return sources;
@@ -153,8 +153,7 @@ static void differentiate_boundaries(struct microbatcher *microbatcher)
     builder->node = analysis->gradient;
     uint32_t own = analysis->gradient->result_count, count = own;
     struct value **sources = gradient_sources(microbatcher, microbatcher->boundary_count);
-    microbatcher->gradients = (struct value **)build_allocate(
-        builder, own + microbatcher->boundary_count, sizeof *microbatcher->gradients);
+    microbatcher->gradients = new_values(builder, own + microbatcher->boundary_count);
     if (builder->failed)
         return;
     for (struct boundary *boundary = microbatcher->boundaries; boundary; boundary = boundary->next)

@@ -137,8 +137,7 @@ static bool shrinks_with_microbatch(struct builder *builder, const struct batch_
     struct error failure;
     struct builder dry_run = {.pool = &pool, .variables = builder->variables, .error = &failure};
     struct value *inputs[MAX_NODE_INPUTS] = {0};
-    struct value **results =
-        (struct value **)build_allocate(&dry_run, node->result_count, sizeof *results);
+    struct value **results = new_values(&dry_run, node->result_count);
     int32_t first_axis = batch_first_axis(analysis, node);
     bool shrinks = first_axis > 0;
     for (uint32_t i = 0; shrinks && i < node->input_count; i++) {
@@ -222,8 +221,7 @@ static enum scope classify_scan(struct builder *builder, const struct batch_anal
         .pool = builder->pool, .variables = builder->variables, .error = builder->error};
     const struct graph *graph = scan->body;
     struct batch_analysis *body = build_allocate(&aside, 1, sizeof *body);
-    struct value **inputs =
-        (struct value **)build_allocate(&aside, graph->input_count, sizeof *inputs);
+    struct value **inputs = new_values(&aside, graph->input_count);
     enum scope *scopes = build_allocate(&aside, graph->node_count, sizeof *scopes);
     if (!aside.failed) {
         *body = (struct batch_analysis){

@@ -5,11 +5,6 @@
 #include "engine/graph/ops/lowering.h"
 #include "engine/graph/ops/primitives.h"
 
-static struct value **new_values(struct builder *builder, uint32_t count)
-{
-    return (struct value **)build_allocate(builder, count, sizeof(struct value *));
-}
-
 struct value ***new_value_table(struct builder *builder, const struct graph *graph)
 {
     struct value ***table =

@@ -124,8 +124,7 @@ static bool nodes_keep_rows_apart(struct analysis *analysis)
 static struct value ***lower_whole(struct builder *builder, const struct graph *graph,
                                    const struct shape *shapes)
 {
-    struct value **inputs =
-        (struct value **)build_allocate(builder, graph->input_count, sizeof *inputs);
+    struct value **inputs = new_values(builder, graph->input_count);
     for (uint32_t i = 0; inputs && i < graph->input_count; i++)
         inputs[i] = build_value(builder, shapes[i]);
     return lower_nodes(builder, graph, inputs);

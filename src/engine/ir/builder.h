@@ -23,8 +23,9 @@ struct builder {
     /* So many gradients pass through the node being lowered, each through the one before. Above 1,
      * an operation must lower to instructions whose gradients can be differentiated in turn. */
     int gradient_order;
-    bool checkpoints;  /* long loops are to save memory by computing their iterations twice */
-    struct loop *loop; /* that new instructions join */
+    int marking_repeats; /* see ops/gradient.c */
+    bool checkpoints;    /* long loops are to save memory by computing their iterations twice */
+    struct loop *loop;   /* that new instructions join */
     struct instruction *position; /* that they go before; NULL for the end */
     bool draws_random;            /* some instruction so far does */
     struct instruction *first, *last;

@@ -119,6 +119,9 @@ struct program *workspace_compile(struct workspace *workspace, struct step_reque
         if (program && workspace_fits(workspace, program, request))
             return program;
         if (!program && !more_splits_may_help(graph, &failure, microbatches)) {
+            /* A failure with checkpoints would give the sizes of their chunks. */
+            if (microbatches == 1)
+                break;
             *error = failure;
             return NULL;
         }

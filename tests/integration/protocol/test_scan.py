@@ -98,8 +98,34 @@ def test_the_steps_are_limited_with_those_of_the_loops_around_them(wire, depth, 
         run(wire, *nested(depth), count=count)
 
 
+def test_an_estimate_gives_a_loops_own_steps_although_checkpoints_were_tried(wire):
+    bodies, nodes = nested(2)
+    given = [whole_number("count", 1025), node("zeros", "identity", "x")]
+    graph = Graph(inputs=[declaration("x")], nodes=given + nodes, outputs=["y"], subgraphs=bodies)
+    with refused(Code.INVALID_ARGUMENT, "1050625"):
+        wire.call("EstimateMemory", graph=graph, inputs=[TensorType()])
+
+
 def test_loops_may_lie_four_deep(wire):
     assert run(wire, *nested(4))[:2] == [81, 81]
+
+
+def test_the_time_to_follow_gradients_through_states_is_limited(wire):
+    """Each gradient has to go round the loop once for each of its states."""
+    names = MANY[:256]
+    ring = subgraph(" ".join(names), [], " ".join([*names[1:], names[0]]))
+    loop = [scan("y", 0, "count", "x", *["v"] * 255, states=256), node("one", "constant", value=1)]
+    gradients = [node(f"d{i}", "gradient", "one", "x") for i in range(40)]
+    assert run(wire, [ring], loop + gradients[:20], ["y:253"])[:6] == list(X.flat)
+    with refused(Code.INVALID_ARGUMENT, "from one state to another more than 8192 times"):
+        run(wire, [ring], loop + gradients)
+
+
+def test_a_graph_of_fixed_shapes_may_need_checkpoints(wire):
+    loop = [whole_number("count", 2**20), scan("y", 0, "count", "x", states=1)]
+    gradient = [node("loss", "sum", "y"), node("d", "gradient", "loss", "x")]
+    x, bodies = [declaration("x", [4096])], [subgraph("h", [node("next", "sin", "h")], "next")]
+    assert wire.graph(wire.workspace(), x, loop + gradient, ["d"], bodies)
 
 
 def test_a_loop_without_outputs_does_nothing(wire):

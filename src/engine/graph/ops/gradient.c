@@ -3,6 +3,9 @@
 #include "engine/graph/ops/loops/loops.h"
 #include "engine/graph/ops/primitives.h"
 
+/* Each is a pass over the whole program, so this bounds the time to compile. */
+#define MAX_MARKING_REPEATS 8192
+
 void add_gradient(struct builder *builder, struct value *value, struct value *term)
 {
     struct loop *loop = builder->loop;
@@ -52,10 +55,19 @@ static bool has_output_gradient(const struct instruction *instruction)
     return false;
 }
 
+static bool may_repeat(struct builder *builder)
+{
+    if (++builder->marking_repeats > MAX_MARKING_REPEATS)
+        (void)BUILD_FAIL(builder, "Join states that have the same shape into one tensor.",
+                         "The graph's gradients pass from one state to another more than %d times",
+                         MAX_MARKING_REPEATS);
+    return !builder->failed;
+}
+
 /* A state leads back to the start of its loop, so these two repeat until none is newly marked. */
 static void mark_varying(struct builder *builder)
 {
-    for (bool again = true; again;) {
+    for (bool again = true; again; again = again && may_repeat(builder)) {
         again = false;
         for (struct instruction *at = builder->first; at; at = at->next)
             if (at->differentiate != differentiate_nothing && has_varying_input(at))
@@ -70,7 +82,7 @@ static void mark_varying(struct builder *builder)
 static void mark_reaching(struct builder *builder, struct value *loss)
 {
     loss->reaches_loss = true;
-    for (bool again = true; again;) {
+    for (bool again = true; again; again = again && may_repeat(builder)) {
         again = false;
         for (struct instruction *at = builder->last; at; at = at->previous) {
             bool reaches = false;

@@ -44,7 +44,7 @@ struct value ***lower_nodes(struct builder *builder, const struct graph *graph,
             table[index] = inputs + index;
             continue;
         }
-        table[index] = (struct value **)build_allocate(builder, node->result_count, sizeof **table);
+        table[index] = new_values(builder, node->result_count);
         lower_from_table(builder, node, table, table[index]);
     }
     builder->node = outer;

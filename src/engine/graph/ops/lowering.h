@@ -4,6 +4,12 @@
 
 #include "engine/ir/builder.h"
 
+/* An array of so many, all NULL. It is NULL itself if the build has failed. */
+static inline struct value **new_values(struct builder *builder, uint32_t count)
+{
+    return (struct value **)build_allocate(builder, count, sizeof(struct value *));
+}
+
 /* `inputs` has MAX_NODE_INPUTS, of which those that the node leaves out are NULL. */
 void lower_node(struct builder *builder, const struct node *node, struct value **inputs,
                 struct value **results);

@@ -9,11 +9,6 @@
 
 #define MIN_CHECKPOINTED_ITERATIONS 9
 
-static struct value **allocate_values(struct builder *builder, uint32_t count)
-{
-    return (struct value **)build_allocate(builder, count, sizeof(struct value *));
-}
-
 /* A loop with ports for the scan's inputs. Sets `inner` to what one iteration sees, which is
  * `chunk` elements of each sequence, or with 0 a single one. */
 static struct instruction **begin_scan(struct builder *builder, const struct scan *scan,
@@ -63,7 +58,7 @@ static void end_scan(struct builder *builder, const struct scan *scan,
 static void build_plain(struct builder *builder, const struct scan *scan,
                         struct value *const *inputs, int32_t iterations, struct value **results)
 {
-    struct value **inner = allocate_values(builder, scan->inputs);
+    struct value **inner = new_values(builder, scan->inputs);
     struct instruction **states = begin_scan(builder, scan, inputs, iterations, 0, inner);
     if (!states)
         return;
@@ -75,7 +70,7 @@ static void build_plain(struct builder *builder, const struct scan *scan,
 static struct value **cut_sequences(struct builder *builder, const struct scan *scan,
                                     struct value *const *inputs, int32_t start, int32_t count)
 {
-    struct value **cut = allocate_values(builder, scan->inputs);
+    struct value **cut = new_values(builder, scan->inputs);
     for (uint32_t i = 0; cut && i < scan->inputs; i++) {
         bool is_sequence = i >= scan->states && i < scan->states + scan->sequences;
         cut[i] = is_sequence ? build_slice(builder, inputs[i], 0, start, count, 1) : inputs[i];
@@ -89,7 +84,7 @@ static void build_checkpointed(struct builder *builder, const struct scan *scan,
 {
     int32_t chunk = (int32_t)sqrt(iterations), left_over = iterations % chunk,
             chunked = iterations - left_over;
-    struct value **inner = allocate_values(builder, scan->inputs);
+    struct value **inner = new_values(builder, scan->inputs);
     struct value **most =
         cut_sequences(builder, scan, inputs, scan->reverse ? left_over : 0, chunked);
     struct instruction **states = begin_scan(builder, scan, most, chunked / chunk, chunk, inner);
@@ -102,7 +97,7 @@ static void build_checkpointed(struct builder *builder, const struct scan *scan,
         return;
     struct value **rest =
         cut_sequences(builder, scan, inputs, scan->reverse ? 0 : chunked, left_over);
-    struct value **last = allocate_values(builder, scan->results);
+    struct value **last = new_values(builder, scan->results);
     if (builder->failed)
         return;
     memcpy((void *)rest, (const void *)results, scan->states * sizeof *rest);
@@ -182,7 +177,7 @@ void lower_scan_with(struct builder *builder, struct value **inputs, struct valu
     given_length(builder, inputs[0], "count", &count);
     if (!check_counts(builder, body, count) || body->output_count == 0)
         return;
-    struct value **given = allocate_values(builder, body->input_count);
+    struct value **given = new_values(builder, body->input_count);
     for (uint32_t i = 0; i < body->input_count && !builder->failed; i++) {
         given[i] = inputs[1 + i];
         if (i < scan.states || i >= scan.states + scan.sequences)
