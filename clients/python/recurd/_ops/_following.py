@@ -143,9 +143,11 @@ class MaskFollower:
 
     def _mark(self, result: Tensor, valid: Tensor) -> list[Tensor]:
         valid = expand_dims(valid, range(result.ndim - valid.ndim))
+        # A batch of one may have changed places with the steps, which are still there.
+        is_moved = result.node.operation == "transpose"
         if set(valid.shape[2:]) - {1}:
             result.valid, self.has_carried = valid, True
-        elif valid.ndim > 1 and valid.shape[1] != 1:
+        elif valid.ndim > 1 and (valid.shape[1] != 1 or is_moved):
             return self._carry([result], _steps_of(valid, result))
         return [result]
 
