@@ -50,9 +50,10 @@ KERNEL(ctc_loss)
                     float most = -INFINITY;
                     ROLLED for (int64_t s = thread; s < states; s += GROUP_THREADS)
                     {
-                        float arriving = ctc_arriving(from, labels, states, s, way) - shift;
+                        float arriving = ctc_arriving(from, labels, states, s, way);
+                        float score = scores[t * p.classes + ctc_class(labels, p.blank, s)];
                         int64_t kept = (2 + t) * stride + s;
-                        to[s] = arriving + scores[t * p.classes + ctc_class(labels, p.blank, s)];
+                        to[s] = arriving + (score - shift);
                         most = fmaxf(most, to[s]);
                         if (with_derivatives)
                             rows[kept] = way > 0 ? to[s] : rows[kept] + arriving;

@@ -5,7 +5,8 @@
  * skips a blank between labels that differ. One sweep forward in time sums the paths that reach
  * each state, and one backward those that leave it. Their product, as a share of its step's total,
  * is how likely that state is then, and a logit's derivative is its probability less the shares of
- * its states. Each row has its largest element taken off, so long sequences keep their digits. */
+ * its states. Each row has its largest element taken off, so long sequences keep their digits.
+ * That shift comes off the scores first: the same score added at each step would round one way. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_CTC_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_CTC_ABI_H
 

@@ -8,7 +8,7 @@ enum work_row {
     ROW_EVEN,
     ROW_ODD,
     ROW_SKIPS,     /* 0 where a path may come from two states away, or else -infinity */
-    ROW_EMISSIONS, /* the step's log-probability of each state's class */
+    ROW_EMISSIONS, /* the step's log-probability of each state's class, less the shift */
     WORK_ROWS,
 };
 
@@ -111,12 +111,12 @@ static float sweep(const struct sample *s, ptrdiff_t way)
         float *to = s->rows[1 - done % 2];
         float *kept = s->derivatives ? s->lattice + step * s->stride : NULL;
         for (ptrdiff_t i = 0; i < s->states; i++)
-            emissions[i] = scores[ctc_class(s->labels, s->p->blank, i)];
+            emissions[i] = scores[ctc_class(s->labels, s->p->blank, i)] - shift;
         vector most = in_all_lanes(-INFINITY);
         for (ptrdiff_t i = 0; i < s->states; i += LANES) {
             vector skipping = load(from + i - 2 * way, LANES) + load(s->rows[ROW_SKIPS] + i, LANES);
             vector arriving =
-                log_of_sums(load(from + i, LANES), load(from + i - way, LANES), skipping) - shift;
+                log_of_sums(load(from + i, LANES), load(from + i - way, LANES), skipping);
             vector next = arriving + load(emissions + i, LANES);
             most = larger_lanes(next, most);
             store(to + i, next, LANES);
