@@ -34,7 +34,7 @@ def activations(response):
     return next(use.bytes for use in response.device_memory.uses if use.name == "activations")
 
 
-@pytest.mark.parametrize(("rows", "steps", "is_split"), [(2, 410, False), (21, 130, True)])
+@pytest.mark.parametrize(("rows", "steps", "is_split"), [(2, 410, False), (29, 130, True)])
 def test_training_with_checkpoints_is_plain_training(wire, capped, rows, steps, is_split):
     data, state = batches(3, rows, steps), [read("kernel"), read("recurrent"), read("seed")]
     plain, small = Looper(wire, UNITS), Looper(capped, UNITS)

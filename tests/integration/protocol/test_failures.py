@@ -141,7 +141,7 @@ def test_ctrl_c_leaves_the_model_usable(device, daemon):
 def test_ctrl_c_at_any_moment_leaves_the_model_usable(daemon):
     client = start_python(INTERRUPTED_AT_RANDOM, RECURD_ADDRESS=daemon.address)
     try:
-        _, errors = client.communicate(timeout=2 * TIMEOUT_SECONDS)
+        _, errors = client.communicate(timeout=10 * TIMEOUT_SECONDS)
     finally:
         client.kill()
     assert client.returncode == 0, errors

@@ -105,9 +105,9 @@ def test_a_loss_that_is_not_finite_stops_the_resume(device, wire):
 
 
 def test_a_held_step_needs_no_more_memory_than_a_plain_one(make_daemon, device):
-    daemon = make_daemon("--device-memory", "12M", device=device).start()
+    daemon = make_daemon("--device-memory", "16M", device=device).start()
     with Wire(daemon.address) as wire:
-        model = Descent(wire, 2 * MIB // 4)
+        model = Descent(wire, 4 * MIB // 4)
         wire.run(model.id, model.step("a", 1, "train"), model.step("a", 1))
         uses = {use.name: use.bytes for use in wire.call("GetStatus").devices[0].memory.uses}
         assert 6 * MIB < uses["activations"] < 10 * MIB

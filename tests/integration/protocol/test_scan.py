@@ -166,7 +166,11 @@ ROWS = node("rows", "length", "h", axis=0)
 # Each makes "next" from the state "h", the element "x" and the variable "w", all (4, 4).
 APART = {
     "a product with a variable": [node("next", "dense", "h", "w")],
-    "a constant in each row": [ROWS, node("next", "fill", "rows", "width", value=1)],
+    "a constant in each row": [
+        ROWS,
+        node("ones", "fill", "rows", "width", value=1),
+        node("next", "add", "ones", "x"),
+    ],
     "a state that ignores its past": [node("next", "softmax", "x")],
 }
 NOT_APART = {

@@ -120,7 +120,8 @@ def test_a_large_model_that_cannot_be_parked_is_not_tried_for_ever(make_lab):
     lab = make_lab("--host-memory", "256M")
     owner, other = lab.wire("owner"), lab.wire("other")
     asker = other.workspace(declaration("small", [1]))
-    nodes = [node("y", "square", "x"), node("z", "mean", "y")]
+    # Nothing is fused with a running sum, so the step needs memory for it.
+    nodes = [node("y", "cumsum", "x", axis=0), node("z", "mean", "y")]
     graph_id = other.graph(asker, [declaration("x", [-1])], nodes, ["z"])
     worker = lab.admin.call("GetStatus").devices[0].worker_pid
     _, most = resource.prlimit(worker, resource.RLIMIT_FSIZE)
