@@ -84,6 +84,24 @@ def test_a_stateful_cell_goes_on_from_its_state():
     assert_allclose(layer(X[:, 2:]), layers.RNN(Leaky())(X), 1e-5)
 
 
+@pytest.mark.parametrize("options", [{}, {"go_backwards": True, "return_sequences": True}])
+def test_a_stateful_cell_trains_with_a_mask_as_the_built_in_one_does(options):
+    class Own(layers.GRUCell):
+        def call(self, x, states):
+            return super().call(x, states)
+
+    found = []
+    for kind in (Own, layers.GRUCell):
+        keras.utils.set_random_seed(0)
+        layer = layers.RNN(kind(2), stateful=True, **options)
+        model = keras.Sequential([keras.Input(batch_shape=X.shape), layers.Masking(), layer])
+        model.compile(keras.optimizers.SGD(0.5), "mse")
+        x, y = X * MASK[..., None], np.ones(model.output_shape)
+        losses = [model.train_on_batch(x, y) for _ in range(3)]
+        found.append([losses, *model.get_weights(), layer.states[0].numpy()])
+    assert_all_close(*found)
+
+
 def test_a_cells_losses_are_summed_over_the_valid_steps():
     class Costly(Leaky):
         def call(self, x, states):

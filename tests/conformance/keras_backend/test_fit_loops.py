@@ -308,7 +308,7 @@ def test_the_reasons_for_slowness_are_given(capsys):
     model = keras.Sequential([layer])
     model.compile("sgd", "mse")
     model.fit(X[..., None], Y, verbose=0)
-    assert '"halving" runs one time step at a time' in capsys.readouterr().err
+    assert '"halving" runs as a loop over its cell' in capsys.readouterr().err
 
 
 def test_a_trained_model_can_be_pickled():

@@ -94,18 +94,23 @@ class OwnCell(LSTMCell):
 @pytest.mark.parametrize(
     ("make", "phrase"),
     [
-        (lambda: RNN(OwnCell(4)), "its cell is a OwnCell"),
+        (lambda: RNN(LSTMCell(4, activity_regularizer="l2")), "Give that to the layer"),
         (lambda: LSTM(4, activation=lambda x: x * 0.5), "its activation is not built in"),
     ],
 )
-def test_a_layer_that_is_stepped_is_named_once(connection, capsys, make, phrase):
+def test_a_built_in_layer_that_is_a_loop_is_named_once(connection, capsys, make, phrase):
     model = model_of(make())
     model.predict(X, verbose=0)
     assert not capsys.readouterr().err
     for _ in range(2):
         model.fit(X, Y, verbose=0)
     (line,) = capsys.readouterr().err.splitlines()
-    assert "one time step at a time" in line and phrase in line
+    assert "as a loop over its cell" in line and phrase in line
+
+
+def test_nothing_is_said_of_a_users_own_cell(connection, capsys):
+    model_of(RNN(OwnCell(4))).fit(X, Y, verbose=0)
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

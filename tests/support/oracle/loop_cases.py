@@ -88,6 +88,7 @@ def _critic(keras, middle):
     layers = {
         "dense": lambda: [k.Flatten(), k.Dense(4, "tanh"), k.Dense(4), k.LeakyReLU()],
         "lstm": lambda: [k.LSTM(3)],
+        "gru": lambda: [k.GRU(3, go_backwards=True)],
         "cell": lambda: [k.RNN(normalized_cell(keras))],
     }[middle]()
     return set_weights(keras.Sequential([keras.Input((STEPS, FEATURES)), *layers, k.Dense(1)]))
@@ -159,7 +160,7 @@ PROGRAMS = {
         f"penalty_{middle}_{'traced' if is_traced else 'eager'}": partial(
             gradient_penalty, middle, is_traced
         )
-        for middle in ("dense", "lstm", "cell")
+        for middle in ("dense", "lstm", "gru", "cell")
         for is_traced in (False, True)
     },
 }

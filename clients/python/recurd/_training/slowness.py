@@ -77,10 +77,10 @@ def _total(spent: TimeSpent) -> float:
     return spent.computing_seconds + waiting
 
 
-def stepping_notices(layers: Mapping[str, str]) -> list[str]:
+def loop_notices(layers: Mapping[str, str]) -> list[str]:
     """`layers` has a layer's name for each reason why one is not a single operation."""
     return [
-        f'"{plain(name)}" runs one time step at a time, in a loop on the daemon that is '
-        f"slower than its own recurrent layers, because {plain(reason)}"
+        f'"{plain(name)}" runs as a loop over its cell instead of on the recurrent kernels, '
+        f"because {plain(reason)}"
         for reason, name in layers.items()
     ]

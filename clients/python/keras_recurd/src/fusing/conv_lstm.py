@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keras.src import ops
-from keras.src.layers.rnn.conv_lstm import ConvLSTM, ConvLSTMCell
+from keras.src.layers.rnn.conv_lstm import ConvLSTMCell
 
 from keras_recurd.src.ops.convolution import with_channels_last
 from keras_recurd.src.patching import overrides, replaces
@@ -26,7 +26,3 @@ def _step(original: Any, cell: Any, inputs: Any, states: Any, training: Any = Fa
     c = cell.recurrent_activation(f) * states[1] + cell.recurrent_activation(i) * cell.activation(g)
     h = cell.recurrent_activation(o) * cell.activation(c)
     return h, [h, c]
-
-
-# It has no faster form that the trainer could advise.
-ConvLSTM._why_stepped = lambda layer: ""

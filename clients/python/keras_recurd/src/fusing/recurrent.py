@@ -44,16 +44,23 @@ def _cells(layer: Any) -> list[Any]:
     return list(cell.cells) if is_plain else [cell]
 
 
-def why_stepped(layer: Any) -> str:
-    """Why a recurrent layer is a loop over its cell, with the remedy. Empty if it is fused."""
-    return next(filter(None, map(_why_not_fused, _cells(layer))), "")
+def _is_built_in(cell: Any) -> bool:
+    kind = _kind(cell)
+    return bool(kind) and not overrides(cell, kind, _CELL_METHODS)
+
+
+def _is_fused(layer: Any) -> bool:
+    return all(_is_built_in(each) and not _why_not_fused(each) for each in _cells(layer))
+
+
+def _why_looped(layer: Any) -> str:
+    """What keeps built-in cells from being fused, with the remedy. Other cells need no reason."""
+    cells = _cells(layer)
+    reasons = map(_why_not_fused, cells) if all(map(_is_built_in, cells)) else ()
+    return next(filter(None, reasons), "")
 
 
 def _why_not_fused(cell: Any) -> str:
-    kind = _kind(cell)
-    if not kind or overrides(cell, kind, _CELL_METHODS):
-        remedy = "Use LSTM, GRU or SimpleRNN layers where they will do."
-        return f"its cell is a {type(cell).__name__}. {remedy}"
     if cell.activity_regularizer is not None:
         return "its cell has an activity_regularizer. Give that to the layer instead."
     if not all(each in _ACTIVATIONS for each in cell_activations(cell).values()):
@@ -95,7 +102,7 @@ def _inner_loop(
     original: Any, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: Any = False
 ) -> Any:
     mask = tree.flatten(mask)[0]
-    if why_stepped(layer):
+    if not _is_fused(layer):
         return original(layer, sequences, initial_state, mask, training)
     x = ops.convert_to_tensor(sequences)
     states = [ops.convert_to_tensor(each) for each in tree.flatten(initial_state)]
@@ -138,7 +145,7 @@ def _flip(original: Any, x: Any, axis: Any = None) -> Any:
 @replaces("_maybe_config_dropout_masks", layers.RNN)
 def _draw_masks(original: Any, layer: Any, *args: Any) -> None:
     """The fused operation draws its own."""
-    if why_stepped(layer) or overrides(layer, layers.RNN, ["inner_loop"]):
+    if not _is_fused(layer) or overrides(layer, layers.RNN, ["inner_loop"]):
         original(layer, *args)
 
 
@@ -220,4 +227,4 @@ def _distribute(
 
 
 # For the trainer, which Keras imports before its layers.
-layers.RNN._why_stepped = why_stepped
+layers.RNN._why_looped = _why_looped

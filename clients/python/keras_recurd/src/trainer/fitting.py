@@ -33,7 +33,7 @@ from recurd._training.feeds import Seeds
 from recurd._training.interface import Logs
 from recurd._training.origins import note_fit
 from recurd._training.passes import Sender, graph_for
-from recurd._training.slowness import stepping_notices
+from recurd._training.slowness import loop_notices
 from recurd._transport.session import Session
 from recurd.errors import NonFiniteError
 
@@ -112,12 +112,12 @@ class Fit(fitting.Fit):
             times = len(self.epochs) // every if isinstance(every, int) else 1
             passes.append((self.validation, max(times, bool(self.epochs))))
         runs_user_code = _runs_user_code(self.callbacks, self.training, self.validation)
-        layers = [each for each in model._flatten_layers() if hasattr(each, "_why_stepped")]
+        layers = [each for each in model._flatten_layers() if hasattr(each, "_why_looped")]
         # The display comes after what `prepare` says, and outlasts the sender's last results.
         with contextlib.ExitStack() as outer, Sender(self.model, runs_user_code) as sender:
             sender.session.on_spent = sender.starvation.judge
-            stepped = {why: each.name for each in layers if (why := each._why_stepped())}
-            sender.notices = stepping_notices(stepped)
+            looped = {why: each.name for each in layers if (why := each._why_looped())}
+            sender.notices = loop_notices(looped)
             sender.prepare(passes, self.verbose, recurring=True)
             if self.callbacks.callbacks and not model.built:
                 # A trace builds it, so that a callback can read or load its weights.
