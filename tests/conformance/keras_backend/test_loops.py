@@ -292,6 +292,22 @@ def test_a_gradient_of_a_gradient():
     assert_allclose(looped(third, X, scans=0)[0], 24 * X, 1e-5)
 
 
+@pytest.mark.parametrize("layer", [layers.LayerNormalization, layers.BatchNormalization])
+def test_a_second_derivative_through_a_normalization(layer):
+    axis = int(layer is layers.LayerNormalization)
+
+    def by_hand(x):
+        deviations = x - ops.mean(x, axis, True)
+        return deviations * ops.rsqrt(ops.mean(ops.square(deviations), axis, True) + 1e-3)
+
+    def penalty_gradient(normalize):
+        slopes = ops.grad(lambda x: ops.sin(normalize(x)))
+        return value(ops.grad(lambda x: ops.square(slopes(x)))(X))
+
+    found = penalty_gradient(functools.partial(layer(), training=True))
+    assert_all_close([found], [penalty_gradient(by_hand)], 1e-4)
+
+
 @ops.custom_gradient
 def clipped_triple(x):
     return 3 * x, lambda upstream: ops.clip(upstream, -1, 1)

@@ -89,8 +89,8 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
 def moments(x: Any, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     tensor = as_float(x)
     centre = mean(tensor, axes, keepdims=True)
-    # The deviations sum to 0, so no gradient would come through the mean.
-    variance = mean(square(tensor - stop_gradient(centre)), axes, keepdims)
+    # No first derivative comes through the mean, but the second ones do.
+    variance = mean(square(tensor - centre), axes, keepdims)
     return centre if keepdims else squeeze(centre, some_axes(axes, tensor.ndim)), variance
 
 
