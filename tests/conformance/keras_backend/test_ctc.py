@@ -115,3 +115,10 @@ def test_keras_2_has_probabilities_and_the_blank_last():
     for sample, each in enumerate(found):
         best = [padded(labels) for labels, _ in each.most_common(2)]
         np.testing.assert_array_equal([path[sample] for path in paths], best)
+
+
+def test_a_tie_in_the_beam_goes_to_the_lower_labels():
+    logits = np.float32([[[0, 5, 5, 0], [0, 0, 0, 9]]])
+    paths, scores = ops.ctc_decode(logits, [2], "beam_search", 2, 2)
+    np.testing.assert_array_equal(paths[:, 0], [[1, 3], [2, 3]])
+    assert scores[0, 0] == scores[0, 1]

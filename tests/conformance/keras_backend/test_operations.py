@@ -124,6 +124,29 @@ CASES = [
     *case("segment_sum segment_prod", X, IDS - 1, num_segments=3),
     *case("segment_max segment_min", X, IDS // 2, num_segments=2),
     *case("extract_sequences", SERIES[..., 0], sequence_length=4, sequence_stride=2),
+    *case("erfc i0", 3 * X),
+    *case("erfinv lgamma", UNIT),
+    *case("lgamma", 4 * X),
+    *case("gammainc", 5 * UNIT, 3 * UNIT[0]),
+    *case("nextafter kron", X, Y[:1]),
+    *case("cross", X[:, :3], Y[:, 1:]),
+    *case("ldexp", X, WHOLE * 9),
+    *case("vander", ROW, N=3),
+    *case("bitwise_and bitwise_or bitwise_xor gcd lcm", WHOLE * 6, WHOLE[1]),
+    *case("bitwise_invert bitwise_not", WHOLE),
+    *case("left_shift right_shift bitwise_left_shift bitwise_right_shift", WHOLE * 9, WHOLE % 4),
+    *case("quantile", SERIES, q=[0.1, 0.5, 1], axis=1),
+    *case("quantile", X, q=0.4, method="nearest", keepdims=True),
+    *case("percentile", CUBE, q=30, axis=(0, 2), method="midpoint"),
+    *case("rfft", SERIES[..., 0]),
+    *case("rfft", X, fft_length=37),
+    *case("irfft", (X, Y)),
+    *case("irfft", (X, Y), fft_length=5),
+    *case("stft", SERIES[..., 0], sequence_length=4, sequence_stride=2, fft_length=6),
+    *case("depth_to_space", HEADS, block_size=2),
+    *case("space_to_depth", HEADS[:, :2], block_size=2),
+    *case("unfold", HEADS, kernel_size=2, padding=1, stride=(1, 2)),
+    *case("fold", SERIES[:, :8], output_size=3, kernel_size=2),
     *case("celu elu erf gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu", 2 * X),
     *case("log_sigmoid log_softmax relu relu6 selu sigmoid silu soft_shrink softmax", 2 * X),
     *case("softplus softsign sparse_plus sparse_sigmoid tanh_shrink", 2 * X),
@@ -154,6 +177,7 @@ CREATIONS = [
     *case("bincount", x=WHOLE % 5, weights=X, minlength=6),
     *case("diag", x=X, k=-1),
     *case("ndim", x=CUBE),
+    *case("unique", x=WHOLE, return_inverse=True, return_counts=True),
 ]
 # Those of Keras's own compositions that need only what the engine has.
 COMPOSED = [
@@ -162,7 +186,7 @@ COMPOSED = [
     *case("nanmax nanmean nansum nanargmin nancumsum", np.where(WHOLE > 2, np.nan, X), axis=1),
 ]
 # The lengths of these cannot be left until the plan is made.
-NEED_A_FIXED_FIRST_AXIS = {"sort", "median", "psnr", "slice_update"}
+NEED_A_FIXED_FIRST_AXIS = {"psnr"}
 MODULES = ("core", "linalg", "math", "nn", "numpy")
 
 
@@ -237,6 +261,61 @@ def test_argsort_is_stable_and_puts_nan_last():
     assert_same(ops.argsort(WHOLE, 0), np.argsort(WHOLE, 0, kind="stable"))
 
 
+# Lengths of every radix, a prime that is too large to be one, and a row too long for a block.
+@pytest.mark.parametrize("shape", [(3, 1), (2, 420), (37, 257), (1, 9000)])
+def test_fourier_transforms(shape):
+    parts = floats(*shape), floats(*shape)
+    for name in ("fft", "fft2", "ifft2"):
+        expected = getattr(np.fft, name)(np.float64(parts[0]) + 1j * parts[1])
+        real, imaginary = map(ops.convert_to_numpy, traced(getattr(ops, name), (parts,)))
+        assert np.abs(real + 1j * imaginary - expected).max() < 2e-6 * np.abs(expected).max()
+
+
+def test_istft_undoes_stft_at_any_length():
+    signal, settings = floats(2, 40), (8, 2, 8)
+    trace = Trace()
+    with trace:
+        again = ops.istft(ops.stft(trace.input(TensorSpec((None, None))), *settings), *settings)
+    [found] = trace.finish([again]).run([signal])
+    assert_same(found[:, 4:-4], signal[:, 4:-4])
+
+
+def test_nonzero_and_vectorize():
+    assert_same(ops.nonzero(WHOLE), np.nonzero(WHOLE))
+    assert_same(ops.vectorize(ops.dot, signature="(n),(n)->()")(X, Y), (X * Y).sum(-1))
+
+
+def test_adaptive_pools_have_overlapping_windows():
+    parts = [SERIES[:, :5], SERIES[:, 4:]]
+    assert_same(ops.adaptive_max_pool(SERIES, 2), np.stack([x.max(1) for x in parts], 1))
+    assert_same(ops.adaptive_average_pool(SERIES, 2), np.stack([x.mean(1) for x in parts], 1))
+
+
+DRAWS = 40_000
+
+
+@pytest.mark.parametrize(
+    "name, parameters, mean, variance",
+    [
+        ("gamma", (0.3,), 0.3, 0.3),
+        ("gamma", (700.0,), 700, 700),
+        ("beta", (0.5, 2.0), 0.2, 0.16 / 3.5),
+        ("binomial", (9.0, 0.3), 2.7, 1.89),
+        ("binomial", (1e6, 0.9), 9e5, 9e4),
+    ],
+)
+def test_draws_have_their_distributions_moments(name, parameters, mean, variance):
+    drawn = np.float64(getattr(keras.random, name)([DRAWS], *parameters, seed=1))
+    assert drawn.mean() == pytest.approx(mean, abs=4 * math.sqrt(variance / DRAWS))
+    assert drawn.var() == pytest.approx(variance, rel=0.1)
+
+
+@pytest.mark.parametrize("alpha", [0.5, 6, 900])
+def test_the_mean_of_gamma_draws_has_the_slope_1_in_their_shape(alpha):
+    slope = ops.grad(lambda a: ops.mean(keras.random.gamma([DRAWS], a, seed=1)))
+    assert float(slope(np.float32(alpha))) == pytest.approx(1, abs=0.02)
+
+
 def test_sparsemax_is_the_nearest_distribution():
     assert_same(
         ops.sparsemax(np.float32([[1, 0.5, -1], [3, 0, 0]])),
@@ -289,7 +368,8 @@ def test_a_transposed_convolution_is_the_gradient_of_a_convolution(width, stride
 DIFFERENTIABLE = (
     "arcsinh arctanh sinc logaddexp cumprod sort median diagonal pad roll scatter scatter_update "
     "slice_update segment_sum celu sparse_plus batch_normalization dot_product_attention "
-    "binary_crossentropy categorical_crossentropy"
+    "binary_crossentropy categorical_crossentropy segment_prod erfinv gammainc quantile "
+    "extract_sequences unfold fold"
 )
 
 
@@ -340,7 +420,8 @@ def test_every_operation_is_tested_or_refused():
     in_tests_of_their_own = """
         einsum sparsemax conv depthwise_conv separable_conv conv_transpose max_pool average_pool qr
         associative_scan cond fori_loop grad map remat scan switch vectorized_map while_loop
-        convert_to_numpy convert_to_tensor is_tensor shape empty
+        convert_to_numpy convert_to_tensor is_tensor shape empty custom_gradient ctc_decode
+        adaptive_average_pool adaptive_max_pool fft fft2 ifft2 istft nonzero vectorize
     """
     tested = {each[0] for each in CASES + CREATIONS} | set(in_tests_of_their_own.split())
     for module in MODULES:
@@ -386,3 +467,7 @@ def test_an_index_out_of_range_is_not_dropped():
         ops.convert_to_numpy(ops.scatter([[0, 7]], [1.0], (3, 4)))
     with pytest.raises(ValueError, match="2"):
         ops.convert_to_numpy(ops.slice_update(X, (2, 0), Y[:2]))
+    with pytest.raises(ValueError, match="2"):
+        traced(lambda x, at: ops.slice(x, at, (2, 2)), (X, IDS[:2]), False)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        ops.quantile(X, 1.5)

@@ -9,12 +9,13 @@ from keras_programs import leaves, train_and_report
 SHAPE = (3, 5, 4)
 TABLE = np.arange(24, dtype="float32").reshape(4, 6) / 20 - 0.5
 ANYWHERE = (
-    "abs absolute arctan ceil copy cos cosh elu erf exp expm1 floor gelu hard_sigmoid hard_silu "
+    "abs absolute arcsinh arctan ceil copy cos cosh elu erf "
+    "exp expm1 floor gelu hard_sigmoid hard_silu "
     "hard_swish isfinite isinf isnan leaky_relu log_sigmoid log_softmax logical_not negative "
     "normalize ones_like relu relu6 round selu sigmoid sign silu sin sinh softmax softplus "
     "softsign square stop_gradient swish tanh tril triu zeros_like"
 )
-BETWEEN_0_AND_1 = "arccos arcsin log log10 log1p log2 reciprocal rsqrt sqrt tan"
+BETWEEN_0_AND_1 = "arccos arcsin arctanh erfinv log log10 log1p log2 reciprocal rsqrt sqrt tan"
 PAIRS = (
     "add arctan2 divide divide_no_nan equal floor_divide greater greater_equal isclose less "
     "less_equal logaddexp logical_and logical_or logical_xor maximum minimum mod multiply "
@@ -62,6 +63,26 @@ def whole_numbers(o, x):
     ]
 
 
+def at_chosen_places(o, x):
+    by_feature, ids = o.transpose(x, (2, 0, 1)), o.array([1, 0, 1, 1])
+    moved = [
+        o.segment_sum(by_feature, ids, 3),
+        o.segment_max(by_feature, ids, 2),
+        o.scatter(ids[:, None], by_feature, (2, *o.shape(by_feature)[1:])),
+        o.scatter_update(by_feature, [[3], [0]], o.square(by_feature[1:3])),
+    ]
+    return [o.moveaxis(each, 0, -1) for each in moved]
+
+
+def spectra(o, x):
+    signal = o.concatenate(o.unstack(x, axis=2), 1)
+    frames = o.stft(signal, 6, 2, 8)
+    return [
+        *(*o.fft((x, x[:, ::-1])), *o.rfft(signal, 37), o.irfft((x, -x), 6), *frames),
+        *(o.istft(frames, 6, 2, 8), o.extract_sequences(signal, 5, 3)),
+    ]
+
+
 EXPRESSIONS = {
     "anywhere": each(ANYWHERE, lambda o, x: x),
     "between_0_and_1": each(BETWEEN_0_AND_1, lambda o, x: o.sigmoid(x) * 0.8 + 0.1),
@@ -96,6 +117,11 @@ EXPRESSIONS = {
         o.conv(x, TABLE.reshape(2, 4, 3), 2, "same"),
         *(o.max_pool(x, 2), o.average_pool(x, 3, 1, "same")),
     ],
+    "orders": lambda o, x: [
+        *(o.sort(x, 1), o.argsort(x), o.quantile(x, 0.3, 2), o.median(x, 1), o.cumprod(x, 1)),
+    ],
+    "chosen_places": at_chosen_places,
+    "spectra": spectra,
     "free_lengths": with_free_lengths,
     "whole_numbers": whole_numbers,
 }
@@ -136,4 +162,9 @@ PROGRAMS = {
     f"{name}_{program.__name__}": partial(program, expression)
     for name, expression in EXPRESSIONS.items()
     for program in (on_values, in_a_model)
+} | {
+    # TensorFlow has no gradient for this one.
+    "slice_update_on_values": partial(
+        on_values, lambda o, x: [o.slice_update(x, (1, 2, 1), -x[:2, :3, :2])]
+    )
 }

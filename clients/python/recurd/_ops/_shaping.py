@@ -179,7 +179,7 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
                 f"an axis of length {length} cannot be split into {count} equal parts",
                 "Give the positions to split at.",
             )
-        cuts = range(length // count, length, length // count)
+        cuts = [length // count * part for part in range(1, count)]
     else:
         cuts = as_lengths(indices_or_sections)
     return [slice_axis(tensor, axis, *ends) for ends in zip([None, *cuts], [*cuts, None])]

@@ -127,7 +127,7 @@ INLINE int32_t ctc_grow(struct ctc_search *s, int32_t parent, int32_t label)
     return s->prefixes[parent].first_child = s->prefix_count++;
 }
 
-/* Empties the heap into the beam. */
+/* Empties the heap into the beam. The better of two new prefixes is made first, so is the older. */
 INLINE void ctc_renew_beam(struct ctc_search *s)
 {
     for (int32_t i = 0; i < s->beam_count; i++)
@@ -137,11 +137,14 @@ INLINE void ctc_renew_beam(struct ctc_search *s)
     {
         struct ctc_candidate worst = s->heap[0];
         ctc_replace_worst(s, s->heap[--s->heap_count]);
-        if (worst.added >= 0)
-            worst.prefix = ctc_grow(s, worst.prefix, worst.added);
-        worst.added = -1;
-        s->prefixes[worst.prefix].place = s->heap_count;
         s->beam[s->heap_count] = worst;
+    }
+    ROLLED for (int32_t i = 0; i < s->beam_count; i++)
+    {
+        if (s->beam[i].added >= 0)
+            s->beam[i].prefix = ctc_grow(s, s->beam[i].prefix, s->beam[i].added);
+        s->beam[i].added = -1;
+        s->prefixes[s->beam[i].prefix].place = i;
     }
 }
 
