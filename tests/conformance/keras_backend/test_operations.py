@@ -186,7 +186,7 @@ COMPOSED = [
     *case("nanmax nanmean nansum nanargmin nancumsum", np.where(WHOLE > 2, np.nan, X), axis=1),
 ]
 # The lengths of these cannot be left until the plan is made.
-NEED_A_FIXED_FIRST_AXIS = {"psnr"}
+NEED_A_FIXED_FIRST_AXIS = {"psnr", "slice_update"}
 MODULES = ("core", "linalg", "math", "nn", "numpy")
 
 

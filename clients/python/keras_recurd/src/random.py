@@ -193,7 +193,7 @@ def _log_of_gamma(shape: Any, alpha: Any, drawn: tuple[Tensor, int], stream: int
     a = as_float(alpha)
     x = _sampled("random_gamma", shape, drawn, stream, a + 1)
     logarithm = ops.log(x)
-    if a.node.symbolic or a.node.deferred:
+    if not isinstance(alpha, (int, float, np.ndarray)):
         logarithm += _gradient_of_log_gamma(a + 1, x)
     unit = 1 - _on_daemon("random_uniform", shape, drawn, stream + 1)
     return ops.where(a > 0, logarithm + ops.log(unit) / a, math.nan)
