@@ -49,7 +49,7 @@ struct device_counts {
     uint64_t uses[FEATURE_COUNT]; /* passes that a feature ran, or steps that were replayed */
     uint64_t plain_steps;         /* those that were not replayed */
     uint64_t captures;
-    uint64_t fallbacks; /* algorithms that a library has refused for a layer */
+    uint64_t fallbacks;   /* algorithms that a library has refused for a layer */
     uint64_t unsupported; /* those of them that are no fault: it has none for such tensors */
 };
 

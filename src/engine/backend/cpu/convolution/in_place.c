@@ -149,8 +149,8 @@ ALWAYS_INLINE void store_tile(tile sums, const struct strip *s, struct tile_rows
                       v + 1 < vectors ? LANES : s->columns - v * LANES);
 }
 
-ALWAYS_INLINE void add_to_row(tile sums, const int i, float x, const float *line, ptrdiff_t panel_floats,
-                              const int vectors)
+ALWAYS_INLINE void add_to_row(tile sums, const int i, float x, const float *line,
+                              ptrdiff_t panel_floats, const int vectors)
 {
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++)
