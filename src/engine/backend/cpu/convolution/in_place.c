@@ -19,6 +19,7 @@
 /* Each divides BLOCK_WINDOWS. */
 #define TILE_WINDOWS(vectors) LESSER(TILE_SUMS / (vectors), 12)
 #define TILE_CHANNELS(vectors) LESSER(TILE_SUMS / (vectors), LEAST_CHANNELS)
+#define SHORT_TILE ((ptrdiff_t)4)
 /* The taps are cut so that a tile's part of the kernel stays in the second-level cache. */
 #define MAX_CUT_TAPS 16
 #define MAX_CUT_DEPTH 1024
@@ -167,6 +168,9 @@ ALWAYS_INLINE void convolve_strip(const struct strip *s, const int vectors)
         start_tile(sums, s, r, rows, vectors);
         for (int i = 0; i < rows; i++)
             prefetch_row(s->out + (row + i) * s->out_stride, vectors * LANES);
+        /* The last tap is the first to reach a row of x. */
+        for (ptrdiff_t i = row + rows; i < LESSER(row + rows + rows, s->windows); i++)
+            prefetch_row(s->tables[s->taps - 1][i] + s->channel, s->channels);
         for (ptrdiff_t tap = 0; tap < s->taps; tap++) {
             const float *line = s->packed + tap * s->tap_floats, *const *x = s->tables[tap] + row;
             for (ptrdiff_t k = s->channel; k < end; k++, line += PANEL_WIDTH)
@@ -189,26 +193,38 @@ ALWAYS_INLINE struct matrix take_column(const struct strip *s)
     return (struct matrix){ahead->data - CACHE_LINE_FLOATS, ahead->row_stride, 1};
 }
 
-/* For one tap. The last tile moves back to end at the last channel, and stores only what is new. */
+/* A tile that would pass the last channel moves back, and stores only what is new. */
+ALWAYS_INLINE void add_tile_to_kernel(const struct strip *s, ptrdiff_t next, const int rows,
+                                      const int vectors)
+{
+    const ptrdiff_t windows = s->windows, row = LESSER(next, s->channels - rows);
+    struct tile_rows r = {row, next - row, rows};
+    tile sums;
+    start_tile(sums, s, r, rows, vectors);
+    const float *line = s->packed, *const *table = *s->tables;
+    struct matrix ahead = take_column(s);
+    for (ptrdiff_t k = 0; k < windows; k++, line += PANEL_WIDTH) {
+        const float *x = table[k] + s->channel + row;
+        __builtin_prefetch(ahead.data + k * ahead.row_stride, 0, 2);
+#pragma GCC unroll 12
+        for (int i = 0; i < rows; i++)
+            add_to_row(sums, i, x[i], line, windows * PANEL_WIDTH, vectors);
+    }
+    store_tile(sums, s, r, rows, vectors);
+}
+
+/* For one tap. One or two short tiles end it where a whole one would waste rows. */
 ALWAYS_INLINE void add_strip_to_kernel(const struct strip *s, const int vectors)
 {
     const int rows = TILE_CHANNELS(vectors);
-    const ptrdiff_t windows = s->windows;
-    for (ptrdiff_t next = 0; next < s->channels; next += rows) {
-        ptrdiff_t row = LESSER(next, s->channels - rows), channel = s->channel + row;
-        struct tile_rows r = {row, next - row, rows};
-        tile sums;
-        start_tile(sums, s, r, rows, vectors);
-        const float *line = s->packed, *const *table = *s->tables;
-        struct matrix ahead = take_column(s);
-        for (ptrdiff_t k = 0; k < windows; k++, line += PANEL_WIDTH) {
-            const float *x = table[k] + channel;
-            __builtin_prefetch(ahead.data + k * ahead.row_stride, 0, 2);
-#pragma GCC unroll 12
-            for (int i = 0; i < rows; i++)
-                add_to_row(sums, i, x[i], line, windows * PANEL_WIDTH, vectors);
-        }
-        store_tile(sums, s, r, rows, vectors);
+    for (ptrdiff_t next = 0; next < s->channels;) {
+        ptrdiff_t left = s->channels - next;
+        bool is_short = left <= SHORT_TILE || (left > rows && left <= 2 * SHORT_TILE);
+        if (is_short)
+            add_tile_to_kernel(s, next, SHORT_TILE, vectors);
+        else
+            add_tile_to_kernel(s, next, rows, vectors);
+        next += is_short ? SHORT_TILE : rows;
     }
 }
 
