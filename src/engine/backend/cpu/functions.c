@@ -56,6 +56,7 @@ typedef void map(float *out, const struct run *in, ptrdiff_t count, float a, flo
 #define BINARY_MAP(name, value) DEFINE_MAP(value_of_##name, 2, value)
 UNARY_FUNCTIONS(UNARY_MAPS)
 BINARY_FUNCTIONS(BINARY_MAP)
+DEFINE_MAP(half_power, 1, pick(x == -INFINITY, INFINITY, sqrtf(x) + 0.0f))
 DEFINE_MAP(convert, 1, (float)(int32_t)float_bits(x))
 DEFINE_MAP(select_between, 3, pick(x != 0.0f, y, z))
 
@@ -97,6 +98,8 @@ void map_binary(int function, float *out, const struct run *in, ptrdiff_t count)
     /* A vector would compute both branches of the power's formula. */
     if (function == BINARY_power && in[1].mask == 0 && in[1].data[0] == 2.0f)
         value_of_square(out, in, count, 0, 0);
+    else if (function == BINARY_power && in[1].mask == 0 && in[1].data[0] == 0.5f)
+        half_power(out, in, count, 0, 0);
     else
         maps[function](out, in, count, 0, 0);
 }

@@ -33,6 +33,37 @@ static void count_readers(struct builder *builder, const struct program *program
         value_owner(program->outputs[i])->readers++;
 }
 
+/* An optimizer's decay of its moments depends on no gradient, and so would run in the forward
+ * phase, apart from the rest of its formula. What reads only variables and scalars, and is read
+ * only after the gradient, waits for that instead. Here `counterpart` is set if a value is read
+ * earlier. */
+static void postpone_unread(struct builder *builder, const struct program *program)
+{
+    for (struct instruction *at = builder->first; at; at = at->next) {
+        at->is_marked = !at->loop && is_fusable(at);
+        FOR_EACH_INPUT(input, at) {
+            const struct value *read = value_storage(input);
+            at->is_marked &=
+                is_unchanging(input) &&
+                (read->placement == PLACEMENT_FIXED || shape_elements(read->shape) == 1 ||
+                 (read->producer && read->producer->is_marked));
+        }
+    }
+    for (uint32_t i = 0; i < program->output_count; i++)
+        value_owner(program->outputs[i])->counterpart = program->outputs[i];
+    for (struct instruction *at = builder->last; at; at = at->previous) {
+        struct value *result = at->operands[0];
+        if (at->is_marked && !result->viewed && !result->counterpart && at->count > 1)
+            result->after_gradient = true;
+        bool is_early = false;
+        FOR_EACH_OUTPUT(output, at)
+            is_early |= !output->after_gradient;
+        FOR_EACH_INPUT(input, at)
+            if (is_early)
+                value_owner(input)->counterpart = input;
+    }
+}
+
 static struct instruction *end_of(struct instruction *group)
 {
     struct instruction *at = group;
@@ -167,6 +198,10 @@ static void replace_group(struct builder *builder, struct instruction *group)
 void fuse(struct builder *builder, const struct program *program)
 {
     count_readers(builder, program);
+    if (program->trains) {
+        postpone_unread(builder, program);
+        count_readers(builder, program);
+    }
     size_t count = 0;
     for (const struct instruction *at = builder->first; at; at = at->next)
         count += is_fusable(at);
