@@ -12,6 +12,7 @@ from recurd import layers, ops
 from recurd._tracer.replay import Recording
 from recurd.losses import CategoricalCrossentropy
 from tape_cases import normal
+from traced_steps import assert_all_close, run
 
 
 def noisy_model():
@@ -198,3 +199,28 @@ def test_a_gradient_of_a_gradient(connection):
             loss = weight * weight * weight
         derivative = inner.gradient(loss, weight)
     assert outer.gradient(derivative, weight).numpy().tolist() == [24.0]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_output_gradients_are_constant_only_to_their_own_tape(connection, is_traced):
+    def function(x):
+        with recurd.GradientTape() as outer:
+            outer.watch(x)
+            with recurd.GradientTape() as inner:
+                inner.watch(x)
+                y = x * x
+            first = inner.gradient(y, x, output_gradients=ops.sin(x))
+        return [first, outer.gradient(first, x)]
+
+    x = normal(3)
+    found = run(function, x) if is_traced else function(ops.array(x))
+    assert_all_close(found, [2 * x * np.sin(x), 2 * np.sin(x) + 2 * x * np.cos(x)])
+
+
+def test_output_gradients_may_come_from_the_same_weights(connection):
+    weight = recurd.Variable([1.0, 2.0])
+    with recurd.GradientTape() as outer:
+        with recurd.GradientTape() as inner:
+            y = weight * weight
+        first = inner.gradient(y, weight, output_gradients=y)
+    assert_all_close([first, outer.gradient(first, weight)], [[2, 16], [6, 24]])

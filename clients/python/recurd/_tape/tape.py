@@ -81,9 +81,11 @@ class GradientTape:
         flat = [_source(each) for each in _tree.flatten(sources)]
         followed = list(dict.fromkeys(each for each in flat if self._follows(each)))
         with changed(trace=context.trace or context.deferred):
-            ends: list[Any] = [_total(target, output_gradients), *followed]
-            if self._first_serial and _passes_earlier_nodes(ends, self._first_serial):
-                ends = _from_serial_on(ends, self._first_serial)
+            total, factors = _total(target, output_gradients)
+            ends: list[Any] = [total, *followed]
+            first = self._first_serial or 0
+            if _reads_any(factors, followed) or (first and _passes_earlier_nodes(ends, first)):
+                ends = _from_serial_on(ends, first, factors)
             total, *origins = ends
             found = dict(zip(followed, gradients(total, origins)))
         results = [found.get(each) for each in flat]
@@ -137,19 +139,31 @@ def _source(value: Any) -> Variable | Tensor:
     return value
 
 
-def _total(target: Any, weights: Any) -> Tensor:
+def _total(target: Any, weights: Any) -> tuple[Tensor, list[Node]]:
+    """The weighted sum, and the weights' nodes, which only a tape around this one may follow."""
     parts = _tree.flatten(target)
     if not parts or not all(isinstance(each, Tensor) and each.dtype == "float32" for each in parts):
         raise InvalidArgumentError(
             "The target of a gradient must be a float tensor, or a list of them",
             "Compute the loss with keras.ops, and not with NumPy or float().",
         )
+    factors: list[Tensor] = []
     if weights is not None:
-        factors = _tree.flatten(weights) if len(parts) > 1 else [weights]
-        parts = [each * ops.stop_gradient(factor) for each, factor in zip(parts, factors)]
+        given = _tree.flatten(weights) if len(parts) > 1 else [weights]
+        factors = [differentiable_copy(ops.cast(each, "float32")) for each in given]
+        if any(each.custom_gradient for each in in_order(x.node for x in (*parts, *factors))):
+            # That has no second derivative, and cannot be computed again.
+            parts, factors = [x * ops.stop_gradient(y) for x, y in zip(parts, factors)], []
+        else:
+            parts = [x * y for x, y in zip(parts, factors)]
     sums = [ops.sum(each) if each.ndim else each for each in parts]
     total: Tensor = sum(sums[1:], sums[0])
-    return total
+    return total, [each.node for each in factors]
+
+
+def _reads_any(nodes: Sequence[Node], sources: Sequence[Variable | Tensor]) -> bool:
+    wanted = {each if isinstance(each, Variable) else each.node for each in sources}
+    return any(each in wanted or each.variable in wanted for each in in_order(nodes))
 
 
 def _passes_earlier_nodes(ends: Sequence[Any], first_serial: int) -> bool:
@@ -173,10 +187,11 @@ def _passes_earlier_nodes(ends: Sequence[Any], first_serial: int) -> bool:
     return any(each.serial < first_serial for each in reached & dependent)
 
 
-def _from_serial_on(ends: Sequence[Any], first_serial: int) -> list[Any]:
+def _from_serial_on(ends: Sequence[Any], first_serial: int, kept: Sequence[Node]) -> list[Any]:
     """The target computed again, and for each source a copy that only the tape's own nodes read.
 
     Stopping the gradient at the earlier nodes would also stop that of a tape around this one.
+    The `kept` nodes go on reading the sources themselves.
     """
     target, *sources = ends
 
@@ -198,7 +213,7 @@ def _from_serial_on(ends: Sequence[Any], first_serial: int) -> list[Any]:
 
     with changed(follower=None):
         for node in in_order([target.node]):
-            if node.serial > first_serial:
+            if node.serial > first_serial and node not in kept:
                 inputs = [None if each is None else twin(each) for each in node.inputs]
                 if any(new is not old for new, old in zip(inputs, node.inputs)):
                     twins[node] = node.with_inputs(inputs)
