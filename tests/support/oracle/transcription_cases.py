@@ -23,7 +23,8 @@ def images(keras):
     with tempfile.TemporaryDirectory() as folder:
         for image in (*map(colour.convert, ("1", "L", "LA", "RGB", "RGBA")), deep):
             image.save(path := Path(folder, "a.png"))
-            for channels in (0, 3):
+            # To an image of one bit, TensorFlow adds an alpha of 1 in 255.
+            for channels in (0, 1, 3) if image.mode == "1" else (0, 1, 3, 4):
                 decoded = tf.io.decode_png(tf.io.read_file(str(path)), channels)
                 floats = tf.image.convert_image_dtype(decoded, tf.float32)
                 results[f"{image.mode}/{channels}"] = floats.numpy()

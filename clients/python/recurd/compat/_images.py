@@ -22,6 +22,8 @@ from recurd.errors import (
 )
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# Red, green and blue, in 15 bits.
+_LUMA_WEIGHTS = np.array([9797, 19234, 3737])
 
 
 def read_file(filename: Any) -> Any:
@@ -67,6 +69,10 @@ def decode_png(contents: Any, channels: int = 0) -> Any:
         # Pillow would clip 16 bits to 8, rather than scale them.
         image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     colours = 1 if image.mode in ("1", "L", "LA") else 3
+    if (colours, channels, image.format) == (3, 1, "PNG"):
+        # TensorFlow rounds the luma down, where Pillow rounds it to the nearest.
+        luma = np.asarray(image.convert("RGBA"))[..., :3] @ _LUMA_WEIGHTS >> 15
+        return host_array(np.atleast_3d(luma.astype(np.uint8)))
     has_alpha = image.mode in ("LA", "RGBA") or "transparency" in image.info
     pixels = np.array(image.convert(_MODES[channels or colours + has_alpha]))
     return host_array(np.atleast_3d(pixels))
