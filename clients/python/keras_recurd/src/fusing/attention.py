@@ -116,8 +116,8 @@ def _grouped(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
 @replaces("call", layers.Attention)
 def _one_head(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
     given = _arguments(original, layer, *args, **kwargs)
+    layer._validate_inputs(inputs=given["inputs"], mask=given["mask"])
     inputs, masks = given["inputs"], given["mask"] or [None, None]
-    layer._validate_inputs(inputs=inputs, mask=given["mask"])
     is_plain = layer.score_mode == "dot" and all(x is None or ops.ndim(x) == 2 for x in masks[:2])
     if not (is_plain and _is_fusable(layer, layers.Attention, inputs, layer.dropout, given)):
         return original(layer, *args, **kwargs)
