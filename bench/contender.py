@@ -30,7 +30,6 @@ FRAMEWORKS = {
     "keras-tensorflow": ("bench.keras_style", "KerasOnTensorFlow"),
 }
 # Training magnifies rounding, so numbers are compared early.
-CHECKED_STEPS = 32
 # One prediction may be near zero by chance, and so no measure for a relative difference.
 CHECKED_SAMPLES = 16
 REPLY_LIMIT_SECONDS = 120
@@ -84,7 +83,7 @@ class _Session:
         return framework.version
 
     def start(self, name: str, target: Target, workload: Workload) -> Start:
-        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data()
+        x, y = replace(workload, steps=min(workload.steps, workload.checked_steps)).data()
         started = time.perf_counter()
         self.load(name, target)
         trainer = self._framework.trainer(workload)
@@ -96,7 +95,9 @@ class _Session:
     def check(self, workload: Workload) -> Outcome:
         self.prepare(workload.without_dropout())
         # On TensorFlow, Adam squares each use of an id apart, so repeats would give other numbers.
-        x, y = replace(workload, steps=min(workload.steps, CHECKED_STEPS)).data(distinct_ids=True)
+        x, y = replace(workload, steps=min(workload.steps, workload.checked_steps)).data(
+            distinct_ids=True
+        )
         loss, predictions = self._trainer.fit(x, y), []
         for first in range(0, min(len(x), CHECKED_SAMPLES), workload.batch_size):
             self._trainer.reset()

@@ -37,7 +37,14 @@ AGAINST_JAX = {
     "decoder": (Workload(32, (96, 7), (Recurrent("GRU", 64), Decoder(336, 7)), steps=32), 2.0),
 }
 AGAINST_ALL = {
-    "tcn": (Workload(32, (128, 8), (Dense(64), *_TEMPORAL, Average(), Dense(1)), steps=16), 1.5),
+    # Adam magnifies each ReLU that rounding flips: after ten steps, PyTorch is
+    # up to 5e-4 from its own float64.
+    "tcn": (
+        Workload(
+            32, (128, 8), (Dense(64), *_TEMPORAL, Average(), Dense(1)), steps=16, checked_steps=3
+        ),
+        1.5,
+    ),
     "transformer": (
         Workload(32, (128, 16), (Dense(64), Positions(), *_ATTENTION, Average(), Dense(1)), 16),
         2.0,

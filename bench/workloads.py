@@ -169,6 +169,7 @@ class Workload:
     epochs: int = 1  # in one timed fit
     loss: Literal["mse", "sparse"] = "mse"
     optimizer: str = "Adam"  # the name of Keras's class; PyTorch has only this one
+    checked_steps: int = 32  # at most, before the frameworks' numbers are compared
 
     @property
     def takes_ids(self) -> bool:
