@@ -401,8 +401,8 @@ def test_an_image_of_a_free_size_is_never_cropped_to_less_than_was_asked():
     model = keras.Sequential([keras.Input((None, None, 1)), layers.CenterCrop(2, 2)])
     image = np.arange(16.0).reshape(1, 4, 4, 1)
     assert model.predict(image, verbose=0).ravel().tolist() == [5, 6, 9, 10]
-    with pytest.raises(InvalidArgumentError, match="resize"):
-        model.predict(image[:, :1], verbose=0)
+    # Keras enlarges the middle square of an image that is too small.
+    assert model.predict(image[:, :1], verbose=0).ravel().tolist() == [1, 1, 1, 1]
 
 
 def test_fit_takes_nan_targets_under_a_mask():
