@@ -9,14 +9,14 @@ from layer_cases import FEATURES, STEPS, on_masked, on_steps, reals
 from tape_cases import adam, tensorflow
 
 
-def normalized_cell(keras, units=3, norm="LayerNormalization"):
+def normalized_cell(keras, units=3):
     class Normalized(keras.layers.Layer):
         state_size, output_size = (units, units), 2
 
         def build(self, shape):
             self.gates = keras.layers.Dense(3 * units)
             self.gates.build((None, shape[-1] + units))
-            self.norm, self.head = getattr(keras.layers, norm)(), keras.layers.Dense(2)
+            self.norm, self.head = keras.layers.LayerNormalization(), keras.layers.Dense(2)
             self.norm.build((None, 3 * units))
             self.head.build((None, units))
 
@@ -89,8 +89,7 @@ def _critic(keras, middle):
         "dense": lambda: [k.Flatten(), k.Dense(4, "tanh"), k.Dense(4), k.LeakyReLU()],
         "lstm": lambda: [k.LSTM(3)],
         "gru": lambda: [k.GRU(3, go_backwards=True)],
-        # TensorFlow's second derivative of a variance leaves out the mean's share.
-        "cell": lambda: [k.RNN(normalized_cell(keras, norm="UnitNormalization"))],
+        "cell": lambda: [k.RNN(normalized_cell(keras))],
     }[middle]()
     return set_weights(keras.Sequential([keras.Input((STEPS, FEATURES)), *layers, k.Dense(1)]))
 
