@@ -177,6 +177,11 @@ def operations(keras, x):
     return ops.concatenate([pooled[..., 1:], last, ops.sum(ops.abs(last), 1, True)], axis=-1)
 
 
+def multi_head(k, width):
+    """With any dropout, Keras too gives a masked query zeros. This rate drops nothing."""
+    return k.MultiHeadAttention(2, width, dropout=1e-12)
+
+
 def attended(layer, **options):
     def function(keras, a, b):
         k = keras.layers
@@ -333,7 +338,7 @@ PROGRAMS = {
     "attention": attended(lambda k: k.Attention(use_scale=True), return_attention_scores=True),
     "attention_concat": attended(lambda k: k.Attention(True, "concat")),
     "additive_attention": attended(lambda k: k.AdditiveAttention()),
-    "multi_head": attended(lambda k: k.MultiHeadAttention(2, 3), use_causal_mask=True),
+    "multi_head": attended(lambda k: multi_head(k, 3), use_causal_mask=True),
     "multi_head_scores": attended(
         lambda k: k.MultiHeadAttention(2, 3, 2, use_bias=False, output_shape=5),
         return_attention_scores=True,

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from keras_programs import train_and_report, unmasked
+from layer_cases import multi_head
 
 MODELS = 24
 WORDS = 9
@@ -70,7 +71,7 @@ class Architect:
             lambda: k.LayerNormalization(epsilon=0.1)(x),
             lambda: k.AveragePooling1D(self.rng.randint(1, 3), 1, "same")(unmasked(k)(x)),
             lambda: merge()([x, k.Dense(x.shape[-1], "tanh")(x)]),
-            lambda: k.MultiHeadAttention(2, self.width())(x, x, use_causal_mask=self.coin()),
+            lambda: multi_head(k, self.width())(x, x, use_causal_mask=self.coin()),
             lambda: k.AdditiveAttention()([x, x]),
         ]
         return self.rng.choice(choices)()
