@@ -96,7 +96,7 @@ static void lower_split_body(struct builder *builder, const void *context, struc
     const struct graph *graph = analysis->graph;
     struct value ***table = new_value_table(builder, graph);
     struct split_graph split = {analysis, table, table};
-    for (uint32_t i = 0; i < graph->node_count && !builder->failed; i++) {
+    for (uint32_t i = 0; table && i < graph->node_count && !builder->failed; i++) {
         uint32_t index = graph->order[i];
         if (index < graph->input_count)
             table[index][0] = inputs[index];
@@ -106,7 +106,7 @@ static void lower_split_body(struct builder *builder, const void *context, struc
             lower_for_all_rows(builder, split, index);
     }
     builder->node = analysis->scan;
-    for (uint32_t i = 0; i < graph->output_count && !builder->failed; i++)
+    for (uint32_t i = 0; table && i < graph->output_count && !builder->failed; i++)
         results[i] = read_value(builder, split, graph->outputs[i],
                                 scan_result_has_rows(analysis, i), body->segment);
 }

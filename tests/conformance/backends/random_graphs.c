@@ -157,7 +157,7 @@ static void inner_step(struct writer *w, const char *const *in, const char **out
 
 static const char *inner_loop(struct writer *w, const char *a, const char *b, const char *kernel)
 {
-    const char *out[2];
+    const char *out[2] = {0};
     int steps = 1 + draw(w, LESSER(w->units, 3));
     write_loop(w, (struct loop_spec){inner_step, 1, 1, 3, 2, steps, 1, draw(w, 2)},
                (const char *[]){a, slice(w, b, 1, 0, steps), kernel}, out);
@@ -323,7 +323,7 @@ struct graph_spec random_graph(struct pool *pool, struct graph_choices choices)
                                         {"v", SHAPE(u, 3 * u)},
                                         {"bias", SHAPE(u)},
                                         {"table", SHAPE(3, u)}};
-    const char *names[ARGUMENTS], *out[STATES + 2], *outputs[16], *gradients[7], *gradient = "";
+    const char *names[ARGUMENTS], *out[STATES + 2], *outputs[16], *gradients[7];
     for (int i = 0; i < ARGUMENTS; i++)
         names[i] = inputs[i].name;
     write_loop(
@@ -338,7 +338,7 @@ struct graph_spec random_graph(struct pool *pool, struct graph_choices choices)
     for (int order = 0; order <= choices.twice; order++) {
         for (int i = 0; order > 0 && i < 7; i += 1 + draw(w, 3))
             loss = OP("add", loss, OP("mean", OP("square", gradients[i])));
-        gradient = OP("gradient", loss, "x", "w", "h", "c", "v", "bias", "table");
+        const char *gradient = OP("gradient", loss, "x", "w", "h", "c", "v", "bias", "table");
         for (int i = 0; i < 7; i++)
             gradients[i] = numbered(w, gradient, ':', i);
     }

@@ -26,6 +26,10 @@ assert mapped(lambda x: spelled(x).to_tensor(-1), ["aé", "é"]) == [[1, 2], [2,
 assert mapped(letters, [2, 1]) == ["é".encode(), b"a"]
 assert mapped(words, ["b a c", "B"]) == [[3, 2, 1], [3, 0, 0]]
 assert mapped(counts, [[3, 3, 5]]) == [[1, 0, 2]]
+FeatureSpace = recurd.utils.FeatureSpace
+bag = layers.TextVectorization(vocabulary=["a", "b"], output_mode="multi_hot")
+space = FeatureSpace({"text": FeatureSpace.feature("string", bag, "float")})
+assert ops.convert_to_numpy(space({"text": "a c"})).tolist() == [1, 1, 0]
 with pytest.raises(recurd.UnsupportedError, match="to_tensor"):
     counts(tf.ragged.constant([[3], [7, 7]]))
 with pytest.raises(recurd.UnsupportedError, match="recurd.compat"):

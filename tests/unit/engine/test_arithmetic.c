@@ -226,7 +226,7 @@ static void check_reduction(const struct isa *isa, struct axis_params p)
     for (int i = 0; i < count * p.length; i++)
         x[i] = uniform(0.99f, 1.01f) * (p.reduction == REDUCE_MAX ? -1.0f : 1.0f);
     if (count > 1)
-        x[lrand48() % (count * p.length)] = NAN;
+        x[lrand48() % ((long)count * p.length)] = NAN;
     y[count] = out[count] = SENTINEL;
     execute(isa, NULL, INSTRUCTION_REDUCE, (union kernel_params){.axis = p}, count,
             (float *[]){out, x});
@@ -263,7 +263,8 @@ int main(void)
 {
     /* Making a team also has this thread flush denormal numbers, as the back end does. */
     struct error error;
-    if (!(team = team_create(3, &error)))
+    team = team_create(3, &error);
+    if (!team)
         return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_are_within_a_few_units_in_the_last_place),

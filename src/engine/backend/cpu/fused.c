@@ -34,13 +34,13 @@ struct block_rows {
 };
 
 struct interpreter {
+    alignas(64) float repeated[FUSED_CONSTANTS + FUSED_TENSORS][LANES];
+    /* A register has `stride` floats of this, and only those that it has are touched. */
+    alignas(64) float room[FUSED_REGISTERS * FUSED_WIDTH];
+    ptrdiff_t stride;
     const struct fused_program *program;
     struct walk walks[FUSED_TENSORS];
     struct run registers[FUSED_REGISTERS + FUSED_CONSTANTS];
-    alignas(64) float repeated[FUSED_CONSTANTS + FUSED_TENSORS][LANES];
-    /* A register has `stride` floats of this, and only those that it has are touched. */
-    ptrdiff_t stride;
-    alignas(64) float room[FUSED_REGISTERS * FUSED_WIDTH];
 };
 
 static ptrdiff_t rows_in_a_block(const struct fused_program *program)

@@ -10,7 +10,7 @@
 #define MAX_SLICES 8
 /* For weights that have been packed before a loop. */
 #define MIN_SHARED_ROWS 8
-#define MAX_CACHED_WEIGHTS (128 * 1024)
+#define MAX_CACHED_WEIGHTS ((int64_t)128 * 1024)
 #define PACKED_BLOCK_ROWS 96
 
 static double operations_of_one(struct matmul_params p)

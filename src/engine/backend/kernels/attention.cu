@@ -8,7 +8,9 @@
 
 /* The odd stride puts a column's elements in different banks. */
 #define SCORE_STRIDE (ATTENTION_TILE + 1)
-#define SCORE_FLOATS (ATTENTION_TILE * SCORE_STRIDE)
+enum {
+    SCORE_FLOATS = ATTENTION_TILE * SCORE_STRIDE
+};
 #define TILE_BANDS (GROUP_THREADS / ATTENTION_TILE)
 #define SCORES_PER_THREAD (ATTENTION_TILE / TILE_BANDS)
 
@@ -192,7 +194,7 @@ INLINE void weigh_tile(const struct attention_params *p, const struct attention_
     FOR_EACH_IN_TILE(t, s)
     {
         struct score_place own = place_in_tile(at, t, s);
-        IN_LOCAL float *score = weights + t * SCORE_STRIDE + s;
+        IN_LOCAL float *score = weights + (t * SCORE_STRIDE + s);
         *score = is_seen(p, in, own) ? score_of(p, in, own, *score) : -INFINITY;
     }
     BARRIER();

@@ -41,7 +41,7 @@ INLINE int32_t ctc_find_fault(const struct ctc_params *p, struct ctc_sizes sizes
     if (sizes.labels < 0 || sizes.labels > p->labels)
         return ctc_fault(CTC_BAD_LABEL_LENGTH, sizes.labels);
     int64_t needed = sizes.labels;
-    for (int32_t i = 0; i < sizes.labels; i++) {
+    for (int32_t i = 0; labels && i < sizes.labels; i++) {
         if (labels[i] < 0 || labels[i] >= p->classes)
             return ctc_fault(CTC_BAD_LABEL, labels[i]);
         if (labels[i] == p->blank)

@@ -166,7 +166,7 @@ static void find_axes(struct translator *t)
             cut_for(t, cuts, &access.walk, unit);
         }
     }
-    p->dims[2] = cuts[0] ? cuts[0] : count;
+    p->dims[2] = cuts[0] ? cuts[0] : GREATER(count, 1);
     p->dims[1] = (cuts[1] ? cuts[1] : count) / p->dims[2];
     p->dims[0] = count / p->dims[2] / GREATER(p->dims[1], 1);
 }

@@ -16,7 +16,7 @@ bool is_elementwise(const struct instruction *instruction)
     case INSTRUCTION_CONCATENATE:
     case INSTRUCTION_BINARY:
     case INSTRUCTION_WHERE:
-        return instruction->operands[0]->shape.dtype == DTYPE_FLOAT32;
+        return instruction->operands[0] && instruction->operands[0]->shape.dtype == DTYPE_FLOAT32;
     default:
         return false;
     }
@@ -200,7 +200,7 @@ static void move_after(struct builder *builder, struct body body)
         bool reads_late = false, totals = at->operands[0] && at->operands[0]->counterpart;
         FOR_EACH_INPUT(input, at)
             reads_late |= value_storage(input)->is_marked;
-        if (reads_late && is_port(at)) {
+        if (reads_late && is_port(at) && at->operands[0]) {
             at->operands[0]->placement = PLACEMENT_VIEW;
             at->operands[0]->viewed = value_storage(at->operands[1])->counterpart;
             build_remove(builder, at);

@@ -69,9 +69,11 @@ void rematerialize(struct builder *builder, struct body backward)
         return;
     struct body forward = body_around(stack->loop, stack);
     mark_stacked_anyway(builder, forward, backward);
-    for (const struct instruction *at = first; at != end; at = at->next)
-        if ((stack = stack_read_by(at)))
+    for (const struct instruction *at = first; at != end; at = at->next) {
+        stack = stack_read_by(at);
+        if (stack)
             value_storage(stack->operands[1])->counterpart = at->operands[0];
+    }
     builder->position = end;
     FOR_EACH_IN_BODY(at, builder, forward)
         if (at->loop == forward.loop && at->operands[0] && can_compute_again(at, forward.loop))

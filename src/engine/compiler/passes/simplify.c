@@ -72,13 +72,15 @@ static void join_slices(struct instruction *sum)
     const struct instruction *folds[MAX_JOINED_SLICES + 1], *link = sum;
     int count = 0;
     for (;; link = link->operands[1]->producer) {
-        if (count + 1 == MAX_JOINED_SLICES ||
-            !(folds[count++] = padded_part(link->operands[2], sum)))
+        folds[count] = padded_part(link->operands[2], sum);
+        if (!folds[count] || count + 1 == MAX_JOINED_SLICES)
             return;
+        count++;
         if (!is_addition(link->operands[1]->producer))
             break;
     }
-    if (!(folds[count++] = padded_part(link->operands[1], sum)))
+    folds[count] = padded_part(link->operands[1], sum);
+    if (!folds[count++])
         return;
     struct window_params axis = folds[0]->params.kernel.window;
     struct value *parts[MAX_JOINED_SLICES];

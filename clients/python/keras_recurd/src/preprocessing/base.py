@@ -35,13 +35,13 @@ class VocabularyLayer(Layer):
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
         self.supports_jit = False
-        self._is_fixed = False
+        self._has_input_vocabulary = False  # FeatureSpace reads it
         # Changes with the vocabulary, so that a step which holds the old one is traced again.
         self._revision = 0
 
     def _start(self, vocabulary: Any, idf_weights: Any, is_fixed: Any, size: int | None) -> None:
         self._vocabulary.expect(size)
-        self._is_fixed = vocabulary is not None if is_fixed is None else is_fixed
+        self._has_input_vocabulary = vocabulary is not None if is_fixed is None else is_fixed
         if vocabulary is not None or idf_weights is not None:
             self.set_vocabulary(vocabulary, idf_weights)
 
@@ -53,7 +53,7 @@ class VocabularyLayer(Layer):
         raise NotImplementedError
 
     def _begin_adapting(self) -> None:
-        if self._is_fixed:
+        if self._has_input_vocabulary:
             raise FailedPreconditionError(
                 f"{self.name} was made with a vocabulary", "Leave that out, or do not adapt it."
             )
@@ -112,7 +112,7 @@ class VocabularyLayer(Layer):
             "vocabulary": None if table.ids is None else table.tokens(),
             "idf_weights": None if table.idf_weights is None else table.idf_weights.tolist(),
             "vocabulary_size": None if table.ids is None else table.size(),
-            "has_input_vocabulary": self._is_fixed,
+            "has_input_vocabulary": self._has_input_vocabulary,
         }
 
     @classmethod

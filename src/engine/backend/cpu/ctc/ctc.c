@@ -39,7 +39,9 @@ static void run_share(const void *context, struct share share)
     const struct ctc_params *p = &task->params->ctc;
     float *const *o = task->operands;
     size_t floats = floats_per_share(task->instruction);
-    float *scratch = floats ? task->scratch + (size_t)share.index * floats : NULL;
+    float *scratch = task->scratch;
+    if (floats > 0)
+        scratch += (size_t)share.index * floats;
     for (int64_t sample = share.first; sample < share.end; sample++) {
         if (p->pass == CTC_CHECK)
             ((struct ctc_sizes *)o[0])[sample] = ctc_check_sample(
