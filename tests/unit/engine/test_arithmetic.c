@@ -159,6 +159,26 @@ TEST(powers_are_rounded_to_the_nearest_float)
     }
 }
 
+TEST(the_shortcuts_for_one_exponent_give_the_same_powers)
+{
+    struct value dense = {.shape = {.rank = 1, .dims = {CORNERS}}}, scalar = {0};
+    struct instruction power = {.kind = INSTRUCTION_BINARY,
+                                .operands = {&dense, &dense, &scalar},
+                                .count = CORNERS,
+                                .params = {{.strided = {.function = BINARY_power}}}};
+    for (int i = 0; i < CORNERS; i++)
+        x[i] = corner(i);
+    for (const struct isa *const *isa = isas; isa < isas + cpu_isa_count(); isa++) {
+        for (int i = 0; i < 2; i++) {
+            y[0] = i ? 2 : 0.5f;
+            (*isa)->execute(NULL, &power, (float *[]){out, x, y, NULL}, NULL);
+            for (int k = 0; k < CORNERS; k++)
+                if (error_of(out[k], pow(x[k], y[0])) > 0.55)
+                    FAIL_TEST("%.9g to the %g is %.9g on %s", x[k], y[0], out[k], (*isa)->name);
+        }
+    }
+}
+
 TEST(an_element_has_the_same_value_at_the_end_of_a_run)
 {
     enum {
@@ -269,6 +289,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_are_within_a_few_units_in_the_last_place),
         cmocka_unit_test(powers_are_rounded_to_the_nearest_float),
+        cmocka_unit_test(the_shortcuts_for_one_exponent_give_the_same_powers),
         cmocka_unit_test(an_element_has_the_same_value_at_the_end_of_a_run),
         cmocka_unit_test(random_numbers_are_those_of_the_kernels),
         cmocka_unit_test(reductions_are_accurate_whatever_the_shape_and_the_threads),

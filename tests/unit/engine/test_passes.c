@@ -1,0 +1,70 @@
+/* The compiler's passes take effect. test_loops.c shows that they change no result. */
+#include "engine/ir/loop.h"
+#include "fixtures.h"
+
+#define STEPS 100
+
+/* The cell takes a state and an element, both (4, 16), and its nodes give "next". */
+static size_t count_stacks(struct backend *backend, size_t count, const struct node_spec *nodes)
+{
+    struct graph_spec cell = {INPUTS({.name = "h"}, {.name = "x"}), count, nodes, NAMES("next")};
+    struct test_graph_spec spec = {
+        {INPUTS({"h", SHAPE(4, 16)}, {"xs", SHAPE(STEPS, 4, 16)}),
+         NODES({"steps", "length", NAMES("xs"), WITH(NUMBER_ATTRIBUTE("axis", 0))},
+               {"scan", "scan", NAMES("steps", "h", "xs"),
+                WITH({"body", ATTRIBUTE_SUBGRAPH, .subgraph = &cell}, NUMBER_ATTRIBUTE("states", 1),
+                     NUMBER_ATTRIBUTE("sequences", 1))},
+               NODE("loss", "sum", "scan"), NODE("d", "gradient", "loss", "h")),
+         NAMES("d")},
+        NONE};
+    struct error error;
+    struct test_graph test;
+    assert_succeeds(test_graph_open(&test, backend, &spec, &error));
+    size_t stacks = test.plan->program->arena_bytes / shape_bytes(SHAPE(STEPS, 4, 16));
+    test_graph_close(&test);
+    return stacks;
+}
+
+/* The gradient reads h, z and y. */
+#define GATED(...)                                                                                 \
+    NODES(NODE("sum", "add", "h", "x"), NODE("z", "sigmoid", "sum"), __VA_ARGS__,                  \
+          NODE("next", "multiply", "y", "h"))
+
+TEST(a_value_that_follows_from_another_stack_is_not_stacked)
+{
+    assert_int_equal(count_stacks(*state, GATED(NODE("y", "negative", "z"))), 2);
+    assert_int_equal(count_stacks(*state, GATED(NODE("y", "add", "z", "h"))), 2);
+    assert_int_equal(
+        count_stacks(*state, GATED(NODE("twice", "add", "z", "z"), NODE("y", "add", "twice", "h"))),
+        3);
+}
+
+TEST(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(4, 8)}, {"rho", SHAPE(1)}),
+         NODES(VARIABLE("w"), VARIABLE("m"), NODE("y", "dense", "x", "w"), NODE("loss", "sum", "y"),
+               NODE("g", "gradient", "loss", "w"), NODE("decayed", "multiply", "m", "rho"),
+               NODE("moment", "add", "decayed", "g"), NODE("weight", "subtract", "w", "moment"),
+               NODE("a", "update", "m", "moment"), NODE("b", "update", "w", "weight")),
+         NAMES("loss")},
+        INPUTS({"w", SHAPE(8, 3)}, {"m", SHAPE(8, 3)})};
+    struct error error;
+    struct test_graph test;
+    assert_succeeds(test_graph_open(&test, *state, &spec, &error));
+    int passes = 0;
+    for (const struct instruction *at = test.plan->program->first; at; at = at->next)
+        passes +=
+            (at->kind == INSTRUCTION_FUSED || at->kind == INSTRUCTION_BINARY) && at->count == 24;
+    assert_int_equal(passes, 1);
+    test_graph_close(&test);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_value_that_follows_from_another_stack_is_not_stacked),
+        cmocka_unit_test(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update),
+    };
+    return cmocka_run_group_tests(tests, open_cpu, close_backend);
+}
