@@ -20,7 +20,9 @@ static const float corners[] = {0, FLT_MIN, 1e-20f, 0.5f, 0.99999994f, 1, 1.0000
                                 104, 127, 128, 8388609, 16777215, 0x1p24f, 0x1p31f,
                                 /* Of all floats, this one is nearest to a multiple of pi / 2. */
                                 0x1.f37c8ap95f, FLT_MAX, INFINITY, NAN};
-#define CORNERS (2 * (int)COUNT_OF(corners))
+enum {
+    CORNERS = 2 * COUNT_OF(corners)
+};
 
 static float x[SWEEP], y[SWEEP], out[SWEEP + 1];
 static struct team *team;
