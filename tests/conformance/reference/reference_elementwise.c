@@ -117,7 +117,7 @@ static double gammainc(double a, double x)
     X(bitwise_xor, (int)x ^ (int)a)                                                                \
     X(left_shift, ldexp(x, (int)a))                                                                \
     X(right_shift, floor(ldexp(x, -(int)a)))                                                       \
-    X(nextafter, x + copysign(ldexp(1, ilogb(x) - 23), a - x))                                     \
+    X(nextafter, x + copysign(ldexp(1, ilogb(fmax(fabs(x), 0x1p-126)) - 23), a - x))               \
     X(gammainc, gammainc(x, a))                                                                    \
     X(divide, x / a)                                                                               \
     X(divide_no_nan, a == 0 ? 0 : x / a)                                                           \
