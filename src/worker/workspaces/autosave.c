@@ -22,10 +22,11 @@ static void saved(const struct save_request *request, const struct error *error)
 }
 
 /* A large snapshot is not written again for its position or its graphs alone. A client can make
- * those good after a crash. */
+ * those good after a crash. But it could not go on from one that predates all its variables. */
 static bool is_worth_saving(const struct loaded_workspace *loaded)
 {
     return !loaded_workspace_is_saved(loaded) &&
+           (loaded->workspace->variables.count > 0 || loaded->disk) &&
            (loaded->workspace->version != loaded->saved.version || loaded->disk ||
             loaded_workspace_saves_quickly(loaded));
 }

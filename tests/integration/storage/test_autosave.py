@@ -58,6 +58,19 @@ def test_a_model_that_only_predicts_is_saved_meanwhile(make_daemon):
     assert_same_bits(model.get_weights(), weights)
 
 
+def test_a_workspace_is_not_saved_before_it_has_variables(make_daemon):
+    daemon = make_daemon().start()
+    with Wire(daemon.address) as wire:
+        empty, declared = wire.workspace(), wire.workspace(declaration("w", [1]))
+
+        def saved():
+            return " ".join(os.listdir(daemon.state_dir / "workspaces"))
+
+        wait_until(lambda: declared in saved(), "the later one is saved")
+        time.sleep(0.5)
+        assert empty not in saved()
+
+
 def test_a_loop_of_short_fits_is_not_saved_between_them(make_daemon):
     daemon = make_daemon().start()
     daemon.connect()

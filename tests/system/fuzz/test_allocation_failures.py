@@ -82,7 +82,9 @@ def test_a_call_is_refused_and_nothing_is_lost(countdown, tour, make_rig, is_lon
         assert "damaged" not in rig.settle()
         if not has_failed:
             break
-    assert refusals > 0 or (countdown, tour) == ("library_allocations_to_failure", "workspace")
+    # These two tours store nothing, and so make no allocation in a library.
+    is_unused = countdown == "library_allocations_to_failure" and tour in ("workspace", "loop")
+    assert refusals > 0 or is_unused
     record_property("measurement", [f"{countdown}, {tour}", "the last", str(number), ""])
 
 
