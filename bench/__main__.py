@@ -24,6 +24,7 @@ SUITES = [
     "predict",
     "distant",
     "sharing",
+    "crowd",
     "watchers",
 ]
 DEFAULT_SUITES = ["training", "starts"]
@@ -138,6 +139,10 @@ def main() -> int:
         from bench.sharing import sharing_figures
 
         figures += sharing_figures(device, repeats)
+    if "crowd" in options.suites:
+        from bench.crowd import crowd_figures
+
+        figures += crowd_figures(device, repeats)
     if "watchers" in options.suites:
         from bench.watchers import watcher_figures
 

@@ -133,6 +133,14 @@ class _Session:
         loss = self._trainer.fit(x, y, self._workload.epochs)
         return Fit(time.perf_counter() - started, loss)
 
+    def step_rate(self, seconds: float) -> float:
+        x, y = self._workload.data()
+        steps, started = 0, time.perf_counter()
+        while (taken := time.perf_counter() - started) < seconds:
+            self._trainer.fit(x, y)
+            steps += self._workload.steps
+        return steps / taken
+
     def time_predictions(self, count: int) -> float:
         x = replace(self._workload, steps=1).data()[0]
         return median_seconds(lambda: self._trainer.predict(x), count)
@@ -196,6 +204,10 @@ class Contender:
     def time_fit(self) -> Fit:
         fit: Fit = self._call("time_fit")
         return fit
+
+    def step_rate(self, seconds: float) -> float:
+        """Steps a second, over whole fits that last at least so long together."""
+        return float(self._call("step_rate", seconds))
 
     def time_predictions(self, count: int) -> float:
         """The median seconds of so many, each on one batch."""
