@@ -4,6 +4,8 @@ import argparse
 import sys
 
 from bench import models, report, targets
+from bench.call_kinds import WORKS
+from bench.calls import ONNX, call_figures, run_calls
 from bench.contender import FRAMEWORKS, ContenderError
 from bench.daemon import DaemonError
 from bench.peak import measure_peak
@@ -19,6 +21,7 @@ SUITES = [
     "starts",
     "sweep",
     "models",
+    "calls",
     "variants",
     "tape",
     "predict",
@@ -54,6 +57,9 @@ def parse_options() -> argparse.Namespace:
         choices=dict.fromkeys([*WORKLOADS, *models.NAMES]),
         help="of the training and models suites (default: all)",
     )
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], help="how the names of the calls suite's rows begin"
+    )
     parser.add_argument("--repeats", type=int, default=5, help="timed fits of each (default: 5)")
     options = parser.parse_args()
     if options.repeats < 1:
@@ -70,9 +76,16 @@ def parse_options() -> argparse.Namespace:
         if name not in offered:
             parser.error(f"{name} needs --suites {'training' if name in WORKLOADS else 'models'}")
     options.workloads = options.workloads or list(dict.fromkeys(offered))
+    for start in options.rows:
+        if not any(name.startswith(start) for name in WORKS):
+            parser.error(f"no row begins with {start}; there are {', '.join(WORKS)}")
+    # ONNX Runtime does not train, so only the calls suite has it.
+    options.inference_peers = [ONNX] * (ONNX in (options.peers or ()))
     if options.peers is None:
+        options.inference_peers = [ONNX] * (options.device == "cpu")
         # ./dev installs JAX and TensorFlow without their GPU parts.
         options.peers = CPU_PEERS if options.device == "cpu" else ["pytorch-defaults", "pytorch"]
+    options.peers = [peer for peer in options.peers if peer != ONNX]
     return options
 
 
@@ -125,6 +138,11 @@ def main() -> int:
         names = [name for name in models.NAMES if name in options.workloads]
         found, sound = models.model_figures(device, peers, names, repeats)
         figures += found
+    if "calls" in options.suites:
+        works = {name: WORKS[name] for name in WORKS if name.startswith(tuple(options.rows))}
+        rows = run_calls(device, [*peers, *options.inference_peers], works, min(repeats, 3))
+        figures += call_figures(rows)
+        results |= {name: list(row.values()) for name, row in rows.items()}
     if "variants" in options.suites:
         figures += variant_figures(device, repeats)
     if "tape" in options.suites:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.call_kinds import Round, Work, time_round
 from bench.framework import Framework, Target, Trainer
 from bench.workloads import Array, Workload
 
@@ -23,6 +24,8 @@ from bench.workloads import Array, Workload
 FRAMEWORKS = {
     "recurd": ("bench.keras_style", "Recurd"),
     "recurd-loop": ("bench.keras_style", "RecurdLoop"),
+    "recurd-c": ("bench.c_library", "RecurdFromC"),
+    "onnx-runtime": ("bench.onnx_runtime", "OnnxRuntime"),
     "other-recurd": ("bench.keras_style", "OtherRecurd"),
     "pytorch": ("bench.pytorch", "PyTorch"),
     "pytorch-defaults": ("bench.pytorch", "PyTorchWithDefaults"),
@@ -145,6 +148,17 @@ class _Session:
         x = replace(self._workload, steps=1).data()[0]
         return median_seconds(lambda: self._trainer.predict(x), count)
 
+    def prepare_calls(self, work: Work) -> bool:
+        self._work, self._calls = work, self._framework.calls(work)
+        return hasattr(self._calls, work.call) or hasattr(self._calls, "time_round")
+
+    def time_calls(self, seed: int) -> Round:
+        """Calls that are made outside Python time themselves."""
+        if hasattr(self._calls, "time_round"):
+            own: Round = self._calls.time_round(self._work, seed)
+            return own
+        return time_round(getattr(self._calls, self._work.call), self._work, seed)
+
 
 def median_seconds(function: Callable[[], object], count: int) -> float:
     seconds = []
@@ -212,6 +226,14 @@ class Contender:
     def time_predictions(self, count: int) -> float:
         """The median seconds of so many, each on one batch."""
         return float(self._call("time_predictions", count))
+
+    def prepare_calls(self, work: Work) -> bool:
+        """Builds the model for `time_calls`. False if the framework lacks that call."""
+        return bool(self._call("prepare_calls", work))
+
+    def time_calls(self, seed: int) -> Round:
+        timed: Round = self._call("time_calls", seed)
+        return timed
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

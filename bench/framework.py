@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from bench.call_kinds import Work
 from bench.workloads import Array, Workload
 
 
@@ -31,3 +32,6 @@ class Framework(Protocol):
 
     def trainer(self, workload: Workload) -> Trainer:
         """A new model."""
+
+    def calls(self, work: Work) -> object:
+        """A new model with its first weights, and a method for each `Work.call` that it has."""

@@ -3,12 +3,15 @@
 import importlib
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.call_kinds import Work
 from bench.framework import Target
+from bench.keras_calls import KerasCalls
 from bench.workloads import (
     Array,
     Average,
@@ -19,6 +22,7 @@ from bench.workloads import (
     Flatten,
     Layer,
     Recurrent,
+    Repeat,
     Shape,
     Workload,
 )
@@ -41,6 +45,8 @@ def _layer(layers: Any, layer: Layer, sample: Shape) -> Any:
             return layers.Bidirectional(made) if bidirectional else made
         case Flatten():
             return layers.Flatten()
+        case Repeat(times):
+            return layers.RepeatVector(times)
         case Average():
             return layers.GlobalAveragePooling1D()
         case ConvLSTM(filters, kernel_size):
@@ -103,6 +109,14 @@ class Recurd:
     def trainer(self, workload: Workload) -> KerasTrainer:
         return KerasTrainer(self._recurd, workload)
 
+    def first_trainer(self, work: Work) -> KerasTrainer:
+        trainer = self.trainer(work.workload)
+        trainer.set_weights(work.workload.first_weights())
+        return trainer
+
+    def calls(self, work: Work) -> object:
+        return KerasCalls(self._recurd, self.first_trainer(work).model, work.workload.batch_size)
+
 
 class OtherRecurd(Recurd):
     """Another version, from the built checkout that RECURD_BENCH_OTHER names, on its own daemon."""
@@ -147,6 +161,12 @@ class _Keras:
 
         self._keras = keras
         self.version = f"Keras {keras.__version__} on {backend_version}"
+
+    def calls(self, work: Work) -> object:
+        one_by_one = work.by_batch or work.call == "fit_with_callback"
+        trainer = self.trainer(replace(work.workload, steps=1) if one_by_one else work.workload)
+        trainer.set_weights(work.workload.first_weights())
+        return KerasCalls(self._keras, trainer.model, work.workload.batch_size)
 
     def trainer(self, workload: Workload) -> KerasTrainer:
         together = STEPS_PER_EXECUTION if workload.steps >= STEPS_PER_EXECUTION else 1

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from bench.call_kinds import Work
 from bench.framework import Target
 from bench.pytorch_layers import Block, block
 from bench.workloads import (
@@ -16,6 +17,7 @@ from bench.workloads import (
     Flatten,
     Layer,
     Recurrent,
+    Repeat,
     Shape,
     Workload,
 )
@@ -26,6 +28,15 @@ _KERAS_EPSILON = 1e-7
 def _load(parameter: Any, values: Array) -> None:
     with torch.no_grad():
         parameter.copy_(torch.from_numpy(np.ascontiguousarray(values)))
+
+
+class _Repeat(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, times: int) -> None:
+        super().__init__()
+        self._times = times
+
+    def forward(self, x: Any) -> Any:
+        return x[:, None].expand(-1, self._times, -1)
 
 
 class _Plain:
@@ -40,6 +51,8 @@ class _Plain:
                 self.module = torch.nn.Dropout(rate)
             case Flatten():
                 self.module = torch.nn.Flatten()
+            case Repeat(times):
+                self.module = _Repeat(times)
             case _:
                 self.module = block(layer, sample)
 
@@ -121,20 +134,29 @@ class _Trainer:
             x = layer(x)
         return x
 
-    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
-        functions = torch.nn.functional
-        measure = functions.cross_entropy if self._is_sparse else functions.mse_loss
+    def _loss(self, x: Any, y: Any) -> Any:
+        outputs, functions = self._forward(x), torch.nn.functional
+        if self._is_sparse:
+            return functions.cross_entropy(outputs.flatten(0, -2), y.flatten())
+        return functions.mse_loss(outputs, y)
+
+    def _batches(self, x: Array, y: Array) -> list[tuple[Any, ...]]:
         arrays = (x, y.astype(np.int64) if self._is_sparse else y)
-        batches = [torch.from_numpy(a).to(self._device).split(self._batch_size) for a in arrays]
+        parts = [torch.from_numpy(a).to(self._device).split(self._batch_size) for a in arrays]
+        return list(zip(*parts, strict=True))
+
+    def _train(self, x: Any, y: Any) -> Any:
+        self._optimizer.zero_grad()
+        loss = self._loss(x, y)
+        loss.backward()
+        self._step()
+        return loss.detach()
+
+    def fit(self, x: Array, y: Array, epochs: int = 1) -> float:
+        batches = self._batches(x, y)
         self._modules.train()
         for _ in range(epochs):
-            losses = []
-            for inputs, targets in zip(*batches, strict=True):
-                self._optimizer.zero_grad()
-                loss = measure(self._forward(inputs), targets)
-                loss.backward()
-                self._step()
-                losses.append(loss.detach())
+            losses = [self._train(*batch) for batch in batches]
         return float(torch.stack(losses).mean())
 
     def reset(self) -> None:
@@ -146,6 +168,38 @@ class _Trainer:
         self._modules.eval()
         with torch.no_grad():
             return np.asarray(self._forward(torch.from_numpy(x).to(self._device)).cpu().numpy())
+
+
+class _Calls(_Trainer):
+    """Those of the calls suite. It has no file of Keras's to save."""
+
+    def exchange_weights(self, x: Array, y: Array) -> object:
+        weights = [each.detach().cpu().numpy().copy() for each in self._modules.parameters()]
+        for parameter, values in zip(self._modules.parameters(), weights, strict=True):
+            _load(parameter, -values)
+        return self.predict_on_batch(x, y)
+
+    def predict_on_batch(self, x: Array, y: Array) -> object:
+        with torch.inference_mode():
+            return self._forward(torch.from_numpy(x).to(self._device)).cpu().numpy()
+
+    call = predict_on_batch
+
+    def train_on_batch(self, x: Array, y: Array) -> object:
+        return float(self._train(*self._batches(x, y)[0]))
+
+    def fit_with_callback(self, x: Array, y: Array) -> object:
+        return np.mean([float(self._train(*batch)) for batch in self._batches(x, y)])
+
+    fit_from_generator = _Trainer.fit
+
+    def evaluate(self, x: Array, y: Array) -> object:
+        with torch.inference_mode():
+            return float(torch.stack([self._loss(*each) for each in self._batches(x, y)]).mean())
+
+    def predict_all(self, x: Array, y: Array) -> object:
+        with torch.inference_mode():
+            return torch.cat([self._forward(each) for each, _ in self._batches(x, y)]).cpu().numpy()
 
 
 class PyTorchWithDefaults:
@@ -161,6 +215,11 @@ class PyTorchWithDefaults:
 
     def trainer(self, workload: Workload) -> _Trainer:
         return _Trainer(workload, self._device)
+
+    def calls(self, work: Work) -> object:
+        calls = _Calls(work.workload, self._device)
+        calls.set_weights(work.workload.first_weights())
+        return calls
 
 
 class PyTorch(PyTorchWithDefaults):

@@ -111,6 +111,21 @@ def sweep_table(results: dict[str, list[Result]]) -> str:
     return _table(["ms a step", *frameworks, "Speed"], rows)
 
 
+def calls_header(contenders: list[str]) -> str:
+    return _table(["ms a batch", *contenders, "Speed", "Difference"], [])
+
+
+def calls_row(name: str, results: list[Result | None], ratio: float) -> str:
+    """A contender that lacks the call has None."""
+
+    def cell(result: Result) -> str:
+        return _median_and_range(result.step_seconds, 1e3)[0] if result.sound else _verdict(result)
+
+    cells = [cell(each) if each else "" for each in results]
+    largest = max(each.difference or 0 for each in results if each)
+    return _row([f"`{name}`", *cells, f"{ratio:.2f}x" if ratio > 0 else "", f"{largest:.0e}"])
+
+
 def _target(figure: Figure) -> str:
     if figure.least and figure.most:
         return f"{figure.least:.3g} to {figure.most:.3g}"

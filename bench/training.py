@@ -48,7 +48,7 @@ def difference(ours: Outcome, theirs: Outcome) -> float:
 
 
 @contextlib.contextmanager
-def _noting_failure(result: Result) -> Iterator[None]:
+def noting_failure(result: Result) -> Iterator[None]:
     try:
         yield
     except ContenderError as error:
@@ -72,7 +72,7 @@ def _race(
     ours, finished = None, set()
     for contender, result in entrants:
         print(f"{name}: warming up {result.framework}", file=sys.stderr)
-        with _noting_failure(result):
+        with noting_failure(result):
             outcome = contender.check(workload)
             if contender.name == "recurd":
                 ours = outcome
@@ -89,7 +89,7 @@ def _race(
         losses: list[float] = []
         for contender, result in entrants:
             if result.error is None and contender not in finished:
-                with _noting_failure(result):
+                with noting_failure(result):
                     _time_once(workload, contender, result, losses)
                     milliseconds = result.step_seconds[-1] * 1e3
                     print(f"{name}: {result.framework}: {milliseconds:.3f} ms", file=sys.stderr)
@@ -114,7 +114,7 @@ def compare(
             own_device = device if framework.startswith("recurd") else peer_device or device
             rounds = framework == "pytorch-defaults" and own_device == "cuda"
             loading = Result(framework, tolerance=TF32_TOLERANCE if rounds else TOLERANCE)
-            with _noting_failure(loading):
+            with noting_failure(loading):
                 loading.framework = contender.load(Target(own_device, address))
             for name in workloads:
                 result = replace(loading, step_seconds=[])
@@ -136,5 +136,5 @@ def add_starts(
         for framework, result in zip(["recurd", *peers], results[name], strict=True):
             if result.error is None:
                 print(f"{name}: starting {result.framework} afresh", file=sys.stderr)
-                with contextlib.closing(Contender(framework)) as fresh, _noting_failure(result):
+                with contextlib.closing(Contender(framework)) as fresh, noting_failure(result):
                     result.start = fresh.start(Target(device, None), workload)

@@ -45,6 +45,11 @@ class Flatten:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    times: int
+
+
+@dataclass(frozen=True)
 class Average:
     """Over time."""
 
@@ -96,7 +101,9 @@ class TransformerBlock:
 
 
 CustomLayer = Cell | Decoder | Positions | TemporalBlock | TransformerBlock
-Layer = Dense | Recurrent | Embedding | Dropout | Flatten | Average | ConvLSTM | CustomLayer
+Layer = (
+    Dense | Recurrent | Embedding | Dropout | Flatten | Repeat | Average | ConvLSTM | CustomLayer
+)
 
 
 def _custom_weight_shapes(layer: CustomLayer, sample: Shape) -> list[Shape]:
@@ -147,6 +154,8 @@ def output_shape(layer: Layer, sample: Shape) -> Shape:
             return (*sample[: layer.return_sequences], units * (1 + layer.bidirectional))
         case Flatten():
             return (math.prod(sample),)
+        case Repeat(times):
+            return (times, *sample)
         case Average():
             return sample[1:]
         case ConvLSTM(filters):
@@ -199,7 +208,7 @@ class Workload:
             x = random.standard_normal((rows, *self.sample_shape), dtype=np.float32)
         outputs = self.shapes()[-1]
         if self.loss == "sparse":
-            return x, random.integers(0, outputs[0], rows, dtype=np.int32)
+            return x, random.integers(0, outputs[-1], (rows, *outputs[:-1]), dtype=np.int32)
         return x, random.standard_normal((rows, *outputs), dtype=np.float32)
 
     def first_weights(self) -> list[list[Array]]:

@@ -27,6 +27,10 @@ target_link_libraries(recurd_example PRIVATE recurd_warnings recurd_shared recur
 cmake_path(GET GRPC_LIBRARY PARENT_PATH grpc_directory)
 target_link_options(recurd_example PRIVATE LINKER:-rpath-link,${grpc_directory})
 
+add_executable(bench_predict ${PROJECT_SOURCE_DIR}/bench/predict.c)
+target_link_libraries(bench_predict PRIVATE recurd_warnings recurd_shared recurd_proto)
+target_link_options(bench_predict PRIVATE LINKER:-rpath-link,${grpc_directory})
+
 # The tests build this against an installed library. Here it only tells clang-tidy how.
 add_library(recurd_cases OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/system/c_client/cases.c)
 target_link_libraries(recurd_cases PRIVATE recurd_warnings recurd_shared recurd_proto)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import recurd
-from bench import contender, models, report, training
+from bench import calls, contender, models, report, training
+from bench.call_kinds import WORKS
 from bench.contender import Contender, Outcome
 from bench.daemon import running_daemon
 from bench.framework import Target
@@ -162,3 +163,29 @@ def test_every_optimizer_of_keras_is_timed():
 def test_tracing_is_timed_at_both_lengths(ours):
     (figure,) = models.tracing_figures(ours, tiny(models.TRACED), 8, repeats=1)
     assert 0 < figure.ratio < math.inf
+
+
+def test_each_kind_of_call_gives_the_same_bits_by_every_path(monkeypatch):
+    monkeypatch.setattr(calls, "SETTLE_SECONDS", 0)
+    works = {
+        name: replace(work, workload=replace(work.workload, steps=2))
+        for name, work in WORKS.items()
+        if name.endswith("small")
+    }
+    rows = calls.run_calls("cpu", [], works, repeats=1)
+    assert [name for name, row in rows.items() if calls.FROM_C in row] == ["predict_on_batch-small"]
+    for row in rows.values():
+        assert [each.error for each in row.values()] == [None] * len(row)
+        assert [each.difference for each in row.values()] == [None] + [0] * (len(row) - 1)
+
+
+def test_calls_are_compared_with_peers_and_not_with_other_paths():
+    def row(**seconds):
+        return {name.replace("_", "-"): Result(name, [each]) for name, each in seconds.items()}
+
+    rows = {
+        "predict_on_batch": row(recurd=60e-6, recurd_c=10e-6, onnx_runtime=30e-6, pytorch=1),
+        "stack": row(recurd=1, pytorch=8),
+    }
+    ratios = [figure.ratio for figure in calls.call_figures(rows)]
+    assert ratios == pytest.approx([0.5, 2, 30, -20])
