@@ -132,5 +132,13 @@ def is_not_finite(values: Array) -> Array:
     return bad
 
 
+def is_all_finite(values: Array) -> bool:
+    """In their own type. Counting is quicker than `all`."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
 def describe_non_finite(name: str, array: Array) -> str | None:
+    is_plain = type(array) is np.ndarray and array.dtype == FLOAT32
+    if is_plain and array.size <= BLOCK_ELEMENTS and is_all_finite(array):
+        return None
     return describe_first(name, array, is_not_finite)

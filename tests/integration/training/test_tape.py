@@ -8,6 +8,7 @@ import pytest
 
 import recurd
 from harness import ledger
+from keras_recurd.src import layer_calls
 from recurd import layers, ops
 from recurd._tracer.replay import Recording
 from recurd.losses import CategoricalCrossentropy
@@ -72,12 +73,12 @@ def test_reading_early_changes_nothing_and_shows_what_is_applied(connection):
 def test_a_model_that_is_replayed_trains_as_when_its_code_runs(connection, monkeypatch):
     results, replays, replay = [], [], Recording.replay
     monkeypatch.setattr(Recording, "replay", lambda *given: replays.append(1) or replay(*given))
-    # The user's own function, in the second, has the whole model's code run at every call.
-    for first in (layers.Identity(), layers.Lambda(lambda x: x)):
+    for repetition in (layer_calls.repetition, lambda *_: None):
+        monkeypatch.setattr(layer_calls, "repetition", repetition)
         recurd.utils.set_random_seed(1)
         stack = [layers.GRU(3, stateful=True, return_sequences=True), layers.BatchNormalization()]
         stack += [dropout := layers.Dropout(0.5), layers.Dense(2, "softmax")]
-        model = recurd.Sequential([recurd.Input((3, 2), 4), first, layers.Masking(), *stack])
+        model = recurd.Sequential([recurd.Input((3, 2), 4), layers.Masking(), *stack])
         optimizer, loss_of, found = recurd.optimizers.SGD(0.1), CategoricalCrossentropy(), []
         for index in range(10):
             x, dropout.rate = normal(4, 3, 2, seed=index) * [[1], [1], [0]], 0.5 / (1 + index // 5)
@@ -86,7 +87,7 @@ def test_a_model_that_is_replayed_trains_as_when_its_code_runs(connection, monke
             optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
             found += [loss.numpy(), model(x).numpy()]
         results.append([*found, *model.get_weights()])
-        assert len(replays) == 15
+        assert len(replays) == 9
     np.testing.assert_equal(*results)
 
 

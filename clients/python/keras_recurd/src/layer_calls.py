@@ -11,6 +11,7 @@ from keras.src.backend.common import KerasTensor
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 from keras_recurd.src.patching import replaces
+from keras_recurd.src.replaying import repetition
 from recurd._tracer.context import context, outside_trace
 from recurd._tracer.tensor import Tensor, node_serials
 from recurd._tracer.trace import Term, Trace, evaluate
@@ -18,11 +19,19 @@ from recurd._tracer.trace import Term, Trace, evaluate
 
 @replaces("__call__", layers.Layer)
 def _call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if context.trace or in_stateless_scope() or _is_wiring(args, kwargs):
+    outer = context.trace
+    if (outer and not outer.eager) or in_stateless_scope():
+        return original(layer, *args, **kwargs)
+    repeated = repetition(original, layer, args, kwargs)
+    if outer:
+        return repeated.replay(outer) if repeated else original(layer, *args, **kwargs)
+    if repeated and repeated.can_run_alone():
+        return repeated.run()
+    if _is_wiring(args, kwargs):
         return original(layer, *args, **kwargs)
     first_serial = next(node_serials)
     with Trace(eager=True) as trace:
-        outputs = original(layer, *args, **kwargs)
+        outputs = repeated.replay(trace) if repeated else original(layer, *args, **kwargs)
     # Computed later, what the layers have kept would see other weights.
     kept = [x for each in layer._flatten_layers() for x in (*vars(each).values(), *each._losses)]
     results = [each for each in (*tree.flatten(outputs), *kept) if type(each) is Tensor]

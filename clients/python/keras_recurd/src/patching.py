@@ -19,7 +19,6 @@ _PATCHES = (
     "keras_recurd.src.saving",
     "keras_recurd.src.corrections",
     "keras_recurd.src.layer_calls",
-    "keras_recurd.src.replaying",
     "keras_recurd.src.settings",
     "keras_recurd.src.preprocessing",
 )

@@ -1,90 +1,211 @@
-"""A model of Keras's own layers that is called on values again and again skips Keras's code."""
+"""Keras's own layers and models skip their code when they are called on values again and again.
+
+The user's own code always runs, since it may print, count or draw numbers. The layers that it calls
+are replayed one by one.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import weakref
-from collections.abc import Hashable
-from typing import Any
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from keras.src import tree
-from keras.src.backend.common.stateless_scope import in_stateless_scope
-from keras.src.models import Functional
+from keras.src.backend.common.global_state import get_global_attribute
 
-from keras_recurd.src.patching import replaces
+from recurd._integers import first_beyond
 from recurd._tracer.context import context, revision
-from recurd._tracer.dependencies import Dependencies
+from recurd._tracer.dependencies import TRAINING_ATTRIBUTES, Dependencies
 from recurd._tracer.replay import Recording
-from recurd._tracer.tensor import Tensor
+from recurd._tracer.tensor import DTYPE_NAMES, Tensor, TensorSpec, from_array, standard_dtype
+from recurd._tracer.trace import MAX_INPUTS, Trace
+from recurd._types import Array
+from recurd.errors import InvalidArgumentError
 
-_MAX_SHAPES = 64
+_MAX_KINDS_OF_CALL = 64
+# A layer whose settings keep changing is looked at less and less often, down to this.
+_MAX_SKIPPED_CALLS = 64
+_SETTINGS = (type(None), bool, int, str)
+
+
+class _Recorded(NamedTuple):
+    recording: Recording
+    # Nested as the outputs are. None if there is only one.
+    structure: Any
+
+
+class Repetition(NamedTuple):
+    """A call that was recorded, with the tensors that it is given now."""
+
+    recorded: _Recorded
+    inputs: list[Tensor]
+
+    def replay(self, trace: Trace) -> Any:
+        return self._packed(self.recorded.recording.replay(trace, self.inputs))
+
+    def can_run_alone(self) -> bool:
+        has_values = all(x.node.operation == "array" and not x.node.deferred for x in self.inputs)
+        return has_values and not (context.deferred and context.deferred.uses_variables)
+
+    def run(self) -> Any:
+        arrays = [each.node.attributes["value"] for each in self.inputs]
+        return self._packed(self.recorded.recording.run(arrays))
+
+    def _packed(self, outputs: list[Tensor]) -> Any:
+        structure = self.recorded.structure
+        return outputs[0] if structure is None else tree.pack_sequence_as(structure, outputs)
 
 
 class _Calls:
-    """A model's recordings, by the shapes of their inputs. None is for what cannot be replayed."""
+    """A layer's recordings, by the kind of call. None is for what cannot be replayed."""
 
-    def __init__(self, model: Any) -> None:
-        found, self._revision = Dependencies(model._operations), revision()
-        self.dependencies = None if found.reach_users_code else found
+    def __init__(self) -> None:
+        self.recordings: dict[Hashable, _Recorded | None] = {}
         self.seen: set[Hashable] = set()
-        self.recordings: dict[Hashable, Recording | None] = {}
+        self._dependencies: Dependencies | None = None
+        self._revision = 0
+        self._losses: list[list[Any]] = []
+        # What happens only once is not worth recording.
+        self._calls_to_skip: float = 1
+        self._next_skip = 0
 
-    def is_stale(self) -> bool:
-        return self._revision != revision() or bool(
-            self.dependencies and self.dependencies.have_changed()
-        )
+    def are_usable(self, layer: Any) -> bool:
+        if self._dependencies:
+            if self._revision == revision() and not self._dependencies.have_changed():
+                return not any(self._losses)
+            self._dependencies, self.recordings, self.seen = None, {}, set()
+            self._calls_to_skip = self._next_skip
+            self._next_skip = min(2 * self._next_skip + 1, _MAX_SKIPPED_CALLS)
+        if self._calls_to_skip:
+            self._calls_to_skip -= 1
+            return False
+        self._calls_to_skip = math.inf
+        # What it objects to is in the user's code.
+        with contextlib.suppress(InvalidArgumentError):
+            found = Dependencies([layer], TRAINING_ATTRIBUTES)
+            if not found.reach_users_code:
+                self._dependencies, self._revision = found, revision()
+                self._losses = [each._losses for each in layer._flatten_layers()]
+        return bool(self._dependencies) and not any(self._losses)
 
 
-_calls: weakref.WeakKeyDictionary[Any, _Calls | None] = weakref.WeakKeyDictionary()
+class _NotRepeatableError(Exception):
+    pass
 
 
-@replaces("_run_through_graph", Functional)
-def _run(original: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-    trace, flat = context.trace, tree.flatten(inputs)
-    is_plain = all(type(x) is Tensor and not x.is_padded for x in flat)
-    is_usual = is_plain and not (args or kwargs or in_stateless_scope())
-    recording = _recording(original, model, flat) if trace and trace.eager and is_usual else None
-    if not trace or not recording:
-        return original(model, inputs, *args, **kwargs)
-    return tree.pack_sequence_as(model._outputs_struct, recording.replay(trace, flat))
-
-
-def _recording(run: Any, model: Any, inputs: list[Tensor]) -> Recording | None:
-    """What happens only once is not worth recording. The user's own code always runs."""
-    if model not in _calls:
-        _calls[model] = None
+def repetition(
+    call: Callable[..., Any], layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Repetition | None:
+    """None if `call` has to run."""
+    leaves: list[Any] = []
+    shared = get_global_attribute("current_call_ctx")
+    inherited = shared and [each for each in vars(shared).items() if each[0] != "entry_layer"]
+    try:
+        kind = (context.scope, _outline((args, kwargs or None, inherited), leaves))
+    except _NotRepeatableError:
         return None
-    calls = _calls[model]
-    if not calls or calls.is_stale():
-        calls = _calls[model] = _Calls(model)
-    if not calls.dependencies:
+    calls = vars(layer).get("_recorded_calls")
+    if calls is None:
+        # On values, those for preprocessing compute on the host.
+        if ".preprocessing." in type(layer).__module__ or not hasattr(layer, "_layers"):
+            return None
+        calls = vars(layer)["_recorded_calls"] = _Calls()
+    if not 0 < len(leaves) <= MAX_INPUTS or not layer.built or not calls.are_usable(layer):
         return None
-    key = (model._get_call_context().get_value("training"), *(each.spec for each in inputs))
-    if key in calls.seen and key not in calls.recordings:
-        calls.recordings[key] = _record(run, model, inputs)
-    elif len(calls.seen) < _MAX_SHAPES:
-        calls.seen.add(key)
-    return calls.recordings.get(key)
+    if kind not in calls.seen:
+        if len(calls.seen) < _MAX_KINDS_OF_CALL:
+            calls.seen.add(kind)
+        return None
+    if kind not in calls.recordings:
+        calls.recordings[kind] = _record(call, layer, (args, kwargs), leaves)
+    recorded = calls.recordings.get(kind)
+    if not recorded:
+        return None
+    exact = recorded.recording.casts_to_integers
+    inputs = [x if type(x) is Tensor else _as_tensor(x, exact) for x in leaves]
+    tensors = [each for each in inputs if each is not None]
+    return Repetition(recorded, tensors) if len(tensors) == len(leaves) else None
 
 
-def _record(run: Any, model: Any, inputs: list[Tensor]) -> Recording | None:
-    follower, recording = context.follower, None
-    losses = [(layer, list(layer._losses)) for layer in model._flatten_layers()]
+def _outline(value: Any, leaves: list[Any]) -> Hashable:
+    """All that Keras's code can tell apart. It adds each array and tensor to `leaves`, once."""
+    kind: Any = type(value)
+    if kind in _SETTINGS:
+        return kind, value
+    if kind is tuple or kind is list:
+        return kind, *[_outline(each, leaves) for each in value]
+    if kind is dict:
+        return kind, *[(key, _outline(each, leaves)) for key, each in value.items()]
+    if kind is np.ndarray:
+        is_usual = value.dtype.kind in "fiub" and value.size > 0
+    else:
+        is_usual = kind is Tensor and _is_plain(value)
+    if not is_usual:
+        raise _NotRepeatableError
+    for place, each in enumerate(leaves):
+        if each is value:
+            return place
+    leaves.append(value)
+    return value.shape, value.dtype if kind is Tensor else value.dtype.kind
 
-    def flat_run(tensors: list[Tensor]) -> Any:
-        context.follower = follower
-        return tree.flatten(run(model, tensors))
+
+def _is_plain(x: Tensor) -> bool:
+    is_marked = x.is_padded or x.logits is not None or hasattr(x, "is_encoded_text")
+    return not (is_marked or x.node.symbolic or None in x.shape)
+
+
+def _as_tensor(array: Array, exact: bool) -> Tensor | None:
+    """None if Keras, which may convert it to another type at once, could get other values."""
+    if array.dtype in DTYPE_NAMES:
+        return from_array(array.copy())
+    dtype = standard_dtype(array.dtype)
+    if first_beyond(array, dtype) is not None:
+        return None
+    with np.errstate(over="ignore"):
+        narrow = np.array(array, dtype, order="C")
+    return None if exact and dtype == "float32" and (narrow != array).any() else from_array(narrow)
+
+
+def _record(
+    call: Callable[..., Any], layer: Any, arguments: Any, leaves: Sequence[Any]
+) -> _Recorded | None:
+    structure = None
+
+    def flat_call(inputs: list[Tensor]) -> Any:
+        nonlocal structure
+        places = {id(old): new for old, new in zip(leaves, inputs)}
+        args, kwargs = tree.map_structure(lambda x: places.get(id(x), x), arguments)
+        outputs = call(layer, *args, **kwargs)
+        if type(outputs) is not Tensor:
+            structure = tree.map_structure(lambda _: 0, outputs)
+        return tree.flatten(outputs)
 
     # Whatever needs values will run as usual, and a real fault will come up there.
-    with contextlib.suppress(Exception):
-        recording = Recording(flat_run, inputs)
-    adds_losses = any(len(layer._losses) != len(before) for layer, before in losses)
-    for layer, before in losses:
-        layer._losses[:] = before
-    if (
-        not recording
-        or adds_losses
-        or any(x.lost_mask or x.valid is not None for x in recording.outputs)
-    ):
-        return None
-    return recording
+    with contextlib.suppress(Exception), _unchanged(layer):
+        specs = [TensorSpec(x.shape, standard_dtype(x.dtype), "array") for x in leaves]
+        recording = Recording(flat_call, specs)
+        if recording.is_sound and all(type(each) is Tensor for each in recording.outputs):
+            return _Recorded(recording, structure)
+    return None
+
+
+@contextlib.contextmanager
+def _unchanged(layer: Any) -> Iterator[None]:
+    """Takes back any loss or attribute that the block gives the layers, and then raises."""
+    before = [(each, dict(vars(each))) for each in layer._flatten_layers()]
+    try:
+        yield
+    finally:
+        has_changed = False
+        for each, attributes in before:
+            now = vars(each)
+            has_changed |= bool(each._losses)
+            has_changed |= any(attributes.get(name, now) is not now[name] for name in now)
+            each._losses[:] = []
+            for name in now.keys() - attributes.keys():
+                del now[name]
+            now.update(attributes)
+    if has_changed:
+        raise _NotRepeatableError

@@ -30,6 +30,10 @@ class DeferredStep(Trace):
         self._made: list[weakref.ref[Tensor]] = []
         self._reads: list[weakref.ref[Node]] = []
 
+    @property
+    def uses_variables(self) -> bool:
+        return bool(self._reads or self._assigned)
+
     def note_made(self, tensor: Tensor) -> None:
         if not tensor.node.symbolic:  # One in the body of a loop never gets a value.
             self._made.append(weakref.ref(tensor))
@@ -52,7 +56,7 @@ class DeferredStep(Trace):
 
     def flush_if_conflicting(self, read: Iterable[Variable], written: Iterable[Variable]) -> None:
         """Runs the step, if something else is about to use variables that it changes or needs."""
-        if not self._reads and not self._assigned:
+        if not self.uses_variables:
             return
         needed = {*self._assigned, *self._variables_read()}
         if not needed.isdisjoint(written) or not self._assigned.keys().isdisjoint(read):

@@ -45,8 +45,16 @@ _KERAS_BOOKKEEPING = {
     *("_outputs_struct", "_auto_config", "_compile_config", "_compiled_trainable_state"),
     *("_build_shapes_dict", "_call_signature", "_parent_path", "_path", "_initializer"),
     *("_jit_compile", "steps_per_execution", "__init__", "__new__", "build", "quantize"),
-    *("compile", "fit", "evaluate", "predict", "get_config", "from_config"),
+    *("compile", "fit", "evaluate", "predict", "get_config", "from_config", "_recorded_calls"),
 }
+# Those on which no call of a layer or model depends.
+TRAINING_ATTRIBUTES = frozenset(
+    [
+        *("optimizer", "loss", "_compile_loss", "_compile_metrics", "_loss_tracker", "_metrics"),
+        *("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"),
+        *("metrics", "reset_metrics"),
+    ]
+)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _STANDARD_LIBRARY = ("<frozen", os.path.dirname(functools.__file__) + os.sep)
@@ -55,12 +63,12 @@ _WHOLE: Set[object] = frozenset([WHOLE])
 
 
 class Dependencies:
-    """What can be reached from `roots`, as it is now."""
+    """What can be reached from `roots`, as it is now, but for Keras's `ignored` attributes."""
 
-    def __init__(self, roots: Iterable[object] = ()) -> None:
+    def __init__(self, roots: Iterable[object] = (), ignored: Set[str] = frozenset()) -> None:
         roots, attributes = list(roots), {name: {WHOLE} for name in _ENTRY_POINTS}
         # Code that is met late may name attributes of objects that were met early.
-        while (walk := _Walk(roots, attributes)).found_attributes != attributes:
+        while (walk := _Walk(roots, attributes, ignored)).found_attributes != attributes:
             attributes = walk.found_attributes
         self._checks, self.generators = walk.checks, walk.generators
         self._collections, self._collection_checks = walk.collections, walk.collection_checks
@@ -88,7 +96,8 @@ class Dependencies:
 
 
 class _Walk:
-    def __init__(self, roots: Iterable[object], attributes: Uses) -> None:
+    def __init__(self, roots: Iterable[object], attributes: Uses, ignored: Set[str]) -> None:
+        self._ignored = _KERAS_BOOKKEEPING | ignored
         self.checks: list[Callable[[], bool]] = []
         # These checks pass for as long as those collections hold the very same items.
         self.collection_checks: list[Callable[[], bool]] = []
@@ -233,7 +242,7 @@ class _Walk:
             # Keras may call any method that the user's class overrides.
             overriding = (name for kind in classes for name in vars(kind) if name[:2] != "__")
             known = {name for name in overriding if any(name in vars(each) for each in library)}
-            names.update(known - _KERAS_BOOKKEEPING)
+            names.update(known - self._ignored)
         elif _is_ours(kinds[0]):
             return
         elif "__dict__" in self._attributes:
@@ -247,17 +256,19 @@ class _Walk:
 
     def _visit_keras_object(self, own: Mapping[str, object]) -> None:
         """Keras's code may read any attribute. They are many, so one check covers them all."""
-        settings = {name: each for name, each in own.items() if name not in _KERAS_BOOKKEEPING}
+        settings = {name: each for name, each in own.items() if name not in self._ignored}
         self.collections.append(own.values())
-        self.collection_checks.append(functools.partial(_still_holds, own, settings))
+        self.collection_checks.append(functools.partial(_still_holds, own, settings, self._ignored))
         for name, each in settings.items():
             self._pending.append((each, self._attributes.get(name, _WHOLE)))
             if name in self._attributes:
                 self._watch_originals(name, each)
 
 
-def _still_holds(own: Mapping[str, object], settings: Mapping[str, object]) -> bool:
-    return own.keys() - _KERAS_BOOKKEEPING == settings.keys() and all(
+def _still_holds(
+    own: Mapping[str, object], settings: Mapping[str, object], ignored: Set[str]
+) -> bool:
+    return own.keys() - ignored == settings.keys() and all(
         _is_same(own[name], each) for name, each in settings.items()
     )
 

@@ -6,11 +6,14 @@ import functools
 import hashlib
 import math
 import struct
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from recurd._tracer.context import changed, context
-from recurd._tracer.placement import daemon_name, gather, gather_for_job
+from recurd._tracer.placement import daemon_name, gather, gather_for_job, moves
 from recurd._tracer.tensor import Node, Tensor, TensorSpec, escape_error, in_order
 from recurd._tracer.variable import Variable
 from recurd._transport.workspace import Workspace
@@ -61,9 +64,11 @@ class Graph:
         self._constant_keys = writer.constant_keys
         results = tuple(map(writer.reference, outputs))
         self._outline = _Outline(tuple(writer.inputs), tuple(writer.nodes), results)
-        # A set remembers its hash, and a tuple does not.
-        self._identity = frozenset([self._outline])
         self._written = [each for node in updates for each in _written_by(node)]
+        # Where it was last placed, its key there, and how often variables had moved by then.
+        self._placed: tuple[weakref.ref[Workspace], Hashable, int] | None = None
+        self._input_types = [np.dtype(each.storage) for each in self.inputs]
+        self._output_types = [np.dtype(each.dtype) for each in self.outputs]
         self.is_repeatable = not updates
         self.trains = any(node.operation not in ("assign", "increment") for node in updates)
 
@@ -84,8 +89,12 @@ class Graph:
         """Readies it to run. Its variables may move whenever another graph is placed."""
         if context.deferred:
             context.deferred.flush_if_conflicting(self.variables, self._written)
-        workspace = gather(self.variables, self._constants).workspace
-        graph_id = self._id_in(workspace)
+        placed = self._placed
+        workspace = placed[0]() if placed and placed[2] == moves() and self.variables else None
+        if not placed or not workspace or workspace.loss:
+            count, workspace = moves(), gather(self.variables, self._constants).workspace
+            placed = self._placed = weakref.ref(workspace), self._key(), count
+        graph_id = workspace.graph_id(placed[1], self._message)
         for variable in self._written:
             variable.is_zero = False
         return workspace, graph_id
@@ -93,9 +102,9 @@ class Graph:
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Takes one step."""
         workspace, graph_id = self.place()
-        stored = [each.astype(spec.storage, copy=False) for each, spec in zip(arrays, self.inputs)]
+        stored = [each.astype(dtype, copy=False) for each, dtype in zip(arrays, self._input_types)]
         results = workspace.run(graph_id, stored, trains=self.trains, repeatable=self.is_repeatable)
-        return [each.astype(spec.dtype, copy=False) for each, spec in zip(results, self.outputs)]
+        return [each.astype(dtype, copy=False) for each, dtype in zip(results, self._output_types)]
 
     def computes_as(self, other: Graph) -> bool:
         """Whether two traces of the same code agree, but for the seeds that recurd drew."""
@@ -111,9 +120,12 @@ class Graph:
         has_constants = self._constant_keys == other._constant_keys
         return has_constants and contents(self._outline) == contents(other._outline)
 
-    def _id_in(self, workspace: Workspace) -> int:
-        keys = tuple(each.key for each in self._slots)
-        return workspace.graph_id((self._identity, keys), lambda: self._outline.message(keys))
+    def _key(self) -> Hashable:
+        # A set remembers its hash, and a tuple does not.
+        return frozenset([(self._outline, *[each.key for each in self._slots])])
+
+    def _message(self) -> graph_pb2.Graph:
+        return self._outline.message(each.key for each in self._slots)
 
 
 def _written_by(update: Node) -> list[Variable]:
@@ -131,7 +143,7 @@ def place_for_job(
     if context.deferred:
         context.deferred.flush_if_conflicting(placed, ())
     workspace = gather_for_job(placed).workspace
-    return workspace, {each: each._id_in(workspace) for each in graphs}
+    return workspace, {each: workspace.graph_id(each._key(), each._message) for each in graphs}
 
 
 class _Outline(NamedTuple):

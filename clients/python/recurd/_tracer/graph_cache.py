@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from recurd._tracer.context import revision
 from recurd._tracer.dependencies import Dependencies
@@ -16,6 +17,7 @@ from recurd._types import Shape
 from recurd.errors import InvalidArgumentError
 
 _MAX_CACHED_GRAPHS = 64
+_MAX_SHORTCUTS = 1024
 
 Build = Callable[[list[TensorSpec]], Graph]
 # The layers, losses and other objects whose code a trace runs.
@@ -34,11 +36,27 @@ class GraphCache:
         # None stands for shapes that are too free to be traced.
         self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
         self._seen: dict[Hashable, list[Shape]] = {}
+        # What callers have worked out from the graphs. It lasts until the next trace.
+        self._shortcuts: dict[Hashable, Any] = {}
         self._revision = revision()
         self._dependencies = Dependencies()
 
+    def shortcut(self, key: Hashable) -> Any:
+        """What was kept under `key`, or None."""
+        found = self._shortcuts.get(key)
+        return None if found is None or self._is_stale() else found
+
+    def keep_shortcut(self, key: Hashable, value: object) -> None:
+        if len(self._shortcuts) >= _MAX_SHORTCUTS:
+            self._shortcuts.clear()
+        self._shortcuts[key] = value
+
+    def _is_stale(self) -> bool:
+        return self._revision != revision() or self._dependencies.have_changed()
+
     def clear(self) -> None:
         self._graphs.clear()
+        self._shortcuts.clear()
         self._seen.clear()
         self._dependencies = Dependencies()
 
@@ -51,10 +69,19 @@ class GraphCache:
         roots: Roots,
     ) -> Graph:
         """The graph known by `key`, for inputs that are declared as `specs` and have `shapes`."""
-        if self._revision != revision() or self._dependencies.have_changed():
+        if self._is_stale():
             self._graphs.clear()
-        build = partial(self._trace, build, roots)
+            self._shortcuts.clear()
         exact = [tuple(shape) for shape in shapes]
+        graph: Graph | None = self._shortcuts.get((key, *exact))
+        if not graph:
+            graph = self._find(key, specs, exact, partial(self._trace, build, roots))
+            self.keep_shortcut((key, *exact), graph)
+        return graph
+
+    def _find(
+        self, key: Hashable, specs: Sequence[TensorSpec], exact: list[Shape], build: Build
+    ) -> Graph:
         any_batch = [(None, *shape[1:])[: len(shape)] for shape in exact]
         loosest = self._learn(key, any_batch) if self.learns_shapes else [s.shape for s in specs]
         try:
@@ -70,6 +97,7 @@ class GraphCache:
             self._revision = revision()  # Tracing may build layers.
 
     def _trace(self, build: Build, roots: Roots, specs: list[TensorSpec]) -> Graph:
+        self._shortcuts.clear()
         try:
             graph = build(specs)
         finally:

@@ -31,6 +31,12 @@ _MAX_NAME_BYTES = 116
 
 _lock = threading.RLock()
 _scratch: tuple[Connection, Placement] | None = None
+_moves = 0
+
+
+def moves() -> int:
+    """It rises whenever variables have gone to another workspace."""
+    return _moves
 
 
 def daemon_name(name: str) -> str:
@@ -64,6 +70,7 @@ class Placement:
 
     def merge(self, other: Placement) -> None:
         """Copies all of another's variables. If that fails, they stay where they were."""
+        global _moves
         moved = dict(other._variables)
         values = other.workspace.read(moved)
         names = [self._claim(variable) for variable in moved.values()]
@@ -77,6 +84,7 @@ class Placement:
             raise
         for name, variable in zip(names, moved.values()):
             variable.bind(self, name)
+        _moves += 1
 
     def write(self, values: Mapping[str, Array]) -> None:
         """Also in a workspace that was lost, which can be used again once all its weights are."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from recurd._arrays import is_all_finite
 from recurd._tracer.context import context, untraceable
 from recurd._tracer.operators import Operators, operator
 from recurd._types import FLOAT32, INT32, Array, Shape
@@ -28,6 +29,8 @@ MAX_AXES = 6
 _MAX_PENDING = 512
 _LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
 _KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
+# NumPy takes microseconds to work out the name of a type.
+DTYPE_NAMES = {np.dtype(name): name for name in _KINDS.values()}
 
 # Stands where a layer's name would, for the user's own loss or metric.
 SCORES = "A loss or metric of your own"
@@ -38,7 +41,11 @@ node_serials = itertools.count()
 
 def standard_dtype(dtype: Any) -> str:
     """Every float is float32 here, and every integer int32."""
+    if type(dtype) is str and dtype in _KINDS.values():
+        return dtype
     try:
+        if isinstance(dtype, np.dtype):
+            return _KINDS[dtype.kind]
         return _KINDS[np.dtype(getattr(dtype, "name", dtype)).kind]
     except (KeyError, TypeError):
         raise UnsupportedError(
@@ -280,12 +287,13 @@ def from_array(array: Array) -> Tensor:
     """The array must be float32, int32 or bool, and must not change afterwards."""
     array = np.asarray(array)  # What `numpy` gives for a scalar is not an array.
     # The daemon refuses NaN and infinity as inputs, so they travel as 0/0 and 1/0.
-    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+    if array.dtype.kind == "f" and not is_all_finite(array):
+        finite = np.isfinite(array)
         parts = [np.nan_to_num(array, nan=0, posinf=1, neginf=-1), finite.astype(array.dtype)]
         node = Node("divide", [from_array(each) for each in parts])
     else:
         node = Node("array", (), {"value": array})
-    tensor = Tensor(node, array.shape, array.dtype.name)
+    tensor = Tensor(node, array.shape, DTYPE_NAMES.get(array.dtype) or array.dtype.name)
     tensor.known = array
     return tensor
 

@@ -25,7 +25,7 @@ from recurd._transport.interrupts import interrupt_deferred
 from recurd._types import INT32
 from recurd.errors import FailedPreconditionError, InvalidArgumentError, UnsupportedError
 
-_MAX_INPUTS = 32
+MAX_INPUTS = 32
 
 # The seeds in each graph that the program chose, or that follow from one that it did.
 chosen_seeds: weakref.WeakKeyDictionary[Graph, list[int]] = weakref.WeakKeyDictionary()
@@ -255,7 +255,7 @@ def compute(wanted: Sequence[Tensor], updates: Sequence[Node]) -> None:
                 f"The tensor has no value, because its step failed: {node.attributes['cause']}",
                 "Compute it again, or read it before the gradients are applied.",
             )
-    leaves = [node for node in nodes if node.operation == "array"][:_MAX_INPUTS]
+    leaves = [node for node in nodes if node.operation == "array"][:MAX_INPUTS]
     arrays = [node.attributes["value"] for node in leaves]
     specs = [TensorSpec(each.shape, each.dtype.name, "array") for each in arrays]
     with outside_trace():

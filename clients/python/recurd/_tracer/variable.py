@@ -103,7 +103,8 @@ class Variable:
     @is_zero.setter
     def is_zero(self, value: bool) -> None:
         """Whatever writes the variable sets this."""
-        vars(self).update(_is_zero=value, version=self.version + 1)
+        self._is_zero = value
+        self.version += 1
 
     @property
     def trainable(self) -> bool:

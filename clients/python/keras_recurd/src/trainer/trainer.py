@@ -20,6 +20,7 @@ from keras_recurd.src.trainer.jobs import submit
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.passes import Inference, ScoredPass, naming_bad_data
 from keras_recurd.src.trainer.predicting import predict, predict_batches
+from keras_recurd.src.trainer.single_batches import Batch
 from recurd import _ops as ops
 from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
@@ -181,12 +182,25 @@ class Trainer(BaseTrainer):
         out: Any = None,
     ) -> Any:
         """`out` is an array or memory map to fill, or several, arranged as the outputs are."""
-        level, network = verbosity(verbose), Network(self)
+        level = verbosity(verbose)
+        is_plain = not (level or callbacks) and steps is None and out is None
+        # A batch size that is no whole number must meet its check.
+        is_plain &= batch_size is None or type(batch_size) is int
+        batch = Batch(self, "predict", (x,), ("predict", batch_size)) if is_plain else None
+        if batch and (outputs := batch.predictions()) is not None:
+            return outputs
+        network = Network(self)
         feed = _open(network, (x, None, None), batch_size, steps, predicts=True)
         hooks = Callbacks(callbacks, self, verbose=verbose, epochs=1, steps=feed.steps)
-        return predict(
-            Inference(network, feed), hooks, 0 if hooks.has_progress_bar() else level, out
-        )
+        level = 0 if hooks.has_progress_bar() else level
+        outputs = predict(Inference(network, feed), hooks, level, out)
+        if (
+            batch
+            and isinstance(feed, ArrayFeed)
+            and (feed.steps, feed.rows) == (1, feed.samples.count)
+        ):
+            batch.learn(network, feed.samples)
+        return outputs
 
     @briefly
     def predict_batches(
@@ -207,22 +221,25 @@ class Trainer(BaseTrainer):
         return_dict: bool = False,
     ) -> Any:
         self._assert_compile_called("train_on_batch")
-        binder = Binder(Network(self), class_weight=class_weight)
-        return self._returned(_score_once(binder, "train", x, y, sample_weight), return_dict)
+        return self._score_once("train", (x, y, sample_weight), class_weight, return_dict)
 
     @briefly
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         self._assert_compile_called("test_on_batch")
-        logs = _score_once(Binder(Network(self)), "test", x, y, sample_weight)
-        return self._returned(logs, return_dict)
+        return self._score_once("test", (x, y, sample_weight), None, return_dict)
 
     @briefly
     def predict_on_batch(self, x: Any) -> Any:
+        batch = Batch(self, "predict", (x,))
+        if (outputs := batch.predictions()) is not None:
+            return outputs
         network = Network(self)
         samples = Binder(network, predicts=True)(x, names=ARGUMENT_NAMES)
-        return predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
+        outputs = predict(Inference(network, _one_batch(samples)), Callbacks(None, self), 0)
+        batch.learn(network, samples)
+        return outputs
 
     def reset_states(self) -> None:
         """Zeroes the state of every stateful layer. Nothing else ever does."""
@@ -271,8 +288,23 @@ class Trainer(BaseTrainer):
         self._loss_tracker.update_state(loss, sample_weight=rows)
         return loss
 
-    def _returned(self, logs: Logs, return_dict: bool) -> Any:
-        values = [logs[name] for name in self._in_returned_order(logs)]
+    def _score_once(
+        self, mode: str, data: tuple[Any, Any, Any], class_weight: Any, return_dict: bool
+    ) -> Any:
+        batch = Batch(self, mode, (*data, class_weight))
+        if known := batch.scores():
+            return self._returned(known[0], return_dict, known[1])
+        network = Network(self)
+        samples = Binder(network, class_weight=class_weight)(*data, names=ARGUMENT_NAMES)
+        what = ScoredPass(network, mode, _one_batch(samples))
+        scores = what.begin()
+        with naming_bad_data(what), Sender(network, runs_user_code=False) as sender:
+            sender.send_epoch(what, scores)
+        batch.learn(network, samples)
+        return self._returned(scores.batch_logs(), return_dict)
+
+    def _returned(self, logs: Logs, return_dict: bool, order: list[str] | None = None) -> Any:
+        values = [logs[name] for name in order or self._in_returned_order(logs)]
         return logs if return_dict else values[0] if len(values) == 1 else values
 
     def _in_returned_order(self, names: Iterable[str]) -> list[str]:
@@ -296,12 +328,3 @@ def _open(
 def _one_batch(samples: Samples) -> ArrayFeed:
     samples.check()
     return ArrayFeed(samples, samples.count, int, None)
-
-
-def _score_once(binder: Binder, mode: str, x: Any, y: Any, weights: Any) -> Logs:
-    feed = _one_batch(binder(x, y, weights, names=ARGUMENT_NAMES))
-    what = ScoredPass(binder.network, mode, feed)
-    scores = what.begin()
-    with naming_bad_data(what), Sender(binder.network, runs_user_code=False) as sender:
-        sender.send_epoch(what, scores)
-    return scores.batch_logs()
