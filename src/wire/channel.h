@@ -86,7 +86,7 @@ struct packet {
 struct worker_settings {
     struct device_request device;
     struct log_style log;
-    uint64_t snapshot_milliseconds;
+    uint64_t snapshot_milliseconds, hang_milliseconds;
     bool is_private; /* it keeps nothing when it stops */
     bool has_disk;   /* the state directory is not in memory */
     char snapshot_directory[PATH_MAX - 64];

@@ -47,6 +47,8 @@ static bool start(struct worker *worker)
         send_failure(0, &error);
         return false;
     }
+    if (uses_speedup(worker->backend, FEATURE_STREAMS))
+        worker->scheduler.poll_steps = runner_poll;
     send_packet((struct packet){PACKET_READY, .payload_bytes = sizeof worker->report},
                 &worker->report);
     return true;
@@ -89,6 +91,13 @@ static int sooner(int milliseconds, int other)
     return milliseconds < 0 || (other >= 0 && other < milliseconds) ? other : milliseconds;
 }
 
+/* A device that is running steps is looked at again within a millisecond. */
+static bool await_work(const struct scheduler *scheduler, int writer, int milliseconds)
+{
+    int64_t pause = scheduler_pause(scheduler);
+    return pause < 0 ? await_packet(writer, milliseconds) : await_packet_briefly(writer, pause);
+}
+
 /* False if the server has gone without a word. */
 static bool serve(struct worker *worker)
 {
@@ -111,7 +120,7 @@ static bool serve(struct worker *worker)
         int due = sooner(autosave_run(worker, has_worked), claims_run(worker));
         uint64_t took = scheduler_is_idle(scheduler) ? 0 : monotonic_microseconds() - started;
         int writer = saves_run(worker, LESSER(took, MAX_SAVING_MICROSECONDS));
-        has_packet = scheduler_is_idle(scheduler) && await_packet(writer, due);
+        has_packet = scheduler_is_idle(scheduler) && await_work(scheduler, writer, due);
     }
 }
 

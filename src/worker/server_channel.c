@@ -31,6 +31,13 @@ bool await_packet(int descriptor, int milliseconds)
     return poll(waits, COUNT_OF(waits), milliseconds) > 0 && waits[0].revents;
 }
 
+bool await_packet_briefly(int descriptor, int64_t microseconds)
+{
+    struct pollfd waits[] = {{CONTROL_DESCRIPTOR, POLLIN, 0}, {descriptor, POLLIN, 0}};
+    struct timespec limit = {.tv_nsec = microseconds * 1000};
+    return ppoll(waits, COUNT_OF(waits), &limit, NULL) > 0 && waits[0].revents;
+}
+
 bool receive_packet(struct packet *packet, uint8_t *payload)
 {
     return read_all(CONTROL_DESCRIPTOR, packet, sizeof *packet) &&

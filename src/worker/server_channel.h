@@ -16,6 +16,8 @@ void send_failure(uint64_t call, const struct error *error);
 bool packet_is_waiting(void);
 /* Waits for one, or for `descriptor` to be readable, for up to so long. Either may be -1. */
 bool await_packet(int descriptor, int milliseconds);
+/* For less than a second. */
+bool await_packet_briefly(int descriptor, int64_t microseconds);
 bool receive_packet(struct packet *packet, uint8_t *payload);
 
 #endif

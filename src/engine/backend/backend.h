@@ -1,4 +1,5 @@
-/* What a device must provide. One thread calls it. Work is queued, and runs in order. */
+/* What a device must provide. One thread calls it. Work is queued, and runs in order. With
+ * FEATURE_STREAMS there are several such queues, and each call is about the one that is selected. */
 #ifndef RECURD_ENGINE_BACKEND_BACKEND_H
 #define RECURD_ENGINE_BACKEND_BACKEND_H
 
@@ -20,6 +21,8 @@ enum feature {
     FEATURE_CONVOLUTION, /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
+    FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
+    FEATURE_STREAMS,       /* workspaces run side by side */
     FEATURE_TF32,
     FEATURE_COUNT,
 };
@@ -27,10 +30,10 @@ enum feature {
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics"
+    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics", "direct-copies", "streams"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
-     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS)
+     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
 
 #define MAX_TEST_SIZES 4
 
@@ -66,6 +69,40 @@ struct device_graphs {
     bool (*launch)(struct backend *backend, void *graph, struct error *error);
     /* Launches that have been made go on. */
     void (*destroy)(struct backend *backend, void *graph);
+};
+
+enum fence_state {
+    FENCE_PENDING,
+    FENCE_PASSED,
+    FENCE_FAILED, /* waiting for it says why */
+};
+
+/* For FEATURE_STREAMS. One stream is always there, is called NULL, and is shared. */
+struct device_streams {
+    size_t scratch_bytes;        /* of device memory, that each further one must be given */
+    struct charge handle_charge; /* what the driver and its libraries keep for each */
+    /* With `follows_shared` its work comes after what is now queued on the shared stream. */
+    void *(*open)(struct backend *backend, struct span scratch, bool follows_shared,
+                  struct error *error);
+    /* Waits for it first. Afterwards the shared stream is selected. */
+    void (*close)(struct backend *backend, void *stream);
+    void (*select)(struct backend *backend, void *stream);
+    /* Neither of these waits. */
+    bool (*shared_is_idle)(struct backend *backend);
+    enum fence_state (*poll)(struct backend *backend, void *fence);
+
+    /* Kept by runtime/device_stream.c. */
+    int own_count;
+    struct shared_stream {
+        uint64_t run;   /* rises when it is found idle, so the work of an earlier run has ended */
+        bool has_steps; /* in this run */
+        const void *last_user;
+    } shared;
+};
+
+struct copy {
+    struct span to, from;
+    size_t bytes;
 };
 
 /* As in recurd.v1.CardLoad. */
@@ -116,6 +153,10 @@ struct backend {
     bool (*download)(struct backend *backend, void *to, struct span from, size_t bytes,
                      struct error *error);
     bool (*clear)(struct backend *backend, struct span span, size_t bytes, struct error *error);
+    /* For FEATURE_DIRECT_COPIES: in order, and with one call for several. A span's buffer may be
+     * pinned memory. */
+    bool (*copy_directly)(struct backend *backend, const struct copy *copies, int count,
+                          struct error *error);
 
     /* A fence is a point in the queue. Waiting for NULL waits for all of it. */
     bool (*create_fence)(struct backend *backend, void **fence, struct error *error);
@@ -124,6 +165,7 @@ struct backend {
     bool (*wait)(struct backend *backend, void *fence, struct error *error);
 
     struct device_graphs graphs;
+    struct device_streams streams;
 
     /* Sets the instruction's scratch size, and that of a FORWARD_SAVED or packed output.
      * `unprepare` follows if it has set `prepared`, even when it fails. */

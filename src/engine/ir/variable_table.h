@@ -25,6 +25,7 @@ struct variable_group {
 struct variables {
     struct backend *backend;
     struct budget *budget;
+    struct device_stream *stream;  /* that work on them is queued on */
     struct variable_group *groups; /* oldest first */
     size_t count;
     struct span halt_flag; /* an int32 that suppresses updates while it is set */

@@ -7,6 +7,7 @@
 #ifndef RECURD_ENGINE_RUNTIME_CAPTURE_H
 #define RECURD_ENGINE_RUNTIME_CAPTURE_H
 
+#include "engine/runtime/device_stream.h"
 #include "engine/runtime/execution.h"
 
 /* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
@@ -18,6 +19,7 @@ struct capture {
     struct charge charge;
     size_t nodes;                   /* as counted in a capture; 0 before the first */
     uint64_t arena, inputs, totals; /* the serials of the memory that the last step ran on */
+    uint64_t stream;                /* likewise: a graph also holds its stream's scratch memory */
     uint32_t steps_before_next_try;
     bool has_run, is_impossible;
 };
@@ -30,8 +32,7 @@ static inline bool can_replay(const struct program *program)
 
 /* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says
  * whether there is a graph to launch. */
-bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
-                     struct budget *budget);
+bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs, const struct device_stream *stream);
 /* Frees the graph; another is captured when it is due. False if there was none. */
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
 /* Likewise, but none is captured for a while. */

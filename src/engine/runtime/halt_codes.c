@@ -7,6 +7,7 @@ void halts_explain(struct workspace *workspace, const struct program *program, i
 {
     struct backend *backend = workspace->backend;
     int32_t words[2];
+    device_stream_select(&workspace->stream);
     if (!backend->download(backend, words, program->halt_flag, sizeof words, error) ||
         !backend->wait(backend, NULL, error) || !workspace_clear_halt(workspace, error))
         return;

@@ -47,6 +47,7 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
                     "The workspace already holds %d steps, which is the limit", MAX_HOLDS);
     const struct program *program = plan->program;
     struct backend *backend = workspace->backend;
+    device_stream_select(&workspace->stream);
     /* An upload may overtake replayed steps, which read the same block of inputs. */
     if (!step_buffers_check_inputs(buffers, program, error) ||
         (uses_speedup(backend, FEATURE_REPLAY) && !backend->wait(backend, NULL, error)) ||
@@ -54,7 +55,7 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !step_buffers_submit(
             buffers, program,
-            (struct submission){EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
+            (struct submission){&workspace->stream, EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
             error))
         return false;
     struct arena empty = arena_empty(&backend->memory, workspace->budget, USE_ACTIVATIONS);
@@ -87,7 +88,7 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold,
     workspace_note_updates(workspace, hold->plan->program);
     return step_buffers_submit(
         buffers, hold->plan->program,
-        (struct submission){EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL}, error);
+        (struct submission){&workspace->stream, EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL}, error);
 }
 
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error)

@@ -49,7 +49,6 @@ static bool fit_on_host(struct totals *totals, struct charge charge, struct erro
 
 bool totals_fit(struct totals *totals, const struct program *program, struct error *error)
 {
-    struct backend *backend = program->backend;
     for (uint32_t i = 0; i < program->output_count; i++)
         if (program->outputs[i]->shape.dtype != DTYPE_FLOAT32)
             return FAIL(error, ERROR_INVALID, "Cast it to float32, or leave sum_outputs unset.",
@@ -63,8 +62,17 @@ bool totals_fit(struct totals *totals, const struct program *program, struct err
     struct charge charge = totals_charge(program);
     if (charge.device_bytes == 0)
         return fit_on_host(totals, charge, error);
-    return arena_ensure(&totals->device, charge.device_bytes, error) &&
-           backend->clear(backend, arena_span(&totals->device, 0), charge.device_bytes, error);
+    totals->is_cleared = false;
+    return arena_ensure(&totals->device, charge.device_bytes, error);
+}
+
+bool totals_queue_clear_once(struct totals *totals, struct error *error)
+{
+    struct backend *backend = totals->program->backend;
+    size_t bytes = totals_charge(totals->program).device_bytes;
+    totals->is_cleared = totals->is_cleared || bytes == 0 ||
+                         backend->clear(backend, arena_span(&totals->device, 0), bytes, error);
+    return totals->is_cleared;
 }
 
 static struct span sums_from(const struct totals *totals, size_t first)

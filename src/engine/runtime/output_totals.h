@@ -10,6 +10,7 @@ struct totals {
     const struct program *program;
     /* Each output's sums and their rounding errors, and then as many zeros. */
     struct arena device;
+    bool is_cleared; /* since it was fitted */
     double *host;
     size_t host_bytes;
 };
@@ -27,6 +28,7 @@ bool totals_fit(struct totals *totals, const struct program *program, struct err
 void totals_release(struct totals *totals);
 
 /* On the device; each is queued. `first` counts the elements of the outputs before this one. */
+bool totals_queue_clear_once(struct totals *totals, struct error *error);
 bool totals_queue_reset(const struct totals *totals, struct error *error);
 bool totals_queue_add(const struct totals *totals, size_t first, int32_t count, struct span output,
                       struct error *error);

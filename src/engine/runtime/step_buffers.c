@@ -7,6 +7,9 @@
 #include <string.h>
 
 #define FLOAT_EXPONENT 0x7f800000u
+/* More than this is worth a copy engine, which works beside the arithmetic. */
+#define MAX_DIRECT_BYTES (128 * KIB)
+#define MAX_GATHERED_COPIES 8
 
 static size_t pinned_bytes(const struct program *program)
 {
@@ -138,40 +141,92 @@ bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct 
     return check_ids(program, buffers->inputs, error);
 }
 
+static bool copies_directly(const struct backend *backend, size_t bytes)
+{
+    return uses_speedup(backend, FEATURE_DIRECT_COPIES) && bytes > 0 && bytes <= MAX_DIRECT_BYTES;
+}
+
+/* Small results on their way to the pinned memory, gathered for one call. */
+struct downloads {
+    struct backend *backend;
+    int count;
+    struct copy copies[MAX_GATHERED_COPIES];
+};
+
+static bool flush(struct downloads *gathered, struct error *error)
+{
+    int count = gathered->count;
+    gathered->count = 0;
+    return count == 0 ||
+           gathered->backend->copy_directly(gathered->backend, gathered->copies, count, error);
+}
+
+static bool download(struct downloads *gathered, void *to, struct span from, size_t bytes,
+                     struct error *error)
+{
+    if (!copies_directly(gathered->backend, bytes))
+        return gathered->backend->download(gathered->backend, to, from, bytes, error);
+    gathered->copies[gathered->count++] = (struct copy){{to, 0}, from, bytes};
+    return gathered->count < MAX_GATHERED_COPIES || flush(gathered, error);
+}
+
 /* The outputs, unless they have been added to totals, and the halt flag. */
 static bool queue_results(struct step_buffers *buffers, const struct step *step,
                           struct error *error)
 {
     const struct program *program = step->program;
-    struct backend *backend = buffers->backend;
+    struct downloads gathered = {.backend = buffers->backend};
     for (size_t i = 0, offset = 0; !step->totals && i < program->output_count; i++) {
         struct value *output = program->outputs[i];
         if (!extent_has_output(step->extent, output))
             continue;
         size_t bytes = shape_bytes(output->shape);
-        if (!backend->download(backend, buffers->outputs + offset, step_locate(step, output), bytes,
-                               error))
+        if (!download(&gathered, buffers->outputs + offset, step_locate(step, output), bytes, error))
             return false;
         offset += bytes;
     }
-    return !program_can_halt(program) ||
-           backend->download(backend, buffers->halted, program->halt_flag, ELEMENT_BYTES, error);
+    return (!program_can_halt(program) ||
+            download(&gathered, buffers->halted, program->halt_flag, ELEMENT_BYTES, error)) &&
+           flush(&gathered, error);
 }
 
 /* They are never part of a graph, which other steps replay too. */
 static bool queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
                                  struct error *error)
 {
-    struct backend *backend = buffers->backend;
+    struct downloads gathered = {.backend = buffers->backend};
     struct value *const *gradient_stats = step->program->gradient_stats;
     bool ok = step_execute_gradient_stats(step, error);
     for (int i = 0; ok && i < STAT_COUNT; i++) {
         buffers->gradient_stats[i] = NAN;
         ok = !gradient_stats[i] ||
-             backend->download(backend, &buffers->gradient_stats[i],
-                               step_locate(step, gradient_stats[i]), ELEMENT_BYTES, error);
+             download(&gathered, &buffers->gradient_stats[i],
+                      step_locate(step, gradient_stats[i]), ELEMENT_BYTES, error);
     }
-    return ok;
+    return ok && flush(&gathered, error);
+}
+
+/* An upload may overtake earlier steps, so it cannot go straight to the block that a graph reads. */
+static bool queue_inputs(struct step_buffers *buffers, const struct step *step, bool is_replayed,
+                         struct error *error)
+{
+    struct backend *backend = buffers->backend;
+    size_t bytes = step->program->input_block_bytes;
+    if (bytes == 0 || step->extent == EXTENT_REMAINDER || step->inputs.buffer == buffers->inputs)
+        return true;
+    if (copies_directly(backend, bytes))
+        return backend->copy_directly(
+            backend, &(struct copy){step->inputs, {buffers->inputs, 0}, bytes}, 1, error);
+    if (!is_replayed)
+        return backend->upload(backend, step->inputs, buffers->inputs, bytes, error);
+    struct instruction copy = {.kind = INSTRUCTION_ASSIGN,
+                               .output_count = 1,
+                               .operand_count = 3,
+                               .count = (int64_t)(bytes / ELEMENT_BYTES)};
+    struct span uploaded = arena_span(&buffers->device_inputs, 0);
+    return backend->upload(backend, uploaded, buffers->inputs, bytes, error) &&
+           backend->execute(backend, &copy, (struct span[]){step->inputs, {0}, uploaded},
+                            (struct span){0}, error);
 }
 
 /* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
@@ -179,30 +234,23 @@ static bool queue_work(struct step_buffers *buffers, struct step *step,
                        struct submission submission, struct error *error)
 {
     struct backend *backend = buffers->backend;
-    size_t bytes = step->program->input_block_bytes;
     struct step replayed = *step;
-    if (submission.capture && bytes > 0)
+    if (submission.capture && step->program->input_block_bytes > 0)
         replayed.inputs = arena_span(submission.inputs, 0);
     if (!submission.capture ||
-        !capture_prepare(submission.capture, &replayed, submission.inputs, buffers->budget)) {
+        !capture_prepare(submission.capture, &replayed, submission.inputs, submission.stream)) {
         backend->counts.plain_steps += step->extent != EXTENT_REMAINDER;
-        return step_execute(step, error);
+        return queue_inputs(buffers, step, false, error) && step_execute(step, error);
     }
-    struct instruction copy = {.kind = INSTRUCTION_ASSIGN,
-                               .output_count = 1,
-                               .operand_count = 3,
-                               .count = (int64_t)(bytes / ELEMENT_BYTES)};
-    struct span operands[] = {replayed.inputs, {0}, step->inputs};
     *step = replayed;
     backend->counts.uses[FEATURE_REPLAY]++;
-    return (bytes == 0 || backend->execute(backend, &copy, operands, (struct span){0}, error)) &&
+    return queue_inputs(buffers, step, true, error) &&
            backend->graphs.launch(backend, submission.capture->graph, error);
 }
 
 static bool queue_step(struct step_buffers *buffers, const struct program *program,
                        struct submission submission, struct error *error)
 {
-    struct backend *backend = buffers->backend;
     const struct totals *totals = buffers->summing.totals;
     struct step step = {program,
                         submission.extent,
@@ -210,13 +258,8 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
                         {buffers->inputs, 0},
                         totals_are_on_device(totals) ? totals : NULL};
     bool is_held = step.extent != EXTENT_WHOLE;
-    if (program->input_block_bytes > 0 && (is_held || !backend->memory.is_host)) {
+    if (program->input_block_bytes > 0 && (is_held || !buffers->backend->memory.is_host))
         step.inputs = arena_span(is_held ? submission.inputs : &buffers->device_inputs, 0);
-        if (step.extent != EXTENT_REMAINDER &&
-            !backend->upload(backend, step.inputs, buffers->inputs, program->input_block_bytes,
-                             error))
-            return false;
-    }
     return queue_work(buffers, &step, submission, error) && queue_results(buffers, &step, error) &&
            (!buffers->wants_gradient_stats || queue_gradient_stats(buffers, &step, error));
 }
@@ -226,9 +269,12 @@ bool step_buffers_submit(struct step_buffers *buffers, const struct program *pro
 {
     struct backend *backend = buffers->backend;
     *buffers->halted = 0;
+    buffers->has_ended = false;
     struct summing summing = buffers->summing;
     bool on_device = totals_are_on_device(summing.totals);
-    if ((!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
+    device_stream_select_for_step(submission.stream);
+    if ((!on_device || totals_queue_clear_once(summing.totals, error)) &&
+        (!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
         queue_step(buffers, program, submission, error) &&
         (!(on_device && summing.reports) || totals_read(summing.totals, buffers->outputs, error)) &&
         backend->place_fence(backend, buffers->fence, error))
@@ -239,10 +285,19 @@ bool step_buffers_submit(struct step_buffers *buffers, const struct program *pro
     return false;
 }
 
+bool step_buffers_poll(struct step_buffers *buffers)
+{
+    if (buffers->has_ended)
+        return true;
+    enum fence_state state = buffers->backend->streams.poll(buffers->backend, buffers->fence);
+    buffers->has_ended = state == FENCE_PASSED;
+    return state != FENCE_PENDING;
+}
+
 bool step_buffers_wait(struct step_buffers *buffers, struct error *error)
 {
     struct summing summing = buffers->summing;
-    if (!buffers->backend->wait(buffers->backend, buffers->fence, error))
+    if (!buffers->has_ended && !buffers->backend->wait(buffers->backend, buffers->fence, error))
         return false;
     if (!summing.totals || totals_are_on_device(summing.totals) || *buffers->halted)
         return true;

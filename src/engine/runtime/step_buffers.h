@@ -16,6 +16,7 @@ struct step_buffers {
     struct backend *backend;
     struct budget *budget;
     void *fence;
+    bool has_ended;  /* the step is known to have passed it */
     uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
     int32_t *halted;
@@ -30,6 +31,7 @@ struct step_buffers {
 
 /* What a step runs on, beside its buffers. */
 struct submission {
+    struct device_stream *stream;
     enum extent extent;
     const struct arena *arena;
     const struct arena *inputs; /* where a held step's stay, or where a graph reads its own */
@@ -55,6 +57,8 @@ bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct 
 /* Queues a step and the return of its outputs. It allocates nothing, but for a graph. */
 bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
                          struct submission submission, struct error *error);
+/* With FEATURE_STREAMS: whether waiting would return at once. */
+bool step_buffers_poll(struct step_buffers *buffers);
 /* Once for each step. Afterwards `outputs` and `halted` can be read, and the buffers are idle. */
 bool step_buffers_wait(struct step_buffers *buffers, struct error *error);
 

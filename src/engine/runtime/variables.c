@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    bool shapes_only, struct error *error)
+bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only, struct error *error)
 {
+    struct backend *backend = stream->backend;
+    struct budget *budget = stream->budget;
     *variables = (struct variables){
         .backend = backend,
         .budget = budget,
+        .stream = stream,
         .flag_arena = arena_empty(&backend->memory, budget, USE_VARIABLES),
         .shapes_only = shapes_only,
     };
@@ -19,6 +21,7 @@ bool variables_open(struct variables *variables, struct backend *backend, struct
     if (!arena_ensure(&variables->flag_arena, MEMORY_ALIGNMENT, error))
         return false;
     variables->halt_flag = arena_span(&variables->flag_arena, 0);
+    device_stream_select(stream);
     return backend->clear(backend, variables->halt_flag, ELEMENT_BYTES, error);
 }
 
@@ -84,6 +87,7 @@ static bool allocate_group(const struct variables *variables, struct variable_gr
          (variables->shapes_only || arena_ensure(&group->arena, group->bytes, error));
     for (size_t i = 0; ok && !variables->shapes_only && i < group->count; i++) {
         group->variables[i].span = arena_span(&group->arena, blocks[i].address);
+        device_stream_select(variables->stream);
         ok = backend->clear(backend, group->variables[i].span, blocks[i].bytes, error);
     }
     pool_clear(&scratch);

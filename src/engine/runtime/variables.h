@@ -3,14 +3,13 @@
 #ifndef RECURD_ENGINE_RUNTIME_VARIABLES_H
 #define RECURD_ENGINE_RUNTIME_VARIABLES_H
 
-#include "engine/backend/backend.h"
 #include "engine/graph/graph.h"
 #include "engine/ir/variable_table.h"
+#include "engine/runtime/device_stream.h"
 
 #define MAX_VARIABLES 4096
 
-bool variables_open(struct variables *variables, struct backend *backend, struct budget *budget,
-                    bool shapes_only, struct error *error);
+bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only, struct error *error);
 void variables_close(struct variables *variables);
 
 /* Adds all of them, filled with zeros, or none. */

@@ -28,7 +28,8 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->budget = budget;
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
     workspace->arena = workspace->inputs = arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
-    if (variables_open(&workspace->variables, backend, budget, shapes_only, error))
+    workspace->stream = (struct device_stream){backend, .budget = budget};
+    if (variables_open(&workspace->variables, &workspace->stream, shapes_only, error))
         return workspace;
     workspace_destroy(workspace);
     return NULL;
@@ -61,6 +62,7 @@ void workspace_destroy(struct workspace *workspace)
 {
     if (!workspace)
         return;
+    device_stream_release(&workspace->stream);
     for (int i = 0; i < MAX_HOLDS; i++)
         if (workspace->holds[i].plan)
             workspace_drop_hold(workspace, &workspace->holds[i]);
@@ -118,7 +120,7 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
                       struct error *error)
 {
     const struct program *program = plan->program;
-    struct submission submission = {EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
+    struct submission submission = {&workspace->stream, EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
     if (can_replay(program))
         submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
     if (!step_buffers_check_inputs(buffers, program, error) ||
@@ -131,6 +133,7 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
 
 bool workspace_clear_halt(struct workspace *workspace, struct error *error)
 {
+    device_stream_select(&workspace->stream);
     return workspace->backend->clear(workspace->backend, workspace->variables.halt_flag,
                                      ELEMENT_BYTES, error);
 }
@@ -141,6 +144,7 @@ bool workspace_write(struct workspace *workspace, const struct variable *variabl
     struct backend *backend = workspace->backend;
     struct span to = {variable->span.buffer, variable->span.offset + offset};
     variable_note_write(variable, ++workspace->version);
+    device_stream_select(&workspace->stream);
     if (!data)
         return backend->clear(backend, to, bytes, error);
     return backend->wait(backend, NULL, error) &&
@@ -152,6 +156,7 @@ bool workspace_read(struct workspace *workspace, const struct variable *variable
 {
     struct backend *backend = workspace->backend;
     struct span from = {variable->span.buffer, variable->span.offset + offset};
+    device_stream_select(&workspace->stream);
     return backend->download(backend, data, from, bytes, error) &&
            backend->wait(backend, NULL, error);
 }

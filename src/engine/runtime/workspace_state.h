@@ -75,6 +75,7 @@ struct step_request {
 struct workspace {
     struct backend *backend;
     struct budget *budget;
+    struct device_stream stream;
     struct variables variables;
     struct arena arena;     /* shared by its plans, and as large as the largest has needed */
     struct arena inputs;    /* of a step that is replayed, or the next that is held */

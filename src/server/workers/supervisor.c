@@ -417,6 +417,7 @@ bool supervisor_start(struct supervisor *supervisor, struct error *error)
     start.settings = context->settings->worker;
     start.settings.device = supervisor->request;
     start.settings.has_disk = !context->budget->files_are_in_memory;
+    start.settings.hang_milliseconds = context->settings->hang_milliseconds;
     start.settings.device.probe_milliseconds =
         probe_milliseconds(context->settings->hang_milliseconds);
     if (supervisor->earlier)

@@ -231,6 +231,8 @@ static enum next_move advance(struct job *job)
         keep_time(job);
         return MOVE_YIELD;
     }
+    if (progress == PROGRESS_NEEDS_DEVICE)
+        return MOVE_SLEEP;
     return progress == PROGRESS_MADE ? MOVE_ON : move(job);
 }
 

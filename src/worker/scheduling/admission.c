@@ -101,6 +101,7 @@ static bool release_caches(const struct remote_budget *asking, const struct erro
         if (is_other(asking, at) && !is_in_the_way(asking, at, refusal))
             continue;
         any |= workspace_drop_captures(at->workspace);
+        any |= device_stream_evict(&at->workspace->stream);
         if (is_other(asking, at) && !at->runner)
             any |= loaded_workspace_release_step_memory(at);
     }
@@ -358,6 +359,7 @@ void give_memory_back(struct loaded_workspace *loaded, const struct step_memory 
         loaded_workspace_release_step_memory(loaded);
     }
     workspace_drop_captures(loaded->workspace);
+    device_stream_evict(&loaded->workspace->stream);
     workspace_drop_plans(loaded->workspace, 0);
     step_buffers_release(&loaded->predict_buffers);
 }

@@ -6,6 +6,13 @@
 
 /* Long enough that refilling the caches for another model is a small part of it. */
 #define SLICE_MICROSECONDS 20000
+/* Where streams overlap, a turn only feeds the device, and the others must not run dry. */
+#define FEEDING_MICROSECONDS 200
+/* A sleeping thread takes tens of microseconds to wake, which is much of a small step. After that
+ * the worker sleeps for a part of the time that it has waited, which bounds what a step loses. */
+#define POLL_MICROSECONDS 200
+#define PAUSES_IN_A_WAIT 16
+#define MAX_PAUSE_MICROSECONDS 1000
 /* How far a clock may stay behind, so that work which has just come goes first. */
 #define HEAD_START_MICROSECONDS 40000
 /* How far calls may take a user ahead before the tasks catch up. */
@@ -85,7 +92,10 @@ uint64_t task_take_times(struct task *task, uint64_t spent[ACTIVITY_COUNT])
 /* One that sleeps without a runner is waiting for memory. */
 static void begin_waiting(struct task *task, uint64_t now)
 {
-    switch_activity(task, task->is_asleep && task->runner ? WAITING_FOR_DATA : WAITING_FOR_DEVICE,
+    switch_activity(task,
+                    task->awaits_device               ? COMPUTING
+                    : task->is_asleep && task->runner ? WAITING_FOR_DATA
+                                                      : WAITING_FOR_DEVICE,
                     now);
 }
 
@@ -94,6 +104,11 @@ void scheduler_wake(struct scheduler *scheduler, struct task *task)
     if (!task->is_asleep)
         return;
     task->is_asleep = false;
+    /* It was using the device, so it has saved up no time. */
+    if (task->awaits_device) {
+        task->awaits_device = false;
+        return;
+    }
     /* What wakes it may have lain unread through another's turn. */
     begin_waiting(task,
                   scheduler->turn_began_at ? scheduler->turn_began_at : monotonic_microseconds());
@@ -166,17 +181,85 @@ static struct task *least_served(const struct scheduler *scheduler)
     return best;
 }
 
-bool scheduler_is_idle(const struct scheduler *scheduler)
+static const struct device_share *least_served_running(const struct scheduler *scheduler)
 {
-    return !scheduler->turn_began_at && !least_served(scheduler);
+    const struct device_share *least = NULL;
+    for (const struct task *task = scheduler->tasks; task; task = task->next)
+        if (task->is_running && (!least || task->share->clock < least->clock))
+            least = task->share;
+    return least;
 }
 
-/* A GPU is still running the steps that were queued last. They are waited for on their own user's
- * clock, before another's begin. */
+static struct task *next_task(const struct scheduler *scheduler)
+{
+    struct task *next = least_served(scheduler);
+    const struct device_share *running = least_served_running(scheduler);
+    return next && running && next->share->clock > running->clock + SLICE_MICROSECONDS ? NULL : next;
+}
+
+bool scheduler_is_idle(const struct scheduler *scheduler)
+{
+    return !scheduler->turn_began_at && !next_task(scheduler);
+}
+
+bool scheduler_can_suspend(const struct scheduler *scheduler, const struct task *task)
+{
+    return scheduler->poll_steps && scheduler->is_in_turn && scheduler->current == task;
+}
+
+int64_t scheduler_pause(const struct scheduler *scheduler)
+{
+    if (!least_served_running(scheduler))
+        return -1;
+    uint64_t waited = monotonic_microseconds() - scheduler->turn_ended_at;
+    return waited < POLL_MICROSECONDS
+               ? 0
+               : (int64_t)LESSER(waited / PAUSES_IN_A_WAIT, MAX_PAUSE_MICROSECONDS);
+}
+
+static void divide_idle_time(struct scheduler *scheduler, uint64_t now)
+{
+    uint64_t running = 0;
+    for (const struct task *task = scheduler->tasks; task; task = task->next)
+        running += task->is_running;
+    uint64_t each = running > 0 ? (now - scheduler->idle_since) / running : 0;
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        if (task->is_running)
+            charge(task->share, task, each);
+}
+
+/* Tasks that are awake are asked about only if they are being held back. */
+static void poll_device(struct scheduler *scheduler)
+{
+    uint64_t now = monotonic_microseconds();
+    if (scheduler->idle_since)
+        divide_idle_time(scheduler, now);
+    bool is_idle = !next_task(scheduler);
+    if (!is_idle && now - scheduler->polled_at < FEEDING_MICROSECONDS)
+        return;
+    for (struct task *task = scheduler->tasks; task; task = task->next) {
+        if (!task->is_running || !(is_idle || task->is_asleep))
+            continue;
+        struct step_progress progress = scheduler->poll_steps(task->runner);
+        task->is_running = progress.is_running;
+        if (task->awaits_device && progress.can_go_on)
+            scheduler_wake(scheduler, task);
+        uint64_t before = now;
+        now = monotonic_microseconds();
+        charge(task->share, task, now - before);
+    }
+    scheduler->polled_at = now;
+}
+
+/* A GPU with one queue is still running the steps that were queued last. They are waited for on
+ * their own user's clock, before another's begin. */
 static void hand_over(struct scheduler *scheduler)
 {
-    struct task *last = scheduler->current, *next = least_served(scheduler);
-    if (last && last->runner && next && next->share != last->share) {
+    if (scheduler->poll_steps)
+        poll_device(scheduler);
+    struct task *last = scheduler->current, *next = next_task(scheduler);
+    scheduler->idle_since = !next && least_served_running(scheduler) ? scheduler->polled_at : 0;
+    if (!scheduler->poll_steps && last && last->runner && next && next->share != last->share) {
         uint64_t started = monotonic_microseconds();
         switch_activity(last, COMPUTING, started);
         scheduler->wait_for_steps(last->runner);
@@ -187,7 +270,7 @@ static void hand_over(struct scheduler *scheduler)
     scheduler->current = next;
     if (!next)
         return;
-    scheduler->current_until = monotonic_microseconds() + SLICE_MICROSECONDS;
+    scheduler->current_until = monotonic_microseconds() + (scheduler->poll_steps ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
     scheduler->least_clock = GREATER(scheduler->least_clock, next->share->clock);
     next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
 }
@@ -203,21 +286,33 @@ static bool give_turn(struct scheduler *scheduler)
         return false;
     struct device_share *share = task->share;
     switch_activity(task, COMPUTING, started);
+    scheduler->is_in_turn = true;
     bool is_busy = task->take_turn(task);
-    uint64_t took = monotonic_microseconds() - started;
+    scheduler->is_in_turn = false;
+    scheduler->turn_ended_at = monotonic_microseconds();
+    uint64_t took = scheduler->turn_ended_at - started;
     charge(share, scheduler->current, took);
     scheduler->owed_microseconds -= LESSER(scheduler->owed_microseconds, took);
     if (scheduler->current) {
         task->is_asleep = !is_busy;
+        task->is_running = scheduler->poll_steps && task->runner;
         begin_waiting(task, started + took);
     }
     return true;
 }
 
+/* Small steps are queued several at a time, since looking for packets costs a system call. */
+static bool is_feeding(const struct scheduler *scheduler)
+{
+    const struct task *task = scheduler->current;
+    return task && task->is_running && !task->is_asleep &&
+           scheduler->turn_ended_at < scheduler->current_until;
+}
+
 void scheduler_run(struct scheduler *scheduler)
 {
     bool is_busy = give_turn(scheduler);
-    while (is_busy && scheduler->owed_microseconds > 0)
+    while (is_busy && (scheduler->owed_microseconds > 0 || is_feeding(scheduler)))
         is_busy = give_turn(scheduler);
     scheduler->owed_microseconds = 0;
 }
@@ -228,9 +323,10 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     catch_up(&share->clock, scheduler->least_clock);
     charge(share, NULL, microseconds);
     share->called_at = monotonic_microseconds();
-    const struct task *rival = least_served(scheduler);
+    const struct task *next = least_served(scheduler);
+    const struct device_share *rival = next ? next->share : least_served_running(scheduler);
     if (!rival)
         scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
-    else if (share->clock > rival->share->clock + CALL_ADVANCE_MICROSECONDS)
+    else if (share->clock > rival->clock + CALL_ADVANCE_MICROSECONDS)
         scheduler->owed_microseconds = microseconds;
 }

@@ -13,7 +13,13 @@
  * where V is the highest clock at which any user has been chosen. The same holds for T within a
  * user. New work therefore goes first, but only briefly. Unary calls run at once, and are added to
  * U afterwards. Once they have put a user 100 ms ahead of the next task's user, the tasks get as
- * much time as each further call takes, before any other call is read. */
+ * much time as each further call takes, before any other call is read.
+ *
+ * On a device whose streams overlap, the worker does not wait for one task's steps. The task sleeps
+ * until the oldest has ended, and turns last 0.2 ms. Time in which the worker has nothing to do is
+ * divided equally among the tasks whose steps are running. A user whose U is 20 ms beyond that of
+ * another user with steps running gets no turn, so that more streams do not buy more of the device.
+ */
 #ifndef RECURD_WORKER_SCHEDULING_SCHEDULER_H
 #define RECURD_WORKER_SCHEDULING_SCHEDULER_H
 
@@ -43,17 +49,29 @@ struct task {
     struct device_share *share;
     uint64_t clock;
     bool is_asleep;
+    bool awaits_device; /* set in a turn that returns false: it is woken when a step has ended */
+    bool is_running;    /* the device may not have ended its steps */
     bool is_preempted; /* it is to end at its next turn, losing nothing */
     enum activity doing;
     uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
     struct task *next;
 };
 
+struct step_progress {
+    bool can_go_on; /* without waiting for the device */
+    bool is_running;
+};
+
 struct scheduler {
     /* Waits for the steps that a task has in flight. */
     void (*wait_for_steps)(struct runner *runner);
+    /* Only for a device whose streams overlap. */
+    struct step_progress (*poll_steps)(struct runner *runner);
+    uint64_t polled_at, turn_ended_at;
+    uint64_t idle_since; /* 0 unless the worker has had nothing to do while steps ran */
     struct task *tasks; /* oldest first */
     struct task *current;
+    bool is_in_turn;
     uint64_t current_until;
     uint64_t turn_began_at; /* the latest; 0 if all have slept since */
     uint64_t least_clock;
@@ -72,6 +90,10 @@ void scheduler_wake_all(struct scheduler *scheduler);
 void scheduler_note_room(struct scheduler *scheduler);
 void scheduler_preempt(struct scheduler *scheduler, struct task *task);
 bool scheduler_is_idle(const struct scheduler *scheduler);
+/* Whether the task may now end its turn with `awaits_device`. */
+bool scheduler_can_suspend(const struct scheduler *scheduler, const struct task *task);
+/* While it is idle: the microseconds until it is to be run again for the device's sake, or -1. */
+int64_t scheduler_pause(const struct scheduler *scheduler);
 /* Whether another user has work here, or has called in the last seconds. */
 bool scheduler_serves_others(const struct scheduler *scheduler, uint32_t owner);
 

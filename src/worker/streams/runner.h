@@ -56,6 +56,7 @@ struct runner {
     /* Those from `emitted` to `completed` are applied; the rest, to `submitted`, are on the device.
      */
     uint64_t submitted, completed, emitted;
+    uint64_t awaited_since; /* when the oldest of those was first found unfinished, or 0 */
     struct step_in_flight steps_in_flight[MAX_STEPS_IN_FLIGHT];
     /* The last step to be retired, if no totals that include it have gone into the replies. */
     struct unreported {
@@ -77,6 +78,7 @@ enum progress {
     PROGRESS_STEP,       /* a step was started: let another stream have its turn */
     PROGRESS_NEEDS_DATA, /* or a command */
     PROGRESS_NEEDS_ROOM, /* for results: send the replies */
+    PROGRESS_NEEDS_DEVICE, /* to end a step: the scheduler wakes the task then */
 };
 
 static inline uint64_t runner_depth(const struct runner *runner)

@@ -27,6 +27,7 @@ static void complete_oldest(struct runner *runner)
     struct step_in_flight *pending = step_in_flight_at(runner, runner->completed);
     struct error error;
     bool waited = step_buffers_wait(pending->buffers, &error);
+    runner->awaited_since = 0;
     if (waited && !*pending->buffers->halted) {
         workspace->applied.sequence = pending->sequence;
         workspace->applied.step += pending->trains;
@@ -47,6 +48,41 @@ void runner_wait_for_steps(struct runner *runner)
 {
     while (runner->completed < runner->submitted)
         complete_oldest(runner);
+}
+
+/* Steps end in order, so one question about the newest may answer for all. */
+struct step_progress runner_poll(struct runner *runner)
+{
+    if (runner->completed == runner->submitted ||
+        !uses_speedup(runner->worker->backend, FEATURE_STREAMS))
+        return (struct step_progress){.can_go_on = true};
+    struct step_buffers *oldest = step_in_flight_at(runner, runner->completed)->buffers;
+    struct step_buffers *newest = step_in_flight_at(runner, runner->submitted - 1)->buffers;
+    if (!step_buffers_poll(newest))
+        return (struct step_progress){runner->emitted < runner->completed ||
+                                          (oldest != newest && step_buffers_poll(oldest)),
+                                      .is_running = true};
+    for (uint64_t step = runner->completed; step < runner->submitted; step++)
+        step_in_flight_at(runner, step)->buffers->has_ended |= newest->has_ended;
+    return (struct step_progress){.can_go_on = true};
+}
+
+/* Whether the oldest step is left to run while the worker does other things. A runner that has
+ * failed is being emptied. The server notices a hung device only by the worker's silence, so after
+ * half of --hang-timeout the worker waits. */
+static bool leaves_step_running(struct runner *runner)
+{
+    struct worker *worker = runner->worker;
+    if (!scheduler_can_suspend(&worker->scheduler, runner->task) ||
+        runner->failure.code != ERROR_NONE ||
+        step_buffers_poll(step_in_flight_at(runner, runner->completed)->buffers))
+        return false;
+    uint64_t now = monotonic_microseconds();
+    if (runner->awaited_since == 0)
+        runner->awaited_since = now;
+    runner->task->awaits_device =
+        (now - runner->awaited_since) / 1000 < worker->settings.hang_milliseconds / 2;
+    return runner->task->awaits_device;
 }
 
 /* A command's first Result has its types. Each set of totals starts another. */
@@ -77,6 +113,8 @@ static bool begin_result(struct runner *runner, const struct step_in_flight *pen
 enum progress step_retire(struct runner *runner, struct replies *replies)
 {
     if (runner->emitted == runner->completed) {
+        if (leaves_step_running(runner))
+            return PROGRESS_NEEDS_DEVICE;
         complete_oldest(runner);
         return PROGRESS_MADE;
     }
@@ -117,6 +155,7 @@ bool step_report_totals(struct runner *runner)
     struct error ignored;
     if (owed.summed_steps == 0 || runner->failure.code == ERROR_INTERNAL)
         return false;
+    device_stream_select(&runner->loaded->workspace->stream);
     bool queued = totals_read(&runner->loaded->totals, pending->buffers->outputs, &ignored);
     if (!backend->wait(backend, NULL, &ignored) || !queued)
         return false;

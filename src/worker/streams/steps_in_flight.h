@@ -13,6 +13,8 @@ enum progress step_retire(struct runner *runner, struct replies *replies);
  * that were applied. False if there are none to send. */
 bool step_report_totals(struct runner *runner);
 
+/* Does not wait. Without FEATURE_STREAMS it knows of nothing that is running. */
+struct step_progress runner_poll(struct runner *runner);
 /* Waits for the steps in flight. */
 void runner_wait_for_steps(struct runner *runner);
 

@@ -456,6 +456,8 @@ static bool run_one_step(struct stream *stream)
             if (!send_reply(stream))
                 return false;
             break;
+        case PROGRESS_NEEDS_DEVICE:
+            return false;
         case PROGRESS_NEEDS_DATA:
             /* The steps before data that ends early may have totals to send. */
             if (stream->ended && runner->failure.code == ERROR_NONE &&

@@ -52,6 +52,9 @@ static void save_if_due(struct worker *worker, struct loaded_workspace *loaded, 
                                                    worker->settings.snapshot_milliseconds;
     if ((!is_quiet(loaded, now) && !is_overdue) || now < loaded->retry_save_at)
         return;
+    /* A model in a long step only seems quiet, and waiting for that would hold up the others. */
+    if (loaded->runner && !is_overdue && runner_poll(loaded->runner).is_running)
+        return;
     if (loaded->runner)
         runner_wait_for_steps(loaded->runner);
     struct save_request request = {loaded, .is_required = is_overdue, .on_end = saved};

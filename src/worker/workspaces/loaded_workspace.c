@@ -78,6 +78,8 @@ void loaded_workspaces_trim_if_idle(struct worker *worker)
 {
     uint64_t now = monotonic_microseconds();
     for (struct loaded_workspace *at = worker->loaded_workspaces; at; at = at->next)
-        if (!at->runner && now >= at->used_at + KEEP_BUFFERS_MICROSECONDS)
+        if (!at->runner && now >= at->used_at + KEEP_BUFFERS_MICROSECONDS) {
             release_step_buffers(at);
+            device_stream_release(&at->workspace->stream);
+        }
 }

@@ -62,7 +62,7 @@ void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp st
 
 /* Frees the step buffers and totals that its last runner has left. False if there were none. */
 bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded);
-/* Frees the step buffers of those that have not been used for some seconds. */
+/* Frees the step buffers and device streams of those that have not been used for some seconds. */
 void loaded_workspaces_trim_if_idle(struct worker *worker);
 
 #endif

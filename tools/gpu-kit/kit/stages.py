@@ -16,6 +16,8 @@ SPEEDUPS = [
     "convolution",
     "replay",
     "device-metrics",
+    "direct-copies",
+    "streams",
 ]
 # The fake driver computes with plain loops, and would take an hour over the larger workloads.
 FAKE_CUDA_WORKLOADS = ["stateful", "mlp-once"]

@@ -8,8 +8,10 @@
 #include "engine/backend/cuda/memory.h"
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/probe.h"
+#include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/cuda/status.h"
+#include "engine/backend/cuda/streams.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,8 +22,6 @@
 #define CONTEXT_HOST_BYTES (192 * MIB)
 /* A sleeping thread takes tens of microseconds to wake, which is much of a small step. */
 #define POLL_MICROSECONDS 200
-/* What cuBLAS asks for on Hopper; it would otherwise allocate during a step. */
-#define CUBLAS_WORKSPACE_BYTES (32 * MIB)
 
 extern const unsigned char recurd_fatbin[];
 
@@ -92,25 +92,17 @@ static void close_cuda(struct backend *backend)
 {
     struct cuda *cuda = (struct cuda *)backend;
     const struct nvidia *api = &cuda->api;
-    if (cuda->compute)
-        api->cuStreamSynchronize(cuda->compute);
+    cuda_wait_for_every_stream(cuda);
     cuda_stop_measuring(cuda);
     if (cuda->no_dropout)
         api->cudnnDestroyDropoutDescriptor(cuda->no_dropout);
-    if (cuda->cudnn)
-        api->cudnnDestroy(cuda->cudnn);
-    if (cuda->cublas)
-        api->cublasDestroy(cuda->cublas);
-    if (cuda->cublas_workspace)
-        api->cuMemFree(cuda->cublas_workspace);
+    cuda_close_streams(cuda);
     if (cuda->module)
         api->cuModuleUnload(cuda->module);
     if (cuda->uploaded)
         api->cuEventDestroy(cuda->uploaded);
     if (cuda->transfer)
         api->cuStreamDestroy(cuda->transfer);
-    if (cuda->compute)
-        api->cuStreamDestroy(cuda->compute);
     if (cuda->context)
         api->cuDevicePrimaryCtxRelease(cuda->device);
     gpu_set_allowance(&cuda->backend, 0, NULL);
@@ -205,6 +197,7 @@ static struct feature_support support(enum feature feature)
         [FEATURE_PERSISTENT] = {.test_units = {12, 50, 80, MAX_PERSISTENT_UNITS}},
         [FEATURE_CONVOLUTION] = {.name = "cuDNN's convolution"},
         [FEATURE_REPLAY] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
+        [FEATURE_STREAMS] = {.test_units = {12}},
         [FEATURE_TF32] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
     };
     struct feature_support answer = features[feature];
@@ -232,6 +225,9 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
 {
     int driver, count;
     struct gpu gpu;
+    /* Streams that share one of the card's queues wait for each other. It has 8 unless told. */
+    if (options.speedups >> FEATURE_STREAMS & 1)
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
     if (!load_driver(&cuda->api, &driver, options.diagnosis, error) ||
         !count_gpus(cuda, options.ordinal, &count, error) ||
         !read_gpu(cuda, options.ordinal, &gpu, error) ||
@@ -265,7 +261,6 @@ static bool open_queues(struct cuda *cuda, struct error *error)
         DRIVER(cuda, error, cuDevicePrimaryCtxSetFlags, cuda->device, CU_CTX_SCHED_BLOCKING_SYNC) &&
         DRIVER(cuda, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->device) &&
         DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
-        DRIVER(cuda, error, cuStreamCreate, &cuda->compute, CU_STREAM_NON_BLOCKING) &&
         DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
         DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
         DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
@@ -274,22 +269,11 @@ static bool open_queues(struct cuda *cuda, struct error *error)
     return ok;
 }
 
-/* Setting cuBLAS's stream resets its workspace, so that comes second. Its default mathematics is
- * true float32. The room is checked first, because on a full GPU cuDNN says only INTERNAL_ERROR.
- */
+/* cuBLAS's default mathematics is true float32. */
 static bool open_handles(struct cuda *cuda, struct error *error)
 {
-    struct device_memory *memory = &cuda->backend.memory;
-    return memory->check_room(memory, CUBLAS_WORKSPACE_BYTES, error) &&
-           CUBLAS(cuda, error, cublasCreate, &cuda->cublas) &&
-           CUBLAS(cuda, error, cublasSetStream, cuda->cublas, cuda->compute) &&
+    return cuda_open_streams(cuda, error) &&
            CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas, CUBLAS_DEFAULT_MATH) &&
-           DRIVER(cuda, error, cuMemAlloc, &cuda->cublas_workspace, CUBLAS_WORKSPACE_BYTES) &&
-           CUBLAS(cuda, error, cublasSetWorkspace, cuda->cublas,
-                  (void *)cuda->cublas_workspace, // NOLINT(performance-no-int-to-ptr)
-                  CUBLAS_WORKSPACE_BYTES) &&
-           CUDNN(cuda, error, cudnnCreate, &cuda->cudnn) &&
-           CUDNN(cuda, error, cudnnSetStream, cuda->cudnn, cuda->compute) &&
            CUDNN(cuda, error, cudnnCreateDropoutDescriptor, &cuda->no_dropout) &&
            CUDNN(cuda, error, cudnnSetDropoutDescriptor, cuda->no_dropout, cuda->cudnn, 0, NULL, 0,
                  0);
@@ -311,6 +295,7 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
         .upload = upload,
         .download = download,
         .clear = clear,
+        .copy_directly = cuda_copy_directly,
         .create_fence = create_fence,
         .destroy_fence = destroy_fence,
         .place_fence = place_fence,

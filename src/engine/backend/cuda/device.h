@@ -6,6 +6,13 @@
 #include "engine/backend/gpu/gpu.h"
 #include "engine/backend/gpu/queue.h"
 
+struct cuda_stream {
+    CUstream queue;
+    cudnnHandle_t cudnn;
+    void *cublas_workspace;
+    struct cuda_stream *next;
+};
+
 struct cuda {
     struct backend backend;
     struct pending_updates updates;
@@ -20,13 +27,15 @@ struct cuda {
     } nvml;
     size_t headroom_bytes;
     CUcontext context;
-    CUstream compute, transfer; /* uploads have a stream of their own, to overlap arithmetic */
-    CUevent uploaded;
+    struct cuda_stream shared; /* those of workspaces follow it in a list */
+    const struct cuda_stream *selected, *cublas_stream;
+    CUstream compute;    /* the selected stream's */
+    cudnnHandle_t cudnn; /* likewise */
+    CUstream transfer;   /* uploads have a stream of their own, to overlap arithmetic */
+    CUevent uploaded, handed_over;
     CUmodule module;
     CUfunction kernels[KERNEL_COUNT];
     cublasHandle_t cublas;
-    CUdeviceptr cublas_workspace;
-    cudnnHandle_t cudnn;
     cudnnDropoutDescriptor_t no_dropout;
 };
 

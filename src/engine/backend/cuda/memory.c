@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/status.h"
+#include "engine/backend/cuda/streams.h"
 
 static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
 {
@@ -45,6 +46,8 @@ static void release_pinned(struct backend *backend, void *memory, size_t bytes)
 static void wipe(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct cuda *cuda = (struct cuda *)memory;
+    if (cuda->shared.next)
+        cuda_wait_for_every_stream(cuda);
     cuda->api.cuMemsetD32Async(device_address(span), 0, bytes / ELEMENT_BYTES, cuda->compute);
     cuda->api.cuStreamSynchronize(cuda->compute);
 }

@@ -1,6 +1,7 @@
 #include "engine/backend/cuda/queue.h"
 
 #include "engine/backend/cuda/status.h"
+#include "engine/backend/cuda/streams.h"
 
 static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                    int64_t groups, void **buffers)
@@ -33,7 +34,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
         .count = (int64_t)p.rows * p.columns,
         .params.strided = {.rank = 2, .dims = {p.rows, p.columns}, .strides = {{0, 1}}}};
     if ((p.bias.buffer && !LAUNCH(queue, rearrange, repeat_bias, 0, p.out.span, p.bias)) ||
-        !choose_math(cuda, queue->error))
+        !cuda_bind_cublas(cuda, queue->error) || !choose_math(cuda, queue->error))
         return false;
     const float one = 1, keep = p.bias.buffer ? 1 : 0;
     cublasOperation_t on_right = p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -53,4 +54,26 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error)
 {
     return (struct gpu_queue){launch, multiply, &cuda->backend, &cuda->updates, error};
+}
+
+bool cuda_copy_directly(struct backend *backend, const struct copy *copies, int count,
+                        struct error *error)
+{
+    struct gpu_queue queue = cuda_queue((struct cuda *)backend, error);
+    backend->counts.uses[FEATURE_DIRECT_COPIES]++;
+    while (count > 0) {
+        struct kernel_args args = {0};
+        struct span tensors[KERNEL_TENSORS];
+        int used = 0;
+        for (; count > 0 && used < KERNEL_TENSORS; count--, copies++) {
+            int32_t elements = (int32_t)(copies->bytes / ELEMENT_BYTES);
+            args.table.counts[used / 2] = elements;
+            args.count = GREATER(args.count, elements);
+            tensors[used++] = copies->to;
+            tensors[used++] = copies->from;
+        }
+        if (!gpu_launch(&queue, KERNEL_copy_several, args, 0, tensors, used))
+            return false;
+    }
+    return true;
 }

@@ -6,4 +6,7 @@
 
 struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error);
 
+bool cuda_copy_directly(struct backend *backend, const struct copy *copies, int count,
+                        struct error *error);
+
 #endif

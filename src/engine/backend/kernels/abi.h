@@ -52,6 +52,7 @@
     X(optimize)                                                                                    \
     X(optimize_group)                                                                              \
     X(assign)                                                                                      \
+    X(copy_several) \
     X(increment)                                                                                   \
     X(accumulate)                                                                                  \
     CONVOLUTION_KERNEL_LIST(X)                                                                     \
@@ -229,6 +230,7 @@ struct kernel_args {
     union {
         struct tensor_group group; /* optimize_group */
         struct fused_program fused;
+        int32_t counts[KERNEL_TENSORS / 2]; /* copy_several */
     } table;
 };
 

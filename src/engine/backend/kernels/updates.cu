@@ -63,6 +63,23 @@ KERNEL(assign)
         to[i] = from[i];
 }
 
+#define COPY_PAIR(pair, to, from)                                                                  \
+    FOR_EACH_ITEM(i, args.table.counts[pair])                                                      \
+        TENSOR(uint32_t, to)[i] = TENSOR(uint32_t, from)[i]
+
+/* Up to eight pairs of to[counts[pair]] and from[counts[pair]]. */
+KERNEL(copy_several)
+{
+    COPY_PAIR(0, 0, 1);
+    COPY_PAIR(1, 2, 3);
+    COPY_PAIR(2, 4, 5);
+    COPY_PAIR(3, 6, 7);
+    COPY_PAIR(4, 8, 9);
+    COPY_PAIR(5, 10, 11);
+    COPY_PAIR(6, 12, 13);
+    COPY_PAIR(7, 14, 15);
+}
+
 /* counter[] | halt */
 KERNEL(increment)
 {

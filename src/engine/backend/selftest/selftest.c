@@ -3,6 +3,7 @@
 #include "engine/backend/cpu/backend.h"
 #include "engine/backend/selftest/operations.h"
 #include "engine/backend/selftest/recurrent.h"
+#include "engine/backend/selftest/streams.h"
 
 #include <string.h>
 
@@ -77,7 +78,7 @@ static bool check_pages(struct backend *backend, struct backend *cpu, struct err
     return compare(backend, cpu, &spec, error);
 }
 
-static bool check_basic(struct backend *backend, struct backend *cpu, struct error *error)
+static bool check_basic(struct backend *backend, struct backend *cpu, comparison *by, struct error *error)
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
@@ -101,7 +102,7 @@ static bool check_basic(struct backend *backend, struct backend *cpu, struct err
         INPUTS({"bias", SHAPE(11)}, {"mean", SHAPE(11)}, {"variance", SHAPE(11)},
                {"count", COUNTER}, {"stored", SCALAR_SHAPE}, {"scale", SCALAR_SHAPE},
                {"scale mean", SCALAR_SHAPE}, {"scale variance", SCALAR_SHAPE})};
-    return compare(backend, cpu, &spec, error);
+    return by(backend, cpu, &spec, error);
 }
 
 /* The second step starts the totals again, so they must forget the first. */
@@ -152,7 +153,9 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_CONVOLUTION] = "The library's convolution",
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
-                                        [FEATURE_TF32] = "TF32"};
+                                        [FEATURE_DIRECT_COPIES] = "Copying by kernels",
+[FEATURE_STREAMS] = "Running models side by side",
+[FEATURE_TF32] = "TF32"};
     const char *own = backend->support(feature).name;
     return own ? own : names[feature];
 }
@@ -163,11 +166,16 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
 {
     if (feature == FEATURE_DEVICE_METRICS)
         return check_totals(backend, cpu, error);
+    if (feature == FEATURE_DIRECT_COPIES)
+        return check_direct_copies(backend, cpu, error);
+    if (feature == FEATURE_STREAMS)
+        return check_basic(backend, cpu, compare_side_by_side, error) &&
+               check_recurrent(backend, cpu, compare_side_by_side, feature, error);
     if (feature == FEATURE_VIRTUAL_MEMORY)
-        return check_pages(backend, cpu, error) && check_basic(backend, cpu, error);
+        return check_pages(backend, cpu, error) && check_basic(backend, cpu, compare, error);
     bool rounds = feature == FEATURE_BASIC || feature == FEATURE_TF32;
     if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER) &&
-         !check_basic(backend, cpu, error)) ||
+         !check_basic(backend, cpu, compare, error)) ||
         (rounds && !check_large_product(backend, cpu, error)))
         return false;
     bool is_later = feature == FEATURE_REPLAY || feature == FEATURE_TF32;

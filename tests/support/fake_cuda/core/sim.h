@@ -199,7 +199,7 @@ void sim_poison(void *memory, size_t bytes);
 /* queue.c: streams, and the work waiting on them. */
 
 #define SIM_DEFAULT_STREAM 0
-#define SIM_MAX_STREAMS 64
+#define SIM_MAX_STREAMS 72
 #define SIM_MAX_ACCESSES 16
 
 /* A point in time: for each stream, the sequence number of the last work ordered before it. */

@@ -54,12 +54,30 @@ static void run_launch(void *job)
     sim_ruin_context(CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+/* With unified addressing a kernel reaches pinned memory by the host's own pointer. */
+static CUresult bind_pinned(struct launch *launch, struct sim_work *work, int index,
+                            CUdeviceptr buffer)
+{
+    CUdeviceptr address = buffer + launch->args.offsets[index];
+    SIM_REQUIRE(sim_find_spanning(SIM_PINNED_MEMORY, buffer) ==
+                    sim_find_spanning(SIM_PINNED_MEMORY, address),
+                CUDA_ERROR_ILLEGAL_ADDRESS, "the offset of tensor %d leaves its buffer", index);
+    SIM_REQUIRE(address % sizeof(float) == 0, CUDA_ERROR_MISALIGNED_ADDRESS,
+                "tensor %d is not aligned to 4 bytes", index);
+    work->accesses[work->access_count++] =
+        (struct sim_access){"the pinned memory", address, sizeof(float), SIM_TOUCHES};
+    launch->buffers[index] = (char *)(uintptr_t)buffer;
+    return CUDA_SUCCESS;
+}
+
 /* A launch does not say how long its tensors are, so only the first element is checked here. */
 static CUresult bind_tensor(struct launch *launch, struct sim_work *work, int index,
                             CUdeviceptr buffer)
 {
     static const char *const names[] = {KERNEL_BUFFERS(TENSOR_NAME)};
     CUdeviceptr address = buffer + launch->args.offsets[index];
+    if (sim_find_spanning(SIM_PINNED_MEMORY, buffer))
+        return bind_pinned(launch, work, index, buffer);
     char *bytes = sim_use(work, names[index], address, sizeof(float), SIM_TOUCHES);
     if (!bytes)
         return CUDA_ERROR_ILLEGAL_ADDRESS;

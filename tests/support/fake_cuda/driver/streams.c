@@ -44,6 +44,20 @@ CUresult cuStreamSynchronize(CUstream hStream)
     return sim.sticky_error;
 }
 
+/* Asking finishes nothing, so a stream is busy until the host has waited for its work. */
+CUresult cuStreamQuery(CUstream hStream)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    int stream = sim_find_stream(hStream);
+    if (stream < 0)
+        return CUDA_ERROR_INVALID_HANDLE;
+    CUresult error = sim_forbid_in_capture(stream, "querying");
+    if (!error)
+        error = sim_forbid_unsafe_call();
+    struct sim_clock clock = sim_stream_clock(stream);
+    return error ? error : sim_has_reached(&clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
 CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags)
 {
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
