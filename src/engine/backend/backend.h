@@ -1,5 +1,6 @@
 /* What a device must provide. One thread calls it. Work is queued, and runs in order. With
- * FEATURE_STREAMS there are several such queues, and each call is about the one that is selected. */
+ * FEATURE_STREAMS there are several such queues, and each call is about the one that is selected.
+ */
 #ifndef RECURD_ENGINE_BACKEND_BACKEND_H
 #define RECURD_ENGINE_BACKEND_BACKEND_H
 
@@ -30,10 +31,12 @@ enum feature {
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics", "direct-copies", "streams"
+    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics",  \
+        "direct-copies", "streams"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
-     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
+     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS |             \
+     1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
 
 #define MAX_TEST_SIZES 4
 

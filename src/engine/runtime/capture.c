@@ -92,12 +92,14 @@ static void try_to_capture(struct capture *capture, const struct step *step, str
 
 /* A step's first run is never captured, since libraries load and allocate in it. Nor is its first
  * on other memory, which may change again at once. */
-bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs, const struct device_stream *stream)
+bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
+                     const struct device_stream *stream)
 {
     struct budget *budget = stream->budget;
     uint64_t totals = step->totals ? step->totals->device.serial : 0;
     if (!capture->has_run || capture->arena != step->arena->serial ||
-        capture->inputs != inputs->serial || capture->totals != totals || capture->stream != stream->serial) {
+        capture->inputs != inputs->serial || capture->totals != totals ||
+        capture->stream != stream->serial) {
         capture_release(capture, step->program->backend, budget);
         capture->arena = step->arena->serial;
         capture->inputs = inputs->serial;

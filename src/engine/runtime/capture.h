@@ -32,7 +32,8 @@ static inline bool can_replay(const struct program *program)
 
 /* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says
  * whether there is a graph to launch. */
-bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs, const struct device_stream *stream);
+bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
+                     const struct device_stream *stream);
 /* Frees the graph; another is captured when it is due. False if there was none. */
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
 /* Likewise, but none is captured for a while. */

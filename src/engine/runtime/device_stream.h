@@ -1,9 +1,9 @@
 /* The stream of its device that a workspace's work is queued on.
  *
- * Workspaces take turns on the device's shared stream, which costs nothing. One that finds another's
- * steps still running there opens a stream of its own, so that the two run side by side. That takes
- * memory, so like a captured graph it is on the ledger, is taken only if it is free, and is given
- * up when memory is short. Without it the workspace goes on sharing. */
+ * Workspaces take turns on the device's shared stream, which costs nothing. One that finds
+ * another's steps still running there opens a stream of its own, so that the two run side by side.
+ * That takes memory, so like a captured graph it is on the ledger, is taken only if it is free, and
+ * is given up when memory is short. Without it the workspace goes on sharing. */
 #ifndef RECURD_ENGINE_RUNTIME_DEVICE_STREAM_H
 #define RECURD_ENGINE_RUNTIME_DEVICE_STREAM_H
 
@@ -18,8 +18,8 @@ struct device_stream {
     struct budget *budget;
     void *own; /* NULL while it shares */
     struct span scratch;
-    uint64_t serial;      /* of `own`, which no other stream of this process has; or 0 */
-    uint64_t shared_run;  /* the shared stream's `run` when it last queued work there */
+    uint64_t serial;     /* of `own`, which no other stream of this process has; or 0 */
+    uint64_t shared_run; /* the shared stream's `run` when it last queued work there */
     uint32_t tries_to_skip;
 };
 

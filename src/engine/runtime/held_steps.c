@@ -53,10 +53,10 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
         (uses_speedup(backend, FEATURE_REPLAY) && !backend->wait(backend, NULL, error)) ||
         !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
-        !step_buffers_submit(
-            buffers, program,
-            (struct submission){&workspace->stream, EXTENT_FORWARD, &workspace->arena, &workspace->inputs, NULL},
-            error))
+        !step_buffers_submit(buffers, program,
+                             (struct submission){&workspace->stream, EXTENT_FORWARD,
+                                                 &workspace->arena, &workspace->inputs, NULL},
+                             error))
         return false;
     struct arena empty = arena_empty(&backend->memory, workspace->budget, USE_ACTIVATIONS);
     *hold = (struct hold){plan, handle, workspace->version, empty, empty};
@@ -86,9 +86,10 @@ bool workspace_resume(struct workspace *workspace, const struct hold *hold,
                     " read it and was held",
                     stale->name, hold->handle);
     workspace_note_updates(workspace, hold->plan->program);
-    return step_buffers_submit(
-        buffers, hold->plan->program,
-        (struct submission){&workspace->stream, EXTENT_REMAINDER, &hold->arena, &hold->inputs, NULL}, error);
+    return step_buffers_submit(buffers, hold->plan->program,
+                               (struct submission){&workspace->stream, EXTENT_REMAINDER,
+                                                   &hold->arena, &hold->inputs, NULL},
+                               error);
 }
 
 struct hold *workspace_find_hold(struct workspace *workspace, uint64_t handle, struct error *error)

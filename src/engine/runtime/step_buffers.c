@@ -181,7 +181,8 @@ static bool queue_results(struct step_buffers *buffers, const struct step *step,
         if (!extent_has_output(step->extent, output))
             continue;
         size_t bytes = shape_bytes(output->shape);
-        if (!download(&gathered, buffers->outputs + offset, step_locate(step, output), bytes, error))
+        if (!download(&gathered, buffers->outputs + offset, step_locate(step, output), bytes,
+                      error))
             return false;
         offset += bytes;
     }
@@ -200,13 +201,14 @@ static bool queue_gradient_stats(struct step_buffers *buffers, const struct step
     for (int i = 0; ok && i < STAT_COUNT; i++) {
         buffers->gradient_stats[i] = NAN;
         ok = !gradient_stats[i] ||
-             download(&gathered, &buffers->gradient_stats[i],
-                      step_locate(step, gradient_stats[i]), ELEMENT_BYTES, error);
+             download(&gathered, &buffers->gradient_stats[i], step_locate(step, gradient_stats[i]),
+                      ELEMENT_BYTES, error);
     }
     return ok && flush(&gathered, error);
 }
 
-/* An upload may overtake earlier steps, so it cannot go straight to the block that a graph reads. */
+/* An upload may overtake earlier steps, so it cannot go straight to the block that a graph reads.
+ */
 static bool queue_inputs(struct step_buffers *buffers, const struct step *step, bool is_replayed,
                          struct error *error)
 {

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only, struct error *error)
+bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only,
+                    struct error *error)
 {
     struct backend *backend = stream->backend;
     struct budget *budget = stream->budget;

@@ -9,7 +9,8 @@
 
 #define MAX_VARIABLES 4096
 
-bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only, struct error *error);
+bool variables_open(struct variables *variables, struct device_stream *stream, bool shapes_only,
+                    struct error *error);
 void variables_close(struct variables *variables);
 
 /* Adds all of them, filled with zeros, or none. */

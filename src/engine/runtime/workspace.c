@@ -120,7 +120,8 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
                       struct error *error)
 {
     const struct program *program = plan->program;
-    struct submission submission = {&workspace->stream, EXTENT_WHOLE, &workspace->arena, &workspace->inputs, NULL};
+    struct submission submission = {&workspace->stream, EXTENT_WHOLE, &workspace->arena,
+                                    &workspace->inputs, NULL};
     if (can_replay(program))
         submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
     if (!step_buffers_check_inputs(buffers, program, error) ||

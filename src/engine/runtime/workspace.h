@@ -31,7 +31,8 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
                       struct error *error);
 bool workspace_clear_halt(struct workspace *workspace, struct error *error);
 
-/* Each follows all its queued work, and is done with `data` on return. Writing NULL writes zeros. */
+/* Each follows all its queued work, and is done with `data` on return. Writing NULL writes zeros.
+ */
 bool workspace_write(struct workspace *workspace, const struct variable *variable, size_t offset,
                      const void *data, size_t bytes, struct error *error);
 bool workspace_read(struct workspace *workspace, const struct variable *variable, size_t offset,

@@ -194,7 +194,8 @@ static struct task *next_task(const struct scheduler *scheduler)
 {
     struct task *next = least_served(scheduler);
     const struct device_share *running = least_served_running(scheduler);
-    return next && running && next->share->clock > running->clock + SLICE_MICROSECONDS ? NULL : next;
+    return next && running && next->share->clock > running->clock + SLICE_MICROSECONDS ? NULL
+                                                                                       : next;
 }
 
 bool scheduler_is_idle(const struct scheduler *scheduler)
@@ -270,7 +271,8 @@ static void hand_over(struct scheduler *scheduler)
     scheduler->current = next;
     if (!next)
         return;
-    scheduler->current_until = monotonic_microseconds() + (scheduler->poll_steps ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
+    scheduler->current_until = monotonic_microseconds() +
+                               (scheduler->poll_steps ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
     scheduler->least_clock = GREATER(scheduler->least_clock, next->share->clock);
     next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
 }

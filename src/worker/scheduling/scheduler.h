@@ -51,7 +51,7 @@ struct task {
     bool is_asleep;
     bool awaits_device; /* set in a turn that returns false: it is woken when a step has ended */
     bool is_running;    /* the device may not have ended its steps */
-    bool is_preempted; /* it is to end at its next turn, losing nothing */
+    bool is_preempted;  /* it is to end at its next turn, losing nothing */
     enum activity doing;
     uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
     struct task *next;
@@ -69,7 +69,7 @@ struct scheduler {
     struct step_progress (*poll_steps)(struct runner *runner);
     uint64_t polled_at, turn_ended_at;
     uint64_t idle_since; /* 0 unless the worker has had nothing to do while steps ran */
-    struct task *tasks; /* oldest first */
+    struct task *tasks;  /* oldest first */
     struct task *current;
     bool is_in_turn;
     uint64_t current_until;

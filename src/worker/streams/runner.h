@@ -75,9 +75,9 @@ struct runner {
 
 enum progress {
     PROGRESS_MADE,
-    PROGRESS_STEP,       /* a step was started: let another stream have its turn */
-    PROGRESS_NEEDS_DATA, /* or a command */
-    PROGRESS_NEEDS_ROOM, /* for results: send the replies */
+    PROGRESS_STEP,         /* a step was started: let another stream have its turn */
+    PROGRESS_NEEDS_DATA,   /* or a command */
+    PROGRESS_NEEDS_ROOM,   /* for results: send the replies */
     PROGRESS_NEEDS_DEVICE, /* to end a step: the scheduler wakes the task then */
 };
 

@@ -346,8 +346,8 @@ TEST(speedups_save_launches_and_change_no_result)
     assert_int_equal(fake_cuda_persistent_passes() + fake_cuda_graph_launches(), 0);
     assert_int_equal(train_with(1u << FEATURE_FUSED_OPTIMIZER, &fast), launches - 2);
     assert_memory_equal(&plain, &fast, sizeof plain);
-    /* The copy of its inputs. */
-    assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 1);
+    /* The copies of its inputs and of its results. */
+    assert_int_equal(train_with(DEFAULT_SPEEDUPS, &fast), 2);
     assert_true(fake_cuda_persistent_passes() > 0 && fake_cuda_graph_launches() > 0);
     assert_memory_equal(&plain, &fast, sizeof plain);
     train_with(1u << FEATURE_TF32, &fast);

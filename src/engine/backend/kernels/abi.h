@@ -52,7 +52,7 @@
     X(optimize)                                                                                    \
     X(optimize_group)                                                                              \
     X(assign)                                                                                      \
-    X(copy_several) \
+    X(copy_several)                                                                                \
     X(increment)                                                                                   \
     X(accumulate)                                                                                  \
     CONVOLUTION_KERNEL_LIST(X)                                                                     \

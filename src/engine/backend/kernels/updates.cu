@@ -65,7 +65,7 @@ KERNEL(assign)
 
 #define COPY_PAIR(pair, to, from)                                                                  \
     FOR_EACH_ITEM(i, args.table.counts[pair])                                                      \
-        TENSOR(uint32_t, to)[i] = TENSOR(uint32_t, from)[i]
+    TENSOR(uint32_t, to)[i] = TENSOR(uint32_t, from)[i]
 
 /* Up to eight pairs of to[counts[pair]] and from[counts[pair]]. */
 KERNEL(copy_several)

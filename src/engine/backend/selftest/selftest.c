@@ -78,7 +78,8 @@ static bool check_pages(struct backend *backend, struct backend *cpu, struct err
     return compare(backend, cpu, &spec, error);
 }
 
-static bool check_basic(struct backend *backend, struct backend *cpu, comparison *by, struct error *error)
+static bool check_basic(struct backend *backend, struct backend *cpu, comparison *by,
+                        struct error *error)
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(37, 19)}, {"kernel", SHAPE(19, 11)}, {"labels", IDS(37)}),
@@ -154,8 +155,8 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_DIRECT_COPIES] = "Copying by kernels",
-[FEATURE_STREAMS] = "Running models side by side",
-[FEATURE_TF32] = "TF32"};
+                                        [FEATURE_STREAMS] = "Running models side by side",
+                                        [FEATURE_TF32] = "TF32"};
     const char *own = backend->support(feature).name;
     return own ? own : names[feature];
 }

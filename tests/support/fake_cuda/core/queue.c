@@ -228,6 +228,7 @@ static void free_work(struct sim_work *work)
 void sim_finish(const struct sim_clock *clock)
 {
     const char *caller = sim.call;
+    sim_outlast_stall(clock);
     for (struct queue *queue = latest_ready(clock); queue; queue = latest_ready(clock)) {
         struct sim_work *work = take_first(queue);
         sim.call = work->call;

@@ -267,6 +267,13 @@ bool sim_finish_users(uint64_t address, uint64_t bytes); /* false if there were 
 void sim_finish_all(void);
 void sim_abandon_all(void);
 
+/* stall.c: work that does not end while a file exists. */
+
+/* Before the stream's next work is queued. */
+void sim_stall_if_asked(int stream);
+bool sim_is_stalled(const struct sim_clock *clock);
+void sim_outlast_stall(const struct sim_clock *clock);
+
 /* capture.c: work set aside for a graph. */
 
 #define SIM_EVERY_STREAM (-1)

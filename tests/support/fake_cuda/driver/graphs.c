@@ -116,6 +116,7 @@ static CUresult replay(struct graph *graph, int stream)
             dropped = work;
     }
     sim_stream_wait(stream, &graph->last_launch);
+    sim_stall_if_asked(stream);
     for (const struct sim_work *work = graph->recording.first; work; work = work->next)
         if (work != dropped)
             sim_enqueue(stream, work, sim_copy_job(work));

@@ -133,7 +133,7 @@ CUresult cuEventQuery(CUevent hEvent)
         return CUDA_ERROR_INVALID_HANDLE;
     if (sim_forbid_unsafe_call())
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (!event->was_polled && !sim_has_reached(&event->clock)) {
+    if (sim_is_stalled(&event->clock) || (!event->was_polled && !sim_has_reached(&event->clock))) {
         event->was_polled = true;
         return CUDA_ERROR_NOT_READY;
     }
