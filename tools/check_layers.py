@@ -42,7 +42,7 @@ LAYERS = """
     src/engine/compiler/*
     src/engine/graph
     src/engine/graph/ops/*
-    src/engine/backend/cpu/*  src/engine/backend/cuda  src/engine/backend/opencl
+    src/engine/backend/cpu/*  src/engine/backend/cuda/*  src/engine/backend/opencl
     src/engine/backend/gpu
     src/engine/backend
     src/engine/ir

@@ -245,7 +245,7 @@ def test_a_gpu_that_another_program_fills_names_a_batch_too(make_daemon, tmp_pat
     daemon = make_daemon(device="fake_cuda", environment=environment).start()
     with Wire(daemon.address) as wire:
         widener = Widener(wire, "sum")
-        held.write_text(str(136 * MIB))
+        held.write_text(str(164 * MIB))
         error = refusal(widener.predict, 100)
         assert "is full" in error.statement
         rows = error.largest_batch
@@ -255,10 +255,10 @@ def test_a_gpu_that_another_program_fills_names_a_batch_too(make_daemon, tmp_pat
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-@pytest.mark.parametrize(("flags", "limit_mib"), [([], 160), (["--device-memory", "120M"], 120)])
+@pytest.mark.parametrize(("flags", "limit_mib"), [([], 188), (["--device-memory", "120M"], 120)])
 def test_the_cap_rises_when_another_program_frees_memory(make_daemon, tmp_path, flags, limit_mib):
     held = tmp_path / "held"
-    held.write_text(str(136 * MIB))
+    held.write_text(str(148 * MIB))
     environment = {
         "RECURD_FAKE_CUDA_MEMORY": str(256 * MIB),
         "RECURD_FAKE_CUDA_OCCUPIED": str(held),
@@ -266,7 +266,7 @@ def test_the_cap_rises_when_another_program_frees_memory(make_daemon, tmp_path, 
     daemon = make_daemon(*flags, device="fake_cuda", environment=environment).start()
     with Wire(daemon.address) as wire:
         large = declaration("big", [100 * MIB // 4])
-        with refused(Code.RESOURCE_EXHAUSTED, "of 24.0 MiB is free"):
+        with refused(Code.RESOURCE_EXHAUSTED, "of 40.0 MiB is free"):
             wire.workspace(large)
         held.write_text("0")
         wire.workspace(large)

@@ -128,7 +128,7 @@ def test_auto_tries_the_gpu_again_with_its_next_worker(make_daemon, tmp_path):
     (tmp_path / "held").write_text(str(4096 * MIB - 560 * MIB))
     settings = fake_cuda_settings(HOST_MEMORY=50 * MIB, OCCUPIED=tmp_path / "held")
     daemon = make_daemon("--device", "auto", device="fake_cuda", environment=settings).start()
-    (tmp_path / "held").write_text(str(4096 * MIB - 544 * MIB))
+    (tmp_path / "held").write_text(str(4096 * MIB - 516 * MIB))
     connection = daemon.connect()
     with pytest.warns(recurd.DeviceWarning, match="Using the CPU"):
         assert_trains()

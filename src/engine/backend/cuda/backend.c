@@ -7,9 +7,9 @@
 #include "engine/backend/cuda/graphs.h"
 #include "engine/backend/cuda/memory.h"
 #include "engine/backend/cuda/nvml.h"
-#include "engine/backend/cuda/probe.h"
 #include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
+#include "engine/backend/cuda/search/probe.h"
 #include "engine/backend/cuda/status.h"
 #include "engine/backend/cuda/streams.h"
 

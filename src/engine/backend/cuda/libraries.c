@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "engine/backend/cuda/library_search.h"
+#include "engine/backend/cuda/search/library_search.h"
 #include "engine/backend/gpu/dynamic_loading.h"
 
 #include <dlfcn.h>

@@ -2,7 +2,7 @@
 
 #if __has_include(<nvml.h>)
 #include "base/util.h"
-#include "engine/backend/cuda/library_search.h"
+#include "engine/backend/cuda/search/library_search.h"
 
 /* Drivers 535.43 to 535.86 give larger records for the latest form of the list of processes. */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS

@@ -123,7 +123,7 @@ bool cuda_open_streams(struct cuda *cuda, struct error *error)
         .select = select_stream,
         .shared_is_idle = shared_is_idle,
         .poll = poll_fence};
-    if (!memory->check_room(memory, CUBLAS_WORKSPACE_BYTES_FROM_HOPPER, error) ||
+    if (!memory->check_room(memory, bytes, error) ||
         !CUBLAS(cuda, error, cublasCreate, &cuda->cublas) ||
         !DRIVER(cuda, error, cuEventCreate, &cuda->handed_over, CU_EVENT_DISABLE_TIMING))
         return false;

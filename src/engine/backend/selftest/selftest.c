@@ -243,8 +243,9 @@ static enum check_outcome check_one(struct backend *backend, struct backend *cpu
     if (check_feature(backend, cpu, feature, error))
         return CHECK_DONE;
     /* A full GPU is not a wrong one. If it is full, the test graphs after virtual memory's say so.
-     */
-    if (error->code == ERROR_EXHAUSTED && feature != FEATURE_VIRTUAL_MEMORY)
+     * One that only lacks room for more streams can be used. */
+    if (error->code == ERROR_EXHAUSTED && feature != FEATURE_VIRTUAL_MEMORY &&
+        feature != FEATURE_STREAMS)
         return CHECK_FAILED;
     selftest_switch_off(backend, feature, error->statement);
     if (feature == FEATURE_BASIC)

@@ -1,9 +1,9 @@
-#include "engine/backend/cuda/probe.h"
+#include "engine/backend/cuda/search/probe.h"
 
 #include "base/io.h"
 #include "base/text.h"
-#include "engine/backend/cuda/library_search.h"
 #include "engine/backend/cuda/probe_command.h"
+#include "engine/backend/cuda/search/library_search.h"
 
 #include <errno.h>
 #include <fcntl.h>

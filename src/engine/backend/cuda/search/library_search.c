@@ -1,4 +1,4 @@
-#include "engine/backend/cuda/library_search.h"
+#include "engine/backend/cuda/search/library_search.h"
 
 #include "base/text.h"
 #include "base/util.h"
