@@ -69,6 +69,11 @@ static void accept_call(void *server, struct connection *connection)
     dispatch_accept(&((struct server *)server)->calls, connection);
 }
 
+static bool take_ticket(void *server, const char *ticket, int socket)
+{
+    return dispatch_ticket(&((struct server *)server)->calls, ticket, socket);
+}
+
 static void identify_waiting_calls(void *calls)
 {
     dispatch_identify_waiting(calls);
@@ -118,6 +123,7 @@ static void join_transport(struct server *server)
                                                .listeners = &server->listeners,
                                                .events = &server->events,
                                                .accept_call = accept_call,
+.take_ticket = take_ticket,
                                                .on_arrival = start_watching,
                                                .owner = server};
     /* Field by field, so that the message's pages stay untouched until they are needed. */

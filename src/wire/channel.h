@@ -35,6 +35,7 @@ enum packet_kind {
     /* All those above are answered by worker/calls.c. */
     PACKET_RUN_JOB, /* answered when the job leaves; payload: its plan; `step` is its checkpoint */
     PACKET_OPEN_STREAM, /* answered when the stream ends; `region` and `request_slots` */
+    PACKET_OPEN_LINK,   /* answered when the link ends; `request_slots` */
 
     PACKET_START,          /* first of all; payload: worker_start */
     PACKET_STOP,           /* park every workspace, and exit */
@@ -44,6 +45,7 @@ enum packet_kind {
     PACKET_END_STREAM,     /* the client has sent its last message */
     PACKET_CANCEL_STREAM,  /* nobody is listening any more */
     PACKET_PREEMPT_STREAM, /* another user needs its room; its client is to go on with a new one */
+    PACKET_YIELD_LINK,     /* others are waiting, so it is to end after its call */
     PACKET_SAVE_JOB,
     PACKET_STOP_JOB, /* after saving it */
 
@@ -69,6 +71,7 @@ enum packet_kind {
     PACKET_CAP,        /* the device's memory may now be taken up to `step` bytes */
     PACKET_JOB_EVENT,  /* payload: job_event */
     PACKET_JOB_POINTS, /* payload: step_point, several times */
+    PACKET_TAKE_SOCKET, /* of the link that is `call`; it comes with the answer */
 };
 
 struct packet {

@@ -87,6 +87,7 @@ static bool ledger_is_valid(const struct packet *packet, const void *payload)
         return bytes == sizeof *charge && (unsigned)charge->use < USE_COUNT;
     case PACKET_DURABLE:
     case PACKET_CAP:
+    case PACKET_TAKE_SOCKET:
         return bytes == 0;
     case PACKET_JOB_EVENT:
         return bytes == sizeof *event && (unsigned)event->kind <= JOB_EVENT_WARNING &&

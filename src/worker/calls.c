@@ -301,7 +301,8 @@ static bool dispatch(struct call *call, const struct packet *packet)
     return request && handlers[packet->kind].handle(call, request);
 }
 
-void answer_call(struct worker *worker, const struct packet *packet)
+/* The response is in `worker->response`, unless it is to come later. */
+static bool run(struct worker *worker, const struct packet *packet, struct call *outcome)
 {
     struct call call = {.worker = worker, .pool = {.limit_bytes = UNPACKED_CALL_BYTES}};
     uint64_t started = monotonic_microseconds();
@@ -328,6 +329,26 @@ void answer_call(struct worker *worker, const struct packet *packet)
         malloc_trim(0);
     scheduler_charge_call(&worker->scheduler, owner_of(packet->workspace.text),
                           monotonic_microseconds() - started);
+    *outcome = call;
+    return ok;
+}
+
+bool run_prediction_call(struct worker *worker, struct workspace_id id, size_t *bytes,
+                         struct error *error)
+{
+    struct call call;
+    struct packet packet = {PACKET_PREDICT, (uint32_t)*bytes, .workspace = id};
+    bool ok = run(worker, &packet, &call);
+    *bytes = call.response_bytes;
+    if (!ok)
+        *error = call.error;
+    return ok;
+}
+
+void answer_call(struct worker *worker, const struct packet *packet)
+{
+    struct call call;
+    bool ok = run(worker, packet, &call);
     if (ok && !call.is_answered_later)
         send_packet(
             (struct packet){PACKET_REPLY, (uint32_t)call.response_bytes, .call = packet->call},

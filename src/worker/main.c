@@ -7,6 +7,7 @@
 #include "worker/calls.h"
 #include "worker/device.h"
 #include "worker/jobs/jobs.h"
+#include "worker/links.h"
 #include "worker/scheduling/admission.h"
 #include "worker/scheduling/fair_shares.h"
 #include "worker/scheduling/scheduler.h"
@@ -75,13 +76,15 @@ static void answer_ping(struct worker *worker)
 static void take_packet(struct worker *worker, const struct packet *packet)
 {
     enum packet_kind kind = packet->kind;
+    if (kind == PACKET_DELETE_WORKSPACE || kind == PACKET_PARK_WORKSPACE)
+        links_close(worker, packet->workspace);
     if (kind < PACKET_RUN_JOB)
         answer_call(worker, packet);
     else if (kind == PACKET_PING)
         answer_ping(worker);
     else if (kind == PACKET_RUN_JOB || kind == PACKET_SAVE_JOB || kind == PACKET_STOP_JOB)
         job_receive(worker, packet);
-    else
+    else if (!link_receive(worker, packet))
         stream_receive(worker, packet);
 }
 
@@ -116,8 +119,10 @@ static bool serve(struct worker *worker)
             has_packet = false;
             has_worked = true;
         }
+        has_worked |= links_read(worker);
         scheduler_run(scheduler);
-        int due = sooner(autosave_run(worker, has_worked), claims_run(worker));
+        int due = links_run(worker);
+        due = sooner(due, sooner(autosave_run(worker, has_worked), claims_run(worker)));
         uint64_t took = scheduler_is_idle(scheduler) ? 0 : monotonic_microseconds() - started;
         int writer = saves_run(worker, LESSER(took, MAX_SAVING_MICROSECONDS));
         has_packet = scheduler_is_idle(scheduler) && await_work(scheduler, writer, due);
@@ -138,6 +143,7 @@ static bool park_everything(struct worker *worker, bool discard)
     error_set(&reason, ERROR_UNAVAILABLE, "Try again when it has been started again.",
               "The daemon is shutting down");
     streams_abort(worker, NULL, &reason);
+    links_leave(worker);
     bool all_saved = true;
     while (worker->loaded_workspaces) {
         if (!discard && loaded_workspace_park(worker, worker->loaded_workspaces, &error))

@@ -1,8 +1,15 @@
 #include "worker/server_channel.h"
 
+#include "base/descriptors.h"
 #include "base/io.h"
 
+#include <assert.h>
 #include <poll.h>
+
+enum { WAIT_FOR_SERVER, WAIT_FOR_CALLER, FIRST_SOCKET };
+
+static struct pollfd waits[FIRST_SOCKET + MAX_STREAMS] = {{CONTROL_DESCRIPTOR, POLLIN, 0}};
+static nfds_t wait_count = FIRST_SOCKET;
 
 static bool write_packet(int descriptor, const struct packet *packet, const void *payload)
 {
@@ -27,8 +34,44 @@ bool packet_is_waiting(void)
 
 bool await_packet(int descriptor, int milliseconds)
 {
-    struct pollfd waits[] = {{CONTROL_DESCRIPTOR, POLLIN, 0}, {descriptor, POLLIN, 0}};
-    return poll(waits, COUNT_OF(waits), milliseconds) > 0 && waits[0].revents;
+    waits[WAIT_FOR_CALLER] = (struct pollfd){descriptor, POLLIN, 0};
+    return poll(waits, wait_count, milliseconds) > 0 && waits[WAIT_FOR_SERVER].revents;
+}
+
+void socket_watch(int socket)
+{
+    assert(wait_count < COUNT_OF(waits));
+    waits[wait_count++] = (struct pollfd){socket, POLLIN, 0};
+}
+
+static struct pollfd *wait_for_socket(int socket)
+{
+    struct pollfd *wait = &waits[FIRST_SOCKET];
+    while (wait->fd != socket)
+        wait++;
+    return wait;
+}
+
+void socket_unwatch(int socket)
+{
+    struct pollfd *wait = wait_for_socket(socket);
+    *wait = waits[--wait_count];
+}
+
+bool socket_take_readiness(int socket)
+{
+    struct pollfd *wait = wait_for_socket(socket);
+    bool is_ready = wait->revents != 0;
+    wait->revents = 0;
+    return is_ready;
+}
+
+int ask_for_socket(uint64_t call)
+{
+    struct error answer;
+    if (!write_packet(LEDGER_DESCRIPTOR, &(struct packet){PACKET_TAKE_SOCKET, .call = call}, NULL))
+        return -1;
+    return receive_with_descriptor(LEDGER_DESCRIPTOR, &answer, sizeof answer);
 }
 
 bool await_packet_briefly(int descriptor, int64_t microseconds)

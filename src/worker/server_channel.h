@@ -14,10 +14,19 @@ void report_durable(struct workspace_id id, uint64_t step);
 void send_packet(struct packet packet, const void *payload);
 void send_failure(uint64_t call, const struct error *error);
 bool packet_is_waiting(void);
-/* Waits for one, or for `descriptor` to be readable, for up to so long. Either may be -1. */
+/* Waits for one, or for `descriptor` or a watched socket to be readable, for up to so long. Either
+ * may be -1. */
 bool await_packet(int descriptor, int milliseconds);
 /* For less than a second. */
 bool await_packet_briefly(int descriptor, int64_t microseconds);
 bool receive_packet(struct packet *packet, uint8_t *payload);
+
+/* The socket of the link that is this call, or -1. */
+int ask_for_socket(uint64_t call);
+/* For up to MAX_STREAMS at a time. */
+void socket_watch(int socket);
+void socket_unwatch(int socket);
+/* True once, if the last look for a packet found it readable. */
+bool socket_take_readiness(int socket);
 
 #endif

@@ -14,6 +14,7 @@ struct worker {
     struct device_report report;
     struct loaded_workspace *loaded_workspaces;
     struct stream *streams; /* oldest first */
+    struct link *links;
     struct scheduler scheduler;
     struct claims claims;
     struct saves saves;

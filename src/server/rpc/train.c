@@ -1,12 +1,9 @@
 /* Train: moves messages between gRPC and the stream's slots. Only the first is unpacked here. */
 #include "server/rpc/worker_calls.h"
-#include "server/transport/call_admission.h"
 #include "server/workers/placement.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-#define STREAM_BYTES ((REPLY_SLOTS + MIN_REQUEST_SLOTS) * MAX_MESSAGE_BYTES + STREAM_BUFFER_BYTES)
 
 /* A Train call's slots, and its counts of messages. */
 struct stream {
@@ -120,11 +117,8 @@ static bool take_slots(struct call *call, struct error *error)
 {
     struct stream *stream = call->state;
     struct stream_slots *all = &call->server->streams;
-    if (!stream_slots_have_room(all, error))
-        return false;
-    uint32_t extra =
-        admission_take_extra(call, MAX_MESSAGE_BYTES, MAX_REQUEST_SLOTS - MIN_REQUEST_SLOTS);
-    return stream_slots_take(all, MIN_REQUEST_SLOTS + extra, &stream->slots, error);
+    return stream_slots_have_room(all, error) &&
+           stream_slots_take(all, stream_request_slots(call), &stream->slots, error);
 }
 
 static void return_slots(struct call *call)

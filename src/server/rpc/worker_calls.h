@@ -13,4 +13,9 @@ void worker_call_end(struct call *call);
 /* The method's `cancelled`, or a part of it. */
 void worker_call_cancelled(struct call *call);
 
+/* What a stream or a link holds with the fewest request slots. */
+#define STREAM_BYTES ((REPLY_SLOTS + MIN_REQUEST_SLOTS) * MAX_MESSAGE_BYTES + STREAM_BUFFER_BYTES)
+/* Takes room for as many more as can be spared, and returns how many it has in all. */
+uint32_t stream_request_slots(struct call *call);
+
 #endif

@@ -23,6 +23,8 @@ struct method {
     /* It is served from its connection's own room, so it works when all else is full. */
     bool is_reserved;
     bool is_open_to_all; /* it needs no user */
+    /* It only makes other calls faster. Unless room is plentiful, it gets an empty response. */
+    bool is_optional;
     size_t stream_bytes; /* what a stream holds beside a request and a response */
     /* The rest are optional, and but for `server_stopping` are called only after `start`. */
     /* A later message, or NULL after the last. */
@@ -32,6 +34,8 @@ struct method {
     /* Ends it without loss, since another user needs its room. By default it is interrupted. */
     void (*preempt)(struct call *call);
     void (*server_stopping)(struct call *call);
+    /* A connection has brought TICKET_BYTES (wire/link.h). True if it keeps the socket. */
+    bool (*take_socket)(struct call *call, const char *ticket, int socket);
     void (*destroy)(struct call *call);
     /* From its start to its end: several times a second, and when what it awaits may have come.
      * Returning false ends the call with the error. */

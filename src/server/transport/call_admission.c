@@ -96,9 +96,50 @@ static bool is_within_stream_quota(const struct calls *calls, const struct user 
     return false;
 }
 
+static bool has_turned_clients_away(const struct calls *calls)
+{
+    uint64_t turned_away_at = calls->connections->turned_away_at;
+    return turned_away_at && uv_now(calls->loop) - turned_away_at < CONTENDED_MILLISECONDS;
+}
+
+/* With the call, half of the streams' room, of its connection's calls and of its user's quota would
+ * still be free. */
+static bool has_room_to_spare(const struct call *call)
+{
+    const struct calls *calls = call->calls;
+    const struct connection *connection = call->connection;
+    uint64_t quota = quota_of(calls->users, call->caller.user).streams;
+    uint64_t used =
+        calls->budget->share_used[SHARE_STREAMS] + CALL_BYTES + call->method->stream_bytes;
+    return !calls->waiting && !budget_is_short(calls->budget) && !has_turned_clients_away(calls) &&
+           connection->limits.share == SHARE_CONNECTIONS && !connection->is_evicted &&
+           2 * connection->calls <= connection->limits.max_calls &&
+           2 * used <= calls->budget->share_limit[SHARE_STREAMS] &&
+           (quota == 0 || 2 * admission_streams_held(calls, call->caller.user) <= quota);
+}
+
+bool admission_wants_room_of(const struct call *call)
+{
+    const struct calls *calls = call->calls;
+    uint64_t quota = quota_of(calls->users, call->caller.user).streams;
+    return admission_is_contended(calls) || budget_is_short(calls->budget) ||
+           (quota > 0 && admission_streams_held(calls, call->caller.user) >= quota);
+}
+
+static void poll_optional_calls(struct calls *calls)
+{
+    for (struct call *call = calls->first; call; call = call->next)
+        if (call->started && call->method->is_optional)
+            call_poll(call);
+}
+
 void admission_enter(struct call *call)
 {
     const struct connection *connection = call->connection;
+    if (call->method->is_optional && !has_room_to_spare(call)) {
+        call_respond(call, NULL);
+        return;
+    }
     fair_note_call(call);
     bool in_overflow = (connection->limits.share == SHARE_OVERFLOW || connection->is_evicted) &&
                        !call->method->is_reserved;
@@ -118,6 +159,8 @@ void admission_enter(struct call *call)
     *end = call;
     call->is_waiting = true;
     admission_admit_waiting(call->calls);
+    if (call->is_waiting && call->method->stream_bytes)
+        poll_optional_calls(call->calls);
 }
 
 uint32_t admission_take_extra(struct call *call, size_t unit_bytes, uint32_t most)
@@ -161,9 +204,7 @@ bool admission_is_contended(const struct calls *calls)
     for (const struct call *call = calls->first; call; call = call->next)
         if (call->waits_for_memory)
             return true;
-    uint64_t turned_away_at = calls->connections->turned_away_at;
-    return calls->waiting ||
-           (turned_away_at && uv_now(calls->loop) - turned_away_at < CONTENDED_MILLISECONDS);
+    return calls->waiting || has_turned_clients_away(calls);
 }
 
 uint32_t admission_count_waiting(const struct calls *calls)

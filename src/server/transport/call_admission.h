@@ -27,6 +27,8 @@ void admission_watch(struct calls *calls);
 
 /* Whether clients are waiting for what others hold. */
 bool admission_is_contended(const struct calls *calls);
+/* Whether an optional call should end as soon as it can. */
+bool admission_wants_room_of(const struct call *call);
 uint32_t admission_count_waiting(const struct calls *calls);
 uint64_t admission_streams_held(const struct calls *calls, const struct user *user);
 

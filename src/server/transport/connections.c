@@ -1,8 +1,11 @@
 #include "server/transport/connections.h"
 
+#include "wire/link.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -103,10 +106,26 @@ void connection_note_end_of_call(struct connection *connection)
         shut_down(connection);
 }
 
+/* Such a connection is not for gRPC. Its call has taken the room for it. */
+static bool pass_on_ticket(struct connection *connection)
+{
+    const struct connections *connections = connection->connections;
+    char ticket[TICKET_BYTES];
+    if (!connection->is_unix || connection->has_sent ||
+        recv(connection->socket, ticket, sizeof ticket, MSG_PEEK) != sizeof ticket ||
+        memcmp(ticket, TICKET_PREFIX, strlen(TICKET_PREFIX)) != 0 ||
+        recv(connection->socket, ticket, sizeof ticket, 0) != sizeof ticket)
+        return false;
+    int duplicate = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
+    if (duplicate >= 0 && !connections->take_ticket(connections->owner, ticket, duplicate))
+        close(duplicate);
+    return true;
+}
+
 static void socket_changed(uv_poll_t *poll, int status, int events)
 {
     struct connection *connection = poll->data;
-    if (status != 0 || (events & UV_DISCONNECT)) {
+    if (status != 0 || (events & UV_DISCONNECT) || pass_on_ticket(connection)) {
         cut(connection);
         return;
     }

@@ -49,6 +49,8 @@ struct connections {
     struct events *events;
     /* The connection is ready for a call, and none is awaited on it. */
     void (*accept_call)(void *owner, struct connection *connection);
+    /* A connection has begun with a link's ticket. True if the callee keeps the socket. */
+    bool (*take_ticket)(void *owner, const char *ticket, int socket);
     /* connections_watch now has work to do. */
     void (*on_arrival)(void *owner);
     void *owner;

@@ -100,6 +100,15 @@ void dispatch_accept(struct calls *calls, struct connection *connection)
     assert(result == GRPC_CALL_OK);
 }
 
+bool dispatch_ticket(struct calls *calls, const char *ticket, int socket)
+{
+    for (struct call *call = calls->first; call; call = call->next)
+        if (call->started && !call->finished && call->method->take_socket &&
+            call->method->take_socket(call, ticket, socket))
+            return true;
+    return false;
+}
+
 void dispatch_check_callers(struct calls *calls)
 {
     struct error error;

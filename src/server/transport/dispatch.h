@@ -15,5 +15,7 @@ void dispatch_identify_waiting(struct calls *calls);
 void dispatch_check_callers(struct calls *calls);
 /* Ends those that have not been admitted, and tells the handlers of the rest. */
 void dispatch_shut_down(struct calls *calls);
+/* False if no call has given out that ticket. Otherwise that call owns the socket. */
+bool dispatch_ticket(struct calls *calls, const char *ticket, int socket);
 
 #endif

@@ -21,6 +21,8 @@ struct worker_request {
     bool (*on_slot_filled)(void *owner, const struct packet *packet);
     /* `error` is NULL for success. Neither it nor the response outlives the call. */
     void (*on_end)(void *owner, const struct error *error, const uint8_t *response, size_t bytes);
+    /* For a link: its client's socket, which the caller closes. -1 after the first time. */
+    int (*give_socket)(void *owner);
     bool is_unheard; /* no client will learn how it ends */
     uint64_t call;
     struct lease *lease;

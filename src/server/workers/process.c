@@ -1,5 +1,6 @@
 #include "server/workers/process.h"
 
+#include "base/descriptors.h"
 #include "server/system/restart.h"
 #include "wire/validation.h"
 
@@ -123,6 +124,17 @@ void process_answer(struct process *process, const struct error *answer)
 {
     process->awaits_answer = false;
     write_parts(process, &process->ledger, answer, sizeof *answer, NULL, 0);
+}
+
+/* The worker has read every earlier answer, so libuv holds nothing that this could overtake. */
+void process_answer_with(struct process *process, int descriptor)
+{
+    const struct error granted = {.code = ERROR_NONE};
+    uv_os_fd_t socket;
+    process->awaits_answer = false;
+    if (uv_fileno((uv_handle_t *)&process->ledger.pipe, &socket) != 0 ||
+        !send_with_descriptor(socket, &granted, sizeof granted, descriptor))
+        process_answer(process, &granted);
 }
 
 bool process_awaits_answer(const struct process *process)

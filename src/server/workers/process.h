@@ -43,6 +43,8 @@ void process_send(struct process *process, struct packet packet, const void *pay
 
 /* ERROR_NONE grants what the last packet on the ledger's descriptor asked. */
 void process_answer(struct process *process, const struct error *answer);
+/* Grants it, and sends a duplicate of the descriptor too if the system allows. */
+void process_answer_with(struct process *process, int descriptor);
 bool process_awaits_answer(const struct process *process);
 
 #endif

@@ -6,7 +6,7 @@
 
 struct stream_slots {
     int file;
-    uint32_t count;
+    uint32_t count; /* with the links, which have regions of their own */
     bool is_taken[MAX_STREAMS];
 };
 

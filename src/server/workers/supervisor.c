@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define AVOID_MILLISECONDS 60000
 
@@ -240,6 +241,19 @@ static void take_job_packet(struct supervisor *supervisor, const struct packet *
         process_answer(supervisor->process, &answer);
 }
 
+static bool pass_socket(struct supervisor *supervisor, uint64_t call)
+{
+    const struct worker_request *request = supervisor->requests;
+    while (request && request->call != call)
+        request = request->next;
+    int socket = request && request->give_socket ? request->give_socket(request->owner) : -1;
+    if (socket < 0)
+        return false;
+    process_answer_with(supervisor->process, socket);
+    close(socket);
+    return true;
+}
+
 static bool take_ledger_packet(void *owner, const struct packet *packet, const uint8_t *payload)
 {
     struct supervisor *supervisor = owner;
@@ -252,6 +266,8 @@ static bool take_ledger_packet(void *owner, const struct packet *packet, const u
         take_job_packet(supervisor, packet, payload);
         return true;
     }
+    if (packet->kind == PACKET_TAKE_SOCKET)
+        return pass_socket(supervisor, packet->call);
     if (packet->kind == PACKET_CAP)
         raise_cap(supervisor, packet->step);
     else if (!reservations_answer(&worker, packet, payload, &answer))

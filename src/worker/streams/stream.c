@@ -32,8 +32,10 @@ struct stream {
     struct worker *worker;
     struct workspace_id id;
     uint64_t call;
+    struct stream_client *client; /* NULL if its messages go through the server */
     struct slots slots;
     uint64_t received, taken; /* messages */
+    bool keeps_slot;          /* of the last that was taken, for its attached data */
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
     uint64_t keep_results_from;
@@ -105,8 +107,13 @@ static void finish(struct stream *stream, const struct error *error)
     scheduler_remove(&worker->scheduler, &stream->task);
     stop_running(stream);
     pool_clear(&stream->pool);
-    slots_unmap(&stream->slots);
     datasets_let_go(&stream->datasets);
+    if (stream->client) {
+        stream->client->on_end(stream->client, error);
+        free(stream);
+        return;
+    }
+    slots_unmap(&stream->slots);
     if (error)
         fail_call(worker, stream->call, error);
     else
@@ -117,7 +124,8 @@ static void finish(struct stream *stream, const struct error *error)
 
 static bool take_turn(struct task *task);
 
-static bool open_stream(struct worker *worker, const struct packet *packet, struct error *error)
+static bool open_stream(struct worker *worker, const struct packet *packet,
+struct stream_client *client, struct error *error)
 {
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
               "Another stream has taken over the workspace");
@@ -127,7 +135,10 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     if (!stream)
         return FAIL_OUT_OF_MEMORY(error);
     memset(stream, 0, offsetof(struct stream, replies.results));
-    if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->region, packet->request_slots,
+    stream->client = client;
+    if (client) {
+        stream->slots = *client->slots;
+    } else if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->region, packet->request_slots,
                    error)) {
         free(stream);
         return false;
@@ -147,12 +158,28 @@ static bool open_stream(struct worker *worker, const struct packet *packet, stru
     return true;
 }
 
+bool stream_open_for(struct worker *worker, struct workspace_id id, uint64_t call,
+                     struct stream_client *client, struct error *error)
+{
+    return open_stream(worker, &(struct packet){.call = call, .workspace = id}, client, error);
+}
+
+/* Unpacking reads a message twice, so it must not change meanwhile. No call is being answered, and
+ * the buffer for requests is free. */
+static Recurd__V1__TrainRequest *unpack(struct stream *stream, uint64_t number, struct error *error)
+{
+    const uint8_t *packed = slots_request(&stream->slots, number);
+    size_t bytes = stream->message_bytes[number % MAX_REQUEST_SLOTS];
+    if (stream->client)
+        packed = memcpy(stream->worker->request, packed, bytes);
+    return message_unpack(&recurd__v1__train_request__descriptor, packed, bytes, &stream->pool,
+                          error);
+}
+
 /* They are held from the start, even if the stream then has to wait. */
 static bool hold_datasets(struct stream *stream, struct error *error)
 {
-    const Recurd__V1__TrainRequest *first =
-        message_unpack(&recurd__v1__train_request__descriptor, slots_request(&stream->slots, 0),
-                       stream->message_bytes[0], &stream->pool, error);
+    const Recurd__V1__TrainRequest *first = unpack(stream, 0, error);
     bool ok = first && datasets_hold(&stream->datasets, stream->worker->settings.dataset_directory,
                                      owner_of(stream->id.text), first->dataset_ids,
                                      first->n_dataset_ids, error);
@@ -174,7 +201,7 @@ void stream_receive(struct worker *worker, const struct packet *packet)
 {
     struct error error;
     if (packet->kind == PACKET_OPEN_STREAM) {
-        if (!open_stream(worker, packet, &error))
+        if (!open_stream(worker, packet, NULL, &error))
             send_failure(packet->call, &error);
         return;
     }
@@ -199,9 +226,14 @@ void stream_receive(struct worker *worker, const struct packet *packet)
         finish(stream, NULL);
 }
 
+static uint64_t slots_freed(const struct stream *stream)
+{
+    return stream->taken - stream->keeps_slot;
+}
+
 static bool has_event(const struct stream *stream)
 {
-    return stream->replies.result_count > 0 || stream->taken != stream->reported_taken ||
+    return stream->replies.result_count > 0 || slots_freed(stream) != stream->reported_taken ||
            stream->runner.loaded->workspace->applied.sequence != stream->reported_sequence;
 }
 
@@ -231,7 +263,7 @@ static bool send_reply(struct stream *stream)
     Recurd__V1__TrainResponse response = RECURD__V1__TRAIN_RESPONSE__INIT;
     Recurd__V1__Position applied, durable;
     Recurd__V1__TimeSpent spent;
-    response.credit = stream->taken + stream->slots.request_slots;
+    response.credit = slots_freed(stream) + stream->slots.request_slots;
     if (stream->running) {
         applied = encode_position(stream->runner.loaded->workspace->applied);
         durable = encode_position(stream->runner.loaded->saved.applied);
@@ -249,11 +281,14 @@ static bool send_reply(struct stream *stream)
         response.device = &device.device;
     }
     size_t bytes = replies_pack(&stream->replies, &response, &stream->slots);
-    stream->reported_taken = stream->taken;
-    send_packet((struct packet){PACKET_SLOT_FILLED, .call = stream->call,
-                                .requests_taken = stream->taken, .slot_bytes = (uint32_t)bytes,
-                                .waits = !stream->running},
-                NULL);
+    stream->reported_taken = slots_freed(stream);
+    struct packet packet = {PACKET_SLOT_FILLED, .call = stream->call,
+                            .requests_taken = stream->reported_taken, .slot_bytes = (uint32_t)bytes,
+                            .waits = !stream->running};
+    if (stream->client)
+        stream->client->on_reply(stream->client, &packet);
+    else
+        send_packet(packet, NULL);
     return true;
 }
 
@@ -280,20 +315,42 @@ void streams_abort(struct worker *worker, const struct workspace_id *id, const s
     }
 }
 
-/* Unpacking copies the message, which frees its slot. */
+/* Points the commands at their data in the slot, from where it is copied once and never read in
+ * place. */
+static bool find_attached_data(struct stream *stream, struct error *error)
+{
+    uint8_t *slot = slots_request(&stream->slots, stream->taken);
+    size_t offset = stream->message_bytes[stream->taken % MAX_REQUEST_SLOTS];
+    for (size_t i = 0; i < stream->message->n_commands; i++) {
+        Recurd__V1__Command *command = stream->message->commands[i];
+        if (command->attached_bytes == 0)
+            continue;
+        if (!stream->client || command->data.len > 0 ||
+            command->attached_bytes > MAX_MESSAGE_BYTES - offset)
+            return FAIL(error, ERROR_INVALID, "Put the command's data in its field \"data\".",
+                        "Data can be attached only on a link, in place of \"data\" and within the "
+                        "message's slot");
+        command->data = (ProtobufCBinaryData){command->attached_bytes, slot + offset};
+        offset += command->attached_bytes;
+        stream->keeps_slot = true;
+    }
+    return true;
+}
+
+/* Unpacking copies the message, which frees its slot unless data is attached. */
 static void take_message(struct stream *stream)
 {
     struct error *failure = &stream->runner.failure;
     pool_clear(&stream->pool);
     stream->next_command = 0;
-    stream->message = message_unpack(
-        &recurd__v1__train_request__descriptor, slots_request(&stream->slots, stream->taken),
-        stream->message_bytes[stream->taken % MAX_REQUEST_SLOTS], &stream->pool, failure);
-    stream->taken++;
+    stream->message = unpack(stream, stream->taken, failure);
     if (stream->message && stream->message->n_commands > MAX_COMMANDS)
         error_set(failure, ERROR_INVALID, "Spread them over several messages.",
                   "A message holds %zu commands, and the limit is %d", stream->message->n_commands,
                   MAX_COMMANDS);
+    else if (stream->message)
+        find_attached_data(stream, failure);
+    stream->taken++;
     /* The new credit goes out before the work starts, so that more data travels meanwhile. */
     if (stream->running)
         send_reply(stream);
@@ -304,6 +361,7 @@ static Recurd__V1__Command *current_command(struct stream *stream)
 {
     while (stream->runner.failure.code == ERROR_NONE) {
         if (!stream->message || stream->next_command == stream->message->n_commands) {
+            stream->keeps_slot = false;
             if (stream->taken == stream->received)
                 return NULL;
             take_message(stream);

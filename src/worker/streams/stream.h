@@ -5,6 +5,18 @@
 
 #include "worker/worker.h"
 
+/* A client that the worker talks to itself, and not through the server. It can write to the slots at
+ * any time. */
+struct stream_client {
+    const struct slots *slots;
+    /* In place of sending PACKET_SLOT_FILLED, and of answering the call. */
+    void (*on_reply)(struct stream_client *client, const struct packet *packet);
+    void (*on_end)(struct stream_client *client, const struct error *error);
+};
+
+/* Its packets are then given to stream_receive, with this `call`. */
+bool stream_open_for(struct worker *worker, struct workspace_id id, uint64_t call,
+                     struct stream_client *client, struct error *error);
 /* Takes PACKET_OPEN_STREAM and the packets about an open stream. */
 void stream_receive(struct worker *worker, const struct packet *packet);
 

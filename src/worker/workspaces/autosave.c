@@ -74,13 +74,18 @@ static void note_saved(struct worker *worker, struct loaded_workspace *loaded, u
     }
 }
 
+void autosave_check_soon(struct worker *worker)
+{
+    if (!worker->next_check_at)
+        worker->next_check_at = monotonic_microseconds() + CHECK_MICROSECONDS;
+}
+
 int autosave_run(struct worker *worker, bool has_worked)
 {
     uint64_t now = monotonic_microseconds();
     if (!has_worked && !worker->next_check_at)
         return -1;
-    if (!worker->next_check_at)
-        worker->next_check_at = now + CHECK_MICROSECONDS;
+    autosave_check_soon(worker);
     if (now < worker->next_check_at)
         return (int)DIVIDE_UP(worker->next_check_at - now, 1000);
     bool has_more = false;

@@ -7,5 +7,7 @@
 
 /* Returns the milliseconds until it is to be called again, or -1 for after more work. */
 int autosave_run(struct worker *worker, bool has_worked);
+/* Has it look at the workspaces again, as it does after any work. */
+void autosave_check_soon(struct worker *worker);
 
 #endif

@@ -66,6 +66,7 @@ class Connection:
             route, metadata, timeout, patience, private.has_ended if private else bool
         )
         self.leases = LeaseKeeper(self._transport)
+        self.links = self.leases.links
         self._renewal = DatasetRenewal(self._transport)
         self.uploads = Uploads(self._renewal)
         self._release = weakref.finalize(self, _stop_threads, self._renewal, self.leases)

@@ -1,4 +1,4 @@
-"""The thread that keeps a connection's workspaces alive, and deletes those that are dropped."""
+"""The thread that keeps a connection's workspaces alive, and frees what they no longer need."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from functools import partial
 
 from recurd._display.console import say
 from recurd._transport import garbage
+from recurd._transport.links import IDLE_SECONDS, Links
 from recurd._transport.probes import probe
 from recurd._transport.retry import backoff_delays
 from recurd._transport.rpc import Transport
@@ -21,6 +22,10 @@ _CALL_TIMEOUT_SECONDS = 5.0
 _RENEWALS_PER_LEASE = 3
 
 
+def _do_nothing() -> None:
+    """As a task, it wakes the thread."""
+
+
 class LeaseKeeper:
     """`drop` and `stop` only post a task, so finalizers may call them at any point."""
 
@@ -28,6 +33,7 @@ class LeaseKeeper:
         self._transport = transport
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.has_held = False
+        self.links = Links(transport, partial(self._tasks.put, _do_nothing))
         # The thread alone touches these four.
         self._held: set[str] = set()
         self._dropped: list[str] = []
@@ -67,6 +73,8 @@ class LeaseKeeper:
                 if self._held:
                     garbage.collect()
                 self._delete_dropped()
+            if self.links.sweep():
+                remaining = min(remaining, IDLE_SECONDS)
             try:
                 task = self._tasks.get(timeout=max(remaining, 0))
             except queue.Empty:
@@ -123,6 +131,7 @@ class LeaseKeeper:
 
     def _delete(self, workspace_id: str) -> bool:
         """False if it is worth trying again."""
+        self.links.forget(workspace_id)
         request = service_pb2.DeleteWorkspaceRequest(workspace_id=workspace_id)
         try:
             self._transport.delete_workspace.once(request, _CALL_TIMEOUT_SECONDS)

@@ -144,6 +144,9 @@ class Transport:
         self._train_once = self.channel.unary_stream(
             _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
         )
+        self._open_link = self.channel.unary_stream(
+            _SERVICE + "OpenLink", _serialize, pb.OpenLinkResponse.FromString
+        )
         self._upload = self.channel.stream_stream(
             _SERVICE + "UploadDataset", _serialize, dataset_pb2.UploadDatasetResponse.FromString
         )
@@ -156,6 +159,9 @@ class Transport:
         is_one = isinstance(requests, stream_pb2.TrainRequest)
         method: Any = self._train_once if is_one else self._train
         return method(requests, metadata=self.metadata)
+
+    def open_link(self, request: service_pb2.OpenLinkRequest) -> Any:
+        return self._open_link(request, metadata=self.metadata)
 
     def upload(self, requests: Iterator[dataset_pb2.UploadDatasetRequest]) -> Any:
         return self._upload(requests, metadata=self.metadata)

@@ -209,7 +209,7 @@ class Stream:
         responses: list[TrainResponse] = []
         request = TrainRequest(workspace_id=self._workspace_id, recover_results=True)
         self._call.close()
-        self._call = TrainCall(self._transport, request, responses.append)
+        self._call = TrainCall(self._transport, self._connection.links, request, responses.append)
         self._call.finish()
         for response in responses:
             self._note_status(response)
@@ -223,7 +223,7 @@ class Stream:
             dataset_ids=self._datasets.ids,
             keep_results_from=self.applied + 1,
         )
-        return TrainCall(self._transport, first, self._handle)
+        return TrainCall(self._transport, self._connection.links, first, self._handle)
 
     def _handle(self, response: TrainResponse) -> None:
         if not response.waiting and not self._has_position:

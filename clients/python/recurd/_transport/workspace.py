@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -16,8 +18,9 @@ from recurd._arrays import converted_blocks
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
+from recurd._transport.links import IDLE_SECONDS
 from recurd._transport.results import ArrayReceiver, type_of
-from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError
+from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport
 from recurd._transport.session import Session
 from recurd._transport.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
@@ -62,6 +65,7 @@ class Workspace:
         self._unsent_resets: set[str] = set()
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
         self._applied = 0
+        self._predicted_at = -math.inf
         self._position_known = True
         # No command after this one has changed a variable.
         self._changed_at: float = 0
@@ -353,6 +357,7 @@ class Workspace:
         if len(self._graphs) >= _MAX_GRAPHS:
             self._stale_graphs.append(self._graphs.pop(next(iter(self._graphs))))
         with self._noting_failure():
+            self.connection().links.check(self.id)
             transport = self._declare()._service()
             while self._stale_graphs:
                 stale = service_pb2.DeleteGraphRequest(
@@ -375,16 +380,36 @@ class Workspace:
             data = array.astype(kind.dtype, copy=False).tobytes()
             request.inputs.add(type=kind.message(), data=data)
         transport = self.connection()._service()
+        attempt = partial(self._attempt_prediction, transport, request)
         if not repeatable:
             request.sequence, self._position_known = self._applied + 1, False
             self._changed_at = request.sequence
         with self._noting_failure():
-            response = transport.predict(request, repeatable=repeatable)
+            response = transport.persist(attempt, repeatable=repeatable)
             check_position(response.applied, self._applied)
         if not repeatable:
             self._applied, self._position_known = response.applied.sequence, True
         outputs = ((type_of(each.type), bytearray(each.data)) for each in response.outputs)
         return [np.frombuffer(data, kind.dtype).reshape(kind.shape) for kind, data in outputs]
+
+    def _attempt_prediction(
+        self, transport: Transport, request: service_pb2.PredictRequest
+    ) -> service_pb2.PredictResponse:
+        links = self.connection().links
+        # Opening a link takes longer than one call without it.
+        link = links.take(self.id, may_open=time.monotonic() - self._predicted_at < IDLE_SECONDS)
+        if link:
+            try:
+                packed = link.predict(request.SerializeToString())
+            except BaseException:
+                link.close()
+                raise
+            links.keep(self.id, link)
+            response = service_pb2.PredictResponse.FromString(packed)
+        else:
+            response = transport.predict.once(request, None)
+        self._predicted_at = time.monotonic()
+        return response
 
     def _take_over(self, command: Command, data: Iterable[Array], receiver: ArrayReceiver) -> None:
         """Finishes, on a stream, a numbered prediction whose response did not come."""

@@ -176,6 +176,18 @@ class ListedWorkspace(_message.Message):
     size_bytes: int
     def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., is_parked: bool = ..., is_abandoned: bool = ..., size_bytes: _Optional[int] = ..., expires_at: _Optional[float] = ...) -> None: ...
 
+class OpenLinkRequest(_message.Message):
+    __slots__ = ["workspace_id"]
+    WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    workspace_id: str
+    def __init__(self, workspace_id: _Optional[str] = ...) -> None: ...
+
+class OpenLinkResponse(_message.Message):
+    __slots__ = ["ticket"]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    ticket: str
+    def __init__(self, ticket: _Optional[str] = ...) -> None: ...
+
 class PredictRequest(_message.Message):
     __slots__ = ["graph_id", "inputs", "sequence", "workspace_id"]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]

@@ -24,7 +24,8 @@ class Batches(_message.Message):
     def __init__(self, graph_id: _Optional[int] = ..., steps: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.TensorType, _Mapping]]] = ..., samples: _Optional[_Union[_dataset_pb2.Samples, _Mapping]] = ..., sum_outputs: bool = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["data", "evaluate", "hold", "read_variables", "reset_variables", "resume", "sequence", "snapshot", "train", "write_variables"]
+    __slots__ = ["attached_bytes", "data", "evaluate", "hold", "read_variables", "reset_variables", "resume", "sequence", "snapshot", "train", "write_variables"]
+    ATTACHED_BYTES_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +36,7 @@ class Command(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     WRITE_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    attached_bytes: int
     data: bytes
     evaluate: Batches
     hold: Batches
@@ -45,7 +47,7 @@ class Command(_message.Message):
     snapshot: Snapshot
     train: Batches
     write_variables: VariableNames
-    def __init__(self, sequence: _Optional[int] = ..., data: _Optional[bytes] = ..., train: _Optional[_Union[Batches, _Mapping]] = ..., evaluate: _Optional[_Union[Batches, _Mapping]] = ..., reset_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., write_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., read_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., hold: _Optional[_Union[Batches, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., data: _Optional[bytes] = ..., train: _Optional[_Union[Batches, _Mapping]] = ..., evaluate: _Optional[_Union[Batches, _Mapping]] = ..., reset_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., write_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., read_variables: _Optional[_Union[VariableNames, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., hold: _Optional[_Union[Batches, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., attached_bytes: _Optional[int] = ...) -> None: ...
 
 class Position(_message.Message):
     __slots__ = ["sequence", "step"]

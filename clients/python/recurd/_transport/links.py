@@ -1,0 +1,269 @@
+"""Train and Predict calls through shared memory, straight to a worker on this machine.
+
+docs/protocol.md describes the exchange.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from recurd._transport.interrupts import interrupt_deferred
+from recurd._transport.rpc import MAX_MESSAGE_BYTES, StreamEndedError, Transport
+from recurd.errors import AbortedError, Error, InternalError, UnsupportedError
+from recurd.v1.service_pb2 import OpenLinkRequest
+
+# A worker ends a link that has had no call for this long.
+IDLE_SECONDS = 0.25
+_REFUSED_SECONDS = 1.0
+_REPLY_SLOTS = 2
+_SIGNAL = struct.Struct("=II")
+_REQUEST, _END, _PREDICT, _READ, _REGION, _RESPONSE, _DONE = range(1, 8)
+_ENDING, _HAS_READ, _IS_DONE = (_SIGNAL.pack(kind, 0) for kind in (_END, _READ, _DONE))
+
+
+class Link:
+    """It belongs to one call at a time. `opening` is the OpenLink call, which says why it ended."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        opening: Any,
+        signals: socket.socket,
+        region: mmap.mmap,
+        request_slots: int,
+    ) -> None:
+        self._transport = transport
+        self._opening = opening
+        self._socket = signals
+        self._region = region
+        self._request_slots = request_slots
+        self._flags = (_REPLY_SLOTS + request_slots) * MAX_MESSAGE_BYTES
+        self._signals = b""
+        self._requests = self._responses = 0
+
+    def send(self, message: bytes, data: Iterable[Any], is_last: bool) -> None:
+        """A stream's next request, for which there must be credit, and the data attached to it."""
+        slot = _REPLY_SLOTS + self._requests % self._request_slots
+        self._requests += 1
+        self._region.seek(slot * MAX_MESSAGE_BYTES)
+        for piece in (message, *data):
+            self._region.write(piece)
+        self._signal(_SIGNAL.pack(_REQUEST, len(message)) + (_ENDING if is_last else b""))
+
+    def end(self) -> None:
+        self._signal(_ENDING)
+
+    def predict(self, request: bytes) -> bytes:
+        start = _REPLY_SLOTS * MAX_MESSAGE_BYTES
+        self._region[start : start + len(request)] = request
+        self._signal(_SIGNAL.pack(_PREDICT, len(request)))
+        response = self.receive()
+        if response is None or self.receive() is not None:
+            raise _garbled()
+        return response
+
+    def receive(self) -> bytes | None:
+        """The call's next response, or None after its last."""
+        while len(self._signals) < _SIGNAL.size:
+            self._signals += self._wait()
+        kind, size = _SIGNAL.unpack_from(self._signals)
+        self._signals = self._signals[_SIGNAL.size :]
+        if kind == _DONE:
+            self._requests = self._responses = 0
+            self._region[self._flags + 1] = 1
+            return None
+        if kind != _RESPONSE:
+            raise _garbled()
+        start = self._responses % _REPLY_SLOTS * MAX_MESSAGE_BYTES
+        response = self._region[start : start + size]
+        self._responses += 1
+        if not self._region[self._flags]:
+            raise self.outcome()
+        if not self._signals.endswith(_IS_DONE):
+            self._signal(_HAS_READ)
+        return response
+
+    def has_ended(self) -> bool:
+        """Between calls."""
+        try:
+            return not self._socket.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK)
+        except OSError as failure:
+            return not isinstance(failure, BlockingIOError)
+
+    def outcome(self) -> Error:
+        """Of a link that the worker has ended. It leaves a call unanswered only if it fails."""
+        self._hang_up()
+        try:
+            self._transport.next_response(self._opening)
+        except Error as failure:
+            return failure.with_traceback(None)
+        ended = StreamEndedError("The daemon has closed its link", "Make the call again.")
+        ended.never_sent = not self._responses
+        return ended
+
+    def cancel(self) -> None:
+        """Any thread may call this."""
+        self._hang_up()
+        with interrupt_deferred():
+            opening = self._opening
+            if opening:
+                opening.cancel()
+            del opening
+
+    def close(self) -> None:
+        with interrupt_deferred():
+            self.cancel()
+            # Its destructor runs here, where it cannot swallow an interrupt.
+            self._opening = None
+            self._socket.close()
+            self._region.close()
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _signal(self, signals: bytes) -> None:
+        # If the worker has closed its end, the next wait finds that out.
+        try:  # noqa: SIM105
+            self._socket.sendall(signals, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            pass
+
+    def _wait(self) -> bytes:
+        try:
+            signals = self._socket.recv(64)
+        except ConnectionError:
+            signals = b""
+        if not signals:
+            raise self.outcome()
+        return signals
+
+
+def _garbled() -> InternalError:
+    return InternalError("The daemon sent a signal out of turn", "Please report this as a bug.")
+
+
+class Links:
+    """A connection's links that are between calls, by workspace. Any thread may use it.
+
+    After `on_keep` is called, `sweep` must be, until it returns false.
+    """
+
+    def __init__(self, transport: Transport, on_keep: Callable[[], None]) -> None:
+        self._transport = transport
+        self._on_keep = on_keep
+        self._is_possible = (
+            transport.route.path is not None
+            and sys.platform == "linux"
+            and os.environ.get("RECURD_SHARED_MEMORY") != "0"
+        )
+        self._is_swept = False
+        self._refused_until = 0.0
+        self._idle: dict[str, Link] = {}
+        # A worker's death is reported once, and that may be to a link which had no call.
+        self._losses: dict[str, Error] = {}
+
+    @property
+    def is_usable(self) -> bool:
+        return self._is_possible and time.monotonic() >= self._refused_until
+
+    def take(self, workspace_id: str, *, may_open: bool = True) -> Link | None:
+        """The caller gives it back to `keep` after a call that succeeds, and otherwise closes it."""
+        link = self._idle.pop(workspace_id, None)
+        if link and not link.has_ended():
+            return link
+        if link:
+            self._retire(workspace_id, link)
+        if workspace_id in self._losses:
+            raise self._losses.pop(workspace_id)
+        return self._open(workspace_id) if may_open and self.is_usable else None
+
+    def keep(self, workspace_id: str, link: Link) -> None:
+        self._idle[workspace_id] = link
+        if not self._is_swept:
+            self._is_swept = True
+            self._on_keep()
+
+    def check(self, workspace_id: str) -> None:
+        """Raises what a call on its link would, before a call that does not use that."""
+        if link := self.take(workspace_id, may_open=False):
+            self.keep(workspace_id, link)
+
+    def forget(self, workspace_id: str) -> None:
+        self._losses.pop(workspace_id, None)
+        if link := self._idle.pop(workspace_id, None):
+            link.close()
+
+    def sweep(self) -> bool:
+        """Frees those that have ended. True if others are left."""
+        self._is_swept = False
+        for workspace_id, seen in self._idle.copy().items():
+            if seen.has_ended() and (link := self._idle.pop(workspace_id, None)):
+                if link.has_ended():
+                    self._retire(workspace_id, link)
+                else:
+                    self._idle.setdefault(workspace_id, link)
+        if self._idle:
+            self._is_swept = True
+        return self._is_swept
+
+    def _retire(self, workspace_id: str, link: Link) -> None:
+        with contextlib.closing(link):
+            outcome = link.outcome()
+        if isinstance(outcome, AbortedError):
+            self._losses[workspace_id] = outcome
+
+    def _open(self, workspace_id: str) -> Link | None:
+        with interrupt_deferred():
+            opening = self._transport.open_link(OpenLinkRequest(workspace_id=workspace_id))
+        link = None
+        try:
+            response = self._transport.next_response(opening)
+            link = self._attach(opening, response.ticket) if response and response.ticket else None
+            # The worker may have said why it took none.
+            if not link and self._is_possible:
+                self._transport.next_response(opening)
+        except UnsupportedError:
+            self._is_possible = False
+        finally:
+            if not link:
+                with interrupt_deferred():
+                    opening.cancel()
+                    del opening
+        if not link:
+            self._refused_until = time.monotonic() + _REFUSED_SECONDS
+        return link
+
+    def _attach(self, opening: Any, ticket: str) -> Link | None:
+        with contextlib.ExitStack() as undo:
+            try:
+                signals = undo.enter_context(socket.socket(socket.AF_UNIX))
+                signals.settimeout(None)
+                signals.connect(str(self._transport.route.path))
+                signals.sendall(ticket.encode(), socket.MSG_NOSIGNAL)
+                first, files, _, _ = socket.recv_fds(signals, _SIGNAL.size, 1)
+                if not first:
+                    return None
+                if not files:
+                    # A tunnel or a proxy passes no descriptors.
+                    self._is_possible = False
+                    return None
+                try:
+                    region = mmap.mmap(files[0], 0)
+                finally:
+                    os.close(files[0])
+            except ConnectionError:
+                return None
+            except OSError:
+                self._is_possible = False
+                return None
+            undo.pop_all()
+        return Link(self._transport, opening, signals, region, _SIGNAL.unpack(first)[1])
