@@ -62,6 +62,7 @@ CASES = {
     "DeleteGraph": on_graph(),
     "Train": on_workspace(commands=[read("total")]),
     "Predict": on_graph(inputs=[Tensor(type=TensorType(shape=[1]), data=floats([1]))]),
+    "OpenLink": on_workspace(),
     "EstimateMemory": (BLIND, lambda it: {"graph": GRAPH, "inputs": [TensorType(shape=[1])]}),
     # To be told that the daemon has it already would give away what others have uploaded.
     "UploadDataset": (BLIND, lambda it: {"dataset_id": it.spare_id, "size_bytes": 80}),

@@ -11,8 +11,10 @@ import pytest
 
 import recurd
 from harness import TIMEOUT_SECONDS
-from recurd._transport.rpc import Method, Transport
+from recurd._transport.links import Link
+from recurd._transport.rpc import Method
 from recurd._transport.stream import Stream
+from recurd._transport.train_call import TrainCall
 from recurd.callbacks import (
     Callback,
     CSVLogger,
@@ -175,7 +177,7 @@ def round_trips(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, **k: trips.append(name) or original(*a, **k))
 
-    count(Method, "once"), count(Transport, "train"), count(Stream, "wait")
+    count(Method, "once"), count(Link, "predict"), count(TrainCall, "_open"), count(Stream, "wait")
     return trips
 
 

@@ -11,6 +11,8 @@ from harness import ledger
 from keras_recurd.src import layer_calls
 from recurd import layers, ops
 from recurd._tracer.replay import Recording
+from recurd._transport.train_call import TrainCall
+from recurd._transport.workspace import Workspace
 from recurd.losses import CategoricalCrossentropy
 from tape_cases import normal
 from traced_steps import assert_all_close, run
@@ -35,13 +37,16 @@ def step(model, optimizer, x, scale=1.0, look=lambda *tensors: None):
 def calls(connection, monkeypatch):
     """Counts what goes to the daemon from now on."""
     counts, transport = Counter(), connection._service()
-    for name in ("train", "predict", "create_graph", "create_variables", "create_workspace"):
+    creations = ("create_graph", "create_variables", "create_workspace")
+    owners = {name: (transport, name) for name in creations}
+    owners |= {"train": (TrainCall, "_open"), "predict": (Workspace, "_predict")}
+    for name, place in owners.items():
 
-        def counted(*arguments, _name=name, _call=getattr(transport, name), **options):  # noqa: B008
+        def counted(*arguments, _name=name, _call=getattr(*place), **options):  # noqa: B008
             counts[_name] += 1
             return _call(*arguments, **options)
 
-        monkeypatch.setattr(transport, name, counted)
+        monkeypatch.setattr(*place, counted)
     return counts
 
 

@@ -71,6 +71,15 @@ def _with_workspace_ids(messages, ids):
     return messages
 
 
+def _until_idle(method, answers):
+    """After its one response, OpenLink would wait for its ticket."""
+    for answer in answers:
+        yield answer
+        if method == "OpenLink":
+            answers.cancel()
+            return
+
+
 class Player:
     """Makes recorded calls, with the ids that the daemon gives now."""
 
@@ -84,7 +93,7 @@ class Player:
             answers = self.wire.channel.unary_stream(path)(messages[0], seconds)
         else:
             answers = self.wire.channel.stream_stream(path)(iter(messages), seconds)
-        responses = [response_of(call.method, each) for each in answers]
+        responses = [response_of(call.method, each) for each in _until_idle(call.method, answers)]
         if call.made and responses:
             self.ids[call.made] = _MADE_IDS[call.method](responses[0])
         return responses
@@ -101,7 +110,7 @@ class _Recorder(grpc.GenericRpcHandler):
             sent, made = [], None
             try:
                 call = self.wire.channel.stream_stream(details.method)
-                for packed in call(self._noting(method, requests, sent)):
+                for packed in _until_idle(method, call(self._noting(method, requests, sent))):
                     if method in _MADE_IDS:
                         made = _MADE_IDS[method](response_of(method, packed))
                     yield packed

@@ -30,7 +30,7 @@ from wire import (
 )
 
 # What the client does by itself, at times of its own.
-_HOUSEKEEPING = ("GetStatus", "RenewLease", "DeleteWorkspace", "DeleteGraph")
+_HOUSEKEEPING = ("GetStatus", "RenewLease", "DeleteWorkspace", "DeleteGraph", "OpenLink")
 _MAX_CALLS = 16
 _MAX_BYTES = 100_000
 
@@ -47,6 +47,7 @@ def _tour_of_a_workspace(wire):
     wire.call("ListWorkspaces")
     wire.run(adder.id, write("total", floats([3]), 1), adder.add([1, 2], 2), read("total", 4))
     wire.predict(adder.id, adder.graph_id, floats([1]))
+    wire.call("OpenLink", workspace_id=adder.id)
     wire.call("GetMetrics", workspace_id=adder.id)
     wire.exchange("WatchMetrics", request_for("WatchMetrics", workspace_id=adder.id))
     wire.run(adder.id, Command(sequence=5, snapshot=Snapshot()))
