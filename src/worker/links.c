@@ -215,8 +215,12 @@ static void read_signals(struct link *link)
         return;
     }
     size_t bytes = link->incoming_bytes + (size_t)count, whole = bytes / sizeof *link->incoming;
-    for (size_t i = 0; i < whole && link->state != LINK_CLOSING; i++) {
+    for (size_t i = 0; i < whole; i++) {
         struct link_signal signal = link->incoming[i];
+        if (link->state == LINK_CLOSING) {
+            link->responses_read += signal.kind == SIGNAL_READ;
+            continue;
+        }
         /* Its client must await the response, so that others get their turn in between. */
         bool runs_ahead = signal.kind == SIGNAL_PREDICT && i + 1 < whole;
         if (runs_ahead || !take_signal(link, signal))

@@ -76,9 +76,9 @@ int ask_for_socket(uint64_t call)
 
 bool await_packet_briefly(int descriptor, int64_t microseconds)
 {
-    struct pollfd waits[] = {{CONTROL_DESCRIPTOR, POLLIN, 0}, {descriptor, POLLIN, 0}};
     struct timespec limit = {.tv_nsec = microseconds * 1000};
-    return ppoll(waits, COUNT_OF(waits), &limit, NULL) > 0 && waits[0].revents;
+    waits[WAIT_FOR_CALLER] = (struct pollfd){descriptor, POLLIN, 0};
+    return ppoll(waits, wait_count, &limit, NULL) > 0 && waits[WAIT_FOR_SERVER].revents;
 }
 
 bool receive_packet(struct packet *packet, uint8_t *payload)

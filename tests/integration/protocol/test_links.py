@@ -245,7 +245,7 @@ def test_a_client_that_rewrites_its_region_harms_only_itself(make_daemon):
         bystander, rows = Adder(wire), 4096
         worker = wire.call("GetStatus").devices[0].worker_pid
         workspace = wire.workspace(declaration("table", [8, 2]))
-        nodes = [variable("table"), node("rows", "embedding", "ids", "table")]
+        nodes = [variable("table"), node("rows", "embedding", "table", "ids")]
         ids = declaration("ids", [rows], "DATA_TYPE_INT32")
         graph = wire.graph(workspace, [ids], nodes, ["rows"])
         wire.run(workspace, write("table", floats([3] * 16)))
