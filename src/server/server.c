@@ -123,7 +123,7 @@ static void join_transport(struct server *server)
                                                .listeners = &server->listeners,
                                                .events = &server->events,
                                                .accept_call = accept_call,
-.take_ticket = take_ticket,
+                                               .take_ticket = take_ticket,
                                                .on_arrival = start_watching,
                                                .owner = server};
     /* Field by field, so that the message's pages stay untouched until they are needed. */

@@ -66,11 +66,11 @@ enum packet_kind {
      * and for a probe an owner's digits alone mean a workspace that holds nothing. */
     PACKET_RESERVE, /* each is answered by an error, whose code is ERROR_NONE if it is granted */
     PACKET_RELEASE,
-    PACKET_DURABLE,    /* the workspace has a snapshot at `step` */
-    PACKET_PROBE,      /* would it fit if no other workspace were in memory? */
-    PACKET_CAP,        /* the device's memory may now be taken up to `step` bytes */
-    PACKET_JOB_EVENT,  /* payload: job_event */
-    PACKET_JOB_POINTS, /* payload: step_point, several times */
+    PACKET_DURABLE,     /* the workspace has a snapshot at `step` */
+    PACKET_PROBE,       /* would it fit if no other workspace were in memory? */
+    PACKET_CAP,         /* the device's memory may now be taken up to `step` bytes */
+    PACKET_JOB_EVENT,   /* payload: job_event */
+    PACKET_JOB_POINTS,  /* payload: step_point, several times */
     PACKET_TAKE_SOCKET, /* of the link that is `call`; it comes with the answer */
 };
 

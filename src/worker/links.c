@@ -27,7 +27,11 @@
 #define PROGRESS_MICROSECONDS 50000
 #define SIGNALS_IN_A_READ 32
 
-enum link_state { LINK_IDLE, LINK_STREAMING, LINK_CLOSING };
+enum link_state {
+    LINK_IDLE,
+    LINK_STREAMING,
+    LINK_CLOSING
+};
 
 struct link {
     struct stream_client client; /* first, so that its functions can find the link */

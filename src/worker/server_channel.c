@@ -6,7 +6,11 @@
 #include <assert.h>
 #include <poll.h>
 
-enum { WAIT_FOR_SERVER, WAIT_FOR_CALLER, FIRST_SOCKET };
+enum {
+    WAIT_FOR_SERVER,
+    WAIT_FOR_CALLER,
+    FIRST_SOCKET
+};
 
 static struct pollfd waits[FIRST_SOCKET + MAX_STREAMS] = {{CONTROL_DESCRIPTOR, POLLIN, 0}};
 static nfds_t wait_count = FIRST_SOCKET;

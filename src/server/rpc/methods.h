@@ -9,9 +9,10 @@
 #define REQUEST_TYPE(name) &recurd__v1__##name##_request__descriptor
 
 /* Each ends with a method that has no path. */
-extern const struct method workspace_methods[], status_methods[], train_methods[], link_methods[], upload_methods[],
-    health_methods[], dataset_methods[], token_methods[], submit_methods[], job_methods[],
-    fetch_methods[], watch_methods[], admin_methods[], metrics_methods[], reflection_methods[];
+extern const struct method workspace_methods[], status_methods[], train_methods[], link_methods[],
+    upload_methods[], health_methods[], dataset_methods[], token_methods[], submit_methods[],
+    job_methods[], fetch_methods[], watch_methods[], admin_methods[], metrics_methods[],
+    reflection_methods[];
 
 /* All those tables, and then NULL. */
 extern const struct method *const all_methods[];

@@ -125,7 +125,7 @@ static void finish(struct stream *stream, const struct error *error)
 static bool take_turn(struct task *task);
 
 static bool open_stream(struct worker *worker, const struct packet *packet,
-struct stream_client *client, struct error *error)
+                        struct stream_client *client, struct error *error)
 {
     error_set(error, ERROR_ABORTED, "Use a workspace from one client at a time.",
               "Another stream has taken over the workspace");
@@ -139,7 +139,7 @@ struct stream_client *client, struct error *error)
     if (client) {
         stream->slots = *client->slots;
     } else if (!slots_map(&stream->slots, SLOTS_DESCRIPTOR, packet->region, packet->request_slots,
-                   error)) {
+                          error)) {
         free(stream);
         return false;
     }

@@ -5,8 +5,8 @@
 
 #include "worker/worker.h"
 
-/* A client that the worker talks to itself, and not through the server. It can write to the slots at
- * any time. */
+/* A client that the worker talks to itself, and not through the server. It can write to the slots
+ * at any time. */
 struct stream_client {
     const struct slots *slots;
     /* In place of sending PACKET_SLOT_FILLED, and of answering the call. */
