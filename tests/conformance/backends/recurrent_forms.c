@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define LARGE_CASE 7
+#define SHARED_FORWARD_CASE 11
 #define ONE_OF(names) (names)[draw(seed, COUNT_OF(names))]
 #define ACTIVATION_NAME(name, function, a) #name,
 
@@ -41,8 +42,8 @@ struct recurrent_case draw_case(uint32_t index)
     l->reset_after = draw(seed, 3);
     l->zero_output_for_mask = draw(seed, 2);
     draw_sizes(seed, l);
-    /* So large that the CPU's threads share out each step's product. */
-    if (c.seed == LARGE_CASE)
+    /* So large that the CPU's threads share out each step's product, both ways or only forward. */
+    if (c.seed == LARGE_CASE || c.seed == SHARED_FORWARD_CASE)
         *l = (struct plain_layer){.operation = "lstm",
                                   .direction = "forward",
                                   .activation = "tanh",
@@ -50,7 +51,7 @@ struct recurrent_case draw_case(uint32_t index)
                                   .batch = 2,
                                   .steps = 4,
                                   .inputs = 3,
-                                  .units = 515};
+                                  .units = c.seed == LARGE_CASE ? 515 : 259};
     /* Gates without a bound, and exponentials, soon overflow. */
     if (strcmp(l->activation, "exp") == 0)
         l->gate_activation = "sigmoid";

@@ -5,6 +5,7 @@
 #define TILE_ROWS (REGISTERS == 16 ? 6 : 8)
 #define TILE_PANELS 6
 #define COLUMNS_AT_ONCE 4
+#define MIN_COUNTED_ROWS 4
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)144)
@@ -330,9 +331,10 @@ static size_t share_floats(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
            packed_floats(depth, LESSER(rows, BLOCK_ROWS));
 }
 
+/* With few rows, reading the right operand takes longer than the arithmetic. */
 static double count_operations(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
 {
-    return 2.0 * (double)rows * (double)columns * (double)depth;
+    return 2.0 * (double)GREATER(rows, MIN_COUNTED_ROWS) * (double)columns * (double)depth;
 }
 
 size_t multiply_scratch_floats(const struct team *team, ptrdiff_t rows, ptrdiff_t columns,

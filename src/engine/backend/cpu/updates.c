@@ -15,6 +15,24 @@ static void check_finite(const struct task *task, int64_t first, int64_t end)
         set_halt((int32_t *)task->operands[0], HALT_NOT_FINITE, 0);
 }
 
+/* Adam is asked in blocks of this many elements whether it has anything to do. */
+#define IDLE_BLOCK 32
+#define MIN_SKIPPING_ELEMENTS ((int64_t)256 * 1024)
+
+/* With no gradient and no moments, Adam leaves a weight as it is. That is so for the rows of an
+ * embedding that no batch has named, which are then neither read nor written. */
+ALWAYS_INLINE bool is_idle(const float *gradient, const float *mean, const float *variance)
+{
+    const raw_word *g = (const raw_word *)gradient, *m = (const raw_word *)mean,
+                   *v = (const raw_word *)variance;
+    uint32_t bits = 0;
+    if (*v)
+        return false;
+    for (int i = 0; i < IDLE_BLOCK; i++)
+        bits |= g[i] | m[i] | v[i];
+    return !bits;
+}
+
 /* With a constant rule the loop has no branch, and can be vectorised. */
 ALWAYS_INLINE void optimize_by(const int rule, const struct task *task, int64_t first, int64_t end)
 {
@@ -26,6 +44,16 @@ ALWAYS_INLINE void optimize_by(const int rule, const struct task *task, int64_t 
     /* The weight stands in for a slot that the rule lacks, and so never touches. */
     for (int i = 0; i < 3; i++)
         slots[i] = o[OPTIMIZER_FIRST + i] ? o[OPTIMIZER_FIRST + i] : weight;
+    bool skips = rule == (RULE_ADAM | RULE_MOMENTUM) && p.weight_decay == 0 &&
+                 task->instruction->count >= MIN_SKIPPING_ELEMENTS;
+    for (; skips && first + IDLE_BLOCK <= end; first += IDLE_BLOCK) {
+        if (is_idle(gradient + first, slots[0] + first, slots[1] + first))
+            continue;
+#pragma GCC ivdep
+        for (int64_t i = first; i < first + IDLE_BLOCK; i++)
+            optimize_element(p, rate, corrected, gradient[i], weight + i, slots[0] + i,
+                             slots[1] + i, slots[2] + i);
+    }
 #pragma GCC ivdep
     for (int64_t i = first; i < end; i++)
         optimize_element(p, rate, corrected, gradient[i], weight + i, slots[0] + i, slots[1] + i,

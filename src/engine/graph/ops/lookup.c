@@ -3,6 +3,8 @@
 
 /* From here on, a float32 may be a neighbouring whole number that was rounded. */
 #define FIRST_AMBIGUOUS_FLOAT (1 << 24)
+/* Gathering some rows is quicker than reading them all if there are this many times as many. */
+#define MIN_SPARSENESS 8
 
 struct value *checked_ids(struct builder *builder, struct value *ids, int32_t limit,
                           enum id_use use)
@@ -85,6 +87,19 @@ struct value *build_add_rows(struct builder *builder, struct value *x, struct va
     struct lookup_params p = {
         .outer = 1, .length = count, .inner = x->shape.dims[1], .count = ids->shape.dims[0]};
     return build_lookup(builder, INSTRUCTION_SCATTER, SHAPE(count, p.inner), x, ids, p);
+}
+
+struct value *build_scattered_part(struct builder *builder, struct value *x)
+{
+    const struct instruction *scatter = x->producer;
+    if (!scatter || scatter->kind != INSTRUCTION_SCATTER || scatter->loop || builder->loop)
+        return x;
+    struct lookup_params p = scatter->params.kernel.lookup;
+    if (p.count > p.length / MIN_SPARSENESS || !is_unchanging(scatter->operands[2]))
+        return x;
+    p.missing_bits = 0;
+    return build_lookup(builder, INSTRUCTION_GATHER, scatter->operands[1]->shape, x,
+                        scatter->operands[2], p);
 }
 
 static struct value *build_take(struct builder *builder, struct value *x, struct value *ids,

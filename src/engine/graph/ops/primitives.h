@@ -44,6 +44,9 @@ struct value *build_positions(struct builder *builder, struct value *x, struct v
 struct value *build_rows_or_zeros(struct builder *builder, struct value *x, struct value *ids);
 struct value *build_add_rows(struct builder *builder, struct value *x, struct value *ids,
                              int32_t count);
+/* If x is zeros but for a few rows that a lookup's gradient has added to, those rows. Otherwise x.
+ */
+struct value *build_scattered_part(struct builder *builder, struct value *x);
 /* The int32 positions that sort the last axis, stably. */
 struct value *build_order(struct builder *builder, struct value *x, bool descending);
 /* How many elements of a sorted list come before each value. */

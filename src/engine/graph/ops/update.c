@@ -13,6 +13,7 @@ static void halt_unless_below(struct builder *builder, struct value *x, float li
     if (x->checked_below != 0 && x->checked_below <= limit)
         return;
     x->checked_below = limit;
+    x = build_scattered_part(builder, x);
     struct instruction *check =
         build_update(builder, INSTRUCTION_CHECK_FINITE, 1, OPERANDS(builder->halt_flag, x));
     check->is_check = true;

@@ -6,6 +6,8 @@
 #define MAX_UNPACKED_STEPS 3
 /* A kernel this large is worth sharing out at every step, when there are no rows to share. */
 #define MIN_SHARED_FLOATS ((ptrdiff_t)1024 * 1024)
+/* Going forward that changes no bit, and pays once the kernel outgrows one core's cache. */
+#define MIN_SHARED_FORWARD_FLOATS ((ptrdiff_t)256 * 1024)
 /* A step projects its own inputs if it has rows enough to fill tiles, and both kernels stay in the
  * second-level cache or the first adds little to the other. */
 #define MIN_PROJECTING_BATCH 8
@@ -25,19 +27,23 @@ struct layout {
         end;
 };
 
-static struct pass plan_pass(struct recurrent_params p, bool forward, bool saves,
-                             bool has_input_dropout, bool has_recurrent_dropout)
+static struct pass plan_pass(const struct team *team, struct recurrent_params p, bool forward,
+                             bool saves, bool has_input_dropout, bool has_recurrent_dropout)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
     pass.width = (ptrdiff_t)p.gates * p.units;
+    pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
+    ptrdiff_t first_run_floats = (ptrdiff_t)pass.runs[0].count * p.units * p.units;
+    bool shares_forward = forward && first_run_floats >= MIN_SHARED_FORWARD_FLOATS &&
+                          team_shares(team, 2, INFINITY) > 1;
     pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
-                    (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS);
+                    (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS ||
+                     shares_forward);
     pass.projects =
         forward && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
         (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
-    pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
     return pass;
 }
 
@@ -72,7 +78,8 @@ static struct layout layout_of(const struct team *team, const struct pass *pass,
     at.products =
         at.gathered_block + (has_recurrent_dropout && !pass->forward ? aligned(rows * p.units) : 0);
     at.records = at.products + aligned(products);
-    at.end = at.records + (pass->saves ? 0 : (size_t)(rows * pass->record));
+    ptrdiff_t records = pass->saves ? 0 : reuses_records(pass) ? p.batch : rows;
+    at.end = at.records + (size_t)(records * pass->record);
     return at;
 }
 
@@ -80,8 +87,8 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    struct pass pass =
-        plan_pass(p, form.forward, form.saved, form.has_input_dropout, form.has_recurrent_dropout);
+    struct pass pass = plan_pass(team, p, form.forward, form.saved, form.has_input_dropout,
+                                 form.has_recurrent_dropout);
     if (form.saved)
         form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
     instruction->scratch.bytes =
@@ -94,7 +101,7 @@ static struct layer begin_layer(struct team *team, struct recurrent_params p, bo
 {
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
     const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
-    struct layer layer = {.pass = plan_pass(p, forward, saved, input_factors, hidden_factors),
+    struct layer layer = {.pass = plan_pass(team, p, forward, saved, input_factors, hidden_factors),
                           .x = inputs[0],
                           .mask = inputs[FORWARD_MASK - FORWARD_X],
                           .input_factors = input_factors};

@@ -279,12 +279,13 @@ static void run_share(const void *context, struct share share)
     const struct pass *pass = loop->pass;
     ptrdiff_t first = first_slot(loop, share.index), end = first_slot(loop, share.index + 1);
     ptrdiff_t length = first < end ? pass->order.lengths[first] : 0, state = first * pass->p.units;
+    bool reuses = reuses_records(pass);
     for (ptrdiff_t i = 0; i < length; i++) {
         const int32_t *rows = pass->order.first_rows + (pass->forward ? i : length - 1 - i);
         struct slice slice = {pass,
                               LESSER(end, rows[1] - rows[0]) - first,
                               pass->order.visits + rows[0] + first,
-                              pass->records + (rows[0] + first) * pass->record,
+                              pass->records + ((reuses ? 0 : rows[0]) + first) * pass->record,
                               pass->hidden + state,
                               pass->cell + state,
                               pass->dropped + state,
@@ -293,7 +294,7 @@ static void run_share(const void *context, struct share share)
                               pass->skips_first && rows == pass->order.first_rows,
                               i % 2,
                               {.data = pass->records}};
-        if (i + 1 < length && slice.count > MAX_UNPACKED_ROWS)
+        if (i + 1 < length && slice.count > MAX_UNPACKED_ROWS && !reuses)
             slice.next = records_at(pass, pass->forward ? rows + 1 : rows - 1, first, end);
         if (pass->forward)
             step_forward(&slice);

@@ -27,6 +27,12 @@ struct pass {
     float *sequence;                /* or its gradient */
 };
 
+/* Then no record outlasts its step, and each slot has only one. */
+static inline bool reuses_records(const struct pass *pass)
+{
+    return pass->projects && !pass->saves;
+}
+
 static inline const float *factors_of(const float *factors, struct recurrent_params p,
                                       ptrdiff_t sample, int gate, ptrdiff_t width)
 {
