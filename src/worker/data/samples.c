@@ -12,6 +12,11 @@
 #define PIECE_BYTES (MAX_MESSAGE_BYTES - 2 * CHECKSUM_BLOCK_BYTES)
 /* Reading so many unwanted bytes costs about as much as another system call. */
 #define CHEAP_GAP_BYTES (4 * KIB)
+/* Of a copy in memory, the starts of so many samples are fetched into the processor's cache at once.
+ */
+#define PREFETCHED_SAMPLES 16
+#define PREFETCHED_BYTES KIB
+#define CACHE_LINE_BYTES 64
 
 /* a * b + c, or else the largest number, which no bound admits. */
 static uint64_t multiply_add(uint64_t a, uint64_t b, uint64_t c)
@@ -109,6 +114,7 @@ bool samples_open(struct samples *samples, const Recurd__V1__Batches *batches,
         struct column *column = &samples->columns[i];
         const Recurd__V1__Column *given = message->columns[i];
         struct shape input = program->inputs[i].value->shape;
+        column->copy = NULL;
         column->dataset = datasets_find_held(datasets, given->dataset_id);
         if (!column->dataset)
             error_set(error, ERROR_INVALID, "List it in the first message's dataset_ids.",
@@ -135,6 +141,8 @@ struct reader {
 static const uint8_t *fetch(struct reader *reader, uint64_t offset, uint64_t bytes, uint64_t until,
                             struct error *error)
 {
+    if (reader->column->copy)
+        return dataset_cache_read(reader->column->copy, reader->column->dataset, offset, bytes, error);
     if (offset < reader->start || offset + bytes > reader->end) {
         const struct held_dataset *dataset = reader->column->dataset;
         uint64_t end = LESSER(GREATER(until, offset + bytes), offset + PIECE_BYTES);
@@ -223,6 +231,13 @@ static uint64_t end_of_sample(const struct column *column, uint64_t sample)
     return column->first_byte + sample * column->sample_step + column->sample_span;
 }
 
+static void prefetch(const struct column *column, uint64_t sample)
+{
+    const uint8_t *start = column->copy->data + column->first_byte + sample * column->sample_step;
+    for (uint64_t at = 0; at < LESSER(column->run_bytes, PREFETCHED_BYTES); at += CACHE_LINE_BYTES)
+        __builtin_prefetch(start + at);
+}
+
 /* Samples in order are read together, and so is a whole column if it is small. */
 static bool read_batch(struct reader *reader, const struct samples *samples, uint64_t first,
                        const char *name, struct error *error)
@@ -235,14 +250,31 @@ static bool read_batch(struct reader *reader, const struct samples *samples, uin
     else if (whole <= LESSER(PIECE_BYTES, samples->batch * CHEAP_GAP_BYTES) &&
              !fetch(reader, column->first_byte, whole, 0, error))
         return false;
-    for (uint64_t place = first; place < first + samples->batch; place++) {
-        uint64_t sample = shuffle_sample(&samples->order, place);
-        if (!read_sample(reader, sample, until, error)) {
-            error_prefix(error, "Input \"%s\", sample %" PRIu64, name, sample);
-            return false;
+    uint64_t chosen[PREFETCHED_SAMPLES];
+    for (uint64_t done = 0; done < samples->batch; done += PREFETCHED_SAMPLES) {
+        uint64_t count = LESSER(PREFETCHED_SAMPLES, samples->batch - done);
+        for (uint64_t i = 0; i < count; i++) {
+            chosen[i] = shuffle_sample(&samples->order, first + done + i);
+            if (column->copy)
+                prefetch(column, chosen[i]);
+        }
+        for (uint64_t i = 0; i < count; i++) {
+            if (!read_sample(reader, chosen[i], until, error)) {
+                error_prefix(error, "Input \"%s\", sample %" PRIu64, name, chosen[i]);
+                return false;
+            }
         }
     }
     return true;
+}
+
+void samples_use_cache(struct samples *samples, const struct program *program,
+                       struct dataset_cache *cache, const struct held_datasets *held,
+                       uint64_t host_bytes)
+{
+    for (uint32_t i = 0; !samples->order.in_order && i < program->input_count; i++)
+        samples->columns[i].copy =
+            dataset_cache_use(cache, held, samples->columns[i].dataset, samples->batch, host_bytes);
 }
 
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,

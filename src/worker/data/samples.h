@@ -4,12 +4,13 @@
 
 #include "engine/runtime/step_buffers.h"
 #include "wire/messages.h"
-#include "worker/data/datasets.h"
+#include "worker/data/dataset_cache.h"
 #include "worker/data/shuffle.h"
 
 /* Sample i is `runs` runs of bytes. The first starts at first_byte + i * sample_step. */
 struct column {
     const struct held_dataset *dataset;
+    struct cached_dataset *copy; /* of that, for the next step; or NULL */
     Recurd__V1__ElementType type;
     uint32_t one_hot;
     uint64_t element_bytes;
@@ -28,6 +29,10 @@ bool samples_open(struct samples *samples, const Recurd__V1__Batches *batches,
                   const struct held_datasets *datasets, const struct program *program,
                   struct error *error);
 
+/* Optional, and directly before a step is filled: has a shuffled one use the cache. */
+void samples_use_cache(struct samples *samples, const struct program *program,
+                       struct dataset_cache *cache, const struct held_datasets *held,
+                       uint64_t host_bytes);
 /* Stores the inputs of one of those steps, counted from 0. `scratch` has MAX_MESSAGE_BYTES. */
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
                   struct step_buffers *buffers, uint8_t *scratch, struct error *error);

@@ -62,7 +62,7 @@ void history_take_step(struct job *job, const struct step_buffers *buffers, uint
 }
 
 /* As a Predict does, between two steps. A graph that writes variables runs only once a pass. */
-static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinaryData inputs)
+static bool queue_scores_graph(struct job *job, struct plan *plan, ProtobufCBinaryData inputs)
 {
     struct workspace *workspace = job->loaded->workspace;
     struct step_buffers *buffers = &job->loaded->predict_buffers;
@@ -77,20 +77,37 @@ static bool run_scores_graph(struct job *job, struct plan *plan, ProtobufCBinary
                      &ignored))
         return false;
     step_buffers_fill(buffers, plan->program, 0, inputs.data, inputs.len);
-    return workspace_submit(workspace, plan, buffers, &ignored) &&
-           step_buffers_wait(buffers, &ignored);
+    return workspace_submit(workspace, plan, buffers, &ignored);
+}
+
+/* A lack of memory may have taken the buffers meanwhile. */
+static void collect_scores(struct job *job)
+{
+    struct job_history *history = &job->history;
+    if (!history->awaits_scores)
+        return;
+    history->awaits_scores = false;
+    struct step_buffers *buffers = &job->loaded->predict_buffers;
+    struct error ignored;
+    if (!buffers->memory || !step_buffers_wait(buffers, &ignored))
+        return;
+    struct step_point *point = &history->points[history->point_count - 1];
+    point->score_count = (uint32_t)job->plan->training->n_score_names;
+    for (size_t i = 0; i < point->score_count; i++)
+        point->scores[i] = ((const float *)buffers->outputs)[i];
 }
 
 /* Those of the epoch so far. If they cannot be had, the point goes without: the end of the pass
- * says what is wrong. */
-static bool score_so_far(struct job *job, double *scores)
+ * says what is wrong. Where streams overlap, waiting for them now would leave the others unfed. */
+static void score_so_far(struct job *job, struct step_point *point)
 {
     const Recurd__V1__Pass *pass = job->plan->training;
     size_t count = job->position.n_totals / 2;
     if (!pass->scores_graph_id) {
         for (size_t i = 0; i < LESSER(pass->n_score_names, count); i++)
-            scores[i] = job->totals[count + i] / (double)job->position.rows;
-        return count >= pass->n_score_names;
+            point->scores[i] = job->totals[count + i] / (double)job->position.rows;
+        point->score_count = count >= pass->n_score_names ? (uint32_t)pass->n_score_names : 0;
+        return;
     }
     struct shape shapes[SCORING_INPUTS];
     ProtobufCBinaryData inputs = job_scoring_inputs(job, shapes);
@@ -98,11 +115,10 @@ static bool score_so_far(struct job *job, double *scores)
                                    .measure_ceiling = measure_ceiling};
     struct error ignored;
     struct plan *plan = workspace_take_plan_for(job->loaded->workspace, request, &ignored);
-    bool ok = plan && run_scores_graph(job, plan, inputs);
-    for (size_t i = 0; ok && i < pass->n_score_names; i++)
-        scores[i] = ((const float *)job->loaded->predict_buffers.outputs)[i];
+    job->history.awaits_scores = plan && queue_scores_graph(job, plan, inputs);
+    if (!uses_speedup(job->worker->backend, FEATURE_STREAMS))
+        collect_scores(job);
     workspace_return_plan(job->loaded->workspace, plan);
-    return ok;
 }
 
 void history_end_point(struct job *job)
@@ -112,6 +128,7 @@ void history_end_point(struct job *job)
     history->is_point_due = false;
     if (position->point_steps == 0)
         return;
+    collect_scores(job);
     bool is_in_pass = position->stage == STAGE_TRAINING && position->stage_step > 0;
     bool epoch_has_ended =
         position->stage == STAGE(DONE) || (position->stage == STAGE_TRAINING && !is_in_pass);
@@ -126,7 +143,9 @@ void history_end_point(struct job *job)
     point->reading.step = position->step;
     point->reading.loss = position->point_loss / (double)position->point_rows;
     memcpy(point->scores, job->scores, sizeof point->scores);
-    if (is_in_pass ? score_so_far(job, point->scores) : history->has_trained_scores)
+    if (is_in_pass)
+        score_so_far(job, point);
+    else if (history->has_trained_scores)
         point->score_count = (uint32_t)job->plan->training->n_score_names;
     position->point_steps = position->point_rows = 0;
     position->point_loss = 0;
@@ -145,6 +164,7 @@ bool history_is_full(const struct job *job)
 bool history_send(struct job *job, struct error *error)
 {
     struct job_history *history = &job->history;
+    collect_scores(job);
     struct packet packet = {PACKET_JOB_POINTS,
                             (uint32_t)(history->point_count * sizeof *history->points),
                             .workspace = job->budget.id};

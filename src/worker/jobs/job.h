@@ -28,6 +28,7 @@ struct job_history {
     struct reading reading;
     bool is_point_due;
     bool has_trained_scores; /* the job's first scores are those of the last training pass */
+    bool awaits_scores;      /* the last point's are being computed, in the predict buffers */
     size_t point_count;
     struct step_point points[MAX_UNSENT_POINTS];
 };

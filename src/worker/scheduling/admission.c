@@ -102,6 +102,7 @@ static bool release_caches(const struct remote_budget *asking, const struct erro
             continue;
         any |= workspace_drop_captures(at->workspace);
         any |= device_stream_evict(&at->workspace->stream);
+        any |= !refusal->is_of_device && dataset_cache_release(&at->dataset_cache);
         if (is_other(asking, at) && !at->runner)
             any |= loaded_workspace_release_step_memory(at);
     }
@@ -360,6 +361,7 @@ void give_memory_back(struct loaded_workspace *loaded, const struct step_memory 
     }
     workspace_drop_captures(loaded->workspace);
     device_stream_evict(&loaded->workspace->stream);
+    dataset_cache_release(&loaded->dataset_cache);
     workspace_drop_plans(loaded->workspace, 0);
     step_buffers_release(&loaded->predict_buffers);
 }

@@ -270,6 +270,12 @@ static bool read_samples(struct runner *runner, uint32_t step, struct step_buffe
                          struct error *error)
 {
     uint64_t started = monotonic_microseconds();
+    struct loaded_workspace *loaded = runner->loaded;
+    const struct device_memory *memory = &runner->worker->backend->memory;
+    /* Where models take the host's memory too, it is left to them. */
+    if (!memory->is_host && !memory->shares_host_memory)
+        samples_use_cache(&runner->samples, runner->plan->program, &loaded->dataset_cache,
+                          runner->datasets, loaded->workspace->ceiling.host_bytes);
     /* No call is being answered, so the buffer for responses is free. */
     bool ok = samples_fill(&runner->samples, step, runner->plan->program, buffers,
                            runner->worker->response, error);

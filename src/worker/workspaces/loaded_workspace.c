@@ -63,6 +63,7 @@ static void release_step_buffers(struct loaded_workspace *loaded)
 {
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         step_buffers_release(&loaded->step_buffers[i]);
+    dataset_cache_release(&loaded->dataset_cache);
 }
 
 bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded)

@@ -3,6 +3,7 @@
 #define RECURD_WORKER_WORKSPACES_LOADED_WORKSPACE_H
 
 #include "engine/runtime/workspace.h"
+#include "worker/data/dataset_cache.h"
 #include "worker/streams/training_stats.h"
 
 struct worker;
@@ -41,6 +42,7 @@ struct loaded_workspace {
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
     struct step_buffers step_buffers[MAX_STEPS_IN_FLIGHT];
     struct totals totals;
+    struct dataset_cache dataset_cache;
     struct stats_collector stats;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */
@@ -60,9 +62,9 @@ bool stamps_are_equal(struct stamp a, struct stamp b);
 bool loaded_workspace_is_saved(const struct loaded_workspace *loaded);
 void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp stamp);
 
-/* Frees the step buffers and totals that its last runner has left. False if there were none. */
+/* Frees the step buffers, totals and copies of data sets that its last runner has left. False if there were none. */
 bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded);
-/* Frees the step buffers and device streams of those that have not been used for some seconds. */
+/* Frees the step buffers, copies of data sets and device streams of those that have not been used for some seconds. */
 void loaded_workspaces_trim_if_idle(struct worker *worker);
 
 #endif
