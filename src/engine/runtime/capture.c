@@ -5,6 +5,8 @@
 
 /* After a lack of memory. */
 #define STEPS_BETWEEN_TRIES 256
+/* A larger step takes the device so long that the host's calls do not matter. */
+#define MAX_NODES_WITH_COPIES 256
 
 static struct charge charge_for(const struct backend *backend, size_t nodes)
 {
@@ -21,10 +23,23 @@ static size_t estimate_nodes(const struct program *program)
     return nodes;
 }
 
+static void release_with_copies(struct graph_with_copies *entry, struct backend *backend,
+                                struct budget *budget)
+{
+    if (!entry->graph)
+        return;
+    backend->graphs.destroy(backend, entry->graph);
+    budget->release(budget, entry->charge);
+    *entry = (struct graph_with_copies){0};
+}
+
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget)
 {
     if (!capture->graph)
         return false;
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        release_with_copies(&capture->with_copies[i], backend, budget);
+    capture->steps_without_copies = 0;
     backend->graphs.destroy(backend, capture->graph);
     budget->release(budget, capture->charge);
     capture->graph = NULL;
@@ -39,7 +54,8 @@ bool capture_evict(struct capture *capture, struct backend *backend, struct budg
 }
 
 /* Nothing runs meanwhile. If the device itself is at fault, the plain step meets that again. */
-static bool capture_step(struct capture *capture, const struct step *step, size_t most_nodes,
+static bool capture_step(struct capture *capture, const struct step *step,
+                         const struct step_with_copies *copies, size_t most_nodes,
                          struct error *error)
 {
     struct backend *backend = step->program->backend;
@@ -47,7 +63,7 @@ static bool capture_step(struct capture *capture, const struct step *step, size_
     if (!backend->graphs.begin_capture(backend, error))
         return false;
     uint64_t fallbacks = backend->counts.fallbacks;
-    bool queued = step_execute(step, error);
+    bool queued = copies ? copies->queue(copies->buffers, step, error) : step_execute(step, error);
     bool ended = backend->graphs.end_capture(backend, most_nodes, &capture->nodes, &capture->graph,
                                              queued ? error : &later);
     if (!queued && capture->graph) {
@@ -61,7 +77,8 @@ static bool capture_step(struct capture *capture, const struct step *step, size_
 
 /* The driver's count is known only afterwards, so an estimate is reserved first. If that was too
  * low, the next step tries again with the count. */
-static void try_to_capture(struct capture *capture, const struct step *step, struct budget *budget)
+static void try_to_capture(struct capture *capture, const struct step *step,
+                           const struct step_with_copies *copies, struct budget *budget)
 {
     struct backend *backend = step->program->backend;
     size_t nodes = capture->nodes ? capture->nodes : estimate_nodes(step->program);
@@ -75,12 +92,12 @@ static void try_to_capture(struct capture *capture, const struct step *step, str
         capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
         return;
     }
-    if (!capture_step(capture, step, nodes, &error)) {
+    if (!capture_step(capture, step, copies, nodes, &error)) {
         capture->nodes = 0;
         if (error.code == ERROR_EXHAUSTED)
             capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
         capture->is_impossible = capture->has_run && error.code != ERROR_EXHAUSTED;
-        if (capture->is_impossible)
+        if (capture->is_impossible && !copies)
             log_line(LOG_WARNING, "A step runs without graph replay: %s.", error.statement);
     }
     backend->counts.captures += capture->graph != NULL;
@@ -109,7 +126,30 @@ bool capture_prepare(struct capture *capture, const struct step *step, const str
     } else if (capture->steps_before_next_try > 0) {
         capture->steps_before_next_try--;
     } else if (!capture->graph && !capture->is_impossible) {
-        try_to_capture(capture, step, budget);
+        try_to_capture(capture, step, NULL, budget);
     }
     return capture->graph != NULL;
+}
+
+/* Entries are replaced in turn, so those of buffers that have been freed do not stay. */
+void *capture_with_copies(struct capture *capture, const struct step *step,
+                          struct step_with_copies copies, struct budget *budget)
+{
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        if (capture->with_copies[i].buffers == copies.serial)
+            return capture->with_copies[i].graph;
+    if (capture->nodes > MAX_NODES_WITH_COPIES ||
+        ++capture->steps_without_copies < STEPS_WORTH_A_GRAPH)
+        return NULL;
+    capture->steps_without_copies = 0;
+    /* At most one more for the inputs, each output and the halt flag. */
+    struct capture trial = {.nodes = capture->nodes + step->program->output_count + 2};
+    try_to_capture(&trial, step, &copies, budget);
+    if (!trial.graph && !trial.is_impossible)
+        return NULL;
+    struct graph_with_copies *entry =
+        &capture->with_copies[capture->tries_with_copies++ % MAX_STEPS_IN_FLIGHT];
+    release_with_copies(entry, step->program->backend, budget);
+    *entry = (struct graph_with_copies){trial.graph, trial.charge, copies.serial};
+    return entry->graph;
 }

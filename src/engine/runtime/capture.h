@@ -3,7 +3,10 @@
  * A graph holds addresses, so it holds only work on memory that stays with the workspace: the
  * arena, the totals, and one block of inputs that each step's are first copied to. The copies to
  * and from the step buffers' host memory stay outside, and so one graph serves every set of those
- * and every stream. It belongs to its plan, is on the ledger, and is freed when memory is short. */
+ * and every stream. It belongs to its plan, is on the ledger, and is freed when memory is short.
+ *
+ * Those copies cost the host more than a small step's launch does. So a small step that keeps
+ * coming also gets a graph for each set of buffers, with the copies inside. */
 #ifndef RECURD_ENGINE_RUNTIME_CAPTURE_H
 #define RECURD_ENGINE_RUNTIME_CAPTURE_H
 
@@ -14,6 +17,9 @@
  * that the GPU is kept busy anyway. */
 #define MAX_GRAPH_NODES 4096
 
+/* Steps whose copies stayed outside, before one more set of buffers gets a graph with them. */
+#define STEPS_WORTH_A_GRAPH 128
+
 struct capture {
     void *graph;
     struct charge charge;
@@ -22,6 +28,12 @@ struct capture {
     uint64_t stream;                /* likewise: a graph also holds its stream's scratch memory */
     uint32_t steps_before_next_try;
     bool has_run, is_impossible;
+    struct graph_with_copies {
+        void *graph; /* NULL if the driver cannot capture it */
+        struct charge charge;
+        uint64_t buffers; /* the serial of their host memory */
+    } with_copies[MAX_STEPS_IN_FLIGHT];
+    uint32_t steps_without_copies, tries_with_copies;
 };
 
 static inline bool can_replay(const struct program *program)
@@ -34,7 +46,17 @@ static inline bool can_replay(const struct program *program)
  * whether there is a graph to launch. */
 bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
                      const struct device_stream *stream);
-/* Frees the graph; another is captured when it is due. False if there was none. */
+/* How a step is queued between its copies. */
+struct step_with_copies {
+    bool (*queue)(void *buffers, const struct step *step, struct error *error);
+    void *buffers;
+    uint64_t serial; /* of their host memory */
+};
+
+/* After capture_prepare has said yes. The graph that holds these copies too, or NULL. */
+void *capture_with_copies(struct capture *capture, const struct step *step,
+                          struct step_with_copies copies, struct budget *budget);
+/* Frees the graphs; another is captured when it is due. False if there was none. */
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
 /* Likewise, but none is captured for a while. */
 bool capture_evict(struct capture *capture, struct backend *backend, struct budget *budget);

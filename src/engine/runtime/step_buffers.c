@@ -61,7 +61,9 @@ bool step_buffers_fit(struct step_buffers *buffers, const struct program *progra
             buffers->budget->release(buffers->budget, charge);
             return false;
         }
+        static uint64_t last_serial;
         buffers->bytes = bytes;
+        buffers->serial = ++last_serial;
     }
     buffers->summing = (struct summing){0};
     buffers->wants_gradient_stats = false;
@@ -231,23 +233,39 @@ static bool queue_inputs(struct step_buffers *buffers, const struct step *step, 
                             (struct span){0}, error);
 }
 
+static bool queue_with_copies(void *buffers, const struct step *step, struct error *error)
+{
+    return queue_inputs(buffers, step, false, error) && step_execute(step, error) &&
+           queue_results(buffers, step, error);
+}
+
 /* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
 static bool queue_work(struct step_buffers *buffers, struct step *step,
                        struct submission submission, struct error *error)
 {
     struct backend *backend = buffers->backend;
+    size_t bytes = step->program->input_block_bytes;
     struct step replayed = *step;
-    if (submission.capture && step->program->input_block_bytes > 0)
+    if (submission.capture && bytes > 0)
         replayed.inputs = arena_span(submission.inputs, 0);
     if (!submission.capture ||
         !capture_prepare(submission.capture, &replayed, submission.inputs, submission.stream)) {
         backend->counts.plain_steps += step->extent != EXTENT_REMAINDER;
-        return queue_inputs(buffers, step, false, error) && step_execute(step, error);
+        return queue_with_copies(buffers, step, error);
     }
     *step = replayed;
     backend->counts.uses[FEATURE_REPLAY]++;
+    struct step_with_copies copies = {queue_with_copies, buffers, buffers->serial};
+    bool is_small = copies_directly(backend, bytes) &&
+                    (step->totals ||
+                     copies_directly(backend, program_output_bytes(step->program, EXTENT_WHOLE)));
+    void *whole =
+        is_small ? capture_with_copies(submission.capture, step, copies, buffers->budget) : NULL;
+    if (whole)
+        return backend->graphs.launch(backend, whole, error);
     return queue_inputs(buffers, step, true, error) &&
-           backend->graphs.launch(backend, submission.capture->graph, error);
+           backend->graphs.launch(backend, submission.capture->graph, error) &&
+           queue_results(buffers, step, error);
 }
 
 static bool queue_step(struct step_buffers *buffers, const struct program *program,
@@ -262,7 +280,7 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
     bool is_held = step.extent != EXTENT_WHOLE;
     if (program->input_block_bytes > 0 && (is_held || !buffers->backend->memory.is_host))
         step.inputs = arena_span(is_held ? submission.inputs : &buffers->device_inputs, 0);
-    return queue_work(buffers, &step, submission, error) && queue_results(buffers, &step, error) &&
+    return queue_work(buffers, &step, submission, error) &&
            (!buffers->wants_gradient_stats || queue_gradient_stats(buffers, &step, error));
 }
 

@@ -19,6 +19,7 @@ struct step_buffers {
     bool has_ended;  /* the step is known to have passed it */
     uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
+    uint64_t serial; /* of that memory, which no other has; never 0 once fitted */
     int32_t *halted;
     float *gradient_stats; /* after a step that `wants_gradient_stats`; NaN for those that the
                               program lacks */

@@ -67,7 +67,7 @@ static struct cached_dataset *entry_for(struct dataset_cache *cache,
 }
 
 static void try_to_allocate(struct dataset_cache *cache, struct cached_dataset *entry,
-                       uint64_t most_bytes)
+                            uint64_t most_bytes)
 {
     struct charge charge = charge_for(entry);
     if (copied_bytes + charge.host_bytes > most_bytes ||

@@ -12,7 +12,8 @@
 #define PIECE_BYTES (MAX_MESSAGE_BYTES - 2 * CHECKSUM_BLOCK_BYTES)
 /* Reading so many unwanted bytes costs about as much as another system call. */
 #define CHEAP_GAP_BYTES (4 * KIB)
-/* Of a copy in memory, the starts of so many samples are fetched into the processor's cache at once.
+/* Of a copy in memory, the starts of so many samples are fetched into the processor's cache at
+ * once.
  */
 #define PREFETCHED_SAMPLES 16
 #define PREFETCHED_BYTES KIB
@@ -142,7 +143,8 @@ static const uint8_t *fetch(struct reader *reader, uint64_t offset, uint64_t byt
                             struct error *error)
 {
     if (reader->column->copy)
-        return dataset_cache_read(reader->column->copy, reader->column->dataset, offset, bytes, error);
+        return dataset_cache_read(reader->column->copy, reader->column->dataset, offset, bytes,
+                                  error);
     if (offset < reader->start || offset + bytes > reader->end) {
         const struct held_dataset *dataset = reader->column->dataset;
         uint64_t end = LESSER(GREATER(until, offset + bytes), offset + PIECE_BYTES);

@@ -62,9 +62,11 @@ bool stamps_are_equal(struct stamp a, struct stamp b);
 bool loaded_workspace_is_saved(const struct loaded_workspace *loaded);
 void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp stamp);
 
-/* Frees the step buffers, totals and copies of data sets that its last runner has left. False if there were none. */
+/* Frees the step buffers, totals and copies of data sets that its last runner has left. False if
+ * there were none. */
 bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded);
-/* Frees the step buffers, copies of data sets and device streams of those that have not been used for some seconds. */
+/* Frees the step buffers, copies of data sets and device streams of those that have not been used
+ * for some seconds. */
 void loaded_workspaces_trim_if_idle(struct worker *worker);
 
 #endif

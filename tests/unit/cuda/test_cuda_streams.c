@@ -247,21 +247,61 @@ TEST(a_model_shares_when_any_call_to_open_a_stream_fails)
     }
 }
 
-/* The inputs, the graph, the results and the fence. Any call after those fails. */
-TEST(a_small_step_is_queued_with_four_calls_of_the_driver)
+static void assert_queued_within(struct test_graph *model, const char *calls_that_fail)
+{
+    setenv("RECURD_FAKE_CUDA_FAULT", calls_that_fail, true);
+    fake_cuda_reset();
+    submit(model);
+    assert_int_equal(fake_cuda_injected_faults(), 0);
+    unsetenv("RECURD_FAKE_CUDA_FAULT");
+    fake_cuda_reset();
+    await(model);
+}
+
+/* The inputs, the graph, the results and the fence; and later only a graph and the fence. */
+TEST(a_small_step_is_queued_with_four_calls_of_the_driver_and_then_two)
 {
     struct test_graph model;
     open_model(&model, with_speedups(state, SPEEDUPS));
     for (int step = 0; step < STEPS; step++)
         assert_succeeds(test_graph_step(&model, &error));
-    setenv("RECURD_FAKE_CUDA_FAULT", "*:5+:2", true);
-    fake_cuda_reset();
-    submit(&model);
-    assert_int_equal(fake_cuda_injected_faults(), 0);
-    unsetenv("RECURD_FAKE_CUDA_FAULT");
-    fake_cuda_reset();
-    await(&model);
+    assert_queued_within(&model, "*:5+:2");
+    for (int step = 0; step < STEPS_WORTH_A_GRAPH; step++)
+        assert_succeeds(test_graph_step(&model, &error));
+    assert_queued_within(&model, "*:3+:2");
     close_model(&model);
+}
+
+/* Each step has other inputs. After each round the buffers are freed, and others take their place.
+ */
+static double sum_of_losses(struct backend *backend)
+{
+    struct test_graph model;
+    double sum = 0;
+    open_model(&model, backend);
+    for (int round = 0; round < MAX_STEPS_IN_FLIGHT + 1; round++) {
+        step_buffers_release(&model.buffers);
+        assert_succeeds(step_buffers_fit(&model.buffers, model.plan->program, &error));
+        memset(model.buffers.inputs, 0, model.plan->program->input_block_bytes);
+        for (int step = 0; step < STEPS_WORTH_A_GRAPH + STEPS; step++) {
+            int32_t count;
+            test_graph_input(&model, 1, &count)[0] = (float)(step % 7);
+            assert_succeeds(test_graph_step(&model, &error));
+            sum += *test_graph_output(&model, 0, &count);
+        }
+    }
+    close_model(&model);
+    return sum;
+}
+
+TEST(graphs_with_copies_follow_their_buffers_and_change_no_result)
+{
+    struct backend *backend = with_speedups(state, SPEEDUPS);
+    double found = sum_of_losses(backend);
+    assert_int_equal(backend->counts.captures, 1 + MAX_STEPS_IN_FLIGHT + 1);
+    assert_true(found ==
+                sum_of_losses(with_speedups(state, SPEEDUPS & ~(1u << FEATURE_DIRECT_COPIES))));
+    assert_int_equal(fake_cuda_violations(), 0);
 }
 
 int main(int argc, char **argv)
@@ -279,7 +319,8 @@ int main(int argc, char **argv)
         ON_CUDA(the_self_check_switches_off_streams_that_give_other_results),
         ON_CUDA(the_self_check_switches_off_direct_copies_that_lose_a_result),
         ON_CUDA(a_model_shares_when_any_call_to_open_a_stream_fails),
-        ON_CUDA(a_small_step_is_queued_with_four_calls_of_the_driver),
+        ON_CUDA(a_small_step_is_queued_with_four_calls_of_the_driver_and_then_two),
+        ON_CUDA(graphs_with_copies_follow_their_buffers_and_change_no_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -76,13 +76,18 @@ bool check_direct_copies(struct backend *backend, struct backend *cpu, struct er
     struct error later;
     bool ok = test_graph_open(&test, backend, &spec, error);
     ok = test_graph_open(&expected, cpu, &spec, ok ? error : &later) && ok;
-    for (int step = 0; ok && step < STEPS; step++) {
+    for (int step = 0; ok && step < STEPS + 1; step++) {
+        /* The last two steps have their copies inside the graph. */
+        if (step == STEPS - 1)
+            test.plan->captures[0].steps_without_copies = STEPS_WORTH_A_GRAPH;
         add_to_input(&test, 0.125f);
         add_to_input(&expected, 0.125f);
         ok = test_graph_step(&test, error) && test_graph_step(&expected, error) &&
              (has_same_outputs(&test, &expected) ||
               FAIL(error, ERROR_PRECONDITION, NULL, "its results differ from the CPU's"));
     }
+    if (ok && uses_speedup(backend, FEATURE_REPLAY) && !test.plan->captures[0].with_copies[0].graph)
+        ok = FAIL(error, ERROR_PRECONDITION, NULL, "its copies could not be captured");
     test_graph_close(&test);
     test_graph_close(&expected);
     return ok;
