@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import recurd
-from keras_recurd.src import layer_calls
 from keras_recurd.src.trainer import single_batches
 from recurd import layers, ops
 from recurd._tracer.graph import Graph
-from recurd._tracer.replay import Recording
+from recurd._tracer.replay import RecordedUpdates, Recording, Recordings
 from recurd.errors import InvalidArgumentError
 from tape_cases import normal
 
@@ -27,12 +26,13 @@ def counting(patch, owner, name):
 def as_with_no_shortcut(program):
     """Runs it both ways, and returns how often it took a shortcut."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layer_calls, "repetition", lambda *_: None)
+        patch.setattr(Recordings, "get", lambda *_: None)
         patch.setattr(single_batches.Batch, "learn", lambda *_: None)
         recurd.utils.set_random_seed(1)
         expected = list(program())
     with pytest.MonkeyPatch.context() as patch:
         taken = [counting(patch, Recording, name) for name in ("run", "replay")]
+        taken.append(counting(patch, RecordedUpdates, "of"))
         taken.append(counting(patch, single_batches._Shortcut, "inputs"))
         recurd.utils.set_random_seed(1)
         np.testing.assert_equal(list(program()), expected)
@@ -142,6 +142,46 @@ def test_values_that_are_not_finite_pass_through_a_repeated_call(connection):
             yield layer(np.float32([[value], [2]])).numpy()
 
     assert as_with_no_shortcut(program) == 4
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: recurd.optimizers.AdamW(0.1, global_clipnorm=0.1),
+        lambda: recurd.optimizers.Nadam(recurd.optimizers.schedules.CosineDecay(0.1, 9)),
+        lambda: recurd.optimizers.SGD(0.1, momentum=0.5),
+    ],
+    ids=["fused", "traced", "with momentum"],
+)
+def test_an_optimizers_updates_follow_its_settings_and_weights(make, connection):
+    def program():
+        optimizer, (a, b) = make(), (recurd.Variable(normal(2, 2, seed=i)) for i in (1, 2))
+        optimizer.build([a, b])
+        changes = [
+            lambda: None,
+            lambda: setattr(optimizer, "weight_decay", 0.5),
+            lambda: setattr(a, "constraint", recurd.constraints.NonNeg()),
+            lambda: optimizer.iterations.assign(1),
+        ]
+        for change in changes:
+            change()
+            for weights in [[a, b], [b, a], [b]] * 4:
+                with recurd.GradientTape() as tape:
+                    loss = ops.sum(ops.square(ops.matmul(a, b) - 1))
+                optimizer.apply(tape.gradient(loss, weights), weights)
+                yield loss.numpy()
+        yield [each.numpy() for each in (a, b, *optimizer.variables)]
+
+    assert as_with_no_shortcut(program) > 4 * ROUNDS
+
+
+def test_the_users_learning_rate_is_asked_for_at_every_step(connection):
+    rates, weight = [], recurd.Variable([0.0])
+    optimizer = recurd.optimizers.SGD(lambda: float(len(rates)))
+    for _ in range(ROUNDS):
+        rates.append(None)
+        optimizer.apply([ops.ones(1)], [weight])
+    assert weight.numpy() == -sum(range(ROUNDS + 1))
 
 
 def test_a_model_that_was_called_often_can_be_dropped(connection):

@@ -1,13 +1,11 @@
 """Keras's own layers and models skip their code when they are called on values again and again.
 
-The user's own code always runs, since it may print, count or draw numbers. The layers that it calls
-are replayed one by one.
+The user's own code always runs. The layers that it calls are replayed one by one.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,17 +14,13 @@ from keras.src import tree
 from keras.src.backend.common.global_state import get_global_attribute
 
 from recurd._integers import first_beyond
-from recurd._tracer.context import context, revision
-from recurd._tracer.dependencies import TRAINING_ATTRIBUTES, Dependencies
-from recurd._tracer.replay import Recording
+from recurd._tracer.context import context
+from recurd._tracer.dependencies import TRAINING_ATTRIBUTES
+from recurd._tracer.replay import Recording, Recordings
 from recurd._tracer.tensor import DTYPE_NAMES, Tensor, TensorSpec, from_array, standard_dtype
 from recurd._tracer.trace import MAX_INPUTS, Trace
 from recurd._types import Array
-from recurd.errors import InvalidArgumentError
 
-_MAX_KINDS_OF_CALL = 64
-# A layer whose settings keep changing is looked at less and less often, down to this.
-_MAX_SKIPPED_CALLS = 64
 _SETTINGS = (type(None), bool, int, str)
 
 
@@ -34,6 +28,8 @@ class _Recorded(NamedTuple):
     recording: Recording
     # Nested as the outputs are. None if there is only one.
     structure: Any
+    # The layers' lists, which the call would clear.
+    losses: list[list[Any]]
 
 
 class Repetition(NamedTuple):
@@ -58,39 +54,6 @@ class Repetition(NamedTuple):
         return outputs[0] if structure is None else tree.pack_sequence_as(structure, outputs)
 
 
-class _Calls:
-    """A layer's recordings, by the kind of call. None is for what cannot be replayed."""
-
-    def __init__(self) -> None:
-        self.recordings: dict[Hashable, _Recorded | None] = {}
-        self.seen: set[Hashable] = set()
-        self._dependencies: Dependencies | None = None
-        self._revision = 0
-        self._losses: list[list[Any]] = []
-        # What happens only once is not worth recording.
-        self._calls_to_skip: float = 1
-        self._next_skip = 0
-
-    def are_usable(self, layer: Any) -> bool:
-        if self._dependencies:
-            if self._revision == revision() and not self._dependencies.have_changed():
-                return not any(self._losses)
-            self._dependencies, self.recordings, self.seen = None, {}, set()
-            self._calls_to_skip = self._next_skip
-            self._next_skip = min(2 * self._next_skip + 1, _MAX_SKIPPED_CALLS)
-        if self._calls_to_skip:
-            self._calls_to_skip -= 1
-            return False
-        self._calls_to_skip = math.inf
-        # What it objects to is in the user's code.
-        with contextlib.suppress(InvalidArgumentError):
-            found = Dependencies([layer], TRAINING_ATTRIBUTES)
-            if not found.reach_users_code:
-                self._dependencies, self._revision = found, revision()
-                self._losses = [each._losses for each in layer._flatten_layers()]
-        return bool(self._dependencies) and not any(self._losses)
-
-
 class _NotRepeatableError(Exception):
     pass
 
@@ -111,17 +74,11 @@ def repetition(
         # On values, those for preprocessing compute on the host.
         if ".preprocessing." in type(layer).__module__ or not hasattr(layer, "_layers"):
             return None
-        calls = vars(layer)["_recorded_calls"] = _Calls()
-    if not 0 < len(leaves) <= MAX_INPUTS or not layer.built or not calls.are_usable(layer):
+        calls = vars(layer)["_recorded_calls"] = Recordings(TRAINING_ATTRIBUTES)
+    if not 0 < len(leaves) <= MAX_INPUTS or not layer.built:
         return None
-    if kind not in calls.seen:
-        if len(calls.seen) < _MAX_KINDS_OF_CALL:
-            calls.seen.add(kind)
-        return None
-    if kind not in calls.recordings:
-        calls.recordings[kind] = _record(call, layer, (args, kwargs), leaves)
-    recorded = calls.recordings.get(kind)
-    if not recorded:
+    recorded = calls.get(layer, kind, lambda: _record(call, layer, (args, kwargs), leaves))
+    if not recorded or any(recorded.losses):
         return None
     exact = recorded.recording.casts_to_integers
     inputs = [x if type(x) is Tensor else _as_tensor(x, exact) for x in leaves]
@@ -141,7 +98,7 @@ def _outline(value: Any, leaves: list[Any]) -> Hashable:
     if kind is np.ndarray:
         is_usual = value.dtype.kind in "fiub" and value.size > 0
     else:
-        is_usual = kind is Tensor and _is_plain(value)
+        is_usual = kind is Tensor and value.is_plain and not hasattr(value, "is_encoded_text")
     if not is_usual:
         raise _NotRepeatableError
     for place, each in enumerate(leaves):
@@ -149,11 +106,6 @@ def _outline(value: Any, leaves: list[Any]) -> Hashable:
             return place
     leaves.append(value)
     return value.shape, value.dtype if kind is Tensor else value.dtype.kind
-
-
-def _is_plain(x: Tensor) -> bool:
-    is_marked = x.is_padded or x.logits is not None or hasattr(x, "is_encoded_text")
-    return not (is_marked or x.node.symbolic or None in x.shape)
 
 
 def _as_tensor(array: Array, exact: bool) -> Tensor | None:
@@ -171,7 +123,9 @@ def _as_tensor(array: Array, exact: bool) -> Tensor | None:
 def _record(
     call: Callable[..., Any], layer: Any, arguments: Any, leaves: Sequence[Any]
 ) -> _Recorded | None:
-    structure = None
+    structure, losses = None, [each._losses for each in layer._flatten_layers()]
+    if any(losses):
+        return None
 
     def flat_call(inputs: list[Tensor]) -> Any:
         nonlocal structure
@@ -187,7 +141,7 @@ def _record(
         specs = [TensorSpec(x.shape, standard_dtype(x.dtype), "array") for x in leaves]
         recording = Recording(flat_call, specs)
         if recording.is_sound and all(type(each) is Tensor for each in recording.outputs):
-            return _Recorded(recording, structure)
+            return _Recorded(recording, structure, losses)
     return None
 
 

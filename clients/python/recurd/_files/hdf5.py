@@ -20,6 +20,9 @@ from recurd.errors import UnsupportedError
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _MAX_LINKS = 1 << 20
+# Loading reads an array three times, and finding a small one takes far longer than copying it.
+_MAX_KEPT_ELEMENTS = 1 << 14
+_MAX_KEPT_ARRAYS = 128
 
 
 class Stored(NamedTuple):
@@ -40,6 +43,7 @@ class Reader:
         self._links: dict[str, bytes] = {"": b"/"}
         self._members: dict[str, list[str]] = {}
         self._claimed_bytes = 0
+        self._kept: dict[str, Array] = {}
         with source.parsing():
             self._file = h5py.File(file, "r")
         try:
@@ -129,8 +133,13 @@ class Reader:
         self.source.check_size("its arrays", self._claimed_bytes)
 
     def _read(self, path: str) -> Array:
+        if path in self._kept:
+            return self._kept[path].copy()
         with self.source.parsing():
-            return np.asarray(self._node(path)[()])
+            array = np.asarray(self._node(path)[()])
+        if array.size <= _MAX_KEPT_ELEMENTS and len(self._kept) < _MAX_KEPT_ARRAYS:
+            self._kept[path] = array.copy()
+        return array
 
 
 def _decoded(value: Any) -> Any:

@@ -78,11 +78,12 @@ class Dependencies:
 
     def _remember_items(self) -> None:
         self._lengths = list(map(len, self._collections))
-        self._items = list(itertools.chain.from_iterable(self._collections))
+        self._filled = list(itertools.compress(self._collections, self._lengths))
+        self._items = list(itertools.chain.from_iterable(self._filled))
 
     def have_changed(self) -> bool:
         # One loop in C shows that most of the checks would pass.
-        items = itertools.chain.from_iterable(self._collections)
+        items = itertools.chain.from_iterable(self._filled)
         has_lengths = list(map(len, self._collections)) == self._lengths
         if not (has_lengths and all(map(operator.is_, items, self._items))):
             if not all(check() for check in self._collection_checks):

@@ -155,8 +155,8 @@ class Placement:
             for name, kind in self._types.items()
             if name not in self._variables and (name.rsplit("#", 1)[0], kind) not in wanted
         ]
-        most_bytes = max(_MAX_UNUSED_BYTES, self.live_bytes)
-        return len(unused) > _MAX_UNUSED_NAMES or sum(unused) > most_bytes
+        is_large = sum(unused) > _MAX_UNUSED_BYTES and sum(unused) > self.live_bytes
+        return is_large or len(unused) > _MAX_UNUSED_NAMES
 
     def _claim(self, variable: Variable) -> str:
         """Takes the place of a dropped namesake if there is one, as after a second `compile`."""
@@ -189,7 +189,9 @@ def gather(variables: Sequence[Variable], constants: Sequence[Variable] = ()) ->
         borrows = not placements and not variables
         if borrows:
             placements = [_scratch_placement()]
-        placement = max(placements, key=lambda each: each.live_bytes, default=None)
+        placement = next(iter(placements), None)
+        if len(placements) > 1:
+            placement = max(placements, key=lambda each: each.live_bytes)
         if not placement or placement.is_wasteful(unplaced):
             placement = Placement()
         for other in placements:

@@ -2,13 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Sequence, Set
 from functools import cached_property
+from typing import Generic, TypeVar
 
+from recurd._tracer.context import revision
+from recurd._tracer.dependencies import Dependencies
 from recurd._tracer.graph import Graph
-from recurd._tracer.tensor import Tensor, TensorSpec, from_array, in_order
+from recurd._tracer.tensor import Node, Tensor, TensorSpec, from_array, in_order
 from recurd._tracer.trace import Trace
 from recurd._types import Array
+from recurd.errors import InvalidArgumentError
+
+_MAX_KINDS_OF_CALL = 64
+# An object whose settings keep changing is looked at less and less often, down to this.
+_MAX_SKIPPED_CALLS = 64
+
+_Recorded = TypeVar("_Recorded")
+
+
+class Recordings(Generic[_Recorded]):
+    """What was recorded of an object's calls, until something that they may have read changes.
+
+    Nothing is recorded of one that reaches the user's code, which may print, count or draw numbers.
+    Nor is what happens only once or twice.
+    """
+
+    def __init__(self, ignored: Set[str] = frozenset()) -> None:
+        self._ignored = ignored
+        # By the kind of call. None is for what cannot be replayed.
+        self._recorded: dict[Hashable, _Recorded | None] = {}
+        self._seen: set[Hashable] = set()
+        self._dependencies: Dependencies | None = None
+        self._revision = 0
+        self._calls_to_skip: float = 1
+        self._next_skip = 0
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy of the object has other variables."""
+        return Recordings, (self._ignored,)
+
+    def get(
+        self, owner: object, kind: Hashable, record: Callable[[], _Recorded | None]
+    ) -> _Recorded | None:
+        if not self._watches(owner):
+            return None
+        if kind not in self._seen:
+            if len(self._seen) < _MAX_KINDS_OF_CALL:
+                self._seen.add(kind)
+        elif kind not in self._recorded:
+            self._recorded[kind] = record()
+        return self._recorded.get(kind)
+
+    def _watches(self, owner: object) -> bool:
+        if self._dependencies:
+            if self._revision == revision() and not self._dependencies.have_changed():
+                return True
+            self._dependencies, self._recorded, self._seen = None, {}, set()
+            self._calls_to_skip = self._next_skip
+            self._next_skip = min(2 * self._next_skip + 1, _MAX_SKIPPED_CALLS)
+        if self._calls_to_skip:
+            self._calls_to_skip -= 1
+            return False
+        self._calls_to_skip = math.inf
+        # What it objects to is in the user's code.
+        with contextlib.suppress(InvalidArgumentError):
+            if not (found := Dependencies([owner], self._ignored)).reach_users_code:
+                self._dependencies, self._revision = found, revision()
+        return self._dependencies is not None
+
+
+def _is_repeatable(nodes: Sequence[Node]) -> bool:
+    """A tensor of an earlier step that has yet to be computed would be computed anew each time."""
+    return not any(
+        x.deferred or x.custom_gradient or (x.variable and not x.symbolic) for x in nodes
+    )
+
+
+class RecordedUpdates:
+    """The updates that `function` makes of inputs like these."""
+
+    def __init__(
+        self, function: Callable[[Trace, list[Tensor]], None], like: Sequence[TensorSpec]
+    ) -> None:
+        with Trace() as trace:
+            self._inputs = [trace.input(each) for each in like]
+            function(trace, self._inputs)
+            self._updates = trace.updates()
+        nodes = list(in_order(self._updates))
+        self.is_sound = _is_repeatable(nodes)
+        self.variables = {each.variable for each in nodes if each.variable is not None}
+        # The others are the same at every call, and so are shared.
+        self._dependent: list[Node] = []
+        reached = {each.node for each in self._inputs}
+        for node in nodes:
+            if any(each is not None and each.node in reached for each in node.inputs):
+                reached.add(node)
+                self._dependent.append(node)
+
+    def of(self, inputs: Sequence[Tensor]) -> list[Node]:
+        """They read the variables as the step finds them."""
+        given = {old.node: new for old, new in zip(self._inputs, inputs)}
+        twins: dict[Node, Node] = {}
+
+        def twin(x: Tensor | None) -> Tensor | None:
+            if x is None or x.node not in twins:
+                return x if x is None else given.get(x.node, x)
+            return Tensor(twins[x.node], x.shape, x.dtype, x.index)
+
+        for node in self._dependent:
+            twins[node] = node.with_inputs(list(map(twin, node.inputs)))
+        return [twins.get(each, each) for each in self._updates]
 
 
 class Recording:
@@ -27,10 +133,8 @@ class Recording:
         nodes = list(in_order(each.node for each in results))
         # Constants are the same at every call, so their nodes are shared.
         self._nodes = [x for x in nodes if x.symbolic and x.operation != "input"]
-        # A tensor of an earlier step that has yet to be computed would be computed anew each time.
-        self.is_sound = not any(
-            x.deferred or x.custom_gradient or (x.variable and not x.symbolic) for x in nodes
-        ) and not any(x.lost_mask or x.valid is not None for x in self.outputs)
+        is_padded = any(x.lost_mask or x.valid is not None for x in self.outputs)
+        self.is_sound = _is_repeatable(nodes) and not is_padded
         self.casts_to_integers = any(
             x.operation == "cast" and x.attributes.get("dtype") == "int32" for x in nodes
         )

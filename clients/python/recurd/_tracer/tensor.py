@@ -194,6 +194,12 @@ class Tensor(Operators):
         return self.mask is not None or self.valid is not None or self.lost_mask is not None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has or can be given a value, and code can tell only its shape and type."""
+        is_marked = self.is_padded or self.logits is not None
+        return not (is_marked or self.node.symbolic or None in self.shape)
+
+    @property
     def _keras_mask(self) -> Tensor | None:
         return self.mask
 
@@ -355,12 +361,18 @@ def apply(
 def in_order(roots: Iterable[Node]) -> Iterator[Node]:
     """The roots and all that they depend on, each after its inputs."""
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(each.node, False) for each in reversed(node.inputs) if each is not None]
+    for root in list(roots):
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(root.inputs))]
+        while stack:
+            for each in stack[-1][1]:
+                if each is not None and (node := each.node) not in seen:
+                    seen.add(node)
+                    if node.inputs:
+                        stack.append((node, iter(node.inputs)))
+                        break
+                    yield node
+            else:
+                yield stack.pop()[0]

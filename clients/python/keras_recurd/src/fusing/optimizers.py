@@ -6,6 +6,7 @@ RMSprop and SGD, one fused update for each weight then takes its place.
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from keras_recurd.src.patching import overrides, replaces
 from recurd._tracer.context import context
-from recurd._tracer.tensor import Tensor
+from recurd._tracer.replay import RecordedUpdates, Recordings
+from recurd._tracer.tensor import Node, Tensor
 from recurd._tracer.trace import Trace, evaluate
 
 # What a fused update would skip.
@@ -120,9 +122,41 @@ def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any =
         known = getattr(optimizer, "_trainable_variables", ()) if weights is None else weights
         context.deferred.flush_if_conflicting([each.storage for each in known], ())
     # One step on the daemon, so that it changes all the weights or none.
-    with Trace(eager=True) as trace:
-        _traced_apply(original, optimizer, grads, weights, trace, is_last=True)
-    return evaluate([], trace.updates())
+    if (updates := _replayed(original, optimizer, grads, weights)) is None:
+        with Trace(eager=True) as trace:
+            _traced_apply(original, optimizer, grads, weights, trace, is_last=True)
+        updates = trace.updates()
+    return evaluate([], updates)
+
+
+def _replayed(original: Any, optimizer: Any, grads: Any, weights: Any) -> list[Node] | None:
+    """The updates, if an earlier call of one of Keras's own optimizers has shown what they are."""
+    is_listed = isinstance(grads, (list, tuple))
+    if not is_listed or not all(type(each) is Tensor and each.is_plain for each in grads):
+        return None
+    # On values these two choose a branch, and in a trace they compute both.
+    if not optimizer.built or optimizer.gradient_accumulation_steps or optimizer.use_ema:
+        return None
+
+    def record() -> RecordedUpdates | None:
+        def apply(trace: Trace, inputs: list[Tensor]) -> None:
+            _traced_apply(original, optimizer, inputs, weights, trace, is_last=True)
+
+        # A real fault will come up on the usual way.
+        with contextlib.suppress(Exception):
+            recorded = RecordedUpdates(apply, [each.spec for each in grads])
+            return recorded if recorded.is_sound else None
+        return None
+
+    if "_recorded_calls" not in vars(optimizer):
+        vars(optimizer)["_recorded_calls"] = Recordings()
+    targets = None if weights is None else tuple(getattr(each, "storage", None) for each in weights)
+    kind = (targets, *[(each.shape, each.dtype) for each in grads])
+    recorded = optimizer._recorded_calls.get(optimizer, kind, record)
+    if not recorded or (context.deferred and context.deferred.assigned() & recorded.variables):
+        return None
+    updates: list[Node] = recorded.of(grads)
+    return updates
 
 
 def _traced_apply(

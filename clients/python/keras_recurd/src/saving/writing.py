@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import tempfile
@@ -44,6 +45,11 @@ def require_built(model: Any) -> None:
             f"{model.name} has not yet been built, so it has no weights",
             "Call it on a batch, or give it an Input.",
         )
+
+
+# Keras keeps these names under one key and looks for them under another, and so builds a layer or
+# a metric to list them for each object that it saves or loads.
+saving_lib.get_attr_skipset = functools.cache(saving_lib.get_attr_skipset)
 
 
 class _Fetched(dict[Variable, Any]):
