@@ -28,8 +28,13 @@ def submit_all(count):
     return jobs
 
 
+def scores_of(job):
+    """Of each epoch, and of the epoch so far at each step."""
+    return job.wait(verbose=0).history, [point["epoch_loss"] for point in job.step_history()]
+
+
 def results_of(jobs):
-    return [(job.wait(verbose=0).history, job.model().get_weights()) for job in jobs]
+    return [(scores_of(job), job.model().get_weights()) for job in jobs]
 
 
 def test_jobs_at_once_get_the_bits_that_they_get_on_one_stream(make_daemon, cuda_device):

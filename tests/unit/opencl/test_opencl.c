@@ -143,10 +143,11 @@ static void start_spying(int failing_call, cl_int status)
     spied = (struct spied){.failing_call = failing_call, .status = status};
 }
 
-TEST(the_self_check_has_run_every_kernel_but_the_one_for_cudnn)
+TEST(the_self_check_has_run_every_kernel_but_those_for_cuda)
 {
     for (int kernel = 0; kernel < OPENCL_KERNEL_COUNT; kernel++)
-        if ((cl->launches[kernel] == 0) != (kernel == KERNEL_recurrent_weights))
+        if ((cl->launches[kernel] == 0) !=
+            (kernel == KERNEL_recurrent_weights || kernel == KERNEL_copy_several))
             FAIL_TEST("%s was not launched", opencl_kernel_names[kernel]);
     assert_int_equal(cl->backend.speedups,
                      1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS);
@@ -329,7 +330,7 @@ TEST(the_cache_returns_only_what_is_current_whole_and_private)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_self_check_has_run_every_kernel_but_the_one_for_cudnn),
+        cmocka_unit_test(the_self_check_has_run_every_kernel_but_those_for_cuda),
         cmocka_unit_test(any_call_may_fail),
         cmocka_unit_test(a_small_layers_time_loop_is_one_launch),
         cmocka_unit_test(a_long_step_does_not_pile_up_in_the_driver),
