@@ -207,6 +207,12 @@ def stop_daemon_started_for_jobs(runtime_dir):
 
 
 @pytest.fixture
+def over_grpc(monkeypatch):
+    """The test's clients share no memory with a daemon. So they upload as distant ones do."""
+    monkeypatch.setenv("RECURD_SHARED_MEMORY", "0")
+
+
+@pytest.fixture
 def make_daemon(request):
     """Makes daemons for one test. They are not yet started."""
 

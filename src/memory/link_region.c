@@ -35,6 +35,7 @@ int link_region_create(struct slots *slots, uint32_t request_slots, struct error
     }
     *slots = (struct slots){memory, .request_slots = request_slots};
     mark(slots, true);
+    *link_region_flag(slots, FLAG_IS_OPEN) = true;
     return file;
 }
 

@@ -94,6 +94,8 @@ static void begin_closing(struct link *link, const struct error *outcome)
     if (outcome)
         link->outcome = *outcome;
     link->state = LINK_CLOSING;
+    if (link->slots.memory)
+        *link_region_flag(&link->slots, FLAG_IS_OPEN) = false;
     link->ends_at = monotonic_microseconds() + CLOSING_MICROSECONDS;
     flush_signals(link);
     shutdown(link->socket, SHUT_WR);

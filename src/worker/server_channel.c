@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <poll.h>
+#include <string.h>
 
 enum {
     WAIT_FOR_SERVER,
@@ -17,8 +18,14 @@ static nfds_t wait_count = FIRST_SOCKET;
 
 static bool write_packet(int descriptor, const struct packet *packet, const void *payload)
 {
-    return write_all(descriptor, packet, sizeof *packet) &&
-           write_all(descriptor, payload, packet->payload_bytes);
+    /* In one piece where that is cheap, so that the server wakes once. */
+    uint8_t whole[2 * KIB];
+    if (packet->payload_bytes == 0 || packet->payload_bytes > sizeof whole - sizeof *packet)
+        return write_all(descriptor, packet, sizeof *packet) &&
+               write_all(descriptor, payload, packet->payload_bytes);
+    memcpy(whole, packet, sizeof *packet);
+    memcpy(whole + sizeof *packet, payload, packet->payload_bytes);
+    return write_all(descriptor, whole, sizeof *packet + packet->payload_bytes);
 }
 
 void send_packet(struct packet packet, const void *payload)

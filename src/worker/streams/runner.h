@@ -39,6 +39,8 @@ struct transfer {
     const struct variable **variables;
     uint8_t *contents;
     struct scratch_file file;
+    /* For the list and the contents if they fit, which spares two trips to the ledger. */
+    _Alignas(void *) uint8_t own_room[KIB];
 };
 
 struct runner {

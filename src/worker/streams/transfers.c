@@ -16,9 +16,10 @@ void transfer_release(struct runner *runner)
     struct transfer *transfer = &runner->transfer;
     struct budget *budget = &runner->loaded->budget.budget;
     scratch_file_close(&transfer->file);
-    free((void *)transfer->variables);
-    if (transfer->charged_bytes > 0)
+    if (transfer->charged_bytes > 0) {
+        free((void *)transfer->variables);
         budget->release(budget, (struct charge){USE_STAGING, transfer->charged_bytes, 0});
+    }
     *transfer = (struct transfer){0};
 }
 
@@ -29,6 +30,11 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
     const struct worker_settings *settings = &runner->worker->settings;
     struct budget *budget = &runner->loaded->budget.budget;
     struct charge charge = {USE_STAGING, list_bytes + content_bytes, 0};
+    if (charge.host_bytes <= sizeof transfer->own_room) {
+        transfer->variables = (const struct variable **)transfer->own_room;
+        transfer->contents = transfer->own_room + list_bytes;
+        return true;
+    }
     bool may_spill = settings->has_disk && content_bytes > ALWAYS_IN_MEMORY_BYTES;
     bool is_reserved = may_spill && budget->reserve_if_free(budget, charge);
     bool spills = may_spill && !is_reserved &&

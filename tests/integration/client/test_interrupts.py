@@ -45,10 +45,15 @@ CALLS = [
 ]
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_one_interrupt_is_enough_and_the_model_goes_on(call, make_daemon):
+@pytest.mark.parametrize(
+    "call, shares_memory",
+    [*((each, "0") for each in CALLS), ("model.fit(x, y, verbose=0)", "1"), (CALLS[0], "1")],
+)
+def test_one_interrupt_is_enough_and_the_model_goes_on(call, shares_memory, make_daemon):
     daemon = make_daemon().start()
-    client = start_python(PROGRAM, call, RECURD_ADDRESS=daemon.address)
+    client = start_python(
+        PROGRAM, call, RECURD_ADDRESS=daemon.address, RECURD_SHARED_MEMORY=shares_memory
+    )
     client.stdout.readline()
     worker = daemon.connect().status().devices[0].worker_pid
     os.kill(worker, signal.SIGSTOP)

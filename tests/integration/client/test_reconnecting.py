@@ -306,6 +306,7 @@ def test_a_crash_is_reported_after_a_fit_that_was_interrupted(own_daemon):
     assert int(model.optimizer.iterations) == 12
 
 
+@pytest.mark.usefixtures("over_grpc")
 def test_data_that_was_deleted_during_a_restart_is_uploaded_again(own_daemon):
     def fit(*callbacks):
         model, (x, y) = plain_model((5, 120)), small_data(300, (5, 120))

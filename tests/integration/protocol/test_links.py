@@ -65,6 +65,19 @@ def test_both_paths_give_the_same_bits(daemon, monkeypatch):
     assert streams_over_grpc
 
 
+def test_a_local_fit_stores_only_what_the_daemon_expands(make_daemon):
+    daemon = make_daemon().start()
+    daemon.connect()
+    series = np.random.default_rng(0).normal(size=(4000, 8)).astype("float32")
+    model = recurd.Sequential([recurd.Input((10, 8)), recurd.layers.Dense(8)])
+    model.compile("sgd", "mse")
+    windows = recurd.data.windows(series, 10)
+    model.fit(np.array(windows), np.array(windows), 500, epochs=3, verbose=0)
+    assert not daemon.datasets()
+    model.fit(windows, windows, 500, verbose=0)
+    assert daemon.datasets()
+
+
 def test_a_link_carries_one_call_after_another(daemon, wire):
     adder = Adder(wire)
     with RawLink(daemon, wire, adder.id) as link:

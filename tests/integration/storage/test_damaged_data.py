@@ -15,6 +15,7 @@ from small_models import assert_same_bits, small_data, small_model
 from test_uploads import MIB, Upload, upload
 from wire import Adder, Code, Wire, outputs, refused, store_dataset
 
+pytestmark = pytest.mark.usefixtures("over_grpc")
 X, Y = small_data(9001)
 FIT = {"batch_size": 256, "epochs": 3, "verbose": 0}
 

@@ -11,6 +11,8 @@ from small_models import small_data, small_model
 from test_uploads import Upload, identity, upload
 from wire import Code, Wire, refused
 
+pytestmark = pytest.mark.usefixtures("over_grpc")
+
 LEASE_SECONDS = 1
 X, Y = small_data(9001)
 FIT = {"batch_size": 256, "epochs": 2, "verbose": 0}

@@ -185,6 +185,7 @@ def test_an_upload_takes_the_narrowest_exact_type(values, narrowest, connection)
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("over_grpc")
 def test_uploading_changes_no_bit_of_the_result(options, device, daemon):
     x = numbers(seed=len(str(options))).astype("f8")
     connection, options = daemon.connect(), {"epochs": 2} | options
@@ -197,6 +198,7 @@ def test_uploading_changes_no_bit_of_the_result(options, device, daemon):
     assert len(set(stored_files(daemon)) - before) == 2
 
 
+@pytest.mark.usefixtures("over_grpc")
 def test_a_loop_of_fits_uploads_its_data_once_and_notices_a_change(own_daemon, monkeypatch):
     x, y = numbers(), np.zeros((ROWS, 2))
     at_once = outcome(dense_model(), x + 0, y, epochs=4, shuffle=False)[1]
@@ -234,6 +236,7 @@ def test_an_upload_goes_on_from_where_it_was_cut(own_daemon):
 
 
 @pytest.mark.parametrize("rows", [3000, 22_000])
+@pytest.mark.usefixtures("over_grpc")
 def test_a_fit_beyond_the_quota_streams_and_says_so_once(rows, make_daemon, connection, capsys):
     x, y = numbers(rows=rows), np.ones((rows, 2))
     uploaded = outcome(dense_model(), x, y, 500, 2)
@@ -246,6 +249,7 @@ def test_a_fit_beyond_the_quota_streams_and_says_so_once(rows, make_daemon, conn
 
 
 @pytest.mark.parametrize("every_time", [False, True])
+@pytest.mark.usefixtures("over_grpc")
 def test_a_data_set_that_the_daemon_drops_is_sent_again(
     every_time, own_daemon, monkeypatch, capsys
 ):

@@ -70,7 +70,9 @@ def client(address, directory, case):
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=() if "arrays" in case else full_only) for case in CASES]
 )
-def test_the_client_adds_little_to_its_data(daemon, measurements, tmp_path, case):
+def test_the_client_adds_little_to_its_data(daemon, measurements, tmp_path, case, request):
+    if "uploaded" in case:
+        request.getfixturevalue("over_grpc")
     with Program(client, daemon.address, str(tmp_path), case) as program:
         program.reply()
         with MemorySampler(program.process.pid) as sampler:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,9 @@ _INTEGER_TYPES = {
     INT32: dataset_pb2.ELEMENT_TYPE_INT32,
 }
 _MAX_DATASETS = 64
+# Shared memory carries a batch as fast as the daemon reads one from a file. So only windows and
+# one-hot rows are worth storing there, if they are this many times larger than their table.
+_LOCAL_EXPANSION = 4
 _LARGE_BYTES = 16 << 20
 _NOTICEABLE_BYTES = 512 << 20
 
@@ -87,11 +90,18 @@ class DataPlacement:
     """`uses` says how many rows will be read of each set of samples.
 
     If it is `recurring`, what was read of the same data in earlier calls counts too.
+    `shares_memory` says whether batches would be sent through shared memory.
     """
 
     def __init__(
-        self, connection: Connection, uses: Mapping[Samples, int], recurring: bool, verbose: bool
+        self,
+        connection: Connection,
+        uses: Mapping[Samples, int],
+        recurring: bool,
+        verbose: bool,
+        shares_memory: Callable[[], bool] = bool,
     ) -> None:
+        self._shares_memory = shares_memory
         self.connection = connection
         self._verbose = verbose
         self._has_uploaded = False
@@ -144,6 +154,10 @@ class DataPlacement:
             return all(uploaded)
         streamed = rows * samples.row_size
         if streamed * ELEMENT_BYTES <= PAYLOAD_BYTES:
+            return False
+        stored = sum(view.table_rows * view.table.row_size for view in views)
+        is_expanded = samples.count * samples.row_size >= _LOCAL_EXPANSION * stored
+        if not is_expanded and not any(uploaded) and self._shares_memory():
             return False
         if recurring:
             identity = tuple((view.table.fingerprint(), view.first) for view in views)

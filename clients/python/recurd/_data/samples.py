@@ -136,7 +136,10 @@ class Run(NamedTuple):
         ]
 
     def chunks(self) -> Iterator[Array]:
-        """Contiguous pieces of about a message, or of one sample if that is larger."""
+        """Contiguous pieces of about a message, or of one sample if that is larger.
+
+        They are copies, since a generator may fill its array again before they have been sent.
+        """
         steps_per_chunk = _CHUNK_ELEMENTS // (self.batch_size * self.samples.row_size)
         for step in range(0, self.steps, steps_per_chunk or 1):
             first = self.first + step * self.batch_size
@@ -162,4 +165,6 @@ class Run(NamedTuple):
             length = max(1, _CHUNK_ELEMENTS // column.row.size)
             for start in range(0, self.batch_size, length):
                 rows = self.order.rows(first + start, min(length, self.batch_size - start))
-                yield np.ascontiguousarray(column.read(rows), column.row.dtype)
+                # Rows that are picked one by one have been copied already.
+                convert = np.array if isinstance(rows, slice) else np.asarray
+                yield convert(column.read(rows), column.row.dtype, order="C")

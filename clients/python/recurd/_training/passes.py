@@ -123,7 +123,9 @@ class Sender:
                 workspace, _ = graph.place()
                 uses[run.samples] = each.feed.rows * times
         if workspace:
-            self._placement = DataPlacement(workspace.connection(), uses, recurring, bool(verbose))
+            self._placement = DataPlacement(
+                workspace.connection(), uses, recurring, bool(verbose), workspace.shares_memory
+            )
 
     def send_epoch(self, what: Pass, sink: Sink, hooks: BatchHooks | None = None) -> int:
         """Returns the number of steps."""

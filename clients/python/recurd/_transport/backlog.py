@@ -13,8 +13,6 @@ from recurd._types import ELEMENT_BYTES
 from recurd.errors import UnavailableError
 from recurd.v1.stream_pb2 import Command, Result
 
-Piece = bytes | memoryview
-
 
 class Pending:
     """A command, with the data of those of its steps that may have to be sent again."""
@@ -22,7 +20,7 @@ class Pending:
     def __init__(self, command: Command, receiver: Receiver | None) -> None:
         self.command = command
         self.receiver = receiver
-        self.data: deque[Piece] = deque()
+        self.data: deque[memoryview] = deque()
         self.replay_bytes = 0
         self._batches = batches_of(command)
         self._step_bytes = self._dropped_bytes = 0

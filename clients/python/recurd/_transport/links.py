@@ -26,6 +26,7 @@ _REFUSED_SECONDS = 1.0
 _REPLY_SLOTS = 2
 _SIGNAL = struct.Struct("=II")
 _REQUEST, _END, _PREDICT, _READ, _REGION, _RESPONSE, _DONE = range(1, 8)
+_IS_INTACT, _ALL_IS_READ, _IS_OPEN = range(3)
 _ENDING, _HAS_READ, _IS_DONE = (_SIGNAL.pack(kind, 0) for kind in (_END, _READ, _DONE))
 
 
@@ -78,21 +79,25 @@ class Link:
         self._signals = self._signals[_SIGNAL.size :]
         if kind == _DONE:
             self._requests = self._responses = 0
-            self._region[self._flags + 1] = 1
+            self._region[self._flags + _ALL_IS_READ] = 1
             return None
         if kind != _RESPONSE:
             raise _garbled()
         start = self._responses % _REPLY_SLOTS * MAX_MESSAGE_BYTES
         response = self._region[start : start + size]
         self._responses += 1
-        if not self._region[self._flags]:
+        if not self._region[self._flags + _IS_INTACT]:
             raise self.outcome()
         if not self._signals.endswith(_IS_DONE):
             self._signal(_HAS_READ)
         return response
 
+    @property
+    def is_closing(self) -> bool:
+        return self._region[self._flags + _IS_OPEN] == 0
+
     def has_ended(self) -> bool:
-        """Between calls."""
+        """Between calls. Unlike `is_closing`, it also shows a worker's death."""
         try:
             return not self._socket.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK)
         except OSError as failure:
@@ -165,7 +170,7 @@ class Links:
             and sys.platform == "linux"
             and os.environ.get("RECURD_SHARED_MEMORY") != "0"
         )
-        self._is_swept = False
+        self.has_opened = self._is_swept = self._was_used = False
         self._refused_until = 0.0
         self._idle: dict[str, Link] = {}
         # A worker's death is reported once, and that may be to a link which had no call.
@@ -176,9 +181,9 @@ class Links:
         return self._is_possible and time.monotonic() >= self._refused_until
 
     def take(self, workspace_id: str, *, may_open: bool = True) -> Link | None:
-        """The caller gives it back to `keep` after a call that succeeds, and otherwise closes it."""
+        """It goes back to `keep` after a call that succeeds, and is otherwise closed."""
         link = self._idle.pop(workspace_id, None)
-        if link and not link.has_ended():
+        if link and not link.is_closing:
             return link
         if link:
             self._retire(workspace_id, link)
@@ -187,14 +192,14 @@ class Links:
         return self._open(workspace_id) if may_open and self.is_usable else None
 
     def keep(self, workspace_id: str, link: Link) -> None:
-        self._idle[workspace_id] = link
+        self._idle[workspace_id], self._was_used = link, True
         if not self._is_swept:
             self._is_swept = True
             self._on_keep()
 
-    def check(self, workspace_id: str) -> None:
-        """Raises what a call on its link would, before a call that does not use that."""
-        if link := self.take(workspace_id, may_open=False):
+    def check(self, workspace_id: str, *, may_open: bool = False) -> None:
+        """Raises what a call on its link would."""
+        if link := self.take(workspace_id, may_open=may_open):
             self.keep(workspace_id, link)
 
     def forget(self, workspace_id: str) -> None:
@@ -203,17 +208,19 @@ class Links:
             link.close()
 
     def sweep(self) -> bool:
-        """Frees those that have ended. True if others are left."""
-        self._is_swept = False
+        """Frees those that have ended. True if there may be others."""
         for workspace_id, seen in self._idle.copy().items():
             if seen.has_ended() and (link := self._idle.pop(workspace_id, None)):
                 if link.has_ended():
                     self._retire(workspace_id, link)
                 else:
                     self._idle.setdefault(workspace_id, link)
-        if self._idle:
+        # In this order, so that a link which is being kept just now is not missed.
+        self._is_swept = False
+        is_needed, self._was_used = self._was_used or bool(self._idle), False
+        if is_needed:
             self._is_swept = True
-        return self._is_swept
+        return is_needed
 
     def _retire(self, workspace_id: str, link: Link) -> None:
         with contextlib.closing(link):
@@ -238,7 +245,9 @@ class Links:
                 with interrupt_deferred():
                     opening.cancel()
                     del opening
-        if not link:
+        if link:
+            self.has_opened = True
+        else:
             self._refused_until = time.monotonic() + _REFUSED_SECONDS
         return link
 

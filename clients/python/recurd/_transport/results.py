@@ -84,14 +84,17 @@ class Receiver:
             self._step_bytes = ELEMENT_BYTES * sum(each.size for each in self.types)
         if not self._step_bytes:
             raise unasked_results()
-        data = result.data
+        data = memoryview(result.data)
         skipped = min(self._repeated_bytes, len(data))
         self._repeated_bytes -= skipped
         self.received_bytes += len(data) - skipped
-        self._unread += data[skipped:]
-        self._consume()
+        self._add(data[skipped:])
         if self.steps_done > self.steps:
             raise unasked_results()
+
+    def _add(self, data: memoryview) -> None:
+        self._unread += data
+        self._consume()
 
     def _consume(self) -> None:
         raise NotImplementedError
@@ -157,18 +160,19 @@ class ArrayReceiver(Receiver):
             self.steps_done = 1
 
     def arrays(self) -> list[Array]:
-        ends = np.cumsum([ELEMENT_BYTES * kind.size for kind in self.types])
-        parts = np.split(self._memory, ends[:-1])
-        return [part.view(kind.dtype).reshape(kind.shape) for part, kind in zip(parts, self.types)]
+        arrays, start = [], 0
+        for kind in self.types:
+            arrays.append(np.ndarray(kind.shape, kind.dtype, self._memory, start))
+            start += arrays[-1].nbytes
+        return arrays
 
-    def _consume(self) -> None:
+    def _add(self, data: memoryview) -> None:
         if not self._filled:
             self._memory = np.empty(self._step_bytes, np.uint8)
-        start, self._filled = self._filled, self._filled + len(self._unread)
+        start, self._filled = self._filled, self._filled + len(data)
         if self._filled > self._step_bytes:
             raise unasked_results()
-        self._memory.data[start : self._filled] = self._unread
-        self._unread.clear()
+        self._memory.data[start : self._filled] = data
         self.steps_done = self._filled // self._step_bytes
 
 

@@ -79,7 +79,7 @@ class Stream:
     ) -> None:
         """Queues a command, with its data in contiguous arrays that are made as they are needed.
 
-        Those of `write_variables` are not copied, and must stay as they are until it is applied.
+        They are not copied, and must stay as they are until it is applied.
         """
         if receiver and not self._backlog.has_room(receiver):
             self._wait_until(lambda: self._backlog.has_room(receiver))
@@ -89,7 +89,7 @@ class Stream:
 
     def take_over(self, command: Command, data: Iterable[Array], receiver: Receiver) -> None:
         """As `send`, for a first command that a lost call may have applied under its number."""
-        self._backlog.add(command, receiver).data.extend(bytes(bytes_of(each)) for each in data)
+        self._backlog.add(command, receiver).data.extend(map(bytes_of, data))
         self._is_broken = self._is_in_doubt = True
 
     def extend(self, receiver: Receiver, data: Iterable[Array]) -> bool:
@@ -126,14 +126,12 @@ class Stream:
         self._backlog.clear()
 
     def _append(self, pending: Pending, arrays: Iterable[Array]) -> None:
-        # A generator may fill the same array again.
-        is_lent = pending.command.HasField("write_variables")
         for array in arrays:
-            self._append_piece(pending, bytes_of(array) if is_lent else bytes(bytes_of(array)))
+            self._append_piece(pending, bytes_of(array))
         if self._call.is_overdue:
             self._persist(lambda _: self._call.flush())
 
-    def _append_piece(self, pending: Pending, piece: bytes | memoryview) -> None:
+    def _append_piece(self, pending: Pending, piece: memoryview) -> None:
         pending.data.append(piece)
         self._queue(lambda: self._call.add_data(piece))
 

@@ -30,7 +30,7 @@ def ended_early() -> InternalError:
 
 
 # The commands of a message that hold only data, each with what it is to hold.
-_Pieces = list[tuple[Command, bytes | memoryview]]
+_Pieces = list[tuple[Command, memoryview]]
 
 
 class _OverGrpc:
@@ -143,7 +143,7 @@ class TrainCall:
         self._room -= size
         self.growing = batches_of(self._message.commands[-1])
 
-    def add_data(self, piece: bytes | memoryview) -> None:
+    def add_data(self, piece: memoryview) -> None:
         """It must stay as it is until it has been sent."""
         # Keeping a run of whole steps in one message spares the daemon joining a step's parts.
         if len(piece) + _FRAMING_BYTES <= PAYLOAD_BYTES:
@@ -151,8 +151,7 @@ class TrainCall:
         start = 0
         while start < len(piece):
             self._make_room(min(len(piece) - start, 1024) + _FRAMING_BYTES)
-            end = start + self._room - _FRAMING_BYTES
-            part = piece if start == 0 and end >= len(piece) else memoryview(piece)[start:end]
+            part = piece[start : start + self._room - _FRAMING_BYTES]
             self._pieces.append((self._message.commands.add(), part))
             self._room -= len(part) + _FRAMING_BYTES
             start += len(part)

@@ -33,6 +33,8 @@ InitialValue = Callable[[], Array]
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _TENSOR_FRAMING_BYTES = 128
 _LARGE_BYTES = 8 << 20
+_GROUP_BYTES = 256 << 10
+_GROUP_VARIABLES = 100
 
 
 def fits_a_message(types: Sequence[TensorType]) -> bool:
@@ -178,6 +180,15 @@ class Workspace:
         with self.lock:
             return self._connection or self._create(current_connection())
 
+    def shares_memory(self) -> bool:
+        """Whether batches can be expected to reach it through shared memory."""
+        with self.lock, self._noting_failure():
+            connection = self.connection()
+            links = connection.links
+            if links.is_usable and not links.has_opened:
+                connection._service().persist(partial(links.check, self.id, may_open=True))
+            return links.is_usable
+
     def look_for_loss(self) -> None:
         """Asks the daemon, and sets `loss` if there is one."""
         with self.lock:
@@ -309,12 +320,25 @@ class Workspace:
     def _read(self, names: Iterable[str]) -> list[Array]:
         receivers = []
         with self._session() as session:
-            # A command each, so that the daemon stages one variable at a time.
-            for name in names:
+            for group in self._in_small_groups(names):
                 receivers.append(ArrayReceiver())
                 receivers[-1].is_repeatable = True
-                session.send(Command(read_variables=VariableNames(names=[name])), (), receivers[-1])
-        return [receiver.arrays()[0] for receiver in receivers]
+                session.send(Command(read_variables=VariableNames(names=group)), (), receivers[-1])
+        return [array for receiver in receivers for array in receiver.arrays()]
+
+    def _in_small_groups(self, names: Iterable[str]) -> Iterator[list[str]]:
+        """The arrays of a command share their memory, so each large variable has its own."""
+        group: list[str] = []
+        total = 0
+        for name in names:
+            size = ELEMENT_BYTES * self._types[name].size if name in self._types else _GROUP_BYTES
+            if group and (total + size > _GROUP_BYTES or len(group) == _GROUP_VARIABLES):
+                yield group
+                group, total = [], 0
+            group.append(name)
+            total += size
+        if group:
+            yield group
 
     def _suspend_session(self) -> None:
         if self.holder:
