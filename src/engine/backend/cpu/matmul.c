@@ -10,6 +10,8 @@
 #define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)144)
 #define BLOCK_COLUMNS ((ptrdiff_t)256)
+/* A larger right operand comes from memory, and only packing fetches it in time. */
+#define MAX_IN_PLACE_FLOATS ((ptrdiff_t)1536 * 1024)
 /* Rows that lie far apart are fetched this many ahead, since the processor does not foresee them.
  */
 #define ROWS_AHEAD ((ptrdiff_t)8)
@@ -254,6 +256,42 @@ static void multiply_block(const struct product *p, struct cut cut, float *scrat
     }
 }
 
+/* The sums are those of the packed block. Its columns are whole vectors. */
+static void multiply_block_in_place(const struct product *p, struct cut cut)
+{
+    struct product block = {.rows = p->rows,
+                            .columns = cut.columns,
+                            .depth = cut.depth,
+                            .left = from_corner(p->left, 0, cut.level),
+                            .right = from_corner(p->right, cut.level, cut.column),
+                            .out = p->out + cut.column,
+                            .out_stride = p->out_stride};
+    block.start = cut.level == 0 ? from_corner(p->start, 0, cut.column)
+                                 : (struct matrix){block.out, p->out_stride, 1};
+    multiply_panels(&block, p->right.row_stride, PANEL_WIDTH, false, (struct lookahead){0});
+}
+
+/* Returns how many of the columns it has done without packing, which may be none. */
+static ptrdiff_t multiply_in_place(const struct product_group *group, bool has_few_rows)
+{
+    const struct product *p = group->products;
+    ptrdiff_t columns = p->columns / LANES * LANES;
+    if (p->right.column_stride != 1 || group->count > 1 || group->column_sums || columns == 0)
+        return 0;
+    if (has_few_rows) {
+        multiply_block_in_place(p, (struct cut){0, columns, 0, p->depth});
+        return columns;
+    }
+    if (p->rows > MAX_IN_PLACE_ROWS || p->left.column_stride != 1 ||
+        p->depth * p->right.row_stride > MAX_IN_PLACE_FLOATS)
+        return 0;
+    for (ptrdiff_t j = 0; j < columns; j += BLOCK_COLUMNS)
+        for (ptrdiff_t k = 0; k < p->depth; k += BLOCK_DEPTH)
+            multiply_block_in_place(p, (struct cut){j, LESSER(BLOCK_COLUMNS, columns - j), k,
+                                                    LESSER(BLOCK_DEPTH, p->depth - k)});
+    return columns;
+}
+
 /* A block is summed on its own, which keeps long sums accurate. */
 static void add_column_sums(float *sums, const float *panels, struct cut cut)
 {
@@ -305,12 +343,7 @@ static void multiply_in_blocks(const struct product_group *group, bool has_few_r
         multiply_by_columns(p);
         return;
     }
-    bool needs_panels = !has_few_rows || p->right.column_stride != 1;
-    struct product in_place = *p;
-    in_place.columns = needs_panels ? 0 : p->columns / LANES * LANES;
-    if (in_place.columns > 0)
-        multiply_panels(&in_place, p->right.row_stride, PANEL_WIDTH, false, (struct lookahead){0});
-    for (ptrdiff_t j = in_place.columns; j < p->columns; j += BLOCK_COLUMNS) {
+    for (ptrdiff_t j = multiply_in_place(group, has_few_rows); j < p->columns; j += BLOCK_COLUMNS) {
         for (ptrdiff_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
             struct cut cut = {j, LESSER(BLOCK_COLUMNS, p->columns - j), k,
                               LESSER(BLOCK_DEPTH, p->depth - k)};

@@ -4,8 +4,8 @@
  * that are two vectors wide, so that the innermost loop reads memory in order. That loop keeps a
  * tile of `out`, TILE_ROWS rows by one panel, in registers. At each depth it adds one element of
  * each row of `left` times one line of the panel. A panel stays in the first-level cache while the
- * rows pass over it. A product of one or two rows would not repay packing, and reads `right` where
- * it lies.
+ * rows pass over it. A product of few rows would not repay packing, and reads `right` where it
+ * lies.
  *
  * Threads divide the rows or the columns. Only products.c cuts the depth, by the shape alone. So
  * the order of each sum follows from the shape, however the work is divided. */
@@ -26,6 +26,8 @@
 #define PANEL_WIDTH (2 * LANES)
 /* For so few rows, `multiply` reads the right operand where it lies. */
 #define MAX_UNPACKED_ROWS 2
+/* Up to so many it does too, if that operand is not transposed and fits in the cache. */
+#define MAX_IN_PLACE_ROWS 32
 
 struct matrix {
     const float *data;

@@ -39,8 +39,11 @@ static struct pass plan_pass(const struct team *team, struct recurrent_params p,
     pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
                     (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS ||
                      shares_forward);
+    pass.unpacked |=
+        forward && p.steps <= MAX_UNPACKED_STEPS && p.batch <= MAX_IN_PLACE_ROWS / p.steps;
     pass.projects =
-        forward && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH && p.steps > 1 &&
+        forward && !pass.unpacked && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH &&
+        p.steps > 1 &&
         (pass.width * (p.inputs + p.units) <= MAX_CACHED_FLOATS || p.inputs <= p.units / 8);
     bool has_term = p.cell == CELL_GRU || p.cell == CELL_GRU_RESET_BEFORE;
     pass.record = saves ? record_floats(p) : pass.width + (has_term ? p.units : 0);
