@@ -28,9 +28,6 @@ _INTEGER_TYPES = {
     INT32: dataset_pb2.ELEMENT_TYPE_INT32,
 }
 _MAX_DATASETS = 64
-# Shared memory carries a batch as fast as the daemon reads one from a file. So only windows and
-# one-hot rows are worth storing there, if they are this many times larger than their table.
-_LOCAL_EXPANSION = 4
 _LARGE_BYTES = 16 << 20
 _NOTICEABLE_BYTES = 512 << 20
 
@@ -155,8 +152,8 @@ class DataPlacement:
         streamed = rows * samples.row_size
         if streamed * ELEMENT_BYTES <= PAYLOAD_BYTES:
             return False
-        stored = sum(view.table_rows * view.table.row_size for view in views)
-        is_expanded = samples.count * samples.row_size >= _LOCAL_EXPANSION * stored
+        # Shared memory carries plain rows as fast as the daemon reads them from a file.
+        is_expanded = any(view.window or view.classes for view in views)
         if not is_expanded and not any(uploaded) and self._shares_memory():
             return False
         if recurring:
