@@ -89,7 +89,7 @@ class Network:
         return next((each[0] for each in shapes if each), None)
 
     def _state_rows(self) -> int | None:
-        return next((each.shape[0] for each in self.states()), None)
+        return next((x.shape[0] for x in self.states()), None) if self.stateful_layers else None
 
     def _resize_states(self, rows: int) -> None:
         for layer in self.stateful_layers:
