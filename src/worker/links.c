@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -23,6 +24,11 @@
 /* How long responses may lie unread once the link has ended, and while other clients wait. */
 #define CLOSING_MICROSECONDS 3000000
 #define STALLED_MICROSECONDS 5000000
+/* A client in a loop makes its next call sooner than a sleeping worker would wake. */
+#define POLL_MICROSECONDS 200
+/* Polling that takes this long has lost its core to other work, and then does harm for a while. */
+#define CROWDED_MICROSECONDS 1000
+#define CROWDED_PAUSE_MICROSECONDS 200000
 #define LOOK_MICROSECONDS 10000
 #define PROGRESS_MICROSECONDS 50000
 #define SIGNALS_IN_A_READ 32
@@ -295,6 +301,21 @@ int links_run(struct worker *worker)
         place = &link->next;
     }
     return next == UINT64_MAX ? -1 : (int)DIVIDE_UP(next - now, 1000);
+}
+
+bool links_poll(struct worker *worker)
+{
+    const struct link *link = worker->links;
+    uint64_t now = link ? monotonic_microseconds() : 0;
+    while (link && now - link->moved_at >= POLL_MICROSECONDS)
+        link = link->next;
+    if (!link || now < worker->polls_links_from)
+        return false;
+    /* The client may need this very core. */
+    sched_yield();
+    if (monotonic_microseconds() - now > CROWDED_MICROSECONDS)
+        worker->polls_links_from = now + CROWDED_PAUSE_MICROSECONDS;
+    return true;
 }
 
 void links_close(struct worker *worker, struct workspace_id id)

@@ -20,6 +20,8 @@ bool links_read(struct worker *worker);
 /* Sends the signals that have gathered, and ends links that are due. Returns the milliseconds until
  * it must be called again, or -1. */
 int links_run(struct worker *worker);
+/* For a worker with nothing to do. True if a signal is due so soon that it should not sleep. */
+bool links_poll(struct worker *worker);
 
 /* Ends the workspace's link if it is between calls. One with a stream ends when that fails. */
 void links_close(struct worker *worker, struct workspace_id id);

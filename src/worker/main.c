@@ -95,9 +95,11 @@ static int sooner(int milliseconds, int other)
 }
 
 /* A device that is running steps is looked at again within a millisecond. */
-static bool await_work(const struct scheduler *scheduler, int writer, int milliseconds)
+static bool await_work(struct worker *worker, int writer, int milliseconds)
 {
-    int64_t pause = scheduler_pause(scheduler);
+    int64_t pause = scheduler_pause(&worker->scheduler);
+    if (pause != 0 && links_poll(worker))
+        pause = 0;
     return pause < 0 ? await_packet(writer, milliseconds) : await_packet_briefly(writer, pause);
 }
 
@@ -125,7 +127,7 @@ static bool serve(struct worker *worker)
         due = sooner(due, sooner(autosave_run(worker, has_worked), claims_run(worker)));
         uint64_t took = scheduler_is_idle(scheduler) ? 0 : monotonic_microseconds() - started;
         int writer = saves_run(worker, LESSER(took, MAX_SAVING_MICROSECONDS));
-        has_packet = scheduler_is_idle(scheduler) && await_work(scheduler, writer, due);
+        has_packet = scheduler_is_idle(scheduler) && await_work(worker, writer, due);
     }
 }
 

@@ -15,6 +15,7 @@ struct worker {
     struct loaded_workspace *loaded_workspaces;
     struct stream *streams; /* oldest first */
     struct link *links;
+    uint64_t polls_links_from; /* monotonic microseconds */
     struct scheduler scheduler;
     struct claims claims;
     struct saves saves;

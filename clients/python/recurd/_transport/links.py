@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import select
 import socket
 import struct
 import sys
@@ -23,6 +24,10 @@ from recurd.v1.service_pb2 import OpenLinkRequest
 # A worker ends a link that has had no call for this long.
 IDLE_SECONDS = 0.25
 _REFUSED_SECONDS = 1.0
+# Falling asleep and waking take longer than a small step.
+_POLLING_SECONDS = 100e-6
+# Polling that takes this long has lost its core to other work, and then does harm for a while.
+_CROWDED_SECONDS, _CROWDED_PAUSE_SECONDS = 1e-3, 0.2
 _REPLY_SLOTS = 2
 _SIGNAL = struct.Struct("=II")
 _REQUEST, _END, _PREDICT, _READ, _REGION, _RESPONSE, _DONE = range(1, 8)
@@ -48,6 +53,9 @@ class Link:
         self._request_slots = request_slots
         self._flags = (_REPLY_SLOTS + request_slots) * MAX_MESSAGE_BYTES
         self._signals = b""
+        self._poller = select.poll()
+        self._poller.register(signals, select.POLLIN)
+        self._last_wait = self._polls_from = 0.0
         self._requests = self._responses = 0
 
     def send(self, message: bytes, data: Iterable[Any], is_last: bool) -> None:
@@ -142,11 +150,24 @@ class Link:
         except ConnectionError:
             pass
 
+    def _poll(self, started: float) -> None:
+        now = started
+        while now - started < _POLLING_SECONDS and not self._poller.poll(0):
+            os.sched_yield()
+            now = time.perf_counter()
+        if now - started > _CROWDED_SECONDS:
+            self._polls_from = now + _CROWDED_PAUSE_SECONDS
+
     def _wait(self) -> bytes:
+        started = time.perf_counter()
+        # A longer step needs this core.
+        if self._last_wait < 3 * _POLLING_SECONDS and started >= self._polls_from:
+            self._poll(started)
         try:
             signals = self._socket.recv(64)
         except ConnectionError:
             signals = b""
+        self._last_wait = time.perf_counter() - started
         if not signals:
             raise self.outcome()
         return signals

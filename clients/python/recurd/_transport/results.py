@@ -27,6 +27,12 @@ def type_of(message: graph_pb2.TensorType) -> TensorType:
     return TensorType(dtype, tuple(message.shape))
 
 
+def array_of(tensor: graph_pb2.Tensor) -> Array:
+    kind = tensor.type
+    dtype = INT32 if kind.dtype == graph_pb2.DATA_TYPE_INT32 else FLOAT32
+    return np.ndarray(kind.shape[:], dtype, bytearray(tensor.data))
+
+
 def unasked_results() -> InternalError:
     return InternalError(
         "The daemon sent results that were not asked for", "Please report this as a bug."

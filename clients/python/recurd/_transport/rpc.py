@@ -139,10 +139,10 @@ class Transport:
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
         self.get_metrics = Method(self, "GetMetrics", metrics_pb2.GetMetricsResponse)
         self._train = self.channel.stream_stream(
-            _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
+            _SERVICE + "Train", None, stream_pb2.TrainResponse.FromString
         )
         self._train_once = self.channel.unary_stream(
-            _SERVICE + "Train", _serialize, stream_pb2.TrainResponse.FromString
+            _SERVICE + "Train", None, stream_pb2.TrainResponse.FromString
         )
         self._open_link = self.channel.unary_stream(
             _SERVICE + "OpenLink", _serialize, pb.OpenLinkResponse.FromString
@@ -151,12 +151,12 @@ class Transport:
             _SERVICE + "UploadDataset", _serialize, dataset_pb2.UploadDatasetResponse.FromString
         )
 
-    def train(self, requests: Iterator[stream_pb2.TrainRequest] | stream_pb2.TrainRequest) -> Any:
-        """Opens the stream. The result is gRPC's iterator of responses, which can be cancelled.
+    def train(self, requests: Iterator[bytes] | bytes) -> Any:
+        """Opens a stream of packed requests. The result is gRPC's iterator, which can be cancelled.
 
         For a stream of one message gRPC needs no thread.
         """
-        is_one = isinstance(requests, stream_pb2.TrainRequest)
+        is_one = isinstance(requests, bytes)
         method: Any = self._train_once if is_one else self._train
         return method(requests, metadata=self.metadata)
 

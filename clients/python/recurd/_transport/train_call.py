@@ -20,6 +20,10 @@ _FRAMING_BYTES = 16
 _MAX_COMMANDS = 1024
 # A message that is filling more slowly than this goes as it is, to keep the daemon busy.
 _FILLING_SECONDS = 0.02
+# A field's number, and whether a length follows.
+_COMMANDS_TAG = bytes([TrainRequest.COMMANDS_FIELD_NUMBER << 3 | 2])
+_DATA_TAG = bytes([Command.DATA_FIELD_NUMBER << 3 | 2])
+_ATTACHED_BYTES_TAG = bytes([Command.ATTACHED_BYTES_FIELD_NUMBER << 3])
 
 
 def ended_early() -> InternalError:
@@ -29,25 +33,53 @@ def ended_early() -> InternalError:
     )
 
 
-# The commands of a message that hold only data, each with what it is to hold.
-_Pieces = list[tuple[Command, memoryview]]
+class _Message:
+    """A TrainRequest, packed by hand so that its data is copied only once."""
+
+    def __init__(self, first: bytes = b"") -> None:
+        self._first = first
+        # A piece of data stands for a command that holds only that.
+        self.commands: list[Command | memoryview] = []
+
+    def pack(self, *, attaches: bool) -> tuple[bytes, list[memoryview]]:
+        """Gives the message, and the data that is attached to it."""
+        parts: list[bytes | memoryview] = [self._first]
+        attached = []
+        for command in self.commands:
+            data: bytes | memoryview = b""
+            if isinstance(command, Command):
+                fields = command.SerializeToString()
+            elif attaches:
+                fields = _ATTACHED_BYTES_TAG + _varint(len(command))
+                attached.append(command)
+            else:
+                fields, data = _DATA_TAG + _varint(len(command)), command
+            parts += _COMMANDS_TAG, _varint(len(fields) + len(data)), fields, data
+        return b"".join(parts), attached
+
+
+def _varint(number: int) -> bytes:
+    digits = []
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
 
 
 class _OverGrpc:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._outbox: queue.SimpleQueue[TrainRequest | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._call: Any = None
 
-    def send(self, message: TrainRequest, pieces: _Pieces, is_last: bool) -> None:
-        for command, piece in pieces:
-            command.data = bytes(piece)
-        self._outbox.put(message)
+    def send(self, message: _Message, is_last: bool) -> None:
+        packed, _ = message.pack(attaches=False)
+        self._outbox.put(packed)
         if is_last:
             self.end()
         if not self._call:
             with interrupt_deferred():
-                requests = message if is_last else iter(self._outbox.get, None)
+                requests = packed if is_last else iter(self._outbox.get, None)
                 self._call = self._transport.train(requests)
 
     def end(self) -> None:
@@ -78,11 +110,9 @@ class _OverLink:
         self._link: Link | None = link
         self._keep = keep
 
-    def send(self, message: TrainRequest, pieces: _Pieces, is_last: bool) -> None:
+    def send(self, message: _Message, is_last: bool) -> None:
         assert self._link
-        for command, piece in pieces:
-            command.attached_bytes = len(piece)
-        self._link.send(message.SerializeToString(), [piece for _, piece in pieces], is_last)
+        self._link.send(*message.pack(attaches=True), is_last)
 
     def end(self) -> None:
         if self._link:
@@ -129,8 +159,8 @@ class TrainCall:
         self._transport = transport
         self._links = links
         self._on_response: Callable[[TrainResponse], None] | None = on_response
-        self._message = first
-        self._pieces: _Pieces = []
+        self._workspace_id = first.workspace_id
+        self._message = _Message(first.SerializeToString())
         self._room = PAYLOAD_BYTES - first.ByteSize()
         self._flushed_at = time.monotonic()
         self._sent = self._credit = 0
@@ -139,9 +169,11 @@ class TrainCall:
     def add_command(self, command: Command) -> None:
         size = command.ByteSize() + _FRAMING_BYTES
         self._make_room(size)
+        # The backlog changes its own as steps are added or applied.
+        command = Command.FromString(command.SerializeToString())
         self._message.commands.append(command)
         self._room -= size
-        self.growing = batches_of(self._message.commands[-1])
+        self.growing = batches_of(command)
 
     def add_data(self, piece: memoryview) -> None:
         """It must stay as it is until it has been sent."""
@@ -152,7 +184,7 @@ class TrainCall:
         while start < len(piece):
             self._make_room(min(len(piece) - start, 1024) + _FRAMING_BYTES)
             part = piece[start : start + self._room - _FRAMING_BYTES]
-            self._pieces.append((self._message.commands.add(), part))
+            self._message.commands.append(part)
             self._room -= len(part) + _FRAMING_BYTES
             start += len(part)
 
@@ -185,7 +217,7 @@ class TrainCall:
 
     def close(self) -> None:
         self.growing = self._on_response = None
-        self._pieces = []
+        self._message = _Message()
         if self._call:
             self._call.close()
 
@@ -195,19 +227,17 @@ class TrainCall:
         if not self._call:
             self._call = self._open()
             self.opened_at = time.monotonic()
-        message, pieces = self._message, self._pieces
-        self._message, self._pieces = TrainRequest(), []
+        message, self._message = self._message, _Message()
         self._room, self.growing = PAYLOAD_BYTES, None
         self._sent += 1
-        self._call.send(message, pieces, is_last)
+        self._call.send(message, is_last)
         if self._sent == 1:
             self.receive()
         self._flushed_at = time.monotonic()
 
     def _open(self) -> _OverGrpc | _OverLink:
-        workspace_id = self._message.workspace_id
-        if link := self._links.take(workspace_id):
-            return _OverLink(link, partial(self._links.keep, workspace_id))
+        if link := self._links.take(self._workspace_id):
+            return _OverLink(link, partial(self._links.keep, self._workspace_id))
         return _OverGrpc(self._transport)
 
     def _make_room(self, size: int) -> None:

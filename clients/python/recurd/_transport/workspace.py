@@ -12,14 +12,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from itertools import chain
 
-import numpy as np
-
 from recurd._arrays import converted_blocks
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
 from recurd._transport.links import IDLE_SECONDS
-from recurd._transport.results import ArrayReceiver, type_of
+from recurd._transport.results import ArrayReceiver, array_of
 from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport
 from recurd._transport.session import Session
 from recurd._transport.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
@@ -68,6 +66,10 @@ class Workspace:
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
         self._applied = 0
         self._predicted_at = -math.inf
+        # Its graph and input types, and its packed request without data.
+        self._last_prediction: tuple[object, bytes] = None, b""
+        # Likewise, of the last whose outputs did not fit in a message.
+        self._too_large: object = None
         self._position_known = True
         # No command after this one has changed a variable.
         self._changed_at: float = 0
@@ -151,11 +153,13 @@ class Workspace:
             self._refuse_if_lost()
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
             may_have_run = False
-            if not trains and not in_doubt and fits_a_message(types):
+            is_small = fits_a_message(types) and self._too_large != (graph_id, types)
+            if not trains and not in_doubt and is_small:
                 try:
                     return self._predict(graph_id, types, inputs, repeatable)
                 except UnsupportedError:
-                    pass  # Its outputs do not fit in a message, so it was not run.
+                    # Its outputs do not fit in a message, so it was not run.
+                    self._too_large = graph_id, types
                 except (ConnectionLostError, AlreadyExistsError):
                     if repeatable:
                         raise
@@ -399,22 +403,28 @@ class Workspace:
     def _predict(
         self, graph_id: int, types: Sequence[TensorType], inputs: Sequence[Array], repeatable: bool
     ) -> list[Array]:
-        request = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
-        for kind, array in zip(types, inputs):
-            data = array.astype(kind.dtype, copy=False).tobytes()
-            request.inputs.add(type=kind.message(), data=data)
+        if self._last_prediction[0] != (graph_id, types):
+            empty = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
+            for kind in types:
+                empty.inputs.add(type=kind.message())
+            self._last_prediction = (graph_id, types), empty.SerializeToString()
+        request = service_pb2.PredictRequest.FromString(self._last_prediction[1])
+        for tensor, kind, array in zip(request.inputs, types, inputs):
+            tensor.data = array.astype(kind.dtype, copy=False).tobytes()
         transport = self.connection()._service()
         attempt = partial(self._attempt_prediction, transport, request)
         if not repeatable:
             request.sequence, self._position_known = self._applied + 1, False
             self._changed_at = request.sequence
-        with self._noting_failure():
+        try:
             response = transport.persist(attempt, repeatable=repeatable)
             check_position(response.applied, self._applied)
+        except Error as failure:
+            self.note_failure(failure)
+            raise
         if not repeatable:
             self._applied, self._position_known = response.applied.sequence, True
-        outputs = ((type_of(each.type), bytearray(each.data)) for each in response.outputs)
-        return [np.frombuffer(data, kind.dtype).reshape(kind.shape) for kind, data in outputs]
+        return [array_of(each) for each in response.outputs]
 
     def _attempt_prediction(
         self, transport: Transport, request: service_pb2.PredictRequest
