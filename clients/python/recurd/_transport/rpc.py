@@ -138,10 +138,10 @@ class Transport:
         self.diagnose = Method(self, "Diagnose", pb.DiagnoseResponse)
         self.get_status = Method(self, "GetStatus", pb.GetStatusResponse)
         self.get_metrics = Method(self, "GetMetrics", metrics_pb2.GetMetricsResponse)
-        self._train = self.channel.stream_stream(
+        self._train: Any = self.channel.stream_stream(
             _SERVICE + "Train", None, stream_pb2.TrainResponse.FromString
         )
-        self._train_once = self.channel.unary_stream(
+        self._train_once: Any = self.channel.unary_stream(
             _SERVICE + "Train", None, stream_pb2.TrainResponse.FromString
         )
         self._open_link = self.channel.unary_stream(
@@ -157,7 +157,7 @@ class Transport:
         For a stream of one message gRPC needs no thread.
         """
         is_one = isinstance(requests, bytes)
-        method: Any = self._train_once if is_one else self._train
+        method = self._train_once if is_one else self._train
         return method(requests, metadata=self.metadata)
 
     def open_link(self, request: service_pb2.OpenLinkRequest) -> Any:
