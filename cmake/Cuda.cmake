@@ -39,7 +39,7 @@ if(RECURD_NVCC_HOST_COMPILER)
 endif()
 
 set(RECURD_FATBIN ${PROJECT_BINARY_DIR}/kernels.fatbin)
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/backend/kernels/*)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/backend/kernels/*)
 # Drivers before 550 cannot read the newer compression.
 add_custom_command(OUTPUT ${RECURD_FATBIN}
   COMMAND ${NVCC} --fatbin --no-compress -Wno-deprecated-gpu-targets -Werror all-warnings

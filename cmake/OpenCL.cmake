@@ -19,7 +19,7 @@ target_include_directories(opencl_headers SYSTEM INTERFACE ${OPENCL_INCLUDE_DIR}
 # A driver's compiler sees none of our files, so it is given one text with nothing to include.
 set(backend ${PROJECT_SOURCE_DIR}/src/engine/backend)
 set(RECURD_OPENCL_SOURCE ${PROJECT_BINARY_DIR}/kernels.cl)
-file(GLOB opencl_sources CONFIGURE_DEPENDS
+file(GLOB_RECURSE opencl_sources CONFIGURE_DEPENDS
   ${backend}/kernels/* ${backend}/opencl/*.cl ${backend}/opencl/*_abi.h)
 add_custom_command(OUTPUT ${RECURD_OPENCL_SOURCE}
   COMMAND ${CMAKE_C_COMPILER} -E -P -undef -nostdinc -x c -D__OPENCL_VERSION__=120

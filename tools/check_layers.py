@@ -46,6 +46,7 @@ LAYERS = """
     src/engine/backend/gpu
     src/engine/backend
     src/engine/ir
+    src/engine/backend/kernels/recurrent
     src/engine/backend/kernels
 
     src/memory

@@ -18,7 +18,7 @@ enum feature {
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
-    FEATURE_PERSISTENT,  /* a library's algorithm that keeps recurrent weights on the chip */
+    FEATURE_PERSISTENT,  /* our kernel that keeps a small layer's weights on the chip */
     FEATURE_CONVOLUTION, /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
@@ -64,7 +64,7 @@ struct backend;
 /* For FEATURE_REPLAY. Work that is queued during a capture runs only when its graph is launched. */
 struct device_graphs {
     struct charge node_charge; /* what the driver keeps for each operation in a graph */
-    size_t (*estimate_nodes)(const struct instruction *instruction);
+    size_t (*estimate_nodes)(const struct backend *backend, const struct instruction *instruction);
     bool (*begin_capture)(struct backend *backend, struct error *error);
     /* Follows every capture that began. With more than `most_nodes` the graph is NULL. */
     bool (*end_capture)(struct backend *backend, size_t most_nodes, size_t *nodes, void **graph,
@@ -176,7 +176,8 @@ struct backend {
     void (*unprepare)(struct backend *backend, struct instruction *instruction);
     /* Optional. Why a prepared instruction is not on the fast path, and the remedy, to follow
      * its node's name; NULL if it is. */
-    const char *(*explain_fallback)(const struct instruction *instruction);
+    const char *(*explain_fallback)(const struct backend *backend,
+                                    const struct instruction *instruction);
     /* Allocates nothing. */
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);

@@ -158,7 +158,7 @@ bool schedule_program(struct builder *builder, struct program *program, bool fus
         if (!prepare(program->backend, at, builder->error))
             return false;
         if (program->backend->explain_fallback && !program->fallback_reason) {
-            program->fallback_reason = program->backend->explain_fallback(at);
+            program->fallback_reason = program->backend->explain_fallback(program->backend, at);
             text_copy(program->fallback_node, sizeof program->fallback_node, at->node_name);
         }
         most_blocks += (size_t)at->output_count;

@@ -19,7 +19,8 @@ static size_t estimate_nodes(const struct program *program)
     size_t nodes = program->output_count;
     for (const struct instruction *at = program->first; at != program->first_for_stats;
          at = at->next)
-        nodes += program->backend->graphs.estimate_nodes(at) * (size_t)loop_repeats(at->loop);
+        nodes += program->backend->graphs.estimate_nodes(program->backend, at) *
+                 (size_t)loop_repeats(at->loop);
     return nodes;
 }
 

@@ -18,15 +18,19 @@ static bool is_gpu(const struct backend *backend)
 /* The step that is checked is the third: a replay where there are any, and with a third mask. */
 static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms)
 {
+    bool persists = uses_speedup(backend, FEATURE_PERSISTENT);
     for (uint32_t index = 0; index < CASES; index++) {
         struct recurrent_case c = draw_case(index);
         if (only_cudnn_forms && !belongs_to_cudnn(&c))
             continue;
         struct experiment e;
+        uint64_t passes = backend->counts.uses[FEATURE_PERSISTENT];
         experiment_open(&e, &c, backend);
         for (int step = 0; step < 3; step++)
             experiment_step(&e, 7, step == 0);
-        assert_int_equal(e.has_library_plan, has_cudnn && belongs_to_cudnn(&c));
+        bool is_persistent = persists && suits_persistent_kernel(&c);
+        assert_int_equal(backend->counts.uses[FEATURE_PERSISTENT] > passes, is_persistent);
+        assert_int_equal(e.has_library_plan, has_cudnn && !is_persistent && belongs_to_cudnn(&c));
         experiment_check(&e);
         experiment_close(&e);
     }
@@ -35,6 +39,29 @@ static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms
 TEST(random_layers_match_the_reference)
 {
     sweep(*state, has_feature(*state, FEATURE_LSTM), false);
+}
+
+/* Each size of each of its cells, full and with its last lanes empty, in any form. */
+TEST(every_persistent_kernel_matches_the_reference)
+{
+    uint32_t index = 0;
+    for (int32_t units = PERSISTENT_SIZE_STEP; units <= MAX_PERSISTENT_UNITS;
+         units += units % 2 ? 31 : 1) {
+        for (uint32_t gates_done = 0; gates_done != (BIT(1) | BIT(3) | BIT(4));) {
+            struct recurrent_case c = draw_case(index++);
+            if (!suits_persistent_kernel(&c) || c.gradients == 0 || c.layer.batch > 4 ||
+                gates_done & BIT(plain_gates(&c.layer)))
+                continue;
+            gates_done |= BIT(plain_gates(&c.layer));
+            c.layer.units = units;
+            c.layer.activation = index % 3 ? "tanh" : "relu";
+            struct experiment e;
+            experiment_open(&e, &c, *state);
+            experiment_step(&e, 7, true);
+            experiment_check(&e);
+            experiment_close(&e);
+        }
+    }
 }
 
 /* A GPU's time loop is then several launches, and some rows end within the first. */
@@ -49,6 +76,9 @@ TEST(long_sequences_match_the_reference)
             continue;
         l->steps = 2 * MAX_STEPS_IN_A_LAUNCH + done++ % 3 - 1;
         l->batch = l->inputs = l->units = 2;
+        /* Which the persistent kernel does not take. */
+        if (done % 2)
+            l->activation = "softsign";
         struct experiment e;
         experiment_open(&e, &c, *state);
         experiment_step(&e, 7, true);
@@ -144,9 +174,11 @@ TEST(a_sample_of_layers_matches_the_reference)
     assert_true(small > 0);
 }
 
-TEST(our_kernels_take_over_from_a_failed_cudnn)
+TEST(cudnn_and_then_the_looped_kernel_take_over)
 {
     struct backend *backend = *state;
+    backend->speedups &= ~(1u << FEATURE_PERSISTENT);
+    sweep(backend, true, false);
     for (enum feature feature = FEATURE_LSTM; feature <= FEATURE_GRU; feature++)
         backend->switched_off[feature].code = ERROR_PRECONDITION;
     sweep(backend, false, true);
@@ -296,12 +328,13 @@ static int test_backend(struct backend *backend, struct error *error)
         return 1;
     }
     const struct CMUnitTest on_gpu =
-        cmocka_unit_test_prestate(our_kernels_take_over_from_a_failed_cudnn, backend);
+        cmocka_unit_test_prestate(cudnn_and_then_the_looped_kernel_take_over, backend);
     const struct CMUnitTest on_cpu =
         cmocka_unit_test_prestate(the_number_of_threads_changes_no_bit, backend);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_wrong_layer_is_refused, backend),
         cmocka_unit_test_prestate(random_layers_match_the_reference, backend),
+        cmocka_unit_test_prestate(every_persistent_kernel_matches_the_reference, backend),
         cmocka_unit_test_prestate(long_sequences_match_the_reference, backend),
         cmocka_unit_test_prestate(layers_in_a_scan_match_the_reference, backend),
         cmocka_unit_test_prestate(second_derivatives_match_finite_differences, backend),

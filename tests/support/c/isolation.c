@@ -46,6 +46,14 @@ static void move_back(struct opencl *cl, struct visitor visitor)
     free(visitor.before);
 }
 
+static bool is_grouped(const struct instruction *instruction)
+{
+    enum instruction_kind kind = instruction->kind;
+    return kind == INSTRUCTION_OPTIMIZE || kind == INSTRUCTION_CHECK_FINITE ||
+           kind == INSTRUCTION_INCREMENT ||
+           (kind == INSTRUCTION_ASSIGN && instruction->operands[1]);
+}
+
 static bool execute_apart(struct backend *backend, const struct instruction *instruction,
                           const struct span *operands, struct span scratch, struct error *error)
 {
@@ -54,8 +62,7 @@ static bool execute_apart(struct backend *backend, const struct instruction *ins
     for (int i = 0; i < instruction->operand_count; i++)
         has_sizes &= !operands[i].buffer || instruction->operands[i];
     if (!has_sizes || instruction->slide.step_bytes > 0 ||
-        (instruction->kind == INSTRUCTION_OPTIMIZE &&
-         uses_speedup(backend, FEATURE_FUSED_OPTIMIZER)))
+        (is_grouped(instruction) && uses_speedup(backend, FEATURE_FUSED_OPTIMIZER)))
         return opencl_execute(backend, instruction, operands, scratch, error);
     struct opencl *cl = (struct opencl *)backend;
     int count = instruction->operand_count;

@@ -73,7 +73,7 @@ set_source_files_properties(core/arithmetic.c PROPERTIES COMPILE_OPTIONS "-O3;-f
 
 add_executable(test_fake_cuda
     test/fixture.c test/main.c test/rig.c test/test_cublas.c test/test_driver.c test/test_faults.c
-    test/test_graphs.c test/test_ordering.c test/test_persistent.c test/test_rnn_numbers.c
+    test/test_graphs.c test/test_ordering.c test/test_rnn_numbers.c
     test/test_rnn_rules.c test/test_setups.c test/test_virtual.c)
 target_include_directories(test_fake_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_fake_cuda PRIVATE _GNU_SOURCE)

@@ -26,9 +26,6 @@ const char *fake_cuda_unused_kernel(void);
 
 int fake_cuda_graph_launches(void);
 
-/* RNN passes queued with the persistent algorithm, directly or by a graph. */
-int fake_cuda_persistent_passes(void);
-
 /* Waits for an event or a stream during which a real driver would have kept a core busy. */
 int fake_cuda_spinning_waits(void);
 

@@ -275,7 +275,7 @@ def test_doctor_describes_a_sound_machine(daemon, connection, device):
 @on_fake_cuda
 @pytest.mark.parametrize(
     ("wrong", "name", "switch"),
-    [("graph", "Graph replay", "replay"), ("persistent", "persistent algorithm", "persistent")],
+    [("graph", "Graph replay", "replay"), ("persistent", "persistent kernel", "persistent")],
 )
 def test_work_goes_on_without_a_wrong_speedup(make_daemon, wrong, name, switch):
     options = {"device": "fake_cuda", "environment": fake_cuda_settings(WRONG=wrong)}

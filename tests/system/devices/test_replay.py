@@ -12,6 +12,8 @@ from test_gpu_setup import fake_cuda_settings
 from wire import Wire, declaration
 
 MIB = 2**20
+# So that a small layer goes to cuDNN too.
+ON_CUDNN = ("--without", "persistent")
 
 
 def metrics(connection):
@@ -32,18 +34,20 @@ def fit_with_three_shapes():
     return model.get_weights(), history.history
 
 
-def test_ten_epochs_capture_each_shape_once(make_daemon, cuda_device):
-    plain = make_daemon("--without", "replay", device=cuda_device).start().connect()
+@pytest.mark.parametrize("flags", [(), ON_CUDNN], ids=["persistent", "cudnn"])
+def test_ten_epochs_capture_each_shape_once(make_daemon, cuda_device, flags):
+    plain = make_daemon("--without", "replay", *flags, device=cuda_device).start().connect()
     expected_weights, expected_history = fit_with_three_shapes()
     _, replayed, steps = counts(plain)
     assert replayed == 0 and steps >= 60
 
-    connection = make_daemon(device=cuda_device).start().connect()
+    connection = make_daemon(*flags, device=cuda_device).start().connect()
     weights, history = fit_with_three_shapes()
     assert_same_bits(weights, expected_weights)
     assert history == expected_history
     assert counts(connection) == (3, 57, 3)
-    assert metrics(connection).cudnn_passes > 0 == metrics(connection).cudnn_fallbacks
+    assert bool(metrics(connection).cudnn_passes) == bool(flags)
+    assert metrics(connection).cudnn_fallbacks == 0
 
 
 def test_a_loop_of_train_on_batch_replays(make_daemon, cuda_device):
@@ -130,18 +134,11 @@ def test_an_idle_model_gives_its_buffers_back(make_daemon):
 
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
-@pytest.mark.parametrize(
-    ("fault", "runs_on"),
-    [
-        ("cudnnRNNForward:1:3000", "cuDNN's standard algorithm"),
-        ("cudnnRNNBackwardData:1:3000", "cuDNN's standard algorithm"),
-        ("cudnnRNNForward:1+:3000", "recurd's own kernels"),
-    ],
-)
-def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fault, runs_on):
-    faults = tmp_path / "faults"
+@pytest.mark.parametrize("fault", ["cudnnRNNForward:1:3000", "cudnnRNNBackwardData:1:3000"])
+def test_a_fit_goes_on_when_cudnn_refuses_a_layer(make_daemon, tmp_path, fault):
+    faults, runs_on = tmp_path / "faults", "recurd's own kernels"
     daemon = make_daemon(
-        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+        *ON_CUDNN, device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
     ).start()
     connection = daemon.connect()
     expected = train(small_model())
@@ -166,7 +163,7 @@ def test_a_fit_goes_on_when_cudnn_refuses_an_algorithm(make_daemon, tmp_path, fa
 def test_the_client_hears_of_a_refusal(make_daemon, tmp_path, capsys, fault, work):
     faults = tmp_path / "faults"
     daemon = make_daemon(
-        device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
+        *ON_CUDNN, device="fake_cuda", environment=fake_cuda_settings(FAULT_FILE=faults)
     ).start()
     connection = daemon.connect()
     model, (x, y) = small_model(), small_data(40)

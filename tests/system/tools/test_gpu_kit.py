@@ -108,7 +108,7 @@ def test_the_run_goes_on_without_the_speedup_that_failed(kit, tmp_path):
     assert run.process.returncode == 0, run.summary
 
 
-def test_the_demo_runs_on_cudnn_and_is_replayed(kit, tmp_path):
+def test_the_demo_runs_on_the_persistent_kernel_and_is_replayed(kit, tmp_path):
     run = run_on_fake_cuda(kit, tmp_path, "--time-scale", "10", "smoke")
     steps = ["doctor", "demo", "operations", "recurrent layers"]
     assert run.results == {f"smoke {step}": "passed" for step in steps}, run.summary
@@ -117,20 +117,20 @@ def test_the_demo_runs_on_cudnn_and_is_replayed(kit, tmp_path):
     mapped = run.summary.partition("## Libraries mapped")[2].partition("##")[0]
     assert all(f"/fake-cuda/lib{name}.so" in mapped for name in ("cuda", "cudnn", "cublasLt"))
     calls, replayed = re.search(r"with (\d+) calls of cuDNN; (\d+) steps rep", run.summary).groups()
-    assert int(calls) > 0 and int(replayed) > 6000
+    assert int(calls) == 0 and int(replayed) > 6000
 
 
 @pytest.mark.parametrize(
     ("changes", "shortfall"),
     [
-        ({"cudnn_passes": 0}, "cuDNN did not run"),
-        ({"cudnn_fallbacks": 1}, "cuDNN refused an algorithm"),
+        ({"cudnn_passes": 4}, "cuDNN ran in place of the persistent kernel"),
+        ({"cudnn_fallbacks": 1}, "cuDNN refused a layer"),
         ({"plain_steps": 7000}, "too few steps were replayed"),
     ],
 )
 def test_a_demo_that_took_another_path_fails(monkeypatch, changes, shortfall):
     monkeypatch.syspath_prepend(ROOT / "tools/gpu-kit")
-    sound = {"name": "cuda:0", "cudnn_passes": 4, "replayed_steps": 7000, "plain_steps": 5}
+    sound = {"name": "cuda:0", "replayed_steps": 7000, "plain_steps": 5}
     shortfalls = importlib.import_module("kit.demo").shortfalls
     assert shortfalls(DeviceMetrics(**sound), 19, 33) == []
     assert shortfalls(DeviceMetrics(**sound | changes), 19, 33) == [shortfall]

@@ -5,6 +5,8 @@
 #include "recurrent_forms.h"
 
 #define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << FEATURE_TF32)
+/* So that small layers go to cuDNN too. */
+#define ON_CUDNN (DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT))
 
 enum pass {
     DESCRIBING = 1,
@@ -16,28 +18,14 @@ enum pass {
 /* What the planted cuDNN does. */
 static struct plan_of_cudnn {
     uint32_t refused_passes;
-    bool refuses_standard; /* as well as the persistent algorithm */
-    int32_t only_units;    /* or 0 for any */
-    uint32_t seed;         /* if not 0, it refuses one call in four */
+    uint32_t seed; /* if not 0, it refuses one call in four */
     bool uses_tf32;
     bool errs_without_state;
 } planted;
 
-static struct described {
-    cudnnRNNDescriptor_t rnn;
-    bool is_persistent;
-    int32_t units;
-} described[64];
-static size_t described_count;
-
-static bool refuses(cudnnRNNDescriptor_t rnn, enum pass pass)
+static bool refuses(enum pass pass)
 {
-    const struct described *layer = described;
-    while (layer->rnn != rnn)
-        layer++;
-    return planted.refused_passes & pass && (layer->is_persistent || planted.refuses_standard) &&
-           (planted.only_units == 0 || planted.only_units == (int32_t)ROUND_UP(layer->units, 32)) &&
-           (planted.seed == 0 || draw(&planted.seed, 4) == 0);
+    return planted.refused_passes & pass && (planted.seed == 0 || draw(&planted.seed, 4) == 0);
 }
 
 static cudnnStatus_t describe(cudnnRNNDescriptor_t rnn, cudnnRNNAlgo_t algorithm,
@@ -47,9 +35,7 @@ static cudnnStatus_t describe(cudnnRNNDescriptor_t rnn, cudnnRNNAlgo_t algorithm
                               int32_t inputs, int32_t units, int32_t projection, int32_t layers,
                               cudnnDropoutDescriptor_t dropout, uint32_t flags)
 {
-    described[described_count++ % COUNT_OF(described)] =
-        (struct described){rnn, algorithm != CUDNN_RNN_ALGO_STANDARD, units};
-    if (refuses(rnn, DESCRIBING))
+    if (refuses(DESCRIBING))
         return CUDNN_STATUS_NOT_SUPPORTED;
     return honest.cudnnSetRNNDescriptor_v8(rnn, algorithm, cell, bias, direction, input, type,
                                            precision, planted.uses_tf32 ? CUDNN_DEFAULT_MATH : math,
@@ -64,7 +50,7 @@ static cudnnStatus_t forward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
                              void *cy, size_t weight_bytes, const void *weights, size_t work_bytes,
                              void *work, size_t reserve_bytes, void *reserve)
 {
-    if (refuses(rnn, FORWARD))
+    if (refuses(FORWARD))
         return CUDNN_STATUS_NOT_SUPPORTED;
     if (planted.errs_without_state && !hx && mode == CUDNN_FWD_MODE_TRAINING)
         hy = NULL;
@@ -82,7 +68,7 @@ static cudnnStatus_t backward_data(cudnnHandle_t handle, cudnnRNNDescriptor_t rn
                                    const void *weights, size_t work_bytes, void *work,
                                    size_t reserve_bytes, void *reserve)
 {
-    if (refuses(rnn, BACKWARD_DATA))
+    if (refuses(BACKWARD_DATA))
         return CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH;
     return honest.cudnnRNNBackwardData_v8(handle, rnn, lengths, y_type, y, dy, x_type, dx, h, hx,
                                           dhy, dhx, c, cx, dcy, dcx, weight_bytes, weights,
@@ -97,7 +83,7 @@ static cudnnStatus_t backward_weights(cudnnHandle_t handle, cudnnRNNDescriptor_t
                                       size_t weight_bytes, void *dweights, size_t work_bytes,
                                       void *work, size_t reserve_bytes, void *reserve)
 {
-    if (refuses(rnn, BACKWARD_WEIGHTS))
+    if (refuses(BACKWARD_WEIGHTS))
         return CUDNN_STATUS_NOT_SUPPORTED;
     return honest.cudnnRNNBackwardWeights_v8(handle, rnn, mode, lengths, x_type, x, h, hx, y_type,
                                              y, weight_bytes, dweights, work_bytes, work,
@@ -172,20 +158,10 @@ TEST(a_feature_that_was_not_used_does_not_pass)
     assert_switched_off(cuda, FEATURE_REPLAY, "could not be captured");
     assert_switched_off(cuda, FEATURE_TF32, "none of its test graphs made use of it");
 
-    plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
+    plant(cuda, ALL_SPEEDUPS, (struct plan_of_cudnn){.refused_passes = FORWARD});
     assert_switched_off(cuda, FEATURE_LSTM, "CUDNN_STATUS_NOT_SUPPORTED");
     assert_switched_off(cuda, FEATURE_GRU, "CUDNN_STATUS_NOT_SUPPORTED");
-    assert_switched_off(cuda, FEATURE_PERSISTENT, "none of its test graphs made use of it");
-}
-
-TEST(each_of_the_persistent_kernels_is_checked)
-{
-    for (int32_t units = 32; units <= MAX_PERSISTENT_UNITS; units += 32) {
-        struct backend *backend = plant(*state, 1u << FEATURE_PERSISTENT,
-                                        (struct plan_of_cudnn){BACKWARD_DATA, .only_units = units});
-        assert_switched_off(*state, FEATURE_PERSISTENT, "CUDNN_STATUS_NOT_SUPPORTED");
-        assert_true(is_on(backend, FEATURE_LSTM) && is_on(backend, FEATURE_GRU));
-    }
+    assert_true(uses_speedup(&cuda->backend, FEATURE_PERSISTENT));
 }
 
 TEST(training_with_no_first_state_is_checked)
@@ -214,16 +190,11 @@ static void sweep(struct backend *backend, uint32_t cases)
     assert_true(backend->counts.fallbacks > 0);
 }
 
-TEST(a_refused_pass_goes_on_with_the_next_algorithm)
+TEST(a_refused_pass_goes_on_with_our_kernels)
 {
     for (uint32_t pass = DESCRIBING; pass <= BACKWARD_WEIGHTS; pass *= 2) {
         struct backend *backend =
-            plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){.refused_passes = pass});
-        sweep(backend, 40);
-        assert_int_equal(backend->counts.uses[FEATURE_RECURRENT], 0);
-        assert_non_null(strstr(backend->last_fallback, "runs on cuDNN's standard algorithm"));
-
-        plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){pass, .refuses_standard = true});
+            plant(*state, ON_CUDNN, (struct plan_of_cudnn){.refused_passes = pass});
         sweep(backend, 40);
         assert_non_null(strstr(backend->last_fallback, "runs on recurd's own kernels"));
     }
@@ -232,13 +203,13 @@ TEST(a_refused_pass_goes_on_with_the_next_algorithm)
 TEST(a_refusal_may_come_at_any_call)
 {
     uint32_t any = DESCRIBING | FORWARD | BACKWARD_DATA | BACKWARD_WEIGHTS;
-    sweep(plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){any, true, .seed = 1}), CASES);
+    sweep(plant(*state, ON_CUDNN, (struct plan_of_cudnn){any, .seed = 1}), CASES);
 }
 
 TEST(without_our_kernels_the_last_refusal_is_the_error)
 {
     struct backend *backend =
-        plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){FORWARD, .refuses_standard = true});
+        plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){.refused_passes = FORWARD});
     selftest_switch_off(backend, FEATURE_RECURRENT, "planted");
     struct test_graph test;
     struct error error;
@@ -267,7 +238,7 @@ static struct test_graph_spec *layer_of(const char *cell, int32_t steps, int32_t
 
 TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
 {
-    struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
+    struct backend *backend = plant(*state, ON_CUDNN, (struct plan_of_cudnn){0});
     struct test_graph held, expected;
     struct error error;
     assert_succeeds(test_graph_open(&expected, backend, layer_of("lstm", 4, 5), &error) &&
@@ -275,7 +246,7 @@ TEST(a_held_step_is_right_after_another_has_changed_the_algorithm)
     assert_succeeds(test_graph_open(&held, backend, layer_of("lstm", 4, 5), &error) &&
                     workspace_hold(held.workspace, 1, held.plan, &held.buffers, &error) &&
                     step_buffers_wait(&held.buffers, &error));
-    planted = (struct plan_of_cudnn){FORWARD, .refuses_standard = true};
+    planted = (struct plan_of_cudnn){.refused_passes = FORWARD};
     assert_succeeds(test_graph_step(&held, &error));
     struct hold *hold = workspace_find_hold(held.workspace, 1, &error);
     assert_succeeds(workspace_resume(held.workspace, hold, &held.buffers, &error) &&
@@ -320,9 +291,9 @@ TEST(a_graph_is_on_the_ledger_and_has_a_limit)
     assert_int_equal(graph_bytes(backend, MAX_GRAPH_NODES / 4, 1024 * MIB), 0);
 }
 
-static size_t underestimate(const struct instruction *instruction)
+static size_t underestimate(const struct backend *backend, const struct instruction *instruction)
 {
-    (void)instruction;
+    (void)backend, (void)instruction;
     return 0;
 }
 
@@ -382,9 +353,8 @@ int main(int argc, char **argv)
         ON_CUDA(a_working_gpu_keeps_every_feature),
         ON_CUDA(tf32_that_was_not_asked_for_is_caught),
         ON_CUDA(a_feature_that_was_not_used_does_not_pass),
-        ON_CUDA(each_of_the_persistent_kernels_is_checked),
         ON_CUDA(training_with_no_first_state_is_checked),
-        ON_CUDA(a_refused_pass_goes_on_with_the_next_algorithm),
+        ON_CUDA(a_refused_pass_goes_on_with_our_kernels),
         ON_CUDA(a_refusal_may_come_at_any_call),
         ON_CUDA(without_our_kernels_the_last_refusal_is_the_error),
         ON_CUDA(a_held_step_is_right_after_another_has_changed_the_algorithm),

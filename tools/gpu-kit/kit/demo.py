@@ -14,12 +14,12 @@ def shortfalls(metrics: DeviceMetrics, rmse: float, naive_rmse: float) -> list[s
     found = [] if rmse < naive_rmse else ["the forecast is no better than last year's number"]
     if not metrics.name.startswith("cuda"):
         return found
-    if metrics.cudnn_passes == 0:
-        found.append("cuDNN did not run")
+    without = os.environ.get("RECURD_WITHOUT", "")
+    if metrics.cudnn_passes > 0 and "persistent" not in without:
+        found.append("cuDNN ran in place of the persistent kernel")
     if metrics.cudnn_fallbacks > 0:
-        found.append("cuDNN refused an algorithm")
-    is_replay_wanted = "replay" not in os.environ.get("RECURD_WITHOUT", "")
-    if is_replay_wanted and metrics.replayed_steps < 10 * metrics.plain_steps:
+        found.append("cuDNN refused a layer")
+    if "replay" not in without and metrics.replayed_steps < 10 * metrics.plain_steps:
         found.append("too few steps were replayed")
     return found
 

@@ -187,8 +187,8 @@ static bool open_libraries(struct cuda *cuda, struct gpu_options options, struct
            gpu_allow_growth(&cuda->backend, CONTEXT_HOST_BYTES, error);
 }
 
-/* cuDNN's persistent algorithm has a kernel for up to 32, 64, 96 and 128 units. The speed-ups that
- * come after it are tested at its limit, and on the standard algorithm beyond that. */
+/* There is a persistent kernel for up to 32, 64, 96 and 128 units. The speed-ups that come after it
+ * are tested at its limit, and on cuDNN beyond that. */
 static struct feature_support support(enum feature feature)
 {
     static const struct feature_support features[FEATURE_COUNT] = {
@@ -209,15 +209,14 @@ static struct feature_support support(enum feature feature)
     return answer;
 }
 
-/* The persistent algorithm needs Pascal, and TF32 Ampere. */
+/* TF32 needs Ampere. */
 static uint32_t speedups_of(const struct cuda *cuda, struct gpu_options options)
 {
     int capability = cuda->platform.capability;
     if (capability < 80 && options.speedups >> FEATURE_TF32 & 1)
         diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
                           cuda->backend.name);
-    return options.speedups & ~((uint32_t)(capability < 60) << FEATURE_PERSISTENT) &
-           ~((uint32_t)(capability < 80) << FEATURE_TF32);
+    return options.speedups & ~((uint32_t)(capability < 80) << FEATURE_TF32);
 }
 
 /* Everything that can be learnt without taking any of the GPU's memory. */
@@ -255,7 +254,8 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
 
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
-    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)};
+    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)
+                                            PERSISTENT_KERNEL_LIST(PERSISTENT_KERNEL_NAME)};
     /* By default a thread that waits for the GPU spins. */
     bool ok =
         DRIVER(cuda, error, cuDevicePrimaryCtxSetFlags, cuda->device, CU_CTX_SCHED_BLOCKING_SYNC) &&
@@ -264,7 +264,7 @@ static bool open_queues(struct cuda *cuda, struct error *error)
         DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
         DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
         DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
-    for (int i = 0; ok && i < KERNEL_COUNT; i++)
+    for (int i = 0; ok && i < CUDA_KERNEL_COUNT; i++)
         ok = DRIVER(cuda, error, cuModuleGetFunction, &cuda->kernels[i], cuda->module, names[i]);
     return ok;
 }

@@ -34,7 +34,7 @@ struct cuda {
     CUstream transfer;   /* uploads have a stream of their own, to overlap arithmetic */
     CUevent uploaded, handed_over;
     CUmodule module;
-    CUfunction kernels[KERNEL_COUNT];
+    CUfunction kernels[CUDA_KERNEL_COUNT];
     cublasHandle_t cublas;
     cudnnDropoutDescriptor_t no_dropout;
 };

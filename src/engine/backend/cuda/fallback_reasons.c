@@ -5,13 +5,14 @@
 
 #define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
 
-const char *cuda_explain_fallback(const struct instruction *instruction)
+const char *cuda_explain_fallback(const struct backend *backend,
+                                  const struct instruction *instruction)
 {
     if (instruction->kind != INSTRUCTION_RECURRENT || instruction->prepared)
         return NULL;
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    if (p.cell == CELL_SIMPLE)
+    if (p.cell == CELL_SIMPLE || is_persistent(backend, p))
         return NULL;
     if (p.cell == CELL_GRU_RESET_BEFORE)
         return BECAUSE "it has reset_after=False. Use reset_after=True.";

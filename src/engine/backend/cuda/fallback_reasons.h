@@ -5,7 +5,8 @@
 #include "engine/backend/backend.h"
 
 /* The back end's `explain_fallback`. */
-const char *cuda_explain_fallback(const struct instruction *instruction);
+const char *cuda_explain_fallback(const struct backend *backend,
+                                  const struct instruction *instruction);
 
 static inline bool is_refusal(const struct error *error)
 {

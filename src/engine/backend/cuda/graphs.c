@@ -11,10 +11,10 @@
 #define LAUNCHES_OF_A_CUDNN_CONVOLUTION 8
 
 /* A product may be two kernels, or follow one that repeats its bias. */
-static size_t estimate_nodes(const struct instruction *instruction)
+static size_t estimate_nodes(const struct backend *backend, const struct instruction *instruction)
 {
     if (is_recurrent(instruction))
-        return cuda_recurrent_launches(instruction);
+        return cuda_recurrent_launches(backend, instruction);
     if (instruction->kind == INSTRUCTION_CONVOLUTION)
         return instruction->prepared ? LAUNCHES_OF_A_CUDNN_CONVOLUTION : 2;
     if (instruction->kind == INSTRUCTION_CONCATENATE)

@@ -2,6 +2,10 @@
 
 #include "engine/backend/cuda/status.h"
 #include "engine/backend/cuda/streams.h"
+#include "engine/backend/gpu/updates.h"
+
+#define THREADS_ENTRY(cell, size) PERSISTENT_THREADS(size),
+static const unsigned persistent_threads[] = {PERSISTENT_KERNEL_LIST(THREADS_ENTRY)};
 
 static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                    int64_t groups, void **buffers)
@@ -10,9 +14,12 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
     void *parameters[1 + KERNEL_TENSORS] = {args};
     for (int i = 0; i < KERNEL_TENSORS; i++)
         parameters[1 + i] = (void *)&buffers[i];
+    /* A persistent kernel has a group for each row, however many there are. */
+    bool is_shared = kernel < KERNEL_COUNT;
     return DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
-                  (unsigned)LESSER(groups, MAX_GROUPS), 1, 1, GROUP_THREADS, 1, 1, 0, cuda->compute,
-                  parameters, NULL);
+                  (unsigned)(is_shared ? LESSER(groups, MAX_GROUPS) : groups), 1, 1,
+                  is_shared ? GROUP_THREADS : persistent_threads[kernel - KERNEL_COUNT], 1, 1, 0,
+                  cuda->compute, parameters, NULL);
 }
 
 static bool choose_math(struct cuda *cuda, struct error *error)
@@ -61,19 +68,5 @@ bool cuda_copy_directly(struct backend *backend, const struct copy *copies, int 
 {
     struct gpu_queue queue = cuda_queue((struct cuda *)backend, error);
     backend->counts.uses[FEATURE_DIRECT_COPIES]++;
-    while (count > 0) {
-        struct kernel_args args = {0};
-        struct span tensors[KERNEL_TENSORS];
-        int used = 0;
-        for (; count > 0 && used < KERNEL_TENSORS; count--, copies++) {
-            int32_t elements = (int32_t)(copies->bytes / ELEMENT_BYTES);
-            args.table.counts[used / 2] = elements;
-            args.count = GREATER(args.count, elements);
-            tensors[used++] = copies->to;
-            tensors[used++] = copies->from;
-        }
-        if (!gpu_launch(&queue, KERNEL_copy_several, args, 0, tensors, used))
-            return false;
-    }
-    return true;
+    return queue_copies(&queue, copies, count);
 }

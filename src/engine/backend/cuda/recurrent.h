@@ -1,9 +1,10 @@
-/* Gives a recurrent layer to cuDNN if that can run it, and otherwise to our own kernels.
+/* Gives a recurrent layer to cuDNN if that can run it and the persistent kernel cannot, and
+ * otherwise to our own kernels.
  *
- * cuDNN may refuse an algorithm only when a pass is called, long after the step's memory was
- * planned. So a layer is planned with room for the largest of its algorithms, and a pass that is
- * refused goes on with the next. Each algorithm saves its activations in a form of its own, so a
- * backward pass that cannot be sure whose they are computes them again first. */
+ * cuDNN may refuse a layer only when a pass is called, long after the step's memory was planned. So
+ * such a layer is planned with room for our kernels too, which go on with a pass that is refused.
+ * The two save their activations in different forms, so a backward pass that cannot be sure whose
+ * they are computes them again first. */
 #ifndef RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
 
@@ -18,6 +19,7 @@ bool cuda_execute_layer(struct cuda *cuda, const struct instruction *instruction
                         const struct span *operands, struct span scratch, struct error *error);
 
 /* At most about so many. */
-size_t cuda_recurrent_launches(const struct instruction *instruction);
+size_t cuda_recurrent_launches(const struct backend *backend,
+                               const struct instruction *instruction);
 
 #endif

@@ -63,14 +63,14 @@ static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descr
     return ok;
 }
 
-/* CUDNN_FMA_MATH is true float32; the default would round to TF32 from Ampere on. */
+/* CUDNN_FMA_MATH is true float32; the default would round to TF32 from Ampere on. The persistent
+ * algorithm is left alone: on Hopper it errs by 6e-6, and our own is faster. */
 static bool describe(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_params p,
-                     bool persistent, struct error *error)
+                     struct error *error)
 {
     int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
     return CUDNN(cuda, error, cudnnCreateRNNDescriptor, &layer->rnn) &&
-           CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn,
-                 persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD,
+           CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn, CUDNN_RNN_ALGO_STANDARD,
                  p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
                  uses_speedup(&cuda->backend, FEATURE_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
@@ -103,7 +103,7 @@ static bool measure(struct cuda *cuda, struct cudnn_layer *layer, struct error *
 }
 
 struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_call *call,
-                                   bool persistent, size_t *host_bytes, struct error *error)
+                                   size_t *host_bytes, struct error *error)
 {
     struct cudnn_layer *layer = calloc(1, sizeof *layer);
     if (!layer) {
@@ -111,7 +111,7 @@ struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_cal
         return NULL;
     }
     layer->trains = call->form.saved != NULL;
-    if (!describe(cuda, layer, call->p, persistent, error) || !measure(cuda, layer, error)) {
+    if (!describe(cuda, layer, call->p, error) || !measure(cuda, layer, error)) {
         cudnn_release(cuda, layer);
         return NULL;
     }

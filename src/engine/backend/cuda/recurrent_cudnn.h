@@ -6,16 +6,13 @@
 #include "engine/backend/gpu/recurrent.h"
 
 #define MAX_CUDNN_STEPS 65535
-/* The most for which its persistent algorithm also runs backward. */
-#define MAX_PERSISTENT_UNITS 128
 
-/* One layer on one of cuDNN's algorithms. Where cuDNN refuses it, the error is ERROR_UNIMPLEMENTED.
- */
+/* Where cuDNN refuses a layer, the error is ERROR_UNIMPLEMENTED. */
 struct cudnn_layer;
 
 /* `call` is the forward pass. Adds the host memory that the layer takes to `host_bytes`. */
 struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_call *call,
-                                   bool persistent, size_t *host_bytes, struct error *error);
+                                   size_t *host_bytes, struct error *error);
 void cudnn_release(struct cuda *cuda, struct cudnn_layer *layer);
 
 /* Each takes its memory from `call`. */

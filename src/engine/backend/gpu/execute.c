@@ -5,12 +5,10 @@
 #include "engine/backend/gpu/ctc.h"
 #include "engine/backend/gpu/fused.h"
 #include "engine/backend/gpu/recurrent.h"
+#include "engine/backend/gpu/reduction.h"
+#include "engine/backend/gpu/updates.h"
 #include "engine/backend/kernels/lines.h"
 
-#include <string.h>
-
-/* The longest line that one thread reduces, or scatters although there are few such lines. */
-#define SHORT_LINE 32
 /* Each of scatter_rows's groups reads every id, so more of them than fill a GPU only add work. */
 #define SCATTER_GROUPS 512
 
@@ -97,56 +95,6 @@ static bool fourier(struct gpu_queue *queue, const struct instruction *instructi
     return true;
 }
 
-static bool launch_updates(struct gpu_queue *queue)
-{
-    queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += queue->updates->count > 1;
-    queue->updates->count = 0;
-    return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0, queue->updates->first,
-                      OPTIMIZER_OPERANDS);
-}
-
-static bool same_settings(struct optimizer_params a, struct optimizer_params b)
-{
-    return a.rule == b.rule && a.beta_1 == b.beta_1 && a.beta_2 == b.beta_2 &&
-           a.one_minus_beta_1 == b.one_minus_beta_1 && a.one_minus_beta_2 == b.one_minus_beta_2 &&
-           a.epsilon == b.epsilon && a.weight_decay == b.weight_decay;
-}
-
-/* An update joins those before it if it has their settings, flag, rate and count, and its other
- * tensors lie in their buffers. */
-static bool join_updates(struct pending_updates *updates, const struct instruction *update,
-                         const struct span *operands)
-{
-    if (updates->count == 0) {
-        updates->args = (struct kernel_args){.params = update->params.kernel};
-        memcpy(updates->first, operands, sizeof updates->first);
-    }
-    if (updates->count == MAX_GROUPED_TENSORS || updates->args.count + update->count > INT32_MAX ||
-        !same_settings(updates->args.params.optimizer, update->params.kernel.optimizer))
-        return false;
-    for (int i = 0; i < OPTIMIZER_OPERANDS; i++) {
-        int64_t shift =
-            (int64_t)(operands[i].offset - updates->first[i].offset) / (int64_t)ELEMENT_BYTES;
-        if (operands[i].buffer != updates->first[i].buffer || shift != (int32_t)shift ||
-            (i >= OPTIMIZER_HALT && shift != 0))
-            return false;
-        if (i < OPTIMIZER_HALT)
-            updates->args.table.group.shifts[updates->count][i] = (int32_t)shift;
-    }
-    updates->args.count += update->count;
-    updates->args.table.group.ends[updates->count++] = (int32_t)updates->args.count;
-    return true;
-}
-
-static bool fused_update(struct gpu_queue *queue, const struct instruction *update,
-                         const struct span *operands)
-{
-    while (!join_updates(queue->updates, update, operands))
-        if (!launch_updates(queue))
-            return false;
-    return (update->next && update->next->kind == INSTRUCTION_OPTIMIZE) || launch_updates(queue);
-}
-
 /* For an instruction that is one launch. */
 static bool launch(struct gpu_queue *queue, const struct instruction *instruction,
                    const struct span *operands)
@@ -163,7 +111,6 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_WINDOWS] = KERNEL_windows,
         [INSTRUCTION_FOLD] = KERNEL_fold,
         [INSTRUCTION_GATHER] = KERNEL_gather,
-        [INSTRUCTION_REDUCE] = KERNEL_reduce_short,
         [INSTRUCTION_CUMULATE] = KERNEL_scan,
         [INSTRUCTION_EXTREME_POSITION] = KERNEL_extreme_position,
         [INSTRUCTION_TOP_K] = KERNEL_top_k,
@@ -178,20 +125,13 @@ static bool launch(struct gpu_queue *queue, const struct instruction *instructio
         [INSTRUCTION_INTEGER_REDUCE] = KERNEL_integer_reduce,
         [INSTRUCTION_INTEGER_CUMULATE] = KERNEL_integer_scan,
         [INSTRUCTION_INTEGER_MATMUL] = KERNEL_integer_matmul,
-        [INSTRUCTION_CHECK_FINITE] = KERNEL_check_finite,
-        [INSTRUCTION_OPTIMIZE] = KERNEL_optimize,
-        [INSTRUCTION_ASSIGN] = KERNEL_assign,
-        [INSTRUCTION_INCREMENT] = KERNEL_increment,
         [INSTRUCTION_ACCUMULATE] = KERNEL_accumulate,
     };
     struct kernel_args args = {.count = instruction->count, .params = instruction->params.kernel};
     args.halt_code = instruction->halt_code;
     enum kernel kernel = kernels[instruction->kind];
     int64_t groups = 0;
-    if (kernel == KERNEL_reduce_short && args.params.axis.length > SHORT_LINE) {
-        kernel = KERNEL_reduce_long;
-        groups = args.params.axis.outer * DIVIDE_UP((int64_t)args.params.axis.inner, 32);
-    } else if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
+    if (kernel == KERNEL_softmax || kernel == KERNEL_crossentropy) {
         groups = args.params.row.rows;
     } else if (kernel == KERNEL_sum_above ||
                (kernel == KERNEL_integer_reduce && args.params.axis.length > GROUP_THREADS)) {
@@ -204,6 +144,8 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
 {
     if (instruction->kind == INSTRUCTION_SORT || instruction->kind == INSTRUCTION_FOURIER)
         instruction->scratch.bytes = shape_bytes(instruction->operands[0]->shape);
+    if (instruction->kind == INSTRUCTION_REDUCE)
+        instruction->scratch.bytes = reduction_scratch_bytes(instruction->params.kernel.axis);
     if (instruction->kind == INSTRUCTION_CONVOLUTION)
         plan_convolution(instruction);
     if (instruction->kind == INSTRUCTION_ATTENTION)
@@ -216,7 +158,7 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
         *error = backend->switched_off[FEATURE_RECURRENT];
         return false;
     }
-    struct recurrent_call call = recurrent_call(instruction, NULL, (struct span){0});
+    struct recurrent_call call = recurrent_call(backend, instruction, NULL, (struct span){0});
     plan_packing(&call);
     plan_cells(&call);
     finish_planning(&call, instruction);
@@ -233,10 +175,17 @@ static bool recurrent(struct gpu_queue *queue, struct recurrent_call whole)
 bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
                  const struct span *operands, struct span scratch)
 {
-    if (instruction->kind == INSTRUCTION_OPTIMIZE &&
-        uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER))
-        return fused_update(queue, instruction, operands);
     switch (instruction->kind) {
+    case INSTRUCTION_CHECK_FINITE:
+        return queue_check(queue, instruction, operands);
+    case INSTRUCTION_OPTIMIZE:
+        return queue_optimizer(queue, instruction, operands);
+    case INSTRUCTION_ASSIGN:
+    case INSTRUCTION_INCREMENT:
+        return queue_assignment(queue, instruction, operands);
+    case INSTRUCTION_REDUCE:
+        return queue_reduction(queue, instruction->params.kernel.axis, operands[0], operands[1],
+                               scratch);
     case INSTRUCTION_MATMUL:
         return matmul(queue, instruction->params.matmul, operands);
     case INSTRUCTION_FUSED:
@@ -257,7 +206,7 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
         return queue_ctc(queue, instruction, operands, scratch);
     case INSTRUCTION_RECURRENT:
     case INSTRUCTION_RECURRENT_GRADIENT:
-        return recurrent(queue, recurrent_call(instruction, operands, scratch));
+        return recurrent(queue, recurrent_call(queue->backend, instruction, operands, scratch));
     default:
         return launch(queue, instruction, operands);
     }

@@ -5,14 +5,19 @@
 
 #include "base/util.h"
 #include "engine/backend/backend.h"
+#include "engine/backend/kernels/persistent_abi.h"
 
 /* Enough to fill any GPU; kernels loop over the rest. */
 #define MAX_GROUPS 4096
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
 #define KERNEL_NAME(name) "recurd_" #name,
+#define PERSISTENT_ENUMERATOR(cell, size) KERNEL_persistent_##cell##_##size,
+/* Each back end has kernels of its own after the shared ones. */
 enum kernel {
-    KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT
+    KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT,
+    LAST_SHARED_KERNEL = KERNEL_COUNT - 1,
+    PERSISTENT_KERNEL_LIST(PERSISTENT_ENUMERATOR) CUDA_KERNEL_COUNT
 };
 
 /* Row-major as stored, with `stride` floats from one row to the next. */
@@ -31,11 +36,11 @@ struct gpu_product {
     struct span bias; /* added to each row; only for one product with a dense output */
 };
 
-/* Optimizer updates that have been gathered for one launch. */
+/* Checks or updates that have been gathered for one launch. */
 struct pending_updates {
     int count;
     struct kernel_args args;
-    struct span first[OPTIMIZER_OPERANDS];
+    struct span tensors[KERNEL_TENSORS];
 };
 
 /* Made for one instruction. Work runs in the order queued. */

@@ -3,7 +3,7 @@
  * Packing deals with masks and directions: it moves each row's valid steps to its front, in the
  * order in which they are computed, and afterwards puts the results in their places. Between the
  * two, the cells (or a library's) only ever run forward in time. The host waits for nothing, and
- * queues the same work whatever the mask holds. */
+ * queues the same work whatever the mask holds. The persistent kernel needs it only for masks. */
 #ifndef RECURD_ENGINE_BACKEND_GPU_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_GPU_RECURRENT_H
 
@@ -18,10 +18,12 @@ struct recurrent_call {
     struct span operands[BACKWARD_OPERANDS];
     struct span saved, scratch;
     struct span lengths; /* of the packed rows; absent if all are whole */
+    bool is_persistent;
 };
 
 /* `operands` is NULL for planning. */
-struct recurrent_call recurrent_call(const struct instruction *instruction,
+struct recurrent_call recurrent_call(const struct backend *backend,
+                                     const struct instruction *instruction,
                                      const struct span *operands, struct span scratch);
 struct span take_scratch(struct recurrent_call *call, size_t floats);
 /* Memory that lasts until the gradient, if one follows. Both instructions must take the same. */
@@ -29,6 +31,9 @@ struct span take_saved(struct recurrent_call *call, size_t floats);
 
 /* After planning: gives the instruction the sizes that were taken. */
 void finish_planning(const struct recurrent_call *call, struct instruction *instruction);
+
+/* Whether the layer runs on kernels/recurrent/persistent.cu. */
+bool is_persistent(const struct backend *backend, struct recurrent_params p);
 
 bool needs_packing(const struct recurrent_call *call);
 /* Turns the call into the one that the cells get. */

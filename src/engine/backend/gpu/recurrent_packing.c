@@ -2,11 +2,13 @@
 
 #include <string.h>
 
-struct recurrent_call recurrent_call(const struct instruction *instruction,
+struct recurrent_call recurrent_call(const struct backend *backend,
+                                     const struct instruction *instruction,
                                      const struct span *operands, struct span scratch)
 {
     struct recurrent_call call = {instruction->params.recurrent, recurrent_form(instruction),
                                   .scratch = scratch};
+    call.is_persistent = is_persistent(backend, call.p);
     if (operands)
         memcpy(call.operands, operands, (size_t)instruction->operand_count * sizeof *operands);
     call.saved = call.operands[call.form.forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
@@ -39,10 +41,10 @@ void finish_planning(const struct recurrent_call *call, struct instruction *inst
 
 bool needs_packing(const struct recurrent_call *call)
 {
-    return call->form.masked || call->p.direction != DIRECTION_FORWARD;
+    return call->form.masked || (call->p.direction != DIRECTION_FORWARD && !call->is_persistent);
 }
 
-/* `lengths` is the start of the whole order, as kernels/recurrent_packing.cu lays it out. */
+/* `lengths` is the start of the whole order, as kernels/recurrent/packing.cu lays it out. */
 void plan_packing(struct recurrent_call *call)
 {
     if (!needs_packing(call))

@@ -13,6 +13,9 @@
 #define KERNEL_TENSORS FUSED_TENSORS
 #define MAX_RANK 6
 #define MERGED_PER_THREAD 8
+/* A load takes hundreds of cycles, so a thread with many to make starts so many together. */
+#define LOADS_AT_ONCE 8
+#define REDUCED_COLUMNS 32
 
 #define KERNEL_LIST(X)                                                                             \
     X(fill)                                                                                        \
@@ -52,8 +55,6 @@
     X(optimize)                                                                                    \
     X(optimize_group)                                                                              \
     X(assign)                                                                                      \
-    X(copy_several)                                                                                \
-    X(increment)                                                                                   \
     X(accumulate)                                                                                  \
     CONVOLUTION_KERNEL_LIST(X)                                                                     \
     ATTENTION_KERNEL_LIST(X)                                                                       \
@@ -222,6 +223,14 @@ struct tensor_group {
     int32_t shifts[MAX_GROUPED_TENSORS][OPTIMIZER_HALT];
 };
 
+#define LISTED_PER_GROUP (4 * GROUP_THREADS)
+
+/* Tensors that one launch checks or assigns, by their numbers. */
+struct tensor_list {
+    int32_t counts[KERNEL_TENSORS];
+    float limits[KERNEL_TENSORS]; /* check_finite: of each one's magnitudes */
+};
+
 struct kernel_args {
     uint64_t offsets[KERNEL_TENSORS]; /* bytes from the start of each buffer */
     int64_t count;                    /* elements, for kernels that visit each one */
@@ -229,8 +238,8 @@ struct kernel_args {
     union kernel_params params;
     union {
         struct tensor_group group; /* optimize_group */
+        struct tensor_list list;
         struct fused_program fused;
-        int32_t counts[KERNEL_TENSORS / 2]; /* copy_several */
     } table;
 };
 
@@ -245,5 +254,8 @@ struct kernel_args {
 /* An unused or absent tensor has a null buffer. */
 #define TENSOR(type, index)                                                                        \
     (buffer##index ? (GLOBAL type *)(buffer##index + args.offsets[index]) : (GLOBAL type *)0)
+/* The same for a number that is not a constant, which must be in the variable `which`. */
+#define IF_CHOSEN(index) which == (index) ? TENSOR(char, index):
+#define CHOSEN_TENSOR(type) ((GLOBAL type *)(KERNEL_BUFFERS(IF_CHOSEN)(GLOBAL char *) 0))
 
 #endif

@@ -1,65 +1,82 @@
 /* Kernels that work along an axis. */
 #include "engine/backend/kernels/lines.h"
 
-/* out[outer, inner] | x[outer, length, inner] */
-KERNEL(reduce_short)
-{
-    struct axis_params p = args.params.axis;
-    FOR_EACH_ITEM(line, args.count) {
-        GLOBAL float *x = TENSOR(float, 1) + line_start((int32_t)line, p.length, p.inner);
-        float so_far = reduction_start(p.reduction);
-        for (int64_t i = 0; i < p.length; i++)
-            so_far = reduction_step(p.reduction, so_far, x[i * p.inner]);
-        TENSOR(float, 0)[line] = so_far * p.scale;
-    }
-}
-
 /* A thread may have millions of terms, so a sum is Kahan's: added plainly they would lose 1e-4. */
-INLINE float reduce_rows(int reduction, GLOBAL float *x, int64_t count, int64_t stride)
+INLINE float reduce_rows(int reduction, GLOBAL float *x, int32_t count, int64_t stride)
 {
-    float so_far = reduction_start(reduction), excess = 0.0f;
-    for (int64_t i = 0; i < count; i++) {
-        if (reduction != REDUCE_SUM && reduction != REDUCE_SQUARES) {
-            so_far = reduction_step(reduction, so_far, x[i * stride]);
-            continue;
+    float start = reduction_start(reduction), so_far = start, excess = 0.0f;
+    int is_sum = reduction == REDUCE_SUM || reduction == REDUCE_SQUARES;
+    ROLLED
+    for (int32_t left = count; left > 0; left -= LOADS_AT_ONCE) {
+        float values[LOADS_AT_ONCE];
+        UNROLLED
+        for (int i = 0; i < LOADS_AT_ONCE; i++)
+            values[i] = i < left ? x[(count - left + i) * stride] : start;
+        UNROLLED
+        for (int i = 0; is_sum && i < LOADS_AT_ONCE; i++) {
+            float value = reduction == REDUCE_SUM ? values[i] : values[i] * values[i];
+            float term = value - excess, next = so_far + term;
+            excess = fabsf(next) < INFINITY ? (next - so_far) - term : 0.0f;
+            so_far = next;
         }
-        float term = reduction_step(reduction, -excess, x[i * stride]), next = so_far + term;
-        excess = fabsf(next) < INFINITY ? (next - so_far) - term : 0.0f;
-        so_far = next;
+        UNROLLED
+        for (int i = 0; !is_sum && i < LOADS_AT_ONCE; i++)
+            so_far = reduction_step(reduction, so_far, values[i]);
     }
     return so_far;
 }
 
-/* A group takes up to 32 neighbouring columns, its threads sharing out the rows.
- * out[outer, inner] | x[outer, length, inner] */
+/* out[outer, inner] | x[outer, length, inner] */
+KERNEL(reduce_short)
+{
+    struct axis_params p = args.params.axis;
+    GLOBAL float *out = TENSOR(float, 0), *x = TENSOR(float, 1);
+    FOR_EACH_ITEM(line, args.count) {
+        GLOBAL float *first = x + line_start((int32_t)line, p.length, p.inner);
+        out[line] = reduce_rows(p.reduction, first, p.length, p.inner) * p.scale;
+    }
+}
+
+/* Each line is cut into `count` chunks. A group takes one chunk of some neighbouring columns, its
+ * threads sharing out the rows.
+ * out[outer, count, inner] | x[outer, length, inner] */
 KERNEL(reduce_long)
 {
     struct axis_params p = args.params.axis;
     GLOBAL float *out = TENSOR(float, 0), *x = TENSOR(float, 1);
     LOCAL float partial[GROUP_THREADS];
-    int columns = p.inner < 32 ? p.inner : 32, parts = GROUP_THREADS / columns;
+    int columns = p.inner < REDUCED_COLUMNS ? p.inner : REDUCED_COLUMNS;
+    int parts = GROUP_THREADS / columns, gap = GROUP_THREADS;
     int joining = p.reduction == REDUCE_SQUARES ? REDUCE_SUM : p.reduction;
-    int64_t strips = ((int64_t)p.inner + columns - 1) / columns;
-    FOR_EACH_GROUP(group, p.outer * strips) {
-        int64_t outer = group / strips, first = group % strips * columns;
+    int32_t chunks = (int32_t)args.count, strips = (p.inner - 1) / columns + 1;
+    int32_t rows = (p.length - 1) / chunks + 1;
+    while (gap >= parts)
+        gap /= 2;
+    FOR_EACH_GROUP(group, (int64_t)p.outer * chunks * strips) {
+        int32_t line = (int32_t)group / strips, first = (int32_t)group % strips * columns;
+        int64_t start = (int64_t)(line % chunks) * rows;
+        int32_t length = (int32_t)(p.length - start < rows ? p.length - start : rows);
         FOR_EACH_THREAD(thread) {
-            int64_t column = first + thread % columns, row = thread / columns;
-            int has_rows = column < p.inner && row < parts && row < p.length;
+            int32_t column = thread % columns, row = thread / columns;
+            int64_t at = ((int64_t)(line / chunks) * p.length + start + row) * p.inner + first;
             partial[thread] =
-                has_rows
-                    ? reduce_rows(p.reduction, x + (outer * p.length + row) * p.inner + column,
-                                  (p.length - row + parts - 1) / parts, (int64_t)parts * p.inner)
+                column < p.inner - first && row < parts && row < length
+                    ? reduce_rows(p.reduction, x + at + column, (length - row - 1) / parts + 1,
+                                  (int64_t)parts * p.inner)
                     : reduction_start(p.reduction);
         }
-        BARRIER();
-        FOR_EACH_THREAD(thread) {
-            if (thread < columns && first + thread < p.inner) {
-                float so_far = partial[thread];
-                for (int part = 1; part < parts; part++)
-                    so_far = reduction_step(joining, so_far, partial[part * columns + thread]);
-                out[outer * p.inner + first + thread] = so_far * p.scale;
+        ROLLED
+        for (int apart = gap; apart > 0; apart /= 2) {
+            BARRIER();
+            FOR_EACH_THREAD(thread) {
+                int other = thread + apart * columns;
+                if (thread < apart * columns && other < parts * columns)
+                    partial[thread] = reduction_step(joining, partial[thread], partial[other]);
             }
         }
+        FOR_EACH_THREAD(thread)
+            if (thread < columns && thread < p.inner - first)
+                out[(int64_t)line * p.inner + first + thread] = partial[thread] * p.scale;
         BARRIER();
     }
 }

@@ -11,7 +11,10 @@
  *
  * A pointer says what it points to: GLOBAL for a tensor, IN_LOCAL for what was declared LOCAL.
  * SET_FLAG is for a word to which several threads may write the same value at once.
- * CLAIM_FLAG sets a word only if it is 0, and is true in the one thread that has set it. */
+ * CLAIM_FLAG sets a word only if it is 0, and is true in the one thread that has set it.
+ *
+ * A PRIVATE variable lasts from one body to the next, and PRIVATE_OF points to a thread's own.
+ * FOR_THREADS is for the first `count` threads. QUICK_DIVIDE may err by 2 in the last place. */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -41,6 +44,11 @@
 #define SET_FLAG(flag, value) atomicExch(flag, value)
 #define CLAIM_FLAG(flag, value) (atomicCAS(flag, 0, value) == 0)
 #define FOR_EACH_THREAD(thread) for (int thread = threadIdx.x, once = 1; once; once = 0)
+#define ENTRY_WITH_THREADS(count) ENTRY __launch_bounds__(count)
+#define FOR_THREADS(thread, count)                                                                 \
+    FOR_EACH_THREAD(thread)                                                                        \
+        if (thread < (count))
+#define QUICK_DIVIDE __fdividef
 #else
 #define INLINE static inline
 #define OUT_OF_LINE INLINE
@@ -55,7 +63,21 @@
 #define CLAIM_FLAG(flag, value) __sync_bool_compare_and_swap(flag, 0, value)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_EACH_THREAD(thread) for (int thread = 0; (thread) < GROUP_THREADS; (thread)++)
+#define ENTRY_WITH_THREADS(count) ENTRY
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
+#define FOR_THREADS(thread, count) for (int thread = 0; (thread) < (count); (thread)++)
+#define QUICK_DIVIDE(x, y) ((x) / (y))
+#define UNROLLED
+#define PRIVATE(type, name, threads) type name[threads]
+#define PRIVATE_OF(name, thread) (&(name)[thread])
 #endif
+
+#if defined(__OPENCL_VERSION__) || defined(__CUDACC__)
+#define UNROLLED _Pragma("unroll")
+#define PRIVATE(type, name, threads) type name[1]
+#define PRIVATE_OF(name, thread) (name)
+#endif
+#define QUAD_ALIGNED __attribute__((aligned(16)))
 
 /* Both loops cover `count` whatever the number of groups launched. */
 #define FOR_EACH_GROUP(group, count)                                                               \

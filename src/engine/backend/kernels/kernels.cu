@@ -2,12 +2,19 @@
  * A kernel's tensors are its instruction's outputs and then its inputs, as in instruction.h. Their
  * shapes are above it, in the names of its parameters: a bar follows the outputs, and `?` marks one
  * that may be absent. */
-#include "engine/backend/kernels/attention.cu"   // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/axes.cu"        // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/convolution.cu" // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/ctc.cu"         // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/elementwise.cu" // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/fused.cu"       // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/movement.cu"    // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/recurrent.cu"   // NOLINT(bugprone-suspicious-include)
-#include "engine/backend/kernels/updates.cu"     // NOLINT(bugprone-suspicious-include)
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "engine/backend/kernels/attention.cu"
+#include "engine/backend/kernels/axes.cu"
+#include "engine/backend/kernels/convolution.cu"
+#include "engine/backend/kernels/ctc.cu"
+#include "engine/backend/kernels/elementwise.cu"
+#include "engine/backend/kernels/fused.cu"
+#include "engine/backend/kernels/movement.cu"
+#include "engine/backend/kernels/recurrent/cells.cu"
+#include "engine/backend/kernels/recurrent/packing.cu"
+#include "engine/backend/kernels/recurrent/weights.cu"
+#include "engine/backend/kernels/updates.cu"
+#ifndef __OPENCL_VERSION__
+#include "engine/backend/kernels/recurrent/persistent.cu"
+#endif
+// NOLINTEND(bugprone-suspicious-include)

@@ -102,24 +102,38 @@ KERNEL(scatter_lines)
     }
 }
 
-/* A run of one id, such as padding, is summed before it is stored. */
+/* A group reads GROUP_THREADS ids at a time, a tile, and skips the runs of it that it has none in.
+ */
+#define IDS_IN_A_RUN 16
+
+/* Repeats of one id, such as padding, are summed before they are stored. */
 INLINE void add_column(GLOBAL float *dx, const GLOBAL float *d, const IN_LOCAL int32_t *positions,
-                       int64_t inner)
+                       const IN_LOCAL int32_t *found, int32_t tile, int64_t inner)
 {
-    int64_t current = -1;
+    int32_t current = -1;
     float sum = 0.0f;
-    for (int i = 0; i < GROUP_THREADS; i++) {
-        if (positions[i] < 0)
+    ROLLED
+    for (int first = 0; first < GROUP_THREADS; first += IDS_IN_A_RUN) {
+        if (found[first / IDS_IN_A_RUN] != tile)
             continue;
-        if (positions[i] != current) {
-            if (current >= 0)
-                dx[current * inner] = sum;
-            current = positions[i];
-            sum = dx[current * inner];
+        float terms[IDS_IN_A_RUN];
+        UNROLLED
+        for (int i = 0; i < IDS_IN_A_RUN; i++)
+            terms[i] = positions[first + i] < 0 ? 0.0f : d[(first + i) * inner];
+        UNROLLED
+        for (int i = 0; i < IDS_IN_A_RUN; i++) {
+            int32_t position = positions[first + i];
+            if (position >= 0 && position != current) {
+                if (current >= 0)
+                    dx[current * inner] = sum;
+                current = position;
+                sum = dx[current * inner];
+            }
+            sum += terms[i];
         }
-        sum += d[i * inner];
     }
-    dx[current * inner] = sum;
+    if (current >= 0)
+        dx[current * inner] = sum;
 }
 
 /* For a table and many ids. Its rows are dealt out to the groups, each of which goes through all
@@ -131,10 +145,11 @@ KERNEL(scatter_rows)
     GLOBAL float *dx = TENSOR(float, 0), *d = TENSOR(float, 1);
     GLOBAL int32_t *ids = TENSOR(int32_t, 2);
     LOCAL int32_t positions[GROUP_THREADS];
-    LOCAL int32_t tile_found; /* the last tile with an id of this group's */
+    /* The last tile in which each run had an id of this group's. */
+    LOCAL int32_t found[GROUP_THREADS / IDS_IN_A_RUN];
     FOR_EACH_THREAD(thread)
-        if (thread == 0)
-            tile_found = -1;
+        if (thread < GROUP_THREADS / IDS_IN_A_RUN)
+            found[thread] = -1;
     BARRIER();
     for (int64_t tile = 0; tile < p.count; tile += GROUP_THREADS) {
         FOR_EACH_THREAD(thread) {
@@ -142,15 +157,14 @@ KERNEL(scatter_rows)
             int is_ours = position >= 0 && position % (int32_t)GROUP_COUNT == GROUP_ID;
             positions[thread] = is_ours ? position : -1;
             if (is_ours)
-                SET_FLAG(&tile_found, (int32_t)tile);
+                SET_FLAG(&found[thread / IDS_IN_A_RUN], (int32_t)tile);
         }
         BARRIER();
         FOR_EACH_THREAD(thread) {
-            for (int64_t line = thread; tile_found == tile && line < args.count;
-                 line += GROUP_THREADS)
+            for (int64_t line = thread; line < args.count; line += GROUP_THREADS)
                 add_column(dx + line_start((int32_t)line, p.length, p.inner),
                            d + line_start((int32_t)line, p.count, p.inner) + tile * p.inner,
-                           positions, p.inner);
+                           positions, found, (int32_t)tile, p.inner);
         }
         BARRIER();
     }

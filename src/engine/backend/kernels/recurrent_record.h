@@ -89,6 +89,13 @@ INLINE int32_t output_step(struct recurrent_params p, int32_t iteration)
     return p.direction == DIRECTION_BACKWARD_ALIGNED ? p.steps - 1 - iteration : iteration;
 }
 
+/* Where an element of the recurrent kernel lies once each gate's block has been transposed. */
+INLINE int32_t transposed_index(struct recurrent_params p, int32_t index)
+{
+    int32_t width = p.gates * p.units, column = index % width, unit = column % p.units;
+    return unit * width + column - unit + index / width;
+}
+
 #define ACTIVATION_VALUE_CASE(name, function, a)                                                   \
     case ACTIVATION_##name:                                                                        \
         return unary_value(UNARY_##function, x, a, 0.0f);

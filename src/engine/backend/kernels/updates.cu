@@ -3,13 +3,37 @@
 #include "engine/backend/kernels/optimizer.h"
 #include "engine/backend/kernels/scalar.h"
 
-/* halt | x[count] */
+/* The groups take the tensors of a list in turn. This gives the number of a group's tensor, and the
+ * group's first element in it. */
+INLINE int find_listed(const struct tensor_list *list, int64_t group, int64_t *first)
+{
+    int which = 1;
+    for (*first = group * LISTED_PER_GROUP; *first >= list->counts[which]; which++)
+        *first -= ((int64_t)list->counts[which] + LISTED_PER_GROUP - 1) / LISTED_PER_GROUP *
+                  LISTED_PER_GROUP;
+    return which;
+}
+
+/* `count` is the number of groups, here and for assign.
+ * halt | a list of tensors */
 KERNEL(check_finite)
 {
-    GLOBAL float *x = TENSOR(float, 1);
-    FOR_EACH_ITEM(i, args.count)
-        if (!(fabsf(x[i]) < args.params.magnitude_limit))
-            set_halt(TENSOR(int32_t, 0), HALT_NOT_FINITE, 0);
+    FOR_EACH_GROUP(group, args.count) {
+        int64_t first;
+        int which = find_listed(&args.table.list, group, &first);
+        GLOBAL float *x = CHOSEN_TENSOR(float);
+        FOR_EACH_THREAD(thread) {
+            int is_sound = 1;
+            UNROLLED
+            for (int i = 0; i < LISTED_PER_GROUP; i += GROUP_THREADS) {
+                int64_t at = first + i + thread;
+                float value = at < args.table.list.counts[which] ? x[at] : 0.0f;
+                is_sound &= fabsf(value) < args.table.list.limits[which];
+            }
+            if (!is_sound)
+                set_halt(TENSOR(int32_t, 0), HALT_NOT_FINITE, 0);
+        }
+    }
 }
 
 INLINE GLOBAL float *slot_at(GLOBAL float *slot, int64_t at)
@@ -51,40 +75,32 @@ KERNEL(optimize_group)
     }
 }
 
-/* Also the plain copy, which has no halt flag.
- * to[count] | halt?, from[count] */
+/* Also the plain copy, which has no halt flag. Without a `from`, `to` is a counter.
+ * halt? | a list of pairs: to, from? */
 KERNEL(assign)
 {
-    GLOBAL int32_t *halted = TENSOR(int32_t, 1);
+    GLOBAL int32_t *halted = TENSOR(int32_t, 0);
     if (halted && *halted)
         return;
-    GLOBAL uint32_t *to = TENSOR(uint32_t, 0), *from = TENSOR(uint32_t, 2);
-    FOR_EACH_ITEM(i, args.count)
-        to[i] = from[i];
-}
-
-#define COPY_PAIR(pair, to, from)                                                                  \
-    FOR_EACH_ITEM(i, args.table.counts[pair])                                                      \
-    TENSOR(uint32_t, to)[i] = TENSOR(uint32_t, from)[i]
-
-/* Up to eight pairs of to[counts[pair]] and from[counts[pair]]. */
-KERNEL(copy_several)
-{
-    COPY_PAIR(0, 0, 1);
-    COPY_PAIR(1, 2, 3);
-    COPY_PAIR(2, 4, 5);
-    COPY_PAIR(3, 6, 7);
-    COPY_PAIR(4, 8, 9);
-    COPY_PAIR(5, 10, 11);
-    COPY_PAIR(6, 12, 13);
-    COPY_PAIR(7, 14, 15);
-}
-
-/* counter[] | halt */
-KERNEL(increment)
-{
-    FOR_EACH_ITEM(i, args.count)
-        TENSOR(uint32_t, 0)[i] += *TENSOR(int32_t, 1) ? 0u : 1u;
+    FOR_EACH_GROUP(group, args.count) {
+        int64_t first;
+        int which = find_listed(&args.table.list, group, &first);
+        int64_t count = args.table.list.counts[which];
+        GLOBAL uint32_t *to = CHOSEN_TENSOR(uint32_t);
+        which++;
+        GLOBAL uint32_t *from = CHOSEN_TENSOR(uint32_t), *source = from ? from : to;
+        FOR_EACH_THREAD(thread) {
+            uint32_t values[LISTED_PER_GROUP / GROUP_THREADS];
+            int64_t at = first + thread;
+            UNROLLED
+            for (int i = 0; i < LISTED_PER_GROUP; i += GROUP_THREADS)
+                values[i / GROUP_THREADS] = at + i < count ? source[at + i] : 0u;
+            UNROLLED
+            for (int i = 0; i < LISTED_PER_GROUP; i += GROUP_THREADS)
+                if (at + i < count)
+                    to[at + i] = values[i / GROUP_THREADS] + (from ? 0u : 1u);
+        }
+    }
 }
 
 /* totals[2, count] | halt, x[count] */

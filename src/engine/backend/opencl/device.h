@@ -9,7 +9,7 @@
 
 /* The program's kernels are the shared ones, and then these. */
 enum product_kernel {
-    LAST_SHARED_KERNEL = KERNEL_COUNT - 1,
+    BEFORE_PRODUCT_KERNELS = LAST_SHARED_KERNEL,
     PRODUCT_KERNEL_LIST(KERNEL_ENUMERATOR) OPENCL_KERNEL_COUNT
 };
 

@@ -7,7 +7,7 @@
 /* Two layers with dropout, which no library runs, and which between them launch all of our kernels:
  * a masked LSTM whose time loop is one launch, and a GRU with too many rows for that. */
 static bool check_kernels(struct backend *backend, struct backend *cpu, comparison *compare,
-                          struct error *error)
+                          const char *activation, struct error *error)
 {
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 4, 5)}, {"kernel", SHAPE(5, 24)}, {"recurrent", SHAPE(6, 24)},
@@ -17,7 +17,7 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
                {"lstm", "lstm",
                 NAMES("x", "kernel", "recurrent", "bias", "state", "", "mask", "step"),
                 WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"),
-                     TEXT_ATTRIBUTE("activation", "elu"),
+                     TEXT_ATTRIBUTE("activation", activation),
                      NUMBER_ATTRIBUTE("recurrent_dropout", 0.25), NUMBER_ATTRIBUTE("seed", 7))},
                {"gru", "gru", NAMES("rows", "weights", "weights", "", "", "", "step"),
                 WITH(NUMBER_ATTRIBUTE("reset_after", 0),
@@ -33,15 +33,15 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
 /* Three layers: the commonest form, which trains from zeros and gives only its last state; one that
  * trains from a given state and gives its sequence; and one that only runs forward. */
 static bool check_plain_layers(struct backend *backend, struct backend *cpu, comparison *compare,
-                               enum feature feature, int32_t units, struct error *error)
+                               enum cell kind, int32_t units, struct error *error)
 {
-    const char *cell = feature == FEATURE_LSTM ? "lstm" : "gru";
-    int32_t width = (feature == FEATURE_LSTM ? 4 : 3) * units;
+    const char *cell = kind == CELL_LSTM ? "lstm" : kind == CELL_GRU ? "gru" : "simple_rnn";
+    int32_t width = (kind == CELL_LSTM ? 4 : kind == CELL_GRU ? 3 : 1) * units;
     /* At a trained layer's scale, so that the recurrence does not magnify rounding. */
     double scale = 2 / sqrt(units);
     struct test_graph_spec spec = {
         {INPUTS({"x", SHAPE(3, 5, 7)}, {"kernel", SHAPE(7, width)}, {"drawn", SHAPE(units, width)},
-                {"bias", feature == FEATURE_LSTM ? SHAPE(width) : SHAPE(2, width)},
+                {"bias", kind == CELL_GRU ? SHAPE(2, width) : SHAPE(width)},
                 {"state", SHAPE(3, units)}),
          NODES({"scale", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", scale))},
                NODE("recurrent", "multiply", "drawn", "scale"),
@@ -58,22 +58,29 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
     return compare(backend, cpu, &spec, error);
 }
 
-/* A speed-up is checked on each of the library's cells that it changes and that is still on. */
+/* The persistent kernel has three cells. Other speed-ups are checked on each of the library's that
+ * is still on. */
+static bool is_checked(const struct backend *backend, enum feature feature, enum cell cell)
+{
+    if (feature == FEATURE_PERSISTENT)
+        return cell != CELL_GRU_RESET_BEFORE && is_on(backend, FEATURE_RECURRENT);
+    enum feature own = cell == CELL_LSTM ? FEATURE_LSTM : FEATURE_GRU;
+    return cell <= CELL_GRU && is_on(backend, own) && (feature == own || feature >= FIRST_SPEEDUP);
+}
+
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error)
 {
-    bool has_kernels = is_on(backend, FEATURE_RECURRENT);
-    if ((feature == FEATURE_RECURRENT || (feature == FEATURE_REPLAY && has_kernels)) &&
-        !check_kernels(backend, cpu, compare, error))
+    bool persists = feature == FEATURE_PERSISTENT;
+    if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || persists) &&
+        is_on(backend, FEATURE_RECURRENT) &&
+        !check_kernels(backend, cpu, compare, persists ? "relu" : "elu", error))
         return false;
-    struct feature_support support = backend->support(feature);
-    bool is_one_cell = feature == FEATURE_LSTM || feature == FEATURE_GRU;
-    for (enum feature cell = FEATURE_LSTM; cell <= FEATURE_GRU; cell++) {
-        if (!is_on(backend, cell) || (is_one_cell && feature != cell))
-            continue;
+    const struct feature_support support = backend->support(feature);
+    for (enum cell cell = CELL_LSTM; cell <= CELL_SIMPLE; cell++)
         for (int i = 0; i < MAX_TEST_SIZES && support.test_units[i] > 0; i++)
-            if (!check_plain_layers(backend, cpu, compare, cell, support.test_units[i], error))
+            if (is_checked(backend, feature, cell) &&
+                !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], error))
                 return false;
-    }
     return true;
 }

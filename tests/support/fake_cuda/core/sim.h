@@ -45,8 +45,8 @@ struct sim_state {
     CUresult sticky_error;
     const char *call; /* the entry point, or the one that queued the work now running */
     int violations, overlapped_copies, injected_faults;
-    int kernel_launches, graph_launches, persistent_passes, spinning_waits;
-    uint64_t kernels_used; /* a bit for each */
+    int kernel_launches, graph_launches, spinning_waits;
+    bool kernels_used[128];
     char last_violation[SIM_MESSAGE_BYTES];
 };
 

@@ -147,9 +147,7 @@ static cudnnStatus_t check_rnn_settings(const struct rnn_settings *s)
                 s->projection, s->units);
     DNN_REQUIRE(!(s->flags & ~CUDNN_RNN_PADDED_IO_ENABLED), "unknown flags %#x", s->flags);
     DNN_REQUIRE((unsigned)s->math <= CUDNN_FMA_MATH, "math type %d is unknown", (int)s->math);
-    DNN_MODELS(s->algorithm == CUDNN_RNN_ALGO_STANDARD ||
-                   s->algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H,
-               "persistent algorithms other than SMALL_H");
+    DNN_MODELS(s->algorithm == CUDNN_RNN_ALGO_STANDARD, "persistent algorithms");
     DNN_MODELS(s->cell == CUDNN_LSTM || s->cell == CUDNN_GRU, "cells other than LSTM and GRU");
     DNN_MODELS(s->bias == CUDNN_RNN_DOUBLE_BIAS, "anything but a double bias");
     DNN_MODELS(s->direction == CUDNN_UNIDIRECTIONAL, "bidirectional networks");
@@ -181,7 +179,6 @@ cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnnDesc, cudnnRNNAlg
     rnn->network = (struct network){
         .cell = cellMode,
         .tf32 = mathType != CUDNN_FMA_MATH,
-        .persistent = algo != CUDNN_RNN_ALGO_STANDARD,
         .inputs = inputSize,
         .units = hiddenSize,
         .gates = cellMode == CUDNN_LSTM ? 4 : 3,

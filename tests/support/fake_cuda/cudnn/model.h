@@ -26,7 +26,7 @@ struct tensor_descriptor {
 
 struct network {
     cudnnRNNMode_t cell;
-    bool tf32, persistent;
+    bool tf32;
     size_t inputs, units, gates;
 };
 

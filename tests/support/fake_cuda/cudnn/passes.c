@@ -28,10 +28,13 @@ static struct reserve_header observe(const struct rnn_job *job)
 {
     const struct network *network = &job->network;
     const uint64_t shape[] = {
-        network->cell,       network->tf32,
-        network->persistent, network->inputs,
-        network->units,      job->steps,
-        job->batch_major,    sim_fingerprint(job->lengths, job->batch * sizeof *job->lengths),
+        network->cell,
+        network->tf32,
+        network->inputs,
+        network->units,
+        job->steps,
+        job->batch_major,
+        sim_fingerprint(job->lengths, job->batch * sizeof *job->lengths),
     };
     return (struct reserve_header){
         .shape = sim_fingerprint(shape, sizeof shape),

@@ -5,9 +5,6 @@
 #include "cudnn/model.h"
 
 #define SPACE_ALIGNMENT 16
-#define PERSISTENT_MIN_MAJOR 6
-#define PERSISTENT_FORWARD_UNITS 192
-#define PERSISTENT_BACKWARD_UNITS 128
 
 /* The arguments that all three take. */
 struct arguments {
@@ -68,25 +65,6 @@ static cudnnStatus_t check_state(const char *name, cudnnTensorDescriptor_t handl
     return CUDNN_STATUS_SUCCESS;
 }
 
-/* Trying is the only way to learn these limits, so meeting one is no violation. */
-static cudnnStatus_t check_persistence(const struct network *network,
-                                       const struct data_descriptor *x, bool forward)
-{
-    const char *obstacle = NULL;
-    if (sim.open_gpu->major < PERSISTENT_MIN_MAJOR)
-        obstacle = "a newer GPU";
-    if (network->units > (forward ? PERSISTENT_FORWARD_UNITS : PERSISTENT_BACKWARD_UNITS))
-        obstacle = "fewer units";
-    for (int row = 0; row < x->batch; row++)
-        if (x->lengths[row] != x->steps)
-            obstacle = "every row at full length";
-    if (!obstacle)
-        return CUDNN_STATUS_SUCCESS;
-    snprintf(sim_last_message, SIM_MESSAGE_BYTES, "%s: the persistent algorithm needs %s", sim.call,
-             obstacle);
-    return CUDNN_STATUS_NOT_SUPPORTED;
-}
-
 static cudnnStatus_t check_sizes(const struct arguments *given, const struct rnn_job *job)
 {
     DNN_REQUIRE(given->weight_bytes >= job->map.bytes,
@@ -116,8 +94,6 @@ static cudnnStatus_t read_descriptors(struct call *call, const struct arguments 
         status = check_state("hDesc", given->h, y);
     if (!status && given->takes_cell_state && (lstm || given->c))
         status = check_state("cDesc", given->c, y);
-    if (!status && network->persistent)
-        status = check_persistence(network, x, call->work.run == dnn_run_forward);
     if (status)
         return status;
     call->stream = sim_find_stream(dnn->stream);
@@ -132,8 +108,7 @@ static cudnnStatus_t read_descriptors(struct call *call, const struct arguments 
         .batch_major = x->batch_major,
         .has_fill = y->has_fill,
         .fill = y->fill,
-        .error_factor = sim_error_factor(lstm ? "lstm" : "gru") *
-                        (network->persistent ? sim_error_factor("persistent") : 1),
+        .error_factor = sim_error_factor(lstm ? "lstm" : "gru"),
         .workspace_bytes = dnn_workspace_bytes(network, x, given->training),
         .reserve_bytes = given->training ? dnn_reserve_bytes(network, x) : 0,
     };
@@ -192,16 +167,9 @@ static float *bind_cell_state(struct call *call, const char *name, const void *p
     return call->job->network.cell == CUDNN_LSTM ? bind_state(call, name, pointer, mode) : NULL;
 }
 
-static void count_pass(void *job, int stream)
-{
-    (void)stream;
-    sim.persistent_passes += ((const struct rnn_job *)job)->network.persistent;
-}
-
 static struct call begin(struct rnn_job *job, void (*run)(void *), const struct arguments *given)
 {
-    struct call call = {.job = job,
-                        .work = {.run = run, .on_queuing = count_pass, .computes = true}};
+    struct call call = {.job = job, .work = {.run = run, .computes = true}};
     call.status = read_descriptors(&call, given);
     /* Whatever it is told it has, the library may use. */
     job->workspace_bytes = given->workspace_bytes;

@@ -28,11 +28,10 @@ size_t dnn_record_floats(const struct network *network)
     return (network->gates + 1) * network->units;
 }
 
-/* Odd sizes cost more, so room for the largest shape is not room for every smaller one. Nor
- * does either algorithm always need less than the other. */
+/* Odd sizes cost more, so room for the largest shape is not room for every smaller one. */
 static size_t uneven_bytes(const struct network *network, const struct data_descriptor *x)
 {
-    size_t factor = (network->persistent ? 2 : 1 + 2 * (x->batch % 2)) + x->steps % 2;
+    size_t factor = 1 + 2 * (x->batch % 2) + x->steps % 2;
     return factor * x->steps * x->batch * dnn_record_floats(network) * sizeof(float);
 }
 

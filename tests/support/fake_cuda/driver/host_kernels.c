@@ -15,13 +15,17 @@ static int64_t group_id, group_count;
 #pragma GCC diagnostic pop
 
 #define BUFFER_ARGUMENT(index) , launch->buffers[index]
-#define KERNEL_ENTRY(name) {"recurd_" #name, recurd_##name},
+#define KERNEL_ENTRY(name) {"recurd_" #name, recurd_##name, GROUP_THREADS},
+#define PERSISTENT_ENTRY(cell, size)                                                               \
+    {PERSISTENT_KERNEL_NAME(cell, size) recurd_persistent_##cell##_##size,                         \
+     PERSISTENT_THREADS(size)},
 
 static const struct {
     const char *name;
     void (*run)(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER));
-} kernels[] = {KERNEL_LIST(KERNEL_ENTRY)};
-_Static_assert(sizeof kernels / sizeof *kernels <= 64, "sim.kernels_used has a bit for each");
+    unsigned threads;
+} kernels[] = {KERNEL_LIST(KERNEL_ENTRY) PERSISTENT_KERNEL_LIST(PERSISTENT_ENTRY)};
+_Static_assert(sizeof kernels / sizeof *kernels <= 128, "sim.kernels_used has a place for each");
 
 static _Thread_local sigjmp_buf *escape;
 static struct sigaction usual_action;
@@ -34,6 +38,11 @@ int host_kernel_count(void)
 const char *host_kernel_name(int kernel)
 {
     return kernels[kernel].name;
+}
+
+unsigned host_kernel_threads(int kernel)
+{
+    return kernels[kernel].threads;
 }
 
 static void on_fault(int number)

@@ -15,6 +15,7 @@ struct launch {
 
 int host_kernel_count(void);
 const char *host_kernel_name(int kernel);
+unsigned host_kernel_threads(int kernel);
 
 /* False if the kernel faulted. Not for two threads at once. */
 bool host_kernel_run(const struct launch *launch);

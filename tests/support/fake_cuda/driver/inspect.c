@@ -1,4 +1,6 @@
 /* The calls of fake_cuda.h, which no real driver has. */
+#include <string.h>
+
 #include "core/sim.h"
 #include "driver/host_kernels.h"
 #include "fake_cuda.h"
@@ -42,7 +44,7 @@ const char *fake_cuda_unused_kernel(void)
 {
     SIM_LOCK();
     for (int kernel = 0; kernel < host_kernel_count(); kernel++)
-        if (!(sim.kernels_used >> kernel & 1))
+        if (!sim.kernels_used[kernel])
             return host_kernel_name(kernel);
     return "";
 }
@@ -51,12 +53,6 @@ int fake_cuda_graph_launches(void)
 {
     SIM_LOCK();
     return sim.graph_launches;
-}
-
-int fake_cuda_persistent_passes(void)
-{
-    SIM_LOCK();
-    return sim.persistent_passes;
 }
 
 int fake_cuda_spinning_waits(void)
@@ -70,8 +66,8 @@ void fake_cuda_reset(void)
     SIM_LOCK();
     sim.call = __func__;
     sim.violations = sim.overlapped_copies = sim.injected_faults = 0;
-    sim.kernel_launches = sim.graph_launches = sim.persistent_passes = sim.spinning_waits = 0;
-    sim.kernels_used = 0;
+    sim.kernel_launches = sim.graph_launches = sim.spinning_waits = 0;
+    memset(sim.kernels_used, 0, sizeof sim.kernels_used);
     sim.last_violation[0] = '\0';
     sim.sticky_error = CUDA_SUCCESS;
     sim_destroy_orphans();

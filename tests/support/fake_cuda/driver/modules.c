@@ -48,7 +48,10 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 
 static void run_launch(void *job)
 {
-    if (host_kernel_run(job))
+    const struct launch *launch = job;
+    if (strstr(host_kernel_name(launch->kernel), "persistent"))
+        *(float *)(launch->buffers[0] + launch->args.offsets[0]) *= sim_error_factor("persistent");
+    if (host_kernel_run(launch))
         return;
     sim_violation("the kernel went outside its allocations");
     sim_ruin_context(CUDA_ERROR_ILLEGAL_ADDRESS);
@@ -106,7 +109,7 @@ static CUresult submit_launch(int stream, uint64_t module, struct launch launch,
         }
     }
     sim.kernel_launches += !sim_is_capturing(stream);
-    sim.kernels_used |= UINT64_C(1) << launch.kernel;
+    sim.kernels_used[launch.kernel] = true;
     void *job = memcpy(sim_calloc(sizeof launch), &launch, sizeof launch);
     return sim_submit(stream, &work, job, sizeof launch);
 }
@@ -129,9 +132,10 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
     SIM_REQUIRE(gridDimX >= 1 && gridDimX <= INT32_MAX && gridDimY == 1 && gridDimZ == 1,
                 CUDA_ERROR_INVALID_VALUE, "the grid is %u x %u x %u, not a row of groups", gridDimX,
                 gridDimY, gridDimZ);
-    SIM_REQUIRE(blockDimX == GROUP_THREADS && blockDimY == 1 && blockDimZ == 1,
-                CUDA_ERROR_INVALID_VALUE, "the block is %u x %u x %u, not %d x 1 x 1", blockDimX,
-                blockDimY, blockDimZ, GROUP_THREADS);
+    unsigned threads = host_kernel_threads(launch.kernel);
+    SIM_REQUIRE(blockDimX == threads && blockDimY == 1 && blockDimZ == 1, CUDA_ERROR_INVALID_VALUE,
+                "the block is %u x %u x %u, not %u x 1 x 1", blockDimX, blockDimY, blockDimZ,
+                threads);
     SIM_MODELS(sharedMemBytes == 0, CUDA_ERROR_NOT_SUPPORTED, "dynamic shared memory");
     SIM_MODELS(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters passed in `extra`");
     return submit_launch(stream, module->address, launch, kernelParams);

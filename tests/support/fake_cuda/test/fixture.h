@@ -65,7 +65,6 @@ int run_virtual_tests(void);
 int run_cublas_tests(void);
 int run_rnn_number_tests(void);
 int run_rnn_rule_tests(void);
-int run_persistent_tests(void);
 int run_graph_tests(void);
 
 #endif

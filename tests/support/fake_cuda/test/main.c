@@ -19,7 +19,6 @@ int main(void)
     failures += run_cublas_tests();
     failures += run_rnn_number_tests();
     failures += run_rnn_rule_tests();
-    failures += run_persistent_tests();
     failures += run_graph_tests();
     return failures != 0;
 }

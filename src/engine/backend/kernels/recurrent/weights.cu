@@ -1,8 +1,5 @@
-/* The kernels of the recurrent layers; a part of kernels.cu. */
-// NOLINTBEGIN(bugprone-suspicious-include)
-#include "engine/backend/kernels/recurrent_cells.cu"
-#include "engine/backend/kernels/recurrent_packing.cu"
-// NOLINTEND(bugprone-suspicious-include)
+/* The weights of a layer that a library runs. */
+#include "engine/backend/kernels/scalar.h"
 
 /* Moves weights between Keras's layout and a weight space, whose matrices are Keras's gate blocks
  * transposed. Tensors: weight space, kernel, recurrent kernel, bias. The items are the elements of

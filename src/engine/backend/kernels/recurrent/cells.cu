@@ -307,12 +307,9 @@ KERNEL(recurrent_loop)
  * out[units, gates * units] | kernel[units, gates * units] */
 KERNEL(recurrent_transpose)
 {
-    int32_t units = args.params.recurrent.cell.layer.units;
-    int32_t width = args.params.recurrent.cell.layer.gates * units;
-    FOR_EACH_ITEM(i, args.count) {
-        int32_t row = (int32_t)i / width, column = (int32_t)i % width, unit = column % units;
-        TENSOR(float, 0)[i] = TENSOR(float, 1)[unit * width + column - unit + row];
-    }
+    GLOBAL float *out = TENSOR(float, 0), *weights = TENSOR(float, 1);
+    FOR_EACH_ITEM(i, args.count)
+        out[i] = weights[transposed_index(args.params.recurrent.cell.layer, (int32_t)i)];
 }
 
 /* Applies one gate's dropout.

@@ -1,0 +1,143 @@
+#include "engine/backend/gpu/updates.h"
+
+#include <string.h>
+
+static bool launch_updates(struct gpu_queue *queue)
+{
+    queue->backend->counts.uses[FEATURE_FUSED_OPTIMIZER] += queue->updates->count > 1;
+    queue->updates->count = 0;
+    return gpu_launch(queue, KERNEL_optimize_group, queue->updates->args, 0,
+                      queue->updates->tensors, OPTIMIZER_OPERANDS);
+}
+
+static bool same_settings(struct optimizer_params a, struct optimizer_params b)
+{
+    return a.rule == b.rule && a.beta_1 == b.beta_1 && a.beta_2 == b.beta_2 &&
+           a.one_minus_beta_1 == b.one_minus_beta_1 && a.one_minus_beta_2 == b.one_minus_beta_2 &&
+           a.epsilon == b.epsilon && a.weight_decay == b.weight_decay;
+}
+
+/* An update joins those before it if it has their settings, flag, rate and count, and its other
+ * tensors lie in their buffers. */
+static bool join_updates(struct pending_updates *updates, const struct instruction *update,
+                         const struct span *operands)
+{
+    if (updates->count == 0) {
+        updates->args = (struct kernel_args){.params = update->params.kernel};
+        memcpy(updates->tensors, operands, OPTIMIZER_OPERANDS * sizeof *operands);
+    }
+    if (updates->count == MAX_GROUPED_TENSORS || updates->args.count + update->count > INT32_MAX ||
+        !same_settings(updates->args.params.optimizer, update->params.kernel.optimizer))
+        return false;
+    for (int i = 0; i < OPTIMIZER_OPERANDS; i++) {
+        int64_t shift =
+            (int64_t)(operands[i].offset - updates->tensors[i].offset) / (int64_t)ELEMENT_BYTES;
+        if (operands[i].buffer != updates->tensors[i].buffer || shift != (int32_t)shift ||
+            (i >= OPTIMIZER_HALT && shift != 0))
+            return false;
+        if (i < OPTIMIZER_HALT)
+            updates->args.table.group.shifts[updates->count][i] = (int32_t)shift;
+    }
+    updates->args.count += update->count;
+    updates->args.table.group.ends[updates->count++] = (int32_t)updates->args.count;
+    return true;
+}
+
+bool queue_optimizer(struct gpu_queue *queue, const struct instruction *update,
+                     const struct span *operands)
+{
+    if (!uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER)) {
+        struct kernel_args args = {.count = update->count, .params = update->params.kernel};
+        return gpu_launch(queue, KERNEL_optimize, args, 0, operands, update->operand_count);
+    }
+    while (!join_updates(queue->updates, update, operands))
+        if (!launch_updates(queue))
+            return false;
+    return (update->next && update->next->kind == INSTRUCTION_OPTIMIZE) || launch_updates(queue);
+}
+
+/* The first tensor is the halt flag, and `count` says how many follow it. */
+static bool launch_list(struct gpu_queue *queue, enum kernel kernel)
+{
+    struct pending_updates *list = queue->updates;
+    int tensors = 1 + list->count;
+    list->count = 0;
+    return list->args.count == 0 || gpu_launch(queue, kernel, list->args, list->args.count, list->tensors, tensors);
+}
+
+/* With no elements, the tensor is only a partner of the one before it. */
+static void add_to_list(struct pending_updates *list, struct span halt, struct span tensor,
+                        int64_t elements)
+{
+    if (list->count == 0)
+        list->args = (struct kernel_args){0};
+    list->tensors[0] = halt;
+    list->tensors[++list->count] = tensor;
+    list->args.table.list.counts[list->count] = (int32_t)elements;
+    list->args.count += DIVIDE_UP(elements, (int64_t)LISTED_PER_GROUP);
+}
+
+bool queue_check(struct gpu_queue *queue, const struct instruction *check,
+                 const struct span *operands)
+{
+    struct pending_updates *list = queue->updates;
+    const struct instruction *next = check->next;
+    add_to_list(list, operands[0], operands[1], check->count);
+    list->args.table.list.limits[list->count] = check->params.kernel.magnitude_limit;
+    return (uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER) && next &&
+            next->kind == INSTRUCTION_CHECK_FINITE && list->count + 1 < KERNEL_TENSORS) ||
+           launch_list(queue, KERNEL_check_finite);
+}
+
+static bool overlap(struct span a, int64_t a_elements, struct span b, int64_t b_elements)
+{
+    return a.buffer == b.buffer && a.offset < b.offset + (size_t)b_elements * ELEMENT_BYTES &&
+           b.offset < a.offset + (size_t)a_elements * ELEMENT_BYTES;
+}
+
+/* A variable that an earlier assignment reads must keep its value until that has run. The compiler
+ * sees to it that none is read or written after it has been written. */
+static bool is_read(const struct pending_updates *list, struct span to, int64_t elements)
+{
+    bool found = false;
+    for (int i = 1; i < list->count; i += 2)
+        found |= overlap(list->tensors[i + 1], list->args.table.list.counts[i], to, elements);
+    return found;
+}
+
+/* A plain copy has no halt flag, and runs at once. */
+static bool is_assignment(const struct instruction *instruction)
+{
+    return instruction &&
+           (instruction->kind == INSTRUCTION_ASSIGN ||
+            instruction->kind == INSTRUCTION_INCREMENT) &&
+           instruction->operands[1];
+}
+
+bool queue_assignment(struct gpu_queue *queue, const struct instruction *assignment,
+                      const struct span *operands)
+{
+    struct pending_updates *list = queue->updates;
+    if (is_read(list, operands[0], assignment->count) && !launch_list(queue, KERNEL_assign))
+        return false;
+    struct span from = assignment->kind == INSTRUCTION_ASSIGN ? operands[2] : (struct span){0};
+    add_to_list(list, operands[1], operands[0], assignment->count);
+    add_to_list(list, operands[1], from, 0);
+    return (uses_speedup(queue->backend, FEATURE_FUSED_OPTIMIZER) && operands[1].buffer &&
+            is_assignment(assignment->next) && list->count + 2 < KERNEL_TENSORS) ||
+           launch_list(queue, KERNEL_assign);
+}
+
+bool queue_copies(struct gpu_queue *queue, const struct copy *copies, int count)
+{
+    struct pending_updates *list = queue->updates;
+    const struct span no_flag = {0};
+    for (int i = 0; i < count; i++) {
+        add_to_list(list, no_flag, copies[i].to, (int64_t)(copies[i].bytes / ELEMENT_BYTES));
+        add_to_list(list, no_flag, copies[i].from, 0);
+        if ((i + 1 == count || list->count + 2 >= KERNEL_TENSORS) &&
+            !launch_list(queue, KERNEL_assign))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,19 @@
+/* The checks and updates that end a step. Each is small, so neighbours of one kind share a launch.
+ */
+#ifndef RECURD_ENGINE_BACKEND_GPU_UPDATES_H
+#define RECURD_ENGINE_BACKEND_GPU_UPDATES_H
+
+#include "engine/backend/gpu/queue.h"
+
+/* Each may leave its work to the next instruction's launch. */
+bool queue_optimizer(struct gpu_queue *queue, const struct instruction *update,
+                     const struct span *operands);
+bool queue_check(struct gpu_queue *queue, const struct instruction *check,
+                 const struct span *operands);
+/* For INSTRUCTION_ASSIGN and INSTRUCTION_INCREMENT. */
+bool queue_assignment(struct gpu_queue *queue, const struct instruction *assignment,
+                      const struct span *operands);
+/* Copies that do not depend on each other. */
+bool queue_copies(struct gpu_queue *queue, const struct copy *copies, int count);
+
+#endif
