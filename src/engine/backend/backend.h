@@ -19,6 +19,7 @@ enum feature {
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
     FEATURE_PERSISTENT,  /* our kernel that keeps a small layer's weights on the chip */
+    FEATURE_TILED_STEPS, /* ours that takes a larger layer's time step in one launch */
     FEATURE_CONVOLUTION, /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
@@ -31,12 +32,12 @@ enum feature {
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "persistent", "convolution", "replay", "device-metrics",  \
-        "direct-copies", "streams"
+    "virtual-memory", "fused-optimizer", "persistent", "tiled-steps", "convolution", "replay",     \
+        "device-metrics", "direct-copies", "streams"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
-     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS |             \
-     1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
+     1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY |                \
+     1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
 
 #define MAX_TEST_SIZES 4
 
@@ -124,6 +125,7 @@ struct backend {
     } allowance; /* a GPU's, for the host memory of its libraries: see gpu/gpu.h */
 
     int steps_in_flight; /* how many steps are worth queueing ahead */
+    int multiprocessors; /* for FEATURE_TILED_STEPS */
     bool is_cpu;         /* so its loops are compiled for its caches, with INSTRUCTION_PACK */
     struct error switched_off[FEATURE_COUNT];
     uint32_t speedups_wanted, speedups; /* a bit for each feature */

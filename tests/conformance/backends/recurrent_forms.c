@@ -78,10 +78,10 @@ struct recurrent_case draw_case(uint32_t index)
 }
 
 /* These two are the table in docs/recurrent.md. */
-bool suits_persistent_kernel(const struct recurrent_case *c)
+bool suits_fast_kernels(const struct recurrent_case *c)
 {
     const struct plain_layer *l = &c->layer;
-    return (plain_gates(l) != 3 || l->reset_after) && l->units <= MAX_PERSISTENT_UNITS &&
+    return (plain_gates(l) != 3 || l->reset_after) &&
            (strcmp(l->activation, "tanh") == 0 || strcmp(l->activation, "relu") == 0) &&
            (plain_gates(l) == 1 || strcmp(l->gate_activation, "sigmoid") == 0);
 }

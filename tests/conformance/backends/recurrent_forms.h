@@ -9,7 +9,7 @@
 #define WEIGHTS (BIT(IN_X) | BIT(IN_KERNEL) | BIT(IN_RECURRENT_KERNEL))
 
 struct recurrent_case draw_case(uint32_t index);
-bool suits_persistent_kernel(const struct recurrent_case *c);
+bool suits_fast_kernels(const struct recurrent_case *c);
 bool belongs_to_cudnn(const struct recurrent_case *c);
 
 #endif

@@ -18,19 +18,20 @@ static bool is_gpu(const struct backend *backend)
 /* The step that is checked is the third: a replay where there are any, and with a third mask. */
 static void sweep(struct backend *backend, bool has_cudnn, bool only_cudnn_forms)
 {
-    bool persists = uses_speedup(backend, FEATURE_PERSISTENT);
     for (uint32_t index = 0; index < CASES; index++) {
         struct recurrent_case c = draw_case(index);
         if (only_cudnn_forms && !belongs_to_cudnn(&c))
             continue;
         struct experiment e;
-        uint64_t passes = backend->counts.uses[FEATURE_PERSISTENT];
+        enum feature fast =
+            c.layer.units > MAX_PERSISTENT_UNITS ? FEATURE_TILED_STEPS : FEATURE_PERSISTENT;
+        uint64_t passes = backend->counts.uses[fast];
         experiment_open(&e, &c, backend);
         for (int step = 0; step < 3; step++)
             experiment_step(&e, 7, step == 0);
-        bool is_persistent = persists && suits_persistent_kernel(&c);
-        assert_int_equal(backend->counts.uses[FEATURE_PERSISTENT] > passes, is_persistent);
-        assert_int_equal(e.has_library_plan, has_cudnn && !is_persistent && belongs_to_cudnn(&c));
+        bool is_fast = uses_speedup(backend, fast) && suits_fast_kernels(&c);
+        assert_int_equal(backend->counts.uses[fast] > passes, is_fast);
+        assert_int_equal(e.has_library_plan, has_cudnn && !is_fast && belongs_to_cudnn(&c));
         experiment_check(&e);
         experiment_close(&e);
     }
@@ -41,19 +42,24 @@ TEST(random_layers_match_the_reference)
     sweep(*state, has_feature(*state, FEATURE_LSTM), false);
 }
 
-/* Each size of each of its cells, full and with its last lanes empty, in any form. */
-TEST(every_persistent_kernel_matches_the_reference)
+/* Each cell of the persistent kernel's every size, full and nearly empty, and then on one and on
+ * two rows of tiles, in forms that have gradients. */
+TEST(every_fast_kernel_matches_the_reference)
 {
+    static const struct {
+        long batch, units;
+    } sizes[] = {{2, 32},  {3, 33},  {1, 64},   {2, 65},  {2, 96},  {1, 97},
+                 {3, 128}, {3, 129}, {17, 131}, {2, 144}, {1, 130}, {2, 133}};
     uint32_t index = 0;
-    for (int32_t units = PERSISTENT_SIZE_STEP; units <= MAX_PERSISTENT_UNITS;
-         units += units % 2 ? 31 : 1) {
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         for (uint32_t gates_done = 0; gates_done != (BIT(1) | BIT(3) | BIT(4));) {
             struct recurrent_case c = draw_case(index++);
-            if (!suits_persistent_kernel(&c) || c.gradients == 0 || c.layer.batch > 4 ||
+            if (!suits_fast_kernels(&c) || c.gradients == 0 || c.layer.steps > 4 ||
                 gates_done & BIT(plain_gates(&c.layer)))
                 continue;
             gates_done |= BIT(plain_gates(&c.layer));
-            c.layer.units = units;
+            c.layer.batch = sizes[i].batch;
+            c.layer.units = sizes[i].units;
             c.layer.activation = index % 3 ? "tanh" : "relu";
             struct experiment e;
             experiment_open(&e, &c, *state);
@@ -177,7 +183,7 @@ TEST(a_sample_of_layers_matches_the_reference)
 TEST(cudnn_and_then_the_looped_kernel_take_over)
 {
     struct backend *backend = *state;
-    backend->speedups &= ~(1u << FEATURE_PERSISTENT);
+    backend->speedups &= ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS);
     sweep(backend, true, false);
     for (enum feature feature = FEATURE_LSTM; feature <= FEATURE_GRU; feature++)
         backend->switched_off[feature].code = ERROR_PRECONDITION;
@@ -334,7 +340,7 @@ static int test_backend(struct backend *backend, struct error *error)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_wrong_layer_is_refused, backend),
         cmocka_unit_test_prestate(random_layers_match_the_reference, backend),
-        cmocka_unit_test_prestate(every_persistent_kernel_matches_the_reference, backend),
+        cmocka_unit_test_prestate(every_fast_kernel_matches_the_reference, backend),
         cmocka_unit_test_prestate(long_sequences_match_the_reference, backend),
         cmocka_unit_test_prestate(layers_in_a_scan_match_the_reference, backend),
         cmocka_unit_test_prestate(second_derivatives_match_finite_differences, backend),

@@ -116,7 +116,7 @@ def test_nothing_is_said_of_a_users_own_cell(connection, capsys):
 @pytest.mark.parametrize(
     ("make", "phrase"),
     [
-        (lambda: LSTM(129, recurrent_dropout=0.1, name="memory"), "Use dropout instead"),
+        (lambda: LSTM(129, recurrent_dropout=0.1), None),
         (lambda: LSTM(4, activation="elu", name="memory"), 'Use activation="tanh"'),
         (lambda: LSTM(4, activation="relu", recurrent_dropout=0.1), None),
         (lambda: GRU(4, reset_after=False, name="memory"), "Use reset_after=True"),

@@ -5,8 +5,8 @@
 #include "recurrent_forms.h"
 
 #define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << FEATURE_TF32)
-/* So that small layers go to cuDNN too. */
-#define ON_CUDNN (DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT))
+/* So that layers of any size go to cuDNN. */
+#define ON_CUDNN (DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS))
 
 enum pass {
     DESCRIBING = 1,
@@ -282,7 +282,7 @@ static uint64_t graph_bytes(struct backend *backend, int32_t steps, uint64_t spa
 
 TEST(a_graph_is_on_the_ledger_and_has_a_limit)
 {
-    struct backend *backend = plant(*state, DEFAULT_SPEEDUPS, (struct plan_of_cudnn){0});
+    struct backend *backend = plant(*state, ON_CUDNN, (struct plan_of_cudnn){0});
     uint64_t node_bytes = backend->graphs.node_charge.host_bytes;
     /* Each way, a time step is a product and a launch. */
     assert_int_equal(graph_bytes(backend, 30, 64 * MIB) - graph_bytes(backend, 10, 64 * MIB),

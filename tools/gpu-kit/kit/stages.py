@@ -13,6 +13,7 @@ SPEEDUPS = [
     "virtual-memory",
     "fused-optimizer",
     "persistent",
+    "tiled-steps",
     "convolution",
     "replay",
     "device-metrics",

@@ -188,13 +188,14 @@ static bool open_libraries(struct cuda *cuda, struct gpu_options options, struct
 }
 
 /* There is a persistent kernel for up to 32, 64, 96 and 128 units. The speed-ups that come after it
- * are tested at its limit, and on cuDNN beyond that. */
+ * are tested at its limit, and beyond that. */
 static struct feature_support support(enum feature feature)
 {
     static const struct feature_support features[FEATURE_COUNT] = {
         [FEATURE_LSTM] = {.name = "cuDNN's LSTM", .test_units = {12}},
         [FEATURE_GRU] = {.name = "cuDNN's GRU", .test_units = {12}},
         [FEATURE_PERSISTENT] = {.test_units = {12, 50, 80, MAX_PERSISTENT_UNITS}},
+        [FEATURE_TILED_STEPS] = {.test_units = {MAX_PERSISTENT_UNITS + 3}},
         [FEATURE_CONVOLUTION] = {.name = "cuDNN's convolution"},
         [FEATURE_REPLAY] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
         [FEATURE_STREAMS] = {.test_units = {12}},
@@ -254,7 +255,7 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
 
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
-    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME)
+    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME) TILED_KERNEL_LIST(KERNEL_NAME)
                                             PERSISTENT_KERNEL_LIST(PERSISTENT_KERNEL_NAME)};
     /* By default a thread that waits for the GPU spins. */
     bool ok =
@@ -266,7 +267,12 @@ static bool open_queues(struct cuda *cuda, struct error *error)
         DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
     for (int i = 0; ok && i < CUDA_KERNEL_COUNT; i++)
         ok = DRIVER(cuda, error, cuModuleGetFunction, &cuda->kernels[i], cuda->module, names[i]);
-    return ok;
+    return ok &&
+           DRIVER(cuda, error, cuDeviceGetAttribute, &cuda->backend.multiprocessors,
+                  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, cuda->device) &&
+           (!ALLOWS_OVERFLOW(cuda->platform.capability) ||
+            DRIVER(cuda, error, cuFuncSetAttribute, cuda->kernels[KERNEL_persistent_LSTM_128],
+                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, OVERFLOW_BYTES));
 }
 
 /* cuBLAS's default mathematics is true float32. */

@@ -12,7 +12,7 @@ const char *cuda_explain_fallback(const struct backend *backend,
         return NULL;
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    if (p.cell == CELL_SIMPLE || is_persistent(backend, p))
+    if (p.cell == CELL_SIMPLE || choose_kernels(backend, p) != CELLS_GENERAL)
         return NULL;
     if (p.cell == CELL_GRU_RESET_BEFORE)
         return BECAUSE "it has reset_after=False. Use reset_after=True.";

@@ -14,12 +14,15 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
     void *parameters[1 + KERNEL_TENSORS] = {args};
     for (int i = 0; i < KERNEL_TENSORS; i++)
         parameters[1 + i] = (void *)&buffers[i];
-    /* A persistent kernel has a group for each row, however many there are. */
-    bool is_shared = kernel < KERNEL_COUNT;
+    bool loops = kernel < KERNEL_COUNT || kernel == KERNEL_recurrent_pack;
+    unsigned threads = kernel < KERNEL_persistent_LSTM_32
+                           ? GROUP_THREADS
+                           : persistent_threads[kernel - KERNEL_persistent_LSTM_32];
+    bool overflows =
+        kernel == KERNEL_persistent_LSTM_128 && ALLOWS_OVERFLOW(cuda->platform.capability);
     return DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
-                  (unsigned)(is_shared ? LESSER(groups, MAX_GROUPS) : groups), 1, 1,
-                  is_shared ? GROUP_THREADS : persistent_threads[kernel - KERNEL_COUNT], 1, 1, 0,
-                  cuda->compute, parameters, NULL);
+                  (unsigned)(loops ? LESSER(groups, MAX_GROUPS) : groups), 1, 1, threads, 1, 1,
+                  overflows ? OVERFLOW_BYTES : 0, cuda->compute, parameters, NULL);
 }
 
 static bool choose_math(struct cuda *cuda, struct error *error)

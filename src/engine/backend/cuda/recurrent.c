@@ -33,7 +33,7 @@ static enum feature feature_of_cell(struct recurrent_params p)
 static bool suits_cudnn(const struct backend *backend, const struct recurrent_call *call)
 {
     struct recurrent_params p = call->p;
-    return !call->is_persistent && (p.cell == CELL_LSTM || p.cell == CELL_GRU) &&
+    return call->kernels == CELLS_GENERAL && (p.cell == CELL_LSTM || p.cell == CELL_GRU) &&
            p.activation == ACTIVATION_tanh && p.gate_activation == ACTIVATION_sigmoid &&
            !call->form.has_recurrent_dropout && !(call->form.masked && call->form.has_cell) &&
            p.steps <= MAX_CUDNN_STEPS && is_on(backend, feature_of_cell(p)) &&
@@ -122,7 +122,10 @@ size_t cuda_recurrent_launches(const struct backend *backend, const struct instr
     const struct layer *layer = instruction->prepared;
     struct recurrent_params p = instruction->params.recurrent;
     size_t steps = (size_t)p.steps;
-    if (is_persistent(backend, p) || ((!layer || layer->forward_refused) && is_looped(p)))
+    enum cell_kernels kernels = choose_kernels(backend, p);
+    if (kernels != CELLS_GENERAL)
+        return LAUNCHES_OF_A_PASS + (kernels == CELLS_TILED ? steps : 0);
+    if ((!layer || layer->forward_refused) && is_looped(p))
         return LAUNCHES_OF_A_PASS + steps / MAX_STEPS_IN_A_LAUNCH;
     return LAUNCHES_OF_A_PASS + steps * LAUNCHES_OF_A_TIME_STEP;
 }

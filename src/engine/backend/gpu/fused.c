@@ -2,13 +2,20 @@
 
 #include "engine/ir/fusion.h"
 
-/* Without any, the elements may be cut into rows of whatever length suits the kernel. */
-static bool has_rows(const struct fused_program *program)
+static struct fused_launch plan_launch(const struct fused_program *program, int64_t rows)
 {
-    bool found = false;
-    for (int i = 0; i < program->step_count; i++)
-        found |= program->steps[i].per_row || program->steps[i].kind == FUSED_REDUCE;
-    return found;
+    struct fused_launch launch = {0};
+    while (1 << launch.row_bits < LESSER(program->width, GROUP_THREADS))
+        launch.row_bits++;
+    launch.groups = (int32_t)DIVIDE_UP(rows, GROUP_THREADS >> launch.row_bits);
+    for (int i = 0; i < program->step_count; i++) {
+        if (program->steps[i].kind == FUSED_LOAD)
+            launch.loaded |= 1 << program->steps[i].function;
+        if (program->steps[i].kind == FUSED_REDUCE)
+            launch.ends[launch.reductions++] = i;
+    }
+    launch.ends[launch.reductions] = program->step_count;
+    return launch;
 }
 
 bool queue_fused(struct gpu_queue *queue, const struct instruction *instruction,
@@ -20,15 +27,9 @@ bool queue_fused(struct gpu_queue *queue, const struct instruction *instruction,
         tensors[i] = operands[fusion->tensors[i].operand];
         tensors[i].offset += (size_t)fusion->tensors[i].offset * ELEMENT_BYTES;
     }
-    struct kernel_args args = {.count = instruction->count, .table.fused = fusion->program};
-    struct fused_program *program = &args.table.fused;
-    if (!has_rows(program))
-        program->width = (int32_t)LESSER(args.count, (int64_t)4 * GROUP_THREADS);
-    int32_t threads = 1;
-    while (4 * threads < program->width && threads < GROUP_THREADS)
-        threads *= 2;
-    args.params.row_threads = threads;
-    int64_t per_group = (int64_t)(GROUP_THREADS / threads) * program->width;
-    return gpu_launch(queue, KERNEL_fused, args, DIVIDE_UP(args.count, per_group), tensors,
+    struct kernel_args args = {.count = instruction->count / fusion->program.width,
+                               .table.fused = fusion->program};
+    args.params.fused = plan_launch(&fusion->program, args.count);
+    return gpu_launch(queue, KERNEL_fused, args, args.params.fused.groups, tensors,
                       fusion->tensor_count);
 }

@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 #include "engine/backend/backend.h"
-#include "engine/backend/kernels/persistent_abi.h"
+#include "engine/backend/kernels/cuda_abi.h"
 
 /* Enough to fill any GPU; kernels loop over the rest. */
 #define MAX_GROUPS 4096
@@ -17,6 +17,7 @@
 enum kernel {
     KERNEL_LIST(KERNEL_ENUMERATOR) KERNEL_COUNT,
     LAST_SHARED_KERNEL = KERNEL_COUNT - 1,
+    TILED_KERNEL_LIST(KERNEL_ENUMERATOR)
     PERSISTENT_KERNEL_LIST(PERSISTENT_ENUMERATOR) CUDA_KERNEL_COUNT
 };
 

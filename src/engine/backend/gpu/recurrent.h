@@ -3,12 +3,20 @@
  * Packing deals with masks and directions: it moves each row's valid steps to its front, in the
  * order in which they are computed, and afterwards puts the results in their places. Between the
  * two, the cells (or a library's) only ever run forward in time. The host waits for nothing, and
- * queues the same work whatever the mask holds. The persistent kernel needs it only for masks. */
+ * queues the same work whatever the mask holds. The persistent and the tiled kernel need it
+ * only for masks. */
 #ifndef RECURD_ENGINE_BACKEND_GPU_RECURRENT_H
 #define RECURD_ENGINE_BACKEND_GPU_RECURRENT_H
 
 #include "engine/backend/gpu/queue.h"
 #include "engine/ir/recurrent.h"
+
+/* Which of our kernels run a layer's time loop. */
+enum cell_kernels {
+    CELLS_PERSISTENT,
+    CELLS_TILED,
+    CELLS_GENERAL, /* they take any layer, and are slower than a library */
+};
 
 /* Either instruction, with the memory that has not yet been shared out. Planning takes from spans
  * that start at 0, which leaves their offsets as the sizes. */
@@ -18,7 +26,7 @@ struct recurrent_call {
     struct span operands[BACKWARD_OPERANDS];
     struct span saved, scratch;
     struct span lengths; /* of the packed rows; absent if all are whole */
-    bool is_persistent;
+    enum cell_kernels kernels;
 };
 
 /* `operands` is NULL for planning. */
@@ -32,8 +40,7 @@ struct span take_saved(struct recurrent_call *call, size_t floats);
 /* After planning: gives the instruction the sizes that were taken. */
 void finish_planning(const struct recurrent_call *call, struct instruction *instruction);
 
-/* Whether the layer runs on kernels/recurrent/persistent.cu. */
-bool is_persistent(const struct backend *backend, struct recurrent_params p);
+enum cell_kernels choose_kernels(const struct backend *backend, struct recurrent_params p);
 
 bool needs_packing(const struct recurrent_call *call);
 /* Turns the call into the one that the cells get. */

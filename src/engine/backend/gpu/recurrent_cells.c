@@ -8,39 +8,11 @@
  * W^T and db = 1^T d are products over all n records.
  *
  * A small layer would spend its time on launches, so its loop runs inside a kernel, with a work
- * group for each row; the persistent kernel also keeps U on the chip. For a large one each step is
- * a product and a launch for the gates. */
-#include "engine/backend/gpu/recurrent.h"
-
+ * group for each row. For a large one each step is a product and a launch for the gates. The
+ * commonest cells have faster loops, in recurrent_fast.c. */
+#include "engine/backend/gpu/recurrent_pass.h"
 #include "engine/backend/gpu/reduction.h"
 #include "engine/backend/kernels/recurrent_record.h"
-
-struct pass {
-    struct gpu_queue *queue;
-    struct recurrent_params p;
-    bool forward, looped, persistent;
-    int32_t rows, width, record;
-    int run_count;
-    struct gate_run runs[MAX_GATES];
-    struct span x, kernel, recurrent_kernel, bias, input_factors, hidden_factors;
-    struct span lengths, sequence;
-    struct span records, state, dropped, transposed, ones;
-    struct span row_biases; /* each row's part of the bias's gradient, from the persistent kernel */
-};
-
-bool is_persistent(const struct backend *backend, struct recurrent_params p)
-{
-    return uses_speedup(backend, FEATURE_PERSISTENT) && is_on(backend, FEATURE_RECURRENT) &&
-           p.cell != CELL_GRU_RESET_BEFORE &&
-           (p.activation == ACTIVATION_tanh || p.activation == ACTIVATION_relu) &&
-           (p.gate_activation == ACTIVATION_sigmoid || p.cell == CELL_SIMPLE) &&
-           p.units <= MAX_PERSISTENT_UNITS && p.steps <= MAX_PERSISTENT_STEPS;
-}
-
-static int32_t bias_floats(const struct pass *pass)
-{
-    return pass->p.cell == CELL_GRU ? 2 * pass->width : pass->width;
-}
 
 static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *call)
 {
@@ -52,7 +24,7 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
         .p = p,
         .forward = form.forward,
         .looped = is_looped(p),
-        .persistent = call->is_persistent,
+        .kernels = call->kernels,
         .rows = p.batch * p.steps,
         .width = p.gates * p.units,
         .record = (int32_t)record_floats(p),
@@ -71,11 +43,8 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
                              form.has_recurrent_dropout && !form.forward ? p.units : 0);
     pass.records = take_saved(call, rows * pass.record);
     pass.dropped = take_scratch(call, rows * dropped);
-    if (pass.persistent) {
-        if (form.saved)
-            pass.transposed = take_saved(call, (size_t)p.units * pass.width);
-        if (!form.forward)
-            pass.row_biases = take_scratch(call, (size_t)p.batch * bias_floats(&pass));
+    if (pass.kernels != CELLS_GENERAL) {
+        plan_fast_cells(&pass, call);
         return pass;
     }
     pass.state = take_scratch(call, (size_t)state_offset(p, STATE_END));
@@ -89,11 +58,6 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
 void plan_cells(struct recurrent_call *call)
 {
     begin_pass(NULL, call);
-}
-
-static struct span shifted(struct span span, int64_t floats)
-{
-    return (struct span){span.buffer, span.offset + (size_t)floats * ELEMENT_BYTES};
 }
 
 /* The columns of a matrix from one of its blocks on. */
@@ -230,39 +194,12 @@ static bool queue_loop(const struct pass *pass, struct kernel_args args)
     return ok;
 }
 
-static bool queue_persistent(const struct pass *pass, struct kernel_args args,
-                             const struct span *first, const struct span *last)
-{
-    static const enum kernel smallest[] = {[CELL_LSTM] = KERNEL_persistent_LSTM_32,
-                                           [CELL_GRU] = KERNEL_persistent_GRU_32,
-                                           [CELL_SIMPLE] = KERNEL_persistent_SIMPLE_32};
-    struct recurrent_params p = pass->p;
-    if (pass->lengths.buffer)
-        args.params.recurrent.cell.layer.direction = DIRECTION_FORWARD;
-    const struct span none = {0},
-                      tensors[] = {pass->records,
-                                   pass->sequence,
-                                   pass->forward ? pass->bias : pass->row_biases,
-                                   pass->lengths,
-                                   pass->hidden_factors,
-                                   pass->forward ? pass->recurrent_kernel : pass->transposed,
-                                   pass->forward ? pass->transposed : none,
-                                   first[0],
-                                   first[1],
-                                   last[0],
-                                   last[1]};
-    int transposers = pass->forward && pass->transposed.buffer ? DIVIDE_UP(p.units, 8) : 0;
-    pass->queue->backend->counts.uses[FEATURE_PERSISTENT]++;
-    return gpu_launch(pass->queue, smallest[p.cell] + (p.units - 1) / PERSISTENT_SIZE_STEP, args,
-                      (int64_t)p.batch + transposers, tensors, COUNT_OF(tensors));
-}
-
 /* `first` and `last` are a hidden and a cell state each, or their gradients. */
 static bool queue_time(const struct pass *pass, const struct span *first, const struct span *last)
 {
+    if (pass->kernels != CELLS_GENERAL)
+        return queue_fast_cells(pass, first, last);
     struct kernel_args args = cell_args(pass, pass->forward ? STAGE_FORWARD : STAGE_BACKWARD, 0);
-    if (pass->persistent)
-        return queue_persistent(pass, args, first, last);
     return LAUNCH(pass->queue, recurrent_begin, args, 0, pass->state, pass->hidden_factors,
                   first[0], first[1]) &&
            (pass->looped ? queue_loop(pass, args) : queue_steps(pass)) &&
@@ -303,7 +240,7 @@ static bool weight_gradient(const struct pass *pass, struct span out, struct gpu
 static bool bias_gradient(const struct pass *pass, struct span out)
 {
     const struct span none = {0};
-    if (pass->persistent)
+    if (pass->kernels != CELLS_GENERAL)
         return queue_reduction(
             pass->queue,
             (struct axis_params){1, pass->p.batch, bias_floats(pass), REDUCE_SUM, .scale = 1}, out,

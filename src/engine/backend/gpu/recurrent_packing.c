@@ -8,7 +8,7 @@ struct recurrent_call recurrent_call(const struct backend *backend,
 {
     struct recurrent_call call = {instruction->params.recurrent, recurrent_form(instruction),
                                   .scratch = scratch};
-    call.is_persistent = is_persistent(backend, call.p);
+    call.kernels = choose_kernels(backend, call.p);
     if (operands)
         memcpy(call.operands, operands, (size_t)instruction->operand_count * sizeof *operands);
     call.saved = call.operands[call.form.forward ? FORWARD_SAVED : (int)BACKWARD_SAVED];
@@ -41,7 +41,8 @@ void finish_planning(const struct recurrent_call *call, struct instruction *inst
 
 bool needs_packing(const struct recurrent_call *call)
 {
-    return call->form.masked || (call->p.direction != DIRECTION_FORWARD && !call->is_persistent);
+    return call->form.masked ||
+           (call->p.direction != DIRECTION_FORWARD && call->kernels == CELLS_GENERAL);
 }
 
 /* `lengths` is the start of the whole order, as kernels/recurrent/packing.cu lays it out. */

@@ -62,7 +62,8 @@ static bool launch_list(struct gpu_queue *queue, enum kernel kernel)
     struct pending_updates *list = queue->updates;
     int tensors = 1 + list->count;
     list->count = 0;
-    return list->args.count == 0 || gpu_launch(queue, kernel, list->args, list->args.count, list->tensors, tensors);
+    return list->args.count == 0 ||
+           gpu_launch(queue, kernel, list->args, list->args.count, list->tensors, tensors);
 }
 
 /* With no elements, the tensor is only a partner of the one before it. */

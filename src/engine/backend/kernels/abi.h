@@ -191,9 +191,9 @@ enum optimizer_operand {
 };
 
 union kernel_params {
-    int32_t terms;       /* sum_above: how many elements each threshold meets */
-    int32_t row_threads; /* fused: how many share a row, a power of two */
+    int32_t terms; /* sum_above: how many elements each threshold meets */
     float magnitude_limit;
+    struct fused_launch fused;
     struct fill_params fill;
     struct cast_params cast;
     struct unary_params unary;

@@ -14,7 +14,8 @@
  * CLAIM_FLAG sets a word only if it is 0, and is true in the one thread that has set it.
  *
  * A PRIVATE variable lasts from one body to the next, and PRIVATE_OF points to a thread's own.
- * FOR_THREADS is for the first `count` threads. QUICK_DIVIDE may err by 2 in the last place. */
+ * FOR_THREADS is for the first `count` threads. QUICK_DIVIDE may err by 2 in the last place. The
+ * launch gives the size of DYNAMIC_LOCAL memory. */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -23,6 +24,7 @@
 #define GLOBAL __global
 #define LOCAL __local
 #define IN_LOCAL __local
+#define PREFETCH(address) ((void)(address))
 #define GROUP_ID ((int64_t)get_group_id(0))
 #define GROUP_COUNT ((int64_t)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
@@ -49,6 +51,8 @@
     FOR_EACH_THREAD(thread)                                                                        \
         if (thread < (count))
 #define QUICK_DIVIDE __fdividef
+#define DYNAMIC_LOCAL(type, name, count) extern __shared__ type name[]
+#define PREFETCH(address) asm volatile("prefetch.global.L1 [%0];" ::"l"(address))
 #else
 #define INLINE static inline
 #define OUT_OF_LINE INLINE
@@ -67,6 +71,8 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_THREADS(thread, count) for (int thread = 0; (thread) < (count); (thread)++)
 #define QUICK_DIVIDE(x, y) ((x) / (y))
+#define DYNAMIC_LOCAL(type, name, count) type name[count]
+#define PREFETCH(address) ((void)(address))
 #define UNROLLED
 #define PRIVATE(type, name, threads) type name[threads]
 #define PRIVATE_OF(name, thread) (&(name)[thread])
@@ -75,7 +81,7 @@
 #if defined(__OPENCL_VERSION__) || defined(__CUDACC__)
 #define UNROLLED _Pragma("unroll")
 #define PRIVATE(type, name, threads) type name[1]
-#define PRIVATE_OF(name, thread) (name)
+#define PRIVATE_OF(name, thread) ((void)(thread), (name))
 #endif
 #define QUAD_ALIGNED __attribute__((aligned(16)))
 

@@ -26,7 +26,8 @@ enum fused_kind {
     FUSED_REDUCE, /* per row: in[0] over the row, times the constant in[1] */
 };
 
-struct fused_step {
+/* Aligned, so that a GPU reads it with one load. */
+struct __attribute__((aligned(8))) fused_step {
     uint8_t kind, function;
     uint8_t per_row; /* it has one element for each row, not `width` of them */
     uint8_t out, in[4];
@@ -39,6 +40,14 @@ struct fused_program {
     int32_t strides[FUSED_TENSORS][FUSED_RANK];
     float constants[FUSED_CONSTANTS];
     struct fused_step steps[FUSED_STEPS];
+};
+
+/* What a GPU's host works out from the program. */
+struct fused_launch {
+    int32_t groups;
+    int32_t row_bits; /* 2 to this power is how many threads share a row */
+    int32_t loaded;   /* a bit for each tensor that is read */
+    int32_t reductions, ends[FUSED_REDUCTIONS + 1]; /* the step of each, and then the step count */
 };
 
 #endif

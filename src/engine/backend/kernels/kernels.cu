@@ -16,5 +16,6 @@
 #include "engine/backend/kernels/updates.cu"
 #ifndef __OPENCL_VERSION__
 #include "engine/backend/kernels/recurrent/persistent.cu"
+#include "engine/backend/kernels/recurrent/tiled.cu"
 #endif
 // NOLINTEND(bugprone-suspicious-include)

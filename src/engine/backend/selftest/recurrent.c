@@ -58,11 +58,16 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
     return compare(backend, cpu, &spec, error);
 }
 
-/* The persistent kernel has three cells. Other speed-ups are checked on each of the library's that
- * is still on. */
+static bool is_a_kernel(enum feature feature)
+{
+    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS;
+}
+
+/* The persistent and the tiled kernel have three cells. Other speed-ups are checked on each of the
+ * library's that is still on. */
 static bool is_checked(const struct backend *backend, enum feature feature, enum cell cell)
 {
-    if (feature == FEATURE_PERSISTENT)
+    if (is_a_kernel(feature))
         return cell != CELL_GRU_RESET_BEFORE && is_on(backend, FEATURE_RECURRENT);
     enum feature own = cell == CELL_LSTM ? FEATURE_LSTM : FEATURE_GRU;
     return cell <= CELL_GRU && is_on(backend, own) && (feature == own || feature >= FIRST_SPEEDUP);
@@ -71,10 +76,9 @@ static bool is_checked(const struct backend *backend, enum feature feature, enum
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error)
 {
-    bool persists = feature == FEATURE_PERSISTENT;
-    if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || persists) &&
+    if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || is_a_kernel(feature)) &&
         is_on(backend, FEATURE_RECURRENT) &&
-        !check_kernels(backend, cpu, compare, persists ? "relu" : "elu", error))
+        !check_kernels(backend, cpu, compare, is_a_kernel(feature) ? "relu" : "elu", error))
         return false;
     const struct feature_support support = backend->support(feature);
     for (enum cell cell = CELL_LSTM; cell <= CELL_SIMPLE; cell++)

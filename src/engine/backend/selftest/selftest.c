@@ -151,6 +151,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
                                         [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
                                         [FEATURE_PERSISTENT] = "The persistent kernel",
+                                        [FEATURE_TILED_STEPS] = "The tiled recurrent kernel",
                                         [FEATURE_CONVOLUTION] = "The library's convolution",
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",

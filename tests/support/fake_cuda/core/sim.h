@@ -47,6 +47,7 @@ struct sim_state {
     int violations, overlapped_copies, injected_faults;
     int kernel_launches, graph_launches, spinning_waits;
     bool kernels_used[128];
+    const void *function_with_shared_memory;
     char last_violation[SIM_MESSAGE_BYTES];
 };
 

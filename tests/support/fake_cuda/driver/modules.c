@@ -3,6 +3,7 @@
 
 #include "driver/driver.h"
 #include "driver/host_kernels.h"
+#include "engine/backend/kernels/cuda_abi.h"
 
 #define TENSOR_NAME(index) "tensor " #index,
 #define FATBIN_MAGIC UINT32_C(0xba55ed50)
@@ -44,6 +45,23 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     }
     sim_violation("there is no kernel \"%s\"", name);
     return CUDA_ERROR_NOT_FOUND;
+}
+
+/* A group may have 96 KiB of shared memory from Volta on, but on Turing only 64. */
+static bool has_large_groups(void)
+{
+    return sim.open_gpu->major >= 8 || (sim.open_gpu->major == 7 && sim.open_gpu->minor < 5);
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    SIM_MODELS(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value == OVERFLOW_BYTES,
+               CUDA_ERROR_NOT_SUPPORTED, "this attribute or value");
+    SIM_REQUIRE(has_large_groups(), CUDA_ERROR_INVALID_VALUE,
+                "the GPU has too little shared memory");
+    sim.function_with_shared_memory = hfunc;
+    return CUDA_SUCCESS;
 }
 
 static void run_launch(void *job)
@@ -136,7 +154,13 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
     SIM_REQUIRE(blockDimX == threads && blockDimY == 1 && blockDimZ == 1, CUDA_ERROR_INVALID_VALUE,
                 "the block is %u x %u x %u, not %u x 1 x 1", blockDimX, blockDimY, blockDimZ,
                 threads);
-    SIM_MODELS(sharedMemBytes == 0, CUDA_ERROR_NOT_SUPPORTED, "dynamic shared memory");
+    bool overflows = strcmp(sim.call, "recurd_persistent_LSTM_128") == 0 && has_large_groups();
+    SIM_REQUIRE(sharedMemBytes == (overflows ? OVERFLOW_BYTES : 0), CUDA_ERROR_INVALID_VALUE,
+                "the kernel was not compiled for %u bytes of dynamic shared memory",
+                sharedMemBytes);
+    SIM_REQUIRE(sharedMemBytes == 0 || sim.function_with_shared_memory == f,
+                CUDA_ERROR_INVALID_VALUE,
+                "more than 48 KiB of shared memory must first be allowed");
     SIM_MODELS(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters passed in `extra`");
     return submit_launch(stream, module->address, launch, kernelParams);
 }

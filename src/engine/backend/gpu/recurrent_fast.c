@@ -1,0 +1,114 @@
+/* The time loops of kernels/recurrent/persistent.cu and tiled.cu, and which layers they take. */
+#include "engine/backend/gpu/recurrent_pass.h"
+
+/* Each tile reads its parts of both factors afresh. With more tiles or units than these, that takes
+ * longer than a library's product and a launch for the gates. */
+#define TILES_FOR_A_MULTIPROCESSOR 3
+#define MAX_TILED_UNITS 2048
+
+static int64_t tile_count(struct recurrent_params p)
+{
+    return (int64_t)DIVIDE_UP(p.batch, TILE) * DIVIDE_UP(p.units, TILE);
+}
+
+enum cell_kernels choose_kernels(const struct backend *backend, struct recurrent_params p)
+{
+    if (!is_on(backend, FEATURE_RECURRENT) || p.cell == CELL_GRU_RESET_BEFORE ||
+        (p.activation != ACTIVATION_tanh && p.activation != ACTIVATION_relu) ||
+        (p.gate_activation != ACTIVATION_sigmoid && p.cell != CELL_SIMPLE))
+        return CELLS_GENERAL;
+    if (p.units <= MAX_PERSISTENT_UNITS)
+        return uses_speedup(backend, FEATURE_PERSISTENT) && p.steps <= MAX_PERSISTENT_STEPS
+                   ? CELLS_PERSISTENT
+                   : CELLS_GENERAL;
+    return uses_speedup(backend, FEATURE_TILED_STEPS) && p.units <= MAX_TILED_UNITS &&
+                   tile_count(p) <= (int64_t)TILES_FOR_A_MULTIPROCESSOR * backend->multiprocessors
+               ? CELLS_TILED
+               : CELLS_GENERAL;
+}
+
+static int64_t packed_floats(struct recurrent_params p)
+{
+    int64_t padded = ROUND_UP(p.units, TILE);
+    return padded * padded * p.gates;
+}
+
+void plan_fast_cells(struct pass *pass, struct recurrent_call *call)
+{
+    struct recurrent_params p = pass->p;
+    size_t states = (size_t)p.batch * p.units;
+    if (!pass->forward)
+        pass->row_biases = take_scratch(call, (size_t)p.batch * bias_floats(pass));
+    if (pass->kernels == CELLS_PERSISTENT) {
+        if (call->form.saved)
+            pass->transposed = take_saved(call, (size_t)p.units * pass->width);
+        return;
+    }
+    pass->packed = take_scratch(call, (size_t)packed_floats(p));
+    pass->state = take_scratch(call, 2 * states);
+    for (int i = 0; i < 2; i++)
+        pass->feeds[i] = take_scratch(call, (size_t)tile_count(p) * TILE * TILE * p.gates);
+    if (!pass->forward)
+        pass->totals = take_scratch(call, 4 * states);
+}
+
+static bool queue_persistent(const struct pass *pass, struct kernel_args args,
+                             const struct span *first, const struct span *last)
+{
+    static const enum kernel smallest[] = {[CELL_LSTM] = KERNEL_persistent_LSTM_32,
+                                           [CELL_GRU] = KERNEL_persistent_GRU_32,
+                                           [CELL_SIMPLE] = KERNEL_persistent_SIMPLE_32};
+    struct recurrent_params p = pass->p;
+    const struct span none = {0}, transposed = pass->forward ? pass->transposed : none;
+    const struct span tensors[] = {pass->records,
+                                   pass->sequence,
+                                   pass->forward ? pass->bias : pass->row_biases,
+                                   pass->lengths,
+                                   pass->hidden_factors,
+                                   pass->forward ? pass->recurrent_kernel : pass->transposed,
+                                   transposed,
+                                   first[0],
+                                   first[1],
+                                   last[0],
+                                   last[1]};
+    int transposers = transposed.buffer ? DIVIDE_UP(p.units, 8) : 0;
+    pass->queue->backend->counts.uses[FEATURE_PERSISTENT]++;
+    return gpu_launch(pass->queue, smallest[p.cell] + (p.units - 1) / PERSISTENT_SIZE_STEP, args,
+                      (int64_t)p.batch + transposers, tensors, COUNT_OF(tensors));
+}
+
+/* The feeds take turns, since a step's tiles read all of one while they write the other. */
+static bool queue_tiles(const struct pass *pass, struct kernel_args args, const struct span *first,
+                        const struct span *last)
+{
+    struct recurrent_params p = pass->p;
+    const struct span none = {0};
+    const struct span state[] = {pass->state, shifted(pass->state, (int64_t)p.batch * p.units)};
+    bool starts_fed = pass->forward && first[0].buffer;
+    args.count = packed_floats(p) + (starts_fed ? tile_count(p) * TILE * TILE : 0);
+    bool ok = LAUNCH(pass->queue, recurrent_pack, args, 0, pass->packed, pass->feeds[0],
+                     pass->recurrent_kernel, first[0], pass->hidden_factors);
+    int32_t launches = p.steps + (!pass->forward && last[0].buffer);
+    for (int32_t i = 0; ok && i < launches; i++) {
+        bool is_last = i == launches - 1;
+        const struct span *before = i == 0 ? first : state, *after = is_last ? last : state;
+        args.params.recurrent.cell.step = pass->forward ? i : p.steps - 1 - i;
+        ok = LAUNCH(pass->queue, recurrent_tile, args, tile_count(p), pass->records, pass->sequence,
+                    pass->forward ? pass->bias : pass->row_biases, pass->lengths,
+                    pass->hidden_factors, pass->packed,
+                    i > 0 || starts_fed ? pass->feeds[i % 2] : none,
+                    is_last ? none : pass->feeds[(i + 1) % 2], before[0], before[1], after[0],
+                    after[1], pass->totals);
+    }
+    pass->queue->backend->counts.uses[FEATURE_TILED_STEPS]++;
+    return ok;
+}
+
+bool queue_fast_cells(const struct pass *pass, const struct span *first, const struct span *last)
+{
+    struct cell_params cell = {pass->p, .stage = pass->forward ? STAGE_FORWARD : STAGE_BACKWARD};
+    if (pass->lengths.buffer)
+        cell.layer.direction = DIRECTION_FORWARD;
+    struct kernel_args args = {.params.recurrent.cell = cell};
+    return (pass->kernels == CELLS_TILED ? queue_tiles : queue_persistent)(pass, args, first, last);
+}

@@ -1,0 +1,30 @@
+/* The kernels that only CUDA has: recurrent/tiled.cu and recurrent/persistent.cu. But for
+ * recurrent_pack, each must be launched with all the groups that its work has. */
+#ifndef RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
+#define RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
+
+#define TILE 16
+#define TILED_KERNEL_LIST(X) X(recurrent_pack) X(recurrent_tile)
+
+/* A persistent kernel is compiled for one cell, and for up to `size` units. */
+#define PERSISTENT_SIZE_STEP 32
+#define MAX_PERSISTENT_UNITS 128
+/* The whole sequence is one launch, and drivers reset a GPU that spends seconds in one. */
+#define MAX_PERSISTENT_STEPS 131072
+#define PERSISTENT_THREADS(size) (4 * (size))
+
+/* The weights of each thread of the largest LSTM that are in dynamic local memory, on the cards
+ * that have so much. */
+#ifndef OVERFLOW_QUADS
+#define OVERFLOW_QUADS 10
+#endif
+#define OVERFLOW_BYTES (OVERFLOW_QUADS * 16 * PERSISTENT_THREADS(MAX_PERSISTENT_UNITS))
+#define ALLOWS_OVERFLOW(capability) ((capability) >= 70 && (capability) != 75)
+
+/* X(cell, size) */
+#define PERSISTENT_SIZES(X, cell) X(cell, 32) X(cell, 64) X(cell, 96) X(cell, 128)
+#define PERSISTENT_KERNEL_LIST(X)                                                                  \
+    PERSISTENT_SIZES(X, LSTM) PERSISTENT_SIZES(X, GRU) PERSISTENT_SIZES(X, SIMPLE)
+#define PERSISTENT_KERNEL_NAME(cell, size) "recurd_persistent_" #cell "_" #size,
+
+#endif
