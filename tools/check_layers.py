@@ -46,8 +46,7 @@ LAYERS = """
     src/engine/backend/gpu
     src/engine/backend
     src/engine/ir
-    src/engine/backend/kernels/recurrent
-    src/engine/backend/kernels
+    src/engine/backend/kernels/*
 
     src/memory
     src/base

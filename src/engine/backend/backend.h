@@ -18,9 +18,10 @@ enum feature {
     /* Speed-ups. Each is used only once it has passed, and work goes on without one that fails. */
     FEATURE_VIRTUAL_MEMORY, /* first, so that the rest are checked on it */
     FEATURE_FUSED_OPTIMIZER,
-    FEATURE_PERSISTENT,  /* our kernel that keeps a small layer's weights on the chip */
-    FEATURE_TILED_STEPS, /* ours that takes a larger layer's time step in one launch */
-    FEATURE_CONVOLUTION, /* a library's, in place of our kernels */
+    FEATURE_SMALL_PRODUCTS, /* our kernel, in place of a library's */
+    FEATURE_PERSISTENT,     /* our kernel that keeps a small layer's weights on the chip */
+    FEATURE_TILED_STEPS,    /* ours that takes a larger layer's time step in one launch */
+    FEATURE_CONVOLUTION,    /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
     FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
@@ -32,12 +33,13 @@ enum feature {
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "persistent", "tiled-steps", "convolution", "replay",     \
-        "device-metrics", "direct-copies", "streams"
+    "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps",            \
+        "convolution", "replay", "device-metrics", "direct-copies", "streams"
 #define DEFAULT_SPEEDUPS                                                                           \
-    (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_PERSISTENT |     \
-     1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY |                \
-     1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS)
+    (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_SMALL_PRODUCTS | \
+     1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION |            \
+     1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES |           \
+     1u << FEATURE_STREAMS)
 
 #define MAX_TEST_SIZES 4
 

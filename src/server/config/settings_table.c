@@ -257,8 +257,8 @@ const struct setting setting_table[] = {
     {"memory-growth", KIND("grow or reserve", parse_growth), FIELD(worker.device), "grow",
      .help = "Take device memory as it is needed, or all of --device-memory at once."},
     {"without",
-     KIND("virtual-memory, fused-optimizer, persistent, tiled-steps, convolution, replay, "
-          "device-metrics, direct-copies or streams",
+     KIND("virtual-memory, fused-optimizer, small-products, persistent, tiled-steps, "
+          "convolution, replay, device-metrics, direct-copies or streams",
           parse_speedup, .is_list = true),
      FIELD(worker.device), .help = "Switch off one of the GPU's speed-ups. It may be repeated."},
     {"tf32", &on_off, FIELD(uses_tf32),

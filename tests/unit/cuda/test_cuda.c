@@ -347,7 +347,10 @@ TEST(speedups_save_launches_and_change_no_result)
     assert_int_equal(train_with(1u << FEATURE_FUSED_OPTIMIZER, &fast), launches - 8);
     assert_memory_equal(&plain, &fast, sizeof plain);
     /* The copies of its inputs and of its results. */
-    assert_int_equal(train_with(DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT), &fast), 2);
+    assert_int_equal(
+        train_with(DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_SMALL_PRODUCTS),
+                   &fast),
+        2);
     assert_true(fake_cuda_graph_launches() > 0);
     assert_memory_equal(&plain, &fast, sizeof plain);
     train_with(1u << FEATURE_TF32, &fast);

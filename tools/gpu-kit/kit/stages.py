@@ -12,6 +12,7 @@ from kit.steps import Outcome, Stage
 SPEEDUPS = [
     "virtual-memory",
     "fused-optimizer",
+    "small-products",
     "persistent",
     "tiled-steps",
     "convolution",

@@ -255,7 +255,7 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
 
 static bool open_queues(struct cuda *cuda, struct error *error)
 {
-    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME) TILED_KERNEL_LIST(KERNEL_NAME)
+    static const char *const names[] = {KERNEL_LIST(KERNEL_NAME) CUDA_KERNEL_LIST(KERNEL_NAME)
                                             PERSISTENT_KERNEL_LIST(PERSISTENT_KERNEL_NAME)};
     /* By default a thread that waits for the GPU spins. */
     bool ok =

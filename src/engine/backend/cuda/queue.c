@@ -4,6 +4,13 @@
 #include "engine/backend/cuda/streams.h"
 #include "engine/backend/gpu/updates.h"
 
+/* Up to these, a product takes as long as its launches do. */
+#define MAX_SMALL_TERMS (4 << 20)
+#define MAX_SMALL_ELEMENTS (128 << 10)
+#define MAX_SMALL_DEPTH 2048
+#define TERMS_FOR_A_THREAD 32
+#define MAX_SLICES 32
+
 #define THREADS_ENTRY(cell, size) PERSISTENT_THREADS(size),
 static const unsigned persistent_threads[] = {PERSISTENT_KERNEL_LIST(THREADS_ENTRY)};
 
@@ -36,10 +43,36 @@ static bool choose_math(struct cuda *cuda, struct error *error)
     return true;
 }
 
+static bool is_small(const struct gpu_queue *queue, struct gpu_product p)
+{
+    int64_t most_stride = GREATER(GREATER(p.left.stride, p.right.stride), p.out.stride);
+    return uses_speedup(queue->backend, FEATURE_SMALL_PRODUCTS) && p.repeats == 0 &&
+           p.depth <= MAX_SMALL_DEPTH && (int64_t)p.rows * p.columns <= MAX_SMALL_ELEMENTS &&
+           (int64_t)p.rows * p.columns * p.depth <= MAX_SMALL_TERMS &&
+           most_stride * GREATER(GREATER(p.rows, p.columns), p.depth + MAX_SLICES) <= INT32_MAX;
+}
+
+static bool multiply_small(struct gpu_queue *queue, struct gpu_product p)
+{
+    struct small_product_params small = {
+        p.columns, p.depth, {1, 1}, {1, 1}, .out_stride = p.out.stride};
+    small.left_strides[p.left.transposed] = p.left.stride;
+    small.right_strides[p.right.transposed] = p.right.stride;
+    while (p.depth >> small.slice_bits > TERMS_FOR_A_THREAD && 1 << small.slice_bits < MAX_SLICES)
+        small.slice_bits++;
+    struct kernel_args args = {.count = (int64_t)p.rows * p.columns, .params.product = small};
+    queue->backend->counts.uses[FEATURE_SMALL_PRODUCTS]++;
+    return LAUNCH(queue, small_product, args,
+                  DIVIDE_UP(args.count, GROUP_THREADS >> small.slice_bits), p.out.span, p.left.span,
+                  p.right.span, p.bias);
+}
+
 /* cuBLAS is column-major, so it is asked for the transposed product: right first. */
 static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 {
     struct cuda *cuda = (struct cuda *)queue->backend;
+    if (is_small(queue, p))
+        return multiply_small(queue, p);
     struct kernel_args repeat_bias = {
         .count = (int64_t)p.rows * p.columns,
         .params.strided = {.rank = 2, .dims = {p.rows, p.columns}, .strides = {{0, 1}}}};

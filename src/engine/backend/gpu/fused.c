@@ -9,8 +9,6 @@ static struct fused_launch plan_launch(const struct fused_program *program, int6
         launch.row_bits++;
     launch.groups = (int32_t)DIVIDE_UP(rows, GROUP_THREADS >> launch.row_bits);
     for (int i = 0; i < program->step_count; i++) {
-        if (program->steps[i].kind == FUSED_LOAD)
-            launch.loaded |= 1 << program->steps[i].function;
         if (program->steps[i].kind == FUSED_REDUCE)
             launch.ends[launch.reductions++] = i;
     }

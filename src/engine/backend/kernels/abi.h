@@ -162,6 +162,13 @@ struct integer_matmul_params {
     int32_t rows, columns, depth;
 };
 
+/* The strides are from row to row, and then from column to column. */
+struct small_product_params {
+    int32_t columns, depth;
+    int32_t left_strides[2], right_strides[2], out_stride;
+    int32_t slice_bits; /* 2 to this power is how many threads share an element */
+};
+
 /* Bits of an optimizer's rule. With neither of the first two it is SGD. */
 enum {
     RULE_ADAM = 1,
@@ -207,6 +214,7 @@ union kernel_params {
     struct order_params order;
     struct fourier_params fourier;
     struct integer_matmul_params integer_matmul;
+    struct small_product_params product;
     struct optimizer_params optimizer;
     struct convolution_params convolution;
     struct attention_params attention;
@@ -250,6 +258,8 @@ struct kernel_args {
 #define BUFFER_PARAMETER(index) , GLOBAL char *buffer##index
 #define KERNEL(name)                                                                               \
     ENTRY void recurd_##name(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER))
+#define FEW_REGISTERS_KERNEL(name)                                                                 \
+    ENTRY FEW_REGISTERS void recurd_##name(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER))
 
 /* An unused or absent tensor has a null buffer. */
 #define TENSOR(type, index)                                                                        \

@@ -226,7 +226,7 @@ INLINE void weigh_tile(const struct attention_params *p, const struct attention_
     }
 }
 
-KERNEL(attention)
+FEW_REGISTERS_KERNEL(attention)
 {
     struct attention_params p = args.params.attention;
     struct attention_inputs in = ATTENTION_INPUTS;
@@ -327,7 +327,7 @@ INLINE void add_tile_gradients(const struct attention_params *p, const struct at
                           part ? douts : (to_keys ? queries : keys));
 }
 
-KERNEL(attention_gradient)
+FEW_REGISTERS_KERNEL(attention_gradient)
 {
     struct attention_params p = args.params.attention;
     struct attention_inputs in = ATTENTION_INPUTS;

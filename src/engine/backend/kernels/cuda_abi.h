@@ -1,10 +1,11 @@
-/* The kernels that only CUDA has: recurrent/tiled.cu and recurrent/persistent.cu. But for
- * recurrent_pack, each must be launched with all the groups that its work has. */
+/* The kernels that only CUDA has. But for recurrent_pack, each must be launched with all the groups
+ * that its work has. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 
+/* Of recurrent_tile, in rows and in units. */
 #define TILE 16
-#define TILED_KERNEL_LIST(X) X(recurrent_pack) X(recurrent_tile)
+#define CUDA_KERNEL_LIST(X) X(small_product) X(recurrent_pack) X(recurrent_tile)
 
 /* A persistent kernel is compiled for one cell, and for up to `size` units. */
 #define PERSISTENT_SIZE_STEP 32
@@ -15,9 +16,7 @@
 
 /* The weights of each thread of the largest LSTM that are in dynamic local memory, on the cards
  * that have so much. */
-#ifndef OVERFLOW_QUADS
-#define OVERFLOW_QUADS 10
-#endif
+#define OVERFLOW_QUADS 8
 #define OVERFLOW_BYTES (OVERFLOW_QUADS * 16 * PERSISTENT_THREADS(MAX_PERSISTENT_UNITS))
 #define ALLOWS_OVERFLOW(capability) ((capability) >= 70 && (capability) != 75)
 

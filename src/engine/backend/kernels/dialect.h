@@ -15,7 +15,8 @@
  *
  * A PRIVATE variable lasts from one body to the next, and PRIVATE_OF points to a thread's own.
  * FOR_THREADS is for the first `count` threads. QUICK_DIVIDE may err by 2 in the last place. The
- * launch gives the size of DYNAMIC_LOCAL memory. */
+ * launch gives the size of DYNAMIC_LOCAL memory. FEW_REGISTERS lets four groups of a kernel share a
+ * multiprocessor. */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -24,7 +25,7 @@
 #define GLOBAL __global
 #define LOCAL __local
 #define IN_LOCAL __local
-#define PREFETCH(address) ((void)(address))
+#define FEW_REGISTERS
 #define GROUP_ID ((int64_t)get_group_id(0))
 #define GROUP_COUNT ((int64_t)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
@@ -47,12 +48,12 @@
 #define CLAIM_FLAG(flag, value) (atomicCAS(flag, 0, value) == 0)
 #define FOR_EACH_THREAD(thread) for (int thread = threadIdx.x, once = 1; once; once = 0)
 #define ENTRY_WITH_THREADS(count) ENTRY __launch_bounds__(count)
+#define FEW_REGISTERS __launch_bounds__(GROUP_THREADS, 4)
 #define FOR_THREADS(thread, count)                                                                 \
     FOR_EACH_THREAD(thread)                                                                        \
         if (thread < (count))
 #define QUICK_DIVIDE __fdividef
 #define DYNAMIC_LOCAL(type, name, count) extern __shared__ type name[]
-#define PREFETCH(address) asm volatile("prefetch.global.L1 [%0];" ::"l"(address))
 #else
 #define INLINE static inline
 #define OUT_OF_LINE INLINE
@@ -68,11 +69,11 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_EACH_THREAD(thread) for (int thread = 0; (thread) < GROUP_THREADS; (thread)++)
 #define ENTRY_WITH_THREADS(count) ENTRY
+#define FEW_REGISTERS
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_THREADS(thread, count) for (int thread = 0; (thread) < (count); (thread)++)
 #define QUICK_DIVIDE(x, y) ((x) / (y))
 #define DYNAMIC_LOCAL(type, name, count) type name[count]
-#define PREFETCH(address) ((void)(address))
 #define UNROLLED
 #define PRIVATE(type, name, threads) type name[threads]
 #define PRIVATE_OF(name, thread) (&(name)[thread])
@@ -81,7 +82,7 @@
 #if defined(__OPENCL_VERSION__) || defined(__CUDACC__)
 #define UNROLLED _Pragma("unroll")
 #define PRIVATE(type, name, threads) type name[1]
-#define PRIVATE_OF(name, thread) ((void)(thread), (name))
+#define PRIVATE_OF(name, thread) ((name) + 0 * (thread))
 #endif
 #define QUAD_ALIGNED __attribute__((aligned(16)))
 

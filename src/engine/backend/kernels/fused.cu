@@ -155,12 +155,6 @@ KERNEL(fused)
                 for (int i = 0; row < args.count && column < p->width; i++, column += threads) {
                     struct element e = element_at(p, (uint32_t)(row * p->width + column), column,
                                                   PRIVATE_OF(registers, thread)->at[i]);
-#ifndef NOPF
-                    ROLLED
-                    for (int k = 0; pass == 0 && launch.loaded >> k; k++)
-                        if (launch.loaded >> k & 1)
-                            PREFETCH(address_of(tensors + k, &e));
-#endif
                     so_far = reduction_step(reduction, so_far,
                                             interpret(p, first, end, &e, tensors, total));
                 }

@@ -46,7 +46,6 @@ struct fused_program {
 struct fused_launch {
     int32_t groups;
     int32_t row_bits; /* 2 to this power is how many threads share a row */
-    int32_t loaded;   /* a bit for each tensor that is read */
     int32_t reductions, ends[FUSED_REDUCTIONS + 1]; /* the step of each, and then the step count */
 };
 

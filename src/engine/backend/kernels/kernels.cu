@@ -15,6 +15,7 @@
 #include "engine/backend/kernels/recurrent/weights.cu"
 #include "engine/backend/kernels/updates.cu"
 #ifndef __OPENCL_VERSION__
+#include "engine/backend/kernels/product.cu"
 #include "engine/backend/kernels/recurrent/persistent.cu"
 #include "engine/backend/kernels/recurrent/tiled.cu"
 #endif

@@ -50,7 +50,7 @@ static bool compare(struct backend *backend, struct backend *cpu,
  * a library to give it to the tensor cores. */
 static bool check_large_product(struct backend *backend, struct backend *cpu, struct error *error)
 {
-    struct test_graph_spec spec = {{INPUTS({"x", SHAPE(128, 128)}, {"kernel", SHAPE(128, 128)}),
+    struct test_graph_spec spec = {{INPUTS({"x", SHAPE(384, 128)}, {"kernel", SHAPE(128, 128)}),
                                     NODES(NODE("y", "dense", "x", "kernel")), NAMES("y")},
                                    NONE};
     struct test_graph test, expected;
@@ -150,6 +150,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_GRU] = "The library's GRU",
                                         [FEATURE_VIRTUAL_MEMORY] = "Virtual memory",
                                         [FEATURE_FUSED_OPTIMIZER] = "The fused optimizer",
+                                        [FEATURE_SMALL_PRODUCTS] = "The kernel for small products",
                                         [FEATURE_PERSISTENT] = "The persistent kernel",
                                         [FEATURE_TILED_STEPS] = "The tiled recurrent kernel",
                                         [FEATURE_CONVOLUTION] = "The library's convolution",
@@ -176,7 +177,8 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
     if (feature == FEATURE_VIRTUAL_MEMORY)
         return check_pages(backend, cpu, error) && check_basic(backend, cpu, compare, error);
     bool rounds = feature == FEATURE_BASIC || feature == FEATURE_TF32;
-    if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER) &&
+    if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER ||
+          feature == FEATURE_SMALL_PRODUCTS) &&
          !check_basic(backend, cpu, compare, error)) ||
         (rounds && !check_large_product(backend, cpu, error)))
         return false;

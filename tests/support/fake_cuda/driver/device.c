@@ -5,7 +5,7 @@
 #include "driver/driver.h"
 
 #define DRIVER_VERSION 12090
-#define MULTIPROCESSORS 4
+#define MULTIPROCESSORS 108
 
 #define REQUIRE_DEVICE(dev)                                                                        \
     SIM_REQUIRE((dev) >= 0 && (dev) < sim.device_count, CUDA_ERROR_INVALID_DEVICE,                 \

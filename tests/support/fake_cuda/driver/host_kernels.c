@@ -24,7 +24,7 @@ static const struct {
     const char *name;
     void (*run)(struct kernel_args args KERNEL_BUFFERS(BUFFER_PARAMETER));
     unsigned threads;
-} kernels[] = {KERNEL_LIST(KERNEL_ENTRY) TILED_KERNEL_LIST(KERNEL_ENTRY)
+} kernels[] = {KERNEL_LIST(KERNEL_ENTRY) CUDA_KERNEL_LIST(KERNEL_ENTRY)
                    PERSISTENT_KERNEL_LIST(PERSISTENT_ENTRY)};
 _Static_assert(sizeof kernels / sizeof *kernels <= 128, "sim.kernels_used has a place for each");
 

@@ -52,9 +52,6 @@ INLINE struct quad *weights_at(const struct persistent_row *r, struct persistent
                                int thread, int i)
 {
     int kept = 4 * CHUNKS(r->size) - OVERFLOW_OF(r->gates, r->size);
-#ifdef LOCALV
-    return i < kept ? &own->weights[i] : &r->overflow[i - kept + (r->p.units > 1000)];
-#endif
     return i < kept ? &own->weights[i]
                     : &r->overflow[(i - kept) * PERSISTENT_THREADS(r->size) + thread];
 }
@@ -307,10 +304,6 @@ INLINE void run_persistent(struct persistent_row *r, const struct persistent_ten
     }
 }
 
-#ifdef LOCALV
-#undef DYNAMIC_LOCAL
-#define DYNAMIC_LOCAL(a, b, c) a b[OVERFLOW_QUADS + 1]
-#endif
 // clang-format off
 #define PERSISTENT_KERNEL(kind, most)                                                              \
     ENTRY_WITH_THREADS(PERSISTENT_THREADS(most))                                                   \

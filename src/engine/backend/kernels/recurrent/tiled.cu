@@ -11,9 +11,7 @@
 
 #define TEAMS (GROUP_THREADS / 4)
 /* How many terms' factors a thread has asked for before it needs them. */
-#ifndef TERMS_AHEAD
 #define TERMS_AHEAD 6
-#endif
 /* Of quads, and a little longer than the threads need, so that its readers use all the banks. */
 #define EXCHANGE_ROW (GROUP_THREADS + 4)
 

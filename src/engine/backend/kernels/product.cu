@@ -1,0 +1,60 @@
+/* A small matrix product with its bias, which takes a library two or three launches. Each element's
+ * terms are shared out among some threads of a group. */
+#include "engine/backend/kernels/cuda_abi.h"
+#include "engine/backend/kernels/scalar.h"
+
+#define TERMS_AT_ONCE (2 * LOADS_AT_ONCE)
+
+INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int32_t left_stride,
+                       int32_t right_stride, int32_t count)
+{
+    float sum = 0.0f;
+    ROLLED
+    for (int32_t first = 0; first < count; first += TERMS_AT_ONCE) {
+        float a[TERMS_AT_ONCE], b[TERMS_AT_ONCE];
+        UNROLLED
+        for (int i = 0; i < TERMS_AT_ONCE; i++) {
+            a[i] = first + i < count ? left[(first + i) * left_stride] : 0.0f;
+            b[i] = first + i < count ? right[(first + i) * right_stride] : 0.0f;
+        }
+        UNROLLED
+        for (int i = 0; i < TERMS_AT_ONCE; i++)
+            sum += a[i] * b[i];
+    }
+    return sum;
+}
+
+/* Neighbouring threads read neighbours in `right`, whichever way it lies.
+ * out[rows, columns] | left, right, bias?[columns] */
+KERNEL(small_product)
+{
+    struct small_product_params p = args.params.product;
+    GLOBAL float *out = TENSOR(float, 0), *bias = TENSOR(float, 3);
+    LOCAL float partial[GROUP_THREADS];
+    int slices = 1 << p.slice_bits, elements = GROUP_THREADS >> p.slice_bits;
+    int along_terms = p.right_strides[0] == 1;
+    FOR_EACH_THREAD(thread) {
+        int slice = along_terms ? thread & (slices - 1) : thread / elements;
+        int own = along_terms ? thread >> p.slice_bits : thread & (elements - 1);
+        int32_t element = (int32_t)GROUP_ID * elements + own, row = element / p.columns;
+        partial[slice * elements + own] =
+            element < args.count && slice < p.depth
+                ? add_terms(TENSOR(float, 1) +
+                                (row * p.left_strides[0] + slice * p.left_strides[1]),
+                            TENSOR(float, 2) + (slice * p.right_strides[0] +
+                                                (element - row * p.columns) * p.right_strides[1]),
+                            slices * p.left_strides[1], slices * p.right_strides[0],
+                            (p.depth - slice + slices - 1) >> p.slice_bits)
+                : 0.0f;
+    }
+    BARRIER();
+    FOR_THREADS(own, elements) {
+        int32_t element = (int32_t)GROUP_ID * elements + own, row = element / p.columns;
+        int32_t column = element - row * p.columns;
+        float sum = bias ? bias[column] : 0.0f;
+        for (int slice = 0; slice < slices; slice++)
+            sum += partial[slice * elements + own];
+        if (element < args.count)
+            out[row * p.out_stride + column] = sum;
+    }
+}
