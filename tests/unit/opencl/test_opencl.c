@@ -146,7 +146,7 @@ static void start_spying(int failing_call, cl_int status)
 TEST(the_self_check_has_run_every_kernel_but_those_for_cuda)
 {
     for (int kernel = 0; kernel < OPENCL_KERNEL_COUNT; kernel++)
-        if ((cl->launches[kernel] == 0) != kernel == KERNEL_recurrent_weights)
+        if ((cl->launches[kernel] == 0) != (kernel == KERNEL_recurrent_weights))
             FAIL_TEST("%s was not launched", opencl_kernel_names[kernel]);
     assert_int_equal(cl->backend.speedups,
                      1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_DEVICE_METRICS);
