@@ -147,19 +147,19 @@ def _record(
 
 @contextlib.contextmanager
 def _unchanged(layer: Any) -> Iterator[None]:
-    """Takes back any loss or attribute that the block gives the layers, and then raises."""
+    """Raises if the block changes the layers, and takes back the tensors that it leaves in them."""
     before = [(each, dict(vars(each))) for each in layer._flatten_layers()]
     try:
         yield
     finally:
         has_changed = False
-        for each, attributes in before:
+        for each, then in before:
             now = vars(each)
-            has_changed |= bool(each._losses)
-            has_changed |= any(attributes.get(name, now) is not now[name] for name in now)
+            changed = [name for name in list(now) if then.get(name, now) is not now[name]]
+            has_changed |= bool(changed or each._losses)
             each._losses[:] = []
-            for name in now.keys() - attributes.keys():
-                del now[name]
-            now.update(attributes)
+            for name in changed:
+                if any(isinstance(x, Tensor) for x in tree.flatten(now[name])):
+                    now[name] = then.get(name)
     if has_changed:
         raise _NotRepeatableError

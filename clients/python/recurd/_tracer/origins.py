@@ -32,7 +32,8 @@ class Origin:
 
 def sampled_checksum(array: Array) -> int:
     """A checksum of some of its elements, which costs the same at any size."""
-    return zlib.crc32(array.flat[:: (array.size // _SAMPLED_ELEMENTS) | 1].tobytes())
+    elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return zlib.crc32(elements[:: (array.size // _SAMPLED_ELEMENTS) | 1].tobytes())
 
 
 def depend_on_chance(origins: Iterable[Origin]) -> bool:
