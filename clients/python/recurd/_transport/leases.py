@@ -123,7 +123,7 @@ class LeaseKeeper:
         deadline, waits = time.monotonic() + _CALL_TIMEOUT_SECONDS, backoff_delays()
         while self._dropped:
             if self._delete(self._dropped[-1]):
-                self._dropped.pop()
+                self.links.forget(self._dropped.pop())
             elif time.monotonic() < deadline and probe(self._transport.route).may_be_busy:
                 time.sleep(next(waits))
             else:
@@ -131,7 +131,6 @@ class LeaseKeeper:
 
     def _delete(self, workspace_id: str) -> bool:
         """False if it is worth trying again."""
-        self.links.forget(workspace_id)
         request = service_pb2.DeleteWorkspaceRequest(workspace_id=workspace_id)
         try:
             self._transport.delete_workspace.once(request, _CALL_TIMEOUT_SECONDS)

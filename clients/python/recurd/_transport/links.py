@@ -224,9 +224,13 @@ class Links:
             self.keep(workspace_id, link)
 
     def forget(self, workspace_id: str) -> None:
-        self._losses.pop(workspace_id, None)
+        """For a workspace that has been deleted, which also ends its link."""
         if link := self._idle.pop(workspace_id, None):
+            # gRPC does not free a call that is cancelled instead of being read to its end.
+            if link.has_ended():
+                link.outcome()
             link.close()
+        self._losses.pop(workspace_id, None)
 
     def sweep(self) -> bool:
         """Frees those that have ended. True if there may be others."""
