@@ -17,9 +17,9 @@
 #include <stdlib.h>
 
 /* Host memory that the libraries take as they load, 153 to 259 MiB in those that were measured, and
- * then for the context. The latter is an estimate. */
+ * then for the context and the self-check, after which an H100's worker has 570 MiB in all. */
 #define FIRST_ALLOWANCE_BYTES (384 * MIB)
-#define CONTEXT_HOST_BYTES (192 * MIB)
+#define CONTEXT_HOST_BYTES (448 * MIB)
 /* A sleeping thread takes tens of microseconds to wake, which is much of a small step. */
 #define POLL_MICROSECONDS 200
 
@@ -225,9 +225,6 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
 {
     int driver, count;
     struct gpu gpu;
-    /* Streams that share one of the card's queues wait for each other. It has 8 unless told. */
-    if (options.speedups >> FEATURE_STREAMS & 1)
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
     if (!load_driver(&cuda->api, &driver, options.diagnosis, error) ||
         !count_gpus(cuda, options.ordinal, &count, error) ||
         !read_gpu(cuda, options.ordinal, &gpu, error) ||
