@@ -14,9 +14,12 @@
  * CLAIM_FLAG sets a word only if it is 0, and is true in the one thread that has set it.
  *
  * A PRIVATE variable lasts from one body to the next, and PRIVATE_OF points to a thread's own.
- * FOR_THREADS is for the first `count` threads. QUICK_DIVIDE may err by 2 in the last place. The
- * launch gives the size of DYNAMIC_LOCAL memory. FEW_REGISTERS lets four groups of a kernel share a
- * multiprocessor. */
+ * FEW_REGISTERS lets four groups of a kernel share a multiprocessor.
+ *
+ * OpenCL lacks the rest. ENTRY_WITH_THREADS is for a kernel whose groups have another size, and
+ * FOR_ALL_THREADS is its FOR_EACH_THREAD. FOR_THREADS is for the first `count` threads.
+ * QUICK_DIVIDE may err by 2 in the last place. The launch gives the size of DYNAMIC_LOCAL memory.
+ */
 #if defined(__OPENCL_VERSION__)
 #define INLINE static inline
 #define OUT_OF_LINE static
@@ -52,6 +55,7 @@
 #define FOR_THREADS(thread, count)                                                                 \
     FOR_EACH_THREAD(thread)                                                                        \
         if (thread < (count))
+#define FOR_ALL_THREADS(thread, count) FOR_EACH_THREAD(thread)
 #define QUICK_DIVIDE __fdividef
 #define DYNAMIC_LOCAL(type, name, count) extern __shared__ type name[]
 #else
@@ -72,6 +76,7 @@
 #define FEW_REGISTERS
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define FOR_THREADS(thread, count) for (int thread = 0; (thread) < (count); (thread)++)
+#define FOR_ALL_THREADS FOR_THREADS
 #define QUICK_DIVIDE(x, y) ((x) / (y))
 #define DYNAMIC_LOCAL(type, name, count) type name[count]
 #define UNROLLED

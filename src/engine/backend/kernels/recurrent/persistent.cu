@@ -63,9 +63,8 @@ INLINE void load_weights(const struct persistent_row *r, struct persistent_threa
 {
     int units = r->p.units, across = forward ? r->size : r->size / 4;
     int first = thread / across * CHUNKS(r->size), place = thread % across;
-    /* The overflow comes first, while there are registers to pass it through. */
     UNROLLED
-    for (int i = CHUNKS(r->size) * 4 - 1; i >= 0; i--) {
+    for (int i = 0; i < CHUNKS(r->size) * 4; i++) {
         int row = forward ? 4 * first + i : first + i / 4;
         int column = forward ? place : 4 * place + i % 4;
         const GLOBAL float *from = matrix + (row * r->gates * units + column);
@@ -141,7 +140,7 @@ INLINE void advance_unit(const struct persistent_row *r, struct persistent_threa
 INLINE void run_forward(const struct persistent_row *r, struct persistent_thread *threads,
                         const GLOBAL float *matrix, const GLOBAL float *bias, int saves)
 {
-    FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+    FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
         struct persistent_thread *own = PRIVATE_OF(threads, thread);
         fetch_forward(r, own, thread, 0);
         own->bias = thread % r->size < r->p.units
@@ -154,7 +153,7 @@ INLINE void run_forward(const struct persistent_row *r, struct persistent_thread
     ROLLED
     for (int32_t iteration = 0; iteration < r->length; iteration++) {
         BARRIER();
-        FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+        FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
             struct persistent_thread *own = PRIVATE_OF(threads, thread);
             r->staged[thread] = own->next[0] + own->bias;
             fetch_forward(r, own, thread, iteration + 1);
@@ -205,7 +204,7 @@ INLINE void undo_unit(const struct persistent_row *r, struct persistent_thread *
 INLINE void run_backward(const struct persistent_row *r, struct persistent_thread *threads,
                          const GLOBAL float *matrix, GLOBAL float *dbias)
 {
-    FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+    FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
         struct persistent_thread *own = PRIVATE_OF(threads, thread);
         fetch_backward(r, own, thread, r->length - 1);
         load_weights(r, own, thread, matrix, 0);
@@ -214,7 +213,7 @@ INLINE void run_backward(const struct persistent_row *r, struct persistent_threa
     ROLLED
     for (int32_t iteration = r->length - 1;; iteration--) {
         BARRIER();
-        FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+        FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
             struct persistent_thread *own = PRIVATE_OF(threads, thread);
             r->staged[thread] = own->next[0];
             if (thread < (STAGED_ROWS - 4) * r->size)
@@ -229,7 +228,7 @@ INLINE void run_backward(const struct persistent_row *r, struct persistent_threa
         FOR_THREADS(unit, r->p.units)
             undo_unit(r, PRIVATE_OF(threads, unit), unit, iteration);
     }
-    FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+    FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
         struct persistent_thread *own = PRIVATE_OF(threads, thread);
         if (thread < r->p.units)
             own->state.hidden = whole_gradient(r, own, thread);
@@ -263,7 +262,7 @@ INLINE void run_row(struct persistent_row *r, const struct persistent_tensors *t
     r->records = t->records + (int64_t)row * r->p.steps * record;
     r->sequence = t->sequence ? t->sequence + state * r->p.steps : t->sequence;
     r->factors = t->factors ? t->factors + (int64_t)state * r->gates : t->factors;
-    FOR_THREADS(thread, PERSISTENT_THREADS(r->size)) {
+    FOR_ALL_THREADS(thread, PERSISTENT_THREADS(r->size)) {
         struct persistent_thread *own = PRIVATE_OF(threads, thread);
         own->next[0] = own->next[1] = 0.0f;
         own->state.hidden = t->first[0] && thread < units ? t->first[0][state + thread] : 0.0f;
@@ -296,7 +295,7 @@ INLINE void run_persistent(struct persistent_row *r, const struct persistent_ten
         return;
     }
     int32_t threads = PERSISTENT_THREADS(r->size), count = r->gates * r->p.units * r->p.units;
-    FOR_THREADS(thread, threads) {
+    FOR_ALL_THREADS(thread, threads) {
         ROLLED
         for (int32_t i = (int32_t)(GROUP_ID - r->p.batch) * threads + thread; i < count;
              i += (int32_t)(GROUP_COUNT - r->p.batch) * threads)

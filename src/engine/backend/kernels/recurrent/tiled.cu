@@ -10,8 +10,8 @@
 #include "engine/backend/kernels/recurrent/gates.h"
 
 #define TEAMS (GROUP_THREADS / 4)
-/* How many terms' factors a thread has asked for before it needs them. */
-#define TERMS_AHEAD 6
+/* A thread multiplies the factors of so many terms while those of as many more are on their way. */
+#define TERMS_AHEAD 2
 /* Of quads, and a little longer than the threads need, so that its readers use all the banks. */
 #define EXCHANGE_ROW (GROUP_THREADS + 4)
 
@@ -124,31 +124,53 @@ INLINE void read_unit(struct cell_params c, const struct tile_tensors *t, struct
         own->bias = t->totals[state];
 }
 
-/* `left` and `right` are at the first of the thread's terms, which are `stride`s apart. */
-INLINE void multiply_terms(struct tile_thread *own, const GLOBAL struct quad *left,
-                           const GLOBAL struct quad *right, int left_stride, int right_stride,
-                           int terms)
+/* One side's factors of a thread's `count` terms, which are `stride` quads apart. */
+struct factors {
+    const GLOBAL struct quad *first;
+    int stride, count;
+};
+
+struct loaded_factors {
+    struct quad at[TERMS_AHEAD][2];
+};
+
+INLINE struct loaded_factors load_factors(struct factors side, int first)
 {
-    struct quad rows[TERMS_AHEAD][2], columns[TERMS_AHEAD][2];
-    ROLLED
-    for (int first = -TERMS_AHEAD; first < terms; first += TERMS_AHEAD) {
+    const struct quad zeros = {{0.0f, 0.0f, 0.0f, 0.0f}};
+    struct loaded_factors loaded;
+    UNROLLED
+    for (int i = 0; i < TERMS_AHEAD; i++) {
+        int is_inside = first + i < side.count;
+        const GLOBAL struct quad *term = side.first + (is_inside ? first + i : 0) * side.stride;
+        loaded.at[i][0] = is_inside ? term[0] : zeros;
+        loaded.at[i][1] = is_inside ? term[2] : zeros;
+    }
+    return loaded;
+}
+
+INLINE void add_products(struct tile_thread *own, const struct loaded_factors *rows,
+                         const struct loaded_factors *columns)
+{
+    UNROLLED
+    for (int term = 0; term < TERMS_AHEAD; term++) {
         UNROLLED
-        for (int slot = 0; slot < TERMS_AHEAD; slot++) {
-            if (first >= 0 && first + slot < terms) {
-                UNROLLED
-                for (int i = 0; i < 64; i++)
-                    own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] +=
-                        rows[slot][i / 32].at[i / 8 % 4] * columns[slot][i / 4 % 2].at[i % 4];
-            }
-            if (first + slot + TERMS_AHEAD < terms) {
-                rows[slot][0] = left[0];
-                rows[slot][1] = left[2];
-                columns[slot][0] = right[0];
-                columns[slot][1] = right[2];
-            }
-            left += left_stride;
-            right += right_stride;
-        }
+        for (int i = 0; i < 64; i++)
+            own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] +=
+                rows->at[term][i / 32].at[i / 8 % 4] * columns->at[term][i / 4 % 2].at[i % 4];
+    }
+}
+
+INLINE void multiply_terms(struct tile_thread *own, struct factors left, struct factors right)
+{
+    struct loaded_factors rows = load_factors(left, 0), columns = load_factors(right, 0);
+    ROLLED
+    for (int first = 0; first < left.count; first += 2 * TERMS_AHEAD) {
+        struct loaded_factors next_rows = load_factors(left, first + TERMS_AHEAD);
+        struct loaded_factors next_columns = load_factors(right, first + TERMS_AHEAD);
+        add_products(own, &rows, &columns);
+        rows = load_factors(left, first + 2 * TERMS_AHEAD);
+        columns = load_factors(right, first + 2 * TERMS_AHEAD);
+        add_products(own, &next_rows, &next_columns);
     }
 }
 
@@ -161,11 +183,12 @@ INLINE void multiply_tile(struct cell_params c, const struct tile_tensors *t,
     UNROLLED
     for (int i = 0; i < 64; i++)
         own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] = 0.0f;
-    int32_t left = ((own->row / TILE * padded + slice) * feeds + gate % feeds) * quads;
-    int32_t right = ((own->unit / TILE * padded + slice) * gates + gate) * quads;
-    multiply_terms(own, t->feed + left + thread / 2 % 2, t->matrix + right + thread % 2,
-                   slices * feeds * quads, slices * gates * quads,
-                   slice < slices ? (c.layer.units - slice + slices - 1) / slices : 0);
+    int32_t row_term = ((own->row / TILE * padded + slice) * feeds + gate % feeds) * quads;
+    int32_t column_term = ((own->unit / TILE * padded + slice) * gates + gate) * quads;
+    int count = slice < slices ? (c.layer.units - slice + slices - 1) / slices : 0;
+    struct factors left = {t->feed + row_term + thread / 2 % 2, slices * feeds * quads, count};
+    struct factors right = {t->matrix + column_term + thread % 2, slices * gates * quads, count};
+    multiply_terms(own, left, right);
 }
 
 /* Adds up the teams' sums for one row and unit. */
