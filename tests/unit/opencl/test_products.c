@@ -119,7 +119,7 @@ static int plant(const char *mistake)
     struct matrix m = make_matrix(1, 40, 1, false, 0, 1);
     struct span next = {m.gpu.span.buffer, sizeof(float)};
     if (strcmp(mistake, "race") == 0)
-        LAUNCH(&queue, assign, (struct kernel_args){.count = 39}, 0, next, {0}, m.gpu.span);
+        LAUNCH(&queue, unary, (struct kernel_args){.count = 39}, 0, next, m.gpu.span);
     else
         LAUNCH(&queue, fill, (struct kernel_args){.count = 40}, 0, next);
     cl->backend.wait(&cl->backend, NULL, &error);

@@ -44,10 +44,11 @@ void plan_fast_cells(struct pass *pass, struct recurrent_call *call)
             pass->transposed = take_saved(call, (size_t)p.units * pass->width);
         return;
     }
-    pass->packed = take_scratch(call, (size_t)packed_floats(p));
+    pass->packed = take_scratch(call, (size_t)packed_floats(p) + TILE_SLACK_FLOATS);
     pass->state = take_scratch(call, 2 * states);
     for (int i = 0; i < 2; i++)
-        pass->feeds[i] = take_scratch(call, (size_t)tile_count(p) * TILE * TILE * p.gates);
+        pass->feeds[i] =
+            take_scratch(call, (size_t)tile_count(p) * TILE * TILE * p.gates + TILE_SLACK_FLOATS);
     if (!pass->forward)
         pass->totals = take_scratch(call, 4 * states);
 }

@@ -10,8 +10,6 @@
 #include "engine/backend/kernels/recurrent/gates.h"
 
 #define TEAMS (GROUP_THREADS / 4)
-/* A thread multiplies the factors of so many terms while those of as many more are on their way. */
-#define TERMS_AHEAD 2
 /* Of quads, and a little longer than the threads need, so that its readers use all the banks. */
 #define EXCHANGE_ROW (GROUP_THREADS + 4)
 
@@ -124,71 +122,76 @@ INLINE void read_unit(struct cell_params c, const struct tile_tensors *t, struct
         own->bias = t->totals[state];
 }
 
-/* One side's factors of a thread's `count` terms, which are `stride` quads apart. */
-struct factors {
-    const GLOBAL struct quad *first;
-    int stride, count;
+/* The factors of two of a thread's terms. */
+struct factor_pairs {
+    struct quad rows[2][2], columns[2][2];
 };
 
-struct loaded_factors {
-    struct quad at[TERMS_AHEAD][2];
+/* Where those of its next terms are, and how many quads lie from one term to the next. */
+struct term_cursor {
+    const GLOBAL struct quad *rows, *columns;
+    int row_stride, column_stride, count;
 };
 
-INLINE struct loaded_factors load_factors(struct factors side, int first)
-{
-    const struct quad zeros = {{0.0f, 0.0f, 0.0f, 0.0f}};
-    struct loaded_factors loaded;
-    UNROLLED
-    for (int i = 0; i < TERMS_AHEAD; i++) {
-        int is_inside = first + i < side.count;
-        const GLOBAL struct quad *term = side.first + (is_inside ? first + i : 0) * side.stride;
-        loaded.at[i][0] = is_inside ? term[0] : zeros;
-        loaded.at[i][1] = is_inside ? term[2] : zeros;
-    }
-    return loaded;
-}
-
-INLINE void add_products(struct tile_thread *own, const struct loaded_factors *rows,
-                         const struct loaded_factors *columns)
-{
-    UNROLLED
-    for (int term = 0; term < TERMS_AHEAD; term++) {
-        UNROLLED
-        for (int i = 0; i < 64; i++)
-            own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] +=
-                rows->at[term][i / 32].at[i / 8 % 4] * columns->at[term][i / 4 % 2].at[i % 4];
-    }
-}
-
-INLINE void multiply_terms(struct tile_thread *own, struct factors left, struct factors right)
-{
-    struct loaded_factors rows = load_factors(left, 0), columns = load_factors(right, 0);
-    ROLLED
-    for (int first = 0; first < left.count; first += 2 * TERMS_AHEAD) {
-        struct loaded_factors next_rows = load_factors(left, first + TERMS_AHEAD);
-        struct loaded_factors next_columns = load_factors(right, first + TERMS_AHEAD);
-        add_products(own, &rows, &columns);
-        rows = load_factors(left, first + 2 * TERMS_AHEAD);
-        columns = load_factors(right, first + 2 * TERMS_AHEAD);
-        add_products(own, &next_rows, &next_columns);
-    }
-}
-
-INLINE void multiply_tile(struct cell_params c, const struct tile_tensors *t,
-                          struct tile_thread *own, int thread)
+INLINE struct term_cursor first_terms(struct cell_params c, const struct tile_tensors *t,
+                                      const struct tile_thread *own, int thread)
 {
     int gates = c.layer.gates, feeds = feed_count(c, t->factors != 0), quads = TILE / 4;
     int gate = thread / 4 % gates, slice = thread / 4 / gates, slices = TEAMS / gates;
     int32_t padded = padded_units(c.layer);
+    int32_t row = (own->row / TILE * padded + slice) * feeds + (feeds > 1 ? gate : 0);
+    int32_t column = (own->unit / TILE * padded + slice) * gates + gate;
+    struct term_cursor at = {t->feed + (row * quads + thread / 2 % 2),
+                             t->matrix + (column * quads + thread % 2), slices * feeds * quads,
+                             slices * gates * quads,
+                             slice < slices ? (c.layer.units - slice + slices - 1) / slices : 0};
+    return at;
+}
+
+/* It may read beyond the last term, by up to TILE_SLACK_FLOATS. */
+INLINE struct factor_pairs load_terms(struct term_cursor *at)
+{
+    struct factor_pairs loaded;
+    UNROLLED
+    for (int i = 0; i < 2; i++, at->rows += at->row_stride, at->columns += at->column_stride) {
+        loaded.rows[i][0] = at->rows[0];
+        loaded.rows[i][1] = at->rows[2];
+        loaded.columns[i][0] = at->columns[0];
+        loaded.columns[i][1] = at->columns[2];
+    }
+    return loaded;
+}
+
+INLINE void add_terms_to_sums(struct tile_thread *own, const struct factor_pairs *f, int count)
+{
+    UNROLLED
+    for (int term = 0; term < 2 && term < count; term++) {
+        UNROLLED
+        for (int i = 0; i < 64; i++)
+            own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] +=
+                f->rows[term][i / 32].at[i / 8 % 4] * f->columns[term][i / 4 % 2].at[i % 4];
+    }
+}
+
+/* Two terms are multiplied while the factors of the next two are on their way. */
+INLINE void multiply_tile(struct cell_params c, const struct tile_tensors *t,
+                          struct tile_thread *own, int thread)
+{
+    struct term_cursor at = first_terms(c, t, own, thread);
+    struct factor_pairs even = load_terms(&at), odd = load_terms(&at);
+    read_unit(c, t, own);
     UNROLLED
     for (int i = 0; i < 64; i++)
         own->sums[i / 32][i / 8 % 4][i / 4 % 2].at[i % 4] = 0.0f;
-    int32_t row_term = ((own->row / TILE * padded + slice) * feeds + gate % feeds) * quads;
-    int32_t column_term = ((own->unit / TILE * padded + slice) * gates + gate) * quads;
-    int count = slice < slices ? (c.layer.units - slice + slices - 1) / slices : 0;
-    struct factors left = {t->feed + row_term + thread / 2 % 2, slices * feeds * quads, count};
-    struct factors right = {t->matrix + column_term + thread % 2, slices * gates * quads, count};
-    multiply_terms(own, left, right);
+    ROLLED
+    for (; at.count > 4; at.count -= 4) {
+        add_terms_to_sums(own, &even, 2);
+        even = load_terms(&at);
+        add_terms_to_sums(own, &odd, 2);
+        odd = load_terms(&at);
+    }
+    add_terms_to_sums(own, &even, at.count);
+    add_terms_to_sums(own, &odd, at.count - 2);
 }
 
 /* Adds up the teams' sums for one row and unit. */
@@ -275,36 +278,27 @@ INLINE void apply_gates(struct cell_params c, const struct tile_tensors *t, stru
                 is_inside ? own->product.at[i] : 0.0f;
 }
 
-/* The tensors are those of struct tile_tensors. Going backward, step -1 only carries the gradient
- * to the first state. */
-KERNEL(recurrent_tile)
+/* The cell and its number of gates are constants once this is inlined. */
+INLINE void run_tile(struct cell_params c, int cell, int gates, const struct tile_tensors *t,
+                     IN_LOCAL struct quad *exchange)
 {
-    LOCAL struct quad exchange[8 * EXCHANGE_ROW];
     PRIVATE(struct tile_thread, threads, GROUP_THREADS);
-    struct cell_params c = args.params.recurrent.cell;
-    struct tile_tensors t = {TENSOR(float, 0),
-                             TENSOR(float, 1),
-                             TENSOR(float, 2),
-                             TENSOR(int32_t, 3),
-                             TENSOR(float, 4),
-                             TENSOR(struct quad, 5),
-                             TENSOR(struct quad, 6),
-                             TENSOR(float, 7),
-                             {TENSOR(float, 8), TENSOR(float, 9)},
-                             {TENSOR(float, 10), TENSOR(float, 11)},
-                             TENSOR(struct quad, 12)};
-    int32_t across = padded_units(c.layer) / TILE, group = (int32_t)GROUP_ID;
+    c.layer.cell = cell;
+    c.layer.gates = gates;
+    uint32_t across = (uint32_t)padded_units(c.layer) / TILE, group = (uint32_t)GROUP_ID;
     FOR_EACH_THREAD(thread) {
         /* The bits of `thread` are, from the highest, those of sums' indices and of a team's. */
         struct tile_thread *own = PRIVATE_OF(threads, thread);
-        own->row = group / across * TILE + thread / 128 * 8 + thread / 8 % 2 * 4 + thread / 32 % 4;
-        own->unit = group % across * TILE + thread / 16 % 2 * 8 + thread % 8;
-        read_unit(c, &t, own);
-        if (t.feed)
-            multiply_tile(c, &t, own, thread);
+        own->row = (int32_t)(group / across) * TILE + thread / 128 * 8 + thread / 8 % 2 * 4 +
+                   thread / 32 % 4;
+        own->unit = (int32_t)(group % across) * TILE + thread / 16 % 2 * 8 + thread % 8;
+        if (t->feed)
+            multiply_tile(c, t, own, thread);
+        else
+            read_unit(c, t, own);
     }
     UNROLLED
-    for (int half = 0; t.feed && half < 2; half++) {
+    for (int half = 0; t->feed && half < 2; half++) {
         FOR_EACH_THREAD(thread) {
             UNROLLED
             for (int i = 0; i < 8; i++)
@@ -312,18 +306,33 @@ KERNEL(recurrent_tile)
                     PRIVATE_OF(threads, thread)->sums[half][i / 2][i % 2];
         }
         BARRIER();
-        FOR_EACH_THREAD(thread) {
-            struct tile_thread *own = PRIVATE_OF(threads, thread);
-            if (thread / 128 == half && c.layer.gates == 4)
-                gather_product(4, exchange, own, thread);
-            else if (thread / 128 == half && c.layer.gates == 3)
-                gather_product(3, exchange, own, thread);
-            else if (thread / 128 == half)
-                gather_product(1, exchange, own, thread);
-        }
+        FOR_EACH_THREAD(thread)
+            if (thread / 128 == half)
+                gather_product(gates, exchange, PRIVATE_OF(threads, thread), thread);
         if (half == 0)
             BARRIER();
     }
     FOR_EACH_THREAD(thread)
-        apply_gates(c, &t, PRIVATE_OF(threads, thread));
+        apply_gates(c, t, PRIVATE_OF(threads, thread));
+}
+
+/* The tensors are those of struct tile_tensors. Going backward, step -1 only carries the gradient
+ * to the first state. */
+KERNEL(recurrent_tile)
+{
+    LOCAL struct quad exchange[8 * EXCHANGE_ROW];
+    struct cell_params c = args.params.recurrent.cell;
+    // clang-format off
+    struct tile_tensors t = {
+        TENSOR(float, 0), TENSOR(float, 1), TENSOR(float, 2), TENSOR(int32_t, 3), TENSOR(float, 4),
+        TENSOR(struct quad, 5), TENSOR(struct quad, 6), TENSOR(float, 7),
+        {TENSOR(float, 8), TENSOR(float, 9)}, {TENSOR(float, 10), TENSOR(float, 11)},
+        TENSOR(struct quad, 12)};
+    // clang-format on
+    if (c.layer.cell == CELL_LSTM)
+        run_tile(c, CELL_LSTM, 4, &t, exchange);
+    else if (c.layer.cell == CELL_GRU)
+        run_tile(c, CELL_GRU, 3, &t, exchange);
+    else
+        run_tile(c, CELL_SIMPLE, 1, &t, exchange);
 }
