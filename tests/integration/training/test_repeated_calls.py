@@ -92,6 +92,18 @@ def test_a_call_follows_settings_weights_and_arguments(connection):
     assert as_with_no_shortcut(program) > 4 * ROUNDS
 
 
+def test_a_call_follows_keras_own_epsilon(connection):
+    model = recurd.Sequential([recurd.Input((1,)), layers.Normalization(mean=0.0, variance=0.0)])
+    x, usual = np.ones((1, 1), "float32"), recurd.config.epsilon()
+    try:
+        for epsilon in (0.5, 0.25):
+            recurd.config.set_epsilon(epsilon)
+            for _ in range(ROUNDS):
+                assert model(x).numpy() == model.predict_on_batch(x) == 1 / epsilon
+    finally:
+        recurd.config.set_epsilon(usual)
+
+
 def test_the_users_code_runs_at_every_call_and_its_layers_are_replayed(connection):
     class Decoder(recurd.Model):
         def __init__(self):
@@ -162,6 +174,7 @@ def test_an_optimizers_updates_follow_its_settings_and_weights(make, connection)
             lambda: setattr(optimizer, "weight_decay", 0.5),
             lambda: setattr(a, "constraint", recurd.constraints.NonNeg()),
             lambda: optimizer.iterations.assign(1),
+            lambda: setattr(b, "overwrite_with_gradient", True),
         ]
         for change in changes:
             change()

@@ -5,11 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from keras.src import layers, models
+from keras.src.backend import config
 from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.metrics import MeanMetricWrapper
 from keras.src.utils.tracking import Tracker
 
 from keras_recurd.src.patching import replaces
+from recurd._tracer.context import invalidate_graphs
+
+
+@replaces("set_epsilon", config)
+@replaces("set_floatx", config)
+@replaces("set_image_data_format", config)
+def _set_default(original: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Keras's code reads these as it runs, and `Dependencies` does not follow that code."""
+    original(*args, **kwargs)
+    invalidate_graphs()
 
 
 @replaces("__setattr__", LossFunctionWrapper, MeanMetricWrapper)

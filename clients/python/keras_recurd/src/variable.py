@@ -129,7 +129,8 @@ class Variable(KerasVariable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in ("_regularizer", "_constraint") and getattr(self.storage, "placement", None):
+        is_setting = name in ("_regularizer", "_constraint", "_overwrite_with_gradient")
+        if is_setting and getattr(self.storage, "placement", None):
             invalidate_graphs()
 
     @property

@@ -82,9 +82,10 @@ class Placement:
             for name in names:
                 del self._variables[name]
             raise
+        # First, so that no graph goes on using the old copies after an interrupt.
+        _moves += 1
         for name, variable in zip(names, moved.values()):
             variable.bind(self, name)
-        _moves += 1
 
     def write(self, values: Mapping[str, Array]) -> None:
         """Also in a workspace that was lost, which can be used again once all its weights are."""
