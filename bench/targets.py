@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bench.training import Result
 
 CPU_SPEEDS = {"stateful": 3.5, "mlp": 2, "mlp-once": 1, "gru": 3.5, "bilstm": 2.4, "music": 1.5}
-CUDA_SPEEDS = {"stateful": 3, "mlp": 3, "gru": 1.5, "bilstm": 1.5, "music": 1}
+CUDA_SPEEDS = {"stateful": 3, "mlp": 3, "gru": 3, "bilstm": 3, "music": 1}
 
 
 @dataclass(frozen=True)

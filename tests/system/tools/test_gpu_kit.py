@@ -191,5 +191,5 @@ def test_the_tools_get_programs_that_run_and_a_missing_one_is_named(kit, tmp_pat
         assert "| memcheck | FAILED | 0 | Cannot run compute-sanitizer" in run.summary
     shutil.copy(tmp_path / "ncu", tmp_path / "compute-sanitizer")
     run = run_on_fake_cuda(kit, tmp_path, "sanitize", PATH=path)
-    assert list(run.results.values()) == ["passed"] * 4, run.summary
+    assert list(run.results.values()) == ["passed"] * 5, run.summary
     assert "| gemm<1, 2> | 1 | 9.0 |\n| recurd_fill | 2 | 3.5 |\n| All | 3 | 12.5 |" in run.summary

@@ -14,7 +14,7 @@ from kit.steps import ROOT, Stage
 # Each has its function, and its seconds.
 STAGES = {
     "smoke": (stages.smoke, 120),
-    "bench": (stages.bench, 180),
+    "bench": (stages.bench, 300),
     "tests": (stages.tests, 180),
     "sanitize": (stages.sanitize, 180),
 }

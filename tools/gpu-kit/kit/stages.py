@@ -87,18 +87,24 @@ def smoke(stage: Stage) -> None:
     stage.run("recurrent layers", "bin/test_recurrent", stage.device, seconds=25)
 
 
+def _benchmark(stage: Stage, step: str, title: str, *flags: str) -> None:
+    outcome = stage.python(step, "-m", "bench", "--repeats", "3", *flags)
+    tables = [line for line in outcome.output.splitlines() if line[:1] in "|" or "Device:" in line]
+    stage.report.add_section(title, "\n".join(tables))
+    if outcome.has_passed:
+        outcome.row.remark = ""
+
+
 def bench(stage: Stage) -> None:
-    """each workload against PyTorch, with its defaults and with TF32 off"""
-    flags = ["--device", stage.device, "--repeats", "3"]
+    """each workload against PyTorch, and many small jobs at once"""
+    flags = ["--device", stage.device]
     if stage.device != "opencl":
         flags += ["--suites", "training", "--peers", "pytorch-defaults", "pytorch"]
     if stage.report.is_fake:
         flags += ["--peer-device", "cpu", "--workloads", *FAKE_CUDA_WORKLOADS]
-    outcome = stage.python("workloads", "-m", "bench", *flags)
-    tables = [line for line in outcome.output.splitlines() if line[:1] in "|" or "Device:" in line]
-    stage.report.add_section("Benchmark", "\n".join(tables))
-    if outcome.has_passed:
-        outcome.row.remark = ""
+    _benchmark(stage, "workloads", "Benchmark", *flags)
+    if stage.device == "cuda" and not stage.report.is_fake:
+        _benchmark(stage, "crowd", "Many small jobs", "--device", "cuda", "--suites", "crowd")
 
 
 def _pytest(stage: Stage, step: str, *flags: str, seconds: float = float("inf")) -> None:
@@ -131,12 +137,14 @@ def _kernel_times(output: str) -> str:
 
 
 def sanitize(stage: Stage) -> None:
-    """compute-sanitizer on the recurrent kernels, and a profile of one step"""
+    """compute-sanitizer on recurd's kernels, and a profile of one step"""
     common = ["--error-exitcode", "1", "--report-api-errors", "no", "--print-limit", "20"]
     common += ["--target-processes", "application-only", "--kernel-name", "kns=recurd_"]
     for tool in ("memcheck", "racecheck", "synccheck"):
         sample = ["bin/test_recurrent", "cuda", "100000", "5"]
         stage.run(tool, "compute-sanitizer", "--tool", tool, *common, *sample, seconds=45)
+    others = ["--tool", "racecheck", *common, "bin/test_backends", "cuda", "600", "9"]
+    stage.run("racecheck of the rest", "compute-sanitizer", *others, seconds=60)
     # The GPU's clocks are left as they are.
     flags = ["--clock-control", "none", "--cache-control", "none", "--csv", "--print-units", "base"]
     flags += ["--target-processes", "application-only", "--metrics", "gpu__time_duration.sum"]

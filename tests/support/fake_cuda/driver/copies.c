@@ -94,6 +94,14 @@ static CUresult use_host(struct sim_work *work, struct sim_access range, bool *p
     return CUDA_SUCCESS;
 }
 
+/* A real driver captures a pageable copy without a word, and uses that address at every launch. */
+static bool is_captured_wrongly(int stream)
+{
+    if (sim_is_capturing(stream))
+        sim_violation("a pageable copy is captured, and its memory may not outlast the graph");
+    return sim_is_capturing(stream);
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
                            CUstream hStream)
 {
@@ -108,9 +116,8 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     void *to = sim_use(&work, "the destination", dstDevice, ByteCount, SIM_WRITES);
     if (!to || use_host(&work, host_range(srcHost, ByteCount, SIM_READS), &pinned))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult error = pinned ? CUDA_SUCCESS : sim_forbid_in_capture(stream, "a pageable copy");
-    if (error)
-        return error;
+    if (!pinned && is_captured_wrongly(stream))
+        return CUDA_SUCCESS;
 
     size_t job_bytes = sizeof(struct copy) + (pinned ? 0 : ByteCount);
     struct copy *copy = sim_calloc(job_bytes);
@@ -135,13 +142,12 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCoun
     const void *from = sim_use(&work, "the source", srcDevice, ByteCount, SIM_READS);
     if (!from || use_host(&work, host_range(dstHost, ByteCount, SIM_WRITES), &pinned))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult error = pinned ? CUDA_SUCCESS : sim_forbid_in_capture(stream, "a pageable copy");
-    if (error)
-        return error;
+    if (!pinned && is_captured_wrongly(stream))
+        return CUDA_SUCCESS;
 
     struct copy *copy = sim_calloc(sizeof *copy);
     *copy = (struct copy){.to = dstHost, .from = from, .bytes = ByteCount};
-    error = sim_submit(stream, &work, copy, sizeof *copy);
+    CUresult error = sim_submit(stream, &work, copy, sizeof *copy);
     if (!pinned) {
         struct sim_clock clock = sim_stream_clock(stream);
         sim_finish(&clock);

@@ -98,7 +98,8 @@ TEST(some_calls_invalidate_a_capture)
     begin();
     assert_invalidates(cuMemAlloc(&other, 4), buffer);
     begin();
-    assert_invalidates(cuMemcpyHtoDAsync(buffer, &(float){1}, 4, stream), buffer);
+    assert_refused(cuMemcpyHtoDAsync(buffer, &(float){1}, 4, stream), CUDA_SUCCESS, "pageable");
+    OK(cuGraphExecDestroy(end()));
     OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     device_floats(NULL, 1);
     assert_invalidates(cuCtxSynchronize(), buffer);
