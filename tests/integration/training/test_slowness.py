@@ -125,7 +125,7 @@ def test_nothing_is_said_of_a_users_own_cell(connection, capsys):
         (lambda: SimpleRNN(4), None),
     ],
 )
-def test_a_layer_that_leaves_cudnn_is_named_once(connection, device, capsys, make, phrase):
+def test_a_layer_on_the_general_kernels_is_named_once(connection, device, capsys, make, phrase):
     model = model_of(make())
     for _ in range(2):
         model.fit(X, Y, verbose=0)
@@ -134,7 +134,7 @@ def test_a_layer_that_leaves_cudnn_is_named_once(connection, device, capsys, mak
         assert not lines
         return
     (line,) = lines
-    assert "memory" in line and "instead of cuDNN" in line and phrase in line
+    assert "memory" in line and "general kernels" in line and phrase in line
     job = submit(model, np.repeat(X, 8, 0), np.repeat(Y, 8, 0), epochs=1_000_000)
     try:
         next(job.follow_steps(first_step=8))

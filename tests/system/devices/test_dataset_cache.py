@@ -45,7 +45,7 @@ def test_a_copy_is_on_the_ledger_and_changes_no_result(make_daemon, cuda_device)
 @pytest.mark.fake_cuda
 @pytest.mark.dev_only
 def test_a_running_jobs_copy_gives_way(make_daemon):
-    daemon = make_daemon("--host-memory", "640M", device="fake_cuda").start()
+    daemon = make_daemon("--host-memory", "896M", device="fake_cuda").start()
     connection = daemon.connect()
     job = new_model().submit(X, Y, batch_size=32, epochs=1_000_000, name="job", verbose=0)
     wait_until(lambda: staging_bytes(connection) > X.nbytes, "the job has a copy")

@@ -111,10 +111,10 @@ def resident_bytes(pid):
 
 
 def test_auto_gives_the_cpu_the_whole_of_a_budget_that_the_libraries_would_fill(make_daemon):
-    large = fake_cuda_settings(HOST_MEMORY=500 * MIB)
-    flags = ["--device", "auto", "--host-memory", "600M"]
+    large = fake_cuda_settings(HOST_MEMORY=700 * MIB)
+    flags = ["--device", "auto", "--host-memory", "860M"]
     daemon = make_daemon(*flags, device="fake_cuda", environment=large).start()
-    with pytest.warns(recurd.DeviceWarning, match="Using the CPU.*libraries have taken 5"):
+    with pytest.warns(recurd.DeviceWarning, match="Using the CPU.*libraries have taken 7"):
         connection = daemon.connect()
         assert_trains()
     assert ledger(connection)["host", "processes"] == 64 * MIB

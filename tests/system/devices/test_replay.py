@@ -78,12 +78,13 @@ def test_such_a_loop_asks_the_driver_for_nothing(make_daemon, tmp_path):
     losses += [model.train_on_batch(x, y) for _ in range(20)]
     assert not faults.exists() and losses[-1] < losses[0]
     with pytest.raises(recurd.AbortedError):
-        model.train_on_batch(x[:5], y[:5])
+        model.fit(x[:6], y[:6], batch_size=2, verbose=0)
 
 
 def train_long_sequences(steps):
     recurd.utils.set_random_seed(0)
-    model = recurd.Sequential([recurd.Input((steps, 1)), SimpleRNN(130), Dense(1)])
+    # On the general kernels, which launch twice for each time step.
+    model = recurd.Sequential([recurd.Input((steps, 1)), SimpleRNN(130, "softsign"), Dense(1)])
     model.compile("sgd", "mse")
     model.fit(*small_data(4, (steps, 1)), batch_size=1, shuffle=False, verbose=0)
     return model

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
-#define BECAUSE "runs on recurd's own kernels instead of cuDNN, which is often slower, because "
+#define BECAUSE "runs on recurd's general kernels, which are slower than its others or cuDNN, because "
 
 const char *cuda_explain_fallback(const struct backend *backend,
                                   const struct instruction *instruction)
@@ -20,7 +20,7 @@ const char *cuda_explain_fallback(const struct backend *backend,
         return BECAUSE "of its activations. Use activation=\"tanh\" and "
                        "recurrent_activation=\"sigmoid\".";
     if (form.has_recurrent_dropout)
-        return BECAUSE "it has recurrent_dropout. Use dropout instead.";
+        return BECAUSE "it has recurrent_dropout, and is large. Use dropout instead.";
     if (form.masked && form.has_cell)
         return BECAUSE "it has a mask, and its last cell state is read. Do without one of those, "
                        "or use a GRU.";
