@@ -21,9 +21,9 @@ def new_model():
     return model
 
 
-def fit():
+def fit(*data):
     model = new_model()
-    model.fit(X, Y, batch_size=32, epochs=2, verbose=0)
+    model.fit(*data, batch_size=32, epochs=2, verbose=0)
     return model
 
 
@@ -33,12 +33,13 @@ def staging_bytes(connection):
 
 def test_a_copy_is_on_the_ledger_and_changes_no_result(make_daemon, cuda_device):
     connection = make_daemon(device=cuda_device).start().connect()
-    model = fit()
+    stored = recurd.data.upload(X.copy()), recurd.data.upload(Y.copy())
+    model = fit(*stored)
     assert X.nbytes < staging_bytes(connection) < X.nbytes + MIB
     weights = model.get_weights()
 
     make_daemon().start().connect()
-    for found, expected in zip(weights, fit().get_weights(), strict=True):
+    for found, expected in zip(weights, fit(X, Y).get_weights(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
