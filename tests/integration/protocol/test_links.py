@@ -5,6 +5,8 @@ import fcntl
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 
 import grpc
@@ -12,8 +14,9 @@ import numpy as np
 import pytest
 
 import recurd
-from harness import idle_ledger, ledger, wait_for_ledger, wait_until
+from harness import TIMEOUT_SECONDS, idle_ledger, ledger, wait_for_ledger, wait_until
 from raw_link import END, FIRST_REQUEST, PREDICT, READ, REQUEST, RawLink, ask_for_link, present
+from recurd._transport.links import Link
 from recurd._transport.rpc import Transport
 from recurd.v1.stream_pb2 import Command, TrainRequest
 from small_models import small_data, small_model
@@ -76,6 +79,38 @@ def test_a_local_fit_stores_only_what_the_daemon_expands(make_daemon):
     assert not daemon.datasets()
     model.fit(windows, windows, 500, verbose=0)
     assert daemon.datasets()
+
+
+def test_a_client_that_misses_the_end_of_its_link_applies_each_step_once(make_daemon, monkeypatch):
+    connection = make_daemon().start().connect()
+    monkeypatch.setattr(Link, "is_closing", False)
+    monkeypatch.setattr(Link, "has_ended", lambda link: False)
+    model, (x, y) = small_model(), small_data(4)
+    for _ in range(2):
+        model.train_on_batch(x, y)
+        before = [model.predict_on_batch(x) for _ in range(2)]
+        wait_until(lambda: connection.status().streams == 0, "the link has ended")
+        np.testing.assert_array_equal(model.predict_on_batch(x), before[0])
+        wait_until(lambda: connection.status().streams == 0, "the link has ended")
+    assert int(model.optimizer.iterations) == 2
+
+
+SIDECAR = """
+import sys, numpy as np, recurd
+connection = recurd.connect(sys.argv[1])
+model = recurd.Sequential([recurd.Input((1,)), recurd.layers.Dense(1)])
+model.set_weights([np.full((1, 1), 2), np.ones(1)])
+print(model.predict(np.ones((1, 1)), verbose=0).item(), connection.links.has_opened)
+"""
+
+
+@pytest.mark.as_root
+@pytest.mark.dev_only
+def test_a_container_needs_only_the_socket(daemon):
+    apart = ["unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "sh", "-c"]
+    script = 'mount -t tmpfs none /dev/shm && mount -t tmpfs none "$0" && exec "$@"'
+    command = [*apart, script, daemon.state_dir, sys.executable, "-c", SIDECAR, daemon.address]
+    assert subprocess.check_output(command, text=True, timeout=TIMEOUT_SECONDS) == "3.0 True\n"
 
 
 def test_a_link_carries_one_call_after_another(daemon, wire):
