@@ -50,6 +50,7 @@ struct link {
     uint64_t ends_at;     /* unless it is streaming; monotonic microseconds, like the next two */
     uint64_t reported_at; /* to the server, which then renews the lease */
     uint64_t moved_at;    /* the last response was sent or read */
+    uint64_t drops_seen;  /* the worker's `workspaces_dropped` */
     bool has_served, yields, waits;
     /* Of the last call. */
     uint64_t requests, credit, responses, responses_read;
@@ -282,12 +283,22 @@ static bool has_unread_responses(const struct link *link)
            !*link_region_flag(&link->slots, FLAG_ALL_IS_READ);
 }
 
+/* The link would keep its lease, and so have it counted among the workspaces in memory. */
+static bool was_parked(struct link *link)
+{
+    struct worker *worker = link->worker;
+    if (!link->has_served || link->drops_seen == worker->workspaces_dropped)
+        return false;
+    link->drops_seen = worker->workspaces_dropped;
+    return !loaded_workspace_find(worker, link->id);
+}
+
 int links_run(struct worker *worker)
 {
     uint64_t now = worker->links ? monotonic_microseconds() : 0, next = UINT64_MAX;
     for (struct link **place = &worker->links; *place;) {
         struct link *link = *place;
-        if (link->state == LINK_IDLE && now >= link->ends_at)
+        if (link->state == LINK_IDLE && (now >= link->ends_at || was_parked(link)))
             begin_closing(link, NULL);
         if (link->state == LINK_CLOSING && (now >= link->ends_at || !has_unread_responses(link))) {
             remove_link(place);

@@ -13,6 +13,7 @@ struct worker {
     struct backend *backend; /* the selection's */
     struct device_report report;
     struct loaded_workspace *loaded_workspaces;
+    uint64_t workspaces_dropped;
     struct stream *streams; /* oldest first */
     struct link *links;
     uint64_t polls_links_from; /* monotonic microseconds */

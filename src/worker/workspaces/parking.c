@@ -64,6 +64,7 @@ bool loaded_workspace_park_later(struct worker *worker, struct loaded_workspace 
 
 void loaded_workspace_drop(struct worker *worker, struct loaded_workspace *loaded)
 {
+    worker->workspaces_dropped++;
     struct error reason;
     error_set(&reason, ERROR_CANCELLED, NULL, "The workspace was deleted");
     save_cancel(worker, loaded, &reason);

@@ -363,8 +363,9 @@ static int test_sample(struct backend *backend, struct error *error)
         cmocka_unit_test_prestate(a_sample_of_layers_matches_the_reference, backend),
         cmocka_unit_test_prestate(every_fast_kernel_matches_the_reference, backend)};
     /* The self-check would take a sanitizer too long. */
-    backend->speedups = backend->speedups_wanted & (1u << FEATURE_SMALL_PRODUCTS |
-                        1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS);
+    backend->speedups =
+        backend->speedups_wanted &
+        (1u << FEATURE_SMALL_PRODUCTS | 1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS);
     if (!has_feature(backend, FEATURE_PERSISTENT))
         cmocka_set_skip_filter(tests[1].name);
     int failures = cmocka_run_group_tests_name(backend->name, tests, NULL, NULL);

@@ -3,7 +3,8 @@
 #include "base/log.h"
 #include "engine/backend/cuda/recurrent_cudnn.h"
 
-#define BECAUSE "runs on recurd's general kernels, which are slower than its others or cuDNN, because "
+#define BECAUSE                                                                                    \
+    "runs on recurd's general kernels, which are slower than its others or cuDNN, because "
 
 const char *cuda_explain_fallback(const struct backend *backend,
                                   const struct instruction *instruction)
