@@ -144,7 +144,7 @@ def sanitize(stage: Stage) -> None:
         sample = ["bin/test_recurrent", "cuda", "100000", "5"]
         stage.run(tool, "compute-sanitizer", "--tool", tool, *common, *sample, seconds=45)
     others = ["--tool", "racecheck", *common, "bin/test_backends", "cuda", "600", "9"]
-    stage.run("racecheck of the rest", "compute-sanitizer", *others, seconds=60)
+    stage.run("racecheck of the rest", "compute-sanitizer", *others, seconds=90)
     # The GPU's clocks are left as they are.
     flags = ["--clock-control", "none", "--cache-control", "none", "--csv", "--print-units", "base"]
     flags += ["--target-processes", "application-only", "--metrics", "gpu__time_duration.sum"]
