@@ -293,12 +293,20 @@ static bool was_parked(struct link *link)
     return !loaded_workspace_find(worker, link->id);
 }
 
+/* What came during a long step has not been read yet, and its client is not to blame. */
+static bool has_unread_signals(const struct link *link)
+{
+    char first;
+    return recv(link->socket, &first, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
+}
+
 int links_run(struct worker *worker)
 {
     uint64_t now = worker->links ? monotonic_microseconds() : 0, next = UINT64_MAX;
     for (struct link **place = &worker->links; *place;) {
         struct link *link = *place;
-        if (link->state == LINK_IDLE && (now >= link->ends_at || was_parked(link)))
+        if (link->state == LINK_IDLE &&
+            ((now >= link->ends_at && !has_unread_signals(link)) || was_parked(link)))
             begin_closing(link, NULL);
         if (link->state == LINK_CLOSING && (now >= link->ends_at || !has_unread_responses(link))) {
             remove_link(place);
@@ -311,7 +319,7 @@ int links_run(struct worker *worker)
             next = LESSER(next, link->state == LINK_IDLE ? link->ends_at : now + LOOK_MICROSECONDS);
         place = &link->next;
     }
-    return next == UINT64_MAX ? -1 : (int)DIVIDE_UP(next - now, 1000);
+    return next == UINT64_MAX ? -1 : (int)DIVIDE_UP(GREATER(next, now) - now, 1000);
 }
 
 bool links_poll(struct worker *worker)
@@ -389,7 +397,8 @@ static void yield(struct link *link)
     if (link->state == LINK_IDLE && link->has_served)
         begin_closing(link, NULL);
     if (link->state != LINK_STREAMING || link->responses - link->responses_read < REPLY_SLOTS ||
-        monotonic_microseconds() - link->moved_at < STALLED_MICROSECONDS)
+        monotonic_microseconds() - link->moved_at < STALLED_MICROSECONDS ||
+        has_unread_signals(link))
         return;
     struct error error;
     error_set(&error, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -24,6 +25,7 @@ from wire import (
     MAX_MESSAGE_BYTES,
     Adder,
     Code,
+    Learner,
     Wire,
     declaration,
     floats,
@@ -330,3 +332,24 @@ def test_a_client_that_rewrites_its_region_harms_only_itself(make_daemon):
         assert Code.OK in codes and Code.INTERNAL not in codes
         assert wire.call("GetStatus").devices[0].worker_pid == worker
         wait_until(lambda: streams(wire) == 0, "every link is gone")
+
+
+@pytest.mark.fake_cuda
+@pytest.mark.dev_only
+def test_a_call_that_comes_during_another_models_long_step_is_served(make_daemon, tmp_path):
+    stall = tmp_path / "stall"
+    environment = {"RECURD_FAKE_CUDA_STALL_FILE": str(stall)}
+    daemon = make_daemon("--without", "streams", device="fake_cuda", environment=environment)
+    with Wire(daemon.start().address) as wire:
+        adder, learner = Adder(wire), Learner(wire)
+        slow = wire.stream(learner.id)
+        slow.send(learner.learn(np.ones(2)))
+        slow.receive_until(lambda response: response.applied.step == 2)
+        with RawLink(daemon, wire, adder.id) as link:
+            stall.touch()
+            slow.send(learner.learn(np.ones(1)))
+            wait_until(stall.read_text, "the step has begun")
+            link.send(adder.add([3]))
+            time.sleep(2.1)  # A new link's time for its first call runs out meanwhile.
+            stall.unlink()
+            assert outputs(link.finish()) == [3]
