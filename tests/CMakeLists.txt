@@ -44,7 +44,7 @@ target_link_options(test_loop_failures PRIVATE LINKER:--wrap=pool_array)
 target_link_options(test_convolution_loops PRIVATE LINKER:--wrap=hoist)
 test_program(unit/worker/test_scheduler.c ../src/worker/scheduling/scheduler.c ../src/wire/names.c)
 target_link_libraries(test_scheduler PRIVATE recurd_client)
-target_link_options(test_scheduler PRIVATE LINKER:--wrap=clock_gettime)
+target_link_options(test_scheduler PRIVATE LINKER:--wrap=clock_gettime,--wrap=ppoll)
 cpu_test(scheduler test_scheduler)
 add_subdirectory(unit/grpc)
 

@@ -3,6 +3,7 @@
 #include "worker/server_channel.h"
 
 #include <assert.h>
+#include <poll.h>
 
 /* Long enough that refilling the caches for another model is a small part of it. */
 #define SLICE_MICROSECONDS 20000
@@ -294,7 +295,6 @@ static bool give_turn(struct scheduler *scheduler)
     scheduler->turn_ended_at = monotonic_microseconds();
     uint64_t took = scheduler->turn_ended_at - started;
     charge(share, scheduler->current, took);
-    scheduler->owed_microseconds -= LESSER(scheduler->owed_microseconds, took);
     if (scheduler->current) {
         task->is_asleep = !is_busy;
         task->is_running = scheduler->poll_steps && task->runner;
@@ -311,12 +311,25 @@ static bool is_feeding(const struct scheduler *scheduler)
            scheduler->turn_ended_at < scheduler->current_until;
 }
 
+/* False if the device is running no steps. */
+static bool pause_for_device(const struct scheduler *scheduler)
+{
+    int64_t pause = scheduler_pause(scheduler);
+    if (pause >= 0)
+        ppoll(NULL, 0, &(struct timespec){.tv_nsec = pause * 1000}, NULL);
+    return pause >= 0;
+}
+
+/* Time that is owed also goes to steps on the device, since a call would leave their stream unfed.
+ */
 void scheduler_run(struct scheduler *scheduler)
 {
-    bool is_busy = give_turn(scheduler);
-    while (is_busy && (scheduler->owed_microseconds > 0 || is_feeding(scheduler)))
-        is_busy = give_turn(scheduler);
+    uint64_t owed_until = monotonic_microseconds() + scheduler->owed_microseconds;
     scheduler->owed_microseconds = 0;
+    for (bool goes_on = true; goes_on;)
+        goes_on = give_turn(scheduler)
+                      ? is_feeding(scheduler) || scheduler->turn_ended_at < owed_until
+                      : monotonic_microseconds() < owed_until && pause_for_device(scheduler);
 }
 
 void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t microseconds)
@@ -325,10 +338,15 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     catch_up(&share->clock, scheduler->least_clock);
     charge(share, NULL, microseconds);
     share->called_at = monotonic_microseconds();
+    /* The worker was not idle, so those whose steps were running do not pay for it too. */
+    if (scheduler->idle_since)
+        scheduler->idle_since = LESSER(scheduler->idle_since + microseconds, share->called_at);
     const struct task *next = least_served(scheduler);
-    const struct device_share *rival = next ? next->share : least_served_running(scheduler);
+    const struct device_share *rival = least_served_running(scheduler);
+    if (next && (!rival || next->share->clock < rival->clock))
+        rival = next->share;
     if (!rival)
         scheduler->least_clock = GREATER(scheduler->least_clock, share->clock);
     else if (share->clock > rival->clock + CALL_ADVANCE_MICROSECONDS)
-        scheduler->owed_microseconds = microseconds;
+        scheduler->owed_microseconds += microseconds;
 }

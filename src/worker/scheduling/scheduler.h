@@ -12,8 +12,8 @@
  *
  * where V is the highest clock at which any user has been chosen. The same holds for T within a
  * user. New work therefore goes first, but only briefly. Unary calls run at once, and are added to
- * U afterwards. Once they have put a user 100 ms ahead of the next task's user, the tasks get as
- * much time as each further call takes, before any other call is read.
+ * U afterwards. Once they have put a user 100 ms ahead of a user with work to do, the tasks get as
+ * much time as each further call takes, before any more calls are read.
  *
  * On a device whose streams overlap, the worker does not wait for one task's steps. The task sleeps
  * until the oldest has ended, and turns last 0.2 ms. Time in which the worker has nothing to do is

@@ -3,6 +3,7 @@
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
 
+#include <poll.h>
 #include <time.h>
 
 #define DEPTH 4
@@ -53,6 +54,16 @@ static void pass_time(uint64_t microseconds)
             }
         }
     }
+}
+
+int __wrap_ppoll(struct pollfd *files, nfds_t count, const struct timespec *limit, // NOLINT
+                 const sigset_t *signals);
+int __wrap_ppoll(struct pollfd *files, nfds_t count, const struct timespec *limit, // NOLINT
+                 const sigset_t *signals)
+{
+    (void)files, (void)count, (void)signals;
+    pass_time((uint64_t)limit->tv_nsec / 1000 + 1);
+    return 0;
 }
 
 static struct step_progress poll_steps(struct runner *runner)
@@ -156,6 +167,24 @@ TEST(a_long_step_is_charged_and_is_not_spun_on)
     assert_true(sim.polls < RUN_MICROSECONDS / 500);
 }
 
+/* The worker feeds no stream during a call, and answers one on every link before it goes on. */
+TEST(long_calls_leave_half_of_the_time_to_another_users_steps)
+{
+    const uint64_t call_microseconds = 10000;
+    for (int links = 1; links <= 8; links *= 8) {
+        begin(1);
+        add_tasks(1, 1, 100);
+        for (uint64_t end = sim.now + RUN_MICROSECONDS; sim.now < end;) {
+            for (int i = 0; i < links; i++) {
+                pass_time(call_microseconds);
+                scheduler_charge_call(&sim.scheduler, 2, call_microseconds);
+            }
+            scheduler_run(&sim.scheduler);
+        }
+        assert_between(work_of(1), 45, 55);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -163,6 +192,7 @@ int main(void)
         cmocka_unit_test(a_host_that_cannot_keep_up_feeds_all_alike),
         cmocka_unit_test(more_streams_buy_no_more_of_a_full_device),
         cmocka_unit_test(a_long_step_is_charged_and_is_not_spun_on),
+        cmocka_unit_test(long_calls_leave_half_of_the_time_to_another_users_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
