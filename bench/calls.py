@@ -15,7 +15,7 @@ from bench.contender import Contender
 from bench.daemon import running_daemon
 from bench.framework import Target
 from bench.targets import Figure
-from bench.training import TOLERANCE, Result, noting_failure
+from bench.training import Result, noting_failure, tolerance_of
 
 LOCAL, OVER_TCP, FROM_C, ONNX = "recurd", "recurd over TCP", "recurd-c", "onnx-runtime"
 OURS = (LOCAL, OVER_TCP, FROM_C)
@@ -27,7 +27,7 @@ MOST_EXTRA_MICROSECONDS = 50
 Row = dict[str, Result]
 
 
-def _race(work: Work, contenders: Mapping[str, Contender], repeats: int) -> Row:
+def _race(device: str, work: Work, contenders: Mapping[str, Contender], repeats: int) -> Row:
     """The first round compiles and is not timed. Its numbers are compared with recurd's."""
     row, ours = {name: Result(name) for name in contenders}, None
     for name, contender in contenders.items():
@@ -40,7 +40,7 @@ def _race(work: Work, contenders: Mapping[str, Contender], repeats: int) -> Row:
                 ours = theirs
             elif ours is not None:
                 row[name].difference = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
-                row[name].tolerance = 0 if name in OURS else TOLERANCE
+                row[name].tolerance = 0 if name in OURS else tolerance_of(name, device)
     for seed in range(1, repeats + 1):
         for name, result in row.items():
             if result.error is None:
@@ -94,6 +94,6 @@ def run_calls(
             print(f"{name} is {version}", file=sys.stderr)
         print(f"\n{report.calls_header(list(contenders))}", flush=True)
         for name, work in works.items():
-            row = rows[name] = _race(work, contenders, repeats)
+            row = rows[name] = _race(device, work, contenders, repeats)
             print(report.calls_row(name, list(map(row.get, contenders)), speed(row)), flush=True)
         return rows

@@ -40,6 +40,10 @@ class Result:
         return self.error is None and (self.difference is None or self.difference <= self.tolerance)
 
 
+def tolerance_of(framework: str, device: str) -> float:
+    return TF32_TOLERANCE if (framework, device) == ("pytorch-defaults", "cuda") else TOLERANCE
+
+
 def difference(ours: Outcome, theirs: Outcome) -> float:
     """The larger relative difference, of the losses or of the predictions. NaN if either is."""
     loss = abs(ours.loss - theirs.loss) / abs(theirs.loss)
@@ -112,8 +116,7 @@ def compare(
         for framework in ["recurd", *peers]:
             contender = stack.enter_context(contextlib.closing(Contender(framework)))
             own_device = device if framework.startswith("recurd") else peer_device or device
-            rounds = framework == "pytorch-defaults" and own_device == "cuda"
-            loading = Result(framework, tolerance=TF32_TOLERANCE if rounds else TOLERANCE)
+            loading = Result(framework, tolerance=tolerance_of(framework, own_device))
             with noting_failure(loading):
                 loading.framework = contender.load(Target(own_device, address))
             for name in workloads:

@@ -77,8 +77,11 @@ static bool place_fence(struct backend *backend, void *fence, struct error *erro
 static bool wait_for(struct backend *backend, void *fence, struct error *error)
 {
     struct cuda *cuda = (struct cuda *)backend;
-    if (!fence)
-        return DRIVER(cuda, error, cuStreamSynchronize, cuda->compute);
+    if (!fence && !place_fence(backend, cuda->drained, error)) {
+        cuda->api.cuStreamSynchronize(cuda->compute);
+        return false;
+    }
+    fence = fence ? fence : cuda->drained;
     uint64_t started = monotonic_microseconds();
     do {
         CUresult state = cuda->api.cuEventQuery(fence);
@@ -99,6 +102,8 @@ static void close_cuda(struct backend *backend)
     cuda_close_streams(cuda);
     if (cuda->module)
         api->cuModuleUnload(cuda->module);
+    if (cuda->drained)
+        api->cuEventDestroy(cuda->drained);
     if (cuda->uploaded)
         api->cuEventDestroy(cuda->uploaded);
     if (cuda->transfer)
@@ -261,6 +266,7 @@ static bool open_queues(struct cuda *cuda, struct error *error)
         DRIVER(cuda, error, cuCtxSetCurrent, cuda->context) &&
         DRIVER(cuda, error, cuStreamCreate, &cuda->transfer, CU_STREAM_NON_BLOCKING) &&
         DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) &&
+        create_fence(&cuda->backend, &cuda->drained, error) &&
         DRIVER(cuda, error, cuModuleLoadData, &cuda->module, recurd_fatbin);
     for (int i = 0; ok && i < CUDA_KERNEL_COUNT; i++)
         ok = DRIVER(cuda, error, cuModuleGetFunction, &cuda->kernels[i], cuda->module, names[i]);

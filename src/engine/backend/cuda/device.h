@@ -33,6 +33,7 @@ struct cuda {
     cudnnHandle_t cudnn; /* likewise */
     CUstream transfer;   /* uploads have a stream of their own, to overlap arithmetic */
     CUevent uploaded, handed_over;
+    void *drained; /* the fence with which all of a stream is waited for */
     CUmodule module;
     CUfunction kernels[CUDA_KERNEL_COUNT];
     cublasHandle_t cublas;
