@@ -16,7 +16,6 @@ struct step_buffers {
     struct backend *backend;
     struct budget *budget;
     void *fence;
-    bool has_ended;  /* the step is known to have passed it */
     uint8_t *memory; /* pinned: the four parts below */
     size_t bytes;
     uint64_t serial; /* of that memory, which no other has; never 0 once fitted */
@@ -28,6 +27,7 @@ struct step_buffers {
     struct arena device_inputs;
     struct summing summing;    /* set before each step; fitting clears it */
     bool wants_gradient_stats; /* likewise */
+    bool has_ended;            /* the step is known to have passed its fence */
 };
 
 /* What a step runs on, beside its buffers. */

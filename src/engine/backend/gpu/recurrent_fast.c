@@ -29,7 +29,7 @@ enum cell_kernels choose_kernels(const struct backend *backend, struct recurrent
 
 static int64_t packed_floats(struct recurrent_params p)
 {
-    int64_t padded = ROUND_UP(p.units, TILE);
+    int64_t padded = ROUND_UP((int64_t)p.units, TILE);
     return padded * padded * p.gates;
 }
 

@@ -1,5 +1,6 @@
 #include "engine/backend/gpu/updates.h"
 
+#include <assert.h>
 #include <string.h>
 
 static bool launch_updates(struct gpu_queue *queue)
@@ -70,12 +71,13 @@ static bool launch_list(struct gpu_queue *queue, enum kernel kernel)
 static void add_to_list(struct pending_updates *list, struct span halt, struct span tensor,
                         int64_t elements)
 {
+    assert(list->count >= 0 && list->count + 1 < KERNEL_TENSORS);
     if (list->count == 0)
         list->args = (struct kernel_args){0};
     list->tensors[0] = halt;
     list->tensors[++list->count] = tensor;
     list->args.table.list.counts[list->count] = (int32_t)elements;
-    list->args.count += DIVIDE_UP(elements, (int64_t)LISTED_PER_GROUP);
+    list->args.count += DIVIDE_UP(elements, LISTED_PER_GROUP);
 }
 
 bool queue_check(struct gpu_queue *queue, const struct instruction *check,

@@ -231,7 +231,7 @@ struct tensor_group {
     int32_t shifts[MAX_GROUPED_TENSORS][OPTIMIZER_HALT];
 };
 
-#define LISTED_PER_GROUP (4 * GROUP_THREADS)
+#define LISTED_PER_GROUP 1024
 
 /* Tensors that one launch checks or assigns, by their numbers. */
 struct tensor_list {

@@ -6,7 +6,7 @@
 /* Of recurrent_tile, in rows and in units. */
 #define TILE 16
 /* It reads so far beyond the end of a packed matrix or feed: four terms for each of its teams. */
-#define TILE_SLACK_FLOATS (4 * 64 * TILE)
+#define TILE_SLACK_FLOATS 4096
 #define CUDA_KERNEL_LIST(X) X(small_product) X(recurrent_pack) X(recurrent_tile)
 
 /* A persistent kernel is compiled for one cell, and for up to `size` units. */

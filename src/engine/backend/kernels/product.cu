@@ -3,6 +3,9 @@
 #include "engine/backend/kernels/cuda_abi.h"
 #include "engine/backend/kernels/scalar.h"
 
+/* Offsets fit in 32 bits, which saves a GPU registers and instructions. */
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
+
 #define TERMS_AT_ONCE (2 * LOADS_AT_ONCE)
 
 INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int32_t left_stride,
@@ -58,3 +61,4 @@ KERNEL(small_product)
             out[row * p.out_stride + column] = sum;
     }
 }
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -7,6 +7,9 @@
 #include "engine/backend/kernels/cuda_abi.h"
 #include "engine/backend/kernels/recurrent_record.h"
 
+/* Offsets fit in 32 bits, which saves a GPU registers and instructions. */
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
+
 #define MAX_BLOCKS (LSTM_PREVIOUS_HIDDEN + 1)
 /* Those that the backward pass reads. */
 #define SAVED_BLOCKS 5
@@ -143,4 +146,5 @@ INLINE void store_bias_gradient(int cell, int units, GLOBAL float *dbias, int el
         dbias[(cell == CELL_GRU && element == GRU_TERM ? CANDIDATE : element) * units] = gradient;
 }
 
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
 #endif

@@ -7,6 +7,9 @@
  * A row's dropout factors are the same at every step, so they are multiplied into its copy of U. */
 #include "engine/backend/kernels/recurrent/gates.h"
 
+/* Offsets fit in 32 bits, which saves a GPU registers and instructions. */
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
+
 /* How many quads of the vector a thread multiplies. */
 #define CHUNKS(size) ((size) / 16)
 /* What the second stage reads of a step, in rows of `size`: its record's blocks, and then this. */
@@ -325,3 +328,4 @@ INLINE void run_persistent(struct persistent_row *r, const struct persistent_ten
 #define GRU_GATES 3
 #define SIMPLE_GATES 1
 PERSISTENT_KERNEL_LIST(PERSISTENT_KERNEL)
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

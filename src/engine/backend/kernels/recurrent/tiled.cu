@@ -9,6 +9,9 @@
  * Four threads, a team, have 8 by 8 sums each. The teams share out the gates and the terms. */
 #include "engine/backend/kernels/recurrent/gates.h"
 
+/* Offsets fit in 32 bits, which saves a GPU registers and instructions. */
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
+
 #define TEAMS (GROUP_THREADS / 4)
 /* Of quads, and a little longer than the threads need, so that its readers use all the banks. */
 #define EXCHANGE_ROW (GROUP_THREADS + 4)
@@ -16,9 +19,9 @@
 struct tile_thread {
     struct quad sums[2][4][2]; /* rows in two quads, by columns in two quads */
     /* The rest is of the one row and unit whose gates the thread applies. */
-    int32_t row, unit;
     struct quad product, factors;
     struct quad bias; /* going backward, its gradient so far */
+    int32_t row, unit;
     float read[SAVED_BLOCKS], doutput;
     struct unit_state state;
     int is_active;
@@ -336,3 +339,4 @@ KERNEL(recurrent_tile)
     else
         run_tile(c, CELL_SIMPLE, 1, &t, exchange);
 }
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
