@@ -92,6 +92,15 @@ def test_a_call_follows_settings_weights_and_arguments(connection):
     assert as_with_no_shortcut(program) > 4 * ROUNDS
 
 
+def test_a_layer_with_a_copy_of_anothers_attributes_has_its_own_settings(connection):
+    first, x = layers.ReLU(), np.full((1, 1), 3.0)
+    for _ in range(ROUNDS):
+        first(x)
+    second = layers.ReLU()
+    vars(second).update(vars(first), max_value=1.0)
+    assert (first(x).numpy(), second(x).numpy()) == (3, 1)
+
+
 def test_a_call_follows_keras_own_epsilon(connection):
     model = recurd.Sequential([recurd.Input((1,)), layers.Normalization(mean=0.0, variance=0.0)])
     x, usual = np.ones((1, 1), "float32"), recurd.config.epsilon()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Hashable, Sequence, Set
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -36,6 +37,7 @@ class Recordings(Generic[_Recorded]):
         self._recorded: dict[Hashable, _Recorded | None] = {}
         self._seen: set[Hashable] = set()
         self._dependencies: Dependencies | None = None
+        self._owner: Callable[[], object] = lambda: None
         self._revision = 0
         self._calls_to_skip: float = 1
         self._next_skip = 0
@@ -58,6 +60,8 @@ class Recordings(Generic[_Recorded]):
 
     def _watches(self, owner: object) -> bool:
         if self._dependencies:
+            if self._owner() is not owner:
+                return False  # It was given another object's attributes, and with them these.
             if self._revision == revision() and not self._dependencies.have_changed():
                 return True
             self._dependencies, self._recorded, self._seen = None, {}, set()
@@ -70,6 +74,7 @@ class Recordings(Generic[_Recorded]):
         # What it objects to is in the user's code.
         with contextlib.suppress(InvalidArgumentError):
             if not (found := Dependencies([owner], self._ignored)).reach_users_code:
+                self._owner = weakref.ref(owner)
                 self._dependencies, self._revision = found, revision()
         return self._dependencies is not None
 
