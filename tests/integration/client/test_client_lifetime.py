@@ -163,10 +163,22 @@ def test_a_dropped_model_goes_while_the_program_idles(make_daemon, without_autom
     wait_until(lambda: connection.status().workspaces == 0, "it is deleted")
 
 
-def test_a_dropped_model_goes_before_a_large_one_comes(connection, without_automatic_collections):
+def test_a_dropped_model_goes_before_a_large_one_comes(make_daemon, without_automatic_collections):
+    connection = make_daemon("--host-memory", "512M").start().connect()
     garbage._due_at = math.inf
     before = connection.status().workspaces
     for _ in range(3):
         model = recurd.Sequential([recurd.layers.Embedding(1 << 16, 32)])
         model.predict_on_batch(np.zeros((1, 1), int))
         assert connection.status().workspaces <= before + 1
+
+
+def test_no_garbage_is_collected_for_a_model_that_has_room(make_daemon, monkeypatch):
+    make_daemon("--host-memory", "2G").start().connect()
+    urgencies = []
+    monkeypatch.setattr(garbage, "collect", lambda is_urgent=False: urgencies.append(is_urgent))
+    for _ in range(2):
+        model = recurd.Sequential([recurd.layers.Embedding(1 << 16, 32)])
+        model.predict_on_batch(np.zeros((1, 1), int))
+    assert urgencies
+    assert not any(urgencies)

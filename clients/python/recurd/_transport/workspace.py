@@ -31,12 +31,24 @@ InitialValue = Callable[[], Array]
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _TENSOR_FRAMING_BYTES = 128
 _LARGE_BYTES = 8 << 20
+# Training takes several times the weights' memory. Dropped models may stay in a small part of it.
+_TRAINING_FACTOR, _GARBAGE_SHARE = 8, 1 / 4
 _GROUP_BYTES = 256 << 10
 _GROUP_VARIABLES = 100
 
 
 def fits_a_message(types: Sequence[TensorType]) -> bool:
     return sum(ELEMENT_BYTES * kind.size + _TENSOR_FRAMING_BYTES for kind in types) <= PAYLOAD_BYTES
+
+
+def _is_short_of_room(transport: Transport, weight_bytes: int) -> bool:
+    """Asking takes far less time than a collection of garbage."""
+    status = transport.get_status(service_pb2.GetStatusRequest())
+    for store in (status.host_memory, *(each.memory for each in status.devices)):
+        used = store.used_bytes - sum(each.bytes for each in store.uses if each.name == "spare")
+        if used + _TRAINING_FACTOR * weight_bytes > _GARBAGE_SHARE * store.limit_bytes:
+            return True
+    return False
 
 
 class Workspace:
@@ -478,7 +490,7 @@ class Workspace:
         # The memory of a model dropped a moment ago may be needed for this one.
         if connection.leases.has_held:
             size = sum(ELEMENT_BYTES * each.size for each in self._types.values())
-            garbage.collect(is_urgent=size >= _LARGE_BYTES)
+            garbage.collect(is_urgent=size >= _LARGE_BYTES and _is_short_of_room(transport, size))
         connection.leases.wait_for_deletions()
         workspace = transport.create_workspace(service_pb2.CreateWorkspaceRequest()).workspace
         connection.leases.hold(workspace)
