@@ -15,11 +15,16 @@ static void visit_runs(const void *context, struct share share)
                    LESSER((run + 1) * RUN_LENGTH, work->task->instruction->count));
 }
 
-void for_each_run(const struct task *task, task_part *part)
+void for_each_run_at_cost(const struct task *task, double operations, task_part *part)
 {
     int64_t count = task->instruction->count, runs = DIVIDE_UP(count, RUN_LENGTH);
-    team_run(task->team, task_shares(task, runs, OPERATIONS_PER_ELEMENT * (double)count), runs,
-             visit_runs, &(struct divided){task, part});
+    team_run(task->team, task_shares(task, runs, operations * (double)count), runs, visit_runs,
+             &(struct divided){task, part});
+}
+
+void for_each_run(const struct task *task, task_part *part)
+{
+    for_each_run_at_cost(task, OPERATIONS_PER_ELEMENT, part);
 }
 
 static void visit_share(const void *context, struct share share)

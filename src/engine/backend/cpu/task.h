@@ -54,11 +54,14 @@ ALWAYS_INLINE void copy_words(raw_word *restrict to, const raw_word *from, ptrdi
 }
 
 #define for_each_run FOR_ISA(for_each_run)
+#define for_each_run_at_cost FOR_ISA(for_each_run_at_cost)
 #define for_each_share FOR_ISA(for_each_share)
 #define read_strided FOR_ISA(read_strided)
 
 /* Calls `part` for each run of the instruction's elements. */
 void for_each_run(const struct task *task, task_part *part);
+/* The same, where an element is worth this many operations. */
+void for_each_run_at_cost(const struct task *task, double operations, task_part *part);
 /* Calls `part` once on each thread that is worth using. The items touch `elements` in all. */
 void for_each_share(const struct task *task, int64_t items, double elements, task_part *part);
 

@@ -5,6 +5,10 @@
 #include "engine/backend/kernels/optimizer.h"
 #include "engine/backend/kernels/scalar.h"
 
+/* An update takes a root and a quotient. Its gradient's check is divided in the same way, so that
+ * each thread finds its part of the gradient in its own cache. */
+#define OPERATIONS_PER_UPDATE 40.0
+
 static void check_finite(const struct task *task, int64_t first, int64_t end)
 {
     const float *x = task->operands[1], limit = task->params->magnitude_limit;
@@ -99,7 +103,7 @@ void run_update(const struct task *task)
 {
     enum instruction_kind kind = task->instruction->kind;
     if (kind == INSTRUCTION_CHECK_FINITE) {
-        for_each_run(task, check_finite);
+        for_each_run_at_cost(task, OPERATIONS_PER_UPDATE, check_finite);
         return;
     }
     const float *halt = task->operands[kind == INSTRUCTION_OPTIMIZE ? OPTIMIZER_HALT : 1];
@@ -108,7 +112,7 @@ void run_update(const struct task *task)
     if (kind == INSTRUCTION_INCREMENT)
         ++*(uint32_t *)task->operands[0];
     else if (kind == INSTRUCTION_OPTIMIZE)
-        for_each_run(task, optimize);
+        for_each_run_at_cost(task, OPERATIONS_PER_UPDATE, optimize);
     else
         for_each_run(task, kind == INSTRUCTION_ASSIGN ? assign : accumulate);
 }
