@@ -194,13 +194,34 @@ TEST(cudnn_and_then_the_looped_kernel_take_over)
 
 static int isas_skipped;
 
+#define LONG_CASES 6
+
+/* So wide and long that each of the CPU's threads packs its own part of the recurrent kernel. */
+static struct recurrent_case draw_long_case(uint32_t index)
+{
+    struct recurrent_case c = draw_case(index);
+    c.layer.operation = index % 3 ? "gru" : "lstm";
+    c.layer.activation = "tanh";
+    c.layer.gate_activation = "sigmoid";
+    c.layer.reset_after = index % 3 == 1;
+    c.layer.batch = 1 + index % 2;
+    c.layer.steps = 24;
+    c.layer.units = 365;
+    c.given &= ~BIT(IN_CELL);
+    c.sources = WEIGHTS;
+    c.read = (c.read | BIT(OUT_HIDDEN)) & ~BIT(OUT_CELL);
+    c.gradients = 0;
+    c.recurrent_dropout = 0;
+    return c;
+}
+
 TEST(the_number_of_threads_changes_no_bit)
 {
     struct error error;
     struct backend *backends[] = {*state, cpu_open((struct cpu_options){1, isas_skipped}, &error)};
     assert_succeeds(backends[1]);
-    for (uint32_t index = 0; index < CASES; index++) {
-        struct recurrent_case c = draw_case(index);
+    for (uint32_t index = 0; index < CASES + LONG_CASES; index++) {
+        struct recurrent_case c = index < CASES ? draw_case(index) : draw_long_case(index);
         struct experiment e[2];
         for (int k = 0; k < 2; k++) {
             experiment_open(&e[k], &c, backends[k]);

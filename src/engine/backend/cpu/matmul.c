@@ -204,6 +204,46 @@ void multiply_packed(const struct product *p, bool right_to_left, struct lookahe
     multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
 }
 
+/* `out` is where the panels go. */
+static void pack_share(const void *context, struct share share)
+{
+    const struct product *p = context;
+    ptrdiff_t first = share.first * PANEL_WIDTH;
+    pack_panels(p->out + first * p->depth, from_corner(p->right, 0, first), p->depth,
+                LESSER(share.end * PANEL_WIDTH, p->columns) - first);
+}
+
+void pack_by_panels(struct team *team, int shares, float *panels, struct matrix right,
+                    ptrdiff_t depth, ptrdiff_t columns)
+{
+    team_run(team, shares, DIVIDE_UP(columns, PANEL_WIDTH), pack_share,
+             &(struct product){.columns = columns, .depth = depth, .right = right, .out = panels});
+}
+
+struct packed_product {
+    struct product whole;
+    bool right_to_left;
+};
+
+static void multiply_panel_share(const void *context, struct share share)
+{
+    const struct packed_product *packed = context;
+    struct product part = packed->whole;
+    ptrdiff_t first = share.first * PANEL_WIDTH;
+    part.columns = LESSER(share.end * PANEL_WIDTH, part.columns) - first;
+    part.right.data += first * part.depth;
+    part.start = from_corner(part.start, 0, first);
+    part.out += first;
+    multiply_packed(&part, packed->right_to_left, (struct lookahead){0});
+}
+
+void multiply_by_panels(struct team *team, int shares, const struct product *product,
+                        bool right_to_left)
+{
+    team_run(team, shares, DIVIDE_UP(product->columns, PANEL_WIDTH), multiply_panel_share,
+             &(struct packed_product){*product, right_to_left});
+}
+
 ALWAYS_INLINE void copy_lanes(float *to, const float *from, ptrdiff_t at, ptrdiff_t count)
 {
     store(to + at, load(from + at, count), count);

@@ -18,6 +18,8 @@
 
 #define pack_panels FOR_ISA(pack_panels)
 #define multiply_packed FOR_ISA(multiply_packed)
+#define pack_by_panels FOR_ISA(pack_by_panels)
+#define multiply_by_panels FOR_ISA(multiply_by_panels)
 #define multiply_scratch_floats FOR_ISA(multiply_scratch_floats)
 #define multiply FOR_ISA(multiply)
 #define multiply_group FOR_ISA(multiply_group)
@@ -67,6 +69,13 @@ void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t 
  * find more of them in the cache if they take turns to go right to left. It fetches `ahead` bit by
  * bit, behind the arithmetic. */
 void multiply_packed(const struct product *product, bool right_to_left, struct lookahead ahead);
+
+/* The same two, with the panels divided among `shares` threads. Given the same number, a thread
+ * reads the panels that it packed, which may still be in its cache. */
+void pack_by_panels(struct team *team, int shares, float *panels, struct matrix right,
+                    ptrdiff_t depth, ptrdiff_t columns);
+void multiply_by_panels(struct team *team, int shares, const struct product *product,
+                        bool right_to_left);
 
 /* Enough for any product that is no larger on any side. */
 size_t multiply_scratch_floats(const struct team *team, ptrdiff_t rows, ptrdiff_t columns,

@@ -109,23 +109,13 @@ static void multiply_share(const void *context, struct share share)
     }
 }
 
-static void pack_share(const void *context, struct share share)
-{
-    const struct task *task = context;
-    struct matmul_params p = task->instruction->params.matmul;
-    ptrdiff_t first = share.first * PANEL_WIDTH;
-    struct matrix right = right_of(p, task->operands[1]);
-    right.data += first * right.column_stride;
-    pack_panels(task->operands[0] + first * p.depth, right, p.depth,
-                LESSER(share.end * PANEL_WIDTH, p.columns) - first);
-}
-
 void run_pack(const struct task *task)
 {
     struct matmul_params p = task->instruction->params.matmul;
     int64_t panels = DIVIDE_UP(p.columns, PANEL_WIDTH);
-    team_run(task->team, task_shares(task, panels, OPERATIONS_PER_ELEMENT * p.depth * p.columns),
-             panels, pack_share, task);
+    int shares = task_shares(task, panels, OPERATIONS_PER_ELEMENT * p.depth * p.columns);
+    pack_by_panels(task->team, shares, task->operands[0], right_of(p, task->operands[1]), p.depth,
+                   p.columns);
 }
 
 /* Threads take rows, as they do of the elementwise work around the product, unless the weights are

@@ -8,6 +8,9 @@
 #define MIN_SHARED_FLOATS ((ptrdiff_t)1024 * 1024)
 /* Going forward that changes no bit, and pays once the kernel outgrows one core's cache. */
 #define MIN_SHARED_FORWARD_FLOATS ((ptrdiff_t)256 * 1024)
+/* Over this many steps such a kernel repays packing, unless the copy crowds the last cache. */
+#define MIN_SHARED_PANEL_STEPS 24
+#define MAX_SHARED_PANEL_FLOATS ((ptrdiff_t)1536 * 1024)
 /* A step projects its own inputs if it has rows enough to fill tiles, and both kernels stay in the
  * second-level cache or the first adds little to the other. */
 #define MIN_PROJECTING_BATCH 8
@@ -34,11 +37,14 @@ static struct pass plan_pass(const struct team *team, struct recurrent_params p,
     pass.width = (ptrdiff_t)p.gates * p.units;
     pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
     ptrdiff_t first_run_floats = (ptrdiff_t)pass.runs[0].count * p.units * p.units;
-    bool shares_forward = forward && first_run_floats >= MIN_SHARED_FORWARD_FLOATS &&
-                          team_shares(team, 2, INFINITY) > 1;
-    pass.unpacked = p.batch <= MAX_UNPACKED_ROWS &&
-                    (p.steps <= MAX_UNPACKED_STEPS || pass.width * p.units >= MIN_SHARED_FLOATS ||
-                     shares_forward);
+    bool is_large = pass.width * p.units >= MIN_SHARED_FLOATS ||
+                    (forward && first_run_floats >= MIN_SHARED_FORWARD_FLOATS &&
+                     team_shares(team, 2, INFINITY) > 1);
+    pass.shares_panels = p.batch <= MAX_UNPACKED_ROWS && is_large && forward &&
+                         p.steps >= MIN_SHARED_PANEL_STEPS &&
+                         pass.width * p.units <= MAX_SHARED_PANEL_FLOATS;
+    pass.unpacked = p.batch <= MAX_UNPACKED_ROWS && !pass.shares_panels &&
+                    (p.steps <= MAX_UNPACKED_STEPS || is_large);
     pass.unpacked |=
         forward && p.steps <= MAX_UNPACKED_STEPS && p.batch <= MAX_IN_PLACE_ROWS / p.steps;
     pass.projects =

@@ -2,6 +2,9 @@
 
 #include "engine/backend/cpu/recurrent/cells.h"
 
+/* What reading a weight for one or two rows is worth. */
+#define OPERATIONS_PER_WEIGHT 8.0
+
 /* The visits of one depth, for `count` neighbouring slots. */
 struct slice {
     const struct pass *pass;
@@ -92,6 +95,15 @@ static struct matrix kernel_of(const struct pass *pass, int run)
                          : (struct matrix){corner, 1, pass->width};
 }
 
+static int panel_shares(const struct pass *pass, int run)
+{
+    ptrdiff_t width = (ptrdiff_t)pass->runs[run].count * pass->p.units;
+    if (!pass->shares_panels)
+        return 1;
+    return team_shares(pass->team, DIVIDE_UP(width, PANEL_WIDTH),
+                       OPERATIONS_PER_WEIGHT * (double)width * pass->p.units);
+}
+
 static void pack_kernels(const struct pass *pass)
 {
     if (pass->projects)
@@ -99,8 +111,9 @@ static void pack_kernels(const struct pass *pass)
                     (struct matrix){pass->kernel, pass->width, 1}, pass->p.inputs, pass->width);
     for (int i = 0; i < pass->run_count && (pass->p.steps > 1 || !pass->skips_first); i++) {
         ptrdiff_t units = pass->p.units, width = pass->runs[i].count * units;
-        pack_panels(pass->panels + panels_before(pass, i), kernel_of(pass, i),
-                    pass->forward ? units : width, pass->forward ? width : units);
+        pack_by_panels(pass->team, panel_shares(pass, i), pass->panels + panels_before(pass, i),
+                       kernel_of(pass, i), pass->forward ? units : width,
+                       pass->forward ? width : units);
     }
 }
 
@@ -135,10 +148,13 @@ static void multiply_by_kernel(const struct slice *slice, int index, struct prod
     if (pass->unpacked) {
         product->right = kernel_of(pass, index);
         multiply(pass->team, product, pass->products);
-    } else {
-        product->right.data = pass->panels + panels_before(pass, index);
-        multiply_packed(product, slice->odd, ahead_of(slice, pass->runs[index]));
+        return;
     }
+    product->right.data = pass->panels + panels_before(pass, index);
+    if (pass->shares_panels)
+        multiply_by_panels(pass->team, panel_shares(pass, index), product, slice->odd);
+    else
+        multiply_packed(product, slice->odd, ahead_of(slice, pass->runs[index]));
 }
 
 static void project(const struct slice *slice)
@@ -305,11 +321,12 @@ static void run_share(const void *context, struct share share)
 
 void run_time_loop(const struct pass *pass)
 {
-    if (pass->unpacked) {
+    if (!pass->unpacked)
+        pack_kernels(pass);
+    if (pass->unpacked || pass->shares_panels) {
         run_share(&(struct time_loop){pass, 1}, (struct share){0});
         return;
     }
-    pack_kernels(pass);
     double operations =
         (double)pass->order.rows * (double)pass->width * (2.0 * pass->p.units + 100);
     struct time_loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};
