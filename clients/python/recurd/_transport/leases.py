@@ -34,6 +34,7 @@ class LeaseKeeper:
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.has_held = False
         self.links = Links(transport, partial(self._tasks.put, _do_nothing))
+        transport.kept.on_keep = partial(self._tasks.put, _do_nothing)
         # The thread alone touches these four.
         self._held: set[str] = set()
         self._dropped: list[str] = []
@@ -75,6 +76,7 @@ class LeaseKeeper:
                 self._delete_dropped()
             if self.links.sweep():
                 remaining = min(remaining, IDLE_SECONDS)
+            remaining = min(remaining, self._transport.kept.sweep())
             try:
                 task = self._tasks.get(timeout=max(remaining, 0))
             except queue.Empty:

@@ -186,7 +186,7 @@ class Links:
     def __init__(self, transport: Transport, on_keep: Callable[[], None]) -> None:
         self._transport = transport
         self._on_keep = on_keep
-        self._is_possible = (
+        self.is_possible = (
             transport.route.path is not None
             and sys.platform == "linux"
             and os.environ.get("RECURD_SHARED_MEMORY") != "0"
@@ -199,7 +199,7 @@ class Links:
 
     @property
     def is_usable(self) -> bool:
-        return self._is_possible and time.monotonic() >= self._refused_until
+        return self.is_possible and time.monotonic() >= self._refused_until
 
     def take(self, workspace_id: str, *, may_open: bool = True) -> Link | None:
         """It goes back to `keep` after a call that succeeds, and is otherwise closed."""
@@ -261,10 +261,10 @@ class Links:
             response = self._transport.next_response(opening)
             link = self._attach(opening, response.ticket) if response and response.ticket else None
             # The worker may have said why it took none.
-            if not link and self._is_possible:
+            if not link and self.is_possible:
                 self._transport.next_response(opening)
         except UnsupportedError:
-            self._is_possible = False
+            self.is_possible = False
         finally:
             if not link:
                 with interrupt_deferred():
@@ -288,7 +288,7 @@ class Links:
                     return None
                 if not files:
                     # A tunnel or a proxy passes no descriptors.
-                    self._is_possible = False
+                    self.is_possible = False
                     return None
                 try:
                     region = mmap.mmap(files[0], 0)
@@ -297,7 +297,7 @@ class Links:
             except ConnectionError:
                 return None
             except OSError:
-                self._is_possible = False
+                self.is_possible = False
                 return None
             undo.pop_all()
         return Link(self._transport, opening, signals, region, _SIGNAL.unpack(first)[1])

@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 from recurd import errors
 from recurd._display.console import say
 from recurd._transport.interrupts import interrupt_deferred
+from recurd._transport.kept_streams import KeptStreams
 from recurd._transport.probes import Finding, probe
 from recurd._transport.retry import WaitNotice, backoff_delays, duration_text
 from recurd._transport.routes import Route
@@ -119,6 +120,7 @@ class Transport:
         self.metadata = metadata
         self.unreachable = self.is_closed = self.was_denied = False
         self.say_waiting = WaitNotice()
+        self.kept = KeptStreams()
         self._timeout, self._patience = timeout, patience
         self._was_reached = self._has_said_lost = False
         self._has_ended = has_ended
@@ -156,6 +158,7 @@ class Transport:
 
         For a stream of one message gRPC needs no thread.
         """
+        self.kept.end()
         is_one = isinstance(requests, bytes)
         method = self._train_once if is_one else self._train
         return method(requests, metadata=self.metadata)
@@ -164,6 +167,7 @@ class Transport:
         return self._open_link(request, metadata=self.metadata)
 
     def upload(self, requests: Iterator[dataset_pb2.UploadDatasetRequest]) -> Any:
+        self.kept.end()
         return self._upload(requests, metadata=self.metadata)
 
     def next_response(self, call: Any) -> Any:
@@ -176,6 +180,7 @@ class Transport:
 
     def close(self) -> None:
         self.is_closed = True
+        self.kept.end()
         self.channel.close()
 
     def persist(
@@ -355,6 +360,7 @@ class Method(Generic[_Response]):
                 f"{MAX_MESSAGE_BYTES:,}",
                 "Use a model with fewer operations.",
             )
+        self._transport.kept.end()
         calls: list[Any] = []
         with interrupt_deferred(lambda: [each.cancel() for each in calls]) as interrupts:
             metadata = self._transport.metadata

@@ -48,7 +48,7 @@ class Session:
     def __exit__(self, kind: object, *exception: object) -> None:
         try:
             if kind is None:
-                self.finish()
+                self.finish(may_keep=True)
         finally:
             if self._watch_ended:
                 self._watch_ended.put(None)
@@ -105,11 +105,11 @@ class Session:
                 if self._stream:
                     self._stream.wait()
 
-    def finish(self) -> None:
-        """Waits, and ends the call."""
+    def finish(self, *, may_keep: bool = False) -> None:
+        """Waits, and ends the call unless it is kept for the next session."""
         if self._workspace:
             with self._locked():
-                self._end_call()
+                self._end_call(may_keep=may_keep)
 
     def suspend(self) -> None:
         """`finish`, for those whom its failure does not concern. They hold the workspace's lock."""
@@ -148,10 +148,14 @@ class Session:
                 threading.Thread(target=watch, name="recurd-idle", daemon=True).start()
         return self._stream
 
-    def _end_call(self) -> None:
-        if self._stream and self._workspace:
-            self._stream.finish()
-            self._workspace.note_finished(self._stream)
+    def _end_call(self, *, may_keep: bool = False) -> None:
+        stream = self._stream
+        if stream and self._workspace:
+            if not may_keep:
+                stream.finish()
+            elif stream.finish_or_keep():
+                self._stream = None
+            self._workspace.note_finished(stream)
             self._release()
 
     def _release(self) -> None:

@@ -116,6 +116,25 @@ class Stream:
         if self._backlog:
             raise ended_early()
 
+    def finish_or_keep(self) -> bool:
+        """As `finish`, but true if the call stays open for the workspace's next commands."""
+        kept = self._transport.kept
+        # A link is kept instead, or was refused for lack of room.
+        may_keep = not (self._datasets.ids or self._connection.links.is_possible)
+        if not may_keep or not kept.wants(self._workspace_id, self._call.age):
+            self.finish()
+            kept.note_finished()
+            return False
+        self._wait_until(lambda: not self._backlog and self.applied >= self.last_sequence)
+        self._datasets, self.on_spent = NO_DATASETS, None
+        kept.note_finished()
+        kept.keep(self._workspace_id, self)
+        return True
+
+    def resume(self) -> bool:
+        """For one that was kept. False if it is of no more use."""
+        return self._call.resume()
+
     def cancel(self) -> None:
         """Abandons whatever the daemon has not yet applied. Any thread may call this."""
         self._is_cancelled = True

@@ -85,6 +85,11 @@ class _OverGrpc:
     def end(self) -> None:
         self._outbox.put(None)
 
+    @property
+    def is_open(self) -> bool:
+        with interrupt_deferred():
+            return bool(self._call and self._call.is_active())
+
     def receive(self) -> TrainResponse | None:
         response: TrainResponse | None = self._transport.next_response(self._call)
         return response
@@ -209,6 +214,15 @@ class TrainCall:
             self._send(is_last=True)
         while self._receive():
             pass
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.opened_at if self._call else 0.0
+
+    def resume(self) -> bool:
+        """After a pause. False if the call is known to have ended."""
+        self._flushed_at = time.monotonic()
+        return isinstance(self._call, _OverGrpc) and self._call.is_open
 
     def cancel(self) -> None:
         """Any thread may call this."""

@@ -136,7 +136,7 @@ class Workspace:
         """Sets all the variables or none."""
         with self._session() as session:
             session.send(*self._writing(values))
-            session.finish()
+            session.finish(may_keep=True)
             for name in values:
                 self._unwritten.pop(name, None)
 
@@ -266,7 +266,7 @@ class Workspace:
             self._unwritten.clear()
             self.note_finished(stream)
         self.holder = holder
-        return self._stream(connection, datasets)
+        return self._kept_stream(connection, datasets) or self._stream(connection, datasets)
 
     def send_resets(self, stream: Stream) -> None:
         if not self._unsent_resets:
@@ -365,6 +365,16 @@ class Workspace:
         # Stays false however the stream ends early: an error, a lost connection, Ctrl-C.
         self._position_known = False
         return stream
+
+    def _kept_stream(self, connection: Connection, datasets: Datasets) -> Stream | None:
+        stream = connection._service().kept.take(self.id)
+        # Only a stream's first message can name data sets.
+        if stream and not datasets.ids and stream.applied == self._applied and stream.resume():
+            self._position_known = False
+            return stream
+        if stream:
+            stream.close()
+        return None
 
     def _confirm_resets(self, applied: int) -> None:
         """Not the very last command: until another follows, it can be repeated."""
