@@ -368,3 +368,27 @@ def test_batches_may_change_their_shape(device, connection):
     assert [each.shape[:2] for each in fitted.predict_batches(iter(batches))] == sizes
     with pytest.raises(ValueError, match=r"\(2, 1\) and \(9, 1\).*predict_batches"):
         fitted.predict(iter(batches), verbose=0)
+
+
+@pytest.mark.parametrize("hook", ["on_epoch_begin", "on_epoch_end"])
+def test_a_callback_that_changes_the_arrays_changes_only_later_epochs(hook, connection):
+    """Batches so large are sent from where they lie."""
+
+    def train(by_callback):
+        recurd.utils.set_random_seed(0)
+        x, y = np.ones((6, 100_000), np.float32), np.ones((6, 1), np.float32)
+        model = recurd.Sequential([recurd.Input(x.shape[1:]), recurd.layers.Dense(1)])
+        model.compile(recurd.optimizers.SGD(1e-7), "mse")
+        options = {"batch_size": 3, "shuffle": False, "verbose": 0}
+
+        def change(epoch, logs=None):
+            x[:] = y[:] = epoch + 1 + (hook == "on_epoch_end")
+
+        if by_callback:
+            callback = recurd.callbacks.LambdaCallback(**{hook: change})
+            model.fit(x, y, epochs=3, callbacks=[callback], **options)
+        for epoch in range(0 if by_callback else 3):
+            model.fit(x * (epoch + 1), y * (epoch + 1), **options)
+        return model.get_weights()[0]
+
+    np.testing.assert_array_equal(train(True), train(False))

@@ -138,7 +138,8 @@ class Run(NamedTuple):
     def chunks(self) -> Iterator[Array]:
         """Contiguous pieces of about a message, or of one sample if that is larger.
 
-        They are copies, since a generator may fill its array again before they have been sent.
+        Those of a single step are copies, since a generator may fill its array again before they
+        have been sent. Longer runs are cut from arrays, and are sent before any callback is called.
         """
         steps_per_chunk = _CHUNK_ELEMENTS // (self.batch_size * self.samples.row_size)
         for step in range(0, self.steps, steps_per_chunk or 1):
@@ -166,5 +167,5 @@ class Run(NamedTuple):
             for start in range(0, self.batch_size, length):
                 rows = self.order.rows(first + start, min(length, self.batch_size - start))
                 # Rows that are picked one by one have been copied already.
-                convert = np.array if isinstance(rows, slice) else np.asarray
+                convert = np.array if self.steps == 1 and isinstance(rows, slice) else np.asarray
                 yield convert(column.read(rows), column.row.dtype, order="C")
