@@ -267,7 +267,7 @@ def test_a_server_that_runs_out_starts_again_and_loses_nothing(kind, make_daemon
 
 
 @pytest.mark.fake_cuda
-@pytest.mark.parametrize("taken", [0, 400])
+@pytest.mark.parametrize("taken", [0, 600])
 def test_a_cuda_workers_allowance_follows_what_it_takes(taken, make_daemon):
     environment = {"RECURD_FAKE_CUDA_HOST_MEMORY": str(taken * MIB)}
     daemon = make_daemon(device="fake_cuda", environment=environment).start()
@@ -275,8 +275,8 @@ def test_a_cuda_workers_allowance_follows_what_it_takes(taken, make_daemon):
         allowance = lines(wire)["processes"] / MIB - 64
     assert taken * 1.25 + 64 <= allowance <= taken * 1.25 + 128
     if taken:
-        small = make_daemon("--host-memory", "640M", device="fake_cuda", environment=environment)
-        assert re.search("libraries have taken 4.*--host-memory", small.refusal())
+        small = make_daemon("--host-memory", "860M", device="fake_cuda", environment=environment)
+        assert re.search("libraries have taken 6.*--host-memory", small.refusal())
 
 
 def status_command(*arguments, **environment):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -89,7 +90,8 @@ def test_a_gpu_that_is_filled_in_mid_run_fails_one_request(machine):
     assert connection.status().devices[0].worker_pid == worker
     # In a container, a real driver may not list the GPU's processes.
     if machine.device == "fake_cuda":
-        assert "process 4242 holds 3.5 GiB" in str(caught.value)
+        # This machine may have a process of that number, whose name is then shown.
+        assert re.search(r"process 4242( \(.*\))? holds 3.5 GiB", str(caught.value))
 
 
 def test_two_gpus_work_side_by_side_and_fail_apart(machine):
