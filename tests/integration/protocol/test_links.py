@@ -199,6 +199,8 @@ def test_revoking_a_token_ends_its_link(make_lab):
         adder = Adder(wire)
         with RawLink(lab.daemon, wire, adder.id) as link:
             link.send(adder.add([1]))
+            while not any(response.results for response in link.responses):
+                assert link.receive()
             lab.admin.call("RevokeToken", id=token.token.id)
             with refused(Code.UNAUTHENTICATED, "revoked"):
                 link.outcome()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import recurd
+from harness import wait_until
 from recurd.data import upload, windows
 
 pytestmark = pytest.mark.usefixtures("connection")
@@ -28,6 +29,8 @@ def test_an_array_is_read_only_until_its_upload_is_deleted_or_dropped():
     del second
     assert not array.flags.writeable
     first.delete()
+    # Another thread of the client may hold the dropped upload for a moment.
+    wait_until(lambda: array.flags.writeable and flat.flags.writeable, "the array is released")
     array[7] = flat[8] = 1
     assert total(first) == 2
 
