@@ -24,9 +24,10 @@ enum feature {
     FEATURE_CONVOLUTION,    /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
-    FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
-    FEATURE_STREAMS,       /* workspaces run side by side */
-    FEATURE_TF32,
+    FEATURE_DIRECT_COPIES,   /* kernels read and write pinned memory */
+    FEATURE_STREAMS,         /* workspaces run side by side */
+    FEATURE_MIXED_PRECISION, /* rounded products, for the nodes that ask for them */
+    FEATURE_TF32,            /* likewise for those that do not say */
     FEATURE_COUNT,
 };
 
@@ -34,7 +35,7 @@ enum feature {
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
     "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps",            \
-        "convolution", "replay", "device-metrics", "direct-copies", "streams"
+        "convolution", "replay", "device-metrics", "direct-copies", "streams", "mixed-precision"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_SMALL_PRODUCTS | \
      1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION |            \
@@ -130,6 +131,7 @@ struct backend {
     int multiprocessors; /* for FEATURE_TILED_STEPS */
     bool is_cpu;         /* so its loops are compiled for its caches, with INSTRUCTION_PACK */
     struct error switched_off[FEATURE_COUNT];
+    uint32_t precisions;                /* a bit for each that it has beside float32 */
     uint32_t speedups_wanted, speedups; /* a bit for each feature */
     struct device_counts counts;
     char last_fallback[400]; /* a sentence: the layer, what it runs on, and why */

@@ -9,6 +9,7 @@
 #include "engine/compiler/passes/fusion.h"
 #include "engine/compiler/passes/loop_passes.h"
 #include "engine/compiler/passes/simplify.h"
+#include "engine/compiler/precisions.h"
 #include "engine/graph/ops/primitives.h"
 
 #include <assert.h>
@@ -147,6 +148,7 @@ static bool optimize(struct builder *builder, struct program *program, bool fuse
 
 bool schedule_program(struct builder *builder, struct program *program, bool fuses)
 {
+    settle_precisions(builder, program);
     if (!optimize(builder, program, fuses))
         return false;
     size_t most_blocks = order_by_phase(builder, program);

@@ -59,6 +59,9 @@ static struct instruction *create(struct builder *builder, enum instruction_kind
     *instruction = (struct instruction){
         kind, outputs, operand_count, .count = operands[0] ? shape_elements(operands[0]->shape) : 0,
         .node_name = builder->node ? builder->node->name : ""};
+    if (kind == INSTRUCTION_MATMUL || kind == INSTRUCTION_CONVOLUTION ||
+        kind == INSTRUCTION_RECURRENT || kind == INSTRUCTION_RECURRENT_GRADIENT)
+        instruction->precision = builder->precision;
     for (int i = 0; i < operand_count; i++)
         instruction->operands[i] = operands[i];
     return instruction;

@@ -18,7 +18,8 @@ struct builder {
     bool failed;
     const struct node *node; /* being lowered */
 
-    int32_t first_row; /* of the whole batch, in a micro-batch: random draws count from it */
+    enum precision precision; /* of the products that are being emitted */
+    int32_t first_row;        /* of the whole batch, in a micro-batch: random draws count from it */
     bool differentiating;
     /* So many gradients pass through the node being lowered, each through the one before. Above 1,
      * an operation must lower to instructions whose gradients can be differentiated in turn. */

@@ -3,6 +3,7 @@
 #define RECURD_ENGINE_IR_INSTRUCTION_H
 
 #include "engine/ir/instruction_kind.h"
+#include "engine/ir/precision.h"
 #include "engine/ir/shape.h"
 #include "memory/arena.h"
 
@@ -98,12 +99,13 @@ struct instruction {
     enum instruction_kind kind;
     int output_count, operand_count;
     struct value *operands[MAX_OPERANDS];
-    uint32_t weak_operands; /* bits: inputs that are passed only if something else needs them */
-    int64_t count;          /* elements visited, for instructions that visit each */
-    bool trains;            /* it is an optimizer's update */
-    bool is_check;          /* it only tests its input, before any update runs */
-    int rate_operand;       /* its learning rate; 0 if it has none */
-    int32_t halt_code;      /* what it sets the halt flag to; 0 if it never does */
+    uint32_t weak_operands;   /* bits: inputs that are passed only if something else needs them */
+    int64_t count;            /* elements visited, for instructions that visit each */
+    bool trains;              /* it is an optimizer's update */
+    bool is_check;            /* it only tests its input, before any update runs */
+    int rate_operand;         /* its learning rate; 0 if it has none */
+    int32_t halt_code;        /* what it sets the halt flag to; 0 if it never does */
+    enum precision precision; /* of its matrix products */
     union {
         union kernel_params kernel;
         struct matmul_params matmul;

@@ -102,11 +102,6 @@ def test_computing_in_a_type_that_the_engine_lacks_is_refused(dtype):
             call()
 
 
-def test_mixed_precision_is_refused():
-    with pytest.raises(UnsupportedError, match="float16"):
-        layers.Dense(2, dtype="mixed_float16")(X)
-
-
 @pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
 def test_quantization_is_refused_before_any_weight_is_lost(mode):
     model = keras.Sequential([layers.Dense(2)])

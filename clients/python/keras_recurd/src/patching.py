@@ -18,6 +18,7 @@ _PATCHES = (
     "keras_recurd.src.fusing",
     "keras_recurd.src.saving",
     "keras_recurd.src.corrections",
+    "keras_recurd.src.mixed_precision",
     "keras_recurd.src.layer_calls",
     "keras_recurd.src.settings",
     "keras_recurd.src.preprocessing",

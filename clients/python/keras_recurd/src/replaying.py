@@ -66,7 +66,11 @@ def repetition(
     shared = get_global_attribute("current_call_ctx")
     inherited = shared and [each for each in vars(shared).items() if each[0] != "entry_layer"]
     try:
-        kind = (context.scope, _outline((args, kwargs or None, inherited), leaves))
+        kind = (
+            context.scope,
+            context.unmixed_precision,
+            _outline((args, kwargs or None, inherited), leaves),
+        )
     except _NotRepeatableError:
         return None
     calls = vars(layer).get("_recorded_calls")

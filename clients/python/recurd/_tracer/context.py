@@ -23,6 +23,10 @@ class _Context(threading.local):
     deferred: DeferredStep | None = None
     # The names of the layers being called or built, each followed by a slash.
     scope = ""
+    # What products may round their factors to. None leaves that to the daemon.
+    precision: str | None = None
+    # The same, for the layers that are called from here and have no mixed policy.
+    unmixed_precision: str | None = None
     # Set in code that does not say what becomes of its inputs' masks.
     follower: MaskFollower | None = None
 

@@ -28,6 +28,7 @@ MAX_AXES = 6
 # Outside a trace, a tensor is computed once this many operations are waiting behind it.
 _MAX_PENDING = 512
 _LENGTH_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
+_PRODUCTS = {"dense", "matmul", "conv", "conv_transpose", "lstm", "gru", "simple_rnn"}
 _KINDS = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
 # NumPy takes microseconds to work out the name of a type.
 DTYPE_NAMES = {np.dtype(name): name for name in _KINDS.values()}
@@ -329,6 +330,8 @@ def apply_many(
                 f"A tensor has at most {MAX_AXES} axes, and none of length 0.",
             )
     given = {name: value for name, value in attributes.items() if value is not None}
+    if context.precision and operation in _PRODUCTS:
+        given["precision"] = context.precision
     make = context.follower.apply if context.follower else new_tensors
     return make(operation, inputs, results, given)
 

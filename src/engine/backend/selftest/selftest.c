@@ -158,6 +158,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_DIRECT_COPIES] = "Copying by kernels",
                                         [FEATURE_STREAMS] = "Running models side by side",
+                                        [FEATURE_MIXED_PRECISION] = "Mixed precision",
                                         [FEATURE_TF32] = "TF32"};
     const char *own = backend->support(feature).name;
     return own ? own : names[feature];

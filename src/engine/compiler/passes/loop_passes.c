@@ -50,7 +50,10 @@ static void pack_weights(struct builder *builder, struct body body)
             continue;
         struct value *packed = build_value(builder, at->operands[2]->shape);
         builder->position = at;
-        build(builder, INSTRUCTION_PACK, 1, OPERANDS(packed, at->operands[2]))->params.matmul = *p;
+        struct instruction *pack =
+            build(builder, INSTRUCTION_PACK, 1, OPERANDS(packed, at->operands[2]));
+        pack->params.matmul = *p;
+        pack->precision = at->precision;
         at->operands[2] = packed;
         p->is_packed = true;
     }

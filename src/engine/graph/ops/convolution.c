@@ -333,10 +333,10 @@ static void lower_pool1d(struct builder *builder, struct value **inputs, struct 
 
 const struct operation convolution_operations[] = {
     {"conv", 2, 3, 1, lower_conv,
-     .attributes = {STEPPING, OPTIONAL_INTEGERS("dilations"), OPTIONAL_TEXT("padding")},
+     .attributes = {STEPPING, OPTIONAL_INTEGERS("dilations"), OPTIONAL_TEXT("padding"), PRECISION},
      BY_ROW(INPUT(0))},
     {"conv_transpose", 2, 3, 1, lower_transposed,
-     .attributes = {STEPPING, OPTIONAL_INTEGERS("dilations"), OPTIONAL_NUMBER("groups")},
+     .attributes = {STEPPING, OPTIONAL_INTEGERS("dilations"), OPTIONAL_NUMBER("groups"), PRECISION},
      BY_ROW(INPUT(0))},
     {"max_pool", 1, 1, 1, lower_pool, REDUCE_MAX, .attributes = {POOL_ATTRIBUTES},
      BY_ROW(INPUT(0))},
@@ -344,7 +344,7 @@ const struct operation convolution_operations[] = {
      BY_ROW(INPUT(0))},
     {"conv1d", 2, 3, 1, lower_conv1d,
      .attributes = {OPTIONAL_NUMBER("stride"), OPTIONAL_NUMBER("dilation"),
-                    OPTIONAL_TEXT("padding")},
+                    OPTIONAL_TEXT("padding"), PRECISION},
      BY_ROW(INPUT(0))},
     {"max_pool1d", 1, 1, 1, lower_pool1d, REDUCE_MAX, .attributes = {POOL1D_ATTRIBUTES},
      BY_ROW(INPUT(0))},

@@ -12,6 +12,7 @@
 #define OPTIONAL_NUMBER(name) {name, ATTRIBUTE_NUMBER, false}
 #define OPTIONAL_INTEGERS(name) {name, ATTRIBUTE_INTEGERS, false}
 #define OPTIONAL_TEXT(name) {name, ATTRIBUTE_TEXT, false}
+#define PRECISION OPTIONAL_TEXT("precision")
 
 /* Every record has one of these. The arguments are the inputs that may carry rows, and then any
  * further fields of `struct batch_rule`. */

@@ -118,6 +118,7 @@ void differentiate_back(struct builder *builder, struct instruction *last,
             continue;
         }
         if (!is_port(at) && has_output_gradient(at) && has_varying_input(at)) {
+            builder->precision = gradient_precision(at->precision);
             if (at->differentiate)
                 at->differentiate(builder, at);
             else

@@ -1,7 +1,16 @@
 #include "engine/graph/ops/lowering.h"
 
+#include "engine/graph/ops/arguments.h"
 #include "engine/graph/ops/operation.h"
 #include "engine/graph/ops/primitives.h"
+
+static enum precision precision_attribute(struct builder *builder)
+{
+    static const char *const words[] = {PRECISION_WORDS, NULL};
+    return node_attribute(builder->node, "precision")
+               ? choice_attribute(builder, "precision", words)
+               : PRECISION_UNSTATED;
+}
 
 void lower_node(struct builder *builder, const struct node *node, struct value **inputs,
                 struct value **results)
@@ -10,6 +19,7 @@ void lower_node(struct builder *builder, const struct node *node, struct value *
         return;
     builder->node = node;
     builder->gradient_order += node->gradient_order;
+    builder->precision = precision_attribute(builder);
     node->operation->lower(builder, inputs, results);
     builder->gradient_order -= node->gradient_order;
     /* An operation with nothing to do hands on its input, but a gradient must tell the two apart.

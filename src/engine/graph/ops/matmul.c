@@ -156,9 +156,9 @@ static struct batch_rule batch_rule_of_matmul(const struct node *node, struct sh
 }
 
 const struct operation matmul_operations[] = {
-    {"dense", 2, 3, 1, lower_dense, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
+    {"dense", 2, 3, 1, lower_dense, .attributes = {PRECISION}, BY_ROW_UNLESS_AXIS_0(INPUT(0))},
     {"matmul", 2, 2, 1, lower_matmul,
-     .attributes = {OPTIONAL_NUMBER("transpose_a"), OPTIONAL_NUMBER("transpose_b")},
+     .attributes = {OPTIONAL_NUMBER("transpose_a"), OPTIONAL_NUMBER("transpose_b"), PRECISION},
      BY_ROW(ALIGNED, .refine = batch_rule_of_matmul)},
     {0},
 };

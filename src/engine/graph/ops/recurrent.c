@@ -221,7 +221,7 @@ static void lower_recurrent(struct builder *builder, struct value **inputs, stru
 #define COMMON_OPTIONS                                                                             \
     OPTION("activation", TEXT), OPTION("direction", TEXT), OPTION("zero_output_for_mask", NUMBER), \
         OPTION("dropout", NUMBER), OPTION("recurrent_dropout", NUMBER), OPTION("seed", NUMBER),    \
-        OPTION("stream", NUMBER)
+        OPTION("stream", NUMBER), PRECISION
 
 const struct operation recurrent_operations[] = {
     {"lstm", 3, 8, 4, lower_recurrent, .variant = CELL_LSTM,

@@ -1,0 +1,38 @@
+#include "engine/compiler/precisions.h"
+
+#define LACKS(type) "computes in float32, because this device has no " type " arithmetic in use. "
+
+static const char *const fallback_reasons[] = {
+    [PRECISION_TF32] = LACKS("TF32") "NVIDIA's cards have it from Ampere on.",
+    [PRECISION_BFLOAT16] = LACKS("bfloat16") "NVIDIA's cards have it from Ampere on, and so do "
+                                             "processors with AVX-512 BF16.",
+    [PRECISION_FLOAT16] = LACKS("float16") "NVIDIA's cards have it from Volta on. On a CPU, try "
+                                           "mixed_bfloat16.",
+};
+
+static bool is_gradient(const struct instruction *instruction)
+{
+    FOR_EACH_OUTPUT(output, instruction)
+        if (output->after_gradient)
+            return true;
+    return false;
+}
+
+void settle_precisions(struct builder *builder, struct program *program)
+{
+    const struct backend *backend = program->backend;
+    for (struct instruction *at = builder->first; at; at = at->next) {
+        if (at->precision == PRECISION_UNSTATED) {
+            at->precision =
+                uses_speedup(backend, FEATURE_TF32) ? PRECISION_TF32 : PRECISION_FLOAT32;
+        } else if (at->precision != PRECISION_FLOAT32 &&
+                   !(backend->precisions >> at->precision & 1)) {
+            /* The gradient of float16 asks for TF32, which its user has not heard of. */
+            if (!program->fallback_reason && !is_gradient(at)) {
+                program->fallback_reason = fallback_reasons[at->precision];
+                text_copy(program->fallback_node, sizeof program->fallback_node, at->node_name);
+            }
+            at->precision = PRECISION_FLOAT32;
+        }
+    }
+}
