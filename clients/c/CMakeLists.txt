@@ -7,7 +7,7 @@ add_library(recurd_client OBJECT ${files})
 target_include_directories(recurd_client PUBLIC include PRIVATE ..)
 target_compile_definitions(recurd_client PRIVATE RECURD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurd_client
-  PUBLIC recurd_proto PRIVATE recurd_warnings recurd_base grpc_core PkgConfig::CRYPTO)
+  PUBLIC recurd_proto PRIVATE recurd_warnings recurd_base grpc_core PkgConfig::CRYPTO Threads::Threads)
 set_target_properties(recurd_client recurd_base recurd_proto PROPERTIES
   POSITION_INDEPENDENT_CODE ON)
 set_target_properties(recurd_proto PROPERTIES OUTPUT_NAME recurd-messages)

@@ -111,6 +111,7 @@ static bool read_path(struct address *address, const char *path)
     text_copy(address->target, sizeof address->target, "unix:");
     while (after("//", path))
         path++;
+    text_copy(address->path, sizeof address->path, path);
     for (; *path; path++)
         text_append(address->target, sizeof address->target,
                     strchr(LETTERS_AND_DIGITS "/._-", *path) ? "%c" : "%%%02X",

@@ -10,6 +10,7 @@
 struct address {
     char text[MAX_ADDRESS_BYTES];
     char target[3 * MAX_ADDRESS_BYTES];
+    char path[MAX_ADDRESS_BYTES]; /* of a unix socket */
     bool is_unix, is_local, asks_for_tls;
     bool is_insecure;    /* the user accepts that a token crosses the network as plain text */
     bool is_last_resort; /* none was given, and this user has no daemon */

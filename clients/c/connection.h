@@ -1,4 +1,5 @@
-/* Nothing here changes after recurd_connect, which is why threads can share it. */
+/* Nothing here changes after recurd_connect, which is why threads can share it. The links have a
+ * lock. */
 #ifndef RECURD_C_CONNECTION_H
 #define RECURD_C_CONNECTION_H
 
@@ -17,6 +18,7 @@ struct recurd_connection {
     bool (*keep_waiting)(const char *reason, void *context);
     void *context;
     grpc_channel *channel;
+    struct kept_links *links; /* NULL if it uses none */
 };
 
 #endif

@@ -1,6 +1,7 @@
 /* The Train stream: credits, and data that spans messages. */
 #include "base/text.h"
 #include "c/exchange.h"
+#include "c/fields.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -13,13 +14,12 @@ struct recurd_train {
     uint64_t sent, credit;
 };
 
-/* The program's structures may not be laid out like ours. Every release has these fields. */
+/* Every release has these. */
 static void *field_of(const void *message, const char *name)
 {
-    const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
-        ((const ProtobufCMessage *)message)->descriptor, name);
+    void *field = find_field(message, name);
     assert(field);
-    return (char *)message + field->offset;
+    return field;
 }
 
 /* False at the end of the call. */
@@ -74,6 +74,19 @@ struct recurd_train *recurd_train_open(struct recurd_connection *connection,
     return NULL;
 }
 
+/* On a link the data lies beside its message, where the worker copies it only once. */
+static bool write_request(struct exchange *exchange, const Recurd__V1__TrainRequest *request)
+{
+    Recurd__V1__Command *command = request->commands[0];
+    uint32_t *attached_bytes = exchange->link ? find_field(command, "attached_bytes") : NULL;
+    if (!attached_bytes)
+        return exchange_write(exchange, &request->base);
+    ProtobufCBinaryData *data = field_of(command, "data"), attached = *data;
+    *attached_bytes = (uint32_t)attached.len;
+    data->len = 0;
+    return exchange_write_attached(exchange, &request->base, attached);
+}
+
 /* protobuf-c packs each message by its own descriptor, so ours can hold one of the program's. */
 static bool send_message(struct recurd_train *train, Recurd__V1__Command *command)
 {
@@ -83,7 +96,7 @@ static bool send_message(struct recurd_train *train, Recurd__V1__Command *comman
     request.n_commands = 1;
     request.commands = &command;
     train->sent++;
-    if (exchange_write(&train->exchange, &request.base))
+    if (write_request(&train->exchange, &request))
         return true;
     receive_to_end(train);
     exchange_fail_as_foreign(&train->exchange, "ended the stream early");

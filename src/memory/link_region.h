@@ -3,13 +3,8 @@
 #ifndef RECURD_MEMORY_LINK_REGION_H
 #define RECURD_MEMORY_LINK_REGION_H
 
+#include "base/link_signals.h"
 #include "memory/slots.h"
-
-enum link_flag {
-    FLAG_IS_INTACT,   /* the slots hold what was written; set until the region is discarded */
-    FLAG_ALL_IS_READ, /* set by the client after a call's last response, and cleared by the next */
-    FLAG_IS_OPEN,     /* the worker takes further calls */
-};
 
 static inline volatile uint8_t *link_region_flag(const struct slots *slots, enum link_flag flag)
 {

@@ -1,9 +1,9 @@
 #include "worker/links.h"
 
 #include "base/descriptors.h"
+#include "base/link_signals.h"
 #include "base/log.h"
 #include "memory/link_region.h"
-#include "wire/link.h"
 #include "worker/calls.h"
 #include "worker/device.h"
 #include "worker/server_channel.h"
@@ -21,7 +21,8 @@
 /* Shorter than the pause after which a workspace is saved. */
 #define IDLE_MICROSECONDS 250000
 #define FIRST_CALL_MICROSECONDS 2000000
-/* How long responses may lie unread once the link has ended, and while other clients wait. */
+/* How long responses may lie unread when the room is wanted: once the link has ended, and before.
+ * Otherwise they stay until the lease lapses, as those of any stream do. */
 #define CLOSING_MICROSECONDS 3000000
 #define STALLED_MICROSECONDS 5000000
 /* A client in a loop makes its next call sooner than a sleeping worker would wake. */
@@ -47,10 +48,11 @@ struct link {
     int socket;
     struct slots slots;
     enum link_state state;
-    uint64_t ends_at;     /* unless it is streaming; monotonic microseconds, like the next two */
-    uint64_t reported_at; /* to the server, which then renews the lease */
-    uint64_t moved_at;    /* the last response was sent or read */
-    uint64_t drops_seen;  /* the worker's `workspaces_dropped` */
+    uint64_t ends_at;       /* unless it is streaming; monotonic microseconds, like the next two */
+    uint64_t reported_at;   /* to the server, which then renews the lease */
+    uint64_t moved_at;      /* the last response was sent or read */
+    uint64_t drops_seen;    /* the worker's `workspaces_dropped` */
+    uint64_t sequence_seen; /* applied, while its client was not reading */
     bool has_served, yields, waits;
     /* Of the last call. */
     uint64_t requests, credit, responses, responses_read;
@@ -113,6 +115,7 @@ static void cut(struct link *link, const struct error *outcome)
 {
     bool is_streaming = link->state == LINK_STREAMING;
     begin_closing(link, outcome);
+    link->yields = true;
     link->ends_at = 0;
     if (is_streaming)
         tell_stream(link, PACKET_CANCEL_STREAM, 0);
@@ -300,6 +303,26 @@ static bool has_unread_signals(const struct link *link)
     return recv(link->socket, &first, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
+/* A stream's progress renews its lease, though there is no slot for a response that says so. */
+static void note_unreported_progress(struct link *link, uint64_t now)
+{
+    if (link->responses - link->responses_read < REPLY_SLOTS ||
+        now < link->reported_at + PROGRESS_MICROSECONDS)
+        return;
+    const struct loaded_workspace *loaded = loaded_workspace_find(link->worker, link->id);
+    if (!loaded || loaded->workspace->applied.sequence == link->sequence_seen)
+        return;
+    link->sequence_seen = loaded->workspace->applied.sequence;
+    report_progress(link, link->waits);
+}
+
+static uint64_t next_look(const struct link *link, uint64_t now)
+{
+    if (link->state == LINK_IDLE)
+        return link->ends_at;
+    return now + (now < link->ends_at ? LOOK_MICROSECONDS : IDLE_MICROSECONDS);
+}
+
 int links_run(struct worker *worker)
 {
     uint64_t now = worker->links ? monotonic_microseconds() : 0, next = UINT64_MAX;
@@ -308,15 +331,18 @@ int links_run(struct worker *worker)
         if (link->state == LINK_IDLE &&
             ((now >= link->ends_at && !has_unread_signals(link)) || was_parked(link)))
             begin_closing(link, NULL);
-        if (link->state == LINK_CLOSING && (now >= link->ends_at || !has_unread_responses(link))) {
+        if (link->state == LINK_CLOSING &&
+            ((link->yields && now >= link->ends_at) || !has_unread_responses(link))) {
             remove_link(place);
             continue;
         }
         /* The first response has only a position, for which a client need not be woken. */
         if (link->state != LINK_STREAMING || link->responses > 1)
             flush_signals(link);
-        if (link->state != LINK_STREAMING)
-            next = LESSER(next, link->state == LINK_IDLE ? link->ends_at : now + LOOK_MICROSECONDS);
+        if (link->state == LINK_STREAMING)
+            note_unreported_progress(link, now);
+        else
+            next = LESSER(next, next_look(link, now));
         place = &link->next;
     }
     return next == UINT64_MAX ? -1 : (int)DIVIDE_UP(GREATER(next, now) - now, 1000);
@@ -339,9 +365,13 @@ bool links_poll(struct worker *worker)
 
 void links_close(struct worker *worker, struct workspace_id id)
 {
-    for (struct link *link = worker->links; link; link = link->next)
-        if (link->state == LINK_IDLE && strcmp(link->id.text, id.text) == 0)
+    for (struct link *link = worker->links; link; link = link->next) {
+        if (strcmp(link->id.text, id.text) != 0)
+            continue;
+        link->yields = true;
+        if (link->state == LINK_IDLE)
             begin_closing(link, NULL);
+    }
     links_run(worker);
 }
 
@@ -425,11 +455,12 @@ bool link_receive(struct worker *worker, const struct packet *packet)
         yield(link);
     } else if (packet->kind != PACKET_PREEMPT_STREAM) {
         cut(link, NULL);
-    } else if (link->state == LINK_STREAMING) {
-        link->yields = true;
-        tell_stream(link, PACKET_PREEMPT_STREAM, 0);
     } else {
-        begin_closing(link, NULL);
+        link->yields = true;
+        if (link->state == LINK_STREAMING)
+            tell_stream(link, PACKET_PREEMPT_STREAM, 0);
+        else
+            begin_closing(link, NULL);
     }
     return true;
 }

@@ -1,6 +1,6 @@
 /* A link lets a client on this machine make a workspace's Train and Predict calls without gRPC or
  * the server: messages lie in a region that it shares with the worker, and signals on a socket
- * announce them (wire/link.h). It carries one call at a time.
+ * announce them (base/link_signals.h). It carries one call at a time.
  *
  * The client can rewrite the region at any moment. So a message is copied before it is unpacked,
  * and data is checked only once it is in a step's own buffers.
@@ -23,7 +23,7 @@ int links_run(struct worker *worker);
 /* For a worker with nothing to do. True if a signal is due so soon that it should not sleep. */
 bool links_poll(struct worker *worker);
 
-/* Ends the workspace's link if it is between calls. One with a stream ends when that fails. */
+/* Ends the workspace's link if it is between calls. One with a stream ends with that. */
 void links_close(struct worker *worker, struct workspace_id id);
 /* For a worker that is about to exit. Clients can still read their last responses. */
 void links_leave(struct worker *worker);

@@ -1,7 +1,7 @@
 /* OpenLink: gives a client a ticket, and passes the socket that brings it back to the workspace's
  * worker. The call then only stands for the link: it holds its room on the ledger, and whatever
  * ends the call ends the link. */
-#include "wire/link.h"
+#include "base/link_signals.h"
 #include "base/random.h"
 #include "server/rpc/worker_calls.h"
 #include "server/transport/call_admission.h"

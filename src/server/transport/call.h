@@ -34,7 +34,7 @@ struct method {
     /* Ends it without loss, since another user needs its room. By default it is interrupted. */
     void (*preempt)(struct call *call);
     void (*server_stopping)(struct call *call);
-    /* A connection has brought TICKET_BYTES (wire/link.h). True if it keeps the socket. */
+    /* A connection has brought TICKET_BYTES (base/link_signals.h). True if it keeps the socket. */
     bool (*take_socket)(struct call *call, const char *ticket, int socket);
     void (*destroy)(struct call *call);
     /* From its start to its end: several times a second, and when what it awaits may have come.

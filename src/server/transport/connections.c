@@ -1,6 +1,6 @@
 #include "server/transport/connections.h"
 
-#include "wire/link.h"
+#include "base/link_signals.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import random
 import signal
@@ -220,6 +221,31 @@ def test_a_silent_client_loses_its_link_with_its_lease(make_daemon):
             with refused(Code.ABORTED, "lease lapsed"):
                 link.outcome()
         assert outputs(wire.run(adder.id, read("total"))) == [5]
+
+
+def test_results_wait_for_a_slow_reader_until_its_lease_lapses(make_daemon):
+    with contextlib.ExitStack() as stack:
+        links = []
+        for lease in ("60s", "500ms"):
+            daemon = make_daemon("--lease", lease).start()
+            adder = Adder(wire := stack.enter_context(Wire(daemon.address)))
+            links.append(stack.enter_context(RawLink(daemon, wire, adder.id)))
+            links[-1].send(adder.add([5]))
+            links[-1].signal((END, 0))
+        kept, lapsed = links
+        lapsed.outcome()
+        assert os.fstat(lapsed.file).st_blocks == 0
+        assert outputs(kept.finish()) == [5]
+
+
+def test_steps_renew_the_lease_while_the_client_is_not_reading(make_daemon):
+    daemon = make_daemon("--lease", "500ms").start()
+    with Wire(daemon.address) as wire:
+        learner = Learner(wire, units=64)
+        with RawLink(daemon, wire, learner.id) as link:
+            link.send(learner.learn(np.ones(100_000)))
+            time.sleep(1.5)
+            assert link.region[len(link.region) - mmap.PAGESIZE + 2], "it is still open"
 
 
 def test_a_workers_death_is_told_to_its_link(make_daemon):

@@ -1,4 +1,4 @@
-/* Uses librecurd as a program would. Usage: cases NAME [ARGUMENT], with RECURD_ADDRESS set.
+/* Uses librecurd as a program would. Usage: cases NAME [ARGUMENT [GRAPH]], with RECURD_ADDRESS set.
  * A case that passes exits with 0. */
 #include <recurd/client.h>
 
@@ -16,6 +16,7 @@
 static struct recurd_error *error;
 static struct recurd_connection *connection;
 static const char *argument;
+static uint32_t graph_id;
 static uint8_t large[LARGE_BYTES];
 
 static void expect(bool holds, const char *text, int line)
@@ -184,13 +185,18 @@ static void *call_often(void *unused)
     return unused;
 }
 
-static void threads_share_a_connection(void)
+static void run_in_threads(void *(*work)(void *))
 {
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++)
-        EXPECT(pthread_create(&threads[i], NULL, call_often, NULL) == 0);
+        EXPECT(pthread_create(&threads[i], NULL, work, NULL) == 0);
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
+}
+
+static void threads_share_a_connection(void)
+{
+    run_in_threads(call_often);
 }
 
 static bool give_up_on_a_reason(const char *reason, void *context)
@@ -226,6 +232,137 @@ static void wait_for_a_daemon(void)
     EXPECT(recurd_check_health(connection, &error));
 }
 
+/* What follows is for a workspace whose graph takes one number and gives one. */
+
+static Recurd__V1__TensorType *one_number(void)
+{
+    static int64_t length = 1;
+    static Recurd__V1__TensorType type = {
+        PROTOBUF_C_MESSAGE_INIT(&recurd__v1__tensor_type__descriptor), .n_shape = 1,
+        .shape = &length};
+    return &type;
+}
+
+static float number_in(ProtobufCBinaryData data)
+{
+    float number;
+    EXPECT(data.len >= sizeof number);
+    memcpy(&number, data.data + data.len - sizeof number, sizeof number);
+    return number;
+}
+
+static bool predict(float *number, struct recurd_error **failure)
+{
+    Recurd__V1__Tensor input = RECURD__V1__TENSOR__INIT, *inputs = &input;
+    input.type = one_number();
+    input.data = (ProtobufCBinaryData){sizeof *number, (uint8_t *)number};
+    Recurd__V1__PredictRequest request = RECURD__V1__PREDICT_REQUEST__INIT;
+    request.workspace_id = (char *)argument;
+    request.graph_id = graph_id;
+    request.n_inputs = 1;
+    request.inputs = &inputs;
+    Recurd__V1__PredictResponse *response = recurd_call(connection, &request.base, failure);
+    bool ok = response != NULL;
+    if (ok)
+        *number = number_in(response->outputs[0]->data);
+    recurd_free(response);
+    return ok;
+}
+
+static bool note_last_number(const ProtobufCMessage *message, void *context)
+{
+    const Recurd__V1__TrainResponse *response = (const void *)message;
+    if (response->n_results > 0)
+        *(float *)context = number_in(response->results[response->n_results - 1]->data);
+    return true;
+}
+
+static bool evaluate(struct recurd_train *train, float number)
+{
+    Recurd__V1__TensorType *type = one_number();
+    Recurd__V1__Batches batches = RECURD__V1__BATCHES__INIT;
+    batches.graph_id = graph_id;
+    batches.steps = 1;
+    batches.n_inputs = 1;
+    batches.inputs = &type;
+    Recurd__V1__Command command = RECURD__V1__COMMAND__INIT;
+    command.action_case = RECURD__V1__COMMAND__ACTION_EVALUATE;
+    command.evaluate = &batches;
+    command.data = (ProtobufCBinaryData){sizeof number, (uint8_t *)&number};
+    return recurd_train_send(train, &command, &error);
+}
+
+static void delete_graph(void)
+{
+    Recurd__V1__DeleteGraphRequest request = RECURD__V1__DELETE_GRAPH_REQUEST__INIT;
+    request.workspace_id = (char *)argument;
+    request.graph_id = graph_id;
+    recurd_free(recurd_call(connection, &request.base, &error));
+}
+
+static bool has_link(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    EXPECT(maps);
+    bool is_found = false;
+    for (char line[512]; !is_found && fgets(line, sizeof line, maps);)
+        is_found = strstr(line, "recurd-link") != NULL;
+    fclose(maps);
+    return is_found;
+}
+
+static void obey(const char *verb, float *number)
+{
+    static struct recurd_train *train;
+    static float last;
+    if (strcmp(verb, "predict") == 0) {
+        predict(number, &error);
+    } else if (strcmp(verb, "open") == 0) {
+        train = open_stream(note_last_number, &last);
+    } else if (strcmp(verb, "send") == 0) {
+        evaluate(train, *number);
+    } else if (strcmp(verb, "finish") == 0) {
+        recurd_train_finish(train, &error);
+        recurd_train_close(train);
+        *number = last;
+    } else if (strcmp(verb, "delete_graph") == 0) {
+        delete_graph();
+    } else if (strcmp(verb, "timeout") == 0) {
+        reconnect((struct recurd_options){.timeout_seconds = *number});
+    } else {
+        EXPECT(strcmp(verb, "has_link") == 0);
+        *number = has_link();
+    }
+}
+
+/* Each line of input is a verb and a number. It is answered by a number, or by an error. */
+static void follow_orders(void)
+{
+    for (char verb[32], text[32]; scanf("%31s %31s", verb, text) == 2;) {
+        float number = strtof(text, NULL);
+        obey(verb, &number);
+        if (error)
+            printf("%d %s. %s\n", error->code, error->cause, error->remedy);
+        else
+            printf("0 %.9g\n", (double)number);
+        fflush(stdout);
+        recurd_error_free(error);
+        error = NULL;
+    }
+}
+
+static void *add_often(void *unused)
+{
+    for (int i = 0; i < 200; i++)
+        EXPECT(predict(&(float){1}, NULL));
+    return unused;
+}
+
+static void threads_share_a_workspace(void)
+{
+    run_in_threads(add_often);
+}
+
 int main(int argc, char **argv)
 {
 #define CASE(name)                                                                                 \
@@ -244,8 +381,11 @@ int main(int argc, char **argv)
         CASE(threads_share_a_connection),
         CASE(giving_up_gives_the_refusal),
         CASE(wait_for_a_daemon),
+        CASE(follow_orders),
+        CASE(threads_share_a_workspace),
     };
     argument = argc > 2 ? argv[2] : NULL;
+    graph_id = argc > 3 ? (uint32_t)strtoul(argv[3], NULL, 10) : 0;
     for (size_t i = 0; argc > 1 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(argv[1], cases[i].name) == 0) {
             connection = recurd_connect(NULL, &error);
@@ -255,6 +395,6 @@ int main(int argc, char **argv)
             return EXIT_SUCCESS;
         }
     }
-    fputs("Usage: cases NAME [ARGUMENT]\n", stderr);
+    fputs("Usage: cases NAME [ARGUMENT [GRAPH]]\n", stderr);
     return EXIT_FAILURE;
 }

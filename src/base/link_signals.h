@@ -1,6 +1,7 @@
-/* What a client and the daemon say on a link's socket. docs/protocol.md describes the exchange. */
-#ifndef RECURD_WIRE_LINK_H
-#define RECURD_WIRE_LINK_H
+/* What a client and the daemon say on a link, besides messages. docs/protocol.md describes the
+ * exchange. */
+#ifndef RECURD_BASE_LINK_SIGNALS_H
+#define RECURD_BASE_LINK_SIGNALS_H
 
 #include <stdint.h>
 
@@ -9,6 +10,7 @@
 #define TICKET_BYTES 36
 
 enum signal_kind {
+    SIGNAL_NONE = 0, /* never sent */
     /* From the client. */
     SIGNAL_REQUEST = 1, /* the next request slot holds a TrainRequest of so many bytes */
     SIGNAL_END = 2,     /* the stream has had its last request */
@@ -22,6 +24,14 @@ enum signal_kind {
 
 struct link_signal {
     uint32_t kind, value;
+};
+
+/* The bytes that follow the region's last slot. */
+enum link_flag {
+    FLAG_IS_INTACT,   /* the slots hold what was written; set until the region is discarded */
+    FLAG_ALL_IS_READ, /* set by the client after a call's last response, and cleared by the next */
+    FLAG_IS_OPEN,     /* the worker takes further calls */
+    FLAG_COUNT
 };
 
 #endif

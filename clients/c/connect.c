@@ -1,8 +1,8 @@
-#include "c/connection.h"
-
+/* Making and closing a connection. */
 #include "base/text.h"
 #include "base/util.h"
 #include "c/credentials.h"
+#include "c/kept_links.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -116,6 +116,15 @@ static bool open_channel(struct recurd_connection *connection, const struct recu
     return true;
 }
 
+static bool allow_links(struct recurd_connection *connection, struct recurd_error **error)
+{
+    const char *setting = secure_getenv("RECURD_SHARED_MEMORY");
+    if (!connection->address.is_unix || (setting && strcmp(setting, "0") == 0))
+        return true;
+    connection->links = kept_links_new();
+    return connection->links || REFUSE_OUT_OF_MEMORY(error);
+}
+
 struct recurd_connection *recurd_connect_as(const ProtobufCServiceDescriptor *service,
                                             const struct recurd_options *given,
                                             size_t options_bytes, struct recurd_error **error)
@@ -136,7 +145,7 @@ struct recurd_connection *recurd_connect_as(const ProtobufCServiceDescriptor *se
     grpc_init();
     if (address_choose(&connection->address, options.address, error) &&
         take_token(connection, &options, error) && choose_tls(connection, &options, error) &&
-        open_channel(connection, &options, error))
+        open_channel(connection, &options, error) && allow_links(connection, error))
         return connection;
     recurd_close(connection);
     return NULL;
@@ -151,6 +160,7 @@ void recurd_close(struct recurd_connection *connection)
 {
     if (!connection)
         return;
+    kept_links_free(connection->links);
     if (connection->channel)
         grpc_channel_destroy(connection->channel);
     explicit_bzero(connection, sizeof *connection);
