@@ -26,8 +26,8 @@ enum feature {
     FEATURE_DEVICE_METRICS,
     FEATURE_DIRECT_COPIES,   /* kernels read and write pinned memory */
     FEATURE_STREAMS,         /* workspaces run side by side */
-    FEATURE_MIXED_PRECISION, /* rounded products, for the nodes that ask for them */
-    FEATURE_TF32,            /* likewise for those that do not say */
+    FEATURE_TENSOR_CORES, /* in our kernels, and for the nodes that allow rounding */
+    FEATURE_TF32,            /* for the nodes that do not say */
     FEATURE_COUNT,
 };
 
@@ -35,12 +35,12 @@ enum feature {
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
     "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps",            \
-        "convolution", "replay", "device-metrics", "direct-copies", "streams", "mixed-precision"
+        "convolution", "replay", "device-metrics", "direct-copies", "streams", "tensor-cores"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_SMALL_PRODUCTS | \
      1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION |            \
      1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES |           \
-     1u << FEATURE_STREAMS)
+     1u << FEATURE_STREAMS | 1u << FEATURE_TENSOR_CORES)
 
 #define MAX_TEST_SIZES 4
 

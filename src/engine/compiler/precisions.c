@@ -10,6 +10,12 @@ static const char *const fallback_reasons[] = {
                                            "mixed_bfloat16.",
 };
 
+static bool has_precision(const struct backend *backend, enum precision precision)
+{
+    return backend->precisions >> precision & 1 &&
+           (backend->is_cpu || uses_speedup(backend, FEATURE_TENSOR_CORES));
+}
+
 static bool is_gradient(const struct instruction *instruction)
 {
     FOR_EACH_OUTPUT(output, instruction)
@@ -26,7 +32,7 @@ void settle_precisions(struct builder *builder, struct program *program)
             at->precision =
                 uses_speedup(backend, FEATURE_TF32) ? PRECISION_TF32 : PRECISION_FLOAT32;
         } else if (at->precision != PRECISION_FLOAT32 &&
-                   !(backend->precisions >> at->precision & 1)) {
+                   !has_precision(backend, at->precision)) {
             /* The gradient of float16 asks for TF32, which its user has not heard of. */
             if (!program->fallback_reason && !is_gradient(at)) {
                 program->fallback_reason = fallback_reasons[at->precision];

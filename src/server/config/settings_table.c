@@ -258,7 +258,7 @@ const struct setting setting_table[] = {
      .help = "Take device memory as it is needed, or all of --device-memory at once."},
     {"without",
      KIND("virtual-memory, fused-optimizer, small-products, persistent, tiled-steps, "
-          "convolution, replay, device-metrics, direct-copies, streams or mixed-precision",
+          "convolution, replay, device-metrics, direct-copies, streams or tensor-cores",
           parse_speedup, .is_list = true),
      FIELD(worker.device), .help = "Switch off one of the GPU's speed-ups. It may be repeated."},
     {"tf32", &on_off, FIELD(uses_tf32),

@@ -20,7 +20,7 @@ SPEEDUPS = [
     "device-metrics",
     "direct-copies",
     "streams",
-    "mixed-precision",
+    "tensor-cores",
 ]
 # The fake driver computes with plain loops, and would take an hour over the larger workloads.
 FAKE_CUDA_WORKLOADS = ["stateful", "mlp-once"]

@@ -204,6 +204,7 @@ static struct feature_support support(enum feature feature)
         [FEATURE_CONVOLUTION] = {.name = "cuDNN's convolution"},
         [FEATURE_REPLAY] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
         [FEATURE_STREAMS] = {.test_units = {12}},
+        [FEATURE_TENSOR_CORES] = {.test_units = {MAX_PERSISTENT_UNITS + 3}},
         [FEATURE_TF32] = {.test_units = {MAX_PERSISTENT_UNITS, MAX_PERSISTENT_UNITS + 1}},
     };
     struct feature_support answer = features[feature];
@@ -215,14 +216,18 @@ static struct feature_support support(enum feature feature)
     return answer;
 }
 
-/* TF32 needs Ampere. */
-static uint32_t speedups_of(const struct cuda *cuda, struct gpu_options options)
+/* Before Ampere, tensor cores have neither TF32 nor bfloat16. */
+static void choose_speedups(struct cuda *cuda, struct gpu_options options)
 {
-    int capability = cuda->platform.capability;
-    if (capability < 80 && options.speedups >> FEATURE_TF32 & 1)
+    const uint32_t need_ampere = 1u << FEATURE_TENSOR_CORES | 1u << FEATURE_TF32;
+    struct backend *backend = &cuda->backend;
+    bool is_older = cuda->platform.capability < 80;
+    if (is_older && options.speedups >> FEATURE_TF32 & 1)
         diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
-                          cuda->backend.name);
-    return options.speedups & ~((uint32_t)(capability < 80) << FEATURE_TF32);
+                          backend->name);
+    backend->speedups_wanted = options.speedups & ~(is_older ? need_ampere : 0);
+        backend->precisions =
+            1u << PRECISION_TF32 | 1u << PRECISION_BFLOAT16 | 1u << PRECISION_FLOAT16;
 }
 
 /* Everything that can be learnt without taking any of the GPU's memory. */
@@ -243,7 +248,7 @@ static bool identify_gpu(struct cuda *cuda, struct gpu_options options, struct e
                     gpu.name, gpu.capability / 10, gpu.capability % 10);
     cuda->device = gpu.device;
     cuda->platform = (struct cuda_platform){driver, gpu.capability};
-    cuda->backend.speedups_wanted = speedups_of(cuda, options);
+    choose_speedups(cuda, options);
     if (!open_libraries(cuda, options, error))
         return false;
     size_t cudnn = cuda->api.cudnnGetVersion();

@@ -18,6 +18,7 @@
 #define DESCRIPTORS_BYTES (4 * KIB)
 
 struct described {
+    enum precision precision;
     struct convolution_params p; /* as cuDNN sees it */
     bool stages_x;               /* then x is a copy with its padding, and `p` has none */
     bool is_refused, was_misaligned;
@@ -104,7 +105,7 @@ static bool describe(struct cuda *cuda, struct described *d, struct error *error
                  dilations, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
            CUDNN(cuda, error, cudnnSetConvolutionGroupCount, d->convolution, p->groups) &&
            CUDNN(cuda, error, cudnnSetConvolutionMathType, d->convolution,
-                 uses_speedup(&cuda->backend, FEATURE_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH);
+                 cudnn_math(d->precision));
 }
 
 static bool ask_for_workspace(struct cuda *cuda, struct described *d, struct error *error)
@@ -165,7 +166,7 @@ bool cuda_prepare_convolution(struct cuda *cuda, struct instruction *instruction
     struct described *d = instruction->prepared = calloc(1, sizeof *d);
     if (!d)
         return FAIL_OUT_OF_MEMORY(error);
-    *d = (struct described){.p = p, .stages_x = stages_x};
+    *d = (struct described){.p = p, .precision = instruction->precision, .stages_x = stages_x};
     text_copy(d->name, sizeof d->name, instruction->node_name);
     struct error failure;
     bool is_described = describe(cuda, d, &failure);

@@ -46,6 +46,13 @@ static inline void *device_pointer(struct span span)
     return span.buffer ? (char *)span.buffer + span.offset : NULL;
 }
 
+/* The default rounds to TF32 from Ampere on, which is as exact as the other precisions, and unlike
+ * them needs no converted copies of the tensors. */
+static inline cudnnMathType_t cudnn_math(enum precision precision)
+{
+    return precision == PRECISION_FLOAT32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+}
+
 static inline CUdeviceptr device_address(struct span span)
 {
     return (CUdeviceptr)device_pointer(span);

@@ -32,9 +32,9 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
                   overflows ? OVERFLOW_BYTES : 0, cuda->compute, parameters, NULL);
 }
 
-static bool choose_math(struct cuda *cuda, struct error *error)
+static bool choose_math(struct cuda *cuda, enum precision precision, struct error *error)
 {
-    bool tf32 = uses_speedup(&cuda->backend, FEATURE_TF32);
+    bool tf32 = precision != PRECISION_FLOAT32;
     if (tf32 != cuda->cublas_uses_tf32 &&
         !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas,
                 tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH))
@@ -77,7 +77,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
         .count = (int64_t)p.rows * p.columns,
         .params.strided = {.rank = 2, .dims = {p.rows, p.columns}, .strides = {{0, 1}}}};
     if ((p.bias.buffer && !LAUNCH(queue, rearrange, repeat_bias, 0, p.out.span, p.bias)) ||
-        !cuda_bind_cublas(cuda, queue->error) || !choose_math(cuda, queue->error))
+        !cuda_bind_cublas(cuda, queue->error) || !choose_math(cuda, queue->precision, queue->error))
         return false;
     const float one = 1, keep = p.bias.buffer ? 1 : 0;
     cublasOperation_t on_right = p.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -96,7 +96,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 
 struct gpu_queue cuda_queue(struct cuda *cuda, struct error *error)
 {
-    return (struct gpu_queue){launch, multiply, &cuda->backend, &cuda->updates, error};
+    return (struct gpu_queue){launch, multiply, &cuda->backend, &cuda->updates, .error = error};
 }
 
 bool cuda_copy_directly(struct backend *backend, const struct copy *copies, int count,

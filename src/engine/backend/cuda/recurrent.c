@@ -181,6 +181,7 @@ bool cuda_execute_layer(struct cuda *cuda, const struct instruction *instruction
     /* A refusal that is overcome must not be left in the caller's error. */
     struct error failure;
     struct gpu_queue queue = cuda_queue(cuda, &failure);
+    queue.precision = instruction->precision;
     const struct recurrent_call whole =
         recurrent_call(&cuda->backend, instruction, operands, scratch);
     struct recurrent_call packed;

@@ -63,17 +63,17 @@ static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descr
     return ok;
 }
 
-/* CUDNN_FMA_MATH is true float32; the default would round to TF32 from Ampere on. The persistent
- * algorithm is left alone: on Hopper it errs by 6e-6, and our own is faster. */
-static bool describe(struct cuda *cuda, struct cudnn_layer *layer, struct recurrent_params p,
+/* The persistent algorithm is left alone: on Hopper it errs by 6e-6, and our own is faster. */
+static bool describe(struct cuda *cuda, struct cudnn_layer *layer, const struct recurrent_call *call,
                      struct error *error)
 {
+    struct recurrent_params p = call->p;
     int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
     return CUDNN(cuda, error, cudnnCreateRNNDescriptor, &layer->rnn) &&
            CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn, CUDNN_RNN_ALGO_STANDARD,
                  p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                 uses_speedup(&cuda->backend, FEATURE_TF32) ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
+                 cudnn_math(call->precision),
                  p.inputs, p.units, p.units, 1, cuda->no_dropout, CUDNN_RNN_PADDED_IO_ENABLED) &&
            describe_sequence(cuda, &layer->x, p, p.inputs, error) &&
            describe_sequence(cuda, &layer->y, p, p.units, error) &&
@@ -111,7 +111,7 @@ struct cudnn_layer *cudnn_describe(struct cuda *cuda, const struct recurrent_cal
         return NULL;
     }
     layer->trains = call->form.saved != NULL;
-    if (!describe(cuda, layer, call->p, error) || !measure(cuda, layer, error)) {
+    if (!describe(cuda, layer, call, error) || !measure(cuda, layer, error)) {
         cudnn_release(cuda, layer);
         return NULL;
     }

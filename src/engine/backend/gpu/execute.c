@@ -175,6 +175,7 @@ static bool recurrent(struct gpu_queue *queue, struct recurrent_call whole)
 bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
                  const struct span *operands, struct span scratch)
 {
+    queue->precision = instruction->precision;
     switch (instruction->kind) {
     case INSTRUCTION_CHECK_FINITE:
         return queue_check(queue, instruction, operands);

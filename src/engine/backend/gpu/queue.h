@@ -53,6 +53,7 @@ struct gpu_queue {
     struct backend *backend;
     struct pending_updates *updates; /* the back end's, since they outlast an instruction */
     struct error *error;
+    enum precision precision; /* the instruction's */
 };
 
 /* Launches enough groups for `args.count` items, or `groups` if that is not 0. */

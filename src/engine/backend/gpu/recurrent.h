@@ -27,6 +27,7 @@ struct recurrent_call {
     struct span saved, scratch;
     struct span lengths; /* of the packed rows; absent if all are whole */
     enum cell_kernels kernels;
+    enum precision precision;
 };
 
 /* `operands` is NULL for planning. */

@@ -124,7 +124,7 @@ static bool apply_dropout(const struct pass *pass, struct gpu_matrix *matrix, in
 /* The loop makes a product for each gate; a library adds up those of a run. */
 static struct kernel_args cell_args(const struct pass *pass, enum cell_stage stage, int32_t step)
 {
-    struct cell_params cell = {pass->p, stage, step, 0};
+    struct cell_params cell = {pass->p, stage, .step = step};
     for (int i = 0; !pass->forward && i < pass->run_count; i++)
         if (pass->runs[i].source == previous_hidden_block(pass->p))
             cell.carried |= ((1u << (pass->looped ? pass->runs[i].count : 1)) - 1)

@@ -1,5 +1,6 @@
 /* The time loops of kernels/recurrent/persistent.cu and tiled.cu, and which layers they take. */
 #include "engine/backend/gpu/recurrent_pass.h"
+#include <stdlib.h>
 
 /* Each tile reads its parts of both factors afresh. With more tiles or units than these, that takes
  * longer than a library's product and a launch for the gates. */
@@ -78,6 +79,15 @@ static bool queue_persistent(const struct pass *pass, struct kernel_args args,
                       (int64_t)p.batch + transposers, tensors, COUNT_OF(tensors));
 }
 
+static enum tile_factors choose_factors(const struct gpu_queue *queue)
+{
+    static const enum tile_factors factors[] = {[PRECISION_FLOAT32] = FACTORS_SPLIT,
+                                                [PRECISION_TF32] = FACTORS_TF32,
+                                                [PRECISION_BFLOAT16] = FACTORS_BFLOAT16,
+                                                [PRECISION_FLOAT16] = FACTORS_FLOAT16};
+    return uses_speedup(queue->backend, FEATURE_TENSOR_CORES) && (queue->precision || getenv("SPLIT")) ? factors[queue->precision] : FACTORS_PLAIN;
+}
+
 /* The feeds take turns, since a step's tiles read all of one while they write the other. */
 static bool queue_tiles(const struct pass *pass, struct kernel_args args, const struct span *first,
                         const struct span *last)
@@ -86,6 +96,7 @@ static bool queue_tiles(const struct pass *pass, struct kernel_args args, const 
     const struct span none = {0};
     const struct span state[] = {pass->state, shifted(pass->state, (int64_t)p.batch * p.units)};
     bool starts_fed = pass->forward && first[0].buffer;
+    enum tile_factors factors = args.params.recurrent.cell.factors = choose_factors(pass->queue);
     args.count = packed_floats(p) + (starts_fed ? tile_count(p) * TILE * TILE : 0);
     bool ok = LAUNCH(pass->queue, recurrent_pack, args, 0, pass->packed, pass->feeds[0],
                      pass->recurrent_kernel, first[0], pass->hidden_factors);
@@ -94,12 +105,16 @@ static bool queue_tiles(const struct pass *pass, struct kernel_args args, const 
         bool is_last = i == launches - 1;
         const struct span *before = i == 0 ? first : state, *after = is_last ? last : state;
         args.params.recurrent.cell.step = pass->forward ? i : p.steps - 1 - i;
-        ok = LAUNCH(pass->queue, recurrent_tile, args, tile_count(p), pass->records, pass->sequence,
+        const struct span tensors[] = {pass->records, pass->sequence,
                     pass->forward ? pass->bias : pass->row_biases, pass->lengths,
                     pass->hidden_factors, pass->packed,
                     i > 0 || starts_fed ? pass->feeds[i % 2] : none,
                     is_last ? none : pass->feeds[(i + 1) % 2], before[0], before[1], after[0],
-                    after[1], pass->totals);
+                    after[1], pass->totals};
+        ok = gpu_launch(pass->queue,
+                        factors == FACTORS_PLAIN ? KERNEL_recurrent_tile
+                                                 : KERNEL_recurrent_tensor_tile,
+                        args, tile_count(p), tensors, COUNT_OF(tensors));
     }
     pass->queue->backend->counts.uses[FEATURE_TILED_STEPS]++;
     return ok;

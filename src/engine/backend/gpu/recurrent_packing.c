@@ -7,7 +7,7 @@ struct recurrent_call recurrent_call(const struct backend *backend,
                                      const struct span *operands, struct span scratch)
 {
     struct recurrent_call call = {instruction->params.recurrent, recurrent_form(instruction),
-                                  .scratch = scratch};
+                                  .scratch = scratch, .precision = instruction->precision};
     call.kernels = choose_kernels(backend, call.p);
     if (operands)
         memcpy(call.operands, operands, (size_t)instruction->operand_count * sizeof *operands);

@@ -17,6 +17,7 @@
 #ifndef __OPENCL_VERSION__
 #include "engine/backend/kernels/product.cu"
 #include "engine/backend/kernels/recurrent/persistent.cu"
+#include "engine/backend/kernels/recurrent/tensor_tiled.cu"
 #include "engine/backend/kernels/recurrent/tiled.cu"
 #endif
 // NOLINTEND(bugprone-suspicious-include)

@@ -73,10 +73,20 @@ enum cell_stage {
  */
 #define MAX_STEPS_IN_A_LAUNCH 512
 
+/* How the tiled kernels hold their factors. All but the first are for tensor cores. */
+enum tile_factors {
+    FACTORS_PLAIN,
+    FACTORS_SPLIT, /* float32, multiplied as a high and a low part of TF32 each */
+    FACTORS_TF32,
+    FACTORS_BFLOAT16,
+    FACTORS_FLOAT16,
+};
+
 struct cell_params {
     struct recurrent_params layer;
     int32_t stage, step;
     uint32_t carried; /* bits: the gates whose products add to the hidden state's gradient */
+    int32_t factors;
 };
 
 /* Rows of `width`, `steps` for each sample, times one gate's dropout factors. */

@@ -104,7 +104,7 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
 
 struct gpu_queue opencl_queue(struct opencl *cl, struct error *error)
 {
-    return (struct gpu_queue){launch_shared, multiply, &cl->backend, &cl->updates, error};
+    return (struct gpu_queue){launch_shared, multiply, &cl->backend, &cl->updates, .error = error};
 }
 
 bool opencl_execute(struct backend *backend, const struct instruction *instruction,

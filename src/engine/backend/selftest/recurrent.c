@@ -33,8 +33,10 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
 /* Three layers: the commonest form, which trains from zeros and gives only its last state; one that
  * trains from a given state and gives its sequence; and one that only runs forward. */
 static bool check_plain_layers(struct backend *backend, struct backend *cpu, comparison *compare,
-                               enum cell kind, int32_t units, struct error *error)
+                               enum cell kind, int32_t units, const char *precision,
+ struct error *error)
 {
+    struct attribute rounded = TEXT_ATTRIBUTE("precision", precision);
     const char *cell = kind == CELL_LSTM ? "lstm" : kind == CELL_GRU ? "gru" : "simple_rnn";
     int32_t width = (kind == CELL_LSTM ? 4 : kind == CELL_GRU ? 3 : 1) * units;
     /* At a trained layer's scale, so that the recurrence does not magnify rounding. */
@@ -45,11 +47,11 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
                 {"state", SHAPE(3, units)}),
          NODES({"scale", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", scale))},
                NODE("recurrent", "multiply", "drawn", "scale"),
-               NODE("stateless", cell, "x", "kernel", "recurrent", "bias"),
+               {"stateless", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL, &rounded},
                NODE("ends", "square", "stateless:1"), NODE("first loss", "sum", "ends"),
                NODE("e", "gradient", "first loss", "kernel", "drawn", "bias"),
-               NODE("stateful", cell, "x", "kernel", "recurrent", "bias", "state"),
-               NODE("inferred", cell, "x", "kernel", "recurrent", "bias"),
+               {"stateful", cell, NAMES("x", "kernel", "recurrent", "bias", "state"), precision != NULL, &rounded},
+               {"inferred", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL, &rounded},
                NODE("squares", "square", "stateful"), NODE("all", "sum", "squares"),
                NODE("last", "sum", "stateful:1"), NODE("loss", "add", "all", "last"),
                NODE("d", "gradient", "loss", "x", "kernel", "drawn", "bias", "state")),
@@ -60,7 +62,7 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
 
 static bool is_a_kernel(enum feature feature)
 {
-    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS;
+    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS || feature == FEATURE_TENSOR_CORES;
 }
 
 /* The persistent and the tiled kernel have three cells. Other speed-ups are checked on each of the
@@ -84,7 +86,11 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
     for (enum cell cell = CELL_LSTM; cell <= CELL_SIMPLE; cell++)
         for (int i = 0; i < MAX_TEST_SIZES && support.test_units[i] > 0; i++)
             if (is_checked(backend, feature, cell) &&
-                !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], error))
+                !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], NULL, error))
                 return false;
-    return true;
+    if (feature != FEATURE_TENSOR_CORES || !is_on(backend, FEATURE_RECURRENT))
+        return true;
+    int32_t units = support.test_units[0];
+    return check_plain_layers(backend, cpu, compare, CELL_LSTM, units, "bfloat16", error) &&
+           check_plain_layers(backend, cpu, compare, CELL_GRU, units, "float16", error);
 }

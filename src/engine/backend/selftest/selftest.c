@@ -9,18 +9,25 @@
 
 /* Far above float32's rounding, and below that of TF32, which errs by 3e-4 to 1e-3. */
 #define TOLERANCE 1e-4f
-#define TF32_TOLERANCE 3e-2f
+#define ROUNDED_TOLERANCE 3e-2f
 #define LEAST_TF32_DIFFERENCE 1e-5f
 #define PAGED_BYTES (16 * MIB)
 /* The later steps show what the earlier ones' updates did, the second's being replayed. */
 #define STEPS 3
 
+static bool rounds_factors(const struct program *program)
+{
+    const struct instruction *at = program->first;
+    while (at && at->precision == PRECISION_FLOAT32)
+        at = at->next;
+    return at != NULL;
+}
+
 static bool agrees(const struct test_graph *test, const struct test_graph *expected,
                    struct error *error)
 {
     float difference = test_graph_difference(test, expected);
-    bool rounds = uses_speedup(test->workspace->backend, FEATURE_TF32);
-    return difference <= (rounds ? TF32_TOLERANCE : TOLERANCE) ||
+    return difference <= (rounds_factors(test->plan->program) ? ROUNDED_TOLERANCE : TOLERANCE) ||
            FAIL(error, ERROR_PRECONDITION, NULL, "its results differ from the CPU's by %.2g%%",
                 100 * difference);
 }
@@ -48,17 +55,21 @@ static bool compare(struct backend *backend, struct backend *cpu,
 
 /* Nothing says whether a product was rounded to TF32 but its result. This one is large enough for
  * a library to give it to the tensor cores. */
-static bool check_large_product(struct backend *backend, struct backend *cpu, struct error *error)
+static bool check_large_product(struct backend *backend, struct backend *cpu, enum feature feature,
+                                struct error *error)
 {
-    struct test_graph_spec spec = {{INPUTS({"x", SHAPE(384, 128)}, {"kernel", SHAPE(128, 128)}),
-                                    NODES(NODE("y", "dense", "x", "kernel")), NAMES("y")},
-                                   NONE};
+    struct attribute rounded = TEXT_ATTRIBUTE("precision", "tf32");
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(384, 128)}, {"kernel", SHAPE(128, 128)}),
+         NODES({"y", "dense", NAMES("x", "kernel"), feature == FEATURE_TENSOR_CORES, &rounded}),
+         NAMES("y")},
+        NONE};
     struct test_graph test, expected;
     bool ok = test_graph_open(&test, backend, &spec, error);
     ok = test_graph_open(&expected, cpu, &spec, error) && ok && test_graph_step(&test, error) &&
          test_graph_step(&expected, error) && agrees(&test, &expected, error);
     if (ok && test_graph_difference(&test, &expected) >= LEAST_TF32_DIFFERENCE)
-        backend->counts.uses[FEATURE_TF32]++;
+        backend->counts.uses[feature]++;
     test_graph_close(&test);
     test_graph_close(&expected);
     return ok;
@@ -158,7 +169,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_DIRECT_COPIES] = "Copying by kernels",
                                         [FEATURE_STREAMS] = "Running models side by side",
-                                        [FEATURE_MIXED_PRECISION] = "Mixed precision",
+                                        [FEATURE_TENSOR_CORES] = "The use of tensor cores",
                                         [FEATURE_TF32] = "TF32"};
     const char *own = backend->support(feature).name;
     return own ? own : names[feature];
@@ -172,6 +183,9 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
         return check_totals(backend, cpu, error);
     if (feature == FEATURE_DIRECT_COPIES)
         return check_direct_copies(backend, cpu, error);
+    if (feature == FEATURE_TENSOR_CORES)
+        return check_large_product(backend, cpu, feature, error) &&
+               check_recurrent(backend, cpu, compare, feature, error);
     if (feature == FEATURE_STREAMS)
         return check_basic(backend, cpu, compare_side_by_side, error) &&
                check_recurrent(backend, cpu, compare_side_by_side, feature, error);
@@ -181,7 +195,7 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
     if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER ||
           feature == FEATURE_SMALL_PRODUCTS) &&
          !check_basic(backend, cpu, compare, error)) ||
-        (rounds && !check_large_product(backend, cpu, error)))
+        (rounds && !check_large_product(backend, cpu, feature, error)))
         return false;
     bool is_later = feature == FEATURE_REPLAY || feature == FEATURE_TF32;
     if ((feature == FEATURE_CONVOLUTION ||
