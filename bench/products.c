@@ -71,7 +71,7 @@ static double multiply(struct gpu_product p, int times, float *result)
     struct gpu_queue queue = opencl_queue(cl, &error);
     double started = cpu_seconds();
     for (int i = 0; i < times && !sgemm; i++)
-        require(queue.multiply(&queue, p));
+        require(queue_product(&queue, p));
     for (int i = 0; i < times && sgemm; i++)
         require(opencl_succeeded(cl,
                                  sgemm(ROW_MAJOR, p.left.transposed ? TRANSPOSED : AS_STORED,

@@ -52,7 +52,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(TARGET cuda_headers)
-  sources(cuda engine/backend/cuda engine/backend/cuda/search)
+  sources(cuda engine/backend/cuda engine/backend/cuda/cudnn engine/backend/cuda/search)
   list(REMOVE_ITEM cuda engine/backend/cuda/absent.c)
   target_sources(recurd_engine PRIVATE ${cuda})
   set_source_files_properties(engine/backend/cuda/fatbin.c PROPERTIES

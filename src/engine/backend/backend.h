@@ -21,26 +21,27 @@ enum feature {
     FEATURE_SMALL_PRODUCTS, /* our kernel, in place of a library's */
     FEATURE_PERSISTENT,     /* our kernel that keeps a small layer's weights on the chip */
     FEATURE_TILED_STEPS,    /* ours that takes a larger layer's time step in one launch */
+    FEATURE_PAIRS,          /* two instructions in one launch */
     FEATURE_CONVOLUTION,    /* a library's, in place of our kernels */
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
-    FEATURE_DIRECT_COPIES,   /* kernels read and write pinned memory */
-    FEATURE_STREAMS,         /* workspaces run side by side */
-    FEATURE_TENSOR_CORES, /* in our kernels, and for the nodes that allow rounding */
-    FEATURE_TF32,            /* for the nodes that do not say */
+    FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
+    FEATURE_STREAMS,       /* workspaces run side by side */
+    FEATURE_TENSOR_CORES,  /* in our kernels, and for the nodes that allow rounding */
+    FEATURE_TF32,          /* for the nodes that do not say */
     FEATURE_COUNT,
 };
 
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
 /* What --without calls them, in the order of `enum feature`. */
 #define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps",            \
+    "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps", "pairs",   \
         "convolution", "replay", "device-metrics", "direct-copies", "streams", "tensor-cores"
 #define DEFAULT_SPEEDUPS                                                                           \
     (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_SMALL_PRODUCTS | \
-     1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_CONVOLUTION |            \
-     1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS | 1u << FEATURE_DIRECT_COPIES |           \
-     1u << FEATURE_STREAMS | 1u << FEATURE_TENSOR_CORES)
+     1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_PAIRS |                  \
+     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS |             \
+     1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS | 1u << FEATURE_TENSOR_CORES)
 
 #define MAX_TEST_SIZES 4
 
@@ -105,6 +106,11 @@ struct device_streams {
         bool has_steps; /* in this run */
         const void *last_user;
     } shared;
+};
+
+struct located_instruction {
+    const struct instruction *instruction;
+    struct span operands[MAX_OPERANDS], scratch;
 };
 
 struct copy {
@@ -187,6 +193,12 @@ struct backend {
     /* Allocates nothing. */
     bool (*execute)(struct backend *backend, const struct instruction *instruction,
                     const struct span *operands, struct span scratch, struct error *error);
+    /* Optional. Whether two independent instructions are faster together. It is asked before they
+     * are prepared, and first of one with itself. */
+    bool (*can_pair)(const struct backend *backend, const struct instruction *first,
+                     const struct instruction *second);
+    bool (*execute_pair)(struct backend *backend, const struct located_instruction pair[2],
+                         struct error *error);
 };
 
 static inline bool has_feature(const struct backend *backend, enum feature feature)

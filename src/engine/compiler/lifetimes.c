@@ -3,10 +3,17 @@
 #include "base/util.h"
 #include "engine/ir/loop.h"
 
+/* The two instructions of a pair run at once. */
+static uint32_t next_position(const struct instruction *instruction, uint32_t position)
+{
+    return position + !instruction->runs_with_next;
+}
+
 static void number_loops(const struct program *program)
 {
     uint32_t position = 1;
-    for (const struct instruction *at = program->first; at; at = at->next, position++) {
+    for (const struct instruction *at = program->first; at;
+         position = next_position(at, position), at = at->next) {
         for (struct loop *loop = at->loop; loop; loop = loop->outer) {
             loop->first_position = loop->first_position ? loop->first_position : position;
             loop->last_position = position;
@@ -49,7 +56,8 @@ size_t find_lifetimes(struct program *program, struct block **blocks)
     number_loops(program);
     size_t count = 0;
     uint32_t position = 1;
-    for (struct instruction *at = program->first; at; at = at->next, position++) {
+    for (struct instruction *at = program->first; at;
+         position = next_position(at, position), at = at->next) {
         for (int i = 0; i < at->operand_count; i++) {
             struct value *owner = at->operands[i] ? value_owner(at->operands[i]) : NULL;
             if (!owner || owner->placement != PLACEMENT_ARENA)

@@ -1,13 +1,14 @@
 #include "engine/compiler/precisions.h"
 
-#define LACKS(type) "computes in float32, because this device has no " type " arithmetic in use. "
+#define LACKS(type)                                                                                \
+    "computes in float32, because recurd has no " type " arithmetic on this device. "
+
+#define ON_CARDS "It has on NVIDIA's cards from Ampere on"
 
 static const char *const fallback_reasons[] = {
-    [PRECISION_TF32] = LACKS("TF32") "NVIDIA's cards have it from Ampere on.",
-    [PRECISION_BFLOAT16] = LACKS("bfloat16") "NVIDIA's cards have it from Ampere on, and so do "
-                                             "processors with AVX-512 BF16.",
-    [PRECISION_FLOAT16] = LACKS("float16") "NVIDIA's cards have it from Volta on. On a CPU, try "
-                                           "mixed_bfloat16.",
+    [PRECISION_TF32] = LACKS("TF32") ON_CARDS ".",
+    [PRECISION_BFLOAT16] = LACKS("bfloat16") ON_CARDS ", and on processors with AVX-512 BF16.",
+    [PRECISION_FLOAT16] = LACKS("float16") ON_CARDS ". On a CPU, try mixed_bfloat16.",
 };
 
 static bool has_precision(const struct backend *backend, enum precision precision)
@@ -31,8 +32,7 @@ void settle_precisions(struct builder *builder, struct program *program)
         if (at->precision == PRECISION_UNSTATED) {
             at->precision =
                 uses_speedup(backend, FEATURE_TF32) ? PRECISION_TF32 : PRECISION_FLOAT32;
-        } else if (at->precision != PRECISION_FLOAT32 &&
-                   !has_precision(backend, at->precision)) {
+        } else if (at->precision != PRECISION_FLOAT32 && !has_precision(backend, at->precision)) {
             /* The gradient of float16 asks for TF32, which its user has not heard of. */
             if (!program->fallback_reason && !is_gradient(at)) {
                 program->fallback_reason = fallback_reasons[at->precision];

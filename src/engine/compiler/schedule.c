@@ -8,6 +8,7 @@
 #include "engine/compiler/passes/dead_code.h"
 #include "engine/compiler/passes/fusion.h"
 #include "engine/compiler/passes/loop_passes.h"
+#include "engine/compiler/passes/pairing.h"
 #include "engine/compiler/passes/simplify.h"
 #include "engine/compiler/precisions.h"
 #include "engine/graph/ops/primitives.h"
@@ -142,6 +143,7 @@ static bool optimize(struct builder *builder, struct program *program, bool fuse
     if (fuses) {
         fuse(builder, program);
         drop_dead_code(builder, program);
+        pair_instructions(builder, program->backend);
     }
     return !builder->failed;
 }

@@ -103,6 +103,7 @@ struct instruction {
     int64_t count;            /* elements visited, for instructions that visit each */
     bool trains;              /* it is an optimizer's update */
     bool is_check;            /* it only tests its input, before any update runs */
+    bool runs_with_next;      /* neither depends on the other: see passes/pairing.h */
     int rate_operand;         /* its learning rate; 0 if it has none */
     int32_t halt_code;        /* what it sets the halt flag to; 0 if it never does */
     enum precision precision; /* of its matrix products */

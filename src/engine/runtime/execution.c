@@ -37,25 +37,38 @@ struct span step_locate(const struct step *step, struct value *value)
     return locate(&(struct cursor){.step = step}, value);
 }
 
+static void locate_all(const struct cursor *cursor, const struct instruction *instruction,
+                       struct located_instruction *located)
+{
+    located->instruction = instruction;
+    for (int i = 0; i < instruction->operand_count; i++) {
+        located->operands[i] = locate(cursor, instruction->operands[i]);
+        if (i == instruction->slide.operand)
+            located->operands[i].offset +=
+                instruction->slide.first_byte +
+                (size_t)cursor->indices[0] * instruction->slide.step_bytes;
+    }
+    located->scratch = instruction->scratch.bytes > 0
+                           ? arena_span(cursor->step->arena, instruction->scratch.address)
+                           : (struct span){0};
+}
+
 static bool execute_one(const struct cursor *cursor, struct error *error)
 {
     const struct instruction *instruction = cursor->at;
     struct backend *backend = cursor->step->program->backend;
-    struct span operands[MAX_OPERANDS], scratch = {0};
-    uint32_t microbatch = (uint32_t)cursor->indices[0];
-    for (int i = 0; i < instruction->operand_count; i++) {
-        operands[i] = locate(cursor, instruction->operands[i]);
-        if (i == instruction->slide.operand)
-            operands[i].offset +=
-                instruction->slide.first_byte + microbatch * instruction->slide.step_bytes;
+    struct located_instruction located[2];
+    locate_all(cursor, instruction, &located[0]);
+    if (instruction->runs_with_next) {
+        locate_all(cursor, instruction->next, &located[1]);
+        return backend->execute_pair(backend, located, error);
     }
-    if (instruction->scratch.bytes > 0)
-        scratch = arena_span(cursor->step->arena, instruction->scratch.address);
+    const struct span *operands = located[0].operands, scratch = located[0].scratch;
     if (!instruction->set_microbatch || !instruction->loop ||
         loop_within(NULL, instruction->loop)->depth > 0)
         return backend->execute(backend, instruction, operands, scratch, error);
     struct instruction for_microbatch = *instruction;
-    instruction->set_microbatch(&for_microbatch, microbatch);
+    instruction->set_microbatch(&for_microbatch, (uint32_t)cursor->indices[0]);
     return backend->execute(backend, &for_microbatch, operands, scratch, error);
 }
 
@@ -67,7 +80,7 @@ static bool execute_body(struct cursor *cursor, const struct loop *loop, struct 
         const struct instruction *first = cursor->at;
         if (first->loop == loop) {
             ok = execute_one(cursor, error);
-            cursor->at = first->next;
+            cursor->at = first->runs_with_next ? first->next->next : first->next;
             continue;
         }
         const struct loop *inner = loop_within(loop, first->loop);

@@ -257,7 +257,7 @@ const struct setting setting_table[] = {
     {"memory-growth", KIND("grow or reserve", parse_growth), FIELD(worker.device), "grow",
      .help = "Take device memory as it is needed, or all of --device-memory at once."},
     {"without",
-     KIND("virtual-memory, fused-optimizer, small-products, persistent, tiled-steps, "
+     KIND("virtual-memory, fused-optimizer, small-products, persistent, tiled-steps, pairs, "
           "convolution, replay, device-metrics, direct-copies, streams or tensor-cores",
           parse_speedup, .is_list = true),
      FIELD(worker.device), .help = "Switch off one of the GPU's speed-ups. It may be repeated."},

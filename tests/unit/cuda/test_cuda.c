@@ -1,8 +1,8 @@
 /* The CUDA back end on the fake CUDA. Mistakes are planted in the back end's table of functions, to
  * show that a back end which made them would not pass. */
 #include "cuda_fixture.h"
+#include "engine/backend/cuda/cudnn/recurrent.h"
 #include "engine/backend/cuda/execute.h"
-#include "engine/backend/cuda/recurrent.h"
 #include "engine/backend/selection/selection.h"
 #include "engine/runtime/snapshot.h"
 
@@ -348,7 +348,8 @@ TEST(speedups_save_launches_and_change_no_result)
     assert_memory_equal(&plain, &fast, sizeof plain);
     /* The copies of its inputs and of its results. */
     assert_int_equal(
-        train_with(DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_SMALL_PRODUCTS),
+        train_with(DEFAULT_SPEEDUPS & ~(1u << FEATURE_PERSISTENT | 1u << FEATURE_SMALL_PRODUCTS |
+                                        1u << FEATURE_PAIRS),
                    &fast),
         2);
     assert_true(fake_cuda_graph_launches() > 0);

@@ -1,7 +1,7 @@
 /* Which algorithm the CUDA back end takes when a library declines one, and whether the self-check
  * sees that. The libraries' behaviour is planted in the back end's table of functions. */
 #include "cuda_fixture.h"
-#include "engine/backend/cuda/recurrent_cudnn.h"
+#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
 #include "recurrent_forms.h"
 
 #define ALL_SPEEDUPS (DEFAULT_SPEEDUPS | 1u << FEATURE_TF32)

@@ -66,7 +66,7 @@ static void check_product(int32_t rows, int32_t columns, int32_t depth, unsigned
     struct gpu_product product = {rows,      columns, depth,        left.gpu,
                                   right.gpu, out.gpu, products - 1, {0}};
     product.bias = has_bias ? bias.gpu.span : product.bias;
-    assert_succeeds(queue.multiply(&queue, product) &&
+    assert_succeeds(queue_product(&queue, product) &&
                     backend->download(backend, out.floats, (struct span){out.gpu.span.buffer, 0},
                                       out.count * sizeof(float), &error) &&
                     backend->wait(backend, NULL, &error));

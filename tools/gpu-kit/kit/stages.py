@@ -15,6 +15,7 @@ SPEEDUPS = [
     "small-products",
     "persistent",
     "tiled-steps",
+    "pairs",
     "convolution",
     "replay",
     "device-metrics",

@@ -63,6 +63,15 @@ def _step_nadam(original: Any, nadam: Any, gradients: Any, weights: Any, rate: A
         nadam.assign_sub(weight, rate * ahead / scale)
 
 
+def _as_it_is(optimizer: Any, value: Any) -> Any:
+    return value
+
+
+# Here the loss is never scaled.
+optimizers.LossScaleOptimizer.get_scaled_loss = _as_it_is
+optimizers.LossScaleOptimizer.get_unscaled_gradients = _as_it_is
+
+
 def _decay_of(optimizer: Any) -> float:
     return optimizer.decay if getattr(optimizer, "_decays_rate", False) else 0.0
 

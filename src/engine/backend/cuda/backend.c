@@ -2,13 +2,14 @@
 #include "engine/backend/cuda/backend.h"
 
 #include "base/util.h"
+#include "engine/backend/cuda/cudnn/fallback_reasons.h"
+#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
 #include "engine/backend/cuda/execute.h"
-#include "engine/backend/cuda/fallback_reasons.h"
 #include "engine/backend/cuda/graphs.h"
 #include "engine/backend/cuda/memory.h"
 #include "engine/backend/cuda/nvml.h"
+#include "engine/backend/cuda/pairs.h"
 #include "engine/backend/cuda/queue.h"
-#include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/cuda/search/probe.h"
 #include "engine/backend/cuda/status.h"
 #include "engine/backend/cuda/streams.h"
@@ -226,8 +227,10 @@ static void choose_speedups(struct cuda *cuda, struct gpu_options options)
         diagnosis_absence(options.diagnosis, "card", "%s has no TF32, so --tf32 changes nothing",
                           backend->name);
     backend->speedups_wanted = options.speedups & ~(is_older ? need_ampere : 0);
-        backend->precisions =
-            1u << PRECISION_TF32 | 1u << PRECISION_BFLOAT16 | 1u << PRECISION_FLOAT16;
+    /* Only these two kernels run pairs. */
+    if (!(options.speedups & (1u << FEATURE_SMALL_PRODUCTS | 1u << FEATURE_PERSISTENT)))
+        backend->speedups_wanted &= ~(1u << FEATURE_PAIRS);
+    backend->precisions = 1u << PRECISION_TF32 | 1u << PRECISION_BFLOAT16 | 1u << PRECISION_FLOAT16;
 }
 
 /* Everything that can be learnt without taking any of the GPU's memory. */
@@ -317,6 +320,8 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
         .prepare = cuda_prepare,
         .unprepare = cuda_unprepare,
         .execute = cuda_execute,
+        .can_pair = cuda_can_pair,
+        .execute_pair = cuda_execute_pair,
     };
     cuda->backend.explain_fallback = cuda_explain_fallback;
     snprintf(cuda->backend.name, sizeof cuda->backend.name, "cuda:%d", options.ordinal);

@@ -1,8 +1,8 @@
 #include "engine/backend/cuda/execute.h"
 
-#include "engine/backend/cuda/convolution.h"
+#include "engine/backend/cuda/cudnn/convolution.h"
+#include "engine/backend/cuda/cudnn/recurrent.h"
 #include "engine/backend/cuda/queue.h"
-#include "engine/backend/cuda/recurrent.h"
 #include "engine/backend/gpu/execute.h"
 
 bool cuda_prepare(struct backend *backend, struct instruction *instruction, struct error *error)

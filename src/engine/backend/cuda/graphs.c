@@ -1,6 +1,6 @@
 #include "engine/backend/cuda/graphs.h"
 
-#include "engine/backend/cuda/recurrent.h"
+#include "engine/backend/cuda/cudnn/recurrent.h"
 #include "engine/backend/cuda/status.h"
 
 /* What the driver keeps for each node of an executable graph. It has no call that says. NVIDIA's

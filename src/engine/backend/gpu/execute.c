@@ -12,19 +12,18 @@
 /* Each of scatter_rows's groups reads every id, so more of them than fill a GPU only add work. */
 #define SCATTER_GROUPS 512
 
-static bool matmul(struct gpu_queue *queue, struct matmul_params p, const struct span *operands)
+struct gpu_product product_of(struct matmul_params p, const struct span *operands)
 {
-    struct gpu_product product = {.rows = p.rows,
-                                  .columns = p.columns,
-                                  .depth = p.depth,
-                                  .left = {operands[1], p.transpose_left ? p.rows : p.depth,
-                                           p.transpose_left, p.rows * p.depth},
-                                  .right = {operands[2], p.transpose_right ? p.depth : p.columns,
-                                            p.transpose_right, p.depth * p.columns},
-                                  .out = {operands[0], p.columns, false, p.rows * p.columns},
-                                  .repeats = p.batches - 1,
-                                  .bias = operands[3]};
-    return queue->multiply(queue, product);
+    return (struct gpu_product){.rows = p.rows,
+                                .columns = p.columns,
+                                .depth = p.depth,
+                                .left = {operands[1], p.transpose_left ? p.rows : p.depth,
+                                         p.transpose_left, p.rows * p.depth},
+                                .right = {operands[2], p.transpose_right ? p.depth : p.columns,
+                                          p.transpose_right, p.depth * p.columns},
+                                .out = {operands[0], p.columns, false, p.rows * p.columns},
+                                .repeats = p.batches - 1,
+                                .bias = operands[3]};
 }
 
 static bool concatenate(struct gpu_queue *queue, const struct instruction *instruction,
@@ -165,11 +164,9 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
     return true;
 }
 
-static bool recurrent(struct gpu_queue *queue, struct recurrent_call whole)
+static bool recurrent(struct gpu_queue *queue, struct recurrent_call call)
 {
-    struct recurrent_call packed;
-    return queue_packing(queue, &whole, &packed) && queue_cells(queue, &packed) &&
-           queue_unpacking(queue, &whole);
+    return queue_layers(queue, &call, 1);
 }
 
 bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
@@ -188,7 +185,7 @@ bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
         return queue_reduction(queue, instruction->params.kernel.axis, operands[0], operands[1],
                                scratch);
     case INSTRUCTION_MATMUL:
-        return matmul(queue, instruction->params.matmul, operands);
+        return queue_product(queue, product_of(instruction->params.matmul, operands));
     case INSTRUCTION_FUSED:
         return queue_fused(queue, instruction, operands);
     case INSTRUCTION_CONCATENATE:

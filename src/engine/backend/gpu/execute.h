@@ -9,4 +9,6 @@ bool gpu_prepare(struct backend *backend, struct instruction *instruction, struc
 bool gpu_execute(struct gpu_queue *queue, const struct instruction *instruction,
                  const struct span *operands, struct span scratch);
 
+struct gpu_product product_of(struct matmul_params p, const struct span *operands);
+
 #endif

@@ -49,7 +49,8 @@ struct gpu_queue {
     /* `buffers` has KERNEL_TENSORS entries. Fewer groups may be launched than are asked for. */
     bool (*launch)(struct gpu_queue *queue, enum kernel kernel, struct kernel_args *args,
                    int64_t groups, void **buffers);
-    bool (*multiply)(struct gpu_queue *queue, struct gpu_product product);
+    /* None of the products reads what another writes, so they may run in any order. */
+    bool (*multiply)(struct gpu_queue *queue, const struct gpu_product *products, int count);
     struct backend *backend;
     struct pending_updates *updates; /* the back end's, since they outlast an instruction */
     struct error *error;
@@ -63,6 +64,15 @@ bool gpu_launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_args 
 #define LAUNCH(queue, kernel, args, groups, ...)                                                   \
     gpu_launch(queue, KERNEL_##kernel, args, groups, (struct span[]){__VA_ARGS__},                 \
                (int)COUNT_OF(((struct span[]){__VA_ARGS__})))
+
+#define MAX_PRODUCT_SLICES 32
+/* Whether kernels/product.cu makes it. Only then may `left` be absent. */
+bool is_small_product(const struct backend *backend, struct gpu_product product);
+
+static inline bool queue_product(struct gpu_queue *queue, struct gpu_product product)
+{
+    return queue->multiply(queue, &product, 1);
+}
 
 static inline bool is_recurrent(const struct instruction *instruction)
 {

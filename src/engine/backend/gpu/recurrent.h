@@ -61,6 +61,9 @@ static inline bool is_looped(struct recurrent_params p)
 }
 
 void plan_cells(struct recurrent_call *call);
-bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call);
+/* One call, or two for which the persistent kernel has one launch. */
+bool queue_cells(struct gpu_queue *queue, struct recurrent_call *calls, int count);
+/* Likewise, with the packing around them. */
+bool queue_layers(struct gpu_queue *queue, const struct recurrent_call *calls, int count);
 
 #endif

@@ -14,6 +14,12 @@
 #include "engine/backend/gpu/reduction.h"
 #include "engine/backend/kernels/recurrent_record.h"
 
+/* Products outside the time loop wait here, since the queue may run several in one launch. */
+struct product_list {
+    int count;
+    struct gpu_product all[2 * MAX_SMALL_PRODUCTS];
+};
+
 static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *call)
 {
     struct recurrent_params p = call->p;
@@ -35,6 +41,8 @@ static struct pass begin_pass(struct gpu_queue *queue, struct recurrent_call *ca
         .input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X],
         .hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X],
         .lengths = call->lengths,
+        .first = call->operands + (form.forward ? FORWARD_FIRST_HIDDEN : (int)BACKWARD_DHIDDEN),
+        .last = call->operands + (form.forward ? FORWARD_HIDDEN : (int)BACKWARD_DFIRST_HIDDEN),
         .sequence = call->operands[form.forward ? FORWARD_SEQUENCE : (int)BACKWARD_DSEQUENCE],
     };
     pass.run_count = find_gate_runs(p, form.has_recurrent_dropout, pass.runs);
@@ -93,11 +101,19 @@ static struct gpu_matrix transposed(struct gpu_matrix matrix)
     return matrix;
 }
 
+static bool flush_products(const struct pass *pass)
+{
+    int count = pass->products->count;
+    pass->products->count = 0;
+    return count == 0 || pass->queue->multiply(pass->queue, pass->products->all, count);
+}
+
 static bool multiply(const struct pass *pass, int32_t rows, int32_t columns, int32_t depth,
                      struct gpu_matrix left, struct gpu_matrix right, struct gpu_matrix out)
 {
-    return pass->queue->multiply(
-        pass->queue, (struct gpu_product){rows, columns, depth, left, right, .out = out});
+    struct product_list *list = pass->products;
+    list->all[list->count++] = (struct gpu_product){rows, columns, depth, left, right, .out = out};
+    return list->count < (int)COUNT_OF(list->all) || flush_products(pass);
 }
 
 /* Stores or adds `from` times a gate's factors. Either of those may be absent, and is then ones. */
@@ -107,7 +123,8 @@ static bool apply_factors(const struct pass *pass, struct span to, struct gpu_ma
     struct kernel_args args = {
         .count = (int64_t)pass->rows * width,
         .params.recurrent.factors = {pass->p.steps, width, pass->p.gates, gate, from.stride, adds}};
-    return LAUNCH(pass->queue, recurrent_factors, args, 0, to, from.span, factors);
+    return flush_products(pass) &&
+           LAUNCH(pass->queue, recurrent_factors, args, 0, to, from.span, factors);
 }
 
 /* Replaces `matrix` with what one gate sees of it, if there are factors. */
@@ -155,7 +172,7 @@ static bool queue_run(const struct pass *pass, struct gate_run run, int32_t step
                                   .repeats = repeats};
     bool resets = run.source != previous_hidden_block(p);
     return (!resets || !pass->forward || queue_stage(pass, STAGE_RESET_FORWARD, step)) &&
-           pass->queue->multiply(pass->queue, product) &&
+           queue_product(pass->queue, product) &&
            (!resets || pass->forward || queue_stage(pass, STAGE_RESET_BACKWARD, step));
 }
 
@@ -194,11 +211,11 @@ static bool queue_loop(const struct pass *pass, struct kernel_args args)
     return ok;
 }
 
-/* `first` and `last` are a hidden and a cell state each, or their gradients. */
-static bool queue_time(const struct pass *pass, const struct span *first, const struct span *last)
+static bool queue_time(const struct pass *pass, int count)
 {
     if (pass->kernels != CELLS_GENERAL)
-        return queue_fast_cells(pass, first, last);
+        return queue_fast_cells(pass, count);
+    const struct span *first = pass->first, *last = pass->last;
     struct kernel_args args = cell_args(pass, pass->forward ? STAGE_FORWARD : STAGE_BACKWARD, 0);
     return LAUNCH(pass->queue, recurrent_begin, args, 0, pass->state, pass->hidden_factors,
                   first[0], first[1]) &&
@@ -240,6 +257,14 @@ static bool weight_gradient(const struct pass *pass, struct span out, struct gpu
 static bool bias_gradient(const struct pass *pass, struct span out)
 {
     const struct span none = {0};
+    struct gpu_product sum = {1,
+                              bias_floats(pass),
+                              pass->p.batch,
+                              .left = {none, .stride = 1},
+                              .right = {pass->row_biases, .stride = bias_floats(pass)},
+                              .out = {out, .stride = bias_floats(pass)}};
+    if (pass->kernels != CELLS_GENERAL && is_small_product(pass->queue->backend, sum))
+        return multiply(pass, sum.rows, sum.columns, sum.depth, sum.left, sum.right, sum.out);
     if (pass->kernels != CELLS_GENERAL)
         return queue_reduction(
             pass->queue,
@@ -257,7 +282,9 @@ static bool input_gradient(const struct pass *pass, struct span dx, struct gate_
 {
     int32_t inputs = pass->p.inputs;
     struct gpu_matrix out = {pass->input_factors.buffer ? pass->dropped : dx, .stride = inputs};
-    return multiply(pass, pass->rows, inputs, run.count * pass->p.units,
+    /* The products that are waiting may read what this one overwrites. */
+    return (!pass->input_factors.buffer || flush_products(pass)) &&
+           multiply(pass, pass->rows, inputs, run.count * pass->p.units,
                     records_from(pass, run.first),
                     transposed(gates_from(pass, pass->kernel, run.first)), out) &&
            (!pass->input_factors.buffer ||
@@ -282,14 +309,20 @@ static bool queue_gradients(const struct pass *pass, const struct span *o)
     return ok;
 }
 
-bool queue_cells(struct gpu_queue *queue, struct recurrent_call *call)
+bool queue_cells(struct gpu_queue *queue, struct recurrent_call *calls, int count)
 {
-    struct pass pass = begin_pass(queue, call);
-    const struct span *o = call->operands;
+    struct product_list products = {0};
+    struct pass passes[2];
+    for (int i = 0; i < count; i++) {
+        passes[i] = begin_pass(queue, &calls[i]);
+        passes[i].products = &products;
+    }
     queue->backend->counts.uses[FEATURE_RECURRENT]++;
-    if (pass.forward)
-        return project_inputs(&pass) &&
-               queue_time(&pass, &o[FORWARD_FIRST_HIDDEN], &o[FORWARD_HIDDEN]);
-    return queue_time(&pass, &o[BACKWARD_DHIDDEN], &o[BACKWARD_DFIRST_HIDDEN]) &&
-           queue_gradients(&pass, o);
+    bool ok = true, forward = calls->form.forward;
+    for (int i = 0; ok && forward && i < count; i++)
+        ok = project_inputs(&passes[i]);
+    ok = ok && flush_products(passes) && queue_time(passes, count);
+    for (int i = 0; ok && !forward && i < count; i++)
+        ok = queue_gradients(&passes[i], calls[i].operands);
+    return ok && flush_products(passes);
 }

@@ -2,8 +2,8 @@
 #include "engine/backend/gpu/recurrent_pass.h"
 #include <stdlib.h>
 
-/* Each tile reads its parts of both factors afresh. With more tiles or units than these, that takes
- * longer than a library's product and a launch for the gates. */
+/* Each tile reads its parts of both factors afresh. Beyond these sizes, which are estimates, that
+ * takes longer than a library's product and a launch for the gates. */
 #define TILES_FOR_A_MULTIPROCESSOR 3
 #define MAX_TILED_UNITS 2048
 
@@ -54,29 +54,56 @@ void plan_fast_cells(struct pass *pass, struct recurrent_call *call)
         pass->totals = take_scratch(call, 4 * states);
 }
 
-static bool queue_persistent(const struct pass *pass, struct kernel_args args,
-                             const struct span *first, const struct span *last)
+static struct kernel_args args_of(const struct pass *pass)
+{
+    struct cell_params cell = {pass->p, .stage = pass->forward ? STAGE_FORWARD : STAGE_BACKWARD};
+    if (pass->lengths.buffer)
+        cell.layer.direction = DIRECTION_FORWARD;
+    return (struct kernel_args){.params.recurrent.cell = cell};
+}
+
+struct persistent_spans {
+    struct span at[PERSISTENT_TENSORS];
+};
+
+static struct persistent_spans spans_of(const struct pass *pass)
+{
+    const struct span none = {0};
+    return (struct persistent_spans){{pass->records, pass->sequence,
+                                      pass->forward ? pass->bias : pass->row_biases, pass->lengths,
+                                      pass->hidden_factors,
+                                      pass->forward ? pass->recurrent_kernel : pass->transposed,
+                                      pass->forward ? pass->transposed : none, pass->first[0],
+                                      pass->first[1], pass->last[0], pass->last[1]}};
+}
+
+/* They can share a launch if they have the same tensors, in the same buffers. */
+static struct second_layer describe_second(const struct pass *first, const struct pass *second)
+{
+    struct persistent_spans from = spans_of(first), to = spans_of(second);
+    struct second_layer layer = {true, args_of(second).params.recurrent.cell.layer.direction, {0}};
+    for (int i = 0; i < PERSISTENT_TENSORS; i++) {
+        int64_t shift = (int64_t)(to.at[i].offset - from.at[i].offset) / (int64_t)ELEMENT_BYTES;
+        layer.is_there &= from.at[i].buffer == to.at[i].buffer && shift == (int32_t)shift;
+        layer.shifts[i] = (int32_t)shift;
+    }
+    return layer;
+}
+
+static bool queue_persistent(const struct pass *pass, struct second_layer second)
 {
     static const enum kernel smallest[] = {[CELL_LSTM] = KERNEL_persistent_LSTM_32,
                                            [CELL_GRU] = KERNEL_persistent_GRU_32,
                                            [CELL_SIMPLE] = KERNEL_persistent_SIMPLE_32};
     struct recurrent_params p = pass->p;
-    const struct span none = {0}, transposed = pass->forward ? pass->transposed : none;
-    const struct span tensors[] = {pass->records,
-                                   pass->sequence,
-                                   pass->forward ? pass->bias : pass->row_biases,
-                                   pass->lengths,
-                                   pass->hidden_factors,
-                                   pass->forward ? pass->recurrent_kernel : pass->transposed,
-                                   transposed,
-                                   first[0],
-                                   first[1],
-                                   last[0],
-                                   last[1]};
-    int transposers = transposed.buffer ? DIVIDE_UP(p.units, 8) : 0;
+    struct kernel_args args = args_of(pass);
+    args.table.second_layer = second;
+    int64_t groups =
+        p.batch + (pass->forward && pass->transposed.buffer ? DIVIDE_UP(p.units, 8) : 0);
     pass->queue->backend->counts.uses[FEATURE_PERSISTENT]++;
+    pass->queue->backend->counts.uses[FEATURE_PAIRS] += second.is_there;
     return gpu_launch(pass->queue, smallest[p.cell] + (p.units - 1) / PERSISTENT_SIZE_STEP, args,
-                      (int64_t)p.batch + transposers, tensors, COUNT_OF(tensors));
+                      second.is_there ? 2 * groups : groups, spans_of(pass).at, PERSISTENT_TENSORS);
 }
 
 static enum tile_factors choose_factors(const struct gpu_queue *queue)
@@ -85,13 +112,17 @@ static enum tile_factors choose_factors(const struct gpu_queue *queue)
                                                 [PRECISION_TF32] = FACTORS_TF32,
                                                 [PRECISION_BFLOAT16] = FACTORS_BFLOAT16,
                                                 [PRECISION_FLOAT16] = FACTORS_FLOAT16};
-    return uses_speedup(queue->backend, FEATURE_TENSOR_CORES) && (queue->precision || getenv("SPLIT")) ? factors[queue->precision] : FACTORS_PLAIN;
+    return uses_speedup(queue->backend, FEATURE_TENSOR_CORES) &&
+                   (queue->precision || getenv("SPLIT"))
+               ? factors[queue->precision]
+               : FACTORS_PLAIN;
 }
 
 /* The feeds take turns, since a step's tiles read all of one while they write the other. */
-static bool queue_tiles(const struct pass *pass, struct kernel_args args, const struct span *first,
-                        const struct span *last)
+static bool queue_tiles(const struct pass *pass)
 {
+    struct kernel_args args = args_of(pass);
+    const struct span *first = pass->first, *last = pass->last;
     struct recurrent_params p = pass->p;
     const struct span none = {0};
     const struct span state[] = {pass->state, shifted(pass->state, (int64_t)p.batch * p.units)};
@@ -105,12 +136,19 @@ static bool queue_tiles(const struct pass *pass, struct kernel_args args, const 
         bool is_last = i == launches - 1;
         const struct span *before = i == 0 ? first : state, *after = is_last ? last : state;
         args.params.recurrent.cell.step = pass->forward ? i : p.steps - 1 - i;
-        const struct span tensors[] = {pass->records, pass->sequence,
-                    pass->forward ? pass->bias : pass->row_biases, pass->lengths,
-                    pass->hidden_factors, pass->packed,
-                    i > 0 || starts_fed ? pass->feeds[i % 2] : none,
-                    is_last ? none : pass->feeds[(i + 1) % 2], before[0], before[1], after[0],
-                    after[1], pass->totals};
+        const struct span tensors[] = {pass->records,
+                                       pass->sequence,
+                                       pass->forward ? pass->bias : pass->row_biases,
+                                       pass->lengths,
+                                       pass->hidden_factors,
+                                       pass->packed,
+                                       i > 0 || starts_fed ? pass->feeds[i % 2] : none,
+                                       is_last ? none : pass->feeds[(i + 1) % 2],
+                                       before[0],
+                                       before[1],
+                                       after[0],
+                                       after[1],
+                                       pass->totals};
         ok = gpu_launch(pass->queue,
                         factors == FACTORS_PLAIN ? KERNEL_recurrent_tile
                                                  : KERNEL_recurrent_tensor_tile,
@@ -120,11 +158,12 @@ static bool queue_tiles(const struct pass *pass, struct kernel_args args, const 
     return ok;
 }
 
-bool queue_fast_cells(const struct pass *pass, const struct span *first, const struct span *last)
+bool queue_fast_cells(const struct pass *passes, int count)
 {
-    struct cell_params cell = {pass->p, .stage = pass->forward ? STAGE_FORWARD : STAGE_BACKWARD};
-    if (pass->lengths.buffer)
-        cell.layer.direction = DIRECTION_FORWARD;
-    struct kernel_args args = {.params.recurrent.cell = cell};
-    return (pass->kernels == CELLS_TILED ? queue_tiles : queue_persistent)(pass, args, first, last);
+    if (passes->kernels == CELLS_TILED)
+        return queue_tiles(passes);
+    const struct second_layer none = {0};
+    struct second_layer second = count == 2 ? describe_second(&passes[0], &passes[1]) : none;
+    return queue_persistent(&passes[0], second) &&
+           (count == 1 || second.is_there || queue_persistent(&passes[1], none));
 }

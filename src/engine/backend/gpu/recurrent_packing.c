@@ -115,3 +115,15 @@ bool queue_unpacking(struct gpu_queue *queue, const struct recurrent_call *whole
                   o[BACKWARD_DX], o[BACKWARD_DFIRST_HIDDEN], packed.operands[BACKWARD_DX],
                   o[BACKWARD_DHIDDEN]);
 }
+
+bool queue_layers(struct gpu_queue *queue, const struct recurrent_call *calls, int count)
+{
+    struct recurrent_call packed[2];
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++)
+        ok = queue_packing(queue, &calls[i], &packed[i]);
+    ok = ok && queue_cells(queue, packed, count);
+    for (int i = 0; ok && i < count; i++)
+        ok = queue_unpacking(queue, &calls[i]);
+    return ok;
+}

@@ -6,6 +6,7 @@
 
 struct pass {
     struct gpu_queue *queue;
+    struct product_list *products;
     struct recurrent_params p;
     enum cell_kernels kernels;
     bool forward, looped;
@@ -14,6 +15,7 @@ struct pass {
     struct gate_run runs[MAX_GATES];
     struct span x, kernel, recurrent_kernel, bias, input_factors, hidden_factors;
     struct span lengths, sequence;
+    const struct span *first, *last; /* a hidden and a cell state each, or their gradients */
     struct span records, state, dropped, transposed, ones;
     struct span row_biases; /* each row's part of the bias's gradient, from the fast loops */
     struct span packed, feeds[2], totals; /* the tiled kernel's */
@@ -30,7 +32,6 @@ static inline int32_t bias_floats(const struct pass *pass)
 }
 
 void plan_fast_cells(struct pass *pass, struct recurrent_call *call);
-/* `first` and `last` are a hidden and a cell state each, or their gradients. */
-bool queue_fast_cells(const struct pass *pass, const struct span *first, const struct span *last);
+bool queue_fast_cells(const struct pass *passes, int count);
 
 #endif

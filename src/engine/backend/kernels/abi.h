@@ -164,10 +164,13 @@ struct integer_matmul_params {
 
 /* The strides are from row to row, and then from column to column. */
 struct small_product_params {
-    int32_t columns, depth;
+    int32_t elements, columns, depth;
     int32_t left_strides[2], right_strides[2], out_stride;
     int32_t slice_bits; /* 2 to this power is how many threads share an element */
+    int32_t end_group;  /* its groups follow those of the product before it */
 };
+
+#define MAX_SMALL_PRODUCTS 4
 
 /* Bits of an optimizer's rule. With neither of the first two it is SGD. */
 enum {
@@ -214,7 +217,6 @@ union kernel_params {
     struct order_params order;
     struct fourier_params fourier;
     struct integer_matmul_params integer_matmul;
-    struct small_product_params product;
     struct optimizer_params optimizer;
     struct convolution_params convolution;
     struct attention_params attention;
@@ -248,6 +250,8 @@ struct kernel_args {
         struct tensor_group group; /* optimize_group */
         struct tensor_list list;
         struct fused_program fused;
+        struct small_product_params products[MAX_SMALL_PRODUCTS];
+        struct second_layer second_layer;
     } table;
 };
 

@@ -7,7 +7,8 @@
 #define TILE 16
 /* It reads so far beyond the end of a packed matrix or feed: four terms for each of its teams. */
 #define TILE_SLACK_FLOATS 4096
-#define CUDA_KERNEL_LIST(X) X(small_product) X(recurrent_pack) X(recurrent_tile) X(recurrent_tensor_tile)
+#define CUDA_KERNEL_LIST(X)                                                                        \
+    X(small_product) X(recurrent_pack) X(recurrent_tile) X(recurrent_tensor_tile)
 
 /* A persistent kernel is compiled for one cell, and for up to `size` units. */
 #define PERSISTENT_SIZE_STEP 32

@@ -1,5 +1,5 @@
-/* A small matrix product with its bias, which takes a library two or three launches. Each element's
- * terms are shared out among some threads of a group. */
+/* Small matrix products with their biases, each of which takes a library two or three launches.
+ * Each element's terms are shared out among some threads of a group. */
 #include "engine/backend/kernels/cuda_abi.h"
 #include "engine/backend/kernels/scalar.h"
 
@@ -17,7 +17,7 @@ INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int3
         float a[TERMS_AT_ONCE], b[TERMS_AT_ONCE];
         UNROLLED
         for (int i = 0; i < TERMS_AT_ONCE; i++) {
-            a[i] = first + i < count ? left[(first + i) * left_stride] : 0.0f;
+            a[i] = left && first + i < count ? left[(first + i) * left_stride] : 1.0f;
             b[i] = first + i < count ? right[(first + i) * right_stride] : 0.0f;
         }
         UNROLLED
@@ -27,37 +27,53 @@ INLINE float add_terms(const GLOBAL float *left, const GLOBAL float *right, int3
     return sum;
 }
 
-/* Neighbouring threads read neighbours in `right`, whichever way it lies.
- * out[rows, columns] | left, right, bias?[columns] */
+#define OF_PRODUCT(a, b, c, d)                                                                     \
+    (which == 0   ? TENSOR(float, a)                                                               \
+     : which == 1 ? TENSOR(float, b)                                                               \
+     : which == 2 ? TENSOR(float, c)                                                               \
+                  : TENSOR(float, d))
+
+/* Neighbouring threads read neighbours in `right`, whichever way it lies. Each product has
+ * out[rows, columns] | left?, right, bias?[columns], where an absent `left` is ones. */
 KERNEL(small_product)
 {
-    struct small_product_params p = args.params.product;
-    GLOBAL float *out = TENSOR(float, 0), *bias = TENSOR(float, 3);
+    struct small_product_params p = args.table.products[0];
+    int32_t which = 0, group = (int32_t)GROUP_ID;
+    UNROLLED
+    for (int i = 1; i < MAX_SMALL_PRODUCTS; i++) {
+        if (GROUP_ID >= p.end_group) {
+            which = i;
+            group = (int32_t)GROUP_ID - p.end_group;
+            p = args.table.products[i];
+        }
+    }
+    GLOBAL float *out = OF_PRODUCT(0, 4, 8, 12), *left = OF_PRODUCT(1, 5, 9, 13);
+    GLOBAL float *right = OF_PRODUCT(2, 6, 10, 14), *bias = OF_PRODUCT(3, 7, 11, 15);
     LOCAL float partial[GROUP_THREADS];
     int slices = 1 << p.slice_bits, elements = GROUP_THREADS >> p.slice_bits;
     int along_terms = p.right_strides[0] == 1;
     FOR_EACH_THREAD(thread) {
         int slice = along_terms ? thread & (slices - 1) : thread / elements;
         int own = along_terms ? thread >> p.slice_bits : thread & (elements - 1);
-        int32_t element = (int32_t)GROUP_ID * elements + own, row = element / p.columns;
+        int32_t element = group * elements + own, row = element / p.columns;
         partial[slice * elements + own] =
-            element < args.count && slice < p.depth
-                ? add_terms(TENSOR(float, 1) +
-                                (row * p.left_strides[0] + slice * p.left_strides[1]),
-                            TENSOR(float, 2) + (slice * p.right_strides[0] +
-                                                (element - row * p.columns) * p.right_strides[1]),
+            element < p.elements && slice < p.depth
+                ? add_terms(left ? left + (row * p.left_strides[0] + slice * p.left_strides[1])
+                                 : left,
+                            right + (slice * p.right_strides[0] +
+                                     (element - row * p.columns) * p.right_strides[1]),
                             slices * p.left_strides[1], slices * p.right_strides[0],
                             (p.depth - slice + slices - 1) >> p.slice_bits)
                 : 0.0f;
     }
     BARRIER();
     FOR_THREADS(own, elements) {
-        int32_t element = (int32_t)GROUP_ID * elements + own, row = element / p.columns;
+        int32_t element = group * elements + own, row = element / p.columns;
         int32_t column = element - row * p.columns;
         float sum = bias ? bias[column] : 0.0f;
         for (int slice = 0; slice < slices; slice++)
             sum += partial[slice * elements + own];
-        if (element < args.count)
+        if (element < p.elements)
             out[row * p.out_stride + column] = sum;
     }
 }

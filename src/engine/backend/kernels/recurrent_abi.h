@@ -89,6 +89,14 @@ struct cell_params {
     int32_t factors;
 };
 
+#define PERSISTENT_TENSORS 11
+
+/* A layer that shares a launch of the persistent kernel with another of its size. */
+struct second_layer {
+    int32_t is_there, direction;
+    int32_t shifts[PERSISTENT_TENSORS]; /* elements from each of the first one's tensors */
+};
+
 /* Rows of `width`, `steps` for each sample, times one gate's dropout factors. */
 struct factor_params {
     int32_t steps, width, gates, gate, from_stride, adds;

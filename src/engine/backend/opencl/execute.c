@@ -66,7 +66,7 @@ static struct matrix_layout layout_of(struct gpu_matrix matrix)
                                   matrix.transposed ? matrix.stride : 1};
 }
 
-static bool multiply(struct gpu_queue *queue, struct gpu_product p)
+static bool multiply_one(struct gpu_queue *queue, struct gpu_product p)
 {
     void *slice_sums = ((struct opencl *)queue->backend)->slice_sums;
     struct product_args args = {.out = layout_of(p.out),
@@ -100,6 +100,14 @@ static bool multiply(struct gpu_queue *queue, struct gpu_product p)
                           (void *[]){slice_sums, left, right, NULL}) &&
            launch_product(queue, KERNEL_product_total, total, plain_groups,
                           (void *[]){out, slice_sums, NULL, p.bias.buffer});
+}
+
+static bool multiply(struct gpu_queue *queue, const struct gpu_product *products, int count)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++)
+        ok = multiply_one(queue, products[i]);
+    return ok;
 }
 
 struct gpu_queue opencl_queue(struct opencl *cl, struct error *error)

@@ -34,7 +34,7 @@ static bool check_kernels(struct backend *backend, struct backend *cpu, comparis
  * trains from a given state and gives its sequence; and one that only runs forward. */
 static bool check_plain_layers(struct backend *backend, struct backend *cpu, comparison *compare,
                                enum cell kind, int32_t units, const char *precision,
- struct error *error)
+                               struct error *error)
 {
     struct attribute rounded = TEXT_ATTRIBUTE("precision", precision);
     const char *cell = kind == CELL_LSTM ? "lstm" : kind == CELL_GRU ? "gru" : "simple_rnn";
@@ -47,11 +47,14 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
                 {"state", SHAPE(3, units)}),
          NODES({"scale", "constant", NONE, WITH(NUMBER_ATTRIBUTE("value", scale))},
                NODE("recurrent", "multiply", "drawn", "scale"),
-               {"stateless", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL, &rounded},
+               {"stateless", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL,
+                &rounded},
                NODE("ends", "square", "stateless:1"), NODE("first loss", "sum", "ends"),
                NODE("e", "gradient", "first loss", "kernel", "drawn", "bias"),
-               {"stateful", cell, NAMES("x", "kernel", "recurrent", "bias", "state"), precision != NULL, &rounded},
-               {"inferred", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL, &rounded},
+               {"stateful", cell, NAMES("x", "kernel", "recurrent", "bias", "state"),
+                precision != NULL, &rounded},
+               {"inferred", cell, NAMES("x", "kernel", "recurrent", "bias"), precision != NULL,
+                &rounded},
                NODE("squares", "square", "stateful"), NODE("all", "sum", "squares"),
                NODE("last", "sum", "stateful:1"), NODE("loss", "add", "all", "last"),
                NODE("d", "gradient", "loss", "x", "kernel", "drawn", "bias", "state")),
@@ -60,9 +63,27 @@ static bool check_plain_layers(struct backend *backend, struct backend *cpu, com
     return compare(backend, cpu, &spec, error);
 }
 
+/* The two directions of a layer, which share their launches. */
+static bool check_both_directions(struct backend *backend, struct backend *cpu, comparison *compare,
+                                  struct error *error)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(3, 4, 5)}, {"kernel", SHAPE(5, 24)}, {"one", SHAPE(6, 24)},
+                {"other", SHAPE(6, 24)}, {"bias", SHAPE(24)}),
+         NODES(NODE("forth", "lstm", "x", "kernel", "one", "bias"),
+               {"back", "lstm", NAMES("x", "kernel", "other", "bias"),
+                WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"))},
+               NODE("both", "multiply", "forth", "back"), NODE("loss", "sum", "both"),
+               NODE("d", "gradient", "loss", "x", "kernel", "one", "other", "bias")),
+         NAMES("forth", "back", "d", "d:1", "d:2", "d:3", "d:4")},
+        NONE};
+    return compare(backend, cpu, &spec, error);
+}
+
 static bool is_a_kernel(enum feature feature)
 {
-    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS || feature == FEATURE_TENSOR_CORES;
+    return feature == FEATURE_PERSISTENT || feature == FEATURE_TILED_STEPS ||
+           feature == FEATURE_TENSOR_CORES;
 }
 
 /* The persistent and the tiled kernel have three cells. Other speed-ups are checked on each of the
@@ -78,6 +99,9 @@ static bool is_checked(const struct backend *backend, enum feature feature, enum
 bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *compare,
                      enum feature feature, struct error *error)
 {
+    if (feature == FEATURE_PAIRS)
+        return !is_on(backend, FEATURE_RECURRENT) ||
+               check_both_directions(backend, cpu, compare, error);
     if ((feature == FEATURE_RECURRENT || feature == FEATURE_REPLAY || is_a_kernel(feature)) &&
         is_on(backend, FEATURE_RECURRENT) &&
         !check_kernels(backend, cpu, compare, is_a_kernel(feature) ? "relu" : "elu", error))
@@ -86,7 +110,8 @@ bool check_recurrent(struct backend *backend, struct backend *cpu, comparison *c
     for (enum cell cell = CELL_LSTM; cell <= CELL_SIMPLE; cell++)
         for (int i = 0; i < MAX_TEST_SIZES && support.test_units[i] > 0; i++)
             if (is_checked(backend, feature, cell) &&
-                !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], NULL, error))
+                !check_plain_layers(backend, cpu, compare, cell, support.test_units[i], NULL,
+                                    error))
                 return false;
     if (feature != FEATURE_TENSOR_CORES || !is_on(backend, FEATURE_RECURRENT))
         return true;

@@ -164,6 +164,7 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_SMALL_PRODUCTS] = "The kernel for small products",
                                         [FEATURE_PERSISTENT] = "The persistent kernel",
                                         [FEATURE_TILED_STEPS] = "The tiled recurrent kernel",
+                                        [FEATURE_PAIRS] = "Running two operations in one launch",
                                         [FEATURE_CONVOLUTION] = "The library's convolution",
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
@@ -193,7 +194,7 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
         return check_pages(backend, cpu, error) && check_basic(backend, cpu, compare, error);
     bool rounds = feature == FEATURE_BASIC || feature == FEATURE_TF32;
     if (((rounds || feature == FEATURE_REPLAY || feature == FEATURE_FUSED_OPTIMIZER ||
-          feature == FEATURE_SMALL_PRODUCTS) &&
+          feature == FEATURE_SMALL_PRODUCTS || feature == FEATURE_PAIRS) &&
          !check_basic(backend, cpu, compare, error)) ||
         (rounds && !check_large_product(backend, cpu, feature, error)))
         return false;

@@ -11,6 +11,7 @@ from keras.src import ops
 from keras.src.backend.common import KerasVariable
 
 from keras_recurd.src.trainer.callbacks import library, listed
+from keras_recurd.src.trainer.job_models import unwrapped
 from keras_recurd.src.trainer.network import Network
 from recurd._jobs.job import ClientActions
 from recurd.errors import InvalidArgumentError, UnsupportedError
@@ -57,7 +58,7 @@ class JobCallbacks:
             plan.early_stopping.CopyFrom(self._early_stopping(stopping, names))
         if reduction := self._found.get("ReduceLROnPlateau"):
             plan.rate_reduction.CopyFrom(self._rate_reduction(reduction, names))
-            plan.learning_rate_variable = _rate_variable(model.optimizer)
+            plan.learning_rate_variable = _rate_variable(unwrapped(model.optimizer))
         if checkpoint := self._found.get("ModelCheckpoint"):
             plan.best_keeping.CopyFrom(self._best_keeping(checkpoint, names, bool(reduction)))
         if resets := self._found.get("ResetStates"):

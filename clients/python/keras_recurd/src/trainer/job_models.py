@@ -24,6 +24,11 @@ def optimizers_of(model: Any) -> dict[str, Any]:
     }
 
 
+def unwrapped(optimizer: Any) -> Any:
+    """What takes the steps of a LossScaleOptimizer, or any other optimizer itself."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 def seeds_of(model: Any) -> Variables:
     """The states of its random numbers."""
     layers = model._flatten_layers() if hasattr(model, "_flatten_layers") else ()

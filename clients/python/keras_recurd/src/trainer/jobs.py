@@ -12,7 +12,7 @@ from typing import Any
 from keras_recurd.src.trainer.binding import Layout
 from keras_recurd.src.trainer.fitting import arrange
 from keras_recurd.src.trainer.job_callbacks import JobCallbacks
-from keras_recurd.src.trainer.job_models import FORMAT, optimizers_of
+from keras_recurd.src.trainer.job_models import FORMAT, optimizers_of, unwrapped
 from keras_recurd.src.trainer.network import Network
 from keras_recurd.src.trainer.resets import zeroed_by_reset
 from keras_recurd.src.trainer.steps import Step, Traced, flat_logs
@@ -73,7 +73,7 @@ def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
     callbacks = JobCallbacks(given["callbacks"])
     for argument in ("x", "validation_data"):
         refuse_batches(argument, given[argument])
-    if any(each.use_ema for each in optimizers_of(model).values()):
+    if any(unwrapped(each).use_ema for each in optimizers_of(model).values()):
         raise UnsupportedError(
             "With `use_ema`, training ends by copying the averages to the weights, "
             "which a job cannot do",

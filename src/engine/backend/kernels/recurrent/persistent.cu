@@ -289,22 +289,28 @@ INLINE void run_row(struct persistent_row *r, const struct persistent_tensors *t
     }
 }
 
-/* The groups after the last row only transpose, while the others compute. */
+/* The groups after the last row only transpose, while the others compute. With two layers, every
+ * other group is the second's. */
 INLINE void run_persistent(struct persistent_row *r, const struct persistent_tensors *t,
-                           int forward)
+                           int forward, int layers)
 {
-    if (GROUP_ID < r->p.batch) {
-        run_row(r, t, (int32_t)GROUP_ID, forward);
+    int32_t group = (int32_t)GROUP_ID / layers, groups = (int32_t)GROUP_COUNT / layers;
+    if (group < r->p.batch) {
+        run_row(r, t, group, forward);
         return;
     }
     int32_t threads = PERSISTENT_THREADS(r->size), count = r->gates * r->p.units * r->p.units;
     FOR_ALL_THREADS(thread, threads) {
         ROLLED
-        for (int32_t i = (int32_t)(GROUP_ID - r->p.batch) * threads + thread; i < count;
-             i += (int32_t)(GROUP_COUNT - r->p.batch) * threads)
+        for (int32_t i = (group - r->p.batch) * threads + thread; i < count;
+             i += (groups - r->p.batch) * threads)
             t->transposed[i] = t->matrix[transposed_index(r->p, i)];
     }
 }
+
+#define OF_LAYER(type, index)                                                                      \
+    (is_second && buffer##index ? TENSOR(type, index) + args.table.second_layer.shifts[index]      \
+                                : TENSOR(type, index))
 
 // clang-format off
 #define PERSISTENT_KERNEL(kind, most)                                                              \
@@ -315,13 +321,15 @@ INLINE void run_persistent(struct persistent_row *r, const struct persistent_ten
         LOCAL float staged[STAGED_ROWS * (most)];                                                  \
         DYNAMIC_LOCAL(struct quad, overflow, OVERFLOW_BYTES / sizeof(struct quad));                \
         struct cell_params c = args.params.recurrent.cell;                                         \
+        int layers = args.table.second_layer.is_there ? 2 : 1, is_second = (int)GROUP_ID % layers; \
+        c.layer.direction = is_second ? args.table.second_layer.direction : c.layer.direction;     \
         struct persistent_tensors tensors = {                                                      \
-            TENSOR(float, 0), TENSOR(float, 1), TENSOR(float, 2), TENSOR(int32_t, 3),              \
-            TENSOR(float, 4), TENSOR(float, 5), TENSOR(float, 6),                                  \
-            {TENSOR(float, 7), TENSOR(float, 8)}, {TENSOR(float, 9), TENSOR(float, 10)}};          \
+            OF_LAYER(float, 0), OF_LAYER(float, 1), OF_LAYER(float, 2), OF_LAYER(int32_t, 3),      \
+            OF_LAYER(float, 4), OF_LAYER(float, 5), OF_LAYER(float, 6),                            \
+            {OF_LAYER(float, 7), OF_LAYER(float, 8)}, {OF_LAYER(float, 9), OF_LAYER(float, 10)}};  \
         struct persistent_row row = {                                                              \
             CELL_##kind, kind##_GATES, most, c.layer, 0, 0, 0, 0, vector, sums, overflow, staged}; \
-        run_persistent(&row, &tensors, c.stage == STAGE_FORWARD);                                  \
+        run_persistent(&row, &tensors, c.stage == STAGE_FORWARD, layers);                          \
     }
 // clang-format on
 #define LSTM_GATES 4

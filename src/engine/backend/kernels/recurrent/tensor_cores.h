@@ -168,7 +168,8 @@ INLINE float stored_term(int factors, struct fragment fragment, int line, int te
         uint16_t bits;
         _Float16 value;
     } both = {((const uint16_t *)fragment.words)[2 * word_offset(line, term / 2) + term % 2]};
-    return factors == FACTORS_FLOAT16 ? (float)both.value : float_of_bits((uint32_t)both.bits << 16);
+    return factors == FACTORS_FLOAT16 ? (float)both.value
+                                      : float_of_bits((uint32_t)both.bits << 16);
 }
 
 INLINE void add_fragments(int factors, float *sums, struct fragment rows, struct fragment columns,

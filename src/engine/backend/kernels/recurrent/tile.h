@@ -109,8 +109,8 @@ INLINE void read_unit(struct cell_params c, const struct tile_tensors *t, struct
         own->bias = t->totals[state];
 }
 
-INLINE void apply_forward(struct cell_params c, const struct tile_tensors *t,
-                          struct tile_unit *own, GLOBAL float *record)
+INLINE void apply_forward(struct cell_params c, const struct tile_tensors *t, struct tile_unit *own,
+                          GLOBAL float *record)
 {
     struct recurrent_params p = c.layer;
     float block[MAX_BLOCKS] = {0};

@@ -1,5 +1,5 @@
 /* LSTM and GRU on cuDNN. Its weight space is a copy, made from Keras's layout at every step. */
-#include "engine/backend/cuda/recurrent_cudnn.h"
+#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
 
 #include "base/util.h"
 #include "engine/backend/cuda/queue.h"
@@ -64,8 +64,8 @@ static bool describe_sequence(struct cuda *cuda, cudnnRNNDataDescriptor_t *descr
 }
 
 /* The persistent algorithm is left alone: on Hopper it errs by 6e-6, and our own is faster. */
-static bool describe(struct cuda *cuda, struct cudnn_layer *layer, const struct recurrent_call *call,
-                     struct error *error)
+static bool describe(struct cuda *cuda, struct cudnn_layer *layer,
+                     const struct recurrent_call *call, struct error *error)
 {
     struct recurrent_params p = call->p;
     int dims[] = {1, p.batch, p.units}, strides[] = {p.batch * p.units, p.units, 1};
@@ -73,8 +73,8 @@ static bool describe(struct cuda *cuda, struct cudnn_layer *layer, const struct 
            CUDNN(cuda, error, cudnnSetRNNDescriptor_v8, layer->rnn, CUDNN_RNN_ALGO_STANDARD,
                  p.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU, CUDNN_RNN_DOUBLE_BIAS,
                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                 cudnn_math(call->precision),
-                 p.inputs, p.units, p.units, 1, cuda->no_dropout, CUDNN_RNN_PADDED_IO_ENABLED) &&
+                 cudnn_math(call->precision), p.inputs, p.units, p.units, 1, cuda->no_dropout,
+                 CUDNN_RNN_PADDED_IO_ENABLED) &&
            describe_sequence(cuda, &layer->x, p, p.inputs, error) &&
            describe_sequence(cuda, &layer->y, p, p.units, error) &&
            CUDNN(cuda, error, cudnnCreateTensorDescriptor, &layer->state) &&

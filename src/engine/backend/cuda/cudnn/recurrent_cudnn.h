@@ -1,6 +1,6 @@
 /* cuDNN's LSTM and GRU: forward in time, with every row at full length. */
-#ifndef RECURD_ENGINE_BACKEND_CUDA_RECURRENT_CUDNN_H
-#define RECURD_ENGINE_BACKEND_CUDA_RECURRENT_CUDNN_H
+#ifndef RECURD_ENGINE_BACKEND_CUDA_CUDNN_RECURRENT_CUDNN_H
+#define RECURD_ENGINE_BACKEND_CUDA_CUDNN_RECURRENT_CUDNN_H
 
 #include "engine/backend/cuda/device.h"
 #include "engine/backend/gpu/recurrent.h"

@@ -1,8 +1,8 @@
-#include "engine/backend/cuda/recurrent.h"
+#include "engine/backend/cuda/cudnn/recurrent.h"
 
-#include "engine/backend/cuda/fallback_reasons.h"
+#include "engine/backend/cuda/cudnn/fallback_reasons.h"
+#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
 #include "engine/backend/cuda/queue.h"
-#include "engine/backend/cuda/recurrent_cudnn.h"
 #include "engine/backend/gpu/execute.h"
 #include "engine/ir/node.h"
 
@@ -134,7 +134,7 @@ static bool queue_pass(struct gpu_queue *queue, const struct layer *layer, bool 
                        struct recurrent_call call)
 {
     if (is_refused)
-        return queue_cells(queue, &call);
+        return queue_cells(queue, &call, 1);
     struct cuda *cuda = (struct cuda *)queue->backend;
     if (!(call.form.forward ? cudnn_forward : cudnn_backward)(cuda, layer->cudnn, &call,
                                                               queue->error))

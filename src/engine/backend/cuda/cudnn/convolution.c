@@ -1,6 +1,6 @@
-#include "engine/backend/cuda/convolution.h"
+#include "engine/backend/cuda/cudnn/convolution.h"
 
-#include "engine/backend/cuda/fallback_reasons.h"
+#include "engine/backend/cuda/cudnn/fallback_reasons.h"
 #include "engine/backend/cuda/queue.h"
 #include "engine/backend/cuda/status.h"
 #include "engine/backend/gpu/convolution.h"

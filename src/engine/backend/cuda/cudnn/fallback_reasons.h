@@ -1,6 +1,6 @@
 /* Says why a layer that cuDNN could have run is left to our own kernels. */
-#ifndef RECURD_ENGINE_BACKEND_CUDA_FALLBACK_REASONS_H
-#define RECURD_ENGINE_BACKEND_CUDA_FALLBACK_REASONS_H
+#ifndef RECURD_ENGINE_BACKEND_CUDA_CUDNN_FALLBACK_REASONS_H
+#define RECURD_ENGINE_BACKEND_CUDA_CUDNN_FALLBACK_REASONS_H
 
 #include "engine/backend/backend.h"
 

@@ -5,8 +5,8 @@
  * and Winograd algorithms they let nothing outside a window touch its result. cuDNN wants the
  * kernel with its filters first, and the same padding at both ends of an axis. So the kernel passes
  * through the scratch space, and so does an x that is padded unevenly. */
-#ifndef RECURD_ENGINE_BACKEND_CUDA_CONVOLUTION_H
-#define RECURD_ENGINE_BACKEND_CUDA_CONVOLUTION_H
+#ifndef RECURD_ENGINE_BACKEND_CUDA_CUDNN_CONVOLUTION_H
+#define RECURD_ENGINE_BACKEND_CUDA_CUDNN_CONVOLUTION_H
 
 #include "engine/backend/cuda/device.h"
 

@@ -5,8 +5,8 @@
  * such a layer is planned with room for our kernels too, which go on with a pass that is refused.
  * The two save their activations in different forms, so a backward pass that cannot be sure whose
  * they are computes them again first. */
-#ifndef RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
-#define RECURD_ENGINE_BACKEND_CUDA_RECURRENT_H
+#ifndef RECURD_ENGINE_BACKEND_CUDA_CUDNN_RECURRENT_H
+#define RECURD_ENGINE_BACKEND_CUDA_CUDNN_RECURRENT_H
 
 #include "engine/backend/cuda/device.h"
 

@@ -1,7 +1,7 @@
-#include "engine/backend/cuda/fallback_reasons.h"
+#include "engine/backend/cuda/cudnn/fallback_reasons.h"
 
 #include "base/log.h"
-#include "engine/backend/cuda/recurrent_cudnn.h"
+#include "engine/backend/cuda/cudnn/recurrent_cudnn.h"
 
 #define BECAUSE                                                                                    \
     "runs on recurd's general kernels, which are slower than its others or cuDNN, because "
