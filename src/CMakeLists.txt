@@ -38,6 +38,9 @@ function(recurd_cpu_arithmetic isa)
   target_compile_definitions(recurd_cpu_${isa} PRIVATE CPU_ISA=${isa})
   target_compile_options(recurd_cpu_${isa} PRIVATE
     -O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math ${ARGN})
+  # GCC would not fuse a lone chain of sums, whose bits would then depend on the tile that ran it.
+  target_compile_options(recurd_cpu_${isa} PRIVATE
+    $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
   target_sources(recurd_engine PRIVATE $<TARGET_OBJECTS:recurd_cpu_${isa}>)
 endfunction()
 recurd_cpu_arithmetic(baseline)

@@ -58,6 +58,8 @@ set(recurrent_forms conformance/backends/recurrent_experiment.c
 test_program(conformance/backends/test_backends.c ${cases} ${reference})
 test_program(conformance/backends/test_recurrent.c ${recurrent_forms})
 test_program(conformance/backends/test_loops.c conformance/backends/random_graphs.c)
+test_program(conformance/backends/test_cpu_bfloat16.c ${recurrent_forms})
+cpu_test(cpu_bfloat16 test_cpu_bfloat16)
 cpu_test(loops_cpu test_loops cpu)
 cpu_test(backends_cpu test_backends cpu)
 cpu_test(recurrent_cpu test_recurrent cpu)

@@ -92,6 +92,9 @@ static void add_layer(struct experiment *e)
     struct node_spec *node = add_node(e, "rnn", l->operation, count, inputs);
     node->attributes = e->attributes;
     node->attribute_count = COUNT_OF(attributes) - (plain_gates(l) != 3) - (plain_gates(l) == 1);
+    if (e->c.precision)
+        e->attributes[node->attribute_count++] =
+            (struct attribute)TEXT_ATTRIBUTE("precision", e->c.precision);
 }
 
 /* Makes the layer, which is the only node so far, the body of a scan of all the inputs. */

@@ -11,6 +11,7 @@ struct recurrent_case {
     uint32_t given, sources, read; /* a bit for each enum plain_input, or plain_result */
     int gradients;                 /* how many nodes take one: 0, 1 or 2 */
     double dropout, recurrent_dropout;
+    const char *precision; /* NULL leaves it to the device */
     uint32_t seed, splits;
     bool in_scan; /* the layer lies in a loop, whose two steps are averaged */
     bool twice;   /* the gradient is that of the first gradient times the sources, held fixed */

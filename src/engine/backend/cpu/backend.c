@@ -127,12 +127,24 @@ int cpu_isa_count(void)
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
     return has_avx512 ? 3 : 2;
 }
+
+static uint32_t precisions_of(const struct isa *isa)
+{
+    return isa == &isa_avx512 && __builtin_cpu_supports("avx512bf16") ? 1u << PRECISION_BFLOAT16
+                                                                      : 0;
+}
 #else
 static const struct isa *const isas[] = {&isa_baseline};
 
 int cpu_isa_count(void)
 {
     return 1;
+}
+
+static uint32_t precisions_of(const struct isa *isa)
+{
+    (void)isa;
+    return 0;
 }
 #endif
 
@@ -156,6 +168,7 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .name = "cpu",
         .steps_in_flight = 1,
         .is_cpu = true,
+        .precisions = precisions_of(cpu->isa),
         .close = close_cpu,
         .support = support,
         .allocate_pinned = allocate_pinned,

@@ -11,9 +11,11 @@ static void run_recurrent(const struct task *task)
 {
     struct recurrent_params p = task->instruction->params.recurrent;
     if (task->instruction->kind == INSTRUCTION_RECURRENT)
-        recurrent_forward(task->team, p, task->operands, task->scratch);
+        recurrent_forward(task->team, p, task->instruction->precision, task->operands,
+                          task->scratch);
     else
-        recurrent_backward(task->team, p, task->operands, task->scratch);
+        recurrent_backward(task->team, p, task->instruction->precision, task->operands,
+                           task->scratch);
 }
 
 /* Every kind that reaches a back end. */

@@ -76,7 +76,7 @@ static struct walk find_walk(const struct task *task, const struct fused_step *s
     return walk;
 }
 
-ALWAYS_INLINE void copy_lanes(float *to, struct run from, ptrdiff_t at, ptrdiff_t count)
+ALWAYS_INLINE void copy_run_lanes(float *to, struct run from, ptrdiff_t at, ptrdiff_t count)
 {
     store(to + at, load(from.data + (at & from.mask), count), count);
 }
@@ -85,7 +85,7 @@ ALWAYS_INLINE void repeat_number(float *to, const float *number, ptrdiff_t count
 {
     float room[LANES];
     struct run from = repeated_run(room, number);
-    ALONG_ROW(count, copy_lanes, to, from);
+    ALONG_ROW(count, copy_run_lanes, to, from);
 }
 
 /* Copies `count` elements of a tensor to `loaded`, or with NULL from `stored`. With neither it only
@@ -105,7 +105,7 @@ ALWAYS_INLINE void transfer(const struct walk *walk, ptrdiff_t first, ptrdiff_t 
         if (!loaded && !stored.data)
             prefetch_row(at, stride == 1 ? part : 1);
         else if (stride == 1)
-            ALONG_ROW(part, copy_lanes, loaded ? loaded + done : at, from);
+            ALONG_ROW(part, copy_run_lanes, loaded ? loaded + done : at, from);
         else if (loaded && stride == 0)
             repeat_number(loaded + done, at, part);
         else if (loaded)
@@ -150,7 +150,7 @@ static void store_block(const struct walk *walk, ptrdiff_t first, ptrdiff_t coun
     if (!walk->is_dense)
         transfer(walk, first, count, NULL, from);
     else if (from.data != walk->data + first)
-        ALONG_ROW(count, copy_lanes, walk->data + first, from);
+        ALONG_ROW(count, copy_run_lanes, walk->data + first, from);
 }
 
 static void reduce_block(int reduction, float *out, const struct run *in, ptrdiff_t rows,

@@ -9,97 +9,30 @@
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)144)
-#define BLOCK_COLUMNS ((ptrdiff_t)256)
+#define BLOCK_COLUMNS (LANES > 8 ? (ptrdiff_t)512 : (ptrdiff_t)256)
 /* A larger right operand comes from memory, and only packing fetches it in time. */
 #define MAX_IN_PLACE_FLOATS ((ptrdiff_t)1536 * 1024)
-/* Rows that lie far apart are fetched this many ahead, since the processor does not foresee them.
- */
-#define ROWS_AHEAD ((ptrdiff_t)8)
+/* A rounded block of the left operand lies on the stack. */
+#define PAIRED_ROWS ((ptrdiff_t)96)
+#define PAIRED_FLOATS (PAIRED_ROWS * BLOCK_DEPTH)
 
-static struct matrix from_corner(struct matrix matrix, ptrdiff_t row, ptrdiff_t column)
+/* A constant where there is no such arithmetic, so that its code is left out. */
+#define ROUNDS(product) (HAS_BFLOAT16 && (product)->rounds)
+
+ALWAYS_INLINE vector add_product(vector sum, float left, vector right, const bool rounds)
 {
-    if (matrix.data)
-        matrix.data += row * matrix.row_stride + column * matrix.column_stride;
-    return matrix;
-}
-
-/* `width` may be anything up to PANEL_WIDTH; the rest of the line is zeros. */
-ALWAYS_INLINE void load_line(float *line, const float *from, ptrdiff_t width)
-{
-    store(line, load(from, LESSER(width, LANES)), LANES);
-    store(line + LANES, width > LANES ? load(from + LANES, width - LANES) : (vector){0}, LANES);
-}
-
-/* A few rows at a time, so that both the reads and the writes come in runs. */
-static void pack_rows(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns)
-{
-    for (ptrdiff_t first = 0; first < depth; first += ROWS_AHEAD) {
-        ptrdiff_t end = LESSER(depth, first + ROWS_AHEAD), j = 0;
-        ptrdiff_t ahead = end + ROWS_AHEAD <= depth ? ROWS_AHEAD * right.row_stride : 0;
-        for (; j + PANEL_WIDTH <= columns; j += PANEL_WIDTH) {
-            for (ptrdiff_t k = first; k < end; k++) {
-                const float *from = right.data + k * right.row_stride + j;
-                __builtin_prefetch(from + ahead);
-                load_line(panels + j * depth + k * PANEL_WIDTH, from, PANEL_WIDTH);
-            }
-        }
-        for (ptrdiff_t k = first; j < columns && k < end; k++)
-            load_line(panels + j * depth + k * PANEL_WIDTH, right.data + k * right.row_stride + j,
-                      columns - j);
-    }
-}
-
-typedef float quad
-    __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
-
-#if __has_builtin(__builtin_shufflevector)
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE(a, b, ...)                                                                         \
-    __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#if HAS_BFLOAT16
+    if (rounds)
+        return add_pair_products(sum, left, right);
 #endif
-
-/* Four columns' next four elements become four lines' next four. */
-ALWAYS_INLINE void transpose_quads(float *lines, const float *columns, ptrdiff_t column_stride)
-{
-    quad low[2], high[2];
-    for (int i = 0; i < 2; i++, columns += 2 * column_stride) {
-        quad first = *(const quad *)columns, second = *(const quad *)(columns + column_stride);
-        low[i] = SHUFFLE(first, second, 0, 4, 1, 5);
-        high[i] = SHUFFLE(first, second, 2, 6, 3, 7);
-    }
-    *(quad *)lines = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
-    *(quad *)(lines + PANEL_WIDTH) = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
-    *(quad *)(lines + 2 * PANEL_WIDTH) = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
-    *(quad *)(lines + 3 * PANEL_WIDTH) = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
-}
-
-static void pack_columns(float *panel, struct matrix right, ptrdiff_t depth, ptrdiff_t width)
-{
-    ptrdiff_t quad_depth = depth / 4 * 4, quad_width = width / 4 * 4;
-    if (width < PANEL_WIDTH)
-        memset(panel, 0, (size_t)(depth * PANEL_WIDTH) * sizeof(float));
-    for (ptrdiff_t j = 0; j < quad_width; j += 4)
-        for (ptrdiff_t k = 0; k < quad_depth; k += 4)
-            transpose_quads(panel + k * PANEL_WIDTH + j, right.data + j * right.column_stride + k,
-                            right.column_stride);
-    for (ptrdiff_t j = 0; j < width; j++)
-        for (ptrdiff_t k = j < quad_width ? quad_depth : 0; k < depth; k++)
-            panel[k * PANEL_WIDTH + j] = right.data[j * right.column_stride + k];
-}
-
-void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns)
-{
-    if (right.column_stride == 1)
-        pack_rows(panels, right, depth, columns);
-    for (ptrdiff_t j = 0; right.column_stride != 1 && j < columns; j += PANEL_WIDTH)
-        pack_columns(panels + j * depth, from_corner(right, 0, j), depth,
-                     LESSER(PANEL_WIDTH, columns - j));
+    (void)rounds;
+    return sum + left * right;
 }
 
 /* The register tile: `rows` by `vectors`, both constants, at the corner of `p`. Its last vector may
  * be partial. Here the right operand's strides are from line to line, and from panel to panel. */
-ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const int vectors)
+ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const int vectors,
+                                 const bool rounds)
 {
     const ptrdiff_t edge = p->columns - (vectors - 1) * LANES;
     vector sums[TILE_ROWS][2 * TILE_PANELS];
@@ -124,8 +57,9 @@ ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const 
         for (int i = 0; i < rows; i++)
 #pragma GCC unroll 12
             for (int v = 0; v < vectors; v++)
-                sums[i][v] += left[i * row_stride] *
-                              load(right + v / 2 * panel_stride + v % 2 * LANES, LANES);
+                sums[i][v] =
+                    add_product(sums[i][v], left[i * row_stride],
+                                load(right + v / 2 * panel_stride + v % 2 * LANES, LANES), rounds);
     }
 #pragma GCC unroll 12
     for (int i = 0; i < rows; i++)
@@ -149,7 +83,10 @@ ALWAYS_INLINE void multiply_tile(const struct product *p, const int rows, const 
 #define TILE_FUNCTION(rows, vectors)                                                               \
     static void tile_##rows##_##vectors(const struct product *p)                                   \
     {                                                                                              \
-        multiply_tile(p, rows, vectors);                                                           \
+        if (ROUNDS(p))                                                                             \
+            multiply_tile(p, rows, vectors, true);                                                 \
+        else                                                                                       \
+            multiply_tile(p, rows, vectors, false);                                                \
     }
 #define TILE_ENTRY(rows, vectors) [rows][vectors] = tile_##rows##_##vectors,
 
@@ -199,25 +136,61 @@ static void multiply_panels(const struct product *p, ptrdiff_t line_stride, ptrd
     }
 }
 
+/* A tile adds to what the one before left in `out`, so these cuts change no bit. */
+static __attribute__((noinline)) void multiply_pairs(const struct product *p, bool right_to_left,
+                                                     struct lookahead ahead)
+{
+    _Alignas(vector) float pairs[PAIRED_FLOATS];
+    ptrdiff_t height = ROUND_UP(DIVIDE_UP(p->rows, DIVIDE_UP(p->rows, PAIRED_ROWS)), TILE_ROWS);
+    ptrdiff_t step = PAIRED_FLOATS / ROUND_UP(height, LANES) / LANES * LANES * 2;
+    struct product block = *p;
+    for (ptrdiff_t i = 0; i < p->rows; i += height) {
+        block.rows = LESSER(height, p->rows - i);
+        block.out = p->out + i * p->out_stride;
+        block.start = from_corner(p->start, i, 0);
+        for (ptrdiff_t k = 0; k < p->depth; k += step, ahead.rows = 0) {
+            ptrdiff_t depth = LESSER(step, p->depth - k);
+            block.depth = panel_lines(depth, true);
+            block.left = pair_left(pairs, from_corner(p->left, i, k), block.rows, depth);
+            block.right.data = p->right.data + k / 2 * PANEL_WIDTH;
+            multiply_panels(&block, PANEL_WIDTH, panel_lines(p->depth, true) * PANEL_WIDTH,
+                            right_to_left, ahead);
+            block.start = (struct matrix){block.out, p->out_stride, 1};
+        }
+    }
+}
+
 void multiply_packed(const struct product *p, bool right_to_left, struct lookahead ahead)
 {
-    multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
+    if (ROUNDS(p))
+        multiply_pairs(p, right_to_left, ahead);
+    else
+        multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
+}
+
+void pack_right(float *panels, const struct product *p)
+{
+    if (ROUNDS(p))
+        pack_pairs(panels, p->right, p->depth, p->columns, NULL);
+    else
+        pack_panels(panels, p->right, p->depth, p->columns);
 }
 
 /* `out` is where the panels go. */
 static void pack_share(const void *context, struct share share)
 {
-    const struct product *p = context;
+    struct product part = *(const struct product *)context;
     ptrdiff_t first = share.first * PANEL_WIDTH;
-    pack_panels(p->out + first * p->depth, from_corner(p->right, 0, first), p->depth,
-                LESSER(share.end * PANEL_WIDTH, p->columns) - first);
+    part.right = from_corner(part.right, 0, first);
+    part.columns = LESSER(share.end * PANEL_WIDTH, part.columns) - first;
+    pack_right(part.out + first * panel_lines(part.depth, part.rounds), &part);
 }
 
-void pack_by_panels(struct team *team, int shares, float *panels, struct matrix right,
-                    ptrdiff_t depth, ptrdiff_t columns)
+void pack_by_panels(struct team *team, int shares, float *panels, const struct product *product)
 {
-    team_run(team, shares, DIVIDE_UP(columns, PANEL_WIDTH), pack_share,
-             &(struct product){.columns = columns, .depth = depth, .right = right, .out = panels});
+    struct product whole = *product;
+    whole.out = panels;
+    team_run(team, shares, DIVIDE_UP(whole.columns, PANEL_WIDTH), pack_share, &whole);
 }
 
 struct packed_product {
@@ -231,7 +204,7 @@ static void multiply_panel_share(const void *context, struct share share)
     struct product part = packed->whole;
     ptrdiff_t first = share.first * PANEL_WIDTH;
     part.columns = LESSER(share.end * PANEL_WIDTH, part.columns) - first;
-    part.right.data += first * part.depth;
+    part.right.data += first * panel_lines(part.depth, part.rounds);
     part.start = from_corner(part.start, 0, first);
     part.out += first;
     multiply_packed(&part, packed->right_to_left, (struct lookahead){0});
@@ -244,28 +217,15 @@ void multiply_by_panels(struct team *team, int shares, const struct product *pro
              &(struct packed_product){*product, right_to_left});
 }
 
-ALWAYS_INLINE void copy_lanes(float *to, const float *from, ptrdiff_t at, ptrdiff_t count)
-{
-    store(to + at, load(from + at, count), count);
-}
-
-/* A transposed left operand is gathered, since its steps in depth may be pages apart. */
-static struct matrix gather_left(float *block, struct matrix left, ptrdiff_t rows, ptrdiff_t depth)
-{
-    if (left.column_stride <= 2 * CACHE_LINE_FLOATS)
-        return left;
-    for (ptrdiff_t k = 0; k < depth; k++) {
-        if (k + ROWS_AHEAD < depth)
-            prefetch_row(left.data + (k + ROWS_AHEAD) * left.column_stride, rows);
-        ALONG_ROW(rows, copy_lanes, block + k * rows, left.data + k * left.column_stride);
-    }
-    return (struct matrix){block, 1, rows};
-}
-
 /* Where a block lies in a product's right operand. */
 struct cut {
     ptrdiff_t column, columns, level, depth;
 };
+
+static ptrdiff_t block_depth(const struct product *p)
+{
+    return ROUNDS(p) ? 2 * BLOCK_DEPTH : BLOCK_DEPTH;
+}
 
 static struct lookahead right_after(const struct product *p, struct cut cut)
 {
@@ -273,26 +233,41 @@ static struct lookahead right_after(const struct product *p, struct cut cut)
     if (level == p->depth || p->right.column_stride != 1)
         return (struct lookahead){0};
     return (struct lookahead){from_corner(p->right, level, cut.column).data, p->right.row_stride,
-                              LESSER(BLOCK_DEPTH, p->depth - level), cut.columns};
+                              LESSER(block_depth(p), p->depth - level), cut.columns};
 }
 
-/* `scratch` begins with the block, packed. */
+static struct lookahead left_from(const struct product *p, struct cut cut, ptrdiff_t row,
+                                  ptrdiff_t most_rows)
+{
+    const float *corner = from_corner(p->left, row, cut.level).data;
+    ptrdiff_t rows = LESSER(most_rows, p->rows - row);
+    return p->left.column_stride == 1
+               ? (struct lookahead){corner, p->left.row_stride, rows, cut.depth}
+               : (struct lookahead){corner, p->left.column_stride, cut.depth, rows};
+}
+
+/* `scratch` begins with the block, packed. Each block of rows fetches the next, and the last
+ * fetches `ahead`. */
 static void multiply_block(const struct product *p, struct cut cut, float *scratch,
                            struct lookahead ahead)
 {
-    float *gathered = scratch + packed_floats(cut.depth, cut.columns);
+    float *gathered = scratch + packed_floats(panel_lines(cut.depth, p->rounds), cut.columns);
     struct product block = {.columns = cut.columns,
                             .depth = cut.depth,
                             .right = {.data = scratch},
-                            .out_stride = p->out_stride};
-    for (ptrdiff_t i = 0; i < p->rows; i += BLOCK_ROWS) {
-        block.rows = LESSER(BLOCK_ROWS, p->rows - i);
-        block.left =
-            gather_left(gathered, from_corner(p->left, i, cut.level), block.rows, block.depth);
+                            .out_stride = p->out_stride,
+                            .rounds = p->rounds};
+    for (ptrdiff_t i = 0; i < p->rows; i += block.rows) {
+        block.rows = LESSER(ROUNDS(p) ? PAIRED_ROWS : BLOCK_ROWS, p->rows - i);
+        block.left = from_corner(p->left, i, cut.level);
+        if (!ROUNDS(p))
+            block.left = gather_left(gathered, block.left, block.rows, block.depth);
         block.out = p->out + i * p->out_stride + cut.column;
         block.start = cut.level == 0 ? from_corner(p->start, i, cut.column)
                                      : (struct matrix){block.out, p->out_stride, 1};
-        multiply_packed(&block, false, i == 0 ? ahead : (struct lookahead){0});
+        ptrdiff_t next = i + block.rows;
+        multiply_packed(&block, false,
+                        next < p->rows ? left_from(p, cut, next, block.rows) : ahead);
     }
 }
 
@@ -316,7 +291,8 @@ static ptrdiff_t multiply_in_place(const struct product_group *group, bool has_f
 {
     const struct product *p = group->products;
     ptrdiff_t columns = p->columns / LANES * LANES;
-    if (p->right.column_stride != 1 || group->count > 1 || group->column_sums || columns == 0)
+    if (p->right.column_stride != 1 || group->count > 1 || group->column_sums || columns == 0 ||
+        ROUNDS(p))
         return 0;
     if (has_few_rows) {
         multiply_block_in_place(p, (struct cut){0, columns, 0, p->depth});
@@ -375,6 +351,23 @@ static void multiply_by_columns(const struct product *p)
     }
 }
 
+static void pack_block(const struct product_group *group, struct cut cut, float *panels)
+{
+    const struct product *p = group->products;
+    struct matrix right = from_corner(p->right, cut.level, cut.column);
+    if (!ROUNDS(p)) {
+        pack_panels(panels, right, cut.depth, cut.columns);
+        if (group->column_sums)
+            add_column_sums(group->column_sums, panels, cut);
+        return;
+    }
+    float sums[BLOCK_COLUMNS] = {0};
+    pack_pairs(panels, right, cut.depth, cut.columns, group->column_sums ? sums : NULL);
+    for (ptrdiff_t j = 0; group->column_sums && j < cut.columns; j++)
+        group->column_sums[cut.column + j] =
+            cut.level == 0 ? sums[j] : group->column_sums[cut.column + j] + sums[j];
+}
+
 /* `has_few_rows` says that the whole product has too few rows to repay packing. */
 static void multiply_in_blocks(const struct product_group *group, bool has_few_rows, float *scratch)
 {
@@ -384,15 +377,13 @@ static void multiply_in_blocks(const struct product_group *group, bool has_few_r
         return;
     }
     for (ptrdiff_t j = multiply_in_place(group, has_few_rows); j < p->columns; j += BLOCK_COLUMNS) {
-        for (ptrdiff_t k = 0; k < p->depth; k += BLOCK_DEPTH) {
+        for (ptrdiff_t k = 0; k < p->depth; k += block_depth(p)) {
             struct cut cut = {j, LESSER(BLOCK_COLUMNS, p->columns - j), k,
-                              LESSER(BLOCK_DEPTH, p->depth - k)};
-            pack_panels(scratch, from_corner(p->right, k, j), cut.depth, cut.columns);
-            if (group->column_sums)
-                add_column_sums(group->column_sums, scratch, cut);
+                              LESSER(block_depth(p), p->depth - k)};
+            pack_block(group, cut, scratch);
             for (int i = 0; i < group->count; i++)
                 multiply_block(p + i, cut, scratch,
-                               i == 0 ? right_after(p, cut) : (struct lookahead){0});
+                               i + 1 == group->count ? right_after(p, cut) : (struct lookahead){0});
         }
     }
 }
@@ -444,8 +435,8 @@ static void multiply_share(const void *context, struct share share)
     }
     if (group.column_sums)
         group.column_sums = shared->by_rows && share.index > 0 ? NULL : group.column_sums + column;
-    bool has_few_rows =
-        shared->most_rows <= MAX_UNPACKED_ROWS && group.count == 1 && !shared->whole->column_sums;
+    bool has_few_rows = shared->most_rows <= MAX_UNPACKED_ROWS && group.count == 1 &&
+                        !shared->whole->column_sums && !group.products->rounds;
     multiply_in_blocks(&group, has_few_rows, shared->scratch + share.index * floats);
 }
 

@@ -7,16 +7,17 @@
  * rows pass over it. A product of few rows would not repay packing, and reads `right` where it
  * lies.
  *
+ * In bfloat16 the same tile runs on pairs: see panels.h. The left operand is rounded block by
+ * block.
+ *
  * Threads divide the rows or the columns. Only products.c cuts the depth, by the shape alone. So
  * the order of each sum follows from the shape, however the work is divided. */
 #ifndef RECURD_ENGINE_BACKEND_CPU_MATMUL_H
 #define RECURD_ENGINE_BACKEND_CPU_MATMUL_H
 
-#include "base/util.h"
-#include "engine/backend/cpu/isa.h"
-#include "engine/backend/cpu/vector.h"
+#include "engine/backend/cpu/panels.h"
 
-#define pack_panels FOR_ISA(pack_panels)
+#define pack_right FOR_ISA(pack_right)
 #define multiply_packed FOR_ISA(multiply_packed)
 #define pack_by_panels FOR_ISA(pack_by_panels)
 #define multiply_by_panels FOR_ISA(multiply_by_panels)
@@ -25,16 +26,12 @@
 #define multiply_group FOR_ISA(multiply_group)
 #define sum_rows FOR_ISA(sum_rows)
 
-#define PANEL_WIDTH (2 * LANES)
 /* For so few rows, `multiply` reads the right operand where it lies. */
 #define MAX_UNPACKED_ROWS 2
 /* Up to so many it does too, if that operand is not transposed and fits in the cache. */
 #define MAX_IN_PLACE_ROWS 32
-
-struct matrix {
-    const float *data;
-    ptrdiff_t row_stride, column_stride; /* one of them is 1 */
-};
+#define MIN_ROUNDED_SIDE 16
+#define MIN_ROUNDED_TERMS 8192
 
 /* Rows that will be wanted soon. */
 struct lookahead {
@@ -49,22 +46,26 @@ struct product {
     struct matrix left, right, start;
     float *out;
     ptrdiff_t out_stride;
+    bool rounds; /* both operands, to bfloat16 */
 };
 
-/* Products that have the same `right`, `columns` and `depth`, and so read that operand once. */
+/* Products that have the same `right`, `columns`, `depth` and `rounds`, and so read that operand
+ * once. */
 struct product_group {
     int count;
     struct product products[2];
     float *column_sums; /* of `right`, if they are wanted */
 };
 
-static inline size_t packed_floats(ptrdiff_t depth, ptrdiff_t columns)
+/* Whether a product of this shape is faster in bfloat16, for all that it must convert. */
+static inline bool repays_rounding(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
 {
-    return (size_t)(depth * ROUND_UP(columns, PANEL_WIDTH));
+    return rows >= MIN_ROUNDED_SIDE && columns >= MIN_ROUNDED_SIDE && depth >= MIN_ROUNDED_SIDE &&
+           (double)rows * (double)columns * (double)depth >= MIN_ROUNDED_TERMS;
 }
 
-/* Cuts `right` into panels [depth][PANEL_WIDTH], the last padded with zeros. */
-void pack_panels(float *panels, struct matrix right, ptrdiff_t depth, ptrdiff_t columns);
+/* Packs all of `right`, rounded if the product says so. */
+void pack_right(float *panels, const struct product *product);
 /* On the calling thread, with `right.data` already packed. Products that share their panels
  * find more of them in the cache if they take turns to go right to left. It fetches `ahead` bit by
  * bit, behind the arithmetic. */
@@ -72,8 +73,7 @@ void multiply_packed(const struct product *product, bool right_to_left, struct l
 
 /* The same two, with the panels divided among `shares` threads. Given the same number, a thread
  * reads the panels that it packed, which may still be in its cache. */
-void pack_by_panels(struct team *team, int shares, float *panels, struct matrix right,
-                    ptrdiff_t depth, ptrdiff_t columns);
+void pack_by_panels(struct team *team, int shares, float *panels, const struct product *product);
 void multiply_by_panels(struct team *team, int shares, const struct product *product,
                         bool right_to_left);
 

@@ -67,6 +67,15 @@ static struct matrix right_of(struct matmul_params p, const float *data)
                            p.transpose_right ? p.depth : 1};
 }
 
+/* Weights that are packed before a loop are rounded once, so any number of rows repays it. */
+static bool rounds(const struct instruction *instruction)
+{
+    struct matmul_params p = instruction->params.matmul;
+    bool is_packed = p.is_packed || instruction->kind == INSTRUCTION_PACK;
+    return instruction->precision == PRECISION_BFLOAT16 &&
+           repays_rounding(is_packed ? MIN_ROUNDED_SIDE : p.rows, p.columns, p.depth);
+}
+
 static struct product product_of(const struct task *task, ptrdiff_t batch)
 {
     struct matmul_params p = task->instruction->params.matmul;
@@ -81,6 +90,7 @@ static struct product product_of(const struct task *task, ptrdiff_t batch)
         .start = {o[3], 0, 1},
         .out = o[0] + batch * p.rows * p.columns,
         .out_stride = p.columns,
+        .rounds = rounds(task->instruction),
     };
 }
 
@@ -114,8 +124,11 @@ void run_pack(const struct task *task)
     struct matmul_params p = task->instruction->params.matmul;
     int64_t panels = DIVIDE_UP(p.columns, PANEL_WIDTH);
     int shares = task_shares(task, panels, OPERATIONS_PER_ELEMENT * p.depth * p.columns);
-    pack_by_panels(task->team, shares, task->operands[0], right_of(p, task->operands[1]), p.depth,
-                   p.columns);
+    pack_by_panels(task->team, shares, task->operands[0],
+                   &(struct product){.columns = p.columns,
+                                     .depth = p.depth,
+                                     .right = right_of(p, task->operands[1]),
+                                     .rounds = rounds(task->instruction)});
 }
 
 /* Threads take rows, as they do of the elementwise work around the product, unless the weights are
@@ -135,7 +148,7 @@ static void multiply_packed_share(const void *context, struct share share)
               end = by_rows ? share.end : whole.rows;
     part.columns =
         by_rows ? whole.columns : LESSER(share.end * PANEL_WIDTH, whole.columns) - column;
-    part.right.data += column * whole.depth;
+    part.right.data += column * panel_lines(whole.depth, whole.rounds);
     part.start.data = whole.start.data ? whole.start.data + column : NULL;
     for (ptrdiff_t row = by_rows ? share.first : 0; row < end; row += part.rows) {
         part.rows = LESSER(PACKED_BLOCK_ROWS, end - row);

@@ -112,6 +112,11 @@ ALWAYS_INLINE void store(float *to, vector value, ptrdiff_t count)
             function(__VA_ARGS__, at_, (length) - at_);                                            \
     } while (0)
 
+ALWAYS_INLINE void copy_lanes(float *to, const float *from, ptrdiff_t at, ptrdiff_t count)
+{
+    store(to + at, load(from + at, count), count);
+}
+
 ALWAYS_INLINE void prefetch_row(const float *row, ptrdiff_t width)
 {
     for (ptrdiff_t j = 0; j < width; j += CACHE_LINE_FLOATS)

@@ -67,7 +67,7 @@ static void add_over_queries(const struct panel *panel, float *sums, ptrdiff_t w
                                       {.data = packed},
                                       {sums, width, 1},
                                       sums,
-                                      width},
+                                      .out_stride = width},
                     false, (struct lookahead){0});
 }
 
@@ -113,17 +113,12 @@ static void differentiate_panel(struct panel *panel)
         store_query_rows(panel, o[ATTENTION_DQUERY], p->width, scales);
 }
 
-ALWAYS_INLINE void move_lanes(float *to, const float *from, ptrdiff_t at, ptrdiff_t count)
-{
-    store(to + at, load(from + at, count), count);
-}
-
 static void store_key_rows(const struct panel *panel, float *x, const float *sums, ptrdiff_t width)
 {
     const struct attention_params *p = panel->p;
     int64_t row = key_row(p, panel->at);
     for (ptrdiff_t s = 0; x && s < p->keys; s++, row += p->key_heads)
-        ALONG_ROW(width, move_lanes, x + row * width, sums + s * width);
+        ALONG_ROW(width, copy_lanes, x + row * width, sums + s * width);
 }
 
 static void differentiate_key_head(struct panel *panel, int64_t sample, int64_t key_head)

@@ -97,7 +97,7 @@ static inline void multiply_keys(const struct panel *panel, float *out, const fl
                                       {x + panel->at.key * width, width, 1},
                                       {.data = lanes},
                                       .out = out,
-                                      PANEL_WIDTH},
+                                      .out_stride = PANEL_WIDTH},
                     false, (struct lookahead){0});
 }
 
@@ -112,7 +112,7 @@ static inline void add_over_keys(const struct panel *panel, const float *x, ptrd
                                       {.data = weights},
                                       {panel->sums, PANEL_WIDTH, 1},
                                       panel->sums,
-                                      PANEL_WIDTH},
+                                      .out_stride = PANEL_WIDTH},
                     false, (struct lookahead){0});
 }
 

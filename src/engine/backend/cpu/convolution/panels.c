@@ -55,6 +55,14 @@ static struct layout layout_of(const struct convolution_params *p)
     return l;
 }
 
+bool rounds_convolution(const struct instruction *instruction)
+{
+    const struct convolution_params *p = &instruction->params.kernel.convolution;
+    return instruction->precision == PRECISION_BFLOAT16 && !is_depthwise(p) &&
+           repays_rounding(BLOCK_WINDOWS, p->filters / p->groups,
+                           count_taps(p) * (p->channels / p->groups));
+}
+
 size_t panel_scratch_floats(const struct convolution_params *p, int shares)
 {
     struct layout l = layout_of(p);
@@ -155,11 +163,13 @@ static void pack_kernel(const struct task *task, int64_t first, int64_t end)
     for (ptrdiff_t i = first; i < end; i++) {
         struct part part = part_of(&l, i);
         const float *kernel = task->operands[2] + part.column * p->filters + part.filter;
-        float *to = task->scratch + i * l.packed_floats;
-        if (p->pass == PASS_TRANSPOSED)
-            pack_panels(to, (struct matrix){kernel, 1, p->filters}, l.filters, part.columns);
-        else
-            pack_panels(to, (struct matrix){kernel, p->filters, 1}, part.columns, l.filters);
+        bool turns = p->pass == PASS_TRANSPOSED;
+        pack_right(
+            task->scratch + i * l.packed_floats,
+            &(struct product){.columns = turns ? part.columns : l.filters,
+                              .depth = turns ? l.filters : part.columns,
+                              .right = {kernel, turns ? 1 : p->filters, turns ? p->filters : 1},
+                              .rounds = rounds_convolution(task->instruction)});
     }
 }
 
@@ -175,11 +185,11 @@ static void convolve_block(const struct window_block *block)
         struct matrix start = {bias ? bias + part.filter : NULL, 0, 1};
         gather_panel(block, &l, part);
         multiply_packed(
-            &(struct product){block->rows, l.filters, part.columns,
-                              .left = {panel_of(block, &l), l.stride, 1},
-                              .right = {.data = task->scratch + i * l.packed_floats},
-                              .start = part.column ? (struct matrix){y, filters, 1} : start,
-                              .out = y, .out_stride = filters},
+            &(struct product){
+                block->rows, l.filters, part.columns, .left = {panel_of(block, &l), l.stride, 1},
+                .right = {.data = task->scratch + i * l.packed_floats},
+                .start = part.column ? (struct matrix){y, filters, 1} : start, .out = y,
+                .out_stride = filters, .rounds = rounds_convolution(task->instruction)},
             false, i == 0 ? next_x(block) : (struct lookahead){0});
     }
 }
@@ -213,7 +223,8 @@ static void spread_block(const struct window_block *block)
         multiply_packed(&(struct product){block->rows, part.columns, l.filters,
                                           .left = {y, filters, 1},
                                           .right = {.data = task->scratch + i * l.packed_floats},
-                                          .out = panel_of(block, &l), .out_stride = l.stride},
+                                          .out = panel_of(block, &l), .out_stride = l.stride,
+                                          .rounds = rounds_convolution(task->instruction)},
                         false, i == 0 ? next_y(block, task->operands[1]) : (struct lookahead){0});
         move_panel(MOVE_ADD, block, &l, part, task->operands[0]);
     }
@@ -236,11 +247,18 @@ static void add_to_kernel(const struct window_block *block)
                  spare);
         return;
     }
-    pack_panels(spare, (struct matrix){y, filters, 1}, block->rows, l.filters);
-    multiply_packed(&(struct product){part.columns, l.filters, block->rows,
-                                      .left = {panel, 1, l.stride}, .right = {.data = spare},
-                                      .start = start, .out = sums, .out_stride = filters},
-                    false, block->p->groups == 1 ? next_x(block) : (struct lookahead){0});
+    struct product product = {part.columns,
+                              l.filters,
+                              block->rows,
+                              .left = {panel, 1, l.stride},
+                              .right = {y, filters, 1},
+                              .start = start,
+                              .out = sums,
+                              .out_stride = filters,
+                              .rounds = rounds_convolution(block->task->instruction)};
+    pack_right(spare, &product);
+    product.right.data = spare;
+    multiply_packed(&product, false, block->p->groups == 1 ? next_x(block) : (struct lookahead){0});
 }
 
 void run_in_panels(const struct task *task)

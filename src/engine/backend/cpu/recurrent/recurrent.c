@@ -30,12 +30,16 @@ struct layout {
         end;
 };
 
-static struct pass plan_pass(const struct team *team, struct recurrent_params p, bool forward,
-                             bool saves, bool has_input_dropout, bool has_recurrent_dropout)
+static struct pass plan_pass(const struct team *team, struct recurrent_params p,
+                             enum precision precision, bool forward, bool saves,
+                             bool has_input_dropout, bool has_recurrent_dropout)
 {
     struct pass pass = {.p = p, .forward = forward, .saves = saves};
     pass.width = (ptrdiff_t)p.gates * p.units;
     pass.run_count = find_gate_runs(p, has_recurrent_dropout, pass.runs);
+    ptrdiff_t rows = precision == PRECISION_BFLOAT16 ? (ptrdiff_t)p.batch * p.steps : 0;
+    pass.rounds_state = repays_rounding(rows, p.units, p.units);
+    pass.rounds_inputs = repays_rounding(rows, p.units, p.inputs);
     ptrdiff_t first_run_floats = (ptrdiff_t)pass.runs[0].count * p.units * p.units;
     bool is_large = pass.width * p.units >= MIN_SHARED_FLOATS ||
                     (forward && first_run_floats >= MIN_SHARED_FORWARD_FLOATS &&
@@ -47,6 +51,9 @@ static struct pass plan_pass(const struct team *team, struct recurrent_params p,
                     (p.steps <= MAX_UNPACKED_STEPS || is_large);
     pass.unpacked |=
         forward && p.steps <= MAX_UNPACKED_STEPS && p.batch <= MAX_IN_PLACE_ROWS / p.steps;
+    /* Rounding packs the kernel, which had better be done once. */
+    pass.shares_panels |= pass.rounds_state && p.batch <= MAX_UNPACKED_ROWS && is_large;
+    pass.unpacked &= !pass.rounds_state;
     pass.projects =
         forward && !pass.unpacked && !has_input_dropout && p.batch >= MIN_PROJECTING_BATCH &&
         p.steps > 1 &&
@@ -96,8 +103,8 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 {
     struct recurrent_params p = instruction->params.recurrent;
     struct recurrent_form form = recurrent_form(instruction);
-    struct pass pass = plan_pass(team, p, form.forward, form.saved, form.has_input_dropout,
-                                 form.has_recurrent_dropout);
+    struct pass pass = plan_pass(team, p, instruction->precision, form.forward, form.saved,
+                                 form.has_input_dropout, form.has_recurrent_dropout);
     if (form.saved)
         form.saved->block.bytes = (size_t)p.batch * p.steps * pass.record * sizeof(float);
     instruction->scratch.bytes =
@@ -105,15 +112,17 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
 }
 
 /* `inputs` are the operands from FORWARD_X on, which both instructions have. */
-static struct layer begin_layer(struct team *team, struct recurrent_params p, bool forward,
-                                float *const *inputs, float *saved, float *scratch)
+static struct layer begin_layer(struct team *team, struct recurrent_params p,
+                                enum precision precision, bool forward, float *const *inputs,
+                                float *saved, float *scratch)
 {
     const float *hidden_factors = inputs[FORWARD_HIDDEN_FACTORS - FORWARD_X];
     const float *input_factors = inputs[FORWARD_INPUT_FACTORS - FORWARD_X];
-    struct layer layer = {.pass = plan_pass(team, p, forward, saved, input_factors, hidden_factors),
-                          .x = inputs[0],
-                          .mask = inputs[FORWARD_MASK - FORWARD_X],
-                          .input_factors = input_factors};
+    struct layer layer = {
+        .pass = plan_pass(team, p, precision, forward, saved, input_factors, hidden_factors),
+        .x = inputs[0],
+        .mask = inputs[FORWARD_MASK - FORWARD_X],
+        .input_factors = input_factors};
     struct layout at = layout_of(team, &layer.pass, hidden_factors);
     layer.pass.order = order_steps(p, layer.mask, (int32_t *)(scratch + at.order));
     layer.pass.recurrent_kernel = inputs[FORWARD_RECURRENT_KERNEL - FORWARD_X];
@@ -241,15 +250,17 @@ static void project_inputs(struct layer *layer, const float *bias)
                                   .right = {pass->kernel + gate * units, pass->width, 1},
                                   .start = {bias ? bias + gate * units : NULL, 0, 1},
                                   .out = pass->records + gate * units,
-                                  .out_stride = pass->record};
+                                  .out_stride = pass->record,
+                                  .rounds = pass->rounds_inputs};
         multiply(pass->team, &product, pass->products);
     }
 }
 
-void recurrent_forward(struct team *team, struct recurrent_params p, float *const *o,
-                       float *scratch)
+void recurrent_forward(struct team *team, struct recurrent_params p, enum precision precision,
+                       float *const *o, float *scratch)
 {
-    struct layer layer = begin_layer(team, p, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
+    struct layer layer =
+        begin_layer(team, p, precision, true, o + FORWARD_X, o[FORWARD_SAVED], scratch);
     struct pass *pass = &layer.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[FORWARD_SEQUENCE];
@@ -272,7 +283,7 @@ void recurrent_forward(struct team *team, struct recurrent_params p, float *cons
 
 /* A run's part of a weight gradient: `sources` transposed, times its blocks of the records. */
 static struct product weight_gradient(const struct pass *pass, float *out, struct matrix sources,
-                                      ptrdiff_t source_width, struct gate_run run)
+                                      ptrdiff_t source_width, struct gate_run run, bool rounds)
 {
     ptrdiff_t units = pass->p.units;
     return (struct product){.rows = source_width,
@@ -281,14 +292,16 @@ static struct product weight_gradient(const struct pass *pass, float *out, struc
                             .left = {sources.data, 1, sources.row_stride},
                             .right = {pass->records + run.block * units, pass->record, 1},
                             .out = out + run.first * units,
-                            .out_stride = pass->width};
+                            .out_stride = pass->width,
+                            .rounds = rounds};
 }
 
 static struct product kernel_gradient(const struct layer *layer, float *out, int gate, int count)
 {
     ptrdiff_t inputs = layer->pass.p.inputs;
     return weight_gradient(&layer->pass, out, (struct matrix){layer->gathered, inputs, 1}, inputs,
-                           (struct gate_run){gate, count, .block = gate});
+                           (struct gate_run){gate, count, .block = gate},
+                           layer->pass.rounds_inputs);
 }
 
 static struct product recurrent_kernel_gradient(const struct layer *layer, float *out,
@@ -301,7 +314,7 @@ static struct product recurrent_kernel_gradient(const struct layer *layer, float
         move_rows((struct move){layer, GATHER_BLOCK, .gate = run.first, .block = run.source});
         sources = (struct matrix){layer->gathered_block, units, 1};
     }
-    return weight_gradient(pass, out, sources, units, run);
+    return weight_gradient(pass, out, sources, units, run, pass->rounds_state);
 }
 
 /* Reads `count` blocks of the records once, for the group's products and for a bias. */
@@ -334,6 +347,8 @@ static void weight_gradients(const struct layer *layer, float *dkernel, float *d
             group.products[group.count++] = recurrent_kernel_gradient(layer, drecurrent, run);
         if (run.block != run.first)
             read_blocks(pass, &group, run.block, run.count, dbias ? run_dbias + pass->width : NULL);
+        if (group.count > 0 && pass->rounds_state != pass->rounds_inputs)
+            read_blocks(pass, &group, run.block, run.count, NULL);
         if (dkernel && !layer->input_factors)
             group.products[group.count++] = kernel_gradient(layer, dkernel, run.first, run.count);
         read_blocks(pass, &group, run.first, run.count, run_dbias);
@@ -359,16 +374,18 @@ static void input_gradient(const struct layer *layer, const float *kernel, float
                                   .left = {pass->records + gate * units, pass->record, 1},
                                   .right = {kernel + gate * units, 1, pass->width},
                                   .out = layer->gathered,
-                                  .out_stride = inputs};
+                                  .out_stride = inputs,
+                                  .rounds = pass->rounds_inputs};
         multiply(pass->team, &product, pass->products);
         move_rows((struct move){layer, gate == 0 ? SCATTER : SCATTER_AND_ADD, gate, .dx = dx});
     }
 }
 
-void recurrent_backward(struct team *team, struct recurrent_params p, float *const *o,
-                        float *scratch)
+void recurrent_backward(struct team *team, struct recurrent_params p, enum precision precision,
+                        float *const *o, float *scratch)
 {
-    struct layer layer = begin_layer(team, p, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
+    struct layer layer =
+        begin_layer(team, p, precision, false, o + BACKWARD_X, o[BACKWARD_SAVED], scratch);
     struct pass *pass = &layer.pass;
     ptrdiff_t units = p.units;
     pass->sequence = o[BACKWARD_DSEQUENCE];

@@ -22,9 +22,9 @@
 #define recurrent_backward FOR_ISA(recurrent_backward)
 
 void prepare_recurrent(const struct team *team, struct instruction *instruction);
-void recurrent_forward(struct team *team, struct recurrent_params params, float *const *operands,
-                       float *scratch);
-void recurrent_backward(struct team *team, struct recurrent_params params, float *const *operands,
-                        float *scratch);
+void recurrent_forward(struct team *team, struct recurrent_params params, enum precision precision,
+                       float *const *operands, float *scratch);
+void recurrent_backward(struct team *team, struct recurrent_params params, enum precision precision,
+                        float *const *operands, float *scratch);
 
 #endif

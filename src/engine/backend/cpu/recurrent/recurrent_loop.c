@@ -68,13 +68,26 @@ static void run_cells(const struct slice *slice, enum cell_stage stage)
                        (struct cell_functions){false, p.activation, p.gate_activation});
 }
 
+/* A run's columns of the recurrent kernel, transposed for going backward, as a right operand. */
+static struct product with_kernel(const struct pass *pass, int run)
+{
+    ptrdiff_t units = pass->p.units, width = pass->runs[run].count * units;
+    const float *corner = pass->recurrent_kernel + pass->runs[run].first * units;
+    return (struct product){.columns = pass->forward ? width : units,
+                            .depth = pass->forward ? units : width,
+                            .right = pass->forward ? (struct matrix){corner, pass->width, 1}
+                                                   : (struct matrix){corner, 1, pass->width},
+                            .rounds = pass->rounds_state};
+}
+
 /* Where a run's part of the recurrent kernel is packed. */
 static size_t panels_before(const struct pass *pass, int run)
 {
     size_t floats = 0;
     for (int i = 0; i < run; i++) {
         ptrdiff_t units = pass->p.units, width = pass->runs[i].count * units;
-        floats += pass->forward ? packed_floats(units, width) : packed_floats(width, units);
+        floats += packed_floats(panel_lines(pass->forward ? units : width, pass->rounds_state),
+                                pass->forward ? width : units);
     }
     return floats;
 }
@@ -85,14 +98,6 @@ size_t panel_floats(const struct pass *pass)
         return 0;
     return panels_before(pass, pass->run_count) +
            (pass->projects ? packed_floats(pass->p.inputs, pass->width) : 0);
-}
-
-/* A run's columns of the recurrent kernel, transposed for going backward. */
-static struct matrix kernel_of(const struct pass *pass, int run)
-{
-    const float *corner = pass->recurrent_kernel + (ptrdiff_t)pass->runs[run].first * pass->p.units;
-    return pass->forward ? (struct matrix){corner, pass->width, 1}
-                         : (struct matrix){corner, 1, pass->width};
 }
 
 static int panel_shares(const struct pass *pass, int run)
@@ -107,13 +112,15 @@ static int panel_shares(const struct pass *pass, int run)
 static void pack_kernels(const struct pass *pass)
 {
     if (pass->projects)
-        pack_panels(pass->panels + panels_before(pass, pass->run_count),
-                    (struct matrix){pass->kernel, pass->width, 1}, pass->p.inputs, pass->width);
+        pack_right(pass->panels + panels_before(pass, pass->run_count),
+                   &(struct product){.columns = pass->width,
+                                     .depth = pass->p.inputs,
+                                     .right = {pass->kernel, pass->width, 1},
+                                     .rounds = pass->rounds_inputs});
     for (int i = 0; i < pass->run_count && (pass->p.steps > 1 || !pass->skips_first); i++) {
-        ptrdiff_t units = pass->p.units, width = pass->runs[i].count * units;
+        struct product product = with_kernel(pass, i);
         pack_by_panels(pass->team, panel_shares(pass, i), pass->panels + panels_before(pass, i),
-                       kernel_of(pass, i), pass->forward ? units : width,
-                       pass->forward ? width : units);
+                       &product);
     }
 }
 
@@ -146,10 +153,11 @@ static void multiply_by_kernel(const struct slice *slice, int index, struct prod
 {
     const struct pass *pass = slice->pass;
     if (pass->unpacked) {
-        product->right = kernel_of(pass, index);
+        product->right = with_kernel(pass, index).right;
         multiply(pass->team, product, pass->products);
         return;
     }
+    product->rounds = pass->rounds_state;
     product->right.data = pass->panels + panels_before(pass, index);
     if (pass->shares_panels)
         multiply_by_panels(pass->team, panel_shares(pass, index), product, slice->odd);
@@ -168,7 +176,8 @@ static void project(const struct slice *slice)
                                       .right = {.data = panels},
                                       .start = {pass->bias, 0, 1},
                                       .out = slice->records,
-                                      .out_stride = pass->record},
+                                      .out_stride = pass->record,
+                                      .rounds = pass->rounds_inputs},
                     false, (struct lookahead){0});
 }
 

@@ -14,6 +14,7 @@ struct pass {
     bool shares_panels; /* it is packed, and each thread takes the same panels at every step */
     bool skips_first;   /* the first state is zero, or going backward its gradient is not wanted */
     bool projects; /* each step projects its own inputs, so its records are written only once */
+    bool rounds_state, rounds_inputs; /* to bfloat16, in the products with U and with W */
     struct team *team;
     float *products; /* scratch space for `multiply` */
     struct order order;
