@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 from bench import models, report, targets
 from bench.call_kinds import WORKS
@@ -61,11 +62,21 @@ def parse_options() -> argparse.Namespace:
         "--rows", nargs="+", default=[""], help="how the names of the calls suite's rows begin"
     )
     parser.add_argument("--repeats", type=int, default=5, help="timed fits of each (default: 5)")
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "mixed_bfloat16", "mixed_float16"],
+        default="float32",
+        help="of the training suite: Keras's policy, and autocast in PyTorch",
+    )
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     if options.device == "opencl" and (options.peers or options.suites != DEFAULT_SUITES):
         parser.error("--device opencl has one table of its own, with no peers or suites")
+    if options.precision != "float32":
+        if options.device == "opencl" or not set(options.suites) <= set(DEFAULT_SUITES):
+            parser.error("--precision is for the training suite, on the CPU or with CUDA")
+        options.peers = ["pytorch"] if options.peers is None else options.peers
     if "all" in options.suites:
         options.suites = SUITES
     if "starts" in options.suites and "training" not in options.suites:
@@ -117,18 +128,26 @@ def main() -> int:
         print(f"{report.hardware(device)}\n\n{table}")
         return 0 if sound else 1
     # On a card it takes PyTorch, and only the training suite has a use for it.
-    peak = measure_peak(options.peer_device or device) if "training" in options.suites else None
+    wants_peak = "training" in options.suites and options.precision == "float32"
+    peak = measure_peak(options.peer_device or device) if wants_peak else None
     print(report.hardware(device, peak), flush=True)
     figures, results, sound = [], {}, True
     if "training" in options.suites:
-        workloads = {name: WORKLOADS[name] for name in options.workloads if name in WORKLOADS}
+        workloads = {
+            name: replace(WORKLOADS[name], precision=options.precision)
+            for name in options.workloads
+            if name in WORKLOADS
+        }
         results = run_training(options, workloads, peak)
         shares = {
             name: share
             for name, workload in workloads.items()
             if (share := report.share_of_peak(workload, results[name][0], peak))
         }
-        figures += targets.training_figures(device, results, shares)
+        if options.precision == "float32":
+            figures += targets.training_figures(device, results, shares)
+        else:
+            figures += targets.mixed_figures(device, options.precision, results)
     if "sweep" in options.suites:
         swept = compare(device, peers, SWEEP, min(repeats, 3))
         print(f"\n{report.sweep_table(swept)}", flush=True)

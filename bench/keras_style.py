@@ -57,6 +57,7 @@ def _layer(layers: Any, layer: Layer, sample: Shape) -> Any:
 class KerasTrainer:
     def __init__(self, keras: Any, workload: Workload, **compile_options: object) -> None:
         self._batch_size = workload.batch_size
+        keras.config.set_dtype_policy(workload.precision)
         first = keras.Input(
             batch_shape=(workload.batch_size, *workload.sample_shape),
             dtype="int32" if workload.takes_ids else "float32",
@@ -66,6 +67,7 @@ class KerasTrainer:
             for each, sample in zip(workload.layers, workload.shapes(), strict=False)
         ]
         self.model = keras.Sequential([first, *layers])
+        keras.config.set_dtype_policy("float32")
         sparse = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         loss = sparse if workload.loss == "sparse" else "mse"
         optimizer = getattr(keras.optimizers, workload.optimizer)()
@@ -86,7 +88,7 @@ class KerasTrainer:
                 layer.reset_states()
 
     def predict(self, x: Array) -> Array:
-        return np.asarray(self.model.predict(x, batch_size=self._batch_size, verbose=0))
+        return np.asarray(self.model.predict(x, batch_size=self._batch_size, verbose=0), np.float32)
 
 
 class Recurd:

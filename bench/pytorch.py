@@ -23,6 +23,7 @@ from bench.workloads import (
 )
 
 _KERAS_EPSILON = 1e-7
+_AUTOCAST = {"mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
 
 
 def _load(parameter: Any, values: Array) -> None:
@@ -118,6 +119,8 @@ class _Trainer:
         trained = [each for each in self._modules.parameters() if each.requires_grad]
         self._optimizer = torch.optim.Adam(trained, fused=True)
         self._steps = 0
+        self._autocast = _AUTOCAST.get(workload.precision)
+        self._scaler = torch.amp.GradScaler(device) if self._autocast == torch.float16 else None
 
     def set_weights(self, weights: list[list[Array]]) -> None:
         for layer, own in zip(self._layers, weights, strict=True):
@@ -127,12 +130,22 @@ class _Trainer:
         # Keras adds its epsilon before the bias correction, and PyTorch after it.
         self._steps += 1
         self._optimizer.param_groups[0]["eps"] = _KERAS_EPSILON / math.sqrt(1 - 0.999**self._steps)
-        self._optimizer.step()
+        if self._scaler:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+        else:
+            self._optimizer.step()
 
-    def _forward(self, x: Any) -> Any:
+    def _through_layers(self, x: Any) -> Any:
         for layer in self._layers:
             x = layer(x)
         return x
+
+    def _forward(self, x: Any) -> Any:
+        if not self._autocast:
+            return self._through_layers(x)
+        with torch.autocast(self._device, self._autocast):
+            return self._through_layers(x).float()
 
     def _loss(self, x: Any, y: Any) -> Any:
         outputs, functions = self._forward(x), torch.nn.functional
@@ -148,7 +161,7 @@ class _Trainer:
     def _train(self, x: Any, y: Any) -> Any:
         self._optimizer.zero_grad()
         loss = self._loss(x, y)
-        loss.backward()
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
         self._step()
         return loss.detach()
 

@@ -16,7 +16,11 @@ from bench.workloads import Workload
 def hardware(device: str, peak: float | None = None) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
-    vectors = [name.upper() for name in ("avx2", "fma", "avx512f") if name in cpuinfo.split()]
+    vectors = [
+        name.upper()
+        for name in ("avx2", "fma", "avx512f", "avx512_bf16")
+        if name in cpuinfo.split()
+    ]
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     parts = [
         model[1] if model else platform.machine(),

@@ -56,6 +56,14 @@ def training_figures(
     return figures
 
 
+def mixed_figures(device: str, precision: str, results: dict[str, list[Result]]) -> list[Figure]:
+    music = results.get("music")
+    if not music or not (ratio := speed(music, music[0])):
+        return []
+    least = 1.4 if device == "cpu" else 1
+    return [Figure(f"`music` in `{precision}`: speed over the fastest peer", ratio, least)]
+
+
 def sweep_figures(results: dict[str, list[Result]]) -> list[Figure]:
     speeds = {name: ratio for name, each in results.items() if (ratio := speed(each, each[0]))}
     if not speeds:

@@ -16,6 +16,8 @@ from bench.workloads import Workload
 TOLERANCE = 1e-4
 # For the one peer that rounds its products to 10 bits, as in the self-check of --tf32.
 TF32_TOLERANCE = 3e-2
+# For mixed precision, where each framework rounds other things.
+MIXED_TOLERANCE = 0.1
 # For the timed fits, where dropout differs and rounding has had time to grow.
 TIMED_LOSS_TOLERANCE = 0.1
 # Thread pools spin for a while after their work, at the next contender's expense.
@@ -119,8 +121,10 @@ def compare(
             loading = Result(framework, tolerance=tolerance_of(framework, own_device))
             with noting_failure(loading):
                 loading.framework = contender.load(Target(own_device, address))
-            for name in workloads:
+            for name, workload in workloads.items():
                 result = replace(loading, step_seconds=[])
+                if workload.precision != "float32":
+                    result.tolerance = MIXED_TOLERANCE
                 results[name].append(result)
                 if result.error is None:
                     entrants[name].append((contender, result))

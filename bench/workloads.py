@@ -179,6 +179,7 @@ class Workload:
     loss: Literal["mse", "sparse"] = "mse"
     optimizer: str = "Adam"  # the name of Keras's class; PyTorch has only this one
     checked_steps: int = 32  # at most, before the frameworks' numbers are compared
+    precision: str = "float32"  # the name of Keras's policy
 
     @property
     def takes_ids(self) -> bool:

@@ -14,6 +14,7 @@ from bench.call_kinds import WORKS
 from bench.contender import Contender, Outcome
 from bench.daemon import running_daemon
 from bench.framework import Target
+from bench.keras_style import KerasTrainer
 from bench.streaming import LONG_LINK, measure_streams
 from bench.targets import Figure
 from bench.training import Result, add_starts, compare, difference
@@ -60,6 +61,13 @@ def test_a_peer_that_cannot_load_stops_nobody_else():
     assert ours.sound
     assert len(ours.step_seconds) == 2
     assert not theirs.sound
+
+
+def test_a_precision_is_the_policy_of_its_own_model_alone():
+    mixed = replace(tiny(GRU), precision="mixed_bfloat16")
+    layers = KerasTrainer(recurd, mixed).model.layers
+    assert [layer.dtype_policy.name for layer in layers] == ["mixed_bfloat16"] * 2
+    assert recurd.config.dtype_policy().name == "float32"
 
 
 def test_a_slow_peer_is_timed_once(monkeypatch):
