@@ -18,6 +18,8 @@ BLOCK_ELEMENTS = 120_000
 
 
 def as_array(name: str, values: Any) -> Array:
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     is_array_like = hasattr(values, "__array__") or isinstance(values, (Sequence, int, float))
     if not is_array_like or isinstance(values, Mapping):
         raise UnsupportedError(
@@ -138,7 +140,11 @@ def is_all_finite(values: Array) -> bool:
 
 
 def describe_non_finite(name: str, array: Array) -> str | None:
-    is_plain = type(array) is np.ndarray and array.dtype == FLOAT32
-    if is_plain and array.size <= BLOCK_ELEMENTS and is_all_finite(array):
-        return None
+    if type(array) is np.ndarray and array.dtype == np.float32:
+        if array.size <= BLOCK_ELEMENTS:
+            is_finite = is_all_finite(array)
+        else:
+            is_finite = all(is_all_finite(read_rows(array, x)) for x in block_spans(array.shape))
+        if is_finite:
+            return None
     return describe_first(name, array, is_not_finite)

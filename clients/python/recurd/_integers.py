@@ -29,6 +29,8 @@ def cannot_hold(name: str, number: float, dtype: npt.DTypeLike) -> InvalidArgume
 
 def converted(name: str, array: Array, dtype: npt.DTypeLike) -> Array:
     """As `astype`, without a needless copy."""
+    if array.dtype == dtype:
+        return array
     number = first_beyond(array, dtype)
     if number is not None:
         raise cannot_hold(name, number, dtype)

@@ -175,8 +175,7 @@ static void set_up(struct runner *runner, const Recurd__V1__Command *message)
     } else if (command->action == ACTION(RESUME)) {
         set_up_resume(runner, message->resume);
     } else if (command->action != ACTION(SNAPSHOT)) {
-        /* The three actions that name variables share this member. */
-        transfer_begin(runner, message->write_variables);
+        transfer_begin(runner, message);
     }
 }
 

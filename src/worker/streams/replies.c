@@ -44,15 +44,29 @@ void replies_add_type(struct replies *replies, struct shape shape)
     replies->results[replies->result_count - 1].n_outputs++;
 }
 
-size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t *data, size_t bytes)
+uint8_t *replies_reserve(struct replies *replies, uint64_t sequence, size_t *bytes)
 {
-    if (bytes == 0 || (replies->result_count == 0 && !replies_begin(replies, sequence, 0)))
-        return 0;
-    bytes = LESSER(bytes, room(replies));
-    memcpy(replies->data + replies->data_bytes, data, bytes);
+    bool has_result =
+        *bytes > 0 && (replies->result_count > 0 || replies_begin(replies, sequence, 0));
+    *bytes = has_result ? LESSER(*bytes, room(replies)) : 0;
+    return replies->data + replies->data_bytes;
+}
+
+void replies_commit(struct replies *replies, size_t bytes)
+{
+    if (bytes == 0)
+        return;
     replies->data_bytes += bytes;
     replies->results[replies->result_count - 1].data.len += bytes;
     time_last_result(replies);
+}
+
+size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t *data, size_t bytes)
+{
+    uint8_t *place = replies_reserve(replies, sequence, &bytes);
+    if (bytes > 0)
+        memcpy(place, data, bytes);
+    replies_commit(replies, bytes);
     return bytes;
 }
 

@@ -27,7 +27,10 @@ struct replies {
  * response has no room until it is sent. */
 Recurd__V1__Result *replies_begin(struct replies *replies, uint64_t sequence, size_t type_count);
 void replies_add_type(struct replies *replies, struct shape shape);
-/* Returns how many of the bytes it had room for. */
+/* Where a Result's next bytes go. It lowers `bytes` to what fits, which count once committed. */
+uint8_t *replies_reserve(struct replies *replies, uint64_t sequence, size_t *bytes);
+void replies_commit(struct replies *replies, size_t bytes);
+/* Both, with a copy. Returns how many of the bytes it had room for. */
 size_t replies_append(struct replies *replies, uint64_t sequence, const uint8_t *data,
                       size_t bytes);
 

@@ -32,8 +32,8 @@ struct command {
     uint64_t reported_microseconds; /* when its totals were last asked for */
 };
 
-/* The variables that a command names. What is written to them is first held whole, in memory or
- * else in a file, so that a write which is cut short changes nothing. */
+/* The variables that a command names. What is written to them is first held whole, in its command,
+ * in memory or else in a file, so that a write which is cut short changes nothing. */
 struct transfer {
     size_t count, charged_bytes;
     const struct variable **variables;

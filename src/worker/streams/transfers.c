@@ -1,5 +1,5 @@
-/* Writing, reading and resetting variables. No call is being answered meanwhile, so pieces go
- * through the worker's buffer for responses. */
+/* Writing, reading and resetting variables. No call is being answered meanwhile, so pieces of
+ * a file go through the worker's buffer for responses. */
 #include "worker/streams/transfers.h"
 
 #include "worker/streams/replies.h"
@@ -58,8 +58,10 @@ static bool take_room(struct runner *runner, size_t list_bytes, size_t content_b
     return true;
 }
 
-bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names)
+bool transfer_begin(struct runner *runner, const Recurd__V1__Command *message)
 {
+    /* The three actions that name variables share this member. */
+    const Recurd__V1__VariableNames *names = message->write_variables;
     const struct variables *all = &runner->loaded->workspace->variables;
     if (names->n_names > MAX_VARIABLES)
         return FAIL(&runner->failure, ERROR_INVALID, "Name each variable once.",
@@ -78,8 +80,12 @@ bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *name
     if (content_bytes > loaded_workspace_variable_bytes(runner->loaded) + ALWAYS_IN_MEMORY_BYTES)
         return FAIL(&runner->failure, ERROR_INVALID, "Name each variable once.",
                     "The command writes more bytes than the workspace's variables have");
-    if (!take_room(runner, (names->n_names + 1) * sizeof *found, content_bytes, &runner->failure))
+    bool is_whole = content_bytes > 0 && message->data.len == content_bytes;
+    if (!take_room(runner, (names->n_names + 1) * sizeof *found, is_whole ? 0 : content_bytes,
+                   &runner->failure))
         return false;
+    if (is_whole)
+        runner->transfer.contents = message->data.data;
     memcpy((void *)runner->transfer.variables, (void *)found, names->n_names * sizeof *found);
     runner->transfer.count = names->n_names;
     runner->command.input_bytes = content_bytes;
@@ -92,7 +98,8 @@ bool transfer_fill(struct runner *runner, const uint8_t *data, size_t bytes)
     size_t offset = runner->command.filled_bytes;
     if (transfer->file.is_open)
         return scratch_file_write(&transfer->file, offset, data, bytes, &runner->failure);
-    memcpy(transfer->contents + offset, data, bytes);
+    if (transfer->contents + offset != data)
+        memcpy(transfer->contents + offset, data, bytes);
     return true;
 }
 
@@ -100,18 +107,18 @@ bool transfer_emit(struct runner *runner, struct replies *replies, uint64_t sequ
                    size_t *offset)
 {
     const struct transfer *transfer = &runner->transfer;
-    uint8_t *piece = runner->worker->response;
     for (size_t i = 0, start = 0; i < transfer->count; i++) {
         size_t end = start + shape_bytes(transfer->variables[i]->shape);
         while (*offset < end) {
-            size_t bytes = LESSER(end - *offset, MAX_MESSAGE_BYTES - replies->data_bytes);
-            if (!workspace_read(runner->loaded->workspace, transfer->variables[i], *offset - start,
-                                piece, bytes, &runner->failure))
-                return false;
-            size_t taken = replies_append(replies, sequence, piece, bytes);
-            *offset += taken;
-            if (taken == 0 || taken < bytes)
+            size_t bytes = end - *offset;
+            uint8_t *place = replies_reserve(replies, sequence, &bytes);
+            if (bytes == 0)
                 return true;
+            if (!workspace_read(runner->loaded->workspace, transfer->variables[i], *offset - start,
+                                place, bytes, &runner->failure))
+                return false;
+            replies_commit(replies, bytes);
+            *offset += bytes;
         }
         start = end;
     }

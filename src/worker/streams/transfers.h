@@ -4,7 +4,7 @@
 
 #include "worker/streams/runner.h"
 
-bool transfer_begin(struct runner *runner, const Recurd__V1__VariableNames *names);
+bool transfer_begin(struct runner *runner, const Recurd__V1__Command *message);
 /* Stores the next bytes of a write. */
 bool transfer_fill(struct runner *runner, const uint8_t *data, size_t bytes);
 /* Puts what is read from `*offset` on into the replies, as far as they have room. */

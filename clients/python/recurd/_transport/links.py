@@ -16,8 +16,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from recurd._transport.held_call import HeldCall
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._transport.rpc import MAX_MESSAGE_BYTES, StreamEndedError, Transport
+from recurd._types import Array
 from recurd.errors import AbortedError, Error, InternalError, UnsupportedError
 from recurd.v1.service_pb2 import OpenLinkRequest
 
@@ -40,27 +42,29 @@ class Link:
 
     def __init__(
         self,
-        transport: Transport,
-        opening: Any,
+        opening: HeldCall,
         signals: socket.socket,
         region: mmap.mmap,
         request_slots: int,
     ) -> None:
-        self._transport = transport
         self._opening = opening
         self._socket = signals
         self._region = region
-        self._request_slots = request_slots
+        self._view = memoryview(region)
+        self.request_slots = request_slots
         self._flags = (_REPLY_SLOTS + request_slots) * MAX_MESSAGE_BYTES
         self._signals = b""
         self._poller = select.poll()
         self._poller.register(signals, select.POLLIN)
         self._last_wait = self._polls_from = 0.0
         self._requests = self._responses = 0
+        # The number of the last write, and copies of its values. No other stream can have reached
+        # the workspace, nor can it have been lost, for as long as this link is open.
+        self.written: tuple[int, dict[str, Array]] = 0, {}
 
     def send(self, message: bytes, data: Iterable[Any], is_last: bool) -> None:
         """A stream's next request, for which there must be credit, and the data attached to it."""
-        slot = _REPLY_SLOTS + self._requests % self._request_slots
+        slot = _REPLY_SLOTS + self._requests % self.request_slots
         self._requests += 1
         self._region.seek(slot * MAX_MESSAGE_BYTES)
         for piece in (message, *data):
@@ -79,8 +83,11 @@ class Link:
             raise _garbled()
         return response
 
-    def receive(self) -> bytes | None:
-        """The call's next response, or None after its last."""
+    def receive(self, take: Callable[[memoryview, int, int], bytes] | None = None) -> bytes | None:
+        """The call's next response, or None after its last.
+
+        `take` reads it from between two places in the region, of which it must keep no view.
+        """
         while len(self._signals) < _SIGNAL.size:
             self._signals += self._wait()
         kind, size = _SIGNAL.unpack_from(self._signals)
@@ -92,7 +99,8 @@ class Link:
         if kind != _RESPONSE:
             raise _garbled()
         start = self._responses % _REPLY_SLOTS * MAX_MESSAGE_BYTES
-        response = self._region[start : start + size]
+        end = start + size
+        response = take(self._view, start, end) if take else self._region[start:end]
         self._responses += 1
         if not self._region[self._flags + _IS_INTACT]:
             raise self.outcome()
@@ -115,7 +123,7 @@ class Link:
         """Of a link that the worker has ended. It leaves a call unanswered only if it fails."""
         self._hang_up()
         try:
-            self._transport.next_response(self._opening)
+            self._opening.receive()
         except Error as failure:
             return failure.with_traceback(None)
         ended = StreamEndedError("The daemon has closed its link", "Make the call again.")
@@ -125,18 +133,14 @@ class Link:
     def cancel(self) -> None:
         """Any thread may call this."""
         self._hang_up()
-        with interrupt_deferred():
-            opening = self._opening
-            if opening:
-                opening.cancel()
-            del opening
+        self._opening.cancel()
 
     def close(self) -> None:
         with interrupt_deferred():
-            self.cancel()
-            # Its destructor runs here, where it cannot swallow an interrupt.
-            self._opening = None
+            self._hang_up()
+            self._opening.close()
             self._socket.close()
+            self._view.release()
             self._region.close()
 
     def _hang_up(self) -> None:
@@ -226,9 +230,6 @@ class Links:
     def forget(self, workspace_id: str) -> None:
         """For a workspace that has been deleted, which also ends its link."""
         if link := self._idle.pop(workspace_id, None):
-            # gRPC does not free a call that is cancelled instead of being read to its end.
-            if link.has_ended():
-                link.outcome()
             link.close()
         self._losses.pop(workspace_id, None)
 
@@ -254,29 +255,27 @@ class Links:
             self._losses[workspace_id] = outcome
 
     def _open(self, workspace_id: str) -> Link | None:
-        with interrupt_deferred():
-            opening = self._transport.open_link(OpenLinkRequest(workspace_id=workspace_id))
-        link = None
+        opening, link = HeldCall(self._transport), None
         try:
-            response = self._transport.next_response(opening)
+            request = OpenLinkRequest(workspace_id=workspace_id)
+            opening.start(lambda: self._transport.open_link(request))
+            response = opening.receive()
             link = self._attach(opening, response.ticket) if response and response.ticket else None
             # The worker may have said why it took none.
             if not link and self.is_possible:
-                self._transport.next_response(opening)
+                opening.receive()
         except UnsupportedError:
             self.is_possible = False
         finally:
             if not link:
-                with interrupt_deferred():
-                    opening.cancel()
-                    del opening
+                opening.close()
         if link:
             self.has_opened = True
         else:
             self._refused_until = time.monotonic() + _REFUSED_SECONDS
         return link
 
-    def _attach(self, opening: Any, ticket: str) -> Link | None:
+    def _attach(self, opening: HeldCall, ticket: str) -> Link | None:
         with contextlib.ExitStack() as undo:
             try:
                 signals = undo.enter_context(socket.socket(socket.AF_UNIX))
@@ -300,4 +299,4 @@ class Links:
                 self.is_possible = False
                 return None
             undo.pop_all()
-        return Link(self._transport, opening, signals, region, _SIGNAL.unpack(first)[1])
+        return Link(opening, signals, region, _SIGNAL.unpack(first)[1])

@@ -19,7 +19,7 @@ _TYPE_FRAMING_BYTES = 16
 
 def bytes_of(array: Array) -> memoryview:
     """A contiguous array's memory."""
-    return array.reshape(-1).view(np.uint8).data
+    return array.ravel().data.cast("B") if array.size else memoryview(b"")
 
 
 def type_of(message: graph_pb2.TensorType) -> TensorType:

@@ -6,8 +6,8 @@ import queue
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from recurd._transport.held_call import HeldCall
 from recurd._transport.interrupts import interrupt_deferred
 from recurd._transport.links import Link, Links
 from recurd._transport.rpc import MAX_MESSAGE_BYTES, Transport
@@ -70,42 +70,34 @@ class _OverGrpc:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._call: Any = None
+        self._call = HeldCall(transport)
 
     def send(self, message: _Message, is_last: bool) -> None:
         packed, _ = message.pack(attaches=False)
         self._outbox.put(packed)
         if is_last:
             self.end()
-        if not self._call:
-            with interrupt_deferred():
-                requests = packed if is_last else iter(self._outbox.get, None)
-                self._call = self._transport.train(requests)
+        if not self._call.is_started:
+            requests = packed if is_last else iter(self._outbox.get, None)
+            self._call.start(lambda: self._transport.train(requests))
 
     def end(self) -> None:
         self._outbox.put(None)
 
     @property
     def is_open(self) -> bool:
-        with interrupt_deferred():
-            return bool(self._call and self._call.is_active())
+        return self._call.is_active
 
     def receive(self) -> TrainResponse | None:
-        response: TrainResponse | None = self._transport.next_response(self._call)
+        response: TrainResponse | None = self._call.receive()
         return response
 
     def cancel(self) -> None:
-        with interrupt_deferred():
-            call = self._call
-            if call:
-                call.cancel()
-            del call
+        self._call.cancel()
 
     def close(self) -> None:
         with interrupt_deferred():
-            self.cancel()
-            # Its destructor runs here, where it cannot swallow an interrupt.
-            self._call = None
+            self._call.close()
             self.end()
 
 

@@ -11,14 +11,19 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from typing import TypeVar
+
+import numpy as np
 
 from recurd._arrays import converted_blocks
+from recurd._text import plain
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
-from recurd._transport.links import IDLE_SECONDS
+from recurd._transport.link_transfers import MAX_VARIABLES, LinkTransfer
+from recurd._transport.links import IDLE_SECONDS, Link
 from recurd._transport.results import ArrayReceiver, array_of
-from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport
+from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport, is_transient
 from recurd._transport.session import Session
 from recurd._transport.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
@@ -27,6 +32,7 @@ from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 
 InitialValue = Callable[[], Array]
+_Result = TypeVar("_Result")
 
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _TENSOR_FRAMING_BYTES = 128
@@ -35,6 +41,7 @@ _LARGE_BYTES = 8 << 20
 _TRAINING_FACTOR, _GARBAGE_SHARE = 8, 1 / 4
 _GROUP_BYTES = 256 << 10
 _GROUP_VARIABLES = 100
+_MAX_REMEMBERED_BYTES = 8 << 20
 
 
 def fits_a_message(types: Sequence[TensorType]) -> bool:
@@ -125,7 +132,7 @@ class Workspace:
         """A crash that has lost nothing does not fail it."""
         names = list(names)
         try:
-            return self._read(names)
+            return self._read_on_link(names) or self._read(names)
         except AbortedError:
             self.look_for_loss()
             if self.loss:
@@ -134,6 +141,8 @@ class Workspace:
 
     def write(self, values: Mapping[str, Array]) -> None:
         """Sets all the variables or none."""
+        if self._write_on_link(values):
+            return
         with self._session() as session:
             session.send(*self._writing(values))
             session.finish(may_keep=True)
@@ -305,14 +314,17 @@ class Workspace:
         is_symptom = rollback.is_sign_of_crash(failure) and not self.loss
         if is_symptom or isinstance(failure, AbortedError):
             self._position_known = False
-            # The snapshot that it went back to may predate the graphs, and some variables.
-            self._stale_graphs += self._graphs.values()
-            self._graphs.clear()
-            self._declaring += [each for each in self._added if each not in self._declaring]
+            self._doubt_definitions()
         if is_symptom:
             self.look_for_loss()
             self._refuse_if_lost()
             raise rollback.nothing_lost() from None
+
+    def _doubt_definitions(self) -> None:
+        """The snapshot that it went back to may predate the graphs, and some variables."""
+        self._stale_graphs += self._graphs.values()
+        self._graphs.clear()
+        self._declaring += [each for each in self._added if each not in self._declaring]
 
     def _refuse_if_lost(self) -> None:
         # A new error each time, since a traceback would keep the model alive.
@@ -332,6 +344,79 @@ class Workspace:
         with self.lock, Session() as session:
             session.use(self)
             yield session
+
+    def _read_on_link(self, names: list[str]) -> list[Array] | None:
+        with self.lock:
+            if not (link := self._link_for(names)):
+                return None
+            sequence, written = link.written
+            if sequence == self._applied and written.keys() >= set(names) and not link.has_ended():
+                self.connection().links.keep(self.id, link)
+                return [written[name].copy() for name in names]
+            self._changed_at = min(self._changed_at, self._applied)
+            types = [self._types[name] for name in names]
+            return self._transfer(link, lambda transfer: transfer.read(names, types))
+
+    def _write_on_link(self, values: Mapping[str, Array]) -> bool:
+        names = list(values)
+        with self.lock:
+            if not (link := self._link_for(names)):
+                return False
+            self._changed_at = self._applied + 1
+            total = ELEMENT_BYTES * sum([each.size for each in values.values()])
+            link.written = 0, {}
+
+            def write(transfer: LinkTransfer) -> bool:
+                if total > _MAX_REMEMBERED_BYTES:
+                    transfer.write(names, self._blocks(values), total)
+                else:
+                    copies = {
+                        x: np.array(values[x], self._types[x].dtype, order="C") for x in names
+                    }
+                    transfer.write(names, copies.values(), total)
+                    link.written = self._applied + 1, copies
+                return True
+
+            return bool(self._transfer(link, write))
+
+    def _link_for(self, names: list[str]) -> Link | None:
+        """The last call's link, if these variables can be read or written at once."""
+        is_busy = self.holder or self.has_unsent_variables or self._unsent_resets
+        if is_busy or self.loss or not self._position_known or not self._connection:
+            return None
+        if not 0 < len(names) <= MAX_VARIABLES or not self._types.keys() >= set(names):
+            return None
+        try:
+            self._connection._service()
+            return self._connection.links.take(self.id, may_open=False)
+        except Error as failure:
+            self.note_failure(failure)
+            if not is_transient(failure):
+                raise
+        return None
+
+    def _transfer(self, link: Link, work: Callable[[LinkTransfer], _Result]) -> _Result | None:
+        """None if it is left to a stream. Reading or writing twice does no harm."""
+        applied, self._position_known = self._applied, False
+        try:
+            result = work(LinkTransfer(link, self.id, applied, self._say_notice))
+        except BaseException as failure:
+            link.close()
+            self.note_failure(failure)
+            if not isinstance(failure, Error) or not is_transient(failure):
+                raise
+        else:
+            self.connection().links.keep(self.id, link)
+            self._confirm_resets(applied + 1)
+            self._applied, self._position_known = applied + 1, True
+            return result
+        self.look_for_loss()
+        if self._applied < applied:
+            self._doubt_definitions()
+        return None
+
+    def _say_notice(self, notice: str) -> None:
+        self.connection()._say_once(notice, plain(notice))
 
     def _read(self, names: Iterable[str]) -> list[Array]:
         receivers = []
@@ -509,6 +594,8 @@ class Workspace:
         return connection
 
     def _writing(self, values: Mapping[str, Array]) -> tuple[Command, Iterator[Array]]:
-        blocks = (converted_blocks(values[name], self._types[name].dtype) for name in values)
-        command = Command(write_variables=VariableNames(names=list(values)))
-        return command, chain.from_iterable(blocks)
+        return Command(write_variables=VariableNames(names=list(values))), self._blocks(values)
+
+    def _blocks(self, values: Mapping[str, Array]) -> Iterator[Array]:
+        for name, array in values.items():
+            yield from converted_blocks(array, self._types[name].dtype)
