@@ -27,7 +27,7 @@ def in_bfloat16(x):
 
 
 def difference(found, expected):
-    return max(abs(a - b).max() / abs(b).max() for a, b in zip(found, expected))
+    return max(abs(a - b).max() / abs(b).max() for a, b in zip(found, expected, strict=True))
 
 
 def dense(dtype=None):
@@ -98,7 +98,7 @@ def one_step_of_sgd(policy, make_layer, x, y, loss_weight=1.0):
     model.compile(keras.optimizers.SGD(1 / loss_weight), "mse", loss_weights=loss_weight)
     before = model.get_weights()
     model.train_on_batch(x, y)
-    return [old - new for old, new in zip(before, model.get_weights())]
+    return [old - new for old, new in zip(before, model.get_weights(), strict=True)]
 
 
 @pytest.mark.parametrize("policy", ROUNDING)
@@ -144,7 +144,7 @@ def test_the_tape_of_tensorflows_guide_trains(connection):
     with keras.GradientTape() as tape:
         loss = optimizer.get_scaled_loss(keras.ops.mean((taped(X) - Y) ** 2))
     gradients = optimizer.get_unscaled_gradients(tape.gradient(loss, taped.trainable_weights))
-    optimizer.apply_gradients(zip(gradients, taped.trainable_weights))
+    optimizer.apply_gradients(zip(gradients, taped.trainable_weights, strict=True))
     fitted.train_on_batch(X, Y)
     assert difference(taped.get_weights(), fitted.get_weights()) < 1e-6
 
@@ -160,6 +160,21 @@ def test_a_saved_model_keeps_its_policy_and_its_optimizer(connection, tmp_path):
     for each in (model, loaded):
         each.fit(X, Y, shuffle=False, verbose=0)
     assert difference(loaded.get_weights(), model.get_weights()) == 0
+
+
+@pytest.mark.parametrize("policies", [("float32", "mixed_float16"), ("mixed_float16", "float32")])
+def test_training_goes_on_from_weights_of_another_policy(connection, tmp_path, policies):
+    """Keras wraps the optimizer of one of them. The CPU computes both in float32."""
+    models = []
+    for epochs, policy in enumerate(policies, 1):
+        keras.mixed_precision.set_global_policy(policy)
+        models.append(small_model("adam"))
+        models[-1].fit(X, Y, epochs=epochs, verbose=0)
+    models[0].save_weights(tmp_path / "first.weights.h5")
+    models[1].load_weights(tmp_path / "first.weights.h5")
+    for each in models:
+        each.fit(X, Y, shuffle=False, verbose=0)
+    assert difference(*(each.get_weights() for each in models)) == 0
 
 
 def test_a_job_lowers_the_rate_of_the_inner_optimizer(make_daemon):

@@ -6,11 +6,14 @@ from typing import Any
 
 from keras.src import optimizers
 
-from keras_recurd.src.trainer.job_models import state_of
+from keras_recurd.src.trainer.job_models import state_of, unwrapped
 from recurd._files.hdf5 import Stored
 from recurd._files.old_training import Order, keras_2_state
 from recurd._files.transfer import Loading
 from recurd._reporting import warn
+
+# A LossScaleOptimizer lists so many scalars before its inner optimizer's variables. None is used.
+_OF_LOSS_SCALING = 4
 
 
 def _slots(optimizer: Any) -> list[Any]:
@@ -30,7 +33,10 @@ def restore_state(
     loading: Loading, model: Any, optimizer: Any, stored: list[Stored], order: Order
 ) -> bool:
     """As in Keras, state that does not fit is a warning: the weights are of use without it."""
+    optimizer = unwrapped(optimizer)
     variables = [each.storage for each in state_of(model, optimizer)]
+    if order == "keras 3" and len(stored) == _OF_LOSS_SCALING + len(variables):
+        stored = stored[_OF_LOSS_SCALING:] if stored[2].shape == stored[3].shape == () else stored
     if order != "keras 3":
         slots = [x.storage for x in (_by_role if order == "keras 2" else _slots)(optimizer)]
         count = len(optimizer._trainable_variables)
