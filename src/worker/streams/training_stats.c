@@ -1,5 +1,6 @@
 #include "worker/streams/training_stats.h"
 
+#include "engine/runtime/cpu_timing.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
 #include "worker/streams/runner.h"
@@ -10,6 +11,11 @@
 /* A client ends its stream while it is slow to make a batch, so a pause between two streams is a
  * wait for data. One that is longer than this is not part of the training. */
 #define LONGEST_PAUSE_MICROSECONDS 60000000
+/* A GPU's steps are compared with the CPU's once they have taken so long, if each was so short. */
+#define SECONDS_BEFORE_COMPARING 2
+#define LONGEST_COMPARED_MICROSECONDS 1000
+/* The worker's own time for a step is in the one figure and not in the other. */
+#define CLEAR_LEAD 1.5
 
 static void count(struct stats_collector *stats, struct training_counters counters)
 {
@@ -67,12 +73,40 @@ static void write_notice(struct stats_collector *stats, const struct program *pr
         text_copy(notice, NOTICE_BYTES, stats->fallback);
 }
 
-void stats_note_fallback(struct runner *runner)
+static void announce(struct stats_collector *stats, const char *text)
 {
-    struct stats_collector *stats = &runner->loaded->stats;
-    text_copy(stats->fallback, NOTICE_BYTES, runner->worker->backend->last_fallback);
+    text_copy(stats->fallback, NOTICE_BYTES, text);
     text_copy(stats->unreported.notice, NOTICE_BYTES, stats->fallback);
     stats->has_unsent_fallback = true;
+}
+
+void stats_note_fallback(struct runner *runner)
+{
+    announce(&runner->loaded->stats, runner->worker->backend->last_fallback);
+}
+
+/* Once for a workspace, and not on an epoch's short last batch. */
+static void compare_with_cpu(struct runner *runner)
+{
+    struct stats_collector *stats = &runner->loaded->stats;
+    struct training_counters total = stats->total;
+    if (stats->was_compared || runner->worker->backend->is_cpu ||
+        total.seconds[COMPUTING] < SECONDS_BEFORE_COMPARING ||
+        (double)program_rows(runner->plan->program) * total.steps < total.samples)
+        return;
+    stats->was_compared = true;
+    double here = 1e6 * total.seconds[COMPUTING] / total.steps;
+    if (here > LONGEST_COMPARED_MICROSECONDS || stats->unreported.notice[0])
+        return;
+    double on_cpu = microseconds_on_cpu(runner->loaded->workspace, runner->plan, here);
+    char text[NOTICE_BYTES] = "";
+    text_append(
+        text, sizeof text,
+        "This model is too small for a GPU: a step takes %.0f microseconds on %s, and %.0f on one "
+        "core of the CPU. Use a larger batch, or a daemon with --device cpu.",
+        here, runner->worker->backend->name, on_cpu);
+    if (on_cpu * CLEAR_LEAD < here)
+        announce(stats, text);
 }
 
 bool stats_begin_step(struct runner *runner)
@@ -85,6 +119,7 @@ bool stats_begin_step(struct runner *runner)
     }
     if (stats->program != runner->plan->program->serial)
         write_notice(stats, runner->plan->program);
+    compare_with_cpu(runner);
     uint64_t now = monotonic_microseconds();
     bool is_due =
         stats->gradient_stats_at == 0 || now - stats->gradient_stats_at >= REPORT_MICROSECONDS;

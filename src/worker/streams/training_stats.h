@@ -12,9 +12,11 @@ struct stats_collector {
     bool has_begun;
     struct training_counters total;
     struct training_stats unreported;
-    char fallback[NOTICE_BYTES]; /* the last time that a library refused one of its layers */
+    char
+        fallback[NOTICE_BYTES]; /* a library's last refusal of a layer, or that the CPU is faster */
     bool has_unsent_fallback;
-    uint64_t program; /* the serial of the one that the notice is of */
+    bool was_compared; /* with the CPU */
+    uint64_t program;  /* the serial of the one that the notice is of */
     uint64_t collected_at, reported_at, gradient_stats_at; /* monotonic microseconds */
 };
 

@@ -1,6 +1,9 @@
 /* Workspaces on streams of their own, on the fake CUDA. */
 #include "cuda_fixture.h"
 #include "engine/backend/cuda/queue.h"
+#include "engine/runtime/cpu_timing.h"
+
+#include <math.h>
 
 #define SPEEDUPS (DEFAULT_SPEEDUPS & ~(1u << FEATURE_VIRTUAL_MEMORY))
 #define MODELS 4
@@ -304,6 +307,22 @@ TEST(graphs_with_copies_follow_their_buffers_and_change_no_result)
     assert_int_equal(fake_cuda_violations(), 0);
 }
 
+TEST(timing_a_step_on_the_cpu_leaves_the_model_and_the_ledger_as_they_were)
+{
+    struct test_graph model;
+    open_model(&model, with_speedups(state, SPEEDUPS));
+    assert_succeeds(test_graph_step(&model, &error));
+    struct contents before = contents_of(model.workspace);
+    struct account held = model.ledger.total;
+    assert_true(isfinite(microseconds_on_cpu(model.workspace, model.plan, 1000)));
+    struct contents after = contents_of(model.workspace);
+    assert_memory_equal(&before, &after, sizeof before);
+    assert_memory_equal(&held, &model.ledger.total, sizeof held);
+    model.ledger.host_limit = account_host_bytes(&held) + MIB;
+    assert_true(isinf(microseconds_on_cpu(model.workspace, model.plan, 1000)));
+    test_graph_close(&model);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], CUDA_PROBE_COMMAND) == 0)
@@ -321,6 +340,7 @@ int main(int argc, char **argv)
         ON_CUDA(a_model_shares_when_any_call_to_open_a_stream_fails),
         ON_CUDA(a_small_step_is_queued_with_four_calls_of_the_driver_and_then_two),
         ON_CUDA(graphs_with_copies_follow_their_buffers_and_change_no_result),
+        ON_CUDA(timing_a_step_on_the_cpu_leaves_the_model_and_the_ledger_as_they_were),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
