@@ -38,7 +38,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 def score(run: str, policy: str, seed: int) -> float:
     name, *options = shlex.split(run)
-    command = [sys.executable, "-c", LAUNCHER, policy, str(seed), EXAMPLES / f"{name}.py", *options]
+    command = [sys.executable, "-c", LAUNCHER, policy, str(seed), f"{EXAMPLES}/{name}.py", *options]
     with tempfile.TemporaryDirectory() as outputs:
         done = subprocess.run(command, cwd=outputs, capture_output=True, text=True, check=False)
     found = re.search(r"^Held-out[^:\n]*: +([\d.]+)", done.stdout, re.MULTILINE)

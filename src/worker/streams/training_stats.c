@@ -1,6 +1,6 @@
 #include "worker/streams/training_stats.h"
 
-#include "engine/runtime/cpu_timing.h"
+#include "engine/backend/selftest/cpu_timing.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
 #include "worker/streams/runner.h"

@@ -1,7 +1,7 @@
 /* Workspaces on streams of their own, on the fake CUDA. */
 #include "cuda_fixture.h"
 #include "engine/backend/cuda/queue.h"
-#include "engine/runtime/cpu_timing.h"
+#include "engine/backend/selftest/cpu_timing.h"
 
 #include <math.h>
 

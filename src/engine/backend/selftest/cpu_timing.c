@@ -1,4 +1,4 @@
-#include "engine/runtime/cpu_timing.h"
+#include "engine/backend/selftest/cpu_timing.h"
 
 #include "engine/backend/cpu/backend.h"
 #include "engine/compiler/compile.h"

@@ -1,6 +1,6 @@
 /* How long a GPU's step would take on one core, so that the user of a tiny model can be told. */
-#ifndef RECURD_ENGINE_RUNTIME_CPU_TIMING_H
-#define RECURD_ENGINE_RUNTIME_CPU_TIMING_H
+#ifndef RECURD_ENGINE_BACKEND_SELFTEST_CPU_TIMING_H
+#define RECURD_ENGINE_BACKEND_SELFTEST_CPU_TIMING_H
 
 #include "engine/runtime/workspace_state.h"
 
