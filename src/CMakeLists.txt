@@ -26,7 +26,8 @@ target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine
   PUBLIC recurd_memory m
   PRIVATE PkgConfig::JANSSON PkgConfig::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(engine/runtime/step_buffers.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(engine/runtime/step_buffers.c worker/data/device_cache.c
+                            PROPERTIES COMPILE_OPTIONS -O3)
 
 # The CPU's arithmetic, once for each instruction set; the back end chooses at run time.
 sources(cpu_arithmetic engine/backend/cpu engine/backend/cpu/*)

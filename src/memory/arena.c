@@ -6,6 +6,8 @@
 #include <assert.h>
 #include <string.h>
 
+static uint64_t last_serial;
+
 static size_t padded_bytes(const struct block *block)
 {
     return ROUND_UP(block->bytes, MEMORY_ALIGNMENT);
@@ -101,7 +103,6 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
         return false;
     release_buffers(arena);
     arena->bytes = bytes;
-    static uint64_t last_serial;
     arena->serial = ++last_serial;
     for (size_t i = 0; i < count; i++) {
         if (!take_part(arena, i, error)) {
@@ -110,6 +111,21 @@ bool arena_ensure(struct arena *arena, size_t bytes, struct error *error)
         }
     }
     return true;
+}
+
+bool arena_take_if_free(struct arena *arena, size_t bytes)
+{
+    struct budget *budget = arena->budget;
+    struct error ignored;
+    assert(arena->bytes == 0);
+    if (bytes > arena->memory->max_buffer_bytes ||
+        !budget->reserve_if_free(budget, charge_for(arena, bytes)))
+        return false;
+    arena->bytes = bytes;
+    arena->serial = ++last_serial;
+    if (!growth_take(arena->memory, bytes, &arena->parts[0], &ignored))
+        arena_release(arena);
+    return arena->bytes > 0;
 }
 
 void arena_release(struct arena *arena)

@@ -39,6 +39,8 @@ struct charge arena_charge(const struct device_memory *memory, enum memory_use u
 /* Makes the arena at least `bytes` long. Growing discards the contents; if the ledger refuses,
  * the arena is unchanged. */
 bool arena_ensure(struct arena *arena, size_t bytes, struct error *error);
+/* For an empty arena that is only a cache: nothing is freed or parked to make room for it. */
+bool arena_take_if_free(struct arena *arena, size_t bytes);
 void arena_release(struct arena *arena);
 struct span arena_span(const struct arena *arena, size_t address);
 

@@ -26,6 +26,8 @@ enum feature {
     FEATURE_REPLAY,
     FEATURE_DEVICE_METRICS,
     FEATURE_DIRECT_COPIES, /* kernels read and write pinned memory */
+    FEATURE_DEVICE_DATA,   /* batches are cut from data sets that are kept on the device */
+    FEATURE_STEP_GROUPS,   /* several steps are one launch */
     FEATURE_STREAMS,       /* workspaces run side by side */
     FEATURE_TENSOR_CORES,  /* in our kernels, and for the nodes that allow rounding */
     FEATURE_TF32,          /* for the nodes that do not say */
@@ -33,15 +35,27 @@ enum feature {
 };
 
 #define FIRST_SPEEDUP FEATURE_VIRTUAL_MEMORY
-/* What --without calls them, in the order of `enum feature`. */
-#define SPEEDUP_WORDS                                                                              \
-    "virtual-memory", "fused-optimizer", "small-products", "persistent", "tiled-steps", "pairs",   \
-        "convolution", "replay", "device-metrics", "direct-copies", "streams", "tensor-cores"
-#define DEFAULT_SPEEDUPS                                                                           \
-    (1u << FEATURE_VIRTUAL_MEMORY | 1u << FEATURE_FUSED_OPTIMIZER | 1u << FEATURE_SMALL_PRODUCTS | \
-     1u << FEATURE_PERSISTENT | 1u << FEATURE_TILED_STEPS | 1u << FEATURE_PAIRS |                  \
-     1u << FEATURE_CONVOLUTION | 1u << FEATURE_REPLAY | 1u << FEATURE_DEVICE_METRICS |             \
-     1u << FEATURE_DIRECT_COPIES | 1u << FEATURE_STREAMS | 1u << FEATURE_TENSOR_CORES)
+/* What --without calls them, in the order of `enum feature`, with what is to stand between. */
+// clang-format off
+#define SPEEDUP_WORDS_WITH(AND, OR) \
+    "virtual-memory" AND() \
+    "fused-optimizer" AND() \
+    "small-products" AND() \
+    "persistent" AND() \
+    "tiled-steps" AND() \
+    "pairs" AND() \
+    "convolution" AND() \
+    "replay" AND() \
+    "device-metrics" AND() \
+    "direct-copies" AND() \
+    "device-data" AND() \
+    "step-groups" AND() \
+    "streams" OR() \
+    "tensor-cores"
+// clang-format on
+#define AS_A_LIST() ,
+#define SPEEDUP_WORDS SPEEDUP_WORDS_WITH(AS_A_LIST, AS_A_LIST)
+#define DEFAULT_SPEEDUPS ((1u << FEATURE_TF32) - (1u << FIRST_SPEEDUP))
 
 #define MAX_TEST_SIZES 4
 
@@ -77,6 +91,11 @@ struct device_graphs {
     bool (*launch)(struct backend *backend, void *graph, struct error *error);
     /* Launches that have been made go on. */
     void (*destroy)(struct backend *backend, void *graph);
+
+    /* For FEATURE_STEP_GROUPS: a fence that notes when it is passed, and the time between two that
+     * have been placed. That does not wait, and is negative until both have been passed. */
+    bool (*create_timed_fence)(struct backend *backend, void **fence, struct error *error);
+    double (*microseconds_between)(struct backend *backend, void *first, void *second);
 };
 
 enum fence_state {
@@ -116,6 +135,19 @@ struct located_instruction {
 struct copy {
     struct span to, from;
     size_t bytes;
+};
+
+/* For FEATURE_DEVICE_DATA: the batches of consecutive steps, from place `first` of the order. */
+struct cut {
+    struct shuffle order;
+    uint64_t first;
+    size_t step_bytes; /* of one step's inputs */
+    uint32_t batch, column_count;
+    const struct cut_column {
+        struct span data;
+        size_t address; /* within a step's inputs */
+        struct column_layout layout;
+    } *columns;
 };
 
 /* As in recurd.v1.CardLoad. */
@@ -172,6 +204,11 @@ struct backend {
      * pinned memory. */
     bool (*copy_directly)(struct backend *backend, const struct copy *copies, int count,
                           struct error *error);
+
+    /* For FEATURE_DEVICE_DATA. Such a back end's `upload` is done on return with memory that is not
+     * pinned. */
+    bool (*cut_batches)(struct backend *backend, const struct cut *cut, uint32_t steps,
+                        struct span inputs, struct error *error);
 
     /* A fence is a point in the queue. Waiting for NULL waits for all of it. */
     bool (*create_fence)(struct backend *backend, void **fence, struct error *error);

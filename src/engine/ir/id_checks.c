@@ -2,6 +2,9 @@
 
 /* Tracing an id back costs about as much as testing this many elements in a row. */
 #define TRACE_COST 16
+/* Origins may share their parts, so the ways back from one can be very many. */
+#define MAX_VISITED_ORIGINS 64
+
 struct origin {
     const struct value *input; /* if it is one */
     bool is_partial;           /* some of its elements may be computed, or be padding */
@@ -131,4 +134,26 @@ bool ids_find_bad(const struct id_rule *rules, const void *inputs, struct bad_id
         }
     }
     return false;
+}
+
+static bool ranges_obey(const struct id_rule *rule, const struct origin *origin,
+                        const struct id_range *ranges, size_t count, int *visits_left)
+{
+    if (!origin)
+        return true;
+    bool all = --*visits_left >= 0;
+    for (size_t i = 0; origin->input && i < count; i++)
+        if (ranges[i].address == origin->input->block.address)
+            all &= obeys(rule, ranges[i].least) && obeys(rule, ranges[i].most);
+    for (int i = 0; all && i < origin->part_count; i++)
+        all = ranges_obey(rule, origin->parts[i].origin, ranges, count, visits_left);
+    return all;
+}
+
+bool ids_are_sure_to_obey(const struct id_rule *rules, const struct id_range *ranges, size_t count)
+{
+    for (const struct id_rule *rule = rules; rule; rule = rule->next)
+        if (!ranges_obey(rule, rule->origin, ranges, count, &(int){MAX_VISITED_ORIGINS}))
+            return false;
+    return true;
 }

@@ -49,4 +49,13 @@ struct bad_id {
 /* Holds one step's block of inputs to the rules. False if every id obeys them. */
 bool ids_find_bad(const struct id_rule *rules, const void *inputs, struct bad_id *bad);
 
+/* All the elements of the input at `address` lie from `least` to `most`. */
+struct id_range {
+    double least, most;
+    size_t address;
+};
+
+/* Whether no inputs within these ranges can break a rule. */
+bool ids_are_sure_to_obey(const struct id_rule *rules, const struct id_range *ranges, size_t count);
+
 #endif

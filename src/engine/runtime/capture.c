@@ -7,6 +7,8 @@
 #define STEPS_BETWEEN_TRIES 256
 /* A larger step takes the device so long that the host's calls do not matter. */
 #define MAX_NODES_WITH_COPIES 256
+/* A job wants them at each of its first steps, and a stream only four times a second. */
+#define GRADIENT_STATS_WORTH_A_GRAPH 32
 
 static struct charge charge_for(const struct backend *backend, size_t nodes)
 {
@@ -34,13 +36,25 @@ static void release_with_copies(struct graph_with_copies *entry, struct backend 
     *entry = (struct graph_with_copies){0};
 }
 
+void extra_graph_release(struct extra_graph *extra, struct backend *backend, struct budget *budget)
+{
+    if (!extra->graph)
+        return;
+    backend->graphs.destroy(backend, extra->graph);
+    budget->release(budget, extra->charge);
+    extra->graph = NULL;
+}
+
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget)
 {
     if (!capture->graph)
         return false;
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         release_with_copies(&capture->with_copies[i], backend, budget);
-    capture->steps_without_copies = 0;
+    extra_graph_release(&capture->gradient_stats, backend, budget);
+    extra_graph_release(&capture->group, backend, budget);
+    step_timer_release(&capture->timer, backend);
+    capture->steps_without_copies = capture->plain_gradient_stats = 0;
     backend->graphs.destroy(backend, capture->graph);
     budget->release(budget, capture->charge);
     capture->graph = NULL;
@@ -56,15 +70,15 @@ bool capture_evict(struct capture *capture, struct backend *backend, struct budg
 
 /* Nothing runs meanwhile. If the device itself is at fault, the plain step meets that again. */
 static bool capture_step(struct capture *capture, const struct step *step,
-                         const struct step_with_copies *copies, size_t most_nodes,
-                         struct error *error)
+                         const struct queuing *queuing, size_t most_nodes, struct error *error)
 {
     struct backend *backend = step->program->backend;
     struct error later;
     if (!backend->graphs.begin_capture(backend, error))
         return false;
     uint64_t fallbacks = backend->counts.fallbacks;
-    bool queued = copies ? copies->queue(copies->buffers, step, error) : step_execute(step, error);
+    bool queued =
+        queuing ? queuing->queue(queuing->context, step, error) : step_execute(step, error);
     bool ended = backend->graphs.end_capture(backend, most_nodes, &capture->nodes, &capture->graph,
                                              queued ? error : &later);
     if (!queued && capture->graph) {
@@ -79,7 +93,7 @@ static bool capture_step(struct capture *capture, const struct step *step,
 /* The driver's count is known only afterwards, so an estimate is reserved first. If that was too
  * low, the next step tries again with the count. */
 static void try_to_capture(struct capture *capture, const struct step *step,
-                           const struct step_with_copies *copies, struct budget *budget)
+                           const struct queuing *queuing, struct budget *budget)
 {
     struct backend *backend = step->program->backend;
     size_t nodes = capture->nodes ? capture->nodes : estimate_nodes(step->program);
@@ -93,12 +107,12 @@ static void try_to_capture(struct capture *capture, const struct step *step,
         capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
         return;
     }
-    if (!capture_step(capture, step, copies, nodes, &error)) {
+    if (!capture_step(capture, step, queuing, nodes, &error)) {
         capture->nodes = 0;
         if (error.code == ERROR_EXHAUSTED)
             capture->steps_before_next_try = STEPS_BETWEEN_TRIES;
         capture->is_impossible = capture->has_run && error.code != ERROR_EXHAUSTED;
-        if (capture->is_impossible && !copies)
+        if (capture->is_impossible && !queuing)
             log_line(LOG_WARNING, "A step runs without graph replay: %s.", error.statement);
     }
     backend->counts.captures += capture->graph != NULL;
@@ -133,11 +147,11 @@ bool capture_prepare(struct capture *capture, const struct step *step, const str
 }
 
 /* Entries are replaced in turn, so those of buffers that have been freed do not stay. */
-void *capture_with_copies(struct capture *capture, const struct step *step,
-                          struct step_with_copies copies, struct budget *budget)
+void *capture_with_copies(struct capture *capture, const struct step *step, struct queuing copies,
+                          uint64_t serial, struct budget *budget)
 {
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        if (capture->with_copies[i].buffers == copies.serial)
+        if (capture->with_copies[i].buffers == serial)
             return capture->with_copies[i].graph;
     if (capture->nodes > MAX_NODES_WITH_COPIES ||
         ++capture->steps_without_copies < STEPS_WORTH_A_GRAPH)
@@ -151,6 +165,57 @@ void *capture_with_copies(struct capture *capture, const struct step *step,
     struct graph_with_copies *entry =
         &capture->with_copies[capture->tries_with_copies++ % MAX_STEPS_IN_FLIGHT];
     release_with_copies(entry, step->program->backend, budget);
-    *entry = (struct graph_with_copies){trial.graph, trial.charge, copies.serial};
+    *entry = (struct graph_with_copies){trial.graph, trial.charge, serial};
     return entry->graph;
+}
+
+bool extra_graph_is_due(struct extra_graph *extra)
+{
+    if (extra->steps_before_next_try == 0)
+        return !extra->is_impossible;
+    extra->steps_before_next_try--;
+    return false;
+}
+
+void extra_graph_put_off(struct extra_graph *extra)
+{
+    extra->steps_before_next_try = STEPS_BETWEEN_TRIES;
+}
+
+void *capture_extra(struct extra_graph *extra, const struct step *step, struct queuing queuing,
+                    size_t nodes, struct budget *budget)
+{
+    if (extra->graph)
+        return extra->graph;
+    struct capture trial = {.nodes = nodes};
+    try_to_capture(&trial, step, &queuing, budget);
+    *extra = (struct extra_graph){trial.graph, trial.charge, trial.steps_before_next_try,
+                                  trial.is_impossible || trial.nodes > nodes};
+    return extra->graph;
+}
+
+static bool queue_gradient_stats(void *context, const struct step *step, struct error *error)
+{
+    (void)context;
+    return step_execute_gradient_stats(step, error);
+}
+
+/* A step's inputs lie elsewhere in a group, so the graph must not read them. */
+void *capture_gradient_stats(struct capture *capture, const struct step *step,
+                             struct budget *budget)
+{
+    struct extra_graph *extra = &capture->gradient_stats;
+    if (extra->graph || !capture->graph || !step->program->first_for_stats ||
+        ++capture->plain_gradient_stats < GRADIENT_STATS_WORTH_A_GRAPH)
+        return extra->graph;
+    size_t nodes = 0;
+    for (const struct instruction *at = step->program->first_for_stats; at; at = at->next) {
+        nodes += 2; /* a long sum has two stages */
+        FOR_EACH_INPUT(input, at)
+            extra->is_impossible |= value_owner(input)->placement == PLACEMENT_INPUT;
+    }
+    return extra_graph_is_due(extra)
+               ? capture_extra(extra, step, (struct queuing){.queue = queue_gradient_stats}, nodes,
+                               budget)
+               : NULL;
 }

@@ -12,6 +12,7 @@
 
 #include "engine/runtime/device_stream.h"
 #include "engine/runtime/execution.h"
+#include "engine/runtime/step_timer.h"
 
 /* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
  * that the GPU is kept busy anyway. */
@@ -19,6 +20,14 @@
 
 /* Steps whose copies stayed outside, before one more set of buffers gets a graph with them. */
 #define STEPS_WORTH_A_GRAPH 128
+
+/* One that goes with a step's own graph, and is freed with it. */
+struct extra_graph {
+    void *graph;
+    struct charge charge;
+    uint32_t steps_before_next_try;
+    bool is_impossible;
+};
 
 struct capture {
     void *graph;
@@ -34,6 +43,9 @@ struct capture {
         uint64_t buffers; /* the serial of their host memory */
     } with_copies[MAX_STEPS_IN_FLIGHT];
     uint32_t steps_without_copies, tries_with_copies;
+    struct extra_graph gradient_stats, group; /* see gradient_stats.h and step_groups.h */
+    uint32_t plain_gradient_stats;            /* how often they have been queued without one */
+    struct step_timer timer;
 };
 
 static inline bool can_replay(const struct program *program)
@@ -46,16 +58,27 @@ static inline bool can_replay(const struct program *program)
  * whether there is a graph to launch. */
 bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,
                      const struct device_stream *stream);
-/* How a step is queued between its copies. */
-struct step_with_copies {
-    bool (*queue)(void *buffers, const struct step *step, struct error *error);
-    void *buffers;
-    uint64_t serial; /* of their host memory */
+/* How more than the step alone is queued. */
+struct queuing {
+    bool (*queue)(void *context, const struct step *step, struct error *error);
+    void *context;
 };
 
-/* After capture_prepare has said yes. The graph that holds these copies too, or NULL. */
-void *capture_with_copies(struct capture *capture, const struct step *step,
-                          struct step_with_copies copies, struct budget *budget);
+/* After capture_prepare has said yes. The graph that also holds the copies to and from the host
+ * memory with this serial, or NULL. */
+void *capture_with_copies(struct capture *capture, const struct step *step, struct queuing copies,
+                          uint64_t serial, struct budget *budget);
+/* The graph of the step's gradient statistics, once they have been wanted often; or NULL. */
+void *capture_gradient_stats(struct capture *capture, const struct step *step,
+                             struct budget *budget);
+/* Gives the graph, and captures it first if need be, with at most so many nodes. NULL if it cannot
+ * be had. */
+void *capture_extra(struct extra_graph *extra, const struct step *step, struct queuing queuing,
+                    size_t nodes, struct budget *budget);
+/* False if it cannot be captured, and for some steps after it has been put off. */
+bool extra_graph_is_due(struct extra_graph *extra);
+void extra_graph_put_off(struct extra_graph *extra);
+void extra_graph_release(struct extra_graph *extra, struct backend *backend, struct budget *budget);
 /* Frees the graphs; another is captured when it is due. False if there was none. */
 bool capture_release(struct capture *capture, struct backend *backend, struct budget *budget);
 /* Likewise, but none is captured for a while. */

@@ -49,7 +49,7 @@ bool workspace_hold(struct workspace *workspace, uint64_t handle, struct plan *p
     struct backend *backend = workspace->backend;
     device_stream_select(&workspace->stream);
     /* An upload may overtake replayed steps, which read the same block of inputs. */
-    if (!step_buffers_check_inputs(buffers, program, error) ||
+    if (!step_inputs_check(buffers->inputs, program, error) ||
         (uses_speedup(backend, FEATURE_REPLAY) && !backend->wait(backend, NULL, error)) ||
         !arena_ensure(&workspace->inputs, program->input_block_bytes, error) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||

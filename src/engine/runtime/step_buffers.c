@@ -7,8 +7,6 @@
 #include <string.h>
 
 #define FLOAT_EXPONENT 0x7f800000u
-/* More than this is worth a copy engine, which works beside the arithmetic. */
-#define MAX_DIRECT_BYTES (128 * KIB)
 #define MAX_GATHERED_COPIES 8
 
 static size_t pinned_bytes(const struct program *program)
@@ -87,13 +85,14 @@ void step_buffers_fill(struct step_buffers *buffers, const struct program *progr
                        const uint8_t *data, size_t bytes)
 {
     for (uint32_t i = 0; bytes > 0; i++) {
-        const struct block *block = &program->inputs[i].value->block;
+        const struct block *block = &program->inputs[i % program->input_count].value->block;
+        size_t step_start = i / program->input_count * program->input_block_bytes;
         if (offset >= block->bytes) {
             offset -= block->bytes;
             continue;
         }
         size_t part = LESSER(bytes, block->bytes - offset);
-        memcpy(buffers->inputs + block->address + offset, data, part);
+        memcpy(buffers->inputs + step_start + block->address + offset, data, part);
         data += part;
         bytes -= part;
         offset = 0;
@@ -125,12 +124,11 @@ static bool check_ids(const struct program *program, const void *inputs, struct 
                 shape_position_text(bad.input->shape, bad.element).text, bad.least, bad.limit - 1);
 }
 
-bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct program *program,
-                               struct error *error)
+bool step_inputs_check(const uint8_t *inputs, const struct program *program, struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
-        const uint32_t *words = (const uint32_t *)(buffers->inputs + input->block.address);
+        const uint32_t *words = (const uint32_t *)(inputs + input->block.address);
         int32_t at = input->shape.dtype == DTYPE_FLOAT32
                          ? first_not_finite(words, shape_elements(input->shape))
                          : -1;
@@ -140,7 +138,7 @@ bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct 
                         words[at] << 9 ? "NaN" : "infinity",
                         shape_position_text(input->shape, at).text);
     }
-    return check_ids(program, buffers->inputs, error);
+    return check_ids(program, inputs, error);
 }
 
 static bool copies_directly(const struct backend *backend, size_t bytes)
@@ -193,13 +191,18 @@ static bool queue_results(struct step_buffers *buffers, const struct step *step,
            flush(&gathered, error);
 }
 
-/* They are never part of a graph, which other steps replay too. */
-static bool queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
-                                 struct error *error)
+/* They are never part of the step's own graph, which other steps replay too. */
+bool step_buffers_queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
+                                       struct capture *capture, struct error *error)
 {
-    struct downloads gathered = {.backend = buffers->backend};
+    if (!buffers->wants_gradient_stats)
+        return true;
+    struct backend *backend = buffers->backend;
+    struct downloads gathered = {.backend = backend};
     struct value *const *gradient_stats = step->program->gradient_stats;
-    bool ok = step_execute_gradient_stats(step, error);
+    void *graph = capture ? capture_gradient_stats(capture, step, buffers->budget) : NULL;
+    bool ok = graph ? backend->graphs.launch(backend, graph, error)
+                    : step_execute_gradient_stats(step, error);
     for (int i = 0; ok && i < STAT_COUNT; i++) {
         buffers->gradient_stats[i] = NAN;
         ok = !gradient_stats[i] ||
@@ -218,6 +221,8 @@ static bool queue_inputs(struct step_buffers *buffers, const struct step *step, 
     size_t bytes = step->program->input_block_bytes;
     if (bytes == 0 || step->extent == EXTENT_REMAINDER || step->inputs.buffer == buffers->inputs)
         return true;
+    if (buffers->cut)
+        return backend->cut_batches(backend, buffers->cut, 1, step->inputs, error);
     if (copies_directly(backend, bytes))
         return backend->copy_directly(
             backend, &(struct copy){step->inputs, {buffers->inputs, 0}, bytes}, 1, error);
@@ -255,17 +260,18 @@ static bool queue_work(struct step_buffers *buffers, struct step *step,
     }
     *step = replayed;
     backend->counts.uses[FEATURE_REPLAY]++;
-    struct step_with_copies copies = {queue_with_copies, buffers, buffers->serial};
-    bool is_small = copies_directly(backend, bytes) &&
+    struct queuing copies = {queue_with_copies, buffers};
+    bool is_small = !buffers->cut && copies_directly(backend, bytes) &&
                     (step->totals ||
                      copies_directly(backend, program_output_bytes(step->program, EXTENT_WHOLE)));
-    void *whole =
-        is_small ? capture_with_copies(submission.capture, step, copies, buffers->budget) : NULL;
-    if (whole)
-        return backend->graphs.launch(backend, whole, error);
-    return queue_inputs(buffers, step, true, error) &&
-           backend->graphs.launch(backend, submission.capture->graph, error) &&
-           queue_results(buffers, step, error);
+    void *whole = is_small ? capture_with_copies(submission.capture, step, copies, buffers->serial,
+                                                 buffers->budget)
+                           : NULL;
+    struct step_timer *timer = &submission.capture->timer;
+    return (whole || queue_inputs(buffers, step, true, error)) &&
+           step_timer_start(timer, backend, error) &&
+           backend->graphs.launch(backend, whole ? whole : submission.capture->graph, error) &&
+           step_timer_stop(timer, backend, error) && (whole || queue_results(buffers, step, error));
 }
 
 static bool queue_step(struct step_buffers *buffers, const struct program *program,
@@ -281,28 +287,41 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
     if (program->input_block_bytes > 0 && (is_held || !buffers->backend->memory.is_host))
         step.inputs = arena_span(is_held ? submission.inputs : &buffers->device_inputs, 0);
     return queue_work(buffers, &step, submission, error) &&
-           (!buffers->wants_gradient_stats || queue_gradient_stats(buffers, &step, error));
+           step_buffers_queue_gradient_stats(buffers, &step, submission.capture, error);
 }
 
-bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
-                         struct submission submission, struct error *error)
+bool step_buffers_begin(struct step_buffers *buffers, struct device_stream *stream,
+                        struct error *error)
 {
-    struct backend *backend = buffers->backend;
+    struct summing summing = buffers->summing;
     *buffers->halted = 0;
     buffers->has_ended = false;
+    device_stream_select_for_step(stream);
+    return !totals_are_on_device(summing.totals) ||
+           (totals_queue_clear_once(summing.totals, error) &&
+            (!summing.starts || totals_queue_reset(summing.totals, error)));
+}
+
+bool step_buffers_end(struct step_buffers *buffers, bool queued, struct error *error)
+{
+    struct backend *backend = buffers->backend;
     struct summing summing = buffers->summing;
-    bool on_device = totals_are_on_device(summing.totals);
-    device_stream_select_for_step(submission.stream);
-    if ((!on_device || totals_queue_clear_once(summing.totals, error)) &&
-        (!(on_device && summing.starts) || totals_queue_reset(summing.totals, error)) &&
-        queue_step(buffers, program, submission, error) &&
-        (!(on_device && summing.reports) || totals_read(summing.totals, buffers->outputs, error)) &&
+    bool reports = totals_are_on_device(summing.totals) && summing.reports;
+    if (queued && (!reports || totals_read(summing.totals, buffers->outputs, error)) &&
         backend->place_fence(backend, buffers->fence, error))
         return true;
     /* What was queued still uses the buffers. */
     struct error ignored;
     backend->wait(backend, NULL, &ignored);
     return false;
+}
+
+bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
+                         struct submission submission, struct error *error)
+{
+    bool queued = step_buffers_begin(buffers, submission.stream, error) &&
+                  queue_step(buffers, program, submission, error);
+    return step_buffers_end(buffers, queued, error);
 }
 
 bool step_buffers_poll(struct step_buffers *buffers)

@@ -5,6 +5,9 @@
 
 #include "engine/runtime/capture.h"
 
+/* More than this is worth a copy engine, which works beside the arithmetic. */
+#define MAX_DIRECT_BYTES (128 * KIB)
+
 /* A step's part in running totals. Its buffers get no outputs, or else the totals. */
 struct summing {
     struct totals *totals; /* NULL if it has none */
@@ -27,6 +30,7 @@ struct step_buffers {
     struct arena device_inputs;
     struct summing summing;    /* set before each step; fitting clears it */
     bool wants_gradient_stats; /* likewise */
+    const struct cut *cut;     /* if set, the device cuts the batch, and `inputs` is not read */
     bool has_ended;            /* the step is known to have passed its fence */
 };
 
@@ -47,17 +51,24 @@ struct step_buffers step_buffers_empty(struct backend *backend, struct budget *b
 bool step_buffers_fit(struct step_buffers *buffers, const struct program *program,
                       struct error *error);
 void step_buffers_release(struct step_buffers *buffers);
-/* Stores part of a step's inputs; `offset` counts from the first, without padding. */
+/* Stores part of a step's inputs, or of a group's; `offset` counts from the first, without padding.
+ */
 void step_buffers_fill(struct step_buffers *buffers, const struct program *program, size_t offset,
                        const uint8_t *data, size_t bytes);
 
 /* Refuses floats that are not finite and class ids that are out of range. */
-bool step_buffers_check_inputs(const struct step_buffers *buffers, const struct program *program,
-                               struct error *error);
+bool step_inputs_check(const uint8_t *inputs, const struct program *program, struct error *error);
 
 /* Queues a step and the return of its outputs. It allocates nothing, but for a graph. */
 bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
                          struct submission submission, struct error *error);
+/* The parts of that, for one who queues the work in between. `queued` says whether all went well.
+ * The statistics are queued only if they are wanted, and `capture` may be NULL. */
+bool step_buffers_begin(struct step_buffers *buffers, struct device_stream *stream,
+                        struct error *error);
+bool step_buffers_queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
+                                       struct capture *capture, struct error *error);
+bool step_buffers_end(struct step_buffers *buffers, bool queued, struct error *error);
 /* With FEATURE_STREAMS: whether waiting would return at once. */
 bool step_buffers_poll(struct step_buffers *buffers);
 /* Once for each step. Afterwards `outputs` and `halted` can be read, and the buffers are idle. */

@@ -27,7 +27,8 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->backend = backend;
     workspace->budget = budget;
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
-    workspace->arena = workspace->inputs = arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
+    workspace->arena = workspace->inputs = workspace->group_block =
+        arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
     workspace->stream = (struct device_stream){backend, .budget = budget};
     if (variables_open(&workspace->variables, &workspace->stream, shapes_only, error))
         return workspace;
@@ -68,6 +69,7 @@ void workspace_destroy(struct workspace *workspace)
             workspace_drop_hold(workspace, &workspace->holds[i]);
     arena_release(&workspace->arena);
     arena_release(&workspace->inputs);
+    arena_release(&workspace->group_block);
     variables_close(&workspace->variables);
     for (int i = 0; i < MAX_PLANS; i++)
         workspace->plans[i].users = 0;
@@ -124,7 +126,7 @@ bool workspace_submit(struct workspace *workspace, struct plan *plan, struct ste
                                     &workspace->inputs, NULL};
     if (can_replay(program))
         submission.capture = &plan->captures[totals_are_on_device(buffers->summing.totals)];
-    if (!step_buffers_check_inputs(buffers, program, error) ||
+    if ((!buffers->cut && !step_inputs_check(buffers->inputs, program, error)) ||
         !arena_ensure(&workspace->arena, program->arena_bytes, error) ||
         !arena_ensure(&workspace->inputs, retained_input_bytes(program, false), error))
         return false;

@@ -197,6 +197,8 @@ static const struct setting_kind lifetime = {
     "never, or a time of 100ms or more in ms, s, min, h or d, such as 180d",
     .parse = parse_lifetime};
 
+#define THEN_COMMA() ", "
+#define THEN_OR() " or "
 #define KIND(form, ...)                                                                            \
     &(const struct setting_kind)                                                                   \
     {                                                                                              \
@@ -256,10 +258,7 @@ const struct setting setting_table[] = {
      .help = "Threads of the CPU device. Default: the cores, up to 16."},
     {"memory-growth", KIND("grow or reserve", parse_growth), FIELD(worker.device), "grow",
      .help = "Take device memory as it is needed, or all of --device-memory at once."},
-    {"without",
-     KIND("virtual-memory, fused-optimizer, small-products, persistent, tiled-steps, pairs, "
-          "convolution, replay, device-metrics, direct-copies, streams or tensor-cores",
-          parse_speedup, .is_list = true),
+    {"without", KIND(SPEEDUP_WORDS_WITH(THEN_COMMA, THEN_OR), parse_speedup, .is_list = true),
      FIELD(worker.device), .help = "Switch off one of the GPU's speed-ups. It may be repeated."},
     {"tf32", &on_off, FIELD(uses_tf32),
      .help = "Let a GPU round the factors of products to 10 bits, for speed."},

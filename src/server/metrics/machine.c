@@ -130,6 +130,8 @@ static Recurd__V1__DeviceMetrics *measure_device(struct device_metrics *parts,
     device->samples = (uint64_t)supervisor->counters.samples;
     const struct device_counts *counts = &supervisor->counts;
     device->replayed_steps = counts->uses[FEATURE_REPLAY];
+    device->grouped_steps = counts->uses[FEATURE_STEP_GROUPS];
+    device->device_batches = counts->uses[FEATURE_DEVICE_DATA];
     device->plain_steps = counts->plain_steps;
     device->graph_captures = counts->captures;
     device->cudnn_passes = counts->uses[FEATURE_LSTM] + counts->uses[FEATURE_GRU];

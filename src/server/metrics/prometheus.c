@@ -149,6 +149,12 @@ static void write_launches(struct page *page)
         labelled(page, device->name, "launch", "replayed", (double)device->replayed_steps);
         labelled(page, device->name, "launch", "plain", (double)device->plain_steps);
     }
+    family(page, "grouped_steps_total", "Replayed steps that shared their launch with others.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->grouped_steps);
+    family(page, "device_batches_total", "Batches that were cut on the card.");
+    FOR_EACH_DEVICE(page, device)
+        of_device(page, device, (double)device->device_batches);
     family(page, "graph_captures_total", "CUDA graphs that were captured.");
     FOR_EACH_DEVICE(page, device)
         of_device(page, device, (double)device->graph_captures);

@@ -1,12 +1,11 @@
 #include "worker/data/samples.h"
 
+#include "engine/backend/kernels/samples/shuffle.h"
 #include "worker/data/datasets.h"
-#include "worker/data/shuffle.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#define ELEMENT(name) RECURD__V1__ELEMENT_TYPE__ELEMENT_TYPE_##name
 /* What one read may ask for. The rest of the scratch takes the ends of its first and last blocks.
  */
 #define PIECE_BYTES (MAX_MESSAGE_BYTES - 2 * CHECKSUM_BLOCK_BYTES)
@@ -165,8 +164,8 @@ static const uint8_t *fetch(struct reader *reader, uint64_t offset, uint64_t byt
             ((int32_t *)to)[i] = (int32_t)((const type *)from)[i];                                 \
         break
 
-static void convert(void *to, enum dtype dtype, const void *from, Recurd__V1__ElementType type,
-                    size_t count)
+void convert_elements(void *to, enum dtype dtype, const void *from, Recurd__V1__ElementType type,
+                      size_t count)
 {
     switch (type) {
         CONVERT(INT32, int32_t);
@@ -184,7 +183,7 @@ static double class_id(const void *from, Recurd__V1__ElementType type)
     if (type == ELEMENT(FLOAT32))
         return *(const float *)from;
     int32_t id;
-    convert(&id, DTYPE_INT32, from, type, 1);
+    convert_elements(&id, DTYPE_INT32, from, type, 1);
     return id;
 }
 
@@ -192,7 +191,7 @@ static bool store(struct reader *reader, const uint8_t *from, size_t count, stru
 {
     const struct column *column = reader->column;
     if (!column->one_hot) {
-        convert(reader->to, reader->dtype, from, column->type, count);
+        convert_elements(reader->to, reader->dtype, from, column->type, count);
         reader->to += count * ELEMENT_BYTES;
         return true;
     }
@@ -203,8 +202,8 @@ static bool store(struct reader *reader, const uint8_t *from, size_t count, stru
             return FAIL(error, ERROR_INVALID,
                         "Number the classes from 0, with one output for each.",
                         "It holds the id %.10g, but ids run from 0 to %u", id, column->one_hot - 1);
-        convert(reader->to + (size_t)id * ELEMENT_BYTES, reader->dtype, &(uint8_t){1},
-                ELEMENT(UINT8), 1);
+        convert_elements(reader->to + (size_t)id * ELEMENT_BYTES, reader->dtype, &(uint8_t){1},
+                         ELEMENT(UINT8), 1);
     }
     return true;
 }
@@ -275,17 +274,19 @@ void samples_use_cache(struct samples *samples, const struct program *program,
                        uint64_t host_bytes)
 {
     for (uint32_t i = 0; !samples->order.in_order && i < program->input_count; i++)
-        samples->columns[i].copy =
-            dataset_cache_use(cache, held, samples->columns[i].dataset, samples->batch, host_bytes);
+        samples->columns[i].copy = cache
+                                       ? dataset_cache_use(cache, held, samples->columns[i].dataset,
+                                                           samples->batch, host_bytes)
+                                       : NULL;
 }
 
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
-                  struct step_buffers *buffers, uint8_t *scratch, struct error *error)
+                  uint8_t *inputs, uint8_t *scratch, struct error *error)
 {
     for (uint32_t i = 0; i < program->input_count; i++) {
         const struct value *input = program->inputs[i].value;
         struct reader reader = {&samples->columns[i], scratch, .dtype = input->shape.dtype,
-                                .to = buffers->inputs + input->block.address};
+                                .to = inputs + input->block.address};
         if (!read_batch(&reader, samples, samples->first + step * samples->batch,
                         program->inputs[i].name, error))
             return false;

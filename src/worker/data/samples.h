@@ -2,10 +2,11 @@
 #ifndef RECURD_WORKER_DATA_SAMPLES_H
 #define RECURD_WORKER_DATA_SAMPLES_H
 
-#include "engine/runtime/step_buffers.h"
+#include "engine/compiler/program.h"
 #include "wire/messages.h"
 #include "worker/data/dataset_cache.h"
-#include "worker/data/shuffle.h"
+
+#define ELEMENT(name) RECURD__V1__ELEMENT_TYPE__ELEMENT_TYPE_##name
 
 /* Sample i is `runs` runs of bytes. The first starts at first_byte + i * sample_step. */
 struct column {
@@ -29,12 +30,16 @@ bool samples_open(struct samples *samples, const Recurd__V1__Batches *batches,
                   const struct held_datasets *datasets, const struct program *program,
                   struct error *error);
 
-/* Optional, and directly before a step is filled: has a shuffled one use the cache. */
+/* Directly before a step is filled: has a shuffled one use the cache, unless that is NULL. */
 void samples_use_cache(struct samples *samples, const struct program *program,
                        struct dataset_cache *cache, const struct held_datasets *held,
                        uint64_t host_bytes);
 /* Stores the inputs of one of those steps, counted from 0. `scratch` has MAX_MESSAGE_BYTES. */
 bool samples_fill(const struct samples *samples, uint32_t step, const struct program *program,
-                  struct step_buffers *buffers, uint8_t *scratch, struct error *error);
+                  uint8_t *inputs, uint8_t *scratch, struct error *error);
+
+/* Elements of float32 are copied as they are, whatever `dtype` is. */
+void convert_elements(void *to, enum dtype dtype, const void *from, Recurd__V1__ElementType type,
+                      size_t count);
 
 #endif

@@ -14,12 +14,17 @@
  * does the number that make a point. */
 #define UNTHINNED_STEPS 1024
 
-bool history_ends_point(uint64_t step)
+uint64_t history_steps_to_point(uint64_t steps_before)
 {
     uint64_t stride = 1;
-    while (stride <= (step - 1) / UNTHINNED_STEPS)
+    while (stride <= steps_before / UNTHINNED_STEPS)
         stride *= 2;
-    return step % stride == 0;
+    return stride - steps_before % stride;
+}
+
+bool history_ends_point(uint64_t step)
+{
+    return history_steps_to_point(step - 1) == 1;
 }
 
 void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored)

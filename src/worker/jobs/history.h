@@ -6,6 +6,8 @@
 #include "worker/jobs/job.h"
 
 bool history_ends_point(uint64_t step);
+/* How many follow those, up to and with the next that ends a point. */
+uint64_t history_steps_to_point(uint64_t steps_before);
 void history_load(struct job *job, const Recurd__Store__V1__JobPosition *stored);
 /* Since the job was submitted. */
 struct training_counters history_counters(struct job *job);

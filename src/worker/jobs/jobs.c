@@ -177,9 +177,11 @@ static Recurd__V1__Command *next_command(struct job *job)
     }
     if (!is_taken || command->data.len > 0)
         return command;
-    bool may_issue = job->runner.command.steps_left == 0 && !job->wants_save && !job->wants_stop &&
-                     !history_is_full(job);
-    return may_issue && pass_issue_next(job) ? command : NULL;
+    if (job->wants_save || job->wants_stop || history_is_full(job)) {
+        pass_take_back_steps(job);
+        return NULL;
+    }
+    return job->runner.command.steps_left == 0 && pass_issue_next(job) ? command : NULL;
 }
 
 static void keep_time(struct job *job)

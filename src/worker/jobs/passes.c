@@ -40,7 +40,18 @@ static Recurd__V1__Batches *issue_batch(struct job_command *issued, uint32_t gra
     return &issued->batches;
 }
 
-static void issue_step(struct job *job, uint32_t step)
+/* From `step`, those with as many rows, up to the end of a point or of the pass. */
+static uint32_t count_steps(const struct job *job, uint32_t step, uint64_t steps_before)
+{
+    const Recurd__V1__Pass *pass = current_pass(job);
+    uint64_t whole_batches = (pass->samples->count - place_of_step(job, step)) / pass_batch(pass);
+    uint64_t count =
+        LESSER(GREATER(whole_batches, 1), pass_steps(pass, place_of_step(job, 0)) - step);
+    return (uint32_t)(is_training(job) ? LESSER(count, history_steps_to_point(steps_before))
+                                       : count);
+}
+
+static void issue_steps(struct job *job, uint32_t step)
 {
     const Recurd__V1__Pass *pass = current_pass(job);
     struct job_command *issued = &job->issued;
@@ -60,10 +71,12 @@ static void issue_step(struct job *job, uint32_t step)
     if (issued->samples.shuffle_seed != 0)
         issued->samples.shuffle_seed +=
             is_training(job) ? job->position.round : job->position.epoch;
+    uint64_t steps_before = job->position.step + (step - job->position.stage_step);
+    batches->steps = count_steps(job, step, steps_before);
+    job->issued_steps += batches->steps;
     /* The last step of any epoch may turn out to be the job's last. */
-    job->runner.wants_gradient_stats =
-        history_ends_point(job->position.step + (step - job->position.stage_step) + 1) ||
-        step + 1 == pass_steps(pass, place_of_step(job, 0));
+    job->runner.wants_gradient_stats = history_ends_point(steps_before + batches->steps) ||
+                                       job->issued_steps == pass_steps(pass, place_of_step(job, 0));
     job->is_command_new = true;
 }
 
@@ -98,8 +111,18 @@ bool pass_issue_next(struct job *job)
     if (job->issued_steps == 0 && !job->has_reset && pass->n_reset_variables > 0)
         issue_reset(job);
     else
-        issue_step(job, job->issued_steps++);
+        issue_steps(job, job->issued_steps);
     return true;
+}
+
+void pass_take_back_steps(struct job *job)
+{
+    struct command *command = &job->runner.command;
+    if (!command->reads_samples)
+        return;
+    job->issued_steps -= command->steps_left;
+    command->steps -= command->steps_left;
+    command->steps_left = 0;
 }
 
 bool pass_check_command(struct job *job, struct error *error)

@@ -7,6 +7,8 @@
 
 /* Sets `issued` to the pass's next command. False if that needs the outputs of those in flight. */
 bool pass_issue_next(struct job *job);
+/* Drops the steps of the last command that have not been launched. They are issued again. */
+void pass_take_back_steps(struct job *job);
 /* Once the runner has planned a new command, and before it runs it. */
 bool pass_check_command(struct job *job, struct error *error);
 void pass_take_outputs(void *job, const struct step_buffers *buffers);

@@ -3,6 +3,7 @@
 #include "worker/scheduling/admission.h"
 
 #include "base/log.h"
+#include "engine/runtime/step_groups.h"
 #include "worker/device.h"
 #include "worker/scheduling/fair_shares.h"
 #include "worker/scheduling/scheduler.h"
@@ -101,6 +102,8 @@ static bool release_caches(const struct remote_budget *asking, const struct erro
         if (is_other(asking, at) && !is_in_the_way(asking, at, refusal))
             continue;
         any |= workspace_drop_captures(at->workspace);
+        any |= step_groups_release(at->workspace);
+        any |= device_cache_evict(&at->device_cache);
         any |= device_stream_evict(&at->workspace->stream);
         any |= !refusal->is_of_device && dataset_cache_release(&at->dataset_cache);
         if (is_other(asking, at) && !at->runner)
@@ -360,6 +363,8 @@ void give_memory_back(struct loaded_workspace *loaded, const struct step_memory 
         loaded_workspace_release_step_memory(loaded);
     }
     workspace_drop_captures(loaded->workspace);
+    step_groups_release(loaded->workspace);
+    device_cache_evict(&loaded->device_cache);
     device_stream_evict(&loaded->workspace->stream);
     dataset_cache_release(&loaded->dataset_cache);
     workspace_drop_plans(loaded->workspace, 0);

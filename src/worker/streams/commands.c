@@ -4,17 +4,17 @@
 #include "worker/decode.h"
 #include "worker/device.h"
 #include "worker/scheduling/admission.h"
+#include "worker/streams/batches.h"
 #include "worker/streams/runner.h"
 #include "worker/streams/steps_in_flight.h"
 #include "worker/streams/training_stats.h"
 #include "worker/streams/transfers.h"
 #include "worker/workspaces/saves.h"
 
-#include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #define NO_ACTION RECURD__V1__COMMAND__ACTION__NOT_SET
-#define TOTALS_INTERVAL_MICROSECONDS 50000
 
 static bool has_failed(const struct runner *runner)
 {
@@ -39,8 +39,6 @@ void runner_open(struct runner *runner, struct worker *worker, struct task *task
                               .datasets = datasets,
                               .opened_at = monotonic_microseconds(),
                               .next_sequence = loaded->workspace->applied.sequence + 1};
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        runner->steps_in_flight[i].buffers = &loaded->step_buffers[i];
 }
 
 void runner_close(struct runner *runner)
@@ -120,7 +118,7 @@ static struct step_memory memory_of(struct runner *runner, bool with_totals)
                                  .buffers_count = (int)runner_depth(runner),
                                  .totals = with_totals ? &runner->loaded->totals : NULL};
     for (int i = 0; i < memory.buffers_count; i++)
-        memory.step_buffers[i] = runner->steps_in_flight[i].buffers;
+        memory.step_buffers[i] = &runner->loaded->step_buffers[i];
     return memory;
 }
 
@@ -162,7 +160,7 @@ static void set_up_resume(struct runner *runner, const Recurd__V1__Resume *messa
         return;
     hold->plan->users++;
     switch_plan(runner, hold->plan);
-    struct step_buffers *buffers = step_in_flight_at(runner, runner->submitted)->buffers;
+    struct step_buffers *buffers = next_step_buffers(runner);
     struct error error;
     keep_failure(runner, step_buffers_fit(buffers, hold->plan->program, &error), &error);
 }
@@ -242,70 +240,6 @@ static enum progress begin_or_make_room(struct runner *runner, Recurd__V1__Comma
     return PROGRESS_MADE;
 }
 
-static struct step_in_flight *launch_graph(struct runner *runner, enum extent extent)
-{
-    const struct program *program = runner->plan->program;
-    struct step_in_flight *pending = step_launch(runner, program_output_bytes(program, extent));
-    pending->extent = extent;
-    pending->trains = program->trains && extent != EXTENT_FORWARD;
-    pending->samples = program_rows(program);
-    return pending;
-}
-
-static struct summing next_summing(struct runner *runner)
-{
-    struct command *command = &runner->command;
-    if (!command->sums)
-        return (struct summing){0};
-    uint64_t now = monotonic_microseconds();
-    bool reports = command->steps_left == 1 ||
-                   now - command->reported_microseconds >= TOTALS_INTERVAL_MICROSECONDS;
-    if (reports)
-        command->reported_microseconds = now;
-    return (struct summing){&runner->loaded->totals, command->result_sequence == 0, reports};
-}
-
-static bool read_samples(struct runner *runner, uint32_t step, struct step_buffers *buffers,
-                         struct error *error)
-{
-    uint64_t started = monotonic_microseconds();
-    struct loaded_workspace *loaded = runner->loaded;
-    const struct device_memory *memory = &runner->worker->backend->memory;
-    /* Where models take the host's memory too, it is left to them. */
-    if (!memory->is_host && !memory->shares_host_memory)
-        samples_use_cache(&runner->samples, runner->plan->program, &loaded->dataset_cache,
-                          runner->datasets, loaded->workspace->ceiling.host_bytes);
-    /* No call is being answered, so the buffer for responses is free. */
-    bool ok = samples_fill(&runner->samples, step, runner->plan->program, buffers,
-                           runner->worker->response, error);
-    runner->input_microseconds += monotonic_microseconds() - started;
-    return ok;
-}
-
-static bool run_batch(struct runner *runner, struct step_buffers *buffers, struct error *error)
-{
-    struct workspace *workspace = runner->loaded->workspace;
-    const struct command *command = &runner->command;
-    uint32_t step = command->steps - command->steps_left;
-    bool holds = command->action == ACTION(HOLD);
-    assert(runner->plan); /* only a command whose steps are all skipped has none */
-    buffers->summing = next_summing(runner);
-    buffers->wants_gradient_stats = command->action == ACTION(TRAIN) &&
-                                    (stats_begin_step(runner) || runner->wants_gradient_stats);
-    if ((command->reads_samples && !read_samples(runner, step, buffers, error)) ||
-        (holds ? !workspace_hold(workspace, command->sequence, runner->plan, buffers, error)
-               : !workspace_submit(workspace, runner->plan, buffers, error))) {
-        error_prefix(error, "Batch %u of %u", step + 1, command->steps);
-        return false;
-    }
-    /* A held step has taken the arena. */
-    runner->admitted &= !holds;
-    struct step_in_flight *pending = launch_graph(runner, holds ? EXTENT_FORWARD : EXTENT_WHOLE);
-    if (command->sums)
-        pending->summed_steps = (uint32_t)(command->sequence - command->result_sequence + 1);
-    return true;
-}
-
 static bool resume(struct runner *runner, struct step_buffers *buffers, struct error *error)
 {
     struct workspace *workspace = runner->loaded->workspace;
@@ -318,7 +252,7 @@ static bool resume(struct runner *runner, struct step_buffers *buffers, struct e
         buffers->wants_gradient_stats = hold->plan->program->trains && stats_begin_step(runner);
         if (!workspace_resume(workspace, hold, buffers, error))
             return false;
-        launch_graph(runner, EXTENT_REMAINDER);
+        step_launch_graph(runner, buffers, 1, EXTENT_REMAINDER);
     }
     workspace_drop_hold(workspace, hold);
     return true;
@@ -354,15 +288,16 @@ static bool transfer(struct runner *runner, struct error *error)
     return true;
 }
 
-static bool apply_step(struct runner *runner, struct step_buffers *buffers, struct error *error)
+/* Returns how many it has applied. Only a command that runs a graph is given more than one. */
+static uint32_t apply_steps(struct runner *runner, uint32_t steps, struct error *error)
 {
     switch (runner->command.action) {
     case ACTION(TRAIN):
     case ACTION(EVALUATE):
     case ACTION(HOLD):
-        return run_batch(runner, buffers, error);
+        return batches_launch(runner, steps, error);
     case ACTION(RESUME):
-        return resume(runner, buffers, error);
+        return resume(runner, next_step_buffers(runner), error);
     case ACTION(SNAPSHOT):
         return snapshot(runner, error);
     default:
@@ -370,39 +305,67 @@ static bool apply_step(struct runner *runner, struct step_buffers *buffers, stru
     }
 }
 
+static bool take_data(struct runner *runner, ProtobufCBinaryData *data, bool skips)
+{
+    struct command *command = &runner->command;
+    size_t bytes = LESSER(data->len, command->group * command->input_bytes - command->filled_bytes);
+    if (bytes == 0)
+        return true;
+    if (!skips && runner->plan)
+        step_buffers_fill(batches_next_buffers(runner), runner->plan->program,
+                          command->filled_bytes, data->data, bytes);
+    else if (!skips && !transfer_fill(runner, data->data, bytes))
+        return false;
+    *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
+    command->filled_bytes += bytes;
+    return true;
+}
+
+/* Of the next launch, those that have all their data. */
+static uint32_t whole_steps(const struct command *command)
+{
+    return command->input_bytes > 0 ? (uint32_t)(command->filled_bytes / command->input_bytes)
+                                    : command->group;
+}
+
+/* A group that was launched short may have had a part of the next step's data. Nothing else was in
+ * flight, so the next buffers are idle. */
+static void keep_rest_of_data(struct runner *runner, const struct step_buffers *from,
+                              uint32_t steps)
+{
+    struct command *command = &runner->command;
+    command->filled_bytes -= steps * command->input_bytes;
+    if (command->filled_bytes == 0)
+        return;
+    size_t block_bytes = runner->plan->program->input_block_bytes;
+    memcpy(next_step_buffers(runner)->inputs, from->inputs + steps * block_bytes, block_bytes);
+    command->group = 1;
+}
+
+/* A group is launched short only when there is no data to take. */
 static enum progress take_step(struct runner *runner, ProtobufCBinaryData *data)
 {
     struct command *command = &runner->command;
-    struct step_buffers *buffers = step_in_flight_at(runner, runner->submitted)->buffers;
-    bool skips = command->sequence < runner->next_sequence;
-    size_t bytes = LESSER(data->len, command->input_bytes - command->filled_bytes);
-    if (bytes > 0) {
-        if (!skips && runner->plan)
-            step_buffers_fill(buffers, runner->plan->program, command->filled_bytes, data->data,
-                              bytes);
-        else if (!skips && !transfer_fill(runner, data->data, bytes))
-            return PROGRESS_MADE;
-        *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
-        command->filled_bytes += bytes;
-    }
-    if (command->filled_bytes < command->input_bytes)
+    bool skips = command->sequence < runner->next_sequence, had_data = data->len > 0;
+    if (command->filled_bytes == 0)
+        batches_choose_group(runner);
+    const struct step_buffers *buffers = batches_next_buffers(runner);
+    if (!take_data(runner, data, skips) || (had_data && whole_steps(command) < command->group))
         return PROGRESS_MADE;
     /* Left-over data shows that the shapes are wrong, so the last step is not trusted either. */
-    if (command->steps_left == 1 && data->len > 0) {
-        command->steps_left = 0;
-        return PROGRESS_MADE;
-    }
+    bool is_too_long = whole_steps(command) == command->steps_left && data->len > 0;
+    uint32_t steps = whole_steps(command) - is_too_long;
     struct error error;
-    if (!skips && !keep_failure(runner, apply_step(runner, buffers, &error), &error)) {
-        /* Its data has been taken, so it cannot be started again. */
+    uint32_t applied = skips || steps == 0 ? steps : apply_steps(runner, steps, &error);
+    runner->next_sequence += skips ? 0 : applied;
+    command->sequence += applied;
+    command->steps_left -= applied + is_too_long;
+    /* Its data has been taken, so it cannot be started again. */
+    if (!keep_failure(runner, applied == steps, &error))
         runner->failure.fits_later = false;
-        return PROGRESS_MADE;
-    }
-    runner->next_sequence += !skips;
-    command->sequence++;
-    command->steps_left--;
-    command->filled_bytes = 0;
-    return PROGRESS_STEP;
+    else if (!is_too_long)
+        keep_rest_of_data(runner, buffers, steps);
+    return applied > 0 ? PROGRESS_STEP : PROGRESS_MADE;
 }
 
 bool runner_expect_complete(struct runner *runner)
@@ -420,12 +383,17 @@ static enum progress advance(struct runner *runner, Recurd__V1__Command *message
                              struct replies *replies)
 {
     uint64_t in_flight = runner->submitted - runner->emitted;
-    if (runner->emitted < runner->completed || in_flight == runner_depth(runner))
+    if (runner->emitted < runner->completed || batches_are_far_ahead(runner))
         return step_retire(runner, replies);
     const struct command *command = &runner->command;
-    bool starts = message && message->action_case != NO_ACTION;
-    ProtobufCBinaryData none = {0}, *data = message && !starts ? &message->data : &none;
-    bool can_step = command->steps_left > 0 && (data->len > 0 || command->input_bytes == 0);
+    bool is_next = message && message->action_case != NO_ACTION;
+    ProtobufCBinaryData none = {0}, *data = message && !is_next ? &message->data : &none;
+    /* Steps wait for the rest of their group only while the device has other work. */
+    bool has_waiting_steps =
+        command->steps_left > 0 && command->input_bytes > 0 && whole_steps(command) > 0;
+    bool starts = is_next && !has_waiting_steps;
+    bool can_step = command->steps_left > 0 && (data->len > 0 || command->input_bytes == 0 ||
+                                                (has_waiting_steps && in_flight == 0));
     if (has_failed(runner) && in_flight == 0 && step_report_totals(runner))
         return PROGRESS_MADE;
     if (has_failed(runner) || !(can_step || starts || data->len > 0))

@@ -9,14 +9,16 @@
 
 #define ACTION(name) RECURD__V1__COMMAND__ACTION_##name
 
-/* A step that has been started, and whose outputs have not all gone into replies. */
+/* A step or a group of steps that has been started, and whose outputs have not all gone into
+ * replies. */
 struct step_in_flight {
     struct step_buffers *buffers; /* one of the loaded workspace's */
-    uint64_t sequence;
+    uint32_t steps;
+    uint64_t sequence;        /* of the first */
     uint64_t result_sequence; /* its command's first step that was not skipped */
     enum extent extent;
     bool trains;
-    uint64_t samples;
+    uint64_t samples;      /* in each step */
     bool begun;            /* its Result, if it has one of its own */
     uint32_t summed_steps; /* that its command's totals cover with it; 0 without totals */
     size_t output_bytes, emitted_bytes;
@@ -27,7 +29,10 @@ struct command {
     uint64_t sequence; /* of its next step */
     uint64_t result_sequence, held;
     uint32_t steps, steps_left;
-    size_t input_bytes, filled_bytes; /* of one step */
+    size_t input_bytes;    /* of one step */
+    uint32_t group;        /* the steps that its next launch is for */
+    size_t filled_bytes;   /* of those */
+    const struct cut *cut; /* of their batches, if the device cuts them */
     bool drop, sums, reads_samples;
     uint64_t reported_microseconds; /* when its totals were last asked for */
 };
@@ -70,7 +75,7 @@ struct runner {
     /* If set, it gets each step's outputs, and there are no replies. */
     void (*take_outputs)(void *taker, const struct step_buffers *buffers);
     void *taker;
-    bool wants_gradient_stats;   /* of the next step, whether or not they are due */
+    bool wants_gradient_stats;   /* of the command's last step, whether or not they are due */
     uint64_t input_microseconds; /* spent reading samples, since the last stats_collect */
     struct error failure;        /* once set, nothing more is applied */
 };
@@ -91,6 +96,11 @@ static inline uint64_t runner_depth(const struct runner *runner)
 static inline struct step_in_flight *step_in_flight_at(struct runner *runner, uint64_t number)
 {
     return &runner->steps_in_flight[number % runner_depth(runner)];
+}
+
+static inline struct step_buffers *next_step_buffers(struct runner *runner)
+{
+    return &runner->loaded->step_buffers[runner->submitted % runner_depth(runner)];
 }
 
 #endif

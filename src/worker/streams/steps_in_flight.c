@@ -9,14 +9,52 @@
 struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes)
 {
     struct command *command = &runner->command;
+    struct step_buffers *buffers = next_step_buffers(runner);
     struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted++);
     if (command->result_sequence == 0)
         command->result_sequence = command->sequence;
-    *pending = (struct step_in_flight){.buffers = pending->buffers,
+    *pending = (struct step_in_flight){.buffers = buffers,
+                                       .steps = 1,
                                        .sequence = command->sequence,
                                        .result_sequence = command->result_sequence,
                                        .output_bytes = output_bytes};
     return pending;
+}
+
+struct step_in_flight *step_launch_graph(struct runner *runner, struct step_buffers *buffers,
+                                         uint32_t steps, enum extent extent)
+{
+    const struct program *program = runner->plan->program;
+    size_t bytes = program_output_bytes(program, extent);
+    struct step_in_flight *pending =
+        step_launch(runner, buffers->summing.totals ? bytes : steps * bytes);
+    pending->buffers = buffers;
+    pending->steps = steps;
+    pending->extent = extent;
+    pending->trains = program->trains && extent != EXTENT_FORWARD;
+    pending->samples = program_rows(program);
+    return pending;
+}
+
+/* Leaves a group with the steps before the one that halted. Their totals are then read anew. */
+static void cut_short(struct step_in_flight *pending, uint32_t steps)
+{
+    if (pending->summed_steps > 0)
+        pending->summed_steps -= pending->steps - steps;
+    pending->output_bytes = pending->output_bytes / pending->steps * steps;
+    pending->steps = steps;
+    pending->buffers->summing.reports = pending->buffers->wants_gradient_stats = false;
+}
+
+static void count_as_applied(struct runner *runner, const struct step_in_flight *pending)
+{
+    struct workspace *workspace = runner->loaded->workspace;
+    workspace->applied.sequence = pending->sequence + pending->steps - 1;
+    runner->completed++;
+    if (!pending->trains)
+        return;
+    workspace->applied.step += pending->steps;
+    stats_end_steps(runner, pending->buffers, pending->steps, pending->samples);
 }
 
 /* A halted step has suppressed its own updates and those of the steps queued behind it. Being the
@@ -28,16 +66,18 @@ static void complete_oldest(struct runner *runner)
     struct error error;
     bool waited = step_buffers_wait(pending->buffers, &error);
     runner->awaited_since = 0;
-    if (waited && !*pending->buffers->halted) {
-        workspace->applied.sequence = pending->sequence;
-        workspace->applied.step += pending->trains;
-        runner->completed++;
-        if (pending->trains)
-            stats_end_step(runner, pending->buffers, pending->samples);
+    uint32_t applied = 0;
+    while (waited && applied < pending->steps && !pending->buffers->halted[applied])
+        applied++;
+    bool has_failed = applied < pending->steps;
+    if (has_failed)
+        cut_short(pending, applied);
+    if (applied > 0)
+        count_as_applied(runner, pending);
+    if (!has_failed)
         return;
-    }
     if (waited)
-        halts_explain(workspace, runner->plan->program, *pending->buffers->halted, &error);
+        halts_explain(workspace, runner->plan->program, pending->buffers->halted[applied], &error);
     if (pending->extent == EXTENT_FORWARD)
         halts_drop_hold(workspace, pending->sequence);
     runner->failure = error;
@@ -110,6 +150,17 @@ static bool begin_result(struct runner *runner, const struct step_in_flight *pen
     return true;
 }
 
+/* The taker sees each step of a group as if it had been launched alone. */
+static void give_outputs(struct runner *runner, const struct step_in_flight *pending)
+{
+    struct step_buffers one = *pending->buffers;
+    for (uint32_t left = pending->steps; left > 0; left--) {
+        one.wants_gradient_stats = pending->buffers->wants_gradient_stats && left == 1;
+        runner->take_outputs(runner->taker, &one);
+        one.outputs += pending->output_bytes / pending->steps;
+    }
+}
+
 enum progress step_retire(struct runner *runner, struct replies *replies)
 {
     if (runner->emitted == runner->completed) {
@@ -121,7 +172,7 @@ enum progress step_retire(struct runner *runner, struct replies *replies)
     struct step_in_flight *pending = step_in_flight_at(runner, runner->emitted);
     if (runner->take_outputs) {
         runner->emitted++;
-        runner->take_outputs(runner->taker, pending->buffers);
+        give_outputs(runner, pending);
         return PROGRESS_MADE;
     }
     if (pending->summed_steps > 0 && !pending->buffers->summing.reports) {
@@ -149,6 +200,7 @@ bool step_report_totals(struct runner *runner)
 {
     struct backend *backend = runner->worker->backend;
     struct step_in_flight *pending = step_in_flight_at(runner, runner->submitted);
+    struct step_buffers *buffers = next_step_buffers(runner);
     struct unreported owed = runner->unreported;
     runner->unreported.summed_steps = 0;
     /* After a fault of the device, they might hold a part of the step that failed. */
@@ -156,15 +208,16 @@ bool step_report_totals(struct runner *runner)
     if (owed.summed_steps == 0 || runner->failure.code == ERROR_INTERNAL)
         return false;
     device_stream_select(&runner->loaded->workspace->stream);
-    bool queued = totals_read(&runner->loaded->totals, pending->buffers->outputs, &ignored);
+    bool queued = totals_read(&runner->loaded->totals, buffers->outputs, &ignored);
     if (!backend->wait(backend, NULL, &ignored) || !queued)
         return false;
     *pending = (struct step_in_flight){
-        .buffers = pending->buffers,
+        .buffers = buffers,
+        .steps = 1,
         .result_sequence = owed.result_sequence,
         .summed_steps = owed.summed_steps,
         .output_bytes = program_output_bytes(runner->plan->program, EXTENT_WHOLE)};
-    pending->buffers->summing.reports = true;
+    buffers->summing.reports = true;
     runner->completed = ++runner->submitted;
     return true;
 }

@@ -7,6 +7,9 @@
 
 /* Counts the command's next step as started, on the next step buffers. */
 struct step_in_flight *step_launch(struct runner *runner, size_t output_bytes);
+/* Likewise for so many steps of its plan. */
+struct step_in_flight *step_launch_graph(struct runner *runner, struct step_buffers *buffers,
+                                         uint32_t steps, enum extent extent);
 /* Waits for the oldest step, or moves its outputs into the replies. */
 enum progress step_retire(struct runner *runner, struct replies *replies);
 /* After a failure, with nothing in flight: adds a step that only carries the totals of the steps

@@ -135,10 +135,11 @@ struct reading reading_from_buffers(const struct step_buffers *buffers, uint64_t
                             sqrt((double)buffers->gradient_stats[STAT_SQUARED_NORM])};
 }
 
-void stats_end_step(struct runner *runner, const struct step_buffers *buffers, uint64_t samples)
+void stats_end_steps(struct runner *runner, const struct step_buffers *buffers, uint32_t steps,
+                     uint64_t samples)
 {
     struct stats_collector *stats = &runner->loaded->stats;
-    count(stats, (struct training_counters){.steps = 1, .samples = (double)samples});
+    count(stats, (struct training_counters){.steps = steps, .samples = (double)(steps * samples)});
     if (buffers->wants_gradient_stats)
         stats->unreported.reading =
             reading_from_buffers(buffers, runner->loaded->workspace->applied.step);

@@ -22,8 +22,9 @@ struct stats_collector {
 
 /* Before a step that trains. Returns whether it is time to read its gradient statistics. */
 bool stats_begin_step(struct runner *runner);
-/* Once it has been applied. */
-void stats_end_step(struct runner *runner, const struct step_buffers *buffers, uint64_t samples);
+/* Once it has been applied, or a group with so many samples in each step. */
+void stats_end_steps(struct runner *runner, const struct step_buffers *buffers, uint32_t steps,
+                     uint64_t samples);
 /* After any command of the runner's has made the back end fall back. */
 void stats_note_fallback(struct runner *runner);
 

@@ -1,5 +1,6 @@
 #include "worker/workspaces/loaded_workspace.h"
 
+#include "engine/runtime/step_groups.h"
 #include "worker/server_channel.h"
 #include "worker/worker.h"
 
@@ -61,8 +62,12 @@ void loaded_workspace_note_save(struct loaded_workspace *loaded, struct stamp st
 
 static void release_step_buffers(struct loaded_workspace *loaded)
 {
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++) {
         step_buffers_release(&loaded->step_buffers[i]);
+        step_buffers_release(&loaded->group_buffers[i]);
+    }
+    step_groups_release(loaded->workspace);
+    device_cache_release(&loaded->device_cache);
     dataset_cache_release(&loaded->dataset_cache);
 }
 

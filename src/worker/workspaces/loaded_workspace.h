@@ -4,6 +4,7 @@
 
 #include "engine/runtime/workspace.h"
 #include "worker/data/dataset_cache.h"
+#include "worker/data/device_cache.h"
 #include "worker/streams/training_stats.h"
 
 struct worker;
@@ -40,9 +41,10 @@ struct loaded_workspace {
 
     struct step_buffers predict_buffers;
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
-    struct step_buffers step_buffers[MAX_STEPS_IN_FLIGHT];
+    struct step_buffers step_buffers[MAX_STEPS_IN_FLIGHT], group_buffers[MAX_STEPS_IN_FLIGHT];
     struct totals totals;
     struct dataset_cache dataset_cache;
+    struct device_cache device_cache;
     struct stats_collector stats;
     struct runner *runner; /* of the stream or job that is running on it */
     bool is_job;           /* it is saved only as its job's checkpoints */

@@ -20,7 +20,8 @@ static struct loaded_workspace *create(struct worker *worker, struct workspace_i
         loaded->budget.is_on_disk = disk != NULL;
         loaded->predict_buffers = step_buffers_empty(worker->backend, budget);
         for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-            loaded->step_buffers[i] = step_buffers_empty(worker->backend, budget);
+            loaded->step_buffers[i] = loaded->group_buffers[i] =
+                step_buffers_empty(worker->backend, budget);
         loaded->dataset_cache.budget = budget;
         loaded->totals = totals_empty(worker->backend, budget);
         loaded->workspace = workspace_create(disk ? disk : worker->backend, budget, error);

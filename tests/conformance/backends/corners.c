@@ -168,20 +168,20 @@ void sent_ids_are_checked_where_they_lie(void **state)
     const struct program *program = test.plan->program;
     give(&test, 0, FLOATS(0, -50, 3.5f, 50, -0.5f, 4));
     give(&test, 3, FLOATS(-4, 3));
-    assert_succeeds(step_buffers_check_inputs(&test.buffers, program, &error));
+    assert_succeeds(step_inputs_check(test.buffers.inputs, program, &error));
     give(&test, 3, FLOATS(3, -5));
-    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
+    assert_fails(step_inputs_check(test.buffers.inputs, program, &error), ERROR_INVALID,
                  "\"positions\" holds the id -5 at [1], but ids run from -4 to 3");
     give(&test, 3, FLOATS(0, 0));
     give(&test, 0, FLOATS(0, 0, 0, 0, -1, 0));
-    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
+    assert_fails(step_inputs_check(test.buffers.inputs, program, &error), ERROR_INVALID,
                  "\"x\" holds the id -1 at [2, 0], but ids run from 0 to 3");
     assert_non_null(strstr(error.hint, "mask_zero"));
     give(&test, 0, FLOATS(0, 0, 0x1p32f, 0, 0, 0));
-    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
+    assert_fails(step_inputs_check(test.buffers.inputs, program, &error), ERROR_INVALID,
                  "the id 4294967296 at [1, 0]");
     give(&test, 1, FLOATS(3, 4));
-    assert_fails(step_buffers_check_inputs(&test.buffers, program, &error), ERROR_INVALID,
+    assert_fails(step_inputs_check(test.buffers.inputs, program, &error), ERROR_INVALID,
                  "\"more\" holds the id 4 at [1, 0]");
     test_graph_close(&test);
 }

@@ -22,7 +22,7 @@ endfunction()
 
 add_fake_cuda_library(fake_cuda_core
     core/arithmetic.c core/calls.c core/capture.c core/gpus.c core/memory.c core/objects.c
-    core/queue.c core/settings.c core/stall.c)
+    core/queue.c core/settings.c core/stall.c core/trace.c)
 add_fake_cuda_library(fake_cuda_driver
     driver/allocation.c driver/copies.c driver/device.c driver/graphs.c driver/host_kernels.c
     driver/inspect.c driver/modules.c driver/streams.c driver/virtual.c)

@@ -185,4 +185,5 @@ def test_a_capture_that_lacked_memory_is_tried_again(make_daemon, tmp_path):
     faults.write_text("cuGraphInstantiateWithFlags:1:2\n")
     model.fit(*small_data(300), batch_size=1, verbose=0)
     captures, replayed, plain = counts(connection)
-    assert captures == 1 and replayed > 0 and plain > 256
+    # The second is that of a group of steps.
+    assert captures == 2 and replayed > 0 and plain > 256

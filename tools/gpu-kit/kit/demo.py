@@ -37,7 +37,8 @@ def main(device: str, plot: str) -> None:
     print(
         *(f"{each.upper()};" for each in problems),
         f"RMSE {rmse} on {metrics.name}, with {metrics.cudnn_passes} calls of cuDNN; "
-        f"{metrics.replayed_steps} steps replayed and {metrics.plain_steps} plain",
+        f"{metrics.replayed_steps} steps replayed ({metrics.grouped_steps} in groups) "
+        f"and {metrics.plain_steps} plain",
     )
     sys.exit(bool(problems))
 

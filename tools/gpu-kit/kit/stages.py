@@ -3,26 +3,13 @@
 import csv
 import os
 import re
+import subprocess
 from collections import defaultdict
 
 from bench.report import hardware
 from kit.report import LOGS, table
-from kit.steps import Outcome, Stage
+from kit.steps import ROOT, Outcome, Stage
 
-SPEEDUPS = [
-    "virtual-memory",
-    "fused-optimizer",
-    "small-products",
-    "persistent",
-    "tiled-steps",
-    "pairs",
-    "convolution",
-    "replay",
-    "device-metrics",
-    "direct-copies",
-    "streams",
-    "tensor-cores",
-]
 # The fake driver computes with plain loops, and would take an hour over the larger workloads.
 FAKE_CUDA_WORKLOADS = ["stateful", "mlp-once"]
 
@@ -53,10 +40,21 @@ def _mapped_libraries(doctor: Outcome) -> list[str]:
     return sorted({os.path.realpath(path) for path in paths if ours.match(os.path.basename(path))})
 
 
+def _speedups() -> list[str]:
+    """The daemon lists them when it refuses another word."""
+    refusal = subprocess.run(
+        [ROOT / "bin/recurd", "doctor", "--without", "?"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return re.findall(r"([a-z-]+)(?:,| or) ", refusal.stderr)
+
+
 def _find_cause(stage: Stage, doctor: Outcome) -> None:
     cures = [
         name
-        for name in SPEEDUPS
+        for name in _speedups()
         if _doctor(stage, f"without {name}", "--without", name, seconds=20).has_passed
     ]
     advice = (

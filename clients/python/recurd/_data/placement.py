@@ -28,6 +28,8 @@ _INTEGER_TYPES = {
     INT32: dataset_pb2.ELEMENT_TYPE_INT32,
 }
 _MAX_DATASETS = 64
+# Storing an array takes about as long as sending it so often through shared memory.
+_EPOCHS_WORTH_A_CARD = 8
 _LARGE_BYTES = 16 << 20
 _NOTICEABLE_BYTES = 512 << 20
 
@@ -152,10 +154,11 @@ class DataPlacement:
         streamed = rows * samples.row_size
         if streamed * ELEMENT_BYTES <= PAYLOAD_BYTES:
             return False
-        # Shared memory carries plain rows as fast as the daemon reads them from a file.
+        # Shared memory carries plain rows as fast as the daemon reads them from a file, but a card
+        # keeps a copy.
         is_expanded = any(view.window or view.classes for view in views)
         if not is_expanded and not any(uploaded) and self._shares_memory():
-            return False
+            return rows >= _EPOCHS_WORTH_A_CARD * samples.count and self._has_cuda()
         if recurring:
             identity = tuple((view.table.fingerprint(), view.first) for view in views)
             streamed = uploads.count_use(identity, streamed)
@@ -163,6 +166,9 @@ class DataPlacement:
         return streamed >= 2 * sum(view.table_rows * view.table.row_size for view in new) or (
             any(uploaded) and rows >= samples.count
         )
+
+    def _has_cuda(self) -> bool:
+        return any(each.name.startswith("cuda") for each in self.connection.status().devices)
 
     def _store(self, chosen: list[Samples], places: Mapping[Table, tuple[Table, int]]) -> None:
         layouts = {each: [_layout(column, places) for column in each.columns] for each in chosen}

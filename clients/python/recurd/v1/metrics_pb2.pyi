@@ -26,13 +26,15 @@ class Count(_message.Message):
     def __init__(self, name: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
 
 class DeviceMetrics(_message.Message):
-    __slots__ = ["busy_seconds", "card", "cudnn_fallbacks", "cudnn_passes", "faults", "graph_captures", "is_drained", "memory", "name", "plain_steps", "replayed_steps", "samples", "spent", "steps", "warnings", "worker"]
+    __slots__ = ["busy_seconds", "card", "cudnn_fallbacks", "cudnn_passes", "device_batches", "faults", "graph_captures", "grouped_steps", "is_drained", "memory", "name", "plain_steps", "replayed_steps", "samples", "spent", "steps", "warnings", "worker"]
     BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CARD_FIELD_NUMBER: _ClassVar[int]
     CUDNN_FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     CUDNN_PASSES_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_BATCHES_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_CAPTURES_FIELD_NUMBER: _ClassVar[int]
+    GROUPED_STEPS_FIELD_NUMBER: _ClassVar[int]
     IS_DRAINED_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -47,8 +49,10 @@ class DeviceMetrics(_message.Message):
     card: CardLoad
     cudnn_fallbacks: int
     cudnn_passes: int
+    device_batches: int
     faults: int
     graph_captures: int
+    grouped_steps: int
     is_drained: bool
     memory: _status_pb2.Memory
     name: str
@@ -59,7 +63,7 @@ class DeviceMetrics(_message.Message):
     steps: int
     warnings: int
     worker: ProcessMetrics
-    def __init__(self, name: _Optional[str] = ..., memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., worker: _Optional[_Union[ProcessMetrics, _Mapping]] = ..., faults: _Optional[int] = ..., is_drained: bool = ..., warnings: _Optional[int] = ..., busy_seconds: _Optional[float] = ..., steps: _Optional[int] = ..., samples: _Optional[int] = ..., spent: _Optional[_Union[TimeSpent, _Mapping]] = ..., card: _Optional[_Union[CardLoad, _Mapping]] = ..., replayed_steps: _Optional[int] = ..., plain_steps: _Optional[int] = ..., graph_captures: _Optional[int] = ..., cudnn_passes: _Optional[int] = ..., cudnn_fallbacks: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., memory: _Optional[_Union[_status_pb2.Memory, _Mapping]] = ..., worker: _Optional[_Union[ProcessMetrics, _Mapping]] = ..., faults: _Optional[int] = ..., is_drained: bool = ..., warnings: _Optional[int] = ..., busy_seconds: _Optional[float] = ..., steps: _Optional[int] = ..., samples: _Optional[int] = ..., spent: _Optional[_Union[TimeSpent, _Mapping]] = ..., card: _Optional[_Union[CardLoad, _Mapping]] = ..., replayed_steps: _Optional[int] = ..., plain_steps: _Optional[int] = ..., graph_captures: _Optional[int] = ..., cudnn_passes: _Optional[int] = ..., cudnn_fallbacks: _Optional[int] = ..., grouped_steps: _Optional[int] = ..., device_batches: _Optional[int] = ...) -> None: ...
 
 class GetMetricsRequest(_message.Message):
     __slots__ = ["all_users", "job", "page", "workspace_id"]

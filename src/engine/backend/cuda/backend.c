@@ -10,6 +10,7 @@
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/pairs.h"
 #include "engine/backend/cuda/queue.h"
+#include "engine/backend/cuda/samples.h"
 #include "engine/backend/cuda/search/probe.h"
 #include "engine/backend/cuda/status.h"
 #include "engine/backend/cuda/streams.h"
@@ -313,6 +314,7 @@ struct backend *cuda_open(struct gpu_options options, struct error *error)
         .download = download,
         .clear = clear,
         .copy_directly = cuda_copy_directly,
+        .cut_batches = cuda_cut_batches,
         .create_fence = create_fence,
         .destroy_fence = destroy_fence,
         .place_fence = place_fence,

@@ -55,6 +55,23 @@ static void destroy(struct backend *backend, void *graph)
     ((struct cuda *)backend)->api.cuGraphExecDestroy(graph);
 }
 
+static bool create_timed_fence(struct backend *backend, void **fence, struct error *error)
+{
+    CUevent event;
+    if (!DRIVER((struct cuda *)backend, error, cuEventCreate, &event, CU_EVENT_BLOCKING_SYNC))
+        return false;
+    *fence = event;
+    return true;
+}
+
+static double microseconds_between(struct backend *backend, void *first, void *second)
+{
+    float milliseconds;
+    CUresult result =
+        ((struct cuda *)backend)->api.cuEventElapsedTime(&milliseconds, first, second);
+    return result == CUDA_SUCCESS ? 1000.0 * milliseconds : -1;
+}
+
 void cuda_offer_graphs(struct cuda *cuda)
 {
     bool is_old = cuda->platform.driver_version < 12040;
@@ -65,5 +82,7 @@ void cuda_offer_graphs(struct cuda *cuda)
                                .begin_capture = begin_capture,
                                .end_capture = end_capture,
                                .launch = launch,
-                               .destroy = destroy};
+                               .destroy = destroy,
+                               .create_timed_fence = create_timed_fence,
+                               .microseconds_between = microseconds_between};
 }

@@ -14,7 +14,8 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
     void *parameters[1 + KERNEL_TENSORS] = {args};
     for (int i = 0; i < KERNEL_TENSORS; i++)
         parameters[1 + i] = (void *)&buffers[i];
-    bool loops = kernel < KERNEL_COUNT || kernel == KERNEL_recurrent_pack;
+    bool loops =
+        kernel < KERNEL_COUNT || kernel == KERNEL_recurrent_pack || kernel == KERNEL_cut_batches;
     unsigned threads = kernel < KERNEL_persistent_LSTM_32
                            ? GROUP_THREADS
                            : persistent_threads[kernel - KERNEL_persistent_LSTM_32];

@@ -8,6 +8,7 @@
 #include "engine/backend/kernels/ctc_abi.h"
 #include "engine/backend/kernels/fused_abi.h"
 #include "engine/backend/kernels/recurrent_abi.h"
+#include "engine/backend/kernels/samples/abi.h"
 
 #define GROUP_THREADS 256
 #define KERNEL_TENSORS FUSED_TENSORS
@@ -252,6 +253,7 @@ struct kernel_args {
         struct fused_program fused;
         struct small_product_params products[MAX_SMALL_PRODUCTS];
         struct second_layer second_layer;
+        struct cut_table cut;
     } table;
 };
 

@@ -1,5 +1,5 @@
-/* The kernels that only CUDA has. But for recurrent_pack, each must be launched with all the groups
- * that its work has. */
+/* The kernels that only CUDA has. But for cut_batches and recurrent_pack, each must be launched
+ * with all the groups that its work has. */
 #ifndef RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 #define RECURD_ENGINE_BACKEND_KERNELS_CUDA_ABI_H
 
@@ -8,7 +8,7 @@
 /* It reads so far beyond the end of a packed matrix or feed: four terms for each of its teams. */
 #define TILE_SLACK_FLOATS 4096
 #define CUDA_KERNEL_LIST(X)                                                                        \
-    X(small_product) X(recurrent_pack) X(recurrent_tile) X(recurrent_tensor_tile)
+    X(cut_batches) X(small_product) X(recurrent_pack) X(recurrent_tile) X(recurrent_tensor_tile)
 
 /* A persistent kernel is compiled for one cell, and for up to `size` units. */
 #define PERSISTENT_SIZE_STEP 32

@@ -19,5 +19,6 @@
 #include "engine/backend/kernels/recurrent/persistent.cu"
 #include "engine/backend/kernels/recurrent/tensor_tiled.cu"
 #include "engine/backend/kernels/recurrent/tiled.cu"
+#include "engine/backend/kernels/samples/cutting.cu"
 #endif
 // NOLINTEND(bugprone-suspicious-include)

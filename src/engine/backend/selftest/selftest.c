@@ -1,6 +1,7 @@
 #include "engine/backend/selftest/selftest.h"
 
 #include "engine/backend/cpu/backend.h"
+#include "engine/backend/selftest/batches.h"
 #include "engine/backend/selftest/operations.h"
 #include "engine/backend/selftest/recurrent.h"
 #include "engine/backend/selftest/streams.h"
@@ -169,6 +170,8 @@ const char *feature_name(const struct backend *backend, enum feature feature)
                                         [FEATURE_REPLAY] = "Graph replay",
                                         [FEATURE_DEVICE_METRICS] = "Summing metrics on the device",
                                         [FEATURE_DIRECT_COPIES] = "Copying by kernels",
+                                        [FEATURE_DEVICE_DATA] = "Cutting batches on the device",
+                                        [FEATURE_STEP_GROUPS] = "Launching steps in groups",
                                         [FEATURE_STREAMS] = "Running models side by side",
                                         [FEATURE_TENSOR_CORES] = "The use of tensor cores",
                                         [FEATURE_TF32] = "TF32"};
@@ -187,6 +190,11 @@ static bool run_tests(struct backend *backend, struct backend *cpu, enum feature
     if (feature == FEATURE_TENSOR_CORES)
         return check_large_product(backend, cpu, feature, error) &&
                check_recurrent(backend, cpu, compare, feature, error);
+    if (feature == FEATURE_DEVICE_DATA)
+        return check_cut_batches(backend, error);
+    if (feature == FEATURE_STEP_GROUPS)
+        return check_basic(backend, cpu, compare_in_a_group, error) &&
+               check_halt_in_a_group(backend, error);
     if (feature == FEATURE_STREAMS)
         return check_basic(backend, cpu, compare_side_by_side, error) &&
                check_recurrent(backend, cpu, compare_side_by_side, feature, error);
@@ -277,7 +285,10 @@ static enum check_outcome check_one(struct backend *backend, struct backend *cpu
 enum check_outcome selftest_feature(struct backend *backend, enum feature feature,
                                     struct error *error)
 {
-    if (!has_feature(backend, feature) || !is_on(backend, feature))
+    bool lacks_its_parts =
+        feature == FEATURE_STEP_GROUPS &&
+        !(uses_speedup(backend, FEATURE_REPLAY) && uses_speedup(backend, FEATURE_DIRECT_COPIES));
+    if (!has_feature(backend, feature) || !is_on(backend, feature) || lacks_its_parts)
         return CHECK_DONE;
     struct backend *cpu = cpu_open((struct cpu_options){.threads = 1}, error);
     if (!cpu)

@@ -10,6 +10,7 @@ struct queue {
     bool blocking; /* takes turns with the default stream */
     struct sim_work *first, *last;
     struct sim_clock clock; /* what the next work will come after */
+    uint64_t operations;
 };
 
 static struct queue queues[SIM_MAX_STREAMS] = {[SIM_DEFAULT_STREAM] = {.open = true}};
@@ -80,6 +81,11 @@ struct sim_clock sim_stream_clock(int stream)
         if (queues[other].blocking)
             merge(&clock, &queues[other].clock);
     return clock;
+}
+
+uint64_t sim_stream_operations(int stream)
+{
+    return queues[stream].operations;
 }
 
 void sim_stream_wait(int stream, const struct sim_clock *clock)
@@ -160,6 +166,7 @@ void sim_enqueue(int stream, const struct sim_work *work, void *job)
     struct queue *queue = &queues[stream];
     queue->clock = sim_stream_clock(stream);
     queue->clock.after[stream] = ++last_sequence;
+    queue->operations++;
 
     struct sim_work *queued = sim_calloc(sizeof *queued);
     *queued = *work;

@@ -258,6 +258,8 @@ void sim_enqueue(int stream, const struct sim_work *work, void *job);
 const struct sim_work *sim_next_pending(const struct sim_work *work);
 
 struct sim_clock sim_stream_clock(int stream);
+/* All that it has ever been given. */
+uint64_t sim_stream_operations(int stream);
 void sim_stream_wait(int stream, const struct sim_clock *clock);
 bool sim_has_reached(const struct sim_clock *clock);
 bool sim_has_unordered_compute(int stream);
@@ -274,6 +276,10 @@ void sim_abandon_all(void);
 void sim_stall_if_asked(int stream);
 bool sim_is_stalled(const struct sim_clock *clock);
 void sim_outlast_stall(const struct sim_clock *clock);
+
+/* trace.c */
+
+void sim_trace(const char *event, size_t number);
 
 /* capture.c: work set aside for a graph. */
 

@@ -119,6 +119,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     if (!pinned && is_captured_wrongly(stream))
         return CUDA_SUCCESS;
 
+    sim_trace("upload", ByteCount);
     size_t job_bytes = sizeof(struct copy) + (pinned ? 0 : ByteCount);
     struct copy *copy = sim_calloc(job_bytes);
     *copy = (struct copy){.to = to, .from = srcHost, .bytes = ByteCount};

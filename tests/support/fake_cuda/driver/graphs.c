@@ -117,11 +117,13 @@ static CUresult replay(struct graph *graph, int stream)
     }
     sim_stream_wait(stream, &graph->last_launch);
     sim_stall_if_asked(stream);
+    uint64_t operations = sim_stream_operations(stream);
     for (const struct sim_work *work = graph->recording.first; work; work = work->next)
         if (work != dropped)
             sim_enqueue(stream, work, sim_copy_job(work));
     graph->last_launch = sim_stream_clock(stream);
     sim.graph_launches++;
+    sim_trace("graph", sim_stream_operations(stream) - operations);
     return CUDA_SUCCESS;
 }
 

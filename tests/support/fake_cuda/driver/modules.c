@@ -64,9 +64,19 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
     return CUDA_SUCCESS;
 }
 
+/* The tensors of recurd_assign are its flag, and then pairs of a destination and a source. */
+static void trace_uploads(const struct launch *launch)
+{
+    bool copies = strcmp(host_kernel_name(launch->kernel), "recurd_assign") == 0;
+    for (int from = 2; copies && from < KERNEL_TENSORS; from += 2)
+        if (sim_find_spanning(SIM_PINNED_MEMORY, (uintptr_t)launch->buffers[from]))
+            sim_trace("upload", (size_t)launch->args.table.list.counts[from - 1] * sizeof(float));
+}
+
 static void run_launch(void *job)
 {
     const struct launch *launch = job;
+    trace_uploads(launch);
     if (strstr(host_kernel_name(launch->kernel), "persistent"))
         *(float *)(launch->buffers[0] + launch->args.offsets[0]) *= sim_error_factor("persistent");
     if (host_kernel_run(launch))
@@ -127,6 +137,8 @@ static CUresult submit_launch(int stream, uint64_t module, struct launch launch,
         }
     }
     sim.kernel_launches += !sim_is_capturing(stream);
+    if (!sim_is_capturing(stream))
+        sim_trace("kernel", 1);
     sim.kernels_used[launch.kernel] = true;
     void *job = memcpy(sim_calloc(sizeof launch), &launch, sizeof launch);
     return sim_submit(stream, &work, job, sizeof launch);

@@ -1,10 +1,19 @@
 /* Streams and events. */
+#include <stdlib.h>
+
 #include "driver/driver.h"
+
+/* The version that every driver has. */
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd);
+#endif
 
 struct event {
     struct sim_object object;
     struct sim_clock clock; /* zero until recorded, so waiting for it orders nothing */
-    bool was_polled, blocks;
+    uint64_t operations;    /* that its stream had been given when it was recorded */
+    bool was_polled, blocks, is_timed, is_recorded;
 };
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags)
@@ -81,6 +90,7 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags)
     SIM_MODELS(!(Flags & CU_EVENT_INTERPROCESS), CUDA_ERROR_NOT_SUPPORTED, "interprocess events");
     struct event *event = sim_create(SIM_EVENT, sizeof *event, 1);
     event->blocks = Flags & CU_EVENT_BLOCKING_SYNC;
+    event->is_timed = !(Flags & CU_EVENT_DISABLE_TIMING);
     *phEvent = sim_handle(event);
     return CUDA_SUCCESS;
 }
@@ -105,7 +115,9 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
         return CUDA_ERROR_INVALID_HANDLE;
     SIM_MODELS(!sim_is_capturing(stream), CUDA_ERROR_NOT_SUPPORTED, "events in a capture");
     event->clock = sim_stream_clock(stream);
+    event->operations = sim_stream_operations(stream);
     event->was_polled = false;
+    event->is_recorded = true;
     return CUDA_SUCCESS;
 }
 
@@ -139,4 +151,21 @@ CUresult cuEventQuery(CUevent hEvent)
     }
     sim_finish(&event->clock);
     return sim.sticky_error;
+}
+
+/* Every operation takes the same time, so that no test depends on this machine's speed. */
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
+    const struct event *start = sim_find(SIM_EVENT, hStart), *end = sim_find(SIM_EVENT, hEnd);
+    if (!start || !end)
+        return CUDA_ERROR_INVALID_HANDLE;
+    SIM_REQUIRE(start->is_timed && end->is_timed && start->is_recorded && end->is_recorded,
+                CUDA_ERROR_INVALID_HANDLE, "both events must have timing, and have been recorded");
+    if (!sim_has_reached(&start->clock) || !sim_has_reached(&end->clock))
+        return CUDA_ERROR_NOT_READY;
+    const char *each = getenv("RECURD_FAKE_CUDA_OPERATION_MICROSECONDS");
+    *pMilliseconds =
+        (float)(end->operations - start->operations) * (each ? strtof(each, NULL) : 2) / 1000;
+    return CUDA_SUCCESS;
 }
