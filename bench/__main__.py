@@ -5,12 +5,12 @@ import sys
 from dataclasses import replace
 
 from bench import models, report, targets
-from bench.call_kinds import WORKS
+from bench.call_kinds import WORKS, fresh_works
 from bench.calls import ONNX, call_figures, run_calls
 from bench.contender import FRAMEWORKS, ContenderError
 from bench.daemon import DaemonError
 from bench.peak import measure_peak
-from bench.streaming import measure_streams, slow_link_figures
+from bench.streaming import measure_streams, slow_link_figures, stream_figures
 from bench.training import Result, add_starts, compare
 from bench.variants import prediction_figures, tape_figures, variant_figures
 from bench.workloads import SWEEP, WORKLOADS, Workload
@@ -61,6 +61,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--rows", nargs="+", default=[""], help="how the names of the calls suite's rows begin"
     )
+    parser.add_argument(
+        "--fresh-sizes", type=int, metavar="SEED", help="draws the calls suite's sizes from a seed"
+    )
     parser.add_argument("--repeats", type=int, default=5, help="timed fits of each (default: 5)")
     parser.add_argument(
         "--precision",
@@ -81,6 +84,8 @@ def parse_options() -> argparse.Namespace:
         options.suites = SUITES
     if "starts" in options.suites and "training" not in options.suites:
         parser.error("the starts suite is part of training")
+    if options.fresh_sizes is not None and "calls" not in options.suites:
+        parser.error("--fresh-sizes needs --suites calls")
     offered = [*WORKLOADS] if "training" in options.suites else []
     offered += models.NAMES if "models" in options.suites else []
     for name in options.workloads or []:
@@ -158,7 +163,10 @@ def main() -> int:
         found, sound = models.model_figures(device, peers, names, repeats)
         figures += found
     if "calls" in options.suites:
-        works = {name: WORKS[name] for name in WORKS if name.startswith(tuple(options.rows))}
+        sized = WORKS if options.fresh_sizes is None else fresh_works(options.fresh_sizes)
+        works = {name: sized[name] for name in sized if name.startswith(tuple(options.rows))}
+        if options.fresh_sizes is not None:
+            print(f"\n{report.sizes_table(works)}")
         rows = run_calls(device, [*peers, *options.inference_peers], works, min(repeats, 3))
         figures += call_figures(rows)
         results |= {name: list(row.values()) for name, row in rows.items()}
@@ -169,7 +177,9 @@ def main() -> int:
     if "predict" in options.suites:
         figures += prediction_figures(device, peers, repeats)
     if "distant" in options.suites:
-        print(f"\n{report.streaming_table(measure_streams(device, repeats))}", flush=True)
+        streams = measure_streams(device, repeats)
+        print(f"\n{report.streaming_table(streams)}", flush=True)
+        figures += stream_figures(streams)
         figures += slow_link_figures(device)
     if "sharing" in options.suites:
         # It imports recurd, which the other suites leave to processes of their own.

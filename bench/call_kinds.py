@@ -1,5 +1,6 @@
 """The kinds of work in the calls suite, each at a small and a large size."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from bench.workloads import Array, Dense, Embedding, Layer, Recurrent, Repeat, W
 
 # A round of single calls ends after this long, so that a slow peer does not hold up the suite.
 ROUND_SECONDS = 0.15
+# A fresh size is at most this many times larger or smaller than the usual one.
+FRESH_FACTOR = 1.5
 
 # Takes inputs and targets, and returns the numbers by which frameworks are compared.
 Call = Callable[[Array, Array], object]
@@ -56,48 +59,70 @@ def _is_wide(workload: Workload) -> bool:
     )
 
 
-def _lstm(units: int, batch: int, length: int, steps: int, depth: int = 1) -> Workload:
-    below = [Recurrent("LSTM", units, return_sequences=True)] * (depth - 1)
-    return Workload(batch, (length, 12), (*below, Recurrent("LSTM", units), Dense(3)), steps)
+class _Models:
+    """`sized` turns a usual width, length or batch size into the one to use."""
+
+    def __init__(self, sized: Callable[[int], int]) -> None:
+        self._sized = sized
+
+    def lstm(self, units: int, batch: int, length: int, steps: int, depth: int = 1) -> Workload:
+        units, batch, length, features = map(self._sized, (units, batch, length, 12))
+        below = [Recurrent("LSTM", units, return_sequences=True)] * (depth - 1)
+        layers: tuple[Layer, ...] = (*below, Recurrent("LSTM", units), Dense(3))
+        return Workload(batch, (length, features), layers, steps)
+
+    def embedding(self, rows: int, width: int) -> Workload:
+        rows, width, batch, length, units = map(self._sized, (rows, width, 32, 20, 24))
+        layers = (Embedding(rows, width), Recurrent("GRU", units), Dense(1))
+        return Workload(batch, (length,), layers, steps=32)
+
+    def language(self, ids: int, units: int, batch: int, length: int, steps: int) -> Workload:
+        """With a batch of one step it keeps its state, as in sampling."""
+        ids, units, batch, length = map(self._sized, (ids, units, batch, length))
+        cell = Recurrent("GRU", units, stateful=length == 1, return_sequences=True)
+        layers = (Embedding(ids, units // 2), cell, Dense(ids))
+        return Workload(batch, (length,), layers, steps, loss="sparse")
+
+    def autoencoder(self, units: int, length: int, steps: int) -> Workload:
+        units, length, batch, features = map(self._sized, (units, length, 32, 6))
+        encoder, decoder = (Recurrent("LSTM", units, return_sequences=x) for x in (False, True))
+        layers: tuple[Layer, ...] = (encoder, Repeat(length), decoder, Dense(features))
+        return Workload(batch, (length, features), layers, steps)
 
 
-def _embedding(rows: int, width: int) -> Workload:
-    return Workload(32, (20,), (Embedding(rows, width), Recurrent("GRU", 24), Dense(1)), steps=32)
+def _works(sized: Callable[[int], int]) -> dict[str, Work]:
+    models = _Models(sized)
+    lstm, embedding, language = models.lstm, models.embedding, models.language
+    autoencoder = models.autoencoder
+    one_sample = (lstm(24, 1, 12, steps=500), lstm(320, 1, 40, steps=200))
+    trained = (lstm(24, 16, 12, steps=256), lstm(160, 48, 40, steps=32))
+    scored = (lstm(24, 32, 12, steps=512), lstm(160, 96, 40, steps=32))
+    kinds = {
+        "weights": ("exchange_weights", True, one_sample),
+        "predict_on_batch": ("predict_on_batch", True, one_sample),
+        "sampling": ("call", True, (language(70, 96, 1, 1, 500), language(2000, 640, 1, 1, 500))),
+        "train_on_batch": ("train_on_batch", True, trained),
+        "callback": ("fit_with_callback", False, trained),
+        "generator": ("fit_from_generator", False, trained),
+        "saving": ("save_and_load", True, (lstm(24, 1, 12, 8), lstm(512, 1, 12, 8, depth=2))),
+        "evaluate": ("evaluate", False, scored),
+        "predict": ("predict_all", False, scored),
+        "embedding": ("fit", False, (embedding(30_000, 32), embedding(200_000, 48))),
+        "language": ("fit", False, (language(70, 96, 16, 40, 32), language(3000, 256, 16, 32, 8))),
+        "stack": ("fit", False, (lstm(40, 16, 30, 64, depth=3), lstm(200, 32, 40, 8, depth=3))),
+        "autoencoder": ("fit", False, (autoencoder(32, 20, 64), autoencoder(144, 60, 16))),
+    }
+    return {
+        f"{kind}-{size}": Work(call, workload, by_batch)
+        for kind, (call, by_batch, workloads) in kinds.items()
+        for size, workload in zip(("small", "large"), workloads, strict=True)
+    }
 
 
-def _language(ids: int, units: int, batch: int, length: int, steps: int) -> Workload:
-    """With a batch of one step it keeps its state, as in sampling."""
-    cell = Recurrent("GRU", units, stateful=length == 1, return_sequences=True)
-    layers = (Embedding(ids, units // 2), cell, Dense(ids))
-    return Workload(batch, (length,), layers, steps, loss="sparse")
+def fresh_works(seed: int) -> dict[str, Work]:
+    """The same rows, on sizes that nothing was tuned for. One sample or time step stays one."""
+    draw = random.Random(seed).uniform
+    return _works(lambda usual: usual if usual == 1 else round(usual * FRESH_FACTOR ** draw(-1, 1)))
 
 
-def _autoencoder(units: int, length: int, steps: int) -> Workload:
-    decoder = Recurrent("LSTM", units, return_sequences=True)
-    layers: tuple[Layer, ...] = (Recurrent("LSTM", units), Repeat(length), decoder, Dense(6))
-    return Workload(32, (length, 6), layers, steps)
-
-
-_ONE_SAMPLE = (_lstm(24, 1, 12, steps=500), _lstm(320, 1, 40, steps=200))
-_TRAINED = (_lstm(24, 16, 12, steps=256), _lstm(160, 48, 40, steps=32))
-_SCORED = (_lstm(24, 32, 12, steps=512), _lstm(160, 96, 40, steps=32))
-_KINDS = {
-    "weights": ("exchange_weights", True, _ONE_SAMPLE),
-    "predict_on_batch": ("predict_on_batch", True, _ONE_SAMPLE),
-    "sampling": ("call", True, (_language(70, 96, 1, 1, 500), _language(2000, 640, 1, 1, 500))),
-    "train_on_batch": ("train_on_batch", True, _TRAINED),
-    "callback": ("fit_with_callback", False, _TRAINED),
-    "generator": ("fit_from_generator", False, _TRAINED),
-    "saving": ("save_and_load", True, (_lstm(24, 1, 12, 8), _lstm(512, 1, 12, 8, depth=2))),
-    "evaluate": ("evaluate", False, _SCORED),
-    "predict": ("predict_all", False, _SCORED),
-    "embedding": ("fit", False, (_embedding(30_000, 32), _embedding(200_000, 48))),
-    "language": ("fit", False, (_language(70, 96, 16, 40, 32), _language(3000, 256, 16, 32, 8))),
-    "stack": ("fit", False, (_lstm(40, 16, 30, 64, depth=3), _lstm(200, 32, 40, 8, depth=3))),
-    "autoencoder": ("fit", False, (_autoencoder(32, 20, 64), _autoencoder(144, 60, 16))),
-}
-WORKS = {
-    f"{kind}-{size}": Work(call, workload, by_batch)
-    for kind, (call, by_batch, workloads) in _KINDS.items()
-    for size, workload in zip(("small", "large"), workloads, strict=True)
-}
+WORKS = _works(lambda usual: usual)

@@ -4,13 +4,15 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 
+from bench.call_kinds import Work
 from bench.streaming import Stream
 from bench.targets import Figure, speed
 from bench.training import Result
-from bench.workloads import Workload
+from bench.workloads import Embedding, Workload
 
 
 def hardware(device: str, peak: float | None = None) -> str:
@@ -147,6 +149,16 @@ def targets_table(figures: list[Figure]) -> str:
         for figure in figures
     ]
     return _table(["Measure", "Ratio", "Target", ""], rows)
+
+
+def sizes_table(works: Mapping[str, Work]) -> str:
+    rows = []
+    for name, work in works.items():
+        first, *later = ("x".join(map(str, shape)) for shape in work.workload.shapes())
+        bottom = work.workload.layers[0]
+        ids = f" of {bottom.rows} ids" if isinstance(bottom, Embedding) else ""
+        rows.append([f"`{name}`", str(work.workload.batch_size), first + ids, ", ".join(later)])
+    return _table(["Row", "Batch", "Input", "After each layer"], rows)
 
 
 def streaming_table(streams: list[Stream]) -> str:

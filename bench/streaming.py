@@ -1,4 +1,4 @@
-"""Measures what it costs that the daemon is far away."""
+"""Measures how fast new data reaches a daemon that is near or far."""
 
 import contextlib
 import statistics
@@ -23,6 +23,7 @@ class Stream:
     path: str
     round_trip_seconds: float
     bytes_per_second: list[float]
+    least_megabytes: float  # a second
 
 
 def round_trip_seconds(address: str, count: int = 11) -> float:
@@ -47,14 +48,30 @@ def _size(workload: Workload) -> int:
 
 def measure_streams(device: str, repeats: int) -> list[Stream]:
     streams = []
-    with running_daemon(device, tcp=True) as near, running_relay(near, LONG_LINK) as far:
+    with (
+        running_daemon(device) as local,
+        running_daemon(device, tcp=True) as near,
+        running_relay(near, LONG_LINK) as far,
+    ):
         relayed = f"relay adding {LONG_LINK.round_trip_seconds * 1e3:.0f} ms"
-        for path, address in [("loopback TCP", near), (relayed, far)]:
+        paths = [("unix socket", local, 3000), ("loopback TCP", near, 500), (relayed, far, 20)]
+        for path, address, least in paths:
             print(f"streaming: {path}", file=sys.stderr)
             seconds = _fit_seconds(Target(device, address), STREAMING, repeats)
             rates = [_size(STREAMING) / each for each in seconds]
-            streams.append(Stream(path, round_trip_seconds(address), rates))
+            streams.append(Stream(path, round_trip_seconds(address), rates, least))
     return streams
+
+
+def stream_figures(streams: list[Stream]) -> list[Figure]:
+    return [
+        Figure(
+            f"New data into a model that costs next to nothing, {each.path}: MB/s",
+            statistics.median(each.bytes_per_second) / 1e6,
+            each.least_megabytes,
+        )
+        for each in streams
+    ]
 
 
 def slow_link_figures(device: str) -> list[Figure]:

@@ -10,12 +10,12 @@ import pytest
 
 import recurd
 from bench import calls, contender, models, report, training
-from bench.call_kinds import WORKS
+from bench.call_kinds import WORKS, fresh_works
 from bench.contender import Contender, Outcome
 from bench.daemon import running_daemon
 from bench.framework import Target
 from bench.keras_style import KerasTrainer
-from bench.streaming import LONG_LINK, measure_streams
+from bench.streaming import LONG_LINK, measure_streams, stream_figures
 from bench.targets import Figure
 from bench.training import Result, add_starts, compare, difference
 from bench.watchers import watcher_figures
@@ -87,7 +87,8 @@ def test_each_workload_is_reported_before_the_next_begins(capsys):
 
 
 def test_the_distant_fit_goes_through_the_relay():
-    _, far = measure_streams("cpu", repeats=1)
+    *_, far = streams = measure_streams("cpu", repeats=1)
+    assert [figure.least for figure in stream_figures(streams)] == [3000, 500, 20]
     assert far.round_trip_seconds >= LONG_LINK.round_trip_seconds
     assert len(far.bytes_per_second) == 1
 
@@ -185,6 +186,16 @@ def test_each_kind_of_call_gives_the_same_bits_by_every_path(monkeypatch):
     for row in rows.values():
         assert [each.error for each in row.values()] == [None] * len(row)
         assert [each.difference for each in row.values()] == [None] + [0] * (len(row) - 1)
+
+
+def test_fresh_sizes_follow_from_their_seed_and_keep_each_kind_of_work():
+    fresh = fresh_works(1)
+    assert fresh == fresh_works(1) != fresh_works(2) and list(fresh) == list(WORKS)
+    for name, work in fresh.items():
+        usual, workload = WORKS[name].workload, work.workload
+        assert workload != usual and (workload.batch_size == 1) == (usual.batch_size == 1)
+        assert f"`{name}`" in report.sizes_table(fresh)
+    assert fresh["sampling-small"].workload.layers[1].stateful
 
 
 def test_calls_are_compared_with_peers_and_not_with_other_paths():
