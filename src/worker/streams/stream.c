@@ -351,8 +351,10 @@ static void take_message(struct stream *stream)
     else if (stream->message)
         find_attached_data(stream, failure);
     stream->taken++;
-    /* The new credit goes out before the work starts, so that more data travels meanwhile. */
-    if (stream->running)
+    /* The new credit goes out before the work starts, so that more data travels meanwhile. A client
+     * with most of its credit left can wait for the results, and is spared a response. */
+    bool has_plenty = stream->received - stream->reported_taken < stream->slots.request_slots / 2;
+    if (stream->running && !has_plenty)
         send_reply(stream);
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 import recurd
 from harness import TIMEOUT_SECONDS
-from recurd._transport.link_transfers import LinkTransfer
+from recurd._transport.link_commands import LinkCommand
 from recurd._transport.links import Link
 from recurd._transport.rpc import Method
 from recurd._transport.stream import Stream
@@ -179,7 +179,7 @@ def round_trips(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, **k: trips.append(name) or original(*a, **k))
 
     count(Method, "once"), count(Link, "predict"), count(TrainCall, "_open"), count(Stream, "wait")
-    count(LinkTransfer, "read"), count(LinkTransfer, "write")
+    count(LinkCommand, "_send")
     return trips
 
 

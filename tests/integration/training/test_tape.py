@@ -10,7 +10,9 @@ import recurd
 from harness import ledger
 from keras_recurd.src import layer_calls
 from recurd import layers, ops
+from recurd._tape import kept
 from recurd._tracer.replay import Recording
+from recurd._transport.link_commands import LinkCommand
 from recurd._transport.train_call import TrainCall
 from recurd._transport.workspace import Workspace
 from recurd.losses import CategoricalCrossentropy
@@ -40,7 +42,7 @@ def calls(connection, monkeypatch):
     creations = ("create_graph", "create_variables", "create_workspace")
     owners = {name: (transport, name) for name in creations}
     owners |= {"train": (TrainCall, "_open"), "predict": (Workspace, "_predict")}
-    for name, place in owners.items():
+    for name, place in [*owners.items(), ("train", (LinkCommand, "_send"))]:
 
         def counted(*arguments, _name=name, _call=getattr(*place), **options):  # noqa: B008
             counts[_name] += 1
@@ -129,6 +131,33 @@ def settled_object_count():
         gc.collect()
         counts.append(len(gc.get_objects()))
     return counts[-1]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_an_embeddings_gradient_is_kept_by_rows_with_the_same_bits(
+    connection, monkeypatch, dtype, is_tied
+):
+    ids = np.random.default_rng(0).integers(0, 50, (3, 16, 20)).astype(dtype)
+
+    def held_gradients():
+        recurd.utils.set_random_seed(0)
+        table = layers.Embedding(9000, 64, mask_zero=True)
+        model = recurd.Sequential([recurd.Input((20,)), table, layers.GRU(4, dropout=0.2)])
+        optimizer, held = recurd.optimizers.Adam(0.1), []
+        for batch in ids:
+            with recurd.GradientTape() as tape:
+                loss = ops.mean(ops.square(model(batch, training=True) - 1))
+                loss += ops.sum(ops.square(table.embeddings)) if is_tied else 0
+            held.append(tape.gradient(loss, model.trainable_weights))
+            optimizer.apply_gradients(zip(held[-1], model.trainable_weights, strict=True))
+        by_rows = held[0][0].node.operation == "segment_sum"
+        return by_rows, [each.numpy().tobytes() for step in held for each in step]
+
+    by_rows, found = held_gradients()
+    monkeypatch.setattr(kept, "_only_lookup", lambda gradient: None)
+    assert by_rows != is_tied and np.frombuffer(found[0], "float32").any()
+    assert held_gradients() == (False, found)
 
 
 def test_changing_scalars_and_lengths_grow_nothing(connection):

@@ -18,6 +18,8 @@ from recurd.errors import InvalidArgumentError
 
 # Leaves room for a command in the same message.
 _CHUNK_ELEMENTS = (PAYLOAD_BYTES - 1024) // ELEMENT_BYTES
+# Sending a column of a batch by itself takes as long as copying this many.
+_UNCOPIED_ELEMENTS = 24_000
 
 
 class Rule(NamedTuple):
@@ -141,7 +143,9 @@ class Run(NamedTuple):
         Those of a single step are copies, since a generator may fill its array again before they
         have been sent. Longer runs are cut from arrays, and are sent before any callback is called.
         """
-        steps_per_chunk = _CHUNK_ELEMENTS // (self.batch_size * self.samples.row_size)
+        elements = self.batch_size * self.samples.row_size
+        is_large = elements >= _UNCOPIED_ELEMENTS * len(self.samples.columns)
+        steps_per_chunk = 0 if is_large and self.steps > 1 else _CHUNK_ELEMENTS // elements
         for step in range(0, self.steps, steps_per_chunk or 1):
             first = self.first + step * self.batch_size
             if steps_per_chunk:

@@ -6,11 +6,11 @@ any of those is written, and every tensor that the program still holds gets its 
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Iterable, Sequence
 
 from recurd import _ops as ops
+from recurd._tape.kept import keep, size_of
 from recurd._tracer.context import changed, context
 from recurd._tracer.tensor import Node, Tensor, in_order
 from recurd._tracer.trace import Trace, become_value, compute
@@ -110,7 +110,7 @@ class DeferredStep(Trace):
                 if _is_small(tensor) and len(fetched) < _MAX_FETCHED_TENSORS:
                     fetched[tensor] = None
                 else:
-                    keeping[tensor] = _keep(tensor, tensor.shape in weight_shapes)
+                    keeping[tensor] = keep(_twin(tensor), tensor.shape in weight_shapes)
             try:
                 compute(list(fetched), [*updates, *(update for update, _ in keeping.values())])
             except BaseException as failure:
@@ -155,8 +155,10 @@ def _forget_logits(tensors: Iterable[Tensor]) -> None:
 
 
 def _private_copy(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or not tensor.node.deferred:
-        return tensor
+    return tensor if tensor is None or not tensor.node.deferred else _twin(tensor)
+
+
+def _twin(tensor: Tensor) -> Tensor:
     twin = object.__new__(Tensor)
     vars(twin).update(vars(tensor), mask=None, logits=None)
     return twin
@@ -172,25 +174,4 @@ def _is_scalar_of(tensor: Tensor, nodes: set[Node]) -> bool:
 
 
 def _is_small(tensor: Tensor) -> bool:
-    return None in tensor.shape or _size(tensor) <= _MAX_FETCHED_ELEMENTS
-
-
-def _size(tensor: Tensor) -> int:
-    return math.prod(length or 1 for length in tensor.shape)
-
-
-def _keep(tensor: Tensor, has_steady_shape: bool) -> tuple[Node, Tensor]:
-    """The update that stores it in a variable of its own, and the tensor that reads that.
-
-    A variable's place is reused only by one of the same shape, so other sizes are rounded up.
-    """
-    size = _size(tensor)
-    shape = tensor.shape if has_steady_shape else (1 << (size - 1).bit_length(),)
-    variable = Variable(None, shape, tensor.dtype, False, name="kept")  # type: ignore[arg-type]
-    variable._needs_first_value = False
-    kept = variable._as_found()
-    kept.node.symbolic = False
-    if has_steady_shape:
-        return Node("assign", [variable._as_found(), _private_copy(tensor)]), kept
-    stored = ops.pad(ops.ravel(_private_copy(tensor)), [(0, variable.size - size)])
-    return Node("assign", [variable._as_found(), stored]), ops.reshape(kept[:size], tensor.shape)
+    return None in tensor.shape or size_of(tensor) <= _MAX_FETCHED_ELEMENTS

@@ -80,7 +80,7 @@ class Session:
                 self._end_call()
             stream = self._stream or self._open(workspace, command)
             workspace.send_resets(stream)
-            workspace.note_command(stream, command)
+            workspace.note_command(stream.last_sequence, command)
             stream.send(command, data, receiver)
 
     def extend(self, receiver: Receiver, data: Iterable[Array]) -> bool:

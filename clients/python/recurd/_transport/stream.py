@@ -33,6 +33,24 @@ def is_missing_dataset(failure: Error) -> bool:
     return isinstance(failure, NotFoundError) and "data set" in failure.cause
 
 
+def say_notices(connection: Connection, response: TrainResponse) -> None:
+    for result in response.results:
+        if result.parts > 1:
+            connection._say_once(
+                "split",
+                f"each batch is split into {max(each.parts for each in response.results)} parts to "
+                "fit in memory, which changes the results only by rounding",
+            )
+        if result.recomputes:
+            connection._say_once(
+                "recomputes",
+                "loops keep only checkpoints and compute their steps twice to fit in memory, which "
+                "changes the results only by rounding",
+            )
+    if response.notice:
+        connection._say_once(response.notice, plain(response.notice))
+
+
 class Datasets(NamedTuple):
     """Those that commands may read. `restore` uploads any that the daemon has deleted."""
 
@@ -87,8 +105,8 @@ class Stream:
         self._queue(lambda: self._call.add_command(command))
         self._append(pending, data)
 
-    def take_over(self, command: Command, data: Iterable[Array], receiver: Receiver) -> None:
-        """As `send`, for a first command that a lost call may have applied under its number."""
+    def take_over(self, command: Command, data: Iterable[Array], receiver: Receiver | None) -> None:
+        """As `send`, for the first commands, which a lost call may have applied already."""
         self._backlog.add(command, receiver).data.extend(map(bytes_of, data))
         self._is_broken = self._is_in_doubt = True
 
@@ -251,20 +269,7 @@ class Stream:
                 )
             self._has_position = True
         self._note_status(response)
-        if any(result.parts > 1 for result in response.results):
-            self._connection._say_once(
-                "split",
-                f"each batch is split into {max(each.parts for each in response.results)} parts to "
-                "fit in memory, which changes the results only by rounding",
-            )
-        if any(result.recomputes for result in response.results):
-            self._connection._say_once(
-                "recomputes",
-                "loops keep only checkpoints and compute their steps twice to fit in memory, which "
-                "changes the results only by rounding",
-            )
-        if response.notice:
-            self._connection._say_once(response.notice, plain(response.notice))
+        say_notices(self._connection, response)
         if self.on_spent and response.HasField("spent"):
             self.on_spent(response.spent, self._connection._say_once)
         times = [self._call.opened_at + each / 1e6 for each in response.ready_microseconds]

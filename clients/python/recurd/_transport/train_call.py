@@ -174,8 +174,8 @@ class TrainCall:
 
     def add_data(self, piece: memoryview) -> None:
         """It must stay as it is until it has been sent."""
-        # Keeping a run of whole steps in one message spares the daemon joining a step's parts.
-        if len(piece) + _FRAMING_BYTES <= PAYLOAD_BYTES:
+        # A run of whole steps stays in one message, unless that would leave the last far from full.
+        if len(piece) + _FRAMING_BYTES <= PAYLOAD_BYTES and self._room < PAYLOAD_BYTES // 4:
             self._make_room(len(piece) + _FRAMING_BYTES)
         start = 0
         while start < len(piece):

@@ -10,29 +10,32 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
 from recurd._arrays import converted_blocks
-from recurd._text import plain
 from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
-from recurd._transport.link_transfers import MAX_VARIABLES, LinkTransfer
+from recurd._transport.link_commands import MAX_VARIABLES, LinkCommand
 from recurd._transport.links import IDLE_SECONDS, Link
 from recurd._transport.results import ArrayReceiver, array_of
 from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport, is_transient
 from recurd._transport.session import Session
-from recurd._transport.stream import NO_DATASETS, PAYLOAD_BYTES, Datasets, Stream, check_position
+from recurd._transport.stream import (
+    NO_DATASETS,
+    PAYLOAD_BYTES,
+    Datasets,
+    Stream,
+    check_position,
+    say_notices,
+)
 from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
 from recurd.errors import AbortedError, Error, NotFoundError, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 
 InitialValue = Callable[[], Array]
-_Result = TypeVar("_Result")
 
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
 _TENSOR_FRAMING_BYTES = 128
@@ -186,15 +189,19 @@ class Workspace:
                         raise
                     may_have_run = True
             batches = Batches(graph_id=graph_id, steps=1, inputs=[kind.message() for kind in types])
-            data = map(converted_blocks, inputs, (kind.dtype for kind in types))
             command = Command(train=batches) if trains else Command(evaluate=batches)
             receiver = ArrayReceiver()
             receiver.is_repeatable = repeatable
+
+            def data() -> Iterator[Array]:
+                for array, kind in zip(inputs, types):
+                    yield from converted_blocks(array, kind.dtype)
+
             if may_have_run:
-                self._take_over(command, chain.from_iterable(data), receiver)
-            else:
+                self._take_over([command], data(), receiver)
+            elif not self._run_on_link(command, data, inputs, receiver):
                 with self._session() as session:
-                    session.send(command, chain.from_iterable(data), receiver)
+                    session.send(command, data(), receiver)
             return receiver.arrays()
 
     @property
@@ -278,21 +285,16 @@ class Workspace:
         return self._kept_stream(connection, datasets) or self._stream(connection, datasets)
 
     def send_resets(self, stream: Stream) -> None:
-        if not self._unsent_resets:
-            return
-        self._confirm_resets(stream.applied)
-        names = self._unsent_resets
-        self._unconfirmed_resets.append((stream.last_sequence + 1, names))
-        self._unsent_resets = set()
-        self._changed_at = math.inf
-        stream.send(Command(reset_variables=VariableNames(names=sorted(names))))
+        if self._unsent_resets:
+            self._confirm_resets(stream.applied)
+            stream.send(self._resetting(stream.last_sequence + 1))
 
-    def note_command(self, stream: Stream, command: Command) -> None:
+    def note_command(self, last_sequence: int, command: Command) -> None:
         """Before it is sent. One that changes variables may grow, so its end is not yet known."""
         only_reads = command.HasField("read_variables") or (
             command.HasField("evaluate") and command.evaluate.graph_id not in self._assigning_graphs
         )
-        self._changed_at = min(self._changed_at, stream.last_sequence) if only_reads else math.inf
+        self._changed_at = min(self._changed_at, last_sequence) if only_reads else math.inf
 
     def note_finished(self, stream: Stream) -> None:
         self._confirm_resets(stream.applied)
@@ -354,37 +356,53 @@ class Workspace:
                 self.connection().links.keep(self.id, link)
                 return [written[name].copy() for name in names]
             self._changed_at = min(self._changed_at, self._applied)
+            arrays: list[Array] = []
             types = [self._types[name] for name in names]
-            return self._transfer(link, lambda transfer: transfer.read(names, types))
+            self._transfer(link, lambda call: arrays.extend(call.read(names, types)))
+            return arrays
 
     def _write_on_link(self, values: Mapping[str, Array]) -> bool:
         names = list(values)
         with self.lock:
             if not (link := self._link_for(names)):
                 return False
-            self._changed_at = self._applied + 1
+            self._changed_at, link.written = math.inf, (0, {})
             total = ELEMENT_BYTES * sum([each.size for each in values.values()])
-            link.written = 0, {}
+            if total > _MAX_REMEMBERED_BYTES:
+                blocks = self._blocks(values)
+                return self._transfer(link, lambda call: call.write(names, blocks, total))
 
-            def write(transfer: LinkTransfer) -> bool:
-                if total > _MAX_REMEMBERED_BYTES:
-                    transfer.write(names, self._blocks(values), total)
-                else:
-                    copies = {
-                        x: np.array(values[x], self._types[x].dtype, order="C") for x in names
-                    }
-                    transfer.write(names, copies.values(), total)
-                    link.written = self._applied + 1, copies
-                return True
+            def write(call: LinkCommand) -> None:
+                copies = {x: np.array(values[x], self._types[x].dtype, order="C") for x in names}
+                call.write(names, copies.values(), total)
+                link.written = call.last_sequence, copies
 
-            return bool(self._transfer(link, write))
+            return self._transfer(link, write)
+
+    def _run_on_link(
+        self,
+        command: Command,
+        data: Callable[[], Iterable[Array]],
+        inputs: Sequence[Array],
+        receiver: ArrayReceiver,
+    ) -> bool:
+        if len(self._unsent_resets) > MAX_VARIABLES or not (link := self._idle_link()):
+            return False
+        resets = [self._resetting(self._applied + 1)] if self._unsent_resets else []
+        self.note_command(self._applied + len(resets), command)
+        commands, total = [*resets, command], ELEMENT_BYTES * sum([each.size for each in inputs])
+        if not self._on_link(link, lambda call: call.run(commands, data(), total, receiver)):
+            self._take_over(commands, data(), receiver)
+        return True
 
     def _link_for(self, names: list[str]) -> Link | None:
-        """The last call's link, if these variables can be read or written at once."""
-        is_busy = self.holder or self.has_unsent_variables or self._unsent_resets
-        if is_busy or self.loss or not self._position_known or not self._connection:
-            return None
-        if not 0 < len(names) <= MAX_VARIABLES or not self._types.keys() >= set(names):
+        is_usual = 0 < len(names) <= MAX_VARIABLES and self._types.keys() >= set(names)
+        return self._idle_link() if is_usual and not self._unsent_resets else None
+
+    def _idle_link(self) -> Link | None:
+        """The last call's link, unless something else has to be sent or learnt first."""
+        is_due = self.holder or self.has_unsent_variables or not self._position_known
+        if is_due or self.loss or not self._connection:
             return None
         try:
             self._connection._service()
@@ -395,28 +413,39 @@ class Workspace:
                 raise
         return None
 
-    def _transfer(self, link: Link, work: Callable[[LinkTransfer], _Result]) -> _Result | None:
-        """None if it is left to a stream. Reading or writing twice does no harm."""
-        applied, self._position_known = self._applied, False
+    def _on_link(self, link: Link, work: Callable[[LinkCommand], None]) -> bool:
+        """False if a stream has to find out how far it got."""
+        connection, self._position_known = self.connection(), False
         try:
-            result = work(LinkTransfer(link, self.id, applied, self._say_notice))
+            call = LinkCommand(link, self.id, self._applied, partial(say_notices, connection))
+            work(call)
         except BaseException as failure:
             link.close()
+            if isinstance(failure, Error) and is_transient(failure):
+                return False
             self.note_failure(failure)
-            if not isinstance(failure, Error) or not is_transient(failure):
-                raise
-        else:
-            self.connection().links.keep(self.id, link)
-            self._confirm_resets(applied + 1)
-            self._applied, self._position_known = applied + 1, True
-            return result
+            raise
+        connection.links.keep(self.id, link)
+        self._confirm_resets(call.last_sequence)
+        self._applied, self._position_known = call.last_sequence, True
+        return True
+
+    def _transfer(self, link: Link, work: Callable[[LinkCommand], None]) -> bool:
+        """False if it is left to a stream. Reading or writing twice does no harm."""
+        applied = self._applied
+        if self._on_link(link, work):
+            return True
         self.look_for_loss()
         if self._applied < applied:
             self._doubt_definitions()
-        return None
+        return False
 
-    def _say_notice(self, notice: str) -> None:
-        self.connection()._say_once(notice, plain(notice))
+    def _resetting(self, sequence: int) -> Command:
+        """The command for the unsent resets, which is about to be sent under that number."""
+        names, self._unsent_resets = self._unsent_resets, set()
+        self._unconfirmed_resets.append((sequence, names))
+        self._changed_at = math.inf
+        return Command(reset_variables=VariableNames(names=sorted(names)))
 
     def _read(self, names: Iterable[str]) -> list[Array]:
         receivers = []
@@ -552,10 +581,14 @@ class Workspace:
         self._predicted_at = time.monotonic()
         return response
 
-    def _take_over(self, command: Command, data: Iterable[Array], receiver: ArrayReceiver) -> None:
-        """Finishes, on a stream, a numbered prediction whose response did not come."""
+    def _take_over(
+        self, commands: Sequence[Command], data: Iterable[Array], receiver: ArrayReceiver
+    ) -> None:
+        """Finishes, on a stream, a numbered step whose response did not come. It is the last."""
         with self._noting_failure(), contextlib.closing(self._stream(self.connection())) as stream:
-            stream.take_over(command, data, receiver)
+            for command in commands[:-1]:
+                stream.take_over(command, (), None)
+            stream.take_over(commands[-1], data, receiver)
             stream.finish()
         self.note_finished(stream)
 
