@@ -22,7 +22,9 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("harness", "keras_programs", "small_models", "trial", "wire")
-pytest.register_assert_rewrite("c_library", "example_programs", "lab_page", "tutorial")
+pytest.register_assert_rewrite(
+    "c_library", "example_programs", "lab_page", "onnx_files", "tutorial"
+)
 
 import recurd  # noqa: E402
 from harness import ROOT, Daemon, device_flag, is_running, short_directory, wait_until  # noqa: E402

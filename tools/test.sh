@@ -8,7 +8,7 @@ need_quick_python() {
 
 # The oracle's Keras lies apart, and only the oracle's process has it on its path.
 need_test_python() {
-    need_python test client examples tensorflow test
+    need_python test client examples tensorflow test onnx
     test_python=$toolchain/python-test/bin/python
     export RECURD_ORACLE_PATH=$toolchain/keras-oracle
     provide keras-oracle "$(entries "$tools/pip/oracle.txt")" "$test_python" -I -m pip install \

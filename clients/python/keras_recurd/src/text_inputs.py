@@ -23,14 +23,14 @@ def _graph(model: Any) -> Any:
     return getattr(model, "_functional", None) or model
 
 
-def _encoder(model: Any, start: Any) -> Any:
+def encoder_of(model: Any, start: Any) -> Any:
     """The layer that reads one of a model's inputs."""
     nodes = [node for level in _graph(model)._nodes_by_depth.values() for node in level]
     readers = [node for node in nodes if any(each is start for each in node.input_tensors)]
     layer = readers[0].operation if len(readers) == 1 else None
     if hasattr(_graph(layer), "_nodes_by_depth"):
         place = [each is start for each in readers[0].input_tensors].index(True)
-        return _encoder(layer, _graph(layer)._inputs[place])
+        return encoder_of(layer, _graph(layer)._inputs[place])
     if not getattr(layer, "takes_text", False):
         names = ", ".join(node.operation.name for node in readers) or "no layer"
         raise UnsupportedError(
@@ -51,7 +51,7 @@ def _encoded(model: Any, start: Any, value: Any) -> Any:
         texts = texts[..., None]
     elif texts.ndim == len(start.shape) + 1 and texts.shape[-1] == 1:
         texts = texts[..., 0]
-    return _encoder(model, start).encode(texts)
+    return encoder_of(model, start).encode(texts)
 
 
 def _starts_with_text(model: Any) -> bool:

@@ -102,6 +102,7 @@ def conv(
         )
     inputs = tensor, weights, None if bias is None else as_float(bias)
     shape = (tensor.shape[0], *counts, filters)
+    options["_groups"] = channels and channels // in_group
     return apply("conv", *inputs, shape=shape, strides=strides, dilations=dilations, **options)
 
 

@@ -58,5 +58,7 @@ def recur(
     inputs = [None if each is None else cast(each, "float32") for each in operands]
     row = TensorSpec((x.shape[0], cell.units))
     specs = [TensorSpec((*x.shape[:2], cell.units)), *[row] * (len(states) + 1)]
-    sequence, *final, last = apply_many(operation, [*inputs, step], specs, **attributes)
+    sequence, *final, last = apply_many(
+        operation, [*inputs, step], specs, _units=cell.units, **attributes
+    )
     return copy(final[0]) if mask is None else last, sequence, final

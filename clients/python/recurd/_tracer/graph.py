@@ -81,9 +81,15 @@ class Graph:
         request.inputs.extend(type_message(spec.storage, s) for spec, s in zip(self.inputs, shapes))
         return request
 
-    def labelled(self, label: Callable[[Variable], str]) -> graph_pb2.Graph:
-        """Its message, with what `label` gives in place of each variable's name."""
-        return self._outline.message(map(label, self._slots))
+    def labelled(
+        self, label: Callable[[Variable], str], with_hints: bool = False
+    ) -> graph_pb2.Graph:
+        """Its message, with what `label` gives in place of each variable's name.
+
+        A hint is an attribute whose name starts with `_`. It states a size that the daemon works
+        out from the shapes, and is only for exporting.
+        """
+        return self._outline.message(map(label, self._slots), with_hints)
 
     def place(self) -> tuple[Workspace, int]:
         """Readies it to run. Its variables may move whenever another graph is placed."""
@@ -153,11 +159,11 @@ class _Outline(NamedTuple):
     nodes: tuple[_Node, ...]
     outputs: tuple[str, ...]
 
-    def message(self, variable_names: Iterable[str]) -> graph_pb2.Graph:
+    def message(self, variable_names: Iterable[str], with_hints: bool = False) -> graph_pb2.Graph:
         message = graph_pb2.Graph(outputs=self.outputs)
         for name, dtype, shape in self.inputs:
             message.inputs.add(name=name, type=type_message(dtype, shape))
-        self._add_nodes(message, message, iter(variable_names))
+        self._add_nodes(message, message, iter(variable_names), with_hints)
         return message
 
     def _add_nodes(
@@ -165,18 +171,21 @@ class _Outline(NamedTuple):
         target: graph_pb2.Graph | graph_pb2.Subgraph,
         whole: graph_pb2.Graph,
         unused_names: Iterator[str],
+        with_hints: bool,
     ) -> None:
         for name, operation, inputs, attributes in self.nodes:
             node = target.nodes.add(name=name, operation=operation, inputs=inputs)
             if operation == "variable":
                 node.attributes.add(name="name", text=next(unused_names))
             for key, value in attributes:
+                if key[0] == "_" and not with_hints:
+                    continue
                 if isinstance(value, str):
                     node.attributes.add(name=key, text=value)
                 elif isinstance(value, _Outline):
                     names = [each[0] for each in value.inputs]
                     body = graph_pb2.Subgraph(inputs=names, outputs=value.outputs)
-                    value._add_nodes(body, whole, unused_names)
+                    value._add_nodes(body, whole, unused_names, with_hints)
                     node.attributes.add(name=key, subgraph=len(whole.subgraphs))
                     whole.subgraphs.append(body)
                 elif isinstance(value, tuple):

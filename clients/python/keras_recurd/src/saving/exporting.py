@@ -1,0 +1,179 @@
+"""`model.export(path, format="onnx")`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras.src import models, tree
+from keras.src.utils import io_utils
+
+from keras_recurd.src.patching import replaces
+from keras_recurd.src.text_inputs import encoder_of, is_text_input
+from keras_recurd.src.trainer.ids import id_rules
+from recurd import _ops as ops
+from recurd._arguments import local_path, optional_package
+from recurd._files.paths import replacing
+from recurd._text import plain
+from recurd._tracer.graph import Graph
+from recurd._tracer.tensor import TensorSpec, in_order, standard_dtype
+from recurd._tracer.trace import Trace
+from recurd._tracer.variable import Variable, read_variables
+from recurd.errors import InvalidArgumentError, UnsupportedError
+
+_LOOPS = {"lstm", "gru", "simple_rnn", "scan"}
+_ALONG_TIME = {*_LOOPS, "conv", "attention"}
+
+
+class _Inputs(NamedTuple):
+    """`nest` has them as the model takes them."""
+
+    nest: Any
+    specs: list[TensorSpec]
+
+
+class _Traced(NamedTuple):
+    graph: Graph
+    output_names: list[str]
+    operations: set[str]
+    inputs_of_ids: set[int]
+
+
+@replaces("export", models.Model)
+def _export(
+    original: Any,
+    model: Any,
+    filepath: Any,
+    format: str = "tf_saved_model",
+    verbose: bool | None = None,
+    input_signature: Any = None,
+    **options: Any,
+) -> None:
+    if format != "onnx" or options:
+        what = f"the format {format!r}" if format != "onnx" else f"`{next(iter(options))}`"
+        raise UnsupportedError(
+            f"recurd's `export` does not support {what}", 'Call export(path, format="onnx").'
+        )
+    path = local_path(filepath)
+    optional_package("onnx", "Exporting to ONNX")
+    converter = importlib.import_module("recurd._onnx")
+    inputs = _declared(model) if input_signature is None else _given(input_signature)
+    traced = _trace(model, inputs)
+    if input_signature is None:
+        # Code that needs a fixed length can trip over None in any way.
+        with contextlib.suppress(Exception):
+            traced = _trace(model, _with_free_time(inputs, traced))
+    graph, labels = traced.graph, dict[Variable, str]()
+
+    def label(variable: Variable) -> str:
+        is_taken = variable.path in labels.values()
+        labels[variable] = f"{variable.path}_{len(labels)}" if is_taken else variable.path
+        return labels[variable]
+
+    message = graph.labelled(label, with_hints=True)
+    values = dict(zip(labels.values(), read_variables(list(labels))))
+    ports = (
+        [converter.Port(x.name, x.dtype, _named_axes(x)) for x in graph.inputs],
+        [converter.Port(n, x.dtype, x.shape) for n, x in zip(traced.output_names, graph.outputs)],
+    )
+    exported = converter.to_onnx(model.name, message, ports, values)
+    with replacing(path, overwrite=True) as file:
+        file.write(exported.SerializeToString())
+    if verbose is None or verbose:
+        taken = ", ".join(f"{x.name} ({x.dtype}, {x.shape})" for x in ports[0])
+        io_utils.print_msg(plain(f"Saved {path}. It takes {taken}."))
+
+
+def _named_axes(spec: TensorSpec) -> tuple[int | str, ...]:
+    """Only the batch is known to be as long in every input."""
+    return tuple(
+        n or (f"{spec.name}_{axis}" if axis else "batch") for axis, n in enumerate(spec.shape)
+    )
+
+
+def _with_names(nest: Any, described: Sequence[Any]) -> _Inputs:
+    """Each of `described` has a shape, and may have a type and a name."""
+    specs: list[TensorSpec] = []
+    for place, each in enumerate(described):
+        dtype = str(getattr(each.dtype, "name", each.dtype) or "float32")
+        name = (
+            each.name if each.name not in (None, "", *(x.name for x in specs)) else f"input_{place}"
+        )
+        specs.append(TensorSpec(tuple(each.shape), standard_dtype(dtype), name))
+    return _Inputs(nest, specs)
+
+
+def _given(signature: Any) -> _Inputs:
+    """As in Keras, it lists the arguments of a call."""
+    nest = (
+        signature[0] if isinstance(signature, (list, tuple)) and len(signature) == 1 else signature
+    )
+    described = tree.flatten(nest)
+    if not all(getattr(x, "shape", None) is not None and hasattr(x, "name") for x in described):
+        raise InvalidArgumentError(
+            "`input_signature` holds something without a shape",
+            'Give one such as [keras.InputSpec(shape=(None, None, 8), dtype="float32")].',
+        )
+    return _with_names(nest, described)
+
+
+def _declared(model: Any) -> _Inputs:
+    nest = getattr(getattr(model, "_functional", None) or model, "_inputs_struct", None)
+    if nest is not None:
+        return _with_names(nest, [_as_numbers(model, each) for each in tree.flatten(nest)])
+    if not model._build_shapes_dict:
+        raise InvalidArgumentError(
+            f"{model.name} has never been called, so its inputs are unknown",
+            "Call it once, or give `input_signature`.",
+        )
+    shapes = next(iter(model._build_shapes_dict.values()))
+    nest = tree.map_shape_structure(lambda shape: TensorSpec((None, *shape[1:])), shapes)
+    return _with_names(nest, tree.flatten(nest))
+
+
+def _as_numbers(model: Any, start: Any) -> Any:
+    """The layer that reads text stays outside, so the file takes what that layer gives."""
+    if hasattr(start._keras_history.operation, "_is_from_data"):
+        return TensorSpec((None, *start.shape[1:]), start.dtype, start.name)
+    if not is_text_input(start):
+        return start
+    encoded = encoder_of(model, start).encode(np.full([n or 1 for n in start.shape], "a", object))
+    shape = [None if encoded.dtype.kind == "i" else n for n in encoded.shape[1:]]
+    return TensorSpec((None, *shape), standard_dtype(encoded.dtype), start.name)
+
+
+def _with_free_time(inputs: _Inputs, traced: _Traced) -> _Inputs:
+    def has_time(place: int, rank: int) -> bool:
+        is_sequence = rank == 3 or (rank == 2 and place in traced.inputs_of_ids)
+        return bool(
+            traced.operations & (_ALONG_TIME if is_sequence else _LOOPS if rank > 3 else set())
+        )
+
+    return inputs._replace(
+        specs=[
+            replace(x, shape=(x.shape[0], None, *x.shape[2:])) if has_time(i, len(x.shape)) else x
+            for i, x in enumerate(inputs.specs)
+        ]
+    )
+
+
+def _trace(model: Any, inputs: _Inputs) -> _Traced:
+    with Trace() as trace:
+        tensors = [trace.input(each) for each in inputs.specs]
+        result = model.predict_step((tree.pack_sequence_as(inputs.nest, tensors),))
+        named = [(p, x) for p, x in tree.flatten_with_path(result) if x is not None]
+        outputs = [ops.convert_to_tensor(x) for _, x in named]
+    roots = [each.node for each in outputs]
+    stem = () if isinstance(result, Mapping) else ("output",)
+    taken = {each.name for each in inputs.specs}
+    names = ["_".join(map(str, (*stem, *path))) for path, _ in named]
+    return _Traced(
+        trace.finish(outputs),
+        [f"{each}_output" if each in taken else each for each in names],
+        {each.operation for each in in_order(roots)},
+        set(id_rules(tensors, roots)),
+    )
