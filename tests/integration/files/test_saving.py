@@ -1,13 +1,16 @@
 """Saving and loading within recurd: what comes back, where it goes, and when writing fails."""
 
 import errno
+import io
 import os
 import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import textwrap
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +18,10 @@ import pytest
 
 import recurd
 from recurd import layers
-from recurd._files import transfer
+from recurd._files import archive, transfer
 from recurd._transport.workspace import Workspace
 from recurd.saving import load_model
+from small_models import assert_same_bits, small_model
 
 pytestmark = [
     pytest.mark.dev_only,
@@ -300,6 +304,24 @@ def test_any_path_will_do(stem, name, tmp_path, monkeypatch):
 
     assert_holds(tmp_path / (stem + name), model.get_weights())
     assert len([each for each in tmp_path.rglob("*") if each.is_file()]) == 1
+
+
+def test_large_weights_are_written_and_read_where_they_lie_in_the_zip(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "_MAX_WEIGHTS_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", None)
+    model, path = small_model(), tmp_path / "model.keras"
+    model.save(path)
+    with zipfile.ZipFile(path) as members:
+        assert members.testzip() is None
+        weights = members.read("model.weights.h5")
+    assert weights.startswith(b"\x89HDF")
+    contents = path.read_bytes()
+    for source in (path, io.BytesIO(contents)):
+        assert_same_bits(load_model(source).get_weights(), model.get_weights())
+    value = model.get_weights()[0].tobytes()
+    path.write_bytes(contents.replace(value, value[::-1]))
+    with pytest.raises(recurd.errors.InvalidArgumentError, match=r"damaged.*CRC"):
+        load_model(path)
 
 
 def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):

@@ -9,14 +9,16 @@ import contextlib
 import io
 import os
 import shutil
+import struct
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from recurd._files.configs import Config
 from recurd._files.hdf5 import Reader
+from recurd._files.in_place import Rewriting, Window
 from recurd._files.source import Source
 
 SIGNATURE = b"PK"
@@ -27,27 +29,37 @@ _WEIGHTS = "model.weights.h5"
 
 _BLOCK_BYTES = 1 << 20
 _MAX_WEIGHTS_IN_MEMORY_BYTES = 16 << 20
+# A member's header, which ends with the lengths of the two fields before its contents.
+_HEADER = struct.Struct("<26xHH")
 
 
 def write_archive(
-    file: BinaryIO, config: str, metadata: str, weights: IO[bytes], assets: str
+    file: BinaryIO, config: str, metadata: str, add_weights: Callable[[], None], assets: str
 ) -> None:
-    """`assets` is a directory."""
-    entry = zipfile.ZipInfo(_WEIGHTS)
-    entry.file_size = weights.seek(0, os.SEEK_END)
-    weights.seek(0)
-    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+    """`add_weights` appends to the file's descriptor, and fills the directory `assets`.
+
+    HDF5 seeks as it writes, which a member of a zip cannot. So zipfile is shown it afterwards.
+    """
+    target: Any = Rewriting(file)
+    with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
         archive.writestr(zipfile.ZipInfo(_METADATA), metadata)
         archive.writestr(zipfile.ZipInfo(_CONFIG), config)
-        with archive.open(entry, "w") as member:
-            shutil.copyfileobj(weights, member, _BLOCK_BYTES)
+        with archive.open(zipfile.ZipInfo(_WEIGHTS), "w", force_zip64=True) as member:
+            start = file.seek(0, os.SEEK_END)
+            add_weights()
+            # The first tells Python's buffer that the descriptor has moved.
+            file.seek(0, os.SEEK_END)
+            file.seek(start)
+            target.skips = True
+            shutil.copyfileobj(file, member, _BLOCK_BYTES)
+            target.skips = False
         for path in filter(Path.is_file, sorted(Path(assets).rglob("*"))):
             archive.write(path, "assets" / path.relative_to(assets))
 
 
 class Archive:
     def __init__(self, file: BinaryIO, source: Source) -> None:
-        self._source = source
+        self._file, self._source = file, source
         with source.parsing():
             self._zip = zipfile.ZipFile(file)
         self._entries = {each.filename.replace("\\", "/"): each for each in self._zip.infolist()}
@@ -75,11 +87,27 @@ class Archive:
     @contextlib.contextmanager
     def weights(self) -> Iterator[Reader]:
         """The whole member has passed its checksum before any of it is parsed."""
-        is_small = self._entry(_WEIGHTS).file_size <= _MAX_WEIGHTS_IN_MEMORY_BYTES
-        with io.BytesIO() if is_small else tempfile.TemporaryFile() as copy:
-            self._copy(_WEIGHTS, copy)
-            with contextlib.closing(Reader(copy, self._source)) as reader:
-                yield reader
+        with (
+            self._checked_weights() as file,
+            contextlib.closing(Reader(file, self._source)) as reader,
+        ):
+            yield reader
+
+    @contextlib.contextmanager
+    def _checked_weights(self) -> Iterator[Any]:
+        entry = self._entry(_WEIGHTS)
+        is_small = entry.file_size <= _MAX_WEIGHTS_IN_MEMORY_BYTES
+        is_plain = entry.compress_type == zipfile.ZIP_STORED and hasattr(self._file, "readinto")
+        if is_small or not is_plain:
+            with io.BytesIO() if is_small else tempfile.TemporaryFile() as copy:
+                self._copy(_WEIGHTS, copy)
+                yield copy
+            return
+        size = sum(map(len, self._blocks(_WEIGHTS)))
+        with self._source.parsing():
+            self._file.seek(entry.header_offset)
+            lengths = _HEADER.unpack(self._file.read(_HEADER.size))
+        yield Window(self._file, entry.header_offset + _HEADER.size + sum(lengths), size)
 
     def _entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self._entries:

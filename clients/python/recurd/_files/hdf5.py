@@ -152,9 +152,11 @@ class _Forgiving(io.RawIOBase):
     def __init__(self, descriptor: int) -> None:
         self.failure: OSError | None = None
         self._descriptor = descriptor
+        self._start = os.lseek(descriptor, 0, os.SEEK_END)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return os.lseek(self._descriptor, offset, whence)
+        shift = self._start if whence == os.SEEK_SET else 0
+        return os.lseek(self._descriptor, shift + offset, whence) - self._start
 
     def readinto(self, buffer: Any) -> int:
         with io.FileIO(self._descriptor, closefd=False) as file:
@@ -170,7 +172,7 @@ class _Forgiving(io.RawIOBase):
     def truncate(self, size: int | None = None) -> int:
         size = self.tell() if size is None else size
         with self._noting_failure():
-            os.ftruncate(self._descriptor, size)
+            os.ftruncate(self._descriptor, self._start + size)
         return size
 
     @contextlib.contextmanager
@@ -188,7 +190,7 @@ def write_array(group: Any, name: str | bytes, value: Array) -> None:
 
 @contextlib.contextmanager
 def writing(file: IO[bytes]) -> Iterator[Any]:
-    """An h5py.File on the file's descriptor. Ctrl-C waits, as it would be a failed write."""
+    """An h5py.File after what the descriptor has. Ctrl-C waits, as it would be a failed write."""
     disk = _Forgiving(file.fileno())
     try:
         with interrupt_deferred(), h5py.File(disk, "w") as root:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -143,15 +142,14 @@ def _write_archive(
 ) -> None:
     now = time.strftime("%Y-%m-%d@%H:%M:%S")
     metadata = {"keras_version": keras_version, "date_saved": now, "recurd_version": __version__}
-    # HDF5 seeks as it writes, which a member of a zip cannot.
-    with (
-        tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as weights,
-        tempfile.TemporaryDirectory(prefix="recurd-") as assets,
-    ):
-        with _hdf5_file(weights, model, values) as root:
+
+    def add_weights() -> None:
+        with _hdf5_file(file, model, values) as root:
             stores = _Store(root, model, has_optimizers), saving_lib.DiskIOStore(assets, mode="r")
             saving_lib._save_state(model, *stores, "", set())
-        write_archive(file, json.dumps(entry), json.dumps(metadata), weights, assets)
+
+    with tempfile.TemporaryDirectory(prefix="recurd-") as assets:
+        write_archive(file, json.dumps(entry), json.dumps(metadata), add_weights, assets)
 
 
 @replaces("save_weights", saving_api)
