@@ -60,7 +60,7 @@ def _only_lookup(gradient: Tensor) -> Tensor | None:
 
 
 def _keep_rows(gradient: Tensor, lookup: Tensor) -> tuple[Node, Tensor]:
-    """Copying a whole table's gradient would take a tenth of a step. Its rows give the same bits."""
+    """A whole table's gradient takes long to copy. Adding up its rows gives the same bits."""
     node, ids = gradient.node, lookup.node.inputs[1]
     node.inputs += (lookup,)
     update, rows = _keep_whole(Tensor(node, lookup.shape, "float32", len(node.inputs) - 2), False)

@@ -50,15 +50,15 @@ class _Message:
             if isinstance(command, Command):
                 fields = command.SerializeToString()
             elif attaches:
-                fields = _ATTACHED_BYTES_TAG + _varint(len(command))
+                fields = _ATTACHED_BYTES_TAG + varint(len(command))
                 attached.append(command)
             else:
-                fields, data = _DATA_TAG + _varint(len(command)), command
-            parts += _COMMANDS_TAG, _varint(len(fields) + len(data)), fields, data
+                fields, data = _DATA_TAG + varint(len(command)), command
+            parts += _COMMANDS_TAG, varint(len(fields) + len(data)), fields, data
         return b"".join(parts), attached
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     digits = []
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)

@@ -18,19 +18,19 @@ from recurd._transport import garbage, rollback
 from recurd._transport.connection import Connection
 from recurd._transport.discovery import current_connection
 from recurd._transport.link_commands import MAX_VARIABLES, LinkCommand
-from recurd._transport.links import IDLE_SECONDS, Link
+from recurd._transport.links import IDLE_SECONDS, Link, Links
+from recurd._transport.predictions import StepFormat
 from recurd._transport.results import ArrayReceiver, array_of
 from recurd._transport.rpc import AlreadyExistsError, ConnectionLostError, Transport, is_transient
 from recurd._transport.session import Session
 from recurd._transport.stream import (
     NO_DATASETS,
-    PAYLOAD_BYTES,
     Datasets,
     Stream,
     check_position,
     say_notices,
 )
-from recurd._types import ELEMENT_BYTES, FLOAT32, INT32, Array, TensorType
+from recurd._types import ELEMENT_BYTES, Array, TensorType
 from recurd.errors import AbortedError, Error, NotFoundError, UnsupportedError
 from recurd.v1 import graph_pb2, service_pb2
 from recurd.v1.stream_pb2 import Batches, Command, VariableNames
@@ -38,17 +38,13 @@ from recurd.v1.stream_pb2 import Batches, Command, VariableNames
 InitialValue = Callable[[], Array]
 
 _MAX_GRAPHS = 48  # The daemon keeps 64, and a lost reply can leave it one that we do not know.
-_TENSOR_FRAMING_BYTES = 128
+_MAX_FORMATS = 64
 _LARGE_BYTES = 8 << 20
 # Training takes several times the weights' memory. Dropped models may stay in a small part of it.
 _TRAINING_FACTOR, _GARBAGE_SHARE = 8, 1 / 4
 _GROUP_BYTES = 256 << 10
 _GROUP_VARIABLES = 100
 _MAX_REMEMBERED_BYTES = 8 << 20
-
-
-def fits_a_message(types: Sequence[TensorType]) -> bool:
-    return sum(ELEMENT_BYTES * kind.size + _TENSOR_FRAMING_BYTES for kind in types) <= PAYLOAD_BYTES
 
 
 def _is_short_of_room(transport: Transport, weight_bytes: int) -> bool:
@@ -88,10 +84,7 @@ class Workspace:
         self._unconfirmed_resets: deque[tuple[int, set[str]]] = deque()
         self._applied = 0
         self._predicted_at = -math.inf
-        # Its graph and input types, and its packed request without data.
-        self._last_prediction: tuple[object, bytes] = None, b""
-        # Likewise, of the last whose outputs did not fit in a message.
-        self._too_large: object = None
+        self._formats: dict[Hashable, StepFormat] = {}
         self._position_known = True
         # No command after this one has changed a variable.
         self._changed_at: float = 0
@@ -171,23 +164,23 @@ class Workspace:
 
         If it is `repeatable` it writes no variable, so running it twice does no harm.
         """
-        types = [TensorType(INT32 if x.dtype.kind in "iu" else FLOAT32, x.shape) for x in inputs]
         with self.lock:
             self._suspend_session()
             self._refuse_if_lost()
             in_doubt = self.has_unsent_variables or self._unsent_resets or not self._position_known
             may_have_run = False
-            is_small = fits_a_message(types) and self._too_large != (graph_id, types)
-            if not trains and not in_doubt and is_small:
+            step = self._format_for(graph_id, inputs)
+            if not trains and not in_doubt and step.fits_a_message:
                 try:
-                    return self._predict(graph_id, types, inputs, repeatable)
+                    return self._predict(step, inputs, repeatable)
                 except UnsupportedError:
                     # Its outputs do not fit in a message, so it was not run.
-                    self._too_large = graph_id, types
+                    step.fits_a_message = False
                 except (ConnectionLostError, AlreadyExistsError):
                     if repeatable:
                         raise
                     may_have_run = True
+            types = step.types
             batches = Batches(graph_id=graph_id, steps=1, inputs=[kind.message() for kind in types])
             command = Command(train=batches) if trains else Command(evaluate=batches)
             receiver = ArrayReceiver()
@@ -536,22 +529,22 @@ class Workspace:
             self._assigning_graphs.add(graph_id)
         return graph_id
 
-    def _predict(
-        self, graph_id: int, types: Sequence[TensorType], inputs: Sequence[Array], repeatable: bool
-    ) -> list[Array]:
-        if self._last_prediction[0] != (graph_id, types):
-            empty = service_pb2.PredictRequest(workspace_id=self.id, graph_id=graph_id)
-            for kind in types:
-                empty.inputs.add(type=kind.message())
-            self._last_prediction = (graph_id, types), empty.SerializeToString()
-        request = service_pb2.PredictRequest.FromString(self._last_prediction[1])
-        for tensor, kind, array in zip(request.inputs, types, inputs):
-            tensor.data = array.astype(kind.dtype, copy=False).tobytes()
-        transport = self.connection()._service()
-        attempt = partial(self._attempt_prediction, transport, request)
+    def _format_for(self, graph_id: int, inputs: Sequence[Array]) -> StepFormat:
+        key = self.id, graph_id, *[(each.shape, each.dtype) for each in inputs]
+        if not (found := self._formats.get(key)):
+            if len(self._formats) >= _MAX_FORMATS:
+                self._formats.clear()
+            found = self._formats[key] = StepFormat(self.id, graph_id, inputs)
+        return found
+
+    def _predict(self, step: StepFormat, inputs: Sequence[Array], repeatable: bool) -> list[Array]:
+        connection, sequence = self._connection or self.connection(), 0
+        transport = connection._service()
         if not repeatable:
-            request.sequence, self._position_known = self._applied + 1, False
-            self._changed_at = request.sequence
+            self._changed_at = sequence = self._applied + 1
+            self._position_known = False
+        request = step.request(inputs, sequence)
+        attempt = partial(self._attempt_prediction, transport, connection.links, request)
         try:
             response = transport.persist(attempt, repeatable=repeatable)
             check_position(response.applied, self._applied)
@@ -563,21 +556,20 @@ class Workspace:
         return [array_of(each) for each in response.outputs]
 
     def _attempt_prediction(
-        self, transport: Transport, request: service_pb2.PredictRequest
+        self, transport: Transport, links: Links, request: bytes
     ) -> service_pb2.PredictResponse:
-        links = self.connection().links
         # Opening a link takes longer than one call without it.
         link = links.take(self.id, may_open=time.monotonic() - self._predicted_at < IDLE_SECONDS)
         if link:
             try:
-                packed = link.predict(request.SerializeToString())
+                packed = link.predict(request)
             except BaseException:
                 link.close()
                 raise
             links.keep(self.id, link)
             response = service_pb2.PredictResponse.FromString(packed)
         else:
-            response = transport.predict.once(request, None)
+            response = transport.predict.once(service_pb2.PredictRequest.FromString(request), None)
         self._predicted_at = time.monotonic()
         return response
 

@@ -14,7 +14,7 @@ from recurd._training.feeds import ArrayFeed
 from recurd._training.outputs import Outputs, check_destination
 from recurd._training.passes import graph_for
 from recurd._training.smaller_batches import PredictionSender
-from recurd._transport.workspace import fits_a_message
+from recurd._transport.predictions import fits_a_message
 from recurd.errors import InvalidArgumentError, ResourceExhaustedError, UnsupportedError
 
 # How far `predict_batches` works ahead of its reader.

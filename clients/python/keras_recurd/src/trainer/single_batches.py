@@ -22,7 +22,7 @@ from recurd._tracer.graph import Graph
 from recurd._tracer.variable import reset_variables
 from recurd._training.interface import Logs
 from recurd._training.passes import graph_for
-from recurd._transport.workspace import fits_a_message
+from recurd._transport.predictions import fits_a_message
 from recurd._types import INT32, Array
 from recurd.errors import ResourceExhaustedError
 
