@@ -10,7 +10,7 @@ from onnx_files import assert_agrees, exported, random_inputs
 from recurd import layers, ops
 from recurd.errors import InvalidArgumentError, UnsupportedError
 
-pytestmark = [pytest.mark.dev_only, pytest.mark.usefixtures("connection")]
+pytestmark = pytest.mark.usefixtures("connection")
 
 
 def stack(*parts, shape=(6, 4), dtype="float32"):
