@@ -60,11 +60,51 @@ TEST(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update)
     test_graph_close(&test);
 }
 
+static int run_both_directions(struct test_graph *test, struct backend *backend, int32_t batch,
+                               int32_t units)
+{
+    struct test_graph_spec spec = {
+        {INPUTS({"x", SHAPE(batch, 9, 20)}, {"kernel", SHAPE(20, 3 * units)},
+                {"one", SHAPE(units, 3 * units)}, {"other", SHAPE(units, 3 * units)}),
+         NODES(NODE("forth", "gru", "x", "kernel", "one"),
+               {"back", "gru", NAMES("x", "kernel", "other"),
+                WITH(TEXT_ATTRIBUTE("direction", "backward_aligned"))},
+               NODE("both", "multiply", "forth", "back"), NODE("loss", "sum", "both"),
+               NODE("d", "gradient", "loss", "x", "kernel", "one", "other")),
+         NAMES("forth", "back", "d", "d:1", "d:2", "d:3")},
+        NONE};
+    struct error error;
+    assert_succeeds(test_graph_open(test, backend, &spec, &error) && test_graph_step(test, &error));
+    int pairs = 0;
+    for (const struct instruction *at = test->plan->program->first; at; at = at->next)
+        pairs += at->runs_with_next;
+    return pairs;
+}
+
+/* The last is so wide that two threads would run it in another way than one does. */
+TEST(two_threads_take_a_direction_each_and_change_no_bit)
+{
+    static const int32_t sizes[][2] = {{17, 40}, {1, 70}, {1, 301}};
+    struct error error;
+    struct backend *one_thread = cpu_open((struct cpu_options){.threads = 1}, &error);
+    assert_succeeds(one_thread);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct test_graph paired, alone;
+        assert_int_equal(run_both_directions(&paired, *state, sizes[i][0], sizes[i][1]), 2);
+        assert_int_equal(run_both_directions(&alone, one_thread, sizes[i][0], sizes[i][1]), 0);
+        assert_true(test_graph_difference(&paired, &alone) == 0);
+        test_graph_close(&paired);
+        test_graph_close(&alone);
+    }
+    one_thread->close(one_thread);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_follows_from_another_stack_is_not_stacked),
         cmocka_unit_test(the_decay_of_a_moment_is_fused_with_the_rest_of_its_update),
+        cmocka_unit_test(two_threads_take_a_direction_each_and_change_no_bit),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_backend);
 }

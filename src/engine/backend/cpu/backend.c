@@ -85,8 +85,20 @@ static bool prepare(struct backend *backend, struct instruction *instruction, st
 {
     (void)error;
     struct cpu *cpu = (struct cpu *)backend;
-    cpu->isa->prepare(cpu->team, instruction);
+    const struct instruction *before = instruction->previous;
+    bool is_paired = instruction->runs_with_next || (before && before->runs_with_next);
+    cpu->isa->prepare(is_paired ? NULL : cpu->team, instruction);
     return true;
+}
+
+static void execute_on(const struct isa *isa, struct team *team,
+                       const struct instruction *instruction, const struct span *operands,
+                       struct span scratch)
+{
+    float *addresses[MAX_OPERANDS];
+    for (int i = 0; i < instruction->operand_count; i++)
+        addresses[i] = operands[i].buffer ? address_of(operands[i]) : NULL;
+    isa->execute(team, instruction, addresses, scratch.buffer ? address_of(scratch) : NULL);
 }
 
 static bool execute(struct backend *backend, const struct instruction *instruction,
@@ -94,11 +106,36 @@ static bool execute(struct backend *backend, const struct instruction *instructi
 {
     (void)error;
     struct cpu *cpu = (struct cpu *)backend;
-    float *addresses[MAX_OPERANDS];
-    for (int i = 0; i < instruction->operand_count; i++)
-        addresses[i] = operands[i].buffer ? address_of(operands[i]) : NULL;
-    cpu->isa->execute(cpu->team, instruction, addresses,
-                      scratch.buffer ? address_of(scratch) : NULL);
+    execute_on(cpu->isa, cpu->team, instruction, operands, scratch);
+    return true;
+}
+
+static bool can_pair(const struct backend *backend, const struct instruction *first,
+                     const struct instruction *second)
+{
+    const struct cpu *cpu = (const struct cpu *)backend;
+    return cpu->isa->can_pair(cpu->team, first, second);
+}
+
+struct pair {
+    const struct isa *isa;
+    const struct located_instruction *both;
+};
+
+static void execute_share(const void *context, struct share share)
+{
+    const struct pair *pair = context;
+    for (int64_t i = share.first; i < share.end; i++)
+        execute_on(pair->isa, NULL, pair->both[i].instruction, pair->both[i].operands,
+                   pair->both[i].scratch);
+}
+
+static bool execute_pair(struct backend *backend, const struct located_instruction both[2],
+                         struct error *error)
+{
+    (void)error;
+    struct cpu *cpu = (struct cpu *)backend;
+    team_run(cpu->team, 2, 2, execute_share, &(struct pair){cpu->isa, both});
     return true;
 }
 
@@ -181,6 +218,8 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .wait = pass_fence,
         .prepare = prepare,
         .execute = execute,
+        .can_pair = can_pair,
+        .execute_pair = execute_pair,
     };
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %d thread%s",
              cpu->isa->name, threads, threads == 1 ? "" : "s");

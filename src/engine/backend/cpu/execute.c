@@ -97,4 +97,4 @@ static void prepare(const struct team *team, struct instruction *instruction)
         prepare_recurrent(team, instruction);
 }
 
-const struct isa FOR_ISA(isa) = {ISA_NAME, prepare, execute};
+const struct isa FOR_ISA(isa) = {ISA_NAME, prepare, execute, can_pair_recurrent};

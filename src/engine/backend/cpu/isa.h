@@ -11,6 +11,10 @@ struct isa {
     /* An absent operand is NULL. */
     void (*execute)(struct team *team, const struct instruction *instruction,
                     float *const *operands, float *scratch);
+    /* Whether two independent instructions are faster with one thread each. The two of a pair are
+     * prepared and executed with no team. */
+    bool (*can_pair)(const struct team *team, const struct instruction *first,
+                     const struct instruction *second);
 };
 
 extern const struct isa isa_baseline, isa_avx2, isa_avx512;

@@ -5,7 +5,6 @@
 #define TILE_ROWS (REGISTERS == 16 ? 6 : 8)
 #define TILE_PANELS 6
 #define COLUMNS_AT_ONCE 4
-#define MIN_COUNTED_ROWS 4
 /* A panel of this depth stays in the first-level cache, and both blocks in the second. */
 #define BLOCK_DEPTH (LANES > 8 ? (ptrdiff_t)128 : (ptrdiff_t)256)
 #define BLOCK_ROWS ((ptrdiff_t)144)
@@ -160,10 +159,20 @@ static __attribute__((noinline)) void multiply_pairs(const struct product *p, bo
     }
 }
 
+static void multiply_from_last(struct product p, bool right_to_left, struct lookahead ahead)
+{
+    p.left = from_corner(p.left, 0, p.depth - 1);
+    p.left.column_stride = -p.left.column_stride;
+    p.right.data += (p.depth - 1) * PANEL_WIDTH;
+    multiply_panels(&p, -PANEL_WIDTH, p.depth * PANEL_WIDTH, right_to_left, ahead);
+}
+
 void multiply_packed(const struct product *p, bool right_to_left, struct lookahead ahead)
 {
     if (ROUNDS(p))
         multiply_pairs(p, right_to_left, ahead);
+    else if (p->from_last)
+        multiply_from_last(*p, right_to_left, ahead);
     else
         multiply_panels(p, PANEL_WIDTH, p->depth * PANEL_WIDTH, right_to_left, ahead);
 }
@@ -395,7 +404,6 @@ static size_t share_floats(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
            packed_floats(depth, LESSER(rows, BLOCK_ROWS));
 }
 
-/* With few rows, reading the right operand takes longer than the arithmetic. */
 static double count_operations(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
 {
     return 2.0 * (double)GREATER(rows, MIN_COUNTED_ROWS) * (double)columns * (double)depth;

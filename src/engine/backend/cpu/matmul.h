@@ -30,6 +30,8 @@
 #define MAX_UNPACKED_ROWS 2
 /* Up to so many it does too, if that operand is not transposed and fits in the cache. */
 #define MAX_IN_PLACE_ROWS 32
+/* With fewer rows, reading the right operand takes longer than the arithmetic. */
+#define MIN_COUNTED_ROWS 4
 #define MIN_ROUNDED_SIDE 16
 #define MIN_ROUNDED_TERMS 8192
 
@@ -46,7 +48,8 @@ struct product {
     struct matrix left, right, start;
     float *out;
     ptrdiff_t out_stride;
-    bool rounds; /* both operands, to bfloat16 */
+    bool rounds;    /* both operands, to bfloat16 */
+    bool from_last; /* the terms are added backward, if `right` is packed and not rounded */
 };
 
 /* Products that have the same `right`, `columns`, `depth` and `rounds`, and so read that operand

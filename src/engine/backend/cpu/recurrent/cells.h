@@ -110,21 +110,27 @@ ALWAYS_INLINE struct gate recall(bool usual, int activation, vector saved)
 #define KEEP(block, value) (f.usual && row.saves ? PUT(row.record, block, value) : (void)0)
 #define SAVE(block, value) (row.saves ? PUT(row.record, block, value) : (void)0)
 
-ALWAYS_INLINE void lstm_forward(CELL_PARAMETERS)
+/* A step is two passes, in each of which no activation waits for another. */
+ALWAYS_INLINE void lstm_cell_forward(CELL_PARAMETERS)
 {
     vector input = activate(f.usual, f.gate, GET(row.record, LSTM_INPUT));
     vector forget = activate(f.usual, f.gate, GET(row.record, LSTM_FORGET));
     vector candidate = activate(f.usual, f.activation, GET(row.record, CANDIDATE));
-    vector output = activate(f.usual, f.gate, GET(row.record, LSTM_OUTPUT));
-    vector previous = GET(row.cell, 0), cell = forget * previous + input * candidate;
+    vector previous = GET(row.cell, 0);
     KEEP(LSTM_INPUT, input);
     KEEP(LSTM_FORGET, forget);
     KEEP(CANDIDATE, candidate);
-    KEEP(LSTM_OUTPUT, output);
     SAVE(LSTM_PREVIOUS_CELL, previous);
+    PUT(row.cell, 0, forget * previous + input * candidate);
+}
+
+ALWAYS_INLINE void lstm_output_forward(CELL_PARAMETERS)
+{
+    vector output = activate(f.usual, f.gate, GET(row.record, LSTM_OUTPUT));
+    vector squashed = activate(f.usual, f.activation, GET(row.cell, 0));
+    KEEP(LSTM_OUTPUT, output);
     SAVE(LSTM_PREVIOUS_HIDDEN, GET(row.hidden, 0));
-    PUT(row.cell, 0, cell);
-    PUT(row.hidden, 0, output * activate(f.usual, f.activation, cell));
+    PUT(row.hidden, 0, output * squashed);
 }
 
 ALWAYS_INLINE void lstm_backward(CELL_PARAMETERS)

@@ -111,6 +111,25 @@ void prepare_recurrent(const struct team *team, struct instruction *instruction)
         layout_of(team, &pass, form.has_recurrent_dropout).end * sizeof(float);
 }
 
+/* Each thread then keeps to its own weights and records, and waits for the other only once. That
+ * pays if the layers are equally long, and neither could use more than two threads. */
+bool can_pair_recurrent(const struct team *team, const struct instruction *first,
+                        const struct instruction *second)
+{
+    if (first->kind != second->kind ||
+        (first->kind != INSTRUCTION_RECURRENT && first->kind != INSTRUCTION_RECURRENT_GRADIENT))
+        return false;
+    struct recurrent_params a = first->params.recurrent, b = second->params.recurrent;
+    if (a.cell != b.cell || a.batch != b.batch || a.steps != b.steps || a.inputs != b.inputs ||
+        a.units != b.units || first->precision != second->precision)
+        return false;
+    double weights = (double)a.gates * a.units * ((double)a.inputs + a.units);
+    double operations = 2.0 * GREATER(a.batch, MIN_COUNTED_ROWS) * a.steps * weights;
+    bool shares_steps = (ptrdiff_t)a.gates * a.units * a.units >= MIN_SHARED_FORWARD_FLOATS;
+    return team_shares(team, 2, 2 * operations) == 2 &&
+           team_shares(team, shares_steps ? MAX_THREADS : a.batch, operations) <= 2;
+}
+
 /* `inputs` are the operands from FORWARD_X on, which both instructions have. */
 static struct layer begin_layer(struct team *team, struct recurrent_params p,
                                 enum precision precision, bool forward, float *const *inputs,

@@ -18,10 +18,13 @@
 #include "engine/backend/cpu/isa.h"
 
 #define prepare_recurrent FOR_ISA(prepare_recurrent)
+#define can_pair_recurrent FOR_ISA(can_pair_recurrent)
 #define recurrent_forward FOR_ISA(recurrent_forward)
 #define recurrent_backward FOR_ISA(recurrent_backward)
 
 void prepare_recurrent(const struct team *team, struct instruction *instruction);
+bool can_pair_recurrent(const struct team *team, const struct instruction *first,
+                        const struct instruction *second);
 void recurrent_forward(struct team *team, struct recurrent_params params, enum precision precision,
                        float *const *operands, float *scratch);
 void recurrent_backward(struct team *team, struct recurrent_params params, enum precision precision,

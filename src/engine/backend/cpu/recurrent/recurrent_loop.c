@@ -39,7 +39,8 @@ ALWAYS_INLINE void run_cells_with(const struct slice *slice, enum cell_stage sta
     } else if (stage == STAGE_RESET_BACKWARD) {
         FOR_EACH_ROW(reset_backward)
     } else if (cell == CELL_LSTM && forward) {
-        FOR_EACH_ROW(lstm_forward)
+        FOR_EACH_ROW(lstm_cell_forward)
+        FOR_EACH_ROW(lstm_output_forward)
     } else if (cell == CELL_LSTM) {
         FOR_EACH_ROW(lstm_backward)
     } else if (cell == CELL_GRU && forward) {
@@ -252,6 +253,9 @@ static void multiply_backward(const struct slice *slice, int index)
                               .start = {direct ? slice->hidden : NULL, units, 1},
                               .out = direct ? slice->hidden : slice->dropped,
                               .out_stride = units};
+    /* A lone sample waits for the panels, so it begins with the lines that it read last. Going
+     * forward it does not, so that a sample's result is the same in a batch of any size. */
+    product.from_last = pass->p.batch == 1 && slice->odd;
     multiply_by_kernel(slice, index, &product);
     if (pass->hidden_factors)
         apply_factors(slice, run.first, through_reset ? slice->dropped : slice->hidden,
