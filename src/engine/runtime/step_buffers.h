@@ -1,5 +1,5 @@
-/* One step's data on its way through a device. Several sets of these buffers let the copies of one
- * step overlap the arithmetic of another. */
+/* One step's data on its way through a device, or a group's: see step_groups.h. Several sets of
+ * these buffers let the copies of one step overlap the arithmetic of another. */
 #ifndef RECURD_ENGINE_RUNTIME_STEP_BUFFERS_H
 #define RECURD_ENGINE_RUNTIME_STEP_BUFFERS_H
 
