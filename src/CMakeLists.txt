@@ -20,7 +20,8 @@ recurd_library(recurd_memory memory)
 target_link_libraries(recurd_memory PUBLIC recurd_base)
 
 recurd_library(recurd_engine engine/ir engine/graph engine/graph/ops engine/graph/ops/*
-               engine/compiler engine/compiler/passes engine/runtime engine/backend/selection engine/backend/selftest engine/backend/gpu)
+               engine/compiler engine/compiler/passes engine/runtime engine/runtime/snapshots
+               engine/backend/selection engine/backend/selftest engine/backend/executor engine/backend/gpu)
 set(cpu_common engine/backend/cpu/backend.c engine/backend/cpu/threads.c)
 target_sources(recurd_engine PRIVATE ${cpu_common})
 target_link_libraries(recurd_engine

@@ -38,12 +38,13 @@ LAYERS = """
 
     src/engine/backend/selection
     src/engine/backend/selftest
+    src/engine/runtime/snapshots
     src/engine/runtime
     src/engine/compiler/*
     src/engine/graph
     src/engine/graph/ops/*
     src/engine/backend/cpu/*  src/engine/backend/cuda/*  src/engine/backend/opencl
-    src/engine/backend/gpu
+    src/engine/backend/gpu  src/engine/backend/executor
     src/engine/backend
     src/engine/ir
     src/engine/backend/kernels/*
@@ -82,7 +83,7 @@ BANS = [
         "the engine reaches a back end only through backend.h",
         "src/engine/runtime/* src/engine/compiler/* src/engine/graph/*",
         "src/engine/backend/*/*",
-        allowed="src/engine/backend/kernels/*",
+        allowed="src/engine/backend/kernels/* src/engine/backend/executor/executor.h",
     ),
     Ban(
         "the engine, memory and base know nothing of gRPC or protobuf",

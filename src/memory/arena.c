@@ -78,6 +78,8 @@ static size_t buffer_length(const struct arena *arena, size_t index)
 
 static void release_buffers(struct arena *arena)
 {
+    if (arena->parts[0].buffer && arena->memory->settle)
+        arena->memory->settle(arena->memory, arena->budget);
     for (size_t i = 0; i < ARENA_MAX_BUFFERS && arena->parts[i].buffer; i++)
         growth_give_back(arena->memory, arena->parts[i], buffer_length(arena, i));
     memset(arena->parts, 0, sizeof arena->parts);

@@ -13,6 +13,7 @@ struct span {
     size_t offset;
 };
 
+struct budget;
 struct device_memory;
 
 /* A driver's virtual memory: pages that can be mapped anywhere in a range of addresses. */
@@ -37,6 +38,9 @@ struct device_memory {
      * next owner can learn nothing from it. Host memory needs none: `release` sees to
      * what it is given, and the rest is written directly. */
     void (*wipe)(struct device_memory *memory, struct span span, size_t bytes);
+    /* Waits for the queued work of whoever has this budget. If it is set, it has been called
+     * before a span that such work may use is given back. */
+    void (*settle)(struct device_memory *memory, const struct budget *budget);
     /* Fails if taking so much more from the driver would eat into the headroom. */
     bool (*check_room)(struct device_memory *memory, size_t bytes, struct error *error);
     const struct paging *paging;

@@ -3,6 +3,7 @@
 #include "worker/main.h"
 
 #include "base/log.h"
+#include "engine/backend/executor/executor.h"
 #include "memory/host.h"
 #include "worker/calls.h"
 #include "worker/device.h"
@@ -10,6 +11,7 @@
 #include "worker/links.h"
 #include "worker/scheduling/admission.h"
 #include "worker/scheduling/fair_shares.h"
+#include "worker/scheduling/overlap_device.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/server_channel.h"
 #include "worker/streams/steps_in_flight.h"
@@ -44,12 +46,10 @@ static bool start(struct worker *worker)
         worker->selection.earlier = told->earlier;
     log_set_style(worker->settings.log);
     struct error error;
-    if (!open_device(worker, &error)) {
+    if (!open_device(worker, &error) || !overlap_device(worker, &error)) {
         send_failure(0, &error);
         return false;
     }
-    if (uses_speedup(worker->backend, FEATURE_STREAMS))
-        worker->scheduler.poll_steps = runner_poll;
     send_packet((struct packet){PACKET_READY, .payload_bytes = sizeof worker->report},
                 &worker->report);
     return true;
@@ -94,7 +94,7 @@ static int sooner(int milliseconds, int other)
     return milliseconds < 0 || (other >= 0 && other < milliseconds) ? other : milliseconds;
 }
 
-/* A device that is running steps is looked at again within a millisecond. */
+/* A device that is running steps is looked at again within a few milliseconds. */
 static bool await_work(struct worker *worker, int writer, int milliseconds)
 {
     int64_t pause = scheduler_pause(&worker->scheduler);
@@ -181,6 +181,7 @@ int worker_main(void)
         saves_close(&worker);
         scheduler_report(&worker.scheduler);
         report_counts(&worker);
+        executor_close(worker.backend);
         selection_close(&worker.selection);
     }
     free(worker.request);

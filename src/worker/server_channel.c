@@ -13,7 +13,7 @@ enum {
     FIRST_SOCKET
 };
 
-static struct pollfd waits[FIRST_SOCKET + MAX_STREAMS] = {{CONTROL_DESCRIPTOR, POLLIN, 0}};
+static struct pollfd waits[FIRST_SOCKET + MAX_STREAMS + 1] = {{CONTROL_DESCRIPTOR, POLLIN, 0}};
 static nfds_t wait_count = FIRST_SOCKET;
 
 static bool write_packet(int descriptor, const struct packet *packet, const void *payload)

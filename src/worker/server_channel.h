@@ -23,7 +23,7 @@ bool receive_packet(struct packet *packet, uint8_t *payload);
 
 /* The socket of the link that is this call, or -1. */
 int ask_for_socket(uint64_t call);
-/* For up to MAX_STREAMS at a time. */
+/* For up to MAX_STREAMS at a time, and one for the device. */
 void socket_watch(int socket);
 void socket_unwatch(int socket);
 /* True once, if the last look for a packet found it readable. */

@@ -118,7 +118,13 @@ struct device_streams {
     bool (*shared_is_idle)(struct backend *backend);
     enum fence_state (*poll)(struct backend *backend, void *fence);
 
+    struct executor *executor; /* optional: see executor/executor.h */
+    /* Set by whoever takes turns between workspaces: how many have work, or 0 while the caller will
+     * wait for its step, so that nothing is gained by handing that to a thread. */
+    int contenders;
+
     /* Kept by runtime/device_stream.c. */
+    struct device_stream *all;
     int own_count;
     struct shared_stream {
         uint64_t run;   /* rises when it is found idle, so the work of an earlier run has ended */
@@ -130,6 +136,21 @@ struct device_streams {
 struct located_instruction {
     const struct instruction *instruction;
     struct span operands[MAX_OPERANDS], scratch;
+};
+
+/* Optional, for an executor. */
+struct device_threads {
+    int cores; /* how many threads are worth running at once */
+    struct charge copy_charge;
+    /* A back end that one other thread at a time can use for an open stream's work. */
+    struct backend *(*copy)(struct backend *backend, void *stream, struct error *error);
+    void (*destroy_copy)(struct backend *copy);
+    /* A thread calls it before it uses the copy. */
+    bool (*enter)(struct backend *copy, struct error *error);
+    /* The rest are the CPU's. So many steps want a core, and so many of those could use more. */
+    void (*divide_cores)(struct backend *backend, int steps, int wide_steps);
+    /* Microseconds that other threads have worked for it or a copy, since the last call. */
+    uint64_t (*take_helpers_time)(struct backend *backend);
 };
 
 struct copy {
@@ -218,6 +239,7 @@ struct backend {
 
     struct device_graphs graphs;
     struct device_streams streams;
+    struct device_threads threads;
 
     /* Sets the instruction's scratch size, and that of a FORWARD_SAVED or packed output.
      * `unprepare` follows if it has set `prepared`, even when it fails. */

@@ -46,6 +46,12 @@ struct program {
     bool recomputes;          /* the gradient of a loop runs it forward again, from checkpoints */
     bool trains;              /* it holds an optimizer's update */
     bool updates;             /* it writes any variable */
+    /* Kept by the runtime, which changes them while the rest is constant. */
+    struct program_timing {
+        _Atomic uint64_t microseconds[3]; /* of recent steps, by extent; 0 before the first */
+        _Atomic int deferred;             /* steps that a thread has yet to end */
+        uint64_t cost;                    /* see step_cost.c */
+    } timing;
 };
 
 void program_destroy(struct program *program);

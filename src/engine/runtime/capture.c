@@ -16,7 +16,7 @@ static struct charge charge_for(const struct backend *backend, size_t nodes)
     return (struct charge){each.use, nodes * each.host_bytes, nodes * each.device_bytes};
 }
 
-static size_t estimate_nodes(const struct program *program)
+size_t estimate_nodes(const struct program *program)
 {
     size_t nodes = program->output_count;
     for (const struct instruction *at = program->first; at != program->first_for_stats;

@@ -54,6 +54,9 @@ static inline bool can_replay(const struct program *program)
     return program->microbatches == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
 }
 
+/* How many operations a step queues on a device that has graphs. */
+size_t estimate_nodes(const struct program *program);
+
 /* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says
  * whether there is a graph to launch. */
 bool capture_prepare(struct capture *capture, const struct step *step, const struct arena *inputs,

@@ -1,10 +1,13 @@
 #include "engine/runtime/execution.h"
 
+#include "engine/backend/executor/executor.h"
 #include "engine/ir/loop.h"
+#include "engine/runtime/step_cost.h"
 
 /* A step on its way through its program. */
 struct cursor {
     const struct step *step;
+    struct backend *backend; /* the program's, or a thread's copy of that */
     const struct instruction *at, *end;
     int32_t indices[MAX_LOOP_DEPTH]; /* of the loops that it is in, by depth */
 };
@@ -56,7 +59,7 @@ static void locate_all(const struct cursor *cursor, const struct instruction *in
 static bool execute_one(const struct cursor *cursor, struct error *error)
 {
     const struct instruction *instruction = cursor->at;
-    struct backend *backend = cursor->step->program->backend;
+    struct backend *backend = cursor->backend;
     struct located_instruction located[2];
     locate_all(cursor, instruction, &located[0]);
     if (instruction->runs_with_next) {
@@ -95,13 +98,54 @@ static bool execute_body(struct cursor *cursor, const struct loop *loop, struct 
     return ok;
 }
 
+/* Only the CPU has done the work by the time that it is queued. */
+static bool execute_timed(struct cursor *cursor, struct error *error)
+{
+    const struct program *program = cursor->step->program;
+    if (!cursor->backend->is_cpu || cursor->at == program->first_for_stats)
+        return execute_body(cursor, NULL, error);
+    uint64_t started = monotonic_microseconds();
+    bool ok = execute_body(cursor, NULL, error);
+    note_microseconds(program, cursor->step->extent, monotonic_microseconds() - started);
+    return ok;
+}
+
+/* A held step's arena changes hands while the step runs, so the thread has a copy. */
+struct deferred_part {
+    struct step step;
+    struct arena arena;
+    const struct instruction *first, *end;
+};
+
+static bool execute_later(struct backend *copy, const void *arguments, struct error *error)
+{
+    const struct deferred_part *part = arguments;
+    struct step step = part->step;
+    step.arena = &part->arena;
+    bool ok = execute_timed(&(struct cursor){&step, copy, part->first, .end = part->end}, error);
+    timing_of(step.program)->deferred--;
+    return ok;
+}
+
+static bool execute_part(const struct step *step, const struct instruction *first,
+                         const struct instruction *end, struct error *error)
+{
+    struct backend *backend = step->program->backend;
+    struct executor *executor = backend->streams.executor;
+    if (!executor || !executor_is_deferring(executor))
+        return execute_timed(&(struct cursor){step, backend, first, .end = end}, error);
+    struct deferred_part part = {*step, *step->arena, first, end};
+    timing_of(step->program)->deferred++;
+    executor_defer(executor, execute_later, &part, sizeof part);
+    return true;
+}
+
 static bool execute_extent(const struct step *step, struct error *error)
 {
     const struct program *program = step->program;
-    struct cursor cursor = {
-        step, .at = step->extent == EXTENT_REMAINDER ? program->after_forward : program->first,
-        .end = step->extent == EXTENT_FORWARD ? program->after_forward : program->first_for_stats};
-    return execute_body(&cursor, NULL, error);
+    return execute_part(
+        step, step->extent == EXTENT_REMAINDER ? program->after_forward : program->first,
+        step->extent == EXTENT_FORWARD ? program->after_forward : program->first_for_stats, error);
 }
 
 bool step_execute(const struct step *step, struct error *error)
@@ -119,5 +163,5 @@ bool step_execute(const struct step *step, struct error *error)
 
 bool step_execute_gradient_stats(const struct step *step, struct error *error)
 {
-    return execute_body(&(struct cursor){step, .at = step->program->first_for_stats}, NULL, error);
+    return execute_part(step, step->program->first_for_stats, NULL, error);
 }

@@ -12,6 +12,8 @@ static void destroy_plan(struct workspace *workspace, struct plan *plan)
     if (!plan->program)
         return;
     struct charge charge = plan_charge(plan->program);
+    if (plan->program->timing.deferred > 0)
+        device_stream_settle(&workspace->stream);
     for (size_t i = 0; i < COUNT_OF(plan->captures); i++)
         capture_release(&plan->captures[i], workspace->backend, workspace->budget);
     program_destroy(plan->program);

@@ -36,6 +36,9 @@ static void release_host_memory(struct step_buffers *buffers)
 {
     if (!buffers->memory)
         return;
+    struct device_memory *device = &buffers->backend->memory;
+    if (device->settle)
+        device->settle(device, buffers->budget);
     buffers->backend->release_pinned(buffers->backend, buffers->memory, buffers->bytes);
     buffers->budget->release(buffers->budget, (struct charge){USE_STAGING, buffers->bytes, 0});
     buffers->memory = NULL;

@@ -29,7 +29,7 @@ static struct workspace *create(struct backend *backend, struct budget *budget, 
     workspace->ceiling = (struct ceiling){UINT64_MAX, UINT64_MAX};
     workspace->arena = workspace->inputs = workspace->group_block =
         arena_empty(&backend->memory, budget, USE_ACTIVATIONS);
-    workspace->stream = (struct device_stream){backend, .budget = budget};
+    device_stream_init(&workspace->stream, backend, budget);
     if (variables_open(&workspace->variables, &workspace->stream, shapes_only, error))
         return workspace;
     workspace_destroy(workspace);
@@ -76,6 +76,7 @@ void workspace_destroy(struct workspace *workspace)
     workspace_drop_plans(workspace, 0);
     for (int i = 0; i < MAX_GRAPHS; i++)
         destroy_graph(workspace, &workspace->graphs[i]);
+    device_stream_close(&workspace->stream);
     give_back(workspace->budget, sizeof *workspace);
     free(workspace);
 }

@@ -3,7 +3,7 @@
  * before it is taken. */
 #include "base/io.h"
 #include "base/log.h"
-#include "engine/runtime/snapshot_format.h"
+#include "engine/runtime/snapshots/snapshot_format.h"
 #include "server/rpc/jobs.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "worker/jobs/checkpoints.h"
 
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 #include "worker/decode.h"
 #include "worker/jobs/events.h"
 #include "worker/jobs/history.h"

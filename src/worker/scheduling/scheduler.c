@@ -14,6 +14,8 @@
 #define POLL_MICROSECONDS 200
 #define PAUSES_IN_A_WAIT 16
 #define MAX_PAUSE_MICROSECONDS 1000
+/* The CPU's threads signal the end of a step, so the worker looks only for those that go on. */
+#define CPU_PAUSE_MICROSECONDS 5000
 /* How far a clock may stay behind, so that work which has just come goes first. */
 #define HEAD_START_MICROSECONDS 40000
 /* How far calls may take a user ahead before the tasks catch up. */
@@ -60,16 +62,36 @@ static void catch_up(uint64_t *clock, uint64_t least)
     *clock = GREATER(*clock, least - LESSER(least, HEAD_START_MICROSECONDS));
 }
 
-static void charge(struct device_share *share, struct task *task, uint64_t microseconds)
+static void advance_clocks(struct device_share *share, struct task *task, uint64_t microseconds)
 {
     share->clock += microseconds;
+    if (task)
+        task->clock += microseconds;
+}
+
+static void count_usage(struct device_share *share, struct task *task, uint64_t microseconds)
+{
     share->unreported_microseconds += microseconds;
     if (share->unreported_microseconds >= REPORTED_MICROSECONDS)
         report(share);
-    if (task) {
-        task->clock += microseconds;
+    if (task)
         task->used_microseconds += microseconds;
-    }
+}
+
+static void charge(struct device_share *share, struct task *task, uint64_t microseconds)
+{
+    advance_clocks(share, task, microseconds);
+    count_usage(share, task, microseconds);
+}
+
+static bool overlaps(const struct scheduler *scheduler)
+{
+    return scheduler->overlap.device != NULL;
+}
+
+static bool has_cores(const struct scheduler *scheduler)
+{
+    return scheduler->overlap.cores > 0;
 }
 
 static void switch_activity(struct task *task, enum activity next, uint64_t now)
@@ -100,7 +122,7 @@ static void begin_waiting(struct task *task, uint64_t now)
                     now);
 }
 
-void scheduler_wake(struct scheduler *scheduler, struct task *task)
+static void wake(struct scheduler *scheduler, struct task *task)
 {
     if (!task->is_asleep)
         return;
@@ -118,10 +140,16 @@ void scheduler_wake(struct scheduler *scheduler, struct task *task)
     scheduler->current_until = 0;
 }
 
+void scheduler_wake(struct scheduler *scheduler, struct task *task)
+{
+    task->has_work = true;
+    wake(scheduler, task);
+}
+
 void scheduler_wake_all(struct scheduler *scheduler)
 {
     for (struct task *task = scheduler->tasks; task; task = task->next)
-        scheduler_wake(scheduler, task);
+        wake(scheduler, task);
 }
 
 void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner)
@@ -175,7 +203,7 @@ static struct task *least_served(const struct scheduler *scheduler)
 {
     struct task *best = NULL;
     for (struct task *task = scheduler->tasks; task; task = task->next)
-        if (!task->is_asleep &&
+        if (!task->is_asleep && !overlap_pauses(&scheduler->overlap, task->share) &&
             (!best || (task->share == best->share ? task->clock < best->clock
                                                   : task->share->clock < best->share->clock)))
             best = task;
@@ -194,9 +222,7 @@ static const struct device_share *least_served_running(const struct scheduler *s
 static struct task *next_task(const struct scheduler *scheduler)
 {
     struct task *next = least_served(scheduler);
-    const struct device_share *running = least_served_running(scheduler);
-    return next && running && next->share->clock > running->clock + SLICE_MICROSECONDS ? NULL
-                                                                                       : next;
+    return next && overlaps(scheduler) && overlap_holds_back(scheduler, next) ? NULL : next;
 }
 
 bool scheduler_is_idle(const struct scheduler *scheduler)
@@ -206,13 +232,15 @@ bool scheduler_is_idle(const struct scheduler *scheduler)
 
 bool scheduler_can_suspend(const struct scheduler *scheduler, const struct task *task)
 {
-    return scheduler->poll_steps && scheduler->is_in_turn && scheduler->current == task;
+    return overlaps(scheduler) && scheduler->is_in_turn && scheduler->current == task;
 }
 
 int64_t scheduler_pause(const struct scheduler *scheduler)
 {
     if (!least_served_running(scheduler))
         return -1;
+    if (has_cores(scheduler))
+        return CPU_PAUSE_MICROSECONDS;
     uint64_t waited = monotonic_microseconds() - scheduler->turn_ended_at;
     return waited < POLL_MICROSECONDS
                ? 0
@@ -230,38 +258,78 @@ static void divide_idle_time(struct scheduler *scheduler, uint64_t now)
             charge(task->share, task, each);
 }
 
+/* Clocks count the cores' time. Usage is the device's, and is divided in the same proportions. */
+static void charge_core_time(struct scheduler *scheduler, uint64_t now)
+{
+    struct overlap *overlap = &scheduler->overlap;
+    uint64_t sum = 0;
+    overlap->undivided_microseconds += scheduler->idle_since ? now - scheduler->idle_since : 0;
+    for (struct task *task = scheduler->tasks; task; task = task->next)
+        if (task->is_running)
+            sum += overlap_take_core_time(overlap, task, now);
+    for (struct task *task = scheduler->tasks; task && sum > 0; task = task->next) {
+        uint64_t used = task->is_running ? task->pace.core_microseconds : 0;
+        advance_clocks(task->share, task, used);
+        count_usage(task->share, task, overlap->undivided_microseconds * used / sum);
+    }
+    if (sum > 0)
+        overlap->undivided_microseconds = 0;
+}
+
 /* Tasks that are awake are asked about only if they are being held back. */
 static void poll_device(struct scheduler *scheduler)
 {
     uint64_t now = monotonic_microseconds();
-    if (scheduler->idle_since)
-        divide_idle_time(scheduler, now);
-    bool is_idle = !next_task(scheduler);
-    if (!is_idle && now - scheduler->polled_at < FEEDING_MICROSECONDS)
+    struct overlap *overlap = &scheduler->overlap;
+    if (has_cores(scheduler)) {
+        overlap->attend(overlap->device);
+        charge_core_time(scheduler, now);
+    } else {
+        if (scheduler->idle_since)
+            divide_idle_time(scheduler, now);
+        overlap_follow_gpu(scheduler, least_served(scheduler), now);
+    }
+    bool asks_all = has_cores(scheduler) || !next_task(scheduler);
+    if (!asks_all && now - scheduler->polled_at < FEEDING_MICROSECONDS)
         return;
     for (struct task *task = scheduler->tasks; task; task = task->next) {
-        if (!task->is_running || !(is_idle || task->is_asleep))
+        if (!task->is_running || !(asks_all || task->is_asleep))
             continue;
-        struct step_progress progress = scheduler->poll_steps(task->runner);
+        struct step_progress progress = overlap->poll_steps(task->runner);
         task->is_running = progress.is_running;
         if (task->awaits_device && progress.can_go_on)
             scheduler_wake(scheduler, task);
         uint64_t before = now;
-        now = monotonic_microseconds();
+        now = has_cores(scheduler) ? now : monotonic_microseconds();
         charge(task->share, task, now - before);
     }
     scheduler->polled_at = now;
+}
+
+/* A user who runs on and leaves room for others saves up no time either. */
+static void note_choice(struct scheduler *scheduler, const struct task *next)
+{
+    const struct device_share *least = least_served_running(scheduler);
+    if (next || least)
+        scheduler->least_clock =
+            GREATER(scheduler->least_clock, (next ? next->share : least)->clock);
+    if (!next)
+        return;
+    next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
+    for (struct task *task = scheduler->tasks; task && least; task = task->next)
+        if (task->is_running)
+            catch_up(&task->share->clock, next->share->clock);
 }
 
 /* A GPU with one queue is still running the steps that were queued last. They are waited for on
  * their own user's clock, before another's begin. */
 static void hand_over(struct scheduler *scheduler)
 {
-    if (scheduler->poll_steps)
+    if (overlaps(scheduler))
         poll_device(scheduler);
     struct task *last = scheduler->current, *next = next_task(scheduler);
     scheduler->idle_since = !next && least_served_running(scheduler) ? scheduler->polled_at : 0;
-    if (!scheduler->poll_steps && last && last->runner && next && next->share != last->share) {
+    if (!overlaps(scheduler) && last && last->runner && next && next->share != last->share) {
         uint64_t started = monotonic_microseconds();
         switch_activity(last, COMPUTING, started);
         scheduler->wait_for_steps(last->runner);
@@ -270,12 +338,30 @@ static void hand_over(struct scheduler *scheduler)
         charge(last->share, last, ended - started);
     }
     scheduler->current = next;
-    if (!next)
-        return;
-    scheduler->current_until = monotonic_microseconds() +
-                               (scheduler->poll_steps ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
-    scheduler->least_clock = GREATER(scheduler->least_clock, next->share->clock);
-    next->share->least_task_clock = GREATER(next->share->least_task_clock, next->clock);
+    note_choice(scheduler, next);
+    bool feeds = has_cores(scheduler) ? least_served_running(scheduler) != NULL : overlaps(scheduler);
+    scheduler->current_until =
+        monotonic_microseconds() + (feeds ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
+}
+
+/* A GPU is not asked whether it is running, since that costs as much as a launch. */
+static void note_steps(struct scheduler *scheduler, struct task *task)
+{
+    struct overlap *overlap = &scheduler->overlap;
+    if (!task->runner)
+        task->is_running = false;
+    else if (!has_cores(scheduler))
+        task->is_running = true;
+    else
+        task->is_running |= overlap_has_handed_over(overlap, task, scheduler->turn_ended_at);
+    if (task->runner && !has_cores(scheduler))
+        overlap_count_gpu_steps(overlap, task, scheduler->turn_ended_at);
+}
+
+static uint64_t take_helpers_time(const struct scheduler *scheduler)
+{
+    const struct overlap *overlap = &scheduler->overlap;
+    return has_cores(scheduler) ? overlap->take_helpers_time(overlap->device) : 0;
 }
 
 static bool give_turn(struct scheduler *scheduler)
@@ -285,6 +371,8 @@ static bool give_turn(struct scheduler *scheduler)
         hand_over(scheduler);
     struct task *task = scheduler->current;
     uint64_t started = scheduler->turn_began_at = task ? monotonic_microseconds() : 0;
+    if (overlaps(scheduler))
+        overlap_begin_turn(scheduler, task);
     if (!task)
         return false;
     struct device_share *share = task->share;
@@ -292,21 +380,28 @@ static bool give_turn(struct scheduler *scheduler)
     scheduler->is_in_turn = true;
     bool is_busy = task->take_turn(task);
     scheduler->is_in_turn = false;
+    if (overlaps(scheduler))
+        overlap_end_turn(&scheduler->overlap);
     scheduler->turn_ended_at = monotonic_microseconds();
     uint64_t took = scheduler->turn_ended_at - started;
     charge(share, scheduler->current, took);
+    advance_clocks(share, scheduler->current, take_helpers_time(scheduler));
     if (scheduler->current) {
         task->is_asleep = !is_busy;
-        task->is_running = scheduler->poll_steps && task->runner;
+        task->has_work = is_busy;
+        if (overlaps(scheduler))
+            note_steps(scheduler, task);
         begin_waiting(task, started + took);
     }
     return true;
 }
 
 /* Small steps are queued several at a time, since looking for packets costs a system call. */
-static bool is_feeding(const struct scheduler *scheduler)
+static bool is_feeding(const struct scheduler *scheduler, uint64_t since)
 {
     const struct task *task = scheduler->current;
+    if (has_cores(scheduler))
+        return task && task->is_running && scheduler->turn_ended_at < since + FEEDING_MICROSECONDS;
     return task && task->is_running && !task->is_asleep &&
            scheduler->turn_ended_at < scheduler->current_until;
 }
@@ -315,8 +410,9 @@ static bool is_feeding(const struct scheduler *scheduler)
 static bool pause_for_device(const struct scheduler *scheduler)
 {
     int64_t pause = scheduler_pause(scheduler);
+    struct pollfd signal = {scheduler->overlap.descriptor, POLLIN, 0};
     if (pause >= 0)
-        ppoll(NULL, 0, &(struct timespec){.tv_nsec = pause * 1000}, NULL);
+        ppoll(&signal, has_cores(scheduler), &(struct timespec){.tv_nsec = pause * 1000}, NULL);
     return pause >= 0;
 }
 
@@ -324,11 +420,12 @@ static bool pause_for_device(const struct scheduler *scheduler)
  */
 void scheduler_run(struct scheduler *scheduler)
 {
-    uint64_t owed_until = monotonic_microseconds() + scheduler->owed_microseconds;
+    uint64_t started = monotonic_microseconds();
+    uint64_t owed_until = started + scheduler->owed_microseconds;
     scheduler->owed_microseconds = 0;
     for (bool goes_on = true; goes_on;)
         goes_on = give_turn(scheduler)
-                      ? is_feeding(scheduler) || scheduler->turn_ended_at < owed_until
+                      ? is_feeding(scheduler, started) || scheduler->turn_ended_at < owed_until
                       : monotonic_microseconds() < owed_until && pause_for_device(scheduler);
 }
 
@@ -337,6 +434,7 @@ void scheduler_charge_call(struct scheduler *scheduler, uint32_t owner, uint64_t
     struct device_share *share = share_of(scheduler, owner);
     catch_up(&share->clock, scheduler->least_clock);
     charge(share, NULL, microseconds);
+    advance_clocks(share, NULL, take_helpers_time(scheduler));
     share->called_at = monotonic_microseconds();
     /* The worker was not idle, so those whose steps were running do not pay for it too. */
     if (scheduler->idle_since)

@@ -16,19 +16,17 @@
  * much time as each further call takes, before any more calls are read.
  *
  * On a device whose streams overlap, the worker does not wait for one task's steps. The task sleeps
- * until the oldest has ended, and turns last 0.2 ms. Time in which the worker has nothing to do is
- * divided equally among the tasks whose steps are running. A user whose U is 20 ms beyond that of
- * another user with steps running gets no turn, so that more streams do not buy more of the device.
- */
+ * until the oldest has ended, and turns last 0.2 ms. A user whose U is 20 ms beyond that of another
+ * user with steps running gets no turn if that one would lose by it, so that more streams do not
+ * buy more of the device. overlap.h says how each kind of device is measured. */
 #ifndef RECURD_WORKER_SCHEDULING_SCHEDULER_H
 #define RECURD_WORKER_SCHEDULING_SCHEDULER_H
 
 #include "wire/jobs.h"
+#include "worker/scheduling/overlap.h"
 
 /* Every stream and job can have a user of its own, and a call one more. */
 #define MAX_SHARES (MAX_STREAMS + MAX_RUNNING_JOBS + 1)
-
-struct runner;
 
 /* One user's. A clock counts the microseconds had, but does not fall behind while it is unused. */
 struct device_share {
@@ -37,6 +35,9 @@ struct device_share {
     uint64_t clock, least_task_clock;
     uint64_t unreported_microseconds;
     uint64_t called_at; /* monotonic microseconds */
+    /* Kept by overlap.c. */
+    int64_t shortfall_nanoseconds; /* of its steps on a GPU, against its part of the time */
+    bool is_running;
 };
 
 /* A stream or a job. */
@@ -51,22 +52,18 @@ struct task {
     bool is_asleep;
     bool awaits_device; /* set in a turn that returns false: it is woken when a step has ended */
     bool is_running;    /* the device may not have ended its steps */
+    bool has_work;      /* it is awake, and not only because all were woken */
     bool is_preempted;  /* it is to end at its next turn, losing nothing */
     enum activity doing;
     uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
+    struct task_pace pace;
     struct task *next;
-};
-
-struct step_progress {
-    bool can_go_on; /* without waiting for the device */
-    bool is_running;
 };
 
 struct scheduler {
     /* Waits for the steps that a task has in flight. */
     void (*wait_for_steps)(struct runner *runner);
-    /* Only for a device whose streams overlap. */
-    struct step_progress (*poll_steps)(struct runner *runner);
+    struct overlap overlap;
     uint64_t polled_at, turn_ended_at;
     uint64_t idle_since; /* 0 unless the worker has had nothing to do while steps ran */
     struct task *tasks;  /* oldest first */

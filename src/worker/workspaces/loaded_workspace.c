@@ -2,12 +2,14 @@
 
 #include "engine/runtime/step_groups.h"
 #include "worker/server_channel.h"
+#include "worker/streams/runner.h"
 #include "worker/worker.h"
 
 #include <string.h>
 
 #define QUICKLY_SAVED_BYTES (16 * MIB)
 #define KEEP_BUFFERS_MICROSECONDS 10000000
+#define LONG_WAIT_MICROSECONDS 10000
 
 void loaded_workspace_note_use(struct worker *worker, struct loaded_workspace *loaded)
 {
@@ -79,10 +81,22 @@ bool loaded_workspace_release_step_memory(struct loaded_workspace *loaded)
     return loaded->budget.host_bytes + loaded->budget.device_bytes < before;
 }
 
+static bool has_long_step(const struct worker *worker, uint64_t now)
+{
+    for (const struct loaded_workspace *at = worker->loaded_workspaces; at; at = at->next)
+        if (at->runner && at->runner->awaited_since &&
+            now >= at->runner->awaited_since + LONG_WAIT_MICROSECONDS)
+            return true;
+    return false;
+}
+
 /* The totals stay: they are small, and a captured graph holds their address. */
 void loaded_workspaces_trim_if_idle(struct worker *worker)
 {
     uint64_t now = monotonic_microseconds();
+    /* A GPU's driver waits for every stream before it frees pinned memory or a handle. */
+    if (!worker->backend->is_cpu && has_long_step(worker, now))
+        return;
     for (struct loaded_workspace *at = worker->loaded_workspaces; at; at = at->next)
         if (!at->runner && now >= at->used_at + KEEP_BUFFERS_MICROSECONDS) {
             release_step_buffers(at);

@@ -1,6 +1,6 @@
 #include "worker/workspaces/saves.h"
 
-#include "engine/runtime/snapshot_format.h"
+#include "engine/runtime/snapshots/snapshot_format.h"
 #include "memory/host.h"
 #include "worker/scheduling/scheduler.h"
 #include "worker/worker.h"

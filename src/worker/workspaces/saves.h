@@ -14,7 +14,7 @@
 #ifndef RECURD_WORKER_WORKSPACES_SAVES_H
 #define RECURD_WORKER_WORKSPACES_SAVES_H
 
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 #include "worker/workspaces/snapshot_writer.h"
 
 /* How long a workspace whose save has failed is not saved in the background. */

@@ -3,7 +3,7 @@
 #ifndef RECURD_WORKER_WORKSPACES_SNAPSHOT_WRITER_H
 #define RECURD_WORKER_WORKSPACES_SNAPSHOT_WRITER_H
 
-#include "engine/runtime/snapshot_file.h"
+#include "engine/runtime/snapshots/snapshot_file.h"
 
 #include <pthread.h>
 

@@ -8,7 +8,7 @@ import recurd
 from harness import wait_until
 from recurd.layers import GRU, LSTM, Dense
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data, train
-from wire import Adder, Learner, Wire, floats
+from wire import Adder, Learner, Wire, declaration, floats, node, steps, variable
 
 STEPS_IN_ONE_MESSAGE = 100_000
 
@@ -63,3 +63,40 @@ def test_the_number_of_threads_does_not_change_the_result(make_daemon):
         return [np.float32(losses), *model.get_weights()]
 
     assert_same_bits(run("1"), run("2"))
+
+
+def test_others_are_served_during_a_step_that_began_alone_on_every_core(make_daemon):
+    daemon = make_daemon("--threads", "2", "--snapshot-interval", "100ms").start()
+    connection = daemon.connect()
+
+    def worker_seconds():
+        return connection.metrics().devices[0].worker.cpu_seconds
+
+    with Wire(daemon.address) as slow, Wire(daemon.address) as quick:
+        # Minutes of arithmetic in one operation.
+        workspace = slow.workspace(declaration("series", [2, 2**19, 1, 4]))
+        nodes = [
+            variable("series"),
+            node("shifted", "add", "series", "x"),
+            node("mixed", "attention", "shifted", "shifted", "shifted"),
+            node("keep", "assign", "series", "mixed"),
+            node("y", "mean", "mixed"),
+        ]
+        graph_id = slow.graph(workspace, [declaration("x", [1])], nodes, ["y"])
+        before = worker_seconds()
+        stream = slow.stream(workspace)
+        stream.send(steps("evaluate", graph_id, 1, floats([1])))
+        try:
+            wait_until(lambda: worker_seconds() > before + 0.5, "the step is under way")
+            adder, learner = Adder(quick), Learner(quick, units=32)
+            for expected in range(1, 6):
+                reply = quick.predict(adder.id, adder.graph_id, floats([1]))
+                assert reply.outputs[0].data == floats([expected])
+            assert quick.run(learner.id, learner.learn(np.ones(20)))[-1].applied.step == 20
+            # Neither saving the slow model nor losing its client makes the worker wait for it.
+            stream.cancel()
+            wait_until(lambda: any(daemon.state_dir.glob(f"*/{learner.id}*s")), "it is saved")
+            assert learner.count(quick) == 20
+            assert not any(response.results for response in stream.responses)
+        finally:
+            daemon.crash()

@@ -5,8 +5,8 @@
 #include "check.h"
 #include "engine/backend/cpu/backend.h"
 #include "engine/backend/selftest/test_graph.h"
-#include "engine/runtime/snapshot.h"
-#include "engine/runtime/snapshot_file.h"
+#include "engine/runtime/snapshots/snapshot.h"
+#include "engine/runtime/snapshots/snapshot_file.h"
 
 #define ADAM(weight, gradient)                                                                     \
     VARIABLE(weight), VARIABLE(weight "/m"), VARIABLE(weight "/v"),                                \

@@ -7,7 +7,7 @@ from harness import ledger, wait_until
 from lab import WireJob
 from small_models import assert_same_bits, model_with_all_kinds_of_state, small_data
 from test_gpu_setup import fake_cuda_settings
-from wire import Adder, Code, Learner, Wire, declaration, floats, refused
+from wire import Adder, Code, Learner, Looper, Wire, declaration, floats, refused
 
 MIB = 2**20
 # A stream takes more of the card than this, and the graphs of these small models take less.
@@ -102,6 +102,35 @@ def test_other_models_are_served_during_a_long_step(make_daemon, tmp_path):
             assert reply.outputs[0].data == floats([expected])
         stall.unlink()
         assert stream.finish()[-1].applied.step == 10
+
+
+@pytest.mark.fake_cuda
+@pytest.mark.dev_only
+def test_other_models_are_served_while_a_step_fills_the_drivers_queue(make_daemon, tmp_path):
+    full = tmp_path / "full"
+    batches = np.ones((2, 1, 500, 1))
+
+    def losses(responses):
+        return b"".join(response.data for response in responses)
+
+    with Wire(make_daemon("--without", "streams", device="fake_cuda").start().address) as wire:
+        looper = Looper(wire, 4)
+        expected = losses(wire.run(looper.id, looper.run(batches)))
+
+    environment = fake_cuda_settings(FULL_QUEUE_FILE=full)
+    daemon = make_daemon(device="fake_cuda", environment=environment).start()
+    with Wire(daemon.address) as slow, Wire(daemon.address) as quick:
+        looper = Looper(slow, 4)
+        stream = slow.stream(looper.id)
+        full.touch()
+        stream.send(looper.run(batches))
+        wait_until(full.read_text, "a launch has blocked")
+        learner = Learner(quick)
+        assert quick.run(learner.id, learner.learn(np.ones(50)))[-1].applied.step == 50
+        assert learner.count(quick) == 50
+        full.unlink()
+        assert losses(stream.finish()) == expected
+        assert len(expected) == 8
 
 
 @pytest.mark.fake_cuda

@@ -4,7 +4,7 @@
 #include "engine/backend/cuda/cudnn/recurrent.h"
 #include "engine/backend/cuda/execute.h"
 #include "engine/backend/selection/selection.h"
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -106,6 +106,28 @@ TEST(a_step_does_not_wait_for_another_models)
     close_model(&quick);
 }
 
+TEST(freeing_device_memory_waits_only_for_its_owner)
+{
+    struct backend *backend = with_speedups(state, SPEEDUPS);
+    assert_succeeds(growth_start(&backend->memory, GROWTH_RESERVE, 64 * MIB, &error));
+    for (int has_own = 0; has_own < 2; has_own++) {
+        struct test_graph slow, quick;
+        open_model(&quick, backend);
+        open_model(&slow, backend);
+        assert_succeeds(test_graph_step(&quick, &error));
+        submit(&slow);
+        if (has_own)
+            submit(&quick);
+        arena_release(&quick.workspace->arena);
+        assert_false(backend->streams.shared_is_idle(backend));
+        await(&slow);
+        close_model(&slow);
+        close_model(&quick);
+    }
+    growth_stop(&backend->memory);
+    assert_int_equal(fake_cuda_violations(), 0);
+}
+
 TEST(a_stream_is_on_the_ledger_and_is_taken_only_if_there_is_room)
 {
     struct backend *backend = with_speedups(state, SPEEDUPS);
@@ -331,6 +353,7 @@ int main(int argc, char **argv)
         ON_CUDA(models_that_take_turns_open_no_stream),
         ON_CUDA(models_at_once_get_the_bits_that_one_gets_alone),
         ON_CUDA(a_step_does_not_wait_for_another_models),
+        ON_CUDA(freeing_device_memory_waits_only_for_its_owner),
         ON_CUDA(a_stream_is_on_the_ledger_and_is_taken_only_if_there_is_room),
         ON_CUDA(beyond_the_limit_models_share_a_stream),
         ON_CUDA(a_missing_dependency_between_two_streams_is_caught),

@@ -1,5 +1,5 @@
 #include "base/io.h"
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 #include "fixtures.h"
 
 #include <errno.h>

@@ -84,9 +84,22 @@ static bool take_turn(struct task *task)
     return true;
 }
 
+static void note_contenders(void *device, int contenders)
+{
+    (void)device, (void)contenders;
+}
+
+static uint64_t count_steps(const struct runner *runner)
+{
+    return runner->queued;
+}
+
 static void begin(int width)
 {
-    sim = (struct simulation){.scheduler.poll_steps = poll_steps, .width = width, .now = 1000000};
+    sim = (struct simulation){
+        .scheduler.overlap = {&sim, poll_steps, note_contenders, .count_steps = count_steps},
+        .width = width,
+        .now = 1000000};
 }
 
 static void add_tasks(uint32_t owner, int count, uint64_t step_microseconds)
@@ -157,6 +170,21 @@ TEST(more_streams_buy_no_more_of_a_full_device)
     }
 }
 
+/* At each width the lone task keeps at least half of its pace, and the rest is not left unused. */
+TEST(more_streams_may_fill_a_device_that_has_room)
+{
+    const int widths[] = {3, 6, MAX_RUNNERS};
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
+        begin(widths[i]);
+        add_tasks(1, 8, 200);
+        add_tasks(2, 1, 200);
+        run();
+        size_t room = 100 * (size_t)LESSER(widths[i], 9);
+        assert_between(work_of(2), 48, 100);
+        assert_between(work_of(1) + work_of(2), room * (widths[i] == 3 ? 75 : 93) / 100, room);
+    }
+}
+
 TEST(a_long_step_is_charged_and_is_not_spun_on)
 {
     begin(1);
@@ -191,6 +219,7 @@ int main(void)
         cmocka_unit_test(every_stream_is_kept_fed),
         cmocka_unit_test(a_host_that_cannot_keep_up_feeds_all_alike),
         cmocka_unit_test(more_streams_buy_no_more_of_a_full_device),
+        cmocka_unit_test(more_streams_may_fill_a_device_that_has_room),
         cmocka_unit_test(a_long_step_is_charged_and_is_not_spun_on),
         cmocka_unit_test(long_calls_leave_half_of_the_time_to_another_users_steps),
     };

@@ -81,6 +81,64 @@ static bool pass_fence(struct backend *backend, void *fence, struct error *error
     return true;
 }
 
+static enum fence_state poll_fence(struct backend *backend, void *fence)
+{
+    (void)backend, (void)fence;
+    return FENCE_PASSED;
+}
+
+/* A stream is nothing but its call queue. */
+static void *open_stream(struct backend *backend, struct span scratch, bool follows_shared,
+                         struct error *error)
+{
+    (void)scratch, (void)follows_shared, (void)error;
+    return backend;
+}
+
+static void ignore_stream(struct backend *backend, void *stream)
+{
+    (void)backend, (void)stream;
+}
+
+static bool shared_is_idle(struct backend *backend)
+{
+    (void)backend;
+    return true;
+}
+
+static struct backend *copy_cpu(struct backend *backend, void *stream, struct error *error)
+{
+    (void)stream;
+    struct cpu *copy = malloc(sizeof *copy);
+    if (!copy) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    *copy = *(struct cpu *)backend;
+    copy->team = team_for_another_leader(copy->team, error);
+    if (copy->team)
+        return &copy->backend;
+    free(copy);
+    return NULL;
+}
+
+static bool enter(struct backend *copy, struct error *error)
+{
+    (void)copy, (void)error;
+    flush_denormals();
+    return true;
+}
+
+static void divide_cores(struct backend *backend, int steps, int wide_steps)
+{
+    team_divide(((struct cpu *)backend)->team, steps, wide_steps);
+}
+
+static uint64_t take_helpers_time(struct backend *backend)
+{
+    return team_take_helped_microseconds(((struct cpu *)backend)->team);
+}
+
 static bool prepare(struct backend *backend, struct instruction *instruction, struct error *error)
 {
     (void)error;
@@ -216,6 +274,14 @@ struct backend *cpu_open(struct cpu_options options, struct error *error)
         .create_fence = create_fence,
         .place_fence = pass_fence,
         .wait = pass_fence,
+        .streams = {.handle_charge.use = USE_PROCESSES,
+                    .open = open_stream,
+                    .close = ignore_stream,
+                    .select = ignore_stream,
+                    .shared_is_idle = shared_is_idle,
+                    .poll = poll_fence},
+        .threads = {threads, {USE_PROCESSES, sizeof *cpu, 0}, copy_cpu, close_cpu, enter,
+                    divide_cores, take_helpers_time},
         .prepare = prepare,
         .execute = execute,
         .can_pair = can_pair,

@@ -34,6 +34,8 @@ struct cuda {
     CUstream transfer;   /* uploads have a stream of their own, to overlap arithmetic */
     CUevent uploaded, handed_over;
     void *drained; /* the fence with which all of a stream is waited for */
+    void *run_ends[2]; /* events; only in a thread's copy */
+    uint64_t launches;
     CUmodule module;
     CUfunction kernels[CUDA_KERNEL_COUNT];
     cublasHandle_t cublas;

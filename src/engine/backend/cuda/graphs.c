@@ -25,7 +25,8 @@ static size_t estimate_nodes(const struct backend *backend, const struct instruc
 static bool begin_capture(struct backend *backend, struct error *error)
 {
     struct cuda *cuda = (struct cuda *)backend;
-    return DRIVER(cuda, error, cuStreamBeginCapture, cuda->compute, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    return DRIVER(cuda, error, cuStreamBeginCapture, cuda->compute,
+                  CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 }
 
 static bool end_capture(struct backend *backend, size_t most_nodes, size_t *nodes, void **graph,

@@ -3,7 +3,6 @@
 #include "base/util.h"
 #include "engine/backend/cuda/nvml.h"
 #include "engine/backend/cuda/status.h"
-#include "engine/backend/cuda/streams.h"
 
 static void *allocate(struct device_memory *memory, size_t bytes, struct error *error)
 {
@@ -42,14 +41,15 @@ static void release_pinned(struct backend *backend, void *memory, size_t bytes)
     ((struct cuda *)backend)->api.cuMemFreeHost(memory);
 }
 
-/* After a fault these fail, and the worker exits before the memory can be used again. */
+/* Where streams overlap, only the span's owner has been waited for, and the selected stream may be
+ * another's. After a fault these fail, and the worker exits before the memory can be used again. */
 static void wipe(struct device_memory *memory, struct span span, size_t bytes)
 {
     struct cuda *cuda = (struct cuda *)memory;
-    if (cuda->shared.next)
-        cuda_wait_for_every_stream(cuda);
-    cuda->api.cuMemsetD32Async(device_address(span), 0, bytes / ELEMENT_BYTES, cuda->compute);
-    cuda->api.cuStreamSynchronize(cuda->compute);
+    bool has_settled = memory->settle && uses_speedup(&cuda->backend, FEATURE_STREAMS);
+    CUstream stream = has_settled ? cuda->transfer : cuda->compute;
+    cuda->api.cuMemsetD32Async(device_address(span), 0, bytes / ELEMENT_BYTES, stream);
+    cuda->api.cuStreamSynchronize(stream);
 }
 
 /* Fails, naming the GPU's other users, unless `needed` is free beyond the headroom. */

@@ -21,7 +21,8 @@ static bool launch(struct gpu_queue *queue, enum kernel kernel, struct kernel_ar
                            : persistent_threads[kernel - KERNEL_persistent_LSTM_32];
     bool overflows =
         kernel == KERNEL_persistent_LSTM_128 && ALLOWS_OVERFLOW(cuda->platform.capability);
-    return DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
+    return cuda_pace_launches(cuda, queue->error) &&
+           DRIVER(cuda, queue->error, cuLaunchKernel, cuda->kernels[kernel],
                   (unsigned)(loops ? LESSER(groups, MAX_GROUPS) : groups), 1, 1, threads, 1, 1,
                   overflows ? OVERFLOW_BYTES : 0, cuda->compute, parameters, NULL);
 }

@@ -4,6 +4,7 @@
 
 #include "engine/backend/cuda/status.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 /* What cuBLAS asks for; it would otherwise allocate during a step. */
@@ -12,6 +13,8 @@
 /* For a stream and its cuDNN handle. These are estimates, since the libraries do not say. */
 #define HANDLE_HOST_BYTES (2 * MIB)
 #define HANDLE_DEVICE_BYTES (8 * MIB)
+/* Two runs, with a library's launches between ours, stay well within the driver's queue. */
+#define LAUNCHES_IN_A_RUN 128
 
 static void select_stream(struct backend *backend, void *stream)
 {
@@ -109,6 +112,79 @@ void cuda_wait_for_every_stream(struct cuda *cuda)
             cuda->api.cuStreamSynchronize(stream->queue);
 }
 
+/* Handles and events are for one thread at a time, so it has its own. */
+struct thread_copy {
+    struct cuda cuda;
+    struct cuda_stream stream;
+};
+
+static void destroy_copy(struct backend *backend)
+{
+    struct thread_copy *copy = (struct thread_copy *)backend;
+    struct cuda *cuda = &copy->cuda;
+    cuda->api.cuStreamSynchronize(copy->stream.queue);
+    CUevent events[] = {cuda->uploaded, cuda->drained, cuda->run_ends[0], cuda->run_ends[1]};
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (events[i])
+            cuda->api.cuEventDestroy(events[i]);
+    if (cuda->cublas)
+        cuda->api.cublasDestroy(cuda->cublas);
+    if (copy->stream.cudnn)
+        cuda->api.cudnnDestroy(copy->stream.cudnn);
+    free(copy);
+}
+
+static bool create_blocking_event(struct cuda *cuda, void **event, struct error *error)
+{
+    return DRIVER(cuda, error, cuEventCreate, (CUevent *)event,
+                  CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+}
+
+static struct backend *copy_for_thread(struct backend *backend, void *stream, struct error *error)
+{
+    struct thread_copy *copy = malloc(sizeof *copy);
+    if (!copy) {
+        (void)FAIL_OUT_OF_MEMORY(error);
+        return NULL;
+    }
+    *copy = (struct thread_copy){*(struct cuda *)backend, *(struct cuda_stream *)stream};
+    struct cuda *cuda = &copy->cuda;
+    cuda->updates.count = 0;
+    cuda->cublas = NULL;
+    cuda->cublas_stream = NULL;
+    cuda->cublas_uses_tf32 = false;
+    cuda->drained = cuda->uploaded = NULL;
+    copy->stream.cudnn = NULL;
+    if (!DRIVER(cuda, error, cuEventCreate, &cuda->uploaded, CU_EVENT_DISABLE_TIMING) ||
+        !create_blocking_event(cuda, &cuda->drained, error) ||
+        !create_blocking_event(cuda, &cuda->run_ends[0], error) ||
+        !create_blocking_event(cuda, &cuda->run_ends[1], error) ||
+        !CUBLAS(cuda, error, cublasCreate, &cuda->cublas) ||
+        !CUBLAS(cuda, error, cublasSetMathMode, cuda->cublas, CUBLAS_DEFAULT_MATH) ||
+        !CUDNN(cuda, error, cudnnCreate, &copy->stream.cudnn) ||
+        !CUDNN(cuda, error, cudnnSetStream, copy->stream.cudnn, copy->stream.queue)) {
+        destroy_copy(&cuda->backend);
+        return NULL;
+    }
+    select_stream(&cuda->backend, &copy->stream);
+    return &cuda->backend;
+}
+
+static bool enter(struct backend *copy, struct error *error)
+{
+    struct cuda *cuda = (struct cuda *)copy;
+    return DRIVER(cuda, error, cuCtxSetCurrent, cuda->context);
+}
+
+bool cuda_pace_launches(struct cuda *cuda, struct error *error)
+{
+    if (!cuda->run_ends[0] || ++cuda->launches % LAUNCHES_IN_A_RUN != 0)
+        return true;
+    uint64_t run = cuda->launches / LAUNCHES_IN_A_RUN;
+    return DRIVER(cuda, error, cuEventRecord, cuda->run_ends[run % 2], cuda->compute) &&
+           (run == 1 || DRIVER(cuda, error, cuEventSynchronize, cuda->run_ends[(run + 1) % 2]));
+}
+
 /* The room is checked first, because on a full GPU cuDNN says only INTERNAL_ERROR. */
 bool cuda_open_streams(struct cuda *cuda, struct error *error)
 {
@@ -123,6 +199,12 @@ bool cuda_open_streams(struct cuda *cuda, struct error *error)
         .select = select_stream,
         .shared_is_idle = shared_is_idle,
         .poll = poll_fence};
+    cuda->backend.threads = (struct device_threads){
+        .cores = INT_MAX,
+        .copy_charge = {USE_GRAPHS, 2 * HANDLE_HOST_BYTES, 2 * HANDLE_DEVICE_BYTES},
+        .copy = copy_for_thread,
+        .destroy_copy = destroy_copy,
+        .enter = enter};
     if (!memory->check_room(memory, bytes, error) ||
         !CUBLAS(cuda, error, cublasCreate, &cuda->cublas) ||
         !DRIVER(cuda, error, cuEventCreate, &cuda->handed_over, CU_EVENT_DISABLE_TIMING))

@@ -201,6 +201,7 @@ static bool open_cpu(struct selection *selection, struct device_request request,
         backend->close(backend);
         return false;
     }
+    backend->speedups |= request.speedups & 1u << FEATURE_STREAMS;
     selection->backend = backend;
     selection->cap_bytes = request.cap_bytes;
     return true;

@@ -74,8 +74,8 @@ bool test_graph_open_with(struct test_graph *test, struct backend *backend,
 
 void test_graph_close(struct test_graph *test)
 {
-    workspace_destroy(test->workspace);
     step_buffers_release(&test->buffers);
+    workspace_destroy(test->workspace);
 }
 
 bool test_graph_step(struct test_graph *test, struct error *error)

@@ -274,6 +274,8 @@ void sim_abandon_all(void);
 
 /* Before the stream's next work is queued. */
 void sim_stall_if_asked(int stream);
+/* Without the lock: a launch that finds the queue full. */
+void sim_block_if_asked(void);
 bool sim_is_stalled(const struct sim_clock *clock);
 void sim_outlast_stall(const struct sim_clock *clock);
 

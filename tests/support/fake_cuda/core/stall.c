@@ -1,4 +1,5 @@
 /* A step that lasts for as long as a test wants: see RECURD_FAKE_CUDA_STALL_FILE. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -30,6 +31,23 @@ void sim_stall_if_asked(int stream)
     stall.after = sim_stream_clock(stream).after[stream];
     fputs("stalled\n", file);
     fclose(file);
+}
+
+void sim_block_if_asked(void)
+{
+    static atomic_flag is_blocked = ATOMIC_FLAG_INIT;
+    const char *path = getenv("RECURD_FAKE_CUDA_FULL_QUEUE_FILE");
+    FILE *file = path ? fopen(path, "r+e") : NULL;
+    if (!file)
+        return;
+    bool blocks = !atomic_flag_test_and_set(&is_blocked);
+    if (blocks)
+        fputs("blocked\n", file);
+    fclose(file);
+    while (blocks && access(path, F_OK) == 0)
+        usleep(SLEEP_MICROSECONDS);
+    if (blocks)
+        atomic_flag_clear(&is_blocked);
 }
 
 bool sim_is_stalled(const struct sim_clock *clock)

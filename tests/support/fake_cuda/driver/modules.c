@@ -149,6 +149,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned int gridDi
                         unsigned int blockDimZ, unsigned int sharedMemBytes, CUstream hStream,
                         void **kernelParams, void **extra)
 {
+    sim_block_if_asked();
     SIM_ENTER(DRIVER, SIM_NEEDS_CONTEXT);
     const struct sim_object *module = sim_find_spanning(SIM_MODULE, (uintptr_t)f);
     SIM_REQUIRE(module && (uintptr_t)f != module->address, CUDA_ERROR_INVALID_HANDLE,

@@ -342,6 +342,6 @@ void run_time_loop(const struct pass *pass)
     }
     double operations =
         (double)pass->order.rows * (double)pass->width * (2.0 * pass->p.units + 100);
-    struct time_loop loop = {pass, team_shares(pass->team, pass->p.batch, operations)};
+    struct time_loop loop = {pass, team_shares_now(pass->team, pass->p.batch, operations)};
     team_run(pass->team, loop.shares, loop.shares, run_share, &loop);
 }

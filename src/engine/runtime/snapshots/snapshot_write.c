@@ -1,7 +1,7 @@
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 
 #include "engine/runtime/json_memory.h"
-#include "engine/runtime/snapshot_format.h"
+#include "engine/runtime/snapshots/snapshot_format.h"
 
 #include <inttypes.h>
 #include <jansson.h>

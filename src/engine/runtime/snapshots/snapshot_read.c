@@ -1,8 +1,8 @@
-#include "engine/runtime/snapshot.h"
+#include "engine/runtime/snapshots/snapshot.h"
 
 #include "base/io.h"
 #include "engine/runtime/json_memory.h"
-#include "engine/runtime/snapshot_format.h"
+#include "engine/runtime/snapshots/snapshot_format.h"
 
 #include <errno.h>
 #include <fcntl.h>

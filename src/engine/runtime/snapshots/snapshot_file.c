@@ -1,8 +1,8 @@
-#include "engine/runtime/snapshot_file.h"
+#include "engine/runtime/snapshots/snapshot_file.h"
 
 #include "base/io.h"
 #include "base/text.h"
-#include "engine/runtime/snapshot_format.h"
+#include "engine/runtime/snapshots/snapshot_format.h"
 
 #include <errno.h>
 #include <fcntl.h>

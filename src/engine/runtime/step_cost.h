@@ -1,0 +1,23 @@
+/* How long a step is likely to take, and so whether it is handed to a thread.
+ *
+ * On the CPU a hand-over costs tens of microseconds. It is made for a step that would hold other
+ * work up for long, and for all but the least while other workspaces want the other cores. On a GPU
+ * it is made for a step of so many launches that the driver would make the caller wait. */
+#ifndef RECURD_ENGINE_RUNTIME_STEP_COST_H
+#define RECURD_ENGINE_RUNTIME_STEP_COST_H
+
+#include "engine/compiler/program.h"
+
+static inline struct program_timing *timing_of(const struct program *program)
+{
+    return (struct program_timing *)&program->timing;
+}
+
+/* On the CPU. Before its first step, a guess that errs on the long side. */
+uint64_t expected_microseconds(const struct program *program, enum extent extent);
+/* By whichever thread has run the step. */
+void note_microseconds(const struct program *program, enum extent extent, uint64_t microseconds);
+
+bool is_worth_a_thread(const struct program *program, enum extent extent);
+
+#endif
