@@ -54,6 +54,7 @@ struct link {
     uint64_t drops_seen;    /* the worker's `workspaces_dropped` */
     uint64_t sequence_seen; /* applied, while its client was not reading */
     bool has_served, yields, waits;
+    bool has_stream; /* one that was cancelled lasts until its step has ended */
     /* Of the last call. */
     uint64_t requests, credit, responses, responses_read;
     bool has_ended;
@@ -133,6 +134,7 @@ static void begin_call(struct link *link)
 static void end_call(struct stream_client *client, const struct error *error)
 {
     struct link *link = (struct link *)client;
+    link->has_stream = false;
     if (link->state == LINK_CLOSING)
         return;
     if (!error)
@@ -181,6 +183,7 @@ static void take_request(struct link *link, uint32_t bytes)
             return;
         }
         link->state = LINK_STREAMING;
+        link->has_stream = true;
     }
     link->requests++;
     report_progress(link, link->waits);
@@ -331,7 +334,7 @@ int links_run(struct worker *worker)
         if (link->state == LINK_IDLE &&
             ((now >= link->ends_at && !has_unread_signals(link)) || was_parked(link)))
             begin_closing(link, NULL);
-        if (link->state == LINK_CLOSING &&
+        if (link->state == LINK_CLOSING && !link->has_stream &&
             ((link->yields && now >= link->ends_at) || !has_unread_responses(link))) {
             remove_link(place);
             continue;

@@ -133,7 +133,7 @@ void overlap_count_gpu_steps(const struct overlap *overlap, struct task *task, u
 {
     struct task_pace *pace = &task->pace;
     uint64_t started = overlap->count_steps(task->runner);
-    uint64_t steps = started - LESSER(started, pace->steps_seen);
+    uint64_t steps = pace->steps_seen > 0 ? started - LESSER(started, pace->steps_seen) : 0;
     if (is_timed(task, now))
         add_to_shortfall(task->share, -(int64_t)(1000 * steps * pace->step_microseconds));
     if (overlap->sole_user == task->share) {

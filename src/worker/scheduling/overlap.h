@@ -54,7 +54,7 @@ struct overlap {
     void (*note_contenders)(void *device, int contenders);
 
     /* A GPU's. */
-    uint64_t (*count_steps)(const struct runner *runner); /* that it has started */
+    uint64_t (*count_steps)(const struct runner *runner); /* rises with each that it starts */
     uint64_t followed_at, paused_at, paused_clock;
     const struct device_share *sole_user; /* of those with steps running */
     const struct device_share *timed;     /* NULL unless others are paused for it */

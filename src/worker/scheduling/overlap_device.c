@@ -11,7 +11,7 @@ static void note_contenders(void *device, int contenders)
 
 static uint64_t count_steps(const struct runner *runner)
 {
-    return runner->submitted;
+    return runner->next_sequence;
 }
 
 static void attend(void *device)

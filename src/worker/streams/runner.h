@@ -64,6 +64,7 @@ struct runner {
      */
     uint64_t submitted, completed, emitted;
     uint64_t awaited_since; /* when the oldest of those was first found unfinished, or 0 */
+    bool is_draining;       /* see runner_drain */
     struct step_in_flight steps_in_flight[MAX_STEPS_IN_FLIGHT];
     /* The last step to be retired, if no totals that include it have gone into the replies. */
     struct unreported {

@@ -99,7 +99,7 @@ struct step_progress runner_poll(struct runner *runner)
     struct step_buffers *oldest = step_in_flight_at(runner, runner->completed)->buffers;
     struct step_buffers *newest = step_in_flight_at(runner, runner->submitted - 1)->buffers;
     if (!step_buffers_poll(newest))
-        return (struct step_progress){runner->emitted < runner->completed ||
+        return (struct step_progress){(runner->emitted < runner->completed && !runner->is_draining) ||
                                           (oldest != newest && step_buffers_poll(oldest)),
                                       .is_running = true};
     for (uint64_t step = runner->completed; step < runner->submitted; step++)
@@ -123,6 +123,14 @@ static bool leaves_step_running(struct runner *runner)
     runner->task->awaits_device =
         (now - runner->awaited_since) / 1000 < worker->settings.hang_milliseconds / 2;
     return runner->task->awaits_device;
+}
+
+bool runner_drain(struct runner *runner)
+{
+    while (runner->completed < runner->submitted && !leaves_step_running(runner))
+        complete_oldest(runner);
+    runner->is_draining = runner->completed < runner->submitted;
+    return !runner->is_draining;
 }
 
 /* A command's first Result has its types. Each set of totals starts another. */

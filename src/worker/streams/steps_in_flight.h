@@ -20,5 +20,7 @@ bool step_report_totals(struct runner *runner);
 struct step_progress runner_poll(struct runner *runner);
 /* Waits for the steps in flight. */
 void runner_wait_for_steps(struct runner *runner);
+/* Likewise in its task's turn, but false if the task is to sleep and then ask again. */
+bool runner_drain(struct runner *runner);
 
 #endif

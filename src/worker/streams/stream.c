@@ -10,7 +10,9 @@
 #include "worker/streams/replies.h"
 #include "worker/streams/result_replay.h"
 #include "worker/streams/runner.h"
+#include "worker/streams/steps_in_flight.h"
 #include "worker/streams/training_stats.h"
+#include "worker/workspaces/autosave.h"
 #include "worker/workspaces/loaded_workspace.h"
 #include "worker/workspaces/loading.h"
 #include "worker/workspaces/saves.h"
@@ -38,6 +40,7 @@ struct stream {
     bool keeps_slot;          /* of the last that was taken, for its attached data */
     uint32_t message_bytes[MAX_REQUEST_SLOTS];
     bool ended;
+    bool is_cancelled; /* it ends when its steps have */
     uint64_t keep_results_from;
     bool recovers_results, has_sent_notice, has_sent_position;
     struct pool pool; /* holds `message` */
@@ -222,6 +225,8 @@ void stream_receive(struct worker *worker, const struct packet *packet)
         stream->ended = true;
     else if (packet->kind == PACKET_PREEMPT_STREAM)
         scheduler_preempt(&worker->scheduler, &stream->task);
+    else if (stream->running && runner_poll(&stream->runner).is_running)
+        stream->is_cancelled = true;
     else
         finish(stream, NULL);
 }
@@ -309,9 +314,9 @@ void streams_abort(struct worker *worker, const struct workspace_id *id, const s
         next = stream->next;
         if (id && strcmp(stream->id.text, id->text) != 0)
             continue;
-        if (stream->running)
+        if (stream->running && !stream->is_cancelled)
             send_last_results(stream, reason);
-        finish(stream, reason);
+        finish(stream, stream->is_cancelled ? NULL : reason);
     }
 }
 
@@ -491,6 +496,11 @@ static bool run_one_step(struct stream *stream)
             send_reply(stream);
         return true;
     }
+    if (runner->loaded->is_save_overdue) {
+        if (!runner_drain(runner))
+            return false;
+        autosave_start_overdue(stream->worker, runner->loaded);
+    }
     if (save_holds_back(runner->loaded))
         return false;
     for (;;) {
@@ -540,8 +550,14 @@ static bool run_one_step(struct stream *stream)
 static bool take_turn(struct task *task)
 {
     struct stream *stream = (struct stream *)task;
-    if (!task->is_preempted)
+    if (!task->is_preempted && !stream->is_cancelled)
         return stream->running ? run_one_step(stream) : try_to_run(stream);
+    if (stream->running && !runner_drain(&stream->runner))
+        return false;
+    if (stream->is_cancelled) {
+        finish(stream, NULL);
+        return true;
+    }
     struct error reason;
     error_set(&reason, ERROR_ABORTED, "Open a new stream: everything applied so far is kept.",
               "The stream gave way to another user's work");

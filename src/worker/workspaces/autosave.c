@@ -44,6 +44,22 @@ static bool is_quiet(struct loaded_workspace *loaded, uint64_t now)
     return now - loaded->changed_at >= QUIET_MICROSECONDS;
 }
 
+static void start_save(struct worker *worker, struct loaded_workspace *loaded, bool is_overdue)
+{
+    struct save_request request = {loaded, .is_required = is_overdue, .on_end = saved};
+    struct error error;
+    loaded->is_save_overdue = false;
+    if (!save_start(worker, request, &error))
+        saved(&request, &error);
+}
+
+void autosave_start_overdue(struct worker *worker, struct loaded_workspace *loaded)
+{
+    loaded->is_save_overdue = false;
+    if (!loaded->save && loaded->unsaved_since)
+        start_save(worker, loaded, true);
+}
+
 static void save_if_due(struct worker *worker, struct loaded_workspace *loaded, uint64_t now)
 {
     if (!loaded->unsaved_since && loaded->workspace->version != loaded->saved.version)
@@ -53,14 +69,13 @@ static void save_if_due(struct worker *worker, struct loaded_workspace *loaded, 
     if ((!is_quiet(loaded, now) && !is_overdue) || now < loaded->retry_save_at)
         return;
     /* A model in a long step only seems quiet, and waiting for that would hold up the others. */
-    if (loaded->runner && !is_overdue && runner_poll(loaded->runner).is_running)
+    if (loaded->runner && runner_poll(loaded->runner).is_running) {
+        loaded->is_save_overdue = is_overdue;
         return;
+    }
     if (loaded->runner)
         runner_wait_for_steps(loaded->runner);
-    struct save_request request = {loaded, .is_required = is_overdue, .on_end = saved};
-    struct error error;
-    if (!save_start(worker, request, &error))
-        saved(&request, &error);
+    start_save(worker, loaded, is_overdue);
 }
 
 /* The server then knows that the worker's death would cost the workspace nothing. */

@@ -9,5 +9,7 @@
 int autosave_run(struct worker *worker, bool has_worked);
 /* Has it look at the workspaces again, as it does after any work. */
 void autosave_check_soon(struct worker *worker);
+/* For one that `is_save_overdue`, once its steps have ended. */
+void autosave_start_overdue(struct worker *worker, struct loaded_workspace *loaded);
 
 #endif

@@ -38,6 +38,7 @@ struct loaded_workspace {
     struct stamp seen;
     uint64_t changed_at, unsaved_since, retry_save_at;
     uint64_t reported_use;
+    bool is_save_overdue; /* its stream starts the save once its steps have ended */
 
     struct step_buffers predict_buffers;
     /* Its runner's. They outlast that, so that a loop of short calls allocates nothing. */
