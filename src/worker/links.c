@@ -55,6 +55,7 @@ struct link {
     uint64_t sequence_seen; /* applied, while its client was not reading */
     bool has_served, yields, waits;
     bool has_stream; /* one that was cancelled lasts until its step has ended */
+    bool is_cut;     /* so its socket is not watched */
     /* Of the last call. */
     uint64_t requests, credit, responses, responses_read;
     bool has_ended;
@@ -118,6 +119,9 @@ static void cut(struct link *link, const struct error *outcome)
     begin_closing(link, outcome);
     link->yields = true;
     link->ends_at = 0;
+    if (!link->is_cut)
+        socket_unwatch(link->socket);
+    link->is_cut = true;
     if (is_streaming)
         tell_stream(link, PACKET_CANCEL_STREAM, 0);
 }
@@ -253,7 +257,7 @@ bool links_read(struct worker *worker)
 {
     bool has_read = false;
     for (struct link *link = worker->links; link; link = link->next) {
-        if (!socket_take_readiness(link->socket))
+        if (link->is_cut || !socket_take_readiness(link->socket))
             continue;
         read_signals(link);
         has_read = true;
@@ -268,7 +272,8 @@ static void remove_link(struct link **place)
     struct worker *worker = link->worker;
     *place = link->next;
     link_region_discard(&link->slots);
-    socket_unwatch(link->socket);
+    if (!link->is_cut)
+        socket_unwatch(link->socket);
     close(link->socket);
     /* The server has not believed that it was saved, while it had a request. */
     struct loaded_workspace *loaded = loaded_workspace_find(worker, link->id);

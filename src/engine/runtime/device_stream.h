@@ -23,8 +23,8 @@ struct device_stream {
     struct span scratch;
     struct call_queue *calls; /* NULL until a step is handed to a thread */
     bool has_wide_steps;      /* the last could use several cores */
-    uint64_t serial;     /* of `own`, which no other stream of this process has; or 0 */
-    uint64_t shared_run; /* the shared stream's `run` when it last queued work there */
+    uint64_t serial;          /* of `own`, which no other stream of this process has; or 0 */
+    uint64_t shared_run;      /* the shared stream's `run` when it last queued work there */
     uint32_t tries_to_skip;
     struct device_stream *next; /* of the back end's */
 };

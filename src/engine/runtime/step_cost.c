@@ -21,8 +21,7 @@
 static double most_terms(const struct instruction *instruction)
 {
     double sum = 0, largest = 0, second = 0;
-    FOR_OPERANDS(operand, instruction, 0, instruction->operand_count)
-    {
+    FOR_OPERANDS(operand, instruction, 0, instruction->operand_count) {
         double elements = shape_elements(operand->shape);
         sum += elements;
         second = fmax(second, fmin(largest, elements));

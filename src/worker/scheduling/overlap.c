@@ -71,8 +71,7 @@ static struct demand find_demand(const struct scheduler *scheduler, const struct
     struct demand demand = {0};
     for (const struct task *task = scheduler->tasks; task; task = task->next) {
         if (task != current && !task->is_running &&
-            !(current && task->has_work && task->runner &&
-              !is_behind(current->share, task->share)))
+            !(current && task->has_work && task->runner && !is_behind(current->share, task->share)))
             continue;
         demand.steps++;
         demand.wide_steps += task->pace.is_wide;

@@ -339,7 +339,8 @@ static void hand_over(struct scheduler *scheduler)
     }
     scheduler->current = next;
     note_choice(scheduler, next);
-    bool feeds = has_cores(scheduler) ? least_served_running(scheduler) != NULL : overlaps(scheduler);
+    bool feeds =
+        has_cores(scheduler) ? least_served_running(scheduler) != NULL : overlaps(scheduler);
     scheduler->current_until =
         monotonic_microseconds() + (feeds ? FEEDING_MICROSECONDS : SLICE_MICROSECONDS);
 }

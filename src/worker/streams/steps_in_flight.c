@@ -99,9 +99,10 @@ struct step_progress runner_poll(struct runner *runner)
     struct step_buffers *oldest = step_in_flight_at(runner, runner->completed)->buffers;
     struct step_buffers *newest = step_in_flight_at(runner, runner->submitted - 1)->buffers;
     if (!step_buffers_poll(newest))
-        return (struct step_progress){(runner->emitted < runner->completed && !runner->is_draining) ||
-                                          (oldest != newest && step_buffers_poll(oldest)),
-                                      .is_running = true};
+        return (struct step_progress){
+            (runner->emitted < runner->completed && !runner->is_draining) ||
+                (oldest != newest && step_buffers_poll(oldest)),
+            .is_running = true};
     for (uint64_t step = runner->completed; step < runner->submitted; step++)
         step_in_flight_at(runner, step)->buffers->has_ended |= newest->has_ended;
     return (struct step_progress){.can_go_on = true};

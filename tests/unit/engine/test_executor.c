@@ -126,7 +126,8 @@ TEST(models_at_once_get_the_bits_that_one_gets_alone)
     assert_int_equal(backend->counts.uses[FEATURE_STREAMS], MODELS * (STEPS - 1));
     backend->threads.divide_cores(backend, 1, 1);
     for (int i = 0; i < MODELS; i++) {
-        assert_true(same_contents(models[i].workspace, trained_alone(backend, &specs[i > 0], STEPS)));
+        assert_true(
+            same_contents(models[i].workspace, trained_alone(backend, &specs[i > 0], STEPS)));
         close_model(&models[i]);
     }
 }
@@ -245,6 +246,6 @@ int main(void)
         WITH_EXECUTOR(a_thread_is_on_the_ledger_and_is_taken_only_if_there_is_room),
         WITH_EXECUTOR(a_failure_on_a_thread_stops_the_steps_behind_it_and_no_later_ones),
         WITH_EXECUTOR(more_calls_than_a_queue_holds_are_made_in_order),
-        };
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -47,10 +47,10 @@ struct member {
 };
 
 struct crew {
-    int size;                      /* with one leader */
-    _Atomic uint64_t unclaimed;    /* a bit for each member */
-    atomic_int kept_back;          /* members whose cores other leaders have */
-    atomic_int most_each;          /* members for one leader */
+    int size;                   /* with one leader */
+    _Atomic uint64_t unclaimed; /* a bit for each member */
+    atomic_int kept_back;       /* members whose cores other leaders have */
+    atomic_int most_each;       /* members for one leader */
     struct member members[MAX_THREADS - 1];
 };
 
@@ -245,7 +245,8 @@ static uint64_t claim(struct crew *crew, int wanted)
         left = unclaimed;
         for (int i = LESSER(wanted, __builtin_popcountll(unclaimed) - kept_back); i > 0; i--)
             left &= left - 1;
-    } while (left != unclaimed && !atomic_compare_exchange_weak(&crew->unclaimed, &unclaimed, left));
+    } while (left != unclaimed &&
+             !atomic_compare_exchange_weak(&crew->unclaimed, &unclaimed, left));
     return unclaimed ^ left;
 }
 

@@ -33,7 +33,7 @@ struct cuda {
     cudnnHandle_t cudnn; /* likewise */
     CUstream transfer;   /* uploads have a stream of their own, to overlap arithmetic */
     CUevent uploaded, handed_over;
-    void *drained; /* the fence with which all of a stream is waited for */
+    void *drained;     /* the fence with which all of a stream is waited for */
     void *run_ends[2]; /* events; only in a thread's copy */
     uint64_t launches;
     CUmodule module;

@@ -39,8 +39,8 @@ struct call_queue {
     struct backend *copy;
     uint8_t *ring;
     size_t ring_bytes;
-    uint64_t added;           /* bytes, ever, like the next two */
-    uint64_t published;       /* from here on, written under the executor's lock */
+    uint64_t added;     /* bytes, ever, like the next two */
+    uint64_t published; /* from here on, written under the executor's lock */
     _Atomic uint64_t taken;
     atomic_bool has_failed;
     enum queue_state state;
