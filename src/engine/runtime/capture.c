@@ -1,7 +1,6 @@
 #include "engine/runtime/capture.h"
 
 #include "base/log.h"
-#include "engine/ir/loop.h"
 
 /* After a lack of memory. */
 #define STEPS_BETWEEN_TRIES 256
@@ -14,16 +13,6 @@ static struct charge charge_for(const struct backend *backend, size_t nodes)
 {
     struct charge each = backend->graphs.node_charge;
     return (struct charge){each.use, nodes * each.host_bytes, nodes * each.device_bytes};
-}
-
-size_t estimate_nodes(const struct program *program)
-{
-    size_t nodes = program->output_count;
-    for (const struct instruction *at = program->first; at != program->first_for_stats;
-         at = at->next)
-        nodes += program->backend->graphs.estimate_nodes(program->backend, at) *
-                 (size_t)loop_repeats(at->loop);
-    return nodes;
 }
 
 static void release_with_copies(struct graph_with_copies *entry, struct backend *backend,

@@ -12,11 +12,8 @@
 
 #include "engine/runtime/device_stream.h"
 #include "engine/runtime/execution.h"
+#include "engine/runtime/step_cost.h"
 #include "engine/runtime/step_timer.h"
-
-/* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
- * that the GPU is kept busy anyway. */
-#define MAX_GRAPH_NODES 4096
 
 /* Steps whose copies stayed outside, before one more set of buffers gets a graph with them. */
 #define STEPS_WORTH_A_GRAPH 128
@@ -47,15 +44,6 @@ struct capture {
     uint32_t plain_gradient_stats;            /* how often they have been queued without one */
     struct step_timer timer;
 };
-
-static inline bool can_replay(const struct program *program)
-{
-    /* A graph would grow with the number of micro-batches, and their launches are a small share. */
-    return program->microbatches == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
-}
-
-/* How many operations a step queues on a device that has graphs. */
-size_t estimate_nodes(const struct program *program);
 
 /* Before each step, whose inputs are the start of `inputs`. Captures it if that is due, and says
  * whether there is a graph to launch. */

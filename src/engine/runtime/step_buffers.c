@@ -294,12 +294,12 @@ static bool queue_step(struct step_buffers *buffers, const struct program *progr
 }
 
 bool step_buffers_begin(struct step_buffers *buffers, struct device_stream *stream,
-                        struct error *error)
+                        const struct program *program, enum extent extent, struct error *error)
 {
     struct summing summing = buffers->summing;
     *buffers->halted = 0;
     buffers->has_ended = false;
-    device_stream_select_for_step(stream);
+    device_stream_select_for_step(stream, program, extent);
     return !totals_are_on_device(summing.totals) ||
            (totals_queue_clear_once(summing.totals, error) &&
             (!summing.starts || totals_queue_reset(summing.totals, error)));
@@ -322,8 +322,9 @@ bool step_buffers_end(struct step_buffers *buffers, bool queued, struct error *e
 bool step_buffers_submit(struct step_buffers *buffers, const struct program *program,
                          struct submission submission, struct error *error)
 {
-    bool queued = step_buffers_begin(buffers, submission.stream, error) &&
-                  queue_step(buffers, program, submission, error);
+    bool queued =
+        step_buffers_begin(buffers, submission.stream, program, submission.extent, error) &&
+        queue_step(buffers, program, submission, error);
     return step_buffers_end(buffers, queued, error);
 }
 

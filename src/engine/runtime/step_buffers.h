@@ -65,7 +65,7 @@ bool step_buffers_submit(struct step_buffers *buffers, const struct program *pro
 /* The parts of that, for one who queues the work in between. `queued` says whether all went well.
  * The statistics are queued only if they are wanted, and `capture` may be NULL. */
 bool step_buffers_begin(struct step_buffers *buffers, struct device_stream *stream,
-                        struct error *error);
+                        const struct program *program, enum extent extent, struct error *error);
 bool step_buffers_queue_gradient_stats(struct step_buffers *buffers, const struct step *step,
                                        struct capture *capture, struct error *error);
 bool step_buffers_end(struct step_buffers *buffers, bool queued, struct error *error);

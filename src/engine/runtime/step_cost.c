@@ -1,7 +1,6 @@
 #include "engine/runtime/step_cost.h"
 
 #include "engine/ir/loop.h"
-#include "engine/runtime/capture.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -15,6 +14,16 @@
 #define TERMS_IN_A_MICROSECOND 10000.0
 #define TERMS_PER_ELEMENT 16.0
 #define TERMS_PER_INSTRUCTION 1000.0
+
+size_t estimate_nodes(const struct program *program)
+{
+    size_t nodes = program->output_count;
+    for (const struct instruction *at = program->first; at != program->first_for_stats;
+         at = at->next)
+        nodes += program->backend->graphs.estimate_nodes(program->backend, at) *
+                 (size_t)loop_repeats(at->loop);
+    return nodes;
+}
 
 /* Where every element of one operand may meet every element of another, the two largest set the
  * bound. */

@@ -8,6 +8,19 @@
 
 #include "engine/compiler/program.h"
 
+/* A larger step is launched plainly. Its graph would take tens of MiB, and its kernels are so many
+ * that the GPU is kept busy anyway. */
+#define MAX_GRAPH_NODES 4096
+
+static inline bool can_replay(const struct program *program)
+{
+    /* A graph would grow with the number of micro-batches, and their launches are a small share. */
+    return program->microbatches == 1 && uses_speedup(program->backend, FEATURE_REPLAY);
+}
+
+/* How many operations a step queues on a device that has graphs. */
+size_t estimate_nodes(const struct program *program);
+
 static inline struct program_timing *timing_of(const struct program *program)
 {
     return (struct program_timing *)&program->timing;

@@ -206,7 +206,7 @@ bool step_group_submit(struct workspace *workspace, struct plan *plan, struct st
     struct step step = {program, EXTENT_WHOLE, &workspace->arena, arena_span(&workspace->inputs, 0),
                         totals};
     bool queued =
-        step_buffers_begin(buffers, &workspace->stream, error) &&
+        step_buffers_begin(buffers, &workspace->stream, program, EXTENT_WHOLE, error) &&
         queue_group(workspace, &plan->captures[totals != NULL], buffers, step, steps, error);
     return step_buffers_end(buffers, queued, error);
 }

@@ -1,7 +1,5 @@
 #include "worker/scheduling/overlap.h"
 
-#include "worker/scheduling/scheduler.h"
-
 #define LEAD_MICROSECONDS 20000
 
 /* A pace is taken over at least so much, and then holds for a while. */

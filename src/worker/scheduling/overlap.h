@@ -12,63 +12,7 @@
 #ifndef RECURD_WORKER_SCHEDULING_OVERLAP_H
 #define RECURD_WORKER_SCHEDULING_OVERLAP_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-struct device_share;
-struct runner;
-struct scheduler;
-struct task;
-
-struct step_progress {
-    bool can_go_on; /* without waiting for the device */
-    bool is_running;
-};
-
-struct core_use {
-    uint64_t microseconds; /* since the last call, on other threads than the worker's */
-    bool is_wide;          /* its steps could use several cores */
-};
-
-/* How many tasks have steps to run now, and how many of those are wide. */
-struct demand {
-    int steps, wide_steps;
-};
-
-struct task_pace {
-    /* On the CPU. */
-    uint64_t core_microseconds; /* as last taken */
-    uint64_t counted_from, counted_microseconds;
-    int cores_wanted; /* by a wide step; 0 for all */
-    bool is_wide;
-    /* On a GPU. */
-    uint64_t steps_seen, used_seen; /* after its last turn */
-    uint64_t steps_alone, microseconds_alone;
-    uint64_t step_microseconds, timed_at; /* alone */
-};
-
-struct overlap {
-    void *device; /* NULL if its streams do not overlap */
-    struct step_progress (*poll_steps)(struct runner *runner);
-    /* Before a turn, and with 0 after it. */
-    void (*note_contenders)(void *device, int contenders);
-
-    /* A GPU's. */
-    uint64_t (*count_steps)(const struct runner *runner); /* rises with each that it starts */
-    uint64_t followed_at, paused_at, paused_clock;
-    const struct device_share *sole_user; /* of those with steps running */
-    const struct device_share *timed;     /* NULL unless others are paused for it */
-
-    /* The CPU's. */
-    int cores;
-    int descriptor; /* readable when it needs attending to */
-    void (*attend)(void *device);
-    bool (*is_full)(void *device);
-    void (*divide_cores)(void *device, struct demand demand);
-    struct core_use (*take_core_use)(struct runner *runner);
-    uint64_t (*take_helpers_time)(void *device); /* for steps that the worker's own thread ran */
-    uint64_t undivided_microseconds;
-};
+#include "worker/scheduling/scheduler_state.h"
 
 bool overlap_pauses(const struct overlap *overlap, const struct device_share *share);
 /* Whether the least served of the tasks that are awake has to wait. */

@@ -1,5 +1,6 @@
 #include "worker/scheduling/scheduler.h"
 
+#include "worker/scheduling/overlap.h"
 #include "worker/server_channel.h"
 
 #include <assert.h>

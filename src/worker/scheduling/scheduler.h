@@ -22,61 +22,7 @@
 #ifndef RECURD_WORKER_SCHEDULING_SCHEDULER_H
 #define RECURD_WORKER_SCHEDULING_SCHEDULER_H
 
-#include "wire/jobs.h"
-#include "worker/scheduling/overlap.h"
-
-/* Every stream and job can have a user of its own, and a call one more. */
-#define MAX_SHARES (MAX_STREAMS + MAX_RUNNING_JOBS + 1)
-
-/* One user's. A clock counts the microseconds had, but does not fall behind while it is unused. */
-struct device_share {
-    uint32_t owner;
-    size_t task_count;
-    uint64_t clock, least_task_clock;
-    uint64_t unreported_microseconds;
-    uint64_t called_at; /* monotonic microseconds */
-    /* Kept by overlap.c. */
-    int64_t shortfall_nanoseconds; /* of its steps on a GPU, against its part of the time */
-    bool is_running;
-};
-
-/* A stream or a job. */
-struct task {
-    /* Starts at most one step. False if it can do nothing until it is woken. It may remove itself.
-     */
-    bool (*take_turn)(struct task *task);
-    struct runner *runner; /* NULL while it has none */
-    uint64_t used_microseconds;
-    struct device_share *share;
-    uint64_t clock;
-    bool is_asleep;
-    bool awaits_device; /* set in a turn that returns false: it is woken when a step has ended */
-    bool is_running;    /* the device may not have ended its steps */
-    bool has_work;      /* it is awake, and not only because all were woken */
-    bool is_preempted;  /* it is to end at its next turn, losing nothing */
-    enum activity doing;
-    uint64_t doing_since, spent_microseconds[ACTIVITY_COUNT];
-    struct task_pace pace;
-    struct task *next;
-};
-
-struct scheduler {
-    /* Waits for the steps that a task has in flight. */
-    void (*wait_for_steps)(struct runner *runner);
-    struct overlap overlap;
-    uint64_t polled_at, turn_ended_at;
-    uint64_t idle_since; /* 0 unless the worker has had nothing to do while steps ran */
-    struct task *tasks;  /* oldest first */
-    struct task *current;
-    bool is_in_turn;
-    uint64_t current_until;
-    uint64_t turn_began_at; /* the latest; 0 if all have slept since */
-    uint64_t least_clock;
-    uint64_t owed_microseconds; /* to the tasks, by a user whose calls have run ahead */
-    uint64_t room_version;      /* rises whenever work that waits for memory may now find some */
-    size_t share_count;
-    struct device_share shares[MAX_SHARES];
-};
+#include "worker/scheduling/scheduler_state.h"
 
 void scheduler_add(struct scheduler *scheduler, struct task *task, uint32_t owner);
 /* Wakes the others, which may be waiting for its memory. */

@@ -2,6 +2,7 @@
 
 #include "engine/backend/cuda/products.h"
 #include "engine/backend/cuda/status.h"
+#include "engine/backend/cuda/streams.h"
 #include "engine/backend/gpu/updates.h"
 
 #define THREADS_ENTRY(cell, size) PERSISTENT_THREADS(size),

@@ -68,7 +68,7 @@ struct executor {
     bool has_signalled;
 };
 
-/* executor.c */
+/* deferral.c */
 void use_functions_of(struct backend *backend, const struct backend *other);
 /* Those that a back end raises as it executes. */
 void counts_move(struct device_counts *to, struct device_counts *from);

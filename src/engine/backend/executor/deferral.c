@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define MAX_DEFERRED_COPIES 8
+#define MAX_DEFERRED_COLUMNS 16
 
 void use_functions_of(struct backend *backend, const struct backend *other)
 {
@@ -15,6 +16,7 @@ void use_functions_of(struct backend *backend, const struct backend *other)
     backend->download = other->download;
     backend->clear = other->clear;
     backend->copy_directly = other->copy_directly;
+    backend->cut_batches = other->cut_batches;
     backend->execute = other->execute;
     backend->create_fence = other->create_fence;
     backend->destroy_fence = other->destroy_fence;
@@ -23,6 +25,8 @@ void use_functions_of(struct backend *backend, const struct backend *other)
     backend->streams.poll = other->streams.poll;
     backend->graphs.begin_capture = other->graphs.begin_capture;
     backend->graphs.launch = other->graphs.launch;
+    backend->graphs.create_timed_fence = other->graphs.create_timed_fence;
+    backend->graphs.microseconds_between = other->graphs.microseconds_between;
 }
 
 void counts_move(struct device_counts *to, struct device_counts *from)
@@ -84,11 +88,13 @@ static bool upload_later(struct backend *copy, const void *arguments, struct err
     return copy->upload(copy, transfer->span, transfer->host, transfer->bytes, error);
 }
 
+/* An upload may overtake. So only a step's own is deferred, whose memory is sure to last. */
 static bool upload(struct backend *backend, struct span to, const void *from, size_t bytes,
                    struct error *error)
 {
     struct transfer transfer = {to, (void *)from, bytes};
-    return defer(backend, upload_later, &transfer, sizeof transfer) ||
+    return (backend->streams.executor->hands_over &&
+            defer(backend, upload_later, &transfer, sizeof transfer)) ||
            direct(backend)->upload(backend, to, from, bytes, error);
 }
 
@@ -140,6 +146,36 @@ static bool copy_directly(struct backend *backend, const struct copy *copies, in
         struct copies some = {.count = LESSER(count - first, MAX_DEFERRED_COPIES)};
         memcpy(some.copies, copies + first, (size_t)some.count * sizeof *copies);
         executor_defer(executor, copy_later, &some, sizeof some);
+    }
+    return true;
+}
+
+struct cutting {
+    struct cut cut;
+    uint32_t steps;
+    struct span inputs;
+    struct cut_column columns[MAX_DEFERRED_COLUMNS];
+};
+
+static bool cut_later(struct backend *copy, const void *arguments, struct error *error)
+{
+    const struct cutting *some = arguments;
+    struct cut cut = some->cut;
+    cut.columns = some->columns;
+    return copy->cut_batches(copy, &cut, some->steps, some->inputs, error);
+}
+
+static bool cut_batches(struct backend *backend, const struct cut *cut, uint32_t steps,
+                        struct span inputs, struct error *error)
+{
+    struct executor *executor = backend->streams.executor;
+    if (!executor_is_deferring(executor))
+        return direct(backend)->cut_batches(backend, cut, steps, inputs, error);
+    for (uint32_t first = 0; first < cut->column_count; first += MAX_DEFERRED_COLUMNS) {
+        struct cutting some = {*cut, steps, .inputs = inputs};
+        some.cut.column_count = LESSER(cut->column_count - first, MAX_DEFERRED_COLUMNS);
+        memcpy(some.columns, cut->columns + first, some.cut.column_count * sizeof *cut->columns);
+        executor_defer(executor, cut_later, &some, sizeof some);
     }
     return true;
 }
@@ -197,17 +233,37 @@ static bool launch(struct backend *backend, void *graph, struct error *error)
            direct(backend)->graphs.launch(backend, graph, error);
 }
 
-static bool create_fence(struct backend *backend, void **made, struct error *error)
+static bool wrap_fence(struct backend *backend,
+                       bool (*create)(struct backend *backend, void **fence, struct error *error),
+                       void **made, struct error *error)
 {
     struct fence *fence = calloc(1, sizeof *fence);
     if (!fence)
         return FAIL_OUT_OF_MEMORY(error);
-    if (!direct(backend)->create_fence(backend, &fence->inner, error)) {
+    if (!create(backend, &fence->inner, error)) {
         free(fence);
         return false;
     }
     *made = fence;
     return true;
+}
+
+static bool create_fence(struct backend *backend, void **made, struct error *error)
+{
+    return wrap_fence(backend, direct(backend)->create_fence, made, error);
+}
+
+static bool create_timed_fence(struct backend *backend, void **made, struct error *error)
+{
+    return wrap_fence(backend, direct(backend)->graphs.create_timed_fence, made, error);
+}
+
+static double microseconds_between(struct backend *backend, void *first, void *second)
+{
+    const struct fence *from = first, *to = second;
+    if (from->queue || to->queue)
+        return -1;
+    return direct(backend)->graphs.microseconds_between(backend, from->inner, to->inner);
 }
 
 static void await_queue(struct backend *backend, struct fence *fence)
@@ -289,13 +345,17 @@ bool executor_open(struct backend *backend, struct error *error)
         .download = download,
         .clear = clear,
         .copy_directly = copy_directly,
+        .cut_batches = cut_batches,
         .execute = execute,
         .create_fence = create_fence,
         .destroy_fence = destroy_fence,
         .place_fence = place_fence,
         .wait = wait_for,
         .streams.poll = poll_fence,
-        .graphs = {.begin_capture = begin_capture, .launch = launch}};
+        .graphs = {.begin_capture = begin_capture,
+                   .launch = launch,
+                   .create_timed_fence = create_timed_fence,
+                   .microseconds_between = microseconds_between}};
     struct executor *executor = malloc(sizeof *executor);
     if (!executor)
         return FAIL_OUT_OF_MEMORY(error);
