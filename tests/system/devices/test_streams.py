@@ -111,7 +111,7 @@ def test_other_models_are_served_while_a_step_fills_the_drivers_queue(make_daemo
     batches = np.ones((2, 1, 500, 1))
 
     def losses(responses):
-        return b"".join(response.data for response in responses)
+        return b"".join(result.data for response in responses for result in response.results)
 
     with Wire(make_daemon("--without", "streams", device="fake_cuda").start().address) as wire:
         looper = Looper(wire, 4)
