@@ -137,10 +137,10 @@ bool capture_prepare(struct capture *capture, const struct step *step, const str
 
 /* Entries are replaced in turn, so those of buffers that have been freed do not stay. */
 void *capture_with_copies(struct capture *capture, const struct step *step, struct queuing copies,
-                          uint64_t serial, struct budget *budget)
+                          uint64_t key, struct budget *budget)
 {
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        if (capture->with_copies[i].buffers == serial)
+        if (capture->with_copies[i].buffers == key)
             return capture->with_copies[i].graph;
     if (capture->nodes > MAX_NODES_WITH_COPIES ||
         ++capture->steps_without_copies < STEPS_WORTH_A_GRAPH)
@@ -154,7 +154,7 @@ void *capture_with_copies(struct capture *capture, const struct step *step, stru
     struct graph_with_copies *entry =
         &capture->with_copies[capture->tries_with_copies++ % MAX_STEPS_IN_FLIGHT];
     release_with_copies(entry, step->program->backend, budget);
-    *entry = (struct graph_with_copies){trial.graph, trial.charge, serial};
+    *entry = (struct graph_with_copies){trial.graph, trial.charge, key};
     return entry->graph;
 }
 

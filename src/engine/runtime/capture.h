@@ -37,7 +37,7 @@ struct capture {
     struct graph_with_copies {
         void *graph; /* NULL if the driver cannot capture it */
         struct charge charge;
-        uint64_t buffers; /* the serial of their host memory */
+        uint64_t buffers; /* the key of its copies */
     } with_copies[MAX_STEPS_IN_FLIGHT];
     uint32_t steps_without_copies, tries_with_copies;
     struct extra_graph gradient_stats, group; /* see gradient_stats.h and step_groups.h */
@@ -55,10 +55,10 @@ struct queuing {
     void *context;
 };
 
-/* After capture_prepare has said yes. The graph that also holds the copies to and from the host
- * memory with this serial, or NULL. */
+/* After capture_prepare has said yes. The graph that holds these copies too, or NULL. `key` is not
+ * 0, and stands for the copies and their host memory. */
 void *capture_with_copies(struct capture *capture, const struct step *step, struct queuing copies,
-                          uint64_t serial, struct budget *budget);
+                          uint64_t key, struct budget *budget);
 /* The graph of the step's gradient statistics, once they have been wanted often; or NULL. */
 void *capture_gradient_stats(struct capture *capture, const struct step *step,
                              struct budget *budget);

@@ -241,10 +241,30 @@ static bool queue_inputs(struct step_buffers *buffers, const struct step *step, 
                             (struct span){0}, error);
 }
 
+static bool queue_with_results(void *buffers, const struct step *step, struct error *error)
+{
+    return step_execute(step, error) && queue_results(buffers, step, error);
+}
+
 static bool queue_with_copies(void *buffers, const struct step *step, struct error *error)
 {
-    return queue_inputs(buffers, step, false, error) && step_execute(step, error) &&
-           queue_results(buffers, step, error);
+    return queue_inputs(buffers, step, false, error) && queue_with_results(buffers, step, error);
+}
+
+/* A cut differs at each step, so it stays outside. */
+static void *graph_with_copies(struct step_buffers *buffers, const struct step *step,
+                               struct capture *capture)
+{
+    struct backend *backend = buffers->backend;
+    const struct program *program = step->program;
+    bool is_cut = buffers->cut != NULL;
+    if ((!is_cut && !copies_directly(backend, program->input_block_bytes)) ||
+        !copies_directly(backend, step->totals ? ELEMENT_BYTES
+                                               : program_output_bytes(program, EXTENT_WHOLE)))
+        return NULL;
+    struct queuing copies = {is_cut ? queue_with_results : queue_with_copies, buffers};
+    return capture_with_copies(capture, step, copies, 2 * buffers->serial + is_cut,
+                               buffers->budget);
 }
 
 /* Replays the step if it has a graph, and then leaves it with the graph's inputs. */
@@ -263,15 +283,9 @@ static bool queue_work(struct step_buffers *buffers, struct step *step,
     }
     *step = replayed;
     backend->counts.uses[FEATURE_REPLAY]++;
-    struct queuing copies = {queue_with_copies, buffers};
-    bool is_small = !buffers->cut && copies_directly(backend, bytes) &&
-                    (step->totals ||
-                     copies_directly(backend, program_output_bytes(step->program, EXTENT_WHOLE)));
-    void *whole = is_small ? capture_with_copies(submission.capture, step, copies, buffers->serial,
-                                                 buffers->budget)
-                           : NULL;
+    void *whole = graph_with_copies(buffers, step, submission.capture);
     struct step_timer *timer = &submission.capture->timer;
-    return (whole || queue_inputs(buffers, step, true, error)) &&
+    return ((whole && !buffers->cut) || queue_inputs(buffers, step, true, error)) &&
            step_timer_start(timer, backend, error) &&
            backend->graphs.launch(backend, whole ? whole : submission.capture->graph, error) &&
            step_timer_stop(timer, backend, error) && (whole || queue_results(buffers, step, error));
