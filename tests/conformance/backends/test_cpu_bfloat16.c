@@ -123,30 +123,37 @@ static void close_trial(struct trial *t)
     test_graph_close(&t->test);
 }
 
-/* The gradients have a transposed operand each. */
+/* y = x w, where x's rows start `step` apart. The gradients have a transposed operand each. */
+static void check_with_gradients(struct trial *t, long rows, long columns, long depth, long step,
+                                 bool repays)
+{
+    const float *x = t->in[0], *w = t->in[1], *dy = t->in[2];
+    for (long i = 0; i < rows; i++) {
+        for (long j = 0; j < columns; j++) {
+            for (long k = 0; k < depth; k++) {
+                add_product(&t->sums[0][i * columns + j], x[i * step + k], w[k * columns + j]);
+                add_product(&t->sums[1][i * step + k], dy[i * columns + j], w[k * columns + j]);
+                add_product(&t->sums[2][k * columns + j], x[i * step + k], dy[i * columns + j]);
+            }
+        }
+    }
+    for (uint32_t output = 0; output < 3; output++)
+        check_output(t, output, repays);
+}
+
 static void check_dense(int32_t rows, int32_t columns, int32_t depth, bool repays)
 {
     struct trial t = {0};
     run_trial(&t,
               (struct graph_spec){INPUTS({"x", SHAPE(rows, depth)}, {"w", SHAPE(depth, columns)},
-                                         {"b", SHAPE(columns)}, {"dy", SHAPE(rows, columns)}),
+                                         {"dy", SHAPE(rows, columns)}, {"b", SHAPE(columns)}),
                                   NODES({"y", "dense", NAMES("x", "w", "b"), WITH(BFLOAT16)},
                                         GRADIENT("y", "x", "w")),
                                   NAMES("y", "d", "d:1")},
               NULL);
-    const float *x = t.in[0], *w = t.in[1], *b = t.in[2], *dy = t.in[3];
-    for (long i = 0; i < rows; i++) {
-        for (long j = 0; j < columns; j++) {
-            add_unrounded(&t.sums[0][i * columns + j], b[j]);
-            for (long k = 0; k < depth; k++) {
-                add_product(&t.sums[0][i * columns + j], x[i * depth + k], w[k * columns + j]);
-                add_product(&t.sums[1][i * depth + k], dy[i * columns + j], w[k * columns + j]);
-                add_product(&t.sums[2][k * columns + j], x[i * depth + k], dy[i * columns + j]);
-            }
-        }
-    }
-    for (uint32_t output = 0; output < 3; output++)
-        check_output(&t, output, repays);
+    for (long i = 0; i < (long)rows * columns; i++)
+        add_unrounded(&t.sums[0][i], t.in[3][i % columns]);
+    check_with_gradients(&t, rows, columns, depth, depth, repays);
     close_trial(&t);
 }
 
@@ -213,18 +220,7 @@ static void check_convolution(int32_t windows, int32_t taps, int32_t channels, i
                   NODES({"y", "conv1d", NAMES("x", "w"), WITH(BFLOAT16)}, GRADIENT("y", "x", "w")),
                   NAMES("y", "d", "d:1")},
               NULL);
-    const float *x = t.in[0], *w = t.in[1], *dy = t.in[2];
-    for (long i = 0; i < windows; i++) {
-        for (long j = 0; j < filters; j++) {
-            for (long k = 0; k < (long)taps * channels; k++) {
-                add_product(&t.sums[0][i * filters + j], x[i * channels + k], w[k * filters + j]);
-                add_product(&t.sums[1][i * channels + k], dy[i * filters + j], w[k * filters + j]);
-                add_product(&t.sums[2][k * filters + j], x[i * channels + k], dy[i * filters + j]);
-            }
-        }
-    }
-    for (uint32_t output = 0; output < 3; output++)
-        check_output(&t, output, true);
+    check_with_gradients(&t, windows, filters, (long)taps * channels, channels, true);
     close_trial(&t);
 }
 
