@@ -35,6 +35,7 @@ static const struct {
     {"health", health_main, "exit with 0 if the daemon is serving"},
     {"jobs", jobs_main, "list the jobs, or show one with its history"},
     {"pause", pause_main, "save a job and free its memory"},
+    {"hold", hold_main, "pause a job so that only an admin can resume it"},
     {"resume", resume_main, "queue a paused or failed job again"},
     {"cancel", cancel_main, "end a job, and keep its history and model"},
     {"delete", delete_main, "end a job and delete it"},
@@ -52,7 +53,7 @@ static bool print_usage(FILE *stream)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (commands[i].summary)
             fprintf(stream, "  %-12s %s\n", commands[i].name, commands[i].summary);
-    return fputs("\nSee also recurd COMMAND --help, and recurd --version.\n", stream) >= 0;
+    return fputs("\nSee also recurd help COMMAND, and recurd version.\n", stream) >= 0;
 }
 
 int main(int argc, char **argv)
@@ -60,12 +61,18 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     const char *command = argc > 1 ? argv[1] : "";
+    bool explains = argc > 2 && strcmp(command, "help") == 0;
+    if (explains) {
+        command = argv[1] = argv[2];
+        argv[2] = "--help";
+    }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(command, commands[i].name) == 0)
-            return commands[i].run(argc - 2, argv + 2);
-    if (strcmp(command, "--version") == 0)
+        if (strcmp(command, commands[i].name) == 0 && (!explains || commands[i].summary))
+            return commands[i].run(explains ? 1 : argc - 2, argv + 2);
+    if (strcmp(command, "--version") == 0 || strcmp(command, "version") == 0)
         return puts("recurd " RECURD_VERSION) < 0;
-    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0)
+    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 ||
+        strcmp(command, "help") == 0)
         return !print_usage(stdout);
     if (argc > 1) {
         text_make_printable(argv[1]);

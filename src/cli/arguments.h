@@ -16,6 +16,11 @@ enum flag {
     FLAG_YES,
     FLAG_ONCE,
     FLAG_INTERVAL,
+    FLAG_STATE,
+    FLAG_TAG,
+    FLAG_SORT,
+    FLAG_ALL,
+    FLAG_REASON,
     FLAG_JSON,
     /* Every form takes these. */
     FLAG_ADDRESS,

@@ -8,6 +8,7 @@ int health_main(int count, char **arguments);
 int top_main(int count, char **arguments);
 int jobs_main(int count, char **arguments);
 int pause_main(int count, char **arguments);
+int hold_main(int count, char **arguments);
 int resume_main(int count, char **arguments);
 int cancel_main(int count, char **arguments);
 int delete_main(int count, char **arguments);

@@ -1,4 +1,5 @@
-/* `recurd pause`, `resume`, `cancel` and `delete`. They wait until the job has left its device. */
+/* `recurd pause`, `hold`, `resume`, `cancel` and `delete`. They wait until the job has left its
+ * device. */
 #include "cli/commands/commands.h"
 #include "cli/commands/job_text.h"
 #include "cli/invocation.h"
@@ -14,7 +15,9 @@ static bool print_outcome(const struct arguments *arguments, const void *respons
     const Recurd__V1__Job *job = ((const Recurd__V1__ControlJobResponse *)response)->job;
     if (job)
         show_line(stdout, "The job \"%s\" of %s is %s.", job->name, job->owner,
-                  chosen_action == ACTION(DELETE) ? "deleted" : job_state(job).text);
+                  chosen_action == ACTION(DELETE) ? "deleted"
+                  : job->is_held                  ? "held"
+                                                  : job_state(job).text);
     return true;
 }
 
@@ -24,14 +27,17 @@ static bool run(struct invocation *invocation)
     Recurd__V1__ControlJobRequest request = RECURD__V1__CONTROL_JOB_REQUEST__INIT;
     request.job = &name;
     request.action = chosen_action;
+    request.reason = invocation->arguments.flags[FLAG_REASON];
     return print_response(invocation, call_daemon(invocation, &request.base), print_outcome);
 }
 
 static int control(const char *command, Recurd__V1__JobAction action, const char *description,
                    int count, char **arguments)
 {
+    bool stops = action != ACTION(RESUME) && action != ACTION(DELETE);
     const struct form forms[] = {
-        {NULL, "NAME", TAKES(USER) | TAKES(JSON), 0, run, description},
+        {NULL, "NAME", TAKES(USER) | (stops ? TAKES(REASON) : 0) | TAKES(JSON), 0, run,
+         description},
         {0},
     };
     chosen_action = action;
@@ -41,6 +47,12 @@ static int control(const char *command, Recurd__V1__JobAction action, const char
 int pause_main(int count, char **arguments)
 {
     return control("pause", ACTION(PAUSE), "Saves a job and frees its memory.", count, arguments);
+}
+
+int hold_main(int count, char **arguments)
+{
+    return control("hold", ACTION(HOLD), "Pauses a job so that only an admin can resume it.", count,
+                   arguments);
 }
 
 int resume_main(int count, char **arguments)

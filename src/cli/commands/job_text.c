@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 Recurd__V1__JobName job_named_by(const struct arguments *arguments)
 {
@@ -13,17 +14,27 @@ Recurd__V1__JobName job_named_by(const struct arguments *arguments)
     return name;
 }
 
+static const char *const state_names[] = {
+    [JOB_STATE(UNSPECIFIED)] = "unknown", [JOB_STATE(QUEUED)] = "queued",
+    [JOB_STATE(RUNNING)] = "running",     [JOB_STATE(PAUSED)] = "paused",
+    [JOB_STATE(FINISHED)] = "finished",   [JOB_STATE(FAILED)] = "failed",
+    [JOB_STATE(CANCELLED)] = "cancelled",
+};
+
+Recurd__V1__JobState job_state_named(const char *name)
+{
+    size_t state = COUNT_OF(state_names) - 1;
+    while (state > 0 && strcmp(state_names[state], name) != 0)
+        state--;
+    return (Recurd__V1__JobState)state;
+}
+
 struct short_text job_state(const Recurd__V1__Job *job)
 {
-    static const char *const names[] = {
-        [JOB_STATE(UNSPECIFIED)] = "unknown", [JOB_STATE(QUEUED)] = "queued",
-        [JOB_STATE(RUNNING)] = "running",     [JOB_STATE(PAUSED)] = "paused",
-        [JOB_STATE(FINISHED)] = "finished",   [JOB_STATE(FAILED)] = "failed",
-        [JOB_STATE(CANCELLED)] = "cancelled",
-    };
     struct short_text result;
     text_copy(result.text, sizeof result.text,
-              names[(size_t)job->state < COUNT_OF(names) ? job->state : JOB_STATE(UNSPECIFIED)]);
+              state_names[(size_t)job->state < COUNT_OF(state_names) ? job->state
+                                                                     : JOB_STATE(UNSPECIFIED)]);
     if (job->state == JOB_STATE(QUEUED) && job->queue_place > 0)
         text_append(result.text, sizeof result.text, " #%u", job->queue_place);
     return result;

@@ -20,5 +20,7 @@ struct short_text job_epoch(const Recurd__V1__Job *job);
 struct short_text job_progress(const Recurd__V1__Job *job);
 /* Its reason, or else its warning. */
 const char *job_note(const Recurd__V1__Job *job);
+/* JOB_STATE(UNSPECIFIED) if there is none. */
+Recurd__V1__JobState job_state_named(const char *name);
 
 #endif

@@ -1,19 +1,31 @@
 /* `recurd jobs`: all of them, or one with its history. */
 #include "base/util.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/job_choice.h"
 #include "cli/commands/job_text.h"
 #include "cli/invocation.h"
 #include "cli/message_merge.h"
 #include "cli/output/table.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <math.h>
 
 #define HISTORY_COLUMNS 4 /* beside the scores */
+/* Of a long history, without --all. */
+#define FIRST_EPOCHS 3
+#define LAST_EPOCHS 10
+
+static void value_cell(struct table *table, struct sort_value value)
+{
+    if (isnan(value.number))
+        table_cell(table, "%s", value.text ? value.text : "-");
+    else
+        table_cell(table, "%.6g", value.number);
+}
 
 static bool print_list(const struct arguments *arguments, const void *response)
 {
-    (void)arguments;
+    const char *key = arguments->flags[FLAG_SORT];
     const Recurd__V1__ListJobsResponse *list = response;
     bool any_expires = false;
     for (size_t i = 0; i < list->n_jobs; i++)
@@ -21,6 +33,8 @@ static bool print_list(const struct arguments *arguments, const void *response)
     struct table table = {0};
     table_column(&table, COLUMN_TEXT, "USER");
     table_column(&table, COLUMN_TEXT, "NAME");
+    if (key)
+        table_column(&table, COLUMN_NUMBER, key);
     table_column(&table, COLUMN_FIXED, "STATE");
     table_column(&table, COLUMN_NUMBER, "EPOCH");
     table_column(&table, COLUMN_NUMBER, "LOSS");
@@ -33,6 +47,8 @@ static bool print_list(const struct arguments *arguments, const void *response)
         const Recurd__V1__Job *job = list->jobs[i];
         table_cell(&table, "%s", job->owner);
         table_cell(&table, "%s", job->name);
+        if (key)
+            value_cell(&table, sort_value_of(job, key));
         table_cell(&table, "%s", job_state(job).text);
         table_cell(&table, "%s", job_epoch(job).text);
         table_cell(&table, "%s", show_score(job->loss).text);
@@ -45,27 +61,33 @@ static bool print_list(const struct arguments *arguments, const void *response)
     return table_print(&table);
 }
 
-static void keep_jobs_of(Recurd__V1__ListJobsResponse *list, const char *user)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < list->n_jobs; i++) {
-        if (strcmp(list->jobs[i]->owner, user) == 0)
-            list->jobs[kept++] = list->jobs[i];
-        else
-            recurd_free(list->jobs[i]);
-    }
-    list->n_jobs = kept;
-}
-
 static bool list_jobs(struct invocation *invocation)
 {
     Recurd__V1__ListJobsRequest request = RECURD__V1__LIST_JOBS_REQUEST__INIT;
+    char *const *flags = invocation->arguments.flags;
     request.all_users = true;
+    request.with_details = flags[FLAG_TAG] || flags[FLAG_SORT];
     Recurd__V1__ListJobsResponse *list =
         call_for_all_pages(invocation, &request.base, &request.page);
-    if (list && invocation->arguments.flags[FLAG_USER])
-        keep_jobs_of(list, invocation->arguments.flags[FLAG_USER]);
+    if (list && !choose_jobs(list, &invocation->arguments)) {
+        recurd_free(list);
+        return false;
+    }
     return print_response(invocation, list, print_list);
+}
+
+static void print_labels(const Recurd__V1__JobLabels *labels)
+{
+    for (size_t i = 0; i < labels->n_tags; i++)
+        show_line(stdout, "%-10s %s", i == 0 ? "Tags" : "", labels->tags[i]);
+    for (size_t i = 0; i < labels->n_params; i++) {
+        const char *title = i == 0 ? "Parameters" : "", *name = labels->params[i]->name;
+        struct sort_value value = param_value(labels->params[i]);
+        if (value.text)
+            show_line(stdout, "%-10s %s = %s", title, name, value.text);
+        else
+            show_line(stdout, "%-10s %s = %.15g", title, name, value.number);
+    }
 }
 
 static void print_job(const Recurd__V1__Job *job)
@@ -89,12 +111,17 @@ static void print_job(const Recurd__V1__Job *job)
     printf("Loss       %s\n", show_score(job->loss).text);
     if (job->best_epoch)
         printf("Best epoch %u\n", job->best_epoch);
+    if (job->labels)
+        print_labels(job->labels);
 }
 
 static bool print_history(const struct arguments *arguments, const void *response)
 {
-    (void)arguments;
     const Recurd__V1__WatchJobResponse *history = response;
+    size_t shown = FIRST_EPOCHS + LAST_EPOCHS;
+    size_t hidden = arguments->flags[FLAG_ALL] || history->n_epochs <= 2 * shown
+                        ? 0
+                        : history->n_epochs - shown;
     if (history->job)
         print_job(history->job);
     if (history->n_epochs == 0)
@@ -107,7 +134,7 @@ static bool print_history(const struct arguments *arguments, const void *respons
     table_column(&table, COLUMN_NUMBER, "RATE");
     for (size_t score = 0; score < scores; score++)
         table_column(&table, COLUMN_NUMBER, history->score_names[score]);
-    for (size_t i = 0; i < history->n_epochs; i++) {
+    for (size_t i = 0; i < history->n_epochs; i += i + 1 == FIRST_EPOCHS ? 1 + hidden : 1) {
         const Recurd__V1__Epoch *epoch = history->epochs[i];
         table_cell(&table, "%u", epoch->epoch + 1);
         table_cell(&table, "%" PRIu64, epoch->step);
@@ -118,10 +145,12 @@ static bool print_history(const struct arguments *arguments, const void *respons
                        score < epoch->n_scores ? show_score(epoch->scores[score]).text : "-");
     }
     puts("");
-    return table_print(&table);
+    return table_print(&table) &&
+           (hidden == 0 || printf("\n%zu epochs are left out. --all shows them.\n", hidden) > 0);
 }
 
-/* Joining would merge the responses' jobs field by field, so the last is kept apart. */
+/* Joining would merge the responses' jobs field by field, so the last is kept apart. Only the
+ * first has the labels. */
 struct history {
     struct message_merge epochs, job;
 };
@@ -132,10 +161,17 @@ static bool note_history(const ProtobufCMessage *message, void *context)
     Recurd__V1__WatchJobResponse event = *(const Recurd__V1__WatchJobResponse *)message;
     Recurd__V1__WatchJobResponse latest = RECURD__V1__WATCH_JOB_RESPONSE__INIT;
     latest.job = event.job;
-    event.job = NULL;
+    Recurd__V1__Job labelled = RECURD__V1__JOB__INIT;
+    labelled.labels = event.job ? event.job->labels : NULL;
+    event.job = labelled.labels ? &labelled : NULL;
+    if (latest.job)
+        latest.job->labels = NULL;
     history->job.bytes = 0;
-    return message_merge_add(&history->epochs, &event.base) &&
-           message_merge_add(&history->job, &latest.base);
+    bool ok = message_merge_add(&history->epochs, &event.base) &&
+              message_merge_add(&history->job, &latest.base);
+    if (latest.job)
+        latest.job->labels = labelled.labels;
+    return ok;
 }
 
 static bool show_one(struct invocation *invocation)
@@ -160,7 +196,9 @@ static bool run(struct invocation *invocation)
 int jobs_main(int count, char **arguments)
 {
     static const struct form forms[] = {
-        {NULL, "[NAME]", TAKES(USER) | TAKES(JSON), USUAL_TIMEOUT_SECONDS, run,
+        {NULL, "[NAME]",
+         TAKES(USER) | TAKES(STATE) | TAKES(TAG) | TAKES(SORT) | TAKES(ALL) | TAKES(JSON),
+         USUAL_TIMEOUT_SECONDS, run,
          "Lists your jobs, or for an admin everyone's. With a name, shows that job's history."},
         {0},
     };

@@ -36,6 +36,8 @@ static json_t *value_of(const ProtobufCFieldDescriptor *field, const void *value
         return json_integer(((const uint32_t *)values)[index]);
     case PROTOBUF_C_TYPE_UINT64:
         return count_of(((const uint64_t *)values)[index]);
+    case PROTOBUF_C_TYPE_SINT64:
+        return json_integer(((const int64_t *)values)[index]);
     case PROTOBUF_C_TYPE_DOUBLE:
         return real_of(((const double *)values)[index]);
     case PROTOBUF_C_TYPE_ENUM:
@@ -69,6 +71,9 @@ json_t *report_of(const ProtobufCMessage *message)
     json_t *object = message ? json_object() : json_null();
     for (unsigned i = 0; message && object && i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF &&
+            *(const uint32_t *)((const char *)message + field->quantifier_offset) != field->id)
+            continue;
         json_t *value = field->label == PROTOBUF_C_LABEL_REPEATED
                             ? list_of(field, (const char *)message)
                             : value_of(field, (const char *)message + field->offset, 0);

@@ -78,6 +78,7 @@ Recurd__V1__Job *job_describe(struct job_message *message, struct job_queue *que
     job->submitted_at = record->submitted_at;
     job->changed_at = record->changed_at;
     job->failure_code = record->failure_code;
+    job->is_held = record->is_held;
     job->best_epoch = progress->best_epoch;
     uint64_t retention = queue->records->settings->job_retention_milliseconds;
     if (!live && job_is_over(record->state) && retention != UINT64_MAX)

@@ -146,13 +146,13 @@ static bool queue_again(struct job_queue *queue, const struct job_record *record
 }
 
 bool job_change_state(struct job_queue *queue, struct job_record *record,
-                      Recurd__V1__JobState state, struct error *error)
+                      Recurd__V1__JobState state, const char *reason, struct error *error)
 {
     struct job *job = queue_find(queue, record->number);
     record->state = state;
     record->changed_at = wall_clock_seconds();
     record->downtime = 0;
-    record->reason[0] = '\0';
+    text_copy(record->reason, sizeof record->reason, reason);
     record->failure_code = ERROR_NONE;
     if (!job && state == JOB(QUEUED))
         return queue_again(queue, record, error);

@@ -73,7 +73,7 @@ bool queue_retire(struct job *job, struct job_record *record, struct error *erro
 /* Stores the new state of any job. One that is running is told to stop, and stays live until it
  * has. */
 bool job_change_state(struct job_queue *queue, struct job_record *record,
-                      Recurd__V1__JobState state, struct error *error);
+                      Recurd__V1__JobState state, const char *reason, struct error *error);
 /* For one that is not live. */
 bool job_delete(struct job_queue *queue, const struct job_record *record, struct error *error);
 /* Has each job on a drained device saved, and queued again. */

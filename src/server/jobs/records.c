@@ -2,6 +2,8 @@
 
 #include "base/directories.h"
 #include "base/log.h"
+#include "server/jobs/labels.h"
+#include "server/jobs/scores.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -55,6 +57,7 @@ bool record_next(struct job_records *records, struct query *query, struct job_re
     record->earlier_step = query_integer(query, 29);
     record->earlier_best_epoch = (uint32_t)query_integer(query, 30);
     record->downtime = query_real(query, 31);
+    record->is_held = query_integer(query, 32);
     return true;
 }
 
@@ -90,20 +93,20 @@ static bool write_changes(struct database *database, const void *subject, struct
         " loss = ?, device_seconds = ?, samples = ?, computing_seconds = ?,"
         " waiting_for_data_seconds = ?, waiting_for_device_seconds = ?, reading_step = ?,"
         " reading_loss = ?, learning_rate = ?, gradient_norm = ?, earlier_step = ?,"
-        " earlier_best_epoch = ?, downtime = ? WHERE number = ?",
-        SQL_VALUES(SQL_REAL(record->changed_at), SQL_INTEGER(record->state),
-                   SQL_TEXT(record->reason), SQL_TEXT(record->warning),
-                   SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
-                   SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
-                   SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
-                   SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
-                   SQL_REAL(saved->counters.samples), SQL_REAL(saved->counters.seconds[COMPUTING]),
-                   SQL_REAL(saved->counters.seconds[WAITING_FOR_DATA]),
-                   SQL_REAL(saved->counters.seconds[WAITING_FOR_DEVICE]),
-                   SQL_INTEGER(saved->reading.step), SQL_REAL(saved->reading.loss),
-                   SQL_REAL(saved->reading.learning_rate), SQL_REAL(saved->reading.gradient_norm),
-                   SQL_INTEGER(record->earlier_step), SQL_INTEGER(record->earlier_best_epoch),
-                   SQL_REAL(record->downtime), SQL_INTEGER(record->number)),
+        " earlier_best_epoch = ?, downtime = ?, is_held = ? WHERE number = ?",
+        SQL_VALUES(
+            SQL_REAL(record->changed_at), SQL_INTEGER(record->state), SQL_TEXT(record->reason),
+            SQL_TEXT(record->warning), SQL_INTEGER(record->failure_code), SQL_TEXT(record->device),
+            SQL_INTEGER(record->checkpoint), SQL_INTEGER(saved->epoch),
+            SQL_INTEGER(saved->epoch_step), SQL_INTEGER(saved->best_epoch),
+            SQL_INTEGER(saved->step), SQL_REAL(saved->loss), SQL_REAL(saved->device_seconds),
+            SQL_REAL(saved->counters.samples), SQL_REAL(saved->counters.seconds[COMPUTING]),
+            SQL_REAL(saved->counters.seconds[WAITING_FOR_DATA]),
+            SQL_REAL(saved->counters.seconds[WAITING_FOR_DEVICE]), SQL_INTEGER(saved->reading.step),
+            SQL_REAL(saved->reading.loss), SQL_REAL(saved->reading.learning_rate),
+            SQL_REAL(saved->reading.gradient_norm), SQL_INTEGER(record->earlier_step),
+            SQL_INTEGER(record->earlier_best_epoch), SQL_REAL(record->downtime),
+            SQL_INTEGER(record->is_held), SQL_INTEGER(record->number)),
         error);
 }
 
@@ -115,7 +118,7 @@ static bool insert_plan(struct job_records *records, const struct job_record *re
         return FAIL(error, ERROR_INVALID, "Name fewer variables.", "The job's plan is too long");
     records->plan_bytes = recurd__v1__job_plan__pack(request->plan, records->plan);
     bool ok = database_run(
-        records->database, "INSERT INTO job_plans VALUES (?, ?, ?)",
+        records->database, "INSERT INTO job_plans (job, plan, description) VALUES (?, ?, ?)",
         SQL_VALUES(SQL_INTEGER(record->number), SQL_BYTES(records->plan, records->plan_bytes),
                    SQL_BYTES(request->description.data, request->description.len)),
         error);
@@ -151,7 +154,8 @@ bool record_insert(struct job_records *records, struct job_record *record,
                            error);
     record->number = sqlite3_last_insert_rowid(database->handle);
     ok = ok && write_changes(database, record, error) &&
-         insert_plan(records, record, request, error);
+         insert_plan(records, record, request, error) &&
+         job_labels_store(database, record->number, request->labels, error);
     return database_end(database, ok, error);
 }
 
@@ -184,10 +188,12 @@ bool record_add_epoch(struct job_records *records, const struct job_record *reco
     epoch.learning_rate = event->learning_rate;
     epoch.device_seconds = event->epoch_seconds;
     size_t bytes = recurd__v1__epoch__pack(&epoch, packed);
-    return database_run(
-        records->database, "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?)",
-        SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(epoch.epoch), SQL_BYTES(packed, bytes)),
-        error);
+    return database_run(records->database,
+                        "INSERT OR REPLACE INTO job_epochs VALUES (?, ?, ?, NULL)",
+                        SQL_VALUES(SQL_INTEGER(record->number), SQL_INTEGER(epoch.epoch),
+                                   SQL_BYTES(packed, bytes)),
+                        error) &&
+           job_scores_note_epoch(records->database, record->number, epoch.epoch, error);
 }
 
 static bool write_end(struct database *database, const void *subject, struct error *error)
@@ -334,6 +340,16 @@ bool record_read_plan(struct job_records *records, int64_t number, struct error 
         memcpy(records->plan, plan, records->plan_bytes);
     }
     return query_end(&query, error);
+}
+
+const Recurd__V1__JobPlan *record_unpack_plan(struct job_records *records, int64_t number,
+                                              struct pool *pool, struct error *error)
+{
+    if (!record_read_plan(records, number, error))
+        return NULL;
+    const Recurd__V1__JobPlan *plan = message_unpack(
+        &recurd__v1__job_plan__descriptor, records->plan, records->plan_bytes, pool, error);
+    return plan && job_plan_check(plan, error) ? plan : NULL;
 }
 
 static void remove_if_stray(void *owner, const char *name, const char *path,

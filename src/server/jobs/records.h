@@ -39,6 +39,7 @@ struct job_record {
     int64_t earlier_step;      /* in the one before; -1 if that is not known */
     uint32_t earlier_best_epoch;
     double downtime; /* the daemon's seconds of it since the job ended */
+    bool is_held;
 };
 
 static inline bool job_is_over(Recurd__V1__JobState state)
@@ -54,7 +55,7 @@ void job_log(const struct job_record *record, const char *message);
     " state, reason, warning, failure_code, device, checkpoint, epoch, epoch_step, best_epoch,"    \
     " step, loss, device_seconds, samples, computing_seconds, waiting_for_data_seconds,"           \
     " waiting_for_device_seconds, reading_step, reading_loss, learning_rate, gradient_norm,"       \
-    " earlier_step, earlier_best_epoch, downtime"                                                  \
+    " earlier_step, earlier_best_epoch, downtime, is_held"                                         \
     " FROM jobs WHERE "
 bool record_next(struct job_records *records, struct query *query, struct job_record *record);
 
@@ -89,6 +90,9 @@ bool record_compare_traits(struct job_records *records, int64_t number,
 
 /* Into `records->plan`. */
 bool record_read_plan(struct job_records *records, int64_t number, struct error *error);
+/* Likewise, and then checked and unpacked into `pool`. */
+const Recurd__V1__JobPlan *record_unpack_plan(struct job_records *records, int64_t number,
+                                              struct pool *pool, struct error *error);
 
 /* Deletes the checkpoints that a crash has left without a record. No job may be running. */
 void records_sweep(struct job_records *records);

@@ -41,6 +41,11 @@ static void retire(struct job *job, Recurd__V1__JobState state, const struct err
     if (state != record.state)
         record.changed_at = wall_clock_seconds();
     record.state = state;
+    /* It may have finished just as somebody stopped it. */
+    if (state == JOB(FINISHED)) {
+        record.reason[0] = '\0';
+        record.is_held = false;
+    }
     if (failure) {
         write_error(record.reason, failure);
         record.failure_code = failure->code;

@@ -125,7 +125,7 @@ static bool purge_jobs(struct call *call, bool *is_done, struct error *error)
         if (!found)
             return true;
         if (record.state == JOB(QUEUED) &&
-            !job_change_state(&server->jobs, &record, JOB(CANCELLED), error))
+            !job_change_state(&server->jobs, &record, JOB(CANCELLED), "", error))
             return false;
         if (queue_find(&server->jobs, record.number))
             *is_done = false;

@@ -40,13 +40,10 @@ bool job_send_with_plan(struct call *call,
                         struct error *error)
 {
     struct watch *watch = call->state;
-    struct job_records *records = &call->server->records;
-    if (!record_read_plan(records, watch->number, error))
-        return false;
     struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
-    const Recurd__V1__JobPlan *plan = message_unpack(
-        &recurd__v1__job_plan__descriptor, records->plan, records->plan_bytes, &pool, error);
-    bool ok = plan && job_plan_check(plan, error) && send(call, plan, error);
+    const Recurd__V1__JobPlan *plan =
+        record_unpack_plan(&call->server->records, watch->number, &pool, error);
+    bool ok = plan && send(call, plan, error);
     pool_clear(&pool);
     return ok;
 }

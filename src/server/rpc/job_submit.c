@@ -1,6 +1,7 @@
 /* SubmitJob. The workspace's worker writes the first checkpoint, and then the record is stored; a
  * crash between the two leaves only a file, which the next start sweeps away. */
 #include "server/jobs/description.h"
+#include "server/jobs/labels.h"
 #include "server/rpc/worker_calls.h"
 #include "server/workers/placement.h"
 #include "server/workers/quotas.h"
@@ -56,7 +57,8 @@ static bool check_request(const Recurd__V1__SubmitJobRequest *request, struct er
             error, ERROR_INVALID, "Compress it, or keep a large vocabulary outside the model.",
             "The model's description takes %s, and the limit is %s",
             text_bytes(request->description.len).text, text_bytes(MAX_DESCRIPTION_BYTES).text);
-    return check_traits(request, error) && job_plan_check(request->plan, error);
+    return check_traits(request, error) && job_labels_check(request->labels, error) &&
+           job_plan_check(request->plan, error);
 }
 
 static void respond(struct call *call, struct job_record *record, bool attached)
@@ -83,6 +85,8 @@ static bool attach_or_go_on(struct call *call, const Recurd__V1__SubmitJobReques
         return FAIL(error, ERROR_EXISTS, "Choose another name, or delete that job.",
                     "There is another job named \"%s\"%s%s", request->name,
                     *differences ? ", which differs in its " : "", differences);
+    if (!job_labels_store(&call->server->database, record.number, request->labels, error))
+        return false;
     respond(call, &record, true);
     return true;
 }

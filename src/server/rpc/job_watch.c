@@ -1,4 +1,5 @@
 /* WatchJob. */
+#include "server/jobs/labels.h"
 #include "server/rpc/history.h"
 
 #define EPOCHS_FIELD 3
@@ -18,8 +19,13 @@ static bool send_update(struct call *call, const Recurd__V1__JobPlan *plan, stru
     response.job = job_describe(&described, &server->jobs, &record);
     response.score_names = names;
     response.n_score_names = plan ? job_plan_score_names(plan, names) : 0;
+    struct pool pool = {.limit_bytes = UNPACKED_CALL_BYTES};
+    bool ok = !plan || job_labels_read(&server->database, record.number, &pool,
+                                       &response.job->labels, error);
     size_t bytes = recurd__v1__watch_job_response__pack(&response, call->calls->message);
-    if (!job_append_history(
+    pool_clear(&pool);
+    if (!ok ||
+        !job_append_history(
             call,
             "SELECT epoch, record FROM job_epochs WHERE job = ? AND epoch >= ? ORDER BY epoch",
             EPOCHS_FIELD, &bytes, error))

@@ -89,5 +89,10 @@ static const char second_tables[] =
 static const char third_tables[] =
     "CREATE TABLE login_uids (user INTEGER PRIMARY KEY, uid INTEGER NOT NULL);";
 
-const char *const schema_steps[] = {first_tables, second_tables, third_tables};
+static const char fourth_tables[] =
+    "ALTER TABLE jobs ADD COLUMN is_held INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE job_plans ADD COLUMN labels BLOB;"    /* a packed recurd.v1.JobLabels */
+    "ALTER TABLE job_epochs ADD COLUMN summary BLOB;"; /* see jobs/scores.h */
+
+const char *const schema_steps[] = {first_tables, second_tables, third_tables, fourth_tables};
 const size_t schema_version = COUNT_OF(schema_steps);

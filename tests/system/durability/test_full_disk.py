@@ -24,7 +24,7 @@ print(sqlite3.connect(sys.argv[1], isolation_level=None).execute(sys.argv[2]).fe
 """
 LONG_HISTORY = """
 WITH RECURSIVE epochs(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM epochs WHERE n < 100000)
-INSERT INTO job_epochs SELECT number, n, zeroblob(100) FROM jobs, epochs
+INSERT INTO job_epochs (job, epoch, record) SELECT number, n, zeroblob(100) FROM jobs, epochs
 """
 
 

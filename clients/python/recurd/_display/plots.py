@@ -27,17 +27,17 @@ class _ShownOnce(Figure):
         return {}
 
 
-def draw(charts: Sequence[Chart]) -> Figure:
+def draw(charts: Sequence[Chart], names_every_curve: bool = False) -> Figure:
     columns = 2 if len(charts) == 4 else min(len(charts), _COLUMNS)
     rows = math.ceil(len(charts) / columns)
     size = (columns * _INCHES[0], rows * _INCHES[1])
     figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
     for number, chart in enumerate(charts, 1):
-        _draw_chart(figure.add_subplot(rows, columns, number), chart)
+        _draw_chart(figure.add_subplot(rows, columns, number), chart, names_every_curve)
     return figure
 
 
-def _draw_chart(axes: Axes, chart: Chart) -> None:
+def _draw_chart(axes: Axes, chart: Chart, names_every_curve: bool) -> None:
     for curve in chart.curves:
         style: dict[str, Any] = {"label": curve.label}
         if curve.is_faint:
@@ -50,5 +50,9 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)
-    if sum(not each.is_faint for each in chart.curves) > 1:
-        axes.legend(frameon=False)
+    named = [(line, x.label) for line, x in zip(axes.lines, chart.curves) if not x.is_faint]
+    if len(named) > 1 or names_every_curve:
+        # Given afterwards, a label is only text, even if it starts with `_` or holds `$`.
+        legend = axes.legend([line for line, _ in named], ["x"] * len(named), frameon=False)
+        for text, (_, label) in zip(legend.get_texts(), named):
+            text.set(text=label, parse_math=False, usetex=False)

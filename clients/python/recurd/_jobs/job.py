@@ -7,15 +7,17 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, NoReturn
 
-from recurd._arguments import local_path, number_in_range, whole_number
+from recurd._arguments import local_path, number_in_range, optional_package, whole_number
 from recurd._display import console
 from recurd._display.console import say
 from recurd._display.progress import verbosity
 from recurd._files.configs import CustomObjects, check_custom_objects
 from recurd._files.paths import FilePath
+from recurd._jobs.comparing import MAX_PLOTTED_JOBS, plot_of, table_of
 from recurd._jobs.events import Display, JobEvent, as_events
 from recurd._jobs.export import export
 from recurd._jobs.fetching import fetched
+from recurd._jobs.labels import params_in
 from recurd._jobs.notebook_views import job_view, jobs_view
 from recurd._jobs.points import Point, as_points
 from recurd._jobs.status import JobHistory, JobStatus
@@ -74,15 +76,48 @@ def job(name: str, owner: str | None = None) -> Job:
 
 
 @briefly
-def jobs(*, all_users: bool = False, unfinished_only: bool = False) -> list[Job]:
+def jobs(
+    *, all_users: bool = False, unfinished_only: bool = False, tag: str | None = None
+) -> JobList:
     """Your jobs, oldest first; for an admin with `all_users`, everyone's."""
     connection = connection_with_jobs()
-    found = JobCalls(connection).listing(bool(all_users), bool(unfinished_only))
-    return JobList(Job(connection, each) for each in found)
+    found = JobCalls(connection).listing(bool(all_users), bool(unfinished_only), tag is not None)
+    return JobList(Job(connection, x) for x in found if tag is None or tag in x.labels.tags)
 
 
 class JobList(list["Job"]):
-    """A list that a notebook shows as a table."""
+    """A list of jobs that can be compared, and that a notebook shows as a table."""
+
+    def __getitem__(self, place: Any) -> Any:
+        found = super().__getitem__(place)
+        return JobList(found) if isinstance(place, slice) else found
+
+    @briefly
+    def to_dataframe(self) -> Any:
+        """A pandas table, with each job's state, parameters, and best and last scores as of now."""
+        details = {
+            (connection, each.owner, each.name): each
+            for connection in {each._connection for each in self}
+            for each in JobCalls(connection).listing(True, False, with_details=True)
+        }
+        keys = [(each._connection, each.owner, each.name) for each in self]
+        return table_of([details[key] for key in keys if key in details])
+
+    @briefly
+    def plot(self, *scores: str) -> Any:
+        """A matplotlib figure with a chart for each score named, and in it a curve for each job.
+
+        By default the score is `val_loss`, or `loss` if no job has that.
+        """
+        optional_package("matplotlib", "plot")
+        if len(self) > MAX_PLOTTED_JOBS:
+            raise InvalidArgumentError(
+                f"{len(self)} jobs are too many for one plot",
+                f"Choose at most {MAX_PLOTTED_JOBS}, such as jobs[-5:] or recurd.jobs(tag=...).",
+            )
+        is_shared = len({each.owner for each in self}) > 1
+        labels = (f"{x.owner}/{x.name}" if is_shared else x.name for x in self)
+        return plot_of({label: x.history._series() for label, x in zip(labels, self)}, scores)
 
     def _repr_html_(self) -> str:
         return jobs_view([JobStatus.of(each._last_seen) for each in self])
@@ -152,6 +187,15 @@ class Job:
         return JobStatus.of(self._last_seen)
 
     @property
+    def params(self) -> dict[str, Any]:
+        """Those that `submit` was given."""
+        return params_in(self._calls.labels(self._id))
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self._calls.labels(self._id).tags)
+
+    @property
     def history(self) -> JobHistory:
         """The epochs so far. Both history["loss"] and history.history["loss"] work."""
         return self._gather(as_events(self._calls.replay(self._id)))
@@ -212,9 +256,14 @@ class Job:
         return history
 
     @briefly
-    def pause(self) -> None:
+    def pause(self, reason: str = "") -> None:
         """Saves it and frees its memory, until `resume`."""
-        self._control(job_pb2.JOB_ACTION_PAUSE)
+        self._control(job_pb2.JOB_ACTION_PAUSE, reason)
+
+    @briefly
+    def hold(self, reason: str = "") -> None:
+        """For an admin: pauses it so that only an admin can resume it."""
+        self._control(job_pb2.JOB_ACTION_HOLD, reason)
 
     @briefly
     def resume(self) -> None:
@@ -222,9 +271,9 @@ class Job:
         self._control(job_pb2.JOB_ACTION_RESUME)
 
     @briefly
-    def cancel(self) -> None:
+    def cancel(self, reason: str = "") -> None:
         """Ends it for good. Its history and model stay."""
-        self._control(job_pb2.JOB_ACTION_CANCEL)
+        self._control(job_pb2.JOB_ACTION_CANCEL, reason)
 
     @briefly
     def delete(self) -> None:
@@ -265,8 +314,8 @@ class Job:
     def _place(self) -> tuple[str, str, str]:
         return self._connection.address, self.owner, self.name
 
-    def _control(self, action: job_pb2.JobAction) -> None:
-        self._last_seen = self._calls.control(self._id, action) or self._last_seen
+    def _control(self, action: job_pb2.JobAction, reason: str = "") -> None:
+        self._last_seen = self._calls.control(self._id, action, plain(reason)) or self._last_seen
 
     def _events(self, timeout: float | None) -> Generator[JobEvent, None, None]:
         with self._time_limit(timeout) as seconds:
@@ -299,7 +348,10 @@ class Job:
     def _raise_unless_finished(self) -> None:
         last, title = self._last_seen, f"Job {self.name!r}"
         if last.state == job_pb2.JOB_STATE_CANCELLED:
-            raise AbortedError(f"{title} was cancelled", "Its history and model() are still there.")
+            why = f". {plain(last.reason).rstrip('.')}" if last.reason else ""
+            raise AbortedError(
+                f"{title} was cancelled{why}", "Its history and model() are still there."
+            )
         if last.state != job_pb2.JOB_STATE_FAILED:
             return
         error = error_class(last.failure_code)(

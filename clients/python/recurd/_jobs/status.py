@@ -32,6 +32,7 @@ class JobStatus(NamedTuple):
     submitted_at: datetime.datetime
     changed_at: datetime.datetime
     expires_at: datetime.datetime | None = None
+    is_held: bool = False
 
     @staticmethod
     def of(job: job_pb2.Job) -> JobStatus:

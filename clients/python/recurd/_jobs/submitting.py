@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from recurd._display.console import say
 from recurd._jobs.data import JobData
@@ -37,11 +37,21 @@ class Callbacks(Protocol):
     def add_to(self, plan: job_pb2.JobPlan, model: Any) -> None: ...
 
 
+class Naming(NamedTuple):
+    name: str
+    labels: job_pb2.JobLabels | None = None
+
+
 def submit(
-    name: str, model: Any, format: str, fit: Fit, callbacks: Callbacks, more: Mapping[str, object]
+    naming: Naming,
+    model: Any,
+    format: str,
+    fit: Fit,
+    callbacks: Callbacks,
+    more: Mapping[str, object],
 ) -> Job:
     """`more` has the traits of the job that neither its graphs nor its variables show."""
-    front_end, plan = front_ends[format], _schedule(fit)
+    name, front_end, plan = naming.name, front_ends[format], _schedule(fit)
     passes = [TracedPass(fit.model, fit.training)]
     if fit.validation and (plan.validation_every or plan.validation_epochs):
         passes.append(TracedPass(fit.model, fit.validation, "val_"))
@@ -70,6 +80,7 @@ def submit(
     request = job_pb2.SubmitJobRequest(
         workspace_id=workspace.id,
         name=name,
+        labels=naming.labels,
         plan=plan,
         fingerprint=digest(traits),
         traits=[job_pb2.JobTrait(name=key, digest=digest(each)) for key, each in traits.items()],

@@ -46,8 +46,12 @@ class JobCalls:
     def submit(self, request: job_pb2.SubmitJobRequest) -> job_pb2.SubmitJobResponse:
         return Method(self._service(), "SubmitJob", job_pb2.SubmitJobResponse)(request)
 
-    def listing(self, all_users: bool, unfinished_only: bool) -> Iterator[job_pb2.Job]:
-        request = job_pb2.ListJobsRequest(all_users=all_users, unfinished_only=unfinished_only)
+    def listing(
+        self, all_users: bool, unfinished_only: bool, with_details: bool = False
+    ) -> Iterator[job_pb2.Job]:
+        request = job_pb2.ListJobsRequest(
+            all_users=all_users, unfinished_only=unfinished_only, with_details=with_details
+        )
         while True:
             response = Method(self._service(), "ListJobs", job_pb2.ListJobsResponse)(request)
             yield from response.jobs
@@ -55,7 +59,9 @@ class JobCalls:
                 return
             request.page = response.next_page
 
-    def control(self, name: job_pb2.JobName, action: job_pb2.JobAction) -> job_pb2.Job | None:
+    def control(
+        self, name: job_pb2.JobName, action: job_pb2.JobAction, reason: str = ""
+    ) -> job_pb2.Job | None:
         """None if it was deleted by a call whose response was lost."""
         transport, may_have_acted = self._service(), False
         method = Method(transport, "ControlJob", job_pb2.ControlJobResponse)
@@ -63,7 +69,9 @@ class JobCalls:
         def attempt() -> job_pb2.Job | None:
             nonlocal may_have_acted
             try:
-                return method.once(job_pb2.ControlJobRequest(job=name, action=action), None).job
+                return method.once(
+                    job_pb2.ControlJobRequest(job=name, action=action, reason=reason), None
+                ).job
             except ConnectionLostError:
                 may_have_acted = True
                 raise
@@ -80,6 +88,9 @@ class JobCalls:
 
     def look_up(self, name: job_pb2.JobName) -> job_pb2.Job:
         return self.replay(name, _AFTER_EVERY_EPOCH)[-1].job
+
+    def labels(self, name: job_pb2.JobName) -> job_pb2.JobLabels:
+        return self.replay(name, _AFTER_EVERY_EPOCH)[0].job.labels
 
     def replay(self, name: job_pb2.JobName, first_epoch: int = 0) -> list[job_pb2.WatchJobResponse]:
         """The history so far."""

@@ -9,6 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 JOB_ACTION_CANCEL: JobAction
 JOB_ACTION_DELETE: JobAction
+JOB_ACTION_HOLD: JobAction
 JOB_ACTION_PAUSE: JobAction
 JOB_ACTION_RESUME: JobAction
 JOB_ACTION_UNSPECIFIED: JobAction
@@ -19,6 +20,9 @@ JOB_STATE_PAUSED: JobState
 JOB_STATE_QUEUED: JobState
 JOB_STATE_RUNNING: JobState
 JOB_STATE_UNSPECIFIED: JobState
+SCORE_DIRECTION_HIGHER: ScoreDirection
+SCORE_DIRECTION_LOWER: ScoreDirection
+SCORE_DIRECTION_UNSPECIFIED: ScoreDirection
 
 class BestKeeping(_message.Message):
     __slots__ = ["monitor", "others", "threshold"]
@@ -31,12 +35,14 @@ class BestKeeping(_message.Message):
     def __init__(self, monitor: _Optional[_Union[Monitor, _Mapping]] = ..., threshold: _Optional[_Union[Threshold, _Mapping]] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ControlJobRequest(_message.Message):
-    __slots__ = ["action", "job"]
+    __slots__ = ["action", "job", "reason"]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     action: JobAction
     job: JobName
-    def __init__(self, job: _Optional[_Union[JobName, _Mapping]] = ..., action: _Optional[_Union[JobAction, str]] = ...) -> None: ...
+    reason: str
+    def __init__(self, job: _Optional[_Union[JobName, _Mapping]] = ..., action: _Optional[_Union[JobAction, str]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ControlJobResponse(_message.Message):
     __slots__ = ["job"]
@@ -91,7 +97,7 @@ class FetchJobModelResponse(_message.Message):
     def __init__(self, workspace_id: _Optional[str] = ..., description: _Optional[bytes] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., shortfall: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ["best_epoch", "changed_at", "device", "device_seconds", "durable_step", "epoch", "epoch_step", "epoch_steps", "epochs", "expires_at", "failure_code", "loss", "name", "owner", "queue_place", "reason", "state", "step", "submitted_at", "warning"]
+    __slots__ = ["best_epoch", "changed_at", "device", "device_seconds", "durable_step", "epoch", "epoch_step", "epoch_steps", "epochs", "expires_at", "failure_code", "is_held", "labels", "loss", "name", "owner", "queue_place", "reason", "scores", "state", "step", "submitted_at", "warning"]
     BEST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -103,11 +109,14 @@ class Job(_message.Message):
     EPOCH_STEP_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_CODE_FIELD_NUMBER: _ClassVar[int]
+    IS_HELD_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_PLACE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -123,16 +132,27 @@ class Job(_message.Message):
     epochs: int
     expires_at: float
     failure_code: int
+    is_held: bool
+    labels: JobLabels
     loss: float
     name: str
     owner: str
     queue_place: int
     reason: str
+    scores: JobScores
     state: JobState
     step: int
     submitted_at: float
     warning: str
-    def __init__(self, name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., reason: _Optional[str] = ..., warning: _Optional[str] = ..., queue_place: _Optional[int] = ..., device: _Optional[str] = ..., epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., epoch_step: _Optional[int] = ..., epoch_steps: _Optional[int] = ..., step: _Optional[int] = ..., durable_step: _Optional[int] = ..., loss: _Optional[float] = ..., device_seconds: _Optional[float] = ..., submitted_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., failure_code: _Optional[int] = ..., best_epoch: _Optional[int] = ..., expires_at: _Optional[float] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., reason: _Optional[str] = ..., warning: _Optional[str] = ..., queue_place: _Optional[int] = ..., device: _Optional[str] = ..., epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., epoch_step: _Optional[int] = ..., epoch_steps: _Optional[int] = ..., step: _Optional[int] = ..., durable_step: _Optional[int] = ..., loss: _Optional[float] = ..., device_seconds: _Optional[float] = ..., submitted_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., failure_code: _Optional[int] = ..., best_epoch: _Optional[int] = ..., expires_at: _Optional[float] = ..., is_held: bool = ..., labels: _Optional[_Union[JobLabels, _Mapping]] = ..., scores: _Optional[_Union[JobScores, _Mapping]] = ...) -> None: ...
+
+class JobLabels(_message.Message):
+    __slots__ = ["params", "tags"]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    params: _containers.RepeatedCompositeFieldContainer[JobParam]
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, params: _Optional[_Iterable[_Union[JobParam, _Mapping]]] = ..., tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class JobName(_message.Message):
     __slots__ = ["name", "owner"]
@@ -141,6 +161,20 @@ class JobName(_message.Message):
     name: str
     owner: str
     def __init__(self, name: _Optional[str] = ..., owner: _Optional[str] = ...) -> None: ...
+
+class JobParam(_message.Message):
+    __slots__ = ["name", "number", "text", "truth", "whole"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TRUTH_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: float
+    text: str
+    truth: bool
+    whole: int
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[float] = ..., whole: _Optional[int] = ..., truth: bool = ..., text: _Optional[str] = ...) -> None: ...
 
 class JobPlan(_message.Message):
     __slots__ = ["best_keeping", "early_stopping", "epochs", "initial_epoch", "learning_rate_variable", "rate_reduction", "training", "validation", "validation_epochs", "validation_every", "weights"]
@@ -168,6 +202,30 @@ class JobPlan(_message.Message):
     weights: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, training: _Optional[_Union[Pass, _Mapping]] = ..., validation: _Optional[_Union[Pass, _Mapping]] = ..., initial_epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., validation_every: _Optional[int] = ..., validation_epochs: _Optional[_Iterable[int]] = ..., learning_rate_variable: _Optional[str] = ..., weights: _Optional[_Iterable[str]] = ..., early_stopping: _Optional[_Union[EarlyStopping, _Mapping]] = ..., rate_reduction: _Optional[_Union[RateReduction, _Mapping]] = ..., best_keeping: _Optional[_Union[BestKeeping, _Mapping]] = ...) -> None: ...
 
+class JobScore(_message.Message):
+    __slots__ = ["better", "last", "least", "least_epoch", "most", "most_epoch", "name"]
+    BETTER_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    LEAST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LEAST_FIELD_NUMBER: _ClassVar[int]
+    MOST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    better: ScoreDirection
+    last: float
+    least: float
+    least_epoch: int
+    most: float
+    most_epoch: int
+    name: str
+    def __init__(self, name: _Optional[str] = ..., last: _Optional[float] = ..., least: _Optional[float] = ..., least_epoch: _Optional[int] = ..., most: _Optional[float] = ..., most_epoch: _Optional[int] = ..., better: _Optional[_Union[ScoreDirection, str]] = ...) -> None: ...
+
+class JobScores(_message.Message):
+    __slots__ = ["scores"]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    scores: _containers.RepeatedCompositeFieldContainer[JobScore]
+    def __init__(self, scores: _Optional[_Iterable[_Union[JobScore, _Mapping]]] = ...) -> None: ...
+
 class JobTrait(_message.Message):
     __slots__ = ["digest", "name"]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -177,14 +235,16 @@ class JobTrait(_message.Message):
     def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ["all_users", "page", "unfinished_only"]
+    __slots__ = ["all_users", "page", "unfinished_only", "with_details"]
     ALL_USERS_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     UNFINISHED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    WITH_DETAILS_FIELD_NUMBER: _ClassVar[int]
     all_users: bool
     page: int
     unfinished_only: bool
-    def __init__(self, all_users: bool = ..., page: _Optional[int] = ..., unfinished_only: bool = ...) -> None: ...
+    with_details: bool
+    def __init__(self, all_users: bool = ..., page: _Optional[int] = ..., unfinished_only: bool = ..., with_details: bool = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ["jobs", "next_page"]
@@ -237,20 +297,22 @@ class RateReduction(_message.Message):
     def __init__(self, monitor: _Optional[_Union[Monitor, _Mapping]] = ..., factor: _Optional[float] = ..., patience: _Optional[int] = ..., cooldown: _Optional[int] = ..., min_rate: _Optional[float] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ["description", "fingerprint", "name", "plan", "traits", "workspace_id"]
+    __slots__ = ["description", "fingerprint", "labels", "name", "plan", "traits", "workspace_id"]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     TRAITS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_ID_FIELD_NUMBER: _ClassVar[int]
     description: bytes
     fingerprint: str
+    labels: JobLabels
     name: str
     plan: JobPlan
     traits: _containers.RepeatedCompositeFieldContainer[JobTrait]
     workspace_id: str
-    def __init__(self, workspace_id: _Optional[str] = ..., name: _Optional[str] = ..., plan: _Optional[_Union[JobPlan, _Mapping]] = ..., fingerprint: _Optional[str] = ..., description: _Optional[bytes] = ..., traits: _Optional[_Iterable[_Union[JobTrait, _Mapping]]] = ...) -> None: ...
+    def __init__(self, workspace_id: _Optional[str] = ..., name: _Optional[str] = ..., plan: _Optional[_Union[JobPlan, _Mapping]] = ..., fingerprint: _Optional[str] = ..., description: _Optional[bytes] = ..., traits: _Optional[_Iterable[_Union[JobTrait, _Mapping]]] = ..., labels: _Optional[_Union[JobLabels, _Mapping]] = ...) -> None: ...
 
 class SubmitJobResponse(_message.Message):
     __slots__ = ["attached", "job"]
@@ -287,6 +349,9 @@ class WatchJobResponse(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., score_names: _Optional[_Iterable[str]] = ..., epochs: _Optional[_Iterable[_Union[Epoch, _Mapping]]] = ...) -> None: ...
 
 class JobState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class ScoreDirection(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class JobAction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):

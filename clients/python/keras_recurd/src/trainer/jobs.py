@@ -18,7 +18,7 @@ from keras_recurd.src.trainer.resets import zeroed_by_reset
 from keras_recurd.src.trainer.steps import Step, Traced, flat_logs
 from recurd._jobs import submitting
 from recurd._jobs.data import refuse_batches
-from recurd._jobs.job import Job, checked_name
+from recurd._jobs.job import Job
 from recurd._tracer.graph_cache import GraphCache
 from recurd._tracer.tensor import Tensor
 from recurd._tracer.trace import Trace
@@ -66,10 +66,9 @@ def _variable_for(name: str, log: Tensor) -> Variable:
     return Variable(None, shape, trainable=False, name=f"logs/{name}")
 
 
-def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
+def submit(model: Any, naming: submitting.Naming, given: Mapping[str, Any]) -> Job:
     """`given` has the arguments of `fit` by name."""
     # What no job can do is refused before any data is read.
-    checked_name(name)
     callbacks = JobCallbacks(given["callbacks"])
     for argument in ("x", "validation_data"):
         refuse_batches(argument, given[argument])
@@ -87,4 +86,4 @@ def submit(model: Any, name: str, given: Mapping[str, Any]) -> Job:
         )
     lookups = [each for each in model._flatten_layers() if hasattr(each, "get_vocabulary")]
     vocabularies = [list(map(str, each.get_vocabulary())) for each in lookups]
-    return submitting.submit(name, model, FORMAT, fit, callbacks, {"vocabulary": vocabularies})
+    return submitting.submit(naming, model, FORMAT, fit, callbacks, {"vocabulary": vocabularies})

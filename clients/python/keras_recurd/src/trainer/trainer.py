@@ -25,7 +25,9 @@ from recurd import _ops as ops
 from recurd._arguments import refuse_unsupported
 from recurd._data.samples import Samples
 from recurd._display.progress import verbosity
-from recurd._jobs.job import Job
+from recurd._jobs.job import Job, checked_name
+from recurd._jobs.labels import as_labels
+from recurd._jobs.submitting import Naming
 from recurd._reporting import briefly, checked
 from recurd._tape.tape import GradientTape
 from recurd._tracer.graph_cache import GraphCache
@@ -135,18 +137,28 @@ class Trainer(BaseTrainer):
         return fit.history
 
     @briefly
-    def submit(self, x: Any = None, y: Any = None, *args: Any, name: str, **kwargs: Any) -> Job:
+    def submit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        *args: Any,
+        name: str,
+        params: Any = None,
+        tags: Any = None,
+        **kwargs: Any,
+    ) -> Job:
         """Has the daemon run `fit`, with these arguments, on a copy of the model.
 
         It returns once the job is on the daemon's disk. If you have this very job under `name`
         already, that is the one returned. Its `wait` leaves this model as `fit` would.
+        `params` and `tags` are kept with the job, for `recurd.jobs().to_dataframe()`.
         """
         try:
             given = inspect.signature(Trainer.fit).bind(self, x, y, *args, **kwargs)
         except TypeError as failure:
             raise WrongArgumentError(f"submit got {failure}", "Give those of fit.") from None
         given.apply_defaults()
-        return submit(self, name, given.arguments)
+        return submit(self, Naming(checked_name(name), as_labels(params, tags)), given.arguments)
 
     @briefly
     def evaluate(
