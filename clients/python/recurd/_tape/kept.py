@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from recurd import _ops as ops
 from recurd._tracer.tensor import Node, Tensor, in_order
 from recurd._tracer.variable import Variable
+from recurd._types import Shape
 
 # A gradient is kept by rows if its table has this many times as many as were looked up.
 _MIN_SPARSENESS = 4
@@ -35,8 +36,18 @@ def _keep_whole(tensor: Tensor, has_steady_shape: bool) -> tuple[Node, Tensor]:
     kept.node.symbolic = False
     if has_steady_shape:
         return Node("assign", [variable._as_found(), tensor]), kept
-    stored = ops.pad(ops.ravel(tensor), [(0, variable.size - size)])
-    return Node("assign", [variable._as_found(), stored]), ops.reshape(kept[:size], tensor.shape)
+    stored = _applied("pad", _reshaped(tensor, (size,)), shape, axis=0, after=variable.size - size)
+    kept = _reshaped(_applied("slice", kept, (size,), axis=0, stop=size), tensor.shape)
+    return Node("assign", [variable._as_found(), stored]), kept
+
+
+def _applied(operation: str, x: Tensor, result: Shape, /, **attributes: Any) -> Tensor:
+    """Without the checks of `ops`, which would take a good part of a tape's step."""
+    return Tensor(Node(operation, [x], attributes), result, x.dtype)
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    return _applied("reshape", x, shape, shape=shape)
 
 
 def _only_lookup(gradient: Tensor) -> Tensor | None:
@@ -61,9 +72,11 @@ def _only_lookup(gradient: Tensor) -> Tensor | None:
 
 def _keep_rows(gradient: Tensor, lookup: Tensor) -> tuple[Node, Tensor]:
     """A whole table's gradient takes long to copy. Adding up its rows gives the same bits."""
-    node, ids = gradient.node, lookup.node.inputs[1]
+    node, ids, (count, width) = gradient.node, lookup.node.inputs[1], gradient.shape
+    assert ids is not None
     node.inputs += (lookup,)
-    update, rows = _keep_whole(Tensor(node, lookup.shape, "float32", len(node.inputs) - 2), False)
-    count, width = gradient.shape
-    flat_ids = ops.ravel(ops.cast(ids, "int32"))
-    return update, ops.by_segment("sum", ops.reshape(rows, (-1, width)), flat_ids, count)
+    rows = Tensor(node, lookup.shape, "float32", len(node.inputs) - 2)
+    update, kept = _keep_whole(_reshaped(rows, (size_of(ids), width)), False)
+    whole = Tensor(Node("cast", [ids], {"dtype": "int32"}), ids.shape, "int32")
+    sums = Node("segment_sum", [kept, _reshaped(whole, (size_of(ids),))], {"count": count})
+    return update, Tensor(sums, gradient.shape, "float32")
